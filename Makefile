@@ -1,0 +1,33 @@
+PYTHON ?= python3
+BIN := .venv/bin
+SQUEEZENET = $(shell $(BIN)/python -c "import onnx; print(onnx.__path__[0])")/backend/test/data/light/light_squeezenet.onnx
+
+.PHONY: install demo test lint check-migrations lock
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml requirements-dev.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint requirements-dev.txt uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode \
+		--requirement requirements-dev.txt --editable .
+	touch $@
+
+demo: install
+	$(BIN)/onnxlab bench "$(SQUEEZENET)"
+
+test: install
+	$(BIN)/pytest
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+check-migrations: install
+	$(BIN)/python -m onnxlab_db.migrate check
+
+lock:
+	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-annotate \
+		--custom-compile-command "make lock" pyproject.toml --output-file requirements-dev.txt

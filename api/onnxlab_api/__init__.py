@@ -1,0 +1,1 @@
+"""The HTTP API. `routes` speaks HTTP; `lab` holds the rules."""

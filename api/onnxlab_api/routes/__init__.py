@@ -1,0 +1,1 @@
+"""Thin HTTP callers of the lab's rules."""

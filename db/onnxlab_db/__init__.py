@@ -1,0 +1,1 @@
+"""The lab's storage: tables, migrations and the store of uploaded files."""

@@ -1,0 +1,66 @@
+"""HTTP to a lab, for commands and workers alike. Its errors come back as onnxlab's own."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import httpx
+
+from onnxlab import errors
+from onnxlab.document import Document
+
+D = TypeVar("D", bound=Document)
+
+_ERRORS: dict[int, type[errors.OnnxlabError]] = {
+    404: errors.NotFoundError,
+    409: errors.ConflictError,
+    413: errors.TooLargeError,
+}
+_CHECK_URL = "Check ONNXLAB_URL, and that `onnxlab up` or `onnxlab serve` is running there."
+
+
+class Connection:
+    def __init__(self, url: str) -> None:
+        self.url = url.rstrip("/")
+        local = httpx.URL(url).host in ("127.0.0.1", "localhost", "::1")
+        self._client = httpx.Client(
+            base_url=f"{self.url}/api/v1",
+            timeout=httpx.Timeout(180, connect=5),
+            # A proxy from the environment cannot reach this machine's loopback.
+            trust_env=not local,
+            # Loading certificates is slow, and plain HTTP has no use for them.
+            verify=httpx.URL(url).scheme == "https",
+        )
+
+    @contextmanager
+    def stream(self, method: str, path: str, **options: Any) -> Iterator[httpx.Response]:
+        try:
+            with self._client.stream(method, path, **options) as response:
+                if not response.is_success:
+                    raise self._error_in(response)
+                yield response
+        except httpx.TransportError as error:
+            message = f"Cannot reach the lab at {self.url}: {error}"
+            raise errors.UnreachableError("lab_unreachable", message, _CHECK_URL) from error
+
+    def send(self, method: str, path: str, body: Document | None = None, **options: Any) -> bytes:
+        if body is not None:
+            headers = {"Content-Type": "application/json", **options.get("headers", {})}
+            options |= {"content": body.model_dump_json(), "headers": headers}
+        with self.stream(method, path, **options) as response:
+            return response.read()
+
+    def ask(
+        self, reply: type[D], method: str, path: str, body: Document | None = None, **options: Any
+    ) -> D:
+        return reply.model_validate_json(self.send(method, path, body, **options))
+
+    def _error_in(self, response: httpx.Response) -> errors.OnnxlabError:
+        response.read()
+        status = response.status_code
+        if response.headers.get("Content-Type") != "application/problem+json":
+            message = f"{self.url} answered {status} {response.reason_phrase}, and not as a lab."
+            return errors.UnreachableError("lab_unreachable", message, _CHECK_URL)
+        problem = response.json()
+        kind = _ERRORS.get(status, errors.InputError if status < 500 else errors.UnreachableError)
+        return kind(problem["code"], problem["detail"], problem["hint"])

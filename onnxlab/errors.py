@@ -1,0 +1,64 @@
+"""Errors that reach users. HTTP statuses and exit statuses are mapped at the edges."""
+
+from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
+from typing import Any
+
+
+class OnnxlabError(Exception):
+    """A failure with a stable `code`, a `message` that names the cause and a `hint` at the fix."""
+
+    def __init__(self, code: str, message: str, hint: str = "") -> None:
+        super().__init__(message)
+        self.code = code
+        self.message = message
+        self.hint = hint
+
+
+class InputError(OnnxlabError):
+    """The model, the spec or a setting is wrong; trying again will not help."""
+
+
+class TooLargeError(InputError):
+    """The input is past a stated limit."""
+
+
+class NotFoundError(InputError):
+    """The thing named does not exist."""
+
+
+class ConflictError(OnnxlabError):
+    """The request came too late: what it concerns has moved on."""
+
+
+class UnreachableError(OnnxlabError):
+    """The lab did not answer; trying again may help."""
+
+
+class MeasureError(OnnxlabError):
+    """A probe could not do what it was asked."""
+
+
+def listing(names: Iterable[object], most: int = 20) -> str:
+    """Join names for a message, cutting a long list short."""
+    texts = [str(name) for name in names]
+    rest = f" and {len(texts) - most} more" if len(texts) > most else ""
+    return ", ".join(texts[:most]) + rest if texts else "none"
+
+
+def choices_hint(typed: str, real: Iterable[str], what: str) -> str:
+    """List the names that exist, led by the one that `typed` most resembles."""
+    names = list(real)
+    close = get_close_matches(typed, names, n=1)
+    guess = f"Did you mean {close[0]!r}? " if close else ""
+    return f"{guess}The {what} are: {listing(names)}."
+
+
+def describe_invalid(problems: Iterable[Mapping[str, Any]]) -> str:
+    """Word pydantic's validation errors as one line."""
+    lines = []
+    for problem in problems:
+        place = ".".join(str(part) for part in problem["loc"] if not isinstance(part, int))
+        message = problem["msg"].removeprefix("Value error, ")
+        lines.append(f"{place}: {message}" if place else message)
+    return "; ".join(dict.fromkeys(lines))

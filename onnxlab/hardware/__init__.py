@@ -1,0 +1,1 @@
+"""What the host is, and what disturbed it during a measurement."""

@@ -1,0 +1,27 @@
+"""Finds out what this host is."""
+
+import os
+import platform
+
+import archspec.cpu
+
+from onnxlab.hardware import allowance
+from onnxlab.hardware.profile import HostProfile
+from onnxlab.hardware.system_files import read, read_fields
+
+
+def detect_host() -> HostProfile:
+    microarchitecture = archspec.cpu.host()
+    # ARM boards name themselves in the device tree, not in cpuinfo.
+    cpu = read_fields("proc/cpuinfo", ":").get("model name") or read("proc/device-tree/model")
+    return HostProfile(
+        arch=microarchitecture.family.name,
+        cpu=cpu or microarchitecture.name,
+        microarchitecture=microarchitecture.name,
+        logical_cpus=os.cpu_count() or 1,
+        usable_cpus=allowance.usable_cpus(),
+        default_threads=allowance.default_threads(),
+        memory_mb=allowance.total_memory_bytes() // 2**20,
+        governor=read("sys/devices/system/cpu/cpu0/cpufreq/scaling_governor"),
+        system=f"{platform.system()} {platform.release()}",
+    )

@@ -1,0 +1,28 @@
+"""The description of a host that is stored with its results."""
+
+import hashlib
+import json
+
+from onnxlab.document import Document
+
+
+class HostProfile(Document):
+    arch: str
+    cpu: str
+    microarchitecture: str
+    logical_cpus: int
+    usable_cpus: int
+    """Logical CPUs left by the worker's affinity and its cgroup's quota."""
+    default_threads: int
+    """Physical cores among those."""
+    memory_mb: int
+    governor: str | None
+    system: str
+
+    @property
+    def pool(self) -> str:
+        """Equal for hosts whose timings can be compared. It leaves out what changes at a reboot
+        or a rename: the name, the clock speed, the kernel and the last megabytes of memory."""
+        stable = [self.arch, self.cpu, self.microarchitecture, self.usable_cpus, self.governor]
+        stable += [self.default_threads, round(self.memory_mb / 1024)]
+        return "v1-" + hashlib.sha256(json.dumps(stable).encode()).hexdigest()[:16]

@@ -1,0 +1,1 @@
+"""Plans valid, meaningful inputs from a model's graph."""

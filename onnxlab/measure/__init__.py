@@ -1,0 +1,1 @@
+"""Runs probes, interleaves them, and turns their timings into results."""

@@ -1,0 +1,55 @@
+"""What a reader must know before trusting a result's figures."""
+
+from collections.abc import Iterator
+
+from onnxlab.document import Notice
+from onnxlab.hardware.profile import HostProfile
+from onnxlab.results import Evidence, Latency, Result
+
+_BUSY_SHARE = 0.3
+_NOISY_WIDTH = 0.25
+_CALL_OVERHEAD_MATTERS_MS = 0.1
+
+
+def caveats(
+    result: Result, latency: Latency, evidence: Evidence, host: HostProfile, *, unfiltered: bool
+) -> Iterator[Notice]:
+    if unfiltered or evidence.dropped_blocks > _BUSY_SHARE * evidence.blocks:
+        effect = "too often to leave that out" if unfiltered else "and those blocks were left out"
+        yield Notice(
+            code="host_busy",
+            message=f"The host was busy: the probe kept waiting for a CPU, {effect}.",
+            hint="Stop other work on the host, or leave it a core with fewer --threads.",
+        )
+    if result.threads > host.usable_cpus:
+        yield Notice(
+            code="oversubscribed",
+            message=f"There are more threads than the {host.usable_cpus} CPUs that can run them.",
+            hint="They wait for each other, so other work on the host goes unnoticed.",
+        )
+    if not evidence.interleaved:
+        yield Notice(
+            code="not_interleaved",
+            message="The cells did not fit in memory together, so they ran one after the other.",
+            hint="Their ratios are less certain. Measure fewer cells at once.",
+        )
+    if (latency.p50_high or 0) - (latency.p50_low or 0) > _NOISY_WIDTH * latency.p50:
+        yield Notice(
+            code="noisy",
+            message="The speed varied widely from round to round.",
+            hint="Use --effort thorough, or a quieter host.",
+        )
+    if latency.p50 < _CALL_OVERHEAD_MATTERS_MS:
+        yield Notice(
+            code="call_overhead",
+            message="At this speed, the few microseconds of the Python call are a visible share.",
+            hint="A program in C or C++ would see a little less.",
+        )
+    elsewhere = [part for part in result.placement or [] if part.provider != result.provider]
+    if elsewhere:
+        parts = ", ".join(f"{part.nodes} on {part.provider}" for part in elsewhere)
+        yield Notice(
+            code="partial_placement",
+            message=f"Not every node ran on {result.provider}: {parts}.",
+            hint="The time includes theirs, and any copying between the providers.",
+        )

@@ -1,0 +1,115 @@
+"""Measures one job from start to end. A worker and a script call the same function."""
+
+import tempfile
+from pathlib import Path
+
+import onnxlab
+from onnxlab.errors import TooLargeError
+from onnxlab.hardware import sensors
+from onnxlab.hardware.allowance import free_memory_bytes
+from onnxlab.inputs.generate import generate
+from onnxlab.inputs.overrides import sweep
+from onnxlab.inputs.plan import Scenario
+from onnxlab.inputs.planner import plan_inputs
+from onnxlab.measure.cells import Order
+from onnxlab.measure.host_lock import host_lock
+from onnxlab.measure.pace import BUDGETS
+from onnxlab.measure.pilot import Pilot
+from onnxlab.measure.precision import model_precision
+from onnxlab.measure.progress import Observer, Tracker
+from onnxlab.measure.rig import Cell, Rig, unfailed
+from onnxlab.measure.rounds import Round, round_estimate_s
+from onnxlab.measure.runtimes import Host
+from onnxlab.measure.summary import compare_with, fastest_correct, summarize
+from onnxlab.measure.supervisor import Bounds
+from onnxlab.model.bundle import Bundle
+from onnxlab.model.graph import load_graph, signature
+from onnxlab.probe.values import write_values
+from onnxlab.results import METHOD_VERSION, Environment, Measurement, Progress, Result, Samples
+
+_USABLE_MEMORY_SHARE = 0.9
+
+
+def measure_job(
+    bundle: Bundle, order: Order, host: Host, observer: Observer | None = None
+) -> Measurement:
+    """A cell that cannot be measured becomes a result that says why. An OnnxlabError is raised
+    only if there are no cells to speak of, as when no inputs can be planned."""
+    observer = observer or Observer()
+    with host_lock(observer), tempfile.TemporaryDirectory(prefix="onnxlab-") as folder:
+        memory_bytes = int(free_memory_bytes() * _USABLE_MEMORY_SHARE)
+        if order.memory_mb:
+            memory_bytes = min(memory_bytes, order.memory_mb * 2**20)
+        bounds = Bounds(Path(folder), order.timeout_s, memory_bytes, observer.checkpoint)
+        return _Job(Rig(host, bundle.graph_path, bounds), bundle, order, observer).measure()
+
+
+class _Job:
+    def __init__(self, rig: Rig, bundle: Bundle, order: Order, observer: Observer) -> None:
+        self._rig = rig
+        self._model_id = bundle.manifest.id
+        self._order = order
+        self._observer = observer
+        self._budget = BUDGETS[order.effort]
+        observer.progress(Progress(stage="planning inputs"))
+        model = load_graph(bundle.graph_path)
+        self._plan = plan_inputs(model, sweep(signature(model), order.dims, order.shapes))
+        self._precision = model_precision(model)
+        self._groups = [self._cells_for(*each) for each in enumerate(self._plan.scenarios)]
+        self._cells = [cell for group in self._groups for cell in group]
+        self._together = True
+
+    def _cells_for(self, number: int, scenario: Scenario) -> list[Cell]:
+        path = self._rig.bounds.folder / f"feeds-{number}"
+        cells = [Cell(setting, scenario, path) for setting in self._order.settings]
+        try:
+            write_values(path, [generate(scenario)])
+        except TooLargeError as error:
+            for cell in cells:
+                cell.error = error
+        return cells
+
+    def measure(self) -> Measurement:
+        pilot = Pilot(self._rig, self._budget, self._precision, self._observer)
+        for group in self._groups:
+            pilot.fly(group)
+        before = sensors.read_counters()
+        self._play_rounds()
+        disturbances = sensors.disturbances(before, sensors.read_counters())
+
+        results = {cell: self._result(cell) for cell in self._cells}
+        for cell in unfailed(self._cells):
+            results[cell].warnings += [*disturbances, *self._plan.warnings]
+        comparisons = []
+        for group in self._groups:
+            if fastest := fastest_correct(group):
+                results[fastest].fastest = True
+                comparisons += compare_with(fastest, group, self._order.threshold_pct)
+        return Measurement(
+            environment=Environment(
+                onnxlab=onnxlab.__version__,
+                method_version=METHOD_VERSION,
+                host=self._rig.host.profile,
+                runtimes=self._rig.host.runtime_infos,
+            ),
+            inputs=self._plan,
+            results=list(results.values()),
+            comparisons=comparisons,
+            samples={cell.id: Samples(rounds=cell.rounds) for cell in unfailed(self._cells)},
+        )
+
+    def _play_rounds(self) -> None:
+        cells, rounds = unfailed(self._cells), self._budget.rounds
+        # A suspended probe keeps its memory.
+        needed_bytes = sum(cell.memory_bytes for cell in cells)
+        self._together = len(cells) < 2 or needed_bytes < free_memory_bytes() * _USABLE_MEMORY_SHARE
+        tracker = Tracker(self._observer, rounds * round_estimate_s(cells))
+        for number in range(rounds):
+            if not (cells := unfailed(cells)):
+                return
+            if number:
+                self._observer.provisional([self._result(cell) for cell in self._cells])
+            Round(self._rig, tracker, number, rounds).play(cells, together=self._together)
+
+    def _result(self, cell: Cell) -> Result:
+        return summarize(cell, self._model_id, self._rig.host, interleaved=self._together)

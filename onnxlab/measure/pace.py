@@ -1,0 +1,83 @@
+"""Sizes warm-up, blocks, the tail phase and timeouts from what the pilot saw of a cell."""
+
+import math
+from dataclasses import dataclass
+
+from onnxlab.spec import Effort
+from onnxlab.stats.tails import SAMPLES_NEEDED
+
+BLOCK_S = 0.02
+WARM_UP_S = 0.04
+_SETTLE_S = 0.003
+_SLOW_S = 0.1
+"""Past this, the cold caches of a resumed probe are lost in one inference."""
+_MOST_TAIL_SAMPLES = 1000
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Seconds are per cell."""
+
+    rounds: int
+    turns: int
+    round_s: float
+    """A slow model takes as many turns in a round as fit in this."""
+    p99_s: float
+    """The tail phase supports p99 if that takes no longer than this; likewise `p90_s`."""
+    p90_s: float
+
+
+BUDGETS: dict[Effort, Budget] = {
+    "quick": Budget(rounds=1, turns=8, round_s=0.5, p99_s=0.2, p90_s=0.5),
+    "normal": Budget(rounds=6, turns=10, round_s=1, p99_s=2, p90_s=5),
+    "thorough": Budget(rounds=19, turns=12, round_s=3, p99_s=60, p90_s=120),
+}
+
+
+@dataclass(frozen=True)
+class Pace:
+    """What one cell does in each round."""
+
+    latency_s: float
+    load_s: float
+    """Its first inference included."""
+    warm_ups: int
+    settle_s: float
+    """Untimed inferences at the start of each turn."""
+    turns: int
+    tail_samples: int
+
+    @property
+    def turn_s(self) -> float:
+        settling = max(self.settle_s, self.latency_s) if self.settle_s else 0
+        return settling + max(BLOCK_S, self.latency_s)
+
+    @property
+    def start_s(self) -> float:
+        return self.load_s + max(WARM_UP_S, self.warm_ups * self.latency_s)
+
+    @property
+    def tail_s(self) -> float:
+        return self.tail_samples * self.latency_s
+
+
+def _tail_samples(latency_s: float, budget: Budget) -> int:
+    affordable = min(_MOST_TAIL_SAMPLES, int(budget.p99_s / latency_s))
+    if affordable >= SAMPLES_NEEDED[99]:
+        return affordable
+    if SAMPLES_NEEDED[90] * latency_s <= budget.p90_s:
+        return max(SAMPLES_NEEDED[90], affordable // 4)
+    return 0
+
+
+def pace_for(latency_s: float, load_s: float, budget: Budget) -> Pace:
+    slow = latency_s > _SLOW_S
+    return Pace(
+        latency_s=latency_s,
+        load_s=load_s,
+        # onnxruntime lays out its memory anew in the second inference, so that is never timed.
+        warm_ups=1 if slow else 3,
+        settle_s=0 if slow else _SETTLE_S,
+        turns=max(1, min(budget.turns, round(budget.round_s / latency_s))),
+        tail_samples=math.ceil(_tail_samples(latency_s, budget) / budget.rounds),
+    )

@@ -1,0 +1,37 @@
+"""How a job tells its caller where it stands."""
+
+import time
+
+from onnxlab.results import Progress, Result
+
+
+class Observer:
+    """Override what is of interest. Every method is called on the measuring thread."""
+
+    def progress(self, progress: Progress) -> None:
+        """Called while every probe is suspended, so it cannot disturb a timing."""
+
+    def provisional(self, results: list[Result]) -> None:
+        """The results so far, after each round but the last."""
+
+    def checkpoint(self) -> None:
+        """Called at least ten times a second while a probe works. Raise to abandon the job."""
+
+
+class Tracker:
+    """Turns the pilot's estimates of work into a fraction and an ETA."""
+
+    def __init__(self, observer: Observer, total_s: float) -> None:
+        self._observer = observer
+        self._total_s = total_s
+        self._done_s = 0.0
+        self._start = time.monotonic()
+
+    def advance(self, stage: str, estimated_s: float) -> None:
+        self._done_s = min(self._total_s, self._done_s + estimated_s)
+        # Leans on the estimate at first, and on the clock as evidence builds up.
+        prior_s = self._total_s / 10
+        slowness = (time.monotonic() - self._start + prior_s) / (self._done_s + prior_s)
+        eta_s = round((self._total_s - self._done_s) * slowness, 1)
+        fraction = round(self._done_s / self._total_s, 3)
+        self._observer.progress(Progress(stage=stage, fraction=fraction, eta_s=eta_s))

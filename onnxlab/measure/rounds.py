@@ -1,0 +1,93 @@
+"""One round: a fresh probe per cell, and the probes taking turns."""
+
+import itertools
+import random
+
+from onnxlab.measure.pace import BLOCK_S, WARM_UP_S
+from onnxlab.measure.progress import Tracker
+from onnxlab.measure.rig import Cell, Rig, unfailed
+from onnxlab.measure.supervisor import Probe
+from onnxlab.results import Block, RoundSamples, Timing
+
+MOST_WAIT = 0.1
+"""A block whose threads waited for a CPU for more than this share of its length is dropped."""
+_MOST_TURNS_FACTOR = 2
+"""Dropped blocks are made up for, up to this multiple of the planned turns."""
+_MOST_SAMPLES_PER_BLOCK = 32
+_PROBE_START_S = 0.2
+
+
+def round_estimate_s(cells: list[Cell]) -> float:
+    paces = [cell.pace for cell in cells]
+    return sum(_PROBE_START_S + p.start_s + p.turns * p.turn_s + p.tail_s for p in paces)
+
+
+def _wants_turn(cell: Cell) -> bool:
+    blocks = cell.rounds[-1].blocks
+    too_few = sum(block.kept for block in blocks) < cell.pace.turns
+    return too_few and len(blocks) < cell.pace.turns * _MOST_TURNS_FACTOR
+
+
+class Round:
+    def __init__(self, rig: Rig, tracker: Tracker, number: int, of: int) -> None:
+        self._rig = rig
+        self._tracker = tracker
+        self._number = number
+        self._stage = f"round {number + 1} of {of}"
+
+    def play(self, cells: list[Cell], *, together: bool) -> None:
+        """Unless `together`, only one probe exists at a time."""
+        # The order rotates, so that no cell is always the first to load or the last to finish.
+        first = self._number % len(cells)
+        order = cells[first:] + cells[:first]
+        for group in [order] if together else [[cell] for cell in order]:
+            with self._rig.probes(group) as probes:
+                for cell in unfailed(group):
+                    with cell.may_fail():
+                        self._warm_up(cell, probes[cell])
+                self._take_turns(probes)
+                for cell in unfailed(group):
+                    with cell.may_fail():
+                        self._finish(cell, probes[cell])
+
+    def _warm_up(self, cell: Cell, probe: Probe) -> None:
+        pace = cell.pace
+        loaded = self._rig.load(probe, cell)
+        (first_ns,) = self._rig.time(probe, expected_s=pace.load_s)["latencies_ns"]
+        self._rig.time(probe, count=pace.warm_ups, duration_s=WARM_UP_S, expected_s=pace.start_s)
+        cell.rounds.append(RoundSamples(round=self._number, first_inference_ns=first_ns, **loaded))
+        self._tracker.advance(self._stage, _PROBE_START_S + pace.start_s)
+
+    def _take_turns(self, probes: dict[Cell, Probe]) -> None:
+        for turn in itertools.count():
+            players = [cell for cell in unfailed(list(probes)) if _wants_turn(cell)]
+            if not players:
+                return
+            random.shuffle(players)
+            for cell in players:
+                with cell.may_fail():
+                    cell.rounds[-1].blocks.append(self._block(cell, probes[cell], turn))
+            planned = [cell.pace.turn_s for cell in players if turn < cell.pace.turns]
+            self._tracker.advance(self._stage, sum(planned))
+
+    def _block(self, cell: Cell, probe: Probe, turn: int) -> Block:
+        timing = self._rig.time(
+            probe,
+            duration_s=BLOCK_S,
+            settle_s=cell.pace.settle_s,
+            most=_MOST_SAMPLES_PER_BLOCK,
+            expected_s=cell.pace.turn_s,
+        )
+        # With more threads than CPUs they wait for each other, and that is what is being measured.
+        oversubscribed = cell.setting.threads > self._rig.host.profile.usable_cpus
+        return Block(turn=turn, kept=oversubscribed or timing["waited"] <= MOST_WAIT, **timing)
+
+    def _finish(self, cell: Cell, probe: Probe) -> None:
+        pace, samples = cell.pace, cell.rounds[-1]
+        if pace.tail_samples:
+            timing = self._rig.time(
+                probe, count=pace.tail_samples, settle_s=pace.settle_s, expected_s=pace.tail_s
+            )
+            samples.tail = Timing(**timing)
+        samples.peak_memory_bytes = probe.ask("memory")["peak_memory_bytes"]
+        self._tracker.advance(self._stage, pace.tail_s)

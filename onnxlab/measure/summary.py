@@ -1,0 +1,81 @@
+"""Turns measured cells into results, and ranks them."""
+
+import statistics
+from collections.abc import Iterator
+
+from onnxlab.document import Notice
+from onnxlab.measure.caveats import caveats
+from onnxlab.measure.rig import Cell, unfailed
+from onnxlab.measure.runtimes import Host
+from onnxlab.measure.supervisor import UnavailableError
+from onnxlab.results import Comparison, Evidence, Placement, Result, RuntimeId
+from onnxlab.stats import figures
+from onnxlab.stats.verdicts import judge
+
+
+def summarize(cell: Cell, model_id: str, host: Host, *, interleaved: bool) -> Result:
+    runtime = host.runtimes[cell.setting.runtime].info
+    result = Result(
+        id=cell.id,
+        state="ok",
+        model=model_id,
+        host=host.name,
+        runtime=RuntimeId(name=runtime.name, version=runtime.version),
+        provider=cell.setting.provider,
+        level=cell.setting.level,
+        threads=cell.setting.threads,
+        scenario=cell.scenario.name,
+        shapes=cell.scenario.shapes,
+    )
+    if cell.error:
+        result.state = "unavailable" if isinstance(cell.error, UnavailableError) else "failed"
+        result.error = Notice.of(cell.error)
+        return result
+
+    rounds = cell.rounds
+    blocks = [block for each in rounds for block in each.blocks]
+    result.latency_ms = latency = figures.latency(rounds)
+    result.throughput_per_s = 1000 / latency.mean
+    result.load_ms = statistics.median(each.load_ns for each in rounds) / 1e6
+    result.first_inference_ms = statistics.median(each.first_inference_ns for each in rounds) / 1e6
+    result.cpu_ms = statistics.fmean(t.cpu_ns for t in figures.unfiltered_timings(rounds)) / 1e6
+    result.peak_memory_mb = max(each.peak_memory_bytes for each in rounds) / 2**20
+    result.base_memory_mb = statistics.median(each.base_memory_bytes for each in rounds) / 2**20
+    result.placement = [
+        Placement(provider=provider, nodes=nodes, share=nodes / sum(cell.nodes.values()))
+        for provider, nodes in cell.nodes.items()
+    ]
+    result.outputs = cell.outputs
+    result.evidence = evidence = Evidence(
+        rounds=len(rounds),
+        blocks=len(blocks),
+        dropped_blocks=sum(not block.kept for block in blocks),
+        tail_samples=sum(len(each.tail.latencies_ns) for each in rounds if each.tail),
+        interleaved=interleaved,
+    )
+    unfiltered = figures.too_disturbed_to_filter(rounds)
+    result.warnings += caveats(result, latency, evidence, host.profile, unfiltered=unfiltered)
+    return result
+
+
+def fastest_correct(cells: list[Cell]) -> Cell | None:
+    correct = [cell for cell in unfailed(cells) if cell.outputs.verdict != "mismatch"]
+    return min(correct, key=lambda cell: figures.latency(cell.rounds).p50, default=None)
+
+
+def compare_with(base: Cell, cells: list[Cell], threshold_pct: float) -> Iterator[Comparison]:
+    for cell in unfailed(cells):
+        if cell is base:
+            continue
+        ratio, rounds = figures.ratio(base.rounds, cell.rounds)
+        yield Comparison(
+            base=base.id,
+            candidate=cell.id,
+            threshold_pct=threshold_pct,
+            confidence=figures.RATIO_CONFIDENCE,
+            rounds=rounds,
+            verdict=judge(ratio, threshold_pct),
+            change_pct=(ratio.value - 1) * 100,
+            change_low_pct=None if ratio.low is None else (ratio.low - 1) * 100,
+            change_high_pct=None if ratio.high is None else (ratio.high - 1) * 100,
+        )

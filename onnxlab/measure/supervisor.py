@@ -1,0 +1,172 @@
+"""Starts, talks to, suspends and ends one probe process."""
+
+import contextlib
+import json
+import os
+import re
+import select
+import signal
+import subprocess
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import psutil
+
+import onnxlab.probe
+from onnxlab.errors import MeasureError
+
+_START_SCRIPT = Path(onnxlab.probe.__file__).with_name("start.py")
+_WATCH_EVERY_S = 0.1
+_PASSED_VARIABLES = re.compile(
+    r"PATH|HOME|LANG|LC_\w+|LOCPATH|PYTHONPATH|(DY)?LD_LIBRARY_PATH|(CUDA|NVIDIA|HIP|ROCR|VK)_\w+"
+)
+_RUNTIME_PREFIX = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : ")
+_LOG_PREFIX = re.compile(r"\x1b\[[\d;]*m|\d{4}-\d\d-\d\d [\d:.]+ \[[A-Z]:onnxruntime:[^\]]*\] ")
+_ACTIVITIES = {"describe": "starting", "load": "loading the model"}
+
+
+class UnavailableError(MeasureError):
+    """The provider or level cannot be had here."""
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """What holds for every probe of a job."""
+
+    folder: Path
+    """The probes' working directory, which is deleted with the job."""
+    timeout_s: float
+    memory_bytes: int
+    checkpoint: Callable[[], None]
+    """Called while waiting for a probe. It raises to abandon the job."""
+
+
+def _environment() -> dict[str, str]:
+    """No tokens reach a process that runs uploaded models, and no setting that changes a timing."""
+    passed = {name: text for name, text in os.environ.items() if _PASSED_VARIABLES.fullmatch(name)}
+    # numpy's BLAS would start threads that spin.
+    return passed | {"ORT_DISABLE_TELEMETRY": "1", "OPENBLAS_NUM_THREADS": "1"}
+
+
+class Probe:
+    """It runs only while it answers a command: onnxruntime's idle threads spin, and would disturb
+    the other probes. It dies with the thread that made it, so that thread must outlive it."""
+
+    def __init__(self, python: Path, bounds: Bounds) -> None:
+        self._bounds = bounds
+        self._log = tempfile.TemporaryFile(dir=bounds.folder)  # noqa: SIM115
+        self._process = subprocess.Popen(
+            [python, _START_SCRIPT, str(os.getpid())],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            bufsize=0,
+            cwd=bounds.folder,
+            env=_environment(),
+            start_new_session=True,
+        )
+        assert self._process.stdin
+        assert self._process.stdout
+        self._requests, self._replies = self._process.stdin, self._process.stdout
+        self._stats = psutil.Process(self._process.pid)
+        self._poll = select.poll()
+        self._poll.register(self._replies, select.POLLIN)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def alive(self) -> bool:
+        return self._process.returncode is None
+
+    def close(self) -> None:
+        self._kill()
+        for file in (self._requests, self._replies, self._log):
+            file.close()
+
+    def ask(self, command: str, timeout_s: float | None = None, **arguments: Any) -> dict[str, Any]:
+        """Run one of `probe.commands.Commands`, or raise a MeasureError that says what happened."""
+        activity = _ACTIVITIES.get(command, "running the model")
+        with contextlib.suppress(BrokenPipeError):  # The probe's end is noticed when reading.
+            self._requests.write(json.dumps({"command": command, **arguments}).encode() + b"\n")
+        self._signal(signal.SIGCONT)
+        line = self._read_line(activity, timeout_s or self._bounds.timeout_s)
+        self._signal(signal.SIGSTOP)
+        reply: dict[str, Any] = json.loads(line)
+        if "error" in reply:
+            raise self._reported(command, reply)
+        if reply.get("peak_memory_bytes", 0) > self._bounds.memory_bytes:
+            raise self._out_of_memory(activity)
+        return reply
+
+    def _read_line(self, activity: str, timeout_s: float) -> bytes:
+        line, waited_s = b"", 0.0
+        while not line.endswith(b"\n"):
+            self._bounds.checkpoint()
+            if self._poll.poll(_WATCH_EVERY_S * 1000):
+                chunk = self._replies.read(2**16)
+                if not chunk:
+                    raise self._crashed(activity)
+                line += chunk
+                continue
+            # Counted, not read off a clock, so that a host's sleep is not taken for a hang.
+            waited_s += _WATCH_EVERY_S
+            if self._stats.memory_info().rss > self._bounds.memory_bytes:
+                raise self._out_of_memory(activity)
+            if waited_s > timeout_s:
+                self._kill()
+                message = f"The probe was still {activity} after {timeout_s:.3g} s."
+                hint = "If the model is just that slow, raise --timeout or use smaller shapes."
+                raise MeasureError("timeout", message, hint)
+        return line
+
+    def _reported(self, command: str, reply: dict[str, Any]) -> MeasureError:
+        said = " ".join(_RUNTIME_PREFIX.sub("", reply["error"]).split())[:2000]
+        if reply["unavailable"]:
+            return UnavailableError("unavailable", f"{said}. {self._last_words()}".strip())
+        if "Failed to allocate memory" in said or "bad_alloc" in said:
+            message = f"The model asked for more memory than the host has: {said}"
+            return MeasureError("out_of_memory", message, "Use smaller shapes.")
+        if command == "load":
+            return MeasureError("load_failed", f"onnxruntime could not load the model: {said}")
+        hint = "If the inputs are at fault, set them with --dim or --shape."
+        return MeasureError("run_failed", f"onnxruntime could not run the model: {said}", hint)
+
+    def _out_of_memory(self, activity: str) -> MeasureError:
+        self._kill()
+        message = f"The probe passed its {self._bounds.memory_bytes >> 20} MiB while {activity}."
+        hint = "Use smaller shapes, or raise --memory-limit if the host has the room."
+        return MeasureError("out_of_memory", message, hint)
+
+    def _crashed(self, activity: str) -> MeasureError:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(5)
+        status = self._kill()
+        how = f"exited with status {status}"
+        if status < 0:
+            how = f"was ended by signal {-status} ({signal.strsignal(-status)})"
+        hint = "This is usually a fault in onnxruntime or the provider; try another level."
+        if status == -signal.SIGKILL:
+            hint = "The kernel does this when the host runs out of memory."
+        message = f"The probe {how} while {activity}. {self._last_words()}".strip()
+        return MeasureError("crashed", message, hint)
+
+    def _last_words(self) -> str:
+        size = os.fstat(self._log.fileno()).st_size
+        text = os.pread(self._log.fileno(), 1500, max(0, size - 1500)).decode(errors="replace")
+        return " ".join(_LOG_PREFIX.sub("", text).split())
+
+    def _signal(self, number: signal.Signals) -> None:
+        if self.alive:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self._process.pid, number)
+
+    def _kill(self) -> int:
+        self._signal(signal.SIGKILL)
+        return self._process.wait()

@@ -1,0 +1,103 @@
+"""Reads an ONNX file and walks all its parts, subgraphs and functions included."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from onnxlab.errors import InputError
+from onnxlab.model.signature import Declared, Dim, Signature
+
+
+def load_graph(path: Path) -> onnx.ModelProto:
+    """Load a binary ONNX file, without its external data."""
+    hint = "Export or download the model again."
+    try:
+        model = onnx.load(path, format="protobuf", load_external_data=False)
+    except DecodeError as error:
+        message = "The file is not an ONNX model, or is damaged or cut short."
+        raise InputError("not_a_model", message, hint) from error
+    if not model.graph.output:
+        raise InputError("not_a_model", "The file is empty or holds no ONNX graph.", hint)
+    return model
+
+
+def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
+    for attribute in node.attribute:
+        if attribute.type == onnx.AttributeProto.GRAPH:
+            yield attribute.g
+        yield from attribute.graphs
+
+
+def _with_nested(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    for node in nodes:
+        yield node
+        for graph in subgraphs(node):
+            yield from _with_nested(graph.node)
+
+
+def all_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
+    yield from _with_nested(model.graph.node)
+    for function in model.functions:
+        yield from _with_nested(function.node)
+
+
+def all_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    """Every stored tensor. onnx's own walker misses the sparse ones."""
+    graphs, attributes = [model.graph], [a for f in model.functions for a in f.attribute_proto]
+    for node in all_nodes(model):
+        graphs += subgraphs(node)
+        attributes += node.attribute
+    sparse = [tensor for graph in graphs for tensor in graph.sparse_initializer]
+    for graph in graphs:
+        yield from graph.initializer
+    for attribute in attributes:
+        if attribute.HasField("t"):
+            yield attribute.t
+        if attribute.HasField("sparse_tensor"):
+            sparse.append(attribute.sparse_tensor)
+        yield from attribute.tensors
+        sparse += attribute.sparse_tensors
+    for tensor in sparse:
+        yield from (tensor.values, tensor.indices)
+
+
+def dtype_name(element_type: int) -> str:
+    if element_type == onnx.TensorProto.STRING:
+        return "string"
+    try:
+        return onnx.helper.tensor_dtype_to_np_dtype(element_type).name
+    except KeyError:
+        return "undefined"
+
+
+def _dim(dim: onnx.TensorShapeProto.Dimension) -> Dim:
+    """Some exporters write -1 for a free axis, or `?` for one with no name. 0 is a real size."""
+    if dim.HasField("dim_value"):
+        return dim.dim_value if dim.dim_value >= 0 else None
+    return dim.dim_param if dim.dim_param not in ("", "?", "None", "-1") else None
+
+
+def declared(name: str, type_: onnx.TypeProto) -> Declared:
+    match type_.WhichOneof("value"):
+        case "optional_type":
+            inner = declared(name, type_.optional_type.elem_type)
+            return inner.model_copy(update={"optional": True})
+        case "sequence_type":
+            inner = declared(name, type_.sequence_type.elem_type)
+            return inner.model_copy(update={"kind": "sequence"})
+        case "map_type":
+            inner = declared(name, type_.map_type.value_type)
+            key_dtype = dtype_name(type_.map_type.key_type)
+            return inner.model_copy(update={"kind": "map", "key_dtype": key_dtype, "shape": []})
+    tensor = type_.tensor_type
+    shape = [_dim(dim) for dim in tensor.shape.dim] if tensor.HasField("shape") else None
+    return Declared(name=name, dtype=dtype_name(tensor.elem_type), shape=shape)
+
+
+def signature(model: onnx.ModelProto) -> Signature:
+    weights = {tensor.name for tensor in model.graph.initializer}
+    weights |= {tensor.values.name for tensor in model.graph.sparse_initializer}
+    fed = [value for value in model.graph.input if value.name not in weights]
+    return Signature(inputs=[declared(value.name, value.type) for value in fed])

@@ -1,0 +1,66 @@
+"""The list of a model's files, which is also its identity."""
+
+import hashlib
+import json
+import posixpath
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from onnxlab.document import Document
+
+MAX_FILES = 10_000
+
+Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+
+
+def inside_path(location: str) -> str:
+    """Normalize a path relative to the graph's folder, and refuse one that leaves it."""
+    path = posixpath.normpath(location.replace("\\", "/"))
+    parts = path.split("/")
+    if parts[0] in ("", "..") or parts[0].endswith(":"):
+        raise ValueError(f"{location!r} lies outside the model's folder")
+    if path == "." or "\0" in path or len(path) > 1024 or any(len(p.encode()) > 255 for p in parts):
+        raise ValueError(f"{location[:300]!r} is not a usable file name")
+    return path
+
+
+InsidePath = Annotated[str, AfterValidator(inside_path)]
+
+
+class FileRef(Document):
+    sha256: Sha256
+    size: int = Field(ge=0, lt=2**62)
+
+
+class Manifest(Document):
+    format: Literal[1] = 1
+    graph: InsidePath
+    """The file that onnxruntime opens. The others hold its external data."""
+    files: dict[InsidePath, FileRef] = Field(max_length=MAX_FILES)
+
+    @model_validator(mode="after")
+    def _check_layout(self) -> Self:
+        if self.graph not in self.files or "/" in self.graph:
+            raise ValueError("graph must name one of the files, at the top of the model's folder")
+        for path in self.files:
+            parent = path
+            while parent := posixpath.dirname(parent):
+                if parent in self.files:
+                    raise ValueError(f"{parent!r} cannot be both a file and a folder")
+        return self
+
+    @property
+    def id(self) -> str:
+        """Leaves out the graph's own name, since renaming that does not change the model."""
+        hashes = {"" if p == self.graph else p: ref.sha256 for p, ref in self.files.items()}
+        text = json.dumps([self.format, sorted(hashes.items())])
+        return "sha256:" + hashlib.sha256(text.encode()).hexdigest()
+
+    @property
+    def size_bytes(self) -> int:
+        return sum(ref.size for ref in self.files.values())
+
+
+class FileHashes(Document):
+    sha256: list[Sha256] = Field(max_length=MAX_FILES)

@@ -1,0 +1,59 @@
+"""Reads untrusted files in a child process with limits on memory and time."""
+
+import importlib
+import json
+import os
+import resource
+import subprocess
+import sys
+from typing import Any
+
+from onnxlab.errors import InputError
+from onnxlab.probe.lifetime import die_with_parent
+
+MEMORY_LIMIT_BYTES = 6 * 2**30
+TIME_LIMIT_S = 120
+
+
+def call_limited(function: str, **arguments: Any) -> Any:
+    """Call `module:name` in a child. Arguments and result are JSON; an InputError passes through.
+
+    The function is named by a string so that this process need not import onnx.
+    """
+    hint = "If the model is sound, save it with its weights as external data."
+    try:
+        done = subprocess.run(
+            [sys.executable, "-P", "-m", __name__, function, str(os.getpid())],
+            input=json.dumps(arguments),
+            capture_output=True,
+            text=True,
+            timeout=TIME_LIMIT_S,
+            start_new_session=True,
+            env={k: v for k, v in os.environ.items() if not k.startswith("ONNXLAB_")}
+            | {"OPENBLAS_NUM_THREADS": "1"},
+        )
+    except subprocess.TimeoutExpired as error:
+        message = f"Reading the model took more than {TIME_LIMIT_S} s."
+        raise InputError("unreadable_model", message, hint) from error
+    if done.returncode:
+        last_line = done.stderr.strip().rpartition("\n")[2] or f"status {done.returncode}"
+        message = f"The model cannot be read within {MEMORY_LIMIT_BYTES >> 30} GiB, or is damaged"
+        raise InputError("unreadable_model", f"{message} ({last_line[:300]}).", hint)
+    reply = json.loads(done.stdout)
+    if "error" in reply:
+        raise InputError(*reply["error"])
+    return reply["result"]
+
+
+def _answer(function: str) -> dict[str, Any]:
+    module, name = function.split(":")
+    try:
+        return {"result": getattr(importlib.import_module(module), name)(**json.load(sys.stdin))}
+    except InputError as error:
+        return {"error": [error.code, error.message, error.hint]}
+
+
+if __name__ == "__main__":
+    die_with_parent(int(sys.argv[2]))
+    resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_LIMIT_BYTES, MEMORY_LIMIT_BYTES))
+    json.dump(_answer(sys.argv[1]), sys.stdout)

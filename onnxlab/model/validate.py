@@ -1,0 +1,15 @@
+"""The check that an upload must pass before anything is queued. Run it in the sandbox."""
+
+from pathlib import Path
+from typing import Any
+
+from onnxlab.model.external_data import needed_files, require_files
+from onnxlab.model.graph import load_graph, signature
+
+
+def validate(graph_path: str, sizes: dict[str, int]) -> dict[str, Any]:
+    """Return the model's signature, and which of the files in `sizes` it uses."""
+    model = load_graph(Path(graph_path))
+    needed = needed_files(model)
+    require_files(needed, sizes)
+    return {"signature": signature(model).model_dump(), "needed": list(needed)}

@@ -1,0 +1,88 @@
+"""The commands that a probe takes: a line of JSON each, answered by a line of JSON."""
+
+from __future__ import annotations
+
+import gc
+import json
+import os
+import platform
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Read once, when onnxruntime is imported.
+
+import numpy as np
+import onnxruntime as ort
+
+from . import usage
+from .runner import Runner
+from .session import UnavailableError, count_nodes, open_session
+from .values import read_values, write_values
+
+
+class Commands:
+    session: Any
+    runner: Runner
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "version": ort.__version__,
+            "python": platform.python_version(),
+            "numpy": np.__version__,
+            "providers": ort.get_available_providers(),
+        }
+
+    def load(self, **settings: Any) -> dict[str, Any]:
+        base_memory = usage.peak_memory_bytes()
+        start = time.perf_counter_ns()
+        self.session = open_session(**settings)
+        return {"load_ns": time.perf_counter_ns() - start, "base_memory_bytes": base_memory}
+
+    def feed(self, path: str) -> dict[str, Any]:
+        self.runner = Runner(self.session, read_values(Path(path)))
+        return {}
+
+    def placement(self) -> dict[str, Any]:
+        return {"nodes": count_nodes(self.session, lambda: self.runner.time(1))}
+
+    def save_outputs(self, path: str) -> dict[str, Any]:
+        write_values(Path(path), self.runner.outputs())
+        return {}
+
+    def time(self, count: int, duration_ns: int, settle_ns: int, most: int) -> dict[str, Any]:
+        """After `settle_ns` of untimed inferences, time some and return at most `most` of them."""
+        if settle_ns:
+            self.runner.time(1, settle_ns)
+        waited, cpu, start = usage.cpu_wait_ns(), time.process_time_ns(), time.perf_counter_ns()
+        latencies = self.runner.time(count, duration_ns)
+        length, cpu = time.perf_counter_ns() - start, time.process_time_ns() - cpu
+        waited = usage.cpu_wait_ns() - waited
+        kept = min(most, len(latencies))
+        return {
+            "latencies_ns": [latencies[i * len(latencies) // kept] for i in range(kept)],
+            "cpu_ns": cpu // len(latencies),
+            "waited": round(waited / length, 4),
+        }
+
+    def memory(self) -> dict[str, Any]:
+        return {"peak_memory_bytes": usage.peak_memory_bytes()}
+
+
+def serve() -> None:
+    usage.volunteer_for_oom_killer()
+    # onnxruntime and its providers print to standard output, so replies get a copy of their own.
+    replies = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    gc.disable()  # A collection would be timed as part of an inference.
+    commands = Commands()
+    for line in sys.stdin:
+        request = json.loads(line)
+        try:
+            reply = getattr(commands, request.pop("command"))(**request)
+        except Exception as error:
+            unavailable = isinstance(error, UnavailableError)
+            reply = {"error": str(error) or type(error).__name__, "unavailable": unavailable}
+        replies.write(json.dumps(reply) + "\n")
+        replies.flush()

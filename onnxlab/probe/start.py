@@ -1,0 +1,15 @@
+"""Run as `python start.py PARENT_PID`: imports this folder as a package, and nothing above it."""
+
+import importlib
+import sys
+import types
+from pathlib import Path
+
+if __name__ == "__main__":
+    folder = str(Path(__file__).resolve().parent)
+    sys.path[:] = [entry for entry in sys.path if entry != folder]
+    package = types.ModuleType("onnxlab_probe")
+    package.__path__ = [folder]
+    sys.modules[package.__name__] = package
+    importlib.import_module("onnxlab_probe.lifetime").die_with_parent(int(sys.argv[1]))
+    importlib.import_module("onnxlab_probe.commands").serve()

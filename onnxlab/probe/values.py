@@ -1,0 +1,61 @@
+"""Inputs and outputs as files that pass between a probe and its supervisor.
+
+Not pickle: a probe runs uploaded models, so nothing that it writes may be able to run code.
+A file is one line of JSON that describes the values, followed by their tensors' bytes.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class RawTensor(NamedTuple):
+    """A tensor of a type that numpy lacks, such as bfloat16, in ONNX's own byte layout."""
+
+    element_type: int
+    shape: tuple[int, ...]
+    data: bytes
+
+
+def write_values(path: Path, value: Any) -> None:
+    """Write tensors, numbers, strings and None, nested in lists and dictionaries."""
+    chunks: list[bytes] = []
+
+    def describe(item: Any) -> Any:
+        if isinstance(item, RawTensor):
+            chunks.append(item.data)
+            return {"raw": item.element_type, "shape": item.shape, "bytes": len(item.data)}
+        if isinstance(item, np.ndarray) and item.dtype.kind in "OU":
+            return {"strings": item.ravel().tolist(), "shape": item.shape}
+        if isinstance(item, np.ndarray):
+            chunks.append(item.tobytes())
+            return {"dtype": item.dtype.name, "shape": item.shape}
+        if isinstance(item, dict):
+            return {"items": [[key, describe(each)] for key, each in item.items()]}
+        return [describe(each) for each in item] if isinstance(item, list) else item
+
+    with path.open("wb") as file:
+        file.write(json.dumps(describe(value)).encode() + b"\n")
+        file.writelines(chunks)
+
+
+def read_values(path: Path) -> Any:
+    with path.open("rb") as file:
+
+        def build(item: Any) -> Any:
+            if not isinstance(item, dict):
+                return [build(each) for each in item] if isinstance(item, list) else item
+            if "items" in item:
+                return {key: build(each) for key, each in item["items"]}
+            if "raw" in item:
+                return RawTensor(item["raw"], tuple(item["shape"]), file.read(item["bytes"]))
+            if "strings" in item:
+                return np.array(item["strings"], dtype=object).reshape(item["shape"])
+            return np.fromfile(file, item["dtype"], math.prod(item["shape"])).reshape(item["shape"])
+
+        return build(json.loads(file.readline()))

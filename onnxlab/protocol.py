@@ -1,0 +1,59 @@
+"""What workers and the API say to each other."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from onnxlab.document import Document, Notice
+from onnxlab.hardware.profile import HostProfile
+from onnxlab.measure.cells import Order
+from onnxlab.model.manifest import Manifest
+from onnxlab.results import Measurement, Progress, Result, RuntimeInfo
+
+PROTOCOL_VERSION = 1
+LEASE_HEADER = "Onnxlab-Lease"
+
+HostId = Annotated[str, Field(pattern=r"^[0-9a-f]{32}$")]
+
+
+class Enrolment(Document):
+    protocol: int
+    host_id: HostId
+    name: str = Field(min_length=1, max_length=200)
+    profile: HostProfile
+    runtimes: list[RuntimeInfo] = Field(min_length=1)
+
+
+class Welcome(Document):
+    broker_url: str
+    queue: str
+    heartbeat_s: float
+    """How often to say that the host is alive."""
+
+
+class Claim(Document):
+    host_id: HostId
+
+
+class Assignment(Document):
+    """A claimed job. Every later request about it carries `lease` in the lease header."""
+
+    run_id: str
+    attempt_id: str
+    lease: str
+    lease_s: float
+    """The lease ends this long after its last renewal."""
+    manifest: Manifest
+    order: Order
+
+
+class Heartbeat(Document):
+    progress: Progress
+    provisional_results: list[Result] | None = None
+    """Null if they have not changed."""
+
+
+class Completion(Document):
+    """How an attempt ended: with a measurement, or with an error that a retry would repeat."""
+
+    outcome: Measurement | Notice

@@ -1,0 +1,194 @@
+"""What a measurement gives: results, their raw samples, and comparisons between them."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from onnxlab.document import Document, Notice
+from onnxlab.hardware.profile import HostProfile
+from onnxlab.inputs.plan import InputPlan
+from onnxlab.spec import Level
+
+METHOD_VERSION = 1
+"""Raised whenever a change to the method makes new figures incomparable with old ones."""
+
+OutputVerdict = Literal["match", "mismatch", "unstable", "inconclusive"]
+Verdict = Literal["slower", "faster", "same", "inconclusive", "no_baseline", "incomparable"]
+
+
+class RuntimeId(Document):
+    name: str
+    version: str
+    """Of onnxruntime."""
+
+
+class RuntimeInfo(RuntimeId):
+    python: str
+    numpy: str
+    listed_providers: list[str]
+    """Those that the build claims to have."""
+    providers: list[str]
+    """Those that have really run a Conv."""
+    broken_providers: dict[str, str] = Field(default_factory=dict)
+    """Those that could not, with the reason."""
+
+
+class Latency(Document):
+    """Milliseconds per inference. A figure that the samples cannot support is null."""
+
+    p50: float
+    p50_low: float | None
+    """With `p50_high`, a 95% interval from the spread between rounds."""
+    p50_high: float | None
+    p90: float | None
+    p99: float | None
+    mean: float
+
+
+class Placement(Document):
+    provider: str
+    nodes: int
+    share: float
+    """Of all nodes, not of time."""
+
+
+class Evidence(Document):
+    """How much stands behind a result."""
+
+    rounds: int
+    blocks: int
+    dropped_blocks: int
+    tail_samples: int
+    interleaved: bool
+    """False if the cells did not fit in memory together, and alternated process by process."""
+
+
+class OutputDetail(Document):
+    name: str
+    verdict: OutputVerdict
+    error: float | None = None
+    """The worst element's error, relative to its size plus the output's typical size."""
+    max_abs_error: float | None = None
+    note: str = ""
+
+
+class OutputCheck(Document):
+    verdict: OutputVerdict
+    reference: Literal["cpu_unoptimized", "expected"] = "cpu_unoptimized"
+    precision: str | None = None
+    """The coarsest arithmetic in the model, which sets the tolerance."""
+    tolerance: float | None = None
+    error: float | None = None
+    """The largest among the stable outputs."""
+    first_wrong_level: Level | None = None
+    note: str = ""
+    details: list[OutputDetail] = Field(default_factory=list)
+
+
+class Result(Document):
+    """One cell. The figures are null unless `state` is `ok`."""
+
+    id: str
+    state: Literal["ok", "failed", "unavailable"]
+    model: str
+    host: str
+    runtime: RuntimeId
+    provider: str
+    level: Level
+    threads: int
+    scenario: str
+    """Names the entry of the input plan that was fed."""
+    shapes: dict[str, list[int]]
+    latency_ms: Latency | None = None
+    throughput_per_s: float | None = None
+    """Inferences a second, one after the other."""
+    load_ms: float | None = None
+    first_inference_ms: float | None = None
+    cpu_ms: float | None = None
+    """Processor time per inference over all threads, spinning included."""
+    peak_memory_mb: float | None = None
+    """The probe's peak resident memory, in MiB."""
+    base_memory_mb: float | None = None
+    """How much of the peak is Python and onnxruntime with no model."""
+    placement: list[Placement] | None = None
+    outputs: OutputCheck | None = None
+    evidence: Evidence | None = None
+    fastest: bool = False
+    """The lowest p50 among the cells of its host and scenario whose outputs are not wrong."""
+    warnings: list[Notice] = Field(default_factory=list)
+    error: Notice | None = None
+
+
+class Comparison(Document):
+    """Two results that were measured interleaved. Positive changes mean a slower candidate."""
+
+    base: str
+    candidate: str
+    metric: Literal["latency_p50"] = "latency_p50"
+    threshold_pct: float
+    confidence: float
+    rounds: int
+    verdict: Verdict
+    change_pct: float
+    change_low_pct: float | None
+    change_high_pct: float | None
+
+
+class Timing(Document):
+    """Inferences that one probe ran back to back."""
+
+    latencies_ns: list[int]
+    cpu_ns: int
+    """Processor time per inference."""
+    waited: float
+    """The time that its threads waited for a CPU, as a share of the whole."""
+
+
+class Block(Timing):
+    """One turn of one probe."""
+
+    turn: int
+    kept: bool
+
+
+class RoundSamples(Document):
+    """All that one probe process measured."""
+
+    round: int
+    load_ns: int
+    first_inference_ns: int
+    base_memory_bytes: int
+    peak_memory_bytes: int = 0
+    blocks: list[Block] = Field(default_factory=list)
+    tail: Timing | None = None
+
+
+class Samples(Document):
+    """Everything from which a result's figures are computed."""
+
+    format: Literal[1] = 1
+    rounds: list[RoundSamples]
+
+
+class Environment(Document):
+    onnxlab: str
+    method_version: int
+    host: HostProfile
+    runtimes: list[RuntimeInfo]
+
+
+class Measurement(Document):
+    """All that one attempt at a job found."""
+
+    environment: Environment
+    inputs: InputPlan
+    results: list[Result]
+    comparisons: list[Comparison]
+    samples: dict[str, Samples]
+    """By result id."""
+
+
+class Progress(Document):
+    stage: str
+    fraction: float = Field(default=0, ge=0, le=1)
+    eta_s: float | None = None

@@ -1,0 +1,75 @@
+"""The run document: what the API answers and `--format json` prints."""
+
+from datetime import datetime
+from typing import Literal
+
+from pydantic import Field
+
+from onnxlab.document import Document, Notice
+from onnxlab.inputs.plan import InputPlan
+from onnxlab.results import Comparison, Environment, Progress, Result
+from onnxlab.spec import Spec
+
+State = Literal["queued", "running", "done", "failed", "cancelled"]
+OPEN_STATES: tuple[State, ...] = ("queued", "running")
+
+
+class ModelRef(Document):
+    id: str
+    """A hash of all the model's contents."""
+    file_name: str
+    size_bytes: int
+
+
+class Job(Document):
+    """A run's share for one pool of alike hosts."""
+
+    id: str
+    state: State
+    pool: str | None
+    """Null until a host takes a job that was submitted while none was online."""
+    host: str | None
+    attempts: int
+    progress: Progress | None
+    provisional_results: list[Result] = Field(default_factory=list)
+    """From the rounds so far, while the job runs."""
+    environment: Environment | None = None
+    inputs: InputPlan | None = None
+    error: Notice | None = None
+
+
+class RunSummary(Document):
+    id: str
+    state: State
+    model: ModelRef
+    created_at: datetime
+    ended_at: datetime | None
+
+    @property
+    def ended(self) -> bool:
+        return self.state not in OPEN_STATES
+
+
+class Run(RunSummary):
+    project: str
+    spec: Spec
+    jobs: list[Job]
+    results: list[Result]
+    comparisons: list[Comparison]
+    gate: None = None
+    """Null: a benchmark reports and does not gate."""
+    recommended: None = None
+    """Null for a benchmark, whose results carry `fastest`."""
+
+
+class RunPage(Document):
+    runs: list[RunSummary]
+    """Newest first."""
+    next: str | None
+    """Pass it as `before` to get the next page."""
+
+
+class NewRun(Document, extra="forbid"):
+    model: str
+    """The id of a model that the lab has."""
+    spec: Spec = Field(default_factory=Spec)

@@ -1,0 +1,137 @@
+"""What to measure. One model stands behind REST, the command's flags and spec files."""
+
+import math
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self, TypeVar, get_args
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+
+from onnxlab.document import Document
+from onnxlab.errors import InputError, choices_hint, describe_invalid
+from onnxlab.providers import short_name
+
+MAX_CELLS = 256
+"""The most cells that one job may have."""
+
+Level = Literal["disable", "basic", "extended", "layout", "all"]
+Effort = Literal["quick", "normal", "thorough"]
+LEVELS: tuple[Level, ...] = get_args(Level)
+BENCH_LEVELS: tuple[Level, ...] = ("disable", "basic", "extended", "all")
+
+T = TypeVar("T")
+
+
+def _as_list(value: Any) -> Any:
+    """Take `1,8` and a lone `8` as lists, as they are typed in flags and files."""
+    items = value if isinstance(value, list | tuple) else [value]
+    parts = [item.split(",") if isinstance(item, str) else [item] for item in items]
+    flat = [item.strip() if isinstance(item, str) else item for part in parts for item in part]
+    return [item for item in flat if item != ""]
+
+
+def _as_shapes(value: Any) -> Any:
+    """Take `1x3x8x8`, `[1, 3, 8, 8]` and lists of either."""
+    if isinstance(value, list) and all(isinstance(size, int) for size in value):
+        return [value]
+    if isinstance(value, str) and "," in value and "x" not in value.lower():
+        raise ValueError(f"write the shape {value!r} with x between its sizes, as in 1x3x224x224")
+    return [s.lower().split("x") if isinstance(s, str) else s for s in _as_list(value)]
+
+
+def _unique(items: list[T]) -> list[T]:
+    return list(dict.fromkeys(items))
+
+
+def _word(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _not_bool(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("expected a number, not true or false")
+    return value
+
+
+Size = Annotated[int, Field(ge=0, lt=2**40), BeforeValidator(_not_bool)]
+Threads = Annotated[int, Field(ge=1, le=1024), BeforeValidator(_not_bool)]
+Several = Annotated[
+    list[T],
+    Field(min_length=1, max_length=MAX_CELLS),
+    BeforeValidator(_as_list),
+    AfterValidator(_unique),
+]
+Shape = Annotated[tuple[Size, ...], Field(max_length=32)]
+Shapes = Annotated[Several[Shape], BeforeValidator(_as_shapes)]
+
+
+class _Strict(Document, extra="forbid"):
+    """What users write: a misspelt key must not pass for a default."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, data: Any) -> Any:
+        for key in data if isinstance(data, Mapping) else ():
+            if key not in cls.model_fields:
+                hint = choices_hint(str(key), cls.model_fields, "keys")
+                raise ValueError(f"unknown key {key!r}. {hint}")
+        return data
+
+
+class Limits(_Strict):
+    """What one probe may use before its cell fails."""
+
+    timeout_s: float = Field(default=300, gt=0, le=86_400)
+    """For loading the model, and again for one inference."""
+    memory_mb: int | None = Field(default=None, ge=64, lt=2**40)
+    """Resident memory. Default, and at most: 90% of what the host has free."""
+
+
+class Spec(_Strict):
+    """Every provider x level x thread count x shape is one cell. Null means the default."""
+
+    format: Literal[1] = 1
+    providers: Several[Annotated[str, AfterValidator(short_name)]] | None = None
+    """Default: all that work on the host."""
+    levels: Several[Annotated[Level, BeforeValidator(_word)]] | None = None
+    """Graph optimization levels. Default: disable, basic, extended and all."""
+    threads: Several[Threads] | None = None
+    """Intra-op threads. Default: the physical cores that the worker may use."""
+    dims: dict[str, Several[Size]] = Field(default_factory=dict)
+    """Sizes for named free axes."""
+    shapes: dict[str, Shapes] = Field(default_factory=dict)
+    """Whole shapes, by input name."""
+    effort: Annotated[Effort, BeforeValidator(_word)] = "normal"
+    threshold_pct: float = Field(default=2, gt=0, lt=100)
+    """Differences smaller than this count as none."""
+    limits: Limits = Field(default_factory=Limits)
+
+    @field_validator("threshold_pct", mode="before")
+    @classmethod
+    def _drop_percent_sign(cls, value: Any) -> Any:
+        return value.strip().removesuffix("%") if isinstance(value, str) else _not_bool(value)
+
+    @model_validator(mode="after")
+    def _bound_cells(self) -> Self:
+        axes = (self.providers, self.levels or BENCH_LEVELS, self.threads)
+        cells = math.prod(len(axis) for axis in (*axes, *self.dims.values()) if axis)
+        cells *= max((len(shapes) for shapes in self.shapes.values()), default=1)
+        if cells > MAX_CELLS:
+            raise ValueError(f"it asks for {cells} cells and the limit is {MAX_CELLS}; split it up")
+        if len({len(shapes) for shapes in self.shapes.values()} - {1}) > 1:
+            raise ValueError("shapes are swept together, so give each input one or equally many")
+        return self
+
+
+def parse_spec(data: object) -> Spec:
+    try:
+        return Spec.model_validate(data)
+    except ValidationError as error:
+        message = f"The spec is not valid: {describe_invalid(error.errors())}"
+        raise InputError("invalid_spec", message, "docs/usage.md describes every key.") from error

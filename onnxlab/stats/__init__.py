@@ -1,0 +1,1 @@
+"""Intervals, tail percentiles and verdicts, as pure functions of numbers."""

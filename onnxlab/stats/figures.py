@@ -1,0 +1,74 @@
+"""From raw samples to figures. The process is the unit of evidence: each round gives one number."""
+
+import statistics
+from collections.abc import Sequence
+
+from onnxlab.results import Latency, RoundSamples, Timing
+from onnxlab.stats.intervals import Estimate, geometric_mean
+from onnxlab.stats.tails import tail_percentile
+
+P50_CONFIDENCE = 0.95
+RATIO_CONFIDENCE = 0.99
+
+
+def too_disturbed_to_filter(rounds: Sequence[RoundSamples]) -> bool:
+    """True if half of the rounds, or more, have no undisturbed block."""
+    return 2 * sum(any(block.kept for block in each.blocks) for each in rounds) <= len(rounds)
+
+
+def _block_medians(rounds: Sequence[RoundSamples], *, filtered: bool) -> dict[int, dict[int, float]]:
+    """By round, then by turn. A round with no block left is absent."""
+    medians = {
+        each.round: {
+            block.turn: statistics.median(block.latencies_ns)
+            for block in each.blocks
+            if block.kept or not filtered
+        }
+        for each in rounds
+    }
+    return {number: turns for number, turns in medians.items() if turns}
+
+
+def unfiltered_timings(rounds: Sequence[RoundSamples]) -> list[Timing]:
+    """The tail phase or, for a model too slow to have one, every block, dropped or not."""
+    tails = [each.tail for each in rounds if each.tail]
+    return tails or [block for each in rounds for block in each.blocks]
+
+
+def latency(rounds: Sequence[RoundSamples]) -> Latency:
+    medians = _block_medians(rounds, filtered=not too_disturbed_to_filter(rounds))
+    per_round = [statistics.median(turns.values()) / 1e6 for turns in medians.values()]
+    p50 = geometric_mean(per_round, P50_CONFIDENCE)
+    tail = [sample for each in rounds if each.tail for sample in each.tail.latencies_ns]
+
+    def percentile_ms(percent: int) -> float | None:
+        # One below the median would only say that the host was faster during the tail phase.
+        found = tail_percentile(tail, percent)
+        return found / 1e6 if found and found / 1e6 >= p50.value else None
+
+    samples = [sample for timing in unfiltered_timings(rounds) for sample in timing.latencies_ns]
+    return Latency(
+        p50=p50.value,
+        p50_low=p50.low,
+        p50_high=p50.high,
+        p90=percentile_ms(90),
+        p99=percentile_ms(99),
+        mean=statistics.fmean(samples) / 1e6,
+    )
+
+
+def _round_ratio(base: dict[int, float], candidate: dict[int, float]) -> float:
+    """Blocks of the same turn ran moments apart, so the host's drift cancels in their ratio."""
+    if ratios := [candidate[turn] / base[turn] for turn in base.keys() & candidate.keys()]:
+        return statistics.geometric_mean(
+            [statistics.median_low(ratios), statistics.median_high(ratios)]
+        )
+    return statistics.median(candidate.values()) / statistics.median(base.values())
+
+
+def ratio(base: Sequence[RoundSamples], candidate: Sequence[RoundSamples]) -> tuple[Estimate, int]:
+    """The candidate's latency over the base's, and the number of rounds behind that."""
+    filtered = not (too_disturbed_to_filter(base) or too_disturbed_to_filter(candidate))
+    left, right = (_block_medians(side, filtered=filtered) for side in (base, candidate))
+    ratios = [_round_ratio(left[number], right[number]) for number in left.keys() & right.keys()]
+    return geometric_mean(ratios, RATIO_CONFIDENCE), len(ratios)
