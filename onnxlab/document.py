@@ -9,7 +9,6 @@ class Document(BaseModel):
     """Unknown fields are ignored, so that a server can be upgraded before its clients and hosts."""
 
     model_config = ConfigDict(
-        defer_build=True,
         allow_inf_nan=False,
         use_attribute_docstrings=True,
         json_schema_serialization_defaults_required=True,

@@ -41,8 +41,6 @@ class Assignment(Document):
     run_id: str
     attempt_id: str
     lease: str
-    lease_s: float
-    """The lease ends this long after its last renewal."""
     manifest: Manifest
     order: Order
 

@@ -90,6 +90,8 @@ class Result(Document):
 
     id: str
     state: Literal["ok", "failed", "unavailable"]
+    job: str | None = None
+    """The job of its run that measured it."""
     model: str
     host: str
     runtime: RuntimeId

@@ -72,4 +72,6 @@ class RunPage(Document):
 class NewRun(Document, extra="forbid"):
     model: str
     """The id of a model that the lab has."""
+    file_name: str | None = Field(default=None, max_length=255)
+    """What reports call it. Default: the name under which the lab first got it."""
     spec: Spec = Field(default_factory=Spec)

@@ -16,6 +16,7 @@ def _tensor(planned: PlannedInput) -> Any:
     # RandomState, unlike Generator, promises the same stream in every version of numpy.
     random = np.random.RandomState(zlib.crc32(planned.name.encode()))
     values, count = planned.values, math.prod(planned.shape)
+    flat: np.ndarray
     match values.kind:
         case "uniform":
             flat = random.uniform(values.low, values.high, count)

@@ -79,5 +79,7 @@ def sweep(
 def _check_agreement(declared: Declared, shape: tuple[int, ...], dims: dict[str, int]) -> None:
     for dim, size in zip(declared.shape or [], shape, strict=False):
         if isinstance(dim, str) and dims.get(dim, size) != size:
-            message = f"{dim!r} is given as {dims[dim]}, but is {size} in {declared.name!r}'s shape."
+            message = (
+                f"{dim!r} is given as {dims[dim]}, but is {size} in {declared.name!r}'s shape."
+            )
             raise InputError("shape_conflict", message, "Set each axis one way only.")

@@ -78,7 +78,9 @@ def _plan_input(model: onnx.ModelProto, declared: Declared, given: Given) -> Pla
 def plan_inputs(model: onnx.ModelProto, points: list[Given]) -> InputPlan:
     inputs = signature(model).inputs
     scenarios = [
-        Scenario(name=given.label or "default", inputs=[_plan_input(model, d, given) for d in inputs])
+        Scenario(
+            name=given.label or "default", inputs=[_plan_input(model, d, given) for d in inputs]
+        )
         for given in points
     ]
     return InputPlan(scenarios=scenarios)

@@ -25,7 +25,15 @@ from onnxlab.measure.supervisor import Bounds
 from onnxlab.model.bundle import Bundle
 from onnxlab.model.graph import load_graph, signature
 from onnxlab.probe.values import write_values
-from onnxlab.results import METHOD_VERSION, Environment, Measurement, Progress, Result, Samples
+from onnxlab.results import (
+    METHOD_VERSION,
+    Comparison,
+    Environment,
+    Measurement,
+    Progress,
+    Result,
+    Samples,
+)
 
 _USABLE_MEMORY_SHARE = 0.9
 
@@ -80,7 +88,7 @@ class _Job:
         results = {cell: self._result(cell) for cell in self._cells}
         for cell in unfailed(self._cells):
             results[cell].warnings += [*disturbances, *self._plan.warnings]
-        comparisons = []
+        comparisons: list[Comparison] = []
         for group in self._groups:
             if fastest := fastest_correct(group):
                 results[fastest].fastest = True

@@ -91,4 +91,4 @@ class Pilot:
         if reference.error:
             note = f"The unoptimized CPU run gave no outputs. {reference.error.message}"
             return OutputCheck(verdict="inconclusive", note=note)
-        return check_outputs(outputs, *expected, self._precision)
+        return check_outputs(outputs, expected[0], expected[1], self._precision)

@@ -26,7 +26,9 @@ _QUANTIZING = ("Quantize", "QLinear", "QGemm", "QAttention", "NBits")
 
 def model_precision(model: onnx.ModelProto) -> Precision:
     types = {tensor.data_type for tensor in all_tensors(model)}
-    types |= {value.type.tensor_type.elem_type for value in (*model.graph.input, *model.graph.output)}
+    types |= {
+        value.type.tensor_type.elem_type for value in (*model.graph.input, *model.graph.output)
+    }
     for node in all_nodes(model):
         # Fusing a quantized pattern moves roundings, and each one can flip a whole step.
         if any(word.lower() in node.op_type.lower() for word in _QUANTIZING):

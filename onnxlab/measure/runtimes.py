@@ -63,8 +63,8 @@ def _write_conv(folder: Path) -> None:
 
 
 def _run_conv(probe: Probe, provider: str) -> None:
-    settings = {"provider": full_name(provider), "level": "all", "threads": 1}
-    probe.ask("load", model="conv.onnx", placement=True, **settings)
+    name = full_name(provider)
+    probe.ask("load", model="conv.onnx", provider=name, level="all", threads=1, placement=True)
     probe.ask("feed", path="conv.feeds")
     prove_placement(probe, provider)
     probe.ask("save_outputs", path="conv.outputs")

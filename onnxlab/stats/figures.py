@@ -16,7 +16,9 @@ def too_disturbed_to_filter(rounds: Sequence[RoundSamples]) -> bool:
     return 2 * sum(any(block.kept for block in each.blocks) for each in rounds) <= len(rounds)
 
 
-def _block_medians(rounds: Sequence[RoundSamples], *, filtered: bool) -> dict[int, dict[int, float]]:
+def _block_medians(
+    rounds: Sequence[RoundSamples], *, filtered: bool
+) -> dict[int, dict[int, float]]:
     """By round, then by turn. A round with no block left is absent."""
     medians = {
         each.round: {

@@ -1,0 +1,124 @@
+"""A worker's side of a job: claim it, renew the lease, fetch the model, hand in the results."""
+
+import secrets
+import zlib
+from datetime import timedelta
+from pathlib import Path
+
+from sqlalchemy.orm import Session
+
+from onnxlab.document import Notice
+from onnxlab.errors import ConflictError, NotFoundError
+from onnxlab.hardware.profile import HostProfile
+from onnxlab.measure.cells import resolve
+from onnxlab.model.manifest import Manifest
+from onnxlab.protocol import Assignment, Heartbeat
+from onnxlab.results import Measurement, RuntimeInfo
+from onnxlab.spec import Spec
+from onnxlab_api.lab import states
+from onnxlab_api.lab.context import Lab
+from onnxlab_api.lab.dispatch import dispatch
+from onnxlab_api.lab.hosts import find_host
+from onnxlab_db.database import now
+from onnxlab_db.tables import AttemptRow, ComparisonRow, JobRow, ResultRow
+
+LEASE = timedelta(seconds=30)
+
+
+def claim(lab: Lab, job_id: str, host_id: str) -> Assignment:
+    with lab.database.write() as session:
+        host, job = find_host(session, host_id), session.get(JobRow, job_id)
+        if job is None or job.state != "queued" or job.pool not in (None, host.pool):
+            raise ConflictError("job_taken", "The job is not waiting for this host.")
+        job.state = job.run.state = "running"
+        job.pool, job.offered_to, job.offered_at = host.pool, None, None
+        attempt = AttemptRow(
+            number=len(job.attempts) + 1,
+            host_id=host.id,
+            host_name=host.name,
+            state="running",
+            lease=secrets.token_urlsafe(24),
+            lease_expires_at=now(session) + LEASE,
+            started_at=now(session),
+        )
+        job.attempts.append(attempt)
+        session.flush()
+        runtimes = [RuntimeInfo.model_validate(runtime) for runtime in host.runtimes]
+        profile = HostProfile.model_validate(host.profile)
+        return Assignment(
+            run_id=job.run_id,
+            attempt_id=attempt.id,
+            lease=attempt.lease,
+            manifest=Manifest.model_validate(job.run.model.manifest),
+            order=resolve(Spec.model_validate(job.run.spec), profile, runtimes),
+        )
+
+
+def _leased(session: Session, attempt_id: str, lease: str, *also: str) -> AttemptRow:
+    """The attempt, if the lease is its own and it is running or in one of the states `also`."""
+    attempt = session.get(AttemptRow, attempt_id)
+    if attempt is None or not secrets.compare_digest(attempt.lease.encode(), lease.encode()):
+        raise ConflictError("lease_lost", "No attempt has this lease.")
+    if attempt.state not in ("running", *also):
+        raise ConflictError("lease_lost", f"The attempt is over: it was {attempt.state}.")
+    return attempt
+
+
+def renew(lab: Lab, attempt_id: str, lease: str, beat: Heartbeat) -> None:
+    with lab.database.write() as session:
+        attempt = _leased(session, attempt_id, lease)
+        attempt.lease_expires_at = now(session) + LEASE
+        attempt.progress = beat.progress.model_dump()
+        if beat.provisional_results is not None:
+            attempt.provisional_results = [each.model_dump() for each in beat.provisional_results]
+
+
+def model_file(lab: Lab, attempt_id: str, lease: str, sha256: str) -> Path:
+    with lab.database.read() as session:
+        stored = _leased(session, attempt_id, lease).job.run.model.manifest
+    hashes = {ref.sha256 for ref in Manifest.model_validate(stored).files.values()}
+    if sha256 not in hashes or not lab.store.path(sha256).exists():
+        message = f"The lab has no file {sha256} for this job."
+        raise NotFoundError("unknown_file", message, "Submit the model again.")
+    return lab.store.path(sha256)
+
+
+def complete(lab: Lab, attempt_id: str, lease: str, outcome: Measurement | Notice) -> None:
+    """Publishes everything or nothing. A worker that missed the reply may safely repeat it."""
+    with lab.database.write() as session:
+        attempt = _leased(session, attempt_id, lease, "done", "failed")
+        if attempt.state != "running":
+            return
+        if isinstance(outcome, Measurement):
+            _publish(attempt, outcome)
+            states.end_attempt(attempt, "done", now(session))
+            states.end_job(attempt.job, "done", now(session))
+        else:
+            states.end_attempt(attempt, "failed", now(session))
+            states.end_job(attempt.job, "failed", now(session), outcome)
+    lab.endings.announce(attempt.job.run_id)
+    dispatch(lab)
+
+
+def _publish(attempt: AttemptRow, measurement: Measurement) -> None:
+    attempt.environment = measurement.environment.model_dump()
+    attempt.inputs = measurement.inputs.model_dump()
+    for position, result in enumerate(measurement.results):
+        samples = measurement.samples.get(result.id)
+        row = ResultRow(
+            id=result.id,
+            position=position,
+            state=result.state,
+            runtime=result.runtime.name,
+            provider=result.provider,
+            level=result.level,
+            threads=result.threads,
+            p50_ms=result.latency_ms and result.latency_ms.p50,
+            document=result.model_dump(),
+            samples=samples and zlib.compress(samples.model_dump_json().encode()),
+        )
+        attempt.results.append(row)
+    attempt.comparisons = [
+        ComparisonRow(position=position, verdict=each.verdict, document=each.model_dump())
+        for position, each in enumerate(measurement.comparisons)
+    ]

@@ -1,0 +1,46 @@
+"""How attempts, jobs and runs end. The caller commits."""
+
+from datetime import datetime
+from typing import Literal
+
+from onnxlab.document import Notice
+from onnxlab.runs import OPEN_STATES, State
+from onnxlab_db.tables import AttemptRow, AttemptState, JobRow, RunRow
+
+MAX_LOST_ATTEMPTS = 3
+
+
+def end_attempt(attempt: AttemptRow, state: AttemptState, at: datetime) -> None:
+    attempt.state, attempt.ended_at = state, at
+    attempt.progress = attempt.provisional_results = None
+
+
+def end_job(job: JobRow, state: State, at: datetime, error: Notice | None = None) -> None:
+    """The run ends with its last job. It is done if any job is: the others carry their errors."""
+    job.state, job.error = state, error.model_dump() if error else None
+    job.offered_to = job.offered_at = None
+    states = {sibling.state for sibling in job.run.jobs}
+    if not states.intersection(OPEN_STATES):
+        precedence: list[State] = ["cancelled", "done", "failed"]
+        job.run.state, job.run.ended_at = min(states, key=precedence.index), at
+
+
+def take_back(attempt: AttemptRow, state: Literal["lost", "returned"], at: datetime) -> None:
+    """Queue the job again, unless it seems to be what kills its workers."""
+    end_attempt(attempt, state, at)
+    job = attempt.job
+    if sum(each.state == "lost" for each in job.attempts) < MAX_LOST_ATTEMPTS:
+        job.state = "queued"
+        return
+    message = f"The worker vanished in each of {MAX_LOST_ATTEMPTS} attempts at this job."
+    hint = f"See the log on {attempt.host_name}. The model may be running the host out of memory."
+    end_job(job, "failed", at, Notice(code="worker_lost", message=message, hint=hint))
+
+
+def cancel(run: RunRow, at: datetime) -> None:
+    """A worker hears of it when it next renews its lease."""
+    for job in run.jobs:
+        if job.state == "running":
+            end_attempt(job.attempts[-1], "cancelled", at)
+        if job.state in OPEN_STATES:
+            end_job(job, "cancelled", at)

@@ -1,0 +1,71 @@
+"""Every error leaves as an RFC 9457 problem, with a stable code and a hint."""
+
+from http import HTTPStatus
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from onnxlab import errors
+from onnxlab.document import Document
+
+_MEDIA_TYPE = "application/problem+json"
+_STATUSES: dict[type, int] = {
+    errors.TooLargeError: 413,
+    errors.NotFoundError: 404,
+    errors.InputError: 422,
+    errors.ConflictError: 409,
+    errors.OnnxlabError: 503,
+}
+_SEE_DOCS = "The page /docs describes every route."
+
+
+class Problem(Document):
+    type: str = "about:blank"
+    title: str
+    status: int
+    detail: str
+    code: str
+    hint: str
+
+
+RESPONSES: dict[int | str, dict[str, Any]] = {
+    "4XX": {
+        "description": "The request was refused.",
+        "content": {_MEDIA_TYPE: {"schema": Problem.model_json_schema()}},
+    }
+}
+
+
+def _respond(status: int, code: str, detail: str, hint: str) -> Response:
+    title = HTTPStatus(status).phrase
+    problem = Problem(title=title, status=status, detail=detail, code=code, hint=hint)
+    return Response(problem.model_dump_json(), status, media_type=_MEDIA_TYPE)
+
+
+def install(app: FastAPI) -> None:
+    @app.exception_handler(errors.OnnxlabError)
+    async def refused(_: Request, error: errors.OnnxlabError) -> Response:
+        status = next(_STATUSES[kind] for kind in type(error).__mro__ if kind in _STATUSES)
+        return _respond(status, error.code, error.message, error.hint)
+
+    @app.exception_handler(RequestValidationError)
+    async def invalid(_: Request, error: RequestValidationError) -> Response:
+        return _respond(422, "invalid_request", errors.describe_invalid(error.errors()), _SEE_DOCS)
+
+    @app.exception_handler(HTTPException)
+    async def misdirected(_: Request, error: HTTPException) -> Response:
+        code = HTTPStatus(error.status_code).name.lower()
+        response = _respond(error.status_code, code, error.detail, _SEE_DOCS)
+        response.headers.update(error.headers or {})
+        return response
+
+    @app.exception_handler(ClientDisconnect)
+    async def cut_short(_: Request, __: ClientDisconnect) -> Response:
+        return _respond(400, "upload_cut_short", "The upload ended early.", "Send it again.")
+
+    @app.exception_handler(Exception)
+    async def broken(_: Request, __: Exception) -> Response:
+        return _respond(500, "internal_error", "The lab failed.", "Its log has the details.")

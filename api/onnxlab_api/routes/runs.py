@@ -1,0 +1,106 @@
+"""Runs and their results."""
+
+import json
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from pydantic import ValidationError
+
+from onnxlab.errors import InputError, describe_invalid
+from onnxlab.model.manifest import Manifest
+from onnxlab.results import Samples
+from onnxlab.runs import NewRun, Run, RunPage
+from onnxlab.spec import parse_spec
+from onnxlab_api.lab import models, runs
+from onnxlab_api.lab.context import Lab
+from onnxlab_api.routes.dependencies import ProjectId, TheLab
+from onnxlab_api.routes.uploads import Form, extend_document, read_form
+
+router = APIRouter(tags=["runs"])
+
+_HOW = """Send -F model=@model.onnx -F 'spec={"levels":["all"]}', or JSON with a model's id."""
+_SPEC = {"$ref": "#/components/schemas/Spec"}
+_BODIES: dict[str, dict[str, Any]] = {
+    "multipart/form-data": {
+        "model": {"type": "string", "format": "binary"},
+        "spec": {"type": "string", "description": "A spec as JSON.", "default": "{}"},
+    },
+    "application/json": {
+        "model": {"type": "string"},
+        "file_name": {"type": "string"},
+        "spec": _SPEC,
+    },
+}
+_CONTENT = {
+    media_type: {"schema": {"type": "object", "properties": properties, "required": ["model"]}}
+    for media_type, properties in _BODIES.items()
+}
+
+
+def _from_form(lab: Lab, project_id: int, form: Form) -> NewRun:
+    try:
+        spec = parse_spec(json.loads(form.documents.get("spec") or "{}"))
+    except ValueError as error:
+        raise InputError("invalid_spec", f"The spec is not JSON: {error}.", _HOW) from error
+    if len(form.files["model"]) != 1:
+        raise InputError("no_model", "The form needs one file in the field 'model'.", _HOW)
+    ((name, ref),) = form.files["model"]
+    models.record_files(lab, project_id, [ref])
+    name = name.rpartition("/")[2]
+    model = models.add_model(lab, project_id, Manifest(graph=name, files={name: ref}))
+    return NewRun(model=model.id, file_name=model.file_name, spec=spec)
+
+
+async def _read_new_run(lab: Lab, project_id: int, request: Request) -> NewRun:
+    if request.headers.get("Content-Type", "").lower().startswith("multipart/form-data"):
+        form = await read_form(request, lab.store, documents=["spec"], files=["model"])
+        return await run_in_threadpool(_from_form, lab, project_id, form)
+    body = bytearray()
+    async for chunk in request.stream():
+        extend_document(body, chunk)
+    return NewRun.model_validate_json(body)
+
+
+@router.post("/runs", status_code=202, openapi_extra={"requestBody": {"content": _CONTENT}})
+async def submit_run(lab: TheLab, project_id: ProjectId, request: Request, reply: Response) -> Run:
+    """Queue a run, of a model in the form or of one that the lab has."""
+    try:
+        new = await _read_new_run(lab, project_id, request)
+    except ValidationError as error:
+        raise InputError("invalid_request", describe_invalid(error.errors()), _HOW) from error
+    run = await run_in_threadpool(runs.submit, lab, project_id, new)
+    reply.headers["Location"] = f"{request.url.path}/{run.id}"
+    return run
+
+
+@router.get("/runs")
+def list_runs(
+    lab: TheLab,
+    project_id: ProjectId,
+    limit: Annotated[int, Query(ge=1, le=200)] = 50,
+    before: str | None = None,
+) -> RunPage:
+    return runs.list_runs(lab, project_id, limit, before)
+
+
+@router.get("/runs/{run_id}")
+async def get_run(
+    lab: TheLab,
+    project_id: ProjectId,
+    run_id: str,
+    wait: Annotated[float, Query(ge=0, le=3600)] = 0,
+) -> Run:
+    """With `wait`, answer when the run ends or after that many seconds, whichever is first."""
+    return await runs.wait_for_run(lab, project_id, run_id, wait)
+
+
+@router.post("/runs/{run_id}/cancel")
+def cancel_run(lab: TheLab, project_id: ProjectId, run_id: str) -> Run:
+    return runs.cancel_run(lab, project_id, run_id)
+
+
+@router.get("/results/{result_id}/samples")
+def get_samples(lab: TheLab, project_id: ProjectId, result_id: str) -> Samples:
+    """The raw timings from which a result's figures were computed."""
+    return runs.get_samples(lab, project_id, result_id)

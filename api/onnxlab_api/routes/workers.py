@@ -1,0 +1,61 @@
+"""The routes that workers call."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Header
+from fastapi.responses import FileResponse
+
+from onnxlab.model.manifest import Sha256
+from onnxlab.protocol import (
+    LEASE_HEADER,
+    Assignment,
+    Claim,
+    Completion,
+    Enrolment,
+    Heartbeat,
+    Welcome,
+)
+from onnxlab_api.lab import attempts, hosts
+from onnxlab_api.routes.dependencies import TheLab
+
+router = APIRouter(tags=["workers"])
+
+LeaseToken = Annotated[str, Header(alias=LEASE_HEADER)]
+
+
+@router.post("/hosts")
+def enrol_host(lab: TheLab, enrolment: Enrolment) -> Welcome:
+    return hosts.enrol(lab, enrolment)
+
+
+@router.post("/hosts/{host_id}/heartbeat", status_code=204)
+def keep_host_online(lab: TheLab, host_id: str) -> None:
+    hosts.keep_online(lab, host_id)
+
+
+@router.post("/hosts/{host_id}/leave", status_code=204)
+def leave_lab(lab: TheLab, host_id: str) -> None:
+    hosts.leave(lab, host_id)
+
+
+@router.post("/jobs/{job_id}/claim")
+def claim_job(lab: TheLab, job_id: str, claim: Claim) -> Assignment:
+    return attempts.claim(lab, job_id, claim.host_id)
+
+
+@router.post("/attempts/{attempt_id}/heartbeat", status_code=204)
+def renew_lease(lab: TheLab, attempt_id: str, lease: LeaseToken, beat: Heartbeat) -> None:
+    """409 means that the attempt is no longer wanted."""
+    attempts.renew(lab, attempt_id, lease, beat)
+
+
+@router.get("/attempts/{attempt_id}/files/{sha256}", response_class=FileResponse)
+def get_model_file(lab: TheLab, attempt_id: str, lease: LeaseToken, sha256: Sha256) -> FileResponse:
+    response = FileResponse(attempts.model_file(lab, attempt_id, lease, sha256))
+    response.chunk_size = 2**20
+    return response
+
+
+@router.post("/attempts/{attempt_id}/complete", status_code=204)
+def complete_attempt(lab: TheLab, attempt_id: str, lease: LeaseToken, body: Completion) -> None:
+    attempts.complete(lab, attempt_id, lease, body.outcome)

@@ -1,0 +1,3 @@
+from onnxlab_cli.main import main
+
+main()

@@ -1,0 +1,54 @@
+"""The lab's API, as the commands use it."""
+
+import contextlib
+import time
+from collections.abc import Callable
+from urllib.parse import quote
+
+from onnxlab.connection import Connection
+from onnxlab.errors import OnnxlabError, UnreachableError
+from onnxlab.model.bundle import Bundle
+from onnxlab.model.manifest import FileHashes
+from onnxlab.runs import ModelRef, NewRun, Run
+from onnxlab.spec import Spec
+
+_OUTAGE_TOLERATED_S = 60
+
+
+class Client:
+    def __init__(self, url: str) -> None:
+        self._lab = Connection(url)
+
+    def upload(self, bundle: Bundle) -> ModelRef:
+        """Sends only the files that the lab lacks."""
+        paths = {ref.sha256: bundle.folder / path for path, ref in bundle.manifest.files.items()}
+        missing = self._lab.ask(FileHashes, "POST", "/files/missing", FileHashes(sha256=[*paths]))
+        for sha256 in missing.sha256:
+            with paths[sha256].open("rb") as file:
+                self._lab.send("PUT", f"/files/{sha256}", content=file)
+        return self._lab.ask(ModelRef, "POST", "/models", bundle.manifest)
+
+    def submit(self, model: ModelRef, spec: Spec) -> Run:
+        new = NewRun(model=model.id, file_name=model.file_name, spec=spec)
+        return self._lab.ask(Run, "POST", "/runs", new)
+
+    def get(self, run_id: str, wait_s: float = 0) -> Run:
+        return self._lab.ask(Run, "GET", f"/runs/{quote(run_id, safe='')}", params={"wait": wait_s})
+
+    def follow(self, run: Run, every_s: float, report: Callable[[Run], None]) -> Run:
+        """Wait for a run to end, through a restart of the server. Ctrl-C cancels the run."""
+        last_answer = time.monotonic()
+        try:
+            while not run.ended:
+                report(run)
+                try:
+                    run, last_answer = self.get(run.id, every_s), time.monotonic()
+                except UnreachableError:
+                    if time.monotonic() - last_answer > _OUTAGE_TOLERATED_S:
+                        raise
+                    time.sleep(1)
+        except KeyboardInterrupt:
+            with contextlib.suppress(OnnxlabError):
+                self._lab.send("POST", f"/runs/{run.id}/cancel", timeout=5)
+            raise
+        return run

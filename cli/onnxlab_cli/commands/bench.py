@@ -1,0 +1,75 @@
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from onnxlab_cli.exits import status_of
+from onnxlab_cli.options import Format, FormatOption
+
+
+def _option(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text, show_default=False)
+
+
+def bench(
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX file.")],
+    provider: Annotated[
+        list[str] | None, _option("LIST", "cpu, cuda, openvino, ... Default: all that work.")
+    ] = None,
+    level: Annotated[
+        list[str] | None,
+        _option("LIST", "disable, basic, extended, layout, all. Default: all but layout."),
+    ] = None,
+    threads: Annotated[
+        list[str] | None, _option("LIST", "Intra-op threads. Default: the physical cores.")
+    ] = None,
+    dim: Annotated[
+        list[str] | None, _option("NAME=LIST", "Sizes for a free axis, as in batch=1,8.")
+    ] = None,
+    shape: Annotated[
+        list[str] | None, _option("NAME=SHAPE", "An input's shape, as in image=1x3x224x224.")
+    ] = None,
+    effort: Annotated[
+        str | None, _option("EFFORT", "quick (one round, no interval), normal or thorough.")
+    ] = None,
+    threshold: Annotated[
+        str | None, _option("PERCENT", "Smaller differences are ties. Default: 2%.")
+    ] = None,
+    timeout: Annotated[
+        float | None, _option("SECONDS", "For loading, and for one inference. Default: 300.")
+    ] = None,
+    memory_limit: Annotated[
+        int | None, _option("MIB", "For one cell. Default: 90% of the host's free memory.")
+    ] = None,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Measure a model across providers and optimization levels.
+
+    Lists are comma-separated, and every combination is measured. Exit status: 0 measured, 2 bad
+    input, 3 nothing, or something asked for by name, could not be measured.
+    """
+    from onnxlab.model.bundle import open_bundle
+    from onnxlab_cli.client import Client
+    from onnxlab_cli.embedded import find_lab
+    from onnxlab_cli.output import print_run
+    from onnxlab_cli.settings import load_settings
+    from onnxlab_cli.spec_flags import build_spec, named_values
+    from onnxlab_cli.terminal import errors, progress_bars
+
+    spec = build_spec(
+        providers=provider,
+        levels=level,
+        threads=threads,
+        dims=named_values("--dim", "batch=1,8", dim),
+        shapes=named_values("--shape", "image=1x3x224x224", shape),
+        effort=effort,
+        threshold_pct=threshold,
+        limits={"timeout_s": timeout, "memory_mb": memory_limit},
+    )
+    bundle = open_bundle(model)
+    with progress_bars() as report, find_lab(load_settings(), worker=True) as url:
+        client = Client(url)
+        run = client.submit(client.upload(bundle), spec)
+        run = client.follow(run, 2 if errors.is_terminal else 10, report)
+    print_run(run, form)
+    raise typer.Exit(status_of(run))

@@ -1,0 +1,50 @@
+"""Finds the lab that a command should use, starting one if there is none."""
+
+import _thread
+import socket
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from onnxlab.errors import InputError
+from onnxlab_cli.home import owner_or_server
+from onnxlab_cli.local_worker import LocalWorker
+from onnxlab_cli.settings import Settings
+
+_LOOPBACK = "127.0.0.1"
+
+
+def _listen(port: int) -> socket.socket:
+    try:
+        listener = socket.create_server((_LOOPBACK, port))
+    except OSError as error:
+        message = f"Cannot listen on port {port}: {error.strerror}."
+        raise InputError("port_unavailable", message, "Choose another with --port.") from error
+    # Otherwise a reply's body waits 40 ms behind its headers. Accepted sockets inherit it.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+@contextmanager
+def embedded_lab(settings: Settings, port: int, *, worker: bool, transient: bool) -> Iterator[str]:
+    """Run a lab on a home that the caller owns, and give its URL."""
+    with ExitStack() as stack:
+        listener = stack.enter_context(_listen(port))
+        url = f"http://{_LOOPBACK}:{listener.getsockname()[1]}"
+        if worker:
+            stack.enter_context(LocalWorker(settings, url, give_up=_thread.interrupt_main))
+        # Imported only now, so that the worker starts up meanwhile. Its first request waits in
+        # the listener's backlog.
+        from onnxlab_cli.server import open_lab, serving
+
+        stack.enter_context(serving(open_lab(settings, transient=transient), listener))
+        yield url
+
+
+@contextmanager
+def find_lab(settings: Settings, *, worker: bool) -> Iterator[str]:
+    """ONNXLAB_URL, else the server that runs on the home, else a lab for the duration."""
+    if settings.url:
+        yield str(settings.url)
+        return
+    with owner_or_server(settings.home) as url, ExitStack() as stack:
+        yield url or stack.enter_context(embedded_lab(settings, 0, worker=worker, transient=True))

@@ -1,0 +1,32 @@
+"""Exit statuses."""
+
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from onnxlab.runs import Job, Run
+
+FINE = 0
+BAD_INPUT = 2
+NOT_MEASURED = 3
+
+
+def _has_all_that_was_named(run: "Run", job: "Job") -> bool:
+    spec = run.spec
+    cells = [result for result in run.results if result.job == job.id]
+    measured = [result for result in cells if result.state == "ok"]
+    named = {
+        "level": spec.levels,
+        "threads": spec.threads,
+        "scenario": [cell.scenario for cell in cells] if spec.dims or spec.shapes else None,
+    }
+    return bool(measured) and all(
+        set(values or ()) <= {getattr(result, axis) for result in measured}
+        for axis, values in named.items()
+    )
+
+
+def status_of(run: "Run") -> int:
+    """Not fine if a host measured nothing, or a value that was asked for by name has no figure."""
+    providers = {result.provider for result in run.results if result.state == "ok"}
+    complete = all(_has_all_that_was_named(run, job) for job in run.jobs)
+    return FINE if complete and providers >= set(run.spec.providers or ()) else NOT_MEASURED

@@ -1,0 +1,47 @@
+"""The folder that holds an embedded lab. One process owns it at a time."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from onnxlab.locks import FolderLock
+from onnxlab_cli.terminal import print_note
+
+
+def _address_file(home: Path) -> Path:
+    return home / "server-url"
+
+
+@contextmanager
+def owner_or_server(home: Path) -> Iterator[str | None]:
+    """Give the URL of the server that owns the home or, as None, own it for the duration.
+
+    While another command owns it, wait.
+    """
+    with FolderLock(home) as lock:
+        waits = 0
+        while not lock.try_acquire():
+            # The pause also lets a new owner remove the address that a killed server left.
+            time.sleep(0.05)
+            try:
+                url = _address_file(home).read_text()
+            except FileNotFoundError:
+                url = ""
+            if url:
+                yield url
+                return
+            if (waits := waits + 1) == 20:
+                print_note(f"Waiting for another onnxlab command that is using {home}.")
+        _address_file(home).unlink(missing_ok=True)
+        yield None
+
+
+@contextmanager
+def advertised(home: Path, url: str) -> Iterator[None]:
+    """Let other commands on this home use the server at `url`."""
+    _address_file(home).write_text(url)
+    try:
+        yield
+    finally:
+        _address_file(home).unlink(missing_ok=True)

@@ -1,0 +1,82 @@
+"""The embedded lab's Celery worker, as a child process that is restarted if it dies."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable
+from typing import Self
+
+import psutil
+
+from onnxlab.errors import MeasureError
+from onnxlab_cli.settings import Settings
+
+_MOST_QUICK_DEATHS = 5
+_QUICK_S = 60
+
+
+class LocalWorker:
+    """If it keeps dying, `give_up` is called, and leaving the context raises the reason."""
+
+    def __init__(self, settings: Settings, url: str, give_up: Callable[[], None]) -> None:
+        self._log = settings.home / "worker.log"
+        arguments = [os.getpid(), url, settings.home / "worker", settings.cache_mb * 2**20]
+        self._command = [sys.executable, "-P", "-m", "onnxlab_workers", *map(str, arguments)]
+        self._give_up = give_up
+        self._lock = threading.Lock()
+        self._process: subprocess.Popen[bytes] | None = None
+        self._stopping = self._gave_up = False
+        # The worker dies with the thread that starts it, so one thread does so throughout.
+        self._thread = threading.Thread(target=self._keep_running, name="worker", daemon=True)
+
+    def __enter__(self) -> Self:
+        self._log.write_bytes(b"")
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._stopping = True
+        if self._process and self._process.returncode is None:
+            self._kill_with_probes(self._process.pid)
+        self._thread.join()
+        if self._gave_up:
+            last_line = self._log.read_text(errors="replace").strip().rpartition("\n")[2]
+            message = f"The local worker keeps stopping. {last_line}"
+            raise MeasureError("worker_failed", message, f"Its log is {self._log}.")
+
+    @staticmethod
+    def _kill_with_probes(pid: int) -> None:
+        """The worker holds nothing that needs saving, and Celery takes a second to stop."""
+        with contextlib.suppress(psutil.NoSuchProcess):
+            worker = psutil.Process(pid)
+            worker.suspend()
+            probes = worker.children(recursive=True)
+            for process in (*probes, worker):
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.kill()
+            psutil.wait_procs(probes, timeout=1)
+
+    def _keep_running(self) -> None:
+        quick_deaths = 0
+        while quick_deaths < _MOST_QUICK_DEATHS:
+            started = time.monotonic()
+            with self._lock, self._log.open("ab") as log:
+                if self._stopping:
+                    return
+                # In its own session, so that Ctrl-C reaches only the launcher.
+                self._process = subprocess.Popen(
+                    self._command,
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    start_new_session=True,
+                )
+            self._process.wait()
+            quick_deaths = quick_deaths + 1 if time.monotonic() - started < _QUICK_S else 0
+        if not self._stopping:
+            self._gave_up = True
+            self._give_up()

@@ -1,0 +1,57 @@
+"""Assembles the commands, and maps errors to exit statuses."""
+
+import gc
+import os
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+import onnxlab
+from onnxlab.errors import InputError, OnnxlabError
+from onnxlab_cli import exits
+from onnxlab_cli.commands.bench import bench
+from onnxlab_cli.commands.serve import serve, up
+from onnxlab_cli.commands.show import show
+from onnxlab_cli.commands.worker import worker
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+for command in (bench, show, up, serve, worker):
+    app.command()(command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"onnxlab {onnxlab.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _onnxlab(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Benchmark ONNX models on your own hardware, and never see a misleading number."""
+
+
+def main() -> None:
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its threads would spin beside a probe's.
+    gc.set_threshold(50_000)  # Importing makes many objects and hardly any garbage.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app(prog_name="onnxlab")
+    except OnnxlabError as error:
+        from onnxlab_cli.terminal import print_error
+
+        print_error(error.message, error.hint)
+        sys.exit(exits.BAD_INPUT if isinstance(error, InputError) else exits.NOT_MEASURED)
+    finally:
+        gc.freeze()  # Spares the exit a last collection of everything imported.

@@ -1,0 +1,94 @@
+"""Output for people. Reports go to standard output; progress, notes and errors to the other."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich import box, table
+from rich.console import Console
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.text import Text
+
+from onnxlab.report.outline import Section, Table, Tone
+from onnxlab.report.wording import printable
+from onnxlab.runs import Job, Run
+
+_STYLES: dict[Tone, str] = {
+    "plain": "",
+    "best": "bold green",
+    "warning": "yellow",
+    "error": "red",
+    "quiet": "dim",
+}
+errors = Console(stderr=True, highlight=False)
+
+
+def print_note(text: str) -> None:
+    errors.print(Text(printable(text), "dim"), soft_wrap=True)
+
+
+def print_error(message: str, hint: str) -> None:
+    errors.print(Text.assemble(("Error: ", "bold red"), printable(message)), soft_wrap=True)
+    if hint:
+        errors.print(Text(printable(hint)), soft_wrap=True)
+
+
+def _table(content: Table) -> table.Table:
+    drawn = table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for column, name in enumerate(content.header):
+        drawn.add_column(name, justify="left" if column in content.words else "right", no_wrap=True)
+    for row in content.rows:
+        drawn.add_row(*map(Text, row.cells), style=_STYLES[row.tone])
+    return drawn
+
+
+def print_sections(sections: Iterator[Section]) -> None:
+    # Wide enough that no figure is ever cut short: a narrow terminal wraps the line instead.
+    console = Console(highlight=False, width=1000)
+    for section in sections:
+        console.print(Text(section.title, "bold"))
+        for part in section.parts:
+            console.print()
+            if isinstance(part, Table):
+                console.print(_table(part))
+                continue
+            for line in part:
+                console.print(Text(line.text, _STYLES[line.tone]), soft_wrap=True)
+        console.print()
+
+
+def _job_status(job: Job) -> tuple[float, str]:
+    if job.state == "queued":
+        return 0, "waiting for a worker"
+    if job.state != "running":
+        return 1, f"{job.host}: {job.state}"
+    if not job.progress:
+        return 0, f"{job.host}: starting"
+    left = "" if job.progress.eta_s is None else f", about {job.progress.eta_s:.0f} s left"
+    return job.progress.fraction, f"{job.host}: {job.progress.stage}{left}"
+
+
+def _bars(statuses: list[tuple[float, str]]) -> table.Table:
+    grid = table.Table.grid(padding=(0, 1))
+    for fraction, text in statuses:
+        grid.add_row(ProgressBar(1, fraction, width=24), f"{fraction:4.0%}", Text(printable(text)))
+    return grid
+
+
+@contextmanager
+def progress_bars() -> Iterator[Callable[[Run], None]]:
+    """Redrawn only when there is news: an animation would take CPU time from the measurement.
+    Off a terminal, a line is printed whenever the status changes."""
+    if not errors.is_terminal:
+        said: set[str] = set()
+
+        def say(run: Run) -> None:
+            for text in {_job_status(job)[1] for job in run.jobs} - said:
+                print_note(text)
+                said.add(text)
+
+        yield say
+        return
+    start = _bars([(0, "starting")])
+    with Live(start, console=errors, auto_refresh=False, transient=True) as live:
+        yield lambda run: live.update(_bars([*map(_job_status, run.jobs)]), refresh=True)

@@ -1,0 +1,66 @@
+"""Brings a database up to date.
+
+For developers, `python -m onnxlab_db.migrate check` fails if the migrations and the tables
+disagree, and `python -m onnxlab_db.migrate new "what changes"` drafts the migration that mends it.
+"""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from sqlalchemy import Connection, inspect, text
+
+from onnxlab.errors import InputError
+from onnxlab_db.database import Database
+
+if TYPE_CHECKING:
+    from alembic.config import Config
+
+_FOLDER = Path(__file__).with_name("migrations")
+
+
+def _revisions() -> list[str]:
+    """A migration's file name starts with its revision, a running number."""
+    return sorted(path.name[:4] for path in _FOLDER.glob("versions/[0-9]*.py"))
+
+
+def _config(connection: Connection) -> "Config":
+    from alembic.config import Config
+
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", str(_FOLDER).replace("%", "%%"))
+    return config
+
+
+def upgrade(database: Database) -> None:
+    with database.write() as session:
+        connection, current = session.connection(), None
+        if inspect(connection).has_table("alembic_version"):
+            current = connection.scalar(text("SELECT version_num FROM alembic_version"))
+        if current == _revisions()[-1]:
+            return  # Alembic is slow to import, and most starts have no need of it.
+        if current not in (None, *_revisions()):
+            message = f"The database has schema {current}, written by a newer onnxlab."
+            hint = "Upgrade onnxlab, or point ONNXLAB_HOME at another folder."
+            raise InputError("newer_schema", message, hint)
+        from alembic import command
+
+        command.upgrade(_config(connection), "head")
+
+
+def _develop(action: str, message: str = "") -> None:
+    from alembic import command
+
+    database = Database("sqlite://")
+    with database.write() as session:
+        config = _config(session.connection())
+        command.upgrade(config, "head")
+        if action == "new":
+            revision = f"{len(_revisions()) + 1:04}"
+            command.revision(config, message, autogenerate=True, rev_id=revision)
+        else:
+            command.check(config)
+
+
+if __name__ == "__main__":
+    _develop(*sys.argv[1:])

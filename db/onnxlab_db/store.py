@@ -1,0 +1,73 @@
+"""Uploaded files, each stored once under the hash of its contents."""
+
+import hashlib
+import os
+import tempfile
+from pathlib import Path
+from typing import Self
+
+from onnxlab.errors import InputError, TooLargeError
+from onnxlab.model.manifest import FileRef
+
+
+class Store:
+    def __init__(self, folder: Path, max_file_bytes: int) -> None:
+        self.folder = folder
+        self.max_file_bytes = max_file_bytes
+        # On the store's own filesystem, so that a finished upload appears by one rename.
+        self.incoming = folder / "incoming"
+        self.incoming.mkdir(parents=True, exist_ok=True)
+
+    def path(self, sha256: str) -> Path:
+        return self.folder / sha256[:2] / sha256
+
+    def drop_unfinished(self) -> None:
+        """Delete the uploads that a killed server left half written."""
+        for path in self.incoming.iterdir():
+            path.unlink()
+
+    def check_size(self, size: int) -> None:
+        if size > self.max_file_bytes:
+            message = f"The upload is over this lab's limit of {self.max_file_bytes >> 20} MiB."
+            hint = "An admin can raise ONNXLAB_MAX_UPLOAD_MB."
+            raise TooLargeError("upload_too_large", message, hint)
+
+
+class Upload:
+    """A file on its way into the store. Unless it is committed, nothing of it stays."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        descriptor, name = tempfile.mkstemp(dir=store.incoming)
+        self._path = Path(name)
+        self._file = os.fdopen(descriptor, "wb")
+        self._hash = hashlib.sha256()
+        self._size = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._path.unlink(missing_ok=True)
+        self._file.close()
+
+    def write(self, chunk: bytes | memoryview) -> None:
+        self._size += len(chunk)
+        self._store.check_size(self._size)
+        self._hash.update(chunk)
+        self._file.write(chunk)
+
+    def commit(self, expected_sha256: str | None = None) -> FileRef:
+        ref = FileRef(sha256=self._hash.hexdigest(), size=self._size)
+        if expected_sha256 not in (None, ref.sha256):
+            message = f"The upload's SHA-256 is {ref.sha256}, not {expected_sha256}."
+            raise InputError(
+                "hash_mismatch", message, "The file changed or was damaged; resend it."
+            )
+        self._file.flush()
+        os.fsync(self._file.fileno())
+        self._file.close()
+        target = self._store.path(ref.sha256)
+        target.parent.mkdir(exist_ok=True)
+        self._path.replace(target)
+        return ref

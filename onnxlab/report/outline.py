@@ -1,0 +1,180 @@
+"""What a report on a run says, in plain text. The terminal, Markdown and pages only lay it out."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+
+from onnxlab.inputs.plan import PlannedInput, Scenario, shape_text
+from onnxlab.report import wording
+from onnxlab.report.wording import ABSENT, configuration, counted, figure, printable
+from onnxlab.results import Comparison, Latency, OutputCheck, Result
+from onnxlab.runs import Job, Run
+
+Tone = Literal["plain", "best", "warning", "error", "quiet"]
+_MOST_INPUTS_LISTED = 12
+
+
+@dataclass(frozen=True)
+class Line:
+    text: str
+    tone: Tone = "plain"
+
+
+@dataclass(frozen=True)
+class Row:
+    cells: list[str]
+    tone: Tone = "plain"
+
+
+@dataclass(frozen=True)
+class Table:
+    header: list[str]
+    rows: list[Row]
+    words: frozenset[int] = frozenset({0})
+    """The columns that hold words; the others hold figures, and align to the right."""
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    parts: list[list[Line] | Table] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class _Measured:
+    """A result that is ok, with the parts that only such results have."""
+
+    result: Result
+    latency: Latency
+    outputs: OutputCheck
+    comparison: Comparison | None
+
+
+def _line(text: str, tone: Tone = "plain") -> Line:
+    return Line(printable(text.strip()), tone)
+
+
+def _input_lines(inputs: list[PlannedInput]) -> Iterator[Line]:
+    def why(reason: str, guessed: bool) -> str:
+        return f"({'guess: ' if guessed else ''}{reason})"
+
+    for each in inputs[:_MOST_INPUTS_LISTED]:
+        shape = f"{shape_text(each.shape)} {why(each.shape_reason, each.shape_guessed)}"
+        values = f"{each.values} {why(each.values_reason, each.values_guessed)}"
+        yield _line(f"Input {each.name}: {each.dtype} {shape}, {values}", "quiet")
+    if (more := len(inputs) - _MOST_INPUTS_LISTED) > 0:
+        yield _line(f"And {counted(more, 'more input')}, which --format json lists.", "quiet")
+
+
+def _headline(measured: list[_Measured]) -> Line:
+    best = next((each for each in measured if each.result.fastest), None)
+    if best is None:
+        return _line("Every configuration that ran gave wrong outputs.", "error")
+    rivals = [m.comparison for m in measured if m.comparison and m.outputs.verdict != "mismatch"]
+    text = f"{configuration(best.result)}, at {figure(best.latency.p50)} ms"
+    if len(measured) == 1:
+        return _line(f"Measured {text}.", "best")
+    checked = "correct" if best.outputs.verdict == "match" else "(outputs not fully checked)"
+    if best.latency.p50_low is None:
+        return _line(f"Fastest {checked} in one round, which may be noise: {text}.", "best")
+    if ties := sum(map(wording.is_tie, rivals)):
+        text += f", tied with {counted(ties, 'other')}"
+    return _line(f"Fastest {checked}: {text}.", "best")
+
+
+def _tables(measured: list[_Measured]) -> list[Table]:
+    name_threads = len({each.result.threads for each in measured}) > 1
+    speed, costs = [], []
+    for each in measured:
+        result, latency = each.result, each.latency
+        name = configuration(result, threads=name_threads)
+        tone: Tone = "best" if result.fastest else "plain"
+        tone = "error" if each.outputs.verdict == "mismatch" else tone
+        interval = f"{figure(latency.p50_low)}-{figure(latency.p50_high)}"
+        versus = wording.ratio(each.comparison) if each.comparison else ABSENT
+        cells = [name, figure(latency.p50), ABSENT if latency.p50_low is None else interval]
+        cells += ["fastest" if result.fastest else versus, figure(latency.p90), figure(latency.p99)]
+        speed.append(Row([*cells, wording.outputs(each.outputs)], tone))
+        numbers = [latency.mean, result.throughput_per_s, result.cpu_ms, result.load_ms]
+        numbers += [result.first_inference_ms, result.peak_memory_mb]
+        share = sum(p.share for p in result.placement or [] if p.provider == result.provider)
+        nodes = f"{int(share * 100)}%" if result.placement else ABSENT
+        costs.append(Row([name, *map(figure, numbers), nodes], "quiet"))
+    speed_header = ["", "p50 ms", "95% interval", "vs fastest", "p90", "p99", "outputs"]
+    costs_header = ["", "mean ms", "per s", "CPU ms", "load ms", "1st ms", "peak MiB", "nodes"]
+    return [Table(speed_header, speed, frozenset({0, 3, 6})), Table(costs_header, costs)]
+
+
+def _legend(measured: list[_Measured]) -> Iterator[Line]:
+    comparisons = [each.comparison for each in measured if each.comparison]
+    if any(each.latency.p50_low is None for each in measured):
+        yield _line("One round gives no interval, so any difference may be noise.", "quiet")
+    elif comparisons:
+        text = "Ratios pair blocks timed moments apart, so they are surer than the times (±: 99%)."
+        if any(map(wording.is_tie, comparisons)):
+            text += f" A tie is within the noise or under {comparisons[0].threshold_pct:g}%."
+        yield _line(text, "quiet")
+    if any(each.latency.p99 is None for each in measured):
+        text = "A percentile that the samples cannot support is withheld; more --effort takes more."
+        yield _line(text, "quiet")
+
+
+def _output_remarks(check: OutputCheck) -> Iterator[tuple[str, Tone]]:
+    if check.note:
+        yield check.note, "warning"
+    for detail in check.details:
+        if detail.verdict == "mismatch":
+            why = detail.note or f"off by {detail.error:.2g}, where {check.tolerance:g} is allowed"
+            yield f"Output {detail.name} is wrong: {why}.", "error"
+        elif detail.verdict != "match":
+            yield f"Output {detail.name} was not checked: {detail.note}.", "warning"
+
+
+def _remarks(results: list[Result]) -> Iterator[Line]:
+    """Errors and warnings, each said once with the cells that it concerns."""
+    concerned: dict[tuple[str, Tone], list[Result]] = defaultdict(list)
+    for result in results:
+        if error := result.error:
+            concerned[f"{result.state}. {error.message} {error.hint}", "error"].append(result)
+        for remark in _output_remarks(result.outputs) if result.outputs else ():
+            concerned[remark].append(result)
+        for warning in result.warnings:
+            concerned[f"{warning.message} {warning.hint}", "warning"].append(result)
+    name_threads = len({result.threads for result in results}) > 1
+    for (text, tone), some in concerned.items():
+        names = "; ".join(configuration(result, threads=name_threads) for result in some)
+        if len(some) > 1 and some == [r for r in results if r.provider == some[0].provider]:
+            names = some[0].provider
+        yield _line(f"{names}: {text}", tone)
+
+
+def _scenario_section(run: Run, job: Job, scenario: Scenario, title: str) -> Section:
+    results = [r for r in run.results if r.job == job.id and r.scenario == scenario.name]
+    comparisons = {comparison.candidate: comparison for comparison in run.comparisons}
+    measured = [
+        _Measured(result, result.latency_ms, result.outputs, comparisons.get(result.id))
+        for result in results
+        if result.latency_ms and result.outputs
+    ]
+    measured.sort(key=lambda each: (each.outputs.verdict == "mismatch", each.latency.p50))
+    parts: list[list[Line] | Table] = []
+    if measured:
+        parts += [[_headline(measured)], *_tables(measured)]
+    parts += [[*_remarks(results)], [*_input_lines(scenario.inputs), *_legend(measured)]]
+    return Section(printable(title), [part for part in parts if part])
+
+
+def outline(run: Run) -> Iterator[Section]:
+    """A section for each host and scenario, since only like may be ranked beside like."""
+    for job in run.jobs:
+        title = run.model.file_name + (f" on {job.host}" if job.host else "")
+        if not (job.inputs and job.environment):
+            said = f"{job.error.message} {job.error.hint}" if job.error else f"It is {job.state}."
+            yield Section(printable(title), [[_line(said, "error" if job.error else "plain")]])
+            continue
+        used = {result.runtime.version for result in run.results if result.job == job.id}
+        title += f" ({job.environment.host.cpu}, onnxruntime {', '.join(sorted(used))})"
+        for scenario in job.inputs.scenarios:
+            named = title if scenario.name == "default" else f"{title}: {scenario.name}"
+            yield _scenario_section(run, job, scenario, named)

@@ -1,0 +1,56 @@
+"""A run as CSV: one row per cell, with figures unrounded and absent ones empty."""
+
+import csv
+import io
+from typing import Any
+
+from onnxlab.inputs.plan import shape_text
+from onnxlab.report.wording import printable
+from onnxlab.results import Comparison, Latency, Result
+from onnxlab.runs import Run
+
+_OF_RESULT = ["host", "provider", "level", "threads", "scenario", "state", "fastest"]
+_COSTS = ["throughput_per_s", "load_ms", "first_inference_ms", "cpu_ms", "peak_memory_mb"]
+_OF_COMPARISON = ["verdict", "change_pct", "change_low_pct", "change_high_pct"]
+COLUMNS = [
+    *("run", "model", "runtime", "runtime_version", *_OF_RESULT, "shapes"),
+    *(f"{name}_ms" for name in Latency.model_fields),
+    *(*_OF_COMPARISON, *_COSTS, "placement", "outputs", "output_error", "warnings", "error"),
+]
+
+
+def _inert(value: Any) -> Any:
+    """A spreadsheet runs text that starts like a formula."""
+    if not isinstance(value, str):
+        return value
+    text = printable(value)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def _row(run: Run, result: Result, comparison: Comparison | None) -> dict[str, Any]:
+    return {
+        "run": run.id,
+        "model": run.model.file_name,
+        "runtime": result.runtime.name,
+        "runtime_version": result.runtime.version,
+        **result.model_dump(include={*_OF_RESULT, *_COSTS}),
+        "shapes": " ".join(f"{name}={shape_text(shape)}" for name, shape in result.shapes.items()),
+        **{f"{name}_ms": value for name, value in result.latency_ms or ()},
+        **(comparison.model_dump(include=set(_OF_COMPARISON)) if comparison else {}),
+        "placement": " ".join(f"{p.provider}={p.share:.3f}" for p in result.placement or []),
+        "outputs": result.outputs and result.outputs.verdict,
+        "output_error": result.outputs and result.outputs.error,
+        "warnings": " ".join(warning.code for warning in result.warnings),
+        "error": result.error and result.error.message,
+    }
+
+
+def to_csv(run: Run) -> str:
+    comparisons = {comparison.candidate: comparison for comparison in run.comparisons}
+    text = io.StringIO()
+    writer = csv.DictWriter(text, COLUMNS, lineterminator="\n")
+    writer.writeheader()
+    for result in run.results:
+        row = _row(run, result, comparisons.get(result.id))
+        writer.writerow({column: _inert(value) for column, value in row.items()})
+    return text.getvalue()

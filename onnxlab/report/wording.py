@@ -1,0 +1,46 @@
+"""Figures and names as a report prints them."""
+
+import math
+
+from onnxlab.results import Comparison, OutputCheck, Result
+
+ABSENT = "-"
+
+
+def figure(value: float | None) -> str:
+    """Three significant digits, which is as many as a timing ever has."""
+    if value is None:
+        return ABSENT
+    decimals = max(0, 2 - math.floor(math.log10(value))) if value > 0 else 0
+    return f"{value:,.{decimals}f}"
+
+
+def printable(text: str) -> str:
+    """Names come from uploads: a line break or an escape code in one must not act."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def configuration(result: Result, *, threads: bool = True) -> str:
+    text = f"{result.provider} {result.level}"
+    return f"{text}, {counted(result.threads, 'thread')}" if threads else text
+
+
+def is_tie(comparison: Comparison) -> bool:
+    return comparison.change_low_pct is not None and comparison.verdict in ("same", "inconclusive")
+
+
+def ratio(comparison: Comparison) -> str:
+    text = f"{1 + comparison.change_pct / 100:.2f}x"
+    low, high = comparison.change_low_pct, comparison.change_high_pct
+    if low is None or high is None:
+        return f"{text} ?"
+    text += f" ±{(high - low) / 200:.2f}"
+    return f"{text} tie" if is_tie(comparison) else text
+
+
+def outputs(check: OutputCheck) -> str:
+    return {"mismatch": "WRONG", "inconclusive": "unchecked"}.get(check.verdict, check.verdict)

@@ -1,0 +1,22 @@
+"""The embedded lab's worker: `python -m onnxlab_workers PARENT_PID URL FOLDER CACHE_BYTES`."""
+
+import gc
+import logging
+import sys
+from pathlib import Path
+
+from onnxlab.errors import OnnxlabError
+from onnxlab.probe.lifetime import die_with_parent
+
+if __name__ == "__main__":
+    parent_pid, url, folder, cache_bytes = sys.argv[1:]
+    die_with_parent(int(parent_pid))
+    gc.set_threshold(50_000)
+    logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
+
+    from onnxlab_workers.worker import work
+
+    try:
+        work(url, Path(folder), int(cache_bytes))
+    except OnnxlabError as error:
+        sys.exit(f"{error.message} {error.hint}")

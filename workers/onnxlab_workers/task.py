@@ -1,0 +1,86 @@
+"""The one Celery task: claim a job, measure it, and hand in what was found."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import TypeVar
+
+from onnxlab.connection import Connection
+from onnxlab.document import Notice
+from onnxlab.errors import ConflictError, NotFoundError, OnnxlabError, UnreachableError
+from onnxlab.measure.job import measure_job
+from onnxlab.measure.runtimes import Host
+from onnxlab.model.manifest import FileRef
+from onnxlab.protocol import Assignment, Claim, Completion
+from onnxlab.results import Measurement
+from onnxlab_workers.cache import ModelCache
+from onnxlab_workers.lease import AbandonedError, Lease
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+_PATIENCE_S = 600
+
+
+def _persistently(call: Callable[[], T], lease: Lease) -> T:
+    """Outlast a restart of the API, so that it costs no measurement."""
+    deadline = time.monotonic() + _PATIENCE_S
+    while True:
+        try:
+            return call()
+        except UnreachableError as error:
+            if time.monotonic() > deadline:
+                raise
+            log.warning("%s Trying again.", error.message)
+            time.sleep(1)
+            lease.checkpoint()
+
+
+@dataclass(frozen=True)
+class JobTask:
+    lab: Connection
+    host_id: str
+    host: Host
+    cache: ModelCache
+    stopping: threading.Event
+
+    def run(self, job_id: str) -> None:
+        claim = Claim(host_id=self.host_id)
+        try:
+            assignment = self.lab.ask(Assignment, "POST", f"/jobs/{job_id}/claim", claim)
+        except (ConflictError, NotFoundError, UnreachableError) as error:
+            log.info("Job %s not claimed: %s", job_id, error.message)
+            return
+        log.info("Run %s: started", assignment.run_id)
+        with Lease(self.lab, assignment, self.stopping) as lease:
+            try:
+                completion = Completion(outcome=self._measure(assignment, lease))
+                path = f"{lease.path}/complete"
+                _persistently(
+                    lambda: self.lab.send("POST", path, completion, headers=lease.headers), lease
+                )
+                log.info("Run %s: finished", assignment.run_id)
+            except (AbandonedError, ConflictError):
+                log.info("Run %s: abandoned", assignment.run_id)
+
+    def _measure(self, assignment: Assignment, lease: Lease) -> Measurement | Notice:
+        def download(ref: FileRef) -> Iterator[bytes]:
+            path = f"{lease.path}/files/{ref.sha256}"
+            with self.lab.stream("GET", path, headers=lease.headers) as response:
+                for chunk in response.iter_bytes(2**20):
+                    lease.checkpoint()
+                    yield chunk
+
+        try:
+            bundle = _persistently(lambda: self.cache.get(assignment.manifest, download), lease)
+            return measure_job(bundle, assignment.order, self.host, lease)
+        except AbandonedError:
+            raise
+        except OnnxlabError as error:
+            return Notice.of(error)
+        except Exception as error:
+            log.exception("Run %s: the worker failed", assignment.run_id)
+            message = f"The worker on {self.host.name} failed: {error!r}"
+            return Notice(code="worker_failed", message=message, hint="Its log has the details.")
