@@ -2,7 +2,7 @@
 
 import _thread
 import socket
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
 from onnxlab.errors import InputError
@@ -25,26 +25,32 @@ def _listen(port: int) -> socket.socket:
 
 
 @contextmanager
-def embedded_lab(settings: Settings, port: int, *, worker: bool, transient: bool) -> Iterator[str]:
-    """Run a lab on a home that the caller owns, and give its URL."""
+def embedded_lab(
+    settings: Settings, port: int, *, worker: bool, transient: bool
+) -> Iterator[Callable[[], str]]:
+    """Run a lab on a home that the caller owns. The function given starts the API, and returns
+    its URL. The worker starts up meanwhile: its first request waits in the listener's backlog."""
     with ExitStack() as stack:
         listener = stack.enter_context(_listen(port))
         url = f"http://{_LOOPBACK}:{listener.getsockname()[1]}"
         if worker:
             stack.enter_context(LocalWorker(settings, url, give_up=_thread.interrupt_main))
-        # Imported only now, so that the worker starts up meanwhile. Its first request waits in
-        # the listener's backlog.
-        from onnxlab_cli.server import open_lab, serving
 
-        stack.enter_context(serving(open_lab(settings, transient=transient), listener))
-        yield url
+        def start() -> str:
+            from onnxlab_cli.server import open_lab, serving
+
+            stack.enter_context(serving(open_lab(settings, transient=transient), listener))
+            return url
+
+        yield start
 
 
 @contextmanager
-def find_lab(settings: Settings, *, worker: bool) -> Iterator[str]:
-    """ONNXLAB_URL, else the server that runs on the home, else a lab for the duration."""
-    if settings.url:
-        yield str(settings.url)
-        return
-    with owner_or_server(settings.home) as url, ExitStack() as stack:
-        yield url or stack.enter_context(embedded_lab(settings, 0, worker=worker, transient=True))
+def find_lab(settings: Settings, *, worker: bool) -> Iterator[Callable[[], str]]:
+    """ONNXLAB_URL, else the server that runs on the home, else a lab for the duration. Call the
+    function given, once, for the URL; until then a new lab's worker has a head start."""
+    with ExitStack() as stack:
+        if url := settings.url or stack.enter_context(owner_or_server(settings.home)):
+            yield lambda: str(url)
+        else:
+            yield stack.enter_context(embedded_lab(settings, 0, worker=worker, transient=True))

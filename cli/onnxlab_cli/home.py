@@ -1,12 +1,12 @@
 """The folder that holds an embedded lab. One process owns it at a time."""
 
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from onnxlab.locks import FolderLock
-from onnxlab_cli.terminal import print_note
 
 
 def _address_file(home: Path) -> Path:
@@ -32,7 +32,7 @@ def owner_or_server(home: Path) -> Iterator[str | None]:
                 yield url
                 return
             if (waits := waits + 1) == 20:
-                print_note(f"Waiting for another onnxlab command that is using {home}.")
+                print(f"Waiting for another onnxlab command that uses {home}.", file=sys.stderr)
         _address_file(home).unlink(missing_ok=True)
         yield None
 

@@ -44,7 +44,8 @@ def _onnxlab(
 
 def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its threads would spin beside a probe's.
-    gc.set_threshold(50_000)  # Importing makes many objects and hardly any garbage.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # It would search every package.
+    gc.set_threshold(500_000)  # Importing makes many objects and hardly any garbage.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         app(prog_name="onnxlab")

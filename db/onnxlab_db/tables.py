@@ -86,7 +86,7 @@ class ModelRow(Base):
     digest: Mapped[str]
     size_bytes: Mapped[int] = mapped_column(BigInteger)
     manifest: Mapped[Json]
-    signature: Mapped[Json]
+    signature: Mapped[list[Json]]
     created_at: Mapped[datetime]
 
 

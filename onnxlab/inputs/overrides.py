@@ -20,12 +20,12 @@ class Given:
 
 
 def _check_names(signature: Signature, dims: Mapping[str, object], shapes: Sequence[str]) -> None:
-    inputs = [declared.name for declared in signature.inputs]
+    inputs = [declared.name for declared in signature]
     for name in shapes:
         if name not in inputs:
             hint = choices_hint(name, inputs, "inputs")
             raise InputError("unknown_input", f"The model has no input {name!r}.", hint)
-    axes = [dim for declared in signature.inputs for dim in declared.shape or []]
+    axes = [dim for declared in signature for dim in declared.shape or []]
     named = dict.fromkeys(dim for dim in axes if isinstance(dim, str))
     for name in dims:
         if name not in named:
@@ -68,7 +68,7 @@ def sweep(
         labels = [f"{name}={size}" for name, size in chosen.items()]
         labels += [f"{name}={shape_text(shape)}" for name, shape in whole.items()]
         bound = dict(chosen)
-        for declared in signature.inputs:
+        for declared in signature:
             if declared.name in whole:
                 _bind(declared, whole[declared.name], bound)
                 _check_agreement(declared, whole[declared.name], chosen)

@@ -76,7 +76,7 @@ def _plan_input(model: onnx.ModelProto, declared: Declared, given: Given) -> Pla
 
 
 def plan_inputs(model: onnx.ModelProto, points: list[Given]) -> InputPlan:
-    inputs = signature(model).inputs
+    inputs = signature(model)
     scenarios = [
         Scenario(
             name=given.label or "default", inputs=[_plan_input(model, d, given) for d in inputs]

@@ -28,8 +28,8 @@ class Budget:
 
 
 BUDGETS: dict[Effort, Budget] = {
-    "quick": Budget(rounds=1, turns=8, round_s=0.5, p99_s=0.2, p90_s=0.5),
-    "normal": Budget(rounds=6, turns=10, round_s=1, p99_s=2, p90_s=5),
+    "quick": Budget(rounds=1, turns=6, round_s=0.5, p99_s=0.15, p90_s=0.5),
+    "normal": Budget(rounds=6, turns=8, round_s=1, p99_s=2, p90_s=5),
     "thorough": Budget(rounds=19, turns=12, round_s=3, p99_s=60, p90_s=120),
 }
 

@@ -6,7 +6,7 @@ import onnx
 
 from onnxlab.errors import InputError, listing
 from onnxlab.model.graph import all_tensors
-from onnxlab.model.manifest import inside_path
+from onnxlab.model.paths import inside_path
 
 
 def needed_files(model: onnx.ModelProto) -> dict[str, int]:

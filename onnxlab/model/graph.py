@@ -1,6 +1,7 @@
 """Reads an ONNX file and walks all its parts, subgraphs and functions included."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import onnx
@@ -83,14 +84,14 @@ def declared(name: str, type_: onnx.TypeProto) -> Declared:
     match type_.WhichOneof("value"):
         case "optional_type":
             inner = declared(name, type_.optional_type.elem_type)
-            return inner.model_copy(update={"optional": True})
+            return replace(inner, optional=True)
         case "sequence_type":
             inner = declared(name, type_.sequence_type.elem_type)
-            return inner.model_copy(update={"kind": "sequence"})
+            return replace(inner, kind="sequence")
         case "map_type":
             inner = declared(name, type_.map_type.value_type)
             key_dtype = dtype_name(type_.map_type.key_type)
-            return inner.model_copy(update={"kind": "map", "key_dtype": key_dtype, "shape": []})
+            return replace(inner, kind="map", key_dtype=key_dtype, shape=[])
     tensor = type_.tensor_type
     shape = [_dim(dim) for dim in tensor.shape.dim] if tensor.HasField("shape") else None
     return Declared(name=name, dtype=dtype_name(tensor.elem_type), shape=shape)
@@ -100,4 +101,4 @@ def signature(model: onnx.ModelProto) -> Signature:
     weights = {tensor.name for tensor in model.graph.initializer}
     weights |= {tensor.values.name for tensor in model.graph.sparse_initializer}
     fed = [value for value in model.graph.input if value.name not in weights]
-    return Signature(inputs=[declared(value.name, value.type) for value in fed])
+    return [declared(value.name, value.type) for value in fed]

@@ -1,5 +1,6 @@
 """Reads untrusted files in a child process with limits on memory and time."""
 
+import gc
 import importlib
 import json
 import os
@@ -55,5 +56,6 @@ def _answer(function: str) -> dict[str, Any]:
 
 if __name__ == "__main__":
     die_with_parent(int(sys.argv[2]))
+    gc.disable()
     resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_LIMIT_BYTES, MEMORY_LIMIT_BYTES))
     json.dump(_answer(sys.argv[1]), sys.stdout)

@@ -1,24 +1,31 @@
-"""The inputs that a model declares."""
+"""The inputs that a model declares.
 
-from typing import Literal
+Plain dataclasses: the sandbox that makes them starts twice as fast without pydantic.
+"""
 
-from onnxlab.document import Document
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
 
 Dim = int | str | None
 """A fixed size, the name of a free axis, or None for a free axis with no name."""
 
 
-class Declared(Document):
+@dataclass(frozen=True)
+class Declared:
     name: str
-    kind: Literal["tensor", "sequence", "map"] = "tensor"
     dtype: str
     """numpy's name for the type of the elements, or of a map's values; `string` for text."""
     shape: list[Dim] | None
-    """Null if not even the rank is declared."""
+    """None if not even the rank is declared."""
+    kind: Literal["tensor", "sequence", "map"] = "tensor"
     key_dtype: str | None = None
     optional: bool = False
 
 
-class Signature(Document):
-    inputs: list[Declared]
-    """Those that must be fed: weights listed as inputs are left out."""
+Signature = list[Declared]
+"""The inputs that must be fed: weights listed as inputs are left out."""
+
+
+def stored_signature(inputs: Iterable[Mapping[str, Any]]) -> Signature:
+    return [Declared(**fields) for fields in inputs]

@@ -1,5 +1,6 @@
 """The check that an upload must pass before anything is queued. Run it in the sandbox."""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -12,4 +13,4 @@ def validate(graph_path: str, sizes: dict[str, int]) -> dict[str, Any]:
     model = load_graph(Path(graph_path))
     needed = needed_files(model)
     require_files(needed, sizes)
-    return {"signature": signature(model).model_dump(), "needed": list(needed)}
+    return {"signature": [asdict(each) for each in signature(model)], "needed": list(needed)}

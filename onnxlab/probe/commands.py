@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import json
 import os
 import platform
@@ -75,7 +74,6 @@ def serve() -> None:
     # onnxruntime and its providers print to standard output, so replies get a copy of their own.
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
-    gc.disable()  # A collection would be timed as part of an inference.
     commands = Commands()
     for line in sys.stdin:
         request = json.loads(line)

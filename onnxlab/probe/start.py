@@ -1,11 +1,13 @@
 """Run as `python start.py PARENT_PID`: imports this folder as a package, and nothing above it."""
 
+import gc
 import importlib
 import sys
 import types
 from pathlib import Path
 
 if __name__ == "__main__":
+    gc.disable()  # A collection would be timed as part of an inference.
     folder = str(Path(__file__).resolve().parent)
     sys.path[:] = [entry for entry in sys.path if entry != folder]
     package = types.ModuleType("onnxlab_probe")

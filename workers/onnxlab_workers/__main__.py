@@ -11,9 +11,14 @@ from onnxlab.probe.lifetime import die_with_parent
 if __name__ == "__main__":
     parent_pid, url, folder, cache_bytes = sys.argv[1:]
     die_with_parent(int(parent_pid))
-    gc.set_threshold(50_000)
+    gc.set_threshold(500_000)  # Importing makes many objects and hardly any garbage.
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
 
+    # Celery would import these only after enrolment, when a job is already waiting.
+    import celery.apps.worker
+    import celery.worker.consumer  # noqa: F401
+
+    import onnxlab_workers.sqlite_transport  # noqa: F401
     from onnxlab_workers.worker import work
 
     try:

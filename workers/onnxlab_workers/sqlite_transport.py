@@ -5,4 +5,4 @@ from kombu.transport import sqlalchemy
 
 class Transport(sqlalchemy.Transport):
     # It cannot be set as a transport option, since those all go to create_engine.
-    polling_interval = 0.25
+    polling_interval = 0.1

@@ -6,9 +6,11 @@ import shutil
 import tempfile
 import threading
 import uuid
+import warnings
 from pathlib import Path
 
 from celery import signals
+from celery.exceptions import SecurityWarning
 
 from onnxlab.connection import Connection
 from onnxlab.errors import InputError, OnnxlabError
@@ -55,6 +57,7 @@ def _consume(task: JobTask, welcome: Welcome) -> None:
     app.task(measure_job, name=TASK_NAME, shared=False)
     signals.worker_shutting_down.connect(lambda **_: task.stopping.set(), weak=False)
     signals.setup_logging.connect(lambda **_: None, weak=False)  # Keeps Celery off the loggers.
+    warnings.simplefilter("ignore", SecurityWarning)  # It advises a --uid flag that is not ours.
     # The solo pool runs the task on this thread, which outlives the probes as they require.
     app.Worker(
         pool_cls="solo",

@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 
 from onnxlab.errors import NotFoundError
 from onnxlab.inputs.overrides import sweep
-from onnxlab.model.signature import Signature
+from onnxlab.model.signature import stored_signature
 from onnxlab.results import Samples
 from onnxlab.runs import OPEN_STATES, NewRun, Run, RunPage
 from onnxlab_api.lab import documents, states
@@ -28,7 +28,7 @@ def submit(lab: Lab, project_id: int, new: NewRun) -> Run:
     with lab.database.write() as session:
         model = find_model(session, project_id, new.model)
         # Refuses, before anything is queued, names and shapes that the model does not have.
-        sweep(Signature.model_validate(model.signature), new.spec.dims, new.spec.shapes)
+        sweep(stored_signature(model.signature), new.spec.dims, new.spec.shapes)
         online = select(HostRow.pool).where(HostRow.online_until > now(session)).distinct()
         pools: list[str | None] = [*session.scalars(online)]
         run = RunRow(

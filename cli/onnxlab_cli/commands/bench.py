@@ -48,13 +48,9 @@ def bench(
     Lists are comma-separated, and every combination is measured. Exit status: 0 measured, 2 bad
     input, 3 nothing, or something asked for by name, could not be measured.
     """
-    from onnxlab.model.bundle import open_bundle
-    from onnxlab_cli.client import Client
     from onnxlab_cli.embedded import find_lab
-    from onnxlab_cli.output import print_run
     from onnxlab_cli.settings import load_settings
     from onnxlab_cli.spec_flags import build_spec, named_values
-    from onnxlab_cli.terminal import errors, progress_bars
 
     spec = build_spec(
         providers=provider,
@@ -66,10 +62,16 @@ def bench(
         threshold_pct=threshold,
         limits={"timeout_s": timeout, "memory_mb": memory_limit},
     )
-    bundle = open_bundle(model)
-    with progress_bars() as report, find_lab(load_settings(), worker=True) as url:
-        client = Client(url)
-        run = client.submit(client.upload(bundle), spec)
-        run = client.follow(run, 2 if errors.is_terminal else 10, report)
+    with find_lab(load_settings(), worker=True) as lab_url:
+        from onnxlab.model.bundle import open_bundle
+        from onnxlab_cli.client import Client
+        from onnxlab_cli.output import print_run
+        from onnxlab_cli.terminal import errors, progress_bars
+
+        with progress_bars() as report:
+            bundle = open_bundle(model)
+            client = Client(lab_url())
+            run = client.submit(client.upload(bundle), spec)
+            run = client.follow(run, 2 if errors.is_terminal else 10, report)
     print_run(run, form)
     raise typer.Exit(status_of(run))

@@ -22,13 +22,14 @@ def _run_lab(port: int, *, worker: bool) -> None:
         if other:
             message = f"A lab is already running on {settings.home}, at {other}."
             raise InputError("lab_running", message, "Use it, or set another ONNXLAB_HOME.")
-        lab = embedded_lab(settings, port, worker=worker, transient=False)
-        with lab as url, advertised(settings.home, url), contextlib.suppress(KeyboardInterrupt):
-            print(f"onnxlab is at {url}, with its data in {settings.home}", flush=True)
-            if not worker:
-                print(f"Runs wait for a worker: ONNXLAB_URL={url} onnxlab worker", flush=True)
-            while True:
-                time.sleep(1)
+        with embedded_lab(settings, port, worker=worker, transient=False) as start:
+            url = start()
+            with advertised(settings.home, url), contextlib.suppress(KeyboardInterrupt):
+                print(f"onnxlab is at {url}, with its data in {settings.home}", flush=True)
+                if not worker:
+                    print(f"Runs wait for a worker: ONNXLAB_URL={url} onnxlab worker", flush=True)
+                while True:
+                    time.sleep(1)
 
 
 def up(port: Port = _DEFAULT_PORT) -> None:

@@ -15,6 +15,6 @@ def show(
     from onnxlab_cli.output import print_run
     from onnxlab_cli.settings import load_settings
 
-    with find_lab(load_settings(), worker=False) as url:
-        found = Client(url).get(run)
+    with find_lab(load_settings(), worker=False) as lab_url:
+        found = Client(lab_url()).get(run)
     print_run(found, form)
