@@ -3,6 +3,7 @@
 import contextlib
 import os
 import pty
+import re
 import statistics
 import subprocess
 import tempfile
@@ -31,14 +32,15 @@ def own_cpu_s(launcher: psutil.Process) -> float:
 
 
 def cpu_percent_while_measuring(home: Path) -> float:
-    """On a terminal, so that the progress bar is drawn."""
+    """On a terminal, so that the progress bar is drawn. Counted from the third round: before it,
+    while no probe exists, the worker imports scipy."""
     screen, terminal = pty.openpty()
     measuring = threading.Event()
 
     def watch_screen() -> None:
         with contextlib.suppress(OSError):
             while text := os.read(screen, 4096):
-                if b"round 2" in text:
+                if re.search(rb"round [3-9] ", text):
                     measuring.set()
 
     command = [ONNXLAB, "bench", SQUEEZENET, "--effort", "thorough"]

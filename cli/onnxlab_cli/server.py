@@ -47,4 +47,6 @@ def serving(lab: Lab, listener: socket.socket) -> Iterator[None]:
             yield
         finally:
             server.should_exit = True
-            thread.join()
+            # A command's own lab has no other client to see off, and its process is about to end.
+            if not lab.transient:
+                thread.join()

@@ -42,9 +42,10 @@ def _bind(declared: Declared, shape: tuple[int, ...], dims: dict[str, int]) -> N
     pairs = list(zip(declared.shape, shape, strict=False))
     fixed_differs = any(isinstance(dim, int) and dim != size for dim, size in pairs)
     if len(shape) != len(declared.shape) or fixed_differs:
+        axes = ", ".join("?" if dim is None else str(dim) for dim in declared.shape)
         message = (
             f"{declared.name!r} cannot have the shape {shape_text(shape)}: "
-            f"the model declares {shape_text(declared.shape)}."
+            f"the model declares [{axes}]."
         )
         hint = "Only free axes can be set. To change a fixed one, export the model again."
         raise InputError("shape_conflict", message, hint)

@@ -1,5 +1,6 @@
 """The input plan: recipes, with their reasons, from which every host makes the same tensors."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 from pydantic import Field
@@ -49,8 +50,6 @@ class InputPlan(Document):
     warnings: list[Notice] = Field(default_factory=list)
 
 
-def shape_text(shape: object) -> str:
+def shape_text(shape: Sequence[int]) -> str:
     """As `--shape` takes it."""
-    if not isinstance(shape, list | tuple):
-        return "any shape"
-    return "x".join("?" if size is None else str(size) for size in shape) or "scalar"
+    return "x".join(map(str, shape)) or "scalar"

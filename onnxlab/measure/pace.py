@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from onnxlab.spec import Effort
 from onnxlab.stats.tails import SAMPLES_NEEDED
 
-BLOCK_S = 0.02
+BLOCK_S = 0.03
 WARM_UP_S = 0.04
-_SETTLE_S = 0.003
+_SETTLE_S = 0.012
+"""A resumed probe takes about this long to get back to its speed."""
 _SLOW_S = 0.1
 """Past this, the cold caches of a resumed probe are lost in one inference."""
 _MOST_TAIL_SAMPLES = 1000
@@ -28,8 +29,8 @@ class Budget:
 
 
 BUDGETS: dict[Effort, Budget] = {
-    "quick": Budget(rounds=1, turns=6, round_s=0.5, p99_s=0.15, p90_s=0.5),
-    "normal": Budget(rounds=6, turns=8, round_s=1, p99_s=2, p90_s=5),
+    "quick": Budget(rounds=1, turns=4, round_s=0.5, p99_s=0.15, p90_s=0.5),
+    "normal": Budget(rounds=6, turns=7, round_s=1, p99_s=2, p90_s=5),
     "thorough": Budget(rounds=19, turns=12, round_s=3, p99_s=60, p90_s=120),
 }
 

@@ -15,7 +15,7 @@ class Observer:
         """The results so far, after each round but the last."""
 
     def checkpoint(self) -> None:
-        """Called at least ten times a second while a probe works. Raise to abandon the job."""
+        """Called at least five times a second while a probe works. Raise to abandon the job."""
 
 
 class Tracker:

@@ -19,7 +19,7 @@ import onnxlab.probe
 from onnxlab.errors import MeasureError
 
 _START_SCRIPT = Path(onnxlab.probe.__file__).with_name("start.py")
-_WATCH_EVERY_S = 0.1
+_WATCH_EVERY_S = 0.2
 _PASSED_VARIABLES = re.compile(
     r"PATH|HOME|LANG|LC_\w+|LOCPATH|PYTHONPATH|(DY)?LD_LIBRARY_PATH|(CUDA|NVIDIA|HIP|ROCR|VK)_\w+"
 )

@@ -12,7 +12,7 @@ from onnxlab.results import Progress, Result
 
 log = logging.getLogger(__name__)
 
-_RENEW_EVERY_S = 2
+_RENEW_EVERY_S = 3
 
 
 class AbandonedError(Exception):

@@ -20,7 +20,7 @@ from onnxlab_api.lab.models import find_model
 from onnxlab_db.database import now
 from onnxlab_db.tables import HostRow, JobRow, ResultRow, RunRow
 
-_RECHECK_S = 2
+_RECHECK_S = 3
 """A waiting client looks for itself this often, since not every ending is announced to it."""
 
 
@@ -65,8 +65,9 @@ async def wait_for_run(lab: Lab, project_id: int, run_id: str, wait_s: float) ->
     deadline = time.monotonic() + wait_s
 
     def is_open() -> bool:
+        query = select(RunRow.state).filter_by(id=run_id, project_id=project_id)
         with lab.database.read() as session:
-            return _find_run(session, project_id, run_id).state in OPEN_STATES
+            return session.scalar(query) in OPEN_STATES
 
     with lab.endings.watch(run_id) as ended:
         while (left_s := deadline - time.monotonic()) > 0 and await asyncio.to_thread(is_open):

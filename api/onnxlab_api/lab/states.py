@@ -31,6 +31,8 @@ def take_back(attempt: AttemptRow, state: Literal["lost", "returned"], at: datet
     job = attempt.job
     if sum(each.state == "lost" for each in job.attempts) < MAX_LOST_ATTEMPTS:
         job.state = "queued"
+        if all(sibling.state == "queued" for sibling in job.run.jobs):
+            job.run.state = "queued"
         return
     message = f"The worker vanished in each of {MAX_LOST_ATTEMPTS} attempts at this job."
     hint = f"See the log on {attempt.host_name}. The model may be running the host out of memory."

@@ -72,6 +72,6 @@ def bench(
             bundle = open_bundle(model)
             client = Client(lab_url())
             run = client.submit(client.upload(bundle), spec)
-            run = client.follow(run, 2 if errors.is_terminal else 10, report)
+            run = client.follow(run, 3 if errors.is_terminal else 10, report)
     print_run(run, form)
     raise typer.Exit(status_of(run))

@@ -1,0 +1,47 @@
+import os
+
+import pytest
+
+from onnxlab.measure.cells import resolve
+from onnxlab.measure.job import measure_job
+from onnxlab.measure.runtimes import this_host
+from onnxlab.model.bundle import open_bundle
+from onnxlab.spec import parse_spec
+from tests import graphs
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_environment(tmp_path_factory):
+    """Keeps the tests away from the developer's lab, and from its measurements' lock."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("ONNXLAB_")]:
+            patch.delenv(name)
+        patch.setenv("ONNXLAB_HOME", str(tmp_path_factory.mktemp("home")))
+        patch.setenv("ONNXLAB_HOST_LOCK", str(tmp_path_factory.mktemp("lock")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def host():
+    return this_host("test-host")
+
+
+@pytest.fixture(scope="session")
+def measure(host):
+    def measure(path, observer=None, **spec):
+        spec = parse_spec({"effort": "quick", "levels": "all", "threads": 1} | spec)
+        order = resolve(spec, host.profile, host.runtime_infos)
+        return measure_job(open_bundle(path), order, host, observer)
+
+    return measure
+
+
+@pytest.fixture(scope="session")
+def dense(tmp_path_factory):
+    return graphs.write(tmp_path_factory.mktemp("models") / "dense.onnx")
+
+
+@pytest.fixture(scope="session")
+def measurement(measure, dense):
+    """One real measurement at normal effort, which tests must not change."""
+    return measure(dense, effort="normal", levels="disable,all", providers="cpu,cuda")

@@ -1,0 +1,75 @@
+"""Runs the real command, and watches processes."""
+
+import contextlib
+import os
+import re
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import psutil
+
+ONNXLAB = str(Path(sys.executable).with_name("onnxlab"))
+QUICK = ("--effort", "quick", "--level", "all")
+
+
+def eventually(check, timeout_s=60):
+    deadline = time.monotonic() + timeout_s
+    while not (found := check()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.05)
+    return found
+
+
+def environment(home, **variables):
+    return os.environ | {"ONNXLAB_HOME": str(home)} | variables
+
+
+def onnxlab(home, *arguments, **variables):
+    command = [ONNXLAB, *map(str, arguments)]
+    env = environment(home, **variables)
+    return subprocess.run(command, env=env, capture_output=True, text=True, timeout=180)
+
+
+@contextlib.contextmanager
+def started(home, *arguments, **variables):
+    process = subprocess.Popen(
+        [ONNXLAB, *map(str, arguments)],
+        env=environment(home, **variables),
+        stdout=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    )
+    with process:
+        try:
+            yield process
+        finally:
+            process.terminate()
+            try:
+                process.wait(20)
+            finally:
+                process.kill()
+
+
+@contextlib.contextmanager
+def server(home, command="up", port=0, **variables):
+    with started(home, command, "--port", port, **variables) as process:
+        process.url = re.search(r"http://[\d.:]+", process.stdout.readline())[0]
+        yield process
+
+
+def probes(pid=None):
+    found = []
+    for child in psutil.Process(pid).children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            if any(part.endswith("probe/start.py") for part in child.cmdline()):
+                found.append(child)
+    return found
+
+
+def gone(process):
+    try:
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True

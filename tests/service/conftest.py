@@ -1,0 +1,86 @@
+"""A real API on loopback, with its database and broker. The tests play the workers."""
+
+import socket
+import uuid
+
+import httpx
+import pytest
+
+from onnxlab.protocol import LEASE_HEADER, PROTOCOL_VERSION
+from onnxlab_cli.server import open_lab, serving
+from onnxlab_cli.settings import Settings
+from onnxlab_workers.broker import make_app
+
+
+@pytest.fixture
+def lab(tmp_path):
+    # The name has what a database URL would otherwise take for syntax.
+    home = tmp_path / "home ?50% #1"
+    home.mkdir()
+    return open_lab(Settings(home=home, max_upload_mb=2))
+
+
+@pytest.fixture
+def api(lab):
+    with socket.create_server(("127.0.0.1", 0)) as listener, serving(lab, listener):
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}/api/v1"
+        with httpx.Client(base_url=url, timeout=60, trust_env=False) as client:
+            yield client
+
+
+@pytest.fixture
+def submit(api, dense):
+    def submit(spec="{}", model=dense):
+        return api.post(
+            "/runs", files={"model": (model.name, model.read_bytes())}, data={"spec": spec}
+        )
+
+    return submit
+
+
+class ScriptedWorker:
+    def __init__(self, api, host, measurement, **profile):
+        self.api, self.measurement, self.id = api, measurement, uuid.uuid4().hex
+        self.enrolment = {
+            "protocol": PROTOCOL_VERSION,
+            "host_id": self.id,
+            "name": f"host-{self.id[:4]}",
+            "profile": host.profile.model_dump() | profile,
+            "runtimes": [runtime.model_dump() for runtime in host.runtime_infos],
+        }
+        self.enrol()
+
+    def enrol(self):
+        self.welcome = self.api.post("/hosts", json=self.enrolment).raise_for_status().json()
+
+    def offers(self):
+        """Takes the job ids that wait in this host's Celery queue."""
+        ids = []
+        with make_app(self.welcome["broker_url"]).connection_for_read() as connection:
+            while message := connection.default_channel.basic_get(
+                self.welcome["queue"], no_ack=True
+            ):
+                ids.append(message.decode()[0][0])
+        return ids
+
+    def claim(self, job_id):
+        return self.api.post(f"/jobs/{job_id}/claim", json={"host_id": self.id})
+
+    def take(self):
+        return self.claim(self.offers()[-1]).raise_for_status().json()
+
+    def post(self, assignment, action, body):
+        path = f"/attempts/{assignment['attempt_id']}/{action}"
+        return self.api.post(path, json=body, headers={LEASE_HEADER: assignment["lease"]})
+
+    def complete(self, assignment):
+        text = self.measurement.model_dump_json()
+        for result in self.measurement.results:
+            text = text.replace(result.id, uuid.uuid4().hex)
+        outcome = self.measurement.model_validate_json(text).model_dump()
+        return self.post(assignment, "complete", {"outcome": outcome})
+
+
+@pytest.fixture
+def new_worker(api, host, measurement):
+    return lambda **profile: ScriptedWorker(api, host, measurement, **profile)
