@@ -2,7 +2,7 @@
 
     python benchmarks/accuracy.py [MODEL ...]
 
-After every turn of onnxlab's probe, a plain loop in a process of its own takes one. It is five
+After every turn of onnxlab's probe, a plain loop in a process of its own takes one. It is three
 times as long as a block, discards nothing, and shares no code with the probe. Both sides get a
 fresh process each round.
 """
