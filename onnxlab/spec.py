@@ -71,6 +71,11 @@ Shape = Annotated[tuple[Size, ...], Field(max_length=32)]
 Shapes = Annotated[Several[Shape], BeforeValidator(_as_shapes)]
 
 
+Items = Annotated[
+    list[bool | int | float | str], Field(min_length=1, max_length=4096), BeforeValidator(_as_list)
+]
+
+
 class _Strict(Document, extra="forbid"):
     """What users write: a misspelt key must not pass for a default."""
 
@@ -107,6 +112,8 @@ class Spec(_Strict):
     """Sizes for named free axes."""
     shapes: dict[str, Shapes] = Field(default_factory=dict)
     """Whole shapes, by input name."""
+    values: dict[str, Items] = Field(default_factory=dict)
+    """By input name: elements that are repeated to fill it, or a range such as `0..99`."""
     effort: Annotated[Effort, BeforeValidator(_word)] = "normal"
     threshold_pct: float = Field(default=2, gt=0, lt=100)
     """Differences smaller than this count as none."""

@@ -16,3 +16,4 @@ class Format(StrEnum):
 FormatOption = Annotated[
     Format, typer.Option("--format", case_sensitive=False, help="json is the API's run document.")
 ]
+ModelArgument = Annotated[str, typer.Argument(metavar="MODEL", help="An ONNX file.")]

@@ -2,6 +2,7 @@
 
 import math
 import zlib
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -27,9 +28,10 @@ def _tensor(planned: PlannedInput) -> Any:
     return flat.astype(str if planned.dtype == "string" else planned.dtype).reshape(planned.shape)
 
 
-def generate(scenario: Scenario) -> dict[str, Any]:
+def generate(scenario: Scenario, real: Mapping[str, Any] = {}) -> dict[str, Any]:
+    """One feed. What `real` holds is passed on as it is."""
     if sum(math.prod(shape) for shape in scenario.shapes.values()) > MAX_ELEMENTS:
         shapes = ", ".join(f"{name} {shape_text(s)}" for name, s in scenario.shapes.items())
         message = f"The inputs ({shapes}) hold more than the limit of {MAX_ELEMENTS:,} elements."
         raise TooLargeError("inputs_too_large", message, "Ask for smaller shapes.")
-    return {planned.name: _tensor(planned) for planned in scenario.inputs}
+    return {planned.name: _tensor(planned) for planned in scenario.inputs} | dict(real)

@@ -2,7 +2,8 @@
 
 import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 from onnxlab.errors import InputError, choices_hint
 from onnxlab.inputs.plan import shape_text
@@ -17,6 +18,8 @@ class Given:
     dims: dict[str, int]
     """Those given by name, and those that follow from a given shape."""
     shapes: dict[str, tuple[int, ...]]
+    real: Mapping[str, Any] = field(default_factory=dict)
+    """The first real sample: values for some or all inputs, in the form that a probe is fed."""
 
 
 def _check_names(signature: Signature, dims: Mapping[str, object], shapes: Sequence[str]) -> None:
@@ -58,9 +61,12 @@ def sweep(
     signature: Signature,
     dims: Mapping[str, Sequence[int]],
     shapes: Mapping[str, Sequence[tuple[int, ...]]],
+    values: Mapping[str, Sequence[Any]] = {},
+    real: Mapping[str, Any] = {},
 ) -> list[Given]:
     """Every combination of the dims, times the shapes taken in step."""
     _check_names(signature, dims, list(shapes))
+    shapes = {name: [v.shape] for name, v in real.items() if hasattr(v, "shape")} | dict(shapes)
     points = []
     steps = max(map(len, shapes.values()), default=1)
     for step, sizes in itertools.product(range(steps), itertools.product(*dims.values())):
@@ -73,7 +79,7 @@ def sweep(
             if declared.name in whole:
                 _bind(declared, whole[declared.name], bound)
                 _check_agreement(declared, whole[declared.name], chosen)
-        points.append(Given(" ".join(labels), bound, whole))
+        points.append(Given(" ".join(labels), bound, whole, real))
     return points
 
 

@@ -19,6 +19,7 @@ class Order(Document):
     settings: list[Setting]
     dims: dict[str, list[int]]
     shapes: dict[str, list[tuple[int, ...]]]
+    values: dict[str, list[bool | int | float | str]]
     effort: Effort
     threshold_pct: float
     timeout_s: float
@@ -43,6 +44,7 @@ def resolve(spec: Spec, profile: HostProfile, runtimes: list[RuntimeInfo]) -> Or
         settings=settings,
         dims=spec.dims,
         shapes=spec.shapes,
+        values=spec.values,
         effort=spec.effort,
         threshold_pct=spec.threshold_pct,
         timeout_s=spec.limits.timeout_s,

@@ -10,11 +10,11 @@ from onnxlab.hardware.allowance import free_memory_bytes
 from onnxlab.inputs.generate import generate
 from onnxlab.inputs.overrides import sweep
 from onnxlab.inputs.plan import Scenario
-from onnxlab.inputs.planner import plan_inputs
 from onnxlab.measure.cells import Order
 from onnxlab.measure.host_lock import host_lock
 from onnxlab.measure.pace import BUDGETS
 from onnxlab.measure.pilot import Pilot
+from onnxlab.measure.planning import plan_job
 from onnxlab.measure.precision import model_precision
 from onnxlab.measure.progress import Observer, Tracker
 from onnxlab.measure.rig import Cell, Rig, unfailed
@@ -23,7 +23,8 @@ from onnxlab.measure.runtimes import Host
 from onnxlab.measure.summary import compare_with, fastest_correct, summarize
 from onnxlab.measure.supervisor import Bounds
 from onnxlab.model.bundle import Bundle
-from onnxlab.model.graph import load_graph, signature
+from onnxlab.model.graph import signature
+from onnxlab.model.load import load_graph
 from onnxlab.probe.values import write_values
 from onnxlab.results import (
     METHOD_VERSION,
@@ -54,14 +55,14 @@ def measure_job(
 
 class _Job:
     def __init__(self, rig: Rig, bundle: Bundle, order: Order, observer: Observer) -> None:
-        self._rig = rig
         self._model_id = bundle.manifest.id
         self._order = order
         self._observer = observer
         self._budget = BUDGETS[order.effort]
         observer.progress(Progress(stage="planning inputs"))
         model = load_graph(bundle.graph_path)
-        self._plan = plan_inputs(model, sweep(signature(model), order.dims, order.shapes))
+        points = sweep(signature(model), order.dims, order.shapes, order.values)
+        self._plan, self._rig = plan_job(rig, bundle, model, points)
         self._precision = model_precision(model)
         self._groups = [self._cells_for(*each) for each in enumerate(self._plan.scenarios)]
         self._cells = [cell for group in self._groups for cell in group]

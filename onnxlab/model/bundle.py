@@ -6,7 +6,7 @@ from pathlib import Path
 
 from onnxlab.errors import InputError
 from onnxlab.model.external_data import needed_files, require_files
-from onnxlab.model.graph import load_graph
+from onnxlab.model.load import load_graph
 from onnxlab.model.manifest import FileRef, Manifest
 
 

@@ -1,27 +1,11 @@
-"""Reads an ONNX file and walks all its parts, subgraphs and functions included."""
+"""Walks all the parts of a model, subgraphs and functions included."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from pathlib import Path
 
 import onnx
-from google.protobuf.message import DecodeError
 
-from onnxlab.errors import InputError
 from onnxlab.model.signature import Declared, Dim, Signature
-
-
-def load_graph(path: Path) -> onnx.ModelProto:
-    """Load a binary ONNX file, without its external data."""
-    hint = "Export or download the model again."
-    try:
-        model = onnx.load(path, format="protobuf", load_external_data=False)
-    except DecodeError as error:
-        message = "The file is not an ONNX model, or is damaged or cut short."
-        raise InputError("not_a_model", message, hint) from error
-    if not model.graph.output:
-        raise InputError("not_a_model", "The file is empty or holds no ONNX graph.", hint)
-    return model
 
 
 def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from onnxlab.model.external_data import needed_files, require_files
-from onnxlab.model.graph import load_graph, signature
+from onnxlab.model.graph import signature
+from onnxlab.model.load import load_graph
 
 
 def validate(graph_path: str, sizes: dict[str, int]) -> dict[str, Any]:

@@ -56,6 +56,19 @@ def add_model(lab: Lab, project_id: int, manifest: Manifest) -> ModelRef:
     return ModelRef(id=manifest.id, file_name=manifest.graph, size_bytes=manifest.size_bytes)
 
 
+def add_uploaded(
+    lab: Lab, project_id: int, model: list[tuple[str, FileRef]], data: list[tuple[str, FileRef]]
+) -> ModelRef:
+    """Make a model of a form's files: each is a name and a place in the store."""
+    if len(model) != 1:
+        hint = "Send -F model=@model.onnx."
+        raise InputError("no_model", "The form needs one file in the field 'model'.", hint)
+    ((name, ref),) = model
+    record_files(lab, project_id, [ref, *(each for _, each in data)])
+    name = name.rpartition("/")[2]
+    return add_model(lab, project_id, Manifest(graph=name, files={**dict(data), name: ref}))
+
+
 def _validate_and_store(lab: Lab, project_id: int, offered: Manifest) -> Manifest:
     found = call_limited(
         "onnxlab.model.validate:validate",

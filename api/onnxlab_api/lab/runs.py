@@ -28,7 +28,7 @@ def submit(lab: Lab, project_id: int, new: NewRun) -> Run:
     with lab.database.write() as session:
         model = find_model(session, project_id, new.model)
         # Refuses, before anything is queued, names and shapes that the model does not have.
-        sweep(stored_signature(model.signature), new.spec.dims, new.spec.shapes)
+        sweep(stored_signature(model.signature), new.spec.dims, new.spec.shapes, new.spec.values)
         online = select(HostRow.pool).where(HostRow.online_until > now(session)).distinct()
         pools: list[str | None] = [*session.scalars(online)]
         run = RunRow(

@@ -8,7 +8,6 @@ from fastapi.concurrency import run_in_threadpool
 from pydantic import ValidationError
 
 from onnxlab.errors import InputError, describe_invalid
-from onnxlab.model.manifest import Manifest
 from onnxlab.results import Samples
 from onnxlab.runs import NewRun, Run, RunPage
 from onnxlab.spec import parse_spec
@@ -24,6 +23,7 @@ _SPEC = {"$ref": "#/components/schemas/Spec"}
 _BODIES: dict[str, dict[str, Any]] = {
     "multipart/form-data": {
         "model": {"type": "string", "format": "binary"},
+        "data": {"type": "array", "items": {"type": "string", "format": "binary"}},
         "spec": {"type": "string", "description": "A spec as JSON.", "default": "{}"},
     },
     "application/json": {
@@ -43,18 +43,13 @@ def _from_form(lab: Lab, project_id: int, form: Form) -> NewRun:
         spec = parse_spec(json.loads(form.documents.get("spec") or "{}"))
     except ValueError as error:
         raise InputError("invalid_spec", f"The spec is not JSON: {error}.", _HOW) from error
-    if len(form.files["model"]) != 1:
-        raise InputError("no_model", "The form needs one file in the field 'model'.", _HOW)
-    ((name, ref),) = form.files["model"]
-    models.record_files(lab, project_id, [ref])
-    name = name.rpartition("/")[2]
-    model = models.add_model(lab, project_id, Manifest(graph=name, files={name: ref}))
+    model = models.add_uploaded(lab, project_id, form.files["model"], form.files["data"])
     return NewRun(model=model.id, file_name=model.file_name, spec=spec)
 
 
 async def _read_new_run(lab: Lab, project_id: int, request: Request) -> NewRun:
     if request.headers.get("Content-Type", "").lower().startswith("multipart/form-data"):
-        form = await read_form(request, lab.store, documents=["spec"], files=["model"])
+        form = await read_form(request, lab.store, documents=["spec"], files=["model", "data"])
         return await run_in_threadpool(_from_form, lab, project_id, form)
     body = bytearray()
     async for chunk in request.stream():

@@ -1,10 +1,9 @@
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from onnxlab_cli.exits import status_of
-from onnxlab_cli.options import Format, FormatOption
+from onnxlab_cli.options import Format, FormatOption, ModelArgument
 
 
 def _option(metavar: str, text: str) -> Any:
@@ -12,7 +11,7 @@ def _option(metavar: str, text: str) -> Any:
 
 
 def bench(
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="An ONNX file.")],
+    model: ModelArgument,
     provider: Annotated[
         list[str] | None, _option("LIST", "cpu, cuda, openvino, ... Default: all that work.")
     ] = None,
@@ -28,6 +27,9 @@ def bench(
     ] = None,
     shape: Annotated[
         list[str] | None, _option("NAME=SHAPE", "An input's shape, as in image=1x3x224x224.")
+    ] = None,
+    value: Annotated[
+        list[str] | None, _option("NAME=VALUES", "An input's values: 16000, 480,640 or 0..99.")
     ] = None,
     effort: Annotated[
         str | None, _option("EFFORT", "quick (one round, no interval), normal or thorough.")
@@ -58,20 +60,21 @@ def bench(
         threads=threads,
         dims=named_values("--dim", "batch=1,8", dim),
         shapes=named_values("--shape", "image=1x3x224x224", shape),
+        values=named_values("--value", "sr=16000", value),
         effort=effort,
         threshold_pct=threshold,
         limits={"timeout_s": timeout, "memory_mb": memory_limit},
     )
     with find_lab(load_settings(), worker=True) as lab_url:
-        from onnxlab.model.bundle import open_bundle
+        from onnxlab.model.sources import open_model
         from onnxlab_cli.client import Client
         from onnxlab_cli.output import print_run
         from onnxlab_cli.terminal import errors, progress_bars
 
         with progress_bars() as report:
-            bundle = open_bundle(model)
-            client = Client(lab_url())
-            run = client.submit(client.upload(bundle), spec)
+            with open_model(model) as bundle:
+                client = Client(lab_url())
+                run = client.submit(client.upload(bundle), spec)
             run = client.follow(run, 3 if errors.is_terminal else 10, report)
     print_run(run, form)
     raise typer.Exit(status_of(run))
