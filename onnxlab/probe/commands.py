@@ -18,6 +18,7 @@ import onnxruntime as ort
 from . import usage
 from .runner import Runner
 from .session import UnavailableError, count_nodes, open_session
+from .trial import flaw
 from .values import read_values, write_values
 
 
@@ -42,6 +43,12 @@ class Commands:
     def feed(self, path: str) -> dict[str, Any]:
         self.runner = Runner(self.session, read_values(Path(path)))
         return {}
+
+    def trial(self, path: str) -> dict[str, Any]:
+        """Run one feed once, and name the outputs that are flawed."""
+        (outputs,) = Runner(self.session, read_values(Path(path))).outputs()
+        flaws = {name: flaw(output) for name, output in outputs.items()}
+        return {"flaws": {name: text for name, text in flaws.items() if text}}
 
     def placement(self) -> dict[str, Any]:
         return {"nodes": count_nodes(self.session, lambda: self.runner.time(1))}
