@@ -14,6 +14,8 @@ from onnxlab.model.manifest import FileRef, Manifest
 class Bundle:
     folder: Path
     manifest: Manifest
+    origin: Path | None = None
+    """The folder in which the user's model lay, with whatever was beside it. None on a worker."""
 
     @property
     def graph_path(self) -> Path:
@@ -36,4 +38,4 @@ def open_bundle(graph_path: Path) -> Bundle:
         message = f"Cannot read {error.filename}: {error.strerror}."
         raise InputError("unreadable_file", message, "Give the path of an .onnx file.") from error
     require_files(needed, {path: ref.size for path, ref in files.items()})
-    return Bundle(folder, Manifest(graph=graph_path.name, files=files))
+    return Bundle(folder, Manifest(graph=graph_path.name, files=files), origin=folder)

@@ -9,6 +9,12 @@ from onnxlab.errors import InputError
 from onnxlab.model.skeleton import read_skeleton
 
 
+def is_ort_format(path: Path) -> bool:
+    """Whether the file is in onnxruntime's own format, whatever its name."""
+    with path.open("rb") as file:
+        return file.read(8)[4:] == b"ORTM"
+
+
 def load_graph(path: Path) -> onnx.ModelProto:
     """Large tensors may come without their data; small ones that are in the file have theirs."""
     hint = "Export or download the model again."
