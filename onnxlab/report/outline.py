@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from onnxlab.inputs.plan import PlannedInput, Scenario, shape_text
-from onnxlab.report import wording
+from onnxlab.report import outputs, wording
 from onnxlab.report.wording import ABSENT, configuration, counted, figure, printable
 from onnxlab.results import Comparison, Latency, OutputCheck, Result
 from onnxlab.runs import Job, Run
@@ -95,7 +95,7 @@ def _tables(measured: list[_Measured]) -> list[Table]:
         versus = wording.ratio(each.comparison) if each.comparison else ABSENT
         cells = [name, figure(latency.p50), ABSENT if latency.p50_low is None else interval]
         cells += ["fastest" if result.fastest else versus, figure(latency.p90), figure(latency.p99)]
-        speed.append(Row([*cells, wording.outputs(each.outputs)], tone))
+        speed.append(Row([*cells, outputs.column(each.outputs)], tone))
         numbers = [latency.mean, result.throughput_per_s, result.cpu_ms, result.load_ms]
         numbers += [result.first_inference_ms, result.peak_memory_mb]
         share = sum(p.share for p in result.placement or [] if p.provider == result.provider)
@@ -120,24 +120,13 @@ def _legend(measured: list[_Measured]) -> Iterator[Line]:
         yield _line(text, "quiet")
 
 
-def _output_remarks(check: OutputCheck) -> Iterator[tuple[str, Tone]]:
-    if check.note:
-        yield check.note, "warning"
-    for detail in check.details:
-        if detail.verdict == "mismatch":
-            why = detail.note or f"off by {detail.error:.2g}, where {check.tolerance:g} is allowed"
-            yield f"Output {detail.name} is wrong: {why}.", "error"
-        elif detail.verdict != "match":
-            yield f"Output {detail.name} was not checked: {detail.note}.", "warning"
-
-
 def _remarks(results: list[Result]) -> Iterator[Line]:
     """Errors and warnings, each said once with the cells that it concerns."""
     concerned: dict[tuple[str, Tone], list[Result]] = defaultdict(list)
     for result in results:
         if error := result.error:
             concerned[f"{result.state}. {error.message} {error.hint}", "error"].append(result)
-        for remark in _output_remarks(result.outputs) if result.outputs else ():
+        for remark in outputs.remarks(result.outputs) if result.outputs else ():
             concerned[remark].append(result)
         for warning in result.warnings:
             concerned[f"{warning.message} {warning.hint}", "warning"].append(result)
@@ -161,7 +150,8 @@ def _scenario_section(run: Run, job: Job, scenario: Scenario, title: str) -> Sec
     parts: list[list[Line] | Table] = []
     if measured:
         parts += [[_headline(measured)], *_tables(measured)]
-    parts += [[*_remarks(results)], [*_input_lines(scenario.inputs), *_legend(measured)]]
+    checked = [_line(text, "quiet") for text in outputs.legend(run, results)]
+    parts += [[*_remarks(results)], [*_input_lines(scenario.inputs), *checked, *_legend(measured)]]
     return Section(printable(title), [part for part in parts if part])
 
 

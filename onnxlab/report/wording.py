@@ -2,7 +2,7 @@
 
 import math
 
-from onnxlab.results import Comparison, OutputCheck, Result
+from onnxlab.results import Comparison, Result
 
 ABSENT = "-"
 
@@ -40,7 +40,3 @@ def ratio(comparison: Comparison) -> str:
         return f"{text} ?"
     text += f" ±{(high - low) / 200:.2f}"
     return f"{text} tie" if is_tie(comparison) else text
-
-
-def outputs(check: OutputCheck) -> str:
-    return {"mismatch": "WRONG", "inconclusive": "unchecked"}.get(check.verdict, check.verdict)
