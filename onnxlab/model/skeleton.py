@@ -1,10 +1,147 @@
-"""Parses a binary ONNX file."""
+"""Parses a binary ONNX file without the data of its large tensors.
 
+protobuf parses only whole messages, so the file is first copied without that data, field by field.
+"""
+
+import mmap
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import onnx
+from google.protobuf.message import DecodeError
+
+KEPT_BYTES = 64 * 1024
+"""A tensor with no more data than this keeps it."""
+PROTOBUF_LIMIT_BYTES = 2**31 - 1
+
+_MAX_DEPTH = 100
+_VARINT, _DELIMITED = 0, 2
+_FIXED_BYTES = {1: 8, 5: 4}
+_TENSOR = onnx.TensorProto.DESCRIPTOR
+_VARINT_DATA = {"int32_data", "int64_data", "uint64_data"}
+_DATA = {"raw_data", "float_data", "double_data", *_VARINT_DATA}
+# Written element by element: walking a forest's million thresholds would take seconds.
+_LISTS = {"floats", "ints", "strings", "string_data", *_DATA}
+_MARK = "onnxlab.left_out"
+
+
+class LeftOut(NamedTuple):
+    """Where in the graph's file a tensor's data lies."""
+
+    field: str
+    offset: int
+    length: int
+
+    @property
+    def varints(self) -> bool:
+        return self.field in _VARINT_DATA
+
+
+def left_out(tensor: onnx.TensorProto) -> LeftOut | None:
+    for entry in tensor.external_data:
+        if entry.key == _MARK:
+            field, offset, length = entry.value.split()
+            return LeftOut(field, int(offset), int(length))
+    return None
+
+
+def has_data(tensor: onnx.TensorProto) -> bool:
+    """Whether `onnx.numpy_helper.to_array` can read the tensor with no file."""
+    if tensor.data_location == onnx.TensorProto.EXTERNAL:
+        return False
+    typed = (getattr(tensor, name) for name in (*_DATA, "string_data") if name != "raw_data")
+    return tensor.HasField("raw_data") or any(typed) or 0 in tensor.dims
+
+
+def _varint(data: mmap.mmap, at: int) -> tuple[int, int]:
+    byte = data[at]
+    value, shift = byte & 0x7F, 0
+    while byte > 0x7F:
+        at, shift = at + 1, shift + 7
+        if shift > 63:
+            raise DecodeError("a number does not end")
+        byte = data[at]
+        value |= (byte & 0x7F) << shift
+    return value, at + 1
+
+
+def _encoded(value: int) -> bytes:
+    if value < 0x80:
+        return bytes([value])
+    return bytes([value & 0x7F | 0x80]) + _encoded(value >> 7)
+
+
+def _field(data: mmap.mmap, at: int) -> tuple[int, int, int]:
+    """The key of the field at `at`, and where its value starts and ends."""
+    key, start = _varint(data, at)
+    kind = key & 7
+    if key < 8 or kind not in (_VARINT, _DELIMITED, *_FIXED_BYTES):
+        raise DecodeError("not a protobuf field")
+    if kind in _FIXED_BYTES:
+        return key, start, start + _FIXED_BYTES[kind]
+    value, after = _varint(data, start)
+    return (key, start, after) if kind == _VARINT else (key, after, after + value)
+
+
+def _mark(place: LeftOut) -> bytes:
+    """`data_location` is left alone, so nothing takes the entry for an external file."""
+    entry = onnx.StringStringEntryProto(key=_MARK, value=" ".join(map(str, place)))
+    mark: bytes = onnx.TensorProto(external_data=[entry]).SerializeToString()
+    return mark
+
+
+def _after_short_nodes(data: mmap.mmap, at: int, end: int) -> int:
+    """Most of a large graph is field 1 with a length of one or two bytes, so it has a fast path."""
+    while at < end and data[at] == 0x0A:
+        if (low := data[at + 1]) < 0x80:
+            at += 2 + low
+        elif (high := data[at + 2]) < 0x80:
+            at += 3 + (low & 0x7F | high << 7)
+        else:
+            break
+    return at
+
+
+def _thinned(data: mmap.mmap, start: int, end: int, message: Any, depth: int) -> bytes:
+    """The message in `data[start:end]`, less the data of the large tensors anywhere in it."""
+    if depth > _MAX_DEPTH:
+        raise DecodeError("nested too deeply")
+    fields = message.fields_by_number
+    pieces, at, copied, marked = [], start, start, False
+    while (at := _after_short_nodes(data, at, end)) < end:
+        key, first, last = _field(data, at)
+        field = fields.get(key >> 3)
+        large = field and last - first > KEPT_BYTES and last <= end
+        if large and field.message_type:
+            inner = _thinned(data, first, last, field.message_type, depth + 1)
+            pieces += [data[copied:at], _encoded(key), _encoded(len(inner)), inner]
+            copied = last
+        elif large and message is _TENSOR and field.name in _DATA and not marked:
+            pieces += [data[copied:at], _mark(LeftOut(field.name, first, last - first))]
+            copied, marked = last, True
+            # The kernel maps the pages round each one that is read, and counts them as ours.
+            data.madvise(mmap.MADV_DONTNEED)
+        elif field and field.name in _LISTS and last > first:
+            return data[start:end]
+        at = last
+    if at > end:
+        raise DecodeError("a field runs past the end of its message")
+    return b"".join([*pieces, data[copied:end]])
 
 
 def read_skeleton(path: Path) -> onnx.ModelProto:
-    """Raises protobuf's DecodeError if the file is not one."""
-    return onnx.load(path, format="protobuf", load_external_data=False)
+    """Raises protobuf's DecodeError if the file is not one.
+
+    The result is for reading only: saved again, it would lack the weights that were left out.
+    """
+    size = path.stat().st_size
+    if size > PROTOBUF_LIMIT_BYTES:
+        raise DecodeError("larger than a protobuf can be")
+    if size <= KEPT_BYTES:
+        return onnx.load_model_from_string(path.read_bytes())
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        try:
+            thin = _thinned(data, 0, size, onnx.ModelProto.DESCRIPTOR, 0)
+        except IndexError as error:
+            raise DecodeError("the file ends inside a field") from error
+    return onnx.load_model_from_string(thin)
