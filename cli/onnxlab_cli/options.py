@@ -16,4 +16,10 @@ class Format(StrEnum):
 FormatOption = Annotated[
     Format, typer.Option("--format", case_sensitive=False, help="json is the API's run document.")
 ]
-ModelArgument = Annotated[str, typer.Argument(metavar="MODEL", help="An ONNX file.")]
+ModelArgument = Annotated[
+    str,
+    typer.Argument(
+        metavar="MODEL",
+        help="An .onnx, .ort or text model, a folder, a zip or tar, or hf://OWNER/REPO/FILE.",
+    ),
+]

@@ -2,12 +2,23 @@
 
 import hashlib
 import os
+import shutil
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
 
+from pydantic import Field
+
 from onnxlab.errors import InputError, TooLargeError
 from onnxlab.model.manifest import FileRef
+
+
+class HeldFile(FileRef):
+    """A file that has arrived, and waits outside the store until it is accepted."""
+
+    path: Path = Field(exclude=True)
 
 
 class Store:
@@ -21,10 +32,27 @@ class Store:
     def path(self, sha256: str) -> Path:
         return self.folder / sha256[:2] / sha256
 
+    def find(self, ref: FileRef) -> Path:
+        return ref.path if isinstance(ref, HeldFile) else self.path(ref.sha256)
+
     def drop_unfinished(self) -> None:
         """Delete the uploads that a killed server left half written."""
-        for path in self.incoming.iterdir():
-            path.unlink()
+        shutil.rmtree(self.incoming)
+        self.incoming.mkdir()
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        """A folder for files that may yet be refused. Those not kept go with it."""
+        with tempfile.TemporaryDirectory(dir=self.incoming) as folder:
+            yield Path(folder)
+
+    def keep(self, path: Path, ref: FileRef) -> None:
+        """Move a file from under `incoming` into the store."""
+        with path.open("rb") as file:
+            os.fsync(file.fileno())
+        target = self.path(ref.sha256)
+        target.parent.mkdir(exist_ok=True)
+        path.replace(target)
 
     def check_size(self, size: int) -> None:
         if size > self.max_file_bytes:
@@ -34,7 +62,7 @@ class Store:
 
 
 class Upload:
-    """A file on its way into the store. Unless it is committed, nothing of it stays."""
+    """A file on its way into the store. Unless it is committed or held, nothing of it stays."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -57,17 +85,21 @@ class Upload:
         self._hash.update(chunk)
         self._file.write(chunk)
 
+    def _finish(self) -> FileRef:
+        self._file.close()
+        return FileRef(sha256=self._hash.hexdigest(), size=self._size)
+
+    def hold(self, folder: Path) -> FileRef:
+        """Put the file in a scratch folder, and not yet in the store."""
+        ref = self._finish()
+        return HeldFile(path=self._path.replace(folder / ref.sha256), **ref.model_dump())
+
     def commit(self, expected_sha256: str | None = None) -> FileRef:
-        ref = FileRef(sha256=self._hash.hexdigest(), size=self._size)
+        ref = self._finish()
         if expected_sha256 not in (None, ref.sha256):
             message = f"The upload's SHA-256 is {ref.sha256}, not {expected_sha256}."
             raise InputError(
                 "hash_mismatch", message, "The file changed or was damaged; resend it."
             )
-        self._file.flush()
-        os.fsync(self._file.fileno())
-        self._file.close()
-        target = self._store.path(ref.sha256)
-        target.parent.mkdir(exist_ok=True)
-        self._path.replace(target)
+        self._store.keep(self._path, ref)
         return ref

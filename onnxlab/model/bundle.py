@@ -1,13 +1,15 @@
 """A model's files as they lie on a disk."""
 
-import hashlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from onnxlab.errors import InputError
 from onnxlab.model.external_data import needed_files, require_files
+from onnxlab.model.gather import beside, require_regular
 from onnxlab.model.load import load_graph
-from onnxlab.model.manifest import FileRef, Manifest
+from onnxlab.model.manifest import Manifest, file_ref
 
 
 @dataclass(frozen=True)
@@ -22,20 +24,26 @@ class Bundle:
         return self.folder / self.manifest.graph
 
 
-def _file_ref(path: Path) -> FileRef:
-    with path.open("rb") as file:
-        return FileRef(sha256=hashlib.file_digest(file, "sha256").hexdigest(), size=file.tell())
+@contextmanager
+def disk_errors_as_refusals() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        message = f"Cannot use {error.filename or 'a file'}: {error.strerror}."
+        hint = "Check its permissions, and that the temporary folder (TMPDIR) has room."
+        raise InputError("unreadable_file", message, hint) from error
+
+
+def hash_bundle(folder: Path, graph: str, names: Iterable[str], origin: Path) -> Bundle:
+    files = {name: file_ref(folder / name) for name in names}
+    return Bundle(folder, Manifest(graph=graph, files=files), origin)
 
 
 def open_bundle(graph_path: Path) -> Bundle:
-    """Find a graph's external data, and hash it all."""
+    """A binary model and its external data, just as they lie. `open_model` takes anything else."""
     folder = graph_path.absolute().parent
-    try:
+    with disk_errors_as_refusals():
+        require_regular(graph_path, str(graph_path))
         needed = needed_files(load_graph(graph_path))
-        present = [path for path in needed if (folder / path).is_file()]
-        files = {path: _file_ref(folder / path) for path in (graph_path.name, *present)}
-    except OSError as error:
-        message = f"Cannot read {error.filename}: {error.strerror}."
-        raise InputError("unreadable_file", message, "Give the path of an .onnx file.") from error
-    require_files(needed, {path: ref.size for path, ref in files.items()})
-    return Bundle(folder, Manifest(graph=graph_path.name, files=files), origin=folder)
+        require_files(needed, beside(graph_path)(needed))
+        return hash_bundle(folder, graph_path.name, (graph_path.name, *needed), folder)

@@ -1,38 +1,83 @@
 """The files in which a model keeps weights outside its graph."""
 
-from collections.abc import Mapping
+import math
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path, PurePosixPath
 
 import onnx
 
-from onnxlab.errors import InputError, listing
+from onnxlab.errors import InputError, TooLargeError, listing
+from onnxlab.model import foreign
 from onnxlab.model.graph import all_tensors
-from onnxlab.model.paths import inside_path
+from onnxlab.model.paths import MAX_FILES, inside_path
+
+_SAVE_AGAIN = "Save the model again with its external data in its own folder."
+
+
+def _external_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    return (t for t in all_tensors(model) if t.data_location == onnx.TensorProto.EXTERNAL)
+
+
+def _size_from_dims(tensor: onnx.TensorProto) -> int:
+    """A type's name gives its bits, as in INT4 or FLOAT8E5M2. 0 for one that onnx does not know."""
+    if tensor.data_type not in onnx.TensorProto.DataType.values():
+        return 0
+    name = onnx.TensorProto.DataType.Name(tensor.data_type)
+    stated = re.search(r"\d+", name)
+    bits = int(stated[0]) if stated else {"FLOAT": 32, "DOUBLE": 64, "BOOL": 8}.get(name, 0)
+    return (math.prod(tensor.dims) * bits + 7) // 8
+
+
+def _extent(tensor: onnx.TensorProto) -> tuple[str, int]:
+    """The tensor's file, and where in it the tensor ends."""
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    location = entries.get("location", "")
+    if not isinstance(location, str):
+        raise ValueError("the name of their file is not UTF-8")
+    offset, length = (int(entries.get(key) or 0) for key in ("offset", "length"))
+    if min(offset, length) < 0:
+        raise ValueError("their offset or length is negative")
+    return inside_path(location), offset + max(length, _size_from_dims(tensor))
 
 
 def needed_files(model: onnx.ModelProto) -> dict[str, int]:
     """Each file's path relative to the graph, with the least size that holds its tensors."""
     needed: dict[str, int] = {}
-    for tensor in all_tensors(model):
-        if tensor.data_location != onnx.TensorProto.EXTERNAL:
-            continue
-        entries = {entry.key: entry.value for entry in tensor.external_data}
+    for tensor in _external_tensors(model):
         try:
-            path = inside_path(entries.get("location", ""))
-            end = int(entries.get("offset") or 0) + int(entries.get("length") or 0)
+            path, end = _extent(tensor)
         except ValueError as error:
             message = f"The weights of {tensor.name!r} cannot be read: {error}."
-            hint = "Save the model again with its external data in its own folder."
-            raise InputError("bad_external_data", message, hint) from error
+            raise InputError("bad_external_data", message, _SAVE_AGAIN) from error
         needed[path] = max(end, needed.get(path, 0))
+    if len(needed) >= MAX_FILES:
+        message = f"The model has {len(needed) + 1:,} files, and the limit is {MAX_FILES:,}."
+        raise TooLargeError("too_many_files", message, "Save it with all_tensors_to_one_file=True.")
+    if both := needed.keys() & {str(up) for path in needed for up in PurePosixPath(path).parents}:
+        message = f"The model takes {listing(sorted(both))} for both a file and a folder."
+        raise InputError("bad_external_data", message, _SAVE_AGAIN)
     return needed
 
 
-def require_files(needed: Mapping[str, int], sizes: Mapping[str, int]) -> None:
-    if missing := [path for path in needed if path not in sizes]:
+def normalize_locations(model: onnx.ModelProto) -> bool:
+    """Respell the locations that only Windows can open, and say whether there were any."""
+    entries = [entry for tensor in _external_tensors(model) for entry in tensor.external_data]
+    odd = [entry for entry in entries if entry.key == "location" and "\\" in entry.value]
+    for entry in odd:
+        entry.value = inside_path(entry.value)
+    return bool(odd)
+
+
+def require_files(needed: Mapping[str, int], files: Mapping[str, Path]) -> None:
+    if missing := [path for path in needed if path not in files]:
         message = f"The model keeps weights in files that are missing: {listing(missing)}."
         hint = "They belong beside the model, under exactly these names, and are sent with it."
         raise InputError("missing_weights", message, hint)
     for path, least in needed.items():
-        if sizes[path] < least:
-            message = f"{path} is cut short: it has {sizes[path]} bytes and needs {least}."
-            raise InputError("short_weights", message, "Copy or download it again.")
+        if kind := foreign.stand_in(foreign.read_head(files[path])):
+            raise kind.refusal(f"The weights file {path}")
+        if (size := files[path].stat().st_size) < least:
+            message = f"The weights file {path} is cut short: it has {size:,} bytes"
+            message += f" and the model needs {least:,}."
+            raise InputError("short_weights", message, foreign.DOWNLOAD_AGAIN)

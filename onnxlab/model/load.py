@@ -1,28 +1,81 @@
-"""Reads a model's graph from its file."""
+"""Reads a model's graph from its file, or says what the file is instead."""
 
+import re
 from pathlib import Path
 
 import onnx
 from google.protobuf.message import DecodeError
 
-from onnxlab.errors import InputError
+from onnxlab.errors import InputError, TooLargeError
+from onnxlab.model import foreign
+from onnxlab.model.flatbuffer import DamagedError
+from onnxlab.model.ort_format import read_ort_format
 from onnxlab.model.skeleton import read_skeleton
+from onnxlab.model.text import read_text_model, text_format_of
+
+# The IR version, then the key of one of the fields that may follow it.
+_BINARY_START = re.compile(rb"\x08[\x02-\x7f][\x12\x1a\x22\x28\x32\x3a\x42]")
+# The mark follows a small offset. An ONNX file has its producer's name there, such as ORTModule.
+_ORT_START = re.compile(rb".{3}\0ORTM", re.DOTALL)
+_WHAT_IS_TAKEN = "Give an .onnx or .ort file, a model in a text format, a folder, or a zip or tar."
 
 
 def is_ort_format(path: Path) -> bool:
     """Whether the file is in onnxruntime's own format, whatever its name."""
     with path.open("rb") as file:
-        return file.read(8)[4:] == b"ORTM"
+        return bool(_ORT_START.match(file.read(8)))
 
 
-def load_graph(path: Path) -> onnx.ModelProto:
-    """Large tensors may come without their data; small ones that are in the file have theirs."""
-    hint = "Export or download the model again."
+def starts_like_a_model(head: bytes) -> bool:
+    is_text = text_format_of(head) and re.search(rb"ir_version|irVersion", head)
+    return bool(is_text or _ORT_START.match(head) or _BINARY_START.match(head))
+
+
+def _cut_short(name: str, path: Path) -> InputError:
+    message = f"{name} is truncated or damaged: its {path.stat().st_size:,} bytes"
+    hint = f"{foreign.DOWNLOAD_AGAIN} Compare its size with the original's."
+    return InputError("damaged_model", f"{message} are not a whole model.", hint)
+
+
+def _diagnose(path: Path, name: str, head: bytes) -> InputError:
+    if kind := foreign.other_protobuf(head):
+        return kind.refusal(name)
+    if not starts_like_a_model(head):
+        start = repr(head[:24])[1:]
+        message = f"{name} is not an ONNX model, or is damaged: it starts with {start}."
+        return InputError("not_a_model", message, _WHAT_IS_TAKEN)
+    if path.stat().st_size > onnx.checker.MAXIMUM_PROTOBUF:
+        message = f"{name} is over 2 GB, which is more than one ONNX file can hold."
+        hint = "Save it with onnx.save(model, path, save_as_external_data=True)."
+        return TooLargeError("graph_too_large", message, hint)
+    return _cut_short(name, path)
+
+
+def _read_binary(path: Path, name: str, head: bytes) -> onnx.ModelProto:
     try:
-        model = read_skeleton(path)
-    except DecodeError as error:
-        message = "The file is not an ONNX model, or is damaged or cut short."
-        raise InputError("not_a_model", message, hint) from error
+        model = read_ort_format(path) if is_ort_format(path) else read_skeleton(path)
+    except (DecodeError, DamagedError) as error:
+        raise _diagnose(path, name, head) from error
+    if not (model.graph.node or model.graph.output):
+        raise _diagnose(path, name, head)
+    return model
+
+
+def load_graph(path: Path, name: str | None = None) -> onnx.ModelProto:
+    """Large tensors may come without their data; small ones that are in the file have theirs.
+
+    `name` is what a refusal calls the file.
+    """
+    name, head = name or path.name, foreign.read_head(path)
+    if kind := foreign.by_magic(head):
+        raise kind.refusal(name)
+    form = text_format_of(head)
+    model = read_text_model(path, form, name) if form else _read_binary(path, name, head)
     if not model.graph.output:
-        raise InputError("not_a_model", "The file is empty or holds no ONNX graph.", hint)
+        message = f"{name} has no graph with outputs, so there is nothing to run."
+        raise InputError("not_a_model", message, "Export the model again.")
+    # The opsets follow the graph, so a file that was cut between the two still parses.
+    if not model.opset_import:
+        message = f"{name} names no opset: it is truncated, or was written without opset_import."
+        raise InputError("damaged_model", message, "Download or export it again.")
     return model

@@ -3,14 +3,13 @@
 import hashlib
 import json
 import posixpath
+from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
 from onnxlab.document import Document
-from onnxlab.model.paths import inside_path
-
-MAX_FILES = 10_000
+from onnxlab.model.paths import MAX_FILES, inside_path
 
 Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 
@@ -21,6 +20,11 @@ InsidePath = Annotated[str, AfterValidator(inside_path)]
 class FileRef(Document):
     sha256: Sha256
     size: int = Field(ge=0, lt=2**62)
+
+
+def file_ref(path: Path) -> FileRef:
+    with path.open("rb") as file:
+        return FileRef(sha256=hashlib.file_digest(file, "sha256").hexdigest(), size=file.tell())
 
 
 class Manifest(Document):

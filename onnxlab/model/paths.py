@@ -1,6 +1,9 @@
 """Paths inside a model's folder."""
 
+import os
 import posixpath
+
+MAX_FILES = 10_000
 
 
 def inside_path(location: str) -> str:
@@ -8,7 +11,13 @@ def inside_path(location: str) -> str:
     path = posixpath.normpath(location.replace("\\", "/"))
     parts = path.split("/")
     if parts[0] in ("", "..") or parts[0].endswith(":"):
-        raise ValueError(f"{location!r} lies outside the model's folder")
-    if path == "." or "\0" in path or len(path) > 1024 or any(len(p.encode()) > 255 for p in parts):
+        raise ValueError(f"{location[:300]!r} lies outside the model's folder")
+    too_long = len(path) > 1024 or any(len(os.fsencode(part)) > 255 for part in parts)
+    if path == "." or "\0" in path or too_long:
         raise ValueError(f"{location[:300]!r} is not a usable file name")
     return path
+
+
+def is_litter(path: str) -> bool:
+    """Whether macOS added the file to an archive or a copied folder."""
+    return any(part == "__MACOSX" or part.startswith("._") for part in path.split("/"))

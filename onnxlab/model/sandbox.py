@@ -9,14 +9,14 @@ import subprocess
 import sys
 from typing import Any
 
-from onnxlab.errors import InputError
+from onnxlab.errors import InputError, TooLargeError
 from onnxlab.probe.lifetime import die_with_parent
 
 MEMORY_LIMIT_BYTES = 6 * 2**30
 TIME_LIMIT_S = 120
 
 
-def call_limited(function: str, **arguments: Any) -> Any:
+def call_limited(function: str, time_limit_s: int = TIME_LIMIT_S, **arguments: Any) -> Any:
     """Call `module:name` in a child. Arguments and result are JSON; an InputError passes through.
 
     The function is named by a string so that this process need not import onnx.
@@ -28,13 +28,13 @@ def call_limited(function: str, **arguments: Any) -> Any:
             input=json.dumps(arguments),
             capture_output=True,
             text=True,
-            timeout=TIME_LIMIT_S,
+            timeout=time_limit_s,
             start_new_session=True,
             env={k: v for k, v in os.environ.items() if not k.startswith("ONNXLAB_")}
             | {"OPENBLAS_NUM_THREADS": "1"},
         )
     except subprocess.TimeoutExpired as error:
-        message = f"Reading the model took more than {TIME_LIMIT_S} s."
+        message = f"Reading the model took more than {time_limit_s} s."
         raise InputError("unreadable_model", message, hint) from error
     if done.returncode:
         last_line = done.stderr.strip().rpartition("\n")[2] or f"status {done.returncode}"
@@ -42,7 +42,7 @@ def call_limited(function: str, **arguments: Any) -> Any:
         raise InputError("unreadable_model", f"{message} ({last_line[:300]}).", hint)
     reply = json.loads(done.stdout)
     if "error" in reply:
-        raise InputError(*reply["error"])
+        raise (TooLargeError if reply["too_large"] else InputError)(*reply["error"])
     return reply["result"]
 
 
@@ -51,7 +51,9 @@ def _answer(function: str) -> dict[str, Any]:
     try:
         return {"result": getattr(importlib.import_module(module), name)(**json.load(sys.stdin))}
     except InputError as error:
-        return {"error": [error.code, error.message, error.hint]}
+        # A file's name need not be valid Unicode, and a problem document must be.
+        texts = [t.encode(errors="replace").decode() for t in (error.message, error.hint)]
+        return {"error": [error.code, *texts], "too_large": isinstance(error, TooLargeError)}
 
 
 if __name__ == "__main__":

@@ -1,17 +1,60 @@
 """The check that an upload must pass before anything is queued. Run it in the sandbox."""
 
+import posixpath
+from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from onnxlab.model.external_data import needed_files, require_files
+from onnxlab.errors import InputError, listing
+from onnxlab.model.choose import Named, choose_model
+from onnxlab.model.gather import gather
 from onnxlab.model.graph import signature
-from onnxlab.model.load import load_graph
 
 
-def validate(graph_path: str, sizes: dict[str, int]) -> dict[str, Any]:
-    """Return the model's signature, and which of the files in `sizes` it uses."""
-    model = load_graph(Path(graph_path))
-    needed = needed_files(model)
-    require_files(needed, sizes)
-    return {"signature": [asdict(each) for each in signature(model)], "needed": list(needed)}
+def _match(sent: list[Named], folder: str, locations: Collection[str]) -> dict[str, Path]:
+    """By whole name, or else by base name, which is all that curl and browsers send."""
+    by_name: dict[str, list[Path]] = defaultdict(list)
+    for name, path in sent:
+        by_name[name.removeprefix(f"{folder}/")].append(path)
+    found = {each: by_name.pop(each)[0] for each in locations if len(by_name[each]) == 1}
+    offered: dict[str, list[Path]] = defaultdict(list)
+    wanted: dict[str, list[str]] = defaultdict(list)
+    for name, paths in by_name.items():
+        offered[posixpath.basename(name)] += paths
+    for location in (each for each in locations if each not in found):
+        wanted[posixpath.basename(location)].append(location)
+    for base, places in wanted.items():
+        if len(offered[base]) == len(places) == 1:
+            found[places[0]] = offered[base][0]
+        elif offered[base]:
+            message = f"It is not clear which file named {base} is meant for {listing(places)}."
+            hint = f"Give each its whole name, as in -F 'data=@FILE;filename={places[0]}'."
+            raise InputError("ambiguous_weights", message, hint)
+    return found
+
+
+def _named(files: list[list[str]]) -> list[Named]:
+    return [(posixpath.normpath(name.replace("\\", "/")), Path(path)) for name, path in files]
+
+
+def validate(
+    model: list[list[str]], data: list[list[str]], scratch: str, max_bytes: int
+) -> dict[str, Any]:
+    """Each file is a name and a path. The graph, or an archive that holds it, is among `model`.
+
+    Return the signature, the graph's name, and the path of each file that the model uses.
+    """
+    offered, hint = _named(model), "Send one at a time, with its weights in the field 'data'."
+    graph = offered[0] if len(offered) == 1 else choose_model(offered, "The upload", hint)
+    name, path = graph
+    others = [file for file in (*offered, *_named(data)) if file != graph]
+    locate = partial(_match, others, posixpath.dirname(name))
+    found = gather(path, name, locate, Path(scratch), max_bytes)
+    return {
+        "signature": [asdict(each) for each in signature(found.model)],
+        "graph": found.graph,
+        "files": {name: str(path.resolve()) for name, path in found.files.items()},
+    }

@@ -1,17 +1,25 @@
 """Files become a model once they have passed validation."""
 
 from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
 
+from pydantic import ValidationError
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from onnxlab.errors import InputError, NotFoundError, listing
-from onnxlab.model.manifest import FileRef, Manifest
-from onnxlab.model.sandbox import call_limited
+from onnxlab.model.manifest import FileRef, Manifest, file_ref
+from onnxlab.model.sandbox import TIME_LIMIT_S, call_limited
 from onnxlab.runs import ModelRef
 from onnxlab_api.lab.context import Lab
 from onnxlab_db.database import now
-from onnxlab_db.tables import FileRow, ModelRow
+from onnxlab_db.tables import FileRow, Json, ModelRow
+
+Files = list[tuple[str, FileRef]]
+"""Each with the name under which it was sent."""
+
+_SLOWEST_UNPACKING_BYTES_PER_S = 5 * 2**20
 
 
 def record_files(lab: Lab, project_id: int, refs: Iterable[FileRef]) -> None:
@@ -49,34 +57,69 @@ def add_model(lab: Lab, project_id: int, manifest: Manifest) -> ModelRef:
     if absent := [path for path, ref in manifest.files.items() if held.get(ref.sha256) != ref.size]:
         message = f"The lab has no file with the hash and size given for: {listing(absent)}."
         raise InputError("files_not_uploaded", message, "Send each with PUT /api/v1/files/SHA256.")
+    if _is_known(lab, project_id, manifest):
+        return _reference(manifest)
+    data = [(path, ref) for path, ref in manifest.files.items() if path != manifest.graph]
+    return add_uploaded(lab, project_id, [(manifest.graph, manifest.files[manifest.graph])], data)
+
+
+def add_uploaded(lab: Lab, project_id: int, model: Files, data: Files) -> ModelRef:
+    """Make a model of a form's files. Only those that it consists of enter the store."""
+    if not model:
+        hint = "Send -F model=@model.onnx."
+        raise InputError("no_model", "The form needs a file in the field 'model'.", hint)
+    if known := _sent_before(lab, project_id, model, data):
+        return known
+    with lab.store.scratch() as scratch:
+        found = _validate(lab, model, data, scratch)
+        refs = {lab.store.find(ref).resolve(): ref for _, ref in (*model, *data)}
+        paths = {name: Path(path) for name, path in found["files"].items()}
+        refs = {path: refs.get(path) or file_ref(path) for path in set(paths.values())}
+        files = {name: refs[path] for name, path in paths.items()}
+        manifest = Manifest(graph=found["graph"], files=files)
+        for path, ref in refs.items():
+            if not lab.store.path(ref.sha256).exists():
+                lab.store.keep(path, ref)
+    record_files(lab, project_id, manifest.files.values())
+    _record_model(lab, project_id, manifest, found["signature"])
+    return _reference(manifest)
+
+
+def _sent_before(lab: Lab, project_id: int, model: Files, data: Files) -> ModelRef | None:
+    """Spares the commonest upload, one file that the lab already has, the sandbox's start."""
+    (name, ref), *others = (*model, *data)
+    try:
+        manifest = Manifest(graph=name, files={name: ref})
+    except ValidationError:
+        return None
+    known = not others and lab.store.path(ref.sha256).exists()
+    return _reference(manifest) if known and _is_known(lab, project_id, manifest) else None
+
+
+def _validate(lab: Lab, model: Files, data: Files, scratch: Path) -> Any:
+    def places(files: Files) -> list[tuple[str, str]]:
+        return list(dict.fromkeys((name, str(lab.store.find(ref))) for name, ref in files))
+
+    return call_limited(
+        "onnxlab.model.validate:validate",
+        TIME_LIMIT_S + sum(ref.size for _, ref in model) // _SLOWEST_UNPACKING_BYTES_PER_S,
+        model=places(model),
+        data=places(data),
+        scratch=str(scratch),
+        max_bytes=lab.store.max_file_bytes,
+    )
+
+
+def _is_known(lab: Lab, project_id: int, manifest: Manifest) -> bool:
     with lab.database.read() as session:
-        known = _lookup(session, project_id, manifest.id)
-    if not known:
-        manifest = _validate_and_store(lab, project_id, manifest)
+        return _lookup(session, project_id, manifest.id) is not None
+
+
+def _reference(manifest: Manifest) -> ModelRef:
     return ModelRef(id=manifest.id, file_name=manifest.graph, size_bytes=manifest.size_bytes)
 
 
-def add_uploaded(
-    lab: Lab, project_id: int, model: list[tuple[str, FileRef]], data: list[tuple[str, FileRef]]
-) -> ModelRef:
-    """Make a model of a form's files: each is a name and a place in the store."""
-    if len(model) != 1:
-        hint = "Send -F model=@model.onnx."
-        raise InputError("no_model", "The form needs one file in the field 'model'.", hint)
-    ((name, ref),) = model
-    record_files(lab, project_id, [ref, *(each for _, each in data)])
-    name = name.rpartition("/")[2]
-    return add_model(lab, project_id, Manifest(graph=name, files={**dict(data), name: ref}))
-
-
-def _validate_and_store(lab: Lab, project_id: int, offered: Manifest) -> Manifest:
-    found = call_limited(
-        "onnxlab.model.validate:validate",
-        graph_path=str(lab.store.path(offered.files[offered.graph].sha256)),
-        sizes={path: ref.size for path, ref in offered.files.items()},
-    )
-    files = {path: offered.files[path] for path in (offered.graph, *found["needed"])}
-    manifest = Manifest(graph=offered.graph, files=files)
+def _record_model(lab: Lab, project_id: int, manifest: Manifest, signature: list[Json]) -> None:
     with lab.database.write() as session:
         if not _lookup(session, project_id, manifest.id):
             row = ModelRow(
@@ -84,8 +127,7 @@ def _validate_and_store(lab: Lab, project_id: int, offered: Manifest) -> Manifes
                 digest=manifest.id,
                 size_bytes=manifest.size_bytes,
                 manifest=manifest.model_dump(),
-                signature=found["signature"],
+                signature=signature,
                 created_at=now(session),
             )
             session.add(row)
-    return manifest

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from fastapi import Request
 from fastapi.concurrency import run_in_threadpool
@@ -10,11 +11,14 @@ from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 
 from onnxlab.errors import InputError, TooLargeError, choices_hint
-from onnxlab.model.manifest import MAX_FILES, FileRef
+from onnxlab.model.manifest import FileRef
+from onnxlab.model.paths import MAX_FILES
 from onnxlab_db.store import Store, Upload
 
 MAX_DOCUMENT_BYTES = 4 * 2**20
 _BATCH_BYTES = 2**20
+_HELD_FIELDS = ("model", "data")
+"""Their files enter the store only as part of a model that is accepted."""
 
 
 async def pour(request: Request, store: Store, write: Callable[[bytes], object]) -> None:
@@ -42,15 +46,16 @@ def extend_document(document: bytearray, more: bytes) -> None:
 class Form:
     documents: dict[str, bytearray] = field(default_factory=dict)
     files: dict[str, list[tuple[str, FileRef]]] = field(default_factory=dict)
-    """By field: each file's name and its place in the store."""
+    """By field: each file's name, and what `Store.find` takes."""
 
 
 class _FormReader:
-    def __init__(self, store: Store, documents: list[str], files: list[str]) -> None:
+    def __init__(self, store: Store, scratch: Path, documents: list[str], files: list[str]) -> None:
         self.form = Form(files={name: [] for name in files})
         self.complete = False
         self.open_upload = ExitStack()
         self._store = store
+        self._scratch = scratch
         self._documents = documents
         self._headers = bytearray()
         self._upload: Upload | None = None
@@ -88,7 +93,11 @@ class _FormReader:
                 "not_a_file", f"The field {self._name!r} holds text, not a file.", hint
             )
         elif len(self.form.files[self._name]) >= MAX_FILES:
-            raise TooLargeError("too_many_files", f"A model may have at most {MAX_FILES} files.")
+            raise TooLargeError(
+                "too_many_files",
+                f"A model may have at most {MAX_FILES:,} files.",
+                "Save it with all_tensors_to_one_file=True.",
+            )
         else:
             self._upload = self.open_upload.enter_context(Upload(self._store))
 
@@ -100,7 +109,9 @@ class _FormReader:
 
     def _end(self) -> None:
         if self._upload:
-            self.form.files[self._name].append((self._file_name, self._upload.commit()))
+            held = self._name in _HELD_FIELDS
+            ref = self._upload.hold(self._scratch) if held else self._upload.commit()
+            self.form.files[self._name].append((self._file_name, ref))
             self.open_upload.close()
             self._upload = None
 
@@ -108,7 +119,9 @@ class _FormReader:
 async def read_form(request: Request, store: Store, documents: list[str], files: list[str]) -> Form:
     """Read a multipart form that may have the fields named, and no others."""
     boundary = parse_options_header(request.headers.get("Content-Type"))[1].get(b"boundary", b"")
-    reader = _FormReader(store, documents, files)
+    # FastAPI unwinds this stack when the route returns or raises, before it answers.
+    scratch = request.scope["fastapi_function_astack"].enter_context(store.scratch())
+    reader = _FormReader(store, scratch, documents, files)
     hint = "Let curl -F, or your HTTP library, write the form and its Content-Type."
     try:
         with reader.open_upload:

@@ -1,0 +1,65 @@
+"""Finds the one model among the files of a folder, an archive or a form."""
+
+import contextlib
+import os
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from onnxlab.errors import InputError, TooLargeError, listing
+from onnxlab.model import foreign
+from onnxlab.model.load import starts_like_a_model
+from onnxlab.model.paths import is_litter
+
+MODEL_SUFFIXES = (".onnx", ".ort", ".onnx.txt", ".onnxtxt", ".onnxtext", ".onnxjson")
+MAX_FOLDER_ENTRIES = 100_000
+
+Named = tuple[str, Path]
+"""What the user calls a file, and where it lies."""
+
+
+def files_in(folder: Path, name: str) -> list[Named]:
+    """Hidden folders are passed over: .git, .venv and .cache hold other people's models."""
+    found: list[Named] = []
+    entries = 0
+    for parent, folders, files in os.walk(folder):
+        if (entries := entries + len(folders) + len(files)) > MAX_FOLDER_ENTRIES:
+            message = f"{name} has more than the {MAX_FOLDER_ENTRIES:,} entries that are searched."
+            raise TooLargeError("too_many_files", message, "Give the path of the model's file.")
+        folders[:] = [each for each in folders if not each.startswith(".")]
+        inner = os.path.relpath(parent, folder) + "/"
+        found += [((inner + file).removeprefix("./"), Path(parent, file)) for file in files]
+    return sorted(found)
+
+
+def _kind(path: Path) -> foreign.Kind | None:
+    head = foreign.read_head(path)
+    if head.startswith(b"PK") and zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            return foreign.by_members(archive.namelist())
+    return foreign.by_magic(head) or foreign.other_protobuf(head)
+
+
+def _no_model(files: Sequence[Named], place: str) -> InputError:
+    """The largest files are the likeliest to be what the user meant."""
+    for name, path in sorted(files, key=lambda file: -file[1].stat().st_size)[:20]:
+        with contextlib.suppress(zipfile.BadZipFile):
+            if (kind := _kind(path)) and kind.code in ("other_format", "lfs_pointer"):
+                return kind.refusal(f"{place} holds no ONNX model: {name}")
+    message = f"{place} holds no ONNX model. Its files: {listing(name for name, _ in files)}."
+    return InputError("no_model", message, "Give an .onnx or .ort file, or what holds one.")
+
+
+def choose_model(files: Sequence[Named], place: str, hint: str) -> Named:
+    """By name, or failing that by contents. `hint` says what to do about several."""
+    files = [file for file in files if not is_litter(file[0])]
+    models = [file for file in files if file[0].lower().endswith(MODEL_SUFFIXES)]
+    if not models:
+        files = [file for file in files if file[1].is_file()]
+        models = [file for file in files if starts_like_a_model(foreign.read_head(file[1]))]
+    if not models:
+        raise _no_model(files, place)
+    if len(models) > 1:
+        message = f"{place} holds {len(models)} models: {listing(name for name, _ in models)}."
+        raise InputError("several_models", message, hint)
+    return models[0]

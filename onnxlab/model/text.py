@@ -1,0 +1,56 @@
+"""ONNX's three text formats, told apart by how they start: people name them anything."""
+
+import re
+from pathlib import Path
+
+import onnx
+from google.protobuf import json_format, text_format
+
+from onnxlab.errors import InputError, TooLargeError
+
+MAX_TEXT_BYTES = 256 * 2**20
+
+_COMMENTS = rb"(?:\s|#[^\n]*\n)*+"
+_FIELD = b"(?:%s)" % "|".join(onnx.ModelProto.DESCRIPTOR.fields_by_name).encode()
+_STARTS = {
+    "JSON": rb'\s*\{\s*"',
+    "onnxtxt": _COMMENTS + rb"(?:<%s%s\s*:|\w+\s*\([^\0]*?\)\s*=>)" % (_COMMENTS, _FIELD),
+    "textproto": _COMMENTS + _FIELD + rb"\s*[:{<]",
+}
+
+
+def text_format_of(head: bytes) -> str | None:
+    if re.search(rb"[\0-\x08\x0e-\x1f]", head[:128]):  # A protobuf may start with white space.
+        return None
+    return next((form for form, start in _STARTS.items() if re.match(start, head)), None)
+
+
+def _parse(text: str, form: str) -> onnx.ModelProto:
+    if form == "onnxtxt":
+        return onnx.parser.parse_model(text)
+    model = onnx.ModelProto()
+    (json_format if form == "JSON" else text_format).Parse(text, model)
+    return model
+
+
+def read_text_model(path: Path, form: str, name: str) -> onnx.ModelProto:
+    if path.stat().st_size > MAX_TEXT_BYTES:
+        message = f"{name} is over the limit of {MAX_TEXT_BYTES >> 20} MiB for a text model."
+        raise TooLargeError("text_too_large", message, "Save the model as binary, with onnx.save.")
+    try:
+        return _parse(path.read_text(encoding="utf-8-sig"), form)
+    # onnx's parser reports a number out of range as IndexError, and other slips as RuntimeError.
+    except (
+        onnx.parser.ParseError,
+        json_format.ParseError,
+        text_format.ParseError,
+        IndexError,
+        RuntimeError,
+        ValueError,
+    ) as error:
+        said = error.args[0]
+        reason = said.decode(errors="replace") if isinstance(said, bytes) else str(error)
+        reason = " ".join(line.strip()[:200] for line in reason.splitlines()[:4]).rstrip(".")
+        message = f"{name} is not an ONNX model in {form} form, or is cut short: {reason}."
+        hint = "Correct the text, which must be UTF-8, or give the binary .onnx file."
+        raise InputError("bad_text_model", message, hint) from error
