@@ -2,36 +2,70 @@
 
 import math
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import onnx
 
 from onnxlab.errors import TooLargeError
-from onnxlab.inputs.plan import PlannedInput, Scenario, shape_text
+from onnxlab.inputs.plan import PlannedInput, Scenario, Values, shape_text
+from onnxlab.probe.values import RawTensor
 
 MAX_ELEMENTS = 2**28
 
 
-def _tensor(planned: PlannedInput) -> Any:
-    # RandomState, unlike Generator, promises the same stream in every version of numpy.
-    random = np.random.RandomState(zlib.crc32(planned.name.encode()))
-    values, count = planned.values, math.prod(planned.shape)
+def _elements(values: Values, shape: Sequence[int], random: np.random.RandomState) -> np.ndarray:
+    count, items = math.prod(shape), np.array(values.items)
     flat: np.ndarray
     match values.kind:
         case "uniform":
             flat = random.uniform(values.low, values.high, count)
         case "integers":
             flat = random.randint(int(values.low), int(values.high) + 1, count, np.int64)
-        case "constant":
-            flat = np.resize(values.items, count)
-    return flat.astype(str if planned.dtype == "string" else planned.dtype).reshape(planned.shape)
+        case "ramp":
+            flat = np.resize(values.low + np.arange(shape[-1] if shape else 1), count)
+        case "choice":
+            flat = random.choice(items, count)
+        case "text":
+            flat = np.array(
+                [" ".join(row) for row in random.choice(items, (count, int(values.high)))]
+            )
+        case _:
+            flat = np.resize(items, count)
+    return flat.reshape(shape)
+
+
+def _typed(elements: np.ndarray, dtype: str) -> np.ndarray:
+    return elements.astype(str).astype(object) if dtype == "string" else elements.astype(dtype)
+
+
+def _tensor(planned: PlannedInput, shape: Sequence[int], random: np.random.RandomState) -> Any:
+    array = _typed(_elements(planned.values, shape, random), planned.dtype)
+    for column, values in planned.values.columns.items():
+        array[..., column] = _typed(_elements(values, shape[:-1], random), planned.dtype)
+    if array.dtype.isbuiltin != 2:  # The types that ml_dtypes adds to numpy.
+        return array
+    tensor = onnx.numpy_helper.from_array(array)
+    return RawTensor(tensor.data_type, array.shape, tensor.raw_data)
+
+
+def _value(planned: PlannedInput) -> Any:
+    # RandomState, unlike Generator, promises the same stream in every version of numpy.
+    random = np.random.RandomState(zlib.crc32(planned.name.encode()))
+    if planned.keys is not None:
+        entries = _tensor(planned, [len(planned.keys)], random).tolist()
+        return dict(zip(planned.keys, entries, strict=True))
+    if planned.length is not None:
+        return [_tensor(planned, planned.shape, random) for _ in range(planned.length)]
+    return _tensor(planned, planned.shape, random)
 
 
 def generate(scenario: Scenario, real: Mapping[str, Any] = {}) -> dict[str, Any]:
     """One feed. What `real` holds is passed on as it is."""
-    if sum(math.prod(shape) for shape in scenario.shapes.values()) > MAX_ELEMENTS:
+    made = [each for each in scenario.inputs if each.values.kind not in ("real", "absent")]
+    if sum(math.prod(each.shape) * (each.length or 1) for each in made) > MAX_ELEMENTS:
         shapes = ", ".join(f"{name} {shape_text(s)}" for name, s in scenario.shapes.items())
         message = f"The inputs ({shapes}) hold more than the limit of {MAX_ELEMENTS:,} elements."
         raise TooLargeError("inputs_too_large", message, "Ask for smaller shapes.")
-    return {planned.name: _tensor(planned) for planned in scenario.inputs} | dict(real)
+    return {planned.name: _value(planned) for planned in made} | dict(real)

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from onnxlab.errors import InputError, choices_hint
-from onnxlab.inputs.plan import shape_text
+from onnxlab.inputs.given_values import read_values
+from onnxlab.inputs.plan import Item, Values, shape_text
 from onnxlab.model.signature import Declared, Signature
 
 
@@ -18,8 +19,12 @@ class Given:
     dims: dict[str, int]
     """Those given by name, and those that follow from a given shape."""
     shapes: dict[str, tuple[int, ...]]
+    values: dict[str, Values] = field(default_factory=dict)
     real: Mapping[str, Any] = field(default_factory=dict)
     """The first real sample: values for some or all inputs, in the form that a probe is fed."""
+
+    def has_values(self, name: str) -> bool:
+        return name in self.values or name in self.real
 
 
 def _check_names(signature: Signature, dims: Mapping[str, object], shapes: Sequence[str]) -> None:
@@ -61,11 +66,12 @@ def sweep(
     signature: Signature,
     dims: Mapping[str, Sequence[int]],
     shapes: Mapping[str, Sequence[tuple[int, ...]]],
-    values: Mapping[str, Sequence[Any]] = {},
+    values: Mapping[str, Sequence[Item]] = {},
     real: Mapping[str, Any] = {},
 ) -> list[Given]:
     """Every combination of the dims, times the shapes taken in step."""
-    _check_names(signature, dims, list(shapes))
+    _check_names(signature, dims, [*shapes, *values])
+    read = {d.name: read_values(values[d.name], d) for d in signature if d.name in values}
     shapes = {name: [v.shape] for name, v in real.items() if hasattr(v, "shape")} | dict(shapes)
     points = []
     steps = max(map(len, shapes.values()), default=1)
@@ -79,7 +85,7 @@ def sweep(
             if declared.name in whole:
                 _bind(declared, whole[declared.name], bound)
                 _check_agreement(declared, whole[declared.name], chosen)
-        points.append(Given(" ".join(labels), bound, whole, real))
+        points.append(Given(" ".join(labels), bound, whole, read, real))
     return points
 
 

@@ -6,26 +6,61 @@ from typing import Literal
 from pydantic import Field
 
 from onnxlab.document import Document, Notice
+from onnxlab.errors import listing
+
+Item = bool | int | float | str
+
+
+def _item_text(item: Item) -> str:
+    if isinstance(item, bool):
+        return str(item).lower()
+    return f"{item:g}" if isinstance(item, float) else repr(item)
 
 
 class Values(Document):
-    kind: Literal["uniform", "integers", "constant"]
+    """
+    - `uniform`: random numbers from `low` up to, but below, `high`
+    - `integers`: random integers from `low` to `high`
+    - `ramp`: `low`, `low` + 1, ... along the last axis
+    - `constant`: `items`, repeated to fill the tensor
+    - `choice`: random picks from `items`
+    - `text`: sentences of `high` words from `items`
+    - `real`: the user's samples
+    - `absent`: an optional input that is left out
+    """
+
+    kind: Literal["uniform", "integers", "ramp", "constant", "choice", "text", "real", "absent"]
     low: int | float = 0
     high: int | float = 0
-    """Integers may equal it; uniform values stay below it."""
-    items: list[int | float] = Field(default_factory=list)
-    """A constant's elements, repeated to fill the tensor."""
+    items: list[Item] = Field(default_factory=list)
+    columns: dict[int, "Values"] = Field(default_factory=dict)
+    """Positions on the last axis that have values of their own."""
 
     def __str__(self) -> str:
-        if self.kind == "constant":
-            return ", ".join(f"{item:g}" for item in self.items)
-        return f"{self.kind} {self.low:g} to {self.high:g}"
+        low, high = _item_text(self.low), _item_text(self.high)
+        items = listing(map(_item_text, self.items), most=4)
+        text = {
+            "ramp": f"counting from {low}",
+            "constant": items,
+            "choice": f"among {items}",
+            "text": f"{high} words among {items}",
+            "real": "real samples",
+            "absent": "absent",
+        }.get(self.kind, f"{self.kind} {low} to {high}")
+        own = [f"column {column}: {values}" for column, values in self.columns.items()]
+        return f"{text} [{listing(own, most=3)}]" if own else text
 
 
 class PlannedInput(Document):
     name: str
     dtype: str
+    """Of the elements; for a map, of its values."""
     shape: list[int]
+    """For a sequence, of each of its tensors."""
+    length: int | None = None
+    """How many tensors a sequence holds."""
+    keys: list[int | str] | None = None
+    """Those of a map."""
     shape_reason: str
     shape_guessed: bool
     values: Values
@@ -38,15 +73,19 @@ class Scenario(Document):
 
     name: str
     inputs: list[PlannedInput]
+    failure: Notice | None = None
+    """Why the model did not run on these inputs, nor on any others that were tried."""
 
     @property
     def shapes(self) -> dict[str, list[int]]:
-        return {planned.name: planned.shape for planned in self.inputs}
+        return {each.name: each.shape for each in self.inputs if each.values.kind != "absent"}
 
 
 class InputPlan(Document):
     format: Literal[1] = 1
     scenarios: list[Scenario]
+    trials: int = 0
+    """How many trial runs it took."""
     warnings: list[Notice] = Field(default_factory=list)
 
 

@@ -1,86 +1,99 @@
-"""Chooses a shape and values for each input."""
+"""Plans a model's inputs: a first guess from its graph, which trial runs confirm or mend."""
 
-import re
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 
 import onnx
 
+from onnxlab.document import Notice
 from onnxlab.errors import InputError
+from onnxlab.inputs import notices
+from onnxlab.inputs.dataflow import Dataflow
+from onnxlab.inputs.draft import Draft
+from onnxlab.inputs.needs import find_needs
 from onnxlab.inputs.overrides import Given
-from onnxlab.inputs.plan import InputPlan, PlannedInput, Scenario, Values
-from onnxlab.model.graph import all_nodes, signature
-from onnxlab.model.signature import Declared
-
-_RESHAPING = {"Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"}
-
-
-def _free_size(declared: Declared, axis: int) -> tuple[int, str]:
-    shape = declared.shape or []
-    if axis == 0 and len(shape) > 1:
-        return 1, "a batch of one"
-    if len(shape) == 4:
-        return (3, "colour channels") if axis == 1 and shape[3] != 3 else (224, "a common image")
-    return 128, "a common sequence length"
+from onnxlab.inputs.phases import Phase, likely_phases
+from onnxlab.inputs.plan import InputPlan, Scenario
+from onnxlab.inputs.search import Search, Trial
+from onnxlab.inputs.survey import Survey, likely_ranks, survey
+from onnxlab.model.graph import signature
+from onnxlab.model.signature import Signature
 
 
-def _table_rows(model: onnx.ModelProto, name: str) -> int | None:
-    """The rows of the smallest table that an input indexes."""
-    tables = {tensor.name: tensor.dims[0] for tensor in model.graph.initializer if tensor.dims}
-    carriers, rows = {name}, []
-    for node in all_nodes(model):
-        if node.op_type in _RESHAPING and node.input[0] in carriers:
-            carriers.add(node.output[0])
-        if node.op_type == "Gather" and node.input[1] in carriers and node.input[0] in tables:
-            rows.append(tables[node.input[0]])
-    return min(rows, default=None)
+def _dataflow(model: onnx.ModelProto, inputs: Signature) -> Dataflow:
+    """With inferred shapes if an input indexes a table that is computed rather than stored."""
+    flow = Dataflow(model)
+    needs = (need for declared in inputs for need in find_needs(flow, declared))
+    if any(need.kind == "index" and not need.items for need in needs):
+        with contextlib.suppress(onnx.shape_inference.InferenceError, ValueError):
+            return Dataflow(onnx.shape_inference.infer_shapes(model, data_prop=True))
+    return flow
 
 
-def _values(model: onnx.ModelProto, declared: Declared) -> tuple[Values, str, bool]:
-    if "float" in declared.dtype:
-        return Values(kind="uniform", low=0, high=1), "nothing limits them", False
-    if rows := _table_rows(model, declared.name):
-        return Values(kind="integers", high=rows - 1), f"they index a table of {rows} rows", False
-    if re.search("mask", declared.name, re.IGNORECASE):
-        return Values(kind="constant", items=[1]), "a mask that hides nothing", True
-    return Values(kind="constant", items=[1]), "valid for most integers", True
+@dataclass
+class _Planner:
+    flow: Dataflow
+    inputs: Signature
+    trial: Trial | None
+    trials: int = 0
+    warnings: list[Notice] = field(default_factory=list)
+    surveys: dict[tuple[int, ...], Survey] = field(default_factory=dict)
+
+    def scenarios(self, given: Given) -> list[Scenario]:
+        """Those of the first reading of the model under which anything runs."""
+        first: list[Scenario] = []
+        for phases in self._readings(given):
+            found = [self._settle(Draft(phase, given)) for phase in phases]
+            if working := [scenario for scenario in found if not scenario.failure]:
+                self._note_left_out(found)
+                return working
+            first = first or found
+        return first
+
+    def _readings(self, given: Given) -> Iterator[list[Phase]]:
+        unranked = [declared.name for declared in self.inputs if declared.shape is None]
+        likely = [
+            [len(given.shapes[name])] if name in given.shapes else likely_ranks(self.flow, name)
+            for name in unranked
+        ]
+        for step in range(max(map(len, likely), default=1)):
+            ranks = tuple(each[min(step, len(each) - 1)] for each in likely)
+            if ranks not in self.surveys:
+                by_name = dict(zip(unranked, ranks, strict=True))
+                self.surveys[ranks] = survey(self.flow, self.inputs, by_name)
+            yield from likely_phases(self.surveys[ranks], given)
+
+    def _settle(self, draft: Draft) -> Scenario:
+        if self.trial is None:
+            return draft.scenario
+        search = Search(draft, self.trial)
+        best = search.best()
+        self.trials += search.trials
+        if not best.outcome.error or best.outcome.host_limit:
+            return best.draft.scenario
+        failure = notices.failure(best, search.trials)
+        return best.draft.scenario.model_copy(update={"failure": failure})
+
+    def _note_left_out(self, scenarios: list[Scenario]) -> None:
+        for scenario in scenarios:
+            if failure := scenario.failure:
+                message = f"The scenario {scenario.name!r} is left out. {failure.message}"
+                self.warnings.append(
+                    Notice(code="scenario_left_out", message=message, hint=failure.hint)
+                )
 
 
-def _plan_input(model: onnx.ModelProto, declared: Declared, given: Given) -> PlannedInput:
-    shape, reasons, guessed = list(given.shapes.get(declared.name, [])), [], False
-    if declared.name in given.shapes:
-        reasons.append("given")
-    elif declared.shape is None or declared.kind != "tensor":
-        message = f"The shape of {declared.name!r} cannot be worked out."
-        raise InputError("no_inputs", message, "Set it with --shape.")
-    else:
-        for axis, dim in enumerate(declared.shape):
-            if isinstance(dim, int):
-                shape.append(dim)
-                continue
-            size, reason = _free_size(declared, axis)
-            if dim in given.dims:
-                size, reason = given.dims[dim], "given"
-            shape.append(size)
-            reasons.append(f"{dim or f'axis {axis}'}={size}: {reason}")
-            guessed |= reason != "given"
-    values, values_reason, values_guessed = _values(model, declared)
-    return PlannedInput(
-        name=declared.name,
-        dtype=declared.dtype,
-        shape=shape,
-        shape_reason="; ".join(reasons) or "fixed by the model",
-        shape_guessed=guessed,
-        values=values,
-        values_reason=values_reason,
-        values_guessed=values_guessed,
-    )
-
-
-def plan_inputs(model: onnx.ModelProto, points: list[Given]) -> InputPlan:
+def plan_inputs(
+    model: onnx.ModelProto, points: list[Given], trial: Trial | None = None
+) -> InputPlan:
+    """Without `trial`, the plan is the first guess."""
     inputs = signature(model)
-    scenarios = [
-        Scenario(
-            name=given.label or "default", inputs=[_plan_input(model, d, given) for d in inputs]
-        )
-        for given in points
-    ]
-    return InputPlan(scenarios=scenarios)
+    for declared in inputs:
+        if "undefined" in (declared.dtype, declared.key_dtype):
+            message = f"The input {declared.name!r} has no type for which values can be made."
+            raise InputError("no_inputs", message, "Export the model with typed, dense inputs.")
+    planner = _Planner(_dataflow(model, inputs), inputs, trial)
+    scenarios = [scenario for given in points for scenario in planner.scenarios(given)]
+    warnings = [*planner.warnings, *notices.value_dependence(planner.flow, scenarios)]
+    return InputPlan(scenarios=scenarios, trials=planner.trials, warnings=warnings)

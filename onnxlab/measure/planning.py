@@ -1,18 +1,107 @@
-"""Plans a job's inputs."""
+"""Plans a job's inputs, with trial runs in an unoptimized CPU session."""
 
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
 import onnx
 
+from onnxlab.document import Notice
+from onnxlab.errors import MeasureError
 from onnxlab.inputs.overrides import Given
 from onnxlab.inputs.plan import InputPlan
 from onnxlab.inputs.planner import plan_inputs
+from onnxlab.inputs.search import Outcome
 from onnxlab.measure.rig import Rig
+from onnxlab.measure.runtime_errors import NodeError
+from onnxlab.measure.runtimes import DEFAULT_RUNTIME
+from onnxlab.measure.supervisor import START_TIMEOUT_S, Probe
+from onnxlab.measure.working_copy import LOCALE, Change, name_node, set_locale, write_copy
 from onnxlab.model.bundle import Bundle
+from onnxlab.model.load import is_ort_format
+from onnxlab.probe.values import write_values
+from onnxlab.providers import CPU, full_name
+
+_LOCALE_CHANGED = Notice(
+    code="locale_changed",
+    message=f"This host lacks the locale that StringNormalizer asks for, so a copy of the model "
+    f"that asks for {LOCALE} was measured.",
+    hint="To load the file as it is, install the locale: locale-gen en_US.UTF-8.",
+)
+
+
+class _Trials:
+    """Holds one session for all the trials, and opens another if a trial kills it."""
+
+    def __init__(self, rig: Rig, bundle: Bundle) -> None:
+        self._rig = rig
+        self._bundle = bundle
+        self._editable = not is_ort_format(bundle.graph_path)
+        self._probe: Probe | None = None
+        self._path = rig.model_path
+        self.changes: list[Change] = []
+
+    def close(self) -> None:
+        if self._probe:
+            self._probe.close()
+
+    def open(self) -> Probe:
+        if self._probe and self._probe.alive:
+            return self._probe
+        self.close()
+        host = self._rig.host
+        self._probe = probe = Probe(host.runtimes[DEFAULT_RUNTIME].python, self._rig.bounds)
+        settings: dict[str, Any] = {"provider": full_name(CPU), "level": "disable"}
+        settings |= {"threads": host.profile.default_threads, "placement": False}
+        try:
+            probe.ask("describe", START_TIMEOUT_S)
+            probe.ask("load", model=str(self._path), **settings)
+        except MeasureError as error:
+            if "Failed to construct locale" not in error.message or not self._change(set_locale):
+                raise
+            return self.open()
+        return probe
+
+    def run(self, feed: dict[str, Any]) -> Outcome:
+        path = self._rig.bounds.folder / "trial"
+        write_values(path, [feed])
+        try:
+            return Outcome(flaws=self.open().ask("trial", path=str(path))["flaws"])
+        except NodeError as error:
+            if not error.node and self._change(name_node):
+                return self.run(feed)
+            return Outcome(error.said or error.message, error.node)
+        except MeasureError as error:
+            return Outcome(error.message, host_limit=error.code in ("timeout", "out_of_memory"))
+
+    def _change(self, change: Change) -> bool:
+        if change in self.changes or not self._editable:
+            return False
+        self.close()
+        self.changes.append(change)
+        self._path = self.copy_path(change)
+        write_copy(self._bundle, self._path.parent, self.changes)
+        return True
+
+    def copy_path(self, change: Change) -> Path:
+        return self._rig.bounds.folder / change.__name__ / self._bundle.manifest.graph
 
 
 def plan_job(
     rig: Rig, bundle: Bundle, model: onnx.ModelProto, points: list[Given]
 ) -> tuple[InputPlan, Rig]:
     """The plan, and the rig to measure it on."""
-    return plan_inputs(model, points), replace(rig)
+    trials = _Trials(rig, bundle)
+    try:
+        try:
+            trials.open()
+        except MeasureError:
+            # Another provider or runtime may load it. If none does, each cell says why.
+            return plan_inputs(model, points), rig
+        plan = plan_inputs(model, points, trials.run)
+    finally:
+        trials.close()
+    if set_locale not in trials.changes:
+        return plan, rig
+    plan.warnings.append(_LOCALE_CHANGED)
+    return plan, replace(rig, model_path=trials.copy_path(set_locale))

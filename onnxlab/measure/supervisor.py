@@ -17,13 +17,14 @@ import psutil
 
 import onnxlab.probe
 from onnxlab.errors import MeasureError
+from onnxlab.measure.runtime_errors import allocation_error, load_error, run_error
 
+START_TIMEOUT_S = 120
 _START_SCRIPT = Path(onnxlab.probe.__file__).with_name("start.py")
 _WATCH_EVERY_S = 0.2
 _PASSED_VARIABLES = re.compile(
     r"PATH|HOME|LANG|LC_\w+|LOCPATH|PYTHONPATH|(DY)?LD_LIBRARY_PATH|(CUDA|NVIDIA|HIP|ROCR|VK)_\w+"
 )
-_RUNTIME_PREFIX = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : ")
 _LOG_PREFIX = re.compile(r"\x1b\[[\d;]*m|\d{4}-\d\d-\d\d [\d:.]+ \[[A-Z]:onnxruntime:[^\]]*\] ")
 _ACTIVITIES = {"describe": "starting", "load": "loading the model"}
 
@@ -57,6 +58,7 @@ class Probe:
 
     def __init__(self, python: Path, bounds: Bounds) -> None:
         self._bounds = bounds
+        self._version = ""
         self._log = tempfile.TemporaryFile(dir=bounds.folder)  # noqa: SIM115
         self._process = subprocess.Popen(
             [python, _START_SCRIPT, str(os.getpid())],
@@ -99,6 +101,7 @@ class Probe:
         line = self._read_line(activity, timeout_s or self._bounds.timeout_s)
         self._signal(signal.SIGSTOP)
         reply: dict[str, Any] = json.loads(line)
+        self._version = reply.get("version", self._version)
         if "error" in reply:
             raise self._reported(command, reply)
         if reply.get("peak_memory_bytes", 0) > self._bounds.memory_bytes:
@@ -127,16 +130,12 @@ class Probe:
         return line
 
     def _reported(self, command: str, reply: dict[str, Any]) -> MeasureError:
-        said = " ".join(_RUNTIME_PREFIX.sub("", reply["error"]).split())[:2000]
+        said = reply["error"]
         if reply["unavailable"]:
             return UnavailableError("unavailable", f"{said}. {self._last_words()}".strip())
-        if "Failed to allocate memory" in said or "bad_alloc" in said:
-            message = f"The model asked for more memory than the host has: {said}"
-            return MeasureError("out_of_memory", message, "Use smaller shapes.")
         if command == "load":
-            return MeasureError("load_failed", f"onnxruntime could not load the model: {said}")
-        hint = "If the inputs are at fault, set them with --dim or --shape."
-        return MeasureError("run_failed", f"onnxruntime could not run the model: {said}", hint)
+            return allocation_error(said) or load_error(said, self._version)
+        return allocation_error(said) or run_error(said)
 
     def _out_of_memory(self, activity: str) -> MeasureError:
         self._kill()

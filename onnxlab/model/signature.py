@@ -23,6 +23,15 @@ class Declared:
     optional: bool = False
 
 
+def integer_range(dtype: str) -> range | None:
+    """The values that a type of integers holds; None for any other type."""
+    unsigned, found, bits = dtype.partition("int")
+    if not found:
+        return None
+    count = 1 << int(bits)
+    return range(count) if unsigned else range(-count // 2, count // 2)
+
+
 Signature = list[Declared]
 """The inputs that must be fed: weights listed as inputs are left out."""
 

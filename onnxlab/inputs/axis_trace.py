@@ -1,0 +1,122 @@
+"""Follows one axis of an input through the graph, until operators say what it is."""
+
+from collections import deque
+from dataclasses import replace
+
+from onnxlab.inputs.axis_uses import Place, Use, use_of
+from onnxlab.inputs.constants import integers, weight_shape
+from onnxlab.inputs.dataflow import LINK, Dataflow, Node, op_set
+from onnxlab.inputs.operands import PRODUCTS
+
+_MOST_PLACES = 300
+_BROADCASTING = op_set(
+    "Add And BiasGelu Div Equal Greater GreaterOrEqual LayerNormalization Less LessOrEqual Max "
+    "Mean Min Mod Mul Or Pow PRelu RMSNormalization SimplifiedLayerNormalization Sub Sum Where "
+    "Xor"
+)
+_SAME_SHAPE = op_set(
+    f"{LINK} Abs AveragePool BatchNormalization Cast CastLike Ceil Clip Cos CumSum "
+    "DequantizeLinear Dropout DynamicQuantizeLinear Elu Erf Exp FastGelu Floor Gelu HardSigmoid "
+    "HardSwish Identity Imputer InstanceNormalization LeakyRelu Log LogSoftmax LpNormalization "
+    "MatMulNBits MaxPool Neg Normalizer Not OptionalGetElement QuantizeLinear Reciprocal Relu "
+    "Round Scaler Sigmoid Sin Softmax Softplus Sqrt Tanh"
+)
+_SAME_RANK = frozenset({"Expand", "Pad", "Resize", "Tile", "Upsample"})
+_SIZES = ("exactly", "at_least", "joined", "indexed", "past")
+
+
+def _without(place: Place, axes: list[int]) -> Place | None:
+    gone = {axis % place.rank for axis in axes}
+    if place.axis in gone:
+        return None
+    axis = place.axis - sum(each < place.axis for each in gone)
+    return replace(place, axis=axis, rank=place.rank - len(gone))
+
+
+def _reshaped(flow: Dataflow, node: Node, place: Place) -> Place | None:
+    target = integers(flow, node, 1, "shape") or []
+    if target[place.axis : place.axis + 1] == [0]:
+        return replace(place, rank=len(target))
+    if place.from_end != -1:
+        return None
+    if target.count(-1) == 1 and set(target) <= {-1, 1}:
+        return Place(place.value, target.index(-1), len(target), intact=False)
+    return replace(place.at_rank(len(target) or place.rank), intact=False)
+
+
+def _gathered(flow: Dataflow, node: Node, position: int, place: Place) -> Place | None:
+    other, along = weight_shape(flow, node.operand(1 - position)), node.get("axis", 0)
+    if position:
+        return replace(place, rank=place.rank + len(other) - 1) if other and not along else None
+    if other is None or along in (place.axis, place.from_end):
+        return None
+    return _without(place, [along]) if not other else place if len(other) == 1 else None
+
+
+def _moved(flow: Dataflow, node: Node, position: int, place: Place) -> Place | None:
+    """The axis's place in the node's output."""
+    op, named = node.op, (place.axis, place.from_end)
+    if op in _BROADCASTING:
+        ranks = (len(weight_shape(flow, name) or ()) for name in node.inputs)
+        return place.at_rank(max(place.rank, *ranks))
+    if op in ("Concat", "Split"):
+        return replace(place, intact=False) if node.get("axis", 0) in named else place
+    if op == "Gather":
+        return _gathered(flow, node, position, place)
+    if position:
+        return None
+    if op in _SAME_SHAPE:
+        return place
+    if op in PRODUCTS:
+        return None if place.from_end == -1 else place
+    if op in _SAME_RANK:
+        return replace(place, intact=False)
+    if op == "Slice":
+        cut = integers(flow, node, 3, "axes")
+        return place if cut and not {*cut} & {*named} else replace(place, intact=False)
+    if op == "Reshape":
+        return _reshaped(flow, node, place)
+    if op == "Transpose":
+        order = node.get("perm") or [*range(place.rank)][::-1]
+        place = place.at_rank(len(order))
+        return replace(place, axis=order.index(place.axis)) if place.axis in order else None
+    axes = integers(flow, node, 1, "axes")
+    if op == "Unsqueeze" and axes:
+        rank = place.rank + len(axes)
+        kept = [axis for axis in range(rank) if axis not in axes and axis - rank not in axes]
+        return replace(place, axis=kept[place.axis], rank=rank)
+    if axes and (op == "Squeeze" or op.startswith("Reduce")):
+        rest = _without(place, axes)
+        return place if rest and op != "Squeeze" and node.get("keepdims", 1) else rest
+    return None
+
+
+def _broadcast(flow: Dataflow, node: Node, place: Place) -> Use | None:
+    """A weight that is longer than 1 along the axis fixes its length."""
+    for name in node.inputs if node.op in _BROADCASTING else ():
+        shape = weight_shape(flow, name) or []
+        if len(shape) >= -place.from_end and shape[place.from_end] > 1:
+            return Use("exactly", node, shape[place.from_end])
+    return None
+
+
+def trace_axis(flow: Dataflow, name: str, axis: int, rank: int) -> list[Use]:
+    """Nearest first."""
+    seen: set[str] = set()
+    uses, waiting = [], deque([Place(name, axis, rank)])
+    while waiting and len(seen) < _MOST_PLACES:
+        if (place := waiting.popleft()).value in seen or not 0 <= place.axis < place.rank:
+            continue
+        seen.add(place.value)
+        for node, position in flow.uses.get(place.value, ()):
+            use = use_of(flow, node, position, place) or _broadcast(flow, node, place)
+            if use and (place.intact or use.kind not in _SIZES):
+                uses.append(use)
+            if use and use.kind not in ("joined", "exactly"):
+                continue
+            if after := _moved(flow, node, position, place):
+                if node.op == "Unsqueeze" and axis == 0 and place.axis == 0 < after.axis:
+                    uses.append(Use("unbatched", node))
+                outputs = node.outputs if node.op == "Split" else node.outputs[:1]
+                waiting += [replace(after, value=output) for output in outputs]
+    return uses

@@ -1,0 +1,169 @@
+"""What ONNX's and onnxruntime's operators want of each operand, by position."""
+
+from typing import Literal, NamedTuple
+
+from onnxlab.inputs.dataflow import GENERATORS
+
+Meaning = Literal[
+    "length",  # How much of a time axis is valid.
+    "trips",
+    "total",  # Cached and new tokens together.
+    "last_position",
+    "past",
+    "positions",
+    "mask",
+    "shape",
+    "image_size",
+    "scales",
+    "axes",
+    "most_tokens",
+    "least_tokens",
+    "divisor",
+    "positive",
+    "share",  # Between 0 and 1.
+    "data",
+]
+Operand = tuple[str, int]
+
+RECURRENT = frozenset({"DynamicQuantizeLSTM", "GRU", "LSTM", "RNN"})
+CONVOLUTIONS = {"Conv": 1, "FusedConv": 1, "ConvInteger": 1, "ConvTranspose": 1, "QLinearConv": 3}
+"""With the position of the weights, like the next."""
+PRODUCTS = {
+    "DynamicQuantizeMatMul": 1,
+    "FusedGemm": 1,
+    "FusedMatMul": 1,
+    "Gemm": 1,
+    "MatMul": 1,
+    "MatMulInteger": 1,
+    "MatMulIntegerToFloat": 1,
+    "QLinearMatMul": 3,
+}
+_BEAMS = ("BeamSearch", "WhisperBeamSearch")
+_GREEDY = ("GreedySearch", "Sampling")
+
+_BY_MEANING: dict[Meaning, list[Operand]] = {
+    "length": [("Range", 1), ("ReverseSequence", 1), ("Slice", 2), *((op, 4) for op in RECURRENT)],
+    "trips": [("Loop", 0)],
+    "total": [("GroupQueryAttention", 6), ("SparseAttention", 7)],
+    "last_position": [("GroupQueryAttention", 5)],
+    "past": [("MultiHeadAttention", 8), ("DecoderMaskedMultiHeadAttention", 7)],
+    "positions": [("EmbedLayerNormalization", 8), ("GroupQueryAttention", 9)],
+    "mask": [
+        ("Attention", 3),
+        ("EmbedLayerNormalization", 7),
+        ("MultiHeadAttention", 4),
+        ("QAttention", 5),
+        *((op, position) for op in _BEAMS for position in (7, 8, 9)),
+        *((op, position) for op in _GREEDY for position in (4, 5, 6)),
+    ],
+    "shape": [("ConstantOfShape", 0), ("Expand", 1), ("Reshape", 1)],
+    "image_size": [("AffineGrid", 1), ("CenterCropPad", 1), ("Col2Im", 1), ("Resize", 3)],
+    "scales": [("Resize", 2), ("Upsample", 1)],
+    "axes": [
+        ("CumSum", 1),
+        ("Slice", 3),
+        ("Squeeze", 1),
+        ("Unsqueeze", 1),
+        *((f"Reduce{how}", 1) for how in ("Max", "Mean", "Min", "Prod", "Sum")),
+    ],
+    "most_tokens": [(op, 1) for op in GENERATORS],
+    "least_tokens": [(op, 2) for op in GENERATORS],
+    "divisor": [("Div", 1), ("Mod", 1), ("Reciprocal", 0)],
+    "positive": [("Acosh", 0), ("BatchNormalization", 4), ("Log", 0), ("Sqrt", 0)],
+    "share": [("Bernoulli", 0), ("NonMaxSuppression", 0), ("NonMaxSuppression", 1)],
+    "data": [
+        (op, 0) for op in (*CONVOLUTIONS, *PRODUCTS, *RECURRENT, "DequantizeLinear", "Resize")
+    ],
+}
+MEANINGS: dict[Operand, Meaning] = {
+    operand: meaning for meaning, operands in _BY_MEANING.items() for operand in operands
+}
+
+
+class Setting(NamedTuple):
+    """An operand that tunes its operator."""
+
+    what: str
+    usual: tuple[float, ...]
+    """The likeliest first."""
+
+
+SETTINGS: dict[Operand, Setting] = {
+    ("Clip", 1): Setting("lower bound", (0,)),
+    ("Clip", 2): Setting("upper bound", (6,)),
+    ("DequantizeLinear", 1): Setting("scale", (0.05,)),
+    ("DequantizeLinear", 2): Setting("zero point", (0,)),
+    ("Dropout", 1): Setting("ratio", (0,)),
+    ("Dropout", 2): Setting("training mode", (0,)),
+    ("Loop", 1): Setting("condition", (1,)),
+    ("NonMaxSuppression", 2): Setting("most boxes", (100,)),
+    ("NonMaxSuppression", 3): Setting("overlap threshold", (0.5,)),
+    ("NonMaxSuppression", 4): Setting("score threshold", (0.25, 0)),
+    ("OneHot", 1): Setting("depth", (16,)),
+    ("Pad", 1): Setting("padding", (1, 0)),
+    ("Pow", 1): Setting("exponent", (2,)),
+    ("QuantizeLinear", 1): Setting("scale", (0.05,)),
+    ("QuantizeLinear", 2): Setting("zero point", (0,)),
+    ("Range", 0): Setting("start", (0,)),
+    ("Range", 2): Setting("step", (1,)),
+    ("RoiAlign", 2): Setting("batch indices", (0,)),
+    ("STFT", 1): Setting("frame step", (160,)),
+    ("STFT", 3): Setting("frame length", (400,)),
+    ("SequenceAt", 1): Setting("position", (0,)),
+    ("Slice", 1): Setting("start", (0,)),
+    ("Slice", 4): Setting("step", (1,)),
+    ("TensorScatter", 2): Setting("write position", (0,)),
+    ("Tile", 1): Setting("repeats", (2, 1)),
+    ("TopK", 1): Setting("k", (10, 5, 2, 1)),
+    ("Trilu", 1): Setting("diagonal", (0,)),
+    **{(op, 3): Setting("beams", (4, 1)) for op in _BEAMS},
+    **{(op, 4): Setting("returned sequences", (1,)) for op in _BEAMS},
+    **{(op, 5): Setting("length penalty", (1,)) for op in _BEAMS},
+    **{(op, 6): Setting("repetition penalty", (1,)) for op in _BEAMS},
+    **{(op, 11): Setting("logits processor", (0,)) for op in _BEAMS},
+    **{(op, 3): Setting("repetition penalty", (1,)) for op in _GREEDY},
+}
+
+TABLES: dict[Operand, int] = {
+    ("ArrayFeatureExtractor", 1): 0,
+    ("EmbedLayerNormalization", 0): 2,
+    ("EmbedLayerNormalization", 1): 4,
+    ("EmbedLayerNormalization", 8): 3,
+    ("Gather", 1): 0,
+    ("GatherBlockQuantized", 1): 0,
+    ("GatherElements", 1): 0,
+    ("GatherND", 1): 0,
+    ("NegativeLogLikelihoodLoss", 1): 0,
+    ("QEmbedLayerNormalization", 0): 2,
+    ("QEmbedLayerNormalization", 1): 4,
+    ("Scatter", 1): 0,
+    ("ScatterElements", 1): 0,
+    ("ScatterND", 1): 0,
+    ("SoftmaxCrossEntropyLoss", 1): 0,
+}
+"""Operands that are indices, with the position of what they index."""
+
+CACHES: dict[tuple[str, str], tuple[int, ...]] = {
+    ("", "Attention"): (4, 5),
+    ("com.microsoft", "Attention"): (4,),
+    ("com.microsoft", "DecoderMaskedMultiHeadAttention"): (5, 6),
+    ("com.microsoft", "GroupQueryAttention"): (3, 4),
+    ("com.microsoft", "MultiHeadAttention"): (6, 7),
+    ("com.microsoft", "QAttention"): (8,),
+}
+"""By domain and operator: the operands that hold past tokens, on their last axis but one."""
+
+VOCABULARIES = (
+    "cats_strings",
+    "cats_int64s",
+    "classes_strings",
+    "keys_strings",
+    "keys_int64s",
+    "keys_floats",
+    "keys_tensor",
+    "pool_strings",
+    "pool_int64s",
+    "string_vocabulary",
+    "int64_vocabulary",
+)
+"""The attributes in which encoders list the values that they know."""

@@ -1,0 +1,92 @@
+"""The ways in which a model is called, each of which is measured as a scenario of its own."""
+
+from dataclasses import dataclass, field
+
+from onnxlab.inputs.decoders import Decoder, find_decoder
+from onnxlab.inputs.overrides import Given
+from onnxlab.inputs.roles import Role
+from onnxlab.inputs.survey import Axis, Input, Survey
+
+
+@dataclass(frozen=True)
+class Phase:
+    name: str
+    survey: Survey
+    sizes: dict[Role, tuple[int, str]] = field(default_factory=dict)
+    """With their reasons, like the flags."""
+    flags: dict[str, tuple[bool, str]] = field(default_factory=dict)
+    tokens: Axis | None = None
+    """In a decoder, the axis that counts the new tokens."""
+
+
+def given_size(given: Given, axis: Axis) -> int | None:
+    if axis.position >= 0 and axis.input in given.shapes:
+        return given.shapes[axis.input][axis.position]
+    return given.dims.get(axis.dim) if isinstance(axis.dim, str) else None
+
+
+def _flags(survey: Survey, given: Given) -> list[Input]:
+    open_ = (each for each in survey.inputs.values() if not given.has_values(each.name))
+    return [each for each in open_ if each.declared.dtype == "bool" and each.needed("flag")]
+
+
+def _cache_flags(decoder: Decoder, given: Given) -> dict[str, bool]:
+    """For each flag that decides whether the cache is used, the value that says yes."""
+    branches = {node: body for join in decoder.joins for node, body in join.enclosing()}
+    return {
+        flag.name: bool(need.route.source(branches[need.node] == "then_branch"))
+        for flag in _flags(decoder.survey, given)
+        for need in flag.needed("flag")
+        if need.node in branches
+    }
+
+
+def _given_for(role: Role, survey: Survey, given: Given) -> int | None:
+    axes = (axis for symbol in survey.symbols if symbol.role == role for axis in symbol.axes)
+    return next((size for axis in axes if (size := given_size(given, axis)) is not None), None)
+
+
+def _decoder_phases(decoder: Decoder, given: Given) -> list[Phase]:
+    survey, tokens = decoder.survey, decoder.tokens
+    past, new, total = (_given_for(role, survey, given) for role in ("past", "new", "total"))
+    if tokens and isinstance(tokens.dim, int):
+        new = tokens.dim
+    if total is not None and past is None and new is not None:
+        past = max(0, total - new)
+    if total is not None and new is None and past is not None:
+        new = total - past
+    caching = _cache_flags(decoder, given)
+
+    def phase(name: str, sizes: dict[Role, tuple[int, str]], *, cached: bool) -> Phase:
+        why = f"takes the branch {'with' if cached else 'without'} the cache"
+        flags = {flag: (yes == cached, why) for flag, yes in caching.items()}
+        return Phase(name, survey, sizes, flags, tokens)
+
+    phases = []
+    if not past and new != 1:
+        phases.append(phase("prefill", {"past": (0, "nothing is cached yet")}, cached=False))
+    if past != 0 and new in (None, 1):
+        phases.append(phase("decode", {"new": (1, "one new token")}, cached=True))
+    return phases or [phase("", {}, cached=bool(past))]
+
+
+def plain_phases(survey: Survey, given: Given) -> list[Phase]:
+    """One, or one for each side of the model's flags."""
+    names = [flag.name for flag in _flags(survey, given)]
+    if not names:
+        return [Phase("", survey)]
+    return [
+        Phase(
+            " ".join(f"{name}={str(value).lower()}" for name in names),
+            survey,
+            flags=dict.fromkeys(names, (value, "picks a branch; each is a scenario")),
+        )
+        for value in (True, False)
+    ]
+
+
+def likely_phases(survey: Survey, given: Given) -> list[list[Phase]]:
+    """Readings of the model. The second is for when nothing runs under the first."""
+    decoder = find_decoder(survey)
+    plain = plain_phases(survey, given)
+    return [_decoder_phases(decoder, given), plain] if decoder else [plain]

@@ -1,0 +1,60 @@
+"""What a free axis can stand for, and the sizes that mean something for each."""
+
+import re
+from typing import Literal, NamedTuple
+
+Role = Literal[
+    "batch",
+    "sequence",
+    "audio",
+    "image",
+    "feature_map",
+    "volume",
+    "channels",
+    "boxes",
+    "count",  # Of the tensors in a sequence.
+    "features",
+    "new",  # A decoder's tokens in this call,
+    "past",  # those in its cache,
+    "total",  # and both together.
+]
+
+
+class Usual(NamedTuple):
+    reason: str
+    sizes: tuple[int, ...]
+    """The first is the default; the others are tried in order if it fails."""
+
+
+_TOKENS = (128, 64, 32, 16, 8, 256, 512, 77, 100, 1024, 2048, 4096, 16000)
+_PIXELS = (256, 320, 384, 512, 640, 128, 96, 32, 225, 257, 299, 227, 240, 416, 448, 518, 1024, 28)
+_SAMPLES = (16000, 16384, 8000, 4096, 2048, 1024, 512, 480, 256, 160, 32000, 48000, 160000, 480000)
+
+USUAL: dict[Role, Usual] = {
+    "batch": Usual("a batch of one", (1, 2, 4, 8, 16, 32, 128)),
+    "sequence": Usual("a common sequence length", _TOKENS),
+    "audio": Usual("a second of sound at 16 kHz", _SAMPLES),
+    "image": Usual("a common image size", (224, *_PIXELS, 64)),
+    "feature_map": Usual("a common feature map", (64, 224, 56, 14, 7, 16, *_PIXELS)),
+    "volume": Usual("a small volume", (32, 64, 96, 16, 128, 112, 8)),
+    "channels": Usual("colour channels", (3, 1, 4)),
+    "boxes": Usual("a common number of boxes", (1000, 100, 8)),
+    "count": Usual("a few tensors", (4, 8, 2, 3, 16, 1)),
+    "features": Usual("as many features as the model reads", ()),
+    "new": Usual("a prompt", _TOKENS[:5]),
+    "past": Usual("the tokens so far", (127, 63, 31, 15, 7, 3, 1)),
+    "total": Usual("the cached and the new tokens together", ()),
+}
+
+_HINTS: tuple[tuple[Role, str], ...] = (
+    ("batch", r"batch|^(b|bs|bsz|n)$"),
+    ("channels", r"channel|^c$"),
+    ("image", r"height|width|^(h|w)$"),
+    ("audio", r"audio|wav|pcm|^(n_|num_)?samples$"),
+    ("boxes", r"box|anchor"),
+    ("sequence", r"seq|len|time|frame|token|step|node|edge|point|^(t|s|l)$"),
+)
+
+
+def role_by_name(name: str) -> Role | None:
+    return next((role for role, hint in _HINTS if re.search(hint, name, re.IGNORECASE)), None)

@@ -1,0 +1,132 @@
+"""Where reasoning ends: runs drafts until one works.
+
+The order of the trials depends only on the model and on what failed, never on how long they took.
+"""
+
+import heapq
+import itertools
+import math
+import re
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from onnxlab.errors import TooLargeError
+from onnxlab.inputs.dataflow import Node
+from onnxlab.inputs.draft import Draft
+from onnxlab.inputs.generate import generate
+from onnxlab.inputs.moves import Moves
+
+MOST_TRIALS = 400
+PATIENCE_S = 120
+"""After this long with nothing running, the search fails. It never settles for other inputs."""
+_MOST_FLAWED_RUNS = 8
+_LONGEST_CHAIN = 3
+
+
+@dataclass(frozen=True)
+class Outcome:
+    error: str = ""
+    """Empty if the model ran."""
+    node: str = ""
+    """The label of the node that failed, if it is known."""
+    flaws: dict[str, str] = field(default_factory=dict)
+    """By output: why it holds no usable answer."""
+    host_limit: bool = False
+    """The host lacked the time or the memory; another might have run it."""
+
+
+Trial = Callable[[dict[str, Any]], Outcome]
+
+
+@dataclass(frozen=True)
+class Tried:
+    draft: Draft
+    outcome: Outcome
+    node: Node | None
+
+    @property
+    def merit(self) -> tuple[bool, int, int]:
+        """Running beats failing, and failing late beats failing early."""
+        depth = self.node.order if self.node else -1
+        return not self.outcome.error, -len(self.outcome.flaws), depth
+
+    @property
+    def suspects(self) -> set[str]:
+        """The inputs on which the failure or the flaws depend."""
+        survey = self.draft.phase.survey
+        values = list(self.outcome.flaws)
+        if self.node:
+            values = [*self.node.inputs]
+            values += [name for node, _ in self.node.enclosing() for name in node.inputs]
+        found = survey.flow.upstream(values) & survey.inputs.keys()
+        steered = self.outcome.flaws and any(node.inside for node in survey.flow.nodes)
+        return set(survey.inputs) if steered or not values else found
+
+
+class Search:
+    def __init__(self, first: Draft, trial: Trial) -> None:
+        self._first = first
+        self._trial = trial
+        self._nodes = {node.label: node for node in reversed(first.phase.survey.flow.nodes)}
+        self._seen: set[str] = set()
+        self._failures: set[tuple[str, str]] = set()
+        self._queue: list[tuple[float, int, int, Iterator[Draft]]] = []
+        self._ticket = itertools.count()
+        self.trials = 0
+
+    def best(self) -> Tried:
+        best = self._try(self._first, chain=0)
+        assert best
+        deadline, runs = time.monotonic() + PATIENCE_S, 0
+        while self._queue and self.trials < MOST_TRIALS and runs < _MOST_FLAWED_RUNS:
+            if best.outcome.host_limit or best.merit[:2] == (True, 0):
+                break
+            if best.outcome.error and time.monotonic() > deadline:
+                break
+            _, _, chain, drafts = self._queue[0]
+            if (draft := next(drafts, None)) is None:
+                heapq.heappop(self._queue)
+            elif tried := self._try(draft, chain):
+                runs += not tried.outcome.error
+                best = tried if tried.merit > best.merit else best
+        return best
+
+    def _try(self, draft: Draft, chain: int) -> Tried | None:
+        inputs = draft.scenario.inputs
+        identity = repr([(each.shape, each.length, each.values) for each in inputs])
+        if identity in self._seen:
+            return None
+        self._seen.add(identity)
+        self.trials += 1
+        try:
+            outcome = self._trial(generate(draft.scenario, draft.given.real))
+        except TooLargeError as error:
+            outcome = Outcome(error.message, host_limit=draft is self._first)
+        tried = Tried(draft, outcome, self._nodes.get(outcome.node) if outcome.node else None)
+        if outcome.error or outcome.flaws:
+            self._follow(tried, chain)
+        return tried
+
+    def _follow(self, tried: Tried, chain: int) -> None:
+        """A new kind of failure is progress, and gets every remedy. A known one gets only those
+        that its own message suggests, or the search would grow exponentially."""
+        outcome, depth = tried.outcome, tried.merit[2]
+        kind = outcome.node, re.sub(r"[-\d,]+", "", outcome.error) or repr(outcome.flaws)
+        new = kind not in self._failures
+        self._failures.add(kind)
+        if outcome.flaws and new:
+            name, flaw = next(iter(outcome.flaws.items()))
+            moves = Moves(tried.draft, tried.suspects, f"{name} was {flaw} at first")
+            self._push(math.inf, 0, moves.other_values())
+        elif outcome.error and (new or chain < _LONGEST_CHAIN):
+            why = f"{tried.node or 'the model'} failed"
+            moves = Moves(tried.draft, tried.suspects, why, outcome.error)
+            if new:
+                self._push(depth, 0, moves.all())
+            else:
+                self._push(depth - 0.5, chain + 1, itertools.islice(moves.from_message(), 3))
+
+    def _push(self, priority: float, chain: int, drafts: Iterator[Draft]) -> None:
+        heapq.heappush(self._queue, (-priority, next(self._ticket), chain, drafts))

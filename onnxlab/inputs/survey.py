@@ -1,0 +1,183 @@
+"""All that the graph says about a model's inputs, before any size or value is chosen."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from onnxlab.inputs.axis_trace import trace_axis
+from onnxlab.inputs.axis_uses import Use
+from onnxlab.inputs.constants import weight_shape
+from onnxlab.inputs.dataflow import Dataflow
+from onnxlab.inputs.needs import Need, find_needs
+from onnxlab.inputs.operands import CONVOLUTIONS, RECURRENT
+from onnxlab.inputs.roles import USUAL, Role, role_by_name
+from onnxlab.inputs.value_trace import trace_values
+from onnxlab.model.signature import Declared, Dim, Signature
+
+COUNT = -1
+"""Stands for a sequence's length among the positions of its axes."""
+_LIKELY_RANKS = (2, 4, 3, 1, 0, 5)
+_MOST_COLOURS = 4
+
+
+@dataclass(frozen=True)
+class Axis:
+    input: str
+    position: int
+    dim: Dim
+    uses: tuple[Use, ...] = field(default=(), compare=False)
+
+    @property
+    def free(self) -> bool:
+        return not isinstance(self.dim, int)
+
+    def __str__(self) -> str:
+        if isinstance(self.dim, str):
+            return self.dim
+        return "length" if self.position == COUNT else f"axis {self.position}"
+
+    def used_as(self, *kinds: str) -> list[Use]:
+        return [use for use in self.uses if use.kind in kinds]
+
+
+@dataclass(frozen=True, eq=False)
+class Input:
+    declared: Declared
+    axes: list[Axis]
+    needs: list[Need]
+
+    @property
+    def name(self) -> str:
+        return self.declared.name
+
+    @property
+    def is_float(self) -> bool:
+        return self.declared.dtype.startswith(("float", "bfloat", "complex"))
+
+    def needed(self, *kinds: str) -> list[Need]:
+        return [need for need in self.needs if need.kind in kinds]
+
+    def named_like(self, pattern: str) -> bool:
+        return bool(re.search(pattern, self.name, re.IGNORECASE))
+
+
+@dataclass(frozen=True, eq=False)
+class Symbol:
+    """Free axes that share a size."""
+
+    axes: tuple[Axis, ...]
+    role: Role
+    demand: Use | None = None
+    """An operator that settles its size."""
+
+    def __str__(self) -> str:
+        return str(self.axes[0])
+
+
+@dataclass(frozen=True)
+class Survey:
+    flow: Dataflow
+    inputs: dict[str, Input]
+    symbols: list[Symbol]
+
+
+def likely_ranks(flow: Dataflow, name: str) -> list[int]:
+    """For an input that declares none."""
+    told = []
+    for arrival in trace_values(flow, name, 0):
+        node = arrival.node
+        if not arrival.route.whole or arrival.position:
+            continue
+        if node.op in CONVOLUTIONS:
+            told.append(len(weight_shape(flow, node.operand(CONVOLUTIONS[node.op])) or ()))
+        elif window := node.get("kernel_shape"):
+            told.append(len(window) + 2)
+        elif node.op == "Transpose":
+            told.append(len(node.get("perm", ())))
+        elif node.op in RECURRENT or node.op == "NonMaxSuppression":
+            told.append(3)
+    return list(dict.fromkeys([*filter(None, told), *_LIKELY_RANKS]))
+
+
+def _input(flow: Dataflow, declared: Declared) -> Input:
+    name, shape = declared.name, declared.shape or []
+    axes = [
+        Axis(name, position, dim, tuple(trace_axis(flow, name, position, len(shape))))
+        for position, dim in enumerate(shape)
+    ]
+    return Input(declared, axes, find_needs(flow, declared))
+
+
+def _role_by_layout(owner: Input, position: int) -> Role | None:
+    """None for an input of rank 1, which could be anything."""
+    dims = [axis.dim for axis in owner.axes]
+    colours = [isinstance(dim, int) and dim <= _MOST_COLOURS for dim in dims]
+    free = sum(axis.free for axis in owner.axes[1:])
+    if len(dims) == 1:
+        per_item = owner.needed("length", "last_position") or owner.declared.dtype == "string"
+        return "batch" if per_item or owner.named_like("len") else None
+    if len(dims) == 3 and owner.declared.dtype == "uint8" and colours[2]:
+        return "image"
+    if position == 0:
+        return "sequence" if owner.axes[0].used_as("unbatched", "indexed") else "batch"
+    if owner.is_float and len(dims) == 2 and role_by_name(owner.name) == "audio":
+        return "audio"
+    if len(dims) == 4 and free == 3 and position == 1:
+        return "channels"
+    if free >= 2 and (len(dims) == 4 or (len(dims) == 3 and dims[0] == 3)):
+        return "image"
+    return "volume" if len(dims) == 5 and free >= 3 else "sequence"
+
+
+def _role(axes: list[Axis], inputs: dict[str, Input]) -> Role | None:
+    """The graph outranks the name, and the name outranks the axis's position."""
+    named = role_by_name(axes[0].dim) if isinstance(axes[0].dim, str) else None
+    placed = [_role_by_layout(inputs[axis.input], axis.position) for axis in axes]
+    told = [use.kind for axis in axes for use in axis.uses]
+    role = next((role for kind in told for role in USUAL if role == kind and role != "past"), None)
+    if role == "image" and all(len(inputs[axis.input].axes) <= 2 for axis in axes):
+        return "audio"  # A waveform, convolved as an image of one row.
+    if role:
+        return role
+    # `n` or `samples` in front is the batch, unless the graph treats it as a set of things.
+    if named in ("batch", "audio") and all(axis.position == 0 for axis in axes) and any(placed):
+        return named if "batch" in str(axes[0]).lower() else next(filter(None, placed))
+    if named == "sequence" and "audio" in placed:
+        return "audio"
+    if named == "batch" and len(str(axes[0])) == 1 and any(placed):
+        named = None
+    return named or max(placed, key=lambda role: (role not in (None, "batch"), role is not None))
+
+
+def _symbols(inputs: dict[str, Input]) -> Iterator[Symbol]:
+    groups: dict[object, list[Axis]] = defaultdict(list)
+    for owner in inputs.values():
+        if owner.declared.kind == "sequence":
+            yield Symbol((Axis(owner.name, COUNT, None),), "count")
+        dims = [axis.dim for axis in owner.axes]
+        for axis in (axis for axis in owner.axes if axis.free):
+            # Some exporters give the batch and the image's sides one name, such as `dynamic`.
+            catch_all = axis.position == 0 and len(dims) > 2 and axis.dim in dims[1:]
+            groups[axis if axis.dim is None or catch_all else axis.dim].append(axis)
+    roles = [_role(axes, inputs) for axes in groups.values()]
+    for axes, role in zip(groups.values(), roles, strict=True):
+        if role is None:
+            batched = "batch" in roles and not any(axis.used_as("indexed") for axis in axes)
+            role = "batch" if batched else "sequence"
+        exact = [use for axis in axes for use in axis.used_as("exactly")]
+        least = [use for axis in axes for use in axis.used_as("at_least")]
+        widest = max(least, key=lambda use: use.size, default=None)
+        if exact:
+            yield Symbol(tuple(axes), "features", exact[0])
+        elif widest and (widest.node.domain == "ai.onnx.ml" or widest.size > USUAL[role].sizes[0]):
+            yield Symbol(tuple(axes), "features", widest)
+        else:
+            yield Symbol(tuple(axes), role)
+
+
+def survey(flow: Dataflow, signature: Signature, ranks: dict[str, int]) -> Survey:
+    """`ranks` has one for each input that declares none."""
+    ranked = [replace(d, shape=[None] * ranks[d.name]) if d.shape is None else d for d in signature]
+    inputs = {declared.name: _input(flow, declared) for declared in ranked}
+    return Survey(flow, inputs, list(_symbols(inputs)))

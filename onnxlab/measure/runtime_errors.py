@@ -1,0 +1,95 @@
+"""Turns onnxruntime's error messages into ones that name the cause and the fix."""
+
+import re
+
+from onnxlab.errors import MeasureError
+
+_STATUS = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : ")
+_LOADING = re.compile(r"Load model from .*? failed:\s*|Exception during initialization: ")
+_SOURCE = re.compile(
+    r"\S+\.(?:cc|h|cu|cpp):\d+ (?:[^()]*?[\w>]\((?:[^()]|\([^()]*\))*\)( const)? )?"
+)
+_TEMPLATE = re.compile(r"\[with .*?\] ")
+_NODE = re.compile(r"while running (\S+) node\. Name:'(.*?)' Status Message: ", re.DOTALL)
+_UPGRADE = "or use a host with a newer onnxruntime."
+_LOAD_FAULTS = (
+    (
+        r"IR version: (?P<has>\d+), max supported IR version: (?P<most>\d+)",
+        "ir_version_unsupported",
+        "The model has IR version {has}, and {runtime} reads up to IR version {most}.",
+        "Save it with model.ir_version = {most}, " + _UPGRADE,
+    ),
+    (
+        r"Opset (?P<has>\d+) is under dev.*domain (?P<domain>\S*) is till opset (?P<most>\d+)",
+        "opset_unsupported",
+        "The model uses opset {has} of {domain}, and {runtime} runs up to opset {most}.",
+        "Export it for opset {most} or lower, " + _UPGRADE,
+    ),
+    (
+        r"(?P<domain>[^\s:]*):(?P<op>[^\s:]+)\(-?\d+\) is not a registered function/op",
+        "operator_unknown",
+        "The model uses the operator {op} of the domain {domain}, which {runtime} does not have.",
+        "Export the model without that custom operator, or as an ONNX function.",
+    ),
+    (
+        r"No Op registered for (?P<op>\S+) with domain_version of (?P<has>\d+)",
+        "operator_unknown",
+        "The model uses the operator {op} in opset {has}, where {runtime} does not have it.",
+        "Export it for an opset that has the operator, " + _UPGRADE,
+    ),
+    (
+        r"an implementation for (?P<op>\w+)\((?P<has>\d+)\) node with name '(?P<node>.*)'",
+        "kernel_missing",
+        "The node '{node}' is a {op} of opset {has}, and {runtime} has no kernel for it with these "
+        "data types on this provider.",
+        "Export it with another data type or opset, or use another provider.",
+    ),
+)
+
+
+class NodeError(MeasureError):
+    """A node failed while the model ran."""
+
+    def __init__(self, op: str, node: str, said: str) -> None:
+        message = f"{op} {node!r} failed: {said}" if node else f"An unnamed {op} failed: {said}"
+        super().__init__("run_failed", message, _RUN_HINT)
+        self.node = node
+        self.said = said
+
+
+_RUN_HINT = "If the inputs are at fault, set them with --dim, --shape, --value or --inputs."
+
+
+def _plain(text: str) -> str:
+    """Without the places in onnxruntime's source code."""
+    text = " ".join(text.split())[:4000]
+    for noise in (_STATUS, _LOADING, _SOURCE, _TEMPLATE):
+        text = noise.sub("", text)
+    return text[:2000]
+
+
+def load_error(text: str, version: str) -> MeasureError:
+    said = _plain(text)
+    for pattern, code, message, hint in _LOAD_FAULTS:
+        if found := re.search(pattern, said):
+            parts = {"runtime": f"onnxruntime {version}", **found.groupdict()}
+            parts["domain"] = parts.get("domain") or "ai.onnx"
+            return MeasureError(code, message.format(**parts), hint.format(**parts))
+    return MeasureError("load_failed", f"onnxruntime {version} could not load the model: {said}")
+
+
+def run_error(text: str) -> MeasureError:
+    # A node in a body is named after the nodes that enclose it.
+    *_, innermost = None, *_NODE.finditer(text)
+    if innermost:
+        return NodeError(innermost[1], innermost[2], _plain(text[innermost.end() :]))
+    return MeasureError(
+        "run_failed", f"onnxruntime could not run the model: {_plain(text)}", _RUN_HINT
+    )
+
+
+def allocation_error(text: str) -> MeasureError | None:
+    if "Failed to allocate memory" not in text and "bad_alloc" not in text:
+        return None
+    message = f"The model asked for more memory than the host has: {_plain(text)}"
+    return MeasureError("out_of_memory", message, "Use smaller shapes.")
