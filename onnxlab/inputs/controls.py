@@ -68,7 +68,7 @@ class Controls:
 
         def evidence(axis: Axis) -> tuple[bool, bool, bool, bool]:
             timed = axis.used_as("sequence", "audio")
-            role = self._sizing.role(axis) in ("sequence", "audio", "new")
+            role = self._sizing.role(axis) in ("sequence", "speech", "audio", "new")
             return any(use.node in nodes for use in timed), axis.dim == name, role, bool(timed)
 
         def rank(axis: Axis) -> tuple[object, ...]:

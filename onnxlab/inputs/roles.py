@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 Role = Literal[
     "batch",
     "sequence",
+    "speech",  # Symbols, for each of which the model predicts a duration.
     "audio",
     "image",
     "feature_map",
@@ -33,6 +34,7 @@ _SAMPLES = (16000, 16384, 8000, 4096, 2048, 1024, 512, 480, 256, 160, 32000, 480
 USUAL: dict[Role, Usual] = {
     "batch": Usual("a batch of one", (1, 2, 4, 8, 16, 32, 128)),
     "sequence": Usual("a common sequence length", _TOKENS),
+    "speech": Usual("a short sentence to speak", (32, 16, 8, 64, 128)),
     "audio": Usual("a second of sound at 16 kHz", _SAMPLES),
     "image": Usual("a common image size", (224, *_PIXELS, 64)),
     "feature_map": Usual("a common feature map", (64, 224, 56, 14, 7, 16, *_PIXELS)),

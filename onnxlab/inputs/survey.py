@@ -150,7 +150,16 @@ def _role(axes: list[Axis], inputs: dict[str, Input]) -> Role | None:
     return named or max(placed, key=lambda role: (role not in (None, "batch"), role is not None))
 
 
-def _symbols(inputs: dict[str, Input]) -> Iterator[Symbol]:
+def _predicts_durations(flow: Dataflow, inputs: dict[str, Input]) -> bool:
+    """Whether ids lead to rounded numbers that set how many frames are made."""
+    ranges = [node.operand(1) for node in flow.nodes if node.op == "Range"]
+    sources = flow.upstream(ranges, by_shape=False)
+    rounded = (n for n in flow.nodes if n.op in ("Ceil", "Round") and n.outputs[0] in sources)
+    sources = flow.upstream((node.operand(0) for node in rounded), by_shape=False)
+    return any(name in sources and owner.needed("index") for name, owner in inputs.items())
+
+
+def _symbols(flow: Dataflow, inputs: dict[str, Input]) -> Iterator[Symbol]:
     groups: dict[object, list[Axis]] = defaultdict(list)
     for owner in inputs.values():
         if owner.declared.kind == "sequence":
@@ -161,10 +170,12 @@ def _symbols(inputs: dict[str, Input]) -> Iterator[Symbol]:
             catch_all = axis.position == 0 and len(dims) > 2 and axis.dim in dims[1:]
             groups[axis if axis.dim is None or catch_all else axis.dim].append(axis)
     roles = [_role(axes, inputs) for axes in groups.values()]
+    speaks = _predicts_durations(flow, inputs)
     for axes, role in zip(groups.values(), roles, strict=True):
         if role is None:
             batched = "batch" in roles and not any(axis.used_as("indexed") for axis in axes)
             role = "batch" if batched else "sequence"
+        role = "speech" if speaks and role == "sequence" else role
         exact = [use for axis in axes for use in axis.used_as("exactly")]
         least = [use for axis in axes for use in axis.used_as("at_least")]
         widest = max(least, key=lambda use: use.size, default=None)
@@ -180,4 +191,4 @@ def survey(flow: Dataflow, signature: Signature, ranks: dict[str, int]) -> Surve
     """`ranks` has one for each input that declares none."""
     ranked = [replace(d, shape=[None] * ranks[d.name]) if d.shape is None else d for d in signature]
     inputs = {declared.name: _input(flow, declared) for declared in ranked}
-    return Survey(flow, inputs, list(_symbols(inputs)))
+    return Survey(flow, inputs, list(_symbols(flow, inputs)))
