@@ -1,6 +1,7 @@
 """What to measure. One model stands behind REST, the command's flags and spec files."""
 
 import math
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self, TypeVar, get_args
 
@@ -30,16 +31,29 @@ T = TypeVar("T")
 
 def _as_list(value: Any) -> Any:
     """Take `1,8` and a lone `8` as lists, as they are typed in flags and files."""
+    if isinstance(value, Mapping):
+        raise ValueError("expected values, not keys; in TOML, a name with a dot needs quotes")
     items = value if isinstance(value, list | tuple) else [value]
+    for item in items:
+        if isinstance(item, str) and re.search(r"(^|,)\s*\d{1,3},0\d\d\s*(,|$)", item):
+            raise ValueError(f"a comma separates values, so write {item!r} without one")
     parts = [item.split(",") if isinstance(item, str) else [item] for item in items]
     flat = [item.strip() if isinstance(item, str) else item for part in parts for item in part]
     return [item for item in flat if item != ""]
+
+
+def _as_items(value: Any) -> Any:
+    """Texts in a list are an input's elements as they stand, commas and all."""
+    return value if isinstance(value, list | tuple) else _as_list(value)
 
 
 def _as_shapes(value: Any) -> Any:
     """Take `1x3x8x8`, `[1, 3, 8, 8]` and lists of either."""
     if isinstance(value, list) and all(isinstance(size, int) for size in value):
         return [value]
+    if isinstance(value, int):
+        # TOML reads the unquoted shape 0x3 as the number 3.
+        raise ValueError('write a shape as a list or in quotes, as in [8] or "1x8"')
     if isinstance(value, str) and "," in value and "x" not in value.lower():
         raise ValueError(f"write the shape {value!r} with x between its sizes, as in 1x3x224x224")
     return [s.lower().split("x") if isinstance(s, str) else s for s in _as_list(value)]
@@ -72,7 +86,7 @@ Shapes = Annotated[Several[Shape], BeforeValidator(_as_shapes)]
 
 
 Items = Annotated[
-    list[bool | int | float | str], Field(min_length=1, max_length=4096), BeforeValidator(_as_list)
+    list[bool | int | float | str], Field(min_length=1, max_length=4096), BeforeValidator(_as_items)
 ]
 
 
@@ -82,17 +96,19 @@ class _Strict(Document, extra="forbid"):
     @model_validator(mode="before")
     @classmethod
     def _refuse_unknown_keys(cls, data: Any) -> Any:
-        for key in data if isinstance(data, Mapping) else ():
+        if not isinstance(data, Mapping):
+            return data
+        for key in data:
             if key not in cls.model_fields:
                 hint = choices_hint(str(key), cls.model_fields, "keys")
                 raise ValueError(f"unknown key {key!r}. {hint}")
-        return data
+        return {key: value for key, value in data.items() if value is not None}
 
 
 class Limits(_Strict):
     """What one probe may use before its cell fails."""
 
-    timeout_s: float = Field(default=300, gt=0, le=86_400)
+    timeout_s: Annotated[float, BeforeValidator(_not_bool)] = Field(default=300, gt=0, le=86_400)
     """For loading the model, and again for one inference."""
     memory_mb: int | None = Field(default=None, ge=64, lt=2**40)
     """Resident memory. Default, and at most: 90% of what the host has free."""

@@ -1,12 +1,14 @@
-"""Turns flags into a spec."""
+"""Turns flags, and the spec file under them, into a spec."""
 
+from pathlib import Path
 from typing import Any
 
 from onnxlab.errors import InputError
 from onnxlab.spec import Spec, parse_spec
+from onnxlab.spec_file import read_spec_file
 
 
-def named_values(flag: str, example: str, texts: list[str] | None) -> dict[str, list[str]]:
+def named_values(flag: str, example: str, texts: list[str] | None) -> dict[str, Any]:
     """Split at the last `=`, since a name may hold any character."""
     named: dict[str, list[str]] = {}
     for text in texts or []:
@@ -15,12 +17,19 @@ def named_values(flag: str, example: str, texts: list[str] | None) -> dict[str, 
             message = f"{flag} takes a name and a value, not {text!r}."
             raise InputError("invalid_flag", message, f"For example: {flag} {example}")
         named.setdefault(name, []).append(value)
-    return named
+    return {name: values if values[1:] else values[0] for name, values in named.items()}
 
 
-def _given(values: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in values.items() if value not in (None, [], {})}
+def _laid_over(file: Any, flags: dict[str, Any]) -> Any:
+    """Key by key, also within a table: `--dim a=1` leaves the file's other dims alone."""
+    given = {key: value for key, value in flags.items() if value not in (None, [], {})}
+    if not isinstance(file, dict):
+        return given or file
+    return file | {
+        key: _laid_over(file.get(key), value) if isinstance(value, dict) else value
+        for key, value in given.items()
+    }
 
 
-def build_spec(*, limits: dict[str, Any], **flags: Any) -> Spec:
-    return parse_spec(_given({**flags, "limits": _given(limits)}))
+def build_spec(path: Path | None, **flags: Any) -> Spec:
+    return parse_spec(_laid_over(read_spec_file(path) if path else {}, flags))

@@ -42,7 +42,8 @@ def test_the_client_sends_only_the_files_that_the_lab_lacks(lab, api, tmp_path):
 @pytest.mark.parametrize(
     ("spec", "code", "words"),
     [
-        ("{levels}", "invalid_spec", "not JSON"),
+        ("{levels}", "invalid_spec", "as JSON"),
+        ("[dims]\nn = 1", "unknown_dim", "batch"),
         ('{"level": "all"}', "invalid_spec", "'levels'"),
         ('{"dims": {"n": 1}}', "unknown_dim", "batch"),
         ('{"shapes": {"x": [1, 3]}}', "shape_conflict", "16"),

@@ -1,6 +1,5 @@
 """Runs and their results."""
 
-import json
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
@@ -11,6 +10,7 @@ from onnxlab.errors import InputError, describe_invalid
 from onnxlab.results import Samples
 from onnxlab.runs import NewRun, Run, RunPage
 from onnxlab.spec import parse_spec
+from onnxlab.spec_file import read_spec
 from onnxlab_api.lab import models, runs
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.routes.dependencies import ProjectId, TheLab
@@ -24,7 +24,7 @@ _BODIES: dict[str, dict[str, Any]] = {
     "multipart/form-data": {
         "model": {"type": "string", "format": "binary"},
         "data": {"type": "array", "items": {"type": "string", "format": "binary"}},
-        "spec": {"type": "string", "description": "A spec as JSON.", "default": "{}"},
+        "spec": {"type": "string", "description": "JSON, TOML or YAML.", "default": "{}"},
     },
     "application/json": {
         "model": {"type": "string"},
@@ -39,10 +39,7 @@ _CONTENT = {
 
 
 def _from_form(lab: Lab, project_id: int, form: Form) -> NewRun:
-    try:
-        spec = parse_spec(json.loads(form.documents.get("spec") or "{}"))
-    except ValueError as error:
-        raise InputError("invalid_spec", f"The spec is not JSON: {error}.", _HOW) from error
+    spec = parse_spec(read_spec(bytes(form.documents.get("spec", b""))))
     model = models.add_uploaded(lab, project_id, form.files["model"], form.files["data"])
     return NewRun(model=model.id, file_name=model.file_name, spec=spec)
 

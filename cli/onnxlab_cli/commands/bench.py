@@ -1,3 +1,4 @@
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -43,6 +44,10 @@ def bench(
     memory_limit: Annotated[
         int | None, _option("MIB", "For one cell. Default: 90% of the host's free memory.")
     ] = None,
+    spec_file: Annotated[
+        Path | None,
+        typer.Option("--spec", metavar="FILE", help="TOML, YAML or JSON. Flags override it."),
+    ] = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Measure a model across providers and optimization levels.
@@ -55,6 +60,7 @@ def bench(
     from onnxlab_cli.spec_flags import build_spec, named_values
 
     spec = build_spec(
+        spec_file,
         providers=provider,
         levels=level,
         threads=threads,
