@@ -49,7 +49,7 @@ def _as_items(value: Any) -> Any:
 
 def _as_shapes(value: Any) -> Any:
     """Take `1x3x8x8`, `[1, 3, 8, 8]` and lists of either."""
-    if isinstance(value, list) and all(isinstance(size, int) for size in value):
+    if isinstance(value, list) and all(re.fullmatch(r"-?[\d.]+", str(size)) for size in value):
         return [value]
     if isinstance(value, int):
         # TOML reads the unquoted shape 0x3 as the number 3.
@@ -156,5 +156,5 @@ def parse_spec(data: object) -> Spec:
     try:
         return Spec.model_validate(data)
     except ValidationError as error:
-        message = f"The spec is not valid: {describe_invalid(error.errors())}"
+        message = f"The spec is not valid: {describe_invalid(error.errors()).rstrip('.')}."
         raise InputError("invalid_spec", message, "docs/usage.md describes every key.") from error

@@ -85,8 +85,11 @@ def read_spec(data: bytes, name: str = "The spec") -> dict[str, Any]:
 def read_spec_file(path: Path) -> dict[str, Any]:
     try:
         with path.open("rb") as file:
-            return read_spec(file.read(MAX_SPEC_BYTES + 1), path.name)
+            data = file.read(MAX_SPEC_BYTES + 1)
     except OSError as error:
         message = f"Cannot read {path}: {error.strerror}."
         hint = "--spec takes the path of a TOML, YAML or JSON file."
         raise InputError("unreadable_file", message, hint) from error
+    if not data.strip():
+        raise InputError("invalid_spec", f"{path} is empty.", "For the defaults, leave out --spec.")
+    return read_spec(data, path.name)

@@ -11,7 +11,7 @@ def test_lists_are_taken_as_people_type_them():
             "levels": ["ALL", "basic,disable"],
             "threads": 2,
             "dims": {"batch": "1,8"},
-            "shapes": {"a": "1x3X8", "b": [1, 2], "c": [[1], [2]], "d": "1x2,3x4"},
+            "shapes": {"a": "1x3X8", "b": [1, 2], "c": [[1], [2]], "d": "1x2,3x4", "e": ["1", 2.0]},
             "threshold_pct": "0.5%",
         }
     )
@@ -21,6 +21,7 @@ def test_lists_are_taken_as_people_type_them():
     assert spec.shapes == {
         "a": [(1, 3, 8)],
         "b": [(1, 2)],
+        "e": [(1, 2)],
         "c": [(1,), (2,)],
         "d": [(1, 2), (3, 4)],
     }
