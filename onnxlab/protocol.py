@@ -9,6 +9,7 @@ from onnxlab.hardware.profile import HostProfile
 from onnxlab.measure.cells import Order
 from onnxlab.model.manifest import Manifest
 from onnxlab.results import Measurement, Progress, Result, RuntimeInfo
+from onnxlab.samples.documents import SampleFiles
 
 PROTOCOL_VERSION = 1
 LEASE_HEADER = "Onnxlab-Lease"
@@ -43,6 +44,7 @@ class Assignment(Document):
     lease: str
     manifest: Manifest
     order: Order
+    real_samples: SampleFiles | None = None
 
 
 class Heartbeat(Document):

@@ -12,6 +12,7 @@ from onnxlab.spec import Level
 METHOD_VERSION = 1
 """Raised whenever a change to the method makes new figures incomparable with old ones."""
 
+Reference = Literal["cpu_unoptimized", "expected"]
 OutputVerdict = Literal["match", "mismatch", "unstable", "inconclusive"]
 Verdict = Literal["slower", "faster", "same", "inconclusive", "no_baseline", "incomparable"]
 
@@ -66,6 +67,9 @@ class Evidence(Document):
 class OutputDetail(Document):
     name: str
     verdict: OutputVerdict
+    reference: Reference = "cpu_unoptimized"
+    export_at_fault: bool = False
+    """It is wrong, and the unoptimized CPU run is already unlike the expected values."""
     error: float | None = None
     """The worst element's error, relative to its size plus the output's typical size."""
     max_abs_error: float | None = None
@@ -74,13 +78,15 @@ class OutputDetail(Document):
 
 class OutputCheck(Document):
     verdict: OutputVerdict
-    reference: Literal["cpu_unoptimized", "expected"] = "cpu_unoptimized"
+    reference: Reference = "cpu_unoptimized"
+    """`expected` if that holds for any output."""
     precision: str | None = None
-    """The coarsest arithmetic in the model, which sets the tolerance."""
+    """The coarsest arithmetic in the model on this provider, which sets the tolerance."""
     tolerance: float | None = None
     error: float | None = None
     """The largest among the stable outputs."""
     first_wrong_level: Level | None = None
+    """The lowest at which this provider is wrong. Null if only the export is at fault."""
     note: str = ""
     details: list[OutputDetail] = Field(default_factory=list)
 
@@ -101,7 +107,13 @@ class Result(Document):
     scenario: str
     """Names the entry of the input plan that was fed."""
     shapes: dict[str, list[int]]
+    """With real samples, the first one's."""
+    shapes_vary: bool = False
+    real_samples: str | None = None
+    """The id of those that were fed. Null if every input was synthetic."""
     latency_ms: Latency | None = None
+    sample_p50_ms: list[float] | None = None
+    """The median of each real sample, if there are several."""
     throughput_per_s: float | None = None
     """Inferences a second, one after the other."""
     load_ms: float | None = None
@@ -157,6 +169,8 @@ class RoundSamples(Document):
     """All that one probe process measured."""
 
     round: int
+    feeds: int = 1
+    """Every list of latencies goes through this many real samples in order, in whole passes."""
     load_ns: int
     first_inference_ns: int
     base_memory_bytes: int

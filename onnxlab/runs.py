@@ -8,6 +8,7 @@ from pydantic import Field
 from onnxlab.document import Document, Notice
 from onnxlab.inputs.plan import InputPlan
 from onnxlab.results import Comparison, Environment, Progress, Result
+from onnxlab.samples.documents import SampleFiles, SampleSet
 from onnxlab.spec import Spec
 
 State = Literal["queued", "running", "done", "failed", "cancelled"]
@@ -53,6 +54,7 @@ class RunSummary(Document):
 class Run(RunSummary):
     project: str
     spec: Spec
+    real_samples: SampleSet | None = None
     jobs: list[Job]
     results: list[Result]
     comparisons: list[Comparison]
@@ -75,3 +77,5 @@ class NewRun(Document, extra="forbid"):
     file_name: str | None = Field(default=None, max_length=255)
     """What reports call it. Default: the name under which the lab first got it."""
     spec: Spec = Field(default_factory=Spec)
+    real_samples: SampleFiles | None = None
+    """Files that the lab has."""

@@ -28,10 +28,10 @@ def host():
 
 @pytest.fixture(scope="session")
 def measure(host):
-    def measure(path, observer=None, **spec):
+    def measure(path, observer=None, samples=None, **spec):
         spec = parse_spec({"effort": "quick", "levels": "all", "threads": 1} | spec)
         order = resolve(spec, host.profile, host.runtime_infos)
-        return measure_job(open_bundle(path), order, host, observer)
+        return measure_job(open_bundle(path), order, host, observer, samples)
 
     return measure
 

@@ -3,6 +3,7 @@
 import contextlib
 import time
 from collections.abc import Callable
+from pathlib import Path
 from urllib.parse import quote
 
 from onnxlab.connection import Connection
@@ -10,6 +11,7 @@ from onnxlab.errors import OnnxlabError, UnreachableError
 from onnxlab.model.bundle import Bundle
 from onnxlab.model.manifest import FileHashes
 from onnxlab.runs import ModelRef, NewRun, Run
+from onnxlab.samples.documents import LocalSamples
 from onnxlab.spec import Spec
 
 _OUTAGE_TOLERATED_S = 60
@@ -19,17 +21,23 @@ class Client:
     def __init__(self, url: str) -> None:
         self._lab = Connection(url)
 
-    def upload(self, bundle: Bundle) -> ModelRef:
-        """Sends only the files that the lab lacks."""
-        paths = {ref.sha256: bundle.folder / path for path, ref in bundle.manifest.files.items()}
+    def _send_missing(self, paths: dict[str, Path]) -> None:
         missing = self._lab.ask(FileHashes, "POST", "/files/missing", FileHashes(sha256=[*paths]))
         for sha256 in missing.sha256:
             with paths[sha256].open("rb") as file:
                 self._lab.send("PUT", f"/files/{sha256}", content=file)
+
+    def upload(self, bundle: Bundle) -> ModelRef:
+        """Sends only the files that the lab lacks."""
+        files = bundle.manifest.files
+        self._send_missing({ref.sha256: bundle.folder / path for path, ref in files.items()})
         return self._lab.ask(ModelRef, "POST", "/models", bundle.manifest)
 
-    def submit(self, model: ModelRef, spec: Spec) -> Run:
+    def submit(self, model: ModelRef, spec: Spec, samples: LocalSamples | None = None) -> Run:
         new = NewRun(model=model.id, file_name=model.file_name, spec=spec)
+        if samples:
+            self._send_missing(samples.paths)
+            new.real_samples = samples.files
         return self._lab.ask(Run, "POST", "/runs", new)
 
     def get(self, run_id: str, wait_s: float = 0) -> Run:

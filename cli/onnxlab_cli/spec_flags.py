@@ -20,6 +20,14 @@ def named_values(flag: str, example: str, texts: list[str] | None) -> dict[str, 
     return {name: values if values[1:] else values[0] for name, values in named.items()}
 
 
+def named_shapes(texts: list[str] | None) -> dict[str, Any]:
+    """`x=8` and `x=16` are two shapes, where the list of 8 and 16 would be one."""
+    return {
+        name: [[s] if s.isdigit() else s for s in shapes] if isinstance(shapes, list) else shapes
+        for name, shapes in named_values("--shape", "image=1x3x224x224", texts).items()
+    }
+
+
 def _laid_over(file: Any, flags: dict[str, Any]) -> Any:
     """Key by key, also within a table: `--dim a=1` leaves the file's other dims alone."""
     given = {key: value for key, value in flags.items() if value not in (None, [], {})}

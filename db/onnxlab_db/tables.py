@@ -110,6 +110,7 @@ class RunRow(Base):
     model_id: Mapped[int] = mapped_column(ForeignKey("models.id"), index=True)
     file_name: Mapped[str]
     spec: Mapped[Json]
+    real_samples: Mapped[Json | None]
     state: Mapped[State] = mapped_column(index=True)
     transient: Mapped[bool]
     """Submitted by a command that ran its own lab: nobody wants it once that command is gone."""

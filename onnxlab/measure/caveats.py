@@ -9,6 +9,7 @@ from onnxlab.results import Evidence, Latency, Result
 _BUSY_SHARE = 0.3
 _NOISY_WIDTH = 0.25
 _CALL_OVERHEAD_MATTERS_MS = 0.1
+_UNEVEN_FACTOR = 1.5
 
 
 def caveats(
@@ -44,6 +45,12 @@ def caveats(
             code="call_overhead",
             message="At this speed, the few microseconds of the Python call are a visible share.",
             hint="A program in C or C++ would see a little less.",
+        )
+    if (costs := result.sample_p50_ms) and max(costs) > _UNEVEN_FACTOR * min(costs):
+        yield Notice(
+            code="cost_varies",
+            message="Some samples take much longer than others, so the figures are of a mixture.",
+            hint="p50 and the ratios describe the middle sample; the mean covers them all.",
         )
     elsewhere = [part for part in result.placement or [] if part.provider != result.provider]
     if elsewhere:

@@ -7,15 +7,13 @@ import onnxlab
 from onnxlab.errors import TooLargeError
 from onnxlab.hardware import sensors
 from onnxlab.hardware.allowance import free_memory_bytes
-from onnxlab.inputs.generate import generate
-from onnxlab.inputs.overrides import sweep
 from onnxlab.inputs.plan import Scenario
 from onnxlab.measure.cells import Order
+from onnxlab.measure.feeds import Feeds
 from onnxlab.measure.host_lock import host_lock
 from onnxlab.measure.pace import BUDGETS
 from onnxlab.measure.pilot import Pilot
-from onnxlab.measure.planning import plan_job
-from onnxlab.measure.precision import model_precision
+from onnxlab.measure.precision import model_arithmetic
 from onnxlab.measure.progress import Observer, Tracker
 from onnxlab.measure.rig import Cell, Rig, unfailed
 from onnxlab.measure.rounds import Round, round_estimate_s
@@ -23,7 +21,6 @@ from onnxlab.measure.runtimes import Host
 from onnxlab.measure.summary import compare_with, fastest_correct, summarize
 from onnxlab.measure.supervisor import Bounds
 from onnxlab.model.bundle import Bundle
-from onnxlab.model.graph import signature
 from onnxlab.model.load import load_graph
 from onnxlab.probe.values import write_values
 from onnxlab.results import (
@@ -35,12 +32,17 @@ from onnxlab.results import (
     Result,
     Samples,
 )
+from onnxlab.samples.documents import LocalSamples
 
 _USABLE_MEMORY_SHARE = 0.9
 
 
 def measure_job(
-    bundle: Bundle, order: Order, host: Host, observer: Observer | None = None
+    bundle: Bundle,
+    order: Order,
+    host: Host,
+    observer: Observer | None = None,
+    samples: LocalSamples | None = None,
 ) -> Measurement:
     """A cell that cannot be measured becomes a result that says why. An OnnxlabError is raised
     only if there are no cells to speak of, as when no inputs can be planned."""
@@ -50,38 +52,54 @@ def measure_job(
         if order.memory_mb:
             memory_bytes = min(memory_bytes, order.memory_mb * 2**20)
         bounds = Bounds(Path(folder), order.timeout_s, memory_bytes, observer.checkpoint)
-        return _Job(Rig(host, bundle.graph_path, bounds), bundle, order, observer).measure()
+        rig = Rig(host, bundle.graph_path, bounds)
+        return _Job(rig, bundle, order, observer, samples).measure()
 
 
 class _Job:
-    def __init__(self, rig: Rig, bundle: Bundle, order: Order, observer: Observer) -> None:
+    def __init__(
+        self,
+        rig: Rig,
+        bundle: Bundle,
+        order: Order,
+        observer: Observer,
+        samples: LocalSamples | None,
+    ) -> None:
         self._model_id = bundle.manifest.id
         self._order = order
         self._observer = observer
         self._budget = BUDGETS[order.effort]
         observer.progress(Progress(stage="planning inputs"))
         model = load_graph(bundle.graph_path)
-        points = sweep(signature(model), order.dims, order.shapes, order.values)
-        self._plan, self._rig = plan_job(rig, bundle, model, points)
-        self._precision = model_precision(model)
+        self._feeds = feeds = Feeds(rig, bundle, model, order, samples)
+        self._plan, self._rig = feeds.plan, feeds.rig
+        self._pilot = Pilot(
+            rig=feeds.rig,
+            bundle=bundle,
+            graph=model.graph,
+            arithmetic=model_arithmetic(model),
+            expected=[sample.expected for sample in feeds.samples],
+            budget=self._budget,
+            observer=observer,
+        )
         self._groups = [self._cells_for(*each) for each in enumerate(self._plan.scenarios)]
         self._cells = [cell for group in self._groups for cell in group]
         self._together = True
 
     def _cells_for(self, number: int, scenario: Scenario) -> list[Cell]:
         path = self._rig.bounds.folder / f"feeds-{number}"
-        cells = [Cell(setting, scenario, path) for setting in self._order.settings]
+        feeds = len(self._feeds.samples)
+        cells = [Cell(setting, scenario, path, feeds) for setting in self._order.settings]
         try:
-            write_values(path, [generate(scenario)])
+            write_values(path, self._feeds.make(number))
         except TooLargeError as error:
             for cell in cells:
                 cell.error = error
         return cells
 
     def measure(self) -> Measurement:
-        pilot = Pilot(self._rig, self._budget, self._precision, self._observer)
         for group in self._groups:
-            pilot.fly(group)
+            self._pilot.fly(group)
         before = sensors.read_counters()
         self._play_rounds()
         disturbances = sensors.disturbances(before, sensors.read_counters())
@@ -121,4 +139,5 @@ class _Job:
             Round(self._rig, tracker, number, rounds).play(cells, together=self._together)
 
     def _result(self, cell: Cell) -> Result:
-        return summarize(cell, self._model_id, self._rig.host, interleaved=self._together)
+        result = summarize(cell, self._model_id, self._rig.host, interleaved=self._together)
+        return self._feeds.annotate(result)

@@ -40,26 +40,33 @@ class Pace:
     """What one cell does in each round."""
 
     latency_s: float
+    feeds: int
+    """One for each real sample. Everything is timed in whole passes through them."""
     load_s: float
-    """Its first inference included."""
+    """Its first pass included."""
     warm_ups: int
+    """Passes."""
     settle_s: float
     """Untimed inferences at the start of each turn."""
     turns: int
-    tail_samples: int
+    tail_passes: int
+
+    @property
+    def pass_s(self) -> float:
+        return self.feeds * self.latency_s
 
     @property
     def turn_s(self) -> float:
         settling = max(self.settle_s, self.latency_s) if self.settle_s else 0
-        return settling + max(BLOCK_S, self.latency_s)
+        return settling + max(BLOCK_S, self.pass_s)
 
     @property
     def start_s(self) -> float:
-        return self.load_s + max(WARM_UP_S, self.warm_ups * self.latency_s)
+        return self.load_s + max(WARM_UP_S, self.warm_ups * self.pass_s)
 
     @property
     def tail_s(self) -> float:
-        return self.tail_samples * self.latency_s
+        return self.tail_passes * self.pass_s
 
 
 def _tail_samples(latency_s: float, budget: Budget) -> int:
@@ -71,14 +78,15 @@ def _tail_samples(latency_s: float, budget: Budget) -> int:
     return 0
 
 
-def pace_for(latency_s: float, load_s: float, budget: Budget) -> Pace:
-    slow = latency_s > _SLOW_S
+def pace_for(latency_s: float, load_s: float, budget: Budget, feeds: int = 1) -> Pace:
+    pass_s = feeds * latency_s
     return Pace(
         latency_s=latency_s,
+        feeds=feeds,
         load_s=load_s,
         # onnxruntime lays out its memory anew in the second inference, so that is never timed.
-        warm_ups=1 if slow else 3,
-        settle_s=0 if slow else _SETTLE_S,
-        turns=max(1, min(budget.turns, round(budget.round_s / latency_s))),
-        tail_samples=math.ceil(_tail_samples(latency_s, budget) / budget.rounds),
+        warm_ups=1 if pass_s > _SLOW_S else 3,
+        settle_s=0 if latency_s > _SLOW_S else _SETTLE_S,
+        turns=max(1, min(budget.turns, round(budget.round_s / pass_s))),
+        tail_passes=math.ceil(_tail_samples(latency_s, budget) / budget.rounds / feeds),
     )

@@ -1,21 +1,28 @@
 """The first look at each cell: does it run, where, correctly, and about how fast?"""
 
 import statistics
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import onnx
 
 from onnxlab.errors import listing
 from onnxlab.measure.cells import Setting
-from onnxlab.measure.outputs import check_outputs
+from onnxlab.measure.outputs import Outputs, References, check_outputs, wrongly_run
 from onnxlab.measure.pace import Budget, pace_for
-from onnxlab.measure.precision import Precision
+from onnxlab.measure.precision import Arithmetic
 from onnxlab.measure.progress import Observer
 from onnxlab.measure.rig import Cell, Rig, unfailed
 from onnxlab.measure.runtimes import DEFAULT_RUNTIME, prove_placement
 from onnxlab.measure.supervisor import Probe, UnavailableError
-from onnxlab.probe.values import read_values
+from onnxlab.measure.tie_finder import TieFinder
+from onnxlab.model.bundle import Bundle
 from onnxlab.providers import CPU, full_name
-from onnxlab.results import OutputCheck, Progress, RuntimeInfo
+from onnxlab.results import Progress, RuntimeInfo
+from onnxlab.spec import LEVELS, Level
+from onnxlab.stats import figures
+
+Visit = Callable[[Probe, Cell], None]
 
 _PILOT_S = 0.05
 _MOST_STARTED_TOGETHER = 4
@@ -32,63 +39,85 @@ def _require_provider(provider: str, runtime: RuntimeInfo) -> None:
         raise UnavailableError("provider_missing", message, hint)
 
 
-def _outputs(probe: Probe, path: Path) -> Any:
-    probe.ask("save_outputs", path=str(path))
-    probe.ask("memory")
-    return read_values(path)
+def _like(cell: Cell, setting: Setting) -> Cell:
+    return Cell(setting, cell.scenario, cell.feeds_path, cell.feeds)
 
 
+@dataclass(frozen=True)
 class Pilot:
-    def __init__(self, rig: Rig, budget: Budget, precision: Precision, observer: Observer) -> None:
-        self._rig = rig
-        self._budget = budget
-        self._precision = precision
-        self._observer = observer
-        self._outputs_path = rig.bounds.folder / "outputs"
+    rig: Rig
+    bundle: Bundle
+    graph: onnx.GraphProto
+    arithmetic: Arithmetic
+    expected: Outputs
+    budget: Budget
+    observer: Observer
 
     def fly(self, cells: list[Cell]) -> None:
         """Pilot the cells of one scenario."""
         for cell in cells:
             with cell.may_fail():
-                runtime = self._rig.host.runtimes[cell.setting.runtime]
+                runtime = self.rig.host.runtimes[cell.setting.runtime]
                 _require_provider(cell.setting.provider, runtime.info)
-        if not (cells := unfailed(cells)):
+        if not (tried := unfailed(cells)):
             return
-        threads = self._rig.host.profile.default_threads
+        threads = self.rig.host.profile.default_threads
         setting = Setting(runtime=DEFAULT_RUNTIME, provider=CPU, level="disable", threads=threads)
-        reference = Cell(setting, cells[0].scenario, cells[0].feeds_path)
-        waiting, expected = [reference, *cells], []
-        for start in range(0, len(waiting), _MOST_STARTED_TOGETHER):
-            batch = waiting[start : start + _MOST_STARTED_TOGETHER]
-            with self._rig.probes(batch) as probes:
+        reference = _like(tried[0], setting)
+        references = References((), (), self.expected)
+
+        def visit(probe: Probe, cell: Cell) -> None:
+            nonlocal references
+            if cell is reference:
+                references = self._run_reference(probe, cell)
+            else:
+                precision = self.arithmetic.on(cell.setting.provider)
+                cell.outputs = check_outputs(self._try(probe, cell), references, precision)
+
+        self._visit_each([reference, *tried], visit)
+        for cell in unfailed(tried):
+            if reference.error:
+                note = f"The unoptimized CPU run gave no outputs. {reference.error.message}"
+                cell.outputs.note = note
+            if wrongly_run(cell.outputs):
+                cell.outputs.first_wrong_level = self._first_wrong_level(cell, tried, visit)
+
+    def _visit_each(self, cells: list[Cell], visit: Visit) -> None:
+        for start in range(0, len(cells), _MOST_STARTED_TOGETHER):
+            batch = cells[start : start + _MOST_STARTED_TOGETHER]
+            with self.rig.probes(batch) as probes:
                 for cell in unfailed(batch):
                     stage = f"trying {cell.setting.provider} at level {cell.setting.level}"
-                    self._observer.progress(Progress(stage=stage))
+                    self.observer.progress(Progress(stage=stage))
                     with probes[cell] as probe, cell.may_fail():
-                        if cell is reference:
-                            expected = self._reference_outputs(probe, cell)
-                        else:
-                            cell.outputs = self._check(self._try(probe, cell), reference, expected)
+                        visit(probe, cell)
 
-    def _reference_outputs(self, probe: Probe, cell: Cell) -> list[Any]:
-        """Twice, to learn which outputs are random."""
-        self._rig.load(probe, cell)
-        return [_outputs(probe, self._outputs_path) for _ in range(2)]
+    def _run_reference(self, probe: Probe, cell: Cell) -> References:
+        self.rig.load(probe, cell)
+        first, second = (self.rig.outputs(probe, cell) for _ in range(2))
+        finder = TieFinder(self.rig, self.bundle, self.graph, cell)
+        return References(first, second, self.expected, finder)
 
-    def _try(self, probe: Probe, cell: Cell) -> Any:
-        load_s = self._rig.load(probe, cell, placement=True)["load_ns"] / 1e9
+    def _try(self, probe: Probe, cell: Cell) -> Outputs:
+        load_s = self.rig.load(probe, cell, placement=True)["load_ns"] / 1e9
         cell.nodes = prove_placement(probe, cell.setting.provider)
-        first_s = self._rig.time(probe)["latencies_ns"][0] / 1e9
+        first_s = sum(self.rig.time(probe, cell)["latencies_ns"]) / 1e9
         # Not the first inference's outputs: later ones reuse memory, and can go wrong on their own.
-        outputs = _outputs(probe, self._outputs_path)
-        timing = self._rig.time(probe, duration_s=_PILOT_S, most=100)
-        latency_s = max(statistics.median(timing["latencies_ns"]), 1) / 1e9
-        cell.pace = pace_for(latency_s, load_s + first_s, self._budget)
+        outputs = self.rig.outputs(probe, cell)
+        timings = self.rig.time(probe, cell, duration_s=_PILOT_S, most=100)["latencies_ns"]
+        latency_ns = statistics.fmean(figures.feed_medians(timings, cell.feeds))
+        cell.pace = pace_for(max(latency_ns, 1) / 1e9, load_s + first_s, self.budget, cell.feeds)
         cell.memory_bytes = probe.ask("memory")["peak_memory_bytes"]
         return outputs
 
-    def _check(self, outputs: Any, reference: Cell, expected: list[Any]) -> OutputCheck:
-        if reference.error:
-            note = f"The unoptimized CPU run gave no outputs. {reference.error.message}"
-            return OutputCheck(verdict="inconclusive", note=note)
-        return check_outputs(outputs, expected[0], expected[1], self._precision)
+    def _first_wrong_level(self, wrong: Cell, tried: list[Cell], visit: Visit) -> Level:
+        """Levels that were not asked for are tried here, and added to `tried`."""
+        for level in LEVELS[: LEVELS.index(wrong.setting.level)]:
+            setting = wrong.setting.model_copy(update={"level": level})
+            lower = next((cell for cell in tried if cell.setting == setting), None)
+            if lower is None:
+                tried.append(lower := _like(wrong, setting))
+                self._visit_each([lower], visit)
+            if not lower.error and wrongly_run(lower.outputs):
+                return level
+        return wrong.setting.level

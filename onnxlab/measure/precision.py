@@ -1,10 +1,12 @@
 """How far two correct runs of a model may differ, which follows from its coarsest arithmetic."""
 
+import re
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import onnx
 
-from onnxlab.model.graph import all_nodes, all_tensors
+from onnxlab.model.graph import all_nodes, all_tensors, declared, dtype_name, subgraphs
 
 
 class Precision(NamedTuple):
@@ -13,27 +15,51 @@ class Precision(NamedTuple):
 
 
 FLOAT32 = Precision("float32", 1e-3)
+TF32 = Precision("tf32", 1e-2)
 FLOAT16 = Precision("float16", 3e-2)
 BFLOAT16 = Precision("bfloat16", 1e-1)
+FLOAT8 = Precision("float8", 2.5e-1)
 INT8 = Precision("int8", 2.5e-1)
 
-_BY_TYPE: dict[int, Precision] = {
-    onnx.TensorProto.FLOAT16: FLOAT16,
-    onnx.TensorProto.BFLOAT16: BFLOAT16,
-}
-_QUANTIZING = ("Quantize", "QLinear", "QGemm", "QAttention", "NBits")
+# Integer types are not here: a uint8 image or mask is exact. Quantization shows in the operators.
+_BY_TYPE = {"float16": FLOAT16, "bfloat16": BFLOAT16}
+_SMALL_FLOAT = re.compile(r"float[468]_")
+_TYPE_ATTRIBUTES = {"to", "dtype", "output_dtype"}
+# Fusing a quantized pattern moves roundings, and each one can flip a whole step.
+_QUANTIZING = re.compile(r"[Qq]uantize|^Q[A-Z]|Integer|NBits|Bnb4|FpQ4")
+_MATRIX_PRODUCT = re.compile(r"MatMul|Conv|Gemm|Einsum|Attention|LSTM|GRU|RNN")
+_TF32_PROVIDERS = {"cuda", "tensorrt", "nvtensorrtrtx"}
 
 
-def model_precision(model: onnx.ModelProto) -> Precision:
-    types = {tensor.data_type for tensor in all_tensors(model)}
-    types |= {
-        value.type.tensor_type.elem_type for value in (*model.graph.input, *model.graph.output)
-    }
+def _coarsest(found: Iterable[Precision]) -> Precision:
+    return max(found, key=lambda precision: precision.tolerance)
+
+
+class Arithmetic(NamedTuple):
+    coarsest: Precision
+    has_matrix_products: bool
+
+    def on(self, provider: str) -> Precision:
+        """NVIDIA's libraries round the factors of float32 matrix products to 10 bits by default."""
+        rounded = self.has_matrix_products and provider in _TF32_PROVIDERS
+        return _coarsest([self.coarsest, TF32 if rounded else FLOAT32])
+
+
+def _types(model: onnx.ModelProto) -> Iterator[str]:
+    graphs = [model.graph]
     for node in all_nodes(model):
-        # Fusing a quantized pattern moves roundings, and each one can flip a whole step.
-        if any(word.lower() in node.op_type.lower() for word in _QUANTIZING):
-            return INT8
-        if node.op_type == "Cast":
-            types |= {attribute.i for attribute in node.attribute if attribute.name == "to"}
-    found = [_BY_TYPE.get(type_, FLOAT32) for type_ in types]
-    return max(found, key=lambda precision: precision.tolerance, default=FLOAT32)
+        graphs += subgraphs(node)
+        yield from (dtype_name(a.i) for a in node.attribute if a.name in _TYPE_ATTRIBUTES)
+    for graph in graphs:
+        yield from (declared(v.name, v.type).dtype for v in (*graph.input, *graph.output))
+    yield from map(dtype_name, {tensor.data_type for tensor in all_tensors(model)})
+
+
+def model_arithmetic(model: onnx.ModelProto) -> Arithmetic:
+    operators = {node.op_type for node in all_nodes(model)}
+    found = [
+        FLOAT8 if _SMALL_FLOAT.match(name) else _BY_TYPE.get(name, FLOAT32)
+        for name in set(_types(model))
+    ]
+    found.append(INT8 if any(map(_QUANTIZING.search, operators)) else FLOAT32)
+    return Arithmetic(_coarsest(found), any(map(_MATRIX_PRODUCT.search, operators)))

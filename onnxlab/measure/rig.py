@@ -13,6 +13,7 @@ from onnxlab.measure.cells import Setting
 from onnxlab.measure.pace import Pace
 from onnxlab.measure.runtimes import Host
 from onnxlab.measure.supervisor import Bounds, Probe
+from onnxlab.probe.values import read_values
 from onnxlab.providers import full_name
 from onnxlab.results import OutputCheck, RoundSamples
 
@@ -26,6 +27,8 @@ class Cell:
     setting: Setting
     scenario: Scenario
     feeds_path: Path
+    feeds: int = 1
+    """How many that file holds: one for each real sample."""
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
     error: OnnxlabError | None = None
     pace: Pace = field(init=False)
@@ -80,25 +83,35 @@ class Rig:
         probe.ask("feed", path=str(cell.feeds_path))
         return loaded
 
+    def outputs(self, probe: Probe, cell: Cell) -> list[dict[str, Any]]:
+        """For each feed, the outputs by name."""
+        path = self.bounds.folder / "outputs"
+        probe.ask("save_outputs", self.bounds.timeout_s * cell.feeds, path=str(path))
+        probe.ask("memory")
+        outputs: list[dict[str, Any]] = read_values(path)
+        return outputs
+
     def time(
         self,
         probe: Probe,
+        cell: Cell,
         *,
-        count: int = 1,
+        passes: int = 1,
         duration_s: float = 0,
         settle_s: float = 0,
         most: int | None = None,
         expected_s: float | None = None,
     ) -> dict[str, Any]:
-        """Time inferences. Given how long they should take, a hang is noticed much sooner."""
-        timeout_s = self.bounds.timeout_s * count
+        """Time passes through the cell's feeds, and return at most `most` of them. Given how long
+        they should take, a hang is noticed much sooner."""
+        timeout_s = self.bounds.timeout_s * passes * cell.feeds
         if expected_s is not None:
             timeout_s = min(timeout_s, max(_SHORTEST_TIMEOUT_S, _TIMEOUT_FACTOR * expected_s))
         return probe.ask(
             "time",
             timeout_s,
-            count=count,
+            count=passes,
             duration_ns=int(duration_s * 1e9),
             settle_ns=int(settle_s * 1e9),
-            most=most or count,
+            most=most or passes,
         )

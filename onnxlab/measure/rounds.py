@@ -53,9 +53,15 @@ class Round:
     def _warm_up(self, cell: Cell, probe: Probe) -> None:
         pace = cell.pace
         loaded = self._rig.load(probe, cell)
-        (first_ns,) = self._rig.time(probe, expected_s=pace.load_s)["latencies_ns"]
-        self._rig.time(probe, count=pace.warm_ups, duration_s=WARM_UP_S, expected_s=pace.start_s)
-        cell.rounds.append(RoundSamples(round=self._number, first_inference_ns=first_ns, **loaded))
+        first_ns = self._rig.time(probe, cell, expected_s=pace.load_s)["latencies_ns"][0]
+        self._rig.time(
+            probe, cell, passes=pace.warm_ups, duration_s=WARM_UP_S, expected_s=pace.start_s
+        )
+        cell.rounds.append(
+            RoundSamples(
+                round=self._number, feeds=cell.feeds, first_inference_ns=first_ns, **loaded
+            )
+        )
         self._tracker.advance(self._stage, _PROBE_START_S + pace.start_s)
 
     def _take_turns(self, probes: dict[Cell, Probe]) -> None:
@@ -73,9 +79,10 @@ class Round:
     def _block(self, cell: Cell, probe: Probe, turn: int) -> Block:
         timing = self._rig.time(
             probe,
+            cell,
             duration_s=BLOCK_S,
             settle_s=cell.pace.settle_s,
-            most=_MOST_SAMPLES_PER_BLOCK,
+            most=max(1, _MOST_SAMPLES_PER_BLOCK // cell.feeds),
             expected_s=cell.pace.turn_s,
         )
         # With more threads than CPUs they wait for each other, and that is what is being measured.
@@ -84,9 +91,9 @@ class Round:
 
     def _finish(self, cell: Cell, probe: Probe) -> None:
         pace, samples = cell.pace, cell.rounds[-1]
-        if pace.tail_samples:
+        if pace.tail_passes:
             timing = self._rig.time(
-                probe, count=pace.tail_samples, settle_s=pace.settle_s, expected_s=pace.tail_s
+                probe, cell, passes=pace.tail_passes, settle_s=pace.settle_s, expected_s=pace.tail_s
             )
             samples.tail = Timing(**timing)
         samples.peak_memory_bytes = probe.ask("memory")["peak_memory_bytes"]

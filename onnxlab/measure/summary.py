@@ -35,6 +35,7 @@ def summarize(cell: Cell, model_id: str, host: Host, *, interleaved: bool) -> Re
     rounds = cell.rounds
     blocks = [block for each in rounds for block in each.blocks]
     result.latency_ms = latency = figures.latency(rounds)
+    result.sample_p50_ms = figures.feed_latencies_ms(rounds) if cell.feeds > 1 else None
     result.throughput_per_s = 1000 / latency.mean
     result.load_ms = statistics.median(each.load_ns for each in rounds) / 1e6
     result.first_inference_ms = statistics.median(each.first_inference_ns for each in rounds) / 1e6

@@ -58,16 +58,19 @@ class Commands:
         return {}
 
     def time(self, count: int, duration_ns: int, settle_ns: int, most: int) -> dict[str, Any]:
-        """After `settle_ns` of untimed inferences, time some and return at most `most` of them."""
-        if settle_ns:
-            self.runner.time(1, settle_ns)
+        """After `settle_ns` of untimed inferences, time at least `count` passes through the feeds.
+        The timings of at most `most` evenly spaced passes are returned."""
+        self.runner.settle(settle_ns)
         waited, cpu, start = usage.cpu_wait_ns(), time.process_time_ns(), time.perf_counter_ns()
         latencies = self.runner.time(count, duration_ns)
         length, cpu = time.perf_counter_ns() - start, time.process_time_ns() - cpu
         waited = usage.cpu_wait_ns() - waited
-        kept = min(most, len(latencies))
+        feeds = len(self.runner)
+        passes = len(latencies) // feeds
+        kept = min(most, passes)
+        starts = [i * passes // kept * feeds for i in range(kept)]
         return {
-            "latencies_ns": [latencies[i * len(latencies) // kept] for i in range(kept)],
+            "latencies_ns": [each for start in starts for each in latencies[start : start + feeds]],
             "cpu_ns": cpu // len(latencies),
             "waited": round(waited / length, 4),
         }

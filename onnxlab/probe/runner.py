@@ -4,63 +4,125 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import itertools
 import re
 import time
-from typing import Any
+from typing import Any, Callable
 
 import numpy as np
 import onnxruntime as ort
 
-from .values import RawTensor
+from .carriers import carry
+from .values import UNREADABLE, RawTensor
 
 _NOT_IN_NUMPY = re.compile(r"tensor\((bfloat16|float[468]e\w+|u?int[24])\)")
+_BFLOAT16 = 16
 
 
 class Runner:
-    """Runs one session on each of its feeds in turn."""
+    """Runs one session on each of its feeds in turn. Going through all of them once is a pass."""
 
     def __init__(self, session: Any, feeds: list[dict[str, Any]]) -> None:
+        self._session = session
         self._names = [output.name for output in session.get_outputs()]
-        self._raw_outputs = any(_NOT_IN_NUMPY.match(out.type) for out in session.get_outputs())
-        run = session.run_with_ort_values if self._raw_outputs else session.run
-        self._calls = [
-            functools.partial(run, self._names, {name: self._wrap(v) for name, v in feed.items()})
+        self._raw = [out.name for out in session.get_outputs() if _NOT_IN_NUMPY.search(out.type)]
+        self._plain = [name for name in self._names if name not in self._raw]
+        self._feeds = [
+            {name: _for_run(value) for name, value in feed.items() if value is not None}
             for feed in feeds
         ]
-        self._rotation = itertools.cycle(self._calls)
+        # `run` cannot return a type that numpy lacks, and `run_with_ort_values` takes no map and
+        # no empty sequence.
+        given = [value for feed in self._feeds for value in feed.values()]
+        self._by_ort_values = bool(self._raw) and all(map(_can_be_ort_value, given))
+        self._calls = [self._call_for(feed) for feed in self._feeds]
+
+    def __len__(self) -> int:
+        return len(self._calls)
+
+    def _call_for(self, feed: dict[str, Any]) -> Callable[[], Any]:
+        if self._by_ort_values:
+            values = {name: _ort_value(value) for name, value in feed.items()}
+            return functools.partial(self._session.run_with_ort_values, self._names, values)
+        if self._plain:  # Every node runs, whichever outputs are asked for.
+            return functools.partial(self._session.run, self._plain, feed)
+        return functools.partial(_run_without_reading, self._session, self._names, feed)
 
     def outputs(self) -> list[dict[str, Any]]:
         """The outputs by name, for each feed."""
-        return [dict(zip(self._names, map(_unwrap, call()))) for call in self._calls]
+        return [self._outputs_of(feed, call) for feed, call in zip(self._feeds, self._calls)]
 
-    def time(self, count: int, duration_ns: int = 0) -> list[int]:
-        """Time at least `count` inferences, one by one, for at least `duration_ns`."""
-        clock, latencies = time.perf_counter_ns, []
+    def _outputs_of(self, feed: dict[str, Any], call: Callable[[], Any]) -> dict[str, Any]:
+        found: dict[str, Any] = dict.fromkeys(self._names, UNREADABLE)
+        if self._plain or not self._by_ort_values:
+            plain = self._session.run(self._plain, feed) if self._by_ort_values else call()
+            found.update(zip(self._plain, plain))
+        if self._by_ort_values:
+            found.update(
+                (n, _raw(value)) for n, value in zip(self._names, call()) if n in self._raw
+            )
+        return found
+
+    def settle(self, duration_ns: int) -> None:
+        """Run the last feed, which is the one that comes before a pass, for `duration_ns`."""
+        deadline = time.perf_counter_ns() + duration_ns
+        while time.perf_counter_ns() < deadline:
+            self._calls[-1]()
+
+    def time(self, passes: int, duration_ns: int = 0) -> list[int]:
+        """Time inferences one by one, for at least `passes` and at least `duration_ns`. Only whole
+        passes: a faster cell would otherwise see another mixture of the feeds than a slower one."""
+        clock, count = time.perf_counter_ns, passes * len(self)
+        latencies: list[int] = []
         deadline = clock() + duration_ns
-        for call in self._rotation:
-            start = clock()
-            call()
-            end = clock()
-            latencies.append(end - start)
+        while True:
+            for call in self._calls:
+                start = clock()
+                call()
+                end = clock()
+                latencies.append(end - start)
             if len(latencies) >= count and end >= deadline:
-                break
-        return latencies
-
-    def _wrap(self, value: Any) -> Any:
-        if isinstance(value, RawTensor):
-            # onnxruntime wants an array of the logical shape, even where elements are packed.
-            elements = int(np.prod(value.shape))
-            holder = np.zeros(value.shape, f"u{max(1, len(value.data) // max(1, elements))}")
-            ctypes.memmove(holder.ctypes.data, value.data, len(value.data))
-            return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(holder, value.element_type)
-        return ort.OrtValue.ortvalue_from_numpy(value) if self._raw_outputs else value
+                return latencies
 
 
-def _unwrap(value: Any) -> Any:
-    if not isinstance(value, ort.OrtValue):
+def _run_without_reading(session: Any, names: list[str], feed: dict[str, Any]) -> list[Any]:
+    try:
+        session.run(names, feed)
+    except RuntimeError as error:  # Raised once the inference is over.
+        if "No corresponding Numpy type" not in str(error):
+            raise
+    return []
+
+
+def _for_run(value: Any) -> Any:
+    if not isinstance(value, RawTensor):
         return value
-    if not _NOT_IN_NUMPY.match(value.data_type()):
-        return value.numpy()
-    data = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
+    # onnxruntime wants an array of the logical shape, even where elements are packed.
+    elements = int(np.prod(value.shape))
+    width = len(value.data) // elements if elements else 2 * (value.element_type == _BFLOAT16)
+    holder = np.zeros(value.shape, f"u{max(1, width)}")
+    ctypes.memmove(holder.ctypes.data, value.data, len(value.data))
+    return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(holder, value.element_type)
+
+
+def _can_be_ort_value(value: Any) -> bool:
+    if isinstance(value, list):
+        return bool(value) and all(map(_can_be_ort_value, value))
+    return not isinstance(value, dict)
+
+
+def _ort_value(value: Any) -> Any:
+    if isinstance(value, ort.OrtValue):
+        return value
+    if isinstance(value, list) or value.dtype.kind in "OU":
+        return carry(value)
+    return ort.OrtValue.ortvalue_from_numpy(value)
+
+
+def _raw(value: Any) -> RawTensor | None:
+    if not value.has_value():
+        return None
+    if not value.is_tensor():
+        return UNREADABLE
+    size = value.tensor_size_in_bytes()
+    data = ctypes.string_at(value.data_ptr(), size) if size else b""
     return RawTensor(value.element_type(), tuple(value.shape()), data)

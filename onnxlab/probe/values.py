@@ -22,8 +22,12 @@ class RawTensor(NamedTuple):
     data: bytes
 
 
-def write_values(path: Path, value: Any) -> None:
-    """Write tensors, numbers, strings and None, nested in lists and dictionaries."""
+UNREADABLE = RawTensor(0, (), b"")
+"""Stands for an output that onnxruntime computes but cannot hand to Python."""
+
+
+def encode_values(value: Any) -> list[bytes]:
+    """Takes tensors, numbers, strings and None, nested in lists and dictionaries."""
     chunks: list[bytes] = []
 
     def describe(item: Any) -> Any:
@@ -35,13 +39,19 @@ def write_values(path: Path, value: Any) -> None:
         if isinstance(item, np.ndarray):
             chunks.append(item.tobytes())
             return {"dtype": item.dtype.name, "shape": item.shape}
+        if isinstance(item, np.generic):
+            return item.item()
         if isinstance(item, dict):
-            return {"items": [[key, describe(each)] for key, each in item.items()]}
+            return {"items": [[describe(key), describe(each)] for key, each in item.items()]}
         return [describe(each) for each in item] if isinstance(item, list) else item
 
+    heading = json.dumps(describe(value)).encode() + b"\n"
+    return [heading, *chunks]
+
+
+def write_values(path: Path, value: Any) -> None:
     with path.open("wb") as file:
-        file.write(json.dumps(describe(value)).encode() + b"\n")
-        file.writelines(chunks)
+        file.writelines(encode_values(value))
 
 
 def read_values(path: Path) -> Any:

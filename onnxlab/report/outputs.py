@@ -3,8 +3,11 @@
 from collections.abc import Iterator
 from typing import Literal
 
-from onnxlab.results import OutputCheck, Result
+from onnxlab.errors import listing
+from onnxlab.report.wording import counted
+from onnxlab.results import OutputCheck, OutputDetail, Result
 from onnxlab.runs import Run
+from onnxlab.samples.documents import SampleSet
 
 Remark = tuple[str, Literal["warning", "error"]]
 
@@ -17,22 +20,55 @@ def column(check: OutputCheck) -> str:
     return word if check.error is None else f"{word} {check.error:.2g}"
 
 
+def _wrong(detail: OutputDetail, check: OutputCheck) -> str:
+    why = detail.note or f"off by {detail.error:.2g}, where {check.tolerance:g} is allowed"
+    if not detail.export_at_fault:
+        return f"Output {detail.name} is wrong: {why}."
+    return (
+        f"Output {detail.name} is not as expected: {why}. The unoptimized CPU run already differs, "
+        "so if the expected values belong to these inputs, the export is at fault and not a level."
+    )
+
+
 def remarks(check: OutputCheck) -> Iterator[Remark]:
     if check.note:
         yield check.note, "warning"
     for detail in check.details:
         if detail.verdict == "mismatch":
-            why = detail.note or f"off by {detail.error:.2g}, where {check.tolerance:g} is allowed"
-            yield f"Output {detail.name} is wrong: {why}.", "error"
+            yield _wrong(detail, check), "error"
         elif detail.verdict != "match":
             yield f"Output {detail.name} was not checked: {detail.note}.", "warning"
+    if check.first_wrong_level == "disable":
+        yield "Wrong already at level disable, so no optimization is the cause.", "error"
+    elif check.first_wrong_level:
+        yield f"The wrong outputs first appear at level {check.first_wrong_level}.", "error"
+
+
+def _samples_line(real: SampleSet) -> str:
+    names = listing((sample.name for sample in real.samples), 3)
+    text = f"Fed {counted(len(real.samples), 'real sample')} ({names}; {real.id[:19]})"
+    text += ", in turn and equally often." if real.samples[1:] else "."
+    if real.files.beside_model:
+        text += " That is the test data beside the model; --no-test-data leaves it out."
+    return text
+
+
+def _reference(run: Run, check: OutputCheck) -> str:
+    if check.reference != "expected":
+        return "an unoptimized CPU run"
+    samples = run.real_samples.samples if run.real_samples else []
+    lacking = [d.name for d in check.details if any(d.name not in s.expected for s in samples)]
+    rest = f", and with an unoptimized CPU run where there are none ({listing(lacking, 5)})"
+    return f"the expected outputs{rest if lacking else ''}"
 
 
 def legend(run: Run, results: list[Result]) -> Iterator[str]:
-    """What the outputs of one scenario's results were held against."""
+    """What one scenario's results were fed, and what their outputs were held against."""
+    if run.real_samples:
+        yield _samples_line(run.real_samples)
     checks = [result.outputs for result in results if result.outputs and result.outputs.precision]
     if allowed := dict.fromkeys(f"{check.tolerance:g} for {check.precision}" for check in checks):
         yield (
-            "Outputs were compared with an unoptimized CPU run. The figure is the largest "
-            f"relative error; allowed: {', '.join(allowed)}."
+            f"Outputs were compared with {_reference(run, checks[0])}. A figure beside the verdict "
+            f"is the largest relative error; allowed: {', '.join(allowed)}."
         )

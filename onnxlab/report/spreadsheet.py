@@ -10,12 +10,14 @@ from onnxlab.results import Comparison, Latency, Result
 from onnxlab.runs import Run
 
 _OF_RESULT = ["host", "provider", "level", "threads", "scenario", "state", "fastest"]
+_OF_SAMPLES = ["shapes_vary", "real_samples"]
 _COSTS = ["throughput_per_s", "load_ms", "first_inference_ms", "cpu_ms", "peak_memory_mb"]
 _OF_COMPARISON = ["verdict", "change_pct", "change_low_pct", "change_high_pct"]
 COLUMNS = [
-    *("run", "model", "runtime", "runtime_version", *_OF_RESULT, "shapes"),
+    *("run", "model", "runtime", "runtime_version", *_OF_RESULT, "shapes", *_OF_SAMPLES),
     *(f"{name}_ms" for name in Latency.model_fields),
-    *(*_OF_COMPARISON, *_COSTS, "placement", "outputs", "output_error", "warnings", "error"),
+    *(*_OF_COMPARISON, *_COSTS, "placement", "outputs", "output_error"),
+    *("output_reference", "first_wrong_level", "warnings", "error"),
 ]
 
 
@@ -33,13 +35,15 @@ def _row(run: Run, result: Result, comparison: Comparison | None) -> dict[str, A
         "model": run.model.file_name,
         "runtime": result.runtime.name,
         "runtime_version": result.runtime.version,
-        **result.model_dump(include={*_OF_RESULT, *_COSTS}),
+        **result.model_dump(include={*_OF_RESULT, *_OF_SAMPLES, *_COSTS}),
         "shapes": " ".join(f"{name}={shape_text(shape)}" for name, shape in result.shapes.items()),
         **{f"{name}_ms": value for name, value in result.latency_ms or ()},
         **(comparison.model_dump(include=set(_OF_COMPARISON)) if comparison else {}),
         "placement": " ".join(f"{p.provider}={p.share:.3f}" for p in result.placement or []),
         "outputs": result.outputs and result.outputs.verdict,
         "output_error": result.outputs and result.outputs.error,
+        "output_reference": result.outputs and result.outputs.reference,
+        "first_wrong_level": result.outputs and result.outputs.first_wrong_level,
         "warnings": " ".join(warning.code for warning in result.warnings),
         "error": result.error and result.error.message,
     }

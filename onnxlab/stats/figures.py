@@ -16,13 +16,27 @@ def too_disturbed_to_filter(rounds: Sequence[RoundSamples]) -> bool:
     return 2 * sum(any(block.kept for block in each.blocks) for each in rounds) <= len(rounds)
 
 
+def feed_medians(latencies_ns: Sequence[int], feeds: int) -> list[float]:
+    return [statistics.median(latencies_ns[feed::feeds]) for feed in range(feeds)]
+
+
+def feed_latencies_ms(rounds: Sequence[RoundSamples]) -> list[float]:
+    """The median of each real sample."""
+    filtered = not too_disturbed_to_filter(rounds)
+    blocks = [block for each in rounds for block in each.blocks if block.kept or not filtered]
+    timings = [latency for block in blocks for latency in block.latencies_ns]
+    return [median / 1e6 for median in feed_medians(timings, rounds[0].feeds)]
+
+
 def _block_medians(
     rounds: Sequence[RoundSamples], *, filtered: bool
 ) -> dict[int, dict[int, float]]:
     """By round, then by turn. A round with no block left is absent."""
     medians = {
         each.round: {
-            block.turn: statistics.median(block.latencies_ns)
+            # Feed by feed first. The median of a cheap and a costly feed's timings together would
+            # lie between the extremes of each, which depend on how many passes the block holds.
+            block.turn: statistics.median(feed_medians(block.latencies_ns, each.feeds))
             for block in each.blocks
             if block.kept or not filtered
         }

@@ -6,6 +6,7 @@ import socket
 import subprocess
 
 import httpx
+import numpy as np
 import pytest
 
 from tests import graphs
@@ -54,6 +55,18 @@ def test_a_named_provider_that_is_missing_exits_3_and_the_rest_is_measured(up, d
         "unavailable",
     ]
     assert "CUDAExecutionProvider" in done.stderr
+
+
+def test_samples_and_a_spec_file_reach_the_report(up, tmp_path):
+    model = graphs.write(tmp_path / "m.onnx", "g (float[n] x) => (float[n] y) { y = Relu(x) }")
+    np.save(tmp_path / "cat.npy", np.array([-1.0, 2.0]))
+    np.save(tmp_path / "torch.npy", np.array([1.0, 2.0]))
+    (tmp_path / "spec.yaml").write_text("levels: basic\neffort: quick\n")
+    flags = ["--inputs", tmp_path / "cat.npy", "--expected", tmp_path / "torch.npy"]
+    report = onnxlab(up.home, "bench", model, *flags, "--spec", tmp_path / "spec.yaml").stdout
+    for words in ("cpu basic", "cat.npy; sha256:", "from float64", "the export is at fault"):
+        assert words in report
+    assert "compared with the expected outputs." in report
 
 
 def test_an_unknown_axis_exits_2_and_lists_the_real_ones(up, dense):

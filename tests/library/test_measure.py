@@ -202,5 +202,5 @@ def test_a_measurement_waits_for_the_hosts_lock(measure, dense):
 
 def test_a_slow_model_gets_proportionate_time():
     fast, slow = (pace_for(latency_s, 0, BUDGETS["normal"]) for latency_s in (20e-6, 3))
-    assert fast.tail_samples * 6 >= 662
-    assert (slow.turns, slow.warm_ups, slow.settle_s, slow.tail_samples) == (1, 1, 0, 0)
+    assert fast.tail_passes * 6 >= 662
+    assert (slow.turns, slow.warm_ups, slow.settle_s, slow.tail_passes) == (1, 1, 0, 0)

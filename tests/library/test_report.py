@@ -68,6 +68,15 @@ def test_unchecked_outputs_are_not_called_correct(run):
     assert "Fastest correct" not in to_markdown(run)
 
 
+def test_the_report_gives_the_error_the_reference_and_the_first_wrong_level(run):
+    run.results[0].outputs.error = 1.23e-7
+    run.results[1].outputs.first_wrong_level = "basic"
+    text = to_markdown(run)
+    assert "match 1.2e-07" in text
+    assert "compared with an unoptimized CPU run" in text
+    assert "first appear at level basic" in text
+
+
 def test_names_stay_text(run):
     run.model.file_name = "=cmd|<b>@team\n# x\x1b[2J"
     assert to_markdown(run).startswith(r"### =cmd\|\<b\>@&#8203;team\\n\# x\\x1b\[2J on test-host")

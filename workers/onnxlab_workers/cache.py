@@ -33,7 +33,7 @@ class ModelCache:
             shutil.rmtree(partial, ignore_errors=True)
             self._make_room(manifest.size_bytes)
             for path, ref in manifest.files.items():
-                _fetch(partial / path, ref, download)
+                fetch(partial / path, ref, download)
             partial.rename(folder)
         folder.touch()
         return Bundle(folder, manifest)
@@ -45,7 +45,7 @@ class ModelCache:
                 shutil.rmtree(folder)
 
 
-def _fetch(path: Path, ref: FileRef, download: Download) -> None:
+def fetch(path: Path, ref: FileRef, download: Download) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     digest = hashlib.sha256()
     with path.open("wb") as file:

@@ -1,10 +1,12 @@
 """The one Celery task: claim a job, measure it, and hand in what was found."""
 
 import logging
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TypeVar
 
 from onnxlab.connection import Connection
@@ -15,7 +17,8 @@ from onnxlab.measure.runtimes import Host
 from onnxlab.model.manifest import FileRef
 from onnxlab.protocol import Assignment, Claim, Completion
 from onnxlab.results import Measurement
-from onnxlab_workers.cache import ModelCache
+from onnxlab.samples.documents import LocalSamples, SampleFiles
+from onnxlab_workers.cache import Download, ModelCache, fetch
 from onnxlab_workers.lease import AbandonedError, Lease
 
 log = logging.getLogger(__name__)
@@ -36,6 +39,14 @@ def _persistently(call: Callable[[], T], lease: Lease) -> T:
             log.warning("%s Trying again.", error.message)
             time.sleep(1)
             lease.checkpoint()
+
+
+def _fetch_samples(files: SampleFiles | None, folder: Path, get: Download) -> LocalSamples | None:
+    if files is None:
+        return None
+    for sha256, ref in files.refs.items():
+        fetch(folder / sha256, ref, get)
+    return LocalSamples(files, {sha256: folder / sha256 for sha256 in files.refs})
 
 
 @dataclass(frozen=True)
@@ -75,7 +86,11 @@ class JobTask:
 
         try:
             bundle = _persistently(lambda: self.cache.get(assignment.manifest, download), lease)
-            return measure_job(bundle, assignment.order, self.host, lease)
+            with tempfile.TemporaryDirectory(prefix="onnxlab-") as folder:
+                samples = _persistently(
+                    lambda: _fetch_samples(assignment.real_samples, Path(folder), download), lease
+                )
+                return measure_job(bundle, assignment.order, self.host, lease, samples)
         except AbandonedError:
             raise
         except OnnxlabError as error:

@@ -1,4 +1,4 @@
-"""A worker's side of a job: claim it, renew the lease, fetch the model, hand in the results."""
+"""A worker's side of a job: claim it, renew the lease, fetch its files, hand in the results."""
 
 import secrets
 import zlib
@@ -14,15 +14,20 @@ from onnxlab.measure.cells import resolve
 from onnxlab.model.manifest import Manifest
 from onnxlab.protocol import Assignment, Heartbeat
 from onnxlab.results import Measurement, RuntimeInfo
+from onnxlab.samples.documents import SampleFiles, SampleSet
 from onnxlab.spec import Spec
 from onnxlab_api.lab import states
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.lab.dispatch import dispatch
 from onnxlab_api.lab.hosts import find_host
 from onnxlab_db.database import now
-from onnxlab_db.tables import AttemptRow, ComparisonRow, JobRow, ResultRow
+from onnxlab_db.tables import AttemptRow, ComparisonRow, JobRow, ResultRow, RunRow
 
 LEASE = timedelta(seconds=30)
+
+
+def _sample_files(run: RunRow) -> SampleFiles | None:
+    return SampleSet.model_validate(run.real_samples).files if run.real_samples else None
 
 
 def claim(lab: Lab, job_id: str, host_id: str) -> Assignment:
@@ -51,6 +56,7 @@ def claim(lab: Lab, job_id: str, host_id: str) -> Assignment:
             lease=attempt.lease,
             manifest=Manifest.model_validate(job.run.model.manifest),
             order=resolve(Spec.model_validate(job.run.spec), profile, runtimes),
+            real_samples=_sample_files(job.run),
         )
 
 
@@ -73,10 +79,11 @@ def renew(lab: Lab, attempt_id: str, lease: str, beat: Heartbeat) -> None:
             attempt.provisional_results = [each.model_dump() for each in beat.provisional_results]
 
 
-def model_file(lab: Lab, attempt_id: str, lease: str, sha256: str) -> Path:
+def job_file(lab: Lab, attempt_id: str, lease: str, sha256: str) -> Path:
     with lab.database.read() as session:
-        stored = _leased(session, attempt_id, lease).job.run.model.manifest
-    hashes = {ref.sha256 for ref in Manifest.model_validate(stored).files.values()}
+        run = _leased(session, attempt_id, lease).job.run
+        hashes = {ref.sha256 for ref in Manifest.model_validate(run.model.manifest).files.values()}
+        hashes.update((_sample_files(run) or SampleFiles()).refs)
     if sha256 not in hashes or not lab.store.path(sha256).exists():
         message = f"The lab has no file {sha256} for this job."
         raise NotFoundError("unknown_file", message, "Submit the model again.")

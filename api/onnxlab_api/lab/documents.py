@@ -36,6 +36,7 @@ def run(row: RunRow) -> Run:
             **dict(run_summary(row)),
             "project": row.project.name,
             "spec": row.spec,
+            "real_samples": row.real_samples,
             "jobs": [_job(job) for job in row.jobs],
             "results": [
                 result.document | {"job": attempt.job_id}

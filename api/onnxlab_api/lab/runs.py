@@ -13,7 +13,7 @@ from onnxlab.inputs.overrides import sweep
 from onnxlab.model.signature import stored_signature
 from onnxlab.results import Samples
 from onnxlab.runs import OPEN_STATES, NewRun, Run, RunPage
-from onnxlab_api.lab import documents, states
+from onnxlab_api.lab import documents, samples, states
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.lab.dispatch import dispatch
 from onnxlab_api.lab.models import find_model
@@ -25,6 +25,7 @@ _RECHECK_S = 3
 
 
 def submit(lab: Lab, project_id: int, new: NewRun) -> Run:
+    real_samples = samples.validate(lab, project_id, new)
     with lab.database.write() as session:
         model = find_model(session, project_id, new.model)
         # Refuses, before anything is queued, names and shapes that the model does not have.
@@ -36,6 +37,7 @@ def submit(lab: Lab, project_id: int, new: NewRun) -> Run:
             model=model,
             file_name=new.file_name or model.manifest["graph"],
             spec=new.spec.model_dump(),
+            real_samples=real_samples and real_samples.model_dump(),
             state="queued",
             transient=lab.transient,
             created_at=now(session),

@@ -11,7 +11,7 @@ from onnxlab.results import Samples
 from onnxlab.runs import NewRun, Run, RunPage
 from onnxlab.spec import parse_spec
 from onnxlab.spec_file import read_spec
-from onnxlab_api.lab import models, runs
+from onnxlab_api.lab import models, runs, samples
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.routes.dependencies import ProjectId, TheLab
 from onnxlab_api.routes.uploads import Form, extend_document, read_form
@@ -20,16 +20,20 @@ router = APIRouter(tags=["runs"])
 
 _HOW = """Send -F model=@model.onnx -F 'spec={"levels":["all"]}', or JSON with a model's id."""
 _SPEC = {"$ref": "#/components/schemas/Spec"}
+_FILES = {"type": "array", "items": {"type": "string", "format": "binary"}}
 _BODIES: dict[str, dict[str, Any]] = {
     "multipart/form-data": {
         "model": {"type": "string", "format": "binary"},
-        "data": {"type": "array", "items": {"type": "string", "format": "binary"}},
+        "data": _FILES,
+        "inputs": _FILES | {"description": "Real samples: .npz, .npy or input_K.pb."},
+        "expected": _FILES | {"description": "Their outputs: .npz, .npy or output_K.pb."},
         "spec": {"type": "string", "description": "JSON, TOML or YAML.", "default": "{}"},
     },
     "application/json": {
         "model": {"type": "string"},
         "file_name": {"type": "string"},
         "spec": _SPEC,
+        "real_samples": {"type": "object", "description": "Uploaded files, by name and hash."},
     },
 }
 _CONTENT = {
@@ -41,12 +45,14 @@ _CONTENT = {
 def _from_form(lab: Lab, project_id: int, form: Form) -> NewRun:
     spec = parse_spec(read_spec(bytes(form.documents.get("spec", b""))))
     model = models.add_uploaded(lab, project_id, form.files["model"], form.files["data"])
-    return NewRun(model=model.id, file_name=model.file_name, spec=spec)
+    real = samples.add_uploaded(lab, project_id, form.files["inputs"], form.files["expected"])
+    return NewRun(model=model.id, file_name=model.file_name, spec=spec, real_samples=real)
 
 
 async def _read_new_run(lab: Lab, project_id: int, request: Request) -> NewRun:
     if request.headers.get("Content-Type", "").lower().startswith("multipart/form-data"):
-        form = await read_form(request, lab.store, documents=["spec"], files=["model", "data"])
+        files = ["model", "data", "inputs", "expected"]
+        form = await read_form(request, lab.store, documents=["spec"], files=files)
         return await run_in_threadpool(_from_form, lab, project_id, form)
     body = bytearray()
     async for chunk in request.stream():

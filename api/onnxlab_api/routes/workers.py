@@ -50,8 +50,8 @@ def renew_lease(lab: TheLab, attempt_id: str, lease: LeaseToken, beat: Heartbeat
 
 
 @router.get("/attempts/{attempt_id}/files/{sha256}", response_class=FileResponse)
-def get_model_file(lab: TheLab, attempt_id: str, lease: LeaseToken, sha256: Sha256) -> FileResponse:
-    response = FileResponse(attempts.model_file(lab, attempt_id, lease, sha256))
+def get_job_file(lab: TheLab, attempt_id: str, lease: LeaseToken, sha256: Sha256) -> FileResponse:
+    response = FileResponse(attempts.job_file(lab, attempt_id, lease, sha256))
     response.chunk_size = 2**20
     return response
 

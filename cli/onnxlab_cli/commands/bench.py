@@ -32,6 +32,16 @@ def bench(
     value: Annotated[
         list[str] | None, _option("NAME=VALUES", "An input's values: 16000, 480,640 or 0..99.")
     ] = None,
+    inputs: Annotated[
+        list[Path] | None,
+        _option("PATH", "Real samples: .npz, .npy, test_data_set_N, or a folder of them."),
+    ] = None,
+    expected: Annotated[
+        list[Path] | None, _option("PATH", "The samples' right outputs: .npz, .npy or output_K.pb.")
+    ] = None,
+    no_test_data: Annotated[
+        bool, typer.Option("--no-test-data", help="Ignore test_data_set_N beside the model.")
+    ] = False,
     effort: Annotated[
         str | None, _option("EFFORT", "quick (one round, no interval), normal or thorough.")
     ] = None,
@@ -57,7 +67,7 @@ def bench(
     """
     from onnxlab_cli.embedded import find_lab
     from onnxlab_cli.settings import load_settings
-    from onnxlab_cli.spec_flags import build_spec, named_values
+    from onnxlab_cli.spec_flags import build_spec, named_shapes, named_values
 
     spec = build_spec(
         spec_file,
@@ -65,7 +75,7 @@ def bench(
         levels=level,
         threads=threads,
         dims=named_values("--dim", "batch=1,8", dim),
-        shapes=named_values("--shape", "image=1x3x224x224", shape),
+        shapes=named_shapes(shape),
         values=named_values("--value", "sr=16000", value),
         effort=effort,
         threshold_pct=threshold,
@@ -75,12 +85,20 @@ def bench(
         from onnxlab.model.sources import open_model
         from onnxlab_cli.client import Client
         from onnxlab_cli.output import print_run
+        from onnxlab_cli.submission import submit
         from onnxlab_cli.terminal import errors, progress_bars
 
         with progress_bars() as report:
             with open_model(model) as bundle:
                 client = Client(lab_url())
-                run = client.submit(client.upload(bundle), spec)
+                run = submit(
+                    client,
+                    bundle,
+                    spec,
+                    inputs or [],
+                    expected or [],
+                    use_test_data=not no_test_data,
+                )
             run = client.follow(run, 3 if errors.is_terminal else 10, report)
     print_run(run, form)
     raise typer.Exit(status_of(run))

@@ -54,6 +54,7 @@ def upgrade() -> None:
         sa.Column("model_id", sa.Integer(), nullable=False),
         sa.Column("file_name", sa.String(), nullable=False),
         sa.Column("spec", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("real_samples", sa.JSON(none_as_null=True), nullable=True),
         sa.Column("state", sa.String(), nullable=False),
         sa.Column("transient", sa.Boolean(), nullable=False),
         sa.Column("created_at", sa.DateTime(), nullable=False),

@@ -1,0 +1,43 @@
+"""Real samples are held against their model before a run is queued."""
+
+from onnxlab.errors import InputError, listing
+from onnxlab.model.manifest import FileRef, Manifest
+from onnxlab.model.sandbox import call_limited
+from onnxlab.runs import NewRun
+from onnxlab.samples.documents import SampleFile, SampleFiles, SampleSet
+from onnxlab_api.lab import models
+from onnxlab_api.lab.context import Lab
+
+Uploaded = list[tuple[str, FileRef]]
+
+
+def add_uploaded(
+    lab: Lab, project_id: int, inputs: Uploaded, expected: Uploaded
+) -> SampleFiles | None:
+    """Make samples of a form's files: each is a name and a place in the store."""
+    if not inputs and not expected:
+        return None
+    models.record_files(lab, project_id, [ref for _, ref in (*inputs, *expected)])
+    return SampleFiles(
+        inputs=[SampleFile(name=name, **ref.model_dump()) for name, ref in inputs],
+        expected=[SampleFile(name=name, **ref.model_dump()) for name, ref in expected],
+    )
+
+
+def validate(lab: Lab, project_id: int, new: NewRun) -> SampleSet | None:
+    if not new.real_samples or not (refs := new.real_samples.refs):
+        return None
+    with lab.database.read() as session:
+        stored = models.find_model(session, project_id, new.model).manifest
+    if absent := models.missing_files(lab, project_id, [*refs]):
+        message = f"The lab has no file with the hash of: {listing(refs[h].name for h in absent)}."
+        raise InputError("files_not_uploaded", message, "Send each with PUT /api/v1/files/SHA256.")
+    manifest = Manifest.model_validate(stored)
+    found = call_limited(
+        "onnxlab.samples.loading:validate",
+        graph_path=str(lab.store.path(manifest.files[manifest.graph].sha256)),
+        files=new.real_samples.model_dump(),
+        paths={sha256: str(lab.store.path(sha256)) for sha256 in refs},
+        spec=new.spec.model_dump(),
+    )
+    return SampleSet.model_validate(found)

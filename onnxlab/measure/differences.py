@@ -1,0 +1,99 @@
+"""How far two values are apart: tensors, and sequences, maps and optionals of them."""
+
+import math
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+
+from onnxlab.probe.values import RawTensor
+
+
+class Difference(NamedTuple):
+    compared: int = 0
+    """Elements that had a value to compare: not NaN or infinite on both sides."""
+    error: float = 0
+    max_abs_error: float = 0
+    share: float = 0
+    """Of the value that is wrong; infinite if nothing could excuse it."""
+    extra_rows: int = 0
+    """By how much the lengths differ."""
+    fault: str = ""
+    """A difference that no tolerance covers."""
+
+
+def merge(parts: Iterable[Difference]) -> Difference:
+    compared, errors, gaps, shares, rows, faults = zip(Difference(), *parts, strict=True)
+    fault = next(filter(None, faults), "")
+    return Difference(sum(compared), max(errors), max(gaps), max(shares), max(rows), fault)
+
+
+def as_array(value: Any) -> np.ndarray:
+    if not isinstance(value, RawTensor):
+        return np.asarray(value)
+    tensor = onnx.helper.make_tensor("", value.element_type, value.shape, value.data, raw=True)
+    return onnx.numpy_helper.to_array(tensor).astype(np.float32)
+
+
+def scale(values: np.ndarray) -> np.ndarray:
+    """What each element's error is relative to. Elements near zero are judged on the scale of the
+    larger ones. The largest will not do: one masked score of -1e9 would hide every error."""
+    sizes = np.abs(values)
+    counted = sizes[np.isfinite(sizes) & (sizes > 0)]
+    return np.asarray(sizes + (np.quantile(counted, 0.9) if counted.size else 1))
+
+
+def _broken(fault: str) -> Difference:
+    return Difference(share=math.inf, fault=fault)
+
+
+def _resized(got: tuple[int, ...], want: tuple[int, ...], fault: str) -> Difference:
+    if len(got) != len(want):
+        return _broken(fault)
+    gaps = [(abs(a - b), max(a, b)) for a, b in zip(got, want, strict=True) if a != b]
+    share = max(gap / size for gap, size in gaps)
+    return Difference(share=share, extra_rows=max(gaps)[0], fault=fault)
+
+
+def _number_difference(got: np.ndarray, want: np.ndarray, tolerance: float) -> Difference:
+    finite = np.isfinite(want)
+    if np.any(np.isfinite(got) != finite):
+        return _broken("NaN or infinity on one side only")
+    if not np.array_equal(got[~finite], want[~finite], equal_nan=True):
+        return _broken("another infinity or NaN than the reference's")
+    wide = np.result_type(want.dtype, np.float32)
+    got, want = got[finite].astype(wide), want[finite].astype(wide)
+    if not want.size:
+        return Difference()
+    with np.errstate(over="ignore"):
+        gaps = np.minimum(np.abs(got - want), np.finfo(wide).max)
+        errors = np.minimum(gaps / scale(want), np.finfo(wide).max)
+    share = float(np.mean(errors > tolerance))
+    return Difference(want.size, float(errors.max()), float(gaps.max()), share)
+
+
+def difference(got: Any, want: Any, tolerance: float) -> Difference:
+    if want is None or got is None:
+        return Difference(1) if want is got else _broken("absent on one side only")
+    if isinstance(want, list):
+        if not isinstance(got, list):
+            return _broken("not a sequence")
+        if len(got) != len(want):
+            fault = f"a sequence of {len(got)} instead of {len(want)}"
+            return _resized((len(got),), (len(want),), fault)
+        return merge(difference(a, b, tolerance) for a, b in zip(got, want, strict=True))
+    if isinstance(want, dict):
+        if not isinstance(got, dict) or got.keys() != want.keys():
+            return _broken("a map with other keys")
+        got, want = (np.ravel([each[key] for key in want]) for each in (got, want))
+    got, want = as_array(got), as_array(want)
+    if got.shape != want.shape:
+        fault = f"shape {list(got.shape)} instead of {list(want.shape)}"
+        return _resized(got.shape, want.shape, fault)
+    if want.dtype.kind == "f":
+        return _number_difference(got, want, tolerance)
+    if wrong := int(np.count_nonzero(got != want)):
+        fault = f"{wrong} of {want.size} values differ"
+        return Difference(want.size, share=wrong / want.size, fault=fault)
+    return Difference(want.size)

@@ -1,0 +1,96 @@
+"""What a job feeds: one feed for each real sample, with planned inputs for whatever it lacks."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import onnx
+
+from onnxlab.document import Notice
+from onnxlab.errors import InputError, listing
+from onnxlab.inputs.generate import generate
+from onnxlab.inputs.overrides import Given, sweep
+from onnxlab.inputs.plan import InputPlan, shape_text
+from onnxlab.measure.cells import Order
+from onnxlab.measure.planning import plan_job
+from onnxlab.measure.rig import Rig
+from onnxlab.model.bundle import Bundle
+from onnxlab.model.graph import signature
+from onnxlab.results import Result
+from onnxlab.samples.documents import LocalSamples
+from onnxlab.samples.loading import load_samples
+from onnxlab.samples.reading import Sample
+
+
+class Feeds:
+    def __init__(
+        self,
+        rig: Rig,
+        bundle: Bundle,
+        model: onnx.ModelProto,
+        order: Order,
+        local: LocalSamples | None,
+    ) -> None:
+        self._real = real = load_samples(local, model, order) if local else None
+        self.samples = real.samples if real else [Sample("synthetic")]
+        inputs = signature(model)
+
+        def points(sample: Sample) -> list[Given]:
+            asked = (inputs, order.dims, order.shapes, order.values)
+            # A scenario is named after what was asked for, not after one sample's shapes.
+            pairs = zip(sweep(*asked, sample.inputs), sweep(*asked), strict=True)
+            return [replace(point, label=bare.label) for point, bare in pairs]
+
+        first = self.samples[0]
+        self.plan, self.rig = plan_job(rig, bundle, model, points(first))
+        self._plans = {repr(first.shapes): self.plan}
+        for sample in self.samples:
+            # A mask or a length that was planned round one shape does not suit another.
+            if len(sample.inputs) < len(inputs) and repr(sample.shapes) not in self._plans:
+                plan, _ = plan_job(rig, bundle, model, points(sample))
+                self._plans[repr(sample.shapes)] = _alike(plan, self.plan, sample)
+
+    def make(self, scenario: int) -> list[dict[str, Any]]:
+        plans = (self._plans.get(repr(sample.shapes), self.plan) for sample in self.samples)
+        pairs = zip(plans, self.samples, strict=True)
+        return [generate(plan.scenarios[scenario], sample.inputs) for plan, sample in pairs]
+
+    def annotate(self, result: Result) -> Result:
+        """Say on a result what it was fed."""
+        if not self._real:
+            return result
+        result.real_samples = self._real.summary.id
+        result.warnings += self._real.summary.warnings
+        if ranges := list(self._shape_ranges()):
+            result.shapes_vary = True
+            message = f"The samples' shapes vary ({listing(ranges, 4)}), so the figures are of a"
+            hint = "For the figures of one shape, give only samples of that shape."
+            notice = Notice(code="shapes_vary", message=f"{message} mixture.", hint=hint)
+            result.warnings.append(notice)
+        return result
+
+    def _shape_ranges(self) -> Iterator[str]:
+        for name in self.samples[0].inputs:
+            shapes = sorted({_extent(sample.inputs[name]) for sample in self.samples})
+            if shapes[1:]:
+                yield f"{name} from {shapes[0][1]} to {shapes[-1][1]}"
+
+
+def _extent(value: Any) -> tuple[tuple[int, ...], str]:
+    """A value's size, to sort by and in words."""
+    if value is None:
+        return (), "absent"
+    if isinstance(value, dict):
+        return (len(value),), f"{len(value)} keys"
+    if isinstance(value, list):
+        elements = sum(math.prod(item.shape) for item in value if hasattr(item, "shape"))
+        return (len(value), elements), f"{len(value)} items of {elements} elements in all"
+    return (math.prod(value.shape),), shape_text(value.shape)
+
+
+def _alike(plan: InputPlan, first: InputPlan, sample: Sample) -> InputPlan:
+    if [each.name for each in plan.scenarios] != [each.name for each in first.scenarios]:
+        message = f"The inputs that {sample.name} lacks cannot be planned as the first sample's."
+        raise InputError("samples_incomplete", message, "Put every input in the samples.")
+    return plan

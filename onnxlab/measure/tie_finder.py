@@ -1,0 +1,58 @@
+"""Looks inside the reference run for near-ties. That is only needed once an output differs."""
+
+import shutil
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from onnxlab.measure.decisions import Ties, decisions_behind, evidence, near_ties
+from onnxlab.measure.rig import Cell, Rig, unfailed
+from onnxlab.model.bundle import Bundle
+
+
+class TieFinder:
+    def __init__(self, rig: Rig, bundle: Bundle, graph: onnx.GraphProto, reference: Cell) -> None:
+        self._rig = rig
+        self._bundle = bundle
+        self._graph = graph
+        self._reference = reference
+        self._decisions: dict[str, list[onnx.NodeProto]] = {}
+        self._tensors: dict[frozenset[str], list[dict[str, Any]]] = {}
+
+    def __call__(self, output: str, feed: int, tolerance: float) -> list[Ties]:
+        """For each decision behind an output. Empty if the reference cannot show them."""
+        if output not in self._decisions:
+            self._decisions[output] = decisions_behind(self._graph, output)
+        nodes = self._decisions[output]
+        if not (names := frozenset(name for node in nodes for name in evidence(node))):
+            return []
+        if names not in self._tensors:
+            self._tensors[names] = self._reveal(names)
+        seen = self._tensors[names]
+        if not seen or not names <= seen[feed].keys():
+            return []
+        return [near_ties(node, seen[feed], tolerance) for node in nodes]
+
+    def _reveal(self, names: frozenset[str]) -> list[dict[str, Any]]:
+        """Run a copy that has these tensors as outputs. Unoptimized, it computes just the same."""
+        more = onnx.ModelProto()
+        for name in sorted(names - {value.name for value in self._graph.output}):
+            more.graph.output.add(name=name)
+        manifest, cell = self._bundle.manifest, replace(self._reference)
+        with tempfile.TemporaryDirectory(dir=self._rig.bounds.folder) as folder:
+            for path in manifest.files:
+                (Path(folder) / path).parent.mkdir(parents=True, exist_ok=True)
+                is_graph = path == manifest.graph
+                source = self._rig.model_path if is_graph else self._bundle.folder / path
+                shutil.copyfile(source, Path(folder) / path)
+            rig = replace(self._rig, model_path=Path(folder) / manifest.graph)
+            with rig.model_path.open("ab") as file:
+                file.write(more.SerializeToString())  # Protobuf merges what is appended.
+            with rig.probes([cell]) as probes, cell.may_fail():
+                if unfailed([cell]):
+                    rig.load(probes[cell], cell)
+                    return rig.outputs(probes[cell], cell)
+        return []

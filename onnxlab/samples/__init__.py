@@ -1,0 +1,1 @@
+"""Real inputs, and the outputs expected of them: found, read, and fitted to a model."""

@@ -1,0 +1,81 @@
+"""Turns the files and folders that a user names into a list of sample files."""
+
+import hashlib
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from onnxlab.errors import InputError
+from onnxlab.samples.documents import (
+    MAX_SAMPLE_FILES,
+    LocalSamples,
+    SampleFile,
+    SampleFiles,
+    check_bytes,
+    too_much,
+)
+
+KINDS = "Samples are .npz files, .npy files, or test_data_set_N folders of input_K.pb files."
+_TEST_DATA = re.compile(r"test_data_set_\d+")
+_ARRAYS = r"[^.].*\.np[yz]"
+_INPUTS = re.compile(rf"{_ARRAYS}|input_\d+\.pb", re.IGNORECASE)
+_OUTPUTS = re.compile(rf"{_ARRAYS}|output_\d+\.pb", re.IGNORECASE)
+_BOTH = re.compile(rf"{_ARRAYS}|(in|out)put_\d+\.pb", re.IGNORECASE)
+
+
+def _in_order(paths: Iterable[Path]) -> list[Path]:
+    """Numbers count as numbers: 10 comes after 9."""
+
+    def key(path: Path) -> list[str | int]:
+        parts = re.split(r"(\d+)", path.name)
+        return [int(part) if odd % 2 else part for odd, part in enumerate(parts)]
+
+    return sorted(paths, key=key)
+
+
+def data_sets_in(folder: Path) -> list[Path]:
+    return _in_order(p for p in folder.iterdir() if _TEST_DATA.fullmatch(p.name) and p.is_dir())
+
+
+def _files(source: Path, wanted: re.Pattern[str]) -> list[tuple[str, Path]]:
+    """Each with the name under which it travels."""
+
+    def within(folders: Iterable[Path]) -> list[Path]:
+        return [p for f in folders for p in _in_order(f.iterdir()) if wanted.fullmatch(p.name)]
+
+    if not source.is_dir():
+        # Its folder tells one sample's ids.npy and mask.npy from another's.
+        return [("/".join(source.parts[-2:]).lstrip("/"), source)]
+    found = within(data_sets_in(source) or [source])
+    found = found or within(path for path in _in_order(source.iterdir()) if path.is_dir())
+    if not found:
+        raise InputError("no_samples", f"There are no samples in {source}.", KINDS)
+    return [(f"{path.absolute().parent.name}/{path.name}", path) for path in found]
+
+
+def _hashed(name: str, path: Path) -> SampleFile:
+    with path.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+        return SampleFile(name=name, sha256=digest, size=file.tell())
+
+
+def find_samples(
+    inputs: Sequence[Path], expected: Sequence[Path] = (), *, beside_model: bool = False
+) -> LocalSamples:
+    """Unless `expected` is given, the `output_K.pb` files beside the inputs are taken."""
+    try:
+        fed = [file for path in inputs for file in _files(path, _INPUTS if expected else _BOTH)]
+        named = [*fed, *(file for path in expected for file in _files(path, _OUTPUTS))]
+        if len(named) > MAX_SAMPLE_FILES:
+            raise too_much(f"{MAX_SAMPLE_FILES} files")
+        check_bytes(sum(path.stat().st_size for _, path in named))
+        files = [_hashed(name, path) for name, path in named]
+    except OSError as error:
+        message = f"Cannot read {error.filename}: {error.strerror}."
+        raise InputError("unreadable_file", message, KINDS) from error
+    return LocalSamples(
+        SampleFiles(
+            inputs=files[: len(fed)], expected=files[len(fed) :], beside_model=beside_model
+        ),
+        {file.sha256: path for file, (_, path) in zip(files, named, strict=True)},
+    )
