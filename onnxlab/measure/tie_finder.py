@@ -1,6 +1,5 @@
 """Looks inside the reference run for near-ties. That is only needed once an output differs."""
 
-import shutil
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +9,9 @@ import onnx
 
 from onnxlab.measure.decisions import Ties, decisions_behind, evidence, near_ties
 from onnxlab.measure.rig import Cell, Rig, unfailed
+from onnxlab.measure.working_copy import write_copy
 from onnxlab.model.bundle import Bundle
+from onnxlab.model.load import is_ort_format
 
 
 class TieFinder:
@@ -32,23 +33,19 @@ class TieFinder:
         if names not in self._tensors:
             self._tensors[names] = self._reveal(names)
         seen = self._tensors[names]
-        if not seen or not names <= seen[feed].keys():
-            return []
-        return [near_ties(node, seen[feed], tolerance) for node in nodes]
+        return [near_ties(node, seen[feed], tolerance) for node in nodes] if seen else []
 
     def _reveal(self, names: frozenset[str]) -> list[dict[str, Any]]:
         """Run a copy that has these tensors as outputs. Unoptimized, it computes just the same."""
         more = onnx.ModelProto()
         for name in sorted(names - {value.name for value in self._graph.output}):
             more.graph.output.add(name=name)
-        manifest, cell = self._bundle.manifest, replace(self._reference)
+        source = replace(self._bundle, folder=self._rig.model_path.parent)
+        if is_ort_format(source.graph_path):
+            return []
+        cell = replace(self._reference)
         with tempfile.TemporaryDirectory(dir=self._rig.bounds.folder) as folder:
-            for path in manifest.files:
-                (Path(folder) / path).parent.mkdir(parents=True, exist_ok=True)
-                is_graph = path == manifest.graph
-                source = self._rig.model_path if is_graph else self._bundle.folder / path
-                shutil.copyfile(source, Path(folder) / path)
-            rig = replace(self._rig, model_path=Path(folder) / manifest.graph)
+            rig = replace(self._rig, model_path=write_copy(source, Path(folder), []))
             with rig.model_path.open("ab") as file:
                 file.write(more.SerializeToString())  # Protobuf merges what is appended.
             with rig.probes([cell]) as probes, cell.may_fail():

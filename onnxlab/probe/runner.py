@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import re
 import time
-from typing import Any, Callable
+from typing import Any, Callable, Iterator, Sized
 
 import numpy as np
 import onnxruntime as ort
@@ -73,15 +74,27 @@ class Runner:
         passes: a faster cell would otherwise see another mixture of the feeds than a slower one."""
         clock, count = time.perf_counter_ns, passes * len(self)
         latencies: list[int] = []
-        deadline = clock() + duration_ns
-        while True:
-            for call in self._calls:
-                start = clock()
-                call()
-                end = clock()
-                latencies.append(end - start)
-            if len(latencies) >= count and end >= deadline:
-                return latencies
+        with self._naming_feed(latencies):
+            deadline = clock() + duration_ns
+            while True:
+                for call in self._calls:
+                    start = clock()
+                    call()
+                    end = clock()
+                    latencies.append(end - start)
+                if len(latencies) >= count and end >= deadline:
+                    return latencies
+
+    @contextlib.contextmanager
+    def _naming_feed(self, done: Sized) -> Iterator[None]:
+        """`done` has an entry for each inference that succeeded."""
+        try:
+            yield
+        except Exception as error:
+            if len(self) == 1:
+                raise
+            which = f"sample {len(done) % len(self) + 1} of {len(self)}"
+            raise RuntimeError(f"{error} (on {which})") from error
 
 
 def _run_without_reading(session: Any, names: list[str], feed: dict[str, Any]) -> list[Any]:

@@ -77,3 +77,9 @@ def test_blocks_hold_whole_passes_also_when_thinned(fed, monkeypatch):
     monkeypatch.setattr(probe.runner, "time", lambda *_: list(range(30)))
     thinned = probe.time(count=1, duration_ns=0, settle_ns=0, most=2)["latencies_ns"]
     assert thinned == [0, 1, 2, 15, 16, 17]
+
+
+def test_a_failure_names_its_sample(fed):
+    text = "g (float[2] x, int64 i) => (float y) { y = Gather(x, i) }"
+    with pytest.raises(RuntimeError, match="sample 2 of 3"):
+        fed(text, [{"x": X, "i": np.array(index)} for index in (0, 9, 1)])
