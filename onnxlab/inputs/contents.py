@@ -33,8 +33,10 @@ def _picks(needs: list[Need]) -> Values:
 def _categories(owner: Input, sizing: Sizing, rest: Values) -> Iterator[Option]:
     """Each column of a table can go to an encoder of its own."""
     needs = owner.needed("vocabulary")
-    if not needs and owner.declared.dtype == "string":
-        needs = [need for need in owner.needed("compared") if isinstance(need.items[0], str)]
+    if not needs:  # Exporters spell out a one-hot encoding as a comparison with every category.
+        text, tests = owner.declared.dtype == "string", owner.needed("compared")
+        needs = [need for need in tests if isinstance(need.items[0], str) == text]
+        needs = [need for need in needs if text or (len({*need.items}) > 2 and need.route.plain)]
     if not needs:
         return
     width = sizing.of(owner.axes[-1]).value if owner.axes else 0

@@ -9,7 +9,7 @@ import math
 import re
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from onnxlab.errors import TooLargeError
@@ -23,6 +23,7 @@ PATIENCE_S = 120
 """After this long with nothing running, the search fails. It never settles for other inputs."""
 _MOST_FLAWED_RUNS = 8
 _LONGEST_CHAIN = 3
+_MOST_RESTORED = 4
 
 
 @dataclass(frozen=True)
@@ -91,6 +92,16 @@ class Search:
             elif tried := self._try(draft, chain):
                 runs += not tried.outcome.error
                 best = tried if tried.merit > best.merit else best
+        return best if best.outcome.error else self._restored(best)
+
+    def _restored(self, best: Tried) -> Tried:
+        """Sizes change in groups, though one alone may have been at fault: a text line's height
+        is limited, and its width is not."""
+        changed = list(best.draft.sizes)
+        for symbol in reversed(changed) if 1 < len(changed) <= _MOST_RESTORED else ():
+            sizes = {each: size for each, size in best.draft.sizes.items() if each is not symbol}
+            tried = self._try(replace(best.draft, sizes=sizes), _LONGEST_CHAIN)
+            best = tried if tried and tried.merit >= best.merit else best
         return best
 
     def _try(self, draft: Draft, chain: int) -> Tried | None:

@@ -109,18 +109,26 @@ def _input(flow: Dataflow, declared: Declared) -> Input:
     return Input(declared, axes, find_needs(flow, declared))
 
 
-def _role_by_layout(owner: Input, position: int) -> Role | None:
+def _is_a_set(axis: Axis, inputs: dict[str, Input]) -> bool:
+    """Whether another input picks from it, as a graph's edges pick its nodes."""
+    picking = {need.node for owner in inputs.values() for need in owner.needed("index")}
+    return any(use.node in picking for use in axis.used_as("indexed"))
+
+
+def _role_by_layout(axis: Axis, inputs: dict[str, Input]) -> Role | None:
     """None for an input of rank 1, which could be anything."""
-    dims = [axis.dim for axis in owner.axes]
+    owner, position = inputs[axis.input], axis.position
+    dims = [each.dim for each in owner.axes]
     colours = [isinstance(dim, int) and dim <= _MOST_COLOURS for dim in dims]
-    free = sum(axis.free for axis in owner.axes[1:])
+    free = sum(each.free for each in owner.axes[1:])
     if len(dims) == 1:
         per_item = owner.needed("length", "last_position") or owner.declared.dtype == "string"
         return "batch" if per_item or owner.named_like("len") else None
     if len(dims) == 3 and owner.declared.dtype == "uint8" and colours[2]:
         return "image"
     if position == 0:
-        return "sequence" if owner.axes[0].used_as("unbatched", "indexed") else "batch"
+        unbatched = axis.used_as("unbatched") and not free
+        return "sequence" if unbatched or _is_a_set(axis, inputs) else "batch"
     if owner.is_float and len(dims) == 2 and role_by_name(owner.name) == "audio":
         return "audio"
     if len(dims) == 4 and free == 3 and position == 1:
@@ -133,7 +141,7 @@ def _role_by_layout(owner: Input, position: int) -> Role | None:
 def _role(axes: list[Axis], inputs: dict[str, Input]) -> Role | None:
     """The graph outranks the name, and the name outranks the axis's position."""
     named = role_by_name(axes[0].dim) if isinstance(axes[0].dim, str) else None
-    placed = [_role_by_layout(inputs[axis.input], axis.position) for axis in axes]
+    placed = [_role_by_layout(axis, inputs) for axis in axes]
     told = [use.kind for axis in axes for use in axis.uses]
     role = next((role for kind in told for role in USUAL if role == kind and role != "past"), None)
     if role == "image" and all(len(inputs[axis.input].axes) <= 2 for axis in axes):
@@ -173,7 +181,7 @@ def _symbols(flow: Dataflow, inputs: dict[str, Input]) -> Iterator[Symbol]:
     speaks = _predicts_durations(flow, inputs)
     for axes, role in zip(groups.values(), roles, strict=True):
         if role is None:
-            batched = "batch" in roles and not any(axis.used_as("indexed") for axis in axes)
+            batched = "batch" in roles and not any(_is_a_set(axis, inputs) for axis in axes)
             role = "batch" if batched else "sequence"
         role = "speech" if speaks and role == "sequence" else role
         exact = [use for axis in axes for use in axis.used_as("exactly")]

@@ -39,6 +39,10 @@ class Route:
     """The positions on the input's last axis that came this way; empty for all."""
     tokenized: bool = False
 
+    @property
+    def plain(self) -> bool:
+        return (self.scale, self.offset, self.spread) == (1, 0, 0)
+
     def source(self, value: float) -> float:
         """The x that arrives as `value`."""
         return (value - self.offset) / self.scale
