@@ -56,7 +56,9 @@ def _resized(got: tuple[int, ...], want: tuple[int, ...], fault: str) -> Differe
     return Difference(share=share, extra_rows=max(gaps)[0], fault=fault)
 
 
-def _number_difference(got: np.ndarray, want: np.ndarray, tolerance: float) -> Difference:
+def _number_difference(
+    got: np.ndarray, want: np.ndarray, tolerance: float, floor: float
+) -> Difference:
     finite = np.isfinite(want)
     if np.any(np.isfinite(got) != finite):
         return _broken("NaN or infinity on one side only")
@@ -68,12 +70,13 @@ def _number_difference(got: np.ndarray, want: np.ndarray, tolerance: float) -> D
         return Difference()
     with np.errstate(over="ignore"):
         gaps = np.minimum(np.abs(got - want), np.finfo(wide).max)
-        errors = np.minimum(gaps / scale(want), np.finfo(wide).max)
+        errors = np.minimum(gaps / np.maximum(scale(want), floor), np.finfo(wide).max)
     share = float(np.mean(errors > tolerance))
     return Difference(want.size, float(errors.max()), float(gaps.max()), share)
 
 
-def difference(got: Any, want: Any, tolerance: float) -> Difference:
+def difference(got: Any, want: Any, tolerance: float, floor: float = 0) -> Difference:
+    """`floor` is the least size that a float's error is relative to."""
     if want is None or got is None:
         return Difference(1) if want is got else _broken("absent on one side only")
     if isinstance(want, list):
@@ -82,7 +85,7 @@ def difference(got: Any, want: Any, tolerance: float) -> Difference:
         if len(got) != len(want):
             fault = f"a sequence of {len(got)} instead of {len(want)}"
             return _resized((len(got),), (len(want),), fault)
-        return merge(difference(a, b, tolerance) for a, b in zip(got, want, strict=True))
+        return merge(difference(a, b, tolerance, floor) for a, b in zip(got, want, strict=True))
     if isinstance(want, dict):
         if not isinstance(got, dict) or got.keys() != want.keys():
             return _broken("a map with other keys")
@@ -92,7 +95,7 @@ def difference(got: Any, want: Any, tolerance: float) -> Difference:
         fault = f"shape {list(got.shape)} instead of {list(want.shape)}"
         return _resized(got.shape, want.shape, fault)
     if want.dtype.kind == "f":
-        return _number_difference(got, want, tolerance)
+        return _number_difference(got, want, tolerance, floor)
     if wrong := int(np.count_nonzero(got != want)):
         fault = f"{wrong} of {want.size} values differ"
         return Difference(want.size, share=wrong / want.size, fault=fault)

@@ -6,7 +6,7 @@ from typing import Any
 
 from onnxlab.measure.decisions import Ties
 from onnxlab.measure.differences import Difference, difference, merge
-from onnxlab.measure.precision import Precision
+from onnxlab.measure.precision import PROBABILITY_SCALE, Precision
 from onnxlab.probe.values import UNREADABLE, RawTensor
 from onnxlab.results import OutputCheck, OutputDetail, OutputVerdict
 
@@ -22,6 +22,7 @@ class References:
     second: Outputs
     """Two unoptimized CPU runs, which differ where an output is random. Empty if they failed."""
     expected: Outputs = ()
+    probabilities: frozenset[str] = frozenset()
     near_ties: Callable[[str, int, float], list[Ties]] = lambda output, feed, tolerance: []
 
 
@@ -29,12 +30,6 @@ def _values(outputs: Outputs, name: str) -> dict[int, Any]:
     """By feed, where there is one."""
     found = {feed: each[name] for feed, each in enumerate(outputs) if name in each}
     return {f: v for f, v in found.items() if not (isinstance(v, RawTensor) and v == UNREADABLE)}
-
-
-def _differences(
-    got: dict[int, Any], want: dict[int, Any], tolerance: float
-) -> dict[int, Difference]:
-    return {feed: difference(got[feed], want[feed], tolerance) for feed in want if feed in got}
 
 
 def _excuse(found: Difference, ties: list[Ties]) -> Ties | None:
@@ -77,16 +72,19 @@ def _detail(name: str, got: Outputs, references: References, tolerance: float) -
         note = "onnxruntime cannot hand a value of this type to Python"
         return OutputDetail(name=name, verdict="inconclusive", note=note)
     cpu, expected = _values(references.first, name), _values(references.expected, name)
-    if merge(_differences(_values(references.second, name), cpu, tolerance / 10).values()).share:
+    floor = PROBABILITY_SCALE if name in references.probabilities else 0
+
+    def compare(one: dict[int, Any], other: dict[int, Any], within: float) -> dict[int, Difference]:
+        return {f: difference(one[f], other[f], within, floor) for f in other if f in one}
+
+    if merge(compare(_values(references.second, name), cpu, tolerance / 10).values()).share:
         detail = OutputDetail(name=name, verdict="unstable", note="differs from run to run")
     else:
-        detail = _judge(
-            name, _differences(actual, cpu | expected, tolerance), references, tolerance
-        )
+        detail = _judge(name, compare(actual, cpu | expected, tolerance), references, tolerance)
     if expected:
         detail.reference = "expected"
         if detail.verdict == "mismatch":
-            export = _judge(name, _differences(cpu, expected, tolerance), references, tolerance)
+            export = _judge(name, compare(cpu, expected, tolerance), references, tolerance)
             detail.export_at_fault = export.verdict == "mismatch"
     return detail
 

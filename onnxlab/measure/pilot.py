@@ -2,7 +2,7 @@
 
 import statistics
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import onnx
 
@@ -10,7 +10,7 @@ from onnxlab.errors import listing
 from onnxlab.measure.cells import Setting
 from onnxlab.measure.outputs import Outputs, References, check_outputs, wrongly_run
 from onnxlab.measure.pace import Budget, pace_for
-from onnxlab.measure.precision import Arithmetic
+from onnxlab.measure.precision import Arithmetic, probabilities
 from onnxlab.measure.progress import Observer
 from onnxlab.measure.rig import Cell, Rig, unfailed
 from onnxlab.measure.runtimes import DEFAULT_RUNTIME, prove_placement
@@ -64,12 +64,12 @@ class Pilot:
         threads = self.rig.host.profile.default_threads
         setting = Setting(runtime=DEFAULT_RUNTIME, provider=CPU, level="disable", threads=threads)
         reference = _like(tried[0], setting)
-        references = References((), (), self.expected)
+        references = References((), (), self.expected, probabilities(self.graph))
 
         def visit(probe: Probe, cell: Cell) -> None:
             nonlocal references
             if cell is reference:
-                references = self._run_reference(probe, cell)
+                references = self._run_reference(probe, cell, references)
             else:
                 precision = self.arithmetic.on(cell.setting.provider)
                 cell.outputs = check_outputs(self._try(probe, cell), references, precision)
@@ -92,11 +92,11 @@ class Pilot:
                     with probes[cell] as probe, cell.may_fail():
                         visit(probe, cell)
 
-    def _run_reference(self, probe: Probe, cell: Cell) -> References:
+    def _run_reference(self, probe: Probe, cell: Cell, known: References) -> References:
         self.rig.load(probe, cell)
         first, second = (self.rig.outputs(probe, cell) for _ in range(2))
         finder = TieFinder(self.rig, self.bundle, self.graph, cell)
-        return References(first, second, self.expected, finder)
+        return replace(known, first=first, second=second, near_ties=finder)
 
     def _try(self, probe: Probe, cell: Cell) -> Outputs:
         load_s = self.rig.load(probe, cell, placement=True)["load_ns"] / 1e9

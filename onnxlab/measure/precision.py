@@ -29,6 +29,14 @@ _TYPE_ATTRIBUTES = {"to", "dtype", "output_dtype"}
 _QUANTIZING = re.compile(r"[Qq]uantize|^Q[A-Z]|Integer|NBits|Bnb4|FpQ4")
 _MATRIX_PRODUCT = re.compile(r"MatMul|Conv|Gemm|Einsum|Attention|LSTM|GRU|RNN")
 _TF32_PROVIDERS = {"cuda", "tensorrt", "nvtensorrtrtx"}
+_KEEPING_SCALE = {
+    *("Cast", "Concat", "Flatten", "Gather", "GatherElements", "GatherND", "Identity", "Mul"),
+    *("ReduceMax", "Reshape", "Slice", "Split", "Squeeze", "TopK", "Transpose", "Unsqueeze"),
+}
+
+PROBABILITY_SCALE = 1e-3
+"""The least size on which a probability is judged. onnxruntime approximates Sigmoid to about 1e-7
+however small its result, which is several percent of a detector's scores for an empty image."""
 
 
 def _coarsest(found: Iterable[Precision]) -> Precision:
@@ -63,3 +71,13 @@ def model_arithmetic(model: onnx.ModelProto) -> Arithmetic:
     ]
     found.append(INT8 if any(map(_QUANTIZING.search, operators)) else FLOAT32)
     return Arithmetic(_coarsest(found), any(map(_MATRIX_PRODUCT.search, operators)))
+
+
+def probabilities(graph: onnx.GraphProto) -> frozenset[str]:
+    """The outputs that come from a Sigmoid, at most rearranged or multiplied since."""
+    found: set[str] = set()
+    for node in graph.node:
+        passed_on = node.op_type in _KEEPING_SCALE and not found.isdisjoint(node.input)
+        if passed_on or node.op_type == "Sigmoid":
+            found.update(node.output)
+    return frozenset(found & {value.name for value in graph.output})

@@ -66,7 +66,8 @@ def legend(run: Run, results: list[Result]) -> Iterator[str]:
     """What one scenario's results were fed, and what their outputs were held against."""
     if run.real_samples:
         yield _samples_line(run.real_samples)
-    checks = [result.outputs for result in results if result.outputs and result.outputs.precision]
+    checks = [result.outputs for result in results if result.outputs]
+    checks = [check for check in checks if check.verdict != "inconclusive"]
     if allowed := dict.fromkeys(f"{check.tolerance:g} for {check.precision}" for check in checks):
         yield (
             f"Outputs were compared with {_reference(run, checks[0])}. A figure beside the verdict "

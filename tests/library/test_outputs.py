@@ -3,7 +3,7 @@ import pytest
 
 from onnxlab.measure.decisions import Ties, decisions_behind, near_ties
 from onnxlab.measure.outputs import References, check_outputs
-from onnxlab.measure.precision import FLOAT16, FLOAT32, model_arithmetic
+from onnxlab.measure.precision import FLOAT16, FLOAT32, model_arithmetic, probabilities
 from onnxlab.probe.values import UNREADABLE, RawTensor, read_values, write_values
 from tests import graphs
 
@@ -47,6 +47,16 @@ def test_the_tolerance_follows_the_precision_and_the_error_is_given():
     found = check(X + 0.01, X, precision=FLOAT16)
     assert found.verdict == "match"
     assert found.details[0].max_abs_error == pytest.approx(0.01, rel=1e-3)
+
+
+def test_tiny_probabilities_are_allowed_the_error_of_an_approximated_sigmoid():
+    text = """g (float[2] x) => (float[2] y, float[2] z) {
+        p = Sigmoid(x)  y = Transpose(p)  z = MatMul(p, x) }"""
+    found, scores = probabilities(graphs.build(text).graph), np.abs(X) * 2e-6
+    assert found == {"y"}
+    assert check(scores + 1.5e-7, scores).verdict == "mismatch"
+    assert check(scores + 1.5e-7, scores, probabilities=found).verdict == "match"
+    assert check(scores + 1e-5, scores, probabilities=found).verdict == "mismatch"
 
 
 def test_an_unstable_output_does_not_excuse_the_others():
