@@ -188,3 +188,11 @@ def test_flags_may_agree_with_samples_and_fill_in_for_them(load):
     flags = {"dims": {"n": 1}, "shapes": {"x": "1x2"}, "values": {"ids": 3}}
     (sample,) = load({"x.npy": X}, TWO, {"y.npy": X}, **flags).samples
     assert (list(sample.inputs), list(sample.expected)) == (["x"], ["y"])
+
+
+def test_expected_outputs_pair_by_name_in_any_order(tmp_path):
+    paths = [tmp_path / name for name in ("in/a.npy", "in/b.npy", "out/b.npy", "out/a.npy")]
+    for path, array in zip(paths, (X, -X, -2 * X, 2 * X), strict=True):
+        save(path, array)
+    loaded = load_samples(find_samples(paths[:2], paths[2:]), graphs.build(ONE), parse_spec({}))
+    np.testing.assert_equal([sample.expected["y"] for sample in loaded.samples], [2 * X, -2 * X])
