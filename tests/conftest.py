@@ -8,6 +8,7 @@ from onnxlab.measure.runtimes import this_host
 from onnxlab.model.bundle import open_bundle
 from onnxlab.spec import parse_spec
 from tests import graphs
+from tests.planning import plan_file
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -34,6 +35,15 @@ def measure(host):
         return measure_job(open_bundle(path), order, host, observer, samples)
 
     return measure
+
+
+@pytest.fixture
+def plan(host, tmp_path):
+    def plan(text, given=None, opset=18, **weights):
+        path = graphs.write(tmp_path / "planned.onnx", text, opset, **weights)
+        return plan_file(host, path, **(given or {}))
+
+    return plan
 
 
 @pytest.fixture(scope="session")

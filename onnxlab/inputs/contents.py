@@ -32,6 +32,8 @@ def _picks(needs: list[Need]) -> Values:
 
 def _categories(owner: Input, sizing: Sizing, rest: Values) -> Iterator[Option]:
     """Each column of a table can go to an encoder of its own."""
+    if owner.declared.kind == "map":
+        return  # Its vocabulary is that of its keys.
     needs = owner.needed("vocabulary")
     if not needs:  # Exporters spell out a one-hot encoding as a comparison with every category.
         text, tests = owner.declared.dtype == "string", owner.needed("compared")
@@ -153,6 +155,10 @@ def contents(owner: Input, survey: Survey, sizing: Sizing) -> Iterator[Option]:
     if owner.needed("positions") or (not owner.is_float and owner.named_like("position|^pos_?id")):
         reason = "consecutive positions"
         yield Option(Values(kind="ramp", low=sizing.past), reason, not owner.needed("positions"))
-    yield from _indices(owner, survey, sizing)
+    yield from (indices := list(_indices(owner, survey, sizing)))
+    if indices and not indices[0].guessed:
+        # Numbers outside the range could only fail, or pass by luck.
+        yield Option(constant(owner, [indices[0].values.low]), indices[0].reason)
+        return
     yield from _masks(owner)
     yield from _floats(owner) if owner.is_float else _whole_numbers(owner)

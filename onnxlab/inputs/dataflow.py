@@ -11,6 +11,7 @@ LINK = "(link)"
 """The operator of an edge into or out of a body."""
 GENERATORS = frozenset({"BeamSearch", "GreedySearch", "Sampling", "WhisperBeamSearch"})
 _READS_ONLY_SHAPE = frozenset({"Shape", "Size", "RandomNormalLike", "RandomUniformLike", "EyeLike"})
+_UNNAMED = "unnamed, making "
 _MOST_NODES = 2_000_000
 _DEEPEST_CALL = 32
 
@@ -22,7 +23,13 @@ def op_set(names: str) -> frozenset[str]:
 
 
 def node_label(node: onnx.NodeProto) -> str:
-    return node.name or f"{node.op_type}:{next(iter(node.output), '')}"
+    return node.name or _UNNAMED + next(iter(node.output), "")
+
+
+def node_text(op: str, label: str) -> str:
+    if label.startswith(_UNNAMED):
+        return f"{op} making {label.removeprefix(_UNNAMED)!r}"
+    return f"{op} {label!r}"
 
 
 @dataclass(eq=False, slots=True)
@@ -38,7 +45,7 @@ class Node:
     """The node whose body holds this one, and the name of that body's attribute."""
 
     def __str__(self) -> str:
-        return f"{self.op} {self.label!r}"
+        return node_text(self.op, self.label)
 
     def get(self, name: str, default: Any = None) -> Any:
         attribute = self.attributes.get(name)

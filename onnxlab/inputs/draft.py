@@ -9,7 +9,7 @@ from onnxlab.inputs.controls import Controls
 from onnxlab.inputs.option import Option, constant
 from onnxlab.inputs.overrides import Given
 from onnxlab.inputs.phases import Phase
-from onnxlab.inputs.plan import PlannedInput, Scenario, Values
+from onnxlab.inputs.plan import FreeAxis, PlannedInput, Scenario, Values
 from onnxlab.inputs.sizing import Size, Sizing
 from onnxlab.inputs.survey import COUNT, Axis, Input, Symbol
 
@@ -67,19 +67,22 @@ class Draft:
         as_text = owner.declared.key_dtype == "string"
         return [str(key) if as_text else key for key in range(_KEYS_IN_A_MAP)]
 
+    def _free_axis(self, axis: Axis) -> FreeAxis:
+        size, reason, guessed = self.sizing.of(axis)
+        name = str(axis) if axis.dim else f"{axis} of {axis.input}"
+        return FreeAxis(name=name, size=size, reason=reason, guessed=guessed)
+
     def _planned(self, owner: Input) -> PlannedInput:
         declared, option = owner.declared, self._option(owner)
-        counted = [Axis(owner.name, COUNT, None)] if declared.kind == "sequence" else []
         real = self.given.real.get(owner.name)
-        sizes = {axis: self.sizing.of(axis) for axis in (*counted, *owner.axes)}
-        shape = [sizes[axis].value for axis in owner.axes]
-        length = sizes[counted[0]].value if counted else None
-        free = {axis: size for axis, size in sizes.items() if axis.free}
-        reason = "; ".join(f"{axis}={size.value}: {size.reason}" for axis, size in free.items())
+        shape = [self.sizing.of(axis).value for axis in owner.axes]
+        free, length = [axis for axis in owner.axes if axis.free], None
         if isinstance(real, list):
-            length, shape = len(real), list(getattr(real[0], "shape", ())) if real else []
-        if real is not None or (owner.name in self.given.shapes and not counted):
-            reason, free = "given", {}
+            shape = list(getattr(real[0], "shape", ())) if real else []
+            free, length = [], len(real)
+        elif declared.kind == "sequence":
+            free.append(Axis(owner.name, COUNT, None))
+            length = self.sizing.of(free[-1]).value
         keys = None
         if declared.kind == "map":
             keys = self._keys(owner) if real is None else list(real)
@@ -89,8 +92,7 @@ class Draft:
             shape=shape,
             length=length,
             keys=keys,
-            shape_reason=reason or "fixed by the model",
-            shape_guessed=any(size.guessed for size in free.values()),
+            free_axes=[self._free_axis(axis) for axis in free],
             values=option.values,
             values_reason=option.reason,
             values_guessed=option.guessed,

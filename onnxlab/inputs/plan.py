@@ -51,6 +51,14 @@ class Values(Document):
         return f"{text} [{listing(own, most=3)}]" if own else text
 
 
+class FreeAxis(Document):
+    name: str
+    """The model's own, or one that says where it is."""
+    size: int
+    reason: str
+    guessed: bool
+
+
 class PlannedInput(Document):
     name: str
     dtype: str
@@ -61,11 +69,15 @@ class PlannedInput(Document):
     """How many tensors a sequence holds."""
     keys: list[int | str] | None = None
     """Those of a map."""
-    shape_reason: str
-    shape_guessed: bool
+    free_axes: list[FreeAxis]
+    """The other axes are fixed by the model."""
     values: Values
     values_reason: str
     values_guessed: bool
+
+    @property
+    def shape_guessed(self) -> bool:
+        return any(axis.guessed for axis in self.free_axes)
 
 
 class Scenario(Document):

@@ -48,10 +48,8 @@ class Tried:
     node: Node | None
 
     @property
-    def merit(self) -> tuple[bool, int, int]:
-        """Running beats failing, and failing late beats failing early."""
-        depth = self.node.order if self.node else -1
-        return not self.outcome.error, -len(self.outcome.flaws), depth
+    def merit(self) -> tuple[bool, int]:
+        return not self.outcome.error, -len(self.outcome.flaws)
 
     @property
     def suspects(self) -> set[str]:
@@ -78,19 +76,20 @@ class Search:
         self.trials = 0
 
     def best(self) -> Tried:
+        """If nothing runs, the first guess: its failure is the easiest to make sense of."""
         best = self._try(self._first, chain=0)
         assert best
         deadline, runs = time.monotonic() + PATIENCE_S, 0
         while self._queue and self.trials < MOST_TRIALS and runs < _MOST_FLAWED_RUNS:
-            if best.outcome.host_limit or best.merit[:2] == (True, 0):
+            if best.outcome.host_limit or best.merit == (True, 0):
                 break
             if best.outcome.error and time.monotonic() > deadline:
                 break
             _, _, chain, drafts = self._queue[0]
             if (draft := next(drafts, None)) is None:
                 heapq.heappop(self._queue)
-            elif tried := self._try(draft, chain):
-                runs += not tried.outcome.error
+            elif (tried := self._try(draft, chain)) and not tried.outcome.error:
+                runs += 1
                 best = tried if tried.merit > best.merit else best
         return best if best.outcome.error else self._restored(best)
 
@@ -122,8 +121,9 @@ class Search:
 
     def _follow(self, tried: Tried, chain: int) -> None:
         """A new kind of failure is progress, and gets every remedy. A known one gets only those
-        that its own message suggests, or the search would grow exponentially."""
-        outcome, depth = tried.outcome, tried.merit[2]
+        that its own message suggests, or the search would grow exponentially. The failure that
+        lies deepest in the graph is followed first."""
+        outcome, depth = tried.outcome, tried.node.order if tried.node else -1
         kind = outcome.node, re.sub(r"[-\d,]+", "", outcome.error) or repr(outcome.flaws)
         new = kind not in self._failures
         self._failures.add(kind)

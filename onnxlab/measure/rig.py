@@ -12,12 +12,11 @@ from onnxlab.inputs.plan import Scenario
 from onnxlab.measure.cells import Setting
 from onnxlab.measure.pace import Pace
 from onnxlab.measure.runtimes import Host
-from onnxlab.measure.supervisor import Bounds, Probe
+from onnxlab.measure.supervisor import START_TIMEOUT_S, Bounds, Probe
 from onnxlab.probe.values import read_values
 from onnxlab.providers import full_name
 from onnxlab.results import OutputCheck, RoundSamples
 
-_START_TIMEOUT_S = 120
 _SHORTEST_TIMEOUT_S = 30
 _TIMEOUT_FACTOR = 20
 
@@ -68,7 +67,7 @@ class Rig:
                 probes[cell] = stack.enter_context(Probe(python, self.bounds))
             for cell, probe in probes.items():
                 with cell.may_fail():
-                    probe.ask("describe", _START_TIMEOUT_S)
+                    probe.ask("describe", START_TIMEOUT_S)
             yield probes
 
     def load(self, probe: Probe, cell: Cell, *, placement: bool = False) -> dict[str, Any]:

@@ -30,6 +30,8 @@ def summarize(cell: Cell, model_id: str, host: Host, *, interleaved: bool) -> Re
     if cell.error:
         result.state = "unavailable" if isinstance(cell.error, UnavailableError) else "failed"
         result.error = Notice.of(cell.error)
+        if cell.error.code == "run_failed" and cell.scenario.failure:
+            result.error = cell.scenario.failure  # It knows what was tried, and which flags help.
         return result
 
     rounds = cell.rounds

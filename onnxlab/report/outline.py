@@ -5,14 +5,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from onnxlab.inputs.plan import PlannedInput, Scenario, shape_text
-from onnxlab.report import outputs, wording
+from onnxlab.inputs.plan import Scenario
+from onnxlab.report import inputs, outputs, wording
 from onnxlab.report.wording import ABSENT, configuration, counted, figure, printable
 from onnxlab.results import Comparison, Latency, OutputCheck, Result
 from onnxlab.runs import Job, Run
 
 Tone = Literal["plain", "best", "warning", "error", "quiet"]
-_MOST_INPUTS_LISTED = 12
 
 
 @dataclass(frozen=True)
@@ -53,18 +52,6 @@ class _Measured:
 
 def _line(text: str, tone: Tone = "plain") -> Line:
     return Line(printable(text.strip()), tone)
-
-
-def _input_lines(inputs: list[PlannedInput]) -> Iterator[Line]:
-    def why(reason: str, guessed: bool) -> str:
-        return f"({'guess: ' if guessed else ''}{reason})"
-
-    for each in inputs[:_MOST_INPUTS_LISTED]:
-        shape = f"{shape_text(each.shape)} {why(each.shape_reason, each.shape_guessed)}"
-        values = f"{each.values} {why(each.values_reason, each.values_guessed)}"
-        yield _line(f"Input {each.name}: {each.dtype} {shape}, {values}", "quiet")
-    if (more := len(inputs) - _MOST_INPUTS_LISTED) > 0:
-        yield _line(f"And {counted(more, 'more input')}, which --format json lists.", "quiet")
 
 
 def _headline(measured: list[_Measured]) -> Line:
@@ -150,8 +137,9 @@ def _scenario_section(run: Run, job: Job, scenario: Scenario, title: str) -> Sec
     parts: list[list[Line] | Table] = []
     if measured:
         parts += [[_headline(measured)], *_tables(measured)]
+    fed = [_line(text, "quiet") for text in inputs.describe(scenario)]
     checked = [_line(text, "quiet") for text in outputs.legend(run, results)]
-    parts += [[*_remarks(results)], [*_input_lines(scenario.inputs), *checked, *_legend(measured)]]
+    parts += [[*_remarks(results)], fed, [*checked, *_legend(measured)]]
     return Section(printable(title), [part for part in parts if part])
 
 
