@@ -7,6 +7,7 @@ from difflib import SequenceMatcher
 from onnxlab.inputs.needs import Need
 from onnxlab.inputs.option import Option, constant
 from onnxlab.inputs.plan import Values
+from onnxlab.inputs.roles import TIMED
 from onnxlab.inputs.sizing import Sizing
 from onnxlab.inputs.survey import Axis, Input, Survey
 
@@ -28,7 +29,7 @@ class Controls:
 
     def options(self) -> Iterator[Option]:
         owner = self._owner
-        if self._count > _MOST_ELEMENTS and len(owner.axes) > 1:
+        if not self._count or (self._count > _MOST_ELEMENTS and len(owner.axes) > 1):
             return
         yield from self._token_counts()
         for need in owner.needed("setting"):
@@ -40,7 +41,7 @@ class Controls:
         yield from self._sizes()
         if self._count == 1 and not owner.needed("index", "data"):
             yield from self._tested_values()
-        if owner.is_float and not owner.needed("data"):
+        if owner.is_float and self._count <= _MOST_ELEMENTS and not owner.needed("data"):
             yield from self._floats()
 
     def _arriving(self, need: Need, value: float, reason: str, *, guessed: bool = True) -> Option:
@@ -68,7 +69,7 @@ class Controls:
 
         def evidence(axis: Axis) -> tuple[bool, bool, bool, bool]:
             timed = axis.used_as("sequence", "audio")
-            role = self._sizing.role(axis) in ("sequence", "speech", "audio", "new")
+            role = self._sizing.role(axis) in TIMED and self._sizing.role(axis) != "past"
             return any(use.node in nodes for use in timed), axis.dim == name, role, bool(timed)
 
         def rank(axis: Axis) -> tuple[object, ...]:

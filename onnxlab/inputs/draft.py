@@ -39,7 +39,8 @@ class Draft:
         """The likeliest first. What the user or the phase has set has no alternative."""
         name, survey = owner.name, self.phase.survey
         if name in self.given.real:
-            return [Option(Values(kind="real"), "given", guessed=False)]
+            absent = self.given.real[name] is None
+            return [Option(Values(kind="absent" if absent else "real"), "given", guessed=False)]
         if name in self.given.values:
             return [Option(self.given.values[name], "given", guessed=False)]
         if name in self.phase.flags:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from onnxlab.inputs.clues import quantities, suggested_sizes
 from onnxlab.inputs.draft import Draft
-from onnxlab.inputs.roles import USUAL, Role
+from onnxlab.inputs.roles import TIMED, USUAL, Role
 from onnxlab.inputs.sizing import Size
 from onnxlab.inputs.survey import Input, Symbol
 
@@ -33,7 +33,15 @@ class Moves:
             if symbol not in draft.sizing.fixed and not pinned:
                 by_role.setdefault(symbol.role, []).append(symbol)
 
+        # Positions and lengths follow from sizes, those of other inputs too.
+        fed = (each for each in draft.scenario.inputs if each.name in suspects)
+        follow = any(
+            each.values.kind in ("ramp", "constant") and "int" in each.dtype for each in fed
+        )
+
         def suspect(symbols: list[Symbol]) -> bool:
+            if follow and symbols[0].role in TIMED:
+                return True
             return any(axis.input in suspects for symbol in symbols for axis in symbol.axes)
 
         self._groups = [group for group in by_role.values() if suspect(group)]

@@ -21,6 +21,9 @@ Role = Literal[
 ]
 
 
+TIMED: tuple[Role, ...] = ("sequence", "speech", "audio", "new", "past")
+
+
 class Usual(NamedTuple):
     reason: str
     sizes: tuple[int, ...]

@@ -165,6 +165,15 @@ def test_a_decoder_that_takes_one_token_has_no_prefill_and_says_so(plan):
     assert "'prefill' is left out" in found.warnings[0].message
 
 
+def test_a_table_of_positions_limits_both_scenarios(plan):
+    text = """g (int64[1,q] position_ids, float[1,r,4] past) => (keys) {
+        new = Gather(table, position_ids)  keys = Concat<axis=1>(past, new) }"""
+    found = plan(text, table=(40, 4))
+    assert [each.shapes["past"][1] for each in found.scenarios] == [0, 39]
+    positions = [generate(each)["position_ids"].tolist() for each in found.scenarios]
+    assert positions == [[[*range(40)]], [[39]]]
+
+
 def test_a_flag_agrees_with_the_cache_whichever_way_it_is_meant(plan):
     text = """g (float[1,q,4] a, float[1,r,4] b, bool[1] c) => (y) {
         new = Neg(a)
