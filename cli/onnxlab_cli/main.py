@@ -12,6 +12,7 @@ import onnxlab
 from onnxlab.errors import InputError, OnnxlabError
 from onnxlab_cli import exits
 from onnxlab_cli.commands.bench import bench
+from onnxlab_cli.commands.inspect import inspect
 from onnxlab_cli.commands.serve import serve, up
 from onnxlab_cli.commands.show import show
 from onnxlab_cli.commands.worker import worker
@@ -23,7 +24,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (bench, show, up, serve, worker):
+for command in (bench, inspect, show, up, serve, worker):
     app.command()(command)
 
 

@@ -1,6 +1,6 @@
 """Output for people. Reports go to standard output; progress, notes and errors to the other."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 from rich import box, table
@@ -42,7 +42,7 @@ def _table(content: Table) -> table.Table:
     return drawn
 
 
-def print_sections(sections: Iterator[Section]) -> None:
+def print_sections(sections: Iterable[Section]) -> None:
     # Wide enough that no figure is ever cut short: a narrow terminal wraps the line instead.
     console = Console(highlight=False, width=1000)
     for section in sections:

@@ -1,8 +1,9 @@
-"""A run as Markdown."""
+"""Reports as Markdown."""
 
 import re
+from collections.abc import Iterable
 
-from onnxlab.report.outline import Table, outline
+from onnxlab.report.outline import Section, Table, outline
 from onnxlab.runs import Run
 
 # Includes what GitHub would turn into a mention, a reference, an emoji or a formula.
@@ -23,9 +24,9 @@ def _table(table: Table) -> str:
     return "\n".join(f"| {' | '.join(cells)} |" for cells in (table.header, rule, *rows))
 
 
-def to_markdown(run: Run) -> str:
+def sections_to_markdown(sections: Iterable[Section]) -> str:
     blocks = []
-    for section in outline(run):
+    for section in sections:
         blocks.append(f"### {_escape(section.title)}")
         for part in section.parts:
             if isinstance(part, Table):
@@ -34,4 +35,8 @@ def to_markdown(run: Run) -> str:
                 blocks.append(_styled(part[0].text, part[0].tone == "best"))
             else:
                 blocks.append("\n".join(f"- {_escape(line.text)}" for line in part))
-    return "\n\n".join([*blocks, f"Run `{run.id}`"]) + "\n"
+    return "\n\n".join(blocks) + "\n"
+
+
+def to_markdown(run: Run) -> str:
+    return f"{sections_to_markdown(outline(run))}\nRun `{run.id}`\n"

@@ -1,0 +1,65 @@
+"""What is in a model, without running it."""
+
+import json
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request
+from fastapi.concurrency import run_in_threadpool
+
+from onnxlab.errors import InputError
+from onnxlab.inspection.documents import Inspection, NodeDetail
+from onnxlab.spec import Spec, parse_spec
+from onnxlab_api.lab import inspections, models
+from onnxlab_api.lab.context import Lab
+from onnxlab_api.routes.dependencies import ProjectId, TheLab
+from onnxlab_api.routes.uploads import Form, read_form
+
+router = APIRouter(tags=["inspections"])
+
+_ABOUT_SPEC = 'A spec, of which dims, shapes and values count, as in {"dims": {"batch": 8}}.'
+_FILE = {"type": "string", "format": "binary"}
+_FIELDS = {
+    "model": _FILE,
+    "data": {"type": "array", "items": _FILE},
+    "spec": {"type": "string", "description": _ABOUT_SPEC, "default": "{}"},
+}
+_SCHEMA = {"type": "object", "properties": _FIELDS, "required": ["model"]}
+_BODY = {"requestBody": {"content": {"multipart/form-data": {"schema": _SCHEMA}}}}
+
+SpecText = Annotated[str, Query(description=_ABOUT_SPEC)]
+
+
+def _spec(text: bytes) -> Spec:
+    try:
+        return parse_spec(json.loads(text or b"{}"))
+    except ValueError as error:
+        raise InputError("invalid_spec", f"The spec is not JSON: {error}.", _ABOUT_SPEC) from error
+
+
+def _from_form(lab: Lab, project_id: int, form: Form) -> Inspection:
+    spec = _spec(bytes(form.documents.get("spec", b"")))
+    model = models.add_uploaded(lab, project_id, form.files["model"], form.files["data"])
+    inspection = inspections.inspect_model(lab, project_id, model.id, spec)
+    return inspection.model_copy(update={"file_name": model.file_name})
+
+
+@router.post("/inspections", openapi_extra=_BODY)
+async def inspect_upload(lab: TheLab, project_id: ProjectId, request: Request) -> Inspection:
+    """Store a model and inspect it. The answer's `model` is its id."""
+    form = await read_form(request, lab.store, documents=["spec"], files=["model", "data"])
+    return await run_in_threadpool(_from_form, lab, project_id, form)
+
+
+@router.get("/models/{model_id}/inspection")
+def inspect_model(
+    lab: TheLab, project_id: ProjectId, model_id: str, spec: SpecText = ""
+) -> Inspection:
+    return inspections.inspect_model(lab, project_id, model_id, _spec(spec.encode()))
+
+
+@router.get("/models/{model_id}/node")
+def inspect_node(
+    lab: TheLab, project_id: ProjectId, model_id: str, name: str, spec: SpecText = ""
+) -> NodeDetail:
+    """The name is in the query because exporters put slashes in names."""
+    return inspections.inspect_node(lab, project_id, model_id, _spec(spec.encode()), name)

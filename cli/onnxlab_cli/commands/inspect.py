@@ -1,0 +1,68 @@
+from typing import Annotated
+
+import typer
+
+from onnxlab_cli.options import Format, ModelArgument
+
+
+def inspect(
+    model: ModelArgument,
+    node: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="Show one node: attributes, shapes and weight statistics."
+        ),
+    ] = None,
+    dim: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=SIZE", help="The size of a free axis.")
+    ] = None,
+    shape: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=SHAPE", help="As in image=1x3x224x224.")
+    ] = None,
+    value: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=VALUES", help="For an input that picks a branch or a size."),
+    ] = None,
+    form: Annotated[
+        Format,
+        typer.Option("--format", case_sensitive=False, help="csv has a row for each node."),
+    ] = Format.TABLE,
+) -> None:
+    """Show what is in a model, what it costs and what will hurt, without running it.
+
+    Exit status: 0 inspected, whatever the findings, 2 bad input.
+    """
+    from onnxlab.inspection.analysis import ModelFiles, analyse, node_costs
+    from onnxlab.inspection.documents import Inspection
+    from onnxlab.inspection.node import describe_node
+    from onnxlab.inspection.summary import summarize
+    from onnxlab.model.sources import open_model
+    from onnxlab.report.inspection import model_outline, node_outline
+    from onnxlab.report.markdown import sections_to_markdown
+    from onnxlab.report.node_sheet import nodes_to_csv
+    from onnxlab.spec import parse_spec
+    from onnxlab_cli.spec_flags import named_values
+    from onnxlab_cli.terminal import print_sections
+
+    spec = parse_spec(
+        {
+            "dims": named_values("--dim", "batch=8", dim),
+            "shapes": named_values("--shape", "image=1x3x224x224", shape),
+            "values": named_values("--value", "sr=16000", value),
+        }
+    )
+    with open_model(model) as bundle:
+        analysis = analyse(ModelFiles.of(bundle), spec)
+        if form == Format.CSV:
+            rows = node_costs(analysis) if node is None else [describe_node(analysis, node)]
+            print(nodes_to_csv(rows), end="")
+            return
+        found = summarize(analysis) if node is None else describe_node(analysis, node)
+    if form == Format.JSON:
+        print(found.model_dump_json(indent=2))
+        return
+    sections = model_outline(found) if isinstance(found, Inspection) else node_outline(found)
+    if form == Format.MARKDOWN:
+        print(sections_to_markdown(sections), end="")
+    else:
+        print_sections(sections)

@@ -1,0 +1,205 @@
+"""What in a model will stop it loading or cost it speed, and what to do about it."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+import onnx
+
+from onnxlab.errors import listing
+from onnxlab.inspection.analysis import Analysis, stored_tensors
+from onnxlab.inspection.compatibility import OLDEST_OPSET, RELEASES, oldest_release
+from onnxlab.inspection.documents import MOST_NODES_LISTED, Finding
+from onnxlab.inspection.operators import category, has_macs, is_runtime_only
+from onnxlab.inspection.sites import STANDARD, Layout, Site, text
+from onnxlab.inspection.statistics import count_denormals
+from onnxlab.inspection.structure import Wiring
+from onnxlab.inspection.weights import element_count
+from onnxlab.model.graph import signature
+from onnxlab.model.skeleton import PROTOBUF_LIMIT_BYTES
+from onnxlab.report.wording import counted
+
+_LEAST_NODES = 8
+_PLUMBING_SHARE = 0.1
+_CHURN_SHARE = 0.2
+_DENORMAL_SHARE = 0.001
+_FULL_SHARE = 0.75
+_SEVERITIES = ("error", "warning", "note")
+
+
+def _finding(
+    code: str,
+    severity: Literal["error", "warning", "note"],
+    message: str,
+    advice: str,
+    sites: Sequence[Site] = (),
+) -> Finding:
+    nodes = [site.label for site in sites[:MOST_NODES_LISTED]]
+    return Finding(
+        code=code,
+        severity=severity,
+        message=message,
+        advice=advice,
+        nodes=nodes,
+        node_count=len(sites),
+    )
+
+
+def _types(sites: Sequence[Site]) -> str:
+    counts = Counter(site.operator for site in sites).most_common()
+    return listing((f"{count:,} {operator}" for operator, count in counts), most=4)
+
+
+def _readers(layout: Layout, names: set[str]) -> list[Site]:
+    return [site for site in layout.sites if not names.isdisjoint(site.inputs)]
+
+
+def _versions(layout: Layout) -> Iterator[Finding]:
+    ir_version, opset = layout.model.ir_version, layout.main.opsets.get(STANDARD, OLDEST_OPSET)
+    has, needed = f"IR version {ir_version} and opset {opset}", oldest_release(ir_version, opset)
+    if needed != RELEASES[0]:
+        limit = RELEASES[RELEASES.index(needed) - 1] if needed else RELEASES[-1]
+        stops = f"{limit.version} stops at IR version {limit.ir_version} and opset {limit.opset}"
+        advice = (
+            "Export it with a lower opset and IR version, or upgrade onnxruntime where it runs."
+        )
+        if needed:
+            message = f"With {has}, it needs onnxruntime {needed.version} or newer: {stops}."
+            yield _finding("needs_new_runtime", "note", message, advice)
+        else:
+            message = f"With {has}, it is too new for every known onnxruntime: {stops}."
+            yield _finding("no_runtime", "error", message, advice)
+    if opset < OLDEST_OPSET:
+        message = f"It has opset {opset}, and onnxruntime promises only {OLDEST_OPSET} and newer."
+        advice = "Export it again, or raise the opset with onnx.version_converter."
+        yield _finding("old_opset", "warning", message, advice)
+
+
+def _operators(layout: Layout) -> Iterator[Finding]:
+    kinds = {site: category(layout, site) for site in layout.sites}
+    if sites := [site for site, kind in kinds.items() if kind == "custom"]:
+        message = f"It has operators that neither ONNX nor onnxruntime defines: {_types(sites)}."
+        advice = (
+            "It loads only with the library or provider that implements them. Export it with "
+            "standard operators, or with these as functions."
+        )
+        yield _finding("custom_operators", "error", message, advice, sites)
+    if sites := [s for s, kind in kinds.items() if kind != "function" and is_runtime_only(s)]:
+        message = f"It has operators of onnxruntime's own: {_types(sites)}."
+        advice = "For other runtimes and NPU compilers, use the model from before it was optimized."
+        yield _finding("runtime_operators", "note", message, advice, sites)
+    if sites := [site for site, kind in kinds.items() if kind == "control flow"]:
+        message = (
+            f"It has control flow ({_types(sites)}), which rules out CUDA graphs and most NPUs "
+            "and can make the time depend on the data."
+        )
+        advice = (
+            "Export each branch, or one step of a loop, as its own model, and drive it from code."
+        )
+        yield _finding("control_flow", "note", message, advice, sites)
+
+
+def _wiring(layout: Layout) -> Iterator[Finding]:
+    wiring = Wiring(layout)
+    plumbing, working = wiring.with_role("shape"), len(wiring.with_role("data"))
+    if len(plumbing) >= max(_LEAST_NODES, _PLUMBING_SHARE * (working + len(plumbing))):
+        shapes = (each.shape for each in signature(layout.model))
+        free = any(s is None or not all(isinstance(dim, int) for dim in s) for s in shapes)
+        message = (
+            f"{len(plumbing):,} nodes only compute shapes ({_types(plumbing)}). Accelerators "
+            "leave such nodes to the CPU, which splits the graph."
+        )
+        advice = "Fold them away by saving the model as onnxruntime's basic level optimizes it."
+        if free:
+            advice = (
+                "If the sizes are fixed in use, set them (python -m onnxruntime.tools."
+                "make_dynamic_shape_fixed), and constant folding removes these nodes."
+            )
+        yield _finding("shape_plumbing", "note", message, advice, plumbing)
+    moving, twice = wiring.rearranging(), wiring.transposed_twice()
+    many = len(moving) >= max(_LEAST_NODES, _CHURN_SHARE * working)
+    if many or twice:
+        message = f"{counted(len(twice), 'Transpose')} directly after another could be merged."
+        if many:
+            message = (
+                f"{len(moving):,} of the {working:,} nodes that work on data only rearrange it"
+            )
+            message += f" ({_types(moving)})."
+        message += " On an NPU each can be a copy of the whole tensor."
+        advice = "Keep one layout throughout, such as NCHW, and merge neighbouring rearrangements."
+        yield _finding("layout_churn", "note", message, advice, moving if many else twice)
+    if sites := wiring.foldable_batch_norms():
+        message = (
+            f"{counted(len(sites), 'BatchNormalization')} could be folded into the layer before. "
+            "onnxruntime mostly does so at load, but quantizers and other compilers may not."
+        )
+        advice = "Export in evaluation mode with constant folding on."
+        yield _finding("unfolded_batch_norm", "note", message, advice, sites)
+
+
+def _weights_as_inputs(layout: Layout) -> Iterator[Finding]:
+    """IR version 3 demands it, and onnxruntime then still takes them as constants."""
+    names = {value.name for value in layout.model.graph.input} & layout.main.initializers.keys()
+    if names and layout.model.ir_version >= 4:
+        message = (
+            f"Its inputs include {counted(len(names), 'weight')}. A caller could replace them, so "
+            "onnxruntime cannot fold or fuse them."
+        )
+        advice = "Remove them from graph.input, or export with keep_initializers_as_inputs=False."
+        yield _finding("weights_as_inputs", "warning", message, advice, _readers(layout, names))
+
+
+def _denormals(analysis: Analysis) -> Iterator[Finding]:
+    found = {}
+    for body in analysis.layout.bodies:
+        for name, tensor in stored_tensors(body):
+            wide = tensor.data_type in (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE)
+            if wide and element_count(tensor) > 1 and analysis.weights.readable(tensor):
+                count = sum(map(count_denormals, analysis.weights.pieces(tensor)))
+                if count >= _DENORMAL_SHARE * element_count(tensor):
+                    found[name] = count
+    if found:
+        message = (
+            f"It has {counted(sum(found.values()), 'denormal weight')} in "
+            f"{listing(map(text, found), most=3)}. Many CPUs multiply those far more slowly."
+        )
+        advice = "Set them to zero in the file, or set session.set_denormal_as_zero to 1."
+        sites = _readers(analysis.layout, set(found))
+        yield _finding("denormal_weights", "warning", message, advice, sites)
+
+
+def _float16(analysis: Analysis) -> Iterator[Finding]:
+    sites = [
+        site
+        for site, (step, *_) in analysis.steps.items()
+        if has_macs(step.category)
+        and any(each.dtype == onnx.TensorProto.FLOAT16 for each in step.inputs[:2])
+    ]
+    if sites:
+        message = (
+            f"It multiplies in float16 ({_types(sites)}). On a CPU without float16 arithmetic, "
+            "as most x86 ones are, onnxruntime casts to float32 and back round such nodes."
+        )
+        advice = (
+            "Use the float32 or an int8 model on such CPUs, and keep this one for GPUs and NPUs."
+        )
+        yield _finding("float16_on_cpu", "note", message, advice, sites)
+
+
+def _file_size(analysis: Analysis) -> Iterator[Finding]:
+    share = analysis.files.graph_path.stat().st_size / PROTOBUF_LIMIT_BYTES
+    if share >= _FULL_SHARE:
+        message = (
+            f"The file is at {int(share * 100)}% of the 2 GiB that it can hold. A tool that adds "
+            "to it cannot save it, and one that parses it holds the weights twice."
+        )
+        advice = "Save it with onnx.save(model, path, save_as_external_data=True)."
+        yield _finding("near_size_limit", "warning", message, advice)
+
+
+def findings(analysis: Analysis) -> list[Finding]:
+    """The gravest first."""
+    layout = analysis.layout
+    found = [*_versions(layout), *_operators(layout), *_wiring(layout), *_weights_as_inputs(layout)]
+    found += [*_denormals(analysis), *_float16(analysis), *_file_size(analysis)]
+    return sorted(found, key=lambda finding: _SEVERITIES.index(finding.severity))

@@ -1,0 +1,118 @@
+"""The whole model in one document."""
+
+from collections import Counter, defaultdict
+from dataclasses import replace
+
+import onnx
+
+from onnxlab.inspection.analysis import (
+    Analysis,
+    ModelFiles,
+    analyse,
+    node_cost,
+    site_macs,
+    stored_tensors,
+)
+from onnxlab.inspection.compatibility import oldest_release
+from onnxlab.inspection.documents import MOST_NODES_LISTED, Inspection, Stored, Uncounted
+from onnxlab.inspection.findings import findings
+from onnxlab.inspection.known import NotKnownError
+from onnxlab.inspection.operators import category
+from onnxlab.inspection.sites import STANDARD, Layout, Site, text
+from onnxlab.inspection.weights import byte_count, element_count
+from onnxlab.model.graph import declared, dtype_name, signature
+from onnxlab.model.load import is_ort_format
+from onnxlab.model.signature import Declared
+from onnxlab.spec import Spec
+
+_HEAVIEST = 5
+
+
+def _packed_weights(layout: Layout) -> dict[str, tuple[str, int]]:
+    """The real type and count of the weights that MatMulNBits keeps several to a byte."""
+    packed = {}
+    for site in layout.sites:
+        if site.op_type == "MatMulNBits" and len(site.inputs) > 1:
+            sizes = {each.name: each.i for each in site.node.attribute}
+            count = sizes.get("K", 0) * sizes.get("N", 0)
+            packed[site.inputs[1]] = f"uint{sizes.get('bits', 4)}", count
+    return packed
+
+
+def _parameters(layout: Layout) -> dict[str, Stored]:
+    packed = _packed_weights(layout)
+    counts: Counter[str] = Counter()
+    sizes: Counter[str] = Counter()
+    for body in layout.bodies:
+        for name, tensor in stored_tensors(body):
+            dtype, count = packed.get(name) or (dtype_name(tensor.data_type), element_count(tensor))
+            counts[dtype] += count
+            sizes[dtype] += byte_count(tensor)
+    return {
+        dtype: Stored(parameters=counts[dtype], bytes=size) for dtype, size in sizes.most_common()
+    }
+
+
+def _count_macs(analysis: Analysis) -> tuple[Counter[Site], list[Uncounted]]:
+    macs: Counter[Site] = Counter()
+    missing: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for site in analysis.steps:
+        try:
+            if count := site_macs(analysis, site):
+                macs[site] = count
+        except NotKnownError as error:
+            missing[site.operator, str(error)].append(site.label)
+    return macs, [
+        Uncounted(operator=op, reason=why, nodes=nodes[:MOST_NODES_LISTED], node_count=len(nodes))
+        for (op, why), nodes in missing.items()
+    ]
+
+
+def _readable(value: Declared) -> Declared:
+    return replace(value, name=text(value.name))
+
+
+def summarize(analysis: Analysis) -> Inspection:
+    layout, files = analysis.layout, analysis.files
+    model: onnx.ModelProto = layout.model
+    release = oldest_release(model.ir_version, layout.main.opsets.get(STANDARD, 0))
+    ort_format, by_type = is_ort_format(files.graph_path), _parameters(layout)
+    macs, uncounted = _count_macs(analysis)
+    by_operator: Counter[str] = Counter()
+    for site, count in macs.items():
+        by_operator[site.operator] += count
+    return Inspection(
+        model=files.id,
+        file_name=files.graph,
+        file_format="ort" if ort_format else "onnx",
+        size_bytes=sum(path.stat().st_size for path in files.paths.values()),
+        ir_version=model.ir_version,
+        opsets=layout.main.opsets,
+        oldest_onnxruntime=release.version if release and not ort_format else None,
+        producer=text(model.producer_name),
+        producer_version=text(model.producer_version),
+        domain=text(model.domain),
+        model_version=model.model_version,
+        description=text(model.doc_string),
+        metadata={text(entry.key): text(entry.value) for entry in model.metadata_props},
+        inputs=[_readable(each) for each in signature(model)],
+        outputs=[_readable(declared(value.name, value.type)) for value in model.graph.output],
+        nodes=len(layout.sites),
+        operators=dict(Counter(site.operator for site in layout.sites).most_common()),
+        categories=dict(Counter(category(layout, site) for site in layout.sites).most_common()),
+        parameters=sum(each.parameters for each in by_type.values()),
+        parameter_bytes=sum(each.bytes for each in by_type.values()),
+        parameters_by_type=by_type,
+        macs=macs.total(),
+        macs_is_lower_bound=bool(uncounted),
+        macs_by_operator=dict(by_operator.most_common()),
+        heaviest_nodes=[node_cost(analysis, site) for site, _ in macs.most_common(_HEAVIEST)],
+        uncounted=uncounted,
+        counted_at=analysis.counted_at,
+        findings=findings(analysis),
+    )
+
+
+def inspect_model(files: ModelFiles, spec: Spec | None = None) -> Inspection:
+    """Of the spec, only `dims`, `shapes` and `values` matter."""
+    return summarize(analyse(files, spec))
