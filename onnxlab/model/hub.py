@@ -47,7 +47,8 @@ def _no_such_file(address: _Address) -> NotFoundError:
         models = [file for file in files if file.lower().endswith(MODEL_SUFFIXES)]
         hint = choices_hint(address.file, models, "repository's ONNX models")
     said = f"has no file {address.file}" if address.file else "is a repository, not a file in it"
-    return NotFoundError("unknown_file", f"hf://{address.repo} {said}.", hint)
+    at = f"@{address.revision}" if address.revision else ""
+    return NotFoundError("unknown_file", f"hf://{address.repo}{at} {said}.", hint)
 
 
 def _refusal(address: _Address, error: Exception) -> OnnxlabError:

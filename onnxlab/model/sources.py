@@ -4,7 +4,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from onnxlab.errors import InputError
@@ -33,11 +33,11 @@ def _place(source: Path, target: Path, scratch: Path) -> None:
     refuses those behind a symbolic link in any case, and a cache may hold many gigabytes."""
     target.parent.mkdir(parents=True, exist_ok=True)
     real = source.resolve()
-    may_link = source.is_symlink() or real.is_relative_to(scratch)
-    try:
-        target.hardlink_to(real) if may_link else shutil.copyfile(real, target)
-    except OSError:  # Another filesystem, or another user's file.
-        shutil.copyfile(real, target)
+    if source.is_symlink() or real.is_relative_to(scratch):
+        with suppress(OSError):  # Another filesystem, or another user's file.
+            target.hardlink_to(real)
+            return
+    shutil.copyfile(real, target)
 
 
 def _lay_out(found: Gathered, scratch: Path) -> Path:

@@ -8,7 +8,8 @@ from google.protobuf import json_format, text_format
 
 from onnxlab.errors import InputError, TooLargeError
 
-MAX_TEXT_BYTES = 256 * 2**20
+MAX_MIB = {"JSON": 256, "onnxtxt": 256, "textproto": 32}
+"""protobuf's text parser takes about 100 bytes of memory for each byte of a long string."""
 
 _COMMENTS = rb"(?:\s|#[^\n]*\n)*+"
 _FIELD = b"(?:%s)" % "|".join(onnx.ModelProto.DESCRIPTOR.fields_by_name).encode()
@@ -34,8 +35,8 @@ def _parse(text: str, form: str) -> onnx.ModelProto:
 
 
 def read_text_model(path: Path, form: str, name: str) -> onnx.ModelProto:
-    if path.stat().st_size > MAX_TEXT_BYTES:
-        message = f"{name} is over the limit of {MAX_TEXT_BYTES >> 20} MiB for a text model."
+    if path.stat().st_size > MAX_MIB[form] * 2**20:
+        message = f"{name} is over the limit of {MAX_MIB[form]} MiB for a model in {form} form."
         raise TooLargeError("text_too_large", message, "Save the model as binary, with onnx.save.")
     try:
         return _parse(path.read_text(encoding="utf-8-sig"), form)

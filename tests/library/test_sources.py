@@ -1,4 +1,5 @@
 import gzip
+import os
 import shutil
 import struct
 import tarfile
@@ -165,6 +166,21 @@ def test_a_text_model_keeps_its_external_data(split):
 def test_a_slip_in_a_text_model_is_placed(tmp_path):
     text = graphs.HEADER.format(18) + "\ng (float x) => (float y) { y = Relu(x }"
     assert "line: 2" in refusal(saved(tmp_path / "m.onnxtxt", text.encode())).message
+
+
+@pytest.mark.parametrize(
+    ("start", "size", "code"),
+    [
+        (b"ir_version: 9".ljust(128), 32 * 2**20 + 1, "text_too_large"),
+        (b"\x08\x09\x3a", 2**31, "graph_too_large"),
+    ],
+    ids=["text", "binary"],
+)
+def test_a_graph_over_its_formats_limit_is_refused_unread(tmp_path, start, size, code):
+    path = saved(tmp_path / "m.onnx", start)
+    os.truncate(path, size)
+    assert refusal(path).code == code
+    path.unlink()
 
 
 def test_either_binary_format_is_measured_under_the_others_name(tmp_path, state_of):
