@@ -46,6 +46,8 @@ def test_a_refused_form_leaves_nothing_and_takes_nothing_away(lab, api, dense):
     escaping = zipped({"fine.bin": b"x", "../m.onnx": b"y"})
     assert post(api, [("m.zip", escaping)], [good]).json()["code"] == "unsafe_archive"
     assert post(api, [("new.onnx", b"z")], spec='{"level": 1}').json()["code"] == "invalid_spec"
+    with_samples = {"model": ("m.onnx", b""), "inputs": ("x.npy", b"sample")}
+    assert api.post("/runs", files=with_samples).json()["code"] == "empty_file"
     too_large = post(api, [("m.gz", gzip.compress(bytes(3 * 2**20)))])
     assert (too_large.status_code, too_large.json()["code"]) == (413, "archive_too_large")
     assert stored(lab) == before

@@ -1,6 +1,6 @@
 """Files become a model once they have passed validation."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from onnxlab.model.sandbox import TIME_LIMIT_S, call_limited
 from onnxlab.runs import ModelRef
 from onnxlab_api.lab.context import Lab
 from onnxlab_db.database import now
+from onnxlab_db.store import HeldFile
 from onnxlab_db.tables import FileRow, Json, ModelRow
 
 Files = list[tuple[str, FileRef]]
@@ -22,7 +23,11 @@ Files = list[tuple[str, FileRef]]
 _SLOWEST_UNPACKING_BYTES_PER_S = 5 * 2**20
 
 
-def record_files(lab: Lab, project_id: int, refs: Iterable[FileRef]) -> None:
+def record_files(lab: Lab, project_id: int, refs: Collection[FileRef]) -> None:
+    """Give files to a project. Those that were held enter the store."""
+    for ref in refs:
+        if not lab.store.path(ref.sha256).exists():
+            lab.store.keep(lab.store.find(ref), ref)
     with lab.database.write() as session:
         for ref in refs:
             row = FileRow(project_id=project_id, created_at=now(session), **ref.model_dump())
@@ -74,15 +79,17 @@ def add_uploaded(lab: Lab, project_id: int, model: Files, data: Files) -> ModelR
         found = _validate(lab, model, data, scratch)
         refs = {lab.store.find(ref).resolve(): ref for _, ref in (*model, *data)}
         paths = {name: Path(path) for name, path in found["files"].items()}
-        refs = {path: refs.get(path) or file_ref(path) for path in set(paths.values())}
+        refs = {path: refs.get(path) or _written(path) for path in set(paths.values())}
         files = {name: refs[path] for name, path in paths.items()}
         manifest = Manifest(graph=found["graph"], files=files)
-        for path, ref in refs.items():
-            if not lab.store.path(ref.sha256).exists():
-                lab.store.keep(path, ref)
-    record_files(lab, project_id, manifest.files.values())
+        record_files(lab, project_id, refs.values())
     _record_model(lab, project_id, manifest, found["signature"])
     return _reference(manifest)
+
+
+def _written(path: Path) -> FileRef:
+    """A file that the sandbox unpacked or converted."""
+    return HeldFile(path=path, **file_ref(path).model_dump())
 
 
 def _sent_before(lab: Lab, project_id: int, model: Files, data: Files) -> ModelRef | None:

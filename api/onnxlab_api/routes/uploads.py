@@ -17,8 +17,6 @@ from onnxlab_db.store import Store, Upload
 
 MAX_DOCUMENT_BYTES = 4 * 2**20
 _BATCH_BYTES = 2**20
-_HELD_FIELDS = ("model", "data")
-"""Their files enter the store only as part of a model that is accepted."""
 
 
 async def pour(request: Request, store: Store, write: Callable[[bytes], object]) -> None:
@@ -46,7 +44,7 @@ def extend_document(document: bytearray, more: bytes) -> None:
 class Form:
     documents: dict[str, bytearray] = field(default_factory=dict)
     files: dict[str, list[tuple[str, FileRef]]] = field(default_factory=dict)
-    """By field: each file's name, and what `Store.find` takes."""
+    """By field: each file's name, and the file, held until the request ends or it is recorded."""
 
 
 class _FormReader:
@@ -109,8 +107,7 @@ class _FormReader:
 
     def _end(self) -> None:
         if self._upload:
-            held = self._name in _HELD_FIELDS
-            ref = self._upload.hold(self._scratch) if held else self._upload.commit()
+            ref = self._upload.hold(self._scratch)
             self.form.files[self._name].append((self._file_name, ref))
             self.open_upload.close()
             self._upload = None
