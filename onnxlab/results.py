@@ -71,7 +71,8 @@ class OutputDetail(Document):
     export_at_fault: bool = False
     """It is wrong, and the unoptimized CPU run is already unlike the expected values."""
     error: float | None = None
-    """The worst element's error, relative to its size plus the output's typical size."""
+    """The worst element's error, relative to its size plus the output's typical size. For 8-bit
+    arithmetic, the root mean square of those errors or a tenth of the worst."""
     max_abs_error: float | None = None
     note: str = ""
 

@@ -11,22 +11,12 @@ from onnx import TensorProto
 
 from onnxlab.errors import InputError
 from onnxlab.inspection.sites import text
-from onnxlab.model.graph import dtype_name
+from onnxlab.model.graph import element_bits
 from onnxlab.model.paths import inside_path
 from onnxlab.model.skeleton import has_data, left_out
 
 # Holds whole elements of every width, the packed 6-bit ones too.
 _PIECE_BYTES = 3 * 2**20
-_NARROW_BITS = {"int2": 2, "int4": 4, "float4": 4, "float6": 6}
-
-
-def element_bits(data_type: int) -> int:
-    """0 for text, and for a type that onnx does not know."""
-    name = dtype_name(data_type)
-    if name in ("string", "undefined"):
-        return 0
-    narrow = _NARROW_BITS.get(name.removeprefix("u").partition("_")[0])
-    return narrow or 8 * onnx.helper.tensor_dtype_to_np_dtype(data_type).itemsize
 
 
 def element_count(tensor: TensorProto) -> int:

@@ -6,6 +6,12 @@ from onnxlab.document import Notice
 from onnxlab.hardware.profile import HostProfile
 from onnxlab.results import Evidence, Latency, Result
 
+ALREADY_OPTIMIZED = Notice(
+    code="already_optimized",
+    message="A .ort file was optimized when it was made, so the levels change little or nothing.",
+    hint="To compare levels, measure the .onnx file that it was made from.",
+)
+
 _BUSY_SHARE = 0.3
 _NOISY_WIDTH = 0.25
 _CALL_OVERHEAD_MATTERS_MS = 0.1

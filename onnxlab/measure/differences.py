@@ -9,6 +9,16 @@ import onnx
 
 from onnxlab.probe.values import RawTensor
 
+_WORST_OVER_TYPICAL = 10
+
+
+class Allowance(NamedTuple):
+    tolerance: float
+    floor: float = 0
+    """The least size that a float's error is relative to."""
+    stepped: bool = False
+    """The errors' root mean square is judged, and a tenth of the worst."""
+
 
 class Difference(NamedTuple):
     compared: int = 0
@@ -56,9 +66,8 @@ def _resized(got: tuple[int, ...], want: tuple[int, ...], fault: str) -> Differe
     return Difference(share=share, extra_rows=max(gaps)[0], fault=fault)
 
 
-def _number_difference(
-    got: np.ndarray, want: np.ndarray, tolerance: float, floor: float
-) -> Difference:
+def _number_difference(got: np.ndarray, want: np.ndarray, allowance: Allowance) -> Difference:
+    tolerance, floor, stepped = allowance
     finite = np.isfinite(want)
     if np.any(np.isfinite(got) != finite):
         return _broken("NaN or infinity on one side only")
@@ -71,12 +80,14 @@ def _number_difference(
     with np.errstate(over="ignore"):
         gaps = np.minimum(np.abs(got - want), np.finfo(wide).max)
         errors = np.minimum(gaps / np.maximum(scale(want), floor), np.finfo(wide).max)
-    share = float(np.mean(errors > tolerance))
-    return Difference(want.size, float(errors.max()), float(gaps.max()), share)
+    error = float(errors.max())
+    if stepped and error:
+        error *= max(float(np.sqrt(np.mean((errors / error) ** 2))), 1 / _WORST_OVER_TYPICAL)
+    share = float(np.mean(errors > tolerance)) if error > tolerance else 0
+    return Difference(want.size, error, float(gaps.max()), share)
 
 
-def difference(got: Any, want: Any, tolerance: float, floor: float = 0) -> Difference:
-    """`floor` is the least size that a float's error is relative to."""
+def difference(got: Any, want: Any, allowance: Allowance) -> Difference:
     if want is None or got is None:
         return Difference(1) if want is got else _broken("absent on one side only")
     if isinstance(want, list):
@@ -85,7 +96,7 @@ def difference(got: Any, want: Any, tolerance: float, floor: float = 0) -> Diffe
         if len(got) != len(want):
             fault = f"a sequence of {len(got)} instead of {len(want)}"
             return _resized((len(got),), (len(want),), fault)
-        return merge(difference(a, b, tolerance, floor) for a, b in zip(got, want, strict=True))
+        return merge(difference(a, b, allowance) for a, b in zip(got, want, strict=True))
     if isinstance(want, dict):
         if not isinstance(got, dict) or got.keys() != want.keys():
             return _broken("a map with other keys")
@@ -95,7 +106,7 @@ def difference(got: Any, want: Any, tolerance: float, floor: float = 0) -> Diffe
         fault = f"shape {list(got.shape)} instead of {list(want.shape)}"
         return _resized(got.shape, want.shape, fault)
     if want.dtype.kind == "f":
-        return _number_difference(got, want, tolerance, floor)
+        return _number_difference(got, want, allowance)
     if wrong := int(np.count_nonzero(got != want)):
         fault = f"{wrong} of {want.size} values differ"
         return Difference(want.size, share=wrong / want.size, fault=fault)

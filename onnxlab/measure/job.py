@@ -8,6 +8,7 @@ from onnxlab.errors import TooLargeError
 from onnxlab.hardware import sensors
 from onnxlab.hardware.allowance import free_memory_bytes
 from onnxlab.inputs.plan import Scenario
+from onnxlab.measure.caveats import ALREADY_OPTIMIZED
 from onnxlab.measure.cells import Order
 from onnxlab.measure.feeds import Feeds
 from onnxlab.measure.host_lock import host_lock
@@ -21,7 +22,7 @@ from onnxlab.measure.runtimes import Host
 from onnxlab.measure.summary import compare_with, fastest_correct, summarize
 from onnxlab.measure.supervisor import Bounds
 from onnxlab.model.bundle import Bundle
-from onnxlab.model.load import load_graph
+from onnxlab.model.load import is_ort_format, load_graph
 from onnxlab.probe.values import write_values
 from onnxlab.results import (
     METHOD_VERSION,
@@ -102,11 +103,13 @@ class _Job:
             self._pilot.fly(group)
         before = sensors.read_counters()
         self._play_rounds()
-        disturbances = sensors.disturbances(before, sensors.read_counters())
+        warnings = [*sensors.disturbances(before, sensors.read_counters()), *self._plan.warnings]
+        if is_ort_format(self._rig.model_path):
+            warnings.append(ALREADY_OPTIMIZED)
 
         results = {cell: self._result(cell) for cell in self._cells}
         for cell in unfailed(self._cells):
-            results[cell].warnings += [*disturbances, *self._plan.warnings]
+            results[cell].warnings += warnings
         comparisons: list[Comparison] = []
         for group in self._groups:
             if fastest := fastest_correct(group):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from onnxlab.measure.decisions import Ties
-from onnxlab.measure.differences import Difference, difference, merge
+from onnxlab.measure.differences import Allowance, Difference, difference, merge
 from onnxlab.measure.precision import PROBABILITY_SCALE, Precision
 from onnxlab.probe.values import UNREADABLE, RawTensor
 from onnxlab.results import OutputCheck, OutputDetail, OutputVerdict
@@ -66,7 +66,8 @@ def _judge(
     )
 
 
-def _detail(name: str, got: Outputs, references: References, tolerance: float) -> OutputDetail:
+def _detail(name: str, got: Outputs, references: References, precision: Precision) -> OutputDetail:
+    tolerance = precision.tolerance
     actual = _values(got, name)
     if not actual:
         note = "onnxruntime cannot hand a value of this type to Python"
@@ -75,7 +76,8 @@ def _detail(name: str, got: Outputs, references: References, tolerance: float) -
     floor = PROBABILITY_SCALE if name in references.probabilities else 0
 
     def compare(one: dict[int, Any], other: dict[int, Any], within: float) -> dict[int, Difference]:
-        return {f: difference(one[f], other[f], within, floor) for f in other if f in one}
+        allowance = Allowance(within, floor, precision.stepped)
+        return {f: difference(one[f], other[f], allowance) for f in other if f in one}
 
     if merge(compare(_values(references.second, name), cpu, tolerance / 10).values()).share:
         detail = OutputDetail(name=name, verdict="unstable", note="differs from run to run")
@@ -90,7 +92,7 @@ def _detail(name: str, got: Outputs, references: References, tolerance: float) -
 
 
 def check_outputs(got: Outputs, references: References, precision: Precision) -> OutputCheck:
-    details = [_detail(name, got, references, precision.tolerance) for name in got[0]]
+    details = [_detail(name, got, references, precision) for name in got[0]]
     return OutputCheck(
         verdict=min((detail.verdict for detail in details), key=_WORST_FIRST.index),
         reference="expected" if any(references.expected) else "cpu_unoptimized",

@@ -12,14 +12,16 @@ from onnxlab.model.graph import all_nodes, all_tensors, declared, dtype_name, su
 class Precision(NamedTuple):
     name: str
     tolerance: float
+    stepped: bool = False
+    """Rounding is so coarse that two correct runs put single elements whole steps apart."""
 
 
 FLOAT32 = Precision("float32", 1e-3)
 TF32 = Precision("tf32", 1e-2)
 FLOAT16 = Precision("float16", 3e-2)
 BFLOAT16 = Precision("bfloat16", 1e-1)
-FLOAT8 = Precision("float8", 2.5e-1)
-INT8 = Precision("int8", 2.5e-1)
+FLOAT8 = Precision("float8", 2.5e-1, stepped=True)
+INT8 = Precision("int8", 2.5e-1, stepped=True)
 
 # Integer types are not here: a uint8 image or mask is exact. Quantization shows in the operators.
 _BY_TYPE = {"float16": FLOAT16, "bfloat16": BFLOAT16}

@@ -1,7 +1,6 @@
 """The files in which a model keeps weights outside its graph."""
 
 import math
-import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePosixPath
 
@@ -9,7 +8,7 @@ import onnx
 
 from onnxlab.errors import InputError, TooLargeError, listing
 from onnxlab.model import foreign
-from onnxlab.model.graph import all_tensors
+from onnxlab.model.graph import all_tensors, element_bits
 from onnxlab.model.paths import MAX_FILES, inside_path
 
 _SAVE_AGAIN = "Save the model again with its external data in its own folder."
@@ -20,12 +19,7 @@ def _external_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
 
 
 def _size_from_dims(tensor: onnx.TensorProto) -> int:
-    """A type's name gives its bits, as in INT4 or FLOAT8E5M2. 0 for one that onnx does not know."""
-    if tensor.data_type not in onnx.TensorProto.DataType.values():
-        return 0
-    name = onnx.TensorProto.DataType.Name(tensor.data_type)
-    stated = re.search(r"\d+", name)
-    bits = int(stated[0]) if stated else {"FLOAT": 32, "DOUBLE": 64, "BOOL": 8}.get(name, 0)
+    bits = element_bits(tensor.data_type)
     return (math.prod(tensor.dims) * bits + 7) // 8
 
 

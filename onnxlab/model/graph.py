@@ -7,6 +7,8 @@ import onnx
 
 from onnxlab.model.signature import Declared, Dim, Signature
 
+_NARROW_BITS = {"int2": 2, "int4": 4, "float4": 4, "float6": 6}
+
 
 def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
     for attribute in node.attribute:
@@ -55,6 +57,15 @@ def dtype_name(element_type: int) -> str:
         return onnx.helper.tensor_dtype_to_np_dtype(element_type).name
     except KeyError:
         return "undefined"
+
+
+def element_bits(data_type: int) -> int:
+    """0 for text, and for a type that onnx does not know."""
+    name = dtype_name(data_type)
+    if name in ("string", "undefined"):
+        return 0
+    narrow = _NARROW_BITS.get(name.removeprefix("u").partition("_")[0])
+    return narrow or 8 * onnx.helper.tensor_dtype_to_np_dtype(data_type).itemsize
 
 
 def _dim(dim: onnx.TensorShapeProto.Dimension) -> Dim:

@@ -13,7 +13,7 @@ from onnx import AttributeProto
 
 from onnxlab.model.flatbuffer import DamagedError, Table
 from onnxlab.model.graph import all_nodes, subgraphs
-from onnxlab.model.skeleton import KEPT_BYTES, LeftOut, _mark
+from onnxlab.model.skeleton import KEPT_BYTES, LeftOut, mark
 
 _TENSOR, _SEQUENCE, _MAP = 1, 2, 3
 _DIM_VALUE, _DIM_PARAM = 1, 2
@@ -27,7 +27,7 @@ def _tensor(table: Table) -> onnx.TensorProto:
         string_data=table.blobs(5),
     )
     if len(span := table.span(4)) > KEPT_BYTES:
-        tensor.MergeFromString(_mark(LeftOut("raw_data", span.start, len(span))))
+        tensor.MergeFromString(mark(LeftOut("raw_data", span.start, len(span))))
     elif span:
         tensor.raw_data = table.blob(4)
     return tensor

@@ -83,11 +83,11 @@ def _field(data: mmap.mmap, at: int) -> tuple[int, int, int]:
     return (key, start, after) if kind == _VARINT else (key, after, after + value)
 
 
-def _mark(place: LeftOut) -> bytes:
+def mark(place: LeftOut) -> bytes:
     """`data_location` is left alone, so nothing takes the entry for an external file."""
     entry = onnx.StringStringEntryProto(key=_MARK, value=" ".join(map(str, place)))
-    mark: bytes = onnx.TensorProto(external_data=[entry]).SerializeToString()
-    return mark
+    field: bytes = onnx.TensorProto(external_data=[entry]).SerializeToString()
+    return field
 
 
 def _after_short_nodes(data: mmap.mmap, at: int, end: int) -> int:
@@ -117,7 +117,7 @@ def _thinned(data: mmap.mmap, start: int, end: int, message: Any, depth: int) ->
             pieces += [data[copied:at], _encoded(key), _encoded(len(inner)), inner]
             copied = last
         elif large and message is _TENSOR and field.name in _DATA and not marked:
-            pieces += [data[copied:at], _mark(LeftOut(field.name, first, last - first))]
+            pieces += [data[copied:at], mark(LeftOut(field.name, first, last - first))]
             copied, marked = last, True
             # The kernel maps the pages round each one that is read, and counts them as ours.
             data.madvise(mmap.MADV_DONTNEED)

@@ -24,6 +24,12 @@ class UnavailableError(Exception):
     """This runtime cannot give what was asked for, whatever the model."""
 
 
+def _is_ort_format(path: str) -> bool:
+    """Such a file is partitioned in another way, which is not recorded."""
+    with Path(path).open("rb") as file:
+        return file.read(8)[4:] == b"ORTM"
+
+
 def open_session(model: str, provider: str, level: str, threads: int, placement: bool) -> Any:
     """With `placement`, the session can be passed to `count_nodes` but must not be reported."""
     if provider not in ort.get_available_providers():
@@ -33,7 +39,7 @@ def open_session(model: str, provider: str, level: str, threads: int, placement:
     options = ort.SessionOptions()
     options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, _LEVELS[level])
     options.intra_op_num_threads = threads
-    if placement and _RECORDS_PLACEMENT:
+    if placement and _RECORDS_PLACEMENT and not _is_ort_format(model):
         options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
     elif placement:
         options.enable_profiling = True
@@ -49,11 +55,11 @@ def open_session(model: str, provider: str, level: str, threads: int, placement:
 def count_nodes(session: Any, infer: Callable[[], object]) -> dict[str, int]:
     """Nodes per provider. Being listed by a session does not mean that a provider took any."""
     counts: Counter[str] = Counter()
-    if _RECORDS_PLACEMENT:
+    if not session.get_session_options().enable_profiling:
         for part in session.get_provider_graph_assignment_info():
             counts[part.ep_name] += len(part.get_nodes())
         return counts
-    # Older builds tell only through a profile, where a compiled partition is one node.
+    # Otherwise only a profile tells, in which a compiled partition is one node.
     infer()
     events = json.loads(Path(session.end_profiling()).read_text())
     kernels = {(e["name"], e["args"]["provider"]) for e in events if "provider" in e["args"]}

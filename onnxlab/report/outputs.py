@@ -71,5 +71,5 @@ def legend(run: Run, results: list[Result]) -> Iterator[str]:
     if allowed := dict.fromkeys(f"{check.tolerance:g} for {check.precision}" for check in checks):
         yield (
             f"Outputs were compared with {_reference(run, checks[0])}. A figure beside the verdict "
-            f"is the largest relative error; allowed: {', '.join(allowed)}."
+            f"is the relative error; allowed: {', '.join(allowed)}."
         )

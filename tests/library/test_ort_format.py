@@ -76,3 +76,9 @@ def test_a_cut_file_is_refused(pairs, tmp_path):
         (tmp_path / "m").write_bytes(whole[:size])
         with pytest.raises(InputError, match="truncated"):
             load_graph(tmp_path / "m")
+
+
+def test_it_is_measured_with_proof_of_its_provider(pairs, measure):
+    (result,) = measure(pairs[0][1]).results
+    assert [(each.provider, each.share) for each in result.placement] == [("cpu", 1)]
+    assert "already_optimized" in [warning.code for warning in result.warnings]

@@ -3,11 +3,12 @@ import pytest
 
 from onnxlab.measure.decisions import Ties, decisions_behind, near_ties
 from onnxlab.measure.outputs import References, check_outputs
-from onnxlab.measure.precision import FLOAT16, FLOAT32, model_arithmetic, probabilities
+from onnxlab.measure.precision import FLOAT16, FLOAT32, INT8, model_arithmetic, probabilities
 from onnxlab.probe.values import UNREADABLE, RawTensor, read_values, write_values
 from tests import graphs
 
 X = np.linspace(-1, 1, 101, dtype=np.float32)
+SPIKE = np.arange(101) == 50
 
 
 def check(got, want, precision=FLOAT32, **more):
@@ -166,3 +167,11 @@ def test_values_of_every_kind_survive_the_file(tmp_path):
     values = [{"x": X[::2], "raw": raw, "s": text, "n": None, "m": {1: 0.5}, "0": np.array(True)}]
     write_values(tmp_path / "values", values)
     np.testing.assert_equal(read_values(tmp_path / "values"), values)
+
+
+@pytest.mark.parametrize(
+    ("got", "verdict"),
+    [(X + SPIKE, "match"), (X + 3 * SPIKE, "mismatch"), (X * 0, "mismatch"), (X + 0.4, "mismatch")],
+)
+def test_quantized_outputs_may_have_a_few_elements_steps_apart(got, verdict):
+    assert check(got, X, INT8).verdict == verdict
