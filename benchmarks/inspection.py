@@ -22,7 +22,7 @@ from onnxlab.model.bundle import open_bundle
 
 WIDTH = 5000
 """A layer's weights are 100 MB."""
-PAIRS = 5
+PAIRS = 3
 
 
 def save(path: Path, nodes: list[onnx.NodeProto], weights: list[TensorProto], width: int) -> Path:

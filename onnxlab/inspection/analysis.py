@@ -8,8 +8,9 @@ from pathlib import Path
 import onnx
 
 from onnxlab.document import Notice
+from onnxlab.inputs.search import Outcome
 from onnxlab.inspection.documents import CountedAt, NodeCost
-from onnxlab.inspection.feeds import choose_feeds
+from onnxlab.inspection.feeds import Chooser, Feeds
 from onnxlab.inspection.known import ABSENT, Known, NotKnownError
 from onnxlab.inspection.macs import step_macs
 from onnxlab.inspection.operators import category
@@ -20,6 +21,8 @@ from onnxlab.inspection.weights import Weights
 from onnxlab.model.bundle import Bundle
 from onnxlab.model.load import load_graph
 from onnxlab.spec import Spec
+
+_MOST_TRIAL_VISITS = 50_000
 
 
 @dataclass(frozen=True)
@@ -49,18 +52,47 @@ class Analysis:
     """Has only the nodes that the inputs reach."""
 
 
+def _first_refusal(steps: list[Step]) -> Step | None:
+    return next((step for step in steps if step.refusal and step.times and not step.doubt), None)
+
+
+def _mended(chooser: Chooser, layout: Layout, weights: Weights) -> Feeds:
+    """Other guesses are judged by following them, which finds the limits that show in shapes."""
+    visits = 0
+
+    def judge(feeds: Feeds) -> Outcome:
+        nonlocal visits
+        if visits > _MOST_TRIAL_VISITS:
+            return Outcome("too many trials")
+        steps = trace(layout, weights, feeds.inputs, feeds.named)
+        visits += len(steps)
+        refused = _first_refusal(steps)
+        if refused is None:
+            return Outcome()
+        shapes = " ".join(str(shape_of(each)) for each in refused.inputs)
+        return Outcome(f"{refused.refusal} {shapes}", refused.site.label)
+
+    return chooser.searched(judge)
+
+
 def analyse(files: ModelFiles, spec: Spec | None = None) -> Analysis:
     model = load_graph(files.graph_path)
-    feeds = choose_feeds(model, spec or Spec())
+    chooser = Chooser(model, spec or Spec())
     layout, weights = Layout(model), Weights(files.graph_path, files.paths)
-    counted_at, steps = feeds.counted_at, defaultdict(list)
-    for step in trace(layout, weights, feeds.inputs, feeds.named):
-        steps[step.site].append(step)
-        if step.refusal and step.times and not step.doubt and not counted_at.problem:
-            message = f"The model seems not to run on these inputs: {step.refusal}."
-            hint = "If it has free axes, set them with --dim or --shape."
-            counted_at.problem = Notice(code="inputs_do_not_fit", message=message, hint=hint)
-    return Analysis(files, layout, weights, counted_at, dict(steps))
+    feeds = chooser.first_guess()
+    steps = trace(layout, weights, feeds.inputs, feeds.named)
+    if feeds.counted_at.guessed and _first_refusal(steps):
+        feeds = _mended(chooser, layout, weights)
+        steps = trace(layout, weights, feeds.inputs, feeds.named)
+    counted_at = feeds.counted_at
+    if (refused := _first_refusal(steps)) and not counted_at.problem:
+        message = f"The model seems not to run on these inputs: {refused.refusal}."
+        hint = "If it has free axes, set them with --dim or --shape."
+        counted_at.problem = Notice(code="inputs_do_not_fit", message=message, hint=hint)
+    by_site = defaultdict(list)
+    for step in steps:
+        by_site[step.site].append(step)
+    return Analysis(files, layout, weights, counted_at, dict(by_site))
 
 
 def stored_tensors(body: Body) -> Iterator[tuple[str, onnx.TensorProto]]:

@@ -41,6 +41,7 @@ class CountedAt(Document):
 
     scenario: str | None = None
     shapes: dict[str, list[int | None] | None]
+    """A sequence's starts with its length."""
     values: dict[str, list[JsonValue]] = Field(default_factory=dict)
     """Of the inputs of a few elements, which may pick a branch or set a size."""
     guessed: bool = False

@@ -1,16 +1,19 @@
 """Chooses the inputs at which a model is followed."""
 
-import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import onnx
 
 from onnxlab.document import Notice
 from onnxlab.errors import InputError
+from onnxlab.inputs.generate import generate
 from onnxlab.inputs.overrides import Given, sweep
-from onnxlab.inputs.plan import PlannedInput
+from onnxlab.inputs.plan import PlannedInput, Scenario
 from onnxlab.inputs.planner import plan_inputs
+from onnxlab.inputs.search import Outcome
 from onnxlab.inspection.documents import CountedAt
 from onnxlab.inspection.known import Known, of_type
 from onnxlab.inspection.sites import text
@@ -28,64 +31,111 @@ class Feeds:
     counted_at: CountedAt
 
 
-def _one_point(model: onnx.ModelProto, spec: Spec) -> Given:
-    points = sweep(signature(model), spec.dims, spec.shapes, spec.values)
-    if len(points) > 1:
-        message = f"An inspection counts at one set of shapes, and {len(points)} are given."
-        raise InputError("several_shapes", message, "Give each axis one size, as in batch=8.")
-    return points[0]
-
-
 def _is_few(known: Known) -> bool:
     return known.settled and known.size <= FEW_ELEMENTS
 
 
+def _with_value(known: Known, value: Any) -> Known:
+    numbers = isinstance(value, np.ndarray) and value.dtype.kind in "biuf"
+    return replace(known, value=value) if numbers and _is_few(known) else known
+
+
 def _as_planned(declared: Known, planned: PlannedInput) -> Known:
-    known = Known(declared.dtype, tuple(planned.shape))
-    if not (planned.values.kind == "constant" and _is_few(known)) or planned.dtype == "string":
+    """Random values are left unknown: a count must not hang on one draw."""
+    if planned.keys is not None or planned.values.kind == "absent":
+        return declared
+    if planned.length is not None:
+        item = Known(_element_type(planned), tuple(planned.shape))
+        return Known(items=(item,) * planned.length)
+    known = Known(_element_type(planned), tuple(planned.shape))
+    if (
+        planned.values.kind not in ("constant", "ramp")
+        or planned.values.columns
+        or not _is_few(known)
+    ):
         return known
-    dtype = onnx.helper.tensor_dtype_to_np_dtype(known.dtype)
-    flat = np.resize(planned.values.items, math.prod(planned.shape))
-    return replace(known, value=flat.astype(dtype).reshape(planned.shape))
+    return _with_value(known, generate(Scenario(name="", inputs=[planned]))[planned.name])
 
 
-def choose_feeds(model: onnx.ModelProto, spec: Spec) -> Feeds:
-    """The planner's first scenario. Only the spec's dims, shapes and values are used."""
-    given, declared = _one_point(model, spec), signature(model)
-    types = {value.name: value.type for value in model.graph.input}
-    inputs = {each.name: of_type(types[each.name], given.dims) for each in declared}
-    inputs |= {name: replace(inputs[name], shape=shape) for name, shape in given.shapes.items()}
-    scenario, guessed, problem = None, False, None
-    if any(not known.settled or _is_few(known) for known in inputs.values()):
+def _element_type(planned: PlannedInput) -> int:
+    dtype = np.dtype(object if planned.dtype == "string" else planned.dtype)
+    return onnx.helper.np_dtype_to_tensor_dtype(dtype)
+
+
+def _shape(known: Known) -> list[int | None] | None:
+    if known.items:
+        return [len(known.items), *known.items[0].sizes]
+    return None if known.shape is None else list(known.shape)
+
+
+class Chooser:
+    """Only the spec's dims, shapes and values are used."""
+
+    def __init__(self, model: onnx.ModelProto, spec: Spec) -> None:
+        self._model, self._signature = model, signature(model)
+        self._given = given = self._one_point(spec)
+        self._values_given = bool(spec.values)
+        types = {value.name: value.type for value in model.graph.input}
+        self._declared = {d.name: of_type(types[d.name], given.dims) for d in self._signature}
+        for name, shape in given.shapes.items():
+            self._declared[name] = replace(self._declared[name], shape=shape)
+
+    def first_guess(self) -> Feeds:
+        if all(known.settled and not _is_few(known) for known in self._declared.values()):
+            return self._feeds(self._declared)
         try:
-            first = plan_inputs(model, [given]).scenarios[0]
+            return self._planned(plan_inputs(self._model, [self._given]).scenarios[0])
         except InputError as error:
-            if spec.values:
+            if self._values_given:
                 raise
-            problem = Notice.of(error)
-        else:
-            scenario = None if first.name in ("default", given.label) else first.name
-            for planned in first.inputs:
-                if types[planned.name].HasField("tensor_type"):
-                    known = inputs[planned.name] = _as_planned(inputs[planned.name], planned)
-                    guessed |= planned.shape_guessed
-                    guessed |= planned.values_guessed and known.value is not None
-    named = {
-        dim: size
-        for each in declared
-        for dim, size in zip(each.shape or [], inputs[each.name].shape or [], strict=False)
-        if isinstance(dim, str) and size is not None
-    }
-    counted_at = CountedAt(
-        scenario=scenario,
-        shapes={text(n): None if k.shape is None else list(k.shape) for n, k in inputs.items()},
-        values={
+            return self._feeds(self._declared, problem=Notice.of(error))
+
+    def searched(self, judge: Callable[[Feeds], Outcome]) -> Feeds:
+        """The planner's search, with `judge` in place of a trial run."""
+
+        def trial(feed: dict[str, Any]) -> Outcome:
+            fed = {
+                name: _with_value(Known(self._declared[name].dtype, tuple(value.shape)), value)
+                for name, value in feed.items()
+                if hasattr(value, "shape")
+            }
+            return judge(self._feeds(self._declared | fed))
+
+        return self._planned(plan_inputs(self._model, [self._given], trial).scenarios[0])
+
+    def _one_point(self, spec: Spec) -> Given:
+        points = sweep(self._signature, spec.dims, spec.shapes, spec.values)
+        if len(points) > 1:
+            message = f"An inspection counts at one set of shapes, and {len(points)} are given."
+            raise InputError("several_shapes", message, "Give each axis one size, as in batch=8.")
+        return points[0]
+
+    def _planned(self, scenario: Scenario) -> Feeds:
+        inputs = {
+            each.name: _as_planned(self._declared[each.name], each) for each in scenario.inputs
+        }
+        guessed = any(
+            each.shape_guessed or (each.values_guessed and inputs[each.name].value is not None)
+            for each in scenario.inputs
+        )
+        name = None if scenario.name in ("default", self._given.label) else scenario.name
+        return self._feeds(inputs, scenario=name, guessed=guessed)
+
+    def _feeds(self, inputs: Mapping[str, Known], **remarks: Any) -> Feeds:
+        named = {
+            dim: size
+            for each in self._signature
+            for dim, size in zip(each.shape or [], inputs[each.name].shape or [], strict=False)
+            if isinstance(dim, str) and size is not None
+        }
+        shapes = {text(name): _shape(known) for name, known in inputs.items()}
+        values = {
             text(n): k.value.ravel().tolist() for n, k in inputs.items() if k.value is not None
-        },
-        guessed=guessed,
-        problem=problem,
-    )
-    for name, known in inputs.items():
-        if not known.settled:
-            inputs[name] = replace(known, cause=f"the shape of the input {name!r} is not known")
-    return Feeds(inputs, named, counted_at)
+        }
+        explained = {
+            name: known
+            if known.settled
+            else replace(known, cause=f"the shape of the input {name!r} is not known")
+            for name, known in inputs.items()
+        }
+        return Feeds(explained, named, CountedAt(shapes=shapes, values=values, **remarks))

@@ -69,7 +69,10 @@ def _count_macs(analysis: Analysis) -> tuple[Counter[Site], list[Uncounted]]:
 
 
 def _readable(value: Declared) -> Declared:
-    return replace(value, name=text(value.name))
+    shape = value.shape and [
+        text(dim) if isinstance(dim, str | bytes) else dim for dim in value.shape
+    ]
+    return replace(value, name=text(value.name), shape=shape)
 
 
 def summarize(analysis: Analysis) -> Inspection:

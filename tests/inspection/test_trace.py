@@ -145,3 +145,17 @@ def test_sizes_that_the_model_rejects_are_not_counted(inspected):
     found = inspected(build(text, to=[2, 4]), dims={"n": 3})
     assert (found.macs, found.macs_is_lower_bound) == (0, True)
     assert "frozen does not accept its inputs" in found.counted_at.problem.message
+
+
+def test_a_guess_that_the_model_rejects_is_mended(inspected):
+    text = "g (float[1,n] x) => (y) { r = Relu(x)  m = Reshape(r, to)  y = MatMul(m, w) }"
+    found = inspected(build(text, to=[9, 4]))
+    assert (found.counted_at.shapes, found.macs, found.uncounted) == ({"x": [1, 36]}, 9 * 16, [])
+
+
+def test_a_given_value_sets_a_trip_count(inspected):
+    model = build("""g (float[3,4] x, int64 n) => (y) {
+        y = Loop(n, "", x) <body = b (i, c, a) => (d, z) { d = Identity(c)  z = MatMul(a, w) }>
+    }""")
+    found = inspected(model, values={"n": "7"})
+    assert (found.counted_at.values, found.macs) == ({"n": [7]}, 7 * 48)

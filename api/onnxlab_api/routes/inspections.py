@@ -1,14 +1,13 @@
 """What is in a model, without running it."""
 
-import json
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request
 from fastapi.concurrency import run_in_threadpool
 
-from onnxlab.errors import InputError
 from onnxlab.inspection.documents import Inspection, NodeDetail
 from onnxlab.spec import Spec, parse_spec
+from onnxlab.spec_file import read_spec
 from onnxlab_api.lab import inspections, models
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.routes.dependencies import ProjectId, TheLab
@@ -30,10 +29,7 @@ SpecText = Annotated[str, Query(description=_ABOUT_SPEC)]
 
 
 def _spec(text: bytes) -> Spec:
-    try:
-        return parse_spec(json.loads(text or b"{}"))
-    except ValueError as error:
-        raise InputError("invalid_spec", f"The spec is not JSON: {error}.", _ABOUT_SPEC) from error
+    return parse_spec(read_spec(text))
 
 
 def _from_form(lab: Lab, project_id: int, form: Form) -> Inspection:
