@@ -3,6 +3,7 @@
 Needs 5 GB in the temporary folder, and 6 GB of memory to write the single file.
 """
 
+import gc
 import multiprocessing
 import os
 import statistics
@@ -92,6 +93,7 @@ def report_memory(title: str, layers: int, external: bool) -> None:
 
 
 def cpu_seconds(files: ModelFiles) -> float:
+    gc.collect()  # Or the last inspection's garbage would be charged to this one.
     start = time.process_time()
     found = inspect_model(files)
     seconds = time.process_time() - start

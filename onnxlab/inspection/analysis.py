@@ -1,7 +1,9 @@
 """A model, opened and followed once: what the summary, the findings and a node's detail share."""
 
+import gc
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,6 +25,8 @@ from onnxlab.model.load import load_graph
 from onnxlab.spec import Spec
 
 _MOST_TRIAL_VISITS = 50_000
+_MOST_TRIAL_ELEMENTS = 10_000_000
+"""The planner makes the tensors of each guess, though only their shapes are needed here."""
 
 
 @dataclass(frozen=True)
@@ -56,14 +60,19 @@ def _first_refusal(steps: list[Step]) -> Step | None:
     return next((step for step in steps if step.refusal and step.times and not step.doubt), None)
 
 
-def _mended(chooser: Chooser, layout: Layout, weights: Weights) -> Feeds:
+class _SpentError(Exception):
+    """The search for sizes has used up its budget."""
+
+
+def _mended(chooser: Chooser, layout: Layout, weights: Weights) -> Feeds | None:
     """Other guesses are judged by following them, which finds the limits that show in shapes."""
-    visits = 0
+    visits = elements = 0
 
     def judge(feeds: Feeds) -> Outcome:
-        nonlocal visits
-        if visits > _MOST_TRIAL_VISITS:
-            return Outcome("too many trials")
+        nonlocal visits, elements
+        elements += sum(each.size for each in feeds.inputs.values() if each.settled)
+        if visits > _MOST_TRIAL_VISITS or elements > _MOST_TRIAL_ELEMENTS:
+            raise _SpentError
         steps = trace(layout, weights, feeds.inputs, feeds.named)
         visits += len(steps)
         refused = _first_refusal(steps)
@@ -72,9 +81,25 @@ def _mended(chooser: Chooser, layout: Layout, weights: Weights) -> Feeds:
         shapes = " ".join(str(shape_of(each)) for each in refused.inputs)
         return Outcome(f"{refused.refusal} {shapes}", refused.site.label)
 
-    return chooser.searched(judge)
+    try:
+        return chooser.searched(judge)
+    except _SpentError:
+        return None
 
 
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """What is made for each node lives to the end, so collecting only walks it again and again."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+@collector_paused()
 def analyse(files: ModelFiles, spec: Spec | None = None) -> Analysis:
     model = load_graph(files.graph_path)
     chooser = Chooser(model, spec or Spec())
@@ -82,7 +107,7 @@ def analyse(files: ModelFiles, spec: Spec | None = None) -> Analysis:
     feeds = chooser.first_guess()
     steps = trace(layout, weights, feeds.inputs, feeds.named)
     if feeds.counted_at.guessed and _first_refusal(steps):
-        feeds = _mended(chooser, layout, weights)
+        feeds = _mended(chooser, layout, weights) or feeds
         steps = trace(layout, weights, feeds.inputs, feeds.named)
     counted_at = feeds.counted_at
     if (refused := _first_refusal(steps)) and not counted_at.problem:

@@ -9,6 +9,7 @@ from onnxlab.inspection.analysis import (
     Analysis,
     ModelFiles,
     analyse,
+    collector_paused,
     node_cost,
     site_macs,
     stored_tensors,
@@ -116,6 +117,7 @@ def summarize(analysis: Analysis) -> Inspection:
     )
 
 
+@collector_paused()
 def inspect_model(files: ModelFiles, spec: Spec | None = None) -> Inspection:
     """Of the spec, only `dims`, `shapes` and `values` matter."""
     return summarize(analyse(files, spec))
