@@ -106,7 +106,7 @@ def analyse(files: ModelFiles, spec: Spec | None = None) -> Analysis:
     layout, weights = Layout(model), Weights(files.graph_path, files.paths)
     feeds = chooser.first_guess()
     steps = trace(layout, weights, feeds.inputs, feeds.named)
-    if feeds.counted_at.guessed and _first_refusal(steps):
+    if feeds.counted_at.guessed and chooser.may_search and _first_refusal(steps):
         feeds = _mended(chooser, layout, weights) or feeds
         steps = trace(layout, weights, feeds.inputs, feeds.named)
     counted_at = feeds.counted_at

@@ -90,6 +90,12 @@ class Chooser:
                 raise
             return self._feeds(self._declared, problem=Notice.of(error))
 
+    @property
+    def may_search(self) -> bool:
+        """The planner makes each guess's tensors, and two long axes together take gigabytes."""
+        shapes = (known.shape or () for known in self._declared.values())
+        return all(shape[1:].count(None) <= 1 for shape in shapes)
+
     def searched(self, judge: Callable[[Feeds], Outcome]) -> Feeds:
         """The planner's search, with `judge` in place of a trial run."""
 

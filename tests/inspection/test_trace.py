@@ -161,8 +161,9 @@ def test_a_given_value_sets_a_trip_count(inspected):
     assert (found.counted_at.values, found.macs) == ({"n": [7]}, 7 * 48)
 
 
-def test_the_first_guess_stands_when_no_size_suits(inspected):
-    model = graphs.build("g (float[1,3,h,w] x) => (y) { y = Conv(x, k) }", k=(4, 3, 3))
+@pytest.mark.parametrize("height", ["h", 8])
+def test_the_first_guess_stands_when_no_size_suits(inspected, height):
+    model = graphs.build(f"g (float[1,3,{height},w] x) => (y) {{ y = Conv(x, k) }}", k=(4, 3, 3))
     found = inspected(model)
     assert (found.macs_is_lower_bound, found.counted_at.problem.code) == (True, "inputs_do_not_fit")
     assert max(found.counted_at.shapes["x"]) < 1000
