@@ -27,7 +27,9 @@ def find_site(layout: Layout, name: str) -> Site:
     found = found or [site for site in sites if name and text(site.node.name) == name]
     found = found or [site for site in sites if name and name in site.outputs]
     if not found:
-        hint = choices_hint(name, (site.label for site in sites), "nodes")
+        # Exporters' names are long, so people type a part of one.
+        labels = sorted((site.label for site in sites), key=lambda label: name not in label)
+        hint = choices_hint(name, labels, "nodes")
         raise NotFoundError("unknown_node", f"The model has no node {name!r}.", hint)
     if len(found) > 1:
         hint = f"Ask for one of: {listing(f'{s.op_type}#{sites.index(s)}' for s in found[:20])}."
