@@ -40,7 +40,8 @@ def serving(lab: Lab, listener: socket.socket) -> Iterator[None]:
         app, ws="none", log_config=None, timeout_keep_alive=30, timeout_graceful_shutdown=1
     )
     server = uvicorn.Server(config)
-    thread = threading.Thread(target=server.run, args=([listener],), name="api", daemon=True)
+    sockets = [listener.dup()]  # uvicorn closes its own, possibly after the caller has gone on.
+    thread = threading.Thread(target=server.run, args=(sockets,), name="api", daemon=True)
     with closing(lab):
         thread.start()
         try:

@@ -25,7 +25,7 @@ class UnavailableError(Exception):
 
 
 def _is_ort_format(path: str) -> bool:
-    """Such a file is partitioned in another way, which is not recorded."""
+    """onnxruntime would go by the file's name."""
     with Path(path).open("rb") as file:
         return file.read(8)[4:] == b"ORTM"
 
@@ -39,7 +39,10 @@ def open_session(model: str, provider: str, level: str, threads: int, placement:
     options = ort.SessionOptions()
     options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, _LEVELS[level])
     options.intra_op_num_threads = threads
-    if placement and _RECORDS_PLACEMENT and not _is_ort_format(model):
+    if ort_format := _is_ort_format(model):
+        options.add_session_config_entry("session.load_model_format", "ORT")
+    # A .ort file is partitioned in another way, which is not recorded.
+    if placement and _RECORDS_PLACEMENT and not ort_format:
         options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
     elif placement:
         options.enable_profiling = True

@@ -80,5 +80,6 @@ def test_a_cut_file_is_refused(pairs, tmp_path):
 
 def test_it_is_measured_with_proof_of_its_provider(pairs, measure):
     result = measure(pairs[0][1]).results[0]
+    assert result.error is None
     assert [(each.provider, each.share) for each in result.placement] == [("cpu", 1)]
     assert "already_optimized" in [warning.code for warning in result.warnings]
