@@ -17,12 +17,14 @@ from pydantic import (
 from onnxlab.document import Document
 from onnxlab.errors import InputError, choices_hint, describe_invalid
 from onnxlab.providers import short_name
+from onnxlab.targets import Target
 
 MAX_CELLS = 256
 """The most cells that one job may have."""
 
 Level = Literal["disable", "basic", "extended", "layout", "all"]
 Effort = Literal["quick", "normal", "thorough"]
+Priority = Literal["gate", "sweep"]
 LEVELS: tuple[Level, ...] = get_args(Level)
 BENCH_LEVELS: tuple[Level, ...] = ("disable", "basic", "extended", "all")
 
@@ -90,6 +92,13 @@ Items = Annotated[
 ]
 
 
+Targets = Annotated[
+    list[Target],
+    Field(max_length=64),
+    BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
+]
+
+
 class _Strict(Document, extra="forbid"):
     """What users write: a misspelt key must not pass for a default."""
 
@@ -134,6 +143,12 @@ class Spec(_Strict):
     threshold_pct: float = Field(default=2, gt=0, lt=100)
     """Differences smaller than this count as none."""
     limits: Limits = Field(default_factory=Limits)
+    on: Targets = Field(default_factory=list)
+    """Each pool with a host that matches one of them gets a job. Default: every pool online."""
+    priority: Annotated[Priority, BeforeValidator(_word)] = "sweep"
+    """A gate goes ahead of every sweep, and a running sweep yields to it between rounds."""
+    wait_s: Annotated[float, BeforeValidator(_not_bool)] = Field(default=1800, gt=0, le=30 * 86_400)
+    """A job fails once no host that could take it has been online for this long."""
 
     @field_validator("threshold_pct", mode="before")
     @classmethod

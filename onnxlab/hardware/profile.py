@@ -3,7 +3,14 @@
 import hashlib
 import json
 
+from pydantic import Field
+
 from onnxlab.document import Document
+
+
+class Gpu(Document):
+    name: str
+    memory_mb: int
 
 
 class HostProfile(Document):
@@ -18,11 +25,14 @@ class HostProfile(Document):
     memory_mb: int
     governor: str | None
     system: str
+    gpus: list[Gpu] = Field(default_factory=list)
+    emulated: bool = False
 
     @property
     def pool(self) -> str:
         """Equal for hosts whose timings can be compared. It leaves out what changes at a reboot
         or a rename: the name, the clock speed, the kernel and the last megabytes of memory."""
         stable = [self.arch, self.cpu, self.microarchitecture, self.usable_cpus, self.governor]
-        stable += [self.default_threads, round(self.memory_mb / 1024)]
+        stable += [self.default_threads, round(self.memory_mb / 1024), self.emulated]
+        stable += sorted(gpu.name for gpu in self.gpus)
         return "v1-" + hashlib.sha256(json.dumps(stable).encode()).hexdigest()[:16]

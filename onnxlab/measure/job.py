@@ -139,6 +139,8 @@ class _Job:
                 return
             if number:
                 self._observer.provisional([self._result(cell) for cell in self._cells])
+            with tracker.paused():
+                self._observer.intermission()
             Round(self._rig, tracker, number, rounds).play(cells, together=self._together)
 
     def _result(self, cell: Cell) -> Result:

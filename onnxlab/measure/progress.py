@@ -1,6 +1,8 @@
 """How a job tells its caller where it stands."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from onnxlab.results import Progress, Result
 
@@ -14,6 +16,9 @@ class Observer:
     def provisional(self, results: list[Result]) -> None:
         """The results so far, after each round but the last."""
 
+    def intermission(self) -> None:
+        """Before each round, while no probe exists. Another job may be measured from here."""
+
     def checkpoint(self) -> None:
         """Called at least five times a second while a probe works. Raise to abandon the job."""
 
@@ -26,6 +31,13 @@ class Tracker:
         self._total_s = total_s
         self._done_s = 0.0
         self._start = time.monotonic()
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """What happens meanwhile says nothing about the job's speed."""
+        since = time.monotonic()
+        yield
+        self._start += time.monotonic() - since
 
     def advance(self, stage: str, estimated_s: float) -> None:
         self._done_s = min(self._total_s, self._done_s + estimated_s)

@@ -54,6 +54,16 @@ def bench(
     memory_limit: Annotated[
         int | None, _option("MIB", "For one cell. Default: 90% of the host's free memory.")
     ] = None,
+    on: Annotated[
+        list[str] | None,
+        _option("TARGET", "Hosts, as in pi-1 or arch=aarch64. Default: every pool online."),
+    ] = None,
+    priority: Annotated[
+        str | None, _option("PRIORITY", "gate goes ahead of sweep, the default.")
+    ] = None,
+    wait: Annotated[
+        float | None, _option("SECONDS", "How long to wait for offline hosts. Default: 1800.")
+    ] = None,
     spec_file: Annotated[
         Path | None,
         typer.Option("--spec", metavar="FILE", help="TOML, YAML or JSON. Flags override it."),
@@ -78,6 +88,9 @@ def bench(
         shapes=named_shapes(shape),
         values=named_values("--value", "sr=16000", value),
         effort=effort,
+        on=on,
+        priority=priority,
+        wait_s=wait,
         threshold_pct=threshold,
         limits={"timeout_s": timeout, "memory_mb": memory_limit},
     )
