@@ -90,6 +90,7 @@ def discover_runtime(name: str, python: Path) -> Runtime:
     return Runtime(python, info)
 
 
-def this_host(name: str | None = None) -> Host:
+def this_host(name: str | None = None, folder: Path | None = None) -> Host:
+    """`folder` is the worker's, which holds the runtimes that were added."""
     runtimes = {DEFAULT_RUNTIME: discover_runtime(DEFAULT_RUNTIME, Path(sys.executable))}
     return Host(name or socket.gethostname(), detect_host(), runtimes)
