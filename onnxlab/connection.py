@@ -1,7 +1,9 @@
 """HTTP to a lab, for commands and workers alike. Its errors come back as onnxlab's own."""
 
+import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, TypeVar
 
 import httpx
@@ -15,12 +17,22 @@ _ERRORS: dict[int, type[errors.OnnxlabError]] = {
     404: errors.NotFoundError,
     409: errors.ConflictError,
     413: errors.TooLargeError,
+    429: errors.BusyError,
 }
+_SET_CA = "Set ONNXLAB_CA_FILE to the PEM certificate of the CA that signed the lab's."
 _CHECK_URL = "Check ONNXLAB_URL, and that `onnxlab up` or `onnxlab serve` is running there."
 
 
+def _trust(ca_file: Path | None) -> ssl.SSLContext | bool:
+    try:
+        return ssl.create_default_context(cafile=ca_file) if ca_file else True
+    except OSError as error:
+        message = f"{ca_file} holds no certificate that can be read: {error}"
+        raise errors.InputError("invalid_setting", message, _SET_CA) from error
+
+
 class Connection:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, token: str | None = None, ca_file: Path | None = None) -> None:
         self.url = url.rstrip("/")
         local = httpx.URL(url).host in ("127.0.0.1", "localhost", "::1")
         self._client = httpx.Client(
@@ -29,7 +41,8 @@ class Connection:
             # A proxy from the environment cannot reach this machine's loopback.
             trust_env=not local,
             # Loading certificates is slow, and plain HTTP has no use for them.
-            verify=httpx.URL(url).scheme == "https",
+            verify=httpx.URL(url).scheme == "https" and _trust(ca_file),
+            headers={"Authorization": f"Bearer {token}"} if token else None,
         )
 
     @contextmanager
@@ -41,7 +54,8 @@ class Connection:
                 yield response
         except httpx.TransportError as error:
             message = f"Cannot reach the lab at {self.url}: {error}"
-            raise errors.UnreachableError("lab_unreachable", message, _CHECK_URL) from error
+            hint = _SET_CA if "CERTIFICATE_VERIFY_FAILED" in message else _CHECK_URL
+            raise errors.UnreachableError("lab_unreachable", message, hint) from error
 
     def send(self, method: str, path: str, body: Document | None = None, **options: Any) -> bytes:
         if body is not None:

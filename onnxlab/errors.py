@@ -31,6 +31,10 @@ class ConflictError(OnnxlabError):
     """The request came too late: what it concerns has moved on."""
 
 
+class BusyError(OnnxlabError):
+    """The lab has too much to do; trying again later may help."""
+
+
 class UnreachableError(OnnxlabError):
     """The lab did not answer; trying again may help."""
 

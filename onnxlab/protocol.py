@@ -10,6 +10,7 @@ from onnxlab.measure.cells import Order
 from onnxlab.model.manifest import Manifest
 from onnxlab.results import Measurement, Progress, Result, RuntimeInfo
 from onnxlab.samples.documents import SampleFiles
+from onnxlab.targets import Labels
 
 PROTOCOL_VERSION = 1
 LEASE_HEADER = "Onnxlab-Lease"
@@ -21,6 +22,7 @@ class Enrolment(Document):
     protocol: int
     host_id: HostId
     name: str = Field(min_length=1, max_length=200)
+    labels: Labels = Field(default_factory=dict)
     profile: HostProfile
     runtimes: list[RuntimeInfo] = Field(min_length=1)
 
@@ -42,6 +44,7 @@ class Assignment(Document):
     run_id: str
     attempt_id: str
     lease: str
+    renew_every_s: float
     manifest: Manifest
     order: Order
     real_samples: SampleFiles | None = None
@@ -51,6 +54,11 @@ class Heartbeat(Document):
     progress: Progress
     provisional_results: list[Result] | None = None
     """Null if they have not changed."""
+
+
+class Urgent(Document):
+    job_id: str | None
+    """A gate that the host should claim and measure before its sweep goes on."""
 
 
 class Completion(Document):

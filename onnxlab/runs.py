@@ -22,6 +22,18 @@ class ModelRef(Document):
     size_bytes: int
 
 
+class Waiting(Document):
+    """Why a job has not started."""
+
+    place: int
+    """1 if it is next for its hosts."""
+    hosts: list[str]
+    """Those that could take it: the available ones, if there are any."""
+    hosts_online: bool
+    deadline: datetime | None
+    """When it fails unless one of them comes online."""
+
+
 class Job(Document):
     """A run's share for one pool of alike hosts."""
 
@@ -31,6 +43,7 @@ class Job(Document):
     """Null until a host takes a job that was submitted while none was online."""
     host: str | None
     attempts: int
+    waiting: Waiting | None = None
     progress: Progress | None
     provisional_results: list[Result] = Field(default_factory=list)
     """From the rounds so far, while the job runs."""

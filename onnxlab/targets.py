@@ -1,11 +1,12 @@
 """Targets, which select hosts: `pi-1`, `arch=aarch64`, `gpu=4090,rack=b`."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Annotated
 
 from pydantic import AfterValidator
 
+from onnxlab.errors import InputError
 from onnxlab.hardware.profile import HostProfile
 
 _ALIASES = {"arm64": "aarch64", "amd64": "x86_64", "x64": "x86_64", "x86-64": "x86_64"}
@@ -40,6 +41,16 @@ def _checked_labels(labels: dict[str, str]) -> dict[str, str]:
 
 Target = Annotated[str, AfterValidator(_checked_target)]
 Labels = Annotated[dict[str, str], AfterValidator(_checked_labels)]
+
+
+def parse_labels(texts: Iterable[str]) -> dict[str, str]:
+    """Each text is `KEY=VALUE`, or several of those with commas between."""
+    parts = (part.partition("=") for text in texts for part in text.split(",") if part.strip())
+    try:
+        return _checked_labels({key.strip(): value.strip() for key, _, value in parts})
+    except ValueError as error:
+        message = f"The labels are not valid: {error}."
+        raise InputError("invalid_label", message, "For example: --label rack=b") from error
 
 
 def traits(name: str, profile: HostProfile, labels: Mapping[str, str]) -> dict[str, str]:

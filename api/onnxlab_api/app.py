@@ -9,7 +9,7 @@ from fastapi_offline import FastAPIOffline
 import onnxlab
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.lab.reaper import reaping
-from onnxlab_api.routes import health, inspections, models, problems, runs, workers
+from onnxlab_api.routes import health, hosts, inspections, models, problems, runs, workers
 
 
 def create_app(lab: Lab) -> FastAPI:
@@ -25,6 +25,6 @@ def create_app(lab: Lab) -> FastAPI:
     app.state.lab = lab
     problems.install(app)
     app.include_router(health.router)
-    for router in (runs.router, models.router, inspections.router, workers.router):
+    for router in (runs.router, models.router, inspections.router, hosts.router, workers.router):
         app.include_router(router, prefix="/api/v1", responses=problems.RESPONSES)
     return app

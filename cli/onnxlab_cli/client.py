@@ -8,18 +8,23 @@ from urllib.parse import quote
 
 from onnxlab.connection import Connection
 from onnxlab.errors import OnnxlabError, UnreachableError
+from onnxlab.hosts import HostInfo, HostList
 from onnxlab.model.bundle import Bundle
 from onnxlab.model.manifest import FileHashes
-from onnxlab.runs import ModelRef, NewRun, Run
+from onnxlab.runs import ModelRef, NewRun, Run, RunPage
 from onnxlab.samples.documents import LocalSamples
 from onnxlab.spec import Spec
 
 _OUTAGE_TOLERATED_S = 60
 
 
+def _path(*parts: str) -> str:
+    return "".join(f"/{quote(part, safe='')}" for part in parts)
+
+
 class Client:
-    def __init__(self, url: str) -> None:
-        self._lab = Connection(url)
+    def __init__(self, url: str, token: str | None = None, ca_file: Path | None = None) -> None:
+        self._lab = Connection(url, token, ca_file)
 
     def _send_missing(self, paths: dict[str, Path]) -> None:
         missing = self._lab.ask(FileHashes, "POST", "/files/missing", FileHashes(sha256=[*paths]))
@@ -41,7 +46,23 @@ class Client:
         return self._lab.ask(Run, "POST", "/runs", new)
 
     def get(self, run_id: str, wait_s: float = 0) -> Run:
-        return self._lab.ask(Run, "GET", f"/runs/{quote(run_id, safe='')}", params={"wait": wait_s})
+        return self._lab.ask(Run, "GET", _path("runs", run_id), params={"wait": wait_s})
+
+    def runs(self, limit: int, before: str | None) -> RunPage:
+        params = {"limit": limit} | ({"before": before} if before else {})
+        return self._lab.ask(RunPage, "GET", "/runs", params=params)
+
+    def cancel(self, run_id: str) -> Run:
+        return self._lab.ask(Run, "POST", _path("runs", run_id, "cancel"), timeout=10)
+
+    def hosts(self) -> HostList:
+        return self._lab.ask(HostList, "GET", "/hosts")
+
+    def change_host(self, host: str, action: str) -> HostInfo:
+        return self._lab.ask(HostInfo, "POST", _path("hosts", host, action))
+
+    def remove_host(self, host: str) -> None:
+        self._lab.send("DELETE", _path("hosts", host))
 
     def follow(self, run: Run, every_s: float, report: Callable[[Run], None]) -> Run:
         """Wait for a run to end, through a restart of the server. Ctrl-C cancels the run."""
@@ -57,6 +78,6 @@ class Client:
                     time.sleep(1)
         except KeyboardInterrupt:
             with contextlib.suppress(OnnxlabError):
-                self._lab.send("POST", f"/runs/{run.id}/cancel", timeout=5)
+                self.cancel(run.id)
             raise
         return run

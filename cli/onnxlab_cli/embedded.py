@@ -4,11 +4,15 @@ import _thread
 import socket
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING
 
 from onnxlab.errors import InputError
 from onnxlab_cli.home import owner_or_server
 from onnxlab_cli.local_worker import LocalWorker
-from onnxlab_cli.settings import Settings
+from onnxlab_cli.settings import Settings, load_settings
+
+if TYPE_CHECKING:
+    from onnxlab_cli.client import Client
 
 _LOOPBACK = "127.0.0.1"
 
@@ -46,11 +50,25 @@ def embedded_lab(
 
 
 @contextmanager
-def find_lab(settings: Settings, *, worker: bool) -> Iterator[Callable[[], str]]:
+def find_lab(settings: Settings, *, worker: bool) -> Iterator[Callable[[], "Client"]]:
     """ONNXLAB_URL, else the server that runs on the home, else a lab for the duration. Call the
-    function given, once, for the URL; until then a new lab's worker has a head start."""
+    function given, once, for a client; until then a new lab's worker has a head start."""
+
+    def client(url: object) -> "Client":
+        from onnxlab_cli.client import Client
+
+        return Client(str(url), settings.token, settings.ca_file)
+
     with ExitStack() as stack:
         if url := settings.url or stack.enter_context(owner_or_server(settings.home)):
-            yield lambda: str(url)
+            yield lambda: client(url)
         else:
-            yield stack.enter_context(embedded_lab(settings, 0, worker=worker, transient=True))
+            start = stack.enter_context(embedded_lab(settings, 0, worker=worker, transient=True))
+            yield lambda: client(start())
+
+
+@contextmanager
+def lab_client() -> Iterator["Client"]:
+    """For a command that measures nothing."""
+    with find_lab(load_settings(), worker=False) as connect:
+        yield connect()

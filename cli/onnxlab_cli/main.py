@@ -11,10 +11,11 @@ import typer
 import onnxlab
 from onnxlab.errors import InputError, OnnxlabError
 from onnxlab_cli import exits
+from onnxlab_cli.commands import hosts
 from onnxlab_cli.commands.bench import bench
 from onnxlab_cli.commands.inspect import inspect
+from onnxlab_cli.commands.runs import cancel, runs, show
 from onnxlab_cli.commands.serve import serve, up
-from onnxlab_cli.commands.show import show
 from onnxlab_cli.commands.worker import worker
 
 app = typer.Typer(
@@ -24,8 +25,9 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (bench, inspect, show, up, serve, worker):
+for command in (bench, inspect, runs, show, cancel, up, serve, worker):
     app.command()(command)
+app.add_typer(hosts.app, name="hosts")
 
 
 def _print_version(wanted: bool) -> None:

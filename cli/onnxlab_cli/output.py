@@ -1,11 +1,29 @@
-"""Prints a run in the format asked for."""
+"""Prints a run or a list in the format asked for."""
 
-from onnxlab.report.markdown import to_markdown
-from onnxlab.report.outline import outline
-from onnxlab.report.spreadsheet import to_csv
+import csv
+import sys
+
+from onnxlab.document import Document
+from onnxlab.report.markdown import sections_to_markdown, to_markdown
+from onnxlab.report.outline import Section, Table, outline
+from onnxlab.report.spreadsheet import inert, to_csv
 from onnxlab.runs import Run
 from onnxlab_cli.options import Format
 from onnxlab_cli.terminal import print_error, print_sections
+
+
+def print_listing(document: Document, section: Section, form: Format) -> None:
+    match form:
+        case Format.TABLE:
+            print_sections([section])
+        case Format.JSON:
+            print(document.model_dump_json(indent=2))
+        case Format.CSV:
+            for table in (part for part in section.parts if isinstance(part, Table)):
+                rows = ([*map(inert, row.cells)] for row in table.rows)
+                csv.writer(sys.stdout).writerows([table.header, *rows])
+        case Format.MARKDOWN:
+            print(sections_to_markdown([section]), end="")
 
 
 def print_run(run: Run, form: Format) -> None:

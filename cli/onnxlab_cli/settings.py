@@ -1,16 +1,50 @@
 """Settings, from ONNXLAB_ variables in the environment."""
 
 from pathlib import Path
+from typing import Annotated
+from urllib.parse import urlsplit
 
-from pydantic import Field, HttpUrl, ValidationError, field_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    FilePath,
+    HttpUrl,
+    StringConstraints,
+    ValidationError,
+    field_validator,
+)
 from pydantic_settings import BaseSettings
 
 from onnxlab.errors import InputError
 
 
+def _redis_url(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in ("redis", "rediss") or not parts.hostname or parts.port == 0:
+        raise ValueError("write it as redis://:PASSWORD@HOST:6379, or rediss:// for TLS")
+    return url
+
+
+_RedisUrl = Annotated[str, AfterValidator(_redis_url)]
+
+
 class Settings(BaseSettings, env_prefix="ONNXLAB_", env_ignore_empty=True):
     home: Path = Path("~/.onnxlab")
     url: HttpUrl | None = None
+    token: Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[!-~]*$")] | None = (
+        None
+    )
+    ca_file: FilePath | None = None
+    name: str | None = Field(default=None, max_length=200)
+    labels: str = ""
+    database_url: str | None = None
+    broker_url: _RedisUrl | None = None
+    broker_public_url: _RedisUrl | None = None
+    store: Path | None = None
+    tls_cert: FilePath | None = None
+    tls_key: FilePath | None = None
+    lease_s: float = Field(default=30, ge=2, le=3600)
+    max_queued_jobs: int = Field(default=1000, gt=0)
     max_upload_mb: int = Field(default=32 * 1024, gt=0)
     cache_mb: int = Field(default=10 * 1024, ge=0)
 

@@ -9,6 +9,7 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
+from onnxlab.report.listings import waiting_text
 from onnxlab.report.outline import Section, Table, Tone
 from onnxlab.report.wording import printable
 from onnxlab.runs import Job, Run
@@ -58,10 +59,10 @@ def print_sections(sections: Iterable[Section]) -> None:
 
 
 def _job_status(job: Job) -> tuple[float, str]:
-    if job.state == "queued":
-        return 0, "waiting for a worker"
+    if job.waiting:
+        return 0, waiting_text(job.waiting)
     if job.state != "running":
-        return 1, f"{job.host}: {job.state}"
+        return 1, f"{job.host or 'a job'}: {job.state}"
     if not job.progress:
         return 0, f"{job.host}: starting"
     left = "" if job.progress.eta_s is None else f", about {job.progress.eta_s:.0f} s left"

@@ -1,4 +1,4 @@
-"""Transactions. The caller that opens one owns the commit."""
+"""Transactions on SQLite or PostgreSQL. The caller that opens one owns the commit."""
 
 import threading
 from collections.abc import Iterator
@@ -6,8 +6,18 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import URL, Connection, create_engine, event
+from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, func, make_url, select
 from sqlalchemy.orm import Session
+
+from onnxlab.errors import InputError, UnreachableError
+
+_WRITERS_LOCK = int.from_bytes(b"onnxlab")
+_POSTGRESQL_OPTIONS = {
+    "connect_timeout": 5,
+    "tcp_user_timeout": 20_000,
+    # A replica that freezes in a transaction must not hold up the others for good.
+    "options": "-c idle_in_transaction_session_timeout=60000",
+}
 
 
 def _configure_sqlite(connection: Any, _: Any) -> None:
@@ -26,32 +36,76 @@ def _begin_sqlite(connection: Connection) -> None:
     connection.exec_driver_sql("BEGIN IMMEDIATE" if writing else "BEGIN")
 
 
+def _parse(url: str | URL) -> URL:
+    hint = "Write ONNXLAB_DATABASE_URL as postgresql://USER:PASSWORD@HOST/NAME."
+    try:
+        parsed = make_url(url)
+    except (exc.ArgumentError, ValueError):
+        raise InputError("invalid_setting", "The database's URL cannot be read.", hint) from None
+    if parsed.get_backend_name() in ("postgres", "postgresql"):
+        return parsed.set(drivername="postgresql+psycopg")
+    if parsed.drivername != "sqlite":
+        raise InputError("invalid_setting", f"{parsed.drivername} is not supported.", hint)
+    return parsed
+
+
 class Database:
     def __init__(self, url: str | URL) -> None:
-        self._engine = create_engine(url)
+        self.url = _parse(url)
+        self.shared = self.url.drivername != "sqlite"
+        """Whether other servers may be using it too."""
+        self._reader: Engine
+        if self.shared:
+            self._engine = create_engine(
+                self.url, pool_pre_ping=True, max_overflow=20, connect_args=_POSTGRESQL_OPTIONS
+            )
+            self._reader = self._engine.execution_options(isolation_level="REPEATABLE READ")
+        else:
+            self._reader = self._engine = create_engine(self.url)
+            event.listen(self._engine, "connect", _configure_sqlite)
+            event.listen(self._engine, "begin", _begin_sqlite)
         self._writer = self._engine.execution_options(writing=True)
         # SQLite before 3.51.3 can corrupt its log if two connections checkpoint at once.
         self._write_lock = threading.Lock()
-        event.listen(self._engine, "connect", _configure_sqlite)
-        event.listen(self._engine, "begin", _begin_sqlite)
 
     @contextmanager
     def read(self) -> Iterator[Session]:
         """Sees one snapshot."""
-        with Session(self._engine) as session:
+        with self._worded_errors(), Session(self._reader) as session:
             yield session
 
     @contextmanager
     def write(self) -> Iterator[Session]:
-        """Writers take turns, so what one has read still holds when it commits."""
-        with self._write_lock, Session(self._writer, expire_on_commit=False) as session:
+        """Writers on all replicas take turns, so what one has read holds until it commits."""
+        session = Session(self._writer, expire_on_commit=False)
+        with self._write_lock, self._worded_errors(), session:
+            if self.shared:
+                session.execute(select(func.pg_advisory_xact_lock(_WRITERS_LOCK)))
             yield session
             session.commit()
 
     def close(self) -> None:
         self._engine.dispose()
 
+    @contextmanager
+    def _worded_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (exc.OperationalError, exc.InterfaceError) as error:
+            cause = str(error.orig).partition("\n")[0]
+            message = f"The lab's database is unavailable: {cause}"
+            hint = "Try again shortly. If it lasts, check the database's server and its disk."
+            raise UnreachableError("database_unavailable", message, hint) from error
+        except exc.DataError as error:
+            message = f"The request holds a value that the database cannot take: {error.orig}"
+            raise InputError("invalid_request", message, "Leave out control characters.") from error
+
 
 def now(session: Session) -> datetime:
-    """The clock by which leases are judged."""
-    return datetime.now(UTC)
+    """The clock by which leases are judged: the database's, so that replicas agree."""
+    if session.get_bind().dialect.name == "sqlite":
+        return datetime.now(UTC)
+    if "now" not in session.info:
+        session.info["now"] = session.scalars(select(func.clock_timestamp())).one().astimezone(UTC)
+    at: datetime = session.info["now"]
+    return at

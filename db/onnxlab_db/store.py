@@ -1,9 +1,11 @@
 """Uploaded files, each stored once under the hash of its contents."""
 
+import contextlib
 import hashlib
 import os
 import shutil
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -35,10 +37,12 @@ class Store:
     def find(self, ref: FileRef) -> Path:
         return ref.path if isinstance(ref, HeldFile) else self.path(ref.sha256)
 
-    def drop_unfinished(self) -> None:
+    def drop_unfinished(self, older_than_s: float = 0) -> None:
         """Delete the uploads that a killed server left half written."""
-        shutil.rmtree(self.incoming)
-        self.incoming.mkdir()
+        for path in self.incoming.iterdir():
+            with contextlib.suppress(FileNotFoundError):  # Another replica was quicker.
+                if time.time() - path.stat().st_mtime >= older_than_s:
+                    shutil.rmtree(path) if path.is_dir() else path.unlink()
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:

@@ -19,6 +19,7 @@ from sqlalchemy import (
 from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 from onnxlab.runs import State
+from onnxlab.spec import Priority
 
 DEFAULT_PROJECT = "default"
 
@@ -55,6 +56,7 @@ class Base(DeclarativeBase):
         Json: JSON(none_as_null=True),
         list[Json]: JSON(none_as_null=True),
         State: String,
+        Priority: String,
         AttemptState: String,
     }
 
@@ -64,6 +66,8 @@ class ProjectRow(Base):
 
     id: Mapped[int] = mapped_column(primary_key=True)
     name: Mapped[str] = mapped_column(unique=True)
+    served_at: Mapped[datetime | None]
+    """When one of its jobs last started, so that projects can take turns."""
 
 
 class FileRow(Base):
@@ -98,7 +102,15 @@ class HostRow(Base):
     pool: Mapped[str]
     profile: Mapped[Json]
     runtimes: Mapped[list[Json]]
+    labels: Mapped[Json]
+    project_id: Mapped[int | None] = mapped_column(ForeignKey("projects.id"))
+    """The one project that it serves; null if it serves all."""
+    broker_secret_hash: Mapped[str | None]
+    last_seen_at: Mapped[datetime]
     online_until: Mapped[datetime]
+    offered_at: Mapped[datetime | None]
+    drained: Mapped[bool] = mapped_column(default=False)
+    removed: Mapped[bool] = mapped_column(default=False)
 
 
 class RunRow(Base):
@@ -112,6 +124,7 @@ class RunRow(Base):
     spec: Mapped[Json]
     real_samples: Mapped[Json | None]
     state: Mapped[State] = mapped_column(index=True)
+    priority: Mapped[Priority]
     transient: Mapped[bool]
     """Submitted by a command that ran its own lab: nobody wants it once that command is gone."""
     created_at: Mapped[datetime]
@@ -129,6 +142,9 @@ class JobRow(Base):
     run_id: Mapped[str] = mapped_column(ForeignKey("runs.id"), index=True)
     pool: Mapped[str | None]
     state: Mapped[State] = mapped_column(index=True)
+    wants: Mapped[Json]
+    stranded_since: Mapped[datetime | None]
+    """Since when no host that could take it has been available."""
     offered_to: Mapped[str | None] = mapped_column(ForeignKey("hosts.id"))
     offered_at: Mapped[datetime | None]
     error: Mapped[Json | None]

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from onnxlab.inspection.documents import NodeCost
 from onnxlab.report.inspection import shape_in_brackets
-from onnxlab.report.spreadsheet import _inert
+from onnxlab.report.spreadsheet import inert
 
 
 def nodes_to_csv(nodes: Iterable[NodeCost]) -> str:
@@ -17,5 +17,5 @@ def nodes_to_csv(nodes: Iterable[NodeCost]) -> str:
         row = {column: getattr(node, column) for column in NodeCost.model_fields}
         for column in ("input_shapes", "output_shapes"):
             row[column] = " ".join(map(shape_in_brackets, row[column]))
-        writer.writerow({column: _inert(value) for column, value in row.items()})
+        writer.writerow({column: inert(value) for column, value in row.items()})
     return text.getvalue()

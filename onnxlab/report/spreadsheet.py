@@ -21,7 +21,7 @@ COLUMNS = [
 ]
 
 
-def _inert(value: Any) -> Any:
+def inert(value: Any) -> Any:
     """A spreadsheet runs text that starts like a formula."""
     if not isinstance(value, str):
         return value
@@ -56,5 +56,5 @@ def to_csv(run: Run) -> str:
     writer.writeheader()
     for result in run.results:
         row = _row(run, result, comparisons.get(result.id))
-        writer.writerow({column: _inert(value) for column, value in row.items()})
+        writer.writerow({column: inert(value) for column, value in row.items()})
     return text.getvalue()

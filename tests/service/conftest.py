@@ -10,14 +10,38 @@ from onnxlab.protocol import LEASE_HEADER, PROTOCOL_VERSION
 from onnxlab_cli.server import open_lab, serving
 from onnxlab_cli.settings import Settings
 from onnxlab_workers.broker import make_app
+from tests.servers import Postgres, Redis
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def redis_server():
+    with Redis() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def backend(request):
+    """The settings of an embedded lab, or of one on PostgreSQL and Redis."""
+    if request.param == "sqlite":
+        return {}
+    return {
+        "database_url": request.getfixturevalue("postgres").new_database(),
+        "broker_url": request.getfixturevalue("redis_server").url,
+    }
 
 
 @pytest.fixture
-def lab(tmp_path):
+def lab(tmp_path, backend):
     # The name has what a database URL would otherwise take for syntax.
     home = tmp_path / "home ?50% #1"
     home.mkdir()
-    return open_lab(Settings(home=home, max_upload_mb=2))
+    return open_lab(Settings(home=home, max_upload_mb=2, max_queued_jobs=6, **backend))
 
 
 @pytest.fixture
@@ -39,12 +63,14 @@ def submit(api, dense):
 
 
 class ScriptedWorker:
-    def __init__(self, api, host, measurement, **profile):
+    def __init__(self, api, broker_url, host, measurement, name=None, labels=None, **profile):
         self.api, self.measurement, self.id = api, measurement, uuid.uuid4().hex
+        self.broker_url = broker_url
         self.enrolment = {
             "protocol": PROTOCOL_VERSION,
             "host_id": self.id,
-            "name": f"host-{self.id[:4]}",
+            "name": name or f"host-{self.id[:4]}",
+            "labels": labels or {},
             "profile": host.profile.model_dump() | profile,
             "runtimes": [runtime.model_dump() for runtime in host.runtime_infos],
         }
@@ -56,7 +82,9 @@ class ScriptedWorker:
     def offers(self):
         """Takes the job ids that wait in this host's Celery queue."""
         ids = []
-        with make_app(self.welcome["broker_url"]).connection_for_read() as connection:
+        with make_app(
+            self.broker_url or self.welcome["broker_url"]
+        ).connection_for_read() as connection:
             while message := connection.default_channel.basic_get(
                 self.welcome["queue"], no_ack=True
             ):
@@ -73,6 +101,10 @@ class ScriptedWorker:
         path = f"/attempts/{assignment['attempt_id']}/{action}"
         return self.api.post(path, json=body, headers={LEASE_HEADER: assignment["lease"]})
 
+    def urgent(self, assignment):
+        path = f"/attempts/{assignment['attempt_id']}/urgent"
+        return self.api.get(path, headers={LEASE_HEADER: assignment["lease"]}).json()["job_id"]
+
     def complete(self, assignment):
         text = self.measurement.model_dump_json()
         for result in self.measurement.results:
@@ -82,5 +114,8 @@ class ScriptedWorker:
 
 
 @pytest.fixture
-def new_worker(api, host, measurement):
-    return lambda **profile: ScriptedWorker(api, host, measurement, **profile)
+def new_worker(api, backend, host, measurement):
+    # A host's own login to Redis allows only Celery's blocking reads.
+    return lambda **profile: ScriptedWorker(
+        api, backend.get("broker_url"), host, measurement, **profile
+    )

@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import os
 import sys
 from pathlib import Path
 
@@ -19,9 +20,9 @@ if __name__ == "__main__":
     import celery.worker.consumer  # noqa: F401
 
     import onnxlab_workers.sqlite_transport  # noqa: F401
-    from onnxlab_workers.worker import work
+    from onnxlab_workers.worker import Post, work
 
     try:
-        work(url, Path(folder), int(cache_bytes))
+        work(Post(url, Path(folder), int(cache_bytes), token=os.environ.get("ONNXLAB_TOKEN")))
     except OnnxlabError as error:
         sys.exit(f"{error.message} {error.hint}")

@@ -4,14 +4,33 @@ The database is the only truth. A message says no more than "try to claim this j
 lost or doubled, so the broker's own acknowledgements and redelivery are left unused.
 """
 
+import hashlib
+import secrets
+import ssl
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from urllib.parse import quote
+from typing import Any, NamedTuple
+from urllib.parse import quote, urlsplit
 
 from celery import Celery
 from kombu.transport import TRANSPORT_ALIASES
 
+from onnxlab.errors import UnreachableError
+
 TASK_NAME = "onnxlab.measure_job"
 _SQLITE = "onnxlabsql"
+_PREFIX = "onnxlab:"
+_SENDING = {"max_retries": 0, "socket_timeout": 2, "socket_connect_timeout": 1}
+_CONSUMING = {
+    # Otherwise Redis hands a running job's message to another worker after a while.
+    "ack_emulation": False,
+    "socket_timeout": 10,
+    "socket_connect_timeout": 2,
+    "socket_keepalive": True,
+    "health_check_interval": 25,
+}
+_CONSUMER_COMMANDS = ("ping", "select", "brpop", "sadd", "llen", "exists", "multi", "exec")
 
 TRANSPORT_ALIASES[_SQLITE] = "onnxlab_workers.sqlite_transport:Transport"
 
@@ -20,19 +39,33 @@ def sqlite_broker_url(path: Path) -> str:
     return f"{_SQLITE}+sqlite:///{quote(str(path))}"
 
 
+def is_redis(url: str) -> bool:
+    return url.startswith(("redis://", "rediss://"))
+
+
+def with_login(url: str, login: str = "") -> str:
+    """Puts `USER:PASSWORD@`, or nothing, in place of a Redis URL's own."""
+    parts = urlsplit(url)
+    return parts._replace(netloc=login + parts.netloc.rpartition("@")[2]).geturl()
+
+
 def queue_name(host_id: str) -> str:
     return f"host.{host_id}"
 
 
-def make_app(broker_url: str) -> Celery:
+def make_app(broker_url: str, *, sending: bool = False, ca_file: Path | None = None) -> Celery:
+    options: dict[str, Any] = {"connect_args": {"timeout": 30}}
+    if is_redis(broker_url):
+        options = {"global_keyprefix": _PREFIX, **(_SENDING if sending else _CONSUMING)}
     app = Celery("onnxlab", set_as_current=False, fixups=[])
     app.conf.update(
         # Unlike broker_url, these two cannot be overridden by a stray CELERY_BROKER_URL.
         broker_read_url=broker_url,
         broker_write_url=broker_url,
-        broker_transport_options={"connect_args": {"timeout": 30}},
+        broker_transport_options=options,
         broker_connection_retry_on_startup=True,
         broker_connection_max_retries=None,
+        broker_channel_error_retry=True,
         task_ignore_result=True,
         task_acks_late=False,
         task_publish_retry=False,
@@ -41,23 +74,84 @@ def make_app(broker_url: str) -> Celery:
         worker_hijack_root_logger=False,
         worker_redirect_stdouts=False,
     )
+    if broker_url.startswith("rediss://"):  # kombu's own default accepts any certificate.
+        app.conf.broker_use_ssl = {
+            "ssl_cert_reqs": ssl.CERT_REQUIRED,
+            "ssl_check_hostname": True,
+            "ssl_ca_certs": ca_file and str(ca_file),
+        }
     return app
 
 
+class Login(NamedTuple):
+    url: str
+    """What a worker connects to."""
+    secret_hash: str | None
+    """Of a password that was made for it, to be passed to `Sender.admit`."""
+
+
 class Sender:
-    def __init__(self, broker_url: str) -> None:
-        self.url = broker_url
-        self._app = make_app(broker_url)
+    def __init__(
+        self, url: str, public_url: str | None = None, ca_file: Path | None = None
+    ) -> None:
+        """`public_url` is the broker as workers reach it. A login in it is handed on as it is."""
+        self._url = url
+        self._public_url = public_url or (with_login(url) if is_redis(url) else url)
+        self._app = make_app(url, sending=True, ca_file=ca_file)
+
+    def new_login(self, host_id: str) -> Login:
+        if not is_redis(self._url) or "@" in self._public_url:
+            return Login(self._public_url, None)
+        password = secrets.token_hex(24)
+        url = with_login(self._public_url, f"{queue_name(host_id)}:{password}@")
+        return Login(url, hashlib.sha256(password.encode()).hexdigest())
+
+    def admit(self, host_id: str, secret_hash: str) -> None:
+        """Let a host's login take messages from its own queue, and do nothing else. Redis forgets
+        that when it restarts, so say it again now and then."""
+        queue = queue_name(host_id)
+        # kombu keeps a list for each band of priorities, behind a separator of two bytes.
+        keys = (queue, f"{queue}??[369]", f"_kombu.binding*.{queue}")
+        rules = [*(f"~{_PREFIX}{key}" for key in keys), *(f"+{c}" for c in _CONSUMER_COMMANDS)]
+        with self._channel() as channel:
+            channel.client.execute_command(
+                "ACL SETUSER", queue, "reset", "on", f"#{secret_hash}", *rules
+            )
+
+    def expel(self, host_id: str) -> None:
+        """Withdraws what `admit` allowed, and closes the host's connections."""
+        with self._channel() as channel:
+            channel.client.execute_command("ACL DELUSER", queue_name(host_id))
 
     def reset_queue(self, host_id: str) -> None:
         """Create or empty a host's queue. On SQLite that also deletes the consumed messages,
         and spares the API and the worker a race to create it."""
-        with self._app.connection_for_write() as connection:
-            connection.default_channel.queue_declare(queue_name(host_id))
-            connection.default_channel.queue_purge(queue_name(host_id))
+        with self._channel() as channel:
+            channel.queue_declare(queue_name(host_id))
+            channel.queue_purge(queue_name(host_id))
 
     def offer(self, job_id: str, host_id: str) -> None:
-        self._app.send_task(TASK_NAME, args=[job_id], queue=queue_name(host_id), ignore_result=True)
+        with self._worded_errors():
+            self._app.send_task(TASK_NAME, [job_id], queue=queue_name(host_id), ignore_result=True)
+
+    def check(self) -> None:
+        """Raises an UnreachableError unless the broker answers."""
+        with self._channel():
+            pass
 
     def close(self) -> None:
         self._app.close()
+
+    @contextmanager
+    def _channel(self) -> Iterator[Any]:
+        with self._worded_errors(), self._app.connection_for_write() as connection:
+            yield connection.default_channel
+
+    @contextmanager
+    def _worded_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # kombu passes on each transport's own kinds.
+            message = f"The lab cannot use its broker: {error}"
+            hint = "Check Redis, and that the login in ONNXLAB_BROKER_URL may run ACL SETUSER."
+            raise UnreachableError("broker_unavailable", message, hint) from error

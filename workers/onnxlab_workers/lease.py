@@ -2,17 +2,16 @@
 
 import logging
 import threading
-from typing import Self
+from collections.abc import Callable
+from typing import Any, Self
 
 from onnxlab.connection import Connection
 from onnxlab.errors import ConflictError, OnnxlabError
 from onnxlab.measure.progress import Observer
-from onnxlab.protocol import LEASE_HEADER, Assignment, Heartbeat
+from onnxlab.protocol import LEASE_HEADER, Assignment, Heartbeat, Urgent
 from onnxlab.results import Progress, Result
 
 log = logging.getLogger(__name__)
-
-_RENEW_EVERY_S = 3
 
 
 class AbandonedError(Exception):
@@ -20,7 +19,16 @@ class AbandonedError(Exception):
 
 
 class Lease(Observer):
-    def __init__(self, lab: Connection, assignment: Assignment, stopping: threading.Event) -> None:
+    def __init__(
+        self,
+        lab: Connection,
+        assignment: Assignment,
+        stopping: threading.Event,
+        run_job: Callable[[str], bool],
+    ) -> None:
+        """`run_job` measures a job to which this one yields, and says whether it got it."""
+        self._run_job = run_job
+        self._renew_every_s = assignment.renew_every_s
         self.path = f"/attempts/{assignment.attempt_id}"
         self.headers = {LEASE_HEADER: assignment.lease}
         self._lab = lab
@@ -42,18 +50,37 @@ class Lease(Observer):
     def provisional(self, results: list[Result]) -> None:
         self._provisional = results
 
+    def intermission(self) -> None:
+        while job_id := self._urgent_job():
+            before = self._progress
+            self._progress = Progress(stage="yielding to a gate", fraction=before.fraction)
+            measured = self._run_job(job_id)
+            self._progress = before
+            self.checkpoint()
+            if not measured:
+                return
+
+    def _urgent_job(self) -> str | None:
+        try:
+            path = f"{self.path}/urgent"
+            return self._lab.ask(Urgent, "GET", path, headers=self.headers, timeout=5).job_id
+        except OnnxlabError:
+            return None  # The sweep goes on. If its lease is gone, the next renewal says so.
+
     def checkpoint(self) -> None:
         if self._over.is_set() or self._stopping.is_set():
             raise AbandonedError
 
     def _keep(self) -> None:
         sent = None
-        while not self._over.wait(_RENEW_EVERY_S):
+        # A request that hangs must not use up the lease.
+        options: dict[str, Any] = {"headers": self.headers, "timeout": 4 * self._renew_every_s}
+        while not self._over.wait(self._renew_every_s):
             latest = self._provisional
             news = None if latest is sent else latest
             beat = Heartbeat(progress=self._progress, provisional_results=news)
             try:
-                self._lab.send("POST", f"{self.path}/heartbeat", beat, headers=self.headers)
+                self._lab.send("POST", f"{self.path}/heartbeat", beat, **options)
                 sent = latest
             except ConflictError:
                 self._over.set()

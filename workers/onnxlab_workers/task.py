@@ -1,5 +1,6 @@
 """The one Celery task: claim a job, measure it, and hand in what was found."""
 
+import errno
 import logging
 import tempfile
 import threading
@@ -11,7 +12,7 @@ from typing import TypeVar
 
 from onnxlab.connection import Connection
 from onnxlab.document import Notice
-from onnxlab.errors import ConflictError, NotFoundError, OnnxlabError, UnreachableError
+from onnxlab.errors import ConflictError, OnnxlabError, UnreachableError
 from onnxlab.measure.job import measure_job
 from onnxlab.measure.runtimes import Host
 from onnxlab.model.manifest import FileRef
@@ -20,6 +21,7 @@ from onnxlab.results import Measurement
 from onnxlab.samples.documents import LocalSamples, SampleFiles
 from onnxlab_workers.cache import Download, ModelCache, fetch
 from onnxlab_workers.lease import AbandonedError, Lease
+from onnxlab_workers.room import require_disk, require_memory
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +46,7 @@ def _persistently(call: Callable[[], T], lease: Lease) -> T:
 def _fetch_samples(files: SampleFiles | None, folder: Path, get: Download) -> LocalSamples | None:
     if files is None:
         return None
+    require_disk(folder, sum(ref.size for ref in files.refs.values()))
     for sha256, ref in files.refs.items():
         fetch(folder / sha256, ref, get)
     return LocalSamples(files, {sha256: folder / sha256 for sha256 in files.refs})
@@ -57,15 +60,16 @@ class JobTask:
     cache: ModelCache
     stopping: threading.Event
 
-    def run(self, job_id: str) -> None:
+    def run(self, job_id: str) -> bool:
+        """Says whether the job was this host's to measure."""
         claim = Claim(host_id=self.host_id)
         try:
             assignment = self.lab.ask(Assignment, "POST", f"/jobs/{job_id}/claim", claim)
-        except (ConflictError, NotFoundError, UnreachableError) as error:
+        except OnnxlabError as error:
             log.info("Job %s not claimed: %s", job_id, error.message)
-            return
+            return False
         log.info("Run %s: started", assignment.run_id)
-        with Lease(self.lab, assignment, self.stopping) as lease:
+        with Lease(self.lab, assignment, self.stopping, self.run) as lease:
             try:
                 completion = Completion(outcome=self._measure(assignment, lease))
                 path = f"{lease.path}/complete"
@@ -75,6 +79,9 @@ class JobTask:
                 log.info("Run %s: finished", assignment.run_id)
             except (AbandonedError, ConflictError):
                 log.info("Run %s: abandoned", assignment.run_id)
+            except OnnxlabError as error:
+                log.error("Run %s: could not hand it in. %s", assignment.run_id, error.message)
+        return True
 
     def _measure(self, assignment: Assignment, lease: Lease) -> Measurement | Notice:
         def download(ref: FileRef) -> Iterator[bytes]:
@@ -85,8 +92,12 @@ class JobTask:
                     yield chunk
 
         try:
+            require_memory(assignment.manifest.size_bytes)
             bundle = _persistently(lambda: self.cache.get(assignment.manifest, download), lease)
-            with tempfile.TemporaryDirectory(prefix="onnxlab-") as folder:
+            with (
+                self.cache.in_use(bundle),
+                tempfile.TemporaryDirectory(prefix="onnxlab-") as folder,
+            ):
                 samples = _persistently(
                     lambda: _fetch_samples(assignment.real_samples, Path(folder), download), lease
                 )
@@ -96,6 +107,9 @@ class JobTask:
         except OnnxlabError as error:
             return Notice.of(error)
         except Exception as error:
+            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+                message = f"The disk of {self.host.name} filled up during the job."
+                return Notice(code="disk_full", message=message, hint="Free some space on it.")
             log.exception("Run %s: the worker failed", assignment.run_id)
             message = f"The worker on {self.host.name} failed: {error!r}"
             return Notice(code="worker_failed", message=message, hint="Its log has the details.")

@@ -2,22 +2,27 @@
 
 import contextlib
 import logging
+import os
 import shutil
+import signal
 import tempfile
 import threading
 import uuid
 import warnings
+from dataclasses import dataclass, field
 from pathlib import Path
+from urllib.parse import unquote
 
-from celery import signals
+from celery import Celery, signals
 from celery.exceptions import SecurityWarning
+from kombu.exceptions import KombuError
 
 from onnxlab.connection import Connection
-from onnxlab.errors import InputError, OnnxlabError
+from onnxlab.errors import InputError, OnnxlabError, UnreachableError
 from onnxlab.locks import FolderLock
 from onnxlab.measure.runtimes import this_host
 from onnxlab.protocol import PROTOCOL_VERSION, Enrolment, Welcome
-from onnxlab_workers.broker import TASK_NAME, make_app
+from onnxlab_workers.broker import TASK_NAME, is_redis, make_app, with_login
 from onnxlab_workers.cache import ModelCache
 from onnxlab_workers.task import JobTask
 
@@ -40,17 +45,38 @@ def _use_scratch_folder(folder: Path) -> None:
     tempfile.tempdir = str(folder)
 
 
-def _stay_present(task: JobTask, every_s: float) -> None:
+def _stay_present(task: JobTask, every_s: float, refusals: list[OnnxlabError]) -> None:
     while not task.stopping.wait(every_s):
         try:
-            task.lab.send("POST", f"/hosts/{task.host_id}/heartbeat")
+            task.lab.send("POST", f"/hosts/{task.host_id}/heartbeat", timeout=every_s * 2)
+        except InputError as error:  # The lab has forgotten this host, or its token is revoked.
+            refusals.append(error)
+            os.kill(os.getpid(), signal.SIGTERM)
+            return
         except OnnxlabError as error:
             log.warning("%s", error.message)
 
 
-def _consume(task: JobTask, welcome: Welcome) -> None:
-    app = make_app(welcome.broker_url)
+def _require_broker(app: Celery, url: str) -> None:
+    """Celery itself would retry for ever, and say little."""
+    if not is_redis(url):
+        if not Path(unquote(url.partition(":///")[2])).exists():
+            message = "The lab uses its embedded broker, a file that this host cannot see."
+            hint = "For workers on other hosts, start the lab with ONNXLAB_BROKER_URL=redis://..."
+            raise UnreachableError("broker_unreachable", message, hint)
+        return
+    try:
+        with app.connection_for_read() as connection:
+            connection.ensure_connection(max_retries=0)
+    except KombuError as error:
+        message = f"The lab answers, but its broker at {with_login(url)} does not: {error}"
+        hint = (
+            "On the server, set ONNXLAB_BROKER_PUBLIC_URL to an address that this host can reach."
+        )
+        raise UnreachableError("broker_unreachable", message, hint) from error
 
+
+def _consume(app: Celery, task: JobTask, welcome: Welcome) -> None:
     def measure_job(job_id: str) -> None:
         task.run(job_id)
 
@@ -70,31 +96,56 @@ def _consume(task: JobTask, welcome: Welcome) -> None:
     ).start()
 
 
-def work(url: str, folder: Path, cache_bytes: int, name: str | None = None) -> None:
-    """Serve the lab at `url` until SIGINT or SIGTERM, keeping this host's files in `folder`."""
+@dataclass(frozen=True)
+class Post:
+    """Where a worker serves, and as what."""
+
+    url: str
+    folder: Path
+    """For this host's id, runtimes, models and scratch files."""
+    cache_bytes: int
+    name: str | None = None
+    labels: dict[str, str] = field(default_factory=dict)
+    token: str | None = None
+    ca_file: Path | None = None
+
+
+def _serve(post: Post, task: JobTask, welcome: Welcome) -> None:
+    app = make_app(welcome.broker_url, ca_file=post.ca_file)
+    _require_broker(app, welcome.broker_url)
+    log.info("Joined %s as %s", post.url, task.host.name)
+    refusals: list[OnnxlabError] = []
+    arguments = task, welcome.heartbeat_s, refusals
+    threading.Thread(target=_stay_present, args=arguments, daemon=True).start()
+    _consume(app, task, welcome)
+    if refusals:
+        raise refusals[0]
+
+
+def work(post: Post) -> None:
+    """Serve a lab until SIGINT or SIGTERM."""
+    folder = post.folder
     with FolderLock(folder) as lock:
         if not lock.try_acquire():
             message = f"Another worker is already running in {folder}."
             hint = "A host measures one job at a time, so it needs only one."
             raise InputError("worker_running", message, hint)
         _use_scratch_folder(folder / "scratch")
-        lab, host_id, host = Connection(url), _host_id(folder), this_host(name)
+        lab, host_id = Connection(post.url, post.token, post.ca_file), _host_id(folder)
+        host = this_host(post.name, folder)
         enrolment = Enrolment(
             protocol=PROTOCOL_VERSION,
             host_id=host_id,
             name=host.name,
+            labels=post.labels,
             profile=host.profile,
             runtimes=host.runtime_infos,
         )
         welcome = lab.ask(Welcome, "POST", "/hosts", enrolment)
-        log.info("Joined %s as %s", url, host.name)
-        cache = ModelCache(folder / "models", cache_bytes)
+        cache = ModelCache(folder / "models", post.cache_bytes)
         task = JobTask(lab, host_id, host, cache, threading.Event())
-        threading.Thread(
-            target=_stay_present, args=(task, welcome.heartbeat_s), daemon=True
-        ).start()
         try:
-            _consume(task, welcome)
+            _serve(post, task, welcome)
         finally:
             task.stopping.set()
             with contextlib.suppress(OnnxlabError):

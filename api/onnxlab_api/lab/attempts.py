@@ -2,7 +2,6 @@
 
 import secrets
 import zlib
-from datetime import timedelta
 from pathlib import Path
 
 from sqlalchemy.orm import Session
@@ -12,7 +11,7 @@ from onnxlab.errors import ConflictError, NotFoundError
 from onnxlab.hardware.profile import HostProfile
 from onnxlab.measure.cells import resolve
 from onnxlab.model.manifest import Manifest
-from onnxlab.protocol import Assignment, Heartbeat
+from onnxlab.protocol import Assignment, Heartbeat, Urgent
 from onnxlab.results import Measurement, RuntimeInfo
 from onnxlab.samples.documents import SampleFiles, SampleSet
 from onnxlab.spec import Spec
@@ -20,30 +19,36 @@ from onnxlab_api.lab import states
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.lab.dispatch import dispatch
 from onnxlab_api.lab.hosts import find_host
+from onnxlab_api.lab.placement import Candidate, Wants
+from onnxlab_api.lab.queue import in_order
 from onnxlab_db.database import now
-from onnxlab_db.tables import AttemptRow, ComparisonRow, JobRow, ResultRow, RunRow
-
-LEASE = timedelta(seconds=30)
+from onnxlab_db.tables import AttemptRow, ComparisonRow, HostRow, JobRow, ResultRow, RunRow
 
 
 def _sample_files(run: RunRow) -> SampleFiles | None:
     return SampleSet.model_validate(run.real_samples).files if run.real_samples else None
 
 
+def _suits(session: Session, job: JobRow, row: HostRow) -> bool:
+    host = Candidate(row, now(session))
+    return not row.drained and host.fits(job.run.project_id, job.pool, Wants(**job.wants))
+
+
 def claim(lab: Lab, job_id: str, host_id: str) -> Assignment:
     with lab.database.write() as session:
         host, job = find_host(session, host_id), session.get(JobRow, job_id)
-        if job is None or job.state != "queued" or job.pool not in (None, host.pool):
+        if job is None or job.state != "queued" or not _suits(session, job, host):
             raise ConflictError("job_taken", "The job is not waiting for this host.")
         job.state = job.run.state = "running"
         job.pool, job.offered_to, job.offered_at = host.pool, None, None
+        job.stranded_since, job.run.project.served_at = None, now(session)
         attempt = AttemptRow(
             number=len(job.attempts) + 1,
             host_id=host.id,
             host_name=host.name,
             state="running",
             lease=secrets.token_urlsafe(24),
-            lease_expires_at=now(session) + LEASE,
+            lease_expires_at=now(session) + lab.periods.lease,
             started_at=now(session),
         )
         job.attempts.append(attempt)
@@ -54,6 +59,7 @@ def claim(lab: Lab, job_id: str, host_id: str) -> Assignment:
             run_id=job.run_id,
             attempt_id=attempt.id,
             lease=attempt.lease,
+            renew_every_s=lab.periods.tick_s,
             manifest=Manifest.model_validate(job.run.model.manifest),
             order=resolve(Spec.model_validate(job.run.spec), profile, runtimes),
             real_samples=_sample_files(job.run),
@@ -73,10 +79,21 @@ def _leased(session: Session, attempt_id: str, lease: str, *also: str) -> Attemp
 def renew(lab: Lab, attempt_id: str, lease: str, beat: Heartbeat) -> None:
     with lab.database.write() as session:
         attempt = _leased(session, attempt_id, lease)
-        attempt.lease_expires_at = now(session) + LEASE
+        attempt.lease_expires_at = now(session) + lab.periods.lease
         attempt.progress = beat.progress.model_dump()
         if beat.provisional_results is not None:
             attempt.provisional_results = [each.model_dump() for each in beat.provisional_results]
+
+
+def urgent_job(lab: Lab, attempt_id: str, lease: str) -> Urgent:
+    """The gate, if any, to which a sweep should yield: one that no idle host has been offered."""
+    with lab.database.read() as session:
+        attempt = _leased(session, attempt_id, lease)
+        if attempt.job.run.priority == "gate":
+            return Urgent(job_id=None)
+        host = Candidate(find_host(session, attempt.host_id), now(session))
+        gates = (each for each in in_order(session) if each.priority == "gate" and each.suits(host))
+        return Urgent(job_id=next((g.job.id for g in gates if not g.job.offered_to), None))
 
 
 def job_file(lab: Lab, attempt_id: str, lease: str, sha256: str) -> Path:

@@ -1,11 +1,37 @@
 """What every rule of the lab works with."""
 
 from dataclasses import dataclass, field
+from datetime import timedelta
 
 from onnxlab_api.lab.endings import Endings
 from onnxlab_db.database import Database
 from onnxlab_db.store import Store
 from onnxlab_workers.broker import Sender
+
+
+@dataclass(frozen=True)
+class Periods:
+    """How long things last, all in proportion to a lease."""
+
+    lease: timedelta = timedelta(seconds=30)
+
+    @property
+    def online(self) -> timedelta:
+        """Shorter than a lease, so that a dead host is not offered the job that it has lost."""
+        return self.lease * 0.8
+
+    @property
+    def offer(self) -> timedelta:
+        return self.lease / 3
+
+    @property
+    def host_beat_s(self) -> float:
+        return self.lease.total_seconds() / 4
+
+    @property
+    def tick_s(self) -> float:
+        """Between renewals of a lease, and at least between rounds of the reaper."""
+        return self.lease.total_seconds() / 10
 
 
 @dataclass(frozen=True)
@@ -15,6 +41,9 @@ class Lab:
     broker: Sender
     transient: bool = False
     """Lives for one command, so it starts only the runs that it is given itself."""
+    periods: Periods = field(default_factory=Periods)
+    max_queued_jobs: int = 1000
+    """For each project."""
     endings: Endings = field(default_factory=Endings)
 
     def close(self) -> None:

@@ -2,51 +2,47 @@
 
 import logging
 
-from sqlalchemy import or_, select
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from onnxlab.errors import UnreachableError
 from onnxlab_api.lab.context import Lab
+from onnxlab_api.lab.placement import candidates
+from onnxlab_api.lab.queue import NEVER, in_order
 from onnxlab_db.database import now
-from onnxlab_db.tables import AttemptRow, HostRow, JobRow, RunRow
+from onnxlab_db.tables import AttemptRow
 
 log = logging.getLogger(__name__)
 
 
-def _idle_hosts(session: Session) -> list[HostRow]:
-    busy = select(AttemptRow.host_id).filter_by(state="running")
-    asked = select(JobRow.offered_to).where(
-        JobRow.state == "queued", JobRow.offered_to.is_not(None)
-    )
-    query = select(HostRow).where(
-        HostRow.online_until > now(session), HostRow.id.not_in(busy), HostRow.id.not_in(asked)
-    )
-    return list(session.scalars(query))
-
-
-def _next_job(lab: Lab, session: Session, host: HostRow) -> JobRow | None:
-    query = (
-        select(JobRow)
-        .join(JobRow.run)
-        .where(JobRow.state == "queued", JobRow.offered_to.is_(None))
-        .where(or_(JobRow.pool == host.pool, JobRow.pool.is_(None)))
-        .order_by(RunRow.created_at)
-    )
-    if lab.transient:
-        query = query.where(RunRow.transient)
-    return session.scalar(query.limit(1))
+def _make_offers(lab: Lab, session: Session) -> list[tuple[str, str]]:
+    queue = in_order(session)
+    if not queue:
+        return []
+    taken = set(session.scalars(select(AttemptRow.host_id).filter_by(state="running")))
+    taken.update(each.job.offered_to for each in queue if each.job.offered_to)
+    idle = [host for host in candidates(session) if host.available and host.row.id not in taken]
+    # A host that has let an offer lapse may be cut off from the broker, so it is asked last.
+    idle.sort(key=lambda host: host.row.offered_at or NEVER)
+    offers = []
+    for queued in queue:
+        if queued.job.offered_to or (lab.transient and not queued.transient):
+            continue
+        if host := next(filter(queued.suits, idle), None):
+            idle.remove(host)
+            queued.job.offered_to = host.row.id
+            queued.job.offered_at = host.row.offered_at = now(session)
+            offers.append((queued.job.id, host.row.id))
+    return offers
 
 
 def dispatch(lab: Lab) -> None:
     """Call it after any commit that queues a job or frees a host."""
-    offers = []
-    with lab.database.write() as session:
-        for host in _idle_hosts(session):
-            if job := _next_job(lab, session, host):
-                job.offered_to, job.offered_at = host.id, now(session)
-                offers.append((job.id, host.id))
-    for job_id, host_id in offers:
-        try:
+    try:
+        with lab.database.write() as session:
+            offers = _make_offers(lab, session)
+        for job_id, host_id in offers:
             lab.broker.offer(job_id, host_id)
-        except Exception:
-            # The job is safe in the database: its offer will expire and be made again.
-            log.exception("Could not send job %s to the broker", job_id)
+    except UnreachableError as error:
+        # The jobs are safe in the database, and the reaper will offer them again.
+        log.warning("Could not offer jobs. %s", error.message)

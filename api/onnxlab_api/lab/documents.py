@@ -1,6 +1,9 @@
 """Rows, as the documents that clients see."""
 
-from onnxlab.runs import Job, ModelRef, Run, RunSummary
+from sqlalchemy.orm import Session
+
+from onnxlab.runs import Job, ModelRef, Run, RunSummary, Waiting
+from onnxlab_api.lab import queue
 from onnxlab_db.tables import JobRow, RunRow
 
 
@@ -11,7 +14,7 @@ def run_summary(row: RunRow) -> RunSummary:
     )
 
 
-def _job(row: JobRow) -> Job:
+def _job(row: JobRow, waiting: Waiting | None) -> Job:
     latest = row.attempts[-1] if row.attempts and row.state != "queued" else None
     return Job.model_validate(
         {
@@ -19,6 +22,7 @@ def _job(row: JobRow) -> Job:
             "state": row.state,
             "pool": row.pool,
             "attempts": len(row.attempts),
+            "waiting": waiting,
             "error": row.error,
             "host": latest and latest.host_name,
             "progress": latest and latest.progress,
@@ -29,7 +33,8 @@ def _job(row: JobRow) -> Job:
     )
 
 
-def run(row: RunRow) -> Run:
+def run(session: Session, row: RunRow) -> Run:
+    places = queue.places(session, row)
     finished = [job.attempts[-1] for job in row.jobs if job.state == "done"]
     return Run.model_validate(
         {
@@ -37,7 +42,7 @@ def run(row: RunRow) -> Run:
             "project": row.project.name,
             "spec": row.spec,
             "real_samples": row.real_samples,
-            "jobs": [_job(job) for job in row.jobs],
+            "jobs": [_job(job, places.get(job.id)) for job in row.jobs],
             "results": [
                 result.document | {"job": attempt.job_id}
                 for attempt in finished

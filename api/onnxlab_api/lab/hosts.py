@@ -1,6 +1,5 @@
 """Hosts join, say that they are alive, and leave."""
 
-from datetime import timedelta
 from typing import Literal
 
 from sqlalchemy import select, update
@@ -14,10 +13,6 @@ from onnxlab_api.lab.dispatch import dispatch
 from onnxlab_db.database import now
 from onnxlab_db.tables import AttemptRow, HostRow, JobRow
 from onnxlab_workers.broker import queue_name
-
-_HEARTBEAT_S = 8
-_ONLINE_FOR = timedelta(seconds=25)
-"""Shorter than a lease, so that a dead host is not offered the job that it has just lost."""
 
 
 def find_host(session: Session, host_id: str) -> HostRow:
@@ -37,7 +32,10 @@ def enrol(lab: Lab, enrolment: Enrolment) -> Welcome:
     if enrolment.protocol != PROTOCOL_VERSION:
         message = f"The worker speaks protocol {enrolment.protocol}, the lab {PROTOCOL_VERSION}."
         raise InputError("protocol_mismatch", message, "Upgrade whichever is older.")
+    login = lab.broker.new_login(enrolment.host_id)
     lab.broker.reset_queue(enrolment.host_id)
+    if login.secret_hash:
+        lab.broker.admit(enrolment.host_id, login.secret_hash)
     with lab.database.write() as session:
         host = HostRow(
             id=enrolment.host_id,
@@ -45,18 +43,27 @@ def enrol(lab: Lab, enrolment: Enrolment) -> Welcome:
             pool=enrolment.profile.pool,
             profile=enrolment.profile.model_dump(),
             runtimes=[runtime.model_dump() for runtime in enrolment.runtimes],
-            online_until=now(session) + _ONLINE_FOR,
+            labels=enrolment.labels,
+            broker_secret_hash=login.secret_hash,
+            last_seen_at=now(session),
+            online_until=now(session) + lab.periods.online,
+            removed=False,
         )
         session.merge(host)
         # A worker enrols as it starts, so whatever this host was doing is gone.
         _release_work(session, host.id, "lost")
     dispatch(lab)
-    return Welcome(broker_url=lab.broker.url, queue=queue_name(host.id), heartbeat_s=_HEARTBEAT_S)
+    queue = queue_name(host.id)
+    return Welcome(broker_url=login.url, queue=queue, heartbeat_s=lab.periods.host_beat_s)
 
 
 def keep_online(lab: Lab, host_id: str) -> None:
     with lab.database.write() as session:
-        find_host(session, host_id).online_until = now(session) + _ONLINE_FOR
+        host = find_host(session, host_id)
+        host.last_seen_at, host.online_until = now(session), now(session) + lab.periods.online
+        host.removed = False
+    if host.broker_secret_hash:
+        lab.broker.admit(host_id, host.broker_secret_hash)
 
 
 def leave(lab: Lab, host_id: str) -> None:

@@ -1,4 +1,4 @@
-"""Mends what lost messages and dead processes leave behind."""
+"""Mends what lost messages and dead processes leave behind. Every replica runs it."""
 
 import logging
 import random
@@ -6,22 +6,21 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import timedelta
 
 from sqlalchemy import select, update
+from sqlalchemy.orm import Session
 
+from onnxlab.document import Notice
+from onnxlab.errors import UnreachableError, listing
 from onnxlab.runs import OPEN_STATES
-from onnxlab_api.lab import states
-from onnxlab_api.lab.attempts import LEASE
+from onnxlab_api.lab import queue, states
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.lab.dispatch import dispatch
+from onnxlab_api.lab.placement import candidates
 from onnxlab_db.database import now
 from onnxlab_db.tables import AttemptRow, HostRow, JobRow, RunRow
 
 log = logging.getLogger(__name__)
-
-_OFFER_LASTS = timedelta(seconds=10)
-_EVERY_S = (3, 5)
 
 
 def recover_home(lab: Lab) -> None:
@@ -31,34 +30,59 @@ def recover_home(lab: Lab) -> None:
         for run in session.scalars(abandoned):
             states.cancel(run, now(session))
         session.execute(update(HostRow).values(online_until=now(session)))
+        session.execute(update(JobRow).filter_by(state="queued").values(stranded_since=None))
 
 
-def reap(lab: Lab, *, leases: bool = True) -> None:
+def _expire_leases(session: Session) -> None:
+    expired = select(AttemptRow).filter_by(state="running")
+    for attempt in session.scalars(expired.where(AttemptRow.lease_expires_at < now(session))):
+        log.warning("Run %s: lost the worker on %s", attempt.job.run_id, attempt.host_name)
+        states.take_back(attempt, "lost", now(session))
+
+
+def _fail_stranded(lab: Lab, session: Session, *, fair: bool) -> None:
+    """A job may wait behind others for any time, but for offline hosts only until its deadline."""
+    waiting = [each for each in queue.in_order(session) if each.transient or not lab.transient]
+    hosts = candidates(session) if waiting else []
+    for queued in waiting:
+        job = queued.job
+        if any(map(queued.suits, hosts)):
+            job.stranded_since = None
+            continue
+        job.stranded_since = job.stranded_since or now(session)
+        if fair and now(session) > (queue.deadline(job) or now(session)):
+            names = [h.row.name for h in hosts if h.fits(queued.project_id, job.pool, queued.wants)]
+            message = f"No host came to take this job within {job.run.spec['wait_s']:g} s."
+            hint = f"Start or resume one of: {listing(names)}." if names else "Start a worker."
+            error = Notice(code="no_host", message=message, hint=f"{hint} --wait sets the time.")
+            states.end_job(job, "failed", now(session), error)
+
+
+def reap(lab: Lab, *, fair: bool = True) -> None:
+    """Unless `fair`, workers may not have had the time to show that they are alive."""
     with lab.database.write() as session:
-        at = now(session)
-        stale = update(JobRow).where(
-            JobRow.state == "queued", JobRow.offered_at < at - _OFFER_LASTS
-        )
+        lapsed = JobRow.offered_at < now(session) - lab.periods.offer
+        stale = update(JobRow).where(JobRow.state == "queued", lapsed)
         session.execute(stale.values(offered_to=None, offered_at=None))
-        expired = (
-            select(AttemptRow).filter_by(state="running").where(AttemptRow.lease_expires_at < at)
-        )
-        for attempt in session.scalars(expired) if leases else ():
-            log.warning("Run %s: lost the worker on %s", attempt.job.run_id, attempt.host_name)
-            states.take_back(attempt, "lost", at)
+        if fair:
+            _expire_leases(session)
+        _fail_stranded(lab, session, fair=fair)
     dispatch(lab)
 
 
 @contextmanager
 def reaping(lab: Lab) -> Iterator[None]:
-    stop = threading.Event()
+    stop, tick_s = threading.Event(), lab.periods.tick_s
 
     def loop() -> None:
-        # Workers could not renew while the API was down, so they get one lease to catch up.
-        fair_from = time.monotonic() + LEASE.total_seconds()
-        while not stop.wait(random.uniform(*_EVERY_S)):
+        # Workers cannot renew while the API or the database is down, so they get one lease after.
+        healthy_since = time.monotonic()
+        while not stop.wait(random.uniform(tick_s, 1.5 * tick_s)):
             try:
-                reap(lab, leases=time.monotonic() > fair_from)
+                reap(lab, fair=time.monotonic() - healthy_since > lab.periods.lease.total_seconds())
+            except UnreachableError as error:
+                log.warning("%s", error.message)
+                healthy_since = time.monotonic()
             except Exception:
                 log.exception("The reaper failed, and will try again")
 

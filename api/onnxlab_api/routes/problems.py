@@ -1,5 +1,6 @@
 """Every error leaves as an RFC 9457 problem, with a stable code and a hint."""
 
+import errno
 from http import HTTPStatus
 from typing import Any
 
@@ -17,6 +18,7 @@ _STATUSES: dict[type, int] = {
     errors.NotFoundError: 404,
     errors.InputError: 422,
     errors.ConflictError: 409,
+    errors.BusyError: 429,
     errors.OnnxlabError: 503,
 }
 _SEE_DOCS = "The page /docs describes every route."
@@ -65,6 +67,13 @@ def install(app: FastAPI) -> None:
     @app.exception_handler(ClientDisconnect)
     async def cut_short(_: Request, __: ClientDisconnect) -> Response:
         return _respond(400, "upload_cut_short", "The upload ended early.", "Send it again.")
+
+    @app.exception_handler(OSError)
+    async def disk_full(_: Request, error: OSError) -> Response:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise error
+        hint = "Nothing was queued. Send it again once an admin has freed some space."
+        return _respond(507, "disk_full", "The lab's disk is full.", hint)
 
     @app.exception_handler(Exception)
     async def broken(_: Request, __: Exception) -> Response:

@@ -13,6 +13,7 @@ from onnxlab.protocol import (
     Completion,
     Enrolment,
     Heartbeat,
+    Urgent,
     Welcome,
 )
 from onnxlab_api.lab import attempts, hosts
@@ -47,6 +48,12 @@ def claim_job(lab: TheLab, job_id: str, claim: Claim) -> Assignment:
 def renew_lease(lab: TheLab, attempt_id: str, lease: LeaseToken, beat: Heartbeat) -> None:
     """409 means that the attempt is no longer wanted."""
     attempts.renew(lab, attempt_id, lease, beat)
+
+
+@router.get("/attempts/{attempt_id}/urgent")
+def get_urgent_job(lab: TheLab, attempt_id: str, lease: LeaseToken) -> Urgent:
+    """Asked between rounds: is there a job to which this one should yield?"""
+    return attempts.urgent_job(lab, attempt_id, lease)
 
 
 @router.get("/attempts/{attempt_id}/files/{sha256}", response_class=FileResponse)

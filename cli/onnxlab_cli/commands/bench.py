@@ -94,16 +94,15 @@ def bench(
         threshold_pct=threshold,
         limits={"timeout_s": timeout, "memory_mb": memory_limit},
     )
-    with find_lab(load_settings(), worker=True) as lab_url:
+    with find_lab(load_settings(), worker=True) as connect:
         from onnxlab.model.sources import open_model
-        from onnxlab_cli.client import Client
         from onnxlab_cli.output import print_run
         from onnxlab_cli.submission import submit
         from onnxlab_cli.terminal import errors, progress_bars
 
         with progress_bars() as report:
             with open_model(model) as bundle:
-                client = Client(lab_url())
+                client = connect()
                 run = submit(
                     client,
                     bundle,

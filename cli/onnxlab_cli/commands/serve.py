@@ -19,12 +19,14 @@ def _run_lab(port: int, *, worker: bool) -> None:
     log_to_stderr()
     settings = load_settings()
     with owner_or_server(settings.home) as other:
-        if other:
+        # Replicas may share a home, whose commands then use the first of them.
+        if other and (worker or not settings.database_url):
             message = f"A lab is already running on {settings.home}, at {other}."
             raise InputError("lab_running", message, "Use it, or set another ONNXLAB_HOME.")
         with embedded_lab(settings, port, worker=worker, transient=False) as start:
             url = start()
-            with advertised(settings.home, url), contextlib.suppress(KeyboardInterrupt):
+            known = contextlib.nullcontext() if other else advertised(settings.home, url)
+            with known, contextlib.suppress(KeyboardInterrupt):
                 print(f"onnxlab is at {url}, with its data in {settings.home}", flush=True)
                 if not worker:
                     print(f"Runs wait for a worker: ONNXLAB_URL={url} onnxlab worker", flush=True)

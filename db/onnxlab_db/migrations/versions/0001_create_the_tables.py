@@ -9,19 +9,10 @@ down_revision = None
 
 def upgrade() -> None:
     op.create_table(
-        "hosts",
-        sa.Column("id", sa.String(), nullable=False),
-        sa.Column("name", sa.String(), nullable=False),
-        sa.Column("pool", sa.String(), nullable=False),
-        sa.Column("profile", sa.JSON(none_as_null=True), nullable=False),
-        sa.Column("runtimes", sa.JSON(none_as_null=True), nullable=False),
-        sa.Column("online_until", sa.DateTime(), nullable=False),
-        sa.PrimaryKeyConstraint("id", name=op.f("pk_hosts")),
-    )
-    op.create_table(
         "projects",
         sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("name", sa.String(), nullable=False),
+        sa.Column("served_at", sa.DateTime(), nullable=True),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_projects")),
         sa.UniqueConstraint("name", name=op.f("uq_projects_name")),
     )
@@ -33,6 +24,24 @@ def upgrade() -> None:
         sa.Column("created_at", sa.DateTime(), nullable=False),
         sa.ForeignKeyConstraint(["project_id"], ["projects.id"], name=op.f("fk_files_project_id")),
         sa.PrimaryKeyConstraint("project_id", "sha256", name=op.f("pk_files")),
+    )
+    op.create_table(
+        "hosts",
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("name", sa.String(), nullable=False),
+        sa.Column("pool", sa.String(), nullable=False),
+        sa.Column("profile", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("runtimes", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("labels", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("project_id", sa.Integer(), nullable=True),
+        sa.Column("broker_secret_hash", sa.String(), nullable=True),
+        sa.Column("last_seen_at", sa.DateTime(), nullable=False),
+        sa.Column("online_until", sa.DateTime(), nullable=False),
+        sa.Column("offered_at", sa.DateTime(), nullable=True),
+        sa.Column("drained", sa.Boolean(), nullable=False),
+        sa.Column("removed", sa.Boolean(), nullable=False),
+        sa.ForeignKeyConstraint(["project_id"], ["projects.id"], name=op.f("fk_hosts_project_id")),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_hosts")),
     )
     op.create_table(
         "models",
@@ -56,6 +65,7 @@ def upgrade() -> None:
         sa.Column("spec", sa.JSON(none_as_null=True), nullable=False),
         sa.Column("real_samples", sa.JSON(none_as_null=True), nullable=True),
         sa.Column("state", sa.String(), nullable=False),
+        sa.Column("priority", sa.String(), nullable=False),
         sa.Column("transient", sa.Boolean(), nullable=False),
         sa.Column("created_at", sa.DateTime(), nullable=False),
         sa.Column("ended_at", sa.DateTime(), nullable=True),
@@ -78,6 +88,8 @@ def upgrade() -> None:
         sa.Column("run_id", sa.String(), nullable=False),
         sa.Column("pool", sa.String(), nullable=True),
         sa.Column("state", sa.String(), nullable=False),
+        sa.Column("wants", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("stranded_since", sa.DateTime(), nullable=True),
         sa.Column("offered_to", sa.String(), nullable=True),
         sa.Column("offered_at", sa.DateTime(), nullable=True),
         sa.Column("error", sa.JSON(none_as_null=True), nullable=True),

@@ -1,0 +1,41 @@
+from typing import Annotated
+
+import typer
+
+from onnxlab_cli.options import Format, FormatOption
+
+RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")]
+
+
+def runs(
+    limit: Annotated[int, typer.Option(min=1, max=200, help="How many to list.")] = 20,
+    before: Annotated[str | None, typer.Option(metavar="RUN", help="List older ones.")] = None,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """List runs, the newest first."""
+    from onnxlab.report.listings import runs_section
+    from onnxlab_cli.embedded import lab_client
+    from onnxlab_cli.output import print_listing
+
+    with lab_client() as client:
+        page = client.runs(limit, before)
+    print_listing(page, runs_section(page), form)
+
+
+def show(run: RunArgument, form: FormatOption = Format.TABLE) -> None:
+    """Print a stored run again."""
+    from onnxlab_cli.embedded import lab_client
+    from onnxlab_cli.output import print_run
+
+    with lab_client() as client:
+        found = client.get(run)
+    print_run(found, form)
+
+
+def cancel(run: RunArgument) -> None:
+    """Cancel a run. One that has ended stays as it is."""
+    from onnxlab_cli.embedded import lab_client
+
+    with lab_client() as client:
+        found = client.cancel(run)
+    print(f"Run {found.id} is {found.state}.")

@@ -1,0 +1,122 @@
+"""PostgreSQL and Redis servers of the tests' own, on loopback. They can be killed and restarted."""
+
+import os
+import secrets
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+from pathlib import Path
+
+import psutil
+import psycopg
+import redis
+
+from tests.processes import eventually
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def program(name):
+    """Debian keeps PostgreSQL's programs off the PATH."""
+    folders = sorted(map(str, Path("/usr/lib/postgresql").glob("*/bin")), reverse=True)
+    found = shutil.which(name, path=os.pathsep.join([*folders, os.environ["PATH"]]))
+    assert found, f"{name} is missing; on Debian: apt-get install postgresql redis-server"
+    return found
+
+
+class Server:
+    """`folder` is not one of pytest's, which another user could not enter."""
+
+    user = None
+
+    def __init__(self):
+        self.port = free_port()
+        self.password = secrets.token_hex(8)
+        self.folder = Path(tempfile.mkdtemp(prefix="onnxlab-test-"))
+        if self.user:
+            shutil.chown(self.folder, self.user)
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+        shutil.rmtree(self.folder)
+
+    def start(self):
+        with (self.folder / "log").open("ab") as log:
+            self.process = subprocess.Popen(
+                self.command(), cwd=self.folder, user=self.user, stdout=log, stderr=log
+            )
+        eventually(self._ready)
+
+    def _ready(self):
+        assert self.process.poll() is None, (self.folder / "log").read_text()
+        try:
+            self.connect().close()
+        except (psycopg.OperationalError, redis.ConnectionError):
+            return False
+        return True
+
+    def kill(self):
+        if self.process.poll() is None:
+            children = psutil.Process(self.process.pid).children()
+            self.process.send_signal(self.kill_signal)
+            self.process.wait()
+            psutil.wait_procs(children, timeout=10)
+
+    def restart(self):
+        self.kill()
+        self.start()
+
+
+class Postgres(Server):
+    user = "nobody" if os.geteuid() == 0 else None  # It refuses to run as root.
+    kill_signal = signal.SIGQUIT  # No clean shutdown: the next start recovers from the log.
+
+    def __init__(self):
+        super().__init__()
+        (self.folder / "password").write_text(self.password)
+        setup = ["-D", "data", "-U", "lab", "--pwfile", "password", "-A", "scram-sha-256"]
+        command = [program("initdb"), *setup, "-E", "UTF8", "--no-locale", "--no-sync"]
+        subprocess.run(command, cwd=self.folder, user=self.user, check=True, capture_output=True)
+
+    def command(self):
+        where = ["-D", "data", "-h", "127.0.0.1", "-p", str(self.port), "-k", ""]
+        return [program("postgres"), *where, "-c", "fsync=off", "-c", "timezone=Asia/Kolkata"]
+
+    def url(self, name="postgres"):
+        return f"postgresql://lab:{self.password}@127.0.0.1:{self.port}/{name}"
+
+    def connect(self):
+        return psycopg.connect(self.url(), autocommit=True)
+
+    def new_database(self):
+        """Its URL."""
+        name = f"lab_{secrets.token_hex(4)}"
+        with self.connect() as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return self.url(name)
+
+
+class Redis(Server):
+    kill_signal = signal.SIGKILL
+
+    @property
+    def url(self):
+        return f"redis://:{self.password}@127.0.0.1:{self.port}"
+
+    def command(self):
+        where = ["--bind", "127.0.0.1", "--port", str(self.port)]
+        return [program("redis-server"), *where, "--requirepass", self.password, "--save", ""]
+
+    def connect(self):
+        client = redis.Redis.from_url(self.url)
+        client.ping()
+        return client
