@@ -22,7 +22,7 @@ _SAME_SHAPE = op_set(
     "Round Scaler Sigmoid Sin Softmax Softplus Sqrt Tanh"
 )
 _SAME_RANK = frozenset({"Expand", "Pad", "Resize", "Tile", "Upsample"})
-_SIZES = ("exactly", "at_least", "joined", "indexed", "past")
+_SIZES = ("exactly", "at_least", "joined", "indexed", "cut", "past")
 
 
 def _without(place: Place, axes: list[int]) -> Place | None:
@@ -112,7 +112,7 @@ def trace_axis(flow: Dataflow, name: str, axis: int, rank: int) -> list[Use]:
             use = use_of(flow, node, position, place) or _broadcast(flow, node, place)
             if use and (place.intact or use.kind not in _SIZES):
                 uses.append(use)
-            if use and use.kind not in ("joined", "exactly"):
+            if use and use.kind not in ("joined", "exactly", "cut"):
                 continue
             if after := _moved(flow, node, position, place):
                 if node.op == "Unsqueeze" and axis == 0 and place.axis == 0 < after.axis:

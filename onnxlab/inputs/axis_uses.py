@@ -35,7 +35,7 @@ class Place:
 
 @dataclass(frozen=True)
 class Use:
-    kind: Role | Literal["exactly", "at_least", "joined", "indexed", "unbatched"]
+    kind: Role | Literal["exactly", "at_least", "joined", "indexed", "cut", "unbatched"]
     node: Node
     size: int = 0
 
@@ -104,6 +104,18 @@ def _indexed(flow: Dataflow, node: Node, place: Place) -> Use | None:
     return Use("at_least", node, max(picked) + 1) if picked else Use("indexed", node)
 
 
+def _cut(flow: Dataflow, node: Node, place: Place) -> Use | None:
+    """Where another value says how to cut the axis. The size is its number among those cut."""
+    by, axes = (
+        (1, [node.get("axis", 0)]) if node.op == "Split" else (2, integers(flow, node, 3, "axes"))
+    )
+    if node.operand(by) and integers(flow, node, by, "") is None:
+        for number, axis in enumerate(axes or range(place.rank)):
+            if axis in (place.axis, place.from_end):
+                return Use("cut", node, number)
+    return None
+
+
 def use_of(flow: Dataflow, node: Node, position: int, place: Place) -> Use | None:
     op, last = node.op, place.from_end == -1
     if position in CACHES.get((node.domain, op), ()):
@@ -118,8 +130,12 @@ def use_of(flow: Dataflow, node: Node, position: int, place: Place) -> Use | Non
         if place.axis == 1 + position:
             return Use("boxes", node)
         return Use("exactly", node, 4) if last else Use("batch", node)
+    if (op, position) == ("RoiAlign", 1) and place.axis == 0:
+        return Use("boxes", node)
     if position:
         return None
+    if op in ("Slice", "Split"):
+        return _cut(flow, node, place)
     if op in CONVOLUTIONS:
         return _convolved(flow, node, place)
     if op in _POOLS:

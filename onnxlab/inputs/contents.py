@@ -90,7 +90,11 @@ def _indices(owner: Input, survey: Survey, sizing: Sizing) -> Iterator[Option]:
     exact = _EXACT_IN_FLOATS.get(owner.declared.dtype, 2**24)
     low, high = max(low, held[0] if held else -exact), min(high, held[-1] if held else exact, 2**53)
     if reason and math.ceil(low) <= math.floor(high):
-        yield Option(integers(math.ceil(low), math.floor(high)), reason, guessed=bool(unsure))
+        values = integers(math.ceil(low), math.floor(high))
+        for need in owner.needed("sought")[:1] if owner.axes else ():
+            values.last = round(need.route.source(float(need.items[0])))
+            reason += f"; {need.node} looks for {values.last}"
+        yield Option(values, reason, guessed=bool(unsure))
     if unsure:
         yield from (Option(integers(0, 1), unsure), Option(constant(owner, [0]), unsure))
 
@@ -109,11 +113,14 @@ def _masks(owner: Input) -> Iterator[Option]:
         yield Option(
             constant(owner, [not added]), f"a mask that hides nothing in {need.node}", False
         )
-    if hinted and not owner.needed("data"):
+    spread = any(not need.route.whole for need in owner.needed("factor")) and len(owner.axes) == 2
+    if (hinted or spread) and not owner.needed("data"):
         yield Option(constant(owner, [1]), "a mask that hides nothing")
 
 
 def _floats(owner: Input) -> Iterator[Option]:
+    for need in owner.needed("regions")[:1]:
+        yield Option(constant(owner, [0, 0, 32, 32]), f"regions for {need.node}")
     for need in owner.needed("share")[:1]:
         yield Option(uniform(0, 1), f"{need.node} expects 0 to 1", guessed=False)
     for need in owner.needed("positive", "divisor")[:1]:
@@ -155,6 +162,8 @@ def contents(owner: Input, survey: Survey, sizing: Sizing) -> Iterator[Option]:
     if owner.needed("positions") or (not owner.is_float and owner.named_like("position|^pos_?id")):
         reason = "consecutive positions"
         yield Option(Values(kind="ramp", low=sizing.past), reason, not owner.needed("positions"))
+    if owner.needed("slots") and len(owner.axes) == 1:
+        yield Option(Values(kind="ramp"), "a slot of its own for each")
     yield from (indices := list(_indices(owner, survey, sizing)))
     if indices and not indices[0].guessed:
         # Numbers outside the range could only fail, or pass by luck.

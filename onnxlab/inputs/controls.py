@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from difflib import SequenceMatcher
 
+from onnxlab.inputs.axis_trace import trace_axis
 from onnxlab.inputs.needs import Need
 from onnxlab.inputs.option import Option, constant
 from onnxlab.inputs.plan import Values
@@ -23,6 +24,7 @@ class Controls:
     def __init__(self, owner: Input, survey: Survey, sizing: Sizing) -> None:
         self._owner = owner
         self._sizing = sizing
+        self._flow = survey.flow
         self._others = [other for other in survey.inputs.values() if other is not owner]
         own = (axis for axis in owner.axes if sizing.role(axis) != "batch")
         self._count = math.prod(sizing.of(axis).value for axis in own)
@@ -36,6 +38,7 @@ class Controls:
             what, *usual = need.items
             for value in usual:
                 yield self._arriving(need, float(value), f"the {what} of {need.node}")
+        yield from self._cuts()
         if self._count == 1 or (len(owner.axes) == 1 and not owner.axes[0].free):
             yield from self._lengths()
         yield from self._sizes()
@@ -63,6 +66,21 @@ class Controls:
                 reason = f"{need.node} generates about {more} tokens"
                 yield self._arriving(need, prompt + more - (need.kind == "least_tokens"), reason)
 
+    def _cuts(self) -> Iterator[Option]:
+        """The ends of a Slice, or the parts of a Split, that take in all of another input."""
+        for need in self._owner.needed("length", "parts"):
+            uses = (
+                (axis, use) for o in self._others for axis in o.axes for use in axis.used_as("cut")
+            )
+            cut = {
+                use.size: self._sizing.of(axis).value for axis, use in uses if use.node is need.node
+            }
+            sizes = [cut[number] for number in sorted(cut)]
+            if sizes and need.kind == "parts":
+                sizes = [(sizes[0] + part) // self._count for part in range(self._count)]
+            if len(sizes) == self._count and need.route.plain:
+                yield Option(constant(self._owner, sizes), f"{need.node} keeps everything")
+
     def _time_axes(self, *, any_axis: bool) -> list[Axis]:
         """The axes whose length this input may state, the likeliest first."""
         name, nodes = self._owner.name, {need.node for need in self._owner.needs}
@@ -89,9 +107,13 @@ class Controls:
         # onnxruntime's attention operators take a mask of rank 1 as lengths.
         stated = owner.needed("length") or (owner.needed("mask") if len(owner.axes) == 1 else [])
         if stated or hinted or (self._count == 1 and owner.needed("trips", "shape")):
-            for axis in self._time_axes(any_axis=bool(stated or hinted)):
-                reason = f"the whole length of {axis} in {axis.input}"
-                yield Option(constant(owner, [self._sizing.of(axis).value]), reason, not stated)
+            for number, axis in enumerate(self._time_axes(any_axis=bool(stated or hinted))):
+                size, where = self._sizing.of(axis).value, f"{axis} in {axis.input}"
+                sure = stated and (self._sizing.role(axis) in TIMED or axis.used_as("sequence"))
+                yield Option(constant(owner, [size]), f"the whole length of {where}", not sure)
+                # A strided layer can leave fewer frames than the model's own arithmetic expects.
+                for less in () if number else (size - 1, size * 7 // 8, size // 2):
+                    yield Option(constant(owner, [max(1, less)]), f"a part of {where}")
         for need in owner.needed("trips", "length")[:1]:
             yield self._arriving(need, _TRIPS, f"how far {need.node} goes")
 
@@ -99,6 +121,14 @@ class Controls:
         """The other inputs' shapes, the largest first."""
         shapes = ([self._sizing.of(axis).value for axis in other.axes] for other in self._others)
         return sorted(shapes, key=math.prod, reverse=True)
+
+    def _reshaped(self, need: Need) -> list[int]:
+        """The sizes that later operators need, with -1 for the last of the others."""
+        output, count = need.node.outputs[0], self._count
+        uses = (trace_axis(self._flow, output, axis, count) for axis in range(count))
+        sizes = [next((use.size for use in each if use.kind == "exactly"), 0) for each in uses]
+        last_open = max((axis for axis in range(count) if not sizes[axis]), default=None)
+        return [-1 if axis == last_open else size or 1 for axis, size in enumerate(sizes)]
 
     def _sizes(self) -> Iterator[Option]:
         owner, count, shapes = self._owner, self._count, self._shapes()
@@ -112,7 +142,7 @@ class Controls:
             yield Option(constant(owner, scales), f"{need.node} doubles the sides")
         for need in owner.needed("shape")[:1]:
             alike = [shape for shape in shapes if len(shape) == count][:2]
-            flat = [[*[1] * (count - 1), -1]] if need.node.op == "Reshape" else []
+            flat = [self._reshaped(need)] if need.node.op == "Reshape" and count > 1 else []
             boxes = [[*[1] * (count - 2), side, side][-count:] for side in _SIDES[1:]]
             for shape in filter(None, (*alike, *flat, *boxes)):
                 yield Option(constant(owner, shape), f"a shape for {need.node}")

@@ -23,7 +23,7 @@ def op_set(names: str) -> frozenset[str]:
 
 
 def node_label(node: onnx.NodeProto) -> str:
-    return node.name or _UNNAMED + next(iter(node.output), "")
+    return str(node.name or f"{_UNNAMED}{next(iter(node.output), '')}")
 
 
 def node_text(op: str, label: str) -> str:
@@ -76,6 +76,7 @@ class _Scope:
 
 class Dataflow:
     def __init__(self, model: onnx.ModelProto) -> None:
+        self.model = model
         self.nodes: list[Node] = []
         self.uses: dict[str, list[tuple[Node, int]]] = defaultdict(list)
         self.producers: dict[str, list[Node]] = defaultdict(list)

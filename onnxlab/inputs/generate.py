@@ -44,6 +44,8 @@ def _tensor(planned: PlannedInput, shape: Sequence[int], random: np.random.Rando
     array = _typed(_elements(planned.values, shape, random), planned.dtype)
     for column, values in planned.values.columns.items():
         array[..., column] = _typed(_elements(values, shape[:-1], random), planned.dtype)
+    if planned.values.last is not None:
+        array[..., -1:] = planned.values.last
     if array.dtype.isbuiltin != 2:  # The types that ml_dtypes adds to numpy.
         return array
     tensor = onnx.numpy_helper.from_array(array)
@@ -64,7 +66,7 @@ def _value(planned: PlannedInput) -> Any:
 def generate(scenario: Scenario, real: Mapping[str, Any] = {}) -> dict[str, Any]:
     """One feed. What `real` holds is passed on as it is."""
     made = [each for each in scenario.inputs if each.values.kind not in ("real", "absent")]
-    if sum(math.prod(each.shape) * (each.length or 1) for each in made) > MAX_ELEMENTS:
+    if scenario.elements > MAX_ELEMENTS:
         shapes = ", ".join(f"{name} {shape_text(s)}" for name, s in scenario.shapes.items())
         message = f"The inputs ({shapes}) hold more than the limit of {MAX_ELEMENTS:,} elements."
         raise TooLargeError("inputs_too_large", message, "Ask for smaller shapes.")

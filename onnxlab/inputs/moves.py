@@ -5,7 +5,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from onnxlab.inputs.clues import quantities, suggested_sizes
+from onnxlab.inputs.dataflow import Node
 from onnxlab.inputs.draft import Draft
+from onnxlab.inputs.fitting import Fitting
 from onnxlab.inputs.roles import TIMED, USUAL, Role
 from onnxlab.inputs.sizing import Size
 from onnxlab.inputs.survey import Input, Symbol
@@ -48,7 +50,11 @@ class Moves:
         singles = ([symbol] for group in self._groups if len(group) > 1 for symbol in group)
         self._singles = [one for one in singles if suspect(one) and one[0].role != "past"]
 
-    def all(self) -> Iterator[Draft]:
+    def all(self, node: Node | None) -> Iterator[Draft]:
+        """`node` is the one that failed."""
+        for symbols in self._groups:
+            if node and symbols[0].role != "batch":
+                yield from Fitting(self._draft, node).drafts(symbols)
         yield from self.from_message(only_if_named=True)
         if _ABOUT_VALUES.search(self._message):
             yield from self.other_values()

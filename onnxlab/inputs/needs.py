@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 import onnx
 
-from onnxlab.inputs.constants import elements, elements_of, numbers, size_along
+from onnxlab.inputs.constants import elements, elements_of, numbers, size_along, weight_shape
 from onnxlab.inputs.dataflow import Dataflow, Node
 from onnxlab.inputs.operands import MEANINGS, SETTINGS, TABLES, VOCABULARIES, Meaning
 from onnxlab.inputs.plan import Item
@@ -23,7 +23,9 @@ Kind = (
         "vocabulary",
         "numeral",
         "flag",
+        "slots",  # Each may be written only once.
         "compared",  # Items: the constants that it is tested for.
+        "sought",  # Items: a token whose place is looked up.
         "unmasking",  # Items: the value that hides nothing.
         "threshold",
         "factor",
@@ -31,6 +33,7 @@ Kind = (
 )
 _ORDERINGS = frozenset({"Greater", "GreaterOrEqual", "Less", "LessOrEqual"})
 _SPREADING = frozenset({"Cast", "Expand", "Identity", "Reshape", "Slice", "Tile", "Unsqueeze"})
+_FINDING = frozenset({"ArgMax", "Compress", "NonZero"})
 _MASKING_SIZE = 1000
 """A factor this large turns a mask into scores that a Softmax ignores."""
 
@@ -75,6 +78,13 @@ def _counts_up(flow: Dataflow, value: str) -> bool:
     return steps is not None and steps.size > 2 and bool((np.diff(steps) == 1).all())
 
 
+def _leads_to(flow: Dataflow, value: str, ops: frozenset[str]) -> bool:
+    return any(
+        node.op in ops or (node.op in _SPREADING and _leads_to(flow, node.outputs[0], ops))
+        for node, _ in flow.uses.get(value, ())
+    )
+
+
 def _by_position(
     flow: Dataflow, node: Node, position: int
 ) -> Iterator[tuple[Kind, tuple[Item, ...]]]:
@@ -85,6 +95,8 @@ def _by_position(
         yield "positions", ()
     if node.op == "Attention" and position == 6:
         yield "past" if node.domain else "length", ()
+    if operand == ("ScatterND", 1) and node.get("reduction", b"none") == b"none":
+        yield "slots", ()
     if table is not None:
         rows = size_along(flow, node.operand(table), indexed_axis(node))
         yield "index", (rows,) if rows else ()
@@ -113,10 +125,18 @@ def _by_constants(
             yield "positive", ()
         case "Equal", _ if tested := _items(elements(flow, other)):
             yield "compared", tested
+            if len(tested) == 1 and _leads_to(flow, node.outputs[0], _FINDING):
+                yield "sought", tested
         case op, _ if op in _ORDERINGS:
             yield ("length", ()) if _counts_up(flow, other) else ("threshold", constant[:1])
         case "Mul", _ if not constant:
             yield "factor", ()
+
+
+def _biases_scores(flow: Dataflow, add: Node, position: int) -> bool:
+    other = add.operand(1 - position)
+    computed = other in flow.producers and weight_shape(flow, other) is None
+    return computed and _leads_to(flow, add.outputs[0], frozenset({"Softmax"}))
 
 
 def _needs_at(flow: Dataflow, arrival: Arrival, declared: Declared) -> Iterator[Need]:
@@ -127,8 +147,10 @@ def _needs_at(flow: Dataflow, arrival: Arrival, declared: Declared) -> Iterator[
         filled = [numbers(flow, name) is not None for name in node.inputs[1:]]
         if filled in ([True, False], [False, True]):
             yield Need("unmasking", node, route, (int(filled[1]),))
-    elif node.op == "Add" and abs(route.scale) >= _MASKING_SIZE:
-        yield Need("unmasking", node, route, (0,))
+    elif node.op == "Add":
+        biases = "float" in declared.dtype and _biases_scores(flow, node, position)
+        if biases or abs(route.scale) >= _MASKING_SIZE:
+            yield Need("unmasking", node, route, (0,))
     if route.truth_only and declared.dtype != "bool":
         return
     text = (declared.key_dtype or declared.dtype) == "string"

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from onnxlab.document import Notice
 from onnxlab.errors import listing
 from onnxlab.inputs.dataflow import GENERATORS, Dataflow
+from onnxlab.inputs.fitting import features_taken
 from onnxlab.inputs.plan import Scenario, shape_text
 from onnxlab.inputs.search import Tried
 
@@ -34,6 +35,8 @@ def failure(tried: Tried, trials: int) -> Notice:
     shapes = listing((f"{each.name} {shape_text(each.shape)}" for each in fed), most=6)
     message = f"{tried.node or 'The model'} failed{f' on {shapes}' if fed else ''}: "
     message += f"{tried.outcome.error.rstrip('. ')}."
+    if tried.node and (width := features_taken(tried.draft.phase.survey.flow, tried.node)):
+        message += f" Its weights take {width:,} features."
     if trials > 1:
         message += f" {trials - 1} other choices of inputs did not run either."
     flags = listing(dict.fromkeys(_remedies(tried)), most=6)
@@ -50,12 +53,14 @@ def value_dependence(flow: Dataflow, scenarios: list[Scenario]) -> Iterator[Noti
     made = [each for each in made if each.values.kind != "real" and each.values_reason != "given"]
     synthetic = flow.downstream(each.name for each in made)
     random = flow.downstream(each.name for each in made if each.values.kind in _RANDOM)
+    guessed = flow.downstream(each.name for each in made if each.values_guessed)
     nodes = []
     for node in flow.nodes:
         deciding = node.inputs
         if node.op == "Loop":
             deciding = [*node.inputs[:2], *flow.conditions.get(node, ())]
         follows = node.op in _FOLLOW_THE_DATA and not synthetic.isdisjoint(deciding)
+        follows |= node.op == "If" and node.operand(0) in guessed
         if follows or (node.op in _STEERING and node.operand(_STEERING[node.op]) in random):
             nodes.append(node)
     if nodes:

@@ -6,6 +6,8 @@ from onnxlab.inputs.dataflow import GENERATORS
 
 Meaning = Literal[
     "length",  # How much of a time axis is valid.
+    "parts",
+    "regions",
     "trips",
     "total",  # Cached and new tokens together.
     "last_position",
@@ -43,6 +45,8 @@ _GREEDY = ("GreedySearch", "Sampling")
 
 _BY_MEANING: dict[Meaning, list[Operand]] = {
     "length": [("Range", 1), ("ReverseSequence", 1), ("Slice", 2), *((op, 4) for op in RECURRENT)],
+    "parts": [("Split", 1)],
+    "regions": [("RoiAlign", 1)],
     "trips": [("Loop", 0)],
     "total": [("GroupQueryAttention", 6), ("SparseAttention", 7)],
     "last_position": [("GroupQueryAttention", 5)],

@@ -71,18 +71,17 @@ def _decoder_phases(decoder: Decoder, given: Given) -> list[Phase]:
 
 
 def plain_phases(survey: Survey, given: Given) -> list[Phase]:
-    """One, or one for each side of the model's flags."""
-    names = [flag.name for flag in _flags(survey, given)]
-    if not names:
-        return [Phase("", survey)]
-    return [
-        Phase(
-            " ".join(f"{name}={str(value).lower()}" for name in names),
-            survey,
-            flags=dict.fromkeys(names, (value, "picks a branch; each is a scenario")),
-        )
-        for value in (True, False)
-    ]
+    """One, or one in which the flags pick each If's first branch and one for the second."""
+    routes = {flag.name: flag.needed("flag")[0].route for flag in _flags(survey, given)}
+    phases = []
+    for side in (True, False) if routes else ():
+        values = {name: bool(route.source(side)) for name, route in routes.items()}
+        name = " ".join(f"{flag}={str(value).lower()}" for flag, value in values.items())
+        flags = {
+            flag: (value, "picks a branch; each is a scenario") for flag, value in values.items()
+        }
+        phases.append(Phase(name, survey, flags=flags))
+    return phases or [Phase("", survey)]
 
 
 def likely_phases(survey: Survey, given: Given) -> list[list[Phase]]:

@@ -1,5 +1,6 @@
 """The input plan: recipes, with their reasons, from which every host makes the same tensors."""
 
+import math
 from collections.abc import Sequence
 from typing import Literal
 
@@ -35,6 +36,8 @@ class Values(Document):
     items: list[Item] = Field(default_factory=list)
     columns: dict[int, "Values"] = Field(default_factory=dict)
     """Positions on the last axis that have values of their own."""
+    last: int | None = None
+    """A special token that ends each row."""
 
     def __str__(self) -> str:
         low, high = _item_text(self.low), _item_text(self.high)
@@ -47,6 +50,7 @@ class Values(Document):
             "real": "real samples",
             "absent": "absent",
         }.get(self.kind, f"{self.kind} {low} to {high}")
+        text += "" if self.last is None else f", ending in {self.last}"
         own = [f"column {column}: {values}" for column, values in self.columns.items()]
         return f"{text} [{listing(own, most=3)}]" if own else text
 
@@ -91,6 +95,12 @@ class Scenario(Document):
     @property
     def shapes(self) -> dict[str, list[int]]:
         return {each.name: each.shape for each in self.inputs if each.values.kind != "absent"}
+
+    @property
+    def elements(self) -> int:
+        """How many are made up."""
+        made = (each for each in self.inputs if each.values.kind not in ("real", "absent"))
+        return sum(math.prod(each.shape) * (each.length or 1) for each in made)
 
 
 class InputPlan(Document):

@@ -8,20 +8,21 @@ import itertools
 import math
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from onnxlab.errors import TooLargeError
 from onnxlab.inputs.dataflow import Node
 from onnxlab.inputs.draft import Draft
-from onnxlab.inputs.generate import generate
 from onnxlab.inputs.moves import Moves
+from onnxlab.inputs.plan import Scenario
 
 MOST_TRIALS = 400
 PATIENCE_S = 120
 """After this long with nothing running, the search fails. It never settles for other inputs."""
 _MOST_FLAWED_RUNS = 8
+_ROOM = 2**22
+"""The elements to which a search may grow the inputs: a colour image of 1024x1024 fits."""
 _LONGEST_CHAIN = 3
 _MOST_RESTORED = 4
 
@@ -38,7 +39,8 @@ class Outcome:
     """The host lacked the time or the memory; another might have run it."""
 
 
-Trial = Callable[[dict[str, Any]], Outcome]
+Trial = Callable[[Scenario, Mapping[str, Any]], Outcome]
+"""Runs a scenario, with the real values that were given."""
 
 
 @dataclass(frozen=True)
@@ -63,12 +65,22 @@ class Tried:
         steered = self.outcome.flaws and any(node.inside for node in survey.flow.nodes)
         return set(survey.inputs) if steered or not values else found
 
+    @property
+    def given_values_at_fault(self) -> bool:
+        """Fewer random ids might miss the bad one by luck, which would hide the mistake."""
+        draft = self.draft
+        given = (o for o in draft.phase.survey.inputs.values() if draft.given.has_values(o.name))
+        return any(
+            need.node is self.node and need.items for o in given for need in o.needed("index")
+        )
+
 
 class Search:
     def __init__(self, first: Draft, trial: Trial) -> None:
         self._first = first
         self._trial = trial
         self._nodes = {node.label: node for node in reversed(first.phase.survey.flow.nodes)}
+        self._most_elements = max(_ROOM, 2 * first.scenario.elements)
         self._seen: set[str] = set()
         self._failures: set[tuple[str, str]] = set()
         self._queue: list[tuple[float, int, int, Iterator[Draft]]] = []
@@ -106,16 +118,13 @@ class Search:
     def _try(self, draft: Draft, chain: int) -> Tried | None:
         inputs = draft.scenario.inputs
         identity = repr([(each.shape, each.length, each.values) for each in inputs])
-        if identity in self._seen:
+        if identity in self._seen or draft.scenario.elements > self._most_elements:
             return None
         self._seen.add(identity)
         self.trials += 1
-        try:
-            outcome = self._trial(generate(draft.scenario, draft.given.real))
-        except TooLargeError as error:
-            outcome = Outcome(error.message, host_limit=draft is self._first)
+        outcome = self._trial(draft.scenario, draft.given.real)
         tried = Tried(draft, outcome, self._nodes.get(outcome.node) if outcome.node else None)
-        if outcome.error or outcome.flaws:
+        if (outcome.error or outcome.flaws) and not tried.given_values_at_fault:
             self._follow(tried, chain)
         return tried
 
@@ -135,7 +144,7 @@ class Search:
             why = f"{tried.node or 'the model'} failed"
             moves = Moves(tried.draft, tried.suspects, why, outcome.error)
             if new:
-                self._push(depth, 0, moves.all())
+                self._push(depth, 0, moves.all(tried.node))
             else:
                 self._push(depth - 0.5, chain + 1, itertools.islice(moves.from_message(), 3))
 

@@ -116,7 +116,7 @@ def _is_a_set(axis: Axis, inputs: dict[str, Input]) -> bool:
 
 
 def _role_by_layout(axis: Axis, inputs: dict[str, Input]) -> Role | None:
-    """None for an input of rank 1, which could be anything."""
+    """None where it could be the batch or a sequence."""
     owner, position = inputs[axis.input], axis.position
     dims = [each.dim for each in owner.axes]
     colours = [isinstance(dim, int) and dim <= _MOST_COLOURS for dim in dims]
@@ -131,6 +131,9 @@ def _role_by_layout(axis: Axis, inputs: dict[str, Input]) -> Role | None:
         return "sequence" if unbatched or _is_a_set(axis, inputs) else "batch"
     if owner.is_float and len(dims) == 2 and role_by_name(owner.name) == "audio":
         return "audio"
+    stacked = len(dims) > 2 and isinstance(dims[0], int) and dims[0] > 1
+    if position == 1 and stacked and not (free == 2 and 3 in (dims[0], dims[-1])):
+        return None  # Caches and states are stacked in front of their batch.
     if len(dims) == 4 and free == 3 and position == 1:
         return "channels"
     if free >= 2 and (len(dims) == 4 or (len(dims) == 3 and dims[0] == 3)):

@@ -25,8 +25,6 @@ from onnxlab.model.load import load_graph
 from onnxlab.spec import Spec
 
 _MOST_TRIAL_VISITS = 50_000
-_MOST_TRIAL_ELEMENTS = 10_000_000
-"""The planner makes the tensors of each guess, though only their shapes are needed here."""
 
 
 @dataclass(frozen=True)
@@ -66,12 +64,11 @@ class _SpentError(Exception):
 
 def _mended(chooser: Chooser, layout: Layout, weights: Weights) -> Feeds | None:
     """Other guesses are judged by following them, which finds the limits that show in shapes."""
-    visits = elements = 0
+    visits = 0
 
     def judge(feeds: Feeds) -> Outcome:
-        nonlocal visits, elements
-        elements += sum(each.size for each in feeds.inputs.values() if each.settled)
-        if visits > _MOST_TRIAL_VISITS or elements > _MOST_TRIAL_ELEMENTS:
+        nonlocal visits
+        if visits > _MOST_TRIAL_VISITS:
             raise _SpentError
         steps = trace(layout, weights, feeds.inputs, feeds.named)
         visits += len(steps)
@@ -106,7 +103,7 @@ def analyse(files: ModelFiles, spec: Spec | None = None) -> Analysis:
     layout, weights = Layout(model), Weights(files.graph_path, files.paths)
     feeds = chooser.first_guess()
     steps = trace(layout, weights, feeds.inputs, feeds.named)
-    if feeds.counted_at.guessed and chooser.may_search and _first_refusal(steps):
+    if feeds.counted_at.guessed and _first_refusal(steps):
         feeds = _mended(chooser, layout, weights) or feeds
         steps = trace(layout, weights, feeds.inputs, feeds.named)
     counted_at = feeds.counted_at

@@ -90,22 +90,11 @@ class Chooser:
                 raise
             return self._feeds(self._declared, problem=Notice.of(error))
 
-    @property
-    def may_search(self) -> bool:
-        """The planner makes each guess's tensors, and two long axes together take gigabytes."""
-        shapes = (known.shape or () for known in self._declared.values())
-        return all(shape[1:].count(None) <= 1 for shape in shapes)
-
     def searched(self, judge: Callable[[Feeds], Outcome]) -> Feeds:
         """The planner's search, with `judge` in place of a trial run."""
 
-        def trial(feed: dict[str, Any]) -> Outcome:
-            fed = {
-                name: _with_value(Known(self._declared[name].dtype, tuple(value.shape)), value)
-                for name, value in feed.items()
-                if hasattr(value, "shape")
-            }
-            return judge(self._feeds(self._declared | fed))
+        def trial(scenario: Scenario, _: Mapping[str, Any]) -> Outcome:
+            return judge(self._planned(scenario))
 
         return self._planned(plan_inputs(self._model, [self._given], trial).scenarios[0])
 

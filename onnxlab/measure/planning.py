@@ -1,5 +1,6 @@
 """Plans a job's inputs, with trial runs in an unoptimized CPU session."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -7,9 +8,10 @@ from typing import Any
 import onnx
 
 from onnxlab.document import Notice
-from onnxlab.errors import MeasureError
+from onnxlab.errors import MeasureError, TooLargeError
+from onnxlab.inputs.generate import generate
 from onnxlab.inputs.overrides import Given
-from onnxlab.inputs.plan import InputPlan
+from onnxlab.inputs.plan import InputPlan, Scenario
 from onnxlab.inputs.planner import plan_inputs
 from onnxlab.inputs.search import Outcome
 from onnxlab.measure.rig import Rig
@@ -62,15 +64,17 @@ class _Trials:
             return self.open()
         return probe
 
-    def run(self, feed: dict[str, Any]) -> Outcome:
+    def run(self, scenario: Scenario, real: Mapping[str, Any]) -> Outcome:
         path = self._rig.bounds.folder / "trial"
-        write_values(path, [feed])
         try:
+            write_values(path, [generate(scenario, real)])
             return Outcome(flaws=self.open().ask("trial", path=str(path))["flaws"])
         except NodeError as error:
             if not error.node and self._change(name_node):
-                return self.run(feed)
+                return self.run(scenario, real)
             return Outcome(error.said or error.message, error.node)
+        except TooLargeError as error:
+            return Outcome(error.message, host_limit=True)
         except MeasureError as error:
             return Outcome(error.message, host_limit=error.code in ("timeout", "out_of_memory"))
 

@@ -38,10 +38,10 @@ _LOAD_FAULTS = (
         "Export it for an opset that has the operator, " + _UPGRADE,
     ),
     (
-        r"an implementation for (?P<op>\w+)\((?P<has>\d+)\) node with name '(?P<node>.*)'",
+        r"an implementation for (?P<op>\w+)\((?P<has>\d+)\) node",
         "kernel_missing",
-        "The node '{node}' is a {op} of opset {has}, and {runtime} has no kernel for it with these "
-        "data types on this provider.",
+        "The model has a {op} (version {has}) with data types for which {runtime} has no kernel on "
+        "this provider.",
         "Export it with another data type or opset, or use another provider.",
     ),
 )

@@ -78,4 +78,9 @@ def load_graph(path: Path, name: str | None = None) -> onnx.ModelProto:
     if not model.opset_import:
         message = f"{name} names no opset: it is truncated, or was written without opset_import."
         raise InputError("damaged_model", message, "Download or export it again.")
+    dims = (dim for value in model.graph.input for dim in value.type.tensor_type.shape.dim)
+    names = [*(value.name for value in model.graph.input), *(dim.dim_param for dim in dims)]
+    if not all(isinstance(each, str) for each in names):  # protobuf hands such a name on as bytes.
+        message = f"{name} is damaged: the name of an input or an axis is not UTF-8."
+        raise InputError("damaged_model", message, "Download or export it again.")
     return model

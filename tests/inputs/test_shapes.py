@@ -6,6 +6,10 @@ import pytest
 
 from onnxlab.inputs.formulas import evaluate
 from onnxlab.inputs.generate import generate
+from onnxlab.inputs.overrides import sweep
+from onnxlab.inputs.planner import plan_inputs
+from onnxlab.inputs.search import Outcome
+from onnxlab.model.graph import signature
 from tests import graphs
 from tests.planning import only, shapes
 
@@ -73,6 +77,32 @@ def test_a_size_frozen_in_a_dense_layer_is_found(plan, side):
     text = "g (float[p,1,q,q] a) => (y) { c = Conv(a, k)  f = Flatten(c)  y = Gemm(f, w) }"
     found = plan(text, k=(2, 1, 1, 1), w=(2 * side * side, 1))
     assert only(found)["a"].shape == [1, 1, side, side]
+
+
+@pytest.mark.parametrize("given", [{}, {"dims": {"q": 48}}])
+def test_a_frozen_size_that_is_not_square_is_found(plan, given):
+    text = """g (float[p,1,q,r] a) => (y) { c = Conv(a, k)
+        m = MaxPool<kernel_shape=[2,2], strides=[2,2]>(c)  f = Flatten(m)  y = MatMul(f, w) }"""
+    found = plan(text, given, k=(2, 1, 3, 3), w=(2 * 23 * 79, 1))
+    assert only(found)["a"].shape == [1, 1, 48, 160]
+
+
+def test_a_search_does_not_grow_the_inputs_without_bound():
+    text = "g (float[p,3,q,r] a) => (y) { y = Neg(a) }"
+    model, tried = graphs.build(text), []
+
+    def refuse(scenario, real):
+        tried.append(scenario.elements)
+        return Outcome("224 is not 2000 or 900")
+
+    plan_inputs(model, sweep(signature(model), {}, {}), refuse)
+    assert 3 * 900 * 900 <= max(tried) <= 2**22
+
+
+def test_a_stacked_cache_keeps_a_batch_of_one(plan):
+    text = """g (float[p,q,4] a, float[2,p,r,4] b) => (y) <int64 first = {0}> {
+        new = Neg(a)  keys = Gather(b, first)  y = Concat<axis=1>(keys, new) }"""
+    assert shapes(plan(text))["decode"] == {"a": [1, 1, 4], "b": [2, 1, 127, 4]}
 
 
 def test_only_the_axis_at_fault_is_changed(plan):

@@ -90,6 +90,47 @@ def test_a_length_that_makes_a_mask_follows_a_given_size(plan):
     assert [scenario.inputs[1].values.items for scenario in found.scenarios] == [[20], [30]]
 
 
+def test_a_length_that_a_stride_makes_too_long_is_shortened(plan):
+    text = """g (float[p,80,q] a, int32[p] b) => (y) <int32 four = {4}> {
+        c = Conv<strides=[4]>(a, k)  t = Transpose<perm=[2,0,1]>(c)  frames = Div(b, four)
+        y = LSTM<hidden_size=1>(t, w, r, "", frames) }"""
+    planned = only(plan(text, k=(2, 80, 7), w=(1, 4, 2), r=(1, 4, 1)))["b"]
+    assert (planned.values.items, planned.values_guessed) == ([127], True)
+
+
+def test_cuts_and_shapes_keep_all_of_the_input(plan):
+    found = plan(
+        """g (float[1,3,20,30] a, int64[2] b, int64[2] c, int64[4] d, int64[3] e)
+        => (x, p, q, r, s, z) <int64[2] sides = {2, 3}> {
+            x = Slice(a, b, c, sides)  p, q, r, s = Split<axis=3>(a, d)
+            rows = Reshape(a, e)  z = MatMul(rows, w) }""",
+        w=(12, 2),
+    )
+    fed = [only(found)[name].values.items for name in "bcde"]
+    assert (fed, found.trials) == ([[0], [20, 30], [7, 7, 8, 8], [1, -1, 12]], 1)
+
+
+def test_a_token_that_the_model_looks_for_is_there(plan):
+    text = """g (int64[p,q] a) => (y, z) <int64 end = {103}> {
+        y = Gather(table, a)  hit = Equal(a, end)  z = NonZero(hit) }"""
+    found = plan(text, table=(5000, 1))
+    assert (generate(found.scenarios[0])["a"][0, -1], found.trials) == (103, 1)
+
+
+def test_given_ids_beyond_their_table_fail_rather_than_pass_by_luck(plan):
+    text = "g (int64[p,q] a) => (y) { y = Gather(table, a) }"
+    found = plan(text, {"values": {"a": "0..20"}}, table=(20, 1))
+    assert "idx=20" in found.scenarios[0].failure.message
+    assert "--value a=" in found.scenarios[0].failure.hint
+
+
+def test_flags_of_opposite_sense_reach_both_branches(plan):
+    text = """g (float[4] a, bool p, bool q) => (y) { n = Not(q)  both = And(p, n)  y = If(both) <
+        then_branch = t () => (float[4] u) { u = Tanh(a) },
+        else_branch = e () => (float[4] v) { v = Neg(a) }> }"""
+    assert [each.name for each in plan(text).scenarios] == ["p=true q=false", "p=false q=true"]
+
+
 def test_masks_hide_nothing_whichever_way_they_are_meant(plan):
     inputs = only(
         plan(
