@@ -9,10 +9,13 @@ from fastapi_offline import FastAPIOffline
 import onnxlab
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.lab.reaper import reaping
-from onnxlab_api.routes import health, hosts, inspections, models, problems, runs, workers
+from onnxlab_api.routes import health, hosts, inspections, models, problems, runs, tokens, workers
+from onnxlab_api.routes.guard import Guard
 
 
-def create_app(lab: Lab) -> FastAPI:
+def create_app(lab: Lab, *, exposed: bool) -> FastAPI:
+    """`exposed`: it listens elsewhere than on loopback, so it is never open without a token."""
+
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         with reaping(lab):
@@ -24,7 +27,8 @@ def create_app(lab: Lab) -> FastAPI:
     )
     app.state.lab = lab
     problems.install(app)
+    app.add_middleware(Guard, lab=lab, exposed=exposed)
     app.include_router(health.router)
-    for router in (runs.router, models.router, inspections.router, hosts.router, workers.router):
-        app.include_router(router, prefix="/api/v1", responses=problems.RESPONSES)
+    for routes in (runs, models, inspections, hosts, tokens, workers):
+        app.include_router(routes.router, prefix="/api/v1", responses=problems.RESPONSES)
     return app

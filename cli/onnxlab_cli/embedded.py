@@ -1,10 +1,11 @@
 """Finds the lab that a command should use, starting one if there is none."""
 
 import _thread
+import secrets
 import socket
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from onnxlab.errors import InputError
 from onnxlab_cli.home import owner_or_server
@@ -12,39 +13,69 @@ from onnxlab_cli.local_worker import LocalWorker
 from onnxlab_cli.settings import Settings, load_settings
 
 if TYPE_CHECKING:
+    from onnxlab.tokens import Role
     from onnxlab_cli.client import Client
 
 _LOOPBACK = "127.0.0.1"
+_WILDCARDS = {"0.0.0.0": _LOOPBACK, "::": "::1"}
 
 
-def _listen(port: int) -> socket.socket:
+class Started(NamedTuple):
+    url: str
+    local_url: str
+    """For this machine's own use, under a name that no certificate has to cover."""
+    token: str
+    """An admin's, which only this process knows."""
+    locked: bool
+    """It requires tokens, and has none yet."""
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        listener = socket.create_server((_LOOPBACK, port))
-    except OSError as error:
-        message = f"Cannot listen on port {port}: {error.strerror}."
-        raise InputError("port_unavailable", message, "Choose another with --port.") from error
+        listener = socket.create_server(
+            (host.strip("[]"), port), family=family, dualstack_ipv6=host.strip("[]") == "::"
+        )
+    except (OSError, TypeError, ValueError) as error:
+        message = f"Cannot listen on port {port} of {host}: {getattr(error, 'strerror', error)}."
+        hint = "Choose a free --port, and for --host an address of this machine, or 0.0.0.0."
+        raise InputError("port_unavailable", message, hint) from error
     # Otherwise a reply's body waits 40 ms behind its headers. Accepted sockets inherit it.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
 
 
+def _url(listener: socket.socket, scheme: str = "http") -> str:
+    host, port = listener.getsockname()[:2]
+    host = _WILDCARDS.get(host, host)
+    return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
+
+
 @contextmanager
 def embedded_lab(
-    settings: Settings, port: int, *, worker: bool, transient: bool
-) -> Iterator[Callable[[], str]]:
-    """Run a lab on a home that the caller owns. The function given starts the API, and returns
-    its URL. The worker starts up meanwhile: its first request waits in the listener's backlog."""
+    settings: Settings, port: int, host: str = _LOOPBACK, *, worker: bool, transient: bool
+) -> Iterator[Callable[[], Started]]:
+    """Run a lab on a home that the caller owns. The function given starts the API. The worker
+    starts up meanwhile: its first request waits in the listener's backlog."""
+    own: dict[Role, str] = {"worker": secrets.token_hex(24), "admin": secrets.token_hex(24)}
+    tls = (None, None) if transient else (settings.tls_cert, settings.tls_key)
     with ExitStack() as stack:
-        listener = stack.enter_context(_listen(port))
-        url = f"http://{_LOOPBACK}:{listener.getsockname()[1]}"
+        listener = stack.enter_context(_listen(host, port))
+        plain = stack.enter_context(_listen(_LOOPBACK, 0)) if any(tls) else None
+        url, local_url = _url(listener, "https" if plain else "http"), _url(plain or listener)
         if worker:
-            stack.enter_context(LocalWorker(settings, url, give_up=_thread.interrupt_main))
+            give_up = _thread.interrupt_main
+            stack.enter_context(LocalWorker(settings, local_url, own["worker"], give_up))
 
-        def start() -> str:
-            from onnxlab_cli.server import open_lab, serving
+        def start() -> Started:
+            from onnxlab_api.lab.access import has_tokens
+            from onnxlab_cli.server import is_exposed, open_lab, serving
 
-            stack.enter_context(serving(open_lab(settings, transient=transient), listener))
-            return url
+            lab = open_lab(settings, transient=transient, own_tokens=own)
+            stack.enter_context(serving(lab, listener, tls, plain))
+            with lab.database.read() as session:
+                locked = is_exposed(listener) and not has_tokens(session)
+            return Started(url, local_url, own["admin"], locked)
 
         yield start
 
@@ -54,17 +85,17 @@ def find_lab(settings: Settings, *, worker: bool) -> Iterator[Callable[[], "Clie
     """ONNXLAB_URL, else the server that runs on the home, else a lab for the duration. Call the
     function given, once, for a client; until then a new lab's worker has a head start."""
 
-    def client(url: object) -> "Client":
+    def client(url: object, own_token: str | None = None) -> "Client":
         from onnxlab_cli.client import Client
 
-        return Client(str(url), settings.token, settings.ca_file)
+        return Client(str(url), settings.token or own_token, settings.ca_file)
 
     with ExitStack() as stack:
         if url := settings.url or stack.enter_context(owner_or_server(settings.home)):
             yield lambda: client(url)
         else:
             start = stack.enter_context(embedded_lab(settings, 0, worker=worker, transient=True))
-            yield lambda: client(start())
+            yield lambda: client((lab := start()).url, lab.token)
 
 
 @contextmanager

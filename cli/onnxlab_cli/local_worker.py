@@ -21,10 +21,13 @@ _QUICK_S = 60
 class LocalWorker:
     """If it keeps dying, `give_up` is called, and leaving the context raises the reason."""
 
-    def __init__(self, settings: Settings, url: str, give_up: Callable[[], None]) -> None:
+    def __init__(
+        self, settings: Settings, url: str, token: str, give_up: Callable[[], None]
+    ) -> None:
         self._log = settings.home / "worker.log"
         arguments = [os.getpid(), url, settings.home / "worker", settings.cache_mb * 2**20]
         self._command = [sys.executable, "-P", "-m", "onnxlab_workers", *map(str, arguments)]
+        self._environment = os.environ | {"ONNXLAB_TOKEN": token}
         self._give_up = give_up
         self._lock = threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None
@@ -70,6 +73,7 @@ class LocalWorker:
                 # In its own session, so that Ctrl-C reaches only the launcher.
                 self._process = subprocess.Popen(
                     self._command,
+                    env=self._environment,
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,

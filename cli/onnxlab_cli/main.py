@@ -16,6 +16,8 @@ from onnxlab_cli.commands.bench import bench
 from onnxlab_cli.commands.inspect import inspect
 from onnxlab_cli.commands.runs import cancel, runs, show
 from onnxlab_cli.commands.serve import serve, up
+from onnxlab_cli.commands.token import app as token_app
+from onnxlab_cli.commands.token import projects
 from onnxlab_cli.commands.worker import worker
 
 app = typer.Typer(
@@ -28,6 +30,8 @@ app = typer.Typer(
 for command in (bench, inspect, runs, show, cancel, up, serve, worker):
     app.command()(command)
 app.add_typer(hosts.app, name="hosts")
+app.add_typer(token_app, name="token")
+app.command()(projects)
 
 
 def _print_version(wanted: bool) -> None:

@@ -1,82 +1,89 @@
-"""Puts the database, store, broker, API and pages together, and serves them from a thread."""
+"""Puts the lab's parts, the API and the pages together, and serves them from a thread."""
 
+import ipaddress
 import socket
 import threading
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from datetime import timedelta
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
+from typing import Any
 
 import uvicorn
-from sqlalchemy import URL
+from fastapi import FastAPI
 
 from onnxlab.errors import InputError
+from onnxlab.tokens import Role
 from onnxlab_api.app import create_app
-from onnxlab_api.lab.context import Lab, Periods
+from onnxlab_api.lab.context import Lab
 from onnxlab_api.lab.reaper import recover_home
+from onnxlab_api.lab.tokens import register_worker_token
+from onnxlab_cli.parts import attach_lab
 from onnxlab_cli.settings import Settings
 from onnxlab_dashboards.pages import add_pages
-from onnxlab_db.database import Database
-from onnxlab_db.migrate import upgrade
-from onnxlab_db.store import Store
-from onnxlab_workers.broker import Sender, sqlite_broker_url
 
 _ABANDONED_UPLOAD_S = 24 * 3600
+_SET_PAIR = "Set ONNXLAB_TLS_CERT and ONNXLAB_TLS_KEY to a matching pair of PEM files."
 
 
-def open_database(settings: Settings) -> Database:
-    own = URL.create("sqlite", database=str(settings.home / "onnxlab.db"))
-    database = Database(settings.database_url or own)
-    upgrade(database)
-    return database
-
-
-def open_lab(settings: Settings, *, transient: bool = False) -> Lab:
+def open_lab(
+    settings: Settings, *, transient: bool = False, own_tokens: Mapping[Role, str] = {}
+) -> Lab:
     """Unless the database is shared, the caller must own the home."""
-    database = open_database(settings)
-    store = Store(settings.store or settings.home / "files", settings.max_upload_mb * 2**20)
-    store.drop_unfinished(older_than_s=_ABANDONED_UPLOAD_S if database.shared else 0)
-    # A file of its own, since every poll of the broker takes the write lock.
-    broker_url = settings.broker_url or sqlite_broker_url(settings.home / "broker.db")
-    broker = Sender(broker_url, settings.broker_public_url, settings.ca_file)
-    periods = Periods(timedelta(seconds=settings.lease_s))
-    lab = Lab(database, store, broker, transient, periods, settings.max_queued_jobs)
-    if not database.shared:
+    lab = attach_lab(settings, transient=transient, own_tokens=own_tokens)
+    lab.store.drop_unfinished(older_than_s=_ABANDONED_UPLOAD_S if lab.database.shared else 0)
+    if not lab.database.shared:
         recover_home(lab)
+    if settings.worker_token:
+        register_worker_token(lab, settings.worker_token)
     return lab
 
 
+def is_exposed(listener: socket.socket) -> bool:
+    return not ipaddress.ip_address(listener.getsockname()[0]).is_loopback
+
+
 @contextmanager
-def serving(
-    lab: Lab, listener: socket.socket, tls: tuple[Path | None, Path | None] = (None, None)
-) -> Iterator[None]:
-    """`tls` is a certificate and its key."""
-    app = create_app(lab)
-    add_pages(app)
+def _running(app: FastAPI, listener: socket.socket, **options: Any) -> Iterator[None]:
     config = uvicorn.Config(
         app,
         ws="none",
         log_config=None,
         timeout_keep_alive=30,
         timeout_graceful_shutdown=1,
-        ssl_certfile=tls[0],
-        ssl_keyfile=tls[1],
+        **options,
     )
     try:
         config.load()
     except OSError as error:
         message = f"The TLS certificate and key cannot be used: {error}"
-        hint = "Set ONNXLAB_TLS_CERT and ONNXLAB_TLS_KEY to a matching pair of PEM files."
-        raise InputError("invalid_setting", message, hint) from error
+        raise InputError("invalid_setting", message, _SET_PAIR) from error
     server = uvicorn.Server(config)
     sockets = [listener.dup()]  # uvicorn closes its own, possibly after the caller has gone on.
     thread = threading.Thread(target=server.run, args=(sockets,), name="api", daemon=True)
-    with closing(lab):
-        thread.start()
-        try:
-            yield
-        finally:
-            server.should_exit = True
-            # A command's own lab has no other client to see off, and its process is about to end.
-            if not lab.transient:
-                thread.join()
+    thread.start()
+    try:
+        yield
+    finally:
+        server.should_exit = True
+        # A command's own lab has no other client to see off, and its process is about to end.
+        if not app.state.lab.transient:
+            thread.join()
+
+
+@contextmanager
+def serving(
+    lab: Lab,
+    listener: socket.socket,
+    tls: tuple[Path | None, Path | None] = (None, None),
+    plain: socket.socket | None = None,
+) -> Iterator[None]:
+    """`tls` is a certificate and its key. `plain` is a second listener, which does without them."""
+    if tls[1] and not tls[0]:
+        raise InputError("invalid_setting", "The TLS key has no certificate.", _SET_PAIR)
+    app = create_app(lab, exposed=is_exposed(listener))
+    add_pages(app)
+    with closing(lab), ExitStack() as stack:
+        stack.enter_context(_running(app, listener, ssl_certfile=tls[0], ssl_keyfile=tls[1]))
+        if plain:
+            stack.enter_context(_running(app, plain, lifespan="off"))
+        yield

@@ -25,15 +25,23 @@ def _redis_url(url: str) -> str:
     return url
 
 
+def _without_login(url: HttpUrl) -> HttpUrl:
+    if url.username or url.password:  # Messages and logs name the URL.
+        raise ValueError("leave the login out of it, and put the token in ONNXLAB_TOKEN")
+    return url
+
+
 _RedisUrl = Annotated[str, AfterValidator(_redis_url)]
+_Token = Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[!-~]*$")]
 
 
-class Settings(BaseSettings, env_prefix="ONNXLAB_", env_ignore_empty=True):
+class Settings(
+    BaseSettings, env_prefix="ONNXLAB_", env_ignore_empty=True, hide_input_in_errors=True
+):
     home: Path = Path("~/.onnxlab")
-    url: HttpUrl | None = None
-    token: Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[!-~]*$")] | None = (
-        None
-    )
+    url: Annotated[HttpUrl, AfterValidator(_without_login)] | None = None
+    token: _Token | None = Field(default=None, repr=False)
+    worker_token: _Token | None = Field(default=None, repr=False, min_length=32)
     ca_file: FilePath | None = None
     name: str | None = Field(default=None, max_length=200)
     labels: str = ""
@@ -60,7 +68,8 @@ def load_settings() -> Settings:
         settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
     except ValidationError as error:
         problem = error.errors()[0]
-        message = f"ONNXLAB_{str(problem['loc'][0]).upper()} is not valid: {problem['msg']}."
+        reason = problem["msg"].removeprefix("Value error, ")
+        message = f"ONNXLAB_{str(problem['loc'][0]).upper()} is not valid: {reason}."
         raise InputError("invalid_setting", message, "Correct or unset it.") from error
     except OSError as error:
         message = f"Cannot use {error.filename} for onnxlab's data: {error.strerror}."

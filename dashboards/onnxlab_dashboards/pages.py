@@ -10,7 +10,7 @@ from fastapi.staticfiles import StaticFiles
 
 from onnxlab.report.outline import outline
 from onnxlab_api.lab import runs
-from onnxlab_api.routes.dependencies import ProjectId, TheLab
+from onnxlab_api.routes.dependencies import TheLab, Viewer
 
 if TYPE_CHECKING:
     from jinja2 import Environment
@@ -37,13 +37,13 @@ def _page(template: str, **values: Any) -> HTMLResponse:
 
 
 @router.get("/")
-def runs_page(lab: TheLab, project_id: ProjectId, before: str | None = None) -> HTMLResponse:
-    return _page("runs.html", page=runs.list_runs(lab, project_id, _RUNS_PER_PAGE, before))
+def runs_page(lab: TheLab, caller: Viewer, before: str | None = None) -> HTMLResponse:
+    return _page("runs.html", page=runs.list_runs(lab, caller.project_id, _RUNS_PER_PAGE, before))
 
 
 @router.get("/runs/{run_id}")
-def run_page(lab: TheLab, project_id: ProjectId, run_id: str) -> HTMLResponse:
-    run = runs.get_run(lab, project_id, run_id)
+def run_page(lab: TheLab, caller: Viewer, run_id: str) -> HTMLResponse:
+    run = runs.get_run(lab, caller.project_id, run_id)
     return _page("run.html", run=run, sections=outline(run))
 
 

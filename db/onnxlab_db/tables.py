@@ -20,6 +20,7 @@ from sqlalchemy.orm import DeclarativeBase, Mapped, mapped_column, relationship
 
 from onnxlab.runs import State
 from onnxlab.spec import Priority
+from onnxlab.tokens import Role
 
 DEFAULT_PROJECT = "default"
 
@@ -57,6 +58,7 @@ class Base(DeclarativeBase):
         list[Json]: JSON(none_as_null=True),
         State: String,
         Priority: String,
+        Role: String,
         AttemptState: String,
     }
 
@@ -68,6 +70,23 @@ class ProjectRow(Base):
     name: Mapped[str] = mapped_column(unique=True)
     served_at: Mapped[datetime | None]
     """When one of its jobs last started, so that projects can take turns."""
+
+
+class TokenRow(Base):
+    """Never deleted: a lab that has had a token requires one for good."""
+
+    __tablename__ = "tokens"
+
+    id: Mapped[Id]
+    project_id: Mapped[int] = mapped_column(ForeignKey("projects.id"))
+    name: Mapped[str]
+    role: Mapped[Role]
+    digest: Mapped[str] = mapped_column(unique=True)
+    from_settings: Mapped[bool] = mapped_column(default=False)
+    created_at: Mapped[datetime]
+    revoked_at: Mapped[datetime | None]
+
+    project: Mapped[ProjectRow] = relationship(lazy="joined", innerjoin=True)
 
 
 class FileRow(Base):
@@ -105,6 +124,8 @@ class HostRow(Base):
     labels: Mapped[Json]
     project_id: Mapped[int | None] = mapped_column(ForeignKey("projects.id"))
     """The one project that it serves; null if it serves all."""
+    enrolled_by: Mapped[str]
+    """The id of its token, or of a caller that has none in the database."""
     broker_secret_hash: Mapped[str | None]
     last_seen_at: Mapped[datetime]
     online_until: Mapped[datetime]

@@ -1,5 +1,6 @@
 """A real API on loopback, with its database and broker. The tests play the workers."""
 
+import contextlib
 import socket
 import uuid
 
@@ -7,6 +8,8 @@ import httpx
 import pytest
 
 from onnxlab.protocol import LEASE_HEADER, PROTOCOL_VERSION
+from onnxlab.tokens import NewToken
+from onnxlab_api.lab import access, tokens
 from onnxlab_cli.server import open_lab, serving
 from onnxlab_cli.settings import Settings
 from onnxlab_workers.broker import make_app
@@ -50,6 +53,22 @@ def api(lab):
         url = f"http://127.0.0.1:{listener.getsockname()[1]}/api/v1"
         with httpx.Client(base_url=url, timeout=60, trust_env=False) as client:
             yield client
+
+
+@pytest.fixture
+def holder(lab, api):
+    """Makes a client with a new token, after which `api` itself is a stranger."""
+    with contextlib.ExitStack() as stack:
+
+        def holder(role, project="default"):
+            issued = tokens.create(lab, access.operator(lab), NewToken(role=role, project=project))
+            headers = {"Authorization": f"Bearer {issued.token}"}
+            options = {"timeout": 60, "trust_env": False, "verify": False}
+            client = httpx.Client(base_url=api.base_url, headers=headers, **options)
+            client.issued = issued
+            return stack.enter_context(client)
+
+        yield holder
 
 
 @pytest.fixture

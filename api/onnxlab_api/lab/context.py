@@ -1,8 +1,10 @@
 """What every rule of the lab works with."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import timedelta
 
+from onnxlab.tokens import Role
 from onnxlab_api.lab.endings import Endings
 from onnxlab_db.database import Database
 from onnxlab_db.store import Store
@@ -44,6 +46,8 @@ class Lab:
     periods: Periods = field(default_factory=Periods)
     max_queued_jobs: int = 1000
     """For each project."""
+    own_tokens: Mapping[str, Role] = field(default_factory=dict)
+    """By hash: those of this process and its local worker. They are stored nowhere."""
     endings: Endings = field(default_factory=Endings)
 
     def close(self) -> None:

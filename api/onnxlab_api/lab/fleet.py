@@ -5,6 +5,7 @@ from sqlalchemy.orm import Session
 
 from onnxlab.errors import ConflictError, InputError, NotFoundError, choices_hint, listing
 from onnxlab.hosts import HostInfo, HostList, HostState
+from onnxlab_api.lab.access import Caller
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.lab.dispatch import dispatch
 from onnxlab_api.lab.placement import Candidate, candidates
@@ -40,13 +41,14 @@ def _infos(session: Session, project_id: int, hosts: list[Candidate]) -> list[Ho
     ]
 
 
-def _visible(session: Session, project_id: int) -> list[Candidate]:
-    return [host for host in candidates(session) if host.serves(project_id)]
+def _visible(session: Session, caller: Caller) -> list[Candidate]:
+    hosts = candidates(session)
+    return [host for host in hosts if caller.manages_lab or host.serves(caller.project_id)]
 
 
-def find_named(session: Session, project_id: int, name: str) -> Candidate:
+def find_named(session: Session, caller: Caller, name: str) -> Candidate:
     """By its id, or by a name that no other host has."""
-    hosts = _visible(session, project_id)
+    hosts = _visible(session, caller)
     found = [host for host in hosts if name in (host.row.id, host.row.name)]
     if not found:
         hint = choices_hint(name, (host.row.name for host in hosts), "hosts")
@@ -57,25 +59,32 @@ def find_named(session: Session, project_id: int, name: str) -> Candidate:
     return found[0]
 
 
-def list_hosts(lab: Lab, project_id: int) -> HostList:
+def _managed(session: Session, caller: Caller, name: str) -> Candidate:
+    host = find_named(session, caller, name)
+    if host.row.project_id is None:
+        caller.require_lab_admin("change a host that serves every project")
+    return host
+
+
+def list_hosts(lab: Lab, caller: Caller) -> HostList:
     with lab.database.read() as session:
-        return HostList(hosts=_infos(session, project_id, _visible(session, project_id)))
+        return HostList(hosts=_infos(session, caller.project_id, _visible(session, caller)))
 
 
-def set_drained(lab: Lab, project_id: int, name: str, *, drained: bool) -> HostInfo:
+def set_drained(lab: Lab, caller: Caller, name: str, *, drained: bool) -> HostInfo:
     """It lasts through restarts of the host's worker."""
     with lab.database.write() as session:
-        host = find_named(session, project_id, name)
+        host = _managed(session, caller, name)
         host.row.drained = drained
-        (info,) = _infos(session, project_id, [host])
+        (info,) = _infos(session, caller.project_id, [host])
     dispatch(lab)
     return info
 
 
-def remove_host(lab: Lab, project_id: int, name: str) -> None:
+def remove_host(lab: Lab, caller: Caller, name: str) -> None:
     """Targets stop waiting for it. Its results stay, and it returns if its worker starts again."""
     with lab.database.write() as session:
-        host = find_named(session, project_id, name)
+        host = _managed(session, caller, name)
         if host.row.online_until > host.at:
             raise ConflictError("host_online", f"{name!r} is online.", "Stop its worker first.")
         host.row.removed = True

@@ -1,24 +1,56 @@
 """Hosts join, say that they are alive, and leave."""
 
+import logging
 from typing import Literal
 
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
-from onnxlab.errors import InputError, NotFoundError
+from onnxlab.errors import ConflictError, InputError, NotFoundError, UnreachableError
 from onnxlab.protocol import PROTOCOL_VERSION, Enrolment, Welcome
 from onnxlab_api.lab import states
+from onnxlab_api.lab.access import ANYONE, OWN, Caller, ForbiddenError
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.lab.dispatch import dispatch
 from onnxlab_db.database import now
-from onnxlab_db.tables import AttemptRow, HostRow, JobRow
+from onnxlab_db.tables import AttemptRow, HostRow, JobRow, TokenRow
 from onnxlab_workers.broker import queue_name
 
+log = logging.getLogger(__name__)
 
-def find_host(session: Session, host_id: str) -> HostRow:
-    if host := session.get(HostRow, host_id):
+
+def find_host(session: Session, host_id: str, caller: Caller | None = None) -> HostRow:
+    """With a `caller`, only among those that it enrolled."""
+    host = session.get(HostRow, host_id)
+    if host and (caller is None or host.enrolled_by == caller.id):
         return host
     raise NotFoundError("unknown_host", "The lab does not know this host.", "Restart its worker.")
+
+
+def require_own_host(lab: Lab, caller: Caller, host_id: str) -> None:
+    with lab.database.read() as session:
+        find_host(session, host_id, caller)
+
+
+def require_own_attempt(lab: Lab, caller: Caller, attempt_id: str) -> None:
+    query = select(HostRow.enrolled_by).join(AttemptRow).where(AttemptRow.id == attempt_id)
+    with lab.database.read() as session:
+        if session.scalar(query) != caller.id:
+            raise ConflictError("lease_lost", "No host of this token has such an attempt.")
+
+
+def _require_free(session: Session, caller: Caller, host_id: str) -> None:
+    """A host changes token once an admin has removed it, or has revoked the one that it had."""
+    host = session.get(HostRow, host_id)
+    if host is None or host.removed or caller.id in (host.enrolled_by, ANYONE, OWN):
+        return
+    if token := session.get(TokenRow, host.enrolled_by):
+        held = token.revoked_at is None
+    else:
+        held = host.enrolled_by == OWN and host.online_until > now(session)
+    if held or not (caller.lab_wide or host.project_id == caller.project_id):
+        hint = f"Use that one, or have an admin run `onnxlab hosts remove {host_id}` first."
+        raise ForbiddenError("host_taken", "This host joined with another token.", hint)
 
 
 def _release_work(session: Session, host_id: str, state: Literal["lost", "returned"]) -> None:
@@ -28,15 +60,18 @@ def _release_work(session: Session, host_id: str, state: Literal["lost", "return
     session.execute(offers.values(offered_to=None, offered_at=None))
 
 
-def enrol(lab: Lab, enrolment: Enrolment) -> Welcome:
+def enrol(lab: Lab, caller: Caller, enrolment: Enrolment) -> Welcome:
     if enrolment.protocol != PROTOCOL_VERSION:
         message = f"The worker speaks protocol {enrolment.protocol}, the lab {PROTOCOL_VERSION}."
         raise InputError("protocol_mismatch", message, "Upgrade whichever is older.")
+    with lab.database.read() as session:  # Before its queue and login are touched.
+        _require_free(session, caller, enrolment.host_id)
     login = lab.broker.new_login(enrolment.host_id)
     lab.broker.reset_queue(enrolment.host_id)
     if login.secret_hash:
         lab.broker.admit(enrolment.host_id, login.secret_hash)
     with lab.database.write() as session:
+        _require_free(session, caller, enrolment.host_id)
         host = HostRow(
             id=enrolment.host_id,
             name=enrolment.name,
@@ -44,6 +79,8 @@ def enrol(lab: Lab, enrolment: Enrolment) -> Welcome:
             profile=enrolment.profile.model_dump(),
             runtimes=[runtime.model_dump() for runtime in enrolment.runtimes],
             labels=enrolment.labels,
+            project_id=None if caller.lab_wide else caller.project_id,
+            enrolled_by=caller.id,
             broker_secret_hash=login.secret_hash,
             last_seen_at=now(session),
             online_until=now(session) + lab.periods.online,
@@ -57,17 +94,43 @@ def enrol(lab: Lab, enrolment: Enrolment) -> Welcome:
     return Welcome(broker_url=login.url, queue=queue, heartbeat_s=lab.periods.host_beat_s)
 
 
-def keep_online(lab: Lab, host_id: str) -> None:
+def keep_online(lab: Lab, caller: Caller, host_id: str) -> None:
     with lab.database.write() as session:
-        host = find_host(session, host_id)
+        host = find_host(session, host_id, caller)
         host.last_seen_at, host.online_until = now(session), now(session) + lab.periods.online
         host.removed = False
     if host.broker_secret_hash:
         lab.broker.admit(host_id, host.broker_secret_hash)
 
 
-def leave(lab: Lab, host_id: str) -> None:
+def leave(lab: Lab, caller: Caller, host_id: str) -> None:
     with lab.database.write() as session:
-        find_host(session, host_id).online_until = now(session)
+        find_host(session, host_id, caller).online_until = now(session)
         _release_work(session, host_id, "returned")
     dispatch(lab)
+
+
+def dismiss(session: Session, token_id: str) -> None:
+    """Takes a revoked token's hosts offline. After the commit, call `expel_dismissed`."""
+    for host in session.scalars(select(HostRow).filter_by(enrolled_by=token_id)):
+        host.online_until = min(host.online_until, now(session))
+        _release_work(session, host.id, "returned")
+
+
+def expel_dismissed(lab: Lab) -> None:
+    """Withdraws the broker logins of revoked tokens' hosts. It is repeated until a lease has
+    passed, since the broker may be down, or a heartbeat under way may admit the host again."""
+    query = select(HostRow, TokenRow.revoked_at).join(TokenRow, TokenRow.id == HostRow.enrolled_by)
+    query = query.where(TokenRow.revoked_at.is_not(None), HostRow.broker_secret_hash.is_not(None))
+    with lab.database.read() as session:
+        dismissed, settled = session.execute(query).all(), now(session) - lab.periods.lease
+    for host, revoked_at in dismissed:
+        try:
+            lab.broker.expel(host.id)
+        except UnreachableError as error:
+            log.warning("The login of %s will be withdrawn later. %s", host.name, error.message)
+            return
+        if revoked_at and revoked_at < settled:
+            same = update(HostRow).filter_by(id=host.id, enrolled_by=host.enrolled_by)
+            with lab.database.write() as session:
+                session.execute(same.values(broker_secret_hash=None))

@@ -1,11 +1,17 @@
-"""What routes ask FastAPI for."""
+"""What routes ask FastAPI for. Each route names the role that it needs by one of these."""
 
+from dataclasses import dataclass
 from typing import Annotated
 
 from fastapi import Depends, Request
+from fastapi.security import HTTPBearer
 
+from onnxlab.tokens import Role
+from onnxlab_api.lab.access import Caller
 from onnxlab_api.lab.context import Lab
-from onnxlab_api.lab.projects import default_project
+
+_BEARER = HTTPBearer(auto_error=False, description="From `onnxlab token create`.")
+"""Only for the OpenAPI document: the guard has read the token before any route runs."""
 
 
 async def _lab(request: Request) -> Lab:
@@ -13,11 +19,18 @@ async def _lab(request: Request) -> Lab:
     return lab
 
 
+@dataclass(frozen=True)
+class _Needs:
+    role: Role
+
+    async def __call__(self, request: Request, _: Annotated[object, Depends(_BEARER)]) -> Caller:
+        caller: Caller = request.state.caller
+        caller.require(self.role)
+        return caller
+
+
 TheLab = Annotated[Lab, Depends(_lab)]
-
-
-def _project_id(lab: TheLab) -> int:
-    return default_project(lab)
-
-
-ProjectId = Annotated[int, Depends(_project_id)]
+Viewer = Annotated[Caller, Depends(_Needs("viewer"))]
+Submitter = Annotated[Caller, Depends(_Needs("submitter"))]
+Worker = Annotated[Caller, Depends(_Needs("worker"))]
+Admin = Annotated[Caller, Depends(_Needs("admin"))]

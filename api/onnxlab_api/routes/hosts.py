@@ -4,28 +4,28 @@ from fastapi import APIRouter
 
 from onnxlab.hosts import HostInfo, HostList
 from onnxlab_api.lab import fleet
-from onnxlab_api.routes.dependencies import ProjectId, TheLab
+from onnxlab_api.routes.dependencies import Admin, TheLab, Viewer
 
 router = APIRouter(tags=["hosts"])
 
 
 @router.get("/hosts")
-def list_hosts(lab: TheLab, project_id: ProjectId) -> HostList:
-    return fleet.list_hosts(lab, project_id)
+def list_hosts(lab: TheLab, caller: Viewer) -> HostList:
+    return fleet.list_hosts(lab, caller)
 
 
 @router.post("/hosts/{host}/drain")
-def drain_host(lab: TheLab, project_id: ProjectId, host: str) -> HostInfo:
+def drain_host(lab: TheLab, caller: Admin, host: str) -> HostInfo:
     """The host, given by name or id, finishes its job and takes no other."""
-    return fleet.set_drained(lab, project_id, host, drained=True)
+    return fleet.set_drained(lab, caller, host, drained=True)
 
 
 @router.post("/hosts/{host}/resume")
-def resume_host(lab: TheLab, project_id: ProjectId, host: str) -> HostInfo:
-    return fleet.set_drained(lab, project_id, host, drained=False)
+def resume_host(lab: TheLab, caller: Admin, host: str) -> HostInfo:
+    return fleet.set_drained(lab, caller, host, drained=False)
 
 
 @router.delete("/hosts/{host}", status_code=204)
-def remove_host(lab: TheLab, project_id: ProjectId, host: str) -> None:
+def remove_host(lab: TheLab, caller: Admin, host: str) -> None:
     """Forget an offline host, so that targets no longer wait for it. Its results stay."""
-    fleet.remove_host(lab, project_id, host)
+    fleet.remove_host(lab, caller, host)

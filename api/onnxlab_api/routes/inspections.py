@@ -10,7 +10,7 @@ from onnxlab.spec import Spec, parse_spec
 from onnxlab.spec_file import read_spec
 from onnxlab_api.lab import inspections, models
 from onnxlab_api.lab.context import Lab
-from onnxlab_api.routes.dependencies import ProjectId, TheLab
+from onnxlab_api.routes.dependencies import Submitter, TheLab, Viewer
 from onnxlab_api.routes.uploads import Form, read_form
 
 router = APIRouter(tags=["inspections"])
@@ -40,22 +40,20 @@ def _from_form(lab: Lab, project_id: int, form: Form) -> Inspection:
 
 
 @router.post("/inspections", openapi_extra=_BODY)
-async def inspect_upload(lab: TheLab, project_id: ProjectId, request: Request) -> Inspection:
+async def inspect_upload(lab: TheLab, caller: Submitter, request: Request) -> Inspection:
     """Store a model and inspect it. The answer's `model` is its id."""
     form = await read_form(request, lab.store, documents=["spec"], files=["model", "data"])
-    return await run_in_threadpool(_from_form, lab, project_id, form)
+    return await run_in_threadpool(_from_form, lab, caller.project_id, form)
 
 
 @router.get("/models/{model_id}/inspection")
-def inspect_model(
-    lab: TheLab, project_id: ProjectId, model_id: str, spec: SpecText = ""
-) -> Inspection:
-    return inspections.inspect_model(lab, project_id, model_id, _spec(spec.encode()))
+def inspect_model(lab: TheLab, caller: Viewer, model_id: str, spec: SpecText = "") -> Inspection:
+    return inspections.inspect_model(lab, caller.project_id, model_id, _spec(spec.encode()))
 
 
 @router.get("/models/{model_id}/node")
 def inspect_node(
-    lab: TheLab, project_id: ProjectId, model_id: str, name: str, spec: SpecText = ""
+    lab: TheLab, caller: Viewer, model_id: str, name: str, spec: SpecText = ""
 ) -> NodeDetail:
     """The name is in the query because exporters put slashes in names."""
-    return inspections.inspect_node(lab, project_id, model_id, _spec(spec.encode()), name)
+    return inspections.inspect_node(lab, caller.project_id, model_id, _spec(spec.encode()), name)

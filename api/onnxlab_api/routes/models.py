@@ -6,7 +6,7 @@ from fastapi.concurrency import run_in_threadpool
 from onnxlab.model.manifest import FileHashes, FileRef, Manifest, Sha256
 from onnxlab.runs import ModelRef
 from onnxlab_api.lab import models
-from onnxlab_api.routes.dependencies import ProjectId, TheLab
+from onnxlab_api.routes.dependencies import Submitter, TheLab
 from onnxlab_api.routes.uploads import pour
 from onnxlab_db.store import Upload
 
@@ -16,22 +16,22 @@ _RAW_BODY = {"requestBody": {"content": {"application/octet-stream": {}}, "requi
 
 
 @router.post("/files/missing")
-def missing_files(lab: TheLab, project_id: ProjectId, files: FileHashes) -> FileHashes:
+def missing_files(lab: TheLab, caller: Submitter, files: FileHashes) -> FileHashes:
     """Which of these files must be uploaded."""
-    return FileHashes(sha256=models.missing_files(lab, project_id, files.sha256))
+    return FileHashes(sha256=models.missing_files(lab, caller.project_id, files.sha256))
 
 
 @router.put("/files/{sha256}", openapi_extra=_RAW_BODY)
-async def put_file(lab: TheLab, project_id: ProjectId, sha256: Sha256, request: Request) -> FileRef:
+async def put_file(lab: TheLab, caller: Submitter, sha256: Sha256, request: Request) -> FileRef:
     """Upload one file as the raw body."""
     with Upload(lab.store) as upload:
         await pour(request, lab.store, upload.write)
         ref = await run_in_threadpool(upload.commit, sha256)
-    await run_in_threadpool(models.record_files, lab, project_id, [ref])
+    await run_in_threadpool(models.record_files, lab, caller.project_id, [ref])
     return ref
 
 
 @router.post("/models")
-def add_model(lab: TheLab, project_id: ProjectId, manifest: Manifest) -> ModelRef:
+def add_model(lab: TheLab, caller: Submitter, manifest: Manifest) -> ModelRef:
     """Validate uploaded files as a model, whose id can then be given to a run."""
-    return models.add_model(lab, project_id, manifest)
+    return models.add_model(lab, caller.project_id, manifest)

@@ -11,9 +11,12 @@ from starlette.requests import ClientDisconnect
 
 from onnxlab import errors
 from onnxlab.document import Document
+from onnxlab_api.lab.access import ForbiddenError, UnauthenticatedError
 
 _MEDIA_TYPE = "application/problem+json"
 _STATUSES: dict[type, int] = {
+    UnauthenticatedError: 401,
+    ForbiddenError: 403,
     errors.TooLargeError: 413,
     errors.NotFoundError: 404,
     errors.InputError: 422,
@@ -22,6 +25,13 @@ _STATUSES: dict[type, int] = {
     errors.OnnxlabError: 503,
 }
 _SEE_DOCS = "The page /docs describes every route."
+
+
+class BodyTooLargeError(HTTPException):
+    """FastAPI would turn any other kind of error in reading a body into a plain 400."""
+
+    def __init__(self, max_bytes: int) -> None:
+        super().__init__(413, f"A document may have at most {max_bytes >> 20} MiB.")
 
 
 class Problem(Document):
@@ -47,11 +57,20 @@ def _respond(status: int, code: str, detail: str, hint: str) -> Response:
     return Response(problem.model_dump_json(), status, media_type=_MEDIA_TYPE)
 
 
+def problem_response(error: errors.OnnxlabError) -> Response:
+    status = next(_STATUSES[kind] for kind in type(error).__mro__ if kind in _STATUSES)
+    return _respond(status, error.code, error.message, error.hint)
+
+
 def install(app: FastAPI) -> None:
     @app.exception_handler(errors.OnnxlabError)
     async def refused(_: Request, error: errors.OnnxlabError) -> Response:
-        status = next(_STATUSES[kind] for kind in type(error).__mro__ if kind in _STATUSES)
-        return _respond(status, error.code, error.message, error.hint)
+        return problem_response(error)
+
+    @app.exception_handler(BodyTooLargeError)
+    async def too_large(_: Request, error: BodyTooLargeError) -> Response:
+        hint = "Send a model with -F model=@FILE."
+        return _respond(413, "document_too_large", error.detail, hint)
 
     @app.exception_handler(RequestValidationError)
     async def invalid(_: Request, error: RequestValidationError) -> Response:

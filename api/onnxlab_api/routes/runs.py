@@ -13,8 +13,8 @@ from onnxlab.spec import parse_spec
 from onnxlab.spec_file import read_spec
 from onnxlab_api.lab import models, runs, samples
 from onnxlab_api.lab.context import Lab
-from onnxlab_api.routes.dependencies import ProjectId, TheLab
-from onnxlab_api.routes.uploads import Form, extend_document, read_form
+from onnxlab_api.routes.dependencies import Submitter, TheLab, Viewer
+from onnxlab_api.routes.uploads import Form, read_form
 
 router = APIRouter(tags=["runs"])
 
@@ -54,20 +54,17 @@ async def _read_new_run(lab: Lab, project_id: int, request: Request) -> NewRun:
         files = ["model", "data", "inputs", "expected"]
         form = await read_form(request, lab.store, documents=["spec"], files=files)
         return await run_in_threadpool(_from_form, lab, project_id, form)
-    body = bytearray()
-    async for chunk in request.stream():
-        extend_document(body, chunk)
-    return NewRun.model_validate_json(body)
+    return NewRun.model_validate_json(await request.body())
 
 
 @router.post("/runs", status_code=202, openapi_extra={"requestBody": {"content": _CONTENT}})
-async def submit_run(lab: TheLab, project_id: ProjectId, request: Request, reply: Response) -> Run:
+async def submit_run(lab: TheLab, caller: Submitter, request: Request, reply: Response) -> Run:
     """Queue a run, of a model in the form or of one that the lab has."""
     try:
-        new = await _read_new_run(lab, project_id, request)
+        new = await _read_new_run(lab, caller.project_id, request)
     except ValidationError as error:
         raise InputError("invalid_request", describe_invalid(error.errors()), _HOW) from error
-    run = await run_in_threadpool(runs.submit, lab, project_id, new)
+    run = await run_in_threadpool(runs.submit, lab, caller.project_id, new)
     reply.headers["Location"] = f"{request.url.path}/{run.id}"
     return run
 
@@ -75,30 +72,30 @@ async def submit_run(lab: TheLab, project_id: ProjectId, request: Request, reply
 @router.get("/runs")
 def list_runs(
     lab: TheLab,
-    project_id: ProjectId,
+    caller: Viewer,
     limit: Annotated[int, Query(ge=1, le=200)] = 50,
     before: str | None = None,
 ) -> RunPage:
-    return runs.list_runs(lab, project_id, limit, before)
+    return runs.list_runs(lab, caller.project_id, limit, before)
 
 
 @router.get("/runs/{run_id}")
 async def get_run(
     lab: TheLab,
-    project_id: ProjectId,
+    caller: Viewer,
     run_id: str,
     wait: Annotated[float, Query(ge=0, le=3600)] = 0,
 ) -> Run:
     """With `wait`, answer when the run ends or after that many seconds, whichever is first."""
-    return await runs.wait_for_run(lab, project_id, run_id, wait)
+    return await runs.wait_for_run(lab, caller.project_id, run_id, wait)
 
 
 @router.post("/runs/{run_id}/cancel")
-def cancel_run(lab: TheLab, project_id: ProjectId, run_id: str) -> Run:
-    return runs.cancel_run(lab, project_id, run_id)
+def cancel_run(lab: TheLab, caller: Submitter, run_id: str) -> Run:
+    return runs.cancel_run(lab, caller.project_id, run_id)
 
 
 @router.get("/results/{result_id}/samples")
-def get_samples(lab: TheLab, project_id: ProjectId, result_id: str) -> Samples:
+def get_samples(lab: TheLab, caller: Viewer, result_id: str) -> Samples:
     """The raw timings from which a result's figures were computed."""
-    return runs.get_samples(lab, project_id, result_id)
+    return runs.get_samples(lab, caller.project_id, result_id)

@@ -13,14 +13,16 @@ from python_multipart.multipart import MultipartParser, parse_options_header
 from onnxlab.errors import InputError, TooLargeError, choices_hint
 from onnxlab.model.manifest import FileRef
 from onnxlab.model.paths import MAX_FILES
+from onnxlab_api.routes.guard import MAX_DOCUMENT_BYTES
+from onnxlab_api.routes.problems import BodyTooLargeError
 from onnxlab_db.store import Store, Upload
 
-MAX_DOCUMENT_BYTES = 4 * 2**20
 _BATCH_BYTES = 2**20
 
 
 async def pour(request: Request, store: Store, write: Callable[[bytes], object]) -> None:
     """Pass the body to `write` in batches, off the event loop."""
+    request.state.max_body_bytes = None  # The store's limit holds instead.
     store.check_size(int(request.headers.get("Content-Length", 0)))
     batch, total = bytearray(), 0
     async for chunk in request.stream():
@@ -33,11 +35,10 @@ async def pour(request: Request, store: Store, write: Callable[[bytes], object])
     await run_in_threadpool(write, bytes(batch))
 
 
-def extend_document(document: bytearray, more: bytes) -> None:
+def _extend_document(document: bytearray, more: bytes) -> None:
     document += more
     if len(document) > MAX_DOCUMENT_BYTES:
-        message = f"A document may have at most {MAX_DOCUMENT_BYTES >> 20} MiB."
-        raise TooLargeError("document_too_large", message, "Send a model with -F model=@FILE.")
+        raise BodyTooLargeError(MAX_DOCUMENT_BYTES)
 
 
 @dataclass
@@ -103,7 +104,7 @@ class _FormReader:
         if self._upload:
             self._upload.write(data)
         else:
-            extend_document(self.form.documents[self._name], data)
+            _extend_document(self.form.documents[self._name], data)
 
     def _end(self) -> None:
         if self._upload:

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Header
+from fastapi import APIRouter, Depends, Header
 from fastapi.responses import FileResponse
 
 from onnxlab.model.manifest import Sha256
@@ -17,30 +17,39 @@ from onnxlab.protocol import (
     Welcome,
 )
 from onnxlab_api.lab import attempts, hosts
-from onnxlab_api.routes.dependencies import TheLab
+from onnxlab_api.routes.dependencies import TheLab, Worker
 
 router = APIRouter(tags=["workers"])
 
-LeaseToken = Annotated[str, Header(alias=LEASE_HEADER)]
+
+def _own_lease(
+    lab: TheLab, caller: Worker, attempt_id: str, lease: Annotated[str, Header(alias=LEASE_HEADER)]
+) -> str:
+    hosts.require_own_attempt(lab, caller, attempt_id)
+    return lease
+
+
+LeaseToken = Annotated[str, Depends(_own_lease)]
 
 
 @router.post("/hosts")
-def enrol_host(lab: TheLab, enrolment: Enrolment) -> Welcome:
-    return hosts.enrol(lab, enrolment)
+def enrol_host(lab: TheLab, caller: Worker, enrolment: Enrolment) -> Welcome:
+    return hosts.enrol(lab, caller, enrolment)
 
 
 @router.post("/hosts/{host_id}/heartbeat", status_code=204)
-def keep_host_online(lab: TheLab, host_id: str) -> None:
-    hosts.keep_online(lab, host_id)
+def keep_host_online(lab: TheLab, caller: Worker, host_id: str) -> None:
+    hosts.keep_online(lab, caller, host_id)
 
 
 @router.post("/hosts/{host_id}/leave", status_code=204)
-def leave_lab(lab: TheLab, host_id: str) -> None:
-    hosts.leave(lab, host_id)
+def leave_lab(lab: TheLab, caller: Worker, host_id: str) -> None:
+    hosts.leave(lab, caller, host_id)
 
 
 @router.post("/jobs/{job_id}/claim")
-def claim_job(lab: TheLab, job_id: str, claim: Claim) -> Assignment:
+def claim_job(lab: TheLab, caller: Worker, job_id: str, claim: Claim) -> Assignment:
+    hosts.require_own_host(lab, caller, claim.host_id)
     return attempts.claim(lab, job_id, claim.host_id)
 
 

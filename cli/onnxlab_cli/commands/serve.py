@@ -8,10 +8,15 @@ from onnxlab.errors import InputError
 from onnxlab_cli.logs import log_to_stderr
 
 Port = Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")]
+Host = Annotated[
+    str, typer.Option(metavar="ADDRESS", help="0.0.0.0 for all. Beyond loopback it needs tokens.")
+]
 _DEFAULT_PORT = 8000
+_DEFAULT_HOST = "127.0.0.1"
+_FIRST_TOKEN = "It needs tokens and has none. Beside it, run: onnxlab token create --role admin"
 
 
-def _run_lab(port: int, *, worker: bool) -> None:
+def _run_lab(port: int, host: str, *, worker: bool) -> None:
     from onnxlab_cli.embedded import embedded_lab
     from onnxlab_cli.home import advertised, owner_or_server
     from onnxlab_cli.settings import load_settings
@@ -23,22 +28,26 @@ def _run_lab(port: int, *, worker: bool) -> None:
         if other and (worker or not settings.database_url):
             message = f"A lab is already running on {settings.home}, at {other}."
             raise InputError("lab_running", message, "Use it, or set another ONNXLAB_HOME.")
-        with embedded_lab(settings, port, worker=worker, transient=False) as start:
-            url = start()
-            known = contextlib.nullcontext() if other else advertised(settings.home, url)
+        with embedded_lab(settings, port, host, worker=worker, transient=False) as start:
+            lab = start()
+            known = contextlib.nullcontext() if other else advertised(settings.home, lab.local_url)
             with known, contextlib.suppress(KeyboardInterrupt):
-                print(f"onnxlab is at {url}, with its data in {settings.home}", flush=True)
+                print(f"onnxlab is at {lab.url}, with its data in {settings.home}", flush=True)
+                if lab.locked:
+                    print(_FIRST_TOKEN, flush=True)
                 if not worker:
-                    print(f"Runs wait for a worker: ONNXLAB_URL={url} onnxlab worker", flush=True)
+                    print(
+                        f"Runs wait for a worker: ONNXLAB_URL={lab.url} onnxlab worker", flush=True
+                    )
                 while True:
                     time.sleep(1)
 
 
-def up(port: Port = _DEFAULT_PORT) -> None:
+def up(port: Port = _DEFAULT_PORT, host: Host = _DEFAULT_HOST) -> None:
     """Run the API, the pages and a local worker."""
-    _run_lab(port, worker=True)
+    _run_lab(port, host, worker=True)
 
 
-def serve(port: Port = _DEFAULT_PORT) -> None:
+def serve(port: Port = _DEFAULT_PORT, host: Host = _DEFAULT_HOST) -> None:
     """Run the API and the pages, without a worker."""
-    _run_lab(port, worker=False)
+    _run_lab(port, host, worker=False)

@@ -1,0 +1,107 @@
+"""Who is asking, and what they may do."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import get_args
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from onnxlab.errors import InputError
+from onnxlab.tokens import Role
+from onnxlab_api.lab.context import Lab
+from onnxlab_db.tables import DEFAULT_PROJECT, ProjectRow, TokenRow
+
+ANYONE = "anyone"
+"""The id of every caller of a lab that has no tokens."""
+OWN = "own"
+"""The id of the process that runs the lab, and of the worker that it started."""
+
+_GRANTS: dict[Role, frozenset[Role]] = {
+    "viewer": frozenset({"viewer"}),
+    "submitter": frozenset({"viewer", "submitter"}),
+    "admin": frozenset({"viewer", "submitter", "admin"}),
+    "worker": frozenset({"worker"}),
+}
+
+
+class UnauthenticatedError(InputError):
+    """The request has no token that is in force."""
+
+
+class ForbiddenError(InputError):
+    """The token is sound, but not for this."""
+
+
+def _how_to_get(role: str) -> str:
+    return f"An admin makes one with `onnxlab token create --role {role}`."
+
+
+@dataclass(frozen=True)
+class Caller:
+    id: str
+    """A token's, ANYONE or OWN."""
+    project_id: int
+    project: str
+    roles: frozenset[Role]
+
+    @property
+    def lab_wide(self) -> bool:
+        """An admin of the default project manages the lab, and its workers serve every project."""
+        return self.project == DEFAULT_PROJECT
+
+    @property
+    def manages_lab(self) -> bool:
+        return self.lab_wide and "admin" in self.roles
+
+    def require(self, role: Role) -> None:
+        if role not in self.roles:
+            has = next(name for name, granted in _GRANTS.items() if granted == self.roles)
+            message = f"This needs the role {role}, and the token has the role {has}."
+            raise ForbiddenError("wrong_role", message, f"Use another token. {_how_to_get(role)}")
+
+    def require_lab_admin(self, what: str) -> None:
+        if not self.manages_lab:
+            message = f"An admin of the project {self.project!r} may not {what}."
+            hint = f"Ask an admin of the project {DEFAULT_PROJECT!r}, who manages the lab."
+            raise ForbiddenError("not_lab_admin", message, hint)
+
+
+def digest(token: str) -> str:
+    """Tokens are long and random, so a slow hash would add nothing."""
+    return hashlib.sha256(token.encode()).hexdigest()
+
+
+def _of_default_project(session: Session, caller_id: str, roles: frozenset[Role]) -> Caller:
+    project_id = session.scalars(select(ProjectRow.id).filter_by(name=DEFAULT_PROJECT)).one()
+    return Caller(caller_id, project_id, DEFAULT_PROJECT, roles)
+
+
+def operator(lab: Lab) -> Caller:
+    """Whoever can open the database."""
+    with lab.database.read() as session:
+        return _of_default_project(session, OWN, _GRANTS["admin"])
+
+
+def has_tokens(session: Session) -> bool:
+    """Revoked ones count, so that revoking the last does not open the lab."""
+    return session.scalar(select(TokenRow.id).limit(1)) is not None
+
+
+def identify(lab: Lab, token: str | None, *, exposed: bool) -> Caller:
+    """`exposed`: the server listens elsewhere than on loopback."""
+    with lab.database.read() as session:
+        if token and (role := lab.own_tokens.get(digest(token))):
+            return _of_default_project(session, OWN, _GRANTS[role])
+        row = token and session.scalar(select(TokenRow).filter_by(digest=digest(token)))
+        if row and not row.revoked_at:
+            return Caller(row.id, row.project_id, row.project.name, _GRANTS[row.role])
+        if not exposed and not has_tokens(session):
+            return _of_default_project(session, ANYONE, frozenset(get_args(Role)))
+    if row:
+        raise UnauthenticatedError("token_revoked", "The token is revoked.", _how_to_get(row.role))
+    if token:
+        hint = f"Check that ONNXLAB_TOKEN is whole, and is this lab's. {_how_to_get('ROLE')}"
+        raise UnauthenticatedError("unknown_token", "The lab does not know this token.", hint)
+    hint = f"Set ONNXLAB_TOKEN, or send 'Authorization: Bearer TOKEN'. {_how_to_get('ROLE')}"
+    raise UnauthenticatedError("token_required", "This lab needs a token.", hint)

@@ -1,0 +1,43 @@
+"""A lab's database, store and broker, as the settings name them."""
+
+from collections.abc import Mapping
+from datetime import timedelta
+
+from sqlalchemy import URL
+
+from onnxlab.tokens import Role
+from onnxlab_api.lab.access import digest
+from onnxlab_api.lab.context import Lab, Periods
+from onnxlab_cli.settings import Settings
+from onnxlab_db.database import Database
+from onnxlab_db.migrate import upgrade
+from onnxlab_db.store import Store
+from onnxlab_workers.broker import Sender, sqlite_broker_url
+
+
+def open_database(settings: Settings) -> Database:
+    own = URL.create("sqlite", database=str(settings.home / "onnxlab.db"))
+    database = Database(settings.database_url or own)
+    upgrade(database)
+    return database
+
+
+def open_store(settings: Settings) -> Store:
+    return Store(settings.store or settings.home / "files", settings.max_upload_mb * 2**20)
+
+
+def attach_lab(
+    settings: Settings, *, transient: bool = False, own_tokens: Mapping[Role, str] = {}
+) -> Lab:
+    """It disturbs nothing, so a server may be using the same parts."""
+    # A file of its own, since every poll of the broker takes the write lock.
+    broker_url = settings.broker_url or sqlite_broker_url(settings.home / "broker.db")
+    return Lab(
+        open_database(settings),
+        open_store(settings),
+        Sender(broker_url, settings.broker_public_url, settings.ca_file),
+        transient,
+        Periods(timedelta(seconds=settings.lease_s)),
+        settings.max_queued_jobs,
+        own_tokens={digest(token): role for role, token in own_tokens.items()},
+    )
