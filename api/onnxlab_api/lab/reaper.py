@@ -3,9 +3,9 @@
 import logging
 import random
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import datetime, timedelta
 
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
@@ -21,6 +21,21 @@ from onnxlab_db.database import now
 from onnxlab_db.tables import AttemptRow, HostRow, JobRow, RunRow
 
 log = logging.getLogger(__name__)
+
+
+class Uptime:
+    """Workers cannot renew while the API or the database is down, frozen or asleep. Each of those
+    shows as a gap between the reaper's rounds, after which they get one lease to report back."""
+
+    def __init__(self, lease: timedelta) -> None:
+        self._lease = lease
+        self._since = self._last_round = queue.NEVER
+
+    def fair(self, at: datetime) -> bool:
+        if abs(at - self._last_round) > self._lease / 2:
+            self._since = at
+        self._last_round = at
+        return at - self._since > self._lease
 
 
 def recover_home(lab: Lab) -> None:
@@ -58,9 +73,9 @@ def _fail_stranded(lab: Lab, session: Session, *, fair: bool) -> None:
             states.end_job(job, "failed", now(session), error)
 
 
-def reap(lab: Lab, *, fair: bool = True) -> None:
-    """Unless `fair`, workers may not have had the time to show that they are alive."""
+def reap(lab: Lab, uptime: Uptime | None = None) -> None:
     with lab.database.write() as session:
+        fair = uptime is None or uptime.fair(now(session))
         lapsed = JobRow.offered_at < now(session) - lab.periods.offer
         stale = update(JobRow).where(JobRow.state == "queued", lapsed)
         session.execute(stale.values(offered_to=None, offered_at=None))
@@ -75,14 +90,12 @@ def reaping(lab: Lab) -> Iterator[None]:
     stop, tick_s = threading.Event(), lab.periods.tick_s
 
     def loop() -> None:
-        # Workers cannot renew while the API or the database is down, so they get one lease after.
-        healthy_since = time.monotonic()
+        uptime = Uptime(lab.periods.lease)
         while not stop.wait(random.uniform(tick_s, 1.5 * tick_s)):
             try:
-                reap(lab, fair=time.monotonic() - healthy_since > lab.periods.lease.total_seconds())
+                reap(lab, uptime)
             except UnreachableError as error:
                 log.warning("%s", error.message)
-                healthy_since = time.monotonic()
             except Exception:
                 log.exception("The reaper failed, and will try again")
 
