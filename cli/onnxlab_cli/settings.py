@@ -18,6 +18,13 @@ from pydantic_settings import BaseSettings
 from onnxlab.errors import InputError
 
 
+def _address(text: str) -> str:
+    parts = urlsplit(f"//{text.strip()}")
+    if parts.netloc != text.strip() or "@" in text or not (parts.hostname and parts.port):
+        raise ValueError("write it as HOST:PORT")
+    return parts.netloc
+
+
 def _redis_url(url: str) -> str:
     parts = urlsplit(url)
     if parts.scheme not in ("redis", "rediss") or not parts.hostname or parts.port == 0:
@@ -48,6 +55,7 @@ class Settings(
     database_url: str | None = None
     broker_url: _RedisUrl | None = None
     broker_public_url: _RedisUrl | None = None
+    broker_address: Annotated[str, AfterValidator(_address)] | None = None
     store: Path | None = None
     tls_cert: FilePath | None = None
     tls_key: FilePath | None = None

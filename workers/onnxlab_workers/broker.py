@@ -49,6 +49,12 @@ def with_login(url: str, login: str = "") -> str:
     return parts._replace(netloc=login + parts.netloc.rpartition("@")[2]).geturl()
 
 
+def with_address(url: str, address: str) -> str:
+    """Puts `HOST:PORT` in place of a Redis URL's own."""
+    parts = urlsplit(url)
+    return parts._replace(netloc="".join(parts.netloc.rpartition("@")[:2]) + address).geturl()
+
+
 def queue_name(host_id: str) -> str:
     return f"host.{host_id}"
 

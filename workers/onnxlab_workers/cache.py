@@ -1,6 +1,7 @@
 """The models that a worker has fetched, up to a size."""
 
 import hashlib
+import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -71,5 +72,7 @@ def fetch(path: Path, ref: FileRef, download: Download) -> None:
         for chunk in download(ref):
             digest.update(chunk)
             file.write(chunk)
+        file.flush()
+        os.fsync(file.fileno())  # Else a power cut could leave a cached model half written.
     if digest.hexdigest() != ref.sha256:
         raise UnreachableError("damaged_download", f"{path.name} arrived damaged from the lab.")

@@ -14,7 +14,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from celery import Celery, signals
-from celery.exceptions import SecurityWarning
+from celery.exceptions import CPendingDeprecationWarning, SecurityWarning
 from kombu.exceptions import KombuError
 
 from onnxlab.connection import Connection
@@ -22,7 +22,7 @@ from onnxlab.errors import InputError, OnnxlabError, UnreachableError
 from onnxlab.locks import FolderLock
 from onnxlab.measure.runtimes import this_host
 from onnxlab.protocol import PROTOCOL_VERSION, Enrolment, Welcome
-from onnxlab_workers.broker import TASK_NAME, is_redis, make_app, with_login
+from onnxlab_workers.broker import TASK_NAME, is_redis, make_app, with_address, with_login
 from onnxlab_workers.cache import ModelCache
 from onnxlab_workers.task import JobTask
 
@@ -45,10 +45,28 @@ def _use_scratch_folder(folder: Path) -> None:
     tempfile.tempdir = str(folder)
 
 
-def _stay_present(task: JobTask, every_s: float, refusals: list[OnnxlabError]) -> None:
+def _move_in(folder: Path, stack: contextlib.ExitStack) -> str:
+    """Takes the folder for as long as `stack` lasts, and gives the host's id."""
+    try:
+        if not stack.enter_context(FolderLock(folder)).try_acquire():
+            message = f"Another worker is already running in {folder}."
+            hint = "A host measures one job at a time, so it needs only one."
+            raise InputError("worker_running", message, hint)
+        _use_scratch_folder(folder / "scratch")
+        return _host_id(folder)
+    except OSError as error:
+        message = f"The worker cannot write to {folder}: {error.strerror}."
+        hint = "Give it free space and the right to write there, or set another ONNXLAB_HOME."
+        raise InputError("home_unwritable", message, hint) from error
+
+
+def _stay_present(task: JobTask, every_s: float, sign: Path, refusals: list[OnnxlabError]) -> None:
+    """`sign` is for health checks, which can then do without starting Python beside a probe."""
     while not task.stopping.wait(every_s):
         try:
             task.lab.send("POST", f"/hosts/{task.host_id}/heartbeat", timeout=every_s * 2)
+            with contextlib.suppress(OSError):  # A full disk must not end the heartbeats.
+                sign.touch()
         except InputError as error:  # The lab has forgotten this host, or its token is revoked.
             refusals.append(error)
             os.kill(os.getpid(), signal.SIGTERM)
@@ -71,7 +89,8 @@ def _require_broker(app: Celery, url: str) -> None:
     except KombuError as error:
         message = f"The lab answers, but its broker at {with_login(url)} does not: {error}"
         hint = (
-            "On the server, set ONNXLAB_BROKER_PUBLIC_URL to an address that this host can reach."
+            "On the server, set ONNXLAB_BROKER_PUBLIC_URL to an address that hosts can reach. "
+            "For this host alone, set ONNXLAB_BROKER_ADDRESS=HOST:PORT."
         )
         raise UnreachableError("broker_unreachable", message, hint) from error
 
@@ -84,6 +103,7 @@ def _consume(app: Celery, task: JobTask, welcome: Welcome) -> None:
     signals.worker_shutting_down.connect(lambda **_: task.stopping.set(), weak=False)
     signals.setup_logging.connect(lambda **_: None, weak=False)  # Keeps Celery off the loggers.
     warnings.simplefilter("ignore", SecurityWarning)  # It advises a --uid flag that is not ours.
+    warnings.simplefilter("ignore", CPendingDeprecationWarning)  # About late acks, which are off.
     # The solo pool runs the task on this thread, which outlives the probes as they require.
     app.Worker(
         pool_cls="solo",
@@ -108,14 +128,19 @@ class Post:
     labels: dict[str, str] = field(default_factory=dict)
     token: str | None = None
     ca_file: Path | None = None
+    broker_address: str | None = None
+    """Where this host reaches the broker, if not where the lab says."""
 
 
 def _serve(post: Post, task: JobTask, welcome: Welcome) -> None:
-    app = make_app(welcome.broker_url, ca_file=post.ca_file)
-    _require_broker(app, welcome.broker_url)
+    url = welcome.broker_url
+    if post.broker_address and is_redis(url):
+        url = with_address(url, post.broker_address)
+    app = make_app(url, ca_file=post.ca_file)
+    _require_broker(app, url)
     log.info("Joined %s as %s", post.url, task.host.name)
     refusals: list[OnnxlabError] = []
-    arguments = task, welcome.heartbeat_s, refusals
+    arguments = task, welcome.heartbeat_s, post.folder / "heartbeat", refusals
     threading.Thread(target=_stay_present, args=arguments, daemon=True).start()
     _consume(app, task, welcome)
     if refusals:
@@ -125,13 +150,9 @@ def _serve(post: Post, task: JobTask, welcome: Welcome) -> None:
 def work(post: Post) -> None:
     """Serve a lab until SIGINT or SIGTERM."""
     folder = post.folder
-    with FolderLock(folder) as lock:
-        if not lock.try_acquire():
-            message = f"Another worker is already running in {folder}."
-            hint = "A host measures one job at a time, so it needs only one."
-            raise InputError("worker_running", message, hint)
-        _use_scratch_folder(folder / "scratch")
-        lab, host_id = Connection(post.url, post.token, post.ca_file), _host_id(folder)
+    with contextlib.ExitStack() as stack:
+        host_id = _move_in(folder, stack)
+        lab = Connection(post.url, post.token, post.ca_file)
         host = this_host(post.name, folder)
         enrolment = Enrolment(
             protocol=PROTOCOL_VERSION,

@@ -24,4 +24,5 @@ def worker(
     log_to_stderr()
     where = str(settings.url), settings.home / "worker", settings.cache_mb * 2**20
     labels = parse_labels([settings.labels, *(label or [])])
-    work(Post(*where, name or settings.name, labels, settings.token, settings.ca_file))
+    access = settings.token, settings.ca_file, settings.broker_address
+    work(Post(*where, name or settings.name, labels, *access))
