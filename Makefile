@@ -17,7 +17,7 @@ demo: install
 	$(BIN)/onnxlab bench "$(SQUEEZENET)"
 
 test: install
-	$(BIN)/pytest
+	$(BIN)/pytest --ignore tests/lab
 
 lint: install
 	$(BIN)/ruff check .
@@ -25,8 +25,21 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+.PHONY: test-lab
+test-lab: install
+	$(BIN)/pytest tests/lab
+
 check-migrations: install
 	$(BIN)/python -m onnxlab_db.migrate check
+
+# With no prerequisite, so that it is never overwritten: the database keeps its first password.
+.env:
+	@umask 077; { \
+		for name in POSTGRES_PASSWORD REDIS_PASSWORD ONNXLAB_WORKER_TOKEN; do \
+			echo $$name=$$(od -An -N24 -tx1 /dev/urandom | tr -d ' \n'); \
+		done; \
+		echo LAB_ADDRESS=$(or $(LAB_ADDRESS),$(shell uname -n)); \
+	} > $@
 
 lock:
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-annotate \

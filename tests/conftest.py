@@ -55,3 +55,21 @@ def dense(tmp_path_factory):
 def measurement(measure, dense):
     """One real measurement at normal effort, which tests must not change."""
     return measure(dense, effort="normal", levels="disable,all", providers="cpu,cuda")
+
+
+def _fail_if_skipped(report):
+    """In CI, whatever a test needs is installed, so a skip would hide a fault."""
+    if report.skipped and os.environ.get("CI"):
+        report.outcome, report.longrepr = "failed", f"A skip is a failure in CI: {report.longrepr}"
+        vars(report).pop("wasxfail", None)
+    return report
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport():
+    return _fail_if_skipped((yield))
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_make_collect_report():
+    return _fail_if_skipped((yield))

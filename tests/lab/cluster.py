@@ -11,6 +11,13 @@ from tests.processes import ONNXLAB, environment, eventually, probes
 from tests.servers import Postgres, Redis, free_port
 
 QUICK = {"effort": "quick", "levels": "all", "threads": 1}
+# It marks all that a cluster's programs start: probes inherit only a few variables, LC_ among them.
+_MARK = "LC_TEST_CLUSTER"
+
+
+def _mark(process):
+    with contextlib.suppress(psutil.Error):
+        return process.environ().get(_MARK)
 
 
 class Program:
@@ -25,6 +32,7 @@ class Program:
 
     def start(self):
         with self.log.open("ab") as log:
+            self._log_start = log.tell()
             self.process = subprocess.Popen(
                 self._command, env=self._env, stdout=log, stderr=log, start_new_session=True
             )
@@ -33,9 +41,22 @@ class Program:
         self.process.kill()
         self.process.wait()
 
+    def stop(self):
+        self.process.terminate()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.process.wait(20)
+        self.kill()
+
     def running(self):
         assert self.process.poll() is None, self.log.read_text()
         return True
+
+    def said(self):
+        """Since it last started."""
+        return self.log.read_bytes()[self._log_start :].decode()
+
+    def await_words(self, words, timeout_s=90):
+        eventually(lambda: self.running() and words in self.said(), timeout_s)
 
     def probes(self):
         with contextlib.suppress(psutil.NoSuchProcess):
@@ -46,9 +67,10 @@ class Program:
 class Cluster(contextlib.ExitStack):
     """`variables` are the servers' settings, such as ONNXLAB_LEASE_S."""
 
-    def __init__(self, folder, **variables):
+    def __init__(self, folder, command=(ONNXLAB,), **variables):
         super().__init__()
-        self.folder, self._variables = folder, variables
+        self.folder, self._server_command, self._variables = folder, command, variables
+        self._programs = []
 
     def __enter__(self):
         with contextlib.ExitStack() as failing:
@@ -70,14 +92,27 @@ class Cluster(contextlib.ExitStack):
     def client(self, server):
         return httpx.Client(base_url=f"{server.url}/api/v1", timeout=150, trust_env=False)
 
-    def _program(self, *arguments, **options):
-        program = Program(*arguments, **options)
+    def _program(self, home, arguments, variables, command):
+        program = Program(home, arguments, variables | {_MARK: str(self.folder)}, command)
         self.callback(program.kill)
+        self._programs.append(program)
         return program
+
+    def descendants(self):
+        """Whatever the servers and workers have started and is still there, orphaned or not."""
+        own = {program.process.pid for program in self._programs}
+        return [
+            process
+            for process in psutil.process_iter(["name"])
+            if process.info["name"].startswith(("python", "onnxlab"))
+            and process.pid not in own
+            and _mark(process) == str(self.folder)
+        ]
 
     def add_server(self, name):
         port = free_port()
-        server = self._program(self.folder / name, ["serve", "--port", port], self.settings)
+        arguments = ["serve", "--port", port]
+        server = self._program(self.folder / name, arguments, self.settings, self._server_command)
         server.url = f"http://127.0.0.1:{port}"
         self.await_server(server)
         return server
@@ -94,7 +129,7 @@ class Cluster(contextlib.ExitStack):
         home = self.folder / name
         variables = {"ONNXLAB_URL": self.url, "ONNXLAB_HOST_LOCK": str(home / "lock")} | variables
         worker = self._program(home, ["worker", "--name", name, *arguments], variables, command)
-        eventually(lambda: worker.running() and "Joined" in worker.log.read_text(), timeout_s)
+        worker.await_words("Joined", timeout_s)
         return worker
 
     def submit(self, model, **spec):

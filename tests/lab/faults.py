@@ -1,0 +1,84 @@
+"""Ways to break a cluster, for the tests and the soak."""
+
+import contextlib
+import errno
+import os
+import signal
+import socket
+import subprocess
+from pathlib import Path
+
+from onnxlab_workers.broker import Sender
+from tests.processes import ONNXLAB
+
+
+@contextlib.contextmanager
+def frozen(process):
+    process.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        process.send_signal(signal.SIGCONT)
+
+
+def flush(redis):
+    with redis.connect() as client:
+        client.flushall()
+
+
+def deliver(redis, job_id, host_ids):
+    """The very message that the lab sends."""
+    with contextlib.closing(Sender(redis.url)) as sender:
+        for host_id in host_ids:
+            sender.offer(job_id, host_id)
+
+
+@contextlib.contextmanager
+def half_an_upload(cluster, content):
+    """The connection is closed when the block ends."""
+    request = cluster.api.build_request("POST", "/runs", files={"model": ("cut.onnx", content)})
+    headers = "".join(f"{name}: {text}\r\n" for name, text in request.headers.items())
+    body = request.read()
+    with socket.create_connection((request.url.host, request.url.port), timeout=60) as connection:
+        connection.sendall(f"POST {request.url.path} HTTP/1.1\r\n{headers}\r\n".encode())
+        connection.sendall(body[: len(body) // 2])
+        yield
+
+
+class SmallDisk:
+    """A real tmpfs on `folder`, in a user namespace, for programs that start through `command`."""
+
+    def __init__(self, folder, megabytes):
+        folder.mkdir(parents=True)
+        script = f'mount -t tmpfs -o size={megabytes}m tmpfs "$0" && echo mounted && exec cat'
+        self._holder = subprocess.Popen(
+            ["unshare", "--map-root-user", "--mount", "sh", "-c", script, folder],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+        )
+        assert self._holder.stdout.readline(), "a full disk needs user namespaces: unshare -Urm"
+        pid = self._holder.pid
+        self.command = ("nsenter", f"-t{pid}", "-U", "-m", "--preserve-credentials", ONNXLAB)
+        self.from_outside = Path(f"/proc/{pid}/root{folder}")
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._holder.communicate()
+
+    @contextlib.contextmanager
+    def full(self, but_bytes=0):
+        path = self.from_outside / "filler"
+        with path.open("wb", buffering=0) as filler:
+            try:
+                while True:
+                    filler.write(bytes(2**20))
+            except OSError as error:
+                if error.errno != errno.ENOSPC:
+                    raise
+            os.truncate(path, filler.tell() - but_bytes)
+        try:
+            yield
+        finally:
+            path.unlink()
