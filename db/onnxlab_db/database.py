@@ -13,6 +13,7 @@ from onnxlab.errors import InputError, UnreachableError
 
 _WRITERS_LOCK = int.from_bytes(b"onnxlab")
 _POSTGRESQL_OPTIONS = {
+    "client_encoding": "utf8",  # Else a database made under the C locale answers in bytes.
     "connect_timeout": 5,
     "tcp_user_timeout": 20_000,
     # A replica that freezes in a transaction must not hold up the others for good.
