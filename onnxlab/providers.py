@@ -3,6 +3,7 @@
 from onnxlab.errors import choices_hint
 
 CPU = "cpu"
+NVIDIA = frozenset({"cuda", "tensorrt", "nvtensorrtrtx"})
 _SUFFIX = "ExecutionProvider"
 _STEMS = {
     stem.lower(): stem
@@ -24,6 +25,11 @@ def short_name(name: str) -> str:
     if name.endswith(_SUFFIX):
         return name
     raise ValueError(f"{name!r} is not a provider. {choices_hint(stem, _STEMS, 'providers')}")
+
+
+def reported_name(name: str) -> str:
+    """Like `short_name`, for what a runtime reports: a plugin may call itself anything."""
+    return short_name(name) if name.endswith(_SUFFIX) else name
 
 
 def full_name(name: str) -> str:

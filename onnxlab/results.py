@@ -7,7 +7,7 @@ from pydantic import Field
 from onnxlab.document import Document, Notice
 from onnxlab.hardware.profile import HostProfile
 from onnxlab.inputs.plan import InputPlan
-from onnxlab.spec import Level
+from onnxlab.spec import Copies, Level
 
 METHOD_VERSION = 1
 """Raised whenever a change to the method makes new figures incomparable with old ones."""
@@ -20,7 +20,7 @@ Verdict = Literal["slower", "faster", "same", "inconclusive", "no_baseline", "in
 class RuntimeId(Document):
     name: str
     version: str
-    """Of onnxruntime."""
+    """Of onnxruntime. Empty if the host lacks the runtime, or it does not start."""
 
 
 class RuntimeInfo(RuntimeId):
@@ -32,6 +32,13 @@ class RuntimeInfo(RuntimeId):
     """Those that have really run a Conv."""
     broken_providers: dict[str, str] = Field(default_factory=dict)
     """Those that could not, with the reason."""
+    plugins: dict[str, str] = Field(default_factory=dict)
+    """The providers that are plugins, each with its module."""
+    custom_ops: list[str] = Field(default_factory=list)
+    """The libraries that the host's operator registered."""
+    emulated: bool = False
+    error: str | None = None
+    """Why it runs nothing at all."""
 
 
 class Latency(Document):
@@ -62,6 +69,30 @@ class Evidence(Document):
     tail_samples: int
     interleaved: bool
     """False if the cells did not fit in memory together, and alternated process by process."""
+
+
+class GpuUsage(Document):
+    """What NVML says of a cell under sustained load. What it does not report is null."""
+
+    memory_mb: float | None = None
+    """What the probe held, the CUDA context included."""
+    power_w: float | None = None
+    """Of the whole board, its idle draw included."""
+    energy_mj: float | None = None
+    """Millijoules per inference, likewise."""
+    temperature_c: float | None = None
+    """The highest."""
+    throttled_by: list[str] = Field(default_factory=list)
+    other_processes: int = 0
+
+
+class Build(Document):
+    """Compiling the model into an engine, which the timed probes then load from a cache."""
+
+    ms: float
+    """Loading and the first pass, with the cache empty."""
+    reused: bool
+    """An earlier job built the engine, and `ms` is from then."""
 
 
 class OutputDetail(Document):
@@ -105,6 +136,15 @@ class Result(Document):
     provider: str
     level: Level
     threads: int
+    copies: Copies = "included"
+    """`excluded`: inputs and outputs stayed on the device."""
+    provider_options: dict[str, str] = Field(default_factory=dict)
+    """The spec's, and those that onnxlab chose."""
+    session_options: dict[str, str] = Field(default_factory=dict)
+    device: str | None = None
+    """What the provider ran on, where there is a choice."""
+    emulated: bool = False
+    """The timings are an emulator's, and say nothing about real hardware."""
     scenario: str
     """Names the entry of the input plan that was fed."""
     shapes: dict[str, list[int]]
@@ -119,6 +159,8 @@ class Result(Document):
     """Inferences a second, one after the other."""
     load_ms: float | None = None
     first_inference_ms: float | None = None
+    build: Build | None = None
+    gpu: GpuUsage | None = None
     cpu_ms: float | None = None
     """Processor time per inference over all threads, spinning included."""
     peak_memory_mb: float | None = None
@@ -129,9 +171,15 @@ class Result(Document):
     outputs: OutputCheck | None = None
     evidence: Evidence | None = None
     fastest: bool = False
-    """The lowest p50 among the cells of its host and scenario whose outputs are not wrong."""
+    """The lowest p50 among the cells whose outputs are not wrong, and that share its job, its
+    scenario, `copies` and `emulated`."""
     warnings: list[Notice] = Field(default_factory=list)
     error: Notice | None = None
+
+    @property
+    def treatment(self) -> tuple[Copies, bool]:
+        """Results that differ in this are never ranked together."""
+        return self.copies, self.emulated
 
 
 class Comparison(Document):
@@ -178,6 +226,7 @@ class RoundSamples(Document):
     peak_memory_bytes: int = 0
     blocks: list[Block] = Field(default_factory=list)
     tail: Timing | None = None
+    gpu: GpuUsage | None = None
 
 
 class Samples(Document):

@@ -16,6 +16,7 @@ from pydantic import (
 
 from onnxlab.document import Document
 from onnxlab.errors import InputError, choices_hint, describe_invalid
+from onnxlab.options import ProviderOptions, SessionOptions
 from onnxlab.providers import short_name
 from onnxlab.targets import Target
 
@@ -24,9 +25,12 @@ MAX_CELLS = 256
 
 Level = Literal["disable", "basic", "extended", "layout", "all"]
 Effort = Literal["quick", "normal", "thorough"]
+Copies = Literal["included", "excluded"]
 Priority = Literal["gate", "sweep"]
 LEVELS: tuple[Level, ...] = get_args(Level)
 BENCH_LEVELS: tuple[Level, ...] = ("disable", "basic", "extended", "all")
+
+RUNTIME_NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,39}")
 
 T = TypeVar("T")
 
@@ -73,6 +77,12 @@ def _not_bool(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("expected a number, not true or false")
     return value
+
+
+def _runtime_name(name: str) -> str:
+    if not RUNTIME_NAME.fullmatch(name):
+        raise ValueError(f"{name[:60]!r} is not a runtime's name; `onnxlab runtime list` has them")
+    return name
 
 
 Size = Annotated[int, Field(ge=0, lt=2**40), BeforeValidator(_not_bool)]
@@ -124,15 +134,26 @@ class Limits(_Strict):
 
 
 class Spec(_Strict):
-    """Every provider x level x thread count x shape is one cell. Null means the default."""
+    """Every combination of its lists is one cell. Null means the default."""
 
     format: Literal[1] = 1
+    runtimes: (
+        Several[Annotated[str, BeforeValidator(_word), AfterValidator(_runtime_name)]] | None
+    ) = None
+    """Default: for each provider, the host's first runtime that runs it."""
     providers: Several[Annotated[str, AfterValidator(short_name)]] | None = None
     """Default: all that work on the host."""
     levels: Several[Annotated[Level, BeforeValidator(_word)]] | None = None
     """Graph optimization levels. Default: disable, basic, extended and all."""
     threads: Several[Threads] | None = None
     """Intra-op threads. Default: the physical cores that the worker may use."""
+    copies: Several[Annotated[Copies, BeforeValidator(_word)]] | None = None
+    """Whether copying tensors to and from the device is timed. Default: both ways on NVIDIA's
+    providers, and `included` on the others."""
+    provider_options: ProviderOptions = Field(default_factory=dict)
+    """By provider. None may name a file or a library."""
+    session_options: SessionOptions = Field(default_factory=dict)
+    """onnxruntime's session settings and configuration keys, for every cell."""
     dims: dict[str, Several[Size]] = Field(default_factory=dict)
     """Sizes for named free axes."""
     shapes: dict[str, Shapes] = Field(default_factory=dict)
@@ -157,13 +178,26 @@ class Spec(_Strict):
 
     @model_validator(mode="after")
     def _bound_cells(self) -> Self:
-        axes = (self.providers, self.levels or BENCH_LEVELS, self.threads)
+        axes = (
+            self.runtimes,
+            self.providers,
+            self.levels or BENCH_LEVELS,
+            self.threads,
+            self.copies,
+        )
         cells = math.prod(len(axis) for axis in (*axes, *self.dims.values()) if axis)
         cells *= max((len(shapes) for shapes in self.shapes.values()), default=1)
         if cells > MAX_CELLS:
             raise ValueError(f"it asks for {cells} cells and the limit is {MAX_CELLS}; split it up")
         if len({len(shapes) for shapes in self.shapes.values()} - {1}) > 1:
             raise ValueError("shapes are swept together, so give each input one or equally many")
+        return self
+
+    @model_validator(mode="after")
+    def _refuse_idle_options(self) -> Self:
+        for provider in self.provider_options:
+            if self.providers and provider not in self.providers:
+                raise ValueError(f"it has options for {provider}, which is not among its providers")
         return self
 
 

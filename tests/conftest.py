@@ -1,14 +1,12 @@
+import functools
 import os
 
 import pytest
 
-from onnxlab.measure.cells import resolve
-from onnxlab.measure.job import measure_job
 from onnxlab.measure.runtimes import this_host
-from onnxlab.model.bundle import open_bundle
-from onnxlab.spec import parse_spec
 from tests import graphs
 from tests.planning import plan_file
+from tests.runs import measure_on
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -29,12 +27,7 @@ def host():
 
 @pytest.fixture(scope="session")
 def measure(host):
-    def measure(path, observer=None, samples=None, **spec):
-        spec = parse_spec({"effort": "quick", "levels": "all", "threads": 1} | spec)
-        order = resolve(spec, host.profile, host.runtime_infos)
-        return measure_job(open_bundle(path), order, host, observer, samples)
-
-    return measure
+    return functools.partial(measure_on, host)
 
 
 @pytest.fixture

@@ -17,6 +17,7 @@ def _has_all_that_was_named(run: "Run", job: "Job") -> bool:
     named = {
         "level": spec.levels,
         "threads": spec.threads,
+        "copies": spec.copies,
         "scenario": [cell.scenario for cell in cells] if spec.dims or spec.shapes else None,
     }
     return bool(measured) and all(
@@ -27,6 +28,12 @@ def _has_all_that_was_named(run: "Run", job: "Job") -> bool:
 
 def status_of(run: "Run") -> int:
     """Not fine if a host measured nothing, or a value that was asked for by name has no figure."""
-    providers = {result.provider for result in run.results if result.state == "ok"}
-    complete = all(_has_all_that_was_named(run, job) for job in run.jobs)
-    return FINE if complete and providers >= set(run.spec.providers or ()) else NOT_MEASURED
+    measured = [result for result in run.results if result.state == "ok"]
+    complete = (
+        all(_has_all_that_was_named(run, job) for job in run.jobs)
+        # Hosts differ in these, so one that has them is enough.
+        and {result.provider for result in measured}
+        >= {*(run.spec.providers or ()), *run.spec.provider_options}
+        and {result.runtime.name for result in measured} >= set(run.spec.runtimes or ())
+    )
+    return FINE if complete else NOT_MEASURED

@@ -15,6 +15,7 @@ from onnxlab_cli.commands import hosts
 from onnxlab_cli.commands.bench import bench
 from onnxlab_cli.commands.inspect import inspect
 from onnxlab_cli.commands.runs import cancel, runs, show
+from onnxlab_cli.commands.runtime import runtime
 from onnxlab_cli.commands.serve import serve, up
 from onnxlab_cli.commands.token import app as token_app
 from onnxlab_cli.commands.token import projects
@@ -32,6 +33,7 @@ for command in (bench, inspect, runs, show, cancel, up, serve, worker):
 app.add_typer(hosts.app, name="hosts")
 app.add_typer(token_app, name="token")
 app.command()(projects)
+app.add_typer(runtime)
 
 
 def _print_version(wanted: bool) -> None:

@@ -28,6 +28,20 @@ def named_shapes(texts: list[str] | None) -> dict[str, Any]:
     }
 
 
+def named_options(flag: str, example: str, texts: list[str] | None) -> dict[str, str]:
+    """Split at the first `=`, since only the value may hold another."""
+    options: dict[str, str] = {}
+    for text in texts or []:
+        key, _, value = text.partition("=")
+        if not key or not value:
+            message = f"{flag} takes a key and a value, not {text!r}."
+            raise InputError("invalid_flag", message, f"For example: {flag} {example}")
+        if options.setdefault(key, value) != value:
+            message = f"{flag} gives {key} two values."
+            raise InputError("invalid_flag", message, "An option has one value in a run.")
+    return options
+
+
 def _laid_over(file: Any, flags: dict[str, Any]) -> Any:
     """Key by key, also within a table: `--dim a=1` leaves the file's other dims alone."""
     given = {key: value for key, value in flags.items() if value not in (None, [], {})}

@@ -6,8 +6,10 @@ import platform
 import archspec.cpu
 
 from onnxlab.hardware import allowance
+from onnxlab.hardware.nvml import visible_gpus
 from onnxlab.hardware.profile import HostProfile
 from onnxlab.hardware.system_files import read, read_fields
+from onnxlab.probe.emulation import emulated
 
 
 def detect_host() -> HostProfile:
@@ -24,4 +26,6 @@ def detect_host() -> HostProfile:
         memory_mb=allowance.total_memory_bytes() // 2**20,
         governor=read("sys/devices/system/cpu/cpu0/cpufreq/scaling_governor"),
         system=f"{platform.system()} {platform.release()}",
+        gpus=[gpu.describe() for gpu in visible_gpus()],
+        emulated=emulated(),
     )

@@ -11,6 +11,8 @@ from onnxlab.document import Document
 class Gpu(Document):
     name: str
     memory_mb: int
+    driver: str | None = None
+    power_limit_w: int | None = None
 
 
 class HostProfile(Document):
@@ -35,4 +37,5 @@ class HostProfile(Document):
         stable = [self.arch, self.cpu, self.microarchitecture, self.usable_cpus, self.governor]
         stable += [self.default_threads, round(self.memory_mb / 1024), self.emulated]
         stable += sorted(gpu.name for gpu in self.gpus)
+        stable += sorted(gpu.power_limit_w for gpu in self.gpus if gpu.power_limit_w)
         return "v1-" + hashlib.sha256(json.dumps(stable).encode()).hexdigest()[:16]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from onnxlab.document import Notice
 from onnxlab.hardware.profile import HostProfile
-from onnxlab.results import Evidence, Latency, Result
+from onnxlab.results import Evidence, GpuUsage, Latency, Result
 
 ALREADY_OPTIMIZED = Notice(
     code="already_optimized",
@@ -18,9 +18,38 @@ _CALL_OVERHEAD_MATTERS_MS = 0.1
 _UNEVEN_FACTOR = 1.5
 
 
+def _of_gpu(gpu: GpuUsage) -> Iterator[Notice]:
+    if gpu.throttled_by:
+        yield Notice(
+            code="gpu_throttled",
+            message=f"The GPU's clocks were held down by {' and '.join(gpu.throttled_by)}.",
+            hint="Improve its cooling or power, unless it will be deployed like this.",
+        )
+    if gpu.other_processes:
+        yield Notice(
+            code="gpu_shared",
+            message="Other processes had the GPU open, and may be part of its time and energy.",
+            hint="nvidia-smi lists them.",
+        )
+
+
 def caveats(
     result: Result, latency: Latency, evidence: Evidence, host: HostProfile, *, unfiltered: bool
 ) -> Iterator[Notice]:
+    if result.emulated:
+        yield Notice(
+            code="emulated",
+            message="This ran under an emulator, so its timings say nothing about real hardware.",
+            hint="It shows only that the model runs there, and whether its outputs are right.",
+        )
+    if result.gpu:
+        yield from _of_gpu(result.gpu)
+    if (result.device or "").startswith(("AUTO", "HETERO", "MULTI")):
+        yield Notice(
+            code="device_unknown",
+            message=f"With {result.device}, the provider does not say which device did the work.",
+            hint="Name one device, as in openvino.device_type=GPU.",
+        )
     if unfiltered or evidence.dropped_blocks > _BUSY_SHARE * evidence.blocks:
         effect = "too often to leave that out" if unfiltered else "and those blocks were left out"
         yield Notice(

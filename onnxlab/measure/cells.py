@@ -1,9 +1,12 @@
 """A spec, resolved for one host: no default is left for the worker to decide."""
 
+from pydantic import Field
+
 from onnxlab.document import Document
 from onnxlab.hardware.profile import HostProfile
+from onnxlab.providers import CPU, NVIDIA
 from onnxlab.results import RuntimeInfo
-from onnxlab.spec import BENCH_LEVELS, Effort, Level, Spec
+from onnxlab.spec import BENCH_LEVELS, Copies, Effort, Level, Spec
 
 
 class Setting(Document):
@@ -13,6 +16,9 @@ class Setting(Document):
     provider: str
     level: Level
     threads: int
+    copies: Copies = "included"
+    provider_options: dict[str, str] = Field(default_factory=dict)
+    session_options: dict[str, str] = Field(default_factory=dict)
 
 
 class Order(Document):
@@ -32,13 +38,54 @@ def _runtime_for(provider: str, runtimes: list[RuntimeInfo]) -> str:
     return best.name
 
 
+def _pairs(spec: Spec, runtimes: list[RuntimeInfo]) -> list[tuple[str, str]]:
+    """Runtimes with providers. Whatever the spec names is among them, to be measured or to say why
+    it cannot be."""
+    working = {runtime.name: runtime.providers for runtime in runtimes}
+    if spec.runtimes:
+        pairs = [
+            (runtime, provider)
+            for runtime in spec.runtimes
+            for provider in spec.providers or working.get(runtime) or [CPU]
+        ]
+        lacking = [name for name in spec.provider_options if all(name != p for _, p in pairs)]
+        return pairs + [(spec.runtimes[0], name) for name in lacking]
+    every = [*(name for names in working.values() for name in names), *spec.provider_options]
+    return [(_runtime_for(name, runtimes), name) for name in spec.providers or dict.fromkeys(every)]
+
+
+def _default_copies(runtime: str, provider: str, runtimes: list[RuntimeInfo]) -> list[Copies]:
+    works = any(each.name == runtime and provider in each.providers for each in runtimes)
+    return ["included", "excluded"] if works and provider in NVIDIA else ["included"]
+
+
+def pinned_options(provider: str, threads: int) -> dict[str, str]:
+    """Left to themselves, these would choose a device, or ignore the session's thread count."""
+    if provider in NVIDIA:
+        return {"device_id": "0"}
+    return {
+        "openvino": {"device_type": "CPU", "num_of_threads": str(threads)},
+        "xnnpack": {"intra_op_num_threads": str(threads)},
+    }.get(provider, {})
+
+
 def resolve(spec: Spec, profile: HostProfile, runtimes: list[RuntimeInfo]) -> Order:
-    working = dict.fromkeys(provider for runtime in runtimes for provider in runtime.providers)
     settings = [
-        Setting(runtime=_runtime_for(name, runtimes), provider=name, level=level, threads=threads)
-        for name in spec.providers or working
+        Setting(
+            runtime=runtime,
+            provider=name,
+            level=level,
+            threads=threads,
+            copies=copies,
+            provider_options=pinned_options(name, threads) | spec.provider_options.get(name, {}),
+            # XNNPACK has a pool of its own, from which onnxruntime's would take the cores.
+            session_options=({"session.intra_op.allow_spinning": "0"} if name == "xnnpack" else {})
+            | spec.session_options,
+        )
+        for runtime, name in _pairs(spec, runtimes)
         for level in spec.levels or BENCH_LEVELS
         for threads in spec.threads or [profile.default_threads]
+        for copies in spec.copies or _default_copies(runtime, name, runtimes)
     ]
     return Order(
         settings=settings,

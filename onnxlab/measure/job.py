@@ -8,9 +8,11 @@ from onnxlab.errors import TooLargeError
 from onnxlab.hardware import sensors
 from onnxlab.hardware.allowance import free_memory_bytes
 from onnxlab.inputs.plan import Scenario
+from onnxlab.measure import engines
 from onnxlab.measure.caveats import ALREADY_OPTIMIZED
 from onnxlab.measure.cells import Order
 from onnxlab.measure.feeds import Feeds
+from onnxlab.measure.gpu_usage import gpu_of
 from onnxlab.measure.host_lock import host_lock
 from onnxlab.measure.pace import BUDGETS
 from onnxlab.measure.pilot import Pilot
@@ -19,7 +21,8 @@ from onnxlab.measure.progress import Observer, Tracker
 from onnxlab.measure.rig import Cell, Rig, unfailed
 from onnxlab.measure.rounds import Round, round_estimate_s
 from onnxlab.measure.runtimes import Host
-from onnxlab.measure.summary import compare_with, fastest_correct, summarize
+from onnxlab.measure.sessions import gpu_number
+from onnxlab.measure.summary import compare_with, fastest_correct, rankings, summarize
 from onnxlab.measure.supervisor import Bounds
 from onnxlab.model.bundle import Bundle
 from onnxlab.model.load import is_ort_format, load_graph
@@ -53,8 +56,20 @@ def measure_job(
         if order.memory_mb:
             memory_bytes = min(memory_bytes, order.memory_mb * 2**20)
         bounds = Bounds(Path(folder), order.timeout_s, memory_bytes, observer.checkpoint)
+        if host.engines_folder:
+            engines.trim(host.engines_folder)
         rig = Rig(host, bundle.graph_path, bounds)
         return _Job(rig, bundle, order, observer, samples).measure()
+
+
+def _fit_together(cells: list[Cell]) -> bool:
+    """A suspended probe keeps its memory, on the GPU too."""
+    needs = [(sum(cell.memory_bytes for cell in cells), free_memory_bytes())]
+    for number, setting in {gpu_number(cell.setting): cell.setting for cell in cells}.items():
+        if (gpu := gpu_of(setting)) and (free := gpu.free_bytes()) is not None:
+            held = (cell.gpu_bytes or 0 for cell in cells if gpu_number(cell.setting) == number)
+            needs.append((sum(held), free))
+    return all(needed < free * _USABLE_MEMORY_SHARE for needed, free in needs)
 
 
 class _Job:
@@ -92,10 +107,16 @@ class _Job:
         feeds = len(self._feeds.samples)
         cells = [Cell(setting, scenario, path, feeds) for setting in self._order.settings]
         try:
-            write_values(path, self._feeds.make(number))
+            write_values(path, made := self._feeds.make(number))
         except TooLargeError as error:
             for cell in cells:
                 cell.error = error
+            return cells
+        for cell in cells:
+            if cell.setting.provider == "tensorrt":
+                profile = engines.shape_profile(self._pilot.graph, made)
+                options = profile | cell.setting.provider_options
+                cell.setting = cell.setting.model_copy(update={"provider_options": options})
         return cells
 
     def measure(self) -> Measurement:
@@ -111,7 +132,7 @@ class _Job:
         for cell in unfailed(self._cells):
             results[cell].warnings += warnings
         comparisons: list[Comparison] = []
-        for group in self._groups:
+        for group in (ranking for each in self._groups for ranking in rankings(each, results)):
             if fastest := fastest_correct(group):
                 results[fastest].fastest = True
                 comparisons += compare_with(fastest, group, self._order.threshold_pct)
@@ -130,9 +151,7 @@ class _Job:
 
     def _play_rounds(self) -> None:
         cells, rounds = unfailed(self._cells), self._budget.rounds
-        # A suspended probe keeps its memory.
-        needed_bytes = sum(cell.memory_bytes for cell in cells)
-        self._together = len(cells) < 2 or needed_bytes < free_memory_bytes() * _USABLE_MEMORY_SHARE
+        self._together = len(cells) < 2 or _fit_together(cells)
         tracker = Tracker(self._observer, rounds * round_estimate_s(cells))
         for number in range(rounds):
             if not (cells := unfailed(cells)):

@@ -2,23 +2,26 @@
 
 import statistics
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import onnx
 
 from onnxlab.errors import listing
+from onnxlab.hardware.profile import Gpu
 from onnxlab.measure.cells import Setting
+from onnxlab.measure.engines import Engine, engine_for
 from onnxlab.measure.outputs import Outputs, References, check_outputs, wrongly_run
 from onnxlab.measure.pace import Budget, pace_for
 from onnxlab.measure.precision import Arithmetic, probabilities
 from onnxlab.measure.progress import Observer
 from onnxlab.measure.rig import Cell, Rig, unfailed
-from onnxlab.measure.runtimes import DEFAULT_RUNTIME, prove_placement
+from onnxlab.measure.sessions import gpu_number, prove_placement, uses_cuda_graph
 from onnxlab.measure.supervisor import Probe, UnavailableError
 from onnxlab.measure.tie_finder import TieFinder
 from onnxlab.model.bundle import Bundle
-from onnxlab.providers import CPU, full_name
-from onnxlab.results import Progress, RuntimeInfo
+from onnxlab.option_keys import PROFILE_KEYS
+from onnxlab.providers import CPU
+from onnxlab.results import Build, Progress
 from onnxlab.spec import LEVELS, Level
 from onnxlab.stats import figures
 
@@ -26,21 +29,35 @@ Visit = Callable[[Probe, Cell], None]
 
 _PILOT_S = 0.05
 _MOST_STARTED_TOGETHER = 4
+_RUNS_TO_CAPTURE = 3
+"""A CUDA graph is captured after two ordinary runs."""
 
 
-def _require_provider(provider: str, runtime: RuntimeInfo) -> None:
-    """Spares a probe where discovery has the answer."""
-    if provider in runtime.broken_providers:
-        hint = "Install the provider's drivers and libraries, then restart the worker."
-        raise UnavailableError("provider_broken", runtime.broken_providers[provider], hint)
-    if provider not in runtime.listed_providers:
-        message = f"onnxruntime {runtime.version} on this host has no {full_name(provider)}."
-        hint = f"It runs: {listing(runtime.providers)}. Others need their own build of onnxruntime."
-        raise UnavailableError("provider_missing", message, hint)
+def _require_gpu(setting: Setting, gpus: list[Gpu]) -> None:
+    """Where NVML sees none, CUDA is left to say."""
+    if gpus and (number := gpu_number(setting) or 0) >= len(gpus):
+        names = listing(f"{index}: {gpu.name}" for index, gpu in enumerate(gpus))
+        raise UnavailableError("gpu_missing", f"This host has no GPU {number}.", f"It has {names}.")
 
 
 def _like(cell: Cell, setting: Setting) -> Cell:
     return Cell(setting, cell.scenario, cell.feeds_path, cell.feeds)
+
+
+def _revive(cell: Cell) -> bool:
+    """Whether a failed cell deserves another try, for which it is then made ready."""
+    if not (cell.error and cell.engine):
+        return False
+    if cell.build and cell.build.reused:  # The libraries may have changed under its engine.
+        cell.engine.discard()
+    elif "no associated shape profiles" in cell.error.message:
+        # TensorRT took only a part of the graph, whose inputs are not the model's.
+        options = {k: v for k, v in cell.setting.provider_options.items() if k not in PROFILE_KEYS}
+        cell.setting = cell.setting.model_copy(update={"provider_options": options})
+    else:
+        return False
+    cell.error = cell.build = None
+    return True
 
 
 @dataclass(frozen=True)
@@ -52,17 +69,21 @@ class Pilot:
     expected: Outputs
     budget: Budget
     observer: Observer
+    builds: dict[Engine, Build] = field(default_factory=dict)
+    """Of the engines that this job built."""
 
     def fly(self, cells: list[Cell]) -> None:
         """Pilot the cells of one scenario."""
         for cell in cells:
             with cell.may_fail():
-                runtime = self.rig.host.runtimes[cell.setting.runtime]
-                _require_provider(cell.setting.provider, runtime.info)
+                self.rig.host.require(cell.setting.runtime, cell.setting.provider)
+                _require_gpu(cell.setting, self.rig.host.profile.gpus)
         if not (tried := unfailed(cells)):
             return
         threads = self.rig.host.profile.default_threads
-        setting = Setting(runtime=DEFAULT_RUNTIME, provider=CPU, level="disable", threads=threads)
+        setting = Setting(
+            runtime=self.rig.reference, provider=CPU, level="disable", threads=threads
+        )
         reference = _like(tried[0], setting)
         references = References((), (), self.expected, probabilities(self.graph))
 
@@ -71,10 +92,14 @@ class Pilot:
             if cell is reference:
                 references = self._run_reference(probe, cell, references)
             else:
-                precision = self.arithmetic.on(cell.setting.provider)
-                cell.outputs = check_outputs(self._try(probe, cell), references, precision)
+                options = cell.setting.provider_options | cell.setting.session_options
+                precision = self.arithmetic.on(cell.setting.provider, options)
+                with self.rig.weighing(probe, cell):
+                    outputs = self._try(probe, cell)
+                cell.outputs = check_outputs(outputs, references, precision)
 
         self._visit_each([reference, *tried], visit)
+        self._visit_each([cell for cell in tried if _revive(cell)], visit)
         for cell in unfailed(tried):
             if reference.error:
                 note = f"The unoptimized CPU run gave no outputs. {reference.error.message}"
@@ -98,15 +123,34 @@ class Pilot:
         finder = TieFinder(self.rig, self.bundle, self.graph, cell)
         return replace(known, first=first, second=second, near_ties=finder)
 
+    def _open_engine(self, cell: Cell) -> bool:
+        """Whether the cell has an engine that is built already."""
+        host = self.rig.host
+        root = host.engines_folder or self.rig.bounds.folder / "engines"
+        cell.engine = engine_for(root, self.bundle.manifest.id, host, cell.setting, cell.scenario)
+        if not cell.engine or (build_ms := cell.engine.open()) is None:
+            return False
+        cell.build = self.builds.get(cell.engine) or Build(ms=build_ms, reused=True)
+        return True
+
     def _try(self, probe: Probe, cell: Cell) -> Outputs:
+        cached = self._open_engine(cell)
         load_s = self.rig.load(probe, cell, placement=True)["load_ns"] / 1e9
         cell.nodes = prove_placement(probe, cell.setting.provider)
         first_s = sum(self.rig.time(probe, cell)["latencies_ns"]) / 1e9
+        if cell.engine and not cached:
+            cell.build = self.builds[cell.engine] = Build(
+                ms=1000 * (load_s + first_s), reused=False
+            )
+            cell.engine.built(cell.build.ms)
+            load_s = 0  # From now on it comes from the cache.
         # Not the first inference's outputs: later ones reuse memory, and can go wrong on their own.
         outputs = self.rig.outputs(probe, cell)
         timings = self.rig.time(probe, cell, duration_s=_PILOT_S, most=100)["latencies_ns"]
         latency_ns = statistics.fmean(figures.feed_medians(timings, cell.feeds))
         cell.pace = pace_for(max(latency_ns, 1) / 1e9, load_s + first_s, self.budget, cell.feeds)
+        if uses_cuda_graph(cell.setting):
+            cell.pace = replace(cell.pace, warm_ups=max(cell.pace.warm_ups, _RUNS_TO_CAPTURE))
         cell.memory_bytes = probe.ask("memory")["peak_memory_bytes"]
         return outputs
 

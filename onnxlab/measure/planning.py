@@ -1,6 +1,7 @@
 """Plans a job's inputs, with trial runs in an unoptimized CPU session."""
 
 from collections.abc import Mapping
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,6 @@ from onnxlab.inputs.planner import plan_inputs
 from onnxlab.inputs.search import Outcome
 from onnxlab.measure.rig import Rig
 from onnxlab.measure.runtime_errors import NodeError
-from onnxlab.measure.runtimes import DEFAULT_RUNTIME
 from onnxlab.measure.supervisor import START_TIMEOUT_S, Probe
 from onnxlab.measure.working_copy import LOCALE, Change, name_node, set_locale, write_copy
 from onnxlab.model.bundle import Bundle
@@ -52,9 +52,11 @@ class _Trials:
             return self._probe
         self.close()
         host = self._rig.host
-        self._probe = probe = Probe(host.runtimes[DEFAULT_RUNTIME].python, self._rig.bounds)
+        runtime = host.runtimes[self._rig.reference]
+        self._probe = probe = Probe(runtime.python, self._rig.bounds)
         settings: dict[str, Any] = {"provider": full_name(CPU), "level": "disable"}
         settings |= {"threads": host.profile.default_threads, "placement": False}
+        settings["custom_ops"] = runtime.info.custom_ops
         try:
             probe.ask("describe", START_TIMEOUT_S)
             probe.ask("load", model=str(self._path), **settings)
@@ -94,17 +96,23 @@ class _Trials:
 def plan_job(
     rig: Rig, bundle: Bundle, model: onnx.ModelProto, points: list[Given]
 ) -> tuple[InputPlan, Rig]:
-    """The plan, and the rig to measure it on."""
-    trials = _Trials(rig, bundle)
-    try:
-        try:
-            trials.open()
-        except MeasureError:
-            # Another provider or runtime may load it. If none does, each cell says why.
-            return plan_inputs(model, points), rig
-        plan = plan_inputs(model, points, trials.run)
-    finally:
-        trials.close()
+    """The plan, and the rig to measure it on. Its reference is the first runtime that loads the
+    model, which may need one's custom operators or newer onnxruntime."""
+    candidates = [replace(rig, reference=name) for name in rig.host.working]
+    for candidate in candidates:
+        with closing(_Trials(candidate, bundle)) as trials:
+            try:
+                trials.open()
+            except MeasureError as error:
+                if error.code in ("timeout", "out_of_memory"):
+                    break  # No other runtime would fare better.
+                continue
+            return _noting_locale(plan_inputs(model, points, trials.run), candidate, trials)
+    # Another provider may load it. If none does, each cell says why.
+    return plan_inputs(model, points), candidates[0]
+
+
+def _noting_locale(plan: InputPlan, rig: Rig, trials: _Trials) -> tuple[InputPlan, Rig]:
     if set_locale not in trials.changes:
         return plan, rig
     plan.warnings.append(_LOCALE_CHANGED)

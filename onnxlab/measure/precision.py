@@ -1,12 +1,14 @@
 """How far two correct runs of a model may differ, which follows from its coarsest arithmetic."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import onnx
 
 from onnxlab.model.graph import all_nodes, all_tensors, declared, dtype_name, subgraphs
+from onnxlab.options import is_on
+from onnxlab.providers import NVIDIA
 
 
 class Precision(NamedTuple):
@@ -30,7 +32,12 @@ _TYPE_ATTRIBUTES = {"to", "dtype", "output_dtype"}
 # Fusing a quantized pattern moves roundings, and each one can flip a whole step.
 _QUANTIZING = re.compile(r"[Qq]uantize|^Q[A-Z]|Integer|NBits|Bnb4|FpQ4")
 _MATRIX_PRODUCT = re.compile(r"MatMul|Conv|Gemm|Einsum|Attention|LSTM|GRU|RNN")
-_TF32_PROVIDERS = {"cuda", "tensorrt", "nvtensorrtrtx"}
+_LOWERING = {
+    "trt_fp16_enable": FLOAT16,
+    "trt_bf16_enable": BFLOAT16,
+    "trt_int8_enable": INT8,
+    "mlas.enable_gemm_fastmath_arm64_bfloat16": BFLOAT16,
+}
 _KEEPING_SCALE = {
     *("Cast", "Concat", "Flatten", "Gather", "GatherElements", "GatherND", "Identity", "Mul"),
     *("ReduceMax", "Reshape", "Slice", "Split", "Squeeze", "TopK", "Transpose", "Unsqueeze"),
@@ -49,10 +56,17 @@ class Arithmetic(NamedTuple):
     coarsest: Precision
     has_matrix_products: bool
 
-    def on(self, provider: str) -> Precision:
-        """NVIDIA's libraries round the factors of float32 matrix products to 10 bits by default."""
-        rounded = self.has_matrix_products and provider in _TF32_PROVIDERS
-        return _coarsest([self.coarsest, TF32 if rounded else FLOAT32])
+    def on(self, provider: str, options: Mapping[str, str] | None = None) -> Precision:
+        """`options` are the provider's and the session's."""
+        options = options or {}
+        found = [self.coarsest, *(_LOWERING[key] for key in _LOWERING if is_on(options.get(key)))]
+        # NVIDIA's libraries round the factors of float32 matrix products to 10 bits by default.
+        if self.has_matrix_products and provider in NVIDIA and is_on(options.get("use_tf32", "1")):
+            found.append(TF32)
+        if provider == "openvino":
+            usual = "FP32" if options.get("device_type", "CPU") == "CPU" else "FP16"
+            found.append(FLOAT16 if options.get("precision", usual) == "FP16" else FLOAT32)
+        return _coarsest(found)
 
 
 def _types(model: onnx.ModelProto) -> Iterator[str]:

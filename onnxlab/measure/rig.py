@@ -10,12 +10,15 @@ from typing import Any
 from onnxlab.errors import MeasureError, OnnxlabError
 from onnxlab.inputs.plan import Scenario
 from onnxlab.measure.cells import Setting
+from onnxlab.measure.definitions import DEFAULT_RUNTIME
+from onnxlab.measure.engines import Engine
+from onnxlab.measure.gpu_usage import gpu_of, held_bytes
 from onnxlab.measure.pace import Pace
 from onnxlab.measure.runtimes import Host
-from onnxlab.measure.supervisor import START_TIMEOUT_S, Bounds, Probe
+from onnxlab.measure.sessions import binding_request, load_request
+from onnxlab.measure.supervisor import START_TIMEOUT_S, Bounds, Probe, UnavailableError
 from onnxlab.probe.values import read_values
-from onnxlab.providers import full_name
-from onnxlab.results import OutputCheck, RoundSamples
+from onnxlab.results import Build, OutputCheck, RoundSamples
 
 _SHORTEST_TIMEOUT_S = 30
 _TIMEOUT_FACTOR = 20
@@ -35,6 +38,12 @@ class Cell:
     nodes: dict[str, int] = field(init=False)
     outputs: OutputCheck = field(init=False)
     memory_bytes: int = field(init=False)
+    engine: Engine | None = None
+    build: Build | None = None
+    device: str | None = None
+    """As a plugin names it."""
+    gpu_bytes: int | None = None
+    """What its latest probe held."""
     rounds: list[RoundSamples] = field(default_factory=list)
 
     @contextmanager
@@ -55,6 +64,8 @@ class Rig:
     host: Host
     model_path: Path
     bounds: Bounds
+    reference: str = DEFAULT_RUNTIME
+    """The runtime that planned the inputs, and gives the reference outputs."""
 
     @contextmanager
     def probes(self, cells: Sequence[Cell]) -> Iterator[dict[Cell, Probe]]:
@@ -64,23 +75,36 @@ class Rig:
             probes = {}
             for cell in cells:
                 python = self.host.runtimes[cell.setting.runtime].python
-                probes[cell] = stack.enter_context(Probe(python, self.bounds))
+                with cell.may_fail():
+                    probes[cell] = stack.enter_context(Probe(python, self.bounds))
             for cell, probe in probes.items():
                 with cell.may_fail():
-                    probe.ask("describe", START_TIMEOUT_S)
+                    self._require_unchanged(cell, probe.ask("describe", START_TIMEOUT_S)["version"])
             yield probes
 
+    def _require_unchanged(self, cell: Cell, version: str) -> None:
+        known = self.host.runtimes[cell.setting.runtime].info
+        if version != known.version:
+            message = f"The runtime {known.name} went from onnxruntime {known.version} to {version}"
+            message += " after the worker started."
+            raise UnavailableError("runtime_changed", message, "Restart the worker.")
+
     def load(self, probe: Probe, cell: Cell, *, placement: bool = False) -> dict[str, Any]:
-        loaded = probe.ask(
-            "load",
-            model=str(self.model_path),
-            provider=full_name(cell.setting.provider),
-            level=cell.setting.level,
-            threads=cell.setting.threads,
-            placement=placement,
-        )
-        probe.ask("feed", path=str(cell.feeds_path))
+        setting, binding = cell.setting, binding_request(cell.setting)
+        runtime = self.host.runtimes[setting.runtime].info
+        request = load_request(setting, runtime, cell.engine.folder if cell.engine else None)
+        loaded = probe.ask("load", model=str(self.model_path), placement=placement, **request)
+        cell.device = loaded.pop("device")
+        probe.ask("feed", path=str(cell.feeds_path), binding=binding)
         return loaded
+
+    @contextmanager
+    def weighing(self, probe: Probe, cell: Cell) -> Iterator[None]:
+        """Note what the probe takes of its GPU's memory meanwhile."""
+        gpu = gpu_of(cell.setting)
+        free_before = gpu.free_bytes() if gpu else None
+        yield
+        cell.gpu_bytes = held_bytes(gpu, probe, free_before) if gpu else None
 
     def outputs(self, probe: Probe, cell: Cell) -> list[dict[str, Any]]:
         """For each feed, the outputs by name."""

@@ -3,11 +3,14 @@
 import itertools
 import random
 
+from onnxlab.hardware.nvml import Device
+from onnxlab.measure import gpu_usage
 from onnxlab.measure.pace import BLOCK_S, WARM_UP_S
 from onnxlab.measure.progress import Tracker
 from onnxlab.measure.rig import Cell, Rig, unfailed
+from onnxlab.measure.sessions import gpu_number
 from onnxlab.measure.supervisor import Probe
-from onnxlab.results import Block, RoundSamples, Timing
+from onnxlab.results import Block, GpuUsage, RoundSamples, Timing
 
 MOST_WAIT = 0.1
 """A block whose threads waited for a CPU for more than this share of its length is dropped."""
@@ -19,7 +22,8 @@ _PROBE_START_S = 0.2
 
 def round_estimate_s(cells: list[Cell]) -> float:
     paces = [cell.pace for cell in cells]
-    return sum(_PROBE_START_S + p.start_s + p.turns * p.turn_s + p.tail_s for p in paces)
+    gpu_s = sum(gpu_usage.LOAD_S for cell in cells if gpu_usage.gpu_of(cell.setting))
+    return gpu_s + sum(_PROBE_START_S + p.start_s + p.turns * p.turn_s + p.tail_s for p in paces)
 
 
 def _wants_turn(cell: Cell) -> bool:
@@ -43,12 +47,14 @@ class Round:
         for group in [order] if together else [[cell] for cell in order]:
             with self._rig.probes(group) as probes:
                 for cell in unfailed(group):
-                    with cell.may_fail():
+                    with cell.may_fail(), self._rig.weighing(probes[cell], cell):
                         self._warm_up(cell, probes[cell])
                 self._take_turns(probes)
                 for cell in unfailed(group):
                     with cell.may_fail():
                         self._finish(cell, probes[cell])
+                        if gpu := gpu_usage.gpu_of(cell.setting):
+                            cell.rounds[-1].gpu = self._load_gpu(gpu, cell, probes)
 
     def _warm_up(self, cell: Cell, probe: Probe) -> None:
         pace = cell.pace
@@ -98,3 +104,19 @@ class Round:
             samples.tail = Timing(**timing)
         samples.peak_memory_bytes = probe.ask("memory")["peak_memory_bytes"]
         self._tracker.advance(self._stage, pace.tail_s)
+
+    def _load_gpu(self, gpu: Device, cell: Cell, probes: dict[Cell, Probe]) -> GpuUsage:
+        """A phase of its own: blocks are too short for NVML, and reading it could disturb them."""
+
+        def run() -> int:
+            load_s = gpu_usage.LOAD_S
+            expected_s = load_s + cell.pace.pass_s
+            timing = self._rig.time(probes[cell], cell, duration_s=load_s, expected_s=expected_s)
+            return int(timing["inferences"])
+
+        number = gpu_number(cell.setting)
+        own = sum(p.alive for other, p in probes.items() if gpu_number(other.setting) == number)
+        usage = gpu_usage.under_load(gpu, probes[cell], run, own)
+        usage.memory_mb = cell.gpu_bytes / 2**20 if cell.gpu_bytes else None
+        self._tracker.advance(self._stage, gpu_usage.LOAD_S)
+        return usage

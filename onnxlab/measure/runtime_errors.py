@@ -29,7 +29,9 @@ _LOAD_FAULTS = (
         r"(?P<domain>[^\s:]*):(?P<op>[^\s:]+)\(-?\d+\) is not a registered function/op",
         "operator_unknown",
         "The model uses the operator {op} of the domain {domain}, which {runtime} does not have.",
-        "Export the model without that custom operator, or as an ONNX function.",
+        "Export the model without that custom operator, or as an ONNX function. Or have the "
+        "host's operator register its library (onnxlab runtime add --custom-ops), and name that "
+        "runtime with --runtime.",
     ),
     (
         r"No Op registered for (?P<op>\S+) with domain_version of (?P<has>\d+)",
@@ -60,7 +62,7 @@ class NodeError(MeasureError):
 _RUN_HINT = "If the inputs are at fault, set them with --dim, --shape, --value or --inputs."
 
 
-def _plain(text: str) -> str:
+def plain(text: str) -> str:
     """Without the places in onnxruntime's source code."""
     text = " ".join(text.split())[:4000]
     for noise in (_STATUS, _LOADING, _SOURCE, _TEMPLATE):
@@ -69,7 +71,7 @@ def _plain(text: str) -> str:
 
 
 def load_error(text: str, version: str) -> MeasureError:
-    said = _plain(text)
+    said = plain(text)
     for pattern, code, message, hint in _LOAD_FAULTS:
         if found := re.search(pattern, said):
             parts = {"runtime": f"onnxruntime {version}", **found.groupdict()}
@@ -82,14 +84,14 @@ def run_error(text: str) -> MeasureError:
     # A node in a body is named after the nodes that enclose it.
     *_, innermost = None, *_NODE.finditer(text)
     if innermost:
-        return NodeError(innermost[1], innermost[2], _plain(text[innermost.end() :]))
+        return NodeError(innermost[1], innermost[2], plain(text[innermost.end() :]))
     return MeasureError(
-        "run_failed", f"onnxruntime could not run the model: {_plain(text)}", _RUN_HINT
+        "run_failed", f"onnxruntime could not run the model: {plain(text)}", _RUN_HINT
     )
 
 
 def allocation_error(text: str) -> MeasureError | None:
     if "Failed to allocate memory" not in text and "bad_alloc" not in text:
         return None
-    message = f"The model asked for more memory than the host has: {_plain(text)}"
+    message = f"The model asked for more memory than the host has: {plain(text)}"
     return MeasureError("out_of_memory", message, "Use smaller shapes.")

@@ -1,32 +1,30 @@
 """The host that measures, and its runtimes: Python interpreters with one onnxruntime each."""
 
+import logging
 import socket
 import sys
-import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-import onnx
-
-from onnxlab.errors import MeasureError
-from onnxlab.hardware.allowance import total_memory_bytes
+from onnxlab.errors import MeasureError, listing
 from onnxlab.hardware.detect import detect_host
 from onnxlab.hardware.profile import HostProfile
-from onnxlab.measure.supervisor import Bounds, Probe, UnavailableError
-from onnxlab.probe.values import write_values
-from onnxlab.providers import CPU, full_name, short_name
+from onnxlab.measure.definitions import (
+    DEFAULT_RUNTIME,
+    added_names,
+    read_definition,
+    runtime_folder,
+)
+from onnxlab.measure.discovery import Runtime, discover_runtime
+from onnxlab.measure.supervisor import UnavailableError
+from onnxlab.providers import full_name
 from onnxlab.results import RuntimeInfo
 
-DEFAULT_RUNTIME = "default"
-_REMOTE_PROVIDERS = {"azure"}
-_DISCOVERY_TIMEOUT_S = 300
+log = logging.getLogger(__name__)
 
-
-@dataclass(frozen=True)
-class Runtime:
-    python: Path
-    info: RuntimeInfo
+PROOFS_FILE = "proofs"
+_MOST_STARTED_TOGETHER = 4
 
 
 @dataclass(frozen=True)
@@ -34,63 +32,70 @@ class Host:
     name: str
     profile: HostProfile
     runtimes: dict[str, Runtime]
+    engines_folder: Path | None = None
+    """Where compiled engines outlive their job."""
 
     @property
     def runtime_infos(self) -> list[RuntimeInfo]:
         return [runtime.info for runtime in self.runtimes.values()]
 
+    @property
+    def working(self) -> list[str]:
+        return [name for name, runtime in self.runtimes.items() if not runtime.info.error]
 
-def prove_placement(probe: Probe, provider: str) -> dict[str, int]:
-    """Nodes per provider in a probe's session, provided that `provider` has some."""
-    nodes = {short_name(name): count for name, count in probe.ask("placement")["nodes"].items()}
-    if provider != CPU and not nodes.get(provider):
-        message = f"{provider} took none of the model's nodes, so the CPU would have run them all."
-        hint = "It may lack the model's operators or data types."
-        raise UnavailableError("no_nodes_taken", message, hint)
-    return nodes
-
-
-def _write_conv(folder: Path) -> None:
-    """A provider can be listed and even open a session, yet lack the library for its kernels."""
-    model = onnx.parser.parse_model(
-        """<ir_version: 8, opset_import: ["" : 13]>
-        check (float[1,4,16,16] x) => (float[1,4,14,14] y) { y = Conv(x, w) }"""
-    )
-    weights = np.ones((4, 4, 3, 3), np.float32)
-    model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
-    onnx.save(model, folder / "conv.onnx")
-    write_values(folder / "conv.feeds", [{"x": np.ones((1, 4, 16, 16), np.float32)}])
-
-
-def _run_conv(probe: Probe, provider: str) -> None:
-    name = full_name(provider)
-    probe.ask("load", model="conv.onnx", provider=name, level="all", threads=1, placement=True)
-    probe.ask("feed", path="conv.feeds")
-    prove_placement(probe, provider)
-    probe.ask("save_outputs", path="conv.outputs")
+    def require(self, name: str, provider: str) -> None:
+        """Spares a probe where discovery has the answer."""
+        if name not in self.runtimes:
+            message = f"This host has no runtime {name!r}. It has: {listing(self.runtimes)}."
+            hint = "Its operator can add one with `onnxlab runtime add`, and restart the worker."
+            raise UnavailableError("runtime_missing", message, hint)
+        info = self.runtimes[name].info
+        if info.error:
+            hint = "Add it again with `onnxlab runtime add --replace`, and restart the worker."
+            message = f"The runtime {name} does not start. {info.error}"
+            raise UnavailableError("runtime_broken", message, hint)
+        if provider in info.broken_providers:
+            hint = "Install the provider's drivers and libraries, then restart the worker."
+            raise UnavailableError("provider_broken", info.broken_providers[provider], hint)
+        if provider not in info.listed_providers:
+            message = f"onnxruntime {info.version} on this host has no {full_name(provider)}."
+            others = [each.name for each in self.runtime_infos if provider in each.providers]
+            hint = f"It runs: {listing(info.providers)}. "
+            if others:
+                hint += f"Runtimes that run {provider}: {listing(others)}."
+            else:
+                hint += "Others need a runtime of their own: see `onnxlab runtime add --help`."
+            raise UnavailableError("provider_missing", message, hint)
 
 
-def discover_runtime(name: str, python: Path) -> Runtime:
-    """Ask an interpreter what it holds, and try each of its providers."""
-    with tempfile.TemporaryDirectory(prefix="onnxlab-") as folder:
-        _write_conv(Path(folder))
-        bounds = Bounds(Path(folder), _DISCOVERY_TIMEOUT_S, total_memory_bytes(), lambda: None)
-        with Probe(python, bounds) as probe:
-            described = probe.ask("describe")
-            _run_conv(probe, CPU)
-        listed = [short_name(provider) for provider in described.pop("providers")]
-        info = RuntimeInfo(name=name, listed_providers=listed, providers=[CPU], **described)
-        for provider in (p for p in listed if p != CPU and p not in _REMOTE_PROVIDERS):
-            try:
-                with Probe(python, bounds) as probe:
-                    _run_conv(probe, provider)
-                info.providers.append(provider)
-            except MeasureError as error:
-                info.broken_providers[provider] = error.message
-    return Runtime(python, info)
+def discover_runtimes(folder: Path | None) -> dict[str, Runtime]:
+    """`default` comes first. One that does not start is kept, with the reason."""
+    added = {name: runtime_folder(folder, name) for name in added_names(folder)} if folder else {}
+
+    def discover(name: str) -> Runtime:
+        try:
+            if name not in added:
+                return discover_runtime(name, Path(sys.executable))
+            definition = read_definition(added[name])
+            python = definition.interpreter(added[name])
+            return discover_runtime(name, python, definition.custom_ops, added[name] / PROOFS_FILE)
+        except MeasureError as error:
+            return Runtime.absent(name, error.message)
+
+    names = list(dict.fromkeys([DEFAULT_RUNTIME, *added]))
+    with ThreadPoolExecutor(_MOST_STARTED_TOGETHER) as pool:
+        return dict(zip(names, pool.map(discover, names), strict=True))
 
 
 def this_host(name: str | None = None, folder: Path | None = None) -> Host:
     """`folder` is the worker's, which holds the runtimes that were added."""
-    runtimes = {DEFAULT_RUNTIME: discover_runtime(DEFAULT_RUNTIME, Path(sys.executable))}
-    return Host(name or socket.gethostname(), detect_host(), runtimes)
+    runtimes = discover_runtimes(folder)
+    engines = folder / "engines" if folder else None
+    host = Host(name or socket.gethostname(), detect_host(), runtimes, engines)
+    if not host.working:
+        message = f"No runtime on this host starts. {runtimes[DEFAULT_RUNTIME].info.error}"
+        raise MeasureError("runtime_broken", message, "`onnxlab runtime list` shows them.")
+    for info in host.runtime_infos:
+        if info.error:
+            log.warning("The runtime %s does not start. %s", info.name, info.error)
+    return host

@@ -1,29 +1,45 @@
 """Turns measured cells into results, and ranks them."""
 
 import statistics
+from collections import defaultdict
 from collections.abc import Iterator
 
 from onnxlab.document import Notice
 from onnxlab.measure.caveats import caveats
+from onnxlab.measure.gpu_usage import over_rounds
 from onnxlab.measure.rig import Cell, unfailed
 from onnxlab.measure.runtimes import Host
+from onnxlab.measure.sessions import gpu_number
 from onnxlab.measure.supervisor import UnavailableError
 from onnxlab.results import Comparison, Evidence, Placement, Result, RuntimeId
 from onnxlab.stats import figures
 from onnxlab.stats.verdicts import judge
 
 
+def _device(cell: Cell, host: Host) -> str | None:
+    number, gpus = gpu_number(cell.setting), host.profile.gpus
+    if number is not None and number < len(gpus):
+        return gpus[number].name
+    return cell.device or cell.setting.provider_options.get("device_type")
+
+
 def summarize(cell: Cell, model_id: str, host: Host, *, interleaved: bool) -> Result:
-    runtime = host.runtimes[cell.setting.runtime].info
+    runtime = host.runtimes.get(cell.setting.runtime)
     result = Result(
         id=cell.id,
         state="ok",
         model=model_id,
         host=host.name,
-        runtime=RuntimeId(name=runtime.name, version=runtime.version),
+        runtime=RuntimeId(
+            name=cell.setting.runtime, version=runtime.info.version if runtime else ""
+        ),
         provider=cell.setting.provider,
         level=cell.setting.level,
         threads=cell.setting.threads,
+        copies=cell.setting.copies,
+        provider_options=cell.setting.provider_options,
+        session_options=cell.setting.session_options,
+        emulated=host.profile.emulated or bool(runtime and runtime.info.emulated),
         scenario=cell.scenario.name,
         shapes=cell.scenario.shapes,
     )
@@ -41,6 +57,9 @@ def summarize(cell: Cell, model_id: str, host: Host, *, interleaved: bool) -> Re
     result.throughput_per_s = 1000 / latency.mean
     result.load_ms = statistics.median(each.load_ns for each in rounds) / 1e6
     result.first_inference_ms = statistics.median(each.first_inference_ns for each in rounds) / 1e6
+    result.device, result.build = _device(cell, host), cell.build
+    if on_gpu := [each.gpu for each in rounds if each.gpu]:
+        result.gpu = over_rounds(on_gpu)
     result.cpu_ms = statistics.fmean(t.cpu_ns for t in figures.unfiltered_timings(rounds)) / 1e6
     result.peak_memory_mb = max(each.peak_memory_bytes for each in rounds) / 2**20
     result.base_memory_mb = statistics.median(each.base_memory_bytes for each in rounds) / 2**20
@@ -59,6 +78,14 @@ def summarize(cell: Cell, model_id: str, host: Host, *, interleaved: bool) -> Re
     unfiltered = figures.too_disturbed_to_filter(rounds)
     result.warnings += caveats(result, latency, evidence, host.profile, unfiltered=unfiltered)
     return result
+
+
+def rankings(cells: list[Cell], results: dict[Cell, Result]) -> list[list[Cell]]:
+    """Splits a scenario's cells into those whose timings mean the same."""
+    alike = defaultdict(list)
+    for cell in cells:
+        alike[results[cell].treatment].append(cell)
+    return list(alike.values())
 
 
 def fastest_correct(cells: list[Cell]) -> Cell | None:

@@ -7,8 +7,9 @@ import re
 import select
 import signal
 import subprocess
+import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -17,15 +18,18 @@ import psutil
 
 import onnxlab.probe
 from onnxlab.errors import MeasureError
-from onnxlab.measure.runtime_errors import allocation_error, load_error, run_error
+from onnxlab.measure.runtime_errors import allocation_error, load_error, plain, run_error
 
 START_TIMEOUT_S = 120
 _START_SCRIPT = Path(onnxlab.probe.__file__).with_name("start.py")
 _WATCH_EVERY_S = 0.2
 _PASSED_VARIABLES = re.compile(
-    r"PATH|HOME|LANG|LC_\w+|LOCPATH|PYTHONPATH|(DY)?LD_LIBRARY_PATH|(CUDA|NVIDIA|HIP|ROCR|VK)_\w+"
+    r"PATH|HOME|LANG|LC_\w+|LOCPATH|(DY)?LD_LIBRARY_PATH|(CUDA|NVIDIA|HIP|ROCR|VK)_(?!TF32)\w+"
 )
-_LOG_PREFIX = re.compile(r"\x1b\[[\d;]*m|\d{4}-\d\d-\d\d [\d:.]+ \[[A-Z]:onnxruntime:[^\]]*\] ")
+_LOG_NOISE = re.compile(
+    r"\x1b\[[\d;]*m|\d{4}-\d\d-\d\d [\d:.]+ \[[A-Z]:onnxruntime:[^\]]*\] "
+    r"|Traceback \(most recent call last\):\n(  .*\n)*|(?<= )/\S*/site-packages/"
+)
 _ACTIVITIES = {"describe": "starting", "load": "loading the model"}
 
 
@@ -45,11 +49,17 @@ class Bounds:
     """Called while waiting for a probe. It raises to abandon the job."""
 
 
-def _environment() -> dict[str, str]:
+def probe_environment(python: Path) -> dict[str, str]:
     """No tokens reach a process that runs uploaded models, and no setting that changes a timing."""
     passed = {name: text for name, text in os.environ.items() if _PASSED_VARIABLES.fullmatch(name)}
-    # numpy's BLAS would start threads that spin.
-    return passed | {"ORT_DISABLE_TELEMETRY": "1", "OPENBLAS_NUM_THREADS": "1"}
+    # In any other interpreter, it would put the worker's packages before the runtime's.
+    if python == Path(sys.executable) and "PYTHONPATH" in os.environ:
+        passed["PYTHONPATH"] = os.environ["PYTHONPATH"]
+    return passed | {
+        "ORT_DISABLE_TELEMETRY": "1",
+        "OPENBLAS_NUM_THREADS": "1",  # numpy's BLAS would start threads that spin.
+        "CUDA_DEVICE_ORDER": "PCI_BUS_ID",  # As NVML counts them.
+    }
 
 
 class Probe:
@@ -59,17 +69,24 @@ class Probe:
     def __init__(self, python: Path, bounds: Bounds) -> None:
         self._bounds = bounds
         self._version = ""
+        self._look: Callable[[], None] = lambda: None
         self._log = tempfile.TemporaryFile(dir=bounds.folder)  # noqa: SIM115
-        self._process = subprocess.Popen(
-            [python, _START_SCRIPT, str(os.getpid())],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._log,
-            bufsize=0,
-            cwd=bounds.folder,
-            env=_environment(),
-            start_new_session=True,
-        )
+        try:
+            self._process = subprocess.Popen(
+                [python, _START_SCRIPT, str(os.getpid())],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=self._log,
+                bufsize=0,
+                cwd=bounds.folder,
+                env=probe_environment(python),
+                start_new_session=True,
+            )
+        except OSError as error:
+            self._log.close()
+            hint = "If the runtime was moved or removed, add it again and restart the worker."
+            message = f"Cannot start {python}: {error.strerror}."
+            raise UnavailableError("runtime_broken", message, hint) from error
         assert self._process.stdin
         assert self._process.stdout
         self._requests, self._replies = self._process.stdin, self._process.stdout
@@ -87,6 +104,19 @@ class Probe:
     def alive(self) -> bool:
         return self._process.returncode is None
 
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    @contextlib.contextmanager
+    def watched(self, look: Callable[[], None]) -> Iterator[None]:
+        """Meanwhile, `look` is called five times a second while the probe works."""
+        self._look = look
+        try:
+            yield
+        finally:
+            self._look = lambda: None
+
     def close(self) -> None:
         self._kill()
         for file in (self._requests, self._replies, self._log):
@@ -100,6 +130,11 @@ class Probe:
         self._signal(signal.SIGCONT)
         line = self._read_line(activity, timeout_s or self._bounds.timeout_s)
         self._signal(signal.SIGSTOP)
+        if not line.startswith(b'{"') and line != b"{}\n":
+            self._kill()
+            message = f"The runtime printed {line[:200].decode(errors='replace').strip()!r}"
+            hint = "It must be a Python that prints nothing as it starts."
+            raise MeasureError("runtime_broken", f"{message} in place of an answer.", hint)
         reply: dict[str, Any] = json.loads(line)
         self._version = reply.get("version", self._version)
         if "error" in reply:
@@ -118,6 +153,7 @@ class Probe:
                     raise self._crashed(activity)
                 line += chunk
                 continue
+            self._look()
             # Counted, not read off a clock, so that a host's sleep is not taken for a hang.
             waited_s += _WATCH_EVERY_S
             if self._stats.memory_info().rss > self._bounds.memory_bytes:
@@ -132,7 +168,8 @@ class Probe:
     def _reported(self, command: str, reply: dict[str, Any]) -> MeasureError:
         said = reply["error"]
         if reply["unavailable"]:
-            return UnavailableError("unavailable", f"{said}. {self._last_words()}".strip())
+            said = f"{said[0].upper()}{said[1:].rstrip().rstrip('.')}. {self._last_words()}"
+            return UnavailableError("unavailable", plain(said))
         if command == "load":
             return allocation_error(said) or load_error(said, self._version)
         return allocation_error(said) or run_error(said)
@@ -158,8 +195,8 @@ class Probe:
 
     def _last_words(self) -> str:
         size = os.fstat(self._log.fileno()).st_size
-        text = os.pread(self._log.fileno(), 1500, max(0, size - 1500)).decode(errors="replace")
-        return " ".join(_LOG_PREFIX.sub("", text).split())
+        text = os.pread(self._log.fileno(), 8000, max(0, size - 8000)).decode(errors="replace")
+        return plain(_LOG_NOISE.sub("", text)[-3000:])[-1500:]
 
     def _signal(self, number: signal.Signals) -> None:
         if self.alive:

@@ -15,9 +15,11 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Read once, when onnxruntime is impo
 import numpy as np
 import onnxruntime as ort
 
-from . import usage
+from . import libraries, usage
+from .binding import BoundRunner
+from .emulation import emulated
 from .runner import Runner
-from .session import UnavailableError, count_nodes, open_session
+from .session import Opener, count_nodes
 from .trial import flaw
 from .values import read_values, write_values
 
@@ -32,16 +34,29 @@ class Commands:
             "python": platform.python_version(),
             "numpy": np.__version__,
             "providers": ort.get_available_providers(),
+            "emulated": emulated(),
         }
+
+    def plugins(self) -> dict[str, Any]:
+        return {"modules": libraries.plugin_modules()}
+
+    def plugin(self, module: str) -> dict[str, Any]:
+        return {"provider": libraries.plugin_provider(module)}
 
     def load(self, **settings: Any) -> dict[str, Any]:
         base_memory = usage.peak_memory_bytes()
+        opener = Opener(**settings)
         start = time.perf_counter_ns()
-        self.session = open_session(**settings)
-        return {"load_ns": time.perf_counter_ns() - start, "base_memory_bytes": base_memory}
+        self.session = opener.open()
+        load_ns = time.perf_counter_ns() - start
+        return {"load_ns": load_ns, "base_memory_bytes": base_memory, "device": opener.device}
 
-    def feed(self, path: str) -> dict[str, Any]:
-        self.runner = Runner(self.session, read_values(Path(path)))
+    def feed(self, path: str, binding: dict[str, Any] | None = None) -> dict[str, Any]:
+        feeds = read_values(Path(path))
+        if binding:
+            self.runner = BoundRunner(self.session, feeds, **binding)
+        else:
+            self.runner = Runner(self.session, feeds)
         return {}
 
     def trial(self, path: str) -> dict[str, Any]:
@@ -72,6 +87,7 @@ class Commands:
         return {
             "latencies_ns": [each for start in starts for each in latencies[start : start + feeds]],
             "cpu_ns": cpu // len(latencies),
+            "inferences": len(latencies),
             "waited": round(waited / length, 4),
         }
 
@@ -90,7 +106,8 @@ def serve() -> None:
         try:
             reply = getattr(commands, request.pop("command"))(**request)
         except Exception as error:
-            unavailable = isinstance(error, UnavailableError)
+            unavailable = isinstance(error, libraries.UnavailableError)
             reply = {"error": str(error) or type(error).__name__, "unavailable": unavailable}
+        sys.stdout.flush()  # What a provider printed may be the reason for an error.
         replies.write(json.dumps(reply) + "\n")
         replies.flush()

@@ -13,6 +13,7 @@ import numpy as np
 import onnxruntime as ort
 
 from .carriers import carry
+from .libraries import UnavailableError
 from .values import UNREADABLE, RawTensor
 
 _NOT_IN_NUMPY = re.compile(r"tensor\((bfloat16|float[468]e\w+|u?int[24])\)")
@@ -36,6 +37,8 @@ class Runner:
         given = [value for feed in self._feeds for value in feed.values()]
         self._by_ort_values = bool(self._raw) and all(map(_can_be_ort_value, given))
         self._calls = [self._call_for(feed) for feed in self._feeds]
+        self._set_ups: list[Callable[[], Any]] = [lambda: None] * len(feeds)
+        """What comes before each call, untimed."""
 
     def __len__(self) -> int:
         return len(self._calls)
@@ -59,7 +62,7 @@ class Runner:
             found.update(zip(self._plain, plain))
         if self._by_ort_values:
             found.update(
-                (n, _raw(value)) for n, value in zip(self._names, call()) if n in self._raw
+                (n, raw_tensor(value)) for n, value in zip(self._names, call()) if n in self._raw
             )
         return found
 
@@ -73,11 +76,13 @@ class Runner:
         """Time inferences one by one, for at least `passes` and at least `duration_ns`. Only whole
         passes: a faster cell would otherwise see another mixture of the feeds than a slower one."""
         clock, count = time.perf_counter_ns, passes * len(self)
+        steps = list(zip(self._set_ups, self._calls))
         latencies: list[int] = []
         with self._naming_feed(latencies):
             deadline = clock() + duration_ns
             while True:
-                for call in self._calls:
+                for set_up, call in steps:
+                    set_up()
                     start = clock()
                     call()
                     end = clock()
@@ -109,6 +114,8 @@ def _run_without_reading(session: Any, names: list[str], feed: dict[str, Any]) -
 def _for_run(value: Any) -> Any:
     if not isinstance(value, RawTensor):
         return value
+    if not hasattr(ort.OrtValue, "ortvalue_from_numpy_with_onnx_type"):
+        raise UnavailableError(f"onnxruntime {ort.__version__} takes no type that numpy lacks")
     # onnxruntime wants an array of the logical shape, even where elements are packed.
     elements = int(np.prod(value.shape))
     width = len(value.data) // elements if elements else 2 * (value.element_type == _BFLOAT16)
@@ -131,10 +138,10 @@ def _ort_value(value: Any) -> Any:
     return ort.OrtValue.ortvalue_from_numpy(value)
 
 
-def _raw(value: Any) -> RawTensor | None:
+def raw_tensor(value: Any) -> RawTensor | None:
     if not value.has_value():
         return None
-    if not value.is_tensor():
+    if not value.is_tensor() or not hasattr(value, "tensor_size_in_bytes"):
         return UNREADABLE
     size = value.tensor_size_in_bytes()
     data = ctypes.string_at(value.data_ptr(), size) if size else b""

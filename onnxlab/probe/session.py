@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import json
+import os
 from collections import Counter
 from pathlib import Path
-from typing import Any, Callable
+from typing import Any, Callable, Sequence
 
 import onnxruntime as ort
+
+from . import libraries
+from .libraries import UnavailableError
 
 CPU = "CPUExecutionProvider"
 _LEVELS = {
@@ -17,11 +21,8 @@ _LEVELS = {
     "layout": "ORT_ENABLE_LAYOUT",
     "all": "ORT_ENABLE_ALL",
 }
+_EXECUTION_MODES = {"sequential": "ORT_SEQUENTIAL", "parallel": "ORT_PARALLEL"}
 _RECORDS_PLACEMENT = hasattr(ort.InferenceSession, "get_provider_graph_assignment_info")
-
-
-class UnavailableError(Exception):
-    """This runtime cannot give what was asked for, whatever the model."""
 
 
 def _is_ort_format(path: str) -> bool:
@@ -30,10 +31,73 @@ def _is_ort_format(path: str) -> bool:
         return file.read(8)[4:] == b"ORTM"
 
 
-def open_session(model: str, provider: str, level: str, threads: int, placement: bool) -> Any:
-    """With `placement`, the session can be passed to `count_nodes` but must not be reported."""
-    if provider not in ort.get_available_providers():
-        raise UnavailableError(f"this build of onnxruntime has no {provider}")
+def _set_option(options: Any, key: str, value: str) -> None:
+    """A key with a dot is a configuration entry; the others are attributes."""
+    if "." in key:
+        options.add_session_config_entry(key, value)
+    elif key == "execution_mode":
+        options.execution_mode = getattr(ort.ExecutionMode, _EXECUTION_MODES[value])
+    else:
+        setattr(options, key, type(getattr(options, key))(int(value)))
+
+
+class Opener:
+    """Making one loads the libraries, so that `open` takes only as long as the session does."""
+
+    def __init__(
+        self,
+        model: str,
+        provider: str,
+        level: str,
+        threads: int,
+        placement: bool,
+        options: dict[str, str] | None = None,
+        behind: dict[str, dict[str, str]] | None = None,
+        session_options: dict[str, str] | None = None,
+        environment: dict[str, str] | None = None,
+        plugin: dict[str, Any] | None = None,
+        custom_ops: Sequence[str] = (),
+    ) -> None:
+        """With `placement`, the session can be passed to `count_nodes` but must not be reported.
+        `behind` has the providers, with their options, that take what `provider` leaves."""
+        os.environ.update(environment or {})  # No library that reads it is loaded yet.
+        self._model, self._provider = model, provider
+        self._options = _session_options(model, level, threads, placement)
+        for key, value in (session_options or {}).items():
+            _set_option(self._options, key, value)
+        for library in custom_ops:
+            self._options.register_custom_ops_library(libraries.custom_ops_path(library))
+        self.device: str | None = None
+        self._providers: list[Any] | None = None  # Naming any would override a plugin's device.
+        if plugin:
+            device = libraries.plugin_device(**plugin)
+            self._options.add_provider_for_devices([device], options or {})
+            self._provider, self.device = device.ep_name, libraries.device_name(device)
+        elif provider in ort.get_available_providers():
+            chain = {provider: options or {}, **(behind or {})}
+            libraries.preload(list(chain))
+            self._providers = list(chain.items())
+        else:
+            raise UnavailableError(f"this build of onnxruntime has no {provider}")
+
+    def open(self) -> Any:
+        try:
+            # Without enable_fallback=0, a provider that fails is silently replaced by the CPU's.
+            session = ort.InferenceSession(
+                self._model, self._options, providers=self._providers, enable_fallback=0
+            )
+        except (RuntimeError, ValueError) as error:  # A model's faults have types of their own.
+            if self._provider == CPU:
+                raise
+            raise UnavailableError(f"{self._provider} did not load: {error}") from error
+        session.disable_fallback()
+        # Even with it, a provider whose libraries do not load is dropped with only a log line.
+        if self._provider not in session.get_providers():
+            raise UnavailableError(f"{self._provider} did not load")
+        return session
+
+
+def _session_options(model: str, level: str, threads: int, placement: bool) -> Any:
     if not hasattr(ort.GraphOptimizationLevel, _LEVELS[level]):
         raise UnavailableError(f"onnxruntime {ort.__version__} has no level '{level}'")
     options = ort.SessionOptions()
@@ -46,13 +110,7 @@ def open_session(model: str, provider: str, level: str, threads: int, placement:
         options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
     elif placement:
         options.enable_profiling = True
-    # Without enable_fallback=0, a provider that fails is silently replaced by the CPU's.
-    session = ort.InferenceSession(model, options, providers=[provider], enable_fallback=0)
-    session.disable_fallback()
-    # Even with it, a provider whose libraries do not load is dropped with only a log line.
-    if provider not in session.get_providers():
-        raise UnavailableError(f"{provider} did not load")
-    return session
+    return options
 
 
 def count_nodes(session: Any, infer: Callable[[], object]) -> dict[str, int]:

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from onnxlab.inputs.plan import Scenario
-from onnxlab.report import inputs, outputs, wording
+from onnxlab.report import inputs, outputs, providers, wording
 from onnxlab.report.wording import ABSENT, configuration, counted, figure, printable
 from onnxlab.results import Comparison, Latency, OutputCheck, Result
-from onnxlab.runs import Job, Run
+from onnxlab.runs import Run
 
 Tone = Literal["plain", "best", "warning", "error", "quiet"]
 
@@ -54,12 +54,13 @@ def _line(text: str, tone: Tone = "plain") -> Line:
     return Line(printable(text.strip()), tone)
 
 
-def _headline(measured: list[_Measured]) -> Line:
+def _headline(measured: list[_Measured], name_runtime: bool) -> Line:
     best = next((each for each in measured if each.result.fastest), None)
     if best is None:
         return _line("Every configuration that ran gave wrong outputs.", "error")
     rivals = [m.comparison for m in measured if m.comparison and m.outputs.verdict != "mismatch"]
-    text = f"{configuration(best.result)}, at {figure(best.latency.p50)} ms"
+    text = f"{configuration(best.result, runtime=name_runtime)}, at {figure(best.latency.p50)} ms"
+    text += " under emulation" if best.result.emulated else ""
     if len(measured) == 1:
         return _line(f"Measured {text}.", "best")
     checked = "correct" if best.outputs.verdict == "match" else "(outputs not fully checked)"
@@ -70,12 +71,12 @@ def _headline(measured: list[_Measured]) -> Line:
     return _line(f"Fastest {checked}: {text}.", "best")
 
 
-def _tables(measured: list[_Measured]) -> list[Table]:
+def _tables(measured: list[_Measured], name_runtime: bool) -> list[Table]:
     name_threads = len({each.result.threads for each in measured}) > 1
-    speed, costs = [], []
+    speed, costs, devices = [], [], []
     for each in measured:
         result, latency = each.result, each.latency
-        name = configuration(result, threads=name_threads)
+        name = printable(configuration(result, threads=name_threads, runtime=name_runtime))
         tone: Tone = "best" if result.fastest else "plain"
         tone = "error" if each.outputs.verdict == "mismatch" else tone
         interval = f"{figure(latency.p50_low)}-{figure(latency.p50_high)}"
@@ -88,9 +89,18 @@ def _tables(measured: list[_Measured]) -> list[Table]:
         share = sum(p.share for p in result.placement or [] if p.provider == result.provider)
         nodes = f"{int(share * 100)}%" if result.placement else ABSENT
         costs.append(Row([name, *map(figure, numbers), nodes], "quiet"))
+        if result.gpu or result.build:
+            devices.append((name, providers.columns(result)))
     speed_header = ["", "p50 ms", "95% interval", "vs fastest", "p90", "p99", "outputs"]
     costs_header = ["", "mean ms", "per s", "CPU ms", "load ms", "1st ms", "peak MiB", "nodes"]
-    return [Table(speed_header, speed, frozenset({0, 3, 6})), Table(costs_header, costs)]
+    tables = [Table(speed_header, speed, frozenset({0, 3, 6})), Table(costs_header, costs)]
+    return [*tables, _device_table(devices)] if devices else tables
+
+
+def _device_table(rows: list[tuple[str, dict[str, str]]]) -> Table:
+    header = [key for key in rows[0][1] if any(cells[key] != ABSENT for _, cells in rows)]
+    lines = [Row([name, *(cells[key] for key in header)], "quiet") for name, cells in rows]
+    return Table(["", *header], lines)
 
 
 def _legend(measured: list[_Measured]) -> Iterator[Line]:
@@ -107,7 +117,7 @@ def _legend(measured: list[_Measured]) -> Iterator[Line]:
         yield _line(text, "quiet")
 
 
-def _remarks(results: list[Result]) -> Iterator[Line]:
+def _remarks(results: list[Result], name_runtime: bool) -> Iterator[Line]:
     """Errors and warnings, each said once with the cells that it concerns."""
     concerned: dict[tuple[str, Tone], list[Result]] = defaultdict(list)
     for result in results:
@@ -119,14 +129,18 @@ def _remarks(results: list[Result]) -> Iterator[Line]:
             concerned[f"{warning.message} {warning.hint}", "warning"].append(result)
     name_threads = len({result.threads for result in results}) > 1
     for (text, tone), some in concerned.items():
-        names = "; ".join(configuration(result, threads=name_threads) for result in some)
+        names = "; ".join(
+            configuration(result, threads=name_threads, runtime=name_runtime) for result in some
+        )
         if len(some) > 1 and some == [r for r in results if r.provider == some[0].provider]:
             names = some[0].provider
+        elif name_runtime and some == [r for r in results if r.runtime == some[0].runtime]:
+            names = f"runtime {some[0].runtime.name}"
         yield _line(f"{names}: {text}", tone)
 
 
-def _scenario_section(run: Run, job: Job, scenario: Scenario, title: str) -> Section:
-    results = [r for r in run.results if r.job == job.id and r.scenario == scenario.name]
+def _section(run: Run, results: list[Result], scenario: Scenario, title: str) -> Section:
+    name_runtime = wording.runtimes_tell_apart(results)
     comparisons = {comparison.candidate: comparison for comparison in run.comparisons}
     measured = [
         _Measured(result, result.latency_ms, result.outputs, comparisons.get(result.id))
@@ -136,23 +150,28 @@ def _scenario_section(run: Run, job: Job, scenario: Scenario, title: str) -> Sec
     measured.sort(key=lambda each: (each.outputs.verdict == "mismatch", each.latency.p50))
     parts: list[list[Line] | Table] = []
     if measured:
-        parts += [[_headline(measured)], *_tables(measured)]
+        parts += [[_headline(measured, name_runtime)], *_tables(measured, name_runtime)]
     fed = [_line(text, "quiet") for text in inputs.describe(scenario)]
+    fed += [_line(text, "quiet") for text in providers.legend([m.result for m in measured])]
     checked = [_line(text, "quiet") for text in outputs.legend(run, results)]
-    parts += [[*_remarks(results)], fed, [*checked, *_legend(measured)]]
+    parts += [[*_remarks(results, name_runtime)], fed, [*checked, *_legend(measured)]]
     return Section(printable(title), [part for part in parts if part])
 
 
 def outline(run: Run) -> Iterator[Section]:
-    """A section for each host and scenario, since only like may be ranked beside like."""
+    """A section for each host, scenario and treatment, since only like may be ranked with like."""
     for job in run.jobs:
         title = run.model.file_name + (f" on {job.host}" if job.host else "")
         if not (job.inputs and job.environment):
             said = f"{job.error.message} {job.error.hint}" if job.error else f"It is {job.state}."
             yield Section(printable(title), [[_line(said, "error" if job.error else "plain")]])
             continue
-        used = {result.runtime.version for result in run.results if result.job == job.id}
-        title += f" ({job.environment.host.cpu}, onnxruntime {', '.join(sorted(used))})"
+        results = [result for result in run.results if result.job == job.id]
+        used = ", ".join(sorted({result.runtime.version for result in results} - {""}))
+        title += f" ({job.environment.host.cpu}{used and f', onnxruntime {used}'})"
         for scenario in job.inputs.scenarios:
             named = title if scenario.name == "default" else f"{title}: {scenario.name}"
-            yield _scenario_section(run, job, scenario, named)
+            fed = [result for result in results if result.scenario == scenario.name]
+            for treatment in dict.fromkeys(result.treatment for result in fed):
+                alike = [result for result in fed if result.treatment == treatment]
+                yield _section(run, alike, scenario, named + providers.title_suffix(alike[0]))

@@ -5,11 +5,14 @@ import io
 from typing import Any
 
 from onnxlab.inputs.plan import shape_text
+from onnxlab.report.providers import options_text
 from onnxlab.report.wording import printable
 from onnxlab.results import Comparison, Latency, Result
 from onnxlab.runs import Run
 
 _OF_RESULT = ["host", "provider", "level", "threads", "scenario", "state", "fastest"]
+_OF_TREATMENT = ["copies", "device", "emulated"]
+_OF_GPU = ["memory_mb", "power_w", "energy_mj", "temperature_c"]
 _OF_SAMPLES = ["shapes_vary", "real_samples"]
 _COSTS = ["throughput_per_s", "load_ms", "first_inference_ms", "cpu_ms", "peak_memory_mb"]
 _OF_COMPARISON = ["verdict", "change_pct", "change_low_pct", "change_high_pct"]
@@ -18,6 +21,8 @@ COLUMNS = [
     *(f"{name}_ms" for name in Latency.model_fields),
     *(*_OF_COMPARISON, *_COSTS, "placement", "outputs", "output_error"),
     *("output_reference", "first_wrong_level", "warnings", "error"),
+    *(*_OF_TREATMENT, "provider_options", "session_options", "build_ms"),
+    *(f"gpu_{name}" for name in _OF_GPU),
 ]
 
 
@@ -35,7 +40,7 @@ def _row(run: Run, result: Result, comparison: Comparison | None) -> dict[str, A
         "model": run.model.file_name,
         "runtime": result.runtime.name,
         "runtime_version": result.runtime.version,
-        **result.model_dump(include={*_OF_RESULT, *_OF_SAMPLES, *_COSTS}),
+        **result.model_dump(include={*_OF_RESULT, *_OF_SAMPLES, *_COSTS, *_OF_TREATMENT}),
         "shapes": " ".join(f"{name}={shape_text(shape)}" for name, shape in result.shapes.items()),
         **{f"{name}_ms": value for name, value in result.latency_ms or ()},
         **(comparison.model_dump(include=set(_OF_COMPARISON)) if comparison else {}),
@@ -46,6 +51,10 @@ def _row(run: Run, result: Result, comparison: Comparison | None) -> dict[str, A
         "first_wrong_level": result.outputs and result.outputs.first_wrong_level,
         "warnings": " ".join(warning.code for warning in result.warnings),
         "error": result.error and result.error.message,
+        "provider_options": options_text(result.provider_options),
+        "session_options": options_text(result.session_options),
+        "build_ms": result.build and result.build.ms,
+        **{f"gpu_{name}": value for name, value in result.gpu or () if name in _OF_GPU},
     }
 
 

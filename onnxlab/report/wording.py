@@ -24,9 +24,16 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def configuration(result: Result, *, threads: bool = True) -> str:
+def configuration(result: Result, *, threads: bool = True, runtime: bool = False) -> str:
     text = f"{result.provider} {result.level}"
+    text += f" ({result.runtime.name})" if runtime else ""
     return f"{text}, {counted(result.threads, 'thread')}" if threads else text
+
+
+def runtimes_tell_apart(results: list[Result]) -> bool:
+    """Whether some provider is there on several runtimes."""
+    pairs = {(result.provider, result.runtime.name) for result in results}
+    return len(pairs) > len({provider for provider, _ in pairs})
 
 
 def is_tie(comparison: Comparison) -> bool:

@@ -1,43 +1,17 @@
 import csv
 import io
-from datetime import UTC, datetime
 
 import pytest
 
 from onnxlab.report.markdown import to_markdown
 from onnxlab.report.spreadsheet import to_csv
 from onnxlab.report.wording import figure
-from onnxlab.runs import Job, ModelRef, Run
-from onnxlab.spec import Spec
+from tests.runs import as_run
 
 
 @pytest.fixture
 def run(measurement):
-    """The real measurement as a run, with the fastest result first."""
-    found = measurement.model_copy(deep=True)
-    job = Job(
-        id="job",
-        state="done",
-        pool="pool",
-        host="test-host",
-        attempts=1,
-        progress=None,
-        environment=found.environment,
-        inputs=found.inputs,
-    )
-    results = [result.model_copy(update={"job": "job"}) for result in found.results]
-    return Run(
-        id="run",
-        state="done",
-        model=ModelRef(id="sha256:0", file_name="dense.onnx", size_bytes=1),
-        created_at=datetime.now(UTC),
-        ended_at=None,
-        project="default",
-        spec=Spec(),
-        jobs=[job],
-        results=sorted(results, key=lambda result: not result.fastest),
-        comparisons=found.comparisons,
-    )
+    return as_run(measurement)
 
 
 @pytest.mark.parametrize(

@@ -23,6 +23,19 @@ def bench(
     threads: Annotated[
         list[str] | None, _option("LIST", "Intra-op threads. Default: the physical cores.")
     ] = None,
+    runtime: Annotated[
+        list[str] | None, _option("LIST", "Default: for each provider, the first that runs it.")
+    ] = None,
+    copies: Annotated[
+        list[str] | None,
+        _option("LIST", "Host copies: included, excluded. Default: both on NVIDIA's GPUs."),
+    ] = None,
+    provider_option: Annotated[
+        list[str] | None, _option("PROVIDER.KEY=VALUE", "As in cuda.use_tf32=0.")
+    ] = None,
+    session_option: Annotated[
+        list[str] | None, _option("KEY=VALUE", "As in session.intra_op.allow_spinning=0.")
+    ] = None,
     dim: Annotated[
         list[str] | None, _option("NAME=LIST", "Sizes for a free axis, as in batch=1,8.")
     ] = None,
@@ -77,13 +90,17 @@ def bench(
     """
     from onnxlab_cli.embedded import find_lab
     from onnxlab_cli.settings import load_settings
-    from onnxlab_cli.spec_flags import build_spec, named_shapes, named_values
+    from onnxlab_cli.spec_flags import build_spec, named_options, named_shapes, named_values
 
     spec = build_spec(
         spec_file,
         providers=provider,
         levels=level,
         threads=threads,
+        runtimes=runtime,
+        copies=copies,
+        provider_options=named_options("--provider-option", "cuda.use_tf32=0", provider_option),
+        session_options=named_options("--session-option", "enable_mem_pattern=0", session_option),
         dims=named_values("--dim", "batch=1,8", dim),
         shapes=named_shapes(shape),
         values=named_values("--value", "sr=16000", value),

@@ -1,0 +1,109 @@
+"""Runs a session through IOBinding, so that its tensors can stay on the device."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, Callable
+
+import numpy as np
+import onnxruntime as ort
+
+from .libraries import UnavailableError
+from .runner import Runner, raw_tensor
+from .values import UNREADABLE
+
+
+class _Binding:
+    """One feed on the device. The first run allocates the outputs there; later ones reuse them."""
+
+    def __init__(self, session: Any, feed: dict[str, Any], device: str, device_id: int) -> None:
+        self._session = session
+        self._names = [output.name for output in session.get_outputs()]
+        self._io = session.io_binding()
+        # A type that numpy lacks is an OrtValue already, which binding copies to the device.
+        self._inputs = {
+            name: ort.OrtValue.ortvalue_from_numpy(value.copy(), device, device_id)
+            if isinstance(value, np.ndarray)
+            else value
+            for name, value in feed.items()
+        }
+        for name, value in self._inputs.items():
+            self._io.bind_ortvalue_input(name, value)
+        for name in self._names:
+            self._io.bind_output(name, device, device_id)  # The default would be the CPU.
+        self._io.synchronize_inputs()
+
+    def put(self, feed: dict[str, Any]) -> None:
+        for name, value in feed.items():
+            self._inputs[name].update_inplace(value)
+        self._io.synchronize_inputs()
+
+    def run(self) -> None:
+        self._session.run_with_iobinding(self._io)
+        self._io.synchronize_outputs()
+
+    def run_with_copies(self, feed: dict[str, Any]) -> None:
+        self.put(feed)
+        self.run()
+        self._io.copy_outputs_to_cpu()
+
+    def outputs(self, raw: list[str]) -> dict[str, Any]:
+        def read(name: str, value: Any) -> Any:
+            if name not in raw:
+                return value.numpy().copy()  # On the CPU it is a view of what the next run reuses.
+            return raw_tensor(value) if value.device_name() == "cpu" else UNREADABLE
+
+        return {name: read(name, value) for name, value in zip(self._names, self._io.get_outputs())}
+
+
+def _require_tensors(session: Any) -> None:
+    for each in (*session.get_inputs(), *session.get_outputs()):
+        if not each.type.startswith("tensor(") or each.type == "tensor(string)":
+            raise UnavailableError(
+                f"only tensors of numbers can be kept on the device, and {each.name} is a "
+                f"{each.type}. Measure this model with copies included"
+            )
+
+
+def _require_one_layout(feeds: list[dict[str, Any]]) -> None:
+    if not all(isinstance(value, np.ndarray) for feed in feeds for value in feed.values()):
+        raise UnavailableError("an input of a type that numpy lacks cannot be refilled in place")
+    shapes = [{name: value.shape for name, value in feed.items()} for feed in feeds]
+    if any(each != shapes[0] for each in shapes):
+        raise UnavailableError("a CUDA graph needs fixed shapes, and the samples' shapes vary")
+
+
+class BoundRunner(Runner):
+    """With `fixed`, all feeds pass through the same addresses, as a CUDA graph needs. Only then can
+    `copies` be timed too; otherwise a plain Runner does that."""
+
+    def __init__(
+        self,
+        session: Any,
+        feeds: list[dict[str, Any]],
+        device: str,
+        device_id: int,
+        fixed: bool,
+        copies: bool,
+    ) -> None:
+        _require_tensors(session)
+        super().__init__(session, feeds)
+        if fixed and (copies or len(feeds) > 1):
+            _require_one_layout(self._feeds)
+            shared = _Binding(session, self._feeds[0], device, device_id)
+            self._bindings = [shared] * len(feeds)
+            if copies:
+                self._calls = [functools.partial(shared.run_with_copies, f) for f in self._feeds]
+                return
+            self._set_ups = [functools.partial(shared.put, feed) for feed in self._feeds]
+        else:
+            self._bindings = [_Binding(session, feed, device, device_id) for feed in self._feeds]
+        self._calls = [binding.run for binding in self._bindings]
+
+    def outputs(self) -> list[dict[str, Any]]:
+        def after(set_up: Callable[[], Any], call: Callable[[], Any], binding: _Binding) -> Any:
+            set_up()
+            call()
+            return binding.outputs(self._raw)
+
+        return [after(*each) for each in zip(self._set_ups, self._calls, self._bindings)]

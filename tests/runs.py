@@ -1,0 +1,48 @@
+"""Measures on a host, and wraps a measurement in the run document that the API would make."""
+
+from datetime import UTC, datetime
+
+from onnxlab.measure.cells import resolve
+from onnxlab.measure.job import measure_job
+from onnxlab.model.bundle import open_bundle
+from onnxlab.runs import Job, ModelRef, Run
+from onnxlab.spec import parse_spec
+
+QUICK = {"effort": "quick", "levels": "all", "threads": 1}
+
+
+def measure_on(host, path, observer=None, samples=None, **spec):
+    order = resolve(parse_spec(QUICK | spec), host.profile, host.runtime_infos)
+    return measure_job(open_bundle(path), order, host, observer, samples)
+
+
+def run_on(host, path, **spec):
+    return as_run(measure_on(host, path, **spec), **spec)
+
+
+def as_run(measurement, **spec):
+    """A copy, with the fastest results first."""
+    found = measurement.model_copy(deep=True)
+    job = Job(
+        id="job",
+        state="done",
+        pool="pool",
+        host="test-host",
+        attempts=1,
+        progress=None,
+        environment=found.environment,
+        inputs=found.inputs,
+    )
+    results = [result.model_copy(update={"job": "job"}) for result in found.results]
+    return Run(
+        id="run",
+        state="done",
+        model=ModelRef(id="sha256:0", file_name="dense.onnx", size_bytes=1),
+        created_at=datetime.now(UTC),
+        ended_at=None,
+        project="default",
+        spec=parse_spec(spec),
+        jobs=[job],
+        results=sorted(results, key=lambda result: not result.fastest),
+        comparisons=found.comparisons,
+    )
