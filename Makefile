@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 SQUEEZENET = $(shell $(BIN)/python -c "import onnx; print(onnx.__path__[0])")/backend/test/data/light/light_squeezenet.onnx
 
-.PHONY: install demo test lint check-migrations lock
+.PHONY: install demo test test-runtimes test-gpu lint check-migrations lock
 
 install: .venv/installed
 
@@ -18,6 +18,13 @@ demo: install
 
 test: install
 	$(BIN)/pytest --ignore tests/lab
+
+test-runtimes: install
+	.ci/install-runtimes
+	$(BIN)/pytest -m runtimes tests/runtimes
+
+test-gpu: install
+	$(BIN)/pytest -m gpu tests/runtimes
 
 lint: install
 	$(BIN)/ruff check .
