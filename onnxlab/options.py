@@ -19,8 +19,8 @@ _MOST_DOTS = 8
 _LONGEST_VALUE = 2000
 _SWITCH = {"1": 1, "true": 1, "0": 0, "false": 0}
 _REACHES_HOST = re.compile(
-    r"path|dir(?!ect(ml|3d))|file(?!_m|_opt)|folder|root|lib|package|plugin|cache|dump|save|load"
-    r"|config|json|xclbin|table|log_|profiling|context(?!_priority)|external|compute_stream"
+    r"path|dir|(?<!pro)file|folder|root|lib|package|plugin|cache|dump|save|load"
+    r"|config|json|xclbin|table|log_|profil(?!e_m|e_opt)|context(?!_priority)|external|compute_stream"
     r"|bytestream|handle|ptr|pointer|instance|webgpudevice|decrypt|weight_stripped|partitioning",
     re.IGNORECASE,
 )

@@ -180,7 +180,7 @@ class Spec(_Strict):
     def _bound_cells(self) -> Self:
         axes = (
             self.runtimes,
-            self.providers,
+            self.providers or self.provider_options,
             self.levels or BENCH_LEVELS,
             self.threads,
             self.copies,

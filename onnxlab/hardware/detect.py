@@ -25,6 +25,7 @@ def detect_host() -> HostProfile:
         default_threads=allowance.default_threads(),
         memory_mb=allowance.total_memory_bytes() // 2**20,
         governor=read("sys/devices/system/cpu/cpu0/cpufreq/scaling_governor"),
+        power_mode=read("var/lib/nvpmodel/status"),
         system=f"{platform.system()} {platform.release()}",
         gpus=[gpu.describe() for gpu in visible_gpus()],
         emulated=emulated(),

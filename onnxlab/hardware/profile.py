@@ -26,6 +26,8 @@ class HostProfile(Document):
     """Physical cores among those."""
     memory_mb: int
     governor: str | None
+    power_mode: str | None = None
+    """A Jetson's, as nvpmodel set it."""
     system: str
     gpus: list[Gpu] = Field(default_factory=list)
     emulated: bool = False
@@ -38,4 +40,5 @@ class HostProfile(Document):
         stable += [self.default_threads, round(self.memory_mb / 1024), self.emulated]
         stable += sorted(gpu.name for gpu in self.gpus)
         stable += sorted(gpu.power_limit_w for gpu in self.gpus if gpu.power_limit_w)
+        stable += [self.power_mode] if self.power_mode else []
         return "v1-" + hashlib.sha256(json.dumps(stable).encode()).hexdigest()[:16]

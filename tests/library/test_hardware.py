@@ -3,6 +3,7 @@
 import pytest
 
 from onnxlab.hardware import allowance, sensors, system_files
+from onnxlab.hardware.detect import detect_host
 
 
 @pytest.fixture
@@ -58,6 +59,13 @@ def test_throttling_between_two_readings_is_flagged(put):
 def test_swapping_and_stolen_time_are_flagged():
     before, after = sensors.Counters(0, 0, False, 0, 0), sensors.Counters(2**30, 0, False, 2, 8)
     assert [each.code for each in sensors.disturbances(before, after)] == ["swapping", "cpu_stolen"]
+
+
+def test_a_jetsons_power_mode_is_part_of_its_pool(put):
+    put("var/lib/nvpmodel/status", "pmode:0000")
+    pool = detect_host().pool
+    put("var/lib/nvpmodel/status", "pmode:0002")
+    assert detect_host().pool != pool
 
 
 def test_a_pool_survives_a_kernel_upgrade_but_not_another_cpu(host):

@@ -5,10 +5,11 @@ import json
 import onnx
 import pytest
 
-from onnxlab.errors import InputError
+from onnxlab.errors import InputError, MeasureError
 from onnxlab.hardware.system_files import read_fields
 from onnxlab.measure import discovery
 from onnxlab.measure.installer import add_runtime
+from onnxlab.measure.rig import Rig
 from onnxlab.measure.runtimes import this_host
 from onnxlab.report.markdown import to_markdown
 from tests import graphs
@@ -40,6 +41,21 @@ def test_openvino_builds_once_and_is_ranked_beside_the_cpu(openvino, conv):
     (again,) = run_on(openvino, conv, providers="openvino").results
     assert (again.build.reused, again.build.ms) == (True, compiled.build.ms)
     assert again.outputs.verdict == "match"
+
+
+def test_an_engine_that_no_longer_loads_is_built_again(openvino, conv, monkeypatch):
+    """The failure is put in its way, since no second version of OpenVINO is at hand."""
+    run_on(openvino, conv, providers="openvino", levels="basic")
+    real = Rig.load
+
+    def load(rig, probe, cell, **options):
+        if cell.build and cell.build.reused:
+            raise MeasureError("load_failed", "The engine is from another version.")
+        return real(rig, probe, cell, **options)
+
+    monkeypatch.setattr(Rig, "load", load)
+    (result,) = run_on(openvino, conv, providers="openvino", levels="basic").results
+    assert (result.state, result.build.reused) == ("ok", False)
 
 
 def test_an_absent_device_is_unavailable_and_never_the_cpu(openvino, conv):
