@@ -13,10 +13,13 @@ from typing import Any
 
 import onnx
 
+from onnxlab.errors import MeasureError
 from onnxlab.inputs.plan import Scenario, shape_text
 from onnxlab.measure.cells import Setting
 from onnxlab.measure.runtimes import Host
+from onnxlab.model.graph import all_nodes
 from onnxlab.option_keys import PROFILE_KEYS
+from onnxlab.providers import CPU
 
 MOST_BYTES = 8 * 2**30
 _IN_USE_S = 3600
@@ -68,6 +71,13 @@ def trim(root: Path) -> None:
         total += sum(path.stat().st_size for path in folder.rglob("*"))
         if total > MOST_BYTES and time.time() - folder.stat().st_mtime > _IN_USE_S:
             Engine(folder).discard()
+
+
+def refuse_foreign_engines(model: onnx.ModelProto, provider: str) -> None:
+    """A provider would load the node's engine, and that is native code."""
+    if provider != CPU and any(node.op_type == "EPContext" for node in all_nodes(model)):
+        message = "The model has an EPContext node, and onnxlab runs no engine that is uploaded."
+        raise MeasureError("precompiled", message, "Submit the model that it was compiled from.")
 
 
 def _is_dynamic(value: onnx.ValueInfoProto) -> bool:

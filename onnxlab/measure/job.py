@@ -100,6 +100,9 @@ class _Job:
         )
         self._groups = [self._cells_for(*each) for each in enumerate(self._plan.scenarios)]
         self._cells = [cell for group in self._groups for cell in group]
+        for cell in unfailed(self._cells):
+            with cell.may_fail():
+                engines.refuse_foreign_engines(model, cell.setting.provider)
         self._together = True
 
     def _cells_for(self, number: int, scenario: Scenario) -> list[Cell]:

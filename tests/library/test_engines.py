@@ -52,3 +52,10 @@ def test_an_unfinished_build_is_discarded_and_so_are_the_longest_unused(tmp_path
     monkeypatch.setattr(engines, "MOST_BYTES", 150)
     engines.trim(tmp_path)
     assert list(tmp_path.iterdir()) == [new.folder]
+
+
+def test_an_uploaded_engine_reaches_no_provider(measure, tmp_path):
+    text = """g (float[2] x) => (float[2] y) {
+        y = com.microsoft.EPContext<ep_cache_context = "engine", source = "Azure">(x) }"""
+    (result,) = measure(graphs.write(tmp_path / "m.onnx", text), providers="azure").results
+    assert (result.state, result.error.code) == ("failed", "precompiled")
