@@ -118,6 +118,15 @@ def _masks(owner: Input) -> Iterator[Option]:
         yield Option(constant(owner, [1]), "a mask that hides nothing")
 
 
+def _voices(owner: Input, survey: Survey, sizing: Sizing) -> Iterator[Option]:
+    """A speaker's embedding has a length of about 1. A larger one predicts absurd durations."""
+    speaks = any(symbol.role == "speech" for symbol in survey.symbols)
+    one_vector = all(sizing.of(axis).value == 1 for axis in owner.axes[:-1])
+    if speaks and owner.is_float and owner.axes and one_vector and not owner.axes[-1].free:
+        bound = round(math.sqrt(3 / max(3, sizing.of(owner.axes[-1]).value)), 3)
+        yield Option(uniform(-bound, bound), "a voice, as a vector of length 1")
+
+
 def _floats(owner: Input) -> Iterator[Option]:
     for need in owner.needed("regions")[:1]:
         yield Option(constant(owner, [0, 0, 32, 32]), f"regions for {need.node}")
@@ -170,4 +179,5 @@ def contents(owner: Input, survey: Survey, sizing: Sizing) -> Iterator[Option]:
         yield Option(constant(owner, [indices[0].values.low]), indices[0].reason)
         return
     yield from _masks(owner)
+    yield from _voices(owner, survey, sizing)
     yield from _floats(owner) if owner.is_float else _whole_numbers(owner)

@@ -131,6 +131,16 @@ def test_flags_of_opposite_sense_reach_both_branches(plan):
     assert [each.name for each in plan(text).scenarios] == ["p=true q=false", "p=false q=true"]
 
 
+def test_a_speech_model_gets_a_short_sentence_and_a_plausible_voice(plan):
+    text = """g (int64[1,q] a, float[1,300] b) => (y) <int64 zero = {0}, int64 one = {1}> {
+        e = Gather(table, a)  s = MatMul(b, w)  t = Add(e, s)  d = Exp(t)  r = Ceil(d)
+        all = ReduceSum<keepdims=0>(r)  frames = Cast<to=7>(all)  y = Range(zero, frames, one) }"""
+    found = plan(text, table=(9, 1), w=(300, 1))
+    fed = generate(found.scenarios[0])
+    assert (fed["a"].shape, np.linalg.norm(fed["b"])) == ((1, 32), pytest.approx(1, abs=0.1))
+    assert [warning.code for warning in found.warnings] == ["value_dependent"]
+
+
 def test_masks_hide_nothing_whichever_way_they_are_meant(plan):
     inputs = only(
         plan(

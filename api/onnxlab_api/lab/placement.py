@@ -76,7 +76,7 @@ def fan_out(hosts: list[Candidate], project_id: int, spec: Spec) -> dict[str | N
     hosts = [host for host in hosts if host.serves(project_id)]
     chosen = _targeted(hosts, spec) if spec.on else [host for host in hosts if host.available]
     named = {f"provider {name}" for name in spec.providers or ()}
-    named |= {f"runtime {name}" for name in getattr(spec, "runtimes", None) or ()}
+    named |= {f"runtime {name}" for name in spec.runtimes or ()}
     jobs: dict[str | None, Wants] = {}
     for host in sorted(chosen, key=lambda host: (len(named & host.software), host.available)):
         jobs[host.row.pool] = Wants(on=spec.on, software=sorted(named & host.software))
