@@ -54,8 +54,9 @@ class Connection:
                 yield response
         except httpx.TransportError as error:
             message = f"Cannot reach the lab at {self.url}: {error}"
-            hint = _SET_CA if "CERTIFICATE_VERIFY_FAILED" in message else _CHECK_URL
-            raise errors.UnreachableError("lab_unreachable", message, hint) from error
+            if "CERTIFICATE_VERIFY_FAILED" in message:
+                raise errors.UnreachableError("lab_untrusted", message, _SET_CA) from error
+            raise errors.UnreachableError("lab_unreachable", message, _CHECK_URL) from error
 
     def send(self, method: str, path: str, body: Document | None = None, **options: Any) -> bytes:
         if body is not None:

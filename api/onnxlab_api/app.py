@@ -7,7 +7,9 @@ from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
 
 import onnxlab
+from onnxlab_api.lab.chores import doing_chores
 from onnxlab_api.lab.context import Lab
+from onnxlab_api.lab.health import Monitor
 from onnxlab_api.lab.reaper import reaping
 from onnxlab_api.routes import health, hosts, inspections, models, problems, runs, tokens, workers
 from onnxlab_api.routes.guard import Guard
@@ -18,14 +20,14 @@ def create_app(lab: Lab, *, exposed: bool) -> FastAPI:
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        with reaping(lab):
+        with reaping(lab), doing_chores(lab):
             yield
 
     # ReDoc is left off because it loads a logo from the internet.
     app = FastAPIOffline(
         title="onnxlab", version=onnxlab.__version__, lifespan=lifespan, redoc_url=None
     )
-    app.state.lab = lab
+    app.state.lab, app.state.monitor = lab, Monitor(lab)
     problems.install(app)
     app.add_middleware(Guard, lab=lab, exposed=exposed)
     app.include_router(health.router)

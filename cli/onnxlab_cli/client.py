@@ -1,12 +1,17 @@
 """The lab's API, as the commands use it."""
 
 import contextlib
+import logging
 import time
+import uuid
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Any, TypeVar
 from urllib.parse import quote
 
-from onnxlab.connection import Connection
+from onnxlab.connection import Connection, D
+from onnxlab.document import Document
 from onnxlab.errors import OnnxlabError, UnreachableError
 from onnxlab.hosts import HostInfo, HostList
 from onnxlab.model.bundle import Bundle
@@ -15,7 +20,13 @@ from onnxlab.runs import ModelRef, NewRun, Run, RunPage
 from onnxlab.samples.documents import LocalSamples
 from onnxlab.spec import Spec
 
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 _OUTAGE_TOLERATED_S = 60
+_FIRST_CONTACT_S = 5
+"""Until the lab has answered once, the URL may just be wrong."""
+_PASSING = ("lab_unreachable", "database_unavailable")
 
 
 def _path(*parts: str) -> str:
@@ -25,25 +36,50 @@ def _path(*parts: str) -> str:
 class Client:
     def __init__(self, url: str, token: str | None = None, ca_file: Path | None = None) -> None:
         self._lab = Connection(url, token, ca_file)
+        self._patience_s = _FIRST_CONTACT_S
+
+    def _patiently(self, call: Callable[[], T]) -> T:
+        """Repeats, through a short outage, a request that is safe to repeat."""
+        deadline = None
+        while True:
+            try:
+                answer, self._patience_s = call(), _OUTAGE_TOLERATED_S
+                return answer
+            except UnreachableError as error:
+                if error.code not in _PASSING or (deadline and time.monotonic() > deadline):
+                    raise
+                if deadline is None:
+                    log.warning("The lab is unavailable. Trying for %d s.", self._patience_s)
+                    deadline = time.monotonic() + self._patience_s
+                time.sleep(0.5)
+
+    def _post(self, reply: type[D], path: str, body: Document, **options: Any) -> D:
+        return self._patiently(lambda: self._lab.ask(reply, "POST", path, body, **options))
+
+    def _put(self, sha256: str, path: Path) -> None:
+        with path.open("rb") as file:
+            self._lab.send("PUT", f"/files/{sha256}", content=file)
 
     def _send_missing(self, paths: dict[str, Path]) -> None:
-        missing = self._lab.ask(FileHashes, "POST", "/files/missing", FileHashes(sha256=[*paths]))
-        for sha256 in missing.sha256:
-            with paths[sha256].open("rb") as file:
-                self._lab.send("PUT", f"/files/{sha256}", content=file)
+        missing = self._post(FileHashes, "/files/missing", FileHashes(sha256=[*paths])).sha256
+        if missing:  # httpx would send a whole file before it read the refusal.
+            largest = {"upload_bytes": max(paths[sha256].stat().st_size for sha256 in missing)}
+            self._patiently(lambda: self._lab.send("GET", "/room", params=largest))
+        for sha256 in missing:
+            self._patiently(partial(self._put, sha256, paths[sha256]))
 
     def upload(self, bundle: Bundle) -> ModelRef:
         """Sends only the files that the lab lacks."""
         files = bundle.manifest.files
         self._send_missing({ref.sha256: bundle.folder / path for path, ref in files.items()})
-        return self._lab.ask(ModelRef, "POST", "/models", bundle.manifest)
+        return self._post(ModelRef, "/models", bundle.manifest)
 
     def submit(self, model: ModelRef, spec: Spec, samples: LocalSamples | None = None) -> Run:
         new = NewRun(model=model.id, file_name=model.file_name, spec=spec)
         if samples:
             self._send_missing(samples.paths)
             new.real_samples = samples.files
-        return self._lab.ask(Run, "POST", "/runs", new)
+        return self._post(Run, "/runs", new, headers={"Idempotency-Key": uuid.uuid4().hex})
 
     def get(self, run_id: str, wait_s: float = 0) -> Run:
         return self._lab.ask(Run, "GET", _path("runs", run_id), params={"wait": wait_s})
@@ -66,16 +102,10 @@ class Client:
 
     def follow(self, run: Run, every_s: float, report: Callable[[Run], None]) -> Run:
         """Wait for a run to end, through a restart of the server. Ctrl-C cancels the run."""
-        last_answer = time.monotonic()
         try:
             while not run.ended:
                 report(run)
-                try:
-                    run, last_answer = self.get(run.id, every_s), time.monotonic()
-                except UnreachableError:
-                    if time.monotonic() - last_answer > _OUTAGE_TOLERATED_S:
-                        raise
-                    time.sleep(1)
+                run = self._patiently(partial(self.get, run.id, every_s))
         except KeyboardInterrupt:
             with contextlib.suppress(OnnxlabError):
                 self.cancel(run.id)

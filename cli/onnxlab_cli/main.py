@@ -12,6 +12,7 @@ import onnxlab
 from onnxlab.errors import InputError, OnnxlabError
 from onnxlab_cli import exits
 from onnxlab_cli.commands import hosts
+from onnxlab_cli.commands.backup import backup, restore
 from onnxlab_cli.commands.bench import bench
 from onnxlab_cli.commands.inspect import inspect
 from onnxlab_cli.commands.runs import cancel, runs, show
@@ -34,6 +35,8 @@ app.add_typer(hosts.app, name="hosts")
 app.add_typer(token_app, name="token")
 app.command()(projects)
 app.add_typer(runtime)
+app.command()(backup)
+app.command()(restore)
 
 
 def _print_version(wanted: bool) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import timedelta
+from pathlib import Path
 
 from sqlalchemy import URL
 
@@ -15,8 +16,12 @@ from onnxlab_db.store import Store
 from onnxlab_workers.broker import Sender, sqlite_broker_url
 
 
+def own_database(settings: Settings) -> Path:
+    return settings.home / "onnxlab.db"
+
+
 def open_database(settings: Settings) -> Database:
-    own = URL.create("sqlite", database=str(settings.home / "onnxlab.db"))
+    own = URL.create("sqlite", database=str(own_database(settings)))
     database = Database(settings.database_url or own)
     upgrade(database)
     return database
@@ -39,5 +44,6 @@ def attach_lab(
         transient,
         Periods(timedelta(seconds=settings.lease_s)),
         settings.max_queued_jobs,
+        timedelta(days=settings.keep_files_days) if settings.keep_files_days else None,
         own_tokens={digest(token): role for role, token in own_tokens.items()},
     )

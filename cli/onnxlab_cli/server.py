@@ -21,7 +21,6 @@ from onnxlab_cli.parts import attach_lab
 from onnxlab_cli.settings import Settings
 from onnxlab_dashboards.pages import add_pages
 
-_ABANDONED_UPLOAD_S = 24 * 3600
 _SET_PAIR = "Set ONNXLAB_TLS_CERT and ONNXLAB_TLS_KEY to a matching pair of PEM files."
 
 
@@ -30,8 +29,8 @@ def open_lab(
 ) -> Lab:
     """Unless the database is shared, the caller must own the home."""
     lab = attach_lab(settings, transient=transient, own_tokens=own_tokens)
-    lab.store.drop_unfinished(older_than_s=_ABANDONED_UPLOAD_S if lab.database.shared else 0)
     if not lab.database.shared:
+        lab.store.drop_unfinished()
         recover_home(lab)
     if settings.worker_token:
         register_worker_token(lab, settings.worker_token)

@@ -1,11 +1,12 @@
 """Settings, from ONNXLAB_ variables in the environment."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
+    BeforeValidator,
     Field,
     FilePath,
     HttpUrl,
@@ -62,6 +63,8 @@ class Settings(
     lease_s: float = Field(default=30, ge=2, le=3600)
     max_queued_jobs: int = Field(default=1000, gt=0)
     max_upload_mb: int = Field(default=32 * 1024, gt=0)
+    keep_files_days: float | None = Field(default=None, ge=1, le=36_500)
+    log_format: Annotated[Literal["text", "json"], BeforeValidator(str.lower)] = "text"
     cache_mb: int = Field(default=10 * 1024, ge=0)
 
     @field_validator("home")

@@ -24,6 +24,10 @@ def _revisions() -> list[str]:
     return sorted(path.name[:4] for path in _FOLDER.glob("versions/[0-9]*.py"))
 
 
+def latest_revision() -> str:
+    return _revisions()[-1]
+
+
 def _config(connection: Connection) -> "Config":
     from alembic.config import Config
 
@@ -37,7 +41,7 @@ def upgrade(database: Database) -> None:
         connection, current = session.connection(), None
         if inspect(connection).has_table("alembic_version"):
             current = connection.scalar(text("SELECT version_num FROM alembic_version"))
-        if current == _revisions()[-1]:
+        if current == latest_revision():
             return  # Alembic is slow to import, and most starts have no need of it.
         if current not in (None, *_revisions()):
             message = f"The database has schema {current}, written by a newer onnxlab."

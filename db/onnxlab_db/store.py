@@ -50,10 +50,21 @@ class Store:
         with tempfile.TemporaryDirectory(dir=self.incoming) as folder:
             yield Path(folder)
 
-    def keep(self, path: Path, ref: FileRef) -> None:
-        """Move a file from under `incoming` into the store."""
+    def older_than(self, age_s: float) -> Iterator[str]:
+        """The hashes of the files that arrived that long ago. Foreign files are passed over."""
+        for path in self.folder.glob("??/" + "[0-9a-f]" * 64):
+            with contextlib.suppress(FileNotFoundError):
+                if time.time() - path.stat().st_mtime > age_s:
+                    yield path.name
+
+    @staticmethod
+    def flush(path: Path) -> None:
         with path.open("rb") as file:
             os.fsync(file.fileno())
+
+    def keep(self, path: Path, ref: FileRef) -> None:
+        """Move a file from under `incoming` into the store."""
+        self.flush(path)
         target = self.path(ref.sha256)
         target.parent.mkdir(exist_ok=True)
         path.replace(target)
@@ -66,7 +77,7 @@ class Store:
 
 
 class Upload:
-    """A file on its way into the store. Unless it is committed or held, nothing of it stays."""
+    """A file on its way into the store. Unless it is held, nothing of it stays."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -89,21 +100,12 @@ class Upload:
         self._hash.update(chunk)
         self._file.write(chunk)
 
-    def _finish(self) -> FileRef:
-        self._file.close()
-        return FileRef(sha256=self._hash.hexdigest(), size=self._size)
-
-    def hold(self, folder: Path) -> FileRef:
+    def hold(self, folder: Path, expected_sha256: str | None = None) -> FileRef:
         """Put the file in a scratch folder, and not yet in the store."""
-        ref = self._finish()
-        return HeldFile(path=self._path.replace(folder / ref.sha256), **ref.model_dump())
-
-    def commit(self, expected_sha256: str | None = None) -> FileRef:
-        ref = self._finish()
-        if expected_sha256 not in (None, ref.sha256):
-            message = f"The upload's SHA-256 is {ref.sha256}, not {expected_sha256}."
-            raise InputError(
-                "hash_mismatch", message, "The file changed or was damaged; resend it."
-            )
-        self._store.keep(self._path, ref)
-        return ref
+        self._file.close()
+        sha256 = self._hash.hexdigest()
+        if expected_sha256 not in (None, sha256):
+            message = f"The upload's SHA-256 is {sha256}, not {expected_sha256}."
+            hint = "The file changed or was damaged; resend it."
+            raise InputError("hash_mismatch", message, hint)
+        return HeldFile(path=self._path.replace(folder / sha256), sha256=sha256, size=self._size)

@@ -95,9 +95,9 @@ class FileRow(Base):
     __tablename__ = "files"
 
     project_id: Mapped[int] = mapped_column(ForeignKey("projects.id"), primary_key=True)
-    sha256: Mapped[str] = mapped_column(primary_key=True)
+    sha256: Mapped[str] = mapped_column(primary_key=True, index=True)
     size: Mapped[int] = mapped_column(BigInteger)
-    created_at: Mapped[datetime]
+    used_at: Mapped[datetime]
 
 
 class ModelRow(Base):
@@ -110,6 +110,8 @@ class ModelRow(Base):
     size_bytes: Mapped[int] = mapped_column(BigInteger)
     manifest: Mapped[Json]
     signature: Mapped[list[Json]]
+    kept: Mapped[bool] = mapped_column(default=False)
+    """Retention never removes its files."""
     created_at: Mapped[datetime]
 
 
@@ -136,7 +138,10 @@ class HostRow(Base):
 
 class RunRow(Base):
     __tablename__ = "runs"
-    __table_args__ = (Index(None, "project_id", "created_at", "id"),)
+    __table_args__ = (
+        Index(None, "project_id", "created_at", "id"),
+        UniqueConstraint("project_id", "idempotency_key"),
+    )
 
     id: Mapped[Id]
     project_id: Mapped[int] = mapped_column(ForeignKey("projects.id"))
@@ -146,6 +151,9 @@ class RunRow(Base):
     real_samples: Mapped[Json | None]
     state: Mapped[State] = mapped_column(index=True)
     priority: Mapped[Priority]
+    idempotency_key: Mapped[str | None]
+    request_digest: Mapped[str]
+    """Tells a repeated submission from another one under the same key."""
     transient: Mapped[bool]
     """Submitted by a command that ran its own lab: nobody wants it once that command is gone."""
     created_at: Mapped[datetime]
@@ -194,7 +202,7 @@ class AttemptRow(Base):
     environment: Mapped[Json | None]
     inputs: Mapped[Json | None]
     started_at: Mapped[datetime]
-    ended_at: Mapped[datetime | None]
+    ended_at: Mapped[datetime | None] = mapped_column(index=True)
 
     job: Mapped[JobRow] = relationship(back_populates="attempts")
     results: Mapped[list["ResultRow"]] = relationship(

@@ -40,11 +40,16 @@ def backend(request):
 
 
 @pytest.fixture
-def lab(tmp_path, backend):
+def settings(tmp_path, backend):
     # The name has what a database URL would otherwise take for syntax.
     home = tmp_path / "home ?50% #1"
     home.mkdir()
-    return open_lab(Settings(home=home, max_upload_mb=2, max_queued_jobs=6, **backend))
+    return Settings(home=home, max_upload_mb=2, max_queued_jobs=6, **backend)
+
+
+@pytest.fixture
+def lab(settings):
+    return open_lab(settings)
 
 
 @pytest.fixture

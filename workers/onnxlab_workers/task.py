@@ -29,6 +29,10 @@ T = TypeVar("T")
 _PATIENCE_S = 600
 
 
+def _about(assignment: Assignment, event: str) -> dict[str, object]:
+    return {"fields": {"event": event, "run_id": assignment.run_id}}
+
+
 def _persistently(call: Callable[[], T], lease: Lease) -> T:
     """Outlast a restart of the API, so that it costs no measurement."""
     deadline = time.monotonic() + _PATIENCE_S
@@ -68,7 +72,7 @@ class JobTask:
         except OnnxlabError as error:
             log.info("Job %s not claimed: %s", job_id, error.message)
             return False
-        log.info("Run %s: started", assignment.run_id)
+        log.info("Run claimed", extra=_about(assignment, "claimed"))
         with Lease(self.lab, assignment, self.stopping, self.run) as lease:
             try:
                 completion = Completion(outcome=self._measure(assignment, lease))
@@ -76,11 +80,11 @@ class JobTask:
                 _persistently(
                     lambda: self.lab.send("POST", path, completion, headers=lease.headers), lease
                 )
-                log.info("Run %s: finished", assignment.run_id)
+                log.info("Run ended", extra=_about(assignment, "ended"))
             except (AbandonedError, ConflictError):
-                log.info("Run %s: abandoned", assignment.run_id)
+                log.info("Run abandoned", extra=_about(assignment, "abandoned"))
             except OnnxlabError as error:
-                log.error("Run %s: could not hand it in. %s", assignment.run_id, error.message)
+                log.error("Run lost. %s", error.message, extra=_about(assignment, "lost"))
         return True
 
     def _measure(self, assignment: Assignment, lease: Lease) -> Measurement | Notice:
@@ -110,6 +114,6 @@ class JobTask:
             if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
                 message = f"The disk of {self.host.name} filled up during the job."
                 return Notice(code="disk_full", message=message, hint="Free some space on it.")
-            log.exception("Run %s: the worker failed", assignment.run_id)
+            log.exception("The worker failed", extra=_about(assignment, "job_failed"))
             message = f"The worker on {self.host.name} failed: {error!r}"
             return Notice(code="worker_failed", message=message, hint="Its log has the details.")

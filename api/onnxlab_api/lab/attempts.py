@@ -15,7 +15,7 @@ from onnxlab.protocol import Assignment, Heartbeat, Urgent
 from onnxlab.results import Measurement, RuntimeInfo
 from onnxlab.samples.documents import SampleFiles, SampleSet
 from onnxlab.spec import Spec
-from onnxlab_api.lab import states
+from onnxlab_api.lab import events, states
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.lab.dispatch import dispatch
 from onnxlab_api.lab.hosts import find_host
@@ -53,6 +53,7 @@ def claim(lab: Lab, job_id: str, host_id: str) -> Assignment:
         )
         job.attempts.append(attempt)
         session.flush()
+        events.record(job.run, "claimed", job_id=job.id, host=host.name, attempt=attempt.number)
         runtimes = [RuntimeInfo.model_validate(runtime) for runtime in host.runtimes]
         profile = HostProfile.model_validate(host.profile)
         return Assignment(

@@ -46,6 +46,8 @@ class Lab:
     periods: Periods = field(default_factory=Periods)
     max_queued_jobs: int = 1000
     """For each project."""
+    keep_files: timedelta | None = None
+    """How long a file outlasts its last use. None: for good."""
     own_tokens: Mapping[str, Role] = field(default_factory=dict)
     """By hash: those of this process and its local worker. They are stored nowhere."""
     endings: Endings = field(default_factory=Endings)

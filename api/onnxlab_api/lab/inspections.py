@@ -4,16 +4,14 @@ from typing import Any
 
 from onnxlab.errors import InputError, NotFoundError
 from onnxlab.inspection.documents import Inspection, NodeDetail
-from onnxlab.model.manifest import Manifest
 from onnxlab.model.sandbox import call_limited
 from onnxlab.spec import Spec
 from onnxlab_api.lab.context import Lab
-from onnxlab_api.lab.models import find_model
+from onnxlab_api.lab.models import open_model
 
 
 def _inspect(lab: Lab, project_id: int, model_id: str, spec: Spec, node: str | None) -> Any:
-    with lab.database.read() as session:
-        manifest = Manifest.model_validate(find_model(session, project_id, model_id).manifest)
+    manifest = open_model(lab, project_id, model_id)
     return call_limited(
         "onnxlab.inspection.sandboxed:inspect",
         model_id=model_id,

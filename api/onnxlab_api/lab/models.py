@@ -1,6 +1,5 @@
 """Files become a model once they have passed validation."""
 
-from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +11,11 @@ from onnxlab.errors import InputError, NotFoundError, listing
 from onnxlab.model.manifest import FileRef, Manifest, file_ref
 from onnxlab.model.sandbox import TIME_LIMIT_S, call_limited
 from onnxlab.runs import ModelRef
+from onnxlab_api.lab import files
 from onnxlab_api.lab.context import Lab
 from onnxlab_db.database import now
 from onnxlab_db.store import HeldFile
-from onnxlab_db.tables import FileRow, Json, ModelRow
+from onnxlab_db.tables import Json, ModelRow
 
 Files = list[tuple[str, FileRef]]
 """Each with the name under which it was sent."""
@@ -23,27 +23,11 @@ Files = list[tuple[str, FileRef]]
 _SLOWEST_UNPACKING_BYTES_PER_S = 5 * 2**20
 
 
-def record_files(lab: Lab, project_id: int, refs: Collection[FileRef]) -> None:
-    """Give files to a project. Those that were held enter the store."""
-    for ref in refs:
-        if not lab.store.path(ref.sha256).exists():
-            lab.store.keep(lab.store.find(ref), ref)
-    with lab.database.write() as session:
-        for ref in refs:
-            row = FileRow(project_id=project_id, created_at=now(session), **ref.model_dump())
-            session.merge(row)
-
-
-def _held_sizes(lab: Lab, project_id: int, hashes: list[str]) -> dict[str, int]:
-    query = select(FileRow).where(FileRow.project_id == project_id, FileRow.sha256.in_(hashes))
-    with lab.database.read() as session:
-        rows = session.scalars(query)
-        return {row.sha256: row.size for row in rows if lab.store.path(row.sha256).exists()}
-
-
-def missing_files(lab: Lab, project_id: int, hashes: list[str]) -> list[str]:
-    held = _held_sizes(lab, project_id, hashes)
-    return [sha256 for sha256 in dict.fromkeys(hashes) if sha256 not in held]
+class ModelInfo(ModelRef):
+    kept: bool
+    """Retention never removes its files."""
+    has_files: bool
+    """False once retention has removed them. Uploading the model again brings them back."""
 
 
 def _lookup(session: Session, project_id: int, model_id: str) -> ModelRow | None:
@@ -56,9 +40,39 @@ def find_model(session: Session, project_id: int, model_id: str) -> ModelRow:
     raise NotFoundError("unknown_model", f"There is no model {model_id!r}.", "Upload it first.")
 
 
+def _info(lab: Lab, session: Session, row: ModelRow) -> ModelInfo:
+    hashes = files.of_model(row.manifest)
+    has_files = len(files.held(lab, session, row.project_id, hashes)) == len(hashes)
+    reference = _reference(Manifest.model_validate(row.manifest))
+    return ModelInfo(**dict(reference), kept=row.kept, has_files=has_files)
+
+
+def get_model(lab: Lab, project_id: int, model_id: str) -> ModelInfo:
+    with lab.database.read() as session:
+        return _info(lab, session, find_model(session, project_id, model_id))
+
+
+def set_kept(lab: Lab, project_id: int, model_id: str, *, kept: bool) -> ModelInfo:
+    with lab.database.write() as session:
+        row = find_model(session, project_id, model_id)
+        if kept:
+            files.use_model(lab, session, row)
+        row.kept = kept
+        return _info(lab, session, row)
+
+
+def open_model(lab: Lab, project_id: int, model_id: str) -> Manifest:
+    """Its files are in the store, and stay there for the time being."""
+    with lab.database.write() as session:
+        row = find_model(session, project_id, model_id)
+        files.use_model(lab, session, row)
+        return Manifest.model_validate(row.manifest)
+
+
 def add_model(lab: Lab, project_id: int, manifest: Manifest) -> ModelRef:
     """Validate uploaded files as a model. Files that its graph does not use are left out of it."""
-    held = _held_sizes(lab, project_id, [ref.sha256 for ref in manifest.files.values()])
+    with lab.database.write() as session:
+        held = files.use(lab, session, project_id, (ref.sha256 for ref in manifest.files.values()))
     if absent := [path for path, ref in manifest.files.items() if held.get(ref.sha256) != ref.size]:
         message = f"The lab has no file with the hash and size given for: {listing(absent)}."
         raise InputError("files_not_uploaded", message, "Send each with PUT /api/v1/files/SHA256.")
@@ -80,9 +94,9 @@ def add_uploaded(lab: Lab, project_id: int, model: Files, data: Files) -> ModelR
         refs = {lab.store.find(ref).resolve(): ref for _, ref in (*model, *data)}
         paths = {name: Path(path) for name, path in found["files"].items()}
         refs = {path: refs.get(path) or _written(path) for path in set(paths.values())}
-        files = {name: refs[path] for name, path in paths.items()}
-        manifest = Manifest(graph=found["graph"], files=files)
-        record_files(lab, project_id, refs.values())
+        named = {name: refs[path] for name, path in paths.items()}
+        manifest = Manifest(graph=found["graph"], files=named)
+        files.record(lab, project_id, refs.values())
     _record_model(lab, project_id, manifest, found["signature"])
     return _reference(manifest)
 
@@ -99,13 +113,15 @@ def _sent_before(lab: Lab, project_id: int, model: Files, data: Files) -> ModelR
         manifest = Manifest(graph=name, files={name: ref})
     except ValidationError:
         return None
-    known = not others and lab.store.path(ref.sha256).exists()
-    return _reference(manifest) if known and _is_known(lab, project_id, manifest) else None
+    if others or not _is_known(lab, project_id, manifest):
+        return None
+    files.record(lab, project_id, [ref])
+    return _reference(manifest)
 
 
 def _validate(lab: Lab, model: Files, data: Files, scratch: Path) -> Any:
-    def places(files: Files) -> list[tuple[str, str]]:
-        return list(dict.fromkeys((name, str(lab.store.find(ref))) for name, ref in files))
+    def places(sent: Files) -> list[tuple[str, str]]:
+        return list(dict.fromkeys((name, str(lab.store.find(ref))) for name, ref in sent))
 
     return call_limited(
         "onnxlab.model.validate:validate",

@@ -51,7 +51,6 @@ def recover_home(lab: Lab) -> None:
 def _expire_leases(session: Session) -> None:
     expired = select(AttemptRow).filter_by(state="running")
     for attempt in session.scalars(expired.where(AttemptRow.lease_expires_at < now(session))):
-        log.warning("Run %s: lost the worker on %s", attempt.job.run_id, attempt.host_name)
         states.take_back(attempt, "lost", now(session))
 
 

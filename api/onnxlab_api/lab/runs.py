@@ -1,89 +1,24 @@
-"""Submitting, finding and cancelling runs."""
+"""Finding, awaiting and cancelling runs."""
 
 import asyncio
 import contextlib
 import time
 import zlib
 
-from sqlalchemy import func, select, tuple_
+from sqlalchemy import select, tuple_
 from sqlalchemy.orm import Session
 
-from onnxlab.errors import BusyError, NotFoundError
-from onnxlab.inputs.overrides import sweep
-from onnxlab.model.signature import stored_signature
+from onnxlab.errors import NotFoundError
 from onnxlab.results import Samples
-from onnxlab.runs import OPEN_STATES, NewRun, Run, RunPage
-from onnxlab.spec import Spec
-from onnxlab_api.lab import documents, samples, states
+from onnxlab.runs import OPEN_STATES, Run, RunPage
+from onnxlab_api.lab import documents, states
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.lab.dispatch import dispatch
-from onnxlab_api.lab.models import find_model
-from onnxlab_api.lab.placement import candidates, fan_out
 from onnxlab_db.database import now
-from onnxlab_db.tables import JobRow, ResultRow, RunRow
+from onnxlab_db.tables import ResultRow, RunRow
 
-_WORKER_START_S = 60
 _RECHECK_S = 3
 """A waiting client looks for itself this often, since not every ending is announced to it."""
-
-
-def _await_own_worker(lab: Lab) -> None:
-    """A command's lab starts together with its worker, whose traits a target must be held to."""
-    deadline = time.monotonic() + _WORKER_START_S
-    while time.monotonic() < deadline:
-        with lab.database.read() as session:
-            if any(host.row.online_until > host.at for host in candidates(session)):
-                return
-        time.sleep(0.1)
-
-
-def _jobs(session: Session, project_id: int, spec: Spec) -> list[JobRow]:
-    hosts, jobs = candidates(session), []
-    for pool, wants in fan_out(hosts, project_id, spec).items():
-        served = any(host.available and host.fits(project_id, pool, wants) for host in hosts)
-        since = None if served else now(session)
-        jobs.append(
-            JobRow(pool=pool, wants=wants.model_dump(), state="queued", stranded_since=since)
-        )
-    return jobs
-
-
-def _require_room(lab: Lab, session: Session, project_id: int, jobs: int) -> None:
-    queued = select(func.count()).select_from(JobRow).join(JobRow.run)
-    queued = queued.where(JobRow.state == "queued", RunRow.project_id == project_id)
-    if session.scalars(queued).one() + jobs > lab.max_queued_jobs:
-        message = f"The project's queue is at this lab's limit of {lab.max_queued_jobs} jobs."
-        hint = "Wait, cancel some runs, or have an admin raise ONNXLAB_MAX_QUEUED_JOBS."
-        raise BusyError("queue_full", message, hint)
-
-
-def submit(lab: Lab, project_id: int, new: NewRun) -> Run:
-    real_samples = samples.validate(lab, project_id, new)
-    if lab.transient and new.spec.on:
-        _await_own_worker(lab)
-    with lab.database.write() as session:
-        model = find_model(session, project_id, new.model)
-        # Refuses, before anything is queued, names and shapes that the model does not have.
-        sweep(stored_signature(model.signature), new.spec.dims, new.spec.shapes, new.spec.values)
-        jobs = _jobs(session, project_id, new.spec)
-        _require_room(lab, session, project_id, len(jobs))
-        run = RunRow(
-            project_id=project_id,
-            model=model,
-            file_name=new.file_name or model.manifest["graph"],
-            spec=new.spec.model_dump(),
-            real_samples=real_samples and real_samples.model_dump(),
-            state="queued",
-            priority=new.spec.priority,
-            transient=lab.transient,
-            created_at=now(session),
-            jobs=jobs,
-        )
-        session.add(run)
-        session.flush()
-        document = documents.run(session, run)
-    dispatch(lab)
-    return document
 
 
 def _find_run(session: Session, project_id: int, run_id: str) -> RunRow:

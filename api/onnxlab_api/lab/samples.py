@@ -1,11 +1,11 @@
 """Real samples are held against their model before a run is queued."""
 
 from onnxlab.errors import InputError, listing
-from onnxlab.model.manifest import FileRef, Manifest
+from onnxlab.model.manifest import FileRef
 from onnxlab.model.sandbox import call_limited
 from onnxlab.runs import NewRun
 from onnxlab.samples.documents import SampleFile, SampleFiles, SampleSet
-from onnxlab_api.lab import models
+from onnxlab_api.lab import files, models
 from onnxlab_api.lab.context import Lab
 
 Uploaded = list[tuple[str, FileRef]]
@@ -17,7 +17,7 @@ def add_uploaded(
     """Make samples of a form's files: each is a name and a place in the store."""
     if not inputs and not expected:
         return None
-    models.record_files(lab, project_id, [ref for _, ref in (*inputs, *expected)])
+    files.record(lab, project_id, [ref for _, ref in (*inputs, *expected)])
     return SampleFiles(
         inputs=[SampleFile(name=name, **ref.model_dump()) for name, ref in inputs],
         expected=[SampleFile(name=name, **ref.model_dump()) for name, ref in expected],
@@ -27,12 +27,10 @@ def add_uploaded(
 def validate(lab: Lab, project_id: int, new: NewRun) -> SampleSet | None:
     if not new.real_samples or not (refs := new.real_samples.refs):
         return None
-    with lab.database.read() as session:
-        stored = models.find_model(session, project_id, new.model).manifest
-    if absent := models.missing_files(lab, project_id, [*refs]):
+    manifest = models.open_model(lab, project_id, new.model)
+    if absent := files.missing(lab, project_id, [*refs]):
         message = f"The lab has no file with the hash of: {listing(refs[h].name for h in absent)}."
         raise InputError("files_not_uploaded", message, "Send each with PUT /api/v1/files/SHA256.")
-    manifest = Manifest.model_validate(stored)
     found = call_limited(
         "onnxlab.samples.loading:validate",
         graph_path=str(lab.store.path(manifest.files[manifest.graph].sha256)),

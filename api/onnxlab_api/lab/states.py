@@ -1,10 +1,12 @@
 """How attempts, jobs and runs end. The caller commits."""
 
+import logging
 from datetime import datetime
 from typing import Literal
 
 from onnxlab.document import Notice
 from onnxlab.runs import OPEN_STATES, State
+from onnxlab_api.lab import events
 from onnxlab_db.tables import AttemptRow, AttemptState, JobRow, RunRow
 
 MAX_LOST_ATTEMPTS = 3
@@ -19,16 +21,20 @@ def end_job(job: JobRow, state: State, at: datetime, error: Notice | None = None
     """The run ends with its last job. It is done if any job is: the others carry their errors."""
     job.state, job.error = state, error.model_dump() if error else None
     job.offered_to = job.offered_at = None
+    if error:
+        events.record(job.run, "job_failed", logging.WARNING, job_id=job.id, code=error.code)
     states = {sibling.state for sibling in job.run.jobs}
     if not states.intersection(OPEN_STATES):
         precedence: list[State] = ["cancelled", "done", "failed"]
         job.run.state, job.run.ended_at = min(states, key=precedence.index), at
+        events.record(job.run, "ended", state=job.run.state)
 
 
 def take_back(attempt: AttemptRow, state: Literal["lost", "returned"], at: datetime) -> None:
     """Queue the job again, unless it seems to be what kills its workers."""
     end_attempt(attempt, state, at)
-    job = attempt.job
+    job, level = attempt.job, logging.WARNING if state == "lost" else logging.INFO
+    events.record(job.run, state, level, job_id=job.id, host=attempt.host_name)
     if sum(each.state == "lost" for each in job.attempts) < MAX_LOST_ATTEMPTS:
         job.state = "queued"
         if all(sibling.state == "queued" for sibling in job.run.jobs):

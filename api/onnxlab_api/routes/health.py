@@ -1,10 +1,28 @@
-from fastapi import APIRouter
+"""What monitoring calls."""
 
-import onnxlab
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import PlainTextResponse
+
+from onnxlab_api.lab.health import Health, Monitor
+from onnxlab_api.routes import problems
+from onnxlab_api.routes.dependencies import TheLab, Viewer
 
 router = APIRouter(tags=["health"])
 
+_DOWN = {"model": Health, "description": "The database does not answer."}
 
-@router.get("/healthz")
-async def health() -> dict[str, str]:
-    return {"status": "ok", "version": onnxlab.__version__}
+
+@router.get("/healthz", responses={503: _DOWN})
+async def health(request: Request, reply: Response) -> Health:
+    monitor: Monitor = request.app.state.monitor
+    found = await monitor.health()
+    reply.status_code = 503 if found.status == "down" else 200
+    return found
+
+
+@router.get("/metrics", response_class=PlainTextResponse, responses=problems.RESPONSES)
+def metrics(lab: TheLab, caller: Viewer) -> Response:
+    """For Prometheus: the token's project, or every project for an admin of the default one."""
+    from onnxlab_api.lab.metrics import exposition
+
+    return Response(exposition(lab, caller), media_type="text/plain; version=0.0.4")

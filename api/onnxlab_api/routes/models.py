@@ -5,8 +5,9 @@ from fastapi.concurrency import run_in_threadpool
 
 from onnxlab.model.manifest import FileHashes, FileRef, Manifest, Sha256
 from onnxlab.runs import ModelRef
-from onnxlab_api.lab import models
-from onnxlab_api.routes.dependencies import Submitter, TheLab
+from onnxlab_api.lab import files, models
+from onnxlab_api.lab.models import ModelInfo
+from onnxlab_api.routes.dependencies import Admin, Submitter, TheLab, Viewer
 from onnxlab_api.routes.uploads import pour
 from onnxlab_db.store import Upload
 
@@ -16,18 +17,18 @@ _RAW_BODY = {"requestBody": {"content": {"application/octet-stream": {}}, "requi
 
 
 @router.post("/files/missing")
-def missing_files(lab: TheLab, caller: Submitter, files: FileHashes) -> FileHashes:
+def missing_files(lab: TheLab, caller: Submitter, hashes: FileHashes) -> FileHashes:
     """Which of these files must be uploaded."""
-    return FileHashes(sha256=models.missing_files(lab, caller.project_id, files.sha256))
+    return FileHashes(sha256=files.missing(lab, caller.project_id, hashes.sha256))
 
 
 @router.put("/files/{sha256}", openapi_extra=_RAW_BODY)
 async def put_file(lab: TheLab, caller: Submitter, sha256: Sha256, request: Request) -> FileRef:
     """Upload one file as the raw body."""
-    with Upload(lab.store) as upload:
+    with lab.store.scratch() as scratch, Upload(lab.store) as upload:
         await pour(request, lab.store, upload.write)
-        ref = await run_in_threadpool(upload.commit, sha256)
-    await run_in_threadpool(models.record_files, lab, caller.project_id, [ref])
+        ref = await run_in_threadpool(upload.hold, scratch, sha256)
+        await run_in_threadpool(files.record, lab, caller.project_id, [ref])
     return ref
 
 
@@ -35,3 +36,19 @@ async def put_file(lab: TheLab, caller: Submitter, sha256: Sha256, request: Requ
 def add_model(lab: TheLab, caller: Submitter, manifest: Manifest) -> ModelRef:
     """Validate uploaded files as a model, whose id can then be given to a run."""
     return models.add_model(lab, caller.project_id, manifest)
+
+
+@router.get("/models/{model_id}")
+def get_model(lab: TheLab, caller: Viewer, model_id: str) -> ModelInfo:
+    return models.get_model(lab, caller.project_id, model_id)
+
+
+@router.put("/models/{model_id}/kept")
+def keep_model(lab: TheLab, caller: Admin, model_id: str) -> ModelInfo:
+    """Retention never removes a kept model's files."""
+    return models.set_kept(lab, caller.project_id, model_id, kept=True)
+
+
+@router.delete("/models/{model_id}/kept")
+def release_model(lab: TheLab, caller: Admin, model_id: str) -> ModelInfo:
+    return models.set_kept(lab, caller.project_id, model_id, kept=False)

@@ -12,12 +12,14 @@ from starlette.requests import ClientDisconnect
 from onnxlab import errors
 from onnxlab.document import Document
 from onnxlab_api.lab.access import ForbiddenError, UnauthenticatedError
+from onnxlab_api.lab.files import RemovedError
 
 _MEDIA_TYPE = "application/problem+json"
 _STATUSES: dict[type, int] = {
     UnauthenticatedError: 401,
     ForbiddenError: 403,
     errors.TooLargeError: 413,
+    RemovedError: 410,
     errors.NotFoundError: 404,
     errors.InputError: 422,
     errors.ConflictError: 409,

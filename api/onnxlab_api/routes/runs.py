@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Header, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from pydantic import ValidationError
 
@@ -11,7 +11,7 @@ from onnxlab.results import Samples
 from onnxlab.runs import NewRun, Run, RunPage
 from onnxlab.spec import parse_spec
 from onnxlab.spec_file import read_spec
-from onnxlab_api.lab import models, runs, samples
+from onnxlab_api.lab import models, runs, samples, submission
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.routes.dependencies import Submitter, TheLab, Viewer
 from onnxlab_api.routes.uploads import Form, read_form
@@ -41,6 +41,12 @@ _CONTENT = {
     for media_type, properties in _BODIES.items()
 }
 
+_ABOUT_KEY = "Sending the same request with the same key again gives the same run."
+
+Key = Annotated[
+    str | None, Header(alias="Idempotency-Key", pattern=r"^[ -~]{0,255}$", description=_ABOUT_KEY)
+]
+
 
 def _from_form(lab: Lab, project_id: int, form: Form) -> NewRun:
     spec = parse_spec(read_spec(bytes(form.documents.get("spec", b""))))
@@ -49,8 +55,9 @@ def _from_form(lab: Lab, project_id: int, form: Form) -> NewRun:
     return NewRun(model=model.id, file_name=model.file_name, spec=spec, real_samples=real)
 
 
-async def _read_new_run(lab: Lab, project_id: int, request: Request) -> NewRun:
+async def _read_new_run(lab: Lab, project_id: int, request: Request, key: str | None) -> NewRun:
     if request.headers.get("Content-Type", "").lower().startswith("multipart/form-data"):
+        await run_in_threadpool(submission.check_room, lab, project_id, key)
         files = ["model", "data", "inputs", "expected"]
         form = await read_form(request, lab.store, documents=["spec"], files=files)
         return await run_in_threadpool(_from_form, lab, project_id, form)
@@ -58,15 +65,24 @@ async def _read_new_run(lab: Lab, project_id: int, request: Request) -> NewRun:
 
 
 @router.post("/runs", status_code=202, openapi_extra={"requestBody": {"content": _CONTENT}})
-async def submit_run(lab: TheLab, caller: Submitter, request: Request, reply: Response) -> Run:
+async def submit_run(
+    lab: TheLab, caller: Submitter, request: Request, reply: Response, key: Key = None
+) -> Run:
     """Queue a run, of a model in the form or of one that the lab has."""
     try:
-        new = await _read_new_run(lab, caller.project_id, request)
+        new = await _read_new_run(lab, caller.project_id, request, key)
     except ValidationError as error:
         raise InputError("invalid_request", describe_invalid(error.errors()), _HOW) from error
-    run = await run_in_threadpool(runs.submit, lab, caller.project_id, new)
+    run = await run_in_threadpool(submission.submit, lab, caller.project_id, new, key or None)
     reply.headers["Location"] = f"{request.url.path}/{run.id}"
     return run
+
+
+@router.get("/room", status_code=204)
+def check_room(lab: TheLab, caller: Submitter, upload_bytes: int = 0) -> None:
+    """Gives the refusal that a run would get for a full queue or a file of this size, if any."""
+    lab.store.check_size(upload_bytes)
+    submission.check_room(lab, caller.project_id)
 
 
 @router.get("/runs")

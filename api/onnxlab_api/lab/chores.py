@@ -1,0 +1,39 @@
+"""What every replica does now and then, apart from the reaper, which these would hold up."""
+
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from onnxlab.errors import UnreachableError
+from onnxlab_api.lab import hosts, retention
+from onnxlab_api.lab.context import Lab
+
+log = logging.getLogger(__name__)
+
+_SWEEP_EVERY_S = 3600
+
+
+@contextmanager
+def doing_chores(lab: Lab) -> Iterator[None]:
+    stop = threading.Event()
+
+    def repeat(chore: Callable[[Lab], None], first_s: float, every_s: float) -> None:
+        pause_s = first_s
+        while not stop.wait(pause_s):
+            pause_s = every_s
+            try:
+                chore(lab)
+            except UnreachableError as error:
+                log.warning("%s", error.message)
+            except Exception:
+                log.exception("A chore failed, and will be tried again")
+
+    lease_s = lab.periods.lease.total_seconds()
+    # The sweep is at once, since a command's own lab may last for only seconds.
+    for plan in ((retention.sweep, 0, _SWEEP_EVERY_S), (hosts.expel_dismissed, lease_s, lease_s)):
+        threading.Thread(target=repeat, args=plan, name="chores", daemon=True).start()
+    try:
+        yield
+    finally:
+        stop.set()

@@ -1,0 +1,101 @@
+"""Queues, hosts and latencies for Prometheus. All come from the database, so replicas agree."""
+
+from collections.abc import Iterator
+from datetime import datetime, timedelta
+from itertools import islice, product
+from typing import get_args
+
+from prometheus_client import CollectorRegistry, Gauge, generate_latest
+from sqlalchemy import ColumnElement, func, select, true
+from sqlalchemy.orm import Session
+
+from onnxlab.hosts import HostState
+from onnxlab.runs import OPEN_STATES
+from onnxlab.spec import Priority
+from onnxlab_api.lab import fleet
+from onnxlab_api.lab.access import Caller
+from onnxlab_api.lab.context import Lab
+from onnxlab_db.database import now
+from onnxlab_db.tables import AttemptRow, JobRow, Json, ProjectRow, ResultRow, RunRow
+
+MAX_SERIES = 1000
+_MAX_RESULTS = 10 * MAX_SERIES
+_MAX_AGE = timedelta(days=30)
+_SETTINGS = ("provider", "level", "threads", "scenario")
+_SERIES = ("project", "model", "pool", "runtime", *_SETTINGS, "copies")
+_FIGURES = {
+    "p50": "The median latency in the series' latest result.",
+    "p50_low": "The low end of its 95% interval.",
+    "p50_high": "The high end of its 95% interval.",
+}
+
+
+def _seen_by(caller: Caller) -> ColumnElement[bool]:
+    return true() if caller.manages_lab else ProjectRow.id == caller.project_id
+
+
+def _add_queues(registry: CollectorRegistry, session: Session, caller: Caller) -> None:
+    jobs = Gauge("onnxlab_jobs", "Open jobs.", ["project", "priority", "state"], registry=registry)
+    about = "Since the oldest run with a queued job was submitted."
+    age = Gauge("onnxlab_queue_age_seconds", about, ["project", "priority"], registry=registry)
+    projects = session.scalars(select(ProjectRow.name).where(_seen_by(caller)))
+    for project, priority, state in product(projects, get_args(Priority), OPEN_STATES):
+        jobs.labels(project, priority, state).set(0)
+        age.labels(project, priority).set(0)
+    groups = ProjectRow.name, RunRow.priority, JobRow.state
+    query = select(*groups, func.count(), func.min(RunRow.created_at)).select_from(JobRow)
+    query = query.join(JobRow.run).join(RunRow.project).group_by(*groups)
+    query = query.where(JobRow.state.in_(OPEN_STATES), _seen_by(caller))
+    for project, priority, state, count, oldest in session.execute(query):
+        jobs.labels(project, priority, state).set(count)
+        if state == "queued":
+            age.labels(project, priority).set((now(session) - oldest).total_seconds())
+
+
+def _add_hosts(registry: CollectorRegistry, lab: Lab, caller: Caller) -> None:
+    gauge = Gauge("onnxlab_hosts", "Hosts.", ["host", "pool", "state"], registry=registry)
+    for host, state in product(fleet.list_hosts(lab, caller).hosts, get_args(HostState)):
+        gauge.labels(host.name, host.pool, state).inc(host.state == state)
+
+
+def _latest(session: Session, caller: Caller) -> Iterator[tuple[list[str], Json, datetime]]:
+    """Each series' latest result, if that is sound. An older one must not stand in for it."""
+    emulated = AttemptRow.environment[("host", "emulated")].as_boolean()
+    columns = ProjectRow.name, RunRow.file_name, JobRow.pool, ResultRow.runtime
+    query = select(ResultRow.document, AttemptRow.ended_at, RunRow.spec, *columns)
+    query = query.join(ResultRow.attempt).join(AttemptRow.job).join(JobRow.run).join(RunRow.project)
+    query = query.where(_seen_by(caller), AttemptRow.ended_at > now(session) - _MAX_AGE, ~emulated)
+    query = query.order_by(AttemptRow.ended_at.desc(), ResultRow.position).limit(_MAX_RESULTS)
+    seen = set()
+    for result, at, spec, *names in session.execute(query):
+        # No label tells these from a plain measurement, whose series they would distort.
+        if result.get("emulated") or spec.get("provider_options") or spec.get("session_options"):
+            continue
+        values = *names, *(result[key] for key in _SETTINGS), result.get("copies", "included")
+        if values not in seen:
+            seen.add(values)
+            wrong = (result["outputs"] or {}).get("verdict") == "mismatch"
+            if at and result["latency_ms"] and not wrong:
+                yield [*map(str, values)], result["latency_ms"], at
+
+
+def _add_latencies(registry: CollectorRegistry, session: Session, caller: Caller) -> None:
+    def gauge(name: str, about: str) -> Gauge:
+        return Gauge(f"onnxlab_latency_{name}_seconds", about, _SERIES, registry=registry)
+
+    figures = {name: gauge(name, about) for name, about in _FIGURES.items()}
+    measured = gauge("timestamp", "When it was measured.")
+    for labels, latency_ms, at in islice(_latest(session, caller), MAX_SERIES):
+        measured.labels(*labels).set(at.timestamp())
+        for name, figure in figures.items():
+            if latency_ms[name] is not None:
+                figure.labels(*labels).set(latency_ms[name] / 1000)
+
+
+def exposition(lab: Lab, caller: Caller) -> bytes:
+    registry = CollectorRegistry()
+    _add_hosts(registry, lab, caller)
+    with lab.database.read() as session:
+        _add_queues(registry, session, caller)
+        _add_latencies(registry, session, caller)
+    return generate_latest(registry)

@@ -1,0 +1,59 @@
+"""Removes the files that nobody has used for long. Runs and results always stay."""
+
+import logging
+from datetime import timedelta
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from onnxlab.runs import OPEN_STATES
+from onnxlab_api.lab import files
+from onnxlab_api.lab.context import Lab
+from onnxlab_db.database import now
+from onnxlab_db.tables import FileRow, ModelRow, RunRow
+
+log = logging.getLogger(__name__)
+
+ABANDONED_UPLOAD_S = 24 * 3600
+
+
+def _needed(session: Session) -> set[tuple[int, str]]:
+    """Each is a project and a hash."""
+    needed: set[tuple[int, str]] = set()
+    for model in session.scalars(select(ModelRow).filter_by(kept=True)):
+        needed.update((model.project_id, sha256) for sha256 in files.of_model(model.manifest))
+    for run in session.scalars(select(RunRow).where(RunRow.state.in_(OPEN_STATES))):
+        hashes = files.of_model(run.model.manifest) | files.of_samples(run.real_samples)
+        needed.update((run.project_id, sha256) for sha256 in hashes)
+    return needed
+
+
+def _expire(lab: Lab, keep: timedelta) -> set[str]:
+    with lab.database.write() as session:
+        needed = _needed(session)
+        old = session.scalars(select(FileRow).where(FileRow.used_at < now(session) - keep))
+        expired = [row for row in old if (row.project_id, row.sha256) not in needed]
+        for row in expired:
+            session.delete(row)
+    return {row.sha256 for row in expired}
+
+
+def _orphans(lab: Lab, keep: timedelta) -> set[str]:
+    """Only old ones: a lab that is being restored has its files before its rows."""
+    with lab.database.read() as session:
+        owned = set(session.scalars(select(FileRow.sha256)))
+    return set(lab.store.older_than(keep.total_seconds())) - owned
+
+
+def sweep(lab: Lab) -> None:
+    lab.store.drop_unfinished(ABANDONED_UPLOAD_S)
+    if lab.keep_files is None:
+        return
+    removed = 0
+    for sha256 in _expire(lab, lab.keep_files) | _orphans(lab, lab.keep_files):
+        with lab.database.write() as session:
+            if not session.scalar(select(FileRow.sha256).filter_by(sha256=sha256).limit(1)):
+                lab.store.path(sha256).unlink(missing_ok=True)
+                removed += 1
+    if removed:
+        log.info("Removed unused files", extra={"fields": {"event": "swept", "files": removed}})

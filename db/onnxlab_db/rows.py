@@ -1,0 +1,49 @@
+"""Every table's rows as lines of JSON, which mean the same on SQLite and PostgreSQL."""
+
+import base64
+import json
+from collections.abc import Callable, Iterable, Iterator
+from datetime import datetime
+from itertools import islice
+from typing import Any
+
+from sqlalchemy import LargeBinary, Table, func, insert, select
+from sqlalchemy.orm import Session
+
+from onnxlab_db.tables import UtcTime
+
+_BATCH = 200
+_DECODERS: dict[type, Callable[[str], object]] = {
+    UtcTime: datetime.fromisoformat,
+    LargeBinary: base64.b64decode,
+}
+
+
+def _encode(value: datetime | bytes) -> str:
+    return value.isoformat() if isinstance(value, datetime) else base64.b64encode(value).decode()
+
+
+def dump(session: Session, table: Table) -> Iterator[bytes]:
+    for row in session.execute(select(table).execution_options(yield_per=_BATCH)).mappings():
+        yield json.dumps(dict(row), default=_encode).encode() + b"\n"
+
+
+def _decode(table: Table, line: bytes) -> dict[str, Any]:
+    row: dict[str, Any] = json.loads(line)
+    for column in table.columns:
+        if (decode := _DECODERS.get(type(column.type))) and row[column.name] is not None:
+            row[column.name] = decode(row[column.name])
+    return row
+
+
+def load(session: Session, table: Table, lines: Iterable[bytes]) -> None:
+    rows = (_decode(table, line) for line in lines)
+    while batch := list(islice(rows, _BATCH)):
+        session.execute(insert(table), batch)
+    # PostgreSQL's sequences take no notice of ids that are given.
+    if (
+        session.get_bind().dialect.name != "sqlite"
+        and (key := table.autoincrement_column) is not None
+    ):
+        sequence = func.pg_get_serial_sequence(table.name, key.name)
+        session.execute(select(func.setval(sequence, func.max(key))))
