@@ -15,6 +15,9 @@ from onnxlab_cli.settings import Settings
 from onnxlab_workers.broker import make_app
 from tests.servers import Postgres, Redis
 
+only_sqlite = pytest.mark.parametrize("backend", [{}], ids=["sqlite"])
+"""For tests in which the database plays no part."""
+
 
 @pytest.fixture(scope="session")
 def postgres():

@@ -12,7 +12,7 @@ from onnxlab_api.app import create_app
 from onnxlab_api.lab import access, tokens
 from onnxlab_dashboards.pages import add_pages
 from onnxlab_db.tables import TokenRow
-from tests.service.conftest import ScriptedWorker
+from tests.service.conftest import ScriptedWorker, only_sqlite
 
 PUBLIC = {"/healthz", "/docs", "/openapi.json", "/static-offline-docs"}
 NO_DATA = {"/static", "/docs/oauth2-redirect"}
@@ -42,6 +42,7 @@ def code(reply):
     return reply.status_code, reply.json()["code"]
 
 
+@only_sqlite
 def test_every_route_is_open_to_its_roles_and_to_nobody_else(lab, api, holder):
     clients = {role: holder(role) for role in (*READERS, "worker")}
     add_pages(app := create_app(lab, exposed=False))
@@ -89,6 +90,7 @@ def test_a_lab_is_open_only_on_loopback_to_its_own_pages_until_its_first_token(l
     assert code(api.get("/runs")) == (401, "token_required")
 
 
+@only_sqlite
 def test_a_browser_reads_with_the_token_as_its_password_and_cannot_write(api, holder):
     login, page = ("", holder("admin").issued.token), api.base_url.join("/")
     assert "Basic" in api.get(page).headers["WWW-Authenticate"]
@@ -97,6 +99,7 @@ def test_a_browser_reads_with_the_token_as_its_password_and_cannot_write(api, ho
     assert api.get(page, headers={"Authorization": "Basic %"}).status_code == 401
 
 
+@only_sqlite
 def test_an_upload_without_a_token_is_refused_before_its_body_is_sent(api, holder):
     holder("admin")
     with socket.create_connection(("127.0.0.1", api.base_url.port), timeout=10) as connection:
@@ -196,7 +199,7 @@ def test_a_new_worker_token_in_the_settings_replaces_the_old_for_good(lab):
         access.identify(lab, "a" * 32, exposed=True)
 
 
-@pytest.mark.parametrize("backend", [{}])
+@only_sqlite
 def test_a_json_body_is_bounded_whether_or_not_its_length_is_told(api):
     body, kind = b" " * (4 * 2**20 + 1), {"Content-Type": "application/json"}
     for path in ("/runs", "/models", "/files/missing", "/hosts", "/tokens"):

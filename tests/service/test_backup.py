@@ -12,6 +12,7 @@ from onnxlab_cli.settings import Settings
 from onnxlab_db.backup import back_up, restore
 from onnxlab_db.tables import Base
 from tests.processes import onnxlab
+from tests.service.conftest import only_sqlite
 
 
 def contents(lab):
@@ -50,7 +51,7 @@ def test_a_running_lab_is_restored_whole_on_either_database(
                 restore(copy.database, copy.store.folder, path)
 
 
-@pytest.mark.parametrize("backend", [{}], ids=["sqlite"])
+@only_sqlite
 def test_a_damaged_backup_restores_nothing_and_a_compressed_one_everything(
     settings, lab, submit, dense, tmp_path
 ):

@@ -15,8 +15,7 @@ from onnxlab_api.lab import submission
 from onnxlab_cli.client import Client
 from onnxlab_cli.parts import attach_lab
 from tests import graphs
-
-only_sqlite = pytest.mark.parametrize("backend", [{}], ids=["sqlite"])
+from tests.service.conftest import only_sqlite
 
 
 @only_sqlite

@@ -6,9 +6,10 @@ import pytest
 import redis
 from sqlalchemy import select
 
+from onnxlab.model.manifest import Manifest
 from onnxlab.runs import NewRun
 from onnxlab.spec import Spec
-from onnxlab_api.lab import runs
+from onnxlab_api.lab import files, submission
 from onnxlab_db.tables import JobRow, ModelRow, ProjectRow
 from tests.service.test_jobs import expire, get
 
@@ -108,8 +109,9 @@ def test_projects_take_turns(lab, ask, new_worker):
         model = session.scalars(select(ModelRow)).one()
         copied = ("digest", "size_bytes", "manifest", "signature", "created_at")
         session.add(ModelRow(project_id=project.id, **{key: getattr(model, key) for key in copied}))
+    files.record(lab, project.id, Manifest.model_validate(model.manifest).files.values())
     new = NewRun(model=model.digest, spec=Spec())
-    theirs = [runs.submit(lab, project.id, new).id for _ in range(2)]
+    theirs = [submission.submit(lab, project.id, new).id for _ in range(2)]
     worker, started = new_worker(), []
     for _ in range(5):
         started.append(assignment := worker.take())

@@ -10,7 +10,6 @@ from datetime import UTC, datetime, timedelta
 
 import numpy as np
 import psutil
-import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from sqlalchemy import update
 
@@ -19,6 +18,7 @@ from onnxlab_cli.logs import JsonFormatter, TextFormatter
 from onnxlab_db.tables import FileRow
 from tests import graphs
 from tests.processes import eventually
+from tests.service.conftest import only_sqlite
 
 
 def test_health_answers_while_the_broker_and_then_the_database_hang(
@@ -90,7 +90,7 @@ def test_metrics_show_the_latest_sound_latency_of_real_hardware_to_its_project(
     )
 
 
-@pytest.mark.parametrize("backend", [{}], ids=["sqlite"])
+@only_sqlite
 def test_a_runs_life_is_logged_under_its_id_one_line_an_event(submit, new_worker, caplog):
     caplog.set_level(logging.INFO, "onnxlab_api")
     worker, run = new_worker(name="two\nlines"), submit().json()
