@@ -21,8 +21,8 @@ from onnxlab_db.tables import AttemptRow, JobRow, Json, ProjectRow, ResultRow, R
 MAX_SERIES = 1000
 _MAX_RESULTS = 10 * MAX_SERIES
 _MAX_AGE = timedelta(days=30)
-_SETTINGS = ("provider", "level", "threads", "scenario")
-_SERIES = ("project", "model", "pool", "runtime", *_SETTINGS, "copies")
+_SETTINGS = ("provider", "level", "threads", "scenario", "copies")
+_SERIES = ("project", "model", "pool", "runtime", *_SETTINGS)
 _FIGURES = {
     "p50": "The median latency in the series' latest result.",
     "p50_low": "The low end of its 95% interval.",
@@ -69,9 +69,9 @@ def _latest(session: Session, caller: Caller) -> Iterator[tuple[list[str], Json,
     seen = set()
     for result, at, spec, *names in session.execute(query):
         # No label tells these from a plain measurement, whose series they would distort.
-        if result.get("emulated") or spec.get("provider_options") or spec.get("session_options"):
+        if result["emulated"] or spec["provider_options"] or spec["session_options"]:
             continue
-        values = *names, *(result[key] for key in _SETTINGS), result.get("copies", "included")
+        values = *names, *(result[key] for key in _SETTINGS)
         if values not in seen:
             seen.add(values)
             wrong = (result["outputs"] or {}).get("verdict") == "mismatch"
