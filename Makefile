@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 SQUEEZENET = $(shell $(BIN)/python -c "import onnx; print(onnx.__path__[0])")/backend/test/data/light/light_squeezenet.onnx
 
-.PHONY: install demo test test-runtimes test-gpu lint check-migrations lock
+.PHONY: install demo test test-lab test-runtimes test-gpu lint check-migrations lock
 
 install: .venv/installed
 
@@ -19,6 +19,9 @@ demo: install
 test: install
 	$(BIN)/pytest --ignore tests/lab
 
+test-lab: install
+	$(BIN)/pytest tests/lab
+
 test-runtimes: install
 	.ci/install-runtimes
 	$(BIN)/pytest -m runtimes tests/runtimes
@@ -31,10 +34,6 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-
-.PHONY: test-lab
-test-lab: install
-	$(BIN)/pytest tests/lab
 
 check-migrations: install
 	$(BIN)/python -m onnxlab_db.migrate check
