@@ -1,0 +1,136 @@
+# A whole lab on one machine, which other hosts can join: `make .env && docker compose up -d`.
+# docs/operations.md describes it.
+name: onnxlab
+
+x-service: &service
+  restart: unless-stopped
+  init: true
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+  logging: {driver: local}
+
+# Seldom, since a check takes processor time from whatever is being measured.
+x-health: &health
+  interval: 30s
+  timeout: 10s
+  start_period: 2m
+  start_interval: 1s
+
+x-worker-settings: &worker-settings
+  ONNXLAB_HOME: /var/lib/onnxlab
+  ONNXLAB_HOST_LOCK: /var/lib/host-lock
+  ONNXLAB_URL: http://server:8000
+  ONNXLAB_TOKEN: ${ONNXLAB_WORKER_TOKEN:?run `make .env` to make random passwords}
+  # The address that the lab advertises is for other machines.
+  ONNXLAB_BROKER_ADDRESS: redis:6379
+  ONNXLAB_LOG_FORMAT: json
+
+# The folder that workers and commands outside Docker lock too.
+x-host-lock: &host-lock ${ONNXLAB_HOST_LOCK:-/tmp/onnxlab-host.lock}:/var/lib/host-lock:ro
+
+x-worker-health: &worker-health
+  <<: *health
+  test: find "$$ONNXLAB_HOME/worker/heartbeat" -mmin -1 | grep -q .
+
+x-worker: &worker
+  <<: *service
+  build: {context: ., dockerfile: workers/Dockerfile}
+  depends_on:
+    server: {condition: service_healthy}
+  stop_grace_period: 30s
+
+services:
+  postgres:
+    <<: *service
+    image: postgres:17-bookworm
+    user: postgres
+    command: [postgres]
+    environment:
+      POSTGRES_USER: onnxlab
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?run `make .env` to make random passwords}
+    volumes: ["database:/var/lib/postgresql/data"]
+    networks: [database]
+    healthcheck:
+      <<: *health
+      # Over TCP, since the image's set-up runs a server of its own on the socket.
+      test: pg_isready --quiet --host 127.0.0.1 --username onnxlab
+
+  redis:
+    <<: *service
+    image: redis:7.4-bookworm
+    user: "10001"
+    # Settings come on standard input, which keeps the password out of `ps`.
+    command:
+      - sh
+      - -c
+      - |
+        exec redis-server - <<END
+        requirepass $$REDISCLI_AUTH
+        save ""
+        maxmemory 128mb
+        $$MORE_SETTINGS
+        END
+    environment:
+      REDISCLI_AUTH: ${REDIS_PASSWORD:?run `make .env` to make random passwords}
+    tmpfs: [/data] # Nothing in the broker needs keeping.
+    ports: ["${LAB_BIND:-0.0.0.0}:${LAB_BROKER_PORT:-6379}:6379"]
+    healthcheck:
+      <<: *health
+      test: redis-cli ping | grep -q PONG
+
+  server:
+    <<: *service
+    build: {context: ., dockerfile: api/Dockerfile}
+    command: [onnxlab, serve, --host, 0.0.0.0, --port, "8000"]
+    environment:
+      ONNXLAB_HOME: /var/lib/onnxlab
+      ONNXLAB_DATABASE_URL: postgresql://onnxlab:${POSTGRES_PASSWORD:-}@postgres/onnxlab
+      ONNXLAB_BROKER_URL: redis://:${REDIS_PASSWORD:-}@redis:6379
+      ONNXLAB_BROKER_PUBLIC_URL: redis://${LAB_ADDRESS:?run `make .env`, or set it to the name by which other hosts reach this one}:${LAB_BROKER_PORT:-6379}
+      ONNXLAB_WORKER_TOKEN: ${ONNXLAB_WORKER_TOKEN:-}
+      ONNXLAB_LOG_FORMAT: json
+    volumes: ["server:/var/lib/onnxlab"]
+    networks: [default, database]
+    ports: ["${LAB_BIND:-0.0.0.0}:${LAB_PORT:-8000}:8000"]
+    depends_on:
+      postgres: {condition: service_healthy}
+      redis: {condition: service_healthy}
+    healthcheck:
+      <<: *health
+      test: curl -fsS --noproxy server http://server:8000/healthz
+
+  worker:
+    <<: *worker
+    command: [onnxlab, worker, --name, lab-cpu]
+    environment: *worker-settings
+    volumes: ["worker:/var/lib/onnxlab", *host-lock]
+    healthcheck: *worker-health
+
+  gpu-worker:
+    <<: *worker
+    profiles: [gpu]
+    command:
+      - sh
+      - -ec
+      - |
+        test -d "$$ONNXLAB_HOME/worker/runtimes/cuda" || onnxlab runtime add cuda
+        exec onnxlab worker --name lab-gpu
+    environment: *worker-settings
+    volumes: ["gpu-worker:/var/lib/onnxlab", *host-lock]
+    deploy:
+      resources:
+        reservations:
+          devices: [{driver: nvidia, count: all, capabilities: [gpu]}]
+    healthcheck:
+      <<: *worker-health
+      start_period: 30m # Its first start downloads CUDA.
+
+networks:
+  # Workers run uploaded models, so they are not on it.
+  database: {internal: true}
+
+volumes:
+  database:
+  server:
+  worker:
+  gpu-worker:

@@ -1,0 +1,140 @@
+"""docker-compose.yml, with and without TLS, and a host that joins it from outside."""
+
+import contextlib
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from onnxlab.locks import FolderLock
+from tests.lab import compose
+from tests.lab.cluster import Program
+from tests.processes import environment
+
+TLS = ("-f", "docker-compose.yml", "-f", "docker-compose.tls.yml")
+
+
+@pytest.fixture
+def folder(tmp_path):
+    compose.checkout(tmp_path)
+    compose.make_env(tmp_path)
+    return tmp_path
+
+
+def token(stack, role):
+    made = stack.exec("server", "onnxlab", "token", "create", "--role", role)
+    assert made.returncode == 0, made.stderr
+    return made.stdout.strip()
+
+
+def from_outside(stack, folder, *arguments, **variables):
+    command, env = [*stack.outside(), *map(str, arguments)], environment(folder / "pc", **variables)
+    return subprocess.run(command, env=env, capture_output=True, text=True, timeout=180)
+
+
+@contextlib.contextmanager
+def joined(stack, folder, **variables):
+    worker = Program(folder / "pi", ["worker", "--name", "pi"], variables, stack.outside())
+    try:
+        worker.await_words("Joined")
+        yield
+    finally:
+        worker.stop()
+
+
+def measures(stack, folder, model, host, **variables):
+    flags = ("--on", host, "--effort", "quick", "--level", "all", "--format", "json")
+    done = from_outside(stack, folder, "bench", model, *flags, **variables)
+    assert done.returncode == 0, done.stderr
+    return [result["host"] for result in json.loads(done.stdout)["results"]] == [host]
+
+
+@pytest.mark.parametrize("name", ["POSTGRES_PASSWORD", "REDIS_PASSWORD", "ONNXLAB_WORKER_TOKEN"])
+def test_no_password_has_a_default(folder, name):
+    path = folder / ".env"
+    assert re.search(f"(?m)^{name}=[0-9a-f]{{48}}$", path.read_text())
+    path.write_text(re.sub(f"{name}=.*", "", path.read_text()))
+    refused = compose.config(folder)
+    assert refused.returncode
+    assert f"{name} is missing a value: run `make .env`" in refused.stderr
+
+
+def test_passwords_are_private_and_made_once(folder):
+    before = (folder / ".env").read_text()
+    compose.make_env(folder)
+    assert ((folder / ".env").read_text(), (folder / ".env").stat().st_mode & 0o77) == (before, 0)
+
+
+def test_nothing_runs_as_root_and_only_the_gpu_profile_wants_a_gpu(folder):
+    plain, with_gpu = (
+        json.loads(compose.config(folder, *options).stdout)["services"]
+        for options in ((), ("--profile", "gpu"))
+    )
+    assert set(with_gpu) - set(plain) == {"gpu-worker"}
+    for name, service in with_gpu.items():
+        user = service.get("user")
+        if not user:
+            dockerfile = (compose.ROOT / service["build"]["dockerfile"]).read_text()
+            (user,) = re.findall(r"(?m)^USER (.*)", dockerfile)
+        assert user not in ("root", "0")
+        assert ("nvidia" in str(service.get("deploy"))) == (name == "gpu-worker")
+
+
+def test_its_workers_and_a_host_from_outside_measure(folder, dense):
+    with compose.Stack(folder, "--profile", "gpu") as stack:
+        # In place of the download that its first start would make.
+        added = stack.exec(
+            "gpu-worker", "onnxlab", "runtime", "add", "cuda", "--python", sys.executable
+        )
+        assert added.returncode == 0, added.stderr
+        for name in stack.services:
+            stack.up(name)
+        url = {"ONNXLAB_URL": f"http://{compose.ADDRESS}:8000"}
+        assert "token" in from_outside(stack, folder, "hosts", **url).stderr
+        admin = url | {"ONNXLAB_TOKEN": token(stack, "admin")}
+        with joined(stack, folder, **url, ONNXLAB_TOKEN=token(stack, "worker")):
+            for host in ("lab-cpu", "pi"):
+                assert measures(stack, folder, dense, host, **admin)
+        assert "lab-gpu" in from_outside(stack, folder, "hosts", **admin).stdout
+
+        def locked_out(name):
+            return stack.exec(name, "sh", "-c", 'flock -nE 9 "$ONNXLAB_HOST_LOCK" true').returncode
+
+        assert locked_out("worker") == 0
+        with FolderLock(Path(os.environ["ONNXLAB_HOST_LOCK"])) as lock:
+            assert lock.try_acquire()
+            assert locked_out("worker") == locked_out("gpu-worker") == 9
+
+
+def test_a_host_joins_over_tls_with_a_url_a_token_and_the_ca(folder, dense):
+    script = compose.ROOT / "api/make-certificates"
+    (folder / "other").mkdir()
+    for place in (folder, folder / "other"):
+        subprocess.run([script, compose.ADDRESS], cwd=place, check=True, capture_output=True)
+    with compose.Stack(folder, *TLS) as stack:
+        stack.up("worker")
+        lab = {"ONNXLAB_URL": f"https://{compose.ADDRESS}:8000"}
+        lab["ONNXLAB_CA_FILE"] = str(folder / "tls/ca.pem")
+        host = lab | {"ONNXLAB_TOKEN": token(stack, "worker")}
+        with joined(stack, folder, **host):
+            submitter = lab | {"ONNXLAB_TOKEN": token(stack, "submitter")}
+            assert measures(stack, folder, dense, "pi", **submitter)
+
+        for wrong, said in (
+            ({"ONNXLAB_CA_FILE": str(folder / "other/tls/ca.pem")}, "Set ONNXLAB_CA_FILE"),
+            ({"ONNXLAB_BROKER_ADDRESS": "localhost:6379"}, "not valid for 'localhost'"),
+        ):
+            refused = from_outside(stack, folder, "worker", **host | wrong)
+            assert (refused.returncode, said in refused.stderr) == (3, True), refused.stderr
+
+
+def test_the_systemd_unit_is_valid(tmp_path):
+    unit = (compose.ROOT / "workers/onnxlab-worker.service").read_text()
+    path = tmp_path / "onnxlab-worker.service"
+    path.write_text(unit.replace("/opt/onnxlab", sys.prefix))
+    checked = subprocess.run(["systemd-analyze", "verify", path], capture_output=True, text=True)
+    assert (checked.returncode, path.name in checked.stderr) == (0, False), checked.stderr
