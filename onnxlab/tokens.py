@@ -13,7 +13,7 @@ Role = Literal["viewer", "submitter", "worker", "admin"]
 
 def _project_name(text: str) -> str:
     if not re.fullmatch(r"[a-z0-9][a-z0-9._-]{0,63}", name := text.strip().lower()):
-        raise ValueError("write it in at most 64 letters, digits and ._-")
+        raise ValueError("write it in at most 64 letters, digits, dots, hyphens and underscores")
     return name
 
 

@@ -9,7 +9,7 @@ from sqlalchemy import select
 
 from onnxlab.protocol import LEASE_HEADER
 from onnxlab_api.app import create_app
-from onnxlab_api.lab import access, tokens
+from onnxlab_api.lab import access, hosts, tokens
 from onnxlab_dashboards.pages import add_pages
 from onnxlab_db.tables import TokenRow
 from tests.service.conftest import ScriptedWorker, only_sqlite
@@ -171,7 +171,7 @@ def test_a_worker_token_reaches_only_its_own_hosts_and_jobs(holder, worker_of, d
 
 
 def test_revoking_hands_back_the_job_and_frees_the_host_for_a_new_token(
-    holder, worker_of, dense, backend, request
+    lab, holder, worker_of, dense, backend, request
 ):
     def logins():
         return request.getfixturevalue("redis_server").connect().acl_users() if backend else []
@@ -179,7 +179,10 @@ def test_revoking_hands_back_the_job_and_frees_the_host_for_a_new_token(
     admin, worker = holder("admin"), worker_of()
     run, assignment = send(admin, dense), worker.take()
     assert (worker.welcome["queue"] in logins()) == bool(backend)
+    let_in = access.identify(lab, worker.api.issued.token, exposed=True)
     admin.delete(f"/tokens/{worker.api.issued.id}").raise_for_status()
+    with pytest.raises(access.UnauthenticatedError):
+        hosts.keep_online(lab, let_in, worker.id)
     assert worker.welcome["queue"] not in logins()
     assert worker.complete(assignment).status_code == 401
     assert admin.get(f"/runs/{run['id']}").json()["state"] == "queued"

@@ -53,9 +53,13 @@ def test_a_running_lab_is_restored_whole_on_either_database(
 
 @only_sqlite
 def test_a_damaged_backup_restores_nothing_and_a_compressed_one_everything(
-    settings, lab, submit, dense, tmp_path
+    settings, lab, api, submit, dense, tmp_path
 ):
     submit()
+    assert (
+        "Unset it"
+        in onnxlab(settings.home, "backup", tmp_path / "x", ONNXLAB_URL=str(api.base_url)).stderr
+    )
     done = onnxlab(settings.home, "backup", path := tmp_path / "lab.tar")
     assert "Runs: 1. Files: 1." in done.stdout, done.stderr
     with pytest.raises(InputError, match="exists"):

@@ -88,18 +88,24 @@ def has_tokens(session: Session) -> bool:
     return session.scalar(select(TokenRow.id).limit(1)) is not None
 
 
+def require_in_force(session: Session, token_id: str) -> None:
+    """A request may have been let in just before its token was revoked."""
+    row = session.get(TokenRow, token_id)
+    if row and row.revoked_at:
+        raise UnauthenticatedError("token_revoked", "The token is revoked.", _how_to_get(row.role))
+
+
 def identify(lab: Lab, token: str | None, *, exposed: bool) -> Caller:
     """`exposed`: the server listens elsewhere than on loopback."""
     with lab.database.read() as session:
         if token and (role := lab.own_tokens.get(digest(token))):
             return _of_default_project(session, OWN, _GRANTS[role])
         row = token and session.scalar(select(TokenRow).filter_by(digest=digest(token)))
-        if row and not row.revoked_at:
+        if row:
+            require_in_force(session, row.id)
             return Caller(row.id, row.project_id, row.project.name, _GRANTS[row.role])
         if not exposed and not has_tokens(session):
             return _of_default_project(session, ANYONE, frozenset(get_args(Role)))
-    if row:
-        raise UnauthenticatedError("token_revoked", "The token is revoked.", _how_to_get(row.role))
     if token:
         hint = f"Check that ONNXLAB_TOKEN is whole, and is this lab's. {_how_to_get('ROLE')}"
         raise UnauthenticatedError("unknown_token", "The lab does not know this token.", hint)

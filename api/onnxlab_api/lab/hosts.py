@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 from onnxlab.errors import ConflictError, InputError, NotFoundError, UnreachableError
 from onnxlab.protocol import PROTOCOL_VERSION, Enrolment, Welcome
 from onnxlab_api.lab import states
-from onnxlab_api.lab.access import ANYONE, OWN, Caller, ForbiddenError
+from onnxlab_api.lab.access import ANYONE, OWN, Caller, ForbiddenError, require_in_force
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.lab.dispatch import dispatch
 from onnxlab_db.database import now
@@ -21,6 +21,8 @@ log = logging.getLogger(__name__)
 
 def find_host(session: Session, host_id: str, caller: Caller | None = None) -> HostRow:
     """With a `caller`, only among those that it enrolled."""
+    if caller:
+        require_in_force(session, caller.id)
     host = session.get(HostRow, host_id)
     if host and (caller is None or host.enrolled_by == caller.id):
         return host
@@ -41,6 +43,7 @@ def require_own_attempt(lab: Lab, caller: Caller, attempt_id: str) -> None:
 
 def _require_free(session: Session, caller: Caller, host_id: str) -> None:
     """A host changes token once an admin has removed it, or has revoked the one that it had."""
+    require_in_force(session, caller.id)
     host = session.get(HostRow, host_id)
     if host is None or host.removed or caller.id in (host.enrolled_by, ANYONE, OWN):
         return
