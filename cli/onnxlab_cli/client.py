@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import sys
 import time
 import uuid
 from collections.abc import Callable
@@ -108,6 +109,6 @@ class Client:
                 run = self._patiently(partial(self.get, run.id, every_s))
         except KeyboardInterrupt:
             with contextlib.suppress(OnnxlabError):
-                self.cancel(run.id)
+                print(f"Run {run.id} is {self.cancel(run.id).state}.", file=sys.stderr)
             raise
         return run

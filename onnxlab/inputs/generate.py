@@ -10,9 +10,8 @@ import onnx
 
 from onnxlab.errors import TooLargeError
 from onnxlab.inputs.plan import PlannedInput, Scenario, Values, shape_text
+from onnxlab.inputs.size_limit import MAX_ELEMENTS
 from onnxlab.probe.values import RawTensor
-
-MAX_ELEMENTS = 2**28
 
 
 def _elements(values: Values, shape: Sequence[int], random: np.random.RandomState) -> np.ndarray:

@@ -9,7 +9,7 @@ from onnxlab.report.wording import ABSENT, printable
 from onnxlab.runs import RunPage, Waiting
 
 
-def _time(moment: datetime | None) -> str:
+def local_time(moment: datetime | None) -> str:
     return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}" if moment else ABSENT
 
 
@@ -17,11 +17,11 @@ def waiting_text(waiting: Waiting) -> str:
     hosts = listing(waiting.hosts, most=3) if waiting.hosts else "a worker"
     if waiting.hosts_online:
         return f"number {waiting.place} in the queue for {hosts}"
-    until = f", until {_time(waiting.deadline)}" if waiting.deadline else ""
+    until = f", until {local_time(waiting.deadline)}" if waiting.deadline else ""
     return f"waiting for {hosts} to be available{until}"
 
 
-def _table(header: list[str], rows: list[list[str]]) -> Table:
+def plain_table(header: list[str], rows: list[list[str]]) -> Table:
     printed = [Row([printable(cell or ABSENT) for cell in row]) for row in rows]
     return Table(header, printed, frozenset(range(len(header))))
 
@@ -38,7 +38,7 @@ def _host_cells(host: HostInfo) -> list[str]:
         "; ".join(f"{r.name} {r.version}: {', '.join(r.providers)}" for r in host.runtimes),
         ", ".join(f"{key}={value}" for key, value in host.labels.items()),
         host.pool,
-        _time(host.last_seen_at),
+        local_time(host.last_seen_at),
     ]
 
 
@@ -46,18 +46,24 @@ def hosts_section(found: HostList) -> Section:
     header = ["name", "state", "run", "arch", "cpu", "gpu", "runtimes", "labels", "pool", "seen"]
     notes = [] if found.hosts else [Line("No host has joined. Start one with `onnxlab worker`.")]
     return Section(
-        "Hosts", [_table(header, [*map(_host_cells, found.hosts)]), *filter(None, [notes])]
+        "Hosts", [plain_table(header, [*map(_host_cells, found.hosts)]), *filter(None, [notes])]
     )
 
 
 def runs_section(page: RunPage) -> Section:
     rows = [
-        [run.id, run.state, run.model.file_name, _time(run.created_at), _time(run.ended_at)]
+        [
+            run.id,
+            run.state,
+            run.model.file_name,
+            local_time(run.created_at),
+            local_time(run.ended_at),
+        ]
         for run in page.runs
     ]
     notes = [Line(f"For older ones: --before {page.next}", "quiet")] if page.next else []
     notes += [] if rows else [Line("There are no runs. Start one with `onnxlab bench MODEL`.")]
     return Section(
         "Runs",
-        [_table(["id", "state", "model", "submitted", "ended"], rows), *filter(None, [notes])],
+        [plain_table(["id", "state", "model", "submitted", "ended"], rows), *filter(None, [notes])],
     )

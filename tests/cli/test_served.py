@@ -77,6 +77,8 @@ def test_an_unknown_axis_exits_2_and_lists_the_real_ones(up, dense):
 def test_stopping_a_command_stops_the_labs_probes_even_in_a_hang(up, tmp_path):
     model = graphs.write(tmp_path / "m.onnx", graphs.HANGS_ON_MANY_ROWS)
     with started(up.home, "bench", model, "--dim", "rows=11"):
+        # A worker's own start has probes too.
+        eventually(lambda: "running" in [r["state"] for r in curl(f"{up.url}/api/v1/runs")["runs"]])
         eventually(lambda: probes(up.pid))
     eventually(lambda: not probes(up.pid))
     assert curl(f"{up.url}/api/v1/runs")["runs"][0]["state"] == "cancelled"

@@ -7,7 +7,7 @@ import httpx
 import pytest
 
 from onnxlab.errors import TooLargeError
-from onnxlab.inputs import generate, size_limit
+from onnxlab.inputs import size_limit
 from onnxlab.model.bundle import open_bundle
 from onnxlab.runs import NewRun
 from onnxlab.spec import Spec
@@ -20,8 +20,7 @@ from tests.service.conftest import only_sqlite
 
 @only_sqlite
 def test_sizes_are_refused_at_submission_just_past_what_a_worker_would_make(submit):
-    assert size_limit.MAX_ELEMENTS == generate.MAX_ELEMENTS
-    rows = generate.MAX_ELEMENTS // 16
+    rows = size_limit.MAX_ELEMENTS // 16
     assert submit(f"dims: {{batch: {rows}}}").status_code == 202
     for spec in (f"dims: {{batch: [1, {rows + 1}]}}", f"shapes: {{x: {rows + 1}x16}}"):
         problem = submit(spec).json()
