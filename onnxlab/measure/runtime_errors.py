@@ -91,6 +91,9 @@ def run_error(text: str) -> MeasureError:
 
 
 def allocation_error(text: str) -> MeasureError | None:
+    if "No space left on device" in text or "Disk quota exceeded" in text:
+        hint = "Free some space in the worker's ONNXLAB_HOME, or use smaller shapes."
+        return MeasureError("disk_full", f"The host's disk filled up: {plain(text)}", hint)
     if "Failed to allocate memory" not in text and "bad_alloc" not in text:
         return None
     message = f"The model asked for more memory than the host has: {plain(text)}"

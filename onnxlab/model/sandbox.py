@@ -1,5 +1,6 @@
 """Reads untrusted files in a child process with limits on memory and time."""
 
+import errno
 import gc
 import importlib
 import json
@@ -41,6 +42,8 @@ def call_limited(function: str, time_limit_s: int = TIME_LIMIT_S, **arguments: A
         message = f"The model cannot be read within {MEMORY_LIMIT_BYTES >> 30} GiB, or is damaged"
         raise InputError("unreadable_model", f"{message} ({last_line[:300]}).", hint)
     reply = json.loads(done.stdout)
+    if "errno" in reply:
+        raise OSError(reply["errno"], os.strerror(reply["errno"]))
     if "error" in reply:
         raise (TooLargeError if reply["too_large"] else InputError)(*reply["error"])
     return reply["result"]
@@ -54,6 +57,10 @@ def _answer(function: str) -> dict[str, Any]:
         # A file's name need not be valid Unicode, and a problem document must be.
         texts = [t.encode(errors="replace").decode() for t in (error.message, error.hint)]
         return {"error": [error.code, *texts], "too_large": isinstance(error, TooLargeError)}
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        return {"errno": error.errno}  # A full disk is no fault of the model.
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import contextlib
 import signal
 import time
+import zipfile
 from datetime import timedelta
 
 import psutil
@@ -13,7 +14,7 @@ from onnxlab_api.lab.context import Periods
 from onnxlab_api.lab.states import MAX_LOST_ATTEMPTS
 from tests import graphs
 from tests.lab import audit, faults
-from tests.lab.breakable import breakable_cluster, revive
+from tests.lab.breakable import DISK_MB, breakable_cluster, revive
 from tests.processes import eventually, gone
 
 LEASE_S = 6
@@ -241,6 +242,15 @@ def test_a_full_store_refuses_an_upload_and_goes_on_with_its_runs(lab, dense, tm
     measured(lab, lab.submit(model))
 
 
+def test_an_archive_that_fills_the_store_is_not_called_damaged(lab, tmp_path):
+    model = graphs.write(tmp_path / "m.onnx", w=(16, 8), spare=[0.0] * 2**18)
+    with zipfile.ZipFile(packed := tmp_path / "m.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.write(model, model.name)
+    with lab.server.disk.full(but_bytes=2**18):
+        reply = lab.api.post("/runs", files={"model": (packed.name, packed.read_bytes())})
+    assert (reply.status_code, reply.json()["code"]) == (507, "disk_full"), reply.text
+
+
 def failure(lab, run):
     ended = lab.ended(run)
     assert (ended["state"], ended["results"]) == ("failed", [])
@@ -255,6 +265,13 @@ def test_a_worker_whose_disk_is_full_says_so(lab, dense):
         assert failure(lab, overtaken)["code"] == "disk_full"
         assert failure(lab, lab.submit(dense, on="a"))["code"] == "disk_full"
     assert measured(lab, lab.submit(dense, on="a")) == "a"
+
+
+def test_outputs_that_fill_a_workers_disk_are_not_blamed_on_the_model(lab, tmp_path):
+    size = DISK_MB * 2**20 // 4
+    text = f"g (float[1] x) => (float[{size}] y) {{ y = Expand(x, shape) }}"
+    run = lab.ended(lab.submit(graphs.write(tmp_path / "wide.onnx", text, shape=[size])))
+    assert [result["error"]["code"] for result in run["results"]] == ["disk_full"]
 
 
 def test_the_default_periods_restart_a_dead_workers_job_within_45_s():
