@@ -1,5 +1,6 @@
 import functools
 import os
+import signal
 
 import pytest
 
@@ -12,6 +13,8 @@ from tests.runs import measure_on
 @pytest.fixture(scope="session", autouse=True)
 def _own_environment(tmp_path_factory):
     """Keeps the tests away from the developer's lab, and from its measurements' lock."""
+    # A shell makes its background jobs ignore Ctrl-C, which the commands would inherit.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith("ONNXLAB_")]:
             patch.delenv(name)

@@ -15,6 +15,7 @@ if __name__ == "__main__":
     gc.set_threshold(500_000)  # Importing makes many objects and hardly any garbage.
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
 
+    sys.modules["httpx._main"] = None  # type: ignore[assignment]  # Its CLI is slow to import.
     # Celery would import these only after enrolment, when a job is already waiting.
     import celery.apps.worker
     import celery.worker.consumer  # noqa: F401
