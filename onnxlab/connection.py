@@ -77,5 +77,8 @@ class Connection:
             message = f"{self.url} answered {status} {response.reason_phrase}, and not as a lab."
             return errors.UnreachableError("lab_unreachable", message, _CHECK_URL)
         problem = response.json()
+        if problem["code"] == "not_found":
+            hint = "ONNXLAB_URL is the lab's address alone, without /api/v1."
+            return errors.InputError("not_found", f"The lab has no route {response.url}.", hint)
         kind = _ERRORS.get(status, errors.InputError if status < 500 else errors.UnreachableError)
         return kind(problem["code"], problem["detail"], problem["hint"])

@@ -41,5 +41,5 @@ def log_to_stderr() -> None:
     handler.setFormatter(JsonFormatter() if as_json else TextFormatter())
     logging.basicConfig(level=logging.WARNING, handlers=[handler])
     logging.captureWarnings(True)
-    for package in ("onnxlab_api", "onnxlab_workers"):
+    for package in ("onnxlab_api", "onnxlab_cli", "onnxlab_workers"):
         logging.getLogger(package).setLevel(logging.INFO)

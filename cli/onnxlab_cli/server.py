@@ -1,6 +1,7 @@
 """Puts the lab's parts, the API and the pages together, and serves them from a thread."""
 
 import ipaddress
+import logging
 import socket
 import threading
 from collections.abc import Iterator, Mapping
@@ -11,7 +12,7 @@ from typing import Any
 import uvicorn
 from fastapi import FastAPI
 
-from onnxlab.errors import InputError
+from onnxlab.errors import InputError, UnreachableError
 from onnxlab.tokens import Role
 from onnxlab_api.app import create_app
 from onnxlab_api.lab.context import Lab
@@ -23,6 +24,8 @@ from onnxlab_dashboards.pages import add_pages
 
 _SET_PAIR = "Set ONNXLAB_TLS_CERT and ONNXLAB_TLS_KEY to a matching pair of PEM files."
 
+log = logging.getLogger(__name__)
+
 
 def open_lab(
     settings: Settings, *, transient: bool = False, own_tokens: Mapping[Role, str] = {}
@@ -32,6 +35,11 @@ def open_lab(
     if not lab.database.shared:
         lab.store.drop_unfinished()
         recover_home(lab)
+    if settings.broker_url:
+        try:
+            lab.broker.check()
+        except UnreachableError as error:  # It may yet come up, and runs can be queued meanwhile.
+            log.warning("%s %s", error.message, error.hint)
     if settings.worker_token:
         register_worker_token(lab, settings.worker_token)
     return lab

@@ -95,7 +95,7 @@ class Database:
         except (exc.OperationalError, exc.InterfaceError) as error:
             cause = str(error.orig).partition("\n")[0]
             message = f"The lab's database is unavailable: {cause}"
-            hint = "Try again shortly. If it lasts, check the database's server and its disk."
+            hint = "Try again shortly. If it lasts, check ONNXLAB_DATABASE_URL and that server."
             raise UnreachableError("database_unavailable", message, hint) from error
         except exc.DataError as error:
             message = f"The request holds a value that the database cannot take: {error.orig}"

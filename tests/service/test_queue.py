@@ -132,6 +132,14 @@ def test_a_drained_host_finishes_its_job_and_takes_no_other(api, ask, new_worker
     assert "Did you mean 'pi'?" in api.post("/hosts/pie/drain").json()["hint"]
 
 
+def test_hosts_of_one_name_are_told_apart(api, new_worker):
+    gone, here = new_worker(name="pi"), new_worker(name="pi")
+    api.post(f"/hosts/{gone.id}/leave")
+    hint = api.post("/hosts/pi/drain").json()["hint"]
+    assert f"{gone.id} (offline" in hint
+    assert f"{here.id} (idle" in hint
+
+
 def test_a_full_queue_refuses_at_once(lab, ask):
     statuses = [ask().status_code for _ in range(lab.max_queued_jobs + 1)]
     assert statuses == [202] * lab.max_queued_jobs + [429]

@@ -54,7 +54,9 @@ def find_named(session: Session, caller: Caller, name: str) -> Candidate:
         hint = choices_hint(name, (host.row.name for host in hosts), "hosts")
         raise NotFoundError("unknown_host", f"There is no host {name!r}.", hint)
     if found[1:]:
-        hint = f"Give one's id: {listing(host.row.id for host in found)}."
+        infos = _infos(session, caller.project_id, found)
+        told = (f"{i.id} ({i.state}, seen {i.last_seen_at:%Y-%m-%d %H:%M} UTC)" for i in infos)
+        hint = f"Give one's id: {listing(told)}."
         raise InputError("ambiguous_host", f"{len(found)} hosts are named {name!r}.", hint)
     return found[0]
 

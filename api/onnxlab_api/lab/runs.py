@@ -24,7 +24,7 @@ _RECHECK_S = 3
 def _find_run(session: Session, project_id: int, run_id: str) -> RunRow:
     run = session.get(RunRow, run_id)
     if run is None or run.project_id != project_id:
-        hint = "GET /api/v1/runs lists the runs."
+        hint = "`onnxlab runs` or GET /api/v1/runs lists the runs of your token's project."
         raise NotFoundError("unknown_run", f"There is no run {run_id!r}.", hint)
     return run
 

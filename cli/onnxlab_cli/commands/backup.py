@@ -49,3 +49,5 @@ def restore(file: FileArgument) -> None:
         index = backup.restore(database, open_store(settings).folder, file)
     place = f"the database {database.url.database}"
     print(f"Restored into {place}. Runs: {index.runs}. Files: {len(index.files)}.")
+    if index.absent_files:
+        print(f"The backup lacked {index.absent_files} of its lab's files. Upload those again.")

@@ -38,4 +38,5 @@ def cancel(run: RunArgument) -> None:
 
     with lab_client() as client:
         found = client.cancel(run)
-    print(f"Run {found.id} is {found.state}.")
+    ended = "is" if found.state == "cancelled" else "had already ended, and stays"
+    print(f"Run {found.id} {ended} {found.state}.")

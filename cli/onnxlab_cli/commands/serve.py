@@ -1,11 +1,18 @@
 import contextlib
+import logging
 import time
-from typing import Annotated
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from onnxlab.errors import InputError
 from onnxlab_cli.logs import log_to_stderr
+
+if TYPE_CHECKING:
+    from onnxlab_cli.settings import Settings
+
+log = logging.getLogger(__name__)
 
 Port = Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")]
 Host = Annotated[
@@ -14,6 +21,13 @@ Host = Annotated[
 _DEFAULT_PORT = 8000
 _DEFAULT_HOST = "127.0.0.1"
 _FIRST_TOKEN = "It needs tokens and has none. Beside it, run: onnxlab token create --role admin"
+
+
+def _data_places(settings: "Settings") -> str:
+    if not (settings.database_url or settings.store):
+        return f"its data in {settings.home}"
+    database = "ONNXLAB_DATABASE_URL" if settings.database_url else settings.home
+    return f"its database at {database} and its files in {settings.store or settings.home}"
 
 
 def _run_lab(port: int, host: str, *, worker: bool) -> None:
@@ -32,13 +46,12 @@ def _run_lab(port: int, host: str, *, worker: bool) -> None:
             lab = start()
             known = contextlib.nullcontext() if other else advertised(settings.home, lab.local_url)
             with known, contextlib.suppress(KeyboardInterrupt):
-                print(f"onnxlab is at {lab.url}, with its data in {settings.home}", flush=True)
+                say = log.info if settings.log_format == "json" else partial(print, flush=True)
+                say(f"onnxlab is at {lab.url}, with {_data_places(settings)}")
                 if lab.locked:
-                    print(_FIRST_TOKEN, flush=True)
+                    say(_FIRST_TOKEN)
                 if not worker:
-                    print(
-                        f"Runs wait for a worker: ONNXLAB_URL={lab.url} onnxlab worker", flush=True
-                    )
+                    say(f"Runs wait for a worker: ONNXLAB_URL={lab.url} onnxlab worker")
                 while True:
                     time.sleep(1)
 

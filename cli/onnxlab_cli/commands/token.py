@@ -35,6 +35,7 @@ def create(
 
     from onnxlab.tokens import NewToken
     from onnxlab_cli.keyring import keyring
+    from onnxlab_cli.settings import load_settings
 
     try:
         new = NewToken.model_validate({"role": role.value, "project": project, "name": name})
@@ -43,6 +44,8 @@ def create(
         raise InputError("invalid_request", message, "For example: --project vision") from error
     with keyring() as ring:
         issued = ring.create(new)
+    if not (settings := load_settings()).url and not settings.database_url:
+        print(f"This token is for the lab in {settings.home}.", file=sys.stderr)
     if issued.new_project:
         print(f"Made the project {issued.project}.", file=sys.stderr)
     print(issued.token)
