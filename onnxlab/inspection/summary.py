@@ -22,8 +22,8 @@ from onnxlab.inspection.operators import category
 from onnxlab.inspection.sites import STANDARD, Layout, Site, text
 from onnxlab.inspection.weights import byte_count, element_count
 from onnxlab.model.graph import declared, dtype_name, signature
-from onnxlab.model.load import is_ort_format
 from onnxlab.model.signature import Declared
+from onnxlab.probe.ort_mark import is_ort_format
 from onnxlab.spec import Spec
 
 _HEAVIEST = 5

@@ -25,7 +25,8 @@ from onnxlab.measure.sessions import gpu_number
 from onnxlab.measure.summary import compare_with, fastest_correct, rankings, summarize
 from onnxlab.measure.supervisor import Bounds
 from onnxlab.model.bundle import Bundle
-from onnxlab.model.load import is_ort_format, load_graph
+from onnxlab.model.load import load_graph
+from onnxlab.probe.ort_mark import is_ort_format
 from onnxlab.probe.values import write_values
 from onnxlab.results import (
     METHOD_VERSION,

@@ -20,7 +20,7 @@ from onnxlab.measure.runtime_errors import NodeError
 from onnxlab.measure.supervisor import START_TIMEOUT_S, Probe
 from onnxlab.measure.working_copy import LOCALE, Change, name_node, set_locale, write_copy
 from onnxlab.model.bundle import Bundle
-from onnxlab.model.load import is_ort_format
+from onnxlab.probe.ort_mark import is_ort_format
 from onnxlab.probe.values import write_values
 from onnxlab.providers import CPU, full_name
 

@@ -11,7 +11,7 @@ from onnxlab.measure.decisions import Ties, decisions_behind, evidence, near_tie
 from onnxlab.measure.rig import Cell, Rig, unfailed
 from onnxlab.measure.working_copy import write_copy
 from onnxlab.model.bundle import Bundle
-from onnxlab.model.load import is_ort_format
+from onnxlab.probe.ort_mark import is_ort_format
 
 
 class TieFinder:

@@ -16,8 +16,9 @@ from onnxlab.model.archives import MAX_UNPACKED_BYTES, is_archive, unpack
 from onnxlab.model.choose import choose_model, files_in
 from onnxlab.model.external_data import needed_files, normalize_locations, require_files
 from onnxlab.model.foreign import read_head
-from onnxlab.model.load import is_ort_format, load_graph
+from onnxlab.model.load import load_graph
 from onnxlab.model.text import text_format_of
+from onnxlab.probe.ort_mark import is_ort_format
 
 Locate = Callable[[Collection[str]], dict[str, Path]]
 """Given the locations that a graph names, the files of those that exist."""

@@ -12,23 +12,16 @@ from onnxlab.model.flatbuffer import DamagedError
 from onnxlab.model.ort_format import read_ort_format
 from onnxlab.model.skeleton import read_skeleton
 from onnxlab.model.text import read_text_model, text_format_of
+from onnxlab.probe.ort_mark import ORT_START, is_ort_format
 
 # The IR version, then the key of one of the fields that may follow it.
 _BINARY_START = re.compile(rb"\x08[\x02-\x7f][\x12\x1a\x22\x28\x32\x3a\x42]")
-# The mark follows a small offset. An ONNX file has its producer's name there, such as ORTModule.
-_ORT_START = re.compile(rb".{3}\0ORTM", re.DOTALL)
 _WHAT_IS_TAKEN = "Give an .onnx or .ort file, a model in a text format, a folder, or a zip or tar."
-
-
-def is_ort_format(path: Path) -> bool:
-    """Whether the file is in onnxruntime's own format, whatever its name."""
-    with path.open("rb") as file:
-        return bool(_ORT_START.match(file.read(8)))
 
 
 def starts_like_a_model(head: bytes) -> bool:
     is_text = text_format_of(head) and re.search(rb"ir_version|irVersion", head)
-    return bool(is_text or _ORT_START.match(head) or _BINARY_START.match(head))
+    return bool(is_text or ORT_START.match(head) or _BINARY_START.match(head))
 
 
 def _cut_short(name: str, path: Path) -> InputError:

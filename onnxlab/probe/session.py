@@ -12,6 +12,7 @@ import onnxruntime as ort
 
 from . import libraries
 from .libraries import UnavailableError
+from .ort_mark import is_ort_format
 
 CPU = "CPUExecutionProvider"
 _LEVELS = {
@@ -23,12 +24,6 @@ _LEVELS = {
 }
 _EXECUTION_MODES = {"sequential": "ORT_SEQUENTIAL", "parallel": "ORT_PARALLEL"}
 _RECORDS_PLACEMENT = hasattr(ort.InferenceSession, "get_provider_graph_assignment_info")
-
-
-def _is_ort_format(path: str) -> bool:
-    """onnxruntime would go by the file's name."""
-    with Path(path).open("rb") as file:
-        return file.read(8)[4:] == b"ORTM"
 
 
 def _set_option(options: Any, key: str, value: str) -> None:
@@ -103,7 +98,7 @@ def _session_options(model: str, level: str, threads: int, placement: bool) -> A
     options = ort.SessionOptions()
     options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, _LEVELS[level])
     options.intra_op_num_threads = threads
-    if ort_format := _is_ort_format(model):
+    if ort_format := is_ort_format(Path(model)):  # onnxruntime would go by the file's name.
         options.add_session_config_entry("session.load_model_format", "ORT")
     # A .ort file is partitioned in another way, which is not recorded.
     if placement and _RECORDS_PLACEMENT and not ort_format:

@@ -4,8 +4,9 @@ import pytest
 
 from onnxlab.errors import InputError
 from onnxlab.model.graph import signature
-from onnxlab.model.load import is_ort_format, load_graph
+from onnxlab.model.load import load_graph
 from onnxlab.model.skeleton import left_out
+from onnxlab.probe.ort_mark import is_ort_format
 from tests import graphs
 from tests.files import to_ort
 
@@ -83,3 +84,7 @@ def test_it_is_measured_with_proof_of_its_provider(pairs, measure):
     assert result.error is None
     assert [(each.provider, each.share) for each in result.placement] == [("cpu", 1)]
     assert "already_optimized" in [warning.code for warning in result.warnings]
+
+
+def test_an_onnx_file_whose_producer_looks_like_the_mark_is_measured(pairs, measure):
+    assert measure(pairs[0][0]).results[0].error is None
