@@ -15,6 +15,11 @@ METHOD_VERSION = 1
 Reference = Literal["cpu_unoptimized", "expected"]
 OutputVerdict = Literal["match", "mismatch", "unstable", "inconclusive"]
 Verdict = Literal["slower", "faster", "same", "inconclusive", "no_baseline", "incomparable"]
+RivalSide = Literal["base", "pinned", "head"]
+"""What a candidate is held against: the baseline or a comparison's first model; a pinned baseline;
+the newest version on the target branch, if that has not become the baseline."""
+Side = Literal["candidate"] | RivalSide
+Metric = Literal["latency_p50", "load_time", "peak_memory"]
 
 
 class RuntimeId(Document):
@@ -50,6 +55,9 @@ class Latency(Document):
     p50_high: float | None
     p90: float | None
     p99: float | None
+    p99_low: float | None = None
+    """With `p99_high`, a 95% interval, likewise."""
+    p99_high: float | None = None
     mean: float
 
 
@@ -130,6 +138,8 @@ class Result(Document):
     state: Literal["ok", "failed", "unavailable"]
     job: str | None = None
     """The job of its run that measured it."""
+    side: Side | None = None
+    """Null in a benchmark."""
     model: str
     host: str
     runtime: RuntimeId
@@ -158,6 +168,7 @@ class Result(Document):
     throughput_per_s: float | None = None
     """Inferences a second, one after the other."""
     load_ms: float | None = None
+    load_interval_ms: tuple[float, float] | None = None
     first_inference_ms: float | None = None
     build: Build | None = None
     gpu: GpuUsage | None = None
@@ -165,6 +176,8 @@ class Result(Document):
     """Processor time per inference over all threads, spinning included."""
     peak_memory_mb: float | None = None
     """The probe's peak resident memory, in MiB."""
+    memory_range_mb: tuple[float, float] | None = None
+    """The smallest and the largest peak among the rounds."""
     base_memory_mb: float | None = None
     """How much of the peak is Python and onnxruntime with no model."""
     placement: list[Placement] | None = None
@@ -172,9 +185,15 @@ class Result(Document):
     evidence: Evidence | None = None
     fastest: bool = False
     """The lowest p50 among the cells whose outputs are not wrong, and that share its job, its
-    scenario, `copies` and `emulated`."""
+    scenario, `copies` and `emulated`. Only a benchmark ranks its cells."""
     warnings: list[Notice] = Field(default_factory=list)
     error: Notice | None = None
+
+    @property
+    def cell(self) -> str:
+        """The same for both sides of a comparison, and from run to run."""
+        setting = self.runtime.name, self.provider, self.level, self.threads, self.copies
+        return "/".join(map(str, (*setting, self.scenario)))
 
     @property
     def treatment(self) -> tuple[Copies, bool]:
@@ -182,19 +201,38 @@ class Result(Document):
         return self.copies, self.emulated
 
 
-class Comparison(Document):
-    """Two results that were measured interleaved. Positive changes mean a slower candidate."""
+class Drift(Document):
+    """How far two models' outputs are apart on the same inputs, for the furthest output."""
 
-    base: str
+    output: str
+    error: float | None
+    """Relative, as in the output check; for integers and text, the share of values that differ.
+    Null if no number can say it, and then `note` does."""
+    max_abs_error: float | None = None
+    note: str = ""
+
+
+class Comparison(Document):
+    """Two results that were measured interleaved. A positive change means that the candidate takes
+    more time or memory, and `slower` then stands for either."""
+
+    base: str | None
+    """Null for `no_baseline`."""
     candidate: str
-    metric: Literal["latency_p50"] = "latency_p50"
+    against: RivalSide | None = None
+    """Null in a benchmark."""
+    metric: Metric = "latency_p50"
     threshold_pct: float
     confidence: float
     rounds: int
     verdict: Verdict
-    change_pct: float
+    change_pct: float | None
+    """Null for `no_baseline` and `incomparable`."""
     change_low_pct: float | None
     change_high_pct: float | None
+    detectable_pct: float | None = None
+    """For `inconclusive`: a change of this size would have been seen nine times in ten."""
+    drift: Drift | None = None
 
 
 class Timing(Document):
@@ -250,6 +288,8 @@ class Measurement(Document):
     inputs: InputPlan
     results: list[Result]
     comparisons: list[Comparison]
+    differences: dict[RivalSide, list[str]] = Field(default_factory=dict)
+    """How each rival's inputs and outputs differ from the candidate's."""
     samples: dict[str, Samples]
     """By result id."""
 

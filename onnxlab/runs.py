@@ -6,20 +6,17 @@ from typing import Literal
 from pydantic import Field
 
 from onnxlab.document import Document, Notice
+from onnxlab.gate.documents import Gate
 from onnxlab.inputs.plan import InputPlan
-from onnxlab.results import Comparison, Environment, Progress, Result
+from onnxlab.model.manifest import ModelRef
+from onnxlab.names import Name, Origin, Version
+from onnxlab.results import Comparison, Environment, Progress, Result, RivalSide
 from onnxlab.samples.documents import SampleFiles, SampleSet
-from onnxlab.spec import Spec
+from onnxlab.spec import GivenSpec, Spec
 
 State = Literal["queued", "running", "done", "failed", "cancelled"]
 OPEN_STATES: tuple[State, ...] = ("queued", "running")
-
-
-class ModelRef(Document):
-    id: str
-    """A hash of all the model's contents."""
-    file_name: str
-    size_bytes: int
+Kind = Literal["bench", "compare", "check", "watch"]
 
 
 class Waiting(Document):
@@ -43,19 +40,25 @@ class Job(Document):
     """Null until a host takes a job that was submitted while none was online."""
     host: str | None
     attempts: int
+    advisory: bool = False
+    """It does not decide the gate."""
     waiting: Waiting | None = None
     progress: Progress | None
     provisional_results: list[Result] = Field(default_factory=list)
     """From the rounds so far, while the job runs."""
     environment: Environment | None = None
     inputs: InputPlan | None = None
+    differences: dict[RivalSide, list[str]] = Field(default_factory=dict)
+    """How each rival's inputs and outputs differ from the candidate's."""
     error: Notice | None = None
 
 
 class RunSummary(Document):
     id: str
+    kind: Kind = "bench"
     state: State
     model: ModelRef
+    """In a comparison, the candidate."""
     created_at: datetime
     ended_at: datetime | None
 
@@ -64,15 +67,28 @@ class RunSummary(Document):
         return self.state not in OPEN_STATES
 
 
+class Rival(Document):
+    """A model that is measured beside the candidate."""
+
+    side: RivalSide
+    model: ModelRef
+    version: Version | None = None
+
+
 class Run(RunSummary):
     project: str
+    version: Version | None = None
+    """For a check."""
+    rivals: list[Rival] = Field(default_factory=list)
+    """Fixed at submission."""
     spec: Spec
     real_samples: SampleSet | None = None
     jobs: list[Job]
     results: list[Result]
     comparisons: list[Comparison]
-    gate: None = None
-    """Null: a benchmark reports and does not gate."""
+    """Those of latency come first, led by those against the base."""
+    gate: Gate | None = None
+    """Null until a comparison or a check has ended. A benchmark reports and does not gate."""
     recommended: None = None
     """Null for a benchmark, whose results carry `fastest`."""
 
@@ -92,3 +108,15 @@ class NewRun(Document, extra="forbid"):
     spec: Spec = Field(default_factory=Spec)
     real_samples: SampleFiles | None = None
     """Files that the lab has."""
+
+
+class NewComparison(NewRun):
+    base: str | None = None
+    """The id of a model. Default: the same one, on the first of the spec's two runtimes."""
+    base_file_name: str | None = Field(default=None, max_length=255)
+
+
+class NewCheck(NewRun, Origin, extra="forbid"):
+    name: Name
+    spec: GivenSpec = Field(default_factory=Spec)
+    """Laid over the name's policy."""

@@ -9,8 +9,8 @@ from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
+    PlainSerializer,
     ValidationError,
-    field_validator,
     model_validator,
 )
 
@@ -79,6 +79,17 @@ def _not_bool(value: Any) -> Any:
     return value
 
 
+def _without_percent_sign(value: Any) -> Any:
+    return value.strip().removesuffix("%") if isinstance(value, str) else _not_bool(value)
+
+
+def _as_share(value: Any) -> Any:
+    """Take `1%` for 0.01."""
+    if isinstance(value, str) and value.strip().endswith("%"):
+        return float(_without_percent_sign(value)) / 100
+    return _not_bool(value)
+
+
 def _runtime_name(name: str) -> str:
     if not RUNTIME_NAME.fullmatch(name):
         raise ValueError(f"{name[:60]!r} is not a runtime's name; `onnxlab runtime list` has them")
@@ -93,6 +104,8 @@ Several = Annotated[
     BeforeValidator(_as_list),
     AfterValidator(_unique),
 ]
+Percent = Annotated[float, Field(gt=0, lt=100), BeforeValidator(_without_percent_sign)]
+Amount = Annotated[float, Field(gt=0), BeforeValidator(_not_bool)]
 Shape = Annotated[tuple[Size, ...], Field(max_length=32)]
 Shapes = Annotated[Several[Shape], BeforeValidator(_as_shapes)]
 
@@ -133,6 +146,33 @@ class Limits(_Strict):
     """Resident memory. Default, and at most: 90% of what the host has free."""
 
 
+class Budget(_Strict):
+    """Absolute limits for the cells that match. One fails when its whole interval is over it."""
+
+    p50_ms: Amount | None = None
+    p99_ms: Amount | None = None
+    memory_mb: Amount | None = None
+    """The probe's peak, which includes Python and onnxruntime."""
+    load_ms: Amount | None = None
+    on: Targets = Field(default_factory=list)
+    """Default: every host."""
+    provider: Annotated[str, AfterValidator(short_name)] | None = None
+    scenario: str | None = None
+
+    @model_validator(mode="after")
+    def _require_a_limit(self) -> Self:
+        if not (self.p50_ms or self.p99_ms or self.memory_mb or self.load_ms):
+            raise ValueError("give at least one of p50_ms, p99_ms, memory_mb and load_ms")
+        return self
+
+
+Budgets = Annotated[
+    list[Budget],
+    Field(max_length=64),
+    BeforeValidator(lambda value: [value] if isinstance(value, Mapping) else value),
+]
+
+
 class Spec(_Strict):
     """Every combination of its lists is one cell. Null means the default."""
 
@@ -144,7 +184,7 @@ class Spec(_Strict):
     providers: Several[Annotated[str, AfterValidator(short_name)]] | None = None
     """Default: all that work on the host."""
     levels: Several[Annotated[Level, BeforeValidator(_word)]] | None = None
-    """Graph optimization levels. Default: disable, basic, extended and all."""
+    """Graph optimization levels. Default: all but layout for a benchmark, else `all`."""
     threads: Several[Threads] | None = None
     """Intra-op threads. Default: the physical cores that the worker may use."""
     copies: Several[Annotated[Copies, BeforeValidator(_word)]] | None = None
@@ -161,7 +201,7 @@ class Spec(_Strict):
     values: dict[str, Items] = Field(default_factory=dict)
     """By input name: elements that are repeated to fill it, or a range such as `0..99`."""
     effort: Annotated[Effort, BeforeValidator(_word)] = "normal"
-    threshold_pct: float = Field(default=2, gt=0, lt=100)
+    threshold_pct: Percent = 2
     """Differences smaller than this count as none."""
     limits: Limits = Field(default_factory=Limits)
     on: Targets = Field(default_factory=list)
@@ -170,11 +210,16 @@ class Spec(_Strict):
     """A gate goes ahead of every sweep, and a running sweep yields to it between rounds."""
     wait_s: Annotated[float, BeforeValidator(_not_bool)] = Field(default=1800, gt=0, le=30 * 86_400)
     """A job fails once no host that could take it has been online for this long."""
-
-    @field_validator("threshold_pct", mode="before")
-    @classmethod
-    def _drop_percent_sign(cls, value: Any) -> Any:
-        return value.strip().removesuffix("%") if isinstance(value, str) else _not_bool(value)
+    advisory: Targets = Field(default_factory=list)
+    """Hosts that a gate measures if they are online, and that never decide it. This key and those
+    below mean nothing to a benchmark."""
+    budgets: Budgets = Field(default_factory=list)
+    max_drift: Annotated[float, Field(ge=0), BeforeValidator(_as_share)] | None = None
+    """The largest relative difference between the two models' outputs. Default: any."""
+    pinned_threshold_pct: Percent | None = None
+    """Against a pinned baseline. Default: `threshold_pct`."""
+    strict: bool = False
+    """An undecided gate has the exit status 1."""
 
     @model_validator(mode="after")
     def _bound_cells(self) -> Self:
@@ -201,9 +246,24 @@ class Spec(_Strict):
         return self
 
 
+GivenSpec = Annotated[Spec, PlainSerializer(lambda spec: spec.model_dump(exclude_unset=True))]
+"""Travels with only the keys that were given, so that it can be laid over another."""
+
+
 def parse_spec(data: object) -> Spec:
     try:
         return Spec.model_validate(data)
     except ValidationError as error:
         message = f"The spec is not valid: {describe_invalid(error.errors()).rstrip('.')}."
         raise InputError("invalid_spec", message, "docs/usage.md describes every key.") from error
+
+
+def laid_over(under: Any, over: dict[str, Any]) -> Any:
+    """Two specs as data, key by key, also within a table: `--dim a=1` leaves other dims alone."""
+    given = {key: value for key, value in over.items() if value not in (None, [], {})}
+    if not isinstance(under, dict):
+        return given or under
+    return under | {
+        key: laid_over(under.get(key), value) if isinstance(value, dict) else value
+        for key, value in given.items()
+    }

@@ -5,7 +5,8 @@ from datetime import UTC, datetime
 from onnxlab.measure.cells import resolve
 from onnxlab.measure.job import measure_job
 from onnxlab.model.bundle import open_bundle
-from onnxlab.runs import Job, ModelRef, Run
+from onnxlab.model.manifest import ModelRef
+from onnxlab.runs import Job, Run
 from onnxlab.spec import parse_spec
 
 QUICK = {"effort": "quick", "levels": "all", "threads": 1}

@@ -16,8 +16,8 @@ from onnxlab.document import Document
 from onnxlab.errors import OnnxlabError, UnreachableError
 from onnxlab.hosts import HostInfo, HostList
 from onnxlab.model.bundle import Bundle
-from onnxlab.model.manifest import FileHashes
-from onnxlab.runs import ModelRef, NewRun, Run, RunPage
+from onnxlab.model.manifest import FileHashes, ModelRef
+from onnxlab.runs import NewRun, Run, RunPage
 from onnxlab.samples.documents import LocalSamples
 from onnxlab.spec import Spec
 

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from onnxlab.errors import InputError
-from onnxlab.spec import Spec, parse_spec
+from onnxlab.spec import Spec, laid_over, parse_spec
 from onnxlab.spec_file import read_spec_file
 
 
@@ -42,16 +42,5 @@ def named_options(flag: str, example: str, texts: list[str] | None) -> dict[str,
     return options
 
 
-def _laid_over(file: Any, flags: dict[str, Any]) -> Any:
-    """Key by key, also within a table: `--dim a=1` leaves the file's other dims alone."""
-    given = {key: value for key, value in flags.items() if value not in (None, [], {})}
-    if not isinstance(file, dict):
-        return given or file
-    return file | {
-        key: _laid_over(file.get(key), value) if isinstance(value, dict) else value
-        for key, value in given.items()
-    }
-
-
 def build_spec(path: Path | None, **flags: Any) -> Spec:
-    return parse_spec(_laid_over(read_spec_file(path) if path else {}, flags))
+    return parse_spec(laid_over(read_spec_file(path) if path else {}, flags))

@@ -58,3 +58,10 @@ class Manifest(Document):
 
 class FileHashes(Document):
     sha256: list[Sha256] = Field(max_length=MAX_FILES)
+
+
+class ModelRef(Document):
+    id: str
+    """A hash of all the model's contents."""
+    file_name: str
+    size_bytes: int

@@ -41,6 +41,8 @@ def is_tie(comparison: Comparison) -> bool:
 
 
 def ratio(comparison: Comparison) -> str:
+    if comparison.change_pct is None:
+        return ABSENT
     text = f"{1 + comparison.change_pct / 100:.2f}x"
     low, high = comparison.change_low_pct, comparison.change_high_pct
     if low is None or high is None:

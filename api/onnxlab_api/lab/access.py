@@ -44,6 +44,9 @@ class Caller:
     project_id: int
     project: str
     roles: frozenset[Role]
+    name: str = ""
+    advances: bool = True
+    """Whether its checks may move baselines, and it may accept, pin and set policies."""
 
     @property
     def lab_wide(self) -> bool:
@@ -59,6 +62,11 @@ class Caller:
             has = next(name for name, granted in _GRANTS.items() if granted == self.roles)
             message = f"This needs the role {role}, and the token has the role {has}."
             raise ForbiddenError("wrong_role", message, f"Use another token. {_how_to_get(role)}")
+
+    def require_advancing(self, what: str) -> None:
+        if not self.advances:
+            message = f"This token was made with --no-advance, so it may not {what}."
+            raise ForbiddenError("may_not_advance", message, _how_to_get("submitter"))
 
     def require_lab_admin(self, what: str) -> None:
         if not self.manages_lab:
@@ -103,7 +111,8 @@ def identify(lab: Lab, token: str | None, *, exposed: bool) -> Caller:
         row = token and session.scalar(select(TokenRow).filter_by(digest=digest(token)))
         if row:
             require_in_force(session, row.id)
-            return Caller(row.id, row.project_id, row.project.name, _GRANTS[row.role])
+            roles = _GRANTS[row.role]
+            return Caller(row.id, row.project_id, row.project.name, roles, row.name, row.advances)
         if not exposed and not has_tokens(session):
             return _of_default_project(session, ANYONE, frozenset(get_args(Role)))
     if token:

@@ -2,7 +2,8 @@
 
 from sqlalchemy.orm import Session
 
-from onnxlab.runs import Job, ModelRef, Run, RunSummary, Waiting
+from onnxlab.model.manifest import ModelRef
+from onnxlab.runs import Job, Run, RunSummary, Waiting
 from onnxlab_api.lab import queue
 from onnxlab_db.tables import JobRow, RunRow
 

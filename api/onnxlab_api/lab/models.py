@@ -8,9 +8,8 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from onnxlab.errors import InputError, NotFoundError, listing
-from onnxlab.model.manifest import FileRef, Manifest, file_ref
+from onnxlab.model.manifest import FileRef, Manifest, ModelRef, file_ref
 from onnxlab.model.sandbox import TIME_LIMIT_S, call_limited
-from onnxlab.runs import ModelRef
 from onnxlab_api.lab import files
 from onnxlab_api.lab.context import Lab
 from onnxlab_db.database import now

@@ -96,6 +96,7 @@ def submit(lab: Lab, project_id: int, new: NewRun, key: str | None = None) -> Ru
         _require_room(lab, session, project_id, len(jobs))
         run = RunRow(
             project_id=project_id,
+            kind="bench",
             model=model,
             file_name=new.file_name or model.manifest["graph"],
             spec=new.spec.model_dump(),

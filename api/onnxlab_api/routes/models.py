@@ -3,8 +3,7 @@
 from fastapi import APIRouter, Request
 from fastapi.concurrency import run_in_threadpool
 
-from onnxlab.model.manifest import FileHashes, FileRef, Manifest, Sha256
-from onnxlab.runs import ModelRef
+from onnxlab.model.manifest import FileHashes, FileRef, Manifest, ModelRef, Sha256
 from onnxlab_api.lab import files, models
 from onnxlab_api.lab.models import ModelInfo
 from onnxlab_api.routes.dependencies import Admin, Submitter, TheLab, Viewer

@@ -62,12 +62,24 @@ def upgrade() -> None:
         sa.UniqueConstraint("project_id", "digest", name=op.f("uq_models_project_id_digest")),
     )
     op.create_table(
+        "names",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("project_id", sa.Integer(), nullable=False),
+        sa.Column("name", sa.String(), nullable=False),
+        sa.Column("policy", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("real_samples", sa.JSON(none_as_null=True), nullable=True),
+        sa.ForeignKeyConstraint(["project_id"], ["projects.id"], name=op.f("fk_names_project_id")),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_names")),
+        sa.UniqueConstraint("project_id", "name", name=op.f("uq_names_project_id_name")),
+    )
+    op.create_table(
         "tokens",
         sa.Column("id", sa.String(), nullable=False),
         sa.Column("project_id", sa.Integer(), nullable=False),
         sa.Column("name", sa.String(), nullable=False),
         sa.Column("role", sa.String(), nullable=False),
         sa.Column("digest", sa.String(), nullable=False),
+        sa.Column("advances", sa.Boolean(), nullable=False),
         sa.Column("from_settings", sa.Boolean(), nullable=False),
         sa.Column("created_at", sa.DateTime(), nullable=False),
         sa.Column("revoked_at", sa.DateTime(), nullable=True),
@@ -80,11 +92,13 @@ def upgrade() -> None:
         sa.Column("id", sa.String(), nullable=False),
         sa.Column("project_id", sa.Integer(), nullable=False),
         sa.Column("model_id", sa.Integer(), nullable=False),
+        sa.Column("kind", sa.String(), nullable=False),
         sa.Column("file_name", sa.String(), nullable=False),
         sa.Column("spec", sa.JSON(none_as_null=True), nullable=False),
         sa.Column("real_samples", sa.JSON(none_as_null=True), nullable=True),
         sa.Column("state", sa.String(), nullable=False),
         sa.Column("priority", sa.String(), nullable=False),
+        sa.Column("gate", sa.JSON(none_as_null=True), nullable=True),
         sa.Column("idempotency_key", sa.String(), nullable=True),
         sa.Column("request_digest", sa.String(), nullable=False),
         sa.Column("transient", sa.Boolean(), nullable=False),
@@ -113,6 +127,7 @@ def upgrade() -> None:
         sa.Column("pool", sa.String(), nullable=True),
         sa.Column("state", sa.String(), nullable=False),
         sa.Column("wants", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("advisory", sa.Boolean(), nullable=False),
         sa.Column("stranded_since", sa.DateTime(), nullable=True),
         sa.Column("offered_to", sa.String(), nullable=True),
         sa.Column("offered_at", sa.DateTime(), nullable=True),
@@ -125,6 +140,43 @@ def upgrade() -> None:
         batch_op.create_index(batch_op.f("ix_jobs_run_id"), ["run_id"], unique=False)
         batch_op.create_index(batch_op.f("ix_jobs_state"), ["state"], unique=False)
 
+    op.create_table(
+        "versions",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("name_id", sa.Integer(), nullable=False),
+        sa.Column("run_id", sa.String(), nullable=False),
+        sa.Column("branch", sa.String(), nullable=True),
+        sa.Column("commit", sa.String(), nullable=True),
+        sa.Column("pull_request", sa.String(), nullable=True),
+        sa.Column("target_branch", sa.String(), nullable=False),
+        sa.Column("repository", sa.String(), nullable=True),
+        sa.Column("landed", sa.Boolean(), nullable=False),
+        sa.Column("overrides", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("baseline_since", sa.DateTime(), nullable=True),
+        sa.Column("pinned", sa.Boolean(), nullable=False),
+        sa.ForeignKeyConstraint(["name_id"], ["names.id"], name=op.f("fk_versions_name_id")),
+        sa.ForeignKeyConstraint(["run_id"], ["runs.id"], name=op.f("fk_versions_run_id")),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_versions")),
+        sa.UniqueConstraint("run_id", name=op.f("uq_versions_run_id")),
+    )
+    with op.batch_alter_table("versions", schema=None) as batch_op:
+        batch_op.create_index(
+            batch_op.f("ix_versions_name_id_target_branch_id"),
+            ["name_id", "target_branch", "id"],
+            unique=False,
+        )
+
+    op.create_table(
+        "acceptances",
+        sa.Column("version_id", sa.Integer(), nullable=False),
+        sa.Column("document", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("created_at", sa.DateTime(), nullable=False),
+        sa.Column("spent", sa.Boolean(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["version_id"], ["versions.id"], name=op.f("fk_acceptances_version_id")
+        ),
+        sa.PrimaryKeyConstraint("version_id", name=op.f("pk_acceptances")),
+    )
     op.create_table(
         "attempts",
         sa.Column("id", sa.String(), nullable=False),
@@ -139,6 +191,7 @@ def upgrade() -> None:
         sa.Column("provisional_results", sa.JSON(none_as_null=True), nullable=True),
         sa.Column("environment", sa.JSON(none_as_null=True), nullable=True),
         sa.Column("inputs", sa.JSON(none_as_null=True), nullable=True),
+        sa.Column("differences", sa.JSON(none_as_null=True), nullable=True),
         sa.Column("started_at", sa.DateTime(), nullable=False),
         sa.Column("ended_at", sa.DateTime(), nullable=True),
         sa.ForeignKeyConstraint(["host_id"], ["hosts.id"], name=op.f("fk_attempts_host_id")),
@@ -150,6 +203,18 @@ def upgrade() -> None:
         batch_op.create_index(batch_op.f("ix_attempts_ended_at"), ["ended_at"], unique=False)
         batch_op.create_index(batch_op.f("ix_attempts_state"), ["state"], unique=False)
 
+    op.create_table(
+        "rivals",
+        sa.Column("run_id", sa.String(), nullable=False),
+        sa.Column("side", sa.String(), nullable=False),
+        sa.Column("model_id", sa.Integer(), nullable=False),
+        sa.Column("file_name", sa.String(), nullable=False),
+        sa.Column("version_id", sa.Integer(), nullable=True),
+        sa.ForeignKeyConstraint(["model_id"], ["models.id"], name=op.f("fk_rivals_model_id")),
+        sa.ForeignKeyConstraint(["run_id"], ["runs.id"], name=op.f("fk_rivals_run_id")),
+        sa.ForeignKeyConstraint(["version_id"], ["versions.id"], name=op.f("fk_rivals_version_id")),
+        sa.PrimaryKeyConstraint("run_id", "side", name=op.f("pk_rivals")),
+    )
     op.create_table(
         "comparisons",
         sa.Column("attempt_id", sa.String(), nullable=False),

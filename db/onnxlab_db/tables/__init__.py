@@ -1,0 +1,31 @@
+"""The tables. What is searched or joined on is a column; whole documents are JSON beside it."""
+
+from onnxlab_db.tables import alerts, series
+from onnxlab_db.tables.base import AttemptState, Base, Json, UtcTime
+from onnxlab_db.tables.lab import DEFAULT_PROJECT, FileRow, HostRow, ModelRow, ProjectRow, TokenRow
+from onnxlab_db.tables.names import AcceptanceRow, NameRow, VersionRow
+from onnxlab_db.tables.runs import AttemptRow, ComparisonRow, JobRow, ResultRow, RivalRow, RunRow
+
+__all__ = [
+    "DEFAULT_PROJECT",
+    "AcceptanceRow",
+    "AttemptRow",
+    "AttemptState",
+    "Base",
+    "ComparisonRow",
+    "FileRow",
+    "HostRow",
+    "JobRow",
+    "Json",
+    "ModelRow",
+    "NameRow",
+    "ProjectRow",
+    "ResultRow",
+    "RivalRow",
+    "RunRow",
+    "TokenRow",
+    "UtcTime",
+    "VersionRow",
+    "alerts",
+    "series",
+]

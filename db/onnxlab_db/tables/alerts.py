@@ -1,0 +1,1 @@
+"""Alerts, the channels that they go out through, and the outbox."""

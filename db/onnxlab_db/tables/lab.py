@@ -1,0 +1,90 @@
+"""Projects and what they own, and hosts."""
+
+from datetime import datetime
+
+from sqlalchemy import (
+    BigInteger,
+    ForeignKey,
+    UniqueConstraint,
+)
+from sqlalchemy.orm import Mapped, mapped_column, relationship
+
+from onnxlab.tokens import Role
+from onnxlab_db.tables.base import Base, Id, Json
+
+DEFAULT_PROJECT = "default"
+
+
+class ProjectRow(Base):
+    __tablename__ = "projects"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    name: Mapped[str] = mapped_column(unique=True)
+    served_at: Mapped[datetime | None]
+    """When one of its jobs last started, so that projects can take turns."""
+
+
+class TokenRow(Base):
+    """Never deleted: a lab that has had a token requires one for good."""
+
+    __tablename__ = "tokens"
+
+    id: Mapped[Id]
+    project_id: Mapped[int] = mapped_column(ForeignKey("projects.id"))
+    name: Mapped[str]
+    role: Mapped[Role]
+    digest: Mapped[str] = mapped_column(unique=True)
+    advances: Mapped[bool] = mapped_column(default=True)
+    """It may move baselines, if its role lets it submit."""
+    from_settings: Mapped[bool] = mapped_column(default=False)
+    created_at: Mapped[datetime]
+    revoked_at: Mapped[datetime | None]
+
+    project: Mapped[ProjectRow] = relationship(lazy="joined", innerjoin=True)
+
+
+class FileRow(Base):
+    """Says that a project has uploaded a file. The store holds one copy for all projects."""
+
+    __tablename__ = "files"
+
+    project_id: Mapped[int] = mapped_column(ForeignKey("projects.id"), primary_key=True)
+    sha256: Mapped[str] = mapped_column(primary_key=True, index=True)
+    size: Mapped[int] = mapped_column(BigInteger)
+    used_at: Mapped[datetime]
+
+
+class ModelRow(Base):
+    __tablename__ = "models"
+    __table_args__ = (UniqueConstraint("project_id", "digest"),)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    project_id: Mapped[int] = mapped_column(ForeignKey("projects.id"))
+    digest: Mapped[str]
+    size_bytes: Mapped[int] = mapped_column(BigInteger)
+    manifest: Mapped[Json]
+    signature: Mapped[list[Json]]
+    kept: Mapped[bool] = mapped_column(default=False)
+    """Retention never removes its files."""
+    created_at: Mapped[datetime]
+
+
+class HostRow(Base):
+    __tablename__ = "hosts"
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    name: Mapped[str]
+    pool: Mapped[str]
+    profile: Mapped[Json]
+    runtimes: Mapped[list[Json]]
+    labels: Mapped[Json]
+    project_id: Mapped[int | None] = mapped_column(ForeignKey("projects.id"))
+    """The one project that it serves; null if it serves all."""
+    enrolled_by: Mapped[str]
+    """The id of its token, or of a caller that has none in the database."""
+    broker_secret_hash: Mapped[str | None]
+    last_seen_at: Mapped[datetime]
+    online_until: Mapped[datetime]
+    offered_at: Mapped[datetime | None]
+    drained: Mapped[bool] = mapped_column(default=False)
+    removed: Mapped[bool] = mapped_column(default=False)

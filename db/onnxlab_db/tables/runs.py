@@ -1,0 +1,143 @@
+"""Runs, from their jobs down to their results."""
+
+from datetime import datetime
+from typing import TYPE_CHECKING
+
+from sqlalchemy import (
+    ForeignKey,
+    Index,
+    UniqueConstraint,
+)
+from sqlalchemy.orm import Mapped, mapped_column, relationship
+
+from onnxlab.results import RivalSide
+from onnxlab.runs import Kind, State
+from onnxlab.spec import Priority
+from onnxlab_db.tables.base import AttemptState, Base, Id, Json
+from onnxlab_db.tables.lab import ModelRow, ProjectRow
+
+if TYPE_CHECKING:
+    from onnxlab_db.tables.names import VersionRow
+
+
+class RunRow(Base):
+    __tablename__ = "runs"
+    __table_args__ = (
+        Index(None, "project_id", "created_at", "id"),
+        UniqueConstraint("project_id", "idempotency_key"),
+    )
+
+    id: Mapped[Id]
+    project_id: Mapped[int] = mapped_column(ForeignKey("projects.id"))
+    model_id: Mapped[int] = mapped_column(ForeignKey("models.id"), index=True)
+    kind: Mapped[Kind]
+    file_name: Mapped[str]
+    spec: Mapped[Json]
+    real_samples: Mapped[Json | None]
+    state: Mapped[State] = mapped_column(index=True)
+    priority: Mapped[Priority]
+    gate: Mapped[Json | None]
+    idempotency_key: Mapped[str | None]
+    request_digest: Mapped[str]
+    """Tells a repeated submission from another one under the same key."""
+    transient: Mapped[bool]
+    """Submitted by a command that ran its own lab: nobody wants it once that command is gone."""
+    created_at: Mapped[datetime]
+    ended_at: Mapped[datetime | None]
+
+    project: Mapped[ProjectRow] = relationship(lazy="joined", innerjoin=True)
+    model: Mapped[ModelRow] = relationship(lazy="joined", innerjoin=True)
+    jobs: Mapped[list["JobRow"]] = relationship(back_populates="run", order_by="JobRow.pool")
+    rivals: Mapped[list["RivalRow"]] = relationship(order_by="RivalRow.side")
+    version: Mapped["VersionRow | None"] = relationship(back_populates="run")
+
+
+class RivalRow(Base):
+    __tablename__ = "rivals"
+
+    run_id: Mapped[str] = mapped_column(ForeignKey("runs.id"), primary_key=True)
+    side: Mapped[RivalSide] = mapped_column(primary_key=True)
+    model_id: Mapped[int] = mapped_column(ForeignKey("models.id"))
+    file_name: Mapped[str]
+    version_id: Mapped[int | None] = mapped_column(ForeignKey("versions.id"))
+
+    model: Mapped[ModelRow] = relationship(lazy="joined", innerjoin=True)
+    version: Mapped["VersionRow | None"] = relationship()
+
+
+class JobRow(Base):
+    __tablename__ = "jobs"
+
+    id: Mapped[Id]
+    run_id: Mapped[str] = mapped_column(ForeignKey("runs.id"), index=True)
+    pool: Mapped[str | None]
+    state: Mapped[State] = mapped_column(index=True)
+    wants: Mapped[Json]
+    advisory: Mapped[bool] = mapped_column(default=False)
+    stranded_since: Mapped[datetime | None]
+    """Since when no host that could take it has been available."""
+    offered_to: Mapped[str | None] = mapped_column(ForeignKey("hosts.id"))
+    offered_at: Mapped[datetime | None]
+    error: Mapped[Json | None]
+
+    run: Mapped[RunRow] = relationship(back_populates="jobs")
+    attempts: Mapped[list["AttemptRow"]] = relationship(
+        back_populates="job", order_by="AttemptRow.number"
+    )
+
+
+class AttemptRow(Base):
+    __tablename__ = "attempts"
+    __table_args__ = (UniqueConstraint("job_id", "number"),)
+
+    id: Mapped[Id]
+    job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id"))
+    number: Mapped[int]
+    host_id: Mapped[str] = mapped_column(ForeignKey("hosts.id"))
+    host_name: Mapped[str]
+    """At the time; a host can be renamed."""
+    state: Mapped[AttemptState] = mapped_column(index=True)
+    lease: Mapped[str]
+    lease_expires_at: Mapped[datetime]
+    progress: Mapped[Json | None]
+    provisional_results: Mapped[list[Json] | None]
+    environment: Mapped[Json | None]
+    inputs: Mapped[Json | None]
+    differences: Mapped[Json | None]
+    started_at: Mapped[datetime]
+    ended_at: Mapped[datetime | None] = mapped_column(index=True)
+
+    job: Mapped[JobRow] = relationship(back_populates="attempts")
+    results: Mapped[list["ResultRow"]] = relationship(
+        back_populates="attempt", order_by="ResultRow.position"
+    )
+    comparisons: Mapped[list["ComparisonRow"]] = relationship(order_by="ComparisonRow.position")
+
+
+class ResultRow(Base):
+    __tablename__ = "results"
+    __table_args__ = (UniqueConstraint("attempt_id", "position"),)
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    attempt_id: Mapped[str] = mapped_column(ForeignKey("attempts.id"))
+    position: Mapped[int]
+    state: Mapped[str]
+    runtime: Mapped[str]
+    provider: Mapped[str]
+    level: Mapped[str]
+    threads: Mapped[int]
+    p50_ms: Mapped[float | None]
+    document: Mapped[Json]
+    samples: Mapped[bytes | None] = mapped_column(deferred=True)
+    """A `Samples` document as JSON, compressed with zlib."""
+
+    attempt: Mapped[AttemptRow] = relationship(back_populates="results")
+
+
+class ComparisonRow(Base):
+    __tablename__ = "comparisons"
+
+    attempt_id: Mapped[str] = mapped_column(ForeignKey("attempts.id"), primary_key=True)
+    position: Mapped[int] = mapped_column(primary_key=True)
+    verdict: Mapped[str]
+    document: Mapped[Json]

@@ -1,0 +1,1 @@
+"""Whether a candidate passes, as a pure function of its run."""
