@@ -30,13 +30,14 @@ _FIRST_CONTACT_S = 5
 _PASSING = ("lab_unreachable", "database_unavailable")
 
 
-def _path(*parts: str) -> str:
+def path(*parts: str) -> str:
+    """A route's path, whose parts may hold any character."""
     return "".join(f"/{quote(part, safe='')}" for part in parts)
 
 
 class Client:
     def __init__(self, url: str, token: str | None = None, ca_file: Path | None = None) -> None:
-        self._lab = Connection(url, token, ca_file)
+        self.lab = Connection(url, token, ca_file)
         self._patience_s = _FIRST_CONTACT_S
 
     def _patiently(self, call: Callable[[], T]) -> T:
@@ -55,24 +56,24 @@ class Client:
                 time.sleep(0.5)
 
     def _post(self, reply: type[D], path: str, body: Document, **options: Any) -> D:
-        return self._patiently(lambda: self._lab.ask(reply, "POST", path, body, **options))
+        return self._patiently(lambda: self.lab.ask(reply, "POST", path, body, **options))
 
-    def _put(self, sha256: str, path: Path) -> None:
-        with path.open("rb") as file:
-            self._lab.send("PUT", f"/files/{sha256}", content=file)
+    def _put(self, sha256: str, source: Path) -> None:
+        with source.open("rb") as file:
+            self.lab.send("PUT", f"/files/{sha256}", content=file)
 
     def _send_missing(self, paths: dict[str, Path]) -> None:
         missing = self._post(FileHashes, "/files/missing", FileHashes(sha256=[*paths])).sha256
         if missing:  # httpx would send a whole file before it read the refusal.
             largest = {"upload_bytes": max(paths[sha256].stat().st_size for sha256 in missing)}
-            self._patiently(lambda: self._lab.send("GET", "/room", params=largest))
+            self._patiently(lambda: self.lab.send("GET", "/room", params=largest))
         for sha256 in missing:
             self._patiently(partial(self._put, sha256, paths[sha256]))
 
     def upload(self, bundle: Bundle) -> ModelRef:
         """Sends only the files that the lab lacks."""
         files = bundle.manifest.files
-        self._send_missing({ref.sha256: bundle.folder / path for path, ref in files.items()})
+        self._send_missing({ref.sha256: bundle.folder / name for name, ref in files.items()})
         return self._post(ModelRef, "/models", bundle.manifest)
 
     def submit(self, model: ModelRef, spec: Spec, samples: LocalSamples | None = None) -> Run:
@@ -83,23 +84,23 @@ class Client:
         return self._post(Run, "/runs", new, headers={"Idempotency-Key": uuid.uuid4().hex})
 
     def get(self, run_id: str, wait_s: float = 0) -> Run:
-        return self._lab.ask(Run, "GET", _path("runs", run_id), params={"wait": wait_s})
+        return self.lab.ask(Run, "GET", path("runs", run_id), params={"wait": wait_s})
 
     def runs(self, limit: int, before: str | None) -> RunPage:
         params = {"limit": limit} | ({"before": before} if before else {})
-        return self._lab.ask(RunPage, "GET", "/runs", params=params)
+        return self.lab.ask(RunPage, "GET", "/runs", params=params)
 
     def cancel(self, run_id: str) -> Run:
-        return self._lab.ask(Run, "POST", _path("runs", run_id, "cancel"), timeout=10)
+        return self.lab.ask(Run, "POST", path("runs", run_id, "cancel"), timeout=10)
 
     def hosts(self) -> HostList:
-        return self._lab.ask(HostList, "GET", "/hosts")
+        return self.lab.ask(HostList, "GET", "/hosts")
 
     def change_host(self, host: str, action: str) -> HostInfo:
-        return self._lab.ask(HostInfo, "POST", _path("hosts", host, action))
+        return self.lab.ask(HostInfo, "POST", path("hosts", host, action))
 
     def remove_host(self, host: str) -> None:
-        self._lab.send("DELETE", _path("hosts", host))
+        self.lab.send("DELETE", path("hosts", host))
 
     def follow(self, run: Run, every_s: float, report: Callable[[Run], None]) -> Run:
         """Wait for a run to end, through a restart of the server. Ctrl-C cancels the run."""
