@@ -1,0 +1,1 @@
+"""Alerts: when they open and close, and how word of that goes out."""

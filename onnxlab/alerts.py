@@ -1,0 +1,156 @@
+"""Alerts, the channels that they go out through, and their deliveries."""
+
+from datetime import datetime
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field, StringConstraints
+
+from onnxlab.document import Document
+from onnxlab.names import Name
+
+AlertState = Literal["open", "acknowledged", "accepted", "resolved"]
+UNRESOLVED: tuple[AlertState, ...] = ("open", "acknowledged")
+Event = Literal["alert.opened", "alert.resolved", "alert.accepted", "channel.test"]
+ChannelKind = Literal["apprise", "webhook"]
+DeliveryState = Literal["waiting", "delivered", "failed"]
+
+
+class Finding(Document):
+    """What went wrong, and where."""
+
+    rule: str
+    """The code of a gate's reason, such as `slower` or `over_budget`, or a rule of a watch."""
+    message: str
+    change_pct: float | None = None
+    """Of the median latency. Null if the rule is about something else."""
+    change_low_pct: float | None = None
+    change_high_pct: float | None = None
+    host: str | None = None
+    hardware: str | None = None
+    cell: str | None = None
+    """The pool and `Result.cell`."""
+    result: str | None = None
+    """Its id in the alert's run, whose comparisons say more about it."""
+
+
+class NewAlert(Finding):
+    """The fields of a finding are those of the worst."""
+
+    cause: str
+    """A name has at most one unresolved alert for each."""
+    title: str
+    commit: str | None = None
+    repository: str | None = None
+    run: str | None = None
+    changed: list[str] = Field(default_factory=list)
+    """What is different from before: the model, a runtime, a driver or the host."""
+    findings: list[Finding] = Field(default_factory=list)
+    """All of them, the worst first. Default: the one that the alert itself is."""
+
+
+class Step(Document):
+    at: datetime
+    by: str | None = None
+    """The name of a token, or its id. Null if the lab did it."""
+    reason: str = ""
+
+
+class Delivery(Document):
+    id: str
+    """The same in every attempt. A webhook gets it as `webhook-id`."""
+    channel: str
+    event: Event
+    state: DeliveryState
+    attempts: int
+    created_at: datetime
+    next_attempt_at: datetime | None
+    ended_at: datetime | None
+    error: str | None
+    """Of the last attempt that failed."""
+
+
+class AlertSummary(NewAlert):
+    id: str
+    project: str
+    name: str
+    state: AlertState
+    opened_at: datetime
+    acknowledged: Step | None
+    closed: Step | None
+    """How it came to be accepted or resolved."""
+
+    @property
+    def commit_url(self) -> str | None:
+        """GitLab redirects this path to its own."""
+        hashed = self.commit and self.commit.isascii() and self.commit.isalnum()
+        return f"{self.repository}/commit/{self.commit}" if hashed and self.repository else None
+
+
+class Alert(AlertSummary):
+    deliveries: list[Delivery]
+
+
+class AlertPage(Document):
+    alerts: list[AlertSummary]
+    """Newest first."""
+    next: str | None
+    """Pass it as `before` to get the next page."""
+
+
+class Message(Document):
+    """The body of a webhook."""
+
+    type: Event
+    timestamp: datetime
+    """Of the event, not of the attempt."""
+    title: str
+    text: str
+    """Plain text."""
+    url: str | None
+    """The alert's page. Null from a lab that lasts for one command."""
+    data: AlertSummary | None
+    """As it was at the event. Null in a test."""
+
+
+def _unbroken(url: str) -> str:
+    if not url.isprintable():
+        raise ValueError("it must be one line of printable text")
+    return url
+
+
+class NewChannel(Document, extra="forbid", hide_input_in_errors=True):
+    name: Name
+    url: Annotated[
+        str,
+        StringConstraints(strip_whitespace=True, min_length=1, max_length=4000),
+        AfterValidator(_unbroken),
+    ] = Field(repr=False)
+    """http:// or https:// for a signed webhook, else an Apprise URL."""
+
+
+class Channel(Document):
+    name: str
+    kind: ChannelKind
+    service: str
+    """As much of the URL as is safe to show."""
+    created_at: datetime
+    waiting: int
+    """Deliveries that are still to go out."""
+    error: str | None
+    """Why the latest attempt failed, if it did."""
+
+
+class IssuedChannel(Channel):
+    secret: str | None = Field(repr=False)
+    """With which a webhook's bodies are signed. Shown this once."""
+
+
+class ChannelList(Document):
+    channels: list[Channel]
+
+
+class Trial(Document):
+    """What came of a test message."""
+
+    delivered: bool
+    error: str | None
