@@ -11,7 +11,17 @@ from onnxlab_api.lab.chores import doing_chores
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.lab.health import Monitor
 from onnxlab_api.lab.reaper import reaping
-from onnxlab_api.routes import health, hosts, inspections, models, problems, runs, tokens, workers
+from onnxlab_api.routes import (
+    health,
+    hosts,
+    inspections,
+    models,
+    problems,
+    reports,
+    runs,
+    tokens,
+    workers,
+)
 from onnxlab_api.routes.guard import Guard
 
 
@@ -31,6 +41,6 @@ def create_app(lab: Lab, *, exposed: bool) -> FastAPI:
     problems.install(app)
     app.add_middleware(Guard, lab=lab, exposed=exposed)
     app.include_router(health.router)
-    for routes in (runs, models, inspections, hosts, tokens, workers):
+    for routes in (runs, reports, models, inspections, hosts, tokens, workers):
         app.include_router(routes.router, prefix="/api/v1", responses=problems.RESPONSES)
     return app

@@ -5,7 +5,8 @@ import sys
 
 from onnxlab.document import Document
 from onnxlab.report.markdown import sections_to_markdown, to_markdown
-from onnxlab.report.outline import Section, Table, outline
+from onnxlab.report.outline import Section, Table
+from onnxlab.report.run_outline import outline
 from onnxlab.report.spreadsheet import inert, to_csv
 from onnxlab.runs import Run
 from onnxlab_cli.options import Format

@@ -3,24 +3,18 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
-from rich import box, table
+from rich import table
 from rich.console import Console
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
 from onnxlab.report.listings import waiting_text
-from onnxlab.report.outline import Section, Table, Tone
+from onnxlab.report.outline import Section
+from onnxlab.report.text import write_sections
 from onnxlab.report.wording import printable
 from onnxlab.runs import Job, Run
 
-_STYLES: dict[Tone, str] = {
-    "plain": "",
-    "best": "bold green",
-    "warning": "yellow",
-    "error": "red",
-    "quiet": "dim",
-}
 errors = Console(stderr=True, highlight=False)
 
 
@@ -34,28 +28,8 @@ def print_error(message: str, hint: str) -> None:
         errors.print(Text(printable(hint)), soft_wrap=True)
 
 
-def _table(content: Table) -> table.Table:
-    drawn = table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for column, name in enumerate(content.header):
-        drawn.add_column(name, justify="left" if column in content.words else "right", no_wrap=True)
-    for row in content.rows:
-        drawn.add_row(*map(Text, row.cells), style=_STYLES[row.tone])
-    return drawn
-
-
 def print_sections(sections: Iterable[Section]) -> None:
-    # Wide enough that no figure is ever cut short: a narrow terminal wraps the line instead.
-    console = Console(highlight=False, width=1000)
-    for section in sections:
-        console.print(Text(section.title, "bold"))
-        for part in section.parts:
-            console.print()
-            if isinstance(part, Table):
-                console.print(_table(part))
-                continue
-            for line in part:
-                console.print(Text(line.text, _STYLES[line.tone]), soft_wrap=True)
-        console.print()
+    write_sections(sections)
 
 
 def _job_status(job: Job) -> tuple[float, str]:

@@ -8,7 +8,7 @@ from fastapi import APIRouter, FastAPI
 from fastapi.responses import HTMLResponse
 from fastapi.staticfiles import StaticFiles
 
-from onnxlab.report.outline import outline
+from onnxlab.report.run_outline import outline
 from onnxlab_api.lab import runs
 from onnxlab_api.routes.dependencies import TheLab, Viewer
 

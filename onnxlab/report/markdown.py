@@ -1,10 +1,15 @@
 """Reports as Markdown."""
 
+import html
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
-from onnxlab.report.outline import Section, Table, outline
+from onnxlab.report.outline import Section, Table
+from onnxlab.report.run_outline import outline
 from onnxlab.runs import Run
+
+MAX_BYTES = 60_000
+"""GitHub refuses a comment of over 65,536 characters."""
 
 # Includes what GitHub would turn into a mention, a reference, an emoji or a formula.
 _ACTIVE = re.compile(r"[\\`*_\[\]<>|&~#!$]|:(?=\S)")
@@ -24,19 +29,40 @@ def _table(table: Table) -> str:
     return "\n".join(f"| {' | '.join(cells)} |" for cells in (table.header, rule, *rows))
 
 
+def _blocks(section: Section) -> Iterator[str]:
+    if section.folded:
+        yield f"<details><summary>{html.escape(section.title)}</summary>"
+    else:
+        yield f"### {_escape(section.title)}"
+    for part in section.parts:
+        if isinstance(part, Table):
+            yield _table(part)
+        elif len(part) == 1:
+            yield _styled(part[0].text, part[0].tone == "best")
+        else:
+            yield "\n".join(f"- {_escape(line.text)}" for line in part)
+    if section.folded:
+        yield "</details>"
+
+
 def sections_to_markdown(sections: Iterable[Section]) -> str:
-    blocks = []
-    for section in sections:
-        blocks.append(f"### {_escape(section.title)}")
-        for part in section.parts:
-            if isinstance(part, Table):
-                blocks.append(_table(part))
-            elif len(part) == 1:
-                blocks.append(_styled(part[0].text, part[0].tone == "best"))
-            else:
-                blocks.append("\n".join(f"- {_escape(line.text)}" for line in part))
-    return "\n\n".join(blocks) + "\n"
+    return "\n\n".join(block for section in sections for block in _blocks(section)) + "\n"
+
+
+def marker(name: str) -> str:
+    """The hidden first line of a check's report, by which its comment can be found again."""
+    return f"<!-- onnxlab check: {name} -->\n"
+
+
+def _shortened(sections: list[Section]) -> str:
+    """The details go first, and then whole lines from the end."""
+    text = sections_to_markdown(section for section in sections if not section.folded).encode()
+    kept = text[: text.rfind(b"\n", 0, MAX_BYTES)].decode().rstrip()
+    return f"{kept}\n\nThis report was shortened to fit. `onnxlab show` prints all of it.\n"
 
 
 def to_markdown(run: Run) -> str:
-    return f"{sections_to_markdown(outline(run))}\nRun `{run.id}`\n"
+    sections = list(outline(run))
+    if len((text := sections_to_markdown(sections)).encode()) > MAX_BYTES:
+        text = _shortened(sections)
+    return f"{marker(run.version.name) if run.version else ''}{text}\nRun `{run.id}`\n"

@@ -1,15 +1,9 @@
-"""What a report on a run says, in plain text. The terminal, Markdown and pages only lay it out."""
+"""What a report is made of: plain text, which the terminal, Markdown and pages only lay out."""
 
-from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from onnxlab.inputs.plan import Scenario
-from onnxlab.report import inputs, outputs, providers, wording
-from onnxlab.report.wording import ABSENT, configuration, counted, figure, printable
-from onnxlab.results import Comparison, Latency, OutputCheck, Result
-from onnxlab.runs import Run
+from onnxlab.report.wording import printable
 
 Tone = Literal["plain", "best", "warning", "error", "quiet"]
 
@@ -38,140 +32,9 @@ class Table:
 class Section:
     title: str
     parts: list[list[Line] | Table] = field(default_factory=list)
+    folded: bool = False
+    """Details of the section before it, which a layout may hide until they are asked for."""
 
 
-@dataclass(frozen=True)
-class _Measured:
-    """A result that is ok, with the parts that only such results have."""
-
-    result: Result
-    latency: Latency
-    outputs: OutputCheck
-    comparison: Comparison | None
-
-
-def _line(text: str, tone: Tone = "plain") -> Line:
+def line(text: str, tone: Tone = "plain") -> Line:
     return Line(printable(text.strip()), tone)
-
-
-def _headline(measured: list[_Measured], name_runtime: bool) -> Line:
-    best = next((each for each in measured if each.result.fastest), None)
-    if best is None:
-        return _line("Every configuration that ran gave wrong outputs.", "error")
-    rivals = [m.comparison for m in measured if m.comparison and m.outputs.verdict != "mismatch"]
-    text = f"{configuration(best.result, runtime=name_runtime)}, at {figure(best.latency.p50)} ms"
-    text += " under emulation" if best.result.emulated else ""
-    if len(measured) == 1:
-        return _line(f"Measured {text}.", "best")
-    checked = "correct" if best.outputs.verdict == "match" else "(outputs not fully checked)"
-    if best.latency.p50_low is None:
-        return _line(f"Fastest {checked} in one round, which may be noise: {text}.", "best")
-    if ties := sum(map(wording.is_tie, rivals)):
-        text += f", tied with {counted(ties, 'other')}"
-    return _line(f"Fastest {checked}: {text}.", "best")
-
-
-def _tables(measured: list[_Measured], name_runtime: bool) -> list[Table]:
-    name_threads = len({each.result.threads for each in measured}) > 1
-    speed, costs, devices = [], [], []
-    for each in measured:
-        result, latency = each.result, each.latency
-        name = printable(configuration(result, threads=name_threads, runtime=name_runtime))
-        tone: Tone = "best" if result.fastest else "plain"
-        tone = "error" if each.outputs.verdict == "mismatch" else tone
-        interval = f"{figure(latency.p50_low)}-{figure(latency.p50_high)}"
-        versus = wording.ratio(each.comparison) if each.comparison else ABSENT
-        cells = [name, figure(latency.p50), ABSENT if latency.p50_low is None else interval]
-        cells += ["fastest" if result.fastest else versus, figure(latency.p90), figure(latency.p99)]
-        speed.append(Row([*cells, outputs.column(each.outputs)], tone))
-        numbers = [latency.mean, result.throughput_per_s, result.cpu_ms, result.load_ms]
-        numbers += [result.first_inference_ms, result.peak_memory_mb]
-        share = sum(p.share for p in result.placement or [] if p.provider == result.provider)
-        nodes = f"{int(share * 100)}%" if result.placement else ABSENT
-        costs.append(Row([name, *map(figure, numbers), nodes], "quiet"))
-        if result.gpu or result.build:
-            devices.append((name, providers.columns(result)))
-    speed_header = ["", "p50 ms", "95% interval", "vs fastest", "p90", "p99", "outputs"]
-    costs_header = ["", "mean ms", "per s", "CPU ms", "load ms", "1st ms", "peak MiB", "nodes"]
-    tables = [Table(speed_header, speed, frozenset({0, 3, 6})), Table(costs_header, costs)]
-    return [*tables, _device_table(devices)] if devices else tables
-
-
-def _device_table(rows: list[tuple[str, dict[str, str]]]) -> Table:
-    header = [key for key in rows[0][1] if any(cells[key] != ABSENT for _, cells in rows)]
-    lines = [Row([name, *(cells[key] for key in header)], "quiet") for name, cells in rows]
-    return Table(["", *header], lines)
-
-
-def _legend(measured: list[_Measured]) -> Iterator[Line]:
-    comparisons = [each.comparison for each in measured if each.comparison]
-    if any(each.latency.p50_low is None for each in measured):
-        yield _line("One round gives no interval, so any difference may be noise.", "quiet")
-    elif comparisons:
-        text = "Ratios pair blocks timed moments apart, so they are surer than the times (±: 99%)."
-        if any(map(wording.is_tie, comparisons)):
-            text += f" A tie is within the noise or under {comparisons[0].threshold_pct:g}%."
-        yield _line(text, "quiet")
-    if any(each.latency.p99 is None for each in measured):
-        text = "A percentile that the samples cannot support is withheld; more --effort takes more."
-        yield _line(text, "quiet")
-
-
-def _remarks(results: list[Result], name_runtime: bool) -> Iterator[Line]:
-    """Errors and warnings, each said once with the cells that it concerns."""
-    concerned: dict[tuple[str, Tone], list[Result]] = defaultdict(list)
-    for result in results:
-        if error := result.error:
-            concerned[f"{result.state}. {error.message} {error.hint}", "error"].append(result)
-        for remark in outputs.remarks(result.outputs) if result.outputs else ():
-            concerned[remark].append(result)
-        for warning in result.warnings:
-            concerned[f"{warning.message} {warning.hint}", "warning"].append(result)
-    name_threads = len({result.threads for result in results}) > 1
-    for (text, tone), some in concerned.items():
-        names = "; ".join(
-            configuration(result, threads=name_threads, runtime=name_runtime) for result in some
-        )
-        if len(some) > 1 and some == [r for r in results if r.provider == some[0].provider]:
-            names = some[0].provider
-        elif name_runtime and some == [r for r in results if r.runtime == some[0].runtime]:
-            names = f"runtime {some[0].runtime.name}"
-        yield _line(f"{names}: {text}", tone)
-
-
-def _section(run: Run, results: list[Result], scenario: Scenario, title: str) -> Section:
-    name_runtime = wording.runtimes_tell_apart(results)
-    comparisons = {comparison.candidate: comparison for comparison in run.comparisons}
-    measured = [
-        _Measured(result, result.latency_ms, result.outputs, comparisons.get(result.id))
-        for result in results
-        if result.latency_ms and result.outputs
-    ]
-    measured.sort(key=lambda each: (each.outputs.verdict == "mismatch", each.latency.p50))
-    parts: list[list[Line] | Table] = []
-    if measured:
-        parts += [[_headline(measured, name_runtime)], *_tables(measured, name_runtime)]
-    fed = [_line(text, "quiet") for text in inputs.describe(scenario)]
-    fed += [_line(text, "quiet") for text in providers.legend([m.result for m in measured])]
-    checked = [_line(text, "quiet") for text in outputs.legend(run, results)]
-    parts += [[*_remarks(results, name_runtime)], fed, [*checked, *_legend(measured)]]
-    return Section(printable(title), [part for part in parts if part])
-
-
-def outline(run: Run) -> Iterator[Section]:
-    """A section for each host, scenario and treatment, since only like may be ranked with like."""
-    for job in run.jobs:
-        title = run.model.file_name + (f" on {job.host}" if job.host else "")
-        if not (job.inputs and job.environment):
-            said = f"{job.error.message} {job.error.hint}" if job.error else f"It is {job.state}."
-            yield Section(printable(title), [[_line(said, "error" if job.error else "plain")]])
-            continue
-        results = [result for result in run.results if result.job == job.id]
-        used = ", ".join(sorted({result.runtime.version for result in results} - {""}))
-        title += f" ({job.environment.host.cpu}{used and f', onnxruntime {used}'})"
-        for scenario in job.inputs.scenarios:
-            named = title if scenario.name == "default" else f"{title}: {scenario.name}"
-            fed = [result for result in results if result.scenario == scenario.name]
-            for treatment in dict.fromkeys(result.treatment for result in fed):
-                alike = [result for result in fed if result.treatment == treatment]
-                yield _section(run, alike, scenario, named + providers.title_suffix(alike[0]))

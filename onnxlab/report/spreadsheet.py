@@ -1,4 +1,4 @@
-"""A run as CSV: one row per cell, with figures unrounded and absent ones empty."""
+"""A run as CSV: one row per result, with figures unrounded and absent ones empty."""
 
 import csv
 import io
@@ -16,13 +16,24 @@ _OF_GPU = ["memory_mb", "power_w", "energy_mj", "temperature_c"]
 _OF_SAMPLES = ["shapes_vary", "real_samples"]
 _COSTS = ["throughput_per_s", "load_ms", "first_inference_ms", "cpu_ms", "peak_memory_mb"]
 _OF_COMPARISON = ["verdict", "change_pct", "change_low_pct", "change_high_pct"]
+_PREFIXES = {
+    ("latency_p50", None): "",
+    ("latency_p50", "base"): "",
+    ("latency_p50", "pinned"): "pinned_",
+    ("latency_p50", "head"): "head_",
+    ("load_time", "base"): "load_",
+    ("peak_memory", "base"): "memory_",
+}
+"""Of the columns of each comparison that a row holds."""
 COLUMNS = [
-    *("run", "model", "runtime", "runtime_version", *_OF_RESULT, "shapes", *_OF_SAMPLES),
+    *("run", "side", "model", "runtime", "runtime_version", *_OF_RESULT, "shapes", *_OF_SAMPLES),
     *(f"{name}_ms" for name in Latency.model_fields),
     *(*_OF_COMPARISON, *_COSTS, "placement", "outputs", "output_error"),
     *("output_reference", "first_wrong_level", "warnings", "error"),
     *(*_OF_TREATMENT, "provider_options", "session_options", "build_ms"),
     *(f"gpu_{name}" for name in _OF_GPU),
+    *("rounds", "drift"),
+    *(prefix + name for prefix in _PREFIXES.values() if prefix for name in _OF_COMPARISON),
 ]
 
 
@@ -34,16 +45,26 @@ def inert(value: Any) -> Any:
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
 
 
-def _row(run: Run, result: Result, comparison: Comparison | None) -> dict[str, Any]:
+def _compared(comparison: Comparison) -> dict[str, Any]:
+    prefix = _PREFIXES.get((comparison.metric, comparison.against))
+    if prefix is None:
+        return {}
+    columns = {prefix + name: getattr(comparison, name) for name in _OF_COMPARISON}
+    more = {"rounds": comparison.rounds, "drift": comparison.drift and comparison.drift.error}
+    return columns if prefix else columns | more
+
+
+def _row(run: Run, result: Result) -> dict[str, Any]:
+    model = next((rival.model for rival in run.rivals if rival.side == result.side), run.model)
     return {
         "run": run.id,
-        "model": run.model.file_name,
+        "side": result.side,
+        "model": model.file_name,
         "runtime": result.runtime.name,
         "runtime_version": result.runtime.version,
         **result.model_dump(include={*_OF_RESULT, *_OF_SAMPLES, *_COSTS, *_OF_TREATMENT}),
         "shapes": " ".join(f"{name}={shape_text(shape)}" for name, shape in result.shapes.items()),
         **{f"{name}_ms": value for name, value in result.latency_ms or ()},
-        **(comparison.model_dump(include=set(_OF_COMPARISON)) if comparison else {}),
         "placement": " ".join(f"{p.provider}={p.share:.3f}" for p in result.placement or []),
         "outputs": result.outputs and result.outputs.verdict,
         "output_error": result.outputs and result.outputs.error,
@@ -59,11 +80,12 @@ def _row(run: Run, result: Result, comparison: Comparison | None) -> dict[str, A
 
 
 def to_csv(run: Run) -> str:
-    comparisons = {comparison.candidate: comparison for comparison in run.comparisons}
+    rows = {result.id: _row(run, result) for result in run.results}
+    for comparison in run.comparisons:
+        rows[comparison.candidate] |= _compared(comparison)
     text = io.StringIO()
     writer = csv.DictWriter(text, COLUMNS, lineterminator="\n")
     writer.writeheader()
-    for result in run.results:
-        row = _row(run, result, comparisons.get(result.id))
+    for row in rows.values():
         writer.writerow({column: inert(value) for column, value in row.items()})
     return text.getvalue()

@@ -49,3 +49,12 @@ def ratio(comparison: Comparison) -> str:
         return f"{text} ?"
     text += f" ±{(high - low) / 200:.2f}"
     return f"{text} tie" if is_tie(comparison) else text
+
+
+def change(percent: float | None) -> str:
+    return ABSENT if percent is None else f"{percent:+.1f}%"
+
+
+def change_interval(comparison: Comparison) -> str:
+    low, high = comparison.change_low_pct, comparison.change_high_pct
+    return ABSENT if low is None or high is None else f"{low:+.1f} to {high:+.1f}"

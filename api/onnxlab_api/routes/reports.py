@@ -1,0 +1,40 @@
+"""A run as a report."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
+from fastapi.concurrency import run_in_threadpool
+
+from onnxlab.report.formats import FORMATS, ReportFormat, render
+from onnxlab.runs import Run
+from onnxlab_api.lab import runs
+from onnxlab_api.routes.dependencies import TheLab, Viewer
+
+router = APIRouter(tags=["runs"])
+
+
+def respond(run: Run, form: ReportFormat, status: int = 200) -> Response:
+    """The headers let a script act on the gate, whatever the body's format."""
+    headers = {"Onnxlab-Run": run.id, "X-Content-Type-Options": "nosniff"}
+    if run.gate:
+        headers["Onnxlab-Outcome"] = run.gate.outcome
+        headers["Onnxlab-Exit-Status"] = str(run.gate.exit_status)
+    return Response(render(run, form), status, headers, FORMATS[form])
+
+
+@router.get(
+    "/runs/{run_id}/report",
+    response_class=Response,
+    responses={200: {"content": {media_type: {} for media_type in FORMATS.values()}}},
+)
+async def get_report(
+    lab: TheLab,
+    caller: Viewer,
+    run_id: str,
+    form: Annotated[ReportFormat, Query(alias="format")] = "text",
+    wait: Annotated[float, Query(ge=0, le=3600)] = 0,
+) -> Response:
+    """With `wait`, answer when the run ends or after that many seconds. Once there is a gate, the
+    headers `Onnxlab-Outcome` and `Onnxlab-Exit-Status` give it."""
+    run = await runs.wait_for_run(lab, caller.project_id, run_id, wait)
+    return await run_in_threadpool(respond, run, form)

@@ -1,0 +1,41 @@
+"""Every form in which a run is given, by the commands and the API alike."""
+
+from typing import Literal
+
+from onnxlab.report.junit import to_junit
+from onnxlab.report.markdown import to_markdown
+from onnxlab.report.spreadsheet import to_csv
+from onnxlab.report.trackers import to_bencher, to_github_benchmark
+from onnxlab.runs import Run
+
+ReportFormat = Literal["json", "text", "markdown", "csv", "junit", "bencher", "github-benchmark"]
+FORMATS: dict[ReportFormat, str] = {
+    "json": "application/json",
+    "text": "text/plain",
+    "markdown": "text/markdown",
+    "csv": "text/csv",
+    "junit": "application/xml",
+    "bencher": "application/json",
+    "github-benchmark": "application/json",
+}
+"""With their media types."""
+
+
+def render(run: Run, form: ReportFormat) -> str:
+    match form:
+        case "json":
+            return run.model_dump_json(indent=2) + "\n"
+        case "text":
+            from onnxlab.report.text import to_text  # A server seldom needs Rich.
+
+            return to_text(run)
+        case "markdown":
+            return to_markdown(run)
+        case "csv":
+            return to_csv(run)
+        case "junit":
+            return to_junit(run)
+        case "bencher":
+            return to_bencher(run)
+        case "github-benchmark":
+            return to_github_benchmark(run)

@@ -1,0 +1,114 @@
+"""A run as JUnit XML: a suite for each host, a case for each cell, and one for the whole gate."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from onnxlab.gate.documents import Gate, Outcome
+from onnxlab.report.verdict import headline, reason_text
+from onnxlab.report.wording import change, change_interval, figure, printable
+from onnxlab.results import Comparison, Result
+from onnxlab.runs import Job, Run
+
+_Status = Literal["failure", "error", "skipped"] | None
+_PASSING = ("same", "faster")
+
+
+@dataclass(frozen=True)
+class _Case:
+    name: str
+    status: _Status
+    lines: list[str]
+
+
+def _status(gate: Gate, effect: Outcome) -> _Status:
+    if effect == "undecided":
+        return "failure" if gate.outcome == "undecided" and gate.exit_status else "skipped"
+    return "failure" if effect == "fail" else "error" if effect == "error" else None
+
+
+def _figures(result: Result, comparisons: list[Comparison]) -> Iterator[str]:
+    if result.error:
+        yield result.error.message
+    if result.outputs and result.outputs.verdict == "mismatch":
+        yield "The outputs are wrong."
+    for each in comparisons:
+        size = f", {change(each.change_pct)} ({change_interval(each)})"
+        size = "" if each.change_pct is None else size
+        yield f"Against {each.against or 'base'}: {each.verdict.replace('_', ' ')}{size}."
+    if result.latency_ms:
+        yield f"p50 {figure(result.latency_ms.p50)} ms."
+
+
+def _ungated(result: Result) -> _Status:
+    if result.state != "ok":
+        return "error" if result.state == "failed" else "skipped"
+    return "failure" if result.outputs and result.outputs.verdict == "mismatch" else None
+
+
+def _cell(run: Run, result: Result) -> _Case:
+    compared = [
+        each
+        for each in run.comparisons
+        if each.candidate == result.id and each.metric == "latency_p50" and run.kind != "bench"
+    ]
+    figures = list(_figures(result, compared))
+    if run.kind in ("bench", "watch"):
+        return _Case(result.cell, _ungated(result), figures)
+    if not (gate := run.gate):
+        return _Case(result.cell, "skipped", ["The run has not ended.", *figures])
+    reasons = [reason for reason in (*gate.reasons, *gate.excused) if reason.result == result.id]
+    status: _Status = "skipped"
+    if reasons and not reasons[0].excuse:
+        status = _status(gate, reasons[0].effect)
+    elif not reasons and any(c.against == "base" and c.verdict in _PASSING for c in compared):
+        status = None
+    return _Case(result.cell, status, [*map(reason_text, reasons), *figures])
+
+
+def _job(run: Run, job: Job) -> Iterator[_Case]:
+    for result in run.results:
+        if result.job == job.id and result.side in (None, "candidate"):
+            yield _cell(run, result)
+    if job.state != "done":
+        said = job.error.message if job.error else f"It is {job.state}."
+        yield _Case("measuring", "skipped" if job.advisory else "error", [said])
+
+
+def _gate(run: Run) -> _Case:
+    if not (gate := run.gate):
+        return _Case("outcome", "error", [headline(run)])
+    lines = [headline(run), *map(reason_text, (*gate.reasons, *gate.excused))]
+    return _Case("outcome", _status(gate, gate.outcome), lines)
+
+
+def _count(element: Element) -> None:
+    counts = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
+    for name, tag in counts.items():
+        element.set(name, str(len(element.findall(f".//{tag}"))))
+
+
+def _suite(name: str, cases: list[_Case]) -> Element:
+    """`printable` leaves no character that XML forbids."""
+    suite = Element("testsuite", name=printable(name))
+    for case in cases:
+        names = {"classname": printable(name), "name": printable(case.name)}
+        element = SubElement(suite, "testcase", names)
+        lines = [*map(printable, case.lines)]
+        about = {"message": lines[0]} if case.status and lines else {}
+        SubElement(element, case.status or "system-out", about).text = "\n".join(lines)
+    _count(suite)
+    return suite
+
+
+def to_junit(run: Run) -> str:
+    name = run.version.name if run.version else run.model.file_name
+    root = Element("testsuites", name=f"onnxlab {run.kind}")
+    if run.kind in ("compare", "check"):
+        root.append(_suite(name, [_gate(run)]))
+    for job in run.jobs:
+        root.append(_suite(f"{name} on {job.host or job.pool or 'any host'}", [*_job(run, job)]))
+    _count(root)
+    indent(root)
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(root, encoding="unicode")}\n'

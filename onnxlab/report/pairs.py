@@ -1,0 +1,159 @@
+"""A candidate's cells that were fed alike, each beside its rivals'."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from onnxlab.inputs.plan import Scenario
+from onnxlab.report import inputs, outputs, providers, wording
+from onnxlab.report.outline import Line, Row, Section, Table, Tone, line
+from onnxlab.report.remarks import remarks
+from onnxlab.report.verdict import side_name
+from onnxlab.report.wording import ABSENT, change, change_interval, figure, printable
+from onnxlab.results import Comparison, Drift, Metric, Result, RivalSide
+from onnxlab.runs import Run
+
+_TONES: dict[str, Tone] = {"slower": "error", "faster": "best", "same": "plain"}
+
+
+@dataclass(frozen=True)
+class _Pair:
+    name: str
+    result: Result
+    rival: Result | None
+    """Only one that was fed the same inputs, since another's figures would invite a comparison."""
+    comparisons: dict[Metric, Comparison]
+
+    @property
+    def latency(self) -> Comparison | None:
+        return self.comparisons.get("latency_p50")
+
+
+def _counterpart(result: Result, rivals: list[Result]) -> Result | None:
+    """Its runtime differs where runtimes are what is compared."""
+    setting = result.provider, result.level, result.threads
+    alike = [rival for rival in rivals if (rival.provider, rival.level, rival.threads) == setting]
+    return min(alike, key=lambda rival: rival.runtime.name != result.runtime.name, default=None)
+
+
+def _pairs(run: Run, results: list[Result]) -> Iterator[_Pair]:
+    """A rival that had to be measured alone takes the candidate's place."""
+    own = [result for result in results if result.side == "candidate"]
+    name_runtime = wording.runtimes_tell_apart(own or results)
+    sides: list[RivalSide] = [rival.side for rival in run.rivals] if own else []
+    by_id = {result.id: result for result in results}
+    for result in own or results:
+        cell = printable(wording.configuration(result, runtime=name_runtime))
+        mine = [each for each in run.comparisons if each.candidate == result.id]
+        for side in sides or ["base"]:
+            found = {each.metric: each for each in mine if (each.against or "base") == side}
+            if latency := found.get("latency_p50"):
+                rival = by_id.get(latency.base or "")
+            else:
+                rival = _counterpart(result, [r for r in results if own and r.side == side])
+            yield _Pair(cell if side == "base" else f"{cell}, vs {side}", result, rival, found)
+
+
+def _p50(result: Result | None) -> str:
+    if result is None:
+        return ABSENT
+    return figure(result.latency_ms.p50) if result.latency_ms else result.state
+
+
+def _speed(pair: _Pair) -> Row:
+    compared, check = pair.latency, pair.result.outputs
+    cells = [pair.name, _p50(pair.rival), _p50(pair.result)]
+    if compared:
+        cells += [change(compared.change_pct), change_interval(compared)]
+        cells += [compared.verdict.replace("_", " "), str(compared.rounds or ABSENT)]
+    else:
+        cells += [ABSENT, ABSENT, "not compared", ABSENT]
+    tone = _TONES.get(compared.verdict if compared else "", "warning")
+    wrong = check is not None and check.verdict == "mismatch"
+    return Row([*cells, outputs.column(check) if check else ABSENT], "error" if wrong else tone)
+
+
+def _cost(pair: _Pair, metric: Metric, field: str) -> list[str]:
+    figures = [figure(getattr(result, field, None)) for result in (pair.rival, pair.result)]
+    compared = pair.comparisons.get(metric)
+    if compared is None or compared.change_pct is None:
+        return [*figures, ABSENT]
+    interval = "?" if compared.change_low_pct is None else change_interval(compared)
+    return [*figures, f"{change(compared.change_pct)} ({interval})"]
+
+
+def _drift(drift: Drift | None) -> str:
+    if drift is None:
+        return ABSENT
+    if drift.error == 0:
+        return "none"
+    size = drift.note if drift.error is None else f"{drift.error:.2g}"
+    return printable(f"{drift.output}: {size}")
+
+
+def _costs(pair: _Pair) -> Row:
+    cells = [*_cost(pair, "load_time", "load_ms"), *_cost(pair, "peak_memory", "peak_memory_mb")]
+    return Row([pair.name, *cells, _drift(pair.latency.drift if pair.latency else None)], "quiet")
+
+
+def _explanations(pair: _Pair) -> Iterator[Line]:
+    """What there is to say about one comparison, beyond its row."""
+    if (compared := pair.latency) and compared.verdict == "inconclusive":
+        said = "one round gives no interval, so the change may be noise"
+        if compared.detectable_pct is not None:
+            size = f"{compared.detectable_pct:.1f}%"
+            said = f"a change of {size} would have been seen nine times in ten"
+        if compared.detectable_pct is not None or compared.change_low_pct is None:
+            yield line(f"{pair.name}: {said}.", "warning")
+
+
+def _remarks(run: Run, results: list[Result]) -> Iterator[Line]:
+    """What holds for the candidate is not said again of a rival."""
+    said: set[Line] = set()
+    for side in sorted({result.side for result in results}, key=lambda s: (s != "candidate", s)):
+        alike = [result for result in results if result.side == side]
+        for remark in remarks(alike, wording.runtimes_tell_apart(alike)):
+            if side in (None, "candidate"):
+                said.add(remark)
+                yield remark
+            elif remark not in said:
+                yield Line(f"{side_name(run, side).capitalize()}, {remark.text}", remark.tone)
+
+
+def _legend(run: Run, pairs: list[_Pair], results: list[Result]) -> Iterator[str]:
+    yield from providers.legend([result for result in results if result.latency_ms])
+    yield from outputs.legend(run, [pair.result for pair in pairs])
+    levels = [p.latency.confidence for p in pairs if p.latency and p.latency.change_low_pct]
+    if levels:
+        yield (
+            "A change pairs blocks timed moments apart, so it is surer than the two times. Its "
+            f"interval has a confidence of {min(levels) * 100:.4g}%."
+        )
+    if any(pair.latency and pair.latency.drift for pair in pairs):
+        yield "Drift is the relative difference between the two sides' outputs."
+
+
+def sections(run: Run, results: list[Result], scenario: Scenario, title: str) -> list[Section]:
+    pairs = list(_pairs(run, results))
+    base, own = side_name(run, "base"), side_name(run, pairs[0].result.side)
+    header = ["p50 ms", base, own, "change", "interval", "verdict", "rounds", "outputs"]
+    speed = _filled(Table(header, [*map(_speed, pairs)], frozenset({0, 5, 7})))
+    header = ["", f"{base} load ms", "load ms", "change", f"{base} MiB", "peak MiB", "change"]
+    costs = _filled(Table([*header, "drift"], [*map(_costs, pairs)], frozenset({0, 7})))
+    said = [*(text for pair in pairs for text in _explanations(pair)), *_remarks(run, results)]
+    legend = [*inputs.describe(scenario), *_legend(run, pairs, results)]
+    details: list[list[Line] | Table] = [costs] if costs.header[1:] else []
+    details += [[line(text, "quiet") for text in legend]] if legend else []
+    return [
+        Section(title, [speed, said] if said else [speed]),
+        Section("Load time, memory and inputs", details, folded=True),
+    ]
+
+
+def _filled(table: Table) -> Table:
+    """Without the columns that hold nothing."""
+    kept = [n for n in range(len(table.header)) if any(r.cells[n] != ABSENT for r in table.rows)]
+    return Table(
+        [table.header[n] for n in kept],
+        [Row([row.cells[n] for n in kept], row.tone) for row in table.rows],
+        frozenset(new for new, old in enumerate(kept) if old in table.words),
+    )

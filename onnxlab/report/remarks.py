@@ -1,0 +1,31 @@
+"""What went wrong with cells, or limits their figures."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from onnxlab.report import outputs
+from onnxlab.report.outline import Line, Tone, line
+from onnxlab.report.wording import configuration
+from onnxlab.results import Result
+
+
+def remarks(results: list[Result], name_runtime: bool) -> Iterator[Line]:
+    """Errors and warnings, each said once with the cells that it concerns."""
+    concerned: dict[tuple[str, Tone], list[Result]] = defaultdict(list)
+    for result in results:
+        if error := result.error:
+            concerned[f"{result.state}. {error.message} {error.hint}", "error"].append(result)
+        for remark in outputs.remarks(result.outputs) if result.outputs else ():
+            concerned[remark].append(result)
+        for warning in result.warnings:
+            concerned[f"{warning.message} {warning.hint}", "warning"].append(result)
+    name_threads = len({result.threads for result in results}) > 1
+    for (text, tone), some in concerned.items():
+        names = "; ".join(
+            configuration(result, threads=name_threads, runtime=name_runtime) for result in some
+        )
+        if len(some) > 1 and some == [r for r in results if r.provider == some[0].provider]:
+            names = some[0].provider
+        elif name_runtime and some == [r for r in results if r.runtime == some[0].runtime]:
+            names = f"runtime {some[0].runtime.name}"
+        yield line(f"{names}: {text}", tone)

@@ -1,0 +1,36 @@
+"""The sections of a report on a run, in order."""
+
+from collections.abc import Iterator
+
+from onnxlab.report import pairs, providers, ranking, verdict
+from onnxlab.report.outline import Section, line
+from onnxlab.report.wording import printable
+from onnxlab.runs import Job, Run
+
+
+def _job_sections(run: Run, job: Job) -> Iterator[Section]:
+    """For each scenario and treatment, since only like may be held against like."""
+    title = run.model.file_name + (f" on {job.host}" if job.host else "")
+    title += ", advisory" if job.advisory else ""
+    if not (job.inputs and job.environment):
+        said = f"{job.error.message} {job.error.hint}" if job.error else f"It is {job.state}."
+        yield Section(printable(title), [[line(said, "error" if job.error else "plain")]])
+        return
+    results = [result for result in run.results if result.job == job.id]
+    used = ", ".join(sorted({result.runtime.version for result in results} - {""}))
+    title += f" ({job.environment.host.cpu}{used and f', onnxruntime {used}'})"
+    sections = ranking.sections if run.kind == "bench" else pairs.sections
+    for scenario in job.inputs.scenarios:
+        named = title if scenario.name == "default" else f"{title}: {scenario.name}"
+        fed = [result for result in results if result.scenario == scenario.name]
+        for treatment in dict.fromkeys(result.treatment for result in fed):
+            alike = [result for result in fed if result.treatment == treatment]
+            heading = printable(named + providers.title_suffix(alike[0]))
+            yield from sections(run, alike, scenario, heading)
+
+
+def outline(run: Run) -> Iterator[Section]:
+    if run.kind != "bench":
+        yield verdict.section(run)
+    for job in run.jobs:
+        yield from _job_sections(run, job)

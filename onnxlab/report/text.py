@@ -1,0 +1,56 @@
+"""Reports as text, in colour on a terminal."""
+
+import io
+from collections.abc import Iterable
+from typing import IO
+
+from rich import box, table
+from rich.console import Console
+from rich.text import Text
+
+from onnxlab.report.outline import Section, Table, Tone
+from onnxlab.report.run_outline import outline
+from onnxlab.runs import Run
+
+_STYLES: dict[Tone, str] = {
+    "plain": "",
+    "best": "bold green",
+    "warning": "yellow",
+    "error": "red",
+    "quiet": "dim",
+}
+
+
+def _table(content: Table) -> table.Table:
+    drawn = table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for column, name in enumerate(content.header):
+        drawn.add_column(name, justify="left" if column in content.words else "right", no_wrap=True)
+    for row in content.rows:
+        drawn.add_row(*map(Text, row.cells), style=_STYLES[row.tone])
+    return drawn
+
+
+def write_sections(sections: Iterable[Section], file: IO[str] | None = None) -> None:
+    """A file gets no colours, whatever the environment asks for. Default: standard output."""
+    # Wide enough that no figure is ever cut short: a narrow terminal wraps the line instead.
+    console = Console(file=file, color_system=None if file else "auto", highlight=False, width=1000)
+    for section in sections:
+        console.print(Text(section.title, "dim" if section.folded else "bold"))
+        for part in section.parts:
+            console.print()
+            if isinstance(part, Table):
+                console.print(_table(part))
+                continue
+            for line in part:
+                console.print(Text(line.text, _STYLES[line.tone]), soft_wrap=True)
+        console.print()
+
+
+def write_run(run: Run, file: IO[str] | None = None) -> None:
+    write_sections(outline(run), file)
+    print(f"Run {run.id}", file=file)
+
+
+def to_text(run: Run) -> str:
+    write_run(run, text := io.StringIO())
+    return text.getvalue()

@@ -1,0 +1,138 @@
+"""The head of a report on a comparison or a check: the outcome, why, and what was compared."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from onnxlab.gate.documents import Acceptance, Gate, Outcome, Reason
+from onnxlab.model.manifest import ModelRef
+from onnxlab.names import Origin
+from onnxlab.report.outline import Line, Section, Tone, line
+from onnxlab.report.wording import printable
+from onnxlab.results import Side
+from onnxlab.runs import Run
+
+_MOST_LINES = 12
+_OUTCOMES: dict[Outcome, str] = {
+    "pass": "Passed",
+    "fail": "Failed",
+    "undecided": "Undecided",
+    "error": "Not measured",
+}
+_EXCUSES = {
+    "advisory": "the host is advisory",
+    "inherited": "the target branch already has it",
+    "accepted": "it was accepted",
+    "same_bytes": "the model has not changed",
+}
+
+
+def side_name(run: Run, side: Side | None) -> str:
+    return "baseline" if side == "base" and run.version else side or "candidate"
+
+
+def headline(run: Run) -> str:
+    gated = run.gate and run.state != "cancelled"
+    word = _OUTCOMES[run.gate.outcome] if run.gate and gated else run.state.capitalize()
+    base = next((rival.model for rival in run.rivals if rival.side == "base"), None)
+    if run.version or not base:
+        return f"{word}: {run.version.name if run.version else run.model.file_name}"
+    if base.id == run.model.id and len(runtimes := run.spec.runtimes or []) == 2:
+        return f"{word}: {run.model.file_name} on runtime {runtimes[1]} against {runtimes[0]}"
+    return f"{word}: {run.model.file_name} against {base.file_name}"
+
+
+def reason_text(reason: Reason) -> str:
+    if reason.excuse:
+        return f"Excused, as {_EXCUSES[reason.excuse]}: {reason.message}"
+    return reason.message
+
+
+def _first_few(lines: list[Line]) -> list[Line]:
+    lines = list(dict.fromkeys(lines))
+    rest = line(f"And {len(lines) - _MOST_LINES:,} more, which --format json lists.", "quiet")
+    return [*lines[:_MOST_LINES], rest] if lines[_MOST_LINES:] else lines
+
+
+def _reasons(gate: Gate) -> list[Line]:
+    def tone(reason: Reason) -> Tone:
+        return "warning" if reason.effect == "undecided" else "error"
+
+    return _first_few([line(reason.message, tone(reason)) for reason in gate.reasons])
+
+
+def _tally(run: Run) -> Iterator[Line]:
+    verdicts = Counter(
+        each.verdict.replace("_", " ")
+        for each in run.comparisons
+        if each.metric == "latency_p50" and each.against == "base" and each.base
+    )
+    if verdicts:
+        counts = ", ".join(f"{count} {verdict}" for verdict, count in verdicts.items())
+        against = f"the {side_name(run, 'base')}, at a threshold of {run.spec.threshold_pct:g}%"
+        yield line(f"Cells against {against}: {counts}.")
+
+
+def _approval(acceptance: Acceptance) -> str:
+    return f"by {acceptance.by} on {acceptance.at:%Y-%m-%d}: {acceptance.reason}"
+
+
+def _consequences(gate: Gate) -> Iterator[Line]:
+    if gate.outcome == "undecided":
+        strict = "as the gate is strict" if gate.exit_status else "and --strict would make it 1"
+        yield line(
+            f"Nothing failed, but not all is known. Exit status {gate.exit_status}, {strict}."
+        )
+    if earlier := gate.passed_under:
+        yield line(f"Run {earlier.run} was accepted {_approval(earlier)}")
+    if gate.acceptance:
+        yield line(f"Accepted afterwards {_approval(gate.acceptance)}")
+    yield from (line(f"{note.message} {note.hint}") for note in gate.notes)
+    if not gate.acceptance:
+        yield from _first_few([line(reason.hint) for reason in gate.reasons if reason.hint])
+
+
+def short_commit(commit: str) -> str:
+    return commit[:10] if len(commit) in (40, 64) else commit
+
+
+def _identity(model: ModelRef, origin: Origin | None) -> str:
+    parts = [f"{model.file_name} ({model.id[:19]})"]
+    if origin and origin.commit:
+        parts.append(f"commit {short_commit(origin.commit)}")
+    if origin and origin.branch:
+        parts.append(f"branch {origin.branch}")
+    if origin and origin.pull_request:
+        parts.append(f"pull request {origin.pull_request} into {origin.target_branch}")
+    return ", ".join(parts)
+
+
+def _sides(run: Run) -> Iterator[Line]:
+    yield line(f"Candidate: {_identity(run.model, run.version)}", "quiet")
+    for rival in run.rivals:
+        text = f"{side_name(run, rival.side).capitalize()}: {_identity(rival.model, rival.version)}"
+        text += f", run {rival.version.run}" if rival.version else ""
+        text += ". It is the newest that landed, and no baseline." if rival.side == "head" else ""
+        yield line(text, "quiet")
+
+
+def _differences(run: Run) -> list[Line]:
+    return _first_few(
+        [
+            line(f"Unlike the {side_name(run, side)}: {text}", "warning")
+            for job in run.jobs
+            for side, texts in job.differences.items()
+            for text in texts
+        ]
+    )
+
+
+def section(run: Run) -> Section:
+    gate = run.gate
+    parts = [
+        _reasons(gate) if gate else [],
+        _first_few([line(reason_text(each), "warning") for each in gate.excused]) if gate else [],
+        _differences(run),
+        [*_tally(run), *(_consequences(gate) if gate else [])],
+        [*_sides(run)],
+    ]
+    return Section(printable(headline(run)), [part for part in parts if part])
