@@ -12,6 +12,8 @@ from onnxlab_api.lab.context import Lab
 from onnxlab_api.lab.health import Monitor
 from onnxlab_api.lab.reaper import reaping
 from onnxlab_api.routes import (
+    alerts,
+    channels,
     health,
     hosts,
     inspections,
@@ -41,6 +43,6 @@ def create_app(lab: Lab, *, exposed: bool) -> FastAPI:
     problems.install(app)
     app.add_middleware(Guard, lab=lab, exposed=exposed)
     app.include_router(health.router)
-    for routes in (runs, reports, models, inspections, hosts, tokens, workers):
+    for routes in (runs, reports, models, inspections, hosts, tokens, workers, alerts, channels):
         app.include_router(routes.router, prefix="/api/v1", responses=problems.RESPONSES)
     return app

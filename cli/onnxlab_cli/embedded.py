@@ -5,6 +5,7 @@ import secrets
 import socket
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from onnxlab.errors import InputError
@@ -51,6 +52,12 @@ def _url(listener: socket.socket, scheme: str = "http") -> str:
     return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
 
 
+def _own_address(listener: socket.socket, url: str) -> str:
+    """A server that listens everywhere goes by the machine's name."""
+    host, port = listener.getsockname()[:2]
+    return f"{url.partition(':')[0]}://{socket.gethostname()}:{port}" if host in _WILDCARDS else url
+
+
 @contextmanager
 def embedded_lab(
     settings: Settings, port: int, host: str = _LOOPBACK, *, worker: bool, transient: bool
@@ -72,6 +79,8 @@ def embedded_lab(
             from onnxlab_cli.server import is_exposed, open_lab, serving
 
             lab = open_lab(settings, transient=transient, own_tokens=own)
+            if not (lab.public_url or transient):
+                lab = replace(lab, public_url=_own_address(listener, url))
             stack.enter_context(serving(lab, listener, tls, plain))
             with lab.database.read() as session:
                 locked = is_exposed(listener) and not has_tokens(session)

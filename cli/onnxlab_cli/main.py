@@ -11,7 +11,7 @@ import typer
 import onnxlab
 from onnxlab.errors import InputError, OnnxlabError
 from onnxlab_cli import exits
-from onnxlab_cli.commands import hosts
+from onnxlab_cli.commands import alerts, channels, hosts
 from onnxlab_cli.commands.backup import backup, restore
 from onnxlab_cli.commands.bench import bench
 from onnxlab_cli.commands.inspect import inspect
@@ -31,6 +31,8 @@ app = typer.Typer(
 )
 for command in (bench, inspect, runs, show, cancel, up, serve, worker):
     app.command()(command)
+app.add_typer(alerts.app, name="alerts")
+app.add_typer(channels.app, name="channels")
 app.add_typer(hosts.app, name="hosts")
 app.add_typer(token_app, name="token")
 app.command()(projects)

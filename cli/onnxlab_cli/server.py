@@ -15,6 +15,7 @@ from fastapi import FastAPI
 from onnxlab.errors import InputError, UnreachableError
 from onnxlab.tokens import Role
 from onnxlab_api.app import create_app
+from onnxlab_api.lab.alerts import outbox
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.lab.reaper import recover_home
 from onnxlab_api.lab.tokens import register_worker_token
@@ -90,6 +91,8 @@ def serving(
     app = create_app(lab, exposed=is_exposed(listener))
     add_pages(app)
     with closing(lab), ExitStack() as stack:
+        if lab.transient:
+            stack.callback(outbox.flush, lab)
         stack.enter_context(_running(app, listener, ssl_certfile=tls[0], ssl_keyfile=tls[1]))
         if plain:
             stack.enter_context(_running(app, plain, lifespan="off"))

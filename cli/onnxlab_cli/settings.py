@@ -48,6 +48,7 @@ class Settings(
 ):
     home: Path = Path("~/.onnxlab")
     url: Annotated[HttpUrl, AfterValidator(_without_login)] | None = None
+    public_url: Annotated[HttpUrl, AfterValidator(_without_login)] | None = None
     token: _Token | None = Field(default=None, repr=False)
     worker_token: _Token | None = Field(default=None, repr=False, min_length=32)
     ca_file: FilePath | None = None

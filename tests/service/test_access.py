@@ -19,6 +19,9 @@ NO_DATA = {"/static", "/docs/oauth2-redirect"}
 READERS, WRITERS = {"viewer", "submitter", "admin"}, {"submitter", "admin"}
 WHO_MAY = {
     r"\w+ /api/v1/(tokens|projects).*|\w+ .*/(drain|resume|kept)|DELETE .*": {"admin"},
+    r"\w+ /api/v1/channels.*": {"admin"},
+    r"POST /api/v1/alerts/.*": WRITERS,
+    r"GET (/api/v1)?/alerts.*": READERS,
     r"POST /api/v1/hosts.*|\w+ /api/v1/(jobs|attempts)/.*": {"worker"},
     r"(POST|PUT) /api/v1/(runs|files|models|inspections).*|GET /api/v1/room": WRITERS,
     r"GET (/|/runs/.*|/metrics|/api/v1/(runs|results|models|hosts).*)": READERS,

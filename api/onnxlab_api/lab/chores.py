@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from onnxlab.errors import UnreachableError
 from onnxlab_api.lab import hosts, retention
+from onnxlab_api.lab.alerts import outbox
 from onnxlab_api.lab.context import Lab
 
 log = logging.getLogger(__name__)
@@ -31,7 +32,11 @@ def doing_chores(lab: Lab) -> Iterator[None]:
 
     lease_s = lab.periods.lease.total_seconds()
     # The sweep is at once, since a command's own lab may last for only seconds.
-    for plan in ((retention.sweep, 0, _SWEEP_EVERY_S), (hosts.expel_dismissed, lease_s, lease_s)):
+    for plan in (
+        (retention.sweep, 0, _SWEEP_EVERY_S),
+        (hosts.expel_dismissed, lease_s, lease_s),
+        (outbox.send_due, 0, outbox.POLL_S),
+    ):
         threading.Thread(target=repeat, args=plan, name="chores", daemon=True).start()
     try:
         yield

@@ -50,6 +50,8 @@ class Lab:
     """How long a file outlasts its last use. None: for good."""
     own_tokens: Mapping[str, Role] = field(default_factory=dict)
     """By hash: those of this process and its local worker. They are stored nowhere."""
+    public_url: str | None = None
+    """Where people find its pages, for the links in alerts."""
     endings: Endings = field(default_factory=Endings)
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""Queues, hosts and latencies for Prometheus. All come from the database, so replicas agree."""
+"""Queues, hosts, alerts and latencies for Prometheus: from the database, so replicas agree."""
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
@@ -9,6 +9,7 @@ from prometheus_client import CollectorRegistry, Gauge, generate_latest
 from sqlalchemy import ColumnElement, func, select, true
 from sqlalchemy.orm import Session
 
+from onnxlab.alerts import UNRESOLVED
 from onnxlab.hosts import HostState
 from onnxlab.runs import OPEN_STATES
 from onnxlab.spec import Priority
@@ -16,7 +17,8 @@ from onnxlab_api.lab import fleet
 from onnxlab_api.lab.access import Caller
 from onnxlab_api.lab.context import Lab
 from onnxlab_db.database import now
-from onnxlab_db.tables import AttemptRow, JobRow, Json, ProjectRow, ResultRow, RunRow
+from onnxlab_db.tables import AttemptRow, JobRow, Json, NameRow, ProjectRow, ResultRow, RunRow
+from onnxlab_db.tables.alerts import AlertRow, ChannelRow, DeliveryRow
 
 MAX_SERIES = 1000
 _MAX_RESULTS = 10 * MAX_SERIES
@@ -58,6 +60,21 @@ def _add_hosts(registry: CollectorRegistry, lab: Lab, caller: Caller) -> None:
         gauge.labels(host.name, host.pool, state).inc(host.state == state)
 
 
+def _add_alerts(registry: CollectorRegistry, session: Session, caller: Caller) -> None:
+    alerts = Gauge("onnxlab_alerts", "Unresolved alerts.", ["project", "state"], registry=registry)
+    about = "Messages about alerts that are still to go out."
+    waiting = Gauge("onnxlab_waiting_deliveries", about, ["project"], registry=registry)
+    projects = select(ProjectRow.id, ProjectRow.name).where(_seen_by(caller))
+    unresolved = select(func.count()).select_from(AlertRow).join(AlertRow.name)
+    unsent = select(func.count()).select_from(DeliveryRow).join(DeliveryRow.channel)
+    for project_id, project in session.execute(projects).all():
+        for state in UNRESOLVED:
+            query = unresolved.where(NameRow.project_id == project_id, AlertRow.state == state)
+            alerts.labels(project, state).set(session.scalars(query).one())
+        query = unsent.where(ChannelRow.project_id == project_id, DeliveryRow.state == "waiting")
+        waiting.labels(project).set(session.scalars(query).one())
+
+
 def _latest(session: Session, caller: Caller) -> Iterator[tuple[list[str], Json, datetime]]:
     """Each series' latest result, if that is sound. An older one must not stand in for it."""
     emulated = AttemptRow.environment[("host", "emulated")].as_boolean()
@@ -97,5 +114,6 @@ def exposition(lab: Lab, caller: Caller) -> bytes:
     _add_hosts(registry, lab, caller)
     with lab.database.read() as session:
         _add_queues(registry, session, caller)
+        _add_alerts(registry, session, caller)
         _add_latencies(registry, session, caller)
     return generate_latest(registry)

@@ -1,0 +1,35 @@
+"""One attempt at one message, outside any transaction."""
+
+from datetime import datetime
+
+from onnxlab.alerts import AlertSummary, Event, Message
+from onnxlab.report import alerts as wording
+from onnxlab_api.lab.alerts import services, webhook
+from onnxlab_api.lab.context import Lab
+from onnxlab_db.tables.alerts import ChannelRow
+
+LIMIT_S = 15.0
+TRANSIENT_LIMIT_S = 5.0
+"""Somebody is waiting for the command to exit."""
+
+
+def limit_s(lab: Lab) -> float:
+    return TRANSIENT_LIMIT_S if lab.transient else LIMIT_S
+
+
+def send(
+    lab: Lab,
+    channel: ChannelRow,
+    message_id: str,
+    event: Event,
+    at: datetime,
+    alert: AlertSummary | None,
+) -> str | None:
+    """Gives the error, if there is one. With no alert, it is a test."""
+    url = f"{lab.public_url}/alerts{f'/{alert.id}' if alert else ''}" if lab.public_url else None
+    title, passages = wording.message(alert, url) if alert else wording.trial(channel.name, url)
+    if channel.secret is None:
+        return services.send(channel.url, event, title, passages, limit_s(lab))
+    text = "\n".join(" ".join(passage).strip() for passage in passages)
+    message = Message(type=event, timestamp=at, title=title, text=text, url=url, data=alert)
+    return webhook.send(channel.url, channel.secret, message_id, message, limit_s(lab))

@@ -1,0 +1,129 @@
+"""Alerts and channels in plain text: as messages, as listings, and in full."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+from urllib.parse import quote
+
+from onnxlab.alerts import Alert, AlertPage, AlertSummary, ChannelList, Finding, Step
+from onnxlab.report.listings import local_time, plain_table
+from onnxlab.report.outline import Line, Section, Table
+from onnxlab.report.wording import counted, printable
+
+_LEADS = {"resolved": "Resolved: ", "accepted": "Accepted: "}
+
+
+class Passage(NamedTuple):
+    """One line of a message. Channels treat a link apart from text that users wrote."""
+
+    text: str
+    link: str = ""
+
+
+def change(finding: Finding) -> str:
+    if finding.change_pct is None:
+        return ""
+    low, high = finding.change_low_pct, finding.change_high_pct
+    interval = "" if low is None or high is None else f" ({low:+.1f}% to {high:+.1f}%)"
+    return f"{finding.change_pct:+.1f}%{interval}"
+
+
+def _clipped(text: str, most: int = 200) -> str:
+    """Some services refuse a long message, or cut off its end, where the link is."""
+    text = printable(" ".join(text.split()))
+    return text if len(text) <= most else f"{text[: most - 3]}..."
+
+
+def _link(url: str | None) -> str:
+    return quote(url or "", safe=":/%")
+
+
+def _step(what: str, step: Step) -> str:
+    by = f" by {step.by}" if step.by else ""
+    return f"{what.capitalize()}{by}{': ' if step.reason else '.'}{step.reason}"
+
+
+def _facts(alert: AlertSummary) -> Iterator[str]:
+    if figures := change(alert):
+        yield f"Change: {figures}"
+    if hardware := ", ".join(filter(None, [alert.host, alert.hardware])):
+        yield f"Hardware: {hardware}"
+    if alert.changed:
+        yield f"What changed: {'; '.join(alert.changed)}"
+    more = len(alert.findings) - 1
+    yield f"Rule: {alert.rule}" + (f", and {counted(more, 'more finding')}" if more > 0 else "")
+
+
+def message(alert: AlertSummary, url: str | None) -> tuple[str, list[Passage]]:
+    """A title and a body. `url` is the alert's page, if the lab stays up to serve it."""
+    if alert.closed:
+        lead = [_step(alert.state, alert.closed), f"It was: {alert.message}"]
+    else:
+        lead = [alert.message]
+    passages = [Passage(_clipped(text, 400 // len(lead) + 100)) for text in lead]
+    passages += [Passage(_clipped(text)) for text in _facts(alert)]
+    if alert.commit:
+        passages.append(Passage(_clipped(f"Commit: {alert.commit}", 72), _link(alert.commit_url)))
+    passages.append(Passage(f"Details: onnxlab alerts show {alert.id}"))
+    if url:
+        passages[-1] = Passage("Details:", url)
+    return _clipped(_LEADS.get(alert.state, "") + alert.title), passages
+
+
+def trial(channel: str, url: str | None) -> tuple[str, list[Passage]]:
+    where = Passage("Alerts:", url) if url else Passage("To list them: onnxlab alerts")
+    return "A test from onnxlab", [Passage(f"The channel {channel} will get alerts."), where]
+
+
+def alerts_section(page: AlertPage) -> Section:
+    header = ["id", "state", "name", "rule", "change", "host", "commit", "opened"]
+    rows = [
+        [
+            *(one.id, one.state, one.name, one.rule, change(one), one.host or ""),
+            *((one.commit or "")[:12], local_time(one.opened_at)),
+        ]
+        for one in page.alerts
+    ]
+    notes = [Line(f"For older ones: --before {page.next}", "quiet")] if page.next else []
+    notes += [] if rows else [Line("There are no such alerts.")]
+    return Section("Alerts", [plain_table(header, rows), *filter(None, [notes])])
+
+
+def _deliveries(alert: Alert) -> Table | list[Line]:
+    if not alert.deliveries:
+        return [
+            Line("No channel was told. An admin adds one with `onnxlab channels add`.", "quiet")
+        ]
+    header = ["channel", "event", "state", "attempts", "next attempt", "last error"]
+    rows = [
+        [
+            *(one.channel, one.event, one.state, str(one.attempts)),
+            *(local_time(one.next_attempt_at), one.error or ""),
+        ]
+        for one in alert.deliveries
+    ]
+    return plain_table(header, rows)
+
+
+def alert_section(alert: Alert) -> Section:
+    history = [f"Alert {alert.id} is {alert.state}. It opened at {local_time(alert.opened_at)}."]
+    for what, step in (("acknowledged", alert.acknowledged), (alert.state, alert.closed)):
+        history += [f"{local_time(step.at)} {_step(what, step)}"] if step else []
+    facts = list(_facts(alert))
+    facts += [f"Commit: {alert.commit} {alert.commit_url or ''}".strip()] if alert.commit else []
+    facts += [f"Run: {alert.run}"] if alert.run else []
+    parts: list[list[Line] | Table] = [
+        [Line(printable(text)) for text in history],
+        [Line(printable(finding.message), "error") for finding in alert.findings],
+        [Line(printable(text)) for text in facts],
+    ]
+    return Section(printable(alert.title), [*parts, _deliveries(alert)])
+
+
+def channels_section(found: ChannelList) -> Section:
+    rows = [
+        [one.name, one.kind, one.service, str(one.waiting), one.error or ""]
+        for one in found.channels
+    ]
+    notes = [] if rows else [Line("There are no channels. Add one with `onnxlab channels add`.")]
+    header = ["name", "kind", "service", "waiting", "last error"]
+    return Section("Channels", [plain_table(header, rows), *filter(None, [notes])])
