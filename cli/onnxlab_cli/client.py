@@ -18,7 +18,7 @@ from onnxlab.hosts import HostInfo, HostList
 from onnxlab.model.bundle import Bundle
 from onnxlab.model.manifest import FileHashes, ModelRef
 from onnxlab.runs import NewRun, Run, RunPage
-from onnxlab.samples.documents import LocalSamples
+from onnxlab.samples.documents import LocalSamples, SampleFiles
 from onnxlab.spec import Spec
 
 log = logging.getLogger(__name__)
@@ -76,12 +76,19 @@ class Client:
         self._send_missing({ref.sha256: bundle.folder / name for name, ref in files.items()})
         return self._post(ModelRef, "/models", bundle.manifest)
 
+    def upload_samples(self, samples: LocalSamples | None) -> SampleFiles | None:
+        if samples is None:
+            return None
+        self._send_missing(samples.paths)
+        return samples.files
+
+    def start(self, route: str, new: NewRun) -> Run:
+        return self._post(Run, route, new, headers={"Idempotency-Key": uuid.uuid4().hex})
+
     def submit(self, model: ModelRef, spec: Spec, samples: LocalSamples | None = None) -> Run:
-        new = NewRun(model=model.id, file_name=model.file_name, spec=spec)
-        if samples:
-            self._send_missing(samples.paths)
-            new.real_samples = samples.files
-        return self._post(Run, "/runs", new, headers={"Idempotency-Key": uuid.uuid4().hex})
+        real = self.upload_samples(samples)
+        new = NewRun(model=model.id, file_name=model.file_name, spec=spec, real_samples=real)
+        return self.start("/runs", new)
 
     def get(self, run_id: str, wait_s: float = 0) -> Run:
         return self.lab.ask(Run, "GET", path("runs", run_id), params={"wait": wait_s})

@@ -27,7 +27,10 @@ def _has_all_that_was_named(run: "Run", job: "Job") -> bool:
 
 
 def status_of(run: "Run") -> int:
-    """Not fine if a host measured nothing, or a value that was asked for by name has no figure."""
+    """The gate's. Without one, not fine if a host measured nothing, or a value that was asked for
+    by name has no figure."""
+    if run.gate:
+        return run.gate.exit_status
     measured = [result for result in run.results if result.state == "ok"]
     complete = (
         all(_has_all_that_was_named(run, job) for job in run.jobs)

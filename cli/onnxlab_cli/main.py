@@ -11,9 +11,10 @@ import typer
 import onnxlab
 from onnxlab.errors import InputError, OnnxlabError
 from onnxlab_cli import exits
-from onnxlab_cli.commands import alerts, channels, hosts
+from onnxlab_cli.commands import alerts, channels, hosts, names
 from onnxlab_cli.commands.backup import backup, restore
 from onnxlab_cli.commands.bench import bench
+from onnxlab_cli.commands.gate import accept, check, compare
 from onnxlab_cli.commands.inspect import inspect
 from onnxlab_cli.commands.runs import cancel, runs, show
 from onnxlab_cli.commands.runtime import runtime
@@ -29,10 +30,11 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (bench, inspect, runs, show, cancel, up, serve, worker):
+for command in (bench, compare, check, accept, inspect, runs, show, cancel, up, serve, worker):
     app.command()(command)
 app.add_typer(alerts.app, name="alerts")
 app.add_typer(channels.app, name="channels")
+app.add_typer(names.app, name="names")
 app.add_typer(hosts.app, name="hosts")
 app.add_typer(token_app, name="token")
 app.command()(projects)
@@ -56,13 +58,13 @@ def _onnxlab(
     """Benchmark ONNX models on your own hardware, and never see a misleading number."""
 
 
-def main() -> None:
+def main(arguments: list[str] | None = None) -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its threads would spin beside a probe's.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # It would search every package.
     gc.set_threshold(500_000)  # Importing makes many objects and hardly any garbage.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        app(prog_name="onnxlab")
+        app(arguments, prog_name="onnxlab")
     except OnnxlabError as error:
         from onnxlab_cli.terminal import print_error
 

@@ -1,7 +1,12 @@
 """Options that several commands share."""
 
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable
 from enum import StrEnum
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
@@ -13,8 +18,38 @@ class Format(StrEnum):
     MARKDOWN = "markdown"
 
 
+def option(metavar: str, text: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=text, show_default=False)
+
+
+def with_flag_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Lets a command take a dataclass of options as one parameter, which Typer cannot."""
+    own = inspect.signature(command).parameters
+    groups: dict[str, Any] = {
+        name: each.annotation
+        for name, each in own.items()
+        if dataclasses.is_dataclass(each.annotation)
+    }
+    members = {name: inspect.signature(group).parameters for name, group in groups.items()}
+    flat = [
+        member.replace(kind=inspect.Parameter.KEYWORD_ONLY)
+        for name in own
+        for member in members.get(name, {name: own[name]}).values()
+    ]
+
+    @functools.wraps(command)
+    def flattened(**values: Any) -> None:
+        for name, group in groups.items():
+            values[name] = group(**{key: values.pop(key) for key in members[name]})
+        command(**values)
+
+    vars(flattened)["__signature__"] = inspect.Signature(flat)
+    flattened.__annotations__ = {each.name: each.annotation for each in flat}
+    return flattened
+
+
 FormatOption = Annotated[
-    Format, typer.Option("--format", case_sensitive=False, help="json is the API's run document.")
+    Format, typer.Option("--format", case_sensitive=False, help="json is the API's document.")
 ]
 ModelArgument = Annotated[
     str,
@@ -23,3 +58,27 @@ ModelArgument = Annotated[
         help="An .onnx, .ort or text model, a folder, a zip or tar, or hf://OWNER/REPO/FILE.",
     ),
 ]
+RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")]
+InputsOption = Annotated[
+    list[Path] | None,
+    option("PATH", "Real samples: .npz, .npy, test_data_set_N, or a folder of them."),
+]
+ExpectedOption = Annotated[
+    list[Path] | None, option("PATH", "The samples' right outputs: .npz, .npy or output_K.pb.")
+]
+
+
+@dataclasses.dataclass(frozen=True)
+class ReportFlags:
+    form: Annotated[
+        str,
+        option(
+            "FORMAT",
+            "text (the default), json (the API's run document), markdown, csv, junit, bencher or "
+            "github-benchmark.",
+            "--format",
+        ),
+    ] = "text"
+    report: Annotated[
+        list[str] | None, option("FORMAT=FILE", "Also write a file, as in junit=onnxlab.xml.")
+    ] = None

@@ -1,11 +1,36 @@
-"""Turns flags, and the spec file under them, into a spec."""
+"""Turns flags into documents: above all, with the spec file under them, into a spec."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
-from onnxlab.errors import InputError
-from onnxlab.spec import Spec, laid_over, parse_spec
+from pydantic import ValidationError
+
+from onnxlab.document import Document
+from onnxlab.errors import InputError, describe_invalid
+from onnxlab.names import checked_name
+from onnxlab.spec import Budget, Spec, laid_over, parse_spec
 from onnxlab.spec_file import read_spec_file
+
+D = TypeVar("D", bound=Document)
+
+
+def from_flags(kind: type[D], flags: dict[str, Any]) -> D:
+    """For a document whose keys are named as their flags are."""
+    try:
+        return kind.model_validate(flags)
+    except ValidationError as error:
+        first = error.errors()[0]
+        flag = f"--{first['loc'][0]}".replace("_", "-")
+        message = f"{describe_invalid([{**first, 'loc': [flag]}])}."
+        raise InputError("invalid_flag", message, f"Correct {flag}.") from error
+
+
+def given_name(text: str) -> str:
+    try:
+        return checked_name(text)
+    except ValueError as error:
+        message = f"{text[:120]!r} cannot be a name: {error}."
+        raise InputError("invalid_name", message, "For example: resnet50-int8") from error
 
 
 def named_values(flag: str, example: str, texts: list[str] | None) -> dict[str, Any]:
@@ -40,6 +65,18 @@ def named_options(flag: str, example: str, texts: list[str] | None) -> dict[str,
             message = f"{flag} gives {key} two values."
             raise InputError("invalid_flag", message, "An option has one value in a run.")
     return options
+
+
+def budget_keys(text: str) -> dict[str, str]:
+    """A target or a scenario may itself hold commas and `=`, so it runs on to the next key."""
+    pairs: list[str] = []
+    for part in filter(None, map(str.strip, text.split(","))):
+        runs_on = pairs and pairs[-1].startswith(("on=", "scenario="))
+        if runs_on and part.partition("=")[0] not in Budget.model_fields:
+            pairs[-1] += f",{part}"
+        else:
+            pairs.append(part)
+    return named_options("--budget", "p50_ms=5,p99_ms=7.5", pairs or [text])
 
 
 def build_spec(path: Path | None, **flags: Any) -> Spec:

@@ -1,10 +1,12 @@
-"""Submits a model with the samples that were named, or with those that lie beside it."""
+"""Submits models with their samples."""
 
 from pathlib import Path
+from typing import Any
 
 from onnxlab.errors import InputError
 from onnxlab.model.bundle import Bundle
-from onnxlab.runs import Run
+from onnxlab.names import Origin
+from onnxlab.runs import NewCheck, NewComparison, Run
 from onnxlab.samples.finding import data_sets_in, find_samples
 from onnxlab.spec import Spec
 from onnxlab_cli.client import Client
@@ -20,6 +22,7 @@ def submit(
     *,
     use_test_data: bool,
 ) -> Run:
+    """With the samples that were named, or with those that lie beside the model."""
     chosen = inputs or spec.dims or spec.shapes or spec.values
     beside = data_sets_in(bundle.origin) if use_test_data and bundle.origin and not chosen else []
     if inputs or expected:
@@ -32,3 +35,37 @@ def submit(
         except InputError as error:  # Nobody asked for them, and they may be another model's.
             print_note(f"The test data beside the model is not used. {error.message}")
     return client.submit(model, spec)
+
+
+def _uploaded(
+    client: Client, bundle: Bundle, inputs: list[Path], expected: list[Path]
+) -> dict[str, Any]:
+    """A gate never takes the test data beside a model: it would change with the model, unseen."""
+    samples = find_samples(inputs, expected) if inputs or expected else None
+    model, real = client.upload(bundle), client.upload_samples(samples)
+    return {"model": model.id, "file_name": model.file_name, "real_samples": real}
+
+
+def submit_comparison(
+    client: Client, bundles: list[Bundle], spec: Spec, inputs: list[Path], expected: list[Path]
+) -> Run:
+    """Of two bundles the first is the base."""
+    new = NewComparison(spec=spec, **_uploaded(client, bundles[-1], inputs, expected))
+    if bundles[1:]:
+        base = client.upload(bundles[0])
+        new.base, new.base_file_name = base.id, base.file_name
+    return client.start("/comparisons", new)
+
+
+def submit_check(
+    client: Client,
+    bundle: Bundle,
+    spec: Spec,
+    inputs: list[Path],
+    expected: list[Path],
+    *,
+    name: str,
+    origin: Origin,
+) -> Run:
+    keys = _uploaded(client, bundle, inputs, expected) | dict(origin)
+    return client.start("/checks", NewCheck(name=name, spec=spec, **keys))

@@ -54,6 +54,7 @@ def runs_section(page: RunPage) -> Section:
     rows = [
         [
             run.id,
+            run.kind,
             run.state,
             run.model.file_name,
             local_time(run.created_at),
@@ -65,5 +66,8 @@ def runs_section(page: RunPage) -> Section:
     notes += [] if rows else [Line("There are no runs. Start one with `onnxlab bench MODEL`.")]
     return Section(
         "Runs",
-        [plain_table(["id", "state", "model", "submitted", "ended"], rows), *filter(None, [notes])],
+        [
+            plain_table(["id", "kind", "state", "model", "submitted", "ended"], rows),
+            *filter(None, [notes]),
+        ],
     )

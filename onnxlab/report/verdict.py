@@ -118,7 +118,7 @@ def _sides(run: Run) -> Iterator[Line]:
 def _differences(run: Run) -> list[Line]:
     return _first_few(
         [
-            line(f"Unlike the {side_name(run, side)}: {text}", "warning")
+            line(f"From the {side_name(run, side)} model: {text}", "warning")
             for job in run.jobs
             for side, texts in job.differences.items()
             for text in texts

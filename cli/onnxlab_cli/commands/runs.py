@@ -2,9 +2,7 @@ from typing import Annotated
 
 import typer
 
-from onnxlab_cli.options import Format, FormatOption
-
-RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="The run's id.")]
+from onnxlab_cli.options import Format, FormatOption, ReportFlags, RunArgument, with_flag_groups
 
 
 def runs(
@@ -22,14 +20,16 @@ def runs(
     print_listing(page, runs_section(page), form)
 
 
-def show(run: RunArgument, form: FormatOption = Format.TABLE) -> None:
+@with_flag_groups
+def show(run: RunArgument, reporting: ReportFlags) -> None:
     """Print a stored run again."""
     from onnxlab_cli.embedded import lab_client
-    from onnxlab_cli.output import print_run
+    from onnxlab_cli.reports import Reports
 
+    reports = Reports(reporting)
     with lab_client() as client:
         found = client.get(run)
-    print_run(found, form)
+    reports.give(found)
 
 
 def cancel(run: RunArgument) -> None:

@@ -1,0 +1,121 @@
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from onnxlab.errors import InputError
+from onnxlab_cli.flag_groups import GateFlags, SpecFlags
+from onnxlab_cli.options import (
+    ExpectedOption,
+    InputsOption,
+    ModelArgument,
+    ReportFlags,
+    RunArgument,
+    option,
+    with_flag_groups,
+)
+
+if TYPE_CHECKING:
+    from onnxlab.model.bundle import Bundle
+    from onnxlab.runs import Run
+    from onnxlab_cli.client import Client
+
+
+@dataclass(frozen=True)
+class OriginFlags:
+    branch: Annotated[str | None, option("BRANCH", "The model's branch.")] = None
+    commit: Annotated[str | None, option("SHA", "The model's commit.")] = None
+    pull_request: Annotated[
+        str | None, option("NUMBER", "A pull request never becomes a baseline.")
+    ] = None
+    target_branch: Annotated[
+        str | None, option("BRANCH", "Whose baseline to use. Default: the default branch, or main.")
+    ] = None
+    repository: Annotated[str | None, option("URL", "For links to commits.")] = None
+
+
+@with_flag_groups
+def compare(
+    base: Annotated[str, typer.Argument(metavar="BASE", help="A model, as bench takes it.")],
+    candidate: Annotated[
+        str | None,
+        typer.Argument(metavar="CANDIDATE", help="Without it, give --runtime OLD,NEW."),
+    ] = None,
+    *,
+    flags: SpecFlags,
+    gate: GateFlags,
+    inputs: InputsOption = None,
+    expected: ExpectedOption = None,
+    reporting: ReportFlags,
+) -> None:
+    """Compare two models, or one on two runtimes, interleaved on the same host.
+
+    Exit status: 0 passed or undecided, 1 slower, over budget or wrong, 2 bad input, 3 not measured.
+    """
+    from onnxlab_cli.measuring import measure
+
+    spec, fed, right = flags.spec(gate), inputs or [], expected or []
+    if candidate is None and len(spec.runtimes or ()) != 2:
+        hint = "Give a second model, or two runtimes: --runtime OLD,NEW."
+        raise InputError("nothing_to_compare", f"There is nothing to compare {base} with.", hint)
+
+    def start(client: "Client", bundles: list["Bundle"]) -> "Run":
+        from onnxlab_cli.submission import submit_comparison
+
+        return submit_comparison(client, bundles, spec, fed, right)
+
+    models = [base] if candidate is None else [base, candidate]
+    measure(models, start, reporting, [flags.spec_file, *fed, *right])
+
+
+@with_flag_groups
+def check(
+    model: ModelArgument,
+    *,
+    name: Annotated[str, option("NAME", "What its versions, baseline and policy go by.", "--name")],
+    source: OriginFlags,
+    gate: GateFlags,
+    flags: SpecFlags,
+    inputs: InputsOption = None,
+    expected: ExpectedOption = None,
+    reporting: ReportFlags,
+) -> None:
+    """Gate a version of a model against its name's baseline, which is measured again beside it.
+
+    Flags are laid over the name's policy. Branch, commit and pull request come from flags, else
+    from GitHub's or GitLab's variables, else from git. Exit status: 0 passed or undecided, 1
+    slower, over budget or wrong, 2 bad input, 3 not measured.
+    """
+    from onnxlab_cli.measuring import measure
+    from onnxlab_cli.origin import find_origin
+    from onnxlab_cli.spec_flags import given_name
+
+    spec, fed, right = flags.spec(gate), inputs or [], expected or []
+    name, origin = given_name(name), find_origin(asdict(source))
+
+    def start(client: "Client", bundles: list["Bundle"]) -> "Run":
+        from onnxlab_cli.submission import submit_check
+
+        return submit_check(client, bundles[0], spec, fed, right, name=name, origin=origin)
+
+    measure([model], start, reporting, [flags.spec_file, *fed, *right])
+
+
+@with_flag_groups
+def accept(
+    run: RunArgument,
+    reason: Annotated[str, option("TEXT", "Why the slowdown is worth it.")],
+    reporting: ReportFlags,
+) -> None:
+    """Approve a check's intended slowdown, up to its measured size."""
+    from onnxlab.gate.documents import NewAcceptance
+    from onnxlab.runs import Run
+    from onnxlab_cli.client import path
+    from onnxlab_cli.embedded import lab_client
+    from onnxlab_cli.reports import Reports
+    from onnxlab_cli.spec_flags import from_flags
+
+    new, reports = from_flags(NewAcceptance, {"reason": reason}), Reports(reporting)
+    with lab_client() as client:
+        accepted = client.lab.ask(Run, "POST", path("runs", run, "accept"), new)
+    reports.give(accepted)

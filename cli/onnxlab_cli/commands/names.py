@@ -1,0 +1,176 @@
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from onnxlab.errors import NotFoundError
+from onnxlab_cli.flag_groups import GateFlags, SpecFlags
+from onnxlab_cli.options import Format, FormatOption, InputsOption, option, with_flag_groups
+
+if TYPE_CHECKING:
+    from onnxlab.names import NameInfo
+    from onnxlab_cli.client import Client
+
+app = typer.Typer(rich_markup_mode=None)
+
+NameArgument = Annotated[str, typer.Argument(metavar="NAME", help="As given to check --name.")]
+TargetOption = Annotated[
+    str | None, option("BRANCH", "Default: the only one that has a baseline, else main.")
+]
+
+
+def _route(name: str, *rest: str) -> str:
+    from onnxlab_cli.client import path
+    from onnxlab_cli.spec_flags import given_name
+
+    return path("names", given_name(name), *rest)
+
+
+def _get(client: "Client", name: str) -> "NameInfo":
+    from onnxlab.names import NameInfo
+
+    return client.lab.ask(NameInfo, "GET", _route(name))
+
+
+def _print(info: "NameInfo", form: Format) -> None:
+    from onnxlab.report.names import name_section
+    from onnxlab_cli.output import print_listing
+
+    print_listing(info, name_section(info), form)
+
+
+@app.callback(invoke_without_command=True)
+def names(context: typer.Context, form: FormatOption = Format.TABLE) -> None:
+    """List the names that checks use, or manage one's policy and baselines."""
+    if not context.invoked_subcommand:
+        list_names(form)
+
+
+@app.command("list")
+def list_names(form: FormatOption = Format.TABLE) -> None:
+    """List names, with their baselines."""
+    from onnxlab.names import NameList
+    from onnxlab.report.names import names_section
+    from onnxlab_cli.embedded import lab_client
+    from onnxlab_cli.output import print_listing
+
+    with lab_client() as client:
+        found = client.lab.ask(NameList, "GET", "/names")
+    print_listing(found, names_section(found), form)
+
+
+@app.command()
+def show(name: NameArgument, form: FormatOption = Format.TABLE) -> None:
+    """Show a name's baselines and policy."""
+    from onnxlab_cli.embedded import lab_client
+
+    with lab_client() as client:
+        info = _get(client, name)
+    _print(info, form)
+
+
+@app.command()
+def versions(
+    name: NameArgument,
+    limit: Annotated[int, typer.Option(min=1, max=200, help="How many to list.")] = 20,
+    before: Annotated[str | None, option("RUN", "List older ones.")] = None,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """List the versions that were checked under a name, the newest first."""
+    from onnxlab.names import VersionPage
+    from onnxlab.report.names import versions_section
+    from onnxlab_cli.embedded import lab_client
+    from onnxlab_cli.output import print_listing
+
+    params = {"limit": limit} | ({"before": before} if before else {})
+    with lab_client() as client:
+        page = client.lab.ask(VersionPage, "GET", _route(name, "versions"), params=params)
+    print_listing(page, versions_section(page), form)
+
+
+def _existing(client: "Client", name: str) -> "NameInfo | None":
+    try:
+        return _get(client, name)
+    except NotFoundError:
+        return None
+
+
+@app.command()
+@with_flag_groups
+def policy(
+    name: NameArgument,
+    *,
+    gate: GateFlags,
+    flags: SpecFlags,
+    inputs: InputsOption = None,
+    clear: Annotated[
+        bool, typer.Option("--clear", help="First drop every key, and the real samples.")
+    ] = False,
+) -> None:
+    """Print a name's policy as a spec file, or set it.
+
+    Flags change their own keys, --spec replaces all the keys, and --inputs the real samples.
+    """
+    from onnxlab.names import NameInfo, NewPolicy
+    from onnxlab.report.names import samples_text
+    from onnxlab.samples.finding import find_samples
+    from onnxlab.spec import laid_over, parse_spec
+    from onnxlab_cli.embedded import lab_client
+    from onnxlab_cli.terminal import print_note
+
+    keys = flags.spec(gate).model_dump(mode="json", exclude_unset=True)
+    samples = find_samples(inputs) if inputs else None
+    with lab_client() as client:
+        if keys or samples or clear or flags.spec_file:
+            old = None if clear else _existing(client, name)
+            if old and not flags.spec_file:
+                keys = laid_over(old.policy.model_dump(mode="json", exclude_unset=True), keys)
+            real = client.upload_samples(samples) or (old.real_samples if old else None)
+            new = NewPolicy(policy=parse_spec(keys), real_samples=real)
+            info = client.lab.ask(NameInfo, "PUT", _route(name, "policy"), new)
+        else:
+            info = _get(client, name)
+    print(info.policy.model_dump_json(indent=2, exclude_unset=True))
+    if info.real_samples:
+        print_note(samples_text(info.real_samples))
+
+
+def _target(client: "Client", name: str, given: str | None) -> dict[str, Any]:
+    """Empty for the lab's default."""
+    if given:
+        return {"target_branch": given}
+    baselines = _get(client, name).baselines
+    return {"target_branch": baselines[0].target_branch} if len(baselines) == 1 else {}
+
+
+@app.command()
+def pin(
+    name: NameArgument,
+    run: Annotated[
+        str | None, typer.Argument(metavar="RUN", help="A check. Default: the baseline's.")
+    ] = None,
+    target_branch: TargetOption = None,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Hold every check against one version as well, so that small steps cannot add up."""
+    from onnxlab.names import NewPin
+    from onnxlab_cli.embedded import lab_client
+    from onnxlab_cli.spec_flags import from_flags
+
+    with lab_client() as client:
+        new = from_flags(NewPin, {"run": run, **_target(client, name, target_branch)})
+        client.lab.send("PUT", _route(name, "pin"), new)
+        info = _get(client, name)
+    _print(info, form)
+
+
+@app.command()
+def unpin(
+    name: NameArgument, target_branch: TargetOption = None, form: FormatOption = Format.TABLE
+) -> None:
+    """Hold checks against the baseline alone again."""
+    from onnxlab_cli.embedded import lab_client
+
+    with lab_client() as client:
+        client.lab.send("DELETE", _route(name, "pin"), params=_target(client, name, target_branch))
+        info = _get(client, name)
+    _print(info, form)

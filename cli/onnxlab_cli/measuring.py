@@ -1,0 +1,41 @@
+"""The course of every command that measures."""
+
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, NoReturn
+
+import typer
+
+from onnxlab_cli.exits import status_of
+from onnxlab_cli.options import ReportFlags
+from onnxlab_cli.reports import Reports
+
+if TYPE_CHECKING:
+    from onnxlab.model.bundle import Bundle
+    from onnxlab.runs import Run
+    from onnxlab_cli.client import Client
+
+
+def measure(
+    models: list[str],
+    submit: Callable[["Client", list["Bundle"]], "Run"],
+    reporting: ReportFlags,
+    also_read: Iterable[Path | None],
+) -> NoReturn:
+    """Opens the models, follows the run that `submit` starts, reports it and exits as it ended."""
+    from onnxlab_cli.embedded import find_lab
+    from onnxlab_cli.settings import load_settings
+
+    with find_lab(load_settings(), worker=True) as connect:
+        from onnxlab.model.sources import open_model
+        from onnxlab_cli.terminal import errors, progress_bars
+
+        reports = Reports(reporting, [*models, *also_read])
+        with progress_bars() as report:
+            with ExitStack() as stack:
+                bundles = [stack.enter_context(open_model(model)) for model in models]
+                run = submit(client := connect(), bundles)
+            run = client.follow(run, 3 if errors.is_terminal else 10, report)
+    reports.give(run)
+    raise typer.Exit(status_of(run))

@@ -1,0 +1,91 @@
+"""Gives a run on standard output, and in the files that were asked for."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from onnxlab.errors import InputError, choices_hint
+from onnxlab_cli.options import ReportFlags
+
+if TYPE_CHECKING:
+    from onnxlab.report.formats import ReportFormat
+    from onnxlab.runs import Run
+
+_EXAMPLE = "For example: --report junit=onnxlab.xml"
+
+
+def _format(text: str) -> "ReportFormat":
+    from onnxlab.report.formats import FORMATS
+
+    # Lists call their text a table.
+    wanted = "text" if (word := text.strip().lower()) == "table" else word
+    for form in FORMATS:
+        if form == wanted:
+            return form
+    hint = choices_hint(wanted, FORMATS, "formats")
+    raise InputError("invalid_flag", f"There is no format {text!r}.", hint)
+
+
+def _obstacle(path: Path, taken: set[str]) -> str | None:
+    if os.path.realpath(path) in taken:
+        return "the command already uses that file"
+    if path.is_dir():
+        return "it is a folder"
+    if not path.parent.is_dir():
+        return f"there is no folder {path.parent}"
+    return None if os.access(path if path.exists() else path.parent, os.W_OK) else "no permission"
+
+
+class Reports:
+    """Made before measuring, so that a mistyped path does not cost a run. It refuses to write over
+    the `sources` that the command reads."""
+
+    def __init__(self, flags: ReportFlags, sources: Iterable[str | Path | None] = ()) -> None:
+        self._form = _format(flags.form)
+        self._files: dict[Path, ReportFormat] = {}
+        taken = {os.path.realpath(source) for source in sources if source}
+        for text in flags.report or []:
+            form, _, name = text.partition("=")
+            if not name:
+                message = f"--report takes a format and a file, not {text!r}."
+                raise InputError("invalid_flag", message, _EXAMPLE)
+            path = Path(os.path.expanduser(name))  # noqa: PTH111 - pathlib's fails on ~nobody.
+            try:
+                obstacle = _obstacle(path, taken)
+            except OSError as error:
+                obstacle = error.strerror
+            if obstacle:
+                raise InputError("unwritable_file", f"Cannot write {name}: {obstacle}.", _EXAMPLE)
+            self._files[path] = _format(form)
+            taken.add(os.path.realpath(path))
+
+    def _print(self, run: "Run") -> None:
+        from onnxlab.report.formats import render
+        from onnxlab.report.text import write_run
+        from onnxlab.report.verdict import headline
+        from onnxlab_cli.terminal import print_error, print_note
+
+        if self._form == "text":
+            write_run(run)
+            return
+        print(render(run, self._form), end="")
+        # Standard output is probably going to a file, so whoever watches is told what went wrong.
+        if run.gate:
+            for text in (headline(run), *(reason.message for reason in run.gate.reasons)):
+                print_note(text)
+        problems = [*(job.error for job in run.jobs), *(result.error for result in run.results)]
+        for message, hint in dict.fromkeys((each.message, each.hint) for each in problems if each):
+            print_error(message, hint)
+
+    def give(self, run: "Run") -> None:
+        from onnxlab.report.formats import render
+
+        self._print(run)
+        for path, form in self._files.items():
+            try:
+                path.write_text(render(run, form), encoding="utf-8")
+            except OSError as error:
+                message = f"Cannot write {path}: {error.strerror}."
+                hint = f"The run is stored: onnxlab show {run.id} --format {form}"
+                raise InputError("unwritable_file", message, hint) from error
