@@ -1,0 +1,96 @@
+name: onnxlab check
+description: Gates an ONNX model's latency against its baseline, on the hardware of your onnxlab.
+branding:
+  icon: activity
+  color: blue
+
+inputs:
+  url:
+    description: The lab's address. Nothing is ever measured on the runner.
+    required: true
+  token:
+    description: A submitter's token for the lab.
+    required: true
+  model:
+    description: The model's file, folder or archive. Its external data is found and sent too.
+    required: true
+  name:
+    description: What the model's versions, baseline and policy go by.
+    required: true
+  args:
+    description: More flags for `onnxlab check`, quoted as in a shell. Nothing in them is expanded.
+    default: ""
+  comment:
+    description: "`true` keeps one comment on the pull request up to date."
+    default: "false"
+  github-token:
+    description: For the comment. It needs `pull-requests` set to `write`.
+    default: ${{ github.token }}
+  python:
+    description: Python 3.11 or newer, to install the client with.
+    default: python3
+
+outputs:
+  outcome:
+    description: pass, fail, undecided or error.
+    value: ${{ steps.check.outputs.outcome }}
+  exit-status:
+    description: That of `onnxlab check`.
+    value: ${{ steps.check.outputs.exit-status }}
+  run:
+    description: The run's id, which `onnxlab accept` takes.
+    value: ${{ steps.check.outputs.run }}
+  json:
+    description: The path of the run document.
+    value: ${{ steps.check.outputs.json }}
+  markdown:
+    description: The path of the Markdown report.
+    value: ${{ steps.check.outputs.markdown }}
+
+runs:
+  using: composite
+  steps:
+    # GitHub does not enforce `required`, and with no URL the command would start a lab right here.
+    - name: Require a lab
+      shell: bash
+      env:
+        URL: ${{ inputs.url }}
+        TOKEN: ${{ inputs.token }}
+      run: |
+        for input in URL TOKEN; do
+          if [[ ! ${!input} =~ [^[:space:]] ]]; then
+            said="Nothing was measured: the action's ${input,,} is empty. A pull request from a fork"
+            said+=" or from Dependabot gets none of the repository's secrets; see onnxlab's docs/ci.md."
+            echo "::error title=onnxlab::$said"
+            echo "$said" >> "$GITHUB_STEP_SUMMARY"
+            exit 2
+          fi
+        done
+
+    - name: Install the client
+      shell: bash
+      env:
+        PYTHON: ${{ inputs.python }}
+      run: |
+        client=$RUNNER_TEMP/onnxlab-client
+        if [[ ! -x $client/bin/onnxlab ]]; then
+          cd "$GITHUB_ACTION_PATH"
+          "$PYTHON" -m venv "$client"
+          "$client/bin/pip" install --quiet --constraint requirements-dev.txt uv
+          "$client/bin/uv" pip install --quiet --python "$client/bin/python" \
+            --constraint requirements-dev.txt .
+        fi
+
+    - name: Check the model
+      id: check
+      shell: bash
+      env:
+        ONNXLAB_URL: ${{ inputs.url }}
+        ONNXLAB_TOKEN: ${{ inputs.token }}
+        INPUT_MODEL: ${{ inputs.model }}
+        INPUT_NAME: ${{ inputs.name }}
+        INPUT_ARGS: ${{ inputs.args }}
+        INPUT_COMMENT: ${{ inputs.comment }}
+        INPUT_GITHUB_TOKEN: ${{ inputs.github-token }}
+      # With exec, cancelling the job reaches the command, which cancels the run.
+      run: exec "$RUNNER_TEMP/onnxlab-client/bin/python" -P -m onnxlab_cli.action

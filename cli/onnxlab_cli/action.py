@@ -1,0 +1,101 @@
+"""The last step of action.yml: a check, then the job's summary, its outputs and the comment."""
+
+import os
+import secrets
+import shlex
+import sys
+import tempfile
+from pathlib import Path
+
+import httpx
+
+from onnxlab.errors import InputError
+from onnxlab.report.markdown import marker
+from onnxlab.report.wording import printable
+from onnxlab.runs import Run
+from onnxlab_cli import exits
+from onnxlab_cli.main import main as onnxlab
+from onnxlab_cli.origin import find_origin
+from onnxlab_cli.pull_comment import keep_comment
+
+
+def _input(name: str) -> str:
+    return os.environ.get(f"INPUT_{name}", "").strip()
+
+
+def _annotate(level: str, text: str) -> None:
+    print(f"::{level} title=onnxlab::{printable(text).replace('%', '%25')}")
+
+
+def _append(variable: str, text: str) -> None:
+    with Path(os.environ[variable]).open("a", encoding="utf-8") as file:
+        file.write(text)
+
+
+def _check(reports: dict[str, Path]) -> int:
+    """Its exit status."""
+    try:
+        flags = shlex.split(_input("ARGS"))
+    except ValueError as error:
+        _annotate("error", f"The input args cannot be split into flags: {error}.")
+        return exits.BAD_INPUT
+    flags += [f"--report={form}={path}" for form, path in reports.items()]
+    # The runner obeys a line that starts with two colons, and a report prints models' own names.
+    resume = secrets.token_hex(16)
+    print(f"::stop-commands::{resume}", flush=True)
+    try:
+        onnxlab(["check", f"--name={_input('NAME')}", *flags, "--", _input("MODEL")])
+    except SystemExit as ended:
+        return int(ended.code or exits.FINE)
+    finally:
+        print(f"::{resume}::", flush=True)
+    return exits.FINE
+
+
+def _comment(run: Run | None, text: str) -> None:
+    """A check that gave no run only replaces an earlier verdict, which no longer holds."""
+    if run and run.state == "cancelled":  # By a later push, whose report this must not replace.
+        return
+    try:
+        origin = run.version if run and run.version else find_origin({})
+    except InputError:  # The check has already said so.
+        return
+    if not (origin.pull_request or "").isdecimal():
+        return
+    first_line = marker(_input("NAME").lower())
+    body = text if run else first_line + text
+    try:
+        token = _input("GITHUB_TOKEN")
+        keep_comment(token, int(origin.pull_request or 0), first_line, body, create=bool(run))
+    except httpx.HTTPError as error:
+        said = str(error).partition("\n")[0]
+        _annotate("warning", f"No comment was written: {said}. It needs pull-requests: write.")
+
+
+def main() -> int:
+    folder = Path(tempfile.mkdtemp(prefix="onnxlab-", dir=os.environ["RUNNER_TEMP"]))
+    reports = {"json": folder / "run.json", "markdown": folder / "report.md"}
+    status = _check(reports)
+    outputs: dict[str, object] = {"exit-status": status, "outcome": "error"}
+    run = None
+    if all(path.exists() for path in reports.values()):
+        run = Run.model_validate_json(reports["json"].read_bytes())
+        text = reports["markdown"].read_text(encoding="utf-8")
+        outputs |= {"run": run.id, **reports}
+    else:
+        text = (
+            f"### Not measured\n\nThe check ended with status {status}. The job's log says why.\n"
+        )
+    if run and run.gate:
+        outputs["outcome"] = run.gate.outcome
+        for reason in run.gate.reasons:
+            _annotate("error" if status else "warning", reason.message)
+    _append("GITHUB_STEP_SUMMARY", text)
+    _append("GITHUB_OUTPUT", "".join(f"{key}={value}\n" for key, value in outputs.items()))
+    if _input("COMMENT").lower() == "true":
+        _comment(run, text)
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,37 @@
+"""Keeps one comment on a GitHub pull request up to date."""
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import httpx
+
+
+def _comments(github: httpx.Client, path: str) -> Iterator[dict[str, Any]]:
+    url: str | None = f"{path}?per_page=100"
+    while url:
+        page = github.get(url).raise_for_status()
+        yield from page.json()
+        url = page.links.get("next", {}).get("url")
+
+
+def _own_comments(github: httpx.Client, path: str) -> Iterator[dict[str, Any]]:
+    """Anyone can post the marker, and could later rewrite a report that was put in their comment.
+    GitHub does not tell a workflow's or an app's token who it is; those post as bots."""
+    me = github.get("/user")
+    key, mine = ("login", me.json()["login"]) if me.is_success else ("type", "Bot")
+    return (each for each in _comments(github, path) if (each["user"] or {}).get(key) == mine)
+
+
+def keep_comment(token: str, number: int, first_line: str, body: str, *, create: bool) -> None:
+    issues = f"/repos/{os.environ['GITHUB_REPOSITORY']}/issues"
+    headers = {"Authorization": f"Bearer {token}", "Accept": "application/vnd.github+json"}
+    with httpx.Client(base_url=os.environ["GITHUB_API_URL"], headers=headers, timeout=30) as github:
+        path = f"{issues}/{number}/comments"
+        for comment in _own_comments(github, path):
+            if comment["body"].startswith(first_line.strip()):
+                edited = github.patch(f"{issues}/comments/{comment['id']}", json={"body": body})
+                edited.raise_for_status()
+                return
+        if create:
+            github.post(path, json={"body": body}).raise_for_status()
