@@ -17,7 +17,7 @@ LIGHT_MODELS = Path(onnx.__path__[0]) / "backend/test/data/light"
 SQUEEZENET = LIGHT_MODELS / "light_squeezenet.onnx"
 
 
-def write_chain(path: Path, blocks: int, width: int = 128, seed: int = 0) -> Path:
+def write_chain(path: Path, blocks: int, width: int = 128, seed: int = 0, rows: int = 32) -> Path:
     """Identical MatMul + Tanh blocks, so that the work is proportional to `blocks`."""
     weight = np.random.default_rng(seed).normal(0, width**-0.5, (width, width)).astype(np.float32)
     nodes = []
@@ -25,7 +25,7 @@ def write_chain(path: Path, blocks: int, width: int = 128, seed: int = 0) -> Pat
         nodes.append(helper.make_node("MatMul", [f"x{block}", "w"], [f"m{block}"]))
         nodes.append(helper.make_node("Tanh", [f"m{block}"], [f"x{block + 1}"]))
     x, y = (
-        helper.make_tensor_value_info(f"x{index}", TensorProto.FLOAT, [32, width])
+        helper.make_tensor_value_info(f"x{index}", TensorProto.FLOAT, [rows, width])
         for index in (0, blocks)
     )
     graph = helper.make_graph(nodes, "chain", [x], [y], [numpy_helper.from_array(weight, "w")])

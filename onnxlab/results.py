@@ -22,6 +22,12 @@ Side = Literal["candidate"] | RivalSide
 Metric = Literal["latency_p50", "load_time", "peak_memory"]
 
 
+def cell_name(
+    runtime: str, provider: str, level: Level, threads: int, copies: Copies, scenario: str
+) -> str:
+    return f"{runtime}/{provider}/{level}/{threads}/{copies}/{scenario}"
+
+
 class RuntimeId(Document):
     name: str
     version: str
@@ -191,9 +197,9 @@ class Result(Document):
 
     @property
     def cell(self) -> str:
-        """The same for both sides of a comparison, and from run to run."""
+        """The same from run to run."""
         setting = self.runtime.name, self.provider, self.level, self.threads, self.copies
-        return "/".join(map(str, (*setting, self.scenario)))
+        return cell_name(*setting, self.scenario)
 
     @property
     def treatment(self) -> tuple[Copies, bool]:

@@ -29,6 +29,7 @@ Copies = Literal["included", "excluded"]
 Priority = Literal["gate", "sweep"]
 LEVELS: tuple[Level, ...] = get_args(Level)
 BENCH_LEVELS: tuple[Level, ...] = ("disable", "basic", "extended", "all")
+CONTEST_LEVELS: tuple[Level, ...] = ("all",)
 
 RUNTIME_NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,39}")
 

@@ -5,8 +5,8 @@ from pydantic import Field
 from onnxlab.document import Document
 from onnxlab.hardware.profile import HostProfile
 from onnxlab.providers import CPU, NVIDIA
-from onnxlab.results import RuntimeInfo
-from onnxlab.spec import BENCH_LEVELS, Copies, Effort, Level, Spec
+from onnxlab.results import RivalSide, RuntimeInfo
+from onnxlab.spec import BENCH_LEVELS, CONTEST_LEVELS, Copies, Effort, Level, Spec
 
 
 class Setting(Document):
@@ -21,6 +21,26 @@ class Setting(Document):
     session_options: dict[str, str] = Field(default_factory=dict)
 
 
+class Terms(Document):
+    """How the candidate is held against one rival."""
+
+    threshold_pct: float
+    decides: bool = True
+    """If not, no round is added for its sake."""
+    runtime: str | None = None
+    """Default: the candidate's."""
+
+
+class Contest(Document):
+    rivals: dict[RivalSide, Terms]
+    """Empty if there is no baseline yet."""
+    jobs: int = 1
+    """How many like this one share the run's risk of a false verdict."""
+    allowed_pct: dict[str, float] = Field(default_factory=dict)
+    """By `Result.cell`: an accepted slowdown, which the evidence must also be held against."""
+    needs_p99: bool = False
+
+
 class Order(Document):
     settings: list[Setting]
     dims: dict[str, list[int]]
@@ -30,6 +50,8 @@ class Order(Document):
     threshold_pct: float
     timeout_s: float
     memory_mb: int | None
+    contest: Contest | None = None
+    """Null for a benchmark."""
 
 
 def _runtime_for(provider: str, runtimes: list[RuntimeInfo]) -> str:
@@ -69,7 +91,14 @@ def pinned_options(provider: str, threads: int) -> dict[str, str]:
     }.get(provider, {})
 
 
-def resolve(spec: Spec, profile: HostProfile, runtimes: list[RuntimeInfo]) -> Order:
+def resolve(
+    spec: Spec, profile: HostProfile, runtimes: list[RuntimeInfo], contest: Contest | None = None
+) -> Order:
+    pairs = _pairs(spec, runtimes)
+    if contest and (old := {terms.runtime for terms in contest.rivals.values()} - {None}):
+        # Every provider of the old runtime, since one that the new runtime lacks is a loss.
+        providers = dict.fromkeys(provider for runtime, provider in pairs if runtime in old)
+        pairs = [(new, name) for new in spec.runtimes or () if new not in old for name in providers]
     settings = [
         Setting(
             runtime=runtime,
@@ -82,8 +111,8 @@ def resolve(spec: Spec, profile: HostProfile, runtimes: list[RuntimeInfo]) -> Or
             session_options=({"session.intra_op.allow_spinning": "0"} if name == "xnnpack" else {})
             | spec.session_options,
         )
-        for runtime, name in _pairs(spec, runtimes)
-        for level in spec.levels or BENCH_LEVELS
+        for runtime, name in pairs
+        for level in spec.levels or (CONTEST_LEVELS if contest else BENCH_LEVELS)
         for threads in spec.threads or [profile.default_threads]
         for copies in spec.copies or _default_copies(runtime, name, runtimes)
     ]
@@ -96,4 +125,5 @@ def resolve(spec: Spec, profile: HostProfile, runtimes: list[RuntimeInfo]) -> Or
         threshold_pct=spec.threshold_pct,
         timeout_s=spec.limits.timeout_s,
         memory_mb=spec.limits.memory_mb,
+        contest=contest,
     )

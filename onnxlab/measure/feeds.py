@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, Protocol
 
 import onnx
 
@@ -13,7 +13,8 @@ from onnxlab.inputs.generate import generate
 from onnxlab.inputs.overrides import Given, sweep
 from onnxlab.inputs.plan import InputPlan, shape_text
 from onnxlab.measure.cells import Order
-from onnxlab.measure.planning import plan_job
+from onnxlab.measure.outputs import Outputs
+from onnxlab.measure.planning import FeedTrial, plan_job
 from onnxlab.measure.rig import Rig
 from onnxlab.model.bundle import Bundle
 from onnxlab.model.graph import signature
@@ -21,6 +22,23 @@ from onnxlab.results import Result
 from onnxlab.samples.documents import LocalSamples
 from onnxlab.samples.loading import load_samples
 from onnxlab.samples.reading import Sample
+
+
+class FeedSource(Protocol):
+    @property
+    def plan(self) -> InputPlan: ...
+
+    @property
+    def rig(self) -> Rig: ...
+
+    @property
+    def expected(self) -> Outputs:
+        """An entry for each feed."""
+
+    def make(self, scenario: int) -> list[dict[str, Any]]: ...
+
+    def annotate(self, result: Result) -> Result:
+        """Say on a result what it was fed."""
 
 
 class Feeds:
@@ -31,9 +49,11 @@ class Feeds:
         model: onnx.ModelProto,
         order: Order,
         local: LocalSamples | None,
+        also: FeedTrial | None = None,
     ) -> None:
         self._real = real = load_samples(local, model, order) if local else None
         self.samples = real.samples if real else [Sample("synthetic")]
+        self.expected = [sample.expected for sample in self.samples]
         inputs = signature(model)
 
         def points(sample: Sample) -> list[Given]:
@@ -43,12 +63,12 @@ class Feeds:
             return [replace(point, label=bare.label) for point, bare in pairs]
 
         first = self.samples[0]
-        self.plan, self.rig = plan_job(rig, bundle, model, points(first))
+        self.plan, self.rig = plan_job(rig, bundle, model, points(first), also)
         self._plans = {repr(first.shapes): self.plan}
         for sample in self.samples:
             # A mask or a length that was planned round one shape does not suit another.
             if len(sample.inputs) < len(inputs) and repr(sample.shapes) not in self._plans:
-                plan, _ = plan_job(rig, bundle, model, points(sample))
+                plan, _ = plan_job(rig, bundle, model, points(sample), also)
                 self._plans[repr(sample.shapes)] = _alike(plan, self.plan, sample)
 
     def make(self, scenario: int) -> list[dict[str, Any]]:
@@ -57,7 +77,6 @@ class Feeds:
         return [generate(plan.scenarios[scenario], sample.inputs) for plan, sample in pairs]
 
     def annotate(self, result: Result) -> Result:
-        """Say on a result what it was fed."""
         if not self._real:
             return result
         result.real_samples = self._real.summary.id

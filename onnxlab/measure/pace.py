@@ -4,9 +4,9 @@ import math
 from dataclasses import dataclass
 
 from onnxlab.spec import Effort
+from onnxlab.stats.sequential import LOOKS
 from onnxlab.stats.tails import SAMPLES_NEEDED
 
-BLOCK_S = 0.03
 WARM_UP_S = 0.04
 _SETTLE_S = 0.012
 """A resumed probe takes about this long to get back to its speed."""
@@ -26,6 +26,23 @@ class Budget:
     p99_s: float
     """The tail phase supports p99 if that takes no longer than this; likewise `p90_s`."""
     p90_s: float
+    least_turns: int = 1
+    block_s: float = 0.03
+
+
+@dataclass(frozen=True, kw_only=True)
+class ContestBudget(Budget):
+    """The tail phase is spread over the first `rounds`."""
+
+    least_turns: int = 2
+    """They go A, B, B, A, which cancels a steady drift."""
+    block_s: float = 0.007
+    """A host changes its speed within tens of milliseconds, so many short turns beat a few."""
+    looks: tuple[int, ...]
+    seconds: float
+    """For each comparison. When they are spent, the last look is taken."""
+    assured_rounds: int
+    """These are played, if they are needed, however long they take."""
 
 
 BUDGETS: dict[Effort, Budget] = {
@@ -33,6 +50,13 @@ BUDGETS: dict[Effort, Budget] = {
     "normal": Budget(rounds=6, turns=7, round_s=1, p99_s=2, p90_s=5),
     "thorough": Budget(rounds=19, turns=12, round_s=3, p99_s=60, p90_s=120),
 }
+CONTEST_BUDGETS: dict[Effort, ContestBudget] = {
+    "quick": ContestBudget(1, 8, 0.5, 0.15, 0.5, looks=(1,), seconds=0, assured_rounds=1),
+    "normal": ContestBudget(6, 14, 0.7, 2, 5, looks=LOOKS, seconds=72, assured_rounds=13),
+    "thorough": ContestBudget(13, 28, 2, 60, 120, looks=LOOKS[2:], seconds=300, assured_rounds=28),
+}
+P99_FOR_A_BUDGET_S = 120
+"""Replaces a smaller `p99_s` when a gate has a budget for p99."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +72,7 @@ class Pace:
     """Passes."""
     settle_s: float
     """Untimed inferences at the start of each turn."""
+    block_s: float
     turns: int
     tail_passes: int
 
@@ -58,7 +83,7 @@ class Pace:
     @property
     def turn_s(self) -> float:
         settling = max(self.settle_s, self.latency_s) if self.settle_s else 0
-        return settling + max(BLOCK_S, self.pass_s)
+        return settling + max(self.block_s, self.pass_s)
 
     @property
     def start_s(self) -> float:
@@ -87,6 +112,7 @@ def pace_for(latency_s: float, load_s: float, budget: Budget, feeds: int = 1) ->
         # onnxruntime lays out its memory anew in the second inference, so that is never timed.
         warm_ups=1 if pass_s > _SLOW_S else 3,
         settle_s=0 if latency_s > _SLOW_S else _SETTLE_S,
-        turns=max(1, min(budget.turns, round(budget.round_s / pass_s))),
+        block_s=budget.block_s,
+        turns=max(budget.least_turns, min(budget.turns, round(budget.round_s / pass_s))),
         tail_passes=math.ceil(_tail_samples(latency_s, budget) / budget.rounds / feeds),
     )

@@ -41,7 +41,7 @@ def _require_gpu(setting: Setting, gpus: list[Gpu]) -> None:
 
 
 def _like(cell: Cell, setting: Setting) -> Cell:
-    return Cell(setting, cell.scenario, cell.feeds_path, cell.feeds)
+    return Cell(setting, cell.scenario, cell.model_path, cell.feeds_path, cell.feeds)
 
 
 def _revive(cell: Cell) -> bool:
@@ -69,6 +69,7 @@ class Pilot:
     expected: Outputs
     budget: Budget
     observer: Observer
+    keeps_outputs: bool = False
     builds: dict[Engine, Build] = field(default_factory=dict)
     """Of the engines that this job built."""
 
@@ -145,7 +146,7 @@ class Pilot:
             cell.engine.built(cell.build.ms)
             load_s = 0  # From now on it comes from the cache.
         # Not the first inference's outputs: later ones reuse memory, and can go wrong on their own.
-        outputs = self.rig.outputs(probe, cell)
+        outputs = self.rig.outputs(probe, cell, keep=self.keeps_outputs)
         timings = self.rig.time(probe, cell, duration_s=_PILOT_S, most=100)["latencies_ns"]
         latency_ns = statistics.fmean(figures.feed_medians(timings, cell.feeds))
         cell.pace = pace_for(max(latency_ns, 1) / 1e9, load_s + first_s, self.budget, cell.feeds)

@@ -1,7 +1,7 @@
 """Plans a job's inputs, with trial runs in an unoptimized CPU session."""
 
-from collections.abc import Mapping
-from contextlib import closing
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -32,7 +32,10 @@ _LOCALE_CHANGED = Notice(
 )
 
 
-class _Trials:
+FeedTrial = Callable[[Mapping[str, Any]], Outcome]
+
+
+class Trials:
     """Holds one session for all the trials, and opens another if a trial kills it."""
 
     def __init__(self, rig: Rig, bundle: Bundle) -> None:
@@ -66,17 +69,21 @@ class _Trials:
             return self.open()
         return probe
 
-    def run(self, scenario: Scenario, real: Mapping[str, Any]) -> Outcome:
-        path = self._rig.bounds.folder / "trial"
+    @property
+    def rig(self) -> Rig:
+        """The one to measure on."""
+        if set_locale in self.changes:
+            return replace(self._rig, model_path=self._copy_path(set_locale))
+        return self._rig
+
+    def run_feed(self, feed: Mapping[str, Any]) -> Outcome:
+        write_values(path := self._rig.bounds.folder / "trial", [dict(feed)])
         try:
-            write_values(path, [generate(scenario, real)])
             return Outcome(flaws=self.open().ask("trial", path=str(path))["flaws"])
         except NodeError as error:
             if not error.node and self._change(name_node):
-                return self.run(scenario, real)
+                return self.run_feed(feed)
             return Outcome(error.said or error.message, error.node)
-        except TooLargeError as error:
-            return Outcome(error.message, host_limit=True)
         except MeasureError as error:
             return Outcome(error.message, host_limit=error.code in ("timeout", "out_of_memory"))
 
@@ -85,35 +92,54 @@ class _Trials:
             return False
         self.close()
         self.changes.append(change)
-        self._path = self.copy_path(change)
+        self._path = self._copy_path(change)
         write_copy(self._bundle, self._path.parent, self.changes)
         return True
 
-    def copy_path(self, change: Change) -> Path:
+    def _copy_path(self, change: Change) -> Path:
         return self._rig.bounds.folder / change.__name__ / self._bundle.manifest.graph
 
 
-def plan_job(
-    rig: Rig, bundle: Bundle, model: onnx.ModelProto, points: list[Given]
-) -> tuple[InputPlan, Rig]:
-    """The plan, and the rig to measure it on. Its reference is the first runtime that loads the
-    model, which may need one's custom operators or newer onnxruntime."""
-    candidates = [replace(rig, reference=name) for name in rig.host.working]
-    for candidate in candidates:
-        with closing(_Trials(candidate, bundle)) as trials:
+@contextmanager
+def open_trials(rig: Rig, bundle: Bundle) -> Iterator[Trials | None]:
+    """On the first runtime that loads the model, which may need one's custom operators or newer
+    onnxruntime. That runtime becomes the reference."""
+    for name in rig.host.working:
+        with closing(Trials(replace(rig, reference=name), bundle)) as trials:
             try:
                 trials.open()
             except MeasureError as error:
                 if error.code in ("timeout", "out_of_memory"):
                     break  # No other runtime would fare better.
                 continue
-            return _noting_locale(plan_inputs(model, points, trials.run), candidate, trials)
-    # Another provider may load it. If none does, each cell says why.
-    return plan_inputs(model, points), candidates[0]
+            yield trials
+            return
+    yield None
 
 
-def _noting_locale(plan: InputPlan, rig: Rig, trials: _Trials) -> tuple[InputPlan, Rig]:
-    if set_locale not in trials.changes:
-        return plan, rig
-    plan.warnings.append(_LOCALE_CHANGED)
-    return plan, replace(rig, model_path=trials.copy_path(set_locale))
+def plan_job(
+    rig: Rig,
+    bundle: Bundle,
+    model: onnx.ModelProto,
+    points: list[Given],
+    also: FeedTrial | None = None,
+) -> tuple[InputPlan, Rig]:
+    """The plan, and the rig to measure it on. `also` is another model that it must suit."""
+    with open_trials(rig, bundle) as trials:
+        if trials is None:  # Another provider may load it. If none does, each cell says why.
+            return plan_inputs(model, points), replace(rig, reference=rig.host.working[0])
+
+        def trial(scenario: Scenario, real: Mapping[str, Any]) -> Outcome:
+            try:
+                feed = generate(scenario, real)
+            except TooLargeError as error:
+                return Outcome(error.message, host_limit=True)
+            outcome = trials.run_feed(feed)
+            if also and not outcome.error and (theirs := also(feed)).error:
+                return replace(theirs, node="")  # Its nodes are not this graph's.
+            return outcome
+
+        plan = plan_inputs(model, points, trial)
+        if set_locale in trials.changes:
+            plan.warnings.append(_LOCALE_CHANGED)
+        return plan, trials.rig

@@ -39,6 +39,10 @@ class Tracker:
         yield
         self._start += time.monotonic() - since
 
+    def extend(self, estimated_s: float) -> None:
+        """More work has turned out to be needed."""
+        self._total_s += estimated_s
+
     def advance(self, stage: str, estimated_s: float) -> None:
         self._done_s = min(self._total_s, self._done_s + estimated_s)
         # Leans on the estimate at first, and on the clock as evidence builds up.

@@ -28,6 +28,7 @@ _TIMEOUT_FACTOR = 20
 class Cell:
     setting: Setting
     scenario: Scenario
+    model_path: Path
     feeds_path: Path
     feeds: int = 1
     """How many that file holds: one for each real sample."""
@@ -44,7 +45,14 @@ class Cell:
     """As a plugin names it."""
     gpu_bytes: int | None = None
     """What its latest probe held."""
+    interleaved: bool = True
+    """False if it does not fit in memory beside the cells that it is compared with."""
     rounds: list[RoundSamples] = field(default_factory=list)
+
+    @property
+    def outputs_path(self) -> Path:
+        """Where the pilot of a comparison leaves them."""
+        return self.feeds_path.with_name(f"outputs-{self.id}")
 
     @contextmanager
     def may_fail(self) -> Iterator[None]:
@@ -93,7 +101,7 @@ class Rig:
         setting, binding = cell.setting, binding_request(cell.setting)
         runtime = self.host.runtimes[setting.runtime].info
         request = load_request(setting, runtime, cell.engine.folder if cell.engine else None)
-        loaded = probe.ask("load", model=str(self.model_path), placement=placement, **request)
+        loaded = probe.ask("load", model=str(cell.model_path), placement=placement, **request)
         cell.device = loaded.pop("device")
         probe.ask("feed", path=str(cell.feeds_path), binding=binding)
         return loaded
@@ -106,9 +114,9 @@ class Rig:
         yield
         cell.gpu_bytes = held_bytes(gpu, probe, free_before) if gpu else None
 
-    def outputs(self, probe: Probe, cell: Cell) -> list[dict[str, Any]]:
+    def outputs(self, probe: Probe, cell: Cell, *, keep: bool = False) -> list[dict[str, Any]]:
         """For each feed, the outputs by name."""
-        path = self.bounds.folder / "outputs"
+        path = cell.outputs_path if keep else self.bounds.folder / "outputs"
         probe.ask("save_outputs", self.bounds.timeout_s * cell.feeds, path=str(path))
         probe.ask("memory")
         outputs: list[dict[str, Any]] = read_values(path)
@@ -124,6 +132,7 @@ class Rig:
         settle_s: float = 0,
         most: int | None = None,
         expected_s: float | None = None,
+        start_on: int | None = None,
     ) -> dict[str, Any]:
         """Time passes through the cell's feeds, and return at most `most` of them. Given how long
         they should take, a hang is noticed much sooner."""
@@ -137,4 +146,5 @@ class Rig:
             duration_ns=int(duration_s * 1e9),
             settle_ns=int(settle_s * 1e9),
             most=most or passes,
+            start_on=start_on,
         )

@@ -3,9 +3,10 @@
 import itertools
 import random
 
+from onnxlab.hardware.allowance import free_memory_bytes
 from onnxlab.hardware.nvml import Device
 from onnxlab.measure import gpu_usage
-from onnxlab.measure.pace import BLOCK_S, WARM_UP_S
+from onnxlab.measure.pace import WARM_UP_S
 from onnxlab.measure.progress import Tracker
 from onnxlab.measure.rig import Cell, Rig, unfailed
 from onnxlab.measure.sessions import gpu_number
@@ -18,6 +19,21 @@ _MOST_TURNS_FACTOR = 2
 """Dropped blocks are made up for, up to this multiple of the planned turns."""
 _MOST_SAMPLES_PER_BLOCK = 32
 _PROBE_START_S = 0.2
+_PATIENCE_S = 2.5
+"""How long the cells of a comparison go on trying for undisturbed turns."""
+USABLE_MEMORY_SHARE = 0.9
+
+
+def note_fit(cells: list[Cell]) -> None:
+    """Whether they can be interleaved. A suspended probe keeps its memory, on the GPU too."""
+    needs = [(sum(cell.memory_bytes for cell in cells), free_memory_bytes())]
+    for number, setting in {gpu_number(cell.setting): cell.setting for cell in cells}.items():
+        if (gpu := gpu_usage.gpu_of(setting)) and (free := gpu.free_bytes()) is not None:
+            held = (cell.gpu_bytes or 0 for cell in cells if gpu_number(cell.setting) == number)
+            needs.append((sum(held), free))
+    fit = len(cells) < 2 or all(needed < free * USABLE_MEMORY_SHARE for needed, free in needs)
+    for cell in cells:
+        cell.interleaved = fit
 
 
 def round_estimate_s(cells: list[Cell]) -> float:
@@ -32,19 +48,33 @@ def _wants_turn(cell: Cell) -> bool:
     return too_few and len(blocks) < cell.pace.turns * _MOST_TURNS_FACTOR
 
 
+def _want_turn_together(cells: list[Cell]) -> bool:
+    """Only a turn that was undisturbed for all of them gives a ratio."""
+    turns = list(zip(*(cell.rounds[-1].blocks for cell in cells), strict=True))
+    planned = min(cell.pace.turns for cell in cells)
+    affordable = _PATIENCE_S / max(cell.pace.turn_s for cell in cells) / len(cells)
+    too_few = sum(all(block.kept for block in turn) for turn in turns) < planned
+    return too_few and len(turns) < max(planned + 1, affordable)
+
+
 class Round:
-    def __init__(self, rig: Rig, tracker: Tracker, number: int, of: int) -> None:
+    def __init__(
+        self, rig: Rig, tracker: Tracker, number: int, of: int, *, paired: bool = False
+    ) -> None:
+        """`paired`: every cell takes every turn."""
+        self._paired = paired
+        self._cpu: int | None = None
         self._rig = rig
         self._tracker = tracker
         self._number = number
         self._stage = f"round {number + 1} of {of}"
 
-    def play(self, cells: list[Cell], *, together: bool) -> None:
-        """Unless `together`, only one probe exists at a time."""
+    def play(self, cells: list[Cell]) -> None:
+        """Unless they are interleaved, only one probe exists at a time."""
         # The order rotates, so that no cell is always the first to load or the last to finish.
         first = self._number % len(cells)
         order = cells[first:] + cells[:first]
-        for group in [order] if together else [[cell] for cell in order]:
+        for group in [order] if cells[0].interleaved else [[cell] for cell in order]:
             with self._rig.probes(group) as probes:
                 for cell in unfailed(group):
                     with cell.may_fail(), self._rig.weighing(probes[cell], cell):
@@ -70,12 +100,18 @@ class Round:
         )
         self._tracker.advance(self._stage, _PROBE_START_S + pace.start_s)
 
+    def _players(self, cells: list[Cell]) -> list[Cell]:
+        if self._paired:
+            return cells if cells and _want_turn_together(cells) else []
+        return [cell for cell in cells if _wants_turn(cell)]
+
     def _take_turns(self, probes: dict[Cell, Probe]) -> None:
+        order = list(probes)
         for turn in itertools.count():
-            players = [cell for cell in unfailed(list(probes)) if _wants_turn(cell)]
-            if not players:
+            # Random, and then mirrored, so that nobody is ahead of another more often by chance.
+            order = order[::-1] if turn % 2 else random.sample(order, len(order))
+            if not (players := self._players(unfailed(order))):
                 return
-            random.shuffle(players)
             for cell in players:
                 with cell.may_fail():
                     cell.rounds[-1].blocks.append(self._block(cell, probes[cell], turn))
@@ -86,11 +122,13 @@ class Round:
         timing = self._rig.time(
             probe,
             cell,
-            duration_s=BLOCK_S,
+            duration_s=cell.pace.block_s,
             settle_s=cell.pace.settle_s,
             most=max(1, _MOST_SAMPLES_PER_BLOCK // cell.feeds),
             expected_s=cell.pace.turn_s,
+            start_on=self._cpu,
         )
+        self._cpu = timing["ended_on"]
         # With more threads than CPUs they wait for each other, and that is what is being measured.
         oversubscribed = cell.setting.threads > self._rig.host.profile.usable_cpus
         return Block(turn=turn, kept=oversubscribed or timing["waited"] <= MOST_WAIT, **timing)

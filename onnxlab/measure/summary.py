@@ -4,16 +4,29 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterator
 
+import onnxlab
 from onnxlab.document import Notice
+from onnxlab.inputs.plan import InputPlan
 from onnxlab.measure.caveats import caveats
 from onnxlab.measure.gpu_usage import over_rounds
 from onnxlab.measure.rig import Cell, unfailed
 from onnxlab.measure.runtimes import Host
 from onnxlab.measure.sessions import gpu_number
 from onnxlab.measure.supervisor import UnavailableError
-from onnxlab.results import Comparison, Evidence, Placement, Result, RuntimeId
+from onnxlab.results import (
+    METHOD_VERSION,
+    Comparison,
+    Environment,
+    Evidence,
+    Measurement,
+    Placement,
+    Result,
+    RuntimeId,
+    Samples,
+)
 from onnxlab.stats import figures
-from onnxlab.stats.verdicts import judge
+from onnxlab.stats.intervals import Estimate, median_interval
+from onnxlab.stats.verdicts import detectable_pct, judge
 
 
 def _device(cell: Cell, host: Host) -> str | None:
@@ -23,7 +36,7 @@ def _device(cell: Cell, host: Host) -> str | None:
     return cell.device or cell.setting.provider_options.get("device_type")
 
 
-def summarize(cell: Cell, model_id: str, host: Host, *, interleaved: bool) -> Result:
+def summarize(cell: Cell, model_id: str, host: Host) -> Result:
     runtime = host.runtimes.get(cell.setting.runtime)
     result = Result(
         id=cell.id,
@@ -56,12 +69,14 @@ def summarize(cell: Cell, model_id: str, host: Host, *, interleaved: bool) -> Re
     result.sample_p50_ms = figures.feed_latencies_ms(rounds) if cell.feeds > 1 else None
     result.throughput_per_s = 1000 / latency.mean
     result.load_ms = statistics.median(each.load_ns for each in rounds) / 1e6
+    result.load_interval_ms = median_interval([each.load_ns / 1e6 for each in rounds])
     result.first_inference_ms = statistics.median(each.first_inference_ns for each in rounds) / 1e6
     result.device, result.build = _device(cell, host), cell.build
     if on_gpu := [each.gpu for each in rounds if each.gpu]:
         result.gpu = over_rounds(on_gpu)
     result.cpu_ms = statistics.fmean(t.cpu_ns for t in figures.unfiltered_timings(rounds)) / 1e6
-    result.peak_memory_mb = max(each.peak_memory_bytes for each in rounds) / 2**20
+    peaks = [each.peak_memory_bytes / 2**20 for each in rounds]
+    result.peak_memory_mb, result.memory_range_mb = max(peaks), (min(peaks), max(peaks))
     result.base_memory_mb = statistics.median(each.base_memory_bytes for each in rounds) / 2**20
     result.placement = [
         Placement(provider=provider, nodes=nodes, share=nodes / sum(cell.nodes.values()))
@@ -73,7 +88,7 @@ def summarize(cell: Cell, model_id: str, host: Host, *, interleaved: bool) -> Re
         blocks=len(blocks),
         dropped_blocks=sum(not block.kept for block in blocks),
         tail_samples=sum(len(each.tail.latencies_ns) for each in rounds if each.tail),
-        interleaved=interleaved,
+        interleaved=cell.interleaved,
     )
     unfiltered = figures.too_disturbed_to_filter(rounds)
     result.warnings += caveats(result, latency, evidence, host.profile, unfiltered=unfiltered)
@@ -93,19 +108,44 @@ def fastest_correct(cells: list[Cell]) -> Cell | None:
     return min(correct, key=lambda cell: figures.latency(cell.rounds).p50, default=None)
 
 
+def comparison_of(
+    base: Cell, cell: Cell, ratio: Estimate, rounds: int, confidence: float, threshold_pct: float
+) -> Comparison:
+    verdict = judge(ratio, threshold_pct)
+    detectable = detectable_pct(ratio, rounds, confidence, threshold_pct)
+    return Comparison(
+        base=base.id,
+        candidate=cell.id,
+        threshold_pct=threshold_pct,
+        confidence=confidence,
+        rounds=rounds,
+        verdict=verdict,
+        change_pct=(ratio.value - 1) * 100,
+        change_low_pct=None if ratio.low is None else (ratio.low - 1) * 100,
+        change_high_pct=None if ratio.high is None else (ratio.high - 1) * 100,
+        detectable_pct=detectable if verdict == "inconclusive" else None,
+    )
+
+
 def compare_with(base: Cell, cells: list[Cell], threshold_pct: float) -> Iterator[Comparison]:
     for cell in unfailed(cells):
-        if cell is base:
-            continue
-        ratio, rounds = figures.ratio(base.rounds, cell.rounds)
-        yield Comparison(
-            base=base.id,
-            candidate=cell.id,
-            threshold_pct=threshold_pct,
-            confidence=figures.RATIO_CONFIDENCE,
-            rounds=rounds,
-            verdict=judge(ratio, threshold_pct),
-            change_pct=(ratio.value - 1) * 100,
-            change_low_pct=None if ratio.low is None else (ratio.low - 1) * 100,
-            change_high_pct=None if ratio.high is None else (ratio.high - 1) * 100,
-        )
+        if cell is not base:
+            ratio, rounds = figures.ratio(base.rounds, cell.rounds)
+            yield comparison_of(base, cell, ratio, rounds, figures.RATIO_CONFIDENCE, threshold_pct)
+
+
+def measurement_of(
+    host: Host, plan: InputPlan, results: dict[Cell, Result], comparisons: list[Comparison]
+) -> Measurement:
+    return Measurement(
+        environment=Environment(
+            onnxlab=onnxlab.__version__,
+            method_version=METHOD_VERSION,
+            host=host.profile,
+            runtimes=host.runtime_infos,
+        ),
+        inputs=plan,
+        results=list(results.values()),
+        comparisons=comparisons,
+        samples={cell.id: Samples(rounds=cell.rounds) for cell in unfailed(list(results))},
+    )

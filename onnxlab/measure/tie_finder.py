@@ -43,10 +43,10 @@ class TieFinder:
         source = replace(self._bundle, folder=self._rig.model_path.parent)
         if is_ort_format(source.graph_path):
             return []
-        cell = replace(self._reference)
-        with tempfile.TemporaryDirectory(dir=self._rig.bounds.folder) as folder:
-            rig = replace(self._rig, model_path=write_copy(source, Path(folder), []))
-            with rig.model_path.open("ab") as file:
+        rig = self._rig
+        with tempfile.TemporaryDirectory(dir=rig.bounds.folder) as folder:
+            cell = replace(self._reference, model_path=write_copy(source, Path(folder), []))
+            with cell.model_path.open("ab") as file:
                 file.write(more.SerializeToString())  # Protobuf merges what is appended.
             with rig.probes([cell]) as probes, cell.may_fail():
                 if unfailed([cell]):

@@ -15,7 +15,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Read once, when onnxruntime is impo
 import numpy as np
 import onnxruntime as ort
 
-from . import libraries, usage
+from . import libraries, seat, usage
 from .binding import BoundRunner
 from .emulation import emulated
 from .runner import Runner
@@ -72,10 +72,13 @@ class Commands:
         write_values(Path(path), self.runner.outputs())
         return {}
 
-    def time(self, count: int, duration_ns: int, settle_ns: int, most: int) -> dict[str, Any]:
+    def time(
+        self, count: int, duration_ns: int, settle_ns: int, most: int, start_on: int | None = None
+    ) -> dict[str, Any]:
         """After `settle_ns` of untimed inferences, time at least `count` passes through the feeds.
         The timings of at most `most` evenly spaced passes are returned."""
-        self.runner.settle(settle_ns)
+        with seat.held_on(start_on):
+            self.runner.settle(settle_ns)
         waited, cpu, start = usage.cpu_wait_ns(), time.process_time_ns(), time.perf_counter_ns()
         latencies = self.runner.time(count, duration_ns)
         length, cpu = time.perf_counter_ns() - start, time.process_time_ns() - cpu
@@ -89,6 +92,7 @@ class Commands:
             "cpu_ns": cpu // len(latencies),
             "inferences": len(latencies),
             "waited": round(waited / length, 4),
+            "ended_on": seat.current(),
         }
 
     def memory(self) -> dict[str, Any]:

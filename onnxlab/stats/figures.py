@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from onnxlab.results import Latency, RoundSamples, Timing
 from onnxlab.stats.intervals import Estimate, geometric_mean
-from onnxlab.stats.tails import tail_percentile
+from onnxlab.stats.tails import tail_interval, tail_percentile
 
 P50_CONFIDENCE = 0.95
 RATIO_CONFIDENCE = 0.99
@@ -55,7 +55,8 @@ def latency(rounds: Sequence[RoundSamples]) -> Latency:
     medians = _block_medians(rounds, filtered=not too_disturbed_to_filter(rounds))
     per_round = [statistics.median(turns.values()) / 1e6 for turns in medians.values()]
     p50 = geometric_mean(per_round, P50_CONFIDENCE)
-    tail = [sample for each in rounds if each.tail for sample in each.tail.latencies_ns]
+    tails = [each.tail.latencies_ns for each in rounds if each.tail]
+    tail = [sample for each in tails for sample in each]
 
     def percentile_ms(percent: int) -> float | None:
         # One below the median would only say that the host was faster during the tail phase.
@@ -63,12 +64,15 @@ def latency(rounds: Sequence[RoundSamples]) -> Latency:
         return found / 1e6 if found and found / 1e6 >= p50.value else None
 
     samples = [sample for timing in unfiltered_timings(rounds) for sample in timing.latencies_ns]
+    p99_ns = tail_interval(tails, 99) if (p99 := percentile_ms(99)) else None
     return Latency(
         p50=p50.value,
         p50_low=p50.low,
         p50_high=p50.high,
         p90=percentile_ms(90),
-        p99=percentile_ms(99),
+        p99=p99,
+        p99_low=p99_ns and p99_ns[0] / 1e6,
+        p99_high=p99_ns and p99_ns[1] / 1e6,
         mean=statistics.fmean(samples) / 1e6,
     )
 
@@ -82,9 +86,13 @@ def _round_ratio(base: dict[int, float], candidate: dict[int, float]) -> float:
     return statistics.median(candidate.values()) / statistics.median(base.values())
 
 
-def ratio(base: Sequence[RoundSamples], candidate: Sequence[RoundSamples]) -> tuple[Estimate, int]:
+def ratio(
+    base: Sequence[RoundSamples],
+    candidate: Sequence[RoundSamples],
+    confidence: float = RATIO_CONFIDENCE,
+) -> tuple[Estimate, int]:
     """The candidate's latency over the base's, and the number of rounds behind that."""
     filtered = not (too_disturbed_to_filter(base) or too_disturbed_to_filter(candidate))
     left, right = (_block_medians(side, filtered=filtered) for side in (base, candidate))
     ratios = [_round_ratio(left[number], right[number]) for number in left.keys() & right.keys()]
-    return geometric_mean(ratios, RATIO_CONFIDENCE), len(ratios)
+    return geometric_mean(ratios, confidence), len(ratios)

@@ -1,5 +1,6 @@
 """Intervals for figures of which each round gives one."""
 
+import itertools
 import math
 import statistics
 from collections.abc import Sequence
@@ -12,14 +13,26 @@ class Estimate(NamedTuple):
     high: float | None
 
 
+def t_quantile(count: int, confidence: float) -> float:
+    """How many standard errors an interval over `count` figures reaches to each side."""
+    from scipy.special import stdtrit  # Half a second to import, which one round need not pay.
+
+    return float(stdtrit(count - 1, (1 + confidence) / 2))
+
+
 def geometric_mean(figures: Sequence[float], confidence: float) -> Estimate:
     """With a t interval on the logarithms. One figure has no spread, and so no interval."""
     logs = [math.log(figure) for figure in figures]
     centre = statistics.fmean(logs)
     if len(logs) < 2:
         return Estimate(math.exp(centre), None, None)
-    from scipy.special import stdtrit  # Half a second to import, which one round need not pay.
-
-    quantile = float(stdtrit(len(logs) - 1, (1 + confidence) / 2))
-    reach = quantile * statistics.stdev(logs) / math.sqrt(len(logs))
+    reach = t_quantile(len(logs), confidence) * statistics.stdev(logs) / math.sqrt(len(logs))
     return Estimate(math.exp(centre), math.exp(centre - reach), math.exp(centre + reach))
+
+
+def median_interval(figures: Sequence[float]) -> tuple[float, float] | None:
+    """At least 95%, by the sign test, which takes six figures."""
+    count, ordered = len(figures), sorted(figures)
+    below = itertools.accumulate(math.comb(count, rank) / 2**count for rank in range(count))
+    ranks = sum(chance <= 0.025 for chance in below)
+    return (ordered[ranks - 1], ordered[-ranks]) if ranks else None

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from onnxlab.locks import FolderLock
-from onnxlab.measure import job, pilot
+from onnxlab.measure import pilot
 from onnxlab.measure.pace import BUDGETS, pace_for
 from onnxlab.measure.progress import Observer
 from onnxlab.stats import figures
@@ -149,8 +149,7 @@ def test_inputs_past_the_limit_fail_their_cells_unmade(measure, dense):
 
 
 def test_cells_that_do_not_fit_together_alternate_and_say_so(measure, dense, monkeypatch):
-    free = iter([2**33, 2**20])
-    monkeypatch.setattr(job, "free_memory_bytes", lambda: next(free))
+    monkeypatch.setattr(rounds, "free_memory_bytes", lambda: 2**20)
     alive = []
 
     def count(progress):

@@ -1,0 +1,153 @@
+"""A comparison: a candidate and its rivals take turns until every cell has its verdict."""
+
+import itertools
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import get_args
+
+from onnxlab.hardware import sensors
+from onnxlab.inputs.pairing import differences
+from onnxlab.inputs.plan import InputPlan
+from onnxlab.measure.cells import Contest, Order, Setting
+from onnxlab.measure.entrant import Entrant
+from onnxlab.measure.joint_feeds import Model, on_rig, plan_together
+from onnxlab.measure.matches import Match
+from onnxlab.measure.pace import CONTEST_BUDGETS, P99_FOR_A_BUDGET_S, ContestBudget
+from onnxlab.measure.progress import Observer, Tracker
+from onnxlab.measure.rig import Cell, Rig, unfailed
+from onnxlab.measure.rounds import Round, note_fit, round_estimate_s
+from onnxlab.measure.summary import measurement_of
+from onnxlab.model.bundle import Bundle
+from onnxlab.model.graph import declared, signature
+from onnxlab.model.load import load_graph
+from onnxlab.results import Measurement, Metric, RivalSide, cell_name
+from onnxlab.samples.documents import LocalSamples
+from onnxlab.stats.sequential import confidence_for
+
+
+def _matches(
+    candidate: Entrant, rivals: Mapping[RivalSide, Entrant], contest: Contest
+) -> Iterator[Match]:
+    alike = {side: each for side, each in rivals.items() if each.feeds.plan is candidate.feeds.plan}
+    for number, group in enumerate(candidate.groups):
+        for place, cell in enumerate(group):
+            s = cell.setting
+            name = cell_name(
+                s.runtime, s.provider, s.level, s.threads, s.copies, cell.scenario.name
+            )
+            yield Match(
+                candidate=cell,
+                rivals={side: each.groups[number][place] for side, each in alike.items()},
+                strangers={
+                    s: each.groups[0][place] for s, each in rivals.items() if s not in alike
+                },
+                contest=contest,
+                allowed_pct=contest.allowed_pct.get(name),
+            )
+
+
+@dataclass(frozen=True)
+class _Referee:
+    rig: Rig
+    entrants: list[Entrant]
+    budget: ContestBudget
+    observer: Observer
+    confidence: float
+
+    def play(self, matches: list[Match], loners: list[Cell]) -> None:
+        """Each match has its own probes and its own last round. Loners stay to the first look."""
+        looks = self.budget.looks
+        for match in matches:
+            note_fit(match.cells)
+        groups = [match.cells for match in matches] + [[cell] for cell in loners]
+        tracker = Tracker(self.observer, looks[0] * sum(map(round_estimate_s, groups)))
+        allowed_s = self.budget.seconds * sum(len(match.deciding) for match in matches)
+        spent_s = 0.0
+        for played, look in itertools.pairwise((0, *looks)):
+            if played:
+                matches = [match for match in matches if not match.is_settled(self.confidence)]
+                groups = [match.cells for match in matches]
+                tracker.extend((look - played) * sum(map(round_estimate_s, groups)))
+            for number in range(played, look):
+                if not groups or (number >= self.budget.assured_rounds and spent_s > allowed_s):
+                    return
+                spent_s += self._round(groups, tracker, number, look)
+
+    def _round(self, groups: list[list[Cell]], tracker: Tracker, number: int, of: int) -> float:
+        """Returns the seconds that it took."""
+        if number:
+            results = (result for each in self.entrants for result in each.results().values())
+            self.observer.provisional(list(results))
+        with tracker.paused():
+            self.observer.intermission()
+        start = time.monotonic()
+        for cells in filter(None, map(unfailed, groups)):
+            Round(self.rig, tracker, number, of, paired=True).play(cells)
+            if number + 1 == self.budget.rounds:
+                for cell in cells:
+                    cell.pace = replace(cell.pace, tail_passes=0)
+        return time.monotonic() - start
+
+
+def _settings(order: Order, runtime: str | None) -> list[Setting]:
+    return [each.model_copy(update={"runtime": runtime or each.runtime}) for each in order.settings]
+
+
+def _whole_plan(entrants: list[Entrant]) -> InputPlan:
+    first, *others = {id(each.feeds.plan): each.feeds.plan for each in entrants}.values()
+    scenarios = [scenario for plan in (first, *others) for scenario in plan.scenarios]
+    return first.model_copy(update={"scenarios": scenarios})
+
+
+def _differences(rival: Model, candidate: Model) -> list[str]:
+    models = rival.proto, candidate.proto
+    old, new = ([declared(value.name, value.type) for value in m.graph.output] for m in models)
+    inputs = differences(signature(rival.proto), signature(candidate.proto), "Input")
+    return [*inputs, *differences(old, new, "Output")]
+
+
+def measure_contest(
+    rig: Rig,
+    bundle: Bundle,
+    bundles: Mapping[RivalSide, Bundle],
+    order: Order,
+    observer: Observer,
+    samples: LocalSamples | None,
+) -> Measurement:
+    contest, budget = order.contest, CONTEST_BUDGETS[order.effort]
+    assert contest
+    if contest.needs_p99:
+        budget = replace(budget, p99_s=max(budget.p99_s, P99_FOR_A_BUDGET_S))
+    ours = on_rig(rig, "candidate", bundle, load_graph(bundle.graph_path))
+    theirs = {
+        side: on_rig(rig, side, bundles[side], load_graph(bundles[side].graph_path))
+        for side in contest.rivals
+    }
+    sources = plan_together(ours, theirs, order, samples)
+
+    def enter(model: Model, runtime: str | None = None) -> Entrant:
+        settings = _settings(order, runtime)
+        entrant = Entrant(model.bundle, model.proto, sources[model.side], settings, model.side)
+        # A rival's p99 would take seconds, and decides nothing unless there is a budget for it.
+        wants_p99 = model is ours or contest.needs_p99
+        entrant.fly(budget if wants_p99 else replace(budget, p99_s=budget.p99_s / 4), observer)
+        return entrant
+
+    candidate = enter(ours)
+    rivals = {side: enter(model, contest.rivals[side].runtime) for side, model in theirs.items()}
+    entrants = [candidate, *rivals.values()]
+    matches = list(_matches(candidate, rivals, contest))
+    alone = (each for each in rivals.values() if each.feeds.plan is not candidate.feeds.plan)
+    loners = [cell for each in alone for cell in unfailed(each.cells)]
+    confidence = confidence_for(contest.jobs * sum(len(match.deciding) for match in matches))
+    before = sensors.read_counters()
+    _Referee(rig, entrants, budget, observer, confidence).play(matches, loners)
+    disturbances = [*sensors.disturbances(before, sensors.read_counters())]
+
+    results = {cell: r for each in entrants for cell, r in each.results(disturbances).items()}
+    comparisons = [c for each in matches for c in each.comparisons(confidence, order.threshold_pct)]
+    comparisons.sort(key=lambda each: (get_args(Metric).index(each.metric), each.against != "base"))
+    measurement = measurement_of(rig.host, _whole_plan(entrants), results, comparisons)
+    measurement.differences = {side: _differences(model, ours) for side, model in theirs.items()}
+    return measurement

@@ -1,0 +1,154 @@
+"""Inputs that suit a candidate and its rivals alike, or else inputs of each one's own."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import onnx
+
+from onnxlab.errors import InputError, TooLargeError
+from onnxlab.inputs.pairing import Pairing, narrowed, pair, translate
+from onnxlab.inputs.plan import InputPlan
+from onnxlab.measure.cells import Order
+from onnxlab.measure.feeds import Feeds, FeedSource
+from onnxlab.measure.outputs import Outputs
+from onnxlab.measure.planning import open_trials
+from onnxlab.measure.rig import Rig
+from onnxlab.model.bundle import Bundle
+from onnxlab.model.graph import signature
+from onnxlab.results import Result, RivalSide, Side
+from onnxlab.samples.documents import LocalSamples
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    side: Side
+    bundle: Bundle
+    proto: onnx.ModelProto
+    rig: Rig
+
+
+@dataclass(frozen=True)
+class _Borrowed:
+    """Another model's feeds. Its expected outputs are its own, so they are not borrowed."""
+
+    lead: Feeds
+    pairs: Pairing
+    rig: Rig
+    suited: int
+    """How many of the scenarios ran on both."""
+
+    @property
+    def plan(self) -> InputPlan:
+        return self.lead.plan
+
+    @property
+    def expected(self) -> Outputs:
+        return [{} for _ in self.lead.expected]
+
+    def make(self, scenario: int) -> list[dict[str, Any]]:
+        return [translate(feed, self.pairs) for feed in self.lead.make(scenario)]
+
+    def annotate(self, result: Result) -> Result:
+        return self.lead.annotate(result)
+
+
+def _borrow(model: Model, lead: Model, feeds: Feeds) -> _Borrowed | None:
+    pairs = pair(signature(lead.proto), signature(model.proto))
+    if pairs is None:
+        return None
+    if model.bundle.manifest.id == lead.bundle.manifest.id:
+        return _Borrowed(feeds, pairs, feeds.rig, len(feeds.plan.scenarios))
+    working = [number for number, each in enumerate(feeds.plan.scenarios) if not each.failure]
+    with open_trials(model.rig, model.bundle) as trials:
+        if trials is None:  # Another provider may load it. If none does, each cell says why.
+            return _Borrowed(feeds, pairs, model.rig, len(working)) if working else None
+        suited = 0
+        for number in working:
+            with contextlib.suppress(TooLargeError):
+                outcome = trials.run_feed(translate(feeds.make(number)[0], pairs))
+                suited += not outcome.error or outcome.host_limit
+        return _Borrowed(feeds, pairs, trials.rig, suited) if suited else None
+
+
+@dataclass(frozen=True)
+class _Planner:
+    candidate: Model
+    order: Order
+    samples: LocalSamples | None
+
+    def feeds_led_by(self, lead: Model, other: Model, *, jointly: bool) -> Feeds | None:
+        """`jointly`: every trial must suit the other too, which can take a long search."""
+        pairs = pair(signature(lead.proto), signature(other.proto))
+        if pairs is None or (self.samples and lead is not self.candidate):
+            return None
+        given = {*self.order.dims, *self.order.shapes}
+        proto = lead.proto if self.samples else narrowed(lead.proto, pairs, given)
+        arguments = lead.rig, lead.bundle, proto, self.order, self.samples
+        # The spec was held against the candidate, and may name what a rival lacks.
+        with contextlib.suppress(InputError):
+            if not jointly:
+                return Feeds(*arguments)
+            with open_trials(other.rig, other.bundle) as trials:
+                if trials:
+                    return Feeds(*arguments, lambda feed: trials.run_feed(translate(feed, pairs)))
+        return None
+
+    def _tries(self, rival: Model) -> Iterator[tuple[Model, Feeds, Model]]:
+        each_runs = True
+        for lead, other in ((self.candidate, rival), (rival, self.candidate)):
+            if feeds := self.feeds_led_by(lead, other, jointly=False):
+                each_runs &= not all(scenario.failure for scenario in feeds.plan.scenarios)
+                yield lead, feeds, other
+        if each_runs and (feeds := self.feeds_led_by(self.candidate, rival, jointly=True)):
+            yield self.candidate, feeds, rival
+
+    def shared_with(self, rival: Model) -> tuple[Model, dict[Side, FeedSource], Feeds] | None:
+        """The lead, both models' sources and the lead's own, from the plan that suits best."""
+        best, most = None, 0
+        for lead, feeds, other in self._tries(rival):
+            if (borrowed := _borrow(other, lead, feeds)) and borrowed.suited > most:
+                sources: dict[Side, FeedSource] = {lead.side: feeds, other.side: borrowed}
+                best, most = (lead, sources, feeds), borrowed.suited
+                if most == len(feeds.plan.scenarios):
+                    break
+        return best
+
+    def alone(self, rival: Model) -> Feeds:
+        try:
+            feeds = Feeds(rival.rig, rival.bundle, rival.proto, self.order, None)
+        except InputError:
+            bare = self.order.model_copy(update={"dims": {}, "shapes": {}, "values": {}})
+            feeds = Feeds(rival.rig, rival.bundle, rival.proto, bare, None)
+        for scenario in feeds.plan.scenarios:
+            scenario.name = f"{rival.side}: {scenario.name}"
+        return feeds
+
+
+def plan_together(
+    candidate: Model, rivals: Mapping[RivalSide, Model], order: Order, samples: LocalSamples | None
+) -> dict[Side, FeedSource]:
+    """Those that are fed alike have the same `plan`."""
+    planner, unsuited = _Planner(candidate, order, samples), set()
+    for rival in rivals.values():
+        if shared := planner.shared_with(rival):
+            lead, sources, feeds = shared
+            break
+        unsuited.add(rival.side)
+    else:
+        lead = candidate
+        feeds = Feeds(candidate.rig, candidate.bundle, candidate.proto, order, samples)
+        sources = {"candidate": feeds}
+    for side, rival in rivals.items():
+        if side not in sources:
+            borrowed = None if side in unsuited else _borrow(rival, lead, feeds)
+            sources[side] = borrowed or planner.alone(rival)
+    return sources
+
+
+def on_rig(rig: Rig, side: Side, bundle: Bundle, proto: onnx.ModelProto) -> Model:
+    """Each has a folder of its own, for its working copies."""
+    (folder := rig.bounds.folder / side).mkdir()
+    bounds = replace(rig.bounds, folder=folder)
+    return Model(side, bundle, proto, Rig(rig.host, bundle.graph_path, bounds, rig.host.working[0]))

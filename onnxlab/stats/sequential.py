@@ -1,0 +1,37 @@
+"""When a comparison has seen enough. Looking after every round would multiply false verdicts, so
+it looks at a few counts only, and stops early only on strong evidence."""
+
+from onnxlab.stats.intervals import Estimate
+from onnxlab.stats.verdicts import judge
+
+LOOKS = (6, 9, 13, 19, 28, 42, 64)
+_RISK = 0.01
+
+
+def confidence_for(gated: int) -> float:
+    """The risk is shared among all the comparisons that could fail one run."""
+    return 1 - _RISK / max(1, gated)
+
+
+def beyond(ratio: Estimate, allowed_pct: float) -> Estimate:
+    """What is left of a ratio once an accepted slowdown is taken out."""
+    value, low, high = ratio
+    allowed = 1 + allowed_pct / 100
+    return Estimate(value / allowed, low and low / allowed, high and high / allowed)
+
+
+def is_settled(ratio: Estimate, threshold_pct: float, allowed_pct: float | None = None) -> bool:
+    """Whether a look before the last may end the comparison."""
+    if ratio.low is None or ratio.high is None:
+        return False
+    threshold = threshold_pct / 100
+    match judge(ratio, threshold_pct):
+        case "slower" if ratio.low <= 1 + threshold / 2:
+            return False
+        case "slower" if allowed_pct:
+            within = ratio.high <= (1 + allowed_pct / 100) * (1 + threshold)
+            return within or is_settled(beyond(ratio, allowed_pct), threshold_pct)
+        case "faster":
+            return ratio.high < 1 - threshold / 2
+        case verdict:
+            return verdict != "inconclusive"
