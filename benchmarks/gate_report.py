@@ -45,8 +45,8 @@ def print_report(records: list[dict]) -> None:
         print(
             f"{', '.join(map(str, key))} ({statistics.median(r['base_p50_ms'] for r in some):.3g} "
             f"ms): {_verdicts(some, 'verdict')}; interval right in {sum(map(_holds_truth, some))} "
-            f"of {len(some)}; median {statistics.median(seconds):.1f} s, most {max(seconds):.1f} s; "
-            f"mean change {statistics.fmean(record['change_pct'] for record in some):+.2f}%"
+            f"of {len(some)}; median {statistics.median(seconds):.1f} s, most {max(seconds):.0f} s;"
+            f" mean change {statistics.fmean(record['change_pct'] for record in some):+.2f}%"
         )
     print(f"The interval holds the truth in {sum(map(_holds_truth, records))} of {len(records)}.")
     thorough = [record for record in records if record["case"] == "thorough"]
