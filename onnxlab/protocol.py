@@ -8,7 +8,7 @@ from onnxlab.document import Document, Notice
 from onnxlab.hardware.profile import HostProfile
 from onnxlab.measure.cells import Order
 from onnxlab.model.manifest import Manifest
-from onnxlab.results import Measurement, Progress, Result, RuntimeInfo
+from onnxlab.results import Measurement, Progress, Result, RivalSide, RuntimeInfo
 from onnxlab.samples.documents import SampleFiles
 from onnxlab.targets import Labels
 
@@ -46,6 +46,7 @@ class Assignment(Document):
     lease: str
     renew_every_s: float
     manifest: Manifest
+    rivals: dict[RivalSide, Manifest] = Field(default_factory=dict)
     order: Order
     real_samples: SampleFiles | None = None
 

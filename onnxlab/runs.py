@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import Field
 
 from onnxlab.document import Document, Notice
-from onnxlab.gate.documents import Gate
+from onnxlab.gate.documents import Gate, Outcome
 from onnxlab.inputs.plan import InputPlan
 from onnxlab.model.manifest import ModelRef
 from onnxlab.names import Name, Origin, Version
@@ -17,6 +17,15 @@ from onnxlab.spec import GivenSpec, Spec
 State = Literal["queued", "running", "done", "failed", "cancelled"]
 OPEN_STATES: tuple[State, ...] = ("queued", "running")
 Kind = Literal["bench", "compare", "check", "watch"]
+
+
+def old_runtime(kind: Kind, spec: Spec) -> str | None:
+    """On which the base runs, where a model is compared with itself on two runtimes."""
+    return (
+        spec.runtimes[0]
+        if kind == "compare" and spec.runtimes and len(spec.runtimes) == 2
+        else None
+    )
 
 
 class Waiting(Document):
@@ -39,6 +48,8 @@ class Job(Document):
     pool: str | None
     """Null until a host takes a job that was submitted while none was online."""
     host: str | None
+    labels: dict[str, str] = Field(default_factory=dict)
+    """The host's."""
     attempts: int
     advisory: bool = False
     """It does not decide the gate."""
@@ -59,6 +70,10 @@ class RunSummary(Document):
     state: State
     model: ModelRef
     """In a comparison, the candidate."""
+    name: str | None = None
+    """Of a check."""
+    outcome: Outcome | None = None
+    """Its gate's."""
     created_at: datetime
     ended_at: datetime | None
 
@@ -91,6 +106,12 @@ class Run(RunSummary):
     """Null until a comparison or a check has ended. A benchmark reports and does not gate."""
     recommended: None = None
     """Null for a benchmark, whose results carry `fastest`."""
+
+    @property
+    def old_runtime(self) -> str | None:
+        """Set if this is one model on two runtimes."""
+        same = any(rival.model.id == self.model.id for rival in self.rivals)
+        return old_runtime(self.kind, self.spec) if same else None
 
 
 class RunPage(Document):

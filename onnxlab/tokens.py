@@ -23,6 +23,8 @@ class NewToken(Document, extra="forbid"):
     """Default: the caller's. One that does not exist is made."""
     name: str = Field(default="", max_length=200)
     """Says who or what holds it."""
+    advances: bool = True
+    """If not, its checks never move a baseline, and it may not accept, pin or set a policy."""
 
 
 class TokenInfo(Document):
@@ -30,6 +32,7 @@ class TokenInfo(Document):
     """For revoking it. It is no secret."""
     name: str
     role: Role
+    advances: bool
     project: str
     created_at: datetime
     revoked_at: datetime | None

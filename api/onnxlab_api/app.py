@@ -14,10 +14,12 @@ from onnxlab_api.lab.reaper import reaping
 from onnxlab_api.routes import (
     alerts,
     channels,
+    gates,
     health,
     hosts,
     inspections,
     models,
+    names,
     problems,
     reports,
     runs,
@@ -43,6 +45,7 @@ def create_app(lab: Lab, *, exposed: bool) -> FastAPI:
     problems.install(app)
     app.add_middleware(Guard, lab=lab, exposed=exposed)
     app.include_router(health.router)
-    for routes in (runs, reports, models, inspections, hosts, tokens, workers, alerts, channels):
+    measuring = (runs, gates, reports, names, models, inspections)
+    for routes in (*measuring, hosts, tokens, workers, alerts, channels):
         app.include_router(routes.router, prefix="/api/v1", responses=problems.RESPONSES)
     return app

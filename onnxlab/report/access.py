@@ -10,7 +10,7 @@ def tokens_section(found: TokenList) -> Section:
         [
             one.id,
             one.project,
-            one.role,
+            one.role + ("" if one.advances else ", no advance"),
             one.name,
             local_time(one.created_at),
             local_time(one.revoked_at),

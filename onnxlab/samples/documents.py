@@ -1,7 +1,7 @@
 """Sample files as they travel, and what a run records of them."""
 
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from pydantic import Field
 
@@ -28,6 +28,11 @@ def check_bytes(total: int) -> None:
 class SampleFile(FileRef):
     name: str = Field(min_length=1, max_length=1024)
     """Such as `cat.npz` or `test_data_set_0/input_1.pb`. It is never used as a path."""
+
+    @property
+    def is_result(self) -> bool:
+        path = PurePosixPath(self.name.lower())
+        return path.suffix == ".pb" and path.name.startswith("output_")
 
 
 class SampleFiles(Document):

@@ -68,8 +68,7 @@ class Reader:
         samples: list[Sample] = []
         open_folder = None
         for file in files:
-            is_result = _suffix(file) == ".pb" and _stem(file.name).lower().startswith("output_")
-            its_side: Side = "output" if is_result else side
+            its_side: Side = "output" if file.is_result else side
             values = self._values(file, its_side)
             part = "inputs" if its_side == "input" else "expected"
             folder = None if _suffix(file) == ".npz" else posixpath.dirname(file.name)

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from onnxlab.locks import FolderLock
-from onnxlab.measure import pilot
+from onnxlab.measure import pilot, rounds
 from onnxlab.measure.pace import BUDGETS, pace_for
 from onnxlab.measure.progress import Observer
 from onnxlab.stats import figures

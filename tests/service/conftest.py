@@ -14,6 +14,7 @@ from onnxlab_cli.server import open_lab, serving
 from onnxlab_cli.settings import Settings
 from onnxlab_workers.broker import make_app
 from tests.servers import Postgres, Redis
+from tests.service.gates import Repository
 
 only_sqlite = pytest.mark.parametrize("backend", [{}], ids=["sqlite"])
 """For tests in which the database plays no part."""
@@ -146,3 +147,8 @@ def new_worker(api, backend, host, measurement):
     return lambda **profile: ScriptedWorker(
         api, backend.get("broker_url"), host, measurement, **profile
     )
+
+
+@pytest.fixture
+def repo(lab, api, new_worker):
+    return Repository(lab, api, new_worker())

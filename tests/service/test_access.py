@@ -18,6 +18,8 @@ PUBLIC = {"/healthz", "/docs", "/openapi.json", "/static-offline-docs"}
 NO_DATA = {"/static", "/docs/oauth2-redirect"}
 READERS, WRITERS = {"viewer", "submitter", "admin"}, {"submitter", "admin"}
 WHO_MAY = {
+    r"(PUT|DELETE) /api/v1/names/.*/(policy|pin)|POST /api/v1/(checks|comparisons)": WRITERS,
+    r"GET /api/v1/names.*": READERS,
     r"\w+ /api/v1/(tokens|projects).*|\w+ .*/(drain|resume|kept)|DELETE .*": {"admin"},
     r"\w+ /api/v1/channels.*": {"admin"},
     r"POST /api/v1/alerts/.*": WRITERS,

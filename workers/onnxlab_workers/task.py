@@ -6,6 +6,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -15,7 +16,8 @@ from onnxlab.document import Notice
 from onnxlab.errors import ConflictError, OnnxlabError, UnreachableError
 from onnxlab.measure.job import measure_job
 from onnxlab.measure.runtimes import Host
-from onnxlab.model.manifest import FileRef
+from onnxlab.model.bundle import Bundle
+from onnxlab.model.manifest import FileRef, Manifest
 from onnxlab.protocol import Assignment, Claim, Completion
 from onnxlab.results import Measurement
 from onnxlab.samples.documents import LocalSamples, SampleFiles
@@ -95,17 +97,21 @@ class JobTask:
                     lease.checkpoint()
                     yield chunk
 
+        def hold(manifest: Manifest) -> Bundle:
+            require_memory(manifest.size_bytes)
+            bundle = _persistently(lambda: self.cache.get(manifest, download), lease)
+            stack.enter_context(self.cache.in_use(bundle))
+            return bundle
+
         try:
-            require_memory(assignment.manifest.size_bytes)
-            bundle = _persistently(lambda: self.cache.get(assignment.manifest, download), lease)
-            with (
-                self.cache.in_use(bundle),
-                tempfile.TemporaryDirectory(prefix="onnxlab-") as folder,
-            ):
+            with ExitStack() as stack:
+                bundle = hold(assignment.manifest)
+                rivals = {side: hold(manifest) for side, manifest in assignment.rivals.items()}
+                folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="onnxlab-")))
                 samples = _persistently(
-                    lambda: _fetch_samples(assignment.real_samples, Path(folder), download), lease
+                    lambda: _fetch_samples(assignment.real_samples, folder, download), lease
                 )
-                return measure_job(bundle, assignment.order, self.host, lease, samples)
+                return measure_job(bundle, assignment.order, self.host, lease, samples, rivals)
         except AbandonedError:
             raise
         except OnnxlabError as error:

@@ -8,17 +8,15 @@ from sqlalchemy.orm import Session
 
 from onnxlab.document import Notice
 from onnxlab.errors import ConflictError, NotFoundError
-from onnxlab.hardware.profile import HostProfile
-from onnxlab.measure.cells import resolve
 from onnxlab.model.manifest import Manifest
 from onnxlab.protocol import Assignment, Heartbeat, Urgent
-from onnxlab.results import Measurement, RuntimeInfo
+from onnxlab.results import Measurement
 from onnxlab.samples.documents import SampleFiles, SampleSet
-from onnxlab.spec import Spec
-from onnxlab_api.lab import events, states
+from onnxlab_api.lab import events, files, states
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.lab.dispatch import dispatch
 from onnxlab_api.lab.hosts import find_host
+from onnxlab_api.lab.orders import order_for
 from onnxlab_api.lab.placement import Candidate, Wants
 from onnxlab_api.lab.queue import in_order
 from onnxlab_db.database import now
@@ -46,6 +44,7 @@ def claim(lab: Lab, job_id: str, host_id: str) -> Assignment:
             number=len(job.attempts) + 1,
             host_id=host.id,
             host_name=host.name,
+            host_labels=host.labels,
             state="running",
             lease=secrets.token_urlsafe(24),
             lease_expires_at=now(session) + lab.periods.lease,
@@ -54,15 +53,14 @@ def claim(lab: Lab, job_id: str, host_id: str) -> Assignment:
         job.attempts.append(attempt)
         session.flush()
         events.record(job.run, "claimed", job_id=job.id, host=host.name, attempt=attempt.number)
-        runtimes = [RuntimeInfo.model_validate(runtime) for runtime in host.runtimes]
-        profile = HostProfile.model_validate(host.profile)
         return Assignment(
             run_id=job.run_id,
             attempt_id=attempt.id,
             lease=attempt.lease,
             renew_every_s=lab.periods.tick_s,
             manifest=Manifest.model_validate(job.run.model.manifest),
-            order=resolve(Spec.model_validate(job.run.spec), profile, runtimes),
+            rivals={r.side: Manifest.model_validate(r.model.manifest) for r in job.run.rivals},
+            order=order_for(session, job, host),
             real_samples=_sample_files(job.run),
         )
 
@@ -100,8 +98,7 @@ def urgent_job(lab: Lab, attempt_id: str, lease: str) -> Urgent:
 def job_file(lab: Lab, attempt_id: str, lease: str, sha256: str) -> Path:
     with lab.database.read() as session:
         run = _leased(session, attempt_id, lease).job.run
-        hashes = {ref.sha256 for ref in Manifest.model_validate(run.model.manifest).files.values()}
-        hashes.update((_sample_files(run) or SampleFiles()).refs)
+        hashes = files.of_run(run)
     if sha256 not in hashes or not lab.store.path(sha256).exists():
         message = f"The lab has no file {sha256} for this job."
         raise NotFoundError("unknown_file", message, "Submit the model again.")
@@ -128,6 +125,7 @@ def complete(lab: Lab, attempt_id: str, lease: str, outcome: Measurement | Notic
 def _publish(attempt: AttemptRow, measurement: Measurement) -> None:
     attempt.environment = measurement.environment.model_dump()
     attempt.inputs = measurement.inputs.model_dump()
+    attempt.differences = measurement.model_dump(include={"differences"})["differences"]
     for position, result in enumerate(measurement.results):
         samples = measurement.samples.get(result.id)
         row = ResultRow(

@@ -3,15 +3,41 @@
 from sqlalchemy.orm import Session
 
 from onnxlab.model.manifest import ModelRef
-from onnxlab.runs import Job, Run, RunSummary, Waiting
+from onnxlab.names import Origin, Version
+from onnxlab.runs import Job, Rival, Run, RunSummary, Waiting
 from onnxlab_api.lab import queue
-from onnxlab_db.tables import JobRow, RunRow
+from onnxlab_db.tables import JobRow, RivalRow, RunRow, VersionRow
+
+
+def _model(row: RunRow | RivalRow) -> ModelRef:
+    return ModelRef(id=row.model.digest, file_name=row.file_name, size_bytes=row.model.size_bytes)
+
+
+def version(row: VersionRow) -> Version:
+    return Version(
+        name=row.name.name,
+        run=row.run_id,
+        model=_model(row.run),
+        created_at=row.run.created_at,
+        baseline_since=row.baseline_since,
+        **{key: getattr(row, key) for key in Origin.model_fields},
+    )
+
+
+def _rival(row: RivalRow) -> Rival:
+    return Rival(side=row.side, model=_model(row), version=row.version and version(row.version))
 
 
 def run_summary(row: RunRow) -> RunSummary:
-    model = ModelRef(id=row.model.digest, file_name=row.file_name, size_bytes=row.model.size_bytes)
     return RunSummary(
-        id=row.id, state=row.state, model=model, created_at=row.created_at, ended_at=row.ended_at
+        id=row.id,
+        kind=row.kind,
+        state=row.state,
+        model=_model(row),
+        name=row.version.name.name if row.version else None,
+        outcome=row.gate["outcome"] if row.gate else None,
+        created_at=row.created_at,
+        ended_at=row.ended_at,
     )
 
 
@@ -23,6 +49,7 @@ def _job(row: JobRow, waiting: Waiting | None) -> Job:
             "state": row.state,
             "pool": row.pool,
             "attempts": len(row.attempts),
+            "advisory": row.advisory,
             "waiting": waiting,
             "error": row.error,
             "host": latest and latest.host_name,
@@ -30,6 +57,8 @@ def _job(row: JobRow, waiting: Waiting | None) -> Job:
             "provisional_results": (latest and latest.provisional_results) or [],
             "environment": latest and latest.environment,
             "inputs": latest and latest.inputs,
+            "differences": (latest and latest.differences) or {},
+            "labels": (latest and latest.host_labels) or {},
         }
     )
 
@@ -41,6 +70,9 @@ def run(session: Session, row: RunRow) -> Run:
         {
             **dict(run_summary(row)),
             "project": row.project.name,
+            "version": row.version and version(row.version),
+            "rivals": [_rival(each) for each in row.rivals],
+            "gate": row.gate,
             "spec": row.spec,
             "real_samples": row.real_samples,
             "jobs": [_job(job, places.get(job.id)) for job in row.jobs],
@@ -49,6 +81,9 @@ def run(session: Session, row: RunRow) -> Run:
                 for attempt in finished
                 for result in attempt.results
             ],
-            "comparisons": [each.document for attempt in finished for each in attempt.comparisons],
+            "comparisons": sorted(
+                (each.document for attempt in finished for each in attempt.comparisons),
+                key=lambda each: (each["metric"] != "latency_p50", each["against"] != "base"),
+            ),
         }
     )

@@ -13,7 +13,7 @@ from onnxlab.errors import NotFoundError
 from onnxlab.model.manifest import FileRef
 from onnxlab_api.lab.context import Lab
 from onnxlab_db.database import now
-from onnxlab_db.tables import FileRow, Json, ModelRow
+from onnxlab_db.tables import FileRow, Json, ModelRow, RunRow
 
 
 class RemovedError(NotFoundError):
@@ -61,9 +61,23 @@ def of_samples(sample_set: Json | None) -> set[str]:
     return {ref["sha256"] for kind in ("inputs", "expected") for ref in files.get(kind, [])}
 
 
+def of_run(run: RunRow) -> set[str]:
+    models = (run.model, *(rival.model for rival in run.rivals))
+    return of_samples(run.real_samples).union(*(of_model(each.manifest) for each in models))
+
+
+def _removed(model: ModelRow) -> RemovedError:
+    message = f"The lab no longer has the files of {model.manifest['graph']}."
+    hint = "It removes those that go unused for ONNXLAB_KEEP_FILES_DAYS. Upload them again."
+    return RemovedError("files_removed", message, hint)
+
+
 def use_model(lab: Lab, session: Session, model: ModelRow, samples: Json | None = None) -> None:
     hashes = of_model(model.manifest) | of_samples(samples)
     if use(lab, session, model.project_id, hashes).keys() != hashes:
-        message = f"The lab no longer has the files of {model.manifest['graph']}."
-        hint = "It removes those that go unused for ONNXLAB_KEEP_FILES_DAYS. Upload them again."
-        raise RemovedError("files_removed", message, hint)
+        raise _removed(model)
+
+
+def require_recorded(session: Session, model: ModelRow) -> None:
+    if not all(session.get(FileRow, (model.project_id, each)) for each in of_model(model.manifest)):
+        raise _removed(model)

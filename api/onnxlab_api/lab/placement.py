@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
+from typing import NamedTuple
 
 from pydantic import Field
 from sqlalchemy import select
@@ -63,21 +64,62 @@ def candidates(session: Session) -> list[Candidate]:
     return [Candidate(row, now(session)) for row in rows]
 
 
-def _targeted(hosts: list[Candidate], spec: Spec) -> list[Candidate]:
-    for target in spec.on:
-        if not any(matches(target, host.traits) for host in hosts):
+class Share(NamedTuple):
+    """A job to be."""
+
+    pool: str | None
+    wants: Wants
+    advisory: bool = False
+
+
+def _matching(hosts: list[Candidate], targets: list[str]) -> list[Candidate]:
+    return [host for host in hosts if any(matches(target, host.traits) for target in targets)]
+
+
+def _targeted(hosts: list[Candidate], targets: list[str]) -> list[Candidate]:
+    for target in targets:
+        if not _matching(hosts, [target]):
             message = f"No host matches the target {target!r}."
             raise InputError("no_such_target", message, f"The hosts are: {listing(hosts)}.")
-    return [host for host in hosts if any(matches(target, host.traits) for target in spec.on)]
+    return _matching(hosts, targets)
+
+
+def _by_pool(hosts: list[Candidate], spec: Spec, on: list[str]) -> dict[str | None, Wants]:
+    named = {f"provider {name}" for name in spec.providers or ()}
+    named |= {f"runtime {name}" for name in spec.runtimes or ()}
+    jobs: dict[str | None, Wants] = {}
+    for host in sorted(hosts, key=lambda host: (len(named & host.software), host.available)):
+        jobs[host.row.pool] = Wants(on=on, software=sorted(named & host.software))
+    return jobs
 
 
 def fan_out(hosts: list[Candidate], project_id: int, spec: Spec) -> dict[str | None, Wants]:
     """A job for each pool. With no target and no host online, one for the first host to come."""
     hosts = [host for host in hosts if host.serves(project_id)]
-    chosen = _targeted(hosts, spec) if spec.on else [host for host in hosts if host.available]
-    named = {f"provider {name}" for name in spec.providers or ()}
-    named |= {f"runtime {name}" for name in spec.runtimes or ()}
-    jobs: dict[str | None, Wants] = {}
-    for host in sorted(chosen, key=lambda host: (len(named & host.software), host.available)):
-        jobs[host.row.pool] = Wants(on=spec.on, software=sorted(named & host.software))
-    return jobs or {None: Wants()}
+    chosen = _targeted(hosts, spec.on) if spec.on else [host for host in hosts if host.available]
+    return _by_pool(chosen, spec, spec.on) or {None: Wants()}
+
+
+def fan_out_gate(
+    hosts: list[Candidate], project_id: int, spec: Spec, *, offline_too: bool, patient: bool
+) -> list[Share]:
+    """`offline_too`: with no target, every pool is required, whoever is awake. `patient`: a target
+    that no host matches gets a job, which fails if none comes."""
+    hosts = [host for host in hosts if host.serves(project_id)]
+    advisers = _matching(hosts, spec.advisory)
+    unmatched = [target for target in spec.on if patient and not _matching(hosts, [target])]
+    if spec.on:
+        chosen = _targeted(hosts, [target for target in spec.on if target not in unmatched])
+    else:
+        chosen = [
+            host for host in hosts if host not in advisers and (offline_too or host.available)
+        ]
+        if advisers and not chosen:
+            message = "Every host is advisory, so none could decide the gate."
+            raise InputError("no_required_host", message, "Name a required one with --on.")
+    required = _by_pool(chosen, spec, spec.on)
+    shares = [Share(pool, wants) for pool, wants in required.items()]
+    shares += [Share(None, Wants(on=[target])) for target in unmatched]
+    awake = [host for host in advisers if host.available and host.row.pool not in required]
+    advisory = [Share(*each, True) for each in _by_pool(awake, spec, spec.advisory).items()]
+    return (shares or [Share(None, Wants())]) + advisory

@@ -67,7 +67,12 @@ def _fail_stranded(lab: Lab, session: Session, *, fair: bool) -> None:
         if fair and now(session) > (queue.deadline(job) or now(session)):
             names = [h.row.name for h in hosts if h.fits(queued.project_id, job.pool, queued.wants)]
             message = f"No host came to take this job within {job.run.spec['wait_s']:g} s."
-            hint = f"Start or resume one of: {listing(names)}." if names else "Start a worker."
+            wanted = f" that matches {listing(queued.wants.on)}" if queued.wants.on else ""
+            hint = (
+                f"Start or resume one of: {listing(names)}."
+                if names
+                else f"Start a worker{wanted}."
+            )
             error = Notice(code="no_host", message=message, hint=f"{hint} --wait sets the time.")
             states.end_job(job, "failed", now(session), error)
 

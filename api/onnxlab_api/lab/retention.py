@@ -7,14 +7,27 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from onnxlab.runs import OPEN_STATES
-from onnxlab_api.lab import files
+from onnxlab_api.lab import files, names
 from onnxlab_api.lab.context import Lab
 from onnxlab_db.database import now
-from onnxlab_db.tables import FileRow, ModelRow, RunRow
+from onnxlab_db.tables import FileRow, ModelRow, NameRow, RunRow
 
 log = logging.getLogger(__name__)
 
 ABANDONED_UPLOAD_S = 24 * 3600
+
+
+def _of_name(session: Session, name: NameRow) -> set[str]:
+    """All that its next check or watch run will need."""
+    hashes = files.of_samples({"files": name.real_samples} if name.real_samples else None)
+    for baseline in names.baselines(session, name):
+        others = (
+            find(session, name, baseline.target_branch) for find in (names.pinned, names.head)
+        )
+        for version in (baseline, *filter(None, others)):
+            hashes |= files.of_model(version.run.model.manifest)
+        hashes |= files.of_samples(baseline.run.real_samples)
+    return hashes
 
 
 def _needed(session: Session) -> set[tuple[int, str]]:
@@ -23,8 +36,9 @@ def _needed(session: Session) -> set[tuple[int, str]]:
     for model in session.scalars(select(ModelRow).filter_by(kept=True)):
         needed.update((model.project_id, sha256) for sha256 in files.of_model(model.manifest))
     for run in session.scalars(select(RunRow).where(RunRow.state.in_(OPEN_STATES))):
-        hashes = files.of_model(run.model.manifest) | files.of_samples(run.real_samples)
-        needed.update((run.project_id, sha256) for sha256 in hashes)
+        needed.update((run.project_id, sha256) for sha256 in files.of_run(run))
+    for name in session.scalars(select(NameRow)).all():
+        needed.update((name.project_id, sha256) for sha256 in _of_name(session, name))
     return needed
 
 

@@ -6,7 +6,7 @@ import time
 import zlib
 
 from sqlalchemy import select, tuple_
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, selectinload
 
 from onnxlab.errors import NotFoundError
 from onnxlab.results import Samples
@@ -21,7 +21,7 @@ _RECHECK_S = 3
 """A waiting client looks for itself this often, since not every ending is announced to it."""
 
 
-def _find_run(session: Session, project_id: int, run_id: str) -> RunRow:
+def find_run(session: Session, project_id: int, run_id: str) -> RunRow:
     run = session.get(RunRow, run_id)
     if run is None or run.project_id != project_id:
         hint = "`onnxlab runs` or GET /api/v1/runs lists the runs of your token's project."
@@ -31,7 +31,7 @@ def _find_run(session: Session, project_id: int, run_id: str) -> RunRow:
 
 def get_run(lab: Lab, project_id: int, run_id: str) -> Run:
     with lab.database.read() as session:
-        return documents.run(session, _find_run(session, project_id, run_id))
+        return documents.run(session, find_run(session, project_id, run_id))
 
 
 async def wait_for_run(lab: Lab, project_id: int, run_id: str, wait_s: float) -> Run:
@@ -51,11 +51,11 @@ async def wait_for_run(lab: Lab, project_id: int, run_id: str, wait_s: float) ->
 
 
 def list_runs(lab: Lab, project_id: int, limit: int, before: str | None = None) -> RunPage:
-    query = select(RunRow).filter_by(project_id=project_id)
+    query = select(RunRow).filter_by(project_id=project_id).options(selectinload(RunRow.version))
     query = query.order_by(RunRow.created_at.desc(), RunRow.id.desc()).limit(limit + 1)
     with lab.database.read() as session:
         if before:
-            last = _find_run(session, project_id, before)
+            last = find_run(session, project_id, before)
             query = query.where(tuple_(RunRow.created_at, RunRow.id) < (last.created_at, last.id))
         runs = [documents.run_summary(row) for row in session.scalars(query)]
     return RunPage(runs=runs[:limit], next=runs[limit - 1].id if len(runs) > limit else None)
@@ -64,7 +64,7 @@ def list_runs(lab: Lab, project_id: int, limit: int, before: str | None = None) 
 def cancel_run(lab: Lab, project_id: int, run_id: str) -> Run:
     """A run that has ended stays as it is."""
     with lab.database.write() as session:
-        run = _find_run(session, project_id, run_id)
+        run = find_run(session, project_id, run_id)
         states.cancel(run, now(session))
         document = documents.run(session, run)
     lab.endings.announce(run_id)

@@ -24,13 +24,24 @@ def add_uploaded(
     )
 
 
+def _require_uploaded(lab: Lab, project_id: int, refs: dict[str, SampleFile]) -> None:
+    if absent := files.missing(lab, project_id, [*refs]):
+        message = f"The lab has no file with the hash of: {listing(refs[h].name for h in absent)}."
+        raise InputError("files_not_uploaded", message, "Send each with PUT /api/v1/files/SHA256.")
+
+
+def inputs_only(lab: Lab, project_id: int, given: SampleFiles | None) -> SampleFiles | None:
+    """For a policy: the outputs that one version gives are not those expected of the next."""
+    kept = SampleFiles(inputs=[f for f in given.inputs if not f.is_result] if given else [])
+    _require_uploaded(lab, project_id, kept.refs)
+    return kept if kept.inputs else None
+
+
 def validate(lab: Lab, project_id: int, new: NewRun) -> SampleSet | None:
     if not new.real_samples or not (refs := new.real_samples.refs):
         return None
     manifest = models.open_model(lab, project_id, new.model)
-    if absent := files.missing(lab, project_id, [*refs]):
-        message = f"The lab has no file with the hash of: {listing(refs[h].name for h in absent)}."
-        raise InputError("files_not_uploaded", message, "Send each with PUT /api/v1/files/SHA256.")
+    _require_uploaded(lab, project_id, refs)
     found = call_limited(
         "onnxlab.samples.loading:validate",
         graph_path=str(lab.store.path(manifest.files[manifest.graph].sha256)),

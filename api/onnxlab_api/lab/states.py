@@ -4,9 +4,11 @@ import logging
 from datetime import datetime
 from typing import Literal
 
+from sqlalchemy.orm import object_session
+
 from onnxlab.document import Notice
 from onnxlab.runs import OPEN_STATES, State
-from onnxlab_api.lab import events
+from onnxlab_api.lab import conclusion, events
 from onnxlab_db.tables import AttemptRow, AttemptState, JobRow, RunRow
 
 MAX_LOST_ATTEMPTS = 3
@@ -21,13 +23,16 @@ def end_job(job: JobRow, state: State, at: datetime, error: Notice | None = None
     """The run ends with its last job. It is done if any job is: the others carry their errors."""
     job.state, job.error = state, error.model_dump() if error else None
     job.offered_to = job.offered_at = None
-    if error:
+    if error and state == "failed":
         events.record(job.run, "job_failed", logging.WARNING, job_id=job.id, code=error.code)
     states = {sibling.state for sibling in job.run.jobs}
     if not states.intersection(OPEN_STATES):
         precedence: list[State] = ["cancelled", "done", "failed"]
         job.run.state, job.run.ended_at = min(states, key=precedence.index), at
         events.record(job.run, "ended", state=job.run.state)
+        session = object_session(job)
+        assert session
+        conclusion.conclude(session, job.run)
 
 
 def take_back(attempt: AttemptRow, state: Literal["lost", "returned"], at: datetime) -> None:
@@ -45,10 +50,10 @@ def take_back(attempt: AttemptRow, state: Literal["lost", "returned"], at: datet
     end_job(job, "failed", at, Notice(code="worker_lost", message=message, hint=hint))
 
 
-def cancel(run: RunRow, at: datetime) -> None:
+def cancel(run: RunRow, at: datetime, why: Notice | None = None) -> None:
     """A worker hears of it when it next renews its lease."""
     for job in run.jobs:
         if job.state == "running":
             end_attempt(job.attempts[-1], "cancelled", at)
         if job.state in OPEN_STATES:
-            end_job(job, "cancelled", at)
+            end_job(job, "cancelled", at, why)

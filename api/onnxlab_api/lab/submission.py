@@ -3,6 +3,8 @@
 import hashlib
 import json
 import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
 
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
@@ -11,15 +13,16 @@ from onnxlab.errors import BusyError, InputError
 from onnxlab.inputs.overrides import sweep
 from onnxlab.inputs.size_limit import check_size
 from onnxlab.model.signature import stored_signature
-from onnxlab.runs import NewRun, Run
+from onnxlab.runs import Kind, NewRun, Run
+from onnxlab.samples.documents import SampleSet
 from onnxlab.spec import Spec
 from onnxlab_api.lab import documents, events, files, samples
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.lab.dispatch import dispatch
 from onnxlab_api.lab.models import find_model
-from onnxlab_api.lab.placement import candidates, fan_out
+from onnxlab_api.lab.placement import Share, candidates, fan_out, fan_out_gate
 from onnxlab_db.database import now
-from onnxlab_db.tables import JobRow, RunRow
+from onnxlab_db.tables import JobRow, ModelRow, RivalRow, RunRow
 
 _WORKER_START_S = 60
 
@@ -34,14 +37,31 @@ def _await_own_worker(lab: Lab) -> None:
         time.sleep(0.1)
 
 
-def _jobs(session: Session, project_id: int, spec: Spec) -> list[JobRow]:
-    hosts, jobs = candidates(session), []
-    for pool, wants in fan_out(hosts, project_id, spec).items():
+@dataclass
+class Request:
+    project_id: int
+    kind: Kind
+    model: ModelRow
+    file_name: str
+    spec: Spec
+    real_samples: SampleSet | None = None
+    rivals: list[RivalRow] = field(default_factory=list)
+    awaits_unknown_hosts: bool = False
+    """A target that no host matches is waited for, and not refused as a slip."""
+
+
+def _jobs(session: Session, request: Request) -> list[JobRow]:
+    hosts, project_id, spec, jobs = candidates(session), request.project_id, request.spec, []
+    if request.kind in ("check", "compare"):
+        gate = {"offline_too": request.kind == "check", "patient": request.awaits_unknown_hosts}
+        shares = fan_out_gate(hosts, project_id, spec, **gate)
+    else:
+        shares = [Share(*each) for each in fan_out(hosts, project_id, spec).items()]
+    for pool, wants, advisory in shares:
         served = any(host.available and host.fits(project_id, pool, wants) for host in hosts)
-        since = None if served else now(session)
-        jobs.append(
-            JobRow(pool=pool, wants=wants.model_dump(), state="queued", stranded_since=since)
-        )
+        job = JobRow(pool=pool, wants=wants.model_dump(), state="queued", advisory=advisory)
+        job.stranded_since = None if served else now(session)
+        jobs.append(job)
     return jobs
 
 
@@ -74,45 +94,80 @@ def _repeated(session: Session, project_id: int, key: str | None, digest: str) -
     return documents.run(session, run) if run else None
 
 
-def submit(lab: Lab, project_id: int, new: NewRun, key: str | None = None) -> Run:
-    """The same `key` and request give the same run, as it now stands."""
-    request = json.dumps(new.model_dump(exclude_defaults=True), sort_keys=True)
+def request_for(
+    session: Session, project_id: int, kind: Kind, new: NewRun, real_samples: SampleSet | None
+) -> Request:
+    model = find_model(session, project_id, new.model)
+    file_name = new.file_name or model.manifest["graph"]
+    return Request(project_id, kind, model, file_name, new.spec, real_samples)
+
+
+def enqueue(lab: Lab, session: Session, request: Request) -> RunRow:
+    """The caller commits, and then dispatches."""
+    spec, real_samples = request.spec, request.real_samples
+    # Refuses, before anything is queued, names and shapes that the model does not have.
+    signature = stored_signature(request.model.signature)
+    for given in sweep(signature, spec.dims, spec.shapes, spec.values):
+        check_size(signature, given)
+    jobs = _jobs(session, request)
+    _require_room(lab, session, request.project_id, len(jobs))
+    stored_samples = real_samples.model_dump() if real_samples else None
+    files.use_model(lab, session, request.model, stored_samples)
+    for rival in request.rivals:
+        files.use_model(lab, session, rival.model)
+    run = RunRow(
+        project_id=request.project_id,
+        kind=request.kind,
+        model=request.model,
+        file_name=request.file_name,
+        spec=spec.model_dump(),
+        real_samples=stored_samples,
+        state="queued",
+        priority=spec.priority,
+        request_digest="",
+        transient=lab.transient,
+        created_at=now(session),
+        jobs=jobs,
+        rivals=request.rivals,
+    )
+    session.add(run)
+    session.flush()
+    events.record(run, "submitted", model=run.file_name, jobs=len(jobs))
+    return run
+
+
+def submit_once(
+    lab: Lab,
+    project_id: int,
+    new: NewRun,
+    key: str | None,
+    queue: Callable[[Session, SampleSet | None], RunRow],
+    whole: NewRun | None = None,
+) -> Run:
+    """The same `key` and request give the same run, as it now stands. `whole` is the request with
+    what a policy adds to it."""
+    request = json.dumps(
+        [type(new).__name__, new.model_dump(exclude_defaults=True)], sort_keys=True
+    )
     digest = hashlib.sha256(request.encode()).hexdigest()
     with lab.database.read() as session:
         if earlier := _repeated(session, project_id, key, digest):
             return earlier
-    real_samples = samples.validate(lab, project_id, new)
-    if lab.transient and new.spec.on:
+    real_samples = samples.validate(lab, project_id, whole or new)
+    if lab.transient and (whole or new.spec.on or new.spec.advisory):
         _await_own_worker(lab)
     with lab.database.write() as session:
         if earlier := _repeated(session, project_id, key, digest):  # It was sent twice at once.
             return earlier
-        model = find_model(session, project_id, new.model)
-        # Refuses, before anything is queued, names and shapes that the model does not have.
-        signature = stored_signature(model.signature)
-        for given in sweep(signature, new.spec.dims, new.spec.shapes, new.spec.values):
-            check_size(signature, given)
-        jobs = _jobs(session, project_id, new.spec)
-        _require_room(lab, session, project_id, len(jobs))
-        run = RunRow(
-            project_id=project_id,
-            kind="bench",
-            model=model,
-            file_name=new.file_name or model.manifest["graph"],
-            spec=new.spec.model_dump(),
-            real_samples=real_samples and real_samples.model_dump(),
-            state="queued",
-            priority=new.spec.priority,
-            idempotency_key=key,
-            request_digest=digest,
-            transient=lab.transient,
-            created_at=now(session),
-            jobs=jobs,
-        )
-        files.use_model(lab, session, model, run.real_samples)
-        session.add(run)
-        session.flush()
-        events.record(run, "submitted", model=run.file_name, jobs=len(jobs))
+        run = queue(session, real_samples)
+        run.idempotency_key, run.request_digest = key, digest
         document = documents.run(session, run)
     dispatch(lab)
     return document
+
+
+def submit(lab: Lab, project_id: int, new: NewRun, key: str | None = None) -> Run:
+    def queue(session: Session, real_samples: SampleSet | None) -> RunRow:
+        return enqueue(lab, session, request_for(session, project_id, "bench", new, real_samples))
+
+    return submit_once(lab, project_id, new, key, queue)

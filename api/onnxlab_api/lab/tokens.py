@@ -40,6 +40,7 @@ def create(lab: Lab, caller: Caller, new: NewToken) -> IssuedToken:
             project=project or ProjectRow(name=name),
             name=new.name,
             role=new.role,
+            advances=new.advances,
             digest=digest(token),
             created_at=now(session),
             revoked_at=None,

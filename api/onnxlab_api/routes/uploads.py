@@ -114,6 +114,10 @@ class _FormReader:
             self._upload = None
 
 
+def is_form(request: Request) -> bool:
+    return request.headers.get("Content-Type", "").lower().startswith("multipart/form-data")
+
+
 async def read_form(request: Request, store: Store, documents: list[str], files: list[str]) -> Form:
     """Read a multipart form that may have the fields named, and no others."""
     boundary = parse_options_header(request.headers.get("Content-Type"))[1].get(b"boundary", b"")

@@ -29,6 +29,9 @@ def create(
         str | None, typer.Option(help="Made if it does not exist. Default: your own.")
     ] = None,
     name: Annotated[str, typer.Option(help="Who or what will hold it.")] = "",
+    advance: Annotated[
+        bool, typer.Option(help="Whether it may move baselines, accept, pin and set policies.")
+    ] = True,
 ) -> None:
     """Print a new token, this once. From its first token on, a lab requires them of everyone."""
     from pydantic import ValidationError
@@ -38,7 +41,8 @@ def create(
     from onnxlab_cli.settings import load_settings
 
     try:
-        new = NewToken.model_validate({"role": role.value, "project": project, "name": name})
+        fields = {"role": role.value, "project": project, "name": name, "advances": advance}
+        new = NewToken.model_validate(fields)
     except ValidationError as error:
         message = f"--{describe_invalid(error.errors())}."
         raise InputError("invalid_request", message, "For example: --project vision") from error

@@ -95,7 +95,8 @@ class AttemptRow(Base):
     number: Mapped[int]
     host_id: Mapped[str] = mapped_column(ForeignKey("hosts.id"))
     host_name: Mapped[str]
-    """At the time; a host can be renamed."""
+    """At the time, like its labels."""
+    host_labels: Mapped[Json]
     state: Mapped[AttemptState] = mapped_column(index=True)
     lease: Mapped[str]
     lease_expires_at: Mapped[datetime]

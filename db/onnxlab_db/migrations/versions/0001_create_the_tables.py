@@ -226,6 +226,7 @@ def upgrade() -> None:
         sa.Column("number", sa.Integer(), nullable=False),
         sa.Column("host_id", sa.String(), nullable=False),
         sa.Column("host_name", sa.String(), nullable=False),
+        sa.Column("host_labels", sa.JSON(none_as_null=True), nullable=False),
         sa.Column("state", sa.String(), nullable=False),
         sa.Column("lease", sa.String(), nullable=False),
         sa.Column("lease_expires_at", sa.DateTime(), nullable=False),

@@ -1,0 +1,54 @@
+"""How a baseline advances, and what the gate is told about that. The caller commits."""
+
+from sqlalchemy.orm import Session
+
+from onnxlab.document import Notice
+from onnxlab.gate.documents import Gate
+from onnxlab_api.lab import names
+from onnxlab_db.database import now
+from onnxlab_db.tables import VersionRow
+
+
+def advance(session: Session, version: VersionRow, gate: Gate, *, accepted: bool) -> None:
+    """Make a landed version the baseline, unless one that was submitted later is."""
+    name, branch = version.name, version.target_branch
+    if (current := names.baseline(session, name, branch)) and current.id > version.id:
+        message = f"The baseline stays with the run {current.run_id}, which was submitted later."
+        gate.notes.append(Notice(code="baseline_kept", message=message))
+        return
+    version.baseline_since, gate.became_baseline = now(session), True
+    message = f"It became the baseline of {name.name} on {branch}."
+    if accepted and names.pinned(session, name, branch):
+        # Else every later version would fail against the pin for what has been approved.
+        names.move_pin(session, name, branch, version)
+        message += " The pin moved to it, since it was accepted."
+    gate.notes.append(Notice(code="baseline_advanced", message=message))
+
+
+def _why_not_landed(version: VersionRow) -> Notice | None:
+    branch = version.target_branch
+    if version.pull_request is None and version.branch is None:
+        message = "Its branch is not known, so it cannot become the baseline."
+        return Notice(code="branch_unknown", message=message, hint=f"Pass --branch {branch}.")
+    if version.pull_request is None and version.branch == branch:
+        message = "Its token was made with --no-advance, so it cannot become the baseline."
+        return Notice(code="may_not_advance", message=message)
+    if not version.run.rivals:
+        message = f"Only a check on {branch} itself sets the first baseline."
+        return Notice(code="not_landed", message=message, hint="--target-branch names another.")
+    return None
+
+
+def after_check(session: Session, version: VersionRow, gate: Gate) -> None:
+    if not version.landed:
+        gate.notes += filter(None, [_why_not_landed(version)])
+        return
+    is_first = names.baseline(session, version.name, version.target_branch) is None
+    if gate.outcome == "pass" or (is_first and gate.outcome == "undecided"):
+        advance(session, version, gate, accepted=gate.passed_under is not None)
+    elif version.run.state != "cancelled":
+        message = "It did not pass, so it did not become the baseline."
+        hint = f"`onnxlab accept {version.run_id} --reason '...'` would make it so."
+        gate.notes.append(
+            Notice(code="baseline_kept", message=message, hint=hint * (gate.outcome == "undecided"))
+        )

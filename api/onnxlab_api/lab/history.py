@@ -1,0 +1,64 @@
+"""What a name's past means for one of its checks."""
+
+from datetime import timedelta
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from onnxlab.gate.decision import History
+from onnxlab.gate.documents import Acceptance
+from onnxlab_api.lab import documents
+from onnxlab_db.database import now
+from onnxlab_db.tables import AcceptanceRow, VersionRow
+
+ACCEPTANCE_LASTS = timedelta(days=30)
+
+
+def same_change(one: VersionRow, other: VersionRow) -> bool:
+    """Whether two versions are pushes of one pull request, or of one branch that has none."""
+    if one.pull_request and other.pull_request:
+        return one.pull_request == other.pull_request
+    return one.branch not in (None, one.target_branch) and one.branch == other.branch
+
+
+def acceptances(session: Session, version: VersionRow) -> list[AcceptanceRow]:
+    """Those that may cover it. A push to the target branch does not say which pull request it
+    merges, so there any may; one of the same bytes comes first, and then the newest."""
+    query = (
+        select(AcceptanceRow)
+        .join(AcceptanceRow.version)
+        .where(
+            VersionRow.name_id == version.name_id,
+            VersionRow.target_branch == version.target_branch,
+            AcceptanceRow.created_at > now(session) - ACCEPTANCE_LASTS,
+            ~AcceptanceRow.spent,
+        )
+    )
+    found = session.scalars(query.order_by(AcceptanceRow.created_at.desc()))
+    fitting = (each for each in found if version.landed or same_change(each.version, version))
+    return sorted(fitting, key=lambda each: each.version.run.model_id != version.run.model_id)
+
+
+def history_of(session: Session, version: VersionRow) -> History:
+    covered = []
+    for rival in version.run.rivals:
+        if rival.side == "base" and rival.version:
+            earlier = documents.run(session, rival.version.run)
+            pools = {job.id: job.pool for job in earlier.jobs}
+            ran = (each for each in earlier.results if each.side == "candidate" and not each.error)
+            covered = [(pools[result.job or ""], result) for result in ran]
+    found = [Acceptance.model_validate(each.document) for each in acceptances(session, version)]
+    return History(landed=version.landed, acceptances=found, covered=covered)
+
+
+def spend(session: Session, version: VersionRow, used: Acceptance | None) -> None:
+    """An approval is for one landing, and so are those of the same pull request's other pushes."""
+    found = acceptances(session, version)
+    landed = [
+        each.version
+        for each in found
+        if each.version.run.model_id == version.run.model_id
+        or (used and each.version.run_id == used.run)
+    ]
+    for each in found:
+        each.spent = any(one is each.version or same_change(one, each.version) for one in landed)

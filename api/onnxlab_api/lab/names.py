@@ -1,0 +1,174 @@
+"""Names: their versions, baselines, policies and pins."""
+
+from sqlalchemy import ColumnExpressionArgument, func, select
+from sqlalchemy.orm import Session
+
+from onnxlab.errors import InputError, NotFoundError, choices_hint
+from onnxlab.names import Baselines, NameInfo, NameList, NewPin, NewPolicy, VersionPage
+from onnxlab.spec import CONTEST_LEVELS, Spec, laid_over, parse_spec
+from onnxlab_api.lab import documents, files, samples
+from onnxlab_api.lab.access import Caller
+from onnxlab_api.lab.context import Lab
+from onnxlab_db.tables import Json, NameRow, VersionRow
+
+_CHECK_DEFAULTS: Json = {"levels": list(CONTEST_LEVELS), "priority": "gate"}
+
+
+def lookup(session: Session, project_id: int, name: str) -> NameRow | None:
+    query = select(NameRow).filter_by(project_id=project_id, name=name.strip().lower())
+    return session.scalar(query)
+
+
+def find_name(session: Session, project_id: int, name: str) -> NameRow:
+    if row := lookup(session, project_id, name):
+        return row
+    known = session.scalars(select(NameRow.name).filter_by(project_id=project_id))
+    hint = choices_hint(name, sorted(known), "names")
+    raise NotFoundError("unknown_name", f"There is no name {name!r}.", hint)
+
+
+def ensure_name(session: Session, project_id: int, name: str) -> NameRow:
+    if (row := lookup(session, project_id, name)) is None:
+        session.add(row := NameRow(project_id=project_id, name=name, policy={}, real_samples=None))
+        session.flush()
+    return row
+
+
+def _latest(
+    session: Session, name: NameRow, branch: str, condition: ColumnExpressionArgument[bool]
+) -> VersionRow | None:
+    query = select(VersionRow).filter_by(name_id=name.id, target_branch=branch).where(condition)
+    return session.scalar(query.order_by(VersionRow.id.desc()).limit(1))
+
+
+def baseline(session: Session, name: NameRow, target_branch: str) -> VersionRow | None:
+    return _latest(session, name, target_branch, VersionRow.baseline_since.is_not(None))
+
+
+def head(session: Session, name: NameRow, target_branch: str) -> VersionRow | None:
+    """The newest version that has landed, whatever became of its check."""
+    return _latest(session, name, target_branch, VersionRow.landed)
+
+
+def pinned(session: Session, name: NameRow, target_branch: str) -> VersionRow | None:
+    return _latest(session, name, target_branch, VersionRow.pinned)
+
+
+def baselines(session: Session, name: NameRow) -> list[VersionRow]:
+    """One for each target branch."""
+    latest = select(func.max(VersionRow.id)).group_by(VersionRow.target_branch)
+    latest = latest.where(VersionRow.name_id == name.id, VersionRow.baseline_since.is_not(None))
+    query = select(VersionRow).where(VersionRow.id.in_(latest)).order_by(VersionRow.target_branch)
+    return list(session.scalars(query))
+
+
+def effective_spec(policy: Json, overrides: Json) -> Spec:
+    """Budgets add up, so that naming one does not drop the others."""
+    budgets = {"budgets": [*policy.get("budgets", ()), *overrides.get("budgets", ())]}
+    return parse_spec(laid_over(laid_over(_CHECK_DEFAULTS, policy), overrides | budgets))
+
+
+def spec_of(version: VersionRow) -> Spec:
+    """Today's policy under that version's flags or, where the two clash, the spec that it had."""
+    try:
+        return effective_spec(version.name.policy, version.overrides)
+    except InputError:
+        return Spec.model_validate(version.run.spec)
+
+
+def _info(session: Session, row: NameRow) -> NameInfo:
+    def described(version: VersionRow) -> Baselines:
+        pin = pinned(session, row, version.target_branch)
+        return Baselines(
+            target_branch=version.target_branch,
+            baseline=documents.version(version),
+            pinned=documents.version(pin) if pin else None,
+            spec=spec_of(version),
+        )
+
+    found = [described(version) for version in baselines(session, row)]
+    fields = {"policy": row.policy, "real_samples": row.real_samples, "baselines": found}
+    return NameInfo.model_validate({"name": row.name, **fields})
+
+
+def list_names(lab: Lab, project_id: int) -> NameList:
+    query = select(NameRow).filter_by(project_id=project_id).order_by(NameRow.name)
+    with lab.database.read() as session:
+        return NameList(names=[_info(session, row) for row in session.scalars(query).all()])
+
+
+def get_name(lab: Lab, project_id: int, name: str) -> NameInfo:
+    with lab.database.read() as session:
+        return _info(session, find_name(session, project_id, name))
+
+
+def _version_of(session: Session, name: NameRow, run_id: str) -> VersionRow:
+    if version := session.scalar(select(VersionRow).filter_by(name_id=name.id, run_id=run_id)):
+        return version
+    message = f"{run_id!r} is no check of {name.name}."
+    raise NotFoundError("unknown_run", message, f"`onnxlab names versions {name.name}` lists them.")
+
+
+def list_versions(
+    lab: Lab, project_id: int, name: str, limit: int, before: str | None = None
+) -> VersionPage:
+    with lab.database.read() as session:
+        row = find_name(session, project_id, name)
+        query = select(VersionRow).filter_by(name_id=row.id).order_by(VersionRow.id.desc())
+        if before:
+            query = query.where(VersionRow.id < _version_of(session, row, before).id)
+        found = [documents.version(each) for each in session.scalars(query.limit(limit + 1)).all()]
+    return VersionPage(versions=found[:limit], next=found[limit - 1].run if found[limit:] else None)
+
+
+def set_policy(lab: Lab, caller: Caller, name: str, new: NewPolicy) -> NameInfo:
+    """It replaces the one before, and holds from the next check on."""
+    caller.require_advancing("set a policy")
+    inputs = samples.inputs_only(lab, caller.project_id, new.real_samples)
+    with lab.database.write() as session:
+        row = ensure_name(session, caller.project_id, name)
+        row.policy = new.policy.model_dump(mode="json", exclude_unset=True)
+        row.real_samples = inputs.model_dump() if inputs else None
+        return _info(session, row)
+
+
+def require_usable(session: Session, version: VersionRow) -> None:
+    """For a version that later ones are to be compared with."""
+    run = version.run
+    if not any(
+        r.state == "ok" and r.side == "candidate" for r in documents.run(session, run).results
+    ):
+        message = f"The run {run.id} has not measured its model, so nothing can be held against it."
+        raise InputError("not_measured", message, "Choose a check that has results.")
+    files.require_recorded(session, run.model)
+
+
+def move_pin(session: Session, name: NameRow, branch: str, version: VersionRow | None) -> None:
+    if former := pinned(session, name, branch):
+        former.pinned = False
+    if version:
+        version.pinned = True
+
+
+def pin(lab: Lab, caller: Caller, name: str, new: NewPin) -> NameInfo:
+    caller.require_advancing("pin a baseline")
+    with lab.database.write() as session:
+        row = find_name(session, caller.project_id, name)
+        current = baseline(session, row, new.target_branch)
+        version = _version_of(session, row, new.run) if new.run else current
+        if version is None:
+            message = f"{row.name} has no baseline on {new.target_branch} to pin."
+            raise InputError("no_baseline", message, "Check a version on that branch first.")
+        if not version.landed:
+            message = f"The run {version.run_id} is not of a version on {version.target_branch}."
+            raise InputError("not_landed", message, "A pull request never becomes a baseline.")
+        require_usable(session, version)
+        move_pin(session, row, version.target_branch, version)
+        return _info(session, row)
+
+
+def unpin(lab: Lab, caller: Caller, name: str, target_branch: str) -> NameInfo:
+    caller.require_advancing("unpin a baseline")
+    with lab.database.write() as session:
+        move_pin(session, row := find_name(session, caller.project_id, name), target_branch, None)
+        return _info(session, row)

@@ -1,0 +1,46 @@
+"""What a worker is told to measure."""
+
+from sqlalchemy.orm import Session
+
+from onnxlab.gate.documents import Acceptance
+from onnxlab.hardware.profile import HostProfile
+from onnxlab.measure.cells import Contest, Order, Terms, resolve
+from onnxlab.results import RuntimeInfo
+from onnxlab.runs import old_runtime
+from onnxlab.spec import Spec
+from onnxlab_api.lab import history
+from onnxlab_db.tables import HostRow, JobRow, RivalRow, RunRow
+
+
+def _terms(run: RunRow, spec: Spec, rival: RivalRow) -> Terms:
+    same = rival.model_id == run.model_id
+    own_pct = spec.pinned_threshold_pct if rival.side == "pinned" else None
+    return Terms(
+        threshold_pct=own_pct or spec.threshold_pct,
+        decides=not (same and run.kind == "check"),
+        runtime=old_runtime(run.kind, spec) if same else None,
+    )
+
+
+def _allowed(session: Session, job: JobRow) -> dict[str, float]:
+    allowed: dict[str, float] = {}
+    for row in history.acceptances(session, job.run.version) if job.run.version else ():
+        for each in Acceptance.model_validate(row.document).allowances:
+            pool, _, cell = (each.cell or "").partition("/")
+            if pool == job.pool and each.up_to_pct:
+                allowed[cell] = max(each.up_to_pct, allowed.get(cell, 0))
+    return allowed
+
+
+def order_for(session: Session, job: JobRow, host: HostRow) -> Order:
+    run, contest = job.run, None
+    spec = Spec.model_validate(run.spec)
+    if run.rivals or run.kind == "check":
+        contest = Contest(
+            rivals={rival.side: _terms(run, spec, rival) for rival in run.rivals},
+            jobs=max(1, sum(not each.advisory for each in run.jobs)),
+            allowed_pct=_allowed(session, job),
+            needs_p99=any(budget.p99_ms for budget in spec.budgets),
+        )
+    runtimes = [RuntimeInfo.model_validate(runtime) for runtime in host.runtimes]
+    return resolve(spec, HostProfile.model_validate(host.profile), runtimes, contest)

@@ -1,0 +1,116 @@
+"""Absolute limits. A budget fails only when the figure's whole interval is over it."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from onnxlab.gate.cells import GatedCell, is_no_slower
+from onnxlab.gate.changes import is_like_head
+from onnxlab.gate.documents import Reason
+from onnxlab.report.wording import figure
+from onnxlab.results import Latency, Metric, Result
+from onnxlab.runs import Run
+from onnxlab.spec import Budget
+from onnxlab.stats.intervals import Estimate
+from onnxlab.targets import matches, traits
+
+_Found = tuple[float | None, float | None, float | None]
+
+
+class _Figure(NamedTuple):
+    words: str
+    unit: str
+    read: Callable[[Result, Latency], _Found]
+    metric: Metric | None
+    """The comparison that tells whether it is worse than another version's."""
+
+
+_FIGURES = {
+    "p50_ms": _Figure("p50", "ms", lambda _, x: (x.p50, x.p50_low, x.p50_high), "latency_p50"),
+    "p99_ms": _Figure("p99", "ms", lambda _, x: (x.p99, x.p99_low, x.p99_high), None),
+    "memory_mb": _Figure(
+        "peak memory",
+        "MiB",
+        lambda r, _: (r.peak_memory_mb, *(r.memory_range_mb or (None, None))),
+        "peak_memory",
+    ),
+    "load_ms": _Figure(
+        "load time",
+        "ms",
+        lambda r, _: (r.load_ms, *(r.load_interval_ms or (None, None))),
+        "load_time",
+    ),
+}
+
+
+def _estimate(result: Result, key: str) -> Estimate | None:
+    if result.latency_ms is None:
+        return None
+    value, low, high = _FIGURES[key].read(result, result.latency_ms)
+    return None if value is None else Estimate(value, low, high)
+
+
+def applies(budget: Budget, cell: GatedCell) -> bool:
+    job, result = cell.job, cell.result
+    host = traits(result.host, job.environment.host, job.labels) if job.environment else {}
+    return (
+        (not budget.on or any(matches(target, host) for target in budget.on))
+        and budget.provider in (None, result.provider)
+        and budget.scenario in (None, result.scenario)
+    )
+
+
+def _is_inherited(cell: GatedCell, key: str, limit: float, ours: Estimate) -> bool:
+    """The target branch's newest version does not keep the budget, and this one is no worse."""
+    theirs = next((_estimate(each, key) for each in cell.counterparts("head")), None)
+    if theirs is None or (theirs.high or theirs.value) <= limit:
+        return False
+    if cell.is_copy_of("head"):
+        return True
+    if (metric := _FIGURES[key].metric) is None:
+        return is_like_head(cell) and (ours.low or ours.value) <= (theirs.high or theirs.value)
+    versus = cell.comparison("head", metric)
+    # Only latency is measured until it is decided.
+    return versus is not None and (
+        is_no_slower(versus) if metric == "latency_p50" else versus.verdict != "slower"
+    )
+
+
+def _held_to(cell: GatedCell, key: str, limit: float) -> Iterator[Reason]:
+    words, unit, _, _ = _FIGURES[key]
+    budget, found = f"its budget of {limit:g} {unit}", _estimate(cell.result, key)
+    if found is None or found.low is None or found.high is None:
+        text = f"there are too few samples to hold {words} to {budget}."
+        hint = "Use more --effort. p99 is measured only for models of up to 180 ms."
+        yield cell.reason("undecided", "budget_undecided", text, hint, budget=key)
+    elif found.high > limit:
+        text = (
+            f"{words} is {figure(found.value)} {unit} ({figure(found.low)} to {figure(found.high)})"
+        )
+        more = {"budget": key, "inherited": _is_inherited(cell, key, limit, found)}
+        if found.low > limit:
+            hint = "A budget cannot be accepted: meet it, or change it."
+            yield cell.reason("fail", "over_budget", f"{text}, over {budget}.", hint, **more)
+        else:
+            text += f", which leaves open whether it keeps {budget}."
+            hint = "Use --effort thorough, or a quieter host."
+            yield cell.reason("undecided", "budget_undecided", text, hint, **more)
+
+
+def over_budgets(cell: GatedCell) -> Iterator[Reason]:
+    budgets = [budget for budget in cell.run.spec.budgets if applies(budget, cell)]
+    for key in _FIGURES:
+        if limits := [limit for budget in budgets if (limit := getattr(budget, key))]:
+            yield from _held_to(cell, key, min(limits))
+
+
+def idle_budgets(run: Run, cells: list[GatedCell]) -> Iterator[Reason]:
+    """A misspelt scenario must not pass for a budget that was kept."""
+    for budget in run.spec.budgets if cells else ():
+        if not any(applies(budget, cell) for cell in cells):
+            text = budget.model_dump_json(exclude_defaults=True)
+            yield Reason(
+                effect="undecided",
+                code="budget_undecided",
+                message=f"The budget {text} applies to no cell that was measured.",
+                hint="Check its `on`, `provider` and `scenario`.",
+            )

@@ -1,0 +1,88 @@
+"""A run's results, arranged as each of the candidate's cells with what it was held against."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from onnxlab.gate.documents import Outcome, Reason
+from onnxlab.report import wording
+from onnxlab.results import Comparison, Metric, Result, RivalSide
+from onnxlab.runs import Job, Run
+from onnxlab.stats.intervals import Estimate
+
+
+def cell_key(pool: str | None, result: Result) -> str:
+    return f"{pool}/{result.cell}"
+
+
+def ratio_of(comparison: Comparison) -> Estimate:
+    low, high = (
+        None if bound is None else 1 + bound / 100
+        for bound in (comparison.change_low_pct, comparison.change_high_pct)
+    )
+    return Estimate(1 + (comparison.change_pct or 0) / 100, low, high)
+
+
+def is_no_slower(comparison: Comparison) -> bool:
+    """An interval that ends within the threshold rules out a slowdown, whatever else it leaves."""
+    high = comparison.change_high_pct
+    return comparison.verdict == "faster" or (high is not None and high <= comparison.threshold_pct)
+
+
+@dataclass(frozen=True)
+class GatedCell:
+    run: Run
+    job: Job
+    result: Result
+    """The candidate's."""
+
+    @property
+    def label(self) -> str:
+        result = self.result
+        text = wording.configuration(result, runtime=result.runtime.name != "default")
+        text += ", without host copies" if result.copies == "excluded" else ""
+        text += "" if result.scenario == "default" else f", {result.scenario}"
+        return f"{text}, on {result.host}"
+
+    def counterparts(self, side: RivalSide) -> list[Result]:
+        """One, unless the rival was measured alone, on scenarios of its own."""
+        ours = self.result
+        return [
+            theirs
+            for theirs in self.run.results
+            if (theirs.job, theirs.side) == (ours.job, side)
+            and (theirs.provider, theirs.level) == (ours.provider, ours.level)
+            and (theirs.threads, theirs.copies) == (ours.threads, ours.copies)
+            and (self.run.old_runtime or theirs.runtime.name == ours.runtime.name)
+            and (theirs.scenario == ours.scenario or theirs.scenario.startswith(f"{side}: "))
+        ]
+
+    def comparison(self, side: RivalSide, metric: Metric = "latency_p50") -> Comparison | None:
+        wanted = self.result.id, side, metric
+        found = (c for c in self.run.comparisons if (c.candidate, c.against, c.metric) == wanted)
+        return next(found, None)
+
+    def is_copy_of(self, side: RivalSide) -> bool:
+        """Whether a check's candidate has the very bytes of that rival."""
+        same = (
+            each.side == side and each.model.id == self.run.model.id for each in self.run.rivals
+        )
+        return self.run.kind == "check" and any(same)
+
+    def reason(self, effect: Outcome, code: str, text: str, hint: str = "", **more: Any) -> Reason:
+        return Reason(
+            effect=effect,
+            code=code,
+            message=f"{self.label}: {text}",
+            hint=hint,
+            job=self.job.id,
+            result=self.result.id,
+            cell=cell_key(self.job.pool, self.result),
+            **more,
+        )
+
+
+def gated_cells(run: Run, job: Job) -> Iterator[GatedCell]:
+    for result in run.results:
+        if (result.job, result.side) == (job.id, "candidate"):
+            yield GatedCell(run, job, result)

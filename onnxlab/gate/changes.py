@@ -1,0 +1,110 @@
+"""What a cell's comparisons mean for the gate: slowdowns, drift, and what stays unknown."""
+
+from collections.abc import Iterator
+
+from onnxlab.gate.cells import GatedCell, is_no_slower
+from onnxlab.gate.documents import Reason
+from onnxlab.report import wording
+from onnxlab.results import Comparison, Drift, RivalSide
+
+_RIVALS: dict[RivalSide, str] = {
+    "base": "the baseline",
+    "pinned": "the pinned baseline",
+    "head": "the newest version on the target branch",
+}
+
+
+def rival_name(cell: GatedCell, side: RivalSide) -> str:
+    if side != "base" or cell.run.kind == "check":
+        return _RIVALS[side]
+    return f"the runtime {cell.run.old_runtime}" if cell.run.old_runtime else "the base"
+
+
+def accept_hint(cell: GatedCell, what: str = "If that is intended") -> str:
+    command = f"onnxlab accept {cell.run.id} --reason '...'"
+    return f"{what}: {command}" if cell.run.kind == "check" else ""
+
+
+def _change(comparison: Comparison) -> str:
+    text = wording.change(comparison.change_pct)
+    if comparison.change_low_pct is None:
+        return text
+    interval = wording.change_interval(comparison)
+    return f"{text} ({comparison.confidence * 100:.4g}% interval {interval})"
+
+
+def is_like_head(cell: GatedCell) -> bool:
+    versus = cell.comparison("head")
+    return cell.is_copy_of("head") or bool(versus and is_no_slower(versus))
+
+
+def _slower(cell: GatedCell, side: RivalSide, comparison: Comparison) -> Reason:
+    code = "slower_than_pinned" if side == "pinned" else "slower"
+    text = f"slower than {rival_name(cell, side)} by {_change(comparison)}"
+    text += f", past the threshold of {comparison.threshold_pct:g}%."
+    reason = cell.reason("fail", code, text, accept_hint(cell), against=side)
+    versus = None if side == "head" else cell.comparison("head")
+    if versus and is_like_head(cell):
+        reason.inherited = True
+    elif versus and versus.change_pct is not None:
+        reason.message += f" Against {_RIVALS['head']} it is {_change(versus)}."
+        if versus.verdict != "slower":
+            reason.effect, reason.code = "undecided", "inconclusive"
+            reason.message += " That does not tell whether the slowdown is its own."
+    return reason
+
+
+def _inconclusive(cell: GatedCell, side: RivalSide, comparison: Comparison) -> Reason:
+    text = f"{_change(comparison)} against {rival_name(cell, side)} is inconclusive"
+    if comparison.detectable_pct is None:
+        text, hint = f"{text}, since one round gives no interval.", "Leave out --effort quick."
+    else:
+        text += f" after {comparison.rounds} rounds. A slowdown of "
+        text += f"{comparison.detectable_pct:.1f}% would have been seen."
+        hint = "Use --effort thorough, fewer --threads, a wider --threshold or a quieter host."
+    inherited = side != "head" and is_like_head(cell)
+    return cell.reason("undecided", "inconclusive", text, hint, against=side, inherited=inherited)
+
+
+def _against(cell: GatedCell, side: RivalSide) -> Iterator[Reason]:
+    comparison = cell.comparison(side)
+    if comparison is None or is_no_slower(comparison):
+        return
+    if comparison.verdict == "slower":
+        yield _slower(cell, side, comparison)
+    elif comparison.verdict == "inconclusive":
+        yield _inconclusive(cell, side, comparison)
+    elif comparison.verdict == "incomparable" and side == "base":
+        text = f"no inputs suit both it and {rival_name(cell, side)}, so they are incomparable."
+        hint = accept_hint(cell, "To let it replace the baseline")
+        inherited = is_like_head(cell)
+        yield cell.reason(
+            "undecided", "incomparable", text, hint, against=side, inherited=inherited
+        )
+        if not inherited:
+            yield from _against(cell, "head")
+
+
+def _is_past(drift: Drift | None, limit: float) -> bool:
+    return drift is not None and (drift.error is None or drift.error > limit)
+
+
+def _drift(cell: GatedCell, limit: float) -> Iterator[Reason]:
+    comparison, versus = cell.comparison("base"), cell.comparison("head")
+    if not comparison or not (drift := comparison.drift) or not _is_past(drift, limit):
+        return
+    how = drift.note or f"by {drift.error:.3g}"
+    text = f"the output {drift.output} differs from that of {rival_name(cell, 'base')} ({how})"
+    text += f", and --max-drift is {limit:g}."
+    inherited = bool(versus and versus.drift and not _is_past(versus.drift, limit))
+    yield cell.reason("fail", "drift", text, accept_hint(cell), against="base", inherited=inherited)
+
+
+def changes(cell: GatedCell) -> Iterator[Reason]:
+    sides: tuple[RivalSide, ...] = ("base", "pinned")
+    for side in sides:
+        for reason in _against(cell, side):
+            reason.excuse = "same_bytes" if cell.is_copy_of(side) else None
+            yield reason
+    if (limit := cell.run.spec.max_drift) is not None and not cell.is_copy_of("base"):
+        yield from _drift(cell, limit)

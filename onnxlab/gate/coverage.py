@@ -1,0 +1,93 @@
+"""Cells that have no figure: lost by the candidate, or not measured for another reason."""
+
+from collections.abc import Collection, Iterator
+
+from onnxlab.document import Notice
+from onnxlab.gate.cells import GatedCell, cell_key
+from onnxlab.gate.changes import accept_hint, rival_name
+from onnxlab.gate.documents import Reason
+from onnxlab.results import Result
+from onnxlab.runs import Job, Run
+
+_HOSTS_FAULT = ("runtime_missing", "runtime_broken", "runtime_changed")
+_LACKING = ("runtime_missing", "provider_missing")
+
+Covered = Collection[tuple[str | None, Result]]
+"""What the baseline's own check measured, each with its pool."""
+
+
+def _ran(results: list[Result]) -> bool:
+    return any(result.state == "ok" for result in results)
+
+
+def _measured(run: Run, job: Job | None = None) -> list[Result]:
+    """The candidate's results, in one job or in all that are required."""
+    jobs = {job.id} if job else {each.id for each in run.jobs if not each.advisory}
+    return [r for r in run.results if r.job in jobs and r.side == "candidate" and r.state == "ok"]
+
+
+def _is_required(cell: GatedCell, error: Notice, covered: Covered) -> bool:
+    """Nobody asked for a provider that merely happens to be on the host, and runs nothing."""
+    run, result = cell.run, cell.result
+    if any((pool, old.provider) == (cell.job.pool, result.provider) for pool, old in covered):
+        return True
+    if error.code in _LACKING:  # Hosts differ in these, so one that has them is enough.
+        found = _measured(run)
+        providers, runtimes = {r.provider for r in found}, {r.runtime.name for r in found}
+        return result.provider not in providers or result.runtime.name not in runtimes
+    named = {*(run.spec.providers or ()), *run.spec.provider_options}
+    here = {each.provider for each in _measured(run, cell.job)}
+    return result.provider in named | here or not here or error.code in _HOSTS_FAULT
+
+
+def without_figure(cell: GatedCell, error: Notice, covered: Covered) -> Iterator[Reason]:
+    if _ran(cell.counterparts("base")) and error.code not in _HOSTS_FAULT:
+        text = f"{rival_name(cell, 'base')} runs, and the candidate does not. {error.message}"
+        head = cell.counterparts("head")
+        inherited = bool(head) and not _ran(head)
+        yield cell.reason(
+            "fail", "cell_lost", text, error.hint, against="base", inherited=inherited
+        )
+    elif _is_required(cell, error, covered):
+        yield cell.reason("error", "not_measured", f"not measured. {error.message}", error.hint)
+
+
+def without_base(cell: GatedCell, covered: Covered) -> Iterator[Reason]:
+    """A cell that the baseline never ran is a gain. One that it has stopped running is a gap."""
+    bases = cell.counterparts("base")
+    if _ran(bases) or not (error := next((each.error for each in bases), None)):
+        return
+    others = [r for r in cell.run.results if (r.job, r.side) == (cell.job.id, "base")]
+    was_run = cell_key(cell.job.pool, cell.result) in {cell_key(*each) for each in covered}
+    if was_run or not _ran(others) or cell.run.kind != "check":
+        text = f"not compared, as {rival_name(cell, 'base')} does not run. {error.message}"
+        hint = accept_hint(cell, "To replace the baseline") or error.hint
+        yield cell.reason("error", "not_measured", text, hint, against="base")
+
+
+def gaps(run: Run, job: Job, covered: Covered) -> Iterator[Reason]:
+    def gap(message: str, hint: str, cell: str | None = None) -> Reason:
+        code = "cancelled" if job.state == "cancelled" else "not_measured"
+        return Reason(effect="error", code=code, message=message, hint=hint, job=job.id, cell=cell)
+
+    tried = {r.provider for r in run.results if (r.job, r.side) == (job.id, "candidate")}
+    if job.state != "done":
+        error = job.error or Notice(code="cancelled", message="The run was cancelled.")
+        yield gap(f"{job.host}: {error.message}" if job.host else error.message, error.hint)
+    elif not tried:
+        yield gap(f"{job.host} did not measure a comparison.", "Upgrade its worker.")
+    elif not _measured(run, job) and all(
+        r.error and r.error.code in _LACKING for r in run.results if r.job == job.id
+    ):
+        if run.spec.on:
+            yield gap(f"{job.host} has none of what the spec names.", "Change `on`, or the host.")
+    elif not (run.spec.providers or run.spec.runtimes):
+        # A provider whose driver breaks drops out of "all that work" without a word.
+        for provider in sorted({old.provider for pool, old in covered if pool == job.pool} - tried):
+            message = (
+                f"{provider} was measured for the baseline, and no longer works on {job.host}."
+            )
+            hint = (
+                "See `onnxlab runtime list` there. To do without it, name the policy's providers."
+            )
+            yield gap(message, hint, f"{job.pool}/{provider}")

@@ -1,0 +1,95 @@
+"""From a run that has ended to its gate."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from onnxlab.gate import coverage
+from onnxlab.gate.allowances import under
+from onnxlab.gate.budgets import idle_budgets, over_budgets
+from onnxlab.gate.cells import GatedCell, gated_cells
+from onnxlab.gate.changes import changes
+from onnxlab.gate.documents import Acceptance, Gate, Outcome, Reason
+from onnxlab.report.outputs import remarks
+from onnxlab.results import Result
+from onnxlab.runs import Job, Run
+
+_GRAVEST_FIRST: tuple[Outcome, ...] = ("fail", "error", "undecided", "pass")
+_EXIT_STATUSES: dict[Outcome, int] = {"fail": 1, "error": 3, "undecided": 0, "pass": 0}
+
+
+@dataclass(frozen=True)
+class History:
+    """What a check's gate depends on besides its run."""
+
+    landed: bool = False
+    """It is on the target branch, so that what the branch has is not somebody else's."""
+    acceptances: Sequence[Acceptance] = ()
+    """Those that may cover it, the likeliest first."""
+    covered: coverage.Covered = ()
+
+
+def _is_wrong(result: Result) -> bool:
+    return result.outputs is not None and result.outputs.verdict == "mismatch"
+
+
+def _of_cell(cell: GatedCell, history: History) -> Iterator[Reason]:
+    result = cell.result
+    if result.error:
+        yield from coverage.without_figure(cell, result.error, history.covered)
+        return
+    if result.outputs and _is_wrong(result):
+        said = " ".join([text for text, tone in remarks(result.outputs) if tone == "error"][:3])
+        hint = "Wrong outputs cannot be accepted: mend the model, or gate another level."
+        inherited = any(map(_is_wrong, cell.counterparts("head")))
+        yield cell.reason(
+            "fail", "wrong_outputs", f"wrong outputs. {said}", hint, inherited=inherited
+        )
+    yield from coverage.without_base(cell, history.covered)
+    yield from changes(cell)
+    yield from over_budgets(cell)
+
+
+def _of_job(run: Run, job: Job, history: History) -> Iterator[Reason]:
+    found = [reason for cell in gated_cells(run, job) for reason in _of_cell(cell, history)]
+    for reason in (*found, *coverage.gaps(run, job, history.covered)):
+        if job.advisory:
+            reason.excuse = "advisory"
+        elif reason.inherited and not history.landed:
+            reason.excuse = reason.excuse or "inherited"
+        yield reason
+
+
+def _of_run(run: Run, cells: list[GatedCell]) -> Iterator[Reason]:
+    yield from idle_budgets(run, cells)
+    if run.version and not run.rivals and any(not cell.result.error for cell in cells):
+        message = f"{run.version.name} had no baseline on {run.version.target_branch}"
+        message += ", so its speed was compared with nothing."
+        yield Reason(effect="undecided", code="no_baseline", message=message)
+
+
+def _weight(reasons: list[Reason]) -> tuple[int, int]:
+    counted = [reason for reason in reasons if not reason.excuse and not reason.inherited]
+    return sum(reason.effect == "fail" for reason in counted), len(counted)
+
+
+def decide(run: Run, history: History | None = None) -> Gate:
+    history = history or History()
+    cells = [cell for job in run.jobs for cell in gated_cells(run, job)]
+    found = [reason for job in run.jobs for reason in _of_job(run, job, history)]
+    found += _of_run(run, cells)
+    tried = [(under(each, run, found, landed=history.landed), each) for each in history.acceptances]
+    passed_under = None
+    if tried:
+        reasons, acceptance = min(tried, key=lambda pair: _weight(pair[0]))
+        passed_under = acceptance if _weight(reasons) < _weight(found) else None
+        found = reasons
+    found.sort(key=lambda reason: _GRAVEST_FIRST.index(reason.effect))
+    reasons = [reason for reason in found if not reason.excuse]
+    outcome: Outcome = reasons[0].effect if reasons else "pass"
+    return Gate(
+        outcome=outcome,
+        exit_status=1 if run.spec.strict and outcome == "undecided" else _EXIT_STATUSES[outcome],
+        reasons=reasons,
+        excused=[reason for reason in found if reason.excuse],
+        passed_under=passed_under,
+    )
