@@ -5,6 +5,7 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from onnxlab.alerts import Alert, AlertPage, AlertSummary, ChannelList, Finding, Step
+from onnxlab.hardware.profile import HostProfile
 from onnxlab.report.listings import local_time, plain_table
 from onnxlab.report.outline import Line, Section, Table
 from onnxlab.report.wording import counted, printable
@@ -25,6 +26,11 @@ def change(finding: Finding) -> str:
     low, high = finding.change_low_pct, finding.change_high_pct
     interval = "" if low is None or high is None else f" ({low:+.1f}% to {high:+.1f}%)"
     return f"{finding.change_pct:+.1f}%{interval}"
+
+
+def hardware(host: HostProfile) -> str:
+    parts = [host.cpu, host.arch + (" (emulated)" if host.emulated else "")]
+    return ", ".join([*parts, *(gpu.name for gpu in host.gpus)])
 
 
 def _clipped(text: str, most: int = 200) -> str:

@@ -8,6 +8,7 @@ from onnxlab.gate.documents import Acceptance, Gate
 from onnxlab.runs import Run
 from onnxlab_api.lab import baselines, documents, names
 from onnxlab_api.lab.access import Caller
+from onnxlab_api.lab.alerts import gate as gate_alerts
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.lab.runs import find_run
 from onnxlab_db.database import now
@@ -57,6 +58,8 @@ def accept_version(session: Session, caller: Caller, version: VersionRow, reason
     fields = {"document": document, "created_at": acceptance.at, "spent": version.landed}
     session.add(AcceptanceRow(version=version, **fields))
     version.run.gate = gate.model_dump(mode="json")
+    if version.landed:
+        gate_alerts.after_acceptance(session, version, acceptance)
 
 
 def accept_run(lab: Lab, caller: Caller, run_id: str, reason: str) -> Run:

@@ -9,6 +9,7 @@ from onnxlab.errors import listing
 from onnxlab.gate.decision import decide
 from onnxlab.runs import Run
 from onnxlab_api.lab import baselines, documents, history
+from onnxlab_api.lab.alerts import gate as gate_alerts
 from onnxlab_db.tables import RunRow, VersionRow
 
 
@@ -45,3 +46,5 @@ def conclude(session: Session, row: RunRow) -> None:
                 history.spend(session, version, gate.passed_under)
             run.version = documents.version(version)
         row.gate = gate.model_dump(mode="json")
+        if version and version.landed:
+            gate_alerts.after_check(session, version, run)

@@ -36,7 +36,8 @@ def list_alerts(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """List alerts, the newest first."""
-    if context.invoked_subcommand:
+    if context.invoked_subcommand:  # Options that came before it count as its own.
+        context.default_map = {context.invoked_subcommand: context.params}
         return
     from onnxlab.alerts import AlertPage
     from onnxlab.report.alerts import alerts_section

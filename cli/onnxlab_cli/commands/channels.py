@@ -27,7 +27,8 @@ def _checked(name: str) -> str:
 @app.command("list")
 def list_channels(context: typer.Context, form: FormatOption = Format.TABLE) -> None:
     """List the project's channels, without their secrets."""
-    if context.invoked_subcommand:
+    if context.invoked_subcommand:  # Options that came before it count as its own.
+        context.default_map = {context.invoked_subcommand: context.params}
         return
     from onnxlab.alerts import ChannelList
     from onnxlab.report.alerts import channels_section

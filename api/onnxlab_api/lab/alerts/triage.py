@@ -5,8 +5,9 @@ from collections.abc import Collection
 from sqlalchemy import select, tuple_
 from sqlalchemy.orm import Session
 
-from onnxlab.alerts import Alert, AlertPage, AlertState, Step
+from onnxlab.alerts import UNRESOLVED, Alert, AlertPage, AlertState, Step
 from onnxlab.errors import InputError, NotFoundError
+from onnxlab_api.lab import acceptance, names
 from onnxlab_api.lab.access import Caller
 from onnxlab_api.lab.alerts import documents, lifecycle
 from onnxlab_api.lab.context import Lab
@@ -42,7 +43,7 @@ def list_alerts(
         if states:
             query = query.where(AlertRow.state.in_(states))
         if name:
-            query = query.where(NameRow.name == name.strip().lower())
+            query = query.where(NameRow.id == names.find_name(session, project_id, name).id)
         if before:
             last = _find(session, project_id, before)
             query = query.where(tuple_(AlertRow.opened_at, AlertRow.id) < (last.opened_at, last.id))
@@ -67,6 +68,8 @@ def accept(lab: Lab, caller: Caller, alert_id: str, reason: str) -> Alert:
         if row.state == "resolved":
             message = f"The alert {row.id} is resolved, so there is nothing to accept."
             raise InputError("alert_resolved", message, f"`onnxlab alerts show {row.id}` says why.")
+        if row.version and row.state in UNRESOLVED:
+            acceptance.accept_version(session, caller, row.version, reason)
         lifecycle.close(session, row, "accepted", reason, caller.name or caller.id)
         session.flush()
         return documents.alert(row)

@@ -1,0 +1,99 @@
+from tests.service.conftest import only_sqlite
+from tests.service.gates import outcome
+
+
+def alerts(repo):
+    """The oldest first."""
+    return repo.api.get("/alerts").json()["alerts"][::-1]
+
+
+def states(repo):
+    return [alert["state"] for alert in alerts(repo)]
+
+
+def test_a_regression_opens_one_alert_and_each_further_one_another(repo):
+    repo.check(10)
+    repo.pull(15)
+    assert alerts(repo) == []
+
+    slow, origin = repo.model(12), {"commit": "abc", "repository": "https://git.example/a/b.git"}
+    run = repo.check(slow, spec={"levels": ["basic", "all"]}, **origin)
+    (alert,) = alerts(repo)
+    assert (alert["title"], alert["rule"]) == ("net is slower on main", "slower")
+    assert (alert["run"], alert["commit"], len(alert["findings"])) == (run["id"], "abc", 2)
+    assert alert["change_low_pct"] < 19.9 < alert["change_pct"] < 20.1 < alert["change_high_pct"]
+    assert run["jobs"][0]["environment"]["host"]["cpu"] in alert["hardware"]
+
+    assert outcome(repo.check(slow)) == outcome(repo.check(12)) == ("fail", "slower")
+    assert states(repo) == ["open"]
+    repo.check(15)
+    assert states(repo) == ["open", "open"]
+    repo.check(12)
+    assert states(repo) == ["open", "resolved"]
+    repo.check(10, commit="def")
+    assert alerts(repo)[0]["closed"]["reason"] == "The check of commit def passed."
+
+    assert outcome(repo.check(12, commit="abc")) == ("fail", "slower")
+    assert states(repo) == ["resolved", "resolved"]
+
+
+@only_sqlite
+def test_only_evidence_from_the_same_branch_and_cells_resolves_an_alert(repo):
+    repo.check(10)
+    slow = repo.model(12)
+    repo.check(slow)
+    repo.pull(10)
+    repo.check(10, branch="release", target_branch="release")
+    assert outcome(repo.check(10, spread=0.3)) == ("undecided", "inconclusive")
+    repo.api.post(f"/runs/{repo.submit(10)['id']}/cancel").raise_for_status()
+    assert outcome(repo.check(slow)) == ("fail", "slower")
+    assert states(repo) == ["open"]
+
+    assert outcome(repo.check(repo.model(10, wrong=True))) == ("fail", "wrong_outputs")
+    assert [(each["state"], each["rule"]) for each in alerts(repo)] == [
+        ("resolved", "slower"),
+        ("open", "wrong_outputs"),
+    ]
+
+
+@only_sqlite
+def test_checks_that_end_out_of_order_leave_only_true_alerts(repo):
+    repo.check(10)
+    slow, mended = repo.submit(12), repo.submit(10)
+    repo.finish(mended)
+    assert outcome(repo.finish(slow)) == ("fail", "slower")
+    assert alerts(repo) == []
+
+    fine, slow = repo.submit(10), repo.submit(12)
+    repo.finish(slow)
+    assert outcome(repo.finish(fine)) == ("pass",)
+    assert states(repo) == ["open"]
+
+
+def test_accepting_an_alert_accepts_its_version_and_the_other_way_round(repo):
+    def accept(alert):
+        return repo.api.post(f"/alerts/{alert['id']}/accept", json={"reason": "Wider."}).json()
+
+    repo.check(10)
+    run = repo.check(12)
+    assert accept(alerts(repo)[0])["state"] == "accepted"
+    assert repo.baseline() == run["id"]
+    assert repo.get(run)["gate"]["acceptance"]["reason"] == "Wider."
+
+    repo.check(15)
+    repo.accept(repo.check(18), "Deeper.").raise_for_status()
+    assert [alert["closed"]["reason"] for alert in alerts(repo)] == ["Wider.", "Deeper.", "Deeper."]
+
+    repo.check(repo.model(25, wrong=True))
+    worst = alerts(repo)[-1]
+    assert [finding["rule"] for finding in worst["findings"]] == ["wrong_outputs", "slower"]
+    assert accept(worst)["code"] == "nothing_to_accept"
+    assert states(repo)[-1] == "open"
+
+
+@only_sqlite
+def test_an_accepted_pull_request_lands_without_an_alert(repo):
+    repo.check(10)
+    repo.accept(repo.pull(12)).raise_for_status()
+    assert outcome(repo.check(12)) == ("pass",)
+    assert alerts(repo) == []
