@@ -99,6 +99,20 @@ def test_what_would_act_on_the_server_or_hide_a_failure_is_refused(url, receiver
     assert "hunter2" not in refusal.value.message + refusal.value.hint
 
 
+def test_the_addresses_that_chat_services_hand_out_are_read_as_theirs():
+    flow = "workflows/1f/triggers/manual/paths/invoke?api-version=1&sig=s"
+    for url, scheme in {
+        f"https://prod-1.westus.logic.azure.com:443/{flow}": "workflow",
+        f"https://a.api.powerplatform.com/powerautomate/automations/direct/{flow}": "workflow",
+        "https://hooks.slack.com/services/T1/B2/c3": "slack",
+        "https://discord.com/api/webhooks/1/token": "discord",
+        "https://chat.googleapis.com/v1/spaces/a/messages?key=k&token=t": "gchat",
+    }.items():
+        assert services.is_apprise(url)
+        assert apprise_child.load(url).schema == scheme
+    assert not services.is_apprise("https://hooks.slack.com.lab.example/in")
+
+
 def test_every_allowed_scheme_is_one_that_apprise_has():
     assert [scheme for scheme in apprise_child.SCHEMES if scheme not in N_MGR] == []
 

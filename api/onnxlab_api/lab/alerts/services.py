@@ -45,7 +45,11 @@ def _ask(limit_s: float, **request: object) -> Any:
 
 def service_of(url: str) -> str:
     """Refuses a URL that is unsound or not allowed. It sends nothing."""
-    return str(_ask(_CHECK_LIMIT_S, url=url))
+    try:
+        return str(_ask(_CHECK_LIMIT_S, url=url))
+    except subprocess.SubprocessError:
+        hint = "Compare it with Apprise's syntax for that service."
+        raise InputError("invalid_channel", "Apprise failed to read this URL.", hint) from None
 
 
 def send(url: str, event: str, title: str, passages: list[Passage], limit_s: float) -> str | None:
