@@ -12,7 +12,6 @@ from onnxlab.results import Comparison, Result
 from onnxlab.runs import Job, Run
 
 _Status = Literal["failure", "error", "skipped"] | None
-_PASSING = ("same", "faster")
 
 
 @dataclass(frozen=True)
@@ -62,7 +61,7 @@ def _cell(run: Run, result: Result) -> _Case:
     status: _Status = "skipped"
     if reasons and not reasons[0].excuse:
         status = _status(gate, reasons[0].effect)
-    elif not reasons and any(c.against == "base" and c.verdict in _PASSING for c in compared):
+    elif not reasons and any(each.change_pct is not None for each in compared):
         status = None
     return _Case(result.cell, status, [*map(reason_text, reasons), *figures])
 

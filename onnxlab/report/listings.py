@@ -56,6 +56,8 @@ def runs_section(page: RunPage) -> Section:
             run.id,
             run.kind,
             run.state,
+            run.outcome or "",
+            run.name or "",
             run.model.file_name,
             local_time(run.created_at),
             local_time(run.ended_at),
@@ -64,10 +66,5 @@ def runs_section(page: RunPage) -> Section:
     ]
     notes = [Line(f"For older ones: --before {page.next}", "quiet")] if page.next else []
     notes += [] if rows else [Line("There are no runs. Start one with `onnxlab bench MODEL`.")]
-    return Section(
-        "Runs",
-        [
-            plain_table(["id", "kind", "state", "model", "submitted", "ended"], rows),
-            *filter(None, [notes]),
-        ],
-    )
+    header = ["id", "kind", "state", "outcome", "name", "model", "submitted", "ended"]
+    return Section("Runs", [plain_table(header, rows), *filter(None, [notes])])

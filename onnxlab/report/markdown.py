@@ -3,6 +3,7 @@
 import html
 import re
 from collections.abc import Iterable, Iterator
+from itertools import cycle
 
 from onnxlab.report.outline import Section, Table
 from onnxlab.report.run_outline import outline
@@ -34,13 +35,15 @@ def _blocks(section: Section) -> Iterator[str]:
         yield f"<details><summary>{html.escape(section.title)}</summary>"
     else:
         yield f"### {_escape(section.title)}"
+    bullets = cycle("-+")  # Lists that follow each other with the same bullet would merge.
     for part in section.parts:
         if isinstance(part, Table):
             yield _table(part)
         elif len(part) == 1:
             yield _styled(part[0].text, part[0].tone == "best")
         else:
-            yield "\n".join(f"- {_escape(line.text)}" for line in part)
+            bullet = next(bullets)
+            yield "\n".join(f"{bullet} {_escape(line.text)}" for line in part)
     if section.folded:
         yield "</details>"
 

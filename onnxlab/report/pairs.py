@@ -50,7 +50,9 @@ def _pairs(run: Run, results: list[Result]) -> Iterator[_Pair]:
                 rival = by_id.get(latency.base or "")
             else:
                 rival = _counterpart(result, [r for r in results if own and r.side == side])
-            yield _Pair(cell if side == "base" else f"{cell}, vs {side}", result, rival, found)
+            yield _Pair(
+                f"{cell}, vs {side_name(run, side)}" if sides[1:] else cell, result, rival, found
+            )
 
 
 def _p50(result: Result | None) -> str:
@@ -97,13 +99,10 @@ def _costs(pair: _Pair) -> Row:
 
 def _explanations(pair: _Pair) -> Iterator[Line]:
     """What there is to say about one comparison, beyond its row."""
-    if (compared := pair.latency) and compared.verdict == "inconclusive":
-        said = "one round gives no interval, so the change may be noise"
-        if compared.detectable_pct is not None:
-            size = f"{compared.detectable_pct:.1f}%"
-            said = f"a change of {size} would have been seen nine times in ten"
-        if compared.detectable_pct is not None or compared.change_low_pct is None:
-            yield line(f"{pair.name}: {said}.", "warning")
+    compared = pair.latency
+    if compared and compared.verdict == "inconclusive" and compared.detectable_pct is not None:
+        size = f"{compared.detectable_pct:.1f}%"
+        yield line(f"{pair.name}: a change of {size} would have been seen nine times in ten.")
 
 
 def _remarks(run: Run, results: list[Result]) -> Iterator[Line]:
@@ -122,8 +121,10 @@ def _remarks(run: Run, results: list[Result]) -> Iterator[Line]:
 def _legend(run: Run, pairs: list[_Pair], results: list[Result]) -> Iterator[str]:
     yield from providers.legend([result for result in results if result.latency_ms])
     yield from outputs.legend(run, [pair.result for pair in pairs])
-    levels = [p.latency.confidence for p in pairs if p.latency and p.latency.change_low_pct]
-    if levels:
+    measured = [p.latency for p in pairs if p.latency and p.latency.change_pct is not None]
+    if any(each.change_low_pct is None for each in measured):
+        yield "One round gives no interval, so any change may be noise."
+    elif levels := [each.confidence for each in measured]:
         yield (
             "A change pairs blocks timed moments apart, so it is surer than the two times. Its "
             f"interval has a confidence of {min(levels) * 100:.4g}%."
@@ -134,7 +135,8 @@ def _legend(run: Run, pairs: list[_Pair], results: list[Result]) -> Iterator[str
 
 def sections(run: Run, results: list[Result], scenario: Scenario, title: str) -> list[Section]:
     pairs = list(_pairs(run, results))
-    base, own = side_name(run, "base"), side_name(run, pairs[0].result.side)
+    base = "rival" if run.rivals[1:] else side_name(run, "base")
+    own = side_name(run, pairs[0].result.side)
     header = ["p50 ms", base, own, "change", "interval", "verdict", "rounds", "outputs"]
     speed = _filled(Table(header, [*map(_speed, pairs)], frozenset({0, 5, 7})))
     header = ["", f"{base} load ms", "load ms", "change", f"{base} MiB", "peak MiB", "change"]

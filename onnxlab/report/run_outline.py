@@ -4,29 +4,32 @@ from collections.abc import Iterator
 
 from onnxlab.report import pairs, providers, ranking, verdict
 from onnxlab.report.outline import Section, line
+from onnxlab.report.verdict import model_of
 from onnxlab.report.wording import printable
 from onnxlab.runs import Job, Run
 
 
 def _job_sections(run: Run, job: Job) -> Iterator[Section]:
     """For each scenario and treatment, since only like may be held against like."""
-    title = run.model.file_name + (f" on {job.host}" if job.host else "")
-    title += ", advisory" if job.advisory else ""
+    where = (f" on {job.host}" if job.host else "") + (", advisory" if job.advisory else "")
     if not (job.inputs and job.environment):
         said = f"{job.error.message} {job.error.hint}" if job.error else f"It is {job.state}."
-        yield Section(printable(title), [[line(said, "error" if job.error else "plain")]])
+        title = printable(run.model.file_name + where)
+        yield Section(title, [[line(said, "error" if job.error else "plain")]])
         return
     results = [result for result in run.results if result.job == job.id]
     used = ", ".join(sorted({result.runtime.version for result in results} - {""}))
-    title += f" ({job.environment.host.cpu}{used and f', onnxruntime {used}'})"
+    where += f" ({job.environment.host.cpu}{used and f', onnxruntime {used}'})"
     sections = ranking.sections if run.kind == "bench" else pairs.sections
     for scenario in job.inputs.scenarios:
-        named = title if scenario.name == "default" else f"{title}: {scenario.name}"
+        named = where if scenario.name == "default" else f"{where}: {scenario.name}"
         fed = [result for result in results if result.scenario == scenario.name]
         for treatment in dict.fromkeys(result.treatment for result in fed):
             alike = [result for result in fed if result.treatment == treatment]
-            heading = printable(named + providers.title_suffix(alike[0]))
-            yield from sections(run, alike, scenario, heading)
+            own = any(result.side == "candidate" for result in alike)
+            model = model_of(run, "candidate" if own else alike[0].side)
+            title = printable(model.file_name + named + providers.title_suffix(alike[0]))
+            yield from sections(run, alike, scenario, title)
 
 
 def outline(run: Run) -> Iterator[Section]:

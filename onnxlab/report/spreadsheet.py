@@ -6,6 +6,7 @@ from typing import Any
 
 from onnxlab.inputs.plan import shape_text
 from onnxlab.report.providers import options_text
+from onnxlab.report.verdict import model_of
 from onnxlab.report.wording import printable
 from onnxlab.results import Comparison, Latency, Result
 from onnxlab.runs import Run
@@ -55,11 +56,10 @@ def _compared(comparison: Comparison) -> dict[str, Any]:
 
 
 def _row(run: Run, result: Result) -> dict[str, Any]:
-    model = next((rival.model for rival in run.rivals if rival.side == result.side), run.model)
     return {
         "run": run.id,
         "side": result.side,
-        "model": model.file_name,
+        "model": model_of(run, result.side).file_name,
         "runtime": result.runtime.name,
         "runtime_version": result.runtime.version,
         **result.model_dump(include={*_OF_RESULT, *_OF_SAMPLES, *_COSTS, *_OF_TREATMENT}),

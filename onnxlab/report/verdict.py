@@ -30,14 +30,19 @@ def side_name(run: Run, side: Side | None) -> str:
     return "baseline" if side == "base" and run.version else side or "candidate"
 
 
+def model_of(run: Run, side: Side | None) -> ModelRef:
+    return next((rival.model for rival in run.rivals if rival.side == side), run.model)
+
+
 def headline(run: Run) -> str:
     gated = run.gate and run.state != "cancelled"
     word = _OUTCOMES[run.gate.outcome] if run.gate and gated else run.state.capitalize()
     base = next((rival.model for rival in run.rivals if rival.side == "base"), None)
     if run.version or not base:
         return f"{word}: {run.version.name if run.version else run.model.file_name}"
-    if base.id == run.model.id and len(runtimes := run.spec.runtimes or []) == 2:
-        return f"{word}: {run.model.file_name} on runtime {runtimes[1]} against {runtimes[0]}"
+    if run.old_runtime and run.spec.runtimes:
+        new = run.spec.runtimes[1]
+        return f"{word}: {run.model.file_name} on the runtime {new} against {run.old_runtime}"
     return f"{word}: {run.model.file_name} against {base.file_name}"
 
 
@@ -118,7 +123,7 @@ def _sides(run: Run) -> Iterator[Line]:
 def _differences(run: Run) -> list[Line]:
     return _first_few(
         [
-            line(f"From the {side_name(run, side)} model: {text}", "warning")
+            line(f"Against the {side_name(run, side)} model: {text}", "warning")
             for job in run.jobs
             for side, texts in job.differences.items()
             for text in texts

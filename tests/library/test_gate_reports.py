@@ -61,7 +61,7 @@ def run(measurement):
 def test_markdown_leads_with_the_verdict_and_folds_the_details(run):
     shown, folded = render(run, "markdown").split("<details>")
     assert shown.startswith("<!-- onnxlab check: dense -->\n### Failed: dense\n\nIt is slower.")
-    assert "| cpu all, 1 thread | 2.00 | 2.20 | +10.0% | +9.0 to +11.0 | slower | 9 |" in shown
+    assert "vs baseline | 2.00 | 2.20 | +10.0% | +9.0 to +11.0 | slower | 9 |" in shown
     assert "vs pinned | 1.00 | 2.20 | +120.0% |" in shown
     assert "commit c0ffee0000, run r0" in shown
     assert "| +0.5% (-0.5 to +1.5) |" in folded
@@ -72,11 +72,14 @@ def test_markdown_leads_with_the_verdict_and_folds_the_details(run):
 def test_nothing_compared_is_no_pass(run, verdict):
     run.comparisons, run.gate = [compared("base", verdict)], gate("undecided", 0, verdict)
     run.results[1].scenario, run.rivals[1:] = "base: default", []
+    scenarios = run.jobs[0].inputs.scenarios
+    scenarios.append(scenarios[0].model_copy(update={"name": "base: default"}))
     run.jobs[0].differences = {"base": ["Input x has another shape."]}
     text = render(run, "text")
     assert text.startswith("Undecided: dense")
     assert "pass" not in text.lower()
-    assert " 2.00 " not in text.partition("Load time")[0]
+    own, rival = text.split("old.onnx on test-host")
+    assert (" 2.00 " in own, " 2.00 " in rival) == (False, True)
     assert "Input x has another shape." in text
     junit = ElementTree.fromstring(render(run, "junit"))
     assert junit.get("skipped") == junit.get("tests") == "2"
@@ -98,7 +101,7 @@ def test_an_excuse_is_said_and_is_no_failure(run):
 def test_a_cell_that_failed_has_a_row_and_no_change(run):
     lost = {"state": "failed", "latency_ms": None, "error": Notice(code="x", message="It broke.")}
     run.results[0], run.comparisons = run.results[0].model_copy(update=lost), []
-    assert "| cpu all, 1 thread | 2.00 | failed | not compared |" in render(run, "markdown")
+    assert "vs baseline | 2.00 | failed | not compared |" in render(run, "markdown")
 
 
 @pytest.mark.parametrize(
@@ -116,6 +119,11 @@ def test_junit_agrees_with_the_gate(run, found, tags):
     run.gate, run.comparisons[0].verdict = found, "same"
     junit = ElementTree.fromstring(render(run, "junit"))
     assert {each.tag for each in junit.iterfind(".//testcase/*")} - {"system-out"} == tags
+
+
+def test_junit_passes_an_inconclusive_cell_that_the_gate_passes(run):
+    run.gate, run.comparisons = gate("pass", 0), [compared("base", "inconclusive", -1.5)]
+    assert ElementTree.fromstring(render(run, "junit")).get("skipped") == "0"
 
 
 def test_names_stay_text_in_every_format(run):
