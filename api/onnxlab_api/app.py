@@ -24,6 +24,7 @@ from onnxlab_api.routes import (
     reports,
     runs,
     tokens,
+    watch,
     workers,
 )
 from onnxlab_api.routes.guard import Guard
@@ -45,7 +46,7 @@ def create_app(lab: Lab, *, exposed: bool) -> FastAPI:
     problems.install(app)
     app.add_middleware(Guard, lab=lab, exposed=exposed)
     app.include_router(health.router)
-    measuring = (runs, gates, reports, names, models, inspections)
+    measuring = (runs, gates, reports, names, watch, models, inspections)
     for routes in (*measuring, hosts, tokens, workers, alerts, channels):
         app.include_router(routes.router, prefix="/api/v1", responses=problems.RESPONSES)
     return app

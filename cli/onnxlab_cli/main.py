@@ -11,7 +11,7 @@ import typer
 import onnxlab
 from onnxlab.errors import InputError, OnnxlabError
 from onnxlab_cli import exits
-from onnxlab_cli.commands import alerts, channels, hosts, names
+from onnxlab_cli.commands import alerts, channels, hosts, names, watch
 from onnxlab_cli.commands.backup import backup, restore
 from onnxlab_cli.commands.bench import bench
 from onnxlab_cli.commands.gate import accept, check, compare
@@ -21,6 +21,7 @@ from onnxlab_cli.commands.runtime import runtime
 from onnxlab_cli.commands.serve import serve, up
 from onnxlab_cli.commands.token import app as token_app
 from onnxlab_cli.commands.token import projects
+from onnxlab_cli.commands.upgrade import upgrade_check
 from onnxlab_cli.commands.worker import worker
 
 app = typer.Typer(
@@ -32,6 +33,8 @@ app = typer.Typer(
 )
 for command in (bench, compare, check, accept, inspect, runs, show, cancel, up, serve, worker):
     app.command()(command)
+app.add_typer(watch.app, name="watch")
+app.command()(upgrade_check)
 app.add_typer(alerts.app, name="alerts")
 app.add_typer(channels.app, name="channels")
 app.add_typer(names.app, name="names")

@@ -11,6 +11,7 @@ from onnxlab_api.lab.access import Caller
 from onnxlab_api.lab.alerts import gate as gate_alerts
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.lab.runs import find_run
+from onnxlab_api.lab.watch import points
 from onnxlab_db.database import now
 from onnxlab_db.tables import AcceptanceRow, VersionRow
 
@@ -60,6 +61,7 @@ def accept_version(session: Session, caller: Caller, version: VersionRow, reason
     version.run.gate = gate.model_dump(mode="json")
     if version.landed:
         gate_alerts.after_acceptance(session, version, acceptance)
+        points.after_acceptance(session, version)
 
 
 def accept_run(lab: Lab, caller: Caller, run_id: str, reason: str) -> Run:

@@ -10,6 +10,7 @@ from onnxlab.gate.decision import decide
 from onnxlab.runs import Run
 from onnxlab_api.lab import baselines, documents, history
 from onnxlab_api.lab.alerts import gate as gate_alerts
+from onnxlab_api.lab.watch import points
 from onnxlab_db.tables import RunRow, VersionRow
 
 
@@ -48,3 +49,4 @@ def conclude(session: Session, row: RunRow) -> None:
         row.gate = gate.model_dump(mode="json")
         if version and version.landed:
             gate_alerts.after_check(session, version, run)
+    points.after_run(session, row, run)

@@ -1,1 +1,122 @@
 """Each name's latencies over time, and the schedules that add to them."""
+
+from datetime import datetime
+
+from sqlalchemy import ForeignKey, Index, String, UniqueConstraint
+from sqlalchemy.orm import Mapped, mapped_column, relationship
+
+from onnxlab.series import ChangeState, Direction, Exclusion
+from onnxlab_db.tables.alerts import AlertRow
+from onnxlab_db.tables.base import Base, Json
+from onnxlab_db.tables.names import NameRow, VersionRow
+from onnxlab_db.tables.runs import RunRow
+
+
+class SeriesRow(Base):
+    __tablename__ = "series"
+    __table_args__ = (UniqueConstraint("name_id", "target_branch", "pool", "digest"),)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    name_id: Mapped[int] = mapped_column(ForeignKey("names.id"))
+    target_branch: Mapped[str]
+    pool: Mapped[str]
+    digest: Mapped[str]
+    """Of the configuration, what is fed and the method's version."""
+    configuration: Mapped[Json]
+    hardware: Mapped[str]
+    method_version: Mapped[int]
+    asked: Mapped[str]
+    """A hash of what the spec of its latest point asked for. While that holds, it should run."""
+    circumstances: Mapped[Json]
+    """Of its latest point: by kind of change, an identity and a label."""
+    advisory: Mapped[bool] = mapped_column(default=False)
+    threshold_pct: Mapped[float | None]
+    usable_points: Mapped[int] = mapped_column(default=0)
+    """In the window."""
+
+    name: Mapped[NameRow] = relationship(lazy="joined", innerjoin=True)
+
+
+class PointRow(Base):
+    """Ids rise with time."""
+
+    __tablename__ = "points"
+    __table_args__ = (Index(None, "series_id", "id"), Index(None, "series_id", "usable", "id"))
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    series_id: Mapped[int] = mapped_column(ForeignKey("series.id"))
+    run_id: Mapped[str] = mapped_column(ForeignKey("runs.id"), index=True)
+    result_id: Mapped[str]
+    version_id: Mapped[int] = mapped_column(ForeignKey("versions.id"))
+    at: Mapped[datetime]
+    host: Mapped[str]
+    p50_ms: Mapped[float]
+    p50_low_ms: Mapped[float | None]
+    p50_high_ms: Mapped[float | None]
+    flaw: Mapped[Exclusion | None] = mapped_column(String)
+    """What is wrong with the result itself."""
+    usable: Mapped[bool]
+    """It has no flaw, and is the baseline's."""
+    events: Mapped[list[Json]]
+    """Each a `Change` since the point before."""
+    comparison: Mapped[Json | None]
+    """With its run's base."""
+
+    series: Mapped[SeriesRow] = relationship()
+    version: Mapped[VersionRow] = relationship()
+
+
+class ChangePointRow(Base):
+    __tablename__ = "change_points"
+    __table_args__ = (Index(None, "series_id", "point_id"), Index(None, "series_id", "state"))
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    series_id: Mapped[int] = mapped_column(ForeignKey("series.id"))
+    point_id: Mapped[int] = mapped_column(ForeignKey("points.id"))
+    direction: Mapped[Direction] = mapped_column(String)
+    state: Mapped[ChangeState] = mapped_column(String)
+    divides: Mapped[bool] = mapped_column(default=False)
+    """A new level starts here."""
+    step: Mapped[Json | None]
+    """What the series showed, if that is how it was found."""
+    change_pct: Mapped[float | None]
+    change_low_pct: Mapped[float | None]
+    change_high_pct: Mapped[float | None]
+    interleaved: Mapped[bool] = mapped_column(default=False)
+    changed: Mapped[list[Json]]
+    note: Mapped[str] = mapped_column(default="")
+    base_version_id: Mapped[int | None] = mapped_column(ForeignKey("versions.id"))
+    """While the model is under suspicion or to blame: a version from before the step."""
+    due_at: Mapped[datetime | None] = mapped_column(index=True)
+    """When to queue the next run that could settle it."""
+    tries: Mapped[int] = mapped_column(default=0)
+    alert_id: Mapped[str | None] = mapped_column(ForeignKey("alerts.id"), index=True)
+
+    series: Mapped[SeriesRow] = relationship(lazy="joined", innerjoin=True)
+    point: Mapped[PointRow] = relationship(lazy="joined", innerjoin=True)
+    base_version: Mapped[VersionRow | None] = relationship()
+    alert: Mapped[AlertRow | None] = relationship()
+
+
+class ScheduleRow(Base):
+    __tablename__ = "schedules"
+
+    name_id: Mapped[int] = mapped_column(ForeignKey("names.id"), primary_key=True)
+    every_s: Mapped[int]
+    due_at: Mapped[datetime] = mapped_column(index=True)
+    last_run_id: Mapped[str | None] = mapped_column(ForeignKey("runs.id"))
+    problem: Mapped[Json | None]
+
+    name: Mapped[NameRow] = relationship(lazy="joined", innerjoin=True)
+
+
+class WatchRunRow(Base):
+    """Says which version a watch run measures."""
+
+    __tablename__ = "watch_runs"
+
+    run_id: Mapped[str] = mapped_column(ForeignKey("runs.id"), primary_key=True)
+    version_id: Mapped[int] = mapped_column(ForeignKey("versions.id"))
+
+    run: Mapped[RunRow] = relationship(lazy="joined", innerjoin=True)
+    version: Mapped[VersionRow] = relationship(lazy="joined", innerjoin=True)

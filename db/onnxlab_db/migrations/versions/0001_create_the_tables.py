@@ -139,6 +139,31 @@ def upgrade() -> None:
         batch_op.create_index(batch_op.f("ix_runs_state"), ["state"], unique=False)
 
     op.create_table(
+        "series",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("name_id", sa.Integer(), nullable=False),
+        sa.Column("target_branch", sa.String(), nullable=False),
+        sa.Column("pool", sa.String(), nullable=False),
+        sa.Column("digest", sa.String(), nullable=False),
+        sa.Column("configuration", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("hardware", sa.String(), nullable=False),
+        sa.Column("method_version", sa.Integer(), nullable=False),
+        sa.Column("asked", sa.String(), nullable=False),
+        sa.Column("circumstances", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("advisory", sa.Boolean(), nullable=False),
+        sa.Column("threshold_pct", sa.Double(), nullable=True),
+        sa.Column("usable_points", sa.Integer(), nullable=False),
+        sa.ForeignKeyConstraint(["name_id"], ["names.id"], name=op.f("fk_series_name_id")),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_series")),
+        sa.UniqueConstraint(
+            "name_id",
+            "target_branch",
+            "pool",
+            "digest",
+            name=op.f("uq_series_name_id_target_branch_pool_digest"),
+        ),
+    )
+    op.create_table(
         "jobs",
         sa.Column("id", sa.String(), nullable=False),
         sa.Column("run_id", sa.String(), nullable=False),
@@ -157,6 +182,22 @@ def upgrade() -> None:
     with op.batch_alter_table("jobs", schema=None) as batch_op:
         batch_op.create_index(batch_op.f("ix_jobs_run_id"), ["run_id"], unique=False)
         batch_op.create_index(batch_op.f("ix_jobs_state"), ["state"], unique=False)
+
+    op.create_table(
+        "schedules",
+        sa.Column("name_id", sa.Integer(), nullable=False),
+        sa.Column("every_s", sa.Integer(), nullable=False),
+        sa.Column("due_at", sa.DateTime(), nullable=False),
+        sa.Column("last_run_id", sa.String(), nullable=True),
+        sa.Column("problem", sa.JSON(none_as_null=True), nullable=True),
+        sa.ForeignKeyConstraint(
+            ["last_run_id"], ["runs.id"], name=op.f("fk_schedules_last_run_id")
+        ),
+        sa.ForeignKeyConstraint(["name_id"], ["names.id"], name=op.f("fk_schedules_name_id")),
+        sa.PrimaryKeyConstraint("name_id", name=op.f("pk_schedules")),
+    )
+    with op.batch_alter_table("schedules", schema=None) as batch_op:
+        batch_op.create_index(batch_op.f("ix_schedules_due_at"), ["due_at"], unique=False)
 
     op.create_table(
         "versions",
@@ -247,6 +288,36 @@ def upgrade() -> None:
         batch_op.create_index(batch_op.f("ix_attempts_state"), ["state"], unique=False)
 
     op.create_table(
+        "points",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("series_id", sa.Integer(), nullable=False),
+        sa.Column("run_id", sa.String(), nullable=False),
+        sa.Column("result_id", sa.String(), nullable=False),
+        sa.Column("version_id", sa.Integer(), nullable=False),
+        sa.Column("at", sa.DateTime(), nullable=False),
+        sa.Column("host", sa.String(), nullable=False),
+        sa.Column("p50_ms", sa.Double(), nullable=False),
+        sa.Column("p50_low_ms", sa.Double(), nullable=True),
+        sa.Column("p50_high_ms", sa.Double(), nullable=True),
+        sa.Column("flaw", sa.String(), nullable=True),
+        sa.Column("usable", sa.Boolean(), nullable=False),
+        sa.Column("events", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("comparison", sa.JSON(none_as_null=True), nullable=True),
+        sa.ForeignKeyConstraint(["run_id"], ["runs.id"], name=op.f("fk_points_run_id")),
+        sa.ForeignKeyConstraint(["series_id"], ["series.id"], name=op.f("fk_points_series_id")),
+        sa.ForeignKeyConstraint(["version_id"], ["versions.id"], name=op.f("fk_points_version_id")),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_points")),
+    )
+    with op.batch_alter_table("points", schema=None) as batch_op:
+        batch_op.create_index(batch_op.f("ix_points_run_id"), ["run_id"], unique=False)
+        batch_op.create_index(
+            batch_op.f("ix_points_series_id_id"), ["series_id", "id"], unique=False
+        )
+        batch_op.create_index(
+            batch_op.f("ix_points_series_id_usable_id"), ["series_id", "usable", "id"], unique=False
+        )
+
+    op.create_table(
         "rivals",
         sa.Column("run_id", sa.String(), nullable=False),
         sa.Column("side", sa.String(), nullable=False),
@@ -258,6 +329,61 @@ def upgrade() -> None:
         sa.ForeignKeyConstraint(["version_id"], ["versions.id"], name=op.f("fk_rivals_version_id")),
         sa.PrimaryKeyConstraint("run_id", "side", name=op.f("pk_rivals")),
     )
+    op.create_table(
+        "watch_runs",
+        sa.Column("run_id", sa.String(), nullable=False),
+        sa.Column("version_id", sa.Integer(), nullable=False),
+        sa.ForeignKeyConstraint(["run_id"], ["runs.id"], name=op.f("fk_watch_runs_run_id")),
+        sa.ForeignKeyConstraint(
+            ["version_id"], ["versions.id"], name=op.f("fk_watch_runs_version_id")
+        ),
+        sa.PrimaryKeyConstraint("run_id", name=op.f("pk_watch_runs")),
+    )
+    op.create_table(
+        "change_points",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("series_id", sa.Integer(), nullable=False),
+        sa.Column("point_id", sa.Integer(), nullable=False),
+        sa.Column("direction", sa.String(), nullable=False),
+        sa.Column("state", sa.String(), nullable=False),
+        sa.Column("divides", sa.Boolean(), nullable=False),
+        sa.Column("step", sa.JSON(none_as_null=True), nullable=True),
+        sa.Column("change_pct", sa.Double(), nullable=True),
+        sa.Column("change_low_pct", sa.Double(), nullable=True),
+        sa.Column("change_high_pct", sa.Double(), nullable=True),
+        sa.Column("interleaved", sa.Boolean(), nullable=False),
+        sa.Column("changed", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("note", sa.String(), nullable=False),
+        sa.Column("base_version_id", sa.Integer(), nullable=True),
+        sa.Column("due_at", sa.DateTime(), nullable=True),
+        sa.Column("tries", sa.Integer(), nullable=False),
+        sa.Column("alert_id", sa.String(), nullable=True),
+        sa.ForeignKeyConstraint(
+            ["alert_id"], ["alerts.id"], name=op.f("fk_change_points_alert_id")
+        ),
+        sa.ForeignKeyConstraint(
+            ["base_version_id"], ["versions.id"], name=op.f("fk_change_points_base_version_id")
+        ),
+        sa.ForeignKeyConstraint(
+            ["point_id"], ["points.id"], name=op.f("fk_change_points_point_id")
+        ),
+        sa.ForeignKeyConstraint(
+            ["series_id"], ["series.id"], name=op.f("fk_change_points_series_id")
+        ),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_change_points")),
+    )
+    with op.batch_alter_table("change_points", schema=None) as batch_op:
+        batch_op.create_index(batch_op.f("ix_change_points_alert_id"), ["alert_id"], unique=False)
+        batch_op.create_index(batch_op.f("ix_change_points_due_at"), ["due_at"], unique=False)
+        batch_op.create_index(
+            batch_op.f("ix_change_points_series_id_point_id"),
+            ["series_id", "point_id"],
+            unique=False,
+        )
+        batch_op.create_index(
+            batch_op.f("ix_change_points_series_id_state"), ["series_id", "state"], unique=False
+        )
+
     op.create_table(
         "comparisons",
         sa.Column("attempt_id", sa.String(), nullable=False),

@@ -1,0 +1,90 @@
+"""What puts results in one series, and what only happens to a series."""
+
+import hashlib
+import json
+
+from onnxlab.inputs.plan import InputPlan
+from onnxlab.providers import CPU
+from onnxlab.results import Environment, Result
+from onnxlab.runs import Run
+from onnxlab.series import Change, ChangeKind, Configuration, Exclusion
+from onnxlab_db.tables import AttemptRow, Json, VersionRow
+
+_FED = {"name", "dtype", "shape", "length", "keys", "values"}
+_CHOOSING_CELLS = {
+    *("runtimes", "providers", "levels", "threads", "copies", "provider_options"),
+    *("dims", "shapes", "values"),
+}
+_DISTURBANCES = {
+    *("host_busy", "cpu_stolen", "swapping", "thermal_throttling", "noisy"),
+    *("gpu_throttled", "gpu_shared"),
+}
+_KINDS: tuple[ChangeKind, ...] = ("runtime", "driver", "kernel", "host")
+
+
+def _hash(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def configuration(result: Result) -> Configuration:
+    return Configuration.model_validate(dict(result) | {"runtime": result.runtime.name})
+
+
+def digest(result: Result, plan: InputPlan, method_version: int) -> str:
+    """Defaults are left out, so that a field that a later version adds splits no series."""
+    scenario = next(each for each in plan.scenarios if each.name == result.scenario)
+    fed = {
+        each.name: each.model_dump(mode="json", include=_FED, exclude_defaults=True)
+        for each in scenario.inputs
+    }
+    setting = configuration(result).model_dump(exclude={"scenario"}, exclude_defaults=True)
+    return _hash(setting, fed, method_version)
+
+
+def asked(run: Run) -> str:
+    choices = run.spec.model_dump(mode="json", include=_CHOOSING_CELLS, exclude_defaults=True)
+    return _hash(choices, run.real_samples and run.real_samples.id)
+
+
+def flaw(result: Result) -> Exclusion | None:
+    if result.emulated:
+        return "emulated"
+    if result.outputs and result.outputs.verdict == "mismatch":
+        return "wrong_outputs"
+    return "disturbed" if any(each.code in _DISTURBANCES for each in result.warnings) else None
+
+
+def hardware(environment: Environment) -> str:
+    return ", ".join([environment.host.cpu, *(gpu.name for gpu in environment.host.gpus)])
+
+
+def circumstances(attempt: AttemptRow, environment: Environment | None, of: Configuration) -> Json:
+    """By kind of change, an identity and a label: a host that is renamed is the same host."""
+    found = {"host": [attempt.host_id, attempt.host_name]}
+    if environment:
+        versions = {runtime.name: runtime.version for runtime in environment.runtimes}
+        labels = {"runtime": versions.get(of.runtime) or "none", "kernel": environment.host.system}
+        if of.provider != CPU:
+            drivers = sorted({gpu.driver for gpu in environment.host.gpus if gpu.driver})
+            labels["driver"] = ", ".join(drivers) or "none"
+        found |= {kind: [label, label] for kind, label in labels.items()}
+    return found
+
+
+def changes(before: Json, after: Json) -> list[Change]:
+    return [
+        Change(kind=kind, before=before[kind][1], after=after[kind][1])
+        for kind in _KINDS
+        if kind in before and kind in after and before[kind][0] != after[kind][0]
+    ]
+
+
+def _model_label(version: VersionRow) -> str:
+    label = version.run.model.digest.removeprefix("sha256:")[:8]
+    return f"{label} (commit {version.commit[:12]})" if version.commit else label
+
+
+def model_change(before: VersionRow, after: VersionRow) -> list[Change]:
+    if before.run.model_id == after.run.model_id:
+        return []
+    return [Change(kind="model", before=_model_label(before), after=_model_label(after))]

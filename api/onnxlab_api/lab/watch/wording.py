@@ -1,0 +1,52 @@
+"""Series and their change points in words."""
+
+from onnxlab.document import Notice
+from onnxlab.report.series import label
+from onnxlab.report.wording import figure
+from onnxlab.results import cell_name
+from onnxlab.series import Change, Configuration
+from onnxlab.stats.change_points import MIN_HISTORY, MIN_LEVEL, Step
+from onnxlab_db.tables.series import ChangePointRow, SeriesRow
+
+
+def subject(series: SeriesRow) -> str:
+    return label(Configuration(**series.configuration))
+
+
+def cell(series: SeriesRow) -> str:
+    """As a gate's reasons have it."""
+    of = Configuration(**series.configuration)
+    name = cell_name(of.runtime, of.provider, of.level, of.threads, of.copies, of.scenario)
+    return f"{series.pool}/{name}"
+
+
+def status(series: SeriesRow) -> Notice:
+    if series.threshold_pct is not None:
+        message = f"A step of over {series.threshold_pct:.1f}% would be found within three points."
+        return Notice(code="watching", message=message, hint="A smaller one takes longer.")
+    has = f"it has {series.usable_points} of the {MIN_HISTORY} usable points that it needs"
+    if series.usable_points >= MIN_HISTORY:
+        has = f"its new level has fewer than {MIN_LEVEL} points"
+    message = f"The history is too short to decide anything: {has}."
+    hint = "Landed checks add to it, as do `onnxlab watch now` and `onnxlab watch set`."
+    return Notice(code="history_too_short", message=message, hint=hint)
+
+
+def _size(change: ChangePointRow) -> str:
+    if change.change_pct is None:
+        return "The baseline no longer runs."
+    text = f"The median changed by {change.change_pct:+.1f}%"
+    if change.change_low_pct is not None and change.change_high_pct is not None:
+        text += f" ({change.change_low_pct:+.1f}% to {change.change_high_pct:+.1f}%)"
+    if change.interleaved:
+        return f"{text}, with both versions interleaved."
+    if step := change.step and Step(**change.step):
+        text += f", from {figure(step.before_ms)} to {figure(step.after_ms)} ms"
+        text += f"; this series' threshold was {step.threshold_pct:.1f}%"
+    return f"{text}."
+
+
+def message(change: ChangePointRow) -> str:
+    changed = "; ".join(str(Change(**each)) for each in change.changed)
+    cause = f"What changed: {changed}." if changed else "Nothing that is recorded changed."
+    return " ".join(filter(None, [_size(change), change.note, cause]))

@@ -1,0 +1,45 @@
+from typing import Annotated
+
+import typer
+
+from onnxlab.errors import InputError
+from onnxlab_cli.options import Format, FormatOption, option
+
+
+def upgrade_check(
+    old: Annotated[str, typer.Argument(metavar="OLD", help="The runtime that is in use.")],
+    new: Annotated[str, typer.Argument(metavar="NEW", help="The one that is to replace it.")],
+    name: Annotated[list[str] | None, option("LIST", "Only these names. Default: all.")] = None,
+    on: Annotated[
+        list[str] | None, option("TARGET", "Hosts, as in arch=aarch64. Default: each policy's.")
+    ] = None,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Compare every baseline on two runtimes, interleaved, before an upgrade.
+
+    Exit status: 0 nothing failed, 1 a baseline is slower, wrong or does not run on NEW, 2 bad
+    input, 3 something could not be measured.
+    """
+    from onnxlab.spec import parse_spec
+    from onnxlab_cli.embedded import find_lab
+    from onnxlab_cli.settings import load_settings
+
+    asked = parse_spec({"runtimes": [old, new], "on": on})
+    if len(runtimes := asked.runtimes or []) != 2:
+        message = "OLD and NEW must each name one runtime, and not the same."
+        raise InputError("invalid_request", message, "`onnxlab hosts` lists each host's runtimes.")
+    names = [
+        part.strip().lower() for text in name or () for part in text.split(",") if part.strip()
+    ]
+    with find_lab(load_settings(), worker=True) as connect:
+        from onnxlab.report.upgrade import conclude, upgrade_rows, upgrade_section
+        from onnxlab_cli.terminal import print_error
+        from onnxlab_cli.watching import compare_baselines, print_report
+
+        entries = compare_baselines(connect(), asked, names)
+    upgrade = conclude(runtimes[0], runtimes[1], entries)
+    print_report(upgrade, [upgrade_section(upgrade)], upgrade_rows(upgrade), form)
+    if not entries:
+        hint = "`onnxlab check MODEL --name NAME` on the target branch makes one."
+        print_error("The project has no baseline to compare.", hint)
+    raise typer.Exit(upgrade.exit_status)

@@ -1,0 +1,133 @@
+from typing import Annotated
+
+import typer
+
+from onnxlab.errors import InputError, describe_invalid
+from onnxlab_cli import exits
+from onnxlab_cli.options import Format, FormatOption, option
+
+app = typer.Typer(
+    no_args_is_help=True, help="Measure baselines again, to catch a slowdown that no commit made."
+)
+
+_RECENT_POINTS = 20
+
+
+def _name(text: str) -> str:
+    from onnxlab.names import checked_name
+
+    try:
+        return checked_name(text)
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from error
+
+
+NameArgument = Annotated[
+    str, typer.Argument(metavar="NAME", callback=_name, help="As given to `onnxlab check`.")
+]
+
+
+@app.command("set")
+def set_schedule(
+    name: NameArgument, every: Annotated[str, option("TIME", "Such as 30m, 6h or 1d.")]
+) -> None:
+    """Measure a name's baselines on a schedule, starting now."""
+    from pydantic import ValidationError
+
+    from onnxlab.report.listings import local_time
+    from onnxlab.report.series import interval_text
+    from onnxlab.series import NewSchedule, Schedule
+    from onnxlab_cli.client import path
+    from onnxlab_cli.embedded import lab_client
+    from onnxlab_cli.terminal import print_note
+
+    try:
+        new = NewSchedule.model_validate({"every": every})
+    except ValidationError as error:
+        raise InputError("invalid_request", f"--{describe_invalid(error.errors())}.") from error
+    with lab_client() as client:
+        found = client.lab.ask(Schedule, "PUT", path("names", name, "watch"), new)
+    when = f"every {interval_text(found.every_s)}, and is next due at {local_time(found.due_at)}"
+    print(f"{name} is watched {when}.")
+    if found.problem:
+        print_note(f"{found.problem.message} {found.problem.hint}")
+
+
+@app.command()
+def off(name: NameArgument) -> None:
+    """End a name's schedule. Its history stays."""
+    from onnxlab_cli.client import path
+    from onnxlab_cli.embedded import lab_client
+
+    with lab_client() as client:
+        client.lab.send("DELETE", path("names", name, "watch"))
+    print(f"{name} has no schedule now.")
+
+
+@app.command("list")
+def list_schedules(form: FormatOption = Format.TABLE) -> None:
+    """List the schedules."""
+    from onnxlab.report.series import schedules_section
+    from onnxlab.series import ScheduleList
+    from onnxlab_cli.embedded import lab_client
+    from onnxlab_cli.output import print_listing
+
+    with lab_client() as client:
+        found = client.lab.ask(ScheduleList, "GET", "/watches")
+    print_listing(found, schedules_section(found), form)
+
+
+@app.command()
+def now(name: NameArgument, form: FormatOption = Format.TABLE) -> None:
+    """Measure a name's baselines now, and say what that shows.
+
+    It also serves as the fresh run that a suspected step waits for. Exit status: 0 measured, 2 bad
+    input, 3 a baseline could not be measured.
+    """
+    from onnxlab_cli.embedded import find_lab
+    from onnxlab_cli.settings import load_settings
+
+    with find_lab(load_settings(), worker=True) as connect:
+        from onnxlab.report.series import history_rows, history_sections, latest
+        from onnxlab.series import WatchRuns
+        from onnxlab_cli import watching
+        from onnxlab_cli.client import path
+        from onnxlab_cli.terminal import print_error
+
+        client = connect()
+        started = client.lab.ask(WatchRuns, "POST", path("names", name, "watch", "runs"))
+        with watching.Queued(client, started.runs) as queued:
+            queued.await_all()
+        found = latest(watching.history(client, name, _RECENT_POINTS), queued.runs)
+    watching.print_report(
+        found, history_sections(found) if found.histories else [], history_rows(found), form
+    )
+    runs = queued.runs.values()
+    errors = [each.error for run in runs for each in run.jobs] + [
+        r.error for run in runs for r in run.results
+    ]
+    for problem in dict.fromkeys((e.message, e.hint) for e in [*started.problems, *errors] if e):
+        print_error(*problem)
+    raise typer.Exit(exits.NOT_MEASURED if started.problems else max(map(exits.status_of, runs)))
+
+
+@app.command()
+def history(
+    name: NameArgument,
+    series: Annotated[
+        int | None, typer.Option(min=1, metavar="ID", help="Only this series. Default: all.")
+    ] = None,
+    limit: Annotated[int, typer.Option(min=1, max=1000, help="Points of each series.")] = 20,
+    before: Annotated[
+        int | None, typer.Option(min=1, metavar="POINT", help="Show older points.")
+    ] = None,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Print a name's series: their points, newest first, with events and change points."""
+    from onnxlab.report.series import history_rows, history_sections
+    from onnxlab_cli import watching
+    from onnxlab_cli.embedded import lab_client
+
+    with lab_client() as client:
+        found = watching.history(client, name, limit, series, before)
+    watching.print_report(found, history_sections(found), history_rows(found), form)

@@ -1,0 +1,172 @@
+"""The requests behind `watch` and `upgrade-check`, and how their answers are printed."""
+
+import contextlib
+import csv
+import sys
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+
+from onnxlab.document import Document, Notice
+from onnxlab.errors import BusyError, NotFoundError, OnnxlabError, choices_hint
+from onnxlab.names import Baselines, NameInfo, NameList
+from onnxlab.report.markdown import sections_to_markdown
+from onnxlab.report.outline import Section
+from onnxlab.report.spreadsheet import inert
+from onnxlab.runs import NewComparison, Run
+from onnxlab.series import NameHistory, SeriesHistory, SeriesPage, UpgradeEntry
+from onnxlab.spec import Spec, parse_spec
+from onnxlab_cli.client import Client, path
+from onnxlab_cli.options import Format
+from onnxlab_cli.terminal import errors, print_note, print_sections, progress_bars
+
+_FOR_ALL = {"wrong_role", "lab_unreachable", "lab_untrusted", "database_unavailable"}
+"""Refusals that have nothing to do with one baseline."""
+
+
+def print_report(
+    document: Document, sections: Iterable[Section], rows: Iterable[list[object]], form: Format
+) -> None:
+    match form:
+        case Format.TABLE:
+            print_sections(sections)
+        case Format.JSON:
+            print(document.model_dump_json(indent=2))
+        case Format.CSV:
+            csv.writer(sys.stdout, lineterminator="\n").writerows(map(inert, row) for row in rows)
+        case Format.MARKDOWN:
+            print(sections_to_markdown(sections), end="")
+
+
+def _series_ids(client: Client, name: str) -> Iterator[int]:
+    params: dict[str, int] = {}
+    while True:
+        page = client.lab.ask(SeriesPage, "GET", path("names", name, "series"), params=params)
+        yield from (series.id for series in page.series)
+        if page.next is None:
+            return
+        params = {"before": page.next}
+
+
+def history(
+    client: Client, name: str, limit: int, series: int | None = None, before: int | None = None
+) -> NameHistory:
+    params = {"limit": limit} | ({"before": before} if before else {})
+    ids = _series_ids(client, name) if series is None else [series]
+    routes = (path("names", name, "series", str(each)) for each in ids)
+    found = [client.lab.ask(SeriesHistory, "GET", route, params=params) for route in routes]
+    return NameHistory(name=name, histories=found)
+
+
+class Queued:
+    """Runs that one command waits for. If it gives up, as on Ctrl-C, all of them are cancelled."""
+
+    def __init__(self, client: Client, runs: Iterable[Run] = ()) -> None:
+        self._client = client
+        self.runs = {run.id: run for run in runs}
+        self._unanswered: Callable[[], Run] | None = None
+
+    def __enter__(self) -> "Queued":
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind is None:
+            return
+        with contextlib.suppress(OnnxlabError):
+            if self._unanswered:  # It may have arrived, and its key gives the same run again.
+                self._keep(self._unanswered())
+        with contextlib.suppress(OnnxlabError):
+            # The last first, since a cancelled run's host would go on to the next.
+            for run in reversed(self._open()):
+                print_note(f"Run {run.id} is {self._client.cancel(run.id).state}.")
+
+    def _keep(self, run: Run) -> Run:
+        self.runs[run.id] = run
+        return run
+
+    def _open(self) -> list[Run]:
+        return [run for run in self.runs.values() if not run.ended]
+
+    def _await_first(self) -> None:
+        run = self._open()[0]
+        print_note(f"Measuring {run.model.file_name}; runs left: {len(self._open())}")
+        with progress_bars() as report:
+            try:
+                self._keep(self._client.follow(run, 3 if errors.is_terminal else 10, report))
+            except KeyboardInterrupt:
+                del self.runs[run.id]  # `follow` has cancelled it.
+                raise
+
+    def await_all(self) -> None:
+        while self._open():
+            self._await_first()
+
+    def compare(self, new: NewComparison) -> Run:
+        """A full queue is waited out, as long as it has runs of this command."""
+        key = {"Idempotency-Key": uuid.uuid4().hex}
+        while True:
+            self._unanswered = partial(
+                self._client.lab.ask, Run, "POST", "/comparisons", new, headers=key
+            )
+            try:
+                run, self._unanswered = self._keep(self._unanswered()), None
+                return run
+            except OnnxlabError as error:
+                self._unanswered = None
+                if not (isinstance(error, BusyError) and self._open()):
+                    raise
+            self._await_first()
+
+
+def _chosen(client: Client, wanted: list[str]) -> list[NameInfo]:
+    known = {each.name: each for each in client.lab.ask(NameList, "GET", "/names").names}
+    for name in wanted:
+        if name not in known:
+            hint = choices_hint(name, known, "names")
+            raise NotFoundError("unknown_name", f"There is no name {name!r}.", hint)
+    return [known[name] for name in dict.fromkeys(wanted or known)]
+
+
+def _comparison(client: Client, info: NameInfo, branch: Baselines, asked: Spec) -> NewComparison:
+    targets = {"on": asked.on, "advisory": []} if asked.on else {}
+    own = {"runtimes": asked.runtimes, "priority": "sweep", **targets}
+    checked_with = None if info.real_samples else client.get(branch.baseline.run).real_samples
+    return NewComparison(
+        model=branch.baseline.model.id,
+        file_name=branch.baseline.model.file_name,
+        spec=parse_spec(branch.spec.model_dump() | own),
+        real_samples=checked_with.files if checked_with else info.real_samples,
+    )
+
+
+def compare_baselines(client: Client, asked: Spec, names: list[str]) -> list[UpgradeEntry]:
+    """`asked` has the two runtimes, and any targets that replace the policies'."""
+    entries, old = [], (asked.runtimes or [])[0]
+    with Queued(client) as queued:
+        for info in _chosen(client, names):
+            if names and not info.baselines:
+                hint = "A check on its target branch makes one."
+                none = Notice(code="no_baseline", message="It has no baseline.", hint=hint)
+                entries.append(UpgradeEntry(name=info.name, target_branch=None, error=none))
+            for branch in info.baselines:
+                entries.append(
+                    entry := UpgradeEntry(name=info.name, target_branch=branch.target_branch)
+                )
+                if old not in (branch.spec.runtimes or [old]) and not names:
+                    message = f"Skipped, as its policy does not use the runtime {old}."
+                    hint = f"--name {info.name} compares it anyway."
+                    entry.skipped, entry.error = (
+                        True,
+                        Notice(code="skipped", message=message, hint=hint),
+                    )
+                    continue
+                try:
+                    entry.run = queued.compare(_comparison(client, info, branch, asked))
+                except OnnxlabError as error:
+                    if error.code in _FOR_ALL or (asked.on and error.code == "no_such_target"):
+                        raise
+                    entry.error = Notice.of(error)
+        queued.await_all()
+    for entry in entries:
+        entry.run = entry.run and queued.runs[entry.run.id]
+    return entries

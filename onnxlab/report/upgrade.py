@@ -1,0 +1,154 @@
+"""One report on every baseline's comparison of two runtimes."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from onnxlab.gate.documents import Outcome
+from onnxlab.report.outline import Line, Row, Section, Table, Tone, line
+from onnxlab.report.wording import (
+    ABSENT,
+    change,
+    change_interval,
+    configuration,
+    counted,
+    figure,
+    printable,
+)
+from onnxlab.results import Comparison, Result
+from onnxlab.series import Upgrade, UpgradeEntry
+
+_STATUSES: dict[Outcome, int] = {"fail": 1, "error": 3, "undecided": 0, "pass": 0}
+"""The gravest first."""
+_WORDS: dict[Outcome, str] = {
+    "fail": "Failed",
+    "error": "Not all measured",
+    "undecided": "Undecided",
+    "pass": "Passed",
+}
+_TONES: dict[str, Tone] = {"slower": "error", "faster": "best", "same": "plain"}
+
+
+class _Cell(NamedTuple):
+    old: Result | None
+    new: Result
+    comparison: Comparison | None
+
+    @property
+    def verdict(self) -> str:
+        return self.comparison.verdict if self.comparison else "not compared"
+
+
+def _outcome(entry: UpgradeEntry) -> Outcome:
+    return entry.run.gate.outcome if entry.run and entry.run.gate else "error"
+
+
+def conclude(old: str, new: str, entries: list[UpgradeEntry]) -> Upgrade:
+    """To have compared nothing is no pass."""
+    outcomes = {_outcome(entry) for entry in entries if not entry.skipped}
+    outcome: Outcome = next((each for each in _STATUSES if each in outcomes), "error")
+    strict = any(e.run and e.run.gate and e.run.gate.exit_status == 1 for e in entries)
+    status = 1 if strict else _STATUSES[outcome]
+    return Upgrade(old=old, new=new, outcome=outcome, exit_status=status, baselines=entries)
+
+
+def _place(result: Result) -> tuple[object, ...]:
+    return result.job, result.cell.partition("/")[2]
+
+
+def _cells(entry: UpgradeEntry) -> list[_Cell]:
+    if (run := entry.run) is None:
+        return []
+    old = {_place(result): result for result in run.results if result.side == "base"}
+    compared = {each.candidate: each for each in run.comparisons if each.metric == "latency_p50"}
+    return [
+        _Cell(old.get(_place(result)), result, compared.get(result.id))
+        for result in run.results
+        if result.side == "candidate"
+    ]
+
+
+def _name(entry: UpgradeEntry) -> str:
+    return f"{entry.name} ({entry.target_branch})" if entry.target_branch else entry.name
+
+
+def _p50(result: Result | None) -> str:
+    if result is None:
+        return ABSENT
+    return figure(result.latency_ms.p50) if result.latency_ms else result.state
+
+
+def _row(entry: UpgradeEntry, cell: _Cell) -> Row:
+    new, compared = cell.new, cell.comparison
+    parts = [configuration(new), "copies excluded" * (new.copies == "excluded")]
+    parts += ["" if new.scenario == "default" else new.scenario, "emulated" * new.emulated]
+    cells = [_name(entry), new.host, ", ".join(filter(None, parts)), _p50(cell.old), _p50(new)]
+    cells += [change(compared.change_pct), change_interval(compared)] if compared else [ABSENT] * 2
+    outputs = new.outputs.verdict if new.outputs else ABSENT
+    tone = "error" if outputs == "mismatch" else _TONES.get(cell.verdict, "warning")
+    return Row([*map(printable, [*cells, cell.verdict, outputs])], tone)
+
+
+def _problems(entry: UpgradeEntry) -> Iterator[tuple[str, Tone]]:
+    if entry.error:
+        yield f"{entry.error.message} {entry.error.hint}", "quiet" if entry.skipped else "error"
+    for reason in entry.run.gate.reasons if entry.run and entry.run.gate else ():
+        yield reason.message, "warning" if reason.effect == "undecided" else "error"
+
+
+def _runtime(name: str, results: list[Result | None]) -> str:
+    versions = sorted({result.runtime.version for result in results if result} - {""})
+    return f"{name} (onnxruntime {', '.join(versions)})" if versions else name
+
+
+def _remarks(upgrade: Upgrade) -> Iterator[Line]:
+    for entry in upgrade.baselines:
+        yield from (line(f"{_name(entry)}: {text}", tone) for text, tone in _problems(entry))
+    cells = [cell for entry in upgrade.baselines for cell in _cells(entry)]
+    warnings = ((cell.new.host, each.message) for cell in cells for each in cell.new.warnings)
+    yield from (line(f"{host}: {text}", "quiet") for host, text in dict.fromkeys(warnings))
+
+
+def upgrade_section(upgrade: Upgrade) -> Section:
+    pairs = [(entry, cell) for entry in upgrade.baselines for cell in _cells(entry)]
+    old = _runtime(upgrade.old, [cell.old for _, cell in pairs])
+    new = _runtime(upgrade.new, [cell.new for _, cell in pairs])
+    verdicts = Counter(cell.verdict for _, cell in pairs)
+    tally = ", ".join(f"{count} {verdict}" for verdict, count in verdicts.items()) or "none"
+    asked = counted(sum(not entry.skipped for entry in upgrade.baselines), "baseline")
+    header = ["baseline", "host", "cell", "old p50 ms", "new p50 ms", "change", "interval"]
+    rows = [_row(entry, cell) for entry, cell in pairs]
+    table = Table([*header, "verdict", "outputs"], rows, frozenset({0, 1, 2, 7, 8}))
+    runs = [line(f"{_name(e)}: run {e.run.id}", "quiet") for e in upgrade.baselines if e.run]
+    parts: list[list[Line] | Table] = [[line(f"Cells of {asked}: {tally}.")]]
+    parts += [table] if rows else []
+    parts += [lines for lines in ([*_remarks(upgrade)], runs) if lines]
+    return Section(printable(f"{_WORDS[upgrade.outcome]}: runtime {new} against {old}"), parts)
+
+
+def _figures(cell: _Cell) -> dict[str, object]:
+    row = cell.new.model_dump(
+        include={"host", "provider", "level", "threads", "copies", "scenario"}
+    )
+    for side, result in (("old", cell.old), ("new", cell.new)):
+        if result:
+            row[f"{side}_version"], row[f"{side}_state"] = result.runtime.version, result.state
+            row[f"{side}_p50_ms"] = result.latency_ms and result.latency_ms.p50
+    outputs = cell.new.outputs and cell.new.outputs.verdict
+    return row | dict(cell.comparison or ()) | {"outputs": outputs, "emulated": cell.new.emulated}
+
+
+def upgrade_rows(upgrade: Upgrade) -> Iterator[list[object]]:
+    """A header, then every cell with its figures unrounded. A baseline with none has one row."""
+    columns = ["host", "provider", "level", "threads", "copies", "scenario", "emulated"]
+    columns += [
+        f"{side}_{key}" for key in ("version", "state", "p50_ms") for side in ("old", "new")
+    ]
+    columns += ["verdict", "change_pct", "change_low_pct", "change_high_pct", "outputs"]
+    yield ["name", "target_branch", "run", "outcome", *columns, "problems"]
+    for entry in upgrade.baselines:
+        outcome = "skipped" if entry.skipped else _outcome(entry)
+        own = [entry.name, entry.target_branch, entry.run and entry.run.id, outcome]
+        problems = " ".join(text for text, _ in _problems(entry))
+        for row in [*map(_figures, _cells(entry))] or [{}]:
+            yield [*own, *map(row.get, columns), problems]

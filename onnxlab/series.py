@@ -1,0 +1,187 @@
+"""A name's latencies over time, the schedules that add to them, and checks of a new runtime."""
+
+import re
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, PlainSerializer
+
+from onnxlab.document import Document, Notice
+from onnxlab.gate.documents import Outcome
+from onnxlab.runs import Run
+from onnxlab.spec import Copies, Level
+
+Exclusion = Literal["not_baseline", "wrong_outputs", "emulated", "disturbed"]
+ChangeKind = Literal["model", "runtime", "driver", "kernel", "host"]
+Direction = Literal["slower", "faster", "stopped"]
+ChangeState = Literal["suspected", "dismissed", "alerted", "resolved", "accepted", "recorded"]
+UNSETTLED: tuple[ChangeState, ...] = ("suspected", "alerted")
+
+UNITS_S = {"w": 7 * 86_400, "d": 86_400, "h": 3600, "m": 60, "s": 1}
+_PART = re.compile(
+    r"(\d{1,9}(?:\.\d+)?) *(weeks?|w|days?|d|hours?|hrs?|h|minutes?|mins?|m|seconds?|secs?|s) *"
+)
+
+
+class Configuration(Document):
+    """What the points of a series have in common, besides their name and pool."""
+
+    runtime: str
+    provider: str
+    level: Level
+    threads: int
+    copies: Copies
+    provider_options: dict[str, str]
+    session_options: dict[str, str]
+    emulated: bool
+    scenario: str
+    shapes: dict[str, list[int]]
+    real_samples: str | None
+
+
+class Series(Configuration):
+    id: int
+    name: str
+    target_branch: str
+    pool: str
+    hardware: str
+    method_version: int
+    threshold_pct: float | None
+    """A step that is larger is confirmed within three points; a smaller one needs more. Null
+    while the history is too short."""
+    status: Notice
+    """`watching`, or `history_too_short` if it decides nothing yet."""
+
+
+class SeriesPage(Document):
+    series: list[Series]
+    """Newest first."""
+    next: int | None
+    """Pass it as `before` to get the next page."""
+
+
+class Point(Document):
+    id: int
+    at: datetime
+    run: str
+    result: str
+    source: Literal["check", "watch"]
+    model: str
+    commit: str | None
+    host: str
+    p50_ms: float
+    p50_low_ms: float | None
+    p50_high_ms: float | None
+    excluded: Exclusion | None
+    """Why it takes no part in finding change points."""
+
+
+class Change(Document):
+    kind: ChangeKind
+    before: str
+    after: str
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.before} -> {self.after}"
+
+
+class Event(Change):
+    point: int
+    """The first one after it."""
+    at: datetime
+
+
+class ChangePoint(Document):
+    id: int
+    point: int
+    """The first on the new level; for `stopped`, the last that was measured."""
+    at: datetime
+    direction: Direction
+    state: ChangeState
+    """`recorded` is confirmed, and no cause for an alert."""
+    change_pct: float | None
+    change_low_pct: float | None
+    """With `change_high_pct`, an interval of 99% or more."""
+    change_high_pct: float | None
+    interleaved: bool
+    """The change is from a comparison of two versions, not from the series."""
+    changed: list[Change]
+    """Empty if nothing that is recorded did."""
+    message: str
+    alert: str | None
+
+
+class SeriesHistory(Document):
+    series: Series
+    points: list[Point]
+    """Newest first."""
+    events: list[Event]
+    """Those at these points."""
+    change_points: list[ChangePoint]
+    """Likewise; the first page also has all that are `suspected` or `alerted`."""
+    next: int | None
+    """Pass it as `before` to get the next page."""
+
+
+class NameHistory(Document):
+    name: str
+    histories: list[SeriesHistory]
+
+
+def _as_seconds(value: Any) -> int:
+    text = value.strip().lower() if isinstance(value, str) else ""
+    if not text or len(text) > 60 or _PART.sub("", text):
+        raise ValueError("write it with its unit, as in 30m, 6h or 1d")
+    seconds = sum(float(count) * UNITS_S[unit[0]] for count, unit in _PART.findall(text))
+    if not UNITS_S["m"] <= seconds <= 90 * UNITS_S["d"]:
+        raise ValueError("it must be from 1m to 90d")
+    return round(seconds)
+
+
+class NewSchedule(Document, extra="forbid"):
+    every: Annotated[
+        int,
+        BeforeValidator(_as_seconds, json_schema_input_type=str),
+        PlainSerializer(lambda seconds: f"{seconds}s"),
+    ]
+    """Such as `30m`, `6h` or `1d`."""
+
+
+class Schedule(Document):
+    name: str
+    every_s: int
+    due_at: datetime
+    last_run: str | None
+    problem: Notice | None
+    """Why a baseline was not measured the last time that it was due."""
+
+
+class ScheduleList(Document):
+    schedules: list[Schedule]
+
+
+class WatchRuns(Document):
+    runs: list[Run]
+    problems: list[Notice] = Field(default_factory=list)
+    """Why a baseline has no run."""
+
+
+class UpgradeEntry(Document):
+    name: str
+    target_branch: str | None
+    """Null for a name that has no baseline."""
+    run: Run | None = None
+    error: Notice | None = None
+    """Why it has no run."""
+    skipped: bool = False
+    """Its policy does not use the old runtime."""
+
+
+class Upgrade(Document):
+    """Every baseline, compared on two runtimes."""
+
+    old: str
+    new: str
+    outcome: Outcome
+    exit_status: int
+    baselines: list[UpgradeEntry]

@@ -1,0 +1,191 @@
+"""Steps in a series of medians from separate runs, which a host's drift must not pass for."""
+
+import math
+import statistics
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+WINDOW = 120
+"""Only this many of the latest points are looked at."""
+MIN_HISTORY = 12
+"""With fewer points before the newest, nothing is decided."""
+MIN_LEVEL = 3
+"""The points that make a level."""
+
+_RISK = 0.0005
+"""One-sided, for one look. It is small because every point is a look, and drift is no Gaussian."""
+_INTERVAL_RISK = 0.005
+_FEWEST_DEGREES = 10
+"""With fewer, the t quantile would let a short or drifting history hide a step of 30%."""
+_MOST_CORRELATION = 0.9
+_SPLITS_TRIED = 3
+
+
+@dataclass(frozen=True)
+class History:
+    p50_ms: Sequence[float]
+    """Oldest first."""
+    cuts: Sequence[int]
+    """The first points of the levels that confirmed steps led to, ascending."""
+    floor_pct: float
+
+    @property
+    def start(self) -> int:
+        """Of the present level."""
+        return self.cuts[-1] if self.cuts else 0
+
+
+class Step(NamedTuple):
+    first: int
+    """The first point on the new level."""
+    points: int
+    before_ms: float
+    after_ms: float
+    change_low_pct: float
+    """With `change_high_pct`, a 99% interval."""
+    change_high_pct: float
+    threshold_pct: float
+
+    @property
+    def change_pct(self) -> float:
+        return _percent(math.log(self.after_ms / self.before_ms))
+
+    @property
+    def slower(self) -> bool:
+        return self.after_ms > self.before_ms
+
+
+def _without_spikes(logs: np.ndarray) -> np.ndarray:
+    """A lone outlier can never be confirmed, so it should not blunt the threshold either."""
+    if len(logs) < 3:
+        return logs
+    inner = np.sort([logs[:-2], logs[1:-1], logs[2:]], axis=0)[1]
+    return np.concatenate([inner[:1], inner, inner[-1:]])
+
+
+class _Noise(NamedTuple):
+    spread: float
+    memory: float
+    """How many points in a row are worth one independent point."""
+    degrees: float
+
+    @classmethod
+    def of(cls, logs: np.ndarray, cuts: Sequence[int]) -> "_Noise":
+        levels = [_without_spikes(logs[a:b]) for a, b in pairwise([0, *cuts, len(logs)]) if a < b]
+        rest = np.concatenate([level - level.mean() for level in levels])
+        squares, free = float(rest @ rest), max(len(rest) - len(levels), 1)
+        correlation = float(rest[1:] @ rest[:-1]) / squares if squares else 0
+        # Taking out each level's mean hides a part of the correlation, most of all in a short one.
+        correlation += len(levels) * (1 + 3 * correlation) / len(rest)
+        correlation = min(max(correlation, 0), _MOST_CORRELATION)
+        memory = (1 + correlation) / (1 - correlation)
+        return cls(math.sqrt(squares / free), memory, max(free / memory, _FEWEST_DEGREES))
+
+    def reach(self, before: int, after: int, risk: float) -> float:
+        """How far apart chance puts two levels of so many points, in logarithms."""
+        from scipy.special import stdtrit
+
+        variance = sum(min(1, self.memory / points) for points in (before, after))
+        return float(stdtrit(self.degrees, 1 - risk)) * self.spread * math.sqrt(variance)
+
+
+def _percent(log_ratio: float) -> float:
+    return math.expm1(log_ratio) * 100
+
+
+def threshold_pct(history: History) -> float | None:
+    """What a step must exceed to be confirmed at once. None if the history is too short."""
+    count = len(history.p50_ms)
+    if count < MIN_HISTORY or count - history.start < MIN_LEVEL:
+        return None
+    noise = _Noise.of(np.log(history.p50_ms), history.cuts)
+    return max(history.floor_pct, _percent(noise.reach(count - history.start, MIN_LEVEL, _RISK)))
+
+
+def _splits(logs: np.ndarray) -> list[int]:
+    from ruptures import KernelCPD  # A second to import.
+
+    signal = np.append(_without_spikes(logs)[:-1], logs[-1])
+    search = KernelCPD(kernel="linear", min_size=1).fit(signal - signal.mean())
+    ends: list[int] = search.predict(n_bkps=min(_SPLITS_TRIED, len(logs) - MIN_LEVEL))
+    return [int(split) for split in ends[:-1] if split >= MIN_LEVEL]
+
+
+def _step_at(history: History, first: int) -> Step:
+    logs = np.log(history.p50_ms)
+    old, new = logs[history.start : first], logs[first:]
+    before, after = statistics.median(old), statistics.median(new)
+    noise = _Noise.of(logs, [*history.cuts, first])
+    margin, needed = (noise.reach(len(old), len(new), risk) for risk in (_INTERVAL_RISK, _RISK))
+    return Step(
+        first=first,
+        points=len(new),
+        before_ms=math.exp(before),
+        after_ms=math.exp(after),
+        change_low_pct=_percent(after - before - margin),
+        change_high_pct=_percent(after - before + margin),
+        threshold_pct=max(history.floor_pct, _percent(needed)),
+    )
+
+
+def _excess(step: Step) -> float:
+    return abs(math.log(step.after_ms / step.before_ms)) / math.log1p(step.threshold_pct / 100)
+
+
+def _is_on_new_level(step: Step, p50_ms: float) -> bool:
+    return (p50_ms > math.sqrt(step.before_ms * step.after_ms)) == step.slower
+
+
+def find_step(history: History) -> Step | None:
+    """The clearest step away from the present level, if the latest points bear it out."""
+    figures, level = history.p50_ms, history.p50_ms[history.start :]
+    if len(figures) <= MIN_HISTORY or len(level) <= MIN_LEVEL:
+        return None
+    steps = [
+        step
+        for step in (_step_at(history, history.start + at) for at in _splits(np.log(level)))
+        if _excess(step) > 1
+        and all(_is_on_new_level(step, p50) for p50 in figures[step.first :][-MIN_LEVEL:])
+    ]
+    return max(steps, key=_excess, default=None)
+
+
+def judge_suspicion(
+    suspected: Step, found: Step | None
+) -> Literal["confirmed", "dismissed", "suspected"]:
+    """`found` is from the history with one more run in it."""
+    if found is None or found.slower != suspected.slower:
+        return "dismissed"
+    return "confirmed" if found.points >= MIN_LEVEL else "suspected"
+
+
+def points_since_return(step: Step, since_ms: Sequence[float]) -> int:
+    """How many of the latest points are back where a step began, or 0 if too few are. Undoing a
+    step takes as many points as confirming it did, so that noise does not close an alert."""
+    away = (n for n, p50 in enumerate(reversed(since_ms)) if _is_on_new_level(step, p50))
+    back = next(away, len(since_ms))
+    level = statistics.median(since_ms[-max(step.points, MIN_LEVEL) :])
+    near = abs(math.log(level / step.before_ms)) <= math.log1p(step.threshold_pct / 100)
+    returned = near or (level > step.before_ms) != step.slower
+    return back if returned and back >= MIN_LEVEL and not _is_on_new_level(step, level) else 0
+
+
+def replay(p50_ms: Sequence[float], floor_pct: float) -> Iterator[tuple[int, Step]]:
+    """The steps that a lab confirms if it gets these points one by one with no change recorded,
+    each with the point that confirms it. The next point stands for the fresh run."""
+    standing: list[Step] = []
+    suspected = None
+    for count in range(1, len(p50_ms) + 1):
+        standing = [s for s in standing if not points_since_return(s, p50_ms[s.first : count])]
+        offset = max(0, count - WINDOW)
+        cuts = [step.first - offset for step in standing if step.first > offset]
+        found = find_step(History(p50_ms[offset:count], cuts, floor_pct))
+        if found and suspected and judge_suspicion(suspected, found) == "confirmed":
+            standing.append(found._replace(first=found.first + offset))
+            yield count - 1, standing[-1]
+            found = None
+        suspected = found
