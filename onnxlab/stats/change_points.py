@@ -23,6 +23,8 @@ _FEWEST_DEGREES = 10
 """With fewer, the t quantile would let a short or drifting history hide a step of 30%."""
 _MOST_CORRELATION = 0.9
 _SPLITS_TRIED = 3
+_FURTHEST = math.log(1.2)
+_FURTHEST_DEVIATIONS = 5
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,16 @@ def _without_spikes(logs: np.ndarray) -> np.ndarray:
     return np.concatenate([inner[:1], inner, inner[-1:]])
 
 
+def _residuals(logs: np.ndarray) -> np.ndarray:
+    """Capped, or one spell at half speed would hide every step for as long as it is in view."""
+    level = _without_spikes(logs)
+    level = level - np.median(level)
+    cap = max(_FURTHEST, _FURTHEST_DEVIATIONS * float(np.median(np.abs(level))))
+    capped: np.ndarray = level.clip(-cap, cap)
+    capped -= capped.mean()
+    return capped
+
+
 class _Noise(NamedTuple):
     spread: float
     memory: float
@@ -75,8 +87,8 @@ class _Noise(NamedTuple):
 
     @classmethod
     def of(cls, logs: np.ndarray, cuts: Sequence[int]) -> "_Noise":
-        levels = [_without_spikes(logs[a:b]) for a, b in pairwise([0, *cuts, len(logs)]) if a < b]
-        rest = np.concatenate([level - level.mean() for level in levels])
+        levels = [_residuals(logs[a:b]) for a, b in pairwise([0, *cuts, len(logs)]) if a < b]
+        rest = np.concatenate(levels)
         squares, free = float(rest @ rest), max(len(rest) - len(levels), 1)
         correlation = float(rest[1:] @ rest[:-1]) / squares if squares else 0
         # Taking out each level's mean hides a part of the correlation, most of all in a short one.
@@ -119,6 +131,8 @@ def _step_at(history: History, first: int) -> Step:
     logs = np.log(history.p50_ms)
     old, new = logs[history.start : first], logs[first:]
     before, after = statistics.median(old), statistics.median(new)
+    if abs(new[0] - before) < abs(new[0] - after):  # Removing a spike can make a step seem earlier.
+        return _step_at(history, first + 1)
     noise = _Noise.of(logs, [*history.cuts, first])
     margin, needed = (noise.reach(len(old), len(new), risk) for risk in (_INTERVAL_RISK, _RISK))
     return Step(

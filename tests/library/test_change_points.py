@@ -65,3 +65,14 @@ def test_a_slow_spell_that_ends_by_itself_raises_the_threshold():
     for start in (20, 40, 60):
         series[start : start + 4] *= 1.15
     assert [step.first for _, step in alarms(series)] == [20]
+
+
+def test_a_spell_at_half_speed_does_not_blind_the_series():
+    series = drifting(5, 45, 0.01, 0.3)
+    series[15:19] *= 2
+    assert [step.first for _, step in alarms(stepped(series, 40, 1.5))] == [15, 40]
+
+
+def test_a_spike_just_before_a_step_does_not_move_it():
+    series = [*drifting(6, 20, 0.01, 0.3), 1.4, 1.1, 2.2, 2.2, 2.2]
+    assert [(at, step.first) for at, step in alarms(series)] == [(24, 22)]

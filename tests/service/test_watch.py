@@ -106,6 +106,17 @@ def test_small_steps_that_add_up_are_confirmed_and_resolved_by_interleaved_compa
 
 
 @only_sqlite
+def test_small_steps_that_a_pin_has_caught_open_no_second_alert(net):
+    net.api.put("/names/net/policy", json={"policy": {"pinned_threshold_pct": 3.5}})
+    net.settled()
+    net.api.put("/names/net/pin", json={}).raise_for_status()
+    outcomes = [net.check(1.014**step, spread=0.001)["gate"]["outcome"] for step in (1, 2, 3)]
+    assert outcomes == ["pass", "pass", "fail"]
+    net.finish(*net.elapse(seconds=0))
+    assert (net.steps(), net.alerts()) == ([("slower", "recorded")], [])
+
+
+@only_sqlite
 @pytest.mark.parametrize("files_gone", [False, True])
 def test_a_model_that_changed_along_with_the_kernel_does_not_hide_it(net, files_gone):
     net.settled()
