@@ -2,7 +2,7 @@
 
     python benchmarks/gate.py TRIALS.jsonl [--model REAL.onnx] [--report]
 
-The trials are fixed in `plan` and take about 90 minutes on two cores. Each is added to the file
+The trials are fixed in `plan` and take about 70 minutes on two cores. Each is added to the file
 as it ends, and every one counts. Run again, it goes on where it stopped. It holds the host's lock
 during a trial; nothing else should run then.
 """
@@ -70,7 +70,7 @@ def plan(cores: int) -> list[Trial]:
         for neighbour in noise
     ] * 15
     trials += [Trial("+3%", "chain", 1, neighbour, 3) for neighbour in noise] * 30
-    trials += [Trial("thorough", "chain", 1, False, 1)] * 12
+    trials += [Trial("thorough", "chain", 1, False, 1)] * 10
     trials += [Trial("3 s", "slow", 1, neighbour, 10) for neighbour in noise]
     random.Random(0).shuffle(trials)  # So that no case has the host's good hour to itself.
     return trials

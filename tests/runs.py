@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from onnxlab.measure.cells import resolve
+from onnxlab.measure.cells import Contest, Terms, resolve
 from onnxlab.measure.job import measure_job
 from onnxlab.model.bundle import open_bundle
 from onnxlab.model.manifest import ModelRef
@@ -15,6 +15,14 @@ QUICK = {"effort": "quick", "levels": "all", "threads": 1}
 def measure_on(host, path, observer=None, samples=None, **spec):
     order = resolve(parse_spec(QUICK | spec), host.profile, host.runtime_infos)
     return measure_job(open_bundle(path), order, host, observer, samples)
+
+
+def compare_on(host, base, candidate, samples=None, terms=None, **spec):
+    spec = parse_spec(QUICK | spec)
+    contest = Contest(rivals={"base": Terms(threshold_pct=spec.threshold_pct, **terms or {})})
+    order = resolve(spec, host.profile, host.runtime_infos, contest)
+    rivals = {"base": open_bundle(base)}
+    return measure_job(open_bundle(candidate), order, host, samples=samples, rivals=rivals)
 
 
 def run_on(host, path, **spec):

@@ -35,6 +35,8 @@ class GatedCell:
     job: Job
     result: Result
     """The candidate's."""
+    landed: bool = False
+    """It is on the target branch, so that what the branch has is not somebody else's."""
 
     @property
     def label(self) -> str:
@@ -82,7 +84,7 @@ class GatedCell:
         )
 
 
-def gated_cells(run: Run, job: Job) -> Iterator[GatedCell]:
+def gated_cells(run: Run, job: Job, *, landed: bool = False) -> Iterator[GatedCell]:
     for result in run.results:
         if (result.job, result.side) == (job.id, "candidate"):
-            yield GatedCell(run, job, result)
+            yield GatedCell(run, job, result, landed)

@@ -48,7 +48,9 @@ def _slower(cell: GatedCell, side: RivalSide, comparison: Comparison) -> Reason:
         reason.inherited = True
     elif versus and versus.change_pct is not None:
         reason.message += f" Against {_RIVALS['head']} it is {_change(versus)}."
-        if versus.verdict != "slower":
+        if versus.verdict != "slower" and cell.landed:
+            reason.inherited = True
+        elif versus.verdict != "slower":
             reason.effect, reason.code = "undecided", "inconclusive"
             reason.message += " That does not tell whether the slowdown is its own."
     return reason

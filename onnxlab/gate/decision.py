@@ -22,7 +22,6 @@ class History:
     """What a check's gate depends on besides its run."""
 
     landed: bool = False
-    """It is on the target branch, so that what the branch has is not somebody else's."""
     acceptances: Sequence[Acceptance] = ()
     """Those that may cover it, the likeliest first."""
     covered: coverage.Covered = ()
@@ -50,7 +49,8 @@ def _of_cell(cell: GatedCell, history: History) -> Iterator[Reason]:
 
 
 def _of_job(run: Run, job: Job, history: History) -> Iterator[Reason]:
-    found = [reason for cell in gated_cells(run, job) for reason in _of_cell(cell, history)]
+    cells = gated_cells(run, job, landed=history.landed)
+    found = [reason for cell in cells for reason in _of_cell(cell, history)]
     for reason in (*found, *coverage.gaps(run, job, history.covered)):
         if job.advisory:
             reason.excuse = "advisory"

@@ -129,9 +129,7 @@ def measure_contest(
     def enter(model: Model, runtime: str | None = None) -> Entrant:
         settings = _settings(order, runtime)
         entrant = Entrant(model.bundle, model.proto, sources[model.side], settings, model.side)
-        # A rival's p99 would take seconds, and decides nothing unless there is a budget for it.
-        wants_p99 = model is ours or contest.needs_p99
-        entrant.fly(budget if wants_p99 else replace(budget, p99_s=budget.p99_s / 4), observer)
+        entrant.fly(budget, observer)
         return entrant
 
     candidate = enter(ours)

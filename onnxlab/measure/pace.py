@@ -26,7 +26,6 @@ class Budget:
     p99_s: float
     """The tail phase supports p99 if that takes no longer than this; likewise `p90_s`."""
     p90_s: float
-    least_turns: int = 1
     block_s: float = 0.03
 
 
@@ -34,8 +33,6 @@ class Budget:
 class ContestBudget(Budget):
     """The tail phase is spread over the first `rounds`."""
 
-    least_turns: int = 2
-    """They go A, B, B, A, which cancels a steady drift."""
     block_s: float = 0.007
     """A host changes its speed within tens of milliseconds, so many short turns beat a few."""
     looks: tuple[int, ...]
@@ -52,8 +49,8 @@ BUDGETS: dict[Effort, Budget] = {
 }
 CONTEST_BUDGETS: dict[Effort, ContestBudget] = {
     "quick": ContestBudget(1, 8, 0.5, 0.15, 0.5, looks=(1,), seconds=0, assured_rounds=1),
-    "normal": ContestBudget(6, 14, 0.7, 2, 5, looks=LOOKS, seconds=72, assured_rounds=13),
-    "thorough": ContestBudget(13, 28, 2, 60, 120, looks=LOOKS[2:], seconds=300, assured_rounds=28),
+    "normal": ContestBudget(6, 14, 0.7, 0.3, 1, looks=LOOKS, seconds=72, assured_rounds=13),
+    "thorough": ContestBudget(9, 28, 2, 2, 5, looks=LOOKS[1:], seconds=300, assured_rounds=28),
 }
 P99_FOR_A_BUDGET_S = 120
 """Replaces a smaller `p99_s` when a gate has a budget for p99."""
@@ -113,6 +110,6 @@ def pace_for(latency_s: float, load_s: float, budget: Budget, feeds: int = 1) ->
         warm_ups=1 if pass_s > _SLOW_S else 3,
         settle_s=0 if latency_s > _SLOW_S else _SETTLE_S,
         block_s=budget.block_s,
-        turns=max(budget.least_turns, min(budget.turns, round(budget.round_s / pass_s))),
+        turns=max(1, min(budget.turns, round(budget.round_s / pass_s))),
         tail_passes=math.ceil(_tail_samples(latency_s, budget) / budget.rounds / feeds),
     )

@@ -132,7 +132,7 @@ class Rig:
         settle_s: float = 0,
         most: int | None = None,
         expected_s: float | None = None,
-        start_on: int | None = None,
+        start_on: Sequence[int] = (),
     ) -> dict[str, Any]:
         """Time passes through the cell's feeds, and return at most `most` of them. Given how long
         they should take, a hang is noticed much sooner."""

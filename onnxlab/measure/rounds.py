@@ -2,6 +2,7 @@
 
 import itertools
 import random
+from typing import Any
 
 from onnxlab.hardware.allowance import free_memory_bytes
 from onnxlab.hardware.nvml import Device
@@ -10,6 +11,7 @@ from onnxlab.measure.pace import WARM_UP_S
 from onnxlab.measure.progress import Tracker
 from onnxlab.measure.rig import Cell, Rig, unfailed
 from onnxlab.measure.sessions import gpu_number
+from onnxlab.measure.slicing import can_slice, time_in_slices
 from onnxlab.measure.supervisor import Probe
 from onnxlab.results import Block, GpuUsage, RoundSamples, Timing
 
@@ -63,7 +65,7 @@ class Round:
     ) -> None:
         """`paired`: every cell takes every turn."""
         self._paired = paired
-        self._cpu: int | None = None
+        self._cpus: list[int] = []
         self._rig = rig
         self._tracker = tracker
         self._number = number
@@ -90,9 +92,9 @@ class Round:
         pace = cell.pace
         loaded = self._rig.load(probe, cell)
         first_ns = self._rig.time(probe, cell, expected_s=pace.load_s)["latencies_ns"][0]
-        self._rig.time(
+        self._cpus = self._rig.time(
             probe, cell, passes=pace.warm_ups, duration_s=WARM_UP_S, expected_s=pace.start_s
-        )
+        )["ended_on"]
         cell.rounds.append(
             RoundSamples(
                 round=self._number, feeds=cell.feeds, first_inference_ns=first_ns, **loaded
@@ -112,13 +114,18 @@ class Round:
             order = order[::-1] if turn % 2 else random.sample(order, len(order))
             if not (players := self._players(unfailed(order))):
                 return
-            for cell in players:
-                with cell.may_fail():
-                    cell.rounds[-1].blocks.append(self._block(cell, probes[cell], turn))
+            if self._paired and can_slice(players):
+                sliced = time_in_slices(self._rig, {c: probes[c] for c in players}, self._cpus)
+                for cell, timing in sliced.items():
+                    self._record(cell, turn, timing)
+            else:
+                for cell in players:
+                    with cell.may_fail():
+                        self._record(cell, turn, self._time_block(cell, probes[cell]))
             planned = [cell.pace.turn_s for cell in players if turn < cell.pace.turns]
             self._tracker.advance(self._stage, sum(planned))
 
-    def _block(self, cell: Cell, probe: Probe, turn: int) -> Block:
+    def _time_block(self, cell: Cell, probe: Probe) -> dict[str, Any]:
         timing = self._rig.time(
             probe,
             cell,
@@ -126,12 +133,16 @@ class Round:
             settle_s=cell.pace.settle_s,
             most=max(1, _MOST_SAMPLES_PER_BLOCK // cell.feeds),
             expected_s=cell.pace.turn_s,
-            start_on=self._cpu,
+            start_on=self._cpus[:1],
         )
-        self._cpu = timing["ended_on"]
+        self._cpus = timing["ended_on"]
+        return timing
+
+    def _record(self, cell: Cell, turn: int, timing: dict[str, Any]) -> None:
         # With more threads than CPUs they wait for each other, and that is what is being measured.
         oversubscribed = cell.setting.threads > self._rig.host.profile.usable_cpus
-        return Block(turn=turn, kept=oversubscribed or timing["waited"] <= MOST_WAIT, **timing)
+        kept = oversubscribed or timing["waited"] <= MOST_WAIT
+        cell.rounds[-1].blocks.append(Block(turn=turn, kept=kept, **timing))
 
     def _finish(self, cell: Cell, probe: Probe) -> None:
         pace, samples = cell.pace, cell.rounds[-1]

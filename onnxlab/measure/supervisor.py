@@ -124,9 +124,25 @@ class Probe:
 
     def ask(self, command: str, timeout_s: float | None = None, **arguments: Any) -> dict[str, Any]:
         """Run one of `probe.commands.Commands`, or raise a MeasureError that says what happened."""
-        activity = _ACTIVITIES.get(command, "running the model")
+        self.send(command, **arguments)
+        return self.receive(command, timeout_s)
+
+    def send(self, command: str, **arguments: Any) -> None:
+        """The probe stays suspended."""
         with contextlib.suppress(BrokenPipeError):  # The probe's end is noticed when reading.
             self._requests.write(json.dumps({"command": command, **arguments}).encode() + b"\n")
+
+    def run_for(self, seconds: float) -> bool:
+        """Let it work on what it was sent, and say whether it has answered."""
+        self._signal(signal.SIGCONT)
+        answered = bool(self._poll.poll(seconds * 1000))
+        self._signal(signal.SIGSTOP)
+        if self.alive:  # Else its threads would queue behind the next probe's, only to stop.
+            os.waitid(os.P_PID, self.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+        return answered
+
+    def receive(self, command: str, timeout_s: float | None = None) -> dict[str, Any]:
+        activity = _ACTIVITIES.get(command, "running the model")
         self._signal(signal.SIGCONT)
         line = self._read_line(activity, timeout_s or self._bounds.timeout_s)
         self._signal(signal.SIGSTOP)

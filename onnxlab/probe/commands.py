@@ -8,7 +8,7 @@ import platform
 import sys
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, Sequence
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Read once, when onnxruntime is imported.
 
@@ -73,16 +73,24 @@ class Commands:
         return {}
 
     def time(
-        self, count: int, duration_ns: int, settle_ns: int, most: int, start_on: int | None = None
+        self,
+        count: int,
+        duration_ns: int,
+        settle_ns: int,
+        most: int,
+        start_on: Sequence[int] = (),
+        stay_on: Sequence[int] = (),
     ) -> dict[str, Any]:
-        """After `settle_ns` of untimed inferences, time at least `count` passes through the feeds.
-        The timings of at most `most` evenly spaced passes are returned."""
+        """After `settle_ns` of untimed inferences on the CPUs `start_on`, time at least `count`
+        passes through the feeds. The timings of at most `most` evenly spaced ones are returned."""
         with seat.held_on(start_on):
             self.runner.settle(settle_ns)
-        waited, cpu, start = usage.cpu_wait_ns(), time.process_time_ns(), time.perf_counter_ns()
-        latencies = self.runner.time(count, duration_ns)
-        length, cpu = time.perf_counter_ns() - start, time.process_time_ns() - cpu
-        waited = usage.cpu_wait_ns() - waited
+        with seat.held_on(stay_on):
+            waited, cpu = usage.cpu_wait_ns(), time.process_time_ns()
+            start = time.perf_counter_ns()
+            latencies = self.runner.time(count, duration_ns)
+            length, cpu = time.perf_counter_ns() - start, time.process_time_ns() - cpu
+            waited = usage.cpu_wait_ns() - waited
         feeds = len(self.runner)
         passes = len(latencies) // feeds
         kept = min(most, passes)
@@ -92,6 +100,7 @@ class Commands:
             "cpu_ns": cpu // len(latencies),
             "inferences": len(latencies),
             "waited": round(waited / length, 4),
+            "started_ns": start,
             "ended_on": seat.current(),
         }
 

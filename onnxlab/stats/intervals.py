@@ -6,6 +6,9 @@ import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
+_WIDEST_REACH = 20
+"""It says nothing already, and the quantile for two figures can overflow a float."""
+
 
 class Estimate(NamedTuple):
     value: float
@@ -27,6 +30,7 @@ def geometric_mean(figures: Sequence[float], confidence: float) -> Estimate:
     if len(logs) < 2:
         return Estimate(math.exp(centre), None, None)
     reach = t_quantile(len(logs), confidence) * statistics.stdev(logs) / math.sqrt(len(logs))
+    reach = min(reach, _WIDEST_REACH)
     return Estimate(math.exp(centre), math.exp(centre - reach), math.exp(centre + reach))
 
 

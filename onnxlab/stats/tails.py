@@ -18,16 +18,22 @@ def tail_percentile(samples: Sequence[int], percent: int) -> int | None:
     return sorted(samples)[math.ceil(len(samples) * percent / 100) - 1]
 
 
-def tail_interval(rounds: Sequence[Sequence[int]], percent: int) -> tuple[int, int] | None:
-    """95%, by Woodruff's method: an interval on the share of samples beyond the percentile, read
-    back as latencies. Slow samples come in bursts, so the share's spread is that between rounds."""
+def tail_interval(rounds: Sequence[Sequence[int]], percent: int) -> tuple[float, float] | None:
+    """95%. Woodruff's interval on the share of samples beyond the percentile, with that share's
+    spread between rounds, is read back as latencies. The samples cannot show what a slower process
+    than any of these would do, so the uncertainty of the rounds' medians is added."""
     samples = sorted(sample for each in rounds for sample in each)
     if len(rounds) < 2 or (centre := tail_percentile(samples, percent)) is None:
         return None
-    share = percent / 100
+    share, errors = percent / 100, t_quantile(len(rounds), 0.95)
     shares = [sum(sample > centre for sample in each) / len(each) for each in rounds]
     independent = math.sqrt(share * (1 - share) / len(samples))
-    error = max(independent, statistics.stdev(shares) / math.sqrt(len(rounds)))
-    reach = t_quantile(len(rounds), 0.95) * error
-    low, high = (math.ceil(len(samples) * (share + sign * reach)) for sign in (-1, 1))
-    return samples[max(low, 1) - 1], samples[min(high, len(samples)) - 1]
+    reach = errors * max(independent, statistics.stdev(shares) / math.sqrt(len(rounds)))
+    medians = [math.log(statistics.median(each)) for each in rounds]
+    of_speed = errors * statistics.stdev(medians) / math.sqrt(len(rounds))
+
+    def bound(sign: int) -> float:
+        rank = min(max(math.ceil(len(samples) * (share + sign * reach)), 1), len(samples))
+        return centre * math.exp(sign * math.hypot(math.log(samples[rank - 1] / centre), of_speed))
+
+    return bound(-1), bound(1)
