@@ -27,6 +27,7 @@ services:
     environment:
       ONNXLAB_BROKER_URL: rediss://:${REDIS_PASSWORD:-}@redis:6379
       ONNXLAB_BROKER_PUBLIC_URL: rediss://${LAB_ADDRESS:-}:${LAB_BROKER_PORT:-6379}
+      ONNXLAB_PUBLIC_URL: ${ONNXLAB_PUBLIC_URL:-https://${LAB_ADDRESS:-}:${LAB_PORT:-8000}}
       ONNXLAB_CA_FILE: /var/lib/tls/ca.pem
       ONNXLAB_TLS_CERT: /var/lib/tls/lab.pem
       ONNXLAB_TLS_KEY: /var/lib/tls/lab.key

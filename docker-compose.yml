@@ -87,6 +87,7 @@ services:
       ONNXLAB_DATABASE_URL: postgresql://onnxlab:${POSTGRES_PASSWORD:-}@postgres/onnxlab
       ONNXLAB_BROKER_URL: redis://:${REDIS_PASSWORD:-}@redis:6379
       ONNXLAB_BROKER_PUBLIC_URL: redis://${LAB_ADDRESS:?run `make .env`, or set it to the name by which other hosts reach this one}:${LAB_BROKER_PORT:-6379}
+      ONNXLAB_PUBLIC_URL: ${ONNXLAB_PUBLIC_URL:-http://${LAB_ADDRESS:-}:${LAB_PORT:-8000}}
       ONNXLAB_WORKER_TOKEN: ${ONNXLAB_WORKER_TOKEN:-}
       ONNXLAB_LOG_FORMAT: json
     volumes: ["server:/var/lib/onnxlab"]

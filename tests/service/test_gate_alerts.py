@@ -97,3 +97,22 @@ def test_an_accepted_pull_request_lands_without_an_alert(repo):
     repo.accept(repo.pull(12)).raise_for_status()
     assert outcome(repo.check(12)) == ("pass",)
     assert alerts(repo) == []
+
+
+@only_sqlite
+def test_a_regression_whose_own_check_was_cancelled_still_opens_one_alert(repo):
+    repo.check(10)
+    repo.api.post(f"/runs/{repo.submit(12)['id']}/cancel")
+    noticed, _ = repo.check(12), repo.check(12)
+    alerts = repo.api.get("/alerts").json()["alerts"]
+    assert [(each["run"], each["state"]) for each in alerts] == [(noticed["id"], "open")]
+
+
+@only_sqlite
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_commit_right_behind_an_accepted_merge_passes_whichever_ends_first(repo, order):
+    repo.check(10)
+    repo.accept(repo.pull(12)).raise_for_status()
+    runs = [repo.submit(12), repo.submit(12)]
+    assert {repo.finish(run)["gate"]["outcome"] for run in runs[::order]} == {"pass"}
+    assert (repo.baseline(), repo.api.get("/alerts").json()["alerts"]) == (runs[1]["id"], [])

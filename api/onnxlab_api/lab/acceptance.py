@@ -56,8 +56,7 @@ def accept_version(session: Session, caller: Caller, version: VersionRow, reason
         hint = "Only a measured slowdown, a lost cell, drift or a new signature can be accepted."
         raise _refusal(f"The run {run.id} has no size to approve. {gate.reasons[0].message}", hint)
     document = acceptance.model_dump(mode="json")
-    fields = {"document": document, "created_at": acceptance.at, "spent": version.landed}
-    session.add(AcceptanceRow(version=version, **fields))
+    session.add(AcceptanceRow(version=version, document=document, created_at=acceptance.at))
     version.run.gate = gate.model_dump(mode="json")
     if version.landed:
         gate_alerts.after_acceptance(session, version, acceptance)

@@ -31,7 +31,9 @@ def acceptances(session: Session, version: VersionRow) -> list[AcceptanceRow]:
             VersionRow.name_id == version.name_id,
             VersionRow.target_branch == version.target_branch,
             AcceptanceRow.created_at > now(session) - ACCEPTANCE_LASTS,
-            ~AcceptanceRow.spent,
+            # Checks end in any order, so a later version may have used it first.
+            AcceptanceRow.landed_as.is_(None) | (AcceptanceRow.landed_as > version.id),
+            ~VersionRow.landed,
         )
     )
     found = session.scalars(query.order_by(AcceptanceRow.created_at.desc()))
@@ -48,7 +50,9 @@ def history_of(session: Session, version: VersionRow) -> History:
             ran = (each for each in earlier.results if each.side == "candidate" and not each.error)
             covered = [(pools[result.job or ""], result) for result in ran]
     found = [Acceptance.model_validate(each.document) for each in acceptances(session, version)]
-    return History(landed=version.landed, acceptances=found, covered=covered)
+    # A head that has become a baseline meanwhile is nothing for its branch to fail on.
+    approved = any(r.side == "head" and r.version and r.version.baseline_since for r in version.run.rivals)
+    return History(landed=version.landed and not approved, acceptances=found, covered=covered)
 
 
 def spend(session: Session, version: VersionRow, used: Acceptance | None) -> None:
@@ -61,4 +65,5 @@ def spend(session: Session, version: VersionRow, used: Acceptance | None) -> Non
         or (used and each.version.run_id == used.run)
     ]
     for each in found:
-        each.spent = any(one is each.version or same_change(one, each.version) for one in landed)
+        if any(one is each.version or same_change(one, each.version) for one in landed):
+            each.landed_as = version.id

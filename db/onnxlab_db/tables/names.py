@@ -57,7 +57,7 @@ class AcceptanceRow(Base):
     version_id: Mapped[int] = mapped_column(ForeignKey("versions.id"), primary_key=True)
     document: Mapped[Json]
     created_at: Mapped[datetime]
-    spent: Mapped[bool] = mapped_column(default=False)
-    """What it approved has landed."""
+    landed_as: Mapped[int | None]
+    """The id of the version with which what it approved has landed."""
 
     version: Mapped[VersionRow] = relationship(lazy="joined", innerjoin=True)

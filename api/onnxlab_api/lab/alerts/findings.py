@@ -84,5 +84,6 @@ def _is_gone(reason: Reason, cell: GatedCell, again: GatedCell | None) -> bool:
 def are_gone(run: Run, later: Run) -> bool:
     """Only a cell that was measured again can show it."""
     cells = _cells(later)
-    own = ((reason, cell) for reason, cell in _failures(run) if not reason.inherited)
+    failures = _failures(run)
+    own = [(reason, cell) for reason, cell in failures if not reason.inherited] or failures
     return all(_is_gone(reason, cell, cells.get(reason.cell)) for reason, cell in own)

@@ -5,10 +5,10 @@ from sqlalchemy.orm import Session
 
 from onnxlab.alerts import UNRESOLVED, NewAlert
 from onnxlab.gate.documents import Acceptance
-from onnxlab.runs import Run
+from onnxlab.runs import OPEN_STATES, Run
 from onnxlab_api.lab import documents
 from onnxlab_api.lab.alerts import findings, lifecycle
-from onnxlab_db.tables import VersionRow
+from onnxlab_db.tables import RunRow, VersionRow
 from onnxlab_db.tables.alerts import AlertRow
 
 _HEADLINES = {
@@ -64,6 +64,14 @@ def _is_overtaken(session: Session, version: VersionRow, run: Run) -> bool:
     )
 
 
+def _is_unreported(session: Session, version: VersionRow, run: Run) -> bool:
+    """It fails for what it inherited, and the check that brought that was cancelled or undecided."""
+    earlier = select(VersionRow.id).join(VersionRow.run).where(VersionRow.id < version.id)
+    pending = session.scalar(earlier.where(_beside(version), RunRow.state.in_(OPEN_STATES)))
+    failed = run.gate is not None and run.gate.outcome == "fail"
+    return failed and not pending and not _unresolved(session, version)
+
+
 def _new_alert(version: VersionRow, run: Run) -> NewAlert:
     worst = (found := findings.worst_first(run))[0]
     headline = _HEADLINES.get(worst.rule, "fails its check")
@@ -83,7 +91,7 @@ def after_check(session: Session, version: VersionRow, run: Run) -> None:
     for alert, opener in _unresolved(session, version):
         if opener.id < version.id:
             _settle(session, alert, documents.run(session, opener.run), version, run)
-    if findings.has_own_failures(run) and not (
+    if (findings.has_own_failures(run) or _is_unreported(session, version, run)) and not (
         _is_known(session, version) or _is_overtaken(session, version, run)
     ):
         lifecycle.open_alert(session, version.name, _new_alert(version, run), version)
