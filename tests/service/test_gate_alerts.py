@@ -1,3 +1,5 @@
+import pytest
+
 from tests.service.conftest import only_sqlite
 from tests.service.gates import outcome
 
