@@ -62,7 +62,7 @@ def _inconclusive(cell: GatedCell, side: RivalSide, comparison: Comparison) -> R
         text, hint = f"{text}, since one round gives no interval.", "Leave out --effort quick."
     else:
         text += f" after {comparison.rounds} rounds. A slowdown of "
-        text += f"{comparison.detectable_pct:.1f}% would have been seen."
+        text += f"{comparison.detectable_pct:.1f}% would have been seen nine times in ten."
         hint = "Use --effort thorough, fewer --threads, a wider --threshold or a quieter host."
     inherited = side != "head" and is_like_head(cell)
     return cell.reason("undecided", "inconclusive", text, hint, against=side, inherited=inherited)
