@@ -19,6 +19,7 @@ from onnxlab_db.tables import FileRow
 from tests import graphs
 from tests.processes import eventually
 from tests.service.conftest import only_sqlite
+from tests.service.gates import Behaviour
 
 
 def test_health_answers_while_the_broker_and_then_the_database_hang(
@@ -88,6 +89,20 @@ def test_metrics_show_the_latest_sound_latency_of_real_hardware_to_its_project(
         {},
         {("vision",): 0},
     )
+
+
+def test_metrics_follow_a_names_target_branch_and_no_pull_request(api, repo):
+    def latencies():
+        return scrape(api, "onnxlab_latency_p50_seconds", "name", "branch", "model")
+
+    repo.check(10)
+    repo.check(8)
+    repo.pull(50)
+    assert latencies() == {("net", "main", ""): 0.008}
+
+    repo.behaviours = dict.fromkeys(repo.behaviours, Behaviour(9))
+    repo.finish(*api.post("/names/net/watch/runs").json()["runs"])
+    assert latencies() == {("net", "main", ""): 0.009}
 
 
 @only_sqlite

@@ -51,7 +51,9 @@ def history_of(session: Session, version: VersionRow) -> History:
             covered = [(pools[result.job or ""], result) for result in ran]
     found = [Acceptance.model_validate(each.document) for each in acceptances(session, version)]
     # A head that has become a baseline meanwhile is nothing for its branch to fail on.
-    approved = any(r.side == "head" and r.version and r.version.baseline_since for r in version.run.rivals)
+    approved = any(
+        r.side == "head" and r.version and r.version.baseline_since for r in version.run.rivals
+    )
     return History(landed=version.landed and not approved, acceptances=found, covered=covered)
 
 

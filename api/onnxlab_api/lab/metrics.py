@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 from itertools import islice, product
-from typing import get_args
+from typing import Any, get_args
 
 from prometheus_client import CollectorRegistry, Gauge, generate_latest
-from sqlalchemy import ColumnElement, func, select, true
+from sqlalchemy import ColumnElement, Select, case, func, select, true
 from sqlalchemy.orm import Session
 
 from onnxlab.alerts import UNRESOLVED
@@ -17,14 +17,24 @@ from onnxlab_api.lab import fleet
 from onnxlab_api.lab.access import Caller
 from onnxlab_api.lab.context import Lab
 from onnxlab_db.database import now
-from onnxlab_db.tables import AttemptRow, JobRow, Json, NameRow, ProjectRow, ResultRow, RunRow
+from onnxlab_db.tables import (
+    AttemptRow,
+    JobRow,
+    Json,
+    NameRow,
+    ProjectRow,
+    ResultRow,
+    RunRow,
+    VersionRow,
+)
 from onnxlab_db.tables.alerts import AlertRow, ChannelRow, DeliveryRow
+from onnxlab_db.tables.series import WatchRunRow
 
 MAX_SERIES = 1000
 _MAX_RESULTS = 10 * MAX_SERIES
 _MAX_AGE = timedelta(days=30)
 _SETTINGS = ("provider", "level", "threads", "scenario", "copies")
-_SERIES = ("project", "model", "pool", "runtime", *_SETTINGS)
+_SERIES = ("project", "name", "branch", "model", "pool", "runtime", *_SETTINGS)
 _FIGURES = {
     "p50": "The median latency in the series' latest result.",
     "p50_low": "The low end of its 95% interval.",
@@ -75,16 +85,29 @@ def _add_alerts(registry: CollectorRegistry, session: Session, caller: Caller) -
         waiting.labels(project).set(session.scalars(query).one())
 
 
+def _labelled_results() -> Select[*tuple[Any, ...]]:
+    """Those of benchmarks, and of versions that landed."""
+    file_name = case((RunRow.kind == "bench", RunRow.file_name))
+    named = (func.coalesce(c, "") for c in (NameRow.name, VersionRow.target_branch, file_name))
+    labels = ProjectRow.name, *named, JobRow.pool, ResultRow.runtime
+    query = select(ResultRow.document, AttemptRow.ended_at, RunRow.spec, *labels)
+    query = query.join(ResultRow.attempt).join(AttemptRow.job).join(JobRow.run).join(RunRow.project)
+    query = query.outerjoin(WatchRunRow, WatchRunRow.run_id == RunRow.id)
+    measured = (VersionRow.run_id == RunRow.id) | (VersionRow.id == WatchRunRow.version_id)
+    query = query.outerjoin(VersionRow, measured).outerjoin(VersionRow.name)
+    return query.where((RunRow.kind == "bench") | VersionRow.landed)
+
+
 def _latest(session: Session, caller: Caller) -> Iterator[tuple[list[str], Json, datetime]]:
     """Each series' latest result, if that is sound. An older one must not stand in for it."""
     emulated = AttemptRow.environment[("host", "emulated")].as_boolean()
-    columns = ProjectRow.name, RunRow.file_name, JobRow.pool, ResultRow.runtime
-    query = select(ResultRow.document, AttemptRow.ended_at, RunRow.spec, *columns)
-    query = query.join(ResultRow.attempt).join(AttemptRow.job).join(JobRow.run).join(RunRow.project)
-    query = query.where(_seen_by(caller), AttemptRow.ended_at > now(session) - _MAX_AGE, ~emulated)
+    recent = AttemptRow.ended_at > now(session) - _MAX_AGE
+    query = _labelled_results().where(_seen_by(caller), recent, ~emulated)
     query = query.order_by(AttemptRow.ended_at.desc(), ResultRow.position).limit(_MAX_RESULTS)
     seen = set()
     for result, at, spec, *names in session.execute(query):
+        if result["side"] not in (None, "candidate"):
+            continue
         # No label tells these from a plain measurement, whose series they would distort.
         if result["emulated"] or spec["provider_options"] or spec["session_options"]:
             continue

@@ -65,7 +65,7 @@ def _is_overtaken(session: Session, version: VersionRow, run: Run) -> bool:
 
 
 def _is_unreported(session: Session, version: VersionRow, run: Run) -> bool:
-    """It fails for what it inherited, and the check that brought that was cancelled or undecided."""
+    """It fails for what it inherited, from a check that was cancelled or undecided."""
     earlier = select(VersionRow.id).join(VersionRow.run).where(VersionRow.id < version.id)
     pending = session.scalar(earlier.where(_beside(version), RunRow.state.in_(OPEN_STATES)))
     failed = run.gate is not None and run.gate.outcome == "fail"

@@ -230,7 +230,7 @@ def upgrade() -> None:
         sa.Column("version_id", sa.Integer(), nullable=False),
         sa.Column("document", sa.JSON(none_as_null=True), nullable=False),
         sa.Column("created_at", sa.DateTime(), nullable=False),
-        sa.Column("spent", sa.Boolean(), nullable=False),
+        sa.Column("landed_as", sa.Integer(), nullable=True),
         sa.ForeignKeyConstraint(
             ["version_id"], ["versions.id"], name=op.f("fk_acceptances_version_id")
         ),
