@@ -7,11 +7,14 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from onnxlab.document import Document
+from onnxlab.gate.documents import Acceptance, Outcome
 from onnxlab.model.manifest import ModelRef
 from onnxlab.samples.documents import SampleFiles
 from onnxlab.spec import GivenSpec, Spec
 
 DEFAULT_TARGET_BRANCH = "main"
+_REF_PREFIX = re.compile(r"^(refs/heads/|(refs/remotes/)?origin/)")
+"""Jenkins gives the second kind."""
 
 
 def checked_name(text: str) -> str:
@@ -28,15 +31,15 @@ def _or_none(value: Any) -> Any:
 
 def _branch(value: Any) -> Any:
     text = _or_none(value)
-    return text.removeprefix("refs/heads/") if isinstance(text, str) else text
+    return _REF_PREFIX.sub("", text) if isinstance(text, str) else text
 
 
 def _pull_request(value: Any) -> Any:
-    """Travis and Buildkite say `false` where there is none."""
+    """Travis and Buildkite say `false` where there is none, and jq says `null`."""
     text = _or_none(value)
     if not isinstance(text, str):
         return text
-    return None if text.lower() == "false" else text.lstrip("#!")
+    return None if text.lower() in ("false", "null", "none") else text.lstrip("#!")
 
 
 def _one_line(text: str) -> str:
@@ -86,6 +89,9 @@ class Version(Origin):
     created_at: datetime
     baseline_since: datetime | None
     """Null if it never became one."""
+    outcome: Outcome | None = None
+    """Of its check, once that has ended."""
+    accepted: bool = False
 
 
 class Baselines(Document):
@@ -102,6 +108,8 @@ class NameInfo(Document):
     """Only the keys that were set."""
     real_samples: SampleFiles | None
     baselines: list[Baselines]
+    acceptances: list[Acceptance] = Field(default_factory=list)
+    """Those that wait for their change to land."""
 
 
 class NameList(Document):

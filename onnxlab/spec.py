@@ -91,6 +91,12 @@ def _as_share(value: Any) -> Any:
     return _not_bool(value)
 
 
+def _at_most_all(share: float) -> float:
+    if share > 1:
+        raise ValueError(f"{share:g} would be {share:.0%}, and the most is 100%; write 5% or 0.05")
+    return share
+
+
 def _runtime_name(name: str) -> str:
     if not RUNTIME_NAME.fullmatch(name):
         raise ValueError(f"{name[:60]!r} is not a runtime's name; `onnxlab runtime list` has them")
@@ -106,6 +112,7 @@ Several = Annotated[
     AfterValidator(_unique),
 ]
 Percent = Annotated[float, Field(gt=0, lt=100), BeforeValidator(_without_percent_sign)]
+Share = Annotated[float, Field(ge=0), BeforeValidator(_as_share), AfterValidator(_at_most_all)]
 Amount = Annotated[float, Field(gt=0), BeforeValidator(_not_bool)]
 Shape = Annotated[tuple[Size, ...], Field(max_length=32)]
 Shapes = Annotated[Several[Shape], BeforeValidator(_as_shapes)]
@@ -215,7 +222,7 @@ class Spec(_Strict):
     """Hosts that a gate measures if they are online, and that never decide it. This key and those
     below mean nothing to a benchmark."""
     budgets: Budgets = Field(default_factory=list)
-    max_drift: Annotated[float, Field(ge=0), BeforeValidator(_as_share)] | None = None
+    max_drift: Share | None = None
     """The largest relative difference between the two models' outputs. Default: any."""
     pinned_threshold_pct: Percent | None = None
     """Against a pinned baseline. Default: `threshold_pct`."""

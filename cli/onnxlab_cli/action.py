@@ -9,8 +9,9 @@ from pathlib import Path
 
 import httpx
 
-from onnxlab.errors import InputError
-from onnxlab.report.markdown import marker
+from onnxlab.errors import InputError, OnnxlabError
+from onnxlab.report.markdown import marker, sections_to_markdown
+from onnxlab.report.outline import Section, line
 from onnxlab.report.wording import printable
 from onnxlab.runs import Run
 from onnxlab_cli import exits
@@ -32,13 +33,12 @@ def _append(variable: str, text: str) -> None:
         file.write(text)
 
 
-def _check(reports: dict[str, Path]) -> int:
-    """Its exit status."""
+def _check(reports: dict[str, Path]) -> tuple[int, str]:
+    """Its exit status, and the error that stopped it, if one did."""
     try:
         flags = shlex.split(_input("ARGS"))
     except ValueError as error:
-        _annotate("error", f"The input args cannot be split into flags: {error}.")
-        return exits.BAD_INPUT
+        return exits.BAD_INPUT, f"The input args cannot be split into flags: {error}."
     flags += [f"--report={form}={path}" for form, path in reports.items()]
     # The runner obeys a line that starts with two colons, and a report prints models' own names.
     resume = secrets.token_hex(16)
@@ -46,10 +46,12 @@ def _check(reports: dict[str, Path]) -> int:
     try:
         onnxlab(["check", f"--name={_input('NAME')}", *flags, "--", _input("MODEL")])
     except SystemExit as ended:
-        return int(ended.code or exits.FINE)
+        cause = ended.__context__
+        said = f"{cause.message} {cause.hint}" if isinstance(cause, OnnxlabError) else ""
+        return int(ended.code or exits.FINE), said.strip()
     finally:
         print(f"::{resume}::", flush=True)
-    return exits.FINE
+    return exits.FINE, ""
 
 
 def _comment(run: Run | None, text: str) -> None:
@@ -75,7 +77,7 @@ def _comment(run: Run | None, text: str) -> None:
 def main() -> int:
     folder = Path(tempfile.mkdtemp(prefix="onnxlab-", dir=os.environ["RUNNER_TEMP"]))
     reports = {"json": folder / "run.json", "markdown": folder / "report.md"}
-    status = _check(reports)
+    status, said = _check(reports)
     outputs: dict[str, object] = {"exit-status": status, "outcome": "error"}
     run = None
     if all(path.exists() for path in reports.values()):
@@ -83,9 +85,9 @@ def main() -> int:
         text = reports["markdown"].read_text(encoding="utf-8")
         outputs |= {"run": run.id, **reports}
     else:
-        text = (
-            f"### Not measured\n\nThe check ended with status {status}. The job's log says why.\n"
-        )
+        said = said or f"The check ended with status {status}. The job's log says why."
+        text = sections_to_markdown([Section("Not measured", [[line(said)]])])
+        _annotate("error", said)
     if run and run.gate:
         outputs["outcome"] = run.gate.outcome
         for reason in run.gate.reasons:

@@ -31,7 +31,7 @@ class Started(NamedTuple):
     """It requires tokens, and has none yet."""
 
 
-def _listen(host: str, port: int) -> socket.socket:
+def listen(host: str, port: int) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         listener = socket.create_server(
@@ -67,8 +67,8 @@ def embedded_lab(
     own: dict[Role, str] = {"worker": secrets.token_hex(24), "admin": secrets.token_hex(24)}
     tls = (None, None) if transient else (settings.tls_cert, settings.tls_key)
     with ExitStack() as stack:
-        listener = stack.enter_context(_listen(host, port))
-        plain = stack.enter_context(_listen(_LOOPBACK, 0)) if any(tls) else None
+        listener = stack.enter_context(listen(host, port))
+        plain = stack.enter_context(listen(_LOOPBACK, 0)) if any(tls) else None
         url, local_url = _url(listener, "https" if plain else "http"), _url(plain or listener)
         if worker:
             give_up = _thread.interrupt_main

@@ -51,6 +51,12 @@ def _from_git() -> _Found:
     }
 
 
+def _is_private_work() -> bool:
+    """A model that is tried out on a laptop's `main` is not what that branch has."""
+    edited = _git("--no-optional-locks", "status", "--porcelain", "--untracked-files=no")
+    return bool(edited or _git("rev-list", "--max-count=1", "@{upstream}..HEAD"))
+
+
 def _github_event(variables: Mapping[str, str]) -> dict[str, Any]:
     """A container may be given the variables without the file."""
     try:
@@ -161,6 +167,8 @@ def find_origin(
         found = _from_gitlab(variables, given.get("target_branch"))
     else:
         found = _from_git()
+        if from_flags(Origin, found | given).on_target_branch and _is_private_work():
+            found["branch"] = None
     if (found | given).get("pull_request") is _UNNUMBERED:
         message = "This is a pull request, and GitHub's event does not give its number."
         raise InputError("unknown_pull_request", message, "Give it with --pull-request.")

@@ -130,6 +130,8 @@ def _chosen(client: Client, wanted: list[str]) -> list[NameInfo]:
 def _comparison(client: Client, info: NameInfo, branch: Baselines, asked: Spec) -> NewComparison:
     targets = {"on": asked.on, "advisory": []} if asked.on else {}
     own = {"runtimes": asked.runtimes, "priority": "sweep", **targets}
+    own |= {"effort": "normal"} if branch.spec.effort == "quick" else {}  # That decides nothing.
+    own |= asked.model_dump(include={"effort", "threshold_pct"}, exclude_unset=True)
     checked_with = None if info.real_samples else client.get(branch.baseline.run).real_samples
     return NewComparison(
         model=branch.baseline.model.id,
@@ -140,7 +142,7 @@ def _comparison(client: Client, info: NameInfo, branch: Baselines, asked: Spec) 
 
 
 def compare_baselines(client: Client, asked: Spec, names: list[str]) -> list[UpgradeEntry]:
-    """`asked` has the two runtimes, and any targets that replace the policies'."""
+    """`asked` has the two runtimes, and whatever else replaces the policies' keys."""
     entries, old = [], (asked.runtimes or [])[0]
     with Queued(client) as queued:
         for info in _chosen(client, names):

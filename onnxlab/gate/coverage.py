@@ -45,9 +45,8 @@ def without_figure(cell: GatedCell, error: Notice, covered: Covered) -> Iterator
         text = f"{rival_name(cell, 'base')} runs, and the candidate does not. {error.message}"
         head = cell.counterparts("head")
         inherited = bool(head) and not _ran(head)
-        yield cell.reason(
-            "fail", "cell_lost", text, error.hint, against="base", inherited=inherited
-        )
+        hint = f"{error.hint} {accept_hint(cell) if _measured(cell.run) else ''}".strip()
+        yield cell.reason("fail", "cell_lost", text, hint, against="base", inherited=inherited)
     elif _is_required(cell, error, covered):
         yield cell.reason("error", "not_measured", f"not measured. {error.message}", error.hint)
 

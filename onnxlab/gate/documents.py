@@ -1,6 +1,6 @@
 """A gate's outcome, and the approval of an intended slowdown."""
 
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Annotated, Literal
 
 from pydantic import Field, StringConstraints
@@ -9,6 +9,8 @@ from onnxlab.document import Document, Notice
 from onnxlab.results import RivalSide
 
 Outcome = Literal["pass", "fail", "undecided", "error"]
+ACCEPTANCE_LASTS = timedelta(days=30)
+"""For a change that has not landed."""
 
 
 class Reason(Notice):
@@ -49,6 +51,12 @@ class Acceptance(Document):
     """The name of the token, or its id."""
     at: datetime
     allowances: list[Allowance]
+
+    @property
+    def extent(self) -> str:
+        sizes = [each.up_to_pct for each in self.allowances if each.up_to_pct is not None]
+        others = dict.fromkeys(each.code for each in self.allowances if each.up_to_pct is None)
+        return ", ".join([*([f"up to {max(sizes):+.1f}%"] if sizes else []), *others])
 
 
 class NewAcceptance(Document, extra="forbid"):

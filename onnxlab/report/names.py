@@ -6,7 +6,7 @@ from onnxlab.errors import listing
 from onnxlab.names import NameInfo, NameList, Version, VersionPage
 from onnxlab.report.listings import local_time, plain_table
 from onnxlab.report.outline import Line, Section, Table, line
-from onnxlab.report.verdict import short_commit
+from onnxlab.report.verdict import pending, short_commit
 from onnxlab.report.wording import counted
 from onnxlab.samples.documents import SampleFiles
 
@@ -44,14 +44,16 @@ def name_section(info: NameInfo) -> Section:
     lines = [line(f"{key}: {json.dumps(policy[key], ensure_ascii=False)}") for key in policy]
     lines += [line(samples_text(info.real_samples))] if info.real_samples else []
     heading = line("Policy:" if lines else "It has no policy, so checks use the defaults.")
-    return Section(info.name, [_baselines([info]), [heading, *lines]])
+    waiting = [line(f"Run {each.run}: {pending(each)} {each.reason}") for each in info.acceptances]
+    return Section(info.name, [_baselines([info]), [heading, *lines], *filter(None, [waiting])])
 
 
 def versions_section(page: VersionPage) -> Section:
-    header = ["run", "model", "commit", "branch", "pull request", "target branch", "submitted"]
+    header = ["run", "outcome", "model", "commit", "branch", "pull request", "target branch"]
     rows = [
         [
             version.run,
+            (version.outcome or "") + ", accepted" * version.accepted,
             version.model.file_name,
             _commit(version),
             version.branch or "",
@@ -63,4 +65,6 @@ def versions_section(page: VersionPage) -> Section:
         for version in page.versions
     ]
     older = [[Line(f"For older ones: --before {page.next}", "quiet")]] if page.next else []
-    return Section("Versions", [plain_table([*header, "became baseline"], rows), *older])
+    return Section(
+        "Versions", [plain_table([*header, "submitted", "became baseline"], rows), *older]
+    )

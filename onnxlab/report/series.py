@@ -25,7 +25,7 @@ _EXCLUSIONS: dict[Exclusion, str] = {
     "not_baseline": "left out: not the baseline",
     "wrong_outputs": "left out: wrong outputs",
     "emulated": "left out: emulated",
-    "disturbed": "left out: disturbed",
+    "disturbed": "left out: the host was busy, swapping or throttled",
 }
 _STATES: dict[ChangeState, tuple[str, Tone]] = {
     "suspected": ("Suspected, until a fresh run confirms it", "warning"),

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from onnxlab.gate.documents import Acceptance, Gate, Outcome, Reason
+from onnxlab.gate.documents import ACCEPTANCE_LASTS, Acceptance, Gate, Outcome, Reason
 from onnxlab.model.manifest import ModelRef
 from onnxlab.names import Origin
 from onnxlab.report.outline import Line, Section, Tone, line
@@ -37,6 +37,7 @@ def model_of(run: Run, side: Side | None) -> ModelRef:
 def headline(run: Run) -> str:
     gated = run.gate and run.state != "cancelled"
     word = _OUTCOMES[run.gate.outcome] if run.gate and gated else run.state.capitalize()
+    word += ", and accepted" if run.gate and run.gate.acceptance else ""
     base = next((rival.model for rival in run.rivals if rival.side == "base"), None)
     if run.version or not base:
         return f"{word}: {run.version.name if run.version else run.model.file_name}"
@@ -81,6 +82,10 @@ def _approval(acceptance: Acceptance) -> str:
     return f"by {acceptance.by} on {acceptance.at:%Y-%m-%d}: {acceptance.reason}"
 
 
+def pending(acceptance: Acceptance) -> str:
+    return f"approved ({acceptance.extent}) until {acceptance.at + ACCEPTANCE_LASTS:%Y-%m-%d}."
+
+
 def _consequences(gate: Gate) -> Iterator[Line]:
     if gate.outcome == "undecided":
         strict = "as the gate is strict" if gate.exit_status else "and --strict would make it 1"
@@ -91,9 +96,14 @@ def _consequences(gate: Gate) -> Iterator[Line]:
         yield line(f"Run {earlier.run} was accepted {_approval(earlier)}")
     if gate.acceptance:
         yield line(f"Accepted afterwards {_approval(gate.acceptance)}")
-    yield from (line(f"{note.message} {note.hint}") for note in gate.notes)
-    if not gate.acceptance:
-        yield from _first_few([line(reason.hint) for reason in gate.reasons if reason.hint])
+        if not gate.became_baseline:
+            yield line(f"It is {pending(gate.acceptance)} Run its CI job again.")
+    hints = [] if gate.acceptance else [reason.hint for reason in gate.reasons if reason.hint]
+    said = any("onnxlab accept" in hint for hint in hints)
+    for note in gate.notes:
+        repeats = said and "onnxlab accept" in note.hint
+        yield line(note.message if repeats else f"{note.message} {note.hint}")
+    yield from _first_few([*map(line, hints)])
 
 
 def short_commit(commit: str) -> str:

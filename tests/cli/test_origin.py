@@ -162,6 +162,25 @@ def test_git_gives_a_branch_unless_its_head_is_detached():
     assert told(find_origin({}, {})) == (None, commit, None, "trunk")
 
 
+def test_work_that_is_not_pushed_is_not_on_the_target_branch(tmp_path):
+    git("init", "--initial-branch", "main")
+    (tmp_path / "model.onnx").write_text("first")
+    git("add", "model.onnx")
+    git("commit", "--message", "First")
+    git("branch", "shared")
+    git("branch", "--set-upstream-to", "shared")
+    (tmp_path / "built.onnx").write_text("untracked")
+    assert find_origin({}, {}).on_target_branch
+    (tmp_path / "model.onnx").write_text("second")
+    assert find_origin({}, {}).branch is None
+    git("commit", "--all", "--message", "Second")
+    assert find_origin({}, {}).branch is None
+    assert find_origin({"branch": "main"}, {}).on_target_branch
+    git("checkout", "-b", "topic")
+    (tmp_path / "model.onnx").write_text("third")
+    assert find_origin({}, {}).branch == "topic"
+
+
 @pytest.mark.parametrize("installed", [True, False])
 def test_without_a_repository_or_git_nothing_is_known(monkeypatch, installed):
     if not installed:

@@ -1,7 +1,6 @@
 """A real API on loopback, with its database and broker. The tests play the workers."""
 
 import contextlib
-import socket
 import uuid
 
 import httpx
@@ -10,6 +9,7 @@ import pytest
 from onnxlab.protocol import LEASE_HEADER, PROTOCOL_VERSION
 from onnxlab.tokens import NewToken
 from onnxlab_api.lab import access, tokens
+from onnxlab_cli.embedded import listen
 from onnxlab_cli.server import open_lab, serving
 from onnxlab_cli.settings import Settings
 from onnxlab_workers.broker import make_app
@@ -58,7 +58,7 @@ def lab(settings):
 
 @pytest.fixture
 def api(lab):
-    with socket.create_server(("127.0.0.1", 0)) as listener, serving(lab, listener):
+    with listen("127.0.0.1", 0) as listener, serving(lab, listener):
         url = f"http://127.0.0.1:{listener.getsockname()[1]}/api/v1"
         with httpx.Client(base_url=url, timeout=60, trust_env=False) as client:
             yield client

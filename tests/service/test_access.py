@@ -20,6 +20,7 @@ READERS, WRITERS = {"viewer", "submitter", "admin"}, {"submitter", "admin"}
 WHO_MAY = {
     r"(PUT|DELETE) /api/v1/names/.*/(policy|pin)|POST /api/v1/(checks|comparisons)": WRITERS,
     r"(PUT|DELETE|POST) /api/v1/names/.*/watch.*": WRITERS,
+    r"DELETE /api/v1/runs/.*/accept": WRITERS,
     r"GET /api/v1/(names.*|watches)": READERS,
     r"\w+ /api/v1/(tokens|projects).*|\w+ .*/(drain|resume|kept)|DELETE .*": {"admin"},
     r"\w+ /api/v1/channels.*": {"admin"},

@@ -117,6 +117,35 @@ def test_an_acceptance_lapses_and_never_covers_what_was_inherited(repo, lab):
     assert outcome(repo.pull(11, 9)) == SLOWER
 
 
+def test_an_acceptance_is_listed_and_can_be_withdrawn_until_it_lands(repo):
+    def waiting():
+        return [each["run"] for each in repo.api.get("/names/net").json()["acceptances"]]
+
+    repo.check(10)
+    early, late = repo.pull(12), repo.pull(12)
+    repo.accept(late)
+    assert waiting() == [late["id"]]
+    assert repo.api.delete(f"/runs/{late['id']}/accept").json()["gate"]["acceptance"] is None
+    assert (waiting(), outcome(repo.pull(12))) == ([], SLOWER)
+
+    repo.accept(late)
+    assert repo.check(12)["gate"]["notes"][0]["code"] == "other_bytes_accepted"
+    assert waiting() == []
+    assert repo.api.delete(f"/runs/{late['id']}/accept").json()["code"] == "already_landed"
+    assert "merged since" in repo.accept(early).json()["detail"]
+
+
+@only_sqlite
+def test_slips_and_other_systems_spellings_do_not_leave_the_gate_idle(repo):
+    first = repo.check(10, branch="origin/main", pull_request="null")
+    assert repo.baseline() == first["id"]
+    assert repo.pull(10, name="nett")["gate"]["notes"][-1]["hint"] == "Did you mean net?"
+    emptied = repo.api.put("/names/net/policy", files={"policy": ("policy.toml", b"\n")})
+    assert emptied.json()["detail"] == "The policy is empty."
+    loose = repo.api.put("/names/net/policy", json={"policy": {"max_drift": 5}})
+    assert "500%" in loose.json()["detail"]
+
+
 @only_sqlite
 def test_what_cannot_be_accepted_says_why(repo, submit):
     first = repo.check(10)
@@ -125,6 +154,7 @@ def test_what_cannot_be_accepted_says_why(repo, submit):
         "passed": repo.pull(10),
         "wrong outputs": repo.pull(repo.model(12, wrong=True)),
         "over its budget": repo.pull(12, spec={"budgets": {"p50_ms": 5}}),
+        "not measured its model": repo.pull(repo.model(12, fails="load_failed")),
         "is queued": repo.submit(12),
         "is no check": submit().json(),
     }

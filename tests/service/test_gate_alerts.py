@@ -118,3 +118,22 @@ def test_a_commit_right_behind_an_accepted_merge_passes_whichever_ends_first(rep
     runs = [repo.submit(12), repo.submit(12)]
     assert {repo.finish(run)["gate"]["outcome"] for run in runs[::order]} == {"pass"}
     assert (repo.baseline(), repo.api.get("/alerts").json()["alerts"]) == (runs[1]["id"], [])
+
+
+def test_running_an_old_commits_job_again_moves_no_baseline_and_no_alert(repo):
+    repo.check(5, commit="first")
+    repo.accept(second := repo.check(10, commit="second"))
+    repo.check(15, commit="third")
+    again = repo.check(5, commit="first")
+    assert (outcome(again), again["gate"]["notes"][0]["code"]) == (("pass",), "overtaken")
+    assert (repo.baseline(), states(repo)) == (second["id"], ["accepted", "open"])
+    assert outcome(repo.pull(15)) == ("pass",)
+    assert repo.check(10, commit="third")["gate"]["became_baseline"]
+
+
+@only_sqlite
+def test_a_regression_after_a_new_signature_stays_open_until_it_is_taken_back(repo):
+    repo.check(10)
+    for ms, expected in ((10, []), (15, ["open"]), (15, ["open"]), (10, ["resolved"])):
+        repo.check(repo.model(ms, signature="wider"))
+        assert states(repo) == expected

@@ -6,7 +6,7 @@ from onnxlab.errors import InputError
 from onnxlab.gate.allowances import allowances_for
 from onnxlab.gate.documents import Acceptance, Gate
 from onnxlab.runs import Run
-from onnxlab_api.lab import baselines, documents, names
+from onnxlab_api.lab import baselines, documents, history, names
 from onnxlab_api.lab.access import Caller
 from onnxlab_api.lab.alerts import gate as gate_alerts
 from onnxlab_api.lab.context import Lab
@@ -55,6 +55,10 @@ def accept_version(session: Session, caller: Caller, version: VersionRow, reason
     elif not acceptance.allowances:
         hint = "Only a measured slowdown, a lost cell, drift or a new signature can be accepted."
         raise _refusal(f"The run {run.id} has no size to approve. {gate.reasons[0].message}", hint)
+    elif history.has_landed(session, version):
+        raise _refusal(f"The change that the run {run.id} checked has been merged since.")
+    else:
+        names.require_measured(session, version)
     document = acceptance.model_dump(mode="json")
     session.add(AcceptanceRow(version=version, document=document, created_at=acceptance.at))
     version.run.gate = gate.model_dump(mode="json")
@@ -69,4 +73,19 @@ def accept_run(lab: Lab, caller: Caller, run_id: str, reason: str) -> Run:
         if row.version is None:
             raise _refusal(f"The run {row.id} is no check.", "`onnxlab check` gates a version.")
         accept_version(session, caller, row.version, reason)
+        return documents.run(session, row)
+
+
+def withdraw(lab: Lab, caller: Caller, run_id: str) -> Run:
+    caller.require_advancing("withdraw an acceptance")
+    with lab.database.write() as session:
+        row = find_run(session, caller.project_id, run_id)
+        found = session.get(AcceptanceRow, row.version.id) if row.version else None
+        if found and (found.landed_as or found.version.landed):
+            message = f"What the run {row.id} approved has landed, so it cannot be withdrawn."
+            hint = "To hold later versions to an earlier one, pin that."
+            raise InputError("already_landed", message, hint)
+        if found and row.gate:
+            session.delete(found)
+            row.gate = row.gate | {"acceptance": None}
         return documents.run(session, row)

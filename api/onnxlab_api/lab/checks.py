@@ -15,7 +15,7 @@ from onnxlab.spec import Spec
 from onnxlab_api.lab import names, states
 from onnxlab_api.lab.access import Caller
 from onnxlab_api.lab.context import Lab
-from onnxlab_api.lab.history import same_change
+from onnxlab_api.lab.history import is_rerun, same_change
 from onnxlab_api.lab.models import find_model
 from onnxlab_api.lab.submission import enqueue, request_for, submit_once
 from onnxlab_db.database import now
@@ -82,7 +82,7 @@ def submit_check(lab: Lab, caller: Caller, new: NewCheck, key: str | None = None
         version = VersionRow(
             name=name,
             run=run,
-            landed=new.on_target_branch and caller.advances,
+            landed=new.on_target_branch and caller.advances and not is_rerun(session, name, new),
             overrides=overrides,
             **new.model_dump(include=set(Origin.model_fields)),
         )

@@ -7,6 +7,7 @@ from sqlalchemy.orm import Session
 from onnxlab.document import Notice
 from onnxlab.errors import listing
 from onnxlab.gate.decision import decide
+from onnxlab.gate.documents import Acceptance
 from onnxlab.runs import Run
 from onnxlab_api.lab import baselines, documents, history
 from onnxlab_api.lab.alerts import gate as gate_alerts
@@ -22,6 +23,16 @@ def _overridden(version: VersionRow) -> Iterator[Notice]:
     ]:
         message = f"This check overrode the name's policy in: {listing(keys)}."
         yield Notice(code="policy_overridden", message=message)
+
+
+def _borrowed(session: Session, version: VersionRow, used: Acceptance | None) -> Iterator[Notice]:
+    approved = session.get_one(RunRow, used.run) if used and version.landed else None
+    if approved and approved.model_id != version.run.model_id:
+        message = f"Its bytes are not those that were accepted in the run {approved.id}."
+        hint = (
+            "If it is not that change's merge, it has used an approval that was meant for another."
+        )
+        yield Notice(code="other_bytes_accepted", message=message, hint=hint)
 
 
 def _unwatched(run: Run) -> Iterator[Notice]:
@@ -40,13 +51,14 @@ def conclude(session: Session, row: RunRow) -> None:
         gate.notes += _unwatched(run)
         if version:
             gate.notes += _overridden(version)
+            gate.notes += _borrowed(session, version, gate.passed_under)
             baselines.after_check(session, version, gate)
             if gate.became_baseline or (
                 version.landed and gate.outcome == "fail" and gate.passed_under
             ):
                 history.spend(session, version, gate.passed_under)
-            run.version = documents.version(version)
         row.gate = gate.model_dump(mode="json")
+        run.version = documents.version(version) if version else None
         if version and version.landed:
             gate_alerts.after_check(session, version, run)
     points.after_run(session, row, run)

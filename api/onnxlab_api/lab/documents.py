@@ -20,6 +20,8 @@ def version(row: VersionRow) -> Version:
         model=_model(row.run),
         created_at=row.run.created_at,
         baseline_since=row.baseline_since,
+        outcome=row.run.gate["outcome"] if row.run.gate else None,
+        accepted=bool(row.run.gate and row.run.gate["acceptance"]),
         **{key: getattr(row, key) for key in Origin.model_fields},
     )
 

@@ -6,7 +6,7 @@ from sqlalchemy.orm import Session
 from onnxlab.errors import InputError, NotFoundError, choices_hint
 from onnxlab.names import Baselines, NameInfo, NameList, NewPin, NewPolicy, VersionPage
 from onnxlab.spec import CONTEST_LEVELS, Spec, laid_over, parse_spec
-from onnxlab_api.lab import documents, files, samples
+from onnxlab_api.lab import documents, files, history, samples
 from onnxlab_api.lab.access import Caller
 from onnxlab_api.lab.context import Lab
 from onnxlab_db.tables import Json, NameRow, VersionRow
@@ -88,7 +88,8 @@ def _info(session: Session, row: NameRow) -> NameInfo:
 
     found = [described(version) for version in baselines(session, row)]
     fields = {"policy": row.policy, "real_samples": row.real_samples, "baselines": found}
-    return NameInfo.model_validate({"name": row.name, **fields})
+    waiting = [each.document for each in history.pending_acceptances(session, row)]
+    return NameInfo.model_validate({"name": row.name, "acceptances": waiting, **fields})
 
 
 def list_names(lab: Lab, project_id: int) -> NameList:
@@ -132,15 +133,19 @@ def set_policy(lab: Lab, caller: Caller, name: str, new: NewPolicy) -> NameInfo:
         return _info(session, row)
 
 
-def require_usable(session: Session, version: VersionRow) -> None:
-    """For a version that later ones are to be compared with."""
+def require_measured(session: Session, version: VersionRow) -> None:
     run = version.run
     if not any(
         r.state == "ok" and r.side == "candidate" for r in documents.run(session, run).results
     ):
         message = f"The run {run.id} has not measured its model, so nothing can be held against it."
         raise InputError("not_measured", message, "Choose a check that has results.")
-    files.require_recorded(session, run.model)
+
+
+def require_usable(session: Session, version: VersionRow) -> None:
+    """For a version that later ones are to be compared with."""
+    require_measured(session, version)
+    files.require_recorded(session, version.run.model)
 
 
 def move_pin(session: Session, name: NameRow, branch: str, version: VersionRow | None) -> None:

@@ -66,8 +66,8 @@ def _fail_stranded(lab: Lab, session: Session, *, fair: bool) -> None:
         job.stranded_since = job.stranded_since or now(session)
         if fair and now(session) > (queue.deadline(job) or now(session)):
             names = [h.row.name for h in hosts if h.fits(queued.project_id, job.pool, queued.wants)]
-            message = f"No host came to take this job within {job.run.spec['wait_s']:g} s."
             wanted = f" that matches {listing(queued.wants.on)}" if queued.wants.on else ""
+            message = f"No host{wanted} came to take this job within {job.run.spec['wait_s']:g} s."
             hint = (
                 f"Start or resume one of: {listing(names)}."
                 if names

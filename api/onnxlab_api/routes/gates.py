@@ -84,3 +84,9 @@ async def submit_check(
 def accept_run(lab: TheLab, caller: Submitter, run_id: str, new: NewAcceptance) -> Run:
     """Approve an intended slowdown, up to its measured size."""
     return acceptance.accept_run(lab, caller, run_id, new.reason)
+
+
+@router.delete("/runs/{run_id}/accept")
+def withdraw_acceptance(lab: TheLab, caller: Submitter, run_id: str) -> Run:
+    """Take back the approval of a change that has not landed."""
+    return acceptance.withdraw(lab, caller, run_id)

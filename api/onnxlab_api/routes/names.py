@@ -64,6 +64,8 @@ async def _read_policy(lab: Lab, project_id: int, request: Request) -> NewPolicy
     form = await read_form(request, lab.store, documents=["policy"], files=["inputs"])
     if "policy" not in form.documents:
         raise InputError("invalid_request", "The form has no policy.", _HOW)
+    if not form.documents["policy"].strip():
+        raise InputError("invalid_spec", "The policy is empty.", "To clear a policy, send {}.")
     policy = parse_spec(read_spec(bytes(form.documents["policy"]), "The policy"))
     inputs = await run_in_threadpool(
         samples.add_uploaded, lab, project_id, form.files["inputs"], []

@@ -85,7 +85,9 @@ class _FormReader:
             self.form.documents[self._name] = bytearray()
         elif self._name not in self.form.files:
             hint = choices_hint(self._name, [*self.form.files, *self._documents], "fields")
-            raise InputError("unknown_field", f"The form has a field {self._name!r}.", hint)
+            raise InputError(
+                "unknown_field", f"The form has an unknown field, {self._name!r}.", hint
+            )
         elif not self._file_name:
             hint = f"With curl, put @ before the path: -F {self._name}=@FILE."
             raise InputError(

@@ -104,7 +104,11 @@ def check(
 @with_flag_groups
 def accept(
     run: RunArgument,
-    reason: Annotated[str, option("TEXT", "Why the slowdown is worth it.")],
+    *,
+    reason: Annotated[str | None, option("TEXT", "Why the slowdown is worth it.")] = None,
+    withdraw: Annotated[
+        bool, typer.Option("--withdraw", help="Take back an approval that has not landed.")
+    ] = False,
     reporting: ReportFlags,
 ) -> None:
     """Approve a check's intended slowdown, up to its measured size."""
@@ -115,7 +119,11 @@ def accept(
     from onnxlab_cli.reports import Reports
     from onnxlab_cli.spec_flags import from_flags
 
-    new, reports = from_flags(NewAcceptance, {"reason": reason}), Reports(reporting)
+    if withdraw == (reason is not None):
+        hint = f"For example: onnxlab accept {run} --reason 'A wider head is worth it'"
+        raise InputError("invalid_flag", "Give either --reason or --withdraw.", hint)
+    new = None if withdraw else from_flags(NewAcceptance, {"reason": reason})
+    reports, method = Reports(reporting), "DELETE" if withdraw else "POST"
     with lab_client() as client:
-        accepted = client.lab.ask(Run, "POST", path("runs", run, "accept"), new)
-    reports.give(accepted)
+        found = client.lab.ask(Run, method, path("runs", run, "accept"), new)
+    reports.give(found)

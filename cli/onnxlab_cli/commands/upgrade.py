@@ -13,6 +13,8 @@ def upgrade_check(
     on: Annotated[
         list[str] | None, option("TARGET", "Hosts, as in arch=aarch64. Default: each policy's.")
     ] = None,
+    effort: Annotated[str | None, option("EFFORT", "normal or thorough.")] = None,
+    threshold: Annotated[str | None, option("PERCENT", "Default: each name's.")] = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Compare every baseline on two runtimes, interleaved, before an upgrade.
@@ -24,7 +26,9 @@ def upgrade_check(
     from onnxlab_cli.embedded import find_lab
     from onnxlab_cli.settings import load_settings
 
-    asked = parse_spec({"runtimes": [old, new], "on": on})
+    asked = parse_spec(
+        {"runtimes": [old, new], "on": on, "effort": effort, "threshold_pct": threshold}
+    )
     if len(runtimes := asked.runtimes or []) != 2:
         message = "OLD and NEW must each name one runtime, and not the same."
         raise InputError("invalid_request", message, "`onnxlab hosts` lists each host's runtimes.")

@@ -68,9 +68,20 @@ def _is_undone(cell: GatedCell, again: GatedCell, side: RivalSide) -> bool:
     return step.verdict == "slower" and high <= before * (1 + now.threshold_pct / 100)
 
 
+def _is_taken_back(cell: GatedCell, again: GatedCell) -> bool:
+    """For a step that only the head could show, and that every later head has too."""
+    step, since = cell.comparison("head"), again.comparison("head")
+    if not (step and since and since.verdict == "faster"):
+        return False
+    least = ratio_of(step).low or ratio_of(step).value
+    return least * ratio_of(since).value <= 1 + since.threshold_pct / 100
+
+
 def _is_gone(reason: Reason, cell: GatedCell, again: GatedCell | None) -> bool:
     if not (again and again.result.state == "ok" and (gate := again.run.gate)):
         return False
+    if reason.against == "head":
+        return _is_taken_back(cell, again)
     if reason.code in _SLOWDOWNS and _is_undone(cell, again, reason.against or "base"):
         return True
     return not any(

@@ -16,7 +16,7 @@ _CHOOSING_CELLS = {
     *("dims", "shapes", "values"),
 }
 _DISTURBANCES = {
-    *("host_busy", "cpu_stolen", "swapping", "thermal_throttling", "noisy"),
+    *("host_busy", "cpu_stolen", "swapping", "thermal_throttling"),
     *("gpu_throttled", "gpu_shared"),
 }
 _KINDS: tuple[ChangeKind, ...] = ("runtime", "driver", "kernel", "host")
@@ -52,10 +52,6 @@ def flaw(result: Result) -> Exclusion | None:
     if result.outputs and result.outputs.verdict == "mismatch":
         return "wrong_outputs"
     return "disturbed" if any(each.code in _DISTURBANCES for each in result.warnings) else None
-
-
-def hardware(environment: Environment) -> str:
-    return ", ".join([environment.host.cpu, *(gpu.name for gpu in environment.host.gpus)])
 
 
 def circumstances(attempt: AttemptRow, environment: Environment | None, of: Configuration) -> Json:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from onnxlab.report.alerts import hardware
 from onnxlab.results import Environment
 from onnxlab.runs import Job, Run
 from onnxlab.targets import matches
@@ -28,7 +29,7 @@ def _series(
     return session.scalar(select(SeriesRow).filter_by(name_id=version.name_id, **key)) or SeriesRow(
         **key,
         name=version.name,
-        hardware=identity.hardware(environment),
+        hardware=hardware(environment.host),
         method_version=environment.method_version,
         circumstances={},
     )
