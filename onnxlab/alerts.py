@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field, StringConstraints
 
 from onnxlab.document import Document
+from onnxlab.explain.documents import Cause
 from onnxlab.names import Name
 
 AlertState = Literal["open", "acknowledged", "accepted", "resolved"]
@@ -31,6 +32,9 @@ class Finding(Document):
     """The pool and `Result.cell`."""
     result: str | None = None
     """Its id in the alert's run, whose comparisons say more about it."""
+    causes: list[Cause] = Field(default_factory=list)
+    """Of a change in latency, the largest first."""
+    unexplained_ms: float | None = None
 
 
 class NewAlert(Finding):

@@ -3,8 +3,9 @@
 from datetime import datetime
 from typing import Literal
 
-from onnxlab.document import Document
+from onnxlab.document import Document, Notice
 from onnxlab.hardware.profile import HostProfile
+from onnxlab.hardware.survey import Survey
 from onnxlab.results import RuntimeInfo
 
 HostState = Literal["idle", "busy", "draining", "drained", "offline"]
@@ -19,6 +20,10 @@ class HostInfo(Document):
     labels: dict[str, str]
     profile: HostProfile
     runtimes: list[RuntimeInfo]
+    survey: Survey | None = None
+    """Its calibrations and reference times, as far as it has measured them."""
+    survey_asked: bool = False
+    """It has been asked to measure them again, and has not yet been told."""
     run: str | None
     """The run that it is measuring, if that belongs to the project that asks."""
     last_seen_at: datetime
@@ -26,3 +31,13 @@ class HostInfo(Document):
 
 class HostList(Document):
     hosts: list[HostInfo]
+
+
+class Checkup(Document):
+    """What `onnxlab doctor` finds."""
+
+    name: str
+    profile: HostProfile
+    runtimes: list[RuntimeInfo]
+    survey: Survey
+    tips: list[Notice]

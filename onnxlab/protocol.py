@@ -6,6 +6,7 @@ from pydantic import Field
 
 from onnxlab.document import Document, Notice
 from onnxlab.hardware.profile import HostProfile
+from onnxlab.hardware.survey import Survey
 from onnxlab.measure.cells import Order
 from onnxlab.model.manifest import Manifest
 from onnxlab.results import Measurement, Progress, Result, RivalSide, RuntimeInfo
@@ -25,6 +26,14 @@ class Enrolment(Document):
     labels: Labels = Field(default_factory=dict)
     profile: HostProfile
     runtimes: list[RuntimeInfo] = Field(min_length=1)
+    survey: Survey | None = None
+
+
+class Errands(Document):
+    """The answer to a host's heartbeat."""
+
+    survey: bool = False
+    """Calibrate and run the reference suite again, when idle."""
 
 
 class Welcome(Document):

@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from onnxlab.document import Document, Notice
+from onnxlab.explain.documents import Cause, Profile
 from onnxlab.hardware.profile import HostProfile
 from onnxlab.inputs.plan import InputPlan
 from onnxlab.spec import Copies, Level
@@ -100,6 +101,17 @@ class GpuUsage(Document):
     other_processes: int = 0
 
 
+class CpuUsage(Document):
+    """What the host's sensors say of a cell. What it does not expose is null."""
+
+    power_w: float | None = None
+    """Of all CPU packages under sustained load, their idle draw and any other work included."""
+    energy_mj: float | None = None
+    """Millijoules per inference, likewise."""
+    temperature_c: float | None = None
+    """The highest."""
+
+
 class Build(Document):
     """Compiling the model into an engine, which the timed probes then load from a cache."""
 
@@ -178,6 +190,7 @@ class Result(Document):
     first_inference_ms: float | None = None
     build: Build | None = None
     gpu: GpuUsage | None = None
+    cpu: CpuUsage | None = None
     cpu_ms: float | None = None
     """Processor time per inference over all threads, spinning included."""
     peak_memory_mb: float | None = None
@@ -193,6 +206,9 @@ class Result(Document):
     """The lowest p50 among the cells whose outputs are not wrong, and that share its job, its
     scenario, `copies` and `emulated`. Only a benchmark ranks its cells."""
     warnings: list[Notice] = Field(default_factory=list)
+    advice: list[Notice] = Field(default_factory=list)
+    profile: Profile | None = None
+    """With its longer lists cut short. `GET /results/{id}/profile` has all of it."""
     error: Notice | None = None
 
     @property
@@ -239,6 +255,13 @@ class Comparison(Document):
     detectable_pct: float | None = None
     """For `inconclusive`: a change of this size would have been seen nine times in ten."""
     drift: Drift | None = None
+    change_ms: float | None = None
+    """For a latency that is `slower` or `faster`, like the three below."""
+    causes: list[Cause] = Field(default_factory=list)
+    """The largest first."""
+    unexplained_ms: float | None = None
+    """What is left of the change after the causes that have a time."""
+    notes: list[Notice] = Field(default_factory=list)
 
 
 class Timing(Document):
@@ -271,6 +294,7 @@ class RoundSamples(Document):
     blocks: list[Block] = Field(default_factory=list)
     tail: Timing | None = None
     gpu: GpuUsage | None = None
+    cpu: CpuUsage | None = None
 
 
 class Samples(Document):
@@ -297,7 +321,8 @@ class Measurement(Document):
     differences: dict[RivalSide, list[str]] = Field(default_factory=dict)
     """How each rival's inputs and outputs differ from the candidate's."""
     samples: dict[str, Samples]
-    """By result id."""
+    profiles: dict[str, Profile] = Field(default_factory=dict)
+    """Both by result id."""
 
 
 class Progress(Document):

@@ -211,6 +211,8 @@ class Spec(_Strict):
     effort: Annotated[Effort, BeforeValidator(_word)] = "normal"
     threshold_pct: Percent = 2
     """Differences smaller than this count as none."""
+    profile: bool = False
+    """Also profile each cell, in a session of its own."""
     limits: Limits = Field(default_factory=Limits)
     on: Targets = Field(default_factory=list)
     """Each pool with a host that matches one of them gets a job. Default: every pool online."""

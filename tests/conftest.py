@@ -20,6 +20,7 @@ def _own_environment(tmp_path_factory):
             patch.delenv(name)
         patch.setenv("ONNXLAB_HOME", str(tmp_path_factory.mktemp("home")))
         patch.setenv("ONNXLAB_HOST_LOCK", str(tmp_path_factory.mktemp("lock")))
+        patch.setenv("ONNXLAB_CALIBRATE_ON_JOINING", "0")
         yield
 
 

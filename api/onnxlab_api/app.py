@@ -21,6 +21,7 @@ from onnxlab_api.routes import (
     models,
     names,
     problems,
+    profiles,
     reports,
     runs,
     tokens,
@@ -46,7 +47,7 @@ def create_app(lab: Lab, *, exposed: bool) -> FastAPI:
     problems.install(app)
     app.add_middleware(Guard, lab=lab, exposed=exposed)
     app.include_router(health.router)
-    measuring = (runs, gates, reports, names, watch, models, inspections)
+    measuring = (runs, profiles, gates, reports, names, watch, models, inspections)
     for routes in (*measuring, hosts, tokens, workers, alerts, channels):
         app.include_router(routes.router, prefix="/api/v1", responses=problems.RESPONSES)
     return app

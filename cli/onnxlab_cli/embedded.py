@@ -72,7 +72,11 @@ def embedded_lab(
         url, local_url = _url(listener, "https" if plain else "http"), _url(plain or listener)
         if worker:
             give_up = _thread.interrupt_main
-            stack.enter_context(LocalWorker(settings, local_url, own["worker"], give_up))
+            # A command's own lab has no idle time.
+            brief = settings.model_copy(update={"calibrate_on_joining": False})
+            stack.enter_context(
+                LocalWorker(brief if transient else settings, local_url, own["worker"], give_up)
+            )
 
         def start() -> Started:
             from onnxlab_api.lab.access import has_tokens

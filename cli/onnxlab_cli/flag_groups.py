@@ -45,6 +45,27 @@ class GateFlags:
 
 
 @dataclass(frozen=True)
+class SizeFlags:
+    """For a command that follows a graph at one set of inputs."""
+
+    dim: Annotated[list[str] | None, option("NAME=SIZE", "The size of a free axis.")] = None
+    shape: Annotated[list[str] | None, option("NAME=SHAPE", "As in image=1x3x224x224.")] = None
+    value: Annotated[
+        list[str] | None, option("NAME=VALUES", "For an input that picks a branch or a size.")
+    ] = None
+
+    def spec(self) -> "Spec":
+        from onnxlab_cli.spec_flags import build_spec, named_values
+
+        return build_spec(
+            None,
+            dims=named_values("--dim", "batch=8", self.dim),
+            shapes=named_values("--shape", "image=1x3x224x224", self.shape),
+            values=named_values("--value", "sr=16000", self.value),
+        )
+
+
+@dataclass(frozen=True)
 class SpecFlags:
     provider: Annotated[
         list[str] | None, option("LIST", "cpu, cuda, openvino, ... Default: all that work.")
@@ -86,6 +107,9 @@ class SpecFlags:
     ] = None
     threshold: Annotated[
         str | None, option("PERCENT", "Smaller differences count as none. Default: 2%.")
+    ] = None
+    profile: Annotated[
+        bool | None, typer.Option("--profile/--no-profile", help="Also show where the time goes.")
     ] = None
     timeout: Annotated[
         float | None, option("SECONDS", "For loading, and for one inference. Default: 300.")
@@ -129,6 +153,7 @@ class SpecFlags:
             shapes=named_shapes(self.shape),
             values=named_values("--value", "sr=16000", self.value),
             effort=self.effort,
+            profile=self.profile,
             on=self.on,
             priority=self.priority,
             wait_s=self.wait,

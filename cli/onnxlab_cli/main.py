@@ -14,8 +14,11 @@ from onnxlab_cli import exits
 from onnxlab_cli.commands import alerts, channels, hosts, names, watch
 from onnxlab_cli.commands.backup import backup, restore
 from onnxlab_cli.commands.bench import bench
+from onnxlab_cli.commands.diff import diff
+from onnxlab_cli.commands.doctor import doctor
 from onnxlab_cli.commands.gate import accept, check, compare
 from onnxlab_cli.commands.inspect import inspect
+from onnxlab_cli.commands.profile import profile
 from onnxlab_cli.commands.runs import cancel, runs, show
 from onnxlab_cli.commands.runtime import runtime
 from onnxlab_cli.commands.serve import serve, up
@@ -31,7 +34,9 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (bench, compare, check, accept, inspect, runs, show, cancel, up, serve, worker):
+for command in (bench, compare, check, accept, inspect, diff, profile):
+    app.command()(command)
+for command in (runs, show, cancel, up, serve, worker, doctor):
     app.command()(command)
 app.add_typer(watch.app, name="watch")
 app.command()(upgrade_check)

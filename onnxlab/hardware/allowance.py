@@ -20,15 +20,14 @@ def _cgroups(controller: str) -> list[Path]:
     return folders
 
 
-def _cpu_quotas() -> list[int]:
-    """In whole CPUs, rounded down: a thread too many gets the process throttled."""
+def cpu_quota() -> float | None:
     quotas = []
     for folder in _cgroups("cpu"):
         old = f"{read(folder / 'cpu.cfs_quota_us')} {read(folder / 'cpu.cfs_period_us')}"
         quota, period = (read(folder / "cpu.max") or old).split()
         if quota.isdigit():
-            quotas.append(max(1, math.floor(int(quota) / int(period))))
-    return quotas
+            quotas.append(int(quota) / int(period))
+    return min(quotas, default=None)
 
 
 def _allowed_cpus() -> set[int]:
@@ -38,7 +37,8 @@ def _allowed_cpus() -> set[int]:
 
 
 def usable_cpus() -> int:
-    return min([len(_allowed_cpus()), *_cpu_quotas()])
+    """A quota is rounded down: a thread too many gets the process throttled."""
+    return max(1, math.floor(min(len(_allowed_cpus()), cpu_quota() or math.inf)))
 
 
 def default_threads() -> int:

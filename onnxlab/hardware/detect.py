@@ -4,8 +4,9 @@ import os
 import platform
 
 import archspec.cpu
+import psutil
 
-from onnxlab.hardware import allowance
+from onnxlab.hardware import allowance, processor
 from onnxlab.hardware.nvml import visible_gpus
 from onnxlab.hardware.profile import HostProfile
 from onnxlab.hardware.system_files import read, read_fields
@@ -20,10 +21,15 @@ def detect_host() -> HostProfile:
         arch=microarchitecture.family.name,
         cpu=cpu or microarchitecture.name,
         microarchitecture=microarchitecture.name,
+        instruction_sets=processor.instruction_sets(microarchitecture.family.name),
         logical_cpus=os.cpu_count() or 1,
+        physical_cores=psutil.cpu_count(logical=False),
+        caches=processor.caches(),
         usable_cpus=allowance.usable_cpus(),
         default_threads=allowance.default_threads(),
+        cpu_quota=allowance.cpu_quota(),
         memory_mb=allowance.total_memory_bytes() // 2**20,
+        memory_limited=allowance.total_memory_bytes() < psutil.virtual_memory().total,
         governor=read("sys/devices/system/cpu/cpu0/cpufreq/scaling_governor"),
         power_mode=read("var/lib/nvpmodel/status"),
         system=f"{platform.system()} {platform.release()}",

@@ -15,16 +15,34 @@ class Gpu(Document):
     power_limit_w: int | None = None
 
 
+class Cache(Document):
+    level: int
+    size_kb: int
+    count: int
+    """How many of this size the machine has."""
+
+
 class HostProfile(Document):
+    """Of the whole machine, but for what is said to be the worker's."""
+
     arch: str
     cpu: str
     microarchitecture: str
+    instruction_sets: list[str] = Field(default_factory=list)
+    """Those that matter to inference."""
     logical_cpus: int
+    physical_cores: int | None = None
+    caches: list[Cache] = Field(default_factory=list)
     usable_cpus: int
     """Logical CPUs left by the worker's affinity and its cgroup's quota."""
     default_threads: int
     """Physical cores among those."""
+    cpu_quota: float | None = None
+    """The worker's cgroup's, in CPUs."""
     memory_mb: int
+    """What the worker may use."""
+    memory_limited: bool = False
+    """That is a cgroup's limit."""
     governor: str | None
     power_mode: str | None = None
     """A Jetson's, as nvpmodel set it."""

@@ -2,7 +2,7 @@
 
 import gc
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -97,10 +97,14 @@ def collector_paused() -> Iterator[None]:
 
 
 @collector_paused()
-def analyse(files: ModelFiles, spec: Spec | None = None) -> Analysis:
+def analyse(
+    files: ModelFiles,
+    spec: Spec | None = None,
+    lay_out: Callable[[onnx.ModelProto], Layout] = Layout,
+) -> Analysis:
     model = load_graph(files.graph_path)
     chooser = Chooser(model, spec or Spec())
-    layout, weights = Layout(model), Weights(files.graph_path, files.paths)
+    layout, weights = lay_out(model), Weights(files.graph_path, files.paths)
     feeds = chooser.first_guess()
     steps = trace(layout, weights, feeds.inputs, feeds.named)
     if feeds.counted_at.guessed and _first_refusal(steps):

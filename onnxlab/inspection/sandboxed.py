@@ -9,10 +9,12 @@ from onnxlab.inspection.summary import summarize
 from onnxlab.spec import parse_spec
 
 
-def inspect(
-    model_id: str, graph: str, paths: dict[str, str], spec: object, node: str | None
-) -> dict[str, Any]:
-    files = ModelFiles(model_id, graph, {name: Path(path) for name, path in paths.items()})
-    analysis = analyse(files, parse_spec(spec))
+def model_files(given: dict[str, Any]) -> ModelFiles:
+    paths = {name: Path(path) for name, path in given["paths"].items()}
+    return ModelFiles(given["id"], given["graph"], paths)
+
+
+def inspect(model: dict[str, Any], spec: object, node: str | None) -> dict[str, Any]:
+    analysis = analyse(model_files(model), parse_spec(spec))
     document = summarize(analysis) if node is None else describe_node(analysis, node)
     return document.model_dump(mode="json")

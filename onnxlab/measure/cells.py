@@ -50,6 +50,7 @@ class Order(Document):
     threshold_pct: float
     timeout_s: float
     memory_mb: int | None
+    profile: bool = False
     contest: Contest | None = None
     """Null for a benchmark."""
 
@@ -125,5 +126,6 @@ def resolve(
         threshold_pct=spec.threshold_pct,
         timeout_s=spec.limits.timeout_s,
         memory_mb=spec.limits.memory_mb,
+        profile=spec.profile,
         contest=contest,
     )

@@ -6,11 +6,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import get_args
 
+from onnxlab.explain.diff import signature_changes
 from onnxlab.hardware import sensors
-from onnxlab.inputs.pairing import differences
 from onnxlab.inputs.plan import InputPlan
 from onnxlab.measure.cells import Contest, Order, Setting
 from onnxlab.measure.entrant import Entrant
+from onnxlab.measure.explaining import explain_job
 from onnxlab.measure.joint_feeds import Model, on_rig, plan_together
 from onnxlab.measure.matches import Match
 from onnxlab.measure.pace import CONTEST_BUDGETS, P99_FOR_A_BUDGET_S, ContestBudget
@@ -19,7 +20,6 @@ from onnxlab.measure.rig import Cell, Rig, unfailed
 from onnxlab.measure.rounds import Round, note_fit, round_estimate_s
 from onnxlab.measure.summary import measurement_of
 from onnxlab.model.bundle import Bundle
-from onnxlab.model.graph import declared, signature
 from onnxlab.model.load import load_graph
 from onnxlab.results import Measurement, Metric, RivalSide, cell_name
 from onnxlab.samples.documents import LocalSamples
@@ -100,13 +100,6 @@ def _whole_plan(entrants: list[Entrant]) -> InputPlan:
     return first.model_copy(update={"scenarios": scenarios})
 
 
-def _differences(rival: Model, candidate: Model) -> list[str]:
-    models = rival.proto, candidate.proto
-    old, new = ([declared(value.name, value.type) for value in m.graph.output] for m in models)
-    inputs = differences(signature(rival.proto), signature(candidate.proto), "Input")
-    return [*inputs, *differences(old, new, "Output")]
-
-
 def measure_contest(
     rig: Rig,
     bundle: Bundle,
@@ -147,5 +140,7 @@ def measure_contest(
     comparisons = [c for each in matches for c in each.comparisons(confidence, order.threshold_pct)]
     comparisons.sort(key=lambda each: (get_args(Metric).index(each.metric), each.against != "base"))
     measurement = measurement_of(rig.host, _whole_plan(entrants), results, comparisons)
-    measurement.differences = {side: _differences(model, ours) for side, model in theirs.items()}
+    measurement.differences = {s: signature_changes(m.proto, ours.proto) for s, m in theirs.items()}
+    subjects = {cell: subject for each in entrants for cell, subject in each.subjects.items()}
+    explain_job(measurement, results, subjects, observer, profile=order.profile)
     return measurement

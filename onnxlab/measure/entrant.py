@@ -17,6 +17,7 @@ from onnxlab.measure.pace import Budget
 from onnxlab.measure.pilot import Pilot
 from onnxlab.measure.precision import model_arithmetic
 from onnxlab.measure.progress import Observer
+from onnxlab.measure.recorder import Subject
 from onnxlab.measure.rig import Cell, unfailed
 from onnxlab.measure.summary import summarize
 from onnxlab.model.bundle import Bundle
@@ -41,6 +42,10 @@ class Entrant:
     @property
     def cells(self) -> list[Cell]:
         return [cell for group in self.groups for cell in group]
+
+    @property
+    def subjects(self) -> dict[Cell, Subject]:
+        return dict.fromkeys(self.cells, Subject(self.feeds.rig, self.bundle))
 
     def _cells_for(self, number: int, scenario: Scenario) -> list[Cell]:
         rig, count = self.feeds.rig, len(self.feeds.expected)

@@ -58,8 +58,7 @@ class Trials:
         runtime = host.runtimes[self._rig.reference]
         self._probe = probe = Probe(runtime.python, self._rig.bounds)
         settings: dict[str, Any] = {"provider": full_name(CPU), "level": "disable"}
-        settings |= {"threads": host.profile.default_threads, "placement": False}
-        settings["custom_ops"] = runtime.info.custom_ops
+        settings |= {"threads": host.profile.default_threads, "custom_ops": runtime.info.custom_ops}
         try:
             probe.ask("describe", START_TIMEOUT_S)
             probe.ask("load", model=str(self._path), **settings)

@@ -3,8 +3,14 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
+from onnxlab.model.manifest import FileRef
 from onnxlab.results import Progress, Result
+
+
+class AbandonedError(Exception):
+    """The job is no longer wanted."""
 
 
 class Observer:
@@ -20,7 +26,11 @@ class Observer:
         """Before each round, while no probe exists. Another job may be measured from here."""
 
     def checkpoint(self) -> None:
-        """Called at least five times a second while a probe works. Raise to abandon the job."""
+        """Called at least five times a second while a probe works. Raise AbandonedError to end
+        the job."""
+
+    def keep(self, path: Path) -> FileRef | None:
+        """A profile's file, which is deleted afterwards. Gives its hash if it was kept."""
 
 
 class Tracker:

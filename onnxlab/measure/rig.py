@@ -97,11 +97,12 @@ class Rig:
             message += " after the worker started."
             raise UnavailableError("runtime_changed", message, "Restart the worker.")
 
-    def load(self, probe: Probe, cell: Cell, *, placement: bool = False) -> dict[str, Any]:
+    def load(self, probe: Probe, cell: Cell, **extras: Any) -> dict[str, Any]:
+        """`extras` are for a session that is not timed: see the probe's `Opener`."""
         setting, binding = cell.setting, binding_request(cell.setting)
         runtime = self.host.runtimes[setting.runtime].info
         request = load_request(setting, runtime, cell.engine.folder if cell.engine else None)
-        loaded = probe.ask("load", model=str(cell.model_path), placement=placement, **request)
+        loaded = probe.ask("load", model=str(cell.model_path), **request, **extras)
         cell.device = loaded.pop("device")
         probe.ask("feed", path=str(cell.feeds_path), binding=binding)
         return loaded

@@ -2,18 +2,19 @@
 
 import itertools
 import random
+from functools import partial
 from typing import Any
 
 from onnxlab.hardware.allowance import free_memory_bytes
 from onnxlab.hardware.nvml import Device
-from onnxlab.measure import gpu_usage
+from onnxlab.measure import cpu_usage, gpu_usage
 from onnxlab.measure.pace import WARM_UP_S
 from onnxlab.measure.progress import Tracker
 from onnxlab.measure.rig import Cell, Rig, unfailed
 from onnxlab.measure.sessions import gpu_number
 from onnxlab.measure.slicing import can_slice, time_in_slices
 from onnxlab.measure.supervisor import Probe
-from onnxlab.results import Block, GpuUsage, RoundSamples, Timing
+from onnxlab.results import Block, CpuUsage, GpuUsage, RoundSamples, Timing
 
 MOST_WAIT = 0.1
 """A block whose threads waited for a CPU for more than this share of its length is dropped."""
@@ -21,6 +22,7 @@ _MOST_TURNS_FACTOR = 2
 """Dropped blocks are made up for, up to this multiple of the planned turns."""
 _MOST_SAMPLES_PER_BLOCK = 32
 _PROBE_START_S = 0.2
+_ENERGY_ROUNDS = 6
 _PATIENCE_S = 2.5
 """How long the cells of a comparison go on trying for undisturbed turns."""
 USABLE_MEMORY_SHARE = 0.9
@@ -85,6 +87,7 @@ class Round:
                 for cell in unfailed(group):
                     with cell.may_fail():
                         self._finish(cell, probes[cell])
+                        cell.rounds[-1].cpu = self._load_cpu(cell, probes[cell])
                         if gpu := gpu_usage.gpu_of(cell.setting):
                             cell.rounds[-1].gpu = self._load_gpu(gpu, cell, probes)
 
@@ -154,15 +157,20 @@ class Round:
         samples.peak_memory_bytes = probe.ask("memory")["peak_memory_bytes"]
         self._tracker.advance(self._stage, pace.tail_s)
 
+    def _load(self, cell: Cell, probe: Probe, load_s: float) -> int:
+        expected_s = load_s + cell.pace.pass_s
+        timing = self._rig.time(probe, cell, duration_s=load_s, expected_s=expected_s)
+        return int(timing["inferences"])
+
+    def _load_cpu(self, cell: Cell, probe: Probe) -> CpuUsage | None:
+        """Only in the first rounds, and of a slow model only in one: energy decides nothing."""
+        if self._number >= (_ENERGY_ROUNDS if cell.pace.pass_s < cpu_usage.LOAD_S else 1):
+            return None
+        return cpu_usage.under_load(partial(self._load, cell, probe, cpu_usage.LOAD_S))
+
     def _load_gpu(self, gpu: Device, cell: Cell, probes: dict[Cell, Probe]) -> GpuUsage:
         """A phase of its own: blocks are too short for NVML, and reading it could disturb them."""
-
-        def run() -> int:
-            load_s = gpu_usage.LOAD_S
-            expected_s = load_s + cell.pace.pass_s
-            timing = self._rig.time(probes[cell], cell, duration_s=load_s, expected_s=expected_s)
-            return int(timing["inferences"])
-
+        run = partial(self._load, cell, probes[cell], gpu_usage.LOAD_S)
         number = gpu_number(cell.setting)
         own = sum(p.alive for other, p in probes.items() if gpu_number(other.setting) == number)
         usage = gpu_usage.under_load(gpu, probes[cell], run, own)

@@ -3,6 +3,7 @@
 import logging
 import socket
 import sys
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +11,7 @@ from pathlib import Path
 from onnxlab.errors import MeasureError, listing
 from onnxlab.hardware.detect import detect_host
 from onnxlab.hardware.profile import HostProfile
+from onnxlab.hardware.survey import Calibration, Peaks
 from onnxlab.measure.definitions import (
     DEFAULT_RUNTIME,
     added_names,
@@ -34,6 +36,7 @@ class Host:
     runtimes: dict[str, Runtime]
     engines_folder: Path | None = None
     """Where compiled engines outlive their job."""
+    calibrations: Sequence[Calibration] = ()
 
     @property
     def runtime_infos(self) -> list[RuntimeInfo]:
@@ -42,6 +45,10 @@ class Host:
     @property
     def working(self) -> list[str]:
         return [name for name, runtime in self.runtimes.items() if not runtime.info.error]
+
+    def peaks(self, runtime: str, provider: str, threads: int) -> Peaks | None:
+        own = (c for c in self.calibrations if (c.runtime, c.provider) == (runtime, provider))
+        return next((each.peaks_for(threads) for each in own), None)
 
     def require(self, name: str, provider: str) -> None:
         """Spares a probe where discovery has the answer."""

@@ -10,7 +10,7 @@ from onnxlab.options import is_on
 from onnxlab.providers import CPU, NVIDIA, full_name, reported_name
 from onnxlab.results import RuntimeInfo
 
-_GRAPH_SWITCHES = ("enable_cuda_graph", "trt_cuda_graph_enable")
+GRAPH_SWITCHES = ("enable_cuda_graph", "trt_cuda_graph_enable")
 _OPENVINO_PROPERTIES = {
     "num_of_threads": "INFERENCE_NUM_THREADS",
     "num_streams": "NUM_STREAMS",
@@ -26,7 +26,7 @@ def gpu_number(setting: Setting) -> int | None:
 
 
 def uses_cuda_graph(setting: Setting) -> bool:
-    return any(is_on(setting.provider_options.get(key)) for key in _GRAPH_SWITCHES)
+    return any(is_on(setting.provider_options.get(key)) for key in GRAPH_SWITCHES)
 
 
 def _cache_options(provider: str, folder: Path) -> dict[str, str]:

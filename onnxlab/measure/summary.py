@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import onnxlab
 from onnxlab.document import Notice
 from onnxlab.inputs.plan import InputPlan
+from onnxlab.measure import cpu_usage
 from onnxlab.measure.caveats import caveats
 from onnxlab.measure.gpu_usage import over_rounds
 from onnxlab.measure.rig import Cell, unfailed
@@ -74,6 +75,8 @@ def summarize(cell: Cell, model_id: str, host: Host) -> Result:
     result.device, result.build = _device(cell, host), cell.build
     if on_gpu := [each.gpu for each in rounds if each.gpu]:
         result.gpu = over_rounds(on_gpu)
+    if on_cpu := [each.cpu for each in rounds if each.cpu]:
+        result.cpu = cpu_usage.over_rounds(on_cpu)
     result.cpu_ms = statistics.fmean(t.cpu_ns for t in figures.unfiltered_timings(rounds)) / 1e6
     peaks = [each.peak_memory_bytes / 2**20 for each in rounds]
     result.peak_memory_mb, result.memory_range_mb = max(peaks), (min(peaks), max(peaks))

@@ -1,8 +1,10 @@
 """A benchmark: one model's cells, measured for a set number of rounds and ranked."""
 
+from onnxlab.explain.advice import across_cells
 from onnxlab.hardware import sensors
 from onnxlab.measure.cells import Order
 from onnxlab.measure.entrant import Entrant
+from onnxlab.measure.explaining import explain_job
 from onnxlab.measure.feeds import Feeds
 from onnxlab.measure.pace import BUDGETS
 from onnxlab.measure.progress import Observer, Tracker
@@ -43,4 +45,8 @@ def measure_sweep(
         if fastest := fastest_correct(group):
             results[fastest].fastest = True
             comparisons += compare_with(fastest, group, order.threshold_pct)
-    return measurement_of(rig.host, entrant.feeds.plan, results, comparisons)
+    found = measurement_of(rig.host, entrant.feeds.plan, results, comparisons)
+    explain_job(found, results, entrant.subjects, observer, profile=order.profile)
+    for result, notice in across_cells(found.results, found.samples, order.threshold_pct):
+        result.advice.append(notice)
+    return found

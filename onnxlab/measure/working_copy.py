@@ -29,8 +29,10 @@ def set_locale(node: onnx.NodeProto) -> None:
         node.attribute.extend([*kept, onnx.helper.make_attribute("locale", LOCALE)])
 
 
-def write_copy(bundle: Bundle, folder: Path, changes: list[Change]) -> Path:
-    """Returns the path of its graph."""
+def write_edited(
+    bundle: Bundle, graph: Path, folder: Path, edit: Callable[[onnx.ModelProto], onnx.ModelProto]
+) -> Path:
+    """`graph` is the bundle's, or that of an earlier copy. Returns the path of the new one."""
     for path in bundle.manifest.files:
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
         if path != bundle.manifest.graph:
@@ -38,9 +40,16 @@ def write_copy(bundle: Bundle, folder: Path, changes: list[Change]) -> Path:
                 os.link((bundle.folder / path).resolve(), folder / path)
             except OSError:  # Another file system. onnxruntime refuses a symbolic link.
                 shutil.copyfile(bundle.folder / path, folder / path)
-    model = onnx.load(bundle.graph_path, format="protobuf", load_external_data=False)
-    for node in all_nodes(model):
-        for change in changes:
-            change(node)
+    model = edit(onnx.load(graph, format="protobuf", load_external_data=False))
     (folder / bundle.manifest.graph).write_bytes(model.SerializeToString())
     return folder / bundle.manifest.graph
+
+
+def write_copy(bundle: Bundle, folder: Path, changes: list[Change]) -> Path:
+    def edit(model: onnx.ModelProto) -> onnx.ModelProto:
+        for node in all_nodes(model):
+            for change in changes:
+                change(node)
+        return model
+
+    return write_edited(bundle, bundle.graph_path, folder, edit)

@@ -19,7 +19,7 @@ from . import libraries, seat, usage
 from .binding import BoundRunner
 from .emulation import emulated
 from .runner import Runner
-from .session import Opener, count_nodes
+from .session import Opener, count_nodes, partitions
 from .trial import flaw
 from .values import read_values, write_values
 
@@ -67,6 +67,10 @@ class Commands:
 
     def placement(self) -> dict[str, Any]:
         return {"nodes": count_nodes(self.session, lambda: self.runner.time(1))}
+
+    def end_profile(self) -> dict[str, Any]:
+        self.session.end_profiling()
+        return {"partitions": partitions(self.session)}
 
     def save_outputs(self, path: str) -> dict[str, Any]:
         write_values(Path(path), self.runner.outputs())

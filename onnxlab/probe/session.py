@@ -23,6 +23,8 @@ _LEVELS = {
     "all": "ORT_ENABLE_ALL",
 }
 _EXECUTION_MODES = {"sequential": "ORT_SEQUENTIAL", "parallel": "ORT_PARALLEL"}
+_WEIGHTS_FILE = "session.optimized_model_external_initializers_file_name"
+_RECORD_PLACEMENT = "session.record_ep_graph_assignment_info"
 _RECORDS_PLACEMENT = hasattr(ort.InferenceSession, "get_provider_graph_assignment_info")
 
 
@@ -45,19 +47,28 @@ class Opener:
         provider: str,
         level: str,
         threads: int,
-        placement: bool,
+        placement: bool = False,
         options: dict[str, str] | None = None,
         behind: dict[str, dict[str, str]] | None = None,
         session_options: dict[str, str] | None = None,
         environment: dict[str, str] | None = None,
         plugin: dict[str, Any] | None = None,
         custom_ops: Sequence[str] = (),
+        profile_to: str = "",
+        save_to: str = "",
     ) -> None:
         """With `placement`, the session can be passed to `count_nodes` but must not be reported.
-        `behind` has the providers, with their options, that take what `provider` leaves."""
+        `behind` has the providers, with their options, that take what `provider` leaves.
+        `profile_to` starts the name of a profile, and `save_to` names the optimized graph."""
         os.environ.update(environment or {})  # No library that reads it is loaded yet.
         self._model, self._provider = model, provider
-        self._options = _session_options(model, level, threads, placement)
+        self._options = _session_options(model, level, threads, placement or bool(profile_to))
+        if profile_to:
+            self._options.enable_profiling, self._options.profile_file_prefix = True, profile_to
+        if save_to:
+            self._options.optimized_model_filepath = save_to
+            # Else the weights are limited to 2 GB, or left where the new file cannot find them.
+            _set_option(self._options, _WEIGHTS_FILE, Path(save_to).with_suffix(".data").name)
         for key, value in (session_options or {}).items():
             _set_option(self._options, key, value)
         for library in custom_ops:
@@ -102,19 +113,26 @@ def _session_options(model: str, level: str, threads: int, placement: bool) -> A
         options.add_session_config_entry("session.load_model_format", "ORT")
     # A .ort file is partitioned in another way, which is not recorded.
     if placement and _RECORDS_PLACEMENT and not ort_format:
-        options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+        options.add_session_config_entry(_RECORD_PLACEMENT, "1")
     elif placement:
         options.enable_profiling = True
     return options
 
 
+def partitions(session: Any) -> list[tuple[str, list[str]]]:
+    """Each a provider and the names of its nodes. Empty if the session did not record them."""
+    try:
+        session.get_session_options().get_session_config_entry(_RECORD_PLACEMENT)
+    except RuntimeError:
+        return []
+    parts = session.get_provider_graph_assignment_info()
+    return [(part.ep_name, [node.name for node in part.get_nodes()]) for part in parts]
+
+
 def count_nodes(session: Any, infer: Callable[[], object]) -> dict[str, int]:
     """Nodes per provider. Being listed by a session does not mean that a provider took any."""
-    counts: Counter[str] = Counter()
     if not session.get_session_options().enable_profiling:
-        for part in session.get_provider_graph_assignment_info():
-            counts[part.ep_name] += len(part.get_nodes())
-        return counts
+        return Counter(provider for provider, names in partitions(session) for _ in names)
     # Otherwise only a profile tells, in which a compiled partition is one node.
     infer()
     events = json.loads(Path(session.end_profiling()).read_text())

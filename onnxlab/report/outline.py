@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from onnxlab.report.wording import printable
+from onnxlab.report.wording import ABSENT, printable
 
 Tone = Literal["plain", "best", "warning", "error", "quiet"]
 
@@ -38,3 +38,13 @@ class Section:
 
 def line(text: str, tone: Tone = "plain") -> Line:
     return Line(printable(text.strip()), tone)
+
+
+def filled(table: Table) -> Table:
+    """Without the columns that hold nothing."""
+    kept = [n for n in range(len(table.header)) if any(r.cells[n] != ABSENT for r in table.rows)]
+    return Table(
+        [table.header[n] for n in kept],
+        [Row([row.cells[n] for n in kept], row.tone) for row in table.rows],
+        frozenset(new for new, old in enumerate(kept) if old in table.words),
+    )

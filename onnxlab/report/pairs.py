@@ -5,13 +5,15 @@ from dataclasses import dataclass
 
 from onnxlab.inputs.plan import Scenario
 from onnxlab.report import inputs, outputs, providers, wording
-from onnxlab.report.outline import Line, Row, Section, Table, Tone, line
+from onnxlab.report.causes import cause_lines
+from onnxlab.report.outline import Line, Row, Section, Table, Tone, filled, line
 from onnxlab.report.remarks import remarks
 from onnxlab.report.verdict import side_name
 from onnxlab.report.wording import ABSENT, change, change_interval, figure, printable
 from onnxlab.results import Comparison, Drift, Metric, Result, RivalSide
 from onnxlab.runs import Run
 
+_MOST_EXPLAINED = 3
 _TONES: dict[str, Tone] = {"slower": "error", "faster": "best", "same": "plain"}
 
 
@@ -105,6 +107,13 @@ def _explanations(pair: _Pair) -> Iterator[Line]:
         yield line(f"{pair.name}: a change of {size} would have been seen nine times in ten.")
 
 
+def _causes(pairs: list[_Pair]) -> list[list[Line]]:
+    """For the largest changes. Cells of one model mostly have the same."""
+    changed = [(p.name, p.latency) for p in pairs if p.latency and p.latency.change_ms is not None]
+    changed.sort(key=lambda each: -abs(each[1].change_pct or 0))
+    return [[*cause_lines(name, comparison)] for name, comparison in changed[:_MOST_EXPLAINED]]
+
+
 def _remarks(run: Run, results: list[Result]) -> Iterator[Line]:
     """What holds for the candidate is not said again of a rival."""
     said: set[Line] = set()
@@ -138,24 +147,14 @@ def sections(run: Run, results: list[Result], scenario: Scenario, title: str) ->
     base = "rival" if run.rivals[1:] else side_name(run, "base")
     own = side_name(run, pairs[0].result.side)
     header = ["p50 ms", base, own, "change", "interval", "verdict", "rounds", "outputs"]
-    speed = _filled(Table(header, [*map(_speed, pairs)], frozenset({0, 5, 7})))
+    speed = filled(Table(header, [*map(_speed, pairs)], frozenset({0, 5, 7})))
     header = ["", f"{base} load ms", "load ms", "change", f"{base} MiB", "peak MiB", "change"]
-    costs = _filled(Table([*header, "drift"], [*map(_costs, pairs)], frozenset({0, 7})))
+    costs = filled(Table([*header, "drift"], [*map(_costs, pairs)], frozenset({0, 7})))
     said = [*(text for pair in pairs for text in _explanations(pair)), *_remarks(run, results)]
     legend = [*inputs.describe(scenario), *_legend(run, pairs, results)]
     details: list[list[Line] | Table] = [costs] if costs.header[1:] else []
     details += [[line(text, "quiet") for text in legend]] if legend else []
     return [
-        Section(title, [speed, said] if said else [speed]),
+        Section(title, [speed, *filter(None, [*_causes(pairs), said])]),
         Section("Load time, memory and inputs", details, folded=True),
     ]
-
-
-def _filled(table: Table) -> Table:
-    """Without the columns that hold nothing."""
-    kept = [n for n in range(len(table.header)) if any(r.cells[n] != ABSENT for r in table.rows)]
-    return Table(
-        [table.header[n] for n in kept],
-        [Row([row.cells[n] for n in kept], row.tone) for row in table.rows],
-        frozenset(new for new, old in enumerate(kept) if old in table.words),
-    )

@@ -1,9 +1,9 @@
-"""What a report says about how providers were set up, and what they used of a GPU."""
+"""What a report says about how providers were set up, and what they used of the hardware."""
 
 from collections.abc import Iterator, Mapping
 
 from onnxlab.report.wording import figure
-from onnxlab.results import GpuUsage, Result
+from onnxlab.results import CpuUsage, GpuUsage, Result
 
 _SAID_ELSEWHERE = {"num_of_threads", "intra_op_num_threads", "device_type"}
 
@@ -18,13 +18,16 @@ def title_suffix(result: Result) -> str:
 
 
 def columns(result: Result) -> dict[str, str]:
-    gpu = result.gpu or GpuUsage()
+    gpu, cpu = result.gpu or GpuUsage(), result.cpu or CpuUsage()
     return {
         "build ms": figure(result.build.ms if result.build else None),
         "GPU MiB": figure(gpu.memory_mb),
         "W": figure(gpu.power_w),
         "mJ each": figure(gpu.energy_mj),
         "°C": figure(gpu.temperature_c),
+        "CPU W": figure(cpu.power_w),
+        "CPU mJ each": figure(cpu.energy_mj),
+        "CPU °C": figure(cpu.temperature_c),
     }
 
 

@@ -57,7 +57,7 @@ def _tables(measured: list[_Measured], name_runtime: bool) -> list[Table]:
         share = sum(p.share for p in result.placement or [] if p.provider == result.provider)
         nodes = f"{int(share * 100)}%" if result.placement else ABSENT
         costs.append(Row([name, *map(figure, numbers), nodes], "quiet"))
-        if result.gpu or result.build:
+        if result.gpu or result.cpu or result.build:
             devices.append((name, providers.columns(result)))
     speed_header = ["", "p50 ms", "95% interval", "vs fastest", "p90", "p99", "outputs"]
     costs_header = ["", "mean ms", "per s", "CPU ms", "load ms", "1st ms", "peak MiB", "nodes"]

@@ -1,4 +1,4 @@
-"""What went wrong with cells, or limits their figures."""
+"""What went wrong with cells, limits their figures, or would make them faster."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from onnxlab.results import Result
 
 
 def remarks(results: list[Result], name_runtime: bool) -> Iterator[Line]:
-    """Errors and warnings, each said once with the cells that it concerns."""
+    """Errors, warnings and advice, each said once with the cells that it concerns."""
     concerned: dict[tuple[str, Tone], list[Result]] = defaultdict(list)
     for result in results:
         if error := result.error:
@@ -19,6 +19,8 @@ def remarks(results: list[Result], name_runtime: bool) -> Iterator[Line]:
             concerned[remark].append(result)
         for warning in result.warnings:
             concerned[f"{warning.message} {warning.hint}", "warning"].append(result)
+        for advice in result.advice:
+            concerned[f"{advice.message} {advice.hint}", "plain"].append(result)
     name_threads = len({result.threads for result in results}) > 1
     for (text, tone), some in concerned.items():
         names = "; ".join(

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from onnxlab.report import pairs, providers, ranking, verdict
+from onnxlab.report import pairs, profile, providers, ranking, verdict
 from onnxlab.report.outline import Section, line
 from onnxlab.report.verdict import model_of
 from onnxlab.report.wording import printable
@@ -30,6 +30,7 @@ def _job_sections(run: Run, job: Job) -> Iterator[Section]:
             model = model_of(run, "candidate" if own else alike[0].side)
             title = printable(model.file_name + named + providers.title_suffix(alike[0]))
             yield from sections(run, alike, scenario, title)
+            yield from profile.of_results(run.id, alike)
 
 
 def outline(run: Run) -> Iterator[Section]:

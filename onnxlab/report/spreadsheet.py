@@ -8,7 +8,7 @@ from onnxlab.inputs.plan import shape_text
 from onnxlab.report.providers import options_text
 from onnxlab.report.verdict import model_of
 from onnxlab.report.wording import printable
-from onnxlab.results import Comparison, Latency, Result
+from onnxlab.results import Comparison, CpuUsage, Latency, Result
 from onnxlab.runs import Run
 
 _OF_RESULT = ["host", "provider", "level", "threads", "scenario", "state", "fastest"]
@@ -33,7 +33,8 @@ COLUMNS = [
     *("output_reference", "first_wrong_level", "warnings", "error"),
     *(*_OF_TREATMENT, "provider_options", "session_options", "build_ms"),
     *(f"gpu_{name}" for name in _OF_GPU),
-    *("rounds", "drift"),
+    *(f"cpu_{name}" for name in CpuUsage.model_fields),
+    *("rounds", "drift", "first_cause", "advice"),
     *(prefix + name for prefix in _PREFIXES.values() if prefix for name in _OF_COMPARISON),
 ]
 
@@ -51,7 +52,11 @@ def _compared(comparison: Comparison) -> dict[str, Any]:
     if prefix is None:
         return {}
     columns = {prefix + name: getattr(comparison, name) for name in _OF_COMPARISON}
-    more = {"rounds": comparison.rounds, "drift": comparison.drift and comparison.drift.error}
+    more: dict[str, Any] = {
+        "rounds": comparison.rounds,
+        "drift": comparison.drift and comparison.drift.error,
+    }
+    more["first_cause"] = next((cause.message for cause in comparison.causes), None)
     return columns if prefix else columns | more
 
 
@@ -76,6 +81,8 @@ def _row(run: Run, result: Result) -> dict[str, Any]:
         "session_options": options_text(result.session_options),
         "build_ms": result.build and result.build.ms,
         **{f"gpu_{name}": value for name, value in result.gpu or () if name in _OF_GPU},
+        **{f"cpu_{name}": value for name, value in result.cpu or ()},
+        "advice": " ".join(advice.code for advice in result.advice),
     }
 
 

@@ -20,6 +20,11 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
+def shortened(name: str, most: int = 48) -> str:
+    """Exporters put what tells a name from the next at its end."""
+    return name if len(name) <= most else f"...{name[3 - most :]}"
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

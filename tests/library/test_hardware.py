@@ -2,8 +2,10 @@
 
 import pytest
 
-from onnxlab.hardware import allowance, sensors, system_files
+from onnxlab.hardware import allowance, processor, sensors, system_files
 from onnxlab.hardware.detect import detect_host
+from onnxlab.hardware.quieting import tips
+from onnxlab.measure import cpu_usage
 
 
 @pytest.fixture
@@ -73,3 +75,60 @@ def test_a_pool_survives_a_kernel_upgrade_but_not_another_cpu(host):
     assert profile.model_copy(update={"system": "Linux 99"}).pool == profile.pool
     assert profile.model_copy(update={"cpu": "another"}).pool != profile.pool
     assert profile.model_copy(update={"governor": "another"}).pool != profile.pool
+
+
+def test_instruction_sets_and_caches_are_read_for_either_architecture(put):
+    put("proc/cpuinfo", "flags : fpu avx2 avx512f avx512_vnni amx_int8\n")
+    assert processor.instruction_sets("x86_64") == ["AVX2", "AVX-512", "AVX-512 VNNI", "AMX INT8"]
+    put("proc/cpuinfo", "Features\t: fp asimd asimdhp asimddp sve\n")
+    assert processor.instruction_sets("aarch64") == ["NEON", "dot product", "FP16", "SVE"]
+    for cpu in range(2):
+        kinds = (
+            (1, "32K", "Data", cpu),
+            (1, "64K", "Instruction", cpu),
+            (2, "1024K", "Unified", "0-1"),
+        )
+        for index, values in enumerate(kinds):
+            for name, value in zip(
+                ("level", "size", "type", "shared_cpu_list"), values, strict=True
+            ):
+                put(f"sys/devices/system/cpu/cpu{cpu}/cache/index{index}/{name}", str(value))
+    assert [(c.level, c.size_kb, c.count) for c in processor.caches()] == [(1, 32, 2), (2, 1024, 1)]
+
+
+def test_energy_is_the_packages_through_a_wrap_and_temperature_the_cpus_own(put):
+    def zone(name, kind, energy):
+        for file, value in (("name", kind), ("energy_uj", energy), ("max_energy_range_uj", 10**7)):
+            put(f"sys/class/powercap/intel-rapl:{name}/{file}", str(value))
+
+    def run():
+        zone("0", "package-0", 2 * 10**6), zone("0:0", "core", 5 * 10**6)
+        return 100
+
+    assert cpu_usage.under_load(run) is None
+    zone("0", "package-0", 9 * 10**6), zone("0:0", "core", 0)
+    for number, (name, degrees) in enumerate((("k10temp", 61500), ("nvme", 90000))):
+        put(f"sys/class/hwmon/hwmon{number}/name", name)
+        put(f"sys/class/hwmon/hwmon{number}/temp1_input", str(degrees))
+    usage = cpu_usage.under_load(run)
+    assert (usage.energy_mj, usage.temperature_c) == (30, 61.5)
+    assert cpu_usage.under_load(lambda: 1).energy_mj is None
+
+
+def test_a_result_carries_what_the_sensors_said(put, measure, dense):
+    put("sys/class/thermal/thermal_zone0/type", "cpu-thermal")
+    put("sys/class/thermal/thermal_zone0/temp", "71000")
+    assert measure(dense).results[0].cpu.temperature_c == 71
+
+
+def test_each_source_of_noise_gets_its_tip(put, host):
+    def codes(**facts):
+        return {tip.code for tip in tips(host.profile.model_copy(update=facts))} - {"busy", "swap"}
+
+    assert codes(governor="performance", cpu_quota=None) == set()
+    put("sys/devices/system/cpu/smt/active", "1")
+    put("sys/devices/system/cpu/intel_pstate/no_turbo", "0")
+    put("sys/devices/system/cpu/cpu0/cpu_capacity", "400")
+    put("sys/devices/system/cpu/cpu1/cpu_capacity", "1024")
+    expected = {"governor", "cpu_quota", "smt", "boost", "uneven_cores"}
+    assert codes(governor="powersave", cpu_quota=1.5) == expected

@@ -9,12 +9,15 @@ from onnxlab.errors import InputError, MeasureError
 from onnxlab.hardware.system_files import read_fields
 from onnxlab.measure import discovery
 from onnxlab.measure.installer import add_runtime
+from onnxlab.measure.progress import Observer
 from onnxlab.measure.rig import Rig
 from onnxlab.measure.runtimes import this_host
 from onnxlab.report.markdown import to_markdown
+from onnxlab.stats.intervals import Estimate
+from onnxlab.survey.calibration import calibrate
 from tests import graphs
 from tests.processes import QUICK, onnxlab
-from tests.runs import run_on
+from tests.runs import compare_on, run_on
 from tests.runtimes.cache import installed_python
 
 pytestmark = pytest.mark.runtimes
@@ -41,6 +44,36 @@ def test_openvino_builds_once_and_is_ranked_beside_the_cpu(openvino, conv):
     (again,) = run_on(openvino, conv, providers="openvino").results
     assert (again.build.reused, again.build.ms) == (True, compiled.build.ms)
     assert again.outputs.verdict == "match"
+
+
+def test_openvino_is_profiled_by_partition_and_nodes_that_leave_it_are_a_cause(
+    openvino, tmp_path, monkeypatch
+):
+    def model(name, middle):
+        body = f"[first] a = Conv(x, w)  [middle] b = {middle}(a)  [last] y = Conv(b, w)"
+        text = f"g (float[1,8,64,64] x) => (float[1,8,64,64] y) {{ {body} }}"
+        return graphs.write(tmp_path / name, text, w=(8, 8, 1, 1))
+
+    monkeypatch.setattr("onnxlab.stats.figures.ratio", lambda *_: (Estimate(1.1, 1.09, 1.11), 6))
+    paths = model("base.onnx", "Relu"), model("candidate.onnx", "com.microsoft.Inverse")
+    found = compare_on(openvino, *paths, providers="openvino", profile=True)
+    split, whole = (result.profile for result in found.results)
+    assert (whole.timed, whole.notes[0].code, whole.levels) == ("partitions", "no_node_times", [])
+    assert [(k.operator, k.nodes) for k in whole.kernels] == [
+        ("compiled partition", ["first", "middle", "last"])
+    ]
+    assert sorted((each.provider, *each.nodes) for each in split.partitions) == [
+        ("cpu", "middle"),
+        ("openvino", "first"),
+        ("openvino", "last"),
+    ]
+    moved = next(cause for cause in found.comparisons[0].causes if cause.kind == "moved_to_cpu")
+    assert moved.nodes == ["middle"]
+
+
+def test_openvino_is_calibrated_on_its_own_kernels(openvino):
+    (peaks,) = calibrate(openvino, "openvino", "openvino", Observer()).peaks
+    assert min(peaks.fp32_gmacs, peaks.int8_gmacs, peaks.bandwidth[0].gb_per_s) > 0
 
 
 def test_an_engine_that_no_longer_loads_is_built_again(openvino, conv, monkeypatch):

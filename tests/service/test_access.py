@@ -22,11 +22,11 @@ WHO_MAY = {
     r"(PUT|DELETE|POST) /api/v1/names/.*/watch.*": WRITERS,
     r"DELETE /api/v1/runs/.*/accept": WRITERS,
     r"GET /api/v1/(names.*|watches)": READERS,
-    r"\w+ /api/v1/(tokens|projects).*|\w+ .*/(drain|resume|kept)|DELETE .*": {"admin"},
+    r"\w+ /api/v1/(tokens|projects).*|\w+ .*/(drain|resume|calibrate|kept)|DELETE .*": {"admin"},
     r"\w+ /api/v1/channels.*": {"admin"},
     r"POST /api/v1/alerts/.*": WRITERS,
     r"GET (/api/v1)?/alerts.*": READERS,
-    r"POST /api/v1/hosts.*|\w+ /api/v1/(jobs|attempts)/.*": {"worker"},
+    r"(POST|PUT) /api/v1/hosts.*|\w+ /api/v1/(jobs|attempts)/.*": {"worker"},
     r"(POST|PUT) /api/v1/(runs|files|models|inspections).*|GET /api/v1/room": WRITERS,
     r"GET (/|/runs/.*|/metrics|/api/v1/(runs|results|models|hosts).*)": READERS,
 }

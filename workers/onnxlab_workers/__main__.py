@@ -1,4 +1,5 @@
-"""The embedded lab's worker: `python -m onnxlab_workers PARENT_PID URL FOLDER CACHE_BYTES`."""
+"""The embedded lab's worker: `python -m onnxlab_workers PARENT_PID URL FOLDER CACHE_BYTES
+SURVEYS`."""
 
 import gc
 import logging
@@ -10,7 +11,7 @@ from onnxlab.errors import OnnxlabError
 from onnxlab.probe.lifetime import die_with_parent
 
 if __name__ == "__main__":
-    parent_pid, url, folder, cache_bytes = sys.argv[1:]
+    parent_pid, url, folder, cache_bytes, surveys = sys.argv[1:]
     die_with_parent(int(parent_pid))
     gc.set_threshold(500_000)  # Importing makes many objects and hardly any garbage.
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
@@ -24,6 +25,7 @@ if __name__ == "__main__":
     from onnxlab_workers.worker import Post, work
 
     try:
-        work(Post(url, Path(folder), int(cache_bytes), token=os.environ.get("ONNXLAB_TOKEN")))
+        token = os.environ.get("ONNXLAB_TOKEN")
+        work(Post(url, Path(folder), int(cache_bytes), token=token, surveys=surveys == "True"))
     except OnnxlabError as error:
         sys.exit(f"{error.message} {error.hint}")

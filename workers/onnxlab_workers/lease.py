@@ -3,19 +3,17 @@
 import logging
 import threading
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, Self
 
 from onnxlab.connection import Connection
 from onnxlab.errors import ConflictError, OnnxlabError
-from onnxlab.measure.progress import Observer
+from onnxlab.measure.progress import AbandonedError, Observer
+from onnxlab.model.manifest import FileRef, file_ref
 from onnxlab.protocol import LEASE_HEADER, Assignment, Heartbeat, Urgent
 from onnxlab.results import Progress, Result
 
 log = logging.getLogger(__name__)
-
-
-class AbandonedError(Exception):
-    """The attempt is no longer wanted: cancelled, given to another host, or the worker stops."""
 
 
 class Lease(Observer):
@@ -38,7 +36,7 @@ class Lease(Observer):
         self._over = threading.Event()
 
     def __enter__(self) -> Self:
-        threading.Thread(target=self._keep, name="lease", daemon=True).start()
+        threading.Thread(target=self._renew, name="lease", daemon=True).start()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -67,11 +65,20 @@ class Lease(Observer):
         except OnnxlabError:
             return None  # The sweep goes on. If its lease is gone, the next renewal says so.
 
+    def keep(self, path: Path) -> FileRef:
+        ref = file_ref(path)
+        with path.open("rb") as file:
+            self._lab.send(
+                "PUT", f"{self.path}/files/{ref.sha256}", content=file, headers=self.headers
+            )
+        return ref
+
     def checkpoint(self) -> None:
+        """The attempt may be cancelled or given to another host, or the worker may be stopping."""
         if self._over.is_set() or self._stopping.is_set():
             raise AbandonedError
 
-    def _keep(self) -> None:
+    def _renew(self) -> None:
         sent = None
         # A request that hangs must not use up the lease.
         options: dict[str, Any] = {"headers": self.headers, "timeout": 4 * self._renew_every_s}

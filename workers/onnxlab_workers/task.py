@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -15,6 +15,7 @@ from onnxlab.connection import Connection
 from onnxlab.document import Notice
 from onnxlab.errors import ConflictError, OnnxlabError, UnreachableError
 from onnxlab.measure.job import measure_job
+from onnxlab.measure.progress import AbandonedError
 from onnxlab.measure.runtimes import Host
 from onnxlab.model.bundle import Bundle
 from onnxlab.model.manifest import FileRef, Manifest
@@ -22,8 +23,9 @@ from onnxlab.protocol import Assignment, Claim, Completion
 from onnxlab.results import Measurement
 from onnxlab.samples.documents import LocalSamples, SampleFiles
 from onnxlab_workers.cache import Download, ModelCache, fetch
-from onnxlab_workers.lease import AbandonedError, Lease
+from onnxlab_workers.lease import Lease
 from onnxlab_workers.room import require_disk, require_memory
+from onnxlab_workers.surveyor import Surveyor
 
 log = logging.getLogger(__name__)
 
@@ -64,6 +66,7 @@ class JobTask:
     host_id: str
     host: Host
     cache: ModelCache
+    surveyor: Surveyor
     stopping: threading.Event
 
     def run(self, job_id: str) -> bool:
@@ -75,7 +78,10 @@ class JobTask:
             log.info("Job %s not claimed: %s", job_id, error.message)
             return False
         log.info("Run claimed", extra=_about(assignment, "claimed"))
-        with Lease(self.lab, assignment, self.stopping, self.run) as lease:
+        with (
+            Lease(self.lab, assignment, self.stopping, self.run) as lease,
+            self.surveyor.making_way(),
+        ):
             try:
                 completion = Completion(outcome=self._measure(assignment, lease))
                 path = f"{lease.path}/complete"
@@ -111,7 +117,9 @@ class JobTask:
                 samples = _persistently(
                     lambda: _fetch_samples(assignment.real_samples, folder, download), lease
                 )
-                return measure_job(bundle, assignment.order, self.host, lease, samples, rivals)
+                self.surveyor.prepare(assignment.order, lease)
+                host = replace(self.host, calibrations=self.surveyor.logbook.read().calibrations)
+                return measure_job(bundle, assignment.order, host, lease, samples, rivals)
         except AbandonedError:
             raise
         except OnnxlabError as error:

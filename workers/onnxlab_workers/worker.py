@@ -21,9 +21,11 @@ from onnxlab.connection import Connection
 from onnxlab.errors import InputError, OnnxlabError, UnreachableError
 from onnxlab.locks import FolderLock
 from onnxlab.measure.runtimes import this_host
-from onnxlab.protocol import PROTOCOL_VERSION, Enrolment, Welcome
+from onnxlab.protocol import PROTOCOL_VERSION, Enrolment, Errands, Welcome
+from onnxlab.survey.logbook import Logbook
 from onnxlab_workers.broker import TASK_NAME, is_redis, make_app, with_address, with_login
 from onnxlab_workers.cache import ModelCache
+from onnxlab_workers.surveyor import Surveyor
 from onnxlab_workers.task import JobTask
 
 log = logging.getLogger(__name__)
@@ -64,7 +66,10 @@ def _stay_present(task: JobTask, every_s: float, sign: Path, refusals: list[Onnx
     """`sign` is for health checks, which can then do without starting Python beside a probe."""
     while not task.stopping.wait(every_s):
         try:
-            task.lab.send("POST", f"/hosts/{task.host_id}/heartbeat", timeout=every_s * 2)
+            path = f"/hosts/{task.host_id}/heartbeat"
+            if task.lab.ask(Errands, "POST", path, timeout=every_s * 2).survey:
+                task.surveyor.plan(everything=True)
+            task.surveyor.publish()
             with contextlib.suppress(OSError):  # A full disk must not end the heartbeats.
                 sign.touch()
         except InputError as error:  # The lab has forgotten this host, or its token is revoked.
@@ -130,6 +135,8 @@ class Post:
     ca_file: Path | None = None
     broker_address: str | None = None
     """Where this host reaches the broker, if not where the lab says."""
+    surveys: bool = True
+    """On joining, it measures what its survey lacks."""
 
 
 def _serve(post: Post, task: JobTask, welcome: Welcome) -> None:
@@ -142,6 +149,9 @@ def _serve(post: Post, task: JobTask, welcome: Welcome) -> None:
     refusals: list[OnnxlabError] = []
     arguments = task, welcome.heartbeat_s, post.folder / "heartbeat", refusals
     threading.Thread(target=_stay_present, args=arguments, daemon=True).start()
+    if post.surveys:
+        task.surveyor.plan(everything=False)
+    threading.Thread(target=task.surveyor.work, args=[task.stopping], daemon=True).start()
     _consume(app, task, welcome)
     if refusals:
         raise refusals[0]
@@ -154,6 +164,7 @@ def work(post: Post) -> None:
         host_id = _move_in(folder, stack)
         lab = Connection(post.url, post.token, post.ca_file)
         host = this_host(post.name, folder)
+        surveyor = Surveyor(lab, host_id, Logbook(host, folder))
         enrolment = Enrolment(
             protocol=PROTOCOL_VERSION,
             host_id=host_id,
@@ -161,10 +172,11 @@ def work(post: Post) -> None:
             labels=post.labels,
             profile=host.profile,
             runtimes=host.runtime_infos,
+            survey=surveyor.logbook.read(),
         )
         welcome = lab.ask(Welcome, "POST", "/hosts", enrolment)
         cache = ModelCache(folder / "models", post.cache_bytes)
-        task = JobTask(lab, host_id, host, cache, threading.Event())
+        task = JobTask(lab, host_id, host, cache, surveyor, threading.Event())
         try:
             _serve(post, task, welcome)
         finally:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sqlalchemy.orm import Session
 
-from onnxlab.document import Notice
+from onnxlab.document import Document, Notice
 from onnxlab.errors import ConflictError, NotFoundError
 from onnxlab.model.manifest import Manifest
 from onnxlab.protocol import Assignment, Heartbeat, Urgent
@@ -105,6 +105,11 @@ def job_file(lab: Lab, attempt_id: str, lease: str, sha256: str) -> Path:
     return lab.store.path(sha256)
 
 
+def project_of(lab: Lab, attempt_id: str, lease: str) -> int:
+    with lab.database.read() as session:
+        return _leased(session, attempt_id, lease).job.run.project_id
+
+
 def complete(lab: Lab, attempt_id: str, lease: str, outcome: Measurement | Notice) -> None:
     """Publishes everything or nothing. A worker that missed the reply may safely repeat it."""
     with lab.database.write() as session:
@@ -122,12 +127,15 @@ def complete(lab: Lab, attempt_id: str, lease: str, outcome: Measurement | Notic
     dispatch(lab)
 
 
+def _packed(document: Document | None) -> bytes | None:
+    return zlib.compress(document.model_dump_json().encode()) if document else None
+
+
 def _publish(attempt: AttemptRow, measurement: Measurement) -> None:
     attempt.environment = measurement.environment.model_dump()
     attempt.inputs = measurement.inputs.model_dump()
     attempt.differences = measurement.model_dump(include={"differences"})["differences"]
     for position, result in enumerate(measurement.results):
-        samples = measurement.samples.get(result.id)
         row = ResultRow(
             id=result.id,
             position=position,
@@ -138,7 +146,8 @@ def _publish(attempt: AttemptRow, measurement: Measurement) -> None:
             threads=result.threads,
             p50_ms=result.latency_ms and result.latency_ms.p50,
             document=result.model_dump(),
-            samples=samples and zlib.compress(samples.model_dump_json().encode()),
+            samples=_packed(measurement.samples.get(result.id)),
+            profile=_packed(measurement.profiles.get(result.id)),
         )
         attempt.results.append(row)
     attempt.comparisons = [

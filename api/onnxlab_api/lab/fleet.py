@@ -1,4 +1,4 @@
-"""Listing, draining and removing hosts."""
+"""Listing, calibrating, draining and removing hosts."""
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -71,6 +71,18 @@ def _managed(session: Session, caller: Caller, name: str) -> Candidate:
 def list_hosts(lab: Lab, caller: Caller) -> HostList:
     with lab.database.read() as session:
         return HostList(hosts=_infos(session, caller.project_id, _visible(session, caller)))
+
+
+def get_host(lab: Lab, caller: Caller, name: str) -> HostInfo:
+    with lab.database.read() as session:
+        return _infos(session, caller.project_id, [find_named(session, caller, name)])[0]
+
+
+def ask_for_survey(lab: Lab, caller: Caller, name: str) -> HostInfo:
+    with lab.database.write() as session:
+        host = _managed(session, caller, name)
+        host.row.survey_asked = True
+        return _infos(session, caller.project_id, [host])[0]
 
 
 def set_drained(lab: Lab, caller: Caller, name: str, *, drained: bool) -> HostInfo:

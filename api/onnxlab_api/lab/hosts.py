@@ -7,7 +7,8 @@ from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
 from onnxlab.errors import ConflictError, InputError, NotFoundError, UnreachableError
-from onnxlab.protocol import PROTOCOL_VERSION, Enrolment, Welcome
+from onnxlab.hardware.survey import Survey
+from onnxlab.protocol import PROTOCOL_VERSION, Enrolment, Errands, Welcome
 from onnxlab_api.lab import states
 from onnxlab_api.lab.access import ANYONE, OWN, Caller, ForbiddenError, require_in_force
 from onnxlab_api.lab.context import Lab
@@ -81,6 +82,7 @@ def enrol(lab: Lab, caller: Caller, enrolment: Enrolment) -> Welcome:
             pool=enrolment.profile.pool,
             profile=enrolment.profile.model_dump(),
             runtimes=[runtime.model_dump() for runtime in enrolment.runtimes],
+            survey=enrolment.survey and enrolment.survey.model_dump(mode="json"),
             labels=enrolment.labels,
             project_id=None if caller.lab_wide else caller.project_id,
             enrolled_by=caller.id,
@@ -97,13 +99,20 @@ def enrol(lab: Lab, caller: Caller, enrolment: Enrolment) -> Welcome:
     return Welcome(broker_url=login.url, queue=queue, heartbeat_s=lab.periods.host_beat_s)
 
 
-def keep_online(lab: Lab, caller: Caller, host_id: str) -> None:
+def keep_online(lab: Lab, caller: Caller, host_id: str) -> Errands:
     with lab.database.write() as session:
         host = find_host(session, host_id, caller)
         host.last_seen_at, host.online_until = now(session), now(session) + lab.periods.online
-        host.removed = False
+        errands = Errands(survey=host.survey_asked)
+        host.removed = host.survey_asked = False
     if host.broker_secret_hash:
         lab.broker.admit(host_id, host.broker_secret_hash)
+    return errands
+
+
+def set_survey(lab: Lab, caller: Caller, host_id: str, survey: Survey) -> None:
+    with lab.database.write() as session:
+        find_host(session, host_id, caller).survey = survey.model_dump(mode="json")
 
 
 def leave(lab: Lab, caller: Caller, host_id: str) -> None:

@@ -14,6 +14,17 @@ def list_hosts(lab: TheLab, caller: Viewer) -> HostList:
     return fleet.list_hosts(lab, caller)
 
 
+@router.get("/hosts/{host}")
+def get_host(lab: TheLab, caller: Viewer, host: str) -> HostInfo:
+    return fleet.get_host(lab, caller, host)
+
+
+@router.post("/hosts/{host}/calibrate", status_code=202)
+def calibrate_host(lab: TheLab, caller: Admin, host: str) -> HostInfo:
+    """When it is next idle, the host calibrates and runs the reference suite again."""
+    return fleet.ask_for_survey(lab, caller, host)
+
+
 @router.post("/hosts/{host}/drain")
 def drain_host(lab: TheLab, caller: Admin, host: str) -> HostInfo:
     """The host, given by name or id, finishes its job and takes no other."""

@@ -5,6 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request
 from fastapi.concurrency import run_in_threadpool
 
+from onnxlab.explain.documents import GraphDiff
 from onnxlab.inspection.documents import Inspection, NodeDetail
 from onnxlab.spec import Spec, parse_spec
 from onnxlab.spec_file import read_spec
@@ -57,3 +58,11 @@ def inspect_node(
 ) -> NodeDetail:
     """The name is in the query because exporters put slashes in names."""
     return inspections.inspect_node(lab, caller.project_id, model_id, _spec(spec.encode()), name)
+
+
+@router.get("/models/{model_id}/diff")
+def diff_models(
+    lab: TheLab, caller: Viewer, model_id: str, base: str, spec: SpecText = ""
+) -> GraphDiff:
+    """How this model's graph differs from that of `base`, another model's id."""
+    return inspections.diff_models(lab, caller.project_id, base, model_id, _spec(spec.encode()))

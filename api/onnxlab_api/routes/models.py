@@ -5,6 +5,7 @@ from fastapi.concurrency import run_in_threadpool
 
 from onnxlab.model.manifest import FileHashes, FileRef, Manifest, ModelRef, Sha256
 from onnxlab_api.lab import files, models
+from onnxlab_api.lab.context import Lab
 from onnxlab_api.lab.models import ModelInfo
 from onnxlab_api.routes.dependencies import Admin, Submitter, TheLab, Viewer
 from onnxlab_api.routes.uploads import pour
@@ -12,7 +13,15 @@ from onnxlab_db.store import Upload
 
 router = APIRouter(tags=["models"])
 
-_RAW_BODY = {"requestBody": {"content": {"application/octet-stream": {}}, "required": True}}
+RAW_BODY = {"requestBody": {"content": {"application/octet-stream": {}}, "required": True}}
+
+
+async def receive_file(lab: Lab, project_id: int, sha256: str, request: Request) -> FileRef:
+    with lab.store.scratch() as scratch, Upload(lab.store) as upload:
+        await pour(request, lab.store, upload.write)
+        ref = await run_in_threadpool(upload.hold, scratch, sha256)
+        await run_in_threadpool(files.record, lab, project_id, [ref])
+    return ref
 
 
 @router.post("/files/missing")
@@ -21,14 +30,10 @@ def missing_files(lab: TheLab, caller: Submitter, hashes: FileHashes) -> FileHas
     return FileHashes(sha256=files.missing(lab, caller.project_id, hashes.sha256))
 
 
-@router.put("/files/{sha256}", openapi_extra=_RAW_BODY)
+@router.put("/files/{sha256}", openapi_extra=RAW_BODY)
 async def put_file(lab: TheLab, caller: Submitter, sha256: Sha256, request: Request) -> FileRef:
     """Upload one file as the raw body."""
-    with lab.store.scratch() as scratch, Upload(lab.store) as upload:
-        await pour(request, lab.store, upload.write)
-        ref = await run_in_threadpool(upload.hold, scratch, sha256)
-        await run_in_threadpool(files.record, lab, caller.project_id, [ref])
-    return ref
+    return await receive_file(lab, caller.project_id, sha256, request)
 
 
 @router.post("/models")

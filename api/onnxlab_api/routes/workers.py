@@ -2,22 +2,26 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, Header
+from fastapi import APIRouter, Depends, Header, Request
+from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import FileResponse
 
-from onnxlab.model.manifest import Sha256
+from onnxlab.hardware.survey import Survey
+from onnxlab.model.manifest import FileRef, Sha256
 from onnxlab.protocol import (
     LEASE_HEADER,
     Assignment,
     Claim,
     Completion,
     Enrolment,
+    Errands,
     Heartbeat,
     Urgent,
     Welcome,
 )
 from onnxlab_api.lab import attempts, hosts
 from onnxlab_api.routes.dependencies import TheLab, Worker
+from onnxlab_api.routes.models import RAW_BODY, receive_file
 
 router = APIRouter(tags=["workers"])
 
@@ -37,9 +41,14 @@ def enrol_host(lab: TheLab, caller: Worker, enrolment: Enrolment) -> Welcome:
     return hosts.enrol(lab, caller, enrolment)
 
 
-@router.post("/hosts/{host_id}/heartbeat", status_code=204)
-def keep_host_online(lab: TheLab, caller: Worker, host_id: str) -> None:
-    hosts.keep_online(lab, caller, host_id)
+@router.post("/hosts/{host_id}/heartbeat")
+def keep_host_online(lab: TheLab, caller: Worker, host_id: str) -> Errands:
+    return hosts.keep_online(lab, caller, host_id)
+
+
+@router.put("/hosts/{host_id}/survey", status_code=204)
+def set_host_survey(lab: TheLab, caller: Worker, host_id: str, survey: Survey) -> None:
+    hosts.set_survey(lab, caller, host_id, survey)
 
 
 @router.post("/hosts/{host_id}/leave", status_code=204)
@@ -70,6 +79,15 @@ def get_job_file(lab: TheLab, attempt_id: str, lease: LeaseToken, sha256: Sha256
     response = FileResponse(attempts.job_file(lab, attempt_id, lease, sha256))
     response.chunk_size = 2**20
     return response
+
+
+@router.put("/attempts/{attempt_id}/files/{sha256}", openapi_extra=RAW_BODY)
+async def put_job_file(
+    lab: TheLab, attempt_id: str, lease: LeaseToken, sha256: Sha256, request: Request
+) -> FileRef:
+    """A file that a profile lists."""
+    project_id = await run_in_threadpool(attempts.project_of, lab, attempt_id, lease)
+    return await receive_file(lab, project_id, sha256, request)
 
 
 @router.post("/attempts/{attempt_id}/complete", status_code=204)

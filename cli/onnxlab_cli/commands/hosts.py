@@ -11,7 +11,7 @@ HostArgument = Annotated[str, typer.Argument(metavar="HOST", help="Its name or i
 
 @app.callback(invoke_without_command=True)
 def hosts(context: typer.Context, form: FormatOption = Format.TABLE) -> None:
-    """List the lab's hosts, or drain, resume or remove one."""
+    """List the lab's hosts, or look at one, or manage it."""
     if context.invoked_subcommand:
         return
     from onnxlab.report.listings import hosts_section
@@ -21,6 +21,47 @@ def hosts(context: typer.Context, form: FormatOption = Format.TABLE) -> None:
     with lab_client() as client:
         found = client.hosts()
     print_listing(found, hosts_section(found), form)
+
+
+@app.command()
+def show(host: HostArgument, form: FormatOption = Format.TABLE) -> None:
+    """Show a host's hardware, its calibration and its times on the reference suite."""
+    from onnxlab.hosts import HostInfo
+    from onnxlab.report.hardware import profile_section, survey_sections
+    from onnxlab_cli.client import path
+    from onnxlab_cli.embedded import lab_client
+    from onnxlab_cli.output import print_listing
+
+    with lab_client() as client:
+        found = client.lab.ask(HostInfo, "GET", path("hosts", host))
+    about = profile_section(found.name, found.profile, found.runtimes)
+    print_listing(found, [about, *survey_sections([found])], form)
+
+
+@app.command()
+def compare(form: FormatOption = Format.TABLE) -> None:
+    """Set all hosts side by side, by their peaks and on the reference suite."""
+    from onnxlab.report.hardware import survey_sections
+    from onnxlab_cli.embedded import lab_client
+    from onnxlab_cli.output import print_listing
+
+    with lab_client() as client:
+        found = client.hosts()
+    print_listing(found, survey_sections(found.hosts), form)
+
+
+@app.command()
+def calibrate(host: HostArgument) -> None:
+    """Have a host calibrate and run the reference suite again, when it is next idle."""
+    from onnxlab.report.wording import printable
+    from onnxlab_cli.embedded import lab_client
+
+    with lab_client() as client:
+        found = client.change_host(host, "calibrate")
+    when = "its worker runs again" if found.state == "offline" else "it is idle"
+    print(
+        f"{printable(found.name)} will do that once {when}. `onnxlab hosts show` has the figures."
+    )
 
 
 def _change(host: str, action: str) -> None:

@@ -2,9 +2,11 @@ from typing import Annotated
 
 import typer
 
-from onnxlab_cli.options import Format, ModelArgument
+from onnxlab_cli.flag_groups import SizeFlags
+from onnxlab_cli.options import Format, ModelArgument, with_flag_groups
 
 
+@with_flag_groups
 def inspect(
     model: ModelArgument,
     node: Annotated[
@@ -13,16 +15,8 @@ def inspect(
             metavar="NAME", help="Show one node: attributes, shapes and weight statistics."
         ),
     ] = None,
-    dim: Annotated[
-        list[str] | None, typer.Option(metavar="NAME=SIZE", help="The size of a free axis.")
-    ] = None,
-    shape: Annotated[
-        list[str] | None, typer.Option(metavar="NAME=SHAPE", help="As in image=1x3x224x224.")
-    ] = None,
-    value: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME=VALUES", help="For an input that picks a branch or a size."),
-    ] = None,
+    *,
+    sizes: SizeFlags,
     form: Annotated[
         Format,
         typer.Option("--format", case_sensitive=False, help="csv has a row for each node."),
@@ -40,17 +34,9 @@ def inspect(
     from onnxlab.report.inspection import model_outline, node_outline
     from onnxlab.report.markdown import sections_to_markdown
     from onnxlab.report.node_sheet import nodes_to_csv
-    from onnxlab.spec import parse_spec
-    from onnxlab_cli.spec_flags import named_values
     from onnxlab_cli.terminal import print_sections
 
-    spec = parse_spec(
-        {
-            "dims": named_values("--dim", "batch=8", dim),
-            "shapes": named_values("--shape", "image=1x3x224x224", shape),
-            "values": named_values("--value", "sr=16000", value),
-        }
-    )
+    spec = sizes.spec()
     with open_model(model) as bundle:
         analysis = analyse(ModelFiles.of(bundle), spec)
         if form == Format.CSV:

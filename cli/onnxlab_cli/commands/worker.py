@@ -25,4 +25,4 @@ def worker(
     where = str(settings.url), settings.home / "worker", settings.cache_mb * 2**20
     labels = parse_labels([settings.labels, *(label or [])])
     access = settings.token, settings.ca_file, settings.broker_address
-    work(Post(*where, name or settings.name, labels, *access))
+    work(Post(*where, name or settings.name, labels, *access, settings.calibrate_on_joining))

@@ -77,6 +77,8 @@ class HostRow(Base):
     pool: Mapped[str]
     profile: Mapped[Json]
     runtimes: Mapped[list[Json]]
+    survey: Mapped[Json | None]
+    survey_asked: Mapped[bool] = mapped_column(default=False)
     labels: Mapped[Json]
     project_id: Mapped[int | None] = mapped_column(ForeignKey("projects.id"))
     """The one project that it serves; null if it serves all."""

@@ -131,6 +131,8 @@ class ResultRow(Base):
     document: Mapped[Json]
     samples: Mapped[bytes | None] = mapped_column(deferred=True)
     """A `Samples` document as JSON, compressed with zlib."""
+    profile: Mapped[bytes | None] = mapped_column(deferred=True)
+    """A whole `Profile`, likewise."""
 
     attempt: Mapped[AttemptRow] = relationship(back_populates="results")
 

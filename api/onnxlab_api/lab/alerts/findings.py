@@ -33,6 +33,8 @@ def has_own_failures(run: Run) -> bool:
 
 def _finding(reason: Reason, cell: GatedCell) -> Finding:
     change = cell.comparison(reason.against or "base") if reason.code in _SLOWDOWNS else None
+    step = cell.comparison("head")  # What the branch had before is not this version's doing.
+    own = step if change and step and step.verdict == "slower" else change
     return Finding(
         rule=reason.code,
         message=reason.message,
@@ -43,6 +45,8 @@ def _finding(reason: Reason, cell: GatedCell) -> Finding:
         hardware=hardware(cell.job.environment.host) if cell.job.environment else None,
         cell=reason.cell,
         result=reason.result,
+        causes=own.causes if own else [],
+        unexplained_ms=own and own.unexplained_ms,
     )
 
 

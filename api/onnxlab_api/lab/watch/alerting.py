@@ -4,6 +4,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from onnxlab.alerts import UNRESOLVED, Finding, NewAlert, Step
+from onnxlab.explain.documents import Cause
 from onnxlab.runs import Run
 from onnxlab.series import Change
 from onnxlab_api.lab.alerts import lifecycle
@@ -65,11 +66,24 @@ def _gate_has_alerted(session: Session, change: ChangePointRow) -> bool:
     )
 
 
+def _of_environment(change: ChangePointRow) -> list[Cause]:
+    """The old environment is gone, so the step cannot be looked into."""
+    changed = [Change(**each) for each in change.changed]
+    if not (change.step and changed) or any(each.kind == "model" for each in changed):
+        return []
+    message = f"The environment changed: {'; '.join(map(str, changed))}."
+    change_ms = change.step["after_ms"] - change.step["before_ms"]
+    return [Cause(kind="environment", message=message, change_ms=change_ms)]
+
+
 def _finding(run: Run, change: ChangePointRow) -> Finding:
     series = change.series
     job = next(job for job in run.jobs if job.pool == series.pool)
     own = (r for r in run.results if r.job == job.id and r.side in (None, "candidate"))
     cell = wording.cell(series)
+    result = next((result.id for result in own if cell.endswith(result.cell)), None)
+    found = (c for c in run.comparisons if c.candidate == result and c.change_ms is not None)
+    compared = next(found, None) if change.interleaved else None
     return Finding(
         rule="stopped_running" if change.direction == "stopped" else "change_point",
         message=f"{wording.subject(series)} on {job.host}: {wording.message(change)}",
@@ -79,7 +93,9 @@ def _finding(run: Run, change: ChangePointRow) -> Finding:
         host=job.host,
         hardware=series.hardware,
         cell=cell,
-        result=next((result.id for result in own if cell.endswith(result.cell)), None),
+        result=result,
+        causes=compared.causes if compared else _of_environment(change),
+        unexplained_ms=compared and compared.unexplained_ms,
     )
 
 

@@ -53,6 +53,8 @@ def upgrade() -> None:
         sa.Column("pool", sa.String(), nullable=False),
         sa.Column("profile", sa.JSON(none_as_null=True), nullable=False),
         sa.Column("runtimes", sa.JSON(none_as_null=True), nullable=False),
+        sa.Column("survey", sa.JSON(none_as_null=True), nullable=True),
+        sa.Column("survey_asked", sa.Boolean(), nullable=False),
         sa.Column("labels", sa.JSON(none_as_null=True), nullable=False),
         sa.Column("project_id", sa.Integer(), nullable=True),
         sa.Column("enrolled_by", sa.String(), nullable=False),
@@ -432,6 +434,7 @@ def upgrade() -> None:
         sa.Column("p50_ms", sa.Double(), nullable=True),
         sa.Column("document", sa.JSON(none_as_null=True), nullable=False),
         sa.Column("samples", sa.LargeBinary(), nullable=True),
+        sa.Column("profile", sa.LargeBinary(), nullable=True),
         sa.ForeignKeyConstraint(
             ["attempt_id"], ["attempts.id"], name=op.f("fk_results_attempt_id")
         ),

@@ -1,0 +1,39 @@
+"""Results' full profiles, and the files that go with them."""
+
+import zlib
+from pathlib import Path
+
+from sqlalchemy.orm import Session
+
+from onnxlab.errors import NotFoundError, listing
+from onnxlab.explain.documents import Profile, ProfileFile
+from onnxlab_api.lab import files
+from onnxlab_api.lab.context import Lab
+from onnxlab_db.tables import ResultRow
+
+
+def _profile(session: Session, project_id: int, result_id: str) -> Profile:
+    result = session.get(ResultRow, result_id)
+    if result and result.attempt.job.run.project_id == project_id and result.profile:
+        return Profile.model_validate_json(zlib.decompress(result.profile))
+    message = f"There is no profile of a result {result_id!r}."
+    raise NotFoundError(
+        "unknown_result", message, "Measure with --profile, or profile in the spec."
+    )
+
+
+def get_profile(lab: Lab, project_id: int, result_id: str) -> Profile:
+    with lab.database.read() as session:
+        return _profile(session, project_id, result_id)
+
+
+def profile_file(lab: Lab, project_id: int, result_id: str, name: ProfileFile) -> Path:
+    with lab.database.read() as session:
+        listed = _profile(session, project_id, result_id).files
+        if name not in listed:
+            hint = f"It has: {listing(listed)}. A compiled graph cannot be saved."
+            raise NotFoundError("unknown_file", f"The profile has no {name}.", hint)
+        if not files.held(lab, session, project_id, [listed[name].sha256]):
+            hint = "It removes files after ONNXLAB_KEEP_FILES_DAYS. Profile the model again."
+            raise files.RemovedError("files_removed", f"The lab no longer has {name}.", hint)
+    return lab.store.path(listed[name].sha256)

@@ -1,0 +1,77 @@
+"""Calibrates this host, profiles models, and checks the mapping and the roofline.
+
+    python benchmarks/profiles.py MODEL...
+
+ResNet-50 is always added. Each model is profiled at the level `all`, on one thread and on all.
+"""
+
+import argparse
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import onnx
+import planted
+from common import print_host
+
+from onnxlab.explain.documents import Profile
+from onnxlab.inspection.analysis import ModelFiles, analyse, node_costs
+from onnxlab.measure.cells import resolve
+from onnxlab.measure.job import measure_job
+from onnxlab.measure.progress import Observer
+from onnxlab.measure.runtimes import Host, this_host
+from onnxlab.model.bundle import Bundle, open_bundle
+from onnxlab.results import Result
+from onnxlab.spec import Spec
+from onnxlab.survey.calibration import calibrate
+
+HOT_SHARE = 0.01
+
+
+def confirmed_share(bundle: Bundle, result: Result, profile: Profile) -> float | None:
+    """A check of the mapping that does not use it. A kernel's MACs follow from its own shapes, and
+    its nodes' from the file. They must agree, up to padding: of the image, or to 16 channels."""
+    spec = Spec(shapes={name: [shape] for name, shape in result.shapes.items() if shape})
+    macs = {each.node: each.macs for each in node_costs(analyse(ModelFiles.of(bundle), spec))}
+    pairs = [(k, [macs.get(node) for node in k.nodes]) for k in profile.kernels if k.macs]
+    known = [(k, sum(theirs)) for k, theirs in pairs if None not in theirs]
+    agreed = sum(k.self_ms for k, theirs in known if theirs / 3 <= k.macs <= theirs * 4)
+    return agreed / total if (total := sum(k.self_ms for k, _ in known)) else None
+
+
+def report(host: Host, path: Path) -> None:
+    bundle, threads = open_bundle(path), sorted({1, host.profile.default_threads})
+    spec = Spec(providers="cpu", levels="all", threads=threads, effort="quick", profile=True)
+    found = measure_job(bundle, resolve(spec, host.profile, host.runtime_infos), host)
+    profiles = [found.profiles[result.id] for result in found.results]
+    kernels = [kernel for profile in profiles for kernel in profile.kernels]
+    confirmed = confirmed_share(bundle, found.results[0], profiles[0])
+    cells = [
+        f"{path.parent.name}/{path.name}",
+        f"{min(profile.mapped_share for profile in profiles):.1%}",
+        "-" if confirmed is None else f"{confirmed:.1%}",
+        f"{max(kernel.peak_share or 0 for kernel in kernels):.0%}",
+        sum(note.code == "calibration_beaten" for each in profiles for note in each.notes),
+        sum(kernel.share >= HOT_SHARE and not kernel.bound for kernel in kernels),
+        f"{profiles[0].overhead_pct:+.0f}%",
+    ]
+    print(f"| {' | '.join(map(str, cells))} |", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", type=Path, nargs="*")
+    print_host()
+    host = this_host()
+    calibration = calibrate(host, "default", "cpu", Observer())
+    print(f"Calibration took {calibration.seconds:.1f} s.")
+    header = "Model", "Mapped", "MACs agree", "Highest of peak", "Profiles past 110%"
+    print(f"| {' | '.join(header)} | Hot kernels with no bound | Overhead |\n|{'---|' * 7}")
+    with tempfile.TemporaryDirectory() as folder:
+        onnx.save(planted.with_weights("resnet50"), resnet := Path(folder, "resnet50.onnx"))
+        for path in (resnet, *parser.parse_args().models):
+            report(replace(host, calibrations=[calibration]), path)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,59 @@
+from typing import Annotated
+
+import typer
+
+from onnxlab_cli.options import Format, FormatOption
+
+
+def doctor(
+    calibrate: Annotated[
+        bool, typer.Option(help="Measure the peaks again, in at most 20 s for each provider.")
+    ] = True,
+    suite: Annotated[bool, typer.Option("--suite", help="Run the reference suite too.")] = False,
+    form: FormatOption = Format.TABLE,
+) -> None:
+    """Show what this machine is, what it can attain, and what would make it quieter.
+
+    It waits for any measurement on this machine. A worker with the same ONNXLAB_HOME takes over
+    the new figures.
+    """
+    from onnxlab.hardware.quieting import tips
+    from onnxlab.hosts import Checkup
+    from onnxlab.measure.host_lock import host_lock
+    from onnxlab.measure.progress import Observer
+    from onnxlab.measure.runtimes import this_host
+    from onnxlab.report import hardware
+    from onnxlab.results import Progress
+    from onnxlab.survey.logbook import Logbook
+    from onnxlab_cli.output import print_listing
+    from onnxlab_cli.settings import load_settings
+    from onnxlab_cli.terminal import print_note
+
+    class Waiting(Observer):
+        told = False
+
+        def progress(self, progress: Progress) -> None:
+            if not self.told:
+                print_note(f"{progress.stage.capitalize()}.")
+            self.told = True
+
+    settings = load_settings()
+    (folder := settings.home / "worker").mkdir(exist_ok=True)
+    with host_lock(Waiting()):
+        host = this_host(settings.name, folder)
+        logbook, found = Logbook(host, folder), tips(host.profile)
+        for step in logbook.steps():
+            if suite if step.workload else calibrate:
+                print_note(f"{str(step)[0].upper()}{str(step)[1:]}.")
+                logbook.take(step, Observer())
+    runtimes, survey = host.runtime_infos, logbook.read()
+    checkup = Checkup(
+        name=host.name, profile=host.profile, runtimes=runtimes, survey=survey, tips=found
+    )
+    sections = [
+        hardware.profile_section(host.name, host.profile, runtimes),
+        *[hardware.calibration_section([(host.name, survey)])] * bool(survey.calibrations),
+        *[hardware.suite_section([(host.name, survey)])] * bool(survey.suite),
+        hardware.tips_section(found),
+    ]
+    print_listing(checkup, sections, form)

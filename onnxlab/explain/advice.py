@@ -1,0 +1,130 @@
+"""Advice, each piece of which rests on something that was measured."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+
+from onnxlab.document import Notice
+from onnxlab.errors import listing
+from onnxlab.explain.causes import Ledger
+from onnxlab.explain.documents import Profile
+from onnxlab.explain.recording import Recording
+from onnxlab.explain.units import total_ms
+from onnxlab.explain.work import is_int8
+from onnxlab.providers import CPU
+from onnxlab.report.wording import counted, figure
+from onnxlab.results import Result, Samples
+from onnxlab.stats import figures
+from onnxlab.stats.intervals import Estimate
+from onnxlab.stats.verdicts import judge
+
+_NOTABLE_CAST_SHARE = 0.1
+_DOMINANT_COPY_SHARE = 0.4
+_LEAST_THREAD_GAIN = 0.25
+"""Of what perfect scaling would gain."""
+_SETTINGS = ("runtime", "provider", "level", "threads", "copies", "scenario", "side")
+_QUANTIZERS = ("QuantizeLinear", "DequantizeLinear")
+
+
+def on_casts(recording: Recording) -> Iterator[Notice]:
+    def is_half_cast(operator: str, types: set[str]) -> bool:
+        return operator == "Cast" and any("float16" in name.lower() for name in types)
+
+    casts = [
+        ran
+        for ran in recording.kernels
+        if ran.origin.inserted and ran.provider == CPU
+        for call in list(ran.timed.calls)[:1]
+        if is_half_cast(ran.operator, {each.dtype for each in (*call.inputs, *call.outputs)})
+    ]
+    total = sum(ran.ms or 0 for ran in recording.kernels)
+    share = sum(ran.ms or 0 for ran in casts) / total if total else 0
+    if recording.timed == "kernels" and share >= _NOTABLE_CAST_SHARE:
+        yield Notice(
+            code="float16_casts",
+            message=f"{share:.0%} of the time goes to {counted(len(casts), 'cast')} that "
+            "onnxruntime inserted, as it has no float16 kernels for those nodes on this CPU.",
+            hint="Use the float32 model here. float16 only makes the file smaller.",
+        )
+
+
+def on_int8(ledger: Ledger, slower: str) -> Iterator[Notice]:
+    """`slower` is the side that was measured to be: `base` or `candidate`."""
+    faster = "base" if slower == "candidate" else "candidate"
+
+    def quantized(operator: str) -> bool:
+        return is_int8(operator) or operator in _QUANTIZERS
+
+    times: dict[str, list[float]] = defaultdict(lambda: [0.0, 0.0])
+    units = [u for account in ledger.accounts("precision") for u in account.units]
+    counts = [
+        sum(quantized(share.ran.operator) for unit in units for share in getattr(unit, side))
+        for side in (slower, faster)
+    ]
+    for unit in units if counts[0] > counts[1] else ():
+        if own := getattr(unit, slower):
+            chief = max(own, key=lambda share: share.ms or 0).ran.operator
+            times[chief][0] += total_ms(own) or 0
+            times[chief][1] += total_ms(getattr(unit, faster)) or 0
+    worst = sorted(times.items(), key=lambda pair: pair[1][1] - pair[1][0])[:3]
+    said = [
+        f"{name} takes {figure(own)} ms" + (f" where floats take {figure(other)}" if other else "")
+        for name, (own, other) in worst
+        if own > other
+    ]
+    if said:
+        yield Notice(
+            code="int8_slower",
+            message=f"The quantized model is the slower one on this host: {listing(said)}.",
+            hint="Keep those nodes in float32. Convolutions usually need static quantization, and "
+            "`onnxlab doctor` shows what this CPU gains from int8 at best.",
+        )
+
+
+def _on_level(high: Result, ratio: Estimate, profile: Profile | None) -> Notice:
+    message = f"The level {high.level} is {ratio.value - 1:.1%} slower than extended."
+    if profile and (profile.inserted_share or 0) >= (ratio.value - 1) / 4:
+        message += f" {profile.inserted_share:.0%} of its time goes to inserted changes of layout."
+    hint = "Set graph_optimization_level to ORT_ENABLE_EXTENDED for this model on this hardware."
+    return Notice(code="level_slower", message=message, hint=hint)
+
+
+def _on_copies(ratio: Estimate) -> Notice:
+    return Notice(
+        code="copies_dominate",
+        message=f"Copying to and from the device takes {1 - 1 / ratio.value:.0%} of the time.",
+        hint="Keep the tensors on the device with IOBinding, or send less: bytes, not floats.",
+    )
+
+
+def _on_threads(few: Result, many: Result, ratio: Estimate) -> Notice:
+    message = f"{many.threads} threads are {1 / ratio.value:.2f} times as fast as {few.threads}."
+    hint = f"Use {counted(few.threads, 'thread')}, and give the other cores requests of their own."
+    return Notice(code="threads_do_not_scale", message=message, hint=hint)
+
+
+def across_cells(
+    results: list[Result], samples: Mapping[str, Samples], threshold_pct: float
+) -> Iterator[tuple[Result, Notice]]:
+    """From cells that were interleaved and differ in one setting. A piece is given only if the
+    whole interval of their ratio bears it out."""
+    sound = [r for r in results if r.id in samples and not r.emulated]
+    sound = [r for r in sound if not (r.outputs and r.outputs.verdict == "mismatch")]
+    counts = sorted({result.threads for result in sound})
+    for old, new in itertools.permutations(sound, 2):
+        differing = [key for key in _SETTINGS if getattr(old, key) != getattr(new, key)]
+        if differing not in (["level"], ["copies"], ["threads"]):
+            continue
+        ratio, _ = figures.ratio(samples[old.id].rounds, samples[new.id].rounds)
+        if ratio.low is None:
+            continue
+        if old.level == "extended" and new.level in ("layout", "all"):
+            if judge(ratio, threshold_pct) == "slower":
+                yield new, _on_level(new, ratio, new.profile)
+        elif (old.copies, new.copies) == ("excluded", "included"):
+            if 1 - 1 / ratio.low >= _DOMINANT_COPY_SHARE:
+                yield new, _on_copies(ratio)
+        elif counts.index(new.threads) == counts.index(old.threads) + 1 and (
+            1 / ratio.low - 1 < _LEAST_THREAD_GAIN * (new.threads / old.threads - 1)
+        ):
+            yield new, _on_threads(old, new, ratio)

@@ -1,0 +1,199 @@
+"""Pairs the nodes of two graphs by what they are and where they stand, never by their names.
+
+Pairs spread outwards from what is sure: the inputs, the outputs, and weights that both files have.
+Each stage accepts less evidence than the one before, and sees only the nodes that are left.
+"""
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from difflib import SequenceMatcher
+from typing import TypeVar
+
+from onnxlab.explain.structure import Structure
+from onnxlab.explain.wiring import Value
+from onnxlab.inspection.sites import Site
+
+T = TypeVar("T")
+Label = Callable[[Structure, Site], Hashable]
+Place = Site | Value
+
+_LOOK_AHEAD = 6
+_MOST_PASSED = 4
+_MOST_IN_SEQUENCE = 2000
+
+
+def _form(graph: Structure, site: Site) -> Hashable:
+    return graph.form[site]
+
+
+def _operator(_: Structure, site: Site) -> Hashable:
+    return site.operator
+
+
+def _dimensions(graph: Structure, site: Site) -> Hashable:
+    """Those of a layer stay when it is quantized, or takes in a neighbour."""
+    weight = graph.chief_weight(site) if graph.multiplies(site) else None
+    return graph.family(site), graph.output(site).shape, *(weight.dims if weight else ())
+
+
+def _futures(graph: Structure) -> dict[Site, int]:
+    """A hash of what follows each node, which tells a query's MatMul from a key's."""
+    found = graph.form
+    for _ in range(_LOOK_AHEAD):
+        found = {
+            site: hash((graph.form[site], *sorted(found[each] for each in graph.down[site])))
+            for site in graph.nodes
+        }
+    return found
+
+
+def _ports(ours: Sequence[Value], theirs: Sequence[Value]) -> Iterator[tuple[Value, Value]]:
+    """Inputs and outputs go by their names, which callers rely on, or else by their order."""
+    named = {value.name: value for value in theirs}
+    if {value.name for value in ours} <= named.keys() or named.keys() <= {v.name for v in ours}:
+        return ((value, named[value.name]) for value in ours if value.name in named)
+    return zip(ours, theirs, strict=False)
+
+
+def _grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> dict[Hashable, list[T]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return groups
+
+
+class _Aligner:
+    def __init__(self, base: Structure, candidate: Structure) -> None:
+        self._a, self._b = base, candidate
+        self._futures = _futures(base) | _futures(candidate)
+        self.other: dict[Place, Place] = {}
+        """Both ways."""
+        self._pairs: list[tuple[Place, Place]] = []
+        a, b = base.wiring, candidate.wiring
+        for pair in _ports(a.body_inputs[a.layout.main], b.body_inputs[b.layout.main]):
+            self._pair(*pair)
+        ends = _ports(a.body_outputs[a.layout.main], b.body_outputs[b.layout.main])
+        self._ends = [(x.producer, y.producer) for x, y in ends]
+
+    def _pair(self, ours: Place, theirs: Place) -> None:
+        self.other[ours], self.other[theirs] = theirs, ours
+        self._pairs.append((ours, theirs))
+        if isinstance(ours, Site) and isinstance(theirs, Site):
+            for name in ours.bodies.keys() & theirs.bodies.keys():
+                a = self._a.wiring.body_inputs[ours.bodies[name]]
+                for pair in zip(a, self._b.wiring.body_inputs[theirs.bodies[name]], strict=False):
+                    self._pair(*pair)
+
+    def _left(self, graph: Structure, places: Iterable[Place | None]) -> list[Site]:
+        sites = (each for each in places if isinstance(each, Site) and each in graph.form)
+        return [site for site in dict.fromkeys(sites) if site not in self.other]
+
+    def _pair_alike(self, ours: list[Site], theirs: list[Site], label: Label) -> None:
+        """Among several alike, first those that are followed by the same."""
+
+        def with_future(graph: Structure, site: Site) -> Hashable:
+            return label(graph, site), self._futures[site]
+
+        for key in (with_future, label) if ours and theirs else ():
+            groups = _grouped(self._left(self._b, theirs), lambda site: key(self._b, site))  # noqa: B023
+            for site in self._left(self._a, ours):
+                if alike := groups.get(key(self._a, site)):
+                    self._pair(site, alike.pop(0))
+
+    def _pair_unique(self, label: Label) -> None:
+        ours, theirs = (
+            _grouped(self._left(graph, graph.nodes), lambda site: label(graph, site))  # noqa: B023
+            for graph in (self._a, self._b)
+        )
+        for key, sites in ours.items():
+            if key is not None and len(sites) == len(theirs.get(key, ())) == 1:
+                self._pair(sites[0], theirs[key][0])
+
+    def _spread(self, visit: Callable[[Place, Place], None]) -> None:
+        waiting, seen = deque(self._pairs), len(self._pairs)
+        while waiting:
+            visit(*waiting.popleft())
+            waiting += self._pairs[seen:]
+            seen = len(self._pairs)
+
+    def _forwards(self, ours: Place, theirs: Place) -> None:
+        """Only nodes that do the same to the same inputs."""
+
+        def fed_alike(graph: Structure, site: Site) -> Hashable:
+            sources = graph.up[site][: len(graph.wiring.live_inputs(site))]
+            if not all(source in self.other for source in sources):
+                return site
+            seen = (self.other[each] if graph is self._a else each for each in sources)
+            return graph.form[site], frozenset(Counter(seen).items())
+
+        a, b = self._left(self._a, self._a.down[ours]), self._left(self._b, self._b.down[theirs])
+        self._pair_alike(a, b, fed_alike)
+
+    def _backwards(self, ours: Place, theirs: Place) -> None:
+        def used_alike(graph: Structure, site: Site) -> Hashable:
+            return graph.form[site], len(graph.down[site])
+
+        if isinstance(ours, Site) and isinstance(theirs, Site):
+            a, b = self._left(self._a, self._a.up[ours]), self._left(self._b, self._b.up[theirs])
+            self._pair_alike(a, b, used_alike)
+
+    def _near(self, graph: Structure, start: list[Site], step: str, passed: int) -> list[Site]:
+        """With those behind up to `passed` light nodes that are unpaired: conversions, or a
+        normalization that the other graph has folded away."""
+        found = front = start
+        for _ in range(passed):
+            passable = (site for site in front if not graph.multiplies(site))
+            front = self._left(graph, (n for site in passable for n in getattr(graph, step)[site]))
+            found = found + front
+        return found
+
+    def _loosely(self, label: Label, passed: int = 0) -> None:
+        def pair(step: str, a: Iterable[Place | None], b: Iterable[Place | None]) -> None:
+            ours = self._near(self._a, self._left(self._a, a), step, passed)
+            theirs = self._near(self._b, self._left(self._b, b), step, passed)
+            self._pair_alike(ours, theirs, label)
+
+        def visit(ours: Place, theirs: Place) -> None:
+            pair("down", self._a.down[ours], self._b.down[theirs])
+            if isinstance(ours, Site) and isinstance(theirs, Site):
+                pair("up", self._a.up[ours], self._b.up[theirs])
+
+        for ours, theirs in self._ends:
+            pair("up", [ours], [theirs])
+        self._spread(visit)
+
+    def _surely(self) -> None:
+        self._spread(self._forwards)
+        for ours, theirs in self._ends:
+            self._pair_alike(self._left(self._a, [ours]), self._left(self._b, [theirs]), _form)
+        self._spread(self._backwards)
+        self._spread(self._forwards)
+
+    def _in_sequence(self) -> None:
+        """Layers that no path of pairs leads to, by their order. Only where a whole row matches,
+        since a layer that was removed here is not the one that was added there."""
+        a, b = ([s for s in self._left(g, g.nodes) if g.multiplies(s)] for g in (self._a, self._b))
+        if max(len(a), len(b)) <= _MOST_IN_SEQUENCE:
+            forms = [self._a.form[site] for site in a], [self._b.form[site] for site in b]
+            for start, other, size in SequenceMatcher(None, *forms, False).get_matching_blocks():
+                for offset in range(size if size > 2 else 0):
+                    self._pair(a[start + offset], b[other + offset])
+
+    def run(self) -> None:
+        self._pair_unique(lambda g, site: (p := g.fingerprint(site)) and (g.family(site), p))
+        self._surely()
+        self._loosely(_form)
+        self._pair_unique(lambda g, site: self._futures[site] if g.multiplies(site) else None)
+        self._in_sequence()
+        self._surely()
+        self._loosely(_dimensions, _MOST_PASSED)
+        self._loosely(_operator)
+        self._loosely(Structure.family, _MOST_PASSED)
+
+
+def align(base: Structure, candidate: Structure) -> dict[Site, Site]:
+    """For each node of either graph that has one, its counterpart in the other."""
+    aligner = _Aligner(base, candidate)
+    aligner.run()
+    pairs = aligner.other.items()
+    return {a: b for a, b in pairs if isinstance(a, Site) and isinstance(b, Site)}

@@ -1,0 +1,92 @@
+"""How two models' graphs differ, with nothing run."""
+
+from collections.abc import Iterator, Sequence
+
+import onnx
+
+from onnxlab.document import Notice
+from onnxlab.explain.documents import Change, GraphDiff
+from onnxlab.explain.phrases import describe
+from onnxlab.explain.regions import Difference, Region
+from onnxlab.explain.structure import Structure
+from onnxlab.explain.wiring import Wiring, inlined
+from onnxlab.inputs.pairing import differences
+from onnxlab.inspection.analysis import Analysis, ModelFiles, analyse, collector_paused
+from onnxlab.inspection.documents import MOST_NODES_LISTED
+from onnxlab.inspection.sites import Site, opset_versions
+from onnxlab.model.graph import declared, signature
+from onnxlab.spec import Spec
+
+_MOST_CHANGES = 200
+
+
+def signature_changes(base: onnx.ModelProto, candidate: onnx.ModelProto) -> list[str]:
+    old, new = ([declared(v.name, v.type) for v in m.graph.output] for m in (base, candidate))
+    inputs = differences(signature(base), signature(candidate), "Input")
+    return [*inputs, *differences(old, new, "Output")]
+
+
+def labels(sites: Sequence[Site]) -> list[str]:
+    return list(dict.fromkeys(site.label for site in sites))[:MOST_NODES_LISTED]
+
+
+def change_macs(found: Difference, base: Sequence[Site], candidate: Sequence[Site]) -> int | None:
+    before, after = found.base.macs(base), found.candidate.macs(candidate)
+    return None if before is None or after is None else after - before
+
+
+def _change(found: Difference, region: Region) -> Change:
+    old, new = region.base, region.candidate
+    return Change(
+        kind=region.kind,
+        message=describe(found, region),
+        places=region.places,
+        nodes=labels(new),
+        base_nodes=labels(old),
+        change_macs=change_macs(found, old, new),
+        change_parameters=found.candidate.parameters(new) - found.base.parameters(old),
+    )
+
+
+def _notes(base: Analysis, candidate: Analysis, changes: int) -> Iterator[Notice]:
+    old, new = (opset_versions(each.layout.model.opset_import) for each in (base, candidate))
+    for domain in (each for each in old if old[each] != new.get(each, old[each])):
+        message = f"The opset of {domain} went from {old[domain]} to {new[domain]}."
+        yield Notice(code="opset_changed", message=message)
+    sizes = [list(each.counted_at.shapes.values()) for each in (base, candidate)]
+    if sizes[0] != sizes[1] and (base.counted_at.guessed or candidate.counted_at.guessed):
+        message = f"Sizes were counted on inputs of {sizes[0]} and of {sizes[1]}."
+        hint = "For the same inputs, set the free axes with --dim or --shape."
+        yield Notice(code="inputs_differ", message=message, hint=hint)
+    yield from filter(None, (base.counted_at.problem, candidate.counted_at.problem))
+    if changes > _MOST_CHANGES:
+        message = f"Of {changes:,} changes, the largest {_MOST_CHANGES} are listed."
+        yield Notice(code="changes_cut", message=message)
+
+
+@collector_paused()
+def diff_models(base: ModelFiles, candidate: ModelFiles, spec: Spec | None = None) -> GraphDiff:
+    analyses = analyse(base, spec, inlined), analyse(candidate, spec, inlined)
+    a, b = (
+        Structure(Wiring(x.layout), x.weights, (s for steps in x.steps.values() for s in steps))
+        for x in analyses
+    )
+    found = Difference(a, b)
+    changes = [_change(found, region) for region in found.regions]
+    changes.sort(key=lambda c: (-abs(c.change_macs or 0), -abs(c.change_parameters), -len(c.nodes)))
+    changed = {site for region in found.regions for site in region.candidate}
+    kept = [(found.other[site], site) for site in b.nodes if site not in changed]
+    return GraphDiff(
+        base=base.id,
+        candidate=candidate.id,
+        base_nodes=len(a.nodes),
+        candidate_nodes=len(b.nodes),
+        unchanged_nodes=len(kept),
+        renamed_nodes=sum(old.node.name != new.node.name for old, new in kept),
+        reweighted_nodes=sum(a.fingerprint(old) != b.fingerprint(new) for old, new in kept),
+        change_macs=change_macs(found, a.nodes, b.nodes),
+        change_parameters=b.parameters(b.nodes) - a.parameters(a.nodes),
+        signature=signature_changes(a.wiring.layout.model, b.wiring.layout.model),
+        changes=changes[:_MOST_CHANGES],
+        notes=list(_notes(*analyses, len(changes))),
+    )

@@ -1,0 +1,149 @@
+"""Reads onnxruntime's profile into self times, inference by inference."""
+
+import json
+import statistics
+import sys
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from onnxlab.errors import MeasureError
+from onnxlab.providers import reported_name
+
+_RUN, _PASS = "model_run", "SequentialExecutor::Execute"
+_SUFFIX = "_kernel_time"
+
+
+class Tensor(NamedTuple):
+    dtype: str
+    shape: tuple[int, ...]
+
+
+class Call(NamedTuple):
+    inputs: tuple[Tensor, ...]
+    """Only tensors, and no weight that the kernel packed at loading."""
+    outputs: tuple[Tensor, ...]
+
+
+class Identity(NamedTuple):
+    name: str
+    index: int  # type: ignore[assignment]
+    """onnxruntime's, which starts again in each subgraph."""
+    operator: str
+    provider: str
+
+
+class Event(NamedTuple):
+    start_us: int
+    length_us: int
+    thread: int
+    name: str
+    kernel: Identity | None = None
+    call: Call | None = None
+
+
+@dataclass(eq=False)
+class Timed:
+    """One kernel over all the inferences that count."""
+
+    identity: Identity
+    parent: "Timed | None"
+    self_us: list[int]
+    calls: Counter[Call] = field(default_factory=Counter)
+    passes: int = 0
+    """Through its bodies."""
+
+    @property
+    def events(self) -> float:
+        """Those of one inference whose recording falls in its self time."""
+        return (self.calls.total() + self.passes) / len(self.self_us)
+
+    @property
+    def self_ms(self) -> float:
+        """The mean of the middle half: the profiler gives whole microseconds, to which a median
+        would round, and a mean would follow every interruption."""
+        cut = (len(self.self_us) + 1) // 4
+        return statistics.fmean(sorted(self.self_us)[cut : len(self.self_us) - cut]) / 1000
+
+
+def _tensors(listed: list[dict[str, list[int]]]) -> tuple[Tensor, ...]:
+    return tuple(Tensor(dtype, tuple(shape)) for each in listed for dtype, shape in each.items())
+
+
+def _read(path: Path) -> Iterator[Event]:
+    """Line by line, as a long Loop fills hundreds of megabytes."""
+    known: dict[object, tuple[Identity, Call]] = {}
+    with path.open(errors="replace") as file:
+        for line in file:
+            if not line.startswith("{"):
+                continue
+            event = json.loads(line.rstrip(",\n"))
+            name, args = sys.intern(event["name"]), event["args"]
+            basics = event["ts"], event["dur"], event["tid"], name
+            if name in (_RUN, _PASS):
+                yield Event(*basics)
+            elif name.endswith(_SUFFIX) and "provider" in args:
+                provider, index = reported_name(args["provider"]), int(args["node_index"])
+                kernel = Identity(name.removesuffix(_SUFFIX), index, args["op_name"], provider)
+                sides = (args.get(f"{side}_type_shape") or [] for side in ("input", "output"))
+                about = kernel, Call(*map(_tensors, sides))
+                yield Event(*basics, *known.setdefault(about, about))
+
+
+def read_inferences(path: Path) -> list[list[Event]]:
+    """Each starts with the event of the whole run, and has every event before those within it."""
+    try:
+        # The file has an event after those within it, which breaks a tie in whole microseconds.
+        events = [*_read(path)][::-1]
+        events.sort(key=lambda each: (each.start_us, -each.length_us))
+    except (ValueError, KeyError) as error:
+        hint = "Before 1.31, onnxruntime writes quotes in the names of inputs and weights as is."
+        raise MeasureError(
+            "profile_unreadable", f"The profile is damaged: {error}", hint
+        ) from error
+    inferences: list[list[Event]] = []
+    for event in events:
+        if event.name == _RUN:
+            inferences.append([event])
+        elif inferences and event.start_us <= _end(inferences[-1][0]):
+            inferences[-1].append(event)
+    return inferences
+
+
+def _end(event: Event) -> int:
+    return event.start_us + event.length_us
+
+
+def _holds(outer: Event, inner: Event) -> bool:
+    """Starts and lengths are rounded down apart, so an end can be a microsecond early."""
+    return inner.start_us <= _end(outer) and _end(inner) <= _end(outer) + 1
+
+
+def self_times(inferences: Sequence[Sequence[Event]]) -> list[Timed]:
+    """A body's kernels run within a pass of the executor, which runs within its owner's event. The
+    owner's self time leaves out those passes, and with them the profiler's work for the body."""
+    found: dict[tuple[Timed | None, Identity], Timed] = {}
+    for number, events in enumerate(inferences):
+        passes: dict[int, list[tuple[Event, Timed | None]]] = {}
+        latest: dict[tuple[int, Timed | None], tuple[Event, Timed]] = {}
+        for event in events[1:]:
+            stack = passes.setdefault(event.thread, [])
+            while stack and not _holds(stack[-1][0], event):
+                stack.pop()
+            parent = stack[-1][1] if stack else None
+            if event.kernel and event.call:
+                if (key := (parent, event.kernel)) not in found:
+                    found[key] = Timed(event.kernel, parent, [0] * len(inferences))
+                found[key].self_us[number] += event.length_us
+                found[key].calls[event.call] += 1
+                latest[event.thread, parent] = event, found[key]
+                continue
+            last, owner = latest.get((event.thread, parent), (None, None))
+            if last and owner and _holds(last, event):
+                owner.self_us[number] = max(0, owner.self_us[number] - event.length_us)
+                owner.passes += 1
+                parent = owner
+            stack.append((event, parent))
+    return list(found.values())

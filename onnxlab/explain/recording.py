@@ -1,0 +1,135 @@
+"""One profiled session, joined to the graph that ran and to the file that it came from."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from onnxlab.explain.documents import Timed as TimedParts
+from onnxlab.explain.events import Event, Timed, self_times
+from onnxlab.explain.marks import Marks
+from onnxlab.explain.origins import Origin, by_name, trace_origins
+from onnxlab.explain.wiring import Wiring
+from onnxlab.explain.work import Work, work_of
+from onnxlab.inspection.sites import Body, Site, text
+from onnxlab.providers import CPU
+
+_MOST_CALL_MS = 0.02
+"""More than this is no profiler's overhead, but the host changing its speed."""
+
+
+@dataclass(eq=False)
+class Ran:
+    """A kernel."""
+
+    timed: Timed
+    origin: Origin
+    work: Work | None
+    ms: float | None
+    """None where the profiler saw only its launch."""
+    compiled: bool = False
+    """It is a whole partition."""
+
+    @property
+    def operator(self) -> str:
+        return self.timed.identity.operator
+
+    @property
+    def provider(self) -> str:
+        return self.timed.identity.provider
+
+
+@dataclass(frozen=True, eq=False)
+class Recording:
+    marks: Marks
+    optimized: Wiring | None
+    """None on a provider that compiles, whose graph cannot be saved."""
+    partitions: list[tuple[str, list[str]]]
+    """Each a provider and the names of its nodes."""
+    timed: TimedParts
+    inferences: list[list[Event]]
+    profiled_ms: float
+    plain_ms: float
+
+    @cached_property
+    def _timed(self) -> list[Timed]:
+        return self_times(self.inferences)
+
+    @cached_property
+    def call_overhead_ms(self) -> float:
+        """A part of the profiler's work falls within each kernel's event, which makes small ones
+        look several times their size. It is at least what makes their sum exceed a plain
+        inference, and less than the cheapest kernel."""
+        if self.timed != "kernels" or not (found := self._timed):
+            return 0
+        excess_ms = sum(each.self_ms for each in found) - self.plain_ms
+        cheapest_ms = min(each.self_ms / each.events for each in found)
+        return min(
+            max(0, excess_ms) / sum(each.events for each in found), cheapest_ms, _MOST_CALL_MS
+        )
+
+    @cached_property
+    def kernels(self) -> list[Ran]:
+        found, graph = self._timed, self.optimized
+        sites = dict(_sites(graph, found)) if graph else {}
+        origins = trace_origins(self.marks, graph) if graph else {}
+        compiled = self._compiled(found)
+        kernels = []
+        for timed in found:
+            name, _, operator, provider = timed.identity
+            site = sites.get(timed)
+            origin = compiled.get(timed) or (site and origins[site])
+            launched = self.timed == "launches" and provider != CPU
+            kernels.append(
+                Ran(
+                    timed,
+                    origin or by_name(self.marks, name, operator),
+                    work_of(graph, site, timed) if graph and site else None,
+                    None
+                    if launched
+                    else max(0, timed.self_ms - timed.events * self.call_overhead_ms),
+                    self.timed == "partitions" and provider != CPU and "Memcpy" not in operator,
+                )
+            )
+        return kernels
+
+    def _compiled(self, found: list[Timed]) -> dict[Timed, Origin]:
+        """A provider's compiled kernels are made in the order of its partitions."""
+        origins = {}
+        for provider in {provider for provider, _ in self.partitions} - {CPU}:
+            own = (t for t in found if t.identity.provider == provider)
+            kernels = [t for t in own if "Memcpy" not in t.identity.operator]
+            kernels.sort(key=lambda timed: timed.identity.index)
+            parts = [names for each, names in self.partitions if each == provider]
+            if self.optimized is None and len(kernels) == len(parts):
+                for timed, names in zip(kernels, parts, strict=True):
+                    origins[timed] = Origin([s for n in names for s in self.marks.nodes_in(n)])
+        return origins
+
+
+def _named(body: Body, kernels: list[Timed]) -> dict[Timed, Site]:
+    """The profile calls a node with no name after its type and index."""
+    named = {text(site.node.name): site for site in body.sites if site.node.name}
+    found = {t: named[t.identity.name] for t in kernels if t.identity.name in named}
+    unnamed = defaultdict(list)
+    for site in body.sites:
+        if not site.node.name:
+            unnamed[site.op_type].append(site)
+    for timed in kernels:
+        if timed not in found and (alike := unnamed[timed.identity.operator]):
+            found[timed] = alike.pop(0)
+    return found
+
+
+def _sites(graph: Wiring, kernels: list[Timed]) -> Iterator[tuple[Timed, Site]]:
+    within = defaultdict(list)
+    for timed in kernels:
+        within[timed.parent].append(timed)
+    stack: list[tuple[Timed | None, list[Body]]] = [(None, [graph.layout.main])]
+    while stack:
+        parent, bodies = stack.pop()
+        # Names that onnxruntime made up can stand in both branches. The one that ran has more.
+        options = sorted((_named(body, within[parent]) for body in bodies), key=len)
+        found = {timed: site for option in options for timed, site in option.items()}
+        yield from found.items()
+        stack += [(timed, [*site.bodies.values()]) for timed, site in found.items() if site.bodies]

@@ -1,0 +1,84 @@
+"""The smallest groups of two recordings' kernels that do the same part of the model."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from onnxlab.explain.recording import Ran
+from onnxlab.explain.regions import Difference
+from onnxlab.inspection.sites import Site
+
+
+@dataclass(frozen=True, eq=False)
+class Share:
+    """A kernel, in the terms of both graphs."""
+
+    ran: Ran
+    keys: tuple[Site, ...]
+    """Its nodes, by `Difference.key`."""
+    serves: Site | None
+    """Instead, the node for which it converts or prepares something."""
+    ms: float | None
+    """Its part of the latency that was measured."""
+
+
+@dataclass(eq=False)
+class Unit:
+    base: list[Share] = field(default_factory=list)
+    candidate: list[Share] = field(default_factory=list)
+
+    @property
+    def keys(self) -> list[Site]:
+        found = (k for s in (*self.candidate, *self.base) for k in s.keys or [s.serves] if k)
+        return list(dict.fromkeys(found))
+
+    @property
+    def change_ms(self) -> float | None:
+        before, after = total_ms(self.base), total_ms(self.candidate)
+        return None if before is None or after is None else after - before
+
+    @property
+    def runs_alike(self) -> bool:
+        before, after = (
+            Counter((s.ran.operator, s.ran.provider, frozenset(s.keys)) for s in side)
+            for side in (self.base, self.candidate)
+        )
+        return before == after
+
+
+def total_ms(shares: Iterable[Share]) -> float | None:
+    times = [share.ms for share in shares]
+    return None if None in times else sum(filter(None, times))
+
+
+def shares_of(found: Difference, kernels: list[Ran], side: str, scale: float) -> list[Share]:
+    graph, shares = getattr(found, side), []
+    for ran in kernels:
+        keys = tuple(found.key(site) for site in ran.origin.nodes if site in graph.form)
+        served = next(filter(None, [*ran.origin.nodes, ran.origin.beside]), None)
+        owner = graph.owner(served) if served and not keys else None
+        ms = None if ran.ms is None else ran.ms * scale
+        shares.append(Share(ran, keys, found.key(owner) if owner else None, ms))
+    return shares
+
+
+def units_of(base: list[Share], candidate: list[Share]) -> list[Unit]:
+    """Kernels that share a node belong together. Those with no node at all make one unit."""
+    leaders: dict[Site | None, Site | None] = {}
+
+    def leader(key: Site | None) -> Site | None:
+        while (above := leaders.get(key, key)) is not key:
+            leaders[key] = leaders.get(above, above)
+            key = above
+        return key
+
+    for share in (*base, *candidate):
+        for key in share.keys[1:]:
+            leaders[leader(key)] = leader(share.keys[0])
+    units: dict[Site | None, Unit] = defaultdict(Unit)
+    for side, shares in (("base", base), ("candidate", candidate)):
+        for share in shares:
+            getattr(units[leader(share.keys[0] if share.keys else share.serves)], side).append(
+                share
+            )
+    return list(units.values())

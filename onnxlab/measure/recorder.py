@@ -1,0 +1,179 @@
+"""Profiled sessions, which are apart from every timed one."""
+
+import math
+import shutil
+import statistics
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from onnxlab.errors import MeasureError
+from onnxlab.explain.documents import Timed
+from onnxlab.explain.events import read_inferences
+from onnxlab.explain.marks import Marks, OwnNames, marked
+from onnxlab.explain.recording import Recording
+from onnxlab.explain.wiring import Wiring, inlined
+from onnxlab.inspection.sites import Layout
+from onnxlab.measure.cells import Setting
+from onnxlab.measure.rig import Cell, Rig
+from onnxlab.measure.sessions import GRAPH_SWITCHES
+from onnxlab.measure.supervisor import Probe
+from onnxlab.measure.working_copy import write_edited
+from onnxlab.model.bundle import Bundle
+from onnxlab.model.load import load_graph
+from onnxlab.probe.ort_mark import is_ort_format
+from onnxlab.probe.values import read_values, write_values
+from onnxlab.providers import reported_name
+
+OPTIMIZED = "optimized.onnx"
+_TIMED: dict[str, Timed] = {
+    **dict.fromkeys(["cpu", "xnnpack", "acl", "armnn"], "kernels"),
+    **dict.fromkeys(["cuda", "rocm", "webgpu", "dml", "cann"], "launches"),
+}
+"""Any other provider is taken to compile."""
+_COMPILES_TOO = ("dml", "cann")
+_TURNS = 5
+_PROFILED_S = 0.6
+_MOST_INFERENCES = 60
+_MOST_EVENTS = 30_000
+_SLOW_S = 1
+
+
+def saves_graph(provider: str) -> bool:
+    """Asking a provider that compiles for its graph makes the session fail."""
+    return provider in _TIMED and provider not in _COMPILES_TOO
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    """A model, and the copy of it that is profiled."""
+
+    rig: Rig
+    bundle: Bundle
+
+    @cached_property
+    def editable(self) -> bool:
+        return not is_ort_format(self.rig.model_path)
+
+    @cached_property
+    def marks(self) -> Marks:
+        wiring = Wiring(inlined(load_graph(self.bundle.graph_path)))
+        return Marks(wiring) if self.editable else OwnNames(wiring)
+
+    @cached_property
+    def path(self) -> Path:
+        if not self.editable:
+            return self.rig.model_path
+        folder = self.rig.bounds.folder / f"marked-{id(self)}"
+        return write_edited(self.bundle, self.rig.model_path, folder, marked)
+
+    def stand_in(self, cell: Cell, setting: Setting | None = None) -> Cell:
+        """The cell on the marked copy, with its first feed alone. A captured CUDA graph would run
+        no kernel that the profiler sees."""
+        setting = setting or cell.setting
+        options = {k: v for k, v in setting.provider_options.items() if k not in GRAPH_SWITCHES}
+        setting = setting.model_copy(update={"provider_options": options})
+        new = Cell(setting, cell.scenario, self.path, cell.feeds_path)
+        if cell.feeds > 1:
+            new.feeds_path = cell.feeds_path.with_suffix(".first")
+            write_values(new.feeds_path, read_values(cell.feeds_path)[:1])
+        new.pace = replace(cell.pace, feeds=1)
+        return new
+
+    def open(self, probe: Probe, cell: Cell, *, profiled: bool) -> Path:
+        """Gives the folder in which the session leaves its files."""
+        folder = self.rig.bounds.folder / f"profile-{cell.id}"
+        folder.mkdir()
+        saved = self.editable and saves_graph(cell.setting.provider)
+        extras = {"save_to": str(folder / OPTIMIZED)} if saved else {}
+        extras |= {"profile_to": str(folder / "events")} if profiled else {}
+        self.rig.load(probe, cell, **extras)
+        return folder
+
+    def optimized(self, folder: Path) -> Wiring | None:
+        if not self.editable:
+            return Wiring(Layout(load_graph(self.bundle.graph_path)))
+        if not (folder / OPTIMIZED).exists():
+            return None
+        return Wiring(Layout(onnx.load(folder / OPTIMIZED, load_external_data=False)))
+
+    def optimize(self, cell: Cell, setting: Setting) -> Wiring | None:
+        """The graph that onnxruntime makes under another setting. Nothing is run."""
+        other = self.stand_in(cell, setting)
+        with self.rig.probes([other]) as probes:
+            if other.error:
+                raise other.error
+            graph = self.optimized(folder := self.open(probes[other], other, profiled=False))
+        shutil.rmtree(folder)
+        return graph
+
+
+@dataclass(eq=False)
+class _Take:
+    subject: Subject
+    cell: Cell
+    nodes: int
+    probe: Probe = field(init=False)
+    folder: Path = field(init=False)
+    counted: list[bool] = field(default_factory=list)
+    """For each inference that the profiler has seen."""
+    profiled_ns: list[int] = field(default_factory=list)
+    plain_ns: list[int] = field(default_factory=list)
+
+    def run(self, inferences: int, into: list[int] | None = None) -> None:
+        if inferences:
+            rig = self.subject.rig
+            timing = rig.time(self.probe, self.cell, passes=inferences)["latencies_ns"]
+            self.counted += [into is self.profiled_ns] * inferences
+            (into if into is not None else []).extend(timing)
+
+    def turn(self, turns: int, into: list[int]) -> None:
+        pace = self.cell.pace
+        most = min(_PROFILED_S / pace.latency_s, _MOST_EVENTS / max(self.nodes, 1))
+        inferences = max(1, int(min(most, _MOST_INFERENCES) / turns))
+        self.run(min(inferences, math.ceil(pace.settle_s / pace.latency_s)))
+        self.run(inferences, into)
+
+    def recording(self, ended: dict[str, Any]) -> Recording:
+        path = next(self.folder.glob("events*"))
+        seen = read_inferences(path)
+        path.unlink()
+        inferences = [each for each, counts in zip(seen, self.counted, strict=False) if counts]
+        if not inferences:
+            message = "The model runs more kernels than onnxruntime's profiler records: a million."
+            raise MeasureError("profile_too_long", message, "Profile it on shorter inputs.")
+        return Recording(
+            marks=self.subject.marks,
+            optimized=self.subject.optimized(self.folder),
+            partitions=[(reported_name(name), nodes) for name, nodes in ended["partitions"]],
+            timed=_TIMED.get(self.cell.setting.provider, "partitions"),
+            inferences=inferences,
+            profiled_ms=statistics.median(self.profiled_ns) / 1e6,
+            plain_ms=statistics.median(self.plain_ns) / 1e6,
+        )
+
+
+def record(*cells: tuple[Subject, Cell]) -> list[tuple[Recording, Path]]:
+    """Several take turns, so that their times can be compared. Each comes with the folder of its
+    optimized graph. Raises a MeasureError."""
+    takes = [_Take(s, s.stand_in(cell), sum(cell.nodes.values())) for s, cell in cells]
+    slow = any(take.cell.pace.latency_s > _SLOW_S for take in takes)
+    turns = 2 if slow else _TURNS
+    with takes[0].subject.rig.probes([take.cell for take in takes]) as probes:
+        for take in takes:
+            if take.cell.error:
+                raise take.cell.error
+            take.probe = probes[take.cell]
+            take.folder = take.subject.open(take.probe, take.cell, profiled=True)
+            take.run(1 + take.cell.pace.warm_ups)
+        for turn in range(turns):
+            for take in takes[:: -1 if turn % 2 else 1]:
+                take.turn(turns, take.profiled_ns)
+        ended = [take.probe.ask("end_profile") for take in takes]
+        for turn in range(1 if slow else turns):
+            for take in takes[:: -1 if turn % 2 else 1]:
+                take.turn(turns, take.plain_ns)
+    return [(take.recording(end), take.folder) for take, end in zip(takes, ended, strict=True)]

@@ -1,0 +1,42 @@
+"""Why a comparison came out slower or faster."""
+
+from collections.abc import Iterator
+
+from onnxlab.explain.documents import Cause
+from onnxlab.report.outline import Line, line
+from onnxlab.report.wording import figure
+from onnxlab.results import Comparison
+
+_MOST_CAUSES = 5
+
+
+def signed_ms(change_ms: float) -> str:
+    return f"{'-' if change_ms < 0 else '+'}{figure(abs(change_ms))} ms"
+
+
+def cause_text(cause: Cause) -> str:
+    size = "Time unknown" if cause.change_ms is None else signed_ms(cause.change_ms)
+    return f"{size}: {cause.message}"
+
+
+def _rest(comparison: Comparison, rest_ms: float) -> str:
+    if any(cause.change_ms is None for cause in comparison.causes):
+        return f"{signed_ms(rest_ms)} cannot be shared out: this provider gives no times for nodes."
+    if not comparison.causes:
+        return f"{signed_ms(rest_ms)} is unexplained: no change to the graph accounts for it."
+    if rest_ms * (comparison.change_ms or 0) < 0:
+        return f"{signed_ms(rest_ms)} is unexplained: the profiles show more than was measured."
+    return f"{signed_ms(rest_ms)} is unexplained."
+
+
+def cause_lines(name: str, comparison: Comparison) -> Iterator[Line]:
+    yield from (line(f"{name}: {n.message} {n.hint}", "warning") for n in comparison.notes)
+    if comparison.change_ms is None or comparison.unexplained_ms is None or comparison.notes:
+        return
+    yield line(f"Why {name} is {comparison.verdict}, by {figure(abs(comparison.change_ms))} ms:")
+    yield from (line(cause_text(cause)) for cause in comparison.causes[:_MOST_CAUSES])
+    if others := comparison.causes[_MOST_CAUSES:]:
+        size = signed_ms(sum(cause.change_ms or 0 for cause in others))
+        yield line(f"{size}: {len(others)} smaller causes, which --format json lists.")
+    if abs(comparison.unexplained_ms) > abs(comparison.change_ms) / 1000:
+        yield line(_rest(comparison, comparison.unexplained_ms), "quiet")

@@ -1,0 +1,169 @@
+"""Where a result's time went."""
+
+from collections.abc import Iterator
+
+from onnxlab.errors import listing
+from onnxlab.explain.documents import Kernel, LevelEffect, Part, Profile, Rewrite
+from onnxlab.report.outline import Line, Row, Section, Table, filled, line
+from onnxlab.report.wording import ABSENT, configuration, counted, figure, printable, shortened
+from onnxlab.results import Result
+
+_MOST_PARTS = 10
+_MOST_REWRITES = 6
+_SPLIT_SHARE = 0.2
+"""A module with more of the time than this is shown by its parts."""
+_NOTABLE_OVERHEAD_PCT = 25
+
+
+def _percent(share: float | None) -> str:
+    return ABSENT if share is None else f"{share:.1%}"
+
+
+def origin_text(kernel: Kernel) -> str:
+    if kernel.origin == "inserted":
+        return f"inserted for {shortened(kernel.beside)}" if kernel.beside else "inserted"
+    if kernel.origin == "unknown":
+        return f"{shortened(kernel.name)} (origin unknown)"
+    return shortened(kernel.nodes[0]) + (f" +{len(kernel.nodes) - 1}" if kernel.nodes[1:] else "")
+
+
+def shapes_text(shapes: list[list[int]]) -> str:
+    return " ".join("x".join(map(str, shape)) or "scalar" for shape in shapes)
+
+
+def _kernels(profile: Profile, most: int) -> Table:
+    shown = profile.kernels[:most]
+    repeats, mixed = any(k.calls != 1 for k in shown), bool(profile.partitions)
+    rows = [
+        [
+            *(origin_text(each), each.operator, each.provider if mixed else ABSENT),
+            *(figure(each.self_ms), _percent(each.share), f"{each.calls:g}" if repeats else ABSENT),
+            *(
+                each.bound or ABSENT,
+                ABSENT if each.peak_share is None else f"{each.peak_share:.0%}",
+            ),
+            *(shapes_text(each.input_shapes[:1]), shapes_text(each.output_shapes[:1])),
+        ]
+        for each in shown
+    ]
+    header = ["node", "kernel", "provider", "ms", "share", "calls", "bound", "of peak", "in", "out"]
+    printed = [Row([printable(cell or ABSENT) for cell in row]) for row in rows]
+    return filled(Table(header, printed, frozenset({0, 1, 2, 6, 8, 9})))
+
+
+def _parts(name: str, parts: list[Part]) -> Table:
+    rows = [
+        Row([printable(shortened(p.name)), str(p.kernels), figure(p.self_ms), _percent(p.share)])
+        for p in parts[:_MOST_PARTS]
+    ]
+    return Table([name, "kernels", "ms", "share"], rows)
+
+
+def telling_modules(modules: list[Part]) -> list[Part]:
+    """Paths of which none lies within another."""
+
+    def below(path: str) -> list[Part]:
+        return [each for each in modules if each.name.rpartition("/")[0] == path]
+
+    shown, waiting = [], below("")
+    while waiting:
+        part = waiting.pop()
+        parts = below(part.name) if part.share > _SPLIT_SHARE else []
+        if sum(each.share for each in parts) > part.share / 2:
+            waiting += parts
+        else:
+            shown.append(part)
+    return sorted(shown, key=lambda each: -each.share)
+
+
+def rewrite_text(rewrite: Rewrite) -> str:
+    before, count = rewrite.before, f"{rewrite.count:,}"
+    match rewrite.kind:
+        case "fused":
+            pattern = "+".join(before) if len(before) <= 5 else f"{len(before)} nodes"
+            return f"{count} x {pattern} into {rewrite.after}"
+        case "replaced":
+            return f"{count} x {before[0]} as {rewrite.after}"
+        case "inserted":
+            return f"{count} {rewrite.after} inserted"
+    return f"{count} {rewrite.kind} ({listing(before, 3)})"
+
+
+def _level(effect: LevelEffect) -> Row:
+    said = (
+        listing(map(rewrite_text, effect.rewrites), _MOST_REWRITES)
+        if effect.rewrites
+        else "nothing"
+    )
+    return Row([effect.level, f"{effect.nodes:,}", printable(said)])
+
+
+def _placement(profile: Profile) -> Table:
+    rows = [
+        Row(
+            [
+                each.provider,
+                f"{each.node_count:,}",
+                printable(listing(map(shortened, each.nodes[:3]))),
+            ]
+        )
+        for each in profile.partitions
+    ]
+    return Table(["provider", "nodes", "starting with"], rows, frozenset({0, 2}))
+
+
+def _legend(profile: Profile, most: int) -> Iterator[Line]:
+    yield from (line(f"{note.message} {note.hint}", "warning") for note in profile.notes)
+    text = f"From {counted(profile.inferences, 'inference')} in a session of their own. One took "
+    text += f"{figure(profile.profiled_ms)} ms with the profiler and {figure(profile.plain_ms)} ms "
+    text += f"without it ({profile.overhead_pct:+.0f}%)."
+    if profile.call_overhead_us:
+        text += f" {profile.call_overhead_us:.1f} µs of that was taken off each kernel call."
+    notable = profile.overhead_pct > _NOTABLE_OVERHEAD_PCT and profile.timed == "kernels"
+    yield line(text + " The times of small kernels are rough." * notable, "quiet")
+    if profile.kernel_ms is not None:
+        text = f"{counted(profile.kernel_count, 'kernel')} took {figure(profile.kernel_ms)} ms, of "
+        text += f"which {_percent(profile.inserted_share)} in inserted ones and "
+        text += f"{_percent(max(0, 1 - (profile.mapped_share or 0)))} in ones of unknown origin."
+        yield line(
+            text + f" The slowest {most} are listed." * (profile.kernel_count > most), "quiet"
+        )
+    if peaks := profile.peaks:
+        slowest = figure(peaks.bandwidth[-1].gb_per_s) if peaks.bandwidth else ABSENT
+        text = f"Peaks on {counted(peaks.threads, 'thread')}: {figure(peaks.fp32_gmacs)} GMAC/s in "
+        text += f"fp32, {figure(peaks.int8_gmacs)} in int8, and {slowest} GB/s past the caches. "
+        yield line(f"{text}overhead: neither MACs nor bytes explain a tenth of its time.", "quiet")
+
+
+def sections(result: Result, profile: Profile, most: int = 10) -> list[Section]:
+    """`profile` is the result's, whole or abridged."""
+    parts: list[list[Line] | Table] = [_kernels(profile, most)]
+    parts += [_placement(profile)] if profile.partitions else []
+    details: list[list[Line] | Table] = []
+    if profile.timed == "kernels":
+        modules = telling_modules(profile.modules)
+        details += [
+            _parts("operator", profile.operators),
+            *([_parts("module", modules)] * bool(modules)),
+        ]
+    if profile.levels:
+        rows = [Row(["the file", f"{profile.file_nodes:,}", ""]), *map(_level, profile.levels)]
+        details.append(Table(["level", "nodes", "what it did"], rows, frozenset({0, 2})))
+    side = f" of the {result.side}" if result.side else ""
+    title = printable(f"Profile{side}: {configuration(result)}")
+    found = [Section(title, [*parts, [*_legend(profile, most)]])]
+    return found + [Section("By operator, module and level", details, folded=True)] * bool(details)
+
+
+def of_results(run_id: str, results: list[Result]) -> Iterator[Section]:
+    """One for each provider and side: its fastest."""
+    profiled = [(r, r.profile) for r in results if r.profile and r.latency_ms]
+    profiled.sort(
+        key=lambda pair: pair[0].latency_ms.p50 if pair[0].latency_ms else 0, reverse=True
+    )
+    chosen = {(result.side, result.provider): (result, profile) for result, profile in profiled}
+    for result, profile in reversed(chosen.values()):
+        found = sections(result, profile)
+        more = f"All kernels, the trace and the optimized graph: onnxlab profile {run_id}"
+        found[0].parts.append([line(f"{more} --result {result.id[:8]} --save FOLDER", "quiet")])
+        yield from found

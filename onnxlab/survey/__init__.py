@@ -1,0 +1,1 @@
+"""Measures what a host can do, on generated models."""
