@@ -6,6 +6,7 @@ ResNet-50 is always added. Each model is profiled at the level `all`, on one thr
 """
 
 import argparse
+import math
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -14,8 +15,9 @@ import onnx
 import planted
 from common import print_host
 
-from onnxlab.explain.documents import Profile
+from onnxlab.explain.documents import Kernel, Profile
 from onnxlab.inspection.analysis import ModelFiles, analyse, node_costs
+from onnxlab.inspection.documents import NodeCost
 from onnxlab.measure.cells import resolve
 from onnxlab.measure.job import measure_job
 from onnxlab.measure.progress import Observer
@@ -28,15 +30,25 @@ from onnxlab.survey.calibration import calibrate
 HOT_SHARE = 0.01
 
 
+def _agrees(kernel: Kernel, nodes: list[NodeCost]) -> bool:
+    """Up to padding: a kernel may add channels, and skips the terms beyond the image's edge."""
+    macs, chief, most = sum(node.macs for node in nodes), nodes[0], 1.001
+    if "Conv" in kernel.operator and macs:
+        most *= max(1, math.prod(kernel.input_shapes[0]) / math.prod(chief.input_shapes[0]))
+        most *= max(1, math.prod(kernel.output_shapes[0]) / math.prod(chief.output_shapes[0]))
+        return macs / 3 <= kernel.macs <= macs * most
+    return kernel.macs == macs
+
+
 def confirmed_share(bundle: Bundle, result: Result, profile: Profile) -> float | None:
-    """A check of the mapping that does not use it. A kernel's MACs follow from its own shapes, and
-    its nodes' from the file. They must agree, up to padding: of the image, or to 16 channels."""
+    """A check of the mapping: a kernel's MACs follow from its own shapes, and its nodes' from the
+    file. Gives the share of the time, among kernels that multiply, for which they agree."""
     spec = Spec(shapes={name: [shape] for name, shape in result.shapes.items() if shape})
-    macs = {each.node: each.macs for each in node_costs(analyse(ModelFiles.of(bundle), spec))}
-    pairs = [(k, [macs.get(node) for node in k.nodes]) for k in profile.kernels if k.macs]
-    known = [(k, sum(theirs)) for k, theirs in pairs if None not in theirs]
-    agreed = sum(k.self_ms for k, theirs in known if theirs / 3 <= k.macs <= theirs * 4)
-    return agreed / total if (total := sum(k.self_ms for k, _ in known)) else None
+    costs = {each.node: each for each in node_costs(analyse(ModelFiles.of(bundle), spec))}
+    pairs = [(k, [costs[node] for node in k.nodes]) for k in profile.kernels if k.macs]
+    known = [(k, nodes) for k, nodes in pairs if all(node.macs is not None for node in nodes)]
+    agreed = sum(kernel.self_ms for kernel, nodes in known if nodes and _agrees(kernel, nodes))
+    return agreed / total if (total := sum(kernel.self_ms for kernel, _ in known)) else None
 
 
 def report(host: Host, path: Path) -> None:

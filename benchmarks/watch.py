@@ -2,12 +2,14 @@
 
 python benchmarks/watch.py series.json               # {"series name": [p50_ms, ...]}
 python benchmarks/watch.py series.json --record 100  # measures two series into the file first
+python benchmarks/watch.py trials.jsonl              # the bases' medians in gate.py's trials
 """
 
 import argparse
 import json
 import statistics
 import tempfile
+from collections import defaultdict
 from pathlib import Path
 
 from common import SQUEEZENET, print_host, write_chain
@@ -67,6 +69,17 @@ def report(name: str, series: list[float], step_pct: float) -> None:
     print(f"| {' | '.join(map(str, cells))} |")
 
 
+def read_series(path: Path) -> dict[str, list[float]]:
+    if path.suffix != ".jsonl":
+        return json.loads(path.read_bytes())
+    series = defaultdict(list)
+    for trial in map(json.loads, path.read_text().splitlines()):
+        name = f"{trial['model']}, {trial['threads']} thread(s)"
+        for kind in ("a neighbour in half", *["idle"] * (not trial["neighbour"])):
+            series[f"{name}, {kind}"].append(trial["base_p50_ms"])
+    return {name: each for name, each in sorted(series.items()) if len(each) > MIN_HISTORY}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("file", type=Path)
@@ -81,7 +94,7 @@ def main() -> None:
         "| Series | Points | Spread | Threshold | False alarms, in looks "
         f"| Missed steps of {given.step:g}% | Points to confirm one |\n|{'---|' * 7}"
     )
-    for name, series in json.loads(given.file.read_bytes()).items():
+    for name, series in read_series(given.file).items():
         report(name, series, given.step)
 
 

@@ -30,7 +30,7 @@ def cpu_quota() -> float | None:
     return min(quotas, default=None)
 
 
-def _allowed_cpus() -> set[int]:
+def allowed_cpus() -> set[int]:
     if hasattr(os, "sched_getaffinity"):
         return os.sched_getaffinity(0)
     return set(range(os.cpu_count() or 1))
@@ -38,13 +38,13 @@ def _allowed_cpus() -> set[int]:
 
 def usable_cpus() -> int:
     """A quota is rounded down: a thread too many gets the process throttled."""
-    return max(1, math.floor(min(len(_allowed_cpus()), cpu_quota() or math.inf)))
+    return max(1, math.floor(min(len(allowed_cpus()), cpu_quota() or math.inf)))
 
 
 def default_threads() -> int:
     """One per physical core: a core's second hardware thread adds noise and little speed."""
     topology = "sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
-    cores = {read(topology.format(cpu)) or cpu for cpu in _allowed_cpus()}
+    cores = {read(topology.format(cpu)) or cpu for cpu in allowed_cpus()}
     return min(len(cores), psutil.cpu_count(logical=False) or len(cores), usable_cpus())
 
 

@@ -13,6 +13,7 @@ _MOST_REWRITES = 6
 _SPLIT_SHARE = 0.2
 """A module with more of the time than this is shown by its parts."""
 _NOTABLE_OVERHEAD_PCT = 25
+_NOTABLE_EXCESS = 1.05
 
 
 def _percent(share: float | None) -> str:
@@ -80,10 +81,10 @@ def rewrite_text(rewrite: Rewrite) -> str:
     before, count = rewrite.before, f"{rewrite.count:,}"
     match rewrite.kind:
         case "fused":
-            pattern = "+".join(before) if len(before) <= 5 else f"{len(before)} nodes"
-            return f"{count} x {pattern} into {rewrite.after}"
+            pattern = "+".join(before) if len(before) <= 5 else f"{len(before)} nodes each"
+            return f"{count} {rewrite.after} from {pattern}"
         case "replaced":
-            return f"{count} x {before[0]} as {rewrite.after}"
+            return f"{count} {rewrite.after} for {before[0]}"
         case "inserted":
             return f"{count} {rewrite.after} inserted"
     return f"{count} {rewrite.kind} ({listing(before, 3)})"
@@ -119,8 +120,11 @@ def _legend(profile: Profile, most: int) -> Iterator[Line]:
     text += f"without it ({profile.overhead_pct:+.0f}%)."
     if profile.call_overhead_us:
         text += f" {profile.call_overhead_us:.1f} µs of that was taken off each kernel call."
-    notable = profile.overhead_pct > _NOTABLE_OVERHEAD_PCT and profile.timed == "kernels"
-    yield line(text + " The times of small kernels are rough." * notable, "quiet")
+    if profile.timed == "kernels" and (profile.kernel_ms or 0) > profile.plain_ms * _NOTABLE_EXCESS:
+        text += " The kernels' times still hold some of it, so their shares are the surer figures."
+    elif profile.timed == "kernels" and profile.overhead_pct > _NOTABLE_OVERHEAD_PCT:
+        text += " The times of small kernels are rough."
+    yield line(text, "quiet")
     if profile.kernel_ms is not None:
         text = f"{counted(profile.kernel_count, 'kernel')} took {figure(profile.kernel_ms)} ms, of "
         text += f"which {_percent(profile.inserted_share)} in inserted ones and "

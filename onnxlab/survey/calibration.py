@@ -1,18 +1,20 @@
 """Measures the most that a provider attains on this host: compute, bandwidth, and steadiness."""
 
 import contextlib
+import itertools
+import random
 import statistics
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from onnxlab.document import Notice
 from onnxlab.errors import MeasureError
-from onnxlab.hardware.allowance import free_memory_bytes
+from onnxlab.hardware.allowance import allowed_cpus, free_memory_bytes
 from onnxlab.hardware.survey import Bandwidth, Calibration, Peaks
 from onnxlab.measure.cells import Setting, pinned_options
 from onnxlab.measure.host_lock import host_lock
@@ -27,7 +29,7 @@ from onnxlab.survey import trials
 from onnxlab.survey.trials import Trial
 
 MOST_SECONDS = 19
-_TRIAL_S = 0.02
+_TRIAL_S = 0.008
 _LONG_ENOUGH_NS = 1_000_000
 _SCALES = (1, 8, 64)
 _CACHED_SIZES = (2**16, 2**18, 2**20, 2**22, 2**24)
@@ -53,6 +55,7 @@ class _Calibrator:
         self._host, self._runtime, self._provider = host, host.runtimes[runtime], provider
         self._bounds, self._deadline = bounds, time.monotonic() + MOST_SECONDS
         self._probe: Probe | None = None
+        self._cpus = itertools.cycle(random.sample([*allowed_cpus()], len(allowed_cpus())))
         self.best: dict[int, dict[str | int, float]] = defaultdict(dict)
         """By thread count, and then by arithmetic or size: billions a second."""
         self.waited: list[float] = []
@@ -87,10 +90,9 @@ class _Calibrator:
         if self._probe and provider != CPU and CPU in prove_placement(self._probe, provider):
             raise MeasureError("partial_placement", "The CPU would run a part of it.")
 
-    def _time(self, count: int, duration_s: float) -> list[int]:
-        timing = self._ask(
-            "time", count=count, duration_ns=int(duration_s * 1e9), settle_ns=0, most=500
-        )
+    def _time(self, count: int, duration_s: float, seats: Sequence[int] = ()) -> list[int]:
+        length = {"count": count, "duration_ns": int(duration_s * 1e9), "settle_ns": 0}
+        timing = self._ask("time", **length, most=500, stay_on=seats)
         self.waited.append(timing["waited"])
         return list(timing["latencies_ns"])
 
@@ -98,7 +100,9 @@ class _Calibrator:
         """Its shortest time. None if the provider does not run it."""
         try:
             self._load(trial, threads)
-            shortest_ns = min(self._time(3, _TRIAL_S))
+            # Cores differ in speed, even those of one kind in a virtual machine.
+            seats = [[next(self._cpus)] for _ in range(2)] if threads == 1 else [[], []]
+            shortest_ns = min(min(self._time(2, _TRIAL_S, each)) for each in seats)
         except MeasureError:
             self.close()
             return None
@@ -141,7 +145,9 @@ class _Calibrator:
             self._attempt(large[0], threads, uncached)
             self._compute(threads, 1)
         self._noise(most)
-        # Twice, in fresh processes, since each has a speed of its own and hosts have slow spells.
+        # Twice, in fresh processes, since each has a speed of its own. Compute comes again between
+        # the sizes, since hosts have slow spells.
+        turns = itertools.cycle([0, 1, 0, 3])
         for sweep in range(2 if on_cpu else 1):
             for threads in counts:
                 self.close()
@@ -150,6 +156,7 @@ class _Calibrator:
                 for size, some in cached if sweep else [*cached, (uncached, large[1:])]:
                     for trial in some:
                         self._attempt(trial, threads, size)
+                    self._compute(threads, next(turns))
 
     def peaks(self) -> Iterator[Peaks]:
         """More threads can always do what one does."""

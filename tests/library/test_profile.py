@@ -124,7 +124,7 @@ def test_the_report_states_the_overhead_and_keeps_names_as_text(residual):
     run.results[0].profile.kernels[0].origin = "file"
     text, markdown = to_text(run), to_markdown(run)
     assert "ms with the profiler and" in text
-    assert "1 x Conv+BatchNormalization into Conv" in text
+    assert "1 Conv from Conv+BatchNormalization" in text
     assert "\x1b" not in text
     assert r"\<b\>\|" in markdown
 
