@@ -1,6 +1,5 @@
 PYTHON ?= python3
 BIN := .venv/bin
-SQUEEZENET = $(shell $(BIN)/python -c "import onnx; print(onnx.__path__[0])")/backend/test/data/light/light_squeezenet.onnx
 
 .PHONY: install demo test test-lab test-runtimes test-gpu lint check-migrations lock
 
@@ -14,7 +13,7 @@ install: .venv/installed
 	touch $@
 
 demo: install
-	$(BIN)/onnxlab bench "$(SQUEEZENET)"
+	$(BIN)/onnxlab demo --folder build/demo
 
 test: install
 	$(BIN)/pytest --ignore tests/lab

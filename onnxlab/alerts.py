@@ -7,7 +7,7 @@ from pydantic import AfterValidator, Field, StringConstraints
 
 from onnxlab.document import Document
 from onnxlab.explain.documents import Cause
-from onnxlab.names import Name
+from onnxlab.names import Name, commit_url
 
 AlertState = Literal["open", "acknowledged", "accepted", "resolved"]
 UNRESOLVED: tuple[AlertState, ...] = ("open", "acknowledged")
@@ -85,9 +85,7 @@ class AlertSummary(NewAlert):
 
     @property
     def commit_url(self) -> str | None:
-        """GitLab redirects this path to its own."""
-        hashed = self.commit and self.commit.isascii() and self.commit.isalnum()
-        return f"{self.repository}/commit/{self.commit}" if hashed and self.repository else None
+        return commit_url(self.repository, self.commit)
 
 
 class Alert(AlertSummary):

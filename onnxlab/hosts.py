@@ -3,6 +3,8 @@
 from datetime import datetime
 from typing import Literal
 
+from pydantic import Field
+
 from onnxlab.document import Document, Notice
 from onnxlab.hardware.profile import HostProfile
 from onnxlab.hardware.survey import Survey
@@ -18,6 +20,7 @@ class HostInfo(Document):
     """A drained host takes no new job; it is `draining` while it finishes one."""
     pool: str
     labels: dict[str, str]
+    hourly_price: float | None = None
     profile: HostProfile
     runtimes: list[RuntimeInfo]
     survey: Survey | None = None
@@ -27,6 +30,11 @@ class HostInfo(Document):
     run: str | None
     """The run that it is measuring, if that belongs to the project that asks."""
     last_seen_at: datetime
+
+
+class NewPrice(Document, extra="forbid"):
+    hourly_price: float | None = Field(default=None, gt=0, lt=1e9)
+    """In the one currency that the lab uses for all its hosts. Null removes it."""
 
 
 class HostList(Document):

@@ -58,6 +58,12 @@ Name = Annotated[str, AfterValidator(checked_name)]
 _Line = Annotated[str, Field(min_length=1, max_length=255), AfterValidator(_one_line)]
 
 
+def commit_url(repository: str | None, commit: str | None) -> str | None:
+    """GitLab redirects this path to its own."""
+    hashed = commit and commit.isascii() and commit.isalnum()
+    return f"{repository}/commit/{commit}" if hashed and repository else None
+
+
 class Origin(Document):
     """Where in a repository a version comes from."""
 

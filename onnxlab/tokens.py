@@ -50,3 +50,9 @@ class TokenList(Document):
 
 class ProjectList(Document):
     projects: list[str]
+    open_reading: str | None = None
+    """The one that may be read without a token."""
+
+
+class OpenReading(Document, extra="forbid"):
+    project: Annotated[str, AfterValidator(_project_name)]

@@ -24,6 +24,7 @@ from onnxlab_api.routes import (
     profiles,
     reports,
     runs,
+    sessions,
     tokens,
     watch,
     workers,
@@ -48,6 +49,6 @@ def create_app(lab: Lab, *, exposed: bool) -> FastAPI:
     app.add_middleware(Guard, lab=lab, exposed=exposed)
     app.include_router(health.router)
     measuring = (runs, profiles, gates, reports, names, watch, models, inspections)
-    for routes in (*measuring, hosts, tokens, workers, alerts, channels):
+    for routes in (*measuring, hosts, tokens, sessions, workers, alerts, channels):
         app.include_router(routes.router, prefix="/api/v1", responses=problems.RESPONSES)
     return app

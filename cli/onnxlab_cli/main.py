@@ -14,11 +14,13 @@ from onnxlab_cli import exits
 from onnxlab_cli.commands import alerts, channels, hosts, names, watch
 from onnxlab_cli.commands.backup import backup, restore
 from onnxlab_cli.commands.bench import bench
+from onnxlab_cli.commands.demo import demo
 from onnxlab_cli.commands.diff import diff
 from onnxlab_cli.commands.doctor import doctor
 from onnxlab_cli.commands.gate import accept, check, compare
 from onnxlab_cli.commands.inspect import inspect
 from onnxlab_cli.commands.profile import profile
+from onnxlab_cli.commands.report import report
 from onnxlab_cli.commands.runs import cancel, runs, show
 from onnxlab_cli.commands.runtime import runtime
 from onnxlab_cli.commands.serve import serve, up
@@ -36,7 +38,7 @@ app = typer.Typer(
 )
 for command in (bench, compare, check, accept, inspect, diff, profile):
     app.command()(command)
-for command in (runs, show, cancel, up, serve, worker, doctor):
+for command in (runs, show, report, cancel, up, serve, worker, doctor, demo):
     app.command()(command)
 app.add_typer(watch.app, name="watch")
 app.command()(upgrade_check)

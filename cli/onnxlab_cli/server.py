@@ -21,7 +21,6 @@ from onnxlab_api.lab.reaper import recover_home
 from onnxlab_api.lab.tokens import register_worker_token
 from onnxlab_cli.parts import attach_lab
 from onnxlab_cli.settings import Settings
-from onnxlab_dashboards.pages import add_pages
 
 _SET_PAIR = "Set ONNXLAB_TLS_CERT and ONNXLAB_TLS_KEY to a matching pair of PEM files."
 
@@ -89,7 +88,10 @@ def serving(
     if tls[1] and not tls[0]:
         raise InputError("invalid_setting", "The TLS key has no certificate.", _SET_PAIR)
     app = create_app(lab, exposed=is_exposed(listener))
-    add_pages(app)
+    if not lab.transient:  # Nobody could look at them, and they would slow every command.
+        from onnxlab_dashboards.site import add_pages
+
+        add_pages(app)
     with closing(lab), ExitStack() as stack:
         if lab.transient:
             stack.callback(outbox.flush, lab)

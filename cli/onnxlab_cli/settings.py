@@ -1,5 +1,6 @@
 """Settings, from ONNXLAB_ variables in the environment."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Literal
 from urllib.parse import urlsplit
@@ -88,3 +89,11 @@ def load_settings() -> Settings:
         message = f"Cannot use {error.filename} for onnxlab's data: {error.strerror}."
         raise InputError("invalid_setting", message, "Set ONNXLAB_HOME to a folder.") from error
     return settings
+
+
+def settings_for_home(home: Path) -> Settings:
+    """For a lab apart. From here on, this process and its children know of no other lab."""
+    for name in Settings.model_fields.keys() - {"log_format", "calibrate_on_joining"}:
+        os.environ.pop(f"ONNXLAB_{name.upper()}", None)
+    os.environ["ONNXLAB_HOME"] = str(home.expanduser().resolve())
+    return load_settings()

@@ -3,9 +3,13 @@
 from pathlib import Path
 from typing import Any
 
+from onnxlab.inputs.overrides import sweep
+from onnxlab.inputs.planner import plan_inputs
 from onnxlab.inspection.analysis import ModelFiles, analyse
 from onnxlab.inspection.node import describe_node
 from onnxlab.inspection.summary import summarize
+from onnxlab.model.graph import signature
+from onnxlab.model.load import load_graph
 from onnxlab.spec import parse_spec
 
 
@@ -18,3 +22,10 @@ def inspect(model: dict[str, Any], spec: object, node: str | None) -> dict[str, 
     analysis = analyse(model_files(model), parse_spec(spec))
     document = summarize(analysis) if node is None else describe_node(analysis, node)
     return document.model_dump(mode="json")
+
+
+def plan(model: dict[str, Any], spec: object) -> dict[str, Any]:
+    """The first guess, since only a worker may try inputs out."""
+    graph, given = load_graph(model_files(model).graph_path), parse_spec(spec)
+    points = sweep(signature(graph), given.dims, given.shapes, given.values)
+    return plan_inputs(graph, points).model_dump(mode="json")

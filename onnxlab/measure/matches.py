@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from onnxlab.measure.cells import Contest
 from onnxlab.measure.drift import drift_between
 from onnxlab.measure.rig import Cell, unfailed
-from onnxlab.measure.summary import comparison_of
 from onnxlab.results import Comparison, Metric, RivalSide, RoundSamples, Verdict
 from onnxlab.stats import figures
 from onnxlab.stats.intervals import geometric_mean
 from onnxlab.stats.sequential import is_settled
+from onnxlab.stats.verdicts import comparison_of
 
 _COSTS: dict[Metric, tuple[Callable[[RoundSamples], int], float]] = {
     "load_time": (lambda each: each.load_ns, 10),
@@ -67,12 +67,16 @@ class Match:
     ) -> Iterator[Comparison]:
         ours, theirs = self.candidate.rounds, rival.rounds
         ratio, rounds = figures.ratio(theirs, ours, confidence)
-        latency = comparison_of(rival, self.candidate, ratio, rounds, confidence, threshold_pct)
+        latency = comparison_of(
+            rival.id, self.candidate.id, ratio, rounds, confidence, threshold_pct
+        )
         yield latency.model_copy(update={"drift": drift_between(rival, self.candidate)})
         for metric, (read, least_pct) in _COSTS.items():
             ratios = [read(a) / read(b) for a, b in zip(ours, theirs, strict=True)]
             ratio, least_pct = geometric_mean(ratios, confidence), max(threshold_pct, least_pct)
-            cost = comparison_of(rival, self.candidate, ratio, len(ratios), confidence, least_pct)
+            cost = comparison_of(
+                rival.id, self.candidate.id, ratio, len(ratios), confidence, least_pct
+            )
             yield cost.model_copy(update={"metric": metric})
 
     def _unmeasured(

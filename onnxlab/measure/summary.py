@@ -26,8 +26,8 @@ from onnxlab.results import (
     Samples,
 )
 from onnxlab.stats import figures
-from onnxlab.stats.intervals import Estimate, median_interval
-from onnxlab.stats.verdicts import detectable_pct, judge
+from onnxlab.stats.intervals import median_interval
+from onnxlab.stats.verdicts import comparison_of
 
 
 def _device(cell: Cell, host: Host) -> str | None:
@@ -111,30 +111,13 @@ def fastest_correct(cells: list[Cell]) -> Cell | None:
     return min(correct, key=lambda cell: figures.latency(cell.rounds).p50, default=None)
 
 
-def comparison_of(
-    base: Cell, cell: Cell, ratio: Estimate, rounds: int, confidence: float, threshold_pct: float
-) -> Comparison:
-    verdict = judge(ratio, threshold_pct)
-    detectable = detectable_pct(ratio, rounds, confidence, threshold_pct)
-    return Comparison(
-        base=base.id,
-        candidate=cell.id,
-        threshold_pct=threshold_pct,
-        confidence=confidence,
-        rounds=rounds,
-        verdict=verdict,
-        change_pct=(ratio.value - 1) * 100,
-        change_low_pct=None if ratio.low is None else (ratio.low - 1) * 100,
-        change_high_pct=None if ratio.high is None else (ratio.high - 1) * 100,
-        detectable_pct=detectable if verdict == "inconclusive" else None,
-    )
-
-
 def compare_with(base: Cell, cells: list[Cell], threshold_pct: float) -> Iterator[Comparison]:
     for cell in unfailed(cells):
         if cell is not base:
             ratio, rounds = figures.ratio(base.rounds, cell.rounds)
-            yield comparison_of(base, cell, ratio, rounds, figures.RATIO_CONFIDENCE, threshold_pct)
+            yield comparison_of(
+                base.id, cell.id, ratio, rounds, figures.RATIO_CONFIDENCE, threshold_pct
+            )
 
 
 def measurement_of(

@@ -99,7 +99,7 @@ def alerts_section(page: AlertPage) -> Section:
     return Section("Alerts", [plain_table(header, rows), *filter(None, [notes])])
 
 
-def _deliveries(alert: Alert) -> Table | list[Line]:
+def deliveries(alert: Alert) -> Table | list[Line]:
     if not alert.deliveries:
         return [
             Line("No channel was told. An admin adds one with `onnxlab channels add`.", "quiet")
@@ -115,10 +115,14 @@ def _deliveries(alert: Alert) -> Table | list[Line]:
     return plain_table(header, rows)
 
 
+def steps(alert: AlertSummary) -> list[str]:
+    taken = (("acknowledged", alert.acknowledged), (alert.state, alert.closed))
+    return [f"{local_time(step.at)} {_step(what, step)}" for what, step in taken if step]
+
+
 def alert_section(alert: Alert) -> Section:
     history = [f"Alert {alert.id} is {alert.state}. It opened at {local_time(alert.opened_at)}."]
-    for what, step in (("acknowledged", alert.acknowledged), (alert.state, alert.closed)):
-        history += [f"{local_time(step.at)} {_step(what, step)}"] if step else []
+    history += steps(alert)
     facts = list(_facts(alert))
     facts += [f"Commit: {alert.commit} {alert.commit_url or ''}".strip()] if alert.commit else []
     facts += [f"Run: {alert.run}"] if alert.run else []
@@ -127,7 +131,7 @@ def alert_section(alert: Alert) -> Section:
         [Line(printable(finding.message), "error") for finding in alert.findings],
         [Line(printable(text)) for text in facts],
     ]
-    return Section(printable(alert.title), [*parts, _deliveries(alert)])
+    return Section(printable(alert.title), [*parts, deliveries(alert)])
 
 
 def channels_section(found: ChannelList) -> Section:

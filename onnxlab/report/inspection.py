@@ -43,7 +43,7 @@ def _amount(count: int) -> str:
     return _scaled(count, 1000, ["", " k", " M", " G", " T"])
 
 
-def _size(count: int) -> str:
+def size_text(count: int) -> str:
     return _scaled(count, 1024, [" B", " KiB", " MiB", " GiB"])
 
 
@@ -81,7 +81,7 @@ def _headline(model: Inspection) -> Line:
             if model.macs
             else f"MACs unknown ({missing} uncounted)"
         )
-    parameters = f"{_amount(model.parameters)} parameters ({_size(model.parameter_bytes)})"
+    parameters = f"{_amount(model.parameters)} parameters ({size_text(model.parameter_bytes)})"
     text = f"{counted(model.nodes, 'node')}, {parameters}, {macs}"
     return _said(text, "warning" if model.macs_is_lower_bound else "best")
 
@@ -119,7 +119,7 @@ def _overview(model: Inspection) -> Section:
         for title, values in (("input", model.inputs), ("output", model.outputs))
         if values
     ]
-    title = printable(f"{model.file_name} ({_size(model.size_bytes)})")
+    title = printable(f"{model.file_name} ({size_text(model.size_bytes)})")
     head = [_headline(model), *_counted_at(model.counted_at)]
     return Section(title, [head, [*_identity(model)], *ports])
 
@@ -146,7 +146,9 @@ def _operators(model: Inspection) -> Section:
     if (more := len(model.uncounted) - _MOST_ROWS) > 0:
         lines.append(_said(f"And {more:,} more such groups, which --format json lists.", "warning"))
     heaviest = [[n.node, n.operator, _amount(n.macs or 0)] for n in model.heaviest_nodes]
-    stored = [[t, f"{s.parameters:,}", _size(s.bytes)] for t, s in model.parameters_by_type.items()]
+    stored = [
+        [t, f"{s.parameters:,}", size_text(s.bytes)] for t, s in model.parameters_by_type.items()
+    ]
     tables = [_table(["heaviest nodes", "operator", "MACs"], heaviest, 2)]
     tables.append(_table(["stored as", "parameters", "size"], stored))
     counts = _table(["operator", "nodes", "MACs"], rows[:_MOST_ROWS])
@@ -181,7 +183,12 @@ def _statistics_rows(operands: list[Operand]) -> Iterator[list[str]]:
             spread = (found.min, found.max, found.mean, found.std)
             counts = (found.zeros, found.denormals, found.not_finite)
             figures = [ABSENT if each is None else f"{each:.4g}" for each in spread]
-            yield [operand.name, _size(operand.stored.bytes), *figures, *(f"{n:,}" for n in counts)]
+            yield [
+                operand.name,
+                size_text(operand.stored.bytes),
+                *figures,
+                *(f"{n:,}" for n in counts),
+            ]
 
 
 def node_outline(node: NodeDetail) -> list[Section]:

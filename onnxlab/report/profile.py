@@ -113,7 +113,7 @@ def _placement(profile: Profile) -> Table:
     return Table(["provider", "nodes", "starting with"], rows, frozenset({0, 2}))
 
 
-def _legend(profile: Profile, most: int) -> Iterator[Line]:
+def legend(profile: Profile, most: int) -> Iterator[Line]:
     yield from (line(f"{note.message} {note.hint}", "warning") for note in profile.notes)
     text = f"From {counted(profile.inferences, 'inference')} in a session of their own. One took "
     text += f"{figure(profile.profiled_ms)} ms with the profiler and {figure(profile.plain_ms)} ms "
@@ -155,18 +155,22 @@ def sections(result: Result, profile: Profile, most: int = 10) -> list[Section]:
         details.append(Table(["level", "nodes", "what it did"], rows, frozenset({0, 2})))
     side = f" of the {result.side}" if result.side else ""
     title = printable(f"Profile{side}: {configuration(result)}")
-    found = [Section(title, [*parts, [*_legend(profile, most)]])]
+    found = [Section(title, [*parts, [*legend(profile, most)]])]
     return found + [Section("By operator, module and level", details, folded=True)] * bool(details)
 
 
-def of_results(run_id: str, results: list[Result]) -> Iterator[Section]:
+def shown(results: list[Result]) -> list[tuple[Result, Profile]]:
     """One for each provider and side: its fastest."""
     profiled = [(r, r.profile) for r in results if r.profile and r.latency_ms]
     profiled.sort(
         key=lambda pair: pair[0].latency_ms.p50 if pair[0].latency_ms else 0, reverse=True
     )
     chosen = {(result.side, result.provider): (result, profile) for result, profile in profiled}
-    for result, profile in reversed(chosen.values()):
+    return [*reversed(chosen.values())]
+
+
+def of_results(run_id: str, results: list[Result]) -> Iterator[Section]:
+    for result, profile in shown(results):
         found = sections(result, profile)
         more = f"All kernels, the trace and the optimized graph: onnxlab profile {run_id}"
         found[0].parts.append([line(f"{more} --result {result.id[:8]} --save FOLDER", "quiet")])

@@ -1,26 +1,35 @@
 """The sections of a report on a run, in order."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
+from onnxlab.inputs.plan import Scenario
 from onnxlab.report import pairs, profile, providers, ranking, verdict
 from onnxlab.report.outline import Section, line
 from onnxlab.report.verdict import model_of
 from onnxlab.report.wording import printable
+from onnxlab.results import Result
 from onnxlab.runs import Job, Run
 
 
-def _job_sections(run: Run, job: Job) -> Iterator[Section]:
-    """For each scenario and treatment, since only like may be held against like."""
-    where = (f" on {job.host}" if job.host else "") + (", advisory" if job.advisory else "")
+class Group(NamedTuple):
+    """A job's results for one scenario and treatment, since only like may be held against like."""
+
+    title: str
+    scenario: Scenario
+    results: list[Result]
+
+
+def _where(job: Job) -> str:
+    return (f" on {job.host}" if job.host else "") + (", advisory" if job.advisory else "")
+
+
+def groups(run: Run, job: Job) -> Iterator[Group]:
     if not (job.inputs and job.environment):
-        said = f"{job.error.message} {job.error.hint}" if job.error else f"It is {job.state}."
-        title = printable(run.model.file_name + where)
-        yield Section(title, [[line(said, "error" if job.error else "plain")]])
         return
     results = [result for result in run.results if result.job == job.id]
     used = ", ".join(sorted({result.runtime.version for result in results} - {""}))
-    where += f" ({job.environment.host.cpu}{used and f', onnxruntime {used}'})"
-    sections = ranking.sections if run.kind == "bench" else pairs.sections
+    where = f"{_where(job)} ({job.environment.host.cpu}{used and f', onnxruntime {used}'})"
     for scenario in job.inputs.scenarios:
         named = where if scenario.name == "default" else f"{where}: {scenario.name}"
         fed = [result for result in results if result.scenario == scenario.name]
@@ -29,12 +38,22 @@ def _job_sections(run: Run, job: Job) -> Iterator[Section]:
             own = any(result.side == "candidate" for result in alike)
             model = model_of(run, "candidate" if own else alike[0].side)
             title = printable(model.file_name + named + providers.title_suffix(alike[0]))
-            yield from sections(run, alike, scenario, title)
-            yield from profile.of_results(run.id, alike)
+            yield Group(title, scenario, alike)
+
+
+def group_sections(run: Run, group: Group) -> list[Section]:
+    sections = ranking.sections if run.kind == "bench" else pairs.sections
+    return sections(run, group.results, group.scenario, group.title)
 
 
 def outline(run: Run) -> Iterator[Section]:
     if run.kind != "bench":
         yield verdict.section(run)
     for job in run.jobs:
-        yield from _job_sections(run, job)
+        if not (job.inputs and job.environment):
+            said = f"{job.error.message} {job.error.hint}" if job.error else f"It is {job.state}."
+            title = printable(run.model.file_name + _where(job))
+            yield Section(title, [[line(said, "error" if job.error else "plain")]])
+        for group in groups(run, job):
+            yield from group_sections(run, group)
+            yield from profile.of_results(run.id, group.results)

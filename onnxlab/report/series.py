@@ -63,17 +63,21 @@ def _events(history: SeriesHistory, point: Point) -> list[str]:
     return [str(event) for event in history.events if event.point == point.id]
 
 
+def remarks(history: SeriesHistory, point: Point) -> list[str]:
+    return [*_events(history, point), *([_EXCLUSIONS[point.excluded]] if point.excluded else [])]
+
+
 def _row(history: SeriesHistory, point: Point) -> Row:
     interval = f"{figure(point.p50_low_ms)}-{figure(point.p50_high_ms)}"
-    remarks = [*_events(history, point), *([_EXCLUSIONS[point.excluded]] if point.excluded else [])]
     cells = [local_time(point.at), figure(point.p50_ms), interval if point.p50_low_ms else ABSENT]
     cells += [point.source, short_commit(point.commit or ABSENT), point.host, point.run]
     return Row(
-        [*map(printable, [*cells, "; ".join(remarks)])], "quiet" if point.excluded else "plain"
+        [*map(printable, [*cells, "; ".join(remarks(history, point))])],
+        "quiet" if point.excluded else "plain",
     )
 
 
-def _findings(history: SeriesHistory) -> Iterator[Line]:
+def findings(history: SeriesHistory) -> Iterator[Line]:
     for change in history.change_points:
         state, tone = _STATES[change.state]
         when = f"{'After' if change.direction == 'stopped' else 'From'} {local_time(change.at)}"
@@ -95,7 +99,7 @@ def history_sections(found: NameHistory) -> Iterator[Section]:
             notes.append(line(f"For older points: {older}", "quiet"))
         table = Table(header, rows, frozenset({0, 3, 4, 5, 6, 7}))
         yield Section(
-            _title(history.series), [[*_findings(history)], *([table] if rows else []), notes]
+            _title(history.series), [[*findings(history)], *([table] if rows else []), notes]
         )
     if not found.histories:
         said = "It has no series yet. A check on its target branch gives the first point."

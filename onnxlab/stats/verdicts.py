@@ -2,11 +2,13 @@
 
 import math
 
-from onnxlab.results import Verdict
+from onnxlab.results import Comparison, Latency, Verdict
 from onnxlab.stats.intervals import Estimate, t_quantile
 
 _NINE_IN_TEN = 1.28
 """Standard errors."""
+DRIFT_BETWEEN_RUNS = 1.25
+"""How far a shared host's speed may move from one run to another."""
 
 
 def judge(ratio: Estimate, threshold_pct: float) -> Verdict:
@@ -32,3 +34,34 @@ def detectable_pct(
     reach = math.log(ratio.high / ratio.value)
     margin = _NINE_IN_TEN * reach / t_quantile(rounds, confidence)
     return 100 * math.expm1(max(reach, math.log1p(threshold_pct / 100)) + margin)
+
+
+def comparison_of(
+    base: str, candidate: str, ratio: Estimate, rounds: int, confidence: float, threshold_pct: float
+) -> Comparison:
+    """Of two results, by their ids. `rounds` are those that they share."""
+    verdict = judge(ratio, threshold_pct)
+    undecided = verdict == "inconclusive" and rounds > 1
+    return Comparison(
+        base=base,
+        candidate=candidate,
+        threshold_pct=threshold_pct,
+        confidence=confidence,
+        rounds=rounds,
+        verdict=verdict,
+        change_pct=(ratio.value - 1) * 100,
+        change_low_pct=None if ratio.low is None else (ratio.low - 1) * 100,
+        change_high_pct=None if ratio.high is None else (ratio.high - 1) * 100,
+        detectable_pct=detectable_pct(ratio, rounds, confidence, threshold_pct)
+        if undecided
+        else None,
+    )
+
+
+def ratio_apart(base: Latency, candidate: Latency) -> Estimate:
+    """For two that were not interleaved. Their intervals cover only their own minutes."""
+    ratio = candidate.p50 / base.p50
+    if not (base.p50_low and base.p50_high and candidate.p50_low and candidate.p50_high):
+        return Estimate(ratio, None, None)
+    low, high = candidate.p50_low / base.p50_high, candidate.p50_high / base.p50_low
+    return Estimate(ratio, low / DRIFT_BETWEEN_RUNS, high * DRIFT_BETWEEN_RUNS)

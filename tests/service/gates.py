@@ -4,10 +4,10 @@ import hashlib
 import uuid
 from dataclasses import dataclass
 
-from onnxlab.measure.summary import comparison_of
 from onnxlab.model.manifest import Manifest
 from onnxlab.results import Drift
 from onnxlab.stats.intervals import Estimate
+from onnxlab.stats.verdicts import comparison_of
 from onnxlab_api.lab import access, models
 from tests import graphs
 
@@ -47,7 +47,7 @@ def _result(template, side, model, setting, behaviour, host):
 
 def _comparison(rival, candidate, ratio, spread, terms, **more):
     estimate = Estimate(ratio, ratio / (1 + spread), ratio * (1 + spread))
-    found = comparison_of(rival, candidate, estimate, 6, 0.99, terms["threshold_pct"])
+    found = comparison_of(rival.id, candidate.id, estimate, 6, 0.99, terms["threshold_pct"])
     return found.model_copy(update=more)
 
 

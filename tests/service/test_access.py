@@ -10,14 +10,23 @@ from sqlalchemy import select
 from onnxlab.protocol import LEASE_HEADER
 from onnxlab_api.app import create_app
 from onnxlab_api.lab import access, hosts, tokens
-from onnxlab_dashboards.pages import add_pages
+from onnxlab_dashboards.site import add_pages
 from onnxlab_db.tables import TokenRow
 from tests.service.conftest import ScriptedWorker, only_sqlite
 
-PUBLIC = {"/healthz", "/docs", "/openapi.json", "/static-offline-docs"}
-NO_DATA = {"/static", "/docs/oauth2-redirect"}
+PUBLIC = {"/healthz", "/docs", "/openapi.json", "/sign-in"}
+PUBLIC_FILES = {
+    "/static-offline-docs": "favicon.png",
+    "/static": "onnxlab.css",
+    "/static/plotly": "plotly.min.js",
+}
+NO_DATA = {"/viewer", "/docs/oauth2-redirect"}
 READERS, WRITERS = {"viewer", "submitter", "admin"}, {"submitter", "admin"}
 WHO_MAY = {
+    r"\w+ /api/v1/session": READERS,
+    r"PUT /api/v1/(open-reading|hosts/.*/price)": {"admin"},
+    r"\w+ /new|PUT /settings/policies/.*": WRITERS,
+    r"GET /(runs|results|models|names|compare|hosts|settings|viewer).*": READERS,
     r"(PUT|DELETE) /api/v1/names/.*/(policy|pin)|POST /api/v1/(checks|comparisons)": WRITERS,
     r"(PUT|DELETE|POST) /api/v1/names/.*/watch.*": WRITERS,
     r"DELETE /api/v1/runs/.*/accept": WRITERS,
@@ -56,8 +65,8 @@ def test_every_route_is_open_to_its_roles_and_to_nobody_else(lab, api, holder):
     walked = 0
     for route in iter_route_contexts(app.routes):
         url = api.base_url.join(re.sub(r"{\w+}", "0" * 64, route.path))
-        if route.path in PUBLIC:
-            assert api.get(url if route.methods else f"{url}/favicon.png").is_success
+        if route.path in {*PUBLIC, *PUBLIC_FILES}:
+            assert api.get(url if route.methods else f"{url}/{PUBLIC_FILES[route.path]}").is_success
             continue
         for method in route.methods or ["GET"]:
             assert api.request(method, url).status_code == 401, route.path
@@ -95,15 +104,6 @@ def test_a_lab_is_open_only_on_loopback_to_its_own_pages_until_its_first_token(l
     assert api.delete(f"/tokens/{issued['id']}", headers=admin).json()["revoked_at"]
     assert code(api.get("/runs", headers=admin)) == (401, "token_revoked")
     assert code(api.get("/runs")) == (401, "token_required")
-
-
-@only_sqlite
-def test_a_browser_reads_with_the_token_as_its_password_and_cannot_write(api, holder):
-    login, page = ("", holder("admin").issued.token), api.base_url.join("/")
-    assert "Basic" in api.get(page).headers["WWW-Authenticate"]
-    assert "<h1>Runs" in api.get(page, auth=login).text
-    assert api.post("/tokens", json={"role": "admin"}, auth=login).status_code == 401
-    assert api.get(page, headers={"Authorization": "Basic %"}).status_code == 401
 
 
 @only_sqlite

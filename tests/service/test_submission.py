@@ -113,8 +113,10 @@ def test_pages_show_runs_and_keep_names_as_text(api, submit, new_worker, tmp_pat
     worker = new_worker()
     run = submit(model=graphs.write(tmp_path / "<img src=x>.onnx")).json()
     worker.complete(worker.take())
-    listing, page = (api.get(api.base_url.join(path)).text for path in ("/", f"/runs/{run['id']}"))
+    listing, page = (
+        api.get(api.base_url.join(path)).text for path in ("/runs", f"/runs/{run['id']}")
+    )
     assert "&lt;img src=x&gt;.onnx" in listing
-    assert "<img" not in listing + page
+    assert "<img src=x" not in listing + page
     assert "Fastest correct" in page
     assert "/api/v1/runs" in api.get(api.base_url.join("/openapi.json")).json()["paths"]

@@ -16,6 +16,8 @@ ANYONE = "anyone"
 """The id of every caller of a lab that has no tokens."""
 OWN = "own"
 """The id of the process that runs the lab, and of the worker that it started."""
+GUEST = "guest"
+"""The id of whoever reads, without a token, a project that is open to that."""
 
 _GRANTS: dict[Role, frozenset[Role]] = {
     "viewer": frozenset({"viewer"}),
@@ -37,10 +39,15 @@ def _how_to_get(role: str) -> str:
     return f"An admin makes one with `onnxlab token create --role {role}`."
 
 
+def _token_required() -> UnauthenticatedError:
+    hint = f"Set ONNXLAB_TOKEN, or send 'Authorization: Bearer TOKEN'. {_how_to_get('ROLE')}"
+    return UnauthenticatedError("token_required", "This lab needs a token.", hint)
+
+
 @dataclass(frozen=True)
 class Caller:
     id: str
-    """A token's, ANYONE or OWN."""
+    """A token's, ANYONE, OWN or GUEST."""
     project_id: int
     project: str
     roles: frozenset[Role]
@@ -58,6 +65,8 @@ class Caller:
         return self.lab_wide and "admin" in self.roles
 
     def require(self, role: Role) -> None:
+        if role not in self.roles and self.id == GUEST:
+            raise _token_required()
         if role not in self.roles:
             has = next(name for name, granted in _GRANTS.items() if granted == self.roles)
             message = f"This needs the role {role}, and the token has the role {has}."
@@ -96,6 +105,10 @@ def has_tokens(session: Session) -> bool:
     return session.scalar(select(TokenRow.id).limit(1)) is not None
 
 
+def open_project(session: Session) -> ProjectRow | None:
+    return session.scalar(select(ProjectRow).filter_by(open_reading=True))
+
+
 def require_in_force(session: Session, token_id: str) -> None:
     """A request may have been let in just before its token was revoked."""
     row = session.get(TokenRow, token_id)
@@ -103,20 +116,26 @@ def require_in_force(session: Session, token_id: str) -> None:
         raise UnauthenticatedError("token_revoked", "The token is revoked.", _how_to_get(row.role))
 
 
-def identify(lab: Lab, token: str | None, *, exposed: bool) -> Caller:
-    """`exposed`: the server listens elsewhere than on loopback."""
+def holder_of(row: TokenRow) -> Caller:
+    roles = _GRANTS[row.role]
+    return Caller(row.id, row.project_id, row.project.name, roles, row.name, row.advances)
+
+
+def identify(lab: Lab, token: str | None, *, exposed: bool, reading: bool = False) -> Caller:
+    """`exposed`: the server listens elsewhere than on loopback. `reading`: the request changes
+    nothing."""
     with lab.database.read() as session:
         if token and (role := lab.own_tokens.get(digest(token))):
             return _of_default_project(session, OWN, _GRANTS[role])
         row = token and session.scalar(select(TokenRow).filter_by(digest=digest(token)))
         if row:
             require_in_force(session, row.id)
-            roles = _GRANTS[row.role]
-            return Caller(row.id, row.project_id, row.project.name, roles, row.name, row.advances)
+            return holder_of(row)
         if not exposed and not has_tokens(session):
             return _of_default_project(session, ANYONE, frozenset(get_args(Role)))
+        if reading and not token and (project := open_project(session)):
+            return Caller(GUEST, project.id, project.name, _GRANTS["viewer"], advances=False)
     if token:
-        hint = f"Check that ONNXLAB_TOKEN is whole, and is this lab's. {_how_to_get('ROLE')}"
+        hint = f"Check that the token is whole, and is this lab's. {_how_to_get('ROLE')}"
         raise UnauthenticatedError("unknown_token", "The lab does not know this token.", hint)
-    hint = f"Set ONNXLAB_TOKEN, or send 'Authorization: Bearer TOKEN'. {_how_to_get('ROLE')}"
-    raise UnauthenticatedError("token_required", "This lab needs a token.", hint)
+    raise _token_required()

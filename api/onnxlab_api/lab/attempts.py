@@ -12,7 +12,7 @@ from onnxlab.model.manifest import Manifest
 from onnxlab.protocol import Assignment, Heartbeat, Urgent
 from onnxlab.results import Measurement
 from onnxlab.samples.documents import SampleFiles, SampleSet
-from onnxlab_api.lab import events, files, states
+from onnxlab_api.lab import events, files, standings, states
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.lab.dispatch import dispatch
 from onnxlab_api.lab.hosts import find_host
@@ -118,6 +118,7 @@ def complete(lab: Lab, attempt_id: str, lease: str, outcome: Measurement | Notic
             return
         if isinstance(outcome, Measurement):
             _publish(attempt, outcome)
+            standings.record(session, attempt.job.run, outcome)
             states.end_attempt(attempt, "done", now(session))
             states.end_job(attempt.job, "done", now(session))
         else:

@@ -85,6 +85,13 @@ def ask_for_survey(lab: Lab, caller: Caller, name: str) -> HostInfo:
         return _infos(session, caller.project_id, [host])[0]
 
 
+def set_price(lab: Lab, caller: Caller, name: str, hourly_price: float | None) -> HostInfo:
+    with lab.database.write() as session:
+        host = _managed(session, caller, name)
+        host.row.hourly_price = hourly_price
+        return _infos(session, caller.project_id, [host])[0]
+
+
 def set_drained(lab: Lab, caller: Caller, name: str, *, drained: bool) -> HostInfo:
     """It lasts through restarts of the host's worker."""
     with lab.database.write() as session:

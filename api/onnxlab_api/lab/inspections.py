@@ -1,16 +1,36 @@
 """Inspects a stored model in the sandbox. No worker takes part."""
 
+import json
+import threading
+from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 from onnxlab.errors import InputError, NotFoundError
 from onnxlab.explain.documents import GraphDiff
+from onnxlab.inputs.plan import InputPlan
 from onnxlab.inspection.documents import Inspection, NodeDetail
 from onnxlab.model.sandbox import call_limited
 from onnxlab.spec import Spec
+from onnxlab_api.lab import profiles
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.lab.models import open_model
 
-_SIZES = {"dims", "shapes", "values"}
+SIZE_KEYS = {"dims", "shapes", "values"}
+_CHILDREN = threading.BoundedSemaphore(2)
+"""Opening a page starts one, and each may take gigabytes."""
+
+
+@lru_cache(maxsize=64)
+def _remembered(function: str, arguments: str) -> Any:
+    """A model never changes, and `_files` has checked who may see it."""
+    with _CHILDREN:
+        return call_limited(function, **json.loads(arguments))
+
+
+def _ask(function: str, spec: Spec, **arguments: Any) -> Any:
+    sizes = spec.model_dump(mode="json", include=SIZE_KEYS)
+    return _remembered(function, json.dumps(arguments | {"spec": sizes}))
 
 
 def _files(lab: Lab, project_id: int, model_id: str) -> dict[str, Any]:
@@ -20,22 +40,47 @@ def _files(lab: Lab, project_id: int, model_id: str) -> dict[str, Any]:
 
 
 def _inspect(lab: Lab, project_id: int, model_id: str, spec: Spec, node: str | None) -> Any:
-    return call_limited(
-        "onnxlab.inspection.sandboxed:inspect",
-        model=_files(lab, project_id, model_id),
-        spec=spec.model_dump(mode="json", include=_SIZES),
-        node=node,
-    )
+    model = _files(lab, project_id, model_id)
+    return _ask("onnxlab.inspection.sandboxed:inspect", spec, model=model, node=node)
 
 
 def diff_models(lab: Lab, project_id: int, base: str, candidate: str, spec: Spec) -> GraphDiff:
-    found = call_limited(
-        "onnxlab.explain.sandboxed:diff",
-        base=_files(lab, project_id, base),
-        candidate=_files(lab, project_id, candidate),
-        spec=spec.model_dump(mode="json", include=_SIZES),
-    )
+    old, new = (_files(lab, project_id, each) for each in (base, candidate))
+    found = _ask("onnxlab.explain.sandboxed:diff", spec, base=old, candidate=new)
     return GraphDiff.model_validate(found)
+
+
+def plan_model(lab: Lab, project_id: int, model_id: str, spec: Spec) -> InputPlan:
+    model = _files(lab, project_id, model_id)
+    return InputPlan.model_validate(_ask("onnxlab.inspection.sandboxed:plan", spec, model=model))
+
+
+def _optimized_files(lab: Lab, project_id: int, result_id: str) -> dict[str, Any]:
+    listed = profiles.get_profile(lab, project_id, result_id).files
+    paths = {
+        name: str(profiles.profile_file(lab, project_id, result_id, name))
+        for name in ("optimized.onnx", "optimized.data")
+        if name in listed or name == "optimized.onnx"
+    }
+    return {"id": result_id, "graph": "optimized.onnx", "paths": paths}
+
+
+def draw_model(
+    lab: Lab,
+    project_id: int,
+    model_id: str,
+    notes: Mapping[str, Mapping[str, str]],
+    optimized_in: str | None = None,
+) -> bytes:
+    """For a graph viewer. `optimized_in` is a result whose profile has the graph that ran."""
+    if optimized_in:
+        model = _optimized_files(lab, project_id, optimized_in)
+    else:
+        model = _files(lab, project_id, model_id)
+    with _CHILDREN, lab.store.scratch() as scratch:
+        path = scratch / "drawn.onnx"
+        call_limited("onnxlab.explain.sandboxed:draw", model=model, notes=notes, path=str(path))
+        return path.read_bytes()
 
 
 def inspect_model(lab: Lab, project_id: int, model_id: str, spec: Spec) -> Inspection:

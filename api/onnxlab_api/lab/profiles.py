@@ -3,13 +3,15 @@
 import zlib
 from pathlib import Path
 
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from onnxlab.errors import NotFoundError, listing
 from onnxlab.explain.documents import Profile, ProfileFile
 from onnxlab_api.lab import files
 from onnxlab_api.lab.context import Lab
-from onnxlab_db.tables import ResultRow
+from onnxlab_api.lab.models import find_model
+from onnxlab_db.tables import AttemptRow, JobRow, ResultRow, RunRow
 
 
 def _profile(session: Session, project_id: int, result_id: str) -> Profile:
@@ -25,6 +27,17 @@ def _profile(session: Session, project_id: int, result_id: str) -> Profile:
 def get_profile(lab: Lab, project_id: int, result_id: str) -> Profile:
     with lab.database.read() as session:
         return _profile(session, project_id, result_id)
+
+
+def latest_profiled(lab: Lab, project_id: int, model_id: str) -> str | None:
+    """The id of the model's fastest result, in the last of its runs that took profiles."""
+    query = select(ResultRow.id).join(ResultRow.attempt).join(AttemptRow.job).join(JobRow.run)
+    query = query.where(ResultRow.profile.is_not(None))
+    query = query.where(ResultRow.document["model"].as_string() == model_id)
+    query = query.order_by(RunRow.created_at.desc(), ResultRow.p50_ms).limit(1)
+    with lab.database.read() as session:
+        own = find_model(session, project_id, model_id).id
+        return session.scalar(query.where(RunRow.model_id == own))
 
 
 def profile_file(lab: Lab, project_id: int, result_id: str, name: ProfileFile) -> Path:

@@ -4,18 +4,20 @@ import asyncio
 import contextlib
 import time
 import zlib
+from collections.abc import Collection
 
 from sqlalchemy import select, tuple_
 from sqlalchemy.orm import Session, selectinload
 
 from onnxlab.errors import NotFoundError
-from onnxlab.results import Samples
-from onnxlab.runs import OPEN_STATES, Run, RunPage
+from onnxlab.results import Result, Samples
+from onnxlab.runs import OPEN_STATES, Run, RunPage, State
 from onnxlab_api.lab import documents, states
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.lab.dispatch import dispatch
+from onnxlab_api.lab.models import find_model
 from onnxlab_db.database import now
-from onnxlab_db.tables import ResultRow, RunRow
+from onnxlab_db.tables import AttemptRow, JobRow, ResultRow, RunRow
 
 _RECHECK_S = 3
 """A waiting client looks for itself this often, since not every ending is announced to it."""
@@ -50,10 +52,21 @@ async def wait_for_run(lab: Lab, project_id: int, run_id: str, wait_s: float) ->
     return await asyncio.to_thread(get_run, lab, project_id, run_id)
 
 
-def list_runs(lab: Lab, project_id: int, limit: int, before: str | None = None) -> RunPage:
+def list_runs(
+    lab: Lab,
+    project_id: int,
+    limit: int,
+    before: str | None = None,
+    in_states: Collection[State] = (),
+    model: str | None = None,
+) -> RunPage:
     query = select(RunRow).filter_by(project_id=project_id).options(selectinload(RunRow.version))
     query = query.order_by(RunRow.created_at.desc(), RunRow.id.desc()).limit(limit + 1)
     with lab.database.read() as session:
+        if in_states:
+            query = query.where(RunRow.state.in_(in_states))
+        if model:
+            query = query.where(RunRow.model_id == find_model(session, project_id, model).id)
         if before:
             last = find_run(session, project_id, before)
             query = query.where(tuple_(RunRow.created_at, RunRow.id) < (last.created_at, last.id))
@@ -72,10 +85,27 @@ def cancel_run(lab: Lab, project_id: int, run_id: str) -> Run:
     return document
 
 
-def get_samples(lab: Lab, project_id: int, result_id: str) -> Samples:
+def get_result(lab: Lab, project_id: int, result_id: str) -> tuple[Run, Result]:
     with lab.database.read() as session:
-        result = session.get(ResultRow, result_id)
-        if result and result.attempt.job.run.project_id == project_id and result.samples:
-            return Samples.model_validate_json(zlib.decompress(result.samples))
+        row = session.get(ResultRow, result_id)
+        if row and row.attempt.job.run.project_id == project_id:
+            run = documents.run(session, row.attempt.job.run)
+            return run, next(result for result in run.results if result.id == result_id)
+    hint = "A run's page lists its results."
+    raise NotFoundError("unknown_result", f"There is no result {result_id!r}.", hint)
+
+
+def samples_of(lab: Lab, project_id: int, result_ids: Collection[str]) -> dict[str, Samples]:
+    """Of those that have any."""
+    query = select(ResultRow.id, ResultRow.samples).where(ResultRow.id.in_(result_ids))
+    query = query.join(ResultRow.attempt).join(AttemptRow.job).join(JobRow.run)
+    with lab.database.read() as session:
+        rows = session.execute(query.where(RunRow.project_id == project_id)).all()
+    return {id_: Samples.model_validate_json(zlib.decompress(data)) for id_, data in rows if data}
+
+
+def get_samples(lab: Lab, project_id: int, result_id: str) -> Samples:
+    if samples := samples_of(lab, project_id, [result_id]).get(result_id):
+        return samples
     message = f"There are no samples of a result {result_id!r}."
     raise NotFoundError("unknown_result", message, "Only results whose state is ok have samples.")

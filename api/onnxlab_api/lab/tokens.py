@@ -6,7 +6,7 @@ import secrets
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from onnxlab.errors import NotFoundError
+from onnxlab.errors import NotFoundError, choices_hint
 from onnxlab.tokens import IssuedToken, NewToken, ProjectList, TokenInfo, TokenList
 from onnxlab_api.lab import hosts
 from onnxlab_api.lab.access import Caller, digest, operator
@@ -59,7 +59,23 @@ def list_tokens(lab: Lab, caller: Caller) -> TokenList:
 def list_projects(lab: Lab, caller: Caller) -> ProjectList:
     with lab.database.read() as session:
         rows = session.scalars(select(ProjectRow).order_by(ProjectRow.name))
-        return ProjectList(projects=[row.name for row in rows if _manages(caller, row.id)])
+        own = [row for row in rows if _manages(caller, row.id)]
+        opened = next((row.name for row in own if row.open_reading), None)
+        return ProjectList(projects=[row.name for row in own], open_reading=opened)
+
+
+def set_open_reading(lab: Lab, caller: Caller, project: str | None) -> ProjectList:
+    """Whoever reaches the server may then read that project, and no other."""
+    caller.require_lab_admin("open or close reading")
+    with lab.database.write() as session:
+        rows = {row.name: row for row in session.scalars(select(ProjectRow))}
+        if project and project not in rows:
+            hint = choices_hint(project, rows, "projects")
+            raise NotFoundError("unknown_project", f"There is no project {project!r}.", hint)
+        for name, row in rows.items():
+            row.open_reading = name == project
+    log.info("Reading without a token is open for %s", project or "no project")
+    return list_projects(lab, caller)
 
 
 def _revoke(session: Session, row: TokenRow) -> None:

@@ -1,14 +1,16 @@
 """Stands before every route: finds out who is asking before a body is read, and bounds the body."""
 
-import base64
-import contextlib
+import hmac
 import re
+from urllib.parse import urlencode
 
-from fastapi import Request
+from fastapi import Request, Response
 from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import RedirectResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from onnxlab.errors import OnnxlabError
+from onnxlab_api.lab import sessions
 from onnxlab_api.lab.access import ANYONE, Caller, ForbiddenError, UnauthenticatedError, identify
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.routes.problems import BodyTooLargeError, problem_response
@@ -17,20 +19,42 @@ MAX_DOCUMENT_BYTES = 4 * 2**20
 MAX_MEASUREMENT_BYTES = 256 * 2**20
 """For what a worker says of an attempt, which includes every raw timing."""
 
-_PUBLIC = re.compile(r"/healthz|/docs|/openapi\.json|/static-offline-docs/.*")
+SESSION_COOKIE = "onnxlab_session"
+CSRF_HEADER = "Onnxlab-Csrf"
+
+_PUBLIC = re.compile(r"/healthz|/docs|/openapi\.json|/sign-in|/static(-offline-docs)?/.*")
 _LOOPBACK_HOST = re.compile(r"(localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?", re.IGNORECASE)
 _READING = ("GET", "HEAD")
 
 
 def _token(request: Request) -> str | None:
     scheme, _, value = request.headers.get("Authorization", "").partition(" ")
-    if scheme.lower() == "bearer":
-        return value.strip()
-    # A browser repeats its password on any site's behalf, so that must not change anything.
-    if scheme.lower() == "basic" and request.method in _READING:
-        with contextlib.suppress(ValueError):
-            return base64.b64decode(value).decode().partition(":")[2].strip()
-    return None
+    return value.strip() if scheme.lower() == "bearer" else None
+
+
+def wants_page(request: Request) -> bool:
+    """A person is looking, and not a program."""
+    shown = "text/html" in request.headers.get("Accept", "") and request.method == "GET"
+    return shown and not request.url.path.startswith("/api/")
+
+
+def refusal(request: Request, error: OnnxlabError) -> Response:
+    if not isinstance(error, UnauthenticatedError):
+        return problem_response(error)
+    if wants_page(request):
+        back = f"{request.url.path}?{request.url.query}".removesuffix("?")
+        return RedirectResponse(f"/sign-in?{urlencode({'next': back})}", 303)
+    response = problem_response(error)
+    response.headers["WWW-Authenticate"] = 'Bearer realm="onnxlab"'
+    return response
+
+
+def _require_own_page(request: Request) -> None:
+    """A browser sends its cookie on any site's behalf."""
+    sent = request.headers.get(CSRF_HEADER, "")
+    if not hmac.compare_digest(sent.encode(), request.state.csrf.encode()):
+        message = "This request has the lab's cookie, but is not from one of its current pages."
+        raise ForbiddenError("csrf", message, "Reload the page, or send a bearer token.")
 
 
 def _require_local(request: Request) -> None:
@@ -73,18 +97,19 @@ class Guard:
         try:
             request.state.caller = caller = await run_in_threadpool(self._admit, request)
         except OnnxlabError as error:
-            response = problem_response(error)
-            if isinstance(error, UnauthenticatedError):
-                response.headers.append("WWW-Authenticate", 'Bearer realm="onnxlab"')
-                if request.method in _READING:
-                    response.headers.append("WWW-Authenticate", 'Basic realm="onnxlab"')
-            return await response(scope, receive, send)
+            return await refusal(request, error)(scope, receive, send)
         reporting = "worker" in caller.roles and scope["path"].startswith("/api/v1/attempts/")
         request.state.max_body_bytes = MAX_MEASUREMENT_BYTES if reporting else MAX_DOCUMENT_BYTES
         return await self._app(scope, _bounded(request, receive), send)
 
     def _admit(self, request: Request) -> Caller:
-        caller = identify(self._lab, _token(request), exposed=self._exposed)
+        token, reading = _token(request), request.method in _READING
+        secret = "" if token else request.cookies.get(SESSION_COOKIE, "")
+        caller = sessions.caller_of(self._lab, secret) if secret else None
+        request.state.csrf = sessions.csrf_proof(secret) if caller else ""
+        if caller and not reading:
+            _require_own_page(request)
+        caller = caller or identify(self._lab, token, exposed=self._exposed, reading=reading)
         if caller.id == ANYONE:
             _require_local(request)
         return caller

@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter
 
-from onnxlab.hosts import HostInfo, HostList
+from onnxlab.hosts import HostInfo, HostList, NewPrice
 from onnxlab_api.lab import fleet
 from onnxlab_api.routes.dependencies import Admin, TheLab, Viewer
 
@@ -23,6 +23,12 @@ def get_host(lab: TheLab, caller: Viewer, host: str) -> HostInfo:
 def calibrate_host(lab: TheLab, caller: Admin, host: str) -> HostInfo:
     """When it is next idle, the host calibrates and runs the reference suite again."""
     return fleet.ask_for_survey(lab, caller, host)
+
+
+@router.put("/hosts/{host}/price")
+def set_price(lab: TheLab, caller: Admin, host: str, new: NewPrice) -> HostInfo:
+    """What an hour on the host costs, from which the pages work out the cost of inferences."""
+    return fleet.set_price(lab, caller, host, new.hourly_price)
 
 
 @router.post("/hosts/{host}/drain")

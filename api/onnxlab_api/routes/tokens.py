@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter, Response
 
-from onnxlab.tokens import IssuedToken, NewToken, ProjectList, TokenInfo, TokenList
+from onnxlab.tokens import IssuedToken, NewToken, OpenReading, ProjectList, TokenInfo, TokenList
 from onnxlab_api.lab import tokens
 from onnxlab_api.routes.dependencies import Admin, TheLab
 
@@ -30,3 +30,14 @@ def revoke_token(lab: TheLab, caller: Admin, token_id: str) -> TokenInfo:
 @router.get("/projects")
 def list_projects(lab: TheLab, caller: Admin) -> ProjectList:
     return tokens.list_projects(lab, caller)
+
+
+@router.put("/open-reading")
+def open_reading(lab: TheLab, caller: Admin, new: OpenReading) -> ProjectList:
+    """Let whoever reaches the server read one project as a viewer, without a token."""
+    return tokens.set_open_reading(lab, caller, new.project)
+
+
+@router.delete("/open-reading")
+def close_reading(lab: TheLab, caller: Admin) -> ProjectList:
+    return tokens.set_open_reading(lab, caller, None)

@@ -92,3 +92,30 @@ def remove(host: HostArgument) -> None:
 
     with lab_client() as client:
         client.remove_host(host)
+
+
+@app.command()
+def price(
+    host: HostArgument,
+    hourly: Annotated[
+        str, typer.Argument(metavar="PRICE", help="For an hour, as in 0.40. `none` removes it.")
+    ],
+) -> None:
+    """Say what a host costs, so that the pages can show the cost of inferences."""
+    from pydantic import ValidationError
+
+    from onnxlab.errors import InputError
+    from onnxlab.hosts import HostInfo, NewPrice
+    from onnxlab.report.wording import printable
+    from onnxlab_cli.client import path
+    from onnxlab_cli.embedded import lab_client
+
+    try:
+        new = NewPrice.model_validate({} if hourly.lower() == "none" else {"hourly_price": hourly})
+    except ValidationError as error:
+        hint = "Write a number above 0 with no currency, as in 0.40."
+        raise InputError("invalid_price", f"{hourly!r} is no price.", hint) from error
+    with lab_client() as client:
+        found = client.lab.ask(HostInfo, "PUT", path("hosts", host, "price"), new)
+    costs = f"costs {found.hourly_price:g} an hour" if found.hourly_price else "has no price"
+    print(f"{printable(found.name)} {costs}.")

@@ -18,8 +18,8 @@ Port = Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")
 Host = Annotated[
     str, typer.Option(metavar="ADDRESS", help="0.0.0.0 for all. Beyond loopback it needs tokens.")
 ]
-_DEFAULT_PORT = 8000
-_DEFAULT_HOST = "127.0.0.1"
+DEFAULT_PORT = 8000
+DEFAULT_HOST = "127.0.0.1"
 _FIRST_TOKEN = "It needs tokens and has none. Beside it, run: onnxlab token create --role admin"
 
 
@@ -30,13 +30,11 @@ def _data_places(settings: "Settings") -> str:
     return f"its database at {database} and its files in {settings.store or settings.home}"
 
 
-def _run_lab(port: int, host: str, *, worker: bool) -> None:
+def run_lab(settings: "Settings", port: int, host: str, *, worker: bool) -> None:
     from onnxlab_cli.embedded import embedded_lab
     from onnxlab_cli.home import advertised, owner_or_server
-    from onnxlab_cli.settings import load_settings
 
     log_to_stderr()
-    settings = load_settings()
     with owner_or_server(settings.home) as other:
         # Replicas may share a home, whose commands then use the first of them.
         if other and (worker or not settings.database_url):
@@ -56,11 +54,15 @@ def _run_lab(port: int, host: str, *, worker: bool) -> None:
                     time.sleep(1)
 
 
-def up(port: Port = _DEFAULT_PORT, host: Host = _DEFAULT_HOST) -> None:
+def up(port: Port = DEFAULT_PORT, host: Host = DEFAULT_HOST) -> None:
     """Run the API, the pages and a local worker."""
-    _run_lab(port, host, worker=True)
+    from onnxlab_cli.settings import load_settings
+
+    run_lab(load_settings(), port, host, worker=True)
 
 
-def serve(port: Port = _DEFAULT_PORT, host: Host = _DEFAULT_HOST) -> None:
+def serve(port: Port = DEFAULT_PORT, host: Host = DEFAULT_HOST) -> None:
     """Run the API and the pages, without a worker."""
-    _run_lab(port, host, worker=False)
+    from onnxlab_cli.settings import load_settings
+
+    run_lab(load_settings(), port, host, worker=False)

@@ -2,9 +2,25 @@
 
 from onnxlab_db.tables import alerts, series
 from onnxlab_db.tables.base import AttemptState, Base, Json, UtcTime
-from onnxlab_db.tables.lab import DEFAULT_PROJECT, FileRow, HostRow, ModelRow, ProjectRow, TokenRow
+from onnxlab_db.tables.lab import (
+    DEFAULT_PROJECT,
+    FileRow,
+    HostRow,
+    ModelRow,
+    ProjectRow,
+    SessionRow,
+    TokenRow,
+)
 from onnxlab_db.tables.names import AcceptanceRow, NameRow, VersionRow
-from onnxlab_db.tables.runs import AttemptRow, ComparisonRow, JobRow, ResultRow, RivalRow, RunRow
+from onnxlab_db.tables.runs import (
+    AttemptRow,
+    ComparisonRow,
+    JobRow,
+    ResultRow,
+    RivalRow,
+    RunRow,
+    StandingRow,
+)
 
 __all__ = [
     "DEFAULT_PROJECT",
@@ -23,6 +39,8 @@ __all__ = [
     "ResultRow",
     "RivalRow",
     "RunRow",
+    "SessionRow",
+    "StandingRow",
     "TokenRow",
     "UtcTime",
     "VersionRow",

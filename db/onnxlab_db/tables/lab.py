@@ -22,6 +22,8 @@ class ProjectRow(Base):
     name: Mapped[str] = mapped_column(unique=True)
     served_at: Mapped[datetime | None]
     """When one of its jobs last started, so that projects can take turns."""
+    open_reading: Mapped[bool] = mapped_column(default=False)
+    """Whoever has no token reads it as a viewer. At most one project has this."""
 
 
 class TokenRow(Base):
@@ -41,6 +43,16 @@ class TokenRow(Base):
     revoked_at: Mapped[datetime | None]
 
     project: Mapped[ProjectRow] = relationship(lazy="joined", innerjoin=True)
+
+
+class SessionRow(Base):
+    __tablename__ = "sessions"
+
+    digest: Mapped[str] = mapped_column(primary_key=True)
+    token_id: Mapped[str] = mapped_column(ForeignKey("tokens.id"))
+    expires_at: Mapped[datetime]
+
+    token: Mapped[TokenRow] = relationship(lazy="joined", innerjoin=True)
 
 
 class FileRow(Base):
@@ -80,6 +92,7 @@ class HostRow(Base):
     survey: Mapped[Json | None]
     survey_asked: Mapped[bool] = mapped_column(default=False)
     labels: Mapped[Json]
+    hourly_price: Mapped[float | None]
     project_id: Mapped[int | None] = mapped_column(ForeignKey("projects.id"))
     """The one project that it serves; null if it serves all."""
     enrolled_by: Mapped[str]

@@ -4,6 +4,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING
 
 from sqlalchemy import (
+    BigInteger,
     ForeignKey,
     Index,
     UniqueConstraint,
@@ -143,4 +144,23 @@ class ComparisonRow(Base):
     attempt_id: Mapped[str] = mapped_column(ForeignKey("attempts.id"), primary_key=True)
     position: Mapped[int] = mapped_column(primary_key=True)
     verdict: Mapped[str]
+    document: Mapped[Json]
+
+
+class StandingRow(Base):
+    """The latest result for its key, so that a page need not go through every result."""
+
+    __tablename__ = "standings"
+
+    model_id: Mapped[int] = mapped_column(ForeignKey("models.id"), primary_key=True)
+    pool: Mapped[str] = mapped_column(primary_key=True)
+    inputs: Mapped[str] = mapped_column(primary_key=True)
+    copies: Mapped[str] = mapped_column(primary_key=True)
+    setting: Mapped[str] = mapped_column(primary_key=True)
+    method_version: Mapped[int]
+    provider: Mapped[str]
+    level: Mapped[str]
+    precision: Mapped[str | None]
+    batch: Mapped[int | None] = mapped_column(BigInteger)
+    at: Mapped[datetime]
     document: Mapped[Json]

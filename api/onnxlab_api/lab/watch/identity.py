@@ -3,11 +3,12 @@
 import hashlib
 import json
 
-from onnxlab.inputs.plan import InputPlan
+from onnxlab.inputs.plan import InputPlan, Scenario
 from onnxlab.providers import CPU
 from onnxlab.results import Environment, Result
 from onnxlab.runs import Run
 from onnxlab.series import Change, ChangeKind, Configuration, Exclusion
+from onnxlab.standings import DISTURBANCES
 from onnxlab_db.tables import AttemptRow, Json, VersionRow
 
 _FED = {"name", "dtype", "shape", "length", "keys", "values"}
@@ -15,14 +16,10 @@ _CHOOSING_CELLS = {
     *("runtimes", "providers", "levels", "threads", "copies", "provider_options"),
     *("dims", "shapes", "values"),
 }
-_DISTURBANCES = {
-    *("host_busy", "cpu_stolen", "swapping", "thermal_throttling"),
-    *("gpu_throttled", "gpu_shared"),
-}
 _KINDS: tuple[ChangeKind, ...] = ("runtime", "driver", "kernel", "host")
 
 
-def _hash(*parts: object) -> str:
+def hashed(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
 
 
@@ -30,20 +27,23 @@ def configuration(result: Result) -> Configuration:
     return Configuration.model_validate(dict(result) | {"runtime": result.runtime.name})
 
 
-def digest(result: Result, plan: InputPlan, method_version: int) -> str:
-    """Defaults are left out, so that a field that a later version adds splits no series."""
-    scenario = next(each for each in plan.scenarios if each.name == result.scenario)
-    fed = {
+def fed(scenario: Scenario) -> Json:
+    return {
         each.name: each.model_dump(mode="json", include=_FED, exclude_defaults=True)
         for each in scenario.inputs
     }
+
+
+def digest(result: Result, plan: InputPlan, method_version: int) -> str:
+    """Defaults are left out, so that a field that a later version adds splits no series."""
+    scenario = next(each for each in plan.scenarios if each.name == result.scenario)
     setting = configuration(result).model_dump(exclude={"scenario"}, exclude_defaults=True)
-    return _hash(setting, fed, method_version)
+    return hashed(setting, fed(scenario), method_version)
 
 
 def asked(run: Run) -> str:
     choices = run.spec.model_dump(mode="json", include=_CHOOSING_CELLS, exclude_defaults=True)
-    return _hash(choices, run.real_samples and run.real_samples.id)
+    return hashed(choices, run.real_samples and run.real_samples.id)
 
 
 def flaw(result: Result) -> Exclusion | None:
@@ -51,7 +51,7 @@ def flaw(result: Result) -> Exclusion | None:
         return "emulated"
     if result.outputs and result.outputs.verdict == "mismatch":
         return "wrong_outputs"
-    return "disturbed" if any(each.code in _DISTURBANCES for each in result.warnings) else None
+    return "disturbed" if any(each.code in DISTURBANCES for each in result.warnings) else None
 
 
 def circumstances(attempt: AttemptRow, environment: Environment | None, of: Configuration) -> Json:

@@ -1,0 +1,1 @@
+"""The routes: each gathers what its page shows, and hands it to the panels."""

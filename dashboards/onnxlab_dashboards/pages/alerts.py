@@ -1,0 +1,95 @@
+"""Alerts: seeing them, answering them, and where they were sent."""
+
+from typing import Literal
+
+from fastapi import APIRouter, Request, Response
+
+from onnxlab.alerts import UNRESOLVED, Alert, AlertState
+from onnxlab.report import alerts as worded
+from onnxlab.report.causes import cause_text, signed_ms
+from onnxlab.report.outline import Line, Section
+from onnxlab.report.verdict import short_commit
+from onnxlab_api.lab.access import Caller
+from onnxlab_api.lab.alerts import triage
+from onnxlab_api.routes.dependencies import TheLab, Viewer
+from onnxlab_dashboards.panels import cells, listings
+from onnxlab_dashboards.rendering import respond
+from onnxlab_dashboards.sheets import panel_of, said
+from onnxlab_dashboards.view import Action, Cell, Facts, Field, Form, Page, Panel, Part, href
+
+_PER_PAGE = 50
+_LIVE_S = 15
+_STATES: dict[str, tuple[AlertState, ...]] = {
+    "unresolved": UNRESOLVED,
+    "closed": ("accepted", "resolved"),
+    "all": (),
+}
+
+router = APIRouter(prefix="/alerts")
+
+
+@router.get("")
+def alerts_page(
+    lab: TheLab,
+    caller: Viewer,
+    request: Request,
+    state: Literal["unresolved", "closed", "all"] = "unresolved",
+    before: str | None = None,
+) -> Response:
+    found = triage.list_alerts(lab, caller.project_id, _PER_PAGE, before, _STATES[state])
+    form = Form([Field("state", "State", "select", state, {s: s for s in _STATES})], steers=True)
+    empty = "There are no such alerts. One opens when `onnxlab check` finds that a regression has "
+    empty += "landed, or when a watch confirms a change."
+    older = listings.older(href("alerts", state=state, before=found.next), exists=found.next)
+    listed = Panel("alerts", "", [listings.alerts_sheet(found.alerts, empty), older])
+    return respond(request, Page("Alerts", [Panel("filters", "", [form]), listed], live_s=_LIVE_S))
+
+
+def _what(alert: Alert) -> list[Part]:
+    facts = {
+        "Change": Cell(worded.change(alert), tone="best"),
+        "Host": Cell(alert.host or "", note=alert.hardware or ""),
+        "Commit": Cell(short_commit(alert.commit or ""), url=alert.commit_url or ""),
+        "What changed": Cell("; ".join(alert.changed)),
+        "Rule": Cell(alert.rule.replace("_", " ")),
+    }
+    findings = [Line(each.message, "error") for each in alert.findings]
+    return [findings, Facts({name: cell for name, cell in facts.items() if cell.text})]
+
+
+def _answers(alert: Alert, caller: Caller) -> list[Part]:
+    parts: list[Part] = [[*map(Line, worded.steps(alert))]]
+    if alert.closed:
+        return parts
+    if "submitter" not in caller.roles:
+        return [*parts, said("Someone with a submitter's token can acknowledge or accept it.")]
+    path = f"/api/v1/alerts/{alert.id}"
+    if alert.state == "open":
+        parts.append(Form(action=Action("Acknowledge", f"POST {path}/acknowledge")))
+        parts.append(said("That says you are looking into it. It still resolves by itself."))
+    if caller.advances:
+        accept = Action("Accept as the new normal", f"POST {path}/accept")
+        parts.append(Form([Field("reason", "Reason", required=True)], accept))
+    return parts
+
+
+@router.get("/{alert_id}")
+def alert_page(lab: TheLab, caller: Viewer, request: Request, alert_id: str) -> Response:
+    alert = triage.get_alert(lab, caller.project_id, alert_id)
+    panels = [Panel("what", "What was found", _what(alert))]
+    if alert.causes:
+        rest = (
+            said(f"{signed_ms(alert.unexplained_ms)} is unexplained.")
+            if alert.unexplained_ms
+            else []
+        )
+        panels.append(
+            Panel("causes", "Causes", [[Line(cause_text(c)) for c in alert.causes], rest])
+        )
+    panels.append(Panel("answer", "Answer", _answers(alert, caller)))
+    panels.append(panel_of("deliveries", Section("Deliveries", [worded.deliveries(alert)])))
+    about = [Cell(f"opened {cells.when(alert.opened_at).text}")]
+    about.append(Cell(f"History of {alert.name}", url=href("names", alert.name)))
+    about += [Cell("The run", url=href("runs", alert.run))] if alert.run else []
+    page = Page(alert.title, panels, cells.word(alert.state), about, live_s=_LIVE_S)
+    return respond(request, page)

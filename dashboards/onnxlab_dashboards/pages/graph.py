@@ -1,0 +1,154 @@
+"""A model's graph in Netron, coloured by a profile."""
+
+import re
+from dataclasses import asdict, dataclass
+from functools import cache
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Request, Response
+from fastapi.responses import HTMLResponse
+from markupsafe import Markup
+
+from onnxlab.errors import NotFoundError
+from onnxlab.explain.documents import Kernel
+from onnxlab_api.lab import catalog, inspections, models, profiles, runs
+from onnxlab_api.lab.context import Lab
+from onnxlab_api.routes.dependencies import TheLab, Viewer
+from onnxlab_dashboards.assets import NETRON
+from onnxlab_dashboards.pages.models import model_frame
+from onnxlab_dashboards.pages.results import unprofiled
+from onnxlab_dashboards.panels import cells, colouring
+from onnxlab_dashboards.panels.colouring import Colour, Graph
+from onnxlab_dashboards.panels.evidence import result_page
+from onnxlab_dashboards.panels.profile import kernels_sheet
+from onnxlab_dashboards.rendering import HEADERS, respond
+from onnxlab_dashboards.sheets import said
+from onnxlab_dashboards.view import Field, Form, Frame, Link, Links, Panel, Part, href
+
+_POLICY = (
+    "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data: blob:; "
+    "object-src 'none'; base-uri 'none'; form-action 'none'; frame-ancestors 'self'"
+)
+_HOW = "Click a node for its attributes, weights and time. Ctrl+F searches, and the menu exports."
+
+router = APIRouter()
+
+
+@dataclass(frozen=True)
+class Drawing:
+    model: str
+    result: str | None = None
+    """One with a profile."""
+    graph: Graph = "uploaded"
+    colour: Colour = "operator"
+
+    def url(self, file: str) -> str:
+        return href("viewer", file, **asdict(self))
+
+    def kernels(self, lab: Lab, project_id: int) -> dict[str, list[Kernel]]:
+        if not self.result:
+            return {}
+        profile = profiles.get_profile(lab, project_id, self.result)
+        return colouring.kernels_by_node(profile, self.graph)
+
+
+Asked = Annotated[Drawing, Depends()]
+
+
+@cache
+def _netron_page() -> str:
+    """With its version, Netron reports to Google Analytics; with its date, it stops working after
+    180 days. The sidebar's link is no script, but the content policy would take it for one."""
+    page = (NETRON / "index.html").read_text("utf-8").replace(' href="javascript:void(0)"', "")
+    return re.sub(r'<meta name="(version|date)"[^>]*>', "", page)
+
+
+@router.get("/viewer/index.html")
+def viewer(_: Viewer, drawing: Asked) -> Response:
+    # Netron goes by how the whole address ends.
+    file = drawing.url("model.onnx").removeprefix("/viewer/") + "&as=model.onnx"
+    added = Markup('<meta name="file" content="{}"><meta name="identifier" content="model.onnx">')
+    added = added.format(file)
+    if drawing.result and drawing.colour != "operator":
+        added += Markup('<link rel="stylesheet" href="{}">').format(drawing.url("colours.css"))
+    page = _netron_page().replace("</head>", f"{added}</head>")
+    response = HTMLResponse(page, headers=HEADERS | {"Content-Security-Policy": _POLICY})
+    # Without it, Netron asks another host where the reader is.
+    response.set_cookie("consent", "1", path="/viewer/")
+    return response
+
+
+@router.get("/viewer/model.onnx")
+def drawn_model(lab: TheLab, caller: Viewer, drawing: Asked) -> Response:
+    notes = colouring.notes(drawing.kernels(lab, caller.project_id))
+    ran = drawing.result if drawing.graph == "optimized" else None
+    content = inspections.draw_model(lab, caller.project_id, drawing.model, notes, ran)
+    return Response(content, 200, HEADERS, "application/octet-stream")
+
+
+@router.get("/viewer/colours.css")
+def colours(lab: TheLab, caller: Viewer, drawing: Asked) -> Response:
+    rules = colouring.stylesheet(drawing.kernels(lab, caller.project_id), drawing.colour)
+    return Response(rules, 200, HEADERS, "text/css")
+
+
+def _viewer(lab: Lab, project_id: int, drawing: Drawing) -> list[Part]:
+    try:
+        if drawing.result and drawing.graph == "optimized":
+            profiles.profile_file(lab, project_id, drawing.result, "optimized.onnx")
+        else:
+            models.open_model(lab, project_id, drawing.model)
+    except NotFoundError as error:
+        return [cells.problem(error)]
+    url = drawing.url("index.html")
+    return [Frame("The graph", url), said(_HOW), Links([Link("Fill the window", url)])]
+
+
+@router.get("/models/{model_id}/graph")
+def model_graph_page(lab: TheLab, caller: Viewer, request: Request, model_id: str) -> Response:
+    entry = catalog.get_entry(lab, caller.project_id, model_id)
+    parts = _viewer(lab, caller.project_id, Drawing(entry.id))
+    if profiled := profiles.latest_profiled(lab, caller.project_id, entry.id):
+        link = Link("Colour it by its latest profile", href("results", profiled, "graph"))
+        parts.insert(0, Links([link]))
+    else:
+        parts.insert(0, said("To colour it by time, start a run with a profile."))
+    return respond(request, model_frame(entry, caller, "Graph", [Panel("graph", "", parts)]))
+
+
+@router.get("/results/{result_id}/graph")
+def result_graph_page(
+    lab: TheLab,
+    caller: Viewer,
+    request: Request,
+    result_id: str,
+    graph: Graph = "uploaded",
+    colour: Colour = "time",
+) -> Response:
+    run, result = runs.get_result(lab, caller.project_id, result_id)
+    if not result.profile:
+        parts = _viewer(lab, caller.project_id, Drawing(result.model))
+        panels = [unprofiled(run, result, caller), Panel("graph", "", parts)]
+        return respond(request, result_page(run, result, "Graph", panels))
+    profile = profiles.get_profile(lab, caller.project_id, result.id)
+    graphs = {"uploaded": "as it was uploaded", "optimized": "as it ran"}
+    meanings = {"time": "measured time", "provider": "provider", "operator": "kind of operator"}
+    fields = [Field("graph", "Graph", "select", graph, graphs)]
+    fields.append(Field("colour", "Colour by", "select", colour, meanings))
+    parts = _viewer(lab, caller.project_id, Drawing(result.model, result.id, graph, colour))
+    if colour != "operator":
+        parts.insert(0, colouring.legend(profile, colour))
+    if colour == "time" and graph == "uploaded":
+        text = f"The nodes of a fusion share its colour. {profile.inserted_share or 0:.0%} of the "
+        parts.append(
+            said(text + "time is in inserted kernels, which only the graph as it ran has.")
+        )
+    notes = [
+        cells.problem(each, "warning") for each in profile.notes if each.code == "no_node_times"
+    ]
+    panels = [
+        Panel("choices", "", [Form(fields, steers=True), *notes]),
+        Panel("graph", "", parts),
+        Panel("kernels", "The slowest kernels", [kernels_sheet(profile, most=8)]),
+    ]
+    return respond(request, result_page(run, result, "Graph", panels))

@@ -1,0 +1,159 @@
+"""The lab's hosts, side by side and one by one."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from fastapi import APIRouter, Request, Response
+
+from onnxlab.hosts import HostInfo
+from onnxlab.report import hardware
+from onnxlab.report.alerts import hardware as hardware_text
+from onnxlab.report.listings import local_time
+from onnxlab.report.outline import Line
+from onnxlab.report.wording import ABSENT, figure
+from onnxlab_api.lab import catalog, fleet, runs, standings
+from onnxlab_api.lab.access import Caller
+from onnxlab_api.lab.context import Lab
+from onnxlab_api.routes.dependencies import TheLab, Viewer
+from onnxlab_dashboards import charts
+from onnxlab_dashboards.panels import cells, heat_map
+from onnxlab_dashboards.panels.listings import job_status
+from onnxlab_dashboards.rendering import respond
+from onnxlab_dashboards.sheets import parts_of, said
+from onnxlab_dashboards.view import (
+    Action,
+    Cell,
+    Chart,
+    Field,
+    Form,
+    Link,
+    Links,
+    Page,
+    Panel,
+    Part,
+    Sheet,
+    href,
+)
+
+_MOST_MODELS = 50
+_LIVE_S = 15
+
+router = APIRouter(prefix="/hosts")
+
+
+def _job(lab: Lab, caller: Caller, host: HostInfo) -> Cell:
+    if not host.run:
+        return Cell("another project's" if host.state in ("busy", "draining") else ABSENT)
+    run = runs.get_run(lab, caller.project_id, host.run)
+    status = next((job_status(job) for job in run.jobs if job.host == host.name), "")
+    return Cell(run.name or run.model.file_name, url=href("runs", run.id), note=status)
+
+
+def _row(lab: Lab, caller: Caller, host: HostInfo) -> list[Cell]:
+    calibrations = host.survey.calibrations if host.survey else []
+    noise = next((each.noise_pct for each in calibrations if each.provider == "cpu"), None)
+    seen = f"seen {local_time(host.last_seen_at)}" if host.state == "offline" else ""
+    size = f"{host.profile.usable_cpus} CPUs, {host.profile.memory_mb / 1024:.0f} GiB"
+    labels = ", ".join(f"{key}={value}" for key, value in host.labels.items())
+    providers = dict.fromkeys(name for each in host.runtimes for name in each.providers)
+    runtimes = ", ".join(f"{each.name} {each.version or 'broken'}" for each in host.runtimes)
+    return [
+        Cell(host.name, url=href("hosts", host.id), note=labels),
+        *(cells.word(host.state, seen), _job(lab, caller, host)),
+        Cell(hardware_text(host.profile), note=size),
+        Cell(", ".join(providers) or ABSENT, note=runtimes),
+        Cell(ABSENT if noise is None else f"{noise:.1f}%", noise),
+        cells.number(host.hourly_price),
+    ]
+
+
+def _suite_chart(hosts: list[HostInfo]) -> list[Chart]:
+    lines = defaultdict(list)
+    for host in hosts:
+        for each in host.survey.suite if host.survey else ():
+            if each.p50_ms:
+                name = f"{host.name}, {each.provider}"
+                name += f" ({each.runtime})" * (each.runtime != "default")
+                spread, label = (each.p50_low_ms, each.p50_high_ms), f"{figure(each.p50_ms)} ms"
+                lines[name].append(
+                    charts.Dot(each.workload, each.p50_ms, *spread, f"{name}\n{label}")
+                )
+    if not 1 < len(lines) <= charts.MOST_LINES:
+        return []
+    traces = [charts.dots(name, dots, number) for number, (name, dots) in enumerate(lines.items())]
+    y = charts.log_axis("p50 ms")
+    drawn = charts.figure(traces, charts.axis("", type="category"), y)
+    drawn["layout"] |= {"scattermode": "group", "scattergap": 0.6}
+    return [Chart("Lower is faster. The scale is logarithmic.", drawn)]
+
+
+def _surveys(hosts: list[HostInfo]) -> Iterator[Panel]:
+    calibration, suite = hardware.survey_sections(hosts)
+    yield Panel("suite", suite.title, [*_suite_chart(hosts), *parts_of(suite)])
+    yield Panel("calibration", calibration.title, parts_of(calibration))
+
+
+def _shared(lab: Lab, caller: Caller, hosts: list[HostInfo]) -> Panel:
+    models = catalog.measured_models(lab, caller.project_id, _MOST_MODELS)
+    found = standings.of_models(lab, caller.project_id, [each.id for each in models])
+    pools = defaultdict(set)
+    for each in found:
+        pools[each.task].add(each.pool)
+    grid = heat_map.Grid(models, [each for each in found if len(pools[each.task]) > 1], hosts)
+    empty = "No model has run on two kinds of hardware. A run with no target goes to every kind."
+    sheet = heat_map.heat_map(grid, empty, may_run="submitter" in caller.roles)
+    two = dict(zip(("base_pool", "candidate_pool"), grid.pools, strict=False))
+    more: list[Part] = [
+        heat_map.LEGEND,
+        Links([Link("Compare two of them", href("compare", **two))]),
+    ]
+    return Panel("map", "Shared models", [sheet, *more] if sheet.rows else [sheet])
+
+
+@router.get("")
+def hosts_page(lab: TheLab, caller: Viewer, request: Request) -> Response:
+    hosts = fleet.list_hosts(lab, caller).hosts
+    header = ["host", "state", "job", "hardware", "providers", "noise", "price an hour"]
+    url = lab.public_url or str(request.base_url).rstrip("/")
+    empty = f"No host has joined. On one, set ONNXLAB_URL to {url} and run `onnxlab worker`."
+    sheet = Sheet(header, [_row(lab, caller, host) for host in hosts], frozenset({5, 6}), empty)
+    panels = [Panel("hosts", "", [sheet])]
+    panels += [*_surveys(hosts), _shared(lab, caller, hosts)] if hosts else []
+    return respond(request, Page("Hosts", panels, live_s=_LIVE_S))
+
+
+def _forms(host: HostInfo) -> list[Form]:
+    path = href("api", "v1", "hosts", host.id)
+    if host.state == "offline":
+        sure = f"Remove {host.name}? Its results stay, and it returns if its worker starts again."
+        return [Form(action=Action("Remove", f"DELETE {path}", then="/hosts", confirm=sure))]
+    change = "resume" if host.state in ("drained", "draining") else "drain"
+    asked = {"id": "It will do that when it is next idle."}
+    return [
+        Form(action=Action(change.capitalize(), f"POST {path}/{change}")),
+        Form(action=Action("Calibrate again", f"POST {path}/calibrate", shows=asked)),
+    ]
+
+
+@router.get("/{name}")
+def host_page(lab: TheLab, caller: Viewer, request: Request, name: str) -> Response:
+    host, admin = fleet.get_host(lab, caller, name), "admin" in caller.roles
+    about = hardware.profile_section(host.name, host.profile, host.runtimes)
+    panels = [Panel("profile", "Hardware and runtimes", parts_of(about)), *_surveys([host])]
+    if host.state == "offline":
+        text = f"It was last seen at {local_time(host.last_seen_at)}. Run `onnxlab worker` on it."
+        panels.insert(0, Panel("offline", "", [[Line(text, "warning")]]))
+    if admin:
+        price = Field("hourly_price", "Price an hour", value=f"{host.hourly_price or ''}")
+        save = Action(
+            "Save", f"PUT {href('api', 'v1', 'hosts', host.id, 'price')}", shows={"id": "Saved."}
+        )
+        unit = said(
+            "Use one currency for all hosts. The lab works out the cost of inferences from it."
+        )
+        panels.append(Panel("price", "Price", [Form([price], save), unit]))
+    facts = [Cell(hardware_text(host.profile)), *(Cell(f"{k}={v}") for k, v in host.labels.items())]
+    facts += [_job(lab, caller, host)] if host.run else []
+    forms = _forms(host) if admin else []
+    page = Page(host.name, panels, cells.word(host.state), facts, forms=forms, live_s=_LIVE_S)
+    return respond(request, page)

@@ -1,0 +1,125 @@
+"""The lab at a glance."""
+
+import math
+from collections.abc import Iterator
+
+from fastapi import APIRouter, Request, Response
+
+from onnxlab.alerts import UNRESOLVED
+from onnxlab.hosts import HostInfo
+from onnxlab.report.outline import Line
+from onnxlab.report.wording import counted
+from onnxlab.runs import OPEN_STATES
+from onnxlab_api.lab import catalog, fleet, runs, standings
+from onnxlab_api.lab.access import Caller
+from onnxlab_api.lab.alerts import triage
+from onnxlab_api.lab.context import Lab
+from onnxlab_api.lab.standings import Filters
+from onnxlab_api.routes.dependencies import TheLab, Viewer
+from onnxlab_dashboards.pages.paging import PageNumber, other_pages
+from onnxlab_dashboards.panels import heat_map, listings
+from onnxlab_dashboards.panels.heat_map import METRICS, Grid, Metric
+from onnxlab_dashboards.rendering import respond
+from onnxlab_dashboards.sheets import said
+from onnxlab_dashboards.view import Cell, Field, Form, Link, Links, Page, Panel, Part, href
+
+_MODELS = 30
+_IN_SIGHT = 5
+_LIVE_S = 15
+_NOTHING_YET = "Nothing has been measured. Choose New run, or run `onnxlab bench model.onnx`."
+_ABOUT: dict[Metric, str] = {
+    "latency": "Intervals are 95%.",
+    "throughput": "It counts inferences that run one after the other, whatever their batch.",
+    "memory": "It includes Python and onnxruntime.",
+    "energy": "A GPU's meter covers its board and a CPU's its packages, idle draw included.",
+    "cost": "It is the hourly price of the pool's cheapest host, at one inference at a time.",
+}
+
+router = APIRouter()
+
+
+def _target_ms(text: str) -> float | None:
+    try:
+        target = float(text.strip().lower().removesuffix("ms"))
+    except ValueError:
+        return None
+    return target if 0 < target < math.inf else None
+
+
+def _in_sight(lab: Lab, caller: Caller) -> Iterator[Panel]:
+    alerts = triage.list_alerts(lab, caller.project_id, _IN_SIGHT, states=UNRESOLVED)
+    more = Links([Link("All open alerts", "/alerts")] if alerts.next else [])
+    sheet = listings.alerts_sheet(alerts.alerts, "No alert is open.")
+    yield Panel("alerts", "Open alerts", [sheet, more], half=True)
+    running, queued = (
+        runs.list_runs(lab, caller.project_id, _IN_SIGHT, in_states=[state])
+        for state in OPEN_STATES[::-1]
+    )
+    found = [runs.get_run(lab, caller.project_id, run.id) for run in (*running.runs, *queued.runs)]
+    rest = [Link("The whole queue", href("runs", state="open"))]
+    more = Links(rest if running.next or queued.next else [])
+    yield Panel("queue", "Queue", [listings.queue_sheet(found), more], half=True)
+
+
+def _hosts(hosts: list[HostInfo]) -> Cell:
+    if not hosts:
+        return Cell("No host has joined. Start one with `onnxlab worker`.")
+    offline = sum(host.state == "offline" for host in hosts)
+    return Cell(counted(len(hosts), "host") + f", {offline} offline" * bool(offline), url="/hosts")
+
+
+def _filters(request: Request, choices: dict[str, list[str]], metric: Metric) -> Form:
+    given = request.query_params
+    fields = [Field("metric", "Show", "select", metric, {k: v[0] for k, v in METRICS.items()})]
+    for key, values in choices.items():
+        chosen = given.get(key, "")
+        options = {value: value or "any" for value in ("", *values, chosen)}
+        fields.append(Field(key, key.capitalize(), "select", chosen, options))
+    fields.append(Field("search", "Model", value=given.get("search", ""), example="part of a name"))
+    fields.append(Field("target", "Latency target in ms", value=given.get("target", "")))
+    return Form(fields, steers=True)
+
+
+@router.get("/")
+def lab_page(
+    lab: TheLab,
+    caller: Viewer,
+    request: Request,
+    metric: Metric = "latency",
+    provider: str | None = None,
+    level: str | None = None,
+    precision: str | None = None,
+    batch: int | None = None,
+    search: str = "",
+    target: str = "",
+    page: PageNumber = 1,
+) -> Response:
+    project_id, filters = caller.project_id, Filters(provider, level, precision, batch)
+    place = _MODELS + 1, (page - 1) * _MODELS
+    listed = catalog.measured_models(lab, project_id, *place, search.strip(), filters)
+    models, hosts = listed[:_MODELS], fleet.list_hosts(lab, caller).hosts
+    found = standings.of_models(lab, project_id, [each.id for each in models], filters)
+    grid, choices = Grid(models, found, hosts, metric), standings.filter_choices(lab, project_id)
+    measured, may_run = any(choices.values()), "submitter" in caller.roles
+    empty = "Nothing matches. Widen the filters." if measured else _NOTHING_YET
+    parts: list[Part] = [
+        heat_map.heat_map(grid, empty, may_run=may_run, provider=provider, level=level)
+    ]
+    if found:
+        about = "A cell is the best setting with correct outputs, by each setting's latest result. "
+        about += "A row has one version, one set of inputs and one treatment of host copies. "
+        about += _ABOUT[metric]
+        parts += [*[heat_map.LEGEND] * (len(grid.pools) > 1), said(about)]
+    parts.append(other_pages(request, page, more=bool(listed[_MODELS:])))
+    panels = [*_in_sight(lab, caller)]
+    panels += [Panel("filters", "", [_filters(request, choices, metric)])] * measured
+    if (target_ms := _target_ms(target)) and found:
+        about = "A host meets it if the whole 95% interval of its median does. Hosts are measured "
+        about += f"apart, so near ranks may be noise. They are ranked by {metric}."
+        title = f"Hosts that meet {target_ms:g} ms"
+        panels.append(Panel("target", title, [heat_map.ranking(grid, target_ms), said(about)]))
+    elif target.strip() and not target_ms:
+        wrong = Line(f"{target!r} is no latency. Write milliseconds, as in 2.5.", "error")
+        panels.append(Panel("target", "", [[wrong]]))
+    panels.append(Panel("map", f"{METRICS[metric][0]}, by hardware", parts))
+    return respond(request, Page("Lab", panels, about=[_hosts(hosts)], live_s=_LIVE_S))

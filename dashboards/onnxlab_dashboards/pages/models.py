@@ -1,0 +1,159 @@
+"""The list of models, and each one's page."""
+
+from collections.abc import Iterator
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.responses import RedirectResponse
+
+from onnxlab.errors import InputError
+from onnxlab.report import series as worded
+from onnxlab.report.inspection import model_outline, size_text
+from onnxlab.report.wording import ABSENT
+from onnxlab.spec import Spec
+from onnxlab.standings import ModelEntry
+from onnxlab_api.lab import catalog, fleet, inspections, names, runs, standings
+from onnxlab_api.lab.access import Caller
+from onnxlab_api.lab.context import Lab
+from onnxlab_api.lab.watch import history
+from onnxlab_api.routes.dependencies import TheLab, Viewer
+from onnxlab_dashboards.pages.paging import PageNumber, other_pages
+from onnxlab_dashboards.panels import cells, listings
+from onnxlab_dashboards.panels.heat_map import Grid, heat_map
+from onnxlab_dashboards.panels.history import history_chart, points_sheet, versions_sheet
+from onnxlab_dashboards.panels.loading import loading_sheet
+from onnxlab_dashboards.rendering import respond
+from onnxlab_dashboards.sheets import panel_of, parts_of, said
+from onnxlab_dashboards.view import Cell, Field, Form, Link, Page, Panel, Part, Sheet, href
+
+_PER_PAGE = 50
+_MOST_VERSIONS = 200
+_MOST_POINTS = 500
+
+router = APIRouter()
+
+
+def model_frame(entry: ModelEntry, caller: Caller, tab: str, panels: list[Panel]) -> Page:
+    tabs = [
+        Link("Overview", href("models", entry.id), tab == "Overview"),
+        Link("Graph", href("models", entry.id, "graph"), tab == "Graph"),
+    ]
+    about = [Cell(entry.file_name), Cell(size_text(entry.size_bytes)), Cell(entry.id[:19])]
+    about += [Cell("Run it", url=href("new", model=entry.id))] * ("submitter" in caller.roles)
+    about.append(Cell("Compare it", url=href("compare", candidate=entry.id)))
+    badge = Cell("baseline", tone="best") if entry.baseline else None
+    title = cells.model_label(entry) if entry.version else entry.file_name
+    return Page(title, panels, badge, about, tabs)
+
+
+def _names_sheet(lab: Lab, project_id: int, search: str) -> Sheet:
+    rows = []
+    for info in names.list_names(lab, project_id).names:
+        own = [
+            [
+                Cell(each.target_branch),
+                cells.commit(each.baseline),
+                cells.when(each.baseline.baseline_since),
+                cells.commit(each.pinned) if each.pinned else Cell(ABSENT),
+            ]
+            for each in info.baselines
+        ]
+        if search.lower() in info.name:
+            name = Cell(info.name, url=href("names", info.name))
+            rows += [[name, *row] for row in own or [[Cell(ABSENT)] * 4]]
+    empty = "A name keeps a model's versions. Start one with `onnxlab check MODEL --name NAME`."
+    return Sheet(["name", "branch", "baseline", "since", "pinned"], rows, empty=empty, most=25)
+
+
+@router.get("/models")
+def models_page(
+    lab: TheLab, caller: Viewer, request: Request, search: str = "", page: PageNumber = 1
+) -> Response:
+    place = _PER_PAGE + 1, (page - 1) * _PER_PAGE
+    found = catalog.list_models(lab, caller.project_id, *place, search.strip())
+    rows = [
+        [
+            *(cells.model(each), Cell(each.file_name)),
+            *(Cell(size_text(each.size_bytes), each.size_bytes), cells.when(each.created_at)),
+        ]
+        for each in found[:_PER_PAGE]
+    ]
+    empty = "Nothing matches." if search else "There are none yet. Choose New run to upload one."
+    sheet = Sheet(["model", "file", "size", "uploaded"], rows, frozenset({2}), empty)
+    form = Form(
+        [Field("search", "Search", value=search, example="a name, file or id")], steers=True
+    )
+    panels = [
+        Panel("filters", "", [form]),
+        Panel("names", "Names", [_names_sheet(lab, caller.project_id, search.strip())]),
+        Panel(
+            "models", "Uploads", [sheet, other_pages(request, page, more=bool(found[_PER_PAGE:]))]
+        ),
+    ]
+    return respond(request, Page("Models", panels))
+
+
+@router.get("/names/{name}")
+def name_page(lab: TheLab, caller: Viewer, name: str) -> Response:
+    """A name's address stays the same while its baseline moves."""
+    info = names.get_name(lab, caller.project_id, name)
+    versions = [each.baseline for each in info.baselines]
+    versions += names.list_versions(lab, caller.project_id, name, 1).versions
+    if not versions:
+        return RedirectResponse(f"/settings?name={info.name}#policy", 303)
+    return RedirectResponse(href("models", versions[0].model.id, name=info.name), 303)
+
+
+def _over_time(lab: Lab, project_id: int, name: str, series_id: int | None) -> Iterator[Panel]:
+    info = names.get_name(lab, project_id, name)
+    versions = names.list_versions(lab, project_id, name, _MOST_VERSIONS).versions
+    listed = history.list_series(lab, project_id, name, _MOST_VERSIONS, None).series
+    parts: list[Part] = [said("A check on its target branch gives the first point.")]
+    if listed:
+        found = history.get_series(
+            lab, project_id, name, series_id or listed[0].id, _MOST_POINTS, None
+        )
+        options = {
+            str(s.id): f"{s.hardware}: {worded.label(s)} ({s.target_branch})" for s in listed
+        }
+        choice = Field("series", "Series", "select", str(found.series.id), options)
+        repositories = {each.commit: each.repository for each in versions}
+        parts = [Form([choice], steers=True, follows=True), history_chart(found)]
+        parts += [[*worded.findings(found)], points_sheet(found, repositories)]
+    yield Panel("history", "Latency over time", parts)
+    baselines = {each.target_branch: each.baseline for each in info.baselines}
+    yield Panel("versions", f"Versions of {info.name}", [versions_sheet(versions, baselines)])
+
+
+@router.get("/models/{model_id}")
+def model_page(
+    lab: TheLab,
+    caller: Viewer,
+    request: Request,
+    model_id: str,
+    name: str | None = None,
+    series: Annotated[int | None, Query(ge=1, lt=2**31)] = None,
+) -> Response:
+    project_id, hosts = caller.project_id, fleet.list_hosts(lab, caller).hosts
+    entry = catalog.get_entry(lab, project_id, model_id)
+    found = standings.of_models(lab, project_id, [entry.id])
+    name = name or (entry.version.name if entry.version else None)
+    panels = [*_over_time(lab, project_id, name, series)] if name else []
+    may_run, empty = "submitter" in caller.roles, "It has not been measured. Choose Run it."
+    best = heat_map(Grid([entry], found, hosts), empty, may_run=may_run)
+    panels.append(Panel("map", "Best correct latency", [best]))
+    inspection = None
+    try:
+        inspection = inspections.inspect_model(lab, project_id, entry.id, Spec())
+    except InputError as error:
+        panels.append(Panel("inspection", "In the file", [cells.problem(error)]))
+    if inspection:
+        overview, operators, findings = model_outline(inspection)
+        panels.append(Panel("inspection", "In the file", parts_of(overview), half=True))
+        panels.append(panel_of("operators", operators, half=True))
+        panels.append(panel_of("findings", findings, half=True))
+    loading = loading_sheet(inspection, hosts, found)
+    panels.append(Panel("runtimes", "Runtimes", [loading], half=inspection is not None))
+    latest = runs.list_runs(lab, project_id, 10, model=entry.id).runs
+    panels += [Panel("runs", "Latest runs", [listings.runs_sheet(latest, "")])] * bool(latest)
+    return respond(request, model_frame(entry, caller, "Overview", panels))

@@ -1,0 +1,50 @@
+"""A result's evidence, and its profile."""
+
+from fastapi import APIRouter, Request, Response
+
+from onnxlab.results import Result
+from onnxlab.runs import Run
+from onnxlab.spec import Spec
+from onnxlab_api.lab import profiles, runs
+from onnxlab_api.lab.access import Caller
+from onnxlab_api.routes.dependencies import TheLab, Viewer
+from onnxlab_dashboards.pages.runs import measuring
+from onnxlab_dashboards.panels.evidence import evidence_panels, result_page
+from onnxlab_dashboards.panels.profile import profile_panels
+from onnxlab_dashboards.rendering import respond
+from onnxlab_dashboards.sheets import said
+from onnxlab_dashboards.view import Panel, Part
+
+router = APIRouter(prefix="/results/{result_id}")
+
+
+def unprofiled(run: Run, result: Result, caller: Caller) -> Panel:
+    parts: list[Part] = [said("This result has no profile. `onnxlab bench --profile` takes one.")]
+    if "submitter" in caller.roles and result.state == "ok":
+        pool = next(job.pool for job in run.jobs if job.id == result.job)
+        cell = {"runtimes": [result.runtime.name], "providers": [result.provider]}
+        cell |= {"levels": [result.level], "copies": [result.copies], "on": [f"pool={pool}"]}
+        options = {k: v for k, v in run.spec.provider_options.items() if k == result.provider}
+        own = {"threads": [result.threads], "provider_options": options, "profile": True}
+        spec = Spec.model_validate(run.spec.model_dump() | cell | own | {"priority": "sweep"})
+        parts.append(measuring("Measure it with a profile", run, spec, result.model))
+    return Panel("unprofiled", "", parts)
+
+
+@router.get("")
+def evidence_page(lab: TheLab, caller: Viewer, request: Request, result_id: str) -> Response:
+    run, result = runs.get_result(lab, caller.project_id, result_id)
+    samples = runs.samples_of(lab, caller.project_id, [result.id]).get(result.id)
+    panels = [*evidence_panels(run, result, samples)]
+    return respond(request, result_page(run, result, "Evidence", panels))
+
+
+@router.get("/profile")
+def profile_page(lab: TheLab, caller: Viewer, request: Request, result_id: str) -> Response:
+    run, result = runs.get_result(lab, caller.project_id, result_id)
+    if result.profile:
+        whole = profiles.get_profile(lab, caller.project_id, result.id)
+        panels = [*profile_panels(result.id, whole)]
+    else:
+        panels = [unprofiled(run, result, caller)]
+    return respond(request, result_page(run, result, "Profile", panels))

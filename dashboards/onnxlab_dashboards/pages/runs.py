@@ -1,0 +1,104 @@
+"""The list of runs, and each one's page and report."""
+
+from dataclasses import replace
+from typing import Literal
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import HTMLResponse
+
+from onnxlab.results import Samples
+from onnxlab.runs import OPEN_STATES, Run, State
+from onnxlab.spec import Spec
+from onnxlab_api.lab import runs
+from onnxlab_api.lab.access import Caller
+from onnxlab_api.lab.context import Lab
+from onnxlab_api.routes.dependencies import TheLab, Viewer
+from onnxlab_dashboards.commands import given_keys
+from onnxlab_dashboards.panels import listings
+from onnxlab_dashboards.panels.run import charted, run_page
+from onnxlab_dashboards.rendering import respond
+from onnxlab_dashboards.sheets import said
+from onnxlab_dashboards.standalone import to_report
+from onnxlab_dashboards.view import Action, Cell, Field, Form, Page, Panel, href
+
+_PER_PAGE = 50
+_STATES: dict[str, tuple[State, ...]] = {"all": (), "open": OPEN_STATES, "failed": ("failed",)}
+
+router = APIRouter()
+
+
+def measuring(label: str, run: Run, spec: Spec, model: str, base: str | None = None) -> Form:
+    """A button that starts a benchmark, or a comparison, on the real samples that `run` had."""
+    names = {each.id: each.file_name for each in (*(r.model for r in run.rivals), run.model)}
+    body = {"model": model, "file_name": names.get(model), "spec": given_keys(spec)}
+    body["real_samples"] = run.real_samples.files.model_dump() if run.real_samples else None
+    body |= {"base": base, "base_file_name": names.get(base)} if base else {}
+    route = "comparisons" if base else "runs"
+    return Form(action=Action(label, f"POST /api/v1/{route}", body, then="/runs/{id}"))
+
+
+def _forms(run: Run, caller: Caller) -> list[Form]:
+    if "submitter" not in caller.roles:
+        return []
+    if not run.ended:
+        return [Form(action=Action("Cancel", f"POST /api/v1/runs/{run.id}/cancel"))]
+    # Only CI checks: a second check could cancel a newer push's, or move a baseline.
+    base = next((rival.model.id for rival in run.rivals if rival.side == "base"), None)
+    gated = run.kind in ("check", "watch")
+    label = f"Run again, as a {'comparison' if base else 'benchmark'}" if gated else "Run again"
+    spec = run.spec.model_copy(update={"priority": "sweep"}) if gated else run.spec
+    return [measuring(label, run, spec, run.model.id, base)]
+
+
+def _accepting(run: Run, caller: Caller) -> list[Panel]:
+    failed = run.gate and run.gate.outcome == "fail" and not run.gate.acceptance
+    if not (failed and run.version and caller.advances and "submitter" in caller.roles):
+        return []
+    accept = Action("Accept", f"POST /api/v1/runs/{run.id}/accept")
+    about = said("It approves this change up to its measured size, so that it can land.")
+    form = Form([Field("reason", "Reason", required=True)], accept)
+    return [Panel("accept", "If it is intended", [form, about])]
+
+
+def _samples(lab: Lab, caller: Caller, run: Run) -> dict[str, Samples]:
+    return runs.samples_of(lab, caller.project_id, charted(run))
+
+
+@router.get("/runs")
+def runs_page(
+    lab: TheLab,
+    caller: Viewer,
+    request: Request,
+    state: Literal["all", "open", "failed"] = "all",
+    before: str | None = None,
+) -> Response:
+    found = runs.list_runs(lab, caller.project_id, _PER_PAGE, before, _STATES[state])
+    options = {"all": "all", "open": "running or waiting", "failed": "failed"}
+    form = Form([Field("state", "State", "select", state, options)], steers=True)
+    empty = "There are no such runs. Choose New run, or run `onnxlab bench model.onnx`."
+    older = listings.older(href("runs", state=state, before=found.next), exists=found.next)
+    panels = [Panel("filters", "", [form])]
+    panels.append(Panel("runs", "", [listings.runs_sheet(found.runs, empty), older]))
+    return respond(request, Page("Runs", panels, live_s=10))
+
+
+@router.get("/runs/{run_id}")
+def one_run_page(lab: TheLab, caller: Viewer, request: Request, run_id: str) -> Response:
+    run = runs.get_run(lab, caller.project_id, run_id)
+    page = run_page(run, _samples(lab, caller, run))
+    links = [Cell("JSON", url=href("api", "v1", "runs", run.id))]
+    links += [Cell("HTML report", url=href("runs", run.id, "report.html"))] * run.ended
+    for rival in run.rivals:
+        if rival.side == "base" and rival.model.id != run.model.id:
+            url = href("compare", base=rival.model.id, candidate=run.model.id)
+            links.append(Cell("Compare the graphs", url=url))
+    panels = [*page.panels[:1], *_accepting(run, caller), *page.panels[1:]]
+    page = replace(page, panels=panels, about=[*page.about, *links], forms=_forms(run, caller))
+    return respond(request, page)
+
+
+@router.get("/runs/{run_id}/report.html")
+def report(lab: TheLab, caller: Viewer, run_id: str) -> Response:
+    run = runs.get_run(lab, caller.project_id, run_id)
+    headers = {"Content-Disposition": f'attachment; filename="onnxlab-{run.id}.html"'}
+    return HTMLResponse(to_report(run, _samples(lab, caller, run)), headers=headers)

@@ -1,0 +1,118 @@
+"""The cells that several pages share."""
+
+from datetime import datetime
+
+from onnxlab.document import Notice
+from onnxlab.errors import OnnxlabError
+from onnxlab.inputs.plan import shape_text
+from onnxlab.names import Origin, commit_url
+from onnxlab.report.listings import local_time
+from onnxlab.report.outline import Line, Tone
+from onnxlab.report.providers import options_text
+from onnxlab.report.verdict import short_commit
+from onnxlab.report.wording import ABSENT, counted, figure
+from onnxlab.results import Latency
+from onnxlab.runs import RunSummary
+from onnxlab.series import Configuration
+from onnxlab.standings import DISTURBANCES, THROTTLING, ModelEntry, Standing
+from onnxlab_dashboards.view import Cell, href
+
+TONES: dict[str, Tone] = {
+    **dict.fromkeys(["pass", "done", "faster", "idle", "delivered"], "best"),
+    **dict.fromkeys(["fail", "failed", "error", "slower", "open", "offline"], "error"),
+    **dict.fromkeys(["undecided", "inconclusive", "acknowledged", "draining"], "warning"),
+    **dict.fromkeys(["cancelled", "resolved", "accepted", "drained"], "quiet"),
+}
+_OUTCOMES = {"pass": "passed", "fail": "failed the gate", "error": "not measured"}
+_MOST_SHAPES = 2
+
+
+def word(text: str, note: str = "") -> Cell:
+    return Cell(text.replace("_", " "), note=note, tone=TONES.get(text, "plain"))
+
+
+def number(value: float | None, note: str = "") -> Cell:
+    return Cell(figure(value), value, note=note)
+
+
+def share(value: float | None, of_most: float = 1) -> Cell:
+    if value is None:
+        return Cell(ABSENT)
+    return Cell(f"{value:.1%}", value * 100, bar=value / of_most if of_most else 0)
+
+
+def when(moment: datetime | None, url: str = "") -> Cell:
+    return Cell(local_time(moment)[:16], moment.isoformat() if moment else None, url)
+
+
+def problem(notice: Notice | OnnxlabError, tone: Tone = "error") -> list[Line]:
+    return [Line(f"{notice.message} {notice.hint}".strip(), tone)]
+
+
+def interval(latency: Latency) -> str:
+    if latency.p50_low is None:
+        return "no interval"
+    return f"{figure(latency.p50_low)} to {figure(latency.p50_high)}"
+
+
+def run_state(run: RunSummary) -> Cell:
+    if run.outcome and run.state == "done":
+        return Cell(_OUTCOMES.get(run.outcome, run.outcome), tone=TONES[run.outcome])
+    return word(run.state)
+
+
+def commit(origin: Origin) -> Cell:
+    url = commit_url(origin.repository, origin.commit) or ""
+    return Cell(short_commit(origin.commit or ABSENT), origin.commit, url)
+
+
+def short_id(model_id: str) -> str:
+    return model_id.removeprefix("sha256:")[:8]
+
+
+def model_label(entry: ModelEntry) -> str:
+    if version := entry.version:
+        return f"{version.name} at {short_commit(version.commit or short_id(entry.id))}"
+    return f"{entry.file_name} ({short_id(entry.id)})"
+
+
+def model(entry: ModelEntry) -> Cell:
+    name, note = entry.file_name, short_id(entry.id)
+    if version := entry.version:
+        name, note = version.name, short_commit(version.commit or note)
+        note += f", baseline of {version.target_branch}" if entry.baseline else ""
+    return Cell(name, url=href("models", entry.id), note=note)
+
+
+def setting(of: Configuration) -> str:
+    runtime = "" if of.runtime == "default" else f" ({of.runtime})"
+    return f"{of.provider} {of.level}{runtime}, {counted(of.threads, 'thread')}"
+
+
+def full_setting(of: Configuration) -> str:
+    return f"{setting(of)} {options_text(of.provider_options | of.session_options)}".strip()
+
+
+def inputs(of: Configuration) -> Cell:
+    shapes = [*dict.fromkeys(map(shape_text, of.shapes.values()))]
+    text = ", ".join(shapes[:_MOST_SHAPES]) + ", ..." * bool(shapes[_MOST_SHAPES:])
+    notes = [
+        "" if of.scenario == "default" else of.scenario,
+        "real samples" if of.real_samples else "",
+        "without host copies" if of.copies == "excluded" else "",
+    ]
+    return Cell(text or "no inputs", note=", ".join(filter(None, notes)))
+
+
+def flags(standing: Standing) -> list[str]:
+    """What a reader must know before trusting its figure."""
+    codes = set(standing.warnings)
+    found = {
+        "WRONG outputs": standing.outputs == "mismatch",
+        "outputs not checked": standing.outputs in ("inconclusive", "unstable"),
+        "throttled": codes & THROTTLING,
+        "disturbed": codes & (DISTURBANCES - THROTTLING),
+        "noisy": "noisy" in codes,
+        "partly on the CPU": "partial_placement" in codes,
+    }
+    return [flag for flag, holds in found.items() if holds]

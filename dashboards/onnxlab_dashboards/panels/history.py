@@ -1,0 +1,115 @@
+"""A name's versions, and its latency over time."""
+
+from collections.abc import Mapping, Sequence
+
+from onnxlab.names import Version, commit_url
+from onnxlab.report import series as worded
+from onnxlab.report.listings import local_time
+from onnxlab.report.verdict import short_commit
+from onnxlab.report.wording import ABSENT, figure
+from onnxlab.series import Point, SeriesHistory
+from onnxlab_dashboards import charts
+from onnxlab_dashboards.charts import Dot
+from onnxlab_dashboards.panels import cells
+from onnxlab_dashboards.view import Cell, Chart, Figure, Sheet, href
+
+
+def versions_sheet(versions: Sequence[Version], baselines: Mapping[str, Version]) -> Sheet:
+    """`baselines` are by target branch."""
+    rows = []
+    for each in versions:
+        base = baselines.get(each.target_branch)
+        role = "was the baseline" if each.baseline_since else ""
+        role = "baseline" if base and base.run == each.run else role
+        other = base.model.id if base and base.model.id != each.model.id else None
+        pull = f"pull request {each.pull_request}" if each.pull_request else ""
+        compare = href("compare", base=other, candidate=each.model.id)
+        rows.append(
+            [
+                cells.when(each.created_at, href("runs", each.run)),
+                cells.commit(each),
+                Cell(each.branch or ABSENT, note=pull),
+                cells.word(each.outcome or "running", "accepted" * each.accepted),
+                Cell(role or ABSENT, tone="best" if role == "baseline" else "quiet"),
+                Cell(cells.short_id(each.model.id), each.model.id, href("models", each.model.id)),
+                Cell("Compare with the baseline" if other else "", url=compare if other else ""),
+            ]
+        )
+    return Sheet(["checked", "commit", "branch", "gate", "role", "model", ""], rows, most=10)
+
+
+def _dot(point: Point) -> Dot:
+    label = f"{figure(point.p50_ms)} ms on {point.host}\n{local_time(point.at)}, {point.source}"
+    label += f"\ncommit {short_commit(point.commit)}" if point.commit else ""
+    spread, url = (point.p50_low_ms, point.p50_high_ms), href("results", point.result)
+    return Dot(local_time(point.at), point.p50_ms, *spread, label, url)
+
+
+def _marks(history: SeriesHistory) -> Figure:
+    marks = [
+        (each.at, f"{each.direction} ({each.state})", "dash", "--error")
+        for each in history.change_points
+        if each.state != "dismissed"
+    ]
+    marked = {at for at, *_ in marks}
+    events = (e for e in history.events if e.kind != "model" and e.at not in marked)
+    marks += [(each.at, each.kind, "dot", "--quiet") for each in events]
+    return {
+        "shapes": [
+            {"type": "line", "x0": local_time(at), "x1": local_time(at), "y0": 0, "y1": 1}
+            | {"yref": "paper", "line": {"color": colour, "dash": dash, "width": 1}}
+            for at, _, dash, colour in marks
+        ],
+        "annotations": [
+            {"x": local_time(at), "y": 0, "yref": "paper", "text": label, "showarrow": False}
+            | {"xanchor": "right", "yanchor": "bottom", "font": {"color": colour}}
+            for at, label, _, colour in marks
+        ],
+    }
+
+
+def history_chart(history: SeriesHistory) -> Chart:
+    points = history.points[::-1]
+    kept = [point for point in points if not point.excluded]
+    before = [None, *(point.model for point in kept)]
+    firsts = [point for point, model in zip(kept, before, strict=False) if point.model != model]
+    groups = {
+        "baseline": (kept, 0, "lines+markers"),
+        "new baseline": (firsts, 2, "markers"),
+        "left out": ([point for point in points if point.excluded], 4, "markers"),
+    }
+    traces = [
+        charts.dots(name, [*map(_dot, some)], look, mode)
+        for name, (some, look, mode) in groups.items()
+        if some
+    ]
+    for trace in traces:
+        if trace["name"] == "new baseline":
+            trace["marker"] |= {"symbol": "diamond-open", "size": 15}
+            del trace["error_y"]
+    x, y = charts.axis("", type="date"), charts.axis("p50 ms", rangemode="tozero")
+    drawn = charts.figure(traces, x, y)
+    drawn["layout"] |= _marks(history)
+    about = "Medians with 95% intervals, each from its own day: only a comparison or a confirmed "
+    return Chart(about + "change point says that latency moved.", drawn)
+
+
+def points_sheet(history: SeriesHistory, repositories: Mapping[str | None, str | None]) -> Sheet:
+    """`repositories` are by commit."""
+    rows = [
+        [
+            cells.when(each.at, href("runs", each.run)),
+            Cell(figure(each.p50_ms), each.p50_ms, href("results", each.result)),
+            *(cells.number(each.p50_low_ms), cells.number(each.p50_high_ms)),
+            Cell(
+                short_commit(each.commit or ABSENT),
+                each.commit,
+                commit_url(repositories.get(each.commit), each.commit) or "",
+            ),
+            *(Cell(each.source), Cell(each.host)),
+            Cell("; ".join(worded.remarks(history, each)) or ABSENT, tone="quiet"),
+        ]
+        for each in history.points
+    ]
+    header = ["measured", "p50 ms", "low", "high", "commit", "from", "host", "remarks"]
+    return Sheet(header, rows, frozenset({1, 2, 3}), most=5)

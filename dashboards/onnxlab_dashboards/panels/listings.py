@@ -1,0 +1,68 @@
+"""Runs and alerts, as tables."""
+
+from collections.abc import Sequence
+
+from onnxlab.alerts import AlertSummary
+from onnxlab.report.alerts import change
+from onnxlab.report.listings import waiting_text
+from onnxlab.report.wording import ABSENT
+from onnxlab.runs import Job, Run, RunSummary
+from onnxlab_dashboards.panels import cells
+from onnxlab_dashboards.view import Cell, Link, Links, Sheet, href
+
+
+def older(url: str, *, exists: object) -> Links:
+    return Links([Link("Older", url)] if exists else [])
+
+
+def _subject(run: RunSummary) -> Cell:
+    return Cell(run.name or run.model.file_name, url=href("runs", run.id))
+
+
+def runs_sheet(runs: Sequence[RunSummary], empty: str) -> Sheet:
+    rows = [
+        [
+            *(_subject(run), Cell(run.kind), cells.run_state(run)),
+            Cell(cells.short_id(run.model.id), run.model.id, href("models", run.model.id)),
+            *(cells.when(run.created_at), cells.when(run.ended_at), Cell(run.id, tone="quiet")),
+        ]
+        for run in runs
+    ]
+    return Sheet(
+        ["run of", "kind", "state", "model", "submitted", "ended", "id"], rows, empty=empty
+    )
+
+
+def job_status(job: Job) -> str:
+    if job.waiting:
+        return waiting_text(job.waiting)
+    if job.state != "running" or not job.progress:
+        return f"{job.state} on {job.host}" if job.host else job.state
+    left = "" if job.progress.eta_s is None else f", about {job.progress.eta_s:.0f} s left"
+    return f"{job.progress.stage} on {job.host}{left}"
+
+
+def queue_sheet(runs: Sequence[Run]) -> Sheet:
+    rows = [
+        [_subject(run), Cell(run.kind), Cell(job.state), Cell(job_status(job))]
+        for run in runs
+        for job in run.jobs
+        if job.state in ("queued", "running")
+    ]
+    return Sheet(["run of", "kind", "state", "now"], rows, empty="Nothing is running or waiting.")
+
+
+def _opened(alert: AlertSummary) -> str:
+    return cells.when(alert.opened_at).text + (f", on {alert.host}" if alert.host else "")
+
+
+def alerts_sheet(alerts: Sequence[AlertSummary], empty: str) -> Sheet:
+    rows = [
+        [
+            Cell(alert.title, url=href("alerts", alert.id), note=_opened(alert)),
+            cells.word(alert.state),
+            Cell(change(alert) or ABSENT, alert.change_pct),
+        ]
+        for alert in alerts
+    ]
+    return Sheet(["alert", "state", "change"], rows, frozenset({2}), empty)

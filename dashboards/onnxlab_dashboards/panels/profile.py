@@ -1,0 +1,122 @@
+"""Where a result's time went."""
+
+from collections.abc import Iterator, Sequence
+
+from onnxlab.explain.documents import Kernel, Part, Profile
+from onnxlab.report import profile as worded
+from onnxlab.report.wording import ABSENT, figure
+from onnxlab_dashboards import charts
+from onnxlab_dashboards.charts import Dot
+from onnxlab_dashboards.panels import cells
+from onnxlab_dashboards.sheets import said
+from onnxlab_dashboards.view import Cell, Chart, Link, Links, Panel, Sheet, href
+
+_ON_THE_ROOFLINE = 300
+_FILES = {
+    "trace.json": "Trace for Perfetto",
+    "optimized.onnx": "Optimized graph",
+    "optimized.data": "Its weights",
+}
+
+
+def _node(kernel: Kernel) -> Cell:
+    fused = ", ".join(kernel.nodes[1:4]) + (", ..." if kernel.nodes[4:] else "")
+    whole = " ".join(kernel.nodes) or worded.origin_text(kernel)
+    return Cell(worded.origin_text(kernel), whole, note=fused and f"with {fused}")
+
+
+def kernels_sheet(profile: Profile, most: int = 15) -> Sheet:
+    top = max((each.share or 0 for each in profile.kernels), default=0)
+    rows = [
+        [
+            *(_node(each), Cell(each.operator), Cell(each.provider), cells.number(each.self_ms)),
+            *(cells.share(each.share, top), Cell(f"{each.calls:g}", each.calls)),
+            Cell(each.bound or ABSENT),
+            Cell(ABSENT if each.peak_share is None else f"{each.peak_share:.0%}"),
+            Cell(f"{each.dtype or ''} {worded.shapes_text(each.input_shapes[:1])}"),
+            Cell(worded.shapes_text(each.output_shapes[:1])),
+        ]
+        for each in profile.kernels
+    ]
+    header = ["node", "kernel", "provider", "ms", "share", "calls", "bound", "of peak", "in", "out"]
+    return Sheet(header, rows, frozenset({3, 4, 5, 7}), "No kernel ran.", most)
+
+
+def _parts(name: str, parts: Sequence[Part], empty: str) -> Sheet:
+    rows = [
+        [Cell(p.name), Cell(str(p.kernels)), cells.number(p.self_ms), cells.share(p.share)]
+        for p in parts
+    ]
+    return Sheet([name, "kernels", "ms", "share"], rows, frozenset({1, 2, 3}), empty, most=10)
+
+
+def roofline(profile: Profile) -> Chart | None:
+    by_bound: dict[str, list[Dot]] = {"compute": [], "memory": [], "overhead": []}
+    for each in profile.kernels[:_ON_THE_ROOFLINE]:
+        if each.bound and each.macs and each.bytes and each.self_ms:
+            label = f"{worded.origin_text(each)} ({each.operator})\n{figure(each.self_ms)} ms, "
+            label += f"{each.peak_share:.0%} of the peak"
+            dot = Dot(each.macs / each.bytes, each.macs / each.self_ms / 1e6, label=label)
+            by_bound[each.bound].append(dot)
+    xs = [float(dot.x) for dots in by_bound.values() for dot in dots]
+    if not (xs and (peaks := profile.peaks) and peaks.bandwidth):
+        return None
+    speeds = {"cache": peaks.gb_per_s(0), "memory": peaks.bandwidth[-1].gb_per_s}
+    roofs = {"fp32": peaks.fp32_gmacs}
+    if any("int8" in (each.dtype or "") or "Quant" in each.operator for each in profile.kernels):
+        roofs["int8"] = peaks.int8_gmacs
+    top = max(filter(None, roofs.values()), default=1)
+    left, right = min(*xs, top / speeds["cache"]) / 3, max(*xs, top / speeds["memory"]) * 3
+    lines = {
+        f"{name}, {figure(speed)} GB/s": [Dot(left, left * speed), Dot(top / speed, top)]
+        for name, speed in speeds.items()
+    }
+    lines |= {
+        f"{name}, {figure(roof)} GMAC/s": [Dot(roof / speeds["cache"], roof), Dot(right, roof)]
+        for name, roof in roofs.items()
+        if roof
+    }
+    traces = [charts.dots(name, dots, n, "lines") for n, (name, dots) in enumerate(lines.items())]
+    for trace in traces:
+        trace["line"]["color"] = "--quiet"
+    bounds = enumerate(by_bound.items())
+    traces += [charts.dots(f"{name}-bound", dots, n) for n, (name, dots) in bounds if dots]
+    x, y = (charts.log_axis(t) for t in ("MACs for each byte", "GMAC/s"))
+    about = "Each kernel that multiplies, under what this host was measured to attain."
+    return Chart(about, charts.figure(traces, x, y))
+
+
+def _levels(profile: Profile) -> Sheet:
+    rows = []
+    for effect in profile.levels:
+        lead = [Cell(effect.level), Cell(f"{effect.nodes:,}")]
+        found = [(worded.rewrite_text(each), each.example) for each in effect.rewrites]
+        rows += [[*lead, Cell(what), Cell(place)] for what, place in found or [("nothing", ABSENT)]]
+    empty = "This provider, or this file's format, does not show what the levels did."
+    return Sheet(["level", "nodes after it", "what it did", "such as"], rows, frozenset({1}), empty)
+
+
+def profile_panels(result_id: str, profile: Profile) -> Iterator[Panel]:
+    files = [
+        Link(_FILES[name], href("api", "v1", "results", result_id, "profile", name))
+        for name in profile.files
+    ]
+    legend = [*worded.legend(profile, profile.kernel_count)]
+    yield Panel("kernels", "Kernels", [kernels_sheet(profile), legend, Links(files)])
+    if profile.partitions:
+        rows = [
+            [Cell(each.provider), Cell(f"{each.node_count:,}"), Cell(", ".join(each.nodes[:5]))]
+            for each in profile.partitions
+        ]
+        sheet = Sheet(["provider", "nodes", "starting with"], rows, frozenset({1}))
+        yield Panel("partitions", "Partitions", [sheet])
+    if profile.timed == "kernels":
+        operators = _parts("operator", profile.operators, "No kernel took any time.")
+        yield Panel("operators", "By operator", [operators], half=True)
+        unnamed = "The file's names do not say which module a node belongs to."
+        modules = _parts("module", worded.telling_modules(profile.modules), unnamed)
+        yield Panel("modules", "By module", [modules], half=True)
+        none = "It takes a calibrated host, and kernels that multiply in fp32 or int8."
+        yield Panel("roofline", "Roofline", [roofline(profile) or said(none)])
+    counted = said(f"The file has {profile.file_nodes:,} nodes.") if profile.levels else []
+    yield Panel("levels", "What each level did", [counted, _levels(profile)])

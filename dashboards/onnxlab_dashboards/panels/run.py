@@ -1,0 +1,223 @@
+"""A run: its progress, its verdict, and each group of results with its charts."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from onnxlab.inputs.plan import Scenario, shape_text
+from onnxlab.report import inputs, profile, verdict
+from onnxlab.report.listings import local_time
+from onnxlab.report.outline import Line, Tone
+from onnxlab.report.run_outline import Group, group_sections, groups
+from onnxlab.report.wording import ABSENT, configuration, counted, figure, runtimes_tell_apart
+from onnxlab.results import Result, Samples
+from onnxlab.runs import Job, Run
+from onnxlab.spec import LEVELS
+from onnxlab.stats.figures import unfiltered_timings
+from onnxlab_api.lab.standings import batch_of
+from onnxlab_dashboards import charts
+from onnxlab_dashboards.charts import Dot
+from onnxlab_dashboards.panels import cells
+from onnxlab_dashboards.panels.listings import job_status
+from onnxlab_dashboards.sheets import parts_of, said
+from onnxlab_dashboards.view import Cell, Chart, Link, Links, Meter, Page, Panel, Part, Sheet, href
+
+_MOST_CHARTED_GROUPS = 12
+_LIVE_S = 2
+
+
+def _name(run: Run, result: Result, *, threads: bool = True) -> str:
+    name = configuration(result, threads=threads, runtime=runtimes_tell_apart(run.results))
+    return f"{verdict.side_name(run, result.side)}: {name}" if run.rivals else name
+
+
+def _fastest(results: list[Result]) -> list[Result]:
+    timed = [(each.latency_ms.p50, each.id, each) for each in results if each.latency_ms]
+    return [each for _, _, each in sorted(timed)]
+
+
+def charted(run: Run) -> list[str]:
+    """The results whose samples are drawn."""
+    found = [group for job in run.jobs for group in groups(run, job)][:_MOST_CHARTED_GROUPS]
+    return [each.id for group in found for each in _fastest(group.results)[: charts.MOST_LINES]]
+
+
+def _latency(result: Result, *, provisional: bool) -> Cell:
+    url = "" if provisional else href("results", result.id)
+    if not result.latency_ms:
+        return Cell(result.state, url=url, tone="error")
+    wrong = result.outputs is not None and result.outputs.verdict == "mismatch"
+    notes = ["so far" if provisional else "", cells.interval(result.latency_ms)]
+    notes += ["WRONG outputs" * wrong, "fastest" * result.fastest, "emulated" * result.emulated]
+    tone: Tone = "error" if wrong else "best" if result.fastest else "plain"
+    p50 = result.latency_ms.p50
+    return Cell(figure(p50), p50, url, " · ".join(filter(None, notes)), tone)
+
+
+def matrix(run: Run, results: list[Result], *, provisional: bool = False) -> Sheet:
+    """Providers by levels."""
+    levels = [level for level in LEVELS if any(each.level == level for each in results)]
+    rows: dict[str, dict[str, Cell]] = defaultdict(dict)
+    mixed = len({(each.scenario, each.copies) for each in results}) > 1
+    for each in results:
+        parts = [each.provider + f" ({each.runtime.name})" * (each.runtime.name != "default")]
+        parts += [counted(each.threads, "thread")]
+        parts += [each.scenario, f"copies {each.copies}"] if mixed else []
+        side = f"{verdict.side_name(run, each.side)}: " if run.rivals else ""
+        rows[side + ", ".join(parts)][each.level] = _latency(each, provisional=provisional)
+    lines = [
+        [Cell(name), *(row.get(level, Cell(ABSENT)) for level in levels)]
+        for name, row in rows.items()
+    ]
+    return Sheet(["p50 ms, by level", *levels], lines, frozenset(range(1, len(levels) + 1)))
+
+
+def distribution(run: Run, results: list[Result], samples: Mapping[str, Samples]) -> list[Chart]:
+    timings = {
+        _name(run, each): [
+            ns / 1e6 for part in unfiltered_timings(found.rounds) for ns in part.latencies_ns
+        ]
+        for each in _fastest(results)
+        if (found := samples.get(each.id))
+    }
+    about = "The share of inferences that took at most a given time, with none filtered out. "
+    about += "The slowest 2% may lie past the edge."
+    return [Chart(about, charts.distributions(timings))] if timings else []
+
+
+def _dot(x: int, result: Result, name: str, items: int | None = None) -> Dot:
+    """With `items`, it is their number a second, and not the latency."""
+    latency = result.latency_ms
+    assert latency
+    label = f"{name}\n{figure(latency.p50)} ms ({cells.interval(latency)})"
+    dot = Dot(x, latency.p50, latency.p50_low, latency.p50_high, label, href("results", result.id))
+    if items is None:
+        return dot
+    high, low = (ms and items * 1000 / ms for ms in (latency.p50_low, latency.p50_high))
+    return dot._replace(y=items * 1000 / latency.p50, low=low, high=high)
+
+
+def _correct(results: list[Result]) -> list[Result]:
+    return [
+        each for each in _fastest(results) if each.outputs and each.outputs.verdict != "mismatch"
+    ]
+
+
+def _by_threads(run: Run, results: list[Result]) -> list[Chart]:
+    lines = defaultdict(list)
+    for each in _correct(results):
+        lines[_name(run, each, threads=False)].append(_dot(each.threads, each, _name(run, each)))
+    swept = {name: dots for name, dots in lines.items() if dots[1:]}
+    about = "Median latency by the number of threads, with 95% intervals."
+    return [Chart(about, charts.scaling(swept, "threads", "p50 ms"))] if swept else []
+
+
+def _by_batch(run: Run, found: list[Group]) -> list[Chart]:
+    """A line joins results that differ in nothing but the batch."""
+    lines = defaultdict(list)
+    for group in found:
+        rest = " ".join(dict.fromkeys(shape_text(s[1:]) for s in group.scenario.shapes.values()))
+        for each in _correct(group.results) if (batch := batch_of(group.scenario)) else ():
+            name = _name(run, each) + ", without host copies" * (each.copies == "excluded")
+            lines[name, rest].append(_dot(batch or 0, each, name, batch))
+    swept = {key: dots for key, dots in lines.items() if len({d.x for d in dots}) == len(dots) > 1}
+    mixed = len({rest for _, rest in swept}) > 1
+    named = {name + f", {rest}" * mixed: dots for (name, rest), dots in swept.items()}
+    about = "Items a second by the size of the batch, at the median latency, with 95% intervals."
+    return [Chart(about, charts.scaling(named, "batch", "items a second"))] if named else []
+
+
+def plan_sheet(scenarios: list[Scenario]) -> Sheet:
+    def why(reason: str, guessed: bool) -> str:
+        return f"{reason} (a guess)" if guessed else reason
+
+    rows = [
+        [
+            *[Cell(scenario.name)] * bool(scenarios[1:]),
+            Cell(each.name),
+            Cell(each.dtype if each.length is None else f"{each.length} of {each.dtype}"),
+            Cell(
+                shape_text(each.shape),
+                note="; ".join(f"{a.name}: {why(a.reason, a.guessed)}" for a in each.free_axes),
+            ),
+            Cell(str(each.values), note=why(each.values_reason, each.values_guessed)),
+        ]
+        for scenario in scenarios
+        for each in scenario.inputs
+    ]
+    header = [*["scenario"] * bool(scenarios[1:]), "input", "type", "shape", "values"]
+    return Sheet(header, rows, empty="The model has no inputs.", most=12)
+
+
+def _progress(run: Run, job: Job, key: str) -> Panel:
+    title, parts = f"On {job.host}" if job.host else "Waiting for a host", list[Part]()
+    if job.error:
+        title = f"Not measured on {job.host}" if job.host else "Not measured"
+        return Panel(key, title, [cells.problem(job.error)])
+    if job.state == "cancelled":
+        return Panel(key, "Cancelled", [said("Nothing is kept of it. Run it again to measure.")])
+    status = job_status(job)
+    parts.append(
+        Meter(status[:1].upper() + status[1:], job.progress.fraction if job.progress else None)
+    )
+    if job.waiting and not job.waiting.hosts_online:
+        parts.append([Line("Start its worker with `onnxlab worker`, or resume it.", "warning")])
+    if job.provisional_results:
+        parts.append(matrix(run, job.provisional_results, provisional=True))
+        parts.append(said("These are from the rounds so far, and will change."))
+    return Panel(key, title, parts)
+
+
+def _group_panels(
+    run: Run, group: Group, key: str, samples: Mapping[str, Samples]
+) -> Iterator[Panel]:
+    planned = set(inputs.describe(group.scenario))  # They have a table of their own.
+    reported = (part for section in group_sections(run, group) for part in parts_of(section))
+    parts = [
+        [line for line in part if line.text not in planned] if isinstance(part, list) else part
+        for part in reported
+    ]
+    parts.insert(1 if run.kind == "bench" else len(parts) - 1, matrix(run, group.results))
+    yield Panel(key, group.title, parts)
+    drawn = {
+        "Distribution": distribution(run, group.results, samples),
+        "Threads": _by_threads(run, group.results),
+    }
+    for title, found in drawn.items():
+        if found:
+            yield Panel(f"{key}-{title.lower()}", title, found, half=all(drawn.values()))
+    for number, (result, found_profile) in enumerate(profile.shown(group.results), 1):
+        section = profile.sections(result, found_profile)[0]
+        tabs = {"profile": "The whole profile", "graph": "The coloured graph"}
+        more = Links([Link(text, href("results", result.id, tab)) for tab, text in tabs.items()])
+        yield Panel(f"{key}-profile{number}", section.title, [*parts_of(section), more])
+
+
+def _job_panels(run: Run, job: Job, key: str, samples: Mapping[str, Samples]) -> Iterator[Panel]:
+    if not job.inputs:
+        yield _progress(run, job, key)
+        return
+    found = list(groups(run, job))
+    for number, group in enumerate(found, 1):
+        yield from _group_panels(run, group, f"{key}-results{number}", samples)
+    if batches := _by_batch(run, found):
+        yield Panel(f"{key}-batch", f"Batch, on {job.host}", batches)
+    warnings = [cells.problem(each, "warning") for each in job.inputs.warnings]
+    plan = plan_sheet(job.inputs.scenarios)
+    yield Panel(f"{key}-inputs", f"Inputs, on {job.host}", [plan, *warnings])
+
+
+def run_page(run: Run, samples: Mapping[str, Samples]) -> Page:
+    panels = []
+    if run.kind != "bench":
+        section = verdict.section(run)
+        panels.append(Panel("verdict", section.title, parts_of(section)))
+    for number, job in enumerate(run.jobs, 1):
+        panels += _job_panels(run, job, f"job{number}", samples)
+    about = [Cell(f"{run.kind} {run.id}"), Cell(f"submitted {local_time(run.created_at)}")]
+    about.append(Cell(f"model {cells.short_id(run.model.id)}", url=href("models", run.model.id)))
+    if run.version and run.version.commit:
+        commit = cells.commit(run.version)
+        about.append(replace(commit, text=f"commit {commit.text}"))
+    title, live_s = run.name or run.model.file_name, 0 if run.ended else _LIVE_S
+    return Page(title, panels, cells.run_state(run), about, live_s=live_s)

@@ -1,0 +1,57 @@
+"""Adds the pages to the API's application."""
+
+import json
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+
+from onnxlab.report.outline import Line
+from onnxlab_api.routes.guard import wants_page
+from onnxlab_dashboards import assets
+from onnxlab_dashboards.pages import (
+    alerts,
+    compare,
+    graph,
+    hosts,
+    lab,
+    models,
+    new_run,
+    results,
+    runs,
+    settings,
+    sign_in,
+)
+from onnxlab_dashboards.rendering import respond
+from onnxlab_dashboards.sheets import said
+from onnxlab_dashboards.view import Link, Links, Page, Panel
+
+Handler = Callable[[Request, Any], Awaitable[Response]]
+
+_MISADDRESSED = ("not_found", "invalid_request")
+"""The API's hints for these are about its routes."""
+
+
+def _as_page(handler: Handler) -> Handler:
+    """A person gets a page where a program gets the problem's document."""
+
+    async def handle(request: Request, error: Exception) -> Response:
+        response = await handler(request, error)
+        if not wants_page(request):
+            return response
+        problem = json.loads(bytes(response.body))
+        hint = "Check the address." if problem["code"] in _MISADDRESSED else problem["hint"]
+        onward = Links([Link("Go to the lab", "/")])
+        panel = Panel("problem", "", [[Line(problem["detail"], "error")], said(hint), onward])
+        return respond(request, Page(problem["title"], [panel]), response.status_code)
+
+    return handle
+
+
+def add_pages(app: FastAPI) -> None:
+    of_measurements = (lab, models, runs, results, graph, compare, new_run)
+    for pages in (*of_measurements, hosts, alerts, settings, sign_in):
+        app.include_router(pages.router, include_in_schema=False)
+    assets.mount(app)
+    handlers: dict[Any, Any] = app.exception_handlers
+    handlers |= {kind: _as_page(handler) for kind, handler in handlers.items()}

@@ -1,0 +1,36 @@
+"""A run's report as one HTML file, which needs no lab and no network."""
+
+import base64
+import hashlib
+from collections.abc import Mapping
+from urllib.parse import quote
+
+from markupsafe import Markup
+
+from onnxlab.results import Samples
+from onnxlab.runs import Run
+from onnxlab_dashboards import assets, sheets
+from onnxlab_dashboards.panels.run import run_page
+from onnxlab_dashboards.rendering import Shown, to_html
+from onnxlab_dashboards.view import Chart
+
+
+def _allowed(text: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
+
+
+def to_report(run: Run, samples: Mapping[str, Samples]) -> str:
+    """`samples` are those of `panels.run.charted`."""
+    page = run_page(run, samples)
+    charted = any(isinstance(part, Chart) for panel in page.panels for part in panel.parts)
+    paths = [assets.PLOTLY, assets.STATIC / "charts.js"] if charted else []
+    scripts = [path.read_text("utf-8").replace("</script", r"<\/script") for path in paths]
+    style = (assets.STATIC / "onnxlab.css").read_text("utf-8")
+    policy = "default-src 'none'; style-src 'unsafe-inline'"
+    policy += f"; script-src {' '.join(map(_allowed, scripts))}" if scripts else ""
+    shown = {
+        id(sheet): Shown(key, sheet.rows, f"data:text/csv,%EF%BB%BF{quote(sheets.to_csv(sheet))}")
+        for key, sheet in sheets.named_sheets(page)
+    }
+    inlined = {"style": Markup(style), "scripts": [*map(Markup, scripts)]}
+    return to_html(page, "report.html", shown, policy=policy, **inlined)

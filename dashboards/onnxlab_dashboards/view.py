@@ -1,0 +1,160 @@
+"""What a page is made of. All text in it is plain: only the templates write markup."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+from urllib.parse import quote, urlencode
+
+from onnxlab.report.outline import Line, Tone
+
+Figure = dict[str, Any]
+"""As plotly.js takes it. A colour is the name of a CSS variable."""
+
+
+def href(*parts: str, **query: object) -> str:
+    """A path of this server. Parameters that are None or empty are left out."""
+    given = {key: value for key, value in query.items() if value not in (None, "")}
+    path = "/" + "/".join(quote(part, safe=":") for part in parts)
+    return f"{path}?{urlencode(given, doseq=True, safe=':')}" if given else path
+
+
+@dataclass(frozen=True)
+class Link:
+    text: str
+    url: str
+    current: bool = False
+
+
+@dataclass(frozen=True)
+class Field:
+    name: str
+    label: str
+    kind: Literal["text", "password", "area", "select", "boxes", "flag", "hidden", "files"] = "text"
+    value: str | Sequence[str] | bool = ""
+    options: Mapping[str, str] = field(default_factory=dict)
+    """Labels, by value."""
+    example: str = ""
+    required: bool = False
+
+
+@dataclass(frozen=True)
+class Action:
+    """A button that sends a request, with its form's fields laid over `body`."""
+
+    label: str
+    request: str
+    """A method and a path."""
+    body: Mapping[str, Any] = field(default_factory=dict)
+    sends: Literal["json", "query", "files", "bearer"] = "json"
+    then: str = ""
+    """Where to go, with {keys} of the reply. Default: the page is brought up to date."""
+    shows: Mapping[str, str] = field(default_factory=dict)
+    """By key of the reply, what to say if it has that, with {} for its value."""
+    confirm: str = ""
+    primary: bool = False
+
+
+@dataclass(frozen=True)
+class Form:
+    fields: Sequence[Field] = ()
+    action: Action | None = None
+    steers: bool = False
+    """Its fields are the page's state: changing one changes the URL."""
+    follows: bool = False
+    """Its options depend on that state."""
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    value: float | str | None = None
+    """What it sorts and exports as, if not its text."""
+    url: str = ""
+    note: str = ""
+    tone: Tone = "plain"
+    bar: float | None = None
+    """A share, drawn beside the text."""
+    span: tuple[float, float, float] | None = None
+    """An interval and its estimate, as shares of a scale whose middle is no change."""
+    heat: int | None = None
+    """From 0, the best, to 4."""
+    forms: Sequence[Form] = ()
+
+
+@dataclass(frozen=True)
+class Sheet:
+    header: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+    figures: frozenset[int] = frozenset()
+    """The columns that align to the right."""
+    empty: str = ""
+    """What to do if it has no rows."""
+    most: int = 500
+    """Rows that are shown until all are asked for."""
+    export: Sequence[Sequence[object]] | None = None
+    """A header and rows for CSV, where a cell holds more than one figure."""
+
+
+@dataclass(frozen=True)
+class Chart:
+    about: str
+    """Its caption, which also stands for it where it cannot be seen."""
+    figure: Figure
+
+
+@dataclass(frozen=True)
+class Facts:
+    items: Mapping[str, Cell]
+
+
+@dataclass(frozen=True)
+class Links:
+    links: Sequence[Link]
+
+
+@dataclass(frozen=True)
+class Code:
+    text: str
+
+
+@dataclass(frozen=True)
+class Meter:
+    label: str
+    fraction: float | None
+
+
+@dataclass(frozen=True)
+class Frame:
+    title: str
+    url: str
+
+
+@dataclass(frozen=True)
+class Legend:
+    entries: Mapping[str, str]
+    """Labels, by the CSS class of their swatch."""
+
+
+Part = list[Line] | Sheet | Chart | Form | Facts | Links | Code | Meter | Frame | Legend
+
+
+@dataclass(frozen=True)
+class Panel:
+    id: str
+    """Unique in its page, and the same from one moment to the next."""
+    title: str
+    parts: Sequence[Part]
+    half: bool = False
+    """On a wide screen it stands beside another."""
+
+
+@dataclass(frozen=True)
+class Page:
+    title: str
+    panels: Sequence[Panel]
+    badge: Cell | None = None
+    about: Sequence[Cell] = ()
+    tabs: Sequence[Link] = ()
+    forms: Sequence[Form] = ()
+    live_s: int = 0
+    """How often it brings itself up to date."""

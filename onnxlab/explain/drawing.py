@@ -1,0 +1,44 @@
+"""A copy of a model for a graph viewer: every node has a name, and what a profile says of it."""
+
+import contextlib
+from collections.abc import Mapping
+
+import numpy as np
+import onnx
+
+from onnxlab.inspection.analysis import ModelFiles
+from onnxlab.inspection.sites import Layout
+from onnxlab.inspection.weights import Weights, byte_count
+from onnxlab.model.graph import all_tensors
+from onnxlab.model.load import load_graph
+from onnxlab.model.skeleton import has_data
+
+MOST_WEIGHT_BYTES = 128 * 2**20
+"""A browser has to download and hold them. The smallest tensors go in first."""
+
+
+def _fill_weights(model: onnx.ModelProto, files: ModelFiles) -> None:
+    weights, room = Weights(files.graph_path, files.paths), MOST_WEIGHT_BYTES
+    for tensor in sorted(all_tensors(model), key=byte_count):
+        if has_data(tensor):
+            continue
+        if (room := room - byte_count(tensor)) >= 0 and weights.readable(tensor):
+            values = np.concatenate([*weights.pieces(tensor)]).reshape(tensor.dims)
+            tensor.CopyFrom(onnx.numpy_helper.from_array(values, tensor.name))
+        else:
+            tensor.ClearField("external_data")
+            tensor.data_location = onnx.TensorProto.EXTERNAL
+
+
+def drawable(files: ModelFiles, notes: Mapping[str, Mapping[str, str]]) -> onnx.ModelProto:
+    """`notes` are by the nodes' labels, and become their metadata."""
+    model = load_graph(files.graph_path)
+    for site in Layout(model).sites:
+        site.node.name = site.label
+        for key, value in notes.get(site.label, {}).items():
+            site.node.metadata_props.add(key=key, value=value)
+    # An optimized graph has operators that onnx does not know. It is drawn with the shapes it has.
+    with contextlib.suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
+        model = onnx.shape_inference.infer_shapes(model, data_prop=True)
+    _fill_weights(model, files)
+    return model
