@@ -46,6 +46,6 @@ check-migrations: install
 		echo LAB_ADDRESS=$(or $(LAB_ADDRESS),$(shell uname -n)); \
 	} > $@
 
-lock:
+lock: install
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-annotate \
 		--custom-compile-command "make lock" pyproject.toml --output-file requirements-dev.txt

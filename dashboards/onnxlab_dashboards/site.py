@@ -7,7 +7,8 @@ from typing import Any
 from fastapi import FastAPI, Request, Response
 
 from onnxlab.report.outline import Line
-from onnxlab_api.routes.guard import wants_page
+from onnxlab_api.lab.access import UnauthenticatedError
+from onnxlab_api.routes.guard import refusal, wants_page
 from onnxlab_dashboards import assets
 from onnxlab_dashboards.pages import (
     alerts,
@@ -36,6 +37,8 @@ def _as_page(handler: Handler) -> Handler:
     """A person gets a page where a program gets the problem's document."""
 
     async def handle(request: Request, error: Exception) -> Response:
+        if isinstance(error, UnauthenticatedError):
+            return refusal(request, error)
         response = await handler(request, error)
         if not wants_page(request):
             return response

@@ -33,7 +33,8 @@ def groups(run: Run, job: Job) -> Iterator[Group]:
     for scenario in job.inputs.scenarios:
         named = where if scenario.name == "default" else f"{where}: {scenario.name}"
         fed = [result for result in results if result.scenario == scenario.name]
-        for treatment in dict.fromkeys(result.treatment for result in fed):
+        treatments = {result.treatment for result in fed}
+        for treatment in sorted(treatments, key=lambda each: (each[0] != "included", each[1])):
             alike = [result for result in fed if result.treatment == treatment]
             own = any(result.side == "candidate" for result in alike)
             model = model_of(run, "candidate" if own else alike[0].side)

@@ -139,10 +139,11 @@ def result_graph_page(
     if colour != "operator":
         parts.insert(0, colouring.legend(profile, colour))
     if colour == "time" and graph == "uploaded":
-        text = f"The nodes of a fusion share its colour. {profile.inserted_share or 0:.0%} of the "
-        parts.append(
-            said(text + "time is in inserted kernels, which only the graph as it ran has.")
-        )
+        text = "The nodes of a fusion share its colour."
+        if (inserted := profile.inserted_share or 0) >= 0.01:
+            text += f" Kernels that onnxruntime inserted take {inserted:.0%} of the time, and are "
+            text += "only in the graph as it ran."
+        parts.append(said(text))
     notes = [
         cells.problem(each, "warning") for each in profile.notes if each.code == "no_node_times"
     ]

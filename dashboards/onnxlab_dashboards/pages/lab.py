@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Iterator
+from typing import Annotated
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 
 from onnxlab.alerts import UNRESOLVED
 from onnxlab.hosts import HostInfo
@@ -89,7 +90,7 @@ def lab_page(
     provider: str | None = None,
     level: str | None = None,
     precision: str | None = None,
-    batch: int | None = None,
+    batch: Annotated[int | None, Query(ge=0, lt=2**31)] = None,
     search: str = "",
     target: str = "",
     page: PageNumber = 1,

@@ -63,7 +63,7 @@ def _of_name(info: NameInfo, schedule: Schedule | None, caller: Caller) -> Itera
         f"/api/v1/names/{info.name}/watch",
         interval_text(schedule.every_s) if schedule else "",
     )
-    field = Field("every", "Measure its baselines every", value=every, example="6h", required=True)
+    field = Field("every", "Measure every", value=every, example="6h", required=True)
     parts: list[Part] = [Form([field], Action("Save the schedule", f"PUT {path}"))]
     parts += [Form(action=Action("Stop watching", f"DELETE {path}"))] if schedule else []
     if info.baselines:

@@ -89,7 +89,7 @@ def history_chart(history: SeriesHistory) -> Chart:
             del trace["error_y"]
     x, y = charts.axis("", type="date"), charts.axis("p50 ms", rangemode="tozero")
     drawn = charts.figure(traces, x, y)
-    drawn["layout"] |= _marks(history)
+    drawn["layout"] |= _marks(history) | {"showlegend": True}
     about = "Medians with 95% intervals, each from its own day: only a comparison or a confirmed "
     return Chart(about + "change point says that latency moved.", drawn)
 

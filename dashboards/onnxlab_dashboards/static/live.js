@@ -2,7 +2,6 @@
 
 import { drawCharts, dropCharts } from "./charts.js";
 
-const FOCUSABLE = "a, button, input, select, textarea, [tabindex]";
 const RETRY_S = 5;
 const PATIENCE_MS = 150_000;
 const main = document.querySelector("main");
@@ -20,11 +19,12 @@ function inUse(panel) {
 }
 
 function replace(old, fresh) {
-  const focused = [...old.querySelectorAll(FOCUSABLE)].indexOf(document.activeElement);
+  const kind = document.activeElement.tagName;
+  const focused = [...old.querySelectorAll(kind)].indexOf(document.activeElement);
   const scrolled = [...old.querySelectorAll(".sheet")].map((sheet) => sheet.scrollLeft);
   dropCharts(old);
   old.replaceWith(fresh);
-  fresh.querySelectorAll(FOCUSABLE)[focused]?.focus({ preventScroll: true });
+  fresh.querySelectorAll(kind)[focused]?.focus({ preventScroll: true });
   fresh.querySelectorAll(".sheet").forEach((sheet, n) => { sheet.scrollLeft = scrolled[n] ?? 0; });
 }
 
