@@ -60,6 +60,7 @@ def test_upload_a_model_watch_it_finish_and_open_its_coloured_graph(up, visit, t
     model, page = write_model(tmp_path / "my <b>net, 1.onnx"), visit(up.url)
     page.goto("/")
     page.get_by_role("link", name="New run").click()
+    page.wait_for_url("/new")
     page.get_by_label("Drop a model here").set_input_files(model)
     page.get_by_label("Size of batch").fill("4,32")
     page.get_by_label("all", exact=True).check()
@@ -81,6 +82,7 @@ def test_upload_a_model_watch_it_finish_and_open_its_coloured_graph(up, visit, t
     assert (again["spec"], again["model"]) == (run["spec"], run["model"])
 
     page.get_by_role("link", name="Lab", exact=True).click()
+    page.wait_for_url("/")
     page.get_by_label("Batch").select_option("32")
     expect(page.locator("#map tbody tr")).to_have_count(1)
     page.locator("#map td.figure a").click()
