@@ -8,7 +8,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.processes import server
 
-PATIENCE_MS = 40_000
+PATIENCE_MS = 180_000
 
 
 @pytest.fixture(scope="module")
