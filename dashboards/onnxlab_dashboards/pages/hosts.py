@@ -10,7 +10,7 @@ from onnxlab.report import hardware
 from onnxlab.report.alerts import hardware as hardware_text
 from onnxlab.report.listings import local_time
 from onnxlab.report.outline import Line
-from onnxlab.report.wording import ABSENT, figure
+from onnxlab.report.wording import ABSENT, counted, figure
 from onnxlab_api.lab import catalog, fleet, runs, standings
 from onnxlab_api.lab.access import Caller
 from onnxlab_api.lab.context import Lab
@@ -53,7 +53,7 @@ def _row(lab: Lab, caller: Caller, host: HostInfo) -> list[Cell]:
     calibrations = host.survey.calibrations if host.survey else []
     noise = next((each.noise_pct for each in calibrations if each.provider == "cpu"), None)
     seen = f"seen {local_time(host.last_seen_at)}" if host.state == "offline" else ""
-    size = f"{host.profile.usable_cpus} CPUs, {host.profile.memory_mb / 1024:.0f} GiB"
+    size = f"{counted(host.profile.usable_cpus, 'CPU')}, {host.profile.memory_mb / 1024:.0f} GiB"
     labels = ", ".join(f"{key}={value}" for key, value in host.labels.items())
     providers = dict.fromkeys(name for each in host.runtimes for name in each.providers)
     runtimes = ", ".join(f"{each.name} {each.version or 'broken'}" for each in host.runtimes)
