@@ -1,5 +1,6 @@
 """The module of the source model that each node came from, as far as exporters leave a trace."""
 
+import posixpath
 import re
 
 from onnxlab.explain.wiring import Wiring
@@ -34,3 +35,9 @@ def module_paths(wiring: Wiring) -> dict[Site, str]:
     if 2 * sum(map(bool, own.values())) >= len(own):
         return own
     return {site: path or _of_weights(wiring, site) for site, path in own.items()}
+
+
+def module_of(paths: list[str]) -> str:
+    """Of a kernel, from those of its nodes: the chief one's, or else what the others share."""
+    known = [path.strip("/") for path in paths if path]
+    return (paths[0] or posixpath.commonpath(known)) if known else ""

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from onnxlab.errors import listing
-from onnxlab.explain.regions import Difference, Region, arithmetic, size
+from onnxlab.explain.regions import CONVERTERS, Difference, Region, arithmetic, size
 from onnxlab.explain.structure import Structure
 from onnxlab.inspection.sites import Site, text
 from onnxlab.report.wording import counted
@@ -108,7 +108,8 @@ def _of_precision(found: Difference, region: Region) -> str:
     for graph, sites, verb in ((b, new, "added"), (a, gone, "removed")):
         if sites:
             where = "with that" if steps else _where(graph, sites, region.places)
-            parts.append(f"Conversions were {verb} {where}: {_listed(graph, sites)}.")
+            what = "Conversions" if {site.op_type for site in sites} & CONVERTERS else "Nodes"
+            parts.append(f"{what} were {verb} {where}: {_listed(graph, sites)}.")
     return " ".join(parts)
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from onnxlab.document import Notice
 from onnxlab.explain.documents import Kernel, Part, Partition, Profile
-from onnxlab.explain.modules import module_paths
+from onnxlab.explain.modules import module_of, module_paths
 from onnxlab.explain.recording import Ran, Recording
 from onnxlab.explain.roofline import MOST_CREDIBLE_SHARE, against_roofs
 from onnxlab.hardware.survey import Peaks
@@ -42,7 +42,7 @@ def _kernel(
     recording: Recording, ran: Ran, modules: dict[Site, str], total: float | None
 ) -> Kernel:
     timed, origin, restored = ran.timed, ran.origin, recording.marks.restored
-    call, place = next(iter(timed.calls)), origin.nodes[0] if origin.nodes else origin.beside
+    call, places = next(iter(timed.calls)), origin.nodes or [*filter(None, [origin.beside])]
     return Kernel(
         name=restored(timed.identity.name),
         operator="compiled partition" if ran.compiled else ran.operator,
@@ -50,7 +50,7 @@ def _kernel(
         origin="inserted" if origin.inserted else "file" if origin.nodes else "unknown",
         nodes=[site.label for site in origin.nodes],
         beside=origin.beside.label if origin.inserted and origin.beside else None,
-        module=modules[place] if place and not ran.compiled else "",
+        module="" if ran.compiled else module_of([modules[place] for place in places]),
         inside=restored(timed.parent.identity.name) if timed.parent else None,
         calls=timed.calls.total() / len(timed.self_us),
         self_ms=ran.ms,

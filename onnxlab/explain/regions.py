@@ -12,7 +12,7 @@ from onnxlab.explain.work import is_int8
 from onnxlab.inspection.sites import Site
 from onnxlab.model.graph import dtype_name
 
-_CONVERTERS = {"Cast", "CastLike", "QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"}
+CONVERTERS = {"Cast", "CastLike", "QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"}
 _SHAPE, _PRECISION, _SIZE, _SETTINGS = "shape", "precision", "size", "settings"
 
 
@@ -108,7 +108,7 @@ class Difference:
         for component in list(self._components(aspects)):
             own = aspects[component[0]]
             near = {aspects.get(each) for key in component for each in self.neighbours(key)}
-            converts = any(key.op_type in _CONVERTERS for key in component)
+            converts = any(key.op_type in CONVERTERS for key in component)
             heavy = any(self.graph_of(key).multiplies(key) for key in component)
             if own == _SHAPE and converts and not heavy and _PRECISION in near:
                 aspects |= dict.fromkeys(component, _PRECISION)
@@ -120,7 +120,7 @@ class Difference:
         sites = sorted({*keys, *(self.other[k] for k in keys if k in self.other)}, key=self._order)
         old = [site for site in sites if site in self.base.form]
         new = [site for site in sites if site in self.candidate.form]
-        if aspect == _PRECISION or {site.op_type for site in sites} <= _CONVERTERS:
+        if aspect == _PRECISION or {site.op_type for site in sites} <= CONVERTERS:
             return Region("precision", old, new)
         if aspect == _SHAPE:
             return Region("replaced" if old and new else "added" if new else "removed", old, new)

@@ -77,7 +77,8 @@ def load_error(text: str, version: str) -> MeasureError:
             parts = {"runtime": f"onnxruntime {version}", **found.groupdict()}
             parts["domain"] = parts.get("domain") or "ai.onnx"
             return MeasureError(code, message.format(**parts), hint.format(**parts))
-    return MeasureError("load_failed", f"onnxruntime {version} could not load the model: {said}")
+    message = f"onnxruntime {version} could not load the model: {said}"
+    return MeasureError("load_failed", message, "`onnxlab inspect` may show what to mend in it.")
 
 
 def run_error(text: str) -> MeasureError:

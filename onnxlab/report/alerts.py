@@ -102,7 +102,10 @@ def alerts_section(page: AlertPage) -> Section:
 def deliveries(alert: Alert) -> Table | list[Line]:
     if not alert.deliveries:
         return [
-            Line("No channel was told. An admin adds one with `onnxlab channels add`.", "quiet")
+            Line(
+                "No channel was told. Add one under Settings or with `onnxlab channels add`.",
+                "quiet",
+            )
         ]
     header = ["channel", "event", "state", "attempts", "next attempt", "last error"]
     rows = [

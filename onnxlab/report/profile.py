@@ -10,6 +10,7 @@ from onnxlab.results import Result
 
 _MOST_PARTS = 10
 _MOST_REWRITES = 6
+_LEAST_SHOWN_SHARE = 0.0005
 _SPLIT_SHARE = 0.2
 """A module with more of the time than this is shown by its parts."""
 _NOTABLE_OVERHEAD_PCT = 25
@@ -52,10 +53,20 @@ def _kernels(profile: Profile, most: int) -> Table:
     return filled(Table(header, printed, frozenset({0, 1, 2, 6, 8, 9})))
 
 
-def _parts(name: str, parts: list[Part]) -> Table:
+def with_the_rest(profile: Profile, parts: list[Part]) -> list[Part]:
+    """So that the shares add up, though some kernels have no module or are not listed."""
+    share = 1 - sum(each.share for each in parts)
+    if not parts or share < _LEAST_SHOWN_SHARE:
+        return parts
+    kernels = profile.kernel_count - sum(each.kernels for each in parts)
+    self_ms = share * (profile.kernel_ms or 0)
+    return [*parts, Part(name="(in none of these)", kernels=kernels, self_ms=self_ms, share=share)]
+
+
+def _parts(name: str, profile: Profile, parts: list[Part]) -> Table:
     rows = [
         Row([printable(shortened(p.name)), str(p.kernels), figure(p.self_ms), _percent(p.share)])
-        for p in parts[:_MOST_PARTS]
+        for p in with_the_rest(profile, parts[:_MOST_PARTS])
     ]
     return Table([name, "kernels", "ms", "share"], rows)
 
@@ -147,8 +158,8 @@ def sections(result: Result, profile: Profile, most: int = 10) -> list[Section]:
     if profile.timed == "kernels":
         modules = telling_modules(profile.modules)
         details += [
-            _parts("operator", profile.operators),
-            *([_parts("module", modules)] * bool(modules)),
+            _parts("operator", profile, profile.operators),
+            *([_parts("module", profile, modules)] * bool(modules)),
         ]
     if profile.levels:
         rows = [Row(["the file", f"{profile.file_nodes:,}", ""]), *map(_level, profile.levels)]

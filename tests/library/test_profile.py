@@ -10,6 +10,7 @@ import onnx
 import pytest
 
 from onnxlab.explain.events import read_inferences, self_times
+from onnxlab.explain.modules import module_of
 from onnxlab.explain.roofline import against_roofs
 from onnxlab.explain.work import Work
 from onnxlab.hardware.survey import Bandwidth, Calibration, Peaks
@@ -17,7 +18,9 @@ from onnxlab.measure import recorder
 from onnxlab.measure.progress import Observer
 from onnxlab.model.manifest import file_ref
 from onnxlab.report.markdown import to_markdown
+from onnxlab.report.profile import with_the_rest
 from onnxlab.report.text import to_text
+from onnxlab_dashboards.panels.colouring import kernels_by_node
 from tests import graphs
 from tests.runs import as_run, measure_on
 
@@ -135,6 +138,25 @@ def test_a_loops_body_is_counted_once_and_warm_up_not_at_all(host, tmp_path):
     assert found["Tanh#0"] == found["loop"] == (None, 1, 0)
     assert found["MatMul#3"] == ("loop", 7, 7 * 64)
     assert [note.code for note in profile.notes] == ["not_calibrated"]
+    coloured = kernels_by_node(profile, "uploaded")
+    assert coloured["loop"][0].operator == "Loop"
+    assert coloured["MatMul#3"][0] in coloured["loop"]
+
+
+def test_a_fusion_whose_chief_has_no_module_gets_the_one_that_holds_its_other_nodes():
+    assert module_of(["", "layer.0/query", "", "layer.0/value"]) == "layer.0"
+    assert module_of(["conv", "norm"]) == "conv"
+    assert module_of(["", ""]) == module_of([]) == ""
+
+
+def test_a_table_of_parts_accounts_for_the_time_that_it_does_not_list(host, tmp_path):
+    profile = profile_of(host, graphs.write(tmp_path / "m.onnx", LOOP, w=(4, 4)))
+    first, *others = profile.operators
+    listed, rest = with_the_rest(profile, [first])
+    assert listed == first
+    assert rest.kernels == sum(each.kernels for each in others)
+    assert rest.self_ms == pytest.approx(sum(each.self_ms for each in others))
+    assert with_the_rest(profile, profile.operators) == profile.operators
 
 
 def test_self_time_leaves_out_the_bodies_that_an_event_holds(tmp_path):

@@ -102,6 +102,7 @@ def test_upload_a_model_watch_it_finish_and_open_its_coloured_graph(up, visit, t
 
     expect(title("MatMul").locator("path")).to_have_css("fill", "rgb(107, 20, 8)")
     expect(title("Abs").locator("path")).not_to_have_css("fill", "rgb(255, 255, 255)")
+    assert page.evaluate("[scrollY, document.activeElement.tagName]") == [0, "BODY"]
     title("MatMul").click()
     expect(viewer.locator("#sidebar")).to_contain_text("MatMul on cpu")
     viewer.locator("#sidebar-closebutton").click()

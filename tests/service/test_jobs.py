@@ -31,7 +31,7 @@ def test_a_job_is_offered_claimed_and_published_with_its_samples(api, submit, ne
         setting
     ]
 
-    provisional = [worker.measurement.results[0].model_dump()]
+    provisional = [worker.measurement.results[0].model_dump(mode="json")]
     worker.post(assignment, "heartbeat", BEAT | {"provisional_results": provisional})
     running = get(api, run)
     assert (running["state"], running["results"]) == ("running", [])

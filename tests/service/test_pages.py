@@ -133,7 +133,9 @@ def test_compare_says_whether_the_two_were_interleaved(repo, table, page):
     first, second, third = (repo.check(ms)["model"]["id"] for ms in (10, 9, 8.5))
     (row,) = table("/compare", "pairs", base=first, candidate=second)
     assert (row["verdict"], row["measured"]) == ("faster", "interleaved")
+    assert float(row["at least %"]) <= float(row["change %"]) <= float(row["at most %"])
     assert "Measure them interleaved" not in page("/compare", base=first, candidate=second).text
+    assert "Find the causes" in page("/compare", base=second, candidate=first).text
 
     (row,) = table("/compare", "pairs", base=first, candidate=third)
     assert (row["verdict"], row["measured"]) == ("inconclusive", "apart")

@@ -76,7 +76,9 @@ def install(app: FastAPI) -> None:
 
     @app.exception_handler(RequestValidationError)
     async def invalid(_: Request, error: RequestValidationError) -> Response:
-        return _respond(422, "invalid_request", errors.describe_invalid(error.errors()), _SEE_DOCS)
+        # A place starts with "body" or "query", which says nothing beside a field's name.
+        problems = (each | {"loc": each["loc"][1:] or each["loc"]} for each in error.errors())
+        return _respond(422, "invalid_request", errors.describe_invalid(problems), _SEE_DOCS)
 
     @app.exception_handler(HTTPException)
     async def misdirected(_: Request, error: HTTPException) -> Response:

@@ -92,6 +92,7 @@ def remove(host: HostArgument) -> None:
 
     with lab_client() as client:
         client.remove_host(host)
+    print("The host is forgotten. Its results stay.")
 
 
 @app.command()

@@ -25,7 +25,9 @@ def _chosen(run: "Run", wanted: str | None, level: str | None) -> "Result":
     profiled = [result for result in run.results if result.profile]
     if not profiled:
         message = f"The run {run.id} has no profile{'' if run.ended else ' yet'}."
-        raise NotFoundError("no_profile", message, "Measure with --profile.")
+        asked = run.spec.profile
+        hint = f"`onnxlab show {run.id}` says why." if asked else "Measure with --profile."
+        raise NotFoundError("no_profile", message, hint)
     found = [result for result in profiled if result.id.startswith((wanted or "").strip().lower())]
     found = [result for result in found if not level or result.level == level.strip().lower()]
     if not found:

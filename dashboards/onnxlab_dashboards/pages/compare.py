@@ -1,6 +1,7 @@
 """Any two versions, configurations or pools."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 
 from fastapi import APIRouter, Request, Response
 
@@ -43,7 +44,7 @@ def _side(name: str, choice: Choice, options: Sequence[Mapping[str, str]]) -> Pa
 
 
 def _offer(
-    lab: Lab, caller: Caller, base: Choice, candidate: Choice, known: Sequence[Standing]
+    lab: Lab, caller: Caller, base: Choice, candidate: Choice, known: Sequence[Standing], label: str
 ) -> list[Part]:
     """To measure the two interleaved, on the inputs that the base last had."""
     if not (base.model and candidate.model) or base.pool != candidate.pool:
@@ -52,7 +53,7 @@ def _offer(
         return [said("A run interleaves two models or two configurations, not both at once.")]
     if "submitter" not in caller.roles:
         return [said("A submitter can measure them interleaved from here.")]
-    label, other = "Measure them interleaved", base.model if base.model != candidate.model else None
+    other = base.model if base.model != candidate.model else None
     keys: dict[str, object] = {"on": [f"pool={base.pool}"] if base.pool else []}
     chosen = [each for each in known if each.setting in (base.setting, candidate.setting)]
     if len({(str(s.session_options), s.provider) for s in chosen}) > len(
@@ -74,14 +75,19 @@ def _offer(
 
 
 def _why(
-    lab: Lab, project_id: int, base: ModelEntry, candidate: ModelEntry, found: Sequence[Pair]
+    lab: Lab,
+    project_id: int,
+    base: ModelEntry,
+    candidate: ModelEntry,
+    found: Sequence[Pair],
+    offer: Callable[[str], list[Part]],
 ) -> Iterator[Panel]:
     changed = any(pair.comparison.verdict in ("slower", "faster") for pair in found)
     if causes := pairs.causes(found):
         yield Panel("causes", "Causes", causes)
     elif changed and base != candidate:
         about = "Causes are found by a run that interleaves the two, with this base as its base."
-        yield Panel("causes", "Causes", [said(about)])
+        yield Panel("causes", "Causes", [said(about), *offer("Find the causes")])
     if base != candidate:
         try:
             diff = inspections.diff_models(lab, project_id, base.id, candidate.id, Spec())
@@ -126,10 +132,11 @@ def compare_page(
     found = contrast.contrast(lab, project_id, left, right)
     sheet = pairs.pairs_sheet(found, {} if named else {e.id: e for e in subjects}, _NO_PAIRS)
     parts: list[Part] = [[*pairs.method(found, across_pools=left.pool != right.pool)], sheet]
-    if not (found and all(pair.interleaved for pair in found)):
-        parts += _offer(lab, caller, left, right, known)
+    offer = partial(_offer, lab, caller, left, right, known)
+    settled = all(p.interleaved and p.comparison.verdict != "inconclusive" for p in found)
+    parts += [] if found and settled else offer("Measure them interleaved")
     panels.append(Panel("pairs", "Median latency", parts))
-    panels += _why(lab, project_id, named[0], named[1], found) if named else []
+    panels += _why(lab, project_id, named[0], named[1], found, offer) if named else []
     mirrored = {"base": candidate, "base_pool": candidate_pool, "base_setting": candidate_setting}
     mirrored |= {"candidate": base, "candidate_pool": base_pool, "candidate_setting": base_setting}
     swap = Cell("Swap the sides", url=href("compare", **mirrored))

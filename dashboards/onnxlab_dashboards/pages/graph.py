@@ -29,7 +29,7 @@ _POLICY = (
     "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data: blob:; "
     "object-src 'none'; base-uri 'none'; form-action 'none'; frame-ancestors 'self'"
 )
-_HOW = "Click a node for its attributes, weights and time. Ctrl+F searches, and the menu exports."
+_HOW = "Click a node for its attributes, weights and time. The menu has search and export."
 
 router = APIRouter()
 
@@ -68,7 +68,7 @@ def viewer(_: Viewer, drawing: Asked) -> Response:
     # Netron goes by how the whole address ends.
     file = drawing.url("model.onnx").removeprefix("/viewer/") + "&as=model.onnx"
     added = Markup('<meta name="file" content="{}"><meta name="identifier" content="model.onnx">')
-    added = added.format(file)
+    added = added.format(file) + Markup('<script src="/static/framed.js"></script>')
     if drawing.result and drawing.colour != "operator":
         added += Markup('<link rel="stylesheet" href="{}">').format(drawing.url("colours.css"))
     page = _netron_page().replace("</head>", f"{added}</head>")

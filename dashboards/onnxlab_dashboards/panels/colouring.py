@@ -32,11 +32,16 @@ _UNCOLOURED = """
 
 
 def kernels_by_node(profile: Profile, graph: Graph) -> dict[str, list[Kernel]]:
-    """In the uploaded graph, every node of a fusion has the whole kernel."""
+    """In the uploaded graph, every node of a fusion has the whole kernel. An If, Loop or Scan
+    has its own first, and then those of its bodies, since the viewer starts with them closed."""
+    by_name = {kernel.name: kernel for kernel in profile.kernels}
+    held = [(kernel, kernel) for kernel in profile.kernels]
     found = defaultdict(list)
-    for kernel in profile.kernels:
-        for node in kernel.nodes if graph == "uploaded" else [kernel.name]:
-            found[node].append(kernel)
+    while held:
+        for holder, kernel in held:
+            for node in holder.nodes if graph == "uploaded" else [holder.name]:
+                found[node].append(kernel)
+        held = [(by_name[holder.inside], each) for holder, each in held if holder.inside in by_name]
     return found
 
 
@@ -52,6 +57,7 @@ def notes(by_node: Mapping[str, list[Kernel]]) -> dict[str, dict[str, str]]:
         if share is not None:
             ms = sum(each.self_ms or 0 for each in kernels)
             whose = f", for {len(first.nodes)} fused nodes" if first.nodes[1:] else ""
+            whose += ", with its bodies" * any(each.inside == first.name for each in kernels)
             said["time"] = f"{figure(ms)} ms ({share:.1%}){whose}"
         if first.bound:
             said["bound by"] = f"{first.bound}, at {first.peak_share:.0%} of the peak"

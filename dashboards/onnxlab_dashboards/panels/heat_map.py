@@ -209,6 +209,8 @@ def ranking(grid: Grid, target_ms: float) -> Sheet:
             flags = dict.fromkeys([*["throttled"] * throttles, *cells.flags(one)])
             measured = "" if one.host == host.name else f"measured on {one.host}, which is alike"
             verdict = "too close to call" if close else "met"
+            if one.latency_ms.p50_high is None:
+                verdict = "unsure after one round: run it at normal effort"
             url, interval = href("results", one.result), cells.interval(one.latency_ms)
             row = [
                 Cell(ABSENT) if close or badness == float("inf") else Cell(str(rank), rank),
@@ -221,6 +223,8 @@ def ranking(grid: Grid, target_ms: float) -> Sheet:
             ]
             rows.append([*lead, *row])
         if not found:
-            missed = [*[Cell(ABSENT)] * 3, Cell("no host meets it", tone="error")]
+            timed = any(each.counts for some in pools.values() for each in some)
+            why = "no host meets it" if timed else "no correct result on real hardware"
+            missed = [*[Cell(ABSENT)] * 3, Cell(why, tone="error")]
             rows.append([*lead, *missed, *[Cell(ABSENT)] * (len(header) - 6)])
     return Sheet(header, rows, frozenset({2, *range(6, len(header))}))

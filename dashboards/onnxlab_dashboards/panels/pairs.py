@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from onnxlab.report.causes import cause_lines
 from onnxlab.report.outline import Line
-from onnxlab.report.wording import ABSENT, change, change_interval, counted, figure
+from onnxlab.report.wording import ABSENT, change, counted, figure
 from onnxlab.results import Comparison
 from onnxlab.standings import ModelEntry, Pair, Standing
 from onnxlab.stats.verdicts import DRIFT_BETWEEN_RUNS
@@ -41,19 +41,22 @@ def pairs_sheet(pairs: Sequence[Pair], models: Mapping[str, ModelEntry], empty: 
     for pair in pairs:
         found = pair.comparison
         how = Cell("apart", tone="warning")
+        bounds = found.change_low_pct, found.change_high_pct
         if pair.interleaved:
-            note = f"{counted(found.rounds, 'round')}, {found.confidence * 100:.4g}% interval"
+            note = counted(found.rounds, "round")
+            note += f", {found.confidence * 100:.4g}% interval" * (None not in bounds)
             how = Cell("interleaved", url=href("runs", pair.base.run), note=note)
         seen = found.detectable_pct and f"{found.detectable_pct:.1f}% would have been seen"
         lead = [cells.model(models[pair.base.model])] if models else []
         lead += [cells.inputs(pair.base), _side(pair.base), _side(pair.candidate)]
-        interval = Cell(change_interval(found) if found.change_low_pct is not None else ABSENT)
-        verdict = cells.word(found.verdict, seen or "")
-        rows.append([*lead, _change(found, reach), interval, verdict, how])
+        interval = [Cell(ABSENT if each is None else change(each), each) for each in bounds]
+        unsure = found.change_pct is not None and None in bounds
+        verdict = cells.word(found.verdict, seen or "one round gives no interval" * unsure)
+        rows.append([*lead, _change(found, reach), *interval, verdict, how])
     header = [*["model"] * bool(models), "inputs", "base ms", "candidate ms", "change"]
-    header += ["interval in %", "verdict", "measured"]
+    header += ["at least", "at most", "verdict", "measured"]
     first = header.index("base ms")
-    return Sheet(header, rows, frozenset(range(first, first + 4)), empty)
+    return Sheet(header, rows, frozenset(range(first, first + 5)), empty)
 
 
 def method(pairs: Sequence[Pair], *, across_pools: bool) -> Iterator[Line]:

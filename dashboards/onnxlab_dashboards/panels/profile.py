@@ -114,7 +114,8 @@ def profile_panels(result_id: str, profile: Profile) -> Iterator[Panel]:
         operators = _parts("operator", profile.operators, "No kernel took any time.")
         yield Panel("operators", "By operator", [operators], half=True)
         unnamed = "The file's names do not say which module a node belongs to."
-        modules = _parts("module", worded.telling_modules(profile.modules), unnamed)
+        telling = worded.with_the_rest(profile, worded.telling_modules(profile.modules))
+        modules = _parts("module", sorted(telling, key=lambda each: -each.share), unnamed)
         yield Panel("modules", "By module", [modules], half=True)
         none = "It takes a calibrated host, and kernels that multiply in fp32 or int8."
         yield Panel("roofline", "Roofline", [roofline(profile) or said(none)])

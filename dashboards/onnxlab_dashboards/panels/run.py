@@ -58,11 +58,12 @@ def matrix(run: Run, results: list[Result], *, provisional: bool = False) -> She
     """Providers by levels."""
     levels = [level for level in LEVELS if any(each.level == level for each in results)]
     rows: dict[str, dict[str, Cell]] = defaultdict(dict)
-    mixed = len({(each.scenario, each.copies) for each in results}) > 1
+    scenarios = {each.id: each.scenario.removeprefix(f"{each.side}: ") for each in results}
+    mixed = len({(scenarios[each.id], each.copies) for each in results}) > 1
     for each in results:
         parts = [each.provider + f" ({each.runtime.name})" * (each.runtime.name != "default")]
         parts += [counted(each.threads, "thread")]
-        parts += [each.scenario, f"copies {each.copies}"] if mixed else []
+        parts += [scenarios[each.id], f"copies {each.copies}"] if mixed else []
         side = f"{verdict.side_name(run, each.side)}: " if run.rivals else ""
         rows[side + ", ".join(parts)][each.level] = _latency(each, provisional=provisional)
     lines = [
@@ -220,4 +221,7 @@ def run_page(run: Run, samples: Mapping[str, Samples]) -> Page:
         commit = cells.commit(run.version)
         about.append(replace(commit, text=f"commit {commit.text}"))
     title, live_s = run.name or run.model.file_name, 0 if run.ended else _LIVE_S
-    return Page(title, panels, cells.run_state(run), about, live_s=live_s)
+    state = cells.run_state(run)
+    if state.text == "done" and not any(each.latency_ms for each in run.results):
+        state = Cell("nothing could be measured", tone="error")
+    return Page(title, panels, state, about, live_s=live_s)

@@ -55,7 +55,8 @@ function merge(page, kept) {
 }
 
 function warn(text, link) {
-  notice.textContent = `${text} This page is as it was at ${shownAt.toLocaleTimeString()}. `;
+  const time = shownAt.toISOString().slice(11, 19);
+  notice.textContent = `${text} This page is as it was at ${time} UTC. `;
   if (link) notice.append(Object.assign(document.createElement("a"), link));
 }
 
