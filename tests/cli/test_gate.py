@@ -95,7 +95,8 @@ def test_a_comparison_gives_the_same_reports_to_the_command_and_over_rest(
     run = json.loads(done.stdout)
     assert (done.exit_code, run["gate"]["outcome"]) == (1, "undecided")
     assert ElementTree.parse(tmp_path / "out.xml").getroot().get("failures") == "2"
-    with httpx.Client(base_url=lab.url, auth=("", lab.token), trust_env=False) as api:
+    headers = {"Authorization": f"Bearer {lab.token}"}
+    with httpx.Client(base_url=lab.url, headers=headers, trust_env=False) as api:
         reply = api.get(f"/api/v1/runs/{run['id']}/report")
         page = api.get(f"/runs/{run['id']}").text
     assert reply.text == command(lab, "show", run["id"]).stdout
