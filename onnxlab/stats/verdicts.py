@@ -58,6 +58,14 @@ def comparison_of(
     )
 
 
+def inverse_ratio(found: Comparison) -> Estimate:
+    """The base over the candidate."""
+    assert found.change_pct is not None
+    bounds = found.change_high_pct, found.change_low_pct
+    low, high = (None if each is None else 100 / (100 + each) for each in bounds)
+    return Estimate(100 / (100 + found.change_pct), low, high)
+
+
 def ratio_apart(base: Latency, candidate: Latency) -> Estimate:
     """For two that were not interleaved. Their intervals cover only their own minutes."""
     ratio = candidate.p50 / base.p50

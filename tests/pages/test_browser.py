@@ -144,6 +144,7 @@ def test_compare_two_versions_and_accept_their_alert(up, visit):
 
     page.get_by_role("link", name="Lab", exact=True).click()
     page.locator("#alerts tbody a").click()
+    page.wait_for_url("/alerts/*")
     page.get_by_role("button", name="Acknowledge").click()
     expect(page.locator(".badge")).to_have_text("acknowledged")
     page.get_by_label("Reason").fill("<i>Worth it</i>")

@@ -135,6 +135,11 @@ def test_compare_says_whether_the_two_were_interleaved(repo, table, page):
     assert (row["verdict"], row["measured"]) == ("faster", "interleaved")
     assert float(row["at least %"]) <= float(row["change %"]) <= float(row["at most %"])
     assert "Measure them interleaved" not in page("/compare", base=first, candidate=second).text
+    (swapped,) = table("/compare", "pairs", base=second, candidate=first)
+    assert (swapped["verdict"], swapped["measured"]) == ("slower", "interleaved")
+    assert (100 + float(swapped["at least %"])) * (100 + float(row["at most %"])) == pytest.approx(
+        1e4
+    )
     assert "Find the causes" in page("/compare", base=second, candidate=first).text
 
     (row,) = table("/compare", "pairs", base=first, candidate=third)

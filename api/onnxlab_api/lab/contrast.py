@@ -10,7 +10,7 @@ from onnxlab.runs import Run
 from onnxlab.spec import Spec
 from onnxlab.standings import Pair, Standing
 from onnxlab.stats import figures
-from onnxlab.stats.verdicts import comparison_of, ratio_apart
+from onnxlab.stats.verdicts import comparison_of, inverse_ratio, ratio_apart
 from onnxlab_api.lab import catalog, documents, runs, standings
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.lab.models import find_model
@@ -90,12 +90,13 @@ def _interleaved(lab: Lab, project_id: int, run: Run, ids: tuple[str, str]) -> C
     }
     if ids in stored:
         return stored[ids]
-    mirrored = stored.get((ids[1], ids[0]))
-    if not mirrored and run.kind != "bench":
+    if mirrored := stored.get((ids[1], ids[0])):
+        ratio, rounds, confidence = inverse_ratio(mirrored), mirrored.rounds, mirrored.confidence
+    elif run.kind == "bench":
+        base, candidate = (runs.get_samples(lab, project_id, each).rounds for each in ids)
+        (ratio, rounds), confidence = figures.ratio(base, candidate), figures.RATIO_CONFIDENCE
+    else:
         return None
-    confidence = mirrored.confidence if mirrored else figures.RATIO_CONFIDENCE
-    base, candidate = (runs.get_samples(lab, project_id, each).rounds for each in ids)
-    ratio, rounds = figures.ratio(base, candidate, confidence)
     return comparison_of(*ids, ratio, rounds, confidence, run.spec.threshold_pct)
 
 
