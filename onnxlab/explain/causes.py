@@ -77,7 +77,7 @@ class Ledger:
         self._accounts.setdefault(name, Account(kind)).units.append(unit)
 
     def _book_moves(self, base: list[Share], candidate: list[Share]) -> tuple[list[Share], ...]:
-        """Gives the kernels that are left. Copies go with the nodes that make them necessary."""
+        """Gives the kernels that are left. Copies and conversions go with the nodes that moved."""
         if all(share.ran.provider == CPU for share in (*base, *candidate)):
             return base, candidate
 
@@ -89,8 +89,13 @@ class Ledger:
         came, went = strayed(candidate, base), strayed(base, candidate)
         if not (came or went):
             return base, candidate
-        copies = [[s for s in side if "Memcpy" in s.ran.operator] for side in (base, candidate)]
-        unit = Unit(went + copies[0], came + copies[1])
+        moved = {None, *(key for share in (*came, *went) for key in share.keys)}
+
+        def follows(share: Share) -> bool:
+            converts = share.ran.provider == CPU and not share.keys and share.serves in moved
+            return converts or "Memcpy" in share.ran.operator
+
+        unit = Unit([*went, *filter(follows, base)], [*came, *filter(follows, candidate)])
         self._enter("moved", "moved_to_cpu" if len(came) >= len(went) else "moved_off_cpu", unit)
         booked = {*unit.base, *unit.candidate}
         return tuple([share for share in side if share not in booked] for side in (base, candidate))

@@ -62,13 +62,13 @@ def test_openvino_is_profiled_by_partition_and_nodes_that_leave_it_are_a_cause(
     assert [(k.operator, k.nodes) for k in whole.kernels] == [
         ("compiled partition", ["first", "middle", "last"])
     ]
-    assert sorted((each.provider, *each.nodes) for each in split.partitions) == [
-        ("cpu", "middle"),
-        ("openvino", "first"),
-        ("openvino", "last"),
-    ]
-    moved = next(cause for cause in found.comparisons[0].causes if cause.kind == "moved_to_cpu")
-    assert moved.nodes == ["middle"]
+    # OpenVINO also declines the lone Conv before the node that it lacks.
+    placed = [("cpu", "first"), ("cpu", "middle"), ("openvino", "last")]
+    assert sorted((p.provider, node) for p in split.partitions for node in p.nodes) == placed
+    assert sorted((k.provider, node) for k in split.kernels for node in k.nodes) == placed
+    causes = {cause.kind: cause for cause in found.comparisons[0].causes}
+    assert sorted(causes["moved_to_cpu"].nodes) == ["first", "middle"]
+    assert "fusion_lost" not in causes
 
 
 def test_openvino_is_calibrated_on_its_own_kernels(openvino):
