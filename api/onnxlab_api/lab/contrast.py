@@ -11,14 +11,13 @@ from onnxlab.spec import Spec
 from onnxlab.standings import Pair, Standing
 from onnxlab.stats import figures
 from onnxlab.stats.verdicts import comparison_of, inverse_ratio, ratio_apart
-from onnxlab_api.lab import catalog, documents, runs, standings
+from onnxlab_api.lab import documents, runs, standings
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.lab.models import find_model
 from onnxlab_db.tables import RivalRow, RunRow
 
 _MOST_RUNS = 20
 """That are searched for an interleaved measurement."""
-_MOST_MODELS = 50
 
 Key = tuple[object, ...]
 
@@ -110,17 +109,14 @@ def _apart(base: Standing, candidate: Standing) -> Pair:
     return Pair(base=base, candidate=candidate, interleaved=False, comparison=found)
 
 
-def contrast(lab: Lab, project_id: int, base: Choice, candidate: Choice) -> list[Pair]:
-    """A row for each like pair: from the latest run that interleaved the two, if there is one."""
-    base, candidate = base.completed(candidate), candidate.completed(base)
-    if base == candidate:
-        return []
-    if not (base.model and candidate.model):
-        listed = catalog.measured_models(lab, project_id, _MOST_MODELS)
-        models, together = [each.id for each in listed], []
-    else:
-        models = [base.model, candidate.model]
-        together = _runs_of_both(lab, project_id, *models)
+def contrast(
+    lab: Lab, project_id: int, base: Choice, candidate: Choice, known: Iterable[Standing]
+) -> list[Pair]:
+    """A row for each like pair: from the latest run that interleaved the two, if there is one, or
+    else from the standings that are `known`. The choices are completed, and differ."""
+    together = []
+    if base.model and candidate.model:
+        together = _runs_of_both(lab, project_id, base.model, candidate.model)
     pairs: dict[Key, Pair] = {}
     for run in together:
         for found in _by_job(run):
@@ -130,5 +126,5 @@ def contrast(lab: Lab, project_id: int, base: Choice, candidate: Choice) -> list
                     pairs[key] = Pair(
                         base=one, candidate=other, interleaved=True, comparison=compared
                     )
-    latest = _matched(standings.of_models(lab, project_id, models), base, candidate)
+    latest = _matched(known, base, candidate)
     return [*pairs.values(), *(_apart(*two) for key, two in latest.items() if key not in pairs)]

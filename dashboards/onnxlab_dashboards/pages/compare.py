@@ -1,7 +1,6 @@
 """Any two versions, configurations or pools."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Iterator, Mapping, Sequence
 
 from fastapi import APIRouter, Request, Response
 
@@ -74,20 +73,19 @@ def _offer(
     )
 
 
-def _why(
-    lab: Lab,
-    project_id: int,
-    base: ModelEntry,
-    candidate: ModelEntry,
-    found: Sequence[Pair],
-    offer: Callable[[str], list[Part]],
-) -> Iterator[Panel]:
+def _unexplained(found: Sequence[Pair]) -> bool:
     changed = any(pair.comparison.verdict in ("slower", "faster") for pair in found)
+    return changed and not pairs.causes(found)
+
+
+def _why(
+    lab: Lab, project_id: int, base: ModelEntry, candidate: ModelEntry, found: Sequence[Pair]
+) -> Iterator[Panel]:
     if causes := pairs.causes(found):
         yield Panel("causes", "Causes", causes)
-    elif changed and base != candidate:
+    elif _unexplained(found) and base != candidate:
         about = "Causes are found by a run that interleaves the two, with this base as its base."
-        yield Panel("causes", "Causes", [said(about), *offer("Find the causes")])
+        yield Panel("causes", "Causes", [said(about)])
     if base != candidate:
         try:
             diff = inspections.diff_models(lab, project_id, base.id, candidate.id, Spec())
@@ -129,14 +127,17 @@ def compare_page(
         hint = _CHOOSE if offered else "There is nothing to compare yet. Choose New run first."
         panels.append(Panel("pairs", "", [[Line(hint)]]))
         return respond(request, Page("Compare", panels))
-    found = contrast.contrast(lab, project_id, left, right)
+    found = contrast.contrast(lab, project_id, left, right, known)
     sheet = pairs.pairs_sheet(found, {} if named else {e.id: e for e in subjects}, _NO_PAIRS)
     parts: list[Part] = [[*pairs.method(found, across_pools=left.pool != right.pool)], sheet]
-    offer = partial(_offer, lab, caller, left, right, known)
-    settled = all(p.interleaved and p.comparison.verdict != "inconclusive" for p in found)
-    parts += [] if found and settled else offer("Measure them interleaved")
+    unsettled = not found or any(
+        not pair.interleaved or pair.comparison.verdict == "inconclusive" for pair in found
+    )
+    label = "Measure them interleaved" if unsettled else "Find the causes"
+    if unsettled or (left.model != right.model and _unexplained(found)):
+        parts += _offer(lab, caller, left, right, known, label)
     panels.append(Panel("pairs", "Median latency", parts))
-    panels += _why(lab, project_id, named[0], named[1], found, offer) if named else []
+    panels += _why(lab, project_id, named[0], named[1], found) if named else []
     mirrored = {"base": candidate, "base_pool": candidate_pool, "base_setting": candidate_setting}
     mirrored |= {"candidate": base, "candidate_pool": base_pool, "candidate_setting": base_setting}
     swap = Cell("Swap the sides", url=href("compare", **mirrored))

@@ -12,6 +12,7 @@ from onnxlab.inputs.plan import shape_text
 from onnxlab.report.alerts import hardware
 from onnxlab.report.wording import ABSENT, counted, figure
 from onnxlab.standings import THROTTLING, ModelEntry, Standing
+from onnxlab.stats.verdicts import DRIFT_BETWEEN_RUNS
 from onnxlab_dashboards.panels import cells
 from onnxlab_dashboards.view import Cell, Legend, Sheet, href
 
@@ -23,7 +24,7 @@ METRICS: dict[Metric, tuple[str, str]] = {
     "energy": ("Energy for an inference", "mJ"),
     "cost": ("Cost of a million inferences", ""),
 }
-_HEATS = (1.25, 2, 4, 8)
+_HEATS = (DRIFT_BETWEEN_RUNS, 2, 4, 8)
 """Hosts are measured apart, so the first shade is as wide as a host's drift between runs."""
 LEGEND = Legend(
     {
