@@ -1,8 +1,11 @@
 """The base of every document that is sent or stored, and the notice that most of them carry."""
 
-from pydantic import BaseModel, ConfigDict
+from collections.abc import Mapping
+from typing import Any
 
-from onnxlab.errors import OnnxlabError
+from pydantic import BaseModel, ConfigDict, model_validator
+
+from onnxlab.errors import OnnxlabError, choices_hint
 
 
 class Document(BaseModel):
@@ -12,6 +15,21 @@ class Document(BaseModel):
         allow_inf_nan=False,
         json_schema_serialization_defaults_required=True,
     )
+
+
+class Strict(Document, extra="forbid"):
+    """What users write: a misspelt key must not pass for a default."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, data: Any) -> Any:
+        if not isinstance(data, Mapping):
+            return data
+        for key in data:
+            if key not in cls.model_fields:
+                hint = choices_hint(str(key), cls.model_fields, "keys")
+                raise ValueError(f"unknown key {key!r}. {hint}")
+        return {key: value for key, value in data.items() if value is not None}
 
 
 class Notice(Document):

@@ -8,7 +8,9 @@ from onnxlab.document import Document, Notice
 from onnxlab.explain.documents import Cause, Profile
 from onnxlab.hardware.profile import HostProfile
 from onnxlab.inputs.plan import InputPlan
-from onnxlab.spec import Copies, Level
+from onnxlab.load.documents import LoadResults
+from onnxlab.spec import Copies, Level, VariantKind
+from onnxlab.variants.documents import Variant
 
 METHOD_VERSION = 1
 """Raised whenever a change to the method makes new figures incomparable with old ones."""
@@ -149,6 +151,17 @@ class OutputCheck(Document):
     details: list[OutputDetail] = Field(default_factory=list)
 
 
+class Drift(Document):
+    """How far two models' outputs are apart on the same inputs, for the furthest output."""
+
+    output: str
+    error: float | None
+    """Relative, as in the output check; for integers and text, the share of values that differ.
+    Null if no number can say it, and then `note` does."""
+    max_abs_error: float | None = None
+    note: str = ""
+
+
 class Result(Document):
     """One cell. The figures are null unless `state` is `ok`."""
 
@@ -159,6 +172,8 @@ class Result(Document):
     side: Side | None = None
     """Null in a benchmark."""
     model: str
+    variant: VariantKind | None = None
+    """Set if `model` is not the run's own, but was built from it."""
     host: str
     runtime: RuntimeId
     provider: str
@@ -201,10 +216,13 @@ class Result(Document):
     """How much of the peak is Python and onnxruntime with no model."""
     placement: list[Placement] | None = None
     outputs: OutputCheck | None = None
+    drift: Drift | None = None
+    """Of a variant: how far its outputs are from the original's."""
     evidence: Evidence | None = None
+    load: LoadResults | None = None
     fastest: bool = False
     """The lowest p50 among the cells whose outputs are not wrong, and that share its job, its
-    scenario, `copies` and `emulated`. Only a benchmark ranks its cells."""
+    scenario, `copies`, `emulated` and `variant`. Only a benchmark ranks its cells."""
     warnings: list[Notice] = Field(default_factory=list)
     advice: list[Notice] = Field(default_factory=list)
     profile: Profile | None = None
@@ -215,23 +233,12 @@ class Result(Document):
     def cell(self) -> str:
         """The same from run to run."""
         setting = self.runtime.name, self.provider, self.level, self.threads, self.copies
-        return cell_name(*setting, self.scenario)
+        return cell_name(*setting, self.scenario) + (f"/{self.variant}" if self.variant else "")
 
     @property
-    def treatment(self) -> tuple[Copies, bool]:
+    def treatment(self) -> tuple[Copies, bool, VariantKind | None]:
         """Results that differ in this are never ranked together."""
-        return self.copies, self.emulated
-
-
-class Drift(Document):
-    """How far two models' outputs are apart on the same inputs, for the furthest output."""
-
-    output: str
-    error: float | None
-    """Relative, as in the output check; for integers and text, the share of values that differ.
-    Null if no number can say it, and then `note` does."""
-    max_abs_error: float | None = None
-    note: str = ""
+        return self.copies, self.emulated, self.variant
 
 
 class Comparison(Document):
@@ -320,6 +327,7 @@ class Measurement(Document):
     comparisons: list[Comparison]
     differences: dict[RivalSide, list[str]] = Field(default_factory=dict)
     """How each rival's inputs and outputs differ from the candidate's."""
+    variants: list[Variant] = Field(default_factory=list)
     samples: dict[str, Samples]
     profiles: dict[str, Profile] = Field(default_factory=dict)
     """Both by result id."""

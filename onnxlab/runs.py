@@ -13,6 +13,7 @@ from onnxlab.names import Name, Origin, Version
 from onnxlab.results import Comparison, Environment, Progress, Result, RivalSide
 from onnxlab.samples.documents import SampleFiles, SampleSet
 from onnxlab.spec import GivenSpec, Spec
+from onnxlab.variants.documents import Variant
 
 State = Literal["queued", "running", "done", "failed", "cancelled"]
 OPEN_STATES: tuple[State, ...] = ("queued", "running")
@@ -61,6 +62,7 @@ class Job(Document):
     inputs: InputPlan | None = None
     differences: dict[RivalSide, list[str]] = Field(default_factory=dict)
     """How each rival's inputs and outputs differ from the candidate's."""
+    variants: list[Variant] = Field(default_factory=list)
     error: Notice | None = None
 
 

@@ -14,8 +14,9 @@ from pydantic import (
     model_validator,
 )
 
-from onnxlab.document import Document
-from onnxlab.errors import InputError, choices_hint, describe_invalid
+from onnxlab.document import Strict
+from onnxlab.errors import InputError, describe_invalid
+from onnxlab.load.asked import Load
 from onnxlab.options import ProviderOptions, SessionOptions
 from onnxlab.providers import short_name
 from onnxlab.targets import Target
@@ -27,6 +28,8 @@ Level = Literal["disable", "basic", "extended", "layout", "all"]
 Effort = Literal["quick", "normal", "thorough"]
 Copies = Literal["included", "excluded"]
 Priority = Literal["gate", "sweep"]
+Objective = Literal["latency", "throughput", "memory", "cost"]
+VariantKind = Literal["simplified", "fixed", "float16", "int8-dynamic", "int8-static"]
 LEVELS: tuple[Level, ...] = get_args(Level)
 BENCH_LEVELS: tuple[Level, ...] = ("disable", "basic", "extended", "all")
 CONTEST_LEVELS: tuple[Level, ...] = ("all",)
@@ -64,6 +67,13 @@ def _as_shapes(value: Any) -> Any:
     if isinstance(value, str) and "," in value and "x" not in value.lower():
         raise ValueError(f"write the shape {value!r} with x between its sizes, as in 1x3x224x224")
     return [s.lower().split("x") if isinstance(s, str) else s for s in _as_list(value)]
+
+
+def _as_kinds(value: Any) -> Any:
+    """Take true for all of them."""
+    if value is True or _word(value) in ("all", "true"):
+        return get_args(VariantKind)
+    return [] if value is False else _as_list(value)
 
 
 def _unique(items: list[T]) -> list[T]:
@@ -130,22 +140,14 @@ Targets = Annotated[
 ]
 
 
-class _Strict(Document, extra="forbid"):
-    """What users write: a misspelt key must not pass for a default."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _refuse_unknown_keys(cls, data: Any) -> Any:
-        if not isinstance(data, Mapping):
-            return data
-        for key in data:
-            if key not in cls.model_fields:
-                hint = choices_hint(str(key), cls.model_fields, "keys")
-                raise ValueError(f"unknown key {key!r}. {hint}")
-        return {key: value for key, value in data.items() if value is not None}
+Variants = Annotated[
+    list[Annotated[VariantKind, BeforeValidator(_word)]],
+    BeforeValidator(_as_kinds),
+    AfterValidator(_unique),
+]
 
 
-class Limits(_Strict):
+class Limits(Strict):
     """What one probe may use before its cell fails."""
 
     timeout_s: Annotated[float, BeforeValidator(_not_bool)] = Field(default=300, gt=0, le=86_400)
@@ -154,7 +156,7 @@ class Limits(_Strict):
     """Resident memory. Default, and at most: 90% of what the host has free."""
 
 
-class Budget(_Strict):
+class Budget(Strict):
     """Absolute limits for the cells that match. One fails when its whole interval is over it."""
 
     p50_ms: Amount | None = None
@@ -181,7 +183,7 @@ Budgets = Annotated[
 ]
 
 
-class Spec(_Strict):
+class Spec(Strict):
     """Every combination of its lists is one cell. Null means the default."""
 
     format: Literal[1] = 1
@@ -213,6 +215,12 @@ class Spec(_Strict):
     """Differences smaller than this count as none."""
     profile: bool = False
     """Also profile each cell, in a session of its own."""
+    variants: Variants = Field(default_factory=list)
+    """Other forms of the model that a benchmark or a tuning builds and measures. True: all."""
+    load: Load | None = None
+    """Load scenarios, which a benchmark runs after its rounds."""
+    objective: Annotated[Objective, BeforeValidator(_word)] = "latency"
+    """What a tuning seeks the best of."""
     limits: Limits = Field(default_factory=Limits)
     on: Targets = Field(default_factory=list)
     """Each pool with a host that matches one of them gets a job. Default: every pool online."""
@@ -222,7 +230,7 @@ class Spec(_Strict):
     """A job fails once no host that could take it has been online for this long."""
     advisory: Targets = Field(default_factory=list)
     """Hosts that a gate measures if they are online, and that never decide it. This key and those
-    below mean nothing to a benchmark."""
+    below mean nothing to a benchmark. A tuning keeps `budgets` and `max_drift`."""
     budgets: Budgets = Field(default_factory=list)
     max_drift: Share | None = None
     """The largest relative difference between the two models' outputs. Default: any."""

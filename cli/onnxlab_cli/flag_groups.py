@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Protocol
 
 import typer
 
@@ -10,6 +10,26 @@ from onnxlab_cli.options import option
 
 if TYPE_CHECKING:
     from onnxlab.spec import Spec
+
+
+class Group(Protocol):
+    def keys(self) -> dict[str, Any]:
+        """Of a spec."""
+
+
+@dataclass(frozen=True)
+class VariantFlags:
+    variants: Annotated[
+        bool,
+        typer.Option("--variants", help="Also build and measure smaller and simpler forms."),
+    ] = False
+    variant: Annotated[
+        list[str] | None,
+        option("LIST", "Only some: simplified, fixed, float16, int8-dynamic, int8-static."),
+    ] = None
+
+    def keys(self) -> dict[str, Any]:
+        return {"variants": self.variant or self.variants or None}
 
 
 @dataclass(frozen=True)
@@ -132,7 +152,7 @@ class SpecFlags:
         typer.Option("--spec", metavar="FILE", help="TOML, YAML or JSON. Flags override it."),
     ] = None
 
-    def spec(self, gate: GateFlags | None = None) -> "Spec":
+    def spec(self, *groups: Group) -> "Spec":
         """Only the keys that were given are set."""
         from onnxlab_cli.spec_flags import build_spec, named_options, named_shapes, named_values
 
@@ -159,5 +179,5 @@ class SpecFlags:
             wait_s=self.wait,
             threshold_pct=self.threshold,
             limits={"timeout_s": self.timeout, "memory_mb": self.memory_limit},
-            **(gate.keys() if gate else {}),
+            **{key: value for group in groups for key, value in group.keys().items()},
         )

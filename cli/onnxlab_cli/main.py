@@ -17,6 +17,8 @@ from onnxlab_cli.commands.bench import bench
 from onnxlab_cli.commands.demo import demo
 from onnxlab_cli.commands.diff import diff
 from onnxlab_cli.commands.doctor import doctor
+from onnxlab_cli.commands.download import download
+from onnxlab_cli.commands.export import export
 from onnxlab_cli.commands.gate import accept, check, compare
 from onnxlab_cli.commands.inspect import inspect
 from onnxlab_cli.commands.profile import profile
@@ -36,7 +38,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (bench, compare, check, accept, inspect, diff, profile):
+for command in (bench, compare, check, accept, inspect, diff, profile, export, download):
     app.command()(command)
 for command in (runs, show, report, cancel, up, serve, worker, doctor, demo):
     app.command()(command)

@@ -4,9 +4,10 @@ from pydantic import Field
 
 from onnxlab.document import Document
 from onnxlab.hardware.profile import HostProfile
+from onnxlab.load.asked import Load
 from onnxlab.providers import CPU, NVIDIA
 from onnxlab.results import RivalSide, RuntimeInfo
-from onnxlab.spec import BENCH_LEVELS, CONTEST_LEVELS, Copies, Effort, Level, Spec
+from onnxlab.spec import BENCH_LEVELS, CONTEST_LEVELS, Copies, Effort, Level, Spec, VariantKind
 
 
 class Setting(Document):
@@ -51,6 +52,8 @@ class Order(Document):
     timeout_s: float
     memory_mb: int | None
     profile: bool = False
+    variants: list[VariantKind] = Field(default_factory=list)
+    load: Load | None = None
     contest: Contest | None = None
     """Null for a benchmark."""
 
@@ -113,7 +116,8 @@ def resolve(
             | spec.session_options,
         )
         for runtime, name in pairs
-        for level in spec.levels or (CONTEST_LEVELS if contest else BENCH_LEVELS)
+        for level in spec.levels
+        or (CONTEST_LEVELS if contest or spec.variants or spec.load else BENCH_LEVELS)
         for threads in spec.threads or [profile.default_threads]
         for copies in spec.copies or _default_copies(runtime, name, runtimes)
     ]
@@ -127,5 +131,7 @@ def resolve(
         timeout_s=spec.limits.timeout_s,
         memory_mb=spec.limits.memory_mb,
         profile=spec.profile,
+        variants=spec.variants,
+        load=spec.load,
         contest=contest,
     )

@@ -2,6 +2,7 @@
 
 from onnxlab.explain.advice import across_cells
 from onnxlab.hardware import sensors
+from onnxlab.load.measuring import measure_load
 from onnxlab.measure.cells import Order
 from onnxlab.measure.entrant import Entrant
 from onnxlab.measure.explaining import explain_job
@@ -45,6 +46,7 @@ def measure_sweep(
         if fastest := fastest_correct(group):
             results[fastest].fastest = True
             comparisons += compare_with(fastest, group, order.threshold_pct)
+    measure_load(entrant, results, order, observer)
     found = measurement_of(rig.host, entrant.feeds.plan, results, comparisons)
     explain_job(found, results, entrant.subjects, observer, profile=order.profile)
     for result, notice in across_cells(found.results, found.samples, order.threshold_pct):

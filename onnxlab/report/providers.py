@@ -13,7 +13,8 @@ def options_text(options: Mapping[str, str]) -> str:
 
 
 def title_suffix(result: Result) -> str:
-    suffix = ", without host copies" if result.copies == "excluded" else ""
+    suffix = f", variant {result.variant}" if result.variant else ""
+    suffix += ", without host copies" if result.copies == "excluded" else ""
     return f"{suffix}, EMULATED" if result.emulated else suffix
 
 

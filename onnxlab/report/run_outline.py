@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from onnxlab.inputs.plan import Scenario
-from onnxlab.report import pairs, profile, providers, ranking, verdict
+from onnxlab.report import load, pairs, profile, providers, ranking, variants, verdict
 from onnxlab.report.outline import Section, line
 from onnxlab.report.verdict import model_of
 from onnxlab.report.wording import printable
@@ -33,8 +33,8 @@ def groups(run: Run, job: Job) -> Iterator[Group]:
     for scenario in job.inputs.scenarios:
         named = where if scenario.name == "default" else f"{where}: {scenario.name}"
         fed = [result for result in results if result.scenario == scenario.name]
-        treatments = {result.treatment for result in fed}
-        for treatment in sorted(treatments, key=lambda each: (each[0] != "included", each[1])):
+        fed.sort(key=lambda each: (each.copies != "included", each.emulated, each.variant or ""))
+        for treatment in dict.fromkeys(result.treatment for result in fed):
             alike = [result for result in fed if result.treatment == treatment]
             own = any(result.side == "candidate" for result in alike)
             model = model_of(run, "candidate" if own else alike[0].side)
@@ -55,6 +55,8 @@ def outline(run: Run) -> Iterator[Section]:
             said = f"{job.error.message} {job.error.hint}" if job.error else f"It is {job.state}."
             title = printable(run.model.file_name + _where(job))
             yield Section(title, [[line(said, "error" if job.error else "plain")]])
+        yield from variants.sections(run, job)
         for group in groups(run, job):
             yield from group_sections(run, group)
+            yield from load.sections(group.results)
             yield from profile.of_results(run.id, group.results)

@@ -12,7 +12,7 @@ from onnxlab.model.manifest import Manifest
 from onnxlab.protocol import Assignment, Heartbeat, Urgent
 from onnxlab.results import Measurement
 from onnxlab.samples.documents import SampleFiles, SampleSet
-from onnxlab_api.lab import events, files, standings, states
+from onnxlab_api.lab import events, files, standings, states, variants
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.lab.dispatch import dispatch
 from onnxlab_api.lab.hosts import find_host
@@ -112,6 +112,10 @@ def project_of(lab: Lab, attempt_id: str, lease: str) -> int:
 
 def complete(lab: Lab, attempt_id: str, lease: str, outcome: Measurement | Notice) -> None:
     """Publishes everything or nothing. A worker that missed the reply may safely repeat it."""
+    if isinstance(outcome, Measurement) and outcome.variants:
+        with lab.database.read() as session:
+            project_id = _leased(session, attempt_id, lease, "done").job.run.project_id
+        variants.register(lab, project_id, outcome)
     with lab.database.write() as session:
         attempt = _leased(session, attempt_id, lease, "done", "failed")
         if attempt.state != "running":
@@ -136,6 +140,7 @@ def _publish(attempt: AttemptRow, measurement: Measurement) -> None:
     attempt.environment = measurement.environment.model_dump()
     attempt.inputs = measurement.inputs.model_dump()
     attempt.differences = measurement.model_dump(include={"differences"})["differences"]
+    attempt.variants = [each.model_dump() for each in measurement.variants] or None
     for position, result in enumerate(measurement.results):
         row = ResultRow(
             id=result.id,

@@ -60,6 +60,7 @@ def _job(row: JobRow, waiting: Waiting | None) -> Job:
             "environment": latest and latest.environment,
             "inputs": latest and latest.inputs,
             "differences": (latest and latest.differences) or {},
+            "variants": (latest and latest.variants) or [],
             "labels": (latest and latest.host_labels) or {},
         }
     )

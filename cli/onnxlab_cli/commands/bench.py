@@ -2,7 +2,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from onnxlab_cli.flag_groups import SpecFlags
+from onnxlab_cli.flag_groups import SpecFlags, VariantFlags
+from onnxlab_cli.load_flags import LoadFlags
 from onnxlab_cli.options import (
     ExpectedOption,
     InputsOption,
@@ -22,6 +23,8 @@ def bench(
     model: ModelArgument,
     *,
     flags: SpecFlags,
+    forms: VariantFlags,
+    load: LoadFlags,
     inputs: InputsOption = None,
     expected: ExpectedOption = None,
     no_test_data: Annotated[
@@ -36,7 +39,7 @@ def bench(
     """
     from onnxlab_cli.measuring import measure
 
-    spec, fed, right = flags.spec(), inputs or [], expected or []
+    spec, fed, right = flags.spec(forms, load), inputs or [], expected or []
 
     def start(client: "Client", bundles: list["Bundle"]) -> "Run":
         from onnxlab_cli.submission import submit

@@ -39,7 +39,9 @@ def model_frame(entry: ModelEntry, caller: Caller, tab: str, panels: list[Panel]
         Link("Graph", href("models", entry.id, "graph"), tab == "Graph"),
     ]
     about = [Cell(entry.file_name), Cell(size_text(entry.size_bytes)), Cell(entry.id[:19])]
-    about += [Cell("Run it", url=href("new", model=entry.id))] * ("submitter" in caller.roles)
+    if "submitter" in caller.roles:
+        about.append(Cell("Run it", url=href("new", model=entry.id)))
+        about.append(Cell("Tune it", url=href("new", model=entry.id, objective="latency")))
     about.append(Cell("Compare it", url=href("compare", candidate=entry.id)))
     badge = Cell("baseline", tone="best") if entry.baseline else None
     title = cells.model_label(entry) if entry.version else entry.file_name

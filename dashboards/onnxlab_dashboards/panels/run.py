@@ -17,7 +17,7 @@ from onnxlab.stats.figures import unfiltered_timings
 from onnxlab_api.lab.standings import batch_of
 from onnxlab_dashboards import charts
 from onnxlab_dashboards.charts import Dot
-from onnxlab_dashboards.panels import cells
+from onnxlab_dashboards.panels import cells, load, variants
 from onnxlab_dashboards.panels.listings import job_status
 from onnxlab_dashboards.sheets import parts_of, said
 from onnxlab_dashboards.view import Cell, Chart, Link, Links, Meter, Page, Panel, Part, Sheet, href
@@ -187,6 +187,7 @@ def _group_panels(
     for title, found in drawn.items():
         if found:
             yield Panel(f"{key}-{title.lower()}", title, found, half=all(drawn.values()))
+    yield from load.panels(group.results, key)
     for number, (result, found_profile) in enumerate(profile.shown(group.results), 1):
         section = profile.sections(result, found_profile)[0]
         tabs = {"profile": "The whole profile", "graph": "The coloured graph"}
@@ -198,6 +199,7 @@ def _job_panels(run: Run, job: Job, key: str, samples: Mapping[str, Samples]) ->
     if not job.inputs:
         yield _progress(run, job, key)
         return
+    yield from variants.panels(run, job, key)
     found = list(groups(run, job))
     for number, group in enumerate(found, 1):
         yield from _group_panels(run, group, f"{key}-results{number}", samples)

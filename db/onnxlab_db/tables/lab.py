@@ -78,6 +78,8 @@ class ModelRow(Base):
     signature: Mapped[list[Json]]
     kept: Mapped[bool] = mapped_column(default=False)
     """Retention never removes its files."""
+    origin: Mapped[Json | None]
+    """Of a variant: the model that it was built from, and how."""
     created_at: Mapped[datetime]
 
 

@@ -106,6 +106,8 @@ class AttemptRow(Base):
     environment: Mapped[Json | None]
     inputs: Mapped[Json | None]
     differences: Mapped[Json | None]
+    variants: Mapped[list[Json] | None]
+    tuning: Mapped[Json | None]
     started_at: Mapped[datetime]
     ended_at: Mapped[datetime | None] = mapped_column(index=True)
 

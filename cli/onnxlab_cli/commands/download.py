@@ -1,0 +1,2 @@
+def download() -> None:
+    """Write a model's files."""

@@ -1,0 +1,2 @@
+def export() -> None:
+    """Turn a PyTorch model into ONNX."""

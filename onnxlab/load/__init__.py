@@ -1,0 +1,1 @@
+"""A model under load: streams, arrivals, changing shapes and long runs."""

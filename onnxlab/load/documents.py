@@ -1,0 +1,7 @@
+"""What load scenarios find."""
+
+from onnxlab.document import Document
+
+
+class LoadResults(Document):
+    pass

@@ -1,0 +1,1 @@
+"""Other forms of a model: simplified, with fixed shapes, or in fewer bits."""
