@@ -121,7 +121,10 @@ def measure_contest(
 
     def enter(model: Model, runtime: str | None = None) -> Entrant:
         settings = _settings(order, runtime)
-        entrant = Entrant(model.bundle, model.proto, sources[model.side], settings, model.side)
+        feeds = sources[model.side]
+        entrant = Entrant(
+            model.bundle, model.proto, feeds, settings, model.side, keeps_outputs=True
+        )
         entrant.fly(budget, observer)
         return entrant
 

@@ -24,6 +24,7 @@ from onnxlab.model.bundle import Bundle
 from onnxlab.probe.ort_mark import is_ort_format
 from onnxlab.probe.values import write_values
 from onnxlab.results import Result, Side
+from onnxlab.spec import VariantKind
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +34,9 @@ class Entrant:
     feeds: FeedSource
     settings: Sequence[Setting]
     side: Side | None = None
+    variant: VariantKind | None = None
+    keeps_outputs: bool = False
+    """Whether its pilot leaves them at each cell's `outputs_path`."""
 
     @cached_property
     def groups(self) -> list[list[Cell]]:
@@ -49,7 +53,7 @@ class Entrant:
 
     def _cells_for(self, number: int, scenario: Scenario) -> list[Cell]:
         rig, count = self.feeds.rig, len(self.feeds.expected)
-        path = rig.bounds.folder / f"feeds-{self.side or 'model'}-{number}"
+        path = rig.bounds.folder / f"feeds-{self.side or self.variant or 'model'}-{number}"
         cells = [Cell(each, scenario, rig.model_path, path, count) for each in self.settings]
         try:
             write_values(path, made := self.feeds.make(number))
@@ -76,7 +80,7 @@ class Entrant:
             expected=self.feeds.expected,
             budget=budget,
             observer=observer,
-            keeps_outputs=self.side is not None,
+            keeps_outputs=self.keeps_outputs,
         )
         for group in self.groups:
             pilot.fly(group)
@@ -89,6 +93,6 @@ class Entrant:
         for cell in self.cells:
             result = summarize(cell, self.bundle.manifest.id, self.feeds.rig.host)
             results[cell] = self.feeds.annotate(result)
-            result.side = self.side
+            result.side, result.variant = self.side, self.variant
             result.warnings += [] if cell.error else warnings
         return results
