@@ -66,6 +66,9 @@ class Probe:
     """It runs only while it answers a command: onnxruntime's idle threads spin, and would disturb
     the other probes. It dies with the thread that made it, so that thread must outlive it."""
 
+    start: tuple[str, ...] = (str(_START_SCRIPT),)
+    """The interpreter's arguments."""
+
     def __init__(self, python: Path, bounds: Bounds) -> None:
         self._bounds = bounds
         self._version = ""
@@ -73,7 +76,7 @@ class Probe:
         self._log = tempfile.TemporaryFile(dir=bounds.folder)  # noqa: SIM115
         try:
             self._process = subprocess.Popen(
-                [python, _START_SCRIPT, str(os.getpid())],
+                [python, *self.start, str(os.getpid())],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=self._log,

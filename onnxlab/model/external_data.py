@@ -18,7 +18,7 @@ def _external_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
     return (t for t in all_tensors(model) if t.data_location == onnx.TensorProto.EXTERNAL)
 
 
-def _size_from_dims(tensor: onnx.TensorProto) -> int:
+def size_from_dims(tensor: onnx.TensorProto) -> int:
     bits = element_bits(tensor.data_type)
     return (math.prod(tensor.dims) * bits + 7) // 8
 
@@ -32,7 +32,7 @@ def _extent(tensor: onnx.TensorProto) -> tuple[str, int]:
     offset, length = (int(entries.get(key) or 0) for key in ("offset", "length"))
     if min(offset, length) < 0:
         raise ValueError("their offset or length is negative")
-    return inside_path(location), offset + max(length, _size_from_dims(tensor))
+    return inside_path(location), offset + max(length, size_from_dims(tensor))
 
 
 def needed_files(model: onnx.ModelProto) -> dict[str, int]:

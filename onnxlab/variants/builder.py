@@ -1,0 +1,60 @@
+"""Has a child build a variant, under the limits that hold for a probe."""
+
+import re
+import sys
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from onnxlab.errors import MeasureError
+from onnxlab.measure.runtime_errors import plain
+from onnxlab.measure.supervisor import Bounds, Probe
+from onnxlab.model.bundle import Bundle, open_bundle
+from onnxlab.spec import VariantKind
+from onnxlab.variants.fitness import SkippedError
+
+TOOL_AT_FAULT = "The tool cannot convert this model as it is exported."
+_MOST_SAID = 400
+
+
+class _Builder(Probe):
+    start = ("-P", "-m", "onnxlab.variants.child")
+
+
+def _file_name(original: str, kind: VariantKind) -> str:
+    stem = re.sub(r"[^\w-]+", "_", original.removesuffix(".onnx"), flags=re.ASCII)
+    return f"{stem[:100]}.{kind}.onnx"
+
+
+def _reworded(error: MeasureError, bounds: Bounds) -> MeasureError:
+    if error.code == "timeout":
+        message = f"Building it took more than {bounds.timeout_s:.3g} s."
+        return MeasureError(error.code, message, "Raise --timeout.")
+    if error.code == "out_of_memory":
+        message = f"Building it took more than {bounds.memory_bytes >> 20} MiB."
+        hint = "The tools hold several copies of the weights. Raise --memory-limit if the host can."
+        return MeasureError(error.code, message, hint)
+    message = error.message.replace("The probe", "The tool").replace(" while running the model", "")
+    return MeasureError(error.code, message, TOOL_AT_FAULT)
+
+
+def build(
+    original: Bundle, kind: VariantKind, bounds: Bounds, **arguments: Any
+) -> tuple[Bundle, str]:
+    """The variant, in a folder under that of `bounds`, and the words for the tool that made it."""
+    target = bounds.folder / "built" / _file_name(original.manifest.graph, kind)
+    target.parent.mkdir()
+    paths = {"source": str(original.graph_path.absolute()), "target": str(target)}
+    with tempfile.TemporaryDirectory(dir=bounds.folder) as scratch:
+        try:
+            with _Builder(Path(sys.executable), replace(bounds, folder=Path(scratch))) as child:
+                reply = child.ask("build", kind=kind, **paths, **arguments)
+        except MeasureError as error:
+            raise _reworded(error, bounds) from error
+    if "skipped" in reply:
+        raise SkippedError(*reply["skipped"])
+    if "failed" in reply:
+        said = plain(reply["failed"])[:_MOST_SAID].rstrip(". ")
+        raise MeasureError("build_failed", f"The tool failed with {said}.", TOOL_AT_FAULT)
+    return open_bundle(target), reply["tool"]

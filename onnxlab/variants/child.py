@@ -1,0 +1,64 @@
+"""The process that builds one variant. It talks as a probe does, in lines of JSON."""
+
+import json
+import os
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from onnxlab.model.external_data import size_from_dims
+from onnxlab.model.graph import all_tensors
+from onnxlab.model.paths import inside_path
+from onnxlab.probe.lifetime import die_with_parent
+from onnxlab.probe.usage import peak_memory_bytes, volunteer_for_oom_killer
+from onnxlab.probe.values import read_values
+from onnxlab.variants.fitness import SkippedError
+
+
+def _load(path: Path) -> tuple[onnx.ModelProto, bool]:
+    """With its weights, and whether any were external. onnx's own loader refuses a file that has
+    hard links, as one does while a job has a working copy of it."""
+    model = onnx.load(path, format="protobuf", load_external_data=False)
+    outside = [t for t in all_tensors(model) if t.data_location == onnx.TensorProto.EXTERNAL]
+    for tensor in outside:
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        with (path.parent / inside_path(entries["location"])).open("rb") as file:
+            file.seek(int(entries.get("offset") or 0))
+            tensor.raw_data = file.read(int(entries.get("length") or 0) or size_from_dims(tensor))
+        tensor.ClearField("external_data")
+        tensor.ClearField("data_location")
+    return model, bool(outside)
+
+
+def _build(kind: str, source: str, target: str, **arguments: Any) -> dict[str, Any]:
+    from onnxlab.variants import tools
+
+    if "feeds" in arguments:
+        arguments["feeds"] = read_values(Path(arguments["feeds"]))
+    model, external = _load(Path(source))
+    made, tool = getattr(tools, kind.replace("-", "_"))(model, **arguments)
+    external |= sum(len(t.raw_data) for t in all_tensors(made)) > onnx.checker.MAXIMUM_PROTOBUF / 2
+    onnx.save(made, target, save_as_external_data=external, location=f"{Path(target).name}.data")
+    return {"tool": tool, "peak_memory_bytes": peak_memory_bytes()}
+
+
+def _answer(request: dict[str, Any]) -> dict[str, Any]:
+    del request["command"]
+    try:
+        return _build(**request)
+    except SkippedError as error:
+        return {"skipped": [error.code, error.message, error.hint]}
+    except Exception as error:
+        return {"failed": f"{type(error).__name__}: {error}"}
+
+
+if __name__ == "__main__":
+    die_with_parent(int(sys.argv[1]))
+    volunteer_for_oom_killer()
+    replies = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # The tools print.
+    tempfile.tempdir = str(Path.cwd())  # So nothing is left behind if it is killed.
+    print(json.dumps(_answer(json.loads(sys.stdin.readline()))), file=replies, flush=True)

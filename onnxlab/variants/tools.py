@@ -1,0 +1,135 @@
+"""The ecosystem's converters. They load uploaded models, so only the builder's child imports this.
+
+Each takes a model with all its weights, and gives the new one and the words for its recipe.
+"""
+
+import contextlib
+import copy
+import math
+import tempfile
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import onnx
+import onnxruntime
+import onnxslim
+from onnxruntime import quantization
+from onnxruntime.quantization import QuantType
+from onnxruntime.tools import onnx_model_utils
+from onnxruntime.transformers.float16 import convert_float_to_float16
+from onnxruntime.transformers.onnx_model import OnnxModel
+
+from onnxlab.measure.precision import model_arithmetic
+from onnxlab.model.graph import all_tensors
+from onnxlab.variants import fitness
+from onnxlab.variants.fitness import SkippedError
+
+Made = tuple[onnx.ModelProto, str]
+
+_ORT = f"onnxruntime {onnxruntime.__version__}"
+_SLIM = f"onnxslim {onnxslim.__version__}"
+_PER_CHANNEL_OPSET = 13
+
+
+def _scratch() -> Path:
+    return Path(tempfile.mkdtemp()) / "model.onnx"
+
+
+def _substance(model: onnx.ModelProto) -> tuple[Counter[str], int, int]:
+    """What is left when names, order and annotations are set aside."""
+    operators = fitness.operators(model)
+    del operators["Constant"]
+    weights = sum(math.prod(tensor.dims) for tensor in all_tensors(model))
+    return operators, weights, len(model.graph.input)
+
+
+def simplified(model: onnx.ModelProto) -> Made:
+    before = _substance(model)
+    slim = onnxslim.slim(model)
+    if _substance(slim) == before:
+        message = "It came out with the original's operators and weights: onnxslim found nothing."
+        raise SkippedError("identical", message)
+    return slim, _SLIM
+
+
+def fixed(model: onnx.ModelProto, shapes: dict[str, list[int]]) -> Made:
+    for value in model.graph.input:
+        if value.name in shapes:
+            # Without their names: exporters give one name to axes of different sizes.
+            blank = [onnx.TensorShapeProto.Dimension()] * len(shapes[value.name])
+            value.type.tensor_type.shape.CopyFrom(onnx.TensorShapeProto(dim=blank))
+    for name, shape in shapes.items():
+        onnx_model_utils.make_input_shape_fixed(model.graph, name, shape)
+    with contextlib.suppress(Exception):  # Outputs whose shapes cannot be inferred stay free.
+        onnx_model_utils.fix_output_shapes(model)
+    return model, f"{_ORT} make_input_shape_fixed"
+
+
+def float16(model: onnx.ModelProto) -> Made:
+    had = fitness.elements_by_type(model)["float16"]
+    # By path, since only that way can it infer the types of a model over 2 GB.
+    onnx.save(model, path := _scratch(), save_as_external_data=True, location="data")
+    half = convert_float_to_float16(str(path), keep_io_types=True)
+    unchanged = fitness.elements_by_type(half)["float16"] == had
+    if unchanged and not model_arithmetic(half).has_matrix_products:
+        raise SkippedError("nothing_to_convert", "The model has no weights that could be float16.")
+    OnnxModel.graph_topological_sort(half.graph, is_deterministic=True)  # Its casts come last.
+    return half, f"{_ORT} convert_float_to_float16, inputs and outputs as they were"
+
+
+def _prepared(model: onnx.ModelProto) -> tuple[onnx.ModelProto, str]:
+    """The quantizer sees only weights that are initializers, and does not fold BatchNorm."""
+    try:
+        slim = onnxslim.slim(copy.deepcopy(model), skip_fusion_patterns=["FusionGemm"])
+    except Exception:
+        return model, _ORT
+    return slim, f"{_SLIM}, then {_ORT}"
+
+
+def _quantized(path: Path) -> onnx.ModelProto:
+    if not fitness.is_quantized(model := onnx.load(path)):
+        raise fitness.nothing_to_quantize()
+    return model
+
+
+def int8_dynamic(model: onnx.ModelProto) -> Made:
+    model, tools = _prepared(model)
+    # Most versions of onnxruntime have ConvInteger only for unsigned weights.
+    weights = QuantType.QUInt8 if "Conv" in fitness.operators(model) else QuantType.QInt8
+    quantization.quantize_dynamic(
+        model,
+        path := _scratch(),
+        weight_type=weights,
+        use_external_data_format=True,
+        extra_options={"EnableSubgraph": True},
+    )
+    return _quantized(path), f"{tools} quantize_dynamic, {weights.name} weights"
+
+
+class _Reader:
+    def __init__(self, feeds: list[dict[str, Any]]) -> None:
+        self._feeds = iter(feeds)
+
+    def get_next(self) -> dict[str, Any] | None:
+        return next(self._feeds, None)
+
+
+def int8_static(model: onnx.ModelProto, feeds: list[dict[str, Any]]) -> Made:
+    model, tools = _prepared(model)
+    counts = fitness.operators(model)
+    # Eight bits cannot hold both an attention mask and the scores that it is added to.
+    chosen = None if counts["Conv"] > counts["MatMul"] else ["Conv", "Gemm", "MatMul", "Gather"]
+    opset = max(each.version for each in model.opset_import if each.domain in ("", "ai.onnx"))
+    per_channel = opset >= _PER_CHANNEL_OPSET
+    quantization.quantize_static(
+        model,
+        path := _scratch(),
+        _Reader(feeds),
+        op_types_to_quantize=chosen,
+        per_channel=per_channel,
+        use_external_data_format=True,
+    )
+    words = f"QDQ, MinMax, per {'channel' if per_channel else 'tensor'}"
+    words += f", only {', '.join(chosen)}" if chosen else ""
+    return _quantized(path), f"{tools} quantize_static, {words}"
