@@ -14,6 +14,7 @@ from onnxlab_api.lab.reaper import reaping
 from onnxlab_api.routes import (
     alerts,
     channels,
+    downloads,
     gates,
     health,
     hosts,
@@ -48,7 +49,7 @@ def create_app(lab: Lab, *, exposed: bool) -> FastAPI:
     problems.install(app)
     app.add_middleware(Guard, lab=lab, exposed=exposed)
     app.include_router(health.router)
-    measuring = (runs, profiles, gates, reports, names, watch, models, inspections)
+    measuring = (runs, profiles, gates, reports, names, watch, models, downloads, inspections)
     for routes in (*measuring, hosts, tokens, sessions, workers, alerts, channels):
         app.include_router(routes.router, prefix="/api/v1", responses=problems.RESPONSES)
     return app

@@ -1,6 +1,6 @@
 """Exit statuses."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_args
 
 if TYPE_CHECKING:
     from onnxlab.runs import Job, Run
@@ -11,6 +11,8 @@ NOT_MEASURED = 3
 
 
 def _has_all_that_was_named(run: "Run", job: "Job") -> bool:
+    from onnxlab.spec import VariantKind
+
     spec = run.spec
     cells = [result for result in run.results if result.job == job.id]
     measured = [result for result in cells if result.state == "ok"]
@@ -20,9 +22,20 @@ def _has_all_that_was_named(run: "Run", job: "Job") -> bool:
         "copies": spec.copies,
         "scenario": [cell.scenario for cell in cells] if spec.dims or spec.shapes else None,
     }
-    return bool(measured) and all(
-        set(values or ()) <= {getattr(result, axis) for result in measured}
-        for axis, values in named.items()
+    original = [result for result in measured if not result.variant]
+    # --variants asks for whichever apply, and not for each by name.
+    by_name = (
+        set(spec.variants)
+        if run.kind == "bench" and len(spec.variants) < len(get_args(VariantKind))
+        else set()
+    )
+    return (
+        bool(original)
+        and by_name <= {result.variant for result in measured}
+        and all(
+            set(values or ()) <= {getattr(result, axis) for result in original}
+            for axis, values in named.items()
+        )
     )
 
 

@@ -30,7 +30,7 @@ class Observer:
         the job."""
 
     def keep(self, path: Path) -> FileRef | None:
-        """A profile's file, which is deleted afterwards. Gives its hash if it was kept."""
+        """A file of a profile or a variant, which is deleted later. Gives its hash if kept."""
 
 
 class Tracker:

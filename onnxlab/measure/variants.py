@@ -26,11 +26,8 @@ from onnxlab.providers import CPU
 from onnxlab.results import Progress, Result
 from onnxlab.spec import VariantKind
 from onnxlab.variants import builder, fitness
-from onnxlab.variants.documents import JudgedOn, Recipe, Variant
+from onnxlab.variants.documents import HOLD_OUT_FROM, JudgedOn, Recipe, Variant, not_kept
 from onnxlab.variants.fitness import SkippedError
-
-HOLD_OUT_FROM = 8
-"""With this many samples, every fourth is kept out of the calibration."""
 
 
 @dataclass(frozen=True)
@@ -84,8 +81,7 @@ def _keep(variant: Variant, bundle: Bundle, observer: Observer) -> None:
         if all(observer.keep(bundle.folder / name) for name in bundle.manifest.files):
             variant.manifest = bundle.manifest
     except OnnxlabError as error:
-        message = f"It cannot be downloaded, since the lab did not take it. {error.message}"
-        variant.warnings.append(Notice(code="variant_not_kept", message=message, hint=error.hint))
+        variant.warnings.append(not_kept(Notice.of(error)))
 
 
 @dataclass(frozen=True)

@@ -165,6 +165,7 @@ def sections(result: Result, profile: Profile, most: int = 10) -> list[Section]:
         rows = [Row(["the file", f"{profile.file_nodes:,}", ""]), *map(_level, profile.levels)]
         details.append(Table(["level", "nodes", "what it did"], rows, frozenset({0, 2})))
     side = f" of the {result.side}" if result.side else ""
+    side += f" of the variant {result.variant}" if result.variant else ""
     title = printable(f"Profile{side}: {configuration(result)}")
     found = [Section(title, [*parts, [*legend(profile, most)]])]
     return found + [Section("By operator, module and level", details, folded=True)] * bool(details)

@@ -27,13 +27,13 @@ def _where(job: Job) -> str:
 def groups(run: Run, job: Job) -> Iterator[Group]:
     if not (job.inputs and job.environment):
         return
-    results = [result for result in run.results if result.job == job.id]
+    results = [result for result in run.results if result.job == job.id and not result.variant]
     used = ", ".join(sorted({result.runtime.version for result in results} - {""}))
     where = f"{_where(job)} ({job.environment.host.cpu}{used and f', onnxruntime {used}'})"
     for scenario in job.inputs.scenarios:
         named = where if scenario.name == "default" else f"{where}: {scenario.name}"
         fed = [result for result in results if result.scenario == scenario.name]
-        fed.sort(key=lambda each: (each.copies != "included", each.emulated, each.variant or ""))
+        fed.sort(key=lambda each: (each.copies != "included", each.emulated))
         for treatment in dict.fromkeys(result.treatment for result in fed):
             alike = [result for result in fed if result.treatment == treatment]
             own = any(result.side == "candidate" for result in alike)

@@ -34,7 +34,7 @@ COLUMNS = [
     *(*_OF_TREATMENT, "provider_options", "session_options", "build_ms"),
     *(f"gpu_{name}" for name in _OF_GPU),
     *(f"cpu_{name}" for name in CpuUsage.model_fields),
-    *("rounds", "drift", "first_cause", "advice"),
+    *("rounds", "drift", "first_cause", "advice", "variant"),
     *(prefix + name for prefix in _PREFIXES.values() if prefix for name in _OF_COMPARISON),
 ]
 
@@ -64,6 +64,8 @@ def _row(run: Run, result: Result) -> dict[str, Any]:
     return {
         "run": run.id,
         "side": result.side,
+        "variant": result.variant,
+        "drift": result.drift and result.drift.error,
         "model": model_of(run, result.side).file_name,
         "runtime": result.runtime.name,
         "runtime_version": result.runtime.version,

@@ -8,6 +8,9 @@ from onnxlab.document import Document, Notice
 from onnxlab.model.manifest import Manifest, ModelRef
 from onnxlab.spec import VariantKind
 
+HOLD_OUT_FROM = 8
+"""With this many samples, every fourth is kept out of the calibration."""
+
 JudgedOn = Literal["synthetic", "partly_synthetic", "calibration_samples", "samples"]
 
 
@@ -34,6 +37,11 @@ class Variant(Document):
     """The inputs on which its outputs were held against the original's."""
     warnings: list[Notice] = Field(default_factory=list)
     error: Notice | None = None
+
+
+def not_kept(why: Notice) -> Notice:
+    message = f"It cannot be downloaded, since the lab did not take it. {why.message}"
+    return Notice(code="variant_not_kept", message=message, hint=why.hint)
 
 
 class Lineage(Document):

@@ -17,8 +17,9 @@ import onnxslim
 from onnxruntime import quantization
 from onnxruntime.quantization import QuantType
 from onnxruntime.tools import onnx_model_utils
-from onnxruntime.transformers.float16 import convert_float_to_float16
+from onnxruntime.transformers.float16 import DEFAULT_OP_BLOCK_LIST, convert_float_to_float16
 from onnxruntime.transformers.onnx_model import OnnxModel
+from onnxslim.core import freeze
 
 from onnxlab.measure.precision import model_arithmetic
 from onnxlab.model.graph import all_tensors
@@ -30,6 +31,9 @@ Made = tuple[onnx.ModelProto, str]
 _ORT = f"onnxruntime {onnxruntime.__version__}"
 _SLIM = f"onnxslim {onnxslim.__version__}"
 _PER_CHANNEL_OPSET = 13
+_FLOAT32_ONLY = [*DEFAULT_OP_BLOCK_LIST, "TfIdfVectorizer"]
+_UNKNOWN_IS_FLOAT = {"DefaultTensorType": onnx.TensorProto.FLOAT}
+"""For what follows an operator whose types onnx cannot infer."""
 
 
 def _scratch() -> Path:
@@ -44,9 +48,23 @@ def _substance(model: onnx.ModelProto) -> tuple[Counter[str], int, int]:
     return operators, weights, len(model.graph.input)
 
 
+def _slim(model: onnx.ModelProto, **options: Any) -> onnx.ModelProto:
+    """onnxslim takes sequences and maps for tensors of no type, so theirs are put back."""
+    values = (*model.graph.input, *model.graph.output)
+    types = {v.name: copy.deepcopy(v.type) for v in values if not v.type.HasField("tensor_type")}
+    slim: onnx.ModelProto = onnxslim.slim(model, **options)
+    for value in (*slim.graph.input, *slim.graph.output):
+        if value.name in types:
+            value.type.CopyFrom(types[value.name])
+    for value in list(slim.graph.value_info):
+        if value.name in types or not value.type.tensor_type.elem_type:
+            slim.graph.value_info.remove(value)
+    return slim
+
+
 def simplified(model: onnx.ModelProto) -> Made:
     before = _substance(model)
-    slim = onnxslim.slim(model)
+    slim = _slim(model)
     if _substance(slim) == before:
         message = "It came out with the original's operators and weights: onnxslim found nothing."
         raise SkippedError("identical", message)
@@ -68,21 +86,26 @@ def fixed(model: onnx.ModelProto, shapes: dict[str, list[int]]) -> Made:
 
 def float16(model: onnx.ModelProto) -> Made:
     had = fitness.elements_by_type(model)["float16"]
+    inputs = len(model.graph.input)
+    freeze(model)  # Weights that are listed as inputs would stay float32.
+    model.ir_version = max(model.ir_version, 4)
+    frozen = ", weights no longer listed as inputs" if len(model.graph.input) < inputs else ""
     # By path, since only that way can it infer the types of a model over 2 GB.
     onnx.save(model, path := _scratch(), save_as_external_data=True, location="data")
-    half = convert_float_to_float16(str(path), keep_io_types=True)
+    half = convert_float_to_float16(str(path), keep_io_types=True, op_block_list=_FLOAT32_ONLY)
     unchanged = fitness.elements_by_type(half)["float16"] == had
     if unchanged and not model_arithmetic(half).has_matrix_products:
         raise SkippedError("nothing_to_convert", "The model has no weights that could be float16.")
     OnnxModel.graph_topological_sort(half.graph, is_deterministic=True)  # Its casts come last.
-    return half, f"{_ORT} convert_float_to_float16, inputs and outputs as they were"
+    return half, f"{_ORT} convert_float_to_float16, inputs and outputs as they were{frozen}"
 
 
 def _prepared(model: onnx.ModelProto) -> tuple[onnx.ModelProto, str]:
     """The quantizer sees only weights that are initializers, and does not fold BatchNorm."""
     try:
-        slim = onnxslim.slim(copy.deepcopy(model), skip_fusion_patterns=["FusionGemm"])
-    except Exception:
+        slim = _slim(copy.deepcopy(model), skip_fusion_patterns=["FusionGemm"])
+        onnx.checker.check_model(slim)
+    except Exception:  # It is only a help to the quantizer.
         return model, _ORT
     return slim, f"{_SLIM}, then {_ORT}"
 
@@ -102,7 +125,7 @@ def int8_dynamic(model: onnx.ModelProto) -> Made:
         path := _scratch(),
         weight_type=weights,
         use_external_data_format=True,
-        extra_options={"EnableSubgraph": True},
+        extra_options={"EnableSubgraph": True} | _UNKNOWN_IS_FLOAT,
     )
     return _quantized(path), f"{tools} quantize_dynamic, {weights.name} weights"
 
@@ -128,6 +151,7 @@ def int8_static(model: onnx.ModelProto, feeds: list[dict[str, Any]]) -> Made:
         _Reader(feeds),
         op_types_to_quantize=chosen,
         per_channel=per_channel,
+        extra_options=dict(_UNKNOWN_IS_FLOAT),
         use_external_data_format=True,
     )
     words = f"QDQ, MinMax, per {'channel' if per_channel else 'tensor'}"

@@ -2,18 +2,22 @@
 
 import logging
 import threading
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
 
 from onnxlab.connection import Connection
-from onnxlab.errors import ConflictError, OnnxlabError
+from onnxlab.errors import ConflictError, OnnxlabError, UnreachableError
 from onnxlab.measure.progress import AbandonedError, Observer
 from onnxlab.model.manifest import FileRef, file_ref
 from onnxlab.protocol import LEASE_HEADER, Assignment, Heartbeat, Urgent
 from onnxlab.results import Progress, Result
 
 log = logging.getLogger(__name__)
+
+_UPLOAD_PATIENCE_S = 60
+_PASSING = ("lab_unreachable", "database_unavailable")
 
 
 class Lease(Observer):
@@ -66,12 +70,19 @@ class Lease(Observer):
             return None  # The sweep goes on. If its lease is gone, the next renewal says so.
 
     def keep(self, path: Path) -> FileRef:
-        ref = file_ref(path)
-        with path.open("rb") as file:
-            self._lab.send(
-                "PUT", f"{self.path}/files/{ref.sha256}", content=file, headers=self.headers
-            )
-        return ref
+        """Outlasts a restart of the API."""
+        ref, deadline = file_ref(path), time.monotonic() + _UPLOAD_PATIENCE_S
+        route = f"{self.path}/files/{ref.sha256}"
+        while True:
+            try:
+                with path.open("rb") as file:
+                    self._lab.send("PUT", route, content=file, headers=self.headers)
+                return ref
+            except UnreachableError as error:
+                if error.code not in _PASSING or time.monotonic() > deadline:
+                    raise
+            time.sleep(1)
+            self.checkpoint()
 
     def checkpoint(self) -> None:
         """The attempt may be cancelled or given to another host, or the worker may be stopping."""

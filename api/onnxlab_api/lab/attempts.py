@@ -114,8 +114,8 @@ def complete(lab: Lab, attempt_id: str, lease: str, outcome: Measurement | Notic
     """Publishes everything or nothing. A worker that missed the reply may safely repeat it."""
     if isinstance(outcome, Measurement) and outcome.variants:
         with lab.database.read() as session:
-            project_id = _leased(session, attempt_id, lease, "done").job.run.project_id
-        variants.register(lab, project_id, outcome)
+            _leased(session, attempt_id, lease, "done", "failed")
+        variants.register(lab, attempt_id, outcome)
     with lab.database.write() as session:
         attempt = _leased(session, attempt_id, lease, "done", "failed")
         if attempt.state != "running":

@@ -106,7 +106,7 @@ def _latest(session: Session, caller: Caller) -> Iterator[tuple[list[str], Json,
     query = query.order_by(AttemptRow.ended_at.desc(), ResultRow.position).limit(_MAX_RESULTS)
     seen = set()
     for result, at, spec, *names in session.execute(query):
-        if result["side"] not in (None, "candidate"):
+        if result["side"] not in (None, "candidate") or result.get("variant"):
             continue
         # No label tells these from a plain measurement, whose series they would distort.
         if result["emulated"] or spec["provider_options"] or spec["session_options"]:

@@ -10,6 +10,7 @@ from sqlalchemy.orm import Session
 from onnxlab.errors import InputError, NotFoundError, listing
 from onnxlab.model.manifest import FileRef, Manifest, ModelRef, file_ref
 from onnxlab.model.sandbox import TIME_LIMIT_S, call_limited
+from onnxlab.variants.documents import Lineage
 from onnxlab_api.lab import files
 from onnxlab_api.lab.context import Lab
 from onnxlab_db.database import now
@@ -27,6 +28,8 @@ class ModelInfo(ModelRef):
     """Retention never removes its files."""
     has_files: bool
     """False once retention has removed them. Uploading the model again brings them back."""
+    origin: Lineage | None = None
+    """Set if it is a variant that the lab built."""
 
 
 def _lookup(session: Session, project_id: int, model_id: str) -> ModelRow | None:
@@ -39,16 +42,16 @@ def find_model(session: Session, project_id: int, model_id: str) -> ModelRow:
     raise NotFoundError("unknown_model", f"There is no model {model_id!r}.", "Upload it first.")
 
 
-def _info(lab: Lab, session: Session, row: ModelRow) -> ModelInfo:
+def info(lab: Lab, session: Session, row: ModelRow) -> ModelInfo:
     hashes = files.of_model(row.manifest)
     has_files = len(files.held(lab, session, row.project_id, hashes)) == len(hashes)
     reference = _reference(Manifest.model_validate(row.manifest))
-    return ModelInfo(**dict(reference), kept=row.kept, has_files=has_files)
+    return ModelInfo(**dict(reference), kept=row.kept, has_files=has_files, origin=row.origin)
 
 
 def get_model(lab: Lab, project_id: int, model_id: str) -> ModelInfo:
     with lab.database.read() as session:
-        return _info(lab, session, find_model(session, project_id, model_id))
+        return info(lab, session, find_model(session, project_id, model_id))
 
 
 def set_kept(lab: Lab, project_id: int, model_id: str, *, kept: bool) -> ModelInfo:
@@ -57,7 +60,7 @@ def set_kept(lab: Lab, project_id: int, model_id: str, *, kept: bool) -> ModelIn
         if kept:
             files.use_model(lab, session, row)
         row.kept = kept
-        return _info(lab, session, row)
+        return info(lab, session, row)
 
 
 def open_model(lab: Lab, project_id: int, model_id: str) -> Manifest:

@@ -35,6 +35,8 @@ def _allowed(session: Session, job: JobRow) -> dict[str, float]:
 def order_for(session: Session, job: JobRow, host: HostRow) -> Order:
     run, contest = job.run, None
     spec = Spec.model_validate(run.spec)
+    if run.kind in ("compare", "check", "watch"):  # Their figures go into series and gates.
+        spec.variants = []
     if run.rivals or run.kind == "check":
         contest = Contest(
             rivals={rival.side: _terms(run, spec, rival) for rival in run.rivals},

@@ -79,6 +79,11 @@ def standings_of(
 
 def record(session: Session, run: RunRow, found: Measurement) -> None:
     ids = {each.digest: each.id for each in (run.model, *(rival.model for rival in run.rivals))}
+    built = [each.manifest.id for each in found.variants if each.manifest]
+    variants = (
+        select(ModelRow).filter_by(project_id=run.project_id).where(ModelRow.digest.in_(built))
+    )
+    ids |= {each.digest: each.id for each in session.scalars(variants)}
     made = standings_of(run.id, found.results, found.inputs, found.environment, now(session))
     for each in {(one.task, one.setting): one for one in made if one.model in ids}.values():
         columns = {"pool", "inputs", "copies", "setting", "at", *asdict(Filters())}

@@ -85,7 +85,7 @@ def get_job_file(lab: TheLab, attempt_id: str, lease: LeaseToken, sha256: Sha256
 async def put_job_file(
     lab: TheLab, attempt_id: str, lease: LeaseToken, sha256: Sha256, request: Request
 ) -> FileRef:
-    """A file that a profile lists."""
+    """A file of a profile or of a variant."""
     project_id = await run_in_threadpool(attempts.project_of, lab, attempt_id, lease)
     return await receive_file(lab, project_id, sha256, request)
 

@@ -33,7 +33,9 @@ def _chosen(run: "Run", wanted: str | None, level: str | None) -> "Result":
     if not found:
         hint = f"Its profiles are: {listing(map(_label, profiled))}."
         raise NotFoundError("no_profile", f"The run {run.id} has no such profile.", hint)
-    first, *others = sorted(found, key=lambda each: (not each.fastest, each.side != "candidate"))
+    first, *others = sorted(
+        found, key=lambda each: (bool(each.variant), not each.fastest, each.side != "candidate")
+    )
     if others:
         print_note(f"This is {_label(first)}. --result picks from: {listing(map(_label, others))}.")
     return first

@@ -12,7 +12,7 @@ from onnxlab.report.inspection import model_outline, size_text
 from onnxlab.report.wording import ABSENT
 from onnxlab.spec import Spec
 from onnxlab.standings import ModelEntry
-from onnxlab_api.lab import catalog, fleet, inspections, names, runs, standings
+from onnxlab_api.lab import catalog, fleet, inspections, models, names, runs, standings, variants
 from onnxlab_api.lab.access import Caller
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.lab.watch import history
@@ -22,6 +22,7 @@ from onnxlab_dashboards.panels import cells, listings
 from onnxlab_dashboards.panels.heat_map import Grid, heat_map
 from onnxlab_dashboards.panels.history import history_chart, points_sheet, versions_sheet
 from onnxlab_dashboards.panels.loading import loading_sheet
+from onnxlab_dashboards.panels.variants import download, family_panel, origin_panel
 from onnxlab_dashboards.rendering import respond
 from onnxlab_dashboards.sheets import panel_of, parts_of, said
 from onnxlab_dashboards.view import Cell, Field, Form, Link, Page, Panel, Part, Sheet, href
@@ -43,6 +44,7 @@ def model_frame(entry: ModelEntry, caller: Caller, tab: str, panels: list[Panel]
         about.append(Cell("Run it", url=href("new", model=entry.id)))
         about.append(Cell("Tune it", url=href("new", model=entry.id, objective="latency")))
     about.append(Cell("Compare it", url=href("compare", candidate=entry.id)))
+    about.append(download(entry.id))
     badge = Cell("baseline", tone="best") if entry.baseline else None
     title = cells.model_label(entry) if entry.version else entry.file_name
     return Page(title, panels, badge, about, tabs)
@@ -141,9 +143,13 @@ def model_page(
     found = standings.of_models(lab, project_id, [entry.id])
     name = name or (entry.version.name if entry.version else None)
     panels = [*_over_time(lab, project_id, name, series)] if name else []
+    if origin := models.get_model(lab, project_id, entry.id).origin:
+        panels.insert(0, origin_panel(origin))
     may_run, empty = "submitter" in caller.roles, "It has not been measured. Choose Run it."
     best = heat_map(Grid([entry], found, hosts), empty, may_run=may_run)
     panels.append(Panel("map", "Best correct latency", [best]))
+    if family := variants.of_model(lab, project_id, entry.id).variants:
+        panels.append(family_panel(family))
     inspection = None
     try:
         inspection = inspections.inspect_model(lab, project_id, entry.id, Spec())

@@ -27,6 +27,7 @@ def unprofiled(run: Run, result: Result, caller: Caller) -> Panel:
         options = {k: v for k, v in run.spec.provider_options.items() if k == result.provider}
         own = {"threads": [result.threads], "provider_options": options, "profile": True}
         spec = Spec.model_validate(run.spec.model_dump() | cell | own | {"priority": "sweep"})
+        spec.variants = []
         parts.append(measuring("Measure it with a profile", run, spec, result.model))
     return Panel("unprofiled", "", parts)
 

@@ -23,7 +23,11 @@ def result_page(run: Run, result: Result, tab: str, panels: list[Panel]) -> Page
         for name, path in (("Evidence", ()), ("Profile", ["profile"]), ("Graph", ["graph"]))
     ]
     names = {rival.model.id: rival.model.file_name for rival in run.rivals}
-    file_name = (names | {run.model.id: run.model.file_name})[result.model]
+    file_name = (
+        run.model.file_name
+        if result.model == run.model.id or result.variant
+        else names[result.model]
+    )
     about = [
         Cell(f"on {result.host}"),
         Cell(f"onnxruntime {result.runtime.version or 'missing'}"),
