@@ -1,3 +1,22 @@
 """Benchmarks and profiles ONNX models. This is the library: no web server, database or queue."""
 
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from onnxlab.local.calls import bench, compare, inspect
+
 __version__ = "0.1.0"
+__all__ = ["bench", "compare", "inspect"]
+
+
+def __getattr__(name: str) -> object:
+    """On first use, since every command imports this package."""
+    if name not in __all__:
+        raise AttributeError(f"module 'onnxlab' has no attribute {name!r}")
+    from onnxlab.local import calls
+
+    return getattr(calls, name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,0 +1,1 @@
+"""The Python API: measures on this machine, with no server."""

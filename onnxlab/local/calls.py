@@ -1,0 +1,130 @@
+"""The functions that `import onnxlab` offers. docs/python.md describes them."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from onnxlab.errors import InputError, OnnxlabError
+from onnxlab.inspection.analysis import ModelFiles, analyse
+from onnxlab.inspection.documents import Inspection
+from onnxlab.inspection.summary import summarize
+from onnxlab.local.given import Model, PathLike, Samples, opened, sample_paths, spec_of
+from onnxlab.local.running import Report, Request, run_here
+from onnxlab.local.shown import ShownInspection
+from onnxlab.runs import Kind, Run
+
+
+@contextmanager
+def _hinting() -> Iterator[None]:
+    """A traceback would show only the message."""
+    try:
+        yield
+    except OnnxlabError as error:
+        if error.hint:
+            error.add_note(error.hint)
+        raise
+
+
+def _run(
+    kind: Kind,
+    model: Model,
+    keys: Mapping[str, Any],
+    *,
+    base: Model | None = None,
+    inputs: Samples,
+    expected: Samples,
+    spec: PathLike | None,
+    progress: Report | None,
+    test_data: bool = False,
+    variants_to: PathLike | None = None,
+) -> Run:
+    with _hinting(), ExitStack() as stack:
+        scratch = Path(stack.enter_context(TemporaryDirectory(prefix="onnxlab-")))
+        asked = spec_of(spec, keys)
+        if kind == "compare" and base is None and len(asked.runtimes or ()) != 2:
+            message = "A comparison needs two models, or one model and two runtimes."
+            raise InputError("nothing_to_compare", message, 'As in runtimes=["default", "cuda"].')
+        bundle = stack.enter_context(opened(model, "model" if base is None else "candidate"))
+        rival = bundle if base is None else stack.enter_context(opened(base, "base"))
+        request = Request(
+            kind=kind,
+            bundle=bundle,
+            base=rival if kind == "compare" else None,
+            spec=asked,
+            inputs=sample_paths(inputs, scratch / "inputs"),
+            expected=sample_paths(expected, scratch / "expected"),
+            test_data=test_data,
+        )
+        folder = Path(variants_to).expanduser() if variants_to else None
+        return run_here(request, scratch, progress, folder)
+
+
+def inspect(model: Model, *, spec: PathLike | None = None, **keys: Any) -> Inspection:
+    """What is in a model, what it costs and what will hurt, without running it.
+
+    `model` is a path, hf://OWNER/REPO/FILE or an onnx.ModelProto. The spec's keys `dims`, `shapes`
+    and `values` say at which sizes its work is counted.
+    """
+    with _hinting(), opened(model) as bundle:
+        found = summarize(analyse(ModelFiles.of(bundle), spec_of(spec, keys)))
+    return ShownInspection(**dict(found))
+
+
+def bench(
+    model: Model,
+    *,
+    inputs: Samples = None,
+    expected: Samples = None,
+    test_data: bool = True,
+    variants_to: PathLike | None = None,
+    spec: PathLike | None = None,
+    progress: Report | None = None,
+    **keys: Any,
+) -> Run:
+    """Measure a model on this machine, across providers and optimization levels.
+
+    `model` is a path, hf://OWNER/REPO/FILE or an onnx.ModelProto. `keys` are the spec's, as in
+    `threads=[1, 2], dims={"batch": 8}`, and are laid over the file `spec`. `inputs` are real
+    samples and `expected` their right outputs: a path, a dict of arrays, or a list of those.
+    `test_data=False` ignores the test_data_set_N folders beside the model. Variants that are built
+    are written to the folder `variants_to`. `progress` is called between timings.
+    """
+    return _run(
+        "bench",
+        model,
+        keys,
+        inputs=inputs,
+        expected=expected,
+        spec=spec,
+        progress=progress,
+        test_data=test_data,
+        variants_to=variants_to,
+    )
+
+
+def compare(
+    base: Model,
+    candidate: Model | None = None,
+    *,
+    inputs: Samples = None,
+    expected: Samples = None,
+    spec: PathLike | None = None,
+    progress: Report | None = None,
+    **keys: Any,
+) -> Run:
+    """Measure two models interleaved, or one on two `runtimes`. The run's `gate` is the verdict.
+
+    The arguments are those of `bench`.
+    """
+    return _run(
+        "compare",
+        base if candidate is None else candidate,
+        keys,
+        base=None if candidate is None else base,
+        inputs=inputs,
+        expected=expected,
+        spec=spec,
+        progress=progress,
+    )

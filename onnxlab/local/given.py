@@ -1,0 +1,112 @@
+"""Turns what a script passes into what a job takes: bundles, sample files and a spec."""
+
+import copy
+import os
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import onnx
+
+from onnxlab.errors import InputError
+from onnxlab.model.bundle import Bundle
+from onnxlab.model.graph import all_tensors
+from onnxlab.model.sources import open_model
+from onnxlab.spec import Spec, laid_over, parse_spec
+from onnxlab.spec_file import read_spec_file
+
+PathLike = str | os.PathLike[str]
+Model = PathLike | onnx.ModelProto
+Sample = PathLike | Mapping[str, Any] | np.ndarray
+Samples = Sample | Sequence[Sample] | None
+
+_SAMPLE_HINT = "Give a path, a dict of arrays by name, an array, or a list of those."
+
+
+def _save(model: onnx.ModelProto, path: Path) -> None:
+    large = sum(len(t.raw_data) for t in all_tensors(model)) > onnx.checker.MAXIMUM_PROTOBUF / 2
+    # Saving external data takes the weights out of the caller's model.
+    model = copy.deepcopy(model) if large else model
+    onnx.save(model, path, save_as_external_data=large, location=f"{path.name}.data")
+
+
+@contextmanager
+def opened(model: Model, name: str = "model") -> Iterator[Bundle]:
+    """`name` is what reports call a model that has no file."""
+    if isinstance(model, str | os.PathLike):
+        with open_model(os.path.expanduser(model)) as bundle:  # noqa: PTH111
+            yield bundle
+    elif isinstance(model, onnx.ModelProto):
+        with TemporaryDirectory(prefix="onnxlab-") as folder:
+            _save(model, path := Path(folder) / f"{name}.onnx")
+            with open_model(str(path)) as bundle:
+                yield replace(bundle, origin=None)
+    else:
+        hint = "Give a path, hf://OWNER/REPO/FILE or an onnx.ModelProto. From PyTorch, "
+        hint += "`onnxlab export` makes one."
+        raise InputError("not_a_model", f"A {type(model).__name__} is not an ONNX model.", hint)
+
+
+def _array(name: str, value: Any) -> np.ndarray:
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError("bad_sample", f"{name!r} is not an array: {error}", _SAMPLE_HINT) from None
+    if not array.dtype.hasobject:
+        return array
+    if all(isinstance(item, str) for item in array.flat):
+        return array.astype(str)
+    message = f"{name!r} is not an array of numbers or texts."
+    raise InputError("bad_sample", message, "Sequences and maps go in input_K.pb files.")
+
+
+def _sample_path(sample: Any, stem: Path) -> Path:
+    if isinstance(sample, str | os.PathLike):
+        return Path(sample).expanduser()
+    if not isinstance(sample, Mapping):
+        if not hasattr(sample, "__array__"):
+            message = f"A {type(sample).__name__} is not a sample."
+            raise InputError("bad_sample", message, _SAMPLE_HINT)
+        sample = {"arr_0": sample}
+    stem.parent.mkdir(exist_ok=True)
+    # Not np.savez, which takes an input named `file` for its own argument.
+    with zipfile.ZipFile(path := stem.with_suffix(".npz"), "w") as archive:
+        for name, value in sample.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                np.lib.format.write_array(file, _array(name, value))
+    return path
+
+
+def sample_paths(samples: Samples, folder: Path) -> list[Path]:
+    """Arrays are written to `folder`."""
+    if samples is None:
+        return []
+    several = samples if isinstance(samples, list | tuple) else [samples]
+    if not several:
+        message = f"The list of {folder.name} is empty."
+        raise InputError("no_samples", message, "Put a sample in it, or leave it out.")
+    return [_sample_path(each, folder / str(number)) for number, each in enumerate(several)]
+
+
+def _plain(value: Any) -> Any:
+    """As a spec file would have it."""
+    if isinstance(value, Mapping):
+        return {key: _plain(each) for key, each in value.items()}
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    return [*map(_plain, value)] if isinstance(value, list | tuple | range) else value
+
+
+def spec_of(file: PathLike | None, keys: Mapping[str, Any]) -> Spec:
+    under = read_spec_file(Path(file).expanduser()) if file else {}
+    spec = parse_spec(laid_over(under, _plain(keys)))
+    if spec.on or spec.advisory:
+        message = "The keys `on` and `advisory` choose a lab's hosts, and this measures here."
+        hint = "Leave them out, or submit to the lab with the `onnxlab` command."
+        raise InputError("invalid_spec", message, hint)
+    return spec

@@ -1,0 +1,46 @@
+"""Documents that show themselves as their reports, at a prompt and in a notebook."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from onnxlab.inspection.documents import Inspection
+from onnxlab.report.fragment import sections_to_html, sections_to_plain
+from onnxlab.report.inspection import model_outline
+from onnxlab.report.markdown import sections_to_markdown
+from onnxlab.report.outline import Code, Line, Section, Table
+from onnxlab.report.run_outline import outline
+from onnxlab.runs import Run
+
+
+class _Shown:
+    def _sections(self) -> list[Section]:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return sections_to_plain(self._sections())
+
+    __str__ = __repr__
+
+    def _repr_markdown_(self) -> str:
+        return sections_to_markdown(self._sections())
+
+    def _repr_html_(self) -> str:
+        return sections_to_html(self._sections())
+
+
+class ShownInspection(_Shown, Inspection):
+    def _sections(self) -> list[Section]:
+        return model_outline(self)
+
+
+class ShownRun(_Shown, Run):
+    def _sections(self) -> list[Section]:
+        """Without the commands that take the run's id, since no lab knows it."""
+        return [replace(each, parts=[*self._own(each)]) for each in outline(self)]
+
+    def _own(self, section: Section) -> Iterator[list[Line] | Table | Code]:
+        for part in section.parts:
+            if not isinstance(part, list):
+                yield part
+            elif lines := [line for line in part if self.id not in line.text]:
+                yield lines
