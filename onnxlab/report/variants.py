@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from onnxlab.providers import CPU
 from onnxlab.report import profile, wording
 from onnxlab.report.inspection import size_text
 from onnxlab.report.outline import Line, Row, Section, Table, Tone, filled, line
@@ -123,12 +124,20 @@ def notes(run: Run, job: Job) -> Iterator[Line]:
     """What the errors rest on, and what was not built or not measured."""
     samples = len(run.real_samples.samples) if run.real_samples else 0
     judged = defaultdict(list)
-    for variant in (each for each in job.variants if each.model):
+    own = [each for each in run.results if each.job == job.id]
+    compared = {each.variant for each in own if each.drift}
+    for variant in (each for each in job.variants if each.kind in compared):
         judged[_judged(variant, samples)].append(variant.kind)
     for (text, tone), kinds in judged.items():
         whose = f" of {', '.join(kinds)}" if len(judged) > 1 else ""
         yield line(f"The output error{whose} was {text}", tone)
-    results = [each for each in run.results if each.job == job.id and run.kind == "bench"]
+    if any(each.variant == "float16" and each.provider == CPU and each.drift for each in own):
+        yield line(
+            "float16: the CPU provider computes most operators in float32, so the error on a GPU "
+            "can be far larger than here, up to overflow.",
+            "warning",
+        )
+    results = own if run.kind == "bench" else []
     original = [each for each in results if not each.variant]
     said = {text for result in original for text in remarks([result], name_runtime=False)}
     for variant in job.variants:
@@ -138,8 +147,8 @@ def notes(run: Run, job: Job) -> Iterator[Line]:
             yield line(f"{text} {error.hint}", "error" if failed else "plain")
         for warning in variant.warnings:
             yield line(f"{variant.kind}: {warning.message} {warning.hint}", "warning")
-        own = (each for each in results if each.variant == variant.kind)
-        for remark in dict.fromkeys(r for each in own for r in remarks([each], name_runtime=False)):
+        its = (each for each in results if each.variant == variant.kind)
+        for remark in dict.fromkeys(r for each in its for r in remarks([each], name_runtime=False)):
             if remark not in said:
                 yield line(f"{variant.kind}, {remark.text}", remark.tone)
 

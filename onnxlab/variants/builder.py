@@ -45,7 +45,7 @@ def build(
     """The variant, in a folder under that of `bounds`, and the words for the tool that made it."""
     target = bounds.folder / "built" / _file_name(original.manifest.graph, kind)
     target.parent.mkdir()
-    paths = {"source": str(original.graph_path.absolute()), "target": str(target)}
+    paths: dict[str, Any] = {"source": str(original.graph_path.absolute()), "target": str(target)}
     with tempfile.TemporaryDirectory(dir=bounds.folder) as scratch:
         try:
             with _Builder(Path(sys.executable), replace(bounds, folder=Path(scratch))) as child:
