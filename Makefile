@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+TORCH := build/torch
 
-.PHONY: install demo test test-lab test-runtimes test-gpu lint check-migrations lock
+.PHONY: install demo test test-lab test-runtimes test-torch test-gpu lint check-migrations lock
 
 install: .venv/installed
 
@@ -24,6 +25,17 @@ test-lab: install
 test-runtimes: install
 	.ci/install-runtimes
 	$(BIN)/pytest -m runtimes tests/runtimes
+
+# pip, unlike uv, follows PIP_FIND_LINKS and PIP_EXTRA_INDEX_URL, which can offer a CPU-only build.
+$(TORCH)/installed: pyproject.toml requirements-dev.txt | install
+	$(PYTHON) -m venv $(TORCH)
+	$(TORCH)/bin/pip install --quiet --no-compile --no-deps torch==2.13.0
+	$(BIN)/uv pip install --quiet --python $(TORCH)/bin/python \
+		--constraint requirements-dev.txt --editable '.[torch]' pytest
+	touch $@
+
+test-torch: $(TORCH)/installed
+	$(TORCH)/bin/pytest -m torch tests/torch
 
 test-gpu: install
 	$(BIN)/pytest -m gpu tests/runtimes

@@ -9,10 +9,12 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
+from onnxlab.measure.progress import Observer
 from onnxlab.report.listings import waiting_text
 from onnxlab.report.outline import Section
 from onnxlab.report.text import write_sections
 from onnxlab.report.wording import printable
+from onnxlab.results import Progress
 from onnxlab.runs import Job, Run
 
 errors = Console(stderr=True, highlight=False)
@@ -30,6 +32,17 @@ def print_error(message: str, hint: str) -> None:
 
 def print_sections(sections: Iterable[Section]) -> None:
     write_sections(sections)
+
+
+class StageNotes(Observer):
+    """For what a command measures itself: a line for each stage."""
+
+    _stage = ""
+
+    def progress(self, progress: Progress) -> None:
+        if progress.stage != self._stage:
+            self._stage = progress.stage
+            print_note(progress.stage)
 
 
 def _job_status(job: Job) -> tuple[float, str]:

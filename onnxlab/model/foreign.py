@@ -24,7 +24,8 @@ def _other(what: str, hint: str) -> Kind:
     return Kind("other_format", f"{what}, not an ONNX model", hint)
 
 
-_FROM_TORCH = "Export the model to ONNX with torch.onnx.export."
+_FROM_TORCH = "Export the model to ONNX on your own machine: see `onnxlab export --help`."
+_FROM_PT2 = "Turn it into ONNX on your own machine, with `onnxlab export FILE.pt2`."
 _FROM_TENSORFLOW = "Convert it with tf2onnx: python -m tf2onnx.convert {} --output model.onnx"
 _FROM_WEIGHTS = "Export the model that it belongs to, with torch.onnx.export or optimum-cli."
 _FROM_SOURCE = "Give the ONNX model that it was made from, or export the original model to ONNX."
@@ -95,7 +96,7 @@ _PROTOBUFS = {
 # Formats that are zip or tar archives, by a member that each has.
 _BY_MEMBER = {
     r"[^/\n]+/archive_format|([^/\n]+/)?serialized_exported_program\.json": _other(
-        "a PyTorch exported program (.pt2)", _FROM_TORCH
+        "a PyTorch exported program (.pt2)", _FROM_PT2
     ),
     r"[^/\n]+/constants\.pkl": _other("a PyTorch TorchScript archive", _FROM_TORCH),
     r"[^/\n]+/data\.pkl|storages": _CHECKPOINT,

@@ -1,0 +1,1 @@
+"""From PyTorch to ONNX, on the user's own machine. No server imports this."""

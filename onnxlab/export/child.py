@@ -1,0 +1,65 @@
+"""The process in which PyTorch is timed. It takes a probe's commands, and keeps its clock."""
+
+import gc
+import json
+import os
+import sys
+import time
+from types import SimpleNamespace
+from typing import Any
+
+from onnxlab.probe import usage
+from onnxlab.probe.commands import Commands
+from onnxlab.probe.lifetime import die_with_parent
+from onnxlab.probe.runner import Runner
+
+
+class _Session:
+    """As much of onnxruntime's as a Runner uses."""
+
+    def __init__(self, source: Any) -> None:
+        self._module = source.module
+        self._args, self._kwargs = source.arguments(source.tensors)
+
+    def get_outputs(self) -> list[SimpleNamespace]:
+        return [SimpleNamespace(name="output", type="")]
+
+    def run(self, *_: object) -> Any:
+        return self._module(*self._args, **self._kwargs)
+
+
+class _Commands(Commands):
+    def load(self, **settings: Any) -> dict[str, Any]:
+        """The factory is the user's own code, and gets their folder and environment."""
+        os.environ.clear()
+        os.environ.update(settings["environment"])
+        os.chdir(settings["folder"])
+        import torch
+
+        from onnxlab.export.source import load_source
+
+        base_memory, start = usage.peak_memory_bytes(), time.perf_counter_ns()
+        self.runner = Runner(_Session(load_source(settings["source"])), [{}])
+        torch.set_num_threads(settings["threads"])
+        self._mode = torch.inference_mode()
+        self._mode.__enter__()
+        gc.disable()  # A collection would be timed as part of an inference.
+        return {"load_ns": time.perf_counter_ns() - start, "base_memory_bytes": base_memory}
+
+
+def _serve() -> None:
+    replies, commands = os.fdopen(os.dup(1), "w"), _Commands()
+    os.dup2(2, 1)  # The factory may print.
+    for line in sys.stdin:
+        request = json.loads(line)
+        try:
+            reply = getattr(commands, request.pop("command"))(**request)
+        except Exception as error:
+            reply = {"error": f"PyTorch failed: {error}", "unavailable": True}
+        print(json.dumps(reply), file=replies, flush=True)
+
+
+if __name__ == "__main__":
+    die_with_parent(int(sys.argv[1]))
+    usage.volunteer_for_oom_killer()
+    _serve()

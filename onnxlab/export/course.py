@@ -1,0 +1,92 @@
+"""An export from start to end: convert, check, time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import torch
+
+from onnxlab.export import conversion, sizes
+from onnxlab.export.axes import Axis, locate
+from onnxlab.export.checking import Case, check_case
+from onnxlab.export.documents import Contender, Export
+from onnxlab.export.naming import FACTORY_HINT
+from onnxlab.export.source import blaming, load_source
+from onnxlab.export.timing import race
+from onnxlab.hardware.allowance import free_memory_bytes
+from onnxlab.measure.cells import Setting
+from onnxlab.measure.definitions import DEFAULT_RUNTIME
+from onnxlab.measure.host_lock import host_lock
+from onnxlab.measure.pace import BUDGETS
+from onnxlab.measure.progress import Observer
+from onnxlab.measure.rig import Rig
+from onnxlab.measure.rounds import USABLE_MEMORY_SHARE
+from onnxlab.measure.runtimes import this_host
+from onnxlab.measure.supervisor import Bounds
+from onnxlab.model.bundle import disk_errors_as_refusals, open_bundle
+from onnxlab.model.graph import declared, signature
+from onnxlab.model.load import load_graph
+from onnxlab.model.manifest import ModelRef
+from onnxlab.providers import CPU
+from onnxlab.results import Progress
+from onnxlab.spec import Effort, Limits
+
+
+@dataclass(frozen=True)
+class Wish:
+    source: str
+    path: Path
+    opset: int | None = None
+    axes: Sequence[Axis] = ()
+    threads: int | None = None
+    effort: Effort = "normal"
+    timed: bool = True
+
+
+def _write(wish: Wish, observer: Observer) -> tuple[list[Case], str]:
+    """The cases to check, and the words for how PyTorch runs it."""
+    observer.progress(Progress(stage=f"loading {wish.source}"))
+    source = load_source(wish.source)
+    axes = locate(wish.axes, {name: tensor.dim() for name, tensor in source.tensors.items()})
+    with blaming("bad_example", "The model fails on its example in PyTorch", FACTORY_HINT):
+        example = sizes.case_of(source, source.tensors)
+    observer.progress(Progress(stage="converting"))
+    program = source.program or conversion.trace(source, axes)
+    cases = [example, *sizes.other_cases(source, program, axes)]
+    with disk_errors_as_refusals():
+        wish.path.parent.mkdir(parents=True, exist_ok=True)
+        with TemporaryDirectory(prefix=".onnxlab-", dir=wish.path.parent) as scratch:
+            draft = Path(scratch) / wish.path.name
+            conversion.convert(source, program, [*example.expected], axes, wish.opset, draft)
+            for file in Path(scratch).iterdir():
+                file.replace(wish.path.with_name(file.name))
+    return cases, "exported program" if source.program else "eager"
+
+
+def export_model(wish: Wish, observer: Observer) -> Export:
+    cases, mode = _write(wish, observer)
+    bundle, host, budget = open_bundle(wish.path), this_host(), BUDGETS[wish.effort]
+    model, files = load_graph(bundle.graph_path), bundle.manifest
+    found = Export(
+        source=wish.source,
+        path=str(wish.path),
+        model=ModelRef(id=files.id, file_name=files.graph, size_bytes=files.size_bytes),
+        opset=conversion.opset_of(model),
+        inputs=signature(model),
+        outputs=[declared(each.name, each.type) for each in model.graph.output],
+        checks=[case.check for case in cases],
+    )
+    threads = wish.threads or host.profile.default_threads
+    setting = Setting(runtime=DEFAULT_RUNTIME, provider=CPU, level="all", threads=threads)
+    with host_lock(observer), TemporaryDirectory(prefix="onnxlab-") as folder:
+        memory_bytes = int(free_memory_bytes() * USABLE_MEMORY_SHARE)
+        bounds = Bounds(Path(folder), Limits().timeout_s, memory_bytes, observer.checkpoint)
+        rig = Rig(host, bundle.graph_path, bounds)
+        observer.progress(Progress(stage="checking the outputs"))
+        runnable = (case for case in cases if not case.check.error)
+        cells = [check_case(rig, bundle, model, setting, budget, case) for case in runnable]
+        if wish.timed and not found.exit_status:
+            pytorch = Contender(id="pytorch", version=str(torch.__version__), mode=mode)
+            found.timing = race(rig, wish.source, pytorch, cells[0], budget, observer)
+    return found
