@@ -10,6 +10,7 @@ from onnxlab.hardware.profile import HostProfile
 from onnxlab.inputs.plan import InputPlan
 from onnxlab.load.documents import LoadResults
 from onnxlab.spec import Copies, Level, VariantKind
+from onnxlab.tune.documents import Tuning
 from onnxlab.variants.documents import Variant
 
 METHOD_VERSION = 1
@@ -22,7 +23,7 @@ RivalSide = Literal["base", "pinned", "head"]
 """What a candidate is held against: the baseline or a comparison's first model; a pinned baseline;
 the newest version on the target branch, if that has not become the baseline."""
 Side = Literal["candidate"] | RivalSide
-Metric = Literal["latency_p50", "load_time", "peak_memory"]
+Metric = Literal["latency_p50", "time_per_item", "load_time", "peak_memory"]
 
 
 def cell_name(
@@ -249,7 +250,7 @@ class Comparison(Document):
     """Null for `no_baseline`."""
     candidate: str
     against: RivalSide | None = None
-    """Null in a benchmark."""
+    """Null among one model's cells, in a benchmark or a tuning."""
     metric: Metric = "latency_p50"
     threshold_pct: float
     confidence: float
@@ -328,6 +329,7 @@ class Measurement(Document):
     differences: dict[RivalSide, list[str]] = Field(default_factory=dict)
     """How each rival's inputs and outputs differ from the candidate's."""
     variants: list[Variant] = Field(default_factory=list)
+    tuning: Tuning | None = None
     samples: dict[str, Samples]
     profiles: dict[str, Profile] = Field(default_factory=dict)
     """Both by result id."""

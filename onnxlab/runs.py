@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import Field
 
 from onnxlab.document import Document, Notice
+from onnxlab.errors import InputError
 from onnxlab.gate.documents import Gate, Outcome
 from onnxlab.inputs.plan import InputPlan
 from onnxlab.model.manifest import ModelRef
@@ -13,11 +14,12 @@ from onnxlab.names import Name, Origin, Version
 from onnxlab.results import Comparison, Environment, Progress, Result, RivalSide
 from onnxlab.samples.documents import SampleFiles, SampleSet
 from onnxlab.spec import GivenSpec, Spec
+from onnxlab.tune.documents import Tuning
 from onnxlab.variants.documents import Variant
 
 State = Literal["queued", "running", "done", "failed", "cancelled"]
 OPEN_STATES: tuple[State, ...] = ("queued", "running")
-Kind = Literal["bench", "compare", "check", "watch"]
+Kind = Literal["bench", "compare", "check", "watch", "tune"]
 
 
 def old_runtime(kind: Kind, spec: Spec) -> str | None:
@@ -27,6 +29,19 @@ def old_runtime(kind: Kind, spec: Spec) -> str | None:
         if kind == "compare" and spec.runtimes and len(spec.runtimes) == 2
         else None
     )
+
+
+def refuse_unsuited(kind: Kind, spec: Spec) -> None:
+    """What a run would leave undone without a word."""
+    if spec.load and kind != "bench":
+        message = "Only a benchmark runs load scenarios."
+        raise InputError("invalid_spec", message, "Take `load` out of the spec, or use bench.")
+    if spec.variants and kind not in ("bench", "tune"):
+        hint = "Take `variants` out of the spec. To gate a variant, download it and check that."
+        raise InputError("invalid_spec", "Only a benchmark or a tuning builds variants.", hint)
+    if kind == "tune" and len(spec.copies or ()) > 1:
+        message = "Times with and without host copies cannot be ranked together."
+        raise InputError("invalid_spec", message, "Tune for one: --copies included, or excluded.")
 
 
 class Waiting(Document):
@@ -63,6 +78,7 @@ class Job(Document):
     differences: dict[RivalSide, list[str]] = Field(default_factory=dict)
     """How each rival's inputs and outputs differ from the candidate's."""
     variants: list[Variant] = Field(default_factory=list)
+    tuning: Tuning | None = None
     error: Notice | None = None
 
 
@@ -106,8 +122,8 @@ class Run(RunSummary):
     """Those of latency come first, led by those against the base."""
     gate: Gate | None = None
     """Null until a comparison or a check has ended. A benchmark reports and does not gate."""
-    recommended: None = None
-    """Null for a benchmark, whose results carry `fastest`."""
+    recommended: Result | None = None
+    """Of a tuning that has ended: the best of the pools' winners, if any keeps the budgets."""
 
     @property
     def old_runtime(self) -> str | None:

@@ -2,8 +2,8 @@
 
 import math
 import re
-from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self, TypeVar, get_args
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import (
     AfterValidator,
@@ -19,10 +19,22 @@ from onnxlab.errors import InputError, describe_invalid
 from onnxlab.load.asked import Load
 from onnxlab.options import ProviderOptions, SessionOptions
 from onnxlab.providers import short_name
-from onnxlab.targets import Target
-
-MAX_CELLS = 256
-"""The most cells that one job may have."""
+from onnxlab.spec_values import (
+    MAX_CELLS,
+    Amount,
+    Items,
+    Percent,
+    Several,
+    Shapes,
+    Share,
+    Size,
+    Threads,
+    as_list,
+    not_bool,
+    unique,
+    word,
+)
+from onnxlab.targets import Target, matches
 
 Level = Literal["disable", "basic", "extended", "layout", "all"]
 Effort = Literal["quick", "normal", "thorough"]
@@ -36,101 +48,18 @@ CONTEST_LEVELS: tuple[Level, ...] = ("all",)
 
 RUNTIME_NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,39}")
 
-T = TypeVar("T")
-
-
-def _as_list(value: Any) -> Any:
-    """Take `1,8` and a lone `8` as lists, as they are typed in flags and files."""
-    if isinstance(value, Mapping):
-        raise ValueError("expected values, not keys; in TOML, a name with a dot needs quotes")
-    items = value if isinstance(value, list | tuple) else [value]
-    for item in items:
-        if isinstance(item, str) and re.search(r"(^|,)\s*\d{1,3},0\d\d\s*(,|$)", item):
-            raise ValueError(f"a comma separates values, so write {item!r} without one")
-    parts = [item.split(",") if isinstance(item, str) else [item] for item in items]
-    flat = [item.strip() if isinstance(item, str) else item for part in parts for item in part]
-    return [item for item in flat if item != ""]
-
-
-def _as_items(value: Any) -> Any:
-    """Texts in a list are an input's elements as they stand, commas and all."""
-    return value if isinstance(value, list | tuple) else _as_list(value)
-
-
-def _as_shapes(value: Any) -> Any:
-    """Take `1x3x8x8`, `[1, 3, 8, 8]` and lists of either."""
-    if isinstance(value, list) and all(re.fullmatch(r"-?[\d.]+", str(size)) for size in value):
-        return [value]
-    if isinstance(value, int):
-        # TOML reads the unquoted shape 0x3 as the number 3.
-        raise ValueError('write a shape as a list or in quotes, as in [8] or "1x8"')
-    if isinstance(value, str) and "," in value and "x" not in value.lower():
-        raise ValueError(f"write the shape {value!r} with x between its sizes, as in 1x3x224x224")
-    return [s.lower().split("x") if isinstance(s, str) else s for s in _as_list(value)]
-
 
 def _as_kinds(value: Any) -> Any:
     """Take true for all of them."""
-    if value is True or _word(value) in ("all", "true"):
+    if value is True or word(value) in ("all", "true"):
         return get_args(VariantKind)
-    return [] if value is False else _as_list(value)
-
-
-def _unique(items: list[T]) -> list[T]:
-    return list(dict.fromkeys(items))
-
-
-def _word(value: Any) -> Any:
-    return value.strip().lower() if isinstance(value, str) else value
-
-
-def _not_bool(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError("expected a number, not true or false")
-    return value
-
-
-def _without_percent_sign(value: Any) -> Any:
-    return value.strip().removesuffix("%") if isinstance(value, str) else _not_bool(value)
-
-
-def _as_share(value: Any) -> Any:
-    """Take `1%` for 0.01."""
-    if isinstance(value, str) and value.strip().endswith("%"):
-        return float(_without_percent_sign(value)) / 100
-    return _not_bool(value)
-
-
-def _at_most_all(share: float) -> float:
-    if share > 1:
-        raise ValueError(f"{share:g} would be {share:.0%}, and the most is 100%; write 5% or 0.05")
-    return share
+    return [] if value is False else as_list(value)
 
 
 def _runtime_name(name: str) -> str:
     if not RUNTIME_NAME.fullmatch(name):
         raise ValueError(f"{name[:60]!r} is not a runtime's name; `onnxlab runtime list` has them")
     return name
-
-
-Size = Annotated[int, Field(ge=0, lt=2**40), BeforeValidator(_not_bool)]
-Threads = Annotated[int, Field(ge=1, le=1024), BeforeValidator(_not_bool)]
-Several = Annotated[
-    list[T],
-    Field(min_length=1, max_length=MAX_CELLS),
-    BeforeValidator(_as_list),
-    AfterValidator(_unique),
-]
-Percent = Annotated[float, Field(gt=0, lt=100), BeforeValidator(_without_percent_sign)]
-Share = Annotated[float, Field(ge=0), BeforeValidator(_as_share), AfterValidator(_at_most_all)]
-Amount = Annotated[float, Field(gt=0), BeforeValidator(_not_bool)]
-Shape = Annotated[tuple[Size, ...], Field(max_length=32)]
-Shapes = Annotated[Several[Shape], BeforeValidator(_as_shapes)]
-
-
-Items = Annotated[
-    list[bool | int | float | str], Field(min_length=1, max_length=4096), BeforeValidator(_as_items)
-]
 
 
 Targets = Annotated[
@@ -141,16 +70,16 @@ Targets = Annotated[
 
 
 Variants = Annotated[
-    list[Annotated[VariantKind, BeforeValidator(_word)]],
+    list[Annotated[VariantKind, BeforeValidator(word)]],
     BeforeValidator(_as_kinds),
-    AfterValidator(_unique),
+    AfterValidator(unique),
 ]
 
 
 class Limits(Strict):
     """What one probe may use before its cell fails."""
 
-    timeout_s: Annotated[float, BeforeValidator(_not_bool)] = Field(default=300, gt=0, le=86_400)
+    timeout_s: Annotated[float, BeforeValidator(not_bool)] = Field(default=300, gt=0, le=86_400)
     """For loading the model, and again for one inference."""
     memory_mb: int | None = Field(default=None, ge=64, lt=2**40)
     """Resident memory. Default, and at most: 90% of what the host has free."""
@@ -169,11 +98,27 @@ class Budget(Strict):
     provider: Annotated[str, AfterValidator(short_name)] | None = None
     scenario: str | None = None
 
+    @property
+    def limits(self) -> dict[str, float]:
+        return self.model_dump(exclude={"on", "provider", "scenario"}, exclude_none=True)
+
+    def covers_host(self, host_traits: Mapping[str, str]) -> bool:
+        return not self.on or any(matches(target, host_traits) for target in self.on)
+
+    def covers_cell(self, provider: str, scenario: str) -> bool:
+        return self.provider in (None, provider) and self.scenario in (None, scenario)
+
     @model_validator(mode="after")
     def _require_a_limit(self) -> Self:
-        if not (self.p50_ms or self.p99_ms or self.memory_mb or self.load_ms):
+        if not self.limits:
             raise ValueError("give at least one of p50_ms, p99_ms, memory_mb and load_ms")
         return self
+
+
+def tightest(budgets: Iterable[Budget]) -> dict[str, float]:
+    """The lowest limit for each key that has one."""
+    limits = sorted((pair for budget in budgets for pair in budget.limits.items()), reverse=True)
+    return dict(limits)
 
 
 Budgets = Annotated[
@@ -188,16 +133,16 @@ class Spec(Strict):
 
     format: Literal[1] = 1
     runtimes: (
-        Several[Annotated[str, BeforeValidator(_word), AfterValidator(_runtime_name)]] | None
+        Several[Annotated[str, BeforeValidator(word), AfterValidator(_runtime_name)]] | None
     ) = None
     """Default: for each provider, the host's first runtime that runs it."""
     providers: Several[Annotated[str, AfterValidator(short_name)]] | None = None
     """Default: all that work on the host."""
-    levels: Several[Annotated[Level, BeforeValidator(_word)]] | None = None
+    levels: Several[Annotated[Level, BeforeValidator(word)]] | None = None
     """Graph optimization levels. Default: all but layout for a benchmark, else `all`."""
     threads: Several[Threads] | None = None
     """Intra-op threads. Default: the physical cores that the worker may use."""
-    copies: Several[Annotated[Copies, BeforeValidator(_word)]] | None = None
+    copies: Several[Annotated[Copies, BeforeValidator(word)]] | None = None
     """Whether copying tensors to and from the device is timed. Default: both ways on NVIDIA's
     providers, and `included` on the others."""
     provider_options: ProviderOptions = Field(default_factory=dict)
@@ -210,7 +155,7 @@ class Spec(Strict):
     """Whole shapes, by input name."""
     values: dict[str, Items] = Field(default_factory=dict)
     """By input name: elements that are repeated to fill it, or a range such as `0..99`."""
-    effort: Annotated[Effort, BeforeValidator(_word)] = "normal"
+    effort: Annotated[Effort, BeforeValidator(word)] = "normal"
     threshold_pct: Percent = 2
     """Differences smaller than this count as none."""
     profile: bool = False
@@ -219,14 +164,14 @@ class Spec(Strict):
     """Other forms of the model that a benchmark or a tuning builds and measures. True: all."""
     load: Load | None = None
     """Load scenarios, which a benchmark runs after its rounds."""
-    objective: Annotated[Objective, BeforeValidator(_word)] = "latency"
+    objective: Annotated[Objective, BeforeValidator(word)] = "latency"
     """What a tuning seeks the best of."""
     limits: Limits = Field(default_factory=Limits)
     on: Targets = Field(default_factory=list)
     """Each pool with a host that matches one of them gets a job. Default: every pool online."""
-    priority: Annotated[Priority, BeforeValidator(_word)] = "sweep"
+    priority: Annotated[Priority, BeforeValidator(word)] = "sweep"
     """A gate goes ahead of every sweep, and a running sweep yields to it between rounds."""
-    wait_s: Annotated[float, BeforeValidator(_not_bool)] = Field(default=1800, gt=0, le=30 * 86_400)
+    wait_s: Annotated[float, BeforeValidator(not_bool)] = Field(default=1800, gt=0, le=30 * 86_400)
     """A job fails once no host that could take it has been online for this long."""
     advisory: Targets = Field(default_factory=list)
     """Hosts that a gate measures if they are online, and that never decide it. This key and those

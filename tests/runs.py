@@ -2,12 +2,14 @@
 
 from datetime import UTC, datetime
 
-from onnxlab.measure.cells import Contest, Terms, resolve
+from onnxlab.measure.cells import Contest, Terms, resolve, resolve_tuning
 from onnxlab.measure.job import measure_job
 from onnxlab.model.bundle import open_bundle
 from onnxlab.model.manifest import ModelRef
 from onnxlab.runs import Job, Run
 from onnxlab.spec import parse_spec
+from onnxlab.tune.documents import Goal
+from onnxlab.tune.recommendation import with_recommendation
 
 QUICK = {"effort": "quick", "levels": "all", "threads": 1}
 
@@ -23,6 +25,16 @@ def compare_on(host, base, candidate, samples=None, terms=None, **spec):
     order = resolve(spec, host.profile, host.runtime_infos, contest)
     rivals = {"base": open_bundle(base)}
     return measure_job(open_bundle(candidate), order, host, samples=samples, rivals=rivals)
+
+
+def tune_on(host, path, price=None, **spec):
+    """The run, with its recommendation."""
+    spec = {"effort": "quick"} | spec
+    goal = Goal.of(parse_spec(spec), {}, price)
+    order = resolve_tuning(parse_spec(spec), host.profile, host.runtime_infos, goal)
+    run = as_run(measure_job(open_bundle(path), order, host), **spec)
+    run.kind, run.model.file_name = "tune", path.name
+    return with_recommendation(run)
 
 
 def run_on(host, path, **spec):
@@ -41,6 +53,8 @@ def as_run(measurement, **spec):
         progress=None,
         environment=found.environment,
         inputs=found.inputs,
+        variants=found.variants,
+        tuning=found.tuning,
     )
     results = [result.model_copy(update={"job": "job"}) for result in found.results]
     return Run(

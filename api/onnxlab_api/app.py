@@ -27,6 +27,7 @@ from onnxlab_api.routes import (
     runs,
     sessions,
     tokens,
+    tunings,
     watch,
     workers,
 )
@@ -49,7 +50,8 @@ def create_app(lab: Lab, *, exposed: bool) -> FastAPI:
     problems.install(app)
     app.add_middleware(Guard, lab=lab, exposed=exposed)
     app.include_router(health.router)
-    measuring = (runs, profiles, gates, reports, names, watch, models, downloads, inspections)
-    for routes in (*measuring, hosts, tokens, sessions, workers, alerts, channels):
+    measuring = (runs, profiles, gates, tunings, reports, names, watch)
+    keeping = (models, downloads, inspections, hosts, tokens, sessions, workers, alerts, channels)
+    for routes in (*measuring, *keeping):
         app.include_router(routes.router, prefix="/api/v1", responses=problems.RESPONSES)
     return app

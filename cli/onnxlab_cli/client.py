@@ -85,10 +85,12 @@ class Client:
     def start(self, route: str, new: NewRun) -> Run:
         return self._post(Run, route, new, headers={"Idempotency-Key": uuid.uuid4().hex})
 
-    def submit(self, model: ModelRef, spec: Spec, samples: LocalSamples | None = None) -> Run:
+    def submit(
+        self, model: ModelRef, spec: Spec, samples: LocalSamples | None = None, route: str = "/runs"
+    ) -> Run:
         real = self.upload_samples(samples)
         new = NewRun(model=model.id, file_name=model.file_name, spec=spec, real_samples=real)
-        return self.start("/runs", new)
+        return self.start(route, new)
 
     def get(self, run_id: str, wait_s: float = 0) -> Run:
         return self.lab.ask(Run, "GET", path("runs", run_id), params={"wait": wait_s})

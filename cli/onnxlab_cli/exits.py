@@ -6,6 +6,7 @@ if TYPE_CHECKING:
     from onnxlab.runs import Job, Run
 
 FINE = 0
+FAILED = 1
 BAD_INPUT = 2
 NOT_MEASURED = 3
 
@@ -24,13 +25,11 @@ def _has_all_that_was_named(run: "Run", job: "Job") -> bool:
     }
     original = [result for result in measured if not result.variant]
     # --variants asks for whichever apply, and not for each by name.
-    by_name = (
-        set(spec.variants)
-        if run.kind == "bench" and len(spec.variants) < len(get_args(VariantKind))
-        else set()
-    )
+    by_name = set(spec.variants) if len(spec.variants) < len(get_args(VariantKind)) else set()
     return (
         bool(original)
+        and not any(result.load and result.load.errors for result in original)
+        and (not spec.load or any(result.load for result in original))
         and by_name <= {result.variant for result in measured}
         and all(
             set(values or ()) <= {getattr(result, axis) for result in original}
@@ -39,11 +38,31 @@ def _has_all_that_was_named(run: "Run", job: "Job") -> bool:
     )
 
 
+def _of_tuning(run: "Run") -> int:
+    """Its results are only the finalists, so the trials say what ran."""
+    ran = [
+        [t for t in job.tuning.trials if t.standing != "failed"] for job in run.jobs if job.tuning
+    ]
+    if not any(ran) or run.state != "done":
+        return NOT_MEASURED
+    if not any(job.tuning and job.tuning.winner for job in run.jobs):
+        return FAILED
+    complete = (
+        run.recommended
+        and sum(map(bool, ran)) == len(run.jobs)
+        and {trial.provider for trials in ran for trial in trials} >= set(run.spec.providers or ())
+        and {trial.runtime for trials in ran for trial in trials} >= set(run.spec.runtimes or ())
+    )
+    return FINE if complete else NOT_MEASURED
+
+
 def status_of(run: "Run") -> int:
     """The gate's. Without one, not fine if a host measured nothing, or a value that was asked for
     by name has no figure."""
     if run.gate:
         return run.gate.exit_status
+    if run.kind == "tune":
+        return _of_tuning(run)
     measured = [result for result in run.results if result.state == "ok"]
     complete = (
         all(_has_all_that_was_named(run, job) for job in run.jobs)

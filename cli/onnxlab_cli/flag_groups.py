@@ -12,6 +12,12 @@ if TYPE_CHECKING:
     from onnxlab.spec import Spec
 
 
+BudgetOption = Annotated[
+    list[str] | None,
+    option("KEY=LIMIT", "p50_ms, p99_ms, memory_mb or load_ms, as in p50_ms=5,on=pi-1."),
+]
+
+
 class Group(Protocol):
     def keys(self) -> dict[str, Any]:
         """Of a spec."""
@@ -41,10 +47,7 @@ class GateFlags:
     max_drift: Annotated[
         str | None, option("SHARE", "How far the outputs may move, as in 1%. Default: any.")
     ] = None
-    budget: Annotated[
-        list[str] | None,
-        option("KEY=LIMIT", "p50_ms, p99_ms, memory_mb or load_ms, as in p50_ms=5,on=pi-1."),
-    ] = None
+    budget: BudgetOption = None
     advisory: Annotated[
         list[str] | None, option("TARGET", "Hosts that are measured, and never decide.")
     ] = None
@@ -62,6 +65,24 @@ class GateFlags:
             "advisory": self.advisory,
             "pinned_threshold_pct": self.pinned_threshold,
         }
+
+
+@dataclass(frozen=True)
+class GoalFlags:
+    objective: Annotated[
+        str | None, option("GOAL", "latency (the default), throughput, memory or cost.")
+    ] = None
+    budget: BudgetOption = None
+    max_drift: Annotated[
+        str | None,
+        option("SHARE", "How far the outputs may move, as in 1%. Default: only by rounding."),
+    ] = None
+
+    def keys(self) -> dict[str, Any]:
+        from onnxlab_cli.spec_flags import budget_keys
+
+        budgets = [*map(budget_keys, self.budget or [])]
+        return {"objective": self.objective, "budgets": budgets, "max_drift": self.max_drift}
 
 
 @dataclass(frozen=True)
@@ -94,7 +115,7 @@ class SpecFlags:
         list[str] | None,
         option(
             "LIST",
-            "disable, basic, extended, layout, all. Default: all; for bench, each but layout.",
+            "disable, basic, extended, layout, all. Default: all; bench and tune try several.",
         ),
     ] = None
     threads: Annotated[

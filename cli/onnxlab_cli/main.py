@@ -28,6 +28,7 @@ from onnxlab_cli.commands.runtime import runtime
 from onnxlab_cli.commands.serve import serve, up
 from onnxlab_cli.commands.token import app as token_app
 from onnxlab_cli.commands.token import projects
+from onnxlab_cli.commands.tune import tune
 from onnxlab_cli.commands.upgrade import upgrade_check
 from onnxlab_cli.commands.worker import worker
 
@@ -38,10 +39,10 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (bench, compare, check, accept, inspect, diff, profile, export, download):
+for command in (bench, tune, compare, check, accept, inspect, diff, profile, export, download):
     app.command()(command)
-for command in (runs, show, report, cancel, up, serve, worker, doctor, demo):
-    app.command()(command)
+for other in (runs, show, report, cancel, up, serve, worker, doctor, demo):
+    app.command()(other)
 app.add_typer(watch.app, name="watch")
 app.command()(upgrade_check)
 app.add_typer(alerts.app, name="alerts")

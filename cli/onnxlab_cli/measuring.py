@@ -22,6 +22,8 @@ def measure(
     submit: Callable[["Client", list["Bundle"]], "Run"],
     reporting: ReportFlags,
     also_read: Iterable[Path | None],
+    *,
+    tuning: bool = False,
 ) -> NoReturn:
     """Opens the models, follows the run that `submit` starts, reports it and exits as it ended."""
     from onnxlab_cli.embedded import find_lab
@@ -32,6 +34,8 @@ def measure(
         from onnxlab_cli.terminal import errors, progress_bars
 
         reports = Reports(reporting, [*models, *also_read])
+        if not tuning:
+            reports.refuse_advice()
         with progress_bars() as report:
             with ExitStack() as stack:
                 bundles = [stack.enter_context(open_model(model)) for model in models]

@@ -66,6 +66,9 @@ InputsOption = Annotated[
 ExpectedOption = Annotated[
     list[Path] | None, option("PATH", "The samples' right outputs: .npz, .npy or output_K.pb.")
 ]
+NoTestDataOption = Annotated[
+    bool, typer.Option("--no-test-data", help="Ignore test_data_set_N beside the model.")
+]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,7 +78,7 @@ class ReportFlags:
         option(
             "FORMAT",
             "text (the default), json (the API's run document), markdown, csv, junit, bencher or "
-            "github-benchmark.",
+            "github-benchmark. Of a tuning, also python or spec.",
             "--format",
         ),
     ] = "text"

@@ -60,6 +60,13 @@ class Reports:
             self._files[path] = _format(form)
             taken.add(os.path.realpath(path))
 
+    def refuse_advice(self) -> None:
+        """For a run that will recommend nothing."""
+        from onnxlab.report.formats import require_tuning
+
+        for form in (self._form, *self._files.values()):
+            require_tuning(form, tuning=False)
+
     def _print(self, run: "Run") -> None:
         from onnxlab.report.formats import render
         from onnxlab.report.text import write_run

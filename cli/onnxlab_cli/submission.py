@@ -21,20 +21,21 @@ def submit(
     expected: list[Path],
     *,
     use_test_data: bool,
+    route: str = "/runs",
 ) -> Run:
     """With the samples that were named, or with those that lie beside the model."""
     chosen = inputs or spec.dims or spec.shapes or spec.values
     beside = data_sets_in(bundle.origin) if use_test_data and bundle.origin and not chosen else []
     if inputs or expected:
         samples = find_samples(inputs or beside, expected, beside_model=bool(beside))
-        return client.submit(client.upload(bundle), spec, samples)
+        return client.submit(client.upload(bundle), spec, samples, route)
     model = client.upload(bundle)
     if beside:
         try:
-            return client.submit(model, spec, find_samples(beside, beside_model=True))
+            return client.submit(model, spec, find_samples(beside, beside_model=True), route)
         except InputError as error:  # Nobody asked for them, and they may be another model's.
             print_note(f"The test data beside the model is not used. {error.message}")
-    return client.submit(model, spec)
+    return client.submit(model, spec, route=route)
 
 
 def _uploaded(

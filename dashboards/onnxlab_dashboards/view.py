@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 from urllib.parse import quote, urlencode
 
-from onnxlab.report.outline import Line, Tone
+from onnxlab.report.outline import Code, Line, Tone
 
 Figure = dict[str, Any]
 """As plotly.js takes it. A colour is the name of a CSS variable."""
@@ -110,11 +110,6 @@ class Facts:
 @dataclass(frozen=True)
 class Links:
     links: Sequence[Link]
-
-
-@dataclass(frozen=True)
-class Code:
-    text: str
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Absolute limits. A budget fails only when the figure's whole interval is over it."""
 
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from onnxlab.gate.cells import GatedCell, is_no_slower
 from onnxlab.gate.changes import is_like_head
@@ -9,9 +9,9 @@ from onnxlab.gate.documents import Reason
 from onnxlab.report.wording import figure
 from onnxlab.results import Latency, Metric, Result
 from onnxlab.runs import Run
-from onnxlab.spec import Budget
+from onnxlab.spec import Budget, tightest
 from onnxlab.stats.intervals import Estimate
-from onnxlab.targets import matches, traits
+from onnxlab.targets import traits
 
 _Found = tuple[float | None, float | None, float | None]
 
@@ -52,11 +52,7 @@ def _estimate(result: Result, key: str) -> Estimate | None:
 def applies(budget: Budget, cell: GatedCell) -> bool:
     job, result = cell.job, cell.result
     host = traits(result.host, job.environment.host, job.labels) if job.environment else {}
-    return (
-        (not budget.on or any(matches(target, host) for target in budget.on))
-        and budget.provider in (None, result.provider)
-        and budget.scenario in (None, result.scenario)
-    )
+    return budget.covers_host(host) and budget.covers_cell(result.provider, result.scenario)
 
 
 def _is_inherited(cell: GatedCell, key: str, limit: float, ours: Estimate) -> bool:
@@ -75,32 +71,39 @@ def _is_inherited(cell: GatedCell, key: str, limit: float, ours: Estimate) -> bo
     )
 
 
-def _held_to(cell: GatedCell, key: str, limit: float) -> Iterator[Reason]:
+def hold(result: Result, key: str, limit: float) -> tuple[Literal["kept", "open", "over"], str]:
+    """With the reason, unless it is kept."""
     words, unit, _, _ = _FIGURES[key]
-    budget, found = f"its budget of {limit:g} {unit}", _estimate(cell.result, key)
+    budget, found = f"its budget of {limit:g} {unit}", _estimate(result, key)
     if found is None or found.low is None or found.high is None:
-        text = f"there are too few samples to hold {words} to {budget}."
+        return "open", f"there are too few samples to hold {words} to {budget}"
+    text = f"{words} is {figure(found.value)} {unit} ({figure(found.low)} to {figure(found.high)})"
+    if found.low > limit:
+        return "over", f"{text}, over {budget}"
+    if found.high > limit:
+        return "open", f"{text}, which leaves open whether it keeps {budget}"
+    return "kept", ""
+
+
+def _held_to(cell: GatedCell, key: str, limit: float) -> Iterator[Reason]:
+    (state, text), found = hold(cell.result, key, limit), _estimate(cell.result, key)
+    if found is None or found.high is None:
         hint = "Use more --effort. p99 is measured only for models of up to 180 ms."
-        yield cell.reason("undecided", "budget_undecided", text, hint, budget=key)
-    elif found.high > limit:
-        text = (
-            f"{words} is {figure(found.value)} {unit} ({figure(found.low)} to {figure(found.high)})"
-        )
+        yield cell.reason("undecided", "budget_undecided", f"{text}.", hint, budget=key)
+    elif state != "kept":
         more = {"budget": key, "inherited": _is_inherited(cell, key, limit, found)}
-        if found.low > limit:
+        if state == "over":
             hint = "A budget cannot be accepted: meet it, or change it."
-            yield cell.reason("fail", "over_budget", f"{text}, over {budget}.", hint, **more)
+            yield cell.reason("fail", "over_budget", f"{text}.", hint, **more)
         else:
-            text += f", which leaves open whether it keeps {budget}."
             hint = "Use --effort thorough, or a quieter host."
-            yield cell.reason("undecided", "budget_undecided", text, hint, **more)
+            yield cell.reason("undecided", "budget_undecided", f"{text}.", hint, **more)
 
 
 def over_budgets(cell: GatedCell) -> Iterator[Reason]:
-    budgets = [budget for budget in cell.run.spec.budgets if applies(budget, cell)]
-    for key in _FIGURES:
-        if limits := [limit for budget in budgets if (limit := getattr(budget, key))]:
-            yield from _held_to(cell, key, min(limits))
+    limits = tightest(budget for budget in cell.run.spec.budgets if applies(budget, cell))
+    for key in filter(limits.__contains__, _FIGURES):
+        yield from _held_to(cell, key, limits[key])
 
 
 def idle_budgets(run: Run, cells: list[GatedCell]) -> Iterator[Reason]:

@@ -20,6 +20,9 @@ class Counters:
     stolen_s: float
     busy_s: float
 
+    def throttled_since(self, before: "Counters") -> bool:
+        return self.throttle_events > before.throttle_events or self.throttled_now
+
 
 def read_counters() -> Counters:
     swap, cpu = psutil.swap_memory(), psutil.cpu_times()
@@ -41,7 +44,7 @@ def disturbances(before: Counters, after: Counters) -> list[Notice]:
         message = f"The host swapped {swapped / 2**20:.0f} MiB during the measurement."
         hint = "Free some memory, or measure fewer cells at once."
         notices.append(Notice(code="swapping", message=message, hint=hint))
-    if after.throttle_events > before.throttle_events or after.throttled_now:
+    if after.throttled_since(before):
         message = "The CPU was throttled during the measurement."
         hint = "Improve its cooling or power supply, unless it will be deployed like this."
         notices.append(Notice(code="thermal_throttling", message=message, hint=hint))

@@ -62,6 +62,10 @@ class FreeAxis(Document):
     reason: str
     guessed: bool
 
+    def is_named_in(self, input_name: str) -> bool:
+        """One with no name is set by a whole shape."""
+        return not self.name.endswith(f" of {input_name}")
+
 
 class PlannedInput(Document):
     name: str

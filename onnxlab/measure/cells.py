@@ -7,7 +7,17 @@ from onnxlab.hardware.profile import HostProfile
 from onnxlab.load.asked import Load
 from onnxlab.providers import CPU, NVIDIA
 from onnxlab.results import RivalSide, RuntimeInfo
-from onnxlab.spec import BENCH_LEVELS, CONTEST_LEVELS, Copies, Effort, Level, Spec, VariantKind
+from onnxlab.spec import (
+    BENCH_LEVELS,
+    CONTEST_LEVELS,
+    LEVELS,
+    Copies,
+    Effort,
+    Level,
+    Spec,
+    VariantKind,
+)
+from onnxlab.tune.documents import Goal
 
 
 class Setting(Document):
@@ -55,7 +65,8 @@ class Order(Document):
     variants: list[VariantKind] = Field(default_factory=list)
     load: Load | None = None
     contest: Contest | None = None
-    """Null for a benchmark."""
+    tuning: Goal | None = None
+    """Both are null for a benchmark."""
 
 
 def _runtime_for(provider: str, runtimes: list[RuntimeInfo]) -> str:
@@ -119,7 +130,8 @@ def resolve(
         for level in spec.levels
         or (CONTEST_LEVELS if contest or spec.variants or spec.load else BENCH_LEVELS)
         for threads in spec.threads or [profile.default_threads]
-        for copies in spec.copies or _default_copies(runtime, name, runtimes)
+        for copies in spec.copies
+        or (["included"] if spec.load else _default_copies(runtime, name, runtimes))
     ]
     return Order(
         settings=settings,
@@ -135,3 +147,16 @@ def resolve(
         load=spec.load,
         contest=contest,
     )
+
+
+def resolve_tuning(
+    spec: Spec, profile: HostProfile, runtimes: list[RuntimeInfo], goal: Goal
+) -> Order:
+    """One setting for each runtime and provider, from which the search starts."""
+    start: dict[str, object] = {
+        "levels": [max(spec.levels or LEVELS, key=LEVELS.index)],
+        "threads": spec.threads and [max(spec.threads)],
+        "copies": spec.copies or ["included"],
+    }
+    order = resolve(spec.model_copy(update=start), profile, runtimes)
+    return order.model_copy(update={"tuning": goal})

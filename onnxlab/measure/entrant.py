@@ -1,14 +1,14 @@
 """One model in a job: its cells, their pilot, and their results."""
 
+import uuid
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import onnx
 
 from onnxlab.document import Notice
 from onnxlab.errors import TooLargeError
-from onnxlab.inputs.plan import Scenario
 from onnxlab.measure import engines
 from onnxlab.measure.caveats import ALREADY_OPTIMIZED
 from onnxlab.measure.cells import Setting
@@ -37,11 +37,12 @@ class Entrant:
     variant: VariantKind | None = None
     keeps_outputs: bool = False
     """Whether its pilot leaves them at each cell's `outputs_path`."""
+    _id: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     @cached_property
     def groups(self) -> list[list[Cell]]:
         """For each scenario, a cell for each setting."""
-        return [self._cells_for(*each) for each in enumerate(self.feeds.plan.scenarios)]
+        return [self._cells_for(n, self.settings) for n in range(len(self.feeds.plan.scenarios))]
 
     @property
     def cells(self) -> list[Cell]:
@@ -51,10 +52,13 @@ class Entrant:
     def subjects(self) -> dict[Cell, Subject]:
         return dict.fromkeys(self.cells, Subject(self.feeds.rig, self.bundle))
 
-    def _cells_for(self, number: int, scenario: Scenario) -> list[Cell]:
+    def _cells_for(self, number: int, settings: Sequence[Setting]) -> list[Cell]:
         rig, count = self.feeds.rig, len(self.feeds.expected)
-        path = rig.bounds.folder / f"feeds-{self.side or self.variant or 'model'}-{number}"
-        cells = [Cell(each, scenario, rig.model_path, path, count) for each in self.settings]
+        scenario = self.feeds.plan.scenarios[number]
+        path = rig.bounds.folder / f"feeds-{self._id}-{number}"
+        cells = [Cell(each, scenario, rig.model_path, path, count) for each in settings]
+        if not cells:
+            return []
         try:
             write_values(path, made := self.feeds.make(number))
         except TooLargeError as error:
@@ -68,10 +72,7 @@ class Entrant:
                 cell.setting = cell.setting.model_copy(update={"provider_options": options})
         return cells
 
-    def fly(self, budget: Budget, observer: Observer) -> None:
-        for cell in unfailed(self.cells):
-            with cell.may_fail():
-                engines.refuse_foreign_engines(self.model, cell.setting.provider)
+    def _fly(self, groups: list[list[Cell]], budget: Budget, observer: Observer) -> None:
         pilot = Pilot(
             rig=self.feeds.rig,
             bundle=self.bundle,
@@ -82,17 +83,31 @@ class Entrant:
             observer=observer,
             keeps_outputs=self.keeps_outputs,
         )
-        for group in self.groups:
+        for group in groups:
+            for cell in unfailed(group):
+                with cell.may_fail():
+                    engines.refuse_foreign_engines(self.model, cell.setting.provider)
             pilot.fly(group)
 
+    def fly(self, budget: Budget, observer: Observer) -> None:
+        self._fly(self.groups, budget, observer)
+
+    def enter(
+        self, scenario: int, settings: Sequence[Setting], budget: Budget, observer: Observer
+    ) -> list[Cell]:
+        """Further cells, piloted."""
+        cells = self._cells_for(scenario, settings)
+        self.groups[scenario] += cells
+        self._fly([cells], budget, observer)
+        return cells
+
+    def result(self, cell: Cell, disturbances: Sequence[Notice] = ()) -> Result:
+        result = self.feeds.annotate(summarize(cell, self.bundle.manifest.id, self.feeds.rig.host))
+        result.side, result.variant = self.side, self.variant
+        if not cell.error:
+            result.warnings += [*disturbances, *self.feeds.plan.warnings]
+            result.warnings += [ALREADY_OPTIMIZED] * is_ort_format(self.feeds.rig.model_path)
+        return result
+
     def results(self, disturbances: Sequence[Notice] = ()) -> dict[Cell, Result]:
-        warnings = [*disturbances, *self.feeds.plan.warnings]
-        if is_ort_format(self.feeds.rig.model_path):
-            warnings.append(ALREADY_OPTIMIZED)
-        results = {}
-        for cell in self.cells:
-            result = summarize(cell, self.bundle.manifest.id, self.feeds.rig.host)
-            results[cell] = self.feeds.annotate(result)
-            result.side, result.variant = self.side, self.variant
-            result.warnings += [] if cell.error else warnings
-        return results
+        return {cell: self.result(cell, disturbances) for cell in self.cells}

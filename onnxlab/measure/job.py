@@ -18,6 +18,7 @@ from onnxlab.measure.sweep import measure_sweep
 from onnxlab.model.bundle import Bundle
 from onnxlab.results import Measurement, Progress, RivalSide
 from onnxlab.samples.documents import LocalSamples
+from onnxlab.tune.job import measure_tuning
 
 
 def measure_job(
@@ -43,4 +44,6 @@ def measure_job(
         observer.progress(Progress(stage="planning inputs"))
         if order.contest:
             return measure_contest(rig, bundle, rivals, order, observer, samples)
+        if order.tuning:
+            return measure_tuning(rig, bundle, order, observer, samples)
         return measure_sweep(rig, bundle, order, observer, samples)

@@ -20,7 +20,6 @@ from onnxlab.measure.supervisor import Probe, UnavailableError
 from onnxlab.measure.tie_finder import TieFinder
 from onnxlab.model.bundle import Bundle
 from onnxlab.option_keys import PROFILE_KEYS
-from onnxlab.providers import CPU
 from onnxlab.results import Build, Progress
 from onnxlab.spec import LEVELS, Level
 from onnxlab.stats import figures
@@ -81,11 +80,7 @@ class Pilot:
                 _require_gpu(cell.setting, self.rig.host.profile.gpus)
         if not (tried := unfailed(cells)):
             return
-        threads = self.rig.host.profile.default_threads
-        setting = Setting(
-            runtime=self.rig.reference, provider=CPU, level="disable", threads=threads
-        )
-        reference = _like(tried[0], setting)
+        reference = _like(tried[0], self.rig.reference_setting)
         references = References((), (), self.expected, probabilities(self.graph))
 
         def visit(probe: Probe, cell: Cell) -> None:

@@ -18,6 +18,7 @@ from onnxlab.measure.runtimes import Host
 from onnxlab.measure.sessions import binding_request, load_request
 from onnxlab.measure.supervisor import START_TIMEOUT_S, Bounds, Probe, UnavailableError
 from onnxlab.probe.values import read_values
+from onnxlab.providers import CPU
 from onnxlab.results import Build, OutputCheck, RoundSamples
 
 _SHORTEST_TIMEOUT_S = 30
@@ -74,6 +75,11 @@ class Rig:
     bounds: Bounds
     reference: str = DEFAULT_RUNTIME
     """The runtime that planned the inputs, and gives the reference outputs."""
+
+    @property
+    def reference_setting(self) -> Setting:
+        threads = self.host.profile.default_threads
+        return Setting(runtime=self.reference, provider=CPU, level="disable", threads=threads)
 
     @contextmanager
     def probes(self, cells: Sequence[Cell]) -> Iterator[dict[Cell, Probe]]:

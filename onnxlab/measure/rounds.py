@@ -11,7 +11,7 @@ from onnxlab.measure import cpu_usage, gpu_usage
 from onnxlab.measure.pace import WARM_UP_S
 from onnxlab.measure.progress import Tracker
 from onnxlab.measure.rig import Cell, Rig, unfailed
-from onnxlab.measure.sessions import gpu_number
+from onnxlab.measure.sessions import gpu_number, has_own_threads
 from onnxlab.measure.slicing import can_slice, time_in_slices
 from onnxlab.measure.supervisor import Probe
 from onnxlab.results import Block, CpuUsage, GpuUsage, RoundSamples, Timing
@@ -136,7 +136,8 @@ class Round:
             settle_s=cell.pace.settle_s,
             most=max(1, _MOST_SAMPLES_PER_BLOCK // cell.feeds),
             expected_s=cell.pace.turn_s,
-            start_on=self._cpus[:1],
+            # The seat could be one to which onnxruntime has pinned another of its threads.
+            start_on=() if has_own_threads(cell.setting.session_options) else self._cpus[:1],
         )
         self._cpus = timing["ended_on"]
         return timing

@@ -1,6 +1,7 @@
 """What a probe is told, so that its session is what a setting says on each provider."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,8 @@ from onnxlab.options import is_on
 from onnxlab.providers import CPU, NVIDIA, full_name, reported_name
 from onnxlab.results import RuntimeInfo
 
+OWN_THREADS = {"intra_op_num_threads": "0"}
+"""Session options that leave the thread count to onnxruntime, which then also pins its threads."""
 GRAPH_SWITCHES = ("enable_cuda_graph", "trt_cuda_graph_enable")
 _OPENVINO_PROPERTIES = {
     "num_of_threads": "INFERENCE_NUM_THREADS",
@@ -23,6 +26,10 @@ def gpu_number(setting: Setting) -> int | None:
     """Which of the host's NVIDIA GPUs it uses."""
     number = setting.provider_options.get("device_id", 0)
     return int(number) if setting.provider in NVIDIA else None
+
+
+def has_own_threads(session_options: Mapping[str, str]) -> bool:
+    return OWN_THREADS.items() <= session_options.items()
 
 
 def uses_cuda_graph(setting: Setting) -> bool:

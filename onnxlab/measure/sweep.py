@@ -4,6 +4,7 @@ from onnxlab.document import Notice
 from onnxlab.explain.advice import across_cells
 from onnxlab.hardware import sensors
 from onnxlab.load.measuring import measure_load
+from onnxlab.load.shapes import with_several_shapes
 from onnxlab.measure.cells import Order
 from onnxlab.measure.drift import drift_between
 from onnxlab.measure.entrant import Entrant
@@ -74,6 +75,8 @@ def measure_sweep(
 ) -> Measurement:
     model, budget = load_graph(bundle.graph_path), BUDGETS[order.effort]
     feeds = Feeds(rig, bundle, model, order, samples)
+    if order.load and order.load.changing_shapes and not samples:
+        feeds = with_several_shapes(feeds, order, lambda new: Feeds(rig, bundle, model, new, None))
     entrant = Entrant(bundle, model, feeds, order.settings, keeps_outputs=bool(order.variants))
     entrant.fly(budget, observer)
     built = build_variants(entrant, order.settings, order, observer)

@@ -93,12 +93,12 @@ class BoundRunner(Runner):
             shared = _Binding(session, self._feeds[0], device, device_id)
             self._bindings = [shared] * len(feeds)
             if copies:
-                self._calls = [functools.partial(shared.run_with_copies, f) for f in self._feeds]
+                self.calls = [functools.partial(shared.run_with_copies, f) for f in self._feeds]
                 return
             self._set_ups = [functools.partial(shared.put, feed) for feed in self._feeds]
         else:
             self._bindings = [_Binding(session, feed, device, device_id) for feed in self._feeds]
-        self._calls = [binding.run for binding in self._bindings]
+        self.calls = [binding.run for binding in self._bindings]
 
     def outputs(self) -> list[dict[str, Any]]:
         def after(set_up: Callable[[], Any], call: Callable[[], Any], binding: _Binding) -> Any:
@@ -106,4 +106,4 @@ class BoundRunner(Runner):
             call()
             return binding.outputs(self._raw)
 
-        return [after(*each) for each in zip(self._set_ups, self._calls, self._bindings)]
+        return [after(*each) for each in zip(self._set_ups, self.calls, self._bindings)]

@@ -20,6 +20,7 @@ from .binding import BoundRunner
 from .emulation import emulated
 from .runner import Runner
 from .session import Opener, count_nodes, partitions
+from .traffic import Traffic
 from .trial import flaw
 from .values import read_values, write_values
 
@@ -107,6 +108,13 @@ class Commands:
             "started_ns": start,
             "ended_on": seat.current(),
         }
+
+    def traffic(self, kind: str, **arguments: Any) -> dict[str, Any]:
+        """Run one of the methods of `Traffic`."""
+        start, cpu = time.perf_counter_ns(), time.process_time_ns()
+        reply: dict[str, Any] = getattr(Traffic(self.runner.calls), kind)(**arguments)
+        reply.update(wall_ns=time.perf_counter_ns() - start, cpu_ns=time.process_time_ns() - cpu)
+        return reply
 
     def memory(self) -> dict[str, Any]:
         return {"peak_memory_bytes": usage.peak_memory_bytes()}

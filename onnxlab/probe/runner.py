@@ -36,12 +36,12 @@ class Runner:
         # no empty sequence.
         given = [value for feed in self._feeds for value in feed.values()]
         self._by_ort_values = bool(self._raw) and all(map(_can_be_ort_value, given))
-        self._calls = [self._call_for(feed) for feed in self._feeds]
+        self.calls = [self._call_for(feed) for feed in self._feeds]
         self._set_ups: list[Callable[[], Any]] = [lambda: None] * len(feeds)
         """What comes before each call, untimed."""
 
     def __len__(self) -> int:
-        return len(self._calls)
+        return len(self.calls)
 
     def _call_for(self, feed: dict[str, Any]) -> Callable[[], Any]:
         if self._by_ort_values:
@@ -53,7 +53,7 @@ class Runner:
 
     def outputs(self) -> list[dict[str, Any]]:
         """The outputs by name, for each feed."""
-        return [self._outputs_of(feed, call) for feed, call in zip(self._feeds, self._calls)]
+        return [self._outputs_of(feed, call) for feed, call in zip(self._feeds, self.calls)]
 
     def _outputs_of(self, feed: dict[str, Any], call: Callable[[], Any]) -> dict[str, Any]:
         found: dict[str, Any] = dict.fromkeys(self._names, UNREADABLE)
@@ -70,13 +70,13 @@ class Runner:
         """Run the last feed, which is the one that comes before a pass, for `duration_ns`."""
         deadline = time.perf_counter_ns() + duration_ns
         while time.perf_counter_ns() < deadline:
-            self._calls[-1]()
+            self.calls[-1]()
 
     def time(self, passes: int, duration_ns: int = 0) -> list[int]:
         """Time inferences one by one, for at least `passes` and at least `duration_ns`. Only whole
         passes: a faster cell would otherwise see another mixture of the feeds than a slower one."""
         clock, count = time.perf_counter_ns, passes * len(self)
-        steps = list(zip(self._set_ups, self._calls))
+        steps = list(zip(self._set_ups, self.calls))
         latencies: list[int] = []
         with self._naming_feed(latencies):
             deadline = clock() + duration_ns

@@ -13,16 +13,9 @@ import onnxruntime as ort
 from . import libraries
 from .libraries import UnavailableError
 from .ort_mark import is_ort_format
+from .settings import EXECUTION_MODES, LEVELS
 
 CPU = "CPUExecutionProvider"
-_LEVELS = {
-    "disable": "ORT_DISABLE_ALL",
-    "basic": "ORT_ENABLE_BASIC",
-    "extended": "ORT_ENABLE_EXTENDED",
-    "layout": "ORT_ENABLE_LAYOUT",
-    "all": "ORT_ENABLE_ALL",
-}
-_EXECUTION_MODES = {"sequential": "ORT_SEQUENTIAL", "parallel": "ORT_PARALLEL"}
 _WEIGHTS_FILE = "session.optimized_model_external_initializers_file_name"
 _RECORD_PLACEMENT = "session.record_ep_graph_assignment_info"
 _RECORDS_PLACEMENT = hasattr(ort.InferenceSession, "get_provider_graph_assignment_info")
@@ -33,7 +26,7 @@ def _set_option(options: Any, key: str, value: str) -> None:
     if "." in key:
         options.add_session_config_entry(key, value)
     elif key == "execution_mode":
-        options.execution_mode = getattr(ort.ExecutionMode, _EXECUTION_MODES[value])
+        options.execution_mode = getattr(ort.ExecutionMode, EXECUTION_MODES[value])
     else:
         setattr(options, key, type(getattr(options, key))(int(value)))
 
@@ -104,10 +97,10 @@ class Opener:
 
 
 def _session_options(model: str, level: str, threads: int, placement: bool) -> Any:
-    if not hasattr(ort.GraphOptimizationLevel, _LEVELS[level]):
+    if not hasattr(ort.GraphOptimizationLevel, LEVELS[level]):
         raise UnavailableError(f"onnxruntime {ort.__version__} has no level '{level}'")
     options = ort.SessionOptions()
-    options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, _LEVELS[level])
+    options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, LEVELS[level])
     options.intra_op_num_threads = threads
     if ort_format := is_ort_format(Path(model)):  # onnxruntime would go by the file's name.
         options.add_session_config_entry("session.load_model_format", "ORT")

@@ -2,13 +2,17 @@
 
 from typing import Literal
 
+from onnxlab.errors import InputError
 from onnxlab.report.junit import to_junit
 from onnxlab.report.markdown import to_markdown
+from onnxlab.report.shipping import to_python, to_spec
 from onnxlab.report.spreadsheet import to_csv
 from onnxlab.report.trackers import to_bencher, to_github_benchmark
 from onnxlab.runs import Run
 
-ReportFormat = Literal["json", "text", "markdown", "csv", "junit", "bencher", "github-benchmark"]
+ReportFormat = Literal[
+    "json", "text", "markdown", "csv", "junit", "bencher", "github-benchmark", "python", "spec"
+]
 FORMATS: dict[ReportFormat, str] = {
     "json": "application/json",
     "text": "text/plain",
@@ -17,11 +21,20 @@ FORMATS: dict[ReportFormat, str] = {
     "junit": "application/xml",
     "bencher": "application/json",
     "github-benchmark": "application/json",
+    "python": "text/x-python",
+    "spec": "application/toml",
 }
 """With their media types."""
 
 
+def require_tuning(form: ReportFormat, *, tuning: bool) -> None:
+    if form in ("python", "spec") and not tuning:
+        message = f"The format {form} gives recommended settings, which only a tuning has."
+        raise InputError("not_a_tuning", message, "Run `onnxlab tune MODEL`.")
+
+
 def render(run: Run, form: ReportFormat) -> str:
+    require_tuning(form, tuning=run.kind == "tune")
     match form:
         case "json":
             return run.model_dump_json(indent=2) + "\n"
@@ -39,3 +52,7 @@ def render(run: Run, form: ReportFormat) -> str:
             return to_bencher(run)
         case "github-benchmark":
             return to_github_benchmark(run)
+        case "python":
+            return to_python(run)
+        case "spec":
+            return to_spec(run)

@@ -6,6 +6,7 @@ from typing import Literal
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from onnxlab.gate.documents import Gate, Outcome
+from onnxlab.report import tuning
 from onnxlab.report.verdict import headline, reason_text
 from onnxlab.report.wording import change, change_interval, figure, printable
 from onnxlab.results import Comparison, Result
@@ -67,6 +68,10 @@ def _cell(run: Run, result: Result) -> _Case:
 
 
 def _job(run: Run, job: Job) -> Iterator[_Case]:
+    if job.tuning:
+        said = tuning.finding(run, job.tuning).text
+        yield _Case("tuning", None if job.tuning.winner else "failure", [said])
+        return
     for result in run.results:
         if result.job == job.id and result.side in (None, "candidate"):
             yield _cell(run, result)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import cycle
 
-from onnxlab.report.outline import Section, Table
+from onnxlab.report.outline import Code, Section, Table
 from onnxlab.report.run_outline import outline
 from onnxlab.runs import Run
 
@@ -39,6 +39,8 @@ def _blocks(section: Section) -> Iterator[str]:
     for part in section.parts:
         if isinstance(part, Table):
             yield _table(part)
+        elif isinstance(part, Code):  # No line of it starts with a user's text.
+            yield f"```{part.language}\n{part.text.rstrip()}\n```"
         elif len(part) == 1:
             yield _styled(part[0].text, part[0].tone == "best")
         else:

@@ -1,5 +1,6 @@
 """What a report is made of: plain text, which the terminal, Markdown and pages only lay out."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -29,9 +30,17 @@ class Table:
 
 
 @dataclass(frozen=True)
+class Code:
+    """To be copied as it stands. Whoever makes it has escaped users' text in it."""
+
+    text: str
+    language: str = ""
+
+
+@dataclass(frozen=True)
 class Section:
     title: str
-    parts: list[list[Line] | Table] = field(default_factory=list)
+    parts: Sequence[list[Line] | Table | Code] = field(default_factory=list)
     folded: bool = False
     """Details of the section before it, which a layout may hide until they are asked for."""
 

@@ -183,7 +183,7 @@ def shown(results: list[Result]) -> list[tuple[Result, Profile]]:
 
 def of_results(run_id: str, results: list[Result]) -> Iterator[Section]:
     for result, profile in shown(results):
-        found = sections(result, profile)
+        first, *others = sections(result, profile)
         more = f"All kernels, the trace and the optimized graph: onnxlab profile {run_id}"
-        found[0].parts.append([line(f"{more} --result {result.id[:8]} --save FOLDER", "quiet")])
-        yield from found
+        more += f" --result {result.id[:8]} --save FOLDER"
+        yield from (Section(first.title, [*first.parts, [line(more, "quiet")]]), *others)

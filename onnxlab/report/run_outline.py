@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from onnxlab.inputs.plan import Scenario
-from onnxlab.report import load, pairs, profile, providers, ranking, variants, verdict
+from onnxlab.report import load, pairs, profile, providers, ranking, tuning, variants, verdict
 from onnxlab.report.outline import Section, line
 from onnxlab.report.verdict import model_of
 from onnxlab.report.wording import printable
@@ -25,7 +25,7 @@ def _where(job: Job) -> str:
 
 
 def groups(run: Run, job: Job) -> Iterator[Group]:
-    if not (job.inputs and job.environment):
+    if job.tuning or not (job.inputs and job.environment):
         return
     results = [result for result in run.results if result.job == job.id and not result.variant]
     used = ", ".join(sorted({result.runtime.version for result in results} - {""}))
@@ -48,13 +48,16 @@ def group_sections(run: Run, group: Group) -> list[Section]:
 
 
 def outline(run: Run) -> Iterator[Section]:
-    if run.kind != "bench":
+    if run.kind == "tune":
+        yield from tuning.answer(run)
+    elif run.kind != "bench":
         yield verdict.section(run)
     for job in run.jobs:
         if not (job.inputs and job.environment):
             said = f"{job.error.message} {job.error.hint}" if job.error else f"It is {job.state}."
             title = printable(run.model.file_name + _where(job))
             yield Section(title, [[line(said, "error" if job.error else "plain")]])
+        yield from tuning.sections(run, job)
         yield from variants.sections(run, job)
         for group in groups(run, job):
             yield from group_sections(run, group)

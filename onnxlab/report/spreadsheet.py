@@ -17,6 +17,7 @@ _OF_GPU = ["memory_mb", "power_w", "energy_mj", "temperature_c"]
 _OF_SAMPLES = ["shapes_vary", "real_samples"]
 _COSTS = ["throughput_per_s", "load_ms", "first_inference_ms", "cpu_ms", "peak_memory_mb"]
 _OF_COMPARISON = ["verdict", "change_pct", "change_low_pct", "change_high_pct"]
+_OF_FINALIST = ["standing", "on_front", "batch", "items_per_s", "cost_per_million"]
 _PREFIXES = {
     ("latency_p50", None): "",
     ("latency_p50", "base"): "",
@@ -24,6 +25,8 @@ _PREFIXES = {
     ("latency_p50", "head"): "head_",
     ("load_time", "base"): "load_",
     ("peak_memory", "base"): "memory_",
+    ("peak_memory", None): "memory_",
+    ("time_per_item", None): "per_item_",
 }
 """Of the columns of each comparison that a row holds."""
 COLUMNS = [
@@ -35,7 +38,8 @@ COLUMNS = [
     *(f"gpu_{name}" for name in _OF_GPU),
     *(f"cpu_{name}" for name in CpuUsage.model_fields),
     *("rounds", "drift", "first_cause", "advice", "variant"),
-    *(prefix + name for prefix in _PREFIXES.values() if prefix for name in _OF_COMPARISON),
+    *dict.fromkeys(p + name for p in _PREFIXES.values() if p for name in _OF_COMPARISON),
+    *("recommended", *_OF_FINALIST),
 ]
 
 
@@ -92,6 +96,9 @@ def to_csv(run: Run) -> str:
     rows = {result.id: _row(run, result) for result in run.results}
     for comparison in run.comparisons:
         rows[comparison.candidate] |= _compared(comparison)
+    for finalist in (each for job in run.jobs if job.tuning for each in job.tuning.finalists):
+        rows[finalist.result] |= finalist.model_dump(include=set(_OF_FINALIST))
+        rows[finalist.result]["recommended"] = finalist.result == getattr(run.recommended, "id", "")
     text = io.StringIO()
     writer = csv.DictWriter(text, COLUMNS, lineterminator="\n")
     writer.writeheader()

@@ -1,6 +1,7 @@
 """Reports as text, in colour on a terminal."""
 
 import io
+import textwrap
 from collections.abc import Iterable
 from typing import IO
 
@@ -8,7 +9,7 @@ from rich import box, table
 from rich.console import Console
 from rich.text import Text
 
-from onnxlab.report.outline import Section, Table, Tone
+from onnxlab.report.outline import Code, Section, Table, Tone
 from onnxlab.report.run_outline import outline
 from onnxlab.runs import Run
 
@@ -40,6 +41,9 @@ def write_sections(sections: Iterable[Section], file: IO[str] | None = None) -> 
             console.print()
             if isinstance(part, Table):
                 console.print(_table(part))
+                continue
+            if isinstance(part, Code):
+                console.print(Text(textwrap.indent(part.text.rstrip(), "    ")), soft_wrap=True)
                 continue
             for line in part:
                 console.print(Text(line.text, _STYLES[line.tone]), soft_wrap=True)

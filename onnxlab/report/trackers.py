@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from onnxlab.report.wording import figure
 from onnxlab.results import Latency, Result
 from onnxlab.runs import Run
+from onnxlab.tune.recommendation import winners
 
 
 def _benchmarks(run: Run) -> Iterator[tuple[str, Result, Latency]]:
@@ -13,7 +14,7 @@ def _benchmarks(run: Run) -> Iterator[tuple[str, Result, Latency]]:
     These formats have no way to mark a figure as wrong or emulated, so those are left out."""
     pools = {job.id: job.pool for job in run.jobs}
     name = run.version.name if run.version else run.model.file_name
-    for result in run.results:
+    for result in [each.result for each in winners(run)] if run.kind == "tune" else run.results:
         wrong = result.outputs is not None and result.outputs.verdict == "mismatch"
         sound = not wrong and not result.emulated
         if result.side in (None, "candidate") and result.latency_ms and sound:

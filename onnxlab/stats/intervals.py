@@ -15,6 +15,10 @@ class Estimate(NamedTuple):
     low: float | None
     high: float | None
 
+    def times(self, factor: float) -> "Estimate":
+        value, low, high = self
+        return Estimate(value * factor, low and low * factor, high and high * factor)
+
 
 def t_quantile(count: int, confidence: float) -> float:
     """How many standard errors an interval over `count` figures reaches to each side."""

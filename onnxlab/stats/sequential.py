@@ -15,9 +15,7 @@ def confidence_for(gated: int) -> float:
 
 def beyond(ratio: Estimate, allowed_pct: float) -> Estimate:
     """What is left of a ratio once an accepted slowdown is taken out."""
-    value, low, high = ratio
-    allowed = 1 + allowed_pct / 100
-    return Estimate(value / allowed, low and low / allowed, high and high / allowed)
+    return ratio.times(1 / (1 + allowed_pct / 100))
 
 
 def is_settled(ratio: Estimate, threshold_pct: float, allowed_pct: float | None = None) -> bool:

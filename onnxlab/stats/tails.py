@@ -37,3 +37,12 @@ def tail_interval(rounds: Sequence[Sequence[int]], percent: int) -> tuple[float,
         return centre * math.exp(sign * math.hypot(math.log(samples[rank - 1] / centre), of_speed))
 
     return bound(-1), bound(1)
+
+
+def tail_is_within(late: int, samples: int, percent: int) -> bool:
+    """MLPerf's early stopping rule: if the percentile were over a bound, so few samples beyond
+    that bound would occur at most once in a hundred."""
+    from scipy.special import bdtr
+
+    chance = float(bdtr(late, samples, 1 - percent / 100))
+    return samples >= SAMPLES_NEEDED[percent] and chance <= 0.01

@@ -141,6 +141,7 @@ def _publish(attempt: AttemptRow, measurement: Measurement) -> None:
     attempt.inputs = measurement.inputs.model_dump()
     attempt.differences = measurement.model_dump(include={"differences"})["differences"]
     attempt.variants = [each.model_dump() for each in measurement.variants] or None
+    attempt.tuning = measurement.tuning.model_dump() if measurement.tuning else None
     for position, result in enumerate(measurement.results):
         row = ResultRow(
             id=result.id,

@@ -78,7 +78,7 @@ def measured_models(
 ) -> list[ModelEntry]:
     """Baselines, and what was benchmarked or compared, the last measured first. The other versions
     of a name are left out, since every push would add one."""
-    asked = RunRow.kind.in_(("bench", "compare")), RunRow.project_id == project_id
+    asked = RunRow.kind.in_(("bench", "compare", "tune")), RunRow.project_id == project_id
     baselines = select(RunRow.model_id).join(RunRow.version)
     shown = or_(
         ModelRow.id.in_(baselines.where(VersionRow.id.in_(_baselines(project_id)))),

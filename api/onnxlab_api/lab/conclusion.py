@@ -43,7 +43,7 @@ def _unwatched(run: Run) -> Iterator[Notice]:
 
 
 def conclude(session: Session, row: RunRow) -> None:
-    if row.kind == "bench":
+    if row.kind in ("bench", "tune"):
         return
     run, version = documents.run(session, row), row.version
     if row.kind != "watch":

@@ -91,7 +91,7 @@ def _interleaved(lab: Lab, project_id: int, run: Run, ids: tuple[str, str]) -> C
         return stored[ids]
     if mirrored := stored.get((ids[1], ids[0])):
         ratio, rounds, confidence = inverse_ratio(mirrored), mirrored.rounds, mirrored.confidence
-    elif run.kind == "bench":
+    elif run.kind in ("bench", "tune"):
         base, candidate = (runs.get_samples(lab, project_id, each).rounds for each in ids)
         (ratio, rounds), confidence = figures.ratio(base, candidate), figures.RATIO_CONFIDENCE
     else:

@@ -5,6 +5,7 @@ from sqlalchemy.orm import Session
 from onnxlab.model.manifest import ModelRef
 from onnxlab.names import Origin, Version
 from onnxlab.runs import Job, Rival, Run, RunSummary, Waiting
+from onnxlab.tune.recommendation import with_recommendation
 from onnxlab_api.lab import queue
 from onnxlab_db.tables import JobRow, RivalRow, RunRow, VersionRow
 
@@ -61,6 +62,7 @@ def _job(row: JobRow, waiting: Waiting | None) -> Job:
             "inputs": latest and latest.inputs,
             "differences": (latest and latest.differences) or {},
             "variants": (latest and latest.variants) or [],
+            "tuning": latest and latest.tuning,
             "labels": (latest and latest.host_labels) or {},
         }
     )
@@ -69,7 +71,7 @@ def _job(row: JobRow, waiting: Waiting | None) -> Job:
 def run(session: Session, row: RunRow) -> Run:
     places = queue.places(session, row)
     finished = [job.attempts[-1] for job in row.jobs if job.state == "done"]
-    return Run.model_validate(
+    found = Run.model_validate(
         {
             **dict(run_summary(row)),
             "project": row.project.name,
@@ -90,3 +92,4 @@ def run(session: Session, row: RunRow) -> Run:
             ),
         }
     )
+    return with_recommendation(found)

@@ -4,11 +4,14 @@ from sqlalchemy.orm import Session
 
 from onnxlab.gate.documents import Acceptance
 from onnxlab.hardware.profile import HostProfile
-from onnxlab.measure.cells import Contest, Order, Terms, resolve
+from onnxlab.measure.cells import Contest, Order, Terms, resolve, resolve_tuning
 from onnxlab.results import RuntimeInfo
 from onnxlab.runs import old_runtime
 from onnxlab.spec import Spec
+from onnxlab.targets import traits
+from onnxlab.tune.documents import Goal
 from onnxlab_api.lab import history
+from onnxlab_api.lab.placement import pool_price
 from onnxlab_db.tables import HostRow, JobRow, RivalRow, RunRow
 
 
@@ -35,8 +38,12 @@ def _allowed(session: Session, job: JobRow) -> dict[str, float]:
 def order_for(session: Session, job: JobRow, host: HostRow) -> Order:
     run, contest = job.run, None
     spec = Spec.model_validate(run.spec)
-    if run.kind in ("compare", "check", "watch"):  # Their figures go into series and gates.
-        spec.variants = []
+    profile = HostProfile.model_validate(host.profile)
+    runtimes = [RuntimeInfo.model_validate(runtime) for runtime in host.runtimes]
+    if run.kind == "tune":
+        price = pool_price(session, run.project_id, host.pool)
+        goal = Goal.of(spec, traits(host.name, profile, host.labels), price, len(run.jobs))
+        return resolve_tuning(spec, profile, runtimes, goal)
     if run.rivals or run.kind == "check":
         contest = Contest(
             rivals={rival.side: _terms(run, spec, rival) for rival in run.rivals},
@@ -44,5 +51,4 @@ def order_for(session: Session, job: JobRow, host: HostRow) -> Order:
             allowed_pct=_allowed(session, job),
             needs_p99=any(budget.p99_ms for budget in spec.budgets),
         )
-    runtimes = [RuntimeInfo.model_validate(runtime) for runtime in host.runtimes]
-    return resolve(spec, HostProfile.model_validate(host.profile), runtimes, contest)
+    return resolve(spec, profile, runtimes, contest)

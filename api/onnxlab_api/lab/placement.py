@@ -64,6 +64,12 @@ def candidates(session: Session) -> list[Candidate]:
     return [Candidate(row, now(session)) for row in rows]
 
 
+def pool_price(session: Session, project_id: int, pool: str | None) -> float | None:
+    """The lowest among its hosts, for an hour."""
+    alike = (h.row for h in candidates(session) if h.serves(project_id) and h.row.pool == pool)
+    return min((row.hourly_price for row in alike if row.hourly_price), default=None)
+
+
 class Share(NamedTuple):
     """A job to be."""
 

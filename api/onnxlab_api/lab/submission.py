@@ -13,14 +13,15 @@ from onnxlab.errors import BusyError, InputError
 from onnxlab.inputs.overrides import sweep
 from onnxlab.inputs.size_limit import check_size
 from onnxlab.model.signature import stored_signature
-from onnxlab.runs import Kind, NewRun, Run
+from onnxlab.runs import Kind, NewRun, Run, refuse_unsuited
 from onnxlab.samples.documents import SampleSet
 from onnxlab.spec import Spec
+from onnxlab.tune.documents import several_shapes
 from onnxlab_api.lab import documents, events, files, samples
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.lab.dispatch import dispatch
 from onnxlab_api.lab.models import find_model
-from onnxlab_api.lab.placement import Share, candidates, fan_out, fan_out_gate
+from onnxlab_api.lab.placement import Share, candidates, fan_out, fan_out_gate, pool_price
 from onnxlab_db.database import now
 from onnxlab_db.tables import JobRow, ModelRow, RivalRow, RunRow
 
@@ -74,6 +75,17 @@ def _require_room(lab: Lab, session: Session, project_id: int, jobs: int) -> Non
         raise BusyError("queue_full", message, hint)
 
 
+def _require_tunable(session: Session, request: Request, jobs: list[JobRow], shapes: int) -> None:
+    objective = request.spec.objective
+    if shapes > 1 and objective in ("latency", "memory"):
+        raise several_shapes()
+    prices = (pool_price(session, request.project_id, job.pool) for job in jobs)
+    if objective == "cost" and not any(prices):
+        message = "None of the hosts has a price, so there is no cost to tune for."
+        hint = "Set one with `onnxlab hosts price HOST PRICE`, or tune for throughput."
+        raise InputError("no_price", message, hint)
+
+
 def _keyed(session: Session, project_id: int, key: str | None) -> RunRow | None:
     query = select(RunRow).filter_by(project_id=project_id, idempotency_key=key)
     return session.scalar(query) if key else None
@@ -105,11 +117,14 @@ def request_for(
 def enqueue(lab: Lab, session: Session, request: Request) -> RunRow:
     """The caller commits, and then dispatches."""
     spec, real_samples = request.spec, request.real_samples
+    refuse_unsuited(request.kind, spec)
     # Refuses, before anything is queued, names and shapes that the model does not have.
     signature = stored_signature(request.model.signature)
-    for given in sweep(signature, spec.dims, spec.shapes, spec.values):
+    for given in (points := sweep(signature, spec.dims, spec.shapes, spec.values)):
         check_size(signature, given)
     jobs = _jobs(session, request)
+    if request.kind == "tune":
+        _require_tunable(session, request, jobs, len(points))
     _require_room(lab, session, request.project_id, len(jobs))
     stored_samples = real_samples.model_dump() if real_samples else None
     files.use_model(lab, session, request.model, stored_samples)
@@ -143,18 +158,18 @@ def submit_once(
     key: str | None,
     queue: Callable[[Session, SampleSet | None], RunRow],
     whole: NewRun | None = None,
+    kind: Kind | None = None,
 ) -> Run:
     """The same `key` and request give the same run, as it now stands. `whole` is the request with
-    what a policy adds to it."""
-    request = json.dumps(
-        [type(new).__name__, new.model_dump(exclude_defaults=True)], sort_keys=True
-    )
+    what a policy adds to it. `kind` tells apart requests that look alike."""
+    asked = "tune" if kind == "tune" else type(new).__name__
+    request = json.dumps([asked, new.model_dump(exclude_defaults=True)], sort_keys=True)
     digest = hashlib.sha256(request.encode()).hexdigest()
     with lab.database.read() as session:
         if earlier := _repeated(session, project_id, key, digest):
             return earlier
     real_samples = samples.validate(lab, project_id, whole or new)
-    if lab.transient and (whole or new.spec.on or new.spec.advisory):
+    if lab.transient and (whole or new.spec.on or new.spec.advisory or kind == "tune"):
         _await_own_worker(lab)
     with lab.database.write() as session:
         if earlier := _repeated(session, project_id, key, digest):  # It was sent twice at once.
@@ -166,8 +181,10 @@ def submit_once(
     return document
 
 
-def submit(lab: Lab, project_id: int, new: NewRun, key: str | None = None) -> Run:
+def submit(
+    lab: Lab, project_id: int, new: NewRun, key: str | None = None, kind: Kind = "bench"
+) -> Run:
     def queue(session: Session, real_samples: SampleSet | None) -> RunRow:
-        return enqueue(lab, session, request_for(session, project_id, "bench", new, real_samples))
+        return enqueue(lab, session, request_for(session, project_id, kind, new, real_samples))
 
-    return submit_once(lab, project_id, new, key, queue)
+    return submit_once(lab, project_id, new, key, queue, kind=kind)

@@ -1,6 +1,6 @@
 """A run as a report."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Response
 from fastapi.concurrency import run_in_threadpool
@@ -8,9 +8,15 @@ from fastapi.concurrency import run_in_threadpool
 from onnxlab.report.formats import FORMATS, ReportFormat, render
 from onnxlab.runs import Run
 from onnxlab_api.lab import runs
+from onnxlab_api.lab.context import Lab
 from onnxlab_api.routes.dependencies import TheLab, Viewer
 
 router = APIRouter(tags=["runs"])
+
+ENDED: dict[int | str, dict[str, Any]] = {200: {"description": "The run has ended.", "model": Run}}
+
+Wait = Annotated[float, Query(ge=0, le=3600, description="Seconds to wait for the run's end.")]
+Form = Annotated[ReportFormat, Query(alias="format")]
 
 
 def respond(run: Run, form: ReportFormat, status: int = 200) -> Response:
@@ -22,6 +28,14 @@ def respond(run: Run, form: ReportFormat, status: int = 200) -> Response:
     return Response(render(run, form), status, headers, FORMATS[form])
 
 
+async def answer(lab: Lab, project_id: int, run: Run, wait: float, form: ReportFormat) -> Response:
+    if wait:
+        run = await runs.wait_for_run(lab, project_id, run.id, wait)
+    response = await run_in_threadpool(respond, run, form, 200 if run.ended else 202)
+    response.headers["Location"] = f"/api/v1/runs/{run.id}"
+    return response
+
+
 @router.get(
     "/runs/{run_id}/report",
     response_class=Response,
@@ -31,8 +45,8 @@ async def get_report(
     lab: TheLab,
     caller: Viewer,
     run_id: str,
-    form: Annotated[ReportFormat, Query(alias="format")] = "text",
-    wait: Annotated[float, Query(ge=0, le=3600)] = 0,
+    form: Form = "text",
+    wait: Wait = 0,
 ) -> Response:
     """With `wait`, answer when the run ends or after that many seconds. Once there is a gate, the
     headers `Onnxlab-Outcome` and `Onnxlab-Exit-Status` give it."""

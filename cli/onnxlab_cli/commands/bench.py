@@ -1,6 +1,4 @@
-from typing import TYPE_CHECKING, Annotated
-
-import typer
+from typing import TYPE_CHECKING
 
 from onnxlab_cli.flag_groups import SpecFlags, VariantFlags
 from onnxlab_cli.load_flags import LoadFlags
@@ -8,6 +6,7 @@ from onnxlab_cli.options import (
     ExpectedOption,
     InputsOption,
     ModelArgument,
+    NoTestDataOption,
     ReportFlags,
     with_flag_groups,
 )
@@ -27,9 +26,7 @@ def bench(
     load: LoadFlags,
     inputs: InputsOption = None,
     expected: ExpectedOption = None,
-    no_test_data: Annotated[
-        bool, typer.Option("--no-test-data", help="Ignore test_data_set_N beside the model.")
-    ] = False,
+    no_test_data: NoTestDataOption = False,
     reporting: ReportFlags,
 ) -> None:
     """Measure a model across providers and optimization levels.

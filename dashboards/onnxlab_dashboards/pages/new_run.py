@@ -9,9 +9,9 @@ from starlette.datastructures import QueryParams
 from onnxlab.errors import InputError
 from onnxlab.hosts import HostInfo
 from onnxlab.inputs.plan import InputPlan
-from onnxlab.report.outline import Line
-from onnxlab.runs import NewRun, Run
-from onnxlab.spec import LEVELS, Effort, Spec, laid_over, parse_spec
+from onnxlab.report.outline import Code, Line
+from onnxlab.runs import Kind, NewRun, Run
+from onnxlab.spec import LEVELS, Effort, Objective, Spec, laid_over, parse_spec
 from onnxlab.spec_file import read_spec
 from onnxlab_api.lab import catalog, fleet, inspections, runs, submission
 from onnxlab_api.lab.access import ANYONE, Caller
@@ -23,13 +23,17 @@ from onnxlab_dashboards.panels.heat_map import pool_labels
 from onnxlab_dashboards.panels.run import plan_sheet
 from onnxlab_dashboards.rendering import respond
 from onnxlab_dashboards.sheets import said
-from onnxlab_dashboards.view import Action, Cell, Code, Field, Form, Page, Panel, Part, Sheet, href
+from onnxlab_dashboards.view import Action, Cell, Field, Form, Page, Panel, Part, Sheet, href
 
 _DIM = "dim."
 _MOST_AXES = 12
 _FORMATS = "An .onnx or .ort file with any external data, or a zip or tar of them."
 
 router = APIRouter(prefix="/new")
+
+
+def _kind(given: QueryParams) -> Kind:
+    return "tune" if given.get("objective") else "bench"
 
 
 def _new_run(lab: Lab, caller: Caller, given: QueryParams) -> NewRun:
@@ -45,6 +49,8 @@ def _new_run(lab: Lab, caller: Caller, given: QueryParams) -> NewRun:
         "threads": given.get("threads", "").strip() or None,
         "effort": given.get("effort") or None,
         "profile": given.get("profile"),
+        "objective": given.get("objective") or None,
+        "variants": given.get("variants"),
         "dims": dims,
     }
     real = like.real_samples.files if like and like.real_samples else None
@@ -68,16 +74,16 @@ def _choices(given: QueryParams, hosts: list[HostInfo], plan: InputPlan | None) 
         axis.name: axis.size
         for each in planned
         for axis in each.free_axes
-        if not axis.name.endswith(f" of {each.name}")  # One with no name is set by a whole shape.
+        if axis.is_named_in(each.name)
     }
     efforts = {"": "normal"} | {each: each for each in get_args(Effort) if each != "normal"}
+    goals = {"": "a benchmark"} | {each: f"a tuning for {each}" for each in get_args(Objective)}
     fields = [
+        Field("objective", "Kind of run", "select", given.get("objective", ""), goals),
         *[boxes("on", "Hardware (none ticked: all that is online)", pools)] * bool(pools),
         *[boxes("provider", "Providers (none: all that work)", {p: p for p in providers})]
         * bool(pools),
-        boxes(
-            "level", "Optimization levels (none: all but layout)", {each: each for each in LEVELS}
-        ),
+        boxes("level", "Optimization levels (none: the usual)", {each: each for each in LEVELS}),
         *(
             Field(
                 _DIM + name, f"Size of {name}", value=given.get(_DIM + name, ""), example=f"{size}"
@@ -86,6 +92,7 @@ def _choices(given: QueryParams, hosts: list[HostInfo], plan: InputPlan | None) 
         ),
         Field("threads", "Threads", value=given.get("threads", ""), example="all cores, or 1,2,4"),
         Field("effort", "Effort", "select", given.get("effort", ""), efforts),
+        Field("variants", "Also build variants", "flag", bool(given.get("variants"))),
         Field("profile", "Profile each cell", "flag", bool(given.get("profile"))),
         Field(
             "more",
@@ -113,8 +120,9 @@ def _preview(lab: Lab, caller: Caller, request: Request, file_name: str) -> Iter
     if real:
         parts = [[Line("It is fed the real samples of the run that it is like.")]]
     yield Panel("inputs", "Planned inputs", parts, half=True)
-    command = commands.command(file_name, new.spec, real_samples=real)
-    curl = commands.curl(url, file_name, new.spec, token=caller.id != ANYONE, real_samples=real)
+    kind, token = _kind(request.query_params), caller.id != ANYONE
+    command = commands.command(file_name, new.spec, real_samples=real, kind=kind)
+    curl = commands.curl(url, file_name, new.spec, token=token, real_samples=real, kind=kind)
     yield Panel("commands", "The same from a terminal", [Code(command), Code(curl)])
 
 
@@ -153,4 +161,7 @@ def new_run_page(lab: TheLab, caller: Submitter, request: Request, model: str = 
 
 @router.post("", status_code=202)
 def start_run(lab: TheLab, caller: Submitter, request: Request) -> Run:
-    return submission.submit(lab, caller.project_id, _new_run(lab, caller, request.query_params))
+    given = request.query_params
+    return submission.submit(
+        lab, caller.project_id, _new_run(lab, caller, given), kind=_kind(given)
+    )

@@ -2,6 +2,7 @@
 
 from fastapi import APIRouter, Request, Response
 
+from onnxlab.report.shipping import cell_keys
 from onnxlab.results import Result
 from onnxlab.runs import Run
 from onnxlab.spec import Spec
@@ -21,13 +22,8 @@ router = APIRouter(prefix="/results/{result_id}")
 def unprofiled(run: Run, result: Result, caller: Caller) -> Panel:
     parts: list[Part] = [said("This result has no profile. `onnxlab bench --profile` takes one.")]
     if "submitter" in caller.roles and result.state == "ok":
-        pool = next(job.pool for job in run.jobs if job.id == result.job)
-        cell = {"runtimes": [result.runtime.name], "providers": [result.provider]}
-        cell |= {"levels": [result.level], "copies": [result.copies], "on": [f"pool={pool}"]}
-        options = {k: v for k, v in run.spec.provider_options.items() if k == result.provider}
-        own = {"threads": [result.threads], "provider_options": options, "profile": True}
-        spec = Spec.model_validate(run.spec.model_dump() | cell | own | {"priority": "sweep"})
-        spec.variants = []
+        own = {"profile": True, "priority": "sweep", "variants": [], "load": None}
+        spec = Spec.model_validate(run.spec.model_dump() | cell_keys(run, result) | own)
         parts.append(measuring("Measure it with a profile", run, spec, result.model))
     return Panel("unprofiled", "", parts)
 

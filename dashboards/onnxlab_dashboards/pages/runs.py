@@ -27,13 +27,15 @@ _STATES: dict[str, tuple[State, ...]] = {"all": (), "open": OPEN_STATES, "failed
 router = APIRouter()
 
 
-def measuring(label: str, run: Run, spec: Spec, model: str, base: str | None = None) -> Form:
-    """A button that starts a benchmark, or a comparison, on the real samples that `run` had."""
+def measuring(
+    label: str, run: Run, spec: Spec, model: str, base: str | None = None, route: str = "runs"
+) -> Form:
+    """A button that starts a run on the real samples that `run` had."""
     names = {each.id: each.file_name for each in (*(r.model for r in run.rivals), run.model)}
     body = {"model": model, "file_name": names.get(model), "spec": given_keys(spec)}
     body["real_samples"] = run.real_samples.files.model_dump() if run.real_samples else None
     body |= {"base": base, "base_file_name": names.get(base)} if base else {}
-    route = "comparisons" if base else "runs"
+    route = "comparisons" if base else route
     return Form(action=Action(label, f"POST /api/v1/{route}", body, then="/runs/{id}"))
 
 
@@ -47,7 +49,9 @@ def _forms(run: Run, caller: Caller) -> list[Form]:
     gated = run.kind in ("check", "watch")
     label = f"Run again, as a {'comparison' if base else 'benchmark'}" if gated else "Run again"
     spec = run.spec.model_copy(update={"priority": "sweep"}) if gated else run.spec
-    return [measuring(label, run, spec, run.model.id, base)]
+    return [
+        measuring(label, run, spec, run.model.id, base, "tunings" if run.kind == "tune" else "runs")
+    ]
 
 
 def _accepting(run: Run, caller: Caller) -> list[Panel]:
@@ -88,6 +92,10 @@ def one_run_page(lab: TheLab, caller: Viewer, request: Request, run_id: str) -> 
     page = run_page(run, _samples(lab, caller, run))
     links = [Cell("JSON", url=href("api", "v1", "runs", run.id))]
     links += [Cell("HTML report", url=href("runs", run.id, "report.html"))] * run.ended
+    for label, form in (
+        (("Python", "python"), ("Spec for check", "spec")) if run.recommended else ()
+    ):
+        links.append(Cell(label, url=href("api", "v1", "runs", run.id, "report", format=form)))
     for rival in run.rivals:
         if rival.side == "base" and rival.model.id != run.model.id:
             url = href("compare", base=rival.model.id, candidate=run.model.id)

@@ -8,6 +8,7 @@ from fastapi import APIRouter, Body, Request, Response
 
 from onnxlab.names import Name, NameInfo, NewPolicy
 from onnxlab.report.names import samples_text
+from onnxlab.report.outline import Code
 from onnxlab.report.series import interval_text
 from onnxlab.report.wording import ABSENT
 from onnxlab.series import Schedule
@@ -21,7 +22,7 @@ from onnxlab_api.routes.dependencies import Submitter, TheLab, Viewer
 from onnxlab_dashboards.panels import access, cells
 from onnxlab_dashboards.rendering import respond
 from onnxlab_dashboards.sheets import said
-from onnxlab_dashboards.view import Action, Cell, Code, Field, Form, Page, Panel, Part, Sheet, href
+from onnxlab_dashboards.view import Action, Cell, Field, Form, Page, Panel, Part, Sheet, href
 
 router = APIRouter(prefix="/settings")
 

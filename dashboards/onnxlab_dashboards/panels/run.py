@@ -9,6 +9,7 @@ from onnxlab.report import inputs, profile, verdict
 from onnxlab.report.listings import local_time
 from onnxlab.report.outline import Line, Tone
 from onnxlab.report.run_outline import Group, group_sections, groups
+from onnxlab.report.tuning import answer
 from onnxlab.report.wording import ABSENT, configuration, counted, figure, runtimes_tell_apart
 from onnxlab.results import Result, Samples
 from onnxlab.runs import Job, Run
@@ -17,9 +18,9 @@ from onnxlab.stats.figures import unfiltered_timings
 from onnxlab_api.lab.standings import batch_of
 from onnxlab_dashboards import charts
 from onnxlab_dashboards.charts import Dot
-from onnxlab_dashboards.panels import cells, load, variants
+from onnxlab_dashboards.panels import cells, load, tuning, variants
 from onnxlab_dashboards.panels.listings import job_status
-from onnxlab_dashboards.sheets import parts_of, said
+from onnxlab_dashboards.sheets import panel_of, parts_of, said
 from onnxlab_dashboards.view import Cell, Chart, Link, Links, Meter, Page, Panel, Part, Sheet, href
 
 _MOST_CHARTED_GROUPS = 12
@@ -199,6 +200,7 @@ def _job_panels(run: Run, job: Job, key: str, samples: Mapping[str, Samples]) ->
     if not job.inputs:
         yield _progress(run, job, key)
         return
+    yield from tuning.panels(run, job, key)
     yield from variants.panels(run, job, key)
     found = list(groups(run, job))
     for number, group in enumerate(found, 1):
@@ -211,8 +213,10 @@ def _job_panels(run: Run, job: Job, key: str, samples: Mapping[str, Samples]) ->
 
 
 def run_page(run: Run, samples: Mapping[str, Samples]) -> Page:
-    panels = []
-    if run.kind != "bench":
+    panels: list[Panel] = []
+    if run.kind == "tune":
+        panels += (panel_of("answer", section) for section in answer(run))
+    elif run.kind != "bench":
         section = verdict.section(run)
         panels.append(Panel("verdict", section.title, parts_of(section)))
     for number, job in enumerate(run.jobs, 1):

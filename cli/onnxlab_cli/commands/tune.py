@@ -1,0 +1,48 @@
+from typing import TYPE_CHECKING
+
+from onnxlab_cli.flag_groups import GoalFlags, SpecFlags, VariantFlags
+from onnxlab_cli.options import (
+    ExpectedOption,
+    InputsOption,
+    ModelArgument,
+    NoTestDataOption,
+    ReportFlags,
+    with_flag_groups,
+)
+
+if TYPE_CHECKING:
+    from onnxlab.model.bundle import Bundle
+    from onnxlab.runs import Run
+    from onnxlab_cli.client import Client
+
+
+@with_flag_groups
+def tune(
+    model: ModelArgument,
+    *,
+    goal: GoalFlags,
+    forms: VariantFlags,
+    flags: SpecFlags,
+    inputs: InputsOption = None,
+    expected: ExpectedOption = None,
+    no_test_data: NoTestDataOption = False,
+    reporting: ReportFlags,
+) -> None:
+    """Find the best correct hardware and settings, and confirm them against the defaults.
+
+    A list of providers, levels or threads narrows the search, which otherwise tries them all, and
+    an option that is given stays as it is. Exit status: 0 there is a recommendation, 1 nothing is
+    correct and within the budgets, 2 bad input, 3 not measured.
+    """
+    from onnxlab_cli.measuring import measure
+
+    spec, fed, right = flags.spec(goal, forms), inputs or [], expected or []
+
+    def start(client: "Client", bundles: list["Bundle"]) -> "Run":
+        from onnxlab_cli.submission import submit
+
+        return submit(
+            client, bundles[0], spec, fed, right, use_test_data=not no_test_data, route="/tunings"
+        )
+
+    measure([model], start, reporting, [flags.spec_file, *fed, *right], tuning=True)

@@ -1,0 +1,146 @@
+"""A tuning's recommendation as Python to paste, and as a spec for a check."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from onnxlab.inputs.plan import shape_text
+from onnxlab.measure.cells import Setting
+from onnxlab.measure.sessions import OWN_THREADS, has_own_threads, load_request
+from onnxlab.option_keys import PROFILE_KEYS, SET_ELSEWHERE
+from onnxlab.probe.settings import EXECUTION_MODES, LEVELS
+from onnxlab.report.wording import printable
+from onnxlab.results import Result
+from onnxlab.runs import Run
+from onnxlab.spec import tightest
+from onnxlab.targets import traits
+from onnxlab.tune.recommendation import Winner, best_of
+
+_NOTHING = "The tuning {} has no recommendation."
+
+
+def _comment(text: str) -> str:
+    return f"# {printable(text)}"
+
+
+def _preamble(run: Run, best: Winner) -> Iterator[str]:
+    result = best.result
+    yield _comment(f"Tuned for {best.tuning.objective} on {result.host}, in the run {run.id}.")
+    if result.variant:
+        yield _comment(
+            f"The model is a variant: onnxlab download {run.id} --variant {result.variant}"
+        )
+    if best.finalist.batch > 1:
+        shapes = ", ".join(f"{name}={shape_text(shape)}" for name, shape in result.shapes.items())
+        yield _comment(f"It is fed {best.finalist.batch} items at once: {shapes}.")
+
+
+def _session_option(key: str, value: str) -> str:
+    if "." in key:
+        return f"options.add_session_config_entry({key!r}, {value!r})"
+    if key == "execution_mode":
+        return f"options.execution_mode = ort.ExecutionMode.{EXECUTION_MODES[value]}"
+    return f"options.{key} = {int(value) if key.endswith('_threads') else value == '1'}"
+
+
+def _plugin(module: str, kind: str | None, number: int, options: dict[str, str]) -> Iterator[str]:
+    yield f"plugin = importlib.import_module({module!r})"
+    yield "ort.register_execution_provider_library(plugin.get_ep_name(), plugin.get_library_path())"
+    yield "devices = [d for d in ort.get_ep_devices() if d.ep_name == plugin.get_ep_name()]"
+    if kind:
+        yield f"devices = [d for d in devices if d.device.type.name == {kind!r}]"
+    yield f"options.add_provider_for_devices([devices[{number}]], {options!r})"
+
+
+def _opening(request: dict[str, Any], file_name: str) -> Iterator[str]:
+    for name, value in request.get("environment", {}).items():
+        yield f"os.environ[{name!r}] = {value!r}"
+    yield "options = ort.SessionOptions()"
+    level = LEVELS[request["level"]]
+    yield f"options.graph_optimization_level = ort.GraphOptimizationLevel.{level}"
+    if not has_own_threads(request["session_options"]):
+        yield f"options.intra_op_num_threads = {request['threads']}"
+    for key, value in request["session_options"].items():
+        yield from [_session_option(key, value)] * (key not in OWN_THREADS)
+    for library in request["custom_ops"]:
+        module = f"importlib.import_module({library!r}).get_library_path()"
+        yield f"options.register_custom_ops_library({repr(library) if '/' in library else module})"
+    if plugin := request.get("plugin"):
+        yield from _plugin(**plugin, options=request["options"])
+        yield f"session = ort.InferenceSession({file_name!r}, options)"
+        return
+    chain = {request["provider"]: request["options"], **request.get("behind", {})}
+    if "CUDAExecutionProvider" in chain:
+        yield "ort.preload_dlls()"
+    yield f"providers = {[(name, own) if own else name for name, own in chain.items()]!r}"
+    yield f"session = ort.InferenceSession({file_name!r}, options, providers=providers)"
+
+
+def to_python(run: Run) -> str:
+    """It opens the session that the probe did."""
+    if not (best := best_of(run)):
+        return f"raise SystemExit({_NOTHING.format(run.id)!r})\n"
+    result, environment = best.result, best.job.environment
+    assert environment
+    runtime = next(each for each in environment.runtimes if each.name == result.runtime.name)
+    setting = Setting.model_validate(dict(result) | {"runtime": runtime.name})
+    model = (
+        next((v.model for v in best.job.variants if v.kind == result.variant), None) or run.model
+    )
+    request = load_request(setting, runtime)
+    body = [*_opening(request, model.file_name)]
+    needed = {
+        "importlib": "plugin" in request or runtime.custom_ops,
+        "os": request.get("environment"),
+    }
+    imports = [f"import {name}" for name in needed if needed[name]]
+    imports.append(f"import onnxruntime as ort  {_comment(runtime.version)}")
+    if result.copies == "excluded":
+        body.append(_comment("It was timed with session.io_binding(), and tensors on the device."))
+    return "\n".join([*_preamble(run, best), *imports, "", *body, ""])
+
+
+def _sizes(run: Run, best: Winner) -> dict[str, Any]:
+    given = run.spec.model_dump(mode="json", include={"dims", "shapes", "values"})
+    if best.tuning.objective in ("latency", "memory") or run.real_samples:
+        return given
+    assert best.job.inputs
+    fed = next(each for each in best.job.inputs.scenarios if each.name == best.result.scenario)
+    free = (each.name for each in fed.inputs if each.free_axes and each.name in fed.shapes)
+    return {"shapes": {name: fed.shapes[name] for name in free}, "values": given["values"]}
+
+
+def cell_keys(run: Run, result: Result) -> dict[str, Any]:
+    """Of a spec that asks for this result's hardware and settings."""
+    chosen = run.spec.provider_options.get(result.provider, {})
+    options = {
+        key: value
+        for key, value in result.provider_options.items()
+        if key in chosen or key not in (*SET_ELSEWHERE, *PROFILE_KEYS)
+    }
+    return {
+        "on": [f"pool={job.pool}" for job in run.jobs if job.id == result.job],
+        "runtimes": [result.runtime.name],
+        "providers": [result.provider],
+        "levels": [result.level],
+        "threads": None if has_own_threads(result.session_options) else [result.threads],
+        "copies": [result.copies],
+        "session_options": {
+            k: v for k, v in result.session_options.items() if k not in OWN_THREADS
+        },
+        "provider_options": {result.provider: options} if options else {},
+    }
+
+
+def to_spec(run: Run) -> str:
+    import tomlkit  # Few runs need it, and every run would import it.
+
+    if not (best := best_of(run)):
+        return f"error = {_NOTHING.format(run.id)!r}\n"
+    result, job = best.result, best.job
+    assert job.environment
+    host = traits(result.host, job.environment.host, job.labels)
+    budgets = (each for each in run.spec.budgets if each.covers_host(host))
+    limits = tightest(b for b in budgets if b.covers_cell(result.provider, result.scenario))
+    keys = cell_keys(run, result) | _sizes(run, best) | {"budgets": limits}
+    comments = [*_preamble(run, best), "# onnxlab check MODEL --name NAME --spec THIS_FILE"]
+    return "\n".join([*comments, tomlkit.dumps({key: keys[key] for key in keys if keys[key]})])

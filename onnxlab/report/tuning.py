@@ -1,0 +1,254 @@
+"""What a report says of a tuning: the answer, each host's finalists, and all that was tried."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from onnxlab.measure.sessions import has_own_threads
+from onnxlab.report import inputs, outputs, profile, shipping, variants, wording
+from onnxlab.report.outline import Code, Line, Row, Section, Table, Tone, filled, line
+from onnxlab.report.wording import ABSENT, counted, figure, printable
+from onnxlab.results import Comparison, Metric, Result
+from onnxlab.runs import Job, Run
+from onnxlab.spec import Objective
+from onnxlab.stats.verdicts import DRIFT_BETWEEN_RUNS
+from onnxlab.tune.documents import Configuration, Finalist, Standing, Tuning
+from onnxlab.tune.recommendation import Winner, best_of, memory_mb, winners
+
+_METRICS: dict[Objective, tuple[Metric, str]] = {
+    "latency": ("latency_p50", "time"),
+    "throughput": ("time_per_item", "time for an item"),
+    "cost": ("time_per_item", "time for an item"),
+    "memory": ("peak_memory", "memory"),
+}
+_STANDINGS: dict[Standing, tuple[str, Tone]] = {
+    "fit": ("", "plain"),
+    "unsure": ("may miss a budget", "warning"),
+    "over_budget": ("over budget", "warning"),
+    "wrong": ("WRONG outputs", "error"),
+    "failed": ("failed", "error"),
+}
+
+
+@dataclass(frozen=True)
+class Entry:
+    finalist: Finalist
+    result: Result
+    comparison: Comparison | None
+    """With the defaults, in what the objective counts."""
+
+
+def name_of(configuration: Configuration) -> str:
+    return printable(", ".join(configuration.changes) or "the defaults")
+
+
+def entries(run: Run, tuning: Tuning) -> list[Entry]:
+    results, (metric, _) = {each.id: each for each in run.results}, _METRICS[tuning.objective]
+    compared = {each.candidate: each for each in run.comparisons if each.metric == metric}
+    return [
+        Entry(each, results[each.result], compared.get(each.result)) for each in tuning.finalists
+    ]
+
+
+def _figures(finalist: Finalist, result: Result, objective: Objective) -> str:
+    assert result.latency_ms
+    latency = f"{figure(result.latency_ms.p50)} ms"
+    per_s = f"{figure(finalist.items_per_s)} items a second"
+    return {
+        "latency": latency,
+        "throughput": per_s,
+        "memory": f"{figure(memory_mb(result))} MiB and {latency}",
+        "cost": f"{figure(finalist.cost_per_million)} for a million items, {per_s}"
+        if finalist.cost_per_million
+        else per_s,
+    }[objective]
+
+
+def _unbeaten(found: list[Entry], counts: str) -> str:
+    """How much a rival may still gain, since that is the difference between a tie and no answer."""
+    rivals = (each.comparison for each in found if each.finalist.standing == "fit")
+    undecided = [each for each in rivals if each and each.verdict == "inconclusive"]
+    gain = max((-(each.change_low_pct or 0) for each in undecided), default=0)
+    if not undecided or gain <= undecided[0].threshold_pct:
+        return "The defaults are already best"
+    return (
+        f"Nothing was shown to beat the defaults (a rival may take up to {gain:.0f}% less {counts})"
+    )
+
+
+def finding(run: Run, tuning: Tuning) -> Line:
+    found, (_, counts) = entries(run, tuning), _METRICS[tuning.objective]
+    if not tuning.winner:
+        ran = any(each.result.latency_ms for each in found)
+        why = "is both correct and within the budgets" if ran else "could be run"
+        return line(f"No configuration {why}.", "error")
+    best, defaults = found[0], next(e.finalist for e in found if e.result.id == tuning.defaults)
+    figures = _figures(best.finalist, best.result, tuning.objective)
+    text = f"Use {name_of(best.finalist)}: {figures}"
+    if tuning.outcome == "defaults":
+        text = f"{_unbeaten(found, counts)}: {figures}."
+    elif tuning.outcome == "needed":
+        text += f". The defaults will not do: {defaults.why.rstrip('.')}."
+    elif compared := best.comparison:
+        text += f", {-(compared.change_pct or 0):.1f}% less {counts} than the defaults"
+        text += (
+            f" ({-(compared.change_high_pct or 0):.1f} to {-(compared.change_low_pct or 0):.1f})."
+        )
+    if best.finalist.standing != "fit":
+        return line(f"{text} But {best.finalist.why}.", "warning")
+    return line(text, "best")
+
+
+def _pools(ranked: list[Winner], best: Winner | None) -> Iterator[Table | list[Line]]:
+    rows = []
+    for each in ranked:
+        result, finalist = each.result, each.finalist
+        assert result.latency_ms
+        numbers = [result.latency_ms.p50, finalist.items_per_s, memory_mb(result)]
+        why_not = "EMULATED" if result.emulated else "no price" if each.score is None else ""
+        cells = [printable(result.host), name_of(finalist)]
+        cells += map(figure, [*numbers, finalist.cost_per_million])
+        cells.append(why_not or _STANDINGS[finalist.standing][0] or ABSENT)
+        rows.append(Row(cells, "best" if best and each.job is best.job else "plain"))
+    header = ["host", "its best", "p50 ms", "items/s", "peak MiB", "cost per million", "note"]
+    yield filled(Table(header, rows, frozenset({0, 1, 6})))
+    first, second, *_ = [*(each.score for each in ranked), None]
+    timed = ranked[0].tuning.objective != "memory"
+    if timed and first and second and first <= second < first * DRIFT_BETWEEN_RUNS:
+        hosts = " and ".join(each.result.host for each in ranked[:2])
+        text = "are too close to call: hosts cannot be interleaved, and each one's speed drifts."
+        yield [line(f"{hosts} {text}", "warning")]
+
+
+def _doubts(run: Run, best: Winner) -> Iterator[Line]:
+    result = best.result
+    if result.outputs and result.outputs.verdict != "match":
+        yield line(f"Its outputs could not be fully checked ({result.outputs.verdict}).", "warning")
+    if result.drift and (result.variant or run.spec.max_drift):
+        synthetic = "" if result.real_samples else ", judged on synthetic inputs only"
+        text = f"Output error: {variants.error_text(result.drift)}{synthetic}."
+        yield line(text, "warning" if synthetic and result.drift.error else "plain")
+    if missing := [job.host or "a host" for job in run.jobs if not job.tuning]:
+        yield line(f"It was not tuned on {', '.join(missing)}.", "warning")
+
+
+def answer(run: Run) -> list[Section]:
+    ranked, best = winners(run), best_of(run)
+    if not (run.ended and any(job.tuning for job in run.jobs)):
+        return []
+    parts: list[list[Line] | Table | Code] = []
+    if best:
+        said, where = finding(run, best.tuning), f"On {printable(best.result.host)}. "
+        parts.append([Line(where * bool(run.jobs[1:]) + said.text, said.tone), *_doubts(run, best)])
+    elif ranked:
+        parts.append([line("No host's figures can be ranked, so none is recommended.", "error")])
+    else:
+        parts.append([finding(run, next(job.tuning for job in run.jobs if job.tuning))])
+    parts += _pools(ranked, best) if ranked[1:] or (ranked and not best) else ()
+    if best:
+        more = f"As a spec for check: onnxlab show {run.id} --format spec"
+        parts += [Code(shipping.to_python(run), "python"), [line(more, "quiet")]]
+    return [Section(printable(f"{run.model.file_name}, tuned for {run.spec.objective}"), parts)]
+
+
+def _row(entry: Entry, tuning: Tuning) -> Row:
+    finalist, result, compared = entry.finalist, entry.result, entry.comparison
+    latency, (standing, tone) = result.latency_ms, _STANDINGS[finalist.standing]
+    per_item = tuning.objective in ("throughput", "cost")
+    versus = (
+        [wording.change(compared.change_pct), wording.change_interval(compared)] if compared else []
+    )
+    numbers = [latency.p50, latency.p99] if latency else [None, None]
+    numbers += [finalist.items_per_s if per_item else None, finalist.cost_per_million]
+    notes = [
+        standing,
+        "front" * finalist.on_front,
+        "tie" * bool(compared and wording.is_tie(compared)),
+    ]
+    cells = [name_of(finalist), *(versus or [ABSENT] * 2)]
+    cells += map(figure, [*numbers, memory_mb(result), result.load_ms])
+    cells.append(variants.error_text(result.drift) if result.drift else ABSENT)
+    cells.append(", ".join(filter(None, notes)) or ABSENT)
+    return Row(cells, "best" if result.id == tuning.winner else tone)
+
+
+def table(found: list[Entry], tuning: Tuning) -> Table:
+    header = [
+        "finalist",
+        f"{_METRICS[tuning.objective][1]} vs defaults",
+        "interval",
+        "p50 ms",
+        "p99",
+    ]
+    header += ["items/s", "cost per million", "peak MiB", "load ms", "output error", "note"]
+    return filled(Table(header, [_row(each, tuning) for each in found], frozenset({0, 9, 10})))
+
+
+def _remarks(found: list[Entry], tuning: Tuning) -> Iterator[Line]:
+    for each in found:
+        result, name = each.result, name_of(each.finalist)
+        if why := each.finalist.why:
+            hint = result.error.hint if result.error else ""
+            yield line(f"{name}: {why.rstrip('.')}. {hint}", _STANDINGS[each.finalist.standing][1])
+        if result.outputs and result.id in (tuning.winner, tuning.defaults):
+            yield from (line(f"{name}: {t}", tone) for t, tone in outputs.remarks(result.outputs))
+    warned = (
+        w
+        for e in found
+        if e.result.id in (tuning.winner, tuning.defaults)
+        for w in e.result.warnings
+    )
+    for text in dict.fromkeys(f"{each.message} {each.hint}" for each in warned):
+        yield line(text, "warning")
+    yield from (line(f"{note.message} {note.hint}") for note in tuning.notes)
+
+
+def _legend(run: Run, job: Job, found: list[Entry], tuning: Tuning) -> Iterator[str]:
+    usual = next(each.result for each in found if each.result.id == tuning.defaults)
+    own = ", its own choice" * has_own_threads(usual.session_options)
+    yield f"The defaults: {wording.configuration(usual)}{own}, onnxruntime {usual.runtime.version}."
+    if levels := [each.comparison.confidence for each in found if each.comparison]:
+        yield (
+            "The finalists were measured afresh, interleaved; intervals have a confidence of "
+            f"{min(levels) * 100:.4g}%. front: no other is about as good in speed, memory and "
+            "output error at once."
+        )
+    assert job.inputs
+    yield from inputs.describe(
+        next(s for s in job.inputs.scenarios if s.name == found[0].result.scenario)
+    )
+    yield from outputs.legend(run, [found[0].result])
+
+
+def _trials(tuning: Tuning) -> Section:
+    trials = sorted(tuning.trials, key=lambda t: (t.p50_ms is None, (t.p50_ms or 0) / t.batch))
+    rows = [
+        Row(
+            [
+                *(name_of(each), str(each.rounds), figure(each.p50_ms), figure(each.memory_mb)),
+                _STANDINGS[each.standing][0] or ABSENT,
+            ],
+            "quiet",
+        )
+        for each in trials
+    ]
+    header = ["tried", "rounds", "rough ms", "rough MiB", "note"]
+    about = "These figures only steered the search. A clear loser is dropped after one round."
+    title = f"The search: {counted(len(trials), 'configuration')} in {tuning.search_s:.0f} s"
+    return Section(
+        title, [filled(Table(header, rows, frozenset({0, 4}))), [line(about, "quiet")]], True
+    )
+
+
+def sections(run: Run, job: Job) -> list[Section]:
+    """The finalists, the search, and any profiles."""
+    if not (tuning := job.tuning):
+        return []
+    assert job.environment
+    found = entries(run, tuning)
+    parts: list[list[Line] | Table] = [[finding(run, tuning)]] * bool(run.jobs[1:])
+    parts += [table(found, tuning), *filter(None, [[*_remarks(found, tuning)]])]
+    parts.append([line(text, "quiet") for text in _legend(run, job, found, tuning)])
+    title = printable(f"Finalists on {job.host} ({job.environment.host.cpu})")
+    title += ", EMULATED" * found[0].result.emulated
+    profiles = profile.of_results(run.id, [each.result for each in found[:1]])
+    return [Section(title, parts), _trials(tuning), *profiles]

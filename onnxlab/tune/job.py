@@ -1,0 +1,214 @@
+"""A tuning on one host: plan the batch sizes, search, hold the final, and write down the answer."""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import get_args
+
+from onnxlab.document import Notice
+from onnxlab.errors import listing
+from onnxlab.hardware import sensors
+from onnxlab.inputs.batches import BatchAxes
+from onnxlab.inputs.overrides import sweep
+from onnxlab.measure.cells import Order
+from onnxlab.measure.entrant import Entrant
+from onnxlab.measure.explaining import explain_job
+from onnxlab.measure.feeds import Feeds
+from onnxlab.measure.pace import P99_FOR_A_BUDGET_S, Budget, ContestBudget
+from onnxlab.measure.progress import Observer
+from onnxlab.measure.rig import Rig
+from onnxlab.measure.summary import measurement_of
+from onnxlab.measure.variants import build_variants
+from onnxlab.model.bundle import Bundle
+from onnxlab.model.graph import signature
+from onnxlab.model.load import load_graph
+from onnxlab.results import Measurement, Metric, Result
+from onnxlab.samples.documents import LocalSamples
+from onnxlab.spec import Effort, VariantKind
+from onnxlab.stats.sequential import LOOKS, confidence_for
+from onnxlab.tune.batches import are_given, ladder, sizes
+from onnxlab.tune.contenders import Contender, Field
+from onnxlab.tune.documents import Finalist, Goal, Trial, Tuning, several_shapes
+from onnxlab.tune.final import Final, pick_finalists, standing_of
+from onnxlab.tune.front import pareto_front
+from onnxlab.tune.racing import Course
+from onnxlab.tune.search import Search
+from onnxlab.tune.space import Choice, Space
+
+SEARCH_BUDGETS: dict[Effort, Budget] = {
+    "quick": Budget(rounds=2, turns=4, round_s=0.15, p99_s=0, p90_s=0, block_s=0.007),
+    "normal": Budget(rounds=4, turns=7, round_s=0.25, p99_s=0, p90_s=0, block_s=0.007),
+    "thorough": Budget(rounds=9, turns=14, round_s=1, p99_s=0, p90_s=0, block_s=0.007),
+}
+FINAL_BUDGETS: dict[Effort, ContestBudget] = {
+    "quick": ContestBudget(4, 6, 0.3, 0.15, 0.5, looks=(4,), seconds=0, assured_rounds=4),
+    "normal": ContestBudget(6, 10, 0.4, 0.5, 1, looks=LOOKS, seconds=25, assured_rounds=6),
+    "thorough": ContestBudget(9, 28, 2, 5, 10, looks=LOOKS[1:], seconds=300, assured_rounds=19),
+}
+_ROUNDS_FOR_A_BUDGET = 6
+"""The intervals of load time and p99 take this many."""
+
+
+@dataclass(frozen=True)
+class _Subject:
+    original: Entrant
+    batches: Mapping[int, int]
+    notes: list[Notice]
+
+
+def _batching_note(axes: BatchAxes, *, real: bool) -> Notice:
+    if not axes.axes:
+        message = "The model has no free batch axis, so an item is one inference."
+        return Notice(code="no_batch_axis", message=message, hint="Export it with one to batch.")
+    where = listing((f"{axis} of {axis.input}" for axis in axes.axes), 3)
+    hint = "The real samples set its size; tune without them to search it." if real else ""
+    return Notice(code="batch_axis", message=f"Items are counted along {where}.", hint=hint)
+
+
+def _plan(
+    rig: Rig, bundle: Bundle, order: Order, observer: Observer, samples: LocalSamples | None
+) -> _Subject:
+    assert order.tuning
+    model, goal = load_graph(bundle.graph_path), order.tuning
+    keeps = bool(order.variants) or goal.max_drift is not None
+    feeds = Feeds(rig, bundle, model, order, samples)
+    original = Entrant(bundle, model, feeds, [], keeps_outputs=keeps)
+    scenarios, notes = feeds.plan.scenarios, []
+    first = next((each for each in scenarios if not each.failure), scenarios[0])
+    batches: Mapping[int, int] = {scenarios.index(first): 1}
+    if goal.objective in ("throughput", "cost"):
+        axes = BatchAxes.of(model, first)
+        batches = sizes(axes, feeds.plan, first)
+        notes.append(_batching_note(axes, real=bool(samples)))
+    if len(batches) < len(sweep(signature(model), order.dims, order.shapes)):
+        raise several_shapes()
+    if others := [each.name for n, each in enumerate(scenarios) if n not in batches]:
+        message = f"It is tuned for {first.name}, and not for {listing(others, 4)}."
+        hint = "Give the sizes of another with --dim or --shape."
+        notes.append(Notice(code="one_scenario", message=message, hint=hint))
+    if notes and notes[0].code == "batch_axis" and not (samples or are_given(axes, order)):
+        space, budget = Space(order.settings, goal, rig.host.profile, batches), SEARCH_BUDGETS
+        choices = [space.beginning(start, None) for start in range(len(order.settings))]
+        tried = Field(space, {None: original}, budget["quick"], observer).enter(choices)
+        if times_s := [each.cell.pace.latency_s for each in tried if not each.cell.error]:
+            feeds = Feeds(rig, bundle, model, ladder(axes, order, first, min(times_s)), None)
+            original = Entrant(bundle, model, feeds, [], keeps_outputs=keeps)
+            first = next(each for each in feeds.plan.scenarios if each.shapes == first.shapes)
+            batches = sizes(axes, feeds.plan, first)
+    return _Subject(original, batches, notes)
+
+
+def _final_budget(effort: Effort, goal: Goal) -> ContestBudget:
+    budget = FINAL_BUDGETS[effort]
+    if goal.budgets and budget.rounds < _ROUNDS_FOR_A_BUDGET:
+        rounds = _ROUNDS_FOR_A_BUDGET
+        budget = replace(budget, rounds=rounds, looks=(rounds,), assured_rounds=rounds)
+    if any(each.p99_ms for each in goal.budgets):
+        budget = replace(budget, p99_s=P99_FOR_A_BUDGET_S)
+    return budget
+
+
+def _trial(each: Contender, space: Space) -> Trial:
+    why = each.cell.error.message if each.cell.error else each.inexact
+    return Trial(
+        changes=space.changes(each.choice),
+        batch=each.batch,
+        standing=each.standing,
+        why=why,
+        runtime=each.cell.setting.runtime,
+        provider=each.cell.setting.provider,
+        variant=each.choice.variant,
+        rounds=each.rounds,
+        p50_ms=each.p50_ms if each.figures else None,
+        memory_mb=each.memory_mb if each.figures else None,
+    )
+
+
+def _finalists(
+    best_first: Sequence[Contender], results: Mapping[Contender, Result], space: Space
+) -> Iterator[Finalist]:
+    front, price = pareto_front(best_first), space.goal.hourly_price
+    for each in best_first:
+        result = results[each]
+        standing, why = standing_of(each, result)
+        per_s = 1000 * each.batch / result.latency_ms.p50 if result.latency_ms else None
+        yield Finalist(
+            result=result.id,
+            changes=space.changes(each.choice),
+            batch=each.batch,
+            standing=standing,
+            why=why,
+            on_front=each in front,
+            items_per_s=per_s,
+            cost_per_million=price / 3600 / per_s * 1e6 if price and per_s else None,
+        )
+
+
+def _idle_budgets(goal: Goal, everyone: Sequence[Contender]) -> Iterator[Notice]:
+    """A misspelt scenario must not pass for a budget that was kept."""
+    for budget in goal.budgets:
+        if budget.scenario and all(budget.scenario != c.cell.scenario.name for c in everyone):
+            message = f"No scenario is called {budget.scenario!r}, so its budget did not count."
+            yield Notice(code="budget_idle", message=message, hint="Leave `scenario` out of it.")
+
+
+def measure_tuning(
+    rig: Rig, bundle: Bundle, order: Order, observer: Observer, samples: LocalSamples | None
+) -> Measurement:
+    goal, budget, began = order.tuning, SEARCH_BUDGETS[order.effort], time.monotonic()
+    assert goal
+    subject = _plan(rig, bundle, order, observer, samples)
+    built = {b.variant.kind: b for b in build_variants(subject.original, [], order, observer)}
+    entrants: dict[VariantKind | None, Entrant] = {None: subject.original}
+    entrants |= {kind: each.entrant for kind, each in built.items() if each.entrant}
+    space = Space(order.settings, goal, rig.host.profile, subject.batches)
+
+    def is_possible(choice: Choice) -> bool:
+        return choice.variant is None or built[choice.variant].suits(space.scenario(choice))
+
+    field = Field(space, entrants, budget, observer)
+    course = Course(rig, observer, budget.rounds, least_gain=order.threshold_pct / 200)
+    bests = Search(field, course, is_possible).run()
+    [defaults], everyone = field.enter([space.defaults]), [*field.known.values()]
+    trials, searched = [_trial(each, space) for each in everyone], time.monotonic()
+
+    def result_of(each: Contender, disturbances: Sequence[Notice] = ()) -> Result:
+        result = entrants[each.choice.variant].result(each.cell, disturbances)
+        result.drift = each.drift
+        return result
+
+    finalists = pick_finalists(defaults, bests, everyone)
+    confidence = confidence_for(goal.jobs * (len(finalists) - 1))
+    final, before = (
+        Final(finalists, result_of, confidence, order.threshold_pct),
+        sensors.read_counters(),
+    )
+    final.play(rig, _final_budget(order.effort, goal), observer)
+    disturbances = [*sensors.disturbances(before, sensors.read_counters())]
+    winner, outcome = final.decide()
+
+    # A provider that runs nothing gets one result, which says why.
+    working = {each.choice.start for each in everyone if not each.cell.error}
+    broken = {c.choice.start: c for c in reversed(everyone) if c.choice.start not in working}
+    broken.pop(defaults.choice.start, None)
+    shown = sorted([*finalists, *broken.values()], key=lambda c: (c is not winner, c.cost))
+    results = {each: result_of(each, disturbances) for each in shown}
+    by_cell = {each.cell: result for each, result in results.items()}
+    comparisons = sorted(final.comparisons(), key=lambda each: get_args(Metric).index(each.metric))
+    found = measurement_of(rig.host, subject.original.feeds.plan, by_cell, comparisons)
+    found.variants = [each.variant for each in built.values()]
+    found.tuning = Tuning(
+        objective=goal.objective,
+        outcome=outcome,
+        winner=winner.cell.id if winner else None,
+        defaults=defaults.cell.id,
+        hourly_price=goal.hourly_price,
+        finalists=[*_finalists(shown, results, space)],
+        trials=trials,
+        search_s=searched - began,
+        final_s=time.monotonic() - searched,
+        notes=[*subject.notes, *_idle_budgets(goal, everyone)],
+    )
+    subjects = {cell: s for each in entrants.values() for cell, s in each.subjects.items()}
+    explain_job(found, by_cell, subjects, observer, profile=order.profile)
+    return found

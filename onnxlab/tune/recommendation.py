@@ -1,0 +1,59 @@
+"""Chooses among the pools' winners."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from onnxlab.results import Result
+from onnxlab.runs import Job, Run
+from onnxlab.tune.documents import Finalist, Tuning
+
+
+class Winner(NamedTuple):
+    job: Job
+    tuning: Tuning
+    finalist: Finalist
+    result: Result
+
+    @property
+    def score(self) -> float | None:
+        """Lower is better. None if it cannot be set against other hosts'."""
+        result, finalist = self.result, self.finalist
+        if result.emulated or not (result.latency_ms and finalist.items_per_s):
+            return None
+        return {
+            "latency": result.latency_ms.p50,
+            "throughput": 1 / finalist.items_per_s,
+            "memory": memory_mb(result),
+            "cost": finalist.cost_per_million,
+        }[self.tuning.objective]
+
+
+def memory_mb(result: Result) -> float | None:
+    """The peak, with what it holds on a GPU."""
+    on_gpu = result.gpu.memory_mb if result.gpu else None
+    return result.peak_memory_mb and result.peak_memory_mb + (on_gpu or 0)
+
+
+def _winners(run: Run) -> Iterator[Winner]:
+    results = {result.id: result for result in run.results}
+    for job in run.jobs:
+        if job.tuning and job.tuning.winner:
+            yield Winner(job, job.tuning, job.tuning.finalists[0], results[job.tuning.winner])
+
+
+def winners(run: Run) -> list[Winner]:
+    """The best first. One that surely keeps the budgets comes before one that may."""
+    return sorted(
+        _winners(run), key=lambda w: (w.score is None, w.finalist.standing != "fit", w.score or 0)
+    )
+
+
+def best_of(run: Run) -> Winner | None:
+    """None until every pool has answered."""
+    return next((each for each in winners(run) if each.score and run.state == "done"), None)
+
+
+def with_recommendation(run: Run) -> Run:
+    best = best_of(run)
+    run.recommended = best.result if best else None
+    return run
