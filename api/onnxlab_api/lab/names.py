@@ -5,6 +5,7 @@ from sqlalchemy.orm import Session
 
 from onnxlab.errors import InputError, NotFoundError, choices_hint
 from onnxlab.names import Baselines, NameInfo, NameList, NewPin, NewPolicy, VersionPage
+from onnxlab.runs import refuse_unsuited
 from onnxlab.spec import CONTEST_LEVELS, Spec, laid_over, parse_spec
 from onnxlab_api.lab import documents, files, history, samples
 from onnxlab_api.lab.access import Caller
@@ -125,6 +126,7 @@ def list_versions(
 def set_policy(lab: Lab, caller: Caller, name: str, new: NewPolicy) -> NameInfo:
     """It replaces the one before, and holds from the next check on."""
     caller.require_advancing("set a policy")
+    refuse_unsuited("check", new.policy)
     inputs = samples.inputs_only(lab, caller.project_id, new.real_samples)
     with lab.database.write() as session:
         row = ensure_name(session, caller.project_id, name)
