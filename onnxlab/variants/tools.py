@@ -150,10 +150,12 @@ def int8_static(model: onnx.ModelProto, feeds: list[dict[str, Any]]) -> Made:
         path := _scratch(),
         _Reader(feeds),
         op_types_to_quantize=chosen,
+        # Signed ones give the same outputs, and on x86 take far longer.
+        activation_type=QuantType.QUInt8,
         per_channel=per_channel,
         extra_options=dict(_UNKNOWN_IS_FLOAT),
         use_external_data_format=True,
     )
-    words = f"QDQ, MinMax, per {'channel' if per_channel else 'tensor'}"
+    words = f"QDQ, QUInt8 activations, MinMax, per {'channel' if per_channel else 'tensor'}"
     words += f", only {', '.join(chosen)}" if chosen else ""
     return _quantized(path), f"{tools} quantize_static, {words}"

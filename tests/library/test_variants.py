@@ -50,6 +50,7 @@ def test_each_variant_is_what_its_name_says(built):
     assert elements_by_type(models["float16"])["float16"] == 64 * 64
     assert "MatMulInteger" in operators(models["int8-dynamic"])
     assert "QuantizeLinear" in operators(models["int8-static"])
+    assert {"int8", "uint8"} <= elements_by_type(models["int8-static"]).keys()
     original = signature(onnx.load(folder / "m.onnx"))
     assert all(signature(model) == original for model in models.values())
 
