@@ -15,9 +15,9 @@ from onnxlab.export.source import Source, blaming, named_leaves
 
 Axes = Mapping[tuple[str, int], str]
 
-_TRACE_HINT = (
-    "torch.export needs a forward whose control flow does not depend on its tensors' values, and "
-    "dynamic axes that the code does not fix. Try it without --dynamic."
+_HINT = (
+    "forward must not branch on its tensors' values, fix a dynamic axis or use an operation that "
+    "ONNX lacks. Rewrite that part, or try fewer --dynamic axes or another --opset."
 )
 
 
@@ -49,8 +49,8 @@ def formulas(source: Source, program: Any) -> dict[tuple[str, int], Any]:
     }
 
 
-def trace(source: Source, axes: Collection[tuple[str, int]]) -> Any:
-    """An exported program in which these axes are dynamic."""
+def _to_trace(source: Source, axes: Collection[tuple[str, int]]) -> dict[str, Any]:
+    """The exporter's arguments for tracing the module, with these axes dynamic."""
     tensors, shapes = dict(source.tensors), torch.export.ShapesCollection()
     for name, axis in axes:
         if tensors[name].shape[axis] == 1:  # PyTorch would take a size of 1 for a constant.
@@ -59,10 +59,17 @@ def trace(source: Source, axes: Collection[tuple[str, int]]) -> Any:
     copies = [leaf for _, leaf in named_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
     for name, tensor in zip(tensors, copies, strict=True):
         shapes[tensor] = {axis: torch.export.Dim.DYNAMIC for each, axis in axes if each == name}
-    with blaming("export_failed", "PyTorch cannot trace the model", _TRACE_HINT):
-        return torch.export.export(
-            source.module, args, kwargs, dynamic_shapes=shapes if axes else None
-        )
+    dynamic = shapes.dynamic_shapes(source.module, args, kwargs) if axes else None
+    return {"model": source.module, "args": args, "kwargs": kwargs, "dynamic_shapes": dynamic}
+
+
+def _subject(source: Source, axes: Axes) -> dict[str, Any]:
+    if not (program := source.program):
+        return _to_trace(source, axes)
+    if all(size.is_Symbol for size in program.range_constraints):
+        return {"model": program}
+    # PyTorch cannot convert an archive that has a derived size, such as 2*half, as it is.
+    return _to_trace(source, formulas(source, program))
 
 
 def _name_axes(model: onnx.ModelProto, axes: Axes) -> None:
@@ -87,24 +94,23 @@ def opset_of(model: onnx.ModelProto) -> int:
     return int(max(each.version for each in model.opset_import if each.domain in ("", "ai.onnx")))
 
 
-def convert(
-    source: Source, program: Any, outputs: list[str], axes: Axes, opset: int | None, path: Path
-) -> None:
-    if source.program and not all(size.is_Symbol for size in program.range_constraints):
-        # PyTorch cannot convert an archive that has a derived size, such as 2*half, as it is.
-        program = trace(source, formulas(source, program))
-    hint = "Rewrite the operation that it names, or try another --opset or a newer PyTorch."
-    # Neither of these says anything about the user's model.
+def convert(source: Source, outputs: list[str], axes: Axes, opset: int | None, path: Path) -> Any:
+    """Gives the exported program, which knows the sizes that the model takes."""
+    # Neither this log nor the warnings below say anything about the user's model.
     logging.getLogger("torch.onnx._internal.exporter._registration").setLevel(logging.ERROR)
     with (
-        blaming("export_failed", "PyTorch cannot convert the model to ONNX", hint),
+        blaming("export_failed", "PyTorch cannot export the model", _HINT),
         warnings.catch_warnings(action="ignore", category=FutureWarning),
     ):
         names = {"input_names": [*source.tensors], "output_names": outputs}
-        torch.onnx.export(program, opset_version=opset, verbose=False, **names).save(path)
+        written = torch.onnx.export(
+            **_subject(source, axes), **names, opset_version=opset, verbose=False
+        )
+        written.save(path)
     model = onnx.load(path, format="protobuf", load_external_data=False)
     if opset and (made := opset_of(model)) != opset:  # PyTorch only warns.
         message = f"PyTorch cannot write this model in opset {opset}, and fell back to {made}."
         raise InputError("opset_unreachable", message, f"Use --opset {made}.")
     _name_axes(model, axes)
     onnx.save(model, path, format="protobuf")
+    return source.program or written.exported_program

@@ -52,15 +52,14 @@ def _write(wish: Wish, observer: Observer) -> tuple[list[Case], str]:
     with blaming("bad_example", "The model fails on its example in PyTorch", FACTORY_HINT):
         example = sizes.case_of(source, source.tensors)
     observer.progress(Progress(stage="converting"))
-    program = source.program or conversion.trace(source, axes)
-    cases = [example, *sizes.other_cases(source, program, axes)]
     with disk_errors_as_refusals():
         wish.path.parent.mkdir(parents=True, exist_ok=True)
         with TemporaryDirectory(prefix=".onnxlab-", dir=wish.path.parent) as scratch:
             draft = Path(scratch) / wish.path.name
-            conversion.convert(source, program, [*example.expected], axes, wish.opset, draft)
+            program = conversion.convert(source, [*example.expected], axes, wish.opset, draft)
             for file in Path(scratch).iterdir():
                 file.replace(wish.path.with_name(file.name))
+    cases = [example, *sizes.other_cases(source, program, axes)]
     return cases, "exported program" if source.program else "eager"
 
 

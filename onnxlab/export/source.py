@@ -22,10 +22,13 @@ _MOST_SAID = 700
 _NOT_THE_USERS = ("<", sys.prefix + "/lib", sys.base_prefix + "/lib", str(Path(__file__).parent))
 
 
-def said(error: BaseException) -> str:
+def _root(error: BaseException) -> BaseException:
     """PyTorch wraps a cause in pages of advice."""
-    while error.__cause__:
-        error = error.__cause__
+    return _root(error.__cause__) if error.__cause__ else error
+
+
+def said(error: BaseException) -> str:
+    error = _root(error)
     text = " ".join(str(error).split())
     cut = text if len(text) <= _MOST_SAID else f"{text[:_MOST_SAID]}.."
     return f"{type(error).__name__}: {cut.removesuffix('.')}."
@@ -38,7 +41,7 @@ def blaming(code: str, what: str, hint: str) -> Iterator[None]:
     except OnnxlabError:
         raise
     except Exception as error:
-        frames = traceback.extract_tb(error.__traceback__)
+        frames = traceback.extract_tb(_root(error).__traceback__)
         own = [each for each in frames if not each.filename.startswith(_NOT_THE_USERS)]
         where = f" at {own[-1].filename}:{own[-1].lineno}" if own else ""
         raise InputError(code, f"{what}{where}. {said(error)}", hint) from error

@@ -82,6 +82,8 @@ def export_outline(found: Export) -> Iterator[Section]:
         verdict = line(f"{wrote} It does NOT do what PyTorch does, so it was not timed.", "error")
     elif found.checks[0].error:
         verdict = line(f"{wrote} onnxruntime could not run it, so it is unchecked.", "error")
+    elif any(not each.outputs or each.outputs.verdict != "match" for each in found.checks):
+        verdict = line(f"{wrote} Not all of it could be checked against PyTorch.", "warning")
     values = [_declared("Input", each) for each in found.inputs]
     values += (_declared("Output", each) for each in found.outputs)
     yield Section(printable(f"Export of {found.source}"), [[verdict], values])

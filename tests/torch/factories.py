@@ -51,6 +51,14 @@ def differs_at_other_sizes():
     return Function(mean), torch.rand(4, 3)
 
 
+def random():
+    return Function(lambda x: x + torch.randn_like(x)), torch.rand(4, 3)
+
+
+def recurrent():
+    return nn.LSTM(3, 4, batch_first=True), torch.rand(2, 5, 3)
+
+
 def branches():
     return Function(lambda x: x if x.sum() > 0 else -x), torch.rand(4, 3)
 

@@ -106,11 +106,21 @@ def test_a_model_that_is_right_only_at_the_examples_size_fails(export):
     assert (status, verdicts(found)) == (1, [(None, None, "match"), ("n", 5, "mismatch")])
 
 
+def test_random_outputs_are_not_called_checked(export):
+    status, text = export("random", "--no-timing")
+    assert (status, "Not all of it could be checked" in text, "match" in text) == (0, True, False)
+
+
+def test_a_recurrent_model_keeps_its_length_dynamic(export):
+    status, found = export("recurrent", "--dynamic", "1=steps", "--no-timing", "--format", "json")
+    assert (status, verdicts(found)) == (0, [(None, None, "match"), ("steps", 6, "match")])
+
+
 @pytest.mark.parametrize(
     ("arguments", "code", "said"),
     [
         ("branches", "export_failed", r"factories\.py:\d+.*data-dependent"),
-        ("fixes_its_batch --dynamic 0=n", "export_failed", "constant"),
+        ("fixes_its_batch --dynamic 0=n", "export_failed", "static shape of 4"),
         ("double --opset 7", "opset_unreachable", "fell back"),
         ("double --dynamic y:0=n", "unknown_input", "'y'"),
         ("text --dynamic ids:1=a,mask:1=b", "axes_tied", "of one size"),
