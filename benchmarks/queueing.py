@@ -8,10 +8,12 @@ The probe is fake: each of its calls keeps a CPU busy for 5 ms.
 import time
 
 from onnxlab.load.arrivals import find_highest_rate, measure_arrivals
+from onnxlab.load.target import ALLOTMENTS
 from onnxlab.probe.traffic import Traffic
 from tests import queues
 
 SERVICE_MS, REQUESTS, BOUND_MS = 5, 8000, 25
+NORMAL = ALLOTMENTS["normal"]
 
 
 def serve():
@@ -21,7 +23,7 @@ def serve():
 
 
 def target(seconds):
-    return queues.target_of(Traffic([serve]), SERVICE_MS / 1000, rounds=5, duration_s=seconds)
+    return queues.target_of(Traffic([serve]), SERVICE_MS / 1000, 5, seconds, NORMAL.longest_s)
 
 
 if __name__ == "__main__":
@@ -31,6 +33,6 @@ if __name__ == "__main__":
         mean, p99 = (SERVICE_MS * f(load) for f in (queues.mean_latency, queues.p99_latency))
         print(f"{load:.0%} busy: mean {found.mean:.2f} ms, in theory {mean:.2f};", end=" ")
         print(f"p99 {found.p99:.1f} ({found.p99_low:.1f} to {found.p99_high:.1f}), {p99:.1f}")
-    highest = find_highest_rate(target(15), BOUND_MS, threads=1)
+    highest = find_highest_rate(target(NORMAL.duration_s), BOUND_MS, threads=1)
     theory = 1000 * queues.highest_load(BOUND_MS / SERVICE_MS) / SERVICE_MS
     print(f"p99 within {BOUND_MS} ms: {highest.rate:.0f} a second, in theory {theory:.0f}")

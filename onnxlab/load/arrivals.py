@@ -21,6 +21,8 @@ _SATURATED = 0.97
 _RELAXATIONS = 3
 _WAKING_MATTERS = 0.1
 _HALVINGS = 5
+_MOST_STRETCHES = 6
+_HOPELESS_SHARE = 0.02
 _CONFIRMATIONS = 4
 _STEP_DOWN = 0.85
 
@@ -90,20 +92,30 @@ class _Search:
         """Below it, a trial would take too long."""
         return _FOR_P99 / self.target.allotment.longest_s
 
-    def passes(self, rate: float) -> bool:
-        target = self.target
-        count = min(_MOST_REQUESTS, math.ceil(max(_FOR_P99, rate * target.allotment.duration_s)))
-        patience_s = max(1, 10 * self.bound_ms / 1e3)
-        with target.session(f"trying {rate:.3g} arrivals a second") as ask:
-            warm_up(ask, target, self.threads)
+    def _serve(self, rate: float, count: int) -> list[int] | None:
+        """The latencies, if it kept up."""
+        with self.target.session(f"trying {rate:.3g} arrivals a second") as ask:
+            warm_up(ask, self.target, self.threads)
+            patience_s = max(1, 10 * self.bound_ms / 1e3)
             reply = _run(ask, rate, self.threads, count, next(self.seeds), patience_s)
-        latencies = _latencies_ns(reply)
-        late = sum(ns > self.bound_ms * 1e6 for ns in latencies)
         demand = rate * statistics.fmean(reply["services_ns"]) / 1e9 / self.threads
         kept_up = len(reply["waits_ns"]) == count and demand < _SATURATED
-        passed = kept_up and tail_is_within(late, len(latencies), 99)
-        self.trials.append(RateTrial(rate=rate, requests=len(latencies), late=late, passed=passed))
-        return passed
+        return _latencies_ns(reply) if kept_up else None
+
+    def passes(self, rate: float) -> bool:
+        """As in MLPerf, a trial that is not yet clear goes on: here, in another process."""
+        allotment = self.target.allotment
+        count = min(_MOST_REQUESTS, math.ceil(max(_FOR_P99, rate * allotment.duration_s)))
+        self.trials.append(trial := RateTrial(rate=rate, requests=0, late=0, passed=False))
+        for _ in range(max(1, min(_MOST_STRETCHES, int(allotment.longest_s * rate / count)))):
+            if not (latencies := self._serve(rate, count)):
+                break
+            trial.requests += len(latencies)
+            trial.late += sum(ns > self.bound_ms * 1e6 for ns in latencies)
+            trial.passed = tail_is_within(trial.late, trial.requests, 99)
+            if trial.passed or trial.late > _HOPELESS_SHARE * trial.requests:
+                break
+        return trial.passed
 
     def find(self, capacity: float) -> float | None:
         """The bisection's last pass may have been luck, so the answer has to pass again."""

@@ -52,6 +52,7 @@ class RateTrial(Document):
     rate: float
     requests: int
     late: int
+    """Neither counts a stretch in which it could not keep up, which ends the trial."""
     passed: bool
 
 

@@ -3,7 +3,7 @@
 import io
 import textwrap
 from collections.abc import Iterable
-from typing import IO
+from typing import IO, Any
 
 from rich import box, table
 from rich.console import Console
@@ -34,7 +34,8 @@ def _table(content: Table) -> table.Table:
 def write_sections(sections: Iterable[Section], file: IO[str] | None = None) -> None:
     """A file gets no colours, whatever the environment asks for. Default: standard output."""
     # Wide enough that no figure is ever cut short: a narrow terminal wraps the line instead.
-    console = Console(file=file, color_system=None if file else "auto", highlight=False, width=1000)
+    plain: dict[str, Any] = {"color_system": None, "force_jupyter": False} if file else {}
+    console = Console(file=file, highlight=False, width=1000, **plain)
     for section in sections:
         console.print(Text(section.title, "dim" if section.folded else "bold"))
         for part in section.parts:
