@@ -39,6 +39,8 @@ class NewPrice(Document, extra="forbid"):
 
 class HostList(Document):
     hosts: list[HostInfo]
+    next: str | None = None
+    """Pass it as `after` to get the next page."""
 
 
 class Checkup(Document):

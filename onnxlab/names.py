@@ -120,6 +120,8 @@ class NameInfo(Document):
 
 class NameList(Document):
     names: list[NameInfo]
+    next: str | None = None
+    """Pass it as `after` to get the next page."""
 
 
 class VersionPage(Document):

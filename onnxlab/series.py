@@ -158,6 +158,8 @@ class Schedule(Document):
 
 class ScheduleList(Document):
     schedules: list[Schedule]
+    next: str | None = None
+    """Pass it as `after` to get the next page."""
 
 
 class WatchRuns(Document):

@@ -5,7 +5,7 @@ import logging
 import sys
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -17,13 +17,16 @@ from onnxlab.errors import OnnxlabError, UnreachableError
 from onnxlab.hosts import HostInfo, HostList
 from onnxlab.model.bundle import Bundle
 from onnxlab.model.manifest import FileHashes, ModelRef
+from onnxlab.names import NameList
 from onnxlab.runs import NewRun, Run, RunPage
 from onnxlab.samples.documents import LocalSamples, SampleFiles
+from onnxlab.series import ScheduleList
 from onnxlab.spec import Spec
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
+P = TypeVar("P", HostList, NameList, ScheduleList)
 _OUTAGE_TOLERATED_S = 60
 _FIRST_CONTACT_S = 5
 """Until the lab has answered once, the URL may just be wrong."""
@@ -102,8 +105,21 @@ class Client:
     def cancel(self, run_id: str) -> Run:
         return self.lab.ask(Run, "POST", path("runs", run_id, "cancel"), timeout=10)
 
+    def _pages(self, kind: type[P], route: str) -> Iterator[P]:
+        after: str | None = ""
+        while after is not None:
+            yield (page := self.lab.ask(kind, "GET", route, params={"limit": 200, "after": after}))
+            after = page.next
+
     def hosts(self) -> HostList:
-        return self.lab.ask(HostList, "GET", "/hosts")
+        return HostList(hosts=[h for page in self._pages(HostList, "/hosts") for h in page.hosts])
+
+    def names(self) -> NameList:
+        return NameList(names=[n for page in self._pages(NameList, "/names") for n in page.names])
+
+    def schedules(self) -> ScheduleList:
+        pages = self._pages(ScheduleList, "/watches")
+        return ScheduleList(schedules=[each for page in pages for each in page.schedules])
 
     def change_host(self, host: str, action: str) -> HostInfo:
         return self.lab.ask(HostInfo, "POST", path("hosts", host, action))

@@ -10,7 +10,7 @@ from rich.progress_bar import ProgressBar
 from rich.text import Text
 
 from onnxlab.measure.progress import Observer
-from onnxlab.report.listings import waiting_text
+from onnxlab.report.listings import time_left, waiting_text
 from onnxlab.report.outline import Section
 from onnxlab.report.text import write_sections
 from onnxlab.report.wording import printable
@@ -52,8 +52,7 @@ def _job_status(job: Job) -> tuple[float, str]:
         return 1, f"{job.host or 'a job'}: {job.state}"
     if not job.progress:
         return 0, f"{job.host}: starting"
-    left = "" if job.progress.eta_s is None else f", about {job.progress.eta_s:.0f} s left"
-    return job.progress.fraction, f"{job.host}: {job.progress.stage}{left}"
+    return job.progress.fraction, f"{job.host}: {job.progress.stage}{time_left(job.progress)}"
 
 
 def _bars(statuses: list[tuple[float, str]]) -> table.Table:

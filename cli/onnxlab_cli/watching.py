@@ -9,7 +9,7 @@ from functools import partial
 
 from onnxlab.document import Document, Notice
 from onnxlab.errors import BusyError, NotFoundError, OnnxlabError, choices_hint
-from onnxlab.names import Baselines, NameInfo, NameList
+from onnxlab.names import Baselines, NameInfo
 from onnxlab.report.markdown import sections_to_markdown
 from onnxlab.report.outline import Section
 from onnxlab.report.spreadsheet import inert
@@ -119,7 +119,7 @@ class Queued:
 
 
 def _chosen(client: Client, wanted: list[str]) -> list[NameInfo]:
-    known = {each.name: each for each in client.lab.ask(NameList, "GET", "/names").names}
+    known = {each.name: each for each in client.names().names}
     for name in wanted:
         if name not in known:
             hint = choices_hint(name, known, "names")

@@ -86,6 +86,6 @@ def _lines(sheet: Sheet) -> Iterator[Iterable[object]]:
 
 def to_csv(sheet: Sheet) -> str:
     text = io.StringIO()
-    rows = _lines(sheet) if sheet.export is None else sheet.export
+    rows = sheet.export() if sheet.export else _lines(sheet)
     csv.writer(text, lineterminator="\n").writerows(map(inert, row) for row in rows)
     return text.getvalue()

@@ -1,6 +1,6 @@
 """What a page is made of. All text in it is plain: only the templates write markup."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 from urllib.parse import quote, urlencode
@@ -91,7 +91,7 @@ class Sheet:
     """What to do if it has no rows."""
     most: int = 500
     """Rows that are shown until all are asked for."""
-    export: Sequence[Sequence[object]] | None = None
+    export: Callable[[], Iterable[Sequence[object]]] | None = None
     """A header and rows for CSV, where a cell holds more than one figure."""
 
 

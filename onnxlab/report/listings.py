@@ -6,6 +6,7 @@ from onnxlab.errors import listing
 from onnxlab.hosts import HostInfo, HostList
 from onnxlab.report.outline import Line, Row, Section, Table
 from onnxlab.report.wording import ABSENT, printable
+from onnxlab.results import Progress
 from onnxlab.runs import RunPage, Waiting
 
 
@@ -68,3 +69,7 @@ def runs_section(page: RunPage) -> Section:
     notes += [] if rows else [Line("There are no runs. Start one with `onnxlab bench MODEL`.")]
     header = ["id", "kind", "state", "outcome", "name", "model", "submitted", "ended"]
     return Section("Runs", [plain_table(header, rows), *filter(None, [notes])])
+
+
+def time_left(progress: Progress) -> str:
+    return "" if progress.eta_s is None else f", about {progress.eta_s:.0f} s left"

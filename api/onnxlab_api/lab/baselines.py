@@ -20,7 +20,9 @@ def advance(session: Session, version: VersionRow, gate: Gate, *, accepted: bool
         message = f"The baseline stays with the run {current.run_id}, which was submitted later."
         gate.notes.append(Notice(code="baseline_kept", message=message))
         return
-    version.baseline_since, gate.became_baseline = now(session), True
+    if current:
+        current.is_baseline = False
+    version.baseline_since, version.is_baseline, gate.became_baseline = now(session), True, True
     message = f"It became the baseline of {name.name} on {branch}."
     if accepted and names.pinned(session, name, branch):
         # Else every later version would fail against the pin for what has been approved.

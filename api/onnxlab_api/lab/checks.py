@@ -30,7 +30,7 @@ def submit_comparison(lab: Lab, project_id: int, new: NewComparison, key: str | 
     def queue(session: Session, real_samples: SampleSet | None) -> RunRow:
         request = request_for(session, project_id, "compare", new, real_samples)
         base = find_model(session, project_id, new.base or new.model)
-        file_name = new.base_file_name or base.manifest["graph"] if new.base else request.file_name
+        file_name = new.base_file_name or base.file_name if new.base else request.file_name
         request.rivals.append(RivalRow(side="base", model=base, file_name=file_name))
         return enqueue(lab, session, request)
 

@@ -67,7 +67,7 @@ def of_run(run: RunRow) -> set[str]:
 
 
 def _removed(model: ModelRow) -> RemovedError:
-    message = f"The lab no longer has the files of {model.manifest['graph']}."
+    message = f"The lab no longer has the files of {model.file_name}."
     hint = "It removes those that go unused for ONNXLAB_KEEP_FILES_DAYS. Upload them again."
     return RemovedError("files_removed", message, hint)
 

@@ -1,17 +1,28 @@
 """Listing, calibrating, draining and removing hosts."""
 
-from sqlalchemy import select
-from sqlalchemy.orm import Session
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from sqlalchemy import Select, func, select, tuple_
+from sqlalchemy.orm import Session, undefer
 
 from onnxlab.errors import ConflictError, InputError, NotFoundError, choices_hint, listing
 from onnxlab.hosts import HostInfo, HostList, HostState
+from onnxlab.results import Progress
 from onnxlab_api.lab.access import Caller
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.lab.dispatch import dispatch
-from onnxlab_api.lab.placement import Candidate, candidates
-from onnxlab_db.tables import AttemptRow, JobRow, RunRow
+from onnxlab_api.lab.placement import Candidate
+from onnxlab_db.database import now
+from onnxlab_db.tables import AttemptRow, HostRow, JobRow, NameRow, RunRow, VersionRow
 
-_DERIVED = {"state", "run"}
+_DERIVED = {"state", "run", "survey"}
+
+
+class Activity(NamedTuple):
+    subject: str
+    """The run's name, or its model's."""
+    progress: Progress | None
 
 
 def _state(host: Candidate, *, busy: bool) -> HostState:
@@ -22,7 +33,9 @@ def _state(host: Candidate, *, busy: bool) -> HostState:
     return "busy" if busy else "idle"
 
 
-def _infos(session: Session, project_id: int, hosts: list[Candidate]) -> list[HostInfo]:
+def _infos(
+    session: Session, project_id: int, hosts: list[Candidate], *, surveys: bool = True
+) -> list[HostInfo]:
     query = select(AttemptRow.host_id, RunRow.id, RunRow.project_id).join(AttemptRow.job)
     query = query.join(JobRow.run).where(AttemptRow.state == "running")
     runs = {
@@ -34,6 +47,7 @@ def _infos(session: Session, project_id: int, hosts: list[Candidate]) -> list[Ho
             {
                 **{key: getattr(host.row, key) for key in HostInfo.model_fields.keys() - _DERIVED},
                 "state": _state(host, busy=host.row.id in runs),
+                "survey": host.row.survey if surveys else None,
                 "run": runs.get(host.row.id),
             }
         )
@@ -41,17 +55,21 @@ def _infos(session: Session, project_id: int, hosts: list[Candidate]) -> list[Ho
     ]
 
 
-def _visible(session: Session, caller: Caller) -> list[Candidate]:
-    hosts = candidates(session)
-    return [host for host in hosts if caller.manages_lab or host.serves(caller.project_id)]
+def _visible(caller: Caller) -> Select[HostRow]:
+    query = select(HostRow).filter_by(removed=False).order_by(HostRow.name, HostRow.id)
+    serving = HostRow.project_id.is_(None) | (HostRow.project_id == caller.project_id)
+    return query if caller.manages_lab else query.where(serving)
+
+
+def _found(session: Session, query: Select[HostRow]) -> list[Candidate]:
+    return [Candidate(row, now(session)) for row in session.scalars(query)]
 
 
 def find_named(session: Session, caller: Caller, name: str) -> Candidate:
     """By its id, or by a name that no other host has."""
-    hosts = _visible(session, caller)
-    found = [host for host in hosts if name in (host.row.id, host.row.name)]
+    found = _found(session, _visible(caller).where((HostRow.id == name) | (HostRow.name == name)))
     if not found:
-        hint = choices_hint(name, (host.row.name for host in hosts), "hosts")
+        hint = choices_hint(name, (row.name for row in session.scalars(_visible(caller))), "hosts")
         raise NotFoundError("unknown_host", f"There is no host {name!r}.", hint)
     if found[1:]:
         infos = _infos(session, caller.project_id, found)
@@ -68,9 +86,34 @@ def _managed(session: Session, caller: Caller, name: str) -> Candidate:
     return host
 
 
-def list_hosts(lab: Lab, caller: Caller) -> HostList:
+def all_hosts(lab: Lab, caller: Caller) -> list[HostInfo]:
+    """Without their surveys, which are most of their size."""
     with lab.database.read() as session:
-        return HostList(hosts=_infos(session, caller.project_id, _visible(session, caller)))
+        hosts = _found(session, _visible(caller))
+        return _infos(session, caller.project_id, hosts, surveys=False)
+
+
+def list_hosts(lab: Lab, caller: Caller, limit: int, after: str | None = None) -> HostList:
+    query = _visible(caller).options(undefer(HostRow.survey)).limit(limit + 1)
+    with lab.database.read() as session:
+        if after:
+            last = find_named(session, caller, after).row
+            query = query.where(tuple_(HostRow.name, HostRow.id) > (last.name, last.id))
+        hosts = _found(session, query)
+        more = hosts[limit - 1].row.id if hosts[limit:] else None
+        return HostList(hosts=_infos(session, caller.project_id, hosts[:limit]), next=more)
+
+
+def activities(lab: Lab, hosts: Sequence[HostInfo]) -> dict[str, Activity]:
+    """By the ids of those hosts that have a `run`."""
+    subject = func.coalesce(NameRow.name, RunRow.file_name)
+    query = select(AttemptRow.host_id, subject, AttemptRow.progress).filter_by(state="running")
+    query = query.join(AttemptRow.job).join(JobRow.run).outerjoin(RunRow.version)
+    query = query.outerjoin(VersionRow.name).order_by(AttemptRow.started_at)
+    query = query.where(RunRow.id.in_([host.run for host in hosts if host.run]))
+    with lab.database.read() as session:
+        rows = session.execute(query).all()
+    return {id_: Activity(name, Progress(**at) if at else None) for id_, name, at in rows}
 
 
 def get_host(lab: Lab, caller: Caller, name: str) -> HostInfo:

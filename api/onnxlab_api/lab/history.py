@@ -1,5 +1,7 @@
 """What a name's past means for one of its checks."""
 
+from collections.abc import Sequence
+
 from sqlalchemy import Select, select
 from sqlalchemy.orm import Session
 
@@ -18,10 +20,9 @@ def same_change(one: VersionRow, other: VersionRow) -> bool:
     return one.branch not in (None, one.target_branch) and one.branch == other.branch
 
 
-def _in_force(session: Session, name_id: int) -> Select[AcceptanceRow]:
-    query = (
-        select(AcceptanceRow).join(AcceptanceRow.version).filter_by(name_id=name_id, landed=False)
-    )
+def _in_force(session: Session, *name_ids: int) -> Select[AcceptanceRow]:
+    query = select(AcceptanceRow).join(AcceptanceRow.version).filter_by(landed=False)
+    query = query.where(VersionRow.name_id.in_(name_ids))
     query = query.where(AcceptanceRow.created_at > now(session) - ACCEPTANCE_LASTS)
     return query.order_by(AcceptanceRow.created_at.desc())
 
@@ -36,9 +37,11 @@ def is_rerun(session: Session, name: NameRow, origin: Origin | VersionRow) -> bo
     return bool(origin.commit and first and session.scalar(later.limit(1)))
 
 
-def pending_acceptances(session: Session, name: NameRow) -> list[AcceptanceRow]:
+def pending_acceptances(session: Session, names: Sequence[NameRow]) -> list[AcceptanceRow]:
     """Those of changes that have not landed, the newest first."""
-    query = _in_force(session, name.id).where(AcceptanceRow.landed_as.is_(None))
+    query = _in_force(session, *(name.id for name in names)).where(
+        AcceptanceRow.landed_as.is_(None)
+    )
     return list(session.scalars(query))
 
 

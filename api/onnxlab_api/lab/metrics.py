@@ -66,7 +66,7 @@ def _add_queues(registry: CollectorRegistry, session: Session, caller: Caller) -
 
 def _add_hosts(registry: CollectorRegistry, lab: Lab, caller: Caller) -> None:
     gauge = Gauge("onnxlab_hosts", "Hosts.", ["host", "pool", "state"], registry=registry)
-    for host, state in product(fleet.list_hosts(lab, caller).hosts, get_args(HostState)):
+    for host, state in product(fleet.all_hosts(lab, caller), get_args(HostState)):
         gauge.labels(host.name, host.pool, state).inc(host.state == state)
 
 

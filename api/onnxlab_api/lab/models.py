@@ -150,6 +150,7 @@ def _record_model(lab: Lab, project_id: int, manifest: Manifest, signature: list
             row = ModelRow(
                 project_id=project_id,
                 digest=manifest.id,
+                file_name=manifest.graph,
                 size_bytes=manifest.size_bytes,
                 manifest=manifest.model_dump(),
                 signature=signature,

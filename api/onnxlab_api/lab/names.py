@@ -1,7 +1,9 @@
 """Names: their versions, baselines, policies and pins."""
 
-from sqlalchemy import ColumnExpressionArgument, func, select
-from sqlalchemy.orm import Session
+from collections.abc import Sequence
+
+from sqlalchemy import ColumnExpressionArgument, select
+from sqlalchemy.orm import Session, joinedload
 
 from onnxlab.errors import InputError, NotFoundError, choices_hint
 from onnxlab.names import Baselines, NameInfo, NameList, NewPin, NewPolicy, VersionPage
@@ -43,7 +45,7 @@ def _latest(
 
 
 def baseline(session: Session, name: NameRow, target_branch: str) -> VersionRow | None:
-    return _latest(session, name, target_branch, VersionRow.baseline_since.is_not(None))
+    return _latest(session, name, target_branch, VersionRow.is_baseline)
 
 
 def head(session: Session, name: NameRow, target_branch: str) -> VersionRow | None:
@@ -55,12 +57,17 @@ def pinned(session: Session, name: NameRow, target_branch: str) -> VersionRow | 
     return _latest(session, name, target_branch, VersionRow.pinned)
 
 
+def _marked(session: Session, names: Sequence[NameRow]) -> Sequence[VersionRow]:
+    """Their baselines and pins."""
+    query = select(VersionRow).where(VersionRow.name_id.in_([name.id for name in names]))
+    query = query.where(VersionRow.is_baseline | VersionRow.pinned)
+    query = query.options(joinedload(VersionRow.run)).order_by(VersionRow.target_branch)
+    return session.scalars(query).all()
+
+
 def baselines(session: Session, name: NameRow) -> list[VersionRow]:
     """One for each target branch."""
-    latest = select(func.max(VersionRow.id)).group_by(VersionRow.target_branch)
-    latest = latest.where(VersionRow.name_id == name.id, VersionRow.baseline_since.is_not(None))
-    query = select(VersionRow).where(VersionRow.id.in_(latest)).order_by(VersionRow.target_branch)
-    return list(session.scalars(query))
+    return [each for each in _marked(session, [name]) if each.is_baseline]
 
 
 def effective_spec(policy: Json, overrides: Json) -> Spec:
@@ -77,9 +84,12 @@ def spec_of(version: VersionRow) -> Spec:
         return Spec.model_validate(version.run.spec)
 
 
-def _info(session: Session, row: NameRow) -> NameInfo:
+def _infos(session: Session, rows: Sequence[NameRow]) -> list[NameInfo]:
+    marked, pending = _marked(session, rows), history.pending_acceptances(session, rows)
+    pins = {(each.name_id, each.target_branch): each for each in marked if each.pinned}
+
     def described(version: VersionRow) -> Baselines:
-        pin = pinned(session, row, version.target_branch)
+        pin = pins.get((version.name_id, version.target_branch))
         return Baselines(
             target_branch=version.target_branch,
             baseline=documents.version(version),
@@ -87,16 +97,33 @@ def _info(session: Session, row: NameRow) -> NameInfo:
             spec=spec_of(version),
         )
 
-    found = [described(version) for version in baselines(session, row)]
-    fields = {"policy": row.policy, "real_samples": row.real_samples, "baselines": found}
-    waiting = [each.document for each in history.pending_acceptances(session, row)]
-    return NameInfo.model_validate({"name": row.name, "acceptances": waiting, **fields})
+    return [
+        NameInfo.model_validate(
+            {
+                "name": row.name,
+                "policy": row.policy,
+                "real_samples": row.real_samples,
+                "baselines": [described(v) for v in marked if v.name is row and v.is_baseline],
+                "acceptances": [each.document for each in pending if each.version.name is row],
+            }
+        )
+        for row in rows
+    ]
 
 
-def list_names(lab: Lab, project_id: int) -> NameList:
-    query = select(NameRow).filter_by(project_id=project_id).order_by(NameRow.name)
+def _info(session: Session, row: NameRow) -> NameInfo:
+    return _infos(session, [row])[0]
+
+
+def list_names(
+    lab: Lab, project_id: int, limit: int, after: str | None = None, search: str = ""
+) -> NameList:
+    query = select(NameRow).filter_by(project_id=project_id).where(NameRow.name > (after or ""))
+    query = query.where(NameRow.name.contains(search.lower(), autoescape=True))
     with lab.database.read() as session:
-        return NameList(names=[_info(session, row) for row in session.scalars(query).all()])
+        rows = session.scalars(query.order_by(NameRow.name).limit(limit + 1)).all()
+        more = rows[limit - 1].name if rows[limit:] else None
+        return NameList(names=_infos(session, rows[:limit]), next=more)
 
 
 def get_name(lab: Lab, project_id: int, name: str) -> NameInfo:
@@ -117,6 +144,7 @@ def list_versions(
     with lab.database.read() as session:
         row = find_name(session, project_id, name)
         query = select(VersionRow).filter_by(name_id=row.id).order_by(VersionRow.id.desc())
+        query = query.options(joinedload(VersionRow.run))
         if before:
             query = query.where(VersionRow.id < _version_of(session, row, before).id)
         found = [documents.version(each) for each in session.scalars(query.limit(limit + 1)).all()]

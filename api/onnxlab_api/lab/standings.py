@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import asdict, dataclass
 from datetime import datetime
 
-from sqlalchemy import ColumnElement, select
+from sqlalchemy import ColumnElement, Text, cast, select
 from sqlalchemy.orm import Session
 
 from onnxlab.inputs.plan import InputPlan, Scenario
@@ -15,7 +15,7 @@ from onnxlab.standings import Standing
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.lab.watch import identity
 from onnxlab_db.database import now
-from onnxlab_db.tables import ModelRow, RunRow, StandingRow
+from onnxlab_db.tables import FacetRow, ModelRow, RunRow, StandingRow
 
 _SETTING = {"runtime", "provider", "level", "threads", "provider_options", "session_options"}
 
@@ -77,18 +77,31 @@ def standings_of(
         )
 
 
+def _add_facets(session: Session, project_id: int, made: Collection[Standing]) -> None:
+    values = ((key, getattr(each, key)) for each in made for key in asdict(Filters()))
+    known = select(FacetRow.key, FacetRow.value).filter_by(project_id=project_id)
+    new = {(key, str(value)) for key, value in values if value is not None}
+    new -= {(key, value) for key, value in session.execute(known)}
+    session.add_all(FacetRow(project_id=project_id, key=key, value=value) for key, value in new)
+
+
 def record(session: Session, run: RunRow, found: Measurement) -> None:
-    ids = {each.digest: each.id for each in (run.model, *(rival.model for rival in run.rivals))}
-    built = [each.manifest.id for each in found.variants if each.manifest]
-    variants = (
-        select(ModelRow).filter_by(project_id=run.project_id).where(ModelRow.digest.in_(built))
-    )
-    ids |= {each.digest: each.id for each in session.scalars(variants)}
-    made = standings_of(run.id, found.results, found.inputs, found.environment, now(session))
-    for each in {(one.task, one.setting): one for one in made if one.model in ids}.values():
+    models = {each.digest: each for each in (run.model, *(rival.model for rival in run.rivals))}
+    for model in models.values():
+        model.listed |= run.kind not in ("check", "watch")
+    if built := [each.manifest.id for each in found.variants if each.manifest]:
+        query = select(ModelRow).filter_by(project_id=run.project_id)
+        models |= {
+            each.digest: each for each in session.scalars(query.where(ModelRow.digest.in_(built)))
+        }
+    every = standings_of(run.id, found.results, found.inputs, found.environment, now(session))
+    made = {(each.task, each.setting): each for each in every if each.model in models}.values()
+    _add_facets(session, run.project_id, made)
+    for each in made:
+        models[each.model].measured_at = each.at
         columns = {"pool", "inputs", "copies", "setting", "at", *asdict(Filters())}
         row = StandingRow(
-            model_id=ids[each.model],
+            model_id=models[each.model].id,
             method_version=found.environment.method_version,
             document=each.model_dump(mode="json"),
             **each.model_dump(include=columns),
@@ -99,20 +112,18 @@ def record(session: Session, run: RunRow, found: Measurement) -> None:
 def of_models(
     lab: Lab, project_id: int, models: Collection[str], filters: Filters | None = None
 ) -> list[Standing]:
-    query = select(StandingRow.document).join(ModelRow).where(*(filters or Filters()).conditions())
+    query = select(cast(StandingRow.document, Text)).join(ModelRow)
     query = query.where(ModelRow.project_id == project_id, ModelRow.digest.in_(models))
+    query = query.where(*(filters or Filters()).conditions())
     with lab.database.read() as session:
         found = session.scalars(query.order_by(StandingRow.inputs, StandingRow.setting))
-        return [Standing.model_validate(document) for document in found]
+        return [*map(Standing.model_validate_json, found)]
 
 
 def filter_choices(lab: Lab, project_id: int) -> dict[str, list[str]]:
-    """By the fields of `Filters`, the values that occur."""
-    keys = [*asdict(Filters())]
-    query = select(*(getattr(StandingRow, key) for key in keys)).distinct().join(ModelRow)
+    """By the fields of `Filters`, the values that have occurred."""
+    query = select(FacetRow.key, FacetRow.value).filter_by(project_id=project_id)
     with lab.database.read() as session:
-        rows = session.execute(query.where(ModelRow.project_id == project_id)).all()
-    return {
-        key: [*map(str, sorted({row[place] for row in rows} - {None}))]
-        for place, key in enumerate(keys)
-    }
+        rows = session.execute(query).all()
+    rows = sorted(rows, key=lambda row: row.value.zfill(20 * (row.key == "batch")))
+    return {key: [row.value for row in rows if row.key == key] for key in asdict(Filters())}

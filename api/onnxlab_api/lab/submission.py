@@ -110,7 +110,7 @@ def request_for(
     session: Session, project_id: int, kind: Kind, new: NewRun, real_samples: SampleSet | None
 ) -> Request:
     model = find_model(session, project_id, new.model)
-    file_name = new.file_name or model.manifest["graph"]
+    file_name = new.file_name or model.file_name
     return Request(project_id, kind, model, file_name, new.spec, real_samples)
 
 

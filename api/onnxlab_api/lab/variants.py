@@ -62,12 +62,11 @@ def register(lab: Lab, attempt_id: str, measurement: Measurement) -> None:
         with lab.database.write() as session:
             model = models.find_model(session, project_id, added.id)
             if model.origin is None and added.id != run.model.id:
-                model.origin = origin.model_dump()
+                model.origin, model.original_id = origin.model_dump(), run.model.id
 
 
 def of_model(lab: Lab, project_id: int, model_id: str) -> VariantList:
-    query = select(ModelRow).filter_by(project_id=project_id)
-    query = query.where(ModelRow.origin[("original", "id")].as_string() == model_id)
+    query = select(ModelRow).filter_by(project_id=project_id, original_id=model_id)
     with lab.database.read() as session:
         models.find_model(session, project_id, model_id)
         rows = session.scalars(query.order_by(ModelRow.id.desc()).limit(_MOST_LISTED)).all()

@@ -8,6 +8,7 @@ from onnxlab.alerts import Alert, AlertPage, AlertState
 from onnxlab.gate.documents import NewAcceptance
 from onnxlab_api.lab.alerts import triage
 from onnxlab_api.routes.dependencies import Submitter, TheLab, Viewer
+from onnxlab_api.routes.paging import Cursor, Limit
 
 router = APIRouter(prefix="/alerts", tags=["alerts"])
 
@@ -18,8 +19,8 @@ def list_alerts(
     caller: Viewer,
     state: Annotated[list[AlertState] | None, Query(description="Repeat it for several.")] = None,
     name: str | None = None,
-    limit: Annotated[int, Query(ge=1, le=200)] = 50,
-    before: str | None = None,
+    limit: Limit = 50,
+    before: Cursor = None,
 ) -> AlertPage:
     return triage.list_alerts(lab, caller.project_id, limit, before, state or (), name)
 

@@ -5,13 +5,14 @@ from fastapi import APIRouter
 from onnxlab.hosts import HostInfo, HostList, NewPrice
 from onnxlab_api.lab import fleet
 from onnxlab_api.routes.dependencies import Admin, TheLab, Viewer
+from onnxlab_api.routes.paging import Cursor, Limit
 
 router = APIRouter(tags=["hosts"])
 
 
 @router.get("/hosts")
-def list_hosts(lab: TheLab, caller: Viewer) -> HostList:
-    return fleet.list_hosts(lab, caller)
+def list_hosts(lab: TheLab, caller: Viewer, limit: Limit = 25, after: Cursor = None) -> HostList:
+    return fleet.list_hosts(lab, caller, limit, after)
 
 
 @router.get("/hosts/{host}")

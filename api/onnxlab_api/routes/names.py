@@ -1,8 +1,6 @@
 """Names, with their versions, policies and pins."""
 
-from typing import Annotated
-
-from fastapi import APIRouter, Query, Request
+from fastapi import APIRouter, Request
 from fastapi.concurrency import run_in_threadpool
 from pydantic import ValidationError
 
@@ -21,6 +19,7 @@ from onnxlab.spec_file import read_spec
 from onnxlab_api.lab import names, samples
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.routes.dependencies import Submitter, TheLab, Viewer
+from onnxlab_api.routes.paging import Cursor, Limit
 from onnxlab_api.routes.submitting import FILES, SPEC_FIELD, request_bodies
 from onnxlab_api.routes.uploads import is_form, read_form
 
@@ -35,8 +34,8 @@ _POLICY_BODIES = request_bodies(
 
 
 @router.get("")
-def list_names(lab: TheLab, caller: Viewer) -> NameList:
-    return names.list_names(lab, caller.project_id)
+def list_names(lab: TheLab, caller: Viewer, limit: Limit = 25, after: Cursor = None) -> NameList:
+    return names.list_names(lab, caller.project_id, limit, after)
 
 
 @router.get("/{name}")
@@ -49,8 +48,8 @@ def list_versions(
     lab: TheLab,
     caller: Viewer,
     name: Name,
-    limit: Annotated[int, Query(ge=1, le=200)] = 50,
-    before: str | None = None,
+    limit: Limit = 50,
+    before: Cursor = None,
 ) -> VersionPage:
     return names.list_versions(lab, caller.project_id, name, limit, before)
 

@@ -9,6 +9,7 @@ from onnxlab.results import Samples
 from onnxlab.runs import NewRun, Run, RunPage
 from onnxlab_api.lab import runs, submission
 from onnxlab_api.routes.dependencies import Submitter, TheLab, Viewer
+from onnxlab_api.routes.paging import Cursor, Limit
 from onnxlab_api.routes.submitting import Key, Reader
 
 router = APIRouter(tags=["runs"])
@@ -38,8 +39,8 @@ def check_room(lab: TheLab, caller: Submitter, upload_bytes: int = 0) -> None:
 def list_runs(
     lab: TheLab,
     caller: Viewer,
-    limit: Annotated[int, Query(ge=1, le=200)] = 50,
-    before: str | None = None,
+    limit: Limit = 50,
+    before: Cursor = None,
 ) -> RunPage:
     return runs.list_runs(lab, caller.project_id, limit, before)
 

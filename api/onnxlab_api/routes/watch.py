@@ -14,6 +14,7 @@ from onnxlab.series import (
 )
 from onnxlab_api.lab.watch import history, remeasuring, schedules
 from onnxlab_api.routes.dependencies import Submitter, TheLab, Viewer
+from onnxlab_api.routes.paging import Cursor
 
 router = APIRouter(tags=["watch"])
 
@@ -22,8 +23,10 @@ Before = Annotated[int | None, Query(ge=1, lt=2**31)]
 
 
 @router.get("/watches")
-def list_schedules(lab: TheLab, caller: Viewer) -> ScheduleList:
-    return schedules.list_schedules(lab, caller.project_id)
+def list_schedules(
+    lab: TheLab, caller: Viewer, limit: Limit = 25, after: Cursor = None
+) -> ScheduleList:
+    return schedules.list_schedules(lab, caller.project_id, limit, after)
 
 
 @router.put("/names/{name}/watch")

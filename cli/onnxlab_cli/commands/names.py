@@ -48,13 +48,12 @@ def names(context: typer.Context, form: FormatOption = Format.TABLE) -> None:
 @app.command("list")
 def list_names(form: FormatOption = Format.TABLE) -> None:
     """List names, with their baselines."""
-    from onnxlab.names import NameList
     from onnxlab.report.names import names_section
     from onnxlab_cli.embedded import lab_client
     from onnxlab_cli.output import print_listing
 
     with lab_client() as client:
-        found = client.lab.ask(NameList, "GET", "/names")
+        found = client.names()
     print_listing(found, names_section(found), form)
 
 

@@ -68,12 +68,11 @@ def off(name: NameArgument) -> None:
 def list_schedules(form: FormatOption = Format.TABLE) -> None:
     """List the schedules."""
     from onnxlab.report.series import schedules_section
-    from onnxlab.series import ScheduleList
     from onnxlab_cli.embedded import lab_client
     from onnxlab_cli.output import print_listing
 
     with lab_client() as client:
-        found = client.lab.ask(ScheduleList, "GET", "/watches")
+        found = client.schedules()
     print_listing(found, schedules_section(found), form)
 
 

@@ -12,6 +12,7 @@ from onnxlab.report.verdict import short_commit
 from onnxlab_api.lab.access import Caller
 from onnxlab_api.lab.alerts import triage
 from onnxlab_api.routes.dependencies import TheLab, Viewer
+from onnxlab_dashboards.pages.paging import other_pages
 from onnxlab_dashboards.panels import cells, listings
 from onnxlab_dashboards.rendering import respond
 from onnxlab_dashboards.sheets import panel_of, said
@@ -40,7 +41,7 @@ def alerts_page(
     form = Form([Field("state", "State", "select", state, {s: s for s in _STATES})], steers=True)
     empty = "There are no such alerts. One opens when `onnxlab check` finds that a regression has "
     empty += "landed, or when a watch confirms a change."
-    older = listings.older(href("alerts", state=state, before=found.next), exists=found.next)
+    older = other_pages(request, "before", found.next)
     listed = Panel("alerts", "", [listings.alerts_sheet(found.alerts, empty), older])
     return respond(request, Page("Alerts", [Panel("filters", "", [form]), listed], live_s=_LIVE_S))
 

@@ -1,23 +1,24 @@
 """The lab's hosts, side by side and one by one."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from fastapi import APIRouter, Request, Response
 
 from onnxlab.hosts import HostInfo
 from onnxlab.report import hardware
 from onnxlab.report.alerts import hardware as hardware_text
-from onnxlab.report.listings import local_time
+from onnxlab.report.listings import local_time, time_left
 from onnxlab.report.outline import Line
 from onnxlab.report.wording import ABSENT, counted, figure
-from onnxlab_api.lab import catalog, fleet, runs, standings
+from onnxlab_api.lab import catalog, fleet, standings
 from onnxlab_api.lab.access import Caller
 from onnxlab_api.lab.context import Lab
+from onnxlab_api.lab.fleet import Activity
 from onnxlab_api.routes.dependencies import TheLab, Viewer
 from onnxlab_dashboards import charts
+from onnxlab_dashboards.pages.paging import other_pages
 from onnxlab_dashboards.panels import cells, heat_map
-from onnxlab_dashboards.panels.listings import job_status
 from onnxlab_dashboards.rendering import respond
 from onnxlab_dashboards.sheets import parts_of, said
 from onnxlab_dashboards.view import (
@@ -35,21 +36,22 @@ from onnxlab_dashboards.view import (
     href,
 )
 
-_MOST_MODELS = 50
+_PER_PAGE = 25
+_MOST_MODELS = 20
 _LIVE_S = 15
 
 router = APIRouter(prefix="/hosts")
 
 
-def _job(lab: Lab, caller: Caller, host: HostInfo) -> Cell:
-    if not host.run:
+def _job(host: HostInfo, activities: Mapping[str, Activity]) -> Cell:
+    if not (host.run and host.id in activities):
         return Cell("another project's" if host.state in ("busy", "draining") else ABSENT)
-    run = runs.get_run(lab, caller.project_id, host.run)
-    status = next((job_status(job) for job in run.jobs if job.host == host.name), "")
-    return Cell(run.name or run.model.file_name, url=href("runs", run.id), note=status)
+    subject, progress = activities[host.id]
+    status = progress.stage + time_left(progress) if progress else "starting"
+    return Cell(subject, url=href("runs", host.run), note=status)
 
 
-def _row(lab: Lab, caller: Caller, host: HostInfo) -> list[Cell]:
+def _row(host: HostInfo, activities: Mapping[str, Activity]) -> list[Cell]:
     calibrations = host.survey.calibrations if host.survey else []
     noise = next((each.noise_pct for each in calibrations if each.provider == "cpu"), None)
     seen = f"seen {local_time(host.last_seen_at)}" if host.state == "offline" else ""
@@ -59,7 +61,7 @@ def _row(lab: Lab, caller: Caller, host: HostInfo) -> list[Cell]:
     runtimes = ", ".join(f"{each.name} {each.version or 'broken'}" for each in host.runtimes)
     return [
         Cell(host.name, url=href("hosts", host.id), note=labels),
-        *(cells.word(host.state, seen), _job(lab, caller, host)),
+        *(cells.word(host.state, seen), _job(host, activities)),
         Cell(hardware_text(host.profile), note=size),
         Cell(", ".join(providers) or ABSENT, note=runtimes),
         Cell(ABSENT if noise is None else f"{noise:.1f}%", noise),
@@ -93,7 +95,8 @@ def _surveys(hosts: list[HostInfo]) -> Iterator[Panel]:
     yield Panel("calibration", calibration.title, parts_of(calibration))
 
 
-def _shared(lab: Lab, caller: Caller, hosts: list[HostInfo]) -> Panel:
+def _shared(lab: Lab, caller: Caller) -> Panel:
+    hosts = fleet.all_hosts(lab, caller)
     models = catalog.measured_models(lab, caller.project_id, _MOST_MODELS)
     found = standings.of_models(lab, caller.project_id, [each.id for each in models])
     pools = defaultdict(set)
@@ -111,14 +114,15 @@ def _shared(lab: Lab, caller: Caller, hosts: list[HostInfo]) -> Panel:
 
 
 @router.get("")
-def hosts_page(lab: TheLab, caller: Viewer, request: Request) -> Response:
-    hosts = fleet.list_hosts(lab, caller).hosts
+def hosts_page(lab: TheLab, caller: Viewer, request: Request, after: str | None = None) -> Response:
+    page = fleet.list_hosts(lab, caller, _PER_PAGE, after)
+    hosts, activities = page.hosts, fleet.activities(lab, page.hosts)
     header = ["host", "state", "job", "hardware", "providers", "noise", "price an hour"]
     url = lab.public_url or str(request.base_url).rstrip("/")
     empty = f"No host has joined. On one, set ONNXLAB_URL to {url} and run `onnxlab worker`."
-    sheet = Sheet(header, [_row(lab, caller, host) for host in hosts], frozenset({5, 6}), empty)
-    panels = [Panel("hosts", "", [sheet])]
-    panels += [*_surveys(hosts), _shared(lab, caller, hosts)] if hosts else []
+    sheet = Sheet(header, [_row(host, activities) for host in hosts], frozenset({5, 6}), empty)
+    panels = [Panel("hosts", "", [sheet, other_pages(request, "after", page.next)])]
+    panels += [*_surveys(hosts), _shared(lab, caller)] if hosts else []
     return respond(request, Page("Hosts", panels, live_s=_LIVE_S))
 
 
@@ -153,7 +157,7 @@ def host_page(lab: TheLab, caller: Viewer, request: Request, name: str) -> Respo
         )
         panels.append(Panel("price", "Price", [Form([price], save), unit]))
     facts = [Cell(hardware_text(host.profile)), *(Cell(f"{k}={v}") for k, v in host.labels.items())]
-    facts += [_job(lab, caller, host)] if host.run else []
+    facts += [_job(host, fleet.activities(lab, [host]))] if host.run else []
     forms = _forms(host) if admin else []
     page = Page(host.name, panels, cells.word(host.state), facts, forms=forms, live_s=_LIVE_S)
     return respond(request, page)

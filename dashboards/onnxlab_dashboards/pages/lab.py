@@ -17,14 +17,14 @@ from onnxlab_api.lab.alerts import triage
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.lab.standings import Filters
 from onnxlab_api.routes.dependencies import TheLab, Viewer
-from onnxlab_dashboards.pages.paging import PageNumber, other_pages
+from onnxlab_dashboards.pages.paging import other_pages
 from onnxlab_dashboards.panels import heat_map, listings
 from onnxlab_dashboards.panels.heat_map import METRICS, Grid, Metric
 from onnxlab_dashboards.rendering import respond
 from onnxlab_dashboards.sheets import said
 from onnxlab_dashboards.view import Cell, Field, Form, Link, Links, Page, Panel, Part, href
 
-_MODELS = 30
+_MODELS = 20
 _IN_SIGHT = 5
 _LIVE_S = 15
 _NOTHING_YET = "Nothing has been measured. Choose New run, or run `onnxlab bench model.onnx`."
@@ -93,12 +93,11 @@ def lab_page(
     batch: Annotated[int | None, Query(ge=0, lt=2**31)] = None,
     search: str = "",
     target: str = "",
-    page: PageNumber = 1,
+    before: str | None = None,
 ) -> Response:
     project_id, filters = caller.project_id, Filters(provider, level, precision, batch)
-    place = _MODELS + 1, (page - 1) * _MODELS
-    listed = catalog.measured_models(lab, project_id, *place, search.strip(), filters)
-    models, hosts = listed[:_MODELS], fleet.list_hosts(lab, caller).hosts
+    listed = catalog.measured_models(lab, project_id, _MODELS + 1, before, search.strip(), filters)
+    models, hosts = listed[:_MODELS], fleet.all_hosts(lab, caller)
     found = standings.of_models(lab, project_id, [each.id for each in models], filters)
     grid, choices = Grid(models, found, hosts, metric), standings.filter_choices(lab, project_id)
     measured, may_run = any(choices.values()), "submitter" in caller.roles
@@ -111,7 +110,7 @@ def lab_page(
         about += "A row has one version, one set of inputs and one treatment of host copies. "
         about += _ABOUT[metric]
         parts += [*[heat_map.LEGEND] * (len(grid.pools) > 1), said(about)]
-    parts.append(other_pages(request, page, more=bool(listed[_MODELS:])))
+    parts.append(other_pages(request, "before", models[-1].id if listed[_MODELS:] else None))
     panels = [*_in_sight(lab, caller)]
     panels += [Panel("filters", "", [_filters(request, choices, metric)])] * measured
     if (target_ms := _target_ms(target)) and found:

@@ -7,6 +7,7 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import RedirectResponse
 
 from onnxlab.errors import InputError
+from onnxlab.names import NameInfo
 from onnxlab.report import series as worded
 from onnxlab.report.inspection import model_outline, size_text
 from onnxlab.report.wording import ABSENT
@@ -17,7 +18,7 @@ from onnxlab_api.lab.access import Caller
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.lab.watch import history
 from onnxlab_api.routes.dependencies import TheLab, Viewer
-from onnxlab_dashboards.pages.paging import PageNumber, other_pages
+from onnxlab_dashboards.pages.paging import other_pages
 from onnxlab_dashboards.panels import cells, listings
 from onnxlab_dashboards.panels.heat_map import Grid, heat_map
 from onnxlab_dashboards.panels.history import history_chart, points_sheet, versions_sheet
@@ -28,6 +29,7 @@ from onnxlab_dashboards.sheets import panel_of, parts_of, said
 from onnxlab_dashboards.view import Cell, Field, Form, Link, Page, Panel, Part, Sheet, href
 
 _PER_PAGE = 50
+_NAMES_PER_PAGE = 25
 _MOST_VERSIONS = 200
 _MOST_POINTS = 500
 
@@ -50,9 +52,9 @@ def model_frame(entry: ModelEntry, caller: Caller, tab: str, panels: list[Panel]
     return Page(title, panels, badge, about, tabs)
 
 
-def _names_sheet(lab: Lab, project_id: int, search: str) -> Sheet:
+def _names_sheet(found: list[NameInfo]) -> Sheet:
     rows = []
-    for info in names.list_names(lab, project_id).names:
+    for info in found:
         own = [
             [
                 Cell(each.target_branch),
@@ -62,19 +64,24 @@ def _names_sheet(lab: Lab, project_id: int, search: str) -> Sheet:
             ]
             for each in info.baselines
         ]
-        if search.lower() in info.name:
-            name = Cell(info.name, url=href("names", info.name))
-            rows += [[name, *row] for row in own or [[Cell(ABSENT)] * 4]]
+        name = Cell(info.name, url=href("names", info.name))
+        rows += [[name, *row] for row in own or [[Cell(ABSENT)] * 4]]
     empty = "A name keeps a model's versions. Start one with `onnxlab check MODEL --name NAME`."
-    return Sheet(["name", "branch", "baseline", "since", "pinned"], rows, empty=empty, most=25)
+    return Sheet(["name", "branch", "baseline", "since", "pinned"], rows, empty=empty)
 
 
 @router.get("/models")
 def models_page(
-    lab: TheLab, caller: Viewer, request: Request, search: str = "", page: PageNumber = 1
+    lab: TheLab,
+    caller: Viewer,
+    request: Request,
+    search: str = "",
+    before: str | None = None,
+    after: str | None = None,
 ) -> Response:
-    place = _PER_PAGE + 1, (page - 1) * _PER_PAGE
-    found = catalog.list_models(lab, caller.project_id, *place, search.strip())
+    found = catalog.list_models(lab, caller.project_id, _PER_PAGE + 1, before, search.strip())
+    named = names.list_names(lab, caller.project_id, _NAMES_PER_PAGE, after, search.strip())
+    older = other_pages(request, "before", found[-2].id if found[_PER_PAGE:] else None)
     rows = [
         [
             *(cells.model(each), Cell(each.file_name)),
@@ -89,10 +96,10 @@ def models_page(
     )
     panels = [
         Panel("filters", "", [form]),
-        Panel("names", "Names", [_names_sheet(lab, caller.project_id, search.strip())]),
         Panel(
-            "models", "Uploads", [sheet, other_pages(request, page, more=bool(found[_PER_PAGE:]))]
+            "names", "Names", [_names_sheet(named.names), other_pages(request, "after", named.next)]
         ),
+        Panel("models", "Uploads", [sheet, older]),
     ]
     return respond(request, Page("Models", panels))
 
@@ -138,7 +145,7 @@ def model_page(
     name: str | None = None,
     series: Annotated[int | None, Query(ge=1, lt=2**31)] = None,
 ) -> Response:
-    project_id, hosts = caller.project_id, fleet.list_hosts(lab, caller).hosts
+    project_id, hosts = caller.project_id, fleet.all_hosts(lab, caller)
     entry = catalog.get_entry(lab, project_id, model_id)
     found = standings.of_models(lab, project_id, [entry.id])
     name = name or (entry.version.name if entry.version else None)

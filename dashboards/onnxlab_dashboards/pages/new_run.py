@@ -142,7 +142,7 @@ def new_run_page(lab: TheLab, caller: Submitter, request: Request, model: str = 
     if not model:
         return respond(request, _upload_page(lab, caller))
     entry = catalog.get_entry(lab, caller.project_id, model)
-    hosts = fleet.list_hosts(lab, caller).hosts
+    hosts = fleet.all_hosts(lab, caller)
     try:
         usual = inspections.plan_model(lab, caller.project_id, entry.id, Spec())
     except InputError:  # The preview says why.

@@ -1,16 +1,16 @@
-"""Pages of a list that is asked for by number."""
+"""Links along a list that is read by cursor."""
 
-from typing import Annotated
-
-from fastapi import Query, Request
+from fastapi import Request
 
 from onnxlab_dashboards.view import Link, Links
 
-PageNumber = Annotated[int, Query(ge=1, le=10**6)]
 
-
-def other_pages(request: Request, page: int, *, more: bool) -> Links:
-    def link(text: str, number: int) -> Link:
-        return Link(text, f"?{request.url.include_query_params(page=number).query}")
-
-    return Links([*[link("Newer", page - 1)] * (page > 1), *[link("Older", page + 1)] * more])
+def other_pages(request: Request, key: str, cursor: str | None) -> Links:
+    """`cursor` is that of the next page, if there is one. `key` is `before` in a list by age, and
+    `after` in one by name."""
+    first, more = ("Newest", "Older") if key == "before" else ("First", "More")
+    links = [Link(first, f"?{request.url.remove_query_params(key).query}")]
+    links *= key in request.query_params
+    if cursor:
+        links.append(Link(more, f"?{request.url.include_query_params(**{key: cursor}).query}"))
+    return Links(links)

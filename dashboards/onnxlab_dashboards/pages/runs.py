@@ -14,6 +14,7 @@ from onnxlab_api.lab.access import Caller
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.routes.dependencies import TheLab, Viewer
 from onnxlab_dashboards.commands import given_keys
+from onnxlab_dashboards.pages.paging import other_pages
 from onnxlab_dashboards.panels import listings
 from onnxlab_dashboards.panels.run import charted, run_page
 from onnxlab_dashboards.rendering import respond
@@ -80,7 +81,7 @@ def runs_page(
     options = {"all": "all", "open": "running or waiting", "failed": "failed"}
     form = Form([Field("state", "State", "select", state, options)], steers=True)
     empty = "There are no such runs. Choose New run, or run `onnxlab bench model.onnx`."
-    older = listings.older(href("runs", state=state, before=found.next), exists=found.next)
+    older = other_pages(request, "before", found.next)
     panels = [Panel("filters", "", [form])]
     panels.append(Panel("runs", "", [listings.runs_sheet(found.runs, empty), older]))
     return respond(request, Page("Runs", panels, live_s=10))

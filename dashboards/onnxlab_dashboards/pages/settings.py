@@ -19,10 +19,13 @@ from onnxlab_api.lab.access import Caller
 from onnxlab_api.lab.alerts import channels
 from onnxlab_api.lab.watch import schedules
 from onnxlab_api.routes.dependencies import Submitter, TheLab, Viewer
+from onnxlab_dashboards.pages.paging import other_pages
 from onnxlab_dashboards.panels import access, cells
 from onnxlab_dashboards.rendering import respond
 from onnxlab_dashboards.sheets import said
 from onnxlab_dashboards.view import Action, Cell, Field, Form, Page, Panel, Part, Sheet, href
+
+_PER_PAGE = 25
 
 router = APIRouter(prefix="/settings")
 
@@ -46,7 +49,7 @@ def _names_sheet(found: list[NameInfo], watched: dict[str, Schedule]) -> Sheet:
         name = Cell(info.name, url=f"{href('settings', name=info.name)}#policy")
         rows.append([name, Cell(", ".join(_policy_keys(info)) or "the defaults"), *timing])
     empty = "There are no names. Start one with `onnxlab check MODEL --name NAME`."
-    return Sheet(["name", "its policy sets", "measured every", "next"], rows, empty=empty, most=25)
+    return Sheet(["name", "its policy sets", "measured every", "next"], rows, empty=empty)
 
 
 def _of_name(info: NameInfo, schedule: Schedule | None, caller: Caller) -> Iterator[Panel]:
@@ -73,15 +76,24 @@ def _of_name(info: NameInfo, schedule: Schedule | None, caller: Caller) -> Itera
 
 
 @router.get("")
-def settings_page(lab: TheLab, caller: Viewer, request: Request, name: str = "") -> Response:
+def settings_page(
+    lab: TheLab, caller: Viewer, request: Request, name: str = "", after: str | None = None
+) -> Response:
     project_id = caller.project_id
-    watched = {each.name: each for each in schedules.list_schedules(lab, project_id).schedules}
-    sheet = _names_sheet(names.list_names(lab, project_id).names, watched)
+    named = names.list_names(lab, project_id, _PER_PAGE, after)
+    watched = schedules.list_schedules(lab, project_id, _PER_PAGE, after).schedules
+    sheet = _names_sheet(named.names, {each.name: each for each in watched})
     hint = said("Choose a name to see its policy and its schedule.") if sheet.rows else []
-    panels = [Panel("names", "Policies and schedules", [sheet, hint])]
+    panels = [
+        Panel(
+            "names",
+            "Policies and schedules",
+            [sheet, other_pages(request, "after", named.next), hint],
+        )
+    ]
     if name:
         info = names.get_name(lab, project_id, name)
-        panels += _of_name(info, watched.get(info.name), caller)
+        panels += _of_name(info, schedules.get_schedule(lab, project_id, name), caller)
     if "admin" in caller.roles:
         issued = tokens.list_tokens(lab, caller).tokens
         panels += access.channel_panels(channels.list_channels(lab, project_id).channels)

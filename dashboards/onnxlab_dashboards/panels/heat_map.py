@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Literal
 
 from onnxlab.hosts import HostInfo
@@ -172,7 +172,9 @@ def heat_map(grid: Grid, empty: str, *, may_run: bool, **asked: str | None) -> S
                 row.append(Cell("not measured", tone="quiet"))
         rows.append(row)
     header = ["model", "inputs", *grid.pools.values()]
-    return Sheet(header, rows, frozenset(range(2, len(header))), empty, export=[*_exported(grid)])
+    return Sheet(
+        header, rows, frozenset(range(2, len(header))), empty, export=partial(_exported, grid)
+    )
 
 
 def _meets(standing: Standing, target_ms: float) -> bool:

@@ -4,15 +4,11 @@ from collections.abc import Sequence
 
 from onnxlab.alerts import AlertSummary
 from onnxlab.report.alerts import change
-from onnxlab.report.listings import waiting_text
+from onnxlab.report.listings import time_left, waiting_text
 from onnxlab.report.wording import ABSENT
 from onnxlab.runs import Job, Run, RunSummary
 from onnxlab_dashboards.panels import cells
-from onnxlab_dashboards.view import Cell, Link, Links, Sheet, href
-
-
-def older(url: str, *, exists: object) -> Links:
-    return Links([Link("Older", url)] if exists else [])
+from onnxlab_dashboards.view import Cell, Sheet, href
 
 
 def _subject(run: RunSummary) -> Cell:
@@ -38,8 +34,7 @@ def job_status(job: Job) -> str:
         return waiting_text(job.waiting)
     if job.state != "running" or not job.progress:
         return f"{job.state} on {job.host}" if job.host else job.state
-    left = "" if job.progress.eta_s is None else f", about {job.progress.eta_s:.0f} s left"
-    return f"{job.progress.stage} on {job.host}{left}"
+    return f"{job.progress.stage} on {job.host}{time_left(job.progress)}"
 
 
 def queue_sheet(runs: Sequence[Run]) -> Sheet:

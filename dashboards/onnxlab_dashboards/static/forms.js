@@ -7,7 +7,7 @@ const csrf = document.querySelector("meta[name=csrf]").content;
 function query(form) {
   const parameters = new URLSearchParams(location.search);
   for (const { name } of form.elements) parameters.delete(name);
-  for (const name of ["page", "before"]) parameters.delete(name);
+  for (const name of ["before", "after"]) parameters.delete(name);
   for (const [name, value] of new FormData(form)) if (value) parameters.append(name, value);
   return parameters.size ? `?${parameters}` : "";
 }

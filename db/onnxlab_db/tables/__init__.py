@@ -15,6 +15,7 @@ from onnxlab_db.tables.names import AcceptanceRow, NameRow, VersionRow
 from onnxlab_db.tables.runs import (
     AttemptRow,
     ComparisonRow,
+    FacetRow,
     JobRow,
     ResultRow,
     RivalRow,
@@ -29,6 +30,7 @@ __all__ = [
     "AttemptState",
     "Base",
     "ComparisonRow",
+    "FacetRow",
     "FileRow",
     "HostRow",
     "JobRow",

@@ -5,6 +5,7 @@ from datetime import datetime
 from sqlalchemy import (
     BigInteger,
     ForeignKey,
+    Index,
     UniqueConstraint,
 )
 from sqlalchemy.orm import Mapped, mapped_column, relationship
@@ -68,11 +69,15 @@ class FileRow(Base):
 
 class ModelRow(Base):
     __tablename__ = "models"
-    __table_args__ = (UniqueConstraint("project_id", "digest"),)
+    __table_args__ = (
+        UniqueConstraint("project_id", "digest"),
+        Index(None, "project_id", "listed", "measured_at"),
+    )
 
     id: Mapped[int] = mapped_column(primary_key=True)
     project_id: Mapped[int] = mapped_column(ForeignKey("projects.id"))
     digest: Mapped[str]
+    file_name: Mapped[str]
     size_bytes: Mapped[int] = mapped_column(BigInteger)
     manifest: Mapped[Json]
     signature: Mapped[list[Json]]
@@ -80,6 +85,12 @@ class ModelRow(Base):
     """Retention never removes its files."""
     origin: Mapped[Json | None]
     """Of a variant: the model that it was built from, and how."""
+    original_id: Mapped[str | None] = mapped_column(index=True)
+    """That model's digest."""
+    listed: Mapped[bool] = mapped_column(default=False)
+    """Somebody measured it for its own sake, and not only as a version of a name."""
+    measured_at: Mapped[datetime | None]
+    """Of its latest standing."""
     created_at: Mapped[datetime]
 
 
@@ -91,7 +102,7 @@ class HostRow(Base):
     pool: Mapped[str]
     profile: Mapped[Json]
     runtimes: Mapped[list[Json]]
-    survey: Mapped[Json | None]
+    survey: Mapped[Json | None] = mapped_column(deferred=True)
     survey_asked: Mapped[bool] = mapped_column(default=False)
     labels: Mapped[Json]
     hourly_price: Mapped[float | None]

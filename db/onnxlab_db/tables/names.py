@@ -29,7 +29,7 @@ class VersionRow(Base):
     """Ids rise in the order of submission."""
 
     __tablename__ = "versions"
-    __table_args__ = (Index(None, "name_id", "target_branch", "id"),)
+    __table_args__ = (Index(None, "name_id", "target_branch", "id"), Index(None, "name_id", "id"))
 
     id: Mapped[int] = mapped_column(primary_key=True)
     name_id: Mapped[int] = mapped_column(ForeignKey("names.id"))
@@ -44,8 +44,9 @@ class VersionRow(Base):
     overrides: Mapped[Json]
     """The keys of a spec that its check laid over the policy."""
     baseline_since: Mapped[datetime | None]
-    """A target branch's baseline is the last of its versions that has this."""
-    pinned: Mapped[bool] = mapped_column(default=False)
+    is_baseline: Mapped[bool] = mapped_column(default=False, index=True)
+    """It is the last of its target branch's versions that became one."""
+    pinned: Mapped[bool] = mapped_column(default=False, index=True)
 
     name: Mapped[NameRow] = relationship(lazy="joined", innerjoin=True)
     run: Mapped[RunRow] = relationship(back_populates="version")

@@ -25,12 +25,14 @@ class RunRow(Base):
     __tablename__ = "runs"
     __table_args__ = (
         Index(None, "project_id", "created_at", "id"),
+        Index(None, "project_id", "state", "created_at"),
+        Index(None, "model_id", "created_at"),
         UniqueConstraint("project_id", "idempotency_key"),
     )
 
     id: Mapped[Id]
     project_id: Mapped[int] = mapped_column(ForeignKey("projects.id"))
-    model_id: Mapped[int] = mapped_column(ForeignKey("models.id"), index=True)
+    model_id: Mapped[int] = mapped_column(ForeignKey("models.id"))
     kind: Mapped[Kind]
     file_name: Mapped[str]
     spec: Mapped[Json]
@@ -166,3 +168,13 @@ class StandingRow(Base):
     batch: Mapped[int | None] = mapped_column(BigInteger)
     at: Mapped[datetime]
     document: Mapped[Json]
+
+
+class FacetRow(Base):
+    """A value by which a project's standings can be filtered."""
+
+    __tablename__ = "facets"
+
+    project_id: Mapped[int] = mapped_column(ForeignKey("projects.id"), primary_key=True)
+    key: Mapped[str] = mapped_column(primary_key=True)
+    value: Mapped[str] = mapped_column(primary_key=True)

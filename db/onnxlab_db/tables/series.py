@@ -108,6 +108,7 @@ class ScheduleRow(Base):
     problem: Mapped[Json | None]
 
     name: Mapped[NameRow] = relationship(lazy="joined", innerjoin=True)
+    last_run: Mapped[RunRow | None] = relationship(viewonly=True)
 
 
 class WatchRunRow(Base):

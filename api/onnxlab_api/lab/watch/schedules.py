@@ -3,7 +3,7 @@
 from datetime import timedelta
 
 from sqlalchemy import delete, select
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import selectinload
 
 from onnxlab.document import Notice
 from onnxlab.series import NewSchedule, Schedule, ScheduleList
@@ -21,19 +21,18 @@ _NO_SERVER = Notice(
 )
 
 
-def _problem(session: Session, row: ScheduleRow) -> Notice | None:
-    run = session.get(RunRow, row.last_run_id) if row.last_run_id else None
-    errors = [row.problem, *(job.error for job in (run.jobs if run else ()))]
+def _problem(row: ScheduleRow) -> Notice | None:
+    errors = [row.problem, *(job.error for job in (row.last_run.jobs if row.last_run else ()))]
     return next((Notice(**error) for error in errors if error), None)
 
 
-def _document(lab: Lab, session: Session, row: ScheduleRow) -> Schedule:
+def _document(lab: Lab, row: ScheduleRow) -> Schedule:
     return Schedule(
         name=row.name.name,
         every_s=row.every_s,
         due_at=row.due_at,
         last_run=row.last_run_id,
-        problem=_NO_SERVER if lab.transient else _problem(session, row),
+        problem=_NO_SERVER if lab.transient else _problem(row),
     )
 
 
@@ -46,7 +45,7 @@ def set_schedule(lab: Lab, caller: Caller, name: str, new: NewSchedule) -> Sched
         row.every_s = new.every
         row.due_at = min(row.due_at, now(session) + timedelta(seconds=new.every))
         session.add(row)
-        return _document(lab, session, row)
+        return _document(lab, row)
 
 
 def remove_schedule(lab: Lab, caller: Caller, name: str) -> None:
@@ -56,8 +55,17 @@ def remove_schedule(lab: Lab, caller: Caller, name: str) -> None:
         session.execute(delete(ScheduleRow).filter_by(name_id=owner.id))
 
 
-def list_schedules(lab: Lab, project_id: int) -> ScheduleList:
+def list_schedules(lab: Lab, project_id: int, limit: int, after: str | None = None) -> ScheduleList:
     query = select(ScheduleRow).join(ScheduleRow.name).filter_by(project_id=project_id)
+    query = query.where(NameRow.name > (after or "")).order_by(NameRow.name).limit(limit + 1)
+    query = query.options(selectinload(ScheduleRow.last_run).selectinload(RunRow.jobs))
     with lab.database.read() as session:
-        rows = session.scalars(query.order_by(NameRow.name)).all()
-        return ScheduleList(schedules=[_document(lab, session, row) for row in rows])
+        found = [_document(lab, row) for row in session.scalars(query)]
+    more = found[limit - 1].name if found[limit:] else None
+    return ScheduleList(schedules=found[:limit], next=more)
+
+
+def get_schedule(lab: Lab, project_id: int, name: str) -> Schedule | None:
+    with lab.database.read() as session:
+        row = session.get(ScheduleRow, names.find_name(session, project_id, name).id)
+        return _document(lab, row) if row else None
