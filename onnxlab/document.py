@@ -17,7 +17,7 @@ class Document(BaseModel):
     )
 
 
-class Strict(Document, extra="forbid"):
+class Strict(Document, extra="forbid", json_schema_serialization_defaults_required=False):
     """What users write: a misspelt key must not pass for a default."""
 
     @model_validator(mode="before")

@@ -184,6 +184,15 @@ class Spec(Strict):
     strict: bool = False
     """An undecided gate has the exit status 1."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_stray_load_keys(cls, data: Any) -> Any:
+        for key in data if isinstance(data, Mapping) else ():
+            if key in Load.model_fields:
+                also = ", or under `budgets`" * (key in Budget.model_fields)
+                raise ValueError(f"the key {key!r} belongs under `load`{also}")
+        return data
+
     @model_validator(mode="after")
     def _bound_cells(self) -> Self:
         axes = (

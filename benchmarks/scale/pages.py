@@ -17,7 +17,7 @@ def _routes(lab, api) -> dict[str, str]:
     baseline = get(f"/names/{_NAME}")["baselines"][0]["baseline"]
     check = get(f"/runs/{versions[0]['run']}")
     with lab.connect() as connection:
-        query = "SELECT id FROM runs WHERE kind = 'bench' ORDER BY created_at {} LIMIT 1 OFFSET 9"
+        query = "SELECT id FROM runs WHERE kind = 'bench' ORDER BY created_at {} LIMIT 1 OFFSET 1"
         bench, old = (connection.execute(query.format(o)).fetchone()[0] for o in ("DESC", "ASC"))
     ids = {
         "NAME": _NAME,

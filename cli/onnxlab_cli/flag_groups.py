@@ -144,7 +144,8 @@ class SpecFlags:
         list[str] | None, option("NAME=VALUES", "An input's values: 16000, 480,640 or 0..99.")
     ] = None
     effort: Annotated[
-        str | None, option("EFFORT", "quick (one round, no interval), normal or thorough.")
+        str | None,
+        option("EFFORT", "quick (for bench, one round and no interval), normal or thorough."),
     ] = None
     threshold: Annotated[
         str | None, option("PERCENT", "Smaller differences count as none. Default: 2%.")

@@ -18,19 +18,19 @@ class LoadFlags:
     ] = False
     rate: Annotated[list[str] | None, option("LIST", "Load: Poisson arrivals a second.")] = None
     max_rate_p99: Annotated[
-        float | None, option("MS", "Load: find the highest rate that keeps p99 within this.")
+        str | None, option("MS", "Load: find the highest rate that keeps p99 within this.")
     ] = None
     changing_shapes: Annotated[
         bool, typer.Option("--changing-shapes", help="Load: other shapes in each call.")
     ] = False
     sustained: Annotated[
-        float | None, option("SECONDS", "Load: a run with no pause, which shows throttling.")
+        str | None, option("SECONDS", "Load: a run with no pause, which shows throttling.")
     ] = None
     concurrency: Annotated[
         int | None, option("N", "Requests served at once at a rate, or sustained. Default: 1.")
     ] = None
     duration: Annotated[
-        float | None, option("SECONDS", "Of each other load scenario. Default: by --effort.")
+        str | None, option("SECONDS", "Of each other load scenario. Default: by --effort.")
     ] = None
 
     def keys(self) -> dict[str, Any]:

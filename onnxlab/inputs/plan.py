@@ -1,7 +1,7 @@
 """The input plan: recipes, with their reasons, from which every host makes the same tensors."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Literal
 
 from pydantic import Field
@@ -113,6 +113,12 @@ class InputPlan(Document):
     trials: int = 0
     """How many trial runs it took."""
     warnings: list[Notice] = Field(default_factory=list)
+
+    def mark_chosen(self, names: Collection[object], reason: str) -> None:
+        """These axes' sizes were given to the planner by onnxlab, and not by the user."""
+        inputs = (each for scenario in self.scenarios for each in scenario.inputs)
+        for axis in (axis for each in inputs for axis in each.free_axes if axis.name in names):
+            axis.reason = reason
 
 
 def shape_text(shape: Sequence[int]) -> str:

@@ -26,9 +26,7 @@ def with_several_shapes(feeds: Feeds, order: Order, replan: Callable[[Order], Fe
     varied = max(axes, key=lambda axis: axis.size)
     size = max(4, varied.size)
     feeds = replan(order.model_copy(update={"dims": {varied.name: [size // 4, size // 2, size]}}))
-    planned = (each for scenario in feeds.plan.scenarios for each in scenario.inputs)
-    for axis in (axis for each in planned for axis in each.free_axes if axis.name == varied.name):
-        axis.reason, axis.guessed = "one of three, so that the shapes change", True
+    feeds.plan.mark_chosen([varied.name], "one of three, so that the shapes change")
     return feeds
 
 

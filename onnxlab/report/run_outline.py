@@ -47,11 +47,21 @@ def group_sections(run: Run, group: Group) -> list[Section]:
     return sections(run, group.results, group.scenario, group.title)
 
 
+def unapplied(run: Run) -> list[Section]:
+    """One spec file may serve several commands, but a budget must not seem to have been kept."""
+    keys = run.spec.model_dump(include={"budgets", "max_drift", "objective"}, exclude_defaults=True)
+    if run.kind != "bench" or not keys:
+        return []
+    text = f"A benchmark only reports, so it left out: {', '.join(keys)}. See `tune` and `check`."
+    return [Section("Not applied", [[line(text, "warning")]])]
+
+
 def outline(run: Run) -> Iterator[Section]:
     if run.kind == "tune":
         yield from tuning.answer(run)
     elif run.kind != "bench":
         yield verdict.section(run)
+    yield from unapplied(run)
     for job in run.jobs:
         if not (job.inputs and job.environment):
             said = f"{job.error.message} {job.error.hint}" if job.error else f"It is {job.state}."

@@ -29,6 +29,8 @@ def _preamble(run: Run, best: Winner) -> Iterator[str]:
         yield _comment(
             f"The model is a variant: onnxlab download {run.id} --variant {result.variant}"
         )
+    for warning in best.job.inputs.warnings if best.job.inputs else ():
+        yield _comment(f"{warning.message} {warning.hint}")
     if best.finalist.batch > 1:
         shapes = ", ".join(f"{name}={shape_text(shape)}" for name, shape in result.shapes.items())
         yield _comment(f"It is fed {best.finalist.batch} items at once: {shapes}.")
@@ -101,9 +103,9 @@ def to_python(run: Run) -> str:
 
 def _sizes(run: Run, best: Winner) -> dict[str, Any]:
     given = run.spec.model_dump(mode="json", include={"dims", "shapes", "values"})
-    if best.tuning.objective in ("latency", "memory") or run.real_samples:
-        return given
     assert best.job.inputs
+    if run.real_samples or not best.job.inputs.scenarios[1:]:
+        return given
     fed = next(each for each in best.job.inputs.scenarios if each.name == best.result.scenario)
     free = (each.name for each in fed.inputs if each.free_axes and each.name in fed.shapes)
     return {"shapes": {name: fed.shapes[name] for name in free}, "values": given["values"]}

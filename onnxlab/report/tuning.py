@@ -20,6 +20,8 @@ _METRICS: dict[Objective, tuple[Metric, str]] = {
     "cost": ("time_per_item", "time for an item"),
     "memory": ("peak_memory", "memory"),
 }
+_NARROW_PCT = 10
+_CLOSE = {"same": "tie", "inconclusive": "undecided"}
 _STANDINGS: dict[Standing, tuple[str, Tone]] = {
     "fit": ("", "plain"),
     "unsure": ("may miss a budget", "warning"),
@@ -63,16 +65,33 @@ def _figures(finalist: Finalist, result: Result, objective: Objective) -> str:
     }[objective]
 
 
-def _unbeaten(found: list[Entry], counts: str) -> str:
-    """How much a rival may still gain, since that is the difference between a tie and no answer."""
-    rivals = (each.comparison for each in found if each.finalist.standing == "fit")
-    undecided = [each for each in rivals if each and each.verdict == "inconclusive"]
-    gain = max((-(each.change_low_pct or 0) for each in undecided), default=0)
-    if not undecided or gain <= undecided[0].threshold_pct:
-        return "The defaults are already best"
-    return (
-        f"Nothing was shown to beat the defaults (a rival may take up to {gain:.0f}% less {counts})"
-    )
+def _unbeaten(found: list[Entry], figures: str, counts: str) -> Line:
+    """A tie is an answer, and a final that could not tell is not."""
+    fit = ((each, each.comparison) for each in found if each.finalist.standing == "fit")
+    undecided = [(each, c) for each, c in fit if c and c.verdict == "inconclusive"]
+    gain = max((-(c.change_low_pct or 0) for _, c in undecided), default=0)
+    if not undecided or gain <= undecided[0][1].threshold_pct:
+        return line(f"The defaults are already best: {figures}.", "best")
+    text = f"Nothing was shown to beat the defaults: {figures}."
+    if gain <= _NARROW_PCT:
+        return line(f"{text} No finalist takes over {gain:.0f}% less {counts}.", "best")
+    rival, compared = min(undecided, key=lambda pair: pair[1].change_pct or 0)
+    if (seeming := -(compared.change_pct or 0)) > compared.threshold_pct:
+        text += f" With {name_of(rival.finalist)}, it seemed to take {seeming:.0f}% less {counts}."
+    return line(f"{text} The final was too noisy to decide: use more --effort.", "warning")
+
+
+def _gain(run: Run, best: Entry, counts: str) -> str:
+    if not (compared := best.comparison):
+        return "."
+    bounds = compared.change_pct, compared.change_high_pct, compared.change_low_pct
+    gain, low, high = (-(each or 0) for each in bounds)
+    text = f", {gain:.1f}% less {counts} than the defaults ({low:.1f} to {high:.1f})."
+    for each in run.comparisons if compared.metric == "peak_memory" else ():
+        if (each.candidate, each.metric) == (best.result.id, "latency_p50"):
+            change = f"{wording.change(each.change_pct)} ({wording.change_interval(each)})"
+            text += f" Its latency changes by {change}."
+    return text
 
 
 def finding(run: Run, tuning: Tuning) -> Line:
@@ -83,19 +102,15 @@ def finding(run: Run, tuning: Tuning) -> Line:
         return line(f"No configuration {why}.", "error")
     best, defaults = found[0], next(e.finalist for e in found if e.result.id == tuning.defaults)
     figures = _figures(best.finalist, best.result, tuning.objective)
-    text = f"Use {name_of(best.finalist)}: {figures}"
+    said = line(f"Use {name_of(best.finalist)}: {figures}{_gain(run, best, counts)}", "best")
     if tuning.outcome == "defaults":
-        text = f"{_unbeaten(found, counts)}: {figures}."
+        said = _unbeaten(found, figures, counts)
     elif tuning.outcome == "needed":
-        text += f". The defaults will not do: {defaults.why.rstrip('.')}."
-    elif compared := best.comparison:
-        text += f", {-(compared.change_pct or 0):.1f}% less {counts} than the defaults"
-        text += (
-            f" ({-(compared.change_high_pct or 0):.1f} to {-(compared.change_low_pct or 0):.1f})."
-        )
-    if best.finalist.standing != "fit":
-        return line(f"{text} But {best.finalist.why}.", "warning")
-    return line(text, "best")
+        why = f"The defaults will not do: {defaults.why.rstrip('.')}."
+        said = line(f"Use {name_of(best.finalist)}: {figures}. {why}", "best")
+    if best.finalist.standing == "fit":
+        return said
+    return line(f"{said.text} For the recommended one, {best.finalist.why}.", "warning")
 
 
 def _pools(ranked: list[Winner], best: Winner | None) -> Iterator[Table | list[Line]]:
@@ -162,7 +177,7 @@ def _row(entry: Entry, tuning: Tuning) -> Row:
     notes = [
         standing,
         "front" * finalist.on_front,
-        "tie" * bool(compared and wording.is_tie(compared)),
+        _CLOSE.get(compared.verdict, "") if compared else "",
     ]
     cells = [name_of(finalist), *(versus or [ABSENT] * 2)]
     cells += map(figure, [*numbers, memory_mb(result), result.load_ms])
@@ -204,13 +219,13 @@ def _remarks(found: list[Entry], tuning: Tuning) -> Iterator[Line]:
 
 def _legend(run: Run, job: Job, found: list[Entry], tuning: Tuning) -> Iterator[str]:
     usual = next(each.result for each in found if each.result.id == tuning.defaults)
-    own = ", its own choice" * has_own_threads(usual.session_options)
-    yield f"The defaults: {wording.configuration(usual)}{own}, onnxruntime {usual.runtime.version}."
+    own = " (onnxruntime chose the number)" * has_own_threads(usual.session_options)
+    yield f"The defaults: {wording.configuration(usual)}{own}, in version {usual.runtime.version}."
     if levels := [each.comparison.confidence for each in found if each.comparison]:
         yield (
             "The finalists were measured afresh, interleaved; intervals have a confidence of "
-            f"{min(levels) * 100:.4g}%. front: no other is about as good in speed, memory and "
-            "output error at once."
+            f"{min(levels) * 100:.4g}%. front: on the Pareto front of speed, memory and "
+            "output error, within 5%."
         )
     assert job.inputs
     yield from inputs.describe(

@@ -120,7 +120,11 @@ def _inexactness(drift: Drift | None, allowed: float, *, budgeted: bool) -> str:
     if drift.error <= allowed:
         return ""
     moved = f"its output {drift.output} moves by {drift.error:.2g}"
-    return f"{moved}, over --max-drift" if budgeted else f"{moved}, which needs --max-drift"
+    return (
+        f"{moved}, over the --max-drift of {allowed:g}"
+        if budgeted
+        else f"{moved}, which needs --max-drift"
+    )
 
 
 @dataclass

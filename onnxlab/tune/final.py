@@ -59,6 +59,12 @@ def standing_of(contender: Contender, result: Result) -> tuple[Standing, str]:
     return ("unsure", "; ".join(unsure)) if unsure else ("fit", "")
 
 
+def _preference(each: Contender) -> tuple[bool, float]:
+    """Among equals in memory the fastest, and among equals in time the simplest."""
+    thrifty = each.goal.objective == "memory"
+    return bool(each.choice.variant), each.p50_ms if thrifty else len(each.choice.turns)
+
+
 @dataclass(frozen=True)
 class Final:
     finalists: list[Contender]
@@ -91,7 +97,7 @@ class Final:
                 return defaults, "defaults"
         best = min(eligible, key=lambda each: each.score)
         alike = (c for c in eligible if c.score <= best.score * (1 + self.threshold_pct / 200))
-        return min(alike, key=lambda c: (bool(c.choice.variant), len(c.choice.turns))), outcome
+        return min(alike, key=_preference), outcome
 
     def _still_open(self) -> list[Contender]:
         """Those whose further rounds could change the answer."""

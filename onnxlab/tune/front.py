@@ -24,5 +24,5 @@ def pareto_front(best_first: Iterable[Contender]) -> list[Contender]:
     for each in best_first:
         correct = each.figures and each.standing not in ("wrong", "failed")
         if correct and not any(_covers(other, each) for other in kept):
-            kept.append(each)
+            kept = [*(other for other in kept if not _covers(each, other)), each]
     return kept

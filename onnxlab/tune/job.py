@@ -31,6 +31,7 @@ from onnxlab.tune.contenders import Contender, Field
 from onnxlab.tune.documents import Finalist, Goal, Trial, Tuning, several_shapes
 from onnxlab.tune.final import Final, pick_finalists, standing_of
 from onnxlab.tune.front import pareto_front
+from onnxlab.tune.knobs import APPROXIMATE_GELU
 from onnxlab.tune.racing import Course
 from onnxlab.tune.search import Search
 from onnxlab.tune.space import Choice, Space
@@ -41,7 +42,7 @@ SEARCH_BUDGETS: dict[Effort, Budget] = {
     "thorough": Budget(rounds=9, turns=14, round_s=1, p99_s=0, p90_s=0, block_s=0.007),
 }
 FINAL_BUDGETS: dict[Effort, ContestBudget] = {
-    "quick": ContestBudget(4, 6, 0.3, 0.15, 0.5, looks=(4,), seconds=0, assured_rounds=4),
+    "quick": ContestBudget(4, 6, 0.3, 0.15, 0.5, looks=(4, 6, 9), seconds=10, assured_rounds=4),
     "normal": ContestBudget(6, 10, 0.4, 0.5, 1, looks=LOOKS, seconds=25, assured_rounds=6),
     "thorough": ContestBudget(9, 28, 2, 5, 10, looks=LOOKS[1:], seconds=300, assured_rounds=19),
 }
@@ -92,6 +93,7 @@ def _plan(
         tried = Field(space, {None: original}, budget["quick"], observer).enter(choices)
         if times_s := [each.cell.pace.latency_s for each in tried if not each.cell.error]:
             feeds = Feeds(rig, bundle, model, ladder(axes, order, first, min(times_s)), None)
+            feeds.plan.mark_chosen({axis.dim for axis in axes.axes}, "one of those searched")
             original = Entrant(bundle, model, feeds, [], keeps_outputs=keeps)
             first = next(each for each in feeds.plan.scenarios if each.shapes == first.shapes)
             batches = sizes(axes, feeds.plan, first)
@@ -102,7 +104,8 @@ def _final_budget(effort: Effort, goal: Goal) -> ContestBudget:
     budget = FINAL_BUDGETS[effort]
     if goal.budgets and budget.rounds < _ROUNDS_FOR_A_BUDGET:
         rounds = _ROUNDS_FOR_A_BUDGET
-        budget = replace(budget, rounds=rounds, looks=(rounds,), assured_rounds=rounds)
+        looks = tuple(look for look in budget.looks if look >= rounds)
+        budget = replace(budget, rounds=rounds, looks=looks, assured_rounds=rounds)
     if any(each.p99_ms for each in goal.budgets):
         budget = replace(budget, p99_s=P99_FOR_A_BUDGET_S)
     return budget
@@ -163,7 +166,13 @@ def measure_tuning(
     entrants |= {kind: each.entrant for kind, each in built.items() if each.entrant}
     space = Space(order.settings, goal, rig.host.profile, subject.batches)
 
+    has_gelu = any(
+        node.op_type.endswith(("Erf", "Gelu")) for node in subject.original.model.graph.node
+    )
+
     def is_possible(choice: Choice) -> bool:
+        if APPROXIMATE_GELU in choice.turns and not has_gelu:
+            return False
         return choice.variant is None or built[choice.variant].suits(space.scenario(choice))
 
     field = Field(space, entrants, budget, observer)

@@ -57,8 +57,9 @@ _THRIFT = {
     "cuda": [_provider("arena_extend_strategy", "kSameAsRequested")],
 }
 """They give up speed for memory or load time."""
+APPROXIMATE_GELU = _session("approximate Gelu", "optimization.enable_gelu_approximation", "1")
 _LOSSY = {
-    CPU: [_session("approximate Gelu", "optimization.enable_gelu_approximation", "1")],
+    CPU: [APPROXIMATE_GELU],
     "tensorrt": [_provider("trt_fp16_enable", "True")],
 }
 """They give up accuracy, so they need a budget for it."""

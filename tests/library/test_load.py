@@ -115,7 +115,9 @@ def test_throttling_is_told_from_wavering():
 @pytest.mark.parametrize(
     ("load", "said"),
     [
-        ({"concurrency": 2}, "at least one of the scenarios"),
+        ({"concurrency": 2}, "no scenario"),
+        ({"streams": 2, "concurrency": 2}, "neither is asked for"),
+        ({"p99_ms": "4 min"}, "number of ms or s"),
         ({"stream": 2}, "streams"),
         ({"rates": 0}, "rates"),
         ({"streams": [*range(1, 10)]}, "at most 8"),
@@ -125,6 +127,13 @@ def test_throttling_is_told_from_wavering():
 def test_a_load_that_makes_no_sense_is_refused(load, said):
     with pytest.raises(InputError, match=said):
         parse_spec({"load": load})
+
+
+def test_times_take_their_units_and_a_stray_key_is_sent_to_its_table():
+    load = parse_spec({"load": {"sustained_s": "5m", "p99_ms": "40 ms", "duration_s": "2"}}).load
+    assert (load.sustained_s, load.p99_ms, load.duration_s) == (300, 40, 2)
+    with pytest.raises(InputError, match="belongs under `load`"):
+        parse_spec({"streams": [1, 2]})
 
 
 def test_every_scenario_runs_on_onnxruntime(host, dense):

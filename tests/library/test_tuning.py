@@ -16,7 +16,7 @@ from onnxlab.tune.recommendation import with_recommendation
 from onnxlab_cli.exits import status_of
 from onnxlab_dashboards.standalone import to_report
 from tests import graphs
-from tests.runs import tune_on
+from tests.runs import as_run, tune_on
 
 NARROW = {"providers": "cpu", "threads": 1, "levels": "basic,all"}
 NO_ARENA, FLUSHED = "enable_cpu_mem_arena", "session.set_denormal_as_zero"
@@ -186,3 +186,16 @@ def test_the_best_pool_wins_unless_it_is_emulated(unscripted, factor, emulated, 
     run.jobs, run.results = run.jobs + other.jobs, run.results + other.results
     assert with_recommendation(run).recommended.host == host_name
     assert ("too close to call" in render(run, "text")) == close
+
+
+def test_a_final_too_noisy_to_decide_is_no_tie(host, dense, script_times):
+    swings = (0.2, 0.9, 0.3, 1.8)
+    script_times(lambda c: swings[(len(c.rounds) - 1) % 4] if c.setting.level == "basic" else 1)
+    text = render(tune_on(host, dense, **NARROW), "text")
+    assert "With level basic, it seemed to take" in text
+    assert "too noisy to decide" in text
+
+
+def test_a_benchmark_says_that_it_holds_nothing_to_a_budget(measurement):
+    text = render(as_run(measurement, budgets={"p50_ms": 1e-9}), "text")
+    assert "A benchmark only reports, so it left out: budgets" in text

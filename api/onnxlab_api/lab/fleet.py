@@ -107,8 +107,13 @@ def list_hosts(lab: Lab, caller: Caller, limit: int, after: str | None = None) -
 def activities(lab: Lab, hosts: Sequence[HostInfo]) -> dict[str, Activity]:
     """By the ids of those hosts that have a `run`."""
     subject = func.coalesce(NameRow.name, RunRow.file_name)
-    query = select(AttemptRow.host_id, subject, AttemptRow.progress).filter_by(state="running")
-    query = query.join(AttemptRow.job).join(JobRow.run).outerjoin(RunRow.version)
+    query = select(AttemptRow.host_id, subject, AttemptRow.progress).select_from(AttemptRow)
+    query = (
+        query.where(AttemptRow.state == "running")
+        .join(AttemptRow.job)
+        .join(JobRow.run)
+        .outerjoin(RunRow.version)
+    )
     query = query.outerjoin(VersionRow.name).order_by(AttemptRow.started_at)
     query = query.where(RunRow.id.in_([host.run for host in hosts if host.run]))
     with lab.database.read() as session:

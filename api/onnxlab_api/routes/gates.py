@@ -8,7 +8,7 @@ from onnxlab.names import Origin
 from onnxlab.runs import NewCheck, NewComparison, Run
 from onnxlab_api.lab import acceptance, checks
 from onnxlab_api.routes.dependencies import Submitter, TheLab
-from onnxlab_api.routes.reports import ENDED, Form, Wait, answer
+from onnxlab_api.routes.reports import SUBMITTED, GateForm, Wait, answer
 from onnxlab_api.routes.submitting import Key, Reader
 
 router = APIRouter(tags=["gates"])
@@ -23,16 +23,16 @@ _CHECK = Reader(
     "/comparisons",
     status_code=202,
     response_model=Run,
-    responses=ENDED,
+    responses=SUBMITTED,
     openapi_extra=_COMPARISON.openapi,
 )
 async def submit_comparison(
     lab: TheLab,
     caller: Submitter,
     request: Request,
+    form: GateForm,
     key: Key = None,
     wait: Wait = 0,
-    form: Form = "json",
 ) -> Response:
     """Measure two models interleaved, or one model on two runtimes."""
     new = await _COMPARISON.read(lab, caller.project_id, request, key)
@@ -46,16 +46,16 @@ async def submit_comparison(
     "/checks",
     status_code=202,
     response_model=Run,
-    responses=ENDED,
+    responses=SUBMITTED,
     openapi_extra=_CHECK.openapi,
 )
 async def submit_check(
     lab: TheLab,
     caller: Submitter,
     request: Request,
+    form: GateForm,
     key: Key = None,
     wait: Wait = 0,
-    form: Form = "json",
 ) -> Response:
     """Gate a version against its name's baseline and policy. A gate that fails is no HTTP error:
     `gate.exit_status` and the header `Onnxlab-Exit-Status` say how it ended."""

@@ -45,11 +45,13 @@ class Problem(Document):
     hint: str
 
 
+_DOCUMENTED = {
+    "4XX": "The request was refused.",
+    "5XX": "The lab cannot do it now: its database or broker is away, or its disk is full.",
+}
 RESPONSES: dict[int | str, dict[str, Any]] = {
-    "4XX": {
-        "description": "The request was refused.",
-        "content": {_MEDIA_TYPE: {"schema": Problem.model_json_schema()}},
-    }
+    status: {"description": text, "content": {_MEDIA_TYPE: {"schema": Problem.model_json_schema()}}}
+    for status, text in _DOCUMENTED.items()
 }
 
 

@@ -2,10 +2,10 @@
 
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Query, Response
+from fastapi import APIRouter, Depends, Query, Response
 from fastapi.concurrency import run_in_threadpool
 
-from onnxlab.report.formats import FORMATS, ReportFormat, render
+from onnxlab.report.formats import FORMATS, ReportFormat, render, require_tuning
 from onnxlab.runs import Run
 from onnxlab_api.lab import runs
 from onnxlab_api.lab.context import Lab
@@ -13,10 +13,27 @@ from onnxlab_api.routes.dependencies import TheLab, Viewer
 
 router = APIRouter(tags=["runs"])
 
-ENDED: dict[int | str, dict[str, Any]] = {200: {"description": "The run has ended.", "model": Run}}
+Tracked = dict[str, dict[str, dict[str, float]]] | list[dict[str, str | float]]
+"""The formats `bencher` and `github-benchmark`."""
+_REPORTS: dict[str, Any] = {media_type: {} for media_type in FORMATS.values()}
+_TEXTS: dict[str, Any] = {
+    media_type: {} for media_type in _REPORTS if media_type != FORMATS["json"]
+}
+SUBMITTED: dict[int | str, dict[str, Any]] = {
+    200: {"description": "The run has ended.", "model": Run | Tracked, "content": _TEXTS},
+    202: {"description": "The run is open.", "model": Run | Tracked, "content": _TEXTS},
+}
 
 Wait = Annotated[float, Query(ge=0, le=3600, description="Seconds to wait for the run's end.")]
 Form = Annotated[ReportFormat, Query(alias="format")]
+
+
+def _gate_form(form: Form = "json") -> ReportFormat:
+    require_tuning(form, tuning=False)
+    return form
+
+
+GateForm = Annotated[ReportFormat, Depends(_gate_form)]
 
 
 def respond(run: Run, form: ReportFormat, status: int = 200) -> Response:
@@ -39,7 +56,7 @@ async def answer(lab: Lab, project_id: int, run: Run, wait: float, form: ReportF
 @router.get(
     "/runs/{run_id}/report",
     response_class=Response,
-    responses={200: {"content": {media_type: {} for media_type in FORMATS.values()}}},
+    responses={200: {"content": _REPORTS}},
 )
 async def get_report(
     lab: TheLab,

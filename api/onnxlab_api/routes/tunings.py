@@ -6,7 +6,7 @@ from fastapi.concurrency import run_in_threadpool
 from onnxlab.runs import NewRun, Run
 from onnxlab_api.lab import submission
 from onnxlab_api.routes.dependencies import Submitter, TheLab
-from onnxlab_api.routes.reports import ENDED, Form, Wait, answer
+from onnxlab_api.routes.reports import SUBMITTED, Form, Wait, answer
 from onnxlab_api.routes.submitting import Key, Reader
 
 router = APIRouter(tags=["runs"])
@@ -15,7 +15,11 @@ _TUNING = Reader(NewRun, """-F model=@model.onnx -F 'spec={"objective":"latency"
 
 
 @router.post(
-    "/tunings", status_code=202, response_model=Run, responses=ENDED, openapi_extra=_TUNING.openapi
+    "/tunings",
+    status_code=202,
+    response_model=Run,
+    responses=SUBMITTED,
+    openapi_extra=_TUNING.openapi,
 )
 async def submit_tuning(
     lab: TheLab,

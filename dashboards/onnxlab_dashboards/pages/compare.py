@@ -120,7 +120,7 @@ def compare_page(
     options = [
         dict(sorted(((each.id, cells.model_label(each)) for each in offered), key=lambda o: o[1])),
         Grid(subjects, known, fleet.all_hosts(lab, caller)).pools,
-        dict(sorted({s.setting: cells.full_setting(s) for s in known}.items(), key=lambda o: o[1])),
+        dict(sorted({s.setting: cells.setting(s) for s in known}.items(), key=lambda o: o[1])),
     ]
     panels = [_side("base", given[0], options), _side("candidate", given[1], options)]
     if left == right:

@@ -5,6 +5,8 @@ from datetime import datetime
 from onnxlab.document import Notice
 from onnxlab.errors import OnnxlabError
 from onnxlab.inputs.plan import shape_text
+from onnxlab.measure.cells import pinned_options
+from onnxlab.measure.sessions import OWN_THREADS, has_own_threads
 from onnxlab.names import Origin, commit_url
 from onnxlab.report.listings import local_time
 from onnxlab.report.outline import Line, Tone
@@ -86,11 +88,12 @@ def model(entry: ModelEntry) -> Cell:
 
 def setting(of: Configuration) -> str:
     runtime = "" if of.runtime == "default" else f" ({of.runtime})"
-    return f"{of.provider} {of.level}{runtime}, {counted(of.threads, 'thread')}"
-
-
-def full_setting(of: Configuration) -> str:
-    return f"{setting(of)} {options_text(of.provider_options | of.session_options)}".strip()
+    pinned = pinned_options(of.provider, of.threads).items()
+    options = dict(each for each in of.provider_options.items() if each not in pinned)
+    threads = counted(of.threads, "thread") + " pinned" * has_own_threads(of.session_options)
+    options |= {k: v for k, v in of.session_options.items() if k not in OWN_THREADS}
+    short = {key.rpartition(".")[2]: value for key, value in options.items()}
+    return f"{of.provider} {of.level}{runtime}, {threads} {options_text(short)}".strip()
 
 
 def inputs(of: Configuration) -> Cell:

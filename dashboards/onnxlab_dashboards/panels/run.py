@@ -8,7 +8,7 @@ from onnxlab.inputs.plan import Scenario, shape_text
 from onnxlab.report import inputs, profile, verdict
 from onnxlab.report.listings import local_time
 from onnxlab.report.outline import Line, Tone
-from onnxlab.report.run_outline import Group, group_sections, groups
+from onnxlab.report.run_outline import Group, group_sections, groups, unapplied
 from onnxlab.report.tuning import answer
 from onnxlab.report.wording import ABSENT, configuration, counted, figure, runtimes_tell_apart
 from onnxlab.results import Result, Samples
@@ -213,7 +213,7 @@ def _job_panels(run: Run, job: Job, key: str, samples: Mapping[str, Samples]) ->
 
 
 def run_page(run: Run, samples: Mapping[str, Samples]) -> Page:
-    panels: list[Panel] = []
+    panels = [panel_of("unapplied", section) for section in unapplied(run)]
     if run.kind == "tune":
         panels += (panel_of("answer", section) for section in answer(run))
     elif run.kind != "bench":

@@ -39,9 +39,11 @@ def _front(found: list[Entry], tuning: Tuning) -> Chart:
             dot = Dot(memory, latency.p50 / batch, low, high, label, href("results", result.id))
             dots.setdefault(_role(each, tuning), []).append(dot)
     traces = [charts.dots(name, some, number) for number, (name, some) in enumerate(dots.items())]
+    traces[0]["marker"] |= {"size": 14}
+    traces.reverse()  # The winner on top.
     y = charts.axis("p50 ms for an item" if per_item else "p50 ms", rangemode="tozero")
     about = "The finalists' time against their memory, with 95% intervals. Lower left is better."
-    return Chart(about, charts.figure(traces, charts.axis("peak MiB", rangemode="tozero"), y))
+    return Chart(about, charts.figure(traces, charts.axis("peak MiB"), y))
 
 
 def _linked(sheet: Sheet, found: list[Entry]) -> Sheet:
@@ -58,7 +60,7 @@ def panels(run: Run, job: Job, key: str) -> Iterator[Panel]:
     found, (finalists, *others) = worded.entries(run, job.tuning), worded.sections(run, job)
     parts = [_linked(p, found) if isinstance(p, Sheet) else p for p in parts_of(finalists)]
     yield Panel(f"{key}-finalists", finalists.title, parts)
-    if sum(bool(each.result.latency_ms) for each in found) > 1:
-        yield Panel(f"{key}-front", "The Pareto front", [_front(found, job.tuning)], half=True)
+    if sum(each.finalist.standing not in ("wrong", "failed") for each in found) > 1:
+        yield Panel(f"{key}-front", "The Pareto front", [_front(found, job.tuning)])
     for number, section in enumerate(others):
-        yield panel_of(f"{key}-search{number}", section, half=not number)
+        yield panel_of(f"{key}-search{number}", section)

@@ -1,0 +1,94 @@
+import contextlib
+import gzip
+import json
+import shutil
+import sqlite3
+
+import pytest
+
+import onnxlab
+from tests.contract import homes
+from tests.processes import onnxlab as command
+from tests.servers import Postgres, Redis
+
+VERSIONS = sorted(path.name for path in homes.FOLDER.iterdir())
+
+
+def lost(old, new, place=""):
+    """A later version may add keys, and change nothing."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        return [each for key in old for each in lost(old[key], new.get(key, ...), f"{place}.{key}")]
+    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        return [each for pair in zip(old, new, strict=True) for each in lost(*pair, f"{place}[]")]
+    return [] if old == new else [f"{place}: {old!r:.100} is now {new!r:.100}"]
+
+
+def assert_whole(api, version):
+    answers = json.loads(gzip.decompress((homes.FOLDER / version / homes.ANSWERS).read_bytes()))
+    assert lost(answers, {route: homes.answer(api, route) for route in answers}) == []
+    pages = ["/", "/models", "/hosts", "/settings", "/names/net"]
+    pages += (route for route in answers if route.startswith(("/runs", "/alerts")))
+    pages += (route.removesuffix("/samples") for route in answers if route.endswith("/samples"))
+    for page in pages:
+        assert api.get(f"http://localhost{page}").status_code == 200, page
+    assert "dense.onnx" in api.get("http://localhost/?provider=cpu&csv=map").text
+
+
+@pytest.fixture(params=VERSIONS)
+def version(request):
+    return request.param
+
+
+@pytest.fixture
+def home(version, tmp_path):
+    return shutil.copytree(homes.FOLDER / version, tmp_path / "home")
+
+
+def test_this_version_has_left_a_data_folder():
+    assert onnxlab.__version__ in VERSIONS, "Run `python -m tests.contract.homes`."
+
+
+def test_a_data_folder_opens_whole(version, home):
+    with homes.opened(home) as api:
+        assert_whole(api, version)
+
+
+def test_it_moves_whole_to_postgresql(version, home, tmp_path):
+    assert command(home, "backup", tmp_path / "lab.tar").returncode == 0
+    with Postgres() as postgres, Redis() as redis:
+        url, moved = postgres.new_database(), tmp_path / "moved"
+        restored = command(
+            moved,
+            "restore",
+            tmp_path / "lab.tar",
+            ONNXLAB_DATABASE_URL=url,
+            ONNXLAB_BROKER_URL=redis.url,
+        )
+        assert restored.returncode == 0, restored.stderr
+        with homes.opened(moved, database_url=url, broker_url=redis.url) as api:
+            assert_whole(api, version)
+
+
+def test_the_migration_for_big_labs_fills_what_it_adds(tmp_path):
+    home = shutil.copytree(homes.FOLDER / "0.1.0", tmp_path / "home")
+    added = {"models": "file_name original_id listed measured_at", "versions": "is_baseline"}
+    indexes = """models_original_id models_project_id_listed_measured_at runs_model_id_created_at
+        runs_project_id_state_created_at versions_is_baseline versions_name_id_id versions_pinned"""
+    steps = [f"DROP INDEX ix_{name}" for name in indexes.split()]
+    steps += [
+        f"ALTER TABLE {t} DROP {name}" for t, names in added.items() for name in names.split()
+    ]
+    steps += ["DROP TABLE facets", "CREATE INDEX ix_runs_model_id ON runs (model_id)"]
+    steps += ["UPDATE alembic_version SET version_num = '0003'"]
+    queries = [f"SELECT id, {names.replace(' ', ', ')} FROM {t}" for t, names in added.items()]
+
+    def contents():
+        with contextlib.closing(sqlite3.connect(home / "onnxlab.db")) as database:
+            return [{*database.execute(each)} for each in (*queries, "SELECT * FROM facets")]
+
+    before = contents()
+    with contextlib.closing(sqlite3.connect(home / "onnxlab.db")) as database:
+        database.executescript(";".join(steps))
+    with homes.opened(home) as api:
+        assert_whole(api, "0.1.0")
+    assert contents() == before

@@ -1,0 +1,117 @@
+"""Schemathesis against the OpenAPI document, on a lab that has some of everything."""
+
+import gzip
+import json
+import shutil
+from collections.abc import MutableMapping
+from contextlib import closing, suppress
+
+import httpx
+import pytest
+import schemathesis
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+from schemathesis import GenerationMode
+from schemathesis.specs.openapi import checks
+
+import onnxlab
+from onnxlab.protocol import LEASE_HEADER
+from onnxlab_api.lab.alerts import channels
+from onnxlab_cli.embedded import listen
+from onnxlab_cli.parts import open_database, open_store
+from onnxlab_cli.server import open_lab, serving
+from onnxlab_cli.settings import Settings
+from onnxlab_db.backup import back_up, restore
+from onnxlab_db.database import Database
+from onnxlab_db.migrate import upgrade
+from tests.contract import homes, surface
+from tests.servers import Postgres, Redis
+from tests.service.conftest import ScriptedWorker
+
+HOME = homes.FOLDER / onnxlab.__version__
+ANSWERS = json.loads(gzip.decompress((HOME / homes.ANSWERS).read_bytes()))
+SCHEMA = schemathesis.openapi.from_dict(surface.openapi())
+OPERATIONS = {each.ok().label: each.ok() for each in SCHEMA.get_all_operations()}
+CHECKS = [
+    schemathesis.checks.not_a_server_error,
+    checks.status_code_conformance,
+    checks.content_type_conformance,
+    checks.response_schema_conformance,
+]
+DIRECT = {"no_proxy": "*"}
+RUNS = [ANSWERS[f"/runs/{each['id']}"] for each in ANSWERS["/runs"]["runs"]]
+MODELS = sorted({run["model"]["id"] for run in RUNS})
+HOST = ANSWERS["/hosts"]["hosts"][0]["id"]
+KNOWN = {
+    "run_id": [run["id"] for run in RUNS],
+    "result_id": [result["id"] for run in RUNS for result in run["results"]],
+    "alert_id": [each["id"] for each in ANSWERS["/alerts"]["alerts"]],
+    "series_id": [1],
+    "name": ["net"],
+    **dict.fromkeys(("model_id", "model", "base"), MODELS),
+    "host": [HOST],
+}
+
+
+@pytest.fixture(scope="module")
+def servers(tmp_path_factory):
+    """PostgreSQL's template holds the data folder, so that each new database starts with it."""
+    home = shutil.copytree(HOME, tmp_path_factory.mktemp("servers") / "home")
+    own = Settings(home=home)
+    with Postgres() as postgres, Redis() as redis, closing(open_database(own)) as source:
+        back_up(source, open_store(own), home / "lab.tar")
+        with closing(Database(postgres.url("template1"))) as target:
+            upgrade(target)
+            restore(target, home / "restored", home / "lab.tar")
+        yield postgres, redis
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def url(request, servers, tmp_path):
+    postgres, redis = servers
+    shared = {"database_url": postgres.new_database(), "broker_url": redis.url}
+    own = Settings(
+        home=shutil.copytree(HOME, tmp_path / "home"), **shared if request.param != "sqlite" else {}
+    )
+    lab = open_lab(own, own_tokens={"admin": "admin", "worker": "worker"})
+    channels.remove(lab, 1, "hook")  # With no channel, a test of one sends nothing anywhere.
+    with listen("127.0.0.1", 0) as listener, serving(lab, listener):
+        yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+
+
+def start_a_job(url, host):
+    """So that a worker's requests get past the check of its lease."""
+
+    def client(role):
+        headers = {"Authorization": f"Bearer {role}"}
+        return httpx.Client(base_url=f"{url}/api/v1", headers=headers, trust_env=False)
+
+    with client("worker") as api, client("admin") as admin:
+        worker, body = ScriptedWorker(api, None, host, None), {"model": MODELS[0]}
+        claimed, queued = (admin.post("/runs", json=body).json()["jobs"][0]["id"] for _ in "12")
+        assignment = worker.claim(claimed).json()
+    leased = {"attempt_id": [assignment["attempt_id"]], LEASE_HEADER: [assignment["lease"]]}
+    return leased | {"job_id": [queued], "host_id": [worker.id]}
+
+
+@pytest.mark.parametrize("label", OPERATIONS)
+def test_no_request_gets_a_500_or_an_undocumented_reply(url, host, label):
+    operation = OPERATIONS[label]
+    role = "worker" if "workers" in operation.tags else "admin"
+    known = KNOWN | (start_a_job(url, host) if role == "worker" else {})
+    cases = st.one_of(operation.as_strategy(mode) for mode in GenerationMode)
+
+    @settings(max_examples=settings.default.max_examples // 10, phases=[Phase.generate])
+    @given(cases, st.randoms(use_true_random=False))
+    def ask(case, dice):
+        for part in (case.path_parameters, case.query, case.headers, case.body):
+            for key in known if isinstance(part, MutableMapping) else ():
+                if key in part and dice.random() < 0.8:
+                    part[key] = dice.choice(known[key])
+        with suppress(TypeError, ValueError):
+            if 0 < float((case.query or {}).get("wait")) <= 3600:
+                case.query["wait"] = 0.01
+        reply = case.call(base_url=url, headers={"Authorization": f"Bearer {role}"}, proxies=DIRECT)
+        case.validate_response(reply, checks=CHECKS)
+
+    ask()
