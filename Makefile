@@ -1,8 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 TORCH := build/torch
+# Each is a folder of tests/ with a target of its own, which `make test` leaves out.
+SLOW := measuring service cli pages hostile manual lab
 
-.PHONY: install demo test test-lab test-runtimes test-torch test-gpu lint check-migrations lock
+.PHONY: install demo test test-slow $(SLOW:%=test-%) test-runtimes test-torch test-gpu
+.PHONY: lint check-migrations contract lock
 
 install: .venv/installed
 
@@ -17,10 +20,12 @@ demo: install
 	$(BIN)/onnxlab demo --folder build/demo
 
 test: install
-	$(BIN)/pytest --ignore tests/lab
+	$(BIN)/pytest $(SLOW:%=--ignore tests/%)
 
-test-lab: install
-	$(BIN)/pytest tests/lab
+test-slow: $(SLOW:%=test-%)
+
+$(SLOW:%=test-%): test-%: install
+	$(BIN)/pytest tests/$*
 
 test-runtimes: install
 	.ci/install-runtimes
@@ -48,6 +53,9 @@ lint: install
 
 check-migrations: install
 	$(BIN)/python -m onnxlab_db.migrate check
+
+contract: install
+	$(BIN)/python -m tests.contract.surface
 
 # With no prerequisite, so that it is never overwritten: the database keeps its first password.
 .env:

@@ -13,7 +13,7 @@ import psutil
 
 from benchmarks.scale.lab import POOLS, Host, Size, Templates, add_model
 
-JOB_S, LASTS_S, MODELS = 20, 100, 4
+JOB_S, LASTS_S, MODELS = 20, 60, 4
 _BYTES = "SELECT pg_database_size(current_database()), (SELECT count(*) FROM results)"
 
 
@@ -94,7 +94,9 @@ def run(lab, templates: Templates, size: Size) -> None:
         grown, results = (
             b - a for a, b in zip(before, connection.execute(_BYTES).fetchone(), strict=True)
         )
-    starts = [at - fleet.submitted[run_id] for run_id, at in fleet.claimed]
+    starts = [
+        at - fleet.submitted[run_id] for run_id, at in fleet.claimed if run_id in fleet.submitted
+    ]
     print(f"{size.hosts} hosts, {clients} clients: {len(fleet.submitted)} runs, ", end="")
     print(f"{sum(map(_is_whole, fleet.ended))} whole, {len(errors)} errors {errors[:3] or ''}")
     print(f"  /healthz p99 {_percentile(fleet.health, 0.99):.0f} ms;", end=" ")

@@ -3,6 +3,7 @@
 import ipaddress
 import logging
 import socket
+import sys
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
@@ -22,6 +23,7 @@ from onnxlab_api.lab.tokens import register_worker_token
 from onnxlab_cli.parts import attach_lab
 from onnxlab_cli.settings import Settings
 
+_THREAD_TURN_S = 0.0005
 _SET_PAIR = "Set ONNXLAB_TLS_CERT and ONNXLAB_TLS_KEY to a matching pair of PEM files."
 
 log = logging.getLogger(__name__)
@@ -92,6 +94,8 @@ def serving(
         from onnxlab_dashboards.site import add_pages
 
         add_pages(app)
+        # A writer gives up the interpreter for each query, and the others wait until it is back.
+        sys.setswitchinterval(_THREAD_TURN_S)
     with closing(lab), ExitStack() as stack:
         if lab.transient:
             stack.callback(outbox.flush, lab)

@@ -57,9 +57,14 @@ class Database:
         """Whether other servers may be using it too."""
         self._reader: Engine
         if self.shared:
-            self._engine = create_engine(
-                self.url, pool_pre_ping=True, max_overflow=20, connect_args=_POSTGRESQL_OPTIONS
-            )
+            # A connection beyond the pool's size is closed after each use, and logging in is slow.
+            pool = {
+                "pool_size": 25,
+                "max_overflow": 0,
+                "pool_use_lifo": True,
+                "pool_pre_ping": True,
+            }
+            self._engine = create_engine(self.url, connect_args=_POSTGRESQL_OPTIONS, **pool)
             self._reader = self._engine.execution_options(isolation_level="REPEATABLE READ")
         else:
             self._reader = self._engine = create_engine(self.url)
@@ -84,6 +89,17 @@ class Database:
                 session.execute(select(func.pg_advisory_xact_lock(_WRITERS_LOCK)))
             yield session
             session.commit()
+
+    @contextmanager
+    def touch(self) -> Iterator[Session]:
+        """For one statement that changes one row and holds its own conditions. It need not wait for
+        the writers' turn, except on SQLite."""
+        if not self.shared:
+            with self.write() as session:
+                yield session
+            return
+        with self._worded_errors(), Session(self._engine) as session, session.begin():
+            yield session
 
     def close(self) -> None:
         self._engine.dispose()

@@ -24,6 +24,8 @@ from .traffic import Traffic
 from .trial import flaw
 from .values import read_values, write_values
 
+_DIGITS = 4
+
 
 class Commands:
     session: Any
@@ -100,8 +102,10 @@ class Commands:
         passes = len(latencies) // feeds
         kept = min(most, passes)
         starts = [i * passes // kept * feeds for i in range(kept)]
+        chosen = (each for start in starts for each in latencies[start : start + feeds])
         return {
-            "latencies_ns": [each for start in starts for each in latencies[start : start + feeds]],
+            # Further digits are noise, and would be a third of what is stored.
+            "latencies_ns": [round(each, _DIGITS - len(str(each))) for each in chosen],
             "cpu_ns": cpu // len(latencies),
             "inferences": len(latencies),
             "waited": round(waited / length, 4),

@@ -103,7 +103,7 @@ def lay_out(folder):
     for name in ("samples", "more-samples", "torch-outputs", "weights"):
         (folder / name).mkdir()
     for name in ("cat", "samples/a", "more-samples/dog"):
-        np.savez(folder / name, image=image)
+        np.savez(folder / name, image=image, mask=y)
     for name in ("cat-out", "torch-outputs/cat", "torch-outputs/dog"):
         np.savez(folder / name, y=y)
     for name in ("weights/data.bin", "model.onnx.data"):

@@ -2,8 +2,10 @@
 
 import secrets
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 
+from sqlalchemy import update
 from sqlalchemy.orm import Session
 
 from onnxlab.document import Document, Notice
@@ -76,12 +78,15 @@ def _leased(session: Session, attempt_id: str, lease: str, *also: str) -> Attemp
 
 
 def renew(lab: Lab, attempt_id: str, lease: str, beat: Heartbeat) -> None:
-    with lab.database.write() as session:
-        attempt = _leased(session, attempt_id, lease)
-        attempt.lease_expires_at = now(session) + lab.periods.lease
-        attempt.progress = beat.progress.model_dump()
-        if beat.provisional_results is not None:
-            attempt.provisional_results = [each.model_dump() for each in beat.provisional_results]
+    """The commonest request of all. If the reaper has just taken the job back, the next one fails."""
+    news = beat.model_dump(
+        exclude={"provisional_results"} if beat.provisional_results is None else None
+    )
+    query = update(AttemptRow).filter_by(id=attempt_id, lease=lease, state="running")
+    with lab.database.touch() as session:
+        query = query.values(lease_expires_at=now(session) + lab.periods.lease, **news)
+        if not session.connection().execute(query).rowcount:
+            _leased(session, attempt_id, lease)
 
 
 def urgent_job(lab: Lab, attempt_id: str, lease: str) -> Urgent:
@@ -116,11 +121,13 @@ def complete(lab: Lab, attempt_id: str, lease: str, outcome: Measurement | Notic
         with lab.database.read() as session:
             _leased(session, attempt_id, lease, "done", "failed")
         variants.register(lab, attempt_id, outcome)
+    rows = [*_result_rows(outcome)] if isinstance(outcome, Measurement) else []  # Slow, so first.
     with lab.database.write() as session:
         attempt = _leased(session, attempt_id, lease, "done", "failed")
         if attempt.state != "running":
             return
         if isinstance(outcome, Measurement):
+            attempt.results = rows
             _publish(attempt, outcome)
             standings.record(session, attempt.job.run, outcome)
             states.end_attempt(attempt, "done", now(session))
@@ -136,14 +143,9 @@ def _packed(document: Document | None) -> bytes | None:
     return zlib.compress(document.model_dump_json().encode()) if document else None
 
 
-def _publish(attempt: AttemptRow, measurement: Measurement) -> None:
-    attempt.environment = measurement.environment.model_dump()
-    attempt.inputs = measurement.inputs.model_dump()
-    attempt.differences = measurement.model_dump(include={"differences"})["differences"]
-    attempt.variants = [each.model_dump() for each in measurement.variants] or None
-    attempt.tuning = measurement.tuning.model_dump() if measurement.tuning else None
+def _result_rows(measurement: Measurement) -> Iterator[ResultRow]:
     for position, result in enumerate(measurement.results):
-        row = ResultRow(
+        yield ResultRow(
             id=result.id,
             position=position,
             state=result.state,
@@ -156,7 +158,14 @@ def _publish(attempt: AttemptRow, measurement: Measurement) -> None:
             samples=_packed(measurement.samples.get(result.id)),
             profile=_packed(measurement.profiles.get(result.id)),
         )
-        attempt.results.append(row)
+
+
+def _publish(attempt: AttemptRow, measurement: Measurement) -> None:
+    attempt.environment = measurement.environment.model_dump()
+    attempt.inputs = measurement.inputs.model_dump()
+    attempt.differences = measurement.model_dump(include={"differences"})["differences"]
+    attempt.variants = [each.model_dump() for each in measurement.variants] or None
+    attempt.tuning = measurement.tuning.model_dump() if measurement.tuning else None
     attempt.comparisons = [
         ComparisonRow(position=position, verdict=each.verdict, document=each.model_dump())
         for position, each in enumerate(measurement.comparisons)

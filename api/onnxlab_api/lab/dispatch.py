@@ -10,7 +10,7 @@ from onnxlab_api.lab.context import Lab
 from onnxlab_api.lab.placement import candidates
 from onnxlab_api.lab.queue import NEVER, in_order
 from onnxlab_db.database import now
-from onnxlab_db.tables import AttemptRow
+from onnxlab_db.tables import AttemptRow, JobRow
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,11 @@ def _make_offers(lab: Lab, session: Session) -> list[tuple[str, str]]:
 
 def dispatch(lab: Lab) -> None:
     """Call it after any commit that queues a job or frees a host."""
+    unoffered = select(JobRow.id).filter_by(state="queued", offered_to=None).limit(1)
     try:
+        with lab.database.read() as session:
+            if not session.scalar(unoffered):
+                return
         with lab.database.write() as session:
             offers = _make_offers(lab, session)
         for job_id, host_id in offers:

@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 from prometheus_client import CollectorRegistry, Gauge, generate_latest
 from sqlalchemy import ColumnElement, Select, case, func, select, true
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, aliased
 
 from onnxlab.alerts import UNRESOLVED
 from onnxlab.hosts import HostState
@@ -93,16 +93,17 @@ def _labelled_results() -> Select[*tuple[Any, ...]]:
     query = select(ResultRow.document, AttemptRow.ended_at, RunRow.spec, *labels)
     query = query.join(ResultRow.attempt).join(AttemptRow.job).join(JobRow.run).join(RunRow.project)
     query = query.outerjoin(WatchRunRow, WatchRunRow.run_id == RunRow.id)
-    measured = (VersionRow.run_id == RunRow.id) | (VersionRow.id == WatchRunRow.version_id)
+    check = aliased(VersionRow)
+    query = query.outerjoin(check, check.run_id == RunRow.id)
+    measured = VersionRow.id == func.coalesce(check.id, WatchRunRow.version_id)
     query = query.outerjoin(VersionRow, measured).outerjoin(VersionRow.name)
     return query.where((RunRow.kind == "bench") | VersionRow.landed)
 
 
 def _latest(session: Session, caller: Caller) -> Iterator[tuple[list[str], Json, datetime]]:
     """Each series' latest result, if that is sound. An older one must not stand in for it."""
-    emulated = AttemptRow.environment[("host", "emulated")].as_boolean()
     recent = AttemptRow.ended_at > now(session) - _MAX_AGE
-    query = _labelled_results().where(_seen_by(caller), recent, ~emulated)
+    query = _labelled_results().where(_seen_by(caller), recent)
     query = query.order_by(AttemptRow.ended_at.desc(), ResultRow.position).limit(_MAX_RESULTS)
     seen = set()
     for result, at, spec, *names in session.execute(query):

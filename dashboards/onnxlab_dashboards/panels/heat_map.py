@@ -230,4 +230,4 @@ def ranking(grid: Grid, target_ms: float) -> Sheet:
             why = "no host meets it" if timed else "no correct result on real hardware"
             missed = [*[Cell(ABSENT)] * 3, Cell(why, tone="error")]
             rows.append([*lead, *missed, *[Cell(ABSENT)] * (len(header) - 6)])
-    return Sheet(header, rows, frozenset({2, *range(6, len(header))}))
+    return Sheet(header, rows, frozenset({2, *range(6, len(header))}), most=100)
