@@ -78,10 +78,8 @@ def _leased(session: Session, attempt_id: str, lease: str, *also: str) -> Attemp
 
 
 def renew(lab: Lab, attempt_id: str, lease: str, beat: Heartbeat) -> None:
-    """The commonest request of all. If the reaper has just taken the job back, the next one fails."""
-    news = beat.model_dump(
-        exclude={"provisional_results"} if beat.provisional_results is None else None
-    )
+    """The commonest request, so it does not queue behind other writers."""
+    news = {key: value for key, value in beat.model_dump().items() if value is not None}
     query = update(AttemptRow).filter_by(id=attempt_id, lease=lease, state="running")
     with lab.database.touch() as session:
         query = query.values(lease_expires_at=now(session) + lab.periods.lease, **news)
