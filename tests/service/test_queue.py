@@ -107,7 +107,7 @@ def test_projects_take_turns(lab, ask, new_worker):
         session.add(project := ProjectRow(name="other"))
         session.flush()
         model = session.scalars(select(ModelRow)).one()
-        copied = ("digest", "size_bytes", "manifest", "signature", "created_at")
+        copied = ("digest", "file_name", "size_bytes", "manifest", "signature", "created_at")
         session.add(ModelRow(project_id=project.id, **{key: getattr(model, key) for key in copied}))
     files.record(lab, project.id, Manifest.model_validate(model.manifest).files.values())
     new = NewRun(model=model.digest, spec=Spec())

@@ -102,8 +102,9 @@ def _labelled_results() -> Select[*tuple[Any, ...]]:
 
 def _latest(session: Session, caller: Caller) -> Iterator[tuple[list[str], Json, datetime]]:
     """Each series' latest result, if that is sound. An older one must not stand in for it."""
+    emulated = AttemptRow.environment[("host", "emulated")].as_boolean()
     recent = AttemptRow.ended_at > now(session) - _MAX_AGE
-    query = _labelled_results().where(_seen_by(caller), recent)
+    query = _labelled_results().where(_seen_by(caller), recent, ~emulated)
     query = query.order_by(AttemptRow.ended_at.desc(), ResultRow.position).limit(_MAX_RESULTS)
     seen = set()
     for result, at, spec, *names in session.execute(query):
