@@ -111,7 +111,9 @@ def test_no_request_gets_a_500_or_an_undocumented_reply(url, host, label):
         with suppress(TypeError, ValueError):
             if 0 < float((case.query or {}).get("wait")) <= 3600:
                 case.query["wait"] = 0.01
-        reply = case.call(base_url=url, headers={"Authorization": f"Bearer {role}"}, proxies=DIRECT)
+        reply = case.call(
+            base_url=url, headers={"Authorization": f"Bearer {role}"}, proxies=DIRECT, timeout=120
+        )
         case.validate_response(reply, checks=CHECKS)
 
     ask()

@@ -33,9 +33,8 @@ ONLY_PARSED = {
     r"onnxlab backup": "It runs beside the server.",
 }
 """Other suites run these."""
-NET = """g (float[batch,3,224,224] image, float[batch,sequence] mask) => (float[batch,8] y) {
-    p = GlobalAveragePool(image)  f = Flatten(p)  m = MatMul(f, w)
-    s = ReduceMean <keepdims = 0> (mask)  y = Add(m, s) }"""
+NET = """g (float[batch,3,sequence,224] image) => (float[batch,8] y) {
+    p = GlobalAveragePool(image)  f = Flatten(p)  y = MatMul(f, w) }"""
 NODE = "/encoder/layer.0/output/dense/MatMul"
 QUICKLY = f"""
 onnxlab() {{
@@ -103,7 +102,7 @@ def lay_out(folder):
     for name in ("samples", "more-samples", "torch-outputs", "weights"):
         (folder / name).mkdir()
     for name in ("cat", "samples/a", "more-samples/dog"):
-        np.savez(folder / name, image=image, mask=y)
+        np.savez(folder / name, image=image)
     for name in ("cat-out", "torch-outputs/cat", "torch-outputs/dog"):
         np.savez(folder / name, y=y)
     for name in ("weights/data.bin", "model.onnx.data"):
