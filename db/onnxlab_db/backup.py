@@ -17,9 +17,8 @@ import onnxlab
 from onnxlab.document import Document
 from onnxlab.errors import InputError
 from onnxlab.model.manifest import FileRef, Sha256, file_ref
-from onnxlab_db import rows
+from onnxlab_db import migrate, rows
 from onnxlab_db.database import Database
-from onnxlab_db.migrate import latest_revision
 from onnxlab_db.store import Store, Upload
 from onnxlab_db.tables import Base, FileRow, ProjectRow, RunRow
 
@@ -69,7 +68,7 @@ def _pack(database: Database, store: Store, archive: tarfile.TarFile, scratch: P
         absent = wanted.intersection(session.scalars(select(FileRow.sha256))).difference(found)
     index = Index(
         onnxlab=onnxlab.__version__,
-        revision=latest_revision(),
+        revision=migrate.latest_revision(),
         runs=runs,
         tables={table.name: file_ref(scratch / table.name).sha256 for table in _TABLES},
         files=found,
@@ -117,10 +116,9 @@ def _member(archive: tarfile.TarFile, name: str) -> IO[bytes]:
 
 def _read_index(archive: tarfile.TarFile) -> Index:
     index = Index.model_validate_json(_member(archive, _INDEX).read())
-    if index.revision != latest_revision():
-        message = f"The backup has schema {index.revision}, and this onnxlab {latest_revision()}."
-        hint = f"Restore it with onnxlab {index.onnxlab}. A newer one then upgrades the lab."
-        raise InputError("backup_schema", message, hint)
+    if index.revision not in migrate.revisions():
+        message = f"The backup has schema {index.revision}, written by a newer onnxlab."
+        raise InputError("newer_schema", message, f"Upgrade to onnxlab {index.onnxlab} or later.")
     return index
 
 
@@ -138,19 +136,21 @@ def _unpack(archive: tarfile.TarFile, name: str, sha256: str, store: Store, to: 
 def _restore(database: Database, store: Store, archive: tarfile.TarFile) -> Index:
     index = _read_index(archive)
     with store.scratch() as scratch:
-        dumps = [
-            _unpack(archive, f"tables/{table.name}.jsonl", index.tables[table.name], store, scratch)
-            for table in _TABLES
-        ]
+        dumps = {
+            name: _unpack(archive, f"tables/{name}.jsonl", sha256, store, scratch)
+            for name, sha256 in index.tables.items()
+        }
         held = [_unpack(archive, f"files/{h}", h, store, scratch) for h in index.files]
         for ref in held:
             store.flush(store.find(ref))
         with database.write() as session:
             _require_empty(session)
+            migrate.start_over(session.connection(), index.revision)
             session.execute(delete(ProjectRow))
-            for table, ref in zip(_TABLES, dumps, strict=True):
-                with store.find(ref).open("rb") as lines:
+            for table in rows.reflect(session, dumps):
+                with store.find(dumps[table.name]).open("rb") as lines:
                     rows.load(session, table, lines)
+            migrate.upgrade_to(session.connection(), migrate.latest_revision())
             for ref in held:
                 store.keep(store.find(ref), ref)
     return index

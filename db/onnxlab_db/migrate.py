@@ -12,6 +12,7 @@ from sqlalchemy import Connection, inspect, text
 
 from onnxlab.errors import InputError
 from onnxlab_db.database import Database
+from onnxlab_db.tables import Base
 
 if TYPE_CHECKING:
     from alembic.config import Config
@@ -19,13 +20,13 @@ if TYPE_CHECKING:
 _FOLDER = Path(__file__).with_name("migrations")
 
 
-def _revisions() -> list[str]:
+def revisions() -> list[str]:
     """A migration's file name starts with its revision, a running number."""
     return sorted(path.name[:4] for path in _FOLDER.glob("versions/[0-9]*.py"))
 
 
 def latest_revision() -> str:
-    return _revisions()[-1]
+    return revisions()[-1]
 
 
 def _config(connection: Connection) -> "Config":
@@ -36,20 +37,30 @@ def _config(connection: Connection) -> "Config":
     return config
 
 
+def upgrade_to(connection: Connection, revision: str) -> None:
+    from alembic import command  # It is slow to import, and most starts have no need of it.
+
+    command.upgrade(_config(connection), revision)
+
+
+def start_over(connection: Connection, revision: str) -> None:
+    """Replaces the lab's tables with new ones of that schema."""
+    Base.metadata.drop_all(connection)
+    connection.execute(text("DROP TABLE alembic_version"))
+    upgrade_to(connection, revision)
+
+
 def upgrade(database: Database) -> None:
     with database.write() as session:
         connection, current = session.connection(), None
         if inspect(connection).has_table("alembic_version"):
             current = connection.scalar(text("SELECT version_num FROM alembic_version"))
-        if current == latest_revision():
-            return  # Alembic is slow to import, and most starts have no need of it.
-        if current not in (None, *_revisions()):
+        if current not in (None, *revisions()):
             message = f"The database has schema {current}, written by a newer onnxlab."
             hint = "Upgrade onnxlab, or point ONNXLAB_HOME at another folder."
             raise InputError("newer_schema", message, hint)
-        from alembic import command
-
-        command.upgrade(_config(connection), "head")
+        if current != latest_revision():
+            upgrade_to(connection, latest_revision())
 
 
 def _develop(action: str, message: str = "") -> None:
@@ -60,7 +71,7 @@ def _develop(action: str, message: str = "") -> None:
         config = _config(session.connection())
         command.upgrade(config, "head")
         if action == "new":
-            revision = f"{len(_revisions()) + 1:04}"
+            revision = f"{len(revisions()) + 1:04}"
             command.revision(config, message, autogenerate=True, rev_id=revision)
         else:
             command.check(config)

@@ -7,7 +7,7 @@ from datetime import datetime
 from itertools import islice
 from typing import Any
 
-from sqlalchemy import LargeBinary, Table, func, insert, select
+from sqlalchemy import JSON, LargeBinary, MetaData, Table, func, insert, select
 from sqlalchemy.orm import Session
 
 from onnxlab_db.tables import UtcTime
@@ -17,6 +17,19 @@ _DECODERS: dict[type, Callable[[str], object]] = {
     UtcTime: datetime.fromisoformat,
     LargeBinary: base64.b64decode,
 }
+
+
+def reflect(session: Session, names: Iterable[str]) -> list[Table]:
+    """The tables as the database has them, whatever its schema. Each follows those it refers to."""
+    metadata = MetaData()
+    metadata.reflect(session.connection(), only=[*names])
+    own = {datetime: UtcTime(), bytes: LargeBinary()}
+    for column in (each for table in metadata.sorted_tables for each in table.columns):
+        if isinstance(column.type, JSON):
+            column.type = JSON(none_as_null=True)
+        else:
+            column.type = own.get(column.type.python_type, column.type)
+    return metadata.sorted_tables
 
 
 def _encode(value: datetime | bytes) -> str:

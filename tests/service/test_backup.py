@@ -2,14 +2,16 @@ import gzip
 from contextlib import closing
 
 import pytest
-from sqlalchemy import select
+from sqlalchemy import inspect, select
 
 from onnxlab.errors import InputError
 from onnxlab.tokens import NewToken
 from onnxlab_api.lab import access, runs, tokens
 from onnxlab_cli.parts import attach_lab
 from onnxlab_cli.settings import Settings
+from onnxlab_db import backup, migrate, rows
 from onnxlab_db.backup import back_up, restore
+from onnxlab_db.database import Database
 from onnxlab_db.tables import Base
 from tests.processes import onnxlab
 from tests.service.conftest import only_sqlite
@@ -18,8 +20,8 @@ from tests.service.conftest import only_sqlite
 def contents(lab):
     with lab.database.read() as session:
         tables = Base.metadata.sorted_tables
-        rows = {t.name: sorted(map(repr, session.execute(select(t)))) for t in tables}
-    return rows, {path.name: path.read_bytes() for path in lab.store.folder.glob("??/*")}
+        found = {t.name: sorted(map(repr, session.execute(select(t)))) for t in tables}
+    return found, {path.name: path.read_bytes() for path in lab.store.folder.glob("??/*")}
 
 
 def empty_lab(home, **settings):
@@ -49,6 +51,32 @@ def test_a_running_lab_is_restored_whole_on_either_database(
             assert tokens.create(copy, access.operator(copy), third).new_project
             with pytest.raises(InputError, match="not empty"):
                 restore(copy.database, copy.store.folder, path)
+
+
+@only_sqlite
+def test_an_older_schema_is_migrated_and_a_newer_one_refused(
+    lab, submit, new_worker, postgres, tmp_path, monkeypatch
+):
+    worker, _ = new_worker(), submit()
+    worker.complete(worker.take())
+    with (
+        monkeypatch.context() as patch,
+        closing(Database("sqlite://")) as old,
+        old.write() as session,
+    ):
+        migrate.upgrade_to(session.connection(), "0003")
+        names = set(inspect(session.connection()).get_table_names()) - {"alembic_version"}
+        patch.setattr(backup, "_TABLES", rows.reflect(session, names))
+        for revision in ("0003", "9999"):
+            patch.setattr(migrate, "latest_revision", lambda revision=revision: revision)
+            back_up(lab.database, lab.store, tmp_path / revision)
+
+    for name, url in (("sqlite", None), ("postgresql", postgres.new_database())):
+        with empty_lab(tmp_path / name, database_url=url) as copy:
+            with pytest.raises(InputError, match="written by a newer onnxlab"):
+                restore(copy.database, copy.store.folder, tmp_path / "9999")
+            restore(copy.database, copy.store.folder, tmp_path / "0003")
+            assert contents(copy) == contents(lab)
 
 
 @only_sqlite
