@@ -1,5 +1,6 @@
 """Errors that reach users. HTTP statuses and exit statuses are mapped at the edges."""
 
+import errno
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from typing import Any
@@ -41,6 +42,10 @@ class UnreachableError(OnnxlabError):
 
 class MeasureError(OnnxlabError):
     """A probe could not do what it was asked."""
+
+
+def is_disk_full(error: Exception) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
 def listing(names: Iterable[object], most: int = 20) -> str:

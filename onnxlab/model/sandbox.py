@@ -1,6 +1,5 @@
 """Reads untrusted files in a child process with limits on memory and time."""
 
-import errno
 import gc
 import importlib
 import json
@@ -10,7 +9,7 @@ import subprocess
 import sys
 from typing import Any
 
-from onnxlab.errors import InputError, TooLargeError
+from onnxlab.errors import InputError, TooLargeError, is_disk_full
 from onnxlab.probe.lifetime import die_with_parent
 
 MEMORY_LIMIT_BYTES = 6 * 2**30
@@ -58,7 +57,7 @@ def _answer(function: str) -> dict[str, Any]:
         texts = [t.encode(errors="replace").decode() for t in (error.message, error.hint)]
         return {"error": [error.code, *texts], "too_large": isinstance(error, TooLargeError)}
     except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+        if not is_disk_full(error):
             raise
         return {"errno": error.errno}  # A full disk is no fault of the model.
 

@@ -1,6 +1,5 @@
 """The one Celery task: claim a job, measure it, and hand in what was found."""
 
-import errno
 import logging
 import tempfile
 import threading
@@ -13,7 +12,7 @@ from typing import TypeVar
 
 from onnxlab.connection import Connection
 from onnxlab.document import Notice
-from onnxlab.errors import ConflictError, OnnxlabError, UnreachableError
+from onnxlab.errors import ConflictError, OnnxlabError, UnreachableError, is_disk_full
 from onnxlab.measure.job import measure_job
 from onnxlab.measure.progress import AbandonedError
 from onnxlab.measure.runtimes import Host
@@ -125,7 +124,7 @@ class JobTask:
         except OnnxlabError as error:
             return Notice.of(error)
         except Exception as error:
-            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            if is_disk_full(error):
                 message = f"The disk of {self.host.name} filled up during the job."
                 return Notice(code="disk_full", message=message, hint="Free some space on it.")
             log.exception("The worker failed", extra=_about(assignment, "job_failed"))

@@ -1,6 +1,5 @@
 """Every error leaves as an RFC 9457 problem, with a stable code and a hint."""
 
-import errno
 from http import HTTPStatus
 from typing import Any
 
@@ -95,7 +94,7 @@ def install(app: FastAPI) -> None:
 
     @app.exception_handler(OSError)
     async def disk_full(_: Request, error: OSError) -> Response:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+        if not errors.is_disk_full(error):
             raise error
         hint = "Nothing was queued. Send it again once an admin has freed some space."
         return _respond(507, "disk_full", "The lab's disk is full.", hint)
