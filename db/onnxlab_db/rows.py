@@ -9,6 +9,7 @@ from typing import Any
 
 from sqlalchemy import JSON, LargeBinary, MetaData, Table, func, insert, select
 from sqlalchemy.orm import Session
+from sqlalchemy.types import TypeEngine
 
 from onnxlab_db.tables import UtcTime
 
@@ -23,7 +24,7 @@ def reflect(session: Session, names: Iterable[str]) -> list[Table]:
     """The tables as the database has them, whatever its schema. Each follows those it refers to."""
     metadata = MetaData()
     metadata.reflect(session.connection(), only=[*names])
-    own = {datetime: UtcTime(), bytes: LargeBinary()}
+    own: dict[type, TypeEngine[Any]] = {datetime: UtcTime(), bytes: LargeBinary()}
     for column in (each for table in metadata.sorted_tables for each in table.columns):
         if isinstance(column.type, JSON):
             column.type = JSON(none_as_null=True)
