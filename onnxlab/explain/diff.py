@@ -14,16 +14,16 @@ from onnxlab.inputs.pairing import differences
 from onnxlab.inspection.analysis import Analysis, ModelFiles, analyse, collector_paused
 from onnxlab.inspection.documents import MOST_NODES_LISTED
 from onnxlab.inspection.sites import Site, opset_versions
-from onnxlab.model.graph import declared, signature
+from onnxlab.model.graph import declared_outputs, signature
 from onnxlab.spec import Spec
 
 _MOST_CHANGES = 200
 
 
 def signature_changes(base: onnx.ModelProto, candidate: onnx.ModelProto) -> list[str]:
-    old, new = ([declared(v.name, v.type) for v in m.graph.output] for m in (base, candidate))
     inputs = differences(signature(base), signature(candidate), "Input")
-    return [*inputs, *differences(old, new, "Output")]
+    outputs = differences(declared_outputs(base), declared_outputs(candidate), "Output")
+    return [*inputs, *outputs]
 
 
 def labels(sites: Sequence[Site]) -> list[str]:

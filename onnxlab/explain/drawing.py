@@ -8,8 +8,8 @@ import onnx
 
 from onnxlab.inspection.analysis import ModelFiles
 from onnxlab.inspection.sites import Layout
-from onnxlab.inspection.weights import Weights, byte_count
-from onnxlab.model.graph import all_tensors
+from onnxlab.inspection.weights import Weights
+from onnxlab.model.graph import all_tensors, byte_count
 from onnxlab.model.load import load_graph
 from onnxlab.model.skeleton import has_data
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from functools import cached_property
@@ -20,7 +19,8 @@ from onnxlab.inspection.sites import Site, text
 from onnxlab.inspection.standard import find_schema
 from onnxlab.inspection.steps import Step
 from onnxlab.inspection.trace import trace
-from onnxlab.inspection.weights import Weights, element_count
+from onnxlab.inspection.weights import Weights
+from onnxlab.model.graph import element_count
 from onnxlab.model.skeleton import has_data
 from onnxlab.probe.values import RawTensor
 
@@ -181,7 +181,7 @@ class Structure:
         sites = list(sites)
         tensors = {id(tensor): tensor for site in sites for tensor in self.stored(site)}
         listed = sum(len(each.floats) for site in sites for each in site.node.attribute)
-        return listed + sum(math.prod(t.dims) for t in tensors.values() if element_count(t) > _FEW)
+        return listed + sum(count for count in map(element_count, tensors.values()) if count > _FEW)
 
 
 def _known(value: Any) -> Known:

@@ -12,6 +12,7 @@ import torch
 
 from onnxlab.errors import InputError
 from onnxlab.export.source import Source, blaming, named_leaves
+from onnxlab.model.graph import standard_opset
 
 Axes = Mapping[tuple[str, int], str]
 
@@ -90,10 +91,6 @@ def _name_axes(model: onnx.ModelProto, axes: Axes) -> None:
             )
 
 
-def opset_of(model: onnx.ModelProto) -> int:
-    return int(max(each.version for each in model.opset_import if each.domain in ("", "ai.onnx")))
-
-
 def convert(source: Source, outputs: list[str], axes: Axes, opset: int | None, path: Path) -> Any:
     """Gives the exported program, which knows the sizes that the model takes."""
     # Neither this log nor the warnings below say anything about the user's model.
@@ -108,7 +105,7 @@ def convert(source: Source, outputs: list[str], axes: Axes, opset: int | None, p
         )
         written.save(path)
     model = onnx.load(path, format="protobuf", load_external_data=False)
-    if opset and (made := opset_of(model)) != opset:  # PyTorch only warns.
+    if opset and (made := standard_opset(model)) != opset:  # PyTorch only warns.
         message = f"PyTorch cannot write this model in opset {opset}, and fell back to {made}."
         raise InputError("opset_unreachable", message, f"Use --opset {made}.")
     _name_axes(model, axes)

@@ -25,9 +25,8 @@ from onnxlab.measure.rounds import USABLE_MEMORY_SHARE
 from onnxlab.measure.runtimes import this_host
 from onnxlab.measure.supervisor import Bounds
 from onnxlab.model.bundle import disk_errors_as_refusals, open_bundle
-from onnxlab.model.graph import declared, signature
+from onnxlab.model.graph import declared_outputs, signature, standard_opset
 from onnxlab.model.load import load_graph
-from onnxlab.model.manifest import ModelRef
 from onnxlab.providers import CPU
 from onnxlab.results import Progress
 from onnxlab.spec import Effort, Limits
@@ -66,14 +65,14 @@ def _write(wish: Wish, observer: Observer) -> tuple[list[Case], str]:
 def export_model(wish: Wish, observer: Observer) -> Export:
     cases, mode = _write(wish, observer)
     bundle, host, budget = open_bundle(wish.path), this_host(), BUDGETS[wish.effort]
-    model, files = load_graph(bundle.graph_path), bundle.manifest
+    model = load_graph(bundle.graph_path)
     found = Export(
         source=wish.source,
         path=str(wish.path),
-        model=ModelRef(id=files.id, file_name=files.graph, size_bytes=files.size_bytes),
-        opset=conversion.opset_of(model),
+        model=bundle.manifest.ref,
+        opset=standard_opset(model),
         inputs=signature(model),
-        outputs=[declared(each.name, each.type) for each in model.graph.output],
+        outputs=declared_outputs(model),
         checks=[case.check for case in cases],
     )
     threads = wish.threads or host.profile.default_threads

@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 
 from onnxlab.inputs.dataflow import LINK, Dataflow, Node
+from onnxlab.model.graph import element_count
 
 _DEEPEST = 8
 _MOST_ELEMENTS = 2**16
@@ -35,7 +36,7 @@ def _stored(flow: Dataflow, value: str) -> onnx.TensorProto | None:
 
 def elements_of(tensor: onnx.TensorProto) -> np.ndarray | None:
     """None for a tensor whose data was left on the disk."""
-    if tensor.external_data or np.prod(tensor.dims) > _MOST_ELEMENTS:
+    if tensor.external_data or element_count(tensor) > _MOST_ELEMENTS:
         return None
     try:
         return onnx.numpy_helper.to_array(tensor).ravel()

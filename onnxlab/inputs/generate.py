@@ -39,16 +39,21 @@ def _typed(elements: np.ndarray, dtype: str) -> np.ndarray:
     return elements.astype(str).astype(object) if dtype == "string" else elements.astype(dtype)
 
 
+def as_fed(array: np.ndarray) -> np.ndarray | RawTensor:
+    """A probe lacks the types that ml_dtypes adds to numpy, and gets those as bytes."""
+    if array.dtype.type.__module__ == "numpy":
+        return array
+    tensor = onnx.numpy_helper.from_array(array)
+    return RawTensor(tensor.data_type, array.shape, tensor.raw_data)
+
+
 def _tensor(planned: PlannedInput, shape: Sequence[int], random: np.random.RandomState) -> Any:
     array = _typed(_elements(planned.values, shape, random), planned.dtype)
     for column, values in planned.values.columns.items():
         array[..., column] = _typed(_elements(values, shape[:-1], random), planned.dtype)
     if planned.values.last is not None:
         array[..., -1:] = planned.values.last
-    if array.dtype.isbuiltin != 2:  # The types that ml_dtypes adds to numpy.
-        return array
-    tensor = onnx.numpy_helper.from_array(array)
-    return RawTensor(tensor.data_type, array.shape, tensor.raw_data)
+    return as_fed(array)
 
 
 def _value(planned: PlannedInput) -> Any:

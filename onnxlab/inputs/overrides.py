@@ -8,7 +8,7 @@ from typing import Any
 from onnxlab.errors import InputError, choices_hint
 from onnxlab.inputs.given_values import read_values
 from onnxlab.inputs.plan import Item, Values, shape_text
-from onnxlab.model.signature import Declared, Signature
+from onnxlab.model.signature import Declared, Signature, dims_text
 
 
 @dataclass(frozen=True)
@@ -50,10 +50,9 @@ def _bind(declared: Declared, shape: tuple[int, ...], dims: dict[str, int]) -> N
     pairs = list(zip(declared.shape, shape, strict=False))
     fixed_differs = any(isinstance(dim, int) and dim != size for dim, size in pairs)
     if len(shape) != len(declared.shape) or fixed_differs:
-        axes = ", ".join("?" if dim is None else str(dim) for dim in declared.shape)
         message = (
             f"{declared.name!r} cannot have the shape {shape_text(shape)}: "
-            f"the model declares [{axes}]."
+            f"the model declares {dims_text(declared.shape)}."
         )
         hint = "Only free axes can be set. To change a fixed one, export the model again."
         raise InputError("shape_conflict", message, hint)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from onnxlab.model.signature import Declared, Signature
+from onnxlab.model.signature import Declared, Signature, dims_text
 
 Pairing = list[tuple[Declared, Declared]]
 """Each of the lead's inputs that the other model takes, with the other's."""
@@ -81,8 +81,8 @@ def narrowed(model: onnx.ModelProto, pairs: Pairing, given: Collection[str]) -> 
 
 
 def _form(declared: Declared) -> str:
-    axes = ", ".join("?" if dim is None else str(dim) for dim in declared.shape or [])
-    tensor = f"{declared.dtype} " + ("of any shape" if declared.shape is None else f"[{axes}]")
+    shape = "of any shape" if declared.shape is None else dims_text(declared.shape)
+    tensor = f"{declared.dtype} {shape}"
     return tensor if declared.kind == "tensor" else f"a {declared.kind} of {tensor}"
 
 

@@ -1,8 +1,8 @@
 """The input plan: recipes, with their reasons, from which every host makes the same tensors."""
 
 import math
-from collections.abc import Collection, Sequence
-from typing import Literal
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -124,3 +124,8 @@ class InputPlan(Document):
 def shape_text(shape: Sequence[int]) -> str:
     """As `--shape` takes it."""
     return "x".join(map(str, shape)) or "scalar"
+
+
+def tensor_shapes(feed: Mapping[str, Any]) -> dict[str, list[int]]:
+    """Sequences, maps and absent inputs are left out."""
+    return {name: list(value.shape) for name, value in feed.items() if hasattr(value, "shape")}

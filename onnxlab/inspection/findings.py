@@ -14,8 +14,7 @@ from onnxlab.inspection.operators import category, has_macs, is_runtime_only
 from onnxlab.inspection.sites import STANDARD, Layout, Site, text
 from onnxlab.inspection.statistics import count_denormals
 from onnxlab.inspection.structure import Wiring
-from onnxlab.inspection.weights import element_count
-from onnxlab.model.graph import signature
+from onnxlab.model.graph import element_count, signature
 from onnxlab.model.skeleton import PROTOBUF_LIMIT_BYTES
 from onnxlab.report.wording import counted
 
@@ -103,14 +102,12 @@ def _wiring(layout: Layout) -> Iterator[Finding]:
     wiring = Wiring(layout)
     plumbing, working = wiring.with_role("shape"), len(wiring.with_role("data"))
     if len(plumbing) >= max(_LEAST_NODES, _PLUMBING_SHARE * (working + len(plumbing))):
-        shapes = (each.shape for each in signature(layout.model))
-        free = any(s is None or not all(isinstance(dim, int) for dim in s) for s in shapes)
         message = (
             f"{len(plumbing):,} nodes only compute shapes ({_types(plumbing)}). Accelerators "
             "leave such nodes to the CPU, which splits the graph."
         )
         advice = "Fold them away by saving the model as onnxruntime's basic level optimizes it."
-        if free:
+        if any(each.has_free_axes for each in signature(layout.model)):
             advice = (
                 "If the sizes are fixed in use, set them (python -m onnxruntime.tools."
                 "make_dynamic_shape_fixed), and constant folding removes these nodes."

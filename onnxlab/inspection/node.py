@@ -13,8 +13,7 @@ from onnxlab.inspection.feeds import FEW_ELEMENTS
 from onnxlab.inspection.known import UNKNOWN, Known
 from onnxlab.inspection.sites import Body, Layout, Site, qualified, text
 from onnxlab.inspection.statistics import statistics
-from onnxlab.inspection.weights import byte_count, element_count
-from onnxlab.model.graph import dtype_name
+from onnxlab.model.graph import byte_count, dtype_name, element_count
 
 _MOST_ITEMS = 32
 

@@ -3,8 +3,6 @@
 from collections import Counter, defaultdict
 from dataclasses import replace
 
-import onnx
-
 from onnxlab.inspection.analysis import (
     Analysis,
     ModelFiles,
@@ -20,8 +18,7 @@ from onnxlab.inspection.findings import findings
 from onnxlab.inspection.known import NotKnownError
 from onnxlab.inspection.operators import category
 from onnxlab.inspection.sites import STANDARD, Layout, Site, text
-from onnxlab.inspection.weights import byte_count, element_count
-from onnxlab.model.graph import declared, dtype_name, signature
+from onnxlab.model.graph import byte_count, declared_outputs, dtype_name, element_count, signature
 from onnxlab.model.signature import Declared
 from onnxlab.probe.ort_mark import is_ort_format
 from onnxlab.spec import Spec
@@ -77,8 +74,7 @@ def _readable(value: Declared) -> Declared:
 
 
 def summarize(analysis: Analysis) -> Inspection:
-    layout, files = analysis.layout, analysis.files
-    model: onnx.ModelProto = layout.model
+    layout, files, model = analysis.layout, analysis.files, analysis.layout.model
     release = oldest_release(model.ir_version, layout.main.opsets.get(STANDARD, 0))
     ort_format, by_type = is_ort_format(files.graph_path), _parameters(layout)
     macs, uncounted = _count_macs(analysis)
@@ -100,7 +96,7 @@ def summarize(analysis: Analysis) -> Inspection:
         description=text(model.doc_string),
         metadata={text(entry.key): text(entry.value) for entry in model.metadata_props},
         inputs=[_readable(each) for each in signature(model)],
-        outputs=[_readable(declared(value.name, value.type)) for value in model.graph.output],
+        outputs=[_readable(each) for each in declared_outputs(model)],
         nodes=len(layout.sites),
         operators=dict(Counter(site.operator for site in layout.sites).most_common()),
         categories=dict(Counter(category(layout, site) for site in layout.sites).most_common()),

@@ -23,7 +23,8 @@ from onnxlab.inspection.operators import category
 from onnxlab.inspection.sites import STANDARD, Body, Layout, Site, attributes
 from onnxlab.inspection.standard import find_schema, infer
 from onnxlab.inspection.steps import Step
-from onnxlab.inspection.weights import Weights, element_count
+from onnxlab.inspection.weights import Weights
+from onnxlab.model.graph import element_count
 
 MAX_REPEATS = 100_000
 """Visits to nodes seen before. Past half, no loop is unrolled; past all, no body is entered."""

@@ -1,6 +1,5 @@
 """Reads stored tensors a piece at a time, wherever their data lies."""
 
-import math
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -11,22 +10,12 @@ from onnx import TensorProto
 
 from onnxlab.errors import InputError
 from onnxlab.inspection.sites import text
-from onnxlab.model.graph import element_bits
-from onnxlab.model.paths import inside_path
+from onnxlab.model.external_data import extent
+from onnxlab.model.graph import byte_count, element_bits, element_count
 from onnxlab.model.skeleton import has_data, left_out
 
 # Holds whole elements of every width, the packed 6-bit ones too.
 _PIECE_BYTES = 3 * 2**20
-
-
-def element_count(tensor: TensorProto) -> int:
-    return max(0, math.prod(tensor.dims))
-
-
-def byte_count(tensor: TensorProto) -> int:
-    """As the elements lie in memory, which may be more or less than the file takes."""
-    packed = -(-element_count(tensor) * element_bits(tensor.data_type) // 8)
-    return packed + sum(map(len, tensor.string_data))
 
 
 def _read(path: Path, offset: int, length: int) -> Iterator[bytes]:
@@ -94,10 +83,8 @@ class Weights:
 
     def _pieces(self, tensor: TensorProto) -> Iterator[Any]:
         if tensor.data_location == TensorProto.EXTERNAL:
-            entries = {entry.key: entry.value for entry in tensor.external_data}
-            path = self._files[inside_path(entries["location"])]
-            offset = max(0, int(entries.get("offset") or 0))
-            yield from _from_raw(_read(path, offset, byte_count(tensor)), tensor)
+            path, offset, _ = extent(tensor)
+            yield from _from_raw(_read(self._files[path], offset, byte_count(tensor)), tensor)
         elif place := left_out(tensor):
             data = _read(self._graph, place.offset, place.length)
             yield from (

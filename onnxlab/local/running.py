@@ -21,7 +21,7 @@ from onnxlab.measure.runtimes import Host, this_host
 from onnxlab.model.bundle import Bundle
 from onnxlab.model.graph import signature
 from onnxlab.model.load import load_graph
-from onnxlab.model.manifest import FileRef, ModelRef, file_ref
+from onnxlab.model.manifest import FileRef, file_ref
 from onnxlab.results import Measurement, Progress, RivalSide
 from onnxlab.runs import Job, Kind, Rival, old_runtime, refuse_unsuited
 from onnxlab.samples.documents import LocalSamples, SampleSet
@@ -105,11 +105,6 @@ def _order(request: Request, host: Host) -> Order:
     return resolve(spec, host.profile, host.runtime_infos, contest)
 
 
-def _reference(bundle: Bundle) -> ModelRef:
-    files = bundle.manifest
-    return ModelRef(id=files.id, file_name=files.graph, size_bytes=files.size_bytes)
-
-
 def _lay_out(found: Measurement, kept: Path, folder: Path) -> None:
     for manifest in filter(None, (variant.manifest for variant in found.variants)):
         for name, ref in manifest.files.items():
@@ -132,11 +127,11 @@ def _document(
         id=uuid.uuid4().hex[:16],
         kind=request.kind,
         state="done",
-        model=_reference(request.bundle),
+        model=request.bundle.manifest.ref,
         created_at=start,
         ended_at=datetime.now(UTC),
         project="default",
-        rivals=[Rival(side="base", model=_reference(request.base))] if request.base else [],
+        rivals=[Rival(side="base", model=request.base.manifest.ref)] if request.base else [],
         spec=request.spec,
         real_samples=samples,
         jobs=[job],

@@ -19,7 +19,6 @@ from onnxlab.measure.rig import Rig, unfailed
 from onnxlab.measure.supervisor import UnavailableError
 from onnxlab.model.bundle import Bundle
 from onnxlab.model.load import load_graph
-from onnxlab.model.manifest import ModelRef
 from onnxlab.probe.ort_mark import is_ort_format
 from onnxlab.probe.values import write_values
 from onnxlab.providers import CPU
@@ -131,9 +130,8 @@ class _Workshop:
         self.observer.progress(Progress(stage=f"building the variant {kind}"))
         bundle, recipe.tool = builder.build(self.original.bundle, kind, rig.bounds, **arguments)
         rig = self._try(replace(rig, model_path=bundle.graph_path), bundle, feeds[0])
-        files = bundle.manifest
-        reference = ModelRef(id=files.id, file_name=files.graph, size_bytes=files.size_bytes)
-        return Variant(kind=kind, model=reference, recipe=recipe, judged_on=judged_on), bundle, rig
+        variant = Variant(kind=kind, model=bundle.manifest.ref, recipe=recipe, judged_on=judged_on)
+        return variant, bundle, rig
 
 
 def _leave_out_unsuited(built: Built, entrant: Entrant, recipe: Recipe) -> None:

@@ -1,30 +1,33 @@
 """The files in which a model keeps weights outside its graph."""
 
-import math
 from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 import onnx
 
 from onnxlab.errors import InputError, TooLargeError, listing
 from onnxlab.model import foreign
-from onnxlab.model.graph import all_tensors, element_bits
+from onnxlab.model.graph import all_tensors, byte_count
 from onnxlab.model.paths import MAX_FILES, inside_path
 
 _SAVE_AGAIN = "Save the model again with its external data in its own folder."
 
 
-def _external_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+class Extent(NamedTuple):
+    """Where an external tensor's data lies."""
+
+    path: str
+    offset: int
+    length: int
+
+
+def external_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
     return (t for t in all_tensors(model) if t.data_location == onnx.TensorProto.EXTERNAL)
 
 
-def size_from_dims(tensor: onnx.TensorProto) -> int:
-    bits = element_bits(tensor.data_type)
-    return (math.prod(tensor.dims) * bits + 7) // 8
-
-
-def _extent(tensor: onnx.TensorProto) -> tuple[str, int]:
-    """The tensor's file, and where in it the tensor ends."""
+def extent(tensor: onnx.TensorProto) -> Extent:
+    """Raises ValueError, with words that follow "The weights cannot be read"."""
     entries = {entry.key: entry.value for entry in tensor.external_data}
     location = entries.get("location", "")
     if not isinstance(location, str):
@@ -32,19 +35,19 @@ def _extent(tensor: onnx.TensorProto) -> tuple[str, int]:
     offset, length = (int(entries.get(key) or 0) for key in ("offset", "length"))
     if min(offset, length) < 0:
         raise ValueError("their offset or length is negative")
-    return inside_path(location), offset + max(length, size_from_dims(tensor))
+    return Extent(inside_path(location), offset, max(length, byte_count(tensor)))
 
 
 def needed_files(model: onnx.ModelProto) -> dict[str, int]:
     """Each file's path relative to the graph, with the least size that holds its tensors."""
     needed: dict[str, int] = {}
-    for tensor in _external_tensors(model):
+    for tensor in external_tensors(model):
         try:
-            path, end = _extent(tensor)
+            path, offset, length = extent(tensor)
         except ValueError as error:
             message = f"The weights of {tensor.name!r} cannot be read: {error}."
             raise InputError("bad_external_data", message, _SAVE_AGAIN) from error
-        needed[path] = max(end, needed.get(path, 0))
+        needed[path] = max(offset + length, needed.get(path, 0))
     if len(needed) >= MAX_FILES:
         message = f"The model has {len(needed) + 1:,} files, and the limit is {MAX_FILES:,}."
         raise TooLargeError("too_many_files", message, "Save it with all_tensors_to_one_file=True.")
@@ -56,7 +59,7 @@ def needed_files(model: onnx.ModelProto) -> dict[str, int]:
 
 def normalize_locations(model: onnx.ModelProto) -> bool:
     """Respell the locations that only Windows can open, and say whether there were any."""
-    entries = [entry for tensor in _external_tensors(model) for entry in tensor.external_data]
+    entries = [entry for tensor in external_tensors(model) for entry in tensor.external_data]
     odd = [entry for entry in entries if entry.key == "location" and "\\" in entry.value]
     for entry in odd:
         entry.value = inside_path(entry.value)

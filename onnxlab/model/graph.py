@@ -1,5 +1,6 @@
-"""Walks all the parts of a model, subgraphs and functions included."""
+"""Reads a parsed model: its nodes and tensors, wherever they are nested, and what it declares."""
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
@@ -68,6 +69,16 @@ def element_bits(data_type: int) -> int:
     return narrow or 8 * onnx.helper.tensor_dtype_to_np_dtype(data_type).itemsize
 
 
+def element_count(tensor: onnx.TensorProto) -> int:
+    return max(0, math.prod(tensor.dims))
+
+
+def byte_count(tensor: onnx.TensorProto) -> int:
+    """As the elements lie in memory, which may be more or less than the file takes."""
+    packed = -(-element_count(tensor) * element_bits(tensor.data_type) // 8)
+    return packed + sum(map(len, tensor.string_data))
+
+
 def _dim(dim: onnx.TensorShapeProto.Dimension) -> Dim:
     """Some exporters write -1 for a free axis, or `?` for one with no name. 0 is a real size."""
     if dim.HasField("dim_value"):
@@ -97,3 +108,11 @@ def signature(model: onnx.ModelProto) -> Signature:
     weights |= {tensor.values.name for tensor in model.graph.sparse_initializer}
     fed = [value for value in model.graph.input if value.name not in weights]
     return [declared(value.name, value.type) for value in fed]
+
+
+def declared_outputs(model: onnx.ModelProto) -> list[Declared]:
+    return [declared(value.name, value.type) for value in model.graph.output]
+
+
+def standard_opset(model: onnx.ModelProto) -> int:
+    return int(max(each.version for each in model.opset_import if each.domain in ("", "ai.onnx")))

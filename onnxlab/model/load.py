@@ -10,7 +10,7 @@ from onnxlab.errors import InputError, TooLargeError
 from onnxlab.model import foreign
 from onnxlab.model.flatbuffer import DamagedError
 from onnxlab.model.ort_format import read_ort_format
-from onnxlab.model.skeleton import read_skeleton
+from onnxlab.model.skeleton import PROTOBUF_LIMIT_BYTES, read_skeleton
 from onnxlab.model.text import read_text_model, text_format_of
 from onnxlab.probe.ort_mark import ORT_START, is_ort_format
 
@@ -37,7 +37,7 @@ def _diagnose(path: Path, name: str, head: bytes) -> InputError:
         start = repr(head[:24])[1:]
         message = f"{name} is not an ONNX model, or is damaged: it starts with {start}."
         return InputError("not_a_model", message, _WHAT_IS_TAKEN)
-    if path.stat().st_size > onnx.checker.MAXIMUM_PROTOBUF:
+    if path.stat().st_size > PROTOBUF_LIMIT_BYTES:
         message = f"{name} is over 2 GB, which is more than one ONNX file can hold."
         hint = "Save it with onnx.save(model, path, save_as_external_data=True)."
         return TooLargeError("graph_too_large", message, hint)

@@ -27,6 +27,13 @@ def file_ref(path: Path) -> FileRef:
         return FileRef(sha256=hashlib.file_digest(file, "sha256").hexdigest(), size=file.tell())
 
 
+class ModelRef(Document):
+    id: str
+    """A hash of all the model's contents."""
+    file_name: str
+    size_bytes: int
+
+
 class Manifest(Document):
     format: Literal[1] = 1
     graph: InsidePath
@@ -55,13 +62,10 @@ class Manifest(Document):
     def size_bytes(self) -> int:
         return sum(ref.size for ref in self.files.values())
 
+    @property
+    def ref(self) -> ModelRef:
+        return ModelRef(id=self.id, file_name=self.graph, size_bytes=self.size_bytes)
+
 
 class FileHashes(Document):
     sha256: list[Sha256] = Field(max_length=MAX_FILES)
-
-
-class ModelRef(Document):
-    id: str
-    """A hash of all the model's contents."""
-    file_name: str
-    size_bytes: int

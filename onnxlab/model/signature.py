@@ -22,6 +22,15 @@ class Declared:
     key_dtype: str | None = None
     optional: bool = False
 
+    @property
+    def has_free_axes(self) -> bool:
+        return self.shape is None or not all(isinstance(dim, int) for dim in self.shape)
+
+
+def dims_text(dims: Iterable[Dim]) -> str:
+    """As in `[batch, 3, ?, ?]`."""
+    return f"[{', '.join('?' if dim is None else str(dim) for dim in dims)}]"
+
 
 def integer_range(dtype: str) -> range | None:
     """The values that a type of integers holds; None for any other type."""

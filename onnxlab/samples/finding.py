@@ -1,11 +1,11 @@
 """Turns the files and folders that a user names into a list of sample files."""
 
-import hashlib
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from onnxlab.errors import InputError
+from onnxlab.model.manifest import file_ref
 from onnxlab.samples.documents import (
     MAX_SAMPLE_FILES,
     LocalSamples,
@@ -53,12 +53,6 @@ def _files(source: Path, wanted: re.Pattern[str]) -> list[tuple[str, Path]]:
     return [(f"{path.absolute().parent.name}/{path.name}", path) for path in found]
 
 
-def _hashed(name: str, path: Path) -> SampleFile:
-    with path.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
-        return SampleFile(name=name, sha256=digest, size=file.tell())
-
-
 def find_samples(
     inputs: Sequence[Path], expected: Sequence[Path] = (), *, beside_model: bool = False
 ) -> LocalSamples:
@@ -69,7 +63,7 @@ def find_samples(
         if len(named) > MAX_SAMPLE_FILES:
             raise too_much(f"{MAX_SAMPLE_FILES} files")
         check_bytes(sum(path.stat().st_size for _, path in named))
-        files = [_hashed(name, path) for name, path in named]
+        files = [SampleFile(name=name, **dict(file_ref(path))) for name, path in named]
     except OSError as error:
         message = f"Cannot read {error.filename}: {error.strerror}."
         raise InputError("unreadable_file", message, KINDS) from error

@@ -4,13 +4,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import onnx
 
 from onnxlab.document import Notice
 from onnxlab.errors import InputError
+from onnxlab.inputs.generate import as_fed
 from onnxlab.inputs.plan import shape_text
-from onnxlab.model.signature import Declared
-from onnxlab.probe.values import RawTensor
+from onnxlab.model.signature import Declared, dims_text
 
 _KINDS: dict[type, str] = {list: "sequence", dict: "map"}
 
@@ -21,13 +20,6 @@ def _is_float(dtype: np.dtype[Any]) -> bool:
 
 def _is_text(array: np.ndarray) -> bool:
     return array.dtype.kind in "OSU"
-
-
-def _as_fed(array: np.ndarray) -> np.ndarray | RawTensor:
-    if array.dtype.type.__module__ == "numpy":
-        return array
-    tensor = onnx.numpy_helper.from_array(array)
-    return RawTensor(tensor.data_type, array.shape, tensor.raw_data)
 
 
 @dataclass(frozen=True)
@@ -58,7 +50,7 @@ class Fitting:
                 raise self._misfit("other keys", f"{declared.key_dtype} keys", "Write it again.")
             return {key: self._typed(each).item() for key, each in value.items()}
         self._check_shape(value.shape)
-        return _as_fed(self._typed(value))
+        return as_fed(self._typed(value))
 
     def _check_shape(self, shape: tuple[int, ...]) -> None:
         if (axes := self.declared.shape) is None:
@@ -69,8 +61,7 @@ class Fitting:
         hint = "Save each sample as its own file, shaped as session.run takes and returns it."
         if len(axes) == len(shape) + 1:
             hint = "If the batch axis is missing, save array[None]."
-        wanted = ", ".join("?" if dim is None else str(dim) for dim in axes)
-        raise self._misfit(f"the shape {shape_text(shape)}", f"[{wanted}]", hint)
+        raise self._misfit(f"the shape {shape_text(shape)}", dims_text(axes), hint)
 
     def _typed(self, array: np.ndarray) -> np.ndarray:
         wanted = self.declared.dtype

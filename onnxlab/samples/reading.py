@@ -10,7 +10,8 @@ import onnx
 
 from onnxlab.document import Notice
 from onnxlab.errors import InputError, choices_hint, listing
-from onnxlab.model.graph import declared, signature
+from onnxlab.inputs.plan import tensor_shapes
+from onnxlab.model.graph import declared_outputs, signature
 from onnxlab.model.signature import Declared
 from onnxlab.samples import formats
 from onnxlab.samples.documents import MAX_SAMPLES, LocalSamples, SampleFile, check_bytes, too_much
@@ -29,7 +30,7 @@ class Sample:
 
     @property
     def shapes(self) -> dict[str, list[int]]:
-        return {name: list(v.shape) for name, v in self.inputs.items() if hasattr(v, "shape")}
+        return tensor_shapes(self.inputs)
 
 
 def _stem(name: str) -> str:
@@ -46,7 +47,7 @@ class Reader:
         self._local = local
         self._declared: dict[Side, dict[str, Declared]] = {
             "input": {each.name: each for each in signature(model)},
-            "output": {each.name: declared(each.name, each.type) for each in model.graph.output},
+            "output": {each.name: each for each in declared_outputs(model)},
         }
 
     def read(self) -> list[Sample]:

@@ -9,9 +9,9 @@ from typing import Any
 
 import onnx
 
-from onnxlab.model.external_data import size_from_dims
+from onnxlab.model.external_data import extent, external_tensors
 from onnxlab.model.graph import all_tensors
-from onnxlab.model.paths import inside_path
+from onnxlab.model.skeleton import PROTOBUF_LIMIT_BYTES
 from onnxlab.probe.lifetime import die_with_parent
 from onnxlab.probe.usage import peak_memory_bytes, volunteer_for_oom_killer
 from onnxlab.probe.values import read_values
@@ -22,12 +22,12 @@ def _load(path: Path) -> tuple[onnx.ModelProto, bool]:
     """With its weights, and whether any were external. onnx's own loader refuses a file that has
     hard links, as one does while a job has a working copy of it."""
     model = onnx.load(path, format="protobuf", load_external_data=False)
-    outside = [t for t in all_tensors(model) if t.data_location == onnx.TensorProto.EXTERNAL]
+    outside = list(external_tensors(model))
     for tensor in outside:
-        entries = {entry.key: entry.value for entry in tensor.external_data}
-        with (path.parent / inside_path(entries["location"])).open("rb") as file:
-            file.seek(int(entries.get("offset") or 0))
-            tensor.raw_data = file.read(int(entries.get("length") or 0) or size_from_dims(tensor))
+        name, offset, length = extent(tensor)
+        with (path.parent / name).open("rb") as file:
+            file.seek(offset)
+            tensor.raw_data = file.read(length)
         tensor.ClearField("external_data")
         tensor.ClearField("data_location")
     return model, bool(outside)
@@ -40,7 +40,7 @@ def _build(kind: str, source: str, target: str, **arguments: Any) -> dict[str, A
         arguments["feeds"] = read_values(Path(arguments["feeds"]))
     model, external = _load(Path(source))
     made, tool = getattr(tools, kind.replace("-", "_"))(model, **arguments)
-    external |= sum(len(t.raw_data) for t in all_tensors(made)) > onnx.checker.MAXIMUM_PROTOBUF / 2
+    external |= sum(len(t.raw_data) for t in all_tensors(made)) > PROTOBUF_LIMIT_BYTES / 2
     onnx.save(made, target, save_as_external_data=external, location=f"{Path(target).name}.data")
     return {"tool": tool, "peak_memory_bytes": peak_memory_bytes()}
 

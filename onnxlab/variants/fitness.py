@@ -1,6 +1,5 @@
 """Which variants make sense for a model, as far as can be told before building them."""
 
-import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -8,8 +7,9 @@ from typing import Any
 import onnx
 
 from onnxlab.errors import OnnxlabError
+from onnxlab.inputs.plan import tensor_shapes
 from onnxlab.measure.precision import model_arithmetic
-from onnxlab.model.graph import all_nodes, all_tensors, dtype_name, signature
+from onnxlab.model.graph import all_nodes, all_tensors, dtype_name, element_count, signature
 
 _QUANTIZABLE = {
     *("Attention", "Conv", "ConvTranspose", "EmbedLayerNormalization"),
@@ -28,7 +28,7 @@ def operators(model: onnx.ModelProto) -> Counter[str]:
 def elements_by_type(model: onnx.ModelProto) -> Counter[str]:
     counts: Counter[str] = Counter()
     for tensor in all_tensors(model):
-        counts[dtype_name(tensor.data_type)] += math.prod(tensor.dims)
+        counts[dtype_name(tensor.data_type)] += element_count(tensor)
     return counts
 
 
@@ -60,18 +60,13 @@ def require_float32(model: onnx.ModelProto) -> None:
         raise SkippedError("already_float16", "The model's weights already have 16 bits.")
 
 
-def tensor_shapes(feed: Mapping[str, Any]) -> dict[str, list[int]]:
-    return {name: list(value.shape) for name, value in feed.items() if hasattr(value, "shape")}
-
-
 def shapes_to_fix(
     model: onnx.ModelProto, feeds: Sequence[Mapping[str, Any]]
 ) -> dict[str, list[int]]:
     free = [
         each.name
         for each in signature(model)
-        if each.kind == "tensor" and not each.optional
-        if each.shape is None or not all(isinstance(size, int) for size in each.shape)
+        if each.kind == "tensor" and not each.optional and each.has_free_axes
     ]
     if not free:
         raise SkippedError("no_dynamic_axes", "No input tensor has a dynamic axis.")

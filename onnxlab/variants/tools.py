@@ -5,7 +5,6 @@ Each takes a model with all its weights, and gives the new one and the words for
 
 import contextlib
 import copy
-import math
 import tempfile
 from collections import Counter
 from pathlib import Path
@@ -22,7 +21,7 @@ from onnxruntime.transformers.onnx_model import OnnxModel
 from onnxslim.core import freeze
 
 from onnxlab.measure.precision import model_arithmetic
-from onnxlab.model.graph import all_tensors
+from onnxlab.model.graph import all_tensors, element_count, standard_opset
 from onnxlab.variants import fitness
 from onnxlab.variants.fitness import SkippedError
 
@@ -44,7 +43,7 @@ def _substance(model: onnx.ModelProto) -> tuple[Counter[str], int, int]:
     """What is left when names, order and annotations are set aside."""
     operators = fitness.operators(model)
     del operators["Constant"]
-    weights = sum(math.prod(tensor.dims) for tensor in all_tensors(model))
+    weights = sum(map(element_count, all_tensors(model)))
     return operators, weights, len(model.graph.input)
 
 
@@ -143,8 +142,7 @@ def int8_static(model: onnx.ModelProto, feeds: list[dict[str, Any]]) -> Made:
     counts = fitness.operators(model)
     # Eight bits cannot hold both an attention mask and the scores that it is added to.
     chosen = None if counts["Conv"] > counts["MatMul"] else ["Conv", "Gemm", "MatMul", "Gather"]
-    opset = max(each.version for each in model.opset_import if each.domain in ("", "ai.onnx"))
-    per_channel = opset >= _PER_CHANNEL_OPSET
+    per_channel = standard_opset(model) >= _PER_CHANNEL_OPSET
     quantization.quantize_static(
         model,
         path := _scratch(),

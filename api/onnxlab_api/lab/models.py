@@ -45,7 +45,7 @@ def find_model(session: Session, project_id: int, model_id: str) -> ModelRow:
 def info(lab: Lab, session: Session, row: ModelRow) -> ModelInfo:
     hashes = files.of_model(row.manifest)
     has_files = len(files.held(lab, session, row.project_id, hashes)) == len(hashes)
-    reference = _reference(Manifest.model_validate(row.manifest))
+    reference = Manifest.model_validate(row.manifest).ref
     return ModelInfo(**dict(reference), kept=row.kept, has_files=has_files, origin=row.origin)
 
 
@@ -79,7 +79,7 @@ def add_model(lab: Lab, project_id: int, manifest: Manifest) -> ModelRef:
         message = f"The lab has no file with the hash and size given for: {listing(absent)}."
         raise InputError("files_not_uploaded", message, "Send each with PUT /api/v1/files/SHA256.")
     if _is_known(lab, project_id, manifest):
-        return _reference(manifest)
+        return manifest.ref
     data = [(path, ref) for path, ref in manifest.files.items() if path != manifest.graph]
     return add_uploaded(lab, project_id, [(manifest.graph, manifest.files[manifest.graph])], data)
 
@@ -100,7 +100,7 @@ def add_uploaded(lab: Lab, project_id: int, model: Files, data: Files) -> ModelR
         manifest = Manifest(graph=found["graph"], files=named)
         files.record(lab, project_id, refs.values())
     _record_model(lab, project_id, manifest, found["signature"])
-    return _reference(manifest)
+    return manifest.ref
 
 
 def _written(path: Path) -> FileRef:
@@ -118,7 +118,7 @@ def _sent_before(lab: Lab, project_id: int, model: Files, data: Files) -> ModelR
     if others or not _is_known(lab, project_id, manifest):
         return None
     files.record(lab, project_id, [ref])
-    return _reference(manifest)
+    return manifest.ref
 
 
 def _validate(lab: Lab, model: Files, data: Files, scratch: Path) -> Any:
@@ -138,10 +138,6 @@ def _validate(lab: Lab, model: Files, data: Files, scratch: Path) -> Any:
 def _is_known(lab: Lab, project_id: int, manifest: Manifest) -> bool:
     with lab.database.read() as session:
         return _lookup(session, project_id, manifest.id) is not None
-
-
-def _reference(manifest: Manifest) -> ModelRef:
-    return ModelRef(id=manifest.id, file_name=manifest.graph, size_bytes=manifest.size_bytes)
 
 
 def _record_model(lab: Lab, project_id: int, manifest: Manifest, signature: list[Json]) -> None:
