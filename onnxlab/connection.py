@@ -19,6 +19,8 @@ _ERRORS: dict[int, type[errors.OnnxlabError]] = {
     413: errors.TooLargeError,
     429: errors.BusyError,
 }
+OUTAGES = ("lab_unreachable", "database_unavailable")
+"""The codes of errors that pass with a restart."""
 _SET_CA = "Set ONNXLAB_CA_FILE to the PEM certificate of the CA that signed the lab's."
 _CHECK_URL = "Check ONNXLAB_URL, and that `onnxlab up` or `onnxlab serve` is running there."
 

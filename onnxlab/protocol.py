@@ -58,6 +58,8 @@ class Assignment(Document):
     rivals: dict[RivalSide, Manifest] = Field(default_factory=dict)
     order: Order
     real_samples: SampleFiles | None = None
+    yields: bool = True
+    """Whether to ask between rounds for an urgent job. A gate never has one."""
 
 
 class Heartbeat(Document):

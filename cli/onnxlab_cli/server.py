@@ -1,5 +1,6 @@
 """Puts the lab's parts, the API and the pages together, and serves them from a thread."""
 
+import gc
 import ipaddress
 import logging
 import socket
@@ -24,6 +25,7 @@ from onnxlab_cli.parts import attach_lab
 from onnxlab_cli.settings import Settings
 
 _THREAD_TURN_S = 0.0005
+_YOUNG_OBJECTS = 20_000
 _SET_PAIR = "Set ONNXLAB_TLS_CERT and ONNXLAB_TLS_KEY to a matching pair of PEM files."
 
 log = logging.getLogger(__name__)
@@ -96,6 +98,9 @@ def serving(
         add_pages(app)
         # A writer gives up the interpreter for each query, and the others wait until it is back.
         sys.setswitchinterval(_THREAD_TURN_S)
+        # Every request waits for a collection, so each is kept small.
+        gc.freeze()
+        gc.set_threshold(_YOUNG_OBJECTS)
     with closing(lab), ExitStack() as stack:
         if lab.transient:
             stack.callback(outbox.flush, lab)

@@ -6,7 +6,19 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Any
 
-from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, func, make_url, select
+from sqlalchemy import (
+    URL,
+    ColumnElement,
+    Connection,
+    DateTime,
+    Engine,
+    create_engine,
+    event,
+    exc,
+    func,
+    make_url,
+    select,
+)
 from sqlalchemy.orm import Session
 
 from onnxlab.errors import InputError, UnreachableError
@@ -56,6 +68,7 @@ class Database:
         self.shared = self.url.drivername != "sqlite"
         """Whether other servers may be using it too."""
         self._reader: Engine
+        self._bare: Engine
         if self.shared:
             # A connection beyond the pool's size is closed after each use, and logging in is slow.
             pool = {
@@ -66,8 +79,9 @@ class Database:
             }
             self._engine = create_engine(self.url, connect_args=_POSTGRESQL_OPTIONS, **pool)
             self._reader = self._engine.execution_options(isolation_level="REPEATABLE READ")
+            self._bare = self._engine.execution_options(isolation_level="AUTOCOMMIT")
         else:
-            self._reader = self._engine = create_engine(self.url)
+            self._reader = self._bare = self._engine = create_engine(self.url)
             event.listen(self._engine, "connect", _configure_sqlite)
             event.listen(self._engine, "begin", _begin_sqlite)
         self._writer = self._engine.execution_options(writing=True)
@@ -78,6 +92,12 @@ class Database:
     def read(self) -> Iterator[Session]:
         """Sees one snapshot."""
         with self._worded_errors(), Session(self._reader) as session:
+            yield session
+
+    @contextmanager
+    def glance(self) -> Iterator[Session]:
+        """For a frequent read that needs no snapshot, and so none of its round trips."""
+        with self._worded_errors(), Session(self._bare) as session:
             yield session
 
     @contextmanager
@@ -94,11 +114,7 @@ class Database:
     def touch(self) -> Iterator[Session]:
         """For one statement that changes one row and holds its own conditions. It need not wait for
         the writers' turn, except on SQLite."""
-        if not self.shared:
-            with self.write() as session:
-                yield session
-            return
-        with self._worded_errors(), Session(self._engine) as session, session.begin():
+        with self.glance() if self.shared else self.write() as session:
             yield session
 
     def close(self) -> None:
@@ -126,3 +142,10 @@ def now(session: Session) -> datetime:
         session.info["now"] = session.scalars(select(func.clock_timestamp())).one().astimezone(UTC)
     at: datetime = session.info["now"]
     return at
+
+
+def clock(session: Session) -> datetime | ColumnElement[datetime]:
+    """Like `now`, for use within a statement, where it takes no query of its own."""
+    if session.get_bind().dialect.name == "sqlite":
+        return now(session)
+    return func.timezone("UTC", func.clock_timestamp(), type_=DateTime)  # As the columns hold it.

@@ -11,7 +11,8 @@ from onnxlab.protocol import LEASE_HEADER
 from onnxlab_api.app import create_app
 from onnxlab_api.lab import access, hosts, tokens
 from onnxlab_dashboards.site import add_pages
-from onnxlab_db.tables import TokenRow
+from onnxlab_db.database import now
+from onnxlab_db.tables import HostRow, TokenRow
 from tests.service.conftest import ScriptedWorker, only_sqlite
 
 PUBLIC = {"/healthz", "/docs", "/openapi.json", "/sign-in"}
@@ -176,6 +177,9 @@ def test_a_worker_token_reaches_only_its_own_hosts_and_jobs(holder, worker_of, d
     lease = {LEASE_HEADER: assignment["lease"]}
     assert other.get(path, headers=lease).status_code == 409
     assert common.api.get(path, headers=lease).content == dense.read_bytes()
+    path, beat = f"/attempts/{assignment['attempt_id']}/heartbeat", {"progress": {"stage": "x"}}
+    assert other.post(path, headers=lease, json=beat).status_code == 409
+    assert common.api.post(path, headers=lease, json=beat).status_code == 204
 
 
 def test_revoking_hands_back_the_job_and_frees_the_host_for_a_new_token(
@@ -219,3 +223,14 @@ def test_a_json_body_is_bounded_whether_or_not_its_length_is_told(api):
                 413,
                 "document_too_large",
             )
+
+
+def test_a_heartbeat_keeps_its_host_online_by_the_labs_clock(lab, new_worker):
+    worker = new_worker()
+    with lab.database.read() as session:
+        before = now(session)
+    worker.api.post(f"/hosts/{worker.id}/heartbeat").raise_for_status()
+    with lab.database.read() as session:
+        host = session.get(HostRow, worker.id)
+        assert before <= host.last_seen_at <= now(session)
+        assert before <= host.online_until - lab.periods.online <= now(session)

@@ -95,6 +95,7 @@ def test_gates_go_first_and_a_sweep_is_told_to_yield(api, ask, new_worker):
     assert [get(api, run)["jobs"][0]["waiting"]["place"] for run in (*gates, later)] == [1, 2, 3]
     gate = worker.claim(worker.urgent(sweep)).json()
     assert (gate["run_id"], worker.urgent(gate)) == (gates[0]["id"], None)
+    assert (sweep["yields"], gate["yields"]) == (True, False)
     worker.complete(gate)
     assert worker.offers() == []
     worker.complete(sweep)

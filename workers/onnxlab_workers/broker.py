@@ -21,7 +21,12 @@ from onnxlab.errors import UnreachableError
 TASK_NAME = "onnxlab.measure_job"
 _SQLITE = "onnxlabsql"
 _PREFIX = "onnxlab:"
-_SENDING = {"max_retries": 0, "socket_timeout": 2, "socket_connect_timeout": 1}
+_SENDING = {
+    "max_retries": 0,
+    "socket_timeout": 2,
+    "socket_connect_timeout": 1,
+    "max_connections": 64,  # More than the API has threads.
+}
 _CONSUMING = {
     # Otherwise Redis hands a running job's message to another worker after a while.
     "ack_emulation": False,
@@ -104,6 +109,7 @@ class Sender:
         self._url = url
         self._public_url = public_url or (with_login(url) if is_redis(url) else url)
         self._app = make_app(url, sending=True, ca_file=ca_file)
+        self._lasting = self._app.connection_for_write()
 
     def new_login(self, host_id: str) -> Login:
         if not is_redis(self._url) or "@" in self._public_url:
@@ -119,15 +125,11 @@ class Sender:
         # kombu keeps a list for each band of priorities, behind a separator of two bytes.
         keys = (queue, f"{queue}??[369]", f"_kombu.binding*.{queue}")
         rules = [*(f"~{_PREFIX}{key}" for key in keys), *(f"+{c}" for c in _CONSUMER_COMMANDS)]
-        with self._channel() as channel:
-            channel.client.execute_command(
-                "ACL SETUSER", queue, "reset", "on", f"#{secret_hash}", *rules
-            )
+        self._command("ACL SETUSER", queue, "reset", "on", f"#{secret_hash}", *rules)
 
     def expel(self, host_id: str) -> None:
         """Withdraws what `admit` allowed, and closes the host's connections."""
-        with self._channel() as channel:
-            channel.client.execute_command("ACL DELUSER", queue_name(host_id))
+        self._command("ACL DELUSER", queue_name(host_id))
 
     def reset_queue(self, host_id: str) -> None:
         """Create or empty a host's queue. On SQLite that also deletes the consumed messages,
@@ -142,11 +144,19 @@ class Sender:
 
     def check(self) -> None:
         """Raises an UnreachableError unless the broker answers."""
+        if is_redis(self._url):
+            return self._command("PING")
         with self._channel():
-            pass
+            return None
 
     def close(self) -> None:
+        self._lasting.release()
         self._app.close()
+
+    def _command(self, *words: str) -> None:
+        """Every heartbeat sends one, and connecting takes far longer than it does."""
+        with self._worded_errors(), self._lasting.default_channel.conn_or_acquire() as redis:
+            redis.execute_command(*words)
 
     @contextmanager
     def _channel(self) -> Iterator[Any]:

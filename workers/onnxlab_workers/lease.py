@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
 
-from onnxlab.connection import Connection
+from onnxlab.connection import OUTAGES, Connection
 from onnxlab.errors import ConflictError, OnnxlabError, UnreachableError
 from onnxlab.measure.progress import AbandonedError, Observer
 from onnxlab.model.manifest import FileRef, file_ref
@@ -17,7 +17,6 @@ from onnxlab.results import Progress, Result
 log = logging.getLogger(__name__)
 
 _UPLOAD_PATIENCE_S = 60
-_PASSING = ("lab_unreachable", "database_unavailable")
 
 
 class Lease(Observer):
@@ -30,7 +29,7 @@ class Lease(Observer):
     ) -> None:
         """`run_job` measures a job to which this one yields, and says whether it got it."""
         self._run_job = run_job
-        self._renew_every_s = assignment.renew_every_s
+        self._renew_every_s, self._yields = assignment.renew_every_s, assignment.yields
         self.path = f"/attempts/{assignment.attempt_id}"
         self.headers = {LEASE_HEADER: assignment.lease}
         self._lab = lab
@@ -53,7 +52,7 @@ class Lease(Observer):
         self._provisional = results
 
     def intermission(self) -> None:
-        while job_id := self._urgent_job():
+        while self._yields and (job_id := self._urgent_job()):
             before = self._progress
             self._progress = Progress(stage="yielding to a gate", fraction=before.fraction)
             measured = self._run_job(job_id)
@@ -79,7 +78,7 @@ class Lease(Observer):
                     self._lab.send("PUT", route, content=file, headers=self.headers)
                 return ref
             except UnreachableError as error:
-                if error.code not in _PASSING or time.monotonic() > deadline:
+                if error.code not in OUTAGES or time.monotonic() > deadline:
                     raise
             time.sleep(1)
             self.checkpoint()

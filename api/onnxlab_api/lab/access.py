@@ -124,7 +124,7 @@ def holder_of(row: TokenRow) -> Caller:
 def identify(lab: Lab, token: str | None, *, exposed: bool, reading: bool = False) -> Caller:
     """`exposed`: the server listens elsewhere than on loopback. `reading`: the request changes
     nothing."""
-    with lab.database.read() as session:
+    with lab.database.glance() as session:
         if token and (role := lab.own_tokens.get(digest(token))):
             return _of_default_project(session, OWN, _GRANTS[role])
         row = token and session.scalar(select(TokenRow).filter_by(digest=digest(token)))

@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from sqlalchemy import update
+from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
 from onnxlab.document import Document, Notice
@@ -15,13 +15,14 @@ from onnxlab.protocol import Assignment, Heartbeat, Urgent
 from onnxlab.results import Measurement
 from onnxlab.samples.documents import SampleFiles, SampleSet
 from onnxlab_api.lab import events, files, standings, states, variants
+from onnxlab_api.lab.access import Caller
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.lab.dispatch import dispatch
-from onnxlab_api.lab.hosts import find_host
+from onnxlab_api.lab.hosts import find_host, require_own_attempt
 from onnxlab_api.lab.orders import order_for
 from onnxlab_api.lab.placement import Candidate, Wants
 from onnxlab_api.lab.queue import in_order
-from onnxlab_db.database import now
+from onnxlab_db.database import clock, now
 from onnxlab_db.tables import AttemptRow, ComparisonRow, HostRow, JobRow, ResultRow, RunRow
 
 
@@ -64,6 +65,7 @@ def claim(lab: Lab, job_id: str, host_id: str) -> Assignment:
             rivals={r.side: Manifest.model_validate(r.model.manifest) for r in job.run.rivals},
             order=order_for(session, job, host),
             real_samples=_sample_files(job.run),
+            yields=job.run.priority != "gate",
         )
 
 
@@ -77,14 +79,18 @@ def _leased(session: Session, attempt_id: str, lease: str, *also: str) -> Attemp
     return attempt
 
 
-def renew(lab: Lab, attempt_id: str, lease: str, beat: Heartbeat) -> None:
-    """The commonest request, so it does not queue behind other writers."""
+def renew(lab: Lab, caller: Caller, attempt_id: str, lease: str, beat: Heartbeat) -> None:
+    """The commonest request, so it is one statement, which does not queue behind other writers."""
     news = {key: value for key, value in beat.model_dump().items() if value is not None}
     query = update(AttemptRow).filter_by(id=attempt_id, lease=lease, state="running")
+    query = query.where(AttemptRow.host_id.in_(select(HostRow.id).filter_by(enrolled_by=caller.id)))
     with lab.database.touch() as session:
-        query = query.values(lease_expires_at=now(session) + lab.periods.lease, **news)
-        if not session.connection().execute(query).rowcount:
-            _leased(session, attempt_id, lease)
+        query = query.values(lease_expires_at=clock(session) + lab.periods.lease, **news)
+        if session.connection().execute(query).rowcount:
+            return
+    require_own_attempt(lab, caller, attempt_id)
+    with lab.database.read() as session:
+        _leased(session, attempt_id, lease)
 
 
 def urgent_job(lab: Lab, attempt_id: str, lease: str) -> Urgent:

@@ -1,6 +1,8 @@
 """Offers waiting jobs to idle hosts, through their Celery queues."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -36,17 +38,32 @@ def _make_offers(lab: Lab, session: Session) -> list[tuple[str, str]]:
     return offers
 
 
-def dispatch(lab: Lab) -> None:
-    """Call it after any commit that queues a job or frees a host."""
-    unoffered = select(JobRow.id).filter_by(state="queued", offered_to=None).limit(1)
+def _put_off(error: UnreachableError) -> None:
+    """The jobs are safe in the database, and the reaper will offer them again."""
+    log.warning("Could not offer jobs. %s", error.message)
+
+
+@contextmanager
+def dispatching(lab: Lab) -> Iterator[Session]:
+    """A write that queues a job. Its offers are made in the same turn, and sent after it."""
+    with lab.database.write() as session:
+        yield session
+        offers = _make_offers(lab, session)
     try:
-        with lab.database.read() as session:
-            if not session.scalar(unoffered):
-                return
-        with lab.database.write() as session:
-            offers = _make_offers(lab, session)
         for job_id, host_id in offers:
             lab.broker.offer(job_id, host_id)
     except UnreachableError as error:
-        # The jobs are safe in the database, and the reaper will offer them again.
-        log.warning("Could not offer jobs. %s", error.message)
+        _put_off(error)
+
+
+def dispatch(lab: Lab) -> None:
+    """Call it after any other commit that queues a job or frees a host."""
+    unoffered = select(JobRow.id).filter_by(state="queued", offered_to=None).limit(1)
+    try:
+        with lab.database.glance() as session:
+            if not session.scalar(unoffered):
+                return
+        with dispatching(lab):
+            pass
+    except UnreachableError as error:
+        _put_off(error)

@@ -53,7 +53,7 @@ class _Check:
 class Monitor:
     def __init__(self, lab: Lab) -> None:
         def query() -> None:
-            with lab.database.read() as session:
+            with lab.database.glance() as session:
                 session.execute(select(ProjectRow.id).limit(1))
 
         self._database, self._broker = _Check(query), _Check(lab.broker.check)

@@ -3,7 +3,7 @@
 import logging
 from typing import Literal
 
-from sqlalchemy import select, update
+from sqlalchemy import Row, select, update
 from sqlalchemy.orm import Session
 
 from onnxlab.errors import ConflictError, InputError, NotFoundError, UnreachableError
@@ -13,7 +13,7 @@ from onnxlab_api.lab import states
 from onnxlab_api.lab.access import ANYONE, OWN, Caller, ForbiddenError, require_in_force
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.lab.dispatch import dispatch
-from onnxlab_db.database import now
+from onnxlab_db.database import clock, now
 from onnxlab_db.tables import AttemptRow, HostRow, JobRow, TokenRow
 from onnxlab_workers.broker import queue_name
 
@@ -31,13 +31,13 @@ def find_host(session: Session, host_id: str, caller: Caller | None = None) -> H
 
 
 def require_own_host(lab: Lab, caller: Caller, host_id: str) -> None:
-    with lab.database.read() as session:
+    with lab.database.glance() as session:
         find_host(session, host_id, caller)
 
 
 def require_own_attempt(lab: Lab, caller: Caller, attempt_id: str) -> None:
     query = select(HostRow.enrolled_by).join(AttemptRow).where(AttemptRow.id == attempt_id)
-    with lab.database.read() as session:
+    with lab.database.glance() as session:
         if session.scalar(query) != caller.id:
             raise ConflictError("lease_lost", "No host of this token has such an attempt.")
 
@@ -99,14 +99,27 @@ def enrol(lab: Lab, caller: Caller, enrolment: Enrolment) -> Welcome:
     return Welcome(broker_url=login.url, queue=queue, heartbeat_s=lab.periods.host_beat_s)
 
 
+def _extend(lab: Lab, caller: Caller, host_id: str) -> Row[str | None] | None:
+    """The usual heartbeat, which need not queue behind other writers: of a host that is online and
+    has no errand. A revocation takes its hosts offline, so this cannot undo one."""
+    query = update(HostRow).filter_by(id=host_id, enrolled_by=caller.id, survey_asked=False)
+    with lab.database.touch() as session:
+        query = query.where(HostRow.online_until > (at := clock(session)))
+        query = query.values(last_seen_at=at, online_until=at + lab.periods.online)
+        return session.connection().execute(query.returning(HostRow.broker_secret_hash)).first()
+
+
 def keep_online(lab: Lab, caller: Caller, host_id: str) -> Errands:
-    with lab.database.write() as session:
-        host = find_host(session, host_id, caller)
-        host.last_seen_at, host.online_until = now(session), now(session) + lab.periods.online
-        errands = Errands(survey=host.survey_asked)
-        host.removed = host.survey_asked = False
-    if host.broker_secret_hash:
-        lab.broker.admit(host_id, host.broker_secret_hash)
+    if extended := _extend(lab, caller, host_id):
+        errands, secret_hash = Errands(), extended.broker_secret_hash
+    else:
+        with lab.database.write() as session:
+            host = find_host(session, host_id, caller)
+            host.last_seen_at, host.online_until = now(session), now(session) + lab.periods.online
+            errands, secret_hash = Errands(survey=host.survey_asked), host.broker_secret_hash
+            host.removed = host.survey_asked = False
+    if secret_hash:
+        lab.broker.admit(host_id, secret_hash)
     return errands
 
 

@@ -60,8 +60,11 @@ class Candidate:
 
 
 def candidates(session: Session) -> list[Candidate]:
-    rows = session.scalars(select(HostRow).filter_by(removed=False).order_by(HostRow.name))
-    return [Candidate(row, now(session)) for row in rows]
+    """Read once for a transaction, in which a submission needs them three times."""
+    if "candidates" not in session.info:
+        rows = session.scalars(select(HostRow).filter_by(removed=False).order_by(HostRow.name))
+        session.info["candidates"] = [Candidate(row, now(session)) for row in rows]
+    return [*session.info["candidates"]]
 
 
 def pool_price(session: Session, project_id: int, pool: str | None) -> float | None:

@@ -41,7 +41,7 @@ async def wait_for_run(lab: Lab, project_id: int, run_id: str, wait_s: float) ->
 
     def is_open() -> bool:
         query = select(RunRow.state).filter_by(id=run_id, project_id=project_id)
-        with lab.database.read() as session:
+        with lab.database.glance() as session:
             return session.scalar(query) in OPEN_STATES
 
     with lab.endings.watch(run_id) as ended:

@@ -19,7 +19,7 @@ from onnxlab.spec import Spec
 from onnxlab.tune.documents import several_shapes
 from onnxlab_api.lab import documents, events, files, samples
 from onnxlab_api.lab.context import Lab
-from onnxlab_api.lab.dispatch import dispatch
+from onnxlab_api.lab.dispatch import dispatching
 from onnxlab_api.lab.models import find_model
 from onnxlab_api.lab.placement import Share, candidates, fan_out, fan_out_gate, pool_price
 from onnxlab_db.database import now
@@ -171,14 +171,12 @@ def submit_once(
     real_samples = samples.validate(lab, project_id, whole or new)
     if lab.transient and (whole or new.spec.on or new.spec.advisory or kind == "tune"):
         _await_own_worker(lab)
-    with lab.database.write() as session:
+    with dispatching(lab) as session:
         if earlier := _repeated(session, project_id, key, digest):  # It was sent twice at once.
             return earlier
         run = queue(session, real_samples)
         run.idempotency_key, run.request_digest = key, digest
-        document = documents.run(session, run)
-    dispatch(lab)
-    return document
+        return documents.run(session, run)
 
 
 def submit(

@@ -26,14 +26,15 @@ from onnxlab_api.routes.models import RAW_BODY, receive_file
 router = APIRouter(tags=["workers"])
 
 
-def _own_lease(
-    lab: TheLab, caller: Worker, attempt_id: str, lease: Annotated[str, Header(alias=LEASE_HEADER)]
-) -> str:
+Lease = Annotated[str, Header(alias=LEASE_HEADER)]
+
+
+def _own_lease(lab: TheLab, caller: Worker, attempt_id: str, lease: Lease) -> str:
     hosts.require_own_attempt(lab, caller, attempt_id)
     return lease
 
 
-LeaseToken = Annotated[str, Depends(_own_lease)]
+OwnLease = Annotated[str, Depends(_own_lease)]
 
 
 @router.post("/hosts")
@@ -63,19 +64,21 @@ def claim_job(lab: TheLab, caller: Worker, job_id: str, claim: Claim) -> Assignm
 
 
 @router.post("/attempts/{attempt_id}/heartbeat", status_code=204)
-def renew_lease(lab: TheLab, attempt_id: str, lease: LeaseToken, beat: Heartbeat) -> None:
+def renew_lease(
+    lab: TheLab, caller: Worker, attempt_id: str, lease: Lease, beat: Heartbeat
+) -> None:
     """409 means that the attempt is no longer wanted."""
-    attempts.renew(lab, attempt_id, lease, beat)
+    attempts.renew(lab, caller, attempt_id, lease, beat)
 
 
 @router.get("/attempts/{attempt_id}/urgent")
-def get_urgent_job(lab: TheLab, attempt_id: str, lease: LeaseToken) -> Urgent:
+def get_urgent_job(lab: TheLab, attempt_id: str, lease: OwnLease) -> Urgent:
     """Asked between rounds: is there a job to which this one should yield?"""
     return attempts.urgent_job(lab, attempt_id, lease)
 
 
 @router.get("/attempts/{attempt_id}/files/{sha256}", response_class=FileResponse)
-def get_job_file(lab: TheLab, attempt_id: str, lease: LeaseToken, sha256: Sha256) -> FileResponse:
+def get_job_file(lab: TheLab, attempt_id: str, lease: OwnLease, sha256: Sha256) -> FileResponse:
     response = FileResponse(attempts.job_file(lab, attempt_id, lease, sha256))
     response.chunk_size = 2**20
     return response
@@ -83,7 +86,7 @@ def get_job_file(lab: TheLab, attempt_id: str, lease: LeaseToken, sha256: Sha256
 
 @router.put("/attempts/{attempt_id}/files/{sha256}", openapi_extra=RAW_BODY)
 async def put_job_file(
-    lab: TheLab, attempt_id: str, lease: LeaseToken, sha256: Sha256, request: Request
+    lab: TheLab, attempt_id: str, lease: OwnLease, sha256: Sha256, request: Request
 ) -> FileRef:
     """A file of a profile or of a variant."""
     project_id = await run_in_threadpool(attempts.project_of, lab, attempt_id, lease)
@@ -91,5 +94,5 @@ async def put_job_file(
 
 
 @router.post("/attempts/{attempt_id}/complete", status_code=204)
-def complete_attempt(lab: TheLab, attempt_id: str, lease: LeaseToken, body: Completion) -> None:
+def complete_attempt(lab: TheLab, attempt_id: str, lease: OwnLease, body: Completion) -> None:
     attempts.complete(lab, attempt_id, lease, body.outcome)
