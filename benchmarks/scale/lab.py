@@ -51,9 +51,9 @@ class Templates:
 
 
 @contextlib.contextmanager
-def open_lab(home: Path, database_url: str, broker_url: str):
+def open_lab(home: Path, database_url: str, broker_url: str, lease_s: str):
     urls = {"ONNXLAB_DATABASE_URL": database_url, "ONNXLAB_BROKER_URL": broker_url}
-    with server(home, "serve", **urls) as lab:
+    with server(home, "serve", **urls, ONNXLAB_LEASE_S=lease_s) as lab:
         lab.home, lab.tokens = home, {}
 
         def client(role: str) -> httpx.Client:
