@@ -19,7 +19,8 @@ from onnxlab.measure.job import measure_job
 from onnxlab.measure.runtimes import this_host
 from onnxlab.model.bundle import open_bundle
 from onnxlab.spec import Spec, parse_spec
-from onnxlab.stats.change_points import MIN_HISTORY, History, replay, threshold_pct
+from onnxlab.stats.change_points import MIN_HISTORY, History, threshold_pct
+from tests.replay import replay
 
 FLOOR_PCT = Spec().threshold_pct
 FIRST_POSITION, STRIDE = 20, 5

@@ -7,7 +7,7 @@ from pydantic import AfterValidator, Field, StringConstraints
 
 from onnxlab.document import Document
 from onnxlab.explain.documents import Cause
-from onnxlab.names import Name, commit_url
+from onnxlab.names import Name, commit_url, one_line
 
 AlertState = Literal["open", "acknowledged", "accepted", "resolved"]
 UNRESOLVED: tuple[AlertState, ...] = ("open", "acknowledged")
@@ -114,18 +114,12 @@ class Message(Document):
     """As it was at the event. Null in a test."""
 
 
-def _unbroken(url: str) -> str:
-    if not url.isprintable():
-        raise ValueError("it must be one line of printable text")
-    return url
-
-
 class NewChannel(Document, extra="forbid", hide_input_in_errors=True):
     name: Name
     url: Annotated[
         str,
         StringConstraints(strip_whitespace=True, min_length=1, max_length=4000),
-        AfterValidator(_unbroken),
+        AfterValidator(one_line),
     ] = Field(repr=False)
     """http:// or https:// for a signed webhook, else an Apprise URL."""
 

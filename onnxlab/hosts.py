@@ -13,6 +13,10 @@ from onnxlab.results import RuntimeInfo
 HostState = Literal["idle", "busy", "draining", "drained", "offline"]
 
 
+def cost_per_million(hourly_price: float | None, per_s: float | None) -> float | None:
+    return hourly_price / 3600 / per_s * 1e6 if hourly_price and per_s else None
+
+
 class HostInfo(Document):
     id: str
     name: str

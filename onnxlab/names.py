@@ -42,7 +42,7 @@ def _pull_request(value: Any) -> Any:
     return None if text.lower() in ("false", "null", "none") else text.lstrip("#!")
 
 
-def _one_line(text: str) -> str:
+def one_line(text: str) -> str:
     if not text.isprintable():
         raise ValueError("it must be one line of printable text")
     return text
@@ -55,7 +55,7 @@ def _web_address(text: str) -> str:
 
 
 Name = Annotated[str, AfterValidator(checked_name)]
-_Line = Annotated[str, Field(min_length=1, max_length=255), AfterValidator(_one_line)]
+_Line = Annotated[str, Field(min_length=1, max_length=255), AfterValidator(one_line)]
 
 
 def commit_url(repository: str | None, commit: str | None) -> str | None:

@@ -237,6 +237,10 @@ class Result(Document):
         return cell_name(*setting, self.scenario) + (f"/{self.variant}" if self.variant else "")
 
     @property
+    def wrong(self) -> bool:
+        return self.outputs is not None and self.outputs.verdict == "mismatch"
+
+    @property
     def treatment(self) -> tuple[Copies, bool, VariantKind | None]:
         """Results that differ in this are never ranked together."""
         return self.copies, self.emulated, self.variant

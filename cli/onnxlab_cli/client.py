@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote
 
-from onnxlab.connection import Connection, D
+from onnxlab.connection import OUTAGES, Connection, D
 from onnxlab.document import Document
 from onnxlab.errors import OnnxlabError, UnreachableError
 from onnxlab.hosts import HostInfo, HostList
@@ -30,7 +30,6 @@ P = TypeVar("P", HostList, NameList, ScheduleList)
 _OUTAGE_TOLERATED_S = 60
 _FIRST_CONTACT_S = 5
 """Until the lab has answered once, the URL may just be wrong."""
-_PASSING = ("lab_unreachable", "database_unavailable")
 
 
 def path(*parts: str) -> str:
@@ -51,7 +50,7 @@ class Client:
                 answer, self._patience_s = call(), _OUTAGE_TOLERATED_S
                 return answer
             except UnreachableError as error:
-                if error.code not in _PASSING or (deadline and time.monotonic() > deadline):
+                if error.code not in OUTAGES or (deadline and time.monotonic() > deadline):
                     raise
                 if deadline is None:
                     log.warning("The lab is unavailable. Trying for %d s.", self._patience_s)

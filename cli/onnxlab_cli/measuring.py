@@ -31,7 +31,7 @@ def measure(
 
     with find_lab(load_settings(), worker=True) as connect:
         from onnxlab.model.sources import open_model
-        from onnxlab_cli.terminal import errors, progress_bars
+        from onnxlab_cli.terminal import FOLLOW_EVERY_S, progress_bars
 
         reports = Reports(reporting, [*models, *also_read])
         if not tuning:
@@ -40,6 +40,6 @@ def measure(
             with ExitStack() as stack:
                 bundles = [stack.enter_context(open_model(model)) for model in models]
                 run = submit(client := connect(), bundles)
-            run = client.follow(run, 3 if errors.is_terminal else 10, report)
+            run = client.follow(run, FOLLOW_EVERY_S, report)
     reports.give(run)
     raise typer.Exit(status_of(run))

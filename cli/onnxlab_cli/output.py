@@ -1,28 +1,34 @@
-"""Prints a list in the format asked for."""
+"""Prints a document in the format asked for."""
 
-import csv
-import sys
+from collections.abc import Iterable
 
 from onnxlab.document import Document
 from onnxlab.report.markdown import sections_to_markdown
 from onnxlab.report.outline import Section, Table
-from onnxlab.report.spreadsheet import inert
+from onnxlab.report.spreadsheet import rows_to_csv
+from onnxlab.report.text import write_sections
 from onnxlab_cli.options import Format
-from onnxlab_cli.terminal import print_sections
 
 
-def print_listing(document: Document, shown: Section | list[Section], form: Format) -> None:
-    sections = shown if isinstance(shown, list) else [shown]
+def _rows_in(sections: list[Section]) -> Iterable[Iterable[object]]:
+    tables = (part for each in sections for part in each.parts if isinstance(part, Table))
+    return (row for table in tables for row in (table.header, *(r.cells for r in table.rows)))
+
+
+def print_document(
+    document: Document,
+    shown: Section | Iterable[Section],
+    form: Format,
+    rows: Iterable[Iterable[object]] | None = None,
+) -> None:
+    """Without `rows`, CSV has those of the tables that are shown."""
+    sections = [shown] if isinstance(shown, Section) else [*shown]
     match form:
         case Format.TABLE:
-            print_sections(sections)
+            write_sections(sections)
         case Format.JSON:
             print(document.model_dump_json(indent=2))
         case Format.CSV:
-            for table in (
-                part for each in sections for part in each.parts if isinstance(part, Table)
-            ):
-                rows = ([*map(inert, row.cells)] for row in table.rows)
-                csv.writer(sys.stdout).writerows([table.header, *rows])
+            print(rows_to_csv(_rows_in(sections) if rows is None else rows), end="")
         case Format.MARKDOWN:
             print(sections_to_markdown(sections), end="")

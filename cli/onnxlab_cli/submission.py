@@ -7,7 +7,7 @@ from onnxlab.errors import InputError
 from onnxlab.model.bundle import Bundle
 from onnxlab.names import Origin
 from onnxlab.runs import NewCheck, NewComparison, Run
-from onnxlab.samples.finding import data_sets_in, find_samples
+from onnxlab.samples.finding import data_beside, find_samples
 from onnxlab.spec import Spec
 from onnxlab_cli.client import Client
 from onnxlab_cli.terminal import print_note
@@ -24,8 +24,7 @@ def submit(
     route: str = "/runs",
 ) -> Run:
     """With the samples that were named, or with those that lie beside the model."""
-    chosen = inputs or spec.dims or spec.shapes or spec.values
-    beside = data_sets_in(bundle.origin) if use_test_data and bundle.origin and not chosen else []
+    beside = data_beside(bundle, spec, inputs) if use_test_data else []
     if inputs or expected:
         samples = find_samples(inputs or beside, expected, beside_model=bool(beside))
         return client.submit(client.upload(bundle), spec, samples, route)

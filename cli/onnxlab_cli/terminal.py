@@ -1,6 +1,6 @@
 """Output for people. Reports go to standard output; progress, notes and errors to the other."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from rich import table
@@ -11,13 +11,12 @@ from rich.text import Text
 
 from onnxlab.measure.progress import Observer
 from onnxlab.report.listings import time_left, waiting_text
-from onnxlab.report.outline import Section
-from onnxlab.report.text import write_sections
 from onnxlab.report.wording import printable
 from onnxlab.results import Progress
 from onnxlab.runs import Job, Run
 
 errors = Console(stderr=True, highlight=False)
+FOLLOW_EVERY_S = 3 if errors.is_terminal else 10
 
 
 def print_note(text: str) -> None:
@@ -28,10 +27,6 @@ def print_error(message: str, hint: str) -> None:
     errors.print(Text.assemble(("Error: ", "bold red"), printable(message)), soft_wrap=True)
     if hint:
         errors.print(Text(printable(hint)), soft_wrap=True)
-
-
-def print_sections(sections: Iterable[Section]) -> None:
-    write_sections(sections)
 
 
 class StageNotes(Observer):

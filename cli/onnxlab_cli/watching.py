@@ -1,41 +1,22 @@
-"""The requests behind `watch` and `upgrade-check`, and how their answers are printed."""
+"""The requests behind `watch` and `upgrade-check`."""
 
 import contextlib
-import csv
-import sys
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
-from onnxlab.document import Document, Notice
+from onnxlab.connection import OUTAGES
+from onnxlab.document import Notice
 from onnxlab.errors import BusyError, NotFoundError, OnnxlabError, choices_hint
 from onnxlab.names import Baselines, NameInfo
-from onnxlab.report.markdown import sections_to_markdown
-from onnxlab.report.outline import Section
-from onnxlab.report.spreadsheet import inert
 from onnxlab.runs import NewComparison, Run
 from onnxlab.series import NameHistory, SeriesHistory, SeriesPage, UpgradeEntry
 from onnxlab.spec import Spec, parse_spec
 from onnxlab_cli.client import Client, path
-from onnxlab_cli.options import Format
-from onnxlab_cli.terminal import errors, print_note, print_sections, progress_bars
+from onnxlab_cli.terminal import FOLLOW_EVERY_S, print_note, progress_bars
 
-_FOR_ALL = {"wrong_role", "lab_unreachable", "lab_untrusted", "database_unavailable"}
+_FOR_ALL = {"wrong_role", "lab_untrusted", *OUTAGES}
 """Refusals that have nothing to do with one baseline."""
-
-
-def print_report(
-    document: Document, sections: Iterable[Section], rows: Iterable[list[object]], form: Format
-) -> None:
-    match form:
-        case Format.TABLE:
-            print_sections(sections)
-        case Format.JSON:
-            print(document.model_dump_json(indent=2))
-        case Format.CSV:
-            csv.writer(sys.stdout, lineterminator="\n").writerows(map(inert, row) for row in rows)
-        case Format.MARKDOWN:
-            print(sections_to_markdown(sections), end="")
 
 
 def _series_ids(client: Client, name: str) -> Iterator[int]:
@@ -92,7 +73,7 @@ class Queued:
         print_note(f"Measuring {run.model.file_name}; runs left: {len(self._open())}")
         with progress_bars() as report:
             try:
-                self._keep(self._client.follow(run, 3 if errors.is_terminal else 10, report))
+                self._keep(self._client.follow(run, FOLLOW_EVERY_S, report))
             except KeyboardInterrupt:
                 del self.runs[run.id]  # `follow` has cancelled it.
                 raise

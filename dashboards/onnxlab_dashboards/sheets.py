@@ -1,12 +1,10 @@
 """Tables: from a report's outline, in another order, and as CSV."""
 
-import csv
-import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from onnxlab.report.outline import Line, Section, Table
-from onnxlab.report.spreadsheet import inert
+from onnxlab.report.spreadsheet import rows_to_csv
 from onnxlab.report.wording import ABSENT
 from onnxlab_dashboards.view import Cell, Page, Panel, Part, Sheet
 
@@ -85,7 +83,4 @@ def _lines(sheet: Sheet) -> Iterator[Iterable[object]]:
 
 
 def to_csv(sheet: Sheet) -> str:
-    text = io.StringIO()
-    rows = sheet.export() if sheet.export else _lines(sheet)
-    csv.writer(text, lineterminator="\n").writerows(map(inert, row) for row in rows)
-    return text.getvalue()
+    return rows_to_csv(sheet.export() if sheet.export else _lines(sheet))

@@ -109,7 +109,7 @@ def across_cells(
     """From cells that were interleaved and differ in one setting. A piece is given only if the
     whole interval of their ratio bears it out."""
     sound = [r for r in results if r.id in samples and not r.emulated]
-    sound = [r for r in sound if not (r.outputs and r.outputs.verdict == "mismatch")]
+    sound = [r for r in sound if not r.wrong]
     counts = sorted({result.threads for result in sound})
     for old, new in itertools.permutations(sound, 2):
         differing = [key for key in _SETTINGS if getattr(old, key) != getattr(new, key)]

@@ -8,13 +8,9 @@ from onnxlab.gate.allowances import under
 from onnxlab.gate.budgets import idle_budgets, over_budgets
 from onnxlab.gate.cells import GatedCell, gated_cells
 from onnxlab.gate.changes import changes
-from onnxlab.gate.documents import Acceptance, Gate, Outcome, Reason
+from onnxlab.gate.documents import EXIT_STATUSES, Acceptance, Gate, Outcome, Reason
 from onnxlab.report.outputs import remarks
-from onnxlab.results import Result
 from onnxlab.runs import Job, Run
-
-_GRAVEST_FIRST: tuple[Outcome, ...] = ("fail", "error", "undecided", "pass")
-_EXIT_STATUSES: dict[Outcome, int] = {"fail": 1, "error": 3, "undecided": 0, "pass": 0}
 
 
 @dataclass(frozen=True)
@@ -27,19 +23,15 @@ class History:
     covered: coverage.Covered = ()
 
 
-def _is_wrong(result: Result) -> bool:
-    return result.outputs is not None and result.outputs.verdict == "mismatch"
-
-
 def _of_cell(cell: GatedCell, history: History) -> Iterator[Reason]:
     result = cell.result
     if result.error:
         yield from coverage.without_figure(cell, result.error, history.covered)
         return
-    if result.outputs and _is_wrong(result):
+    if result.outputs and result.wrong:
         said = " ".join([text for text, tone in remarks(result.outputs) if tone == "error"][:3])
         hint = "Wrong outputs cannot be accepted: mend the model, or gate another level."
-        inherited = any(map(_is_wrong, cell.counterparts("head")))
+        inherited = any(each.wrong for each in cell.counterparts("head"))
         yield cell.reason(
             "fail", "wrong_outputs", f"wrong outputs. {said}", hint, inherited=inherited
         )
@@ -83,12 +75,12 @@ def decide(run: Run, history: History | None = None) -> Gate:
         reasons, acceptance = min(tried, key=lambda pair: _weight(pair[0]))
         passed_under = acceptance if _weight(reasons) < _weight(found) else None
         found = reasons
-    found.sort(key=lambda reason: _GRAVEST_FIRST.index(reason.effect))
+    found.sort(key=lambda reason: [*EXIT_STATUSES].index(reason.effect))
     reasons = [reason for reason in found if not reason.excuse]
     outcome: Outcome = reasons[0].effect if reasons else "pass"
     return Gate(
         outcome=outcome,
-        exit_status=1 if run.spec.strict and outcome == "undecided" else _EXIT_STATUSES[outcome],
+        exit_status=1 if run.spec.strict and outcome == "undecided" else EXIT_STATUSES[outcome],
         reasons=reasons,
         excused=[reason for reason in found if reason.excuse],
         passed_under=passed_under,

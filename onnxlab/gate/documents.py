@@ -9,6 +9,8 @@ from onnxlab.document import Document, Notice
 from onnxlab.results import RivalSide
 
 Outcome = Literal["pass", "fail", "undecided", "error"]
+EXIT_STATUSES: dict[Outcome, int] = {"fail": 1, "error": 3, "undecided": 0, "pass": 0}
+"""The gravest first."""
 ACCEPTANCE_LASTS = timedelta(days=30)
 """For a change that has not landed."""
 

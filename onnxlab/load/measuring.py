@@ -162,7 +162,7 @@ def measure_load(
     latencies_s = {
         cell: result.latency_ms.p50 / 1e3
         for cell, result in results.items()
-        if result.latency_ms and cell.outputs.verdict != "mismatch"
+        if result.latency_ms and not result.wrong
     }
     job = _Job(entrant, load, allotment, observer, latencies_s)
     for cell in latencies_s:

@@ -15,7 +15,7 @@ import onnx
 
 from onnxlab.errors import InputError
 from onnxlab.model.bundle import Bundle
-from onnxlab.model.graph import all_tensors
+from onnxlab.model.external_data import is_large
 from onnxlab.model.sources import open_model
 from onnxlab.spec import Spec, laid_over, parse_spec
 from onnxlab.spec_file import read_spec_file
@@ -29,7 +29,7 @@ _SAMPLE_HINT = "Give a path, a dict of arrays by name, an array, or a list of th
 
 
 def _save(model: onnx.ModelProto, path: Path) -> None:
-    large = sum(len(t.raw_data) for t in all_tensors(model)) > onnx.checker.MAXIMUM_PROTOBUF / 2
+    large = is_large(model)
     # Saving external data takes the weights out of the caller's model.
     model = copy.deepcopy(model) if large else model
     onnx.save(model, path, save_as_external_data=large, location=f"{path.name}.data")

@@ -25,7 +25,7 @@ from onnxlab.model.manifest import FileRef, file_ref
 from onnxlab.results import Measurement, Progress, RivalSide
 from onnxlab.runs import Job, Kind, Rival, old_runtime, refuse_unsuited
 from onnxlab.samples.documents import LocalSamples, SampleSet
-from onnxlab.samples.finding import data_sets_in, find_samples
+from onnxlab.samples.finding import data_beside, find_samples
 from onnxlab.samples.loading import load_samples
 from onnxlab.spec import Spec
 from onnxlab.survey.logbook import Logbook
@@ -74,13 +74,11 @@ def _host() -> Host:
 
 def _admit(request: Request) -> tuple[LocalSamples | None, SampleSet | None]:
     """Refuses what a lab would refuse at submission."""
-    spec, origin = request.spec, request.bundle.origin
-    refuse_unsuited(request.kind, spec)
+    refuse_unsuited(request.kind, spec := request.spec)
     model = load_graph(request.bundle.graph_path)
     for given in sweep(declared := signature(model), spec.dims, spec.shapes, spec.values):
         check_size(declared, given)
-    chosen = request.inputs or spec.dims or spec.shapes or spec.values
-    beside = data_sets_in(origin) if request.test_data and origin and not chosen else []
+    beside = data_beside(request.bundle, spec, request.inputs) if request.test_data else []
     if not (named := bool(request.inputs or request.expected)) and not beside:
         return None, None
     try:

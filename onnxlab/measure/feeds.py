@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import onnx
@@ -11,6 +11,7 @@ from onnxlab.document import Notice
 from onnxlab.errors import InputError, listing
 from onnxlab.inputs.generate import generate
 from onnxlab.inputs.overrides import Given, sweep
+from onnxlab.inputs.pairing import Pairing, translate
 from onnxlab.inputs.plan import InputPlan, shape_text
 from onnxlab.measure.cells import Order
 from onnxlab.measure.outputs import Outputs
@@ -94,6 +95,31 @@ class Feeds:
             shapes = sorted({_extent(sample.inputs[name]) for sample in self.samples})
             if shapes[1:]:
                 yield f"{name} from {shapes[0][1]} to {shapes[-1][1]}"
+
+
+@dataclass(frozen=True)
+class Borrowed:
+    """Another model's feeds. Its expected outputs are its own, so they are not borrowed."""
+
+    lender: FeedSource
+    rig: Rig
+    pairs: Pairing | None = None
+    """Default: both have the same inputs."""
+
+    @property
+    def plan(self) -> InputPlan:
+        return self.lender.plan
+
+    @property
+    def expected(self) -> Outputs:
+        return [{} for _ in self.lender.expected]
+
+    def make(self, scenario: int) -> list[dict[str, Any]]:
+        feeds = self.lender.make(scenario)
+        return feeds if self.pairs is None else [translate(feed, self.pairs) for feed in feeds]
+
+    def annotate(self, result: Result) -> Result:
+        return self.lender.annotate(result)
 
 
 def _extent(value: Any) -> tuple[tuple[int, ...], str]:

@@ -3,21 +3,18 @@
 import contextlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 import onnx
 
 from onnxlab.errors import InputError, TooLargeError
-from onnxlab.inputs.pairing import Pairing, narrowed, pair, translate
-from onnxlab.inputs.plan import InputPlan
+from onnxlab.inputs.pairing import narrowed, pair, translate
 from onnxlab.measure.cells import Order
-from onnxlab.measure.feeds import Feeds, FeedSource
-from onnxlab.measure.outputs import Outputs
+from onnxlab.measure.feeds import Borrowed, Feeds, FeedSource
 from onnxlab.measure.planning import open_trials
 from onnxlab.measure.rig import Rig
 from onnxlab.model.bundle import Bundle
 from onnxlab.model.graph import signature
-from onnxlab.results import Result, RivalSide, Side
+from onnxlab.results import RivalSide, Side
 from onnxlab.samples.documents import LocalSamples
 
 
@@ -29,47 +26,28 @@ class Model:
     rig: Rig
 
 
-@dataclass(frozen=True)
-class _Borrowed:
-    """Another model's feeds. Its expected outputs are its own, so they are not borrowed."""
-
-    lead: Feeds
-    pairs: Pairing
-    rig: Rig
+@dataclass(frozen=True, kw_only=True)
+class _Tried(Borrowed):
     suited: int
     """How many of the scenarios ran on both."""
 
-    @property
-    def plan(self) -> InputPlan:
-        return self.lead.plan
 
-    @property
-    def expected(self) -> Outputs:
-        return [{} for _ in self.lead.expected]
-
-    def make(self, scenario: int) -> list[dict[str, Any]]:
-        return [translate(feed, self.pairs) for feed in self.lead.make(scenario)]
-
-    def annotate(self, result: Result) -> Result:
-        return self.lead.annotate(result)
-
-
-def _borrow(model: Model, lead: Model, feeds: Feeds) -> _Borrowed | None:
+def _borrow(model: Model, lead: Model, feeds: Feeds) -> _Tried | None:
     pairs = pair(signature(lead.proto), signature(model.proto))
     if pairs is None:
         return None
     if model.bundle.manifest.id == lead.bundle.manifest.id:
-        return _Borrowed(feeds, pairs, feeds.rig, len(feeds.plan.scenarios))
+        return _Tried(feeds, feeds.rig, pairs, suited=len(feeds.plan.scenarios))
     working = [number for number, each in enumerate(feeds.plan.scenarios) if not each.failure]
     with open_trials(model.rig, model.bundle) as trials:
         if trials is None:  # Another provider may load it. If none does, each cell says why.
-            return _Borrowed(feeds, pairs, model.rig, len(working)) if working else None
+            return _Tried(feeds, model.rig, pairs, suited=len(working)) if working else None
         suited = 0
         for number in working:
             with contextlib.suppress(TooLargeError):
                 outcome = trials.run_feed(translate(feeds.make(number)[0], pairs))
                 suited += not outcome.error or outcome.host_limit
-        return _Borrowed(feeds, pairs, trials.rig, suited) if suited else None
+        return _Tried(feeds, trials.rig, pairs, suited=suited) if suited else None
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,10 @@ from typing import Any
 
 from onnxlab.document import Notice
 from onnxlab.errors import MeasureError, OnnxlabError, listing
-from onnxlab.inputs.plan import InputPlan, Scenario, shape_text
+from onnxlab.inputs.plan import Scenario, shape_text
 from onnxlab.measure.cells import Order, Setting
 from onnxlab.measure.entrant import Entrant
-from onnxlab.measure.feeds import FeedSource
-from onnxlab.measure.outputs import Outputs
+from onnxlab.measure.feeds import Borrowed
 from onnxlab.measure.planning import Trials
 from onnxlab.measure.progress import Observer
 from onnxlab.measure.rig import Rig, unfailed
@@ -22,7 +21,7 @@ from onnxlab.model.load import load_graph
 from onnxlab.probe.ort_mark import is_ort_format
 from onnxlab.probe.values import write_values
 from onnxlab.providers import CPU
-from onnxlab.results import Progress, Result
+from onnxlab.results import Progress
 from onnxlab.spec import VariantKind
 from onnxlab.variants import builder, fitness
 from onnxlab.variants.documents import HOLD_OUT_FROM, JudgedOn, Recipe, Variant, not_kept
@@ -42,29 +41,6 @@ class Built:
         scenarios = self.entrant.feeds.plan.scenarios
         shapes = scenarios[scenario_number].shapes
         return all(shapes.get(name) == fixed for name, fixed in self.variant.recipe.shapes.items())
-
-
-@dataclass(frozen=True)
-class _SameFeeds:
-    """The original's. Its expected outputs are not borrowed: a variant may differ from them, and
-    its drift says by how much."""
-
-    original: FeedSource
-    rig: Rig
-
-    @property
-    def plan(self) -> InputPlan:
-        return self.original.plan
-
-    @property
-    def expected(self) -> Outputs:
-        return [{} for _ in self.original.expected]
-
-    def make(self, scenario: int) -> list[dict[str, Any]]:
-        return self.original.make(scenario)
-
-    def annotate(self, result: Result) -> Result:
-        return self.original.annotate(result)
 
 
 def _fed(scenario: Scenario) -> JudgedOn:
@@ -158,7 +134,7 @@ def _build(shop: _Workshop, kind: VariantKind, settings: Sequence[Setting]) -> B
         state = "skipped" if isinstance(error, SkippedError) else "failed"
         return Built(Variant(kind=kind, state=state, error=Notice.of(error)))
     _keep(variant, bundle, shop.observer)
-    model, feeds = load_graph(bundle.graph_path), _SameFeeds(shop.original.feeds, rig)
+    model, feeds = load_graph(bundle.graph_path), Borrowed(shop.original.feeds, rig)
     entrant = Entrant(bundle, model, feeds, settings, variant=kind, keeps_outputs=True)
     assert variant.recipe
     _leave_out_unsuited(built := Built(variant, entrant), entrant, variant.recipe)

@@ -10,6 +10,7 @@ from onnxlab.errors import InputError, TooLargeError, listing
 from onnxlab.model import foreign
 from onnxlab.model.graph import all_tensors, byte_count
 from onnxlab.model.paths import MAX_FILES, inside_path
+from onnxlab.model.skeleton import PROTOBUF_LIMIT_BYTES
 
 _SAVE_AGAIN = "Save the model again with its external data in its own folder."
 
@@ -24,6 +25,11 @@ class Extent(NamedTuple):
 
 def external_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
     return (t for t in all_tensors(model) if t.data_location == onnx.TensorProto.EXTERNAL)
+
+
+def is_large(model: onnx.ModelProto) -> bool:
+    """Whether it is to be saved with its weights outside."""
+    return sum(len(t.raw_data) for t in all_tensors(model)) > PROTOBUF_LIMIT_BYTES / 2
 
 
 def extent(tensor: onnx.TensorProto) -> Extent:

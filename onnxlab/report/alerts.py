@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 from onnxlab.alerts import Alert, AlertPage, AlertSummary, ChannelList, Finding, Step
 from onnxlab.hardware.profile import HostProfile
-from onnxlab.report.causes import cause_text, signed_ms
+from onnxlab.report.causes import cause_text, rest_text
 from onnxlab.report.listings import local_time, plain_table
 from onnxlab.report.outline import Line, Section, Table
 from onnxlab.report.wording import counted, printable
@@ -57,7 +57,7 @@ def _facts(alert: AlertSummary) -> Iterator[str]:
         yield f"Hardware: {hardware}"
     yield from (f"Cause: {cause_text(cause)}" for cause in alert.causes[:_MOST_CAUSES])
     if alert.unexplained_ms:
-        yield f"Unexplained: {signed_ms(alert.unexplained_ms)}"
+        yield rest_text(alert.unexplained_ms, alert.causes, alert.change_pct)
     if alert.changed:
         yield f"What changed: {'; '.join(alert.changed)}"
     more = len(alert.findings) - 1

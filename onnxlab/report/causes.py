@@ -19,14 +19,15 @@ def cause_text(cause: Cause) -> str:
     return f"{size}: {cause.message}"
 
 
-def _rest(comparison: Comparison, rest_ms: float) -> str:
-    if any(cause.change_ms is None for cause in comparison.causes):
+def rest_text(rest_ms: float, causes: list[Cause], change: float | None) -> str:
+    """Of what the causes leave of a change. Only its sign counts."""
+    if any(cause.change_ms is None for cause in causes):
         return f"{signed_ms(rest_ms)} cannot be shared out: this provider gives no times for nodes."
-    if not comparison.causes:
+    if not causes:
         return f"{signed_ms(rest_ms)} is unexplained: no change to the graph accounts for it."
-    if rest_ms * (comparison.change_ms or 0) < 0:
+    if rest_ms * (change or 0) < 0:
         return f"{signed_ms(rest_ms)} is unexplained: the profiles show more than was measured."
-    return f"{signed_ms(rest_ms)} is unexplained."
+    return f"{signed_ms(rest_ms)} is unexplained: more was measured than these causes show."
 
 
 def cause_lines(name: str, comparison: Comparison) -> Iterator[Line]:
@@ -39,4 +40,5 @@ def cause_lines(name: str, comparison: Comparison) -> Iterator[Line]:
         size = signed_ms(sum(cause.change_ms or 0 for cause in others))
         yield line(f"{size}: {len(others)} smaller causes, which --format json lists.")
     if abs(comparison.unexplained_ms) > abs(comparison.change_ms) / 1000:
-        yield line(_rest(comparison, comparison.unexplained_ms), "quiet")
+        rest = rest_text(comparison.unexplained_ms, comparison.causes, comparison.change_ms)
+        yield line(rest, "quiet")

@@ -15,12 +15,9 @@ def diff_section(diff: GraphDiff, base: str, candidate: str) -> Section:
     if but := [f"{count:,} with {what}" for count, what in counts if count]:
         kept += f", {' and '.join(but)}"
     if diff.changes:
-        totals = (
-            f"MACs: {_signed(diff.change_macs)}. Parameters: {_signed(diff.change_parameters)}."
-        )
-        head = (
-            f"{counted(len(diff.changes), 'change')}. {kept}. {totals.replace(' -.', ' the same.')}"
-        )
+        totals = {"MACs": diff.change_macs, "Parameters": diff.change_parameters}
+        told = (f"{what}: {'the same' if n == 0 else _signed(n)}." for what, n in totals.items())
+        head = f"{counted(len(diff.changes), 'change')}. {kept}. {' '.join(told)}"
     else:
         head = f"The graphs have the same structure: {kept}."
     rows = [

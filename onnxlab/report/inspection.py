@@ -6,17 +6,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from onnxlab.errors import listing
 from onnxlab.inspection.compatibility import RELEASES
 from onnxlab.inspection.documents import CountedAt, Inspection, NodeDetail, Operand
-from onnxlab.model.signature import Declared, Dim
-from onnxlab.report.outline import Line, Row, Section, Table, Tone
+from onnxlab.model.signature import Declared, Dim, dims_text
+from onnxlab.report.outline import Line, Row, Section, Table, Tone, line
 from onnxlab.report.wording import ABSENT, counted, figure, printable
 
 _MOST_ROWS = 12
 _MOST_CHARACTERS = 200
 _TONES: dict[str, Tone] = {"error": "error", "warning": "warning", "note": "plain"}
-
-
-def _said(text: str, tone: Tone = "plain") -> Line:
-    return Line(printable(text), tone)
 
 
 def _cut(text: str) -> str:
@@ -48,9 +44,7 @@ def size_text(count: int) -> str:
 
 
 def shape_in_brackets(shape: Sequence[Dim] | None) -> str:
-    if shape is None:
-        return "?"
-    return f"[{', '.join('?' if dim is None else str(dim) for dim in shape)}]"
+    return "?" if shape is None else dims_text(shape)
 
 
 def _counted_at(at: CountedAt) -> Iterator[Line]:
@@ -62,9 +56,9 @@ def _counted_at(at: CountedAt) -> Iterator[Line]:
     if inputs:
         named = f" ({at.scenario})" if at.scenario else ""
         guess = " These are guesses: set them with --dim, --shape or --value." if at.guessed else ""
-        yield _said(f"Counted at{named}: {listing(inputs, most=6)}.{guess}", "quiet")
+        yield line(f"Counted at{named}: {listing(inputs, most=6)}.{guess}", "quiet")
     if at.problem:
-        yield _said(f"{at.problem.message} {at.problem.hint}", "warning")
+        yield line(f"{at.problem.message} {at.problem.hint}", "warning")
 
 
 def _type(value: Declared) -> str:
@@ -83,7 +77,7 @@ def _headline(model: Inspection) -> Line:
         )
     parameters = f"{_amount(model.parameters)} parameters ({size_text(model.parameter_bytes)})"
     text = f"{counted(model.nodes, 'node')}, {parameters}, {macs}"
-    return _said(text, "warning" if model.macs_is_lower_bound else "best")
+    return line(text, "warning" if model.macs_is_lower_bound else "best")
 
 
 def _identity(model: Inspection) -> Iterator[Line]:
@@ -92,7 +86,7 @@ def _identity(model: Inspection) -> Iterator[Line]:
     if model.oldest_onnxruntime:
         accepted = f"accepted by onnxruntime {model.oldest_onnxruntime} and newer"
     versions = f"IR version {model.ir_version}, opsets {opsets}"
-    yield _said(f"{versions}: {accepted}" if model.file_format == "onnx" else versions)
+    yield line(f"{versions}: {accepted}" if model.file_format == "onnx" else versions)
     facts = {
         "Format": "ORT, so this is the graph as it was optimized"
         if model.file_format == "ort"
@@ -104,9 +98,9 @@ def _identity(model: Inspection) -> Iterator[Line]:
     }
     for name, fact in facts.items():
         if fact:
-            yield _said(f"{name}: {_cut(fact)}")
+            yield line(f"{name}: {_cut(fact)}")
     for key, value in _first([[*entry] for entry in model.metadata.items()]):
-        yield _said(f"Metadata {_cut(key)}: {_cut(value)}", "quiet")
+        yield line(f"Metadata {_cut(key)}: {_cut(value)}", "quiet")
 
 
 def _overview(model: Inspection) -> Section:
@@ -137,14 +131,14 @@ def _operators(model: Inspection) -> Section:
     rows = [[operator, f"{model.operators[operator]:,}", macs(operator)] for operator in ranked]
     rest = listing((f"{row[1]} {row[0]}" for row in rows[_MOST_ROWS:]), most=40)
     kinds = ", ".join(f"{count:,} {kind}" for kind, count in model.categories.items())
-    lines = [_said(f"Also: {rest}", "quiet")] if len(rows) > _MOST_ROWS else []
-    lines.append(_said(f"By category: {kinds}", "quiet"))
+    lines = [line(f"Also: {rest}", "quiet")] if len(rows) > _MOST_ROWS else []
+    lines.append(line(f"By category: {kinds}", "quiet"))
     lines += [
-        _said(f"Uncounted: {each.node_count:,} {each.operator}, since {each.reason}.", "warning")
+        line(f"Uncounted: {each.node_count:,} {each.operator}, since {each.reason}.", "warning")
         for each in model.uncounted[:_MOST_ROWS]
     ]
     if (more := len(model.uncounted) - _MOST_ROWS) > 0:
-        lines.append(_said(f"And {more:,} more such groups, which --format json lists.", "warning"))
+        lines.append(line(f"And {more:,} more such groups, which --format json lists.", "warning"))
     heaviest = [[n.node, n.operator, _amount(n.macs or 0)] for n in model.heaviest_nodes]
     stored = [
         [t, f"{s.parameters:,}", size_text(s.bytes)] for t, s in model.parameters_by_type.items()
@@ -158,12 +152,12 @@ def _operators(model: Inspection) -> Section:
 def _findings(model: Inspection) -> Section:
     parts: list[list[Line] | Table] = []
     for finding in model.findings:
-        lines = [_said(f"{finding.severity.title()}: {finding.message}", _TONES[finding.severity])]
+        lines = [line(f"{finding.severity.title()}: {finding.message}", _TONES[finding.severity])]
         if finding.nodes:
             more = f" and {finding.node_count - 3:,} more" if finding.node_count > 3 else ""
-            lines.append(_said(f"Nodes: {', '.join(finding.nodes[:3])}{more}", "quiet"))
-        parts.append([*lines, _said(f"Advice: {finding.advice}", "quiet")])
-    return Section("Findings", parts or [[_said("None.")]])
+            lines.append(line(f"Nodes: {', '.join(finding.nodes[:3])}{more}", "quiet"))
+        parts.append([*lines, line(f"Advice: {finding.advice}", "quiet")])
+    return Section("Findings", parts or [[line("None.")]])
 
 
 def model_outline(model: Inspection) -> list[Section]:
@@ -196,7 +190,7 @@ def node_outline(node: NodeDetail) -> list[Section]:
     if node.runs != 1 and node.runs is not None:
         cost += f" in {counted(node.runs, 'run')}"
     inside = f", inside {node.inside}" if node.inside else ""
-    head = _said(
+    head = line(
         f"{node.operator} ({node.category}){inside}: {cost}",
         "warning" if node.macs is None else "best",
     )

@@ -31,7 +31,7 @@ def _status(gate: Gate, effect: Outcome) -> _Status:
 def _figures(result: Result, comparisons: list[Comparison]) -> Iterator[str]:
     if result.error:
         yield result.error.message
-    if result.outputs and result.outputs.verdict == "mismatch":
+    if result.wrong:
         yield "The outputs are wrong."
     for each in comparisons:
         size = f", {change(each.change_pct)} ({change_interval(each)})"
@@ -44,7 +44,7 @@ def _figures(result: Result, comparisons: list[Comparison]) -> Iterator[str]:
 def _ungated(result: Result) -> _Status:
     if result.state != "ok":
         return "error" if result.state == "failed" else "skipped"
-    return "failure" if result.outputs and result.outputs.verdict == "mismatch" else None
+    return "failure" if result.wrong else None
 
 
 def _cell(run: Run, result: Result) -> _Case:

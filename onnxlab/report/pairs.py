@@ -14,7 +14,7 @@ from onnxlab.results import Comparison, Drift, Metric, Result, RivalSide
 from onnxlab.runs import Run
 
 _MOST_EXPLAINED = 3
-_TONES: dict[str, Tone] = {"slower": "error", "faster": "best", "same": "plain"}
+VERDICT_TONES: dict[str, Tone] = {"slower": "error", "faster": "best", "same": "plain"}
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def _pairs(run: Run, results: list[Result]) -> Iterator[_Pair]:
             )
 
 
-def _p50(result: Result | None) -> str:
+def p50_text(result: Result | None) -> str:
     if result is None:
         return ABSENT
     return figure(result.latency_ms.p50) if result.latency_ms else result.state
@@ -65,15 +65,15 @@ def _p50(result: Result | None) -> str:
 
 def _speed(pair: _Pair) -> Row:
     compared, check = pair.latency, pair.result.outputs
-    cells = [pair.name, _p50(pair.rival), _p50(pair.result)]
+    cells = [pair.name, p50_text(pair.rival), p50_text(pair.result)]
     if compared:
         cells += [change(compared.change_pct), change_interval(compared)]
         cells += [compared.verdict.replace("_", " "), str(compared.rounds or ABSENT)]
     else:
         cells += [ABSENT, ABSENT, "not compared", ABSENT]
-    tone = _TONES.get(compared.verdict if compared else "", "warning")
-    wrong = check is not None and check.verdict == "mismatch"
-    return Row([*cells, outputs.column(check) if check else ABSENT], "error" if wrong else tone)
+    tone = VERDICT_TONES.get(compared.verdict if compared else "", "warning")
+    cells.append(outputs.column(check) if check else ABSENT)
+    return Row(cells, "error" if pair.result.wrong else tone)
 
 
 def _cost(pair: _Pair, metric: Metric, field: str) -> list[str]:

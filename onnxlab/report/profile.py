@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from onnxlab.errors import listing
 from onnxlab.explain.documents import Kernel, LevelEffect, Part, Profile, Rewrite
+from onnxlab.inputs.plan import shape_text
 from onnxlab.report.outline import Line, Row, Section, Table, filled, line
 from onnxlab.report.wording import ABSENT, configuration, counted, figure, printable, shortened
 from onnxlab.results import Result
@@ -30,7 +31,7 @@ def origin_text(kernel: Kernel) -> str:
 
 
 def shapes_text(shapes: list[list[int]]) -> str:
-    return " ".join("x".join(map(str, shape)) or "scalar" for shape in shapes)
+    return " ".join(map(shape_text, shapes))
 
 
 def _kernels(profile: Profile, most: int) -> Table:

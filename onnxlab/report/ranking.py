@@ -26,7 +26,7 @@ def _headline(measured: list[_Measured], name_runtime: bool) -> Line:
     best = next((each for each in measured if each.result.fastest), None)
     if best is None:
         return line("Every configuration that ran gave wrong outputs.", "error")
-    rivals = [m.comparison for m in measured if m.comparison and m.outputs.verdict != "mismatch"]
+    rivals = [m.comparison for m in measured if m.comparison and not m.result.wrong]
     text = f"{configuration(best.result, runtime=name_runtime)}, at {figure(best.latency.p50)} ms"
     text += " under emulation" if best.result.emulated else ""
     if len(measured) == 1:
@@ -46,7 +46,7 @@ def _tables(measured: list[_Measured], name_runtime: bool) -> list[Table]:
         result, latency = each.result, each.latency
         name = printable(configuration(result, threads=name_threads, runtime=name_runtime))
         tone: Tone = "best" if result.fastest else "plain"
-        tone = "error" if each.outputs.verdict == "mismatch" else tone
+        tone = "error" if each.result.wrong else tone
         interval = f"{figure(latency.p50_low)}-{figure(latency.p50_high)}"
         versus = wording.ratio(each.comparison) if each.comparison else ABSENT
         cells = [name, figure(latency.p50), ABSENT if latency.p50_low is None else interval]
@@ -93,7 +93,7 @@ def sections(run: Run, results: list[Result], scenario: Scenario, title: str) ->
         for result in results
         if result.latency_ms and result.outputs
     ]
-    measured.sort(key=lambda each: (each.outputs.verdict == "mismatch", each.latency.p50))
+    measured.sort(key=lambda each: (each.result.wrong, each.latency.p50))
     parts: list[list[Line] | Table] = []
     if measured:
         parts += [[_headline(measured, name_runtime)], *_tables(measured, name_runtime)]

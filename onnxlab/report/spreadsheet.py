@@ -2,6 +2,7 @@
 
 import csv
 import io
+from collections.abc import Iterable
 from typing import Any
 
 from onnxlab.inputs.plan import shape_text
@@ -43,12 +44,18 @@ COLUMNS = [
 ]
 
 
-def inert(value: Any) -> Any:
+def _inert(value: Any) -> Any:
     """A spreadsheet runs text that starts like a formula."""
     if not isinstance(value, str):
         return value
     text = printable(value)
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def rows_to_csv(rows: Iterable[Iterable[object]]) -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(map(_inert, row) for row in rows)
+    return text.getvalue()
 
 
 def _compared(comparison: Comparison) -> dict[str, Any]:
@@ -99,9 +106,4 @@ def to_csv(run: Run) -> str:
     for finalist in (each for job in run.jobs if job.tuning for each in job.tuning.finalists):
         rows[finalist.result] |= finalist.model_dump(include=set(_OF_FINALIST))
         rows[finalist.result]["recommended"] = finalist.result == getattr(run.recommended, "id", "")
-    text = io.StringIO()
-    writer = csv.DictWriter(text, COLUMNS, lineterminator="\n")
-    writer.writeheader()
-    for row in rows.values():
-        writer.writerow({column: inert(value) for column, value in row.items()})
-    return text.getvalue()
+    return rows_to_csv([COLUMNS, *(map(row.get, COLUMNS) for row in rows.values())])

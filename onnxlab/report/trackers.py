@@ -15,8 +15,7 @@ def _benchmarks(run: Run) -> Iterator[tuple[str, Result, Latency]]:
     pools = {job.id: job.pool for job in run.jobs}
     name = run.version.name if run.version else run.model.file_name
     for result in [each.result for each in winners(run)] if run.kind == "tune" else run.results:
-        wrong = result.outputs is not None and result.outputs.verdict == "mismatch"
-        sound = not wrong and not result.emulated
+        sound = not result.wrong and not result.emulated
         if result.side in (None, "candidate") and result.latency_ms and sound:
             yield f"{name}/{pools[result.job or '']}/{result.cell}", result, result.latency_ms
 

@@ -4,29 +4,26 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from onnxlab.gate.documents import Outcome
+from onnxlab.gate.documents import EXIT_STATUSES, Outcome
 from onnxlab.report.outline import Line, Row, Section, Table, Tone, line
+from onnxlab.report.pairs import VERDICT_TONES, p50_text
 from onnxlab.report.wording import (
     ABSENT,
     change,
     change_interval,
     configuration,
     counted,
-    figure,
     printable,
 )
 from onnxlab.results import Comparison, Result
 from onnxlab.series import Upgrade, UpgradeEntry
 
-_STATUSES: dict[Outcome, int] = {"fail": 1, "error": 3, "undecided": 0, "pass": 0}
-"""The gravest first."""
 _WORDS: dict[Outcome, str] = {
     "fail": "Failed",
     "error": "Not all measured",
     "undecided": "Undecided",
     "pass": "Passed",
 }
-_TONES: dict[str, Tone] = {"slower": "error", "faster": "best", "same": "plain"}
 
 
 class _Cell(NamedTuple):
@@ -46,9 +43,9 @@ def _outcome(entry: UpgradeEntry) -> Outcome:
 def conclude(old: str, new: str, entries: list[UpgradeEntry]) -> Upgrade:
     """To have compared nothing is no pass."""
     outcomes = {_outcome(entry) for entry in entries if not entry.skipped}
-    outcome: Outcome = next((each for each in _STATUSES if each in outcomes), "error")
+    outcome: Outcome = next((each for each in EXIT_STATUSES if each in outcomes), "error")
     strict = any(e.run and e.run.gate and e.run.gate.exit_status == 1 for e in entries)
-    status = 1 if strict else _STATUSES[outcome]
+    status = 1 if strict else EXIT_STATUSES[outcome]
     return Upgrade(old=old, new=new, outcome=outcome, exit_status=status, baselines=entries)
 
 
@@ -72,20 +69,15 @@ def _name(entry: UpgradeEntry) -> str:
     return f"{entry.name} ({entry.target_branch})" if entry.target_branch else entry.name
 
 
-def _p50(result: Result | None) -> str:
-    if result is None:
-        return ABSENT
-    return figure(result.latency_ms.p50) if result.latency_ms else result.state
-
-
 def _row(entry: UpgradeEntry, cell: _Cell) -> Row:
     new, compared = cell.new, cell.comparison
     parts = [configuration(new), "copies excluded" * (new.copies == "excluded")]
     parts += ["" if new.scenario == "default" else new.scenario, "emulated" * new.emulated]
-    cells = [_name(entry), new.host, ", ".join(filter(None, parts)), _p50(cell.old), _p50(new)]
+    cells = [_name(entry), new.host, ", ".join(filter(None, parts))]
+    cells += [p50_text(cell.old), p50_text(new)]
     cells += [change(compared.change_pct), change_interval(compared)] if compared else [ABSENT] * 2
     outputs = new.outputs.verdict if new.outputs else ABSENT
-    tone = "error" if outputs == "mismatch" else _TONES.get(cell.verdict, "warning")
+    tone = "error" if new.wrong else VERDICT_TONES.get(cell.verdict, "warning")
     return Row([*map(printable, [*cells, cell.verdict, outputs])], tone)
 
 

@@ -34,7 +34,7 @@ class Entry:
 
     @property
     def wrong(self) -> bool:
-        return self.result.outputs is not None and self.result.outputs.verdict == "mismatch"
+        return self.result.wrong
 
     @property
     def doubtful(self) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from onnxlab.errors import InputError
+from onnxlab.model.bundle import Bundle
 from onnxlab.model.manifest import file_ref
 from onnxlab.samples.documents import (
     MAX_SAMPLE_FILES,
@@ -14,6 +15,7 @@ from onnxlab.samples.documents import (
     check_bytes,
     too_much,
 )
+from onnxlab.spec import Spec
 
 KINDS = "Samples are .npz files, .npy files, or test_data_set_N folders of input_K.pb files."
 _TEST_DATA = re.compile(r"test_data_set_\d+")
@@ -33,8 +35,14 @@ def _in_order(paths: Iterable[Path]) -> list[Path]:
     return sorted(paths, key=key)
 
 
-def data_sets_in(folder: Path) -> list[Path]:
+def _data_sets_in(folder: Path) -> list[Path]:
     return _in_order(p for p in folder.iterdir() if _TEST_DATA.fullmatch(p.name) and p.is_dir())
+
+
+def data_beside(bundle: Bundle, spec: Spec, inputs: Sequence[Path]) -> list[Path]:
+    """The model's own test data, unless what it is fed was chosen in another way."""
+    chosen = inputs or spec.dims or spec.shapes or spec.values
+    return _data_sets_in(bundle.origin) if bundle.origin and not chosen else []
 
 
 def _files(source: Path, wanted: re.Pattern[str]) -> list[tuple[str, Path]]:
@@ -46,7 +54,7 @@ def _files(source: Path, wanted: re.Pattern[str]) -> list[tuple[str, Path]]:
     if not source.is_dir():
         # Its folder tells one sample's ids.npy and mask.npy from another's.
         return [("/".join(source.parts[-2:]).lstrip("/"), source)]
-    found = within(data_sets_in(source) or [source])
+    found = within(_data_sets_in(source) or [source])
     found = found or within(path for path in _in_order(source.iterdir()) if path.is_dir())
     if not found:
         raise InputError("no_samples", f"There are no samples in {source}.", KINDS)

@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Literal, NamedTuple
@@ -186,20 +186,3 @@ def points_since_return(step: Step, since_ms: Sequence[float]) -> int:
     near = abs(math.log(level / step.before_ms)) <= math.log1p(step.threshold_pct / 100)
     returned = near or (level > step.before_ms) != step.slower
     return back if returned and back >= MIN_LEVEL and not _is_on_new_level(step, level) else 0
-
-
-def replay(p50_ms: Sequence[float], floor_pct: float) -> Iterator[tuple[int, Step]]:
-    """The steps that a lab confirms if it gets these points one by one with no change recorded,
-    each with the point that confirms it. The next point stands for the fresh run."""
-    standing: list[Step] = []
-    suspected = None
-    for count in range(1, len(p50_ms) + 1):
-        standing = [s for s in standing if not points_since_return(s, p50_ms[s.first : count])]
-        offset = max(0, count - WINDOW)
-        cuts = [step.first - offset for step in standing if step.first > offset]
-        found = find_step(History(p50_ms[offset:count], cuts, floor_pct))
-        if found and suspected and judge_suspicion(suspected, found) == "confirmed":
-            standing.append(found._replace(first=found.first + offset))
-            yield count - 1, standing[-1]
-            found = None
-        suspected = found

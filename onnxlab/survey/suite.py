@@ -26,8 +26,7 @@ def measure_workload(
         path.write_bytes(WORKLOADS[workload]().SerializeToString())
         order = resolve(spec, host.profile, host.runtime_infos)
         (result,) = measure_job(open_bundle(path), order, host, observer).results
-    wrong = bool(result.outputs and result.outputs.verdict == "mismatch")
-    latency = None if wrong else result.latency_ms
+    latency = None if result.wrong else result.latency_ms
     return SuiteResult(
         runtime=runtime,
         version=host.runtimes[runtime].info.version,
@@ -38,5 +37,5 @@ def measure_workload(
         p50_ms=latency and latency.p50,
         p50_low_ms=latency and latency.p50_low,
         p50_high_ms=latency and latency.p50_high,
-        warnings=[*filter(None, [result.error]), *[_WRONG] * wrong, *result.warnings],
+        warnings=[*filter(None, [result.error]), *[_WRONG] * result.wrong, *result.warnings],
     )

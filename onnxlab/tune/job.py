@@ -8,6 +8,7 @@ from typing import get_args
 from onnxlab.document import Notice
 from onnxlab.errors import listing
 from onnxlab.hardware import sensors
+from onnxlab.hosts import cost_per_million
 from onnxlab.inputs.batches import BatchAxes
 from onnxlab.inputs.overrides import sweep
 from onnxlab.measure.cells import Order
@@ -143,7 +144,7 @@ def _finalists(
             why=why,
             on_front=each in front,
             items_per_s=per_s,
-            cost_per_million=price / 3600 / per_s * 1e6 if price and per_s else None,
+            cost_per_million=cost_per_million(price, per_s),
         )
 
 

@@ -9,9 +9,7 @@ from typing import Any
 
 import onnx
 
-from onnxlab.model.external_data import extent, external_tensors
-from onnxlab.model.graph import all_tensors
-from onnxlab.model.skeleton import PROTOBUF_LIMIT_BYTES
+from onnxlab.model.external_data import extent, external_tensors, is_large
 from onnxlab.probe.lifetime import die_with_parent
 from onnxlab.probe.usage import peak_memory_bytes, volunteer_for_oom_killer
 from onnxlab.probe.values import read_values
@@ -40,7 +38,7 @@ def _build(kind: str, source: str, target: str, **arguments: Any) -> dict[str, A
         arguments["feeds"] = read_values(Path(arguments["feeds"]))
     model, external = _load(Path(source))
     made, tool = getattr(tools, kind.replace("-", "_"))(model, **arguments)
-    external |= sum(len(t.raw_data) for t in all_tensors(made)) > PROTOBUF_LIMIT_BYTES / 2
+    external |= is_large(made)
     onnx.save(made, target, save_as_external_data=external, location=f"{Path(target).name}.data")
     return {"tool": tool, "peak_memory_bytes": peak_memory_bytes()}
 

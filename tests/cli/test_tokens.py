@@ -38,3 +38,12 @@ def test_a_lab_beyond_loopback_speaks_tls_needs_tokens_and_keeps_its_worker(tmp_
         (worker,) = psutil.Process(lab.pid).children()
         assert worker.environ()["ONNXLAB_TOKEN"] not in " ".join(worker.cmdline())
     assert onnxlab(home, "runs").returncode == 0
+
+
+def test_revoking_the_last_admin_token_says_how_to_get_another(tmp_path):
+    for _ in range(2):
+        onnxlab(tmp_path, "token", "create", "--role", "admin")
+    listed = json.loads(onnxlab(tmp_path, "token", "list", "--format", "json").stdout)["tokens"]
+    first, last = (onnxlab(tmp_path, "token", "revoke", each["id"]).stderr for each in listed)
+    assert not first
+    assert "onnxlab token create --role admin --project default" in last

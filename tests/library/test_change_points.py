@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from scipy.signal import lfilter
 
-from onnxlab.stats.change_points import MIN_HISTORY, History, find_step, replay, threshold_pct
+from onnxlab.stats.change_points import MIN_HISTORY, History, find_step, threshold_pct
+from tests.replay import replay
 
 
 def drifting(seed, points, spread, correlation):

@@ -11,6 +11,7 @@ from onnxlab.stats import change_points
 from onnxlab_api.lab.watch import remeasuring
 from onnxlab_cli.main import app
 from onnxlab_db.tables import FileRow
+from tests.replay import replay
 from tests.service.conftest import only_sqlite
 from tests.service.watching import HISTORY, Watched
 
@@ -58,7 +59,7 @@ def test_a_lab_confirms_what_a_replay_of_its_points_does(net):
     history = net.history()
     ids = [point["id"] for point in reversed(history["points"])]
     alerted = sorted(ids.index(each["point"]) for each in history["change_points"] if each["alert"])
-    assert alerted == [step.first for _, step in change_points.replay(factors, 2)]
+    assert alerted == [step.first for _, step in replay(factors, 2)]
     assert len(alerted) == len(net.alerts()) == 2
     assert net.steps()[0] == ("slower", "dismissed")
     assert "Nothing that is recorded changed." in net.alerts()[0]["message"]

@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from onnxlab.errors import InputError, describe_invalid
+from onnxlab.errors import InputError
 from onnxlab_cli.options import Format, FormatOption
 
 if TYPE_CHECKING:
@@ -42,14 +42,14 @@ def list_alerts(
     from onnxlab.alerts import AlertPage
     from onnxlab.report.alerts import alerts_section
     from onnxlab_cli.embedded import lab_client
-    from onnxlab_cli.output import print_listing
+    from onnxlab_cli.output import print_document
 
     states = [each.value for each in state or ()]
     given = {"state": states, "name": name, "limit": limit, "before": before}
     with lab_client() as client:
         params = {key: value for key, value in given.items() if value}
         page = client.lab.ask(AlertPage, "GET", "/alerts", params=params)
-    print_listing(page, alerts_section(page), form)
+    print_document(page, alerts_section(page), form)
 
 
 def _ask(method: str, alert: str, *action: str, body: "Document | None" = None) -> "Alert":
@@ -69,10 +69,10 @@ def _ask(method: str, alert: str, *action: str, body: "Document | None" = None) 
 def show(alert: AlertArgument, form: FormatOption = Format.TABLE) -> None:
     """Print an alert, with its findings and deliveries."""
     from onnxlab.report.alerts import alert_section
-    from onnxlab_cli.output import print_listing
+    from onnxlab_cli.output import print_document
 
     found = _ask("GET", alert)
-    print_listing(found, alert_section(found), form)
+    print_document(found, alert_section(found), form)
 
 
 @app.command()
@@ -87,14 +87,10 @@ def accept(
     alert: AlertArgument, reason: Annotated[str, typer.Option(help="Why it is intended.")]
 ) -> None:
     """Take an alert as the new normal. If a check opened it, that version becomes the baseline."""
-    from pydantic import ValidationError
 
     from onnxlab.gate.documents import NewAcceptance
+    from onnxlab_cli.spec_flags import from_flags
 
-    try:
-        new = NewAcceptance(reason=reason)
-    except ValidationError as error:
-        message = f"--{describe_invalid(error.errors())}."
-        raise InputError("invalid_request", message, "Say why the change is intended.") from error
+    new = from_flags(NewAcceptance, {"reason": reason})
     found = _ask("POST", alert, "accept", body=new)
     print(f"Alert {found.id} is {found.state}.")

@@ -33,11 +33,11 @@ def list_channels(context: typer.Context, form: FormatOption = Format.TABLE) -> 
     from onnxlab.alerts import ChannelList
     from onnxlab.report.alerts import channels_section
     from onnxlab_cli.embedded import lab_client
-    from onnxlab_cli.output import print_listing
+    from onnxlab_cli.output import print_document
 
     with lab_client() as client:
         found = client.lab.ask(ChannelList, "GET", "/channels")
-    print_listing(found, channels_section(found), form)
+    print_document(found, channels_section(found), form)
 
 
 @app.command()

@@ -21,9 +21,9 @@ def diff(
     from onnxlab.inspection.analysis import ModelFiles
     from onnxlab.model.sources import open_model
     from onnxlab.report.diff import diff_section
-    from onnxlab_cli.output import print_listing
+    from onnxlab_cli.output import print_document
 
     spec = sizes.spec()
     with open_model(base) as old, open_model(candidate) as new:
         found = diff_models(ModelFiles.of(old), ModelFiles.of(new), spec)
-    print_listing(found, diff_section(found, base, candidate), form)
+    print_document(found, diff_section(found, base, candidate), form)

@@ -23,23 +23,14 @@ def doctor(
     from onnxlab.measure.progress import Observer
     from onnxlab.measure.runtimes import this_host
     from onnxlab.report import hardware
-    from onnxlab.results import Progress
     from onnxlab.survey.logbook import Logbook
-    from onnxlab_cli.output import print_listing
+    from onnxlab_cli.output import print_document
     from onnxlab_cli.settings import load_settings
-    from onnxlab_cli.terminal import print_note
-
-    class Waiting(Observer):
-        told = False
-
-        def progress(self, progress: Progress) -> None:
-            if not self.told:
-                print_note(f"{progress.stage.capitalize()}.")
-            self.told = True
+    from onnxlab_cli.terminal import StageNotes, print_note
 
     settings = load_settings()
     (folder := settings.home / "worker").mkdir(exist_ok=True)
-    with host_lock(Waiting()):
+    with host_lock(StageNotes()):
         host = this_host(settings.name, folder)
         logbook, found = Logbook(host, folder), tips(host.profile)
         for step in logbook.steps():
@@ -56,4 +47,4 @@ def doctor(
         *[hardware.suite_section([(host.name, survey)])] * bool(survey.suite),
         hardware.tips_section(found),
     ]
-    print_listing(checkup, sections, form)
+    print_document(checkup, sections, form)

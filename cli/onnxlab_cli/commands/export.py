@@ -2,15 +2,12 @@ import contextlib
 import os
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from onnxlab.errors import InputError
 from onnxlab_cli.options import Format, option
-
-if TYPE_CHECKING:
-    from onnxlab.export.documents import Export
 
 
 def _target(path: Path, force: bool) -> Path:
@@ -20,19 +17,6 @@ def _target(path: Path, force: bool) -> Path:
     if path.exists() and not force:
         raise InputError("file_exists", f"{path} exists.", "Give another --output, or --force.")
     return path
-
-
-def _print(found: "Export", form: Format) -> None:
-    from onnxlab.report.export import export_outline
-    from onnxlab.report.markdown import sections_to_markdown
-    from onnxlab_cli.terminal import print_sections
-
-    if form == Format.JSON:
-        print(found.model_dump_json(indent=2))
-    elif form == Format.MARKDOWN:
-        print(sections_to_markdown(export_outline(found)), end="")
-    else:
-        print_sections(export_outline(found))
 
 
 def export(
@@ -82,10 +66,12 @@ def export(
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # The exporter or the factory may import it.
 
     from onnxlab.export.course import Wish, export_model
+    from onnxlab.report.export import export_outline
+    from onnxlab_cli.output import print_document
     from onnxlab_cli.terminal import StageNotes
 
     with contextlib.redirect_stdout(sys.stderr):  # Both may print.
         wish = Wish(source, path, opset, axes, threads, spec.effort, timed=not no_timing)
         found = export_model(wish, StageNotes())
-    _print(found, form)
+    print_document(found, export_outline(found), form)
     raise typer.Exit(found.exit_status)

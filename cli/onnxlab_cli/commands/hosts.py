@@ -12,15 +12,20 @@ HostArgument = Annotated[str, typer.Argument(metavar="HOST", help="Its name or i
 @app.callback(invoke_without_command=True)
 def hosts(context: typer.Context, form: FormatOption = Format.TABLE) -> None:
     """List the lab's hosts, or look at one, or manage it."""
-    if context.invoked_subcommand:
-        return
+    if not context.invoked_subcommand:
+        list_hosts(form)
+
+
+@app.command("list")
+def list_hosts(form: FormatOption = Format.TABLE) -> None:
+    """List the hosts, with their states."""
     from onnxlab.report.listings import hosts_section
     from onnxlab_cli.embedded import lab_client
-    from onnxlab_cli.output import print_listing
+    from onnxlab_cli.output import print_document
 
     with lab_client() as client:
         found = client.hosts()
-    print_listing(found, hosts_section(found), form)
+    print_document(found, hosts_section(found), form)
 
 
 @app.command()
@@ -30,12 +35,12 @@ def show(host: HostArgument, form: FormatOption = Format.TABLE) -> None:
     from onnxlab.report.hardware import profile_section, survey_sections
     from onnxlab_cli.client import path
     from onnxlab_cli.embedded import lab_client
-    from onnxlab_cli.output import print_listing
+    from onnxlab_cli.output import print_document
 
     with lab_client() as client:
         found = client.lab.ask(HostInfo, "GET", path("hosts", host))
     about = profile_section(found.name, found.profile, found.runtimes)
-    print_listing(found, [about, *survey_sections([found])], form)
+    print_document(found, [about, *survey_sections([found])], form)
 
 
 @app.command()
@@ -43,11 +48,11 @@ def compare(form: FormatOption = Format.TABLE) -> None:
     """Set all hosts side by side, by their peaks and on the reference suite."""
     from onnxlab.report.hardware import survey_sections
     from onnxlab_cli.embedded import lab_client
-    from onnxlab_cli.output import print_listing
+    from onnxlab_cli.output import print_document
 
     with lab_client() as client:
         found = client.hosts()
-    print_listing(found, survey_sections(found.hosts), form)
+    print_document(found, survey_sections(found.hosts), form)
 
 
 @app.command()

@@ -32,9 +32,8 @@ def inspect(
     from onnxlab.inspection.summary import summarize
     from onnxlab.model.sources import open_model
     from onnxlab.report.inspection import model_outline, node_outline
-    from onnxlab.report.markdown import sections_to_markdown
     from onnxlab.report.node_sheet import nodes_to_csv
-    from onnxlab_cli.terminal import print_sections
+    from onnxlab_cli.output import print_document
 
     spec = sizes.spec()
     with open_model(model) as bundle:
@@ -44,11 +43,5 @@ def inspect(
             print(nodes_to_csv(rows), end="")
             return
         found = summarize(analysis) if node is None else describe_node(analysis, node)
-    if form == Format.JSON:
-        print(found.model_dump_json(indent=2))
-        return
     sections = model_outline(found) if isinstance(found, Inspection) else node_outline(found)
-    if form == Format.MARKDOWN:
-        print(sections_to_markdown(sections), end="")
-    else:
-        print_sections(sections)
+    print_document(found, sections, form)

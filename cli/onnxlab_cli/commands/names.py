@@ -33,9 +33,9 @@ def _get(client: "Client", name: str) -> "NameInfo":
 
 def _print(info: "NameInfo", form: Format) -> None:
     from onnxlab.report.names import name_section
-    from onnxlab_cli.output import print_listing
+    from onnxlab_cli.output import print_document
 
-    print_listing(info, name_section(info), form)
+    print_document(info, name_section(info), form)
 
 
 @app.callback(invoke_without_command=True)
@@ -50,11 +50,11 @@ def list_names(form: FormatOption = Format.TABLE) -> None:
     """List names, with their baselines."""
     from onnxlab.report.names import names_section
     from onnxlab_cli.embedded import lab_client
-    from onnxlab_cli.output import print_listing
+    from onnxlab_cli.output import print_document
 
     with lab_client() as client:
         found = client.names()
-    print_listing(found, names_section(found), form)
+    print_document(found, names_section(found), form)
 
 
 @app.command()
@@ -78,12 +78,12 @@ def versions(
     from onnxlab.names import VersionPage
     from onnxlab.report.names import versions_section
     from onnxlab_cli.embedded import lab_client
-    from onnxlab_cli.output import print_listing
+    from onnxlab_cli.output import print_document
 
     params = {"limit": limit} | ({"before": before} if before else {})
     with lab_client() as client:
         page = client.lab.ask(VersionPage, "GET", _route(name, "versions"), params=params)
-    print_listing(page, versions_section(page), form)
+    print_document(page, versions_section(page), form)
 
 
 def _existing(client: "Client", name: str) -> "NameInfo | None":

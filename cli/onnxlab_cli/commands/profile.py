@@ -79,7 +79,7 @@ def profile(
     from onnxlab.report.profile import sections
     from onnxlab_cli.client import path
     from onnxlab_cli.embedded import lab_client
-    from onnxlab_cli.output import print_listing
+    from onnxlab_cli.output import print_document
 
     with lab_client() as client:
         chosen = _chosen(client.get(run), result, level)
@@ -89,4 +89,4 @@ def profile(
     if form == Format.CSV:
         print(kernels_to_csv(found.kernels), end="")
     else:
-        print_listing(found, sections(chosen, found, top), form)
+        print_document(found, sections(chosen, found, top), form)

@@ -13,11 +13,11 @@ def runs(
     """List runs, the newest first."""
     from onnxlab.report.listings import runs_section
     from onnxlab_cli.embedded import lab_client
-    from onnxlab_cli.output import print_listing
+    from onnxlab_cli.output import print_document
 
     with lab_client() as client:
         page = client.runs(limit, before)
-    print_listing(page, runs_section(page), form)
+    print_document(page, runs_section(page), form)
 
 
 @with_flag_groups

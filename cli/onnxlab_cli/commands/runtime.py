@@ -25,9 +25,9 @@ def _worker_folder() -> Path:
 
 def _print(infos: "list[RuntimeInfo]", form: Format = Format.TABLE) -> None:
     from onnxlab.report.runtimes import RuntimeList, describe_runtimes
-    from onnxlab_cli.output import print_listing
+    from onnxlab_cli.output import print_document
 
-    print_listing(RuntimeList(runtimes=infos), describe_runtimes(infos), form)
+    print_document(RuntimeList(runtimes=infos), describe_runtimes(infos), form)
 
 
 @runtime.command()

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from onnxlab.errors import InputError, describe_invalid
+from onnxlab.errors import InputError
 from onnxlab_cli.options import Format, FormatOption
 
 app = typer.Typer(
@@ -34,18 +34,14 @@ def create(
     ] = True,
 ) -> None:
     """Print a new token, this once. From its first token on, a lab requires them of everyone."""
-    from pydantic import ValidationError
 
     from onnxlab.tokens import NewToken
     from onnxlab_cli.keyring import keyring
     from onnxlab_cli.settings import load_settings
+    from onnxlab_cli.spec_flags import from_flags
 
-    try:
-        fields = {"role": role.value, "project": project, "name": name, "advances": advance}
-        new = NewToken.model_validate(fields)
-    except ValidationError as error:
-        message = f"--{describe_invalid(error.errors())}."
-        raise InputError("invalid_request", message, "For example: --project vision") from error
+    fields = {"role": role.value, "project": project, "name": name, "advances": advance}
+    new = from_flags(NewToken, fields)
     with keyring() as ring:
         issued = ring.create(new)
     if not (settings := load_settings()).url and not settings.database_url:
@@ -60,11 +56,11 @@ def list_tokens(form: FormatOption = Format.TABLE) -> None:
     """List tokens, without their secrets."""
     from onnxlab.report.access import tokens_section
     from onnxlab_cli.keyring import keyring
-    from onnxlab_cli.output import print_listing
+    from onnxlab_cli.output import print_document
 
     with keyring() as ring:
         found = ring.tokens()
-    print_listing(found, tokens_section(found), form)
+    print_document(found, tokens_section(found), form)
 
 
 @app.command()
@@ -77,16 +73,21 @@ def revoke(token_id: Annotated[str, typer.Argument(metavar="ID")]) -> None:
         hint = "Give the id that `onnxlab token list` shows, not the token or its name."
         raise InputError("unknown_token_id", "That is not a token's id.", hint)
     with keyring() as ring:
+        before = ring.tokens().tokens  # The caller may be revoking its own.
         found = ring.revoke(token_id)
     print(f"The {found.role} token {found.id} of {found.project} is revoked.")
+    admins = (each for each in before if each.role == "admin" and not each.revoked_at)
+    if [each.id for each in admins if each.project == found.project] == [found.id]:
+        again = f"onnxlab token create --role admin --project {found.project}"
+        print(f"That was its last admin token. Beside the server, run: {again}", file=sys.stderr)
 
 
 def projects(form: FormatOption = Format.TABLE) -> None:
     """List projects. `token create --project` makes one."""
     from onnxlab.report.access import projects_section
     from onnxlab_cli.keyring import keyring
-    from onnxlab_cli.output import print_listing
+    from onnxlab_cli.output import print_document
 
     with keyring() as ring:
         found = ring.projects()
-    print_listing(found, projects_section(found), form)
+    print_document(found, projects_section(found), form)

@@ -37,12 +37,13 @@ def upgrade_check(
     ]
     with find_lab(load_settings(), worker=True) as connect:
         from onnxlab.report.upgrade import conclude, upgrade_rows, upgrade_section
+        from onnxlab_cli.output import print_document
         from onnxlab_cli.terminal import print_error
-        from onnxlab_cli.watching import compare_baselines, print_report
+        from onnxlab_cli.watching import compare_baselines
 
         entries = compare_baselines(connect(), asked, names)
     upgrade = conclude(runtimes[0], runtimes[1], entries)
-    print_report(upgrade, [upgrade_section(upgrade)], upgrade_rows(upgrade), form)
+    print_document(upgrade, upgrade_section(upgrade), form, upgrade_rows(upgrade))
     if not entries:
         hint = "`onnxlab check MODEL --name NAME` on the target branch makes one."
         print_error("The project has no baseline to compare.", hint)

@@ -2,7 +2,6 @@ from typing import Annotated
 
 import typer
 
-from onnxlab.errors import InputError, describe_invalid
 from onnxlab_cli import exits
 from onnxlab_cli.options import Format, FormatOption, option
 
@@ -14,12 +13,9 @@ _RECENT_POINTS = 20
 
 
 def _name(text: str) -> str:
-    from onnxlab.names import checked_name
+    from onnxlab_cli.spec_flags import given_name
 
-    try:
-        return checked_name(text)
-    except ValueError as error:
-        raise typer.BadParameter(str(error)) from error
+    return given_name(text)
 
 
 NameArgument = Annotated[
@@ -32,19 +28,16 @@ def set_schedule(
     name: NameArgument, every: Annotated[str, option("TIME", "Such as 30m, 6h or 1d.")]
 ) -> None:
     """Measure a name's baselines on a schedule, starting now."""
-    from pydantic import ValidationError
 
     from onnxlab.report.listings import local_time
     from onnxlab.report.series import interval_text
     from onnxlab.series import NewSchedule, Schedule
     from onnxlab_cli.client import path
     from onnxlab_cli.embedded import lab_client
+    from onnxlab_cli.spec_flags import from_flags
     from onnxlab_cli.terminal import print_note
 
-    try:
-        new = NewSchedule.model_validate({"every": every})
-    except ValidationError as error:
-        raise InputError("invalid_request", f"--{describe_invalid(error.errors())}.") from error
+    new = from_flags(NewSchedule, {"every": every})
     with lab_client() as client:
         found = client.lab.ask(Schedule, "PUT", path("names", name, "watch"), new)
     when = f"every {interval_text(found.every_s)}, and is next due at {local_time(found.due_at)}"
@@ -69,11 +62,11 @@ def list_schedules(form: FormatOption = Format.TABLE) -> None:
     """List the schedules."""
     from onnxlab.report.series import schedules_section
     from onnxlab_cli.embedded import lab_client
-    from onnxlab_cli.output import print_listing
+    from onnxlab_cli.output import print_document
 
     with lab_client() as client:
         found = client.schedules()
-    print_listing(found, schedules_section(found), form)
+    print_document(found, schedules_section(found), form)
 
 
 @app.command()
@@ -91,6 +84,7 @@ def now(name: NameArgument, form: FormatOption = Format.TABLE) -> None:
         from onnxlab.series import WatchRuns
         from onnxlab_cli import watching
         from onnxlab_cli.client import path
+        from onnxlab_cli.output import print_document
         from onnxlab_cli.terminal import print_error
 
         client = connect()
@@ -98,9 +92,8 @@ def now(name: NameArgument, form: FormatOption = Format.TABLE) -> None:
         with watching.Queued(client, started.runs) as queued:
             queued.await_all()
         found = latest(watching.history(client, name, _RECENT_POINTS), queued.runs)
-    watching.print_report(
-        found, history_sections(found) if found.histories else [], history_rows(found), form
-    )
+    sections = history_sections(found) if found.histories else []
+    print_document(found, sections, form, history_rows(found))
     runs = queued.runs.values()
     errors = [each.error for run in runs for each in run.jobs] + [
         r.error for run in runs for r in run.results
@@ -126,7 +119,8 @@ def history(
     from onnxlab.report.series import history_rows, history_sections
     from onnxlab_cli import watching
     from onnxlab_cli.embedded import lab_client
+    from onnxlab_cli.output import print_document
 
     with lab_client() as client:
         found = watching.history(client, name, limit, series, before)
-    watching.print_report(found, history_sections(found), history_rows(found), form)
+    print_document(found, history_sections(found), form, history_rows(found))

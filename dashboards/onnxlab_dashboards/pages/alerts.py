@@ -6,7 +6,7 @@ from fastapi import APIRouter, Request, Response
 
 from onnxlab.alerts import UNRESOLVED, Alert, AlertState
 from onnxlab.report import alerts as worded
-from onnxlab.report.causes import cause_text, signed_ms
+from onnxlab.report.causes import cause_text, rest_text
 from onnxlab.report.outline import Line, Section
 from onnxlab.report.verdict import short_commit
 from onnxlab_api.lab.access import Caller
@@ -79,14 +79,10 @@ def alert_page(lab: TheLab, caller: Viewer, request: Request, alert_id: str) -> 
     alert = triage.get_alert(lab, caller.project_id, alert_id)
     panels = [Panel("what", "What was found", _what(alert))]
     if alert.causes:
-        rest = (
-            said(f"{signed_ms(alert.unexplained_ms)} is unexplained.")
-            if alert.unexplained_ms
-            else []
-        )
-        panels.append(
-            Panel("causes", "Causes", [[Line(cause_text(c)) for c in alert.causes], rest])
-        )
+        rest_ms = alert.unexplained_ms
+        rest = said(rest_text(rest_ms, alert.causes, alert.change_pct)) if rest_ms else []
+        lines = [Line(cause_text(cause)) for cause in alert.causes]
+        panels.append(Panel("causes", "Causes", [lines, rest]))
     panels.append(Panel("answer", "Answer", _answers(alert, caller)))
     panels.append(panel_of("deliveries", Section("Deliveries", [worded.deliveries(alert)])))
     about = [Cell(f"opened {cells.when(alert.opened_at).text}")]

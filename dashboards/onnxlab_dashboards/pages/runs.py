@@ -61,7 +61,7 @@ def _accepting(run: Run, caller: Caller) -> list[Panel]:
         return []
     accept = Action("Accept", f"POST /api/v1/runs/{run.id}/accept")
     about = said("It approves this change up to its measured size, so that it can land.")
-    if run.version.pull_request is None and run.version.branch == run.version.target_branch:
+    if run.version.on_target_branch:
         about = said("It has landed, so accepting makes it the baseline, unless a later one is.")
     form = Form([Field("reason", "Reason", required=True)], accept)
     return [Panel("accept", "If it is intended", [form, about])]

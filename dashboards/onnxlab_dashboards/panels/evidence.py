@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from onnxlab.report import hardware, outputs, providers
 from onnxlab.report.outline import Line
 from onnxlab.report.remarks import remarks
+from onnxlab.report.verdict import model_of
 from onnxlab.report.wording import ABSENT, configuration, counted, figure
 from onnxlab.results import Result, Samples
 from onnxlab.runs import Run
@@ -22,12 +23,7 @@ def result_page(run: Run, result: Result, tab: str, panels: list[Panel]) -> Page
         Link(name, href("results", result.id, *path), name == tab)
         for name, path in (("Evidence", ()), ("Profile", ["profile"]), ("Graph", ["graph"]))
     ]
-    names = {rival.model.id: rival.model.file_name for rival in run.rivals}
-    file_name = (
-        run.model.file_name
-        if result.model == run.model.id or result.variant
-        else names[result.model]
-    )
+    file_name = model_of(run, result.side).file_name
     about = [
         Cell(f"on {result.host}"),
         Cell(f"onnxruntime {result.runtime.version or 'missing'}"),

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Literal
 
-from onnxlab.hosts import HostInfo
+from onnxlab.hosts import HostInfo, cost_per_million
 from onnxlab.inputs.plan import shape_text
 from onnxlab.report.alerts import hardware
 from onnxlab.report.wording import ABSENT, counted, figure
@@ -44,7 +44,7 @@ def _value(standing: Standing, metric: Metric, hourly_price: float | None) -> fl
         "throughput": per_s,
         "memory": standing.peak_memory_mb,
         "energy": standing.energy_mj,
-        "cost": hourly_price / 3600 / per_s * 1e6 if hourly_price and per_s else None,
+        "cost": cost_per_million(hourly_price, per_s),
     }[metric]
 
 

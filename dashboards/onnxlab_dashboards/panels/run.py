@@ -47,10 +47,10 @@ def _latency(result: Result, *, provisional: bool) -> Cell:
     url = "" if provisional else href("results", result.id)
     if not result.latency_ms:
         return Cell(result.state, url=url, tone="error")
-    wrong = result.outputs is not None and result.outputs.verdict == "mismatch"
     notes = ["so far" if provisional else "", cells.interval(result.latency_ms)]
-    notes += ["WRONG outputs" * wrong, "fastest" * result.fastest, "emulated" * result.emulated]
-    tone: Tone = "error" if wrong else "best" if result.fastest else "plain"
+    notes += ["WRONG outputs" * result.wrong, "fastest" * result.fastest]
+    notes += ["emulated" * result.emulated]
+    tone: Tone = "error" if result.wrong else "best" if result.fastest else "plain"
     p50 = result.latency_ms.p50
     return Cell(figure(p50), p50, url, " · ".join(filter(None, notes)), tone)
 
@@ -100,9 +100,7 @@ def _dot(x: int, result: Result, name: str, items: int | None = None) -> Dot:
 
 
 def _correct(results: list[Result]) -> list[Result]:
-    return [
-        each for each in _fastest(results) if each.outputs and each.outputs.verdict != "mismatch"
-    ]
+    return [each for each in _fastest(results) if not each.wrong]
 
 
 def _by_threads(run: Run, results: list[Result]) -> list[Chart]:

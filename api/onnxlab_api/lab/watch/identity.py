@@ -49,7 +49,7 @@ def asked(run: Run) -> str:
 def flaw(result: Result) -> Exclusion | None:
     if result.emulated:
         return "emulated"
-    if result.outputs and result.outputs.verdict == "mismatch":
+    if result.wrong:
         return "wrong_outputs"
     return "disturbed" if any(each.code in DISTURBANCES for each in result.warnings) else None
 
