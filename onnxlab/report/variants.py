@@ -33,14 +33,10 @@ class Entry:
         return self.result.variant or "original"
 
     @property
-    def wrong(self) -> bool:
-        return self.result.wrong
-
-    @property
     def doubtful(self) -> bool:
         drift = self.result.drift
         far = not drift or drift.error is None or drift.error > LARGE_ERROR
-        return self.wrong or (far and self.result.variant is not None)
+        return self.result.wrong or (far and self.result.variant is not None)
 
 
 def _setting(result: Result, results: list[Result]) -> str:
@@ -83,8 +79,8 @@ def row(entry: Entry, original_bytes: int) -> Row:
         size += f" ({entry.size_bytes / original_bytes:.0%})"
         error = error_text(entry.result.drift)
     tone: Tone = "best" if compared and compared.verdict == "faster" else "plain"
-    tone = "error" if entry.wrong else "warning" if entry.doubtful else tone
-    error = "WRONG outputs" if entry.wrong else error
+    tone = "error" if entry.result.wrong else "warning" if entry.doubtful else tone
+    error = "WRONG outputs" if entry.result.wrong else error
     return Row([entry.name, figure(entry.p50_ms), *speed, size, error], tone)
 
 

@@ -44,7 +44,7 @@ def _scatter(entries: list[Entry], places: dict[str, float], x: Figure) -> Figur
     traces = []
     for number, entry in enumerate(entries):
         latency, drift = entry.result.latency_ms, entry.result.drift
-        if latency and entry.name in places and not entry.wrong:
+        if latency and entry.name in places and not entry.result.wrong:
             label = f"{entry.name}\n{figure(latency.p50)} ms ({cells.interval(latency)})"
             label += f"\n{size_text(entry.size_bytes)}"
             label += f"\noutput error: {worded.error_text(drift)}" if entry.result.variant else ""
