@@ -1,7 +1,9 @@
 """HTTP to a lab, for commands and workers alike. Its errors come back as onnxlab's own."""
 
+import logging
 import ssl
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,7 +13,10 @@ import httpx
 from onnxlab import errors
 from onnxlab.document import Document
 
+log = logging.getLogger(__name__)
+
 D = TypeVar("D", bound=Document)
+T = TypeVar("T")
 
 _ERRORS: dict[int, type[errors.OnnxlabError]] = {
     404: errors.NotFoundError,
@@ -21,8 +26,33 @@ _ERRORS: dict[int, type[errors.OnnxlabError]] = {
 }
 OUTAGES = ("lab_unreachable", "database_unavailable")
 """The codes of errors that pass with a restart."""
+_PAUSE_S = 0.5
 _SET_CA = "Set ONNXLAB_CA_FILE to the PEM certificate of the CA that signed the lab's."
 _CHECK_URL = "Check ONNXLAB_URL, and that `onnxlab up` or `onnxlab serve` is running there."
+
+
+def patiently(
+    call: Callable[[], T],
+    patience_s: float,
+    checkpoint: Callable[[], None] = lambda: None,
+    *,
+    any_failure: bool = False,
+) -> T:
+    """Repeats, through an outage, a request that is safe to repeat. `checkpoint` may raise to give
+    up. `any_failure` also covers the lab's own errors and a damaged download."""
+    deadline = None
+    while True:
+        try:
+            return call()
+        except errors.UnreachableError as error:
+            passing = any_failure or error.code in OUTAGES
+            if not passing or (deadline and time.monotonic() > deadline):
+                raise
+            if deadline is None:
+                log.warning("%s. Trying again for %d s.", error.message.rstrip("."), patience_s)
+                deadline = time.monotonic() + patience_s
+        time.sleep(_PAUSE_S)
+        checkpoint()
 
 
 def _trust(ca_file: Path | None) -> ssl.SSLContext | bool:

@@ -1,9 +1,7 @@
 """The lab's API, as the commands use it."""
 
 import contextlib
-import logging
 import sys
-import time
 import uuid
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -11,9 +9,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote
 
-from onnxlab.connection import OUTAGES, Connection, D
+from onnxlab.connection import Connection, D, patiently
 from onnxlab.document import Document
-from onnxlab.errors import OnnxlabError, UnreachableError
+from onnxlab.errors import OnnxlabError
 from onnxlab.hosts import HostInfo, HostList
 from onnxlab.model.bundle import Bundle
 from onnxlab.model.manifest import FileHashes, ModelRef
@@ -22,8 +20,6 @@ from onnxlab.runs import NewRun, Run, RunPage
 from onnxlab.samples.documents import LocalSamples, SampleFiles
 from onnxlab.series import ScheduleList
 from onnxlab.spec import Spec
-
-log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 P = TypeVar("P", HostList, NameList, ScheduleList)
@@ -43,19 +39,8 @@ class Client:
         self._patience_s = _FIRST_CONTACT_S
 
     def _patiently(self, call: Callable[[], T]) -> T:
-        """Repeats, through a short outage, a request that is safe to repeat."""
-        deadline = None
-        while True:
-            try:
-                answer, self._patience_s = call(), _OUTAGE_TOLERATED_S
-                return answer
-            except UnreachableError as error:
-                if error.code not in OUTAGES or (deadline and time.monotonic() > deadline):
-                    raise
-                if deadline is None:
-                    log.warning("The lab is unavailable. Trying for %d s.", self._patience_s)
-                    deadline = time.monotonic() + self._patience_s
-                time.sleep(0.5)
+        answer, self._patience_s = patiently(call, self._patience_s), _OUTAGE_TOLERATED_S
+        return answer
 
     def _post(self, reply: type[D], path: str, body: Document, **options: Any) -> D:
         return self._patiently(lambda: self.lab.ask(reply, "POST", path, body, **options))

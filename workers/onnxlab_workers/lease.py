@@ -2,13 +2,12 @@
 
 import logging
 import threading
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
 
-from onnxlab.connection import OUTAGES, Connection
-from onnxlab.errors import ConflictError, OnnxlabError, UnreachableError
+from onnxlab.connection import Connection, patiently
+from onnxlab.errors import ConflictError, OnnxlabError
 from onnxlab.measure.progress import AbandonedError, Observer
 from onnxlab.model.manifest import FileRef, file_ref
 from onnxlab.protocol import LEASE_HEADER, Assignment, Heartbeat, Urgent
@@ -70,18 +69,15 @@ class Lease(Observer):
 
     def keep(self, path: Path) -> FileRef:
         """Outlasts a restart of the API."""
-        ref, deadline = file_ref(path), time.monotonic() + _UPLOAD_PATIENCE_S
-        route = f"{self.path}/files/{ref.sha256}"
-        while True:
-            try:
-                with path.open("rb") as file:
-                    self._lab.send("PUT", route, content=file, headers=self.headers)
-                return ref
-            except UnreachableError as error:
-                if error.code not in OUTAGES or time.monotonic() > deadline:
-                    raise
-            time.sleep(1)
-            self.checkpoint()
+        ref = file_ref(path)
+
+        def send() -> None:
+            with path.open("rb") as file:
+                route = f"{self.path}/files/{ref.sha256}"
+                self._lab.send("PUT", route, content=file, headers=self.headers)
+
+        patiently(send, _UPLOAD_PATIENCE_S, self.checkpoint)
+        return ref
 
     def checkpoint(self) -> None:
         """The attempt may be cancelled or given to another host, or the worker may be stopping."""

@@ -3,16 +3,15 @@
 import logging
 import tempfile
 import threading
-import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
-from onnxlab.connection import Connection
+from onnxlab.connection import Connection, patiently
 from onnxlab.document import Notice
-from onnxlab.errors import ConflictError, OnnxlabError, UnreachableError, is_disk_full
+from onnxlab.errors import ConflictError, OnnxlabError, is_disk_full
 from onnxlab.measure.job import measure_job
 from onnxlab.measure.progress import AbandonedError
 from onnxlab.measure.runtimes import Host
@@ -38,16 +37,7 @@ def _about(assignment: Assignment, event: str) -> dict[str, object]:
 
 def _persistently(call: Callable[[], T], lease: Lease) -> T:
     """Outlast a restart of the API, so that it costs no measurement."""
-    deadline = time.monotonic() + _PATIENCE_S
-    while True:
-        try:
-            return call()
-        except UnreachableError as error:
-            if time.monotonic() > deadline:
-                raise
-            log.warning("%s Trying again.", error.message)
-            time.sleep(1)
-            lease.checkpoint()
+    return patiently(call, _PATIENCE_S, lease.checkpoint, any_failure=True)
 
 
 def _fetch_samples(files: SampleFiles | None, folder: Path, get: Download) -> LocalSamples | None:
