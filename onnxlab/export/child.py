@@ -1,7 +1,6 @@
 """The process in which PyTorch is timed. It takes a probe's commands, and keeps its clock."""
 
 import gc
-import json
 import os
 import sys
 import time
@@ -9,7 +8,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from onnxlab.probe import usage
-from onnxlab.probe.commands import Commands
+from onnxlab.probe.commands import Commands, serve
 from onnxlab.probe.lifetime import die_with_parent
 from onnxlab.probe.runner import Runner
 
@@ -46,20 +45,10 @@ class _Commands(Commands):
         gc.disable()  # A collection would be timed as part of an inference.
         return {"load_ns": time.perf_counter_ns() - start, "base_memory_bytes": base_memory}
 
-
-def _serve() -> None:
-    replies, commands = os.fdopen(os.dup(1), "w"), _Commands()
-    os.dup2(2, 1)  # The factory may print.
-    for line in sys.stdin:
-        request = json.loads(line)
-        try:
-            reply = getattr(commands, request.pop("command"))(**request)
-        except Exception as error:
-            reply = {"error": f"PyTorch failed: {error}", "unavailable": True}
-        print(json.dumps(reply), file=replies, flush=True)
+    def failure(self, error: Exception) -> dict[str, Any]:
+        return {"error": f"PyTorch failed: {error}", "unavailable": True}
 
 
 if __name__ == "__main__":
     die_with_parent(int(sys.argv[1]))
-    usage.volunteer_for_oom_killer()
-    _serve()
+    serve(_Commands)

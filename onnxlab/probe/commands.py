@@ -123,20 +123,23 @@ class Commands:
     def memory(self) -> dict[str, Any]:
         return {"peak_memory_bytes": usage.peak_memory_bytes()}
 
+    def failure(self, error: Exception) -> dict[str, Any]:
+        unavailable = isinstance(error, libraries.UnavailableError)
+        return {"error": str(error) or type(error).__name__, "unavailable": unavailable}
 
-def serve() -> None:
+
+def serve(kind: type[Commands] = Commands) -> None:
     usage.volunteer_for_oom_killer()
     # onnxruntime and its providers print to standard output, so replies get a copy of their own.
     replies = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
-    commands = Commands()
+    commands = kind()
     for line in sys.stdin:
         request = json.loads(line)
         try:
             reply = getattr(commands, request.pop("command"))(**request)
         except Exception as error:
-            unavailable = isinstance(error, libraries.UnavailableError)
-            reply = {"error": str(error) or type(error).__name__, "unavailable": unavailable}
+            reply = commands.failure(error)
         sys.stdout.flush()  # What a provider printed may be the reason for an error.
         replies.write(json.dumps(reply) + "\n")
         replies.flush()
