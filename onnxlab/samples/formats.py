@@ -12,6 +12,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from onnxlab.errors import InputError
+from onnxlab.model import foreign
 from onnxlab.model.signature import Declared
 
 Proto = onnx.TensorProto | onnx.SequenceProto | onnx.OptionalProto | onnx.MapProto
@@ -23,10 +24,8 @@ _UNPARSED = (zipfile.BadZipFile, zlib.error, DecodeError)
 @contextmanager
 def explained(name: str, path: Path) -> Iterator[None]:
     """Words whatever goes wrong while a file is read."""
-    with path.open("rb") as file:
-        if file.read(64).startswith(b"version https://git-lfs"):
-            message = f"{name} is a Git LFS pointer, not the file that it stands for."
-            raise InputError("bad_sample", message, "Fetch it with `git lfs pull`.")
+    if kind := foreign.stand_in(foreign.read_head(path)):
+        raise kind._replace(code="bad_sample").refusal(name)
     try:
         yield
     except (*_DAMAGED, *_UNPARSED) as error:
