@@ -11,12 +11,12 @@ from onnxlab.names import Name, commit_url, one_line
 
 AlertState = Literal["open", "acknowledged", "accepted", "resolved"]
 UNRESOLVED: tuple[AlertState, ...] = ("open", "acknowledged")
-Event = Literal["alert.opened", "alert.resolved", "alert.accepted", "channel.test"]
+AlertEvent = Literal["alert.opened", "alert.resolved", "alert.accepted", "channel.test"]
 ChannelKind = Literal["apprise", "webhook"]
 DeliveryState = Literal["waiting", "delivered", "failed"]
 
 
-class Finding(Document):
+class AlertFinding(Document):
     """What went wrong, and where."""
 
     rule: str
@@ -37,7 +37,7 @@ class Finding(Document):
     unexplained_ms: float | None = None
 
 
-class NewAlert(Finding):
+class NewAlert(AlertFinding):
     """The fields of a finding are those of the worst."""
 
     cause: str
@@ -48,11 +48,11 @@ class NewAlert(Finding):
     run: str | None = None
     changed: list[str] = Field(default_factory=list)
     """What is different from before: the model, a runtime, a driver or the host."""
-    findings: list[Finding] = Field(default_factory=list)
+    findings: list[AlertFinding] = Field(default_factory=list)
     """All of them, the worst first. Default: the one that the alert itself is."""
 
 
-class Step(Document):
+class Stamp(Document):
     at: datetime
     by: str | None = None
     """The name of a token, or its id. Null if the lab did it."""
@@ -63,7 +63,7 @@ class Delivery(Document):
     id: str
     """The same in every attempt. A webhook gets it as `webhook-id`."""
     channel: str
-    event: Event
+    event: AlertEvent
     state: DeliveryState
     attempts: int
     created_at: datetime
@@ -79,8 +79,8 @@ class AlertSummary(NewAlert):
     name: str
     state: AlertState
     opened_at: datetime
-    acknowledged: Step | None
-    closed: Step | None
+    acknowledged: Stamp | None
+    closed: Stamp | None
     """How it came to be accepted or resolved."""
 
     @property
@@ -102,7 +102,7 @@ class AlertPage(Document):
 class Message(Document):
     """The body of a webhook."""
 
-    type: Event
+    type: AlertEvent
     timestamp: datetime
     """Of the event, not of the attempt."""
     title: str
@@ -145,7 +145,7 @@ class ChannelList(Document):
     channels: list[Channel]
 
 
-class Trial(Document):
+class ChannelCheck(Document):
     """What came of a test message."""
 
     delivered: bool

@@ -1,9 +1,9 @@
 """The run document: what the API answers and `--format json` prints."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from onnxlab.document import Document, Notice
 from onnxlab.errors import InputError
@@ -92,6 +92,8 @@ class RunSummary(Document):
     """Of a check."""
     outcome: Outcome | None = None
     """Its gate's."""
+    nothing_measured: bool = False
+    """It is done, and none of its results is ok."""
     created_at: datetime
     ended_at: datetime | None
 
@@ -124,6 +126,11 @@ class Run(RunSummary):
     """Null until a comparison or a check has ended. A benchmark reports and does not gate."""
     recommended: Result | None = None
     """Of a tuning that has ended: the best of the pools' winners, if any keeps the budgets."""
+
+    @model_validator(mode="after")
+    def _say_if_nothing_was_measured(self) -> Self:
+        self.nothing_measured = self.state == "done" and all(r.state != "ok" for r in self.results)
+        return self
 
     @property
     def old_runtime(self) -> str | None:

@@ -12,7 +12,7 @@ from onnxlab.runs import Run
 from onnxlab.spec import Copies, Level
 
 Exclusion = Literal["not_baseline", "wrong_outputs", "emulated", "disturbed"]
-ChangeKind = Literal["model", "runtime", "driver", "kernel", "host"]
+SetupPart = Literal["model", "runtime", "driver", "kernel", "host"]
 Direction = Literal["slower", "faster", "stopped"]
 ChangeState = Literal["suspected", "dismissed", "alerted", "resolved", "accepted", "recorded"]
 UNSETTLED: tuple[ChangeState, ...] = ("suspected", "alerted")
@@ -76,8 +76,8 @@ class Point(Document):
     """Why it takes no part in finding change points."""
 
 
-class Change(Document):
-    kind: ChangeKind
+class SetupChange(Document):
+    kind: SetupPart
     before: str
     after: str
 
@@ -85,7 +85,7 @@ class Change(Document):
         return f"{self.kind} {self.before} -> {self.after}"
 
 
-class Event(Change):
+class SeriesEvent(SetupChange):
     point: int
     """The first one after it."""
     at: datetime
@@ -105,7 +105,7 @@ class ChangePoint(Document):
     change_high_pct: float | None
     interleaved: bool
     """The change is from a comparison of two versions, not from the series."""
-    changed: list[Change]
+    changed: list[SetupChange]
     """Empty if nothing that is recorded did."""
     message: str
     alert: str | None
@@ -115,7 +115,7 @@ class SeriesHistory(Document):
     series: Series
     points: list[Point]
     """Newest first."""
-    events: list[Event]
+    events: list[SeriesEvent]
     """Those at these points."""
     change_points: list[ChangePoint]
     """Likewise; the first page also has all that are `suspected` or `alerted`."""

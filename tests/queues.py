@@ -7,7 +7,7 @@ from decimal import Decimal, localcontext
 
 from scipy.optimize import brentq
 
-from onnxlab.load.target import Allotment, Target
+from onnxlab.load.target import Allotment, LoadTarget
 from onnxlab.probe.traffic import Traffic
 
 
@@ -28,7 +28,7 @@ def target_of(traffic, service_s, rounds, duration_s, longest_s=0):
         return getattr(traffic, kind)(**arguments)
 
     allotment = Allotment(rounds, duration_s, max(duration_s, longest_s))
-    return Target(lambda stage: contextlib.nullcontext(ask), service_s, allotment)
+    return LoadTarget(lambda stage: contextlib.nullcontext(ask), service_s, allotment)
 
 
 def fixed_service(service_s, rounds=5, duration_s=100, longest_s=0):

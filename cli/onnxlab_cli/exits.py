@@ -41,7 +41,7 @@ def _has_all_that_was_named(run: "Run", job: "Job") -> bool:
 def _of_tuning(run: "Run") -> int:
     """Its results are only the finalists, so the trials say what ran."""
     ran = [
-        [t for t in job.tuning.trials if t.standing != "failed"] for job in run.jobs if job.tuning
+        [t for t in job.tuning.trials if t.fitness != "failed"] for job in run.jobs if job.tuning
     ]
     if not any(ran) or run.state != "done":
         return NOT_MEASURED

@@ -9,7 +9,7 @@ from onnxlab.explain.diff import change_macs, labels
 from onnxlab.explain.documents import Cause, CauseKind
 from onnxlab.explain.phrases import describe, elsewhere, operators, tally
 from onnxlab.explain.regions import Difference, Region
-from onnxlab.explain.units import Share, Unit, total_ms, units_of
+from onnxlab.explain.units import KernelShare, Unit, total_ms, units_of
 from onnxlab.inspection.sites import Site
 from onnxlab.providers import CPU
 
@@ -42,7 +42,9 @@ class Account:
         return sorted(self.units, key=lambda unit: -abs(unit.change_ms or 0))
 
 
-def _splits(whole: list[Share], parts: list[Share], paired: dict[Site, Site]) -> Share | None:
+def _splits(
+    whole: list[KernelShare], parts: list[KernelShare], paired: dict[Site, Site]
+) -> KernelShare | None:
     """A kernel of one side whose nodes are in several of the other."""
     kernel_of = {key: share for share in parts for key in share.keys}
     for share in whole:
@@ -51,16 +53,18 @@ def _splits(whole: list[Share], parts: list[Share], paired: dict[Site, Site]) ->
     return None
 
 
-def _calls(shares: list[Share]) -> float:
+def _calls(shares: list[KernelShare]) -> float:
     return sum(s.ran.timed.calls.total() / len(s.ran.timed.self_us) for s in shares)
 
 
-def _kernels(shares: list[Share]) -> str:
+def _kernels(shares: list[KernelShare]) -> str:
     return tally(share.ran.operator for share in shares) if shares else "nothing"
 
 
 class Ledger:
-    def __init__(self, found: Difference, base: list[Share], candidate: list[Share]) -> None:
+    def __init__(
+        self, found: Difference, base: list[KernelShare], candidate: list[KernelShare]
+    ) -> None:
         self._found = found
         self._accounts: dict[Hashable, Account] = {r: Account(r.kind, r) for r in found.regions}
         self._region_of = {
@@ -76,12 +80,14 @@ class Ledger:
     def _enter(self, name: Hashable, kind: CauseKind, unit: Unit) -> None:
         self._accounts.setdefault(name, Account(kind)).units.append(unit)
 
-    def _book_moves(self, base: list[Share], candidate: list[Share]) -> tuple[list[Share], ...]:
+    def _book_moves(
+        self, base: list[KernelShare], candidate: list[KernelShare]
+    ) -> tuple[list[KernelShare], ...]:
         """Gives the kernels that are left. Copies and conversions go with the nodes that moved."""
         if all(share.ran.provider == CPU for share in (*base, *candidate)):
             return base, candidate
 
-        def strayed(shares: list[Share], others: list[Share]) -> list[Share]:
+        def strayed(shares: list[KernelShare], others: list[KernelShare]) -> list[KernelShare]:
             at_home = {key for other in others if other.ran.provider == CPU for key in other.keys}
             on_cpu = (share for share in shares if share.ran.provider == CPU and share.keys)
             return [share for share in on_cpu if at_home.isdisjoint(share.keys)]
@@ -91,7 +97,7 @@ class Ledger:
             return base, candidate
         moved = {None, *(key for share in (*came, *went) for key in share.keys)}
 
-        def follows(share: Share) -> bool:
+        def follows(share: KernelShare) -> bool:
             converts = share.ran.provider == CPU and not share.keys and share.serves in moved
             return converts or "Memcpy" in share.ran.operator
 

@@ -11,7 +11,7 @@ from onnxlab.model.manifest import FileRef
 from onnxlab.spec import Level
 
 Bound = Literal["compute", "memory", "overhead"]
-Timed = Literal["kernels", "partitions", "launches"]
+TimedParts = Literal["kernels", "partitions", "launches"]
 ChangeKind = Literal["added", "removed", "replaced", "grew", "shrank", "precision", "altered"]
 CauseKind = (
     ChangeKind
@@ -95,7 +95,7 @@ class LevelEffect(Document):
 
 class Profile(Document):
     format: Literal[1] = 1
-    timed: Timed
+    timed: TimedParts
     """What the profiler can time on this provider: each kernel, only whole compiled partitions, or
     only the launching of kernels, whose times are then withheld."""
     inferences: int

@@ -26,19 +26,19 @@ _MOST_SHARED_BYTES = 256
 
 
 @dataclass(eq=False)
-class Origin:
+class KernelOrigin:
     nodes: list[Site] = field(default_factory=list)
     """The chief one first."""
     inserted: bool = False
     beside: Site | None = None
 
 
-def by_name(marks: Marks, name: str, op_type: str) -> Origin:
+def by_name(marks: Marks, name: str, op_type: str) -> KernelOrigin:
     nodes = marks.nodes_in(name)
     if op_type in CONVERSIONS and all(site.op_type != op_type for site in nodes):
-        return Origin(inserted=True, beside=nodes[0] if nodes else None)
+        return KernelOrigin(inserted=True, beside=nodes[0] if nodes else None)
     # A change of layout names a node after its output.
-    return Origin(nodes or [v.producer for v in marks.values_in(name) if v.producer])
+    return KernelOrigin(nodes or [v.producer for v in marks.values_in(name) if v.producer])
 
 
 def _twins(wiring: Wiring) -> Iterator[list[Site]]:
@@ -171,7 +171,7 @@ class _Mapper:
             origin.beside = origin.beside or self._nearest(site, downstream=after)
 
 
-def trace_origins(marks: Marks, optimized: Wiring) -> dict[Site, Origin]:
+def trace_origins(marks: Marks, optimized: Wiring) -> dict[Site, KernelOrigin]:
     mapper = _Mapper(marks, optimized)
     mapper.run()
     return mapper.origins

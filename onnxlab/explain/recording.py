@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from onnxlab.explain.documents import Timed as TimedParts
+from onnxlab.explain.documents import TimedParts
 from onnxlab.explain.events import Event, Timed, self_times
 from onnxlab.explain.marks import Marks
-from onnxlab.explain.origins import Origin, by_name, trace_origins
+from onnxlab.explain.origins import KernelOrigin, by_name, trace_origins
 from onnxlab.explain.wiring import Wiring
 from onnxlab.explain.work import Work, work_of
 from onnxlab.inspection.sites import Body, Site, text
@@ -23,7 +23,7 @@ class Ran:
     """A kernel."""
 
     timed: Timed
-    origin: Origin
+    origin: KernelOrigin
     work: Work | None
     ms: float | None
     """None where the profiler saw only its launch."""
@@ -93,7 +93,7 @@ class Recording:
             )
         return kernels
 
-    def _compiled(self, found: list[Timed]) -> dict[Timed, Origin]:
+    def _compiled(self, found: list[Timed]) -> dict[Timed, KernelOrigin]:
         """A provider's compiled kernels are made in the order of its partitions."""
         origins = {}
         for provider in {provider for provider, _ in self.partitions} - {CPU}:
@@ -103,7 +103,9 @@ class Recording:
             parts = [names for each, names in self.partitions if each == provider]
             if self.optimized is None and len(kernels) == len(parts):
                 for timed, names in zip(kernels, parts, strict=True):
-                    origins[timed] = Origin([s for n in names for s in self.marks.nodes_in(n)])
+                    origins[timed] = KernelOrigin(
+                        [s for n in names for s in self.marks.nodes_in(n)]
+                    )
         return origins
 
 

@@ -10,7 +10,7 @@ from onnxlab.inspection.sites import Site
 
 
 @dataclass(frozen=True, eq=False)
-class Share:
+class KernelShare:
     """A kernel, in the terms of both graphs."""
 
     ran: Ran
@@ -24,8 +24,8 @@ class Share:
 
 @dataclass(eq=False)
 class Unit:
-    base: list[Share] = field(default_factory=list)
-    candidate: list[Share] = field(default_factory=list)
+    base: list[KernelShare] = field(default_factory=list)
+    candidate: list[KernelShare] = field(default_factory=list)
 
     @property
     def keys(self) -> list[Site]:
@@ -46,23 +46,23 @@ class Unit:
         return before == after
 
 
-def total_ms(shares: Iterable[Share]) -> float | None:
+def total_ms(shares: Iterable[KernelShare]) -> float | None:
     times = [share.ms for share in shares]
     return None if None in times else sum(filter(None, times))
 
 
-def shares_of(found: Difference, kernels: list[Ran], side: str, scale: float) -> list[Share]:
+def shares_of(found: Difference, kernels: list[Ran], side: str, scale: float) -> list[KernelShare]:
     graph, shares = getattr(found, side), []
     for ran in kernels:
         keys = tuple(found.key(site) for site in ran.origin.nodes if site in graph.form)
         served = next(filter(None, [*ran.origin.nodes, ran.origin.beside]), None)
         owner = graph.owner(served) if served and not keys else None
         ms = None if ran.ms is None else ran.ms * scale
-        shares.append(Share(ran, keys, found.key(owner) if owner else None, ms))
+        shares.append(KernelShare(ran, keys, found.key(owner) if owner else None, ms))
     return shares
 
 
-def units_of(base: list[Share], candidate: list[Share]) -> list[Unit]:
+def units_of(base: list[KernelShare], candidate: list[KernelShare]) -> list[Unit]:
     """Kernels that share a node belong together. Those with no node at all make one unit."""
     leaders: dict[Site | None, Site | None] = {}
 

@@ -16,7 +16,7 @@ from onnxlab.inspection.sites import Site, attributes
 from onnxlab.inspection.steps import Step
 from onnxlab.model.graph import element_bits
 
-Arithmetic = Literal["fp32", "int8"]
+PeakKind = Literal["fp32", "int8"]
 
 _NO_DATA = {
     *("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Dropout", "Shape", "Size"),
@@ -38,7 +38,7 @@ class Work:
     """In one inference."""
 
     macs: int | None
-    arithmetic: Arithmetic | None
+    arithmetic: PeakKind | None
     """None for one that no calibration covers."""
     weight_bytes: int
     data_bytes: int

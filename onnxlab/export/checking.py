@@ -8,7 +8,7 @@ from onnxlab.document import Notice
 from onnxlab.export.documents import SizeCheck
 from onnxlab.inputs.plan import Scenario
 from onnxlab.measure.cells import Setting
-from onnxlab.measure.pace import Budget
+from onnxlab.measure.pace import TimeBudget
 from onnxlab.measure.pilot import Pilot
 from onnxlab.measure.precision import model_arithmetic
 from onnxlab.measure.progress import Observer
@@ -24,7 +24,12 @@ class Case(NamedTuple):
 
 
 def check_case(
-    rig: Rig, bundle: Bundle, model: onnx.ModelProto, setting: Setting, budget: Budget, case: Case
+    rig: Rig,
+    bundle: Bundle,
+    model: onnx.ModelProto,
+    setting: Setting,
+    budget: TimeBudget,
+    case: Case,
 ) -> Cell:
     """Fills in the case's check, and gives a cell that is ready for its rounds."""
     cell = Cell(setting, Scenario(name="default", inputs=[]), rig.model_path, rig.bounds.folder)

@@ -10,7 +10,7 @@ import torch
 from onnxlab.export import conversion, sizes
 from onnxlab.export.axes import Axis, locate
 from onnxlab.export.checking import Case, check_case
-from onnxlab.export.documents import Contender, Export
+from onnxlab.export.documents import Export, Racer
 from onnxlab.export.naming import FACTORY_HINT
 from onnxlab.export.source import blaming, load_source
 from onnxlab.export.timing import race
@@ -85,6 +85,6 @@ def export_model(wish: Wish, observer: Observer) -> Export:
         runnable = (case for case in cases if not case.check.error)
         cells = [check_case(rig, bundle, model, setting, budget, case) for case in runnable]
         if wish.timed and not found.exit_status:
-            pytorch = Contender(id="pytorch", version=str(torch.__version__), mode=mode)
+            pytorch = Racer(id="pytorch", version=str(torch.__version__), mode=mode)
             found.timing = race(rig, wish.source, pytorch, cells[0], budget, observer)
     return found

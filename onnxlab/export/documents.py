@@ -29,7 +29,7 @@ class SizeCheck(Document):
         return self.error is not None and self.error.code == "run_failed"
 
 
-class Contender(Document):
+class Racer(Document):
     id: Literal["pytorch", "onnxruntime"]
     version: str
     mode: str
@@ -44,7 +44,7 @@ class Race(Document):
 
     cpu: str
     threads: int
-    contenders: list[Contender]
+    contenders: list[Racer]
     comparison: Comparison | None
     """PyTorch is the base."""
 

@@ -9,17 +9,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from onnxlab.export.documents import Contender, Race
+from onnxlab.export.documents import Race, Racer
 from onnxlab.hardware import sensors
-from onnxlab.measure.pace import Budget, pace_for
+from onnxlab.measure.pace import TimeBudget, pace_for
 from onnxlab.measure.progress import Observer, Tracker
 from onnxlab.measure.rig import Cell, Rig, unfailed
 from onnxlab.measure.rounds import Round, note_fit, round_estimate_s
 from onnxlab.measure.summary import compare_with, summarize
 from onnxlab.measure.supervisor import START_TIMEOUT_S, Probe
 from onnxlab.results import Progress
+from onnxlab.spec import Spec
 
-_THRESHOLD_PCT = 2
 _PILOT_S = 0.1
 _PYTORCH = "pytorch"
 
@@ -52,7 +52,7 @@ class _MixedRig(Rig):
         return probe.ask("load", source=self.source, threads=cell.setting.threads, **place)
 
 
-def _pilot(rig: Rig, cell: Cell, budget: Budget) -> None:
+def _pilot(rig: Rig, cell: Cell, budget: TimeBudget) -> None:
     with rig.probes([cell]) as probes, cell.may_fail():
         if cell.error:
             return
@@ -64,7 +64,7 @@ def _pilot(rig: Rig, cell: Cell, budget: Budget) -> None:
 
 
 def race(
-    rig: Rig, source: str, pytorch: Contender, ours: Cell, budget: Budget, observer: Observer
+    rig: Rig, source: str, pytorch: Racer, ours: Cell, budget: TimeBudget, observer: Observer
 ) -> Race:
     """`ours` has been piloted on the example."""
     rig, host = _MixedRig(rig.host, rig.model_path, rig.bounds, source=source), rig.host
@@ -80,12 +80,12 @@ def race(
             Round(rig, tracker, number, budget.rounds).play(cells)
     disturbances = [*sensors.disturbances(before, sensors.read_counters())]
     version = host.runtimes[ours.setting.runtime].info.version
-    onnxruntime = Contender(id="onnxruntime", version=version, mode=f"level {ours.setting.level}")
+    onnxruntime = Racer(id="onnxruntime", version=version, mode=f"level {ours.setting.level}")
     for contender, cell in ((pytorch, theirs), (onnxruntime, ours)):
         result = summarize(cell, "", host)
         contender.latency_ms, contender.evidence = result.latency_ms, result.evidence
         contender.warnings, contender.error = [*result.warnings, *disturbances], result.error
-    found = None if theirs.error else next(compare_with(theirs, [ours], _THRESHOLD_PCT), None)
+    found = None if theirs.error else next(compare_with(theirs, [ours], Spec().threshold_pct), None)
     return Race(
         cpu=host.profile.cpu,
         threads=ours.setting.threads,

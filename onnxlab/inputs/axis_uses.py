@@ -7,7 +7,7 @@ from onnxlab.inputs.constants import integers, weight_shape
 from onnxlab.inputs.dataflow import Dataflow, Node
 from onnxlab.inputs.needs import indexed_axis
 from onnxlab.inputs.operands import CACHES, CONVOLUTIONS, PRODUCTS, RECURRENT, TABLES
-from onnxlab.inputs.roles import Role
+from onnxlab.inputs.roles import AxisRole
 
 _POOLS = frozenset({"AveragePool", "LpPool", "MaxPool"})
 _BY_CHANNEL = frozenset({"BatchNormalization", "InstanceNormalization"})
@@ -35,7 +35,7 @@ class Place:
 
 @dataclass(frozen=True)
 class Use:
-    kind: Role | Literal["exactly", "at_least", "joined", "indexed", "cut", "unbatched"]
+    kind: AxisRole | Literal["exactly", "at_least", "joined", "indexed", "cut", "unbatched"]
     node: Node
     size: int = 0
 

@@ -7,7 +7,7 @@ from onnxlab.inputs.needs import Need
 from onnxlab.inputs.option import Option, constant, integers, uniform
 from onnxlab.inputs.plan import Item, Values
 from onnxlab.inputs.sizing import Sizing
-from onnxlab.inputs.survey import Input, Survey
+from onnxlab.inputs.survey import Input, InputSurvey
 from onnxlab.model.signature import integer_range
 
 _MOST_WORDS = 256
@@ -56,7 +56,7 @@ def _categories(owner: Input, sizing: Sizing, rest: Values) -> Iterator[Option]:
     yield Option(rest.model_copy(update={"columns": columns}), reason, guessed=False)
 
 
-def _limit(need: Need, survey: Survey, sizing: Sizing) -> tuple[float, float, str] | None:
+def _limit(need: Need, survey: InputSurvey, sizing: Sizing) -> tuple[float, float, str] | None:
     """The range in which the values must arrive."""
     if need.kind == "clipped":
         return float(need.items[0]), float(need.items[1]), f"{need.node} clips them"
@@ -69,7 +69,7 @@ def _limit(need: Need, survey: Survey, sizing: Sizing) -> tuple[float, float, st
     return None
 
 
-def _indices(owner: Input, survey: Survey, sizing: Sizing) -> Iterator[Option]:
+def _indices(owner: Input, survey: InputSurvey, sizing: Sizing) -> Iterator[Option]:
     needs = owner.needed("index") if owner.is_float else owner.needed("index", "clipped")
     if not needs or owner.declared.dtype == "bool":
         return
@@ -118,7 +118,7 @@ def _masks(owner: Input) -> Iterator[Option]:
         yield Option(constant(owner, [1]), "a mask that hides nothing")
 
 
-def _voices(owner: Input, survey: Survey, sizing: Sizing) -> Iterator[Option]:
+def _voices(owner: Input, survey: InputSurvey, sizing: Sizing) -> Iterator[Option]:
     """A speaker's embedding has a length of about 1. A larger one predicts absurd durations."""
     speaks = any(symbol.role == "speech" for symbol in survey.symbols)
     one_vector = all(sizing.of(axis).value == 1 for axis in owner.axes[:-1])
@@ -158,7 +158,7 @@ def _whole_numbers(owner: Input) -> Iterator[Option]:
         yield Option(constant(owner, [value]), "a plain number")
 
 
-def contents(owner: Input, survey: Survey, sizing: Sizing) -> Iterator[Option]:
+def contents(owner: Input, survey: InputSurvey, sizing: Sizing) -> Iterator[Option]:
     """The likeliest first; there is always at least one."""
     if owner.declared.dtype == "string":
         plain = Values(kind="choice", items=_PLAIN_WORDS)

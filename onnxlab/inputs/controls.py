@@ -10,7 +10,7 @@ from onnxlab.inputs.option import Option, constant
 from onnxlab.inputs.plan import Values
 from onnxlab.inputs.roles import TIMED
 from onnxlab.inputs.sizing import Sizing
-from onnxlab.inputs.survey import Axis, Input, Survey
+from onnxlab.inputs.survey import Axis, Input, InputSurvey
 
 _MOST_ELEMENTS = 8
 _TRIPS = 16
@@ -21,7 +21,7 @@ _MOST_LENGTHS = 4
 
 
 class Controls:
-    def __init__(self, owner: Input, survey: Survey, sizing: Sizing) -> None:
+    def __init__(self, owner: Input, survey: InputSurvey, sizing: Sizing) -> None:
         self._owner = owner
         self._sizing = sizing
         self._flow = survey.flow

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from onnxlab.inputs.axis_uses import Use
 from onnxlab.inputs.constants import weight_shape
 from onnxlab.inputs.dataflow import LINK, Dataflow, Node, op_set
-from onnxlab.inputs.roles import Role
-from onnxlab.inputs.survey import Axis, Input, Survey, Symbol
+from onnxlab.inputs.roles import AxisRole
+from onnxlab.inputs.survey import Axis, Input, InputSurvey, Symbol
 
 _PASSING = op_set(f"{LINK} Cast Concat Div Expand Identity Mul Reshape Slice Transpose Unsqueeze")
 _ATTENDING = ("MatMul", "Einsum", "Attention")
@@ -15,7 +15,7 @@ _FURTHEST = 8
 
 @dataclass(frozen=True)
 class Decoder:
-    survey: Survey
+    survey: InputSurvey
     """With the roles `past`, `new` and `total` given out."""
     tokens: Axis | None
     """Counts the new tokens. It may be fixed."""
@@ -57,7 +57,7 @@ def _could_be_mask(owner: Input) -> bool:
     return not owner.is_float or bool(owner.needed("mask", "unmasking")) or owner.named_like("mask")
 
 
-def _regroup(survey: Survey, roles: dict[Axis, Role]) -> Survey:
+def _regroup(survey: InputSurvey, roles: dict[Axis, AxisRole]) -> InputSurvey:
     """Exporters often give a mask's axis the name of the ids' axis, so names do not bind here."""
     symbols = []
     for symbol in survey.symbols:
@@ -67,7 +67,7 @@ def _regroup(survey: Survey, roles: dict[Axis, Role]) -> Survey:
     return replace(survey, symbols=symbols)
 
 
-def find_decoder(survey: Survey) -> Decoder | None:
+def find_decoder(survey: InputSurvey) -> Decoder | None:
     flow, inputs = survey.flow, survey.inputs
     joins = {
         axis: use.node
@@ -88,7 +88,7 @@ def find_decoder(survey: Survey) -> Decoder | None:
     new_dims = {axis.dim for axis in tokens} - {None}
     past_dims = {axis.dim for axis in joins} - {None}
 
-    roles: dict[Axis, Role] = dict.fromkeys(tokens, "new")
+    roles: dict[Axis, AxisRole] = dict.fromkeys(tokens, "new")
     roles |= {axis: "past" for axis in counting if axis.dim in past_dims}
     roles |= {axis: "new" for axis in counting if axis.dim in new_dims}
     # An axis that some other input has before its last counts an encoder's states.

@@ -8,7 +8,7 @@ from onnxlab.inputs.clues import quantities, suggested_sizes
 from onnxlab.inputs.dataflow import Node
 from onnxlab.inputs.draft import Draft
 from onnxlab.inputs.fitting import Fitting
-from onnxlab.inputs.roles import TIMED, USUAL, Role
+from onnxlab.inputs.roles import TIMED, USUAL, AxisRole
 from onnxlab.inputs.sizing import Size
 from onnxlab.inputs.survey import Input, Symbol
 
@@ -29,7 +29,7 @@ class Moves:
         self._message = message
         survey = draft.phase.survey
         self._suspects = [owner for name, owner in survey.inputs.items() if name in suspects]
-        by_role: dict[Role, list[Symbol]] = {}
+        by_role: dict[AxisRole, list[Symbol]] = {}
         for symbol in sorted(survey.symbols, key=lambda symbol: symbol.role == "batch"):
             pinned = symbol.role == "new" and "new" in draft.phase.sizes
             if symbol not in draft.sizing.fixed and not pinned:

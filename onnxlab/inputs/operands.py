@@ -84,7 +84,7 @@ MEANINGS: dict[Operand, Meaning] = {
 }
 
 
-class Setting(NamedTuple):
+class OperatorSetting(NamedTuple):
     """An operand that tunes its operator."""
 
     what: str
@@ -92,40 +92,40 @@ class Setting(NamedTuple):
     """The likeliest first."""
 
 
-SETTINGS: dict[Operand, Setting] = {
-    ("Clip", 1): Setting("lower bound", (0,)),
-    ("Clip", 2): Setting("upper bound", (6,)),
-    ("DequantizeLinear", 1): Setting("scale", (0.05,)),
-    ("DequantizeLinear", 2): Setting("zero point", (0,)),
-    ("Dropout", 1): Setting("ratio", (0,)),
-    ("Dropout", 2): Setting("training mode", (0,)),
-    ("Loop", 1): Setting("condition", (1,)),
-    ("NonMaxSuppression", 2): Setting("most boxes", (100,)),
-    ("NonMaxSuppression", 3): Setting("overlap threshold", (0.5,)),
-    ("NonMaxSuppression", 4): Setting("score threshold", (0.25, 0)),
-    ("OneHot", 1): Setting("depth", (16,)),
-    ("Pad", 1): Setting("padding", (1, 0)),
-    ("Pow", 1): Setting("exponent", (2,)),
-    ("QuantizeLinear", 1): Setting("scale", (0.05,)),
-    ("QuantizeLinear", 2): Setting("zero point", (0,)),
-    ("Range", 0): Setting("start", (0,)),
-    ("Range", 2): Setting("step", (1,)),
-    ("RoiAlign", 2): Setting("batch indices", (0,)),
-    ("STFT", 1): Setting("frame step", (160,)),
-    ("STFT", 3): Setting("frame length", (400,)),
-    ("SequenceAt", 1): Setting("position", (0,)),
-    ("Slice", 1): Setting("start", (0,)),
-    ("Slice", 4): Setting("step", (1,)),
-    ("TensorScatter", 2): Setting("write position", (0,)),
-    ("Tile", 1): Setting("repeats", (2, 1)),
-    ("TopK", 1): Setting("k", (10, 5, 2, 1)),
-    ("Trilu", 1): Setting("diagonal", (0,)),
-    **{(op, 3): Setting("beams", (4, 1)) for op in _BEAMS},
-    **{(op, 4): Setting("returned sequences", (1,)) for op in _BEAMS},
-    **{(op, 5): Setting("length penalty", (1,)) for op in _BEAMS},
-    **{(op, 6): Setting("repetition penalty", (1,)) for op in _BEAMS},
-    **{(op, 11): Setting("logits processor", (0,)) for op in _BEAMS},
-    **{(op, 3): Setting("repetition penalty", (1,)) for op in _GREEDY},
+SETTINGS: dict[Operand, OperatorSetting] = {
+    ("Clip", 1): OperatorSetting("lower bound", (0,)),
+    ("Clip", 2): OperatorSetting("upper bound", (6,)),
+    ("DequantizeLinear", 1): OperatorSetting("scale", (0.05,)),
+    ("DequantizeLinear", 2): OperatorSetting("zero point", (0,)),
+    ("Dropout", 1): OperatorSetting("ratio", (0,)),
+    ("Dropout", 2): OperatorSetting("training mode", (0,)),
+    ("Loop", 1): OperatorSetting("condition", (1,)),
+    ("NonMaxSuppression", 2): OperatorSetting("most boxes", (100,)),
+    ("NonMaxSuppression", 3): OperatorSetting("overlap threshold", (0.5,)),
+    ("NonMaxSuppression", 4): OperatorSetting("score threshold", (0.25, 0)),
+    ("OneHot", 1): OperatorSetting("depth", (16,)),
+    ("Pad", 1): OperatorSetting("padding", (1, 0)),
+    ("Pow", 1): OperatorSetting("exponent", (2,)),
+    ("QuantizeLinear", 1): OperatorSetting("scale", (0.05,)),
+    ("QuantizeLinear", 2): OperatorSetting("zero point", (0,)),
+    ("Range", 0): OperatorSetting("start", (0,)),
+    ("Range", 2): OperatorSetting("step", (1,)),
+    ("RoiAlign", 2): OperatorSetting("batch indices", (0,)),
+    ("STFT", 1): OperatorSetting("frame step", (160,)),
+    ("STFT", 3): OperatorSetting("frame length", (400,)),
+    ("SequenceAt", 1): OperatorSetting("position", (0,)),
+    ("Slice", 1): OperatorSetting("start", (0,)),
+    ("Slice", 4): OperatorSetting("step", (1,)),
+    ("TensorScatter", 2): OperatorSetting("write position", (0,)),
+    ("Tile", 1): OperatorSetting("repeats", (2, 1)),
+    ("TopK", 1): OperatorSetting("k", (10, 5, 2, 1)),
+    ("Trilu", 1): OperatorSetting("diagonal", (0,)),
+    **{(op, 3): OperatorSetting("beams", (4, 1)) for op in _BEAMS},
+    **{(op, 4): OperatorSetting("returned sequences", (1,)) for op in _BEAMS},
+    **{(op, 5): OperatorSetting("length penalty", (1,)) for op in _BEAMS},
+    **{(op, 6): OperatorSetting("repetition penalty", (1,)) for op in _BEAMS},
+    **{(op, 11): OperatorSetting("logits processor", (0,)) for op in _BEAMS},
+    **{(op, 3): OperatorSetting("repetition penalty", (1,)) for op in _GREEDY},
 }
 
 TABLES: dict[Operand, int] = {

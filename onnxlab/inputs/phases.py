@@ -4,15 +4,15 @@ from dataclasses import dataclass, field
 
 from onnxlab.inputs.decoders import Decoder, find_decoder
 from onnxlab.inputs.overrides import Given
-from onnxlab.inputs.roles import Role
-from onnxlab.inputs.survey import Axis, Input, Survey
+from onnxlab.inputs.roles import AxisRole
+from onnxlab.inputs.survey import Axis, Input, InputSurvey
 
 
 @dataclass(frozen=True)
 class Phase:
     name: str
-    survey: Survey
-    sizes: dict[Role, tuple[int, str]] = field(default_factory=dict)
+    survey: InputSurvey
+    sizes: dict[AxisRole, tuple[int, str]] = field(default_factory=dict)
     """With their reasons, like the flags."""
     flags: dict[str, tuple[bool, str]] = field(default_factory=dict)
     tokens: Axis | None = None
@@ -25,7 +25,7 @@ def given_size(given: Given, axis: Axis) -> int | None:
     return given.dims.get(axis.dim) if isinstance(axis.dim, str) else None
 
 
-def _flags(survey: Survey, given: Given) -> list[Input]:
+def _flags(survey: InputSurvey, given: Given) -> list[Input]:
     open_ = (each for each in survey.inputs.values() if not given.has_values(each.name))
     return [each for each in open_ if each.declared.dtype == "bool" and each.needed("flag")]
 
@@ -41,7 +41,7 @@ def _cache_flags(decoder: Decoder, given: Given) -> dict[str, bool]:
     }
 
 
-def _given_for(role: Role, survey: Survey, given: Given) -> int | None:
+def _given_for(role: AxisRole, survey: InputSurvey, given: Given) -> int | None:
     axes = (axis for symbol in survey.symbols if symbol.role == role for axis in symbol.axes)
     return next((size for axis in axes if (size := given_size(given, axis)) is not None), None)
 
@@ -57,7 +57,7 @@ def _decoder_phases(decoder: Decoder, given: Given) -> list[Phase]:
         new = total - past
     caching = _cache_flags(decoder, given)
 
-    def phase(name: str, sizes: dict[Role, tuple[int, str]], *, cached: bool) -> Phase:
+    def phase(name: str, sizes: dict[AxisRole, tuple[int, str]], *, cached: bool) -> Phase:
         why = f"takes the branch {'with' if cached else 'without'} the cache"
         flags = {flag: (yes == cached, why) for flag, yes in caching.items()}
         return Phase(name, survey, sizes, flags, tokens)
@@ -70,7 +70,7 @@ def _decoder_phases(decoder: Decoder, given: Given) -> list[Phase]:
     return phases or [phase("", {}, cached=bool(past))]
 
 
-def plain_phases(survey: Survey, given: Given) -> list[Phase]:
+def plain_phases(survey: InputSurvey, given: Given) -> list[Phase]:
     """One, or one in which the flags pick each If's first branch and one for the second."""
     routes = {flag.name: flag.needed("flag")[0].route for flag in _flags(survey, given)}
     phases = []
@@ -84,7 +84,7 @@ def plain_phases(survey: Survey, given: Given) -> list[Phase]:
     return phases or [Phase("", survey)]
 
 
-def likely_phases(survey: Survey, given: Given) -> list[list[Phase]]:
+def likely_phases(survey: InputSurvey, given: Given) -> list[list[Phase]]:
     """Readings of the model. The second is for when nothing runs under the first."""
     decoder = find_decoder(survey)
     plain = plain_phases(survey, given)

@@ -15,8 +15,8 @@ from onnxlab.inputs.needs import find_needs
 from onnxlab.inputs.overrides import Given
 from onnxlab.inputs.phases import Phase, likely_phases
 from onnxlab.inputs.plan import InputPlan, Scenario
-from onnxlab.inputs.search import Search, Trial
-from onnxlab.inputs.survey import Survey, likely_ranks, survey
+from onnxlab.inputs.search import Search, TrialRun
+from onnxlab.inputs.survey import InputSurvey, likely_ranks, survey
 from onnxlab.model.graph import signature
 from onnxlab.model.signature import Signature
 
@@ -35,10 +35,10 @@ def _dataflow(model: onnx.ModelProto, inputs: Signature) -> Dataflow:
 class _Planner:
     flow: Dataflow
     inputs: Signature
-    trial: Trial | None
+    trial: TrialRun | None
     trials: int = 0
     warnings: list[Notice] = field(default_factory=list)
-    surveys: dict[tuple[int, ...], Survey] = field(default_factory=dict)
+    surveys: dict[tuple[int, ...], InputSurvey] = field(default_factory=dict)
 
     def scenarios(self, given: Given) -> list[Scenario]:
         """Those of the first reading of the model under which anything runs."""
@@ -85,7 +85,7 @@ class _Planner:
 
 
 def plan_inputs(
-    model: onnx.ModelProto, points: list[Given], trial: Trial | None = None
+    model: onnx.ModelProto, points: list[Given], trial: TrialRun | None = None
 ) -> InputPlan:
     """Without `trial`, the plan is the first guess."""
     inputs = signature(model)

@@ -3,7 +3,7 @@
 import re
 from typing import Literal, NamedTuple
 
-Role = Literal[
+AxisRole = Literal[
     "batch",
     "sequence",
     "speech",  # Symbols, for each of which the model predicts a duration.
@@ -21,7 +21,7 @@ Role = Literal[
 ]
 
 
-TIMED: tuple[Role, ...] = ("sequence", "speech", "audio", "new", "past")
+TIMED: tuple[AxisRole, ...] = ("sequence", "speech", "audio", "new", "past")
 
 
 class Usual(NamedTuple):
@@ -34,7 +34,7 @@ _TOKENS = (128, 64, 32, 16, 8, 256, 512, 77, 100, 1024, 2048, 4096, 16000)
 _PIXELS = (256, 320, 384, 512, 640, 128, 96, 32, 225, 257, 299, 227, 240, 416, 448, 518, 1024, 28)
 _SAMPLES = (16000, 16384, 8000, 4096, 2048, 1024, 512, 480, 256, 160, 32000, 48000, 160000, 480000)
 
-USUAL: dict[Role, Usual] = {
+USUAL: dict[AxisRole, Usual] = {
     "batch": Usual("a batch of one", (1, 2, 4, 8, 16, 32, 128)),
     "sequence": Usual("a common sequence length", _TOKENS),
     "speech": Usual("a short sentence to speak", (32, 16, 8, 64, 128)),
@@ -51,7 +51,7 @@ USUAL: dict[Role, Usual] = {
     "total": Usual("the cached and the new tokens together", ()),
 }
 
-_HINTS: tuple[tuple[Role, str], ...] = (
+_HINTS: tuple[tuple[AxisRole, str], ...] = (
     ("batch", r"batch|^(b|bs|bsz|n)$"),
     ("channels", r"channel|^c$"),
     ("image", r"height|width|^(h|w)$"),
@@ -61,5 +61,5 @@ _HINTS: tuple[tuple[Role, str], ...] = (
 )
 
 
-def role_by_name(name: str) -> Role | None:
+def role_by_name(name: str) -> AxisRole | None:
     return next((role for role, hint in _HINTS if re.search(hint, name, re.IGNORECASE)), None)

@@ -28,7 +28,7 @@ _MOST_RESTORED = 4
 
 
 @dataclass(frozen=True)
-class Outcome:
+class TrialOutcome:
     error: str = ""
     """Empty if the model ran."""
     node: str = ""
@@ -39,14 +39,14 @@ class Outcome:
     """The host lacked the time or the memory; another might have run it."""
 
 
-Trial = Callable[[Scenario, Mapping[str, Any]], Outcome]
+TrialRun = Callable[[Scenario, Mapping[str, Any]], TrialOutcome]
 """Runs a scenario, with the real values that were given."""
 
 
 @dataclass(frozen=True)
 class Tried:
     draft: Draft
-    outcome: Outcome
+    outcome: TrialOutcome
     node: Node | None
 
     @property
@@ -76,7 +76,7 @@ class Tried:
 
 
 class Search:
-    def __init__(self, first: Draft, trial: Trial) -> None:
+    def __init__(self, first: Draft, trial: TrialRun) -> None:
         self._first = first
         self._trial = trial
         self._nodes = {node.label: node for node in reversed(first.phase.survey.flow.nodes)}

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from onnxlab.inputs.formulas import evaluate
 from onnxlab.inputs.overrides import Given
 from onnxlab.inputs.phases import Phase, given_size
-from onnxlab.inputs.roles import USUAL, Role
+from onnxlab.inputs.roles import USUAL, AxisRole
 from onnxlab.inputs.survey import Axis, Symbol
 
 
@@ -52,7 +52,7 @@ class Sizing:
         size = given_size(self._given, axis)
         return self._sizes[self._symbol_of[axis]] if size is None else Size(size, "given")
 
-    def role(self, axis: Axis) -> Role | None:
+    def role(self, axis: Axis) -> AxisRole | None:
         return self._symbol_of[axis].role if axis.free else None
 
     @property
@@ -63,7 +63,9 @@ class Sizing:
     def new(self) -> int:
         return self.of(self._phase.tokens).value if self._phase.tokens else 1
 
-    def _first(self, role: Role, among: Mapping[Symbol, Size] | frozenset[Symbol]) -> int | None:
+    def _first(
+        self, role: AxisRole, among: Mapping[Symbol, Size] | frozenset[Symbol]
+    ) -> int | None:
         alike = (symbol for symbol in self._symbols if symbol.role == role and symbol in among)
         return next((self._sizes[symbol].value for symbol in alike), None)
 
@@ -80,7 +82,7 @@ class Sizing:
         if role in self._phase.sizes:
             return Size(*self._phase.sizes[role])
         if role in ("past", "new") and (total := self._first("total", self.fixed)) is not None:
-            other: Role = "new" if role == "past" else "past"
+            other: AxisRole = "new" if role == "past" else "past"
             taken = self._first(other, self.fixed)
             if taken is None:
                 taken = self._phase.sizes[other][0] if other in self._phase.sizes else self.new

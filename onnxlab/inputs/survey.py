@@ -11,14 +11,14 @@ from onnxlab.inputs.constants import weight_shape
 from onnxlab.inputs.dataflow import Dataflow
 from onnxlab.inputs.needs import Need, find_needs
 from onnxlab.inputs.operands import CONVOLUTIONS, RECURRENT
-from onnxlab.inputs.roles import USUAL, Role, role_by_name
+from onnxlab.inputs.roles import USUAL, AxisRole, role_by_name
 from onnxlab.inputs.value_trace import trace_values
 from onnxlab.model.signature import Declared, Dim, Signature
 
 COUNT = -1
 """Stands for a sequence's length among the positions of its axes."""
 _LIKELY_RANKS = (2, 4, 3, 1, 0, 5)
-_MOST_COLOURS = 4
+_MOST_CHANNELS = 4
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class Symbol:
     """Free axes that share a size."""
 
     axes: tuple[Axis, ...]
-    role: Role
+    role: AxisRole
     demand: Use | None = None
     """An operator that settles its size."""
 
@@ -76,7 +76,7 @@ class Symbol:
 
 
 @dataclass(frozen=True)
-class Survey:
+class InputSurvey:
     flow: Dataflow
     inputs: dict[str, Input]
     symbols: list[Symbol]
@@ -115,11 +115,11 @@ def _is_a_set(axis: Axis, inputs: dict[str, Input]) -> bool:
     return any(use.node in picking for use in axis.used_as("indexed"))
 
 
-def _role_by_layout(axis: Axis, inputs: dict[str, Input]) -> Role | None:
+def _role_by_layout(axis: Axis, inputs: dict[str, Input]) -> AxisRole | None:
     """None where it could be the batch or a sequence."""
     owner, position = inputs[axis.input], axis.position
     dims = [each.dim for each in owner.axes]
-    colours = [isinstance(dim, int) and dim <= _MOST_COLOURS for dim in dims]
+    colours = [isinstance(dim, int) and dim <= _MOST_CHANNELS for dim in dims]
     free = sum(each.free for each in owner.axes[1:])
     if len(dims) == 1:
         per_item = owner.needed("length", "last_position") or owner.declared.dtype == "string"
@@ -141,7 +141,7 @@ def _role_by_layout(axis: Axis, inputs: dict[str, Input]) -> Role | None:
     return "volume" if len(dims) == 5 and free >= 3 else "sequence"
 
 
-def _role(axes: list[Axis], inputs: dict[str, Input]) -> Role | None:
+def _role(axes: list[Axis], inputs: dict[str, Input]) -> AxisRole | None:
     """The graph outranks the name, and the name outranks the axis's position."""
     named = role_by_name(axes[0].dim) if isinstance(axes[0].dim, str) else None
     placed = [_role_by_layout(axis, inputs) for axis in axes]
@@ -198,8 +198,8 @@ def _symbols(flow: Dataflow, inputs: dict[str, Input]) -> Iterator[Symbol]:
             yield Symbol(tuple(axes), role)
 
 
-def survey(flow: Dataflow, signature: Signature, ranks: dict[str, int]) -> Survey:
+def survey(flow: Dataflow, signature: Signature, ranks: dict[str, int]) -> InputSurvey:
     """`ranks` has one for each input that declares none."""
     ranked = [replace(d, shape=[None] * ranks[d.name]) if d.shape is None else d for d in signature]
     inputs = {declared.name: _input(flow, declared) for declared in ranked}
-    return Survey(flow, inputs, list(_symbols(flow, inputs)))
+    return InputSurvey(flow, inputs, list(_symbols(flow, inputs)))

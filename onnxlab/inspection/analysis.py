@@ -10,7 +10,7 @@ from pathlib import Path
 import onnx
 
 from onnxlab.document import Notice
-from onnxlab.inputs.search import Outcome
+from onnxlab.inputs.search import TrialOutcome
 from onnxlab.inspection.documents import CountedAt, NodeCost
 from onnxlab.inspection.feeds import Chooser, Feeds
 from onnxlab.inspection.known import ABSENT, Known, NotKnownError
@@ -66,7 +66,7 @@ def _mended(chooser: Chooser, layout: Layout, weights: Weights) -> Feeds | None:
     """Other guesses are judged by following them, which finds the limits that show in shapes."""
     visits = 0
 
-    def judge(feeds: Feeds) -> Outcome:
+    def judge(feeds: Feeds) -> TrialOutcome:
         nonlocal visits
         if visits > _MOST_TRIAL_VISITS:
             raise _SpentError
@@ -74,9 +74,9 @@ def _mended(chooser: Chooser, layout: Layout, weights: Weights) -> Feeds | None:
         visits += len(steps)
         refused = _first_refusal(steps)
         if refused is None:
-            return Outcome()
+            return TrialOutcome()
         shapes = " ".join(str(shape_of(each)) for each in refused.inputs)
-        return Outcome(f"{refused.refusal} {shapes}", refused.site.label)
+        return TrialOutcome(f"{refused.refusal} {shapes}", refused.site.label)
 
     try:
         return chooser.searched(judge)

@@ -13,7 +13,7 @@ from onnxlab.inputs.generate import generate
 from onnxlab.inputs.overrides import Given, sweep
 from onnxlab.inputs.plan import PlannedInput, Scenario
 from onnxlab.inputs.planner import plan_inputs
-from onnxlab.inputs.search import Outcome
+from onnxlab.inputs.search import TrialOutcome
 from onnxlab.inspection.documents import CountedAt
 from onnxlab.inspection.known import Known, of_type
 from onnxlab.inspection.sites import text
@@ -90,10 +90,10 @@ class Chooser:
                 raise
             return self._feeds(self._declared, problem=Notice.of(error))
 
-    def searched(self, judge: Callable[[Feeds], Outcome]) -> Feeds:
+    def searched(self, judge: Callable[[Feeds], TrialOutcome]) -> Feeds:
         """The planner's search, with `judge` in place of a trial run."""
 
-        def trial(scenario: Scenario, _: Mapping[str, Any]) -> Outcome:
+        def trial(scenario: Scenario, _: Mapping[str, Any]) -> TrialOutcome:
             return judge(self._planned(scenario))
 
         return self._planned(plan_inputs(self._model, [self._given], trial).scenarios[0])

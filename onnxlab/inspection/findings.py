@@ -13,7 +13,7 @@ from onnxlab.inspection.documents import MOST_NODES_LISTED, Finding
 from onnxlab.inspection.operators import category, has_macs, is_runtime_only
 from onnxlab.inspection.sites import STANDARD, Layout, Site, text
 from onnxlab.inspection.statistics import count_denormals
-from onnxlab.inspection.structure import Wiring
+from onnxlab.inspection.structure import Patterns
 from onnxlab.model.graph import element_count, signature
 from onnxlab.model.skeleton import PROTOBUF_LIMIT_BYTES
 from onnxlab.report.wording import counted
@@ -99,8 +99,8 @@ def _operators(layout: Layout) -> Iterator[Finding]:
 
 
 def _wiring(layout: Layout) -> Iterator[Finding]:
-    wiring = Wiring(layout)
-    plumbing, working = wiring.with_role("shape"), len(wiring.with_role("data"))
+    patterns = Patterns(layout)
+    plumbing, working = patterns.with_role("shape"), len(patterns.with_role("data"))
     if len(plumbing) >= max(_LEAST_NODES, _PLUMBING_SHARE * (working + len(plumbing))):
         message = (
             f"{len(plumbing):,} nodes only compute shapes ({_types(plumbing)}). Accelerators "
@@ -113,7 +113,7 @@ def _wiring(layout: Layout) -> Iterator[Finding]:
                 "make_dynamic_shape_fixed), and constant folding removes these nodes."
             )
         yield _finding("shape_plumbing", "note", message, advice, plumbing)
-    moving, twice = wiring.rearranging(), wiring.transposed_twice()
+    moving, twice = patterns.rearranging(), patterns.transposed_twice()
     many = len(moving) >= max(_LEAST_NODES, _CHURN_SHARE * working)
     if many or twice:
         message = f"{counted(len(twice), 'Transpose')} directly after another could be merged."
@@ -125,7 +125,7 @@ def _wiring(layout: Layout) -> Iterator[Finding]:
         message += " On an NPU each can be a copy of the whole tensor."
         advice = "Keep one layout throughout, such as NCHW, and merge neighbouring rearrangements."
         yield _finding("layout_churn", "note", message, advice, moving if many else twice)
-    if sites := wiring.foldable_batch_norms():
+    if sites := patterns.foldable_batch_norms():
         message = (
             f"{counted(len(sites), 'BatchNormalization')} could be folded into the layer before. "
             "onnxruntime mostly does so at load, but quantizers and other compilers may not."

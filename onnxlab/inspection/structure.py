@@ -6,7 +6,7 @@ from typing import Literal
 
 from onnxlab.inspection.sites import Body, Layout, Site
 
-Role = Literal["constant", "shape", "data"]
+WorksOn = Literal["constant", "shape", "data"]
 """What a node works on: only stored values, the sizes of tensors, or the inputs' data."""
 
 _SIZE_ARITHMETIC = {
@@ -18,7 +18,7 @@ _RESHAPING = {"Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze"}
 _ABSORBING = {"Conv", "ConvTranspose", "Gemm"}
 
 
-def _role(site: Site, names: MutableMapping[str, Role]) -> Role:
+def _role(site: Site, names: MutableMapping[str, WorksOn]) -> WorksOn:
     read = {names.get(name, "data") for name in site.inputs if name}
     if site.bodies:
         return "data"
@@ -28,23 +28,23 @@ def _role(site: Site, names: MutableMapping[str, Role]) -> Role:
     return "shape" if sizing or site.operator in ("Shape", "Size") else "data"
 
 
-class Wiring:
+class Patterns:
     def __init__(self, layout: Layout) -> None:
         self._sites = layout.sites
-        self._roles: dict[Site, Role] = {}
-        self._names: dict[Body, MutableMapping[str, Role]] = {}
+        self._roles: dict[Site, WorksOn] = {}
+        self._names: dict[Body, MutableMapping[str, WorksOn]] = {}
         self._makers = {(s.home, name): s for s in layout.sites for name in s.outputs if name}
         self._readers = Counter(name for site in layout.sites for name in site.inputs)
         self._readers.update(output.name for output in layout.model.graph.output)
         for body in layout.bodies:
-            own: dict[str, Role] = dict.fromkeys(body.initializers, "constant")
+            own: dict[str, WorksOn] = dict.fromkeys(body.initializers, "constant")
             names = ChainMap(own, self._names[body.owner.home]) if body.owner else own
             self._names[body] = names
             for site in body.sites:
                 role = self._roles[site] = _role(site, names)
                 own.update(dict.fromkeys(site.outputs, role))
 
-    def with_role(self, role: Role) -> list[Site]:
+    def with_role(self, role: WorksOn) -> list[Site]:
         return [site for site in self._sites if self._roles[site] == role]
 
     def rearranging(self) -> list[Site]:

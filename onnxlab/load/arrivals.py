@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from onnxlab.document import Notice
 from onnxlab.load.documents import Arrivals, HighestRate, RateTrial
 from onnxlab.load.streams import per_second, run_streams, warm_up
-from onnxlab.load.target import Ask, Reply, Target, latencies_of
+from onnxlab.load.target import Ask, LoadTarget, Reply, latencies_of
 from onnxlab.stats.tails import SAMPLES_NEEDED, tail_is_within
 
 _SETTLING = 0.1
@@ -56,7 +56,7 @@ def _caveats(found: Arrivals, rounds: list[Reply], count: int) -> Iterator[Notic
         yield Notice(code="slow_to_wake", message=message, hint=hint)
 
 
-def measure_arrivals(target: Target, rate: float, threads: int) -> Arrivals:
+def measure_arrivals(target: LoadTarget, rate: float, threads: int) -> Arrivals:
     count = min(_MOST_REQUESTS, max(_LEAST_REQUESTS, target.requests(rate, _FOR_P99)))
     patience_s, rounds = max(count / rate, 20 * threads * target.latency_s, 1), []
     for seed, stage in enumerate(target.rounds(f"{rate:g} arrivals a second")):
@@ -81,7 +81,7 @@ def measure_arrivals(target: Target, rate: float, threads: int) -> Arrivals:
 
 @dataclass(frozen=True)
 class _Search:
-    target: Target
+    target: LoadTarget
     bound_ms: float
     threads: int
     trials: list[RateTrial] = field(default_factory=list)
@@ -131,7 +131,7 @@ class _Search:
         return next((rate for rate in affordable if self.passes(rate) and self.passes(rate)), None)
 
 
-def find_highest_rate(target: Target, bound_ms: float, threads: int) -> HighestRate:
+def find_highest_rate(target: LoadTarget, bound_ms: float, threads: int) -> HighestRate:
     with target.session("finding the capacity") as ask:
         warm_up(ask, target, threads)
         capacity = per_second(run_streams(ask, target, threads, target.allotment.duration_s / 4))

@@ -15,7 +15,7 @@ from onnxlab.load.documents import LoadResults
 from onnxlab.load.shapes import measure_changes
 from onnxlab.load.streams import measure_offline, measure_streams
 from onnxlab.load.sustained import measure_sustained
-from onnxlab.load.target import ALLOTMENTS, Allotment, Ask, Reply, Target
+from onnxlab.load.target import ALLOTMENTS, Allotment, Ask, LoadTarget, Reply
 from onnxlab.measure.cells import Order
 from onnxlab.measure.entrant import Entrant
 from onnxlab.measure.gpu_usage import gpu_of
@@ -105,7 +105,7 @@ class _Job:
     def run(self, cell: Cell) -> None:
         load, found = self.load, self.found[cell]
         sessions = _Sessions(self.entrant, self.observer, cell)
-        target = Target(sessions.open, self.latencies_s[cell], self.allotment, found.warnings)
+        target = LoadTarget(sessions.open, self.latencies_s[cell], self.allotment, found.warnings)
         before = sensors.read_counters()
         if load.streams:
             with _failing_alone("The streams", found):
@@ -144,7 +144,7 @@ class _Job:
         latency_s = sum(self.latencies_s[cell] for cell in cells.values()) / len(cells)
         with _failing_alone("Changing shapes", *found):
             names = [cell.scenario.name for cell in cells.values()]
-            changes = measure_changes(Target(sessions.open, latency_s, self.allotment), names)
+            changes = measure_changes(LoadTarget(sessions.open, latency_s, self.allotment), names)
             for each, change in zip(found, changes, strict=True):
                 each.changing_shapes = change
 

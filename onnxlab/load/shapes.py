@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 from onnxlab.load.documents import ChangingShapes
-from onnxlab.load.target import CONFIDENCE, Target
+from onnxlab.load.target import CONFIDENCE, LoadTarget
 from onnxlab.measure.cells import Order
 from onnxlab.measure.feeds import Feeds
 from onnxlab.stats.intervals import geometric_mean
@@ -41,7 +41,7 @@ def _calls(shapes: int, passes: int) -> list[int]:
     return calls
 
 
-def measure_changes(target: Target, names: Sequence[str]) -> list[ChangingShapes]:
+def measure_changes(target: LoadTarget, names: Sequence[str]) -> list[ChangingShapes]:
     """The target's sessions have a feed for each name, and have not run yet."""
     count, firsts = len(names), defaultdict(list)
     medians: dict[tuple[int, bool], list[float]] = defaultdict(list)

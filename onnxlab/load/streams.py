@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from onnxlab.load.documents import Offline, Streamed
-from onnxlab.load.target import CONFIDENCE, Ask, Reply, Target, latencies_of
+from onnxlab.load.target import CONFIDENCE, Ask, LoadTarget, Reply, latencies_of
 from onnxlab.stats.intervals import geometric_mean
 
 _TRIAL_S = 0.3
@@ -16,13 +16,15 @@ def per_second(reply: Reply) -> float:
     return float(reply["inferences"] * 1e9 / reply["span_ns"])
 
 
-def run_streams(ask: Ask, target: Target, threads: int, seconds: float, least: int = 0) -> Reply:
+def run_streams(
+    ask: Ask, target: LoadTarget, threads: int, seconds: float, least: int = 0
+) -> Reply:
     least = max(least, _LEAST_EACH * threads)
     expected_s = max(seconds, least * target.latency_s)
     return ask("streams", expected_s, threads=threads, duration_ns=int(seconds * 1e9), least=least)
 
 
-def warm_up(ask: Ask, target: Target, threads: int) -> None:
+def warm_up(ask: Ask, target: LoadTarget, threads: int) -> None:
     """Calls that overlap need more memory than one, which the first of them would pay for."""
     if threads > 1:
         ask(
@@ -34,7 +36,7 @@ def warm_up(ask: Ask, target: Target, threads: int) -> None:
         )
 
 
-def measure_streams(target: Target, counts: Sequence[int]) -> list[Streamed]:
+def measure_streams(target: LoadTarget, counts: Sequence[int]) -> list[Streamed]:
     """The counts take turns in each process, in an order that rotates."""
     replies: dict[int, list[Reply]] = {count: [] for count in counts}
     seconds = target.allotment.duration_s / target.allotment.rounds
@@ -55,7 +57,7 @@ def measure_streams(target: Target, counts: Sequence[int]) -> list[Streamed]:
     return found
 
 
-def _best_count(target: Target, cpus: int) -> int:
+def _best_count(target: LoadTarget, cpus: int) -> int:
     counts = sorted({*(2**power for power in range(8) if 2**power <= cpus), max(2, cpus)})
     with target.session("offline, choosing the streams") as ask:
         speeds = dict.fromkeys(counts, 0.0)
@@ -65,7 +67,7 @@ def _best_count(target: Target, cpus: int) -> int:
     return next(n for n in counts if speeds[n] * _WORTH_MORE_STREAMS >= max(speeds.values()))
 
 
-def measure_offline(target: Target, cpus: int, batch: int) -> Offline:
+def measure_offline(target: LoadTarget, cpus: int, batch: int) -> Offline:
     """The trial's own figures are not reported, since the best of several is flattered."""
     count, speeds = _best_count(target, cpus), []
     for stage in target.rounds("offline"):

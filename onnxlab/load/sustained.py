@@ -11,7 +11,7 @@ from onnxlab.hardware import cpu_meter, sensors
 from onnxlab.hardware.nvml import Device
 from onnxlab.load.documents import Sustained, Window
 from onnxlab.load.streams import per_second, run_streams, warm_up
-from onnxlab.load.target import Target
+from onnxlab.load.target import LoadTarget
 
 _WINDOWS = 30
 _LEAST_SLOWING = 0.95
@@ -31,7 +31,7 @@ def judge(speeds: Sequence[float]) -> tuple[Literal["steady", "slowed", "uneven"
 
 
 def measure_sustained(
-    target: Target, seconds: float, threads: int, gpu: Device | None
+    target: LoadTarget, seconds: float, threads: int, gpu: Device | None
 ) -> Sustained:
     windows, causes = list[Window](), set[str]()
     with target.session(f"a sustained run of {seconds:g} s") as ask:

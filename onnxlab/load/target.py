@@ -37,7 +37,7 @@ ALLOTMENTS: dict[Effort, Allotment] = {
 
 
 @dataclass(frozen=True)
-class Target:
+class LoadTarget:
     session: Callable[[str], AbstractContextManager[Ask]]
     """A warm one in a fresh process. It takes the stage to report."""
     latency_s: float

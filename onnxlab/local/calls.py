@@ -10,7 +10,7 @@ from onnxlab.errors import InputError, OnnxlabError
 from onnxlab.inspection.analysis import ModelFiles, analyse
 from onnxlab.inspection.documents import Inspection
 from onnxlab.inspection.summary import summarize
-from onnxlab.local.given import Model, PathLike, Samples, opened, sample_paths, spec_of
+from onnxlab.local.given import GivenSamples, Model, PathLike, opened, sample_paths, spec_of
 from onnxlab.local.running import Report, Request, run_here
 from onnxlab.local.shown import ShownInspection
 from onnxlab.runs import Kind, Run
@@ -33,8 +33,8 @@ def _run(
     keys: Mapping[str, Any],
     *,
     base: Model | None = None,
-    inputs: Samples,
-    expected: Samples,
+    inputs: GivenSamples,
+    expected: GivenSamples,
     spec: PathLike | None,
     progress: Report | None,
     test_data: bool = False,
@@ -75,8 +75,8 @@ def inspect(model: Model, *, spec: PathLike | None = None, **keys: Any) -> Inspe
 def bench(
     model: Model,
     *,
-    inputs: Samples = None,
-    expected: Samples = None,
+    inputs: GivenSamples = None,
+    expected: GivenSamples = None,
     test_data: bool = True,
     variants_to: PathLike | None = None,
     spec: PathLike | None = None,
@@ -108,8 +108,8 @@ def compare(
     base: Model,
     candidate: Model | None = None,
     *,
-    inputs: Samples = None,
-    expected: Samples = None,
+    inputs: GivenSamples = None,
+    expected: GivenSamples = None,
     spec: PathLike | None = None,
     progress: Report | None = None,
     **keys: Any,

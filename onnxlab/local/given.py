@@ -22,8 +22,8 @@ from onnxlab.spec_file import read_spec_file
 
 PathLike = str | os.PathLike[str]
 Model = PathLike | onnx.ModelProto
-Sample = PathLike | Mapping[str, Any] | np.ndarray
-Samples = Sample | Sequence[Sample] | None
+GivenSample = PathLike | Mapping[str, Any] | np.ndarray
+GivenSamples = GivenSample | Sequence[GivenSample] | None
 
 _SAMPLE_HINT = "Give a path, a dict of arrays by name, an array, or a list of those."
 
@@ -82,7 +82,7 @@ def _sample_path(sample: Any, stem: Path) -> Path:
     return path
 
 
-def sample_paths(samples: Samples, folder: Path) -> list[Path]:
+def sample_paths(samples: GivenSamples, folder: Path) -> list[Path]:
     """Arrays are written to `folder`."""
     if samples is None:
         return []

@@ -12,7 +12,7 @@ from onnxlab.probe.values import RawTensor
 _WORST_OVER_TYPICAL = 10
 
 
-class Allowance(NamedTuple):
+class Leeway(NamedTuple):
     tolerance: float
     floor: float = 0
     """The least size that a float's error is relative to."""
@@ -20,7 +20,7 @@ class Allowance(NamedTuple):
     """The errors' root mean square is judged, and a tenth of the worst."""
 
 
-class Difference(NamedTuple):
+class Deviation(NamedTuple):
     compared: int = 0
     """Elements that had a value to compare: not NaN or infinite on both sides."""
     error: float = 0
@@ -33,10 +33,10 @@ class Difference(NamedTuple):
     """A difference that no tolerance covers."""
 
 
-def merge(parts: Iterable[Difference]) -> Difference:
-    compared, errors, gaps, shares, rows, faults = zip(Difference(), *parts, strict=True)
+def merge(parts: Iterable[Deviation]) -> Deviation:
+    compared, errors, gaps, shares, rows, faults = zip(Deviation(), *parts, strict=True)
     fault = next(filter(None, faults), "")
-    return Difference(sum(compared), max(errors), max(gaps), max(shares), max(rows), fault)
+    return Deviation(sum(compared), max(errors), max(gaps), max(shares), max(rows), fault)
 
 
 def as_array(value: Any) -> np.ndarray:
@@ -54,19 +54,19 @@ def scale(values: np.ndarray) -> np.ndarray:
     return np.asarray(sizes + (np.quantile(counted, 0.9) if counted.size else 1))
 
 
-def _broken(fault: str) -> Difference:
-    return Difference(share=math.inf, fault=fault)
+def _broken(fault: str) -> Deviation:
+    return Deviation(share=math.inf, fault=fault)
 
 
-def _resized(got: tuple[int, ...], want: tuple[int, ...], fault: str) -> Difference:
+def _resized(got: tuple[int, ...], want: tuple[int, ...], fault: str) -> Deviation:
     if len(got) != len(want):
         return _broken(fault)
     gaps = [(abs(a - b), max(a, b)) for a, b in zip(got, want, strict=True) if a != b]
     share = max(gap / size for gap, size in gaps)
-    return Difference(share=share, extra_rows=max(gaps)[0], fault=fault)
+    return Deviation(share=share, extra_rows=max(gaps)[0], fault=fault)
 
 
-def _number_difference(got: np.ndarray, want: np.ndarray, allowance: Allowance) -> Difference:
+def _number_difference(got: np.ndarray, want: np.ndarray, allowance: Leeway) -> Deviation:
     tolerance, floor, stepped = allowance
     finite = np.isfinite(want)
     if np.any(np.isfinite(got) != finite):
@@ -76,7 +76,7 @@ def _number_difference(got: np.ndarray, want: np.ndarray, allowance: Allowance) 
     wide = np.result_type(want.dtype, np.float32)
     got, want = got[finite].astype(wide), want[finite].astype(wide)
     if not want.size:
-        return Difference()
+        return Deviation()
     with np.errstate(over="ignore"):
         gaps = np.minimum(np.abs(got - want), np.finfo(wide).max)
         errors = np.minimum(gaps / np.maximum(scale(want), floor), np.finfo(wide).max)
@@ -84,12 +84,12 @@ def _number_difference(got: np.ndarray, want: np.ndarray, allowance: Allowance) 
     if stepped and error:
         error *= max(float(np.sqrt(np.mean((errors / error) ** 2))), 1 / _WORST_OVER_TYPICAL)
     share = float(np.mean(errors > tolerance)) if error > tolerance else 0
-    return Difference(want.size, error, float(gaps.max()), share)
+    return Deviation(want.size, error, float(gaps.max()), share)
 
 
-def difference(got: Any, want: Any, allowance: Allowance) -> Difference:
+def difference(got: Any, want: Any, allowance: Leeway) -> Deviation:
     if want is None or got is None:
-        return Difference(1) if want is got else _broken("absent on one side only")
+        return Deviation(1) if want is got else _broken("absent on one side only")
     if isinstance(want, list):
         if not isinstance(got, list):
             return _broken("not a sequence")
@@ -109,5 +109,5 @@ def difference(got: Any, want: Any, allowance: Allowance) -> Difference:
         return _number_difference(got, want, allowance)
     if wrong := int(np.count_nonzero(got != want)):
         fault = f"{wrong} of {want.size} values differ"
-        return Difference(want.size, share=wrong / want.size, fault=fault)
-    return Difference(want.size)
+        return Deviation(want.size, share=wrong / want.size, fault=fault)
+    return Deviation(want.size)

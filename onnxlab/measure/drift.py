@@ -1,6 +1,6 @@
 """How far a candidate's outputs are from a rival's, on the same inputs."""
 
-from onnxlab.measure.differences import Allowance, difference, merge
+from onnxlab.measure.differences import Leeway, difference, merge
 from onnxlab.measure.rig import Cell
 from onnxlab.probe.values import UNREADABLE, RawTensor, read_values
 from onnxlab.results import Drift
@@ -29,7 +29,7 @@ def drift_between(base: Cell, candidate: Cell) -> Drift | None:
             continue
         if any(map(_unreadable, pairs[0])):
             continue
-        apart = merge(difference(*each, Allowance(tolerance=0)) for each in pairs)
+        apart = merge(difference(*each, Leeway(tolerance=0)) for each in pairs)
         if apart.extra_rows or apart.share > 1:
             return Drift(output=name, error=None, note=apart.fault)
         if apart.fault:

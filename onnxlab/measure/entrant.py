@@ -13,7 +13,7 @@ from onnxlab.measure import engines
 from onnxlab.measure.caveats import ALREADY_OPTIMIZED
 from onnxlab.measure.cells import Setting
 from onnxlab.measure.feeds import FeedSource
-from onnxlab.measure.pace import Budget
+from onnxlab.measure.pace import TimeBudget
 from onnxlab.measure.pilot import Pilot
 from onnxlab.measure.precision import model_arithmetic
 from onnxlab.measure.progress import Observer
@@ -72,7 +72,7 @@ class Entrant:
                 cell.setting = cell.setting.model_copy(update={"provider_options": options})
         return cells
 
-    def _fly(self, groups: list[list[Cell]], budget: Budget, observer: Observer) -> None:
+    def _fly(self, groups: list[list[Cell]], budget: TimeBudget, observer: Observer) -> None:
         pilot = Pilot(
             rig=self.feeds.rig,
             bundle=self.bundle,
@@ -89,11 +89,11 @@ class Entrant:
                     engines.refuse_foreign_engines(self.model, cell.setting.provider)
             pilot.fly(group)
 
-    def fly(self, budget: Budget, observer: Observer) -> None:
+    def fly(self, budget: TimeBudget, observer: Observer) -> None:
         self._fly(self.groups, budget, observer)
 
     def enter(
-        self, scenario: int, settings: Sequence[Setting], budget: Budget, observer: Observer
+        self, scenario: int, settings: Sequence[Setting], budget: TimeBudget, observer: Observer
     ) -> list[Cell]:
         """Further cells, piloted."""
         cells = self._cells_for(scenario, settings)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from onnxlab.measure.decisions import Ties
-from onnxlab.measure.differences import Allowance, Difference, difference, merge
+from onnxlab.measure.differences import Deviation, Leeway, difference, merge
 from onnxlab.measure.precision import PROBABILITY_SCALE, Precision
 from onnxlab.probe.values import UNREADABLE, RawTensor
 from onnxlab.results import OutputCheck, OutputDetail, OutputVerdict
@@ -32,7 +32,7 @@ def _values(outputs: Outputs, name: str) -> dict[int, Any]:
     return {f: v for f, v in found.items() if not (isinstance(v, RawTensor) and v == UNREADABLE)}
 
 
-def _excuse(found: Difference, ties: list[Ties]) -> Ties | None:
+def _excuse(found: Deviation, ties: list[Ties]) -> Ties | None:
     """Near-ties excuse as much of an output as they could have changed, and no more."""
     share, number = sum(each.share for each in ties), sum(each.number for each in ties)
     if found.share <= min(1, share) + 1e-9 or 0 < found.extra_rows <= number:
@@ -41,7 +41,7 @@ def _excuse(found: Difference, ties: list[Ties]) -> Ties | None:
 
 
 def _judge(
-    name: str, found: dict[int, Difference], references: References, tolerance: float
+    name: str, found: dict[int, Deviation], references: References, tolerance: float
 ) -> OutputDetail:
     wrong = {feed: each for feed, each in found.items() if each.share}
     excuses = {
@@ -75,8 +75,8 @@ def _detail(name: str, got: Outputs, references: References, precision: Precisio
     cpu, expected = _values(references.first, name), _values(references.expected, name)
     floor = PROBABILITY_SCALE if name in references.probabilities else 0
 
-    def compare(one: dict[int, Any], other: dict[int, Any], within: float) -> dict[int, Difference]:
-        allowance = Allowance(within, floor, precision.stepped)
+    def compare(one: dict[int, Any], other: dict[int, Any], within: float) -> dict[int, Deviation]:
+        allowance = Leeway(within, floor, precision.stepped)
         return {f: difference(one[f], other[f], allowance) for f in other if f in one}
 
     if merge(compare(_values(references.second, name), cpu, tolerance / 10).values()).share:

@@ -16,7 +16,7 @@ _MOST_TAIL_SAMPLES = 1000
 
 
 @dataclass(frozen=True)
-class Budget:
+class TimeBudget:
     """Seconds are per cell."""
 
     rounds: int
@@ -30,7 +30,7 @@ class Budget:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ContestBudget(Budget):
+class ContestBudget(TimeBudget):
     """The tail phase is spread over the first `rounds`."""
 
     block_s: float = 0.007
@@ -42,10 +42,10 @@ class ContestBudget(Budget):
     """These are played, if they are needed, however long they take."""
 
 
-BUDGETS: dict[Effort, Budget] = {
-    "quick": Budget(rounds=1, turns=4, round_s=0.5, p99_s=0.15, p90_s=0.5),
-    "normal": Budget(rounds=6, turns=7, round_s=1, p99_s=2, p90_s=5),
-    "thorough": Budget(rounds=19, turns=12, round_s=3, p99_s=60, p90_s=120),
+BUDGETS: dict[Effort, TimeBudget] = {
+    "quick": TimeBudget(rounds=1, turns=4, round_s=0.5, p99_s=0.15, p90_s=0.5),
+    "normal": TimeBudget(rounds=6, turns=7, round_s=1, p99_s=2, p90_s=5),
+    "thorough": TimeBudget(rounds=19, turns=12, round_s=3, p99_s=60, p90_s=120),
 }
 CONTEST_BUDGETS: dict[Effort, ContestBudget] = {
     "quick": ContestBudget(1, 8, 0.5, 0.15, 0.5, looks=(1,), seconds=0, assured_rounds=1),
@@ -91,7 +91,7 @@ class Pace:
         return self.tail_passes * self.pass_s
 
 
-def _tail_samples(latency_s: float, budget: Budget) -> int:
+def _tail_samples(latency_s: float, budget: TimeBudget) -> int:
     affordable = min(_MOST_TAIL_SAMPLES, int(budget.p99_s / latency_s))
     if affordable >= SAMPLES_NEEDED[99]:
         return affordable
@@ -100,7 +100,7 @@ def _tail_samples(latency_s: float, budget: Budget) -> int:
     return 0
 
 
-def pace_for(latency_s: float, load_s: float, budget: Budget, feeds: int = 1) -> Pace:
+def pace_for(latency_s: float, load_s: float, budget: TimeBudget, feeds: int = 1) -> Pace:
     pass_s = feeds * latency_s
     return Pace(
         latency_s=latency_s,

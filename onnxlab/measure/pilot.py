@@ -11,7 +11,7 @@ from onnxlab.hardware.profile import Gpu
 from onnxlab.measure.cells import Setting
 from onnxlab.measure.engines import Engine, engine_for
 from onnxlab.measure.outputs import Outputs, References, check_outputs, wrongly_run
-from onnxlab.measure.pace import Budget, pace_for
+from onnxlab.measure.pace import TimeBudget, pace_for
 from onnxlab.measure.precision import Arithmetic, probabilities
 from onnxlab.measure.progress import Observer
 from onnxlab.measure.rig import Cell, Rig, unfailed
@@ -66,7 +66,7 @@ class Pilot:
     graph: onnx.GraphProto
     arithmetic: Arithmetic
     expected: Outputs
-    budget: Budget
+    budget: TimeBudget
     observer: Observer
     keeps_outputs: bool = False
     builds: dict[Engine, Build] = field(default_factory=dict)

@@ -14,11 +14,11 @@ from onnxlab.inputs.generate import generate
 from onnxlab.inputs.overrides import Given
 from onnxlab.inputs.plan import InputPlan, Scenario
 from onnxlab.inputs.planner import plan_inputs
-from onnxlab.inputs.search import Outcome
+from onnxlab.inputs.search import TrialOutcome
 from onnxlab.measure.rig import Rig
 from onnxlab.measure.runtime_errors import NodeError
 from onnxlab.measure.supervisor import START_TIMEOUT_S, Probe
-from onnxlab.measure.working_copy import LOCALE, Change, name_node, set_locale, write_copy
+from onnxlab.measure.working_copy import LOCALE, NodeEdit, name_node, set_locale, write_copy
 from onnxlab.model.bundle import Bundle
 from onnxlab.probe.ort_mark import is_ort_format
 from onnxlab.probe.values import write_values
@@ -32,7 +32,7 @@ _LOCALE_CHANGED = Notice(
 )
 
 
-FeedTrial = Callable[[Mapping[str, Any]], Outcome]
+FeedTrial = Callable[[Mapping[str, Any]], TrialOutcome]
 
 
 class Trials:
@@ -44,7 +44,7 @@ class Trials:
         self._editable = not is_ort_format(bundle.graph_path)
         self._probe: Probe | None = None
         self._path = rig.model_path
-        self.changes: list[Change] = []
+        self.changes: list[NodeEdit] = []
 
     def close(self) -> None:
         if self._probe:
@@ -75,18 +75,20 @@ class Trials:
             return replace(self._rig, model_path=self._copy_path(set_locale))
         return self._rig
 
-    def run_feed(self, feed: Mapping[str, Any]) -> Outcome:
+    def run_feed(self, feed: Mapping[str, Any]) -> TrialOutcome:
         write_values(path := self._rig.bounds.folder / "trial", [dict(feed)])
         try:
-            return Outcome(flaws=self.open().ask("trial", path=str(path))["flaws"])
+            return TrialOutcome(flaws=self.open().ask("trial", path=str(path))["flaws"])
         except NodeError as error:
             if not error.node and self._change(name_node):
                 return self.run_feed(feed)
-            return Outcome(error.said or error.message, error.node)
+            return TrialOutcome(error.said or error.message, error.node)
         except MeasureError as error:
-            return Outcome(error.message, host_limit=error.code in ("timeout", "out_of_memory"))
+            return TrialOutcome(
+                error.message, host_limit=error.code in ("timeout", "out_of_memory")
+            )
 
-    def _change(self, change: Change) -> bool:
+    def _change(self, change: NodeEdit) -> bool:
         if change in self.changes or not self._editable:
             return False
         self.close()
@@ -95,7 +97,7 @@ class Trials:
         write_copy(self._bundle, self._path.parent, self.changes)
         return True
 
-    def _copy_path(self, change: Change) -> Path:
+    def _copy_path(self, change: NodeEdit) -> Path:
         return self._rig.bounds.folder / change.__name__ / self._bundle.manifest.graph
 
 
@@ -128,11 +130,11 @@ def plan_job(
         if trials is None:  # Another provider may load it. If none does, each cell says why.
             return plan_inputs(model, points), replace(rig, reference=rig.host.working[0])
 
-        def trial(scenario: Scenario, real: Mapping[str, Any]) -> Outcome:
+        def trial(scenario: Scenario, real: Mapping[str, Any]) -> TrialOutcome:
             try:
                 feed = generate(scenario, real)
             except TooLargeError as error:
-                return Outcome(error.message, host_limit=True)
+                return TrialOutcome(error.message, host_limit=True)
             outcome = trials.run_feed(feed)
             if also and not outcome.error and (theirs := also(feed)).error:
                 return replace(theirs, node="")  # Its nodes are not this graph's.

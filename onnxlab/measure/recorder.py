@@ -11,7 +11,7 @@ from typing import Any
 import onnx
 
 from onnxlab.errors import MeasureError
-from onnxlab.explain.documents import Timed
+from onnxlab.explain.documents import TimedParts
 from onnxlab.explain.events import read_inferences
 from onnxlab.explain.marks import Marks, OwnNames, marked
 from onnxlab.explain.recording import Recording
@@ -29,7 +29,7 @@ from onnxlab.probe.values import read_values, write_values
 from onnxlab.providers import reported_name
 
 OPTIMIZED = "optimized.onnx"
-_TIMED: dict[str, Timed] = {
+_TIMED: dict[str, TimedParts] = {
     **dict.fromkeys(["cpu", "xnnpack", "acl", "armnn"], "kernels"),
     **dict.fromkeys(["cuda", "rocm", "webgpu", "dml", "cann"], "launches"),
 }

@@ -13,7 +13,7 @@ from onnxlab.model.graph import all_nodes
 
 LOCALE = "C.UTF-8"
 
-Change = Callable[[onnx.NodeProto], None]
+NodeEdit = Callable[[onnx.NodeProto], None]
 
 
 def name_node(node: onnx.NodeProto) -> None:
@@ -45,7 +45,7 @@ def write_edited(
     return folder / bundle.manifest.graph
 
 
-def write_copy(bundle: Bundle, folder: Path, changes: list[Change]) -> Path:
+def write_copy(bundle: Bundle, folder: Path, changes: list[NodeEdit]) -> Path:
     def edit(model: onnx.ModelProto) -> onnx.ModelProto:
         for node in all_nodes(model):
             for change in changes:

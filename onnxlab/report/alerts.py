@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 from urllib.parse import quote
 
-from onnxlab.alerts import Alert, AlertPage, AlertSummary, ChannelList, Finding, Step
+from onnxlab.alerts import Alert, AlertFinding, AlertPage, AlertSummary, ChannelList, Stamp
 from onnxlab.hardware.profile import HostProfile
 from onnxlab.report.causes import cause_text, rest_text
 from onnxlab.report.listings import local_time, plain_table
@@ -22,7 +22,7 @@ class Passage(NamedTuple):
     link: str = ""
 
 
-def change(finding: Finding) -> str:
+def change(finding: AlertFinding) -> str:
     if finding.change_pct is None:
         return ""
     low, high = finding.change_low_pct, finding.change_high_pct
@@ -45,7 +45,7 @@ def _link(url: str | None) -> str:
     return quote(url or "", safe=":/%")
 
 
-def _step(what: str, step: Step) -> str:
+def _step(what: str, step: Stamp) -> str:
     by = f" by {step.by}" if step.by else ""
     return f"{what.capitalize()}{by}{': ' if step.reason else '.'}{step.reason}"
 

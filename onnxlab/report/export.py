@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Iterator
 
-from onnxlab.export.documents import Contender, Export, Race, SizeCheck
+from onnxlab.export.documents import Export, Race, Racer, SizeCheck
 from onnxlab.inputs.plan import shape_text
 from onnxlab.model.signature import Declared
 from onnxlab.report import outputs, wording
@@ -44,7 +44,7 @@ def _check_remarks(found: Export) -> Iterator[Line]:
         yield line(f"{text}{made.tolerance:g} for {made.precision}.", "quiet")
 
 
-def _race_row(contender: Contender) -> Row:
+def _race_row(contender: Racer) -> Row:
     name = printable(f"{_NAMES[contender.id]} {contender.version}, {contender.mode}")
     if not (latency := contender.latency_ms):
         return Row([name, *[ABSENT] * 4], "error")

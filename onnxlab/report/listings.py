@@ -57,7 +57,7 @@ def runs_section(page: RunPage) -> Section:
             run.id,
             run.kind,
             run.state,
-            run.outcome or "",
+            run.outcome or "nothing measured" * run.nothing_measured,
             run.name or "",
             run.model.file_name,
             local_time(run.created_at),

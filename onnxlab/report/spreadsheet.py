@@ -18,7 +18,7 @@ _OF_GPU = ["memory_mb", "power_w", "energy_mj", "temperature_c"]
 _OF_SAMPLES = ["shapes_vary", "real_samples"]
 _COSTS = ["throughput_per_s", "load_ms", "first_inference_ms", "cpu_ms", "peak_memory_mb"]
 _OF_COMPARISON = ["verdict", "change_pct", "change_low_pct", "change_high_pct"]
-_OF_FINALIST = ["standing", "on_front", "batch", "items_per_s", "cost_per_million"]
+_OF_FINALIST = ["fitness", "on_front", "batch", "items_per_s", "cost_per_million"]
 _PREFIXES = {
     ("latency_p50", None): "",
     ("latency_p50", "base"): "",

@@ -11,7 +11,7 @@ from onnxlab.results import Comparison, Metric, Result
 from onnxlab.runs import Job, Run
 from onnxlab.spec import Objective
 from onnxlab.stats.verdicts import DRIFT_BETWEEN_RUNS
-from onnxlab.tune.documents import Configuration, Finalist, Standing, Tuning
+from onnxlab.tune.documents import Appraisal, Finalist, Fitness, Tuning
 from onnxlab.tune.recommendation import Winner, best_of, memory_mb, winners
 
 _METRICS: dict[Objective, tuple[Metric, str]] = {
@@ -22,7 +22,7 @@ _METRICS: dict[Objective, tuple[Metric, str]] = {
 }
 _NARROW_PCT = 10
 _CLOSE = {"same": "tie", "inconclusive": "undecided"}
-_STANDINGS: dict[Standing, tuple[str, Tone]] = {
+_FITNESS: dict[Fitness, tuple[str, Tone]] = {
     "fit": ("", "plain"),
     "unsure": ("may miss a budget", "warning"),
     "over_budget": ("over budget", "warning"),
@@ -39,7 +39,7 @@ class Entry:
     """With the defaults, in what the objective counts."""
 
 
-def name_of(configuration: Configuration) -> str:
+def name_of(configuration: Appraisal) -> str:
     return printable(", ".join(configuration.changes) or "the defaults")
 
 
@@ -67,7 +67,7 @@ def _figures(finalist: Finalist, result: Result, objective: Objective) -> str:
 
 def _unbeaten(found: list[Entry], figures: str, counts: str) -> Line:
     """A tie is an answer, and a final that could not tell is not."""
-    fit = ((each, each.comparison) for each in found if each.finalist.standing == "fit")
+    fit = ((each, each.comparison) for each in found if each.finalist.fitness == "fit")
     undecided = [(each, c) for each, c in fit if c and c.verdict == "inconclusive"]
     gain = max((-(c.change_low_pct or 0) for _, c in undecided), default=0)
     if not undecided or gain <= undecided[0][1].threshold_pct:
@@ -108,7 +108,7 @@ def finding(run: Run, tuning: Tuning) -> Line:
     elif tuning.outcome == "needed":
         why = f"The defaults will not do: {defaults.why.rstrip('.')}."
         said = line(f"Use {name_of(best.finalist)}: {figures}. {why}", "best")
-    if best.finalist.standing == "fit":
+    if best.finalist.fitness == "fit":
         return said
     return line(f"{said.text} For the recommended one, {best.finalist.why}.", "warning")
 
@@ -122,7 +122,7 @@ def _pools(ranked: list[Winner], best: Winner | None) -> Iterator[Table | list[L
         why_not = "EMULATED" if result.emulated else "no price" if each.score is None else ""
         cells = [printable(result.host), name_of(finalist)]
         cells += map(figure, [*numbers, finalist.cost_per_million])
-        cells.append(why_not or _STANDINGS[finalist.standing][0] or ABSENT)
+        cells.append(why_not or _FITNESS[finalist.fitness][0] or ABSENT)
         rows.append(Row(cells, "best" if best and each.job is best.job else "plain"))
     header = ["host", "its best", "p50 ms", "items/s", "peak MiB", "cost per million", "note"]
     yield filled(Table(header, rows, frozenset({0, 1, 6})))
@@ -167,7 +167,7 @@ def answer(run: Run) -> list[Section]:
 
 def _row(entry: Entry, tuning: Tuning) -> Row:
     finalist, result, compared = entry.finalist, entry.result, entry.comparison
-    latency, (standing, tone) = result.latency_ms, _STANDINGS[finalist.standing]
+    latency, (fitness, tone) = result.latency_ms, _FITNESS[finalist.fitness]
     per_item = tuning.objective in ("throughput", "cost")
     versus = (
         [wording.change(compared.change_pct), wording.change_interval(compared)] if compared else []
@@ -175,7 +175,7 @@ def _row(entry: Entry, tuning: Tuning) -> Row:
     numbers = [latency.p50, latency.p99] if latency else [None, None]
     numbers += [finalist.items_per_s if per_item else None, finalist.cost_per_million]
     notes = [
-        standing,
+        fitness,
         "front" * finalist.on_front,
         _CLOSE.get(compared.verdict, "") if compared else "",
     ]
@@ -203,7 +203,7 @@ def _remarks(found: list[Entry], tuning: Tuning) -> Iterator[Line]:
         result, name = each.result, name_of(each.finalist)
         if why := each.finalist.why:
             hint = result.error.hint if result.error else ""
-            yield line(f"{name}: {why.rstrip('.')}. {hint}", _STANDINGS[each.finalist.standing][1])
+            yield line(f"{name}: {why.rstrip('.')}. {hint}", _FITNESS[each.finalist.fitness][1])
         if result.outputs and result.id in (tuning.winner, tuning.defaults):
             yield from (line(f"{name}: {t}", tone) for t, tone in outputs.remarks(result.outputs))
     warned = (
@@ -240,7 +240,7 @@ def _trials(tuning: Tuning) -> Section:
         Row(
             [
                 *(name_of(each), str(each.rounds), figure(each.p50_ms), figure(each.memory_mb)),
-                _STANDINGS[each.standing][0] or ABSENT,
+                _FITNESS[each.fitness][0] or ABSENT,
             ],
             "quiet",
         )

@@ -23,7 +23,7 @@ def _is_text(array: np.ndarray) -> bool:
 
 
 @dataclass(frozen=True)
-class Fitting:
+class SampleFitter:
     declared: Declared
     file: str
     is_input: bool

@@ -26,7 +26,7 @@ from onnxlab.measure.supervisor import Bounds, Probe
 from onnxlab.probe.values import write_values
 from onnxlab.providers import CPU, NVIDIA
 from onnxlab.survey import trials
-from onnxlab.survey.trials import Trial
+from onnxlab.survey.trials import PeakTrial
 
 MOST_SECONDS = 19
 _TRIAL_S = 0.008
@@ -72,7 +72,7 @@ class _Calibrator:
         self._probe = self._probe or Probe(self._runtime.python, self._bounds)
         return self._probe.ask(command, left_s, **arguments)
 
-    def _load(self, trial: Trial, threads: int) -> None:
+    def _load(self, trial: PeakTrial, threads: int) -> None:
         provider, folder = self._provider, self._bounds.folder
         setting = Setting(
             runtime=self._runtime.info.name,
@@ -96,7 +96,7 @@ class _Calibrator:
         self.waited.append(timing["waited"])
         return list(timing["latencies_ns"])
 
-    def _attempt(self, trial: Trial, threads: int, figure: str | int) -> int | None:
+    def _attempt(self, trial: PeakTrial, threads: int, figure: str | int) -> int | None:
         """Its shortest time. None if the provider does not run it."""
         try:
             self._load(trial, threads)

@@ -6,7 +6,7 @@ from typing import Any
 
 import onnx
 
-from onnxlab.explain.work import Arithmetic
+from onnxlab.explain.work import PeakKind
 from onnxlab.spec import Level
 from onnxlab.survey.builder import Builder
 
@@ -17,7 +17,7 @@ _FEWEST_LINKS, _MOST_LINKS = 4, 96
 
 
 @dataclass(frozen=True)
-class Trial:
+class PeakTrial:
     model: onnx.ModelProto
     feed: dict[str, Any]
     amount: int
@@ -25,30 +25,30 @@ class Trial:
     level: Level = "all"
 
 
-def _matmul(scale: int) -> Trial:
+def _matmul(scale: int) -> PeakTrial:
     b, rows = Builder(), 384 * scale
     y = b("MatMul", b.input(rows, _WIDTH), b.weight(_WIDTH, _WIDTH, fan_in=_WIDTH))
-    return Trial(b.model(y), b.feed, rows * _WIDTH**2)
+    return PeakTrial(b.model(y), b.feed, rows * _WIDTH**2)
 
 
-def _conv(scale: int) -> Trial:
+def _conv(scale: int) -> PeakTrial:
     b, taps = Builder(), 9 * _CHANNELS
     x = b.input(2 * scale, _CHANNELS, _SIDE + 2, _SIDE + 2)
     y = b("Conv", x, b.weight(_CHANNELS, _CHANNELS, 3, 3, fan_in=taps))
-    return Trial(b.model(y), b.feed, 2 * scale * _SIDE**2 * _CHANNELS * taps)
+    return PeakTrial(b.model(y), b.feed, 2 * scale * _SIDE**2 * _CHANNELS * taps)
 
 
-def _integer_matmul(weights: str) -> Callable[[int], Trial]:
-    def trial(scale: int) -> Trial:
+def _integer_matmul(weights: str) -> Callable[[int], PeakTrial]:
+    def trial(scale: int) -> PeakTrial:
         b, rows = Builder(), 768 * scale
         x = b.input(rows, _WIDTH, dtype="uint8")
         y = b("MatMulInteger", x, b.integers(_WIDTH, _WIDTH, dtype=weights))
-        return Trial(b.model(y, "int32"), b.feed, rows * _WIDTH**2)
+        return PeakTrial(b.model(y, "int32"), b.feed, rows * _WIDTH**2)
 
     return trial
 
 
-def _integer_conv(scale: int) -> Trial:
+def _integer_conv(scale: int) -> PeakTrial:
     """As quantizers write it, since accelerators take no other form."""
     b, channels = Builder(), 2 * _CHANNELS
     step, signed, zero = b.constant(0.05), b.constant(0, "int8"), b.constant(128, "uint8")
@@ -60,10 +60,10 @@ def _integer_conv(scale: int) -> Trial:
     )
     w = b("DequantizeLinear", b.integers(channels, channels, 3, 3), b.constant(0.001), signed)
     y = b("QuantizeLinear", b("Conv", x, w), step, zero)
-    return Trial(b.model(y, "uint8"), b.feed, scale * _SIDE**2 * 9 * channels**2)
+    return PeakTrial(b.model(y, "uint8"), b.feed, scale * _SIDE**2 * 9 * channels**2)
 
 
-COMPUTE: list[tuple[Arithmetic, Callable[[int], Trial]]] = [
+COMPUTE: list[tuple[PeakKind, Callable[[int], PeakTrial]]] = [
     ("fp32", _matmul),
     ("int8", _integer_conv),
     ("fp32", _conv),
@@ -73,7 +73,7 @@ COMPUTE: list[tuple[Arithmetic, Callable[[int], Trial]]] = [
 """Each takes a factor for its size."""
 
 
-def _chain(size: int, operator: str, operands: int) -> Trial:
+def _chain(size: int, operator: str, operands: int) -> PeakTrial:
     """Many kernels in a row, so that the call from Python hardly counts. Each reads and writes
     `size` bytes in all, which are made inside the graph."""
     b, rows = Builder(), max(1, size // operands // 4 // _ROW)
@@ -87,17 +87,17 @@ def _chain(size: int, operator: str, operands: int) -> Trial:
             y = b(operator, y, *others, **({"axis": 0} if operator == "Concat" else {}))
     y = b("Gather", y, b.constant(0, "int64"), axis=1)
     tensors = links * operands + 1 + len(others)
-    return Trial(b.model(y), b.feed, tensors * rows * _ROW * 4, "disable")
+    return PeakTrial(b.model(y), b.feed, tensors * rows * _ROW * 4, "disable")
 
 
-def streams(size: int) -> list[Trial]:
+def streams(size: int) -> list[PeakTrial]:
     """Memory has a speed of its own for updating in place, reading, copying and combining."""
     kinds = [("Relu", 2), ("GlobalMaxPool", 1), ("Concat", 2), ("Add", 3)]
     return [_chain(size, operator, operands) for operator, operands in kinds]
 
 
-def one_stream(size: int) -> Trial:
+def one_stream(size: int) -> PeakTrial:
     """For a provider that might compile a chain into one pass."""
     b = Builder()
     y = b("Relu", b.input(size // 8 // _ROW, _ROW))
-    return Trial(b.model(y), b.feed, size)
+    return PeakTrial(b.model(y), b.feed, size)

@@ -8,19 +8,19 @@ from dataclasses import dataclass, field
 
 from onnxlab.measure.drift import drift_between
 from onnxlab.measure.entrant import Entrant
-from onnxlab.measure.pace import Budget
+from onnxlab.measure.pace import TimeBudget
 from onnxlab.measure.progress import Observer
 from onnxlab.measure.rig import Cell
 from onnxlab.results import Drift
 from onnxlab.spec import VariantKind, tightest
 from onnxlab.stats import figures
 from onnxlab.stats.intervals import Estimate, geometric_mean
-from onnxlab.tune.documents import Goal, Standing
+from onnxlab.tune.documents import Fitness, Goal
 from onnxlab.tune.space import Choice, Space
 
 _TAIL = 0.95
 """The search has too few samples for p99, and leaves the rest to the final."""
-_SEVERITY: dict[Standing, float] = {"over_budget": 1e4, "wrong": 1e20, "failed": math.inf}
+_SEVERITY: dict[Fitness, float] = {"over_budget": 1e4, "wrong": 1e20, "failed": math.inf}
 _STEEPNESS = 8
 """Among those over a budget, getting nearer to it matters far more than the objective."""
 
@@ -77,7 +77,7 @@ class Contender:
         return max(shares, default=0)
 
     @property
-    def standing(self) -> Standing:
+    def fitness(self) -> Fitness:
         if self.cell.error:
             return "failed"
         if self.cell.outputs.verdict == "mismatch":
@@ -86,7 +86,7 @@ class Contender:
 
     @property
     def penalty(self) -> float:
-        severity = _SEVERITY.get(self.standing, 1) * (1e8 if self.inexact else 1)
+        severity = _SEVERITY.get(self.fitness, 1) * (1e8 if self.inexact else 1)
         return severity * max(1, self.excess) ** _STEEPNESS
 
     @property
@@ -133,7 +133,7 @@ class Field:
 
     space: Space
     entrants: Mapping[VariantKind | None, Entrant]
-    budget: Budget
+    budget: TimeBudget
     observer: Observer
     known: dict[Choice, Contender] = field(default_factory=dict)
     _originals: dict[int, Cell] = field(default_factory=dict)

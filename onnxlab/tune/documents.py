@@ -9,10 +9,10 @@ from onnxlab.document import Document, Notice
 from onnxlab.errors import InputError
 from onnxlab.spec import Budget, Level, Objective, Spec, VariantKind
 
-Outcome = Literal["better", "defaults", "needed", "none"]
+TuningOutcome = Literal["better", "defaults", "needed", "none"]
 """`better`: the winner beat the defaults. `defaults`: nothing was shown to. `needed`: the defaults
 are wrong or miss a budget, and the winner does not. `none`: nothing can be recommended."""
-Standing = Literal["fit", "unsure", "over_budget", "wrong", "failed"]
+Fitness = Literal["fit", "unsure", "over_budget", "wrong", "failed"]
 """`unsure`: the samples leave open whether it keeps a budget."""
 
 
@@ -45,17 +45,17 @@ class Goal(Document):
         )
 
 
-class Configuration(Document):
+class Appraisal(Document):
     changes: list[str]
     """From the defaults, in words."""
     batch: int = 1
     """Items in one inference. It is 1 unless the objective is throughput or cost."""
-    standing: Standing
+    fitness: Fitness
     why: str = ""
     """Unless it is fit."""
 
 
-class Trial(Configuration):
+class Trial(Appraisal):
     """What the search saw of a configuration. Its figures are too rough to report as results."""
 
     runtime: str
@@ -66,7 +66,7 @@ class Trial(Configuration):
     memory_mb: float | None = None
 
 
-class Finalist(Configuration):
+class Finalist(Appraisal):
     """Measured afresh, interleaved with the defaults."""
 
     result: str
@@ -80,7 +80,7 @@ class Finalist(Configuration):
 
 class Tuning(Document):
     objective: Objective
-    outcome: Outcome
+    outcome: TuningOutcome
     winner: str | None
     defaults: str
     """Both are ids of results."""

@@ -16,7 +16,7 @@ from onnxlab.stats.intervals import Estimate
 from onnxlab.stats.sequential import is_settled
 from onnxlab.stats.verdicts import comparison_of, judge
 from onnxlab.tune.contenders import Contender
-from onnxlab.tune.documents import Outcome, Standing
+from onnxlab.tune.documents import Fitness, TuningOutcome
 from onnxlab.tune.front import pareto_front
 
 _MOST_FAVOURITES = 3
@@ -30,7 +30,7 @@ def pick_finalists(
 ) -> list[Contender]:
     """The defaults, the favourites, the search's front, and each variant at its best."""
     ranked = sorted((each for each in everyone if each.figures), key=lambda each: each.cost)
-    ranked = [each for each in ranked if each.standing not in ("wrong", "failed")]
+    ranked = [each for each in ranked if each.fitness not in ("wrong", "failed")]
     close = [each for each in ranked if each.cost <= _CLOSE * ranked[0].cost]
     close.sort(key=lambda each: each not in bests)
     favourites = close[:_MOST_FAVOURITES]
@@ -45,11 +45,11 @@ def pick_finalists(
     return [*dict.fromkeys(chosen)]
 
 
-def standing_of(contender: Contender, result: Result) -> tuple[Standing, str]:
+def fitness_of(contender: Contender, result: Result) -> tuple[Fitness, str]:
     """By the final's own figures, with their intervals."""
     if result.error:
         return "failed", result.error.message
-    if contender.standing == "wrong":
+    if contender.fitness == "wrong":
         return "wrong", "its outputs are wrong"
     held = [hold(result, key, limit) for key, limit in contender.limits().items()]
     over = [text for state, text in held if state == "over"]
@@ -78,18 +78,18 @@ class Final:
         return [each for each in self.finalists if not each.cell.error]
 
     def _eligible(self) -> list[Contender]:
-        standings = {each: standing_of(each, self.result_of(each))[0] for each in self.finalists}
-        fit, unsure = ([c for c in standings if standings[c] == s] for s in ("fit", "unsure"))
+        fitness = {each: fitness_of(each, self.result_of(each))[0] for each in self.finalists}
+        fit, unsure = ([c for c in fitness if fitness[c] == s] for s in ("fit", "unsure"))
         return fit or unsure
 
     def _over(self, contender: Contender, base: Contender) -> Estimate:
         return contender.score_over(base, self.confidence)[0]
 
-    def decide(self) -> tuple[Contender | None, Outcome]:
+    def decide(self) -> tuple[Contender | None, TuningOutcome]:
         defaults, eligible = self.finalists[0], self._eligible()
         if not eligible:
             return None, "none"
-        outcome: Outcome = "better" if defaults in eligible else "needed"
+        outcome: TuningOutcome = "better" if defaults in eligible else "needed"
         if outcome == "better":
             verdicts = {c: judge(self._over(c, defaults), self.threshold_pct) for c in eligible}
             eligible = [each for each in eligible if verdicts[each] == "faster"]

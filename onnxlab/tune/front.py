@@ -22,7 +22,7 @@ def pareto_front(best_first: Iterable[Contender]) -> list[Contender]:
     """Of those that are alike, the first stands for all."""
     kept: list[Contender] = []
     for each in best_first:
-        correct = each.figures and each.standing not in ("wrong", "failed")
+        correct = each.figures and each.fitness not in ("wrong", "failed")
         if correct and not any(_covers(other, each) for other in kept):
             kept = [*(other for other in kept if not _covers(each, other)), each]
     return kept

@@ -15,7 +15,7 @@ from onnxlab.measure.cells import Order
 from onnxlab.measure.entrant import Entrant
 from onnxlab.measure.explaining import explain_job
 from onnxlab.measure.feeds import Feeds
-from onnxlab.measure.pace import P99_FOR_A_BUDGET_S, Budget, ContestBudget
+from onnxlab.measure.pace import P99_FOR_A_BUDGET_S, ContestBudget, TimeBudget
 from onnxlab.measure.progress import Observer
 from onnxlab.measure.rig import Rig
 from onnxlab.measure.summary import measurement_of
@@ -30,17 +30,17 @@ from onnxlab.stats.sequential import LOOKS, confidence_for
 from onnxlab.tune.batches import are_given, ladder, sizes
 from onnxlab.tune.contenders import Contender, Field
 from onnxlab.tune.documents import Finalist, Goal, Trial, Tuning, several_shapes
-from onnxlab.tune.final import Final, pick_finalists, standing_of
+from onnxlab.tune.final import Final, fitness_of, pick_finalists
 from onnxlab.tune.front import pareto_front
 from onnxlab.tune.knobs import APPROXIMATE_GELU
 from onnxlab.tune.racing import Course
 from onnxlab.tune.search import Search
 from onnxlab.tune.space import Choice, Space
 
-SEARCH_BUDGETS: dict[Effort, Budget] = {
-    "quick": Budget(rounds=2, turns=4, round_s=0.15, p99_s=0, p90_s=0, block_s=0.007),
-    "normal": Budget(rounds=4, turns=7, round_s=0.25, p99_s=0, p90_s=0, block_s=0.007),
-    "thorough": Budget(rounds=9, turns=14, round_s=1, p99_s=0, p90_s=0, block_s=0.007),
+SEARCH_BUDGETS: dict[Effort, TimeBudget] = {
+    "quick": TimeBudget(rounds=2, turns=4, round_s=0.15, p99_s=0, p90_s=0, block_s=0.007),
+    "normal": TimeBudget(rounds=4, turns=7, round_s=0.25, p99_s=0, p90_s=0, block_s=0.007),
+    "thorough": TimeBudget(rounds=9, turns=14, round_s=1, p99_s=0, p90_s=0, block_s=0.007),
 }
 FINAL_BUDGETS: dict[Effort, ContestBudget] = {
     "quick": ContestBudget(4, 6, 0.3, 0.15, 0.5, looks=(4, 6, 9), seconds=10, assured_rounds=4),
@@ -117,7 +117,7 @@ def _trial(each: Contender, space: Space) -> Trial:
     return Trial(
         changes=space.changes(each.choice),
         batch=each.batch,
-        standing=each.standing,
+        fitness=each.fitness,
         why=why,
         runtime=each.cell.setting.runtime,
         provider=each.cell.setting.provider,
@@ -134,13 +134,13 @@ def _finalists(
     front, price = pareto_front(best_first), space.goal.hourly_price
     for each in best_first:
         result = results[each]
-        standing, why = standing_of(each, result)
+        fitness, why = fitness_of(each, result)
         per_s = 1000 * each.batch / result.latency_ms.p50 if result.latency_ms else None
         yield Finalist(
             result=result.id,
             changes=space.changes(each.choice),
             batch=each.batch,
-            standing=standing,
+            fitness=fitness,
             why=why,
             on_front=each in front,
             items_per_s=per_s,

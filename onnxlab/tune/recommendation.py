@@ -44,7 +44,7 @@ def _winners(run: Run) -> Iterator[Winner]:
 def winners(run: Run) -> list[Winner]:
     """The best first. One that surely keeps the budgets comes before one that may."""
     return sorted(
-        _winners(run), key=lambda w: (w.score is None, w.finalist.standing != "fit", w.score or 0)
+        _winners(run), key=lambda w: (w.score is None, w.finalist.fitness != "fit", w.score or 0)
     )
 
 

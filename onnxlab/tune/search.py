@@ -63,7 +63,7 @@ class Search:
             untried = (each for each in choices if each not in self.field.known)
             worthy = (each for each in untried if hopeless.isdisjoint(each.turns))
             tried = self.field.enter(filter(self.is_possible, worthy))
-            correct = [each for each in tried if each.standing not in ("wrong", "failed")]
+            correct = [each for each in tried if each.fitness not in ("wrong", "failed")]
             if number and not correct:
                 break
             best = self.course.race(f"tuning {provider}, pass {number + 1}", anchor, correct)

@@ -20,6 +20,11 @@ def test_what_is_new_has_been_recorded(facts):
     assert sorted(current - recorded) == [], "Run `make contract`."
 
 
+def test_no_two_documents_share_a_name():
+    """FastAPI would name them after their modules, and so would a client that is generated."""
+    assert [name for name in surface.openapi()["components"]["schemas"] if "__" in name] == []
+
+
 @pytest.mark.parametrize(
     "break_it",
     [

@@ -8,7 +8,7 @@ from onnxlab.inputs.formulas import evaluate
 from onnxlab.inputs.generate import generate
 from onnxlab.inputs.overrides import sweep
 from onnxlab.inputs.planner import plan_inputs
-from onnxlab.inputs.search import Outcome
+from onnxlab.inputs.search import TrialOutcome
 from onnxlab.model.graph import signature
 from tests import graphs
 from tests.planning import only, shapes
@@ -93,7 +93,7 @@ def test_a_search_does_not_grow_the_inputs_without_bound():
 
     def refuse(scenario, real):
         tried.append(scenario.elements)
-        return Outcome("224 is not 2000 or 900")
+        return TrialOutcome("224 is not 2000 or 900")
 
     plan_inputs(model, sweep(signature(model), {}, {}), refuse)
     assert 3 * 900 * 900 <= max(tried) <= 2**22

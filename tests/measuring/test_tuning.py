@@ -107,7 +107,7 @@ def test_wrong_outputs_are_never_recommended_however_fast(host, dense, script_ti
     run = tune_on(host, dense, **NARROW)
     assert (tuning(run).outcome, run.recommended.level) == ("needed", "basic")
     assert "The defaults will not do: its outputs are wrong" in render(run, "text")
-    assert not any(each.on_front for each in tuning(run).finalists if each.standing == "wrong")
+    assert not any(each.on_front for each in tuning(run).finalists if each.fitness == "wrong")
 
 
 def test_the_batch_grows_as_far_as_the_budget_lets_it(host, dense, script_times):

@@ -176,6 +176,33 @@ def test_compare_takes_configurations_from_their_samples_and_hosts_at_their_best
 
 
 @only_sqlite
+def test_a_run_that_measured_nothing_is_not_listed_as_done(
+    api, new_worker, bench, submit, dense, table, page
+):
+    bench(worker := new_worker(name="big"), all=1)
+    broken = submit("{}", dense).json()["id"]
+    (result,) = worker.measurement.results
+    error = Notice(code="load_failed", message="It does not load.")
+    changes = {"id": "f" * 32, "state": "failed", "latency_ms": None, "error": error}
+    worker.measurement.results = [result.model_copy(update=changes)]
+    worker.complete(worker.take()).raise_for_status()
+    assert [run["nothing_measured"] for run in api.get("/runs").json()["runs"]] == [True, False]
+    assert api.get(f"/runs/{broken}").json()["nothing_measured"]
+    assert [row["state"] for row in table("/runs", "runs")] == ["nothing measured", "done"]
+    assert "nothing measured" in page(f"/runs/{broken}").text
+
+
+def test_settings_warn_before_the_last_admin_token_is_revoked(api, page):
+    def add_admin():
+        token = api.post("/tokens", json={"role": "admin"}).raise_for_status().json()["token"]
+        api.headers["Authorization"] = f"Bearer {token}"
+
+    add_admin()
+    assert "last admin token" in page("/settings").text
+    add_admin()
+    assert "last admin token" not in page("/settings").text
+
+
 def test_tables_sort_by_their_urls_and_export_names_as_text(
     new_worker, bench, table, page, tmp_path
 ):

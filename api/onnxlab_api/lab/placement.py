@@ -73,7 +73,7 @@ def pool_price(session: Session, project_id: int, pool: str | None) -> float | N
     return min((row.hourly_price for row in alike if row.hourly_price), default=None)
 
 
-class Share(NamedTuple):
+class JobShare(NamedTuple):
     """A job to be."""
 
     pool: str | None
@@ -111,7 +111,7 @@ def fan_out(hosts: list[Candidate], project_id: int, spec: Spec) -> dict[str | N
 
 def fan_out_gate(
     hosts: list[Candidate], project_id: int, spec: Spec, *, offline_too: bool, patient: bool
-) -> list[Share]:
+) -> list[JobShare]:
     """`offline_too`: with no target, every pool is required, whoever is awake. `patient`: a target
     that no host matches gets a job, which fails if none comes."""
     hosts = [host for host in hosts if host.serves(project_id)]
@@ -127,8 +127,8 @@ def fan_out_gate(
             message = "Every host is advisory, so none could decide the gate."
             raise InputError("no_required_host", message, "Name a required one with --on.")
     required = _by_pool(chosen, spec, spec.on)
-    shares = [Share(pool, wants) for pool, wants in required.items()]
-    shares += [Share(None, Wants(on=[target])) for target in unmatched]
+    shares = [JobShare(pool, wants) for pool, wants in required.items()]
+    shares += [JobShare(None, Wants(on=[target])) for target in unmatched]
     awake = [host for host in advisers if host.available and host.row.pool not in required]
-    advisory = [Share(*each, True) for each in _by_pool(awake, spec, spec.advisory).items()]
-    return (shares or [Share(None, Wants())]) + advisory
+    advisory = [JobShare(*each, True) for each in _by_pool(awake, spec, spec.advisory).items()]
+    return (shares or [JobShare(None, Wants())]) + advisory

@@ -52,6 +52,13 @@ async def wait_for_run(lab: Lab, project_id: int, run_id: str, wait_s: float) ->
     return await asyncio.to_thread(get_run, lab, project_id, run_id)
 
 
+def _with_figures(session: Session, run_ids: Collection[str]) -> set[str]:
+    results = select(ResultRow.id).join(ResultRow.attempt).join(AttemptRow.job)
+    results = results.where(JobRow.run_id == RunRow.id, ResultRow.state == "ok")
+    query = select(RunRow.id).where(RunRow.id.in_(run_ids), results.exists())
+    return set(session.scalars(query)) if run_ids else set()
+
+
 def list_runs(
     lab: Lab,
     project_id: int,
@@ -71,6 +78,9 @@ def list_runs(
             last = find_run(session, project_id, before)
             query = query.where(tuple_(RunRow.created_at, RunRow.id) < (last.created_at, last.id))
         runs = [documents.run_summary(row) for row in session.scalars(query)]
+        measured = _with_figures(session, [run.id for run in runs if run.state == "done"])
+    for run in runs:
+        run.nothing_measured = run.state == "done" and run.id not in measured
     return RunPage(runs=runs[:limit], next=runs[limit - 1].id if len(runs) > limit else None)
 
 

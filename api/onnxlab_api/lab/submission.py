@@ -21,7 +21,7 @@ from onnxlab_api.lab import documents, events, files, samples
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.lab.dispatch import dispatching
 from onnxlab_api.lab.models import find_model
-from onnxlab_api.lab.placement import Share, candidates, fan_out, fan_out_gate, pool_price
+from onnxlab_api.lab.placement import JobShare, candidates, fan_out, fan_out_gate, pool_price
 from onnxlab_db.database import now
 from onnxlab_db.tables import JobRow, ModelRow, RivalRow, RunRow
 
@@ -57,7 +57,7 @@ def _jobs(session: Session, request: Request) -> list[JobRow]:
         gate = {"offline_too": request.kind == "check", "patient": request.awaits_unknown_hosts}
         shares = fan_out_gate(hosts, project_id, spec, **gate)
     else:
-        shares = [Share(*each) for each in fan_out(hosts, project_id, spec).items()]
+        shares = [JobShare(*each) for each in fan_out(hosts, project_id, spec).items()]
     for pool, wants, advisory in shares:
         served = any(host.available and host.fits(project_id, pool, wants) for host in hosts)
         job = JobRow(pool=pool, wants=wants.model_dump(), state="queued", advisory=advisory)

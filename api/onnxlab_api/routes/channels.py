@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter, Response
 
-from onnxlab.alerts import ChannelList, IssuedChannel, NewChannel, Trial
+from onnxlab.alerts import ChannelCheck, ChannelList, IssuedChannel, NewChannel
 from onnxlab_api.lab.alerts import channels
 from onnxlab_api.routes.dependencies import Admin, TheLab
 
@@ -28,6 +28,6 @@ def remove_channel(lab: TheLab, caller: Admin, name: str) -> None:
 
 
 @router.post("/{name}/test")
-def send_test(lab: TheLab, caller: Admin, name: str) -> Trial:
+def send_test(lab: TheLab, caller: Admin, name: str) -> ChannelCheck:
     """Send a test message now, and say what came of it."""
     return channels.send_test(lab, caller.project_id, name)

@@ -79,12 +79,12 @@ def remove(name: NameArgument) -> None:
 @app.command("test")
 def send_test(name: NameArgument) -> None:
     """Send a test message now. Exits 3 if it does not arrive."""
-    from onnxlab.alerts import Trial
+    from onnxlab.alerts import ChannelCheck
     from onnxlab_cli.embedded import lab_client
 
     name = _checked(name)
     with lab_client() as client:
-        trial = client.lab.ask(Trial, "POST", f"/channels/{name}/test")
+        trial = client.lab.ask(ChannelCheck, "POST", f"/channels/{name}/test")
     if trial.error:
         hint = "Check that the lab's server can reach it. To change its URL, remove it and add it."
         raise UnreachableError("not_delivered", f"{name} got no message. {trial.error}", hint)

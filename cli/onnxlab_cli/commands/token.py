@@ -66,6 +66,7 @@ def list_tokens(form: FormatOption = Format.TABLE) -> None:
 @app.command()
 def revoke(token_id: Annotated[str, typer.Argument(metavar="ID")]) -> None:
     """Revoke a token. A worker token's hosts go offline, and their jobs are queued again."""
+    from onnxlab.report.access import last_admin_warning
     from onnxlab_cli.keyring import keyring
 
     # A token given by mistake must not travel in a URL.
@@ -76,10 +77,8 @@ def revoke(token_id: Annotated[str, typer.Argument(metavar="ID")]) -> None:
         before = ring.tokens().tokens  # The caller may be revoking its own.
         found = ring.revoke(token_id)
     print(f"The {found.role} token {found.id} of {found.project} is revoked.")
-    admins = (each for each in before if each.role == "admin" and not each.revoked_at)
-    if [each.id for each in admins if each.project == found.project] == [found.id]:
-        again = f"onnxlab token create --role admin --project {found.project}"
-        print(f"That was its last admin token. Beside the server, run: {again}", file=sys.stderr)
+    if warning := last_admin_warning(found, before):
+        print(warning, file=sys.stderr)
 
 
 def projects(form: FormatOption = Format.TABLE) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import get_args
 
 from onnxlab.alerts import Channel
+from onnxlab.report.access import last_admin_warning
 from onnxlab.report.outline import Line
 from onnxlab.report.wording import ABSENT
 from onnxlab.tokens import ProjectList, Role, TokenInfo
@@ -51,8 +52,9 @@ def channel_panels(channels: Sequence[Channel]) -> Iterator[Panel]:
     yield Panel("new-channel", "Add a channel", [Form(fields, add)])
 
 
-def _revoking(token: TokenInfo) -> Cell:
+def _revoking(token: TokenInfo, tokens: Sequence[TokenInfo]) -> Cell:
     sure = f"Revoke {token.name or token.id}? Whoever holds it is shut out for good."
+    sure = f"{sure} {last_admin_warning(token, tokens)}".strip()
     revoke = Action("Revoke", f"DELETE /api/v1/tokens/{token.id}", confirm=sure)
     return Cell("") if token.revoked_at else _buttons(revoke)
 
@@ -63,7 +65,7 @@ def token_panels(tokens: Sequence[TokenInfo], caller: Caller) -> Iterator[Panel]
             Cell(each.name or ABSENT, note="yours" * (each.id == caller.id)),
             Cell(each.role, note="" if each.advances else "may not move baselines"),
             *(Cell(each.project), cells.when(each.created_at), cells.when(each.revoked_at)),
-            *(Cell(each.id, tone="quiet"), _revoking(each)),
+            *(Cell(each.id, tone="quiet"), _revoking(each, tokens)),
         ]
         for each in sorted(tokens, key=lambda each: bool(each.revoked_at))
     ]

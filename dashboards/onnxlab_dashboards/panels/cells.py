@@ -60,7 +60,7 @@ def interval(latency: Latency) -> str:
 def run_state(run: RunSummary) -> Cell:
     if run.outcome and run.state == "done":
         return Cell(_OUTCOMES.get(run.outcome, run.outcome), tone=TONES[run.outcome])
-    return word(run.state)
+    return Cell("nothing measured", tone="error") if run.nothing_measured else word(run.state)
 
 
 def commit(origin: Origin) -> Cell:

@@ -225,7 +225,4 @@ def run_page(run: Run, samples: Mapping[str, Samples]) -> Page:
         commit = cells.commit(run.version)
         about.append(replace(commit, text=f"commit {commit.text}"))
     title, live_s = run.name or run.model.file_name, 0 if run.ended else _LIVE_S
-    state = cells.run_state(run)
-    if state.text == "done" and not any(each.latency_ms for each in run.results):
-        state = Cell("nothing could be measured", tone="error")
-    return Page(title, panels, state, about, live_s=live_s)
+    return Page(title, panels, cells.run_state(run), about, live_s=live_s)

@@ -30,7 +30,7 @@ def _front(found: list[Entry], tuning: Tuning) -> Chart:
     for each in found:
         result, batch = each.result, each.finalist.batch if per_item else 1
         memory, latency = memory_mb(result), result.latency_ms
-        if latency and memory and each.finalist.standing != "wrong":
+        if latency and memory and each.finalist.fitness != "wrong":
             label = (
                 f"{name_of(each.finalist)}\n{figure(latency.p50)} ms ({cells.interval(latency)})"
             )
@@ -60,7 +60,7 @@ def panels(run: Run, job: Job, key: str) -> Iterator[Panel]:
     found, (finalists, *others) = worded.entries(run, job.tuning), worded.sections(run, job)
     parts = [_linked(p, found) if isinstance(p, Sheet) else p for p in parts_of(finalists)]
     yield Panel(f"{key}-finalists", finalists.title, parts)
-    if sum(each.finalist.standing not in ("wrong", "failed") for each in found) > 1:
+    if sum(each.finalist.fitness not in ("wrong", "failed") for each in found) > 1:
         yield Panel(f"{key}-front", "The Pareto front", [_front(found, job.tuning)])
     for number, section in enumerate(others):
         yield panel_of(f"{key}-search{number}", section)

@@ -6,7 +6,7 @@ from datetime import datetime
 from sqlalchemy import ForeignKey, Index, String
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
-from onnxlab.alerts import AlertState, ChannelKind, DeliveryState, Event
+from onnxlab.alerts import AlertEvent, AlertState, ChannelKind, DeliveryState
 from onnxlab_db.tables.base import Base, Id, Json
 from onnxlab_db.tables.names import NameRow, VersionRow
 
@@ -66,7 +66,7 @@ class DeliveryRow(Base):
     message_id: Mapped[str] = mapped_column(default=new_message_id)
     alert_id: Mapped[str] = mapped_column(ForeignKey("alerts.id"), index=True)
     channel_id: Mapped[int] = mapped_column(ForeignKey("channels.id"))
-    event: Mapped[Event] = mapped_column(String)
+    event: Mapped[AlertEvent] = mapped_column(String)
     snapshot: Mapped[Json]
     """The `AlertSummary` at the event."""
     state: Mapped[DeliveryState] = mapped_column(String, index=True)

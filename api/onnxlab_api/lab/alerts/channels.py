@@ -5,7 +5,7 @@ import logging
 from sqlalchemy import Select, func, select
 from sqlalchemy.orm import Session
 
-from onnxlab.alerts import Channel, ChannelList, IssuedChannel, NewChannel, Trial
+from onnxlab.alerts import Channel, ChannelCheck, ChannelList, IssuedChannel, NewChannel
 from onnxlab.errors import InputError, NotFoundError, choices_hint
 from onnxlab_api.lab.alerts import sending, services, webhook
 from onnxlab_api.lab.context import Lab
@@ -87,11 +87,11 @@ def remove(lab: Lab, project_id: int, name: str) -> None:
     log.info("Removed the channel %s", row.name)
 
 
-def send_test(lab: Lab, project_id: int, name: str) -> Trial:
+def send_test(lab: Lab, project_id: int, name: str) -> ChannelCheck:
     """At once, and only once."""
     with lab.database.read() as session:
         row, at = _find(session, project_id, name), now(session)
     error = sending.send(lab, row, new_message_id(), "channel.test", at, None)
     with lab.database.write() as session:
         session.get_one(ChannelRow, row.id).error = error
-    return Trial(delivered=error is None, error=error)
+    return ChannelCheck(delivered=error is None, error=error)

@@ -1,6 +1,6 @@
 """What a failed check found, and whether a later check shows that to be gone."""
 
-from onnxlab.alerts import Finding
+from onnxlab.alerts import AlertFinding
 from onnxlab.gate.cells import GatedCell, cell_key, gated_cells, ratio_of
 from onnxlab.gate.documents import Reason
 from onnxlab.report.alerts import hardware
@@ -31,11 +31,11 @@ def has_own_failures(run: Run) -> bool:
     return any(not reason.inherited for reason, _ in _failures(run))
 
 
-def _finding(reason: Reason, cell: GatedCell) -> Finding:
+def _finding(reason: Reason, cell: GatedCell) -> AlertFinding:
     change = cell.comparison(reason.against or "base") if reason.code in _SLOWDOWNS else None
     step = cell.comparison("head")  # What the branch had before is not this version's doing.
     own = step if change and step and step.verdict == "slower" else change
-    return Finding(
+    return AlertFinding(
         rule=reason.code,
         message=reason.message,
         change_pct=change and change.change_pct,
@@ -50,10 +50,10 @@ def _finding(reason: Reason, cell: GatedCell) -> Finding:
     )
 
 
-def worst_first(run: Run) -> list[Finding]:
+def worst_first(run: Run) -> list[AlertFinding]:
     """What is new comes before what is inherited, and what is broken before what is slow."""
 
-    def rank(pair: tuple[Reason, Finding]) -> tuple[bool, bool, float]:
+    def rank(pair: tuple[Reason, AlertFinding]) -> tuple[bool, bool, float]:
         reason, finding = pair
         broken = reason.code in ("wrong_outputs", "cell_lost")
         return reason.inherited, not broken, -(finding.change_pct or 0)

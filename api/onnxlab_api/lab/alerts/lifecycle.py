@@ -6,7 +6,7 @@ from typing import Literal
 from sqlalchemy import event, select
 from sqlalchemy.orm import Session
 
-from onnxlab.alerts import UNRESOLVED, Event, Finding, NewAlert, Step
+from onnxlab.alerts import UNRESOLVED, AlertEvent, AlertFinding, NewAlert, Stamp
 from onnxlab_api.lab.alerts import documents
 from onnxlab_db.database import now
 from onnxlab_db.tables import NameRow, VersionRow
@@ -15,7 +15,7 @@ from onnxlab_db.tables.alerts import AlertRow, ChannelRow, DeliveryRow
 log = logging.getLogger(__name__)
 
 
-def _announce(session: Session, row: AlertRow, what: Event) -> None:
+def _announce(session: Session, row: AlertRow, what: AlertEvent) -> None:
     snapshot, at = documents.summary(row).model_dump(mode="json"), now(session)
     channels = select(ChannelRow).filter_by(project_id=row.name.project_id, removed=False)
     for channel in session.scalars(channels.order_by(ChannelRow.id)).all():
@@ -42,7 +42,7 @@ def open_alert(
     """If the cause has an unresolved alert, gives that one."""
     if (known := alert_of(session, name, new.cause)) and known.state in UNRESOLVED:
         return known
-    findings = new.findings or [Finding.model_validate(dict(new))]
+    findings = new.findings or [AlertFinding.model_validate(dict(new))]
     row = AlertRow(
         name=name,
         cause=new.cause,
@@ -67,7 +67,7 @@ def close(
     """One that is closed stays as it is."""
     if row.state in UNRESOLVED:
         row.state = state
-        row.closed = Step(at=now(session), by=by, reason=reason).model_dump(mode="json")
+        row.closed = Stamp(at=now(session), by=by, reason=reason).model_dump(mode="json")
         _announce(session, row, "alert.accepted" if state == "accepted" else "alert.resolved")
 
 

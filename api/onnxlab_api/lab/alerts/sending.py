@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from onnxlab.alerts import AlertSummary, Event, Message
+from onnxlab.alerts import AlertEvent, AlertSummary, Message
 from onnxlab.report import alerts as wording
 from onnxlab_api.lab.alerts import services, webhook
 from onnxlab_api.lab.context import Lab
@@ -21,7 +21,7 @@ def send(
     lab: Lab,
     channel: ChannelRow,
     message_id: str,
-    event: Event,
+    event: AlertEvent,
     at: datetime,
     alert: AlertSummary | None,
 ) -> str | None:

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from sqlalchemy import select, tuple_
 from sqlalchemy.orm import Session
 
-from onnxlab.alerts import UNRESOLVED, Alert, AlertPage, AlertState, Step
+from onnxlab.alerts import UNRESOLVED, Alert, AlertPage, AlertState, Stamp
 from onnxlab.errors import InputError, NotFoundError
 from onnxlab_api.lab import acceptance, names
 from onnxlab_api.lab.access import Caller
@@ -56,7 +56,7 @@ def acknowledge(lab: Lab, caller: Caller, alert_id: str) -> Alert:
     with lab.database.write() as session:
         row = _find(session, caller.project_id, alert_id)
         if row.state == "open":
-            step = Step(at=now(session), by=caller.name or caller.id)
+            step = Stamp(at=now(session), by=caller.name or caller.id)
             row.state, row.acknowledged = "acknowledged", step.model_dump(mode="json")
         return documents.alert(row)
 

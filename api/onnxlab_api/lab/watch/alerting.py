@@ -3,10 +3,10 @@
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from onnxlab.alerts import UNRESOLVED, Finding, NewAlert, Step
+from onnxlab.alerts import UNRESOLVED, AlertFinding, NewAlert, Stamp
 from onnxlab.explain.documents import Cause
 from onnxlab.runs import Run
-from onnxlab.series import Change
+from onnxlab.series import SetupChange
 from onnxlab_api.lab.alerts import lifecycle
 from onnxlab_api.lab.watch import wording
 from onnxlab_db.tables import VersionRow
@@ -41,7 +41,7 @@ def _causes(change: ChangePointRow) -> set[tuple[str, ...]]:
 def _covers(alert: AlertRow, change: ChangePointRow) -> bool:
     """Cells differ in how soon they show a step, so some follow after it has been accepted."""
     if alert.state == "accepted":
-        return change.point.at < Step.model_validate(alert.closed).at
+        return change.point.at < Stamp.model_validate(alert.closed).at
     return alert.state in UNRESOLVED
 
 
@@ -68,7 +68,7 @@ def _gate_has_alerted(session: Session, change: ChangePointRow) -> bool:
 
 def _of_environment(change: ChangePointRow) -> list[Cause]:
     """The old environment is gone, so the step cannot be looked into."""
-    changed = [Change(**each) for each in change.changed]
+    changed = [SetupChange(**each) for each in change.changed]
     if not (change.step and changed) or any(each.kind == "model" for each in changed):
         return []
     message = f"The environment changed: {'; '.join(map(str, changed))}."
@@ -76,7 +76,7 @@ def _of_environment(change: ChangePointRow) -> list[Cause]:
     return [Cause(kind="environment", message=message, change_ms=change_ms)]
 
 
-def _finding(run: Run, change: ChangePointRow) -> Finding:
+def _finding(run: Run, change: ChangePointRow) -> AlertFinding:
     series = change.series
     job = next(job for job in run.jobs if job.pool == series.pool)
     own = (r for r in run.results if r.job == job.id and r.side in (None, "candidate"))
@@ -84,7 +84,7 @@ def _finding(run: Run, change: ChangePointRow) -> Finding:
     result = next((result.id for result in own if cell.endswith(result.cell)), None)
     found = (c for c in run.comparisons if c.candidate == result and c.change_ms is not None)
     compared = next(found, None) if change.interleaved else None
-    return Finding(
+    return AlertFinding(
         rule="stopped_running" if change.direction == "stopped" else "change_point",
         message=f"{wording.subject(series)} on {job.host}: {wording.message(change)}",
         change_pct=change.change_pct,
@@ -103,7 +103,7 @@ def _open(session: Session, version: VersionRow, run: Run, group: list[ChangePoi
     findings = [_finding(run, change) for change in group]
     worst, name = findings[0], version.name.name
     what = "no longer runs" if worst.change_pct is None else f"is {worst.change_pct:.1f}% slower"
-    changed = (str(Change(**each)) for change in group for each in change.changed)
+    changed = (str(SetupChange(**each)) for change in group for each in change.changed)
     new = NewAlert(
         **dict(worst),
         cause=f"watch:{group[0].id}",

@@ -6,7 +6,15 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session, joinedload
 
 from onnxlab.errors import NotFoundError
-from onnxlab.series import UNSETTLED, ChangePoint, Event, Point, Series, SeriesHistory, SeriesPage
+from onnxlab.series import (
+    UNSETTLED,
+    ChangePoint,
+    Point,
+    Series,
+    SeriesEvent,
+    SeriesHistory,
+    SeriesPage,
+)
 from onnxlab_api.lab import names
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.lab.watch import wording
@@ -99,7 +107,9 @@ def get_series(
         return SeriesHistory(
             series=_series(series),
             points=[*map(_point, page)],
-            events=[Event(**each, point=row.id, at=row.at) for row in page for each in row.events],
+            events=[
+                SeriesEvent(**each, point=row.id, at=row.at) for row in page for each in row.events
+            ],
             change_points=[*map(_change_point, changes)],
             next=page[-1].id if len(rows) > limit else None,
         )

@@ -7,7 +7,7 @@ from onnxlab.inputs.plan import InputPlan, Scenario
 from onnxlab.providers import CPU
 from onnxlab.results import Environment, Result
 from onnxlab.runs import Run
-from onnxlab.series import Change, ChangeKind, Configuration, Exclusion
+from onnxlab.series import Configuration, Exclusion, SetupChange, SetupPart
 from onnxlab.standings import DISTURBANCES
 from onnxlab_db.tables import AttemptRow, Json, VersionRow
 
@@ -16,7 +16,7 @@ _CHOOSING_CELLS = {
     *("runtimes", "providers", "levels", "threads", "copies", "provider_options"),
     *("dims", "shapes", "values"),
 }
-_KINDS: tuple[ChangeKind, ...] = ("runtime", "driver", "kernel", "host")
+_KINDS: tuple[SetupPart, ...] = ("runtime", "driver", "kernel", "host")
 
 
 def hashed(*parts: object) -> str:
@@ -67,9 +67,9 @@ def circumstances(attempt: AttemptRow, environment: Environment | None, of: Conf
     return found
 
 
-def changes(before: Json, after: Json) -> list[Change]:
+def changes(before: Json, after: Json) -> list[SetupChange]:
     return [
-        Change(kind=kind, before=before[kind][1], after=after[kind][1])
+        SetupChange(kind=kind, before=before[kind][1], after=after[kind][1])
         for kind in _KINDS
         if kind in before and kind in after and before[kind][0] != after[kind][0]
     ]
@@ -80,7 +80,7 @@ def _model_label(version: VersionRow) -> str:
     return f"{label} (commit {version.commit[:12]})" if version.commit else label
 
 
-def model_change(before: VersionRow, after: VersionRow) -> list[Change]:
+def model_change(before: VersionRow, after: VersionRow) -> list[SetupChange]:
     if before.run.model_id == after.run.model_id:
         return []
-    return [Change(kind="model", before=_model_label(before), after=_model_label(after))]
+    return [SetupChange(kind="model", before=_model_label(before), after=_model_label(after))]

@@ -9,7 +9,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from onnxlab.results import Comparison
-from onnxlab.series import UNSETTLED, Change
+from onnxlab.series import UNSETTLED, SetupChange
 from onnxlab.stats import change_points as stats
 from onnxlab_api.lab.watch import alerting, identity, window
 from onnxlab_db.database import now
@@ -25,7 +25,7 @@ def _set_figures(change: ChangePointRow, source: stats.Step | Comparison) -> Non
     change.change_low_pct, change.change_high_pct = source.change_low_pct, source.change_high_pct
 
 
-def _dumped(changes: list[Change]) -> list[dict[str, str]]:
+def _dumped(changes: list[SetupChange]) -> list[dict[str, str]]:
     return [change.model_dump() for change in changes]
 
 

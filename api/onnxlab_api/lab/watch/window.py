@@ -3,7 +3,7 @@
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from onnxlab.series import Change
+from onnxlab.series import SetupChange
 from onnxlab_db.tables.series import PointRow
 
 _SLACK = 2
@@ -22,19 +22,19 @@ def last_point(session: Session, series_id: int) -> PointRow:
     return session.scalars(query.limit(1)).one()
 
 
-def _net_changes(session: Session, before: PointRow, after: PointRow) -> list[Change]:
+def _net_changes(session: Session, before: PointRow, after: PointRow) -> list[SetupChange]:
     query = select(PointRow.events).filter_by(series_id=before.series_id)
     query = query.where(PointRow.id > before.id, PointRow.id <= after.id)
-    net: dict[str, Change] = {}
+    net: dict[str, SetupChange] = {}
     for events in session.scalars(query.order_by(PointRow.id).limit(_MOST_EVENTS)):
-        for event in map(Change.model_validate, events):
+        for event in map(SetupChange.model_validate, events):
             net.setdefault(event.kind, event).after = event.after
     return [change for change in net.values() if change.before != change.after]
 
 
-def changes_at(session: Session, points: list[PointRow], first: int) -> list[Change]:
+def changes_at(session: Session, points: list[PointRow], first: int) -> list[SetupChange]:
     """What changed at a point or, if that is no more than the model, close to it."""
-    found: list[Change] = []
+    found: list[SetupChange] = []
     for slack in range(_SLACK + 1):
         span = points[max(first - 1 - slack, 0) : first + slack + 1]
         found = _net_changes(session, span[0], span[-1])

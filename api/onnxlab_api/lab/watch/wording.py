@@ -4,7 +4,7 @@ from onnxlab.document import Notice
 from onnxlab.report.series import label
 from onnxlab.report.wording import figure
 from onnxlab.results import cell_name
-from onnxlab.series import Change, Configuration
+from onnxlab.series import Configuration, SetupChange
 from onnxlab.stats.change_points import MIN_HISTORY, MIN_LEVEL, Step
 from onnxlab_db.tables.series import ChangePointRow, SeriesRow
 
@@ -47,6 +47,6 @@ def _size(change: ChangePointRow) -> str:
 
 
 def message(change: ChangePointRow) -> str:
-    changed = "; ".join(str(Change(**each)) for each in change.changed)
+    changed = "; ".join(str(SetupChange(**each)) for each in change.changed)
     cause = f"What changed: {changed}." if changed else "Nothing that is recorded changed."
     return " ".join(filter(None, [_size(change), change.note, cause]))
