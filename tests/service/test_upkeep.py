@@ -11,7 +11,7 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
-from sqlalchemy import update
+from sqlalchemy import Engine, event, update
 
 from onnxlab_api.lab import retention
 from onnxlab_cli.logs import JsonFormatter, TextFormatter
@@ -103,6 +103,28 @@ def test_metrics_follow_a_names_target_branch_and_no_pull_request(api, repo):
     repo.behaviours = dict.fromkeys(repo.behaviours, Behaviour(9))
     repo.finish(*api.post("/names/net/watch/runs").json()["runs"])
     assert latencies() == {("net", "main", ""): 0.009}
+
+
+def test_a_scrape_reads_only_the_results_that_the_last_one_did_not(api, repo, monkeypatch):
+    def scraped():
+        reads.clear()
+        return *scrape(api, "onnxlab_latency_p50_seconds", "name").values(), len(reads)
+
+    def note(connection, cursor, statement, *_):
+        if statement.startswith("SELECT attempts.id, results.document"):
+            reads.append(statement)
+
+    monkeypatch.setattr("onnxlab_api.lab.gists._ATTEMPTS_AT_ONCE", 1)
+    reads = []
+    repo.check(10)
+    repo.check(8)
+    event.listen(Engine, "before_cursor_execute", note)
+    try:
+        assert [scraped(), scraped()] == [(0.008, 2), (0.008, 0)]
+        repo.check(6)
+        assert scraped() == (0.006, 1)
+    finally:
+        event.remove(Engine, "before_cursor_execute", note)
 
 
 @only_sqlite

@@ -6,6 +6,7 @@ from datetime import timedelta
 
 from onnxlab.tokens import Role
 from onnxlab_api.lab.endings import Endings
+from onnxlab_api.lab.gists import Gists
 from onnxlab_db.database import Database
 from onnxlab_db.store import Store
 from onnxlab_workers.broker import Sender
@@ -53,6 +54,7 @@ class Lab:
     public_url: str | None = None
     """Where people find its pages, for the links in alerts."""
     endings: Endings = field(default_factory=Endings)
+    gists: Gists = field(default_factory=Gists)
 
     def close(self) -> None:
         self.broker.close()

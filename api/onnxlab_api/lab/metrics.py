@@ -16,6 +16,7 @@ from onnxlab.spec import Priority
 from onnxlab_api.lab import fleet
 from onnxlab_api.lab.access import Caller
 from onnxlab_api.lab.context import Lab
+from onnxlab_api.lab.gists import SETTINGS, Gist
 from onnxlab_db.database import now
 from onnxlab_db.tables import (
     AttemptRow,
@@ -23,7 +24,6 @@ from onnxlab_db.tables import (
     Json,
     NameRow,
     ProjectRow,
-    ResultRow,
     RunRow,
     VersionRow,
 )
@@ -33,8 +33,7 @@ from onnxlab_db.tables.series import WatchRunRow
 MAX_SERIES = 1000
 _MAX_RESULTS = 10 * MAX_SERIES
 _MAX_AGE = timedelta(days=30)
-_SETTINGS = ("provider", "level", "threads", "scenario", "copies")
-_SERIES = ("project", "name", "branch", "model", "pool", "runtime", *_SETTINGS)
+_SERIES = ("project", "name", "branch", "model", "pool", "runtime", *SETTINGS)
 _FIGURES = {
     "p50": "The median latency in the series' latest result.",
     "p50_low": "The low end of its 95% interval.",
@@ -85,13 +84,12 @@ def _add_alerts(registry: CollectorRegistry, session: Session, caller: Caller) -
         waiting.labels(project).set(session.scalars(query).one())
 
 
-def _labelled_results() -> Select[*tuple[Any, ...]]:
+def _labelled_attempts() -> Select[*tuple[Any, ...]]:
     """Those of benchmarks, and of versions that landed."""
     file_name = case((RunRow.kind == "bench", RunRow.file_name))
     named = (func.coalesce(c, "") for c in (NameRow.name, VersionRow.target_branch, file_name))
-    labels = ProjectRow.name, *named, JobRow.pool, ResultRow.runtime
-    query = select(ResultRow.document, AttemptRow.ended_at, RunRow.spec, *labels)
-    query = query.join(ResultRow.attempt).join(AttemptRow.job).join(JobRow.run).join(RunRow.project)
+    query = select(AttemptRow.id, AttemptRow.ended_at, ProjectRow.name, *named, JobRow.pool)
+    query = query.join(AttemptRow.job).join(JobRow.run).join(RunRow.project)
     query = query.outerjoin(WatchRunRow, WatchRunRow.run_id == RunRow.id)
     check = aliased(VersionRow)
     query = query.outerjoin(check, check.run_id == RunRow.id)
@@ -100,34 +98,38 @@ def _labelled_results() -> Select[*tuple[Any, ...]]:
     return query.where((RunRow.kind == "bench") | VersionRow.landed)
 
 
-def _latest(session: Session, caller: Caller) -> Iterator[tuple[list[str], Json, datetime]]:
-    """Each series' latest result, if that is sound. An older one must not stand in for it."""
-    emulated = AttemptRow.environment[("host", "emulated")].as_boolean()
+def _recent(
+    lab: Lab, session: Session, caller: Caller
+) -> Iterator[tuple[list[str], Gist, datetime]]:
+    """Results, the newest first, with the labels and the end of their attempts."""
     recent = AttemptRow.ended_at > now(session) - _MAX_AGE
-    query = _labelled_results().where(_seen_by(caller), recent, ~emulated)
-    query = query.order_by(AttemptRow.ended_at.desc(), ResultRow.position).limit(_MAX_RESULTS)
+    query = _labelled_attempts().where(_seen_by(caller), recent)
+    query = query.order_by(AttemptRow.ended_at.desc(), AttemptRow.id).limit(_MAX_RESULTS)
+    rows = session.execute(query).all()
+    found = lab.gists.of(session, caller.project_id, [row.id for row in rows])
+    for (_, at, *names), gists in zip(rows, found, strict=True):
+        yield from ((names, gist, at) for gist in gists)
+
+
+def _latest(
+    lab: Lab, session: Session, caller: Caller
+) -> Iterator[tuple[tuple[str, ...], Json, datetime]]:
+    """Each series' latest result, if that is sound. An older one must not stand in for it."""
     seen = set()
-    for result, at, spec, *names in session.execute(query):
-        if result["side"] not in (None, "candidate") or result.get("variant"):
-            continue
-        # No label tells these from a plain measurement, whose series they would distort.
-        if result["emulated"] or spec["provider_options"] or spec["session_options"]:
-            continue
-        values = *names, *(result[key] for key in _SETTINGS)
-        if values not in seen:
-            seen.add(values)
-            wrong = (result["outputs"] or {}).get("verdict") == "mismatch"
-            if at and result["latency_ms"] and not wrong:
-                yield [*map(str, values)], result["latency_ms"], at
+    for names, gist, at in islice(_recent(lab, session, caller), _MAX_RESULTS):
+        if gist.plain and (labels := (*names, *gist.labels)) not in seen:
+            seen.add(labels)
+            if gist.latency_ms:
+                yield labels, gist.latency_ms, at
 
 
-def _add_latencies(registry: CollectorRegistry, session: Session, caller: Caller) -> None:
+def _add_latencies(registry: CollectorRegistry, lab: Lab, session: Session, caller: Caller) -> None:
     def gauge(name: str, about: str) -> Gauge:
         return Gauge(f"onnxlab_latency_{name}_seconds", about, _SERIES, registry=registry)
 
     figures = {name: gauge(name, about) for name, about in _FIGURES.items()}
     measured = gauge("timestamp", "When it was measured.")
-    for labels, latency_ms, at in islice(_latest(session, caller), MAX_SERIES):
+    for labels, latency_ms, at in islice(_latest(lab, session, caller), MAX_SERIES):
         measured.labels(*labels).set(at.timestamp())
         for name, figure in figures.items():
             if latency_ms[name] is not None:
@@ -140,5 +142,5 @@ def exposition(lab: Lab, caller: Caller) -> bytes:
     with lab.database.read() as session:
         _add_queues(registry, session, caller)
         _add_alerts(registry, session, caller)
-        _add_latencies(registry, session, caller)
+        _add_latencies(registry, lab, session, caller)
     return generate_latest(registry)

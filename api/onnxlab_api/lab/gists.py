@@ -1,0 +1,63 @@
+"""What a scrape needs of each result, kept for the next: parsing results is most of its time."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from onnxlab_db.tables import AttemptRow, JobRow, Json, ResultRow, RunRow
+
+SETTINGS = ("provider", "level", "threads", "scenario", "copies")
+_ATTEMPTS_AT_ONCE = 200
+
+
+class Gist(NamedTuple):
+    plain: bool
+    """If not, no label tells it from a plain measurement, whose series it would distort."""
+    labels: tuple[str, ...]
+    """Its runtime, and `SETTINGS`."""
+    latency_ms: Json | None
+    """None if it failed or its outputs were wrong."""
+
+
+def _gist(result: Json, runtime: str, spec: Json, *, emulated_host: bool) -> Gist:
+    rival = result["side"] not in (None, "candidate") or result.get("variant")
+    options = spec["provider_options"] or spec["session_options"]
+    wrong = (result["outputs"] or {}).get("verdict") == "mismatch"
+    return Gist(
+        plain=not (rival or options or emulated_host or result["emulated"]),
+        labels=(runtime, *(str(result[key]) for key in SETTINGS)),
+        latency_ms=None if wrong else result["latency_ms"],
+    )
+
+
+def _read(session: Session, attempts: Sequence[str]) -> dict[str, list[Gist]]:
+    emulated = AttemptRow.environment[("host", "emulated")].as_boolean()
+    query = select(AttemptRow.id, ResultRow.document, ResultRow.runtime, RunRow.spec, emulated)
+    query = query.join(ResultRow.attempt).join(AttemptRow.job).join(JobRow.run)
+    query = query.where(ResultRow.attempt_id.in_(attempts)).order_by(ResultRow.position)
+    found: dict[str, list[Gist]] = {attempt: [] for attempt in attempts}
+    for attempt, result, runtime, spec, emulated_host in session.execute(query):
+        found[attempt].append(_gist(result, runtime, spec, emulated_host=emulated_host))
+    return found
+
+
+class Gists:
+    """The results of an attempt that has ended never change, so nothing here goes stale."""
+
+    def __init__(self) -> None:
+        self._by_project: dict[int, dict[str, list[Gist]]] = {}
+
+    def of(
+        self, session: Session, project_id: int, attempts: Sequence[str]
+    ) -> Iterator[list[Gist]]:
+        """Each attempt's in turn. Those that are taken replace all that the project had kept."""
+        kept = self._by_project.get(project_id, {})
+        taken = self._by_project[project_id] = {}
+        for start in range(0, len(attempts), _ATTEMPTS_AT_ONCE):
+            some = attempts[start : start + _ATTEMPTS_AT_ONCE]
+            taken |= {each: kept[each] for each in some if each in kept}
+            if missing := [each for each in some if each not in taken]:
+                taken |= _read(session, missing)
+            yield from (taken[each] for each in some)
