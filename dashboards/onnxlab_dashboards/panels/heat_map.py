@@ -196,32 +196,43 @@ def _contenders(
             yield not sure, badness, host, standing
 
 
+def _alike_cells(one: Standing, of_pool: Sequence[Standing], *, close: bool) -> list[Cell]:
+    """Those that are the same for every host of its pool."""
+    assert one.latency_ms
+    throttles = any(THROTTLING.intersection(each.warnings) for each in of_pool)
+    flags = dict.fromkeys([*["throttled"] * throttles, *cells.flags(one)])
+    verdict = "too close to call" if close else "met"
+    if one.latency_ms.p50_high is None:
+        verdict = "unsure after one round: run it at normal effort"
+    url, interval = href("results", one.result), cells.interval(one.latency_ms)
+    return [
+        Cell(cells.setting(one)),
+        Cell(", ".join([verdict, *flags]), tone="warning" if close or flags else "plain"),
+        Cell(figure(one.p50_ms), one.p50_ms, url, interval),
+        cells.number(one.latency_ms.p99),
+    ]
+
+
 def ranking(grid: Grid, target_ms: float) -> Sheet:
     extra: list[Metric] = [*{grid.metric, "cost"} - {"latency"}]
     extra.sort()
     header = ["model", "inputs", "rank", "host", "setting", "target", "p50 ms", "p99 ms"]
     header += [f"{METRICS[metric][0].lower()} {METRICS[metric][1]}".strip() for metric in extra]
-    rows = []
+    rows, urls = [], {host.id: href("hosts", host.id) for host in grid.hosts}
+    alike: dict[str, list[Cell]] = {}
     for entry, pools in grid.rows:
         lead = [cells.model(entry), cells.inputs(_any(pools))]
         found = sorted(_contenders(grid, pools, target_ms), key=lambda c: (*c[:2], c[3].p50_ms))
+        places = [each[:2] for each in found]
         for close, badness, host, one in found:
-            assert one.latency_ms
-            rank = 1 + sum(other[:2] < (close, badness) for other in found)
-            throttles = any(THROTTLING.intersection(each.warnings) for each in pools[host.pool])
-            flags = dict.fromkeys([*["throttled"] * throttles, *cells.flags(one)])
+            if one.result not in alike:
+                alike[one.result] = _alike_cells(one, pools[host.pool], close=close)
+            rank = 1 + bisect_left(places, (close, badness))
             measured = "" if one.host == host.name else f"measured on {one.host}, which is alike"
-            verdict = "too close to call" if close else "met"
-            if one.latency_ms.p50_high is None:
-                verdict = "unsure after one round: run it at normal effort"
-            url, interval = href("results", one.result), cells.interval(one.latency_ms)
             row = [
                 Cell(ABSENT) if close or badness == float("inf") else Cell(str(rank), rank),
-                Cell(host.name, url=href("hosts", host.id), note=measured),
-                Cell(cells.setting(one)),
-                Cell(", ".join([verdict, *flags]), tone="warning" if close or flags else "plain"),
-                Cell(figure(one.p50_ms), one.p50_ms, url, interval),
-                cells.number(one.latency_ms.p99),
+                Cell(host.name, url=urls[host.id], note=measured),
+                *alike[one.result],
                 *(cells.number(_value(one, metric, host.hourly_price)) for metric in extra),
             ]
             rows.append([*lead, *row])
