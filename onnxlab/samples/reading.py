@@ -18,7 +18,7 @@ from onnxlab.samples.documents import MAX_SAMPLES, LocalSamples, SampleFile, che
 from onnxlab.samples.finding import KINDS
 from onnxlab.samples.fitting import SampleFitter
 
-Direction = Literal["input", "output"]
+GraphEnd = Literal["input", "output"]
 
 
 @dataclass
@@ -45,7 +45,7 @@ class Reader:
     def __init__(self, local: LocalSamples, model: onnx.ModelProto) -> None:
         self.notices: list[Notice] = []
         self._local = local
-        self._declared: dict[Direction, dict[str, Declared]] = {
+        self._declared: dict[GraphEnd, dict[str, Declared]] = {
             "input": {each.name: each for each in signature(model)},
             "output": {each.name: each for each in declared_outputs(model)},
         }
@@ -63,13 +63,13 @@ class Reader:
         with formats.explained(file.name, path):
             return formats.unpacked_bytes(path) if _suffix(file) == ".npz" else path.stat().st_size
 
-    def _gather(self, files: list[SampleFile], side: Direction) -> list[Sample]:
+    def _gather(self, files: list[SampleFile], side: GraphEnd) -> list[Sample]:
         """An .npz is a sample. Files of one value join up until their folder changes or a name
         comes again, which also holds for a form, whose files have no folders."""
         samples: list[Sample] = []
         open_folder = None
         for file in files:
-            its_side: Direction = "output" if file.is_result else side
+            its_side: GraphEnd = "output" if file.is_result else side
             values = self._values(file, its_side)
             part = "inputs" if its_side == "input" else "expected"
             folder = None if _suffix(file) == ".npz" else posixpath.dirname(file.name)
@@ -84,7 +84,7 @@ class Reader:
             open_folder = folder
         return samples
 
-    def _values(self, file: SampleFile, side: Direction) -> dict[str, Any]:
+    def _values(self, file: SampleFile, side: GraphEnd) -> dict[str, Any]:
         readers = {".npz": self._npz, ".npy": self._npy, ".pb": self._pb}
         if _suffix(file) not in readers:
             raise InputError("bad_sample", f"{file.name} is not a kind of sample.", KINDS)
@@ -94,11 +94,11 @@ class Reader:
                 for each, value in readers[_suffix(file)](file, side)
             }
 
-    def _unknown(self, name: str, side: Direction, message: str, fix: str = "") -> InputError:
+    def _unknown(self, name: str, side: GraphEnd, message: str, fix: str = "") -> InputError:
         hint = f"{choices_hint(name, self._declared[side], f'{side}s')} {fix}".strip()
         return InputError(f"unknown_{side}", message, hint)
 
-    def _by_order(self, number: int, side: Direction, file: SampleFile, name: str) -> Declared:
+    def _by_order(self, number: int, side: GraphEnd, file: SampleFile, name: str) -> Declared:
         listed = list(self._declared[side].values())
         if number >= len(listed):
             message = f"{file.name} holds {side} number {number}, and the model has {len(listed)}."
@@ -109,7 +109,7 @@ class Reader:
             self.notices.append(Notice(code="sample_by_order", message=message, hint=hint))
         return listed[number]
 
-    def _npz(self, file: SampleFile, side: Direction) -> Iterator[tuple[Declared, Any]]:
+    def _npz(self, file: SampleFile, side: GraphEnd) -> Iterator[tuple[Declared, Any]]:
         known, arrays = self._declared[side], formats.read_npz(self._local.paths[file.sha256])
         if not arrays:
             raise InputError("bad_sample", f"{file.name} holds no arrays.", KINDS)
@@ -123,7 +123,7 @@ class Reader:
                 message = f"{file.name} holds {name!r}, and the model has no such {side}."
                 raise self._unknown(name, side, message)
 
-    def _npy(self, file: SampleFile, side: Direction) -> Iterator[tuple[Declared, Any]]:
+    def _npy(self, file: SampleFile, side: GraphEnd) -> Iterator[tuple[Declared, Any]]:
         known, stem = self._declared[side], _stem(file.name)
         if stem not in known and len(known) != 1:
             message = f"{file.name} does not say which {side} it is for."
@@ -131,7 +131,7 @@ class Reader:
         array = formats.read_npy(self._local.paths[file.sha256])
         yield known.get(stem) or next(iter(known.values())), array
 
-    def _pb(self, file: SampleFile, side: Direction) -> Iterator[tuple[Declared, Any]]:
+    def _pb(self, file: SampleFile, side: GraphEnd) -> Iterator[tuple[Declared, Any]]:
         known, data = self._declared[side], self._local.paths[file.sha256].read_bytes()
         kinds = {onnx.TensorProto, *map(formats.proto_type, known.values())}
         protos = {kind: formats.parse(data, kind) for kind in kinds}

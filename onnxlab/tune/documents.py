@@ -14,6 +14,7 @@ TuningOutcome = Literal["better", "defaults", "needed", "none"]
 are wrong or miss a budget, and the winner does not. `none`: nothing can be recommended."""
 Fitness = Literal["fit", "unsure", "over_budget", "wrong", "failed"]
 """`unsure`: the samples leave open whether it keeps a budget."""
+RULED_OUT: tuple[Fitness, ...] = ("wrong", "failed")
 
 
 class Goal(Document):

@@ -16,7 +16,7 @@ from onnxlab.stats.intervals import Estimate
 from onnxlab.stats.sequential import is_settled
 from onnxlab.stats.verdicts import comparison_of, judge
 from onnxlab.tune.contenders import Contender
-from onnxlab.tune.documents import Fitness, TuningOutcome
+from onnxlab.tune.documents import RULED_OUT, Fitness, TuningOutcome
 from onnxlab.tune.front import pareto_front
 
 _MOST_FAVOURITES = 3
@@ -30,7 +30,7 @@ def pick_finalists(
 ) -> list[Contender]:
     """The defaults, the favourites, the search's front, and each variant at its best."""
     ranked = sorted((each for each in everyone if each.figures), key=lambda each: each.cost)
-    ranked = [each for each in ranked if each.fitness not in ("wrong", "failed")]
+    ranked = [each for each in ranked if each.fitness not in RULED_OUT]
     close = [each for each in ranked if each.cost <= _CLOSE * ranked[0].cost]
     close.sort(key=lambda each: each not in bests)
     favourites = close[:_MOST_FAVOURITES]

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from onnxlab.tune.contenders import Contender
+from onnxlab.tune.documents import RULED_OUT
 
 SLACK = 0.05
 """A smaller advantage does not put a configuration on the front."""
@@ -22,7 +23,7 @@ def pareto_front(best_first: Iterable[Contender]) -> list[Contender]:
     """Of those that are alike, the first stands for all."""
     kept: list[Contender] = []
     for each in best_first:
-        correct = each.figures and each.fitness not in ("wrong", "failed")
+        correct = each.figures and each.fitness not in RULED_OUT
         if correct and not any(_covers(other, each) for other in kept):
             kept = [*(other for other in kept if not _covers(each, other)), each]
     return kept

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from onnxlab.measure.supervisor import UnavailableError
 from onnxlab.tune.contenders import Contender, Field
+from onnxlab.tune.documents import RULED_OUT
 from onnxlab.tune.knobs import Turn
 from onnxlab.tune.racing import Course
 from onnxlab.tune.space import Choice
@@ -63,7 +64,7 @@ class Search:
             untried = (each for each in choices if each not in self.field.known)
             worthy = (each for each in untried if hopeless.isdisjoint(each.turns))
             tried = self.field.enter(filter(self.is_possible, worthy))
-            correct = [each for each in tried if each.fitness not in ("wrong", "failed")]
+            correct = [each for each in tried if each.fitness not in RULED_OUT]
             if number and not correct:
                 break
             best = self.course.race(f"tuning {provider}, pass {number + 1}", anchor, correct)

@@ -7,7 +7,7 @@ from onnxlab.report import tuning as worded
 from onnxlab.report.tuning import Entry, name_of
 from onnxlab.report.wording import figure
 from onnxlab.runs import Job, Run
-from onnxlab.tune.documents import Tuning
+from onnxlab.tune.documents import RULED_OUT, Tuning
 from onnxlab.tune.recommendation import memory_mb
 from onnxlab_dashboards import charts
 from onnxlab_dashboards.charts import Dot
@@ -60,7 +60,7 @@ def panels(run: Run, job: Job, key: str) -> Iterator[Panel]:
     found, (finalists, *others) = worded.entries(run, job.tuning), worded.sections(run, job)
     parts = [_linked(p, found) if isinstance(p, Sheet) else p for p in parts_of(finalists)]
     yield Panel(f"{key}-finalists", finalists.title, parts)
-    if sum(each.finalist.fitness not in ("wrong", "failed") for each in found) > 1:
+    if sum(each.finalist.fitness not in RULED_OUT for each in found) > 1:
         yield Panel(f"{key}-front", "The Pareto front", [_front(found, job.tuning)])
     for number, section in enumerate(others):
         yield panel_of(f"{key}-search{number}", section)
