@@ -251,7 +251,7 @@ class Comparison(Document):
     more time or memory, and `slower` then stands for either."""
 
     base: str | None
-    """Null for `no_baseline`."""
+    """The result that the candidate was paired with. Null for `no_baseline`."""
     candidate: str
     against: RivalSide | None = None
     """Null among one model's cells, in a benchmark or a tuning."""
@@ -266,6 +266,9 @@ class Comparison(Document):
     change_high_pct: float | None
     detectable_pct: float | None = None
     """For `inconclusive`: a change of this size would have been seen nine times in ten."""
+    inputs_differ: str | None = None
+    """Null if both models got the same inputs. Where none suited both, each was timed on its own,
+    and this says how they differ, such as `x: 1x3x112x112 -> 1x3x224x224`."""
     drift: Drift | None = None
     change_ms: float | None = None
     """For a latency that is `slower` or `faster`, like the three below."""
