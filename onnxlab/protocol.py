@@ -74,6 +74,6 @@ class Urgent(Document):
 
 
 class Completion(Document):
-    """How an attempt ended: with a measurement, or with an error that a retry would repeat."""
+    """How an attempt ended: with a measurement, or with the error that prevented one."""
 
     outcome: Measurement | Notice

@@ -47,13 +47,20 @@ def refuse_unsuited(kind: Kind, spec: Spec) -> None:
 class Waiting(Document):
     """Why a job has not started."""
 
+    cause: str = "queue"
+    """`queue` (only its turn), `no_host`, `broker_unavailable` or `offers_not_taken`. More may be
+    added."""
+    message: str = "waiting for a host"
+    """The cause in words, which follow "The job is"."""
+    hint: str = ""
+    """What would end the wait."""
     place: int
     """1 if it is next for its hosts."""
     hosts: list[str]
     """Those that could take it: the available ones, if there are any."""
     hosts_online: bool
     deadline: datetime | None
-    """When it fails unless one of them comes online."""
+    """When it fails, unless it has started or the cause has changed."""
 
 
 class Job(Document):

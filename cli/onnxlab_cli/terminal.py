@@ -42,7 +42,7 @@ class StageNotes(Observer):
 
 def _job_status(job: Job) -> tuple[float, str]:
     if job.waiting:
-        return 0, waiting_text(job.waiting)
+        return 0, ". ".join(filter(None, [waiting_text(job.waiting), job.waiting.hint]))
     if job.state != "running":
         return 1, f"{job.host or 'a job'}: {job.state}"
     if not job.progress:

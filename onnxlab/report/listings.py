@@ -2,7 +2,6 @@
 
 from datetime import datetime
 
-from onnxlab.errors import listing
 from onnxlab.hosts import HostInfo, HostList
 from onnxlab.report.outline import Line, Row, Section, Table
 from onnxlab.report.wording import ABSENT, printable
@@ -15,11 +14,8 @@ def local_time(moment: datetime | None) -> str:
 
 
 def waiting_text(waiting: Waiting) -> str:
-    hosts = listing(waiting.hosts, most=3) if waiting.hosts else "a worker"
-    if waiting.hosts_online:
-        return f"number {waiting.place} in the queue for {hosts}"
-    until = f", until {local_time(waiting.deadline)}" if waiting.deadline else ""
-    return f"waiting for {hosts} to be available{until}"
+    until = f" (gives up at {local_time(waiting.deadline)})" if waiting.deadline else ""
+    return waiting.message + until
 
 
 def plain_table(header: list[str], rows: list[list[str]]) -> Table:

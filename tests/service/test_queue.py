@@ -79,10 +79,10 @@ def test_a_job_for_an_offline_host_waits_visibly_and_then_fails(lab, api, ask, n
     assert ask(on="pi").json()["code"] == "no_such_target"
 
 
-def test_a_job_behind_others_has_no_deadline(lab, api, ask, new_worker):
+def test_a_job_that_only_waits_its_turn_outlasts_wait_s(lab, api, ask, new_worker):
     run, worker = ask().json(), new_worker()
     expire(lab, JobRow.stranded_since)
-    assert get(api, run)["jobs"][0]["waiting"]["deadline"] is None
+    assert get(api, run)["jobs"][0]["waiting"]["cause"] == "queue"
     assert worker.take()["run_id"] == run["id"]
 
 

@@ -27,6 +27,7 @@ _SENDING = {
     "socket_connect_timeout": 1,
     "max_connections": 64,  # More than the API has threads.
 }
+LONGEST_REQUEST_S = _SENDING["socket_connect_timeout"] + _SENDING["socket_timeout"]
 _CONSUMING = {
     # Otherwise Redis hands a running job's message to another worker after a while.
     "ack_emulation": False,

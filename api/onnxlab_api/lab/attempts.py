@@ -14,35 +14,40 @@ from onnxlab.model.manifest import Manifest
 from onnxlab.protocol import Assignment, Heartbeat, Urgent
 from onnxlab.results import Measurement
 from onnxlab.samples.documents import SampleFiles, SampleSet
-from onnxlab_api.lab import events, files, standings, states, variants
+from onnxlab_api.lab import events, files, queue, standings, states, variants
 from onnxlab_api.lab.access import Caller
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.lab.dispatch import dispatch
 from onnxlab_api.lab.hosts import find_host, require_own_attempt
 from onnxlab_api.lab.orders import order_for
-from onnxlab_api.lab.placement import Candidate, Wants
-from onnxlab_api.lab.queue import in_order
+from onnxlab_api.lab.placement import Candidate
 from onnxlab_db.database import clock, now
 from onnxlab_db.tables import AttemptRow, ComparisonRow, HostRow, JobRow, ResultRow, RunRow
+
+_NO_ROOM = {"disk_full", "host_too_small", "host_busy"}
+"""Why a host turns a job down. Asking costs little, so every host that fits is asked."""
+_HOST_FAULTS = {"disk_full", "out_of_memory", "runtime_broken", "worker_failed", "lab_unreachable"}
+"""Failures of a job or of a cell that need not recur on another host of the pool."""
+_MOST_HOSTS = 3
+"""For those, since each try may cost a whole measurement."""
 
 
 def _sample_files(run: RunRow) -> SampleFiles | None:
     return SampleSet.model_validate(run.real_samples).files if run.real_samples else None
 
 
-def _suits(session: Session, job: JobRow, row: HostRow) -> bool:
-    host = Candidate(row, now(session))
-    return not row.drained and host.fits(job.run.project_id, job.pool, Wants(**job.wants))
+def _admits(session: Session, job: JobRow, host: HostRow) -> bool:
+    return queue.of_job(session, job).admits(Candidate(host, now(session)))
 
 
 def claim(lab: Lab, job_id: str, host_id: str) -> Assignment:
     with lab.database.write() as session:
         host, job = find_host(session, host_id), session.get(JobRow, job_id)
-        if job is None or job.state != "queued" or not _suits(session, job, host):
+        if job is None or job.state != "queued" or not _admits(session, job, host):
             raise ConflictError("job_taken", "The job is not waiting for this host.")
         job.state = job.run.state = "running"
         job.pool, job.offered_to, job.offered_at = host.pool, None, None
-        job.stranded_since, job.run.project.served_at = None, now(session)
+        job.stranded_since, job.error, job.run.project.served_at = None, None, now(session)
         attempt = AttemptRow(
             number=len(job.attempts) + 1,
             host_id=host.id,
@@ -100,7 +105,7 @@ def urgent_job(lab: Lab, attempt_id: str, lease: str) -> Urgent:
         if attempt.job.run.priority == "gate":
             return Urgent(job_id=None)
         host = Candidate(find_host(session, attempt.host_id), now(session))
-        gates = (each for each in in_order(session) if each.priority == "gate" and each.suits(host))
+        gates = (q for q in queue.in_order(session) if q.priority == "gate" and q.suits(host))
         return Urgent(job_id=next((g.job.id for g in gates if not g.job.offered_to), None))
 
 
@@ -119,6 +124,20 @@ def project_of(lab: Lab, attempt_id: str, lease: str) -> int:
         return _leased(session, attempt_id, lease).job.run.project_id
 
 
+def _passed_on(session: Session, attempt: AttemptRow, outcome: Measurement | Notice) -> bool:
+    """Gives the job to another host if the outcome may be this one's fault."""
+    if isinstance(outcome, Notice):
+        if outcome.code in _NO_ROOM:
+            return states.try_another_host(session, attempt, outcome.code)
+        codes = {outcome.code}
+    else:
+        codes = {result.error.code for result in outcome.results if result.error}
+    if attempt.job.run.spec["limits"]["memory_mb"]:  # That limit is the same on every host.
+        codes.discard("out_of_memory")
+    fault = min(codes & _HOST_FAULTS, default=None)
+    return bool(fault and states.try_another_host(session, attempt, fault, _MOST_HOSTS))
+
+
 def complete(lab: Lab, attempt_id: str, lease: str, outcome: Measurement | Notice) -> None:
     """Publishes everything or nothing. A worker that missed the reply may safely repeat it."""
     if isinstance(outcome, Measurement) and outcome.variants:
@@ -130,17 +149,24 @@ def complete(lab: Lab, attempt_id: str, lease: str, outcome: Measurement | Notic
         attempt = _leased(session, attempt_id, lease, "done", "failed")
         if attempt.state != "running":
             return
-        if isinstance(outcome, Measurement):
-            attempt.results = rows
-            _publish(attempt, outcome)
-            standings.record(session, attempt.job.run, outcome)
-            states.end_attempt(attempt, "done", now(session))
-            states.end_job(attempt.job, "done", now(session))
-        else:
-            states.end_attempt(attempt, "failed", now(session))
-            states.end_job(attempt.job, "failed", now(session), outcome)
+        if not _passed_on(session, attempt, outcome):
+            _end(session, attempt, outcome, rows)
     lab.endings.announce(attempt.job.run_id)
     dispatch(lab)
+
+
+def _end(
+    session: Session, attempt: AttemptRow, outcome: Measurement | Notice, rows: list[ResultRow]
+) -> None:
+    if isinstance(outcome, Measurement):
+        attempt.results = rows
+        _publish(attempt, outcome)
+        standings.record(session, attempt.job.run, outcome)
+        states.end_attempt(attempt, "done", now(session))
+        states.end_job(attempt.job, "done", now(session))
+    else:
+        states.end_attempt(attempt, "failed", now(session))
+        states.end_job(attempt.job, "failed", now(session), outcome)
 
 
 def _packed(document: Document | None) -> bytes | None:

@@ -6,7 +6,7 @@ from onnxlab.model.manifest import ModelRef
 from onnxlab.names import Origin, Version
 from onnxlab.runs import Job, Rival, Run, RunSummary, Waiting
 from onnxlab.tune.recommendation import with_recommendation
-from onnxlab_api.lab import queue
+from onnxlab_api.lab import waits
 from onnxlab_db.tables import JobRow, RivalRow, RunRow, VersionRow
 
 
@@ -54,7 +54,7 @@ def _job(row: JobRow, waiting: Waiting | None) -> Job:
             "attempts": len(row.attempts),
             "advisory": row.advisory,
             "waiting": waiting,
-            "error": row.error,
+            "error": None if row.state == "queued" else row.error,
             "host": latest and latest.host_name,
             "progress": latest and latest.progress,
             "provisional_results": (latest and latest.provisional_results) or [],
@@ -69,7 +69,7 @@ def _job(row: JobRow, waiting: Waiting | None) -> Job:
 
 
 def run(session: Session, row: RunRow) -> Run:
-    places = queue.places(session, row)
+    places = waits.of_run(session, row)
     finished = [job.attempts[-1] for job in row.jobs if job.state == "done"]
     found = Run.model_validate(
         {

@@ -24,6 +24,8 @@ class Wants(Document):
     on: list[str] = Field(default_factory=list)
     software: list[str] = Field(default_factory=list)
     """Those of the providers and runtimes named in the spec that the pool's best host has."""
+    avoid: list[str] = Field(default_factory=list)
+    """The ids of hosts that have tried it in vain. They get it only if no other is available."""
 
 
 @dataclass(frozen=True)

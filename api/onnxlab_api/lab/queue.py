@@ -1,13 +1,13 @@
-"""The order in which waiting jobs start."""
+"""The order in which waiting jobs start, and which hosts may take them."""
 
 from collections import Counter
-from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from onnxlab.runs import Waiting
+from onnxlab.document import Notice
 from onnxlab.spec import Priority
 from onnxlab_api.lab.placement import Candidate, Wants, candidates
 from onnxlab_db.tables import JobRow, ProjectRow, RunRow
@@ -22,9 +22,36 @@ class Queued:
     priority: Priority
     transient: bool
     wants: Wants
+    avoided: frozenset[str] = frozenset()
+    """Those of `wants.avoid` that it can afford to avoid now."""
+    blocked_by: Notice | None = None
+    """What must happen before any host may take it, worded as `Waiting` is."""
+
+    def fits(self, host: Candidate) -> bool:
+        return host.fits(self.project_id, self.job.pool, self.wants)
+
+    def admits(self, host: Candidate) -> bool:
+        """Whether the host's claim is granted."""
+        allowed = not (self.blocked_by or host.row.drained or host.row.id in self.avoided)
+        return allowed and self.fits(host)
 
     def suits(self, host: Candidate) -> bool:
-        return host.available and host.fits(self.project_id, self.job.pool, self.wants)
+        return host.available and self.admits(host)
+
+
+def _queued(
+    session: Session, job: JobRow, project_id: int, priority: Priority, transient: bool
+) -> Queued:
+    queued = Queued(job, project_id, priority, transient, Wants.model_validate(job.wants))
+    if queued.wants.avoid:
+        avoiding = replace(queued, avoided=frozenset(queued.wants.avoid))
+        if any(map(avoiding.suits, candidates(session))):
+            return avoiding
+    return queued
+
+
+def of_job(session: Session, job: JobRow) -> Queued:
+    return _queued(session, job, job.run.project_id, job.run.priority, job.run.transient)
 
 
 def in_order(session: Session) -> list[Queued]:
@@ -41,34 +68,6 @@ def in_order(session: Session) -> list[Queued]:
     ranked = []
     for job, project_id, priority, transient, served_at in session.execute(query):
         turns[line := (project_id, priority, job.pool)] += 1
-        queued = Queued(job, project_id, priority, transient, Wants.model_validate(job.wants))
+        queued = _queued(session, job, project_id, priority, transient)
         ranked.append(((priority != "gate", turns[line], served_at or NEVER), queued))
     return [queued for _, queued in sorted(ranked, key=lambda pair: pair[0])]
-
-
-def deadline(job: JobRow) -> datetime | None:
-    since = job.stranded_since
-    return since and since + timedelta(seconds=job.run.spec["wait_s"])
-
-
-def places(session: Session, run: RunRow) -> dict[str, Waiting]:
-    """For each of a run's queued jobs, where it stands among those that want the same hosts."""
-    if not any(job.state == "queued" for job in run.jobs):
-        return {}
-    hosts, queue, found = candidates(session), in_order(session), {}
-    for index, queued in enumerate(queue):
-        if (job := queued.job).run_id != run.id:
-            continue
-        fitting = [host for host in hosts if host.fits(queued.project_id, job.pool, queued.wants)]
-        online = [host for host in fitting if host.available]
-        rivals = (
-            any(map(other.suits, online)) if online else other.job.pool == job.pool
-            for other in queue[:index]
-        )
-        found[job.id] = Waiting(
-            place=1 + sum(rivals),
-            hosts=[host.row.name for host in online or fitting],
-            hosts_online=bool(online),
-            deadline=None if online else deadline(job),
-        )
-    return found

@@ -10,15 +10,16 @@ from datetime import datetime, timedelta
 from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
-from onnxlab.document import Notice
-from onnxlab.errors import UnreachableError, listing
+from onnxlab.errors import UnreachableError
 from onnxlab.runs import OPEN_STATES
-from onnxlab_api.lab import queue, states
+from onnxlab_api.lab import queue, states, waits
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.lab.dispatch import dispatch
 from onnxlab_api.lab.placement import candidates
+from onnxlab_api.lab.queue import Queued
 from onnxlab_db.database import now
 from onnxlab_db.tables import AttemptRow, HostRow, JobRow, RunRow
+from onnxlab_workers.broker import LONGEST_REQUEST_S
 
 log = logging.getLogger(__name__)
 
@@ -31,8 +32,10 @@ class Uptime:
         self._lease = lease
         self._since = self._last_round = queue.NEVER
 
-    def fair(self, at: datetime) -> bool:
-        if abs(at - self._last_round) > self._lease / 2:
+    def fair(self, at: datetime, *, broker_up: bool = True) -> bool:
+        """Finding out that the broker is frozen delays a round, and keeps no worker away."""
+        excused = timedelta(seconds=0 if broker_up else LONGEST_REQUEST_S)
+        if abs(at - self._last_round) > self._lease / 2 + excused:
             self._since = at
         self._last_round = at
         return at - self._since > self._lease
@@ -45,7 +48,8 @@ def recover_home(lab: Lab) -> None:
         for run in session.scalars(abandoned):
             states.cancel(run, now(session))
         session.execute(update(HostRow).values(online_until=now(session)))
-        session.execute(update(JobRow).filter_by(state="queued").values(stranded_since=None))
+        queued = update(JobRow).filter_by(state="queued")
+        session.execute(queued.values(stranded_since=None, error=None))
 
 
 def _expire_leases(session: Session) -> None:
@@ -54,39 +58,74 @@ def _expire_leases(session: Session) -> None:
         states.take_back(attempt, "lost", now(session))
 
 
-def _fail_stranded(lab: Lab, session: Session, *, fair: bool) -> None:
-    """A job may wait behind others for any time, but for offline hosts only until its deadline."""
-    waiting = [each for each in queue.in_order(session) if each.transient or not lab.transient]
-    hosts = candidates(session) if waiting else []
+def _broker_answers(lab: Lab) -> bool:
+    """It is asked only while a job waits."""
+    with lab.database.glance() as session:
+        if not session.scalar(select(JobRow.id).filter_by(state="queued").limit(1)):
+            return True
+    try:
+        lab.broker.check()
+    except UnreachableError:
+        return False
+    return True
+
+
+def _withdraw_lapsed_offers(lab: Lab, session: Session) -> set[str | None]:
+    """Returns the ids of the hosts that did not take them."""
+    lapsed = (JobRow.state == "queued", JobRow.offered_at < now(session) - lab.periods.offer)
+    silent = set(session.scalars(select(JobRow.offered_to).where(*lapsed)))
+    session.execute(update(JobRow).where(*lapsed).values(offered_to=None, offered_at=None))
+    return silent
+
+
+def _working_hosts(lab: Lab, session: Session) -> set[str]:
+    """Those that have a job, or are only between two."""
+    running = AttemptRow.state == "running"
+    lately = AttemptRow.ended_at > now(session) - lab.periods.offer
+    return set(session.scalars(select(AttemptRow.host_id).where(running | lately)))
+
+
+def _note_obstacles(
+    lab: Lab, session: Session, waiting: list[Queued], silent: set[str | None], *, broker_up: bool
+) -> None:
+    """Only a host that works stops a job's clock: one that merely comes online may never claim."""
+    working = _working_hosts(lab, session)
     for queued in waiting:
-        job = queued.job
-        if any(map(queued.suits, hosts)):
-            job.stranded_since = None
+        job, hosts = queued.job, [*filter(queued.suits, candidates(session))]
+        if queued.blocked_by or (broker_up and any(host.row.id in working for host in hosts)):
+            job.error = job.stranded_since = None
             continue
-        job.stranded_since = job.stranded_since or now(session)
-        if fair and now(session) > (queue.deadline(job) or now(session)):
-            names = [h.row.name for h in hosts if h.fits(queued.project_id, job.pool, queued.wants)]
-            wanted = f" that matches {listing(queued.wants.on)}" if queued.wants.on else ""
-            message = f"No host{wanted} came to take this job within {job.run.spec['wait_s']:g} s."
-            hint = (
-                f"Start or resume one of: {listing(names)}."
-                if names
-                else f"Start a worker{wanted}."
-            )
-            error = Notice(code="no_host", message=message, hint=f"{hint} --wait sets the time.")
-            states.end_job(job, "failed", now(session), error)
+        if not broker_up:
+            job.error = waits.BROKER_DOWN.model_dump()
+        elif ignoring := [host for host in hosts if host.row.id in silent]:
+            job.error = waits.offers_not_taken(ignoring).model_dump()
+            job.wants = job.wants | {"avoid": []}
+        elif not hosts or job.error == waits.BROKER_DOWN.model_dump():
+            job.error = None
+        if job.error or not hosts:
+            job.stranded_since = job.stranded_since or now(session)
+
+
+def _fail_overdue(session: Session, waiting: list[Queued]) -> None:
+    for queued in waiting:
+        wait = waits.wait_of(queued, candidates(session), now(session))
+        if queued.job.state == "queued" and now(session) > wait.deadline:
+            states.end_job(queued.job, "failed", now(session), waits.failure(queued, wait))
 
 
 def reap(lab: Lab, uptime: Uptime | None = None) -> None:
+    broker_up = _broker_answers(lab)
     with lab.database.write() as session:
-        fair = uptime is None or uptime.fair(now(session))
-        lapsed = JobRow.offered_at < now(session) - lab.periods.offer
-        stale = update(JobRow).where(JobRow.state == "queued", lapsed)
-        session.execute(stale.values(offered_to=None, offered_at=None))
+        fair = uptime is None or uptime.fair(now(session), broker_up=broker_up)
+        silent = _withdraw_lapsed_offers(lab, session)
         if fair:
             _expire_leases(session)
-        _fail_stranded(lab, session, fair=fair)
-    dispatch(lab)
+        if waiting := [q for q in queue.in_order(session) if q.transient or not lab.transient]:
+            _note_obstacles(lab, session, waiting, silent, broker_up=broker_up)
+        if fair:
+            _fail_overdue(session, waiting)
+    if broker_up:
+        dispatch(lab)
 
 
 @contextmanager

@@ -150,7 +150,7 @@ def plan_sheet(scenarios: list[Scenario]) -> Sheet:
 
 
 def _progress(run: Run, job: Job, key: str) -> Panel:
-    title, parts = f"On {job.host}" if job.host else "Waiting for a host", list[Part]()
+    title, parts = f"On {job.host}" if job.host else "Waiting", list[Part]()
     if job.error:
         title = f"Not measured on {job.host}" if job.host else "Not measured"
         return Panel(key, title, [cells.problem(job.error)])
@@ -160,8 +160,8 @@ def _progress(run: Run, job: Job, key: str) -> Panel:
     parts.append(
         Meter(status[:1].upper() + status[1:], job.progress.fraction if job.progress else None)
     )
-    if job.waiting and not job.waiting.hosts_online:
-        parts.append([Line("Start its worker with `onnxlab worker`, or resume it.", "warning")])
+    if job.waiting and job.waiting.hint:
+        parts.append([Line(job.waiting.hint, "warning")])
     if job.provisional_results:
         parts.append(matrix(run, job.provisional_results, provisional=True))
         parts.append(said("These are from the rounds so far, and will change."))

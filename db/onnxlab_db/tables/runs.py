@@ -78,10 +78,11 @@ class JobRow(Base):
     wants: Mapped[Json]
     advisory: Mapped[bool] = mapped_column(default=False)
     stranded_since: Mapped[datetime | None]
-    """Since when no host that could take it has been available."""
+    """Since when something other than its turn has kept it from starting."""
     offered_to: Mapped[str | None] = mapped_column(ForeignKey("hosts.id"))
     offered_at: Mapped[datetime | None]
     error: Mapped[Json | None]
+    """Why it failed. While it is queued: why offers do not reach its hosts, if they do not."""
 
     run: Mapped[RunRow] = relationship(back_populates="jobs")
     attempts: Mapped[list["AttemptRow"]] = relationship(

@@ -8,6 +8,7 @@ from sqlalchemy.orm import Session
 from onnxlab.results import Result
 from onnxlab.runs import Job, Run
 from onnxlab.series import UNSETTLED, Configuration
+from onnxlab_api.lab import waits
 from onnxlab_api.lab.watch import alerting, identity, window
 from onnxlab_api.lab.watch.review import PAUSE
 from onnxlab_db.database import now
@@ -104,7 +105,7 @@ def find(session: Session, version: VersionRow, run: Run) -> list[ChangePointRow
     """Gives the losses that this watch run confirms."""
     confirmed = []
     for job in run.jobs:
-        if job.state == "cancelled" or (job.error and job.error.code == "no_host"):
+        if job.state == "cancelled" or (job.error and job.error.code in waits.GAVE_UP):
             continue
         for series, result in _missing(session, version, run, job):
             setting = Configuration(**series.configuration)
