@@ -118,13 +118,29 @@ def threshold_pct(history: History) -> float | None:
     return max(history.floor_pct, _percent(noise.reach(count - history.start, MIN_LEVEL, _RISK)))
 
 
-def _splits(logs: np.ndarray) -> list[int]:
-    from ruptures import KernelCPD  # A second to import.
+def best_splits(signal: np.ndarray, count: int) -> list[int]:
+    """The `count` places, ascending, at which to cut a signal so that its parts vary least around
+    their own means. The search is exact, by dynamic programming."""
+    sums = np.append(0, np.cumsum(signal - signal.mean()))
+    places = np.arange(len(sums))
+    lengths = places - places[:, None]
+    # By a part's start and end: how much of the signal's sum of squares its mean explains.
+    gains = np.where(lengths > 0, (sums - sums[:, None]) ** 2 / lengths.clip(1), -np.inf)
+    best, last_starts = gains[0], []
+    for _ in range(count):
+        totals = best[:, None] + gains
+        best = totals.max(axis=0)
+        last_starts.append(totals.argmax(axis=0))
+    ends = [len(signal)]
+    for starts in reversed(last_starts):
+        ends.insert(0, int(starts[ends[0]]))
+    return ends[:-1]
 
+
+def _splits(logs: np.ndarray) -> list[int]:
     signal = np.append(_without_spikes(logs)[:-1], logs[-1])
-    search = KernelCPD(kernel="linear", min_size=1).fit(signal - signal.mean())
-    ends: list[int] = search.predict(n_bkps=min(_SPLITS_TRIED, len(logs) - MIN_LEVEL))
-    return [int(split) for split in ends[:-1] if split >= MIN_LEVEL]
+    splits = best_splits(signal, min(_SPLITS_TRIED, len(logs) - MIN_LEVEL))
+    return [split for split in splits if split >= MIN_LEVEL]
 
 
 def _step_at(history: History, first: int) -> Step:

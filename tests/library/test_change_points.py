@@ -1,8 +1,10 @@
+from itertools import combinations
+
 import numpy as np
 import pytest
 from scipy.signal import lfilter
 
-from onnxlab.stats.change_points import MIN_HISTORY, History, find_step, threshold_pct
+from onnxlab.stats.change_points import MIN_HISTORY, History, best_splits, find_step, threshold_pct
 from tests.replay import replay
 
 
@@ -19,6 +21,17 @@ def alarms(series):
 
 def stepped(series, position, factor):
     return [*series[:position], *(series[position:] * factor)]
+
+
+@pytest.mark.parametrize("count", [1, 2, 3])
+def test_the_splits_are_the_best_of_all_that_are_possible(count):
+    for length in range(4, 14):
+        signal = drifting(length, length, 0.1, 0.5)
+        squares = {
+            splits: sum(part.var() * len(part) for part in np.split(signal, splits))
+            for splits in combinations(range(1, length), count)
+        }
+        assert best_splits(signal, count) == list(min(squares, key=squares.get))
 
 
 def test_drift_with_heavy_tails_seldom_raises_an_alarm():
