@@ -1,4 +1,4 @@
-"""PostgreSQL and Redis servers of the tests' own, on loopback. They can be killed and restarted."""
+"""The tests' own PostgreSQL, PgBouncer and Redis on loopback, which can be killed and restarted."""
 
 import os
 import secrets
@@ -22,10 +22,10 @@ def free_port():
 
 
 def program(name):
-    """Debian keeps PostgreSQL's programs off the PATH."""
+    """Debian keeps PostgreSQL's programs, and PgBouncer, off a user's PATH."""
     folders = sorted(map(str, Path("/usr/lib/postgresql").glob("*/bin")), reverse=True)
-    found = shutil.which(name, path=os.pathsep.join([*folders, os.environ["PATH"]]))
-    assert found, f"{name} is missing; on Debian: apt-get install postgresql redis-server"
+    found = shutil.which(name, path=os.pathsep.join([*folders, os.environ["PATH"], "/usr/sbin"]))
+    assert found, f"{name} is missing; on Debian: apt-get install postgresql pgbouncer redis-server"
     return found
 
 
@@ -103,6 +103,32 @@ class Postgres(Server):
         with self.connect() as connection:
             connection.execute(f"CREATE DATABASE {name}")
         return self.url(name)
+
+
+class PgBouncer(Server):
+    """In front of every database of `postgres`, with its defaults but for the settings given."""
+
+    user = Postgres.user
+    kill_signal = signal.SIGKILL
+
+    def __init__(self, postgres, **settings):
+        super().__init__()
+        self.postgres = postgres
+        settings |= {"listen_addr": "127.0.0.1", "listen_port": self.port, "unix_socket_dir": ""}
+        settings |= {"auth_type": "scram-sha-256", "auth_file": "users"}
+        lines = ["[databases]", f"* = host=127.0.0.1 port={postgres.port}", "[pgbouncer]"]
+        lines += (f"{key} = {value}" for key, value in settings.items())
+        (self.folder / "pgbouncer.ini").write_text("\n".join(lines) + "\n")
+        (self.folder / "users").write_text(f'"lab" "{postgres.password}"\n')
+
+    def command(self):
+        return [program("pgbouncer"), "pgbouncer.ini"]
+
+    def in_front_of(self, url):
+        return url.replace(f":{self.postgres.port}/", f":{self.port}/")
+
+    def connect(self):
+        return psycopg.connect(self.in_front_of(self.postgres.url()), autocommit=True)
 
 
 class Redis(Server):

@@ -21,16 +21,23 @@ from sqlalchemy import (
 )
 from sqlalchemy.orm import Session
 
-from onnxlab.errors import InputError, UnreachableError
+from onnxlab.errors import InputError, OnnxlabError, UnreachableError
 
 _WRITERS_LOCK = int.from_bytes(b"onnxlab")
 _POSTGRESQL_OPTIONS = {
     "client_encoding": "utf8",  # Else a database made under the C locale answers in bytes.
     "connect_timeout": 5,
     "tcp_user_timeout": 20_000,
-    # A replica that freezes in a transaction must not hold up the others for good.
-    "options": "-c idle_in_transaction_session_timeout=60000",
+    # Behind a pooler, the next transaction may reach a server that has not seen the statement.
+    "prepare_threshold": None,
 }
+# A replica that freezes in a transaction must not hold up the others for good. Each transaction
+# sets this for itself, as a pooler refuses it at login and shares its connections with others.
+_MOST_IDLE = "60s"
+
+
+def _limit_idling() -> ColumnElement[str]:
+    return func.set_config("idle_in_transaction_session_timeout", _MOST_IDLE, True)
 
 
 def _configure_sqlite(connection: Any, _: Any) -> None:
@@ -47,6 +54,11 @@ def _configure_sqlite(connection: Any, _: Any) -> None:
 def _begin_sqlite(connection: Connection) -> None:
     writing = connection.get_execution_options().get("writing")
     connection.exec_driver_sql("BEGIN IMMEDIATE" if writing else "BEGIN")
+
+
+def _is_damage(error: exc.DBAPIError) -> bool:
+    code = getattr(error.orig, "sqlite_errorname", None) or getattr(error.orig, "sqlstate", None)
+    return code in ("SQLITE_CORRUPT", "SQLITE_NOTADB", "XX001", "XX002")
 
 
 def _parse(url: str | URL) -> URL:
@@ -92,6 +104,8 @@ class Database:
     def read(self) -> Iterator[Session]:
         """Sees one snapshot."""
         with self._worded_errors(), Session(self._reader) as session:
+            if self.shared:
+                session.execute(select(_limit_idling()))
             yield session
 
     @contextmanager
@@ -106,7 +120,7 @@ class Database:
         session = Session(self._writer, expire_on_commit=False)
         with self._write_lock, self._worded_errors(), session:
             if self.shared:
-                session.execute(select(func.pg_advisory_xact_lock(_WRITERS_LOCK)))
+                session.execute(select(_limit_idling(), func.pg_advisory_xact_lock(_WRITERS_LOCK)))
             yield session
             session.commit()
 
@@ -124,14 +138,21 @@ class Database:
     def _worded_errors(self) -> Iterator[None]:
         try:
             yield
-        except (exc.OperationalError, exc.InterfaceError) as error:
-            cause = str(error.orig).partition("\n")[0]
-            message = f"The lab's database is unavailable: {cause}"
-            hint = "Try again shortly. If it lasts, check ONNXLAB_DATABASE_URL and that server."
-            raise UnreachableError("database_unavailable", message, hint) from error
         except exc.DataError as error:
             message = f"The request holds a value that the database cannot take: {error.orig}"
             raise InputError("invalid_request", message, "Leave out control characters.") from error
+        except exc.DBAPIError as error:
+            cause = str(error.orig).partition("\n")[0]
+            if _is_damage(error):
+                message = f"The lab's database is damaged: {cause}"
+                hint = "Restore a backup into a new ONNXLAB_HOME or a new database."
+                raise OnnxlabError("database_damaged", message, hint) from error
+            away = isinstance(error, exc.OperationalError | exc.InterfaceError)
+            if not (away or error.connection_invalidated):
+                raise
+            message = f"The lab's database is unavailable: {cause}"
+            hint = "Try again shortly. If it lasts, check ONNXLAB_DATABASE_URL and that server."
+            raise UnreachableError("database_unavailable", message, hint) from error
 
 
 def now(session: Session) -> datetime:
