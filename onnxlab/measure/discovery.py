@@ -85,7 +85,7 @@ class _Proofs:
         self._path = path if boot else None
 
     def recall(self) -> list[str]:
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError, UnicodeDecodeError):
             key, *providers = (self._path.read_text() if self._path else "").split("\n")
             if key == self._key:
                 return providers

@@ -18,6 +18,7 @@ from onnxlab.inputs.plan import Scenario, shape_text
 from onnxlab.measure.cells import Setting
 from onnxlab.measure.runtimes import Host
 from onnxlab.model.graph import all_nodes
+from onnxlab.model.manifest import file_ref
 from onnxlab.option_keys import PROFILE_KEYS
 from onnxlab.providers import CPU
 
@@ -35,12 +36,29 @@ class Engine:
     def _record(self) -> Path:
         return self.folder / "build-ms"
 
+    @property
+    def _seal(self) -> Path:
+        return self.folder / "seal"
+
+    def _hashes(self) -> bytes:
+        paths = (path for path in sorted(self.folder.rglob("*")) if path.is_file())
+        found = {path.name: file_ref(path).sha256 for path in paths if path != self._seal}
+        return json.dumps(found).encode()
+
+    def seal(self) -> None:
+        """Note its files' hashes, once no provider is writing to them."""
+        if not self._seal.exists():
+            self._seal.write_bytes(self._hashes())
+
     def open(self) -> float | None:
-        """How long it took to build. If no build ever finished, None, and the folder is empty."""
+        """How long it took to build. If no build ever finished, or its files have changed since
+        they were sealed, None, and the folder is empty."""
         with contextlib.suppress(OSError, ValueError):
-            build_ms = float(self._record.read_text())
-            os.utime(self.folder)
-            return build_ms
+            if not self._seal.exists() or self._seal.read_bytes() == self._hashes():
+                self._seal.unlink(missing_ok=True)
+                build_ms = float(self._record.read_text())
+                os.utime(self.folder)
+                return build_ms
         self.discard()
         self.folder.mkdir(parents=True)
         return None
@@ -71,6 +89,13 @@ def trim(root: Path) -> None:
         total += sum(path.stat().st_size for path in folder.rglob("*"))
         if total > MOST_BYTES and time.time() - folder.stat().st_mtime > _IN_USE_S:
             Engine(folder).discard()
+
+
+def seal(root: Path) -> None:
+    """Seal the engines that a job has used, so that the next notices damage to them."""
+    for folder in root.glob("*/"):
+        with contextlib.suppress(OSError):  # A full disk must not cost the job its results.
+            Engine(folder).seal()
 
 
 def refuse_foreign_engines(model: onnx.ModelProto, provider: str) -> None:

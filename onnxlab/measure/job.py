@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
 
 from onnxlab.hardware.allowance import free_memory_bytes
@@ -33,13 +34,18 @@ def measure_job(
     becomes a result that says why. An OnnxlabError is raised only if there are no cells to speak
     of, as when no inputs can be planned."""
     observer = observer or Observer()
-    with host_lock(observer), tempfile.TemporaryDirectory(prefix="onnxlab-") as folder:
+    with (
+        host_lock(observer),
+        tempfile.TemporaryDirectory(prefix="onnxlab-") as folder,
+        ExitStack() as afterwards,
+    ):
         memory_bytes = int(free_memory_bytes() * USABLE_MEMORY_SHARE)
         if order.memory_mb:
             memory_bytes = min(memory_bytes, order.memory_mb * 2**20)
         bounds = Bounds(Path(folder), order.timeout_s, memory_bytes, observer.checkpoint)
         if host.engines_folder:
             engines.trim(host.engines_folder)
+            afterwards.callback(engines.seal, host.engines_folder)
         rig = Rig(host, bundle.graph_path, bounds)
         observer.progress(Progress(stage="planning inputs"))
         if order.contest:

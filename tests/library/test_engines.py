@@ -1,4 +1,5 @@
 import os
+from dataclasses import replace
 
 import numpy as np
 
@@ -6,6 +7,8 @@ from onnxlab.inputs.plan import Scenario
 from onnxlab.measure import engines
 from onnxlab.measure.cells import Setting
 from tests import graphs
+from tests.damage import each_harm
+from tests.runs import measure_on
 
 
 def test_a_profile_covers_the_dynamic_inputs_of_every_sample():
@@ -52,6 +55,29 @@ def test_an_unfinished_build_is_discarded_and_so_are_the_longest_unused(tmp_path
     monkeypatch.setattr(engines, "MOST_BYTES", 150)
     engines.trim(tmp_path)
     assert list(tmp_path.iterdir()) == [new.folder]
+
+
+@each_harm
+def test_an_engine_that_was_harmed_between_jobs_is_built_again(tmp_path, harm):
+    engine = engines.Engine(tmp_path / "one")
+    engine.open()
+    engine.built(12.5)
+    for content in (b"as first built", b"as a provider rebuilt it within a job"):
+        (engine.folder / "engine").write_bytes(content)
+        engines.seal(tmp_path)
+        assert engine.open() == 12.5
+    engines.seal(tmp_path)
+    harm(engine.folder / "engine")
+    assert (engine.open(), list(engine.folder.iterdir())) == (None, [])
+
+
+def test_a_job_seals_the_engines_as_it_ends(host, dense, tmp_path):
+    engine = engines.Engine(tmp_path / "one")
+    engine.open()
+    engine.built(12.5)
+    measure_on(replace(host, engines_folder=tmp_path), dense, effort="quick", levels="all")
+    engine.built(99)
+    assert engine.open() is None
 
 
 def test_an_uploaded_engine_reaches_no_provider(measure, tmp_path):

@@ -100,6 +100,9 @@ class JobTask:
 
         try:
             with ExitStack() as stack:
+                Path(tempfile.gettempdir()).mkdir(
+                    exist_ok=True
+                )  # Somebody may have cleared it away.
                 bundle = hold(assignment.manifest)
                 rivals = {side: hold(manifest) for side, manifest in assignment.rivals.items()}
                 folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="onnxlab-")))
