@@ -5,6 +5,7 @@ TORCH := build/torch
 SLOW := measuring service cli pages hostile manual lab
 
 .PHONY: install demo test test-slow $(SLOW:%=test-%) test-runtimes test-torch test-gpu
+.PHONY: test-pythons
 .PHONY: lint check-migrations contract lock
 
 install: .venv/installed
@@ -41,6 +42,9 @@ $(TORCH)/installed: pyproject.toml requirements-dev.txt | install
 
 test-torch: $(TORCH)/installed
 	$(TORCH)/bin/pytest -m torch tests/torch
+
+test-pythons: install
+	.ci/test-pythons
 
 test-gpu: install
 	$(BIN)/pytest -m gpu tests/runtimes

@@ -27,7 +27,7 @@ inputs:
     description: For the comment. It needs `pull-requests` set to `write`.
     default: ${{ github.token }}
   python:
-    description: Python 3.11 or newer, to install the client with.
+    description: Python 3.11 to 3.14, to install the client with.
     default: python3
 
 outputs:
