@@ -39,7 +39,7 @@ def patiently(
     any_failure: bool = False,
 ) -> T:
     """Repeats, through an outage, a request that is safe to repeat. `checkpoint` may raise to give
-    up. `any_failure` also covers the lab's own errors and a damaged download."""
+    up. `any_failure` also covers the lab's own errors."""
     deadline = None
     while True:
         try:
@@ -113,4 +113,6 @@ class Connection:
             hint = "ONNXLAB_URL is the lab's address alone, without /api/v1."
             return errors.InputError("not_found", f"The lab has no route {response.url}.", hint)
         kind = _ERRORS.get(status, errors.InputError if status < 500 else errors.UnreachableError)
+        if problem["code"] == errors.FILES_DAMAGED:  # The lab is at fault, and not the input.
+            kind = errors.OnnxlabError
         return kind(problem["code"], problem["detail"], problem["hint"])

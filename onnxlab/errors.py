@@ -5,6 +5,9 @@ from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from typing import Any
 
+FILES_DAMAGED = "files_damaged"
+"""The code of the error that a lab's own copy of a file is not whole."""
+
 
 class OnnxlabError(Exception):
     """A failure with a stable `code`, a `message` that names the cause and a `hint` at the fix."""

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from sqlalchemy import URL
 
+from onnxlab.errors import InputError
 from onnxlab.tokens import Role
 from onnxlab_api.lab.access import digest
 from onnxlab_api.lab.context import Lab, Periods
@@ -20,15 +21,24 @@ def own_database(settings: Settings) -> Path:
     return settings.home / "onnxlab.db"
 
 
-def open_database(settings: Settings) -> Database:
+def database_as_it_is(settings: Settings) -> Database:
+    """With whatever schema it has, or none."""
     own = URL.create("sqlite", database=str(own_database(settings)))
-    database = Database(settings.database_url or own)
-    upgrade(database)
+    return Database(settings.database_url or own)
+
+
+def open_database(settings: Settings) -> Database:
+    upgrade(database := database_as_it_is(settings))
     return database
 
 
 def open_store(settings: Settings) -> Store:
-    return Store(settings.store or settings.home / "files", settings.max_upload_mb * 2**20)
+    folder = settings.store or settings.home / "files"
+    try:
+        return Store(folder, settings.max_upload_mb * 2**20)
+    except OSError as error:
+        message = f"Cannot use {folder} as the lab's store: {error.strerror}."
+        raise InputError("invalid_setting", message, "Set ONNXLAB_STORE to a folder.") from error
 
 
 def attach_lab(

@@ -1,29 +1,32 @@
 """A lab's database and store as one tar file. Its last member is an index of the others."""
 
 import io
+import lzma
 import os
 import tarfile
 import tempfile
 import time
 import zlib
 from pathlib import Path
-from typing import IO, Literal
+from typing import IO, Literal, NamedTuple
 
 from pydantic import ValidationError
-from sqlalchemy import delete, func, select
+from sqlalchemy import delete, exc, func, select
 from sqlalchemy.orm import Session
 
 import onnxlab
 from onnxlab.document import Document
-from onnxlab.errors import InputError
+from onnxlab.errors import InputError, listing
 from onnxlab.model.manifest import FileRef, Sha256, file_ref
-from onnxlab_db import migrate, rows
+from onnxlab_db import losses, migrate, rows
 from onnxlab_db.database import Database
-from onnxlab_db.store import Store, Upload
-from onnxlab_db.tables import Base, FileRow, ProjectRow, RunRow
+from onnxlab_db.losses import Loss
+from onnxlab_db.store import FileFaultError, Store, Upload
+from onnxlab_db.tables import FileRow, ProjectRow, RunRow
 
 _INDEX = "onnxlab-backup.json"
-_TABLES = Base.metadata.sorted_tables
+BESIDE_SERVER = "Run it beside the server, with its ONNXLAB_HOME, _DATABASE_URL and _STORE."
+DAMAGED_IN_BACKUP = "damaged in the backup"
 
 
 class Index(Document):
@@ -34,7 +37,19 @@ class Index(Document):
     tables: dict[str, Sha256]
     files: list[Sha256]
     absent_files: int
-    """Those that the database names and the store did not have."""
+    """Those that the database names and the store had no whole copy of."""
+
+
+class Outcome(NamedTuple):
+    """What a backup or a restore saved, and what it could not."""
+
+    runs: int
+    files: int
+    losses: list[Loss]
+
+
+class _UnusableError(Exception):
+    """A backup's tables cannot be restored. Its text says why."""
 
 
 def _add(archive: tarfile.TarFile, name: str, file: IO[bytes]) -> None:
@@ -44,42 +59,44 @@ def _add(archive: tarfile.TarFile, name: str, file: IO[bytes]) -> None:
     archive.addfile(member, file)
 
 
-def _pack(database: Database, store: Store, archive: tarfile.TarFile, scratch: Path) -> Index:
+def _pack(database: Database, store: Store, archive: tarfile.TarFile, scratch: Path) -> Outcome:
     with database.read() as session:
-        for table in _TABLES:
+        if (revision := migrate.current_revision(session.connection())) is None:
+            raise InputError("no_lab", "The database holds no lab.", BESIDE_SERVER)
+        tables = rows.reflect(session, migrate.table_names(revision))
+        for table in tables:
             with (scratch / table.name).open("wb") as file:
                 file.writelines(rows.dump(session, table))
         wanted = set(session.scalars(select(FileRow.sha256)))
         runs = session.scalars(select(func.count(RunRow.id))).one()
-    for table in _TABLES:
+    for table in tables:
         with (scratch / table.name).open("rb") as dumped:
             _add(archive, f"tables/{table.name}.jsonl", dumped)
     # A file never changes and is in the store before its row, so these match the snapshot.
-    found = []
+    faults = {}
     for sha256 in sorted(wanted):
         try:
-            stored = store.path(sha256).open("rb")
-        except FileNotFoundError:
-            continue
-        with stored:
-            _add(archive, f"files/{sha256}", stored)
-        found.append(sha256)
+            with store.open_verified(sha256) as stored:
+                _add(archive, f"files/{sha256}", stored)
+        except FileFaultError as fault:
+            faults[sha256] = f"{fault} in the store"
     with database.read() as session:  # What retention has removed meanwhile is no loss.
-        absent = wanted.intersection(session.scalars(select(FileRow.sha256))).difference(found)
+        lost = losses.describe(session, faults)
     index = Index(
         onnxlab=onnxlab.__version__,
-        revision=migrate.latest_revision(),
+        revision=revision,
         runs=runs,
-        tables={table.name: file_ref(scratch / table.name).sha256 for table in _TABLES},
-        files=found,
-        absent_files=len(absent),
+        tables={table.name: file_ref(scratch / table.name).sha256 for table in tables},
+        files=sorted(wanted - faults.keys()),
+        absent_files=len({loss.sha256 for loss in lost}),
     )
     _add(archive, _INDEX, io.BytesIO(index.model_dump_json().encode()))
-    return index
+    return Outcome(runs, len(index.files), lost)
 
 
-def back_up(database: Database, store: Store, path: Path) -> Index:
-    """The lab may be running. The file appears only once it is whole."""
+def back_up(database: Database, store: Store, path: Path) -> Outcome:
+    """Copy the lab, with the schema that it has, and change nothing in it. It may be running.
+    The file appears only once it is whole."""
     if path.exists():
         raise InputError("backup_exists", f"{path} exists.", "Name a new file, or delete it first.")
     try:
@@ -87,21 +104,23 @@ def back_up(database: Database, store: Store, path: Path) -> Index:
             partial = Path(folder, "partial.tar")
             partial.touch(mode=0o600)
             with tarfile.open(partial, "w") as archive:
-                index = _pack(database, store, archive, Path(folder))
+                outcome = _pack(database, store, archive, Path(folder))
             store.flush(partial)
             partial.replace(path)
     except OSError as error:
         message = f"Cannot write the backup {path}: {error.strerror}."
         hint = "It needs a folder with room for the store and twice the database."
         raise InputError("backup_failed", message, hint) from error
-    return index
+    return outcome
 
 
 def _require_empty(session: Session) -> None:
-    for table in _TABLES:
+    if (revision := migrate.current_revision(session.connection())) is None:
+        return
+    for table in rows.reflect(session, migrate.table_names(revision)):
         count = session.scalars(select(func.count()).select_from(table)).one()
-        if count > (1 if table is ProjectRow.__table__ else 0):
-            message = f"The lab is not empty: it has {table.name}."
+        if count > (1 if table.name == ProjectRow.__tablename__ else 0):
+            message = "Cannot restore: this database is not empty."
             hint = (
                 "Restore into a new ONNXLAB_HOME or a new database, before a server starts on it."
             )
@@ -109,9 +128,9 @@ def _require_empty(session: Session) -> None:
 
 
 def _member(archive: tarfile.TarFile, name: str) -> IO[bytes]:
-    if file := archive.extractfile(name):
+    if name in archive.getnames() and (file := archive.extractfile(name)):
         return file
-    raise KeyError(name)
+    raise _UnusableError(f"It lacks {name}.")
 
 
 def _read_index(archive: tarfile.TarFile) -> Index:
@@ -119,55 +138,94 @@ def _read_index(archive: tarfile.TarFile) -> Index:
     if index.revision not in migrate.revisions():
         message = f"The backup has schema {index.revision}, written by a newer onnxlab."
         raise InputError("newer_schema", message, f"Upgrade to onnxlab {index.onnxlab} or later.")
+    if odd := sorted(index.tables.keys() ^ migrate.table_names(index.revision)):
+        raise _UnusableError(f"Its tables differ from schema {index.revision} in: {listing(odd)}.")
     return index
 
 
-def _unpack(archive: tarfile.TarFile, name: str, sha256: str, store: Store, to: Path) -> FileRef:
+def _unpack(file: IO[bytes], store: Store, folder: Path) -> FileRef:
     """No name from the archive becomes a path."""
-    with Upload(store) as upload, _member(archive, name) as file:
+    with Upload(store) as upload, file:
         while chunk := file.read(2**20):
             upload.write(chunk)
-        ref = upload.hold(to)
-    if ref.sha256 != sha256:
-        raise tarfile.ReadError(f"{name} has changed")
-    return ref
+        return upload.hold(folder)
 
 
-def _restore(database: Database, store: Store, archive: tarfile.TarFile) -> Index:
+def _unpack_tables(
+    archive: tarfile.TarFile, index: Index, store: Store, folder: Path
+) -> dict[str, Path]:
+    dumps = {}
+    for name, sha256 in index.tables.items():
+        ref = _unpack(_member(archive, f"tables/{name}.jsonl"), store, folder)
+        if ref.sha256 != sha256:
+            raise _UnusableError(f"Its table {name} has changed.")
+        dumps[name] = store.find(ref)
+    return dumps
+
+
+def _unpack_files(archive: tarfile.TarFile, store: Store, folder: Path) -> dict[str, FileRef]:
+    """By the hash that each really has, under which the database names no damaged one."""
+    held = {}
+    for member in archive.getmembers():
+        if member.name.startswith("files/") and (file := archive.extractfile(member)):
+            ref = _unpack(file, store, folder)
+            store.flush(store.find(ref))
+            held[ref.sha256] = ref
+    return held
+
+
+def _load(session: Session, revision: str, dumps: dict[str, Path]) -> None:
+    migrate.start_over(session.connection(), revision)
+    session.execute(delete(ProjectRow))
+    for table in rows.reflect(session, dumps):
+        try:
+            with dumps[table.name].open("rb") as lines:
+                rows.load(session, table, lines)
+        except (ValueError, TypeError, exc.IntegrityError) as error:
+            raise _UnusableError(f"The rows of {table.name} do not fit that table.") from error
+    migrate.upgrade_to(session.connection(), migrate.latest_revision())
+
+
+def _restore(database: Database, store: Store, archive: tarfile.TarFile) -> Outcome:
     index = _read_index(archive)
     with store.scratch() as scratch:
-        dumps = {
-            name: _unpack(archive, f"tables/{name}.jsonl", sha256, store, scratch)
-            for name, sha256 in index.tables.items()
-        }
-        held = [_unpack(archive, f"files/{h}", h, store, scratch) for h in index.files]
-        for ref in held:
-            store.flush(store.find(ref))
+        dumps = _unpack_tables(archive, index, store, scratch)
+        held = _unpack_files(archive, store, scratch)
         with database.write() as session:
             _require_empty(session)
-            migrate.start_over(session.connection(), index.revision)
-            session.execute(delete(ProjectRow))
-            for table in rows.reflect(session, dumps):
-                with store.find(dumps[table.name]).open("rb") as lines:
-                    rows.load(session, table, lines)
-            migrate.upgrade_to(session.connection(), migrate.latest_revision())
-            for ref in held:
-                store.keep(store.find(ref), ref)
-    return index
+            _load(session, index.revision, dumps)
+            wanted = set(session.scalars(select(FileRow.sha256)))
+            for sha256 in wanted & held.keys():
+                store.keep(store.find(held[sha256]), held[sha256])
+    listed, faults = set(index.files), {}
+    for sha256 in wanted - held.keys():
+        try:
+            store.open_verified(sha256).close()  # The store may have outlived its database.
+        except FileFaultError:
+            faults[sha256] = DAMAGED_IN_BACKUP if sha256 in listed else "not in the backup"
+    with database.read() as session:
+        runs = session.scalars(select(func.count(RunRow.id))).one()
+        return Outcome(runs, len(wanted) - len(faults), losses.describe(session, faults))
 
 
-def restore(database: Database, folder: Path, path: Path) -> Index:
-    """Into an empty lab whose store is `folder`: everything, or nothing."""
+def _unusable(path: Path, why: str = "") -> InputError:
+    message = f"{path} is cut short or damaged, or is not from `onnxlab backup`. {why}".strip()
+    return InputError("damaged_backup", message, "Nothing was restored. Copy it again.")
+
+
+def restore(database: Database, folder: Path, path: Path) -> Outcome:
+    """Fill an empty lab whose store is `folder` with all of the tables or none, and with each
+    file that is whole."""
     with database.read() as session:
         _require_empty(session)
     try:
-        with tarfile.open(path) as archive:
+        # With ignore_zeros, a damaged header costs one member and not all those after it.
+        with tarfile.open(path, ignore_zeros=True) as archive:
             return _restore(database, Store(folder, max_file_bytes=2**62), archive)
-    except (tarfile.TarError, KeyError, EOFError, zlib.error, ValidationError) as error:
-        message = f"{path} is cut short or damaged, or is not from `onnxlab backup`."
-        raise InputError(
-            "damaged_backup", message, "Nothing was restored. Copy it again."
-        ) from error
+    except _UnusableError as error:
+        raise _unusable(path, str(error)) from error
+    except (tarfile.TarError, EOFError, zlib.error, lzma.LZMAError, ValidationError) as error:
+        raise _unusable(path) from error
     except OSError as error:
         message = f"Cannot restore {path}: {error.strerror or error}."
         hint = "Nothing was restored. Check the file, and that the store has room for it."

@@ -5,6 +5,7 @@ disagree, and `python -m onnxlab_db.migrate new "what changes"` drafts the migra
 """
 
 import sys
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -43,24 +44,36 @@ def upgrade_to(connection: Connection, revision: str) -> None:
     command.upgrade(_config(connection), revision)
 
 
+def table_names(revision: str) -> set[str]:
+    """The lab's tables in that schema. A database may hold other programs' tables as well."""
+    with closing(Database("sqlite://")) as database, database.write() as session:
+        upgrade_to(session.connection(), revision)
+        return set(inspect(session.connection()).get_table_names()) - {"alembic_version"}
+
+
 def start_over(connection: Connection, revision: str) -> None:
-    """Replaces the lab's tables with new ones of that schema."""
+    """Replaces the lab's tables, if it has any, with new ones of that schema."""
     Base.metadata.drop_all(connection)
-    connection.execute(text("DROP TABLE alembic_version"))
+    connection.execute(text("DROP TABLE IF EXISTS alembic_version"))
     upgrade_to(connection, revision)
+
+
+def current_revision(connection: Connection) -> str | None:
+    """None if the database holds no lab. A newer schema than this onnxlab knows is refused."""
+    current: str | None = None
+    if inspect(connection).has_table("alembic_version"):
+        current = connection.scalar(text("SELECT version_num FROM alembic_version"))
+    if current not in (None, *revisions()):
+        message = f"The database has schema {current}, written by a newer onnxlab."
+        hint = "Upgrade onnxlab, or point ONNXLAB_HOME at another folder."
+        raise InputError("newer_schema", message, hint)
+    return current
 
 
 def upgrade(database: Database) -> None:
     with database.write() as session:
-        connection, current = session.connection(), None
-        if inspect(connection).has_table("alembic_version"):
-            current = connection.scalar(text("SELECT version_num FROM alembic_version"))
-        if current not in (None, *revisions()):
-            message = f"The database has schema {current}, written by a newer onnxlab."
-            hint = "Upgrade onnxlab, or point ONNXLAB_HOME at another folder."
-            raise InputError("newer_schema", message, hint)
-        if current != latest_revision():
-            upgrade_to(connection, latest_revision())
+        if current_revision(session.connection()) != latest_revision():
+            upgrade_to(session.connection(), latest_revision())
 
 
 def _develop(action: str, message: str = "") -> None:

@@ -7,7 +7,7 @@ from datetime import datetime
 from itertools import islice
 from typing import Any
 
-from sqlalchemy import JSON, LargeBinary, MetaData, Table, func, insert, select
+from sqlalchemy import JSON, LargeBinary, MetaData, Table, func, insert, select, update
 from sqlalchemy.orm import Session
 from sqlalchemy.types import TypeEngine
 
@@ -44,6 +44,8 @@ def dump(session: Session, table: Table) -> Iterator[bytes]:
 
 def _decode(table: Table, line: bytes) -> dict[str, Any]:
     row: dict[str, Any] = json.loads(line)
+    if set(row) != set(table.columns.keys()):
+        raise ValueError(f"a row of {table.name} has other columns than its table")
     for column in table.columns:
         if (decode := _DECODERS.get(type(column.type))) and row[column.name] is not None:
             row[column.name] = decode(row[column.name])
@@ -51,9 +53,16 @@ def _decode(table: Table, line: bytes) -> dict[str, Any]:
 
 
 def load(session: Session, table: Table, lines: Iterable[bytes]) -> None:
-    rows = (_decode(table, line) for line in lines)
+    """A row may refer to a later one of its table, so such references are filled in last."""
+    inward = {key.parent.name for key in table.foreign_keys if key.references(table)}
+    rows, updates = (_decode(table, line) for line in lines), []
     while batch := list(islice(rows, _BATCH)):
-        session.execute(insert(table), batch)
+        session.execute(insert(table), [row | dict.fromkeys(inward) for row in batch])
+        for row in batch:
+            if references := {name: row[name] for name in inward if row[name] is not None}:
+                updates.append(({key.name: row[key.name] for key in table.primary_key}, references))
+    for identity, references in updates:
+        session.execute(update(table).filter_by(**identity).values(references))
     # PostgreSQL's sequences take no notice of ids that are given.
     if (
         session.get_bind().dialect.name != "sqlite"

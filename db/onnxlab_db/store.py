@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Self
+from typing import BinaryIO, Self
 
 from pydantic import Field
 
@@ -23,6 +23,18 @@ class HeldFile(FileRef):
     path: Path = Field(exclude=True)
 
 
+class FileFaultError(Exception):
+    """The store cannot give a file's true contents. Its text says why, such as "missing"."""
+
+
+class ChangedFileError(FileFaultError):
+    """A file's contents no longer have the hash that it is stored under."""
+
+    def __init__(self, status: os.stat_result) -> None:
+        super().__init__("damaged")
+        self.status = status
+
+
 class Store:
     def __init__(self, folder: Path, max_file_bytes: int) -> None:
         self.folder = folder
@@ -34,8 +46,45 @@ class Store:
     def path(self, sha256: str) -> Path:
         return self.folder / sha256[:2] / sha256
 
+    def _aside(self, sha256: str) -> Path:
+        return self.path(sha256).with_suffix(".damaged")
+
     def find(self, ref: FileRef) -> Path:
-        return ref.path if isinstance(ref, HeldFile) else self.path(ref.sha256)
+        """A held file leaves its scratch folder when it is kept."""
+        if isinstance(ref, HeldFile) and ref.path.exists():
+            return ref.path
+        return self.path(ref.sha256)
+
+    def open_verified(self, sha256: str) -> BinaryIO:
+        """Open a stored file, once all of it has been read and found to have its hash."""
+        try:
+            with contextlib.ExitStack() as stack:
+                file = stack.enter_context(self.path(sha256).open("rb"))
+                status = os.fstat(file.fileno())
+                if hashlib.file_digest(file, "sha256").hexdigest() != sha256:
+                    raise ChangedFileError(status)
+                file.seek(0)
+                stack.pop_all()
+                return file
+        except FileNotFoundError as error:
+            raise FileFaultError(self.why_absent(sha256)) from error
+        except OSError as error:
+            raise FileFaultError(f"unreadable ({error.strerror})") from error
+
+    def why_absent(self, sha256: str) -> str:
+        return "damaged" if self._aside(sha256).exists() else "missing"
+
+    def set_aside(self, sha256: str, status: os.stat_result) -> None:
+        """Take a damaged file out of use, unless it has been replaced since it had that status.
+        Its bytes stay, as they may be all that is left of it."""
+        with contextlib.suppress(FileNotFoundError):
+            current = self.path(sha256).stat()
+            if (current.st_ino, current.st_mtime_ns) == (status.st_ino, status.st_mtime_ns):
+                self.path(sha256).replace(self._aside(sha256))
+
+    def remove(self, sha256: str) -> None:
+        self.path(sha256).unlink(missing_ok=True)
+        self._aside(sha256).unlink(missing_ok=True)
 
     def drop_unfinished(self, older_than_s: float = 0) -> None:
         """Delete the uploads that a killed server left half written."""
@@ -68,6 +117,7 @@ class Store:
         target = self.path(ref.sha256)
         target.parent.mkdir(exist_ok=True)
         path.replace(target)
+        self._aside(ref.sha256).unlink(missing_ok=True)
 
     def check_size(self, size: int) -> None:
         if size > self.max_file_bytes:

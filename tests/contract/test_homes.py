@@ -1,6 +1,7 @@
 import contextlib
 import gzip
 import json
+import re
 import shutil
 import sqlite3
 
@@ -67,6 +68,20 @@ def test_it_moves_whole_to_postgresql(version, home, tmp_path):
         assert restored.returncode == 0, restored.stderr
         with homes.opened(moved, database_url=url, broker_url=redis.url) as api:
             assert_whole(api, version)
+
+
+def test_a_released_backup_with_a_damaged_file_gives_back_all_else(tmp_path):
+    """That release made it from its data folder, with four bytes of a variant overwritten."""
+    backup, home = homes.FOLDER.with_name("0.1.0-damaged.tar.xz"), tmp_path / "home"
+    restored = command(home, "restore", backup)
+    (lost_file,) = re.findall(
+        r"damaged in the backup: dense.float16.onnx .* SHA-256 (\w+)", restored.stdout
+    )
+    assert (restored.returncode, len(list(home.glob("files/??/*")))) == (3, 7)
+    good = next(homes.FOLDER.glob(f"0.1.0/files/??/{lost_file}")).read_bytes()
+    with homes.opened(home) as api:
+        api.put(f"/files/{lost_file}", content=good).raise_for_status()
+        assert_whole(api, "0.1.0")
 
 
 def test_the_migration_for_big_labs_fills_what_it_adds(tmp_path):

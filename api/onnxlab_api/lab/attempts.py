@@ -112,10 +112,11 @@ def urgent_job(lab: Lab, attempt_id: str, lease: str) -> Urgent:
 def job_file(lab: Lab, attempt_id: str, lease: str, sha256: str) -> Path:
     with lab.database.read() as session:
         run = _leased(session, attempt_id, lease).job.run
-        hashes = files.of_run(run)
-    if sha256 not in hashes or not lab.store.path(sha256).exists():
+        names = files.run_names(run)
+    if sha256 not in names:
         message = f"The lab has no file {sha256} for this job."
         raise NotFoundError("unknown_file", message, "Submit the model again.")
+    files.verify(lab, {sha256: names[sha256]})
     return lab.store.path(sha256)
 
 

@@ -2,8 +2,10 @@
 
 import json
 import threading
-from collections.abc import Mapping
-from functools import lru_cache
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
+from pathlib import Path
 from typing import Any
 
 from onnxlab.errors import InputError, NotFoundError
@@ -12,7 +14,7 @@ from onnxlab.inputs.plan import InputPlan
 from onnxlab.inspection.documents import Inspection, NodeDetail
 from onnxlab.model.sandbox import call_limited
 from onnxlab.spec import Spec
-from onnxlab_api.lab import profiles
+from onnxlab_api.lab import files, profiles
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.lab.models import open_model
 
@@ -21,16 +23,33 @@ _CHILDREN = threading.BoundedSemaphore(2)
 """Opening a page starts one, and each may take gigabytes."""
 
 
+@dataclass(frozen=True)
+class _Question:
+    """A call in the sandbox. Two with the same function and arguments have the same answer."""
+
+    function: str
+    arguments: str
+    verify_files: Callable[[], None] = field(compare=False)
+
+
 @lru_cache(maxsize=64)
-def _remembered(function: str, arguments: str) -> Any:
+def _remembered(question: _Question) -> Any:
     """A model never changes, and `_files` has checked who may see it."""
     with _CHILDREN:
-        return call_limited(function, **json.loads(arguments))
+        question.verify_files()
+        return call_limited(question.function, **json.loads(question.arguments))
 
 
-def _ask(function: str, spec: Spec, **arguments: Any) -> Any:
-    sizes = spec.model_dump(mode="json", include=SIZE_KEYS)
-    return _remembered(function, json.dumps(arguments | {"spec": sizes}))
+def _verify(lab: Lab, *models: dict[str, Any]) -> None:
+    paths = (each for model in models for each in model["paths"].items())
+    files.verify(lab, {Path(path).name: name for name, path in paths})
+
+
+def _ask(lab: Lab, function: str, spec: Spec, models: dict[str, Any], **more: Any) -> Any:
+    """`models` are the function's arguments that hold a model's files."""
+    arguments = models | more | {"spec": spec.model_dump(mode="json", include=SIZE_KEYS)}
+    verify_files = partial(_verify, lab, *models.values())
+    return _remembered(_Question(function, json.dumps(arguments), verify_files))
 
 
 def _files(lab: Lab, project_id: int, model_id: str) -> dict[str, Any]:
@@ -41,18 +60,19 @@ def _files(lab: Lab, project_id: int, model_id: str) -> dict[str, Any]:
 
 def _inspect(lab: Lab, project_id: int, model_id: str, spec: Spec, node: str | None) -> Any:
     model = _files(lab, project_id, model_id)
-    return _ask("onnxlab.inspection.sandboxed:inspect", spec, model=model, node=node)
+    return _ask(lab, "onnxlab.inspection.sandboxed:inspect", spec, {"model": model}, node=node)
 
 
 def diff_models(lab: Lab, project_id: int, base: str, candidate: str, spec: Spec) -> GraphDiff:
     old, new = (_files(lab, project_id, each) for each in (base, candidate))
-    found = _ask("onnxlab.explain.sandboxed:diff", spec, base=old, candidate=new)
+    found = _ask(lab, "onnxlab.explain.sandboxed:diff", spec, {"base": old, "candidate": new})
     return GraphDiff.model_validate(found)
 
 
 def plan_model(lab: Lab, project_id: int, model_id: str, spec: Spec) -> InputPlan:
     model = _files(lab, project_id, model_id)
-    return InputPlan.model_validate(_ask("onnxlab.inspection.sandboxed:plan", spec, model=model))
+    found = _ask(lab, "onnxlab.inspection.sandboxed:plan", spec, {"model": model})
+    return InputPlan.model_validate(found)
 
 
 def _optimized_files(lab: Lab, project_id: int, result_id: str) -> dict[str, Any]:
@@ -76,7 +96,7 @@ def draw_model(
     if optimized_in:
         model = _optimized_files(lab, project_id, optimized_in)
     else:
-        model = _files(lab, project_id, model_id)
+        _verify(lab, model := _files(lab, project_id, model_id))
     with _CHILDREN, lab.store.scratch() as scratch:
         path = scratch / "drawn.onnx"
         call_limited("onnxlab.explain.sandboxed:draw", model=model, notes=notes, path=str(path))

@@ -27,7 +27,8 @@ class ModelInfo(ModelRef):
     kept: bool
     """Retention never removes its files."""
     has_files: bool
-    """False once retention has removed them. Uploading the model again brings them back."""
+    """False once retention has removed them, or one has been found damaged. Uploading the model
+    again brings them back."""
     origin: Lineage | None = None
     """Set if it is a variant that the lab built."""
 
@@ -64,7 +65,8 @@ def set_kept(lab: Lab, project_id: int, model_id: str, *, kept: bool) -> ModelIn
 
 
 def open_model(lab: Lab, project_id: int, model_id: str) -> Manifest:
-    """Its files are in the store, and stay there for the time being."""
+    """Its files are in the store, and stay there for the time being. Whatever reads them must
+    verify them first."""
     with lab.database.write() as session:
         row = find_model(session, project_id, model_id)
         files.use_model(lab, session, row)
@@ -80,6 +82,7 @@ def add_model(lab: Lab, project_id: int, manifest: Manifest) -> ModelRef:
         raise InputError("files_not_uploaded", message, "Send each with PUT /api/v1/files/SHA256.")
     if _is_known(lab, project_id, manifest):
         return manifest.ref
+    files.verify(lab, files.model_names(manifest.model_dump()))
     data = [(path, ref) for path, ref in manifest.files.items() if path != manifest.graph]
     return add_uploaded(lab, project_id, [(manifest.graph, manifest.files[manifest.graph])], data)
 

@@ -46,7 +46,9 @@ def profile_file(lab: Lab, project_id: int, result_id: str, name: ProfileFile) -
         if name not in listed:
             hint = f"It has: {listing(listed)}. A compiled graph cannot be saved."
             raise NotFoundError("unknown_file", f"The profile has no {name}.", hint)
-        if not files.held(lab, session, project_id, [listed[name].sha256]):
+        sha256 = listed[name].sha256
+        if not files.recorded(session, project_id, [sha256]):
             hint = "It removes files after ONNXLAB_KEEP_FILES_DAYS. Profile the model again."
             raise files.RemovedError("files_removed", f"The lab no longer has {name}.", hint)
-    return lab.store.path(listed[name].sha256)
+    files.verify(lab, {sha256: f"the profile's {name}"}, "Profile the model again.")
+    return lab.store.path(sha256)

@@ -67,7 +67,7 @@ def sweep(lab: Lab) -> None:
     for sha256 in _expire(lab, lab.keep_files) | _orphans(lab, lab.keep_files):
         with lab.database.write() as session:
             if not session.scalar(select(FileRow.sha256).filter_by(sha256=sha256).limit(1)):
-                lab.store.path(sha256).unlink(missing_ok=True)
+                lab.store.remove(sha256)
                 removed += 1
     if removed:
         log.info("Removed unused files", extra={"fields": {"event": "swept", "files": removed}})

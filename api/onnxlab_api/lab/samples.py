@@ -25,9 +25,13 @@ def add_uploaded(
 
 
 def _require_uploaded(lab: Lab, project_id: int, refs: dict[str, SampleFile]) -> None:
-    if absent := files.missing(lab, project_id, [*refs]):
-        message = f"The lab has no file with the hash of: {listing(refs[h].name for h in absent)}."
+    with lab.database.write() as session:
+        files.use(lab, session, project_id, refs)
+        known = {row.sha256 for row in files.recorded(session, project_id, refs)}
+    if absent := [ref.name for sha256, ref in refs.items() if sha256 not in known]:
+        message = f"The lab has no file with the hash of: {listing(absent)}."
         raise InputError("files_not_uploaded", message, "Send each with PUT /api/v1/files/SHA256.")
+    files.verify(lab, {sha256: f"the sample {ref.name}" for sha256, ref in refs.items()})
 
 
 def inputs_only(lab: Lab, project_id: int, given: SampleFiles | None) -> SampleFiles | None:
@@ -41,10 +45,12 @@ def validate(lab: Lab, project_id: int, new: NewRun) -> SampleSet | None:
     if not new.real_samples or not (refs := new.real_samples.refs):
         return None
     manifest = models.open_model(lab, project_id, new.model)
+    graph = manifest.files[manifest.graph].sha256
+    files.verify(lab, {graph: manifest.graph})
     _require_uploaded(lab, project_id, refs)
     found = call_limited(
         "onnxlab.samples.loading:validate",
-        graph_path=str(lab.store.path(manifest.files[manifest.graph].sha256)),
+        graph_path=str(lab.store.path(graph)),
         files=new.real_samples.model_dump(),
         paths={sha256: str(lab.store.path(sha256)) for sha256 in refs},
         spec=new.spec.model_dump(),

@@ -129,7 +129,7 @@ def enqueue(lab: Lab, session: Session, request: Request) -> RunRow:
     stored_samples = real_samples.model_dump() if real_samples else None
     files.use_model(lab, session, request.model, stored_samples)
     for rival in request.rivals:
-        files.use_model(lab, session, rival.model)
+        files.use_rival(lab, session, rival)
     run = RunRow(
         project_id=request.project_id,
         kind=request.kind,

@@ -10,7 +10,7 @@ from fastapi.responses import FileResponse, StreamingResponse
 
 from onnxlab.errors import NotFoundError
 from onnxlab.model.manifest import Manifest, Sha256
-from onnxlab_api.lab import models, variants
+from onnxlab_api.lab import files, models, variants
 from onnxlab_api.lab.variants import VariantList
 from onnxlab_api.routes.dependencies import TheLab, Viewer
 from onnxlab_db.store import Store
@@ -46,9 +46,10 @@ def get_manifest(lab: TheLab, caller: Viewer, model_id: str) -> Manifest:
 @router.get("/files/{sha256}", response_class=FileResponse)
 def get_model_file(lab: TheLab, caller: Viewer, model_id: str, sha256: Sha256) -> FileResponse:
     """One of the files in its manifest."""
-    files = models.open_model(lab, caller.project_id, model_id).files
-    if all(ref.sha256 != sha256 for ref in files.values()):
+    names = files.model_names(models.open_model(lab, caller.project_id, model_id).model_dump())
+    if sha256 not in names:
         raise NotFoundError("unknown_file", f"The model has no file {sha256}.", "See its manifest.")
+    files.verify(lab, {sha256: names[sha256]})
     return FileResponse(lab.store.path(sha256), media_type=_BYTES)
 
 
@@ -56,6 +57,7 @@ def get_model_file(lab: TheLab, caller: Viewer, model_id: str, sha256: Sha256) -
 def download_model(lab: TheLab, caller: Viewer, model_id: str) -> Response:
     """The model's file or, if it has external data, a tar of all its files."""
     manifest = models.open_model(lab, caller.project_id, model_id)
+    files.verify(lab, files.model_names(manifest.model_dump()))
     if len(manifest.files) == 1:
         path = lab.store.path(manifest.files[manifest.graph].sha256)
         return FileResponse(path, media_type=_BYTES, filename=manifest.graph)

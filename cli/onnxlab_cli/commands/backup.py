@@ -4,50 +4,75 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from onnxlab.errors import InputError, OnnxlabError
+from onnxlab.errors import InputError, OnnxlabError, listing
 
 if TYPE_CHECKING:
     from onnxlab_cli.settings import Settings
+    from onnxlab_db.backup import Outcome
 
 FileArgument = Annotated[Path, typer.Argument(metavar="FILE", help="A tar file.")]
-_BESIDE = "Run it beside the server, with its ONNXLAB_HOME, _DATABASE_URL and _STORE."
+_MEND = (
+    "Upload each again in its project, with `onnxlab bench` or PUT /api/v1/files/SHA256. Runs "
+    "and results are not affected."
+)
 
 
 def _local_settings() -> "Settings":
     from onnxlab_cli.settings import load_settings
+    from onnxlab_db.backup import BESIDE_SERVER
 
     settings = load_settings()
     if settings.url:  # The home may hold some other lab, which would pass for that one.
         message = "This works on a lab's database and store, and not through ONNXLAB_URL."
-        raise InputError("not_beside_lab", message, f"Unset it. {_BESIDE}")
+        raise InputError("not_beside_lab", message, f"Unset it. {BESIDE_SERVER}")
     return settings
+
+
+def _report(done: str, outcome: "Outcome") -> None:
+    from onnxlab.report.wording import printable
+
+    print(f"{done}. Runs: {outcome.runs}. Files: {outcome.files}.")
+    for loss in outcome.losses:
+        what = listing(loss.uses, 3) if loss.uses else "a profile's file, or one that no run uses"
+        where = f"project {loss.project}, SHA-256 {loss.sha256}"
+        print(printable(f"Left out, as it is {loss.fault}: {what} ({where})."))
+
+
+def _count(outcome: "Outcome") -> int:
+    return len({loss.sha256 for loss in outcome.losses})
 
 
 def backup(file: FileArgument) -> None:
     """Copy the lab's database and files. Run it beside the server, which may be running."""
-    from onnxlab_cli.parts import open_database, open_store, own_database
-    from onnxlab_db.backup import back_up
+    from onnxlab_cli.parts import database_as_it_is, open_store, own_database
+    from onnxlab_db.backup import BESIDE_SERVER, back_up
 
     settings = _local_settings()
     if not settings.database_url and not own_database(settings).exists():
-        raise InputError("no_lab", f"There is no lab in {settings.home}.", _BESIDE)
-    with closing(open_database(settings)) as database:
-        index = back_up(database, store := open_store(settings), file)
-    print(f"Backed up to {file}. Runs: {index.runs}. Files: {len(index.files)}.")
-    if index.absent_files:
-        message = f"{index.absent_files} of the lab's files are not in {store.folder}."
-        raise OnnxlabError("backup_incomplete", f"The backup is incomplete: {message}", _BESIDE)
+        raise InputError("no_lab", f"There is no lab in {settings.home}.", BESIDE_SERVER)
+    with closing(database_as_it_is(settings)) as database:
+        outcome = back_up(database, store := open_store(settings), file)
+    _report(f"Backed up to {file}", outcome)
+    if outcome.losses:
+        message = (
+            f"The backup is incomplete: {store.folder} has no whole copy of {_count(outcome)} of "
+            "the lab's files. Everything else is in it."
+        )
+        hint = _MEND if outcome.files else f"{_MEND} Check also that ONNXLAB_STORE is the server's."
+        raise OnnxlabError("backup_incomplete", message, hint)
 
 
 def restore(file: FileArgument) -> None:
     """Fill an empty lab from a backup, on SQLite or PostgreSQL, whichever it came from."""
-    from onnxlab_cli.parts import open_database, open_store
+    from onnxlab_cli.parts import database_as_it_is, open_store
     from onnxlab_db import backup
 
     settings = _local_settings()
-    with closing(open_database(settings)) as database:
-        index = backup.restore(database, open_store(settings).folder, file)
-    place = f"the database {database.url.database}"
-    print(f"Restored into {place}. Runs: {index.runs}. Files: {len(index.files)}.")
-    if index.absent_files:
-        print(f"The backup lacked {index.absent_files} of its lab's files. Upload those again.")
+    with closing(database_as_it_is(settings)) as database:
+        outcome = backup.restore(database, open_store(settings).folder, file)
+    _report(f"Restored into the database {database.url.database}", outcome)
+    lacking = f"The lab lacks {_count(outcome)} of its files. Everything else was restored."
+    if any(loss.fault == backup.DAMAGED_IN_BACKUP for loss in outcome.losses):
+        raise OnnxlabError("restore_incomplete", lacking, _MEND)
+    if outcome.losses:  # The backup said so when it was made, and all that it holds is restored.
+        print(lacking, _MEND)
