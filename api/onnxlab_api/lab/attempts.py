@@ -26,7 +26,14 @@ from onnxlab_db.tables import AttemptRow, ComparisonRow, HostRow, JobRow, Result
 
 _NO_ROOM = {"disk_full", "host_too_small", "host_busy"}
 """Why a host turns a job down. Asking costs little, so every host that fits is asked."""
-_HOST_FAULTS = {"disk_full", "out_of_memory", "runtime_broken", "worker_failed", "lab_unreachable"}
+_HOST_FAULTS = {
+    "disk_full",
+    "out_of_memory",
+    "runtime_broken",
+    "worker_failed",
+    "lab_unreachable",
+    "damaged_download",
+}
 """Failures of a job or of a cell that need not recur on another host of the pool."""
 _MOST_HOSTS = 3
 """For those, since each try may cost a whole measurement."""
