@@ -19,6 +19,7 @@ METHOD_VERSION = 1
 Reference = Literal["cpu_unoptimized", "expected"]
 OutputVerdict = Literal["match", "mismatch", "unstable", "inconclusive"]
 Verdict = Literal["slower", "faster", "same", "inconclusive", "no_baseline", "incomparable"]
+"""`incomparable` is found only in stored runs: models that no inputs suit now get their own."""
 RivalSide = Literal["base", "pinned", "head"]
 """What a candidate is held against: the baseline or a comparison's first model; a pinned baseline;
 the newest version on the target branch, if that has not become the baseline."""
@@ -153,7 +154,8 @@ class OutputCheck(Document):
 
 
 class Drift(Document):
-    """How far two models' outputs are apart on the same inputs, for the furthest output."""
+    """How far two models' outputs are apart on the same inputs, for the furthest output. Outputs
+    that only the candidate has, and those that are random in both models, are left out."""
 
     output: str
     error: float | None

@@ -5,12 +5,13 @@ Each stage accepts less evidence than the one before, and sees only the nodes th
 """
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from difflib import SequenceMatcher
 from typing import TypeVar
 
 from onnxlab.explain.structure import Structure
 from onnxlab.explain.wiring import Value
+from onnxlab.inputs.pairing import Pairing, paired_inputs, paired_outputs
 from onnxlab.inspection.sites import Site
 
 T = TypeVar("T")
@@ -47,12 +48,11 @@ def _futures(graph: Structure) -> dict[Site, int]:
     return found
 
 
-def _ports(ours: Sequence[Value], theirs: Sequence[Value]) -> Iterator[tuple[Value, Value]]:
-    """Inputs and outputs go by their names, which callers rely on, or else by their order."""
-    named = {value.name: value for value in theirs}
-    if {value.name for value in ours} <= named.keys() or named.keys() <= {v.name for v in ours}:
-        return ((value, named[value.name]) for value in ours if value.name in named)
-    return zip(ours, theirs, strict=False)
+def _ports(
+    ours: Sequence[Value], theirs: Sequence[Value], pairs: Pairing
+) -> list[tuple[Value, Value]]:
+    a, b = ({value.name: value for value in side} for side in (ours, theirs))
+    return [(a[old.name], b[new.name]) for old, new in pairs]
 
 
 def _grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> dict[Hashable, list[T]]:
@@ -70,9 +70,12 @@ class _Aligner:
         """Both ways."""
         self._pairs: list[tuple[Place, Place]] = []
         a, b = base.wiring, candidate.wiring
-        for pair in _ports(a.body_inputs[a.layout.main], b.body_inputs[b.layout.main]):
+        models = a.layout.model, b.layout.model
+        inputs = a.body_inputs[a.layout.main], b.body_inputs[b.layout.main]
+        for pair in _ports(*inputs, paired_inputs(*models)):
             self._pair(*pair)
-        ends = _ports(a.body_outputs[a.layout.main], b.body_outputs[b.layout.main])
+        outputs = a.body_outputs[a.layout.main], b.body_outputs[b.layout.main]
+        ends = _ports(*outputs, paired_outputs(*models))
         self._ends = [(x.producer, y.producer) for x, y in ends]
 
     def _pair(self, ours: Place, theirs: Place) -> None:

@@ -239,8 +239,41 @@ class Ledger:
     def accounts(self, kind: CauseKind) -> Iterator[Account]:
         return (account for account in self._accounts.values() if account.kind == kind)
 
-    def causes(self, measured_ms: float, environment: str | None) -> list[Cause]:
-        """Those in the direction of the change come first. `environment` says how it differs."""
+    def _follows_the_inputs(self, region: Region | None) -> bool:
+        """Whether its nodes are the same as before, and only what flows through them is resized."""
+        if region is None or region.kind not in ("grew", "shrank"):
+            return False
+        a, b, other = self._found.base, self._found.candidate, self._found.other
+        return all(
+            (a.bulk(other[site]), a.settings(other[site])) == (b.bulk(site), b.settings(site))
+            for site in region.candidate
+        )
+
+    def _book_inputs(self) -> None:
+        """Nodes that only get other tensors have not changed."""
+        for name, account in list(self._accounts.items()):
+            if self._follows_the_inputs(account.region):
+                self._unchanged += [*account.units, *account.followers]
+                del self._accounts[name]
+
+    def _cause(self, account: Account, inputs: str | None) -> Cause:
+        nodes = self._nodes(account)
+        message = self._message(account, nodes)
+        if inputs and account.kind not in ("added", "removed"):
+            shared = f"The inputs differ ({inputs}), and a change to the graph shares this time."
+            message = f"{shared} {message}"
+        return Cause(
+            kind=account.kind, message=message, nodes=labels(nodes), change_ms=account.change_ms
+        )
+
+    def causes(
+        self, measured_ms: float, environment: str | None, inputs: str | None = None
+    ) -> list[Cause]:
+        """Those in the direction of the change come first. `environment` and `inputs` say how those
+        differ, which goes for the change in the nodes that are the same in both graphs."""
+        if inputs:
+            self._book_inputs()
+            environment = f"The inputs differ ({inputs}). {environment or ''}".strip()
         if not environment:
             self._book_odd(measured_ms)
 
@@ -252,14 +285,12 @@ class Ledger:
         ranked = sorted(self._accounts.values(), key=rank)
         least_ms = _LEAST_SHARE * abs(measured_ms)
         kept = [a for a in ranked if a.change_ms is None or abs(a.change_ms) >= least_ms]
-        causes = []
-        for account in kept[:_MOST_CAUSES]:
-            nodes = self._nodes(account)
-            about = {"message": self._message(account, nodes), "nodes": labels(nodes)}
-            causes.append(Cause(kind=account.kind, change_ms=account.change_ms, **about))
+        causes = [self._cause(account, inputs) for account in kept[:_MOST_CAUSES]]
         if environment:
-            rest_ms = measured_ms - sum(each.change_ms or 0 for each in causes)
-            if self._found.regions:  # Then the rest may just as well be the model's.
-                rest_ms = sum(unit.change_ms or 0 for unit in self._unchanged)
-            causes.append(self._of_environment(environment, rest_ms))
+            rest_ms: float | None = measured_ms - sum(each.change_ms or 0 for each in causes)
+            if any(account.region for account in ranked):  # The rest may as well be the model's.
+                changes = [unit.change_ms for unit in self._unchanged]
+                rest_ms = None if None in changes else sum(filter(None, changes))
+            if not inputs or rest_ms is None or abs(rest_ms) >= least_ms:
+                causes.append(self._of_environment(environment, rest_ms))
         return sorted(causes, key=lambda cause: -(cause.change_ms or 0) / measured_ms)

@@ -2,28 +2,19 @@
 
 from collections.abc import Iterator, Sequence
 
-import onnx
-
 from onnxlab.document import Notice
 from onnxlab.explain.documents import Change, GraphDiff
 from onnxlab.explain.phrases import describe
 from onnxlab.explain.regions import Difference, Region
 from onnxlab.explain.structure import Structure
 from onnxlab.explain.wiring import Wiring, inlined
-from onnxlab.inputs.pairing import differences
+from onnxlab.inputs.pairing import signature_changes
 from onnxlab.inspection.analysis import Analysis, ModelFiles, analyse, collector_paused
 from onnxlab.inspection.documents import MOST_NODES_LISTED
 from onnxlab.inspection.sites import Site, opset_versions
-from onnxlab.model.graph import declared_outputs, signature
 from onnxlab.spec import Spec
 
 _MOST_CHANGES = 200
-
-
-def signature_changes(base: onnx.ModelProto, candidate: onnx.ModelProto) -> list[str]:
-    inputs = differences(signature(base), signature(candidate), "Input")
-    outputs = differences(declared_outputs(base), declared_outputs(candidate), "Output")
-    return [*inputs, *outputs]
 
 
 def labels(sites: Sequence[Site]) -> list[str]:

@@ -74,11 +74,12 @@ def _settings(found: Difference, old: Site, new: Site) -> Iterator[str]:
 
 
 def _of_paired(found: Difference, region: Region) -> str:
-    """Names the first of the nodes that changed the most."""
+    """Names the first of the nodes that changed the most, of those whose weights did if any."""
 
     def weight(new: Site) -> list[int]:
         sizes = zip(size(found.base, found.other[new]), size(found.candidate, new), strict=True)
-        return [abs(after - before) for before, after in sizes]
+        resized = found.base.bulk(found.other[new]) != found.candidate.bulk(new)
+        return [resized, *(abs(after - before) for before, after in sizes)]
 
     new = max(region.candidate, key=weight)
     old, others = found.other[new], len(region.candidate) - 1

@@ -6,18 +6,20 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import get_args
 
-from onnxlab.explain.diff import signature_changes
 from onnxlab.hardware import sensors
+from onnxlab.inputs.pairing import signature_changes
 from onnxlab.inputs.plan import InputPlan
 from onnxlab.measure.cells import Contest, Order, Setting
 from onnxlab.measure.entrant import Entrant
 from onnxlab.measure.explaining import explain_job
-from onnxlab.measure.joint_feeds import Model, on_rig, plan_together
+from onnxlab.measure.feeds import Model
+from onnxlab.measure.joint_feeds import on_rig, plan_together
 from onnxlab.measure.matches import Match
 from onnxlab.measure.pace import CONTEST_BUDGETS, P99_FOR_A_BUDGET_S, ContestBudget
 from onnxlab.measure.progress import Observer, Tracker
 from onnxlab.measure.rig import Cell, Rig, unfailed
 from onnxlab.measure.rounds import Round, note_fit, round_estimate_s
+from onnxlab.measure.separate_feeds import SeparateFeeds
 from onnxlab.measure.summary import measurement_of
 from onnxlab.model.bundle import Bundle
 from onnxlab.model.load import load_graph
@@ -29,7 +31,7 @@ from onnxlab.stats.sequential import confidence_for
 def _matches(
     candidate: Entrant, rivals: Mapping[RivalSide, Entrant], contest: Contest
 ) -> Iterator[Match]:
-    alike = {side: each for side, each in rivals.items() if each.feeds.plan is candidate.feeds.plan}
+    separate = {s: e.feeds for s, e in rivals.items() if isinstance(e.feeds, SeparateFeeds)}
     for number, group in enumerate(candidate.groups):
         for place, cell in enumerate(group):
             s = cell.setting
@@ -38,10 +40,8 @@ def _matches(
             )
             yield Match(
                 candidate=cell,
-                rivals={side: each.groups[number][place] for side, each in alike.items()},
-                strangers={
-                    s: each.groups[0][place] for s, each in rivals.items() if s not in alike
-                },
+                rivals={side: each.groups[number][place] for side, each in rivals.items()},
+                inputs_differ={side: feeds.differences[number] for side, feeds in separate.items()},
                 contest=contest,
                 allowed_pct=contest.allowed_pct.get(name),
             )
@@ -55,12 +55,12 @@ class _Referee:
     observer: Observer
     confidence: float
 
-    def play(self, matches: list[Match], loners: list[Cell]) -> None:
-        """Each match has its own probes and its own last round. Loners stay to the first look."""
+    def play(self, matches: list[Match]) -> None:
+        """Each match has its own probes and its own last round."""
         looks = self.budget.looks
         for match in matches:
             note_fit(match.cells)
-        groups = [match.cells for match in matches] + [[cell] for cell in loners]
+        groups = [match.cells for match in matches]
         tracker = Tracker(self.observer, looks[0] * sum(map(round_estimate_s, groups)))
         allowed_s = self.budget.seconds * sum(len(match.deciding) for match in matches)
         spent_s = 0.0
@@ -132,18 +132,18 @@ def measure_contest(
     rivals = {side: enter(model, contest.rivals[side].runtime) for side, model in theirs.items()}
     entrants = [candidate, *rivals.values()]
     matches = list(_matches(candidate, rivals, contest))
-    alone = (each for each in rivals.values() if each.feeds.plan is not candidate.feeds.plan)
-    loners = [cell for each in alone for cell in unfailed(each.cells)]
     confidence = confidence_for(contest.jobs * sum(len(match.deciding) for match in matches))
     before = sensors.read_counters()
-    _Referee(rig, entrants, budget, observer, confidence).play(matches, loners)
+    _Referee(rig, entrants, budget, observer, confidence).play(matches)
     disturbances = [*sensors.disturbances(before, sensors.read_counters())]
 
     results = {cell: r for each in entrants for cell, r in each.results(disturbances).items()}
     comparisons = [c for each in matches for c in each.comparisons(confidence, order.threshold_pct)]
     comparisons.sort(key=lambda each: (get_args(Metric).index(each.metric), each.against != "base"))
     measurement = measurement_of(rig.host, _whole_plan(entrants), results, comparisons)
-    measurement.differences = {s: signature_changes(m.proto, ours.proto) for s, m in theirs.items()}
+    for side, model in theirs.items():
+        renamed = next(filter(None, (each.renamed_outputs(side) for each in matches)), {})
+        measurement.differences[side] = signature_changes(model.proto, ours.proto, renamed)
     subjects = {cell: subject for each in entrants for cell, subject in each.subjects.items()}
     explain_job(measurement, results, subjects, observer, profile=order.profile)
     return measurement

@@ -21,6 +21,7 @@ from onnxlab.measure.recorder import Subject
 from onnxlab.measure.rig import Cell, unfailed
 from onnxlab.measure.summary import summarize
 from onnxlab.model.bundle import Bundle
+from onnxlab.model.graph import declared_outputs
 from onnxlab.probe.ort_mark import is_ort_format
 from onnxlab.probe.values import write_values
 from onnxlab.results import Result, Side
@@ -56,7 +57,8 @@ class Entrant:
         rig, count = self.feeds.rig, len(self.feeds.expected)
         scenario = self.feeds.plan.scenarios[number]
         path = rig.bounds.folder / f"feeds-{self._id}-{number}"
-        cells = [Cell(each, scenario, rig.model_path, path, count) for each in settings]
+        declared = {each.name: each for each in declared_outputs(self.model)}
+        cells = [Cell(each, scenario, rig.model_path, path, count, declared) for each in settings]
         if not cells:
             return []
         try:

@@ -157,9 +157,11 @@ class Explainer:
         ledger = Ledger(
             found, *(shares_of(found, r.kernels, side, scale) for (r, _), side in sides)
         )
-        comparison.causes = ledger.causes(change_ms, _environment(*results))
-        slower = int(change_ms > 0)
-        self._advise(results[slower], advice.on_int8(ledger, ("base", "candidate")[slower]))
+        inputs = comparison.inputs_differ
+        comparison.causes = ledger.causes(change_ms, _environment(*results), inputs)
+        if not inputs:  # A model that does more work can be slower in any precision.
+            slower = int(change_ms > 0)
+            self._advise(results[slower], advice.on_int8(ledger, ("base", "candidate")[slower]))
         for (recording, folder), result in zip(recorded, results, strict=True):
             self._advise(result, advice.on_casts(recording))
             shutil.rmtree(folder)

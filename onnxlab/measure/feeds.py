@@ -19,10 +19,20 @@ from onnxlab.measure.planning import FeedTrial, plan_job
 from onnxlab.measure.rig import Rig
 from onnxlab.model.bundle import Bundle
 from onnxlab.model.graph import signature
-from onnxlab.results import Result
+from onnxlab.results import Result, Side
 from onnxlab.samples.documents import LocalSamples
 from onnxlab.samples.loading import load_samples
 from onnxlab.samples.reading import Sample
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """One side of a comparison."""
+
+    side: Side
+    bundle: Bundle
+    proto: onnx.ModelProto
+    rig: Rig
 
 
 class FeedSource(Protocol):
@@ -92,7 +102,7 @@ class Feeds:
 
     def _shape_ranges(self) -> Iterator[str]:
         for name in self.samples[0].inputs:
-            shapes = sorted({_extent(sample.inputs[name]) for sample in self.samples})
+            shapes = sorted({extent(sample.inputs[name]) for sample in self.samples})
             if shapes[1:]:
                 yield f"{name} from {shapes[0][1]} to {shapes[-1][1]}"
 
@@ -122,7 +132,7 @@ class Borrowed:
         return self.lender.annotate(result)
 
 
-def _extent(value: Any) -> tuple[tuple[int, ...], str]:
+def extent(value: Any) -> tuple[tuple[int, ...], str]:
     """A value's size, to sort by and in words."""
     if value is None:
         return (), "absent"

@@ -9,21 +9,13 @@ import onnx
 from onnxlab.errors import InputError, TooLargeError
 from onnxlab.inputs.pairing import narrowed, pair, translate
 from onnxlab.measure.cells import Order
-from onnxlab.measure.feeds import Borrowed, Feeds, FeedSource
+from onnxlab.measure.feeds import Borrowed, Feeds, FeedSource, Model
 from onnxlab.measure.planning import open_trials
 from onnxlab.measure.rig import Rig
+from onnxlab.measure.separate_feeds import SeparateFeeds
 from onnxlab.model.bundle import Bundle
-from onnxlab.model.graph import signature
 from onnxlab.results import RivalSide, Side
 from onnxlab.samples.documents import LocalSamples
-
-
-@dataclass(frozen=True, eq=False)
-class Model:
-    side: Side
-    bundle: Bundle
-    proto: onnx.ModelProto
-    rig: Rig
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +25,7 @@ class _Tried(Borrowed):
 
 
 def _borrow(model: Model, lead: Model, feeds: Feeds) -> _Tried | None:
-    pairs = pair(signature(lead.proto), signature(model.proto))
+    pairs = pair(lead.proto, model.proto)
     if pairs is None:
         return None
     if model.bundle.manifest.id == lead.bundle.manifest.id:
@@ -45,8 +37,7 @@ def _borrow(model: Model, lead: Model, feeds: Feeds) -> _Tried | None:
         suited = 0
         for number in working:
             with contextlib.suppress(TooLargeError):
-                outcome = trials.run_feed(translate(feeds.make(number)[0], pairs))
-                suited += not outcome.error or outcome.host_limit
+                suited += trials.runs_all(translate(feed, pairs) for feed in feeds.make(number))
         return _Tried(feeds, trials.rig, pairs, suited=suited) if suited else None
 
 
@@ -58,7 +49,7 @@ class _Planner:
 
     def feeds_led_by(self, lead: Model, other: Model, *, jointly: bool) -> Feeds | None:
         """`jointly`: every trial must suit the other too, which can take a long search."""
-        pairs = pair(signature(lead.proto), signature(other.proto))
+        pairs = pair(lead.proto, other.proto)
         if pairs is None or (self.samples and lead is not self.candidate):
             return None
         given = {*self.order.dims, *self.order.shapes}
@@ -93,21 +84,12 @@ class _Planner:
                     break
         return best
 
-    def alone(self, rival: Model) -> Feeds:
-        try:
-            feeds = Feeds(rival.rig, rival.bundle, rival.proto, self.order, None)
-        except InputError:
-            bare = self.order.model_copy(update={"dims": {}, "shapes": {}, "values": {}})
-            feeds = Feeds(rival.rig, rival.bundle, rival.proto, bare, None)
-        for scenario in feeds.plan.scenarios:
-            scenario.name = f"{rival.side}: {scenario.name}"
-        return feeds
-
 
 def plan_together(
     candidate: Model, rivals: Mapping[RivalSide, Model], order: Order, samples: LocalSamples | None
 ) -> dict[Side, FeedSource]:
-    """Those that are fed alike have the same `plan`."""
+    """Every source has a scenario for each of the candidate's, in the same order. Those that are
+    fed alike have the same `plan`."""
     planner, unsuited = _Planner(candidate, order, samples), set()
     for rival in rivals.values():
         if shared := planner.shared_with(rival):
@@ -121,7 +103,9 @@ def plan_together(
     for side, rival in rivals.items():
         if side not in sources:
             borrowed = None if side in unsuited else _borrow(rival, lead, feeds)
-            sources[side] = borrowed or planner.alone(rival)
+            sources[side] = borrowed or SeparateFeeds(
+                rival, candidate, sources["candidate"], order.values
+            )
     return sources
 
 

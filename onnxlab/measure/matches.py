@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from onnxlab.measure.cells import Contest
-from onnxlab.measure.drift import drift_between
+from onnxlab.measure.drift import drift_between, output_names
 from onnxlab.measure.rig import Cell, unfailed
-from onnxlab.results import Comparison, Metric, RivalSide, RoundSamples, Verdict
+from onnxlab.results import Comparison, Drift, Metric, RivalSide, RoundSamples
 from onnxlab.stats import figures
 from onnxlab.stats.intervals import geometric_mean
 from onnxlab.stats.sequential import is_settled
@@ -23,9 +23,8 @@ _COSTS: dict[Metric, tuple[Callable[[RoundSamples], int], float]] = {
 class Match:
     candidate: Cell
     rivals: dict[RivalSide, Cell]
-    """Those that are fed the same."""
-    strangers: dict[RivalSide, Cell]
-    """Those that are measured alone, by the first of their cells with this setting."""
+    inputs_differ: dict[RivalSide, str]
+    """For the rivals that are timed on inputs of their own: how the candidate's differ."""
     contest: Contest
     allowed_pct: float | None
 
@@ -54,23 +53,34 @@ class Match:
         if self.candidate.error:
             return
         if not self.contest.rivals:
-            yield self._unmeasured("no_baseline", "base", None, threshold_pct)
-        for side, terms in self.contest.rivals.items():
-            if side in self.strangers:
-                yield self._unmeasured("incomparable", side, self.strangers[side], threshold_pct)
-            elif not (rival := self.rivals[side]).error:
-                for each in self._measured(rival, confidence, terms.threshold_pct):
-                    yield each.model_copy(update={"against": side})
+            yield self._without_baseline(threshold_pct)
+        for side, rival in self.rivals.items():
+            if not rival.error:
+                about = {"against": side, "inputs_differ": self.inputs_differ.get(side)}
+                for each in self._measured(side, confidence):
+                    yield each.model_copy(update=about)
 
-    def _measured(
-        self, rival: Cell, confidence: float, threshold_pct: float
-    ) -> Iterator[Comparison]:
+    def renamed_outputs(self, side: RivalSide) -> dict[str, str]:
+        """The candidate's name for each of that rival's outputs, as far as their values show."""
+        rival = self.rivals[side]
+        if self.candidate.error or rival.error or side in self.inputs_differ:
+            return {}
+        return output_names(rival, self.candidate)
+
+    def _drift(self, side: RivalSide) -> Drift | None:
+        if side not in self.inputs_differ:
+            return drift_between(self.rivals[side], self.candidate)
+        first = self.candidate.outputs.details[0].name
+        return Drift(output=first, error=None, note="cannot be compared, since the inputs differ")
+
+    def _measured(self, side: RivalSide, confidence: float) -> Iterator[Comparison]:
+        rival, threshold_pct = self.rivals[side], self.contest.rivals[side].threshold_pct
         ours, theirs = self.candidate.rounds, rival.rounds
         ratio, rounds = figures.ratio(theirs, ours, confidence)
         latency = comparison_of(
             rival.id, self.candidate.id, ratio, rounds, confidence, threshold_pct
         )
-        yield latency.model_copy(update={"drift": drift_between(rival, self.candidate)})
+        yield latency.model_copy(update={"drift": self._drift(side)})
         for metric, (read, least_pct) in _COSTS.items():
             ratios = [read(a) / read(b) for a, b in zip(ours, theirs, strict=True)]
             ratio, least_pct = geometric_mean(ratios, confidence), max(threshold_pct, least_pct)
@@ -79,17 +89,15 @@ class Match:
             )
             yield cost.model_copy(update={"metric": metric})
 
-    def _unmeasured(
-        self, verdict: Verdict, side: RivalSide, rival: Cell | None, threshold_pct: float
-    ) -> Comparison:
+    def _without_baseline(self, threshold_pct: float) -> Comparison:
         return Comparison(
-            base=rival.id if rival else None,
+            base=None,
             candidate=self.candidate.id,
-            against=side,
+            against="base",
             threshold_pct=threshold_pct,
             confidence=figures.RATIO_CONFIDENCE,
             rounds=0,
-            verdict=verdict,
+            verdict="no_baseline",
             change_pct=None,
             change_low_pct=None,
             change_high_pct=None,

@@ -1,6 +1,6 @@
 """Plans a job's inputs, with trial runs in an unoptimized CPU session."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -88,6 +88,11 @@ class Trials:
                 error.message, host_limit=error.code in ("timeout", "out_of_memory")
             )
 
+    def runs_all(self, feeds: Iterable[Mapping[str, Any]]) -> bool:
+        """A feed that is only too much for this host counts as one that runs."""
+        outcomes = map(self.run_feed, feeds)
+        return all(not each.error or each.host_limit for each in outcomes)
+
     def _change(self, change: NodeEdit) -> bool:
         if change in self.changes or not self._editable:
             return False
@@ -118,6 +123,32 @@ def open_trials(rig: Rig, bundle: Bundle) -> Iterator[Trials | None]:
     yield None
 
 
+def plan_by_trials(
+    trials: Trials | None,
+    model: onnx.ModelProto,
+    points: list[Given],
+    also: FeedTrial | None = None,
+) -> InputPlan:
+    """`also` is another model that it must suit."""
+    if trials is None:  # Another provider may load it. If none does, each cell says why.
+        return plan_inputs(model, points)
+
+    def trial(scenario: Scenario, real: Mapping[str, Any]) -> TrialOutcome:
+        try:
+            feed = generate(scenario, real)
+        except TooLargeError as error:
+            return TrialOutcome(error.message, host_limit=True)
+        outcome = trials.run_feed(feed)
+        if also and not outcome.error and (theirs := also(feed)).error:
+            return replace(theirs, node="")  # Its nodes are not this graph's.
+        return outcome
+
+    plan = plan_inputs(model, points, trial)
+    if set_locale in trials.changes:
+        plan.warnings.append(_LOCALE_CHANGED)
+    return plan
+
+
 def plan_job(
     rig: Rig,
     bundle: Bundle,
@@ -125,22 +156,7 @@ def plan_job(
     points: list[Given],
     also: FeedTrial | None = None,
 ) -> tuple[InputPlan, Rig]:
-    """The plan, and the rig to measure it on. `also` is another model that it must suit."""
+    """The plan, and the rig to measure it on."""
     with open_trials(rig, bundle) as trials:
-        if trials is None:  # Another provider may load it. If none does, each cell says why.
-            return plan_inputs(model, points), replace(rig, reference=rig.host.working[0])
-
-        def trial(scenario: Scenario, real: Mapping[str, Any]) -> TrialOutcome:
-            try:
-                feed = generate(scenario, real)
-            except TooLargeError as error:
-                return TrialOutcome(error.message, host_limit=True)
-            outcome = trials.run_feed(feed)
-            if also and not outcome.error and (theirs := also(feed)).error:
-                return replace(theirs, node="")  # Its nodes are not this graph's.
-            return outcome
-
-        plan = plan_inputs(model, points, trial)
-        if set_locale in trials.changes:
-            plan.warnings.append(_LOCALE_CHANGED)
-        return plan, trials.rig
+        plan = plan_by_trials(trials, model, points, also)
+        return plan, trials.rig if trials else replace(rig, reference=rig.host.working[0])

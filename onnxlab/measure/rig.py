@@ -1,7 +1,7 @@
 """A job's cells while they are measured, and the means to put a probe on each."""
 
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,6 +17,7 @@ from onnxlab.measure.pace import Pace
 from onnxlab.measure.runtimes import Host
 from onnxlab.measure.sessions import binding_request, load_request
 from onnxlab.measure.supervisor import START_TIMEOUT_S, Bounds, Probe, UnavailableError
+from onnxlab.model.signature import Declared
 from onnxlab.probe.values import read_values
 from onnxlab.providers import CPU
 from onnxlab.results import Build, OutputCheck, RoundSamples
@@ -33,6 +34,8 @@ class Cell:
     feeds_path: Path
     feeds: int = 1
     """How many that file holds: one for each real sample."""
+    declared: Mapping[str, Declared] = field(default_factory=dict)
+    """What the model says of its outputs."""
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
     error: OnnxlabError | None = None
     pace: Pace = field(init=False)

@@ -6,8 +6,8 @@ from typing import Literal
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from onnxlab.gate.documents import Gate, Outcome
-from onnxlab.report import tuning
-from onnxlab.report.verdict import headline, reason_text
+from onnxlab.report import drift, outputs, tuning
+from onnxlab.report.verdict import headline, reason_text, side_name, surprises
 from onnxlab.report.wording import change, change_interval, figure, printable
 from onnxlab.results import Comparison, Result
 from onnxlab.runs import Job, Run
@@ -28,15 +28,26 @@ def _status(gate: Gate, effect: Outcome) -> _Status:
     return "failure" if effect == "fail" else "error" if effect == "error" else None
 
 
-def _figures(result: Result, comparisons: list[Comparison]) -> Iterator[str]:
+def _against(run: Run, comparison: Comparison) -> Iterator[str]:
+    size = f", {change(comparison.change_pct)} ({change_interval(comparison)})"
+    size = "" if comparison.change_pct is None else size
+    yield f"Against {comparison.against or 'base'}: {comparison.verdict.replace('_', ' ')}{size}."
+    if comparison.inputs_differ:
+        yield f"The inputs differ ({comparison.inputs_differ}), so each was timed on its own."
+    if comparison.change_pct is not None:
+        rival = side_name(run, comparison.against or "base")
+        yield f"Outputs vs {rival}: {drift.column(comparison)}."
+
+
+def _figures(run: Run, result: Result, comparisons: list[Comparison]) -> Iterator[str]:
     if result.error:
         yield result.error.message
     if result.wrong:
         yield "The outputs are wrong."
     for each in comparisons:
-        size = f", {change(each.change_pct)} ({change_interval(each)})"
-        size = "" if each.change_pct is None else size
-        yield f"Against {each.against or 'base'}: {each.verdict.replace('_', ' ')}{size}."
+        yield from _against(run, each)
+    if comparisons and result.outputs:
+        yield f"{outputs.heading([result]).capitalize()}: {outputs.column(result.outputs)}."
     if result.latency_ms:
         yield f"p50 {figure(result.latency_ms.p50)} ms."
 
@@ -53,7 +64,7 @@ def _cell(run: Run, result: Result) -> _Case:
         for each in run.comparisons
         if each.candidate == result.id and each.metric == "latency_p50" and run.kind != "bench"
     ]
-    figures = list(_figures(result, compared))
+    figures = list(_figures(run, result, compared))
     if run.kind in ("bench", "watch"):
         return _Case(result.cell, _ungated(result), figures)
     if not (gate := run.gate):
@@ -84,6 +95,7 @@ def _gate(run: Run) -> _Case:
     if not (gate := run.gate):
         return _Case("outcome", "error", [headline(run)])
     lines = [headline(run), *map(reason_text, (*gate.reasons, *gate.excused))]
+    lines += [*surprises(run), *(note.message for note in gate.notes)]
     return _Case("outcome", _status(gate, gate.outcome), lines)
 
 

@@ -20,6 +20,12 @@ def column(check: OutputCheck) -> str:
     return word if check.error is None else f"{word} {check.error:.2g}"
 
 
+def heading(results: list[Result]) -> str:
+    """Of the check's column, in a table that also holds the outputs against another model's."""
+    expected = any(each.outputs and each.outputs.reference == "expected" for each in results)
+    return "outputs vs expected" if expected else "optimized vs unoptimized"
+
+
 def _wrong(detail: OutputDetail, check: OutputCheck) -> str:
     why = detail.note or f"off by {detail.error:.2g}, where {check.tolerance:g} is allowed"
     if not detail.export_at_fault:
@@ -55,7 +61,7 @@ def _samples_line(real: SampleSet) -> str:
 
 def _reference(run: Run, check: OutputCheck) -> str:
     if check.reference != "expected":
-        return "an unoptimized CPU run"
+        return "an unoptimized CPU run of the same model"
     samples = run.real_samples.samples if run.real_samples else []
     lacking = [d.name for d in check.details if any(d.name not in s.expected for s in samples)]
     rest = f", and with an unoptimized CPU run where there are none ({listing(lacking, 5)})"

@@ -1,16 +1,16 @@
-"""A candidate's cells that were fed alike, each beside its rivals'."""
+"""A candidate's cells of one scenario, each beside its rivals'."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from onnxlab.inputs.plan import Scenario
-from onnxlab.report import inputs, outputs, providers, wording
+from onnxlab.report import drift, inputs, outputs, providers, wording
 from onnxlab.report.causes import cause_lines
 from onnxlab.report.outline import Line, Row, Section, Table, Tone, filled, line
 from onnxlab.report.remarks import remarks
 from onnxlab.report.verdict import side_name
 from onnxlab.report.wording import ABSENT, change, change_interval, figure, printable
-from onnxlab.results import Comparison, Drift, Metric, Result, RivalSide
+from onnxlab.results import Comparison, Metric, Result, RivalSide
 from onnxlab.runs import Run
 
 _MOST_EXPLAINED = 3
@@ -22,7 +22,7 @@ class _Pair:
     name: str
     result: Result
     rival: Result | None
-    """Only one that was fed the same inputs, since another's figures would invite a comparison."""
+    """Only one that took turns with it, since another's figures would invite a comparison."""
     comparisons: dict[Metric, Comparison]
 
     @property
@@ -38,7 +38,7 @@ def _counterpart(result: Result, rivals: list[Result]) -> Result | None:
 
 
 def _pairs(run: Run, results: list[Result]) -> Iterator[_Pair]:
-    """A rival that had to be measured alone takes the candidate's place."""
+    """A rival that was compared with nothing takes the candidate's place."""
     own = [result for result in results if result.side == "candidate"]
     name_runtime = wording.runtimes_tell_apart(own or results)
     sides: list[RivalSide] = [rival.side for rival in run.rivals] if own else []
@@ -72,7 +72,10 @@ def _speed(pair: _Pair) -> Row:
     else:
         cells += [ABSENT, ABSENT, "not compared", ABSENT]
     tone = VERDICT_TONES.get(compared.verdict if compared else "", "warning")
-    cells.append(outputs.column(check) if check else ABSENT)
+    if tone != "error" and drift.notable(compared):
+        tone = "warning"
+    cells.append(printable(compared.inputs_differ or ABSENT) if compared else ABSENT)
+    cells += [drift.column(compared), outputs.column(check) if check else ABSENT]
     return Row(cells, "error" if pair.result.wrong else tone)
 
 
@@ -85,18 +88,9 @@ def _cost(pair: _Pair, metric: Metric, field: str) -> list[str]:
     return [*figures, f"{change(compared.change_pct)} ({interval})"]
 
 
-def _drift(drift: Drift | None) -> str:
-    if drift is None:
-        return ABSENT
-    if drift.error == 0:
-        return "none"
-    size = drift.note if drift.error is None else f"{drift.error:.2g}"
-    return printable(f"{drift.output}: {size}")
-
-
 def _costs(pair: _Pair) -> Row:
     cells = [*_cost(pair, "load_time", "load_ms"), *_cost(pair, "peak_memory", "peak_memory_mb")]
-    return Row([pair.name, *cells, _drift(pair.latency.drift if pair.latency else None)], "quiet")
+    return Row([pair.name, *cells], "quiet")
 
 
 def _explanations(pair: _Pair) -> Iterator[Line]:
@@ -138,18 +132,26 @@ def _legend(run: Run, pairs: list[_Pair], results: list[Result]) -> Iterator[str
             "A change pairs blocks timed moments apart, so it is surer than the two times. Its "
             f"interval has a confidence of {min(levels) * 100:.4g}%."
         )
-    if any(pair.latency and pair.latency.drift for pair in pairs):
-        yield "Drift is the relative difference between the two sides' outputs."
+    if measured:
+        yield (
+            f"Outputs vs {_rival(run)} is the drift: the relative difference between the two "
+            "models' outputs on the same inputs, for the output that differs most. Outputs that "
+            "are new, or random in both, are left out."
+        )
+
+
+def _rival(run: Run) -> str:
+    return "rival" if run.rivals[1:] else side_name(run, "base")
 
 
 def sections(run: Run, results: list[Result], scenario: Scenario, title: str) -> list[Section]:
     pairs = list(_pairs(run, results))
-    base = "rival" if run.rivals[1:] else side_name(run, "base")
-    own = side_name(run, pairs[0].result.side)
-    header = ["p50 ms", base, own, "change", "interval", "verdict", "rounds", "outputs"]
-    speed = filled(Table(header, [*map(_speed, pairs)], frozenset({0, 5, 7})))
+    base, own = _rival(run), side_name(run, pairs[0].result.side)
+    header = ["p50 ms", base, own, "change", "interval", "verdict", "rounds", "inputs differ"]
+    header += [f"outputs vs {base}", outputs.heading([pair.result for pair in pairs])]
+    speed = filled(Table(header, [*map(_speed, pairs)], frozenset({0, 5, 7, 8, 9})))
     header = ["", f"{base} load ms", "load ms", "change", f"{base} MiB", "peak MiB", "change"]
-    costs = filled(Table([*header, "drift"], [*map(_costs, pairs)], frozenset({0, 7})))
+    costs = filled(Table(header, [*map(_costs, pairs)]))
     said = [*(text for pair in pairs for text in _explanations(pair)), *_remarks(run, results)]
     legend = [*inputs.describe(scenario), *_legend(run, pairs, results)]
     details: list[list[Line] | Table] = [costs] if costs.header[1:] else []

@@ -13,7 +13,8 @@ from onnxlab.runs import Job, Run
 
 
 class Group(NamedTuple):
-    """A job's results for one scenario and treatment, since only like may be held against like."""
+    """A job's results for one scenario and treatment, since only like may be held against like.
+    A rival that was timed on inputs of its own is with the candidate that it took turns with."""
 
     title: str
     scenario: Scenario
@@ -30,9 +31,15 @@ def groups(run: Run, job: Job) -> Iterator[Group]:
     results = [result for result in run.results if result.job == job.id and not result.variant]
     used = ", ".join(sorted({result.runtime.version for result in results} - {""}))
     where = f"{_where(job)} ({job.environment.host.cpu}{used and f', onnxruntime {used}'})"
+    scenarios = {result.id: result.scenario for result in results}
+    scenarios |= {
+        each.base: scenarios[each.candidate]
+        for each in run.comparisons
+        if each.inputs_differ and each.base and each.candidate in scenarios
+    }
     for scenario in job.inputs.scenarios:
         named = where if scenario.name == "default" else f"{where}: {scenario.name}"
-        fed = [result for result in results if result.scenario == scenario.name]
+        fed = [result for result in results if scenarios[result.id] == scenario.name]
         fed.sort(key=lambda each: (each.copies != "included", each.emulated))
         for treatment in dict.fromkeys(result.treatment for result in fed):
             alike = [result for result in fed if result.treatment == treatment]

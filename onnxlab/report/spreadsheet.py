@@ -9,7 +9,7 @@ from onnxlab.inputs.plan import shape_text
 from onnxlab.report.providers import options_text
 from onnxlab.report.verdict import model_of
 from onnxlab.report.wording import printable
-from onnxlab.results import Comparison, CpuUsage, Latency, Result
+from onnxlab.results import Comparison, CpuUsage, Drift, Latency, Result
 from onnxlab.runs import Run
 
 _OF_RESULT = ["host", "provider", "level", "threads", "scenario", "state", "fastest"]
@@ -41,6 +41,7 @@ COLUMNS = [
     *("rounds", "drift", "first_cause", "advice", "variant"),
     *dict.fromkeys(p + name for p in _PREFIXES.values() if p for name in _OF_COMPARISON),
     *("recommended", *_OF_FINALIST),
+    *("inputs_differ", "pinned_inputs_differ", "head_inputs_differ", "drift_output", "drift_note"),
 ]
 
 
@@ -58,15 +59,22 @@ def rows_to_csv(rows: Iterable[Iterable[object]]) -> str:
     return text.getvalue()
 
 
+def drift_columns(drift: Drift | None) -> dict[str, Any]:
+    """An empty `drift` beside a note is a difference that no number can say."""
+    return {
+        "drift": drift and drift.error,
+        "drift_output": drift and drift.output,
+        "drift_note": drift and drift.note,
+    }
+
+
 def _compared(comparison: Comparison) -> dict[str, Any]:
     prefix = _PREFIXES.get((comparison.metric, comparison.against))
     if prefix is None:
         return {}
     columns = {prefix + name: getattr(comparison, name) for name in _OF_COMPARISON}
-    more: dict[str, Any] = {
-        "rounds": comparison.rounds,
-        "drift": comparison.drift and comparison.drift.error,
-    }
+    columns[f"{prefix}inputs_differ"] = comparison.inputs_differ
+    more = {"rounds": comparison.rounds, **drift_columns(comparison.drift)}
     more["first_cause"] = next((cause.message for cause in comparison.causes), None)
     return columns if prefix else columns | more
 
@@ -76,7 +84,7 @@ def _row(run: Run, result: Result) -> dict[str, Any]:
         "run": run.id,
         "side": result.side,
         "variant": result.variant,
-        "drift": result.drift and result.drift.error,
+        **drift_columns(result.drift),
         "model": model_of(run, result.side).file_name,
         "runtime": result.runtime.name,
         "runtime_version": result.runtime.version,

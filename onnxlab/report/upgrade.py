@@ -5,8 +5,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from onnxlab.gate.documents import EXIT_STATUSES, Outcome
+from onnxlab.report import drift, outputs
 from onnxlab.report.outline import Line, Row, Section, Table, Tone, line
 from onnxlab.report.pairs import VERDICT_TONES, p50_text
+from onnxlab.report.spreadsheet import drift_columns
 from onnxlab.report.wording import (
     ABSENT,
     change,
@@ -76,9 +78,9 @@ def _row(entry: UpgradeEntry, cell: _Cell) -> Row:
     cells = [_name(entry), new.host, ", ".join(filter(None, parts))]
     cells += [p50_text(cell.old), p50_text(new)]
     cells += [change(compared.change_pct), change_interval(compared)] if compared else [ABSENT] * 2
-    outputs = new.outputs.verdict if new.outputs else ABSENT
+    cells += [cell.verdict, drift.column(compared), new.outputs.verdict if new.outputs else ABSENT]
     tone = "error" if new.wrong else VERDICT_TONES.get(cell.verdict, "warning")
-    return Row([*map(printable, [*cells, cell.verdict, outputs])], tone)
+    return Row([*map(printable, cells)], tone)
 
 
 def _problems(entry: UpgradeEntry) -> Iterator[tuple[str, Tone]]:
@@ -110,7 +112,8 @@ def upgrade_section(upgrade: Upgrade) -> Section:
     asked = counted(sum(not entry.skipped for entry in upgrade.baselines), "baseline")
     header = ["baseline", "host", "cell", "old p50 ms", "new p50 ms", "change", "interval"]
     rows = [_row(entry, cell) for entry, cell in pairs]
-    table = Table([*header, "verdict", "outputs"], rows, frozenset({0, 1, 2, 7, 8}))
+    header += ["verdict", "outputs vs old", outputs.heading([cell.new for _, cell in pairs])]
+    table = Table(header, rows, frozenset({0, 1, 2, 7, 8, 9}))
     runs = [line(f"{_name(e)}: run {e.run.id}", "quiet") for e in upgrade.baselines if e.run]
     parts: list[list[Line] | Table] = [[line(f"Cells of {asked}: {tally}.")]]
     parts += [table] if rows else []
@@ -126,8 +129,10 @@ def _figures(cell: _Cell) -> dict[str, object]:
         if result:
             row[f"{side}_version"], row[f"{side}_state"] = result.runtime.version, result.state
             row[f"{side}_p50_ms"] = result.latency_ms and result.latency_ms.p50
-    outputs = cell.new.outputs and cell.new.outputs.verdict
-    return row | dict(cell.comparison or ()) | {"outputs": outputs, "emulated": cell.new.emulated}
+    row |= dict(cell.comparison or ())
+    row |= drift_columns(cell.comparison.drift if cell.comparison else None)
+    checked = cell.new.outputs and cell.new.outputs.verdict
+    return row | {"outputs": checked, "emulated": cell.new.emulated}
 
 
 def upgrade_rows(upgrade: Upgrade) -> Iterator[list[object]]:
@@ -137,10 +142,10 @@ def upgrade_rows(upgrade: Upgrade) -> Iterator[list[object]]:
         f"{side}_{key}" for key in ("version", "state", "p50_ms") for side in ("old", "new")
     ]
     columns += ["verdict", "change_pct", "change_low_pct", "change_high_pct", "outputs"]
-    yield ["name", "target_branch", "run", "outcome", *columns, "problems"]
+    yield ["name", "target_branch", "run", "outcome", *columns, "problems", *drift_columns(None)]
     for entry in upgrade.baselines:
         outcome = "skipped" if entry.skipped else _outcome(entry)
         own = [entry.name, entry.target_branch, entry.run and entry.run.id, outcome]
         problems = " ".join(text for text, _ in _problems(entry))
         for row in [*map(_figures, _cells(entry))] or [{}]:
-            yield [*own, *map(row.get, columns), problems]
+            yield [*own, *map(row.get, columns), problems, *map(row.get, drift_columns(None))]

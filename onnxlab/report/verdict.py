@@ -1,11 +1,13 @@
 """The head of a report on a comparison or a check: the outcome, why, and what was compared."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 
 from onnxlab.gate.documents import ACCEPTANCE_LASTS, Acceptance, Gate, Outcome, Reason
 from onnxlab.model.manifest import ModelRef
 from onnxlab.names import Origin
+from onnxlab.report import drift
 from onnxlab.report.outline import Line, Section, Tone, line
 from onnxlab.report.wording import printable
 from onnxlab.results import Side
@@ -19,7 +21,7 @@ _OUTCOMES: dict[Outcome, str] = {
     "error": "Not measured",
 }
 _EXCUSES = {
-    "advisory": "the host is advisory",
+    "advisory": "this measurement is only advisory",
     "inherited": "the target branch already has it",
     "accepted": "it was accepted",
     "same_bytes": "the model has not changed",
@@ -141,12 +143,43 @@ def _differences(run: Run) -> list[Line]:
     )
 
 
+def _other_inputs(run: Run) -> Iterator[str]:
+    for side in (rival.side for rival in run.rivals):
+        found = (each.inputs_differ for each in run.comparisons if each.against == side)
+        if ways := [*dict.fromkeys(filter(None, found))]:
+            how = f"such as {ways[0]}" if ways[1:] else ways[0]
+            yield (
+                f"The inputs differ from the {side_name(run, side)} model's ({how}). None suit "
+                "both, so each was timed on its own inputs, and their outputs cannot be compared."
+            )
+
+
+def _other_outputs(run: Run) -> Iterator[str]:
+    """Nothing, if the gate has said it."""
+    reasons = (*run.gate.reasons, *run.gate.excused) if run.gate else ()
+    found = [*filter(None, (drift.notable(c) for c in run.comparisons if c.against == "base"))]
+    if not found or any(reason.code == "drift" for reason in reasons):
+        return
+    furthest = max(found, key=lambda each: math.inf if each.error is None else each.error)
+    text = f"The outputs differ from the {side_name(run, 'base')} model's {drift.amount(furthest)}."
+    if (limit := run.spec.max_drift) is None:
+        text += " The gate does not judge that unless --max-drift is set."
+    elif furthest.error is not None and furthest.error <= limit:
+        text += f" That is within the --max-drift of {limit:g}."
+    yield text
+
+
+def surprises(run: Run) -> list[str]:
+    """What a reader of the outcome alone would not expect: other inputs, or other outputs."""
+    return [*_other_outputs(run), *_other_inputs(run)]
+
+
 def section(run: Run) -> Section:
     gate = run.gate
     parts = [
         _reasons(gate) if gate else [],
         _first_few([line(reason_text(each), "warning") for each in gate.excused]) if gate else [],
-        _differences(run),
+        [*(line(text, "warning") for text in surprises(run)), *_differences(run)],
         [*_tally(run), *(_consequences(gate) if gate else [])],
         [*_sides(run)],
     ]

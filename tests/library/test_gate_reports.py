@@ -65,7 +65,53 @@ def test_markdown_leads_with_the_verdict_and_folds_the_details(run):
     assert "vs pinned | 1.00 | 2.20 | +120.0% |" in shown
     assert "commit c0ffee0000, run r0" in shown
     assert "| +0.5% (-0.5 to +1.5) |" in folded
-    assert "| y: 0.25 |" in folded
+
+
+def test_changed_outputs_show_in_a_pass_and_cannot_be_taken_for_the_output_check(run):
+    run.gate, run.comparisons[0].verdict = gate("pass", 0), "same"
+    run.gate.notes = [Notice(code="x", message="It is the baseline now.")]
+    shown = render(run, "markdown").split("<details>")[0]
+    said = "The outputs differ from the baseline model's by 0.25 (y)."
+    assert f"### Passed: dense\n\n{said}" in shown
+    assert "| outputs vs rival | optimized vs unoptimized |" in shown
+    assert "| DIFFER by 0.25 (y) | match " in shown
+    outcome, cell = ElementTree.fromstring(render(run, "junit")).iterfind(".//system-out")
+    assert (said in outcome.text, "It is the baseline now." in outcome.text) == (True, True)
+    assert "Outputs vs baseline: DIFFER by 0.25 (y).\n" in cell.text
+    assert "Optimized vs unoptimized: match " in cell.text
+
+
+@pytest.mark.parametrize(
+    ("drift", "column", "warned"),
+    [
+        (Drift(output="y", error=0), "identical", False),
+        (Drift(output="y", error=2e-7), "differ by 2e-07 (y)", False),
+        (Drift(output="y", error=None, note="it is random"), "DIFFER (y: it is random)", True),
+        (None, "not compared", False),
+    ],
+)
+def test_only_more_than_rounding_is_called_a_change_of_the_outputs(run, drift, column, warned):
+    run.comparisons, run.rivals = run.comparisons[:1], run.rivals[:1]
+    run.comparisons[0].drift = drift
+    text = render(run, "markdown")
+    assert (f"| 9 | {column} | match" in text, "The outputs differ" in text) == (True, warned)
+
+
+def test_every_report_says_that_the_inputs_differ_and_how(run):
+    how, note = "x: 1x4 -> 1x16", "cannot be compared, since the inputs differ"
+    run.comparisons[0].inputs_differ, run.results[1].scenario = how, "base: default"
+    run.comparisons[0].drift = Drift(output="y", error=None, note=note)
+    scenarios = run.jobs[0].inputs.scenarios
+    scenarios.append(scenarios[0].model_copy(update={"name": "base: default"}))
+    said = f"The inputs differ from the baseline model's ({how})."
+    shown, _ = render(run, "markdown").replace("\\>", ">").split("<details>")
+    assert said in shown
+    assert f"| 2.00 | 2.20 | +10.0% | +9.0 to +11.0 | slower | 9 | {how} | not compared |" in shown
+    assert "The outputs differ" not in shown
+    outcome, cell = ElementTree.fromstring(render(run, "junit")).iterfind(".//failure")
+    assert (said in outcome.text, how in cell.text) == (True, True)
+    row = next(csv.DictReader(io.StringIO(render(run, "csv"))))
+    assert (row["inputs_differ"], row["pinned_inputs_differ"], row["drift_note"]) == (how, "", note)
 
 
 @pytest.mark.parametrize("verdict", ["no_baseline", "incomparable"])

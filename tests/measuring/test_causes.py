@@ -147,3 +147,18 @@ def test_advice_needs_a_difference_that_was_measured(
     found = list(across_cells(results, {"0": rounds_of(1, 0), "1": rounds_of(ms, spread)}, 2))
     told = [(result.id, notice.message[: len(expected)]) for result, notice in found]
     assert told == ([("1", expected)] if expected else [])
+
+
+def test_larger_inputs_are_the_cause_and_not_the_nodes_that_they_flow_through(explain):
+    larger = graphs.build(HEAD.replace("256", "2048") % ("", BASE), **WEIGHTS)
+    comparison = explain(model(), larger, ratio=8).comparisons[0]
+    (cause,) = comparison.causes
+    assert (cause.kind, cause.change_ms) == ("environment", comparison.change_ms)
+    assert cause.message.startswith("The inputs differ (x: 256x64 -> 2048x64).")
+
+
+def test_a_wider_layer_on_larger_inputs_is_not_blamed_alone(explain):
+    both = graphs.build(HEAD.replace("256", "2048") % ("", BASE), w1=(64, 96), w2=(96, 64))
+    (cause,) = explain(model(), both, ratio=12).comparisons[0].causes
+    assert cause.message.startswith("The inputs differ (x: 256x64 -> 2048x64), and a change")
+    assert "its weights went from [64, 64] to" in cause.message

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 from onnxlab.measure import pace, slicing
-from onnxlab.measure.cells import resolve
+from onnxlab.measure.cells import Contest, Terms, resolve
+from onnxlab.measure.job import measure_job
 from onnxlab.measure.joint_feeds import on_rig, plan_together
 from onnxlab.measure.rig import Rig
 from onnxlab.measure.supervisor import Bounds
@@ -15,7 +16,7 @@ from onnxlab.probe import seat
 from onnxlab.samples.finding import find_samples
 from onnxlab.spec import parse_spec
 from tests import graphs
-from tests.runs import compare_on
+from tests.runs import QUICK, compare_on
 
 TANH = "g ({} x) => ({} y) {{ y = Tanh(x) }}"
 
@@ -47,13 +48,21 @@ def write(tmp_path):
 
 
 @pytest.fixture
-def together(host, write, tmp_path):
-    def together(base, candidate, **spec):
+def plan(host, write, tmp_path):
+    def plan(base, candidate, samples=None, **spec):
         rig = Rig(host, tmp_path, Bounds(tmp_path, 60, 2**32, lambda: None))
         sides = zip(("base", "candidate"), write(base, candidate), strict=True)
         theirs, ours = (on_rig(rig, side, open_bundle(p), load_graph(p)) for side, p in sides)
         order = resolve(parse_spec(spec), host.profile, host.runtime_infos)
-        found = plan_together(ours, {"base": theirs}, order, None)
+        return plan_together(ours, {"base": theirs}, order, samples)
+
+    return plan
+
+
+@pytest.fixture
+def together(plan):
+    def together(base, candidate, **spec):
+        found = plan(base, candidate, **spec)
         assert found["base"].plan is found["candidate"].plan
         return [found[side].make(0)[0] for side in ("base", "candidate")]
 
@@ -126,15 +135,111 @@ def test_a_renamed_input_of_another_precision_gets_the_same_numbers(together):
     assert theirs["x"].shape == (3, 4)
 
 
-def test_models_that_no_inputs_suit_are_measured_alone(host, write):
-    found = compare_on(host, *write(tanh("float[2,4]"), tanh("float[n,8]")), dims={"n": 3})
+def test_models_that_no_inputs_suit_take_turns_each_on_its_own(host, write):
+    found = compare_on(host, *write(tanh("float[batch,4]"), tanh("float[n,8]")), dims={"n": [3, 5]})
     assert [(r.state, r.scenario, r.shapes["x"]) for r in found.results] == [
         ("ok", "n=3", [3, 8]),
-        ("ok", "base: default", [2, 4]),
+        ("ok", "n=5", [5, 8]),
+        ("ok", "base: nearest to n=3", [3, 4]),
+        ("ok", "base: nearest to n=5", [5, 4]),
     ]
-    assert [(c.verdict, c.change_pct) for c in found.comparisons] == [("incomparable", None)]
-    assert found.differences["base"][0] == "Input x was float32 [2, 4] and is float32 [n, 8]."
-    assert [each.name for each in found.inputs.scenarios] == ["n=3", "base: default"]
+    assert [each.name for each in found.inputs.scenarios] == [r.scenario for r in found.results]
+    pairs = zip(found.comparisons, found.results[:2], found.results[2:], (3, 5), strict=False)
+    for compared, ours, theirs, rows in pairs:
+        assert (compared.base, compared.candidate, compared.rounds) == (theirs.id, ours.id, 1)
+        assert compared.inputs_differ == f"x: {rows}x4 -> {rows}x8"
+        assert (compared.drift.error, "inputs differ" in compared.drift.note) == (None, True)
+        assert ours.evidence.blocks == theirs.evidence.blocks
+    assert all(each.inputs_differ and each.change_pct is not None for each in found.comparisons)
+    assert found.differences["base"][0] == "Input x was float32 [batch, 4] and is float32 [n, 8]."
+
+
+def test_each_rival_gets_the_candidates_inputs_if_it_can_and_else_its_own(host, tmp_path):
+    widths = {"candidate": 8, "base": 4, "head": 8, "pinned": 2}
+    bundles = {
+        side: open_bundle(graphs.write(tmp_path / f"{side}.onnx", tanh(f"float[1,{width}]")[0]))
+        for side, width in widths.items()
+    }
+    candidate = bundles.pop("candidate")
+    contest = Contest(rivals=dict.fromkeys(bundles, Terms(threshold_pct=2)))
+    order = resolve(parse_spec(QUICK), host.profile, host.runtime_infos, contest)
+    found = measure_job(candidate, order, host, rivals=bundles)
+    sides = {result.id: result.side for result in found.results}
+    assert [
+        (sides[c.base], c.against, c.inputs_differ, c.drift.error) for c in found.comparisons[:3]
+    ] == [
+        ("base", "base", "x: 1x4 -> 1x8", None),
+        ("head", "head", None, 0),
+        ("pinned", "pinned", "x: 1x2 -> 1x8", None),
+    ]
+
+
+GEMM = "g (float[n,w] x) => (float[?,?] y) { y = Gemm(x, m) }"
+TWO = "g ({}[n,{}] x, int64[n,{}] {}) => (float[n,?] y) {{ y = Cast<to=1>(x) }}"
+
+
+@pytest.mark.parametrize(
+    ("base", "candidate", "spec", "how"),
+    [
+        (tanh("float[?,4]"), tanh("float[6,8]"), {}, "x: 6x4 -> 6x8"),
+        (tanh("float[b,4]"), tanh("float[?,?]"), {"shapes": {"x": "7x9"}}, "x: 7x4 -> 7x9"),
+        (tanh("float[b,9]"), tanh("float[n,3,3]"), {"dims": {"n": 4}}, "x: 4x9 -> 4x3x3"),
+        (tanh("float[1,3,h,w]"), tanh("float[1,40,50,3]"), {}, "x: 1x3x40x50 -> 1x40x50x3"),
+        (
+            (GEMM, {"m": (4, 2)}),
+            (GEMM, {"m": (8, 2)}),
+            {"dims": {"n": 5, "w": 8}},
+            "x: 5x4 -> 5x8",
+        ),
+        (
+            (TWO.format("float", 4, 2, "k"), {}),
+            (TWO.format("uint8", 4, 2, "k"), {}),
+            {},
+            "x: float32 1x4 -> uint8 1x4",
+        ),
+        (
+            (TWO.format("float", 4, 2, "k"), {}),
+            tanh("float[n,8]"),
+            {},
+            "x: 1x4 -> 1x8, k: 1x2 -> absent",
+        ),
+    ],
+)
+def test_separate_inputs_differ_only_where_they_must(plan, base, candidate, spec, how):
+    assert plan(base, candidate, **spec)["base"].differences == [how]
+
+
+def test_separate_inputs_keep_the_given_values_under_another_name(plan):
+    base, candidate = (TWO.format("float", 4, 2, "k"), {}), (TWO.format("float", 8, 2, "steps"), {})
+    (feed,) = plan(base, candidate, values={"steps": 7})["base"].make(0)
+    assert feed["k"].tolist() == [[7, 7]]
+
+
+def test_separate_inputs_follow_every_real_sample_and_keep_the_values_that_fit(plan, tmp_path):
+    for rows in (2, 3):
+        x, k = np.ones((rows, 8), np.float32), np.full((rows, 2), 40 + rows)
+        np.savez(tmp_path / f"{rows}.npz", x=x, k=k)
+    samples = find_samples([tmp_path / "2.npz", tmp_path / "3.npz"], [])
+    models = ((TWO.format("float", width, 2, "k"), {}) for width in (4, 8))
+    theirs = plan(*models, samples)["base"]
+    assert [(f["x"].shape, f["k"].max()) for f in theirs.make(0)] == [((2, 4), 42), ((3, 4), 43)]
+    how = "x: 2x4 -> 2x8 in sample 1 of 2; synthetic values -> real samples"
+    assert theirs.differences == [how]
+
+
+def test_a_later_sample_that_only_the_candidate_runs_still_gives_a_verdict(host, write, tmp_path):
+    for number, token in enumerate((5, 500)):
+        np.savez(tmp_path / f"{number}.npz", ids=np.full((1, 64), token))
+    samples = find_samples([tmp_path / "0.npz", tmp_path / "1.npz"], [])
+    found = compare_on(host, *write(lookup(10), lookup(1000)), samples)
+    assert found.comparisons[0].inputs_differ == "synthetic values -> real samples"
+    assert [bool(result.real_samples) for result in found.results] == [True, False]
+
+
+def test_a_broken_candidate_with_other_inputs_leaves_the_base_measured(host, write):
+    broken = "g (float[2,8] x) => (float[2,8] y) { y = own.Unknown(x) }", {}
+    found = compare_on(host, *write(tanh("float[2,4]"), broken))
+    assert ([r.state for r in found.results], found.comparisons) == (["failed", "ok"], [])
 
 
 def test_a_candidate_that_does_not_load_leaves_the_base_measured(host, write):

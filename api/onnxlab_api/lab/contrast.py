@@ -99,6 +99,19 @@ def _interleaved(lab: Lab, project_id: int, run: Run, ids: tuple[str, str]) -> C
     return comparison_of(*ids, ratio, rounds, confidence, run.spec.threshold_pct)
 
 
+def _on_other_inputs(
+    run: Run, found: list[Standing], base: Choice, candidate: Choice
+) -> Iterator[tuple[Key, Pair]]:
+    """Where no inputs suited both models, and the run timed each on its own."""
+    left, right = ({s.result: s for s in found if side.admits(s)} for side in (base, candidate))
+    key = _likeness(base, candidate)
+    for each in run.comparisons:
+        one, other = left.get(each.base or ""), right.get(each.candidate)
+        if one and other and each.inputs_differ and each.metric == "latency_p50":
+            pair = Pair(base=one, candidate=other, interleaved=True, comparison=each)
+            yield (*key(one), other.inputs), pair
+
+
 def _apart(base: Standing, candidate: Standing) -> Pair:
     assert base.latency_ms
     assert candidate.latency_ms
@@ -119,7 +132,9 @@ def contrast(
         together = _runs_of_both(lab, project_id, base.model, candidate.model)
     pairs: dict[Key, Pair] = {}
     for run in together:
-        for found in _by_job(run):
+        for found in map(list, _by_job(run)):
+            for key, pair in _on_other_inputs(run, found, base, candidate):
+                pairs.setdefault(key, pair)
             for key, (one, other) in _matched(found, base, candidate).items():
                 ids = one.result, other.result
                 if key not in pairs and (compared := _interleaved(lab, project_id, run, ids)):

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
+from onnxlab.report import drift
 from onnxlab.report.causes import cause_lines
 from onnxlab.report.outline import Line
 from onnxlab.report.wording import ABSENT, change, counted, figure
@@ -34,10 +35,20 @@ def _side(standing: Standing) -> Cell:
     return Cell(figure(p50), p50, url, note, "plain" if standing.counts else "error")
 
 
+def _inputs(pair: Pair) -> Cell:
+    if how := pair.comparison.inputs_differ:
+        return Cell("each its own", note=how, tone="warning")
+    return cells.inputs(pair.base)
+
+
+def _outputs(found: Comparison) -> Cell:
+    return Cell(drift.column(found), tone="warning" if drift.notable(found) else "plain")
+
+
 def pairs_sheet(pairs: Sequence[Pair], models: Mapping[str, ModelEntry], empty: str) -> Sheet:
     """A column names the models if there are `models`."""
     reach = max([0.05, *(abs(each) for pair in pairs for each in _logs(pair.comparison))])
-    rows = []
+    rows, drifts = [], any(pair.comparison.drift for pair in pairs)
     for pair in pairs:
         found = pair.comparison
         how = Cell("apart", tone="warning")
@@ -48,13 +59,14 @@ def pairs_sheet(pairs: Sequence[Pair], models: Mapping[str, ModelEntry], empty: 
             how = Cell("interleaved", url=href("runs", pair.base.run), note=note)
         seen = found.detectable_pct and f"{found.detectable_pct:.1f}% would have been seen"
         lead = [cells.model(models[pair.base.model])] if models else []
-        lead += [cells.inputs(pair.base), _side(pair.base), _side(pair.candidate)]
+        lead += [_inputs(pair), _side(pair.base), _side(pair.candidate)]
         interval = [Cell(ABSENT if each is None else change(each), each) for each in bounds]
         unsure = found.change_pct is not None and None in bounds
         verdict = cells.word(found.verdict, seen or "one round gives no interval" * unsure)
         rows.append([*lead, _change(found, reach), *interval, verdict, how])
+        rows[-1] += [_outputs(found)] * drifts
     header = [*["model"] * bool(models), "inputs", "base ms", "candidate ms", "change"]
-    header += ["at least", "at most", "verdict", "measured"]
+    header += ["at least", "at most", "verdict", "measured", *["outputs vs base"] * drifts]
     first = header.index("base ms")
     return Sheet(header, rows, frozenset(range(first, first + 5)), empty)
 

@@ -117,7 +117,8 @@ def _by_batch(run: Run, found: list[Group]) -> list[Chart]:
     lines = defaultdict(list)
     for group in found:
         rest = " ".join(dict.fromkeys(shape_text(s[1:]) for s in group.scenario.shapes.values()))
-        for each in _correct(group.results) if (batch := batch_of(group.scenario)) else ():
+        fed = [each for each in group.results if each.scenario == group.scenario.name]
+        for each in _correct(fed) if (batch := batch_of(group.scenario)) else ():
             name = _name(run, each) + ", without host copies" * (each.copies == "excluded")
             lines[name, rest].append(_dot(batch or 0, each, name, batch))
     swept = {key: dots for key, dots in lines.items() if len({d.x for d in dots}) == len(dots) > 1}

@@ -1,0 +1,33 @@
+"""What a report says of how a candidate's outputs differ from another model's.
+
+That is not the output check, which holds a model to its own unoptimized run: see `outputs`.
+"""
+
+from onnxlab.report.wording import ABSENT, printable, shortened
+from onnxlab.results import Comparison, Drift
+
+_ROUNDING = 1e-3
+"""Two exports of the same float32 weights can be this far apart."""
+
+
+def notable(comparison: Comparison | None) -> Drift | None:
+    """Its drift, if the outputs were compared and differ by more than rounding explains."""
+    if comparison is None or comparison.inputs_differ or not (drift := comparison.drift):
+        return None
+    return drift if drift.note or drift.error is None or drift.error > _ROUNDING else None
+
+
+def amount(drift: Drift) -> str:
+    """What follows the word `differ`."""
+    name = shortened(drift.output, 24)
+    return printable(f"({name}: {drift.note})" if drift.note else f"by {drift.error:.2g} ({name})")
+
+
+def column(comparison: Comparison | None) -> str:
+    if comparison is None or comparison.change_pct is None:
+        return ABSENT
+    if comparison.inputs_differ or not (drift := comparison.drift):
+        return "not compared"
+    if drift.error == 0:
+        return "identical"
+    return f"{'DIFFER' if notable(comparison) else 'differ'} {amount(drift)}"
