@@ -1,5 +1,6 @@
 """What a measurement gives: results, their raw samples, and comparisons between them."""
 
+import math
 from typing import Literal
 
 from pydantic import Field
@@ -163,6 +164,11 @@ class Drift(Document):
     Null if no number can say it, and then `note` does."""
     max_abs_error: float | None = None
     note: str = ""
+
+    @property
+    def size(self) -> float:
+        """The error, or infinity if no number can say it."""
+        return math.inf if self.error is None else self.error
 
 
 class Result(Document):

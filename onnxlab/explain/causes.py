@@ -227,7 +227,13 @@ class Ledger:
                 by_operator[share.ran.operator] += unit.change_ms or 0
         sign = -1 if (change_ms or 0) < 0 else 1
         worst = sorted(by_operator.items(), key=lambda pair: -sign * pair[1])[:3]
-        notable = [f"{n} ({ms:+.3g} ms)" for n, ms in worst if sign * ms > abs(change_ms or 0) / 10]
+        whole_ms = abs(change_ms or 0)
+        # A profile is of one pair of processes, and can give a part more time than the whole has.
+        notable = [
+            f"{name} ({ms:+.3g} ms)" if sign * ms <= whole_ms else name
+            for name, ms in worst
+            if sign * ms > whole_ms / 10
+        ]
         units = sorted(self._unchanged, key=lambda unit: -sign * (unit.change_ms or 0))
         return Cause(
             kind="environment",

@@ -131,4 +131,4 @@ def drift_between(base: Cell, candidate: Cell) -> Drift | None:
         pairs = [(ours[new], theirs[old]) for ours, theirs in zip(after, before, strict=True)]
         if drift := _drift(base, candidate, old, new, pairs):
             found.append(drift)
-    return max(found, key=lambda each: math.inf if each.error is None else each.error, default=None)
+    return max(found, key=lambda each: each.size, default=None)

@@ -3,6 +3,8 @@
 That is not the output check, which holds a model to its own unoptimized run: see `outputs`.
 """
 
+from collections.abc import Iterable
+
 from onnxlab.report.wording import ABSENT, printable, shortened
 from onnxlab.results import Comparison, Drift
 
@@ -14,7 +16,12 @@ def notable(comparison: Comparison | None) -> Drift | None:
     """Its drift, if the outputs were compared and differ by more than rounding explains."""
     if comparison is None or comparison.inputs_differ or not (drift := comparison.drift):
         return None
-    return drift if drift.note or drift.error is None or drift.error > _ROUNDING else None
+    return drift if drift.note or drift.size > _ROUNDING else None
+
+
+def furthest(comparisons: Iterable[Comparison]) -> Drift | None:
+    """Of the notable ones."""
+    return max(filter(None, map(notable, comparisons)), key=lambda each: each.size, default=None)
 
 
 def amount(drift: Drift) -> str:

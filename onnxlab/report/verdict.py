@@ -1,6 +1,5 @@
 """The head of a report on a comparison or a check: the outcome, why, and what was compared."""
 
-import math
 from collections import Counter
 from collections.abc import Iterator
 
@@ -157,14 +156,13 @@ def _other_inputs(run: Run) -> Iterator[str]:
 def _other_outputs(run: Run) -> Iterator[str]:
     """Nothing, if the gate has said it."""
     reasons = (*run.gate.reasons, *run.gate.excused) if run.gate else ()
-    found = [*filter(None, (drift.notable(c) for c in run.comparisons if c.against == "base"))]
-    if not found or any(reason.code == "drift" for reason in reasons):
+    furthest = drift.furthest(each for each in run.comparisons if each.against == "base")
+    if not furthest or any(reason.code == "drift" for reason in reasons):
         return
-    furthest = max(found, key=lambda each: math.inf if each.error is None else each.error)
     text = f"The outputs differ from the {side_name(run, 'base')} model's {drift.amount(furthest)}."
     if (limit := run.spec.max_drift) is None:
         text += " The gate does not judge that unless --max-drift is set."
-    elif furthest.error is not None and furthest.error <= limit:
+    elif furthest.size <= limit:
         text += f" That is within the --max-drift of {limit:g}."
     yield text
 

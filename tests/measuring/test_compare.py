@@ -209,6 +209,14 @@ def test_separate_inputs_differ_only_where_they_must(plan, base, candidate, spec
     assert plan(base, candidate, **spec)["base"].differences == [how]
 
 
+def test_a_wider_decoder_is_held_against_the_same_phase_of_the_other(plan):
+    text = """g (int64[b,q] ids, float[b,r,{}] past) => (keys) {{
+        new = Gather(table, ids)  keys = Concat<axis=1>(past, new) }}"""
+    found = plan(*((text.format(width), {"table": (9, width)}) for width in (4, 8)))
+    assert [each.name for each in found["candidate"].plan.scenarios] == ["prefill", "decode"]
+    assert found["base"].differences == ["past: 1x0x4 -> 1x0x8", "past: 1x127x4 -> 1x127x8"]
+
+
 def test_separate_inputs_keep_the_given_values_under_another_name(plan):
     base, candidate = (TWO.format("float", 4, 2, "k"), {}), (TWO.format("float", 8, 2, "steps"), {})
     (feed,) = plan(base, candidate, values={"steps": 7})["base"].make(0)

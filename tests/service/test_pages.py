@@ -11,6 +11,7 @@ import pytest
 
 from onnxlab.document import Notice
 from tests import graphs
+from tests.runs import compare_on
 from tests.service.conftest import only_sqlite
 
 
@@ -149,6 +150,29 @@ def test_compare_says_whether_the_two_were_interleaved(repo, table, page):
     assert "were not interleaved" in text
     assert "Measure them interleaved" in text
     assert "The graphs have the same structure" in text
+
+
+@only_sqlite
+@pytest.mark.parametrize(
+    ("width", "operator", "said"),
+    [(16, "Tanh", "x: 1x4 -> 1x16"), (4, "Neg", "outputs differ from the base")],
+)
+def test_the_pages_say_that_two_models_inputs_or_outputs_differ(
+    api, new_worker, host, page, table, tmp_path, width, operator, said
+):
+    text = "g (float[1,{0}] x) => (float[1,{0}] y) {{ y = {1}(x) }}"
+    base = graphs.write(tmp_path / "base.onnx", text.format(4, "Tanh"))
+    candidate = graphs.write(tmp_path / "candidate.onnx", text.format(width, operator))
+    worker = new_worker()
+    worker.measurement = compare_on(host, base, candidate)
+    files = {"base": base, "model": candidate}
+    files = {key: (path.name, path.read_bytes()) for key, path in files.items()}
+    run = api.post("/comparisons", files=files).raise_for_status().json()
+    worker.complete(worker.take()).raise_for_status()
+    sides = {"base": run["rivals"][0]["model"]["id"], "candidate": run["model"]["id"]}
+    for shown in (page(f"/runs/{run['id']}"), page("/compare", **sides)):
+        assert said in html.unescape(shown.text)
+    assert [row["measured"] for row in table("/compare", "pairs", **sides)] == ["interleaved"]
 
 
 @only_sqlite

@@ -129,7 +129,8 @@ def compare_page(
         return respond(request, Page("Compare", panels))
     found = contrast.contrast(lab, project_id, left, right, known)
     sheet = pairs.pairs_sheet(found, {} if named else {e.id: e for e in subjects}, _NO_PAIRS)
-    parts: list[Part] = [[*pairs.method(found, across_pools=left.pool != right.pool)], sheet]
+    method = pairs.method(found, across_pools=left.pool != right.pool)
+    parts: list[Part] = [[*method, *pairs.other_outputs(found)], sheet]
     unsettled = not found or any(
         not pair.interleaved or pair.comparison.verdict == "inconclusive" for pair in found
     )

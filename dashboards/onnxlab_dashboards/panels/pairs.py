@@ -41,14 +41,10 @@ def _inputs(pair: Pair) -> Cell:
     return cells.inputs(pair.base)
 
 
-def _outputs(found: Comparison) -> Cell:
-    return Cell(drift.column(found), tone="warning" if drift.notable(found) else "plain")
-
-
 def pairs_sheet(pairs: Sequence[Pair], models: Mapping[str, ModelEntry], empty: str) -> Sheet:
     """A column names the models if there are `models`."""
     reach = max([0.05, *(abs(each) for pair in pairs for each in _logs(pair.comparison))])
-    rows, drifts = [], any(pair.comparison.drift for pair in pairs)
+    rows = []
     for pair in pairs:
         found = pair.comparison
         how = Cell("apart", tone="warning")
@@ -64,9 +60,8 @@ def pairs_sheet(pairs: Sequence[Pair], models: Mapping[str, ModelEntry], empty: 
         unsure = found.change_pct is not None and None in bounds
         verdict = cells.word(found.verdict, seen or "one round gives no interval" * unsure)
         rows.append([*lead, _change(found, reach), *interval, verdict, how])
-        rows[-1] += [_outputs(found)] * drifts
     header = [*["model"] * bool(models), "inputs", "base ms", "candidate ms", "change"]
-    header += ["at least", "at most", "verdict", "measured", *["outputs vs base"] * drifts]
+    header += ["at least", "at most", "verdict", "measured"]
     first = header.index("base ms")
     return Sheet(header, rows, frozenset(range(first, first + 5)), empty)
 
@@ -82,6 +77,13 @@ def method(pairs: Sequence[Pair], *, across_pools: bool) -> Iterator[Line]:
         yield Line(text + "difference gets a verdict.", "warning")
     if across_pools:
         yield Line("Two hosts cannot take turns, so they are always measured apart.", "quiet")
+
+
+def other_outputs(pairs: Sequence[Pair]) -> Iterator[Line]:
+    if found := drift.furthest(pair.comparison for pair in pairs):
+        yield Line(
+            f"The candidate's outputs differ from the base's {drift.amount(found)}.", "warning"
+        )
 
 
 def causes(pairs: Sequence[Pair]) -> list[list[Line]]:
