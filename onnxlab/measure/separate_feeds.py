@@ -129,7 +129,8 @@ class SeparateFeeds:
         self.plan.scenarios += first.scenarios
         self.plan.warnings += [each for each in first.warnings if each not in self.plan.warnings]
         own = self._feeds_of(self, len(self._recipes) - 1)
-        made_up = len(_real_inputs(wanted)) > len(likeness.real)
+        shared = {ours.name for ours, _ in self._pairs}.intersection(_real_inputs(wanted))
+        made_up = shared > likeness.real
         self.differences.append(self._difference(own, feeds, made_up=made_up))
 
     def _likenesses(self, wanted: Scenario, feeds: list[Feed]) -> Iterator[_Likeness]:
