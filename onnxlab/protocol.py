@@ -34,6 +34,9 @@ class Errands(Document):
 
     survey: bool = False
     """Calibrate and run the reference suite again, when idle."""
+    unread_offers: int = 0
+    """For a host that says it is idle: how many lie in its queue. If they stay there, it is not
+    listening where the lab sends them, and should enrol again."""
 
 
 class Welcome(Document):

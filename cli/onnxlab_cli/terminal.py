@@ -42,7 +42,9 @@ class StageNotes(Observer):
 
 def _job_status(job: Job) -> tuple[float, str]:
     if job.waiting:
-        return 0, ". ".join(filter(None, [waiting_text(job.waiting), job.waiting.hint]))
+        # A command's own worker is still starting when its run is queued, and needs no help.
+        hint = "" if job.waiting.cause == "no_host" else job.waiting.hint
+        return 0, ". ".join(filter(None, [waiting_text(job.waiting), hint]))
     if job.state != "running":
         return 1, f"{job.host or 'a job'}: {job.state}"
     if not job.progress:

@@ -46,7 +46,7 @@ def test_empty_pages_say_what_to_do_and_a_waiting_run_outlasts_its_server(visit,
             assert fits(page), path
         sent = httpx.post(f"{lab.url}/api/v1/runs", files={"model": dense.read_bytes()})
         page.goto(f"/runs/{sent.json()['id']}")
-        expect(page.locator("main")).to_contain_text("Start its worker")
+        expect(page.locator("main")).to_contain_text("Start one with")
     expect(page.get_by_role("status").first).to_contain_text("The lab is not answering")
     with server(tmp_path, "serve", lab.url.rpartition(":")[2]):
         expect(page.locator("#notice")).to_be_empty()

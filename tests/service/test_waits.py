@@ -164,3 +164,12 @@ def test_while_redis_is_down_a_job_says_so_until_its_deadline(
 def test_rounds_that_wait_for_a_frozen_broker_are_no_outage_of_the_api():
     uptime, rounds = Uptime(timedelta(seconds=6)), (timedelta(seconds=s) for s in (0, 4, 8))
     assert [uptime.fair(LONG_AGO + at, broker_up=False) for at in rounds] == [False, False, True]
+
+
+def test_an_idle_host_is_told_of_the_offers_that_it_has_not_read(api, submit, new_worker):
+    worker, _ = new_worker(), submit()
+
+    def unread():
+        return api.post(f"/hosts/{worker.id}/heartbeat?idle=true").json()["unread_offers"]
+
+    assert (unread(), len(worker.offers()), unread()) == (1, 1, 0)

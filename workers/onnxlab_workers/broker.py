@@ -143,6 +143,11 @@ class Sender:
         with self._worded_errors():
             self._app.send_task(TASK_NAME, [job_id], queue=queue_name(host_id), ignore_result=True)
 
+    def unread(self, host_id: str) -> int:
+        """How many offers lie in a host's queue."""
+        with self._worded_errors(), self._app.pool.acquire(block=True) as connection:
+            return int(connection.default_channel.queue_declare(queue_name(host_id)).message_count)
+
     def check(self) -> None:
         """Raises an UnreachableError unless the broker answers."""
         if is_redis(self._url):

@@ -15,6 +15,8 @@ from urllib.parse import unquote
 
 from celery import Celery, signals
 from celery.exceptions import CPendingDeprecationWarning, SecurityWarning
+from celery.worker import state as celery_state
+from kombu.asynchronous import set_event_loop
 from kombu.exceptions import KombuError
 
 from onnxlab.connection import Connection
@@ -29,6 +31,9 @@ from onnxlab_workers.surveyor import Surveyor
 from onnxlab_workers.task import JobTask
 
 log = logging.getLogger(__name__)
+
+_JOIN_AGAIN = os.EX_TEMPFAIL
+"""As Celery's reason to stop. No signal gives this one."""
 
 
 def _host_id(folder: Path) -> str:
@@ -62,24 +67,6 @@ def _move_in(folder: Path, stack: contextlib.ExitStack) -> str:
         raise InputError("home_unwritable", message, hint) from error
 
 
-def _stay_present(task: JobTask, every_s: float, sign: Path, refusals: list[OnnxlabError]) -> None:
-    """`sign` is for health checks, which can then do without starting Python beside a probe."""
-    while not task.stopping.wait(every_s):
-        try:
-            path = f"/hosts/{task.host_id}/heartbeat"
-            if task.lab.ask(Errands, "POST", path, timeout=every_s * 2).survey:
-                task.surveyor.plan(everything=True)
-            task.surveyor.publish()
-            with contextlib.suppress(OSError):  # A full disk must not end the heartbeats.
-                sign.touch()
-        except InputError as error:  # The lab has forgotten this host, or its token is revoked.
-            refusals.append(error)
-            os.kill(os.getpid(), signal.SIGTERM)
-            return
-        except OnnxlabError as error:
-            log.warning("%s", error.message)
-
-
 def _require_broker(app: Celery, url: str) -> None:
     """Celery itself would retry for ever, and say little."""
     if not is_redis(url):
@@ -100,25 +87,88 @@ def _require_broker(app: Celery, url: str) -> None:
         raise UnreachableError("broker_unreachable", message, hint) from error
 
 
-def _consume(app: Celery, task: JobTask, welcome: Welcome) -> None:
-    def measure_job(job_id: str) -> None:
-        task.run(job_id)
+class _Membership:
+    """One enrolment: its heartbeats, and the consuming of the queue that it was given."""
 
-    app.task(measure_job, name=TASK_NAME, shared=False)
-    signals.worker_shutting_down.connect(lambda **_: task.stopping.set(), weak=False)
+    def __init__(self, task: JobTask, app: Celery, welcome: Welcome, sign: Path) -> None:
+        """`sign` is for health checks, which can then do without starting Python beside a probe."""
+        self._task, self._app, self._sign = task, app, sign
+        self._queue, self.heartbeat_s = welcome.queue, welcome.heartbeat_s
+        self._over = threading.Event()
+        self._busy = False
+        self._beats_unread = 0
+        """How many in a row have found offers in the queue, with none taken meanwhile."""
+        self._refusal: InputError | None = None
+
+    def _beat(self) -> None:
+        task, options = self._task, {"params": {"idle": not self._busy}}
+        path = f"/hosts/{task.host_id}/heartbeat"
+        errands = task.lab.ask(Errands, "POST", path, timeout=self.heartbeat_s * 2, **options)
+        self._beats_unread = self._beats_unread + 1 if errands.unread_offers else 0
+        if self._beats_unread > 1:
+            self._end("The lab's offers do not reach this worker.")
+        if errands.survey:
+            task.surveyor.plan(everything=True)
+        task.surveyor.publish()
+        with contextlib.suppress(OSError):  # A full disk must not end the heartbeats.
+            self._sign.touch()
+
+    def _stay_present(self) -> None:
+        while not (self._over.wait(self.heartbeat_s) or self._task.stopping.is_set()):
+            try:
+                self._beat()
+            except InputError as error:
+                if error.code == "unknown_host":  # As after a restore of an older backup.
+                    self._end(error.message)
+                    continue
+                self._refusal = error  # Its token is revoked.
+                os.kill(os.getpid(), signal.SIGTERM)
+                return
+            except OnnxlabError as error:
+                log.warning("%s", error.message)
+
+    def _end(self, why: str) -> None:
+        """Celery stops once any job that is under way has ended."""
+        if celery_state.should_stop is None and not self._over.is_set():
+            log.warning("%s It will join again.", why)
+            celery_state.should_stop = _JOIN_AGAIN
+
+    def serve(self) -> None:
+        """Returns when the worker is stopping, or must join again."""
+
+        def measure_job(job_id: str) -> None:
+            self._busy, self._beats_unread = True, 0
+            try:
+                self._task.run(job_id)
+            finally:
+                self._busy = False
+
+        self._app.task(measure_job, name=TASK_NAME, shared=False)
+        threading.Thread(target=self._stay_present, daemon=True).start()
+        # The solo pool runs the task on this thread, which outlives the probes as they require.
+        self._app.Worker(
+            pool_cls="solo",
+            concurrency=1,
+            queues=[self._queue],
+            quiet=True,
+            without_gossip=True,
+            without_mingle=True,
+            without_heartbeat=True,
+        ).start()
+        self._over.set()
+        if self._refusal:
+            raise self._refusal
+        if celery_state.should_stop not in (None, _JOIN_AGAIN):
+            self._task.stopping.set()
+        celery_state.should_stop = None
+        set_event_loop(None)  # Celery has closed it, and would take it up again.
+
+
+def _prepare_celery(stopping: threading.Event) -> None:
+    signals.worker_shutting_down.connect(lambda **_: stopping.set(), weak=False)
     signals.setup_logging.connect(lambda **_: None, weak=False)  # Keeps Celery off the loggers.
     warnings.simplefilter("ignore", SecurityWarning)  # It advises a --uid flag that is not ours.
     warnings.simplefilter("ignore", CPendingDeprecationWarning)  # About late acks, which are off.
-    # The solo pool runs the task on this thread, which outlives the probes as they require.
-    app.Worker(
-        pool_cls="solo",
-        concurrency=1,
-        queues=[welcome.queue],
-        quiet=True,
-        without_gossip=True,
-        without_mingle=True,
-        without_heartbeat=True,
-    ).start()
 
 
 @dataclass(frozen=True)
@@ -139,22 +189,46 @@ class Post:
     """On joining, it measures what its survey lacks."""
 
 
-def _serve(post: Post, task: JobTask, welcome: Welcome) -> None:
+def _leave(task: JobTask) -> None:
+    with contextlib.suppress(OnnxlabError):
+        task.lab.send("POST", f"/hosts/{task.host_id}/leave", timeout=5)
+
+
+def _join(post: Post, task: JobTask) -> _Membership:
+    """A host that cannot reach the broker leaves at once, so that it does not pass for idle."""
+    enrolment = Enrolment(
+        protocol=PROTOCOL_VERSION,
+        host_id=task.host_id,
+        name=task.host.name,
+        labels=post.labels,
+        profile=task.host.profile,
+        runtimes=task.host.runtime_infos,
+        survey=task.surveyor.logbook.read(),
+    )
+    welcome = task.lab.ask(Welcome, "POST", "/hosts", enrolment)
     url = welcome.broker_url
     if post.broker_address and is_redis(url):
         url = with_address(url, post.broker_address)
     app = make_app(url, ca_file=post.ca_file)
-    _require_broker(app, url)
+    try:
+        _require_broker(app, url)
+    except UnreachableError:
+        _leave(task)
+        raise
     log.info("Joined %s as %s", post.url, task.host.name)
-    refusals: list[OnnxlabError] = []
-    arguments = task, welcome.heartbeat_s, post.folder / "heartbeat", refusals
-    threading.Thread(target=_stay_present, args=arguments, daemon=True).start()
-    if post.surveys:
-        task.surveyor.plan(everything=False)
-    threading.Thread(target=task.surveyor.work, args=[task.stopping], daemon=True).start()
-    _consume(app, task, welcome)
-    if refusals:
-        raise refusals[0]
+    return _Membership(task, app, welcome, post.folder / "heartbeat")
+
+
+def _join_again(post: Post, task: JobTask, retry_s: float) -> _Membership | None:
+    """Outlasts any outage. None if the worker is stopped meanwhile."""
+    pause_s = 0.5
+    while not task.stopping.wait(pause_s):
+        try:
+            return _join(post, task)
+        except UnreachableError as error:
+            log.warning("%s %s", error.message, error.hint)
+            pause_s = retry_s
+    return None
 
 
 def work(post: Post) -> None:
@@ -165,21 +239,15 @@ def work(post: Post) -> None:
         lab = Connection(post.url, post.token, post.ca_file)
         host = this_host(post.name, folder)
         surveyor = Surveyor(lab, host_id, Logbook(host, folder))
-        enrolment = Enrolment(
-            protocol=PROTOCOL_VERSION,
-            host_id=host_id,
-            name=host.name,
-            labels=post.labels,
-            profile=host.profile,
-            runtimes=host.runtime_infos,
-            survey=surveyor.logbook.read(),
-        )
-        welcome = lab.ask(Welcome, "POST", "/hosts", enrolment)
         cache = ModelCache(folder / "models", post.cache_bytes)
         task = JobTask(lab, host_id, host, cache, surveyor, threading.Event())
-        try:
-            _serve(post, task, welcome)
-        finally:
-            task.stopping.set()
-            with contextlib.suppress(OnnxlabError):
-                lab.send("POST", f"/hosts/{host_id}/leave", timeout=5)
+        membership: _Membership | None = _join(post, task)
+        stack.callback(_leave, task)
+        stack.callback(task.stopping.set)
+        if post.surveys:
+            surveyor.plan(everything=False)
+        threading.Thread(target=surveyor.work, args=[task.stopping], daemon=True).start()
+        _prepare_celery(task.stopping)
+        while membership:
+            membership.serve()
+            membership = _join_again(post, task, 2 * membership.heartbeat_s)

@@ -109,7 +109,7 @@ def _extend(lab: Lab, caller: Caller, host_id: str) -> Row[str | None] | None:
         return session.connection().execute(query.returning(HostRow.broker_secret_hash)).first()
 
 
-def keep_online(lab: Lab, caller: Caller, host_id: str) -> Errands:
+def keep_online(lab: Lab, caller: Caller, host_id: str, *, idle: bool = False) -> Errands:
     if extended := _extend(lab, caller, host_id):
         errands, secret_hash = Errands(), extended.broker_secret_hash
     else:
@@ -120,6 +120,8 @@ def keep_online(lab: Lab, caller: Caller, host_id: str) -> Errands:
             host.removed = host.survey_asked = False
     if secret_hash:
         lab.broker.admit(host_id, secret_hash)
+    if idle:
+        errands.unread_offers = lab.broker.unread(host_id)
     return errands
 
 

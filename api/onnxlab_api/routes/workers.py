@@ -43,8 +43,8 @@ def enrol_host(lab: TheLab, caller: Worker, enrolment: Enrolment) -> Welcome:
 
 
 @router.post("/hosts/{host_id}/heartbeat")
-def keep_host_online(lab: TheLab, caller: Worker, host_id: str) -> Errands:
-    return hosts.keep_online(lab, caller, host_id)
+def keep_host_online(lab: TheLab, caller: Worker, host_id: str, idle: bool = False) -> Errands:
+    return hosts.keep_online(lab, caller, host_id, idle=idle)
 
 
 @router.put("/hosts/{host_id}/survey", status_code=204)
