@@ -12,6 +12,7 @@ import httpx
 
 from onnxlab import errors
 from onnxlab.document import Document
+from onnxlab.replies import read_reply
 
 log = logging.getLogger(__name__)
 
@@ -63,6 +64,12 @@ def _trust(ca_file: Path | None) -> ssl.SSLContext | bool:
         raise errors.InputError("invalid_setting", message, _SET_CA) from error
 
 
+class _Problem(Document):
+    code: str
+    detail: str
+    hint: str = ""
+
+
 class Connection:
     def __init__(self, url: str, token: str | None = None, ca_file: Path | None = None) -> None:
         self.url = url.rstrip("/")
@@ -100,7 +107,7 @@ class Connection:
     def ask(
         self, reply: type[D], method: str, path: str, body: Document | None = None, **options: Any
     ) -> D:
-        return reply.model_validate_json(self.send(method, path, body, **options))
+        return read_reply(reply, self.send(method, path, body, **options))
 
     def _error_in(self, response: httpx.Response) -> errors.OnnxlabError:
         response.read()
@@ -108,11 +115,11 @@ class Connection:
         if response.headers.get("Content-Type") != "application/problem+json":
             message = f"{self.url} answered {status} {response.reason_phrase}, and not as a lab."
             return errors.UnreachableError("lab_unreachable", message, _CHECK_URL)
-        problem = response.json()
-        if problem["code"] == "not_found":
+        problem = read_reply(_Problem, response.content)
+        if problem.code == "not_found":
             hint = "ONNXLAB_URL is the lab's address alone, without /api/v1."
             return errors.InputError("not_found", f"The lab has no route {response.url}.", hint)
         kind = _ERRORS.get(status, errors.InputError if status < 500 else errors.UnreachableError)
-        if problem["code"] == errors.FILES_DAMAGED:  # The lab is at fault, and not the input.
+        if problem.code == errors.FILES_DAMAGED:  # The lab is at fault, and not the input.
             kind = errors.OnnxlabError
-        return kind(problem["code"], problem["detail"], problem["hint"])
+        return kind(problem.code, problem.detail, problem.hint)

@@ -3,9 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, ConfigDict, ValidationInfo, model_validator
 
 from onnxlab.errors import OnnxlabError, choices_hint
+
+REPLY = "reply"
+"""The validation context of what a lab sent. See `onnxlab.replies`."""
 
 
 class Document(BaseModel):
@@ -18,15 +21,16 @@ class Document(BaseModel):
 
 
 class Strict(Document, extra="forbid", json_schema_serialization_defaults_required=False):
-    """What users write: a misspelt key must not pass for a default."""
+    """What users write: a misspelt key must not pass for a default. A lab may echo it
+    with keys of a later version."""
 
     @model_validator(mode="before")
     @classmethod
-    def _refuse_unknown_keys(cls, data: Any) -> Any:
+    def _refuse_unknown_keys(cls, data: Any, info: ValidationInfo) -> Any:
         if not isinstance(data, Mapping):
             return data
         for key in data:
-            if key not in cls.model_fields:
+            if key not in cls.model_fields and info.context != REPLY:
                 hint = choices_hint(str(key), cls.model_fields, "keys")
                 raise ValueError(f"unknown key {key!r}. {hint}")
         return {key: value for key, value in data.items() if value is not None}

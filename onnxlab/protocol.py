@@ -50,19 +50,24 @@ class Claim(Document):
     host_id: HostId
 
 
-class Assignment(Document):
-    """A claimed job. Every later request about it carries `lease` in the lease header."""
+class Grant(Document):
+    """What a worker needs of an assignment to answer for it, even if it cannot read the rest."""
 
     run_id: str
     attempt_id: str
     lease: str
     renew_every_s: float
+    yields: bool = True
+    """Whether to ask between rounds for an urgent job. A gate never has one."""
+
+
+class Assignment(Grant):
+    """A claimed job. Every later request about it carries `lease` in the lease header."""
+
     manifest: Manifest
     rivals: dict[RivalSide, Manifest] = Field(default_factory=dict)
     order: Order
     real_samples: SampleFiles | None = None
-    yields: bool = True
-    """Whether to ask between rounds for an urgent job. A gate never has one."""
 
 
 class Heartbeat(Document):

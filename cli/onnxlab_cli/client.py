@@ -1,6 +1,7 @@
 """The lab's API, as the commands use it."""
 
 import contextlib
+import json
 import sys
 import uuid
 from collections.abc import Callable, Iterator
@@ -78,6 +79,11 @@ class Client:
         real = self.upload_samples(samples)
         new = NewRun(model=model.id, file_name=model.file_name, spec=spec, real_samples=real)
         return self.start(route, new)
+
+    def name_as_sent(self, name: str) -> Any:
+        """As plain data, for a policy that goes back to the lab: reading it would drop the keys
+        that are new to this client."""
+        return json.loads(self.lab.send("GET", path("names", name)))
 
     def get(self, run_id: str, wait_s: float = 0) -> Run:
         return self.lab.ask(Run, "GET", path("runs", run_id), params={"wait": wait_s})

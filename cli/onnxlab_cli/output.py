@@ -27,7 +27,7 @@ def print_document(
         case Format.TABLE:
             write_sections(sections)
         case Format.JSON:
-            print(document.model_dump_json(indent=2))
+            print(document.model_dump_json(indent=2, warnings=False))
         case Format.CSV:
             print(rows_to_csv(_rows_in(sections) if rows is None else rows), end="")
         case Format.MARKDOWN:

@@ -4,6 +4,7 @@ import contextlib
 import uuid
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from typing import Any
 
 from onnxlab.connection import OUTAGES
 from onnxlab.document import Notice
@@ -11,7 +12,7 @@ from onnxlab.errors import BusyError, NotFoundError, OnnxlabError, choices_hint
 from onnxlab.names import Baselines, NameInfo
 from onnxlab.runs import NewComparison, Run
 from onnxlab.series import NameHistory, SeriesHistory, SeriesPage, UpgradeEntry
-from onnxlab.spec import Spec, parse_spec
+from onnxlab.spec import Spec
 from onnxlab_cli.client import Client, path
 from onnxlab_cli.terminal import FOLLOW_EVERY_S, print_note, progress_bars
 
@@ -108,16 +109,21 @@ def _chosen(client: Client, wanted: list[str]) -> list[NameInfo]:
     return [known[name] for name in dict.fromkeys(wanted or known)]
 
 
+class _ForwardedComparison(NewComparison):
+    spec: dict[str, Any]  # type: ignore[assignment]  # It may have keys that only the lab knows.
+
+
 def _comparison(client: Client, info: NameInfo, branch: Baselines, asked: Spec) -> NewComparison:
     targets = {"on": asked.on, "advisory": []} if asked.on else {}
     own = {"runtimes": asked.runtimes, "priority": "sweep", **targets}
     own |= {"effort": "normal"} if branch.spec.effort == "quick" else {}  # That decides nothing.
     own |= asked.model_dump(include={"effort", "threshold_pct"}, exclude_unset=True)
     checked_with = None if info.real_samples else client.get(branch.baseline.run).real_samples
-    return NewComparison(
+    specs = {b["target_branch"]: b["spec"] for b in client.name_as_sent(info.name)["baselines"]}
+    return _ForwardedComparison(
         model=branch.baseline.model.id,
         file_name=branch.baseline.model.file_name,
-        spec=parse_spec(branch.spec.model_dump() | own),
+        spec=specs[branch.target_branch] | own,
         real_samples=checked_with.files if checked_with else info.real_samples,
     )
 

@@ -37,7 +37,7 @@ def render(run: Run, form: ReportFormat) -> str:
     require_tuning(form, tuning=run.kind == "tune")
     match form:
         case "json":
-            return run.model_dump_json(indent=2) + "\n"
+            return run.model_dump_json(indent=2, warnings=False) + "\n"
         case "text":
             from onnxlab.report.text import to_text  # A server seldom needs Rich.
 

@@ -37,7 +37,8 @@ def model_of(run: Run, side: Side | None) -> ModelRef:
 
 def headline(run: Run) -> str:
     gated = run.gate and run.state != "cancelled"
-    word = _OUTCOMES[run.gate.outcome] if run.gate and gated else run.state.capitalize()
+    outcome = run.gate.outcome if run.gate and gated else None
+    word = _OUTCOMES.get(outcome, outcome.capitalize()) if outcome else run.state.capitalize()
     word += ", and accepted" if run.gate and run.gate.acceptance else ""
     base = next((rival.model for rival in run.rivals if rival.side == "base"), None)
     if run.version or not base:
@@ -50,7 +51,7 @@ def headline(run: Run) -> str:
 
 def reason_text(reason: Reason) -> str:
     if reason.excuse:
-        return f"Excused, as {_EXCUSES[reason.excuse]}: {reason.message}"
+        return f"Excused, as {_EXCUSES.get(reason.excuse, reason.excuse)}: {reason.message}"
     return reason.message
 
 

@@ -10,7 +10,7 @@ from onnxlab.connection import Connection, patiently
 from onnxlab.errors import ConflictError, OnnxlabError
 from onnxlab.measure.progress import AbandonedError, Observer
 from onnxlab.model.manifest import FileRef, file_ref
-from onnxlab.protocol import LEASE_HEADER, Assignment, Heartbeat, Urgent
+from onnxlab.protocol import LEASE_HEADER, Grant, Heartbeat, Urgent
 from onnxlab.results import Progress, Result
 
 log = logging.getLogger(__name__)
@@ -22,7 +22,7 @@ class Lease(Observer):
     def __init__(
         self,
         lab: Connection,
-        assignment: Assignment,
+        assignment: Grant,
         stopping: threading.Event,
         run_job: Callable[[str], bool],
     ) -> None:

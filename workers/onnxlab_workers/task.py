@@ -17,7 +17,8 @@ from onnxlab.measure.progress import AbandonedError
 from onnxlab.measure.runtimes import Host
 from onnxlab.model.bundle import Bundle
 from onnxlab.model.manifest import FileRef, Manifest
-from onnxlab.protocol import Assignment, Claim, Completion
+from onnxlab.protocol import Assignment, Claim, Completion, Grant
+from onnxlab.replies import read_reply
 from onnxlab.results import Measurement
 from onnxlab.samples.documents import LocalSamples, SampleFiles
 from onnxlab_workers.cache import Download, ModelCache, fetch
@@ -31,7 +32,7 @@ T = TypeVar("T")
 _PATIENCE_S = 600
 
 
-def _about(assignment: Assignment, event: str) -> dict[str, object]:
+def _about(assignment: Grant, event: str) -> dict[str, object]:
     return {"fields": {"event": event, "run_id": assignment.run_id}}
 
 
@@ -62,7 +63,8 @@ class JobTask:
         """Says whether the job was this host's to measure."""
         claim = Claim(host_id=self.host_id)
         try:
-            assignment = self.lab.ask(Assignment, "POST", f"/jobs/{job_id}/claim", claim)
+            reply = self.lab.send("POST", f"/jobs/{job_id}/claim", claim)
+            assignment = read_reply(Grant, reply)
         except OnnxlabError as error:
             log.info("Job %s not claimed: %s", job_id, error.message)
             return False
@@ -72,7 +74,7 @@ class JobTask:
             self.surveyor.making_way(),
         ):
             try:
-                completion = Completion(outcome=self._measure(assignment, lease))
+                completion = Completion(outcome=self._read_and_measure(reply, lease))
                 path = f"{lease.path}/complete"
                 _persistently(
                     lambda: self.lab.send("POST", path, completion, headers=lease.headers), lease
@@ -83,6 +85,15 @@ class JobTask:
             except OnnxlabError as error:
                 log.error("Run lost. %s", error.message, extra=_about(assignment, "lost"))
         return True
+
+    def _read_and_measure(self, reply: bytes, lease: Lease) -> Measurement | Notice:
+        try:
+            assignment = read_reply(Assignment, reply, exact_values=True)
+        except OnnxlabError as error:
+            message = f"The worker on {self.host.name} is too old for this job. {error.message}"
+            hint = "Upgrade onnxlab on that host."
+            return Notice(code="worker_outdated", message=message, hint=hint)
+        return self._measure(assignment, lease)
 
     def _measure(self, assignment: Assignment, lease: Lease) -> Measurement | Notice:
         def download(ref: FileRef) -> Iterator[bytes]:

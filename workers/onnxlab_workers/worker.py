@@ -101,9 +101,9 @@ class _Membership:
         self._refusal: InputError | None = None
 
     def _beat(self) -> None:
-        task, options = self._task, {"params": {"idle": not self._busy}}
+        task, params = self._task, {"idle": not self._busy}
         path = f"/hosts/{task.host_id}/heartbeat"
-        errands = task.lab.ask(Errands, "POST", path, timeout=self.heartbeat_s * 2, **options)
+        errands = task.lab.ask(Errands, "POST", path, timeout=self.heartbeat_s * 2, params=params)
         self._beats_unread = self._beats_unread + 1 if errands.unread_offers else 0
         if self._beats_unread > 1:
             self._end("The lab's offers do not reach this worker.")

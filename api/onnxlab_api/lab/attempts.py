@@ -24,7 +24,7 @@ from onnxlab_api.lab.placement import Candidate
 from onnxlab_db.database import clock, now
 from onnxlab_db.tables import AttemptRow, ComparisonRow, HostRow, JobRow, ResultRow, RunRow
 
-_NO_ROOM = {"disk_full", "host_too_small", "host_busy"}
+_REFUSALS = {"disk_full", "host_too_small", "host_locked", "worker_outdated"}
 """Why a host turns a job down. Asking costs little, so every host that fits is asked."""
 _HOST_FAULTS = {
     "disk_full",
@@ -135,7 +135,7 @@ def project_of(lab: Lab, attempt_id: str, lease: str) -> int:
 def _passed_on(session: Session, attempt: AttemptRow, outcome: Measurement | Notice) -> bool:
     """Gives the job to another host if the outcome may be this one's fault."""
     if isinstance(outcome, Notice):
-        if outcome.code in _NO_ROOM:
+        if outcome.code in _REFUSALS:
             return states.try_another_host(session, attempt, outcome.code)
         codes = {outcome.code}
     else:

@@ -1,3 +1,4 @@
+import json
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -109,10 +110,10 @@ def policy(
 
     Flags change their own keys, --spec replaces all the keys, and --inputs the real samples.
     """
-    from onnxlab.names import NameInfo, NewPolicy
+    from onnxlab.names import NameInfo
     from onnxlab.report.names import samples_text
     from onnxlab.samples.finding import find_samples
-    from onnxlab.spec import laid_over, parse_spec
+    from onnxlab.spec import laid_over
     from onnxlab_cli.embedded import lab_client
     from onnxlab_cli.terminal import print_note
 
@@ -122,13 +123,14 @@ def policy(
         if keys or samples or clear or flags.spec_file:
             old = None if clear else _existing(client, name)
             if old and not flags.spec_file:
-                keys = laid_over(old.policy.model_dump(mode="json", exclude_unset=True), keys)
+                keys = laid_over(client.name_as_sent(old.name)["policy"], keys)
             real = client.upload_samples(samples) or (old.real_samples if old else None)
-            new = NewPolicy(policy=parse_spec(keys), real_samples=real)
-            info = client.lab.ask(NameInfo, "PUT", _route(name, "policy"), new)
+            new = {"policy": keys, "real_samples": real and real.model_dump(mode="json")}
+            info = client.lab.ask(NameInfo, "PUT", _route(name, "policy"), json=new)
         else:
             info = _get(client, name)
-    print(info.policy.model_dump_json(indent=2, exclude_unset=True))
+        shown = client.name_as_sent(info.name)["policy"]
+    print(json.dumps(shown, indent=2, ensure_ascii=False))
     if info.real_samples:
         print_note(samples_text(info.real_samples))
 
