@@ -5,6 +5,9 @@ import os
 from pathlib import Path
 from typing import Self
 
+DEFAULT_WAIT_S = 1800
+"""How long to wait for a lock or a host, unless a spec's `wait_s` says otherwise."""
+
 
 class FolderLock:
     """An exclusive lock on a folder. Unlike a lock file, it needs no right to write to be shared

@@ -1,7 +1,7 @@
 """The run document: what the API answers and `--format json` prints."""
 
 from datetime import datetime
-from typing import Literal, Self
+from typing import Literal, Self, get_args
 
 from pydantic import Field, model_validator
 
@@ -32,7 +32,10 @@ def old_runtime(kind: Kind, spec: Spec) -> str | None:
 
 
 def refuse_unsuited(kind: Kind, spec: Spec) -> None:
-    """What a run would leave undone without a word."""
+    """What a run would leave undone without a word, and more cells than its kind may have."""
+    if excess := spec.excess_of_cells(spec.default_levels(comparing=kind not in ("bench", "tune"))):
+        hint = "Several levels are measured unless the spec names some, as with --level all."
+        raise InputError("invalid_spec", f"The spec is not valid: {excess}.", hint)
     if spec.load and kind != "bench":
         message = "Only a benchmark runs load scenarios."
         raise InputError("invalid_spec", message, "Take `load` out of the spec, or use bench.")
@@ -106,7 +109,9 @@ class RunSummary(Document):
 
     @property
     def ended(self) -> bool:
-        return self.state not in OPEN_STATES
+        """A later lab may have further states."""
+        known = self.state in get_args(State)
+        return self.state not in OPEN_STATES if known else self.ended_at is not None
 
 
 class Rival(Document):

@@ -17,6 +17,7 @@ from pydantic import (
 from onnxlab.document import Strict
 from onnxlab.errors import InputError, describe_invalid
 from onnxlab.load.asked import Load
+from onnxlab.locks import DEFAULT_WAIT_S
 from onnxlab.options import ProviderOptions, SessionOptions
 from onnxlab.providers import short_name
 from onnxlab.spec_values import (
@@ -171,8 +172,11 @@ class Spec(Strict):
     """Each pool with a host that matches one of them gets a job. Default: every pool online."""
     priority: Annotated[Priority, BeforeValidator(word)] = "sweep"
     """A gate goes ahead of every sweep, and a running sweep yields to it between rounds."""
-    wait_s: Annotated[float, BeforeValidator(not_bool)] = Field(default=1800, gt=0, le=30 * 86_400)
-    """A job fails once no host that could take it has been online for this long."""
+    wait_s: Annotated[float, BeforeValidator(not_bool)] = Field(
+        default=DEFAULT_WAIT_S, gt=0, le=30 * 86_400
+    )
+    """A job fails once anything but its turn has kept it waiting for this long: offline hosts, the
+    broker, or another measurement on its machine."""
     advisory: Targets = Field(default_factory=list)
     """Hosts that a gate measures if they are online, and that never decide it. This key and those
     below mean nothing to a benchmark. A tuning keeps `budgets` and `max_drift`."""
@@ -193,19 +197,29 @@ class Spec(Strict):
                 raise ValueError(f"the key {key!r} belongs under `load`{also}")
         return data
 
-    @model_validator(mode="after")
-    def _bound_cells(self) -> Self:
+    def excess_of_cells(self, default_levels: tuple[Level, ...]) -> str | None:
+        """What is wrong, if it asks for more cells than the limit."""
         axes = (
             self.runtimes,
             self.providers or self.provider_options,
-            self.levels or BENCH_LEVELS,
+            self.levels or default_levels,
             self.threads,
             self.copies,
         )
         cells = math.prod(len(axis) for axis in (*axes, *self.dims.values()) if axis)
         cells *= max((len(shapes) for shapes in self.shapes.values()), default=1)
-        if cells > MAX_CELLS:
-            raise ValueError(f"it asks for {cells} cells and the limit is {MAX_CELLS}; split it up")
+        too_many = f"it asks for {cells} cells and the limit is {MAX_CELLS}; split it up"
+        return too_many if cells > MAX_CELLS else None
+
+    def default_levels(self, *, comparing: bool) -> tuple[Level, ...]:
+        """Only a plain benchmark measures several levels unasked."""
+        return CONTEST_LEVELS if comparing or self.variants or self.load else BENCH_LEVELS
+
+    @model_validator(mode="after")
+    def _bound_cells(self) -> Self:
+        """With the fewest levels that any kind of run has. `refuse_unsuited` knows the kind."""
+        if excess := self.excess_of_cells(CONTEST_LEVELS):
+            raise ValueError(excess)
         if len({len(shapes) for shapes in self.shapes.values()} - {1}) > 1:
             raise ValueError("shapes are swept together, so give each input one or equally many")
         return self

@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from onnxlab.errors import InputError
+from onnxlab.locks import DEFAULT_WAIT_S
 from onnxlab_cli.home import owner_or_server
 from onnxlab_cli.local_worker import LocalWorker
 from onnxlab_cli.settings import Settings, load_settings
@@ -94,7 +95,9 @@ def embedded_lab(
 
 
 @contextmanager
-def find_lab(settings: Settings, *, worker: bool) -> Iterator[Callable[[], "Client"]]:
+def find_lab(
+    settings: Settings, *, worker: bool, wait_s: float = DEFAULT_WAIT_S
+) -> Iterator[Callable[[], "Client"]]:
     """ONNXLAB_URL, else the server that runs on the home, else a lab for the duration. Call the
     function given, once, for a client; until then a new lab's worker has a head start."""
 
@@ -104,7 +107,7 @@ def find_lab(settings: Settings, *, worker: bool) -> Iterator[Callable[[], "Clie
         return Client(str(url), settings.token or own_token, settings.ca_file)
 
     with ExitStack() as stack:
-        if url := settings.url or stack.enter_context(owner_or_server(settings.home)):
+        if url := settings.url or stack.enter_context(owner_or_server(settings.home, wait_s)):
             yield lambda: client(url)
         else:
             start = stack.enter_context(embedded_lab(settings, 0, worker=worker, transient=True))

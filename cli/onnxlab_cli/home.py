@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from onnxlab.locks import FolderLock
+from onnxlab.errors import BusyError
+from onnxlab.locks import DEFAULT_WAIT_S, FolderLock
 
 
 def _address_file(home: Path) -> Path:
@@ -14,13 +15,13 @@ def _address_file(home: Path) -> Path:
 
 
 @contextmanager
-def owner_or_server(home: Path) -> Iterator[str | None]:
+def owner_or_server(home: Path, wait_s: float = DEFAULT_WAIT_S) -> Iterator[str | None]:
     """Give the URL of the server that owns the home or, as None, own it for the duration.
 
-    While another command owns it, wait.
+    While another command owns it, wait for up to `wait_s`.
     """
     with FolderLock(home) as lock:
-        waits = 0
+        waits, deadline = 0, time.monotonic() + wait_s
         while not lock.try_acquire():
             # The pause also lets a new owner remove the address that a killed server left.
             time.sleep(0.05)
@@ -31,8 +32,13 @@ def owner_or_server(home: Path) -> Iterator[str | None]:
             if url:
                 yield url
                 return
+            if time.monotonic() > deadline:
+                message = f"Another onnxlab command has used {home} for over {wait_s:g} s."
+                hint = "Commands can share a home through `onnxlab up`. --wait sets the time."
+                raise BusyError("home_locked", message, hint)
             if (waits := waits + 1) == 20:
-                print(f"Waiting for another onnxlab command that uses {home}.", file=sys.stderr)
+                whom = f"another onnxlab command that uses {home}"
+                print(f"Waiting for {whom}, for up to {wait_s:g} s.", file=sys.stderr)
         _address_file(home).unlink(missing_ok=True)
         yield None
 

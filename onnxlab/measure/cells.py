@@ -5,11 +5,10 @@ from pydantic import Field
 from onnxlab.document import Document
 from onnxlab.hardware.profile import HostProfile
 from onnxlab.load.asked import Load
+from onnxlab.locks import DEFAULT_WAIT_S
 from onnxlab.providers import CPU, NVIDIA
 from onnxlab.results import RivalSide, RuntimeInfo
 from onnxlab.spec import (
-    BENCH_LEVELS,
-    CONTEST_LEVELS,
     LEVELS,
     Copies,
     Effort,
@@ -61,6 +60,8 @@ class Order(Document):
     threshold_pct: float
     timeout_s: float
     memory_mb: int | None
+    wait_s: float = DEFAULT_WAIT_S
+    """For another measurement on the host to end."""
     profile: bool = False
     variants: list[VariantKind] = Field(default_factory=list)
     load: Load | None = None
@@ -127,8 +128,7 @@ def resolve(
             | spec.session_options,
         )
         for runtime, name in pairs
-        for level in spec.levels
-        or (CONTEST_LEVELS if contest or spec.variants or spec.load else BENCH_LEVELS)
+        for level in spec.levels or spec.default_levels(comparing=bool(contest))
         for threads in spec.threads or [profile.default_threads]
         for copies in spec.copies
         or (["included"] if spec.load else _default_copies(runtime, name, runtimes))
@@ -142,6 +142,7 @@ def resolve(
         threshold_pct=spec.threshold_pct,
         timeout_s=spec.limits.timeout_s,
         memory_mb=spec.limits.memory_mb,
+        wait_s=spec.wait_s,
         profile=spec.profile,
         variants=spec.variants,
         load=spec.load,

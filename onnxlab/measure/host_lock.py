@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 
-from onnxlab.locks import FolderLock
+from onnxlab.errors import MeasureError
+from onnxlab.locks import DEFAULT_WAIT_S, FolderLock
 from onnxlab.measure.progress import Observer
 from onnxlab.results import Progress
 
@@ -17,14 +18,21 @@ _held = ContextVar("held", default=False)
 
 
 @contextmanager
-def host_lock(observer: Observer) -> Iterator[None]:
+def host_lock(observer: Observer, wait_s: float = DEFAULT_WAIT_S) -> Iterator[None]:
     """A job that is measured in another's intermission has the lock already."""
     if _held.get():
         yield
         return
-    with FolderLock(Path(os.environ.get("ONNXLAB_HOST_LOCK") or _DEFAULT_FOLDER)) as lock:
+    folder = Path(os.environ.get("ONNXLAB_HOST_LOCK") or _DEFAULT_FOLDER)
+    deadline = time.monotonic() + wait_s
+    with FolderLock(folder) as lock:
         while not lock.try_acquire():
-            observer.progress(Progress(stage="waiting for another measurement on this host"))
+            if time.monotonic() > deadline:
+                message = f"Another measurement has held this host for over {wait_s:g} s."
+                hint = f"Let it end, or stop it: `fuser {folder}` finds it. --wait sets the time."
+                raise MeasureError("host_locked", message, hint)
+            stage = f"waiting for another measurement on this host, for up to {wait_s:g} s"
+            observer.progress(Progress(stage=stage))
             observer.checkpoint()
             time.sleep(0.25)
         token = _held.set(True)

@@ -35,7 +35,7 @@ def measure_job(
     of, as when no inputs can be planned."""
     observer = observer or Observer()
     with (
-        host_lock(observer),
+        host_lock(observer, order.wait_s),
         tempfile.TemporaryDirectory(prefix="onnxlab-") as folder,
         ExitStack() as afterwards,
     ):

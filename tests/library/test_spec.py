@@ -46,7 +46,7 @@ def test_a_provider_unknown_to_onnxlab_passes_under_its_full_name():
         ({"dims": {"batch": -1}}, "dims.batch"),
         ({"shapes": {"x": "1,3,8,8"}}, "1x3x224x224"),
         ({"shapes": {"x": "1x1,2x1", "y": "1x1,2x1,3x1"}}, "equally many"),
-        ({"dims": {"a": list(range(20)), "b": list(range(20))}}, "1600 cells"),
+        ({"dims": {"a": list(range(20)), "b": list(range(20))}}, "400 cells"),
         ({"threshold_pct": "nan"}, "threshold_pct"),
     ],
 )

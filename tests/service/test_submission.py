@@ -5,6 +5,7 @@ import pytest
 from onnxlab.model.bundle import open_bundle
 from onnxlab_cli.client import Client
 from tests import graphs
+from tests.service.conftest import only_sqlite
 
 
 def stored(lab):
@@ -120,3 +121,20 @@ def test_pages_show_runs_and_keep_names_as_text(api, submit, new_worker, tmp_pat
     assert "<img src=x" not in listing + page
     assert "Fastest correct" in page
     assert "/api/v1/runs" in api.get(api.base_url.join("/openapi.json")).json()["paths"]
+
+
+@only_sqlite
+def test_the_limit_on_cells_counts_the_levels_that_each_kind_of_run_has(api, repo):
+    model, other = repo.model(1), repo.model(1)
+
+    def status(route, cells, *, spec=None, **fields):
+        spec = {"dims": {"batch": [*range(1, cells // 2 + 1)]}, "threads": [1, 2]} | (spec or {})
+        return api.post(route, json={"model": model, "spec": spec, **fields}).status_code
+
+    for cells, expected in [(256, 202), (258, 422)]:
+        assert status("/comparisons", cells, base=other) == expected
+        assert status("/checks", cells, name="net", branch="main") == expected
+        assert status("/runs", cells, spec={"variants": "simplified"}) == expected
+    assert (status("/runs", 64), status("/runs", 66)) == (202, 422)
+    policy = {"dims": {"batch": [*range(1, 257)]}}
+    assert api.put("/names/net/policy", json={"policy": policy}).status_code == 200
