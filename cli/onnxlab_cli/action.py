@@ -3,13 +3,13 @@
 import os
 import secrets
 import shlex
-import sys
 import tempfile
 from pathlib import Path
 
 import httpx
 
 from onnxlab.errors import InputError, OnnxlabError
+from onnxlab.replies import read_reply
 from onnxlab.report.markdown import marker, sections_to_markdown
 from onnxlab.report.outline import Section, line
 from onnxlab.report.wording import printable
@@ -51,7 +51,6 @@ def _check(reports: dict[str, Path]) -> tuple[int, str]:
         return int(ended.code or exits.FINE), said.strip()
     finally:
         print(f"::{resume}::", flush=True)
-    return exits.FINE, ""
 
 
 def _comment(run: Run | None, text: str) -> None:
@@ -78,10 +77,16 @@ def main() -> int:
     folder = Path(tempfile.mkdtemp(prefix="onnxlab-", dir=os.environ["RUNNER_TEMP"]))
     reports = {"json": folder / "run.json", "markdown": folder / "report.md"}
     status, said = _check(reports)
+    with exits.reporting(status):
+        _publish(reports, status, said)
+    return status
+
+
+def _publish(reports: dict[str, Path], status: int, said: str) -> None:
     outputs: dict[str, object] = {"exit-status": status, "outcome": "error"}
     run = None
     if all(path.exists() for path in reports.values()):
-        run = Run.model_validate_json(reports["json"].read_bytes())
+        run = read_reply(Run, reports["json"].read_bytes())
         text = reports["markdown"].read_text(encoding="utf-8")
         outputs |= {"run": run.id, **reports}
     else:
@@ -96,8 +101,7 @@ def main() -> int:
     _append("GITHUB_OUTPUT", "".join(f"{key}={value}\n" for key, value in outputs.items()))
     if _input("COMMENT").lower() == "true":
         _comment(run, text)
-    return status
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    exits.run_and_exit(main)

@@ -1,6 +1,13 @@
-"""Exit statuses."""
+"""Exit statuses, and which of them each way of ending gets."""
 
-from typing import TYPE_CHECKING, get_args
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, NoReturn, get_args
+
+from onnxlab.errors import InputError, OnnxlabError
+from onnxlab_cli import streams
 
 if TYPE_CHECKING:
     from onnxlab.runs import Job, Run
@@ -9,6 +16,55 @@ FINE = 0
 FAILED = 1
 BAD_INPUT = 2
 NOT_MEASURED = 3
+INTERRUPTED = 130
+
+
+def _explain(error: BaseException) -> int:
+    """Prints an error, and returns its status."""
+    from onnxlab import replies
+    from onnxlab_cli.terminal import print_error
+
+    if isinstance(error, OnnxlabError):
+        print_error(error.message, error.hint)
+        return BAD_INPUT if isinstance(error, InputError) else NOT_MEASURED
+    if isinstance(error, KeyError) and replies.met_new_values.is_set():
+        message = f"The lab's reply has the value {error}, which this onnxlab cannot show."
+        print_error(message, f"{replies.UPGRADE} --format json shows it as it is.")
+        return NOT_MEASURED
+    traceback.print_exception(error)
+    hint = "This is no verdict on any model. The lines above say where it happened."
+    print_error(f"The command stopped unexpectedly: {error!r}", hint)
+    return NOT_MEASURED
+
+
+@contextmanager
+def reporting(status: int) -> Iterator[None]:
+    """For telling of a verdict. If that goes wrong, a failed gate still has its own status."""
+    try:
+        yield
+    except Exception as error:
+        if status != FAILED:
+            raise
+        _explain(error)
+
+
+def run_and_exit(command: Callable[[], int]) -> NoReturn:
+    """Only a command that returns FAILED exits with it. Python, and any library that calls
+    sys.exit, would give that status to every kind of accident."""
+    with streams.guarded() as output:
+        try:
+            status = command()
+            output.flush()
+            with reporting(status):
+                if output.failure:
+                    message = f"Cannot write to standard output: {output.failure.strerror}."
+                    hint = "Send it elsewhere. `onnxlab runs` lists what the lab has stored."
+                    raise InputError("unwritable_file", message, hint)
+        except KeyboardInterrupt:
+            status = INTERRUPTED
+        except BaseException as error:
+            sys.exit(_explain(error))
+        sys.exit(status)
 
 
 def _has_all_that_was_named(run: "Run", job: "Job") -> bool:

@@ -1,15 +1,13 @@
-"""Assembles the commands, and maps errors to exit statuses."""
+"""Assembles the commands, and runs the one that was asked for."""
 
 import gc
 import os
 import signal
-import sys
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 
 import onnxlab
-from onnxlab.errors import InputError, OnnxlabError
 from onnxlab_cli import exits
 from onnxlab_cli.commands import alerts, channels, hosts, names, watch
 from onnxlab_cli.commands.backup import backup, restore
@@ -71,17 +69,21 @@ def _onnxlab(
     """Benchmark ONNX models on your own hardware, and never see a misleading number."""
 
 
-def main(arguments: list[str] | None = None) -> None:
+def _run(arguments: list[str] | None) -> int:
+    """On its own, Typer would exit with 1 when it is aborted."""
+    try:
+        return int(app(arguments, prog_name="onnxlab", standalone_mode=False) or exits.FINE)
+    except typer.TyperException as error:
+        error.show()  # type: ignore[attr-defined]  # Its usage errors are of a private class.
+        return exits.BAD_INPUT
+
+
+def main(arguments: list[str] | None = None) -> NoReturn:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its threads would spin beside a probe's.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # It would search every package.
     gc.set_threshold(500_000)  # Importing makes many objects and hardly any garbage.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        app(arguments, prog_name="onnxlab")
-    except OnnxlabError as error:
-        from onnxlab_cli.terminal import print_error
-
-        print_error(error.message, error.hint)
-        sys.exit(exits.BAD_INPUT if isinstance(error, InputError) else exits.NOT_MEASURED)
+        exits.run_and_exit(lambda: _run(arguments))
     finally:
         gc.freeze()  # Spares the exit a last collection of everything imported.

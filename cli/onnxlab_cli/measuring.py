@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 import typer
 
-from onnxlab_cli.exits import status_of
+from onnxlab_cli import exits
 from onnxlab_cli.options import ReportFlags
 from onnxlab_cli.reports import Reports
 
@@ -23,13 +23,14 @@ def measure(
     reporting: ReportFlags,
     also_read: Iterable[Path | None],
     *,
+    wait_s: float,
     tuning: bool = False,
 ) -> NoReturn:
     """Opens the models, follows the run that `submit` starts, reports it and exits as it ended."""
     from onnxlab_cli.embedded import find_lab
     from onnxlab_cli.settings import load_settings
 
-    with find_lab(load_settings(), worker=True) as connect:
+    with find_lab(load_settings(), worker=True, wait_s=wait_s) as connect:
         from onnxlab.model.sources import open_model
         from onnxlab_cli.terminal import FOLLOW_EVERY_S, progress_bars
 
@@ -41,5 +42,6 @@ def measure(
                 bundles = [stack.enter_context(open_model(model)) for model in models]
                 run = submit(client := connect(), bundles)
             run = client.follow(run, FOLLOW_EVERY_S, report)
-    reports.give(run)
-    raise typer.Exit(status_of(run))
+    with exits.reporting(status := exits.status_of(run)):
+        reports.give(run)
+    raise typer.Exit(status)

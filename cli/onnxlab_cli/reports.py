@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -85,14 +86,21 @@ class Reports:
         for message, hint in dict.fromkeys((each.message, each.hint) for each in problems if each):
             print_error(message, hint)
 
-    def give(self, run: "Run") -> None:
+    def _write(self, run: "Run", path: Path) -> None:
         from onnxlab.report.formats import render
 
-        self._print(run)
-        for path, form in self._files.items():
-            try:
-                path.write_text(render(run, form), encoding="utf-8")
-            except OSError as error:
-                message = f"Cannot write {path}: {error.strerror}."
-                hint = f"The run is stored: onnxlab show {run.id} --format {form}"
-                raise InputError("unwritable_file", message, hint) from error
+        try:
+            with suppress(BrokenPipeError):  # As with /dev/stdout, whose reader may have left.
+                path.write_text(render(run, self._files[path]), encoding="utf-8")
+        except OSError as error:
+            message = f"Cannot write {path}: {error.strerror}."
+            hint = f"The run is stored: onnxlab show {run.id} --format {self._files[path]}"
+            raise InputError("unwritable_file", message, hint) from error
+
+    def give(self, run: "Run") -> None:
+        """Each is tried, whatever becomes of the others. The files come first, since a reader of
+        standard output can keep the command waiting."""
+        with ExitStack() as last_first:
+            last_first.callback(self._print, run)
+            for path in reversed(self._files):
+                last_first.callback(self._write, run, path)

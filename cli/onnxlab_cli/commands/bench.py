@@ -43,4 +43,4 @@ def bench(
 
         return submit(client, bundles[0], spec, fed, right, use_test_data=not no_test_data)
 
-    measure([model], start, reporting, [flags.spec_file, *fed, *right])
+    measure([model], start, reporting, [flags.spec_file, *fed, *right], wait_s=spec.wait_s)

@@ -65,7 +65,7 @@ def compare(
         return submit_comparison(client, bundles, spec, fed, right)
 
     models = [base] if candidate is None else [base, candidate]
-    measure(models, start, reporting, [flags.spec_file, *fed, *right])
+    measure(models, start, reporting, [flags.spec_file, *fed, *right], wait_s=spec.wait_s)
 
 
 @with_flag_groups
@@ -98,7 +98,7 @@ def check(
 
         return submit_check(client, bundles[0], spec, fed, right, name=name, origin=origin)
 
-    measure([model], start, reporting, [flags.spec_file, *fed, *right])
+    measure([model], start, reporting, [flags.spec_file, *fed, *right], wait_s=spec.wait_s)
 
 
 @with_flag_groups

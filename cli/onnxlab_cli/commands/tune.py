@@ -45,4 +45,6 @@ def tune(
             client, bundles[0], spec, fed, right, use_test_data=not no_test_data, route="/tunings"
         )
 
-    measure([model], start, reporting, [flags.spec_file, *fed, *right], tuning=True)
+    measure(
+        [model], start, reporting, [flags.spec_file, *fed, *right], wait_s=spec.wait_s, tuning=True
+    )

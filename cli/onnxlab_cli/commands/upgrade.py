@@ -3,6 +3,7 @@ from typing import Annotated
 import typer
 
 from onnxlab.errors import InputError
+from onnxlab_cli import exits
 from onnxlab_cli.options import Format, FormatOption, option
 
 
@@ -43,7 +44,8 @@ def upgrade_check(
 
         entries = compare_baselines(connect(), asked, names)
     upgrade = conclude(runtimes[0], runtimes[1], entries)
-    print_document(upgrade, upgrade_section(upgrade), form, upgrade_rows(upgrade))
+    with exits.reporting(upgrade.exit_status):
+        print_document(upgrade, upgrade_section(upgrade), form, upgrade_rows(upgrade))
     if not entries:
         hint = "`onnxlab check MODEL --name NAME` on the target branch makes one."
         print_error("The project has no baseline to compare.", hint)

@@ -1,0 +1,73 @@
+"""Standard output and error that cannot stop a command, or change its exit status by accident."""
+
+import contextlib
+import io
+import os
+import sys
+from collections.abc import Iterator
+from typing import Any, TextIO, cast
+
+
+def _discard(descriptor: int) -> None:
+    """Children inherit it, so they too write nowhere."""
+    null = os.open(os.devnull, os.O_RDWR)
+    if null != descriptor:
+        os.dup2(null, descriptor)
+        os.close(null)
+    os.set_inheritable(descriptor, True)
+
+
+class Guarded:
+    """A text stream that never raises. After its first failure it discards what it is given."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+        self.failure: OSError | None = None
+        """Why output that somebody wanted was lost. A reader that has left wanted no more."""
+        if isinstance(stream, io.TextIOWrapper):
+            # What goes to a file or a program is UTF-8, as --report's files are.
+            encoding = stream.encoding if stream.isatty() else "utf-8"
+            stream.reconfigure(encoding=encoding, errors="backslashreplace")
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    @contextlib.contextmanager
+    def _absorbing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self.failure = None if isinstance(error, ConnectionError) else error
+            _discard(self._stream.fileno())
+
+    def write(self, text: str) -> int:
+        with self._absorbing():
+            self._stream.write(text)
+        return len(text)
+
+    def flush(self) -> None:
+        with self._absorbing():
+            self._stream.flush()
+
+
+def _guard(stream: TextIO | None, descriptor: int) -> Guarded:
+    """Python has no stream for a descriptor that was closed at its start. Left free, that number
+    would go to the next file that is opened, such as the database."""
+    if stream is None:
+        _discard(descriptor)
+    return Guarded(stream or io.StringIO())
+
+
+@contextlib.contextmanager
+def guarded() -> Iterator[Guarded]:
+    """Guards both for the duration, and gives standard output."""
+    output, errors = _guard(sys.stdout, 1), _guard(sys.stderr, 2)
+    with (
+        contextlib.redirect_stdout(cast(TextIO, output)),
+        contextlib.redirect_stderr(cast(TextIO, errors)),
+    ):
+        try:
+            yield output
+        finally:
+            output.flush()
+            errors.flush()
