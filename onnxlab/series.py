@@ -13,6 +13,8 @@ from onnxlab.spec import Copies, Level
 
 Exclusion = Literal["not_baseline", "wrong_outputs", "emulated", "disturbed"]
 SetupPart = Literal["model", "runtime", "driver", "kernel", "host"]
+Timing = Literal["alone", "interleaved"]
+"""`alone`: by a plain watch run. `interleaved`: by a check, or another comparison."""
 Direction = Literal["slower", "faster", "stopped"]
 ChangeState = Literal["suspected", "dismissed", "alerted", "resolved", "accepted", "recorded"]
 UNSETTLED: tuple[ChangeState, ...] = ("suspected", "alerted")
@@ -46,6 +48,8 @@ class Series(Configuration):
     pool: str
     hardware: str
     method_version: int
+    timing: Timing | None = None
+    """Null for one from version 0.1.0, which mixed both, until it gets its next point."""
     threshold_pct: float | None
     """A step that is larger is confirmed within three points; a smaller one needs more. Null
     while the history is too short."""
@@ -74,6 +78,8 @@ class Point(Document):
     p50_high_ms: float | None
     excluded: Exclusion | None
     """Why it takes no part in finding change points."""
+    timing: Timing | None = None
+    """If it is not its series', the point is from version 0.1.0, and takes no part either."""
 
 
 class SetupChange(Document):

@@ -43,13 +43,25 @@ def label(of: Configuration) -> str:
     return ", ".join(parts if of.scenario == "default" else [*parts, of.scenario])
 
 
+def series_label(series: Series) -> str:
+    return f"{label(series)}, timed {series.timing}" if series.timing else label(series)
+
+
+def exclusion(history: SeriesHistory, point: Point) -> str | None:
+    """Why a point takes no part in finding steps, in words."""
+    if point.excluded:
+        return _EXCLUSIONS.get(point.excluded, f"left out: {point.excluded}")
+    foreign = history.series.timing not in (None, point.timing)
+    return f"left out: timed {point.timing}" if foreign else None
+
+
 def interval_text(seconds: int) -> str:
     return next(f"{seconds // size}{unit}" for unit, size in UNITS_S.items() if not seconds % size)
 
 
 def _title(series: Series) -> str:
     where = f"{series.name} ({series.target_branch}) on {series.hardware}"
-    return printable(f"Series {series.id}: {where}: {label(series)}")
+    return printable(f"Series {series.id}: {where}: {series_label(series)}")
 
 
 def _setting(series: Series) -> str:
@@ -64,7 +76,7 @@ def _events(history: SeriesHistory, point: Point) -> list[str]:
 
 
 def remarks(history: SeriesHistory, point: Point) -> list[str]:
-    return [*_events(history, point), *([_EXCLUSIONS[point.excluded]] if point.excluded else [])]
+    return [*_events(history, point), *filter(None, [exclusion(history, point)])]
 
 
 def _row(history: SeriesHistory, point: Point) -> Row:
@@ -73,13 +85,13 @@ def _row(history: SeriesHistory, point: Point) -> Row:
     cells += [point.source, short_commit(point.commit or ABSENT), point.host, point.run]
     return Row(
         [*map(printable, [*cells, "; ".join(remarks(history, point))])],
-        "quiet" if point.excluded else "plain",
+        "quiet" if exclusion(history, point) else "plain",
     )
 
 
 def findings(history: SeriesHistory) -> Iterator[Line]:
     for change in history.change_points:
-        state, tone = _STATES[change.state]
+        state, tone = _STATES.get(change.state, (change.state, "plain"))
         when = f"{'After' if change.direction == 'stopped' else 'From'} {local_time(change.at)}"
         alert = f" Alert {change.alert}." if change.alert else ""
         yield line(f"{when}: {state}. {change.message}{alert}", tone)
@@ -124,8 +136,8 @@ def history_rows(found: NameHistory) -> Iterator[list[object]]:
     """A header, then every point with its figures unrounded."""
     of_series = ["target_branch", "pool", "runtime", "provider", "level", "threads", "copies"]
     of_series.append("scenario")
-    of_point = [key for key in Point.model_fields if key != "id"]
-    yield ["name", "series", *of_series, *of_point, "events", "change_points"]
+    of_point = [key for key in Point.model_fields if key not in ("id", "timing")]
+    yield ["name", "series", *of_series, *of_point, "events", "change_points", "timing"]
     for history in found.histories:
         series = [found.name, history.series.id, *(getattr(history.series, k) for k in of_series)]
         for point in history.points:
@@ -134,7 +146,7 @@ def history_rows(found: NameHistory) -> Iterator[list[object]]:
                 f"{c.direction} ({c.state})" for c in history.change_points if c.point == point.id
             )
             said = ["; ".join(_events(history, point)), "; ".join(steps)]
-            yield [*series, *(own[key] for key in of_point), *said]
+            yield [*series, *(own[key] for key in of_point), *said, point.timing]
 
 
 def schedules_section(found: ScheduleList) -> Section:

@@ -3,7 +3,7 @@ import io
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from sqlalchemy import delete, select
+from sqlalchemy import delete, select, update
 from typer.testing import CliRunner
 
 from onnxlab.series import NewSchedule
@@ -11,6 +11,7 @@ from onnxlab.stats import change_points
 from onnxlab_api.lab.watch import remeasuring
 from onnxlab_cli.main import app
 from onnxlab_db.tables import FileRow
+from onnxlab_db.tables.series import PointRow, SeriesRow
 from tests.replay import replay
 from tests.service.conftest import only_sqlite
 from tests.service.watching import HISTORY, Watched
@@ -53,7 +54,7 @@ def test_a_new_runtime_opens_one_alert_once_confirmed_which_resolves_when_latenc
 def test_a_lab_confirms_what_a_replay_of_its_points_does(net):
     factors = [1, 1.01, 0.99] * 2 + [1.2, 1, 1] + [1.2] * 3 + [1] * 4 + [1.2] * 3 + [2.5] * 3
     net.check(1)
-    for factor in factors[1:]:
+    for factor in factors:
         net.slowdown = {"all": factor}
         net.watch()
     history = net.history()
@@ -87,7 +88,7 @@ def test_an_accepted_level_is_the_new_normal_and_an_improvement_raises_no_alert(
 
 @only_sqlite
 def test_small_steps_that_add_up_are_confirmed_and_resolved_by_interleaved_comparisons(net):
-    first = net.settled()
+    first = net.checked()
     for step in (1, 2):
         last = net.check(1.014**step, spread=0.001)
         assert last["gate"]["became_baseline"]
@@ -109,12 +110,12 @@ def test_small_steps_that_add_up_are_confirmed_and_resolved_by_interleaved_compa
 @only_sqlite
 def test_small_steps_that_a_pin_has_caught_open_no_second_alert(net):
     net.api.put("/names/net/policy", json={"policy": {"pinned_threshold_pct": 3.5}})
-    net.settled()
+    net.checked()
     net.api.put("/names/net/pin", json={}).raise_for_status()
     outcomes = [net.check(1.014**step, spread=0.001)["gate"]["outcome"] for step in (1, 2, 3)]
     assert outcomes == ["pass", "pass", "fail"]
     net.finish(*net.elapse(seconds=0))
-    assert (net.steps(), net.alerts()) == ([("slower", "recorded")], [])
+    assert (net.steps(0, "interleaved"), net.alerts()) == ([("slower", "recorded")], [])
 
 
 @only_sqlite
@@ -129,7 +130,7 @@ def test_a_model_that_changed_along_with_the_kernel_does_not_hide_it(net, files_
         with net.lab.database.write() as session:
             session.execute(delete(FileRow).where(FileRow.sha256.in_(old)))
     net.finish(run)
-    net.watch(2)
+    net.watch(3)
     (alert,) = net.alerts()
     assert [text.split()[0] for text in alert["changed"]] == ["model"] * files_gone + ["kernel"]
 
@@ -140,9 +141,9 @@ def test_what_the_gate_has_dealt_with_opens_no_second_alert(net, measured_since)
     net.settled()
     net.pull(9)
     slow = net.check(2)
-    newest, *others = net.history()["points"]
+    newest, *others = net.history(0, "interleaved")["points"]
     assert (newest["excluded"], newest["commit"]) == ("not_baseline", slow["version"]["commit"])
-    assert len(others) == HISTORY
+    assert len(others) == 1
     net.watch(measured_since)
     net.accept(slow).raise_for_status()
     net.watch(4)
@@ -150,11 +151,71 @@ def test_what_the_gate_has_dealt_with_opens_no_second_alert(net, measured_since)
     assert [event["kind"] for event in net.history()["events"]] == ["model"]
 
 
+def test_a_difference_between_the_timings_is_no_step(net):
+    net.bias = 1.2
+    model = net.settled()["model"]["id"]
+    for _ in range(HISTORY):
+        net.check(model)
+    net.watch(3)
+    assert net.steps() == net.steps(0, "interleaved") == net.alerts() == []
+    medians = [{p["p50_ms"] for p in net.history(0, t)["points"]} for t in ("alone", "interleaved")]
+    assert medians == [{1}, {1.2}]
+
+
+@only_sqlite
+def test_a_step_among_checks_is_confirmed_and_resolved_by_runs_with_their_timing(net):
+    net.bias = 1.2
+    model = net.checked()["model"]["id"]
+    net.kernel, net.slowdown = "Linux 6.8", {"all": 1.1}
+    net.check(model)
+    for _ in range(2):
+        (fresh,) = net.elapse(minutes=11)
+        assert [rival["model"]["id"] for rival in fresh["rivals"]] == [model]
+        net.finish(fresh)
+    assert [round(alert["change_pct"]) for alert in net.alerts()] == [10]
+    net.kernel, net.slowdown = "Linux 6.1", {}
+    net.watch(3)
+    assert [alert["state"] for alert in net.alerts()] == ["resolved"]
+
+
+@only_sqlite
+def test_a_step_that_was_accepted_in_one_timing_is_not_found_again_in_the_other(net):
+    model = net.checked()["model"]["id"]
+    net.watch(HISTORY)
+    net.slowdown = {"all": 1.5}
+    net.watch(3)
+    (alert,) = net.alerts()
+    net.api.post(f"/alerts/{alert['id']}/accept", json={"reason": "Safer."}).raise_for_status()
+    for _ in range(3):
+        net.check(model)
+    assert (net.steps(0, "interleaved"), len(net.alerts())) == ([], 1)
+
+
+def test_a_stored_series_that_mixes_the_timings_keeps_its_points_and_goes_on_with_one(net):
+    net.bias = 0.8
+    model = net.settled()["model"]["id"]
+    net.watch()
+    for _ in range(3):
+        net.check(model)
+    with net.lab.database.write() as session:  # As version 0.1.0 stored them.
+        kept, other = session.scalars(select(SeriesRow)).all()
+        session.execute(update(PointRow).values(series_id=kept.id))
+        kept.digest = kept.digest.partition("/")[0]
+        session.delete(other)
+    stored = net.history(0, None)["points"]
+    net.watch(3)
+    assert (net.history()["points"][3:], net.steps(), net.alerts()) == (stored, [], [])
+    net.slowdown = {"all": 1.1}
+    net.watch(3)
+    assert [round(alert["change_pct"]) for alert in net.alerts()] == [10]
+
+
 @only_sqlite
 def test_flawed_results_and_short_histories_decide_nothing(net):
     net.check(1)
-    assert net.series()[0]["status"]["code"] == "history_too_short"
     net.watch(HISTORY - 1)
+    assert net.series()[0]["status"]["code"] == "history_too_short"
+    net.watch()
     assert net.series()[0]["threshold_pct"] == 2
     net.slowdown, net.warning = {"all": 3}, "host_busy"
     net.watch(3)
@@ -201,7 +262,10 @@ def test_a_cell_that_stops_running_alerts_once_confirmed(net, how):
     assert ("The driver is too old." in alert["message"]) == (how == "broken")
     getattr(net, how).clear()
     net.watch()
-    assert net.steps() == [("stopped", "dismissed"), ("stopped", "resolved")]
+    assert net.steps(0, "interleaved") + net.steps() == [
+        ("stopped", "dismissed"),
+        ("stopped", "resolved"),
+    ]
     assert net.alerts()[0]["state"] == "resolved"
 
 
@@ -223,7 +287,8 @@ def test_a_cell_that_was_given_up_on_purpose_is_no_loss(net):
     net.accept(net.check(1)).raise_for_status()
     net.watch(2)
     assert net.alerts() == []
-    assert [net.steps(index) for index in range(3)] == [[], [], []]
+    assert [net.steps(index, "interleaved") for index in range(3)] == [[], [], []]
+    assert [net.steps(index) for index in range(2)] == [[], []]
 
 
 @only_sqlite
@@ -232,6 +297,7 @@ def test_a_series_survives_a_rename_and_splits_on_other_hardware_or_inputs(net, 
         return found.inputs.scenarios[0].inputs[0]
 
     net.check(1)
+    net.watch()
     net.worker.enrolment["name"] = "renamed"
     net.worker.enrol()
     net.alter = lambda found: setattr(planned(found), "values_reason", "In other words.")
@@ -269,7 +335,7 @@ def test_a_schedule_queues_one_run_however_many_replicas_and_times_are_due(net):
     assert net.elapse(hours=5) == []
     for run in net.elapse(days=30):
         net.finish(run)
-    assert [len(net.history(index)["points"]) for index in (0, 1)] == [3, 3]
+    assert [len(net.history(index)["points"]) for index in (0, 1)] == [2, 2]
     assert net.elapse(hours=23) == []
     net.api.delete("/names/net/watch").raise_for_status()
     assert net.elapse(days=2) == net.api.get("/watches").json()["schedules"] == []
@@ -285,7 +351,7 @@ def test_a_schedule_says_why_it_measured_nothing(net, holder):
     net.api.put("/names/net/policy", json={"policy": {"on": "gone"}}).raise_for_status()
     assert net.elapse(hours=2) == []
     assert net.api.get("/watches").json()["schedules"][0]["problem"]["code"] == "no_such_target"
-    series_id = net.series()[0]["id"]
+    series_id = net.series("interleaved")[0]["id"]
     stranger = holder("admin", "other")
     stranger.put("/names/net/policy", json={"policy": {}}).raise_for_status()
     assert stranger.get("/watches").json()["schedules"] == []
@@ -300,7 +366,7 @@ def test_a_commands_own_lab_follows_no_schedule(net):
     assert found["problem"]["code"] == "no_server"
     assert net.elapse(hours=2) == []
     net.watch()
-    assert len(net.history()["points"]) == 2
+    assert len(net.history()["points"]) == 1
 
 
 @pytest.mark.parametrize(
@@ -333,7 +399,8 @@ def test_the_commands_print_schedules_and_histories(net, monkeypatch):
     assert "=cmd|[red]" in shown
     assert "For older points: --series" in shown
     rows = list(csv.DictReader(io.StringIO(onnxlab("history", "net", "--format", "csv"))))
-    assert [float(row["p50_ms"]) for row in rows] == [1.5] * 3 + [1] * HISTORY
+    assert [float(row["p50_ms"]) for row in rows] == [1.5] * 3 + [1] * (HISTORY + 1)
+    assert [row["timing"] for row in rows[-2:]] == ["alone", "interleaved"]
     assert (rows[2]["change_points"], rows[2]["commit"]) == ("slower (alerted)", "'=cmd|[red]")
     assert "every 90m" in onnxlab("set", "net", "--every", "1h30m")
     assert "90m" in onnxlab("list")

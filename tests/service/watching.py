@@ -21,6 +21,8 @@ class Watched(Repository):
         worker.measurement = worker.measurement.model_copy(update={"samples": {}})
         self.slowdown, self.runtime, self.kernel = {}, "1.0", "Linux 6.1"
         self.broken, self.vanished, self.warning = set(), set(), None
+        self.bias = 1
+        """How much longer the same model takes when it is interleaved."""
         self.alter = lambda measurement: None
 
     def _measurement(self, assignment, worker, spread):
@@ -35,6 +37,7 @@ class Watched(Repository):
                 result.error = Notice(code="load_failed", message="The driver is too old.")
             elif result.latency_ms:
                 result.latency_ms.p50 *= self.slowdown.get(result.level, 1)
+                result.latency_ms.p50 *= self.bias if assignment["order"]["contest"] else 1
                 result.warnings += [Notice(code=self.warning, message="")] if self.warning else []
         self.alter(found)
         return found
@@ -49,20 +52,26 @@ class Watched(Repository):
                 attempts.complete(self.lab, job.attempt_id, job.lease, outcome)
 
     def settled(self, model=1, **fields):
-        """Gives the name a baseline, with just enough history."""
+        """Gives the name a baseline, with just enough history of watch runs."""
         run = self.check(model, **fields)
-        self.watch(HISTORY - 1)
+        self.watch(HISTORY)
         return run
 
-    def series(self):
-        return self.api.get("/names/net/series").raise_for_status().json()["series"]
+    def checked(self):
+        """Likewise, with a history of checks."""
+        model = self.model(1)
+        return [self.check(model) for _ in range(HISTORY)][-1]
 
-    def history(self, index=0, **params):
-        route = f"/names/net/series/{self.series()[index]['id']}"
+    def series(self, timing="alone"):
+        found = self.api.get("/names/net/series").raise_for_status().json()["series"]
+        return [each for each in found if each["timing"] == timing]
+
+    def history(self, index=0, timing="alone", **params):
+        route = f"/names/net/series/{self.series(timing)[index]['id']}"
         return self.api.get(route, params=params).raise_for_status().json()
 
-    def steps(self, index=0):
-        changes = self.history(index)["change_points"]
+    def steps(self, index=0, timing="alone"):
+        changes = self.history(index, timing)["change_points"]
         return [(each["direction"], each["state"]) for each in reversed(changes)]
 
     def alerts(self):

@@ -125,7 +125,7 @@ def _over_time(lab: Lab, project_id: int, name: str, series_id: int | None) -> I
             lab, project_id, name, series_id or listed[0].id, _MOST_POINTS, None
         )
         options = {
-            str(s.id): f"{s.hardware}: {worded.label(s)} ({s.target_branch})" for s in listed
+            str(s.id): f"{s.hardware}: {worded.series_label(s)} ({s.target_branch})" for s in listed
         }
         choice = Field("series", "Series", "select", str(found.series.id), options)
         repositories = {each.commit: each.repository for each in versions}

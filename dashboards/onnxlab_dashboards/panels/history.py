@@ -70,13 +70,13 @@ def _marks(history: SeriesHistory) -> Figure:
 
 def history_chart(history: SeriesHistory) -> Chart:
     points = history.points[::-1]
-    kept = [point for point in points if not point.excluded]
+    kept = [point for point in points if not worded.exclusion(history, point)]
     before = [None, *(point.model for point in kept)]
     firsts = [point for point, model in zip(kept, before, strict=False) if point.model != model]
     groups = {
         "baseline": (kept, 0, "lines+markers"),
         "new baseline": (firsts, 2, "markers"),
-        "left out": ([point for point in points if point.excluded], 4, "markers"),
+        "left out": ([point for point in points if worded.exclusion(history, point)], 4, "markers"),
     }
     traces = [
         charts.dots(name, [*map(_dot, some)], look, mode)

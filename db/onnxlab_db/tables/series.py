@@ -21,7 +21,7 @@ class SeriesRow(Base):
     target_branch: Mapped[str]
     pool: Mapped[str]
     digest: Mapped[str]
-    """Of the configuration, what is fed and the method's version."""
+    """Of the configuration, what is fed and the method's version; after a slash, its timing."""
     configuration: Mapped[Json]
     hardware: Mapped[str]
     method_version: Mapped[int]

@@ -17,7 +17,7 @@ from onnxlab.series import (
 )
 from onnxlab_api.lab import names
 from onnxlab_api.lab.context import Lab
-from onnxlab_api.lab.watch import wording
+from onnxlab_api.lab.watch import timing, wording
 from onnxlab_db.tables import VersionRow
 from onnxlab_db.tables.series import ChangePointRow, PointRow, SeriesRow
 
@@ -31,12 +31,13 @@ def _series(row: SeriesRow) -> Series:
         pool=row.pool,
         hardware=row.hardware,
         method_version=row.method_version,
+        timing=timing.of_series(row),
         threshold_pct=row.threshold_pct,
         status=wording.status(row),
     )
 
 
-def _point(row: PointRow) -> Point:
+def _point(row: PointRow, *, alone: bool) -> Point:
     return Point(
         id=row.id,
         at=row.at,
@@ -50,6 +51,7 @@ def _point(row: PointRow) -> Point:
         p50_low_ms=row.p50_low_ms,
         p50_high_ms=row.p50_high_ms,
         excluded=None if row.usable else row.flaw or "not_baseline",
+        timing="alone" if alone else "interleaved",
     )
 
 
@@ -103,10 +105,12 @@ def get_series(
         query = query.where(PointRow.id < before) if before else query
         rows = session.scalars(query.order_by(PointRow.id.desc()).limit(limit + 1)).all()
         page = rows[:limit]
+        ids = select(PointRow.id).where(PointRow.id.in_([row.id for row in page]))
+        alone = set(session.scalars(ids.where(timing.points_timed("alone"))))
         changes = _changes(session, series, page, first_page=before is None)
         return SeriesHistory(
             series=_series(series),
-            points=[*map(_point, page)],
+            points=[_point(row, alone=row.id in alone) for row in page],
             events=[
                 SeriesEvent(**each, point=row.id, at=row.at) for row in page for each in row.events
             ],

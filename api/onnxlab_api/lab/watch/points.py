@@ -11,7 +11,7 @@ from onnxlab.runs import Job, Run
 from onnxlab.targets import matches
 from onnxlab_api.lab import documents, names
 from onnxlab_api.lab.placement import Candidate
-from onnxlab_api.lab.watch import alerting, identity, losses, window
+from onnxlab_api.lab.watch import alerting, identity, losses, timing, window
 from onnxlab_api.lab.watch.review import Review
 from onnxlab_db.database import now
 from onnxlab_db.tables import HostRow, JobRow, RunRow, VersionRow
@@ -23,11 +23,16 @@ def _is_baseline(session: Session, version: VersionRow) -> bool:
 
 
 def _series(
-    session: Session, version: VersionRow, job: Job, digest: str, environment: Environment
+    session: Session, version: VersionRow, run: Run, job: Job, shared: str, environment: Environment
 ) -> SeriesRow:
-    key = {"target_branch": version.target_branch, "pool": job.pool, "digest": digest}
-    return session.scalar(select(SeriesRow).filter_by(name_id=version.name_id, **key)) or SeriesRow(
-        **key,
+    place = {"target_branch": version.target_branch, "pool": job.pool}
+    query = select(SeriesRow).filter_by(name_id=version.name_id, **place)
+    if mixed := session.scalar(query.filter_by(digest=shared)):
+        timing.assign(session, mixed)
+    digest = timing.digest(shared, timing.of_run(run))
+    return session.scalar(query.filter_by(digest=digest)) or SeriesRow(
+        **place,
+        digest=digest,
         name=version.name,
         hardware=hardware(environment.host),
         method_version=environment.method_version,
@@ -59,7 +64,7 @@ def _record(session: Session, version: VersionRow, run: Run, job: Job) -> Iterat
         if result.job == job.id and result.side in (None, "candidate") and result.latency_ms
     }
     for digest, (result, latency) in measured.items():
-        series = _series(session, version, job, digest, environment)
+        series = _series(session, version, run, job, digest, environment)
         configuration = identity.configuration(result)
         present = identity.circumstances(attempt, environment, configuration)
         events = identity.changes(series.circumstances, present)

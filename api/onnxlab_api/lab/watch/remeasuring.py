@@ -16,7 +16,7 @@ from onnxlab.series import UNSETTLED, WatchRuns
 from onnxlab_api.lab import documents, names, submission
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.lab.dispatch import dispatch
-from onnxlab_api.lab.watch import alerting
+from onnxlab_api.lab.watch import alerting, timing
 from onnxlab_api.lab.watch.review import PAUSE
 from onnxlab_db.database import now
 from onnxlab_db.tables import NameRow, RivalRow, RunRow, VersionRow
@@ -25,6 +25,13 @@ from onnxlab_db.tables.series import ChangePointRow, ScheduleRow, SeriesRow, Wat
 _MOST_TRIES = 4
 _LONGEST_WAIT_S = 1800
 """A pool that is offline holds up the points of the others for this long at most."""
+
+
+def _needs_a_pair(change: ChangePointRow) -> bool:
+    """Whether it waits for an interleaved point, with no older version to be compared with."""
+    alerting.catch_up(change)
+    is_step = change.state in UNSETTLED and change.direction != "stopped"
+    return is_step and not change.base_version and timing.of_series(change.series) == "interleaved"
 
 
 class _Batch:
@@ -75,8 +82,14 @@ class _Batch:
             return Notice(code=error.code, message=f"{where} {error.message}", hint=error.hint)
 
     def measure_name(self, name: NameRow) -> list[RunRow | Notice]:
+        """Each baseline alone, and beside itself where only such a point can settle a step."""
+        query = select(ChangePointRow).where(ChangePointRow.state.in_(UNSETTLED))
+        query = query.join(ChangePointRow.series).where(SeriesRow.name_id == name.id)
+        changes = self._session.scalars(query)
+        paired = {change.series.target_branch for change in changes if _needs_a_pair(change)}
         if baselines := names.baselines(self._session, name):
-            return [self.measure(version) for version in baselines]
+            alone = [self.measure(version) for version in baselines]
+            return alone + [self.measure(v, v) for v in baselines if v.target_branch in paired]
         hint = f"A check on its target branch makes one: onnxlab check MODEL --name {name.name}"
         return [Notice(code="no_baseline", message=f"{name.name} has no baseline.", hint=hint)]
 
@@ -87,7 +100,8 @@ class _Batch:
         version = names.baseline(self._session, series.name, series.target_branch)
         if version is None or change.state not in UNSETTLED:
             return None
-        outcome = self.measure(version, change.base_version) if change.tries < _MOST_TRIES else None
+        base = version if _needs_a_pair(change) else change.base_version
+        outcome = self.measure(version, base) if change.tries < _MOST_TRIES else None
         gone = isinstance(outcome, Notice) and outcome.code == "files_removed"
         if change.base_version and (outcome is None or gone):
             change.base_version, change.tries = None, 0  # The series alone must decide.

@@ -11,7 +11,7 @@ from sqlalchemy.orm import Session
 from onnxlab.results import Comparison
 from onnxlab.series import UNSETTLED, SetupChange
 from onnxlab.stats import change_points as stats
-from onnxlab_api.lab.watch import alerting, identity, window
+from onnxlab_api.lab.watch import alerting, identity, timing, window
 from onnxlab_db.database import now
 from onnxlab_db.tables import VersionRow
 from onnxlab_db.tables.series import ChangePointRow, PointRow
@@ -34,11 +34,18 @@ class Review:
         self._session, self._point, self._floor_pct = session, point, floor_pct
         self._points = [*window.usable_points(session, point.series_id, stats.WINDOW - 1), point]
         self._ids = [each.id for each in self._points]
-        query = select(ChangePointRow).filter_by(series_id=point.series_id)
+        self._changes = self._changes_of(point.series_id)
+        other = timing.counterpart(session, point.series)
+        self._series_ids = [point.series_id, *([other.id] if other else [])]
+        self._counterparts = self._changes_of(other.id) if other else []
+        """The change points of the same cell in its other timing."""
+
+    def _changes_of(self, series_id: int) -> list[ChangePointRow]:
+        query = select(ChangePointRow).filter_by(series_id=series_id)
         query = query.where(ChangePointRow.direction != "stopped")
         recent = query.where(ChangePointRow.point_id >= self._ids[0], ChangePointRow.divides)
         unsettled = query.where(ChangePointRow.state.in_(UNSETTLED))
-        self._changes = [*dict.fromkeys([*session.scalars(unsettled), *session.scalars(recent)])]
+        return [*dict.fromkeys([*self._session.scalars(unsettled), *self._session.scalars(recent)])]
 
     def run(self, base_id: int | None, *, search: bool) -> list[ChangePointRow]:
         """`base_id`: the version against which a watch run compared the point. Gives the slowdowns
@@ -48,11 +55,11 @@ class Review:
             self._note_new_version(self._points[-2].version)
         comparison = self._point.comparison and Comparison.model_validate(self._point.comparison)
         confirmed = []
-        for change in [*self._changes]:
+        for change in [*self._changes, *self._counterparts]:
             alerting.catch_up(change)
             if comparison and base_id and change.base_version_id == base_id:
                 confirmed += self._weigh(change, comparison)
-            elif not change.base_version_id:
+            elif not change.base_version_id and change in self._changes:
                 self._look_for_return(change)
         if search:
             confirmed += self._search()
@@ -67,7 +74,9 @@ class Review:
         return bisect_left(self._ids, change.point.id)
 
     def _history(self) -> stats.History:
-        cuts = {self._index(change) for change in self._changes if change.divides} - {0}
+        """A step that one timing has found is not for the other to find again."""
+        dividing = (change for change in (*self._changes, *self._counterparts) if change.divides)
+        cuts = {*map(self._index, dividing)} - {0, len(self._points)}
         return stats.History([each.p50_ms for each in self._points], sorted(cuts), self._floor_pct)
 
     def _suspicion(self) -> ChangePointRow | None:
@@ -92,7 +101,7 @@ class Review:
         if not (changed := _dumped(identity.model_change(previous, point.version))):
             return
         point.events = [*changed, *point.events]
-        for change in self._changes:
+        for change in (*self._changes, *self._counterparts):
             if change.state == "alerted" and change.base_version_id:
                 change.due_at, change.tries = now(self._session), 0
         checks = select(VersionRow.run_id).filter_by(
@@ -103,7 +112,7 @@ class Review:
         steps = [
             Comparison.model_validate(each)
             for series_id, each in self._session.execute(query)
-            if series_id == point.series_id and each and each["verdict"] in ("slower", "faster")
+            if series_id in self._series_ids and each and each["verdict"] in ("slower", "faster")
         ]
         if step := max(steps, key=lambda each: abs(each.change_pct or 0), default=None):
             state = "accepted" if step.verdict == "slower" else "recorded"

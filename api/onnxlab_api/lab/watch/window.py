@@ -4,7 +4,8 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from onnxlab.series import SetupChange
-from onnxlab_db.tables.series import PointRow
+from onnxlab_api.lab.watch import timing
+from onnxlab_db.tables.series import PointRow, SeriesRow
 
 _SLACK = 2
 """Noise can put a step this many points away from its cause."""
@@ -12,8 +13,10 @@ _MOST_EVENTS = 1000
 
 
 def usable_points(session: Session, series_id: int, most: int) -> list[PointRow]:
-    """The latest, oldest first."""
+    """The latest that have the series' own timing, oldest first."""
     query = select(PointRow).filter_by(series_id=series_id, usable=True)
+    if own := timing.of_series(session.get_one(SeriesRow, series_id)):
+        query = query.where(timing.points_timed(own))
     return [*reversed(session.scalars(query.order_by(PointRow.id.desc()).limit(most)).all())]
 
 

@@ -6,7 +6,14 @@ from onnxlab.report.wording import figure
 from onnxlab.results import cell_name
 from onnxlab.series import Configuration, SetupChange
 from onnxlab.stats.change_points import MIN_HISTORY, MIN_LEVEL, Step
+from onnxlab_api.lab.watch import timing
 from onnxlab_db.tables.series import ChangePointRow, SeriesRow
+
+_SOURCES = {
+    "alone": "`onnxlab watch now` and `onnxlab watch set` add to it.",
+    "interleaved": "Landed checks add to it.",
+    None: "Landed checks add to it, as do `onnxlab watch now` and `onnxlab watch set`.",
+}
 
 
 def subject(series: SeriesRow) -> str:
@@ -28,7 +35,7 @@ def status(series: SeriesRow) -> Notice:
     if series.usable_points >= MIN_HISTORY:
         has = f"its new level has fewer than {MIN_LEVEL} points"
     message = f"The history is too short to decide anything: {has}."
-    hint = "Landed checks add to it, as do `onnxlab watch now` and `onnxlab watch set`."
+    hint = _SOURCES[timing.of_series(series)]
     return Notice(code="history_too_short", message=message, hint=hint)
 
 
