@@ -167,7 +167,7 @@ class SpecFlags:
         str | None, option("PRIORITY", "gate goes ahead of sweep, the default of bench.")
     ] = None
     wait: Annotated[
-        float | None, option("SECONDS", "How long to wait for offline hosts. Default: 1800.")
+        float | None, option("SECONDS", "How long to wait for hosts or a lock. Default: 1800.")
     ] = None
     spec_file: Annotated[
         Path | None,
