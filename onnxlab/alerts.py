@@ -44,6 +44,9 @@ class NewAlert(AlertFinding):
     """A name has at most one unresolved alert for each."""
     title: str
     commit: str | None = None
+    after_commit: str | None = None
+    """Set if the lab cannot tell which commit is to blame: it is one of those after this one, up
+    to `commit`."""
     repository: str | None = None
     run: str | None = None
     changed: list[str] = Field(default_factory=list)
@@ -85,7 +88,11 @@ class AlertSummary(NewAlert):
 
     @property
     def commit_url(self) -> str | None:
-        return commit_url(self.repository, self.commit)
+        """The commit's page, or that of the commits among which the cause is."""
+        url = commit_url(self.repository, self.commit)
+        if url and commit_url(self.repository, self.after_commit):
+            return f"{self.repository}/compare/{self.after_commit}...{self.commit}"
+        return url
 
 
 class Alert(AlertSummary):

@@ -98,6 +98,8 @@ class Version(Origin):
     outcome: Outcome | None = None
     """Of its check, once that has ended."""
     accepted: bool = False
+    recheck_of: str | None = None
+    """Set if the lab itself submitted this check: the run whose version it decides about again."""
 
 
 class Baselines(Document):

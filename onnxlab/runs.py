@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 
 from onnxlab.document import Document, Notice
 from onnxlab.errors import InputError
+from onnxlab.gate.ancestry import Ancestry
 from onnxlab.gate.documents import Gate, Outcome
 from onnxlab.inputs.plan import InputPlan
 from onnxlab.model.manifest import ModelRef
@@ -51,8 +52,8 @@ class Waiting(Document):
     """Why a job has not started."""
 
     cause: str = "queue"
-    """`queue` (only its turn), `no_host`, `broker_unavailable` or `offers_not_taken`. More may be
-    added."""
+    """`queue` (only its turn), `no_host`, `broker_unavailable`, `offers_not_taken` or
+    `earlier_check`. More may be added."""
     message: str = "waiting for a host"
     """The cause in words, which follow "The job is"."""
     hint: str = ""
@@ -127,7 +128,7 @@ class Run(RunSummary):
     version: Version | None = None
     """For a check."""
     rivals: list[Rival] = Field(default_factory=list)
-    """Fixed at submission."""
+    """A check's may change until it starts, as earlier commits arrive and are decided."""
     spec: Spec
     real_samples: SampleSet | None = None
     jobs: list[Job]
@@ -174,7 +175,7 @@ class NewComparison(NewRun):
     base_file_name: str | None = Field(default=None, max_length=255)
 
 
-class NewCheck(NewRun, Origin, extra="forbid"):
+class NewCheck(NewRun, Origin, Ancestry, extra="forbid"):
     name: Name
     spec: GivenSpec = Field(default_factory=Spec)
     """Laid over the name's policy."""

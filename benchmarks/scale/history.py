@@ -109,6 +109,11 @@ class _Writer:
         landed, at = turn % _LANDS_EVERY == 0, run["created_at"]
         own = {"id": next(self.ids), "name_id": name_id, "run_id": run["id"], "landed": landed}
         own |= {"commit": secrets.token_hex(20), "baseline_since": at if landed else None}
+        own |= {"built_commit": own["commit"], "position": own["id"] if landed else None}
+        own |= {
+            "approved": landed,
+            "previous_id": self.baselines.get(name_id, {}).get("version_id"),
+        }
         own |= {} if landed else {"branch": f"topic-{number}", "pull_request": number}
         version = self.add("versions", self.find("versions", run_id=like["id"])[0], **own)
         version["is_baseline"] = False

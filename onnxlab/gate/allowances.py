@@ -1,6 +1,8 @@
 """What accepting a run approves, and which reasons of a later run that covers."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
 from onnxlab.gate.cells import GatedCell, gated_cells, ratio_of
 from onnxlab.gate.documents import Acceptance, Allowance, Reason
@@ -10,7 +12,17 @@ from onnxlab.stats.sequential import beyond
 from onnxlab.stats.verdicts import judge
 
 _SIZED = ("slower", "slower_than_pinned", "inconclusive")
-_WAIVED = ("cell_lost", "drift", "incomparable")
+_WAIVED = ("cell_lost", "drift")
+
+
+@dataclass(frozen=True)
+class Cover:
+    """The accepted changes that a version contains, with one acceptance for each change."""
+
+    since_base: Sequence[Acceptance]
+    """Those that its baseline lacks, the likeliest cause of a slowdown first."""
+    since_head: Sequence[Acceptance]
+    """Those of them that the version it was built on lacks too."""
 
 
 def _cells(run: Run) -> dict[str | None, GatedCell]:
@@ -43,36 +55,57 @@ def _is_within(comparison: Comparison | None, allowed_pct: float) -> bool:
     return most is not None and most <= 1 + comparison.threshold_pct / 100
 
 
-def _sized(reason: Reason, cell: GatedCell, allowed_pct: float, *, landed: bool) -> Reason:
-    comparison, versus = cell.comparison(reason.against or "base"), cell.comparison("head")
-    if _is_within(comparison, allowed_pct):
+def allowed_slowdowns(
+    acceptances: Iterable[Acceptance], codes: Collection[str] = _SIZED
+) -> dict[str, float]:
+    """By cell, in percent. Each acceptance is of another change, so their slowdowns compound."""
+    factors: dict[str, float] = defaultdict(lambda: 1)
+    for acceptance in acceptances:
+        sized = (each for each in acceptance.allowances if each.code in codes)
+        largest = dict(sorted((each.cell or "", each.up_to_pct or 0) for each in sized))
+        for cell, percent in largest.items():
+            factors[cell] *= 1 + percent / 100
+    return {cell: (factor - 1) * 100 for cell, factor in factors.items()}
+
+
+def _sized(reason: Reason, cell: GatedCell, cover: Cover) -> Reason:
+    total_pct, own_pct = (
+        allowed_slowdowns(each, ("slower", _size_code(reason))).get(reason.cell or "")
+        for each in (cover.since_base, cover.since_head)
+    )
+    if total_pct is None:
+        return reason
+    comparison, step = cell.comparison(reason.against or "base"), cell.own_step
+    explained = own_pct is not None and _is_within(step, own_pct)
+    # What an earlier change left of its allowance is not this one's to use.
+    if step and step.verdict == "slower" and not explained and own_pct != total_pct:
+        return reason
+    if _is_within(comparison, total_pct):
         return reason.model_copy(update={"excuse": "accepted"})
-    if _is_within(versus, allowed_pct):
+    if explained:
         return reason.model_copy(
-            update={"inherited": True, "excuse": None if landed else "accepted"}
+            update={"inherited": True, "excuse": None if cell.landed else "accepted"}
         )
-    message = f"{reason.message} Up to {allowed_pct:+.1f}% was accepted."
+    message = f"{reason.message} Up to {total_pct:+.1f}% was accepted."
     if (
         comparison
-        and judge(beyond(ratio_of(comparison), allowed_pct), comparison.threshold_pct) != "slower"
+        and judge(beyond(ratio_of(comparison), total_pct), comparison.threshold_pct) != "slower"
     ):
         update = {"message": message, "effect": "undecided", "code": "inconclusive"}
         return reason.model_copy(update=update)
     return reason.model_copy(update={"message": message})
 
 
-def under(acceptance: Acceptance, run: Run, reasons: list[Reason], *, landed: bool) -> list[Reason]:
-    cells = _cells(run)
+def under(cover: Cover, cells: Iterable[GatedCell], reasons: list[Reason]) -> list[Reason]:
+    """The reasons, with those excused that the acceptances cover."""
+    by_result: dict[str | None, GatedCell] = {cell.result.id: cell for cell in cells}
+    waived = {(each.code, each.cell) for one in cover.since_base for each in one.allowances}
 
     def covered(reason: Reason) -> Reason:
-        mine = [each for each in acceptance.allowances if each.cell == reason.cell]
         if reason.excuse:
             return reason
-        if reason.code in _WAIVED and any(each.code == reason.code for each in mine):
+        if reason.code in _WAIVED and (reason.code, reason.cell) in waived:
             return reason.model_copy(update={"excuse": "accepted"})
-        codes = ("slower", _size_code(reason)) if reason.code in _SIZED else ()
-        if sizes := [each.up_to_pct or 0 for each in mine if each.code in codes]:
-            return _sized(reason, cells[reason.result], max(sizes), landed=landed)
-        return reason
+        return _sized(reason, by_result[reason.result], cover) if reason.code in _SIZED else reason
 
     return [covered(reason) for reason in reasons]

@@ -56,7 +56,7 @@ def applies(budget: Budget, cell: GatedCell) -> bool:
 
 
 def _is_inherited(cell: GatedCell, key: str, limit: float, ours: Estimate) -> bool:
-    """The target branch's newest version does not keep the budget, and this one is no worse."""
+    """The version that it was built on does not keep the budget, and this one is no worse."""
     theirs = next((_estimate(each, key) for each in cell.counterparts("head")), None)
     if theirs is None or (theirs.high or theirs.value) <= limit:
         return False
@@ -109,11 +109,11 @@ def over_budgets(cell: GatedCell) -> Iterator[Reason]:
 def idle_budgets(run: Run, cells: list[GatedCell]) -> Iterator[Reason]:
     """A misspelt scenario must not pass for a budget that was kept."""
     for budget in run.spec.budgets if cells else ():
-        if not any(applies(budget, cell) for cell in cells):
+        if not any(applies(budget, cell) and not cell.emulated for cell in cells):
             text = budget.model_dump_json(exclude_defaults=True)
             yield Reason(
                 effect="undecided",
                 code="budget_undecided",
-                message=f"The budget {text} applies to no cell that was measured.",
+                message=f"The budget {text} applies to no cell that was measured on real hardware.",
                 hint="Check its `on`, `provider` and `scenario`.",
             )

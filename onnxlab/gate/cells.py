@@ -46,6 +46,11 @@ class GatedCell:
         text += "" if result.scenario == "default" else f", {result.scenario}"
         return f"{text}, on {result.host}"
 
+    @property
+    def emulated(self) -> bool:
+        """Whether it or its base was timed under an emulator."""
+        return any(each.emulated for each in (self.result, *self.counterparts("base")))
+
     def counterparts(self, side: RivalSide) -> list[Result]:
         """One, unless the rival was measured alone, on scenarios of its own."""
         ours = self.result
@@ -63,6 +68,11 @@ class GatedCell:
         wanted = self.result.id, side, metric
         found = (c for c in self.run.comparisons if (c.candidate, c.against, c.metric) == wanted)
         return next(found, None)
+
+    @property
+    def own_step(self) -> Comparison | None:
+        """Its latency against that of the version it was built on."""
+        return self.comparison("head" if self.counterparts("head") else "base")
 
     def is_copy_of(self, side: RivalSide) -> bool:
         """Whether a check's candidate has the very bytes of that rival."""

@@ -10,7 +10,7 @@ from onnxlab.results import Comparison, Drift, RivalSide
 _RIVALS: dict[RivalSide, str] = {
     "base": "the baseline",
     "pinned": "the pinned baseline",
-    "head": "the newest version on the target branch",
+    "head": "the version that it was built on",
 }
 
 
@@ -42,14 +42,16 @@ def _slower(cell: GatedCell, side: RivalSide, comparison: Comparison) -> Reason:
     code = "slower_than_pinned" if side == "pinned" else "slower"
     text = f"slower than {rival_name(cell, side)} by {_change(comparison)}"
     text += f", past the threshold of {comparison.threshold_pct:g}%."
+    if comparison.inputs_differ:
+        text += f" Each was timed on its own inputs, which differ: {comparison.inputs_differ}."
     reason = cell.reason("fail", code, text, accept_hint(cell), against=side)
-    versus = None if side == "head" else cell.comparison("head")
+    versus = cell.comparison("head")
     if versus and is_like_head(cell):
         reason.inherited = True
     elif versus and versus.change_pct is not None:
         reason.message += f" Against {_RIVALS['head']} it is {_change(versus)}."
         if versus.verdict != "slower" and cell.landed:
-            reason.inherited = True
+            reason.inherited = reason.origin_unknown = True
         elif versus.verdict != "slower":
             reason.effect, reason.code = "undecided", "inconclusive"
             reason.message += " That does not tell whether the slowdown is its own."
@@ -64,7 +66,7 @@ def _inconclusive(cell: GatedCell, side: RivalSide, comparison: Comparison) -> R
         text += f" after {comparison.rounds} rounds. A slowdown of "
         text += f"{comparison.detectable_pct:.1f}% would have been seen nine times in ten."
         hint = "Use --effort thorough, fewer --threads, a wider --threshold or a quieter host."
-    inherited = side != "head" and is_like_head(cell)
+    inherited = is_like_head(cell)
     return cell.reason("undecided", "inconclusive", text, hint, against=side, inherited=inherited)
 
 
@@ -76,15 +78,10 @@ def _against(cell: GatedCell, side: RivalSide) -> Iterator[Reason]:
         yield _slower(cell, side, comparison)
     elif comparison.verdict == "inconclusive":
         yield _inconclusive(cell, side, comparison)
-    elif comparison.verdict == "incomparable" and side == "base":
-        text = f"no inputs suit both it and {rival_name(cell, side)}, so they are incomparable."
-        hint = accept_hint(cell, "To let it replace the baseline")
-        inherited = is_like_head(cell)
-        yield cell.reason(
-            "undecided", "incomparable", text, hint, against=side, inherited=inherited
-        )
-        if not inherited:
-            yield from _against(cell, "head")
+    elif comparison.verdict == "incomparable":
+        text = f"not compared, as no inputs suit both it and {rival_name(cell, side)}."
+        hint = "Upgrade that host's worker, which will then time each on its own inputs."
+        yield cell.reason("error", "not_measured", text, hint, against=side)
 
 
 def _is_past(drift: Drift | None, limit: float) -> bool:

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from onnxlab.gate import coverage
-from onnxlab.gate.allowances import under
+from onnxlab.gate.allowances import Cover, under
 from onnxlab.gate.budgets import idle_budgets, over_budgets
 from onnxlab.gate.cells import GatedCell, gated_cells
 from onnxlab.gate.changes import changes
-from onnxlab.gate.documents import EXIT_STATUSES, Acceptance, Gate, Outcome, Reason
+from onnxlab.gate.documents import EXIT_STATUSES, Gate, Outcome, Reason
 from onnxlab.report.outputs import remarks
 from onnxlab.runs import Job, Run
 
@@ -18,8 +18,8 @@ class History:
     """What a check's gate depends on besides its run."""
 
     landed: bool = False
-    acceptances: Sequence[Acceptance] = ()
-    """Those that may cover it, the likeliest first."""
+    covers: Sequence[Cover] = ()
+    """Several, the likeliest first, if it is not known which accepted changes it contains."""
     covered: coverage.Covered = ()
 
 
@@ -36,8 +36,11 @@ def _of_cell(cell: GatedCell, history: History) -> Iterator[Reason]:
             "fail", "wrong_outputs", f"wrong outputs. {said}", hint, inherited=inherited
         )
     yield from coverage.without_base(cell, history.covered)
-    yield from changes(cell)
-    yield from over_budgets(cell)
+    for reason in (*changes(cell), *over_budgets(cell)):
+        if cell.emulated and reason.code != "drift":
+            reason.excuse = "advisory"
+            reason.message += " Its figures are an emulator's, which decide nothing."
+        yield reason
 
 
 def _of_job(run: Run, job: Job, history: History) -> Iterator[Reason]:
@@ -52,28 +55,35 @@ def _of_job(run: Run, job: Job, history: History) -> Iterator[Reason]:
 
 
 def _of_run(run: Run, cells: list[GatedCell]) -> Iterator[Reason]:
-    yield from idle_budgets(run, cells)
+    measured = [cell for cell in cells if not (cell.result.error or cell.job.advisory)]
+    if measured and all(cell.emulated for cell in measured):
+        message = "Every required cell ran under an emulator, so nothing is known of its speed."
+        hint = "Require a host with the real hardware, with --on or the policy's `on`."
+        yield Reason(effect="undecided", code="emulated", message=message, hint=hint)
+    else:
+        yield from idle_budgets(run, cells)
     if run.version and not run.rivals and any(not cell.result.error for cell in cells):
         message = f"{run.version.name} had no baseline on {run.version.target_branch}"
         message += ", so its speed was compared with nothing."
         yield Reason(effect="undecided", code="no_baseline", message=message)
 
 
-def _weight(reasons: list[Reason]) -> tuple[int, int]:
-    counted = [reason for reason in reasons if not reason.excuse and not reason.inherited]
-    return sum(reason.effect == "fail" for reason in counted), len(counted)
+def _weight(reasons: list[Reason]) -> tuple[int, int, int]:
+    counted = [reason for reason in reasons if not reason.excuse]
+    own = [reason for reason in counted if not reason.inherited]
+    return sum(reason.effect == "fail" for reason in own), len(own), len(counted)
 
 
 def decide(run: Run, history: History | None = None) -> Gate:
     history = history or History()
-    cells = [cell for job in run.jobs for cell in gated_cells(run, job)]
+    cells = [cell for job in run.jobs for cell in gated_cells(run, job, landed=history.landed)]
     found = [reason for job in run.jobs for reason in _of_job(run, job, history)]
     found += _of_run(run, cells)
-    tried = [(under(each, run, found, landed=history.landed), each) for each in history.acceptances]
+    tried = [(under(each, cells, found), each) for each in history.covers]
     passed_under = None
     if tried:
-        reasons, acceptance = min(tried, key=lambda pair: _weight(pair[0]))
-        passed_under = acceptance if _weight(reasons) < _weight(found) else None
+        reasons, cover = min(tried, key=lambda pair: _weight(pair[0]))
+        passed_under = cover.since_base[0] if _weight(reasons) < _weight(found) else None
         found = reasons
     found.sort(key=lambda reason: [*EXIT_STATUSES].index(reason.effect))
     reasons = [reason for reason in found if not reason.excuse]

@@ -19,7 +19,7 @@ class Reason(Notice):
     """
     - `fail`: `slower`, `slower_than_pinned`, `over_budget`, `cell_lost`, `wrong_outputs`, `drift`
     - `error`: `not_measured`, `cancelled`
-    - `undecided`: `inconclusive`, `no_baseline`, `incomparable`, `budget_undecided`
+    - `undecided`: `inconclusive`, `no_baseline`, `budget_undecided`, `emulated`
     """
 
     effect: Outcome
@@ -32,7 +32,9 @@ class Reason(Notice):
     budget: str | None = None
     """The key of the one that it concerns."""
     inherited: bool = False
-    """The target branch had it before this version."""
+    """The version that this one was built on had it already."""
+    origin_unknown: bool = False
+    """It is taken for inherited, but the comparison with that version was inconclusive."""
     excuse: Literal["advisory", "inherited", "accepted", "same_bytes"] | None = None
     """Why it does not count."""
 

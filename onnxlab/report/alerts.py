@@ -9,6 +9,7 @@ from onnxlab.hardware.profile import HostProfile
 from onnxlab.report.causes import cause_text, rest_text
 from onnxlab.report.listings import local_time, plain_table
 from onnxlab.report.outline import Line, Section, Table
+from onnxlab.report.verdict import short_commit
 from onnxlab.report.wording import counted, printable
 
 _MOST_CAUSES = 2
@@ -28,6 +29,18 @@ def change(finding: AlertFinding) -> str:
     low, high = finding.change_low_pct, finding.change_high_pct
     interval = "" if low is None or high is None else f" ({low:+.1f}% to {high:+.1f}%)"
     return f"{finding.change_pct:+.1f}%{interval}"
+
+
+def blamed(alert: AlertSummary) -> str:
+    """The commit that is to blame, or the commits among which it is."""
+    commit = short_commit(alert.commit or "")
+    if alert.after_commit:
+        return f"one of those after {short_commit(alert.after_commit)}, up to {commit}"
+    return commit
+
+
+def _commit_line(alert: AlertSummary) -> str:
+    return f"Commit: {blamed(alert) if alert.after_commit else alert.commit}"
 
 
 def hardware(host: HostProfile) -> str:
@@ -73,7 +86,7 @@ def message(alert: AlertSummary, url: str | None) -> tuple[str, list[Passage]]:
     passages = [Passage(_clipped(text, 400 // len(lead) + 100)) for text in lead]
     passages += [Passage(_clipped(text)) for text in _facts(alert)]
     if alert.commit:
-        passages.append(Passage(_clipped(f"Commit: {alert.commit}", 72), _link(alert.commit_url)))
+        passages.append(Passage(_clipped(_commit_line(alert), 72), _link(alert.commit_url)))
     passages.append(Passage(f"Details: onnxlab alerts show {alert.id}"))
     if url:
         passages[-1] = Passage("Details:", url)
@@ -90,7 +103,7 @@ def alerts_section(page: AlertPage) -> Section:
     rows = [
         [
             *(one.id, one.state, one.name, one.rule, change(one), one.host or ""),
-            *((one.commit or "")[:12], local_time(one.opened_at)),
+            *(blamed(one), local_time(one.opened_at)),
         ]
         for one in page.alerts
     ]
@@ -127,7 +140,7 @@ def alert_section(alert: Alert) -> Section:
     history = [f"Alert {alert.id} is {alert.state}. It opened at {local_time(alert.opened_at)}."]
     history += steps(alert)
     facts = list(_facts(alert))
-    facts += [f"Commit: {alert.commit} {alert.commit_url or ''}".strip()] if alert.commit else []
+    facts += [f"{_commit_line(alert)} {alert.commit_url or ''}".strip()] if alert.commit else []
     facts += [f"Run: {alert.run}"] if alert.run else []
     parts: list[list[Line] | Table] = [
         [Line(printable(text)) for text in history],

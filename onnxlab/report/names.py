@@ -53,7 +53,9 @@ def versions_section(page: VersionPage) -> Section:
     rows = [
         [
             version.run,
-            (version.outcome or "") + ", accepted" * version.accepted,
+            (version.outcome or "")
+            + ", accepted" * version.accepted
+            + " (recheck)" * bool(version.recheck_of),
             version.model.file_name,
             _commit(version),
             version.branch or "",

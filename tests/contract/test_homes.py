@@ -84,6 +84,20 @@ def test_a_released_backup_with_a_damaged_file_gives_back_all_else(tmp_path):
         assert_whole(api, "0.1.0")
 
 
+def test_a_data_folders_versions_stay_in_the_order_of_their_arrival(home):
+    with homes.opened(home):
+        pass
+    with contextlib.closing(sqlite3.connect(home / "onnxlab.db")) as database:
+        query = "SELECT id, landed, previous_id, approved, baseline_since FROM versions ORDER BY id"
+        rows = database.execute(query).fetchall()
+        order = database.execute("SELECT id FROM versions WHERE position NOTNULL ORDER BY position")
+        landed = [each for (each,) in order]
+    assert landed == [row[0] for row in rows if row[1]] != []
+    for version, _, previous, approved, since in rows:
+        assert previous == max((each for each in landed if each < version), default=None)
+        assert approved == (since is not None)
+
+
 def test_the_migration_for_big_labs_fills_what_it_adds(tmp_path):
     home = shutil.copytree(homes.FOLDER / "0.1.0", tmp_path / "home")
     added = {"models": "file_name original_id listed measured_at", "versions": "is_baseline"}

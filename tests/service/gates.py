@@ -1,6 +1,5 @@
 """Plays a repository's commits and the worker that measures them, so that nothing is timed."""
 
-import hashlib
 import uuid
 from dataclasses import dataclass
 
@@ -8,7 +7,8 @@ from onnxlab.model.manifest import Manifest
 from onnxlab.results import Drift
 from onnxlab.stats.intervals import Estimate
 from onnxlab.stats.verdicts import comparison_of
-from onnxlab_api.lab import access, models
+from onnxlab_api.lab import access, files, models
+from onnxlab_db.store import Upload
 from tests import graphs
 
 _SIGNATURE = [{"name": "x", "dtype": "float32", "shape": ["batch", 16]}]
@@ -20,6 +20,7 @@ class Behaviour:
 
     ms: float
     wrong: bool = False
+    emulated: bool = False
     fails: str | None = None
     """An error's code."""
     signature: str = "first"
@@ -27,12 +28,24 @@ class Behaviour:
     """Two models' outputs drift by the difference of these."""
 
 
+def new_model(lab):
+    """The id of a model with new bytes. It skips validation, which takes half a second."""
+    proto, project_id = graphs.build(graphs.DENSE, w=(16, 8)), access.operator(lab).project_id
+    proto.doc_string = uuid.uuid4().hex
+    with lab.store.scratch() as scratch, Upload(lab.store) as upload:
+        upload.write(proto.SerializeToString())
+        files.record(lab, project_id, [ref := upload.hold(scratch)])
+    manifest = Manifest(graph="m.onnx", files={"m.onnx": ref.model_dump()})
+    models._record_model(lab, project_id, manifest, _SIGNATURE)
+    return manifest.id
+
+
 def _result(template, side, model, setting, behaviour, host):
     result = template.model_copy(deep=True)
     result.id, result.side, result.model, result.host = uuid.uuid4().hex, side, model, host
     result.provider, result.level = setting["provider"], setting["level"]
     result.threads, result.fastest, result.warnings = setting["threads"], False, []
-    ms = behaviour.ms
+    ms, result.emulated = behaviour.ms, behaviour.emulated
     tail = {"p90": 1.1 * ms, "p99": 2 * ms, "p99_low": 1.8 * ms, "p99_high": 2.5 * ms}
     figures = {"p50": ms, "p50_low": 0.95 * ms, "p50_high": 1.05 * ms, "mean": ms, **tail}
     result.latency_ms = result.latency_ms.model_copy(update=figures)
@@ -51,20 +64,37 @@ def _comparison(rival, candidate, ratio, spread, terms, **more):
     return found.model_copy(update=more)
 
 
+def scripted_measurement(template, assignment, behaviours, host, spread):
+    """What a worker would find, with intervals that reach `spread` to each side."""
+    contest = assignment["order"]["contest"]
+    found = template.model_copy(update={"results": [], "comparisons": [], "samples": {}})
+    like = next(result for result in template.results if result.state == "ok")
+    manifests = {"candidate": assignment["manifest"], **assignment["rivals"]}
+    ids = {side: Manifest(**manifest).id for side, manifest in manifests.items()}
+    known = {side: behaviours[model] for side, model in ids.items()}
+    for setting in assignment["order"]["settings"]:
+        results = {s: _result(like, s, ids[s], setting, each, host) for s, each in known.items()}
+        found.results += results.values()
+        ours, result = known["candidate"], results["candidate"]
+        for side, terms in contest["rivals"].items() if contest else ():
+            theirs, rival = known[side], results[side]
+            more = {"drift": Drift(output="y", error=abs(ours.weights - theirs.weights))}
+            if ours.signature != theirs.signature:
+                rival.scenario = f"{side}: default"
+                more = {"inputs_differ": f"x: {theirs.signature} -> {ours.signature}"}
+            if not (ours.fails or theirs.fails):
+                ratio, more["against"] = ours.ms / theirs.ms, side
+                found.comparisons.append(_comparison(rival, result, ratio, spread, terms, **more))
+    return found
+
+
 class Repository:
     def __init__(self, lab, api, worker):
         self.lab, self.api, self.worker, self.behaviours = lab, api, worker, {}
 
     def model(self, ms, **traits):
-        """The id of a model with new bytes. It skips validation, which takes half a second."""
-        proto = graphs.build(graphs.DENSE, w=(16, 8))
-        proto.doc_string = uuid.uuid4().hex
-        sha256 = hashlib.sha256(data := proto.SerializeToString()).hexdigest()
-        self.api.put(f"/files/{sha256}", content=data).raise_for_status()
-        manifest = Manifest(graph="m.onnx", files={"m.onnx": {"sha256": sha256, "size": len(data)}})
-        models._record_model(self.lab, access.operator(self.lab).project_id, manifest, _SIGNATURE)
-        self.behaviours[manifest.id] = Behaviour(ms, **traits)
-        return manifest.id
+        self.behaviours[model := new_model(self.lab)] = Behaviour(ms, **traits)
+        return model
 
     def submit(self, model, client=None, **fields):
         """`model` is an id, or a latency in milliseconds."""
@@ -74,41 +104,15 @@ class Repository:
         assert reply.status_code == 202, reply.text
         return reply.json()
 
-    def _measurement(self, assignment, worker, spread):
-        contest, found = assignment["order"]["contest"], worker.measurement.model_copy(deep=True)
-        template = next(result for result in found.results if result.state == "ok")
-        manifests = {"candidate": assignment["manifest"], **assignment["rivals"]}
-        ids = {side: Manifest(**manifest).id for side, manifest in manifests.items()}
-        found.results, found.comparisons, found.samples = [], [], {}
-        for setting in assignment["order"]["settings"]:
-            known = {side: self.behaviours[model] for side, model in ids.items()}
-            results = {
-                side: _result(template, side, ids[side], setting, each, worker.enrolment["name"])
-                for side, each in known.items()
-            }
-            found.results += results.values()
-            ours, result = known["candidate"], results["candidate"]
-            for side, terms in contest["rivals"].items() if contest else ():
-                theirs, rival = known[side], results[side]
-                more = {"drift": Drift(output="y", error=abs(ours.weights - theirs.weights))}
-                if ours.signature != theirs.signature:
-                    rival.scenario = f"{side}: default"
-                    more = dict.fromkeys(["change_pct", "change_low_pct", "change_high_pct"])
-                    more["verdict"] = "incomparable"
-                if not (ours.fails or theirs.fails):
-                    ratio, more["against"] = ours.ms / theirs.ms, side
-                    found.comparisons.append(
-                        _comparison(rival, result, ratio, spread, terms, **more)
-                    )
-        return found
-
     def finish(self, run, spread=0.005, job=0, worker=None):
         """Measures one of its jobs, with intervals that reach `spread` to each side."""
         worker = worker or self.worker
         assignment = worker.claim(run["jobs"][job]["id"]).raise_for_status().json()
         self.order = assignment["order"]
-        outcome = self._measurement(assignment, worker, spread).model_dump()
-        worker.post(assignment, "complete", {"outcome": outcome}).raise_for_status()
+        outcome = scripted_measurement(
+            worker.measurement, assignment, self.behaviours, worker.enrolment["name"], spread
+        )
+        worker.post(assignment, "complete", {"outcome": outcome.model_dump()}).raise_for_status()
         return self.get(run)
 
     def check(self, model, spread=0.005, **fields):
@@ -122,6 +126,10 @@ class Repository:
 
     def accept(self, run, reason="A wider layer is worth it."):
         return self.api.post(f"/runs/{run['id']}/accept", json={"reason": reason})
+
+    def alerts(self):
+        """The oldest first."""
+        return self.api.get("/alerts").json()["alerts"][::-1]
 
     def baseline(self, name="net"):
         """The id of its check."""

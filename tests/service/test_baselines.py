@@ -43,17 +43,6 @@ def test_only_the_target_branch_advances_and_a_slow_pull_request_fails_twice(rep
 
 
 @only_sqlite
-def test_checks_that_end_out_of_order_never_move_the_baseline_back(repo):
-    one, two = repo.submit(10), repo.submit(20)
-    repo.finish(one), repo.finish(two)
-    assert repo.baseline() == one["id"]  # The second was compared with nothing.
-    older, newer = repo.submit(9), repo.submit(8)
-    assert outcome(repo.finish(newer)) == outcome(repo.finish(older)) == PASS
-    assert repo.baseline() == newer["id"]
-    assert repo.get(older)["rivals"][0]["version"]["run"] == one["id"]
-
-
-@only_sqlite
 def test_a_new_push_cancels_only_its_own_pull_requests_older_run(repo):
     old, matrix = (repo.submit(10, pull_request=7, commit="a") for _ in range(2))
     others = [repo.submit(10, pull_request=8), repo.submit(10), repo.submit(10)]
@@ -68,9 +57,10 @@ def test_a_new_push_cancels_only_its_own_pull_requests_older_run(repo):
 def test_a_regression_that_landed_fails_its_branch_and_not_those_that_inherit_it(repo):
     first = repo.check(10)
     landed = repo.submit(slow := repo.model(12))
-    unrelated = repo.pull(12)  # While the regression's own check is still queued.
-    assert (outcome(unrelated), excuses(unrelated)) == (PASS, {"inherited"})
+    unrelated = repo.submit(12, pull_request=7)  # The regression's own check is still queued.
     assert outcome(repo.finish(landed)) == SLOWER
+    unrelated = repo.finish(unrelated)
+    assert (outcome(unrelated), excuses(unrelated)) == (PASS, {"inherited"})
     assert outcome(repo.pull(slow, spread=0.2)) == PASS
     assert outcome(repo.pull(13)) == SLOWER
     assert outcome(repo.pull(12.1, spread=0.05)) == ("undecided", "inconclusive")
@@ -155,7 +145,7 @@ def test_what_cannot_be_accepted_says_why(repo, submit):
         "wrong outputs": repo.pull(repo.model(12, wrong=True)),
         "over its budget": repo.pull(12, spec={"budgets": {"p50_ms": 5}}),
         "not measured its model": repo.pull(repo.model(12, fails="load_failed")),
-        "is queued": repo.submit(12),
+        "is queued": repo.submit(12, pull_request=8),
         "is no check": submit().json(),
     }
     for words, run in refused.items():

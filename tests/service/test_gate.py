@@ -46,15 +46,34 @@ def test_what_fails_a_gate_and_what_leaves_it_undecided(repo):
     assert outcome(repo.pull(10)) == UNMEASURED
 
 
-def test_a_new_signature_is_never_a_pass_until_it_is_accepted(repo):
+def test_other_inputs_are_gated_on_the_time_of_a_call(repo):
     first = repo.check(10)
-    landed = repo.check(repo.model(50, signature="second"))
-    assert (outcome(landed), repo.baseline()) == (("undecided", "incomparable"), first["id"])
-    assert outcome(repo.pull(repo.model(50, signature="second"))) == PASS
-    assert outcome(repo.pull(repo.model(60, signature="second")))[:2] == ("fail", "slower")
-    repo.accept(repo.pull(repo.model(1, signature="third"))).raise_for_status()
-    merged = repo.check(repo.model(1, signature="third"))
-    assert (outcome(merged), repo.baseline()) == (PASS, merged["id"])
+    larger = repo.model(40, signature="larger")
+    for run in (repo.pull(larger), landed := repo.check(larger)):
+        assert (outcome(run), run["gate"]["exit_status"]) == (("fail", "slower"), 1)
+        assert (
+            "own inputs, which differ: x: first -> larger" in run["gate"]["reasons"][0]["message"]
+        )
+    assert (repo.baseline(), len(repo.alerts())) == (first["id"], 1)
+    assert outcome(repo.pull(repo.model(40, signature="larger"))) == PASS
+    smaller = repo.check(repo.model(5, signature="smaller"))
+    assert (outcome(smaller), repo.baseline()) == (PASS, smaller["id"])
+    assert [(each["run"], each["state"]) for each in repo.alerts()] == [(landed["id"], "resolved")]
+
+
+def test_an_inconclusive_check_tries_one_other_host(repo, new_worker):
+    base = repo.model(10)
+    repo.check(base)
+    second, _ = new_worker(), new_worker()
+    run = repo.finish(repo.submit(12, pull_request=7), spread=0.5)
+    assert (run["state"], run["results"]) == ("queued", [])
+    assert repo.worker.claim(run["jobs"][0]["id"]).status_code == 409
+    assert outcome(repo.finish(run, worker=second)) == ("fail", "slower")
+
+    run = repo.finish(repo.submit(12, pull_request=8), spread=0.5)
+    assert outcome(repo.finish(run, spread=0.5, worker=second)) == ("undecided", "inconclusive")
+    assert outcome(repo.pull(base, 9, spread=0.5)) == PASS  # Noise that decides nothing.
+    assert outcome(repo.pull(12, 10, spread=0.5, spec={"effort": "quick"}))[0] == "undecided"
 
 
 @pytest.mark.parametrize(

@@ -1,26 +1,19 @@
-import pytest
-
 from tests.service.conftest import only_sqlite
 from tests.service.gates import outcome
 
 
-def alerts(repo):
-    """The oldest first."""
-    return repo.api.get("/alerts").json()["alerts"][::-1]
-
-
 def states(repo):
-    return [alert["state"] for alert in alerts(repo)]
+    return [alert["state"] for alert in repo.alerts()]
 
 
 def test_a_regression_opens_one_alert_and_each_further_one_another(repo):
     repo.check(10)
     repo.pull(15)
-    assert alerts(repo) == []
+    assert repo.alerts() == []
 
     slow, origin = repo.model(12), {"commit": "abc", "repository": "https://git.example/a/b.git"}
     run = repo.check(slow, spec={"levels": ["basic", "all"]}, **origin)
-    (alert,) = alerts(repo)
+    (alert,) = repo.alerts()
     assert (alert["title"], alert["rule"]) == ("net is slower on main", "slower")
     assert (alert["run"], alert["commit"], len(alert["findings"])) == (run["id"], "abc", 2)
     assert alert["change_low_pct"] < 19.9 < alert["change_pct"] < 20.1 < alert["change_high_pct"]
@@ -33,7 +26,7 @@ def test_a_regression_opens_one_alert_and_each_further_one_another(repo):
     repo.check(12)
     assert states(repo) == ["open", "resolved"]
     repo.check(10, commit="def")
-    assert alerts(repo)[0]["closed"]["reason"] == "The check of commit def passed."
+    assert repo.alerts()[0]["closed"]["reason"] == "The check of commit def passed."
 
     assert outcome(repo.check(12, commit="abc")) == ("fail", "slower")
     assert states(repo) == ["resolved", "resolved"]
@@ -52,24 +45,10 @@ def test_only_evidence_from_the_same_branch_and_cells_resolves_an_alert(repo):
     assert states(repo) == ["open"]
 
     assert outcome(repo.check(repo.model(10, wrong=True))) == ("fail", "wrong_outputs")
-    assert [(each["state"], each["rule"]) for each in alerts(repo)] == [
+    assert [(each["state"], each["rule"]) for each in repo.alerts()] == [
         ("resolved", "slower"),
         ("open", "wrong_outputs"),
     ]
-
-
-@only_sqlite
-def test_checks_that_end_out_of_order_leave_only_true_alerts(repo):
-    repo.check(10)
-    slow, mended = repo.submit(12), repo.submit(10)
-    repo.finish(mended)
-    assert outcome(repo.finish(slow)) == ("fail", "slower")
-    assert alerts(repo) == []
-
-    fine, slow = repo.submit(10), repo.submit(12)
-    repo.finish(slow)
-    assert outcome(repo.finish(fine)) == ("pass",)
-    assert states(repo) == ["open"]
 
 
 def test_accepting_an_alert_accepts_its_version_and_the_other_way_round(repo):
@@ -78,16 +57,20 @@ def test_accepting_an_alert_accepts_its_version_and_the_other_way_round(repo):
 
     repo.check(10)
     run = repo.check(12)
-    assert accept(alerts(repo)[0])["state"] == "accepted"
+    assert accept(repo.alerts()[0])["state"] == "accepted"
     assert repo.baseline() == run["id"]
     assert repo.get(run)["gate"]["acceptance"]["reason"] == "Wider."
 
     repo.check(15)
     repo.accept(repo.check(18), "Deeper.").raise_for_status()
-    assert [alert["closed"]["reason"] for alert in alerts(repo)] == ["Wider.", "Deeper.", "Deeper."]
+    assert [alert["closed"]["reason"] for alert in repo.alerts()] == [
+        "Wider.",
+        "Deeper.",
+        "Deeper.",
+    ]
 
     repo.check(repo.model(25, wrong=True))
-    worst = alerts(repo)[-1]
+    worst = repo.alerts()[-1]
     assert [finding["rule"] for finding in worst["findings"]] == ["wrong_outputs", "slower"]
     assert accept(worst)["code"] == "nothing_to_accept"
     assert states(repo)[-1] == "open"
@@ -98,26 +81,27 @@ def test_an_accepted_pull_request_lands_without_an_alert(repo):
     repo.check(10)
     repo.accept(repo.pull(12)).raise_for_status()
     assert outcome(repo.check(12)) == ("pass",)
-    assert alerts(repo) == []
+    assert repo.alerts() == []
 
 
 @only_sqlite
-def test_a_regression_whose_own_check_was_cancelled_still_opens_one_alert(repo):
+def test_a_regression_whose_own_check_was_cancelled_is_still_the_one_to_blame(repo):
     repo.check(10)
-    repo.api.post(f"/runs/{repo.submit(12)['id']}/cancel")
+    repo.api.post(f"/runs/{repo.submit(12, commit='guilty')['id']}/cancel")
     noticed, _ = repo.check(12), repo.check(12)
-    alerts = repo.api.get("/alerts").json()["alerts"]
-    assert [(each["run"], each["state"]) for each in alerts] == [(noticed["id"], "open")]
+    (alert,) = repo.alerts()
+    assert (alert["run"], alert["commit"], alert["state"]) == (noticed["id"], "guilty", "open")
+    repo.api.post(f"/alerts/{alert['id']}/accept", json={"reason": "Wider."}).raise_for_status()
+    assert repo.baseline() == noticed["id"]
 
 
 @only_sqlite
-@pytest.mark.parametrize("order", [1, -1])
-def test_a_commit_right_behind_an_accepted_merge_passes_whichever_ends_first(repo, order):
+def test_a_commit_right_behind_an_accepted_merge_passes(repo):
     repo.check(10)
     repo.accept(repo.pull(12)).raise_for_status()
     runs = [repo.submit(12), repo.submit(12)]
-    assert {repo.finish(run)["gate"]["outcome"] for run in runs[::order]} == {"pass"}
-    assert (repo.baseline(), repo.api.get("/alerts").json()["alerts"]) == (runs[1]["id"], [])
+    assert {repo.finish(run)["gate"]["outcome"] for run in runs} == {"pass"}
+    assert (repo.baseline(), repo.alerts()) == (runs[1]["id"], [])
 
 
 def test_running_an_old_commits_job_again_moves_no_baseline_and_no_alert(repo):

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote
 
+import psutil
 from celery import Celery, signals
 from celery.exceptions import CPendingDeprecationWarning, SecurityWarning
 from celery.worker import state as celery_state
@@ -34,6 +35,8 @@ log = logging.getLogger(__name__)
 
 _JOIN_AGAIN = os.EX_TEMPFAIL
 """As Celery's reason to stop. No signal gives this one."""
+_BUSY_PERCENT = 15
+"""Of all CPUs. Above it, the lab puts off the measurements that wait for a quiet host."""
 
 
 def _host_id(folder: Path) -> str:
@@ -101,7 +104,8 @@ class _Membership:
         self._refusal: InputError | None = None
 
     def _beat(self) -> None:
-        task, params = self._task, {"idle": not self._busy}
+        task = self._task
+        params = {"idle": not self._busy, "cpus_busy": psutil.cpu_percent() > _BUSY_PERCENT}
         path = f"/hosts/{task.host_id}/heartbeat"
         errands = task.lab.ask(Errands, "POST", path, timeout=self.heartbeat_s * 2, params=params)
         self._beats_unread = self._beats_unread + 1 if errands.unread_offers else 0
@@ -114,6 +118,7 @@ class _Membership:
             self._sign.touch()
 
     def _stay_present(self) -> None:
+        psutil.cpu_percent()  # Each call covers the time since the one before.
         while not (self._over.wait(self.heartbeat_s) or self._task.stopping.is_set()):
             try:
                 self._beat()

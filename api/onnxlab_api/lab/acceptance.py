@@ -6,7 +6,7 @@ from onnxlab.errors import InputError
 from onnxlab.gate.allowances import allowances_for
 from onnxlab.gate.documents import Acceptance, Gate
 from onnxlab.runs import Run
-from onnxlab_api.lab import baselines, documents, history, names
+from onnxlab_api.lab import approvals, baselines, conclusion, documents, names
 from onnxlab_api.lab.access import Caller
 from onnxlab_api.lab.alerts import gate as gate_alerts
 from onnxlab_api.lab.context import Lab
@@ -16,6 +16,7 @@ from onnxlab_db.database import now
 from onnxlab_db.tables import AcceptanceRow, VersionRow
 
 _ABSOLUTE = ("over_budget", "wrong_outputs")
+_ABOUT_WHAT_FOLLOWS = ("baseline_kept", "recheck_planned")
 
 
 def _refusal(message: str, hint: str = "") -> InputError:
@@ -33,10 +34,29 @@ def _gate_of(run: Run) -> Gate:
     return run.gate
 
 
-def accept_version(session: Session, caller: Caller, version: VersionRow, reason: str) -> None:
+def _accept_landing(session: Session, check: VersionRow, gate: Gate) -> None:
+    version = check.original
+    names.require_usable(session, check)
+    gate.notes = [note for note in gate.notes if note.code not in _ABOUT_WHAT_FOLLOWS]
+    baselines.approve(session, version, gate, accepted=True)
+    conclusion.follow_up(session, check, gate)
+    if gate.became_baseline:
+        points.after_promotion(session, version)
+
+
+def _require_unmerged(session: Session, change: VersionRow) -> VersionRow | None:
+    """Returns the landing that merged it, if that is yet to be decided."""
+    landing = approvals.landing_of(session, change)
+    if landing and landing.run.gate:
+        message = f"The change that the run {change.run_id} checked has been merged since."
+        raise _refusal(message, f"The run {landing.run_id} checked it on {change.target_branch}.")
+    return landing
+
+
+def accept_version(session: Session, caller: Caller, check: VersionRow, reason: str) -> None:
     """Accepting twice changes nothing. The caller commits."""
     caller.require_advancing("accept a slowdown")
-    run = documents.run(session, version.run)
+    run, version = documents.run(session, check.run), check.original
     if (gate := _gate_of(run)).acceptance:
         return
     gate.acceptance = acceptance = Acceptance(
@@ -46,25 +66,24 @@ def accept_version(session: Session, caller: Caller, version: VersionRow, reason
         at=now(session),
         allowances=list(allowances_for(run, gate.reasons)),
     )
-    if gate.became_baseline:
-        raise _refusal(f"The run {run.id} is a baseline already.")
+    row = AcceptanceRow(document=acceptance.model_dump(mode="json"), created_at=acceptance.at)
+    if version.approved:
+        raise _refusal(f"The version that the run {run.id} checked is a baseline already.")
     if version.landed:
-        names.require_usable(session, version)
-        gate.notes = [note for note in gate.notes if note.code != "baseline_kept"]
-        baselines.advance(session, version, gate, accepted=True)
-    elif not acceptance.allowances:
-        hint = "Only a measured slowdown, a lost cell, drift or a new signature can be accepted."
-        raise _refusal(f"The run {run.id} has no size to approve. {gate.reasons[0].message}", hint)
-    elif history.has_landed(session, version):
-        raise _refusal(f"The change that the run {run.id} checked has been merged since.")
-    else:
-        names.require_measured(session, version)
-    document = acceptance.model_dump(mode="json")
-    session.add(AcceptanceRow(version=version, document=document, created_at=acceptance.at))
-    version.run.gate = gate.model_dump(mode="json")
-    if version.landed:
+        _accept_landing(session, check, gate)
         gate_alerts.after_acceptance(session, version, acceptance)
-        points.after_acceptance(session, version)
+    elif not acceptance.allowances:
+        hint = "Only a measured slowdown, a lost cell or drift can be accepted."
+        raise _refusal(f"The run {run.id} has no size to approve. {gate.reasons[0].message}", hint)
+    else:
+        landing = _require_unmerged(session, check)
+        names.require_measured(session, check)
+        row.landed_as, check.run.gate = (
+            landing.id if landing else None,
+            gate.model_dump(mode="json"),
+        )
+    row.version = check
+    session.add(row)
 
 
 def accept_run(lab: Lab, caller: Caller, run_id: str, reason: str) -> Run:
@@ -81,7 +100,7 @@ def withdraw(lab: Lab, caller: Caller, run_id: str) -> Run:
     with lab.database.write() as session:
         row = find_run(session, caller.project_id, run_id)
         found = session.get(AcceptanceRow, row.version.id) if row.version else None
-        if found and (found.landed_as or found.version.landed):
+        if found and (found.landed_as or found.version.original.landed):
             message = f"What the run {row.id} approved has landed, so it cannot be withdrawn."
             hint = "To hold later versions to an earlier one, pin that."
             raise InputError("already_landed", message, hint)

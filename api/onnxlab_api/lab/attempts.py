@@ -16,6 +16,7 @@ from onnxlab.results import Measurement
 from onnxlab.samples.documents import SampleFiles, SampleSet
 from onnxlab_api.lab import events, files, queue, standings, states, variants
 from onnxlab_api.lab.access import Caller
+from onnxlab_api.lab.conclusion import is_inconclusive
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.lab.dispatch import dispatch
 from onnxlab_api.lab.hosts import find_host, require_own_attempt
@@ -143,7 +144,10 @@ def _passed_on(session: Session, attempt: AttemptRow, outcome: Measurement | Not
     if attempt.job.run.spec["limits"]["memory_mb"]:  # That limit is the same on every host.
         codes.discard("out_of_memory")
     fault = min(codes & _HOST_FAULTS, default=None)
-    return bool(fault and states.try_another_host(session, attempt, fault, _MOST_HOSTS))
+    if fault:
+        return states.try_another_host(session, attempt, fault, _MOST_HOSTS)
+    noisy = isinstance(outcome, Measurement) and is_inconclusive(session, attempt.job, outcome)
+    return noisy and states.try_another_host(session, attempt, "inconclusive", most_hosts=2)
 
 
 def complete(lab: Lab, attempt_id: str, lease: str, outcome: Measurement | Notice) -> None:

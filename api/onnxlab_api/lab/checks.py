@@ -1,25 +1,31 @@
-"""Submitting a comparison or a check. What a check is held against is fixed here."""
+"""Submitting a comparison, a check, or the lab's own recheck of a landed version."""
 
-from collections.abc import Iterator
+import logging
+from datetime import timedelta
 
-from sqlalchemy import select
+from sqlalchemy import Select, select
 from sqlalchemy.orm import Session
 
 from onnxlab.document import Notice
-from onnxlab.errors import InputError
+from onnxlab.errors import BusyError, InputError
+from onnxlab.gate.ancestry import GITHUB_QUEUE_BRANCH, Ancestry
 from onnxlab.names import Origin
-from onnxlab.results import RivalSide
 from onnxlab.runs import OPEN_STATES, NewCheck, NewComparison, Run
 from onnxlab.samples.documents import SampleFiles, SampleSet
 from onnxlab.spec import Spec
-from onnxlab_api.lab import names, states
+from onnxlab_api.lab import approvals, baselines, commits, files, names, rechecks, rivals, states
 from onnxlab_api.lab.access import Caller
 from onnxlab_api.lab.context import Lab
-from onnxlab_api.lab.history import is_rerun, same_change
+from onnxlab_api.lab.dispatch import dispatching
 from onnxlab_api.lab.models import find_model
-from onnxlab_api.lab.submission import enqueue, request_for, submit_once
+from onnxlab_api.lab.placement import Wants, candidates
+from onnxlab_api.lab.submission import enqueue, request_again, request_for, submit_once
 from onnxlab_db.database import now
-from onnxlab_db.tables import ModelRow, NameRow, RivalRow, RunRow, VersionRow
+from onnxlab_db.tables import Json, RivalRow, RunRow, VersionRow
+
+log = logging.getLogger(__name__)
+
+_LONGEST_WAIT_FOR_QUIET = timedelta(hours=6)
 
 
 def submit_comparison(lab: Lab, project_id: int, new: NewComparison, key: str | None = None) -> Run:
@@ -37,20 +43,74 @@ def submit_comparison(lab: Lab, project_id: int, new: NewComparison, key: str | 
     return submit_once(lab, project_id, new, key, queue)
 
 
-def _rivals(
-    session: Session, name: NameRow, branch: str, model: ModelRow, spec: Spec
-) -> Iterator[RivalRow]:
-    if (base := names.baseline(session, name, branch)) is None:
+def _are_hosts_quiet(session: Session, check: RunRow) -> bool:
+    """Whether each pool that a check required has a host that is online and doing nothing."""
+    quiet = [host for host in candidates(session) if host.available and not host.row.busy]
+    return all(
+        any(host.fits(check.project_id, job.pool, Wants(on=job.wants["on"])) for host in quiet)
+        for job in check.jobs
+        if not job.advisory
+    )
+
+
+def _recheck(lab: Lab, session: Session, version: VersionRow, *, urgent: bool) -> None:
+    spec = Spec.model_validate(version.run.spec)
+    spec.priority = "gate" if urgent else "sweep"
+    spec.effort = "normal" if spec.effort == "quick" else spec.effort
+    request = request_again(version.run, "check", spec)
+    request.awaits_unknown_hosts = True
+    origin = {key: getattr(version, key) for key in (*Origin.model_fields, "name", "overrides")}
+    run = enqueue(lab, session, request)
+    session.add(VersionRow(run=run, recheck_of=version, landed=False, **origin))
+    rivals.refresh(session, version)
+
+
+def _queue_due(lab: Lab, session: Session, due: Select[VersionRow]) -> None:
+    """An outdated verdict is mended at once. One that is in doubt waits for quiet hosts, except
+    in a command's own lab, which would not live to see them."""
+    for version in session.scalars(due.order_by(VersionRow.position)).all():
+        checks = rechecks.checks_of(session, version)
+        urgent = lab.transient or rechecks.is_outdated(checks)
+        overdue = now(session) - _LONGEST_WAIT_FOR_QUIET > (version.recheck_due_at or now(session))
+        if not (urgent or overdue or _are_hosts_quiet(session, version.run)):
+            continue
+        try:
+            if checks[-1].run.gate and not rechecks.is_accepted(checks):
+                _recheck(lab, session, version, urgent=urgent)
+        except BusyError:
+            continue
+        except InputError as error:
+            log.warning("The run %s cannot be checked again. %s", version.run_id, error.message)
+        version.recheck_due_at = None
+
+
+def queue_rechecks(lab: Lab) -> None:
+    """A periodic task. A command's own lab does this only ahead of a check of the same name."""
+    if lab.transient:
         return
-    found: dict[RivalSide, VersionRow] = {"base": base}
-    pin, head = names.pinned(session, name, branch), names.head(session, name, branch)
-    stricter = (spec.pinned_threshold_pct or spec.threshold_pct) < spec.threshold_pct
-    if pin and (pin.run.model_id != base.run.model_id or stricter):
-        found["pinned"] = pin
-    if head and base.run.model_id not in (head.run.model_id, model.id):
-        found["head"] = head
-    for side, each in found.items():
-        yield RivalRow(side=side, model=each.run.model, file_name=each.run.file_name, version=each)
+    with lab.database.read() as session:
+        due = select(VersionRow).where(VersionRow.recheck_due_at <= now(session))
+        if session.scalar(due.limit(1)) is None:
+            return
+    with dispatching(lab) as session:
+        _queue_due(lab, session, due)
+
+
+def _add_version(session: Session, new: NewCheck, run: RunRow, overrides: Json) -> VersionRow:
+    ancestry = Ancestry.model_validate(dict(new))
+    ancestry.merge_queue |= bool(GITHUB_QUEUE_BRANCH.fullmatch(new.branch or ""))
+    version = VersionRow(
+        name=names.ensure_name(session, run.project_id, new.name),
+        run=run,
+        landed=False,
+        overrides=overrides,
+        ancestry=ancestry.model_dump(mode="json", exclude_defaults=True),
+        built_commit=new.built_commit or new.commit,
+        **new.model_dump(include=set(Origin.model_fields)),
+    )
+    session.add(version)
+    session.flush()
+    return version
 
 
 def _supersede(session: Session, new: VersionRow) -> None:
@@ -59,7 +119,7 @@ def _supersede(session: Session, new: VersionRow) -> None:
     query = query.where(VersionRow.name_id == new.name_id, VersionRow.id < new.id)
     for old in session.scalars(query).all():
         pushed = new.commit is None or old.commit != new.commit
-        if pushed and same_change(old, new) and old.target_branch == new.target_branch:
+        if pushed and approvals.same_change(old, new) and old.target_branch == new.target_branch:
             message = f"A newer push took its place, with the run {new.run_id}."
             states.cancel(old.run, now(session), Notice(code="superseded", message=message))
 
@@ -74,21 +134,20 @@ def submit_check(lab: Lab, caller: Caller, new: NewCheck, key: str | None = None
     whole = new.model_copy(update={"spec": spec, "real_samples": inputs})
 
     def queue(session: Session, real_samples: SampleSet | None) -> RunRow:
-        name = names.ensure_name(session, project_id, new.name)
         request = request_for(session, project_id, "check", whole, real_samples)
-        request.rivals += _rivals(session, name, new.target_branch, request.model, spec)
         request.awaits_unknown_hosts = not overrides.get("on")
-        run = enqueue(lab, session, request)
-        version = VersionRow(
-            name=name,
-            run=run,
-            landed=new.on_target_branch and caller.advances and not is_rerun(session, name, new),
-            overrides=overrides,
-            **new.model_dump(include=set(Origin.model_fields)),
-        )
-        session.add(version)
-        session.flush()
+        version = _add_version(session, new, run := enqueue(lab, session, request), overrides)
+        if new.on_target_branch and caller.advances:
+            commits.land(session, version)
+        if version.landed:
+            approvals.note_landing(session, version)
+            baselines.update(session, version)  # A rewritten branch may have dropped its baseline.
         _supersede(session, version)
+        due = commits.beside(version).where(VersionRow.recheck_due_at <= now(session))
+        _queue_due(lab, session, due)
+        rivals.refresh(session, version)
+        for rival in run.rivals:
+            files.use_model(lab, session, rival.model)
         return run
 
     try:

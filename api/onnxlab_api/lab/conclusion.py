@@ -1,64 +1,80 @@
 """What follows from a run's end, in the same transaction: its gate, the baseline, and alerts."""
 
-from collections.abc import Iterator
-
 from sqlalchemy.orm import Session
 
-from onnxlab.document import Notice
-from onnxlab.errors import listing
-from onnxlab.gate.decision import decide
-from onnxlab.gate.documents import Acceptance
+from onnxlab.gate.decision import History, decide
+from onnxlab.gate.documents import Gate
+from onnxlab.results import Measurement
 from onnxlab.runs import Run
-from onnxlab_api.lab import baselines, documents, history
+from onnxlab_api.lab import approvals, baselines, documents, gate_notes, names, rechecks, rivals
 from onnxlab_api.lab.alerts import gate as gate_alerts
 from onnxlab_api.lab.watch import points
-from onnxlab_db.tables import RunRow, VersionRow
+from onnxlab_db.tables import JobRow, RunRow, VersionRow
 
 
-def _overridden(version: VersionRow) -> Iterator[Notice]:
-    policy = version.name.policy
-    given = (key for key, value in version.overrides.items() if value not in (None, [], {}))
-    if keys := [
-        k for k in given if k != "budgets" and policy.get(k) not in (None, version.overrides[k])
-    ]:
-        message = f"This check overrode the name's policy in: {listing(keys)}."
-        yield Notice(code="policy_overridden", message=message)
+def _history(session: Session, check: VersionRow) -> History:
+    covered, version = [], check.original
+    versions = {rival.side: rival.version for rival in check.run.rivals}
+    if base := versions.get("base"):
+        for each in rechecks.checks_of(session, base):
+            earlier = documents.run(session, each.run)
+            pools = {job.id: job.pool for job in earlier.jobs}
+            ran = (r for r in earlier.results if r.side == "candidate" and not r.error)
+            covered += [(pools[result.job or ""], result) for result in ran]
+    # A head that has been approved meanwhile is nothing for its branch to fail on.
+    head = versions.get("head")
+    landed = (version.landed or version.overtaken) and not (head and head.approved)
+    return History(landed=landed, covers=approvals.covers(session, check), covered=covered)
 
 
-def _borrowed(session: Session, version: VersionRow, used: Acceptance | None) -> Iterator[Notice]:
-    approved = session.get_one(RunRow, used.run) if used and version.landed else None
-    if approved and approved.model_id != version.run.model_id:
-        message = f"Its bytes are not those that were accepted in the run {approved.id}."
-        hint = (
-            "If it is not that change's merge, it has used an approval that was meant for another."
-        )
-        yield Notice(code="other_bytes_accepted", message=message, hint=hint)
+def is_inconclusive(session: Session, job: JobRow, measurement: Measurement) -> bool:
+    """Whether a job's measurement would leave its check undecided, for noise alone."""
+    noisy = any(each.verdict == "inconclusive" for each in measurement.comparisons)
+    if not noisy or job.run.spec["effort"] == "quick" or not (check := job.run.version):
+        return False
+    run = documents.run(session, job.run)
+    run.results = [each.model_copy(update={"job": job.id}) for each in measurement.results]
+    run.comparisons = measurement.comparisons
+    done = {"state": "done", "environment": measurement.environment}
+    run.jobs = [each.model_copy(update=done) for each in run.jobs if each.id == job.id]
+    gate = decide(run, _history(session, check))
+    return gate.outcome == "undecided" and any(r.code == "inconclusive" for r in gate.reasons)
 
 
-def _unwatched(run: Run) -> Iterator[Notice]:
-    if run.spec.advisory and not any(job.advisory for job in run.jobs):
-        message = f"No advisory host ({listing(run.spec.advisory)}) had a job of its own."
-        hint = "They are measured only while online, and if no required host is alike."
-        yield Notice(code="advisory_absent", message=message, hint=hint)
+def follow_up(session: Session, check: VersionRow, gate: Gate) -> None:
+    """After a landed version was decided or accepted: bring those built on it up to date."""
+    check.run.gate = gate.model_dump(mode="json")
+    outdated = rechecks.plan(session, check.original)
+    gate.notes += gate_notes.of_rechecks(check.original, outdated)
+    check.run.gate = gate.model_dump(mode="json")
+    rivals.refresh(session, check)
+
+
+def _conclude_landing(session: Session, check: VersionRow, run: Run, gate: Gate) -> None:
+    version, branch = check.original, check.target_branch
+    before = names.baseline(session, version.name, branch)
+    baselines.after_check(session, check, gate)
+    if gate.passed_under and (version.approved or gate.outcome == "fail"):
+        approvals.spend(session, version, gate.passed_under)
+    follow_up(session, check, gate)
+    run.version = documents.version(check)
+    gate_alerts.after_check(session, check, run)
+    if (baseline := names.baseline(session, version.name, branch)) not in (None, before, check):
+        assert baseline
+        points.after_promotion(session, baseline)
 
 
 def conclude(session: Session, row: RunRow) -> None:
     if row.kind in ("bench", "tune"):
         return
-    run, version = documents.run(session, row), row.version
+    run, check = documents.run(session, row), row.version
     if row.kind != "watch":
-        run.gate = gate = decide(run, history.history_of(session, version) if version else None)
-        gate.notes += _unwatched(run)
-        if version:
-            gate.notes += _overridden(version)
-            gate.notes += _borrowed(session, version, gate.passed_under)
-            baselines.after_check(session, version, gate)
-            if gate.became_baseline or (
-                version.landed and gate.outcome == "fail" and gate.passed_under
-            ):
-                history.spend(session, version, gate.passed_under)
+        run.gate = gate = decide(run, _history(session, check) if check else None)
+        gate.notes += gate_notes.of_run(run)
+        if check:
+            check.waits_for = None
+            gate.notes += gate_notes.of_check(session, check, gate)
         row.gate = gate.model_dump(mode="json")
-        run.version = documents.version(version) if version else None
-        if version and version.landed:
-            gate_alerts.after_check(session, version, run)
+        if check and check.original.landed:
+            _conclude_landing(session, check, run, gate)
     points.after_run(session, row, run)

@@ -23,6 +23,7 @@ def version(row: VersionRow) -> Version:
         baseline_since=row.baseline_since,
         outcome=row.run.gate["outcome"] if row.run.gate else None,
         accepted=bool(row.run.gate and row.run.gate["acceptance"]),
+        recheck_of=row.recheck_of.run_id if row.recheck_of else None,
         **{key: getattr(row, key) for key in Origin.model_fields},
     )
 

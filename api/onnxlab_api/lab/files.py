@@ -164,6 +164,10 @@ def use_rival(lab: Lab, session: Session, rival: RivalRow) -> None:
     _require(lab, session, rival.model, _rival_names(rival))
 
 
+def are_recorded(session: Session, model: ModelRow) -> bool:
+    return all(session.get(FileRow, (model.project_id, each)) for each in of_model(model.manifest))
+
+
 def require_recorded(session: Session, model: ModelRow) -> None:
-    if not all(session.get(FileRow, (model.project_id, each)) for each in of_model(model.manifest)):
+    if not are_recorded(session, model):
         raise _removed(model)

@@ -99,18 +99,20 @@ def enrol(lab: Lab, caller: Caller, enrolment: Enrolment) -> Welcome:
     return Welcome(broker_url=login.url, queue=queue, heartbeat_s=lab.periods.host_beat_s)
 
 
-def _extend(lab: Lab, caller: Caller, host_id: str) -> Row[str | None] | None:
+def _extend(lab: Lab, caller: Caller, host_id: str, *, busy: bool) -> Row[str | None] | None:
     """The usual heartbeat, which need not queue behind other writers: of a host that is online and
     has no errand. A revocation takes its hosts offline, so this cannot undo one."""
     query = update(HostRow).filter_by(id=host_id, enrolled_by=caller.id, survey_asked=False)
     with lab.database.touch() as session:
         query = query.where(HostRow.online_until > (at := clock(session)))
-        query = query.values(last_seen_at=at, online_until=at + lab.periods.online)
+        query = query.values(last_seen_at=at, online_until=at + lab.periods.online, busy=busy)
         return session.connection().execute(query.returning(HostRow.broker_secret_hash)).first()
 
 
-def keep_online(lab: Lab, caller: Caller, host_id: str, *, idle: bool = False) -> Errands:
-    if extended := _extend(lab, caller, host_id):
+def keep_online(
+    lab: Lab, caller: Caller, host_id: str, *, idle: bool = False, busy: bool = False
+) -> Errands:
+    if extended := _extend(lab, caller, host_id, busy=busy):
         errands, secret_hash = Errands(), extended.broker_secret_hash
     else:
         with lab.database.write() as session:
@@ -118,6 +120,7 @@ def keep_online(lab: Lab, caller: Caller, host_id: str, *, idle: bool = False) -
             host.last_seen_at, host.online_until = now(session), now(session) + lab.periods.online
             errands, secret_hash = Errands(survey=host.survey_asked), host.broker_secret_hash
             host.removed = host.survey_asked = False
+            host.busy = busy
     if secret_hash:
         lab.broker.admit(host_id, secret_hash)
     if idle:

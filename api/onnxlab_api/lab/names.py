@@ -9,7 +9,7 @@ from onnxlab.errors import InputError, NotFoundError, choices_hint
 from onnxlab.names import Baselines, NameInfo, NameList, NewPin, NewPolicy, VersionPage
 from onnxlab.runs import refuse_unsuited
 from onnxlab.spec import CONTEST_LEVELS, Spec, laid_over, parse_spec
-from onnxlab_api.lab import documents, files, history, samples
+from onnxlab_api.lab import approvals, documents, files, samples
 from onnxlab_api.lab.access import Caller
 from onnxlab_api.lab.context import Lab
 from onnxlab_db.tables import Json, NameRow, VersionRow
@@ -48,11 +48,6 @@ def baseline(session: Session, name: NameRow, target_branch: str) -> VersionRow 
     return _latest(session, name, target_branch, VersionRow.is_baseline)
 
 
-def head(session: Session, name: NameRow, target_branch: str) -> VersionRow | None:
-    """The newest version that has landed, whatever became of its check."""
-    return _latest(session, name, target_branch, VersionRow.landed)
-
-
 def pinned(session: Session, name: NameRow, target_branch: str) -> VersionRow | None:
     return _latest(session, name, target_branch, VersionRow.pinned)
 
@@ -85,7 +80,7 @@ def spec_of(version: VersionRow) -> Spec:
 
 
 def _infos(session: Session, rows: Sequence[NameRow]) -> list[NameInfo]:
-    marked, pending = _marked(session, rows), history.pending_acceptances(session, rows)
+    marked, pending = _marked(session, rows), approvals.waiting(session, rows)
     pins = {(each.name_id, each.target_branch): each for each in marked if each.pinned}
 
     def described(version: VersionRow) -> Baselines:

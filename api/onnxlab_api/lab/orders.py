@@ -2,7 +2,7 @@
 
 from sqlalchemy.orm import Session
 
-from onnxlab.gate.documents import Acceptance
+from onnxlab.gate.allowances import allowed_slowdowns
 from onnxlab.hardware.profile import HostProfile
 from onnxlab.measure.cells import Contest, Order, Terms, resolve, resolve_tuning
 from onnxlab.results import RuntimeInfo
@@ -10,7 +10,7 @@ from onnxlab.runs import old_runtime
 from onnxlab.spec import Spec
 from onnxlab.targets import traits
 from onnxlab.tune.documents import Goal
-from onnxlab_api.lab import history
+from onnxlab_api.lab import approvals
 from onnxlab_api.lab.placement import pool_price
 from onnxlab_db.tables import HostRow, JobRow, RivalRow, RunRow
 
@@ -26,12 +26,13 @@ def _terms(run: RunRow, spec: Spec, rival: RivalRow) -> Terms:
 
 
 def _allowed(session: Session, job: JobRow) -> dict[str, float]:
+    """By cell, the largest slowdown that acceptances may excuse."""
     allowed: dict[str, float] = {}
-    for row in history.acceptances(session, job.run.version) if job.run.version else ():
-        for each in Acceptance.model_validate(row.document).allowances:
-            pool, _, cell = (each.cell or "").partition("/")
-            if pool == job.pool and each.up_to_pct:
-                allowed[cell] = max(each.up_to_pct, allowed.get(cell, 0))
+    for cover in approvals.covers(session, job.run.version) if job.run.version else ():
+        for key, percent in allowed_slowdowns(cover.since_base).items():
+            pool, _, cell = key.partition("/")
+            if pool == job.pool:
+                allowed[cell] = max(percent, allowed.get(cell, 0))
     return allowed
 
 

@@ -9,8 +9,9 @@ from sqlalchemy.orm import Session
 
 from onnxlab.document import Notice
 from onnxlab.spec import Priority
+from onnxlab_api.lab import commits
 from onnxlab_api.lab.placement import Candidate, Wants, candidates
-from onnxlab_db.tables import JobRow, ProjectRow, RunRow
+from onnxlab_db.tables import JobRow, ProjectRow, RunRow, VersionRow
 
 NEVER = datetime.min.replace(tzinfo=UTC)
 
@@ -39,10 +40,25 @@ class Queued:
         return host.available and self.admits(host)
 
 
+def _earlier_check(session: Session, version_id: int) -> Notice:
+    earlier = session.get_one(VersionRow, version_id)
+    message = f"waiting for the verdict on the earlier {commits.label(earlier)}, which decides "
+    message += "what this one is compared with"
+    hint = f"`onnxlab show {earlier.run_id}` says how far that is. Cancelling it ends the wait."
+    return Notice(code="earlier_check", message=message, hint=hint)
+
+
 def _queued(
-    session: Session, job: JobRow, project_id: int, priority: Priority, transient: bool
+    session: Session,
+    job: JobRow,
+    project_id: int,
+    priority: Priority,
+    transient: bool,
+    waits_for_id: int | None,
 ) -> Queued:
-    queued = Queued(job, project_id, priority, transient, Wants.model_validate(job.wants))
+    blocked_by = None if waits_for_id is None else _earlier_check(session, waits_for_id)
+    wants = Wants.model_validate(job.wants)
+    queued = Queued(job, project_id, priority, transient, wants, blocked_by=blocked_by)
     if queued.wants.avoid:
         avoiding = replace(queued, avoided=frozenset(queued.wants.avoid))
         if any(map(avoiding.suits, candidates(session))):
@@ -51,7 +67,9 @@ def _queued(
 
 
 def of_job(session: Session, job: JobRow) -> Queued:
-    return _queued(session, job, job.run.project_id, job.run.priority, job.run.transient)
+    run = job.run
+    waits_for_id = run.version.waits_for_id if run.version else None
+    return _queued(session, job, run.project_id, run.priority, run.transient, waits_for_id)
 
 
 def in_order(session: Session) -> list[Queued]:
@@ -59,15 +77,17 @@ def in_order(session: Session) -> list[Queued]:
     longest ago, and a project's own jobs go by age."""
     query = (
         select(JobRow, RunRow.project_id, RunRow.priority, RunRow.transient, ProjectRow.served_at)
+        .add_columns(VersionRow.waits_for_id)
         .join(JobRow.run)
+        .outerjoin(RunRow.version)
         .join(RunRow.project)
         .where(JobRow.state == "queued")
         .order_by(RunRow.created_at, JobRow.id)
     )
     turns: Counter[object] = Counter()
     ranked = []
-    for job, project_id, priority, transient, served_at in session.execute(query):
+    for job, project_id, priority, transient, served_at, waits_for_id in session.execute(query):
         turns[line := (project_id, priority, job.pool)] += 1
-        queued = _queued(session, job, project_id, priority, transient)
+        queued = _queued(session, job, project_id, priority, transient, waits_for_id)
         ranked.append(((priority != "gate", turns[line], served_at or NEVER), queued))
     return [queued for _, queued in sorted(ranked, key=lambda pair: pair[0])]

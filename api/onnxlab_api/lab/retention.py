@@ -7,10 +7,10 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from onnxlab.runs import OPEN_STATES
-from onnxlab_api.lab import files, names
+from onnxlab_api.lab import commits, files, names
 from onnxlab_api.lab.context import Lab
 from onnxlab_db.database import now
-from onnxlab_db.tables import FileRow, ModelRow, NameRow, RunRow
+from onnxlab_db.tables import FileRow, ModelRow, NameRow, RunRow, VersionRow
 
 log = logging.getLogger(__name__)
 
@@ -21,9 +21,8 @@ def _of_name(session: Session, name: NameRow) -> set[str]:
     """All that its next check or watch run will need."""
     hashes = files.of_samples({"files": name.real_samples} if name.real_samples else None)
     for baseline in names.baselines(session, name):
-        others = (
-            find(session, name, baseline.target_branch) for find in (names.pinned, names.head)
-        )
+        branch = baseline.target_branch
+        others = names.pinned(session, name, branch), commits.newest(session, baseline)
         for version in (baseline, *filter(None, others)):
             hashes |= files.of_model(version.run.model.manifest)
         hashes |= files.of_samples(baseline.run.real_samples)
@@ -37,6 +36,8 @@ def _needed(session: Session) -> set[tuple[int, str]]:
         needed.update((model.project_id, sha256) for sha256 in files.of_model(model.manifest))
     for run in session.scalars(select(RunRow).where(RunRow.state.in_(OPEN_STATES))):
         needed.update((run.project_id, sha256) for sha256 in files.of_run(run))
+    for due in session.scalars(select(VersionRow).where(VersionRow.recheck_due_at.is_not(None))):
+        needed.update((due.run.project_id, sha256) for sha256 in files.of_run(due.run))
     for name in session.scalars(select(NameRow)).all():
         needed.update((name.project_id, sha256) for sha256 in _of_name(session, name))
     return needed

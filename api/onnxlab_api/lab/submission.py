@@ -114,6 +114,12 @@ def request_for(
     return Request(project_id, kind, model, file_name, new.spec, real_samples)
 
 
+def request_again(run: RunRow, kind: Kind, spec: Spec) -> Request:
+    """For the model and the real samples of an earlier run."""
+    real_samples = SampleSet(**run.real_samples) if run.real_samples else None
+    return Request(run.project_id, kind, run.model, run.file_name, spec, real_samples)
+
+
 def enqueue(lab: Lab, session: Session, request: Request) -> RunRow:
     """The caller commits, and then dispatches."""
     spec, real_samples = request.spec, request.real_samples
@@ -163,7 +169,8 @@ def submit_once(
     """The same `key` and request give the same run, as it now stands. `whole` is the request with
     what a policy adds to it. `kind` tells apart requests that look alike."""
     asked = "tune" if kind == "tune" else type(new).__name__
-    request = json.dumps([asked, new.model_dump(exclude_defaults=True)], sort_keys=True)
+    given = new.model_dump(mode="json", exclude_defaults=True)
+    request = json.dumps([asked, given], sort_keys=True)
     digest = hashlib.sha256(request.encode()).hexdigest()
     with lab.database.read() as session:
         if earlier := _repeated(session, project_id, key, digest):

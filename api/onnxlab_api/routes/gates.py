@@ -3,6 +3,7 @@
 from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
+from onnxlab.gate.ancestry import Ancestry
 from onnxlab.gate.documents import NewAcceptance
 from onnxlab.names import Origin
 from onnxlab.runs import NewCheck, NewComparison, Run
@@ -15,7 +16,9 @@ router = APIRouter(tags=["gates"])
 
 _COMPARISON = Reader(NewComparison, "-F base=@old.onnx -F model=@new.onnx")
 _CHECK = Reader(
-    NewCheck, "-F model=@model.onnx -F name=NAME -F branch=main", ["name", *Origin.model_fields]
+    NewCheck,
+    "-F model=@model.onnx -F name=NAME -F branch=main",
+    ["name", *Origin.model_fields, *Ancestry.model_fields],
 )
 
 

@@ -43,8 +43,12 @@ def enrol_host(lab: TheLab, caller: Worker, enrolment: Enrolment) -> Welcome:
 
 
 @router.post("/hosts/{host_id}/heartbeat")
-def keep_host_online(lab: TheLab, caller: Worker, host_id: str, idle: bool = False) -> Errands:
-    return hosts.keep_online(lab, caller, host_id, idle=idle)
+def keep_host_online(
+    lab: TheLab, caller: Worker, host_id: str, idle: bool = False, cpus_busy: bool = False
+) -> Errands:
+    """`idle`: the worker has no job. `cpus_busy`: a job, or anything else on the host, has been
+    using its CPUs since the last heartbeat."""
+    return hosts.keep_online(lab, caller, host_id, idle=idle, busy=cpus_busy)
 
 
 @router.put("/hosts/{host_id}/survey", status_code=204)

@@ -8,7 +8,6 @@ from onnxlab.alerts import UNRESOLVED, Alert, AlertState
 from onnxlab.report import alerts as worded
 from onnxlab.report.causes import cause_text, rest_text
 from onnxlab.report.outline import Line, Section
-from onnxlab.report.verdict import short_commit
 from onnxlab_api.lab.access import Caller
 from onnxlab_api.lab.alerts import triage
 from onnxlab_api.routes.dependencies import TheLab, Viewer
@@ -50,7 +49,7 @@ def _what(alert: Alert) -> list[Part]:
     facts = {
         "Change": Cell(worded.change(alert), tone="best"),
         "Host": Cell(alert.host or "", note=alert.hardware or ""),
-        "Commit": Cell(short_commit(alert.commit or ""), url=alert.commit_url or ""),
+        "Commit": Cell(worded.blamed(alert), url=alert.commit_url or ""),
         "What changed": Cell("; ".join(alert.changed)),
         "Rule": Cell(alert.rule.replace("_", " ")),
     }

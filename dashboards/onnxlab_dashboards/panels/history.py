@@ -20,6 +20,7 @@ def versions_sheet(versions: Sequence[Version], baselines: Mapping[str, Version]
     for each in versions:
         base = baselines.get(each.target_branch)
         role = "was the baseline" if each.baseline_since else ""
+        role = "checked again by the lab" if each.recheck_of else role
         role = "baseline" if base and base.run == each.run else role
         other = base.model.id if base and base.model.id != each.model.id else None
         pull = f"pull request {each.pull_request}" if each.pull_request else ""

@@ -114,5 +114,7 @@ class HostRow(Base):
     last_seen_at: Mapped[datetime]
     online_until: Mapped[datetime]
     offered_at: Mapped[datetime | None]
+    busy: Mapped[bool] = mapped_column(default=False)
+    """Its CPUs were in use, by a job or by anything else, before its last heartbeat."""
     drained: Mapped[bool] = mapped_column(default=False)
     removed: Mapped[bool] = mapped_column(default=False)

@@ -1,6 +1,7 @@
 """Names, their versions, and accepted slowdowns."""
 
 from datetime import datetime
+from typing import Any
 
 from sqlalchemy import ForeignKey, Index, UniqueConstraint
 from sqlalchemy.orm import Mapped, mapped_column, relationship
@@ -25,11 +26,22 @@ class NameRow(Base):
     project: Mapped[ProjectRow] = relationship(lazy="joined", innerjoin=True)
 
 
+def _other_version(column: str) -> Any:
+    """These columns have no foreign key, since a version may name one that arrived after it."""
+    join = f"remote(VersionRow.id) == foreign(VersionRow.{column})"
+    return relationship(primaryjoin=join, post_update=True)
+
+
 class VersionRow(Base):
-    """Ids rise in the order of submission."""
+    """One check of a name. Ids rise in the order of submission."""
 
     __tablename__ = "versions"
-    __table_args__ = (Index(None, "name_id", "target_branch", "id"), Index(None, "name_id", "id"))
+    __table_args__ = (
+        Index(None, "name_id", "target_branch", "id"),
+        Index(None, "name_id", "target_branch", "position"),
+        Index(None, "name_id", "built_commit"),
+        Index(None, "name_id", "id"),
+    )
 
     id: Mapped[int] = mapped_column(primary_key=True)
     name_id: Mapped[int] = mapped_column(ForeignKey("names.id"))
@@ -39,17 +51,42 @@ class VersionRow(Base):
     pull_request: Mapped[str | None]
     target_branch: Mapped[str]
     repository: Mapped[str | None]
+    ancestry: Mapped[Json | None]
+    """An `Ancestry`."""
+    built_commit: Mapped[str | None]
+    """What other versions' ancestries call it."""
     landed: Mapped[bool]
     """It is on its target branch, by the word of a token that may move baselines."""
+    overtaken: Mapped[bool] = mapped_column(default=False)
+    """It would have landed, but its commit is an old one."""
+    position: Mapped[int | None]
+    """Of one that landed: its place among its target branch's, in the order of the commits."""
+    previous_id: Mapped[int | None]
+    """The version that it was built on: the nearest one that the lab has."""
+    waits_for_id: Mapped[int | None]
+    """An earlier version, whose check must end before this one starts."""
+    approved: Mapped[bool] = mapped_column(default=False)
+    """It landed and was the first, passed or was accepted. Those built on it are held to it."""
+    recheck_of_id: Mapped[int | None] = mapped_column(index=True)
+    """Set if the lab submitted it, to decide about a landed version again."""
+    recheck_due_at: Mapped[datetime | None] = mapped_column(index=True)
     overrides: Mapped[Json]
     """The keys of a spec that its check laid over the policy."""
     baseline_since: Mapped[datetime | None]
     is_baseline: Mapped[bool] = mapped_column(default=False, index=True)
-    """It is the last of its target branch's versions that became one."""
+    """It is the approved version that its target branch's newest commit is, or was built on."""
     pinned: Mapped[bool] = mapped_column(default=False, index=True)
 
     name: Mapped[NameRow] = relationship(lazy="joined", innerjoin=True)
     run: Mapped[RunRow] = relationship(back_populates="version")
+    previous: Mapped["VersionRow | None"] = _other_version("previous_id")
+    waits_for: Mapped["VersionRow | None"] = _other_version("waits_for_id")
+    recheck_of: Mapped["VersionRow | None"] = _other_version("recheck_of_id")
+
+    @property
+    def original(self) -> "VersionRow":
+        """The version that its check decides about."""
+        return self.recheck_of or self
 
 
 class AcceptanceRow(Base):
@@ -59,6 +96,6 @@ class AcceptanceRow(Base):
     document: Mapped[Json]
     created_at: Mapped[datetime]
     landed_as: Mapped[int | None]
-    """The id of the version with which what it approved has landed."""
+    """The id of the first version on the target branch that contains the approved change."""
 
     version: Mapped[VersionRow] = relationship(lazy="joined", innerjoin=True)

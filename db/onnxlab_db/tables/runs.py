@@ -51,7 +51,9 @@ class RunRow(Base):
     project: Mapped[ProjectRow] = relationship(lazy="joined", innerjoin=True)
     model: Mapped[ModelRow] = relationship(lazy="joined", innerjoin=True)
     jobs: Mapped[list["JobRow"]] = relationship(back_populates="run", order_by="JobRow.pool")
-    rivals: Mapped[list["RivalRow"]] = relationship(order_by="RivalRow.side")
+    rivals: Mapped[list["RivalRow"]] = relationship(
+        order_by="RivalRow.side", cascade="all, delete-orphan"
+    )
     version: Mapped["VersionRow | None"] = relationship(back_populates="run")
 
 

@@ -9,10 +9,10 @@ from onnxlab.runs import Run
 
 _SLOWDOWNS = ("slower", "slower_than_pinned")
 _DOUBTS = {
-    "slower": ("inconclusive", "incomparable", "not_measured"),
+    "slower": ("inconclusive", "not_measured"),
     "slower_than_pinned": ("inconclusive",),
     "over_budget": ("budget_undecided",),
-    "drift": ("incomparable", "not_measured"),
+    "drift": ("not_measured",),
 }
 """For each rule, the reasons that leave open whether it is still broken."""
 
@@ -29,6 +29,18 @@ def _failures(run: Run) -> list[tuple[Reason, GatedCell]]:
 
 def has_own_failures(run: Run) -> bool:
     return any(not reason.inherited for reason, _ in _failures(run))
+
+
+def may_be_own(run: Run) -> bool:
+    return any(not reason.inherited or reason.origin_unknown for reason, _ in _failures(run))
+
+
+def are_worse_than_head(run: Run) -> bool:
+    """Whether a failure is shown to be new. A slowdown is not, if the head gave no timing."""
+    return any(
+        not reason.inherited and (reason.code not in _SLOWDOWNS or cell.comparison("head"))
+        for reason, cell in _failures(run)
+    )
 
 
 def _finding(reason: Reason, cell: GatedCell) -> AlertFinding:
@@ -72,20 +84,9 @@ def _is_undone(cell: GatedCell, again: GatedCell, side: RivalSide) -> bool:
     return step.verdict == "slower" and high <= before * (1 + now.threshold_pct / 100)
 
 
-def _is_taken_back(cell: GatedCell, again: GatedCell) -> bool:
-    """For a step that only the head could show, and that every later head has too."""
-    step, since = cell.comparison("head"), again.comparison("head")
-    if not (step and since and since.verdict == "faster"):
-        return False
-    least = ratio_of(step).low or ratio_of(step).value
-    return least * ratio_of(since).value <= 1 + since.threshold_pct / 100
-
-
 def _is_gone(reason: Reason, cell: GatedCell, again: GatedCell | None) -> bool:
     if not (again and again.result.state == "ok" and (gate := again.run.gate)):
         return False
-    if reason.against == "head":
-        return _is_taken_back(cell, again)
     if reason.code in _SLOWDOWNS and _is_undone(cell, again, reason.against or "base"):
         return True
     return not any(

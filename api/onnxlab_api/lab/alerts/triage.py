@@ -10,6 +10,7 @@ from onnxlab.errors import InputError, NotFoundError
 from onnxlab_api.lab import acceptance, names
 from onnxlab_api.lab.access import Caller
 from onnxlab_api.lab.alerts import documents, lifecycle
+from onnxlab_api.lab.alerts.gate import evidence_of
 from onnxlab_api.lab.context import Lab
 from onnxlab_db.database import now
 from onnxlab_db.tables import NameRow
@@ -69,7 +70,7 @@ def accept(lab: Lab, caller: Caller, alert_id: str, reason: str) -> Alert:
             message = f"The alert {row.id} is resolved, so there is nothing to accept."
             raise InputError("alert_resolved", message, f"`onnxlab alerts show {row.id}` says why.")
         if row.version and row.state in UNRESOLVED:
-            acceptance.accept_version(session, caller, row.version, reason)
+            acceptance.accept_version(session, caller, evidence_of(session, row), reason)
         lifecycle.close(session, row, "accepted", reason, caller.name or caller.id)
         session.flush()
         return documents.alert(row)

@@ -115,10 +115,9 @@ def after_run(session: Session, row: RunRow, run: Run) -> None:
     alerting.raise_alerts(session, version, run, confirmed)
 
 
-def after_acceptance(session: Session, version: VersionRow) -> None:
-    """Where the old baseline has been measured since, the new level starts with the next run."""
-    if not _is_baseline(session, version):
-        return
+def after_promotion(session: Session, version: VersionRow) -> None:
+    """For a version that became the baseline some time after its check. Where the old baseline
+    has been measured since, the new level starts with the next run."""
     run = documents.run(session, version.run)
     for point in session.scalars(select(PointRow).filter_by(run_id=run.id)).all():
         latest = window.usable_points(session, point.series_id, 1)

@@ -11,7 +11,6 @@ from sqlalchemy.orm import Session
 from onnxlab.document import Notice
 from onnxlab.errors import OnnxlabError
 from onnxlab.runs import OPEN_STATES
-from onnxlab.samples.documents import SampleSet
 from onnxlab.series import UNSETTLED, WatchRuns
 from onnxlab_api.lab import documents, names, submission
 from onnxlab_api.lab.context import Lab
@@ -54,20 +53,11 @@ class _Batch:
     def _enqueue(self, version: VersionRow, base: VersionRow | None) -> RunRow:
         spec, check = names.spec_of(version), version.run
         spec.priority, spec.wait_s = "sweep", min(spec.wait_s, _LONGEST_WAIT_S)
-        rivals = []
+        request = submission.request_again(check, "watch", spec)
         if base:
             spec.effort = "normal" if spec.effort == "quick" else spec.effort
             given = {"model": base.run.model, "file_name": base.run.file_name, "version": base}
-            rivals.append(RivalRow(side="base", **given))
-        request = submission.Request(
-            project_id=check.project_id,
-            kind="watch",
-            model=check.model,
-            file_name=check.file_name,
-            spec=spec,
-            real_samples=SampleSet(**check.real_samples) if check.real_samples else None,
-            rivals=rivals,
-        )
+            request.rivals.append(RivalRow(side="base", **given))
         run = submission.enqueue(self._lab, self._session, request)
         self._session.add(WatchRunRow(run=run, version=version))
         self.new.append(run)

@@ -1,0 +1,81 @@
+"""Which landed versions the lab must check again, and when. The caller commits.
+
+A verdict is *outdated* if it was reached against other models than those before its commit: an
+earlier commit has arrived late, or has been accepted or decided since. It is *in doubt* if the
+measurement was inconclusive, or did not take place.
+"""
+
+from datetime import timedelta
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from onnxlab.gate.documents import Gate
+from onnxlab.results import RivalSide
+from onnxlab_api.lab import commits, rivals
+from onnxlab_db.database import now
+from onnxlab_db.tables import VersionRow
+
+_PAUSES = (timedelta(minutes=2), timedelta(minutes=30), timedelta(hours=4))
+"""Before each further try at a verdict that is in doubt."""
+
+
+def checks_of(session: Session, version: VersionRow) -> list[VersionRow]:
+    """Its own check, and then the lab's."""
+    query = select(VersionRow).filter_by(recheck_of_id=version.id).order_by(VersionRow.id)
+    return [version, *session.scalars(query)]
+
+
+def is_accepted(checks: list[VersionRow]) -> bool:
+    return any(each.run.gate and each.run.gate["acceptance"] for each in checks)
+
+
+def _measured_against(check: VersionRow) -> dict[RivalSide, int]:
+    return {rival.side: rival.model.id for rival in check.run.rivals if rival.side != "pinned"}
+
+
+def is_outdated(checks: list[VersionRow]) -> bool:
+    """`checks` are those of one landed version."""
+    version, last = checks[0], checks[-1]
+    if is_accepted(checks) or not (version.approved or last.run.state == "done"):
+        return False
+    had, wanted = _measured_against(last), rivals.wanted(version)
+    sides: tuple[RivalSide, ...] = ("base",) if version.approved else ("base", "head")
+    if all(had.get(s) == (wanted[s].run.model_id if s in wanted else None) for s in sides):
+        return False
+    if version.previous and commits.is_copy(version):  # The other's check speaks for both.
+        return version.approved and not version.previous.approved
+    return True
+
+
+def _is_in_doubt(check: VersionRow) -> bool:
+    version, gate = check.original, Gate.model_validate(check.run.gate)
+    if gate.outcome == "error":  # Whoever cancels a check of their own wants no verdict.
+        return check is not version or check.run.state != "cancelled"
+    if version.approved or commits.is_copy(version):
+        return False
+    return any(reason.code == "inconclusive" or reason.origin_unknown for reason in gate.reasons)
+
+
+def plan(session: Session, changed: VersionRow) -> list[VersionRow]:
+    """After a landed version was decided. Returns the later ones that are now outdated."""
+    outdated = []
+    for version in (changed, *commits.after(session, changed)):
+        checks = checks_of(session, version)
+        if (last := checks[-1]).run.gate is None:
+            continue
+        if is_outdated(checks):
+            version.recheck_due_at = now(session)
+            outdated.append(version)
+        elif version is changed:
+            tries = sum(_measured_against(each) == _measured_against(last) for each in checks[1:])
+            again = tries < len(_PAUSES) and not is_accepted(checks) and _is_in_doubt(last)
+            version.recheck_due_at = now(session) + _PAUSES[tries] if again else None
+    return outdated
+
+
+def ask_for(session: Session, version: VersionRow) -> None:
+    """For a version that may be to blame for an alert, unless the lab has tried it already."""
+    checks = checks_of(session, version)
+    if version.run.gate and version.run.gate["outcome"] != "fail" and not checks[1:]:
+        version.recheck_due_at = now(session)
