@@ -15,9 +15,9 @@ from onnxlab.report.outline import Section, line
 from onnxlab.report.wording import printable
 from onnxlab.runs import Run
 from onnxlab_cli import exits
+from onnxlab_cli.github import keep_comment, merged_pull_requests
 from onnxlab_cli.main import main as onnxlab
 from onnxlab_cli.origin import find_origin
-from onnxlab_cli.pull_comment import keep_comment
 
 
 def _input(name: str) -> str:
@@ -33,13 +33,26 @@ def _append(variable: str, text: str) -> None:
         file.write(text)
 
 
+def _merges() -> list[str]:
+    """Flags that name the pull requests that a push has merged."""
+    if os.environ.get("GITHUB_EVENT_NAME") != "push":
+        return []
+    try:
+        numbers = merged_pull_requests(_input("GITHUB_TOKEN"), os.environ["GITHUB_SHA"])
+    except httpx.HTTPError as error:
+        said = str(error).partition("\n")[0]
+        print(f"GitHub did not say what this push merged: {said}. It needs pull-requests: read.")
+        return []
+    return [f"--merges={number}" for number in numbers]
+
+
 def _check(reports: dict[str, Path]) -> tuple[int, str]:
     """Its exit status, and the error that stopped it, if one did."""
     try:
         flags = shlex.split(_input("ARGS"))
     except ValueError as error:
         return exits.BAD_INPUT, f"The input args cannot be split into flags: {error}."
-    flags += [f"--report={form}={path}" for form, path in reports.items()]
+    flags += [f"--report={form}={path}" for form, path in reports.items()] + _merges()
     # The runner obeys a line that starts with two colons, and a report prints models' own names.
     resume = secrets.token_hex(16)
     print(f"::stop-commands::{resume}", flush=True)

@@ -12,12 +12,12 @@ from pathlib import Path
 from typing import Any
 
 from onnxlab.errors import InputError
+from onnxlab.gate.ancestry import GITHUB_QUEUE_BRANCH
 from onnxlab.names import Origin
 from onnxlab_cli.spec_flags import from_flags
 
 _Found = dict[str, Any]
 _UNNUMBERED = object()
-_QUEUE_BRANCH = re.compile(r"gh-readonly-queue/(.+)/pr-(\d+)-\w+")
 _REMOTE = re.compile(r"(?:([\w+]+)://)?+(?:.*@)?+([\w.-]+)(:\d+(?=/))?[:/]+([^\s?#<>\"]+)\S*")
 """Possessive, so that no part of a login can be read again as a host or a path."""
 _OF_A_BRANCH = ("push", "schedule", "workflow_dispatch", "merge_group")
@@ -33,7 +33,8 @@ def _web_address(remote: str | None) -> str | None:
     return f"{scheme}://{host}{port or ''}/{path}" if on_the_web else f"https://{host}/{path}"
 
 
-def _git(*arguments: str) -> str | None:
+def git(*arguments: str) -> str | None:
+    """What it prints. None if it fails, or is not installed."""
     try:
         done = subprocess.run(["git", *arguments], capture_output=True, text=True, errors="replace")
     except OSError:
@@ -42,22 +43,22 @@ def _git(*arguments: str) -> str | None:
 
 
 def _from_git() -> _Found:
-    default = _git("symbolic-ref", "--quiet", "refs/remotes/origin/HEAD") or ""
+    default = git("symbolic-ref", "--quiet", "refs/remotes/origin/HEAD") or ""
     return {
-        "branch": _git("symbolic-ref", "--quiet", "HEAD"),
-        "commit": _git("rev-parse", "--verify", "HEAD"),
+        "branch": git("symbolic-ref", "--quiet", "HEAD"),
+        "commit": git("rev-parse", "--verify", "HEAD"),
         "target_branch": default.removeprefix("refs/remotes/origin/"),
-        "repository": _web_address(_git("remote", "get-url", "origin")),
+        "repository": _web_address(git("remote", "get-url", "origin")),
     }
 
 
 def _is_private_work() -> bool:
     """A model that is tried out on a laptop's `main` is not what that branch has."""
-    edited = _git("--no-optional-locks", "status", "--porcelain", "--untracked-files=no")
-    return bool(edited or _git("rev-list", "--max-count=1", "@{upstream}..HEAD"))
+    edited = git("--no-optional-locks", "status", "--porcelain", "--untracked-files=no")
+    return bool(edited or git("rev-list", "--max-count=1", "@{upstream}..HEAD"))
 
 
-def _github_event(variables: Mapping[str, str]) -> dict[str, Any]:
+def github_event(variables: Mapping[str, str]) -> dict[str, Any]:
     """A container may be given the variables without the file."""
     try:
         return dict(json.loads(Path(variables.get("GITHUB_EVENT_PATH", "")).read_bytes()))
@@ -96,7 +97,7 @@ def _github_source(variables: Mapping[str, str], event: dict[str, Any]) -> _Foun
     if run := event.get("workflow_run"):
         return _github_earlier_workflow(run)
     if "pull_request" in event.get("issue", {}):  # A comment on one.
-        return {"pull_request": event["issue"]["number"], "commit": _git("rev-parse", "HEAD")}
+        return {"pull_request": event["issue"]["number"], "commit": git("rev-parse", "HEAD")}
     found: _Found = {"commit": variables.get("GITHUB_SHA")}
     numbered = re.match(r"refs/pull/(\d+)/", ref)
     if numbered or name.startswith("pull_request") or variables.get("GITHUB_HEAD_REF"):
@@ -112,10 +113,10 @@ def _github_source(variables: Mapping[str, str], event: dict[str, Any]) -> _Foun
 
 
 def _from_github(variables: Mapping[str, str]) -> _Found:
-    event = _github_event(variables)
+    event = github_event(variables)
     found = _github_source(variables, event)
     if not found.get("pull_request") and (
-        queued := _QUEUE_BRANCH.fullmatch(found.get("branch") or "")
+        queued := GITHUB_QUEUE_BRANCH.fullmatch(found.get("branch") or "")
     ):
         found |= {"target_branch": queued[1], "pull_request": queued[2]}
     server, repository = variables.get("GITHUB_SERVER_URL"), variables.get("GITHUB_REPOSITORY")

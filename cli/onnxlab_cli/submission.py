@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from onnxlab.errors import InputError
+from onnxlab.gate.ancestry import Ancestry
 from onnxlab.model.bundle import Bundle
 from onnxlab.names import Origin
 from onnxlab.runs import NewCheck, NewComparison, Run
@@ -66,6 +67,7 @@ def submit_check(
     *,
     name: str,
     origin: Origin,
+    ancestry: Ancestry | None = None,
 ) -> Run:
-    keys = _uploaded(client, bundle, inputs, expected) | dict(origin)
+    keys = _uploaded(client, bundle, inputs, expected) | dict(origin) | dict(ancestry or {})
     return client.start("/checks", NewCheck(name=name, spec=spec, **keys))

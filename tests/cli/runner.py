@@ -39,6 +39,8 @@ class _Comments(BaseHTTPRequestHandler):
             comments.append({"id": len(comments), "user": {"type": "Bot"}} | sent)
         elif found := re.fullmatch(r"PATCH /repos/a/b/issues/comments/(\d+)", request):
             comments[int(found[1])] |= sent
+        elif re.fullmatch(r"GET /repos/a/b/commits/\w+/pulls", request):
+            body = self.server.pulls
         else:
             status = 404
         self.send_response(status)
@@ -54,6 +56,7 @@ class _Comments(BaseHTTPRequestHandler):
 def github_api():
     with HTTPServer(("127.0.0.1", 0), _Comments) as server:
         server.url, server.comments = f"http://127.0.0.1:{server.server_port}", []
+        server.pulls = []
         threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
         try:
             yield server

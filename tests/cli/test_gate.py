@@ -79,8 +79,15 @@ def test_a_pull_request_goes_from_the_action_to_a_comment_that_stays_current(
         refused = act(PULL, retrained, args="'", **{"github-token": "read-only"})
         assert (refused.status, "::warning title=onnxlab::No comment" in refused.log) == (2, True)
 
-    run = pull.outputs["run"]
-    assert "Retrained" in command(lab, "accept", run, "--reason", "Retrained").stdout
+        run = pull.outputs["run"]
+        assert "Retrained" in command(lab, "accept", run, "--reason", "Retrained").stdout
+        github.pulls += [{"number": 7, "merged_at": None}, {"number": 8, "merged_at": "today"}]
+        rebased = graphs.write(tmp_path / "rebased.onnx", w=np.full((16, 8), 2, np.float32))
+        landing = {"args": "--effort quick --threads 1 --max-drift 1% --commit 3 --parents 2b"}
+        assert act({}, rebased, **landing).outputs["outcome"] == "fail"
+        github.pulls[0]["merged_at"] = "today"
+        assert f"Run {run} was accepted" in act({}, rebased, **landing).summary
+
     assert run in command(lab, "names", "versions", "net").stdout
     assert document(lab, "names", "pin", "net")["baselines"][0]["pinned"]["commit"] == "1" * 40
     assert document(lab, "names", "unpin", "net")["baselines"][0]["pinned"] is None

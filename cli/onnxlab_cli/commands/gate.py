@@ -34,6 +34,23 @@ class OriginFlags:
     repository: Annotated[str | None, option("URL", "For links to commits.")] = None
 
 
+@dataclass(frozen=True)
+class AncestryFlags:
+    parents: Annotated[str | None, option("SHAS", "The commit's parents. Default: git's.")] = None
+    ancestors: Annotated[
+        str | None, option("SHAS", "Its first parents, the nearest first. Default: git's.")
+    ] = None
+    commit_time: Annotated[
+        str | None, option("TIME", "Seconds since 1970, or ISO 8601. Default: git's.")
+    ] = None
+    merges: Annotated[
+        list[str] | None, option("NUMBER", "A pull request that it merges, if git does not say.")
+    ] = None
+    merge_queue: Annotated[
+        bool, typer.Option("--merge-queue", help="It is built on the entries ahead in a queue.")
+    ] = False
+
+
 @with_flag_groups
 def compare(
     base: Annotated[str, typer.Argument(metavar="BASE", help="A model, as bench takes it.")],
@@ -74,6 +91,7 @@ def check(
     *,
     name: Annotated[str, option("NAME", "What its versions, baseline and policy go by.", "--name")],
     source: OriginFlags,
+    history: AncestryFlags,
     gate: GateFlags,
     flags: SpecFlags,
     inputs: InputsOption = None,
@@ -86,17 +104,21 @@ def check(
     from GitHub's or GitLab's variables, else from git. Exit status: 0 passed or undecided, 1
     slower, over budget or wrong, 2 bad input, 3 not measured.
     """
+    from onnxlab_cli.ancestry import find_ancestry
     from onnxlab_cli.measuring import measure
     from onnxlab_cli.origin import find_origin
     from onnxlab_cli.spec_flags import given_name
 
     spec, fed, right = flags.spec(gate), inputs or [], expected or []
     name, origin = given_name(name), find_origin(asdict(source))
+    ancestry = find_ancestry(origin, asdict(history))
 
     def start(client: "Client", bundles: list["Bundle"]) -> "Run":
         from onnxlab_cli.submission import submit_check
 
-        return submit_check(client, bundles[0], spec, fed, right, name=name, origin=origin)
+        return submit_check(
+            client, bundles[0], spec, fed, right, name=name, origin=origin, ancestry=ancestry
+        )
 
     measure([model], start, reporting, [flags.spec_file, *fed, *right], wait_s=spec.wait_s)
 

@@ -1,10 +1,23 @@
-"""Keeps one comment on a GitHub pull request up to date."""
+"""What the Action asks of GitHub: one comment kept up to date, and what a push has merged."""
 
 import os
 from collections.abc import Iterator
 from typing import Any
 
 import httpx
+
+
+def _client(token: str) -> httpx.Client:
+    headers = {"Authorization": f"Bearer {token}", "Accept": "application/vnd.github+json"}
+    return httpx.Client(base_url=os.environ["GITHUB_API_URL"], headers=headers, timeout=30)
+
+
+def merged_pull_requests(token: str, commit: str) -> list[int]:
+    """Those that brought a commit to its branch. After "Rebase and merge", git cannot tell."""
+    with _client(token) as github:
+        path = f"/repos/{os.environ['GITHUB_REPOSITORY']}/commits/{commit}/pulls"
+        pulls = github.get(path).raise_for_status().json()
+    return [each["number"] for each in pulls if each["merged_at"]]
 
 
 def _comments(github: httpx.Client, path: str) -> Iterator[dict[str, Any]]:
@@ -25,8 +38,7 @@ def _own_comments(github: httpx.Client, path: str) -> Iterator[dict[str, Any]]:
 
 def keep_comment(token: str, number: int, first_line: str, body: str, *, create: bool) -> None:
     issues = f"/repos/{os.environ['GITHUB_REPOSITORY']}/issues"
-    headers = {"Authorization": f"Bearer {token}", "Accept": "application/vnd.github+json"}
-    with httpx.Client(base_url=os.environ["GITHUB_API_URL"], headers=headers, timeout=30) as github:
+    with _client(token) as github:
         path = f"{issues}/{number}/comments"
         for comment in _own_comments(github, path):
             if comment["body"].startswith(first_line.strip()):
