@@ -23,7 +23,7 @@ Verdict = Literal["slower", "faster", "same", "inconclusive", "no_baseline", "in
 """`incomparable` is found only in stored runs: models that no inputs suit now get their own."""
 RivalSide = Literal["base", "pinned", "head"]
 """What a candidate is held against: the baseline or a comparison's first model; a pinned baseline;
-the newest version on the target branch, if that has not become the baseline."""
+the version that the candidate was built on, if that has not become a baseline."""
 Side = Literal["candidate"] | RivalSide
 Metric = Literal["latency_p50", "time_per_item", "load_time", "peak_memory"]
 

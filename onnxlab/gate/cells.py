@@ -52,8 +52,10 @@ class GatedCell:
         return any(each.emulated for each in (self.result, *self.counterparts("base")))
 
     def counterparts(self, side: RivalSide) -> list[Result]:
-        """One, unless the rival was measured alone, on scenarios of its own."""
-        ours = self.result
+        """The rival's result that it was compared with, or else those that it could have been."""
+        ours, paired = self.result, self.comparison(side)
+        if paired and paired.base:
+            return [theirs for theirs in self.run.results if theirs.id == paired.base]
         return [
             theirs
             for theirs in self.run.results

@@ -85,7 +85,7 @@ def _against(cell: GatedCell, side: RivalSide) -> Iterator[Reason]:
 
 
 def _is_past(drift: Drift | None, limit: float) -> bool:
-    return drift is not None and (drift.error is None or drift.error > limit)
+    return drift is not None and drift.size > limit
 
 
 def _drift(cell: GatedCell, limit: float) -> Iterator[Reason]:
@@ -94,6 +94,8 @@ def _drift(cell: GatedCell, limit: float) -> Iterator[Reason]:
         return
     how = drift.note or f"by {drift.error:.3g}"
     text = f"the output {drift.output} differs from that of {rival_name(cell, 'base')} ({how})"
+    if comparison.inputs_differ:
+        text = f"its outputs cannot be compared, as the inputs differ ({comparison.inputs_differ})"
     text += f", and --max-drift is {limit:g}."
     inherited = bool(versus and versus.drift and not _is_past(versus.drift, limit))
     yield cell.reason("fail", "drift", text, accept_hint(cell), against="base", inherited=inherited)

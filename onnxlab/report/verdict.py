@@ -128,7 +128,11 @@ def _sides(run: Run) -> Iterator[Line]:
     for rival in run.rivals:
         text = f"{side_name(run, rival.side).capitalize()}: {_identity(rival.model, rival.version)}"
         text += f", run {rival.version.run}" if rival.version else ""
-        text += ". It is the newest that landed, and no baseline." if rival.side == "head" else ""
+        text += (
+            ". The candidate was built on it, and it is no baseline."
+            if rival.side == "head"
+            else ""
+        )
         yield line(text, "quiet")
 
 

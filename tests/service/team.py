@@ -51,11 +51,19 @@ class TeamLab:
         self._models = [new_model(self.lab) for _ in range(MODELS)]
         with database.glance() as session:
             self._live = session.connection().connection.driver_connection
-        self._live.backup(empty := sqlite3.connect(":memory:"))
-        self._empty = empty
+        self._saved = {}
+        self.remember("empty", lambda: None)
+
+    def remember(self, name, steps):
+        """Take the steps with which many histories begin once, and restore their result later."""
+        if name not in self._saved:
+            steps()
+            self._saved[name] = sqlite3.connect(":memory:")
+            self._live.backup(self._saved[name])
+        self._saved[name].backup(self._live)
 
     def start_over(self):
-        self._empty.backup(self._live)
+        self._saved["empty"].backup(self._live)
         self.behaviours, self.running = {}, {}
         for each in self.hosts:
             self.lab.broker.reset_queue(each)

@@ -201,6 +201,16 @@ def test_accepting_a_regression_decides_again_only_the_commits_that_changed_the_
 
 
 @only_sqlite
+def test_accepting_a_commit_that_was_taken_back_disturbs_nothing(repo):
+    strict = {"spec": {"max_drift": "1%"}}
+    repo.check(10)
+    drifted = repo.check(repo.model(5, weights=0.5), **strict)
+    reverted = repo.check(10, **strict)
+    repo.accept(drifted).raise_for_status()
+    assert (repo.baseline(), rechecks(repo)) == (reverted["id"], [])
+
+
+@only_sqlite
 def test_curl_sends_ancestry_as_git_prints_it(repo, dense):
     def post(**fields):
         files, data = {"model": dense.read_bytes()}, {"name": "net", "branch": "main"} | fields

@@ -149,7 +149,7 @@ def test_coverage_never_depends_on_who_is_awake(repo, lab, new_worker):
     reap(lab)
     gate = repo.get(run)["gate"]
     assert (gate["outcome"], gate["exit_status"], repo.baseline()) == ("error", 3, None)
-    assert "board" in gate["reasons"][0]["hint"]
+    assert "board" in gate["reasons"][0]["message"]
 
     set_policy(repo, advisory="rack=b")
     assert repo.check(10)["gate"]["notes"][0]["code"] == "advisory_absent"

@@ -124,9 +124,12 @@ class Team(RuleBasedStateMachine):
         clone=st.sampled_from(["whole", "shallow", "whole, with one time"]), late=st.booleans()
     )
     def begin(self, clone, late):
-        self.clone = clone
-        self.run_ci(Job(self.main[0]), late)
-        self.work_off()
+        self.clone, first = clone, self.main[0]
+        if late:
+            self.on_the_way.append(Job(first))
+        else:
+            self.lab.remember("first commit", lambda: (self.send(Job(first)), self.work_off()))
+            first.arrived = True
 
     CI = st.sampled_from(["at once", "late", "at once", "late", "skipped"])
 

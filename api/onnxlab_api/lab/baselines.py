@@ -45,7 +45,7 @@ def approve(session: Session, version: VersionRow, gate: Gate, *, accepted: bool
 def after_check(session: Session, check: VersionRow, gate: Gate) -> None:
     """For the check of a landed version, or the lab's recheck of one."""
     version = check.original
-    if check.run.state == "cancelled" or rechecks.is_accepted(rechecks.checks_of(session, version)):
+    if check.run.state == "cancelled" or rechecks.accepted_at(rechecks.checks_of(session, version)):
         return
     if gate.outcome == "pass" or (gate.outcome == "undecided" and not check.run.rivals):
         approve(session, version, gate, accepted=gate.passed_under is not None)

@@ -21,7 +21,7 @@ from onnxlab_api.lab.models import find_model
 from onnxlab_api.lab.placement import Wants, candidates
 from onnxlab_api.lab.submission import enqueue, request_again, request_for, submit_once
 from onnxlab_db.database import now
-from onnxlab_db.tables import Json, RivalRow, RunRow, VersionRow
+from onnxlab_db.tables import RivalRow, RunRow, VersionRow
 
 log = logging.getLogger(__name__)
 
@@ -65,17 +65,21 @@ def _recheck(lab: Lab, session: Session, version: VersionRow, *, urgent: bool) -
     rivals.refresh(session, version)
 
 
+def _due(session: Session, versions: Select[VersionRow]) -> Select[VersionRow]:
+    return versions.where(VersionRow.recheck_due_at <= now(session))
+
+
 def _queue_due(lab: Lab, session: Session, due: Select[VersionRow]) -> None:
     """An outdated verdict is mended at once. One that is in doubt waits for quiet hosts, except
     in a command's own lab, which would not live to see them."""
     for version in session.scalars(due.order_by(VersionRow.position)).all():
         checks = rechecks.checks_of(session, version)
-        urgent = lab.transient or rechecks.is_outdated(checks)
+        urgent = lab.transient or rechecks.is_outdated(session, version)
         overdue = now(session) - _LONGEST_WAIT_FOR_QUIET > (version.recheck_due_at or now(session))
         if not (urgent or overdue or _are_hosts_quiet(session, version.run)):
             continue
         try:
-            if checks[-1].run.gate and not rechecks.is_accepted(checks):
+            if checks[-1].run.gate and not rechecks.accepted_at(checks):
                 _recheck(lab, session, version, urgent=urgent)
         except BusyError:
             continue
@@ -89,21 +93,22 @@ def queue_rechecks(lab: Lab) -> None:
     if lab.transient:
         return
     with lab.database.read() as session:
-        due = select(VersionRow).where(VersionRow.recheck_due_at <= now(session))
+        due = _due(session, select(VersionRow))
         if session.scalar(due.limit(1)) is None:
             return
     with dispatching(lab) as session:
         _queue_due(lab, session, due)
 
 
-def _add_version(session: Session, new: NewCheck, run: RunRow, overrides: Json) -> VersionRow:
+def _add_version(session: Session, caller: Caller, new: NewCheck, run: RunRow) -> VersionRow:
     ancestry = Ancestry.model_validate(dict(new))
-    ancestry.merge_queue |= bool(GITHUB_QUEUE_BRANCH.fullmatch(new.branch or ""))
+    in_queue = new.merge_queue or bool(GITHUB_QUEUE_BRANCH.fullmatch(new.branch or ""))
+    ancestry.merge_queue = in_queue and caller.advances  # A fork names its own branches.
     version = VersionRow(
         name=names.ensure_name(session, run.project_id, new.name),
         run=run,
         landed=False,
-        overrides=overrides,
+        overrides=new.spec.model_dump(mode="json", exclude_unset=True),
         ancestry=ancestry.model_dump(mode="json", exclude_defaults=True),
         built_commit=new.built_commit or new.commit,
         **new.model_dump(include=set(Origin.model_fields)),
@@ -136,16 +141,16 @@ def submit_check(lab: Lab, caller: Caller, new: NewCheck, key: str | None = None
     def queue(session: Session, real_samples: SampleSet | None) -> RunRow:
         request = request_for(session, project_id, "check", whole, real_samples)
         request.awaits_unknown_hosts = not overrides.get("on")
-        version = _add_version(session, new, run := enqueue(lab, session, request), overrides)
+        version = _add_version(session, caller, new, run := enqueue(lab, session, request))
         if new.on_target_branch and caller.advances:
             commits.land(session, version)
         if version.landed:
             approvals.note_landing(session, version)
             baselines.update(session, version)  # A rewritten branch may have dropped its baseline.
         _supersede(session, version)
-        due = commits.beside(version).where(VersionRow.recheck_due_at <= now(session))
-        _queue_due(lab, session, due)
         rivals.refresh(session, version)
+        earlier = VersionRow.position <= commits.position_of(version.previous)
+        _queue_due(lab, session, _due(session, commits.beside(version).where(earlier)))
         for rival in run.rivals:
             files.use_model(lab, session, rival.model)
         return run

@@ -5,12 +5,12 @@ earlier commit has arrived late, or has been accepted or decided since. It is *i
 measurement was inconclusive, or did not take place.
 """
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from onnxlab.gate.documents import Gate
+from onnxlab.gate.documents import Acceptance, Gate
 from onnxlab.results import RivalSide
 from onnxlab_api.lab import commits, rivals
 from onnxlab_db.database import now
@@ -26,23 +26,28 @@ def checks_of(session: Session, version: VersionRow) -> list[VersionRow]:
     return [version, *session.scalars(query)]
 
 
-def is_accepted(checks: list[VersionRow]) -> bool:
-    return any(each.run.gate and each.run.gate["acceptance"] for each in checks)
+def accepted_at(checks: list[VersionRow]) -> datetime | None:
+    found = (each.run.gate["acceptance"] for each in checks if each.run.gate)
+    return next((Acceptance.model_validate(each).at for each in found if each), None)
 
 
 def _measured_against(check: VersionRow) -> dict[RivalSide, int]:
     return {rival.side: rival.model.id for rival in check.run.rivals if rival.side != "pinned"}
 
 
-def is_outdated(checks: list[VersionRow]) -> bool:
-    """`checks` are those of one landed version."""
-    version, last = checks[0], checks[-1]
-    if is_accepted(checks) or not (version.approved or last.run.state == "done"):
+def is_outdated(session: Session, version: VersionRow) -> bool:
+    last = (checks := checks_of(session, version))[-1]
+    if accepted_at(checks) or not (version.approved or last.run.state == "done"):
         return False
     had, wanted = _measured_against(last), rivals.wanted(version)
     sides: tuple[RivalSide, ...] = ("base",) if version.approved else ("base", "head")
     if all(had.get(s) == (wanted[s].run.model_id if s in wanted else None) for s in sides):
         return False
+    if version.approved and (base := wanted.get("base")) and last.run.ended_at:
+        # Accepting an old commit must not take back a pass that its successor had by then.
+        accepted = accepted_at(checks_of(session, base))
+        if accepted and base.run.created_at < last.run.created_at < last.run.ended_at < accepted:
+            return False
     if version.previous and commits.is_copy(version):  # The other's check speaks for both.
         return version.approved and not version.previous.approved
     return True
@@ -64,12 +69,12 @@ def plan(session: Session, changed: VersionRow) -> list[VersionRow]:
         checks = checks_of(session, version)
         if (last := checks[-1]).run.gate is None:
             continue
-        if is_outdated(checks):
+        if is_outdated(session, version):
             version.recheck_due_at = now(session)
             outdated.append(version)
         elif version is changed:
             tries = sum(_measured_against(each) == _measured_against(last) for each in checks[1:])
-            again = tries < len(_PAUSES) and not is_accepted(checks) and _is_in_doubt(last)
+            again = tries < len(_PAUSES) and not accepted_at(checks) and _is_in_doubt(last)
             version.recheck_due_at = now(session) + _PAUSES[tries] if again else None
     return outdated
 

@@ -54,7 +54,8 @@ def refresh(session: Session, changed: VersionRow) -> None:
     """Bring the checks that have not started up to date with a change on their target branch."""
     query = commits.beside(changed).join(VersionRow.run).where(RunRow.state.in_(OPEN_STATES))
     unfinished = session.scalars(query.order_by(VersionRow.id)).all()
-    for version in unfinished:
+    moves_others = changed.original.landed or commits.ancestry_of(changed).merge_queue
+    for version in unfinished if moves_others else [changed]:
         if any(job.attempts for job in version.run.jobs):
             continue
         _choose(session, version)

@@ -95,7 +95,7 @@ def _is_mended(session: Session, version: VersionRow, run: Run) -> bool:
     """A later commit may have arrived first, and have mended the branch already."""
     for later in commits.after(session, version):
         checks = rechecks.checks_of(session, later)
-        if not rechecks.is_outdated(checks) and (
+        if not rechecks.is_outdated(session, later) and (
             later.approved or findings.are_gone(run, documents.run(session, checks[-1].run))
         ):
             return True
@@ -128,7 +128,7 @@ def after_check(session: Session, check: VersionRow, run: Run) -> None:
     """When a landed version's check has ended, and the baseline has moved if it was to."""
     version = check.original
     place, failed = commits.position_of(version), run.gate and run.gate.outcome == "fail"
-    if not rechecks.is_outdated(rechecks.checks_of(session, version)):
+    if not rechecks.is_outdated(session, version):
         for alert in _unresolved(session, version):
             if _place(alert) < place or (_place(alert) == place and not failed):
                 _settle(session, alert, version, run)
