@@ -21,7 +21,8 @@ from hypothesis.stateful import (
 )
 
 from onnxlab.errors import InputError
-from onnxlab_api.lab import acceptance, runs
+from onnxlab_api.lab import acceptance, dispatch, runs, standings
+from onnxlab_api.lab.watch import points
 from tests.service.team import TeamLab
 
 STEP = 1.25
@@ -297,15 +298,16 @@ class Team(RuleBasedStateMachine):
         raise AssertionError("The lab never stops checking again.")
 
 
-def test_any_history_keeps_the_gates_promises(tmp_path, host, measurement):
+def test_any_history_keeps_the_gates_promises(tmp_path, host, measurement, monkeypatch):
+    # These take a fifth of the time, and the gate reads nothing that they write.
+    monkeypatch.setattr(standings, "record", lambda *_: None)
+    monkeypatch.setattr(points, "after_run", lambda *_: None)
+    monkeypatch.setattr(dispatch, "_make_offers", lambda *_: [])
     lab = TeamLab(tmp_path, host, measurement)
     settings = hypothesis.settings(
         max_examples=int(os.environ.get("HISTORIES", "300")),
         stateful_step_count=14,
         deadline=None,
-        phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink][
-            : 1 + bool(os.environ.get("SHRINK"))
-        ],
         database=None,
         suppress_health_check=list(hypothesis.HealthCheck),
     )

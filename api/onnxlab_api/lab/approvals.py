@@ -12,6 +12,8 @@ from onnxlab_api.lab import commits
 from onnxlab_db.database import now
 from onnxlab_db.tables import AcceptanceRow, NameRow, VersionRow
 
+_Landing = aliased(VersionRow)
+
 
 def same_change(one: VersionRow, other: VersionRow) -> bool:
     """Whether two versions are pushes of one pull request, or of one branch that has none."""
@@ -47,11 +49,10 @@ def waiting_beside(session: Session, version: VersionRow) -> list[AcceptanceRow]
 
 def _landed_after(session: Session, version: VersionRow, position: int) -> dict[AcceptanceRow, int]:
     """Those that landed after a place on the version's target branch, each with its own place."""
-    landing = aliased(VersionRow)
-    query = _of_pull_requests().join(landing, landing.id == AcceptanceRow.landed_as)
-    query = query.where(landing.name_id == version.name_id, landing.position > position)
-    query = query.where(landing.target_branch == version.target_branch)
-    return {row: place or 0 for row, place in session.execute(query.add_columns(landing.position))}
+    query = _of_pull_requests().join(_Landing, _Landing.id == AcceptanceRow.landed_as)
+    query = query.where(_Landing.name_id == version.name_id, _Landing.position > position)
+    query = query.where(_Landing.target_branch == version.target_branch)
+    return {row: place or 0 for row, place in session.execute(query.add_columns(_Landing.position))}
 
 
 def _contains(session: Session, version: VersionRow, change: VersionRow) -> bool:

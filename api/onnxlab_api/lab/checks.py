@@ -152,7 +152,7 @@ def submit_check(lab: Lab, caller: Caller, new: NewCheck, key: str | None = None
         earlier = VersionRow.position <= commits.position_of(version.previous)
         _queue_due(lab, session, _due(session, commits.beside(version).where(earlier)))
         for rival in run.rivals:
-            files.use_model(lab, session, rival.model)
+            files.use_rival(lab, session, rival)
         return run
 
     try:

@@ -9,7 +9,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from onnxlab.document import Notice
-from onnxlab.errors import OnnxlabError
+from onnxlab.errors import FILES_DAMAGED, OnnxlabError
 from onnxlab.runs import OPEN_STATES
 from onnxlab.series import UNSETTLED, WatchRuns
 from onnxlab_api.lab import documents, names, submission
@@ -92,7 +92,7 @@ class _Batch:
             return None
         base = version if _needs_a_pair(change) else change.base_version
         outcome = self.measure(version, base) if change.tries < _MOST_TRIES else None
-        gone = isinstance(outcome, Notice) and outcome.code == "files_removed"
+        gone = isinstance(outcome, Notice) and outcome.code in ("files_removed", FILES_DAMAGED)
         if change.base_version and (outcome is None or gone):
             change.base_version, change.tries = None, 0  # The series alone must decide.
             change.due_at = now(self._session) if change.state == "suspected" else None
