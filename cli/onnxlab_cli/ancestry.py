@@ -10,7 +10,7 @@ from onnxlab.names import Origin
 from onnxlab_cli.origin import git, github_event
 from onnxlab_cli.spec_flags import from_flags
 
-_MOST_ANCESTORS = 250
+_MOST_ANCESTORS, _DEEP_ENOUGH = 250, 20
 _MERGED = re.compile(
     r"\A.*\((?:pull request )?#(\d+)\)$"  # A squash on GitHub or Gitea; Bitbucket.
     r"|\AMerge pull request #(\d+)"  # GitHub.
@@ -53,13 +53,21 @@ def _from_git(origin: Origin, *, in_train: bool) -> dict[str, Any]:
     )
     if not (history := _history("HEAD" if merged else origin.commit, _MOST_ANCESTORS)):
         return {}
-    built = history[0]
+    built, merges = (
+        history[0],
+        [m for c in history for m in (*c.parents[1:], *_merged_by(c.message))],
+    )
+    # In a shallow clone, a short branch would lead to old commits and leave newer ones out.
+    if history[_DEEP_ENOUGH:] or not history[-1].parents:
+        every = git("rev-list", "--topo-order", f"--max-count={2 * _MOST_ANCESTORS}", built.hash)
+        first_parents = {each.hash for each in history}
+        merges += [each for each in (every or "").split() if each not in first_parents]
     return {
         "built_commit": None if built.hash == origin.commit else built.hash,
         "parents": built.parents,
         "commit_time": built.time,
         "ancestors": [each.parents[0] for each in history if each.parents],
-        "merges": [m for each in history for m in (*each.parents[1:], *_merged_by(each.message))],
+        "merges": merges,
     }
 
 

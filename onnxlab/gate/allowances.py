@@ -99,12 +99,17 @@ def _sized(reason: Reason, cell: GatedCell, cover: Cover) -> Reason:
 def under(cover: Cover, cells: Iterable[GatedCell], reasons: list[Reason]) -> list[Reason]:
     """The reasons, with those excused that the acceptances cover."""
     by_result: dict[str | None, GatedCell] = {cell.result.id: cell for cell in cells}
-    waived = {(each.code, each.cell) for one in cover.since_base for each in one.allowances}
+
+    def is_waived(reason: Reason) -> bool:
+        """An earlier change's acceptance covers only what this version has inherited from it."""
+        acceptances = cover.since_base if reason.inherited else cover.since_head
+        allowances = (each for one in acceptances for each in one.allowances)
+        return any((each.code, each.cell) == (reason.code, reason.cell) for each in allowances)
 
     def covered(reason: Reason) -> Reason:
         if reason.excuse:
             return reason
-        if reason.code in _WAIVED and (reason.code, reason.cell) in waived:
+        if reason.code in _WAIVED and is_waived(reason):
             return reason.model_copy(update={"excuse": "accepted"})
         return _sized(reason, by_result[reason.result], cover) if reason.code in _SIZED else reason
 

@@ -38,7 +38,7 @@ class Ancestry(Document):
     ancestors: _Commits = Field(default_factory=list)
     """Its first parent, that one's first parent and so on, as far as they are known."""
     merges: _Commits = Field(default_factory=list)
-    """The pull requests that it or those ancestors merged, by number or by their last commit."""
+    """What it or those ancestors merged: pull requests by number, and commits."""
     commit_time: Annotated[AwareDatetime | None, BeforeValidator(_unless_empty)] = None
     """Orders commits that no ancestry relates. Seconds since 1970, or ISO 8601 with a zone."""
     built_commit: Annotated[_Commit | None, BeforeValidator(_unless_empty)] = None

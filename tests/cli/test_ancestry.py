@@ -35,6 +35,13 @@ def test_a_whole_clone_gives_first_parents_and_what_they_merged(hashes):
     assert (older.built_commit, older.ancestors, older.merges) == (head, [first], ["5"])
 
 
+def test_commits_behind_a_second_parent_are_known_too(hashes):
+    git("checkout", "topic")
+    commit("More")
+    git("merge", "main", "--no-ff", "--message", "Pull")
+    assert hashes[1] in find_ancestry(Origin(commit=git("rev-parse", "HEAD")), {}, {}).merges
+
+
 def test_a_shallow_clone_still_knows_the_parents(hashes, tmp_path, monkeypatch):
     git("clone", "--depth", "1", f"file://{tmp_path}", "shallow")
     monkeypatch.chdir("shallow")

@@ -1,13 +1,14 @@
 """Landings that overlap, arrive out of order or stay undecided."""
 
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
 
-from onnxlab_api.lab import checks, commits
+from onnxlab_api.lab import checks, commits, retention
 from onnxlab_db.tables import VersionRow
 from tests.service.conftest import only_sqlite
-from tests.service.gates import outcome
+from tests.service.gates import Behaviour, outcome
 
 PASS, SLOWER = ("pass",), ("fail", "slower")
 
@@ -203,11 +204,86 @@ def test_accepting_a_regression_decides_again_only_the_commits_that_changed_the_
 @only_sqlite
 def test_accepting_a_commit_that_was_taken_back_disturbs_nothing(repo):
     strict = {"spec": {"max_drift": "1%"}}
-    repo.check(10)
+    pinned = repo.check(10)
+    repo.api.put("/names/net/pin", json={}).raise_for_status()
     drifted = repo.check(repo.model(5, weights=0.5), **strict)
     reverted = repo.check(10, **strict)
     repo.accept(drifted).raise_for_status()
     assert (repo.baseline(), rechecks(repo)) == (reverted["id"], [])
+    assert repo.api.get("/names/net").json()["baselines"][0]["pinned"]["run"] == pinned["id"]
+
+
+@only_sqlite
+@pytest.mark.parametrize("slow_first", [False, True])
+def test_the_jobs_of_a_matrix_are_each_held_to_the_commit_before(repo, slow_first):
+    repo.check(10, commit="c0")
+    model = repo.model(10)
+    for threads, ms in [(1, 10), (2, 30)][:: -1 if slow_first else 1]:
+        repo.behaviours[model] = Behaviour(ms)
+        run = repo.check(model, commit="c1", spec={"threads": threads})
+        assert outcome(run) == (SLOWER if ms == 30 else PASS)
+    assert blamed(repo) == [(None, "c1", "open")]
+
+
+@only_sqlite
+def test_a_landing_that_names_no_commit_is_not_taken_for_dropped(repo):
+    repo.check(10, **at(0))
+    repo.check(5, commit=None)
+    assert outcome(repo.check(10, **at(1))) == SLOWER
+
+
+@only_sqlite
+def test_a_dropped_commit_takes_its_pin_and_its_approval_along(repo):
+    repo.check(10, **at(0))
+    repo.accept(repo.pull(20, commit="p7", parents="c0")).raise_for_status()
+    repo.check(20, commit="c1", parents="c0 p7", commit_time=50)
+    repo.check(5, commit="c2", parents="c1", commit_time=60)
+    repo.api.put("/names/net/pin", json={}).raise_for_status()
+    slow = repo.model(15)
+    assert outcome(repo.check(slow, commit="x1", parents="c0", commit_time=70)) == SLOWER
+    assert outcome(repo.check(slow, commit="x2", parents="x1", commit_time=80)) == SLOWER
+    assert outcome(repo.check(10, commit="x3", parents="x2", commit_time=90)) == PASS
+    assert outcome(repo.check(15, commit="y", parents="c0", commit_time=10)) == SLOWER
+    assert blamed(repo) == [(None, "x1", "resolved"), (None, "y", "open")]
+
+
+@only_sqlite
+def test_a_force_push_onto_a_commit_whose_files_are_gone_is_held_to_the_baseline(repo, lab):
+    repo.check(10, **at(0))
+    dropped = repo.check(10, **at(1))
+    retention.sweep(replace(lab, keep_files=timedelta()))
+    amended = repo.check(20, commit="amended", parents="c0")
+    assert (outcome(amended), repo.baseline()) == (SLOWER, dropped["id"])
+
+
+@only_sqlite
+def test_what_a_recheck_finds_wrong_cannot_be_accepted_through_the_first_run(repo):
+    repo.check(10)
+    first = repo.check(model := repo.model(12), spread=0.5)
+    repo.behaviours[model] = Behaviour(12, wrong=True)
+    repo.finish(*rechecks(repo, timedelta(hours=1)))
+    assert "wrong outputs" in repo.accept(first).json()["detail"]
+
+
+@only_sqlite
+def test_a_recheck_follows_the_policy_and_yields_to_an_acceptance(repo):
+    repo.check(10)
+    first = repo.check(12, spread=0.5)
+    repo.api.put("/names/net/policy", json={"policy": {"threshold_pct": 10}})
+    (again,) = rechecks(repo, timedelta(hours=1))
+    repo.accept(first).raise_for_status()
+    assert (again["spec"]["threshold_pct"], outcome(repo.finish(again))) == (10, SLOWER)
+    assert (repo.baseline(), repo.alerts()) == (first["id"], [])
+
+
+@only_sqlite
+def test_an_undecided_copy_of_a_cancelled_commit_is_measured_again(repo):
+    repo.check(10)
+    slow = repo.model(12)
+    repo.api.post(f"/runs/{repo.submit(slow, commit='guilty')['id']}/cancel")
+    repo.check(slow, spread=0.5)
+    repo.finish(*rechecks(repo, timedelta(hours=1)))
+    assert blamed(repo) == [(None, "guilty", "open")]
 
 
 @only_sqlite

@@ -1,5 +1,5 @@
-"""Random histories of a team's work, against what the gate promises. HISTORIES sets how many, and
-HISTORIES_SEED which.
+"""Random histories of a team's work, against what the gate promises. HISTORIES sets how many,
+HISTORY_STEPS how long and HISTORIES_SEED which.
 
 A model's speed is a *level*: each one up is 25% slower, far past the threshold."""
 
@@ -306,7 +306,7 @@ def test_any_history_keeps_the_gates_promises(tmp_path, host, measurement, monke
     lab = TeamLab(tmp_path, host, measurement)
     settings = hypothesis.settings(
         max_examples=int(os.environ.get("HISTORIES", "300")),
-        stateful_step_count=14,
+        stateful_step_count=int(os.environ.get("HISTORY_STEPS", "14")),
         deadline=None,
         database=None,
         suppress_health_check=list(hypothesis.HealthCheck),

@@ -77,6 +77,27 @@ def test_a_pull_request_can_be_accepted_until_its_landing_is_decided(repo):
     assert failed["id"] in repo.accept(late).json()["hint"]
 
 
+@only_sqlite
+def test_an_approval_of_drift_covers_no_later_drift(repo):
+    def check(weights, **fields):
+        return repo.check(repo.model(10, weights=weights), spec={"max_drift": "1%"}, **fields)
+
+    repo.check(10, commit="c0")
+    repo.accept(check(0.05, pull_request=7, commit="p7", parents="c0")).raise_for_status()
+    landing = repo.submit(repo.model(10, weights=0.05), commit="c1", parents="c0 p7")
+    repo.api.post(f"/runs/{landing['id']}/cancel")
+    assert outcome(check(0.9, pull_request=8, parents="c1")) == ("fail", "drift")
+    assert outcome(check(0.05, commit="c2", parents="c1")) == PASS
+
+
+@only_sqlite
+@pytest.mark.parametrize("known", [{"parents": "p1"}, {"commit_time": 2}])
+def test_an_older_push_that_arrives_late_cancels_nothing(repo, known):
+    newer = repo.submit(10, pull_request=7, commit="p2", **known)
+    repo.submit(10, pull_request=7, commit="p1", commit_time=1)
+    assert repo.get(newer)["state"] == "queued"
+
+
 def test_a_merge_queue_keeps_the_entries_behind_accepted_slowdowns(repo):
     repo.check(10, commit="c0")
     accepted(repo, 12, 1), accepted(repo, 11, 3)

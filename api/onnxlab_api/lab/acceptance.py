@@ -6,7 +6,7 @@ from onnxlab.errors import InputError
 from onnxlab.gate.allowances import allowances_for
 from onnxlab.gate.documents import Acceptance, Gate
 from onnxlab.runs import Run
-from onnxlab_api.lab import approvals, baselines, conclusion, documents, names
+from onnxlab_api.lab import approvals, baselines, conclusion, documents, names, rechecks
 from onnxlab_api.lab.access import Caller
 from onnxlab_api.lab.alerts import gate as gate_alerts
 from onnxlab_api.lab.context import Lab
@@ -23,20 +23,27 @@ def _refusal(message: str, hint: str = "") -> InputError:
     return InputError("nothing_to_accept", message, hint)
 
 
+def _require_acceptable(gate: Gate) -> None:
+    if absolute := [reason for reason in gate.reasons if reason.code in _ABSOLUTE]:
+        raise _refusal(f"This cannot be accepted. {absolute[0].message}", absolute[0].hint)
+
+
 def _gate_of(run: Run) -> Gate:
     if run.gate is None or run.state == "cancelled":
         hint = "Accept a check that has ended with a verdict."
         raise _refusal(f"The run {run.id} is {run.state}.", hint)
     if run.gate.outcome == "pass":
         raise _refusal(f"The run {run.id} passed, so there is nothing to accept.")
-    if absolute := [reason for reason in run.gate.reasons if reason.code in _ABSOLUTE]:
-        raise _refusal(f"This cannot be accepted. {absolute[0].message}", absolute[0].hint)
+    _require_acceptable(run.gate)
     return run.gate
 
 
 def _accept_landing(session: Session, check: VersionRow, gate: Gate) -> None:
     version = check.original
     names.require_usable(session, check)
+    for later in rechecks.checks_of(session, version):
+        if later.id > check.id and later.run.gate:
+            _require_acceptable(Gate.model_validate(later.run.gate))
     gate.notes = [note for note in gate.notes if note.code not in _ABOUT_WHAT_FOLLOWS]
     baselines.approve(session, version, gate, accepted=True)
     conclusion.follow_up(session, check, gate)

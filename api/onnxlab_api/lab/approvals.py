@@ -47,12 +47,14 @@ def waiting_beside(session: Session, version: VersionRow) -> list[AcceptanceRow]
     return [each for each in found if each.version.target_branch == version.target_branch]
 
 
-def _landed_after(session: Session, version: VersionRow, position: int) -> dict[AcceptanceRow, int]:
-    """Those that landed after a place on the version's target branch, each with its own place."""
+def _landed_after(
+    session: Session, version: VersionRow, position: int
+) -> dict[AcceptanceRow, VersionRow]:
+    """Those that landed after a place on the version's target branch, each with its landing."""
     query = _of_pull_requests().join(_Landing, _Landing.id == AcceptanceRow.landed_as)
     query = query.where(_Landing.name_id == version.name_id, _Landing.position > position)
     query = query.where(_Landing.target_branch == version.target_branch)
-    return {row: place or 0 for row, place in session.execute(query.add_columns(_Landing.position))}
+    return dict(session.execute(query.add_columns(_Landing)).all())
 
 
 def _contains(session: Session, version: VersionRow, change: VersionRow) -> bool:
@@ -72,9 +74,9 @@ def _contains(session: Session, version: VersionRow, change: VersionRow) -> bool
 
 def landing_of(session: Session, change: VersionRow) -> VersionRow | None:
     """The version with which a pull request has been merged since its check."""
-    for row in _landed_after(session, change, commits.position_of(change)):
+    for row, landing in _landed_after(session, change, commits.position_of(change)).items():
         if same_change(row.version, change):
-            return session.get(VersionRow, row.landed_as)
+            return landing
     recent = commits.recent(session, change)
     return next((each for each in recent if _contains(session, each, change)), None)
 
@@ -122,15 +124,17 @@ def covers(session: Session, check: VersionRow) -> list[Cover]:
     if base is None:
         return []
     ahead = [*takewhile(lambda each: not each.landed, commits.lineage(version.previous))]
-    places = _landed_after(session, version, commits.position_of(base))
+    landings = _landed_after(session, version, commits.position_of(base))
     inherited, own, unknown = [], [], []
-    for row in (*waiting_beside(session, version), *places):
-        landed_before = row in places and places[row] <= commits.position_of(version.previous)
+    for row in (*waiting_beside(session, version), *landings):
+        landing = landings.get(row)
+        landed_before = landing and commits.is_built_on(session, version.previous, landing)
+        is_landing = landing and (landing is version or commits.are_matrix_jobs(landing, version))
         if landed_before or any(_contains(session, each, row.version) for each in ahead):
             inherited.append(row)
-        elif row.landed_as == version.id or _contains(session, version, row.version):
+        elif is_landing or _contains(session, version, row.version):
             own.append(row)
-        elif is_blind(version) and not (version.landed and row in places):
+        elif is_blind(version) and not (version.landed and landing):
             unknown.append(row)
     guesses = [[], *(_same_change_as(row, unknown) for row in unknown)]
     guesses += [unknown] if unknown[1:] and not version.landed else []

@@ -34,7 +34,7 @@ def approve(session: Session, version: VersionRow, gate: Gate, *, accepted: bool
     else:
         code, message = "baseline_advanced", f"It became the baseline of {name.name} on {branch}."
         gate.became_baseline = True
-    pin = names.pinned(session, name, branch) if accepted else None
+    pin = names.pinned(session, name, branch) if accepted and gate.became_baseline else None
     if pin and commits.position_of(pin) < commits.position_of(version):
         # Else every later version would fail against the pin for what has been approved.
         names.move_pin(session, name, branch, version)

@@ -12,7 +12,6 @@ from onnxlab.gate.ancestry import GITHUB_QUEUE_BRANCH, Ancestry
 from onnxlab.names import Origin
 from onnxlab.runs import OPEN_STATES, NewCheck, NewComparison, Run
 from onnxlab.samples.documents import SampleFiles, SampleSet
-from onnxlab.spec import Spec
 from onnxlab_api.lab import approvals, baselines, commits, files, names, rechecks, rivals, states
 from onnxlab_api.lab.access import Caller
 from onnxlab_api.lab.context import Lab
@@ -54,7 +53,7 @@ def _are_hosts_quiet(session: Session, check: RunRow) -> bool:
 
 
 def _recheck(lab: Lab, session: Session, version: VersionRow, *, urgent: bool) -> None:
-    spec = Spec.model_validate(version.run.spec)
+    spec = names.spec_of(version)
     spec.priority = "gate" if urgent else "sweep"
     spec.effort = "normal" if spec.effort == "quick" else spec.effort
     request = request_again(version.run, "check", spec)
@@ -123,7 +122,7 @@ def _supersede(session: Session, new: VersionRow) -> None:
     query = select(VersionRow).join(VersionRow.run).where(RunRow.state.in_(OPEN_STATES))
     query = query.where(VersionRow.name_id == new.name_id, VersionRow.id < new.id)
     for old in session.scalars(query).all():
-        pushed = new.commit is None or old.commit != new.commit
+        pushed = new.commit is None or not (old.commit == new.commit or commits.is_newer(old, new))
         if pushed and approvals.same_change(old, new) and old.target_branch == new.target_branch:
             message = f"A newer push took its place, with the run {new.run_id}."
             states.cancel(old.run, now(session), Notice(code="superseded", message=message))
@@ -146,9 +145,10 @@ def submit_check(lab: Lab, caller: Caller, new: NewCheck, key: str | None = None
             commits.land(session, version)
         if version.landed:
             approvals.note_landing(session, version)
-            baselines.update(session, version)  # A rewritten branch may have dropped its baseline.
         _supersede(session, version)
         rivals.refresh(session, version)
+        if version.landed:
+            baselines.update(session, version)  # A force push may have dropped the baseline.
         earlier = VersionRow.position <= commits.position_of(version.previous)
         _queue_due(lab, session, _due(session, commits.beside(version).where(earlier)))
         for rival in run.rivals:

@@ -6,13 +6,15 @@ Checks arrive in any order. This keeps them in the order of their commits. The c
 from collections.abc import Iterator
 
 from sqlalchemy import Select, select
-from sqlalchemy.orm import Session, joinedload
+from sqlalchemy.orm import Session, aliased, joinedload
 
 from onnxlab.gate.ancestry import Ancestry, Commit, in_order
 from onnxlab_db.tables import VersionRow
 
 MOST_LATE = 50
 """A commit that arrives after this many later ones no longer takes a place among them."""
+_MOST_MATRIX_JOBS = 16
+_Previous = aliased(VersionRow)
 
 
 def ancestry_of(version: VersionRow) -> Ancestry:
@@ -45,6 +47,13 @@ def newest(session: Session, version: VersionRow) -> VersionRow | None:
     return session.scalar(_landed(version).limit(1))
 
 
+def last_before(session: Session, version: VersionRow) -> VersionRow | None:
+    """The last that has landed before it, whether or not it was built on that."""
+    if version.position is None:
+        return newest(session, version)
+    return session.scalar(_landed(version).where(VersionRow.position < version.position).limit(1))
+
+
 def recent(session: Session, version: VersionRow) -> list[VersionRow]:
     """The last versions that have landed on its target branch, the oldest first."""
     return [*session.scalars(_landed(version).limit(MOST_LATE))][::-1]
@@ -72,13 +81,45 @@ def baseline_left_by(version: VersionRow | None) -> VersionRow | None:
     return next((each for each in lineage(version) if each.approved), None)
 
 
+def is_built_on(session: Session, version: VersionRow | None, earlier: VersionRow) -> bool:
+    """Whether it is a landed version or follows it, with no force push between that dropped it."""
+    last, place = position_of(version), position_of(earlier)
+    if last <= place:
+        return last == place
+    past = beside(earlier).join(_Previous, _Previous.id == VersionRow.previous_id)
+    past = past.where(VersionRow.position.between(place + 1, last), _Previous.position < place)
+    past = past.where(VersionRow.built_commit != earlier.built_commit)
+    return session.scalar(past.limit(1)) is None
+
+
+def are_matrix_jobs(one: VersionRow, other: VersionRow) -> bool:
+    """Whether they check one model of one commit with different flags, as on different hosts.
+    Neither verdict then speaks for the other, unless it was accepted."""
+    same = one.commit and (one.commit, one.run.model_id) == (other.commit, other.run.model_id)
+    accepted = any(each.run.gate and each.run.gate["acceptance"] for each in (one, other))
+    return bool(same) and one.overrides != other.overrides and not accepted
+
+
 def _nearest_landed(session: Session, version: VersionRow) -> VersionRow | None:
     """The last landed version that it is known to contain, or an earlier check of its commit."""
     hashes = ancestry_of(version).contained | {version.built_commit or ""}
     query = _landed(version).where(VersionRow.built_commit.in_(hashes))
     if version.position is not None:
         query = query.where(VersionRow.position < version.position)
-    return session.scalar(query.limit(1))
+    found = session.scalars(query.limit(_MOST_MATRIX_JOBS))
+    return next((each for each in found if not are_matrix_jobs(each, version)), None)
+
+
+def _built_on(session: Session, version: VersionRow, before: list[VersionRow]) -> VersionRow | None:
+    """For a landed version, given those before it. It passes over the ones that it does not
+    contain, as a force push has dropped them. Of one that sent no ancestry, that is not known."""
+    nearest = _nearest_landed(session, version)
+    for each in reversed(before):
+        if nearest and position_of(each) <= position_of(nearest):
+            break
+        if not (are_matrix_jobs(each, version) or (nearest and each.ancestry)):
+            return each
+    return nearest or (before[-1] if before else None)
 
 
 def _entry_ahead(
@@ -123,6 +164,12 @@ def _as_commit(version: VersionRow) -> Commit:
     return Commit(version.built_commit, ancestry.contained, time)
 
 
+def is_newer(one: VersionRow, other: VersionRow) -> bool:
+    """Whether its commit is known to be the later of the two."""
+    commit = _as_commit(one)
+    return other.commit in commit.contains or commit.is_newer_than(_as_commit(other))
+
+
 def _has_landed_before(session: Session, version: VersionRow) -> bool:
     """CI jobs get run again."""
     same = _landed(version).where(VersionRow.built_commit == version.built_commit)
@@ -145,5 +192,5 @@ def land(session: Session, version: VersionRow) -> None:
     for position, each in enumerate(order, first):
         each.position = position
     moved = next(n for n, each in enumerate(order) if [each] != versions[n : n + 1])
-    for before, each in zip([None, *order][moved:], order[moved:], strict=False):
-        each.previous = _nearest_landed(session, each) or before
+    for index in range(moved, len(order)):
+        order[index].previous = _built_on(session, order[index], order[:index])

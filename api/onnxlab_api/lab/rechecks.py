@@ -57,8 +57,9 @@ def _is_in_doubt(check: VersionRow) -> bool:
     version, gate = check.original, Gate.model_validate(check.run.gate)
     if gate.outcome == "error":  # Whoever cancels a check of their own wants no verdict.
         return check is not version or check.run.state != "cancelled"
-    if version.approved or commits.is_copy(version):
-        return False
+    previous = version.previous if commits.is_copy(version) else None
+    if version.approved or (previous and previous.run.state != "cancelled"):
+        return False  # A model that has not changed is measured again as the version before.
     return any(reason.code == "inconclusive" or reason.origin_unknown for reason in gate.reasons)
 
 

@@ -21,7 +21,7 @@ def wanted(version: VersionRow) -> dict[RivalSide, VersionRow]:
 def _with_pin(session: Session, version: VersionRow) -> dict[RivalSide, VersionRow]:
     found, spec = wanted(version), version.run.spec
     pin = names.pinned(session, version.name, version.target_branch) if found else None
-    if pin and commits.position_of(pin) <= commits.position_of(version.original.previous):
+    if pin and commits.is_built_on(session, version.original.previous, pin):
         stricter = (spec["pinned_threshold_pct"] or spec["threshold_pct"]) < spec["threshold_pct"]
         if stricter or pin.run.model_id != found["base"].run.model_id:
             found["pinned"] = pin
@@ -31,8 +31,9 @@ def _with_pin(session: Session, version: VersionRow) -> dict[RivalSide, VersionR
 def _choose(session: Session, version: VersionRow) -> None:
     if not version.original.landed:
         commits.link(session, version)
-        if not all(files.are_recorded(session, v.run.model) for v in wanted(version).values()):
-            version.previous = commits.newest(session, version)  # Retention spares that one's.
+    if not all(files.are_recorded(session, v.run.model) for v in wanted(version).values()):
+        # Retention spares only the files of a branch's newest version and its baseline.
+        version.original.previous = commits.last_before(session, version.original)
     rows = {row.side: row for row in version.run.rivals}
     chosen = []
     for side, each in sorted(_with_pin(session, version).items()):

@@ -95,7 +95,8 @@ def _is_mended(session: Session, version: VersionRow, run: Run) -> bool:
     """A later commit may have arrived first, and have mended the branch already."""
     for later in commits.after(session, version):
         checks = rechecks.checks_of(session, later)
-        if not rechecks.is_outdated(session, later) and (
+        follows = commits.is_built_on(session, later, version)
+        if (follows and not rechecks.is_outdated(session, later)) and (
             later.approved or findings.are_gone(run, documents.run(session, checks[-1].run))
         ):
             return True
@@ -128,8 +129,12 @@ def after_check(session: Session, check: VersionRow, run: Run) -> None:
     """When a landed version's check has ended, and the baseline has moved if it was to."""
     version = check.original
     place, failed = commits.position_of(version), run.gate and run.gate.outcome == "fail"
+    if failed and version.approved:  # It was accepted while the lab checked it again.
+        return
     if not rechecks.is_outdated(session, version):
         for alert in _unresolved(session, version):
+            if alert.version and commits.are_matrix_jobs(alert.version, version):
+                continue
             if _place(alert) < place or (_place(alert) == place and not failed):
                 _settle(session, alert, version, run)
     if failed and all(alert.version is not version for alert in _unresolved(session, version)):
