@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from onnxlab.gate.cells import GatedCell, gated_cells, ratio_of
+from onnxlab.gate.cells import GatedCell, cell_key, gated_cells, ratio_of
 from onnxlab.gate.documents import Acceptance, Allowance, Reason
 from onnxlab.results import Comparison
 from onnxlab.runs import Run
@@ -68,6 +68,24 @@ def allowed_slowdowns(
     return {cell: (factor - 1) * 100 for cell, factor in factors.items()}
 
 
+def _used(cell: GatedCell, allowed_pct: float) -> float:
+    """How much of an allowance a version needs for what it adds to its head."""
+    step = cell.comparison("head")
+    if step is None or step.change_high_pct is None:
+        return allowed_pct
+    return min(allowed_pct, max(0, step.change_high_pct))
+
+
+def as_landed(acceptance: Acceptance, landing: Run) -> Acceptance:
+    """An acceptance, cut down to the slowdown with which its change was measured to land."""
+    cells = {cell_key(each.job.pool, each.result): each for each in _cells(landing).values()}
+    used = acceptance.model_copy(deep=True)
+    for each in used.allowances:
+        if each.up_to_pct and (cell := cells.get(each.cell or "")):
+            each.up_to_pct = _used(cell, each.up_to_pct)
+    return used
+
+
 def _sized(reason: Reason, cell: GatedCell, cover: Cover) -> Reason:
     total_pct, own_pct = (
         allowed_slowdowns(each, ("slower", _size_code(reason))).get(reason.cell or "")
@@ -80,6 +98,9 @@ def _sized(reason: Reason, cell: GatedCell, cover: Cover) -> Reason:
     # What an earlier change left of its allowance is not this one's to use.
     if step and step.verdict == "slower" and not explained and own_pct != total_pct:
         return reason
+    # Nor may what it leaves of its own go to a slowdown that it has inherited.
+    if own_pct is not None:
+        total_pct = ((100 + total_pct) / (100 + own_pct)) * (100 + _used(cell, own_pct)) - 100
     if _is_within(comparison, total_pct):
         return reason.model_copy(update={"excuse": "accepted"})
     if explained:

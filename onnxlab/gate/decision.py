@@ -85,6 +85,9 @@ def decide(run: Run, history: History | None = None) -> Gate:
         reasons, cover = min(tried, key=lambda pair: _weight(pair[0]))
         passed_under = cover.since_base[0] if _weight(reasons) < _weight(found) else None
         found = reasons
+    for reason in found if history.landed else ():
+        if reason.inherited and reason.effect == "fail" and not reason.origin_unknown:
+            reason.message += " An earlier commit brought this, and it has not been mended."
     found.sort(key=lambda reason: [*EXIT_STATUSES].index(reason.effect))
     reasons = [reason for reason in found if not reason.excuse]
     outcome: Outcome = reasons[0].effect if reasons else "pass"

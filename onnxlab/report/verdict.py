@@ -129,7 +129,7 @@ def _sides(run: Run) -> Iterator[Line]:
         text = f"{side_name(run, rival.side).capitalize()}: {_identity(rival.model, rival.version)}"
         text += f", run {rival.version.run}" if rival.version else ""
         text += (
-            ". The candidate was built on it, and it is no baseline."
+            ". The candidate follows it. It has not become a baseline."
             if rival.side == "head"
             else ""
         )

@@ -1,6 +1,7 @@
 """A lab whose CI jobs and hosts a test drives step by step. It calls the lab's own functions on a
 database in memory, since a history over HTTP would take seconds."""
 
+import contextlib
 import dataclasses
 import sqlite3
 import uuid
@@ -101,7 +102,8 @@ class TeamLab:
         found = scripted_measurement(
             self.measurement, taken.model_dump(), self.behaviours, host, spread
         )
-        attempts.complete(self.lab, taken.attempt_id, taken.lease, found)
+        with contextlib.suppress(ConflictError):  # Its run was cancelled meanwhile.
+            attempts.complete(self.lab, taken.attempt_id, taken.lease, found)
         return taken.run_id
 
     def let_time_pass(self):

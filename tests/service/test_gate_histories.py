@@ -215,7 +215,6 @@ class Team(RuleBasedStateMachine):
         if unfinished := [c for c in self.lab.checks() if not (c.outcome or c.recheck)]:
             run = pick(unfinished, which).run
             runs.cancel_run(self.lab.lab, self.lab.caller.project_id, run)
-            self.lab.running = {h: a for h, a in self.lab.running.items() if a.run_id != run}
 
     @rule(which=PICKS)
     def accept(self, which):
@@ -244,7 +243,7 @@ class Team(RuleBasedStateMachine):
 
     def judge_pull_request(self, job, run):
         """It fails for its own slowdown, unless that was accepted, and for nothing else."""
-        if not (run.gate and run.rivals):
+        if run.state != "done" or not run.rivals:
             return
         base = self.commits[run.rivals[0].version.commit]
         if (job.pull.change or 0) <= job.pull.allowed:

@@ -98,6 +98,26 @@ def test_an_older_push_that_arrives_late_cancels_nothing(repo, known):
     assert repo.get(newer)["state"] == "queued"
 
 
+@only_sqlite
+def test_an_approval_that_its_merge_does_not_need_covers_no_other_regression(repo):
+    repo.check(10, commit="c0")
+    repo.check(slow := repo.model(15), commit="c1", parents="c0")
+    accepted(repo, 30, 7)
+    for commit, parents in (("c2", "c1 p7"), ("c3", "c2")):
+        run = repo.check(slow, commit=commit, parents=parents)
+        assert outcome(run) == SLOWER
+        assert "An earlier commit brought this" in run["gate"]["reasons"][0]["message"]
+    assert [(each["commit"], each["state"]) for each in repo.alerts()] == [("c1", "open")]
+
+
+@only_sqlite
+def test_a_pull_request_is_not_taken_for_merged_by_its_bytes_alone(repo):
+    repo.check(10, commit="c0")
+    pull = repo.pull(slow := repo.model(12), commit="p7", parents="c0")
+    repo.check(slow, commit="c1", parents="c0")
+    assert repo.accept(pull).is_success
+
+
 def test_a_merge_queue_keeps_the_entries_behind_accepted_slowdowns(repo):
     repo.check(10, commit="c0")
     accepted(repo, 12, 1), accepted(repo, 11, 3)

@@ -1,14 +1,15 @@
 """Accepted pull requests: which versions contain them, and with which one they landed."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import takewhile
 
 from sqlalchemy import Select, select
 from sqlalchemy.orm import Session, aliased
 
-from onnxlab.gate.allowances import Cover
+from onnxlab.gate.allowances import Cover, as_landed
 from onnxlab.gate.documents import ACCEPTANCE_LASTS, Acceptance
-from onnxlab_api.lab import commits
+from onnxlab.runs import Run
+from onnxlab_api.lab import commits, documents
 from onnxlab_db.database import now
 from onnxlab_db.tables import AcceptanceRow, NameRow, VersionRow
 
@@ -57,12 +58,16 @@ def _landed_after(
     return dict(session.execute(query.add_columns(_Landing)).all())
 
 
-def _contains(session: Session, version: VersionRow, change: VersionRow) -> bool:
-    """Whether a version is known to contain a pull request, as of the check `change` or later."""
+def _contains(
+    session: Session, version: VersionRow, change: VersionRow, *, by_bytes: bool = True
+) -> bool:
+    """Whether a version is known to contain a pull request, as of the check `change` or later.
+    `by_bytes`: a later landing of the very same model counts as one."""
     if same_change(version, change):
         return True
     ancestry, merged = commits.ancestry_of(version), version.landed or version.overtaken
-    if merged and version.id > change.id and version.run.model_id == change.run.model_id:
+    same_model = version.id > change.id and version.run.model_id == change.run.model_id
+    if by_bytes and merged and same_model:
         return True
     # A pull request writes its own commit messages, so their numbers count only once it is merged.
     if change.pull_request in ancestry.merges and (merged or ancestry.merge_queue):
@@ -77,8 +82,10 @@ def landing_of(session: Session, change: VersionRow) -> VersionRow | None:
     for row, landing in _landed_after(session, change, commits.position_of(change)).items():
         if same_change(row.version, change):
             return landing
-    recent = commits.recent(session, change)
-    return next((each for each in recent if _contains(session, each, change)), None)
+    for each in commits.recent(session, change):
+        if _contains(session, each, change, by_bytes=each.run.gate is None):
+            return each
+    return None
 
 
 def note_landing(session: Session, version: VersionRow) -> None:
@@ -105,11 +112,15 @@ def is_blind(version: VersionRow) -> bool:
     return not (version.previous and version.previous.built_commit in ancestry.first_parents)
 
 
-def _by_change(rows: Sequence[AcceptanceRow]) -> list[Acceptance]:
-    """One for each pull request: its first in `rows`, with the allowances of all."""
+def _by_change(
+    rows: Sequence[AcceptanceRow], landed: Mapping[AcceptanceRow, Run]
+) -> list[Acceptance]:
+    """One for each pull request: its first in `rows`, with the allowances of all. `landed`
+    holds the checks with which some of them landed."""
     found: dict[VersionRow, Acceptance] = {}
     for row in rows:
         acceptance = Acceptance.model_validate(row.document)
+        acceptance = as_landed(acceptance, landed[row]) if row in landed else acceptance
         if first := next((each for each in found if same_change(each, row.version)), None):
             found[first].allowances += acceptance.allowances
         else:
@@ -138,8 +149,9 @@ def covers(session: Session, check: VersionRow) -> list[Cover]:
             unknown.append(row)
     guesses = [[], *(_same_change_as(row, unknown) for row in unknown)]
     guesses += [unknown] if unknown[1:] and not version.landed else []
+    landed = {r: documents.run(session, landings[r].run) for r in inherited if r in landings}
     return [
-        Cover(_by_change([*guess, *own, *inherited]), _by_change([*guess, *own]))
+        Cover(_by_change([*guess, *own, *inherited], landed), _by_change([*guess, *own], {}))
         for guess in guesses
         if guess or own or inherited
     ]

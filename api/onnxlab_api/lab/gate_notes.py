@@ -13,7 +13,7 @@ from onnxlab.runs import Run
 from onnxlab_api.lab import approvals, commits, names
 from onnxlab_db.tables import NameRow, RunRow, VersionRow
 
-_SEND_ANCESTRY = "Run the check in a git clone with its history, or send `parents` and `ancestors`."
+_SEND_ANCESTRY = "Run the check in a git clone with more history. With curl, send its `ancestors`."
 
 
 def of_run(run: Run) -> Iterator[Notice]:
@@ -83,7 +83,7 @@ def _about_order(check: VersionRow, gate: Gate) -> Iterator[Notice]:
         return
     known = {*commits.ancestry_of(version).contained, version.built_commit} - {None}
     if previous.built_commit not in known:
-        if gate.outcome == "fail" or (gate.excused and not version.landed):
+        if gate.outcome == "fail" or (gate.excused and not (version.landed or gate.passed_under)):
             message = "None of the commits that it is known to contain has a check that the lab "
             message += f"can use, so it is taken to be built on {commits.label(previous)}."
             yield Notice(code="order_assumed", message=message, hint=_SEND_ANCESTRY)
@@ -109,11 +109,12 @@ def of_check(session: Session, check: VersionRow, gate: Gate) -> Iterator[Notice
 
 
 def of_rechecks(version: VersionRow, outdated: list[VersionRow]) -> Iterator[Notice]:
+    hint = "With no server, that waits for this name's next check." * version.run.transient
     if later := [commits.label(each) for each in outdated if each is not version]:
         message = "These were judged without this verdict, so the lab will check them again: "
-        yield Notice(code="recheck_planned", message=f"{message}{listing(later, 5)}.")
+        yield Notice(code="recheck_planned", message=f"{message}{listing(later, 5)}.", hint=hint)
     if version.recheck_due_at:
         message = "The lab will measure it again when its hosts are quiet."
         if version in outdated:
             message = "What it was built on changed while it was measured. The lab will repeat it."
-        yield Notice(code="recheck_planned", message=message)
+        yield Notice(code="recheck_planned", message=message, hint=hint)

@@ -44,7 +44,7 @@ def _earlier_check(session: Session, version_id: int) -> Notice:
     earlier = session.get_one(VersionRow, version_id)
     message = f"waiting for the verdict on the earlier {commits.label(earlier)}, which decides "
     message += "what this one is compared with"
-    hint = f"`onnxlab show {earlier.run_id}` says how far that is. Cancelling it ends the wait."
+    hint = f"`onnxlab show {earlier.run_id}` says how far that is."
     return Notice(code="earlier_check", message=message, hint=hint)
 
 

@@ -43,7 +43,13 @@ def offers_not_taken(hosts: list[Candidate]) -> Notice:
 def _no_host(queued: Queued, hosts: list[Candidate]) -> Notice:
     if fitting := [*filter(queued.fits, hosts)]:
         message = f"waiting for {_names(fitting)} to be available"
-        hint = f"Start or resume one of: {listing(host.row.name for host in fitting)}."
+        steps = (
+            f"`onnxlab hosts resume {host.row.name}`, as it is drained"
+            if host.row.drained
+            else f"start the worker on {host.row.name}"
+            for host in fitting
+        )
+        hint = f"Do one of these: {listing(steps)}."
         return Notice(code=_NO_HOST, message=message, hint=hint)
     wanted = f" that matches {listing(queued.wants.on)}" if queued.wants.on else ""
     message = f"waiting for a worker{wanted} to be available"

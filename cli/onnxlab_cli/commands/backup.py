@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 FileArgument = Annotated[Path, typer.Argument(metavar="FILE", help="A tar file.")]
 _MEND = (
     "Upload each again in its project, with `onnxlab bench` or PUT /api/v1/files/SHA256. Runs "
-    "and results are not affected."
+    "and results are whole, but a name cannot be checked while its baseline's file is lost."
 )
 
 

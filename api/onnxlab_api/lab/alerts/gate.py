@@ -51,8 +51,11 @@ def evidence_of(session: Session, alert: AlertRow) -> VersionRow:
 def _new_alert(run: Run, blame: Blame) -> NewAlert:
     version, worst = blame.version, (found := findings.worst_first(run))[0]
     headline = _HEADLINES.get(worst.rule, "fails its check")
+    message = worst.message
+    if run.version and run.version.commit and run.version.commit != version.commit:
+        message += f" This was measured on the later commit {run.version.commit[:12]}."
     return NewAlert(
-        **dict(worst),
+        **dict(worst) | {"message": message},
         cause=_cause(version),
         title=f"{version.name.name} {headline} on {version.target_branch}",
         commit=version.commit,
