@@ -25,8 +25,11 @@ test: install
 
 test-slow: $(SLOW:%=test-%)
 
+# Its workers are scripted, so no test minds a busy neighbour.
+test-service: PROCESSES := --numprocesses 2 --dist worksteal
+
 $(SLOW:%=test-%): test-%: install
-	$(BIN)/pytest tests/$*
+	$(BIN)/pytest $(PROCESSES) tests/$*
 
 test-runtimes: install
 	.ci/install-runtimes

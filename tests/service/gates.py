@@ -104,15 +104,17 @@ class Repository:
         assert reply.status_code == 202, reply.text
         return reply.json()
 
+    def _measurement(self, assignment, worker, spread):
+        template, host = worker.measurement.model_copy(deep=True), worker.enrolment["name"]
+        return scripted_measurement(template, assignment, self.behaviours, host, spread)
+
     def finish(self, run, spread=0.005, job=0, worker=None):
         """Measures one of its jobs, with intervals that reach `spread` to each side."""
         worker = worker or self.worker
         assignment = worker.claim(run["jobs"][job]["id"]).raise_for_status().json()
         self.order = assignment["order"]
-        outcome = scripted_measurement(
-            worker.measurement, assignment, self.behaviours, worker.enrolment["name"], spread
-        )
-        worker.post(assignment, "complete", {"outcome": outcome.model_dump()}).raise_for_status()
+        outcome = self._measurement(assignment, worker, spread).model_dump()
+        worker.post(assignment, "complete", {"outcome": outcome}).raise_for_status()
         return self.get(run)
 
     def check(self, model, spread=0.005, **fields):
