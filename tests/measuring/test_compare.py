@@ -104,7 +104,7 @@ def test_slow_inferences_are_sliced_and_the_time_asleep_does_not_count(host, tmp
     replies = []
     awake_timing = slicing.awake_timing
     monkeypatch.setattr(slicing, "awake_timing", lambda *a: replies.append(a) or awake_timing(*a))
-    text = "g (float[2048,512] x) => (float[2048,512] y) { m = MatMul(x, w)  y = MatMul(m, w) }"
+    text = "g (float[6144,512] x) => (float[6144,512] y) { m = MatMul(x, w)  y = MatMul(m, w) }"
     found = compare_on(host, *[graphs.write(tmp_path / "m.onnx", text, w=(512, 512))] * 2)
     assert all(len(spans) > 2 for _, spans in replies)
     blocks = [block for each in found.samples.values() for block in each.rounds[0].blocks]
