@@ -18,6 +18,7 @@ from onnxlab.errors import NotFoundError
 from onnxlab.report.wording import printable
 from onnxlab_api.lab.access import GUEST
 from onnxlab_dashboards import sheets
+from onnxlab_dashboards.exporting import to_csv
 from onnxlab_dashboards.view import Cell, Link, Page, Sheet
 
 # plotly.js writes style elements of its own.
@@ -75,6 +76,7 @@ def templates() -> Environment:
         "json": lambda value: json.dumps(value, separators=(",", ":")),
         "prose": _with_code,
         "printable": printable,
+        "small_print": sheets.small_print,
     }
     found.globals["id"] = id
     return found
@@ -93,7 +95,8 @@ def _shown(request: Request, key: str, sheet: Sheet) -> Shown:
     for number, place in columns.items():
         down = not falling if place == column else place in sheet.figures
         urls.append(url(sort=f"{key}:{'-' * down}{number}"))
-    cut = len(rows) > sheet.most and request.query_params.get("all") != key
+    whole = key in (request.query_params.get("all"), request.query_params.get("csv"))
+    cut = len(rows) > sheet.most and not whole
     return Shown(
         key,
         rows[: sheet.most] if cut else rows,
@@ -104,13 +107,12 @@ def _shown(request: Request, key: str, sheet: Sheet) -> Shown:
     )
 
 
-def _as_csv(page: Page, key: str) -> Response:
+def _as_csv(request: Request, page: Page, key: str) -> Response:
     if (sheet := dict(sheets.named_sheets(page)).get(key)) is None:
         hint = "Use the link CSV under a table."
         raise NotFoundError("unknown_table", f"This page has no table {key!r}.", hint)
     headers = HEADERS | {"Content-Disposition": f'attachment; filename="{key}.csv"'}
-    # Without the mark, Excel takes UTF-8 for the local code page.
-    return Response(sheets.to_csv(sheet).encode("utf-8-sig"), 200, headers, "text/csv")
+    return Response(to_csv(sheet, _shown(request, key, sheet).rows), 200, headers, "text/csv")
 
 
 def to_html(page: Page, template: str, shown: Mapping[int, Shown], **values: Any) -> str:
@@ -120,7 +122,7 @@ def to_html(page: Page, template: str, shown: Mapping[int, Shown], **values: Any
 
 def respond(request: Request, page: Page, status: int = 200) -> Response:
     if status == 200 and (key := request.query_params.get("csv")):
-        return _as_csv(page, key)
+        return _as_csv(request, page, key)
     first, caller = request.url.path.split("/")[1], getattr(request.state, "caller", None)
     sections = [Link(name, f"/{own[0]}", first in own) for name, own in _SECTIONS.items()]
     html = to_html(

@@ -1,20 +1,15 @@
-"""Tables: from a report's outline, in another order, and as CSV."""
+"""Tables: from a report's outline, with the values of their cells, and in another order."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from onnxlab.report.outline import Line, Section, Table
-from onnxlab.report.spreadsheet import rows_to_csv
-from onnxlab.report.wording import ABSENT
+from onnxlab.report.values import Valued
+from onnxlab.report.wording import ABSENT, figure
 from onnxlab_dashboards.view import Cell, Page, Panel, Part, Sheet
 
-_NUMBER = re.compile(r"([+-]?\d[\d,]*\.?\d*(?:e[+-]?\d+)?)( [kMGT]| [KMG]iB)?")
-_SCALES = {" k": 1e3, " M": 1e6, " G": 1e9, " T": 1e12, " KiB": 2**10, " MiB": 2**20, " GiB": 2**30}
-
-
-def _leading_number(text: str) -> float | None:
-    found = _NUMBER.match(text)
-    return float(found[1].replace(",", "")) * _SCALES.get(found[2], 1) if found else None
+_NUMBER = re.compile(r"([+-]?\d[\d,]*(\.\d+)?(e[+-]?\d+)?)(%?)")
 
 
 def _sheet(table: Table) -> Sheet:
@@ -43,44 +38,44 @@ def named_sheets(page: Page) -> Iterator[tuple[str, Sheet]]:
             yield panel.id if number == 1 else f"{panel.id}-{number}", sheet
 
 
-def _rank(cell: Cell, *, figure: bool) -> float | str | None:
+def small_print(cell: Cell) -> str:
+    """What stands under a cell's text: its interval and its note."""
+    if not cell.bounds:
+        return cell.note
+    low, high = cell.bounds
+    interval = "no interval" if low is None else f"{figure(low)} to {figure(high)}"
+    return " · ".join(filter(None, [interval, cell.note]))
+
+
+def typed(cell: Cell, *, in_figures: bool) -> Cell:
+    """The cell with all that its text stands for. The value of an empty one is None."""
+    text = cell.text
+    if isinstance(text, Valued):
+        value = text.value if cell.value is None else cell.value
+        unit, bounds = cell.unit or text.unit, cell.bounds or text.bounds
+        return replace(cell, value=value, unit=unit, bounds=bounds, more={**text.more, **cell.more})
+    number = _NUMBER.fullmatch(text) if in_figures else None
+    unit = cell.unit or (number[4] if number else "")
     if cell.value is not None:
-        return cell.value
-    return _leading_number(cell.text) if figure else cell.text.lower()
+        return replace(cell, unit=unit)
+    if number:
+        kind = float if number[2] or number[3] else int
+        return replace(cell, value=kind(number[1].replace(",", "")), unit=unit)
+    return replace(cell, value=None if text in ("", ABSENT) else text)
 
 
 def sorted_rows(sheet: Sheet, column: int, *, falling: bool) -> list[Sequence[Cell]]:
-    """Rows that lack the figure come last either way."""
-    ranked = [(_rank(row[column], figure=column in sheet.figures), row) for row in sheet.rows]
-    known = [(rank, row) for rank, row in ranked if rank not in (None, "", ABSENT)]
-    known.sort(key=lambda each: (isinstance(each[0], str), each[0]), reverse=falling)
-    return [row for _, row in known] + [row for rank, row in ranked if rank in (None, "", ABSENT)]
-
-
-def _exported(cell: Cell, *, figure: bool) -> object:
-    if cell.value is not None:
-        return cell.value
-    if cell.text == ABSENT:
-        return None
-    plain = cell.text.removesuffix("%")
-    return _leading_number(plain) if figure and _NUMBER.fullmatch(plain) else cell.text
-
-
-def _lines(sheet: Sheet) -> Iterator[Iterable[object]]:
-    """Notes get a column beside their own, and buttons none."""
-    header, columns = [], []
-    for place, name in enumerate(sheet.header):
-        cells, figure = [row[place] for row in sheet.rows], place in sheet.figures
-        if name:
-            percent = figure and any(cell.text.endswith("%") for cell in cells)
-            header.append(f"{name} %" if percent else name)
-            columns.append([_exported(cell, figure=figure) for cell in cells])
-        if any(cell.note for cell in cells):
-            header.append(f"{name} note")
-            columns.append([cell.note for cell in cells])
-    yield header
-    yield from zip(*columns, strict=True)
-
-
-def to_csv(sheet: Sheet) -> str:
-    return rows_to_csv(sheet.export() if sheet.export else _lines(sheet))
+    """Either way, numbers come first, then words, then empty cells."""
+    numbers, words, empty = [], [], []
+    for row in sheet.rows:
+        cell = typed(row[column], in_figures=column in sheet.figures)
+        value = cell.bounds[0] if cell.value is None and cell.bounds else cell.value
+        if value is None:
+            empty.append(row)
+        elif isinstance(value, str):
+            words.append((value.lower(), row))
+        else:
+            numbers.append((value, row))
+    numbers.sort(key=lambda each: each[0], reverse=falling)
+    words.sort(key=lambda each: each[0], reverse=falling)
+    return [*(row for _, row in numbers), *(row for _, row in words), *empty]

@@ -10,6 +10,7 @@ from markupsafe import Markup
 from onnxlab.results import Samples
 from onnxlab.runs import Run
 from onnxlab_dashboards import assets, sheets
+from onnxlab_dashboards.exporting import to_csv
 from onnxlab_dashboards.panels.run import run_page
 from onnxlab_dashboards.rendering import Shown, to_html
 from onnxlab_dashboards.view import Chart
@@ -29,7 +30,7 @@ def to_report(run: Run, samples: Mapping[str, Samples]) -> str:
     policy = "default-src 'none'; style-src 'unsafe-inline'"
     policy += f"; script-src {' '.join(map(_allowed, scripts))}" if scripts else ""
     shown = {
-        id(sheet): Shown(key, sheet.rows, f"data:text/csv,%EF%BB%BF{quote(sheets.to_csv(sheet))}")
+        id(sheet): Shown(key, sheet.rows, f"data:text/csv,{quote(to_csv(sheet, sheet.rows))}")
         for key, sheet in sheets.named_sheets(page)
     }
     inlined = {"style": Markup(style), "scripts": [*map(Markup, scripts)]}

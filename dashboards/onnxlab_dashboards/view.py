@@ -6,6 +6,7 @@ from typing import Any, Literal
 from urllib.parse import quote, urlencode
 
 from onnxlab.report.outline import Code, Line, Tone
+from onnxlab.report.values import Bounds, Value
 
 Figure = dict[str, Any]
 """As plotly.js takes it. A colour is the name of a CSS variable."""
@@ -67,7 +68,8 @@ class Form:
 @dataclass(frozen=True)
 class Cell:
     text: str
-    value: float | str | None = None
+    """A `Valued` one, as from `wording.figure`, brings `value`, `unit`, `bounds` and `more`."""
+    value: Value = None
     """What it sorts and exports as, if not its text."""
     url: str = ""
     note: str = ""
@@ -79,10 +81,18 @@ class Cell:
     heat: int | None = None
     """From 0, the best, to 4."""
     forms: Sequence[Form] = ()
+    unit: str = ""
+    """Of `value`. CSV adds it to a header that does not name it."""
+    bounds: Bounds | None = None
+    """The interval of `value`. It stands before the note, and has two columns in CSV."""
+    more: Mapping[str, Value] = field(default_factory=dict)
+    """Further columns for CSV, by what is added to this column's name."""
 
 
 @dataclass(frozen=True)
 class Sheet:
+    """A table. The page and the CSV are made from the same rows, in the same order."""
+
     header: Sequence[str]
     rows: Sequence[Sequence[Cell]]
     figures: frozenset[int] = frozenset()
@@ -92,7 +102,7 @@ class Sheet:
     most: int = 500
     """Rows that are shown until all are asked for."""
     export: Callable[[], Iterable[Sequence[object]]] | None = None
-    """A header and rows for CSV, where a cell holds more than one figure."""
+    """A header and rows for CSV that ignore the order. `Cell.more` does not."""
 
 
 @dataclass(frozen=True)

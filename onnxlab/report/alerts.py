@@ -9,6 +9,7 @@ from onnxlab.hardware.profile import HostProfile
 from onnxlab.report.causes import cause_text, rest_text
 from onnxlab.report.listings import local_time, plain_table
 from onnxlab.report.outline import Line, Section, Table
+from onnxlab.report.values import Valued
 from onnxlab.report.verdict import short_commit
 from onnxlab.report.wording import counted, printable
 
@@ -28,7 +29,7 @@ def change(finding: AlertFinding) -> str:
         return ""
     low, high = finding.change_low_pct, finding.change_high_pct
     interval = "" if low is None or high is None else f" ({low:+.1f}% to {high:+.1f}%)"
-    return f"{finding.change_pct:+.1f}%{interval}"
+    return Valued(f"{finding.change_pct:+.1f}%{interval}", finding.change_pct, "%", (low, high))
 
 
 def blamed(alert: AlertSummary) -> str:

@@ -5,6 +5,7 @@ That is not the output check, which holds a model to its own unoptimized run: se
 
 from collections.abc import Iterable
 
+from onnxlab.report.values import Valued
 from onnxlab.report.wording import ABSENT, printable, shortened
 from onnxlab.results import Comparison, Drift
 
@@ -37,4 +38,6 @@ def column(comparison: Comparison | None) -> str:
         return "not compared"
     if drift.error == 0:
         return "identical"
-    return f"{'DIFFER' if notable(comparison) else 'differ'} {amount(drift)}"
+    word = "DIFFER" if notable(comparison) else "differ"
+    more = {"by": drift.error, "in": drift.output, "note": drift.note}
+    return Valued(f"{word} {amount(drift)}", word, more=more)

@@ -8,7 +8,8 @@ from onnxlab.hardware.survey import Measured, SuiteResult, Survey
 from onnxlab.hosts import HostInfo
 from onnxlab.report.listings import local_time, plain_table
 from onnxlab.report.outline import Line, Row, Section, Table, line
-from onnxlab.report.wording import ABSENT, counted, figure, printable
+from onnxlab.report.values import Valued
+from onnxlab.report.wording import ABSENT, counted, figure, printable, span
 from onnxlab.results import RuntimeInfo
 
 _NOT_YET = "A worker measures this when it is idle after joining, or on `onnxlab hosts calibrate`."
@@ -66,7 +67,7 @@ def calibration_section(surveys: Sequence[tuple[str, Survey]]) -> Section:
                 *(str(peaks.threads), figure(peaks.fp32_gmacs), figure(peaks.int8_gmacs)),
                 figure(peaks.gb_per_s(0) if peaks.bandwidth[1:] else None),
                 figure(peaks.bandwidth[-1].gb_per_s if peaks.bandwidth else None),
-                f"{each.noise_pct:.1f}%"
+                Valued(f"{each.noise_pct:.1f}%", each.noise_pct, "%")
                 if each.noise_pct is not None and peaks is each.peaks[-1]
                 else ABSENT,
                 local_time(each.at),
@@ -88,7 +89,8 @@ def calibration_section(surveys: Sequence[tuple[str, Survey]]) -> Section:
 def _time(result: SuiteResult | None) -> str:
     if result is None or result.p50_ms is None:
         return "failed" if result else ABSENT
-    return f"{figure(result.p50_ms)} ({figure(result.p50_low_ms)}-{figure(result.p50_high_ms)})"
+    bounds = result.p50_low_ms, result.p50_high_ms
+    return Valued(f"{figure(result.p50_ms)} ({span(*bounds)})", result.p50_ms, "ms", bounds)
 
 
 def suite_section(surveys: Sequence[tuple[str, Survey]]) -> Section:

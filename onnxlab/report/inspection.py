@@ -8,6 +8,7 @@ from onnxlab.inspection.compatibility import RELEASES
 from onnxlab.inspection.documents import CountedAt, Inspection, NodeDetail, Operand
 from onnxlab.model.signature import Declared, Dim, dims_text
 from onnxlab.report.outline import Line, Row, Section, Table, Tone, line
+from onnxlab.report.values import Valued
 from onnxlab.report.wording import ABSENT, counted, figure, printable
 
 _MOST_ROWS = 12
@@ -36,11 +37,11 @@ def _scaled(count: int, base: int, units: Sequence[str]) -> str:
 
 
 def _amount(count: int) -> str:
-    return _scaled(count, 1000, ["", " k", " M", " G", " T"])
+    return Valued(_scaled(count, 1000, ["", " k", " M", " G", " T"]), count)
 
 
 def size_text(count: int) -> str:
-    return _scaled(count, 1024, [" B", " KiB", " MiB", " GiB"])
+    return Valued(_scaled(count, 1024, [" B", " KiB", " MiB", " GiB"]), count, "bytes")
 
 
 def shape_in_brackets(shape: Sequence[Dim] | None) -> str:
@@ -122,7 +123,8 @@ def _operators(model: Inspection) -> Section:
     def macs(operator: str) -> str:
         count = model.macs_by_operator.get(operator, 0)
         if any(each.operator == operator for each in model.uncounted):
-            return f"at least {_amount(count)}" if count else "uncounted"
+            least = Valued(f"at least {_amount(count)}", count, more={"note": "at least"})
+            return least if count else "uncounted"
         return _amount(count) if count else ABSENT
 
     ranked = sorted(

@@ -20,21 +20,17 @@ from onnxlab.results import Result
 _LATENCIES = ["mean ms", "p50", "p90", "p99", "p99's interval", "samples"]
 
 
-def _span(low: float | None, high: float | None) -> str:
-    return ABSENT if low is None else f"{figure(low)}-{figure(high)}"
-
-
 def _latencies(found: Latencies | None) -> list[str]:
     if found is None:
         return [ABSENT] * len(_LATENCIES)
-    figures = map(figure, (found.mean, found.p50, found.p90, found.p99))
-    return [*figures, _span(found.p99_low, found.p99_high), f"{found.samples:,}"]
+    figures = (figure(ms, "ms") for ms in (found.mean, found.p50, found.p90, found.p99))
+    return [*figures, wording.span(found.p99_low, found.p99_high), f"{found.samples:,}"]
 
 
 def _streams(load: LoadResults) -> Table:
     rows = []
     for each in load.streams:
-        speed = [figure(each.per_s), _span(each.per_s_low, each.per_s_high)]
+        speed = [figure(each.per_s), wording.span(each.per_s_low, each.per_s_high)]
         rows.append(Row([str(each.streams), *speed, *_latencies(each.latency_ms)]))
     return Table(["streams", "per s", "interval", *_LATENCIES], rows, frozenset())
 
@@ -42,14 +38,14 @@ def _streams(load: LoadResults) -> Table:
 def _arrivals(arrivals: list[Arrivals]) -> Table:
     rows = []
     for each in arrivals:
-        busy = f"{each.utilization:.0%}" if each.latency_ms else "OVERLOADED"
+        busy = wording.percentage(each.utilization, 0) if each.latency_ms else "OVERLOADED"
         cells = [f"{each.rate:g}", busy, figure(each.wait_ms), *_latencies(each.latency_ms)]
         rows.append(Row(cells, "plain" if each.latency_ms else "warning"))
     return Table(["arrivals/s", "busy", "wait ms", *_LATENCIES], rows, frozenset())
 
 
 def _offline(found: Offline) -> Line:
-    span = _span(found.items_per_s_low, found.items_per_s_high)
+    span = wording.span(found.items_per_s_low, found.items_per_s_high)
     text = f"Offline: {figure(found.items_per_s)} items a second" + f" ({span})" * (span != ABSENT)
     return line(f"{text}, in batches of {found.batch}, with {counted(found.streams, 'stream')}.")
 

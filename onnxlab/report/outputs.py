@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Literal
 
 from onnxlab.errors import listing
+from onnxlab.report.values import Valued
 from onnxlab.report.wording import counted
 from onnxlab.results import OutputCheck, OutputDetail, Result
 from onnxlab.runs import Run
@@ -17,7 +18,9 @@ _WORDS = {"mismatch": "WRONG", "inconclusive": "unchecked"}
 def column(check: OutputCheck) -> str:
     """The verdict as a table gives it, with the size of the error."""
     word = _WORDS.get(check.verdict, check.verdict)
-    return word if check.error is None else f"{word} {check.error:.2g}"
+    if check.error is None:
+        return word
+    return Valued(f"{word} {check.error:.2g}", word, more={"error": check.error})
 
 
 def heading(results: list[Result]) -> str:

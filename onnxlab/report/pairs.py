@@ -8,6 +8,7 @@ from onnxlab.report import drift, inputs, outputs, providers, wording
 from onnxlab.report.causes import cause_lines
 from onnxlab.report.outline import Line, Row, Section, Table, Tone, filled, line
 from onnxlab.report.remarks import remarks
+from onnxlab.report.values import Valued
 from onnxlab.report.verdict import side_name
 from onnxlab.report.wording import ABSENT, change, change_interval, figure, printable
 from onnxlab.results import Comparison, Metric, Result, RivalSide
@@ -60,7 +61,7 @@ def _pairs(run: Run, results: list[Result]) -> Iterator[_Pair]:
 def p50_text(result: Result | None) -> str:
     if result is None:
         return ABSENT
-    return figure(result.latency_ms.p50) if result.latency_ms else result.state
+    return figure(result.latency_ms.p50, "ms") if result.latency_ms else result.state
 
 
 def _speed(pair: _Pair) -> Row:
@@ -85,7 +86,9 @@ def _cost(pair: _Pair, metric: Metric, field: str) -> list[str]:
     if compared is None or compared.change_pct is None:
         return [*figures, ABSENT]
     interval = "?" if compared.change_low_pct is None else change_interval(compared)
-    return [*figures, f"{change(compared.change_pct)} ({interval})"]
+    text = f"{change(compared.change_pct)} ({interval})"
+    bounds = compared.change_low_pct, compared.change_high_pct
+    return [*figures, Valued(text, compared.change_pct, "%", bounds)]
 
 
 def _costs(pair: _Pair) -> Row:

@@ -6,7 +6,15 @@ from onnxlab.errors import listing
 from onnxlab.explain.documents import Kernel, LevelEffect, Part, Profile, Rewrite
 from onnxlab.inputs.plan import shape_text
 from onnxlab.report.outline import Line, Row, Section, Table, filled, line
-from onnxlab.report.wording import ABSENT, configuration, counted, figure, printable, shortened
+from onnxlab.report.wording import (
+    ABSENT,
+    configuration,
+    counted,
+    figure,
+    percentage,
+    printable,
+    shortened,
+)
 from onnxlab.results import Result
 
 _MOST_PARTS = 10
@@ -16,10 +24,6 @@ _SPLIT_SHARE = 0.2
 """A module with more of the time than this is shown by its parts."""
 _NOTABLE_OVERHEAD_PCT = 25
 _NOTABLE_EXCESS = 1.05
-
-
-def _percent(share: float | None) -> str:
-    return ABSENT if share is None else f"{share:.1%}"
 
 
 def origin_text(kernel: Kernel) -> str:
@@ -40,11 +44,12 @@ def _kernels(profile: Profile, most: int) -> Table:
     rows = [
         [
             *(origin_text(each), each.operator, each.provider if mixed else ABSENT),
-            *(figure(each.self_ms), _percent(each.share), f"{each.calls:g}" if repeats else ABSENT),
             *(
-                each.bound or ABSENT,
-                ABSENT if each.peak_share is None else f"{each.peak_share:.0%}",
+                figure(each.self_ms),
+                percentage(each.share),
+                f"{each.calls:g}" if repeats else ABSENT,
             ),
+            *(each.bound or ABSENT, percentage(each.peak_share, 0)),
             *(shapes_text(each.input_shapes[:1]), shapes_text(each.output_shapes[:1])),
         ]
         for each in shown
@@ -66,7 +71,7 @@ def with_the_rest(profile: Profile, parts: list[Part]) -> list[Part]:
 
 def _parts(name: str, profile: Profile, parts: list[Part]) -> Table:
     rows = [
-        Row([printable(shortened(p.name)), str(p.kernels), figure(p.self_ms), _percent(p.share)])
+        Row([printable(shortened(p.name)), str(p.kernels), figure(p.self_ms), percentage(p.share)])
         for p in with_the_rest(profile, parts[:_MOST_PARTS])
     ]
     return Table([name, "kernels", "ms", "share"], rows)
@@ -139,8 +144,8 @@ def legend(profile: Profile, most: int) -> Iterator[Line]:
     yield line(text, "quiet")
     if profile.kernel_ms is not None:
         text = f"{counted(profile.kernel_count, 'kernel')} took {figure(profile.kernel_ms)} ms, of "
-        text += f"which {_percent(profile.inserted_share)} in inserted ones and "
-        text += f"{_percent(max(0, 1 - (profile.mapped_share or 0)))} in ones of unknown origin."
+        text += f"which {percentage(profile.inserted_share)} in inserted ones and "
+        text += f"{percentage(max(0, 1 - (profile.mapped_share or 0)))} in ones of unknown origin."
         yield line(
             text + f" The slowest {most} are listed." * (profile.kernel_count > most), "quiet"
         )

@@ -47,10 +47,10 @@ def _tables(measured: list[_Measured], name_runtime: bool) -> list[Table]:
         name = printable(configuration(result, threads=name_threads, runtime=name_runtime))
         tone: Tone = "best" if result.fastest else "plain"
         tone = "error" if each.result.wrong else tone
-        interval = f"{figure(latency.p50_low)}-{figure(latency.p50_high)}"
         versus = wording.ratio(each.comparison) if each.comparison else ABSENT
-        cells = [name, figure(latency.p50), ABSENT if latency.p50_low is None else interval]
-        cells += ["fastest" if result.fastest else versus, figure(latency.p90), figure(latency.p99)]
+        cells = [name, figure(latency.p50), wording.span(latency.p50_low, latency.p50_high)]
+        cells += ["fastest" if result.fastest else versus]
+        cells += [figure(latency.p90, "ms"), figure(latency.p99, "ms")]
         speed.append(Row([*cells, outputs.column(each.outputs)], tone))
         numbers = [latency.mean, result.throughput_per_s, result.cpu_ms, result.load_ms]
         numbers += [result.first_inference_ms, result.peak_memory_mb]

@@ -172,14 +172,14 @@ def _row(entry: Entry, tuning: Tuning) -> Row:
     versus = (
         [wording.change(compared.change_pct), wording.change_interval(compared)] if compared else []
     )
-    numbers = [latency.p50, latency.p99] if latency else [None, None]
-    numbers += [finalist.items_per_s if per_item else None, finalist.cost_per_million]
+    times = [figure(latency.p50), figure(latency.p99, "ms")] if latency else [ABSENT] * 2
+    numbers = [finalist.items_per_s if per_item else None, finalist.cost_per_million]
     notes = [
         fitness,
         "front" * finalist.on_front,
         _CLOSE.get(compared.verdict, "") if compared else "",
     ]
-    cells = [name_of(finalist), *(versus or [ABSENT] * 2)]
+    cells = [name_of(finalist), *(versus or [ABSENT] * 2), *times]
     cells += map(figure, [*numbers, memory_mb(result), result.load_ms])
     cells.append(variants.error_text(result.drift) if result.drift else ABSENT)
     cells.append(", ".join(filter(None, notes)) or ABSENT)

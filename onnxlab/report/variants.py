@@ -9,6 +9,7 @@ from onnxlab.report import profile, wording
 from onnxlab.report.inspection import size_text
 from onnxlab.report.outline import Line, Row, Section, Table, Tone, filled, line
 from onnxlab.report.remarks import remarks
+from onnxlab.report.values import Valued
 from onnxlab.report.wording import ABSENT, counted, figure, printable, shortened
 from onnxlab.results import Comparison, Drift, Result
 from onnxlab.runs import Job, Run
@@ -64,8 +65,9 @@ def error_text(drift: Drift | None) -> str:
     if drift is None:
         return "not compared"
     if drift.error == 0:
-        return "none"
-    return printable(f"{drift.note or f'{drift.error:.2g}'} ({shortened(drift.output, 24)})")
+        return Valued("none", 0)
+    text = printable(f"{drift.note or f'{drift.error:.2g}'} ({shortened(drift.output, 24)})")
+    return Valued(text, drift.note or drift.error, more={"in": drift.output})
 
 
 def row(entry: Entry, original_bytes: int) -> Row:
@@ -76,7 +78,9 @@ def row(entry: Entry, original_bytes: int) -> Row:
         speed.append(compared.verdict)
     error = ABSENT
     if entry.result.variant:
-        size += f" ({entry.size_bytes / original_bytes:.0%})"
+        share = entry.size_bytes / original_bytes
+        more = {"% of the original": share * 100}
+        size = Valued(f"{size} ({share:.0%})", entry.size_bytes, "bytes", more=more)
         error = error_text(entry.result.drift)
     tone: Tone = "best" if compared and compared.verdict == "faster" else "plain"
     tone = "error" if entry.result.wrong else "warning" if entry.doubtful else tone

@@ -2,21 +2,33 @@
 
 import math
 
+from onnxlab.report.values import Valued
 from onnxlab.results import Comparison, Result
 
 ABSENT = "-"
 
 
-def figure(value: float | None) -> str:
-    """Three significant digits, which is as many as a timing ever has."""
+def figure(value: float | None, unit: str = "") -> str:
+    """Three significant digits, which is as many as a timing ever has. `unit` is only for CSV."""
     if value is None:
         return ABSENT
     decimals = max(0, 2 - math.floor(math.log10(value))) if value > 0 else 0
-    return f"{value:,.{decimals}f}"
+    return Valued(f"{value:,.{decimals}f}", value, unit)
+
+
+def span(low: float | None, high: float | None) -> str:
+    """An interval, for the column after its estimate's."""
+    return ABSENT if low is None else Valued(f"{figure(low)}-{figure(high)}", bounds=(low, high))
+
+
+def percentage(share: float | None, decimals: int = 1) -> str:
+    return ABSENT if share is None else Valued(f"{share:.{decimals}%}", share * 100, "%")
 
 
 def printable(text: str) -> str:
     """Names come from uploads: a line break or an escape code in one must not act."""
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
@@ -48,18 +60,21 @@ def is_tie(comparison: Comparison) -> bool:
 def ratio(comparison: Comparison) -> str:
     if comparison.change_pct is None:
         return ABSENT
-    text = f"{1 + comparison.change_pct / 100:.2f}x"
+    times = 1 + comparison.change_pct / 100
     low, high = comparison.change_low_pct, comparison.change_high_pct
     if low is None or high is None:
-        return f"{text} ?"
-    text += f" ±{(high - low) / 200:.2f}"
-    return f"{text} tie" if is_tie(comparison) else text
+        return Valued(f"{times:.2f}x ?", times, "x")
+    tie = "tie" if is_tie(comparison) else ""
+    text = f"{times:.2f}x ±{(high - low) / 200:.2f} {tie}".strip()
+    return Valued(text, times, "x", (1 + low / 100, 1 + high / 100), {"note": tie})
 
 
 def change(percent: float | None) -> str:
-    return ABSENT if percent is None else f"{percent:+.1f}%"
+    return ABSENT if percent is None else Valued(f"{percent:+.1f}%", percent, "%")
 
 
 def change_interval(comparison: Comparison) -> str:
     low, high = comparison.change_low_pct, comparison.change_high_pct
-    return ABSENT if low is None or high is None else f"{low:+.1f} to {high:+.1f}"
+    if low is None or high is None:
+        return ABSENT
+    return Valued(f"{low:+.1f} to {high:+.1f}", bounds=(low, high))

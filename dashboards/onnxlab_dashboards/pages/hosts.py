@@ -17,7 +17,7 @@ from onnxlab_api.lab.context import Lab
 from onnxlab_api.lab.fleet import Activity
 from onnxlab_api.routes.dependencies import TheLab, Viewer
 from onnxlab_dashboards import charts
-from onnxlab_dashboards.pages.paging import other_pages
+from onnxlab_dashboards.pages.paging import paged
 from onnxlab_dashboards.panels import cells, heat_map
 from onnxlab_dashboards.rendering import respond
 from onnxlab_dashboards.sheets import parts_of, said
@@ -114,14 +114,18 @@ def _shared(lab: Lab, caller: Caller) -> Panel:
 
 
 @router.get("")
-def hosts_page(lab: TheLab, caller: Viewer, request: Request, after: str | None = None) -> Response:
-    page = fleet.list_hosts(lab, caller, _PER_PAGE, after)
-    hosts, activities = page.hosts, fleet.activities(lab, page.hosts)
+def hosts_page(lab: TheLab, caller: Viewer, request: Request) -> Response:
+    def read(limit: int, after: str | None) -> tuple[list[HostInfo], str | None]:
+        page = fleet.list_hosts(lab, caller, limit, after)
+        return page.hosts, page.next
+
+    hosts, more = paged(request, ["hosts", "suite", "calibration"], "after", _PER_PAGE, read)
+    activities = fleet.activities(lab, hosts)
     header = ["host", "state", "job", "hardware", "providers", "noise", "price an hour"]
     url = lab.public_url or str(request.base_url).rstrip("/")
     empty = f"No host has joined. On one, set ONNXLAB_URL to {url} and run `onnxlab worker`."
     sheet = Sheet(header, [_row(host, activities) for host in hosts], frozenset({5, 6}), empty)
-    panels = [Panel("hosts", "", [sheet, other_pages(request, "after", page.next)])]
+    panels = [Panel("hosts", "", [sheet, more])]
     panels += [*_surveys(hosts), _shared(lab, caller)] if hosts else []
     return respond(request, Page("Hosts", panels, live_s=_LIVE_S))
 

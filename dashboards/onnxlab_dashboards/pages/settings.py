@@ -19,7 +19,7 @@ from onnxlab_api.lab.access import Caller
 from onnxlab_api.lab.alerts import channels
 from onnxlab_api.lab.watch import schedules
 from onnxlab_api.routes.dependencies import Submitter, TheLab, Viewer
-from onnxlab_dashboards.pages.paging import other_pages
+from onnxlab_dashboards.pages.paging import paged
 from onnxlab_dashboards.panels import access, cells
 from onnxlab_dashboards.rendering import respond
 from onnxlab_dashboards.sheets import said
@@ -44,7 +44,7 @@ def _names_sheet(found: list[NameInfo], watched: dict[str, Schedule]) -> Sheet:
         timing = [Cell(ABSENT)] * 2
         if each := watched.get(info.name):
             problem = f"{each.problem.message} {each.problem.hint}" if each.problem else ""
-            every = Cell(interval_text(each.every_s), each.every_s, note=problem)
+            every = Cell(interval_text(each.every_s), each.every_s, note=problem, unit="s")
             timing = [every, cells.when(each.due_at)]
         name = Cell(info.name, url=f"{href('settings', name=info.name)}#policy")
         rows.append([name, Cell(", ".join(_policy_keys(info)) or "the defaults"), *timing])
@@ -76,21 +76,19 @@ def _of_name(info: NameInfo, schedule: Schedule | None, caller: Caller) -> Itera
 
 
 @router.get("")
-def settings_page(
-    lab: TheLab, caller: Viewer, request: Request, name: str = "", after: str | None = None
-) -> Response:
-    project_id = caller.project_id
-    named = names.list_names(lab, project_id, _PER_PAGE, after)
-    watched = schedules.list_schedules(lab, project_id, _PER_PAGE, after).schedules
-    sheet = _names_sheet(named.names, {each.name: each for each in watched})
+def settings_page(lab: TheLab, caller: Viewer, request: Request, name: str = "") -> Response:
+    project_id, watched = caller.project_id, dict[str, Schedule]()
+
+    def read(limit: int, after: str | None) -> tuple[list[NameInfo], str | None]:
+        found = schedules.list_schedules(lab, project_id, limit, after).schedules
+        watched.update((each.name, each) for each in found)
+        page = names.list_names(lab, project_id, limit, after)
+        return page.names, page.next
+
+    named, more = paged(request, ["names"], "after", _PER_PAGE, read)
+    sheet = _names_sheet(named, watched)
     hint = said("Choose a name to see its policy and its schedule.") if sheet.rows else []
-    panels = [
-        Panel(
-            "names",
-            "Policies and schedules",
-            [sheet, other_pages(request, "after", named.next), hint],
-        )
-    ]
+    panels = [Panel("names", "Policies and schedules", [sheet, more, hint])]
     if name:
         info = names.get_name(lab, project_id, name)
         panels += _of_name(info, schedules.get_schedule(lab, project_id, name), caller)

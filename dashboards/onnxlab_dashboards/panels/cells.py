@@ -12,7 +12,7 @@ from onnxlab.report.listings import local_time
 from onnxlab.report.outline import Line, Tone
 from onnxlab.report.providers import options_text
 from onnxlab.report.verdict import short_commit
-from onnxlab.report.wording import ABSENT, counted, figure
+from onnxlab.report.wording import ABSENT, counted, figure, percentage
 from onnxlab.results import Latency
 from onnxlab.runs import RunSummary
 from onnxlab.series import Configuration
@@ -40,7 +40,7 @@ def number(value: float | None, note: str = "") -> Cell:
 def share(value: float | None, of_most: float = 1) -> Cell:
     if value is None:
         return Cell(ABSENT)
-    return Cell(f"{value:.1%}", value * 100, bar=value / of_most if of_most else 0)
+    return Cell(percentage(value), bar=value / of_most if of_most else 0)
 
 
 def when(moment: datetime | None, url: str = "") -> Cell:

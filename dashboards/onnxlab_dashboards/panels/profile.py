@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from onnxlab.explain.documents import Kernel, Part, Profile
 from onnxlab.report import profile as worded
-from onnxlab.report.wording import ABSENT, figure
+from onnxlab.report.wording import ABSENT, figure, percentage
 from onnxlab_dashboards import charts
 from onnxlab_dashboards.charts import Dot
 from onnxlab_dashboards.panels import cells
@@ -32,7 +32,7 @@ def kernels_sheet(profile: Profile, most: int = 15) -> Sheet:
             *(_node(each), Cell(each.operator), Cell(each.provider), cells.number(each.self_ms)),
             *(cells.share(each.share, top), Cell(f"{each.calls:g}", each.calls)),
             Cell(each.bound or ABSENT),
-            Cell(ABSENT if each.peak_share is None else f"{each.peak_share:.0%}"),
+            Cell(percentage(each.peak_share, 0)),
             Cell(f"{each.dtype or ''} {worded.shapes_text(each.input_shapes[:1])}"),
             Cell(worded.shapes_text(each.output_shapes[:1])),
         ]

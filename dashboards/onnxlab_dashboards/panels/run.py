@@ -47,12 +47,13 @@ def _latency(result: Result, *, provisional: bool) -> Cell:
     url = "" if provisional else href("results", result.id)
     if not result.latency_ms:
         return Cell(result.state, url=url, tone="error")
-    notes = ["so far" if provisional else "", cells.interval(result.latency_ms)]
+    notes = ["so far" if provisional else ""]
     notes += ["WRONG outputs" * result.wrong, "fastest" * result.fastest]
     notes += ["emulated" * result.emulated]
     tone: Tone = "error" if result.wrong else "best" if result.fastest else "plain"
-    p50 = result.latency_ms.p50
-    return Cell(figure(p50), p50, url, " · ".join(filter(None, notes)), tone)
+    latency, note = result.latency_ms, " · ".join(filter(None, notes))
+    bounds = latency.p50_low, latency.p50_high
+    return Cell(figure(latency.p50, "ms"), url=url, note=note, tone=tone, bounds=bounds)
 
 
 def matrix(run: Run, results: list[Result], *, provisional: bool = False) -> Sheet:
