@@ -9,6 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests import graphs
+from tests.pages.tables import assert_csv_matches
 from tests.processes import ONNXLAB, onnxlab, server
 
 ODD = '</b><img src=x onerror="alert(1)"> %{x} "}*{ \\ größe'
@@ -76,6 +77,7 @@ def test_upload_a_model_watch_it_finish_and_open_its_coloured_graph(up, visit, t
     expect(page.get_by_role("progressbar")).to_be_visible()
     expect(page.locator(".badge")).to_have_text("done")
     expect(page.locator("#job1-batch .main-svg").first).to_be_visible()
+    assert assert_csv_matches(page)
     run = httpx.get(page.url.replace("/runs/", "/api/v1/runs/")).json()
     again = json.loads(subprocess.check_output(curl, shell=True, cwd=tmp_path))
     httpx.post(f"{up.url}/api/v1/runs/{again['id']}/cancel")
@@ -85,12 +87,15 @@ def test_upload_a_model_watch_it_finish_and_open_its_coloured_graph(up, visit, t
     page.wait_for_url("/")
     page.get_by_label("Batch").select_option("32")
     expect(page.locator("#map tbody tr")).to_have_count(1)
+    assert assert_csv_matches(page)
     page.locator("#map td.figure a").click()
     expect(page.locator("#rounds .main-svg").first).to_be_visible()
+    assert assert_csv_matches(page)
     page.get_by_role("link", name="Profile").click()
     expect(page.locator("#kernels tbody tr").first).to_contain_text("größe")
     page.locator("#kernels").get_by_role("link", name="kernel", exact=True).click()
     expect(page.locator("#kernels tbody tr").first).to_contain_text("Abs")
+    assert "Abs" in assert_csv_matches(page)["kernels"][0]["kernel"]
     page.locator("#roofline .point").first.hover(force=True)
     expect(page.locator("#roofline .hovertext")).to_contain_text('"alert(1)"> %{x} "}*{')
 
@@ -139,6 +144,7 @@ def test_compare_two_versions_and_accept_their_alert(up, visit):
     expect(page.locator("#pairs tbody")).to_contain_text(re.compile(r"slower\s+interleaved"))
     expect(page.locator("#causes")).to_contain_text("3 nodes were added")
     expect(page.locator("#diff")).to_contain_text("MatMul")
+    assert assert_csv_matches(page)
     page.get_by_role("link", name="Swap the sides").click()
     expect(page.locator("#pairs tbody")).to_contain_text(re.compile(r"faster\s+interleaved"))
 
@@ -154,11 +160,34 @@ def test_compare_two_versions_and_accept_their_alert(up, visit):
     page.get_by_role("link", name="History of net").click()
     expect(page.locator("h1")).to_have_text("net at c4")
     expect(page.locator("#history .main-svg").first).to_be_visible()
+    for path in (page.url, "/", "/models", "/hosts", "/runs", "/alerts?state=all"):
+        page.goto(path)
+        assert assert_csv_matches(page), path
 
     phone = visit(up.url, **PHONE)
     for path in ("/", page.url, "/hosts", "/runs", "/alerts?state=all", "/settings?name=net"):
         phone.goto(path)
         assert fits(phone), path
+
+
+def test_a_lists_csv_holds_every_page_in_the_order_shown(visit, tmp_path):
+    with server(tmp_path, "serve") as lab:
+        for size in range(1, 56):
+            model = graphs.build(f"g (float[{size}] x) => (float[{size}] y) {{ y = Abs(x) }}")
+            sent = httpx.post(f"{lab.url}/api/v1/runs", files={"model": model.SerializeToString()})
+            httpx.post(f"{lab.url}/api/v1/runs/{sent.json()['id']}/cancel").raise_for_status()
+        page = visit(lab.url)
+        page.goto("/runs")
+        expect(page.get_by_role("link", name="Older")).to_be_visible()
+        newest_first = [row["id"] for row in assert_csv_matches(page)["runs"]]
+        assert len(set(newest_first)) == 55
+        page.locator("#runs th").get_by_role("link", name="id", exact=True).click()
+        page.wait_for_url("**sort=*")
+        expect(page.locator("#runs th[aria-sort]")).to_be_visible()
+        assert [row["id"] for row in assert_csv_matches(page)["runs"]] == sorted(newest_first)
+        page.goto("/models")
+        assert len(assert_csv_matches(page)["models"]) == 55
+        page.close()
 
 
 def test_the_first_token_locks_the_lab_and_signs_a_browser_in(visit, tmp_path):

@@ -7,6 +7,7 @@ import re
 
 import httpx
 import numpy as np
+import onnx
 import pytest
 
 from onnxlab.document import Notice
@@ -91,6 +92,16 @@ def test_a_cell_is_the_best_correct_of_each_settings_latest_and_only_beside_its_
 
     offer = html.unescape(re.findall(r'href="(/new\?[^"]*)"', text)[0])
     assert page("/new", **httpx.URL(offer).params).text.count(" checked") == 1
+
+
+def test_the_labs_csv_holds_the_models_of_every_page(new_worker, bench, table, page, dense):
+    worker, model = new_worker(), onnx.load(dense)
+    for number in range(21):
+        model.doc_string = f"version {number}"
+        onnx.save(model, path := dense.with_name(f"version{number}.onnx"))
+        bench(worker, model=path, all=1 + number)
+    assert ">Older<" in page("/").text
+    assert sorted(float(row["latency ms"]) for row in table("/", "map")) == [*range(1, 22)]
 
 
 def test_hosts_are_ranked_for_a_target_with_their_cost_and_their_throttling(

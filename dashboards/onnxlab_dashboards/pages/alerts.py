@@ -4,14 +4,14 @@ from typing import Literal
 
 from fastapi import APIRouter, Request, Response
 
-from onnxlab.alerts import UNRESOLVED, Alert, AlertState
+from onnxlab.alerts import UNRESOLVED, Alert, AlertState, AlertSummary
 from onnxlab.report import alerts as worded
 from onnxlab.report.causes import cause_text, rest_text
 from onnxlab.report.outline import Line, Section
 from onnxlab_api.lab.access import Caller
 from onnxlab_api.lab.alerts import triage
 from onnxlab_api.routes.dependencies import TheLab, Viewer
-from onnxlab_dashboards.pages.paging import other_pages
+from onnxlab_dashboards.pages.paging import paged
 from onnxlab_dashboards.panels import cells, listings
 from onnxlab_dashboards.rendering import respond
 from onnxlab_dashboards.sheets import panel_of, said
@@ -34,14 +34,16 @@ def alerts_page(
     caller: Viewer,
     request: Request,
     state: Literal["unresolved", "closed", "all"] = "unresolved",
-    before: str | None = None,
 ) -> Response:
-    found = triage.list_alerts(lab, caller.project_id, _PER_PAGE, before, _STATES[state])
+    def read(limit: int, before: str | None) -> tuple[list[AlertSummary], str | None]:
+        page = triage.list_alerts(lab, caller.project_id, limit, before, _STATES[state])
+        return page.alerts, page.next
+
+    found, older = paged(request, ["alerts"], "before", _PER_PAGE, read)
     form = Form([Field("state", "State", "select", state, {s: s for s in _STATES})], steers=True)
     empty = "There are no such alerts. One opens when `onnxlab check` finds that a regression has "
     empty += "landed, or when a watch confirms a change."
-    older = other_pages(request, "before", found.next)
-    listed = Panel("alerts", "", [listings.alerts_sheet(found.alerts, empty), older])
+    listed = Panel("alerts", "", [listings.alerts_sheet(found, empty), older])
     return respond(request, Page("Alerts", [Panel("filters", "", [form]), listed], live_s=_LIVE_S))
 
 

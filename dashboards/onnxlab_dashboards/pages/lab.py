@@ -11,13 +11,14 @@ from onnxlab.hosts import HostInfo
 from onnxlab.report.outline import Line
 from onnxlab.report.wording import counted
 from onnxlab.runs import OPEN_STATES
+from onnxlab.standings import ModelEntry
 from onnxlab_api.lab import catalog, fleet, runs, standings
 from onnxlab_api.lab.access import Caller
 from onnxlab_api.lab.alerts import triage
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.lab.standings import Filters
 from onnxlab_api.routes.dependencies import TheLab, Viewer
-from onnxlab_dashboards.pages.paging import other_pages
+from onnxlab_dashboards.pages.paging import paged
 from onnxlab_dashboards.panels import heat_map, listings
 from onnxlab_dashboards.panels.heat_map import METRICS, Grid, Metric
 from onnxlab_dashboards.rendering import respond
@@ -93,11 +94,15 @@ def lab_page(
     batch: Annotated[int | None, Query(ge=0, lt=2**31)] = None,
     search: str = "",
     target: str = "",
-    before: str | None = None,
 ) -> Response:
     project_id, filters = caller.project_id, Filters(provider, level, precision, batch)
-    listed = catalog.measured_models(lab, project_id, _MODELS + 1, before, search.strip(), filters)
-    models, hosts = listed[:_MODELS], fleet.all_hosts(lab, caller)
+
+    def read(limit: int, before: str | None) -> tuple[list[ModelEntry], str | None]:
+        page = catalog.measured_models(lab, project_id, limit + 1, before, search.strip(), filters)
+        return page[:limit], page[limit - 1].id if page[limit:] else None
+
+    models, older = paged(request, ["map", "target"], "before", _MODELS, read)
+    hosts = fleet.all_hosts(lab, caller)
     found = standings.of_models(lab, project_id, [each.id for each in models], filters)
     grid, choices = Grid(models, found, hosts, metric), standings.filter_choices(lab, project_id)
     measured, may_run = any(choices.values()), "submitter" in caller.roles
@@ -110,7 +115,7 @@ def lab_page(
         about += "A row has one version, one set of inputs and one treatment of host copies. "
         about += _ABOUT[metric]
         parts += [*[heat_map.LEGEND] * (len(grid.pools) > 1), said(about)]
-    parts.append(other_pages(request, "before", models[-1].id if listed[_MODELS:] else None))
+    parts.append(older)
     panels = [*_in_sight(lab, caller)]
     panels += [Panel("filters", "", [_filters(request, choices, metric)])] * measured
     if (target_ms := _target_ms(target)) and found:

@@ -18,7 +18,7 @@ from onnxlab_api.lab.access import Caller
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.lab.watch import history
 from onnxlab_api.routes.dependencies import TheLab, Viewer
-from onnxlab_dashboards.pages.paging import other_pages
+from onnxlab_dashboards.pages.paging import paged
 from onnxlab_dashboards.panels import cells, listings
 from onnxlab_dashboards.panels.heat_map import Grid, heat_map
 from onnxlab_dashboards.panels.history import history_chart, points_sheet, versions_sheet
@@ -76,18 +76,23 @@ def models_page(
     caller: Viewer,
     request: Request,
     search: str = "",
-    before: str | None = None,
-    after: str | None = None,
 ) -> Response:
-    found = catalog.list_models(lab, caller.project_id, _PER_PAGE + 1, before, search.strip())
-    named = names.list_names(lab, caller.project_id, _NAMES_PER_PAGE, after, search.strip())
-    older = other_pages(request, "before", found[-2].id if found[_PER_PAGE:] else None)
+    def read_models(limit: int, before: str | None) -> tuple[list[ModelEntry], str | None]:
+        listed = catalog.list_models(lab, caller.project_id, limit + 1, before, search.strip())
+        return listed[:limit], listed[limit - 1].id if listed[limit:] else None
+
+    def read_names(limit: int, after: str | None) -> tuple[list[NameInfo], str | None]:
+        page = names.list_names(lab, caller.project_id, limit, after, search.strip())
+        return page.names, page.next
+
+    found, older = paged(request, ["models"], "before", _PER_PAGE, read_models)
+    named, more = paged(request, ["names"], "after", _NAMES_PER_PAGE, read_names)
     rows = [
         [
             *(cells.model(each), Cell(each.file_name)),
             *(Cell(size_text(each.size_bytes), each.size_bytes), cells.when(each.created_at)),
         ]
-        for each in found[:_PER_PAGE]
+        for each in found
     ]
     empty = "Nothing matches." if search else "There are none yet. Choose New run to upload one."
     sheet = Sheet(["model", "file", "size", "uploaded"], rows, frozenset({2}), empty)
@@ -96,9 +101,7 @@ def models_page(
     )
     panels = [
         Panel("filters", "", [form]),
-        Panel(
-            "names", "Names", [_names_sheet(named.names), other_pages(request, "after", named.next)]
-        ),
+        Panel("names", "Names", [_names_sheet(named), more]),
         Panel("models", "Uploads", [sheet, older]),
     ]
     return respond(request, Page("Models", panels))

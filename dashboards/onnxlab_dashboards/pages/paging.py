@@ -12,7 +12,7 @@ Item = TypeVar("Item")
 _AT_A_TIME = 500
 
 
-def other_pages(request: Request, key: str, cursor: str | None) -> Links:
+def _other_pages(request: Request, key: str, cursor: str | None) -> Links:
     """`cursor` is that of the next page, if there is one."""
     first, more = ("Newest", "Older") if key == "before" else ("First", "More")
     links = [Link(first, f"?{request.url.remove_query_params(key).query}")]
@@ -37,7 +37,7 @@ def paged(
     given = request.query_params
     if {given.get("csv"), given.get("sort", "").rpartition(":")[0]}.isdisjoint(tables):
         items, cursor = read(per_page, given.get(key) or None)
-        return [*items], other_pages(request, key, cursor)
+        return [*items], _other_pages(request, key, cursor)
     items, cursor = read(_AT_A_TIME, None)
     whole = [*items]
     while cursor:

@@ -7,14 +7,14 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import HTMLResponse
 
 from onnxlab.results import Samples
-from onnxlab.runs import OPEN_STATES, Run, State
+from onnxlab.runs import OPEN_STATES, Run, RunSummary, State
 from onnxlab.spec import Spec
 from onnxlab_api.lab import runs
 from onnxlab_api.lab.access import Caller
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.routes.dependencies import TheLab, Viewer
 from onnxlab_dashboards.commands import given_keys
-from onnxlab_dashboards.pages.paging import other_pages
+from onnxlab_dashboards.pages.paging import paged
 from onnxlab_dashboards.panels import listings
 from onnxlab_dashboards.panels.run import charted, run_page
 from onnxlab_dashboards.rendering import respond
@@ -77,15 +77,17 @@ def runs_page(
     caller: Viewer,
     request: Request,
     state: Literal["all", "open", "failed"] = "all",
-    before: str | None = None,
 ) -> Response:
-    found = runs.list_runs(lab, caller.project_id, _PER_PAGE, before, _STATES[state])
+    def read(limit: int, before: str | None) -> tuple[list[RunSummary], str | None]:
+        page = runs.list_runs(lab, caller.project_id, limit, before, _STATES[state])
+        return page.runs, page.next
+
+    found, older = paged(request, ["runs"], "before", _PER_PAGE, read)
     options = {"all": "all", "open": "running or waiting", "failed": "failed"}
     form = Form([Field("state", "State", "select", state, options)], steers=True)
     empty = "There are no such runs. Choose New run, or run `onnxlab bench model.onnx`."
-    older = other_pages(request, "before", found.next)
     panels = [Panel("filters", "", [form])]
-    panels.append(Panel("runs", "", [listings.runs_sheet(found.runs, empty), older]))
+    panels.append(Panel("runs", "", [listings.runs_sheet(found, empty), older]))
     return respond(request, Page("Runs", panels, live_s=10))
 
 
