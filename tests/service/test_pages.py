@@ -13,6 +13,7 @@ import pytest
 from onnxlab.document import Notice
 from tests import graphs
 from tests.runs import compare_on
+from tests.service.alerting import raise_alert
 from tests.service.conftest import only_sqlite
 
 
@@ -102,6 +103,13 @@ def test_the_labs_csv_holds_the_models_of_every_page(new_worker, bench, table, p
         bench(worker, model=path, all=1 + number)
     assert ">Older<" in page("/").text
     assert sorted(float(row["latency ms"]) for row in table("/", "map")) == [*range(1, 22)]
+
+
+def test_the_alerts_csv_holds_the_alerts_of_every_page(lab, table, page):
+    for number in range(51):
+        raise_alert(lab, name=f"net{number}")
+    assert ">Older<" in page("/alerts").text
+    assert len(table("/alerts", "alerts")) == 51
 
 
 def test_hosts_are_ranked_for_a_target_with_their_cost_and_their_throttling(
