@@ -93,6 +93,9 @@ class Scenario(Document):
 
     name: str
     inputs: list[PlannedInput]
+    batch: int | None = None
+    """How many items one call holds: rows that the model treats independently of each other.
+    None where the plan does not record it."""
     failure: Notice | None = None
     """Why the model did not run on these inputs, nor on any others that were tried."""
 
