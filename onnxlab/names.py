@@ -115,6 +115,8 @@ class NameInfo(Document):
     policy: GivenSpec
     """Only the keys that were set."""
     real_samples: SampleFiles | None
+    revision: str | None = None
+    """Changes with the policy and the real samples. See `NewPolicy.revision`."""
     baselines: list[Baselines]
     acceptances: list[Acceptance] = Field(default_factory=list)
     """Those that wait for their change to land."""
@@ -137,6 +139,8 @@ class NewPolicy(Document, extra="forbid"):
     policy: GivenSpec
     real_samples: SampleFiles | None = None
     """Inputs for every check. Expected outputs are left out, as each version has its own."""
+    revision: str | None = None
+    """The name's `revision` when it was read. If it has changed since, nothing is saved."""
 
 
 class NewPin(Document, extra="forbid"):

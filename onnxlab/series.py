@@ -170,6 +170,8 @@ class ScheduleList(Document):
 
 class WatchRuns(Document):
     runs: list[Run]
+    already_open: list[str] = Field(default_factory=list)
+    """The ids of those that were waiting or running already, and so were not queued again."""
     problems: list[Notice] = Field(default_factory=list)
     """Why a baseline has no run."""
 

@@ -2,6 +2,8 @@
 
 from datetime import datetime
 
+from pydantic import Field
+
 from onnxlab.document import Document, Notice
 from onnxlab.model.manifest import ModelRef
 from onnxlab.names import Version
@@ -71,3 +73,7 @@ class ModelEntry(ModelRef):
     """The check in which it became a baseline, or else its latest."""
     baseline: bool
     """It is one now."""
+    other_names: list[str] = Field(default_factory=list)
+    """Further names under which the same file was checked."""
+    other_file_names: list[str] = Field(default_factory=list)
+    """Further file names under which it was uploaded, the latest first."""

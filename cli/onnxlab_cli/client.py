@@ -17,6 +17,7 @@ from onnxlab.hosts import HostInfo, HostList
 from onnxlab.model.bundle import Bundle
 from onnxlab.model.manifest import FileHashes, ModelRef
 from onnxlab.names import NameList
+from onnxlab.run_filter import RunFilter
 from onnxlab.runs import NewRun, Run, RunPage
 from onnxlab.samples.documents import LocalSamples, SampleFiles
 from onnxlab.series import ScheduleList
@@ -88,8 +89,9 @@ class Client:
     def get(self, run_id: str, wait_s: float = 0) -> Run:
         return self.lab.ask(Run, "GET", path("runs", run_id), params={"wait": wait_s})
 
-    def runs(self, limit: int, before: str | None) -> RunPage:
-        params = {"limit": limit} | ({"before": before} if before else {})
+    def runs(self, limit: int, before: str | None, wanted: RunFilter) -> RunPage:
+        params = wanted.model_dump(mode="json", exclude_defaults=True)
+        params |= {"limit": limit} | ({"before": before} if before else {})
         return self.lab.ask(RunPage, "GET", "/runs", params=params)
 
     def cancel(self, run_id: str) -> Run:

@@ -47,7 +47,7 @@ def hosts_section(found: HostList) -> Section:
     )
 
 
-def runs_section(page: RunPage) -> Section:
+def runs_section(page: RunPage, *, filtered: bool = False) -> Section:
     rows = [
         [
             run.id,
@@ -62,7 +62,8 @@ def runs_section(page: RunPage) -> Section:
         for run in page.runs
     ]
     notes = [Line(f"For older ones: --before {page.next}", "quiet")] if page.next else []
-    notes += [] if rows else [Line("There are no runs. Start one with `onnxlab bench MODEL`.")]
+    none = "There are no runs. Start one with `onnxlab bench MODEL`."
+    notes += [] if rows else [Line("No run matches." if filtered else none)]
     header = ["id", "kind", "state", "outcome", "name", "model", "submitted", "ended"]
     return Section("Runs", [plain_table(header, rows), *filter(None, [notes])])
 

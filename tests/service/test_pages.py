@@ -290,4 +290,5 @@ def test_a_policy_is_saved_as_it_is_shown_and_keeps_its_samples(api, page, tmp_p
     url = api.base_url.join("/settings/policies/net")
     assert api.put(url, json={"text": html.unescape(shown[1])}).json() == before
     assert "threshold_pct" in api.put(url, json={"text": "treshold_pct: 1"}).json()["detail"]
-    assert api.put(url, json={}).json() == before | {"policy": {}}
+    emptied = api.put(url, json={}).json()
+    assert (emptied["policy"], emptied["real_samples"]) == ({}, before["real_samples"])

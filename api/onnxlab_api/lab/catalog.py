@@ -1,5 +1,6 @@
 """A project's models, with the names that they go by."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 from sqlalchemy import Select, or_, select, tuple_
@@ -10,28 +11,51 @@ from onnxlab_api.lab import documents
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.lab.models import find_model
 from onnxlab_api.lab.standings import Filters
-from onnxlab_db.tables import ModelRow, NameRow, RunRow, StandingRow, VersionRow
+from onnxlab_db.tables import FileNameRow, ModelRow, NameRow, RunRow, StandingRow, VersionRow
 
 
-def _entries(session: Session, rows: Sequence[ModelRow]) -> list[ModelEntry]:
-    checks = select(RunRow.model_id, VersionRow.id).join(VersionRow.run)
-    checks = checks.where(RunRow.model_id.in_([row.id for row in rows]))
-    chosen = dict(session.execute(checks.order_by(VersionRow.is_baseline, VersionRow.id)).all())
-    query = select(VersionRow).where(VersionRow.id.in_(chosen.values()))
-    versions = {
-        v.run.model_id: v for v in session.scalars(query.options(joinedload(VersionRow.run)))
-    }
-    return [
-        ModelEntry(
+def _versions(session: Session, ids: list[int]) -> dict[int, list[VersionRow]]:
+    """Of each model, one for each name that has checked it: its baseline, else its latest."""
+    checks = select(RunRow.model_id, VersionRow.name_id, VersionRow.id).join(VersionRow.run)
+    in_order = VersionRow.is_baseline, VersionRow.id
+    checks = checks.where(RunRow.model_id.in_(ids)).order_by(*in_order)
+    chosen = {(model, name): version for model, name, version in session.execute(checks)}
+    query = select(VersionRow).where(VersionRow.id.in_(chosen.values())).order_by(*in_order)
+    found = defaultdict(list)
+    for version in session.scalars(query.options(joinedload(VersionRow.run))):
+        found[version.run.model_id].append(version)
+    return found
+
+
+def _other_file_names(session: Session, ids: list[int]) -> dict[int, list[str]]:
+    query = select(FileNameRow.model_id, FileNameRow.file_name)
+    query = query.where(FileNameRow.model_id.in_(ids)).order_by(FileNameRow.created_at.desc())
+    found = defaultdict(list)
+    for model, file_name in session.execute(query):
+        found[model].append(file_name)
+    return found
+
+
+def _entries(session: Session, rows: Sequence[ModelRow], sought: str = "") -> list[ModelEntry]:
+    """A model that several names share goes by the one that is most like `sought`."""
+    ids, sought = [row.id for row in rows], sought.lower()
+    versions, file_names = _versions(session, ids), _other_file_names(session, ids)
+
+    def entry(row: ModelRow) -> ModelEntry:
+        own = sorted(versions[row.id], key=lambda v: (v.name.name == sought, sought in v.name.name))
+        version = own.pop() if own else None
+        return ModelEntry(
             id=row.digest,
             file_name=row.file_name,
             size_bytes=row.size_bytes,
             created_at=row.created_at,
-            version=documents.version(versions[row.id]) if row.id in versions else None,
-            baseline=row.id in versions and versions[row.id].is_baseline,
+            version=documents.version(version) if version else None,
+            baseline=bool(version and version.is_baseline),
+            other_names=sorted(each.name.name for each in own),
+            other_file_names=file_names[row.id],
         )
-        for row in rows
-    ]
+
+    return [*map(entry, rows)]
 
 
 def _matching(project_id: int, search: str, versions: Select[int]) -> Select[ModelRow]:
@@ -40,11 +64,13 @@ def _matching(project_id: int, search: str, versions: Select[int]) -> Select[Mod
     if not search:
         return query
     named = versions.where(NameRow.name.icontains(search, autoescape=True))
+    renamed = FileNameRow.file_name.icontains(search, autoescape=True)
     return query.where(
         or_(
             ModelRow.file_name.icontains(search, autoescape=True),
             ModelRow.digest.startswith(f"sha256:{search.removeprefix('sha256:')}", autoescape=True),
             ModelRow.id.in_(named),
+            ModelRow.id.in_(select(FileNameRow.model_id).where(renamed)),
         )
     )
 
@@ -54,9 +80,10 @@ def _checked(project_id: int) -> Select[int]:
     return query.where(NameRow.project_id == project_id)
 
 
-def get_entry(lab: Lab, project_id: int, model_id: str) -> ModelEntry:
+def get_entry(lab: Lab, project_id: int, model_id: str, name: str = "") -> ModelEntry:
+    """As a version of `name`, if that has checked it."""
     with lab.database.read() as session:
-        return _entries(session, [find_model(session, project_id, model_id)])[0]
+        return _entries(session, [find_model(session, project_id, model_id)], name)[0]
 
 
 def list_models(
@@ -68,7 +95,7 @@ def list_models(
         if before:
             query = query.where(ModelRow.id < find_model(session, project_id, before).id)
         query = query.order_by(ModelRow.id.desc()).limit(limit)
-        return _entries(session, session.scalars(query).all())
+        return _entries(session, session.scalars(query).all(), search)
 
 
 def measured_models(
@@ -97,4 +124,4 @@ def measured_models(
         kinds = ModelRow.listed, ModelRow.id.in_(baselines)
         rows = {row for kind in kinds for row in session.scalars(query.where(kind))}
         latest = sorted(rows, key=lambda row: (row.measured_at, row.id), reverse=True)
-        return _entries(session, latest[:limit])
+        return _entries(session, latest[:limit], search)

@@ -64,12 +64,19 @@ def _conclude_landing(session: Session, check: VersionRow, run: Run, gate: Gate)
         points.after_promotion(session, baseline)
 
 
+def _has_no_figure(run: RunRow) -> bool:
+    done = (job.attempts[-1] for job in run.jobs if job.state == "done")
+    return all(result.state != "ok" for attempt in done for result in attempt.results)
+
+
 def conclude(session: Session, row: RunRow) -> None:
+    row.failed = row.state != "cancelled" and _has_no_figure(row)
     if row.kind in ("bench", "tune"):
         return
     run, check = documents.run(session, row), row.version
     if row.kind != "watch":
         run.gate = gate = decide(run, _history(session, check) if check else None)
+        row.failed |= row.state == "done" and gate.outcome in ("fail", "error")
         gate.notes += gate_notes.of_run(run)
         if check:
             check.waits_for = None

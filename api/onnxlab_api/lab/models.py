@@ -10,12 +10,13 @@ from sqlalchemy.orm import Session
 from onnxlab.errors import InputError, NotFoundError, listing
 from onnxlab.model.manifest import FileRef, Manifest, ModelRef, file_ref
 from onnxlab.model.sandbox import TIME_LIMIT_S, call_limited
+from onnxlab.model.signature import Signature, stored_signature
 from onnxlab.variants.documents import Lineage
 from onnxlab_api.lab import files
 from onnxlab_api.lab.context import Lab
 from onnxlab_db.database import now
 from onnxlab_db.store import HeldFile
-from onnxlab_db.tables import Json, ModelRow
+from onnxlab_db.tables import FileNameRow, Json, ModelRow
 
 Files = list[tuple[str, FileRef]]
 """Each with the name under which it was sent."""
@@ -55,6 +56,13 @@ def get_model(lab: Lab, project_id: int, model_id: str) -> ModelInfo:
         return info(lab, session, find_model(session, project_id, model_id))
 
 
+def get_layout(lab: Lab, project_id: int, model_id: str) -> tuple[Manifest, Signature]:
+    """Its files and its inputs, as they were recorded when it was uploaded."""
+    with lab.database.read() as session:
+        row = find_model(session, project_id, model_id)
+        return Manifest.model_validate(row.manifest), stored_signature(row.signature)
+
+
 def set_kept(lab: Lab, project_id: int, model_id: str, *, kept: bool) -> ModelInfo:
     with lab.database.write() as session:
         row = find_model(session, project_id, model_id)
@@ -81,6 +89,7 @@ def add_model(lab: Lab, project_id: int, manifest: Manifest) -> ModelRef:
         message = f"The lab has no file with the hash and size given for: {listing(absent)}."
         raise InputError("files_not_uploaded", message, "Send each with PUT /api/v1/files/SHA256.")
     if _is_known(lab, project_id, manifest):
+        _record_file_name(lab, project_id, manifest)
         return manifest.ref
     files.verify(lab, files.model_names(manifest.model_dump()))
     data = [(path, ref) for path, ref in manifest.files.items() if path != manifest.graph]
@@ -103,6 +112,7 @@ def add_uploaded(lab: Lab, project_id: int, model: Files, data: Files) -> ModelR
         manifest = Manifest(graph=found["graph"], files=named)
         files.record(lab, project_id, refs.values())
     _record_model(lab, project_id, manifest, found["signature"])
+    _record_file_name(lab, project_id, manifest)
     return manifest.ref
 
 
@@ -121,6 +131,7 @@ def _sent_before(lab: Lab, project_id: int, model: Files, data: Files) -> ModelR
     if others or not _is_known(lab, project_id, manifest):
         return None
     files.record(lab, project_id, [ref])
+    _record_file_name(lab, project_id, manifest)
     return manifest.ref
 
 
@@ -141,6 +152,14 @@ def _validate(lab: Lab, model: Files, data: Files, scratch: Path) -> Any:
 def _is_known(lab: Lab, project_id: int, manifest: Manifest) -> bool:
     with lab.database.read() as session:
         return _lookup(session, project_id, manifest.id) is not None
+
+
+def _record_file_name(lab: Lab, project_id: int, manifest: Manifest) -> None:
+    """The same bytes are the same model, which can be found by every name that it came under."""
+    with lab.database.write() as session:
+        row, name = find_model(session, project_id, manifest.id), manifest.graph
+        if name != row.file_name and not session.get(FileNameRow, (row.id, name)):
+            session.add(FileNameRow(model_id=row.id, file_name=name, created_at=now(session)))
 
 
 def _record_model(lab: Lab, project_id: int, manifest: Manifest, signature: list[Json]) -> None:

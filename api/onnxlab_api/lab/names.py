@@ -1,11 +1,13 @@
 """Names: their versions, baselines, policies and pins."""
 
+import hashlib
+import json
 from collections.abc import Sequence
 
 from sqlalchemy import ColumnExpressionArgument, select
 from sqlalchemy.orm import Session, joinedload
 
-from onnxlab.errors import InputError, NotFoundError, choices_hint
+from onnxlab.errors import ConflictError, InputError, NotFoundError, choices_hint
 from onnxlab.names import Baselines, NameInfo, NameList, NewPin, NewPolicy, VersionPage
 from onnxlab.runs import refuse_unsuited
 from onnxlab.spec import CONTEST_LEVELS, Spec, laid_over, parse_spec
@@ -79,6 +81,11 @@ def spec_of(version: VersionRow) -> Spec:
         return Spec.model_validate(version.run.spec)
 
 
+def _revision(row: NameRow) -> str:
+    text = json.dumps([row.policy, row.real_samples], sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
 def _infos(session: Session, rows: Sequence[NameRow]) -> list[NameInfo]:
     marked, pending = _marked(session, rows), approvals.waiting(session, rows)
     pins = {(each.name_id, each.target_branch): each for each in marked if each.pinned}
@@ -98,6 +105,7 @@ def _infos(session: Session, rows: Sequence[NameRow]) -> list[NameInfo]:
                 "name": row.name,
                 "policy": row.policy,
                 "real_samples": row.real_samples,
+                "revision": _revision(row),
                 "baselines": [described(v) for v in marked if v.name is row and v.is_baseline],
                 "acceptances": [each.document for each in pending if each.version.name is row],
             }
@@ -147,14 +155,19 @@ def list_versions(
 
 
 def set_policy(lab: Lab, caller: Caller, name: str, new: NewPolicy) -> NameInfo:
-    """It replaces the one before, and holds from the next check on."""
+    """It replaces the one before, and holds from the next check on. Saving what is there
+    already is never a conflict, so a request can be repeated."""
     caller.require_advancing("set a policy")
     refuse_unsuited("check", new.policy)
     inputs = samples.inputs_only(lab, caller.project_id, new.real_samples)
     with lab.database.write() as session:
         row = ensure_name(session, caller.project_id, name)
+        before = _revision(row)
         row.policy = new.policy.model_dump(mode="json", exclude_unset=True)
         row.real_samples = inputs.model_dump() if inputs else None
+        if new.revision not in (None, before) and _revision(row) != before:
+            message = f"The policy of {name} has changed since it was read, so nothing was saved."
+            raise ConflictError("policy_changed", message, "Read it again, and change that.")
         return _info(session, row)
 
 

@@ -11,11 +11,11 @@ from sqlalchemy.orm import Session, selectinload
 
 from onnxlab.errors import NotFoundError
 from onnxlab.results import Result, Samples
-from onnxlab.runs import OPEN_STATES, Run, RunPage, State
-from onnxlab_api.lab import documents, states
+from onnxlab.run_filter import RunFilter
+from onnxlab.runs import OPEN_STATES, Run, RunPage
+from onnxlab_api.lab import documents, run_search, states
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.lab.dispatch import dispatch
-from onnxlab_api.lab.models import find_model
 from onnxlab_db.database import now
 from onnxlab_db.tables import AttemptRow, JobRow, ResultRow, RunRow
 
@@ -64,20 +64,21 @@ def list_runs(
     project_id: int,
     limit: int,
     before: str | None = None,
-    in_states: Collection[State] = (),
-    model: str | None = None,
+    wanted: RunFilter | None = None,
 ) -> RunPage:
-    query = select(RunRow).filter_by(project_id=project_id).options(selectinload(RunRow.version))
-    query = query.order_by(RunRow.created_at.desc(), RunRow.id.desc()).limit(limit + 1)
+    place = RunRow.created_at, RunRow.id
+    newest_first = [column.desc() for column in place]
+    latest = select(*place).order_by(*newest_first).limit(limit + 1)
     with lab.database.read() as session:
-        if in_states:
-            query = query.where(RunRow.state.in_(in_states))
-        if model:
-            query = query.where(RunRow.model_id == find_model(session, project_id, model).id)
         if before:
             last = find_run(session, project_id, before)
-            query = query.where(tuple_(RunRow.created_at, RunRow.id) < (last.created_at, last.id))
-        runs = [documents.run_summary(row) for row in session.scalars(query)]
+            latest = latest.where(tuple_(*place) < (last.created_at, last.id))
+        ways = run_search.alternatives(session, project_id, wanted or RunFilter())
+        found = {(at, id_) for way in ways for at, id_ in session.execute(latest.where(way))}
+        ids = [id_ for _, id_ in sorted(found, reverse=True)[: limit + 1]]
+        query = select(RunRow).where(RunRow.id.in_(ids)).order_by(*newest_first)
+        rows = session.scalars(query.options(selectinload(RunRow.version))).all()
+        runs = [documents.run_summary(row) for row in rows]
         measured = _with_figures(session, [run.id for run in runs if run.state == "done"])
     for run in runs:
         run.nothing_measured = run.state == "done" and run.id not in measured

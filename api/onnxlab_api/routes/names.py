@@ -26,9 +26,17 @@ from onnxlab_api.routes.uploads import is_form, read_form
 router = APIRouter(prefix="/names", tags=["gates"])
 
 _HOW = """Send -F policy=@policy.toml, or JSON such as {"policy": {"threshold_pct": 5}}."""
+_REVISION = {
+    "type": "string",
+    "description": "The name's `revision` when it was read. If it has changed, the answer is 409.",
+}
 _POLICY_BODIES = request_bodies(
-    {"policy": SPEC_FIELD, "inputs": FILES},
-    {"policy": {"$ref": "#/components/schemas/Spec"}, "real_samples": {"type": "object"}},
+    {"policy": SPEC_FIELD, "inputs": FILES, "revision": _REVISION},
+    {
+        "policy": {"$ref": "#/components/schemas/Spec"},
+        "real_samples": {"type": "object"},
+        "revision": _REVISION,
+    },
     "policy",
 )
 
@@ -60,7 +68,7 @@ async def _read_policy(lab: Lab, project_id: int, request: Request) -> NewPolicy
             return NewPolicy.model_validate_json(await request.body())
         except ValidationError as error:
             raise InputError("invalid_request", describe_invalid(error.errors()), _HOW) from error
-    form = await read_form(request, lab.store, documents=["policy"], files=["inputs"])
+    form = await read_form(request, lab.store, documents=["policy", "revision"], files=["inputs"])
     if "policy" not in form.documents:
         raise InputError("invalid_request", "The form has no policy.", _HOW)
     if not form.documents["policy"].strip():
@@ -69,7 +77,8 @@ async def _read_policy(lab: Lab, project_id: int, request: Request) -> NewPolicy
     inputs = await run_in_threadpool(
         samples.add_uploaded, lab, project_id, form.files["inputs"], []
     )
-    return NewPolicy(policy=policy, real_samples=inputs)
+    revision = bytes(form.documents.get("revision", b"")).decode(errors="replace") or None
+    return NewPolicy(policy=policy, real_samples=inputs, revision=revision)
 
 
 @router.put("/{name}/policy", openapi_extra=_POLICY_BODIES)

@@ -6,6 +6,7 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 
 from onnxlab.results import Samples
+from onnxlab.run_filter import RunFilter
 from onnxlab.runs import NewRun, Run, RunPage
 from onnxlab_api.lab import runs, submission
 from onnxlab_api.routes.dependencies import Submitter, TheLab, Viewer
@@ -35,14 +36,15 @@ def check_room(lab: TheLab, caller: Submitter, upload_bytes: int = 0) -> None:
     submission.check_room(lab, caller.project_id)
 
 
+class RunQuery(RunFilter):
+    limit: Limit = 50
+    before: Cursor = None
+
+
 @router.get("/runs")
-def list_runs(
-    lab: TheLab,
-    caller: Viewer,
-    limit: Limit = 50,
-    before: Cursor = None,
-) -> RunPage:
-    return runs.list_runs(lab, caller.project_id, limit, before)
+def list_runs(lab: TheLab, caller: Viewer, asked: Annotated[RunQuery, Query()]) -> RunPage:
+    """The newest first. A date with no time zone is in the server's."""
+    return runs.list_runs(lab, caller.project_id, asked.limit, asked.before, asked)
 
 
 @router.get("/runs/{run_id}")

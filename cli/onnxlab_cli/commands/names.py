@@ -125,7 +125,10 @@ def policy(
             if old and not flags.spec_file:
                 keys = laid_over(client.name_as_sent(old.name)["policy"], keys)
             real = client.upload_samples(samples) or (old.real_samples if old else None)
-            new = {"policy": keys, "real_samples": real and real.model_dump(mode="json")}
+            files = real.model_dump(mode="json") if real else None
+            new: dict[str, object] = {"policy": keys, "real_samples": files}
+            if old and old.revision:
+                new["revision"] = old.revision
             info = client.lab.ask(NameInfo, "PUT", _route(name, "policy"), json=new)
         else:
             info = _get(client, name)

@@ -2,22 +2,50 @@ from typing import Annotated
 
 import typer
 
-from onnxlab_cli.options import Format, FormatOption, ReportFlags, RunArgument, with_flag_groups
+from onnxlab_cli.options import (
+    Format,
+    FormatOption,
+    ReportFlags,
+    RunArgument,
+    option,
+    with_flag_groups,
+)
 
 
 def runs(
+    *,
+    search: Annotated[
+        str | None,
+        option("TEXT", "A part of a name or a file name, or the start of a commit or an id."),
+    ] = None,
+    model: Annotated[str | None, option("MODEL", "A name, a file name or a model's id.")] = None,
+    kind: Annotated[str | None, option("WORD", "bench, compare, check, watch or tune.")] = None,
+    state: Annotated[
+        str | None, option("WORD", "open, queued, running, done, failed or cancelled.")
+    ] = None,
+    since: Annotated[str | None, option("DATE", "Submitted then or later: 2026-03-02.")] = None,
+    until: Annotated[str | None, option("DATE", "Submitted then or earlier.")] = None,
     limit: Annotated[int, typer.Option(min=1, max=200, help="How many to list.")] = 20,
     before: Annotated[str | None, typer.Option(metavar="RUN", help="List older ones.")] = None,
     form: FormatOption = Format.TABLE,
 ) -> None:
-    """List runs, the newest first."""
+    """List runs, the newest first.
+
+    --state failed includes the runs that measured nothing or failed their gate.
+    """
     from onnxlab.report.listings import runs_section
+    from onnxlab.run_filter import RunFilter
     from onnxlab_cli.embedded import lab_client
     from onnxlab_cli.output import print_document
+    from onnxlab_cli.spec_flags import from_flags
 
+    flags = {"search": search, "model": model, "kind": kind, "state": state}
+    flags |= {"since": since, "until": until}
+    given = {key: value for key, value in flags.items() if value}
+    wanted = from_flags(RunFilter, given)
     with lab_client() as client:
-        page = client.runs(limit, before)
-    print_document(page, runs_section(page), form)
+        page = client.runs(limit, before, wanted)
+    print_document(page, runs_section(page, filtered=bool(given)), form)
 
 
 @with_flag_groups

@@ -10,7 +10,7 @@ from onnxlab.alerts import UNRESOLVED
 from onnxlab.hosts import HostInfo
 from onnxlab.report.outline import Line
 from onnxlab.report.wording import counted
-from onnxlab.runs import OPEN_STATES
+from onnxlab.run_filter import RunFilter
 from onnxlab.standings import ModelEntry
 from onnxlab_api.lab import catalog, fleet, runs, standings
 from onnxlab_api.lab.access import Caller
@@ -54,8 +54,8 @@ def _in_sight(lab: Lab, caller: Caller) -> Iterator[Panel]:
     sheet = listings.alerts_sheet(alerts.alerts, "No alert is open.")
     yield Panel("alerts", "Open alerts", [sheet, more], half=True)
     running, queued = (
-        runs.list_runs(lab, caller.project_id, _IN_SIGHT, in_states=[state])
-        for state in OPEN_STATES[::-1]
+        runs.list_runs(lab, caller.project_id, _IN_SIGHT, wanted=RunFilter(state=state))
+        for state in ("running", "queued")
     )
     found = [runs.get_run(lab, caller.project_id, run.id) for run in (*running.runs, *queued.runs)]
     rest = [Link("The whole queue", href("runs", state="open"))]

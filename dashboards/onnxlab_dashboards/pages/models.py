@@ -11,6 +11,7 @@ from onnxlab.names import NameInfo
 from onnxlab.report import series as worded
 from onnxlab.report.inspection import model_outline, size_text
 from onnxlab.report.wording import ABSENT
+from onnxlab.run_filter import RunFilter
 from onnxlab.spec import Spec
 from onnxlab.standings import ModelEntry
 from onnxlab_api.lab import catalog, fleet, inspections, models, names, runs, standings, variants
@@ -172,6 +173,6 @@ def model_page(
         panels.append(panel_of("findings", findings, half=True))
     loading = loading_sheet(inspection, hosts, found)
     panels.append(Panel("runtimes", "Runtimes", [loading], half=inspection is not None))
-    latest = runs.list_runs(lab, project_id, 10, model=entry.id).runs
+    latest = runs.list_runs(lab, project_id, 10, wanted=RunFilter(model=entry.id)).runs
     panels += [Panel("runs", "Latest runs", [listings.runs_sheet(latest, "")])] * bool(latest)
     return respond(request, model_frame(entry, caller, "Overview", panels))

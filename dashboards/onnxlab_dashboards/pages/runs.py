@@ -7,7 +7,8 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import HTMLResponse
 
 from onnxlab.results import Samples
-from onnxlab.runs import OPEN_STATES, Run, RunSummary, State
+from onnxlab.run_filter import RunFilter
+from onnxlab.runs import Run, RunSummary
 from onnxlab.spec import Spec
 from onnxlab_api.lab import runs
 from onnxlab_api.lab.access import Caller
@@ -23,7 +24,6 @@ from onnxlab_dashboards.standalone import to_report
 from onnxlab_dashboards.view import Action, Cell, Field, Form, Page, Panel, href
 
 _PER_PAGE = 50
-_STATES: dict[str, tuple[State, ...]] = {"all": (), "open": OPEN_STATES, "failed": ("failed",)}
 
 router = APIRouter()
 
@@ -78,8 +78,10 @@ def runs_page(
     request: Request,
     state: Literal["all", "open", "failed"] = "all",
 ) -> Response:
+    wanted = RunFilter(state=None if state == "all" else state)
+
     def read(limit: int, before: str | None) -> tuple[list[RunSummary], str | None]:
-        page = runs.list_runs(lab, caller.project_id, limit, before, _STATES[state])
+        page = runs.list_runs(lab, caller.project_id, limit, before, wanted)
         return page.runs, page.next
 
     found, older = paged(request, ["runs"], "before", _PER_PAGE, read)

@@ -4,6 +4,7 @@ from onnxlab_db.tables import alerts, series
 from onnxlab_db.tables.base import AttemptState, Base, Json, UtcTime
 from onnxlab_db.tables.lab import (
     DEFAULT_PROJECT,
+    FileNameRow,
     FileRow,
     HostRow,
     ModelRow,
@@ -31,6 +32,7 @@ __all__ = [
     "Base",
     "ComparisonRow",
     "FacetRow",
+    "FileNameRow",
     "FileRow",
     "HostRow",
     "JobRow",

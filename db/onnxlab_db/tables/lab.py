@@ -94,6 +94,16 @@ class ModelRow(Base):
     created_at: Mapped[datetime]
 
 
+class FileNameRow(Base):
+    """A further file name under which a model was uploaded."""
+
+    __tablename__ = "file_names"
+
+    model_id: Mapped[int] = mapped_column(ForeignKey("models.id"), primary_key=True)
+    file_name: Mapped[str] = mapped_column(primary_key=True)
+    created_at: Mapped[datetime]
+
+
 class HostRow(Base):
     __tablename__ = "hosts"
 

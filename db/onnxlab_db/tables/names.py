@@ -47,7 +47,7 @@ class VersionRow(Base):
     name_id: Mapped[int] = mapped_column(ForeignKey("names.id"))
     run_id: Mapped[str] = mapped_column(ForeignKey("runs.id"), unique=True)
     branch: Mapped[str | None]
-    commit: Mapped[str | None]
+    commit: Mapped[str | None] = mapped_column(index=True)
     pull_request: Mapped[str | None]
     target_branch: Mapped[str]
     repository: Mapped[str | None]

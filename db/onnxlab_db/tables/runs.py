@@ -20,11 +20,14 @@ from onnxlab_db.tables.lab import ModelRow, ProjectRow
 if TYPE_CHECKING:
     from onnxlab_db.tables.names import VersionRow
 
+_FILTERED_BY = ("model_id", "kind", "state", "failed", "file_name")
+
 
 class RunRow(Base):
     __tablename__ = "runs"
     __table_args__ = (
-        Index(None, "project_id", "created_at", "id"),
+        # It holds all that a list filters by, so that a search need not read the wide rows.
+        Index("ix_runs_listing", "project_id", "created_at", "id", *_FILTERED_BY),
         Index(None, "project_id", "state", "created_at"),
         Index(None, "model_id", "created_at"),
         UniqueConstraint("project_id", "idempotency_key"),
@@ -38,6 +41,8 @@ class RunRow(Base):
     spec: Mapped[Json]
     real_samples: Mapped[Json | None]
     state: Mapped[State] = mapped_column(index=True)
+    failed: Mapped[bool] = mapped_column(default=False)
+    """It ended with no figure, or its gate's outcome is `fail` or `error`. Not if cancelled."""
     priority: Mapped[Priority]
     gate: Mapped[Json | None]
     idempotency_key: Mapped[str | None]

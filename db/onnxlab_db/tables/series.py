@@ -117,7 +117,7 @@ class WatchRunRow(Base):
     __tablename__ = "watch_runs"
 
     run_id: Mapped[str] = mapped_column(ForeignKey("runs.id"), primary_key=True)
-    version_id: Mapped[int] = mapped_column(ForeignKey("versions.id"))
+    version_id: Mapped[int] = mapped_column(ForeignKey("versions.id"), index=True)
 
     run: Mapped[RunRow] = relationship(lazy="joined", innerjoin=True)
     version: Mapped[VersionRow] = relationship(lazy="joined", innerjoin=True)

@@ -143,6 +143,7 @@ def measure_now(lab: Lab, project_id: int, name: str) -> WatchRuns:
         runs = dict.fromkeys(outcome for outcome in outcomes if isinstance(outcome, RunRow))
         found = WatchRuns(
             runs=[documents.run(session, run) for run in runs],
+            already_open=[run.id for run in runs if run not in batch.new],
             problems=[outcome for outcome in outcomes if isinstance(outcome, Notice)],
         )
     dispatch(lab)

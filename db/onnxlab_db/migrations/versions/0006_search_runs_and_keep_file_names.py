@@ -1,0 +1,44 @@
+"""Let runs be searched and filtered, and keep every file name of a model"""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0006"
+down_revision = "0005"
+
+_LISTING = ["project_id", "created_at", "id", "model_id", "kind", "state", "failed", "file_name"]
+_NO_FIGURE = (
+    "NOT EXISTS (SELECT 1 FROM results JOIN attempts ON attempts.id = results.attempt_id "
+    "JOIN jobs ON jobs.id = attempts.job_id WHERE jobs.run_id = runs.id AND results.state = 'ok')"
+)
+
+
+def _fill() -> None:
+    runs = sa.table("runs", sa.column("state"), sa.column("failed"), sa.column("gate", sa.JSON))
+    stopped = runs.c.gate["outcome"].as_string().in_(["fail", "error"])
+    done_badly = (runs.c.state == "done") & sa.or_(stopped, sa.text(_NO_FIGURE))
+    op.execute(runs.update().where((runs.c.state == "failed") | done_badly).values(failed=True))
+    op.execute(
+        "INSERT INTO file_names SELECT model_id, runs.file_name, min(runs.created_at) FROM runs "
+        "JOIN models ON models.id = model_id WHERE runs.file_name != models.file_name "
+        "GROUP BY model_id, runs.file_name"
+    )
+
+
+def upgrade() -> None:
+    op.add_column(
+        "runs", sa.Column("failed", sa.Boolean(), nullable=False, server_default=sa.false())
+    )
+    op.create_table(
+        "file_names",
+        sa.Column("model_id", sa.Integer(), nullable=False),
+        sa.Column("file_name", sa.String(), nullable=False),
+        sa.Column("created_at", sa.DateTime(), nullable=False),
+        sa.ForeignKeyConstraint(["model_id"], ["models.id"], name=op.f("fk_file_names_model_id")),
+        sa.PrimaryKeyConstraint("model_id", "file_name", name=op.f("pk_file_names")),
+    )
+    _fill()
+    op.drop_index(op.f("ix_runs_project_id_created_at_id"), "runs")
+    op.create_index("ix_runs_listing", "runs", _LISTING)
+    op.create_index(op.f("ix_versions_commit"), "versions", ["commit"])
+    op.create_index(op.f("ix_watch_runs_version_id"), "watch_runs", ["version_id"])
