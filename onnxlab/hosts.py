@@ -13,10 +13,6 @@ from onnxlab.results import RuntimeInfo
 HostState = Literal["idle", "busy", "draining", "drained", "offline"]
 
 
-def cost_per_million(hourly_price: float | None, per_s: float | None) -> float | None:
-    return hourly_price / 3600 / per_s * 1e6 if hourly_price and per_s else None
-
-
 class HostInfo(Document):
     id: str
     name: str
@@ -34,6 +30,11 @@ class HostInfo(Document):
     run: str | None
     """The run that it is measuring, if that belongs to the project that asks."""
     last_seen_at: datetime
+
+    @property
+    def available(self) -> bool:
+        """Whether it takes jobs."""
+        return self.state in ("idle", "busy")
 
 
 class NewPrice(Document, extra="forbid"):

@@ -17,6 +17,11 @@ from onnxlab.variants.documents import Variant
 METHOD_VERSION = 1
 """Raised whenever a change to the method makes new figures incomparable with old ones."""
 
+DISTURBANCES = frozenset({"host_busy", "cpu_stolen", "swapping", "gpu_shared"})
+"""The codes of the warnings that say that other work was in a measurement's way."""
+THROTTLING = frozenset({"thermal_throttling", "gpu_throttled"})
+"""Those that say that the hardware held itself back, as it would in production."""
+
 Reference = Literal["cpu_unoptimized", "expected"]
 OutputVerdict = Literal["match", "mismatch", "unstable", "inconclusive"]
 Verdict = Literal["slower", "faster", "same", "inconclusive", "no_baseline", "incomparable"]
@@ -71,6 +76,11 @@ class Latency(Document):
     """With `p99_high`, a 95% interval, likewise."""
     p99_high: float | None = None
     mean: float
+
+    def interval_of_rate(self, per_s: float) -> tuple[float | None, float | None]:
+        """The 95% interval of a throughput that comes from these times."""
+        low, high = (ms and per_s * self.p50 / ms for ms in (self.p50_high, self.p50_low))
+        return low, high
 
 
 class Placement(Document):
@@ -202,13 +212,17 @@ class Result(Document):
     shapes: dict[str, list[int]]
     """With real samples, the first one's."""
     shapes_vary: bool = False
+    batch: int | None = None
+    """How many items one call holds. Null if real samples differ in that, or it is not recorded."""
     real_samples: str | None = None
     """The id of those that were fed. Null if every input was synthetic."""
     latency_ms: Latency | None = None
     sample_p50_ms: list[float] | None = None
     """The median of each real sample, if there are several."""
+    items_per_s: float | None = None
+    """The throughput: `batch` over the median latency, with calls made one after the other."""
     throughput_per_s: float | None = None
-    """Inferences a second, one after the other."""
+    """Calls a second, whatever their batch: the inverse of the mean latency."""
     load_ms: float | None = None
     load_interval_ms: tuple[float, float] | None = None
     first_inference_ms: float | None = None
@@ -247,6 +261,10 @@ class Result(Document):
     @property
     def wrong(self) -> bool:
         return self.outputs is not None and self.outputs.verdict == "mismatch"
+
+    @property
+    def disturbed(self) -> bool:
+        return any(warning.code in DISTURBANCES for warning in self.warnings)
 
     @property
     def treatment(self) -> tuple[Copies, bool, VariantKind | None]:

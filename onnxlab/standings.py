@@ -7,12 +7,9 @@ from pydantic import Field
 from onnxlab.document import Document, Notice
 from onnxlab.model.manifest import ModelRef
 from onnxlab.names import Version
-from onnxlab.results import Comparison, Latency, OutputVerdict
+from onnxlab.results import DISTURBANCES, Comparison, Latency, OutputVerdict
 from onnxlab.series import Configuration
 from onnxlab.spec import Copies
-
-THROTTLING = frozenset({"thermal_throttling", "gpu_throttled"})
-DISTURBANCES = THROTTLING | {"host_busy", "cpu_stolen", "swapping", "gpu_shared"}
 
 
 class Standing(Configuration):
@@ -35,20 +32,37 @@ class Standing(Configuration):
     batch: int | None
     precision: str | None
     latency_ms: Latency | None
-    throughput_per_s: float | None
+    items_per_s: float | None = None
     peak_memory_mb: float | None
     energy_mj: float | None
+    """For one call."""
     energy_of: str
     """What the meter covers."""
     outputs: OutputVerdict | None
     warnings: list[str]
     """Their codes."""
     error: Notice | None
+    compared_with: str | None = None
+    """The result that its run held it against: a benchmark's fastest, or a tuning's defaults."""
+    tied: bool = False
+    """Its run could not tell the two apart."""
+    recommended: bool = False
+    """It won its tuning."""
+
+    @property
+    def sound(self) -> bool:
+        """It is a time on real hardware, and its outputs are not wrong."""
+        return bool(self.latency_ms) and self.outputs != "mismatch" and not self.emulated
+
+    @property
+    def disturbed(self) -> bool:
+        """It is sound, but other work was in its way, so its time is not the model's."""
+        return self.sound and not DISTURBANCES.isdisjoint(self.warnings)
 
     @property
     def counts(self) -> bool:
-        """It is a time on real hardware, and its outputs are not wrong."""
-        return bool(self.latency_ms) and self.outputs != "mismatch" and not self.emulated
+        """It may be shown as the model's figure, and ranked."""
+        return self.sound and not self.disturbed
 
     @property
     def p50_ms(self) -> float:

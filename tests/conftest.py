@@ -5,6 +5,7 @@ import signal
 import pytest
 
 from onnxlab.measure.runtimes import this_host
+from onnxlab.results import DISTURBANCES
 from tests import graphs
 from tests.planning import plan_file
 from tests.runs import measure_on
@@ -50,8 +51,12 @@ def dense(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def measurement(measure, dense):
-    """One real measurement at normal effort, which tests must not change."""
-    return measure(dense, effort="normal", levels="disable,all", providers="cpu,cuda")
+    """One real measurement at normal effort, which tests must not change. Tests script hosts from
+    it, so it passes for undisturbed whatever else this machine was doing."""
+    found = measure(dense, effort="normal", levels="disable,all", providers="cpu,cuda")
+    for result in found.results:
+        result.warnings = [each for each in result.warnings if each.code not in DISTURBANCES]
+    return found
 
 
 def _fail_if_skipped(report):

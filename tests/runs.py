@@ -8,6 +8,7 @@ from onnxlab.model.bundle import open_bundle
 from onnxlab.model.manifest import ModelRef
 from onnxlab.runs import Job, Run
 from onnxlab.spec import parse_spec
+from onnxlab.throughput import Price
 from onnxlab.tune.documents import Goal
 from onnxlab.tune.recommendation import with_recommendation
 
@@ -30,7 +31,7 @@ def compare_on(host, base, candidate, samples=None, terms=None, **spec):
 def tune_on(host, path, price=None, **spec):
     """The run, with its recommendation."""
     spec = {"effort": "quick"} | spec
-    goal = Goal.of(parse_spec(spec), {}, price)
+    goal = Goal.of(parse_spec(spec), {}, price and Price(price, host.name, available=True))
     order = resolve_tuning(parse_spec(spec), host.profile, host.runtime_infos, goal)
     run = as_run(measure_job(open_bundle(path), order, host), **spec)
     run.kind, run.model.file_name = "tune", path.name

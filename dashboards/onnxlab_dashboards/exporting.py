@@ -47,8 +47,6 @@ def _split(name: str, cells: Sequence[Cell], before: str) -> Iterator[_Column]:
 
 def to_csv(sheet: Sheet, rows: Sequence[Sequence[Cell]]) -> str:
     """`rows` are the sheet's, in the order shown. A column without a name holds only buttons."""
-    if sheet.export:
-        return _MARK + rows_to_csv(sheet.export())
     columns: list[_Column] = []
     before = ""
     for place, name in enumerate(sheet.header):

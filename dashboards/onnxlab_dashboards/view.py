@@ -1,6 +1,6 @@
 """What a page is made of. All text in it is plain: only the templates write markup."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 from urllib.parse import quote, urlencode
@@ -101,8 +101,6 @@ class Sheet:
     """What to do if it has no rows."""
     most: int = 500
     """Rows that are shown until all are asked for."""
-    export: Callable[[], Iterable[Sequence[object]]] | None = None
-    """A header and rows for CSV that ignore the order. `Cell.more` does not."""
 
 
 @dataclass(frozen=True)

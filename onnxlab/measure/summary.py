@@ -28,6 +28,7 @@ from onnxlab.results import (
 from onnxlab.stats import figures
 from onnxlab.stats.intervals import median_interval
 from onnxlab.stats.verdicts import comparison_of
+from onnxlab.throughput import items_per_s
 
 
 def _device(cell: Cell, host: Host) -> str | None:
@@ -56,6 +57,7 @@ def summarize(cell: Cell, model_id: str, host: Host) -> Result:
         emulated=host.profile.emulated or bool(runtime and runtime.info.emulated),
         scenario=cell.scenario.name,
         shapes=cell.scenario.shapes,
+        batch=cell.scenario.batch,
     )
     if cell.error:
         result.state = "unavailable" if isinstance(cell.error, UnavailableError) else "failed"
@@ -68,6 +70,7 @@ def summarize(cell: Cell, model_id: str, host: Host) -> Result:
     blocks = [block for each in rounds for block in each.blocks]
     result.latency_ms = latency = figures.latency(rounds)
     result.sample_p50_ms = figures.feed_latencies_ms(rounds) if cell.feeds > 1 else None
+    result.items_per_s = items_per_s(result.batch, result.sample_p50_ms or [latency.p50])
     result.throughput_per_s = 1000 / latency.mean
     result.load_ms = statistics.median(each.load_ns for each in rounds) / 1e6
     result.load_interval_ms = median_interval([each.load_ns / 1e6 for each in rounds])

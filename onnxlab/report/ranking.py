@@ -52,7 +52,7 @@ def _tables(measured: list[_Measured], name_runtime: bool) -> list[Table]:
         cells += ["fastest" if result.fastest else versus]
         cells += [figure(latency.p90, "ms"), figure(latency.p99, "ms")]
         speed.append(Row([*cells, outputs.column(each.outputs)], tone))
-        numbers = [latency.mean, result.throughput_per_s, result.cpu_ms, result.load_ms]
+        numbers = [latency.mean, result.items_per_s, result.cpu_ms, result.load_ms]
         numbers += [result.first_inference_ms, result.peak_memory_mb]
         share = sum(p.share for p in result.placement or [] if p.provider == result.provider)
         nodes = f"{int(share * 100)}%" if result.placement else ABSENT
@@ -60,7 +60,7 @@ def _tables(measured: list[_Measured], name_runtime: bool) -> list[Table]:
         if result.gpu or result.cpu or result.build:
             devices.append((name, providers.columns(result)))
     speed_header = ["", "p50 ms", "95% interval", "vs fastest", "p90", "p99", "outputs"]
-    costs_header = ["", "mean ms", "per s", "CPU ms", "load ms", "1st ms", "peak MiB", "nodes"]
+    costs_header = ["", "mean ms", "items/s", "CPU ms", "load ms", "1st ms", "peak MiB", "nodes"]
     tables = [Table(speed_header, speed, frozenset({0, 3, 6})), Table(costs_header, costs)]
     return [*tables, _device_table(devices)] if devices else tables
 

@@ -89,6 +89,8 @@ def _row(run: Run, result: Result) -> dict[str, Any]:
         "runtime": result.runtime.name,
         "runtime_version": result.runtime.version,
         **result.model_dump(include={*_OF_RESULT, *_OF_SAMPLES, *_COSTS, *_OF_TREATMENT}),
+        "batch": result.batch,
+        "items_per_s": result.items_per_s,
         "shapes": " ".join(f"{name}={shape_text(shape)}" for name, shape in result.shapes.items()),
         **{f"{name}_ms": value for name, value in result.latency_ms or ()},
         "placement": " ".join(f"{p.provider}={p.share:.3f}" for p in result.placement or []),

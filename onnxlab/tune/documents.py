@@ -8,6 +8,7 @@ from pydantic import Field
 from onnxlab.document import Document, Notice
 from onnxlab.errors import InputError
 from onnxlab.spec import Budget, Level, Objective, Spec, VariantKind
+from onnxlab.throughput import Price
 
 TuningOutcome = Literal["better", "defaults", "needed", "none"]
 """`better`: the winner beat the defaults. `defaults`: nothing was shown to. `needed`: the defaults
@@ -28,12 +29,13 @@ class Goal(Document):
     """Those that apply to the host."""
     max_drift: float | None = None
     hourly_price: float | None = None
+    priced_host: str | None = None
     jobs: int = 1
     """How many like this one share the run's risk of a false verdict."""
 
     @classmethod
     def of(
-        cls, spec: Spec, host_traits: Mapping[str, str], price: float | None = None, jobs: int = 1
+        cls, spec: Spec, host_traits: Mapping[str, str], price: Price | None = None, jobs: int = 1
     ) -> Self:
         return cls(
             objective=spec.objective,
@@ -41,7 +43,8 @@ class Goal(Document):
             threads=spec.threads,
             budgets=[each for each in spec.budgets if each.covers_host(host_traits)],
             max_drift=spec.max_drift,
-            hourly_price=price,
+            hourly_price=price.hourly if price else None,
+            priced_host=price.host if price else None,
             jobs=jobs,
         )
 
@@ -50,7 +53,7 @@ class Appraisal(Document):
     changes: list[str]
     """From the defaults, in words."""
     batch: int = 1
-    """Items in one inference. It is 1 unless the objective is throughput or cost."""
+    """Items in one inference."""
     fitness: Fitness
     why: str = ""
     """Unless it is fit."""
@@ -86,6 +89,8 @@ class Tuning(Document):
     defaults: str
     """Both are ids of results."""
     hourly_price: float | None = None
+    priced_host: str | None = None
+    """Whose price that is: the pool's cheapest host, which need not be the one that measured."""
     finalists: list[Finalist]
     """The winner first, and then the best first."""
     trials: list[Trial]

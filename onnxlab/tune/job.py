@@ -8,7 +8,6 @@ from typing import get_args
 from onnxlab.document import Notice
 from onnxlab.errors import listing
 from onnxlab.hardware import sensors
-from onnxlab.hosts import cost_per_million
 from onnxlab.inputs.batches import BatchAxes
 from onnxlab.inputs.overrides import sweep
 from onnxlab.measure.cells import Order
@@ -27,6 +26,7 @@ from onnxlab.results import Measurement, Metric, Result
 from onnxlab.samples.documents import LocalSamples
 from onnxlab.spec import Effort, VariantKind
 from onnxlab.stats.sequential import LOOKS, confidence_for
+from onnxlab.throughput import cost_per_million, items_per_s
 from onnxlab.tune.batches import are_given, ladder, sizes
 from onnxlab.tune.contenders import Contender, Field
 from onnxlab.tune.documents import Finalist, Goal, Trial, Tuning, several_shapes
@@ -77,7 +77,7 @@ def _plan(
     original = Entrant(bundle, model, feeds, [], keeps_outputs=keeps)
     scenarios, notes = feeds.plan.scenarios, []
     first = next((each for each in scenarios if not each.failure), scenarios[0])
-    batches: Mapping[int, int] = {scenarios.index(first): 1}
+    batches: Mapping[int, int] = {scenarios.index(first): first.batch or 1}
     if goal.objective in ("throughput", "cost"):
         axes = BatchAxes.of(model, first)
         batches = sizes(axes, feeds.plan, first)
@@ -135,7 +135,8 @@ def _finalists(
     for each in best_first:
         result = results[each]
         fitness, why = fitness_of(each, result)
-        per_s = 1000 * each.batch / result.latency_ms.p50 if result.latency_ms else None
+        latency = result.latency_ms
+        per_s = items_per_s(each.batch, result.sample_p50_ms or [latency.p50]) if latency else None
         yield Finalist(
             result=result.id,
             changes=space.changes(each.choice),
@@ -213,6 +214,7 @@ def measure_tuning(
         winner=winner.cell.id if winner else None,
         defaults=defaults.cell.id,
         hourly_price=goal.hourly_price,
+        priced_host=goal.priced_host,
         finalists=[*_finalists(shown, results, space)],
         trials=trials,
         search_s=searched - began,

@@ -42,10 +42,14 @@ def _winners(run: Run) -> Iterator[Winner]:
 
 
 def winners(run: Run) -> list[Winner]:
-    """The best first. One that surely keeps the budgets comes before one that may."""
-    return sorted(
-        _winners(run), key=lambda w: (w.score is None, w.finalist.fitness != "fit", w.score or 0)
-    )
+    """The best first. One that surely keeps the budgets comes before one that may, and then
+    one that was undisturbed before one that was not."""
+
+    def order(each: Winner) -> tuple[bool, bool, bool, float]:
+        unsure = each.finalist.fitness != "fit"
+        return each.score is None, unsure, each.result.disturbed, each.score or 0
+
+    return sorted(_winners(run), key=order)
 
 
 def best_of(run: Run) -> Winner | None:

@@ -1,12 +1,16 @@
 """A real API on loopback, with its database and broker. The tests play the workers."""
 
 import contextlib
+import csv
+import io
 import uuid
 
 import httpx
 import pytest
 
+from onnxlab.document import Notice
 from onnxlab.protocol import LEASE_HEADER, PROTOCOL_VERSION
+from onnxlab.throughput import items_per_s
 from onnxlab.tokens import NewToken
 from onnxlab_api.lab import access, tokens
 from onnxlab_cli.embedded import listen
@@ -152,3 +156,64 @@ def new_worker(api, backend, host, measurement):
 @pytest.fixture
 def repo(lab, api, new_worker):
     return Repository(lab, api, new_worker())
+
+
+@pytest.fixture
+def page(api):
+    def page(path, client=api, **query):
+        return client.get(api.base_url.join(path), params=query, headers={"Accept": "text/html"})
+
+    return page
+
+
+@pytest.fixture
+def table(page):
+    def table(path, key, **query):
+        content = page(path, csv=key, **query).raise_for_status().content
+        return list(csv.DictReader(io.StringIO(content.decode("utf-8-sig"))))
+
+    return table
+
+
+@pytest.fixture
+def bench(submit, measurement, dense):
+    """Has a worker report these medians, by level, and the others' `verdict` against the best."""
+
+    def bench(
+        worker,
+        model=dense,
+        batch=1,
+        copies="included",
+        wrong=(),
+        warning=None,
+        verdict=None,
+        **by_level,
+    ):
+        run = submit(f'{{"on": "{worker.enrolment["name"]}"}}', model).json()
+        found = measurement.model_copy(deep=True)
+        found.environment.host = found.environment.host.model_validate(worker.enrolment["profile"])
+        (planned,) = found.inputs.scenarios[0].inputs
+        planned.shape[0] = planned.free_axes[0].size = found.inputs.scenarios[0].batch = batch
+        found.results = [r for r in found.results if r.state == "ok" and r.level in by_level]
+        found.comparisons = []
+        for result in found.results:
+            ms = by_level[result.level]
+            figures = {"p50": ms, "p50_low": ms * 0.98, "p50_high": ms * 1.02}
+            result.latency_ms = result.latency_ms.model_copy(update=figures)
+            result.model, result.host = run["model"]["id"], worker.enrolment["name"]
+            result.copies, result.throughput_per_s = copies, 1000 / ms
+            result.batch, result.items_per_s = batch, items_per_s(batch, [ms])
+            result.shapes = {"x": planned.shape}
+            result.outputs.verdict = "mismatch" if result.level in wrong else "match"
+            result.warnings = [Notice(code=warning, message="Take care.")] if warning else []
+        fastest, *others = sorted(found.results, key=lambda each: each.latency_ms.p50)
+        for result in found.results:
+            result.fastest = result is fastest
+        for result in others if verdict else ():
+            compared = {"base": fastest.id, "candidate": result.id, "verdict": verdict}
+            found.comparisons.append(measurement.comparisons[0].model_copy(update=compared))
+        worker.measurement = found
+        worker.complete(worker.take()).raise_for_status()
+        return run
+
+    return bench

@@ -1,13 +1,9 @@
 """What the pages say, read from their tables as CSV. The tests play the workers."""
 
-import csv
 import html
-import io
 import re
 
-import httpx
 import numpy as np
-import onnx
 import pytest
 
 from onnxlab.document import Notice
@@ -17,136 +13,11 @@ from tests.service.alerting import raise_alert
 from tests.service.conftest import only_sqlite
 
 
-@pytest.fixture
-def page(api):
-    def page(path, client=api, **query):
-        return client.get(api.base_url.join(path), params=query, headers={"Accept": "text/html"})
-
-    return page
-
-
-@pytest.fixture
-def table(page):
-    def table(path, key, **query):
-        content = page(path, csv=key, **query).raise_for_status().content
-        return list(csv.DictReader(io.StringIO(content.decode("utf-8-sig"))))
-
-    return table
-
-
-@pytest.fixture
-def bench(submit, measurement, dense):
-    """Has a worker report these medians, by level, for one model."""
-
-    def bench(worker, model=dense, batch=1, copies="included", wrong=(), warning=None, **by_level):
-        run = submit(f'{{"on": "{worker.enrolment["name"]}"}}', model).json()
-        found = measurement.model_copy(deep=True)
-        found.environment.host = found.environment.host.model_validate(worker.enrolment["profile"])
-        (planned,) = found.inputs.scenarios[0].inputs
-        planned.shape[0] = planned.free_axes[0].size = batch
-        found.results = [r for r in found.results if r.state == "ok" and r.level in by_level]
-        found.comparisons = []
-        for result in found.results:
-            ms = by_level[result.level]
-            figures = {"p50": ms, "p50_low": ms * 0.98, "p50_high": ms * 1.02}
-            result.latency_ms = result.latency_ms.model_copy(update=figures)
-            result.model, result.host = run["model"]["id"], worker.enrolment["name"]
-            result.copies, result.throughput_per_s = copies, 1000 / ms
-            result.shapes = {"x": planned.shape}
-            result.outputs.verdict = "mismatch" if result.level in wrong else "match"
-            result.warnings = [Notice(code=warning, message="It was hot.")] if warning else []
-        worker.measurement = found
-        worker.complete(worker.take()).raise_for_status()
-        return run
-
-    return bench
-
-
-def figures(rows, column="latency ms"):
-    return [(row["host"], row["shapes"], row["level"], float(row[column])) for row in rows]
-
-
-def test_a_cell_is_the_best_correct_of_each_settings_latest_and_only_beside_its_like(
-    new_worker, bench, table, page
-):
-    big, small = new_worker(name="big"), new_worker(name="small", cpu="Small")
-    bench(big, disable=4, all=1)
-    bench(big, all=2)
-    bench(small, disable=9, all=3, wrong=["all"])
-    assert sorted(figures(table("/", "map"))) == [
-        ("big", "x=1x16", "all", 2),
-        ("small", "x=1x16", "disable", 9),
-    ]
-    assert page("/").text.count('heat-0">') == 2  # Its cell, and the legend.
-    assert "4.5x" in page("/").text
-
-    bench(big, batch=8, all=5)
-    bench(big, copies="excluded", all=0.5)
-    text = page("/").text
-    assert (text.count("<tr>") - 1, text.count("Run it")) == (3, 2)
-    assert figures(table("/", "map", batch=8)) == [("big", "x=8x16", "all", 5)]
-    assert {row["latency ms"] for row in table("/", "map", level="disable")} == {"4.0", "9.0"}
-    assert "wrong outputs" in page("/", level="all").text
-    assert "Widen the filters" in page("/", provider="cuda").text
-    assert len(table("/", "map", search="DENSE")) == 4
-    assert table("/", "map", search="%") == []
-
-    offer = html.unescape(re.findall(r'href="(/new\?[^"]*)"', text)[0])
-    assert page("/new", **httpx.URL(offer).params).text.count(" checked") == 1
-
-
-def test_the_labs_csv_holds_the_models_of_every_page(new_worker, bench, table, page, dense):
-    worker, model = new_worker(), onnx.load(dense)
-    for number in range(21):
-        model.doc_string = f"version {number}"
-        onnx.save(model, path := dense.with_name(f"version{number}.onnx"))
-        bench(worker, model=path, all=1 + number)
-    assert ">Older<" in page("/").text
-    assert sorted(float(row["latency ms"]) for row in table("/", "map")) == [*range(1, 22)]
-
-
 def test_the_alerts_csv_holds_the_alerts_of_every_page(lab, table, page):
     for number in range(51):
         raise_alert(lab, name=f"net{number}")
     assert ">Older<" in page("/alerts").text
     assert len(table("/alerts", "alerts")) == 51
-
-
-def test_hosts_are_ranked_for_a_target_with_their_cost_and_their_throttling(
-    api, new_worker, bench, table, page
-):
-    hosts = {name: new_worker(name=name, cpu=name) for name in ("fast", "cheap", "edge", "slow")}
-    for name, ms in (("fast", 1), ("cheap", 4), ("edge", 4.95), ("slow", 6)):
-        bench(hosts[name], all=ms, warning="thermal_throttling" if name == "cheap" else None)
-    for name, price in (("fast", 3.6), ("cheap", 0.36)):
-        api.put(f"/hosts/{name}/price", json={"hourly_price": price}).raise_for_status()
-    hosts["fast"].enrol()  # A price outlasts a restart.
-    assert api.put("/hosts/fast/price", json={"hourly_price": -1}).status_code == 422
-
-    ranked = [
-        (row["rank"], row["host"], row["target"]) for row in table("/", "target", target="5 ms")
-    ]
-    assert ranked == [
-        ("1", "fast", "met"),
-        ("2", "cheap", "met, throttled"),
-        ("", "edge", "too close to call"),
-    ]
-    by_cost = table("/", "target", target="5", metric="cost")[:2]
-    assert [row["host"] for row in by_cost] == ["cheap", "fast"]
-    costs = [float(row["cost of a million inferences"]) for row in by_cost]
-    assert costs == pytest.approx([0.4, 1])
-    assert page("/", metric="cost").text.count("no price") == 2
-    assert table("/", "target", target="0.5")[0]["target"] == "no host meets it"
-    assert "is no latency" in page("/", target="2,5").text
-
-
-def test_the_lab_shows_a_names_baseline_and_not_its_pull_requests(repo, table):
-    repo.check(10)
-    baseline = repo.check(9)["model"]["id"]
-    repo.pull(1)
-    assert [(row["model"], row["id"]) for row in table("/", "map")] == [("net", baseline)]
-    versions = table(f"/models/{baseline}", "versions")
-    assert [row["role"] for row in versions] == ["", "baseline", "was the baseline"]
 
 
 def test_compare_says_whether_the_two_were_interleaved(repo, table, page):

@@ -9,6 +9,7 @@ from pydantic import Field
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from onnxlab import throughput
 from onnxlab.document import Document
 from onnxlab.errors import InputError, listing
 from onnxlab.hardware.profile import HostProfile
@@ -69,10 +70,12 @@ def candidates(session: Session) -> list[Candidate]:
     return [*session.info["candidates"]]
 
 
-def pool_price(session: Session, project_id: int, pool: str | None) -> float | None:
-    """The lowest among its hosts, for an hour."""
-    alike = (h.row for h in candidates(session) if h.serves(project_id) and h.row.pool == pool)
-    return min((row.hourly_price for row in alike if row.hourly_price), default=None)
+def pool_price(session: Session, project_id: int, pool: str | None) -> throughput.Price | None:
+    return throughput.pool_price(
+        throughput.Price(host.row.hourly_price, host.row.name, host.available)
+        for host in candidates(session)
+        if host.serves(project_id) and host.row.pool == pool and host.row.hourly_price
+    )
 
 
 class JobShare(NamedTuple):

@@ -1,15 +1,16 @@
 """Keeps, and finds, the latest result of each model on each pool."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import asdict, dataclass
 from datetime import datetime
 
 from sqlalchemy import ColumnElement, Text, cast, select
 from sqlalchemy.orm import Session
 
-from onnxlab.inputs.plan import InputPlan, Scenario
+from onnxlab.inputs.plan import InputPlan
 from onnxlab.providers import CPU
 from onnxlab.report.alerts import hardware
+from onnxlab.report.wording import is_tie
 from onnxlab.results import METHOD_VERSION, Environment, Measurement, Result
 from onnxlab.standings import Standing
 from onnxlab_api.lab.context import Lab
@@ -31,15 +32,6 @@ class Filters:
         given = {key: value for key, value in asdict(self).items() if value is not None}
         chosen = [getattr(StandingRow, key) == value for key, value in given.items()]
         return [StandingRow.method_version == METHOD_VERSION, *chosen]
-
-
-def batch_of(scenario: Scenario) -> int | None:
-    """The size of an axis that is called so, or else the first of the first input with several."""
-    named = (
-        a.size for each in scenario.inputs for a in each.free_axes if "batch" in a.name.lower()
-    )
-    leading = (shape[0] for shape in scenario.shapes.values() if shape[1:])
-    return next(named, next(leading, None))
 
 
 def standings_of(
@@ -64,10 +56,10 @@ def standings_of(
             host=result.host,
             at=at,
             version=result.runtime.version,
-            batch=batch_of(scenario),
+            batch=result.batch,
             precision=result.outputs.precision if result.outputs else None,
             latency_ms=result.latency_ms,
-            throughput_per_s=result.throughput_per_s,
+            items_per_s=result.items_per_s,
             peak_memory_mb=result.peak_memory_mb,
             energy_mj=meter.energy_mj if meter else None,
             energy_of="CPU packages" if on_cpu else "GPU board",
@@ -85,6 +77,47 @@ def _add_facets(session: Session, project_id: int, made: Collection[Standing]) -
     session.add_all(FacetRow(project_id=project_id, key=key, value=value) for key, value in new)
 
 
+def _with_verdicts(every: Iterable[Standing], found: Measurement) -> Iterator[Standing]:
+    """Adds what the run said of its own cells, so that the lab does not say otherwise."""
+    compared = {
+        each.candidate: each
+        for each in found.comparisons
+        if each.against is None and each.metric in ("latency_p50", "time_per_item")
+    }
+    for each in every:
+        each.recommended = bool(found.tuning and found.tuning.winner == each.result)
+        if comparison := compared.get(each.result):
+            each.compared_with = comparison.base
+            each.tied = is_tie(comparison)
+        yield each
+
+
+def _standing(document: str, batch: int | None) -> Standing:
+    """The batch is the column's: the documents of version 0.1.0 hold a guess at it."""
+    found = Standing.model_validate_json(document)
+    found.batch = batch
+    return found
+
+
+def _is_kept(row: StandingRow, new: Standing, method_version: int) -> bool:
+    """A disturbed time does not replace a clean one. Wrong outputs do, whatever the host did."""
+    if not new.disturbed or row.method_version != method_version:
+        return False
+    return Standing.model_validate(row.document).counts
+
+
+def _store(session: Session, model: ModelRow, new: Standing, method_version: int) -> StandingRow:
+    key = {"model_id": model.id, **new.model_dump(include={"pool", "inputs", "copies", "setting"})}
+    if (row := session.get(StandingRow, key)) is None:
+        session.add(row := StandingRow(**key))
+    elif _is_kept(row, new, method_version):
+        return row
+    row.method_version, row.document = method_version, new.model_dump(mode="json")
+    for column in ("at", *asdict(Filters())):
+        setattr(row, column, getattr(new, column))
+    return row
+
+
 def record(session: Session, run: RunRow, found: Measurement) -> None:
     models = {each.digest: each for each in (run.model, *(rival.model for rival in run.rivals))}
     for model in models.values():
@@ -95,29 +128,24 @@ def record(session: Session, run: RunRow, found: Measurement) -> None:
             each.digest: each for each in session.scalars(query.where(ModelRow.digest.in_(built)))
         }
     every = standings_of(run.id, found.results, found.inputs, found.environment, now(session))
-    made = {(each.task, each.setting): each for each in every if each.model in models}.values()
+    known = (each for each in _with_verdicts(every, found) if each.model in models)
+    # A model that is held against itself gives each cell twice, and the undisturbed one stands.
+    made = {(s.task, s.setting): s for s in sorted(known, key=lambda s: not s.disturbed)}.values()
     _add_facets(session, run.project_id, made)
     for each in made:
         models[each.model].measured_at = each.at
-        columns = {"pool", "inputs", "copies", "setting", "at", *asdict(Filters())}
-        row = StandingRow(
-            model_id=models[each.model].id,
-            method_version=found.environment.method_version,
-            document=each.model_dump(mode="json"),
-            **each.model_dump(include=columns),
-        )
-        session.merge(row)
+        _store(session, models[each.model], each, found.environment.method_version)
 
 
 def of_models(
     lab: Lab, project_id: int, models: Collection[str], filters: Filters | None = None
 ) -> list[Standing]:
-    query = select(cast(StandingRow.document, Text)).join(ModelRow)
+    query = select(cast(StandingRow.document, Text), StandingRow.batch).join(ModelRow)
     query = query.where(ModelRow.project_id == project_id, ModelRow.digest.in_(models))
     query = query.where(*(filters or Filters()).conditions())
     with lab.database.read() as session:
-        found = session.scalars(query.order_by(StandingRow.inputs, StandingRow.setting))
-        return [*map(Standing.model_validate_json, found)]
+        found = session.execute(query.order_by(StandingRow.inputs, StandingRow.setting))
+        return [_standing(*each) for each in found]
 
 
 def filter_choices(lab: Lab, project_id: int) -> dict[str, list[str]]:

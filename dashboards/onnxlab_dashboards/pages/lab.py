@@ -11,7 +11,9 @@ from onnxlab.hosts import HostInfo
 from onnxlab.report.outline import Line
 from onnxlab.report.wording import counted
 from onnxlab.run_filter import RunFilter
+from onnxlab.standing_ranks import Metric
 from onnxlab.standings import ModelEntry
+from onnxlab.stats.verdicts import DRIFT_BETWEEN_RUNS
 from onnxlab_api.lab import catalog, fleet, runs, standings
 from onnxlab_api.lab.access import Caller
 from onnxlab_api.lab.alerts import triage
@@ -19,8 +21,8 @@ from onnxlab_api.lab.context import Lab
 from onnxlab_api.lab.standings import Filters
 from onnxlab_api.routes.dependencies import TheLab, Viewer
 from onnxlab_dashboards.pages.paging import paged
-from onnxlab_dashboards.panels import heat_map, listings
-from onnxlab_dashboards.panels.heat_map import METRICS, Grid, Metric
+from onnxlab_dashboards.panels import heat_map, latency_target, listings
+from onnxlab_dashboards.panels.heat_map import METRICS, Grid
 from onnxlab_dashboards.rendering import respond
 from onnxlab_dashboards.sheets import said
 from onnxlab_dashboards.view import Cell, Field, Form, Link, Links, Page, Panel, Part, href
@@ -31,10 +33,10 @@ _LIVE_S = 15
 _NOTHING_YET = "Nothing has been measured. Choose New run, or run `onnxlab bench model.onnx`."
 _ABOUT: dict[Metric, str] = {
     "latency": "Intervals are 95%.",
-    "throughput": "It counts inferences that run one after the other, whatever their batch.",
+    "throughput": "An item is one row of a batch. Calls run one at a time, at the median latency.",
     "memory": "It includes Python and onnxruntime.",
     "energy": "A GPU's meter covers its board and a CPU's its packages, idle draw included.",
-    "cost": "It is the hourly price of the pool's cheapest host, at one inference at a time.",
+    "cost": "It is the price of the pool's cheapest host that takes jobs, over the throughput.",
 }
 
 router = APIRouter()
@@ -111,7 +113,8 @@ def lab_page(
         heat_map.heat_map(grid, empty, may_run=may_run, provider=provider, level=level)
     ]
     if found:
-        about = "A cell is the best setting with correct outputs, by each setting's latest result. "
+        about = "A cell is the best setting with correct outputs, by each setting's latest "
+        about += "undisturbed result. "
         about += "A row has one version, one set of inputs and one treatment of host copies. "
         about += _ABOUT[metric]
         parts += [*[heat_map.LEGEND] * (len(grid.pools) > 1), said(about)]
@@ -119,10 +122,12 @@ def lab_page(
     panels = [*_in_sight(lab, caller)]
     panels += [Panel("filters", "", [_filters(request, choices, metric)])] * measured
     if (target_ms := _target_ms(target)) and found:
-        about = "A host meets it if the whole 95% interval of its median does. Hosts are measured "
-        about += f"apart, so near ranks may be noise. They are ranked by {metric}."
+        about = "A host meets it if the whole 95% interval of its median does. Those that take "
+        about += f"jobs are ranked by {metric}. Hosts are measured apart, so those within "
+        about += f"{DRIFT_BETWEEN_RUNS:g}x of each other are tied."
         title = f"Hosts that meet {target_ms:g} ms"
-        panels.append(Panel("target", title, [heat_map.ranking(grid, target_ms), said(about)]))
+        ranking = latency_target.ranking(grid, target_ms)
+        panels.append(Panel("target", title, [ranking, said(about)]))
     elif target.strip() and not target_ms:
         wrong = Line(f"{target!r} is no latency. Write milliseconds, as in 2.5.", "error")
         panels.append(Panel("target", "", [[wrong]]))

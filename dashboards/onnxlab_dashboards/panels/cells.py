@@ -13,10 +13,10 @@ from onnxlab.report.outline import Line, Tone
 from onnxlab.report.providers import options_text
 from onnxlab.report.verdict import short_commit
 from onnxlab.report.wording import ABSENT, counted, figure, percentage
-from onnxlab.results import Latency
+from onnxlab.results import DISTURBANCES, THROTTLING, Latency
 from onnxlab.runs import RunSummary
 from onnxlab.series import Configuration
-from onnxlab.standings import DISTURBANCES, THROTTLING, ModelEntry, Standing
+from onnxlab.standings import ModelEntry, Standing
 from onnxlab_dashboards.view import Cell, href
 
 TONES: dict[str, Tone] = {
@@ -114,7 +114,7 @@ def flags(standing: Standing) -> list[str]:
         "WRONG outputs": standing.outputs == "mismatch",
         "outputs not checked": standing.outputs in ("inconclusive", "unstable"),
         "throttled": codes & THROTTLING,
-        "disturbed": codes & (DISTURBANCES - THROTTLING),
+        "disturbed": codes & DISTURBANCES,
         "noisy": "noisy" in codes,
         "partly on the CPU": "partial_placement" in codes,
     }

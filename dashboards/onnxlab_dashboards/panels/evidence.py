@@ -52,7 +52,7 @@ def _figures(result: Result) -> dict[str, Cell]:
         "p50": Cell(f"{figure(latency.p50)} ms", note=cells.interval(latency), tone="best"),
         "p90": _measure(latency.p90, "ms"),
         "p99": _measure(latency.p99, "ms", p99),
-        "Throughput": _measure(result.throughput_per_s, "a second"),
+        "Throughput": _measure(result.items_per_s, "items a second"),
         "CPU time": _measure(result.cpu_ms, "ms"),
         "Load": _measure(result.load_ms, "ms", result.load_interval_ms),
         "First inference": _measure(result.first_inference_ms, "ms"),

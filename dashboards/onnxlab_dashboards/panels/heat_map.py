@@ -1,28 +1,30 @@
-"""Models by hardware, and the hosts that meet a latency target."""
+"""Models by hardware."""
 
+import math
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property, partial
-from typing import Literal
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
-from onnxlab.hosts import HostInfo, cost_per_million
+from onnxlab.hosts import HostInfo
 from onnxlab.inputs.plan import shape_text
 from onnxlab.report.alerts import hardware
-from onnxlab.report.wording import ABSENT, counted, figure
-from onnxlab.standings import THROTTLING, ModelEntry, Standing
+from onnxlab.report.values import Value
+from onnxlab.report.wording import counted, figure
+from onnxlab.standing_ranks import PER_ITEM, Best, Metric, best_of
+from onnxlab.standings import ModelEntry, Standing
 from onnxlab.stats.verdicts import DRIFT_BETWEEN_RUNS
+from onnxlab.throughput import Price, pool_price
 from onnxlab_dashboards.panels import cells
 from onnxlab_dashboards.view import Cell, Legend, Sheet, href
 
-Metric = Literal["latency", "throughput", "memory", "energy", "cost"]
 METRICS: dict[Metric, tuple[str, str]] = {
     "latency": ("Median latency", "ms"),
-    "throughput": ("Throughput", "a second"),
+    "throughput": ("Throughput", "items a second"),
     "memory": ("Peak memory", "MiB"),
-    "energy": ("Energy for an inference", "mJ"),
-    "cost": ("Cost of a million inferences", ""),
+    "energy": ("Energy for an item", "mJ"),
+    "cost": ("Cost of a million items", ""),
 }
 _HEATS = (DRIFT_BETWEEN_RUNS, 2, 4, 8)
 """Hosts are measured apart, so the first shade is as wide as a host's drift between runs."""
@@ -34,18 +36,9 @@ LEGEND = Legend(
         )
     }
 )
-_EXPORTED = ("hardware", "host", "runtime", "version", "provider", "level", "threads", "precision")
+_EXPORTED = ("host", "runtime", "version", "provider", "level", "threads", "precision", "result")
 
-
-def _value(standing: Standing, metric: Metric, hourly_price: float | None) -> float | None:
-    per_s = standing.throughput_per_s
-    return {
-        "latency": standing.p50_ms,
-        "throughput": per_s,
-        "memory": standing.peak_memory_mb,
-        "energy": standing.energy_mj,
-        "cost": cost_per_million(hourly_price, per_s),
-    }[metric]
+ByPool = Mapping[str, list[Standing]]
 
 
 @dataclass(frozen=True)
@@ -56,101 +49,152 @@ class Grid:
     metric: Metric = "latency"
 
     @cached_property
-    def rows(self) -> list[tuple[ModelEntry, dict[str, list[Standing]]]]:
-        """One for each task, with its standings by pool."""
-        tasks: dict[object, dict[str, list[Standing]]] = defaultdict(lambda: defaultdict(list))
+    def rows(self) -> list[tuple[ModelEntry, ByPool]]:
+        """One for each task, with its standings by pool. Figures for an item can be compared
+        across batch sizes, so by those metrics a model's best row comes first."""
         entries = {entry.id: entry for entry in self.models}
+        by_model: dict[str, list[Standing]] = defaultdict(list)
 
         def order(each: Standing) -> tuple[object, ...]:
             label = cells.model_label(entries[each.model]).lower()
             return label, each.batch or 0, [*each.shapes.values()], each.copies != "included"
 
         for each in sorted(self.standings, key=order):
-            tasks[each.task][each.pool].append(each)
-        return [(entries[_any(pools).model], dict(pools)) for pools in tasks.values()]
+            by_model[each.model].append(each)
+        return [(entries[m], row) for m, found in by_model.items() for row in self._tasks(found)]
+
+    def _tasks(self, of_model: list[Standing]) -> list[ByPool]:
+        tasks: dict[object, dict[str, list[Standing]]] = defaultdict(dict)
+        for each in of_model:
+            tasks[each.task].setdefault(each.pool, []).append(each)
+        if self.metric not in PER_ITEM:
+            return [*tasks.values()]
+        leader = self.best(each for each in of_model if each.copies == "included")
+
+        def order(pools: ByPool) -> tuple[bool, bool, float]:
+            like, best = latest(pools), self.best(s for some in pools.values() for s in some)
+            leads = leader is not None and leader.rated.standing.task == like.task
+            return like.copies != "included", not leads, best.rated.badness if best else math.inf
+
+        return sorted(tasks.values(), key=order)
 
     @cached_property
     def pools(self) -> dict[str, str]:
         """With their labels. One whose hosts have all gone keeps its results."""
         labels = {each.pool: f"{each.host} (gone): {each.hardware}" for each in self.standings}
-        return dict(sorted((labels | pool_labels(self.hosts)).items(), key=lambda pair: pair[1]))
+        payers = {(pool, p.host) for pool, p in self.prices.items() if self.metric == "cost"}
+        labels |= pool_labels(self.hosts, payers)
+        return dict(sorted(labels.items(), key=lambda pair: pair[1]))
 
-    def price(self, pool: str) -> float | None:
-        """The hosts of a pool are alike, so its price is that of the cheapest."""
-        prices = (host.hourly_price for host in self.hosts if host.pool == pool)
-        return min(filter(None, prices), default=None)
+    @cached_property
+    def prices(self) -> dict[str, Price]:
+        """Of the pools that have one."""
+        found = defaultdict(list)
+        for host in self.hosts:
+            if host.hourly_price:
+                found[host.pool].append(Price(host.hourly_price, host.name, host.available))
+        return {pool: price for pool, some in found.items() if (price := pool_price(some))}
 
-    def badness(self, value: float) -> float:
-        return 1 / value if self.metric == "throughput" else value
-
-    def best(self, found: Sequence[Standing]) -> tuple[Standing, float] | None:
-        valued = [(s, _value(s, self.metric, self.price(s.pool))) for s in found if s.counts]
-        known = [(standing, value) for standing, value in valued if value]
-        return min(known, key=lambda pair: self.badness(pair[1]), default=None)
+    def best(self, found: Iterable[Standing]) -> Best | None:
+        prices = self.prices
+        return best_of(
+            found, self.metric, lambda pool: prices[pool].hourly if pool in prices else None
+        )
 
 
-def _any(pools: Mapping[str, list[Standing]]) -> Standing:
+def latest(pools: ByPool) -> Standing:
     return max((each for found in pools.values() for each in found), key=lambda each: each.at)
 
 
-def pool_labels(hosts: Sequence[HostInfo]) -> dict[str, str]:
+def pool_labels(
+    hosts: Sequence[HostInfo], preferred: Collection[tuple[str, str]] = ()
+) -> dict[str, str]:
+    """A pool is called after a host that is `preferred`, by pool and name, or else after one that
+    takes jobs. If that host takes none, the label says why."""
     alike = defaultdict(list)
-    for host in hosts:
+    for host in sorted(hosts, key=lambda h: ((h.pool, h.name) not in preferred, not h.available)):
         alike[host.pool].append(host)
     return {
-        pool: f"{first.name}{f' +{len(others)}' if others else ''}: {hardware(first.profile)}, "
-        + counted(first.profile.usable_cpus, "CPU")
+        pool: first.name
+        + f" ({first.state})" * (not first.available)
+        + f" +{len(others)}" * bool(others)
+        + f": {hardware(first.profile)}, {counted(first.profile.usable_cpus, 'CPU')}"
         for pool, (first, *others) in alike.items()
     }
 
 
+def row_heads(entry: ModelEntry, pools: ByPool) -> list[Cell]:
+    """The model and its inputs."""
+    like, inputs = latest(pools), cells.inputs(latest(pools))
+    batch = max(each.batch or 0 for found in pools.values() for each in found) or None
+    shapes = " ".join(f"{name}={shape_text(shape)}" for name, shape in like.shapes.items())
+    note = inputs.note
+    if batch and batch > 1 and like.scenario != f"batch={batch}":
+        note = ", ".join(filter(None, [note, f"{batch} items"]))
+    more: dict[str, Value] = {"shapes": shapes, "batch": batch, "copies": like.copies}
+    return [
+        replace(cells.model(entry), more={"id": entry.id}),
+        replace(inputs, note=note, more=more),
+    ]
+
+
+def disturbance_note(disturbed: Iterable[Standing]) -> str:
+    return "Run it again when the host is quiet."
+
+
 def _without_figure(grid: Grid, found: list[Standing]) -> Cell:
-    latest = max(found, key=lambda each: (each.counts, bool(each.latency_ms), each.at))
-    url = href("results", latest.result)
-    if latest.counts and grid.metric == "cost":
+    def order(each: Standing) -> tuple[object, ...]:
+        return each.counts, each.disturbed, bool(each.latency_ms), bool(each.batch), each.at
+
+    one = max(found, key=order)
+    url = href("results", one.result)
+    if one.disturbed:
+        return Cell("disturbed", url=url, note=disturbance_note(found), tone="warning")
+    if not one.counts:
+        if one.emulated and one.latency_ms:
+            return Cell("emulated", url=url, note="Its times say nothing.", tone="quiet")
+        return Cell("wrong outputs" if one.latency_ms else "failed", url=url, tone="error")
+    if grid.metric == "cost" and one.pool not in grid.prices:
         return Cell("no price", url="/hosts", note="An admin sets it for a host.", tone="quiet")
-    if latest.counts:
+    if grid.metric == "energy" and not any(each.energy_mj for each in found if each.counts):
         return Cell("no meter", url=url, note="The host exposes none.", tone="quiet")
-    if latest.emulated and latest.latency_ms:
-        return Cell("emulated", url=url, note="Its times say nothing.", tone="quiet")
-    return Cell("wrong outputs" if latest.latency_ms else "failed", url=url, tone="error")
+    note = "Its run recorded no single batch size. Run it again, with inputs of one."
+    return Cell("batch unknown", url=url, note=note, tone="quiet")
 
 
-def _figure(grid: Grid, standing: Standing, value: float, peers: list[float]) -> Cell:
-    assert standing.latency_ms
-    ratio = grid.badness(value) / min(map(grid.badness, peers))
-    text = f"{figure(value)} {METRICS[grid.metric][1]}".strip()
-    notes = [f"{ratio:.1f}x" if ratio > _HEATS[0] else "", cells.setting(standing)]
-    if grid.metric == "latency":
-        notes.insert(1, cells.interval(standing.latency_ms))
+def setting_of(best: Best, found: Sequence[Standing]) -> str:
+    """With the same reservations as the run's own headline."""
+    one, text = best.rated.standing, cells.setting(best.rated.standing)
+    if best.tied_with:
+        return f"{text}, tied with {counted(len(best.tied_with), 'other')}"
+    unsure = one.latency_ms and one.latency_ms.p50_low is None and best.rated.metric != "memory"
+    beaten = any(each.counts and each is not one for each in found)
+    return f"{text}, best in one round, which may be noise" if unsure and beaten else text
+
+
+def _figure(grid: Grid, best: Best, found: list[Standing], peers: list[Best]) -> Cell:
+    rated, standing, unit = best.rated, best.rated.standing, METRICS[grid.metric][1]
+    ratio = rated.badness / min(each.rated.badness for each in peers)
+    notes = [f"{ratio:.1f}x" if ratio > _HEATS[0] else "", setting_of(best, found)]
+    if grid.metric == "cost":
+        price = grid.prices[standing.pool]
+        notes.append(f"at {price.host}'s {price.hourly:g} an hour")
     notes += [standing.energy_of if grid.metric == "energy" else ""]
     notes += ["host memory only" if grid.metric == "memory" and standing.provider != "cpu" else ""]
     flags = cells.flags(standing)
+    if left_out := sum(each.disturbed for each in found):
+        flags.append(f"without {counted(left_out, 'disturbed setting')}")
+    more = {key: getattr(standing, key) for key in _EXPORTED}
     return Cell(
-        text + " △" * bool(flags),
-        value,
+        f"{figure(rated.value)} {unit}".strip() + " △" * bool(flags),
+        rated.value,
         href("results", standing.result),
         " · ".join(filter(None, [*notes, *flags])),
         heat=bisect_left(_HEATS, ratio) if peers[1:] else None,
+        unit=unit,
+        bounds=None if grid.metric in ("memory", "energy") else (rated.low, rated.high),
+        more=more | {"measured": standing.at.isoformat()},
     )
-
-
-def _exported(grid: Grid) -> Iterator[list[object]]:
-    yield [
-        *("model", "id", "shapes", "copies", "pool", *_EXPORTED),
-        f"{grid.metric} {METRICS[grid.metric][1]}".strip(),
-        *("p50_ms", "p50_low_ms", "p50_high_ms", "flags", "measured", "result"),
-    ]
-    for entry, pools in grid.rows:
-        for one, value in filter(None, map(grid.best, pools.values())):
-            assert one.latency_ms
-            shapes = " ".join(f"{name}={shape_text(shape)}" for name, shape in one.shapes.items())
-            yield [
-                *(cells.model(entry).text, entry.id, shapes, one.copies, one.pool),
-                *(getattr(one, key) for key in _EXPORTED),
-                *(value, one.p50_ms, one.latency_ms.p50_low, one.latency_ms.p50_high),
-                *("; ".join(cells.flags(one)), one.at.isoformat(), one.result),
-            ]
 
 
 def heat_map(grid: Grid, empty: str, *, may_run: bool, **asked: str | None) -> Sheet:
@@ -158,87 +202,19 @@ def heat_map(grid: Grid, empty: str, *, may_run: bool, **asked: str | None) -> S
     rows, present = [], {host.pool for host in grid.hosts}
     for entry, pools in grid.rows:
         best = {pool: found for pool, some in pools.items() if (found := grid.best(some))}
-        like = _any(pools)
-        row = [cells.model(entry), cells.inputs(like)]
+        row = row_heads(entry, pools)
         for pool in grid.pools:
             if pool in best:
-                row.append(_figure(grid, *best[pool], [value for _, value in best.values()]))
+                row.append(_figure(grid, best[pool], pools[pool], [*best.values()]))
             elif pool in pools:
                 row.append(_without_figure(grid, pools[pool]))
             elif may_run and pool in present:
-                url = href("new", model=entry.id, like=like.run, on=f"pool={pool}", **asked)
+                url = href(
+                    "new", model=entry.id, like=latest(pools).run, on=f"pool={pool}", **asked
+                )
                 row.append(Cell("Run it", url=url, tone="quiet"))
             else:
                 row.append(Cell("not measured", tone="quiet"))
         rows.append(row)
     header = ["model", "inputs", *grid.pools.values()]
-    return Sheet(
-        header, rows, frozenset(range(2, len(header))), empty, export=partial(_exported, grid)
-    )
-
-
-def _meets(standing: Standing, target_ms: float) -> bool:
-    high = standing.latency_ms.p50_high if standing.latency_ms else None
-    return high is not None and high <= target_ms
-
-
-def _contenders(
-    grid: Grid, pools: Mapping[str, list[Standing]], target_ms: float
-) -> Iterator[tuple[bool, float, HostInfo, Standing]]:
-    """Each host at its best by the metric, among the settings that are fast enough."""
-    for host in grid.hosts:
-        near = [s for s in pools.get(host.pool, ()) if s.counts and s.p50_ms <= target_ms]
-        sure = [each for each in near if _meets(each, target_ms)]
-        valued = ((_value(each, grid.metric, host.hourly_price), each) for each in sure or near)
-        ranked = [(grid.badness(value) if value else float("inf"), each) for value, each in valued]
-        if ranked:
-            badness, standing = min(ranked, key=lambda pair: (pair[0], pair[1].p50_ms))
-            yield not sure, badness, host, standing
-
-
-def _alike_cells(one: Standing, of_pool: Sequence[Standing], *, close: bool) -> list[Cell]:
-    """Those that are the same for every host of its pool."""
-    assert one.latency_ms
-    throttles = any(THROTTLING.intersection(each.warnings) for each in of_pool)
-    flags = dict.fromkeys([*["throttled"] * throttles, *cells.flags(one)])
-    verdict = "too close to call" if close else "met"
-    if one.latency_ms.p50_high is None:
-        verdict = "unsure after one round: run it at normal effort"
-    url, interval = href("results", one.result), cells.interval(one.latency_ms)
-    return [
-        Cell(cells.setting(one)),
-        Cell(", ".join([verdict, *flags]), tone="warning" if close or flags else "plain"),
-        Cell(figure(one.p50_ms), one.p50_ms, url, interval),
-        cells.number(one.latency_ms.p99),
-    ]
-
-
-def ranking(grid: Grid, target_ms: float) -> Sheet:
-    extra: list[Metric] = [*{grid.metric, "cost"} - {"latency"}]
-    extra.sort()
-    header = ["model", "inputs", "rank", "host", "setting", "target", "p50 ms", "p99 ms"]
-    header += [f"{METRICS[metric][0].lower()} {METRICS[metric][1]}".strip() for metric in extra]
-    rows, urls = [], {host.id: href("hosts", host.id) for host in grid.hosts}
-    alike: dict[str, list[Cell]] = {}
-    for entry, pools in grid.rows:
-        lead = [cells.model(entry), cells.inputs(_any(pools))]
-        found = sorted(_contenders(grid, pools, target_ms), key=lambda c: (*c[:2], c[3].p50_ms))
-        places = [each[:2] for each in found]
-        for close, badness, host, one in found:
-            if one.result not in alike:
-                alike[one.result] = _alike_cells(one, pools[host.pool], close=close)
-            rank = 1 + bisect_left(places, (close, badness))
-            measured = "" if one.host == host.name else f"measured on {one.host}, which is alike"
-            row = [
-                Cell(ABSENT) if close or badness == float("inf") else Cell(str(rank), rank),
-                Cell(host.name, url=urls[host.id], note=measured),
-                *alike[one.result],
-                *(cells.number(_value(one, metric, host.hourly_price)) for metric in extra),
-            ]
-            rows.append([*lead, *row])
-        if not found:
-            timed = any(each.counts for some in pools.values() for each in some)
-            why = "no host meets it" if timed else "no correct result on real hardware"
-            missed = [*[Cell(ABSENT)] * 3, Cell(why, tone="error")]
-            rows.append([*lead, *missed, *[Cell(ABSENT)] * (len(header) - 6)])
-    return Sheet(header, rows, frozenset({2, *range(6, len(header))}), most=100)
+    return Sheet(header, rows, frozenset(range(2, len(header))), empty)

@@ -15,7 +15,6 @@ from onnxlab.results import Result, Samples
 from onnxlab.runs import Job, Run
 from onnxlab.spec import LEVELS
 from onnxlab.stats.figures import unfiltered_timings
-from onnxlab_api.lab.standings import batch_of
 from onnxlab_dashboards import charts
 from onnxlab_dashboards.charts import Dot
 from onnxlab_dashboards.panels import cells, load, tuning, variants
@@ -88,16 +87,16 @@ def distribution(run: Run, results: list[Result], samples: Mapping[str, Samples]
     return [Chart(about, charts.distributions(timings))] if timings else []
 
 
-def _dot(x: int, result: Result, name: str, items: int | None = None) -> Dot:
-    """With `items`, it is their number a second, and not the latency."""
+def _dot(x: int, result: Result, name: str, per_s: float | None = None) -> Dot:
+    """With `per_s`, it is that throughput, and not the latency."""
     latency = result.latency_ms
     assert latency
     label = f"{name}\n{figure(latency.p50)} ms ({cells.interval(latency)})"
     dot = Dot(x, latency.p50, latency.p50_low, latency.p50_high, label, href("results", result.id))
-    if items is None:
+    if per_s is None:
         return dot
-    high, low = (ms and items * 1000 / ms for ms in (latency.p50_low, latency.p50_high))
-    return dot._replace(y=items * 1000 / latency.p50, low=low, high=high)
+    low, high = latency.interval_of_rate(per_s)
+    return dot._replace(y=per_s, low=low, high=high)
 
 
 def _correct(results: list[Result]) -> list[Result]:
@@ -113,15 +112,30 @@ def _by_threads(run: Run, results: list[Result]) -> list[Chart]:
     return [Chart(about, charts.scaling(swept, "threads", "p50 ms"))] if swept else []
 
 
+def _apart_from_batch(scenario: Scenario, every: list[Scenario]) -> str:
+    """Its shapes without the axes whose size is the batch's in every scenario."""
+
+    def follows_batch(name: str, axis: int) -> bool:
+        batched = (each for each in every if each.batch)
+        return all(each.shapes.get(name, [])[axis : axis + 1] == [each.batch] for each in batched)
+
+    shapes = (
+        [size for axis, size in enumerate(shape) if not follows_batch(name, axis)]
+        for name, shape in scenario.shapes.items()
+    )
+    return " ".join(dict.fromkeys(map(shape_text, shapes)))
+
+
 def _by_batch(run: Run, found: list[Group]) -> list[Chart]:
     """A line joins results that differ in nothing but the batch."""
     lines = defaultdict(list)
     for group in found:
-        rest = " ".join(dict.fromkeys(shape_text(s[1:]) for s in group.scenario.shapes.values()))
+        rest = _apart_from_batch(group.scenario, [each.scenario for each in found])
         fed = [each for each in group.results if each.scenario == group.scenario.name]
-        for each in _correct(fed) if (batch := batch_of(group.scenario)) else ():
+        for each in _correct(fed):
             name = _name(run, each) + ", without host copies" * (each.copies == "excluded")
-            lines[name, rest].append(_dot(batch or 0, each, name, batch))
+            if each.batch and each.items_per_s:
+                lines[name, rest].append(_dot(each.batch, each, name, each.items_per_s))
     swept = {key: dots for key, dots in lines.items() if len({d.x for d in dots}) == len(dots) > 1}
     mixed = len({rest for _, rest in swept}) > 1
     named = {name + f", {rest}" * mixed: dots for (name, rest), dots in swept.items()}

@@ -5,10 +5,9 @@ import json
 
 from onnxlab.inputs.plan import InputPlan, Scenario
 from onnxlab.providers import CPU
-from onnxlab.results import Environment, Result
+from onnxlab.results import THROTTLING, Environment, Result
 from onnxlab.runs import Run
 from onnxlab.series import Configuration, Exclusion, SetupChange, SetupPart
-from onnxlab.standings import DISTURBANCES
 from onnxlab_db.tables import AttemptRow, Json, VersionRow
 
 _FED = {"name", "dtype", "shape", "length", "keys", "values"}
@@ -51,7 +50,8 @@ def flaw(result: Result) -> Exclusion | None:
         return "emulated"
     if result.wrong:
         return "wrong_outputs"
-    return "disturbed" if any(each.code in DISTURBANCES for each in result.warnings) else None
+    throttled = any(each.code in THROTTLING for each in result.warnings)
+    return "disturbed" if result.disturbed or throttled else None
 
 
 def circumstances(attempt: AttemptRow, environment: Environment | None, of: Configuration) -> Json:
