@@ -10,6 +10,11 @@ from onnxlab.document import Document
 
 Role = Literal["viewer", "submitter", "worker", "admin"]
 
+ANYONE = "anyone"
+"""The id of every caller of a lab that has no tokens."""
+OWN = "own"
+"""The id of the process that runs the lab, and of the worker that it started."""
+
 
 def _project_name(text: str) -> str:
     if not re.fullmatch(r"[a-z0-9][a-z0-9._-]{0,63}", name := text.strip().lower()):

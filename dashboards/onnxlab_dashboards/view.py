@@ -30,7 +30,9 @@ class Link:
 class Field:
     name: str
     label: str
-    kind: Literal["text", "password", "area", "select", "boxes", "flag", "hidden", "files"] = "text"
+    kind: Literal[
+        "text", "date", "password", "area", "select", "boxes", "flag", "hidden", "files"
+    ] = "text"
     value: str | Sequence[str] | bool = ""
     options: Mapping[str, str] = field(default_factory=dict)
     """Labels, by value."""

@@ -10,7 +10,7 @@ from onnxlab.report.causes import cause_text, rest_text
 from onnxlab.report.listings import local_time, plain_table
 from onnxlab.report.outline import Line, Section, Table
 from onnxlab.report.values import Valued
-from onnxlab.report.verdict import short_commit
+from onnxlab.report.verdict import by_whom, short_commit
 from onnxlab.report.wording import counted, printable
 
 _MOST_CAUSES = 2
@@ -60,8 +60,7 @@ def _link(url: str | None) -> str:
 
 
 def _step(what: str, step: Stamp) -> str:
-    by = f" by {step.by}" if step.by else ""
-    return f"{what.capitalize()}{by}{': ' if step.reason else '.'}{step.reason}"
+    return f"{what.capitalize()}{by_whom(step.by)}{': ' if step.reason else '.'}{step.reason}"
 
 
 def _facts(alert: AlertSummary) -> Iterator[str]:

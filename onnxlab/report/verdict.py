@@ -11,6 +11,7 @@ from onnxlab.report.outline import Line, Section, Tone, line
 from onnxlab.report.wording import printable
 from onnxlab.results import Side
 from onnxlab.runs import Run
+from onnxlab.tokens import ANYONE, OWN
 
 _MOST_LINES = 12
 _OUTCOMES: dict[Outcome, str] = {
@@ -80,8 +81,13 @@ def _tally(run: Run) -> Iterator[Line]:
         yield line(f"Cells against {against}: {counts}.")
 
 
+def by_whom(who: str | None) -> str:
+    """To follow a verb. Without a token, the lab does not know who it was."""
+    return "" if who in (None, ANYONE, OWN) else f" by {who}"
+
+
 def _approval(acceptance: Acceptance) -> str:
-    return f"by {acceptance.by} on {acceptance.at:%Y-%m-%d}: {acceptance.reason}"
+    return f"{by_whom(acceptance.by)} on {acceptance.at:%Y-%m-%d}: {acceptance.reason}"
 
 
 def pending(acceptance: Acceptance) -> str:
@@ -95,9 +101,9 @@ def _consequences(gate: Gate) -> Iterator[Line]:
             f"Nothing failed, but not all is known. Exit status {gate.exit_status}, {strict}."
         )
     if earlier := gate.passed_under:
-        yield line(f"Run {earlier.run} was accepted {_approval(earlier)}")
+        yield line(f"Run {earlier.run} was accepted{_approval(earlier)}")
     if gate.acceptance:
-        yield line(f"Accepted afterwards {_approval(gate.acceptance)}")
+        yield line(f"Accepted afterwards{_approval(gate.acceptance)}")
         if not gate.became_baseline:
             yield line(f"It is {pending(gate.acceptance)} Run its CI job again.")
     hints = [] if gate.acceptance else [reason.hint for reason in gate.reasons if reason.hint]

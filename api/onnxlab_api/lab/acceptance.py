@@ -13,7 +13,7 @@ from onnxlab_api.lab.context import Lab
 from onnxlab_api.lab.runs import find_run
 from onnxlab_api.lab.watch import points
 from onnxlab_db.database import now
-from onnxlab_db.tables import AcceptanceRow, VersionRow
+from onnxlab_db.tables import AcceptanceRow, RunRow, VersionRow
 
 _ABSOLUTE = ("over_budget", "wrong_outputs")
 _ABOUT_WHAT_FOLLOWS = ("baseline_kept", "recheck_planned")
@@ -26,6 +26,12 @@ def _refusal(message: str, hint: str = "") -> InputError:
 def _require_acceptable(gate: Gate) -> None:
     if absolute := [reason for reason in gate.reasons if reason.code in _ABSOLUTE]:
         raise _refusal(f"This cannot be accepted. {absolute[0].message}", absolute[0].hint)
+
+
+def _check_of(run: RunRow) -> VersionRow:
+    if run.version is None:
+        raise _refusal(f"The run {run.id} is no check.", "`onnxlab check` gates a version.")
+    return run.version
 
 
 def _gate_of(run: Run) -> Gate:
@@ -93,12 +99,26 @@ def accept_version(session: Session, caller: Caller, check: VersionRow, reason: 
     session.add(row)
 
 
+def effect_of(session: Session, check: VersionRow) -> str:
+    """What accepting it would do, in words. Raises InputError if its gate cannot be accepted."""
+    _gate_of(documents.run(session, check.run))
+    if check.original.landed:
+        return baselines.effect_of_accepting(session, check.original)
+    return (
+        "Accepting approves this change up to its measured size, so that it can land. "
+        "The baseline moves to it only when it lands."
+    )
+
+
+def effect_on_run(lab: Lab, project_id: int, run_id: str) -> str:
+    with lab.database.read() as session:
+        return effect_of(session, _check_of(find_run(session, project_id, run_id)))
+
+
 def accept_run(lab: Lab, caller: Caller, run_id: str, reason: str) -> Run:
     with lab.database.write() as session:
         row = find_run(session, caller.project_id, run_id)
-        if row.version is None:
-            raise _refusal(f"The run {row.id} is no check.", "`onnxlab check` gates a version.")
-        accept_version(session, caller, row.version, reason)
+        accept_version(session, caller, _check_of(row), reason)
         return documents.run(session, row)
 
 

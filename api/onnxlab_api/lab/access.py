@@ -8,14 +8,10 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from onnxlab.errors import InputError
-from onnxlab.tokens import Role
+from onnxlab.tokens import ANYONE, OWN, Role
 from onnxlab_api.lab.context import Lab
 from onnxlab_db.tables import DEFAULT_PROJECT, ProjectRow, TokenRow
 
-ANYONE = "anyone"
-"""The id of every caller of a lab that has no tokens."""
-OWN = "own"
-"""The id of the process that runs the lab, and of the worker that it started."""
 GUEST = "guest"
 """The id of whoever reads, without a token, a project that is open to that."""
 

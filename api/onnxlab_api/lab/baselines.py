@@ -21,6 +21,26 @@ def update(session: Session, version: VersionRow) -> VersionRow | None:
     return new
 
 
+def _pin_to_move(session: Session, version: VersionRow) -> VersionRow | None:
+    """An earlier pin would fail every later version for what has been accepted."""
+    pin = names.pinned(session, version.name, version.target_branch)
+    return pin if pin and commits.position_of(pin) < commits.position_of(version) else None
+
+
+def effect_of_accepting(session: Session, version: VersionRow) -> str:
+    """What `approve` would do with a landed version, in words."""
+    name, branch = version.name, version.target_branch
+    current = names.baseline(session, name, branch)
+    line = commits.lineage(commits.newest(session, version))
+    new = next((each for each in line if each.approved or each is version), current)
+    if new and new is not version:
+        return f"Accepting leaves the baseline with {commits.label(new)}, which is later."
+    start = f" from {commits.label(current)}" if current else ""
+    text = f"Accepting moves the baseline of {name.name} on {branch}{start} to "
+    text += f"{commits.label(version)}. Later checks are compared with that one."
+    return text + " The pin moves to it too." * bool(_pin_to_move(session, version))
+
+
 def approve(session: Session, version: VersionRow, gate: Gate, *, accepted: bool) -> None:
     """Hold later commits to a landed version. It is the baseline, unless one of those is."""
     name, branch = version.name, version.target_branch
@@ -34,9 +54,7 @@ def approve(session: Session, version: VersionRow, gate: Gate, *, accepted: bool
     else:
         code, message = "baseline_advanced", f"It became the baseline of {name.name} on {branch}."
         gate.became_baseline = True
-    pin = names.pinned(session, name, branch) if accepted and gate.became_baseline else None
-    if pin and commits.position_of(pin) < commits.position_of(version):
-        # Else every later version would fail against the pin for what has been approved.
+    if accepted and gate.became_baseline and _pin_to_move(session, version):
         names.move_pin(session, name, branch, version)
         message += " The pin moved to it, since it was accepted."
     gate.notes.append(Notice(code=code, message=message))

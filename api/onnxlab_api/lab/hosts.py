@@ -9,8 +9,9 @@ from sqlalchemy.orm import Session
 from onnxlab.errors import ConflictError, InputError, NotFoundError, UnreachableError
 from onnxlab.hardware.survey import Survey
 from onnxlab.protocol import PROTOCOL_VERSION, Enrolment, Errands, Welcome
+from onnxlab.tokens import ANYONE, OWN
 from onnxlab_api.lab import states
-from onnxlab_api.lab.access import ANYONE, OWN, Caller, ForbiddenError, require_in_force
+from onnxlab_api.lab.access import Caller, ForbiddenError, require_in_force
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.lab.dispatch import dispatch
 from onnxlab_db.database import clock, now

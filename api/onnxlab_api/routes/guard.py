@@ -10,8 +10,9 @@ from fastapi.responses import RedirectResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from onnxlab.errors import OnnxlabError
+from onnxlab.tokens import ANYONE
 from onnxlab_api.lab import sessions
-from onnxlab_api.lab.access import ANYONE, Caller, ForbiddenError, UnauthenticatedError, identify
+from onnxlab_api.lab.access import Caller, ForbiddenError, UnauthenticatedError, identify
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.routes.problems import BodyTooLargeError, problem_response
 

@@ -10,9 +10,11 @@ from onnxlab.report.causes import cause_text, rest_text
 from onnxlab.report.outline import Line, Section
 from onnxlab_api.lab.access import Caller
 from onnxlab_api.lab.alerts import triage
+from onnxlab_api.lab.context import Lab
 from onnxlab_api.routes.dependencies import TheLab, Viewer
 from onnxlab_dashboards.pages.paging import paged
 from onnxlab_dashboards.panels import cells, listings
+from onnxlab_dashboards.panels.accepting import accepting
 from onnxlab_dashboards.rendering import respond
 from onnxlab_dashboards.sheets import panel_of, said
 from onnxlab_dashboards.view import Action, Cell, Facts, Field, Form, Page, Panel, Part, href
@@ -34,9 +36,10 @@ def alerts_page(
     caller: Viewer,
     request: Request,
     state: Literal["unresolved", "closed", "all"] = "unresolved",
+    name: str = "",
 ) -> Response:
     def read(limit: int, before: str | None) -> tuple[list[AlertSummary], str | None]:
-        page = triage.list_alerts(lab, caller.project_id, limit, before, _STATES[state])
+        page = triage.list_alerts(lab, caller.project_id, limit, before, _STATES[state], name)
         return page.alerts, page.next
 
     found, older = paged(request, ["alerts"], "before", _PER_PAGE, read)
@@ -44,7 +47,10 @@ def alerts_page(
     empty = "There are no such alerts. One opens when `onnxlab check` finds that a regression has "
     empty += "landed, or when a watch confirms a change."
     listed = Panel("alerts", "", [listings.alerts_sheet(found, empty), older])
-    return respond(request, Page("Alerts", [Panel("filters", "", [form]), listed], live_s=_LIVE_S))
+    title = f"Alerts of {name}" if name else "Alerts"
+    about = [Cell("Those of every name", url=href("alerts", state=state))] if name else []
+    panels = [Panel("filters", "", [form]), listed]
+    return respond(request, Page(title, panels, about=about, live_s=_LIVE_S))
 
 
 def _what(alert: Alert) -> list[Part]:
@@ -59,7 +65,7 @@ def _what(alert: Alert) -> list[Part]:
     return [findings, Facts({name: cell for name, cell in facts.items() if cell.text})]
 
 
-def _answers(alert: Alert, caller: Caller) -> list[Part]:
+def _answers(lab: Lab, caller: Caller, alert: Alert) -> list[Part]:
     parts: list[Part] = [[*map(Line, worded.steps(alert))]]
     if alert.closed:
         return parts
@@ -71,7 +77,9 @@ def _answers(alert: Alert, caller: Caller) -> list[Part]:
         parts.append(said("That says you are looking into it. It still resolves by itself."))
     if caller.advances:
         accept = Action("Accept as the new normal", f"POST {path}/accept")
-        parts.append(Form([Field("reason", "Reason", required=True)], accept))
+        parts += accepting(
+            accept, lambda: triage.effect_of_accepting(lab, caller.project_id, alert.id)
+        )
     return parts
 
 
@@ -84,7 +92,7 @@ def alert_page(lab: TheLab, caller: Viewer, request: Request, alert_id: str) -> 
         rest = said(rest_text(rest_ms, alert.causes, alert.change_pct)) if rest_ms else []
         lines = [Line(cause_text(cause)) for cause in alert.causes]
         panels.append(Panel("causes", "Causes", [lines, rest]))
-    panels.append(Panel("answer", "Answer", _answers(alert, caller)))
+    panels.append(Panel("answer", "Answer", _answers(lab, caller, alert)))
     panels.append(panel_of("deliveries", Section("Deliveries", [worded.deliveries(alert)])))
     about = [Cell(f"opened {cells.when(alert.opened_at).text}")]
     about.append(Cell(f"History of {alert.name}", url=href("names", alert.name)))

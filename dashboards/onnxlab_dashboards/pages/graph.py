@@ -105,8 +105,10 @@ def _viewer(lab: Lab, project_id: int, drawing: Drawing) -> list[Part]:
 
 
 @router.get("/models/{model_id}/graph")
-def model_graph_page(lab: TheLab, caller: Viewer, request: Request, model_id: str) -> Response:
-    entry = catalog.get_entry(lab, caller.project_id, model_id)
+def model_graph_page(
+    lab: TheLab, caller: Viewer, request: Request, model_id: str, name: str = ""
+) -> Response:
+    entry = catalog.get_entry(lab, caller.project_id, model_id, name)
     parts = _viewer(lab, caller.project_id, Drawing(entry.id))
     if profiled := profiles.latest_profiled(lab, caller.project_id, entry.id):
         link = Link("Colour it by its latest profile", href("results", profiled, "graph"))

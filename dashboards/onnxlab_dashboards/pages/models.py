@@ -6,7 +6,8 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import RedirectResponse
 
-from onnxlab.errors import InputError
+from onnxlab.alerts import UNRESOLVED
+from onnxlab.errors import InputError, listing
 from onnxlab.names import NameInfo
 from onnxlab.report import series as worded
 from onnxlab.report.inspection import model_outline, size_text
@@ -16,33 +17,43 @@ from onnxlab.spec import Spec
 from onnxlab.standings import ModelEntry
 from onnxlab_api.lab import catalog, fleet, inspections, models, names, runs, standings, variants
 from onnxlab_api.lab.access import Caller
+from onnxlab_api.lab.alerts import triage
 from onnxlab_api.lab.context import Lab
-from onnxlab_api.lab.watch import history
+from onnxlab_api.lab.watch import history, schedules
 from onnxlab_api.routes.dependencies import TheLab, Viewer
 from onnxlab_dashboards.pages.paging import paged
 from onnxlab_dashboards.panels import cells, listings
 from onnxlab_dashboards.panels.heat_map import Grid, heat_map
 from onnxlab_dashboards.panels.history import history_chart, points_sheet, versions_sheet
 from onnxlab_dashboards.panels.loading import loading_sheet
+from onnxlab_dashboards.panels.names import policy_parts, schedule_parts, settings_url
 from onnxlab_dashboards.panels.variants import download, family_panel, origin_panel
 from onnxlab_dashboards.rendering import respond
 from onnxlab_dashboards.sheets import panel_of, parts_of, said
-from onnxlab_dashboards.view import Cell, Field, Form, Link, Page, Panel, Part, Sheet, href
+from onnxlab_dashboards.view import Cell, Field, Form, Link, Links, Page, Panel, Part, Sheet, href
 
 _PER_PAGE = 50
 _NAMES_PER_PAGE = 25
 _MOST_VERSIONS = 200
 _MOST_POINTS = 500
+_MOST_ALERTS = 5
 
 router = APIRouter()
 
 
+def _file_names(entry: ModelEntry) -> str:
+    others = listing(entry.other_file_names)
+    return f"{entry.file_name} (also uploaded as {others})" if others else entry.file_name
+
+
 def model_frame(entry: ModelEntry, caller: Caller, tab: str, panels: list[Panel]) -> Page:
     tabs = [
-        Link("Overview", href("models", entry.id), tab == "Overview"),
-        Link("Graph", href("models", entry.id, "graph"), tab == "Graph"),
+        Link("Overview", cells.model_url(entry), tab == "Overview"),
+        Link("Graph", cells.model_url(entry, "graph"), tab == "Graph"),
     ]
-    about = [Cell(entry.file_name), Cell(size_text(entry.size_bytes)), Cell(entry.id[:19])]
+    about = [Cell(_file_names(entry)), Cell(size_text(entry.size_bytes)), Cell(entry.id[:19])]
+    for name in entry.other_names:
+        about.append(Cell(f"Also a version of {name}", url=href("models", entry.id, name=name)))
     if "submitter" in caller.roles:
         about.append(Cell("Run it", url=href("new", model=entry.id)))
         about.append(Cell("Tune it", url=href("new", model=entry.id, objective="latency")))
@@ -90,7 +101,7 @@ def models_page(
     named, more = paged(request, ["names"], "after", _NAMES_PER_PAGE, read_names)
     rows = [
         [
-            *(cells.model(each), Cell(each.file_name)),
+            *(cells.model(each), Cell(_file_names(each))),
             *(Cell(size_text(each.size_bytes), each.size_bytes), cells.when(each.created_at)),
         ]
         for each in found
@@ -115,12 +126,27 @@ def name_page(lab: TheLab, caller: Viewer, name: str) -> Response:
     versions = [each.baseline for each in info.baselines]
     versions += names.list_versions(lab, caller.project_id, name, 1).versions
     if not versions:
-        return RedirectResponse(f"/settings?name={info.name}#policy", 303)
+        return RedirectResponse(settings_url(info.name), 303)
     return RedirectResponse(href("models", versions[0].model.id, name=info.name), 303)
 
 
-def _over_time(lab: Lab, project_id: int, name: str, series_id: int | None) -> Iterator[Panel]:
-    info = names.get_name(lab, project_id, name)
+def _watched(lab: Lab, project_id: int, info: NameInfo) -> Iterator[Panel]:
+    name = info.name
+    alerts = triage.list_alerts(lab, project_id, _MOST_ALERTS, None, UNRESOLVED, name)
+    sheet = listings.alerts_sheet(alerts.alerts, "None is unresolved.")
+    more = "More of its alerts" if alerts.next else "All its alerts"
+    every = Links([Link(more, href("alerts", name=name, state="all"))])
+    yield Panel("alerts", f"Unresolved alerts of {name}", [sheet, every])
+    change = Links([Link("Change it in Settings", settings_url(name))])
+    yield Panel("policy", f"Policy of {name}", [*policy_parts(info), change], half=True)
+    latest = schedules.latest_run(lab, project_id, name)
+    parts = schedule_parts(schedules.get_schedule(lab, project_id, name), latest)
+    change = Links([Link("Change it in Settings", settings_url(name, "schedule"))])
+    yield Panel("schedule", f"Schedule of {name}", [*parts, change], half=True)
+
+
+def _over_time(lab: Lab, project_id: int, info: NameInfo, series_id: int | None) -> Iterator[Panel]:
+    name = info.name
     versions = names.list_versions(lab, project_id, name, _MOST_VERSIONS).versions
     listed = history.list_series(lab, project_id, name, _MOST_VERSIONS, None).series
     parts: list[Part] = [said("A check on its target branch gives the first point.")]
@@ -146,14 +172,16 @@ def model_page(
     caller: Viewer,
     request: Request,
     model_id: str,
-    name: str | None = None,
+    name: str = "",
     series: Annotated[int | None, Query(ge=1, lt=2**31)] = None,
 ) -> Response:
     project_id, hosts = caller.project_id, fleet.all_hosts(lab, caller)
-    entry = catalog.get_entry(lab, project_id, model_id)
+    entry = catalog.get_entry(lab, project_id, model_id, name)
     found = standings.of_models(lab, project_id, [entry.id])
-    name = name or (entry.version.name if entry.version else None)
-    panels = [*_over_time(lab, project_id, name, series)] if name else []
+    panels: list[Panel] = []
+    if entry.version:
+        info = names.get_name(lab, project_id, entry.version.name)
+        panels += [*_over_time(lab, project_id, info, series), *_watched(lab, project_id, info)]
     if origin := models.get_model(lab, project_id, entry.id).origin:
         panels.insert(0, origin_panel(origin))
     may_run, empty = "submitter" in caller.roles, "It has not been measured. Choose Run it."
@@ -174,5 +202,7 @@ def model_page(
     loading = loading_sheet(inspection, hosts, found)
     panels.append(Panel("runtimes", "Runtimes", [loading], half=inspection is not None))
     latest = runs.list_runs(lab, project_id, 10, wanted=RunFilter(model=entry.id)).runs
-    panels += [Panel("runs", "Latest runs", [listings.runs_sheet(latest, "")])] * bool(latest)
+    if latest:
+        every = Links([Link("All its runs", href("runs", model=entry.id))])
+        panels.append(Panel("runs", "Latest runs", [listings.runs_sheet(latest, ""), every]))
     return respond(request, model_frame(entry, caller, "Overview", panels))

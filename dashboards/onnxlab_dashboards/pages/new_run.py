@@ -13,8 +13,9 @@ from onnxlab.report.outline import Code, Line
 from onnxlab.runs import Kind, NewRun, Run
 from onnxlab.spec import LEVELS, Effort, Objective, Spec, laid_over, parse_spec
 from onnxlab.spec_file import read_spec
+from onnxlab.tokens import ANYONE
 from onnxlab_api.lab import catalog, fleet, inspections, runs, submission
-from onnxlab_api.lab.access import ANYONE, Caller
+from onnxlab_api.lab.access import Caller
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.routes.dependencies import Submitter, TheLab
 from onnxlab_dashboards import commands

@@ -1,29 +1,35 @@
 """The list of runs, and each one's page and report."""
 
+import re
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Literal
+from typing import get_args
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import HTMLResponse
+from pydantic import ValidationError
 
+from onnxlab.errors import NotFoundError, describe_invalid
+from onnxlab.report.outline import Line
 from onnxlab.results import Samples
-from onnxlab.run_filter import RunFilter
-from onnxlab.runs import Run, RunSummary
+from onnxlab.run_filter import ListedState, RunFilter
+from onnxlab.runs import Kind, Run, RunSummary
 from onnxlab.spec import Spec
-from onnxlab_api.lab import runs
+from onnxlab_api.lab import acceptance, runs
 from onnxlab_api.lab.access import Caller
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.routes.dependencies import TheLab, Viewer
 from onnxlab_dashboards.commands import given_keys
 from onnxlab_dashboards.pages.paging import paged
-from onnxlab_dashboards.panels import listings
+from onnxlab_dashboards.panels import cells, listings
+from onnxlab_dashboards.panels.accepting import accepting
 from onnxlab_dashboards.panels.run import charted, run_page
 from onnxlab_dashboards.rendering import respond
-from onnxlab_dashboards.sheets import said
 from onnxlab_dashboards.standalone import to_report
-from onnxlab_dashboards.view import Action, Cell, Field, Form, Page, Panel, href
+from onnxlab_dashboards.view import Action, Cell, Field, Form, Page, Panel, Part, href
 
 _PER_PAGE = 50
+_STATES = {"open": "running or queued", "failed": "failed, or measured nothing"}
 
 router = APIRouter()
 
@@ -55,42 +61,66 @@ def _forms(run: Run, caller: Caller) -> list[Form]:
     ]
 
 
-def _accepting(run: Run, caller: Caller) -> list[Panel]:
+def _accepting(lab: Lab, caller: Caller, run: Run) -> list[Panel]:
     failed = run.gate and run.gate.outcome == "fail" and not run.gate.acceptance
     if not (failed and run.version and caller.advances and "submitter" in caller.roles):
         return []
     accept = Action("Accept", f"POST /api/v1/runs/{run.id}/accept")
-    about = said("It approves this change up to its measured size, so that it can land.")
-    if run.version.on_target_branch:
-        about = said("It has landed, so accepting makes it the baseline, unless a later one is.")
-    form = Form([Field("reason", "Reason", required=True)], accept)
-    return [Panel("accept", "If it is intended", [form, about])]
+    parts = accepting(accept, lambda: acceptance.effect_on_run(lab, caller.project_id, run.id))
+    return [Panel("accept", "If it is intended", parts)]
 
 
 def _samples(lab: Lab, caller: Caller, run: Run) -> dict[str, Samples]:
     return runs.samples_of(lab, caller.project_id, charted(run))
 
 
-@router.get("/runs")
-def runs_page(
-    lab: TheLab,
-    caller: Viewer,
-    request: Request,
-    state: Literal["all", "open", "failed"] = "all",
-) -> Response:
-    wanted = RunFilter(state=None if state == "all" else state)
+def _filters(given: Mapping[str, str]) -> Form:
+    def text(name: str, label: str, example: str) -> Field:
+        return Field(name, label, value=given.get(name, ""), example=example)
 
+    def date(name: str, label: str) -> Field:
+        """A date picker would hide any other text, such as a time that the address holds."""
+        fits = re.fullmatch(r"(\d{4}-\d\d-\d\d)?", value := given.get(name, ""))
+        return Field(name, label, "date" if fits else "text", value)
+
+    kinds = {"": "all"} | {each: each for each in get_args(Kind)}
+    states = {"": "all"} | {each: _STATES.get(each, each) for each in get_args(ListedState)}
+    fields = [
+        text("search", "Search", "name, file, commit or id"),
+        text("model", "Model", "its whole name or file"),
+        Field("kind", "Kind", "select", given.get("kind", ""), kinds),
+        Field("state", "State", "select", given.get("state", ""), states),
+        *(date("since", "Submitted from"), date("until", "Submitted until")),
+    ]
+    return Form(fields, steers=True)
+
+
+def _listed(lab: Lab, caller: Caller, request: Request, given: Mapping[str, str]) -> list[Part]:
     def read(limit: int, before: str | None) -> tuple[list[RunSummary], str | None]:
+        wanted = RunFilter.model_validate(given)
         page = runs.list_runs(lab, caller.project_id, limit, before, wanted)
         return page.runs, page.next
 
-    found, older = paged(request, ["runs"], "before", _PER_PAGE, read)
-    options = {"all": "all", "open": "running or waiting", "failed": "failed"}
-    form = Form([Field("state", "State", "select", state, options)], steers=True)
-    empty = "There are no such runs. Choose New run, or run `onnxlab bench model.onnx`."
-    panels = [Panel("filters", "", [form])]
-    panels.append(Panel("runs", "", [listings.runs_sheet(found, empty), older]))
-    return respond(request, Page("Runs", panels, live_s=10))
+    try:
+        found, older = paged(request, ["runs"], "before", _PER_PAGE, read)
+    except ValidationError as error:
+        return [[Line(f"{describe_invalid(error.errors())}.", "error")]]
+    except NotFoundError as error:
+        return [cells.problem(error)]
+    empty = "There are no runs. Choose New run, or run `onnxlab bench model.onnx`."
+    return [listings.runs_sheet(found, "No run matches." if given else empty), older]
+
+
+@router.get("/runs")
+def runs_page(lab: TheLab, caller: Viewer, request: Request) -> Response:
+    asked = request.query_params
+    given = {key: asked[key] for key in RunFilter.model_fields if asked.get(key, "").strip()}
+    if given.get("state") == "all":
+        del given["state"]
+    panels = [Panel("filters", "", [_filters(given)])]
+    panels.append(Panel("runs", "", _listed(lab, caller, request, given)))
+    about = [Cell("Clear the filters", url="/runs")] if given else []
+    return respond(request, Page("Runs", panels, about=about, live_s=10))
 
 
 @router.get("/runs/{run_id}")
@@ -107,7 +137,7 @@ def one_run_page(lab: TheLab, caller: Viewer, request: Request, run_id: str) -> 
         if rival.side == "base" and rival.model.id != run.model.id:
             url = href("compare", base=rival.model.id, candidate=run.model.id)
             links.append(Cell("Compare the graphs", url=url))
-    panels = [*page.panels[:1], *_accepting(run, caller), *page.panels[1:]]
+    panels = [*page.panels[:1], *_accepting(lab, caller, run), *page.panels[1:]]
     page = replace(page, panels=panels, about=[*page.about, *links], forms=_forms(run, caller))
     return respond(request, page)
 

@@ -1,29 +1,36 @@
 """Names' policies and schedules, channels, tokens and projects."""
 
-from collections.abc import Iterator
+import json
 from typing import Annotated
 
-import yaml
 from fastapi import APIRouter, Body, Request, Response
 
+from onnxlab.errors import ConflictError, InputError
 from onnxlab.names import Name, NameInfo, NewPolicy
-from onnxlab.report.names import samples_text
-from onnxlab.report.outline import Code
 from onnxlab.report.series import interval_text
-from onnxlab.report.wording import ABSENT
+from onnxlab.report.wording import ABSENT, counted
 from onnxlab.series import Schedule
 from onnxlab.spec import parse_spec
 from onnxlab.spec_file import read_spec
 from onnxlab_api.lab import names, tokens
 from onnxlab_api.lab.access import Caller
 from onnxlab_api.lab.alerts import channels
-from onnxlab_api.lab.watch import schedules
+from onnxlab_api.lab.context import Lab
+from onnxlab_api.lab.watch import remeasuring, schedules
 from onnxlab_api.routes.dependencies import Submitter, TheLab, Viewer
 from onnxlab_dashboards.pages.paging import paged
 from onnxlab_dashboards.panels import access, cells
+from onnxlab_dashboards.panels.names import (
+    policy_keys,
+    policy_parts,
+    policy_text,
+    real_samples,
+    schedule_parts,
+    settings_url,
+)
 from onnxlab_dashboards.rendering import respond
 from onnxlab_dashboards.sheets import said
-from onnxlab_dashboards.view import Action, Cell, Field, Form, Page, Panel, Part, Sheet, href
+from onnxlab_dashboards.view import Action, Cell, Field, Form, Page, Panel, Sheet
 
 _PER_PAGE = 25
 
@@ -34,10 +41,6 @@ def _may_set(caller: Caller) -> bool:
     return "submitter" in caller.roles and caller.advances
 
 
-def _policy_keys(info: NameInfo) -> dict[str, object]:
-    return info.policy.model_dump(mode="json", exclude_unset=True)
-
-
 def _names_sheet(found: list[NameInfo], watched: dict[str, Schedule]) -> Sheet:
     rows = []
     for info in found:
@@ -46,33 +49,37 @@ def _names_sheet(found: list[NameInfo], watched: dict[str, Schedule]) -> Sheet:
             problem = f"{each.problem.message} {each.problem.hint}" if each.problem else ""
             every = Cell(interval_text(each.every_s), each.every_s, note=problem, unit="s")
             timing = [every, cells.when(each.due_at)]
-        name = Cell(info.name, url=f"{href('settings', name=info.name)}#policy")
-        rows.append([name, Cell(", ".join(_policy_keys(info)) or "the defaults"), *timing])
+        name = Cell(info.name, url=settings_url(info.name))
+        rows.append([name, Cell(", ".join(policy_keys(info)) or "the defaults"), *timing])
     empty = "There are no names. Start one with `onnxlab check MODEL --name NAME`."
     return Sheet(["name", "its policy sets", "measured every", "next"], rows, empty=empty)
 
 
-def _of_name(info: NameInfo, schedule: Schedule | None, caller: Caller) -> Iterator[Panel]:
-    text = yaml.safe_dump(keys, default_flow_style=False) if (keys := _policy_keys(info)) else ""
-    fed = said(samples_text(info.real_samples)) if info.real_samples else []
+def _policy_panel(info: NameInfo, caller: Caller) -> Panel:
+    title = f"Policy of {info.name}"
     if not _may_set(caller):
         who = said("Changing it takes a submitter's token that may move baselines.")
-        yield Panel("policy", f"Policy of {info.name}", [Code(text or "The defaults."), fed, who])
-        return
+        return Panel("policy", title, [*policy_parts(info), who], half=True)
+    text = policy_text(info)
     field = Field("text", "A spec in YAML, TOML or JSON", "area", text, example="threshold_pct: 5")
+    revision = Field("revision", "", "hidden", info.revision or "")
     saved = {"name": "Saved. It holds from the next check on."}
     save = Action("Save the policy", f"PUT /settings/policies/{info.name}", shows=saved)
-    yield Panel("policy", f"Policy of {info.name}", [Form([field], save), fed], half=True)
-    path, every = (
-        f"/api/v1/names/{info.name}/watch",
-        interval_text(schedule.every_s) if schedule else "",
-    )
-    field = Field("every", "Measure every", value=every, example="6h", required=True)
-    parts: list[Part] = [Form([field], Action("Save the schedule", f"PUT {path}"))]
-    parts += [Form(action=Action("Stop watching", f"DELETE {path}"))] if schedule else []
-    if info.baselines:
-        parts.append(Form(action=Action("Measure now", f"POST {path}/runs", then="/runs")))
-    yield Panel("schedule", f"Schedule of {info.name}", parts, half=True)
+    return Panel("policy", title, [Form([field, revision], save), real_samples(info)], half=True)
+
+
+def _schedule_panel(lab: Lab, caller: Caller, info: NameInfo) -> Panel:
+    schedule = schedules.get_schedule(lab, caller.project_id, info.name)
+    parts = schedule_parts(schedule, schedules.latest_run(lab, caller.project_id, info.name))
+    if _may_set(caller):
+        path = f"/api/v1/names/{info.name}/watch"
+        every = interval_text(schedule.every_s) if schedule else ""
+        field = Field("every", "Measure every", value=every, example="6h", required=True)
+        parts.append(Form([field], Action("Save the schedule", f"PUT {path}")))
+        now = Action("Measure now", f"POST /settings/watches/{info.name}", shows={"queued": "{}"})
+        parts += [Form(action=now)] if info.baselines else []
+        parts += [Form(action=Action("Stop watching", f"DELETE {path}"))] if schedule else []
+    return Panel("schedule", f"Schedule of {info.name}", parts, half=True)
 
 
 @router.get("")
@@ -91,7 +98,7 @@ def settings_page(lab: TheLab, caller: Viewer, request: Request, name: str = "")
     panels = [Panel("names", "Policies and schedules", [sheet, more, hint])]
     if name:
         info = names.get_name(lab, project_id, name)
-        panels += _of_name(info, schedules.get_schedule(lab, project_id, name), caller)
+        panels += [_policy_panel(info, caller), _schedule_panel(lab, caller, info)]
     if "admin" in caller.roles:
         issued = tokens.list_tokens(lab, caller).tokens
         panels += access.channel_panels(channels.list_channels(lab, project_id).channels)
@@ -105,9 +112,33 @@ def settings_page(lab: TheLab, caller: Viewer, request: Request, name: str = "")
 
 @router.put("/policies/{name}")
 def save_policy(
-    lab: TheLab, caller: Submitter, name: Name, text: Annotated[str, Body(embed=True)] = ""
+    lab: TheLab,
+    caller: Submitter,
+    name: Name,
+    text: Annotated[str, Body()] = "",
+    revision: Annotated[str | None, Body()] = None,
 ) -> NameInfo:
     """Unlike the API's route, it takes text and leaves the name's real samples as they are."""
     policy = parse_spec(read_spec(text.encode(errors="replace"), "The policy"))
-    samples = names.get_name(lab, caller.project_id, name).real_samples
-    return names.set_policy(lab, caller, name, NewPolicy(policy=policy, real_samples=samples))
+    stored = names.get_name(lab, caller.project_id, name)
+    new = NewPolicy(policy=policy, real_samples=stored.real_samples, revision=revision)
+    try:
+        return names.set_policy(lab, caller, name, new)
+    except ConflictError as error:
+        now = json.dumps(policy_keys(stored), ensure_ascii=False)
+        message = f"Nothing was saved: someone else has changed this policy meanwhile, to {now}."
+        hint = "Copy what you wrote, reload the page, and make your change again."
+        raise ConflictError(error.code, message, hint) from error
+
+
+@router.post("/watches/{name}")
+def measure_now(lab: TheLab, caller: Submitter, name: Name) -> dict[str, str]:
+    """Unlike the API's route, it answers in words, and fails if no baseline can be measured."""
+    found = remeasuring.measure_now(lab, caller.project_id, name)
+    problems = " ".join(f"{each.message} {each.hint}".strip() for each in found.problems)
+    if not found.runs:
+        raise InputError(found.problems[0].code, f"Nothing was queued. {problems}")
+    new = len(found.runs) - len(found.already_open)
+    sentences = [f"Queued {counted(new, 'run')}." if new else "Nothing new was queued."]
+    sentences += [f"Run {each} is waiting or running already." for each in found.already_open]
+    return {"queued": " ".join([*sentences, problems]).strip()}

@@ -7,8 +7,8 @@ from onnxlab.alerts import Channel
 from onnxlab.report.access import last_admin_warning
 from onnxlab.report.outline import Line
 from onnxlab.report.wording import ABSENT
-from onnxlab.tokens import ProjectList, Role, TokenInfo
-from onnxlab_api.lab.access import ANYONE, Caller
+from onnxlab.tokens import ANYONE, ProjectList, Role, TokenInfo
+from onnxlab_api.lab.access import Caller
 from onnxlab_dashboards.panels import cells
 from onnxlab_dashboards.sheets import said
 from onnxlab_dashboards.view import Action, Cell, Field, Form, Panel, Part, Sheet

@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from onnxlab.document import Notice
-from onnxlab.errors import OnnxlabError
+from onnxlab.errors import OnnxlabError, listing
 from onnxlab.inputs.plan import shape_text
 from onnxlab.measure.cells import pinned_options
 from onnxlab.measure.sessions import OWN_THREADS, has_own_threads
@@ -72,10 +72,21 @@ def short_id(model_id: str) -> str:
     return model_id.removeprefix("sha256:")[:8]
 
 
+def model_id(id_: str, name: str | None) -> Cell:
+    """A link to the model, as a version of `name`."""
+    return Cell(short_id(id_), id_, href("models", id_, name=name))
+
+
 def model_label(entry: ModelEntry) -> str:
     if version := entry.version:
         return f"{version.name} at {short_commit(version.commit or short_id(entry.id))}"
     return f"{entry.file_name} ({short_id(entry.id)})"
+
+
+def model_url(entry: ModelEntry, *tab: str) -> str:
+    """Where several names share the model, the address says which of them is meant."""
+    name = entry.version.name if entry.version and entry.other_names else None
+    return href("models", entry.id, *tab, name=name)
 
 
 def model(entry: ModelEntry) -> Cell:
@@ -83,7 +94,8 @@ def model(entry: ModelEntry) -> Cell:
     if version := entry.version:
         name, note = version.name, short_commit(version.commit or note)
         note += f", baseline of {version.target_branch}" if entry.baseline else ""
-    return Cell(name, url=href("models", entry.id), note=note)
+        note += f", the same file as {listing(entry.other_names, 3)}" if entry.other_names else ""
+    return Cell(name, url=model_url(entry), note=note)
 
 
 def setting(of: Configuration) -> str:

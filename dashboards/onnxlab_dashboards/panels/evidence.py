@@ -27,7 +27,9 @@ def result_page(run: Run, result: Result, tab: str, panels: list[Panel]) -> Page
     about = [
         Cell(f"on {result.host}"),
         Cell(f"onnxruntime {result.runtime.version or 'missing'}"),
-        Cell(f"model {cells.short_id(result.model)}", url=href("models", result.model)),
+        Cell(
+            f"model {cells.short_id(result.model)}", url=href("models", result.model, name=run.name)
+        ),
         Cell(f"{run.kind} {run.id}", url=href("runs", run.id)),
         cells.when(run.ended_at or run.created_at),
     ]

@@ -32,7 +32,7 @@ def versions_sheet(versions: Sequence[Version], baselines: Mapping[str, Version]
                 Cell(each.branch or ABSENT, note=pull),
                 cells.word(each.outcome or "running", "accepted" * each.accepted),
                 Cell(role or ABSENT, tone="best" if role == "baseline" else "quiet"),
-                Cell(cells.short_id(each.model.id), each.model.id, href("models", each.model.id)),
+                cells.model_id(each.model.id, each.name),
                 Cell("Compare with the baseline" if other else "", url=compare if other else ""),
             ]
         )

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from onnxlab.alerts import AlertSummary
 from onnxlab.report.alerts import change
 from onnxlab.report.listings import time_left, waiting_text
+from onnxlab.report.verdict import short_commit
 from onnxlab.report.wording import ABSENT
 from onnxlab.runs import Job, Run, RunSummary
 from onnxlab_dashboards.panels import cells
@@ -19,7 +20,7 @@ def runs_sheet(runs: Sequence[RunSummary], empty: str) -> Sheet:
     rows = [
         [
             *(_subject(run), Cell(run.kind), cells.run_state(run)),
-            Cell(cells.short_id(run.model.id), run.model.id, href("models", run.model.id)),
+            cells.model_id(run.model.id, run.name),
             *(cells.when(run.created_at), cells.when(run.ended_at), Cell(run.id, tone="quiet")),
         ]
         for run in runs
@@ -51,13 +52,20 @@ def _opened(alert: AlertSummary) -> str:
     return cells.when(alert.opened_at).text + (f", on {alert.host}" if alert.host else "")
 
 
+def _commit(alert: AlertSummary) -> Cell:
+    earlier = alert.after_commit
+    note = f"or an earlier one after {short_commit(earlier)}" if earlier else ""
+    return Cell(short_commit(alert.commit or ABSENT), alert.commit, alert.commit_url or "", note)
+
+
 def alerts_sheet(alerts: Sequence[AlertSummary], empty: str) -> Sheet:
     rows = [
         [
             Cell(alert.title, url=href("alerts", alert.id), note=_opened(alert)),
             cells.word(alert.state),
+            _commit(alert),
             Cell(change(alert) or ABSENT, alert.change_pct),
         ]
         for alert in alerts
     ]
-    return Sheet(["alert", "state", "change"], rows, frozenset({2}), empty)
+    return Sheet(["alert", "state", "commit", "change"], rows, frozenset({3}), empty)

@@ -236,7 +236,11 @@ def run_page(run: Run, samples: Mapping[str, Samples]) -> Page:
     for number, job in enumerate(run.jobs, 1):
         panels += _job_panels(run, job, f"job{number}", samples)
     about = [Cell(f"{run.kind} {run.id}"), Cell(f"submitted {local_time(run.created_at)}")]
-    about.append(Cell(f"model {cells.short_id(run.model.id)}", url=href("models", run.model.id)))
+    about.append(
+        Cell(
+            f"model {cells.short_id(run.model.id)}", url=href("models", run.model.id, name=run.name)
+        )
+    )
     if run.version and run.version.commit:
         commit = cells.commit(run.version)
         about.append(replace(commit, text=f"commit {commit.text}"))

@@ -62,6 +62,14 @@ def acknowledge(lab: Lab, caller: Caller, alert_id: str) -> Alert:
         return documents.alert(row)
 
 
+def effect_of_accepting(lab: Lab, project_id: int, alert_id: str) -> str:
+    """In words. Raises InputError if the alert's check cannot be accepted."""
+    with lab.database.read() as session:
+        if (row := _find(session, project_id, alert_id)).version:
+            return acceptance.effect_of(session, evidence_of(session, row))
+    return "Accepting closes the alert and takes this change as normal. The baseline stays."
+
+
 def accept(lab: Lab, caller: Caller, alert_id: str, reason: str) -> Alert:
     caller.require_advancing("accept an alert")
     with lab.database.write() as session:

@@ -6,8 +6,10 @@ from sqlalchemy import delete, select
 from sqlalchemy.orm import selectinload
 
 from onnxlab.document import Notice
+from onnxlab.run_filter import RunFilter
+from onnxlab.runs import RunSummary
 from onnxlab.series import NewSchedule, Schedule, ScheduleList
-from onnxlab_api.lab import names
+from onnxlab_api.lab import names, runs
 from onnxlab_api.lab.access import Caller
 from onnxlab_api.lab.context import Lab
 from onnxlab_db.database import now
@@ -69,3 +71,9 @@ def get_schedule(lab: Lab, project_id: int, name: str) -> Schedule | None:
     with lab.database.read() as session:
         row = session.get(ScheduleRow, names.find_name(session, project_id, name).id)
         return _document(lab, row) if row else None
+
+
+def latest_run(lab: Lab, project_id: int, name: str) -> RunSummary | None:
+    """The name's latest watch run, whether a schedule or a person asked for it."""
+    page = runs.list_runs(lab, project_id, 1, wanted=RunFilter(model=name, kind="watch"))
+    return next(iter(page.runs), None)
