@@ -55,6 +55,11 @@ class Action:
     """By key of the reply, what to say if it has that, with {} for its value."""
     confirm: str = ""
     primary: bool = False
+    secret: Mapping[str, str] = field(default_factory=dict)
+    """By key of the reply, what the secret under it is, with {keys} of the reply. It stays on the
+    page, and the form makes no other until it is filled in again."""
+    enabled: bool = True
+    """Of two opposite buttons, show both and enable one: a second press then undoes nothing."""
 
 
 @dataclass(frozen=True)

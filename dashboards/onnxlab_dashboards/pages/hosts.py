@@ -135,10 +135,11 @@ def _forms(host: HostInfo) -> list[Form]:
     if host.state == "offline":
         sure = f"Remove {host.name}? Its results stay, and it returns if its worker starts again."
         return [Form(action=Action("Remove", f"DELETE {path}", then="/hosts", confirm=sure))]
-    change = "resume" if host.state in ("drained", "draining") else "drain"
+    drained = host.state in ("drained", "draining")
     asked = {"id": "It will do that when it is next idle."}
     return [
-        Form(action=Action(change.capitalize(), f"POST {path}/{change}")),
+        Form(action=Action("Drain", f"POST {path}/drain", enabled=not drained)),
+        Form(action=Action("Resume", f"POST {path}/resume", enabled=drained)),
         Form(action=Action("Calibrate again", f"POST {path}/calibrate", shows=asked)),
     ]
 

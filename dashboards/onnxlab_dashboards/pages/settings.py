@@ -107,7 +107,7 @@ def settings_page(lab: TheLab, caller: Viewer, request: Request, name: str = "")
     else:
         about = said("Sign in with an admin's token to manage channels, tokens and projects.")
         panels.append(Panel("admin", "Channels, tokens and projects", [about]))
-    return respond(request, Page("Settings", panels))
+    return respond(request, Page("Settings", panels, live_s=15))
 
 
 @router.put("/policies/{name}")

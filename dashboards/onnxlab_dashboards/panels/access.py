@@ -13,8 +13,6 @@ from onnxlab_dashboards.panels import cells
 from onnxlab_dashboards.sheets import said
 from onnxlab_dashboards.view import Action, Cell, Field, Form, Panel, Part, Sheet
 
-_ONCE = "Copy it now: it is shown this once."
-
 
 def _buttons(*actions: Action) -> Cell:
     return Cell("", forms=[Form(action=action) for action in actions])
@@ -47,7 +45,7 @@ def channel_panels(channels: Sequence[Channel]) -> Iterator[Panel]:
     add = Action(
         "Add the channel",
         "POST /api/v1/channels",
-        shows={"secret": f"Its signing secret is {{}}\n{_ONCE}"},
+        secret={"secret": "The signing secret of {name}."},
     )
     yield Panel("new-channel", "Add a channel", [Form(fields, add)])
 
@@ -81,7 +79,8 @@ def token_panels(tokens: Sequence[TokenInfo], caller: Caller) -> Iterator[Panel]
     if caller.lab_wide and not first:
         fields.append(Field("project", "Project", value=caller.project))
     fields += [] if first else [Field("advances", "May move baselines", "flag", True)]
-    make = Action("Make the token", "POST /api/v1/tokens", shows={"token": f"{{}}\n{_ONCE}"})
+    about = {"token": "The token {id}, with the role {role}."}
+    make = Action("Make the token", "POST /api/v1/tokens", secret=about)
     locks = Line(
         "From the first token on, everyone needs one. Sign in with it afterwards.", "warning"
     )
@@ -93,11 +92,17 @@ def projects_panel(found: ProjectList, tokens: Sequence[TokenInfo], caller: Call
     for name in found.projects:
         opened = name == found.open_reading
         sure = f"Let whoever reaches this server read {name}, its models' weights included?"
-        action = Action("Open reading", "PUT /api/v1/open-reading", {"project": name}, confirm=sure)
-        action = Action("Close reading", "DELETE /api/v1/open-reading") if opened else action
+        opening = Action(
+            "Open reading",
+            "PUT /api/v1/open-reading",
+            {"project": name},
+            confirm=sure,
+            enabled=not opened,
+        )
+        closing = Action("Close reading", "DELETE /api/v1/open-reading", enabled=opened)
         count = sum(each.project == name and not each.revoked_at for each in tokens)
         readers = Cell("the whole network", tone="warning") if opened else Cell("its tokens")
-        button = _buttons(action) if caller.manages_lab else Cell("")
+        button = _buttons(opening, closing) if caller.manages_lab else Cell("")
         rows.append([Cell(name), Cell(str(count)), readers, button])
     parts: list[Part] = [Sheet(["project", "tokens", "read by", ""], rows, frozenset({1}))]
     if caller.manages_lab:

@@ -22,10 +22,12 @@ function plotly() {
   return loading;
 }
 
+const charts = (root) => root.matches?.(".chart") ? [root] : root.querySelectorAll(".chart");
+
 export async function drawCharts(root) {
   const theme = getComputedStyle(document.documentElement);
   const coloured = (key, value) => key.endsWith("color") ? theme.getPropertyValue(value) : value;
-  for (const chart of root.querySelectorAll(".chart")) {
+  for (const chart of charts(root)) {
     const { data, layout } = JSON.parse(chart.dataset.figure, coloured);
     const library = await plotly();
     if (!chart.isConnected) continue;
@@ -37,7 +39,7 @@ export async function drawCharts(root) {
 }
 
 export function dropCharts(root) {
-  for (const chart of root.querySelectorAll(".chart")) window.Plotly?.purge(chart);
+  for (const chart of charts(root)) window.Plotly?.purge(chart);
 }
 
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => drawCharts(document));

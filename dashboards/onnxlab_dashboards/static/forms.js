@@ -1,6 +1,9 @@
 // Buttons call the REST API, and filters change the URL.
 
+import { reveal, say } from "./answers.js";
+import "./copy.js";
 import { refresh, steer } from "./live.js";
+import { leaveFor } from "./presses.js";
 
 const csrf = document.querySelector("meta[name=csrf]").content;
 
@@ -19,7 +22,7 @@ function fields(form) {
 }
 
 // fetch cannot say how far an upload is.
-function send(form, { request, body, sends }, say) {
+function send(form, { request, body, sends }) {
   const [method, path] = request.split(" ");
   const xhr = new XMLHttpRequest();
   xhr.open(method, path + (sends === "query" ? query(form) : ""));
@@ -31,7 +34,7 @@ function send(form, { request, body, sends }, say) {
   } else if (sends === "files") {
     content = new FormData(form);
     xhr.upload.onprogress = ({ loaded, total }) =>
-      say(loaded < total ? `Uploading: ${Math.floor(100 * loaded / total)}%` : "Reading the model…");
+      say(form, loaded < total ? `Uploading: ${Math.floor(100 * loaded / total)}%` : "Reading the model…");
   } else if (sends === "json") {
     xhr.setRequestHeader("Content-Type", "application/json");
     content = JSON.stringify({ ...body, ...fields(form) });
@@ -50,33 +53,49 @@ function refusal({ status, response }, { sends }) {
   return `The lab did not answer. Check that its server runs, and try again.${large}`;
 }
 
-async function act(form, button) {
-  const action = JSON.parse(button.dataset.action);
-  if (form.ariaBusy || (action.confirm && !confirm(action.confirm))) return;
-  const output = form.querySelector("output");
-  const say = (text, tone = "") => Object.assign(output, { textContent: text, className: tone });
-  form.ariaBusy = "true";
-  form.dataset.held = "";
-  say("");
-  const reply = await send(form, action, say);
-  form.ariaBusy = null;
-  if (reply.status < 200 || reply.status > 299) {
-    say(refusal(reply, action), "error");
-    if (!form.querySelector("input, textarea")) delete form.dataset.held;
-    return;
+// Forms that have made a secret. Each makes another only after one of its fields has changed.
+const spent = new WeakSet();
+
+function answer(form, { shows, secret }, reply) {
+  const filled = (text) => text.replace(/{(\w+)}/g, (_, key) => reply[key]);
+  for (const key of Object.keys(secret).filter((key) => reply[key])) {
+    reveal(form, reply[key], filled(secret[key]));
+    spent.add(form);
   }
-  const found = reply.response ?? {};
-  if (action.then) {
-    location.assign(action.then.replace(/{(\w+)}/, (_, key) => encodeURIComponent(found[key])));
-    return;
-  }
-  const shown = Object.keys(action.shows).find((key) => found[key]);
-  if (shown) say(action.shows[shown].replace("{}", () => found[shown]), "shown");
-  else delete form.dataset.held;
-  await refresh(shown ? form : null);
+  const shown = Object.keys(shows).find((key) => reply[key]);
+  say(form, shown && shows[shown].replace("{}", () => reply[shown]));
 }
 
-const apply = (form) => steer(location.pathname + query(form), "follows" in form.dataset ? null : form);
+// The form is busy until the page shows what the press did, or until the next page has come.
+async function act(form, button) {
+  const action = JSON.parse(button.dataset.action);
+  if (form.ariaBusy) return;
+  if (spent.has(form)) return say(form, "That is done. To make another, fill in the form again.");
+  if (action.confirm && !confirm(action.confirm)) return;
+  for (const each of document.forms) if (each === form || !("edited" in each.dataset)) say(each, "");
+  form.ariaBusy = "true";
+  const sent = JSON.stringify(fields(form));
+  const reply = await send(form, action);
+  const found = reply.response ?? {};
+  if (reply.status < 200 || reply.status > 299) {
+    say(form, refusal(reply, action), "error");
+    refresh();
+  } else if (action.then) {
+    leaveFor(action.then.replace(/{(\w+)}/, (_, key) => encodeURIComponent(found[key])));
+    // The reader may choose to stay, for a secret that is not copied yet.
+    if (!document.querySelector("[data-uncopied]")) return;
+  } else {
+    if (sent === JSON.stringify(fields(form))) delete form.dataset.edited;
+    answer(form, "edited" in form.dataset ? { ...action, shows: {} } : action, found);
+    await refresh();
+  }
+  form.ariaBusy = null;
+}
+
+function apply(form) {
+  delete form.dataset.edited;
+  steer(location.pathname + query(form));
+}
 
 document.addEventListener("submit", (event) => {
   event.preventDefault();
@@ -85,7 +104,15 @@ document.addEventListener("submit", (event) => {
 });
 
 document.addEventListener("input", ({ target: { form } }) => {
-  if (form && !("follows" in form.dataset)) form.dataset.held = "";
+  if (!form) return;
+  form.dataset.edited = "";
+  spent.delete(form);
+  say(form, "");
+});
+
+// Someone else has changed what the form shows, so "Saved." is no longer about that.
+document.addEventListener("replaced", ({ target: { form } }) => {
+  if (!form.ariaBusy && !form.querySelector(".message.error")) say(form, "");
 });
 
 document.addEventListener("change", ({ target }) => {

@@ -1,54 +1,22 @@
-// Brings a page up to date in place. Only the panels that the server now sends differently change.
+// Brings a page up to date in place. Nothing that the reader does stops that.
 
-import { drawCharts, dropCharts } from "./charts.js";
+import { drawCharts } from "./charts.js";
+import { patchChildren } from "./patch.js";
+import { settle } from "./presses.js";
 
 const RETRY_S = 5;
 const PATIENCE_MS = 150_000;
 const main = document.querySelector("main");
 const notice = document.getElementById("notice");
-const served = new WeakMap([...main.children].map((panel) => [panel, panel.outerHTML]));
 let shownAt = new Date();
 let latest = 0;
 let timer;
 
-// It holds something of the reader's: a selection, text being typed, or a secret shown once.
-function inUse(panel) {
-  const selection = getSelection();
-  return (!selection.isCollapsed && panel.contains(selection.anchorNode))
-    || panel.querySelector("[data-held]");
-}
-
-function replace(old, fresh) {
-  const kind = document.activeElement.tagName;
-  const focused = [...old.querySelectorAll(kind)].indexOf(document.activeElement);
-  const scrolled = [...old.querySelectorAll(".sheet")].map((sheet) => sheet.scrollLeft);
-  dropCharts(old);
-  old.replaceWith(fresh);
-  fresh.querySelectorAll(kind)[focused]?.focus({ preventScroll: true });
-  fresh.querySelectorAll(".sheet").forEach((sheet, n) => { sheet.scrollLeft = scrolled[n] ?? 0; });
-}
-
-function merge(page, kept) {
+function merge(page) {
   const fresh = page.querySelector("main");
-  const panels = [...fresh.children];
-  const ids = new Set(panels.map((panel) => panel.id));
-  for (const old of [...main.children].filter((panel) => !ids.has(panel.id))) {
-    dropCharts(old);
-    old.remove();
-  }
-  let previous = null;
-  for (const panel of panels) {
-    const old = document.getElementById(panel.id);
-    if (old && (served.get(old) === panel.outerHTML || old.contains(kept) || inUse(old))) {
-      previous = old;
-      continue;
-    }
-    served.set(panel, panel.outerHTML);
-    if (old) replace(old, panel);
-    else if (previous) previous.after(panel);
-    else main.prepend(panel);
-    drawCharts(panel);
-    previous = panel;
+  for (const added of patchChildren(main, fresh)) {
+    settle(added);
+    drawCharts(added);
   }
   main.dataset.live = fresh.dataset.live;
   document.title = page.title;
@@ -65,8 +33,7 @@ function schedule(seconds = Number(main.dataset.live)) {
   if (seconds && !document.hidden) timer = setTimeout(refresh, seconds * 1000);
 }
 
-// `kept` is an element whose panel stays as it is.
-export async function refresh(kept = null) {
+export async function refresh() {
   const mine = ++latest;
   clearTimeout(timer);
   let reply, page;
@@ -86,19 +53,21 @@ export async function refresh(kept = null) {
   } else {
     notice.textContent = "";
     shownAt = new Date();
-    merge(page, kept);
+    merge(page);
     schedule();
   }
 }
 
-export function steer(url, kept = null) {
+export function steer(url) {
   if (new URL(url, location.href).href !== location.href) history.pushState(null, "", url);
   steered = location.search;
-  return refresh(kept);
+  return refresh();
 }
 
 let steered = location.search;
 addEventListener("popstate", () => location.search !== steered && location.reload());
+// A page that comes back from the browser's memory is as old as when it was left.
+addEventListener("pageshow", ({ persisted }) => persisted && location.reload());
 document.addEventListener("visibilitychange", () => {
   if (!document.hidden && (Number(main.dataset.live) || notice.textContent)) refresh();
 });

@@ -1,0 +1,190 @@
+"""Several actions in a row on one page, with no reload, and every button pressed twice."""
+
+import httpx
+import pytest
+from playwright.sync_api import expect
+
+from tests.pages.presses import at_rest, button, press_twice, refreshed, sent_by
+from tests.pages.tables import assert_csv_matches
+from tests.processes import eventually, server
+
+PLAIN_HTTP = "Object.defineProperty(Navigator.prototype, 'clipboard', { value: undefined })"
+"""Browsers give a page on loopback the clipboard that other pages on plain HTTP lack."""
+
+
+@pytest.fixture
+def empty(tmp_path):
+    with server(tmp_path, "serve") as lab:
+        lab.api = httpx.Client(base_url=f"{lab.url}/api/v1", timeout=120)
+        yield lab
+
+
+def select(locator):
+    locator.evaluate("element => getSelection().selectAllChildren(element)")
+
+
+def pasted(page):
+    """What the clipboard holds, by pasting it into another tab."""
+    other = page.context.new_page()
+    other.set_content("<textarea></textarea>")
+    other.locator("textarea").press("Control+V")
+    text = other.locator("textarea").input_value()
+    other.close()
+    return text
+
+
+def add_channel(page, lab, name):
+    page.get_by_label("Channel's name").fill(name)
+    page.get_by_label("URL").fill(f"{lab.url}/hook")
+    press_twice(page, button(page, "Add the channel"))
+
+
+def test_the_first_token_outlasts_every_press_and_can_be_copied_on_plain_http(visit, empty):
+    page = visit(empty.url)
+    page.add_init_script(PLAIN_HTTP)
+    page.goto("/settings")
+    sent, secret = sent_by(page), page.locator("#new-token .secret code")
+    press_twice(page, button(page, "Make the token"))
+    token = secret.inner_text()
+    button(page, "Make the token").dblclick()
+    expect(page.locator("#new-token output")).to_contain_text("That is done")
+    assert sent == ["POST /api/v1/tokens"]
+
+    page.get_by_label("Holder").fill("another")
+    button(page, "Make the token").click()
+    expect(page.locator("#new-token output")).to_contain_text("not signed in")
+    page.errors[:] = [each for each in page.errors if "401" not in each]
+    with page.expect_event("dialog") as asked:
+        page.once("dialog", lambda dialog: dialog.dismiss())
+        page.locator("#notice a").click(no_wait_after=True)
+    assert asked.value.type == "beforeunload"
+    expect(secret).to_have_text(token)
+
+    button(page, "Copy").click()
+    assert pasted(page) == token
+    page.locator("#notice a").click()
+    page.get_by_label("Token").fill(token)
+    button(page, "Sign in").dblclick()
+    expect(page.locator("#tokens tbody tr")).to_have_count(1)
+    assert sent.count("POST /api/v1/session") == 1
+
+
+def test_an_admin_works_through_the_settings_on_one_page(visit, empty):
+    token = empty.api.post("/tokens", json={"role": "admin"}).json()["token"]
+    empty.api.headers["Authorization"] = f"Bearer {token}"
+    page = visit(empty.url)
+    page.on("dialog", lambda dialog: dialog.accept())
+    page.goto("/settings")
+    page.get_by_label("Token").fill(token)
+    button(page, "Sign in").click()
+    page.wait_for_url("/settings")
+    sent, channels = sent_by(page), page.locator("#channels tbody tr")
+    secrets = page.locator("#new-channel .secret code")
+
+    add_channel(page, empty, "one")
+    first = secrets.inner_text()
+    add_channel(page, empty, "two")
+    assert sent == ["POST /api/v1/channels"] * 2
+    add_channel(page, empty, "two")
+    expect(page.locator("#new-channel .error")).to_contain_text("has a channel 'two'")
+    page.errors[:] = [each for each in page.errors if "422" not in each]
+    expect(secrets).to_have_count(2)
+    expect(secrets.last).to_have_text(first)
+
+    press_twice(page, button(channels.last, "Send a test"), again=False)
+    expect(channels.last.locator(".message")).to_contain_text("It failed")
+    empty.api.post("/channels", json={"name": "a", "url": f"{empty.url}/hook"}).raise_for_status()
+    select(channels.last.locator("td").first)
+    refreshed(page)
+    expect(channels).to_have_count(3)
+    expect(channels.last.locator(".message")).to_contain_text("It failed")
+    assert page.evaluate("getSelection().toString()").strip() == "two"
+    sent.clear()
+    press_twice(page, button(channels.first, "Remove"), again=False)
+    expect(channels.locator("td:first-child")).to_have_text(["one", "two"])
+
+    page.get_by_label("Holder").fill("ci")
+    press_twice(page, button(page, "Make the token"))
+    expect(page.locator("#new-token .secret")).to_have_count(1)
+    made = page.locator("#tokens tbody tr", has_text="viewer")
+    press_twice(page, button(made, "Revoke"))
+    expect(made.get_by_role("button")).to_have_count(0)
+    press_twice(page, button(page, "Open reading"))
+    expect(page.locator("#projects")).to_contain_text("the whole network")
+    press_twice(page, button(page, "Close reading"))
+    expect(page.locator("#projects")).to_contain_text("its tokens")
+    assert [each.split("/")[0] + each.split("/")[3] for each in sent] == [
+        *("DELETE channels", "POST tokens", "DELETE tokens"),
+        *("PUT open-reading", "DELETE open-reading"),
+    ]
+    expect(page.locator("#new-channel .secret")).to_have_count(2)
+    expect(page.get_by_label("Channel's name")).to_have_value("two")
+    assert assert_csv_matches(page).keys() == {"channels", "tokens", "projects"}
+
+
+def test_a_hosts_page_stays_true_through_its_buttons_and_a_half_typed_price(up, visit):
+    api = httpx.Client(base_url=f"{up.url}/api/v1", timeout=120)
+    (host,) = eventually(lambda: api.get("/hosts").json()["hosts"])
+    page, path = visit(up.url), f"/hosts/{host['id']}"
+    page.goto(path)
+    sent, badge = sent_by(page), page.locator(".badge")
+    price, answer = page.get_by_label("Price an hour"), page.locator("#price output")
+
+    press_twice(page, button(page, "Calibrate again"), again=False)
+    expect(page.locator("#head")).to_contain_text("when it is next idle")
+    press_twice(page, button(page, "Drain"))
+    expect(badge).to_contain_text("drain")
+    press_twice(page, button(page, "Resume"))
+    expect(badge).not_to_contain_text("drain")
+    assert [each.rpartition("/")[2] for each in sent] == ["calibrate", "drain", "resume"]
+
+    price.fill("0.36")
+    press_twice(page, button(page, "Save"))
+    expect(answer).to_have_text("Saved.")
+    price.fill("0.4")
+    expect(answer).to_be_empty()
+    select(page.locator("h1"))
+    api.post(f"{path}/drain").raise_for_status()
+    refreshed(page)
+    expect(badge).to_contain_text("drain")
+    expect(price).to_have_value("0.4")
+    assert page.evaluate("getSelection().toString()") == host["name"]
+
+    price.press("Enter")
+    expect(answer).to_have_text("Saved.")
+    at_rest(page)
+    api.put(f"{path}/price", json={"hourly_price": 2.5}).raise_for_status()
+    refreshed(page)
+    expect(price).to_have_value("2.5")
+    expect(price).to_be_focused()
+    expect(answer).to_be_empty()
+    api.post(f"{path}/resume").raise_for_status()
+
+
+def test_cancel_and_run_again_never_undo_each_other(visit, empty, dense):
+    def states():
+        return [run["state"] for run in empty.api.get("/runs").json()["runs"]]
+
+    run = empty.api.post("/runs", files={"model": dense.read_bytes()}).json()["id"]
+    page = visit(empty.url)
+    page.goto(f"/runs/{run}")
+    select(page.locator("h1"))
+    press_twice(page, button(page, "Cancel"), again=False)
+    expect(page.locator(".badge")).to_have_text("cancelled")
+    assert states() == ["cancelled"]
+
+    # With its clock stopped, the new page is still in its first second when the next click comes.
+    page.clock.install(time=0)
+    page.clock.pause_at(60)
+    button(page, "Run again").dblclick()
+    page.wait_for_url(lambda url: run not in url)
+    button(page, "Cancel").click(force=True)
+    assert states() == ["queued", "cancelled"]
+    page.clock.resume()
+    at_rest(page)
+    button(page, "Cancel").press("Enter")
+    page.keyboard.press("Enter")
+    expect(page.locator(".badge")).to_have_text("cancelled")
+    page.keyboard.press("Enter")
+    at_rest(page)
+    assert states() == ["cancelled", "cancelled"]
