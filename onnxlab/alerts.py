@@ -26,6 +26,9 @@ class AlertFinding(Document):
     """Of the median latency. Null if the rule is about something else."""
     change_low_pct: float | None = None
     change_high_pct: float | None = None
+    base_ms: float | None = None
+    candidate_ms: float | None = None
+    """The two times whose ratio is the change."""
     host: str | None = None
     hardware: str | None = None
     cell: str | None = None

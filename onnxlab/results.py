@@ -290,6 +290,10 @@ class Comparison(Document):
     """Null for `no_baseline` and `incomparable`."""
     change_low_pct: float | None
     change_high_pct: float | None
+    base_value: float | None = None
+    candidate_value: float | None = None
+    """The paired figures whose ratio is the change, in ms or, for memory, MiB. They can differ from
+    the results' own. Null if there is no change, and in runs stored by 0.1.0."""
     detectable_pct: float | None = None
     """For `inconclusive`: a change of this size would have been seen nine times in ten."""
     inputs_differ: str | None = None
@@ -303,6 +307,8 @@ class Comparison(Document):
     unexplained_ms: float | None = None
     """What is left of the change after the causes that have a time."""
     notes: list[Notice] = Field(default_factory=list)
+    warnings: list[Notice] = Field(default_factory=list)
+    """What disturbed the profiles that the causes were found from."""
 
 
 class Timing(Document):

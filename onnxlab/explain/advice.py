@@ -81,24 +81,26 @@ def on_int8(ledger: Ledger, slower: str) -> Iterator[Notice]:
         )
 
 
-def _on_level(high: Result, ratio: Estimate, profile: Profile | None) -> Notice:
-    message = f"The level {high.level} is {ratio.value - 1:.1%} slower than extended."
+def _on_level(high: Result, ratio: Estimate, times: str, profile: Profile | None) -> Notice:
+    message = f"The level {high.level} is {ratio.value - 1:.1%} slower than extended. {times}"
     if profile and (profile.inserted_share or 0) >= (ratio.value - 1) / 4:
         message += f" {profile.inserted_share:.0%} of its time goes to inserted changes of layout."
     hint = "Set graph_optimization_level to ORT_ENABLE_EXTENDED for this model on this hardware."
     return Notice(code="level_slower", message=message, hint=hint)
 
 
-def _on_copies(ratio: Estimate) -> Notice:
+def _on_copies(ratio: Estimate, times: str) -> Notice:
+    share = 1 - 1 / ratio.value
     return Notice(
         code="copies_dominate",
-        message=f"Copying to and from the device takes {1 - 1 / ratio.value:.0%} of the time.",
+        message=f"Copying to and from the device takes {share:.0%} of the time. {times}",
         hint="Keep the tensors on the device with IOBinding, or send less: bytes, not floats.",
     )
 
 
-def _on_threads(few: Result, many: Result, ratio: Estimate) -> Notice:
+def _on_threads(few: Result, many: Result, ratio: Estimate, times: str) -> Notice:
     message = f"{many.threads} threads are {1 / ratio.value:.2f} times as fast as {few.threads}."
+    message += f" {times}"
     hint = f"Use {counted(few.threads, 'thread')}, and give the other cores requests of their own."
     return Notice(code="threads_do_not_scale", message=message, hint=hint)
 
@@ -115,16 +117,19 @@ def across_cells(
         differing = [key for key in _SETTINGS if getattr(old, key) != getattr(new, key)]
         if differing not in (["level"], ["copies"], ["threads"]):
             continue
-        ratio, _ = figures.ratio(samples[old.id].rounds, samples[new.id].rounds)
+        pairs = figures.pairs_ms(samples[old.id].rounds, samples[new.id].rounds)
+        ratio = figures.ratio_of_pairs(pairs, figures.RATIO_CONFIDENCE)
+        before_ms, after_ms = figures.paired_values(pairs)
+        times = f"Paired, the time goes from {figure(before_ms)} to {figure(after_ms)} ms."
         if ratio.low is None:
             continue
         if old.level == "extended" and new.level in ("layout", "all"):
             if judge(ratio, threshold_pct) == "slower":
-                yield new, _on_level(new, ratio, new.profile)
+                yield new, _on_level(new, ratio, times, new.profile)
         elif (old.copies, new.copies) == ("excluded", "included"):
             if 1 - 1 / ratio.low >= _DOMINANT_COPY_SHARE:
-                yield new, _on_copies(ratio)
+                yield new, _on_copies(ratio, times)
         elif counts.index(new.threads) == counts.index(old.threads) + 1 and (
             1 / ratio.low - 1 < _LEAST_THREAD_GAIN * (new.threads / old.threads - 1)
         ):
-            yield new, _on_threads(old, new, ratio)
+            yield new, _on_threads(old, new, ratio, times)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from onnxlab.gate.cells import GatedCell, is_no_slower
 from onnxlab.gate.documents import Reason
-from onnxlab.report import wording
+from onnxlab.report import paired, wording
 from onnxlab.results import Comparison, Drift, RivalSide
 
 _RIVALS: dict[RivalSide, str] = {
@@ -26,11 +26,11 @@ def accept_hint(cell: GatedCell, what: str = "If that is intended") -> str:
 
 
 def _change(comparison: Comparison) -> str:
-    text = wording.change(comparison.change_pct)
-    if comparison.change_low_pct is None:
-        return text
-    interval = wording.change_interval(comparison)
-    return f"{text} ({comparison.confidence * 100:.4g}% interval {interval})"
+    text, details = wording.change(comparison.change_pct), paired.clause(comparison)
+    if comparison.change_low_pct is not None:
+        interval = wording.change_interval(comparison)
+        details += f", {comparison.confidence * 100:.4g}% interval {interval}"
+    return f"{text} ({details.removeprefix(', ')})" if details else text
 
 
 def is_like_head(cell: GatedCell) -> bool:

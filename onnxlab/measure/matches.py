@@ -8,13 +8,12 @@ from onnxlab.measure.drift import drift_between, output_names
 from onnxlab.measure.rig import Cell, unfailed
 from onnxlab.results import Comparison, Drift, Metric, RivalSide, RoundSamples
 from onnxlab.stats import figures
-from onnxlab.stats.intervals import geometric_mean
 from onnxlab.stats.sequential import is_settled
-from onnxlab.stats.verdicts import comparison_of
+from onnxlab.stats.verdicts import compare_pairs
 
-_COSTS: dict[Metric, tuple[Callable[[RoundSamples], int], float]] = {
-    "load_time": (lambda each: each.load_ns, 10),
-    "peak_memory": (lambda each: each.peak_memory_bytes, 5),
+_COSTS: dict[Metric, tuple[Callable[[RoundSamples], float], float]] = {
+    "load_time": (lambda each: each.load_ns / 1e6, 10),
+    "peak_memory": (lambda each: each.peak_memory_bytes / 2**20, 5),
 }
 """Each with the least threshold that suits it, in percent."""
 
@@ -76,17 +75,12 @@ class Match:
     def _measured(self, side: RivalSide, confidence: float) -> Iterator[Comparison]:
         rival, threshold_pct = self.rivals[side], self.contest.rivals[side].threshold_pct
         ours, theirs = self.candidate.rounds, rival.rounds
-        ratio, rounds = figures.ratio(theirs, ours, confidence)
-        latency = comparison_of(
-            rival.id, self.candidate.id, ratio, rounds, confidence, threshold_pct
-        )
+        ids = rival.id, self.candidate.id
+        latency = compare_pairs(*ids, figures.pairs_ms(theirs, ours), confidence, threshold_pct)
         yield latency.model_copy(update={"drift": self._drift(side)})
         for metric, (read, least_pct) in _COSTS.items():
-            ratios = [read(a) / read(b) for a, b in zip(ours, theirs, strict=True)]
-            ratio, least_pct = geometric_mean(ratios, confidence), max(threshold_pct, least_pct)
-            cost = comparison_of(
-                rival.id, self.candidate.id, ratio, len(ratios), confidence, least_pct
-            )
+            pairs = [(read(a), read(b)) for a, b in zip(theirs, ours, strict=True)]
+            cost = compare_pairs(*ids, pairs, confidence, max(threshold_pct, least_pct))
             yield cost.model_copy(update={"metric": metric})
 
     def _without_baseline(self, threshold_pct: float) -> Comparison:

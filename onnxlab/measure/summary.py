@@ -27,7 +27,7 @@ from onnxlab.results import (
 )
 from onnxlab.stats import figures
 from onnxlab.stats.intervals import median_interval
-from onnxlab.stats.verdicts import comparison_of
+from onnxlab.stats.verdicts import compare_pairs
 from onnxlab.throughput import items_per_s
 
 
@@ -109,18 +109,22 @@ def rankings(cells: list[Cell], results: dict[Cell, Result]) -> list[list[Cell]]
     return list(alike.values())
 
 
-def fastest_correct(cells: list[Cell]) -> Cell | None:
-    correct = [cell for cell in unfailed(cells) if cell.outputs.verdict != "mismatch"]
-    return min(correct, key=lambda cell: figures.latency(cell.rounds).p50, default=None)
+def fastest_correct(cells: list[Cell], threshold_pct: float) -> Cell | None:
+    """The one with the lowest p50, unless the paired times show another to be faster than it."""
+    correct = {cell.id: cell for cell in unfailed(cells) if cell.outputs.verdict != "mismatch"}
+    if not correct:
+        return None
+    lowest = min(correct.values(), key=lambda cell: figures.latency(cell.rounds).p50)
+    others = compare_with(lowest, [*correct.values()], threshold_pct)
+    faster = [each for each in others if each.verdict == "faster"]
+    return correct[min(faster, key=lambda c: c.change_pct or 0).candidate] if faster else lowest
 
 
 def compare_with(base: Cell, cells: list[Cell], threshold_pct: float) -> Iterator[Comparison]:
     for cell in unfailed(cells):
         if cell is not base:
-            ratio, rounds = figures.ratio(base.rounds, cell.rounds)
-            yield comparison_of(
-                base.id, cell.id, ratio, rounds, figures.RATIO_CONFIDENCE, threshold_pct
-            )
+            pairs = figures.pairs_ms(base.rounds, cell.rounds)
+            yield compare_pairs(base.id, cell.id, pairs, figures.RATIO_CONFIDENCE, threshold_pct)
 
 
 def measurement_of(

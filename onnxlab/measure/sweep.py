@@ -60,8 +60,9 @@ def _judge(
         if not built.suits(number):
             continue
         results |= {cell: every[cell] for cell in cells}
-        for fastest in filter(None, map(fastest_correct, rankings(cells, results))):
-            results[fastest].fastest = True
+        for ranking in rankings(cells, results):
+            if fastest := fastest_correct(ranking, threshold_pct):
+                results[fastest].fastest = True
         for cell, twin in zip(cells, twins, strict=True):
             if not cell.error:
                 results[cell].drift = drift = _drift(cell, twin, twins)
@@ -89,7 +90,7 @@ def measure_sweep(
     results = entrant.results(disturbances)
     comparisons: list[Comparison] = []
     for group in (ranking for each in entrant.groups for ranking in rankings(each, results)):
-        if fastest := fastest_correct(group):
+        if fastest := fastest_correct(group, order.threshold_pct):
             results[fastest].fastest = True
             comparisons += compare_with(fastest, group, order.threshold_pct)
     measure_load(entrant, results, order, observer)

@@ -9,6 +9,7 @@ from onnxlab.hardware.profile import HostProfile
 from onnxlab.report.causes import cause_text, rest_text
 from onnxlab.report.listings import local_time, plain_table
 from onnxlab.report.outline import Line, Section, Table
+from onnxlab.report.paired import from_to
 from onnxlab.report.values import Valued
 from onnxlab.report.verdict import by_whom, short_commit
 from onnxlab.report.wording import counted, printable
@@ -30,6 +31,11 @@ def change(finding: AlertFinding) -> str:
     low, high = finding.change_low_pct, finding.change_high_pct
     interval = "" if low is None or high is None else f" ({low:+.1f}% to {high:+.1f}%)"
     return Valued(f"{finding.change_pct:+.1f}%{interval}", finding.change_pct, "%", (low, high))
+
+
+def change_in_full(finding: AlertFinding) -> str:
+    """With the two times whose ratio it is."""
+    return change(finding) + from_to(finding.base_ms, finding.candidate_ms)
 
 
 def blamed(alert: AlertSummary) -> str:
@@ -64,7 +70,7 @@ def _step(what: str, step: Stamp) -> str:
 
 
 def _facts(alert: AlertSummary) -> Iterator[str]:
-    if figures := change(alert):
+    if figures := change_in_full(alert):
         yield f"Change: {figures}"
     if hardware := ", ".join(filter(None, [alert.host, alert.hardware])):
         yield f"Hardware: {hardware}"

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from onnxlab.export.documents import Export, Race, Racer, SizeCheck
 from onnxlab.inputs.plan import shape_text
 from onnxlab.model.signature import Declared
-from onnxlab.report import outputs, wording
+from onnxlab.report import outputs, paired, wording
 from onnxlab.report.inspection import shape_in_brackets, size_text
 from onnxlab.report.outline import Line, Row, Section, Table, filled, line
 from onnxlab.report.wording import ABSENT, counted, figure, printable
@@ -56,7 +56,7 @@ def _race_row(contender: Racer) -> Row:
 def _headline(race: Race) -> Line:
     if not (compared := race.comparison):
         return line("The two could not be compared.", "error")
-    change = f"{wording.change(compared.change_pct)} in latency"
+    change = f"{wording.change(compared.change_pct)} in latency{paired.clause(compared)}"
     if compared.change_low_pct is None:
         return line(f"onnxruntime against PyTorch: {change}, from one round, which may be noise.")
     said = {"same": "as fast as", "inconclusive": "not shown to differ from"}

@@ -6,7 +6,7 @@ from typing import Literal
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from onnxlab.gate.documents import Gate, Outcome
-from onnxlab.report import drift, outputs, tuning
+from onnxlab.report import drift, outputs, paired, tuning
 from onnxlab.report.verdict import headline, reason_text, side_name, surprises
 from onnxlab.report.wording import change, change_interval, figure, printable
 from onnxlab.results import Comparison, Result
@@ -30,7 +30,7 @@ def _status(gate: Gate, effect: Outcome) -> _Status:
 
 def _against(run: Run, comparison: Comparison) -> Iterator[str]:
     size = f", {change(comparison.change_pct)} ({change_interval(comparison)})"
-    size = "" if comparison.change_pct is None else size
+    size = "" if comparison.change_pct is None else size + paired.clause(comparison)
     yield f"Against {comparison.against or 'base'}: {comparison.verdict.replace('_', ' ')}{size}."
     if comparison.inputs_differ:
         yield f"The inputs differ ({comparison.inputs_differ}), so each was timed on its own."
@@ -49,7 +49,7 @@ def _figures(run: Run, result: Result, comparisons: list[Comparison]) -> Iterato
     if comparisons and result.outputs:
         yield f"{outputs.heading([result]).capitalize()}: {outputs.column(result.outputs)}."
     if result.latency_ms:
-        yield f"p50 {figure(result.latency_ms.p50)} ms."
+        yield f"{'Its own ' * bool(comparisons)}p50 {figure(result.latency_ms.p50)} ms."
 
 
 def _ungated(result: Result) -> _Status:

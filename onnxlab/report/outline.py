@@ -1,6 +1,6 @@
 """What a report is made of: plain text, which the terminal, Markdown and pages only lay out."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -49,9 +49,13 @@ def line(text: str, tone: Tone = "plain") -> Line:
     return Line(printable(text.strip()), tone)
 
 
-def filled(table: Table) -> Table:
-    """Without the columns that hold nothing."""
-    kept = [n for n in range(len(table.header)) if any(r.cells[n] != ABSENT for r in table.rows)]
+def filled(table: Table, only: Container[str] | None = None) -> Table:
+    """Without the columns that hold nothing. `only` names those that may go; by default, all."""
+    kept = [
+        n
+        for n, name in enumerate(table.header)
+        if name not in (only or table.header) or any(r.cells[n] != ABSENT for r in table.rows)
+    ]
     return Table(
         [table.header[n] for n in kept],
         [Row([row.cells[n] for n in kept], row.tone) for row in table.rows],

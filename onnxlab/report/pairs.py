@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from onnxlab.inputs.plan import Scenario
-from onnxlab.report import drift, inputs, outputs, providers, wording
+from onnxlab.report import drift, inputs, outputs, paired, providers, wording
 from onnxlab.report.causes import cause_lines
 from onnxlab.report.outline import Line, Row, Section, Table, Tone, filled, line
 from onnxlab.report.remarks import remarks
@@ -58,15 +58,9 @@ def _pairs(run: Run, results: list[Result]) -> Iterator[_Pair]:
             )
 
 
-def p50_text(result: Result | None) -> str:
-    if result is None:
-        return ABSENT
-    return figure(result.latency_ms.p50, "ms") if result.latency_ms else result.state
-
-
 def _speed(pair: _Pair) -> Row:
     compared, check = pair.latency, pair.result.outputs
-    cells = [pair.name, p50_text(pair.rival), p50_text(pair.result)]
+    cells = [pair.name, *paired.p50_columns(compared, pair.rival, pair.result)]
     if compared:
         cells += [change(compared.change_pct), change_interval(compared)]
         cells += [compared.verdict.replace("_", " "), str(compared.rounds or ABSENT)]
@@ -81,19 +75,19 @@ def _speed(pair: _Pair) -> Row:
 
 
 def _cost(pair: _Pair, metric: Metric, field: str) -> list[str]:
-    figures = [figure(getattr(result, field, None)) for result in (pair.rival, pair.result)]
     compared = pair.comparisons.get(metric)
     if compared is None or compared.change_pct is None:
-        return [*figures, ABSENT]
+        return [*(figure(getattr(each, field, None)) for each in (pair.rival, pair.result)), ABSENT]
     interval = "?" if compared.change_low_pct is None else change_interval(compared)
     text = f"{change(compared.change_pct)} ({interval})"
     bounds = compared.change_low_pct, compared.change_high_pct
-    return [*figures, Valued(text, compared.change_pct, "%", bounds)]
+    return [*paired.columns(compared), Valued(text, compared.change_pct, "%", bounds)]
 
 
 def _costs(pair: _Pair) -> Row:
     cells = [*_cost(pair, "load_time", "load_ms"), *_cost(pair, "peak_memory", "peak_memory_mb")]
-    return Row([pair.name, *cells], "quiet")
+    own_p50s = map(paired.p50_text, (pair.rival, pair.result))
+    return Row([pair.name, *own_p50s, *cells], "quiet")
 
 
 def _explanations(pair: _Pair) -> Iterator[Line]:
@@ -128,13 +122,11 @@ def _legend(run: Run, pairs: list[_Pair], results: list[Result]) -> Iterator[str
     yield from providers.legend([result for result in results if result.latency_ms])
     yield from outputs.legend(run, [pair.result for pair in pairs])
     measured = [p.latency for p in pairs if p.latency and p.latency.change_pct is not None]
+    yield from paired.legend(measured)
     if any(each.change_low_pct is None for each in measured):
         yield "One round gives no interval, so any change may be noise."
     elif levels := [each.confidence for each in measured]:
-        yield (
-            "A change pairs blocks timed moments apart, so it is surer than the two times. Its "
-            f"interval has a confidence of {min(levels) * 100:.4g}%."
-        )
+        yield f"A change's interval has a confidence of {min(levels) * 100:.4g}%."
     if measured:
         yield (
             f"Outputs vs {_rival(run)} is the drift: the relative difference between the two "
@@ -150,10 +142,13 @@ def _rival(run: Run) -> str:
 def sections(run: Run, results: list[Result], scenario: Scenario, title: str) -> list[Section]:
     pairs = list(_pairs(run, results))
     base, own = _rival(run), side_name(run, pairs[0].result.side)
-    header = ["p50 ms", base, own, "change", "interval", "verdict", "rounds", "inputs differ"]
+    is_paired = any(pair.latency and pair.latency.base_value for pair in pairs)
+    header = ["paired " * is_paired + "p50 ms", base, own, "change", "interval", "verdict"]
+    header += ["rounds", "inputs differ"]
     header += [f"outputs vs {base}", outputs.heading([pair.result for pair in pairs])]
     speed = filled(Table(header, [*map(_speed, pairs)], frozenset({0, 5, 7, 8, 9})))
-    header = ["", f"{base} load ms", "load ms", "change", f"{base} MiB", "peak MiB", "change"]
+    header = ["", f"{base} own p50 ms", "own p50 ms"]
+    header += [f"{base} load ms", "load ms", "change", f"{base} MiB", "peak MiB", "change"]
     costs = filled(Table(header, [*map(_costs, pairs)]))
     said = [*(text for pair in pairs for text in _explanations(pair)), *_remarks(run, results)]
     legend = [*inputs.describe(scenario), *_legend(run, pairs, results)]

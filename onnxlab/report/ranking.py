@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from onnxlab.inputs.plan import Scenario
-from onnxlab.report import inputs, outputs, providers, wording
-from onnxlab.report.outline import Line, Row, Section, Table, Tone, line
+from onnxlab.report import inputs, outputs, paired, providers, wording
+from onnxlab.report.outline import Line, Row, Section, Table, Tone, filled, line
 from onnxlab.report.remarks import remarks
 from onnxlab.report.wording import ABSENT, configuration, counted, figure, printable
 from onnxlab.results import Comparison, Latency, OutputCheck, Result
@@ -49,7 +49,7 @@ def _tables(measured: list[_Measured], name_runtime: bool) -> list[Table]:
         tone = "error" if each.result.wrong else tone
         versus = wording.ratio(each.comparison) if each.comparison else ABSENT
         cells = [name, figure(latency.p50), wording.span(latency.p50_low, latency.p50_high)]
-        cells += ["fastest" if result.fastest else versus]
+        cells += ["fastest" if result.fastest else versus, paired.quotient(each.comparison)]
         cells += [figure(latency.p90, "ms"), figure(latency.p99, "ms")]
         speed.append(Row([*cells, outputs.column(each.outputs)], tone))
         numbers = [latency.mean, result.items_per_s, result.cpu_ms, result.load_ms]
@@ -59,9 +59,11 @@ def _tables(measured: list[_Measured], name_runtime: bool) -> list[Table]:
         costs.append(Row([name, *map(figure, numbers), nodes], "quiet"))
         if result.gpu or result.cpu or result.build:
             devices.append((name, providers.columns(result)))
-    speed_header = ["", "p50 ms", "95% interval", "vs fastest", "p90", "p99", "outputs"]
+    speed_header = ["", "p50 ms", "95% interval", "vs fastest", "paired ms"]
+    speed_header += ["p90", "p99", "outputs"]
     costs_header = ["", "mean ms", "items/s", "CPU ms", "load ms", "1st ms", "peak MiB", "nodes"]
-    tables = [Table(speed_header, speed, frozenset({0, 3, 6})), Table(costs_header, costs)]
+    ranked = filled(Table(speed_header, speed, frozenset({0, 3, 7})), only={"paired ms"})
+    tables = [ranked, Table(costs_header, costs)]
     return [*tables, _device_table(devices)] if devices else tables
 
 
@@ -73,10 +75,11 @@ def _device_table(rows: list[tuple[str, dict[str, str]]]) -> Table:
 
 def _legend(measured: list[_Measured]) -> Iterator[Line]:
     comparisons = [each.comparison for each in measured if each.comparison]
+    yield from (line(text, "quiet") for text in paired.legend(comparisons))
     if any(each.latency.p50_low is None for each in measured):
         yield line("One round gives no interval, so any difference may be noise.", "quiet")
     elif comparisons:
-        text = "Ratios pair blocks timed moments apart, so they are surer than the times (±: 99%)."
+        text = "± is a ratio's 99% interval."
         if any(map(wording.is_tie, comparisons)):
             text += f" A tie is within the noise or under {comparisons[0].threshold_pct:g}%."
         yield line(text, "quiet")
@@ -93,7 +96,7 @@ def sections(run: Run, results: list[Result], scenario: Scenario, title: str) ->
         for result in results
         if result.latency_ms and result.outputs
     ]
-    measured.sort(key=lambda each: (each.result.wrong, each.latency.p50))
+    measured.sort(key=lambda each: (each.result.wrong, not each.result.fastest, each.latency.p50))
     parts: list[list[Line] | Table] = []
     if measured:
         parts += [[_headline(measured, name_runtime)], *_tables(measured, name_runtime)]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from onnxlab.measure.sessions import has_own_threads
-from onnxlab.report import inputs, outputs, profile, shipping, variants, wording
+from onnxlab.report import inputs, outputs, paired, profile, shipping, variants, wording
 from onnxlab.report.outline import Code, Line, Row, Section, Table, Tone, filled, line
 from onnxlab.report.wording import ABSENT, counted, figure, printable
 from onnxlab.results import Comparison, Metric, Result
@@ -86,11 +86,12 @@ def _gain(run: Run, best: Entry, counts: str) -> str:
         return "."
     bounds = compared.change_pct, compared.change_high_pct, compared.change_low_pct
     gain, low, high = (-(each or 0) for each in bounds)
-    text = f", {gain:.1f}% less {counts} than the defaults ({low:.1f} to {high:.1f})."
+    text = f", {gain:.1f}% less {counts} than the defaults ({low:.1f} to {high:.1f})"
+    text += f"{paired.clause(compared)}."
     for each in run.comparisons if compared.metric == "peak_memory" else ():
         if (each.candidate, each.metric) == (best.result.id, "latency_p50"):
             change = f"{wording.change(each.change_pct)} ({wording.change_interval(each)})"
-            text += f" Its latency changes by {change}."
+            text += f" Its latency changes by {change}{paired.clause(each)}."
     return text
 
 
@@ -179,7 +180,7 @@ def _row(entry: Entry, tuning: Tuning) -> Row:
         "front" * finalist.on_front,
         _CLOSE.get(compared.verdict, "") if compared else "",
     ]
-    cells = [name_of(finalist), *(versus or [ABSENT] * 2), *times]
+    cells = [name_of(finalist), *(versus or [ABSENT] * 2), paired.quotient(compared), *times]
     cells += map(figure, [*numbers, memory_mb(result), result.load_ms])
     cells.append(variants.error_text(result.drift) if result.drift else ABSENT)
     cells.append(", ".join(filter(None, notes)) or ABSENT)
@@ -191,11 +192,12 @@ def table(found: list[Entry], tuning: Tuning) -> Table:
         "finalist",
         f"{_METRICS[tuning.objective][1]} vs defaults",
         "interval",
+        "paired MiB" if tuning.objective == "memory" else "paired ms",
         "p50 ms",
         "p99",
     ]
     header += ["items/s", "cost per million", "peak MiB", "load ms", "output error", "note"]
-    return filled(Table(header, [_row(each, tuning) for each in found], frozenset({0, 9, 10})))
+    return filled(Table(header, [_row(each, tuning) for each in found], frozenset({0, 10, 11})))
 
 
 def _remarks(found: list[Entry], tuning: Tuning) -> Iterator[Line]:
@@ -227,6 +229,7 @@ def _legend(run: Run, job: Job, found: list[Entry], tuning: Tuning) -> Iterator[
             f"{min(levels) * 100:.4g}%. front: on the Pareto front of speed, memory and "
             "output error, within 5%."
         )
+    yield from paired.legend(each.comparison for each in found)
     assert job.inputs
     yield from inputs.describe(
         next(s for s in job.inputs.scenarios if s.name == found[0].result.scenario)

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from onnxlab.gate.documents import EXIT_STATUSES, Outcome
-from onnxlab.report import drift, outputs
+from onnxlab.report import drift, outputs, paired
 from onnxlab.report.outline import Line, Row, Section, Table, Tone, line
-from onnxlab.report.pairs import VERDICT_TONES, p50_text
+from onnxlab.report.pairs import VERDICT_TONES
 from onnxlab.report.spreadsheet import drift_columns
 from onnxlab.report.wording import (
     ABSENT,
@@ -76,7 +76,7 @@ def _row(entry: UpgradeEntry, cell: _Cell) -> Row:
     parts = [configuration(new), "copies excluded" * (new.copies == "excluded")]
     parts += ["" if new.scenario == "default" else new.scenario, "emulated" * new.emulated]
     cells = [_name(entry), new.host, ", ".join(filter(None, parts))]
-    cells += [p50_text(cell.old), p50_text(new)]
+    cells += paired.p50_columns(compared, cell.old, new)
     cells += [change(compared.change_pct), change_interval(compared)] if compared else [ABSENT] * 2
     cells += [cell.verdict, drift.column(compared), new.outputs.verdict if new.outputs else ABSENT]
     tone = "error" if new.wrong else VERDICT_TONES.get(cell.verdict, "warning")
@@ -101,6 +101,7 @@ def _remarks(upgrade: Upgrade) -> Iterator[Line]:
     cells = [cell for entry in upgrade.baselines for cell in _cells(entry)]
     warnings = ((cell.new.host, each.message) for cell in cells for each in cell.new.warnings)
     yield from (line(f"{host}: {text}", "quiet") for host, text in dict.fromkeys(warnings))
+    yield from (line(text, "quiet") for text in paired.legend(cell.comparison for cell in cells))
 
 
 def upgrade_section(upgrade: Upgrade) -> Section:
@@ -110,7 +111,7 @@ def upgrade_section(upgrade: Upgrade) -> Section:
     verdicts = Counter(cell.verdict for _, cell in pairs)
     tally = ", ".join(f"{count} {verdict}" for verdict, count in verdicts.items()) or "none"
     asked = counted(sum(not entry.skipped for entry in upgrade.baselines), "baseline")
-    header = ["baseline", "host", "cell", "old p50 ms", "new p50 ms", "change", "interval"]
+    header = ["baseline", "host", "cell", "old paired ms", "new paired ms", "change", "interval"]
     rows = [_row(entry, cell) for entry, cell in pairs]
     header += ["verdict", "outputs vs old", outputs.heading([cell.new for _, cell in pairs])]
     table = Table(header, rows, frozenset({0, 1, 2, 7, 8, 9}))
@@ -142,10 +143,11 @@ def upgrade_rows(upgrade: Upgrade) -> Iterator[list[object]]:
         f"{side}_{key}" for key in ("version", "state", "p50_ms") for side in ("old", "new")
     ]
     columns += ["verdict", "change_pct", "change_low_pct", "change_high_pct", "outputs"]
-    yield ["name", "target_branch", "run", "outcome", *columns, "problems", *drift_columns(None)]
+    last = [*drift_columns(None), "base_value", "candidate_value"]
+    yield ["name", "target_branch", "run", "outcome", *columns, "problems", *last]
     for entry in upgrade.baselines:
         outcome = "skipped" if entry.skipped else _outcome(entry)
         own = [entry.name, entry.target_branch, entry.run and entry.run.id, outcome]
         problems = " ".join(text for text, _ in _problems(entry))
         for row in [*map(_figures, _cells(entry))] or [{}]:
-            yield [*own, *map(row.get, columns), problems, *map(row.get, drift_columns(None))]
+            yield [*own, *map(row.get, columns), problems, *map(row.get, last)]

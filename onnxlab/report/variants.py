@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from onnxlab.providers import CPU
-from onnxlab.report import profile, wording
+from onnxlab.report import paired, profile, wording
 from onnxlab.report.inspection import size_text
 from onnxlab.report.outline import Line, Row, Section, Table, Tone, filled, line
 from onnxlab.report.remarks import remarks
@@ -17,7 +17,7 @@ from onnxlab.variants.documents import HOLD_OUT_FROM, Variant
 
 LARGE_ERROR = 0.1
 """Past this, an output is not even right to its first digit."""
-HEADER = ["", "p50 ms", "change", "interval", "verdict", "size", "output error"]
+HEADER = ["", "p50 ms", "paired ms", "change", "interval", "verdict", "size", "output error"]
 
 
 @dataclass(frozen=True)
@@ -72,10 +72,10 @@ def error_text(drift: Drift | None) -> str:
 
 def row(entry: Entry, original_bytes: int) -> Row:
     compared, size = entry.comparison, size_text(entry.size_bytes)
-    speed = [ABSENT] * 3
+    speed = [ABSENT] * 4
     if compared:
-        speed = [wording.change(compared.change_pct), wording.change_interval(compared)]
-        speed.append(compared.verdict)
+        speed = [paired.quotient(compared), wording.change(compared.change_pct)]
+        speed += [wording.change_interval(compared), compared.verdict]
     error = ABSENT
     if entry.result.variant:
         share = entry.size_bytes / original_bytes
@@ -154,7 +154,9 @@ def notes(run: Run, job: Job) -> Iterator[Line]:
 
 
 def legend(found: dict[str, list[Entry]]) -> Iterator[Line]:
-    if any(each.comparison for entries in found.values() for each in entries):
+    comparisons = [each.comparison for entries in found.values() for each in entries]
+    yield from (line(text, "quiet") for text in paired.legend(comparisons))
+    if any(comparisons):
         yield line(
             "Changes are in latency, against the original measured interleaved in the same "
             "setting, with 99% intervals. The output error is the worst element's difference from "
@@ -174,7 +176,7 @@ def sections(run: Run, job: Job) -> list[Section]:
     parts: list[list[Line] | Table] = []
     for setting, entries in found.items():
         rows = [row(each, run.model.size_bytes) for each in entries]
-        parts += [[headline(setting, entries)], filled(Table(HEADER, rows, frozenset({0, 4, 6})))]
+        parts += [[headline(setting, entries)], filled(Table(HEADER, rows, frozenset({0, 5, 7})))]
     closing = [*legend(found)]
     if kept := [each.kind for each in job.variants if each.manifest]:
         kind = "KIND" if kept[1:] else kept[0]

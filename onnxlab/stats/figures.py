@@ -1,5 +1,6 @@
 """From raw samples to figures. The process is the unit of evidence: each round gives one number."""
 
+import math
 import statistics
 from collections.abc import Sequence
 
@@ -77,13 +78,34 @@ def latency(rounds: Sequence[RoundSamples]) -> Latency:
     )
 
 
-def _round_ratio(base: dict[int, float], candidate: dict[int, float]) -> float:
-    """Blocks of the same turn ran moments apart, so the host's drift cancels in their ratio."""
-    if ratios := [candidate[turn] / base[turn] for turn in base.keys() & candidate.keys()]:
-        return statistics.geometric_mean(
-            [statistics.median_low(ratios), statistics.median_high(ratios)]
-        )
-    return statistics.median(candidate.values()) / statistics.median(base.values())
+def _round_pair(base: dict[int, float], candidate: dict[int, float]) -> tuple[float, float]:
+    """The two times of the turn with the median ratio. Blocks of the same turn ran moments apart,
+    so the host's drift cancels in their ratio."""
+    turns = sorted(base.keys() & candidate.keys(), key=lambda turn: candidate[turn] / base[turn])
+    if not turns:
+        return statistics.median(base.values()), statistics.median(candidate.values())
+    low, high = turns[(len(turns) - 1) // 2], turns[len(turns) // 2]
+    return math.sqrt(base[low] * base[high]), math.sqrt(candidate[low] * candidate[high])
+
+
+def pairs_ms(
+    base: Sequence[RoundSamples], candidate: Sequence[RoundSamples]
+) -> list[tuple[float, float]]:
+    """The base's time and the candidate's, for each round that they share."""
+    filtered = not (too_disturbed_to_filter(base) or too_disturbed_to_filter(candidate))
+    left, right = (_block_medians(side, filtered=filtered) for side in (base, candidate))
+    pairs = (_round_pair(left[number], right[number]) for number in left.keys() & right.keys())
+    return [(theirs / 1e6, ours / 1e6) for theirs, ours in pairs]
+
+
+def ratio_of_pairs(pairs: Sequence[tuple[float, float]], confidence: float) -> Estimate:
+    return geometric_mean([candidate / base for base, candidate in pairs], confidence)
+
+
+def paired_values(pairs: Sequence[tuple[float, float]]) -> tuple[float, float]:
+    """The base's figure and the candidate's. Their ratio is exactly that of the pairs."""
+    base, candidate = map(statistics.geometric_mean, zip(*pairs, strict=True))
+    return base, candidate
 
 
 def ratio(
@@ -92,7 +114,4 @@ def ratio(
     confidence: float = RATIO_CONFIDENCE,
 ) -> tuple[Estimate, int]:
     """The candidate's latency over the base's, and the number of rounds behind that."""
-    filtered = not (too_disturbed_to_filter(base) or too_disturbed_to_filter(candidate))
-    left, right = (_block_medians(side, filtered=filtered) for side in (base, candidate))
-    ratios = [_round_ratio(left[number], right[number]) for number in left.keys() & right.keys()]
-    return geometric_mean(ratios, confidence), len(ratios)
+    return ratio_of_pairs(pairs := pairs_ms(base, candidate), confidence), len(pairs)

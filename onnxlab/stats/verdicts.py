@@ -1,8 +1,10 @@
 """What an interval on a ratio of latencies allows one to say."""
 
 import math
+from collections.abc import Sequence
 
 from onnxlab.results import Comparison, Latency, Verdict
+from onnxlab.stats.figures import paired_values, ratio_of_pairs
 from onnxlab.stats.intervals import Estimate, t_quantile
 
 _NINE_IN_TEN = 1.28
@@ -56,6 +58,20 @@ def comparison_of(
         if undecided
         else None,
     )
+
+
+def compare_pairs(
+    base: str,
+    candidate: str,
+    pairs: Sequence[tuple[float, float]],
+    confidence: float,
+    threshold_pct: float,
+) -> Comparison:
+    """Of two results, by their ids. `pairs` are their figures in each round that they share."""
+    ratio = ratio_of_pairs(pairs, confidence)
+    found = comparison_of(base, candidate, ratio, len(pairs), confidence, threshold_pct)
+    found.base_value, found.candidate_value = paired_values(pairs)
+    return found
 
 
 def inverse_ratio(found: Comparison) -> Estimate:

@@ -11,10 +11,10 @@ from onnxlab.measure.entrant import Entrant
 from onnxlab.measure.pace import TimeBudget
 from onnxlab.measure.progress import Observer
 from onnxlab.measure.rig import Cell
-from onnxlab.results import Drift
+from onnxlab.results import Drift, Metric
 from onnxlab.spec import VariantKind, tightest
 from onnxlab.stats import figures
-from onnxlab.stats.intervals import Estimate, geometric_mean
+from onnxlab.stats.intervals import Estimate
 from onnxlab.tune.documents import Fitness, Goal
 from onnxlab.tune.space import Choice, Space
 
@@ -99,17 +99,21 @@ class Contender:
         """Whatever may win comes before whatever may not."""
         return self.score * self.penalty if self.figures else math.inf
 
-    def memory_over(self, base: "Contender", confidence: float) -> tuple[Estimate, int]:
-        ours, theirs = self.memories(), base.memories()
-        ratios = [ours[number] / theirs[number] for number in ours.keys() & theirs.keys()]
-        return geometric_mean(ratios, confidence), len(ratios)
+    def pairs(self, base: "Contender", metric: Metric) -> list[tuple[float, float]]:
+        """The base's figure and its own, in ms or MiB, for each round that the two share."""
+        if metric == "peak_memory":
+            ours, theirs = self.memories(), base.memories()
+            return [(theirs[n] / 2**20, ours[n] / 2**20) for n in ours.keys() & theirs.keys()]
+        pairs = figures.pairs_ms(base.cell.rounds, self.cell.rounds)
+        if metric == "time_per_item":
+            return [(theirs / base.batch, ours / self.batch) for theirs, ours in pairs]
+        return pairs
 
     def score_over(self, base: "Contender", confidence: float) -> tuple[Estimate, int]:
         """From the rounds that the two share, and how many those are."""
-        if self.goal.objective == "memory":
-            return self.memory_over(base, confidence)
-        ratio, rounds = figures.ratio(base.cell.rounds, self.cell.rounds, confidence)
-        return ratio.times(base.batch / self.batch), rounds
+        thrifty = self.goal.objective == "memory"
+        pairs = self.pairs(base, "peak_memory" if thrifty else "time_per_item")
+        return figures.ratio_of_pairs(pairs, confidence), len(pairs)
 
 
 def _inexactness(drift: Drift | None, allowed: float, *, budgeted: bool) -> str:

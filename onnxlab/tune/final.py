@@ -14,7 +14,7 @@ from onnxlab.results import Comparison, Metric, Result
 from onnxlab.stats import figures
 from onnxlab.stats.intervals import Estimate
 from onnxlab.stats.sequential import is_settled
-from onnxlab.stats.verdicts import comparison_of, judge
+from onnxlab.stats.verdicts import compare_pairs, judge
 from onnxlab.tune.contenders import Contender
 from onnxlab.tune.documents import RULED_OUT, Fitness, TuningOutcome
 from onnxlab.tune.front import pareto_front
@@ -142,20 +142,20 @@ class Final:
             each.p50_ms = figures.latency(each.cell.rounds).p50
             each.place_beside(running[0])
 
-    def _compared(self, each: Contender, base: Contender) -> Iterator[tuple[Metric, Estimate, int]]:
+    def _metrics(self, each: Contender, base: Contender) -> Iterator[Metric]:
         if each.batch == base.batch:
-            yield "latency_p50", *figures.ratio(base.cell.rounds, each.cell.rounds, self.confidence)
+            yield "latency_p50"
         if each.goal.objective in ("throughput", "cost"):
-            yield "time_per_item", *each.score_over(base, self.confidence)
-        yield "peak_memory", *each.memory_over(base, self.confidence)
+            yield "time_per_item"
+        yield "peak_memory"
 
     def comparisons(self) -> Iterator[Comparison]:
         """With the defaults, if those ran."""
         base = self.finalists[0]
         for each in self.running[1:] if not base.cell.error else ():
-            for metric, ratio, rounds in self._compared(each, base):
+            for metric in self._metrics(each, base):
                 incidental = metric == "peak_memory" and each.goal.objective != "memory"
                 least_pct = max(self.threshold_pct, _LEAST_MEMORY_PCT * incidental)
                 ids = base.cell.id, each.cell.id
-                found = comparison_of(*ids, ratio, rounds, self.confidence, least_pct)
+                found = compare_pairs(*ids, each.pairs(base, metric), self.confidence, least_pct)
                 yield found.model_copy(update={"metric": metric})

@@ -20,6 +20,8 @@ SIZES = {"threshold_pct": 2, "confidence": 0.99, "rounds": 9}
 def compared(against, verdict, change=None, metric="latency_p50"):
     low, high = (None, None) if change is None else (change - 1, change + 1)
     sizes = SIZES | {"change_pct": change, "change_low_pct": low, "change_high_pct": high}
+    if change is not None:
+        sizes |= {"base_value": 2.2 / (1 + change / 100), "candidate_value": 2.2}
     base = None if verdict == "no_baseline" else against
     return Comparison(
         base=base, candidate="candidate", against=against, metric=metric, verdict=verdict, **sizes

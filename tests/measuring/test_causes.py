@@ -9,8 +9,8 @@ from onnxlab.measure import recorder
 from onnxlab.report.markdown import to_markdown
 from onnxlab.results import Block, RoundSamples, Samples
 from onnxlab.runs import Rival
-from onnxlab.stats.intervals import Estimate
 from tests import graphs
+from tests.pairs import script_ratio
 from tests.runs import as_run, compare_on
 
 WEIGHTS = {"w1": (64, 64), "w2": (64, 64)}
@@ -21,8 +21,7 @@ BASE = "[up] a = MatMul(x, w1)  [act] b = Tanh(a)  [down] y = MatMul(b, w2)"
 @pytest.fixture
 def explain(host, tmp_path, monkeypatch):
     def explain(base, candidate, ratio=2, **more):
-        estimate = Estimate(ratio, ratio * 0.99, ratio * 1.01), 6
-        monkeypatch.setattr("onnxlab.stats.figures.ratio", lambda *_: estimate)
+        script_ratio(monkeypatch, ratio)
         paths = tmp_path / "base.onnx", tmp_path / "candidate.onnx"
         for model, path in zip((base, candidate), paths, strict=True):
             onnx.save(model, path)

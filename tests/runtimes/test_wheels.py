@@ -13,9 +13,9 @@ from onnxlab.measure.progress import Observer
 from onnxlab.measure.rig import Rig
 from onnxlab.measure.runtimes import this_host
 from onnxlab.report.markdown import to_markdown
-from onnxlab.stats.intervals import Estimate
 from onnxlab.survey.calibration import calibrate
 from tests import graphs
+from tests.pairs import script_ratio
 from tests.processes import QUICK, onnxlab
 from tests.runs import compare_on, run_on
 from tests.runtimes.cache import installed_python
@@ -54,7 +54,7 @@ def test_openvino_is_profiled_by_partition_and_nodes_that_leave_it_are_a_cause(
         text = f"g (float[1,8,64,64] x) => (float[1,8,64,64] y) {{ {body} }}"
         return graphs.write(tmp_path / name, text, w=(8, 8, 1, 1))
 
-    monkeypatch.setattr("onnxlab.stats.figures.ratio", lambda *_: (Estimate(1.1, 1.09, 1.11), 6))
+    script_ratio(monkeypatch, 1.1)
     paths = model("base.onnx", "Relu"), model("candidate.onnx", "com.microsoft.Inverse")
     found = compare_on(openvino, *paths, providers="openvino", profile=True)
     split, whole = (result.profile for result in found.results)

@@ -13,6 +13,8 @@ SLOWER = {
     "change_pct": 12,
     "change_low_pct": 10.5,
     "change_high_pct": 13.5,
+    "base_ms": 10,
+    "candidate_ms": 11.2,
     "host": "rack-1",
     "hardware": "Xeon 8488C",
     "commit": "0123abc",

@@ -84,6 +84,7 @@ def scripted_measurement(template, assignment, behaviours, host, spread):
                 more = {"inputs_differ": f"x: {theirs.signature} -> {ours.signature}"}
             if not (ours.fails or theirs.fails):
                 ratio, more["against"] = ours.ms / theirs.ms, side
+                more |= {"base_value": theirs.ms, "candidate_value": ours.ms}
                 found.comparisons.append(_comparison(rival, result, ratio, spread, terms, **more))
     return found
 

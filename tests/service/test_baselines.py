@@ -25,7 +25,8 @@ def test_only_the_target_branch_advances_and_a_slow_pull_request_fails_twice(rep
     once, again = repo.pull(12), repo.pull(12)
     assert outcome(once) == outcome(again) == SLOWER
     assert again["gate"]["exit_status"] == 1
-    assert "+20.0% (99% interval +19.4 to +20.6)" in again["gate"]["reasons"][0]["message"]
+    change = "+20.0% (from 10.0 to 12.0 ms, 99% interval +19.4 to +20.6)"
+    assert change in again["gate"]["reasons"][0]["message"]
     assert [rival["version"]["run"] for rival in again["rivals"]] == [first["id"]]
     for origin in ({"pull_request": 8}, {"branch": "topic"}, {"branch": None}):
         assert outcome(repo.check(5, **origin)) == PASS

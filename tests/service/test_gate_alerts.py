@@ -17,6 +17,7 @@ def test_a_regression_opens_one_alert_and_each_further_one_another(repo):
     assert (alert["title"], alert["rule"]) == ("net is slower on main", "slower")
     assert (alert["run"], alert["commit"], len(alert["findings"])) == (run["id"], "abc", 2)
     assert alert["change_low_pct"] < 19.9 < alert["change_pct"] < 20.1 < alert["change_high_pct"]
+    assert (alert["base_ms"], alert["candidate_ms"]) == (10, 12)
     assert run["jobs"][0]["environment"]["host"]["cpu"] in alert["hardware"]
 
     assert outcome(repo.check(slow)) == outcome(repo.check(12)) == ("fail", "slower")

@@ -70,7 +70,7 @@ def test_a_message_is_signed_and_retried_in_order_through_a_restart(lab, setting
     assert [each.json["data"]["state"] for each in got] == ["open", "open", "resolved"]
     assert got[0].json["text"].splitlines() == [
         "It takes 12.0% longer.",
-        "Change: +12.0% (+10.5% to +13.5%)",
+        "Change: +12.0% (+10.5% to +13.5%), from 10.0 to 11.2 ms",
         "Hardware: rack-1, Xeon 8488C",
         "Rule: step",
         "Commit: 0123abc https://git.example/team/models/commit/0123abc",

@@ -38,6 +38,7 @@ def test_a_new_runtime_opens_one_alert_once_confirmed_which_resolves_when_latenc
     (alert,) = net.alerts()
     assert alert["changed"] == ["runtime 1.0 -> 2.0"]
     assert [round(each["change_pct"]) for each in alert["findings"]] == [30, 10]
+    assert round(alert["candidate_ms"] / alert["base_ms"], 2) == 1.3
     assert [round(alert[key]) for key in ("change_low_pct", "change_high_pct")] == [30, 30]
     assert net.elapse(hours=1) == []
 

@@ -55,7 +55,7 @@ def alerts_page(
 
 def _what(alert: Alert) -> list[Part]:
     facts = {
-        "Change": Cell(worded.change(alert), tone="best"),
+        "Change": Cell(worded.change_in_full(alert), tone="error"),
         "Host": Cell(alert.host or "", note=alert.hardware or ""),
         "Commit": Cell(worded.blamed(alert), url=alert.commit_url or ""),
         "What changed": Cell("; ".join(alert.changed)),

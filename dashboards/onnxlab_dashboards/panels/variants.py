@@ -37,7 +37,7 @@ def _sheet(run: Run, entries: list[Entry]) -> Sheet:
         row = worded.row(entry, run.model.size_bytes)
         name, *rest = (Cell(text, tone=row.tone) for text in row.cells)
         rows.append([replace(name, url=href("results", entry.result.id)), *rest])
-    return Sheet(["variant", *worded.HEADER[1:]], rows, frozenset({1, 2, 3, 5}))
+    return Sheet(["variant", *worded.HEADER[1:]], rows, frozenset({1, 2, 3, 4, 6}))
 
 
 def _scatter(entries: list[Entry], places: dict[str, float], x: Figure) -> Figure:

@@ -53,6 +53,8 @@ def _finding(reason: Reason, cell: GatedCell) -> AlertFinding:
         change_pct=change and change.change_pct,
         change_low_pct=change and change.change_low_pct,
         change_high_pct=change and change.change_high_pct,
+        base_ms=change and change.base_value,
+        candidate_ms=change and change.candidate_value,
         host=cell.result.host,
         hardware=hardware(cell.job.environment.host) if cell.job.environment else None,
         cell=reason.cell,
