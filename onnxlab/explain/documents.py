@@ -125,6 +125,8 @@ class Profile(Document):
     """The roofs, for this thread count."""
     files: dict[ProfileFile, FileRef] = Field(default_factory=dict)
     notes: list[Notice] = Field(default_factory=list)
+    warnings: list[Notice] = Field(default_factory=list)
+    """What disturbed it, with the codes that a result's warnings have for that."""
 
     def abridged(self) -> Self:
         """As a result carries it."""
@@ -139,6 +141,8 @@ class Cause(Document):
     """The candidate's, those that account for the most time first. For `removed`, the base's."""
     change_ms: float | None
     """Null where the provider gives no times for the nodes concerned."""
+    disturbed: bool = False
+    """It was found from profiles that were taken on a disturbed host."""
 
 
 class Change(Document):

@@ -2,9 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
+from onnxlab.document import Notice
 from onnxlab.explain.documents import TimedParts
 from onnxlab.explain.events import Event, Timed, self_times
 from onnxlab.explain.marks import Marks
@@ -50,6 +51,8 @@ class Recording:
     inferences: list[list[Event]]
     profiled_ms: float
     plain_ms: float
+    disturbances: list[Notice] = field(default_factory=list)
+    """With the codes that a result's warnings have for them."""
 
     @cached_property
     def _timed(self) -> list[Timed]:

@@ -33,6 +33,17 @@ def _of_gpu(gpu: GpuUsage) -> Iterator[Notice]:
         )
 
 
+def host_busy(blocks: int, dropped_blocks: int, *, unfiltered: bool) -> Iterator[Notice]:
+    """`unfiltered`: too few blocks were undisturbed, so the figures are from all of them."""
+    if unfiltered or dropped_blocks > _BUSY_SHARE * blocks:
+        effect = "too often to leave that out" if unfiltered else "and those blocks were left out"
+        yield Notice(
+            code="host_busy",
+            message=f"The host was busy: the probe kept waiting for a CPU, {effect}.",
+            hint="Stop other work on the host, or leave it a core with fewer --threads.",
+        )
+
+
 def caveats(
     result: Result, latency: Latency, evidence: Evidence, host: HostProfile, *, unfiltered: bool
 ) -> Iterator[Notice]:
@@ -50,13 +61,7 @@ def caveats(
             message=f"With {result.device}, the provider does not say which device did the work.",
             hint="Name one device, as in openvino.device_type=GPU.",
         )
-    if unfiltered or evidence.dropped_blocks > _BUSY_SHARE * evidence.blocks:
-        effect = "too often to leave that out" if unfiltered else "and those blocks were left out"
-        yield Notice(
-            code="host_busy",
-            message=f"The host was busy: the probe kept waiting for a CPU, {effect}.",
-            hint="Stop other work on the host, or leave it a core with fewer --threads.",
-        )
+    yield from host_busy(evidence.blocks, evidence.dropped_blocks, unfiltered=unfiltered)
     if result.threads > host.usable_cpus:
         yield Notice(
             code="oversubscribed",

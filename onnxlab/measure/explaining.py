@@ -5,7 +5,7 @@ Nothing that goes wrong here may cost the job its figures.
 
 import logging
 import shutil
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -56,6 +56,11 @@ def _failure_to(notify: Callable[[Notice], object], code: str, lead: str) -> Ite
     except Exception as error:
         log.exception("%s", lead)
         notify(Notice(code=code, message=f"{lead} {error!r}", hint="The worker's log has more."))
+
+
+def _disturbances(recordings: Iterable[Recording], lead: str) -> list[Notice]:
+    found = {notice.code: notice for each in recordings for notice in each.disturbances}
+    return [n.model_copy(update={"message": f"{lead} {n.message}"}) for n in found.values()]
 
 
 def _environment(base: Result, candidate: Result) -> str | None:
@@ -109,6 +114,7 @@ class Explainer:
         ((recording, folder),) = record((subject, cell))
         peaks = subject.rig.host.peaks(setting.runtime, setting.provider, setting.threads)
         profile = build_profile(recording, None if result.emulated else peaks)
+        profile.warnings = _disturbances([recording], "This profile was disturbed.")
         if cell.feeds > 1:
             message = f"The profile is of the first of the {cell.feeds} samples."
             profile.notes.append(Notice(code="first_sample", message=message))
@@ -159,6 +165,10 @@ class Explainer:
         )
         inputs = comparison.inputs_differ
         comparison.causes = ledger.causes(change_ms, _environment(*results), inputs)
+        lead = "The profiles behind its causes were disturbed."
+        comparison.warnings = _disturbances((r for r, _ in recorded), lead)
+        for cause in comparison.causes:
+            cause.disturbed = bool(comparison.warnings)
         if not inputs:  # A model that does more work can be slower in any precision.
             slower = int(change_ms > 0)
             self._advise(results[slower], advice.on_int8(ledger, ("base", "candidate")[slower]))
@@ -173,8 +183,9 @@ class Explainer:
             for each in (comparison.base, comparison.candidate)
         ]
         base, candidate = (self.results[cell] for cell in cells)
-        assert base.latency_ms
-        change_ms = base.latency_ms.p50 * (comparison.change_pct or 0) / 100
+        assert comparison.base_value
+        assert comparison.candidate_value
+        change_ms = comparison.candidate_value - comparison.base_value
         if comparison.against is None:
             message = _environment(base, candidate) or "Its settings differ."
             comparison.causes = [Cause(kind="environment", message=message, change_ms=change_ms)]

@@ -3,6 +3,7 @@
 import math
 import shutil
 import statistics
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -10,15 +11,19 @@ from typing import Any
 
 import onnx
 
+from onnxlab.document import Notice
 from onnxlab.errors import MeasureError
 from onnxlab.explain.documents import TimedParts
 from onnxlab.explain.events import read_inferences
 from onnxlab.explain.marks import Marks, OwnNames, marked
 from onnxlab.explain.recording import Recording
 from onnxlab.explain.wiring import Wiring, inlined
+from onnxlab.hardware import sensors
 from onnxlab.inspection.sites import Layout
+from onnxlab.measure.caveats import host_busy
 from onnxlab.measure.cells import Setting
 from onnxlab.measure.rig import Cell, Rig
+from onnxlab.measure.rounds import is_undisturbed, lacks_turns
 from onnxlab.measure.sessions import GRAPH_SWITCHES
 from onnxlab.measure.supervisor import Probe
 from onnxlab.measure.working_copy import write_edited
@@ -27,6 +32,7 @@ from onnxlab.model.load import load_graph
 from onnxlab.probe.ort_mark import is_ort_format
 from onnxlab.probe.values import read_values, write_values
 from onnxlab.providers import reported_name
+from onnxlab.results import Block
 
 OPTIMIZED = "optimized.onnx"
 _TIMED: dict[str, TimedParts] = {
@@ -111,6 +117,15 @@ class Subject:
         return graph
 
 
+def _usable(blocks: list[Block]) -> list[Block]:
+    """The undisturbed ones, or all if there are none."""
+    return [block for block in blocks if block.kept] or blocks
+
+
+def _median_ms(blocks: list[Block]) -> float:
+    return statistics.median(ns for block in _usable(blocks) for ns in block.latencies_ns) / 1e6
+
+
 @dataclass(eq=False)
 class _Take:
     subject: Subject
@@ -118,30 +133,38 @@ class _Take:
     nodes: int
     probe: Probe = field(init=False)
     folder: Path = field(init=False)
-    counted: list[bool] = field(default_factory=list)
-    """For each inference that the profiler has seen."""
-    profiled_ns: list[int] = field(default_factory=list)
-    plain_ns: list[int] = field(default_factory=list)
+    turn_of: list[int | None] = field(default_factory=list)
+    """For each inference that the profiler has seen. None for a warm-up."""
+    profiled: list[Block] = field(default_factory=list)
+    plain: list[Block] = field(default_factory=list)
 
-    def run(self, inferences: int, into: list[int] | None = None) -> None:
+    def warm_up(self, inferences: int) -> None:
         if inferences:
-            rig = self.subject.rig
-            timing = rig.time(self.probe, self.cell, passes=inferences)["latencies_ns"]
-            self.counted += [into is self.profiled_ns] * inferences
-            (into if into is not None else []).extend(timing)
+            self.subject.rig.time(self.probe, self.cell, passes=inferences)
+            self.turn_of += [None] * inferences
 
-    def turn(self, turns: int, into: list[int]) -> None:
-        pace = self.cell.pace
+    def turn(self, turns: int, into: list[Block]) -> None:
+        pace, rig = self.cell.pace, self.subject.rig
         most = min(_PROFILED_S / pace.latency_s, _MOST_EVENTS / max(self.nodes, 1))
         inferences = max(1, int(min(most, _MOST_INFERENCES) / turns))
-        self.run(min(inferences, math.ceil(pace.settle_s / pace.latency_s)))
-        self.run(inferences, into)
+        self.warm_up(min(inferences, math.ceil(pace.settle_s / pace.latency_s)))
+        timing = rig.time(self.probe, self.cell, passes=inferences)
+        self.turn_of += [len(into) if into is self.profiled else None] * inferences
+        into.append(Block(turn=len(into), kept=is_undisturbed(rig, self.cell, timing), **timing))
 
-    def recording(self, ended: dict[str, Any]) -> Recording:
+    def _busy(self) -> Iterator[Notice]:
+        phases = self.profiled, self.plain
+        unfiltered = not all(any(block.kept for block in phase) for phase in phases)
+        dropped = [not block.kept for phase in phases for block in phase]
+        return host_busy(len(dropped), sum(dropped), unfiltered=unfiltered)
+
+    def recording(self, ended: dict[str, Any], disturbances: list[Notice]) -> Recording:
         path = next(self.folder.glob("events*"))
         seen = read_inferences(path)
         path.unlink()
-        inferences = [each for each, counts in zip(seen, self.counted, strict=False) if counts]
+        recorded = set(self.turn_of[: len(seen)])  # The profiler stops at a million events.
+        turns = {block.turn for block in _usable([b for b in self.profiled if b.turn in recorded])}
+        inferences = [each for each, turn in zip(seen, self.turn_of, strict=False) if turn in turns]
         if not inferences:
             message = "The model runs more kernels than onnxruntime's profiler records: a million."
             raise MeasureError("profile_too_long", message, "Profile it on shorter inputs.")
@@ -151,9 +174,19 @@ class _Take:
             partitions=[(reported_name(name), nodes) for name, nodes in ended["partitions"]],
             timed=_TIMED.get(self.cell.setting.provider, "partitions"),
             inferences=inferences,
-            profiled_ms=statistics.median(self.profiled_ns) / 1e6,
-            plain_ms=statistics.median(self.plain_ns) / 1e6,
+            profiled_ms=_median_ms(self.profiled),
+            plain_ms=_median_ms(self.plain),
+            disturbances=[*self._busy(), *disturbances],
         )
+
+
+def _take_turns(phase: dict[_Take, list[Block]], turns: int, planned: int) -> None:
+    """Each has a share of one in `turns`. Disturbed ones are made up for, as in a timed round."""
+    order = list(phase)
+    while any(lacks_turns(blocks, planned) for blocks in phase.values()):
+        for take in order:
+            take.turn(turns, phase[take])
+        order.reverse()
 
 
 def record(*cells: tuple[Subject, Cell]) -> list[tuple[Recording, Path]]:
@@ -168,12 +201,11 @@ def record(*cells: tuple[Subject, Cell]) -> list[tuple[Recording, Path]]:
                 raise take.cell.error
             take.probe = probes[take.cell]
             take.folder = take.subject.open(take.probe, take.cell, profiled=True)
-            take.run(1 + take.cell.pace.warm_ups)
-        for turn in range(turns):
-            for take in takes[:: -1 if turn % 2 else 1]:
-                take.turn(turns, take.profiled_ns)
+            take.warm_up(1 + take.cell.pace.warm_ups)
+        before = sensors.read_counters()
+        _take_turns({take: take.profiled for take in takes}, turns, turns)
         ended = [take.probe.ask("end_profile") for take in takes]
-        for turn in range(1 if slow else turns):
-            for take in takes[:: -1 if turn % 2 else 1]:
-                take.turn(turns, take.plain_ns)
-    return [(take.recording(end), take.folder) for take, end in zip(takes, ended, strict=True)]
+        _take_turns({take: take.plain for take in takes}, turns, 1 if slow else turns)
+        sensed = sensors.disturbances(before, sensors.read_counters())
+    pairs = zip(takes, ended, strict=True)
+    return [(take.recording(end, sensed), take.folder) for take, end in pairs]

@@ -46,10 +46,15 @@ def round_estimate_s(cells: list[Cell]) -> float:
     return gpu_s + sum(_PROBE_START_S + p.start_s + p.turns * p.turn_s + p.tail_s for p in paces)
 
 
-def _wants_turn(cell: Cell) -> bool:
-    blocks = cell.rounds[-1].blocks
-    too_few = sum(block.kept for block in blocks) < cell.pace.turns
-    return too_few and len(blocks) < cell.pace.turns * _MOST_TURNS_FACTOR
+def is_undisturbed(rig: Rig, cell: Cell, timing: dict[str, Any]) -> bool:
+    # With more threads than CPUs they wait for each other, and that is what is being measured.
+    oversubscribed = cell.setting.threads > rig.host.profile.usable_cpus
+    return oversubscribed or timing["waited"] <= MOST_WAIT
+
+
+def lacks_turns(blocks: list[Block], planned: int) -> bool:
+    too_few = sum(block.kept for block in blocks) < planned
+    return too_few and len(blocks) < planned * _MOST_TURNS_FACTOR
 
 
 def _want_turn_together(cells: list[Cell]) -> bool:
@@ -108,7 +113,7 @@ class Round:
     def _players(self, cells: list[Cell]) -> list[Cell]:
         if self._paired:
             return cells if cells and _want_turn_together(cells) else []
-        return [cell for cell in cells if _wants_turn(cell)]
+        return [cell for cell in cells if lacks_turns(cell.rounds[-1].blocks, cell.pace.turns)]
 
     def _take_turns(self, probes: dict[Cell, Probe]) -> None:
         order = list(probes)
@@ -143,9 +148,7 @@ class Round:
         return timing
 
     def _record(self, cell: Cell, turn: int, timing: dict[str, Any]) -> None:
-        # With more threads than CPUs they wait for each other, and that is what is being measured.
-        oversubscribed = cell.setting.threads > self._rig.host.profile.usable_cpus
-        kept = oversubscribed or timing["waited"] <= MOST_WAIT
+        kept = is_undisturbed(self._rig, cell, timing)
         cell.rounds[-1].blocks.append(Block(turn=turn, kept=kept, **timing))
 
     def _finish(self, cell: Cell, probe: Probe) -> None:

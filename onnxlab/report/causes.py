@@ -16,7 +16,7 @@ def signed_ms(change_ms: float) -> str:
 
 def cause_text(cause: Cause) -> str:
     size = "Time unknown" if cause.change_ms is None else signed_ms(cause.change_ms)
-    return f"{size}: {cause.message}"
+    return f"{size}{', from a disturbed profile' * cause.disturbed}: {cause.message}"
 
 
 def rest_text(rest_ms: float, causes: list[Cause], change: float | None) -> str:
@@ -31,7 +31,8 @@ def rest_text(rest_ms: float, causes: list[Cause], change: float | None) -> str:
 
 
 def cause_lines(name: str, comparison: Comparison) -> Iterator[Line]:
-    yield from (line(f"{name}: {n.message} {n.hint}", "warning") for n in comparison.notes)
+    for notice in (*comparison.notes, *comparison.warnings):
+        yield line(f"{name}: {notice.message} {notice.hint}", "warning")
     if comparison.change_ms is None or comparison.unexplained_ms is None or comparison.notes:
         return
     yield line(f"Why {name} is {comparison.verdict}, by {figure(abs(comparison.change_ms))} ms:")

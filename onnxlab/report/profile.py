@@ -131,7 +131,8 @@ def _placement(profile: Profile) -> Table:
 
 
 def legend(profile: Profile, most: int) -> Iterator[Line]:
-    yield from (line(f"{note.message} {note.hint}", "warning") for note in profile.notes)
+    for notice in (*profile.warnings, *profile.notes):
+        yield line(f"{notice.message} {notice.hint}", "warning")
     text = f"From {counted(profile.inferences, 'inference')} in a session of their own. One took "
     text += f"{figure(profile.profiled_ms)} ms with the profiler and {figure(profile.plain_ms)} ms "
     text += f"without it ({profile.overhead_pct:+.0f}%)."

@@ -18,6 +18,7 @@ _OF_GPU = ["memory_mb", "power_w", "energy_mj", "temperature_c"]
 _OF_SAMPLES = ["shapes_vary", "real_samples"]
 _COSTS = ["throughput_per_s", "load_ms", "first_inference_ms", "cpu_ms", "peak_memory_mb"]
 _OF_COMPARISON = ["verdict", "change_pct", "change_low_pct", "change_high_pct"]
+_PAIRED = ["base_value", "candidate_value"]
 _OF_FINALIST = ["fitness", "on_front", "batch", "items_per_s", "cost_per_million"]
 _PREFIXES = {
     ("latency_p50", None): "",
@@ -42,6 +43,8 @@ COLUMNS = [
     *dict.fromkeys(p + name for p in _PREFIXES.values() if p for name in _OF_COMPARISON),
     *("recommended", *_OF_FINALIST),
     *("inputs_differ", "pinned_inputs_differ", "head_inputs_differ", "drift_output", "drift_note"),
+    *dict.fromkeys(prefix + name for prefix in _PREFIXES.values() for name in _PAIRED),
+    *("cause_warnings", "profile_warnings"),
 ]
 
 
@@ -72,10 +75,11 @@ def _compared(comparison: Comparison) -> dict[str, Any]:
     prefix = _PREFIXES.get((comparison.metric, comparison.against))
     if prefix is None:
         return {}
-    columns = {prefix + name: getattr(comparison, name) for name in _OF_COMPARISON}
+    columns = {prefix + name: getattr(comparison, name) for name in (*_OF_COMPARISON, *_PAIRED)}
     columns[f"{prefix}inputs_differ"] = comparison.inputs_differ
     more = {"rounds": comparison.rounds, **drift_columns(comparison.drift)}
     more["first_cause"] = next((cause.message for cause in comparison.causes), None)
+    more["cause_warnings"] = " ".join(warning.code for warning in comparison.warnings)
     return columns if prefix else columns | more
 
 
@@ -106,6 +110,7 @@ def _row(run: Run, result: Result) -> dict[str, Any]:
         **{f"gpu_{name}": value for name, value in result.gpu or () if name in _OF_GPU},
         **{f"cpu_{name}": value for name, value in result.cpu or ()},
         "advice": " ".join(advice.code for advice in result.advice),
+        "profile_warnings": result.profile and " ".join(w.code for w in result.profile.warnings),
     }
 
 

@@ -146,9 +146,8 @@ def result_graph_page(
             text += f" Kernels that onnxruntime inserted take {inserted:.0%} of the time, and are "
             text += "only in the graph as it ran."
         parts.append(said(text))
-    notes = [
-        cells.problem(each, "warning") for each in profile.notes if each.code == "no_node_times"
-    ]
+    limits = [each for each in profile.notes if each.code == "no_node_times"]
+    notes = [cells.problem(each, "warning") for each in (*profile.warnings, *limits)]
     panels = [
         Panel("choices", "", [Form(fields, steers=True), *notes]),
         Panel("graph", "", parts),
