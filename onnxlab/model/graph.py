@@ -18,6 +18,12 @@ def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
         yield from attribute.graphs
 
 
+def names_read(node: onnx.NodeProto) -> Iterator[str]:
+    """Its inputs, and those of the nodes in its subgraphs."""
+    for each in _with_nested([node]):
+        yield from each.input
+
+
 def _with_nested(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
     for node in nodes:
         yield node

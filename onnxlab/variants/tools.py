@@ -23,6 +23,7 @@ from onnxslim.core import freeze
 from onnxlab.measure.precision import model_arithmetic
 from onnxlab.model.graph import all_tensors, element_count, standard_opset
 from onnxlab.variants import fitness
+from onnxlab.variants.branches import keep_unsuited_dynamic
 from onnxlab.variants.fitness import SkippedError
 
 Made = tuple[onnx.ModelProto, str]
@@ -70,6 +71,20 @@ def simplified(model: onnx.ModelProto) -> Made:
     return slim, _SLIM
 
 
+def _loads(model: onnx.ModelProto) -> bool:
+    """Whether onnxruntime takes it with constants folded. The model loses its weights."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.intra_op_num_threads = 1
+    with tempfile.TemporaryDirectory() as folder:
+        onnx.save(model, path := Path(folder, "model.onnx"), save_as_external_data=True)
+        try:
+            onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+        except Exception:  # onnxruntime's errors have no common class.
+            return False
+    return True
+
+
 def fixed(model: onnx.ModelProto, shapes: dict[str, list[int]]) -> Made:
     for value in model.graph.input:
         if value.name in shapes:
@@ -80,7 +95,11 @@ def fixed(model: onnx.ModelProto, shapes: dict[str, list[int]]) -> Made:
         onnx_model_utils.make_input_shape_fixed(model.graph, name, shape)
     with contextlib.suppress(Exception):  # Outputs whose shapes cannot be inferred stay free.
         onnx_model_utils.fix_output_shapes(model)
-    return model, f"{_ORT} make_input_shape_fixed"
+    model, unsuited = keep_unsuited_dynamic(model, shapes, _loads)
+    words = f"{_ORT} make_input_shape_fixed"
+    if unsuited:
+        words += f", but dynamic in the branches of If that cannot take these shapes ({unsuited})"
+    return model, words
 
 
 def float16(model: onnx.ModelProto) -> Made:

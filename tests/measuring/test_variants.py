@@ -108,3 +108,21 @@ def test_a_tool_is_held_to_the_memory_limit(dense, tmp_path):
     bounds = Bounds(tmp_path, 60, 8 * 2**20, lambda: None)
     with pytest.raises(MeasureError, match="Building it took more than 8 MiB"):
         build(open_bundle(dense), "float16", bounds)
+
+
+TWO_WIDTHS = """g (float[1,width] x, int64 rate) => (float[1,4] y) <int64 high = {16}> {
+    loud = Abs(x)  is_high = Equal(rate, high)
+    y = If(is_high) <then_branch = t () => (float[1,4] a) { a = MatMul(loud, wide) },
+                     else_branch = e () => (float[1,4] b) { b = MatMul(loud, narrow) }> }"""
+
+
+def test_fixed_shapes_leave_a_branch_that_they_do_not_suit_dynamic(tmp_path):
+    path = graphs.write(tmp_path / "m.onnx", TWO_WIDTHS, wide=(16, 4), narrow=(8, 4))
+    inputs = [{"x": np.ones((1, 16), np.float32), "rate": np.int64(16)}]
+    run = onnxlab.bench(path, inputs=inputs, variants="fixed", variants_to=tmp_path, **QUICK)
+    assert why_not(run) == {}
+    assert [(each.error, each.outputs.verdict) for each in run.results] == [(None, "match")] * 2
+    fixed = onnx.load(tmp_path / "m.fixed.onnx")
+    assert signature(fixed)[0].shape == [1, 16]
+    sizes = {each.name: len(each.g.node) for each in fixed.graph.node[-1].attribute}
+    assert sizes == {"then_branch": 1, "else_branch": 4}
