@@ -159,7 +159,9 @@ class OutputCheck(Document):
     error: float | None = None
     """The largest among the stable outputs."""
     first_wrong_level: Level | None = None
-    """The lowest at which this provider is wrong. Null if only the export is at fault."""
+    """The lowest at which this provider is wrong. Null if no level is at fault."""
+    threads_at_fault: bool = False
+    """The outputs are wrong, and those of the same setting on one thread are not."""
     note: str = ""
     details: list[OutputDetail] = Field(default_factory=list)
 

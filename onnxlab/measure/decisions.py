@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 
 from onnxlab.measure.differences import as_array, scale
-from onnxlab.model.graph import dtype_name, subgraphs
+from onnxlab.model.graph import dtype_name, names_read
 
 Node = onnx.NodeProto
 
@@ -89,20 +89,17 @@ def evidence(node: Node) -> list[str]:
     return list(node.output[1:] if node.op_type in _CLASSIFIERS else node.input)
 
 
+def label(node: Node) -> str:
+    return f"{node.op_type} {node.name or node.output[0]!r}"
+
+
 def near_ties(node: Node, tensors: Mapping[str, Any], tolerance: float) -> Ties:
     values = [as_array(tensors[name]) for name in evidence(node)]
     if values[0].dtype.kind != "f" or not values[0].size:
         return Ties()
     with np.errstate(invalid="ignore", over="ignore"):
         tied = _RULES[node.op_type](node, values, tolerance)
-    label = f"{node.op_type} {node.name or node.output[0]!r}"
-    return Ties(int(tied.sum()), float(tied.sum() / max(1, tied.size)), label)
-
-
-def _reads(node: Node) -> Iterator[str]:
-    yield from node.input
-    for graph in subgraphs(node):
-        yield from (name for inner in graph.node for name in _reads(inner))
+    return Ties(int(tied.sum()), float(tied.sum() / max(1, tied.size)), label(node))
 
 
 def _decided(node: Node) -> str | None:
@@ -113,21 +110,27 @@ def _decided(node: Node) -> str | None:
     return str(node.output[-1 if node.op_type == "TopK" else 0])
 
 
+def nodes_behind(graph: onnx.GraphProto, output: str) -> Iterator[tuple[Node, str]]:
+    """Each tensor on which an output depends, after the node that makes it."""
+    producers = {name: node for node in graph.node for name in node.output if name}
+    waiting = [output]
+    while waiting:
+        name = waiting.pop()
+        if source := producers.pop(name, None):
+            waiting += names_read(source)
+            yield source, name
+
+
 def decisions_behind(graph: onnx.GraphProto, output: str) -> list[Node]:
     """Those on which an output depends, and whose floats are computed from the inputs' values."""
     given = {value.name for value in graph.input}
     varying = given - {tensor.name for tensor in graph.initializer}
-    producers: dict[str, Node] = {}
     for node in graph.node:
-        producers |= dict.fromkeys(filter(None, node.output), node)
-        if node.op_type not in ("Shape", "Size") and not varying.isdisjoint(_reads(node)):
+        if node.op_type not in ("Shape", "Size") and not varying.isdisjoint(names_read(node)):
             varying.update(filter(None, node.output))
     computed = varying - given
-    found, waiting = [], [output]
-    while waiting:
-        name = waiting.pop()
-        if source := producers.pop(name, None):
-            waiting += _reads(source)
-            if _decided(source) == name and not computed.isdisjoint(evidence(source)):
-                found.append(source)
-    return found
+    return [
+        node
+        for node, name in nodes_behind(graph, output)
+        if _decided(node) == name and not computed.isdisjoint(evidence(node))
+    ]

@@ -66,8 +66,16 @@ def _resized(got: tuple[int, ...], want: tuple[int, ...], fault: str) -> Deviati
     return Deviation(share=share, extra_rows=max(gaps)[0], fault=fault)
 
 
+def _masks_as_infinity(values: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """A masked score is minus infinity in one implementation, and the lowest float in another."""
+    if values.dtype.kind != "f" or not np.any(masked := other == -np.inf):
+        return values
+    return np.where(masked & (values == np.finfo(values.dtype).min), other, values)
+
+
 def _number_difference(got: np.ndarray, want: np.ndarray, allowance: Leeway) -> Deviation:
     tolerance, floor, stepped = allowance
+    got, want = _masks_as_infinity(got, want), _masks_as_infinity(want, got)
     finite = np.isfinite(want)
     if np.any(np.isfinite(got) != finite):
         return _broken("NaN or infinity on one side only")

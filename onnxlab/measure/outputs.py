@@ -1,6 +1,6 @@
 """Checks a cell's outputs against the expected ones, or else against the unoptimized CPU run's."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -91,8 +91,26 @@ def _detail(name: str, got: Outputs, references: References, precision: Precisio
     return detail
 
 
-def check_outputs(got: Outputs, references: References, precision: Precision) -> OutputCheck:
-    details = [_detail(name, got, references, precision) for name in got[0]]
+def _racing(name: str, scatter: str) -> OutputDetail:
+    note = (
+        f"{scatter} gets repeated indices, on which onnxruntime's threads race at every level, so "
+        "its values can change from run to run. Use one thread, or inputs without repeats"
+    )
+    return OutputDetail(name=name, verdict="unstable", note=note)
+
+
+def check_outputs(
+    got: Outputs,
+    references: References,
+    precision: Precision,
+    races: Mapping[str, str] | None = None,
+) -> OutputCheck:
+    """`races` names the outputs that are not judged, with the node whose threads race."""
+    races = races or {}
+    details = [
+        _racing(name, races[name]) if name in races else _detail(name, got, references, precision)
+        for name in got[0]
+    ]
     return OutputCheck(
         verdict=min((detail.verdict for detail in details), key=_WORST_FIRST.index),
         reference="expected" if any(references.expected) else "cpu_unoptimized",

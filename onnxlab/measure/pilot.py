@@ -10,18 +10,18 @@ from onnxlab.errors import listing
 from onnxlab.hardware.profile import Gpu
 from onnxlab.measure.cells import Setting
 from onnxlab.measure.engines import Engine, engine_for
-from onnxlab.measure.outputs import Outputs, References, check_outputs, wrongly_run
+from onnxlab.measure.judge import Judge
+from onnxlab.measure.outputs import Outputs, wrongly_run
 from onnxlab.measure.pace import TimeBudget, pace_for
-from onnxlab.measure.precision import Arithmetic, probabilities
+from onnxlab.measure.precision import Arithmetic
 from onnxlab.measure.progress import Observer
 from onnxlab.measure.rig import Cell, Rig, unfailed
-from onnxlab.measure.sessions import gpu_number, prove_placement, uses_cuda_graph
+from onnxlab.measure.sessions import gpu_number, on_one_thread, prove_placement, uses_cuda_graph
 from onnxlab.measure.supervisor import Probe, UnavailableError
-from onnxlab.measure.tie_finder import TieFinder
 from onnxlab.model.bundle import Bundle
 from onnxlab.option_keys import PROFILE_KEYS
 from onnxlab.results import Build, Progress
-from onnxlab.spec import LEVELS, Level
+from onnxlab.spec import LEVELS
 from onnxlab.stats import figures
 
 Visit = Callable[[Probe, Cell], None]
@@ -59,6 +59,24 @@ def _revive(cell: Cell) -> bool:
     return True
 
 
+def _find_cause(cell: Cell, piloted: Callable[[Setting], Cell]) -> None:
+    """Blame wrong outputs on the threads or on a level. The levels are tried on one thread, where
+    no race can make one of them look guilty, or hide that it is."""
+    alone = piloted(on_one_thread(cell.setting))
+    if alone.error:
+        alone = cell
+    if not wrongly_run(alone.outputs):
+        cell.outputs.threads_at_fault = wrongly_run(cell.outputs)
+        return
+    if not wrongly_run(cell.outputs):  # A race kept its own outputs from being judged.
+        cell.outputs = alone.outputs.model_copy(deep=True)
+    for level in LEVELS[: LEVELS.index(cell.setting.level) + 1]:
+        lower = piloted(alone.setting.model_copy(update={"level": level}))
+        if not lower.error and wrongly_run(lower.outputs):
+            cell.outputs.first_wrong_level = level
+            return
+
+
 @dataclass(frozen=True)
 class Pilot:
     rig: Rig
@@ -81,18 +99,22 @@ class Pilot:
         if not (tried := unfailed(cells)):
             return
         reference = _like(tried[0], self.rig.reference_setting)
-        references = References((), (), self.expected, probabilities(self.graph))
+        judge = Judge(self.rig, self.bundle, self.graph, self.arithmetic, self.expected, reference)
 
         def visit(probe: Probe, cell: Cell) -> None:
-            nonlocal references
             if cell is reference:
-                references = self._run_reference(probe, cell, references)
+                judge.run_reference(probe, cell)
             else:
-                options = cell.setting.provider_options | cell.setting.session_options
-                precision = self.arithmetic.on(cell.setting.provider, options)
                 with self.rig.weighing(probe, cell):
                     outputs = self._try(probe, cell)
-                cell.outputs = check_outputs(outputs, references, precision)
+                cell.outputs = judge.check(cell.setting, outputs)
+
+        def piloted(setting: Setting) -> Cell:
+            """A setting that was not asked for is tried here."""
+            if (cell := next((each for each in tried if each.setting == setting), None)) is None:
+                tried.append(cell := _like(reference, setting))
+                self._visit_each([cell], visit)
+            return cell
 
         self._visit_each([reference, *tried], visit)
         self._visit_each([cell for cell in tried if _revive(cell)], visit)
@@ -100,8 +122,8 @@ class Pilot:
             if reference.error:
                 note = f"The unoptimized CPU run gave no outputs. {reference.error.message}"
                 cell.outputs.note = note
-            if wrongly_run(cell.outputs):
-                cell.outputs.first_wrong_level = self._first_wrong_level(cell, tried, visit)
+            if wrongly_run(cell.outputs) or judge.races(cell.setting):
+                _find_cause(cell, piloted)
 
     def _visit_each(self, cells: list[Cell], visit: Visit) -> None:
         for start in range(0, len(cells), _MOST_STARTED_TOGETHER):
@@ -112,12 +134,6 @@ class Pilot:
                     self.observer.progress(Progress(stage=stage))
                     with probes[cell] as probe, cell.may_fail():
                         visit(probe, cell)
-
-    def _run_reference(self, probe: Probe, cell: Cell, known: References) -> References:
-        self.rig.load(probe, cell)
-        first, second = (self.rig.outputs(probe, cell) for _ in range(2))
-        finder = TieFinder(self.rig, self.bundle, self.graph, cell)
-        return replace(known, first=first, second=second, near_ties=finder)
 
     def _open_engine(self, cell: Cell) -> bool:
         """Whether the cell has an engine that is built already."""
@@ -149,15 +165,3 @@ class Pilot:
             cell.pace = replace(cell.pace, warm_ups=max(cell.pace.warm_ups, _RUNS_TO_CAPTURE))
         cell.memory_bytes = probe.ask("memory")["peak_memory_bytes"]
         return outputs
-
-    def _first_wrong_level(self, wrong: Cell, tried: list[Cell], visit: Visit) -> Level:
-        """Levels that were not asked for are tried here, and added to `tried`."""
-        for level in LEVELS[: LEVELS.index(wrong.setting.level)]:
-            setting = wrong.setting.model_copy(update={"level": level})
-            lower = next((cell for cell in tried if cell.setting == setting), None)
-            if lower is None:
-                tried.append(lower := _like(wrong, setting))
-                self._visit_each([lower], visit)
-            if not lower.error and wrongly_run(lower.outputs):
-                return level
-        return wrong.setting.level

@@ -22,6 +22,7 @@ FLOAT32 = Precision("float32", 1e-3)
 TF32 = Precision("tf32", 1e-2)
 FLOAT16 = Precision("float16", 3e-2)
 BFLOAT16 = Precision("bfloat16", 1e-1)
+APPROXIMATE_GELU = Precision("approximate Gelu", 1e-1)
 FLOAT8 = Precision("float8", 2.5e-1, stepped=True)
 INT8 = Precision("int8", 2.5e-1, stepped=True)
 
@@ -32,6 +33,7 @@ _TYPE_ATTRIBUTES = {"to", "dtype", "output_dtype"}
 # Fusing a quantized pattern moves roundings, and each one can flip a whole step.
 _QUANTIZING = re.compile(r"[Qq]uantize|^Q[A-Z]|Integer|NBits|Bnb4|FpQ4")
 _MATRIX_PRODUCT = re.compile(r"MatMul|Conv|Gemm|Einsum|Attention|LSTM|GRU|RNN")
+GELU_OPTION = "optimization.enable_gelu_approximation"
 _LOWERING = {
     "trt_fp16_enable": FLOAT16,
     "trt_bf16_enable": BFLOAT16,
@@ -55,6 +57,8 @@ def _coarsest(found: Iterable[Precision]) -> Precision:
 class Arithmetic(NamedTuple):
     coarsest: Precision
     has_matrix_products: bool
+    has_gelu: bool = False
+    """As an operator, or spelled out with Erf."""
 
     def on(self, provider: str, options: Mapping[str, str] | None = None) -> Precision:
         """`options` are the provider's and the session's."""
@@ -63,6 +67,8 @@ class Arithmetic(NamedTuple):
         # NVIDIA's libraries round the factors of float32 matrix products to 10 bits by default.
         if self.has_matrix_products and provider in NVIDIA and is_on(options.get("use_tf32", "1")):
             found.append(TF32)
+        if self.has_gelu and is_on(options.get(GELU_OPTION)):
+            found.append(APPROXIMATE_GELU)
         if provider == "openvino":
             usual = "FP32" if options.get("device_type", "CPU") == "CPU" else "FP16"
             found.append(FLOAT16 if options.get("precision", usual) == "FP16" else FLOAT32)
@@ -86,7 +92,11 @@ def model_arithmetic(model: onnx.ModelProto) -> Arithmetic:
         for name in set(_types(model))
     ]
     found.append(INT8 if any(map(_QUANTIZING.search, operators)) else FLOAT32)
-    return Arithmetic(_coarsest(found), any(map(_MATRIX_PRODUCT.search, operators)))
+    return Arithmetic(
+        _coarsest(found),
+        has_matrix_products=any(map(_MATRIX_PRODUCT.search, operators)),
+        has_gelu=any(name.endswith(("Erf", "Gelu")) for name in operators),
+    )
 
 
 def probabilities(graph: onnx.GraphProto) -> frozenset[str]:

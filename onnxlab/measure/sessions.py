@@ -32,6 +32,18 @@ def has_own_threads(session_options: Mapping[str, str]) -> bool:
     return OWN_THREADS.items() <= session_options.items()
 
 
+def on_one_thread(setting: Setting) -> Setting:
+    """The same setting with no work shared among CPU threads. A GPU's is left as it is."""
+    if setting.provider in NVIDIA:
+        return setting
+    pools = {*OWN_THREADS, "execution_mode", "inter_op_num_threads"}
+    session = {key: value for key, value in setting.session_options.items() if key not in pools}
+    counts = {key: "1" for key in setting.provider_options if key.endswith("_threads")}
+    provider = setting.provider_options | counts
+    changes = {"threads": 1, "session_options": session, "provider_options": provider}
+    return setting.model_copy(update=changes)
+
+
 def uses_cuda_graph(setting: Setting) -> bool:
     return any(is_on(setting.provider_options.get(key)) for key in GRAPH_SWITCHES)
 

@@ -35,7 +35,8 @@ def _wrong(detail: OutputDetail, check: OutputCheck) -> str:
         return f"Output {detail.name} is wrong: {why}."
     return (
         f"Output {detail.name} is not as expected: {why}. The unoptimized CPU run already differs, "
-        "so if the expected values belong to these inputs, the export is at fault and not a level."
+        "so no optimization level is the cause. If the expected values belong to these inputs, "
+        "either the export is at fault or one of onnxruntime's CPU kernels is."
     )
 
 
@@ -47,7 +48,10 @@ def remarks(check: OutputCheck) -> Iterator[Remark]:
             yield _wrong(detail, check), "error"
         elif detail.verdict != "match":
             yield f"Output {detail.name} was not checked: {detail.note}.", "warning"
-    if check.first_wrong_level == "disable":
+    if check.threads_at_fault:
+        text = "On one thread the outputs are right, so the threads are the cause and not a level."
+        yield f"{text} That is a race in onnxruntime: use one thread for this model.", "error"
+    elif check.first_wrong_level == "disable":
         yield "Wrong already at level disable, so no optimization is the cause.", "error"
     elif check.first_wrong_level:
         yield f"The wrong outputs first appear at level {check.first_wrong_level}.", "error"

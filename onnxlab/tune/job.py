@@ -15,6 +15,7 @@ from onnxlab.measure.entrant import Entrant
 from onnxlab.measure.explaining import explain_job
 from onnxlab.measure.feeds import Feeds
 from onnxlab.measure.pace import P99_FOR_A_BUDGET_S, ContestBudget, TimeBudget
+from onnxlab.measure.precision import model_arithmetic
 from onnxlab.measure.progress import Observer
 from onnxlab.measure.rig import Rig
 from onnxlab.measure.summary import measurement_of
@@ -168,9 +169,7 @@ def measure_tuning(
     entrants |= {kind: each.entrant for kind, each in built.items() if each.entrant}
     space = Space(order.settings, goal, rig.host.profile, subject.batches)
 
-    has_gelu = any(
-        node.op_type.endswith(("Erf", "Gelu")) for node in subject.original.model.graph.node
-    )
+    has_gelu = model_arithmetic(subject.original.model).has_gelu
 
     def is_possible(choice: Choice) -> bool:
         if APPROXIMATE_GELU in choice.turns and not has_gelu:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from onnxlab.hardware.profile import HostProfile
 from onnxlab.measure.cells import Setting
+from onnxlab.measure.precision import GELU_OPTION
 from onnxlab.providers import CPU
 from onnxlab.spec import Level
 from onnxlab.tune.documents import Goal
@@ -57,7 +58,7 @@ _THRIFT = {
     "cuda": [_provider("arena_extend_strategy", "kSameAsRequested")],
 }
 """They give up speed for memory or load time."""
-APPROXIMATE_GELU = _session("approximate Gelu", "optimization.enable_gelu_approximation", "1")
+APPROXIMATE_GELU = _session("approximate Gelu", GELU_OPTION, "1")
 _LOSSY = {
     CPU: [APPROXIMATE_GELU],
     "tensorrt": [_provider("trt_fp16_enable", "True")],

@@ -2,8 +2,10 @@
 
 import numpy as np
 import onnx
+import pytest
 
 from onnxlab.measure import pilot
+from onnxlab.report.outputs import remarks
 from onnxlab.samples.finding import find_samples
 from onnxlab.spec import LEVELS
 from tests import graphs
@@ -61,3 +63,55 @@ def test_the_first_wrong_level_is_found_though_it_was_not_asked_for(measure, den
     monkeypatch.setattr(pilot.Pilot, "_try", spoil_from_basic_on)
     (result,) = measure(dense, levels="all").results
     assert (result.outputs.verdict, result.outputs.first_wrong_level) == ("mismatch", "basic")
+
+
+VOTES = """g (int64[30000,1] bins, float[30000,32] votes) => (float[12,32] y, float[30000,32] z) {
+    sums = ScatterND<reduction = "add">(start, bins, votes)  y = Neg(sums)  z = Relu(votes) }"""
+
+
+@pytest.fixture
+def votes(tmp_path):
+    return graphs.write(tmp_path / "votes.onnx", VOTES, start=(12, 32))
+
+
+def spoil(monkeypatch, when):
+    """Add 1000 to the output y in the settings that `when` picks."""
+    real = pilot.Pilot._try
+
+    def spoiled(self, probe, cell):
+        (outputs,) = real(self, probe, cell)
+        return [outputs | {"y": outputs["y"] + 1000 * when(cell.setting)}]
+
+    monkeypatch.setattr(pilot.Pilot, "_try", spoiled)
+
+
+def test_a_scatter_with_repeats_is_unstable_on_two_threads_in_every_run(measure, votes):
+    checks = {r.threads: r.outputs for r in measure(votes, levels="all", threads="1,2").results}
+    assert checks[1].verdict == "match"
+    assert [detail.verdict for detail in checks[2].details] == ["unstable", "match"]
+    assert checks[2].first_wrong_level is None
+    assert "ScatterND 'sums' gets repeated indices" in checks[2].details[0].note
+
+
+def test_a_race_does_not_hide_a_wrong_level(measure, votes, monkeypatch):
+    spoil(monkeypatch, lambda setting: LEVELS.index(setting.level) >= LEVELS.index("extended"))
+    (result,) = measure(votes, levels="all", threads="2").results
+    assert (result.outputs.verdict, result.outputs.first_wrong_level) == ("mismatch", "extended")
+
+
+def test_outputs_that_are_wrong_only_on_several_threads_blame_no_level(measure, dense, monkeypatch):
+    spoil(monkeypatch, lambda setting: setting.threads > 1 and setting.level == "all")
+    (result,) = measure(dense, levels="all", threads="2").results
+    check = result.outputs
+    assert (result.wrong, check.threads_at_fault, check.first_wrong_level) == (True, True, None)
+    assert "the threads are the cause" in [*remarks(check)][-1][0]
+
+
+@pytest.mark.parametrize(("training", "verdict"), [(True, "unstable"), (False, "mismatch")])
+def test_seeded_random_numbers_need_not_be_the_expected_ones(measure, tmp_path, training, verdict):
+    text = "g (float[64] x) => (float[64] y) { y = Dropout<seed = 0>(x, rate, training) }"
+    model = graphs.write(tmp_path / "m.onnx", text, rate=np.float32(0.5), training=training)
+    inputs = saved(tmp_path / "in", {"x": np.ones(64, np.float32)})
+    expected = saved(tmp_path / "out", {"y": np.float32([0, 2] * 32)})
+    (result,) = measure(model, samples=find_samples(inputs, expected)).results
+    assert result.outputs.verdict == verdict

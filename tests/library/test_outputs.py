@@ -4,6 +4,7 @@ import pytest
 from onnxlab.measure.decisions import Ties, decisions_behind, near_ties
 from onnxlab.measure.outputs import References, check_outputs
 from onnxlab.measure.precision import FLOAT16, FLOAT32, INT8, model_arithmetic, probabilities
+from onnxlab.measure.races import can_race
 from onnxlab.probe.values import UNREADABLE, RawTensor, read_values, write_values
 from tests import graphs
 
@@ -25,6 +26,9 @@ def check(got, want, precision=FLOAT32, **more):
         (np.append(X, np.nan), np.append(X, 0), "mismatch"),
         (np.append(X, np.inf), np.append(X, -np.inf), "mismatch"),
         (np.append(X, np.nan), np.append(X, np.nan), "match"),
+        (np.float32([1, np.finfo(np.float32).min]), np.float32([1, -np.inf]), "match"),
+        (np.float32([1, -1e9]), np.float32([1, -np.inf]), "mismatch"),
+        (np.float16([1, np.inf]), np.float16([1, 65504]), "mismatch"),
         (X * np.nan, X * np.nan, "inconclusive"),
         (X[:0], X[:0], "inconclusive"),
         (X[:5], X, "mismatch"),
@@ -104,6 +108,16 @@ def test_precision_is_the_coarsest_in_the_model_on_its_provider(body, provider, 
     assert model_arithmetic(model).on(provider).name == name
 
 
+def test_approximate_gelu_is_allowed_its_error_only_where_there_is_a_gelu():
+    def precision(body, switch):
+        arithmetic = model_arithmetic(graphs.build(f"g (float[2] x) => (float[2] y) {{ {body} }}"))
+        return arithmetic.on("cpu", {"optimization.enable_gelu_approximation": switch})
+
+    assert precision("y = Erf(x)", "0") == precision("y = Relu(x)", "1") == FLOAT32
+    assert check(X + 0.01, X, precision("y = Erf(x)", "1")).verdict == "match"
+    assert check(X + 0.3, X, precision("y = Erf(x)", "1")).verdict == "mismatch"
+
+
 LABELS = np.arange(100)
 
 
@@ -175,3 +189,19 @@ def test_values_of_every_kind_survive_the_file(tmp_path):
 )
 def test_quantized_outputs_may_have_a_few_elements_steps_apart(got, verdict):
     assert check(got, X, INT8).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("reduction", "places", "updates", "races"),
+    [
+        ("add", [3, 1, 3], np.ones((3, 50_000)), True),
+        ("add", [3, 1, 2], np.ones((3, 50_000)), False),
+        ("add", [3, 1, 3], np.ones((3, 50)), False),
+        ("none", [3, 1, 3], np.ones((3, 50_000)), False),
+        ("none", [3, 1, 3], np.arange(150_000).reshape(3, -1), True),
+    ],
+)
+def test_a_scatter_races_only_where_large_updates_conflict(reduction, places, updates, races):
+    text = f'g (float x) => (float y) {{ y = ScatterND<reduction = "{reduction}">(x, i, u) }}'
+    (scatter,) = graphs.build(text).graph.node
+    assert can_race(scatter, np.reshape(places, (-1, 1)), updates) == races
