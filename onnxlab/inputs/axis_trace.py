@@ -8,6 +8,8 @@ from onnxlab.inputs.constants import integers, weight_shape
 from onnxlab.inputs.dataflow import LINK, Dataflow, Node, op_set
 from onnxlab.inputs.operands import PRODUCTS
 
+MOST_CHANNELS = 4
+"""Of a picture."""
 _MOST_PLACES = 300
 _BROADCASTING = op_set(
     "Add And BiasGelu Div Equal Greater GreaterOrEqual LayerNormalization Less LessOrEqual Max "
@@ -33,7 +35,19 @@ def _without(place: Place, axes: list[int]) -> Place | None:
     return replace(place, axis=axis, rank=place.rank - len(gone))
 
 
+def _stacks_images(flow: Dataflow, node: Node, rank: int) -> bool:
+    """Whether a Reshape merges the front axes, and leaves channels, height and width."""
+    if target := integers(flow, node, 1, "shape"):
+        return rank > len(target) == 4 and min(target[1:]) > 0 and target[1] <= MOST_CHANNELS
+    parts = (each for each in flow.producers.get(node.operand(1), ()) if each.op == "Concat")
+    return rank == 5 and any(len(each.inputs) == 4 for each in parts)
+
+
 def _reshaped(flow: Dataflow, node: Node, place: Place) -> Place | None:
+    if _stacks_images(flow, node, place.rank):
+        if place.from_end >= -3:
+            return replace(place.at_rank(4), intact=False)
+        return Place(place.value, 0, 4, intact=False, folded=place.axis > 0)
     target = integers(flow, node, 1, "shape") or []
     if target[place.axis : place.axis + 1] == [0]:
         return replace(place, rank=len(target))

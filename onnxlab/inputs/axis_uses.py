@@ -1,12 +1,20 @@
 """What an operator says of one axis of its operand: what it stands for, or how long it must be."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from onnxlab.inputs.constants import integers, weight_shape
 from onnxlab.inputs.dataflow import Dataflow, Node
 from onnxlab.inputs.needs import indexed_axis
-from onnxlab.inputs.operands import CACHES, CONVOLUTIONS, PRODUCTS, RECURRENT, TABLES
+from onnxlab.inputs.operands import (
+    CACHES,
+    CONVOLUTIONS,
+    IMAGE_DECODERS,
+    IMAGE_FILE_BYTES,
+    PRODUCTS,
+    RECURRENT,
+    TABLES,
+)
 from onnxlab.inputs.roles import AxisRole
 
 _POOLS = frozenset({"AveragePool", "LpPool", "MaxPool"})
@@ -23,6 +31,8 @@ class Place:
     rank: int
     intact: bool = True
     """Its length is still the input's."""
+    folded: bool = False
+    """It has been merged into the axis in front of it."""
 
     @property
     def from_end(self) -> int:
@@ -30,7 +40,7 @@ class Place:
 
     def at_rank(self, rank: int) -> "Place":
         """Broadcasting adds axes in front, and the trace cannot always see it happen."""
-        return Place(self.value, self.from_end + rank, rank, self.intact)
+        return replace(self, axis=self.from_end + rank, rank=rank)
 
 
 @dataclass(frozen=True)
@@ -45,7 +55,7 @@ def _windowed(node: Node, place: Place, spatial: int, channels: int | None) -> U
     if axis == 1:
         return Use("exactly", node, channels) if channels else None
     if axis < 1:
-        return Use("batch", node)
+        return Use("frames" if place.folded else "batch", node)
     if spatial == 1:
         return Use("audio" if channels == 1 else "sequence", node)
     if spatial == 2:
@@ -116,6 +126,12 @@ def _cut(flow: Dataflow, node: Node, place: Place) -> Use | None:
     return None
 
 
+def _is_blank(flow: Dataflow, value: str) -> bool:
+    """Whether it is a grid of a fixed size, rather than a tensor that is being updated."""
+    made = (node for node in flow.producers.get(value, ()) if node.op == "ConstantOfShape")
+    return bool(weight_shape(flow, value)) or any(integers(flow, node, 0, "") for node in made)
+
+
 def use_of(flow: Dataflow, node: Node, position: int, place: Place) -> Use | None:
     op, last = node.op, place.from_end == -1
     if position in CACHES.get((node.domain, op), ()):
@@ -132,6 +148,8 @@ def use_of(flow: Dataflow, node: Node, position: int, place: Place) -> Use | Non
         return Use("exactly", node, 4) if last else Use("batch", node)
     if (op, position) == ("RoiAlign", 1) and place.axis == 0:
         return Use("boxes", node)
+    if (op, position, place.axis) == ("ScatterND", 1, 0) and _is_blank(flow, node.operand(0)):
+        return Use("points", node) if place.rank > 1 else None
     if position:
         return None
     if op in ("Slice", "Split"):
@@ -144,6 +162,8 @@ def use_of(flow: Dataflow, node: Node, position: int, place: Place) -> Use | Non
         return Use("exactly", node, shape[0])
     if op == "MatMulNBits" and last:
         return Use("exactly", node, node.get("K", 1))
+    if op in IMAGE_DECODERS and last:
+        return Use("at_least", node, IMAGE_FILE_BYTES)
     if op == "STFT" and place.axis == 1:
         return Use("audio", node)
     if TABLES.get((op, 1)) == 0:

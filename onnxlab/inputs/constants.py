@@ -102,11 +102,16 @@ def weight_shape(flow: Dataflow, value: str, depth: int = _DEEPEST) -> list[int]
     return [shape[axis] for axis in order] if sorted(order) == [*range(len(shape))] else None
 
 
-def size_along(flow: Dataflow, value: str, axis: int) -> int | None:
-    """From the weights, or from the shapes that the exporter noted."""
+def shape_of(flow: Dataflow, value: str) -> list[int]:
+    """From the weights, or from the shapes that the exporter noted. An unknown size is 0."""
     shape = weight_shape(flow, value)
     if shape is None and value in flow.types:
         shape = [dim.dim_value for dim in flow.types[value].tensor_type.shape.dim]
-    if shape and -len(shape) <= axis < len(shape) and shape[axis] > 0:
+    return shape or []
+
+
+def size_along(flow: Dataflow, value: str, axis: int) -> int | None:
+    shape = shape_of(flow, value)
+    if -len(shape) <= axis < len(shape) and shape[axis] > 0:
         return shape[axis]
     return None

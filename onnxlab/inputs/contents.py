@@ -4,14 +4,19 @@ import math
 from collections.abc import Iterator
 
 from onnxlab.inputs.needs import Need
+from onnxlab.inputs.operands import IMAGE_DECODERS
 from onnxlab.inputs.option import Option, constant, integers, uniform
-from onnxlab.inputs.plan import Item, Values
+from onnxlab.inputs.plan import Item, Values, shape_text
+from onnxlab.inputs.png import sides_within
 from onnxlab.inputs.sizing import Sizing
 from onnxlab.inputs.survey import Input, InputSurvey
+from onnxlab.inputs.trees import tree_values
 from onnxlab.model.signature import integer_range
 
 _MOST_WORDS = 256
 _WORDS_IN_A_TEXT = 32
+_USUAL_AMOUNT = 16
+_FRAMES_PER_TOKEN = (2, 8)
 _PLAIN_WORDS: list[Item] = ["apple", "river", "Stone", "window", "seven", "garden"]
 _EXACT_IN_FLOATS = {"float16": 2048, "bfloat16": 256}
 """The largest ids that a float holds without rounding."""
@@ -99,6 +104,42 @@ def _indices(owner: Input, survey: InputSurvey, sizing: Sizing) -> Iterator[Opti
         yield from (Option(integers(0, 1), unsure), Option(constant(owner, [0]), unsure))
 
 
+def _coordinates(owner: Input, sizing: Sizing) -> Iterator[Option]:
+    """Each column indexes an axis of its own. Writing twice to one place is undefined."""
+    width = sizing.of(owner.axes[-1]).value if len(owner.axes) > 1 else 0
+    for need in owner.needed("coordinates")[:1]:
+        sizes = [int(size) for size in need.items[:width]]
+        if need.route.whole and need.route.plain and 1 < width == len(sizes) and min(sizes) > 0:
+            values = integers(0, sizes[0] - 1)
+            values.columns = {n: integers(0, size - 1) for n, size in enumerate(sizes) if n}
+            values.distinct = bool(owner.needed("slots"))
+            yield Option(
+                values, f"they point into a grid of {shape_text(sizes)} in {need.node}", False
+            )
+
+
+def _offsets(owner: Input, survey: InputSurvey, sizing: Sizing) -> Iterator[Option]:
+    for need in owner.needed("offsets")[:1] if owner.axes else ():
+        axes = (axis for other in survey.inputs.values() for axis in other.axes)
+        cut = [axis for axis in axes if any(use.node is need.node for use in axis.used_as("cut"))]
+        if cut and (bags := sizing.of(owner.axes[-1]).value):
+            last = sizing.of(cut[0]).value * (bags - 1) // bags
+            yield Option(Values(kind="rising", high=last), f"bags of equal size for {need.node}")
+
+
+def _amounts(owner: Input, survey: InputSurvey) -> Iterator[Option]:
+    """Numbers that set how much work follows, for which 1 would leave almost none."""
+    single = all(axis.dim == 1 for axis in owner.axes) and not owner.is_float
+    if owner.declared.dtype == "bool" or owner.needed("data") or owner.name not in survey.steering:
+        return
+    if single:
+        yield Option(constant(owner, [_USUAL_AMOUNT]), "it sets how much work follows")
+    elif owner.needed("summed", "shape", "setting") and any(axis.free for axis in owner.axes[-1:]):
+        yield Option(
+            integers(*_FRAMES_PER_TOKEN), "durations, which set the length of what follows"
+        )
+
+
 def _masks(owner: Input) -> Iterator[Option]:
     hinted = owner.named_like("mask")
     for need in owner.needed("unmasking"):
@@ -120,11 +161,24 @@ def _masks(owner: Input) -> Iterator[Option]:
 
 def _voices(owner: Input, survey: InputSurvey, sizing: Sizing) -> Iterator[Option]:
     """A speaker's embedding has a length of about 1. A larger one predicts absurd durations."""
-    speaks = any(symbol.role == "speech" for symbol in survey.symbols)
     one_vector = all(sizing.of(axis).value == 1 for axis in owner.axes[:-1])
-    if speaks and owner.is_float and owner.axes and one_vector and not owner.axes[-1].free:
+    if (
+        "speech" in survey.roles
+        and owner.is_float
+        and owner.axes
+        and one_vector
+        and not owner.axes[-1].free
+    ):
         bound = round(math.sqrt(3 / max(3, sizing.of(owner.axes[-1]).value)), 3)
         yield Option(uniform(-bound, bound), "a voice, as a vector of length 1")
+
+
+def _file(owner: Input, sizing: Sizing) -> Option:
+    decoder = owner.needed("file")[0].node
+    size = sizing.of(owner.axes[-1]).value if owner.axes else 1
+    if decoder.op in IMAGE_DECODERS and (sides := sides_within(size)):
+        return Option(Values(kind="png", items=[*sides]), f"{decoder} decodes it")
+    return Option(constant(owner, [1]), f"not a file that {decoder} can decode")
 
 
 def _floats(owner: Input) -> Iterator[Option]:
@@ -167,17 +221,24 @@ def contents(owner: Input, survey: InputSurvey, sizing: Sizing) -> Iterator[Opti
         yield from [digits] if owner.needed("numeral") else []
         yield Option(plain, "plain words")
         return
+    if owner.needed("file"):
+        yield _file(owner, sizing)
+        return
     yield from _categories(owner, sizing, uniform(-1, 1) if owner.is_float else integers(0, 1))
     if owner.needed("positions") or (not owner.is_float and owner.named_like("position|^pos_?id")):
         reason = "consecutive positions"
         yield Option(Values(kind="ramp", low=sizing.past), reason, not owner.needed("positions"))
     if owner.needed("slots") and len(owner.axes) == 1:
         yield Option(Values(kind="ramp"), "a slot of its own for each")
+    yield from _offsets(owner, survey, sizing)
+    yield from _coordinates(owner, sizing)
     yield from (indices := list(_indices(owner, survey, sizing)))
     if indices and not indices[0].guessed:
         # Numbers outside the range could only fail, or pass by luck.
         yield Option(constant(owner, [indices[0].values.low]), indices[0].reason)
         return
     yield from _masks(owner)
+    yield from tree_values(owner, sizing.of(owner.axes[-1]).value if owner.axes else 0)
+    yield from _amounts(owner, survey)
     yield from _voices(owner, survey, sizing)
     yield from _floats(owner) if owner.is_float else _whole_numbers(owner)

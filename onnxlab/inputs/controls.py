@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from difflib import SequenceMatcher
 
+from onnxlab.errors import listing
 from onnxlab.inputs.axis_trace import trace_axis
 from onnxlab.inputs.needs import Need
 from onnxlab.inputs.option import Option, constant
@@ -24,15 +26,21 @@ class Controls:
     def __init__(self, owner: Input, survey: InputSurvey, sizing: Sizing) -> None:
         self._owner = owner
         self._sizing = sizing
-        self._flow = survey.flow
-        self._others = [other for other in survey.inputs.values() if other is not owner]
+        self._survey = survey
         own = (axis for axis in owner.axes if sizing.role(axis) != "batch")
         self._count = math.prod(sizing.of(axis).value for axis in own)
 
+    @property
+    def _others(self) -> Iterator[Input]:
+        return (other for other in self._survey.inputs.values() if other.name != self._owner.name)
+
     def options(self) -> Iterator[Option]:
         owner = self._owner
+        if owner.needed("offsets"):
+            return
         if not self._count or (self._count > _MOST_ELEMENTS and len(owner.axes) > 1):
             return
+        yield from self._packed()
         yield from self._token_counts()
         for need in owner.needed("setting"):
             what, *usual = need.items
@@ -46,6 +54,24 @@ class Controls:
             yield from self._tested_values()
         if owner.is_float and self._count <= _MOST_ELEMENTS and not owner.needed("data"):
             yield from self._floats()
+
+    def _packed(self) -> Iterator[Option]:
+        """A vector that the model takes apart: each element gets what it would get alone."""
+        owner = self._owner
+        if not 1 < self._count <= _MOST_ELEMENTS or owner.axes[-1].dim != self._count:
+            return
+        found = []
+        for column in range(self._count):
+            needs = [
+                n for n in owner.needs if n.route.columns in ((column,), (column - self._count,))
+            ]
+            alone = Controls(replace(owner, axes=[], needs=needs), self._survey, self._sizing)
+            found.append(next((each for each in alone.options() if needs), None))
+        if reasons := [each.reason for each in found if each]:
+            items = [
+                float(each.values.items[0]) if each and each.values.items else 1 for each in found
+            ]
+            yield Option(constant(owner, items), listing(dict.fromkeys(reasons), most=3))
 
     def _arriving(self, need: Need, value: float, reason: str, *, guessed: bool = True) -> Option:
         return Option(constant(self._owner, [need.route.source(value)]), reason, guessed)
@@ -125,19 +151,23 @@ class Controls:
     def _reshaped(self, need: Need) -> list[int]:
         """The sizes that later operators need, with -1 for the last of the others."""
         output, count = need.node.outputs[0], self._count
-        uses = (trace_axis(self._flow, output, axis, count) for axis in range(count))
+        uses = (trace_axis(self._survey.flow, output, axis, count) for axis in range(count))
         sizes = [next((use.size for use in each if use.kind == "exactly"), 0) for each in uses]
         last_open = max((axis for axis in range(count) if not sizes[axis]), default=None)
         return [-1 if axis == last_open else size or 1 for axis, size in enumerate(sizes)]
 
     def _sizes(self) -> Iterator[Option]:
-        owner, count, shapes = self._owner, self._count, self._shapes()
+        owner, count = self._owner, self._count
+        named = count == 2 and owner.named_like("size|shape")
+        shapes = self._shapes() if named or owner.needed("image_size", "shape") else []
         image = next((shape for shape in shapes if len(shape) >= max(3, count)), [])
         for need in owner.needed("image_size")[:1]:
             for side in _SIDES:
                 sides = [*image[: max(0, count - 2)], side, side][-count:]
                 yield Option(constant(owner, sides), f"the size that {need.node} makes")
         for need in owner.needed("scales")[:1]:
+            if owner.named_like("down|shrink"):
+                yield Option(constant(owner, [1]), f"{need.node} keeps the full size")
             scales = [*[1] * (count - 2), 2, 2][-count:]
             yield Option(constant(owner, scales), f"{need.node} doubles the sides")
         for need in owner.needed("shape")[:1]:
@@ -148,7 +178,7 @@ class Controls:
                 yield Option(constant(owner, shape), f"a shape for {need.node}")
         for need in owner.needed("axes")[:1]:
             yield Option(Values(kind="ramp"), f"the axes of {need.node}")
-        if count == 2 and image and owner.named_like("size|shape"):
+        if named and image:
             yield Option(constant(owner, image[-2:]), "the image's height and width")
 
     def _tested_values(self) -> Iterator[Option]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from onnxlab.inputs.axis_uses import Use
 from onnxlab.inputs.constants import weight_shape
 from onnxlab.inputs.dataflow import LINK, Dataflow, Node, op_set
+from onnxlab.inputs.operands import WRITING_IN_PLACE
 from onnxlab.inputs.roles import AxisRole
 from onnxlab.inputs.survey import Axis, Input, InputSurvey, Symbol
 
@@ -21,6 +22,8 @@ class Decoder:
     """Counts the new tokens. It may be fixed."""
     joins: list[Node]
     """Where the caches meet the new tokens."""
+    slots: int | None
+    """How many tokens fit, if the caches have a fixed size."""
 
 
 def _is_kept_or_attended(flow: Dataflow, value: str, depth: int = _FURTHEST) -> bool:
@@ -36,7 +39,9 @@ def _is_kept_or_attended(flow: Dataflow, value: str, depth: int = _FURTHEST) -> 
 
 
 def _join(flow: Dataflow, owner: Input, axis: Axis) -> Use | None:
-    if not (axis.free and (axis.position or owner.named_like("past|cache"))):
+    if not axis.free:
+        return next((use for use in axis.used_as("past") if use.node.op in WRITING_IN_PLACE), None)
+    if not (axis.position or owner.named_like("past|cache")):
         return None
     for use in axis.used_as("past", "joined"):
         if use.kind == "past":
@@ -104,6 +109,6 @@ def find_decoder(survey: InputSurvey) -> Decoder | None:
             roles |= {axis: "new" for axis in owner.axes[1:-1] if axis in counting}
     roles |= dict.fromkeys(joins, "past")
     fixed = (owner.axes[1] for owner in feeding if len(owner.axes) > 1 and not owner.axes[1].free)
-    return Decoder(
-        _regroup(survey, roles), next(iter(tokens), next(fixed, None)), [*joins.values()]
-    )
+    slots = min((axis.dim for axis in joins if isinstance(axis.dim, int)), default=None)
+    counter = next(iter(tokens), next(fixed, None))
+    return Decoder(_regroup(survey, roles), counter, [*joins.values()], slots)

@@ -69,7 +69,7 @@ class Draft:
         return [str(key) if as_text else key for key in range(_KEYS_IN_A_MAP)]
 
     def _free_axis(self, axis: Axis) -> FreeAxis:
-        size, reason, guessed = self.sizing.of(axis)
+        size, reason, guessed, _ = self.sizing.of(axis)
         name = str(axis) if axis.dim else f"{axis} of {axis.input}"
         return FreeAxis(name=name, size=size, reason=reason, guessed=guessed)
 

@@ -10,8 +10,12 @@ import onnx
 
 from onnxlab.errors import TooLargeError
 from onnxlab.inputs.plan import PlannedInput, Scenario, Values, shape_text
+from onnxlab.inputs.png import png_file
 from onnxlab.inputs.size_limit import MAX_ELEMENTS
 from onnxlab.probe.values import RawTensor
+
+_MOST_SHUFFLED = 2**24
+"""Among more different rows than these, random ones seldom meet."""
 
 
 def _elements(values: Values, shape: Sequence[int], random: np.random.RandomState) -> np.ndarray:
@@ -24,7 +28,14 @@ def _elements(values: Values, shape: Sequence[int], random: np.random.RandomStat
             flat = random.randint(int(values.low), int(values.high) + 1, count, np.int64)
         case "ramp":
             flat = np.resize(values.low + np.arange(shape[-1] if shape else 1), count)
-        case "choice":
+        case "rising":
+            steps = np.arange(shape[-1] if shape else 1)
+            span = int(values.high - values.low)
+            flat = np.resize(values.low + span * steps // max(1, len(steps) - 1), count)
+        case "png":
+            file = png_file(int(items[0]), int(items[1]), random).ljust(shape[-1], b"\0")
+            flat = np.resize(np.frombuffer(file, np.uint8, shape[-1]), count)
+        case "choice" | "splits":
             flat = random.choice(items, count)
         case "text":
             flat = np.array(
@@ -33,6 +44,14 @@ def _elements(values: Values, shape: Sequence[int], random: np.random.RandomStat
         case _:
             flat = np.resize(items, count)
     return flat.reshape(shape)
+
+
+def _make_distinct(array: np.ndarray, values: Values, random: np.random.RandomState) -> None:
+    ranges = [values.columns.get(column, values) for column in range(array.shape[-1])]
+    sizes = [int(each.high - each.low) + 1 for each in ranges]
+    if math.prod(sizes) <= _MOST_SHUFFLED:
+        cells = np.resize(random.permutation(math.prod(sizes)), array.shape[:-1])
+        array[...] = np.stack(np.unravel_index(cells, sizes), -1) + [each.low for each in ranges]
 
 
 def _typed(elements: np.ndarray, dtype: str) -> np.ndarray:
@@ -51,6 +70,8 @@ def _tensor(planned: PlannedInput, shape: Sequence[int], random: np.random.Rando
     array = _typed(_elements(planned.values, shape, random), planned.dtype)
     for column, values in planned.values.columns.items():
         array[..., column] = _typed(_elements(values, shape[:-1], random), planned.dtype)
+    if planned.values.distinct:
+        _make_distinct(array, planned.values, random)
     if planned.values.last is not None:
         array[..., -1:] = planned.values.last
     return as_fed(array)

@@ -52,9 +52,13 @@ class Moves:
 
     def all(self, node: Node | None) -> Iterator[Draft]:
         """`node` is the one that failed."""
-        for symbols in self._groups:
-            if node and symbols[0].role != "batch":
-                yield from Fitting(self._draft, node).drafts(symbols)
+        if node:
+            yield from self._broadcast(node)
+            fitting = Fitting(self._draft, node)
+            for symbols in self._groups:
+                if symbols[0].role != "batch":
+                    yield from fitting.drafts(symbols)
+            yield from fitting.matched([each for group in self._groups for each in group])
         yield from self.from_message(only_if_named=True)
         if _ABOUT_VALUES.search(self._message):
             yield from self.other_values()
@@ -97,6 +101,13 @@ class Moves:
             most = max(len(draft.options(owner)) for owner in owners)
             for number in range(min(most, _MOST_OPTIONS)):
                 yield draft.refilled(owners, number, self._why)
+
+    def _broadcast(self, node: Node) -> Iterator[Draft]:
+        """An input that is expanded to fit, such as a first frame's state, fits at size 1."""
+        symbols = (symbol for group in self._groups for symbol in group)
+        own = [s for s in symbols if all(axis.input == node.operand(0) for axis in s.axes)]
+        if node.op == "Expand" and own:
+            yield self._draft.resized(own, Size(1, f"{node} expands it", True, broadcast=True))
 
     def _size(self, symbols: list[Symbol]) -> int:
         return self._draft.sizing.of_symbol(symbols[0]).value

@@ -1,5 +1,6 @@
 """What the operators that an input reaches need of its values."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
@@ -7,9 +8,16 @@ from typing import Literal
 import numpy as np
 import onnx
 
-from onnxlab.inputs.constants import elements, elements_of, numbers, size_along, weight_shape
+from onnxlab.inputs.constants import (
+    elements,
+    elements_of,
+    numbers,
+    shape_of,
+    size_along,
+    weight_shape,
+)
 from onnxlab.inputs.dataflow import Dataflow, Node
-from onnxlab.inputs.operands import MEANINGS, SETTINGS, TABLES, VOCABULARIES, Meaning
+from onnxlab.inputs.operands import MEANINGS, SETTINGS, TABLES, TREES, VOCABULARIES, Meaning
 from onnxlab.inputs.plan import Item
 from onnxlab.inputs.value_trace import Arrival, Route, trace_values
 from onnxlab.model.signature import Declared
@@ -23,12 +31,17 @@ Kind = (
         "vocabulary",
         "numeral",
         "flag",
+        "coordinates",  # Items: the shape of the grid that each row points into.
         "slots",  # Each may be written only once.
         "compared",  # Items: the constants that it is tested for.
         "sought",  # Items: a token whose place is looked up.
         "unmasking",  # Items: the value that hides nothing.
         "threshold",
         "factor",
+        "file",  # The bytes of an encoded image, sound or the like.
+        "splits",  # A tree ensemble tests them.
+        "offsets",  # Where each run of another input's elements starts.
+        "summed",  # A running total is taken of them, as of durations.
     ]
 )
 _ORDERINGS = frozenset({"Greater", "GreaterOrEqual", "Less", "LessOrEqual"})
@@ -97,6 +110,12 @@ def _by_position(
         yield "past" if node.domain else "length", ()
     if operand == ("ScatterND", 1) and node.get("reduction", b"none") == b"none":
         yield "slots", ()
+    if node.op in TREES:
+        yield "splits", ()
+    if operand == ("CumSum", 0):
+        yield "summed", ()
+    if operand in (("GatherND", 1), ("ScatterND", 1)) and not node.get("batch_dims"):
+        yield "coordinates", tuple(shape_of(flow, node.operand(0)))
     if table is not None:
         rows = size_along(flow, node.operand(table), indexed_axis(node))
         yield "index", (rows,) if rows else ()
@@ -156,6 +175,8 @@ def _needs_at(flow: Dataflow, arrival: Arrival, declared: Declared) -> Iterator[
     text = (declared.key_dtype or declared.dtype) == "string"
     if words := _vocabulary(node, text=text):
         yield Need("vocabulary", node, route, words)
+    if declared.dtype == "uint8" and not position and re.search("Decode(r$|[A-Z]|$)", node.op):
+        yield Need("file", node, route)
     if text and node.op == "Cast" and node.get("to") != onnx.TensorProto.STRING:
         yield Need("numeral", node, route)
     for kind, items in (*_by_position(flow, node, position), *_by_constants(flow, node, position)):
@@ -165,4 +186,9 @@ def _needs_at(flow: Dataflow, arrival: Arrival, declared: Declared) -> Iterator[
 def find_needs(flow: Dataflow, declared: Declared) -> list[Need]:
     """Nearest first."""
     arrivals = trace_values(flow, declared.name, len(declared.shape or ()))
-    return [need for arrival in arrivals for need in _needs_at(flow, arrival, declared)]
+    needs = [need for arrival in arrivals for need in _needs_at(flow, arrival, declared)]
+    # In a loop over bags, each offset is the end of one run and the start of the next.
+    starts = {each.node for each in arrivals if (each.node.op, each.position) == ("Slice", 1)}
+    ends = (each for each in arrivals if each.position == 2 and each.node in starts)
+    runs = [each for each in ends if each.node.inside and each.route.plain]
+    return needs + [Need("offsets", each.node, each.route) for each in runs]

@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple
 
-from onnxlab.inputs.dataflow import GENERATORS
+from onnxlab.inputs.dataflow import GENERATORS, op_set
 
 Meaning = Literal[
     "length",  # How much of a time axis is valid.
@@ -48,9 +48,13 @@ _BY_MEANING: dict[Meaning, list[Operand]] = {
     "parts": [("Split", 1)],
     "regions": [("RoiAlign", 1)],
     "trips": [("Loop", 0)],
-    "total": [("GroupQueryAttention", 6), ("SparseAttention", 7)],
+    "total": [("GroupQueryAttention", 6), ("SparseAttention", 7), ("SparseAttention", 8)],
     "last_position": [("GroupQueryAttention", 5)],
-    "past": [("MultiHeadAttention", 8), ("DecoderMaskedMultiHeadAttention", 7)],
+    "past": [
+        ("MultiHeadAttention", 8),
+        ("DecoderMaskedMultiHeadAttention", 7),
+        ("DecoderMaskedSelfAttention", 6),
+    ],
     "positions": [("EmbedLayerNormalization", 8), ("GroupQueryAttention", 9)],
     "mask": [
         ("Attention", 3),
@@ -151,11 +155,26 @@ CACHES: dict[tuple[str, str], tuple[int, ...]] = {
     ("", "Attention"): (4, 5),
     ("com.microsoft", "Attention"): (4,),
     ("com.microsoft", "DecoderMaskedMultiHeadAttention"): (5, 6),
+    ("com.microsoft", "DecoderMaskedSelfAttention"): (4,),
     ("com.microsoft", "GroupQueryAttention"): (3, 4),
     ("com.microsoft", "MultiHeadAttention"): (6, 7),
     ("com.microsoft", "QAttention"): (8,),
+    ("com.microsoft", "SparseAttention"): (3, 4),
 }
 """By domain and operator: the operands that hold past tokens, on their last axis but one."""
+
+WRITING_IN_PLACE = op_set(
+    "DecoderMaskedMultiHeadAttention DecoderMaskedSelfAttention GroupQueryAttention SparseAttention"
+)
+"""Their cache may have a fixed size, and another operand says how much of it is filled."""
+
+STEERING = {"ConstantOfShape": 0, "Expand": 1, "Loop": 0, "Range": 1, "Resize": 3, "Tile": 1}
+"""By operator: the operand that sets how much work follows."""
+
+TREES = frozenset({"TreeEnsemble", "TreeEnsembleClassifier", "TreeEnsembleRegressor"})
+IMAGE_DECODERS = frozenset({"DecodeImage", "ImageDecoder"})
+IMAGE_FILE_BYTES = 2**20
+"""Room for the picture that they are fed."""
 
 VOCABULARIES = (
     "cats_strings",

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from onnxlab.inputs.decoders import Decoder, find_decoder
 from onnxlab.inputs.overrides import Given
-from onnxlab.inputs.roles import AxisRole
+from onnxlab.inputs.roles import USUAL, AxisRole
 from onnxlab.inputs.survey import Axis, Input, InputSurvey
 
 
@@ -17,6 +17,8 @@ class Phase:
     flags: dict[str, tuple[bool, str]] = field(default_factory=dict)
     tokens: Axis | None = None
     """In a decoder, the axis that counts the new tokens."""
+    cached: int = 0
+    """How many tokens a cache of fixed size holds."""
 
 
 def given_size(given: Given, axis: Axis) -> int | None:
@@ -46,11 +48,23 @@ def _given_for(role: AxisRole, survey: InputSurvey, given: Given) -> int | None:
     return next((size for axis in axes if (size := given_size(given, axis)) is not None), None)
 
 
+def _stated_past(survey: InputSurvey, given: Given, new: int) -> int | None:
+    """How many tokens are cached, if a value that the user gave says so."""
+    beyond_past = {"past": 0, "last_position": new - 1, "total": new}
+    for name, values in given.values.items():
+        for need in survey.inputs[name].needed(*beyond_past) if values.items else ():
+            arriving = need.route.scale * float(values.items[0]) + need.route.offset
+            return max(0, round(arriving) - beyond_past[need.kind])
+    return None
+
+
 def _decoder_phases(decoder: Decoder, given: Given) -> list[Phase]:
     survey, tokens = decoder.survey, decoder.tokens
     past, new, total = (_given_for(role, survey, given) for role in ("past", "new", "total"))
     if tokens and isinstance(tokens.dim, int):
         new = tokens.dim
+    if decoder.slots:
+        past = _stated_past(survey, given, new or 1)
     if total is not None and past is None and new is not None:
         past = max(0, total - new)
     if total is not None and new is None and past is not None:
@@ -60,7 +74,10 @@ def _decoder_phases(decoder: Decoder, given: Given) -> list[Phase]:
     def phase(name: str, sizes: dict[AxisRole, tuple[int, str]], *, cached: bool) -> Phase:
         why = f"takes the branch {'with' if cached else 'without'} the cache"
         flags = {flag: (yes == cached, why) for flag, yes in caching.items()}
-        return Phase(name, survey, sizes, flags, tokens)
+        held = 0
+        if cached and decoder.slots:
+            held = past or min(USUAL["past"].sizes[0], decoder.slots - 1)
+        return Phase(name, survey, sizes, flags, tokens, held)
 
     phases = []
     if not past and new != 1:

@@ -10,6 +10,8 @@ from onnxlab.document import Document, Notice
 from onnxlab.errors import listing
 
 Item = bool | int | float | str
+DEGENERATE = "degenerate_input"
+"""The code of the warning on results for which the model skipped most of its work."""
 
 
 def _item_text(item: Item) -> str:
@@ -23,14 +25,29 @@ class Values(Document):
     - `uniform`: random numbers from `low` up to, but below, `high`
     - `integers`: random integers from `low` to `high`
     - `ramp`: `low`, `low` + 1, ... along the last axis
+    - `rising`: integers in even steps from `low` to `high` along the last axis
     - `constant`: `items`, repeated to fill the tensor
     - `choice`: random picks from `items`
+    - `splits`: as `choice`, of numbers that lie between the thresholds of the model's trees
+    - `png`: the bytes of a PNG file, whose width and height are `items`, padded with zeros
     - `text`: sentences of `high` words from `items`
     - `real`: the user's samples
     - `absent`: an optional input that is left out
     """
 
-    kind: Literal["uniform", "integers", "ramp", "constant", "choice", "text", "real", "absent"]
+    kind: Literal[
+        "uniform",
+        "integers",
+        "ramp",
+        "rising",
+        "constant",
+        "choice",
+        "splits",
+        "png",
+        "text",
+        "real",
+        "absent",
+    ]
     low: int | float = 0
     high: int | float = 0
     items: list[Item] = Field(default_factory=list)
@@ -38,19 +55,25 @@ class Values(Document):
     """Positions on the last axis that have values of their own."""
     last: int | None = None
     """A special token that ends each row."""
+    distinct: bool = False
+    """Of `integers`: no row comes twice, as long as the ranges have enough different ones."""
 
     def __str__(self) -> str:
         low, high = _item_text(self.low), _item_text(self.high)
         items = listing(map(_item_text, self.items), most=4)
         text = {
             "ramp": f"counting from {low}",
+            "rising": f"rising from {low} to {high}",
             "constant": items,
+            "splits": f"{len(self.items)} values from {low} to {high}",
+            "png": f"a PNG file of {'x'.join(map(str, self.items))} pixels",
             "choice": f"among {items}",
             "text": f"{high} words among {items}",
             "real": "real samples",
             "absent": "absent",
         }.get(self.kind, f"{self.kind} {low} to {high}")
         text += "" if self.last is None else f", ending in {self.last}"
+        text += ", no row twice" if self.distinct else ""
         own = [f"column {column}: {values}" for column, values in self.columns.items()]
         return f"{text} [{listing(own, most=3)}]" if own else text
 
@@ -79,6 +102,8 @@ class PlannedInput(Document):
     """Those of a map."""
     free_axes: list[FreeAxis]
     """The other axes are fixed by the model."""
+    batch_axis: int | None = None
+    """The position of the axis that counts the items, if this input has one."""
     values: Values
     values_reason: str
     values_guessed: bool
@@ -95,7 +120,9 @@ class Scenario(Document):
     inputs: list[PlannedInput]
     batch: int | None = None
     """How many items one call holds: rows that the model treats independently of each other.
-    None where the plan does not record it."""
+    None where the plan does not record it, or the real samples hold different numbers."""
+    degenerate: Notice | None = None
+    """Why the model skips most of its work on these inputs, though no better ones were found."""
     failure: Notice | None = None
     """Why the model did not run on these inputs, nor on any others that were tried."""
 
@@ -114,7 +141,7 @@ class InputPlan(Document):
     format: Literal[1] = 1
     scenarios: list[Scenario]
     trials: int = 0
-    """How many trial runs it took."""
+    """How many trial runs it took to find inputs that run."""
     warnings: list[Notice] = Field(default_factory=list)
 
     def mark_chosen(self, names: Collection[object], reason: str) -> None:

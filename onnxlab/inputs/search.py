@@ -13,6 +13,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from onnxlab.inputs.dataflow import Node
+from onnxlab.inputs.degeneracy import empty_output, shrunk_axis
 from onnxlab.inputs.draft import Draft
 from onnxlab.inputs.moves import Moves
 from onnxlab.inputs.plan import Scenario
@@ -48,10 +49,24 @@ class Tried:
     draft: Draft
     outcome: TrialOutcome
     node: Node | None
+    among: int = 1
+    """How many drafts the search tried."""
 
     @property
-    def merit(self) -> tuple[bool, int]:
-        return not self.outcome.error, -len(self.outcome.flaws)
+    def is_kept(self) -> bool:
+        """A plan does not shrink to fit a host."""
+        return not self.outcome.error or self.outcome.host_limit
+
+    @property
+    def merit(self) -> tuple[bool, bool, int]:
+        return not self.outcome.error, not shrunk_axis(self.draft), -len(self.outcome.flaws)
+
+    @property
+    def degeneracy(self) -> str | None:
+        """Why the model skips most of its work, if it ran and does."""
+        if self.outcome.error:
+            return None
+        return shrunk_axis(self.draft) or empty_output(self.draft, self.outcome.flaws)
 
     @property
     def suspects(self) -> set[str]:
@@ -64,6 +79,15 @@ class Tried:
         found = survey.flow.upstream(values) & survey.inputs.keys()
         steered = self.outcome.flaws and any(node.inside for node in survey.flow.nodes)
         return set(survey.inputs) if steered or not values else found
+
+    def got_past(self, other: "Tried") -> bool:
+        """Whether it failed at a node that runs only once the other's failing node has run."""
+        if not (self.node and other.node) or self.node.order <= other.node.order:
+            return False
+        before = self.draft.phase.survey.flow.upstream(self.node.inputs)
+        return not self.outcome.host_limit and not before.isdisjoint(
+            filter(None, other.node.outputs)
+        )
 
     @property
     def given_values_at_fault(self) -> bool:
@@ -85,15 +109,16 @@ class Search:
         self._failures: set[tuple[str, str]] = set()
         self._queue: list[tuple[float, int, int, Iterator[Draft]]] = []
         self._ticket = itertools.count()
+        self._furthest: Tried | None = None
         self.trials = 0
 
     def best(self) -> Tried:
-        """If nothing runs, the first guess: its failure is the easiest to make sense of."""
+        """If nothing runs, the earliest draft whose failure no other draft got past."""
         best = self._try(self._first, chain=0)
         assert best
         deadline, runs = time.monotonic() + PATIENCE_S, 0
         while self._queue and self.trials < MOST_TRIALS and runs < _MOST_FLAWED_RUNS:
-            if best.outcome.host_limit or best.merit == (True, 0):
+            if best.outcome.host_limit or best.merit == (True, True, 0):
                 break
             if best.outcome.error and time.monotonic() > deadline:
                 break
@@ -103,7 +128,7 @@ class Search:
             elif (tried := self._try(draft, chain)) and not tried.outcome.error:
                 runs += 1
                 best = tried if tried.merit > best.merit else best
-        return best if best.outcome.error else self._restored(best)
+        return (self._furthest or best) if best.outcome.error else self._restored(best)
 
     def _restored(self, best: Tried) -> Tried:
         """Sizes change in groups, though one alone may have been at fault: a text line's height
@@ -124,6 +149,8 @@ class Search:
         self.trials += 1
         outcome = self._trial(draft.scenario, draft.given.real)
         tried = Tried(draft, outcome, self._nodes.get(outcome.node) if outcome.node else None)
+        if outcome.error and (not self._furthest or tried.got_past(self._furthest)):
+            self._furthest = tried
         if (outcome.error or outcome.flaws) and not tried.given_values_at_fault:
             self._follow(tried, chain)
         return tried

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from onnxlab.inputs.formulas import evaluate
 from onnxlab.inputs.overrides import Given
 from onnxlab.inputs.phases import Phase, given_size
-from onnxlab.inputs.roles import USUAL, AxisRole
+from onnxlab.inputs.roles import IDS_IN_A_BAG, USUAL, AxisRole
 from onnxlab.inputs.survey import Axis, Symbol
 
 
@@ -14,6 +14,8 @@ class Size(NamedTuple):
     value: int
     reason: str
     guessed: bool = False
+    broadcast: bool = False
+    """It is 1, and the model expands it to the size that it works at."""
 
 
 class Sizing:
@@ -30,14 +32,19 @@ class Sizing:
             if (size := next((size for size in sizes if size is not None), None)) is not None:
                 self._sizes[symbol] = Size(size, "given")
         self.fixed = frozenset(self._sizes)
+        self._given_by_role = {s.role: size.value for s, size in reversed(self._sizes.items())}
         self._sizes |= changed
         rest = [symbol for symbol in self._symbols if symbol not in self._sizes]
         for symbol in rest:
             self._sizes[symbol] = self._usual(symbol)
+        self._by_role = {s.role: self._sizes[s].value for s in reversed(self._symbols)}
         named = {str(symbol): size.value for symbol, size in self._sizes.items()}
         for symbol in rest:
             if symbol.role == "total":
                 self._sizes[symbol] = Size(self.past + self.new, USUAL["total"].reason)
+            elif symbol.role == "bagged" and "bags" in self._by_role:
+                ids = IDS_IN_A_BAG * self._by_role["bags"]
+                self._sizes[symbol] = Size(ids, USUAL["bagged"].reason, guessed=True)
             elif symbol.role not in ("past", "new", "features") and (
                 size := evaluate(str(symbol.axes[0].dim), named)
             ):
@@ -57,17 +64,11 @@ class Sizing:
 
     @property
     def past(self) -> int:
-        return self._first("past", self._sizes) or 0
+        return self._by_role.get("past", self._phase.cached)
 
     @property
     def new(self) -> int:
         return self.of(self._phase.tokens).value if self._phase.tokens else 1
-
-    def _first(
-        self, role: AxisRole, among: Mapping[Symbol, Size] | frozenset[Symbol]
-    ) -> int | None:
-        alike = (symbol for symbol in self._symbols if symbol.role == role and symbol in among)
-        return next((self._sizes[symbol].value for symbol in alike), None)
 
     def _usual(self, symbol: Symbol) -> Size:
         role, demand = symbol.role, symbol.demand
@@ -77,14 +78,16 @@ class Sizing:
             return Size(demand.size, f"{demand.node} reads that many", guessed=True)
         if role == "total":
             return Size(0, "")  # It is worked out last.
-        if (size := self._first(role, self.fixed)) is not None:
+        if (size := self._given_by_role.get(role)) is not None:
             return Size(size, "as given for a like axis", guessed=True)
         if role in self._phase.sizes:
             return Size(*self._phase.sizes[role])
-        if role in ("past", "new") and (total := self._first("total", self.fixed)) is not None:
+        if role in ("past", "new") and (total := self._given_by_role.get("total")) is not None:
             other: AxisRole = "new" if role == "past" else "past"
-            taken = self._first(other, self.fixed)
+            taken = self._given_by_role.get(other)
             if taken is None:
                 taken = self._phase.sizes[other][0] if other in self._phase.sizes else self.new
             return Size(max(0, total - taken), "the rest of the given total")
-        return Size(USUAL[role].sizes[0], USUAL[role].reason, guessed=True)
+        if symbol.stated:
+            return Size(symbol.stated, "as the model's metadata says")
+        return Size(USUAL[role].sizes[0], symbol.reason or USUAL[role].reason, guessed=True)

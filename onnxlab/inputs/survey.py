@@ -4,13 +4,14 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
-from onnxlab.inputs.axis_trace import trace_axis
+from onnxlab.inputs.axis_trace import MOST_CHANNELS, trace_axis
 from onnxlab.inputs.axis_uses import Use
 from onnxlab.inputs.constants import weight_shape
 from onnxlab.inputs.dataflow import Dataflow
 from onnxlab.inputs.needs import Need, find_needs
-from onnxlab.inputs.operands import CONVOLUTIONS, RECURRENT
+from onnxlab.inputs.operands import CONVOLUTIONS, RECURRENT, STEERING
 from onnxlab.inputs.roles import USUAL, AxisRole, role_by_name
 from onnxlab.inputs.value_trace import trace_values
 from onnxlab.model.signature import Declared, Dim, Signature
@@ -18,7 +19,11 @@ from onnxlab.model.signature import Declared, Dim, Signature
 COUNT = -1
 """Stands for a sequence's length among the positions of its axes."""
 _LIKELY_RANKS = (2, 4, 3, 1, 0, 5)
-_MOST_CHANNELS = 4
+_PLACEHOLDER = re.compile(
+    r"dyn(amic)?(_?(dim|axis|size))?|unk(nown)?|any|var(iable)?", re.IGNORECASE
+)
+_IMAGE_SIZE_KEY = re.compile(r"imgsz|(image|img|input)_?(size|shape)|resolution", re.IGNORECASE)
+_LARGEST_STATED_SIDE = 4096
 
 
 @dataclass(frozen=True)
@@ -70,6 +75,13 @@ class Symbol:
     role: AxisRole
     demand: Use | None = None
     """An operator that settles its size."""
+    stated: int | None = None
+    """Its size according to the model's metadata."""
+    reason: str = ""
+    """Why it gets its size, where its role does not say it all."""
+
+    def used_as(self, *kinds: str) -> bool:
+        return any(axis.used_as(*kinds) for axis in self.axes)
 
     def __str__(self) -> str:
         return str(self.axes[0])
@@ -80,6 +92,17 @@ class InputSurvey:
     flow: Dataflow
     inputs: dict[str, Input]
     symbols: list[Symbol]
+
+    @cached_property
+    def roles(self) -> set[AxisRole]:
+        return {symbol.role for symbol in self.symbols}
+
+    @cached_property
+    def steering(self) -> set[str]:
+        """The inputs whose values set how much work is done."""
+        nodes = (node for node in self.flow.nodes if node.op in STEERING)
+        operands = (node.operand(STEERING[node.op]) for node in nodes)
+        return self.flow.upstream(operands, by_shape=False) & self.inputs.keys()
 
 
 def likely_ranks(flow: Dataflow, name: str) -> list[int]:
@@ -111,15 +134,19 @@ def _input(flow: Dataflow, declared: Declared) -> Input:
 
 def _is_a_set(axis: Axis, inputs: dict[str, Input]) -> bool:
     """Whether another input picks from it, as a graph's edges pick its nodes."""
-    picking = {need.node for owner in inputs.values() for need in owner.needed("index")}
-    return any(use.node in picking for use in axis.used_as("indexed"))
+    return _is_needed_at(axis.used_as("indexed"), "index", inputs)
+
+
+def _is_needed_at(uses: list[Use], kind: str, inputs: dict[str, Input]) -> bool:
+    needs = (need for owner in inputs.values() for need in owner.needed(kind))
+    return bool(uses) and not {use.node for use in uses}.isdisjoint(need.node for need in needs)
 
 
 def _role_by_layout(axis: Axis, inputs: dict[str, Input]) -> AxisRole | None:
     """None where it could be the batch or a sequence."""
     owner, position = inputs[axis.input], axis.position
     dims = [each.dim for each in owner.axes]
-    colours = [isinstance(dim, int) and dim <= _MOST_CHANNELS for dim in dims]
+    colours = [isinstance(dim, int) and dim <= MOST_CHANNELS for dim in dims]
     free = sum(each.free for each in owner.axes[1:])
     if len(dims) == 1:
         per_item = owner.needed("length", "last_position") or owner.declared.dtype == "string"
@@ -143,6 +170,11 @@ def _role_by_layout(axis: Axis, inputs: dict[str, Input]) -> AxisRole | None:
 
 def _role(axes: list[Axis], inputs: dict[str, Input]) -> AxisRole | None:
     """The graph outranks the name, and the name outranks the axis's position."""
+    for axis in axes:
+        if _is_needed_at(axis.used_as("cut"), "offsets", inputs):
+            return "bagged"
+        if (owner := inputs[axis.input]).needed("offsets") and axis is owner.axes[-1]:
+            return "bags"
     named = role_by_name(axes[0].dim) if isinstance(axes[0].dim, str) else None
     placed = [_role_by_layout(axis, inputs) for axis in axes]
     told = [use.kind for axis in axes for use in axis.uses]
@@ -170,21 +202,42 @@ def _predicts_durations(flow: Dataflow, inputs: dict[str, Input]) -> bool:
     return any(name in sources and owner.needed("index") for name, owner in inputs.items())
 
 
-def _symbols(flow: Dataflow, inputs: dict[str, Input]) -> Iterator[Symbol]:
+def _names_any_axis(owner: Input) -> bool:
+    """Some exporters give every free axis one name, such as `dynamic`. Only a matrix of numbers,
+    such as a graph's adjacency, is likely to be square."""
+    first, *rest = [axis.dim for axis in owner.axes] or [None]
+    if not isinstance(first, str) or first not in rest:
+        return False
+    return len(rest) > 1 or bool(owner.needed("index") or _PLACEHOLDER.fullmatch(first))
+
+
+def _with_stated_sides(flow: Dataflow, symbols: list[Symbol]) -> list[Symbol]:
+    """Exporters such as Ultralytics note the height and width that a model was trained at."""
+    notes = (each for each in flow.model.metadata_props if _IMAGE_SIZE_KEY.fullmatch(each.key))
+    numbers = [int(each) for note in notes for each in re.findall(r"\d{1,9}", note.value)]
+    sides = [each for each in numbers if MOST_CHANNELS < each <= _LARGEST_STATED_SIDE][-2:]
+    images = [each for each in symbols if each.role == "image"][:2]
+    if len(images) == 1 and len(set(sides)) > 1:
+        return symbols  # It does not say which side is the free one.
+    stated = dict(zip(images, sides * 2, strict=False))
+    return [replace(each, stated=stated[each]) if each in stated else each for each in symbols]
+
+
+def _symbols(flow: Dataflow, inputs: dict[str, Input], *, tied: bool) -> Iterator[Symbol]:
     groups: dict[object, list[Axis]] = defaultdict(list)
+    meaningless = {owner.axes[0].dim for owner in inputs.values() if _names_any_axis(owner)}
     for owner in inputs.values():
         if owner.declared.kind == "sequence":
             yield Symbol((Axis(owner.name, COUNT, None),), "count")
-        dims = [axis.dim for axis in owner.axes]
         for axis in (axis for axis in owner.axes if axis.free):
-            # Some exporters give the batch and the image's sides one name, such as `dynamic`.
-            catch_all = axis.position == 0 and len(dims) > 2 and axis.dim in dims[1:]
-            groups[axis if axis.dim is None or catch_all else axis.dim].append(axis)
+            shared = tied and axis.dim is not None and axis.dim not in meaningless
+            groups[axis.dim if shared else axis].append(axis)
     roles = [_role(axes, inputs) for axes in groups.values()]
+    has_batch = "batch" in roles
     speaks = _predicts_durations(flow, inputs)
     for axes, role in zip(groups.values(), roles, strict=True):
         if role is None:
-            batched = "batch" in roles and not any(_is_a_set(axis, inputs) for axis in axes)
+            batched = has_batch and not any(_is_a_set(axis, inputs) for axis in axes)
             role = "batch" if batched else "sequence"
         role = "speech" if speaks and role == "sequence" else role
         exact = [use for axis in axes for use in axis.used_as("exactly")]
@@ -198,8 +251,12 @@ def _symbols(flow: Dataflow, inputs: dict[str, Input]) -> Iterator[Symbol]:
             yield Symbol(tuple(axes), role)
 
 
-def survey(flow: Dataflow, signature: Signature, ranks: dict[str, int]) -> InputSurvey:
-    """`ranks` has one for each input that declares none."""
+def survey(
+    flow: Dataflow, signature: Signature, ranks: dict[str, int], *, tied: bool = True
+) -> InputSurvey:
+    """`ranks` has one for each input that declares none. With `tied`, axes of one name share
+    a size."""
     ranked = [replace(d, shape=[None] * ranks[d.name]) if d.shape is None else d for d in signature]
     inputs = {declared.name: _input(flow, declared) for declared in ranked}
-    return InputSurvey(flow, inputs, list(_symbols(flow, inputs)))
+    symbols = list(_symbols(flow, inputs, tied=tied))
+    return InputSurvey(flow, inputs, _with_stated_sides(flow, symbols))

@@ -89,7 +89,7 @@ def _columns(flow: Dataflow, node: Node, output: int, rank: int) -> list[int] | 
     if node.op == "Split" and node.get("axis", 0) in last:
         sizes = integers(flow, node, 1, "split") or [1] * len(node.outputs)
         return [*range(sum(sizes[:output]), min(sum(sizes[: output + 1]), _MOST_VALUES))]
-    if node.op == "Slice" and integers(flow, node, 3, "axes") in ([-1], [rank - 1]):
+    if node.op == "Slice" and (integers(flow, node, 3, "axes") or [0]) in ([-1], [rank - 1]):
         starts, ends = integers(flow, node, 1, "starts"), integers(flow, node, 2, "ends")
         if starts and ends and starts[0] >= 0:
             return [*range(starts[0], min(ends[0], _MOST_VALUES))]

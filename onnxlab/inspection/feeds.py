@@ -49,7 +49,7 @@ def _as_planned(declared: Known, planned: PlannedInput) -> Known:
         return Known(items=(item,) * planned.length)
     known = Known(_element_type(planned), tuple(planned.shape))
     if (
-        planned.values.kind not in ("constant", "ramp")
+        planned.values.kind not in ("constant", "ramp", "rising")
         or planned.values.columns
         or not _is_few(known)
     ):

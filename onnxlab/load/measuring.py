@@ -8,7 +8,6 @@ from typing import Any
 from onnxlab.document import Notice
 from onnxlab.errors import MeasureError
 from onnxlab.hardware import sensors
-from onnxlab.inputs.batches import BatchAxes
 from onnxlab.load.arrivals import find_highest_rate, measure_arrivals
 from onnxlab.load.asked import Load
 from onnxlab.load.documents import LoadResults
@@ -111,10 +110,9 @@ class _Job:
             with _failing_alone("The streams", found):
                 found.streams = measure_streams(target, load.streams)
         if load.offline:
-            batch = BatchAxes.of(self.entrant.model, cell.scenario).size(cell.scenario)
             with _failing_alone("The offline throughput", found):
                 cpus = self.entrant.feeds.rig.host.profile.usable_cpus
-                found.offline = measure_offline(target, cpus, batch)
+                found.offline = measure_offline(target, cpus, cell.scenario.batch)
         for rate in load.rates or ():
             with _failing_alone(f"The rate {rate:g}", found):
                 found.arrivals.append(measure_arrivals(target, rate, load.concurrency))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from onnxlab.errors import MeasureError
 from onnxlab.load.documents import Offline, Streamed
 from onnxlab.load.target import CONFIDENCE, Ask, LoadTarget, Reply, latencies_of
 from onnxlab.stats.intervals import geometric_mean
@@ -67,8 +68,11 @@ def _best_count(target: LoadTarget, cpus: int) -> int:
     return next(n for n in counts if speeds[n] * _WORTH_MORE_STREAMS >= max(speeds.values()))
 
 
-def measure_offline(target: LoadTarget, cpus: int, batch: int) -> Offline:
+def measure_offline(target: LoadTarget, cpus: int, batch: int | None) -> Offline:
     """The trial's own figures are not reported, since the best of several is flattered."""
+    if batch is None:
+        message = "The real samples hold different numbers of items."
+        raise MeasureError("mixed_batches", message, "Give samples of one batch size.")
     count, speeds = _best_count(target, cpus), []
     for stage in target.rounds("offline"):
         with target.session(stage) as ask:

@@ -108,6 +108,7 @@ class Entrant:
         result.side, result.variant = self.side, self.variant
         if not cell.error:
             result.warnings += [*disturbances, *self.feeds.plan.warnings]
+            result.warnings += filter(None, [cell.scenario.degenerate])
             result.warnings += [ALREADY_OPTIMIZED] * is_ort_format(self.feeds.rig.model_path)
         return result
 

@@ -75,12 +75,22 @@ class Feeds:
 
         first = self.samples[0]
         self.plan, self.rig = plan_job(rig, bundle, model, points(first), also)
+        self._uncount_mixed_batches()
         self._plans = {repr(first.shapes): self.plan}
         for sample in self.samples:
             # A mask or a length that was planned round one shape does not suit another.
             if len(sample.inputs) < len(inputs) and repr(sample.shapes) not in self._plans:
                 plan, _ = plan_job(rig, bundle, model, points(sample), also)
                 self._plans[repr(sample.shapes)] = _alike(plan, self.plan, sample)
+
+    def _uncount_mixed_batches(self) -> None:
+        """Where the samples hold different numbers of items, no one number is a call's."""
+        for scenario in self.plan.scenarios:
+            for each in scenario.inputs:
+                shapes = [sample.shapes.get(each.name) for sample in self.samples]
+                axis = each.batch_axis
+                if axis is not None and len({tuple(s[axis : axis + 1]) for s in shapes if s}) > 1:
+                    scenario.batch = None
 
     def make(self, scenario: int) -> list[dict[str, Any]]:
         plans = (self._plans.get(repr(sample.shapes), self.plan) for sample in self.samples)

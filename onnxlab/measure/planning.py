@@ -21,7 +21,7 @@ from onnxlab.measure.supervisor import START_TIMEOUT_S, Probe
 from onnxlab.measure.working_copy import LOCALE, NodeEdit, name_node, set_locale, write_copy
 from onnxlab.model.bundle import Bundle
 from onnxlab.probe.ort_mark import is_ort_format
-from onnxlab.probe.values import write_values
+from onnxlab.probe.values import read_values, write_values
 from onnxlab.providers import CPU, full_name
 
 _LOCALE_CHANGED = Notice(
@@ -88,6 +88,15 @@ class Trials:
                 error.message, host_limit=error.code in ("timeout", "out_of_memory")
             )
 
+    def outputs_of(self, feed: Mapping[str, Any]) -> Mapping[str, Any] | None:
+        write_values(path := self._rig.bounds.folder / "trial", [dict(feed)])
+        try:
+            self.open().ask("feed", path=str(path))
+            self.open().ask("save_outputs", path=str(saved := path.with_name("trial-outputs")))
+        except MeasureError:
+            return None
+        return dict(read_values(saved)[0])
+
     def runs_all(self, feeds: Iterable[Mapping[str, Any]]) -> bool:
         """A feed that is only too much for this host counts as one that runs."""
         outcomes = map(self.run_feed, feeds)
@@ -143,7 +152,7 @@ def plan_by_trials(
             return replace(theirs, node="")  # Its nodes are not this graph's.
         return outcome
 
-    plan = plan_inputs(model, points, trial)
+    plan = plan_inputs(model, points, trial, trials.outputs_of)
     if set_locale in trials.changes:
         plan.warnings.append(_LOCALE_CHANGED)
     return plan

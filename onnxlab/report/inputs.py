@@ -1,12 +1,19 @@
 """Words a scenario's inputs: each shape and range, with its reason."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
-from onnxlab.inputs.plan import PlannedInput, Scenario, shape_text
+from onnxlab.inputs.plan import DEGENERATE, PlannedInput, Scenario, shape_text
 from onnxlab.report.wording import counted
+from onnxlab.results import Result
 
 _MOST_LINES = 12
+
+
+def if_degenerate(results: Iterable[Result]) -> str:
+    """What a headline must add to be true of these results."""
+    codes = {warning.code for result in results for warning in result.warnings}
+    return " on a degenerate input" if DEGENERATE in codes else ""
 
 
 def _why(reason: str, guessed: bool) -> str:

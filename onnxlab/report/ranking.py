@@ -29,14 +29,16 @@ def _headline(measured: list[_Measured], name_runtime: bool) -> Line:
     rivals = [m.comparison for m in measured if m.comparison and not m.result.wrong]
     text = f"{configuration(best.result, runtime=name_runtime)}, at {figure(best.latency.p50)} ms"
     text += " under emulation" if best.result.emulated else ""
+    text += (degenerate := inputs.if_degenerate([best.result]))
+    tone: Tone = "warning" if degenerate else "best"
     if len(measured) == 1:
-        return line(f"Measured {text}.", "best")
+        return line(f"Measured {text}.", tone)
     checked = "correct" if best.outputs.verdict == "match" else "(outputs not fully checked)"
     if best.latency.p50_low is None:
-        return line(f"Fastest {checked} in one round, which may be noise: {text}.", "best")
+        return line(f"Fastest {checked} in one round, which may be noise: {text}.", tone)
     if ties := sum(map(wording.is_tie, rivals)):
         text += f", tied with {counted(ties, 'other')}"
-    return line(f"Fastest {checked}: {text}.", "best")
+    return line(f"Fastest {checked}: {text}.", tone)
 
 
 def _tables(measured: list[_Measured], name_runtime: bool) -> list[Table]:

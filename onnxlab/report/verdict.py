@@ -7,6 +7,7 @@ from onnxlab.gate.documents import ACCEPTANCE_LASTS, Acceptance, Gate, Outcome, 
 from onnxlab.model.manifest import ModelRef
 from onnxlab.names import Origin
 from onnxlab.report import drift
+from onnxlab.report.inputs import if_degenerate
 from onnxlab.report.outline import Line, Section, Tone, line
 from onnxlab.report.wording import printable
 from onnxlab.results import Side
@@ -40,6 +41,7 @@ def headline(run: Run) -> str:
     gated = run.gate and run.state != "cancelled"
     outcome = run.gate.outcome if run.gate and gated else None
     word = _OUTCOMES.get(outcome, outcome.capitalize()) if outcome else run.state.capitalize()
+    word += if_degenerate(run.results)
     word += ", and accepted" if run.gate and run.gate.acceptance else ""
     base = next((rival.model for rival in run.rivals if rival.side == "base"), None)
     if run.version or not base:

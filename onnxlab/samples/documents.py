@@ -1,5 +1,6 @@
 """Sample files as they travel, and what a run records of them."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
@@ -13,6 +14,8 @@ MAX_SAMPLES = 128
 MAX_SAMPLE_FILES = 4096
 MAX_SAMPLE_BYTES = 512 * 2**20
 """For inputs and expected outputs together, unpacked. Every probe holds all the inputs."""
+NUMBERED = r"s?[-_]?\d+\.pb"
+"""What follows `input` or `output` in the name of a file of test data."""
 
 
 def too_much(what: str) -> TooLargeError:
@@ -32,7 +35,7 @@ class SampleFile(FileRef):
     @property
     def is_result(self) -> bool:
         path = PurePosixPath(self.name.lower())
-        return path.suffix == ".pb" and path.name.startswith("output_")
+        return bool(re.fullmatch(rf"output(_.*\.pb|{NUMBERED})", path.name))
 
 
 class SampleFiles(Document):

@@ -4,11 +4,12 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from onnxlab.errors import InputError
+from onnxlab.errors import InputError, listing
 from onnxlab.model.bundle import Bundle
 from onnxlab.model.manifest import file_ref
 from onnxlab.samples.documents import (
     MAX_SAMPLE_FILES,
+    NUMBERED,
     LocalSamples,
     SampleFile,
     SampleFiles,
@@ -20,9 +21,9 @@ from onnxlab.spec import Spec
 KINDS = "Samples are .npz files, .npy files, or test_data_set_N folders of input_K.pb files."
 _TEST_DATA = re.compile(r"test_data_set_\d+")
 _ARRAYS = r"[^.].*\.np[yz]"
-_INPUTS = re.compile(rf"{_ARRAYS}|input_\d+\.pb", re.IGNORECASE)
-_OUTPUTS = re.compile(rf"{_ARRAYS}|output_\d+\.pb", re.IGNORECASE)
-_BOTH = re.compile(rf"{_ARRAYS}|(in|out)put_\d+\.pb", re.IGNORECASE)
+_INPUTS = re.compile(rf"{_ARRAYS}|input{NUMBERED}", re.IGNORECASE)
+_OUTPUTS = re.compile(rf"{_ARRAYS}|output{NUMBERED}", re.IGNORECASE)
+_BOTH = re.compile(rf"{_ARRAYS}|(in|out)put{NUMBERED}", re.IGNORECASE)
 
 
 def _in_order(paths: Iterable[Path]) -> list[Path]:
@@ -45,6 +46,18 @@ def data_beside(bundle: Bundle, spec: Spec, inputs: Sequence[Path]) -> list[Path
     return _data_sets_in(bundle.origin) if bundle.origin and not chosen else []
 
 
+def _check_names(folder: Path, side: str) -> None:
+    """Refuses a folder of test data in which no file is named as one of that side."""
+    names = [path.name for path in _in_order(folder.iterdir())]
+    misnamed = [n for n in names if n.lower().endswith(".pb") and not _BOTH.fullmatch(n)]
+    if misnamed and not any(map((_INPUTS if side == "input" else _OUTPUTS).fullmatch, names)):
+        message = (
+            f"{folder} holds {listing(misnamed, most=4)}, but a file is read by its name: call the "
+            f"first {side} {side}_0.pb, the second {side}_1.pb, and so on."
+        )
+        raise InputError("no_samples", message, KINDS)
+
+
 def _files(source: Path, wanted: re.Pattern[str]) -> list[tuple[str, Path]]:
     """Each with the name under which it travels."""
 
@@ -54,10 +67,17 @@ def _files(source: Path, wanted: re.Pattern[str]) -> list[tuple[str, Path]]:
     if not source.is_dir():
         # Its folder tells one sample's ids.npy and mask.npy from another's.
         return [("/".join(source.parts[-2:]).lstrip("/"), source)]
-    found = within(_data_sets_in(source) or [source])
-    found = found or within(path for path in _in_order(source.iterdir()) if path.is_dir())
+    folders = _data_sets_in(source) or [source]
+    if not (found := within(folders)):
+        folders = [source, *(path for path in _in_order(source.iterdir()) if path.is_dir())]
+        found = within(folders)
+    for folder in (each for each in folders if not found or _TEST_DATA.fullmatch(each.name)):
+        _check_names(folder, "output" if wanted is _OUTPUTS else "input")
     if not found:
-        raise InputError("no_samples", f"There are no samples in {source}.", KINDS)
+        held = listing((path.name for path in _in_order(source.iterdir())), most=4)
+        raise InputError(
+            "no_samples", f"There are no samples in {source}. It holds: {held}.", KINDS
+        )
     return [(f"{path.absolute().parent.name}/{path.name}", path) for path in found]
 
 

@@ -142,7 +142,7 @@ class Reader:
 
         target = next((d for d in known.values() if (p := proto_for(d)) and p.name == d.name), None)
         if target is None:
-            number = re.search(r"_(\d+)$", _stem(file.name))
+            number = re.search(r"(?:_|puts?-?)(\d+)$", _stem(file.name).lower())
             name = tensor.name if tensor else ""
             if not number and len(known) != 1:
                 message = f"{file.name} does not say which {side} it is for."

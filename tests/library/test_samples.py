@@ -167,7 +167,9 @@ BOTH = {"x": X, "ids": IDS}
         ({"input_0.pb": b"version https://git-lfs.github.com/spec/v1\n"}, {}, ["git lfs pull"]),
         ({"a.npz": bomb()}, {}, ["512 MiB"]),
         ({f"{n}.npz": BOTH for n in range(MAX_SAMPLES + 1)}, {}, ["128 samples"]),
-        ({"cat.jpg": b""}, {}, ["no samples", ".npz"]),
+        ({"cat.jpg": b""}, {}, ["no samples", "cat.jpg", ".npz"]),
+        ({"test_data_set_0/x.pb": X}, {}, ["holds x.pb", "input_0.pb"]),
+        ({"test_data_set_0/in.pb": X, "test_data_set_0/output_0.pb": X}, {}, ["holds in.pb"]),
         ({"a.npz": BOTH, "b.npz": {"x": X}}, {}, ["b.npz lacks", "ids"]),
         ({"x.npy": X}, {"dims": {"n": [1, 8]}}, ["--dim makes 'n' 8", "it is 1"]),
         ({"x.npy": X}, {"shapes": {"x": "4x2"}}, ["4x2", "1x2"]),
@@ -183,6 +185,12 @@ def test_bad_samples_name_the_cause(load, files, more, words):
         load(files, TWO, **more)
     said = f"{caught.value.message} {caught.value.hint}"
     assert all(word in said for word in words), said
+
+
+def test_test_data_is_read_without_the_underscore_in_its_names(load):
+    files = {"input0.pb": X, "input1.pb": IDS, "output0.pb": -X}
+    (sample,) = load({f"test_data_set_0/{name}": each for name, each in files.items()}, TWO).samples
+    np.testing.assert_equal((sample.inputs, sample.expected), ({"x": X, "ids": IDS}, {"y": -X}))
 
 
 def test_flags_may_agree_with_samples_and_fill_in_for_them(load):

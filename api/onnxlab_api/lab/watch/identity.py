@@ -27,10 +27,12 @@ def configuration(result: Result) -> Configuration:
 
 
 def fed(scenario: Scenario) -> Json:
-    return {
-        each.name: each.model_dump(mode="json", include=_FED, exclude_defaults=True)
-        for each in scenario.inputs
-    }
+    found = {}
+    for each in scenario.inputs:
+        found[each.name] = each.model_dump(mode="json", include=_FED, exclude_defaults=True)
+        if each.values.kind == "splits":  # They follow the thresholds, which every training moves.
+            found[each.name]["values"] = {"kind": "splits"}
+    return found
 
 
 def digest(result: Result, plan: InputPlan, method_version: int) -> str:
