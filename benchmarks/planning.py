@@ -1,17 +1,22 @@
 """How long does planning take, with loading the model and the trial runs?
 
 python benchmarks/planning.py MODEL ...
+
+With no model: how does planning grow with the number of inputs?
 """
 
 import statistics
 import sys
 import tempfile
 import time
+import timeit
 from pathlib import Path
 
+import onnx
 from common import print_host
 
 from onnxlab.inputs.overrides import sweep
+from onnxlab.inputs.planner import plan_inputs
 from onnxlab.measure.planning import plan_job
 from onnxlab.measure.rig import Rig
 from onnxlab.measure.runtimes import Host, this_host
@@ -36,8 +41,28 @@ def plan(path: Path, host: Host) -> float:
     return seconds
 
 
+def reasoning_s(inputs: int) -> float:
+    """The CPU time to plan this many embedding inputs, with no trial runs: the best of five."""
+    numbers = range(inputs)
+    declared = ", ".join(f"int64[batch] ids{n}" for n in numbers)
+    tables = ", ".join(f"float[2,1] table{n} = {{0, 1}}" for n in numbers)
+    lookups = " ".join(f"row{n} = Gather(table{n}, ids{n})" for n in numbers)
+    rows = ", ".join(f"row{n}" for n in numbers)
+    model = onnx.parser.parse_model(
+        f"""<ir_version: 9, opset_import: ["" : 18]>
+        g ({declared}) => (y) <{tables}> {{ {lookups} y = Concat<axis=1>({rows}) }}"""
+    )
+    points = sweep(signature(model), {}, {})
+    timer = timeit.Timer(lambda: plan_inputs(model, points), timer=time.process_time)
+    return min(timer.repeat(5, 1))
+
+
 def main() -> None:
     print_host()
+    if not sys.argv[1:]:
+        few, many = reasoning_s(50), reasoning_s(500)
+        print(f"50 inputs: {few:.3f} s, 500 inputs: {many:.3f} s, {many / few:.1f} times as much")
+        return
     host = this_host()
     times = [plan(Path(path), host) for path in sys.argv[1:]]
     quick = sum(seconds <= GOAL_S for seconds in times)

@@ -71,6 +71,7 @@ class Controls:
             items = [
                 float(each.values.items[0]) if each and each.values.items else 1 for each in found
             ]
+            items = items if len(set(items)) > 1 else items[:1]
             yield Option(constant(owner, items), listing(dict.fromkeys(reasons), most=3))
 
     def _arriving(self, need: Need, value: float, reason: str, *, guessed: bool = True) -> Option:

@@ -130,6 +130,8 @@ def _by_position(
 def _by_constants(
     flow: Dataflow, node: Node, position: int
 ) -> Iterator[tuple[Kind, tuple[Item, ...]]]:
+    if node.op not in _ORDERINGS | {"Clip", "Equal", "Mod", "Mul", "OneHot", "Pow"}:
+        return  # Reading an embedding table's elements would be slow, and tell nothing.
     other = node.operand(1 - position) if position < 2 else ""
     constant = _items(numbers(flow, other))
     match node.op, position:
