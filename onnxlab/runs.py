@@ -129,6 +129,8 @@ class Run(RunSummary):
     """For a check."""
     rivals: list[Rival] = Field(default_factory=list)
     """A check's may change until it starts, as earlier commits arrive and are decided."""
+    repeat_of: str | None = None
+    """The id of a run that was disturbed, if the lab submitted this one to measure it again."""
     spec: Spec
     real_samples: SampleSet | None = None
     jobs: list[Job]

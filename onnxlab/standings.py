@@ -48,6 +48,8 @@ class Standing(Configuration):
     """Its run could not tell the two apart."""
     recommended: bool = False
     """It won its tuning."""
+    will_be_repeated: bool = False
+    """The latest result of its setting was disturbed, and the lab plans to measure it again."""
 
     @property
     def sound(self) -> bool:

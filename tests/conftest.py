@@ -22,6 +22,8 @@ def _own_environment(tmp_path_factory):
         patch.setenv("ONNXLAB_HOME", str(tmp_path_factory.mktemp("home")))
         patch.setenv("ONNXLAB_HOST_LOCK", str(tmp_path_factory.mktemp("lock")))
         patch.setenv("ONNXLAB_CALIBRATE_ON_JOINING", "0")
+        # On a busy machine, labs would otherwise hold runs that no test has asked for.
+        patch.setenv("ONNXLAB_REPEAT_DISTURBED", "0")
         yield
 
 

@@ -57,4 +57,5 @@ def attach_lab(
         timedelta(days=settings.keep_files_days) if settings.keep_files_days else None,
         own_tokens={digest(token): role for role, token in own_tokens.items()},
         public_url=str(settings.public_url).rstrip("/") if settings.public_url else None,
+        repeat_disturbed=settings.repeat_disturbed,
     )

@@ -66,6 +66,7 @@ class Settings(
     max_queued_jobs: int = Field(default=1000, gt=0)
     max_upload_mb: int = Field(default=32 * 1024, gt=0)
     keep_files_days: float | None = Field(default=None, ge=1, le=36_500)
+    repeat_disturbed: bool = True
     log_format: Annotated[Literal["text", "json"], BeforeValidator(str.lower)] = "text"
     calibrate_on_joining: bool = True
     cache_mb: int = Field(default=10 * 1024, ge=0)

@@ -98,6 +98,12 @@ def test_a_data_folders_versions_stay_in_the_order_of_their_arrival(home):
         assert approved == (since is not None)
 
 
+def test_batches_that_were_guessed_from_shapes_are_not_shown(tmp_path):
+    with homes.opened(shutil.copytree(homes.FOLDER / "0.1.0", tmp_path / "home")) as api:
+        assert "batch unknown" in api.get("http://localhost/?metric=throughput").text
+        assert "Nothing matches" in api.get("http://localhost/?batch=1").text
+
+
 def test_the_migration_for_big_labs_fills_what_it_adds(tmp_path):
     home = shutil.copytree(homes.FOLDER / "0.1.0", tmp_path / "home")
     added = {"models": "file_name original_id listed measured_at", "versions": "is_baseline"}
@@ -110,10 +116,11 @@ def test_the_migration_for_big_labs_fills_what_it_adds(tmp_path):
     steps += ["DROP TABLE facets", "CREATE INDEX ix_runs_model_id ON runs (model_id)"]
     steps += ["UPDATE alembic_version SET version_num = '0003'"]
     queries = [f"SELECT id, {names.replace(' ', ', ')} FROM {t}" for t, names in added.items()]
+    facets = "SELECT * FROM facets WHERE key != 'batch'"
 
     def contents():
         with contextlib.closing(sqlite3.connect(home / "onnxlab.db")) as database:
-            return [{*database.execute(each)} for each in (*queries, "SELECT * FROM facets")]
+            return [{*database.execute(each)} for each in (*queries, facets)]
 
     before = contents()
     with contextlib.closing(sqlite3.connect(home / "onnxlab.db")) as database:

@@ -83,7 +83,7 @@ class Stack(contextlib.ExitStack):
         service = self.services[name]
         folders = (Path(ONNXLAB).parent, Path(program("postgres")).parent, os.environ["PATH"])
         settings = {"PATH": os.pathsep.join(map(str, folders)), **service["environment"]}
-        settings["ONNXLAB_CALIBRATE_ON_JOINING"] = "0"
+        settings["ONNXLAB_CALIBRATE_ON_JOINING"] = settings["ONNXLAB_REPEAT_DISTURBED"] = "0"
         entrance = self._entrance(name, self.services, service.get("volumes", ()))
         return [*entrance, "env", "-i", *(f"{key}={text}" for key, text in settings.items())]
 

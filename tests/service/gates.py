@@ -3,6 +3,7 @@
 import uuid
 from dataclasses import dataclass
 
+from onnxlab.document import Notice
 from onnxlab.model.manifest import Manifest
 from onnxlab.results import Drift
 from onnxlab.stats.intervals import Estimate
@@ -12,6 +13,7 @@ from onnxlab_db.store import Upload
 from tests import graphs
 
 _SIGNATURE = [{"name": "x", "dtype": "float32", "shape": ["batch", 16]}]
+BUSY = Notice(code="host_busy", message="The host was busy.")
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,7 @@ class Behaviour:
     ms: float
     wrong: bool = False
     emulated: bool = False
+    disturbed: bool = False
     fails: str | None = None
     """An error's code."""
     signature: str = "first"
@@ -49,6 +52,7 @@ def _result(template, side, model, setting, behaviour, host):
     tail = {"p90": 1.1 * ms, "p99": 2 * ms, "p99_low": 1.8 * ms, "p99_high": 2.5 * ms}
     figures = {"p50": ms, "p50_low": 0.95 * ms, "p50_high": 1.05 * ms, "mean": ms, **tail}
     result.latency_ms = result.latency_ms.model_copy(update=figures)
+    result.warnings += [BUSY] * behaviour.disturbed
     if behaviour.wrong:
         result.outputs.verdict = result.outputs.details[0].verdict = "mismatch"
     if behaviour.fails:

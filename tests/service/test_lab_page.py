@@ -11,6 +11,12 @@ from onnxlab.results import DISTURBANCES
 from tests.service.conftest import only_sqlite
 
 
+@pytest.fixture
+def settings(settings):
+    """With so long a lease, the hosts stay online without heartbeats."""
+    return settings.model_copy(update={"lease_s": 3600})
+
+
 def figures(rows):
     """The grid's figures: each with its host, its shapes and its level."""
     return [

@@ -1,7 +1,6 @@
 """Submitting a comparison, a check, or the lab's own recheck of a landed version."""
 
 import logging
-from datetime import timedelta
 
 from sqlalchemy import Select, select
 from sqlalchemy.orm import Session
@@ -17,14 +16,11 @@ from onnxlab_api.lab.access import Caller
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.lab.dispatch import dispatching
 from onnxlab_api.lab.models import find_model
-from onnxlab_api.lab.placement import Wants, candidates
 from onnxlab_api.lab.submission import enqueue, request_again, request_for, submit_once
 from onnxlab_db.database import now
 from onnxlab_db.tables import RivalRow, RunRow, VersionRow
 
 log = logging.getLogger(__name__)
-
-_LONGEST_WAIT_FOR_QUIET = timedelta(hours=6)
 
 
 def submit_comparison(lab: Lab, project_id: int, new: NewComparison, key: str | None = None) -> Run:
@@ -44,9 +40,8 @@ def submit_comparison(lab: Lab, project_id: int, new: NewComparison, key: str | 
 
 def _are_hosts_quiet(session: Session, check: RunRow) -> bool:
     """Whether each pool that a check required has a host that is online and doing nothing."""
-    quiet = [host for host in candidates(session) if host.available and not host.row.busy]
     return all(
-        any(host.fits(check.project_id, job.pool, Wants(on=job.wants["on"])) for host in quiet)
+        any(not host.row.busy for host in rechecks.hosts_for(session, job))
         for job in check.jobs
         if not job.advisory
     )
@@ -74,7 +69,7 @@ def _queue_due(lab: Lab, session: Session, due: Select[VersionRow]) -> None:
     for version in session.scalars(due.order_by(VersionRow.position)).all():
         checks = rechecks.checks_of(session, version)
         urgent = lab.transient or rechecks.is_outdated(session, version)
-        overdue = now(session) - _LONGEST_WAIT_FOR_QUIET > (version.recheck_due_at or now(session))
+        overdue = rechecks.is_overdue(session, version.recheck_due_at)
         if not (urgent or overdue or _are_hosts_quiet(session, version.run)):
             continue
         try:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from onnxlab.errors import UnreachableError
-from onnxlab_api.lab import checks, hosts, retention
+from onnxlab_api.lab import checks, hosts, repeats, retention
 from onnxlab_api.lab.alerts import outbox
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.lab.watch import remeasuring
@@ -38,6 +38,7 @@ def doing_chores(lab: Lab) -> Iterator[None]:
         (hosts.expel_dismissed, lease_s, lease_s),
         (outbox.send_due, 0, outbox.POLL_S),
         (checks.queue_rechecks, lease_s / 6, lease_s / 6),
+        (repeats.queue_due, lease_s / 6, lease_s / 6),
         (remeasuring.queue_due, lease_s / 6, lease_s / 6),
     ):
         threading.Thread(target=repeat, args=plan, name="chores", daemon=True).start()

@@ -53,6 +53,8 @@ class Lab:
     """By hash: those of this process and its local worker. They are stored nowhere."""
     public_url: str | None = None
     """Where people find its pages, for the links in alerts."""
+    repeat_disturbed: bool = True
+    """Whether it measures a disturbed result again, once a host is quiet."""
     endings: Endings = field(default_factory=Endings)
     gists: Gists = field(default_factory=Gists)
 

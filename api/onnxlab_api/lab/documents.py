@@ -78,6 +78,7 @@ def run(session: Session, row: RunRow) -> Run:
             "project": row.project.name,
             "version": row.version and version(row.version),
             "rivals": [_rival(each) for each in row.rivals],
+            "repeat_of": row.repeat_of_id,
             "gate": row.gate,
             "spec": row.spec,
             "real_samples": row.real_samples,

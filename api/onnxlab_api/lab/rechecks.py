@@ -1,23 +1,41 @@
-"""Which landed versions the lab must check again, and when. The caller commits.
+"""What the lab must measure again, and when: landed versions, and disturbed results. The caller
+commits.
 
 A verdict is *outdated* if it was reached against other models than those before its commit: an
 earlier commit has arrived late, or has been accepted or decided since. It is *in doubt* if the
-measurement was inconclusive, or did not take place.
+measurement was inconclusive, or did not take place. A *repeat* is a run that the lab submits in
+place of one whose results were disturbed.
 """
 
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 
-from sqlalchemy import select
+from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
 from onnxlab.gate.documents import Acceptance, Gate
 from onnxlab.results import RivalSide
 from onnxlab_api.lab import commits, rivals
+from onnxlab_api.lab.placement import Candidate, Wants, candidates
 from onnxlab_db.database import now
-from onnxlab_db.tables import VersionRow
+from onnxlab_db.tables import JobRow, RunRow, StandingRow, VersionRow
 
 _PAUSES = (timedelta(minutes=2), timedelta(minutes=30), timedelta(hours=4))
 """Before each further try at a verdict that is in doubt."""
+_REPEAT_PAUSES = (timedelta(seconds=15), timedelta(minutes=10), timedelta(hours=4))
+"""Before each repeat of a run."""
+_LONGEST_WAIT_FOR_QUIET = timedelta(hours=6)
+
+
+def hosts_for(session: Session, job: JobRow) -> list[Candidate]:
+    """The available hosts that could measure again what a job measured."""
+    project_id, wants = job.run.project_id, Wants(on=job.wants["on"])
+    return [h for h in candidates(session) if h.available and h.fits(project_id, job.pool, wants)]
+
+
+def is_overdue(session: Session, due_at: datetime | None) -> bool:
+    """Whether a measurement has waited so long for a quiet host that a busy one must do."""
+    return due_at is not None and due_at < now(session) - _LONGEST_WAIT_FOR_QUIET
 
 
 def checks_of(session: Session, version: VersionRow) -> list[VersionRow]:
@@ -85,3 +103,27 @@ def ask_for(session: Session, version: VersionRow) -> None:
     checks = checks_of(session, version)
     if version.run.gate and version.run.gate["outcome"] != "fail" and not checks[1:]:
         version.recheck_due_at = now(session)
+
+
+def repeats_of(session: Session, run_id: str, pool: str) -> Sequence[RunRow]:
+    query = select(RunRow).filter_by(repeat_of_id=run_id).where(RunRow.jobs.any(pool=pool))
+    return session.scalars(query).all()
+
+
+def next_repeat_at(session: Session, run_id: str, pool: str) -> datetime | None:
+    """None once the tries are used up, or someone has cancelled one."""
+    repeats = repeats_of(session, run_id, pool)
+    if len(repeats) >= len(_REPEAT_PAUSES) or any(run.state == "cancelled" for run in repeats):
+        return None
+    return now(session) + _REPEAT_PAUSES[len(repeats)]
+
+
+def plan_repeat(session: Session, run: RunRow, pool: str, disturbed: Sequence[StandingRow]) -> None:
+    """After a job has ended, with the standings for which its results were disturbed."""
+    first_id = run.repeat_of_id or run.id
+    if run.repeat_of_id:  # It settles cells that it left out too: a tuning's finalists vary.
+        waiting = update(StandingRow).filter_by(disturbed_run_id=first_id, pool=pool)
+        session.execute(waiting.values(disturbed_run_id=None, repeat_at=None))
+    if disturbed and (at := next_repeat_at(session, first_id, pool)):
+        for row in disturbed:
+            row.disturbed_run_id, row.repeat_at = first_id, at

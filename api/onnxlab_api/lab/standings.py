@@ -13,6 +13,7 @@ from onnxlab.report.alerts import hardware
 from onnxlab.report.wording import is_tie
 from onnxlab.results import METHOD_VERSION, Environment, Measurement, Result
 from onnxlab.standings import Standing
+from onnxlab_api.lab import rechecks
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.lab.watch import identity
 from onnxlab_db.database import now
@@ -92,10 +93,10 @@ def _with_verdicts(every: Iterable[Standing], found: Measurement) -> Iterator[St
         yield each
 
 
-def _standing(document: str, batch: int | None) -> Standing:
+def _standing(document: str, batch: int | None, *, will_be_repeated: bool) -> Standing:
     """The batch is the column's: the documents of version 0.1.0 hold a guess at it."""
     found = Standing.model_validate_json(document)
-    found.batch = batch
+    found.batch, found.will_be_repeated = batch, will_be_repeated
     return found
 
 
@@ -132,20 +133,28 @@ def record(session: Session, run: RunRow, found: Measurement) -> None:
     # A model that is held against itself gives each cell twice, and the undisturbed one stands.
     made = {(s.task, s.setting): s for s in sorted(known, key=lambda s: not s.disturbed)}.values()
     _add_facets(session, run.project_id, made)
+    disturbed = []
     for each in made:
         models[each.model].measured_at = each.at
-        _store(session, models[each.model], each, found.environment.method_version)
+        row = _store(session, models[each.model], each, found.environment.method_version)
+        row.disturbed_run_id = row.repeat_at = None
+        disturbed += [row] * each.disturbed
+    rechecks.plan_repeat(session, run, found.environment.host.pool, disturbed)
 
 
 def of_models(
     lab: Lab, project_id: int, models: Collection[str], filters: Filters | None = None
 ) -> list[Standing]:
-    query = select(cast(StandingRow.document, Text), StandingRow.batch).join(ModelRow)
+    query = select(cast(StandingRow.document, Text), StandingRow.batch, StandingRow.repeat_at)
+    query = query.join(ModelRow)
     query = query.where(ModelRow.project_id == project_id, ModelRow.digest.in_(models))
     query = query.where(*(filters or Filters()).conditions())
     with lab.database.read() as session:
         found = session.execute(query.order_by(StandingRow.inputs, StandingRow.setting))
-        return [_standing(*each) for each in found]
+        return [
+            _standing(document, batch, will_be_repeated=bool(repeat_at) and lab.repeat_disturbed)
+            for document, batch, repeat_at in found
+        ]
 
 
 def filter_choices(lab: Lab, project_id: int) -> dict[str, list[str]]:

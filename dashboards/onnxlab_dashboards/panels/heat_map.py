@@ -139,6 +139,8 @@ def row_heads(entry: ModelEntry, pools: ByPool) -> list[Cell]:
 
 
 def disturbance_note(disturbed: Iterable[Standing]) -> str:
+    if any(each.will_be_repeated for each in disturbed):
+        return "The lab will measure it again when the host is quiet."
     return "Run it again when the host is quiet."
 
 

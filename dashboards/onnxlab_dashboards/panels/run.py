@@ -241,6 +241,8 @@ def run_page(run: Run, samples: Mapping[str, Samples]) -> Page:
             f"model {cells.short_id(run.model.id)}", url=href("models", run.model.id, name=run.name)
         )
     )
+    if run.repeat_of:
+        about.append(Cell("repeats a disturbed run", url=href("runs", run.repeat_of)))
     if run.version and run.version.commit:
         commit = cells.commit(run.version)
         about.append(replace(commit, text=f"commit {commit.text}"))

@@ -50,6 +50,8 @@ class RunRow(Base):
     """Tells a repeated submission from another one under the same key."""
     transient: Mapped[bool]
     """Submitted by a command that ran its own lab: nobody wants it once that command is gone."""
+    repeat_of_id: Mapped[str | None] = mapped_column(index=True)
+    """The run that was disturbed, if the lab submitted this one to measure it again."""
     created_at: Mapped[datetime]
     ended_at: Mapped[datetime | None]
 
@@ -176,6 +178,9 @@ class StandingRow(Base):
     batch: Mapped[int | None] = mapped_column(BigInteger)
     at: Mapped[datetime]
     document: Mapped[Json]
+    disturbed_run_id: Mapped[str | None] = mapped_column(index=True)
+    repeat_at: Mapped[datetime | None] = mapped_column(index=True)
+    """Both are set while a run whose result for this key was disturbed waits to be repeated."""
 
 
 class FacetRow(Base):

@@ -50,7 +50,7 @@ class _Batch:
                 return run
         return None
 
-    def _enqueue(self, version: VersionRow, base: VersionRow | None) -> RunRow:
+    def enqueue(self, version: VersionRow, base: VersionRow | None) -> RunRow:
         spec, check = names.spec_of(version), version.run
         spec.priority, spec.wait_s = "sweep", min(spec.wait_s, _LONGEST_WAIT_S)
         request = submission.request_again(check, "watch", spec)
@@ -66,7 +66,7 @@ class _Batch:
     def measure(self, version: VersionRow, base: VersionRow | None = None) -> RunRow | Notice:
         """While one such run is open, there is no second."""
         try:
-            return self._open_run(version, base) or self._enqueue(version, base)
+            return self._open_run(version, base) or self.enqueue(version, base)
         except OnnxlabError as error:
             where = f"The baseline of {version.target_branch} was not measured."
             return Notice(code=error.code, message=f"{where} {error.message}", hint=error.hint)
@@ -100,6 +100,11 @@ class _Batch:
             change.tries += isinstance(outcome, Notice) or outcome in self.new
             change.due_at = now(self._session) + PAUSE
         return outcome if isinstance(outcome, RunRow) else None
+
+
+def enqueue_watch_run(lab: Lab, session: Session, version: VersionRow) -> RunRow:
+    """Of one version alone. The caller commits, and then dispatches."""
+    return _Batch(lab, session).enqueue(version, None)
 
 
 def _due(session: Session) -> tuple[list[ScheduleRow], list[ChangePointRow]]:

@@ -25,7 +25,21 @@ def _fill() -> None:
     )
 
 
+def _prepare_standings() -> None:
+    for table, column in (
+        ("runs", sa.Column("repeat_of_id", sa.String())),
+        ("standings", sa.Column("disturbed_run_id", sa.String())),
+        ("standings", sa.Column("repeat_at", sa.DateTime())),
+    ):
+        op.add_column(table, column)
+        op.create_index(op.f(f"ix_{table}_{column.name}"), table, [column.name])
+    # These batches were guessed from shapes, so some are the length of a sequence.
+    op.execute("UPDATE standings SET batch = NULL")
+    op.execute("DELETE FROM facets WHERE key = 'batch'")
+
+
 def upgrade() -> None:
+    _prepare_standings()
     op.add_column(
         "runs", sa.Column("failed", sa.Boolean(), nullable=False, server_default=sa.false())
     )
