@@ -111,7 +111,10 @@ def analyse(
         feeds = _mended(chooser, layout, weights) or feeds
         steps = trace(layout, weights, feeds.inputs, feeds.named)
     counted_at = feeds.counted_at
-    if (refused := _first_refusal(steps)) and not counted_at.problem:
+    if refused := _first_refusal(steps):
+        for step in steps:  # There is no inference to count, also of the nodes that come earlier.
+            step.doubt = "the model cannot run on these inputs"
+    if refused and not counted_at.problem:
         message = f"The model seems not to run on these inputs: {refused.refusal}."
         hint = "If it has free axes, set them with --dim or --shape."
         counted_at.problem = Notice(code="inputs_do_not_fit", message=message, hint=hint)

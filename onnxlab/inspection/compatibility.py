@@ -1,24 +1,50 @@
-"""Which releases of onnxruntime accept a model's IR version and opset."""
+"""Which releases of onnxruntime accept a model's IR version and opsets."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
+
+from onnxlab.inspection.sites import STANDARD
+
+ML = "ai.onnx.ml"
 
 
 class Release(NamedTuple):
     version: str
     ir_version: int
     opset: int
+    ml_opset: int
 
 
 RELEASES = (
-    Release("1.23", 11, 23),
-    Release("1.24", 13, 25),
-    Release("1.25", 13, 26),
-    Release("1.32", 14, 28),
+    Release("1.6", 7, 13, 2),
+    Release("1.8", 7, 14, 2),
+    Release("1.9", 8, 15, 2),
+    Release("1.11", 8, 16, 3),
+    Release("1.12", 8, 17, 3),
+    Release("1.14", 8, 18, 3),
+    Release("1.15", 9, 19, 3),
+    Release("1.17", 9, 20, 4),
+    Release("1.18", 10, 21, 5),
+    Release("1.21", 10, 22, 5),
+    Release("1.23", 11, 23, 5),
+    Release("1.24", 13, 25, 5),
+    Release("1.25", 13, 26, 5),
+    Release("1.32", 14, 28, 5),
 )
-"""The highest that each accepts; a release that is not listed is like the one before it."""
+"""The highest that each accepts. A release that is not listed is like the one before it, and none
+before the first was tried."""
+RECENT = next(release for release in RELEASES if release.version == "1.24")
+"""Needing this release or a later one is worth a note."""
 OLDEST_OPSET = 7
 
 
-def oldest_release(ir_version: int, opset: int) -> Release | None:
-    fitting = (r for r in RELEASES if ir_version <= r.ir_version and opset <= r.opset)
-    return next(fitting, None)
+def oldest_release(ir_version: int, opsets: Mapping[str, int]) -> Release | None:
+    opset, ml_opset = opsets.get(STANDARD, 0), opsets.get(ML, 0)
+    for release in RELEASES:
+        if (
+            ir_version <= release.ir_version
+            and opset <= release.opset
+            and ml_opset <= release.ml_opset
+        ):
+            return release
+    return None

@@ -76,7 +76,7 @@ class Inspection(Document):
     ir_version: int
     opsets: dict[str, int]
     oldest_onnxruntime: str | None
-    """The oldest release, of those known, that accepts the IR version and opset. Null if none
+    """The oldest release, of those known, that accepts the IR version and opsets. Null if none
     does, and for the ORT format, which has versions of its own."""
     producer: str
     producer_version: str
@@ -94,7 +94,8 @@ class Inspection(Document):
     parameter_bytes: int
     parameters_by_type: dict[str, Stored]
     macs: int
-    """Multiply-accumulates of one inference, without bias."""
+    """Multiply-accumulates of one inference, without bias. 0, with every node that multiplies
+    uncounted, if the model cannot run on the inputs."""
     macs_is_lower_bound: bool
     macs_by_operator: dict[str, int]
     heaviest_nodes: list[NodeCost]

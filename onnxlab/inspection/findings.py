@@ -8,7 +8,7 @@ import onnx
 
 from onnxlab.errors import listing
 from onnxlab.inspection.analysis import Analysis, stored_tensors
-from onnxlab.inspection.compatibility import OLDEST_OPSET, RELEASES, oldest_release
+from onnxlab.inspection.compatibility import ML, OLDEST_OPSET, RECENT, RELEASES, oldest_release
 from onnxlab.inspection.documents import MOST_NODES_LISTED, Finding
 from onnxlab.inspection.operators import category, has_macs, is_runtime_only
 from onnxlab.inspection.sites import STANDARD, Layout, Site, text
@@ -55,10 +55,13 @@ def _readers(layout: Layout, names: set[str]) -> list[Site]:
 
 def _versions(layout: Layout) -> Iterator[Finding]:
     ir_version, opset = layout.model.ir_version, layout.main.opsets.get(STANDARD, OLDEST_OPSET)
-    has, needed = f"IR version {ir_version} and opset {opset}", oldest_release(ir_version, opset)
-    if needed != RELEASES[0]:
+    has = f"IR version {ir_version} and opset {opset}"
+    needed = oldest_release(ir_version, layout.main.opsets)
+    if needed is None or RELEASES.index(needed) >= RELEASES.index(RECENT):
         limit = RELEASES[RELEASES.index(needed) - 1] if needed else RELEASES[-1]
         stops = f"{limit.version} stops at IR version {limit.ir_version} and opset {limit.opset}"
+        if (ml_opset := layout.main.opsets.get(ML, 0)) > limit.ml_opset:
+            has, stops = f"{ML} {ml_opset}", f"{limit.version} stops at {limit.ml_opset}"
         advice = (
             "Export it with a lower opset and IR version, or upgrade onnxruntime where it runs."
         )

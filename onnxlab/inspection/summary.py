@@ -17,7 +17,7 @@ from onnxlab.inspection.documents import MOST_NODES_LISTED, Inspection, Stored, 
 from onnxlab.inspection.findings import findings
 from onnxlab.inspection.known import NotKnownError
 from onnxlab.inspection.operators import category
-from onnxlab.inspection.sites import STANDARD, Layout, Site, text
+from onnxlab.inspection.sites import Layout, Site, text
 from onnxlab.model.graph import byte_count, declared_outputs, dtype_name, element_count, signature
 from onnxlab.model.signature import Declared
 from onnxlab.probe.ort_mark import is_ort_format
@@ -75,7 +75,7 @@ def _readable(value: Declared) -> Declared:
 
 def summarize(analysis: Analysis) -> Inspection:
     layout, files, model = analysis.layout, analysis.files, analysis.layout.model
-    release = oldest_release(model.ir_version, layout.main.opsets.get(STANDARD, 0))
+    release = oldest_release(model.ir_version, layout.main.opsets)
     ort_format, by_type = is_ort_format(files.graph_path), _parameters(layout)
     macs, uncounted = _count_macs(analysis)
     by_operator: Counter[str] = Counter()

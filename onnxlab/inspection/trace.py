@@ -9,6 +9,7 @@ import onnx
 
 from onnxlab.inspection import control, fused, sequences
 from onnxlab.inspection.folding import fold
+from onnxlab.inspection.kernel_checks import require_runnable
 from onnxlab.inspection.known import (
     ABSENT,
     MALFORMED,
@@ -102,6 +103,7 @@ class _Tracer:
                 outputs, entered = self._enter(site, node, inputs, frame), True
             else:
                 outputs = self._outputs(site, node, inputs, kind)
+                require_runnable(site.operator, node, inputs)
         except NotKnownError as error:
             outputs, failure = [], str(error)
         except MALFORMED as error:

@@ -81,13 +81,21 @@ def _headline(model: Inspection) -> Line:
     return line(text, "warning" if model.macs_is_lower_bound else "best")
 
 
+def _accepted(model: Inspection) -> str:
+    if not model.oldest_onnxruntime:
+        return f"too new for onnxruntime {RELEASES[-1].version}"
+    text = f"accepted by onnxruntime {model.oldest_onnxruntime} and newer"
+    if model.oldest_onnxruntime == RELEASES[0].version:
+        text += " (no older release was tried)"
+    if any(finding.code == "runtime_operators" for finding in model.findings):
+        text += ", but the operators that only onnxruntime defines may need a later release"
+    return text
+
+
 def _identity(model: Inspection) -> Iterator[Line]:
     opsets = ", ".join(f"{domain} {version}" for domain, version in model.opsets.items())
-    accepted = f"too new for onnxruntime {RELEASES[-1].version}"
-    if model.oldest_onnxruntime:
-        accepted = f"accepted by onnxruntime {model.oldest_onnxruntime} and newer"
     versions = f"IR version {model.ir_version}, opsets {opsets}"
-    yield line(f"{versions}: {accepted}" if model.file_format == "onnx" else versions)
+    yield line(f"{versions}: {_accepted(model)}" if model.file_format == "onnx" else versions)
     facts = {
         "Format": "ORT, so this is the graph as it was optimized"
         if model.file_format == "ort"

@@ -91,3 +91,23 @@ def test_only_the_graphs_own_file_nears_the_limit(inspected, monkeypatch, extern
     monkeypatch.setattr(findings, "PROTOBUF_LIMIT_BYTES", 200_000)
     found = inspected(build("y = MatMul(x, w)", w=tiny(0)), external=external)
     assert [finding.code for finding in found.findings] == codes
+
+
+@pytest.mark.parametrize(
+    ("ir_version", "opset", "ml_opset", "release"),
+    [
+        (6, 11, 1, "1.6"),
+        (8, 17, 1, "1.12"),
+        (9, 19, 3, "1.15"),
+        (8, 17, 4, "1.17"),
+        (10, 18, 1, "1.18"),
+    ],
+)
+def test_the_oldest_release_is_the_first_that_takes_every_version(
+    inspected, ir_version, opset, ml_opset, release
+):
+    model = build("y = Relu(x)", opset=opset, ir_version=ir_version)
+    next(each for each in model.opset_import if each.domain == "ai.onnx.ml").version = ml_opset
+    found = inspected(model)
+    assert found.oldest_onnxruntime == release
+    assert "needs_new_runtime" not in {finding.code for finding in found.findings}
