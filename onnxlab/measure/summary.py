@@ -62,8 +62,12 @@ def summarize(cell: Cell, model_id: str, host: Host) -> Result:
     if cell.error:
         result.state = "unavailable" if isinstance(cell.error, UnavailableError) else "failed"
         result.error = Notice.of(cell.error)
-        if cell.error.code == "run_failed" and cell.scenario.failure:
-            result.error = cell.scenario.failure  # It knows what was tried, and which flags help.
+        # The planner knows what was tried and which flags help, and that a decoder may crash.
+        if (failure := cell.scenario.failure) and (
+            cell.error.code == "run_failed"
+            or (cell.error.code, failure.code) == ("crashed", "encoded_input")
+        ):
+            result.error = failure
         return result
 
     rounds = cell.rounds

@@ -163,6 +163,18 @@ def test_custom_operators_serve_the_plan_the_reference_and_the_cell(tmp_path):
     assert run.jobs[0].inputs.trials > 0
     assert (with_library.outputs.verdict, without.error.code) == ("match", "operator_unknown")
 
+    model = graphs.build(
+        "g (uint8[n] file) => (y) { y = com.microsoft.extensions.DecodeImage(file) }"
+    )
+    model.opset_import.add(domain="com.microsoft.extensions", version=1)
+    onnx.save(model, decoder := tmp_path / "decoder.onnx")
+    (decoded,) = run_on(this_host(None, tmp_path), decoder, runtimes="text").results
+    assert decoded.outputs.verdict == "match"
+    bad = {"runtimes": "text", "values": {"file": 1}}
+    (refused,) = run_on(this_host(None, tmp_path), decoder, **bad).results
+    assert "'file' holds an encoded file" in refused.error.message
+    assert "--inputs" in refused.error.hint
+
     (library,) = tmp_path.glob("runtimes/text/env/lib/*/*/onnxruntime_extensions/*.so")
     add_runtime(tmp_path, "default", custom_ops=[str(library)])
     (result,) = run_on(this_host(None, tmp_path), path).results
