@@ -8,6 +8,26 @@ from typing import Any
 FILES_DAMAGED = "files_damaged"
 """The code of the error that a lab's own copy of a file is not whole."""
 
+_PLAIN_PROBLEMS = {
+    **dict.fromkeys(
+        ["float_parsing", "float_type", "finite_number"], "write a number, such as 2 or 0.5"
+    ),
+    **dict.fromkeys(["int_parsing", "int_type", "int_from_float"], "write a whole number"),
+    **dict.fromkeys(["bool_parsing", "bool_type"], "write true or false"),
+    **dict.fromkeys(["dict_type", "model_type", "model_attributes_type"], "give keys with values"),
+    **dict.fromkeys(["list_type", "tuple_type"], "give a list"),
+    "int_parsing_size": "write a smaller number",
+    "string_type": "give text",
+    "string_too_short": "it is empty or too short",
+    "string_too_long": "it may have at most {max_length} characters",
+    "string_pattern_mismatch": "it does not have the form {pattern}",
+    "too_short": "give at least {min_length}",
+    "too_long": "give at most {max_length}",
+    "missing": "it is missing",
+    "extra_forbidden": "there is no such key",
+}
+"""By the type of pydantic's error."""
+
 
 class OnnxlabError(Exception):
     """A failure with a stable `code`, a `message` that names the cause and a `hint` at the fix."""
@@ -66,11 +86,21 @@ def choices_hint(typed: str, real: Iterable[str], what: str) -> str:
     return f"{guess}The {what} are: {listing(names)}."
 
 
+def plain_problem(problem: Mapping[str, Any]) -> str:
+    """What one of pydantic's validation errors says is wrong, without its jargon."""
+    if plain := _PLAIN_PROBLEMS.get(problem["type"]):
+        return plain.format_map(problem.get("ctx", {}))
+    message: str = problem["msg"]
+    if problem["type"] == "value_error":
+        return message.removeprefix("Value error, ")
+    return message.replace("Input should", "it must")
+
+
 def describe_invalid(problems: Iterable[Mapping[str, Any]]) -> str:
     """Word pydantic's validation errors as one line."""
     lines = []
     for problem in problems:
         place = ".".join(str(part) for part in problem["loc"] if not isinstance(part, int))
-        message = problem["msg"].removeprefix("Value error, ")
+        message = plain_problem(problem)
         lines.append(f"{place}: {message}" if place else message)
     return "; ".join(dict.fromkeys(lines))

@@ -1,16 +1,18 @@
 """A lab's hosts, as the API lists them."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from onnxlab.document import Document, Notice
 from onnxlab.hardware.profile import HostProfile
 from onnxlab.hardware.survey import Survey
 from onnxlab.results import RuntimeInfo
+from onnxlab.spec_values import with_decimal_point
 
 HostState = Literal["idle", "busy", "draining", "drained", "offline"]
+Price = Annotated[float, Field(gt=0, lt=1e9), BeforeValidator(with_decimal_point)]
 
 
 class HostInfo(Document):
@@ -38,7 +40,7 @@ class HostInfo(Document):
 
 
 class NewPrice(Document, extra="forbid"):
-    hourly_price: float | None = Field(default=None, gt=0, lt=1e9)
+    hourly_price: Price | None = None
     """In the one currency that the lab uses for all its hosts. Null removes it."""
 
 

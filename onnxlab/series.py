@@ -10,6 +10,7 @@ from onnxlab.document import Document, Notice
 from onnxlab.gate.documents import Outcome
 from onnxlab.runs import Run
 from onnxlab.spec import Copies, Level
+from onnxlab.spec_values import with_decimal_point
 
 Exclusion = Literal["not_baseline", "wrong_outputs", "emulated", "disturbed"]
 SetupPart = Literal["model", "runtime", "driver", "kernel", "host"]
@@ -136,6 +137,7 @@ class NameHistory(Document):
 
 def _as_seconds(value: Any) -> int:
     text = value.strip().lower() if isinstance(value, str) else ""
+    text = re.sub(r"\d+,\d+", lambda number: with_decimal_point(number[0]), text[:61])
     if not text or len(text) > 60 or _PART.sub("", text):
         raise ValueError("write it with its unit, as in 30m, 6h or 1d")
     seconds = sum(float(count) * UNITS_S[unit[0]] for count, unit in _PART.findall(text))

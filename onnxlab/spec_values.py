@@ -56,15 +56,32 @@ def not_bool(value: Any) -> Any:
     return value
 
 
+def with_decimal_point(value: Any) -> Any:
+    """Take `0,36` and `1.250,5` as most of the world means them. `1,250` has two readings."""
+    if not isinstance(value, str):
+        return not_bool(value)
+    text = value.strip()
+    if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
+        readings = f"{text.replace(',', '')} or {text.replace(',', '.')}"
+        raise ValueError(f"{text} could mean {readings}, so write one of those")
+    if re.fullmatch(r"(-?\d*|[1-9]\d{0,2}(\.\d{3})+),\d+", text):
+        return text.replace(".", "").replace(",", ".")
+    return text.replace(",", "") if re.fullmatch(r"[1-9]\d{0,2}(,\d{3})+\.\d+", text) else text
+
+
 def _without_percent_sign(value: Any) -> Any:
-    return value.strip().removesuffix("%") if isinstance(value, str) else not_bool(value)
+    return with_decimal_point(value.strip().removesuffix("%") if isinstance(value, str) else value)
 
 
 def _as_share(value: Any) -> Any:
     """Take `1%` for 0.01."""
     if isinstance(value, str) and value.strip().endswith("%"):
-        return float(_without_percent_sign(value)) / 100
-    return not_bool(value)
+        number = _without_percent_sign(value)
+        try:
+            return float(f"{float(number) / 100:.15g}")
+        except ValueError:
+            raise ValueError("write a number, such as 1% or 0.5%") from None
+    return with_decimal_point(value)
 
 
 def _at_most_all(share: float) -> float:
@@ -83,7 +100,7 @@ Several = Annotated[
 ]
 Percent = Annotated[float, Field(gt=0, lt=100), BeforeValidator(_without_percent_sign)]
 Share = Annotated[float, Field(ge=0), BeforeValidator(_as_share), AfterValidator(_at_most_all)]
-Amount = Annotated[float, Field(gt=0), BeforeValidator(not_bool)]
+Amount = Annotated[float, Field(gt=0), BeforeValidator(with_decimal_point)]
 Shape = Annotated[tuple[Size, ...], Field(max_length=32)]
 Shapes = Annotated[Several[Shape], BeforeValidator(_as_shapes)]
 

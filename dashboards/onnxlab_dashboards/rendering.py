@@ -19,6 +19,7 @@ from onnxlab.report.wording import printable
 from onnxlab_api.lab.access import GUEST
 from onnxlab_dashboards import sheets
 from onnxlab_dashboards.exporting import to_csv
+from onnxlab_dashboards.messages import without_flags
 from onnxlab_dashboards.view import Cell, Link, Page, Sheet
 
 # plotly.js writes style elements of its own.
@@ -76,6 +77,7 @@ def templates() -> Environment:
         "json": lambda value: json.dumps(value, separators=(",", ":")),
         "prose": _with_code,
         "printable": printable,
+        "without_flags": without_flags,
         "small_print": sheets.small_print,
     }
     found.globals["id"] = id

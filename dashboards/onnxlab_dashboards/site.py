@@ -1,15 +1,17 @@
 """Adds the pages to the API's application."""
 
 import json
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
+from urllib.parse import parse_qsl
 
 from fastapi import FastAPI, Request, Response
 
+from onnxlab.errors import OnnxlabError
 from onnxlab.report.outline import Line
 from onnxlab_api.lab.access import UnauthenticatedError
 from onnxlab_api.routes.guard import refusal, wants_page
-from onnxlab_dashboards import assets
+from onnxlab_dashboards import assets, messages
 from onnxlab_dashboards.pages import (
     alerts,
     compare,
@@ -31,15 +33,29 @@ Handler = Callable[[Request, Any], Awaitable[Response]]
 
 _MISADDRESSED = ("not_found", "invalid_request")
 """The API's hints for these are about its routes."""
+_LABELS = "Onnxlab-Labels"
+"""The header in which a page's button sends its form's labels, as a query string."""
+
+
+def _for_button(error: Exception, response: Response, labels: Mapping[str, str]) -> Response:
+    problem = json.loads(bytes(response.body))
+    if isinstance(error, OnnxlabError):
+        notice = messages.for_form(error, labels)
+        problem |= {"detail": notice.message, "hint": notice.hint}
+    elif invalid := messages.invalid_fields(error, labels):
+        problem |= {"detail": invalid, "hint": ""}
+    return Response(json.dumps(problem), response.status_code, media_type=response.media_type)
 
 
 def _as_page(handler: Handler) -> Handler:
-    """A person gets a page where a program gets the problem's document."""
+    """A person gets a page, or words for their form, where a program gets the problem."""
 
     async def handle(request: Request, error: Exception) -> Response:
         if isinstance(error, UnauthenticatedError):
             return refusal(request, error)
         response = await handler(request, error)
+        if labels := request.headers.get(_LABELS):
+            return _for_button(error, response, dict(parse_qsl(labels.removeprefix("?"))))
         if not wants_page(request):
             return response
         problem = json.loads(bytes(response.body))

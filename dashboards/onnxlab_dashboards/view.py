@@ -1,5 +1,6 @@
 """What a page is made of. All text in it is plain: only the templates write markup."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -10,6 +11,9 @@ from onnxlab.report.values import Bounds, Value
 
 Figure = dict[str, Any]
 """As plotly.js takes it. A colour is the name of a CSS variable."""
+
+OTHER_KEYS = "*"
+"""What a box for a whole spec sets."""
 
 
 def href(*parts: str, **query: object) -> str:
@@ -38,6 +42,17 @@ class Field:
     """Labels, by value."""
     example: str = ""
     required: bool = False
+    sets: str = ""
+    """The key that it fills, with dots between levels, if that is not its name."""
+
+
+@dataclass(frozen=True)
+class Group:
+    """Fields that belong together, under one label."""
+
+    label: str
+    fields: Sequence[Field]
+    sets: str
 
 
 @dataclass(frozen=True)
@@ -64,12 +79,25 @@ class Action:
 
 @dataclass(frozen=True)
 class Form:
-    fields: Sequence[Field] = ()
+    fields: Sequence[Field | Group] = ()
     action: Action | None = None
     steers: bool = False
     """Its fields are the page's state: changing one changes the URL."""
     follows: bool = False
     """Its options depend on that state."""
+
+    @property
+    def labels(self) -> dict[str, str]:
+        """What a message calls each key: its field's label, without the explanation after it."""
+        found: dict[str, str] = {}
+        for each in self.fields:
+            if isinstance(each, Group):
+                inner = Form(each.fields).labels.items()
+                found |= {key: f"{each.label}, {label}" for key, label in inner}
+                found[each.sets] = each.label
+            elif each.label:
+                found[each.sets or each.name] = re.split(r", | \(", each.label)[0]
+        return found
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,8 @@ Tone = Literal["plain", "best", "warning", "error", "quiet"]
 class Line:
     text: str
     tone: Tone = "plain"
+    verbatim: bool = False
+    """It quotes a person, so a page rewords none of it."""
 
 
 @dataclass(frozen=True)

@@ -88,8 +88,9 @@ def by_whom(who: str | None) -> str:
     return "" if who in (None, ANYONE, OWN) else f" by {who}"
 
 
-def _approval(acceptance: Acceptance) -> str:
-    return f"{by_whom(acceptance.by)} on {acceptance.at:%Y-%m-%d}: {acceptance.reason}"
+def _approval(what: str, acceptance: Acceptance) -> Line:
+    text = f"{what}{by_whom(acceptance.by)} on {acceptance.at:%Y-%m-%d}: {acceptance.reason}"
+    return Line(printable(text), verbatim=True)
 
 
 def pending(acceptance: Acceptance) -> str:
@@ -103,9 +104,9 @@ def _consequences(gate: Gate) -> Iterator[Line]:
             f"Nothing failed, but not all is known. Exit status {gate.exit_status}, {strict}."
         )
     if earlier := gate.passed_under:
-        yield line(f"Run {earlier.run} was accepted{_approval(earlier)}")
+        yield _approval(f"Run {earlier.run} was accepted", earlier)
     if gate.acceptance:
-        yield line(f"Accepted afterwards{_approval(gate.acceptance)}")
+        yield _approval("Accepted afterwards", gate.acceptance)
         if not gate.became_baseline:
             yield line(f"It is {pending(gate.acceptance)} Run its CI job again.")
     hints = [] if gate.acceptance else [reason.hint for reason in gate.reasons if reason.hint]

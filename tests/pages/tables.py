@@ -5,6 +5,8 @@ import io
 import re
 from datetime import datetime
 
+from onnxlab.series import UNITS_S
+
 _READ = """async () => {
   const text = (element) => element?.textContent.trim() ?? "";
   const fetched = async (url) => {
@@ -59,9 +61,11 @@ def _rounds_to(found, numbers):
 
 
 def _says(field, text):
-    """A page shortens ids and names, and shows times in its own zone."""
+    """A page shortens ids, names and intervals, and shows times in its own zone."""
     if re.fullmatch(r"\d{4}-\d\d-\d\dT.*", field):
         return f"{datetime.fromisoformat(field).astimezone():%Y-%m-%d %H:%M:%S}".startswith(text)
+    if interval := re.fullmatch(r"(\d+)([wdhms])", text):
+        return text in field or _number(field) == int(interval[1]) * UNITS_S[interval[2]]
     return text in field or text.split()[0].removeprefix("...") in field.split("'", 1)[-1]
 
 

@@ -138,9 +138,16 @@ def test_a_hosts_page_stays_true_through_its_buttons_and_a_half_typed_price(up, 
     expect(badge).not_to_contain_text("drain")
     assert [each.rpartition("/")[2] for each in sent] == ["calibrate", "drain", "resume"]
 
-    price.fill("0.36")
+    price.fill("1,250")
+    press_twice(page, button(page, "Save"))
+    expect(answer).to_have_text(
+        "Price an hour: 1,250 could mean 1250 or 1.250, so write one of those."
+    )
+    page.errors[:] = [each for each in page.errors if "422" not in each]
+    price.fill("0,36")
     press_twice(page, button(page, "Save"))
     expect(answer).to_have_text("Saved.")
+    expect(price).to_have_value("0.36")
     price.fill("0.4")
     expect(answer).to_be_empty()
     select(page.locator("h1"))
@@ -159,6 +166,67 @@ def test_a_hosts_page_stays_true_through_its_buttons_and_a_half_typed_price(up, 
     expect(price).to_be_focused()
     expect(answer).to_be_empty()
     api.post(f"{path}/resume").raise_for_status()
+
+
+def test_a_policy_and_a_schedule_are_edited_in_fields_again_and_again(visit, empty):
+    def stored():
+        return empty.api.get("/names/net").json()["policy"]
+
+    def save():
+        press_twice(page, button(page, "Save the policy"))
+        expect(answer).to_contain_text("Saved.")
+
+    def budget(title):
+        return page.get_by_role("group", name=title, exact=True)
+
+    empty.api.put("/names/net/policy", json={"policy": {"threads": 1}}).raise_for_status()
+    page = visit(empty.url)
+    page.goto("/settings?name=net")
+    answer, threshold = (
+        page.locator("#policy output"),
+        page.get_by_label("Threshold in %", exact=True),
+    )
+    threshold.fill("2,5")
+    page.get_by_label("Allowed drift").fill("7")
+    page.get_by_label("An undecided check fails").check()
+    budget("New budget").get_by_label("p50").fill("0,5")
+    budget("New budget").get_by_label("Hosts").fill("pi-1; arch=x86_64,rack=b")
+    save()
+    expect(page.get_by_label("Allowed drift")).to_have_value("7")
+    budget("New budget").get_by_label("Memory").fill("512")
+    save()
+    policy = stored()
+    assert (policy["threshold_pct"], policy["max_drift"], policy["strict"]) == (2.5, 0.07, True)
+    first, second = policy["budgets"]
+    assert (first["p50_ms"], first["on"]) == (0.5, ["pi-1", "arch=x86_64,rack=b"])
+    assert (second["memory_mb"], policy["threads"]) == (512, [1])
+
+    budget("Budget 1").get_by_label("p50").fill("")
+    budget("Budget 1").get_by_label("Hosts").fill("")
+    budget("Budget 2").get_by_label("p99").fill("soon")
+    button(page, "Save the policy").click()
+    expect(answer).to_have_text("Budget 2, p99 in ms: write a number, such as 2 or 0.5.")
+    budget("Budget 2").get_by_label("p99").fill("")
+    page.get_by_label("Other settings").fill("threshold_pct: 4\nbudgets: {load_ms: 90}")
+    save()
+    expect(threshold).to_have_value("4")
+    expect(budget("Budget 1").get_by_label("Memory")).to_have_value("512")
+    expect(budget("Budget 2").get_by_label("Load time")).to_have_value("90")
+    expect(page.get_by_label("Other settings")).to_have_value("")
+
+    threshold.fill("9")
+    empty.api.put("/names/net/policy", json={"policy": {"effort": "quick"}}).raise_for_status()
+    page.get_by_label("Measure every").fill("1,5h")
+    press_twice(page, button(page, "Save the schedule"), again=False)
+    expect(page.locator("#names")).to_contain_text("effort")
+    button(page, "Save the policy").click()
+    expect(answer).to_contain_text("someone else has changed this policy")
+    assert stored()["effort"] == "quick"
+    expect(page.locator("#names")).to_contain_text("net has no baseline")
+    assert "5400" in assert_csv_matches(page)["names"][0].values()
+    press_twice(page, button(page, "Stop watching"))
+    expect(page.locator("#schedule")).to_contain_text("not on a schedule")
+    page.errors[:] = [each for each in page.errors if "422" not in each and "409" not in each]
 
 
 def test_cancel_and_run_again_never_undo_each_other(visit, empty, dense):

@@ -157,9 +157,12 @@ def test_a_policy_is_saved_as_it_is_shown_and_keeps_its_samples(api, page, tmp_p
     policy = 'on = ["rack=b"]\nthreshold_pct = 5\nbudgets = [{p50_ms = 3}]\nshapes.x = "1x16"'
     files = {"inputs": ("x.npy", (tmp_path / "x.npy").read_bytes())}
     before = api.put("/names/net/policy", data={"policy": policy}, files=files).json()
-    shown = re.search(r"<textarea.*?>(.*?)</textarea", page("/settings", name="net").text, re.S)
+    form = page("/settings", name="net").text.partition('id="policy"')[2].partition("</form>")[0]
+    shown = dict(re.findall(r'<input type="(?:text|hidden)" name="(.*?)" value="(.*?)"', form))
+    shown["text"] = html.unescape(re.search(r"<textarea.*?>(.*?)</textarea", form, re.S)[1])
+    assert (shown["threshold_pct"], shown["budgets.0.p50_ms"]) == ("5", "3")
     url = api.base_url.join("/settings/policies/net")
-    assert api.put(url, json={"text": html.unescape(shown[1])}).json() == before
+    assert api.put(url, json=shown).json() == before
     assert "threshold_pct" in api.put(url, json={"text": "treshold_pct: 1"}).json()["detail"]
     emptied = api.put(url, json={}).json()
     assert (emptied["policy"], emptied["real_samples"]) == ({}, before["real_samples"])

@@ -66,7 +66,7 @@ def _what(alert: Alert) -> list[Part]:
 
 
 def _answers(lab: Lab, caller: Caller, alert: Alert) -> list[Part]:
-    parts: list[Part] = [[*map(Line, worded.steps(alert))]]
+    parts: list[Part] = [[Line(each, verbatim=True) for each in worded.steps(alert)]]
     if alert.closed:
         return parts
     if "submitter" not in caller.roles:

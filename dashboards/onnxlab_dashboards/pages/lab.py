@@ -11,6 +11,7 @@ from onnxlab.hosts import HostInfo
 from onnxlab.report.outline import Line
 from onnxlab.report.wording import counted
 from onnxlab.run_filter import RunFilter
+from onnxlab.spec_values import with_decimal_point
 from onnxlab.standing_ranks import Metric
 from onnxlab.standings import ModelEntry
 from onnxlab.stats.verdicts import DRIFT_BETWEEN_RUNS
@@ -44,7 +45,7 @@ router = APIRouter()
 
 def _target_ms(text: str) -> float | None:
     try:
-        target = float(text.strip().lower().removesuffix("ms"))
+        target = float(with_decimal_point(text.strip().lower().removesuffix("ms")))
     except ValueError:
         return None
     return target if 0 < target < math.inf else None

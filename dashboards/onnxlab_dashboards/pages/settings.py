@@ -10,24 +10,23 @@ from onnxlab.names import Name, NameInfo, NewPolicy
 from onnxlab.report.series import interval_text
 from onnxlab.report.wording import ABSENT, counted
 from onnxlab.series import Schedule
-from onnxlab.spec import parse_spec
-from onnxlab.spec_file import read_spec
 from onnxlab_api.lab import names, tokens
 from onnxlab_api.lab.access import Caller
 from onnxlab_api.lab.alerts import channels
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.lab.watch import remeasuring, schedules
 from onnxlab_api.routes.dependencies import Submitter, TheLab, Viewer
+from onnxlab_dashboards.messages import without_flags
 from onnxlab_dashboards.pages.paging import paged
 from onnxlab_dashboards.panels import access, cells
 from onnxlab_dashboards.panels.names import (
     policy_keys,
     policy_parts,
-    policy_text,
     real_samples,
     schedule_parts,
     settings_url,
 )
+from onnxlab_dashboards.policy_form import policy_form, read_policy
 from onnxlab_dashboards.rendering import respond
 from onnxlab_dashboards.sheets import said
 from onnxlab_dashboards.view import Action, Cell, Field, Form, Page, Panel, Sheet
@@ -46,7 +45,7 @@ def _names_sheet(found: list[NameInfo], watched: dict[str, Schedule]) -> Sheet:
     for info in found:
         timing = [Cell(ABSENT)] * 2
         if each := watched.get(info.name):
-            problem = f"{each.problem.message} {each.problem.hint}" if each.problem else ""
+            problem = without_flags(cells.problem(each.problem)[0].text) if each.problem else ""
             every = Cell(interval_text(each.every_s), each.every_s, note=problem, unit="s")
             timing = [every, cells.when(each.due_at)]
         name = Cell(info.name, url=settings_url(info.name))
@@ -59,13 +58,12 @@ def _policy_panel(info: NameInfo, caller: Caller) -> Panel:
     title = f"Policy of {info.name}"
     if not _may_set(caller):
         who = said("Changing it takes a submitter's token that may move baselines.")
-        return Panel("policy", title, [*policy_parts(info), who], half=True)
-    text = policy_text(info)
-    field = Field("text", "A spec in YAML, TOML or JSON", "area", text, example="threshold_pct: 5")
-    revision = Field("revision", "", "hidden", info.revision or "")
-    saved = {"name": "Saved. It holds from the next check on."}
-    save = Action("Save the policy", f"PUT /settings/policies/{info.name}", shows=saved)
-    return Panel("policy", title, [Form([field, revision], save), real_samples(info)], half=True)
+        return Panel("policy", title, [*policy_parts(info), who])
+    about = said(
+        "A check fails if the model is slower than its baseline by more than the threshold, or "
+        "over a budget. To remove a budget, empty its fields."
+    )
+    return Panel("policy", title, [about, policy_form(info), real_samples(info)])
 
 
 def _schedule_panel(lab: Lab, caller: Caller, info: NameInfo) -> Panel:
@@ -79,7 +77,7 @@ def _schedule_panel(lab: Lab, caller: Caller, info: NameInfo) -> Panel:
         now = Action("Measure now", f"POST /settings/watches/{info.name}", shows={"queued": "{}"})
         parts += [Form(action=now)] if info.baselines else []
         parts += [Form(action=Action("Stop watching", f"DELETE {path}"))] if schedule else []
-    return Panel("schedule", f"Schedule of {info.name}", parts, half=True)
+    return Panel("schedule", f"Schedule of {info.name}", parts)
 
 
 @router.get("")
@@ -112,15 +110,12 @@ def settings_page(lab: TheLab, caller: Viewer, request: Request, name: str = "")
 
 @router.put("/policies/{name}")
 def save_policy(
-    lab: TheLab,
-    caller: Submitter,
-    name: Name,
-    text: Annotated[str, Body()] = "",
-    revision: Annotated[str | None, Body()] = None,
+    lab: TheLab, caller: Submitter, name: Name, sent: Annotated[dict[str, str | bool], Body()]
 ) -> NameInfo:
-    """Unlike the API's route, it takes text and leaves the name's real samples as they are."""
-    policy = parse_spec(read_spec(text.encode(errors="replace"), "The policy"))
+    """Unlike the API's route, it takes a form's fields and leaves the real samples as they are."""
     stored = names.get_name(lab, caller.project_id, name)
+    policy = read_policy(sent, len(stored.policy.budgets))
+    revision = str(sent["revision"]) if "revision" in sent else None
     new = NewPolicy(policy=policy, real_samples=stored.real_samples, revision=revision)
     try:
         return names.set_policy(lab, caller, name, new)
@@ -141,4 +136,4 @@ def measure_now(lab: TheLab, caller: Submitter, name: Name) -> dict[str, str]:
     new = len(found.runs) - len(found.already_open)
     sentences = [f"Queued {counted(new, 'run')}." if new else "Nothing new was queued."]
     sentences += [f"Run {each} is waiting or running already." for each in found.already_open]
-    return {"queued": " ".join([*sentences, problems]).strip()}
+    return {"queued": without_flags(" ".join([*sentences, problems]).strip())}

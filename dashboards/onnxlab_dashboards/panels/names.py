@@ -21,16 +21,12 @@ def policy_keys(info: NameInfo) -> dict[str, object]:
     return info.policy.model_dump(mode="json", exclude_unset=True)
 
 
-def policy_text(info: NameInfo) -> str:
-    return yaml.safe_dump(keys, default_flow_style=False) if (keys := policy_keys(info)) else ""
-
-
 def real_samples(info: NameInfo) -> list[Line]:
     return said(samples_text(info.real_samples)) if info.real_samples else []
 
 
 def policy_parts(info: NameInfo) -> list[Part]:
-    text = policy_text(info)
+    text = yaml.safe_dump(keys, default_flow_style=False) if (keys := policy_keys(info)) else ""
     shown: Part = Code(text) if text else [Line("It has no policy, so checks use the defaults.")]
     return [shown, real_samples(info)]
 

@@ -5,6 +5,7 @@ import "./copy.js";
 import { refresh, steer } from "./live.js";
 import { leaveFor } from "./presses.js";
 
+const MOST_LABEL_BYTES = 4000;
 const csrf = document.querySelector("meta[name=csrf]").content;
 
 function query(form) {
@@ -22,12 +23,15 @@ function fields(form) {
 }
 
 // fetch cannot say how far an upload is.
-function send(form, { request, body, sends }) {
+function send(form, { request, body, sends, labels }) {
   const [method, path] = request.split(" ");
   const xhr = new XMLHttpRequest();
   xhr.open(method, path + (sends === "query" ? query(form) : ""));
   xhr.responseType = "json";
   xhr.setRequestHeader("Onnxlab-Csrf", csrf);
+  // With these the lab words a refusal for this form. Servers limit the size of a header.
+  const named = new URLSearchParams(labels).toString().slice(0, MOST_LABEL_BYTES);
+  xhr.setRequestHeader("Onnxlab-Labels", `?${named}`);
   let content = null;
   if (sends === "bearer") {
     xhr.setRequestHeader("Authorization", `Bearer ${encodeURIComponent(fields(form).token.trim())}`);
@@ -47,8 +51,7 @@ function send(form, { request, body, sends }) {
 
 function refusal({ status, response }, { sends }) {
   if (status === 401 && sends !== "bearer") return "You are not signed in. Reload the page.";
-  if (response?.code === "invalid_request") return `${response.detail}.`;
-  if (response?.detail) return `${response.detail} ${response.hint}`.replaceAll("`", "");
+  if (response?.detail) return `${response.detail} ${response.hint}`.trim().replaceAll("`", "");
   const large = sends === "files" ? " The files may be past its limit for an upload." : "";
   return `The lab did not answer. Check that its server runs, and try again.${large}`;
 }

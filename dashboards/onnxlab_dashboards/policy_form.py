@@ -1,0 +1,108 @@
+"""A name's policy as a form, and the policy that the form's fields stand for."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import yaml
+
+from onnxlab.errors import InputError
+from onnxlab.names import NameInfo
+from onnxlab.spec import Spec, parse_spec
+from onnxlab.spec_file import read_spec
+from onnxlab_dashboards.messages import for_form
+from onnxlab_dashboards.panels.names import policy_keys
+from onnxlab_dashboards.view import OTHER_KEYS, Action, Field, Form, Group
+
+_PERCENTAGES = {
+    "threshold_pct": ("Threshold in %", f"{Spec().threshold_pct:g}"),
+    "pinned_threshold_pct": ("Pinned threshold in %", "the threshold"),
+    "max_drift": ("Allowed drift in %", "any"),
+}
+_BUDGET_FIELDS = {
+    "p50_ms": ("p50 in ms", ""),
+    "p99_ms": ("p99 in ms", ""),
+    "memory_mb": ("Memory in MiB", ""),
+    "load_ms": ("Load time in ms", ""),
+    "on": ("Hosts", "all, or pi-1; rack=b"),
+    "provider": ("Provider", "all"),
+    "scenario": ("Scenario", "all"),
+}
+"""A label and what an empty field means, by key."""
+_OTHER = "Other settings"
+_BETWEEN_TARGETS = ";"
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list):
+        return f"{_BETWEEN_TARGETS} ".join(value)
+    return f"{value:.15g}" if isinstance(value, int | float) else value or ""
+
+
+def _budget_group(number: int, budget: Mapping[str, Any], title: str) -> Group:
+    fields = [
+        Field(f"budgets.{number}.{key}", label, value=_text(budget.get(key)), example=example)
+        for key, (label, example) in _BUDGET_FIELDS.items()
+    ]
+    return Group(title, fields, f"budgets.{number}")
+
+
+def _fields(keys: dict[str, Any]) -> list[Field | Group]:
+    if keys.get("max_drift") is not None:
+        keys["max_drift"] *= 100
+    fields: list[Field | Group] = [
+        Field(key, label, value=_text(keys.pop(key, None)), example=example)
+        for key, (label, example) in _PERCENTAGES.items()
+    ]
+    fields.append(Field("strict", "An undecided check fails", "flag", keys.pop("strict", False)))
+    budgets = keys.pop("budgets", [])
+    fields += [_budget_group(n, each, f"Budget {n + 1}") for n, each in enumerate(budgets)]
+    fields.append(_budget_group(len(budgets), {}, "New budget"))
+    text = yaml.safe_dump(keys, default_flow_style=False) if keys else ""
+    label = f"{_OTHER}, as a spec in YAML, TOML or JSON"
+    return [*fields, Field("text", label, "area", text, example="threads: 1", sets=OTHER_KEYS)]
+
+
+def policy_form(info: NameInfo) -> Form:
+    revision = Field("revision", "", "hidden", info.revision or "")
+    saved = {"name": "Saved. It holds from the next check on."}
+    save = Action("Save the policy", f"PUT /settings/policies/{info.name}", shows=saved)
+    return Form([*_fields(policy_keys(info)), revision], save)
+
+
+def _typed_budgets(typed: Mapping[str, str]) -> dict[int, dict[str, Any]]:
+    """By their number in the form. One whose fields are all empty is left out."""
+    budgets: dict[int, dict[str, Any]] = {}
+    for name, text in typed.items():
+        match name.split("."):
+            case ["budgets", number, key] if number.isdecimal() and len(number) < 4:
+                targets = [each for each in text.split(_BETWEEN_TARGETS) if each.strip()]
+                budgets.setdefault(int(number), {})[key] = targets if key == "on" else text
+    return dict(sorted(budgets.items()))
+
+
+def _parsed(keys: Mapping[str, Any], labels: Mapping[str, str]) -> dict[str, Any]:
+    try:
+        return parse_spec(keys).model_dump(mode="json", exclude_unset=True)
+    except InputError as error:
+        raise InputError(error.code, for_form(error, labels).message) from None
+
+
+def read_policy(sent: Mapping[str, str | bool], budget_count: int) -> Spec:
+    """The policy of a form that showed `budget_count` budgets. The box of other settings never
+    shows a key that has a field, so such a key in it is new: it wins, and its budgets are added."""
+    typed = {k: v.strip() for k, v in sent.items() if isinstance(v, str) and v.strip()}
+    keys: dict[str, Any] = {k: f"{typed[k].rstrip('% ')}%" for k in _PERCENTAGES if k in typed}
+    keys |= {"strict": True} if sent.get("strict") else {}
+    keys = _parsed(keys, {key: label for key, (label, _) in _PERCENTAGES.items()})
+    budgets = []
+    for number, budget in _typed_budgets(typed).items():
+        title = f"Budget {number + 1}" if number < budget_count else "New budget"
+        if budget.keys() <= {"on", "provider", "scenario"}:
+            hint = "Fill in a time or the memory, or empty all its fields to remove it."
+            raise InputError("invalid_spec", f"{title} has no limit.", hint)
+        labels = Form([_budget_group(0, {}, title)]).labels
+        budgets += _parsed({"budgets": [budget]}, labels)["budgets"]
+    text = str(sent.get("text", "")).encode(errors="replace")
+    keys |= _parsed(read_spec(text, f"“{_OTHER}”"), {OTHER_KEYS: _OTHER})
+    budgets += [each for each in keys.pop("budgets", []) if each not in budgets]
+    return parse_spec(keys | {"budgets": budgets or None})
