@@ -9,6 +9,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from difflib import SequenceMatcher
 from typing import TypeVar
 
+from onnxlab.explain.edit_distance import line_up
 from onnxlab.explain.structure import Structure
 from onnxlab.explain.wiring import Value
 from onnxlab.inputs.pairing import Pairing, paired_inputs, paired_outputs
@@ -46,6 +47,24 @@ def _futures(graph: Structure) -> dict[Site, int]:
             for site in graph.nodes
         }
     return found
+
+
+def _in_wired_order(graph: Structure, ends: Iterable[Site | None]) -> list[Site]:
+    """Each node after those that feed it, whatever their order in the file."""
+    order: list[Site] = []
+    seen: set[Place | None] = set()
+    waiting: list[tuple[Place | None, bool]] = [(site, False) for site in [*ends, *graph.nodes]]
+    waiting.reverse()
+    while waiting:
+        site, fed = waiting.pop()
+        if not isinstance(site, Site) or site not in graph.up:
+            continue
+        if fed:
+            order.append(site)
+        elif site not in seen:
+            seen.add(site)
+            waiting += [(site, True), *((source, False) for source in reversed(graph.up[site]))]
+    return order
 
 
 def _ports(
@@ -182,12 +201,34 @@ class _Aligner:
                 for offset in range(size if size > 2 else 0):
                     self._pair(a[start + offset], b[other + offset])
 
+    def _between_changes(self) -> None:
+        """Stretches that a change at each end cuts off from every pair, by lining up the whole
+        graphs. Two nodes are paired if they are alike and what feeds them is lined up too."""
+        if not (self._left(self._a, self._a.nodes) and self._left(self._b, self._b.nodes)):
+            return
+        a = _in_wired_order(self._a, (ours for ours, _ in self._ends))
+        b = _in_wired_order(self._b, (theirs for _, theirs in self._ends))
+        labels = (
+            [site if site in self.other else self._a.form[site] for site in a],
+            [self.other.get(site, self._b.form[site]) for site in b],
+        )
+        lined_up = line_up(*labels)
+        alike = [(a[i], b[j]) for i, j in lined_up if labels[0][i] == labels[1][j]]
+        if 2 * len(alike) < max(len(a), len(b)):
+            return  # In graphs so unlike, equal nodes face each other by chance.
+        facing: dict[Place, Place] = {a[i]: b[j] for i, j in lined_up} | self.other
+        for ours, theirs in alike:
+            sources = [facing.get(each) for each in self._a.up[ours]]
+            if ours not in self.other and sources == self._b.up[theirs]:
+                self._pair(ours, theirs)
+
     def run(self) -> None:
         self._pair_unique(lambda g, site: (p := g.fingerprint(site)) and (g.family(site), p))
         self._surely()
         self._loosely(_form)
         self._pair_unique(lambda g, site: self._futures[site] if g.multiplies(site) else None)
         self._in_sequence()
+        self._between_changes()
         self._surely()
         self._loosely(_dimensions, _MOST_PASSED)
         self._loosely(_operator)

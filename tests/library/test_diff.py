@@ -1,3 +1,4 @@
+import functools
 import random
 
 import numpy as np
@@ -7,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from onnxlab.explain.diff import diff_models
+from onnxlab.explain.edit_distance import line_up
 from onnxlab.inspection.analysis import ModelFiles
 from onnxlab.model.bundle import open_bundle
 from tests import graphs
@@ -156,3 +158,45 @@ def test_a_change_inside_a_loop_is_found_and_counted_for_every_trip(diff):
 
     found = diff(model("z = Relu(m)"), model("[extra] e = MatMul(m, w)  z = Relu(e)"))
     assert (told(found), found.change_macs) == ([("added", ["extra"])], 5 * 64)
+
+
+def chain(operators):
+    body = " ".join(f"v{n + 1} = {operator}(v{n})" for n, operator in enumerate(operators))
+    return graphs.build(
+        f"g (float[1,8] v0) => (float[1,8] y) {{ {body} y = Exp(v{len(operators)}) }}"
+    )
+
+
+@pytest.mark.parametrize("period", [["Relu"], ["Relu", "Tanh"], ["Relu", "Tanh", "Erf", "Neg"]])
+@pytest.mark.parametrize(
+    ("kind", "kept", "new", "unchanged"),
+    [("replaced", 0, ["Abs"], 1901), ("added", 1, ["Abs"], 2001)],
+)
+def test_changes_all_along_a_repetitive_chain_leave_the_rest_unchanged(
+    diff, period, kind, kept, new, unchanged
+):
+    before = period * (2000 // len(period))
+    places = set(random.Random(0).sample(range(0, 2000, 3), 100))
+    after = [
+        o for n, old in enumerate(before) for o in ([old] * kept + new if n in places else [old])
+    ]
+    found = diff(chain(before), exported_again(chain(after))[0])
+    assert found.unchanged_nodes == unchanged
+    assert {change.kind for change in found.changes} == {kind}
+    assert sum(change.places for change in found.changes) == 100
+
+
+@settings(deadline=None, derandomize=True)
+@given(st.text("abc", max_size=12), st.text("abc", max_size=12))
+def test_sequences_are_lined_up_with_the_fewest_edits(first, second):
+    @functools.cache
+    def fewest(a, b):
+        if not (a and b):
+            return len(a + b)
+        return min(
+            fewest(a[1:], b) + 1, fewest(a, b[1:]) + 1, fewest(a[1:], b[1:]) + (a[0] != b[0])
+        )
+
+    pairs = line_up(first, second)
+    edits = len(first + second) - 2 * len(pairs) + sum(first[i] != second[j] for i, j in pairs)
+    assert edits == fewest(first, second)
