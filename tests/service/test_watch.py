@@ -99,6 +99,8 @@ def test_small_steps_that_add_up_are_confirmed_and_resolved_by_interleaved_compa
     (alert,) = net.alerts()
     assert (round(alert["change_pct"], 1), alert["commit"]) == (2.8, last["version"]["commit"])
     assert alert["changed"][0].startswith("model ")
+    assert round(alert["candidate_ms"] / alert["base_ms"], 3) == 1.028
+    assert " ms, with both versions interleaved." in alert["message"]
 
     net.slowdown = {"all": 0.97}  # The host's luck is no mending.
     net.watch(3)

@@ -82,6 +82,9 @@ class ChangePointRow(Base):
     change_pct: Mapped[float | None]
     change_low_pct: Mapped[float | None]
     change_high_pct: Mapped[float | None]
+    base_ms: Mapped[float | None]
+    candidate_ms: Mapped[float | None]
+    """The two times whose ratio is the change."""
     interleaved: Mapped[bool] = mapped_column(default=False)
     changed: Mapped[list[Json]]
     note: Mapped[str] = mapped_column(default="")

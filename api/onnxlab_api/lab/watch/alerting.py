@@ -84,15 +84,14 @@ def _finding(run: Run, change: ChangePointRow) -> AlertFinding:
     result = next((result.id for result in own if cell.endswith(result.cell)), None)
     found = (c for c in run.comparisons if c.candidate == result and c.change_ms is not None)
     compared = next(found, None) if change.interleaved else None
-    step = change.step if change.step and not change.interleaved else {}
     return AlertFinding(
         rule="stopped_running" if change.direction == "stopped" else "change_point",
         message=f"{wording.subject(series)} on {job.host}: {wording.message(change)}",
         change_pct=change.change_pct,
         change_low_pct=change.change_low_pct,
         change_high_pct=change.change_high_pct,
-        base_ms=compared.base_value if compared else step.get("before_ms"),
-        candidate_ms=compared.candidate_value if compared else step.get("after_ms"),
+        base_ms=change.base_ms,
+        candidate_ms=change.candidate_ms,
         host=job.host,
         hardware=series.hardware,
         cell=cell,

@@ -23,6 +23,10 @@ PAUSE = timedelta(minutes=10)
 def _set_figures(change: ChangePointRow, source: stats.Step | Comparison) -> None:
     change.change_pct, change.interleaved = source.change_pct, isinstance(source, Comparison)
     change.change_low_pct, change.change_high_pct = source.change_low_pct, source.change_high_pct
+    if isinstance(source, Comparison):
+        change.base_ms, change.candidate_ms = source.base_value, source.candidate_value
+    else:
+        change.base_ms, change.candidate_ms = source.before_ms, source.after_ms
 
 
 def _dumped(changes: list[SetupChange]) -> list[dict[str, str]]:
@@ -165,6 +169,7 @@ class Review:
             )
             undoing.divides = change.divides
             undoing.change_pct = (level_ms / step.after_ms - 1) * 100
+            undoing.base_ms, undoing.candidate_ms = step.after_ms, level_ms
         why = f"The median is back at {level_ms:.3g} ms, from {step.after_ms:.3g} ms."
         alerting.resolve(self._session, change, why)
 

@@ -1,8 +1,8 @@
 """Series and their change points in words."""
 
 from onnxlab.document import Notice
+from onnxlab.report.paired import from_to
 from onnxlab.report.series import label
-from onnxlab.report.wording import figure
 from onnxlab.results import cell_name
 from onnxlab.series import Configuration, SetupChange
 from onnxlab.stats.change_points import MIN_HISTORY, MIN_LEVEL, Step
@@ -45,10 +45,10 @@ def _size(change: ChangePointRow) -> str:
     text = f"The median changed by {change.change_pct:+.1f}%"
     if change.change_low_pct is not None and change.change_high_pct is not None:
         text += f" ({change.change_low_pct:+.1f}% to {change.change_high_pct:+.1f}%)"
+    text += from_to(change.base_ms, change.candidate_ms)
     if change.interleaved:
         return f"{text}, with both versions interleaved."
     if step := change.step and Step(**change.step):
-        text += f", from {figure(step.before_ms)} to {figure(step.after_ms)} ms"
         text += f"; this series' threshold was {step.threshold_pct:.1f}%"
     return f"{text}."
 

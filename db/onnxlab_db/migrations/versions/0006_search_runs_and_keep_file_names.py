@@ -1,4 +1,4 @@
-"""Let runs be searched and filtered, and keep every file name of a model"""
+"""Let runs be searched, and keep every file name of a model and the times of a change point"""
 
 import sqlalchemy as sa
 from alembic import op
@@ -23,6 +23,11 @@ def _fill() -> None:
         "JOIN models ON models.id = model_id WHERE runs.file_name != models.file_name "
         "GROUP BY model_id, runs.file_name"
     )
+    names = ["base_ms", "candidate_ms", "interleaved"]
+    changes = sa.table("change_points", sa.column("step", sa.JSON), *map(sa.column, names))
+    before, after = (changes.c.step[key].as_float() for key in ("before_ms", "after_ms"))
+    of_steps = changes.update().where(changes.c.interleaved == sa.false())
+    op.execute(of_steps.values(base_ms=before, candidate_ms=after))
 
 
 def _prepare_standings() -> None:
@@ -51,6 +56,8 @@ def upgrade() -> None:
         sa.ForeignKeyConstraint(["model_id"], ["models.id"], name=op.f("fk_file_names_model_id")),
         sa.PrimaryKeyConstraint("model_id", "file_name", name=op.f("pk_file_names")),
     )
+    op.add_column("change_points", sa.Column("base_ms", sa.Double(), nullable=True))
+    op.add_column("change_points", sa.Column("candidate_ms", sa.Double(), nullable=True))
     _fill()
     op.drop_index(op.f("ix_runs_project_id_created_at_id"), "runs")
     op.create_index("ix_runs_listing", "runs", _LISTING)
