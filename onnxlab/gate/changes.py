@@ -92,11 +92,11 @@ def _drift(cell: GatedCell, limit: float) -> Iterator[Reason]:
     comparison, versus = cell.comparison("base"), cell.comparison("head")
     if not comparison or not (drift := comparison.drift) or not _is_past(drift, limit):
         return
-    how = drift.note or f"by {drift.error:.3g}"
+    how = drift.note or f"by {drift.size * 100:.4g}%"
     text = f"the output {drift.output} differs from that of {rival_name(cell, 'base')} ({how})"
     if comparison.inputs_differ:
         text = f"its outputs cannot be compared, as the inputs differ ({comparison.inputs_differ})"
-    text += f", and --max-drift is {limit:g}."
+    text += f", and --max-drift is {limit * 100:g}%."
     inherited = bool(versus and versus.drift and not _is_past(versus.drift, limit))
     yield cell.reason("fail", "drift", text, accept_hint(cell), against="base", inherited=inherited)
 

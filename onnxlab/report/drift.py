@@ -25,10 +25,16 @@ def furthest(comparisons: Iterable[Comparison]) -> Drift | None:
     return max(filter(None, map(notable, comparisons)), key=lambda each: each.size, default=None)
 
 
+def percent(error: float) -> str:
+    """A relative error to two digits, as --max-drift takes it."""
+    return f"{error:,.0%}" if error >= 0.1 else f"{error * 100:.2g}%"
+
+
 def amount(drift: Drift) -> str:
     """What follows the word `differ`."""
     name = shortened(drift.output, 24)
-    return printable(f"({name}: {drift.note})" if drift.note else f"by {drift.error:.2g} ({name})")
+    size = f"({name}: {drift.note})" if drift.note else f"by {percent(drift.size)} ({name})"
+    return printable(size)
 
 
 def column(comparison: Comparison | None) -> str:
@@ -39,5 +45,5 @@ def column(comparison: Comparison | None) -> str:
     if drift.error == 0:
         return "identical"
     word = "DIFFER" if notable(comparison) else "differ"
-    more = {"by": drift.error, "in": drift.output, "note": drift.note}
+    more = {"by %": drift.error and drift.error * 100, "in": drift.output, "note": drift.note}
     return Valued(f"{word} {amount(drift)}", word, more=more)

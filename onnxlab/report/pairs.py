@@ -129,8 +129,9 @@ def _legend(run: Run, pairs: list[_Pair], results: list[Result]) -> Iterator[str
         yield f"A change's interval has a confidence of {min(levels) * 100:.4g}%."
     if measured:
         yield (
-            f"Outputs vs {_rival(run)} is the drift: the relative difference between the two "
-            "models' outputs on the same inputs, for the output that differs most. Outputs that "
+            f"Outputs vs {_rival(run)} is the drift: the largest difference between the two "
+            "models' outputs on the same inputs, as a share of the size of the values, "
+            "for the output that differs most. Outputs that "
             "are new, or random in both, are left out."
         )
 

@@ -177,7 +177,7 @@ def _other_outputs(run: Run) -> Iterator[str]:
     if (limit := run.spec.max_drift) is None:
         text += " The gate does not judge that unless --max-drift is set."
     elif furthest.size <= limit:
-        text += f" That is within the --max-drift of {limit:g}."
+        text += f" That is within the --max-drift of {limit * 100:g}%."
     yield text
 
 

@@ -73,13 +73,13 @@ def test_changed_outputs_show_in_a_pass_and_cannot_be_taken_for_the_output_check
     run.gate, run.comparisons[0].verdict = gate("pass", 0), "same"
     run.gate.notes = [Notice(code="x", message="It is the baseline now.")]
     shown = render(run, "markdown").split("<details>")[0]
-    said = "The outputs differ from the baseline model's by 0.25 (y)."
+    said = "The outputs differ from the baseline model's by 25% (y)."
     assert f"### Passed: dense\n\n{said}" in shown
     assert "| outputs vs rival | optimized vs unoptimized |" in shown
-    assert "| DIFFER by 0.25 (y) | match " in shown
+    assert "| DIFFER by 25% (y) | match " in shown
     outcome, cell = ElementTree.fromstring(render(run, "junit")).iterfind(".//system-out")
     assert (said in outcome.text, "It is the baseline now." in outcome.text) == (True, True)
-    assert "Outputs vs baseline: DIFFER by 0.25 (y).\n" in cell.text
+    assert "Outputs vs baseline: DIFFER by 25% (y).\n" in cell.text
     assert "Optimized vs unoptimized: match " in cell.text
 
 
@@ -87,7 +87,8 @@ def test_changed_outputs_show_in_a_pass_and_cannot_be_taken_for_the_output_check
     ("drift", "column", "warned"),
     [
         (Drift(output="y", error=0), "identical", False),
-        (Drift(output="y", error=2e-7), "differ by 2e-07 (y)", False),
+        (Drift(output="y", error=2e-7), "differ by 2e-05% (y)", False),
+        (Drift(output="y", error=1.4), "DIFFER by 140% (y)", True),
         (Drift(output="y", error=None, note="it is random"), "DIFFER (y: it is random)", True),
         (None, "not compared", False),
     ],
