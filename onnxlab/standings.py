@@ -80,6 +80,8 @@ class Pair(Document):
     base: Standing
     candidate: Standing
     interleaved: bool
+    swapped: bool = False
+    """Its run had this base as the candidate, so the drift and the inputs read the other way."""
     comparison: Comparison
 
 

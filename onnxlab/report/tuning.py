@@ -225,7 +225,7 @@ def _legend(run: Run, job: Job, found: list[Entry], tuning: Tuning) -> Iterator[
     yield f"The defaults: {wording.configuration(usual)}{own}, in version {usual.runtime.version}."
     if levels := [each.comparison.confidence for each in found if each.comparison]:
         yield (
-            "The finalists were measured afresh, interleaved; intervals have a confidence of "
+            "The finalists were measured afresh, in the same rounds. Intervals are at "
             f"{min(levels) * 100:.4g}%. front: on the Pareto front of speed, memory and "
             "output error, within 5%."
         )

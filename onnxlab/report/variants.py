@@ -158,7 +158,7 @@ def legend(found: dict[str, list[Entry]]) -> Iterator[Line]:
     yield from (line(text, "quiet") for text in paired.legend(comparisons))
     if any(comparisons):
         yield line(
-            "Changes are in latency, against the original measured interleaved in the same "
+            "Changes are in latency, against the original measured in the same rounds and "
             "setting, with 99% intervals. The output error is the worst element's difference from "
             "the original, relative to its size plus the output's typical size.",
             "quiet",

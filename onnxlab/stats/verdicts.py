@@ -74,12 +74,19 @@ def compare_pairs(
     return found
 
 
-def inverse_ratio(found: Comparison) -> Estimate:
-    """The base over the candidate."""
+def mirrored(found: Comparison) -> Comparison:
+    """With its sides swapped. `drift` and `inputs_differ` still read from the old base, and the
+    causes, which do too, are left out."""
+    assert found.base
     assert found.change_pct is not None
     bounds = found.change_high_pct, found.change_low_pct
     low, high = (None if each is None else 100 / (100 + each) for each in bounds)
-    return Estimate(100 / (100 + found.change_pct), low, high)
+    ratio = Estimate(100 / (100 + found.change_pct), low, high)
+    terms = found.rounds, found.confidence, found.threshold_pct
+    new = comparison_of(found.candidate, found.base, ratio, *terms)
+    new.base_value, new.candidate_value = found.candidate_value, found.base_value
+    new.drift, new.inputs_differ = found.drift, found.inputs_differ
+    return new
 
 
 def ratio_apart(base: Latency, candidate: Latency) -> Estimate:

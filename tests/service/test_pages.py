@@ -44,11 +44,14 @@ def test_compare_says_whether_the_two_were_interleaved(repo, table, page):
 
 @only_sqlite
 @pytest.mark.parametrize(
-    ("width", "operator", "said"),
-    [(16, "Tanh", "x: 1x4 -> 1x16"), (4, "Neg", "outputs differ from the base")],
+    ("width", "operator", "said", "said_swapped"),
+    [
+        (16, "Tanh", "x: 1x4 -> 1x16", "from the candidate's to the base's, x: 1x4 -> 1x16"),
+        (4, "Neg", "outputs differ from the base", "base's outputs differ from the candidate's by"),
+    ],
 )
 def test_the_pages_say_that_two_models_inputs_or_outputs_differ(
-    api, new_worker, host, page, table, tmp_path, width, operator, said
+    api, new_worker, host, page, table, tmp_path, width, operator, said, said_swapped
 ):
     text = "g (float[1,{0}] x) => (float[1,{0}] y) {{ y = {1}(x) }}"
     base = graphs.write(tmp_path / "base.onnx", text.format(4, "Tanh"))
@@ -62,7 +65,10 @@ def test_the_pages_say_that_two_models_inputs_or_outputs_differ(
     sides = {"base": run["rivals"][0]["model"]["id"], "candidate": run["model"]["id"]}
     for shown in (page(f"/runs/{run['id']}"), page("/compare", **sides)):
         assert said in html.unescape(shown.text)
-    assert [row["measured"] for row in table("/compare", "pairs", **sides)] == ["interleaved"]
+    swapped = {"base": sides["candidate"], "candidate": sides["base"]}
+    assert said_swapped in html.unescape(page("/compare", **swapped).text)
+    for each in (sides, swapped):
+        assert [row["measured"] for row in table("/compare", "pairs", **each)] == ["interleaved"]
 
 
 @only_sqlite

@@ -132,7 +132,7 @@ def compare_page(
     method = pairs.method(found, across_pools=left.pool != right.pool)
     parts: list[Part] = [[*method, *pairs.other_outputs(found)], sheet]
     unsettled = not found or any(
-        not pair.interleaved or pair.comparison.verdict == "inconclusive" for pair in found
+        not pair.comparison.rounds or pair.comparison.verdict == "inconclusive" for pair in found
     )
     label = "Measure them interleaved" if unsettled else "Find the causes"
     if unsettled or (left.model != right.model and _unexplained(found)):

@@ -7,7 +7,7 @@ from onnxlab.report import series as worded
 from onnxlab.report.listings import local_time
 from onnxlab.report.verdict import short_commit
 from onnxlab.report.wording import ABSENT, figure
-from onnxlab.series import Point, SeriesHistory
+from onnxlab.series import ChangePoint, Point, SeriesHistory
 from onnxlab_dashboards import charts
 from onnxlab_dashboards.charts import Dot
 from onnxlab_dashboards.panels import cells
@@ -46,9 +46,20 @@ def _dot(point: Point) -> Dot:
     return Dot(local_time(point.at), point.p50_ms, *spread, label, url)
 
 
+def _label(change: ChangePoint) -> str:
+    return change.direction + f" ({change.state})" * (change.state != "recorded")
+
+
+def _colour(change: ChangePoint) -> str:
+    """Red is for a loss that still stands."""
+    if change.direction == "faster":
+        return "--good"
+    return {"alerted": "--error", "suspected": "--warning"}.get(change.state, "--quiet")
+
+
 def _marks(history: SeriesHistory) -> Figure:
     marks = [
-        (each.at, f"{each.direction} ({each.state})", "dash", "--error")
+        (each.at, _label(each), "dash", _colour(each))
         for each in history.change_points
         if each.state != "dismissed"
     ]

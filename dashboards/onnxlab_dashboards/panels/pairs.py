@@ -3,10 +3,10 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
-from onnxlab.report import drift
+from onnxlab.report import drift, paired
 from onnxlab.report.causes import cause_lines
 from onnxlab.report.outline import Line
-from onnxlab.report.wording import ABSENT, change, counted, figure
+from onnxlab.report.wording import change, counted, figure
 from onnxlab.results import Comparison
 from onnxlab.standings import ModelEntry, Pair, Standing
 from onnxlab.stats.verdicts import DRIFT_BETWEEN_RUNS
@@ -28,17 +28,41 @@ def _change(found: Comparison, reach: float) -> Cell:
     return Cell(change(found.change_pct), found.change_pct, tone=tone, span=span)
 
 
-def _side(standing: Standing) -> Cell:
+def _side(standing: Standing, time_ms: float | None) -> Cell:
+    """`time_ms` is the one that the change came from."""
     flags = cells.flags(standing)
     note = " · ".join([standing.host, cells.setting(standing), *flags])
-    url, p50 = href("results", standing.result), standing.p50_ms
-    return Cell(figure(p50), p50, url, note, "plain" if standing.counts else "error")
+    url = href("results", standing.result)
+    return Cell(figure(time_ms), time_ms, url, note, "plain" if standing.counts else "error")
 
 
 def _inputs(pair: Pair) -> Cell:
     if how := pair.comparison.inputs_differ:
-        return Cell("each its own", note=how, tone="warning")
+        lead = "from the candidate's to the base's, " * pair.swapped
+        return Cell("each its own", note=lead + how, tone="warning")
     return cells.inputs(pair.base)
+
+
+def _how(pair: Pair) -> Cell:
+    found = pair.comparison
+    if not found.rounds:
+        return Cell("apart", tone="warning")
+    note, url = counted(found.rounds, "round"), href("runs", pair.base.run)
+    note += f", {found.confidence * 100:.4g}% interval" * (found.change_low_pct is not None)
+    if pair.interleaved:
+        return Cell("interleaved", url=url, note=note)
+    return Cell("one after the other", url=url, note=note, tone="warning")
+
+
+def _verdict(found: Comparison) -> Cell:
+    note = ""
+    if found.change_pct is None:
+        note = "a disturbed time is not the model's"
+    elif found.change_low_pct is None:
+        note = "one round gives no interval"
+    elif found.detectable_pct:
+        note = f"{found.detectable_pct:.1f}% would have been seen"
+    return cells.word(found.verdict, note)
 
 
 def pairs_sheet(pairs: Sequence[Pair], models: Mapping[str, ModelEntry], empty: str) -> Sheet:
@@ -47,19 +71,11 @@ def pairs_sheet(pairs: Sequence[Pair], models: Mapping[str, ModelEntry], empty: 
     rows = []
     for pair in pairs:
         found = pair.comparison
-        how = Cell("apart", tone="warning")
-        bounds = found.change_low_pct, found.change_high_pct
-        if pair.interleaved:
-            note = counted(found.rounds, "round")
-            note += f", {found.confidence * 100:.4g}% interval" * (None not in bounds)
-            how = Cell("interleaved", url=href("runs", pair.base.run), note=note)
-        seen = found.detectable_pct and f"{found.detectable_pct:.1f}% would have been seen"
         lead = [cells.model(models[pair.base.model])] if models else []
-        lead += [_inputs(pair), _side(pair.base), _side(pair.candidate)]
-        interval = [Cell(ABSENT if each is None else change(each), each) for each in bounds]
-        unsure = found.change_pct is not None and None in bounds
-        verdict = cells.word(found.verdict, seen or "one round gives no interval" * unsure)
-        rows.append([*lead, _change(found, reach), *interval, verdict, how])
+        times = _side(pair.base, found.base_value), _side(pair.candidate, found.candidate_value)
+        bounds = found.change_low_pct, found.change_high_pct
+        changes = [_change(found, reach), *(Cell(change(each), each) for each in bounds)]
+        rows.append([*lead, _inputs(pair), *times, *changes, _verdict(found), _how(pair)])
     header = [*["model"] * bool(models), "inputs", "base ms", "candidate ms", "change"]
     header += ["at least", "at most", "verdict", "measured"]
     first = header.index("base ms")
@@ -67,23 +83,35 @@ def pairs_sheet(pairs: Sequence[Pair], models: Mapping[str, ModelEntry], empty: 
 
 
 def method(pairs: Sequence[Pair], *, across_pools: bool) -> Iterator[Line]:
-    apart = sum(not pair.interleaved for pair in pairs)
-    if pairs and not apart:
-        yield Line("These were measured interleaved on one host, so its drift cancels.", "best")
-    elif apart:
-        which = "These" if apart == len(pairs) else f"{apart} of these"
-        text = f"{which} were not interleaved, and a host's speed drifts between runs. So their "
+    def which(count: int) -> str:
+        some = f"{count} of these were" if count > 1 else "One of these was"
+        return "These were" if count == len(pairs) else some
+
+    in_one_run = [pair.comparison for pair in pairs if pair.comparison.rounds]
+    interleaved = [pair.comparison for pair in pairs if pair.interleaved]
+    if interleaved:
+        text = "measured interleaved on one host, so its drift cancels."
+        yield Line(f"{which(len(interleaved))} {text}", "best")
+    if count := len(in_one_run) - len(interleaved):
+        text = "timed in one run, but not interleaved: its sessions did not fit in memory together."
+        yield Line(f"{which(count)} {text}", "warning")
+    if count := len(pairs) - len(in_one_run):
+        text = f"{which(count)} not interleaved, and a host's speed drifts between runs. So their "
         text += f"intervals are widened by {DRIFT_BETWEEN_RUNS - 1:.0%} each way, and only a large "
         yield Line(text + "difference gets a verdict.", "warning")
+    yield from (Line(text, "quiet") for text in paired.legend(interleaved))
     if across_pools:
         yield Line("Two hosts cannot take turns, so they are always measured apart.", "quiet")
 
 
 def other_outputs(pairs: Sequence[Pair]) -> Iterator[Line]:
-    if found := drift.furthest(pair.comparison for pair in pairs):
-        yield Line(
-            f"The candidate's outputs differ from the base's {drift.amount(found)}.", "warning"
-        )
+    if not (found := drift.furthest(pair.comparison for pair in pairs)):
+        return
+    text = f"The candidate's outputs differ from the base's {drift.amount(found)}."
+    if next(pair for pair in pairs if pair.comparison.drift is found).swapped:
+        text = f"The base's outputs differ from the candidate's {drift.amount(found)}. "
+        text += "Their run had the sides the other way round."
+    yield Line(text, "warning")
 
 
 def causes(pairs: Sequence[Pair]) -> list[list[Line]]:
