@@ -12,6 +12,7 @@ from onnxlab.model.manifest import Manifest
 from onnxlab.results import Measurement, Progress, Result, RivalSide, RuntimeInfo
 from onnxlab.samples.documents import SampleFiles
 from onnxlab.targets import Labels
+from onnxlab.tune.documents import Trial
 
 PROTOCOL_VERSION = 1
 LEASE_HEADER = "Onnxlab-Lease"
@@ -73,7 +74,8 @@ class Assignment(Grant):
 class Heartbeat(Document):
     progress: Progress
     provisional_results: list[Result] | None = None
-    """Null if they have not changed."""
+    provisional_trials: list[Trial] | None = None
+    """Both null if they have not changed."""
 
 
 class Urgent(Document):

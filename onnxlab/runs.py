@@ -1,5 +1,6 @@
 """The run document: what the API answers and `--format json` prints."""
 
+from collections.abc import Collection
 from datetime import datetime
 from typing import Literal, Self, get_args
 
@@ -15,12 +16,22 @@ from onnxlab.names import Name, Origin, Version
 from onnxlab.results import Comparison, Environment, Progress, Result, RivalSide
 from onnxlab.samples.documents import SampleFiles, SampleSet
 from onnxlab.spec import GivenSpec, Spec
-from onnxlab.tune.documents import Tuning
+from onnxlab.tune.documents import Trial, Tuning
 from onnxlab.variants.documents import Variant
 
 State = Literal["queued", "running", "done", "failed", "cancelled"]
 OPEN_STATES: tuple[State, ...] = ("queued", "running")
 Kind = Literal["bench", "compare", "check", "watch", "tune"]
+_NOUNS = {"bench": "benchmark", "compare": "comparison", "check": "check", "tune": "tuning"}
+_KINDS_BY_KEY: dict[str, tuple[Kind, ...]] = {
+    "objective": ("tune",),
+    "budgets": ("tune", "compare", "check"),
+    "max_drift": ("tune", "compare", "check"),
+    "advisory": ("compare", "check"),
+    "strict": ("compare", "check"),
+    "pinned_threshold_pct": ("check",),
+}
+"""The keys of a spec that only some kinds of run use, and that the others do not refuse."""
 
 
 def old_runtime(kind: Kind, spec: Spec) -> str | None:
@@ -46,6 +57,17 @@ def refuse_unsuited(kind: Kind, spec: Spec) -> None:
     if kind == "tune" and len(spec.copies or ()) > 1:
         message = "Times with and without host copies cannot be ranked together."
         raise InputError("invalid_spec", message, "Tune for one: --copies included, or excluded.")
+
+
+def unused_keys(kind: Kind, given: Collection[str]) -> Notice | None:
+    """Names the keys of a spec that mean nothing to a kind of run. They are not refused, since one
+    spec file may serve several commands, but a budget must not seem to have been kept."""
+    unused = [key for key, kinds in _KINDS_BY_KEY.items() if key in given and kind not in kinds]
+    if not unused or kind == "watch":  # The lab makes a watch run's spec from a check's.
+        return None
+    message = f"A {_NOUNS[kind]} does not use the spec's {', '.join(unused)}."
+    uses = (f"{key} is for `onnxlab {'`, `'.join(_KINDS_BY_KEY[key])}`" for key in unused)
+    return Notice(code="unused_keys", message=message, hint=f"The key {'; '.join(uses)}.")
 
 
 class Waiting(Document):
@@ -84,6 +106,8 @@ class Job(Document):
     progress: Progress | None
     provisional_results: list[Result] = Field(default_factory=list)
     """From the rounds so far, while the job runs."""
+    provisional_trials: list[Trial] = Field(default_factory=list)
+    """What a tuning's search has seen so far, the best first. They stay if it is cut short."""
     environment: Environment | None = None
     inputs: InputPlan | None = None
     differences: dict[RivalSide, list[str]] = Field(default_factory=dict)
@@ -141,6 +165,15 @@ class Run(RunSummary):
     """Null until a comparison or a check has ended. A benchmark reports and does not gate."""
     recommended: Result | None = None
     """Of a tuning that has ended: the best of the pools' winners, if any keeps the budgets."""
+
+    warnings: list[Notice] = Field(default_factory=list)
+    """About the request: `unused_keys` names those of the spec that this kind of run ignores."""
+
+    @model_validator(mode="after")
+    def _say_which_keys_are_unused(self) -> Self:
+        unused = unused_keys(self.kind, self.spec.model_dump(exclude_defaults=True))
+        self.warnings = self.warnings or [*filter(None, [unused])]
+        return self
 
     @model_validator(mode="after")
     def _say_if_nothing_was_measured(self) -> Self:

@@ -178,8 +178,7 @@ class Spec(Strict):
     """A job fails once anything but its turn has kept it waiting for this long: offline hosts, the
     broker, or another measurement on its machine."""
     advisory: Targets = Field(default_factory=list)
-    """Hosts that a gate measures if they are online, and that never decide it. This key and those
-    below mean nothing to a benchmark. A tuning keeps `budgets` and `max_drift`."""
+    """Hosts that a gate measures if they are online, and that never decide it."""
     budgets: Budgets = Field(default_factory=list)
     max_drift: Share | None = None
     """The largest relative difference between the two models' outputs. Default: any."""

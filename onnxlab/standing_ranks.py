@@ -4,11 +4,13 @@ from collections.abc import Callable, Iterable
 from typing import Literal, NamedTuple
 
 from onnxlab import throughput
+from onnxlab.spec import Spec
 from onnxlab.standings import Standing
 from onnxlab.stats.verdicts import DRIFT_BETWEEN_RUNS
 
 Metric = Literal["latency", "throughput", "memory", "energy", "cost"]
 PER_ITEM: tuple[Metric, ...] = ("throughput", "energy", "cost")
+_LEAST_DIFFERENCE = 1 + Spec().threshold_pct / 100
 _UNTIMED_MARGIN = 1.05
 """Memory and energy have no interval. Within this factor, two figures are tied."""
 
@@ -65,6 +67,8 @@ def are_tied(one: Rated, other: Rated) -> bool:
     for candidate, base in ((ours, theirs), (theirs, ours)):
         if candidate.compared_with == base.result:
             return candidate.tied
+    if factor < _LEAST_DIFFERENCE:
+        return True
     if not (one.low and one.high and other.low and other.high):
         return False
     return one.low <= other.high and other.low <= one.high

@@ -126,7 +126,13 @@ class Client:
                 report(run)
                 run = self._patiently(partial(self.get, run.id, every_s))
         except KeyboardInterrupt:
+            from onnxlab.report.fragment import sections_to_plain
+            from onnxlab.report.tuning import unfinished_search
+
             with contextlib.suppress(OnnxlabError):
-                print(f"Run {run.id} is {self.cancel(run.id).state}.", file=sys.stderr)
+                run = self.cancel(run.id)
+                print(f"Run {run.id} is {run.state}.", file=sys.stderr)
+                if searches := [each for job in run.jobs for each in unfinished_search(job)]:
+                    print(sections_to_plain(searches), file=sys.stderr)
             raise
         return run

@@ -79,6 +79,8 @@ class Reports:
             return
         print(render(run, self._form), end="")
         # Standard output is probably going to a file, so whoever watches is told what went wrong.
+        for warning in run.warnings:
+            print_note(f"{warning.message} {warning.hint}")
         if run.gate:
             for text in (headline(run), *(reason.message for reason in run.gate.reasons)):
                 print_note(text)

@@ -72,7 +72,7 @@ def _is_inherited(cell: GatedCell, key: str, limit: float, ours: Estimate) -> bo
 
 
 def hold(result: Result, key: str, limit: float) -> tuple[Literal["kept", "open", "over"], str]:
-    """With the reason, unless it is kept."""
+    """With the figure and the budget in words."""
     words, unit, _, _ = _FIGURES[key]
     budget, found = f"its budget of {limit:g} {unit}", _estimate(result, key)
     if found is None or found.low is None or found.high is None:
@@ -82,7 +82,7 @@ def hold(result: Result, key: str, limit: float) -> tuple[Literal["kept", "open"
         return "over", f"{text}, over {budget}"
     if found.high > limit:
         return "open", f"{text}, which leaves open whether it keeps {budget}"
-    return "kept", ""
+    return "kept", f"{text}, within {budget}"
 
 
 def _held_to(cell: GatedCell, key: str, limit: float) -> Iterator[Reason]:

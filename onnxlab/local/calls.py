@@ -1,5 +1,6 @@
 """The functions that `import onnxlab` offers. docs/python.md describes them."""
 
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -13,7 +14,7 @@ from onnxlab.inspection.summary import summarize
 from onnxlab.local.given import GivenSamples, Model, PathLike, opened, sample_paths, spec_of
 from onnxlab.local.running import Report, Request, run_here
 from onnxlab.local.shown import ShownInspection
-from onnxlab.runs import Kind, Run
+from onnxlab.runs import Kind, Run, unused_keys
 
 
 @contextmanager
@@ -43,6 +44,10 @@ def _run(
     with _hinting(), ExitStack() as stack:
         scratch = Path(stack.enter_context(TemporaryDirectory(prefix="onnxlab-")))
         asked = spec_of(spec, keys)
+        if unused := unused_keys(kind, asked.model_fields_set):
+            warnings.warn(f"{unused.message} {unused.hint}", stacklevel=3)
+        if "priority" in asked.model_fields_set:
+            warnings.warn("The spec's priority has no effect outside a lab's queue.", stacklevel=3)
         if kind == "compare" and base is None and len(asked.runtimes or ()) != 2:
             message = "A comparison needs two models, or one model and two runtimes."
             raise InputError("nothing_to_compare", message, 'As in runtimes=["default", "cuda"].')
@@ -69,6 +74,8 @@ def inspect(model: Model, *, spec: PathLike | None = None, **keys: Any) -> Inspe
     """
     with _hinting(), opened(model) as bundle:
         found = summarize(analyse(ModelFiles.of(bundle), spec_of(spec, keys)))
+    if unused := [key for key in keys if key not in ("dims", "shapes", "values")]:
+        warnings.warn(f"inspect runs nothing, so {', '.join(unused)} had no effect.", stacklevel=2)
     return ShownInspection(**dict(found))
 
 

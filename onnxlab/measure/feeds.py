@@ -1,6 +1,7 @@
 """What a job feeds: one feed for each real sample, with planned inputs for whatever it lacks."""
 
 import math
+import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
@@ -23,6 +24,7 @@ from onnxlab.results import Result, Side
 from onnxlab.samples.documents import LocalSamples
 from onnxlab.samples.loading import load_samples
 from onnxlab.samples.reading import Sample
+from onnxlab.throughput import items_per_s
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,6 +104,10 @@ class Feeds:
             return result
         result.real_samples = self._real.summary.id
         result.warnings += self._real.summary.warnings
+        if result.sample_p50_ms and not result.batch:
+            result.items_per_s = items_per_s(
+                self._mean_batch(result.scenario), result.sample_p50_ms
+            )
         if ranges := list(self._shape_ranges()):
             result.shapes_vary = True
             message = f"The samples' shapes vary ({listing(ranges, 4)}), so the figures are of a"
@@ -109,6 +115,16 @@ class Feeds:
             notice = Notice(code="shapes_vary", message=f"{message} mixture.", hint=hint)
             result.warnings.append(notice)
         return result
+
+    def _mean_batch(self, scenario: str) -> float | None:
+        """Of samples that hold different numbers of items."""
+        inputs = (each for s in self.plan.scenarios if s.name == scenario for each in s.inputs)
+        means = (
+            statistics.fmean(sample.shapes[each.name][each.batch_axis] for sample in self.samples)
+            for each in inputs
+            if each.batch_axis is not None and each.name in self.samples[0].shapes
+        )
+        return max(means, default=None)
 
     def _shape_ranges(self) -> Iterator[str]:
         for name in self.samples[0].inputs:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from onnxlab.model.manifest import FileRef
 from onnxlab.results import Progress, Result
+from onnxlab.tune.documents import Trial
 
 
 class AbandonedError(Exception):
@@ -21,6 +22,9 @@ class Observer:
 
     def provisional(self, results: list[Result]) -> None:
         """The results so far, after each round but the last."""
+
+    def searched(self, trials: list[Trial]) -> None:
+        """What a tuning has tried so far, the best first, after each round of its search."""
 
     def intermission(self) -> None:
         """Before each round, while no probe exists. Another job may be measured from here."""

@@ -80,8 +80,10 @@ def _cell(run: Run, result: Result) -> _Case:
 
 def _job(run: Run, job: Job) -> Iterator[_Case]:
     if job.tuning:
-        said = tuning.finding(run, job.tuning).text
-        yield _Case("tuning", None if job.tuning.winner else "failure", [said])
+        found = [tuning.finding(run, job.tuning), *tuning.budget_lines(run, job)]
+        yield _Case(
+            "tuning", None if job.tuning.winner else "failure", [each.text for each in found]
+        )
         return
     for result in run.results:
         if result.job == job.id and result.side in (None, "candidate"):

@@ -55,12 +55,8 @@ def group_sections(run: Run, group: Group) -> list[Section]:
 
 
 def unapplied(run: Run) -> list[Section]:
-    """One spec file may serve several commands, but a budget must not seem to have been kept."""
-    keys = run.spec.model_dump(include={"budgets", "max_drift", "objective"}, exclude_defaults=True)
-    if run.kind != "bench" or not keys:
-        return []
-    text = f"A benchmark only reports, so it left out: {', '.join(keys)}. See `tune` and `check`."
-    return [Section("Not applied", [[line(text, "warning")]])]
+    lines = [line(f"{each.message} {each.hint}", "warning") for each in run.warnings]
+    return [Section("Not applied", [lines])] if lines else []
 
 
 def outline(run: Run) -> Iterator[Section]:

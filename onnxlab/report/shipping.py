@@ -11,9 +11,7 @@ from onnxlab.probe.settings import EXECUTION_MODES, LEVELS
 from onnxlab.report.wording import printable
 from onnxlab.results import Result
 from onnxlab.runs import Run
-from onnxlab.spec import tightest
-from onnxlab.targets import traits
-from onnxlab.tune.recommendation import Winner, best_of
+from onnxlab.tune.recommendation import Winner, best_of, limits_for
 
 _NOTHING = "The tuning {} has no recommendation."
 
@@ -138,11 +136,7 @@ def to_spec(run: Run) -> str:
 
     if not (best := best_of(run)):
         return f"error = {_NOTHING.format(run.id)!r}\n"
-    result, job = best.result, best.job
-    assert job.environment
-    host = traits(result.host, job.environment.host, job.labels)
-    budgets = (each for each in run.spec.budgets if each.covers_host(host))
-    limits = tightest(b for b in budgets if b.covers_cell(result.provider, result.scenario))
-    keys = cell_keys(run, result) | _sizes(run, best) | {"budgets": limits}
+    limits = limits_for(run, best.job, best.result)
+    keys = cell_keys(run, best.result) | _sizes(run, best) | {"budgets": limits}
     comments = [*_preamble(run, best), "# onnxlab check MODEL --name NAME --spec THIS_FILE"]
     return "\n".join([*comments, tomlkit.dumps({key: keys[key] for key in keys if keys[key]})])

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from onnxlab.gate.budgets import hold
 from onnxlab.measure.sessions import has_own_threads
 from onnxlab.report import inputs, outputs, paired, profile, shipping, variants, wording
 from onnxlab.report.outline import Code, Line, Row, Section, Table, Tone, filled, line
@@ -11,8 +12,9 @@ from onnxlab.results import Comparison, Metric, Result
 from onnxlab.runs import Job, Run
 from onnxlab.spec import Objective
 from onnxlab.stats.verdicts import DRIFT_BETWEEN_RUNS
-from onnxlab.tune.documents import Appraisal, Finalist, Fitness, Tuning
-from onnxlab.tune.recommendation import Winner, best_of, memory_mb, winners
+from onnxlab.throughput import items_per_s
+from onnxlab.tune.documents import RULED_OUT, Appraisal, Finalist, Fitness, Trial, Tuning
+from onnxlab.tune.recommendation import Winner, best_of, limits_for, memory_mb, winners
 
 _METRICS: dict[Objective, tuple[Metric, str]] = {
     "latency": ("latency_p50", "time"),
@@ -22,6 +24,11 @@ _METRICS: dict[Objective, tuple[Metric, str]] = {
 }
 _NARROW_PCT = 10
 _CLOSE = {"same": "tie", "inconclusive": "undecided"}
+_BUDGETS: dict[str, tuple[str, Tone]] = {
+    "kept": ("is met", "plain"),
+    "open": ("may not be met", "warning"),
+    "over": ("is not met", "error"),
+}
 _FITNESS: dict[Fitness, tuple[str, Tone]] = {
     "fit": ("", "plain"),
     "unsure": ("may miss a budget", "warning"),
@@ -109,9 +116,24 @@ def finding(run: Run, tuning: Tuning) -> Line:
     elif tuning.outcome == "needed":
         why = f"The defaults will not do: {defaults.why.rstrip('.')}."
         said = line(f"Use {name_of(best.finalist)}: {figures}. {why}", "best")
-    if best.finalist.fitness == "fit":
-        return said
-    return line(f"{said.text} For the recommended one, {best.finalist.why}.", "warning")
+    return said if best.finalist.fitness == "fit" else line(said.text, "warning")
+
+
+def budget_lines(run: Run, job: Job) -> Iterator[Line]:
+    """Whether a job's winner keeps each budget or, without one, how near its best finalist came."""
+    if not (job.tuning and run.spec.budgets):
+        return
+    correct = (e for e in entries(run, job.tuning) if e.finalist.fitness not in RULED_OUT)
+    if not (best := next(correct, None)):
+        return
+    whose = "" if job.tuning.winner else f" by the nearest, {name_of(best.finalist)}"
+    if not (limits := limits_for(run, job, best.result)):
+        text = "No budget applies to it. Check their `on`, `provider` and `scenario`."
+        yield line(text, "warning")
+    for key, limit in limits.items():
+        state, text = hold(best.result, key, limit)
+        verdict, tone = _BUDGETS[state]
+        yield line(f"The budget {verdict}{whose}: {text}.", tone)
 
 
 def _pools(ranked: list[Winner], best: Winner | None) -> Iterator[Table | list[Line]]:
@@ -123,7 +145,10 @@ def _pools(ranked: list[Winner], best: Winner | None) -> Iterator[Table | list[L
         why_not = "EMULATED" if result.emulated else "no price" if each.score is None else ""
         cells = [printable(result.host), name_of(finalist)]
         cells += map(figure, [*numbers, finalist.cost_per_million])
-        cells.append(why_not or _FITNESS[finalist.fitness][0] or ABSENT)
+        notes = [why_not or _FITNESS[finalist.fitness][0], "disturbed" * result.disturbed]
+        if (payer := each.tuning.priced_host) not in (None, result.host):
+            notes.append(printable(f"at {payer}'s price"))
+        cells.append(", ".join(filter(None, notes)) or ABSENT)
         rows.append(Row(cells, "best" if best and each.job is best.job else "plain"))
     header = ["host", "its best", "p50 ms", "items/s", "peak MiB", "cost per million", "note"]
     yield filled(Table(header, rows, frozenset({0, 1, 6})))
@@ -137,6 +162,8 @@ def _pools(ranked: list[Winner], best: Winner | None) -> Iterator[Table | list[L
 
 def _doubts(run: Run, best: Winner) -> Iterator[Line]:
     result = best.result
+    if result.disturbed:
+        yield line("Other work disturbed it, so a quiet host may give other figures.", "warning")
     if result.outputs and result.outputs.verdict != "match":
         yield line(f"Its outputs could not be fully checked ({result.outputs.verdict}).", "warning")
     if result.drift and (result.variant or run.spec.max_drift):
@@ -154,11 +181,13 @@ def answer(run: Run) -> list[Section]:
     parts: list[list[Line] | Table | Code] = []
     if best:
         said, where = finding(run, best.tuning), f"On {printable(best.result.host)}. "
-        parts.append([Line(where * bool(run.jobs[1:]) + said.text, said.tone), *_doubts(run, best)])
+        said = Line(where * bool(run.jobs[1:]) + said.text, said.tone)
+        parts.append([said, *budget_lines(run, best.job), *_doubts(run, best)])
     elif ranked:
         parts.append([line("No host's figures can be ranked, so none is recommended.", "error")])
     else:
-        parts.append([finding(run, next(job.tuning for job in run.jobs if job.tuning))])
+        job, tuning = next((job, job.tuning) for job in run.jobs if job.tuning)
+        parts.append([finding(run, tuning), *budget_lines(run, job)])
     parts += _pools(ranked, best) if ranked[1:] or (ranked and not best) else ()
     if best:
         more = f"As a spec for check: onnxlab show {run.id} --format spec"
@@ -230,6 +259,8 @@ def _legend(run: Run, job: Job, found: list[Entry], tuning: Tuning) -> Iterator[
             "output error, within 5%."
         )
     yield from paired.legend(each.comparison for each in found)
+    if tuning.priced_host:
+        yield f"Costs are at {tuning.priced_host}'s price of {tuning.hourly_price:g} an hour."
     assert job.inputs
     yield from inputs.describe(
         next(s for s in job.inputs.scenarios if s.name == found[0].result.scenario)
@@ -237,33 +268,44 @@ def _legend(run: Run, job: Job, found: list[Entry], tuning: Tuning) -> Iterator[
     yield from outputs.legend(run, [found[0].result])
 
 
+def _trials_table(trials: list[Trial]) -> Table:
+    batched, rows = len({each.batch for each in trials}) > 1, []
+    for each in trials:
+        per_s = items_per_s(each.batch, [each.p50_ms]) if batched and each.p50_ms else None
+        numbers = map(figure, [each.p50_ms, per_s, each.memory_mb])
+        note = _FITNESS[each.fitness][0] or ABSENT
+        rows.append(Row([name_of(each), str(each.rounds), *numbers, note], "quiet"))
+    header = ["tried", "rounds", "rough ms", "rough items/s", "rough MiB", "note"]
+    return filled(Table(header, rows, frozenset({0, 5})))
+
+
 def _trials(tuning: Tuning) -> Section:
     trials = sorted(tuning.trials, key=lambda t: (t.p50_ms is None, (t.p50_ms or 0) / t.batch))
-    rows = [
-        Row(
-            [
-                *(name_of(each), str(each.rounds), figure(each.p50_ms), figure(each.memory_mb)),
-                _FITNESS[each.fitness][0] or ABSENT,
-            ],
-            "quiet",
-        )
-        for each in trials
-    ]
-    header = ["tried", "rounds", "rough ms", "rough MiB", "note"]
     about = "These figures only steered the search. A clear loser is dropped after one round."
     title = f"The search: {counted(len(trials), 'configuration')} in {tuning.search_s:.0f} s"
-    return Section(
-        title, [filled(Table(header, rows, frozenset({0, 4}))), [line(about, "quiet")]], True
-    )
+    return Section(title, [_trials_table(trials), [line(about, "quiet")]], True)
+
+
+def unfinished_search(job: Job) -> list[Section]:
+    """What a tuning has found that is still running, or was cut short."""
+    if not (trials := job.provisional_trials):
+        return []
+    text = "No final has confirmed these rough figures, so they recommend nothing."
+    if trials[0].fitness == "fit" and trials[0].p50_ms:
+        text = f"The best so far: {name_of(trials[0])}. {text}"
+    title = f"The search on {job.host} so far: {counted(len(trials), 'configuration')}"
+    return [Section(printable(title), [[line(text)], _trials_table(trials)])]
 
 
 def sections(run: Run, job: Job) -> list[Section]:
     """The finalists, the search, and any profiles."""
     if not (tuning := job.tuning):
-        return []
+        return unfinished_search(job)
     assert job.environment
     found = entries(run, tuning)
-    parts: list[list[Line] | Table] = [[finding(run, tuning)]] * bool(run.jobs[1:])
+    parts: list[list[Line] | Table] = [[finding(run, tuning), *budget_lines(run, job)]] * bool(
+        run.jobs[1:]
+    )
     parts += [table(found, tuning), *filter(None, [[*_remarks(found, tuning)]])]
     parts.append([line(text, "quiet") for text in _legend(run, job, found, tuning)])
     title = printable(f"Finalists on {job.host} ({job.environment.host.cpu})")

@@ -77,7 +77,7 @@ class Finalist(Appraisal):
     on_front: bool = False
     """No other is about as good in latency, throughput, memory and output error at once."""
     items_per_s: float | None = None
-    """At the median latency, one inference at a time."""
+    """Its result's."""
     cost_per_million: float | None = None
     """Items, in the currency of the pool's price."""
 

@@ -23,11 +23,12 @@ from onnxlab.measure.variants import build_variants
 from onnxlab.model.bundle import Bundle
 from onnxlab.model.graph import signature
 from onnxlab.model.load import load_graph
+from onnxlab.report.wording import counted
 from onnxlab.results import Measurement, Metric, Result
 from onnxlab.samples.documents import LocalSamples
 from onnxlab.spec import Effort, VariantKind
 from onnxlab.stats.sequential import LOOKS, confidence_for
-from onnxlab.throughput import cost_per_million, items_per_s
+from onnxlab.throughput import cost_per_million
 from onnxlab.tune.batches import are_given, ladder, sizes
 from onnxlab.tune.contenders import Contender, Field
 from onnxlab.tune.documents import Finalist, Goal, Trial, Tuning, several_shapes
@@ -59,9 +60,9 @@ class _Subject:
     notes: list[Notice]
 
 
-def _batching_note(axes: BatchAxes, *, real: bool) -> Notice:
+def _batching_note(axes: BatchAxes, items: int, *, real: bool) -> Notice:
     if not axes.axes:
-        message = "The model has no free batch axis, so an item is one inference."
+        message = f"The model has no free batch axis, so a call holds {counted(items, 'item')}."
         return Notice(code="no_batch_axis", message=message, hint="Export it with one to batch.")
     where = listing((f"{axis} of {axis.input}" for axis in axes.axes), 3)
     hint = "The real samples set its size; tune without them to search it." if real else ""
@@ -82,7 +83,7 @@ def _plan(
     if goal.objective in ("throughput", "cost"):
         axes = BatchAxes.of(model, first)
         batches = sizes(axes, feeds.plan, first)
-        notes.append(_batching_note(axes, real=bool(samples)))
+        notes.append(_batching_note(axes, axes.size(first), real=bool(samples)))
     if len(batches) < len(sweep(signature(model), order.dims, order.shapes)):
         raise several_shapes()
     if others := [each.name for n, each in enumerate(scenarios) if n not in batches]:
@@ -136,8 +137,6 @@ def _finalists(
     for each in best_first:
         result = results[each]
         fitness, why = fitness_of(each, result)
-        latency = result.latency_ms
-        per_s = items_per_s(each.batch, result.sample_p50_ms or [latency.p50]) if latency else None
         yield Finalist(
             result=result.id,
             changes=space.changes(each.choice),
@@ -145,8 +144,8 @@ def _finalists(
             fitness=fitness,
             why=why,
             on_front=each in front,
-            items_per_s=per_s,
-            cost_per_million=cost_per_million(price, per_s),
+            items_per_s=result.items_per_s,
+            cost_per_million=cost_per_million(price, result.items_per_s),
         )
 
 
@@ -177,7 +176,12 @@ def measure_tuning(
         return choice.variant is None or built[choice.variant].suits(space.scenario(choice))
 
     field = Field(space, entrants, budget, observer)
-    course = Course(rig, observer, budget.rounds, least_gain=order.threshold_pct / 200)
+
+    def report_trials() -> None:
+        best_first = sorted(field.known.values(), key=lambda each: each.cost)
+        observer.searched([_trial(each, space) for each in best_first])
+
+    course = Course(rig, observer, budget.rounds, order.threshold_pct / 200, report_trials)
     bests = Search(field, course, is_possible).run()
     [defaults], everyone = field.enter([space.defaults]), [*field.known.values()]
     trials, searched = [_trial(each, space) for each in everyone], time.monotonic()

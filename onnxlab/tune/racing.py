@@ -1,7 +1,7 @@
 """A race: configurations take turns, and each plays only for as long as it could still be best."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from onnxlab.measure.progress import Observer, Tracker
@@ -50,6 +50,7 @@ class Course:
     """The most that one race has."""
     least_gain: float
     """As a share. A smaller one is not worth a change."""
+    after_round: Callable[[], None]
 
     def _round(self, name: str, players: list[Contender], number: int) -> None:
         self.observer.intermission()
@@ -59,6 +60,7 @@ class Course:
         for each in _running(players) if not players[0].cell.error else ():
             each.rounds += 1
             each.place_beside(players[0])
+        self.after_round()
 
     def race(self, name: str, anchor: Contender, challengers: Sequence[Contender]) -> Contender:
         """The best of the challengers if it seems to beat the anchor, and else the anchor."""

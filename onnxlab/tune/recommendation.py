@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 from onnxlab.results import Result
 from onnxlab.runs import Job, Run
+from onnxlab.spec import tightest
+from onnxlab.targets import traits
 from onnxlab.tune.documents import Finalist, Tuning
 
 
@@ -32,6 +34,14 @@ def memory_mb(result: Result) -> float | None:
     """The peak, with what it holds on a GPU."""
     on_gpu = result.gpu.memory_mb if result.gpu else None
     return result.peak_memory_mb and result.peak_memory_mb + (on_gpu or 0)
+
+
+def limits_for(run: Run, job: Job, result: Result) -> dict[str, float]:
+    """The tightest of the run's budgets that apply to one of a job's results."""
+    assert job.environment
+    host = traits(result.host, job.environment.host, job.labels)
+    budgets = (each for each in run.spec.budgets if each.covers_host(host))
+    return tightest(each for each in budgets if each.covers_cell(result.provider, result.scenario))
 
 
 def _winners(run: Run) -> Iterator[Winner]:

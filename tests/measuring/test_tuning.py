@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 from xml.etree import ElementTree
@@ -6,17 +7,18 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
+from onnxlab.document import Notice
 from onnxlab.measure import pilot, rig
 from onnxlab.measure.cells import Setting, resolve
 from onnxlab.report.formats import FORMATS, render
-from onnxlab.spec import parse_spec
+from onnxlab.spec import Budget, parse_spec
 from onnxlab.spec_file import read_spec
 from onnxlab.tune.final import Final
 from onnxlab.tune.recommendation import with_recommendation
 from onnxlab_cli.exits import status_of
 from onnxlab_dashboards.standalone import to_report
 from tests import graphs
-from tests.runs import as_run, tune_on
+from tests.runs import tune_on
 
 NARROW = {"providers": "cpu", "threads": 1, "levels": "basic,all"}
 NO_ARENA, FLUSHED = "enable_cpu_mem_arena", "session.set_denormal_as_zero"
@@ -116,6 +118,9 @@ def test_the_batch_grows_as_far_as_the_budget_lets_it(host, dense, script_times)
     run = tune_on(host, dense, price=3.6, **spec)
     winner = tuning(run).finalists[0]
     assert (winner.batch, run.recommended.shapes) == (32, {"x": [32, 16]})
+    assert (
+        winner.items_per_s == run.recommended.items_per_s == pytest.approx(32_000 / 4.2, rel=0.01)
+    )
     assert winner.cost_per_million == pytest.approx(4.2 / 32, rel=0.01)
     assert parse_spec(read_spec(render(run, "spec").encode())).shapes == {"x": [(32, 16)]}
     assert [each.batch for each in tuning(run).finalists if each.on_front and not each.changes] == [
@@ -128,6 +133,7 @@ def test_a_budget_that_nothing_keeps_recommends_nothing(host, dense):
     run = tune_on(host, dense, **spec)
     assert (tuning(run).outcome, run.recommended, status_of(run)) == ("none", None, 1)
     assert "over its budget of 1 MiB" in render(run, "text")
+    assert "The budget is not met by the nearest" in render(run, "text")
     assert ElementTree.fromstring(render(run, "junit")).get("failures") == "1"
     assert render(run, "python").startswith("raise SystemExit")
 
@@ -196,6 +202,27 @@ def test_a_final_too_noisy_to_decide_is_no_tie(host, dense, script_times):
     assert "too noisy to decide" in text
 
 
-def test_a_benchmark_says_that_it_holds_nothing_to_a_budget(measurement):
-    text = render(as_run(measurement, budgets={"p50_ms": 1e-9}), "text")
-    assert "A benchmark only reports, so it left out: budgets" in text
+def test_the_report_says_of_each_budget_whether_it_is_met(host, dense, script_times):
+    script_times(lambda cell: 1)
+    run = tune_on(host, dense, **NARROW | {"levels": "all"}, budgets={"p99_ms": 100, "p50_ms": 5})
+    for form in ("text", "junit"):
+        text = " ".join(render(run, form).split())
+        assert re.search(r"The budget is met: p99 is 1.0\d ms .*?within its budget of 100 ms", text)
+        assert "within its budget of 5 ms" in text
+
+    run.spec.budgets = [Budget(p50_ms=5, provider="cuda")]
+    assert "No budget applies to it" in render(run, "text")
+
+
+def test_a_disturbed_winner_comes_after_a_slower_clean_one(host, dense, script_times):
+    script_times(lambda cell: 1)
+    run = tune_on(host, dense, **NARROW | {"levels": "all"})
+    job, result = run.jobs[0].model_copy(deep=True), run.recommended.model_copy(deep=True)
+    job.id = result.job = result.host = "busy"
+    result.id = job.tuning.winner = job.tuning.defaults = job.tuning.finalists[0].result = "other"
+    del job.tuning.finalists[1:]
+    result.latency_ms.p50, result.warnings = 0.5, [Notice(code="host_busy", message="Busy.")]
+    run.recommended.warnings = []
+    run.jobs, run.results = [job, *run.jobs], [result, *run.results]
+    assert with_recommendation(run).recommended.host == host.name
+    assert re.search(r"busy .* disturbed", render(run, "text"))

@@ -1,12 +1,13 @@
 """A tuning from the model's page, over REST and from the command, on one real lab."""
 
 import json
+import signal
 
 import httpx
 import pytest
 from playwright.sync_api import expect
 
-from tests.processes import onnxlab
+from tests.processes import eventually, onnxlab, started
 
 NARROW = {"effort": "quick", "levels": "all", "threads": 1, "providers": "cpu"}
 
@@ -76,3 +77,24 @@ def test_a_benchmark_is_not_taken_for_a_tuning(up, dense):
     for command in (("show", run), ("bench", dense)):
         done = onnxlab(up.home, *command, "--format", "python")
         assert (done.returncode, "only a tuning has" in done.stderr) == (2, True)
+
+
+def test_a_cancelled_tuning_shows_what_its_search_found(up, visit, dense, capfd):
+    def searching():
+        runs = httpx.get(f"{up.url}/api/v1/runs?kind=tune&state=running", trust_env=False).json()
+        found = (
+            httpx.get(f"{up.url}/api/v1/runs/{r['id']}", trust_env=False) for r in runs["runs"]
+        )
+        return [each.json()["id"] for each in found if each.json()["jobs"][0]["provisional_trials"]]
+
+    asked = ("--effort", "thorough", "--level", "all", "--threads", 1)
+    with started(up.home, "tune", dense, *asked) as process:
+        (run,) = eventually(searching)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(60) == 130
+    assert "The best so far" in capfd.readouterr().err
+    assert "The best so far" in onnxlab(up.home, "show", run).stdout
+    page = visit(up.url)
+    page.goto(f"/runs/{run}")
+    expect(page.locator("#job1")).to_contain_text("Cancelled")
+    expect(page.locator("#job1-search tbody")).to_contain_text("the defaults")

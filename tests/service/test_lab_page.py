@@ -1,12 +1,16 @@
 """What the Lab page says, read from its tables as CSV. The tests play the workers."""
 
 import html
+import json
 import re
 
 import httpx
 import onnx
 import pytest
 
+from onnxlab.measure.cells import Order
+from onnxlab.measure.job import measure_job
+from onnxlab.model.bundle import open_bundle
 from onnxlab.results import DISTURBANCES
 from tests.service.conftest import only_sqlite
 
@@ -192,3 +196,27 @@ def test_a_disturbed_result_is_no_figure_and_replaces_none(new_worker, bench, ta
 
     bench(big, all=14.1, warning=warning, wrong=["all"])
     assert figures(table("/", "map")) == [("small", "x=1x16", "all", 8)]
+
+
+@only_sqlite
+def test_the_lab_gives_a_tunings_own_throughput_and_cost(api, new_worker, host, dense, table):
+    worker = new_worker(name="big")
+    set_prices(api, big=0.36)
+    spec = {"objective": "cost", "effort": "quick", "levels": "all", "threads": 1}
+    spec |= {"providers": "cpu", "dims": {"batch": [1, 64]}}
+    files = {"model": (dense.name, dense.read_bytes())}
+    run = api.post("/tunings", files=files, data={"spec": json.dumps(spec)}).json()
+    assignment = worker.take()
+    worker.measurement = measure_job(open_bundle(dense), Order(**assignment["order"]), host)
+    for result in worker.measurement.results:
+        result.warnings = []  # Whatever else this machine was doing.
+    worker.complete(assignment).raise_for_status()
+
+    tuning = api.get(f"/runs/{run['id']}").json()["jobs"][0]["tuning"]
+    assert (tuning["priced_host"], tuning["finalists"][0]["batch"]) == ("big", 64)
+    finalists = {each["result"]: each for each in tuning["finalists"]}
+    for metric, key in (("throughput", "items_per_s"), ("cost", "cost_per_million")):
+        rows = table("/", "map", metric=metric)
+        shown = [value for row in rows for name, value in row.items() if name.endswith(" result")]
+        assert [row["inputs batch"] for row in rows] == ["64", "1"]
+        assert [each[3] for each in figures(rows)] == [finalists[each][key] for each in shown]

@@ -12,6 +12,7 @@ from onnxlab.measure.progress import AbandonedError, Observer
 from onnxlab.model.manifest import FileRef, file_ref
 from onnxlab.protocol import LEASE_HEADER, Grant, Heartbeat, Urgent
 from onnxlab.results import Progress, Result
+from onnxlab.tune.documents import Trial
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +36,7 @@ class Lease(Observer):
         self._stopping = stopping
         self._progress = Progress(stage="fetching the model")
         self._provisional: list[Result] | None = None
+        self._trials: list[Trial] | None = None
         self._over = threading.Event()
 
     def __enter__(self) -> Self:
@@ -49,6 +51,9 @@ class Lease(Observer):
 
     def provisional(self, results: list[Result]) -> None:
         self._provisional = results
+
+    def searched(self, trials: list[Trial]) -> None:
+        self._trials = trials
 
     def intermission(self) -> None:
         while self._yields and (job_id := self._urgent_job()):
@@ -85,16 +90,19 @@ class Lease(Observer):
             raise AbandonedError
 
     def _renew(self) -> None:
-        sent = None
+        sent_results, sent_trials = None, None
         # A request that hangs must not use up the lease.
         options: dict[str, Any] = {"headers": self.headers, "timeout": 4 * self._renew_every_s}
         while not self._over.wait(self._renew_every_s):
-            latest = self._provisional
-            news = None if latest is sent else latest
-            beat = Heartbeat(progress=self._progress, provisional_results=news)
+            results, trials = self._provisional, self._trials
+            beat = Heartbeat(
+                progress=self._progress,
+                provisional_results=None if results is sent_results else results,
+                provisional_trials=None if trials is sent_trials else trials,
+            )
             try:
                 self._lab.send("POST", f"{self.path}/heartbeat", beat, **options)
-                sent = latest
+                sent_results, sent_trials = results, trials
             except ConflictError:
                 self._over.set()
             except OnnxlabError as error:

@@ -208,6 +208,7 @@ def _publish(attempt: AttemptRow, measurement: Measurement) -> None:
     attempt.differences = measurement.model_dump(include={"differences"})["differences"]
     attempt.variants = [each.model_dump() for each in measurement.variants] or None
     attempt.tuning = measurement.tuning.model_dump() if measurement.tuning else None
+    attempt.provisional_trials = None
     attempt.comparisons = [
         ComparisonRow(position=position, verdict=each.verdict, document=each.model_dump())
         for position, each in enumerate(measurement.comparisons)

@@ -59,6 +59,7 @@ def _job(row: JobRow, waiting: Waiting | None) -> Job:
             "host": latest and latest.host_name,
             "progress": latest and latest.progress,
             "provisional_results": (latest and latest.provisional_results) or [],
+            "provisional_trials": (latest and latest.provisional_trials) or [],
             "environment": latest and latest.environment,
             "inputs": latest and latest.inputs,
             "differences": (latest and latest.differences) or {},

@@ -9,7 +9,7 @@ from onnxlab.report import inputs, profile, verdict
 from onnxlab.report.listings import local_time
 from onnxlab.report.outline import Line, Tone
 from onnxlab.report.run_outline import Group, group_sections, groups, unapplied
-from onnxlab.report.tuning import answer
+from onnxlab.report.tuning import answer, unfinished_search
 from onnxlab.report.wording import ABSENT, configuration, counted, figure, runtimes_tell_apart
 from onnxlab.results import Result, Samples
 from onnxlab.runs import Job, Run
@@ -112,16 +112,11 @@ def _by_threads(run: Run, results: list[Result]) -> list[Chart]:
     return [Chart(about, charts.scaling(swept, "threads", "p50 ms"))] if swept else []
 
 
-def _apart_from_batch(scenario: Scenario, every: list[Scenario]) -> str:
-    """Its shapes without the axes whose size is the batch's in every scenario."""
-
-    def follows_batch(name: str, axis: int) -> bool:
-        batched = (each for each in every if each.batch)
-        return all(each.shapes.get(name, [])[axis : axis + 1] == [each.batch] for each in batched)
-
+def _apart_from_batch(scenario: Scenario) -> str:
+    """Its shapes without their batch axes."""
     shapes = (
-        [size for axis, size in enumerate(shape) if not follows_batch(name, axis)]
-        for name, shape in scenario.shapes.items()
+        [size for axis, size in enumerate(each.shape) if axis != each.batch_axis]
+        for each in scenario.inputs
     )
     return " ".join(dict.fromkeys(map(shape_text, shapes)))
 
@@ -130,7 +125,7 @@ def _by_batch(run: Run, found: list[Group]) -> list[Chart]:
     """A line joins results that differ in nothing but the batch."""
     lines = defaultdict(list)
     for group in found:
-        rest = _apart_from_batch(group.scenario, [each.scenario for each in found])
+        rest = _apart_from_batch(group.scenario)
         fed = [each for each in group.results if each.scenario == group.scenario.name]
         for each in _correct(fed):
             name = _name(run, each) + ", without host copies" * (each.copies == "excluded")
@@ -171,7 +166,7 @@ def _progress(run: Run, job: Job, key: str) -> Panel:
         title = f"Not measured on {job.host}" if job.host else "Not measured"
         return Panel(key, title, [cells.problem(job.error)])
     if job.state == "cancelled":
-        return Panel(key, "Cancelled", [said("Nothing is kept of it. Run it again to measure.")])
+        return Panel(key, "Cancelled", [said("It has no results. Run it again to measure.")])
     status = job_status(job)
     parts.append(
         Meter(status[:1].upper() + status[1:], job.progress.fraction if job.progress else None)
@@ -213,6 +208,7 @@ def _group_panels(
 def _job_panels(run: Run, job: Job, key: str, samples: Mapping[str, Samples]) -> Iterator[Panel]:
     if not job.inputs:
         yield _progress(run, job, key)
+        yield from (panel_of(f"{key}-search", section) for section in unfinished_search(job))
         return
     yield from tuning.panels(run, job, key)
     yield from variants.panels(run, job, key)

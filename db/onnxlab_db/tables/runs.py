@@ -115,6 +115,7 @@ class AttemptRow(Base):
     lease_expires_at: Mapped[datetime]
     progress: Mapped[Json | None]
     provisional_results: Mapped[list[Json] | None]
+    provisional_trials: Mapped[list[Json] | None]
     environment: Mapped[Json | None]
     inputs: Mapped[Json | None]
     differences: Mapped[Json | None]

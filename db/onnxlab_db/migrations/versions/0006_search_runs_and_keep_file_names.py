@@ -45,6 +45,7 @@ def _prepare_standings() -> None:
 
 def upgrade() -> None:
     _prepare_standings()
+    op.add_column("attempts", sa.Column("provisional_trials", sa.JSON(none_as_null=True)))
     op.add_column(
         "runs", sa.Column("failed", sa.Boolean(), nullable=False, server_default=sa.false())
     )
