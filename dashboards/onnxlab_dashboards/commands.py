@@ -2,7 +2,7 @@
 
 import json
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from onnxlab.inputs.plan import shape_text
@@ -47,13 +47,28 @@ def command(file_name: str, spec: Spec, *, real_samples: bool, kind: Kind = "ben
     return shlex.join(words) + rest
 
 
-def curl(
-    url: str, file_name: str, spec: Spec, *, token: bool, real_samples: bool, kind: Kind = "bench"
-) -> str:
+def _upload(field: str, path: str) -> list[str]:
     # curl gives commas, semicolons and quotes in a form's field a meaning of its own.
-    quoted = file_name.replace("\\", "\\\\").replace('"', '\\"')
-    model = f'"{quoted}"' if set(file_name) & set(',;"\\ ') else file_name
-    words = ["-F", f"model=@{model}", *["-F", "inputs=@SAMPLES"] * real_samples]
+    escaped = path.replace("\\", "\\\\").replace('"', '\\"')
+    quoted = f'"{escaped}"' if set(path) & set(',;"\\ ') else path
+    # It would send only the last part of a path, and the model refers to the whole.
+    return ["-F", f"{field}=@{quoted}" + f";filename={quoted}" * ("/" in path)]
+
+
+def curl(
+    url: str,
+    file_name: str,
+    data_files: Iterable[str],
+    spec: Spec,
+    *,
+    token: bool,
+    real_samples: bool,
+    kind: Kind = "bench",
+) -> str:
+    """`data_files` hold the model's external data. Their paths start at its folder."""
+    words = _upload("model", file_name)
+    words += (word for path in data_files for word in _upload("data", path))
+    words += _upload("inputs", "SAMPLES") * real_samples
     words += ["--form-string", f"spec={json.dumps(keys)}"] if (keys := given_keys(spec)) else []
     header = '-H "Authorization: Bearer $ONNXLAB_TOKEN" ' * token
     words.append(f"{url}/api/v1/{'tunings' if kind == 'tune' else 'runs'}")

@@ -107,6 +107,11 @@ def pinned_options(provider: str, threads: int) -> dict[str, str]:
     }.get(provider, {})
 
 
+def implied_session_options(provider: str) -> dict[str, str]:
+    """XNNPACK has a pool of its own, from which onnxruntime's would take the cores."""
+    return {"session.intra_op.allow_spinning": "0"} if provider == "xnnpack" else {}
+
+
 def resolve(
     spec: Spec, profile: HostProfile, runtimes: list[RuntimeInfo], contest: Contest | None = None
 ) -> Order:
@@ -123,9 +128,7 @@ def resolve(
             threads=threads,
             copies=copies,
             provider_options=pinned_options(name, threads) | spec.provider_options.get(name, {}),
-            # XNNPACK has a pool of its own, from which onnxruntime's would take the cores.
-            session_options=({"session.intra_op.allow_spinning": "0"} if name == "xnnpack" else {})
-            | spec.session_options,
+            session_options=implied_session_options(name) | spec.session_options,
         )
         for runtime, name in pairs
         for level in spec.levels or spec.default_levels(comparing=bool(contest))

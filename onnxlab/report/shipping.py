@@ -5,11 +5,10 @@ from typing import Any
 
 from onnxlab.inputs.plan import shape_text
 from onnxlab.measure.cells import Setting
+from onnxlab.measure.repeating import input_keys, setting_keys
 from onnxlab.measure.sessions import OWN_THREADS, has_own_threads, load_request
-from onnxlab.option_keys import PROFILE_KEYS, SET_ELSEWHERE
 from onnxlab.probe.settings import EXECUTION_MODES, LEVELS
 from onnxlab.report.wording import printable
-from onnxlab.results import Result
 from onnxlab.runs import Run
 from onnxlab.tune.recommendation import Winner, best_of, limits_for
 
@@ -100,35 +99,11 @@ def to_python(run: Run) -> str:
 
 
 def _sizes(run: Run, best: Winner) -> dict[str, Any]:
-    given = run.spec.model_dump(mode="json", include={"dims", "shapes", "values"})
+    """As the tuning was given them, unless it chose among several scenarios."""
     assert best.job.inputs
     if run.real_samples or not best.job.inputs.scenarios[1:]:
-        return given
-    fed = next(each for each in best.job.inputs.scenarios if each.name == best.result.scenario)
-    free = (each.name for each in fed.inputs if each.free_axes and each.name in fed.shapes)
-    return {"shapes": {name: fed.shapes[name] for name in free}, "values": given["values"]}
-
-
-def cell_keys(run: Run, result: Result) -> dict[str, Any]:
-    """Of a spec that asks for this result's hardware and settings."""
-    chosen = run.spec.provider_options.get(result.provider, {})
-    options = {
-        key: value
-        for key, value in result.provider_options.items()
-        if key in chosen or key not in (*SET_ELSEWHERE, *PROFILE_KEYS)
-    }
-    return {
-        "on": [f"pool={job.pool}" for job in run.jobs if job.id == result.job],
-        "runtimes": [result.runtime.name],
-        "providers": [result.provider],
-        "levels": [result.level],
-        "threads": None if has_own_threads(result.session_options) else [result.threads],
-        "copies": [result.copies],
-        "session_options": {
-            k: v for k, v in result.session_options.items() if k not in OWN_THREADS
-        },
-        "provider_options": {result.provider: options} if options else {},
-    }
+        return run.spec.model_dump(mode="json", include={"dims", "shapes", "values"})
+    return input_keys(run, best.result)
 
 
 def to_spec(run: Run) -> str:
@@ -137,6 +112,6 @@ def to_spec(run: Run) -> str:
     if not (best := best_of(run)):
         return f"error = {_NOTHING.format(run.id)!r}\n"
     limits = limits_for(run, best.job, best.result)
-    keys = cell_keys(run, best.result) | _sizes(run, best) | {"budgets": limits}
+    keys = setting_keys(run, best.result) | _sizes(run, best) | {"budgets": limits}
     comments = [*_preamble(run, best), "# onnxlab check MODEL --name NAME --spec THIS_FILE"]
     return "\n".join([*comments, tomlkit.dumps({key: keys[key] for key in keys if keys[key]})])

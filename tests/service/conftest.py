@@ -189,6 +189,7 @@ def bench(submit, measurement, dense):
         verdict=None,
         **by_level,
     ):
+        worker.enrol()  # It sends no heartbeats, so a long test would find it offline.
         run = submit(f'{{"on": "{worker.enrolment["name"]}"}}', model).json()
         found = measurement.model_copy(deep=True)
         found.environment.host = found.environment.host.model_validate(worker.enrolment["profile"])

@@ -18,7 +18,7 @@ from onnxlab_api.lab import files, profiles
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.lab.models import open_model
 
-SIZE_KEYS = {"dims", "shapes", "values"}
+_SIZE_KEYS = {"dims", "shapes", "values"}
 _CHILDREN = threading.BoundedSemaphore(2)
 """Opening a page starts one, and each may take gigabytes."""
 
@@ -47,7 +47,7 @@ def _verify(lab: Lab, *models: dict[str, Any]) -> None:
 
 def _ask(lab: Lab, function: str, spec: Spec, models: dict[str, Any], **more: Any) -> Any:
     """`models` are the function's arguments that hold a model's files."""
-    arguments = models | more | {"spec": spec.model_dump(mode="json", include=SIZE_KEYS)}
+    arguments = models | more | {"spec": spec.model_dump(mode="json", include=_SIZE_KEYS)}
     verify_files = partial(_verify, lab, *models.values())
     return _remembered(_Question(function, json.dumps(arguments), verify_files))
 

@@ -130,7 +130,7 @@ def result_graph_page(
     run, result = runs.get_result(lab, caller.project_id, result_id)
     if not result.profile:
         parts = _viewer(lab, caller.project_id, Drawing(result.model))
-        panels = [unprofiled(run, result, caller), Panel("graph", "", parts)]
+        panels = [unprofiled(lab, caller, run, result), Panel("graph", "", parts)]
         return respond(request, result_page(run, result, "Graph", panels))
     profile = profiles.get_profile(lab, caller.project_id, result.id)
     graphs = {"uploaded": "as it was uploaded", "optimized": "as it ran"}

@@ -1,24 +1,29 @@
 """Starting a run: upload a model, see what it would be fed, and choose where it runs."""
 
 from collections.abc import Iterator
-from typing import Any, get_args
+from typing import get_args
 
 from fastapi import APIRouter, Request, Response
 from starlette.datastructures import QueryParams
 
 from onnxlab.errors import InputError
 from onnxlab.hosts import HostInfo
-from onnxlab.inputs.plan import InputPlan
+from onnxlab.inputs.plan import InputPlan, shape_text
+from onnxlab.measure.repeating import Keys
+from onnxlab.model.manifest import Manifest
+from onnxlab.model.signature import Signature, dims_text
 from onnxlab.report.outline import Code, Line
 from onnxlab.runs import Kind, NewRun, Run
-from onnxlab.spec import LEVELS, Effort, Objective, Spec, laid_over, parse_spec
+from onnxlab.samples.documents import SampleFiles
+from onnxlab.spec import LEVELS, Effort, Objective, laid_over, parse_spec
 from onnxlab.spec_file import read_spec
 from onnxlab.tokens import ANYONE
-from onnxlab_api.lab import catalog, fleet, inspections, runs, submission
+from onnxlab_api.lab import catalog, fleet, inspections, models, runs, submission
 from onnxlab_api.lab.access import Caller
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.routes.dependencies import Submitter, TheLab
 from onnxlab_dashboards import commands
+from onnxlab_dashboards.pages.measuring import inputs_like
 from onnxlab_dashboards.panels import cells
 from onnxlab_dashboards.panels.heat_map import pool_labels
 from onnxlab_dashboards.panels.run import plan_sheet
@@ -27,7 +32,8 @@ from onnxlab_dashboards.sheets import said
 from onnxlab_dashboards.view import Action, Cell, Field, Form, Page, Panel, Part, Sheet, href
 
 _DIM = "dim."
-_MOST_AXES = 12
+_SHAPE = "shape."
+_MOST_SIZES = 12
 _FORMATS = "An .onnx or .ort file with any external data, or a zip or tar of them."
 
 router = APIRouter(prefix="/new")
@@ -37,12 +43,23 @@ def _kind(given: QueryParams) -> Kind:
     return "tune" if given.get("objective") else "bench"
 
 
+def _like(lab: Lab, caller: Caller, given: QueryParams) -> tuple[Keys, SampleFiles | None]:
+    """The inputs of the result that the run is to be like, if there is one."""
+    if not given.get("like"):
+        return {}, None
+    run, result = runs.get_result(lab, caller.project_id, given["like"])
+    return inputs_like(lab, caller.project_id, run, result, given.get("model", ""))
+
+
+def _typed(given: QueryParams, prefix: str) -> dict[str, str]:
+    filled = {key: value for key, value in given.items() if value.strip()}
+    return {key.removeprefix(prefix): filled[key] for key in filled if key.startswith(prefix)}
+
+
 def _new_run(lab: Lab, caller: Caller, given: QueryParams) -> NewRun:
-    """The form's fields, over its further settings, over the inputs of the run that it is like."""
-    like = runs.get_run(lab, caller.project_id, given["like"]) if given.get("like") else None
-    keys: dict[str, Any] = like.spec.model_dump(include=inspections.SIZE_KEYS) if like else {}
+    """The form's fields, over its further settings, over the inputs that it is to be like."""
+    keys, real = _like(lab, caller, given)
     keys = laid_over(keys, read_spec(given.get("more", "").encode(), "More settings"))
-    dims = {k.removeprefix(_DIM): v for k, v in given.items() if k.startswith(_DIM) and v.strip()}
     fields = {
         "on": given.getlist("on"),
         "providers": given.getlist("provider"),
@@ -52,14 +69,37 @@ def _new_run(lab: Lab, caller: Caller, given: QueryParams) -> NewRun:
         "profile": given.get("profile"),
         "objective": given.get("objective") or None,
         "variants": given.get("variants"),
-        "dims": dims,
+        "dims": _typed(given, _DIM),
+        "shapes": _typed(given, _SHAPE),
     }
-    real = like.real_samples.files if like and like.real_samples else None
     spec = parse_spec(laid_over(keys, fields))
-    return NewRun(model=given.get("model", ""), spec=spec, real_samples=real)
+    model, file_name = given.get("model", ""), given.get("file_name", "")[:255] or None
+    return NewRun(model=model, file_name=file_name, spec=spec, real_samples=real)
 
 
-def _choices(given: QueryParams, hosts: list[HostInfo], plan: InputPlan | None) -> Form:
+def _size_fields(given: QueryParams, signature: Signature, plan: InputPlan | None) -> list[Field]:
+    """One for each named free axis, and one for each input whose free axes lack a name. The plan
+    gives their examples."""
+    planned = {each.name: each.shape for each in plan.scenarios[0].inputs} if plan else {}
+    fields: dict[str, tuple[str, str]] = {}
+    for declared in (each for each in signature if each.has_free_axes and each.kind != "map"):
+        shape = planned.get(declared.name)
+        for axis, dim in enumerate(declared.shape or ()):
+            if isinstance(dim, str):
+                size = str(shape[axis]) if shape else ""
+                fields.setdefault(_DIM + dim, (f"Size of {dim}", size))
+        if declared.shape is None or None in declared.shape:
+            form = f" {dims_text(declared.shape)}" if declared.shape else ""
+            example = shape_text(shape) if shape else ""
+            fields[_SHAPE + declared.name] = f"Shape of {declared.name}{form}", example
+    return [
+        Field(name, label, value=given.get(name, ""), example=example)
+        for number, (name, (label, example)) in enumerate(fields.items())
+        if number < _MOST_SIZES or given.get(name)
+    ]
+
+
+def _choices(given: QueryParams, hosts: list[HostInfo], sizes: list[Field]) -> Form:
     def boxes(name: str, label: str, options: dict[str, str]) -> Field:
         chosen = given.getlist(name)
         return Field(name, label, "boxes", chosen, options | {c: options.get(c, c) for c in chosen})
@@ -70,13 +110,6 @@ def _choices(given: QueryParams, hosts: list[HostInfo], plan: InputPlan | None) 
         for pool, label in pool_labels(hosts).items()
     }
     providers = sorted({name for host in hosts for r in host.runtimes for name in r.providers})
-    planned = (each for scenario in (plan.scenarios if plan else ()) for each in scenario.inputs)
-    axes = {
-        axis.name: axis.size
-        for each in planned
-        for axis in each.free_axes
-        if axis.is_named_in(each.name)
-    }
     efforts = {"": "normal"} | {each: each for each in get_args(Effort) if each != "normal"}
     goals = {"": "a benchmark"} | {each: f"a tuning for {each}" for each in get_args(Objective)}
     fields = [
@@ -85,12 +118,7 @@ def _choices(given: QueryParams, hosts: list[HostInfo], plan: InputPlan | None) 
         *[boxes("provider", "Providers (none: all that work)", {p: p for p in providers})]
         * bool(pools),
         boxes("level", "Optimization levels (none: the usual)", {each: each for each in LEVELS}),
-        *(
-            Field(
-                _DIM + name, f"Size of {name}", value=given.get(_DIM + name, ""), example=f"{size}"
-            )
-            for name, size in [*axes.items()][:_MOST_AXES]
-        ),
+        *sizes,
         Field("threads", "Threads", value=given.get("threads", ""), example="all cores, or 1,2,4"),
         Field("effort", "Effort", "select", given.get("effort", ""), efforts),
         Field("variants", "Also build variants", "flag", bool(given.get("variants"))),
@@ -107,7 +135,9 @@ def _choices(given: QueryParams, hosts: list[HostInfo], plan: InputPlan | None) 
     return Form(fields, start, steers=True)
 
 
-def _preview(lab: Lab, caller: Caller, request: Request, file_name: str) -> Iterator[Panel]:
+def _preview(
+    lab: Lab, caller: Caller, request: Request, file_name: str, manifest: Manifest
+) -> Iterator[Panel]:
     try:
         new = _new_run(lab, caller, request.query_params)
         plan = inspections.plan_model(lab, caller.project_id, new.model, new.spec)
@@ -119,16 +149,19 @@ def _preview(lab: Lab, caller: Caller, request: Request, file_name: str) -> Iter
     parts: list[Part] = [plan_sheet(plan.scenarios), said(about)]
     parts += [cells.problem(each, "warning") for each in plan.warnings]
     if real:
-        parts = [[Line("It is fed the real samples of the run that it is like.")]]
+        parts = [[Line("It is fed the real samples of the result that it is like.")]]
     yield Panel("inputs", "Planned inputs", parts, half=True)
     kind, token = _kind(request.query_params), caller.id != ANYONE
     command = commands.command(file_name, new.spec, real_samples=real, kind=kind)
-    curl = commands.curl(url, file_name, new.spec, token=token, real_samples=real, kind=kind)
-    yield Panel("commands", "The same from a terminal", [Code(command), Code(curl)])
+    data = [path for path in manifest.files if path != manifest.graph]
+    curl = commands.curl(url, file_name, data, new.spec, token=token, real_samples=real, kind=kind)
+    where = said(f"Run either in the folder that holds {file_name}.")
+    yield Panel("commands", "The same from a terminal", [where, Code(command), Code(curl)])
 
 
 def _upload_page(lab: Lab, caller: Caller) -> Page:
-    upload = Action("Upload", "POST /api/v1/inspections", sends="files", then="/new?model={model}")
+    then = "/new?model={model}&file_name={file_name}"
+    upload = Action("Upload", "POST /api/v1/inspections", sends="files", then=then)
     form = Form([Field("model", "Drop a model here", "files", example=_FORMATS)], upload)
     rows = [
         [Cell(cells.model_label(each), url=href("new", model=each.id)), cells.when(each.created_at)]
@@ -143,18 +176,25 @@ def new_run_page(lab: TheLab, caller: Submitter, request: Request, model: str = 
     if not model:
         return respond(request, _upload_page(lab, caller))
     entry = catalog.get_entry(lab, caller.project_id, model)
-    hosts = fleet.all_hosts(lab, caller)
+    manifest, signature = models.get_layout(lab, caller.project_id, entry.id)
+    hosts, given = fleet.all_hosts(lab, caller), request.query_params
+    file_name = given.get("file_name") or entry.file_name
     try:
-        usual = inspections.plan_model(lab, caller.project_id, entry.id, Spec())
+        unchanged = parse_spec(_like(lab, caller, given)[0])
+        usual = inspections.plan_model(lab, caller.project_id, entry.id, unchanged)
     except InputError:  # The preview says why.
         usual = None
-    parts: list[Part] = [_choices(request.query_params, hosts, usual)]
+    parts: list[Part] = [_choices(given, hosts, _size_fields(given, signature, usual))]
+    if file_name != entry.file_name:
+        known = f"The lab already has this file, as {cells.model_label(entry)}. It is one model, "
+        parts.insert(0, [Line(f"{known}so the two share results. This run is called {file_name}.")])
     if not any(host.state in ("idle", "busy") for host in hosts):
         waits = "No host is available, so the run will wait. Start one with `onnxlab worker`."
         parts.insert(0, [Line(waits, "warning")])
     panels = [Panel("choices", "What to measure", parts, half=True)]
-    panels += _preview(lab, caller, request, entry.file_name)
-    about = [Cell(cells.model_label(entry), url=href("models", entry.id))]
+    panels += _preview(lab, caller, request, file_name, manifest)
+    label = cells.model_label(entry) if file_name == entry.file_name else file_name
+    about = [Cell(label, url=cells.model_url(entry))]
     return respond(
         request, Page("New run", panels, about=[*about, Cell("Another model", url="/new")])
     )

@@ -2,14 +2,15 @@
 
 from fastapi import APIRouter, Request, Response
 
-from onnxlab.report.shipping import cell_keys
+from onnxlab.measure.repeating import setting_keys
 from onnxlab.results import Result
 from onnxlab.runs import Run
 from onnxlab.spec import Spec
 from onnxlab_api.lab import profiles, runs
 from onnxlab_api.lab.access import Caller
+from onnxlab_api.lab.context import Lab
 from onnxlab_api.routes.dependencies import TheLab, Viewer
-from onnxlab_dashboards.pages.runs import measuring
+from onnxlab_dashboards.pages.measuring import inputs_like, measuring
 from onnxlab_dashboards.panels.evidence import evidence_panels, result_page
 from onnxlab_dashboards.panels.profile import profile_panels
 from onnxlab_dashboards.rendering import respond
@@ -19,12 +20,15 @@ from onnxlab_dashboards.view import Panel, Part
 router = APIRouter(prefix="/results/{result_id}")
 
 
-def unprofiled(run: Run, result: Result, caller: Caller) -> Panel:
+def unprofiled(lab: Lab, caller: Caller, run: Run, result: Result) -> Panel:
     parts: list[Part] = [said("This result has no profile. `onnxlab bench --profile` takes one.")]
     if "submitter" in caller.roles and result.state == "ok":
-        own = {"profile": True, "priority": "sweep", "variants": [], "load": None}
-        spec = Spec.model_validate(run.spec.model_dump() | cell_keys(run, result) | own)
-        parts.append(measuring("Measure it with a profile", run, spec, result.model))
+        inputs, real = inputs_like(lab, caller.project_id, run, result, result.model)
+        own = run.spec.model_dump(include={"effort", "limits"}) | {"profile": True}
+        spec = Spec.model_validate(own | setting_keys(run, result) | inputs)
+        parts.append(measuring("Measure it with a profile", run, spec, real, result.model))
+        if spec.threads is None:
+            parts.append(said("Its threads will not be pinned: only a tuning does that."))
     return Panel("unprofiled", "", parts)
 
 
@@ -43,5 +47,5 @@ def profile_page(lab: TheLab, caller: Viewer, request: Request, result_id: str) 
         whole = profiles.get_profile(lab, caller.project_id, result.id)
         panels = [*profile_panels(result.id, whole)]
     else:
-        panels = [unprofiled(run, result, caller)]
+        panels = [unprofiled(lab, caller, run, result)]
     return respond(request, result_page(run, result, "Profile", panels))

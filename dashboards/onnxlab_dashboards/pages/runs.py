@@ -14,12 +14,11 @@ from onnxlab.report.outline import Line
 from onnxlab.results import Samples
 from onnxlab.run_filter import ListedState, RunFilter
 from onnxlab.runs import Kind, Run, RunSummary
-from onnxlab.spec import Spec
 from onnxlab_api.lab import acceptance, runs
 from onnxlab_api.lab.access import Caller
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.routes.dependencies import TheLab, Viewer
-from onnxlab_dashboards.commands import given_keys
+from onnxlab_dashboards.pages.measuring import measuring
 from onnxlab_dashboards.pages.paging import paged
 from onnxlab_dashboards.panels import cells, listings
 from onnxlab_dashboards.panels.accepting import accepting
@@ -34,18 +33,6 @@ _STATES = {"open": "running or queued", "failed": "failed, or measured nothing"}
 router = APIRouter()
 
 
-def measuring(
-    label: str, run: Run, spec: Spec, model: str, base: str | None = None, route: str = "runs"
-) -> Form:
-    """A button that starts a run on the real samples that `run` had."""
-    names = {each.id: each.file_name for each in (*(r.model for r in run.rivals), run.model)}
-    body = {"model": model, "file_name": names.get(model), "spec": given_keys(spec)}
-    body["real_samples"] = run.real_samples.files.model_dump() if run.real_samples else None
-    body |= {"base": base, "base_file_name": names.get(base)} if base else {}
-    route = "comparisons" if base else route
-    return Form(action=Action(label, f"POST /api/v1/{route}", body, then="/runs/{id}"))
-
-
 def _forms(run: Run, caller: Caller) -> list[Form]:
     if "submitter" not in caller.roles:
         return []
@@ -56,9 +43,9 @@ def _forms(run: Run, caller: Caller) -> list[Form]:
     gated = run.kind in ("check", "watch")
     label = f"Run again, as a {'comparison' if base else 'benchmark'}" if gated else "Run again"
     spec = run.spec.model_copy(update={"priority": "sweep"}) if gated else run.spec
-    return [
-        measuring(label, run, spec, run.model.id, base, "tunings" if run.kind == "tune" else "runs")
-    ]
+    real = run.real_samples.files if run.real_samples else None
+    route = "tunings" if run.kind == "tune" else "runs"
+    return [measuring(label, run, spec, real, run.model.id, base, route)]
 
 
 def _accepting(lab: Lab, caller: Caller, run: Run) -> list[Panel]:

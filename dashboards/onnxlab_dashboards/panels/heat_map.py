@@ -212,7 +212,7 @@ def heat_map(grid: Grid, empty: str, *, may_run: bool, **asked: str | None) -> S
                 row.append(_without_figure(grid, pools[pool]))
             elif may_run and pool in present:
                 url = href(
-                    "new", model=entry.id, like=latest(pools).run, on=f"pool={pool}", **asked
+                    "new", model=entry.id, like=latest(pools).result, on=f"pool={pool}", **asked
                 )
                 row.append(Cell("Run it", url=url, tone="quiet"))
             else:

@@ -84,7 +84,7 @@ async function act(form, button) {
     say(form, refusal(reply, action), "error");
     refresh();
   } else if (action.then) {
-    leaveFor(action.then.replace(/{(\w+)}/, (_, key) => encodeURIComponent(found[key])));
+    leaveFor(action.then.replace(/{(\w+)}/g, (_, key) => encodeURIComponent(found[key])));
     // The reader may choose to stay, for a secret that is not copied yet.
     if (!document.querySelector("[data-uncopied]")) return;
   } else {
