@@ -16,7 +16,8 @@ def backend():
 
 
 @pytest.fixture
-def window(visit, api):
+def window(api, visit):
+    """In this order, so that the windows close before the server does."""
     return lambda: visit(str(api.base_url.join("/")).rstrip("/"))
 
 
