@@ -19,6 +19,22 @@ HANGS_ON_MANY_ROWS = """g (float[rows,4] x) => (float[rows,4] y)
         d = Identity(c)  z = Tanh(a) }>
 }"""
 
+# Takes its first branch, whose Loop does nearly all the work. The nodes `idle...` never run.
+BRANCHES = """g (float[64,256] x) => (float[64,256] y)
+<int64 trips = {9}, bool yes = {1}, float huge = {1000000000}> {
+    [total] s = ReduceSum<keepdims = 0>(x)  [test] small = Less(s, huge)
+    [choice] y = If(small) <
+        then_branch = b () => (float[64,256] z) {
+            [loop] z = Loop(trips, yes, x)
+            <body = b (int64 i, bool c, float[64,256] a) => (bool d, float[64,256] r) {
+                [again] d = Identity(c)  [dense] m = Gemm(a, w)  [act] r = Relu(m) }> },
+        else_branch = b () => (float[64,256] e) {
+            [idle_neg] n = Neg(x)
+            [idle_if] e = If(small) <
+                then_branch = b () => (float[64,256] p) { [idle_abs] p = Abs(n) },
+                else_branch = b () => (float[64,256] q) { [idle_exp] q = Exp(n) }> }>
+}"""
+
 
 def build(text, opset=18, **weights):
     """A weight given as a tuple is a shape to fill with random numbers."""

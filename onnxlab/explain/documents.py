@@ -20,6 +20,8 @@ CauseKind = (
 )
 ProfileFile = Literal["trace.json", "optimized.onnx", "optimized.data"]
 
+COMPILED = "compiled partition"
+"""The operator of a kernel that a provider made from several nodes, and times as one."""
 _MOST_IN_A_RESULT = 25
 
 
@@ -33,6 +35,8 @@ class Kernel(Document):
     """`inserted`: the runtime added it, to convert a type or a layout or to copy to a device."""
     nodes: list[str]
     """Those of the uploaded file that it stands for, the chief one first."""
+    optimized_node: str | None = None
+    """Its label in the optimized graph, where names can repeat or be missing."""
     beside: str | None = None
     """For an inserted kernel, the node of the file that it serves."""
     module: str = ""
@@ -132,6 +136,19 @@ class Profile(Document):
         """As a result carries it."""
         lists = ("kernels", "operators", "modules", "partitions")
         return self.model_copy(update={k: getattr(self, k)[:_MOST_IN_A_RESULT] for k in lists})
+
+
+class GraphBody(Document):
+    """A subgraph or a function of a model."""
+
+    number: int
+    """Its place among the model's graphs, of which the main one is 0."""
+    is_function: bool
+    holders: list[str]
+    """The label of the If, Loop or Scan that holds it, or those of the nodes that call it."""
+    nodes: list[str]
+    computes: bool
+    """Some of its nodes work on the inputs' values, so they cannot be folded into constants."""
 
 
 class Cause(Document):

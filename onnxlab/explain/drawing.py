@@ -1,13 +1,16 @@
 """A copy of a model for a graph viewer: every node has a name, and what a profile says of it."""
 
 import contextlib
+from collections import defaultdict
 from collections.abc import Mapping
 
 import numpy as np
 import onnx
 
+from onnxlab.explain.documents import GraphBody
+from onnxlab.explain.wiring import Wiring, inlined
 from onnxlab.inspection.analysis import ModelFiles
-from onnxlab.inspection.sites import Layout
+from onnxlab.inspection.sites import Body, Layout, text
 from onnxlab.inspection.weights import Weights
 from onnxlab.model.graph import all_tensors, byte_count
 from onnxlab.model.load import load_graph
@@ -30,10 +33,40 @@ def _fill_weights(model: onnx.ModelProto, files: ModelFiles) -> None:
             tensor.data_location = onnx.TensorProto.EXTERNAL
 
 
-def drawable(files: ModelFiles, notes: Mapping[str, Mapping[str, str]]) -> onnx.ModelProto:
-    """`notes` are by the nodes' labels, and become their metadata."""
-    model = load_graph(files.graph_path)
-    for site in Layout(model).sites:
+def bodies_of(files: ModelFiles) -> list[GraphBody]:
+    layout = Layout(model := load_graph(files.graph_path))
+    if not layout.bodies[1:]:
+        return []
+    wiring = Wiring(inlined(model))
+    foldable = wiring.constant | wiring.about_shapes
+    computing = {site.label for site in wiring.sites if site not in foldable}
+    holders: dict[Body, list[str]] = defaultdict(list)
+    for site in layout.sites:
+        for body in filter(None, [*site.bodies.values(), layout.called(site)]):
+            holders[body].append(site.label)
+    return [
+        GraphBody(
+            number=number,
+            is_function=body.owner is None,
+            holders=holders[body],
+            nodes=[site.label for site in body.sites],
+            computes=any(site.label in computing or layout.called(site) for site in body.sites),
+        )
+        for number, body in enumerate(layout.bodies[1:], 1)
+    ]
+
+
+def drawable(
+    files: ModelFiles, notes: Mapping[str, Mapping[str, str]], titles: Mapping[int, str]
+) -> onnx.ModelProto:
+    """`notes` are by the nodes' labels, and become their metadata. `titles` are by the subgraphs'
+    numbers, and replace their names, which the viewer shows on them."""
+    layout = Layout(model := load_graph(files.graph_path))
+    for number, title in titles.items():
+        graph = layout.bodies[number].proto
+        graph.metadata_props.add(key="name in the file", value=text(graph.name))
+        graph.name = title
+    for site in layout.sites:
         site.node.name = site.label
         for key, value in notes.get(site.label, {}).items():
             site.node.metadata_props.add(key=key, value=value)

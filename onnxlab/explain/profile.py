@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
 from onnxlab.document import Notice
-from onnxlab.explain.documents import Kernel, Part, Partition, Profile
+from onnxlab.explain.documents import COMPILED, Kernel, Part, Partition, Profile
 from onnxlab.explain.modules import module_of, module_paths
 from onnxlab.explain.recording import Ran, Recording
 from onnxlab.explain.roofline import MOST_CREDIBLE_SHARE, against_roofs
@@ -45,10 +45,11 @@ def _kernel(
     call, places = next(iter(timed.calls)), origin.nodes or [*filter(None, [origin.beside])]
     return Kernel(
         name=restored(timed.identity.name),
-        operator="compiled partition" if ran.compiled else ran.operator,
+        operator=COMPILED if ran.compiled else ran.operator,
         provider=ran.provider,
         origin="inserted" if origin.inserted else "file" if origin.nodes else "unknown",
         nodes=[site.label for site in origin.nodes],
+        optimized_node=ran.optimized_node,
         beside=origin.beside.label if origin.inserted and origin.beside else None,
         module="" if ran.compiled else module_of([modules[place] for place in places]),
         inside=restored(timed.parent.identity.name) if timed.parent else None,

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -12,7 +13,7 @@ from onnxlab.explain.marks import Marks
 from onnxlab.explain.origins import KernelOrigin, by_name, trace_origins
 from onnxlab.explain.wiring import Wiring
 from onnxlab.explain.work import Work, work_of
-from onnxlab.inspection.sites import Body, Site, text
+from onnxlab.inspection.sites import Body, Layout, Site, text
 from onnxlab.providers import CPU
 
 _MOST_CALL_MS = 0.02
@@ -30,6 +31,8 @@ class Ran:
     """None where the profiler saw only its launch."""
     compiled: bool = False
     """It is a whole partition."""
+    optimized_node: str | None = None
+    """Its label in the optimized graph, once that has the file's names back."""
 
     @property
     def operator(self) -> str:
@@ -76,7 +79,7 @@ class Recording:
         found, graph = self._timed, self.optimized
         sites = dict(_sites(graph, found)) if graph else {}
         origins = trace_origins(self.marks, graph) if graph else {}
-        compiled = self._compiled(found)
+        compiled, labels = self._compiled(found), self._restored_labels()
         kernels = []
         for timed in found:
             name, _, operator, provider = timed.identity
@@ -92,9 +95,17 @@ class Recording:
                     if launched
                     else max(0, timed.self_ms - timed.events * self.call_overhead_ms),
                     self.timed == "partitions" and provider != CPU and "Memcpy" not in operator,
+                    labels[site] if site else None,
                 )
             )
         return kernels
+
+    def _restored_labels(self) -> dict[Site, str]:
+        if not self.optimized:
+            return {}
+        self.marks.restore(model := deepcopy(self.optimized.layout.model))
+        twins = zip(self.optimized.layout.sites, Layout(model).sites, strict=True)
+        return {site: restored.label for site, restored in twins}
 
     def _compiled(self, found: list[Timed]) -> dict[Timed, KernelOrigin]:
         """A provider's compiled kernels are made in the order of its partitions."""

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from onnxlab.explain.diff import diff_models
-from onnxlab.explain.drawing import drawable
+from onnxlab.explain.drawing import bodies_of, drawable
 from onnxlab.inspection.sandboxed import model_files
 from onnxlab.spec import parse_spec
 
@@ -14,5 +14,12 @@ def diff(base: dict[str, Any], candidate: dict[str, Any], spec: object) -> dict[
     return found.model_dump(mode="json")
 
 
-def draw(model: dict[str, Any], notes: dict[str, dict[str, str]], path: str) -> None:
-    Path(path).write_bytes(drawable(model_files(model), notes).SerializeToString())
+def bodies(model: dict[str, Any]) -> list[dict[str, Any]]:
+    return [each.model_dump() for each in bodies_of(model_files(model))]
+
+
+def draw(
+    model: dict[str, Any], notes: dict[str, dict[str, str]], titles: dict[str, str], path: str
+) -> None:
+    numbered = {int(number): title for number, title in titles.items()}
+    Path(path).write_bytes(drawable(model_files(model), notes, numbered).SerializeToString())

@@ -20,7 +20,6 @@ from onnxlab.model.manifest import file_ref
 from onnxlab.report.markdown import to_markdown
 from onnxlab.report.profile import with_the_rest
 from onnxlab.report.text import to_text
-from onnxlab_dashboards.panels.colouring import kernels_by_node
 from tests import graphs
 from tests.runs import as_run, measure_on
 
@@ -138,9 +137,6 @@ def test_a_loops_body_is_counted_once_and_warm_up_not_at_all(host, tmp_path):
     assert found["Tanh#0"] == found["loop"] == (None, 1, 0)
     assert found["MatMul#3"] == ("loop", 7, 7 * 64)
     assert [note.code for note in profile.notes] == ["not_calibrated"]
-    coloured = kernels_by_node(profile, "uploaded")
-    assert coloured["loop"][0].operator == "Loop"
-    assert coloured["MatMul#3"][0] in coloured["loop"]
 
 
 def test_a_fusion_whose_chief_has_no_module_gets_the_one_that_holds_its_other_nodes():

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from onnxlab.errors import InputError, NotFoundError
-from onnxlab.explain.documents import GraphDiff
+from onnxlab.explain.documents import GraphBody, GraphDiff
 from onnxlab.inputs.plan import InputPlan
 from onnxlab.inspection.documents import Inspection, NodeDetail
 from onnxlab.model.sandbox import call_limited
@@ -85,21 +85,41 @@ def _optimized_files(lab: Lab, project_id: int, result_id: str) -> dict[str, Any
     return {"id": result_id, "graph": "optimized.onnx", "paths": paths}
 
 
+def _drawn_files(
+    lab: Lab, project_id: int, model_id: str, optimized_in: str | None
+) -> tuple[dict[str, Any], Callable[[], None]]:
+    """With the function that verifies them."""
+    if optimized_in:
+        return _optimized_files(lab, project_id, optimized_in), partial(_verify, lab)
+    model = _files(lab, project_id, model_id)
+    return model, partial(_verify, lab, model)
+
+
+def graph_bodies(
+    lab: Lab, project_id: int, model_id: str, optimized_in: str | None = None
+) -> list[GraphBody]:
+    """`optimized_in` is a result whose profile has the graph that ran."""
+    model, verify_files = _drawn_files(lab, project_id, model_id, optimized_in)
+    arguments = json.dumps({"model": model})
+    found = _remembered(_Question("onnxlab.explain.sandboxed:bodies", arguments, verify_files))
+    return [GraphBody.model_validate(each) for each in found]
+
+
 def draw_model(
     lab: Lab,
     project_id: int,
     model_id: str,
     notes: Mapping[str, Mapping[str, str]],
+    titles: Mapping[int, str],
     optimized_in: str | None = None,
 ) -> bytes:
-    """For a graph viewer. `optimized_in` is a result whose profile has the graph that ran."""
-    if optimized_in:
-        model = _optimized_files(lab, project_id, optimized_in)
-    else:
-        _verify(lab, model := _files(lab, project_id, model_id))
+    """For a graph viewer, with `notes` on its nodes and `titles` on its subgraphs."""
+    model, verify_files = _drawn_files(lab, project_id, model_id, optimized_in)
+    verify_files()
     with _CHILDREN, lab.store.scratch() as scratch:
         path = scratch / "drawn.onnx"
-        call_limited("onnxlab.explain.sandboxed:draw", model=model, notes=notes, path=str(path))
+        said: dict[str, Any] = {"notes": notes, "titles": titles}
+        call_limited("onnxlab.explain.sandboxed:draw", model=model, path=str(path), **said)
         return path.read_bytes()
 
 

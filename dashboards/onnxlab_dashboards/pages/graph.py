@@ -1,5 +1,6 @@
 """A model's graph in Netron, coloured by a profile."""
 
+import json
 import re
 from dataclasses import asdict, dataclass
 from functools import cache
@@ -10,7 +11,8 @@ from fastapi.responses import HTMLResponse
 from markupsafe import Markup
 
 from onnxlab.errors import NotFoundError
-from onnxlab.explain.documents import Kernel
+from onnxlab.explain.documents import Profile
+from onnxlab.explain.node_times import Graph, NodeTimes, nodes_of
 from onnxlab_api.lab import catalog, inspections, models, profiles, runs
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.routes.dependencies import TheLab, Viewer
@@ -18,7 +20,7 @@ from onnxlab_dashboards.assets import NETRON
 from onnxlab_dashboards.pages.models import model_frame
 from onnxlab_dashboards.pages.results import unprofiled
 from onnxlab_dashboards.panels import cells, colouring
-from onnxlab_dashboards.panels.colouring import Colour, Graph
+from onnxlab_dashboards.panels.colouring import Colour
 from onnxlab_dashboards.panels.evidence import result_page
 from onnxlab_dashboards.panels.profile import kernels_sheet
 from onnxlab_dashboards.rendering import HEADERS, respond
@@ -41,15 +43,22 @@ class Drawing:
     """One with a profile."""
     graph: Graph = "uploaded"
     colour: Colour = "operator"
+    node: str | None = None
+    """The label of the one to select."""
 
     def url(self, file: str) -> str:
         return href("viewer", file, **asdict(self))
 
-    def kernels(self, lab: Lab, project_id: int) -> dict[str, list[Kernel]]:
+    @property
+    def optimized_in(self) -> str | None:
+        return self.result if self.graph == "optimized" else None
+
+    def times(self, lab: Lab, project_id: int) -> NodeTimes | None:
         if not self.result:
-            return {}
+            return None
         profile = profiles.get_profile(lab, project_id, self.result)
-        return colouring.kernels_by_node(profile, self.graph)
+        bodies = inspections.graph_bodies(lab, project_id, self.model, self.optimized_in)
+        return NodeTimes(profile, self.graph, bodies)
 
 
 Asked = Annotated[Drawing, Depends()]
@@ -63,12 +72,22 @@ def _netron_page() -> str:
     return re.sub(r'<meta name="(version|date)"[^>]*>', "", page)
 
 
+def _first_view(drawing: Drawing, lab: Lab, project_id: int) -> dict[str, object]:
+    """What framed.js is to show once the graph is drawn."""
+    times = drawing.times(lab, project_id)
+    slowest = next(iter(times.own), None) if times else None
+    opened = colouring.opened(times) if times else []
+    return {"node": drawing.node, "slowest": slowest, "open": opened}
+
+
 @router.get("/viewer/index.html")
-def viewer(_: Viewer, drawing: Asked) -> Response:
+def viewer(lab: TheLab, caller: Viewer, drawing: Asked) -> Response:
     # Netron goes by how the whole address ends.
     file = drawing.url("model.onnx").removeprefix("/viewer/") + "&as=model.onnx"
     added = Markup('<meta name="file" content="{}"><meta name="identifier" content="model.onnx">')
-    added = added.format(file) + Markup('<script src="/static/framed.js"></script>')
+    added += Markup('<meta name="onnxlab-view" content="{}">')
+    added = added.format(file, json.dumps(_first_view(drawing, lab, caller.project_id)))
+    added += Markup('<script src="/static/framed.js"></script>')
     if drawing.result and drawing.colour != "operator":
         added += Markup('<link rel="stylesheet" href="{}">').format(drawing.url("colours.css"))
     page = _netron_page().replace("</head>", f"{added}</head>")
@@ -80,15 +99,16 @@ def viewer(_: Viewer, drawing: Asked) -> Response:
 
 @router.get("/viewer/model.onnx")
 def drawn_model(lab: TheLab, caller: Viewer, drawing: Asked) -> Response:
-    notes = colouring.notes(drawing.kernels(lab, caller.project_id))
-    ran = drawing.result if drawing.graph == "optimized" else None
-    content = inspections.draw_model(lab, caller.project_id, drawing.model, notes, ran)
+    project_id, times = caller.project_id, drawing.times(lab, caller.project_id)
+    said = (colouring.notes(times), colouring.titles(times)) if times else ({}, {})
+    content = inspections.draw_model(lab, project_id, drawing.model, *said, drawing.optimized_in)
     return Response(content, 200, HEADERS, "application/octet-stream")
 
 
 @router.get("/viewer/colours.css")
 def colours(lab: TheLab, caller: Viewer, drawing: Asked) -> Response:
-    rules = colouring.stylesheet(drawing.kernels(lab, caller.project_id), drawing.colour)
+    times = drawing.times(lab, caller.project_id)
+    rules = colouring.stylesheet(times, drawing.colour) if times else ""
     return Response(rules, 200, HEADERS, "text/css")
 
 
@@ -118,6 +138,14 @@ def model_graph_page(
     return respond(request, model_frame(entry, caller, "Graph", [Panel("graph", "", parts)]))
 
 
+def _node_of(profile: Profile, number: int, graph: Graph) -> str | None:
+    """In the uploaded graph, an inserted kernel has the node that it serves."""
+    if not 0 <= number < len(profile.kernels):
+        return None
+    kernel = profile.kernels[number]
+    return next(iter(nodes_of(kernel, graph)), kernel.beside)
+
+
 @router.get("/results/{result_id}/graph")
 def result_graph_page(
     lab: TheLab,
@@ -126,7 +154,10 @@ def result_graph_page(
     result_id: str,
     graph: Graph = "uploaded",
     colour: Colour = "time",
+    kernel: int | None = None,
+    node: str | None = None,
 ) -> Response:
+    """`kernel`, by its place in the profile, or else `node`, by its label, is selected."""
     run, result = runs.get_result(lab, caller.project_id, result_id)
     if not result.profile:
         parts = _viewer(lab, caller.project_id, Drawing(result.model))
@@ -137,11 +168,13 @@ def result_graph_page(
     meanings = {"time": "measured time", "provider": "provider", "operator": "kind of operator"}
     fields = [Field("graph", "Graph", "select", graph, graphs)]
     fields.append(Field("colour", "Colour by", "select", colour, meanings))
-    parts = _viewer(lab, caller.project_id, Drawing(result.model, result.id, graph, colour))
+    node = node if kernel is None else _node_of(profile, kernel, graph)
+    parts = _viewer(lab, caller.project_id, Drawing(result.model, result.id, graph, colour, node))
     if colour != "operator":
         parts.insert(0, colouring.legend(profile, colour))
     if colour == "time" and graph == "uploaded":
-        text = "The nodes of a fusion share its colour."
+        text = "The nodes of a fusion share its colour. An If, Loop or Scan has only its own time, "
+        text += "and the bar of each of its bodies has that of the nodes in it."
         if (inserted := profile.inserted_share or 0) >= 0.01:
             text += f" Kernels that onnxruntime inserted take {inserted:.0%} of the time, and are "
             text += "only in the graph as it ran."
@@ -151,6 +184,6 @@ def result_graph_page(
     panels = [
         Panel("choices", "", [Form(fields, steers=True), *notes]),
         Panel("graph", "", parts),
-        Panel("kernels", "The slowest kernels", [kernels_sheet(profile, most=8)]),
+        Panel("kernels", "The slowest kernels", [kernels_sheet(result.id, profile, most=8)]),
     ]
     return respond(request, result_page(run, result, "Graph", panels))

@@ -1,16 +1,16 @@
 """What a profile says of each node in the graph viewer: a colour, and notes for its sidebar."""
 
 from bisect import bisect_right
-from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator
 from typing import Literal
 
-from onnxlab.explain.documents import Kernel, Profile
+from onnxlab.errors import listing
+from onnxlab.explain.documents import GraphBody, Kernel, Profile
+from onnxlab.explain.node_times import NodeTimes, share_of
 from onnxlab.providers import CPU
 from onnxlab.report.wording import figure
 from onnxlab_dashboards.view import Legend
 
-Graph = Literal["uploaded", "optimized"]
 Colour = Literal["time", "provider", "operator"]
 
 _SHARES = (0.01, 0.03, 0.1, 0.25)
@@ -22,55 +22,94 @@ _FILLS = {
     "4": ("#6b1408", "#fff"),
     "cpu": ("#c3ddf7", "#000"),
     "device": ("#0b4f40", "#fff"),
+    "never": ("#6e7480", "#fff"),
 }
 """With the colour of the text. They differ in lightness, so they can be told apart without hue.
 The legend's swatches in onnxlab.css have the same."""
 _UNCOLOURED = """
-.graph-node .node-item-type path { fill: #fff !important; stroke-dasharray: 3 2; }
-.graph-node .node-item-type text { fill: #000 !important; }
+.graph-node > .node-item-type path { fill: #fff !important; stroke-dasharray: 3 2; }
+.graph-node > .node-item-type text { fill: #000 !important; }
 """
+_NEVER_RAN = "never ran"
+_MOST_OPENED_NODES = 1000
+"""The viewer lays an open body out in the page's own thread, which takes seconds for more."""
 
 
-def kernels_by_node(profile: Profile, graph: Graph) -> dict[str, list[Kernel]]:
-    """In the uploaded graph, every node of a fusion has the whole kernel. An If, Loop or Scan
-    has its own first, and then those of its bodies, since the viewer starts with them closed."""
-    by_name = {kernel.name: kernel for kernel in profile.kernels}
-    held = [(kernel, kernel) for kernel in profile.kernels]
-    found = defaultdict(list)
-    while held:
-        for holder, kernel in held:
-            for node in holder.nodes if graph == "uploaded" else [holder.name]:
-                found[node].append(kernel)
-        held = [(by_name[holder.inside], each) for holder, each in held if holder.inside in by_name]
+def _time(kernels: list[Kernel]) -> str:
+    return f"{figure(sum(each.self_ms or 0 for each in kernels))} ms ({share_of(kernels):.1%})"
+
+
+def _about(kernels: list[Kernel]) -> Iterator[tuple[str, str]]:
+    first = kernels[0]
+    yield "ran as", f"{first.operator} on {first.provider}"
+    if first.nodes[1:]:
+        yield "fusion of", listing(first.nodes)
+    if share_of(kernels) is not None:
+        whose = f", for {len(first.nodes)} fused nodes" if first.nodes[1:] else ""
+        yield "time", _time(kernels) + whose
+    if (calls := sum(each.calls for each in kernels)) != 1:
+        yield "kernel calls", f"{calls:g} in an inference"
+    if first.bound:
+        yield "bound by", f"{first.bound}, at {first.peak_share:.0%} of the peak"
+
+
+def notes(times: NodeTimes) -> dict[str, dict[str, str]]:
+    """By label."""
+    found = {node: dict(_about(kernels)) for node, kernels in times.own.items()}
+    for holder, bodies in times.held.items():
+        if share_of(kernels := times.within(*bodies)) is not None:
+            key = "time in its function" if bodies[0].is_function else "time in its bodies"
+            calls = len(bodies[0].holders)
+            whose = f", for all {calls} nodes that call it" * (calls > 1)
+            found.setdefault(holder, {})[key] = _time(kernels) + whose
+    skipped = {"ran": "never, on the inputs that were profiled"}
+    return found | dict.fromkeys(times.never_ran()[1], skipped)
+
+
+def titles(times: NodeTimes) -> dict[int, str]:
+    """What stands on each subgraph, by its number. Netron finds it by that name, so each differs.
+    It shows 21 characters at most, and nothing before a dot."""
+    skipped = {body.number for body in times.never_ran()[0]}
+
+    def said(body: GraphBody) -> str:
+        if (share := share_of(times.within(body))) is None:
+            return f": {_NEVER_RAN}" * (body.number in skipped)
+        return ": under 1%" if share < _SHARES[0] else f": {share:.0%}"
+
+    subgraphs = (body for body in times.bodies if not body.is_function)
+    return {body.number: f"body {body.number}{said(body)}" for body in subgraphs}
+
+
+def opened(times: NodeTimes) -> list[str]:
+    """The titles of the subgraphs to open at first: those with the most time, while they fit."""
+    shares = {body.number: share_of(times.within(body)) or 0 for body in times.bodies}
+    names, room, found = titles(times), _MOST_OPENED_NODES, []
+    for body in sorted(times.bodies, key=lambda each: -shares[each.number]):
+        if body.is_function or shares[body.number] < _SHARES[2]:
+            continue
+        if (room := room - len(body.nodes)) >= 0:
+            found.append(names[body.number])
     return found
-
-
-def _share(kernels: list[Kernel]) -> float | None:
-    shares = [each.share for each in kernels if each.share is not None]
-    return sum(shares) if shares else None
-
-
-def notes(by_node: Mapping[str, list[Kernel]]) -> dict[str, dict[str, str]]:
-    def about(kernels: list[Kernel]) -> dict[str, str]:
-        first, share = kernels[0], _share(kernels)
-        said = {"ran as": f"{first.operator} on {first.provider}"}
-        if share is not None:
-            ms = sum(each.self_ms or 0 for each in kernels)
-            whose = f", for {len(first.nodes)} fused nodes" if first.nodes[1:] else ""
-            whose += ", with its bodies" * any(each.inside == first.name for each in kernels)
-            said["time"] = f"{figure(ms)} ms ({share:.1%}){whose}"
-        if first.bound:
-            said["bound by"] = f"{first.bound}, at {first.peak_share:.0%} of the peak"
-        return said
-
-    return {node: about(kernels) for node, kernels in by_node.items()}
 
 
 def _fill(kernels: list[Kernel], colour: Colour) -> str | None:
     if colour == "provider":
-        return "cpu" if kernels[0].provider == CPU else "device"
-    share = _share(kernels)
+        on_device = any(each.provider != CPU for each in kernels)
+        return "device" if on_device else "cpu" if kernels else None
+    share = share_of(kernels)
     return None if share is None else str(bisect_right(_SHARES, share))
+
+
+def fills(times: NodeTimes, colour: Colour) -> dict[str, str]:
+    """By a node's label or a subgraph's title. A node has its own time, and a subgraph that of all
+    its nodes. A call has its function's, unless other calls share that."""
+    names, (skipped, skipped_nodes) = titles(times), times.never_ran()
+    drawn = dict(times.own)
+    for body in times.bodies:
+        if len(body.holders) == 1:
+            drawn[names.get(body.number, body.holders[0])] = times.within(body)
+    found = {name: fill for name, kernels in drawn.items() if (fill := _fill(kernels, colour))}
+    return found | dict.fromkeys([*skipped_nodes, *(names[b.number] for b in skipped)], "never")
 
 
 def _selector(node: str) -> str:
@@ -78,13 +117,14 @@ def _selector(node: str) -> str:
     return "#node-name-" + "".join(c if c.isalnum() else f"\\{ord(c):06x}" for c in node)
 
 
-def stylesheet(by_node: Mapping[str, list[Kernel]], colour: Colour) -> str:
-    rules = [_UNCOLOURED]
-    for node, kernels in by_node.items():
-        if fill := _fill(kernels, colour):
-            title, (ground, ink) = f"{_selector(node)}.graph-node .node-item-type", _FILLS[fill]
-            rules.append(f"{title} path {{ fill: {ground} !important; stroke-dasharray: none; }}")
-            rules.append(f"{title} text {{ fill: {ink} !important; }}")
+def stylesheet(times: NodeTimes, colour: Colour) -> str:
+    """An open body is drawn inside its holder, so a rule must reach only the node's own title."""
+    rules, named = [_UNCOLOURED], set(titles(times).values())
+    for name, fill in fills(times, colour).items():
+        title, (ground, ink) = f"{_selector(name)}.graph-node > .node-item-type", _FILLS[fill]
+        struck = " text-decoration: line-through;" * (fill == "never" and name not in named)
+        rules.append(f"{title} path {{ fill: {ground} !important; stroke-dasharray: none; }}")
+        rules.append(f"{title} text {{ fill: {ink} !important;{struck} }}")
     return "\n".join(rules)
 
 
@@ -92,7 +132,7 @@ def legend(profile: Profile, colour: Colour) -> Legend:
     if colour == "provider":
         providers = sorted({each.provider for each in profile.kernels})
         entries = {"node-cpu" if name == CPU else "node-device": name for name in providers}
-        return Legend(entries | {"node-none": "folded, removed or not run"})
-    labels = [f"under {_SHARES[0]:.0%} of the time", *(f"{n:.0%} or more" for n in _SHARES)]
-    entries = {f"node-{number}": label for number, label in enumerate(labels)}
-    return Legend(entries | {"node-none": "folded, removed, not run or not timed"})
+    else:
+        labels = [f"under {_SHARES[0]:.0%} of the time", *(f"{n:.0%} or more" for n in _SHARES)]
+        entries = {f"node-{number}": label for number, label in enumerate(labels)}
+    return Legend(entries | {"node-none": "folded, removed or not timed", "node-never": _NEVER_RAN})

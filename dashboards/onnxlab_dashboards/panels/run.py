@@ -19,6 +19,7 @@ from onnxlab_dashboards import charts
 from onnxlab_dashboards.charts import Dot
 from onnxlab_dashboards.panels import cells, load, tuning, variants
 from onnxlab_dashboards.panels.listings import job_status
+from onnxlab_dashboards.panels.profile import summary_parts
 from onnxlab_dashboards.sheets import panel_of, parts_of, said
 from onnxlab_dashboards.view import Cell, Chart, Link, Links, Meter, Page, Panel, Part, Sheet, href
 
@@ -202,7 +203,8 @@ def _group_panels(
         section = profile.sections(result, found_profile)[0]
         tabs = {"profile": "The whole profile", "graph": "The coloured graph"}
         more = Links([Link(text, href("results", result.id, tab)) for tab, text in tabs.items()])
-        yield Panel(f"{key}-profile{number}", section.title, [*parts_of(section), more])
+        parts = summary_parts(result.id, found_profile, section)
+        yield Panel(f"{key}-profile{number}", section.title, [*parts, more])
 
 
 def _job_panels(run: Run, job: Job, key: str, samples: Mapping[str, Samples]) -> Iterator[Panel]:
