@@ -6,7 +6,7 @@ from dataclasses import replace
 from onnxlab.inputs.axis_uses import Place, Use, use_of
 from onnxlab.inputs.constants import integers, weight_shape
 from onnxlab.inputs.dataflow import LINK, Dataflow, Node, op_set
-from onnxlab.inputs.operands import PRODUCTS
+from onnxlab.inputs.operands import CONVOLUTIONS, PRODUCTS
 
 MOST_CHANNELS = 4
 """Of a picture."""
@@ -40,7 +40,10 @@ def _stacks_images(flow: Dataflow, node: Node, rank: int) -> bool:
     if target := integers(flow, node, 1, "shape"):
         return rank > len(target) == 4 and min(target[1:]) > 0 and target[1] <= MOST_CHANNELS
     parts = (each for each in flow.producers.get(node.operand(1), ()) if each.op == "Concat")
-    return rank == 5 and any(len(each.inputs) == 4 for each in parts)
+    users = (each for each, _ in flow.uses.get(node.outputs[0], ()) if each.op in CONVOLUTIONS)
+    kernels = (weight_shape(flow, each.operand(CONVOLUTIONS[each.op])) or [] for each in users)
+    pictures = any(len(kernel) == 4 and kernel[1] <= MOST_CHANNELS for kernel in kernels)
+    return rank == 5 and (pictures or any(len(each.inputs) == 4 for each in parts))
 
 
 def _reshaped(flow: Dataflow, node: Node, place: Place) -> Place | None:
@@ -54,7 +57,7 @@ def _reshaped(flow: Dataflow, node: Node, place: Place) -> Place | None:
     if place.from_end != -1:
         return None
     if target.count(-1) == 1 and set(target) <= {-1, 1}:
-        return Place(place.value, target.index(-1), len(target), intact=False)
+        return Place(place.value, target.index(-1), len(target), place.intact and place.rank == 1)
     return replace(place.at_rank(len(target) or place.rank), intact=False)
 
 

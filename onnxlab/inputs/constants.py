@@ -85,6 +85,12 @@ def integers(flow: Dataflow, node: Node, position: int, attribute: str) -> list[
     return found.tolist() if found is not None and found.dtype.kind == "i" else None
 
 
+def _is_scanned(link: Node) -> bool:
+    """Whether it hands a Scan's body one row at a time."""
+    owner = link.inside[0] if link.inside else link
+    return owner.op == "Scan" and link.inputs[0] in owner.inputs[-owner.get("num_scan_inputs", 0) :]
+
+
 def weight_shape(flow: Dataflow, value: str, depth: int = _DEEPEST) -> list[int] | None:
     """The shape of a stored tensor, also behind a cast, a scaling or a transposition."""
     if tensor := _stored(flow, value):
@@ -96,6 +102,8 @@ def weight_shape(flow: Dataflow, value: str, depth: int = _DEEPEST) -> list[int]
     if node.op not in _SAME_SHAPE and node.op != "Transpose":
         return None
     shape = weight_shape(flow, node.operand(0), depth - 1)
+    if shape and node.op == LINK and _is_scanned(node):
+        return shape[1:]
     if shape is None or node.op != "Transpose":
         return shape
     order = node.get("perm") or range(len(shape))[::-1]

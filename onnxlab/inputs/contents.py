@@ -10,12 +10,13 @@ from onnxlab.inputs.plan import Item, Values, shape_text
 from onnxlab.inputs.png import sides_within
 from onnxlab.inputs.sizing import Sizing
 from onnxlab.inputs.survey import Input, InputSurvey
-from onnxlab.inputs.trees import tree_values
+from onnxlab.inputs.trees import spanning
 from onnxlab.model.signature import integer_range
 
 _MOST_WORDS = 256
 _WORDS_IN_A_TEXT = 32
 _USUAL_AMOUNT = 16
+_GRID_SIDES = (128, 32, 8)
 _FRAMES_PER_TOKEN = (2, 8)
 _PLAIN_WORDS: list[Item] = ["apple", "river", "Stone", "window", "seven", "garden"]
 _EXACT_IN_FLOATS = {"float16": 2048, "bfloat16": 256}
@@ -118,12 +119,22 @@ def _coordinates(owner: Input, sizing: Sizing) -> Iterator[Option]:
             )
 
 
+def _places(owner: Input, survey: InputSurvey) -> Iterator[Option]:
+    """Coordinates that are combined into one index, as in `y * width + x`."""
+    narrow = (
+        len(owner.axes) > 1 and owner.axes[-1].dim in (2, 3, 4) and "int" in owner.declared.dtype
+    )
+    for side in _GRID_SIDES if narrow and owner.name in survey.scattering else ():
+        yield Option(integers(0, side - 1), "places on a grid, for a scatter")
+
+
 def _offsets(owner: Input, survey: InputSurvey, sizing: Sizing) -> Iterator[Option]:
     for need in owner.needed("offsets")[:1] if owner.axes else ():
         axes = (axis for other in survey.inputs.values() for axis in other.axes)
         cut = [axis for axis in axes if any(use.node is need.node for use in axis.used_as("cut"))]
-        if cut and (bags := sizing.of(owner.axes[-1]).value):
-            last = sizing.of(cut[0]).value * (bags - 1) // bags
+        if cut and (count := sizing.of(owner.axes[-1]).value):
+            ids = sizing.of(cut[0]).value
+            last = ids if need.items[0] else ids * (count - 1) // count
             yield Option(Values(kind="rising", high=last), f"bags of equal size for {need.node}")
 
 
@@ -238,7 +249,13 @@ def contents(owner: Input, survey: InputSurvey, sizing: Sizing) -> Iterator[Opti
         yield Option(constant(owner, [indices[0].values.low]), indices[0].reason)
         return
     yield from _masks(owner)
-    yield from tree_values(owner, sizing.of(owner.axes[-1]).value if owner.axes else 0)
+    if thresholds := survey.thresholds.get(owner.name):
+        width = sizing.of(owner.axes[-1]).value
+        if within := {column: each for column, each in thresholds.items() if column < width}:
+            yield Option(
+                spanning(within, whole=not owner.is_float), "they span the trees' thresholds"
+            )
+    yield from _places(owner, survey)
     yield from _amounts(owner, survey)
     yield from _voices(owner, survey, sizing)
     yield from _floats(owner) if owner.is_float else _whole_numbers(owner)

@@ -17,7 +17,7 @@ from onnxlab.inputs.constants import (
     weight_shape,
 )
 from onnxlab.inputs.dataflow import Dataflow, Node
-from onnxlab.inputs.operands import MEANINGS, SETTINGS, TABLES, TREES, VOCABULARIES, Meaning
+from onnxlab.inputs.operands import MEANINGS, SETTINGS, TABLES, VOCABULARIES, Meaning
 from onnxlab.inputs.plan import Item
 from onnxlab.inputs.value_trace import Arrival, Route, trace_values
 from onnxlab.model.signature import Declared
@@ -39,8 +39,7 @@ Kind = (
         "threshold",
         "factor",
         "file",  # The bytes of an encoded image, sound or the like.
-        "splits",  # A tree ensemble tests them.
-        "offsets",  # Where each run of another input's elements starts.
+        "offsets",  # Where runs of another input start. Items: whether the last is an end.
         "summed",  # A running total is taken of them, as of durations.
     ]
 )
@@ -110,8 +109,6 @@ def _by_position(
         yield "past" if node.domain else "length", ()
     if operand == ("ScatterND", 1) and node.get("reduction", b"none") == b"none":
         yield "slots", ()
-    if node.op in TREES:
-        yield "splits", ()
     if operand == ("CumSum", 0):
         yield "summed", ()
     if operand in (("GatherND", 1), ("ScatterND", 1)) and not node.get("batch_dims"):
@@ -193,4 +190,5 @@ def find_needs(flow: Dataflow, declared: Declared) -> list[Need]:
     starts = {each.node for each in arrivals if (each.node.op, each.position) == ("Slice", 1)}
     ends = (each for each in arrivals if each.position == 2 and each.node in starts)
     runs = [each for each in ends if each.node.inside and each.route.plain]
-    return needs + [Need("offsets", each.node, each.route) for each in runs]
+    closed = not any(each.node.op == "Concat" for each in arrivals)  # No end is appended to them.
+    return needs + [Need("offsets", each.node, each.route, (closed,)) for each in runs]

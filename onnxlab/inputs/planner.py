@@ -19,7 +19,8 @@ from onnxlab.inputs.phases import likely_phases
 from onnxlab.inputs.plan import InputPlan, Scenario
 from onnxlab.inputs.rows import OutputsOf
 from onnxlab.inputs.search import Search, TrialOutcome, TrialRun, Tried
-from onnxlab.inputs.survey import InputSurvey, likely_ranks, survey
+from onnxlab.inputs.survey import InputSurvey
+from onnxlab.inputs.surveying import likely_ranks, survey
 from onnxlab.model.graph import signature
 from onnxlab.model.signature import Signature
 

@@ -77,4 +77,6 @@ def role_by_name(name: str) -> AxisRole | None:
 
 
 def is_plain_batch_name(name: str) -> bool:
-    return bool(re.fullmatch(r"(\w+_)?batch(_?size)?|bs|bsz", name, re.IGNORECASE))
+    """Such as `batch_size` or `image_batch`, and unlike `rows_in_batch`."""
+    plain = re.fullmatch(r"([a-z]+_)?batch(_?size)?|bs|bsz", name, re.IGNORECASE)
+    return bool(plain) and role_by_name(name) == "batch"

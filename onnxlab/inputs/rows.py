@@ -6,15 +6,23 @@ from typing import Any
 
 import numpy as np
 
-from onnxlab.inputs.dataflow import Dataflow
+from onnxlab.inputs.dataflow import Dataflow, Node
 
 OutputsOf = Callable[[Mapping[str, Any]], Mapping[str, Any] | None]
 """Runs one feed. None if the model fails on it."""
 
 _ROUNDING = 1e-3
-_REQUANTIZING = 0.3
-"""Dynamic quantization takes one scale for the whole batch, so items disturb each other a little.
+_RESCALING = 0.3
+"""Where one scale is taken for the whole batch, its items disturb each other a little.
 Both limits are the change in the row that was kept over the change in those that were replaced."""
+
+
+def _takes_one_scale(node: Node) -> bool:
+    """As dynamic quantization does, and sound that is normalized by its peak."""
+    of_all = not (node.operand(1) or node.get("axes"))
+    return node.op.startswith("DynamicQuantize") or (
+        node.op in ("ReduceMax", "ReduceMin") and of_all
+    )
 
 
 def _all_like(row: int, feed: Mapping[str, Any], axes: Mapping[str, int]) -> dict[str, Any]:
@@ -62,16 +70,14 @@ def rows_are_independent(
     rows, *others = {feed[name].shape[axis] for name, axis in axes.items()}
     if others or rows < 2 or not (before := outputs_of(feed)):
         return None
-    requantizes = any(node.op.startswith("DynamicQuantize") for node in flow.nodes)
-    limit, verdict = _REQUANTIZING if requantizes else _ROUNDING, None
+    limit = _RESCALING if any(map(_takes_one_scale, flow.nodes)) else _ROUNDING
     for kept in (0, rows - 1):  # A causal model's first row depends on no other.
         after = outputs_of(_all_like(kept, feed, axes))
         if not (after and (changes := _changes(before, after))):
-            continue
+            return None
         # The largest output decides, since a loss or a count may sum up a true batch.
         change = max(changes, key=np.size)
         if not any(each[kept] <= limit * each.max() for each in _by_row(change, rows)):
             noise = _changes(before, outputs_of(feed) or after)
             return None if any(each.max() > _ROUNDING * change.max() for each in noise) else False
-        verdict = True
-    return verdict
+    return True

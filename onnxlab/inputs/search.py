@@ -165,7 +165,7 @@ class Search:
         self._failures.add(kind)
         if outcome.flaws and new:
             name, flaw = next(iter(outcome.flaws.items()))
-            moves = Moves(tried.draft, tried.suspects, f"{name} was {flaw} at first")
+            moves = Moves(tried.draft, tried.suspects, f"the output {name} was {flaw} at first")
             self._push(math.inf, 0, moves.other_values())
         elif outcome.error and (new or chain < _LONGEST_CHAIN):
             why = f"{tried.node or 'the model'} failed"

@@ -11,6 +11,10 @@ TIME_MAJOR = f"{{ t = Transpose<perm=[1,0,2]>(a)  {ATTENTION} }}"
 BATCH_MAJOR = f"{{ t = Identity(a)  {ATTENTION} }}"
 POOLED = "<int64[1] zero = {0}> { h = MatMul(a, w)  y = ReduceMax(h, zero) }"
 CAUSAL = "<int64 zero = {0}> { y = CumSum(a, zero) }"
+CLIP = "<int64[1] zero = {0}> { f = Conv(a, kernel)  y = ReduceMean(f, zero) }"
+BEST_TEN = "<int64[1] ten = {10}> { s = MatMul(a, w)  y, at = TopK<axis=0>(s, ten) }"
+NEIGHBOURS = """{ same, y = Scan(a, known) <num_scan_inputs=1, body = b (x, row) => (x2, d) {
+    x2 = Identity(x)  d = Sub(x, row) }> }"""
 DENSE = "{ y = MatMul(a, w) }"
 QUANTIZED = """{ q, scale, zero = DynamicQuantizeLinear(a)  d = DequantizeLinear(q, scale, zero)
     y = MatMul(d, w) }"""
@@ -22,6 +26,12 @@ QUANTIZED = """{ q, scale, zero = DynamicQuantizeLinear(a)  d = DequantizeLinear
         ("p,1,8", TIME_MAJOR, [128, 1, 8], None),
         ("p,q,8", TIME_MAJOR, [128, 1, 8], 1),
         ("batch,1,8", TIME_MAJOR, [128, 1, 8], None),
+        ("T,N,8", TIME_MAJOR, [128, 1, 8], 1),
+        ("batch_size,seq_len,8", TIME_MAJOR, [128, 1, 8], 1),
+        ("frames,3,16,16", CLIP, [16, 3, 16, 16], None),
+        ("n,8", "{ peak = ReduceMax(a)  y = Div(a, peak) }", [1, 8], 0),
+        ("n,8", NEIGHBOURS, [1, 8], 0),
+        ("n,8", BEST_TEN, [128, 8], None),
         ("p,q,8", BATCH_MAJOR, [1, 128, 8], 0),
         ("1,batch_max_len,8", BATCH_MAJOR, [1, 128, 8], None),
         ("1,rows_in_batch,8", BATCH_MAJOR, [1, 128, 8], None),
@@ -35,7 +45,7 @@ QUANTIZED = """{ q, scale, zero = DynamicQuantizeLinear(a)  d = DequantizeLinear
 def test_a_free_axis_is_a_batch_only_if_its_rows_are_independent(
     plan, dims, body, shape, batch_axis
 ):
-    found = plan(f"g (float[{dims}] a) => (y) {body}", w=(8, 6))
+    found = plan(f"g (float[{dims}] a) => (y) {body}", w=(8, 6), kernel=(2, 3, 3, 3), known=(60, 8))
     planned = only(found)["a"]
     assert (planned.shape, planned.batch_axis, found.scenarios[0].batch) == (shape, batch_axis, 1)
 
@@ -57,7 +67,10 @@ def test_a_loss_beside_the_scores_does_not_make_the_batch_a_sequence(plan):
         ("9,4,8", "{ y = RNN<hidden_size=1>(a, inward, again) }", {}, 4),
         ("n,8", DENSE, {"dims": {"n": 32}}, 32),
         ("?,8", DENSE, {"shapes": {"a": "32x8"}}, 32),
-        ("batch,8", POOLED, {"dims": {"batch": 32}}, 1),
+        ("n,8", POOLED, {"dims": {"n": 32}}, 1),
+        ("batch,8", POOLED, {"dims": {"batch": 32}}, 32),
+        ("6,4,8", TIME_MAJOR, {}, 4),
+        ("5,3,16,16", CLIP, {}, 1),
         ("1,steps,8", BATCH_MAJOR, {"dims": {"steps": 32}}, 1),
     ],
 )
@@ -86,6 +99,25 @@ def test_every_bag_gets_its_own_run_of_ids(plan, given, bags):
     np.testing.assert_equal(feed["starts"], 16 * np.arange(bags))
 
 
+def test_offsets_that_hold_the_last_end_make_one_bag_fewer(plan):
+    text = BAGS.replace("Concat<axis=0>(starts, end)", "Identity(starts)")
+    text = text.replace("Shape(starts)", "Shape(ends)").replace(
+        "    shape =", "    ends = Slice(starts, one, end)  shape ="
+    )
+    (scenario,) = plan(text, table=(50, 4)).scenarios
+    feed = generate(scenario)
+    assert (feed["starts"][-1], scenario.batch) == (len(feed["ids"]), len(feed["starts"]) - 1)
+
+
+def test_coordinates_that_are_combined_into_one_index_are_spread_over_the_grid(plan):
+    text = """g (float[p,4] a, int64[p,2] places) => (y)
+        <int64[2] size = {1600, 4}, int64 width = {40}> {
+        grid = ConstantOfShape(size)  row, column = Split<axis=1, num_outputs=2>(places)
+        start = Mul(row, width)  cell = Add(start, column)  y = ScatterND(grid, cell, a) }"""
+    (scenario,) = plan(text).scenarios
+    assert len(np.unique(generate(scenario)["places"], axis=0)) > 500
+
+
 def test_points_each_get_a_place_of_their_own_on_the_grid(plan):
     text = """g (float[p,4] a, int64[p,2] places) => (y) <int64[3] size = {200, 30, 4}> {
         grid = ConstantOfShape(size)  y = ScatterND(grid, places, a) }"""
@@ -99,6 +131,10 @@ def test_points_each_get_a_place_of_their_own_on_the_grid(plan):
     ("dims", "reshaping"),
     [
         ("p,q,3,32,32", "<int64[4] to = {-1, 3, 32, 32}> {"),
+        (
+            "p,q,3,32,32",
+            "<int64[1] all = {-1}> { rest = Shape<start=2>(a)  to = Concat<axis=0>(all, rest)",
+        ),
         (
             "p,q,3,r,s",
             """<int64[1] all = {-1}, int64[1] colours = {3}> { h = Shape<start=3, end=4>(a)

@@ -91,13 +91,28 @@ def test_a_cache_of_fixed_size_is_filled(plan, slots, given, cached):
     assert (found["last"].values.items, found["total"].values.items) == ([cached], [cached + 1])
 
 
-def test_rows_reach_every_leaf_of_a_tree(plan, tmp_path):
-    text = """g (float[200,2] a) => (y) { y = ai.onnx.ml.TreeEnsembleRegressor<n_targets=1,
+@pytest.mark.parametrize(
+    ("inputs", "steps"),
+    [
+        ("float[200,2] b", "a = Identity(b)"),
+        ("float[200,2] b", "a = ai.onnx.ml.Scaler<offset=[9e4, 3.0], scale=[2.0, -0.01]>(b)"),
+        ("float[200,2] b", "m = Mul(b, factors)  a = Sub(m, factors)"),
+        ("float[200,3] b", "a = Gather<axis=1>(b, picked)"),
+        ("float[200,1] b, float[200,1] c", "a = Concat<axis=1>(c, b)"),
+    ],
+)
+def test_rows_reach_every_leaf_of_a_tree(plan, tmp_path, inputs, steps):
+    text = f"g ({inputs}) => (y) <float[2] factors = {{0.001, 50}}, int64[2] picked = {{2, 0}}>"
+    text += (
+        "{"
+        + steps
+        + """ y = ai.onnx.ml.TreeEnsembleRegressor<n_targets=1,
         nodes_treeids=[0,0,0,0,0], nodes_nodeids=[0,1,2,3,4], nodes_featureids=[0,0,1,0,0],
         nodes_modes=["BRANCH_LEQ","LEAF","BRANCH_LEQ","LEAF","LEAF"],
         nodes_values=[5000.0,0.0,-70.0,0.0,0.0], nodes_truenodeids=[1,0,3,0,0],
         nodes_falsenodeids=[2,0,4,0,0], target_treeids=[0,0,0], target_nodeids=[1,3,4],
         target_ids=[0,0,0], target_weights=[1.0,3.0,4.0]>(a) }"""
+    )
     found = plan(text)
     assert np.unique(outputs(tmp_path, found)).tolist() == [1, 3, 4]
     assert [warning.code for warning in found.warnings] == ["value_dependent"]
