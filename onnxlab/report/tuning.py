@@ -133,7 +133,11 @@ def budget_lines(run: Run, job: Job) -> Iterator[Line]:
     for key, limit in limits.items():
         state, text = hold(best.result, key, limit)
         verdict, tone = _BUDGETS[state]
-        yield line(f"The budget {verdict}{whose}: {text}.", tone)
+        text = f"The budget {verdict}{whose}: {text}."
+        if best.result.disturbed and key != "memory_mb":
+            again = "" if state == "kept" else " Tune it again on a quiet host."
+            text += f" Other work slowed it, so that figure is only an upper bound.{again}"
+        yield line(text, tone)
 
 
 def _pools(ranked: list[Winner], best: Winner | None) -> Iterator[Table | list[Line]]:

@@ -210,6 +210,8 @@ def test_the_report_says_of_each_budget_whether_it_is_met(host, dense, script_ti
         assert re.search(r"The budget is met: p99 is 1.0\d ms .*?within its budget of 100 ms", text)
         assert "within its budget of 5 ms" in text
 
+    run.recommended.warnings = [Notice(code="host_busy", message="Busy.")]
+    assert "only an upper bound" in " ".join(render(run, "text").split())
     run.spec.budgets = [Budget(p50_ms=5, provider="cuda")]
     assert "No budget applies to it" in render(run, "text")
 
