@@ -105,7 +105,8 @@ def test_hosts_are_ranked_for_a_target_with_their_cost_and_their_throttling(
     assert [float(row["cost of a million items"]) for row in by_cost] == pytest.approx([0.4, 1])
     assert page("/", metric="cost").text.count("no price") == 2
     assert table("/", "target", target="0.5")[0]["target"] == "no host meets it"
-    assert "is no latency" in page("/", target="2,5").text
+    assert ranks(table, target="2,5") == [("1", "fast", "met")]
+    assert "is no latency" in page("/", target="fast").text
 
 
 def test_the_lab_shows_a_names_baseline_and_not_its_pull_requests(repo, table):
