@@ -29,8 +29,9 @@ def _headline(measured: list[_Measured], name_runtime: bool) -> Line:
     rivals = [m.comparison for m in measured if m.comparison and not m.result.wrong]
     text = f"{configuration(best.result, runtime=name_runtime)}, at {figure(best.latency.p50)} ms"
     text += " under emulation" if best.result.emulated else ""
-    text += (degenerate := inputs.if_degenerate([best.result]))
-    tone: Tone = "warning" if degenerate else "best"
+    doubts = " on a busy host" * best.result.disturbed + inputs.if_degenerate([best.result])
+    text += doubts
+    tone: Tone = "warning" if doubts else "best"
     if len(measured) == 1:
         return line(f"Measured {text}.", tone)
     checked = "correct" if best.outputs.verdict == "match" else "(outputs not fully checked)"

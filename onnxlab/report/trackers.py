@@ -11,11 +11,12 @@ from onnxlab.tune.recommendation import winners
 
 def _benchmarks(run: Run) -> Iterator[tuple[str, Result, Latency]]:
     """Names hold the pool and not the host, so that a series outlasts a change among alike hosts.
-    These formats have no way to mark a figure as wrong or emulated, so those are left out."""
+    These formats have no way to mark a figure as wrong, emulated or disturbed, so those are
+    left out."""
     pools = {job.id: job.pool for job in run.jobs}
     name = run.version.name if run.version else run.model.file_name
     for result in [each.result for each in winners(run)] if run.kind == "tune" else run.results:
-        sound = not result.wrong and not result.emulated
+        sound = not (result.wrong or result.emulated or result.disturbed)
         if result.side in (None, "candidate") and result.latency_ms and sound:
             yield f"{name}/{pools[result.job or '']}/{result.cell}", result, result.latency_ms
 

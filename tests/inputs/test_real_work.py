@@ -174,7 +174,7 @@ ONE_PIXEL = """g (float[1,3,h,w] a) => (y) <int64[2] to = {1, 2}> {
 def test_the_headline_says_when_the_input_is_degenerate(tmp_path, text, why):
     path = graphs.write(tmp_path / "model.onnx", text, kernel=(2, 3, 1, 1))
     run = onnxlab.bench(path, effort="quick", levels=["all"])
-    assert "ms on a degenerate input." in str(run)
+    assert " on a degenerate input." in str(run)
     assert why in str(run)
     assert "degenerate_input" in [warning.code for warning in run.results[0].warnings]
 

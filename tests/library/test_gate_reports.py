@@ -202,6 +202,11 @@ def test_trackers_get_the_candidate_alone_in_their_own_units(run):
     assert [json.loads(render(run, form)) for form in ("bencher", "github-benchmark")] == [{}, []]
 
 
+def test_trackers_get_no_disturbed_figure(run):
+    run.results[0].warnings.append(Notice(code="host_busy", message="Busy.", hint=""))
+    assert json.loads(render(run, "bencher")) == {}
+
+
 def test_csv_has_each_side_and_the_candidates_comparisons(run):
     rows = csv.DictReader(io.StringIO(render(run, "csv")))
     columns = ("side", "model", "change_pct", "pinned_change_pct", "load_change_pct", "drift")

@@ -3,6 +3,7 @@ import io
 
 import pytest
 
+from onnxlab.document import Notice
 from onnxlab.report.markdown import to_markdown
 from onnxlab.report.spreadsheet import to_csv
 from onnxlab.report.wording import figure
@@ -35,6 +36,12 @@ def test_the_report_names_the_fastest_and_says_each_error_once(run):
     text = to_markdown(run)
     assert f"Fastest correct: cpu {run.results[0].level}, 1 thread" in text
     assert text.count("has no CUDAExecutionProvider") == 1
+
+
+def test_the_headline_says_when_the_host_was_busy(run):
+    assert "on a busy host" not in to_markdown(run)
+    run.results[0].warnings.append(Notice(code="host_busy", message="Busy.", hint=""))
+    assert " ms on a busy host" in to_markdown(run)
 
 
 def test_unchecked_outputs_are_not_called_correct(run):

@@ -165,6 +165,8 @@ def test_the_defaults_are_onnxruntimes_own_and_every_knob_is_tried(unscripted, d
     assert tried >= {"level disable", "level layout", "1 thread", "no arena", "denormals flushed"}
     assert run_python(unscripted, dense.parent, "print(session.get_inputs()[0].name)") == "x"
     assert all(render(unscripted, form) for form in FORMATS)
+    for result in unscripted.results:
+        result.warnings = []  # A busy neighbour would keep the winner out of a tracker's file.
     assert len(json.loads(render(unscripted, "bencher"))) == 1
     assert "The Pareto front" in to_report(unscripted, {})
 
