@@ -9,6 +9,8 @@ from tests.service.conftest import api, lab, new_worker, repo, settings
 
 __all__ = ["api", "lab", "new_worker", "repo", "settings"]
 
+THRESHOLD = "Threshold in %"
+
 
 @pytest.fixture
 def backend():
@@ -26,15 +28,15 @@ def test_a_policy_is_not_saved_over_another_persons_change(window, repo, api):
     mine, theirs = window(), window()
     for page, threshold in ((mine, 9), (theirs, 5)):
         page.goto("/settings?name=net")
-        page.locator("#policy textarea").fill(f"threshold_pct: {threshold}")
+        page.get_by_label(THRESHOLD, exact=True).fill(str(threshold))
     for threshold in (5, 6):
-        theirs.locator("#policy textarea").fill(f"threshold_pct: {threshold}")
+        theirs.get_by_label(THRESHOLD, exact=True).fill(str(threshold))
         press_twice(theirs, button(theirs, "Save the policy"))
         expect(theirs.locator("#policy output")).to_contain_text("Saved.")
     refreshed(mine)
     press_twice(mine, button(mine, "Save the policy"))
     expect(mine.locator("#policy output")).to_contain_text('to {"threshold_pct": 6.0}')
-    expect(mine.locator("#policy textarea")).to_have_value("threshold_pct: 9")
+    expect(mine.get_by_label(THRESHOLD, exact=True)).to_have_value("9")
     assert api.get("/names/net").json()["policy"] == {"threshold_pct": 6}
     assert ["409" in error for error in mine.errors] == [True, True]
     mine.errors.clear()
