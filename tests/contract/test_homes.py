@@ -128,3 +128,20 @@ def test_the_migration_for_big_labs_fills_what_it_adds(tmp_path):
     with homes.opened(home) as api:
         assert_whole(api, "0.1.0")
     assert contents() == before
+
+
+def test_runs_and_file_names_from_before_they_could_be_searched_are_found(tmp_path):
+    home = shutil.copytree(homes.FOLDER / "0.1.0", tmp_path / "home")
+    with contextlib.closing(sqlite3.connect(home / "onnxlab.db")) as database, database:
+        query = "SELECT id FROM runs WHERE kind = 'bench' AND state = 'done'"
+        (bench,) = database.execute(query).fetchone()
+        attempts = "SELECT attempts.id FROM attempts JOIN jobs ON jobs.id = job_id WHERE run_id = ?"
+        spoil = f"UPDATE results SET state = 'failed' WHERE attempt_id IN ({attempts})"
+        database.execute(spoil, [bench])
+        database.execute("UPDATE runs SET file_name = 'renamed.onnx' WHERE id = ?", [bench])
+    with homes.opened(home) as api:
+        gated = {run["id"] for run in api.get("/runs").json()["runs"] if run["outcome"] == "fail"}
+        failed = {run["id"] for run in api.get("/runs?state=failed").json()["runs"]}
+        assert gated
+        assert failed == {bench, *gated}
+        assert "also uploaded as renamed.onnx" in api.get("http://localhost/models?search=ren").text

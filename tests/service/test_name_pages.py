@@ -36,6 +36,8 @@ def test_two_names_of_one_file_each_have_a_page_of_their_own(repo, api, lab, tex
     assert ("Also a version of right" in left, "Also a version of left" in right) == (True, True)
     for own in ("threshold_pct: 7", "every 6h", "left is slower"):
         assert (own in left, own in right) == (True, False), own
+    assert "also uploaded" not in left
+    assert "right at c2, also left" in text("/compare", "base")
     assert text(f"/models/{model}/graph?name=left").startswith("left at c1")
     assert "0123abc" in text("/alerts?name=left", "alerts")
     assert "0123abc" not in text("/alerts?name=right", "alerts")

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from fastapi import APIRouter, Request, Response
 
-from onnxlab.errors import InputError
+from onnxlab.errors import InputError, listing
 from onnxlab.report.diff import diff_section
 from onnxlab.report.outline import Line
 from onnxlab.spec import Spec
@@ -27,6 +27,12 @@ _CHOOSE += "What only one side names holds for both."
 _NO_PAIRS = "These have not both been measured on the same inputs."
 
 router = APIRouter()
+
+
+def _label(entry: ModelEntry) -> str:
+    """With everything else that someone may look for the same file under."""
+    others = entry.other_names if entry.version else entry.other_file_names
+    return cells.model_label(entry) + f", also {listing(others, 3)}" * bool(others)
 
 
 def _as_query(side: str, choice: Choice) -> dict[str, str | None]:
@@ -95,7 +101,7 @@ def compare_page(
     known = standings.of_models(lab, project_id, [each.id for each in subjects])
     offered = (*catalog.list_models(lab, project_id, _MOST_OFFERED), *named)
     options = [
-        dict(sorted(((each.id, cells.model_label(each)) for each in offered), key=lambda o: o[1])),
+        dict(sorted(((each.id, _label(each)) for each in offered), key=lambda o: o[1])),
         Grid(subjects, known, fleet.all_hosts(lab, caller)).pools,
         dict(sorted({s.setting: cells.setting(s) for s in known}.items(), key=lambda o: o[1])),
     ]

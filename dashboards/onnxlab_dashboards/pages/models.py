@@ -42,8 +42,8 @@ router = APIRouter()
 
 
 def _file_names(entry: ModelEntry) -> str:
-    others = listing(entry.other_file_names)
-    return f"{entry.file_name} (also uploaded as {others})" if others else entry.file_name
+    others = entry.other_file_names
+    return entry.file_name + f" (also uploaded as {listing(others, 3)})" * bool(others)
 
 
 def model_frame(entry: ModelEntry, caller: Caller, tab: str, panels: list[Panel]) -> Page:

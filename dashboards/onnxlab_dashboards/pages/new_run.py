@@ -128,7 +128,7 @@ def _choices(given: QueryParams, hosts: list[HostInfo], sizes: list[Field]) -> F
             "More settings, as a spec in TOML, YAML or JSON",
             "area",
             given.get("more", ""),
-            example='shapes.image = "1x3x224x224"',
+            example='values.input_ids = "0..99"',
         ),
     ]
     start = Action("Start the run", "POST /new", sends="query", then="/runs/{id}", primary=True)

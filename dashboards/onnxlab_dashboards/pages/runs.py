@@ -73,8 +73,8 @@ def _filters(given: Mapping[str, str]) -> Form:
     kinds = {"": "all"} | {each: each for each in get_args(Kind)}
     states = {"": "all"} | {each: _STATES.get(each, each) for each in get_args(ListedState)}
     fields = [
-        text("search", "Search", "name, file, commit or id"),
-        text("model", "Model", "its whole name or file"),
+        text("search", "Search", "name, commit or id"),
+        text("model", "Model", "name or file"),
         Field("kind", "Kind", "select", given.get("kind", ""), kinds),
         Field("state", "State", "select", given.get("state", ""), states),
         *(date("since", "Submitted from"), date("until", "Submitted until")),

@@ -63,9 +63,9 @@ def alerts_sheet(alerts: Sequence[AlertSummary], empty: str) -> Sheet:
         [
             Cell(alert.title, url=href("alerts", alert.id), note=_opened(alert)),
             cells.word(alert.state),
-            _commit(alert),
             Cell(change(alert) or ABSENT, alert.change_pct),
+            _commit(alert),
         ]
         for alert in alerts
     ]
-    return Sheet(["alert", "state", "commit", "change"], rows, frozenset({3}), empty)
+    return Sheet(["alert", "state", "change", "commit"], rows, frozenset({2}), empty)
