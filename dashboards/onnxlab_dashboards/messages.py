@@ -15,7 +15,7 @@ _IN_FORMS = {
     "--effort": "effort",
     "--threads": "threads",
     "--threshold": "threshold",
-    "--max-drift": "allowed drift",
+    "--max-drift": "allowed drift (max_drift)",
     "--strict": "a strict policy",
     "--profile": "“Profile each cell”",
     "--level": "the level",

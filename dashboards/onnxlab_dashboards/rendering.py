@@ -15,7 +15,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from onnxlab.errors import NotFoundError
-from onnxlab.report.wording import printable
+from onnxlab.report.wording import ABSENT, printable
 from onnxlab_api.lab.access import GUEST
 from onnxlab_dashboards import sheets
 from onnxlab_dashboards.exporting import to_csv
@@ -80,7 +80,7 @@ def templates() -> Environment:
         "without_flags": without_flags,
         "small_print": sheets.small_print,
     }
-    found.globals["id"] = id
+    found.globals |= {"id": id, "absent": ABSENT}
     return found
 
 

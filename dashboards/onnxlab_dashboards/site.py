@@ -31,6 +31,7 @@ from onnxlab_dashboards.view import Link, Links, Page, Panel
 
 Handler = Callable[[Request, Any], Awaitable[Response]]
 
+PAGES = (lab, models, runs, results, graph, compare, new_run, hosts, alerts, settings, sign_in)
 _MISADDRESSED = ("not_found", "invalid_request")
 """The API's hints for these are about its routes."""
 _LABELS = "Onnxlab-Labels"
@@ -68,8 +69,7 @@ def _as_page(handler: Handler) -> Handler:
 
 
 def add_pages(app: FastAPI) -> None:
-    of_measurements = (lab, models, runs, results, graph, compare, new_run)
-    for pages in (*of_measurements, hosts, alerts, settings, sign_in):
+    for pages in PAGES:
         app.include_router(pages.router, include_in_schema=False)
     assets.mount(app)
     handlers: dict[Any, Any] = app.exception_handlers

@@ -83,8 +83,6 @@ class Form:
     action: Action | None = None
     steers: bool = False
     """Its fields are the page's state: changing one changes the URL."""
-    follows: bool = False
-    """Its options depend on that state."""
 
     @property
     def labels(self) -> dict[str, str]:

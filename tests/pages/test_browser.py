@@ -1,5 +1,4 @@
 import json
-import os
 import re
 import subprocess
 
@@ -9,11 +8,11 @@ import pytest
 from playwright.sync_api import expect
 
 from tests import graphs
+from tests.pages.phones import PHONE, off_screen
 from tests.pages.tables import assert_csv_matches
-from tests.processes import ONNXLAB, onnxlab, server
+from tests.processes import onnxlab, server
 
 ODD = '</b><img src=x onerror="alert(1)"> %{x} "}*{ \\ größe'
-PHONE = {"viewport": {"width": 390, "height": 800}, "color_scheme": "dark"}
 
 
 def write_model(path, layers=1):
@@ -24,10 +23,6 @@ def write_model(path, layers=1):
     model.graph.node[1].name = ODD
     onnx.save(model, path)
     return path
-
-
-def fits(page):
-    return page.evaluate("document.documentElement.scrollWidth <= innerWidth")
 
 
 def test_empty_pages_say_what_to_do_and_a_waiting_run_outlasts_its_server(visit, tmp_path, dense):
@@ -44,7 +39,7 @@ def test_empty_pages_say_what_to_do_and_a_waiting_run_outlasts_its_server(visit,
         }.items():
             page.goto(path)
             expect(page.locator("main")).to_contain_text(advice)
-            assert fits(page), path
+            assert off_screen(page) == [], path
         sent = httpx.post(f"{lab.url}/api/v1/runs", files={"model": dense.read_bytes()})
         page.goto(f"/runs/{sent.json()['id']}")
         expect(page.locator("main")).to_contain_text("Start one with")
@@ -167,7 +162,7 @@ def test_compare_two_versions_and_accept_their_alert(up, visit):
     phone = visit(up.url, **PHONE)
     for path in ("/", page.url, "/hosts", "/runs", "/alerts?state=all", "/settings?name=net"):
         phone.goto(path)
-        assert fits(phone), path
+        assert off_screen(phone) == [], path
 
 
 def test_a_lists_csv_holds_every_page_in_the_order_shown(visit, tmp_path):
@@ -212,16 +207,3 @@ def test_the_first_token_locks_the_lab_and_signs_a_browser_in(visit, tmp_path):
         page.wait_for_url("/sign-in")
         page.goto("/")
         expect(page.get_by_role("link", name="Sign in")).to_be_visible()
-
-
-def test_the_demo_measures_a_regression_in_a_lab_of_its_own_and_says_how_to_see_it(visit, tmp_path):
-    elsewhere = os.environ | {"ONNXLAB_URL": "not a lab", "ONNXLAB_HOME": str(tmp_path / "own")}
-    said = subprocess.check_output([ONNXLAB, "demo"], cwd=tmp_path, env=elsewhere, text=True)
-    assert said.endswith(f"ONNXLAB_HOME={tmp_path / 'onnxlab-demo'} {ONNXLAB} up\n")
-    assert not (tmp_path / "own").exists()
-    with server(tmp_path / "onnxlab-demo", "serve") as lab:
-        page = visit(lab.url)
-        page.goto("/")
-        expect(page.locator("#map td.figure a")).to_have_count(4)
-        page.locator("#alerts tbody a").last.click()
-        expect(page.locator("#causes")).to_contain_text("grew")

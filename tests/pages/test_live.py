@@ -4,6 +4,7 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
+from tests.pages.phones import PHONE, off_screen
 from tests.pages.presses import at_rest, button, press_twice, refreshed, sent_by
 from tests.pages.tables import assert_csv_matches
 from tests.processes import eventually, server
@@ -120,6 +121,12 @@ def test_an_admin_works_through_the_settings_on_one_page(visit, empty):
     expect(page.locator("#new-channel .secret")).to_have_count(2)
     expect(page.get_by_label("Channel's name")).to_have_value("two")
     assert assert_csv_matches(page).keys() == {"channels", "tokens", "projects"}
+    page.set_viewport_size(PHONE["viewport"])
+    assert off_screen(page) == []
+    sent.clear()
+    button(page, "Sign out").dblclick()
+    page.wait_for_url("/sign-in")
+    assert sent == ["DELETE /api/v1/session"]
 
 
 def test_a_hosts_page_stays_true_through_its_buttons_and_a_half_typed_price(up, visit):
@@ -227,6 +234,33 @@ def test_a_policy_and_a_schedule_are_edited_in_fields_again_and_again(visit, emp
     press_twice(page, button(page, "Stop watching"))
     expect(page.locator("#schedule")).to_contain_text("not on a schedule")
     page.errors[:] = [each for each in page.errors if "422" not in each and "409" not in each]
+
+
+def test_new_run_names_its_fields_and_starts_one_run(visit, empty, dense):
+    page = visit(empty.url)
+    page.add_init_script(PLAIN_HTTP)
+    page.goto("/new")
+    page.get_by_label("Drop a model here").set_input_files(dense)
+    for label, typed, said in (
+        ("Size of batch", "many", "Size of batch: write a whole number."),
+        ("Threads", "0", "Threads: it must be greater than or equal to 1."),
+        ("More settings", "wait_s: x", "More settings, wait_s: write a number, such as 2 or 0.5."),
+    ):
+        page.get_by_label(label).fill(typed)
+        button(page, "Start the run").click()
+        expect(page.locator("#choices output")).to_have_text(said)
+        expect(page.locator("#inputs .error")).to_have_text(said)
+        page.get_by_label(label).fill("")
+        expect(page.locator("#choices output")).to_be_empty()
+    page.errors[:] = [each for each in page.errors if "422" not in each]
+    page.get_by_label("Threads").fill("1")
+    page.get_by_label("Threads").press("Enter")
+    expect(page.locator("#commands")).to_contain_text("--threads 1")
+    button(page, "Copy").first.dblclick()
+    assert pasted(page) == page.locator("#commands pre").first.inner_text()
+    button(page, "Start the run").dblclick()
+    page.wait_for_url("/runs/*")
+    assert [run["state"] for run in empty.api.get("/runs").json()["runs"]] == ["queued"]
 
 
 def test_cancel_and_run_again_never_undo_each_other(visit, empty, dense):

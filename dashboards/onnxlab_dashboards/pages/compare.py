@@ -47,7 +47,7 @@ def _side(name: str, choice: Choice, options: Sequence[Mapping[str, str]]) -> Pa
             _as_query(name, choice).items(), labels, options, strict=True
         )
     ]
-    return Panel(name, name.capitalize(), [Form(fields, steers=True, follows=True)], half=True)
+    return Panel(name, name.capitalize(), [Form(fields, steers=True)], half=True)
 
 
 def _visible(choice: Choice, pools: Mapping[str, str], settings: Mapping[str, str]) -> Choice:

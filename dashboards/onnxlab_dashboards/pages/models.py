@@ -159,7 +159,7 @@ def _over_time(lab: Lab, project_id: int, info: NameInfo, series_id: int | None)
         }
         choice = Field("series", "Series", "select", str(found.series.id), options)
         repositories = {each.commit: each.repository for each in versions}
-        parts = [Form([choice], steers=True, follows=True), history_chart(found)]
+        parts = [Form([choice], steers=True), history_chart(found)]
         parts += [[*worded.findings(found)], points_sheet(found, repositories)]
     yield Panel("history", "Latency over time", parts)
     baselines = {each.target_branch: each.baseline for each in info.baselines}

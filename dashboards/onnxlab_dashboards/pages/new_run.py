@@ -23,13 +23,25 @@ from onnxlab_api.lab.access import Caller
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.routes.dependencies import Submitter, TheLab
 from onnxlab_dashboards import commands
+from onnxlab_dashboards.messages import for_form
 from onnxlab_dashboards.pages.measuring import inputs_like
 from onnxlab_dashboards.panels import cells
 from onnxlab_dashboards.panels.heat_map import pool_labels
 from onnxlab_dashboards.panels.run import plan_sheet
 from onnxlab_dashboards.rendering import respond
 from onnxlab_dashboards.sheets import said
-from onnxlab_dashboards.view import Action, Cell, Field, Form, Page, Panel, Part, Sheet, href
+from onnxlab_dashboards.view import (
+    OTHER_KEYS,
+    Action,
+    Cell,
+    Field,
+    Form,
+    Page,
+    Panel,
+    Part,
+    Sheet,
+    href,
+)
 
 _DIM = "dim."
 _SHAPE = "shape."
@@ -77,6 +89,11 @@ def _new_run(lab: Lab, caller: Caller, given: QueryParams) -> NewRun:
     return NewRun(model=model, file_name=file_name, spec=spec, real_samples=real)
 
 
+def _spec_key(field: str) -> str:
+    prefix, key = (_DIM, "dims") if field.startswith(_DIM) else (_SHAPE, "shapes")
+    return f"{key}.{field.removeprefix(prefix)}"
+
+
 def _size_fields(given: QueryParams, signature: Signature, plan: InputPlan | None) -> list[Field]:
     """One for each named free axis, and one for each input whose free axes lack a name. The plan
     gives their examples."""
@@ -93,7 +110,7 @@ def _size_fields(given: QueryParams, signature: Signature, plan: InputPlan | Non
             example = shape_text(shape) if shape else ""
             fields[_SHAPE + declared.name] = f"Shape of {declared.name}{form}", example
     return [
-        Field(name, label, value=given.get(name, ""), example=example)
+        Field(name, label, value=given.get(name, ""), example=example, sets=_spec_key(name))
         for number, (name, (label, example)) in enumerate(fields.items())
         if number < _MOST_SIZES or given.get(name)
     ]
@@ -129,6 +146,7 @@ def _choices(given: QueryParams, hosts: list[HostInfo], sizes: list[Field]) -> F
             "area",
             given.get("more", ""),
             example='values.input_ids = "0..99"',
+            sets=OTHER_KEYS,
         ),
     ]
     start = Action("Start the run", "POST /new", sends="query", then="/runs/{id}", primary=True)
@@ -136,13 +154,15 @@ def _choices(given: QueryParams, hosts: list[HostInfo], sizes: list[Field]) -> F
 
 
 def _preview(
-    lab: Lab, caller: Caller, request: Request, file_name: str, manifest: Manifest
+    lab: Lab, caller: Caller, request: Request, file_name: str, manifest: Manifest, form: Form
 ) -> Iterator[Panel]:
     try:
         new = _new_run(lab, caller, request.query_params)
         plan = inspections.plan_model(lab, caller.project_id, new.model, new.spec)
     except InputError as error:
-        yield Panel("inputs", "Planned inputs", [cells.problem(error)], half=True)
+        yield Panel(
+            "inputs", "Planned inputs", [cells.problem(for_form(error, form.labels))], half=True
+        )
         return
     real, url = bool(new.real_samples), str(request.base_url).rstrip("/")
     about = "This is the plan from the graph. The worker tries it, and mends a guess that fails."
@@ -184,7 +204,8 @@ def new_run_page(lab: TheLab, caller: Submitter, request: Request, model: str = 
         usual = inspections.plan_model(lab, caller.project_id, entry.id, unchanged)
     except InputError:  # The preview says why.
         usual = None
-    parts: list[Part] = [_choices(given, hosts, _size_fields(given, signature, usual))]
+    form = _choices(given, hosts, _size_fields(given, signature, usual))
+    parts: list[Part] = [form]
     if file_name != entry.file_name:
         known = f"The lab already has this file, as {cells.model_label(entry)}. It is one model, "
         parts.insert(0, [Line(f"{known}so the two share results. This run is called {file_name}.")])
@@ -192,7 +213,7 @@ def new_run_page(lab: TheLab, caller: Submitter, request: Request, model: str = 
         waits = "No host is available, so the run will wait. Start one with `onnxlab worker`."
         parts.insert(0, [Line(waits, "warning")])
     panels = [Panel("choices", "What to measure", parts, half=True)]
-    panels += _preview(lab, caller, request, file_name, manifest)
+    panels += _preview(lab, caller, request, file_name, manifest, form)
     label = cells.model_label(entry) if file_name == entry.file_name else file_name
     about = [Cell(label, url=cells.model_url(entry))]
     return respond(

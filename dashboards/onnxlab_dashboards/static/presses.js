@@ -3,10 +3,11 @@
 const SETTLE_MS = 1000;
 const PRESSED = "onnxlab-pressed";
 
-// A button that has only just appeared cannot have been read yet.
+// A button that has only just appeared cannot have been read yet. One that needs a field filled in
+// first is safe as it is.
 export function settle(root) {
   for (const form of [root, ...root.querySelectorAll("form")]) {
-    if (!form.matches("form") || !form.querySelector("[data-action]")) continue;
+    if (!form.matches("form:has([data-action]):not(:has([required]))")) continue;
     form.ariaBusy = "true";
     form.querySelector("[data-action]").ariaDisabled = "true";
     setTimeout(() => {
