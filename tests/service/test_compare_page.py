@@ -96,6 +96,13 @@ def test_a_variant_took_turns_with_its_original(lab, report, measurement, table,
         assert "by 140% (y)" in page("/compare", **sides).text
 
 
+def test_an_inconclusive_pair_that_took_turns_is_offered_another_measurement(repo, page):
+    base, candidate = (repo.check(ms, spread=0.3)["model"]["id"] for ms in (10, 10.1))
+    text = page("/compare", base=base, candidate=candidate).text
+    assert "Measure them again" in text
+    assert "Measure them interleaved" not in text
+
+
 def test_a_disturbed_result_from_another_run_gives_no_change(new_worker, bench, two_levels, table):
     worker = new_worker()
     bench(worker, all=2.3)

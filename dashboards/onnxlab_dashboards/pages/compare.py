@@ -120,7 +120,9 @@ def compare_page(
         p for p in found if not p.comparison.rounds or p.comparison.verdict == "inconclusive"
     ]
     if unsettled or not found:
-        parts += offers(lab, caller, (left, right), unsettled, known, "Measure them interleaved")
+        again = unsettled and all(pair.interleaved for pair in unsettled)
+        label = "Measure them again" if again else "Measure them interleaved"
+        parts += offers(lab, caller, (left, right), unsettled, known, label)
     elif left.model != right.model and (changed := _unexplained(found)):
         parts += offers(lab, caller, (left, right), changed, known, "Find the causes")
     panels.append(Panel("pairs", "Median latency", parts))
