@@ -47,3 +47,13 @@ def refreshed(page):
     """Makes the page bring itself up to date now, as it does when its tab is shown again."""
     with page.expect_response(lambda reply: reply.request.resource_type == "fetch"):
         page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
+
+
+def pasted(page):
+    """What the clipboard holds, by pasting it into another tab."""
+    other = page.context.new_page()
+    other.set_content("<textarea></textarea>")
+    other.locator("textarea").press("Control+V")
+    text = other.locator("textarea").input_value()
+    other.close()
+    return text

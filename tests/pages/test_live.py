@@ -5,7 +5,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.pages.phones import PHONE, off_screen
-from tests.pages.presses import at_rest, button, press_twice, refreshed, sent_by
+from tests.pages.presses import at_rest, button, pasted, press_twice, refreshed, sent_by
 from tests.pages.tables import assert_csv_matches
 from tests.processes import eventually, server
 
@@ -22,16 +22,6 @@ def empty(tmp_path):
 
 def select(locator):
     locator.evaluate("element => getSelection().selectAllChildren(element)")
-
-
-def pasted(page):
-    """What the clipboard holds, by pasting it into another tab."""
-    other = page.context.new_page()
-    other.set_content("<textarea></textarea>")
-    other.locator("textarea").press("Control+V")
-    text = other.locator("textarea").input_value()
-    other.close()
-    return text
 
 
 def add_channel(page, lab, name):

@@ -7,6 +7,7 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
+from tests.pages.presses import button, pasted
 from tests.processes import eventually, onnxlab, started
 
 NARROW = {"effort": "quick", "levels": "all", "threads": 1, "providers": "cpu"}
@@ -33,6 +34,12 @@ def test_from_the_models_page_to_a_spec_that_check_takes(up, visit, dense, tmp_p
     expect(page.locator("#job1-finalists")).to_contain_text("the defaults")
 
     run, spec = page.url.rpartition("/")[2], tmp_path / "tuned.toml"
+    (tmp_path / "report.html").write_bytes(httpx.get(f"{page.url}/report.html").content)
+    kept = visit(url := (tmp_path / "report.html").as_uri(), offline=True)
+    kept.goto(url)
+    button(kept, "Copy").click()
+    assert "ort.InferenceSession('dense.onnx'" in pasted(kept)
+
     spec.write_text(onnxlab(up.home, "show", run, "--format", "spec").stdout)
     asked = ("--name", "net", "--spec", spec, "--effort", "quick", "--format", "json")
     checked = onnxlab(up.home, "check", dense, "--branch", "main", *asked)
