@@ -26,7 +26,7 @@ READERS, WRITERS = {"viewer", "submitter", "admin"}, {"submitter", "admin"}
 WHO_MAY = {
     r"\w+ /api/v1/session": READERS,
     r"PUT /api/v1/(open-reading|hosts/.*/price)": {"admin"},
-    r"\w+ /new|PUT /settings/policies/.*": WRITERS,
+    r"\w+ /new|PUT /settings/policies/.*|POST /settings/watches/.*": WRITERS,
     r"GET /(runs|results|models|names|compare|hosts|settings|viewer).*": READERS,
     r"(PUT|DELETE) /api/v1/names/.*/(policy|pin)": WRITERS,
     r"POST /api/v1/(checks|comparisons|tunings)": WRITERS,
