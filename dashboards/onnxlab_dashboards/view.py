@@ -94,7 +94,7 @@ class Form:
                 found |= {key: f"{each.label}, {label}" for key, label in inner}
                 found[each.sets] = each.label
             elif each.label:
-                found[each.sets or each.name] = re.split(r", | \(", each.label)[0]
+                found[each.sets or each.name] = re.split(r", | [(\[]", each.label)[0]
         return found
 
 

@@ -6,6 +6,7 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from onnxlab_cli.settings import Settings
 from tests.processes import server
 
 PATIENCE_MS = 180_000
@@ -18,6 +19,17 @@ def chromium():
     expect.set_options(timeout=PATIENCE_MS)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program)
+
+
+@pytest.fixture
+def backend():
+    return {}
+
+
+@pytest.fixture
+def settings(tmp_path):
+    """With so long a lease, the hosts stay online without heartbeats."""
+    return Settings(home=tmp_path, lease_s=3600)
 
 
 @pytest.fixture(scope="module")

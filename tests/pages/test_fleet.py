@@ -4,7 +4,6 @@ workers."""
 import pytest
 from playwright.sync_api import expect
 
-from onnxlab_cli.settings import Settings
 from tests.pages.phones import PHONE, off_screen
 from tests.pages.presses import button, press_twice, refreshed, sent_by
 from tests.pages.tables import assert_csv_matches
@@ -12,17 +11,6 @@ from tests.service.alerting import raise_alert
 from tests.service.conftest import api, bench, lab, new_worker, repo, submit
 
 __all__ = ["api", "bench", "lab", "new_worker", "repo", "submit"]
-
-
-@pytest.fixture
-def backend():
-    return {}
-
-
-@pytest.fixture
-def settings(tmp_path):
-    """With so long a lease, the hosts stay online without heartbeats."""
-    return Settings(home=tmp_path, lease_s=3600)
 
 
 @pytest.fixture

@@ -5,24 +5,12 @@ import pytest
 from playwright.sync_api import expect
 
 from onnxlab.results import CpuUsage
-from onnxlab_cli.settings import Settings
 from onnxlab_dashboards.panels.heat_map import METRICS
 from tests import graphs
 from tests.pages.tables import assert_csv_matches
 from tests.service.conftest import api, bench, lab, new_worker, submit
 
 __all__ = ["api", "bench", "lab", "new_worker", "submit"]
-
-
-@pytest.fixture
-def backend():
-    return {}
-
-
-@pytest.fixture
-def settings(tmp_path):
-    """With so long a lease, the hosts stay online without heartbeats."""
-    return Settings(home=tmp_path, lease_s=3600)
 
 
 @pytest.fixture

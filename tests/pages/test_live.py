@@ -43,7 +43,7 @@ def test_the_first_token_outlasts_every_press_and_can_be_copied_on_plain_http(vi
 
     page.get_by_label("Holder").fill("another")
     button(page, "Make the token").click()
-    expect(page.locator("#new-token output")).to_contain_text("not signed in")
+    expect(page.locator("#new-token output")).to_contain_text("Copy the token, and then sign in")
     page.errors[:] = [each for each in page.errors if "401" not in each]
     with page.expect_event("dialog") as asked:
         page.once("dialog", lambda dialog: dialog.dismiss())

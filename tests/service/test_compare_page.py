@@ -103,6 +103,15 @@ def test_an_inconclusive_pair_that_took_turns_is_offered_another_measurement(rep
     assert "Measure them interleaved" not in text
 
 
+def test_a_model_on_two_sides_of_a_check_is_compared_as_its_candidate(repo, page):
+    base, slower = repo.check(10)["model"]["id"], repo.model(20)
+    repo.check(slower)
+    run = repo.check(slower)
+    by_side = {each["side"]: each["id"] for each in run["results"]}
+    text = page("/compare", base=base, candidate=slower).text
+    assert (by_side["candidate"] in text, by_side["head"] in text) == (True, False)
+
+
 def test_a_disturbed_result_from_another_run_gives_no_change(new_worker, bench, two_levels, table):
     worker = new_worker()
     bench(worker, all=2.3)
@@ -116,3 +125,11 @@ def test_a_history_does_not_mark_a_gain_in_red(repo, page):
     text = html.unescape(page(f"/models/{last['model']['id']}").text)
     marks = re.findall(r'"text":"(faster[^"]*)"[^}]*"color":"([-\w]+)"', text)
     assert marks == [("faster", "--good")]
+
+
+def test_a_history_opens_on_a_series_that_has_more_than_one_point(api, repo, table):
+    *_, last = (repo.check(ms) for ms in (10, 10, 10))
+    (queued,) = api.post("/names/net/watch/runs").json()["runs"]
+    repo.finish(queued)
+    assert len(api.get("/names/net/series").json()["series"]) == 2
+    assert len(table(f"/models/{last['model']['id']}", "history")) > 1

@@ -102,7 +102,7 @@ def test_the_server_itself_reads_no_damaged_model(lab, api, repo):
     manifest["files"]["more"] = manifest["files"]["m.onnx"]  # So that it is validated anew.
     assert_refused(api.post("/models", json=manifest))
     with pytest.raises(InputError, match="is damaged"):
-        inspections.draw_model(lab, 1, harmed()[0], {})
+        inspections.draw_model(lab, 1, harmed()[0], {}, {})
 
 
 def test_a_file_that_cannot_be_read_is_left_in_place_and_named(lab, api, submit, dense):

@@ -57,7 +57,7 @@ def test_a_cell_is_the_best_correct_of_each_settings_latest_and_only_beside_its_
         ("big", "x=1x16", "all", 2),
         ("small", "x=1x16", "disable", 9),
     ]
-    assert page("/").text.count('heat-0">') == 2  # Its cell, and the legend.
+    assert page("/").text.count('heat-0"') == 2  # Its cell, and the legend.
     assert "4.5x" in page("/").text
 
     bench(big, batch=8, all=5)
@@ -104,6 +104,7 @@ def test_hosts_are_ranked_for_a_target_with_their_cost_and_their_throttling(
     assert [row["host"] for row in by_cost] == ["cheap", "fast"]
     assert [float(row["cost of a million items"]) for row in by_cost] == pytest.approx([0.4, 1])
     assert page("/", metric="cost").text.count("no price") == 2
+    assert ranks(table, target="0.99") == [("", "fast", "too close to call")]
     assert table("/", "target", target="0.5")[0]["target"] == "no host meets it"
     assert ranks(table, target="2,5") == [("1", "fast", "met")]
     assert "is no latency" in page("/", target="fast").text
@@ -119,6 +120,13 @@ def test_the_lab_shows_a_names_baseline_and_not_its_pull_requests(repo, table):
 
 
 @only_sqlite
+def test_a_version_that_failed_is_not_shown_as_its_name_alone(api, repo, page):
+    base, slower = (repo.check(ms)["model"]["id"] for ms in (10, 20))
+    repo.finish(api.post("/comparisons", json={"base": base, "model": slower}).json())
+    text = page("/").text
+    assert (text.count("not the baseline, failed its check"), text.count("baseline of")) == (1, 1)
+
+
 def test_throughput_and_cost_count_items_and_the_best_batch_comes_first(
     api, new_worker, bench, table
 ):

@@ -85,12 +85,12 @@ def _may_hold(model: ModelRow) -> ColumnElement[bool]:
 
 
 def _by_job(run: Run) -> Iterator[Iterator[Standing]]:
+    """A model that a check timed on two sides counts on the one that its verdict is about."""
+    judged = {r.model for r in run.results if r.side in ("base", "candidate")}
+    kept = [r for r in run.results if r.side not in ("head", "pinned") or r.model not in judged]
     for job in run.jobs:
         if job.inputs and job.environment and job.environment.method_version == METHOD_VERSION:
-            results, at = (
-                [r for r in run.results if r.job == job.id],
-                run.ended_at or run.created_at,
-            )
+            results, at = [r for r in kept if r.job == job.id], run.ended_at or run.created_at
             yield standings.standings_of(run.id, results, job.inputs, job.environment, at)
 
 

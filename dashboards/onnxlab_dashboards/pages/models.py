@@ -151,9 +151,9 @@ def _over_time(lab: Lab, project_id: int, info: NameInfo, series_id: int | None)
     listed = history.list_series(lab, project_id, name, _MOST_VERSIONS, None).series
     parts: list[Part] = [said("A check on its target branch gives the first point.")]
     if listed:
-        found = history.get_series(
-            lab, project_id, name, series_id or listed[0].id, _MOST_POINTS, None
-        )
+        ids = [each.id for each in listed]
+        shown = series_id or max(history.with_a_history(lab, ids) or ids)
+        found = history.get_series(lab, project_id, name, shown, _MOST_POINTS, None)
         options = {
             str(s.id): f"{s.hardware}: {worded.series_label(s)} ({s.target_branch})" for s in listed
         }

@@ -93,7 +93,8 @@ def model(entry: ModelEntry) -> Cell:
     name, note = entry.file_name, short_id(entry.id)
     if version := entry.version:
         name, note = version.name, short_commit(version.commit or note)
-        note += f", baseline of {version.target_branch}" if entry.baseline else ""
+        note += f", baseline of {version.target_branch}" if entry.baseline else ", not the baseline"
+        note += ", failed its check" * (version.outcome == "fail" and not version.accepted)
         note += f", the same file as {listing(entry.other_names, 3)}" if entry.other_names else ""
     return Cell(name, url=model_url(entry), note=note)
 

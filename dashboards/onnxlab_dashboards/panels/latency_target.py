@@ -40,6 +40,11 @@ def _meets(standing: Standing, target_ms: float) -> bool:
     return high is not None and high <= target_ms
 
 
+def _may_meet(standing: Standing, target_ms: float) -> bool:
+    low = standing.latency_ms.p50_low if standing.latency_ms else None
+    return (standing.p50_ms if low is None else low) <= target_ms
+
+
 def _alike_cells(best: Best, of_pool: Sequence[Standing], *, meets: bool) -> list[Cell]:
     one, latency = best.rated.standing, best.rated.standing.latency_ms
     assert latency
@@ -59,7 +64,7 @@ def _alike_cells(best: Best, of_pool: Sequence[Standing], *, meets: bool) -> lis
 
 def _entries(grid: Grid, pools: ByPool, target_ms: float) -> Iterator[_Entry]:
     for pool, found in pools.items():
-        near = [each for each in found if each.counts and each.p50_ms <= target_ms]
+        near = [each for each in found if each.counts and _may_meet(each, target_ms)]
         sure = [each for each in near if _meets(each, target_ms)]
         # Any price puts a pool's settings in the same order.
         for metric in (grid.metric, "latency"):

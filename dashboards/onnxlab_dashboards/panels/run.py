@@ -167,7 +167,7 @@ def _progress(run: Run, job: Job, key: str) -> Panel:
         title = f"Not measured on {job.host}" if job.host else "Not measured"
         return Panel(key, title, [cells.problem(job.error)])
     if job.state == "cancelled":
-        return Panel(key, "Cancelled", [said("It has no results. Run it again to measure.")])
+        return Panel(key, "Cancelled", [said("No figure is final. Run it again to measure.")])
     status = job_status(job)
     parts.append(
         Meter(status[:1].upper() + status[1:], job.progress.fraction if job.progress else None)

@@ -50,7 +50,10 @@ function send(form, { request, body, sends, labels }) {
 }
 
 function refusal({ status, response }, { sends }) {
-  if (status === 401 && sends !== "bearer") return "You are not signed in. Reload the page.";
+  if (status === 401 && sends !== "bearer") {
+    const next = document.querySelector(".secret") ? "Copy the token, and then sign in." : "Reload the page.";
+    return `You are not signed in. ${next}`;
+  }
   if (response?.detail) return `${response.detail} ${response.hint}`.trim().replaceAll("`", "");
   const large = sends === "files" ? " The files may be past its limit for an upload." : "";
   return `The lab did not answer. Check that its server runs, and try again.${large}`;

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 from sqlalchemy.orm import Session, joinedload
 
 from onnxlab.errors import NotFoundError
@@ -75,6 +75,13 @@ def list_series(lab: Lab, project_id: int, name: str, limit: int, before: int | 
         rows = session.scalars(query.order_by(SeriesRow.id.desc()).limit(limit + 1)).all()
         series = [*map(_series, rows[:limit])]
     return SeriesPage(series=series, next=series[-1].id if len(rows) > limit else None)
+
+
+def with_a_history(lab: Lab, series_ids: Sequence[int]) -> set[int]:
+    """Those of the series that have more than one point."""
+    query = select(PointRow.series_id).where(PointRow.series_id.in_(series_ids))
+    with lab.database.read() as session:
+        return {*session.scalars(query.group_by(PointRow.series_id).having(func.count() > 1))}
 
 
 def _find_series(session: Session, project_id: int, name: str, series_id: int) -> SeriesRow:
