@@ -19,6 +19,7 @@ from onnxlab.inputs.phases import likely_phases
 from onnxlab.inputs.plan import InputPlan, Scenario
 from onnxlab.inputs.rows import OutputsOf
 from onnxlab.inputs.search import Search, TrialOutcome, TrialRun, Tried
+from onnxlab.inputs.shortcuts import WorkOf, past_shortcuts
 from onnxlab.inputs.survey import InputSurvey
 from onnxlab.inputs.surveying import likely_ranks, survey
 from onnxlab.model.graph import signature
@@ -59,6 +60,7 @@ class _Planner:
     inputs: Signature
     trial: TrialRun | None
     batches: BatchFinder
+    work_of: WorkOf | None
     trials: int = 0
     warnings: list[Notice] = field(default_factory=list)
     surveys: dict[tuple[tuple[int, ...], bool], InputSurvey] = field(default_factory=dict)
@@ -107,10 +109,12 @@ class _Planner:
 
     def _settle(self, draft: Draft) -> Tried:
         tried = self._search(draft)
-        if tried.outcome.error or not (roles := self.batches.other_roles(tried.draft)):
-            return tried
-        longer = self._search(recast(draft, roles))
-        return longer if longer.is_kept else tried
+        if not tried.outcome.error and (roles := self.batches.other_roles(tried.draft)):
+            longer = self._search(recast(draft, roles))
+            tried = longer if longer.is_kept else tried
+        if self.trial and self.work_of and not tried.outcome.error:
+            return past_shortcuts(tried, self.trial, self.work_of)
+        return tried
 
     def _scenario(self, tried: Tried) -> Scenario:
         if not tried.is_kept:
@@ -126,14 +130,16 @@ def plan_inputs(
     points: list[Given],
     trial: TrialRun | None = None,
     outputs_of: OutputsOf | None = None,
+    work_of: WorkOf | None = None,
 ) -> InputPlan:
-    """Without `trial`, the plan is the first guess. `outputs_of` lets it check batch axes."""
+    """Without `trial`, the plan is the first guess. `outputs_of` lets it check batch axes, and
+    `work_of` that the model takes no shortcut."""
     inputs = signature(model)
     for declared in inputs:
         if "undefined" in (declared.dtype, declared.key_dtype):
             message = f"The input {declared.name!r} has no type for which values can be made."
             raise InputError("no_inputs", message, "Export the model with typed, dense inputs.")
-    planner = _Planner(_dataflow(model, inputs), inputs, trial, BatchFinder(outputs_of))
+    planner = _Planner(_dataflow(model, inputs), inputs, trial, BatchFinder(outputs_of), work_of)
     scenarios = [scenario for given in points for scenario in planner.scenarios(given)]
     warnings = [*planner.warnings, *notices.value_dependence(planner.flow, scenarios)]
     return InputPlan(scenarios=scenarios, trials=planner.trials, warnings=warnings)

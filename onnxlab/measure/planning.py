@@ -1,6 +1,6 @@
 """Plans a job's inputs, with trial runs in an unoptimized CPU session."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -32,6 +32,9 @@ _LOCALE_CHANGED = Notice(
 )
 
 
+_WEIGHTS_IN_PROFILES = {"session.disable_prepacking": "1"}
+"""A profile leaves out the size of weights that are prepacked."""
+
 FeedTrial = Callable[[Mapping[str, Any]], TrialOutcome]
 
 
@@ -50,14 +53,14 @@ class Trials:
         if self._probe:
             self._probe.close()
 
-    def open(self) -> Probe:
+    def open(self, **settings: Any) -> Probe:
         if self._probe and self._probe.alive:
             return self._probe
         self.close()
         host = self._rig.host
         runtime = host.runtimes[self._rig.reference]
         self._probe = probe = Probe(runtime.python, self._rig.bounds)
-        settings: dict[str, Any] = {"provider": full_name(CPU), "level": "disable"}
+        settings |= {"provider": full_name(CPU), "level": "disable"}
         settings |= {"threads": host.profile.default_threads, "custom_ops": runtime.info.custom_ops}
         try:
             probe.ask("describe", START_TIMEOUT_S)
@@ -65,7 +68,7 @@ class Trials:
         except MeasureError as error:
             if "Failed to construct locale" not in error.message or not self._change(set_locale):
                 raise
-            return self.open()
+            return self.open(**settings)
         return probe
 
     @property
@@ -96,6 +99,19 @@ class Trials:
         except MeasureError:
             return None
         return dict(read_values(saved)[0])
+
+    def work_of(self, feeds: Sequence[Mapping[str, Any]]) -> list[int]:
+        """It needs a session that profiles, which cannot serve the later trials."""
+        write_values(path := self._rig.bounds.folder / "trial", [dict(feed) for feed in feeds])
+        self.close()
+        try:
+            profile = str(path.with_name("trial-profile"))
+            probe = self.open(profile_to=profile, session_options=_WEIGHTS_IN_PROFILES)
+            return list(probe.ask("work", path=str(path))["bytes"])
+        except MeasureError:
+            return []
+        finally:
+            self.close()
 
     def runs_all(self, feeds: Iterable[Mapping[str, Any]]) -> bool:
         """A feed that is only too much for this host counts as one that runs."""
@@ -152,7 +168,7 @@ def plan_by_trials(
             return replace(theirs, node="")  # Its nodes are not this graph's.
         return outcome
 
-    plan = plan_inputs(model, points, trial, trials.outputs_of)
+    plan = plan_inputs(model, points, trial, trials.outputs_of, trials.work_of)
     if set_locale in trials.changes:
         plan.warnings.append(_LOCALE_CHANGED)
     return plan

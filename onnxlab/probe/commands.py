@@ -21,7 +21,7 @@ from .emulation import emulated
 from .runner import Runner
 from .session import Opener, count_nodes, partitions
 from .traffic import Traffic
-from .trial import flaw
+from .trial import bytes_moved, flaw
 from .values import read_values, write_values
 
 _DIGITS = 4
@@ -67,6 +67,11 @@ class Commands:
         (outputs,) = Runner(self.session, read_values(Path(path))).outputs()
         flaws = {name: flaw(output) for name, output in outputs.items()}
         return {"flaws": {name: text for name, text in flaws.items() if text}}
+
+    def work(self, path: str) -> dict[str, Any]:
+        """Run each feed once in a session that profiles, and count the bytes that it moves."""
+        Runner(self.session, read_values(Path(path))).outputs()
+        return {"bytes": bytes_moved(Path(self.session.end_profiling()))}
 
     def placement(self) -> dict[str, Any]:
         return {"nodes": count_nodes(self.session, lambda: self.runner.time(1))}

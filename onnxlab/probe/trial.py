@@ -1,10 +1,29 @@
-"""What a trial run's outputs say about the inputs that were tried."""
+"""What a trial run's outputs and profile say about the inputs that were tried."""
 
 from __future__ import annotations
 
+import json
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+_SIZES = ("activation_size", "parameter_size", "output_size")
+
+
+def bytes_moved(profile: Path) -> list[int]:
+    """For each inference, what its kernels read and wrote. A Gather reads no whole table, and an
+    If only passes on what its body has made."""
+    totals = [0]
+    for event in json.loads(profile.read_text()):
+        about = event.get("args", {})
+        if event["name"] == "model_run":  # It follows the events of its kernels.
+            totals.append(0)
+        elif about.get("op_name") != "If":
+            counted = _SIZES[-1:] if about.get("op_name") == "Gather" else _SIZES
+            totals[-1] += sum(int(about.get(key, 0)) for key in counted)
+    profile.unlink()
+    return totals[:-1]
 
 
 def flaw(output: Any) -> str:

@@ -133,6 +133,31 @@ def test_a_count_that_arrives_by_arithmetic_is_not_one(plan):
     assert only(plan(text))["a"].values.items == [16]
 
 
+@pytest.mark.parametrize(
+    ("deciding", "given", "does_the_work"),
+    [
+        ("skips = Equal(mode, one)", {}, True),
+        ("peak = ReduceMax<keepdims=0>(a)  skips = Less(peak, loud)", {}, True),
+        ("skips = Equal(mode, one)", {"values": {"mode": 1}}, False),
+    ],
+)
+def test_a_guess_does_not_bypass_the_network(plan, tmp_path, deciding, given, does_the_work):
+    text = f"""g (float[1,64] a, int64 mode) => (y) <int64 one = {{1}}, float loud = {{50}}> {{
+        {deciding}
+        y = If(skips) <then_branch = t () => (float[1,64] same) {{ same = Identity(a) }},
+        else_branch = e () => (float[1,64] other) {{ other = MatMul(a, w) }}> }}"""
+    found = plan(text, given, w=(64, 64))
+    (output,) = outputs(tmp_path, found)
+    assert (output != generate(found.scenarios[0])["a"]).any() == does_the_work
+
+
+def test_branches_of_like_cost_leave_the_first_guess(plan):
+    text = """g (float[1,64] a, int64 mode) => (y) <int64 one = {1}> { first = Equal(mode, one)
+        y = If(first) <then_branch = t () => (float[1,64] b) { b = MatMul(a, w) },
+        else_branch = e () => (float[1,64] d) { c = MatMul(a, w)  d = MatMul(c, w) }> }"""
+    assert only(plan(text, w=(64, 64)))["mode"].values.items == [1]
+
+
 def test_settings_in_one_vector_each_get_their_own_value(plan, tmp_path):
     text = """g (float[1,50,4] boxes, float[1,1,50] scores, float[3] settings) => (y) {
         least, most, overlap = Split<num_outputs=3>(settings)  count = Cast<to=7>(most)
