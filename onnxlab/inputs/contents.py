@@ -204,7 +204,9 @@ def _floats(owner: Input) -> Iterator[Option]:
     if not owner.axes or all(axis.dim == 1 for axis in owner.axes):
         yield Option(constant(owner, [0.5]), "nothing limits it")
     yield Option(uniform(-1, 1), "nothing limits them", guessed=False)
-    for values in (uniform(0.1, 1), uniform(0, 255), constant(owner, [1]), constant(owner, [0])):
+    # As factors of a Resize, a pixel's values would ask for gigabytes.
+    pixels = [] if owner.needed("scales") else [uniform(0, 255)]
+    for values in (uniform(0.1, 1), *pixels, constant(owner, [1]), constant(owner, [0])):
         yield Option(values, "nothing limits them")
 
 

@@ -12,6 +12,7 @@ import onnxlab
 from onnxlab.inputs.generate import generate
 from onnxlab.inputs.overrides import sweep
 from onnxlab.inputs.planner import plan_inputs
+from onnxlab.inputs.search import TrialOutcome
 from onnxlab.model.graph import signature
 from tests import graphs
 from tests.planning import only, plan_file, shapes
@@ -51,6 +52,18 @@ def test_a_state_that_borrows_the_images_names_does_not_shrink_it(
     found = plan(text, given, kernel=(6, 3, 3, 3))
     assert [*shapes(found).values()] == [{"a": [1, 3, image, image], "state": state}]
     assert found.scenarios[0].degenerate is None
+
+
+def test_a_search_never_tries_a_huge_factor_for_a_resize():
+    model = graphs.build('g (float[1,3,h,w] a, float[4] by) => (y) { y = Resize(a, "", by) }')
+    largest = []
+
+    def refuse(scenario, real):
+        largest.append(generate(scenario)["by"].max())
+        return TrialOutcome("It does not run.")
+
+    plan_inputs(model, sweep(signature(model), {}, {}), refuse)
+    assert max(largest) == 2
 
 
 def test_sizes_that_differ_by_an_offset_are_solved(plan):
