@@ -92,7 +92,7 @@ class BatchFinder:
         shapes = draft.scenario.shapes
         axes = [axis for axis in _axes(symbols) if axis.position < len(shapes.get(axis.input, ()))]
         axes = axes or self._fixed_batch(draft)
-        batch = max((_items(draft, axis) for axis in axes), default=1)
+        batch = max((_items(draft, shapes, axis) for axis in axes), default=1)
         named = any(is_plain_batch_name(str(axis)) or _holds_offsets(draft, axis) for axis in axes)
         if batch > 1 and not named and self._independent(draft, axes) is False:
             axes, batch = [], 1
@@ -156,10 +156,10 @@ def _holds_offsets(draft: Draft, axis: Axis) -> bool:
     return bool(draft.phase.survey.inputs[axis.input].needed("offsets"))
 
 
-def _items(draft: Draft, axis: Axis) -> int:
+def _items(draft: Draft, shapes: dict[str, list[int]], axis: Axis) -> int:
     """Offsets may hold the last bag's end as well."""
     closed = any(need.items[0] for need in draft.phase.survey.inputs[axis.input].needed("offsets"))
-    return draft.scenario.shapes[axis.input][axis.position] - closed
+    return shapes[axis.input][axis.position] - closed
 
 
 def _is_doubtful(draft: Draft, symbol: Symbol) -> bool:

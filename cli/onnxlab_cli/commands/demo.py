@@ -1,5 +1,6 @@
 import shlex
 import sys
+import hashlib
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -20,6 +21,7 @@ _NAME = "classifier"
 
 def _runs(client: "Client", folder: Path) -> Iterator[tuple[str, "Run"]]:
     """Each is submitted once the one before it has been followed to its end."""
+    from onnxlab.gate.ancestry import Ancestry
     from onnxlab.model.bundle import open_bundle
     from onnxlab.names import Origin
     from onnxlab.spec import parse_spec
@@ -32,10 +34,13 @@ def _runs(client: "Client", folder: Path) -> Iterator[tuple[str, "Run"]]:
         "encoder-layer": {"levels": "disable,basic,all", "profile": True},
         "int8-convolutions": {"levels": "disable,all"},
     }
+    before = Ancestry()
     for version, about in (("v1", "the first"), ("v2", "new weights"), ("v3", "a wider layer")):
         spec = parse_spec({"providers": "cpu", "threads": 1, "profile": version == "v3"})
-        model, origin = models[f"{_NAME}-{version}"], Origin(branch="main", commit=version)
-        run = submit_check(client, model, spec, [], [], name=_NAME, origin=origin)
+        commit = hashlib.sha256(version.encode()).hexdigest()[:40]
+        model, origin = models[f"{_NAME}-{version}"], Origin(branch="main", commit=commit)
+        run = submit_check(client, model, spec, [], [], name=_NAME, origin=origin, ancestry=before)
+        before = Ancestry(parents=[commit])
         yield f"Checking {_NAME} {version} ({about})", run
     for name, keys in benchmarks.items():
         yield f"Benchmarking {name}", client.submit(client.upload(models[name]), parse_spec(keys))
