@@ -1,6 +1,6 @@
+import hashlib
 import shlex
 import sys
-import hashlib
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
