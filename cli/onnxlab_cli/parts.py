@@ -10,6 +10,7 @@ from onnxlab.errors import InputError
 from onnxlab.tokens import Role
 from onnxlab_api.lab.access import digest
 from onnxlab_api.lab.context import Lab, Periods
+from onnxlab_api.lab.keys import Keys
 from onnxlab_cli.settings import Settings
 from onnxlab_db.database import Database
 from onnxlab_db.migrate import upgrade
@@ -41,6 +42,10 @@ def open_store(settings: Settings) -> Store:
         raise InputError("invalid_setting", message, "Set ONNXLAB_STORE to a folder.") from error
 
 
+def open_keys(settings: Settings) -> Keys:
+    return Keys(settings.keys or settings.home / "keys")
+
+
 def attach_lab(
     settings: Settings, *, transient: bool = False, own_tokens: Mapping[Role, str] = {}
 ) -> Lab:
@@ -51,6 +56,7 @@ def attach_lab(
         open_database(settings),
         open_store(settings),
         Sender(broker_url, settings.broker_public_url, settings.ca_file),
+        open_keys(settings),
         transient,
         Periods(timedelta(seconds=settings.lease_s)),
         settings.max_queued_jobs,
@@ -58,4 +64,5 @@ def attach_lab(
         own_tokens={digest(token): role for role, token in own_tokens.items()},
         public_url=str(settings.public_url).rstrip("/") if settings.public_url else None,
         repeat_disturbed=settings.repeat_disturbed,
+        channel_networks=settings.channel_networks,
     )

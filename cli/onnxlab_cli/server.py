@@ -17,7 +17,7 @@ from fastapi import FastAPI
 from onnxlab.errors import InputError, UnreachableError
 from onnxlab.tokens import Role
 from onnxlab_api.app import create_app
-from onnxlab_api.lab.alerts import outbox
+from onnxlab_api.lab.alerts import encryption, outbox
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.lab.reaper import recover_home
 from onnxlab_api.lab.tokens import register_worker_token
@@ -44,6 +44,7 @@ def open_lab(
             lab.broker.check()
         except UnreachableError as error:  # It may yet come up, and runs can be queued meanwhile.
             log.warning("%s %s", error.message, error.hint)
+    encryption.reconcile(lab)
     if settings.worker_token:
         register_worker_token(lab, settings.worker_token)
     return lab

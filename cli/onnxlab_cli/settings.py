@@ -1,6 +1,7 @@
 """Settings, from ONNXLAB_ variables in the environment."""
 
 import os
+from ipaddress import IPv4Network, IPv6Network, ip_network
 from pathlib import Path
 from typing import Annotated, Literal
 from urllib.parse import urlsplit
@@ -15,7 +16,7 @@ from pydantic import (
     ValidationError,
     field_validator,
 )
-from pydantic_settings import BaseSettings
+from pydantic_settings import BaseSettings, NoDecode
 
 from onnxlab.errors import InputError
 
@@ -40,6 +41,14 @@ def _without_login(url: HttpUrl) -> HttpUrl:
     return url
 
 
+def _networks(text: str) -> list[IPv4Network | IPv6Network]:
+    try:
+        return [ip_network(part, strict=False) for part in text.replace(",", " ").split()]
+    except ValueError:
+        raise ValueError("write it as addresses or ranges, such as 10.0.0.5,10.1.0.0/16") from None
+
+
+_Networks = Annotated[list[IPv4Network | IPv6Network], NoDecode, BeforeValidator(_networks)]
 _RedisUrl = Annotated[str, AfterValidator(_redis_url)]
 _Token = Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[!-~]*$")]
 
@@ -60,8 +69,11 @@ class Settings(
     broker_public_url: _RedisUrl | None = None
     broker_address: Annotated[str, AfterValidator(_address)] | None = None
     store: Path | None = None
+    keys: Path | None = None
+    plain_http: bool = False
     tls_cert: FilePath | None = None
     tls_key: FilePath | None = None
+    channel_networks: _Networks = Field(default_factory=list, validate_default=False)
     lease_s: float = Field(default=30, ge=2, le=3600)
     max_queued_jobs: int = Field(default=1000, gt=0)
     max_upload_mb: int = Field(default=32 * 1024, gt=0)
@@ -69,6 +81,7 @@ class Settings(
     repeat_disturbed: bool = True
     log_format: Annotated[Literal["text", "json"], BeforeValidator(str.lower)] = "text"
     calibrate_on_joining: bool = True
+    allow_unconfined: bool = False
     cache_mb: int = Field(default=10 * 1024, ge=0)
 
     @field_validator("home")

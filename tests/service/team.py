@@ -14,6 +14,7 @@ from onnxlab.protocol import PROTOCOL_VERSION, Enrolment
 from onnxlab.runs import NewCheck
 from onnxlab_api.lab import access, attempts, checks, hosts
 from onnxlab_api.lab.context import Lab, Periods
+from onnxlab_api.lab.keys import Keys
 from onnxlab_db.database import Database, now
 from onnxlab_db.migrate import upgrade
 from onnxlab_db.store import Store
@@ -42,7 +43,8 @@ class TeamLab:
     def __init__(self, folder, host, measurement):
         upgrade(database := Database("sqlite://"))
         store, periods = Store(folder, 2**20), Periods(timedelta(days=1))
-        self.lab = Lab(database, store, Sender("memory://"), periods=periods)
+        keys = Keys(folder / "keys")
+        self.lab = Lab(database, store, Sender("memory://"), keys, periods=periods)
         self.caller, self.measurement = access.operator(self.lab), measurement
         self.hosts = [uuid.uuid4().hex for _ in range(2)]
         for each in self.hosts:

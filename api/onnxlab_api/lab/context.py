@@ -1,12 +1,14 @@
 """What every rule of the lab works with."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
+from ipaddress import IPv4Network, IPv6Network
 
 from onnxlab.tokens import Role
 from onnxlab_api.lab.endings import Endings
 from onnxlab_api.lab.gists import Gists
+from onnxlab_api.lab.keys import Keys
 from onnxlab_db.database import Database
 from onnxlab_db.store import Store
 from onnxlab_workers.broker import Sender
@@ -42,6 +44,7 @@ class Lab:
     database: Database
     store: Store
     broker: Sender
+    keys: Keys
     transient: bool = False
     """Lives for one command, so it starts only the runs that it is given itself."""
     periods: Periods = field(default_factory=Periods)
@@ -55,6 +58,8 @@ class Lab:
     """Where people find its pages, for the links in alerts."""
     repeat_disturbed: bool = True
     """Whether it measures a disturbed result again, once a host is quiet."""
+    channel_networks: Sequence[IPv4Network | IPv6Network] = ()
+    """The private addresses that channels may send to."""
     endings: Endings = field(default_factory=Endings)
     gists: Gists = field(default_factory=Gists)
 

@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 
 from onnxlab.errors import NotFoundError, choices_hint
 from onnxlab.tokens import IssuedToken, NewToken, ProjectList, TokenInfo, TokenList
-from onnxlab_api.lab import hosts
+from onnxlab_api.lab import authority, hosts
 from onnxlab_api.lab.access import Caller, digest, operator
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.lab.dispatch import dispatch
@@ -31,7 +31,8 @@ def _manages(caller: Caller, project_id: int) -> bool:
 
 
 def create(lab: Lab, caller: Caller, new: NewToken) -> IssuedToken:
-    name, token = new.project or caller.project, _PREFIX + secrets.token_hex(24)
+    name = new.project or caller.project
+    token = _PREFIX + secrets.token_hex(24) + authority.token_suffix(lab.keys)
     if name != caller.project:
         caller.require_lab_admin("make tokens for other projects")
     with lab.database.write() as session:

@@ -23,7 +23,7 @@ MAX_MEASUREMENT_BYTES = 256 * 2**20
 SESSION_COOKIE = "onnxlab_session"
 CSRF_HEADER = "Onnxlab-Csrf"
 
-_PUBLIC = re.compile(r"/healthz|/docs|/openapi\.json|/sign-in|/static(-offline-docs)?/.*")
+_PUBLIC = re.compile(r"/healthz|/ca\.pem|/docs|/openapi\.json|/sign-in|/static(-offline-docs)?/.*")
 _LOOPBACK_HOST = re.compile(r"(localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?", re.IGNORECASE)
 _READING = ("GET", "HEAD")
 
