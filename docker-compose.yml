@@ -19,7 +19,8 @@ x-health: &health
 x-worker-settings: &worker-settings
   ONNXLAB_HOME: /var/lib/onnxlab
   ONNXLAB_HOST_LOCK: /var/lib/host-lock
-  ONNXLAB_URL: http://server:8000
+  ONNXLAB_URL: https://server:8443
+  ONNXLAB_CA_FILE: /var/lib/tls/ca/ca.pem
   ONNXLAB_TOKEN: ${ONNXLAB_WORKER_TOKEN:?run `make .env` to make random passwords}
   # The address that the lab advertises is for other machines.
   ONNXLAB_BROKER_ADDRESS: redis:6379
@@ -27,6 +28,8 @@ x-worker-settings: &worker-settings
 
 # The folder that workers and commands outside Docker lock too.
 x-host-lock: &host-lock ${ONNXLAB_HOST_LOCK:-/tmp/onnxlab-host.lock}:/var/lib/host-lock:ro
+
+x-ca: &ca ca:/var/lib/tls/ca:ro
 
 x-worker-health: &worker-health
   <<: *health
@@ -40,6 +43,23 @@ x-worker: &worker
   stop_grace_period: 30s
 
 services:
+  # Makes the lab's CA on the first start, then Redis's certificate, and ends. The CA's key stays in
+  # the server's volume.
+  certificates:
+    <<: *service
+    restart: "no"
+    build: {context: ., dockerfile: api/Dockerfile}
+    command:
+      - onnxlab
+      - ca
+      - --output=/var/lib/tls/ca/ca.pem
+      - --redis=/var/lib/tls/redis/redis.pem
+      - --tls-names=redis,${LAB_ADDRESS:-},${ONNXLAB_TLS_NAMES:-}
+    environment:
+      ONNXLAB_HOME: /var/lib/onnxlab
+    volumes: ["server:/var/lib/onnxlab", "ca:/var/lib/tls/ca", "redis-tls:/var/lib/tls/redis"]
+    network_mode: none
+
   postgres:
     <<: *service
     image: postgres:17-bookworm
@@ -68,29 +88,41 @@ services:
         requirepass $$REDISCLI_AUTH
         save ""
         maxmemory 128mb
-        $$MORE_SETTINGS
+        port 0
+        tls-port 6379
+        tls-cert-file /var/lib/tls/redis/redis.pem
+        tls-key-file /var/lib/tls/redis/redis.pem
+        tls-auth-clients no
         END
     environment:
       REDISCLI_AUTH: ${REDIS_PASSWORD:?run `make .env` to make random passwords}
     tmpfs: [/data] # Nothing in the broker needs keeping.
+    volumes: [*ca, "redis-tls:/var/lib/tls/redis:ro"]
     ports: ["${LAB_BIND:-0.0.0.0}:${LAB_BROKER_PORT:-6379}:6379"]
+    depends_on:
+      certificates: {condition: service_completed_successfully}
     healthcheck:
       <<: *health
-      test: redis-cli ping | grep -q PONG
+      test: redis-cli --tls --cacert /var/lib/tls/ca/ca.pem ping | grep -q PONG
 
   server:
     <<: *service
     build: {context: ., dockerfile: api/Dockerfile}
-    command: [onnxlab, serve, --host, 0.0.0.0, --port, "8000"]
+    # Port 8443 is for the workers here. It keeps the lab's own certificate if port 8000 gets
+    # another, or is left plain for a proxy.
+    command: [onnxlab, serve, --host, 0.0.0.0, --port, "8000", --worker-port, "8443"]
     environment:
       ONNXLAB_HOME: /var/lib/onnxlab
       ONNXLAB_DATABASE_URL: postgresql://onnxlab:${POSTGRES_PASSWORD:-}@postgres/onnxlab
-      ONNXLAB_BROKER_URL: redis://:${REDIS_PASSWORD:-}@redis:6379
-      ONNXLAB_BROKER_PUBLIC_URL: redis://${LAB_ADDRESS:?run `make .env`, or set it to the name by which other hosts reach this one}:${LAB_BROKER_PORT:-6379}
-      ONNXLAB_PUBLIC_URL: ${ONNXLAB_PUBLIC_URL:-http://${LAB_ADDRESS:-}:${LAB_PORT:-8000}}
+      ONNXLAB_BROKER_URL: rediss://:${REDIS_PASSWORD:-}@redis:6379
+      ONNXLAB_BROKER_PUBLIC_URL: rediss://${LAB_ADDRESS:?run `make .env`, or set it to the name by which other hosts reach this one}:${LAB_BROKER_PORT:-6379}
+      ONNXLAB_PUBLIC_URL: ${ONNXLAB_PUBLIC_URL:-https://${LAB_ADDRESS:-}:${LAB_PORT:-8000}}
+      ONNXLAB_CA_FILE: /var/lib/tls/ca/ca.pem
+      ONNXLAB_TLS_NAMES: server,${ONNXLAB_TLS_NAMES:-}
+      ONNXLAB_PLAIN_HTTP: ${ONNXLAB_PLAIN_HTTP:-0}
       ONNXLAB_WORKER_TOKEN: ${ONNXLAB_WORKER_TOKEN:-}
       ONNXLAB_LOG_FORMAT: json
-    volumes: ["server:/var/lib/onnxlab"]
+    volumes: ["server:/var/lib/onnxlab", *ca]
     networks: [default, database]
     ports: ["${LAB_BIND:-0.0.0.0}:${LAB_PORT:-8000}:8000"]
     depends_on:
@@ -98,13 +130,13 @@ services:
       redis: {condition: service_healthy}
     healthcheck:
       <<: *health
-      test: curl -fsS --noproxy server http://server:8000/healthz
+      test: curl -fsS --noproxy server --cacert /var/lib/tls/ca/ca.pem https://server:8443/healthz
 
   worker:
     <<: *worker
     command: [onnxlab, worker, --name, lab-cpu]
     environment: *worker-settings
-    volumes: ["worker:/var/lib/onnxlab", *host-lock]
+    volumes: ["worker:/var/lib/onnxlab", *ca, *host-lock]
     healthcheck: *worker-health
 
   gpu-worker:
@@ -117,7 +149,7 @@ services:
         test -d "$$ONNXLAB_HOME/worker/runtimes/cuda" || onnxlab runtime add cuda
         exec onnxlab worker --name lab-gpu
     environment: *worker-settings
-    volumes: ["gpu-worker:/var/lib/onnxlab", *host-lock]
+    volumes: ["gpu-worker:/var/lib/onnxlab", *ca, *host-lock]
     deploy:
       resources:
         reservations:
@@ -132,6 +164,8 @@ networks:
 
 volumes:
   database:
+  ca:
+  redis-tls:
   server:
   worker:
   gpu-worker:

@@ -1,16 +1,17 @@
 """HTTP to a lab, for commands and workers alike. Its errors come back as onnxlab's own."""
 
 import logging
+import os
 import ssl
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
 import httpx
 
-from onnxlab import errors
+from onnxlab import errors, trust
 from onnxlab.document import Document
 from onnxlab.replies import read_reply
 
@@ -28,7 +29,14 @@ _ERRORS: dict[int, type[errors.OnnxlabError]] = {
 OUTAGES = ("lab_unreachable", "database_unavailable")
 """The codes of errors that pass with a restart."""
 _PAUSE_S = 0.5
-_SET_CA = "Set ONNXLAB_CA_FILE to the PEM certificate of the CA that signed the lab's."
+_MOST_CA_BYTES = 2**16
+_YES = ("1", "true", "t", "yes", "y", "on")
+_NOT_TLS = ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE", "record layer failure")
+_GET_CA = (
+    "Use a new token, which names the lab's CA. Or get that CA with `onnxlab ca`, or the one that "
+    "signed a certificate of your own. Set ONNXLAB_CA_FILE to its file."
+)
+_OTHER_NAME = "Use a name that its certificate has, or add this one to the server's --tls-names."
 _CHECK_URL = "Check ONNXLAB_URL, and that `onnxlab up` or `onnxlab serve` is running there."
 
 
@@ -56,12 +64,16 @@ def patiently(
         checkpoint()
 
 
-def _trust(ca_file: Path | None) -> ssl.SSLContext | bool:
-    try:
-        return ssl.create_default_context(cafile=ca_file) if ca_file else True
-    except OSError as error:
-        message = f"{ca_file} holds no certificate that can be read: {error}"
-        raise errors.InputError("invalid_setting", message, _SET_CA) from error
+def _unverified(error: Exception) -> bool:
+    """The handshake failed, so nothing of the request has been sent."""
+    return isinstance(error, httpx.ConnectError) and "CERTIFICATE_VERIFY_FAILED" in str(error)
+
+
+def _require_plain_allowed(url: str) -> None:
+    if os.environ.get("ONNXLAB_PLAIN_HTTP", "").lower() not in _YES:
+        message = f"The token was not sent, since {url} would carry it in the clear."
+        hint = "Write ONNXLAB_URL with https://. If the lab has no TLS, set ONNXLAB_PLAIN_HTTP=1."
+        raise errors.InputError("plain_http", message, hint)
 
 
 class _Problem(Document):
@@ -71,31 +83,94 @@ class _Problem(Document):
 
 
 class Connection:
+    """A lab is trusted if `ca_file`, or else a public CA, vouches for its name, or if its
+    certificate is from the CA that the token names."""
+
     def __init__(self, url: str, token: str | None = None, ca_file: Path | None = None) -> None:
         self.url = url.rstrip("/")
-        local = httpx.URL(url).host in ("127.0.0.1", "localhost", "::1")
-        self._client = httpx.Client(
+        self._token, self._pin, self._ca_file = token, trust.pin_of(token), ca_file
+        self._local = trust.is_loopback(httpx.URL(url).host)
+        # Loading certificates is slow, and plain HTTP has no use for them.
+        verify: ssl.SSLContext | bool = httpx.URL(url).scheme == "https"
+        if verify and ca_file:
+            verify = trust.trusting_only(trust.read_ca_file(ca_file))
+        if self._pin and not (verify or self._local):
+            _require_plain_allowed(self.url)
+        self._client = self._by_name = self._new_client(verify, token)
+        self._by_pin: httpx.Client | None = None
+
+    def _new_client(self, verify: ssl.SSLContext | bool, token: str | None) -> httpx.Client:
+        return httpx.Client(
             base_url=f"{self.url}/api/v1",
             timeout=httpx.Timeout(180, connect=5),
             # A proxy from the environment cannot reach this machine's loopback.
-            trust_env=not local,
-            # Loading certificates is slow, and plain HTTP has no use for them.
-            verify=httpx.URL(url).scheme == "https" and _trust(ca_file),
+            trust_env=not self._local,
+            verify=verify,
             headers={"Authorization": f"Bearer {token}"} if token else None,
         )
+
+    def authority(self, pin: str) -> str:
+        """The lab's CA, as PEM, if it has that fingerprint. The lab is not yet trusted, so it is
+        sent no token, and little of its answer is read."""
+        try:
+            with (
+                self._new_client(verify=False, token=None) as client,
+                client.stream("GET", f"{self.url}/ca.pem", timeout=10) as response,
+            ):
+                content = next(response.iter_raw(_MOST_CA_BYTES), b"")
+        except httpx.TransportError as error:
+            raise self._unreachable(error) from error
+        if found := trust.pinned_in(content, pin):
+            return found
+        if not trust.certificates_in(content):
+            message = f"{self.url} is not trusted, and answered {response.status_code} for a CA."
+            raise errors.UnreachableError("lab_untrusted", message, f"{_CHECK_URL} {trust.SET_CA}")
+        message = f"The CA at {self.url} does not have the fingerprint {pin}. No token was sent."
+        hint = (
+            "Check that ONNXLAB_URL and ONNXLAB_TOKEN are one lab's. If so, the lab has lost its "
+            "keys, a replica has other ONNXLAB_KEYS, or someone is posing as the lab."
+        )
+        raise errors.UnreachableError("lab_untrusted", message, hint)
+
+    def _other_client(self, failed: httpx.Client, pin: str) -> httpx.Client:
+        if failed is not self._by_name:
+            return self._by_name
+        if not self._by_pin:
+            context = trust.trusting_only(self.authority(pin), any_name=True)
+            self._by_pin = self._new_client(context, self._token)
+        return self._by_pin
+
+    def _open(self, stack: ExitStack, method: str, path: str, **options: Any) -> httpx.Response:
+        client = self._client
+        try:
+            return stack.enter_context(client.stream(method, path, **options))
+        except httpx.TransportError as error:
+            if not (self._pin and _unverified(error)):
+                raise
+        self._client = client = self._other_client(client, self._pin)
+        return stack.enter_context(client.stream(method, path, **options))
+
+    def _unreachable(self, error: httpx.TransportError) -> errors.UnreachableError:
+        message = f"Cannot reach the lab at {self.url}: {error}"
+        if _unverified(error):
+            hint = trust.SET_CA if self._pin or self._ca_file else _GET_CA
+            hint = _OTHER_NAME if "mismatch" in str(error) else hint
+            return errors.UnreachableError("lab_untrusted", message, hint)
+        if isinstance(error, httpx.ConnectError) and any(each in message for each in _NOT_TLS):
+            hint = "A lab on loopback, or with ONNXLAB_PLAIN_HTTP, has an http:// address."
+            return errors.UnreachableError("lab_not_tls", f"{self.url} does not speak TLS.", hint)
+        return errors.UnreachableError("lab_unreachable", message, _CHECK_URL)
 
     @contextmanager
     def stream(self, method: str, path: str, **options: Any) -> Iterator[httpx.Response]:
         try:
-            with self._client.stream(method, path, **options) as response:
+            with ExitStack() as stack:
+                response = self._open(stack, method, path, **options)
                 if not response.is_success:
                     raise self._error_in(response)
                 yield response
         except httpx.TransportError as error:
-            message = f"Cannot reach the lab at {self.url}: {error}"
-            if "CERTIFICATE_VERIFY_FAILED" in message:
-                raise errors.UnreachableError("lab_untrusted", message, _SET_CA) from error
-            raise errors.UnreachableError("lab_unreachable", message, _CHECK_URL) from error
+            raise self._unreachable(error) from error
 
     def send(self, method: str, path: str, body: Document | None = None, **options: Any) -> bytes:
         if body is not None:

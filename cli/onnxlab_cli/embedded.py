@@ -2,24 +2,22 @@
 
 import _thread
 import secrets
-import socket
+import ssl
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
-from onnxlab.errors import InputError
 from onnxlab.locks import DEFAULT_WAIT_S
 from onnxlab_cli.home import owner_or_server
+from onnxlab_cli.listening import LOOPBACK, Where, is_exposed, listen, own_address, url_of
 from onnxlab_cli.local_worker import LocalWorker
 from onnxlab_cli.settings import Settings, load_settings
 
 if TYPE_CHECKING:
     from onnxlab.tokens import Role
+    from onnxlab_api.lab.context import Lab
     from onnxlab_cli.client import Client
-
-_LOOPBACK = "127.0.0.1"
-_WILDCARDS = {"0.0.0.0": _LOOPBACK, "::": "::1"}
 
 
 class Started(NamedTuple):
@@ -30,47 +28,43 @@ class Started(NamedTuple):
     """An admin's, which only this process knows."""
     locked: bool
     """It requires tokens, and has none yet."""
+    fingerprint: str | None
+    """Of its CA, if it shows a certificate of that."""
 
 
-def listen(host: str, port: int) -> socket.socket:
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    try:
-        listener = socket.create_server(
-            (host.strip("[]"), port), family=family, dualstack_ipv6=host.strip("[]") == "::"
-        )
-    except (OSError, TypeError, ValueError) as error:
-        message = f"Cannot listen on port {port} of {host}: {getattr(error, 'strerror', error)}."
-        hint = "Choose a free --port, and for --host an address of this machine, or 0.0.0.0."
-        raise InputError("port_unavailable", message, hint) from error
-    # Otherwise a reply's body waits 40 ms behind its headers. Accepted sockets inherit it.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    return listener
+def _own_tls(settings: Settings, lab: "Lab", where: Where) -> tuple[ssl.SSLContext, str]:
+    """With the fingerprint of its CA."""
+    from onnxlab.trust import fingerprint
+    from onnxlab_api.lab.authority import certificate
+    from onnxlab_cli.certifying import known_names
+    from onnxlab_cli.tls import own_certificate
+
+    urls = (lab.public_url, settings.broker_public_url, settings.broker_url)
+    names = known_names(where.tls_names, where.host, urls=urls)
+    return own_certificate(lab.keys, settings.home, names), fingerprint(certificate(lab.keys))
 
 
-def _url(listener: socket.socket, scheme: str = "http") -> str:
-    host, port = listener.getsockname()[:2]
-    host = _WILDCARDS.get(host, host)
-    return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
+def _given_tls(settings: Settings) -> ssl.SSLContext:
+    from onnxlab_cli.tls import given_certificate
 
-
-def _own_address(listener: socket.socket, url: str) -> str:
-    """A server that listens everywhere goes by the machine's name."""
-    host, port = listener.getsockname()[:2]
-    return f"{url.partition(':')[0]}://{socket.gethostname()}:{port}" if host in _WILDCARDS else url
+    return given_certificate(settings.tls_cert, settings.tls_key)
 
 
 @contextmanager
 def embedded_lab(
-    settings: Settings, port: int, host: str = _LOOPBACK, *, worker: bool, transient: bool
+    settings: Settings, where: Where, *, worker: bool, transient: bool
 ) -> Iterator[Callable[[], Started]]:
     """Run a lab on a home that the caller owns. The function given starts the API. The worker
     starts up meanwhile: its first request waits in the listener's backlog."""
     own: dict[Role, str] = {"worker": secrets.token_hex(24), "admin": secrets.token_hex(24)}
-    tls = (None, None) if transient else (settings.tls_cert, settings.tls_key)
     with ExitStack() as stack:
-        listener = stack.enter_context(listen(host, port))
-        plain = stack.enter_context(listen(_LOOPBACK, 0)) if any(tls) else None
-        url, local_url = _url(listener, "https" if plain else "http"), _url(plain or listener)
+        listener = stack.enter_context(listen(where.host, where.port))
+        exposed = is_exposed(listener)
+        given = not transient and bool(settings.tls_cert or settings.tls_key)
+        secure = given or (exposed and not settings.plain_http)
+        plain = stack.enter_context(listen(LOOPBACK, 0)) if secure or exposed else None
+        second = where.worker_port and stack.enter_context(listen(where.host, where.worker_port))
+        url, local_url = url_of(listener, "https" if secure else "http"), url_of(plain or listener)
         if worker:
             give_up = _thread.interrupt_main
             # A command's own lab has no idle time.
@@ -81,15 +75,20 @@ def embedded_lab(
 
         def start() -> Started:
             from onnxlab_api.lab.access import has_tokens
-            from onnxlab_cli.server import is_exposed, open_lab, serving
+            from onnxlab_cli.server import open_lab, serving
 
             lab = open_lab(settings, transient=transient, own_tokens=own)
             if not (lab.public_url or transient):
-                lab = replace(lab, public_url=_own_address(listener, url))
-            stack.enter_context(serving(lab, listener, tls, plain))
+                lab = replace(lab, public_url=own_address(listener, url))
+            labs_own = fingerprint = None
+            if second or (secure and not given):
+                labs_own, fingerprint = _own_tls(settings, lab, where)
+            first = _given_tls(settings) if given else labs_own if secure else None
+            others = [(each, tls) for each, tls in ((plain, None), (second, labs_own)) if each]
+            stack.enter_context(serving(lab, listener, first, others))
             with lab.database.read() as session:
-                locked = is_exposed(listener) and not has_tokens(session)
-            return Started(url, local_url, own["admin"], locked)
+                locked = exposed and not has_tokens(session)
+            return Started(url, local_url, own["admin"], locked, fingerprint)
 
         yield start
 
@@ -110,7 +109,8 @@ def find_lab(
         if url := settings.url or stack.enter_context(owner_or_server(settings.home, wait_s)):
             yield lambda: client(url)
         else:
-            start = stack.enter_context(embedded_lab(settings, 0, worker=worker, transient=True))
+            own = embedded_lab(settings, Where(), worker=worker, transient=True)
+            start = stack.enter_context(own)
             yield lambda: client((lab := start()).url, lab.token)
 
 

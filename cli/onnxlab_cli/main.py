@@ -12,6 +12,7 @@ from onnxlab_cli import exits
 from onnxlab_cli.commands import alerts, channels, hosts, names, watch
 from onnxlab_cli.commands.backup import backup, restore
 from onnxlab_cli.commands.bench import bench
+from onnxlab_cli.commands.ca import ca
 from onnxlab_cli.commands.demo import demo
 from onnxlab_cli.commands.diff import diff
 from onnxlab_cli.commands.doctor import doctor
@@ -49,6 +50,7 @@ app.add_typer(names.app, name="names")
 app.add_typer(hosts.app, name="hosts")
 app.add_typer(token_app, name="token")
 app.command()(projects)
+app.command()(ca)
 app.add_typer(runtime)
 app.command()(backup)
 app.command()(restore)

@@ -1,32 +1,31 @@
 """Puts the lab's parts, the API and the pages together, and serves them from a thread."""
 
 import gc
-import ipaddress
 import logging
 import socket
+import ssl
 import sys
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from pathlib import Path
 from typing import Any
 
 import uvicorn
 from fastapi import FastAPI
 
-from onnxlab.errors import InputError, UnreachableError
+from onnxlab.errors import UnreachableError
 from onnxlab.tokens import Role
 from onnxlab_api.app import create_app
 from onnxlab_api.lab.alerts import encryption, outbox
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.lab.reaper import recover_home
 from onnxlab_api.lab.tokens import register_worker_token
+from onnxlab_cli.listening import is_exposed
 from onnxlab_cli.parts import attach_lab
 from onnxlab_cli.settings import Settings
 
 _THREAD_TURN_S = 0.0005
 _YOUNG_OBJECTS = 20_000
-_SET_PAIR = "Set ONNXLAB_TLS_CERT and ONNXLAB_TLS_KEY to a matching pair of PEM files."
 
 log = logging.getLogger(__name__)
 
@@ -50,12 +49,10 @@ def open_lab(
     return lab
 
 
-def is_exposed(listener: socket.socket) -> bool:
-    return not ipaddress.ip_address(listener.getsockname()[0]).is_loopback
-
-
 @contextmanager
-def _running(app: FastAPI, listener: socket.socket, **options: Any) -> Iterator[None]:
+def _running(
+    app: FastAPI, listener: socket.socket, tls: ssl.SSLContext | None, **options: Any
+) -> Iterator[None]:
     config = uvicorn.Config(
         app,
         ws="none",
@@ -64,11 +61,8 @@ def _running(app: FastAPI, listener: socket.socket, **options: Any) -> Iterator[
         timeout_graceful_shutdown=1,
         **options,
     )
-    try:
-        config.load()
-    except OSError as error:
-        message = f"The TLS certificate and key cannot be used: {error}"
-        raise InputError("invalid_setting", message, _SET_PAIR) from error
+    config.load()
+    config.ssl = tls
     server = uvicorn.Server(config)
     sockets = [listener.dup()]  # uvicorn closes its own, possibly after the caller has gone on.
     thread = threading.Thread(target=server.run, args=(sockets,), name="api", daemon=True)
@@ -86,12 +80,10 @@ def _running(app: FastAPI, listener: socket.socket, **options: Any) -> Iterator[
 def serving(
     lab: Lab,
     listener: socket.socket,
-    tls: tuple[Path | None, Path | None] = (None, None),
-    plain: socket.socket | None = None,
+    tls: ssl.SSLContext | None = None,
+    others: Sequence[tuple[socket.socket, ssl.SSLContext | None]] = (),
 ) -> Iterator[None]:
-    """`tls` is a certificate and its key. `plain` is a second listener, which does without them."""
-    if tls[1] and not tls[0]:
-        raise InputError("invalid_setting", "The TLS key has no certificate.", _SET_PAIR)
+    """`others` are more listeners, each with its own TLS or none."""
     app = create_app(lab, exposed=is_exposed(listener))
     if not lab.transient:  # Nobody could look at them, and they would slow every command.
         from onnxlab_dashboards.site import add_pages
@@ -105,7 +97,7 @@ def serving(
     with closing(lab), ExitStack() as stack:
         if lab.transient:
             stack.callback(outbox.flush, lab)
-        stack.enter_context(_running(app, listener, ssl_certfile=tls[0], ssl_keyfile=tls[1]))
-        if plain:
-            stack.enter_context(_running(app, plain, lifespan="off"))
+        stack.enter_context(_running(app, listener, tls))
+        for other in others:
+            stack.enter_context(_running(app, *other, lifespan="off"))
         yield

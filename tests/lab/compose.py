@@ -18,7 +18,7 @@ from tests.processes import ONNXLAB, eventually
 from tests.servers import program
 
 ROOT = Path(__file__).parents[2]
-ADDRESS = "lab.test"
+ADDRESS, NICKNAME = "lab.test", "nickname.test"
 # What the image's entry point does first. With no locale here, the database is SQL_ASCII.
 _POSTGRES_ENTRY = """export PGDATA=/var/lib/postgresql/data
 echo "$POSTGRES_PASSWORD" | initdb -U "$POSTGRES_USER" --pwfile /dev/stdin -A scram-sha-256 -N
@@ -36,8 +36,8 @@ def config(folder, *options):
 
 
 def checkout(folder):
-    for path in (*ROOT.glob("docker-compose*.yml"), ROOT / "Makefile"):
-        shutil.copy(path, folder)
+    for name in ("docker-compose.yml", "Makefile"):
+        shutil.copy(ROOT / name, folder)
 
 
 def make_env(folder):
@@ -84,12 +84,13 @@ class Stack(contextlib.ExitStack):
         folders = (Path(ONNXLAB).parent, Path(program("postgres")).parent, os.environ["PATH"])
         settings = {"PATH": os.pathsep.join(map(str, folders)), **service["environment"]}
         settings["ONNXLAB_CALIBRATE_ON_JOINING"] = settings["ONNXLAB_REPEAT_DISTURBED"] = "0"
+        settings["PYTHONPATH"] = os.environ.get("PYTHONPATH", "")
         entrance = self._entrance(name, self.services, service.get("volumes", ()))
         return [*entrance, "env", "-i", *(f"{key}={text}" for key, text in settings.items())]
 
     def outside(self):
-        """The `onnxlab` of another machine, which knows the lab by its public name alone."""
-        return [*self._entrance("outside", [ADDRESS]), ONNXLAB]
+        """On another machine, which knows the lab by its public name and by one of its own."""
+        return [*self._entrance("outside", [ADDRESS, NICKNAME]), ONNXLAB]
 
     def exec(self, name, *command):
         return subprocess.run([*self._inside(name), *command], capture_output=True, text=True)
@@ -104,6 +105,10 @@ class Stack(contextlib.ExitStack):
             return
         for other in self.services[name].get("depends_on", ()):
             self.up(other)
+        if self.services[name]["restart"] == "no":
+            ended = self.programs[name] = self.exec(name, *self.services[name]["command"])
+            assert ended.returncode == 0, ended.stderr
+            return
         assert not self.healthy(name)
         entry = ["sh", "-ec", _POSTGRES_ENTRY, "-"] if name == "postgres" else []
         command, way_in = self.services[name]["command"], [*self._inside(name), *entry]

@@ -1,4 +1,4 @@
-"""docker-compose.yml, with and without TLS, and a host that joins it from outside."""
+"""docker-compose.yml, and a host that joins it from outside."""
 
 import contextlib
 import json
@@ -14,8 +14,6 @@ from onnxlab.locks import FolderLock
 from tests.lab import compose
 from tests.lab.cluster import Program
 from tests.processes import environment
-
-TLS = ("-f", "docker-compose.yml", "-f", "docker-compose.tls.yml")
 
 
 @pytest.fixture
@@ -86,6 +84,7 @@ def test_nothing_runs_as_root_and_only_the_gpu_profile_wants_a_gpu(folder):
 
 def test_its_workers_and_a_host_from_outside_measure(folder, dense):
     with compose.Stack(folder, "--profile", "gpu") as stack:
+        stack.up("certificates")
         # In place of the download that its first start would make.
         added = stack.exec(
             "gpu-worker", "onnxlab", "runtime", "add", "cuda", "--python", sys.executable
@@ -93,13 +92,23 @@ def test_its_workers_and_a_host_from_outside_measure(folder, dense):
         assert added.returncode == 0, added.stderr
         for name in stack.services:
             stack.up(name)
-        url = {"ONNXLAB_URL": f"http://{compose.ADDRESS}:8000"}
-        assert "token" in from_outside(stack, folder, "hosts", **url).stderr
+        url = {"ONNXLAB_URL": f"https://{compose.NICKNAME}:8000"}
+        assert "Use a new token" in from_outside(stack, folder, "hosts", **url).stderr
         admin = url | {"ONNXLAB_TOKEN": token(stack, "admin")}
-        with joined(stack, folder, **url, ONNXLAB_TOKEN=token(stack, "worker")):
+        elsewhere = {"ONNXLAB_BROKER_ADDRESS": f"{compose.NICKNAME}:6379"}
+        with joined(stack, folder, **url, **elsewhere, ONNXLAB_TOKEN=token(stack, "worker")):
             for host in ("lab-cpu", "pi"):
                 assert measures(stack, folder, dense, host, **admin)
         assert "lab-gpu" in from_outside(stack, folder, "hosts", **admin).stdout
+
+        def private_keys(name):
+            found = stack.exec(name, "grep", "-rlI", "PRIVATE KEY", "/var/lib").stdout.split()
+            return {Path(path).name for path in found}
+
+        assert private_keys("server") == {"authority.pem", "certificate.pem"}
+        assert private_keys("redis") == {"redis.pem"}
+        assert private_keys("worker") == private_keys("gpu-worker") == set()
+        assert "PONG" not in stack.exec("redis", "redis-cli", "ping").stdout
 
         def locked_out(name):
             return stack.exec(name, "sh", "-c", 'flock -nE 9 "$ONNXLAB_HOST_LOCK" true').returncode
@@ -110,26 +119,37 @@ def test_its_workers_and_a_host_from_outside_measure(folder, dense):
             assert locked_out("worker") == locked_out("gpu-worker") == 9
 
 
-def test_a_host_joins_over_tls_with_a_url_a_token_and_the_ca(folder, dense):
-    script = compose.ROOT / "api/make-certificates"
-    (folder / "other").mkdir()
-    for place in (folder, folder / "other"):
-        subprocess.run([script, compose.ADDRESS], cwd=place, check=True, capture_output=True)
-    with compose.Stack(folder, *TLS) as stack:
-        stack.up("worker")
+def test_a_token_without_a_fingerprint_needs_the_ca_and_the_labs_real_name(folder, dense):
+    with compose.Stack(folder) as stack:
+        stack.up("server")
+        (folder / "ca.pem").write_text(stack.exec("server", "onnxlab", "ca").stdout)
         lab = {"ONNXLAB_URL": f"https://{compose.ADDRESS}:8000"}
-        lab["ONNXLAB_CA_FILE"] = str(folder / "tls/ca.pem")
-        host = lab | {"ONNXLAB_TOKEN": token(stack, "worker")}
+        host = lab | {"ONNXLAB_CA_FILE": str(folder / "ca.pem")}
+        host["ONNXLAB_TOKEN"] = stack.services["worker"]["environment"]["ONNXLAB_TOKEN"]
         with joined(stack, folder, **host):
             submitter = lab | {"ONNXLAB_TOKEN": token(stack, "submitter")}
             assert measures(stack, folder, dense, "pi", **submitter)
 
         for wrong, said in (
-            ({"ONNXLAB_CA_FILE": str(folder / "other/tls/ca.pem")}, "Set ONNXLAB_CA_FILE"),
-            ({"ONNXLAB_BROKER_ADDRESS": "localhost:6379"}, "not valid for 'localhost'"),
+            ({"ONNXLAB_CA_FILE": ""}, "Set ONNXLAB_CA_FILE"),
+            ({"ONNXLAB_URL": f"https://{compose.NICKNAME}:8000"}, "--tls-names"),
+            ({"ONNXLAB_BROKER_ADDRESS": f"{compose.NICKNAME}:6379"}, "not valid for 'nickname"),
         ):
             refused = from_outside(stack, folder, "worker", **host | wrong)
             assert (refused.returncode, said in refused.stderr) == (3, True), refused.stderr
+
+
+def test_one_setting_leaves_the_api_plain_for_a_proxy(folder, dense):
+    with (folder / ".env").open("a") as file:
+        file.write("ONNXLAB_PLAIN_HTTP=1\n")
+    with compose.Stack(folder) as stack:
+        stack.up("worker")
+        lab = {"ONNXLAB_URL": f"http://{compose.ADDRESS}:8000"}
+        host = lab | {"ONNXLAB_TOKEN": token(stack, "worker")}
+        assert "The token was not sent" in from_outside(stack, folder, "worker", **host).stderr
+        with joined(stack, folder, **host, ONNXLAB_PLAIN_HTTP="1"):
+            lab |= {"ONNXLAB_TOKEN": token(stack, "submitter"), "ONNXLAB_PLAIN_HTTP": "1"}
+            assert measures(stack, folder, dense, "lab-cpu", **lab)
 
 
 def test_the_systemd_unit_is_valid(tmp_path):

@@ -11,16 +11,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
-from urllib.parse import quote, urlsplit
+from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 
 from celery import Celery
 from kombu.transport import TRANSPORT_ALIASES
 
+from onnxlab import trust
 from onnxlab.errors import UnreachableError
 
 TASK_NAME = "onnxlab.measure_job"
 _SQLITE = "onnxlabsql"
 _PREFIX = "onnxlab:"
+_CA_OPTION = "ssl_ca_data"
+"""In the URL that a worker is given, by redis-py's name for it."""
 _SENDING = {
     "max_retries": 0,
     "socket_timeout": 2,
@@ -65,7 +68,40 @@ def queue_name(host_id: str) -> str:
     return f"host.{host_id}"
 
 
-def make_app(broker_url: str, *, sending: bool = False, ca_file: Path | None = None) -> Celery:
+def _with_ca(url: str, certificates: str) -> str:
+    parts = urlsplit(url)
+    query = urlencode([*parse_qsl(parts.query), (_CA_OPTION, certificates)])
+    return parts._replace(query=query).geturl()
+
+
+def split_ca(url: str) -> tuple[str, str]:
+    """A broker's URL without the CA in it, and that CA as PEM, which may be empty."""
+    if not url.startswith("rediss://"):
+        return url, ""
+    parts = urlsplit(url)
+    options = dict(parse_qsl(parts.query))
+    certificates = options.pop(_CA_OPTION, "")
+    return parts._replace(query=urlencode(options)).geturl(), certificates
+
+
+def _tls_settings(authorities: str, pin: str | None) -> dict[str, Any]:
+    if not authorities:  # kombu's own default accepts any certificate.
+        return {"broker_use_ssl": {"ssl_cert_reqs": ssl.CERT_REQUIRED, "ssl_check_hostname": True}}
+    only_the_labs = set(trust.certificates_in(authorities.encode())) == {
+        trust.pinned_in(authorities.encode(), pin)
+    }
+    return {
+        "broker_transport": "onnxlab_workers.tls_transport:Transport",
+        "broker_use_ssl": {"authorities": authorities, "any_name": only_the_labs},
+    }
+
+
+def make_app(
+    broker_url: str, *, sending: bool = False, ca_file: Path | None = None, pin: str | None = None
+) -> Celery:
+    """Over TLS it trusts only the CA in the URL and `ca_file`, or with neither, the system's roots.
+    `pin` is the fingerprint of the lab's own."""
+    broker_url, authorities = split_ca(broker_url)
     options: dict[str, Any] = {"connect_args": {"timeout": 30}}
     if is_redis(broker_url):
         options = {"global_keyprefix": _PREFIX, **(_SENDING if sending else _CONSUMING)}
@@ -86,12 +122,9 @@ def make_app(broker_url: str, *, sending: bool = False, ca_file: Path | None = N
         worker_hijack_root_logger=False,
         worker_redirect_stdouts=False,
     )
-    if broker_url.startswith("rediss://"):  # kombu's own default accepts any certificate.
-        app.conf.broker_use_ssl = {
-            "ssl_cert_reqs": ssl.CERT_REQUIRED,
-            "ssl_check_hostname": True,
-            "ssl_ca_certs": ca_file and str(ca_file),
-        }
+    if broker_url.startswith("rediss://"):
+        authorities += trust.read_ca_file(ca_file) if ca_file else ""
+        app.conf.update(_tls_settings(authorities, pin))
     return app
 
 
@@ -109,6 +142,8 @@ class Sender:
         """`public_url` is the broker as workers reach it. A login in it is handed on as it is."""
         self._url = url
         self._public_url = public_url or (with_login(url) if is_redis(url) else url)
+        if ca_file and self._public_url.startswith("rediss://"):
+            self._public_url = _with_ca(self._public_url, trust.read_ca_file(ca_file))
         self._app = make_app(url, sending=True, ca_file=ca_file)
         self._lasting = self._app.connection_for_write()
 
@@ -176,4 +211,6 @@ class Sender:
         except Exception as error:  # kombu passes on each transport's own kinds.
             message = f"The lab cannot use its broker: {error}"
             hint = "Check Redis, and that the login in ONNXLAB_BROKER_URL may run ACL SETUSER."
+            if "CERTIFICATE_VERIFY_FAILED" in message:
+                hint = "Set ONNXLAB_CA_FILE to Redis's CA, and use a name that its certificate has."
             raise UnreachableError("broker_unavailable", message, hint) from error

@@ -26,7 +26,8 @@ from onnxlab.locks import FolderLock
 from onnxlab.measure.runtimes import this_host
 from onnxlab.protocol import PROTOCOL_VERSION, Enrolment, Errands, Welcome
 from onnxlab.survey.logbook import Logbook
-from onnxlab_workers.broker import TASK_NAME, is_redis, make_app, with_address, with_login
+from onnxlab.trust import pin_of
+from onnxlab_workers.broker import TASK_NAME, is_redis, make_app, split_ca, with_address, with_login
 from onnxlab_workers.cache import ModelCache
 from onnxlab_workers.surveyor import Surveyor
 from onnxlab_workers.task import JobTask
@@ -75,14 +76,20 @@ def _require_broker(app: Celery, url: str) -> None:
     if not is_redis(url):
         if not Path(unquote(url.partition(":///")[2])).exists():
             message = "The lab uses its embedded broker, a file that this host cannot see."
-            hint = "For workers on other hosts, start the lab with ONNXLAB_BROKER_URL=redis://..."
+            hint = "For workers on other hosts, start the lab with ONNXLAB_BROKER_URL=rediss://..."
             raise UnreachableError("broker_unreachable", message, hint)
         return
     try:
         with app.connection_for_read() as connection:
             connection.ensure_connection(max_retries=0)
     except KombuError as error:
-        message = f"The lab answers, but its broker at {with_login(url)} does not: {error}"
+        where = with_login(split_ca(url)[0])
+        if "CERTIFICATE_VERIFY_FAILED" in str(error):
+            message = f"The lab answers, but its broker at {where} is not trusted: {error}"
+            hint = "The server's ONNXLAB_CA_FILE must be Redis's CA. A token with no fingerprint "
+            hint += "must also reach Redis by a name that its certificate has."
+            raise UnreachableError("broker_unreachable", message, hint) from error
+        message = f"The lab answers, but its broker at {where} does not: {error}"
         hint = (
             "On the server, set ONNXLAB_BROKER_PUBLIC_URL to an address that hosts can reach. "
             "For this host alone, set ONNXLAB_BROKER_ADDRESS=HOST:PORT."
@@ -214,7 +221,7 @@ def _join(post: Post, task: JobTask) -> _Membership:
     url = welcome.broker_url
     if post.broker_address and is_redis(url):
         url = with_address(url, post.broker_address)
-    app = make_app(url, ca_file=post.ca_file)
+    app = make_app(url, ca_file=post.ca_file, pin=pin_of(post.token))
     try:
         _require_broker(app, url)
     except UnreachableError:

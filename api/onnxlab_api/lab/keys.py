@@ -1,6 +1,7 @@
 """The lab's secret keys. They are in a folder of their own, and in no database or backup."""
 
 import contextlib
+import os
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -28,8 +29,10 @@ class Keys:
             return found
         try:
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with tempfile.NamedTemporaryFile(dir=self.folder, buffering=0) as new:
+            with tempfile.NamedTemporaryFile(dir=self.folder) as new:
                 new.write(make())
+                new.flush()
+                os.fsync(new.fileno())  # A key that a power cut leaves empty cannot be made again.
                 with contextlib.suppress(FileExistsError):
                     (self.folder / name).hardlink_to(new.name)
             return (self.folder / name).read_bytes()

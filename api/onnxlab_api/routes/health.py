@@ -1,8 +1,9 @@
-"""What monitoring calls."""
+"""What is called outside /api/v1: by monitoring, and for the lab's CA."""
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import PlainTextResponse
 
+from onnxlab_api.lab import authority
 from onnxlab_api.lab.health import Health, Monitor
 from onnxlab_api.routes import problems
 from onnxlab_api.routes.dependencies import TheLab, Viewer
@@ -18,6 +19,12 @@ async def health(request: Request, reply: Response) -> Health:
     found = await monitor.health()
     reply.status_code = 503 if found.status == "down" else 200
     return found
+
+
+@router.get("/ca.pem", response_class=PlainTextResponse)
+def certificate_authority(lab: TheLab) -> Response:
+    """The lab's own CA. Trust it only if its SHA-256 is the one with which a token ends."""
+    return Response(authority.certificate(lab.keys), media_type="application/x-pem-file")
 
 
 @router.get("/metrics", response_class=PlainTextResponse, responses=problems.RESPONSES)

@@ -1,8 +1,10 @@
 import contextlib
 import logging
 import time
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Annotated
+from urllib.parse import urlsplit
 
 import typer
 
@@ -16,7 +18,30 @@ log = logging.getLogger(__name__)
 
 Port = Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")]
 Host = Annotated[
-    str, typer.Option(metavar="ADDRESS", help="0.0.0.0 for all. Beyond loopback it needs tokens.")
+    str,
+    typer.Option(
+        metavar="ADDRESS", help="0.0.0.0 for all. Beyond loopback it has TLS, and needs tokens."
+    ),
+]
+TlsNames = Annotated[
+    str,
+    typer.Option(
+        metavar="NAME,...",
+        envvar="ONNXLAB_TLS_NAMES",
+        help="More names and addresses for the certificate that the lab makes.",
+    ),
+]
+WorkerPort = Annotated[
+    int | None,
+    typer.Option(min=1, max=65535, help="A second port, always with the lab's own certificate."),
+]
+PlainRedis = Annotated[
+    bool,
+    typer.Option(
+        "--plain-redis",
+        envvar="ONNXLAB_PLAIN_REDIS",
+        help="Let other machines' workers reach Redis without TLS.",
+    ),
 ]
 DEFAULT_PORT = 8000
 DEFAULT_HOST = "127.0.0.1"
@@ -30,17 +55,41 @@ def _data_places(settings: "Settings") -> str:
     return f"its database at {database} and its files in {settings.store or settings.home}"
 
 
-def run_lab(settings: "Settings", port: int, host: str, *, worker: bool) -> None:
+def _require_private_broker(settings: "Settings") -> None:
+    """Its logins and messages would cross the network in the clear."""
+    from onnxlab.trust import is_loopback
+
+    broker = urlsplit(settings.broker_url and (settings.broker_public_url or settings.broker_url))
+    if broker.scheme == "redis" and not is_loopback(str(broker.hostname)):
+        message = f"Workers would reach Redis at {broker.hostname!s} without TLS."
+        hint = (
+            "`onnxlab ca --redis FILE` makes it a certificate, for a rediss:// URL; see "
+            "docs/tls.md. To do without, set ONNXLAB_PLAIN_REDIS=1."
+        )
+        raise InputError("plain_redis", message, hint)
+
+
+def run_lab(
+    settings: "Settings",
+    port: int,
+    host: str,
+    tls_names: str = "",
+    worker_port: int | None = None,
+    *,
+    worker: bool,
+) -> None:
     from onnxlab_cli.embedded import embedded_lab
     from onnxlab_cli.home import advertised, owner_or_server
+    from onnxlab_cli.listening import Where
 
+    where = Where(port, host, tls_names, worker_port)
     log_to_stderr()
     with owner_or_server(settings.home) as other:
         # Replicas may share a home, whose commands then use the first of them.
         if other and (worker or not settings.database_url):
             message = f"A lab is already running on {settings.home}, at {other}."
             raise InputError("lab_running", message, "Use it, or set another ONNXLAB_HOME.")
-        with embedded_lab(settings, port, host, worker=worker, transient=False) as start:
+        with embedded_lab(settings, where, worker=worker, transient=False) as start:
             lab = start()
             known = contextlib.nullcontext() if other else advertised(settings.home, lab.local_url)
             with known, contextlib.suppress(KeyboardInterrupt):
@@ -48,21 +97,32 @@ def run_lab(settings: "Settings", port: int, host: str, *, worker: bool) -> None
                 say(f"onnxlab is at {lab.url}, with {_data_places(settings)}")
                 if lab.locked:
                     say(_FIRST_TOKEN)
+                if lab.fingerprint:
+                    say(f"Its CA, which `onnxlab ca` prints, has the SHA-256 {lab.fingerprint}")
                 if not worker:
                     say(f"Runs wait for a worker: ONNXLAB_URL={lab.url} onnxlab worker")
                 while True:
                     time.sleep(1)
 
 
-def up(port: Port = DEFAULT_PORT, host: Host = DEFAULT_HOST) -> None:
-    """Run the API, the pages and a local worker."""
-    from onnxlab_cli.settings import load_settings
+def _command(*, worker: bool, about: str) -> Callable[..., None]:
+    def command(
+        port: Port = DEFAULT_PORT,
+        host: Host = DEFAULT_HOST,
+        tls_names: TlsNames = "",
+        worker_port: WorkerPort = None,
+        plain_redis: PlainRedis = False,
+    ) -> None:
+        from onnxlab_cli.settings import load_settings
 
-    run_lab(load_settings(), port, host, worker=True)
+        settings = load_settings()
+        if not plain_redis:
+            _require_private_broker(settings)
+        run_lab(settings, port, host, tls_names, worker_port, worker=worker)
+
+    command.__name__, command.__doc__ = "up" if worker else "serve", about
+    return command
 
 
-def serve(port: Port = DEFAULT_PORT, host: Host = DEFAULT_HOST) -> None:
-    """Run the API and the pages, without a worker."""
-    from onnxlab_cli.settings import load_settings
-
-    run_lab(load_settings(), port, host, worker=False)
+up = _command(worker=True, about="Run the API, the pages and a local worker.")
+serve = _command(worker=False, about="Run the API and the pages, without a worker.")

@@ -1,0 +1,86 @@
+"""Keeps a certificate of the lab's CA in a file, for the names by which this machine is reached."""
+
+import contextlib
+import os
+import re
+import socket
+import tempfile
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from ipaddress import ip_address
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import psutil
+
+from onnxlab.errors import InputError
+from onnxlab_api.lab import authority
+from onnxlab_api.lab.certificates import Issuer
+from onnxlab_api.lab.keys import Keys
+
+
+def _as_certified(name: str) -> str:
+    """Raises a ValueError for what is neither a host's name nor an address."""
+    with contextlib.suppress(ValueError):
+        return str(ip_address(name.strip("[]").partition("%")[0]))
+    encoded = name.removesuffix(".").encode("idna").decode().lower()
+    if not re.fullmatch(r"[\w-]+(\.[\w-]+)*", encoded):
+        raise ValueError(name)
+    return encoded
+
+
+def _usable(names: Iterable[str]) -> set[str]:
+    found = set()
+    for name in names:
+        with contextlib.suppress(ValueError):
+            found.add(_as_certified(name))
+    return found
+
+
+def known_names(asked: str, *others: str, urls: Iterable[object] = ()) -> set[str]:
+    """This machine's, those in the `urls`, and those that --tls-names `asked` for."""
+    named = asked.replace(",", " ").split()
+    if wrong := [name for name in named if not _usable([name])]:
+        message = f"{wrong[0]!r} is neither a host's name nor an IP address."
+        hint = "Write --tls-names, or ONNXLAB_TLS_NAMES, as in lab.example.com,192.0.2.7."
+        raise InputError("invalid_setting", message, hint)
+    own = socket.gethostname()
+    named += ["localhost", "127.0.0.1", "::1", own, f"{own.partition('.')[0]}.local"]
+    named += [socket.getfqdn(), *(urlsplit(str(url)).hostname or "" for url in urls if url)]
+    return _usable([*named, *others])
+
+
+def own_addresses() -> set[str]:
+    families = (socket.AF_INET, socket.AF_INET6)
+    found = (each for listed in psutil.net_if_addrs().values() for each in listed)
+    usable = _usable(each.address for each in found if each.family in families)
+    return {address for address in usable if not ip_address(address).is_link_local}
+
+
+def replace_file(path: Path, content: bytes, mode: int) -> None:
+    """Whoever reads it meanwhile gets the old content or the new."""
+    try:
+        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+            with (new := Path(folder, path.name)).open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            new.chmod(mode)
+            new.replace(path)
+    except OSError as error:
+        message = f"Cannot write {path}: {error.strerror}."
+        hint = "Its folder must exist, have free space and be writable by this user."
+        raise InputError("unwritable_file", message, hint) from error
+
+
+def keep_certificate(keys: Keys, path: Path, names: set[str], *, lasting: bool = False) -> None:
+    """One that still serves is left alone, since a browser may have been told to accept it."""
+    try:
+        issuer = Issuer(authority.key_and_certificate(keys))
+    except (ValueError, TypeError) as error:
+        raise authority.damaged(keys) from error
+    now = datetime.now(UTC)
+    with contextlib.suppress(OSError):
+        if issuer.still_serves(path.read_bytes(), names, now):
+            return
+    replace_file(path, issuer.issue(names, now, lasting=lasting), 0o600)
