@@ -143,7 +143,7 @@ class Channel(Document):
     waiting: int
     """Deliveries that are still to go out."""
     error: str | None
-    """Why the latest attempt failed, if it did."""
+    """Why it is disabled, or why the latest attempt failed."""
 
 
 class IssuedChannel(Channel):

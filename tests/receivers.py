@@ -1,5 +1,6 @@
 """Real receivers of alerts, on loopback."""
 
+import asyncio
 import base64
 import contextlib
 import email
@@ -7,11 +8,23 @@ import email.policy
 import hashlib
 import hmac
 import json
-import socketserver
-import threading
-from dataclasses import dataclass
+import socket
+import ssl
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
 from email.message import Message
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from ipaddress import ip_address
+from threading import Event, Thread
+
+from aiosmtpd.smtp import SMTP, AuthResult
+from cryptography import x509
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+
+LOOPBACK = "127.0.0.1"
+"""What ONNXLAB_CHANNEL_NETWORKS must allow for these."""
 
 
 @dataclass
@@ -32,6 +45,18 @@ class Received:
 
 
 class _Http(BaseHTTPRequestHandler):
+    def handle(self):
+        self.server.connections += 1
+        super().handle()
+
+    def do_CONNECT(self):
+        self.server.tunnels.append(self.path)
+        self.send_response(200)
+        self.end_headers()
+        context = self.server.certificate.context
+        with contextlib.suppress(OSError), context.wrap_socket(self.request, True) as inner:
+            _Http(inner, self.client_address, self.server)
+
     def do_POST(self):
         body = self.rfile.read(int(self.headers["Content-Length"]))
         self.server.received.append(Received(self.path, self.headers, body))
@@ -59,25 +84,38 @@ class _Http(BaseHTTPRequestHandler):
         pass
 
 
-class _Smtp(socketserver.StreamRequestHandler):
-    def handle(self):
-        self.wfile.write(b"220 ready\r\n")
-        for line in self.rfile:
-            if line.upper().startswith(b"DATA"):
-                self.wfile.write(b"354 go on\r\n")
-                text = b"".join(iter(self.rfile.readline, b".\r\n"))
-                self.server.received.append(
-                    email.message_from_bytes(text, policy=email.policy.SMTP)
-                )
-            self.wfile.write(b"221 bye\r\n" if line.upper().startswith(b"QUIT") else b"250 ok\r\n")
+class Certificate:
+    """One that signs itself, for loopback and the given names."""
+
+    def __init__(self, folder, *names):
+        key, today = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
+        subject = x509.Name.from_rfc4514_string("CN=receiver")
+        hosts = [x509.IPAddress(ip_address("127.0.0.1")), *map(x509.DNSName, ("localhost", *names))]
+        lasts = today - timedelta(days=1), today + timedelta(days=1)
+        builder = x509.CertificateBuilder(subject, subject, key.public_key(), 1, *lasts)
+        builder = builder.add_extension(x509.SubjectAlternativeName(hosts), critical=False)
+        self.path = folder / "receiver.pem"
+        self.path.write_bytes(
+            builder.sign(key, SHA256()).public_bytes(Encoding.PEM)
+            + key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+        )
+        self.context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        self.context.load_cert_chain(self.path)
+
+    def trust(self, monkeypatch):
+        for variable in ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"):
+            monkeypatch.setenv(variable, str(self.path))
 
 
 @contextlib.contextmanager
-def _running(server):
-    server.received, server.closing = [], threading.Event()
-    server.address = f"127.0.0.1:{server.server_address[1]}"
-    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-    with server:
+def http_receiver(*answers, certificate=None, host=LOOPBACK):
+    """`answers` are statuses, "trickle" or "flood". After them, it answers 200. As a proxy, it
+    plays every receiver itself, and needs the certificate for those that speak TLS."""
+    with ThreadingHTTPServer((host, 0), _Http) as server:
+        server.answers, server.certificate, server.closing = [*answers], certificate, Event()
+        server.received, server.tunnels, server.connections = [], [], 0
+        server.address = f"{host}:{server.server_port}"
+        Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
             yield server
         finally:
@@ -85,12 +123,47 @@ def _running(server):
             server.shutdown()
 
 
-def http_receiver(*answers):
-    """`answers` are statuses, "trickle" or "flood". After them, it answers 200."""
-    server = ThreadingHTTPServer(("127.0.0.1", 0), _Http)
-    server.answers = list(answers)
-    return _running(server)
+def use_proxy(monkeypatch, proxy, but=""):
+    for name in ("http_proxy", "https_proxy"):
+        monkeypatch.setenv(name, f"http://{proxy.address}")
+    monkeypatch.setenv("no_proxy", but)
 
 
-def mail_receiver():
-    return _running(socketserver.ThreadingTCPServer(("127.0.0.1", 0), _Smtp))
+@dataclass
+class _Mailbox:
+    address: str
+    received: list = field(default_factory=list)
+    """Each letter has its `envelope` and its sender's `login` too."""
+
+    async def handle_DATA(self, _server, session, envelope):  # noqa: N802
+        letter = email.message_from_bytes(envelope.content, policy=email.policy.SMTP)
+        letter.envelope, letter.login = envelope, session.auth_data
+        self.received.append(letter)
+        return "250 OK"
+
+
+@contextlib.contextmanager
+def mail_receiver(certificate=None, password=None):
+    """With a certificate, it insists on STARTTLS and on the password."""
+
+    def authenticate(_server, _session, _envelope, _mechanism, given):
+        right = given.password.decode() == password
+        return AuthResult(success=right, handled=False, auth_data=given.login.decode())
+
+    options = {"hostname": "mail.test"}
+    if certificate:
+        options |= {"tls_context": certificate.context, "require_starttls": True}
+        options |= {"authenticator": authenticate, "auth_required": True}
+    loop, listener = asyncio.new_event_loop(), socket.create_server(("127.0.0.1", 0))
+    mailbox = _Mailbox(f"127.0.0.1:{listener.getsockname()[1]}")
+    server = loop.run_until_complete(
+        loop.create_server(lambda: SMTP(mailbox, loop=loop, **options), sock=listener)
+    )
+    (thread := Thread(target=loop.run_forever, daemon=True)).start()
+    try:
+        yield mailbox
+    finally:
+        loop.call_soon_threadsafe(loop.stop)
+        thread.join()
+        server.close()
+        loop.close()

@@ -1,5 +1,6 @@
 """Transactions on SQLite or PostgreSQL. The caller that opens one owns the commit."""
 
+import sqlite3
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -130,6 +131,19 @@ class Database:
         the writers' turn, except on SQLite."""
         with self.glance() if self.shared else self.write() as session:
             yield session
+
+    def erase_remnants(self, table: str) -> None:
+        """Rewrite a table's files, whose free space holds what its rows once were."""
+        with self._write_lock, self.glance() as session:
+            if self.shared:
+                session.connection().exec_driver_sql(f'VACUUM (FULL, ANALYZE) "{table}"')
+                return
+            driver: Any = session.connection().connection.driver_connection
+            try:  # A script runs outside the transaction.
+                driver.executescript("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)")
+            except sqlite3.Error as error:
+                message = f"SQLite's VACUUM failed: {error}. Run it by hand."
+                raise OnnxlabError("database_unavailable", message) from error
 
     def close(self) -> None:
         self._engine.dispose()

@@ -4,7 +4,7 @@ import json
 
 from tests import graphs
 from tests.processes import onnxlab
-from tests.receivers import http_receiver
+from tests.receivers import LOOPBACK, http_receiver
 
 
 def chain(path, length):
@@ -15,7 +15,11 @@ def chain(path, length):
 
 def test_a_slow_commit_reaches_a_webhook_before_its_check_exits(tmp_path):
     def run(*arguments):
-        return onnxlab(tmp_path / "home", *arguments, ONNXLAB_PUBLIC_URL="https://lab.example/")
+        variables = {
+            "ONNXLAB_PUBLIC_URL": "https://lab.example/",
+            "ONNXLAB_CHANNEL_NETWORKS": LOOPBACK,
+        }
+        return onnxlab(tmp_path / "home", *arguments, **variables)
 
     def check(length, commit, *flags):
         model = chain(tmp_path / f"{commit}.onnx", length)

@@ -88,7 +88,8 @@ def _write(target):
         _use(home := Path(scratch, "home"), Path(scratch))
         with opened(home) as api:
             answers = {route: answer(api, route) for route in _routes(api)}
-        shutil.copytree(home / "files", target / "files")
+        for folder in ("files", "keys"):
+            shutil.copytree(home / folder, target / folder)
         with contextlib.closing(sqlite3.connect(home / "onnxlab.db")) as database:
             database.execute("VACUUM INTO ?", [str(target / "onnxlab.db")])
     (target / ANSWERS).write_bytes(gzip.compress(json.dumps(answers).encode(), mtime=0))

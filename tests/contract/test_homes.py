@@ -66,8 +66,28 @@ def test_it_moves_whole_to_postgresql(version, home, tmp_path):
             ONNXLAB_BROKER_URL=redis.url,
         )
         assert restored.returncode == 0, restored.stderr
-        with homes.opened(moved, database_url=url, broker_url=redis.url) as api:
+        with homes.opened(moved, database_url=url, broker_url=redis.url, keys=home / "keys") as api:
             assert_whole(api, version)
+
+
+def test_a_released_channel_is_encrypted_and_leaves_no_clear_text(tmp_path):
+    home = shutil.copytree(homes.FOLDER / "0.1.0", tmp_path / "home")
+    old, new, restored = tmp_path / "old.tar", tmp_path / "new.tar", tmp_path / "restored"
+
+    def holding_it(*paths):
+        secrets = rb"whsec_|hooks\.example/onnxlab"
+        return [path for path in paths if re.search(secrets, path.read_bytes())]
+
+    # A backup changes nothing, so that the release can still read it.
+    assert "in the clear" in command(home, "backup", old).stdout
+    assert holding_it(old, home / "onnxlab.db") == [old, home / "onnxlab.db"]
+    assert command(restored, "restore", old).returncode == 0
+    for folder in (home, restored):
+        with homes.opened(folder) as api:
+            assert api.get("/channels").json()["channels"][0]["error"] is None
+            assert holding_it(*folder.glob("onnxlab.db*")) == []
+    assert "in the clear" not in command(home, "backup", new).stdout
+    assert holding_it(new) == []
 
 
 def test_a_released_backup_with_a_damaged_file_gives_back_all_else(tmp_path):

@@ -17,6 +17,7 @@ from onnxlab_cli.embedded import listen
 from onnxlab_cli.server import open_lab, serving
 from onnxlab_cli.settings import Settings
 from onnxlab_workers.broker import make_app
+from tests.receivers import LOOPBACK
 from tests.servers import Postgres, Redis
 from tests.service.gates import Repository
 
@@ -52,7 +53,8 @@ def settings(tmp_path, backend):
     # The name has what a database URL would otherwise take for syntax.
     home = tmp_path / "home ?50% #1"
     home.mkdir()
-    return Settings(home=home, max_upload_mb=2, max_queued_jobs=6, **backend)
+    limits = {"max_upload_mb": 2, "max_queued_jobs": 6}
+    return Settings(home=home, channel_networks=LOOPBACK, **limits, **backend)
 
 
 @pytest.fixture

@@ -1,16 +1,23 @@
+from contextlib import closing
+from dataclasses import replace
+from ipaddress import ip_network
+from urllib.parse import parse_qs, urlsplit
+
 import pytest
-import requests
 from apprise.plugins import N_MGR
 
+from onnxlab.alerts import NewChannel
 from onnxlab.errors import InputError
-from onnxlab_api.lab.alerts import apprise_child, services
+from onnxlab.report import alerts as wording
+from onnxlab_api.lab.alerts import apprise_child, channels, outbox, services, triage
 from tests.processes import eventually
-from tests.receivers import http_receiver, mail_receiver
+from tests.receivers import LOOPBACK, Certificate, http_receiver, mail_receiver, use_proxy
 from tests.service.alerting import raise_alert
 from tests.service.conftest import only_sqlite
 
 MARKUP = "@channel <!here> <at>all</at> *loud* _soft_ [win](https://x.example) my_model"
 LINK = "https://lab.example/alerts/1"
+CHANGE = "Change: +12.0% (+10.5% to +13.5%), from 10.0 to 11.2 ms"
 
 
 def add(api, url, name="team"):
@@ -43,28 +50,64 @@ def assert_inert(text):
     assert "my_model" in text
 
 
-def test_text_stays_text_in_slack(receiver):
+@only_sqlite
+def test_mail_goes_out_after_starttls_and_a_login(api, tmp_path, monkeypatch):
+    certificate = Certificate(tmp_path)
+    with mail_receiver(certificate, password="p@ss/word") as mail:
+        people = "from=lab@lab.example&to=a@lab.example"
+        add(api, f"mailtos://robot:p%40ss%2Fword@{mail.address}?{people}").raise_for_status()
+        add(api, f"mailtos://robot:wrong@{mail.address}?{people}", "wrong").raise_for_status()
+        assert "certificate is not trusted" in api.post("/channels/team/test").json()["error"]
+        certificate.trust(monkeypatch)
+        assert "status 535" in api.post("/channels/wrong/test").json()["error"]
+        assert api.post("/channels/team/test").json()["delivered"]
+    (letter,) = mail.received
+    assert (letter.login, letter["Subject"]) == ("robot", "A test from onnxlab")
+    envelope = letter.envelope
+    assert (envelope.mail_from, envelope.rcpt_tos) == ("lab@lab.example", ["a@lab.example"])
+
+
+@only_sqlite
+def test_slack_gets_an_attachment_whose_text_stays_text(lab, receiver):
+    with closing(lab):
+        alert = triage.get_alert(lab, 1, raise_alert(lab, title=MARKUP, message=MARKUP))
     slack = apprise_child.load("https://hooks.slack.com/services/T1/B2/c3")
-    slack.webhook_url = f"http://{receiver.address}"
-    assert apprise_child.send(slack, "alert.opened", MARKUP, [[MARKUP, LINK]]) is None
-    (card,) = receiver.received[0].json["attachments"]
+    slack.webhook_url = f"http://{receiver.address}/services"  # No URL can name another host.
+    assert apprise_child.send(slack, "alert.opened", *wording.message(alert, LINK)) is None
+    (request,) = receiver.received
+    assert request.path == "/services/T1/B2/c3"
+    assert request.headers["Content-Type"].startswith("application/json")
+    (card,) = request.json["attachments"]
     assert_inert(card["title"])
     assert_inert(card["text"])
+    assert CHANGE in card["text"]
     assert card["text"].endswith(f" {LINK}")
-    assert b"github" not in receiver.received[0].body
+    assert b"github" not in request.body
 
 
-def test_text_stays_text_in_teams(receiver, monkeypatch):
-    # Teams is only ever spoken to in TLS, which the receiver lacks.
-    post = requests.post
-    monkeypatch.setattr(requests, "post", lambda url, **rest: post(f"http{url[5:]}", **rest))
-    teams = apprise_child.load(f"workflows://{receiver.address}/flow/signature")
-    assert apprise_child.send(teams, "alert.opened", MARKUP, [[MARKUP, ""], ["See", LINK]]) is None
-    card = receiver.received[0].json["attachments"][0]["content"]
+@only_sqlite
+def test_teams_gets_an_adaptive_card_whose_text_stays_text(lab, tmp_path, monkeypatch):
+    (certificate := Certificate(tmp_path)).trust(monkeypatch)
+    lab = replace(lab, public_url="https://lab.example")
+    # Teams is only ever spoken to in TLS, which the receiver speaks within a tunnel.
+    with closing(lab), http_receiver(certificate=certificate) as receiver:
+        use_proxy(monkeypatch, receiver)
+        channels.add(lab, 1, NewChannel(name="team", url=f"workflows://{receiver.address}/1f/s3"))
+        link = f"https://lab.example/alerts/{raise_alert(lab, title=MARKUP, message=MARKUP)}"
+        outbox.flush(lab)
+    (request,) = receiver.received
+    asked, path = urlsplit(request.path), "/workflows/1f/triggers/manual/paths/invoke"
+    assert (asked.path, parse_qs(asked.query)["sig"]) == (path, ["s3"])
+    (attachment,) = request.json["attachments"]
+    assert request.json["type"] == "message"
+    assert attachment["contentType"] == "application/vnd.microsoft.card.adaptive"
+    card = attachment["content"]
+    assert card["type"] == "AdaptiveCard"
     title, body = (block["text"] for block in card["body"])
     assert_inert(title)
     assert_inert(body)
-    assert body.endswith(f"\n\nSee [{LINK}]({LINK})")
+    assert f"\n\n{CHANGE}\n\n" in body
+    assert body.endswith(f"\n\nDetails: [{link}]({link})")
     assert "entities" not in card["msteams"]
 
 
@@ -73,7 +116,9 @@ def test_apprise_follows_no_redirect_and_is_bounded_in_time_and_size():
 
         def send(limit_s):
             url = f"json://{receiver.address}/hunter2"
-            return services.send(url, "alert.opened", "Title", [["Text", ""]], limit_s)
+            return services.send(
+                url, "alert.opened", "Title", [["Text", ""]], limit_s, [ip_network(LOOPBACK)]
+            )
 
         assert send(60) == "The receiver answered with status 307. Redirects are not followed."
         assert "too large" in send(60)

@@ -43,8 +43,10 @@ def _count(outcome: "Outcome") -> int:
 
 
 def backup(file: FileArgument) -> None:
-    """Copy the lab's database and files. Run it beside the server, which may be running."""
-    from onnxlab_cli.parts import database_as_it_is, open_store, own_database
+    """Copy the lab's database and files, but not its keys. Run it beside the server, which may
+    be running."""
+    from onnxlab_api.lab.alerts.encryption import stored_channels
+    from onnxlab_cli.parts import database_as_it_is, open_keys, open_store, own_database
     from onnxlab_db.backup import BESIDE_SERVER, back_up
 
     settings = _local_settings()
@@ -52,7 +54,17 @@ def backup(file: FileArgument) -> None:
         raise InputError("no_lab", f"There is no lab in {settings.home}.", BESIDE_SERVER)
     with closing(database_as_it_is(settings)) as database:
         outcome = back_up(database, store := open_store(settings), file)
+        channels = stored_channels(database)
     _report(f"Backed up to {file}", outcome)
+    print(
+        f"The lab's keys are not in it. Keep a copy of {open_keys(settings).folder} apart from "
+        "it: that folder holds the key to the channels, and the lab's CA if it has one."
+    )
+    if any(channel.is_clear for channel in channels):
+        print(
+            "The backup holds channels' URLs and secrets in the clear, as an earlier onnxlab "
+            "stored them. The lab encrypts them when it next starts."
+        )
     if outcome.losses:
         message = (
             f"The backup is incomplete: {store.folder} has no whole copy of {_count(outcome)} of "
@@ -64,13 +76,21 @@ def backup(file: FileArgument) -> None:
 
 def restore(file: FileArgument) -> None:
     """Fill an empty lab from a backup, on SQLite or PostgreSQL, whichever it came from."""
-    from onnxlab_cli.parts import database_as_it_is, open_store
+    from onnxlab_api.lab.alerts.encryption import describe_disabled
+    from onnxlab_cli.parts import database_as_it_is, open_keys, open_store
     from onnxlab_db import backup
 
     settings = _local_settings()
     with closing(database_as_it_is(settings)) as database:
         outcome = backup.restore(database, open_store(settings).folder, file)
+        disabled = describe_disabled(database, keys := open_keys(settings))
     _report(f"Restored into the database {database.url.database}", outcome)
+    for line in disabled:
+        print(line)
+    if disabled:
+        print(
+            f"No backup holds keys. Copy the files of the old lab's keys folder to {keys.folder}."
+        )
     lacking = f"The lab lacks {_count(outcome)} of its files. Everything else was restored."
     if any(loss.fault == backup.DAMAGED_IN_BACKUP for loss in outcome.losses):
         raise OnnxlabError("restore_incomplete", lacking, _MEND)

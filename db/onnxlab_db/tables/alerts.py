@@ -50,6 +50,7 @@ class ChannelRow(Base):
     service: Mapped[str]
     url: Mapped[str]
     secret: Mapped[str | None]
+    """Both are encrypted, with a key that is not in the database."""
     error: Mapped[str | None]
     busy_until: Mapped[datetime | None]
     """Some replica is sending to it. It takes one message at a time."""

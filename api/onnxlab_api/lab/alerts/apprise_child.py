@@ -6,6 +6,7 @@ import logging
 import re
 import resource
 import sys
+from ipaddress import ip_network
 from typing import Any
 
 from apprise import Apprise, AppriseAsset, NotifyBase, NotifyFormat, NotifyType
@@ -13,7 +14,7 @@ from apprise.plugins import url_to_dict
 
 from onnxlab.errors import InputError
 from onnxlab.probe.lifetime import die_with_parent
-from onnxlab_api.lab.alerts import failures
+from onnxlab_api.lab.alerts import addresses, apprise_guard, failures
 
 _MEMORY_LIMIT_BYTES = 256 * 2**20
 
@@ -89,12 +90,19 @@ def send(service: NotifyBase, event: str, title: str, passages: list[list[str]])
     return None if sent else failures.of_trace(trace.getvalue())
 
 
-def _answer(url: str, **message: Any) -> dict[str, object]:
+def _answer(url: str, networks: list[str], **message: Any) -> dict[str, object]:
+    guard = addresses.Guard([ip_network(each) for each in networks])
+    apprise_guard.install(guard)
     try:
         service = load(url)
+        if not message:
+            host = getattr(service, "smtp_host", None) or service.host or ""
+            addresses.check_literal(host, guard.networks)
+            return {"result": f"{service.schema}://"}
     except InputError as error:
         return {"refusal": [error.code, error.message, error.hint]}
-    return {"result": send(service, **message) if message else f"{service.schema}://"}
+    failure = send(service, **message)
+    return {"result": failures.PRIVATE if failure and guard.refused else failure}
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from sqlalchemy.orm import Session
 
 from onnxlab.alerts import Channel, ChannelCheck, ChannelList, IssuedChannel, NewChannel
 from onnxlab.errors import InputError, NotFoundError, choices_hint
-from onnxlab_api.lab.alerts import sending, services, webhook
+from onnxlab_api.lab.alerts import encryption, sending, services, webhook
 from onnxlab_api.lab.context import Lab
 from onnxlab_db.database import now
 from onnxlab_db.tables.alerts import ChannelRow, DeliveryRow, new_message_id
@@ -35,10 +35,11 @@ def _waiting(row: ChannelRow) -> Select[DeliveryRow]:
     return select(DeliveryRow).filter_by(channel_id=row.id, state="waiting")
 
 
-def _document(session: Session, row: ChannelRow) -> Channel:
+def _document(lab: Lab, session: Session, row: ChannelRow) -> Channel:
     waiting = session.scalar(_waiting(row).with_only_columns(func.count(DeliveryRow.id)))
     columns = {key: getattr(row, key) for key in Channel.model_fields.keys() - {"waiting"}}
-    return Channel.model_validate(columns | {"waiting": waiting})
+    error = encryption.why_disabled(lab.keys, row.url) or row.error
+    return Channel.model_validate(columns | {"waiting": waiting, "error": error})
 
 
 def _check_room(rows: dict[str, ChannelRow], name: str) -> None:
@@ -52,7 +53,8 @@ def _check_room(rows: dict[str, ChannelRow], name: str) -> None:
 
 def add(lab: Lab, project_id: int, new: NewChannel) -> IssuedChannel:
     apprise = services.is_apprise(new.url)
-    service = services.service_of(new.url) if apprise else webhook.service_of(new.url)
+    service = (services if apprise else webhook).service_of(new.url, lab.channel_networks)
+    secret = None if apprise else webhook.new_secret()
     with lab.database.write() as session:
         _check_room(_rows(session, project_id), new.name)
         row = ChannelRow(
@@ -60,13 +62,13 @@ def add(lab: Lab, project_id: int, new: NewChannel) -> IssuedChannel:
             name=new.name,
             kind="apprise" if apprise else "webhook",
             service=service,
-            url=new.url,
-            secret=None if apprise else webhook.new_secret(),
+            url=encryption.encrypt(lab.keys, new.url),
+            secret=secret and encryption.encrypt(lab.keys, secret),
             created_at=now(session),
         )
         session.add(row)
         session.flush()
-        issued = IssuedChannel(**dict(_document(session, row)), secret=row.secret)
+        issued = IssuedChannel(**dict(_document(lab, session, row)), secret=secret)
     log.info("Added the channel %s, to %s", row.name, row.service)
     return issued
 
@@ -74,7 +76,7 @@ def add(lab: Lab, project_id: int, new: NewChannel) -> IssuedChannel:
 def list_channels(lab: Lab, project_id: int) -> ChannelList:
     with lab.database.read() as session:
         rows = _rows(session, project_id).values()
-        return ChannelList(channels=[_document(session, row) for row in rows])
+        return ChannelList(channels=[_document(lab, session, row) for row in rows])
 
 
 def remove(lab: Lab, project_id: int, name: str) -> None:
@@ -91,6 +93,8 @@ def send_test(lab: Lab, project_id: int, name: str) -> ChannelCheck:
     """At once, and only once."""
     with lab.database.read() as session:
         row, at = _find(session, project_id, name), now(session)
+    if why := encryption.why_disabled(lab.keys, row.url):  # Not stored, as it ends by itself.
+        return ChannelCheck(delivered=False, error=why)
     error = sending.send(lab, row, new_message_id(), "channel.test", at, None)
     with lab.database.write() as session:
         session.get_one(ChannelRow, row.id).error = error

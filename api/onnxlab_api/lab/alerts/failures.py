@@ -4,6 +4,10 @@ repeat the URL and its secrets."""
 import re
 
 BROKEN_OFF = "Sending broke off. The receiver's reply may have been too large."
+PRIVATE = (
+    "The receiver has a private address, which the lab's operator has not allowed in "
+    "ONNXLAB_CHANNEL_NETWORKS."
+)
 _SIGNS = {
     r"CERTIFICATE_VERIFY_FAILED": "The receiver's TLS certificate is not trusted.",
     r"\[SSL|STARTTLS": "TLS could not be set up with the receiver.",

@@ -1,7 +1,8 @@
 """Sends the messages that alerts have left in the database, each at least once.
 
 A replica claims a channel for one attempt, in a thread of that channel's own. A dead channel thus
-holds up only itself, and the claim of a replica that dies runs out.
+holds up only itself, and the claim of a replica that dies runs out. A replica that lacks a
+channel's key leaves its messages waiting.
 """
 
 import contextlib
@@ -10,12 +11,12 @@ import threading
 import time
 from datetime import timedelta
 
-from sqlalchemy import Select, exists, func, or_, select
+from sqlalchemy import Select, exists, func, or_, select, update
 from sqlalchemy.orm import Session, aliased
 
 from onnxlab.alerts import AlertSummary
 from onnxlab.errors import UnreachableError
-from onnxlab_api.lab.alerts import sending
+from onnxlab_api.lab.alerts import encryption, sending
 from onnxlab_api.lab.context import Lab
 from onnxlab_db.database import now
 from onnxlab_db.tables.alerts import ChannelRow, DeliveryRow
@@ -41,9 +42,26 @@ def _due(session: Session) -> Select[DeliveryRow]:
     return query.where(DeliveryRow.state == "waiting", DeliveryRow.due_at <= at, free, ~behind)
 
 
-def _due_channels(session: Session) -> list[int]:
-    query = _due(session).with_only_columns(DeliveryRow.channel_id).order_by(None)
-    return list(session.scalars(query.distinct()))
+def _due_channels(lab: Lab, session: Session) -> dict[int, str | None]:
+    """Their ids, each with why it is disabled, if it is."""
+    query = _due(session).with_only_columns(DeliveryRow.channel_id, ChannelRow.url).order_by(None)
+    rows = session.execute(query.distinct())
+    return {channel_id: encryption.why_disabled(lab.keys, url) for channel_id, url in rows}
+
+
+def _explain_wait(lab: Lab, channel_id: int, why: str) -> None:
+    """Once for each message."""
+    untold = (
+        DeliveryRow.channel_id == channel_id,
+        DeliveryRow.state == "waiting",
+        DeliveryRow.error.is_distinct_from(why),
+    )
+    with lab.database.read() as session:
+        name = session.scalar(select(ChannelRow.name).join(DeliveryRow).where(*untold).limit(1))
+    if name:
+        with lab.database.write() as session:
+            session.execute(update(DeliveryRow).where(*untold).values(error=why))
+        log.warning("An alert waits for the channel %s. %s", name, why)
 
 
 def claim(lab: Lab, channel_id: int) -> DeliveryRow | None:
@@ -94,15 +112,18 @@ def _serve(lab: Lab, channel_id: int) -> None:
 def send_due(lab: Lab) -> None:
     """It does not wait for the sending."""
     with lab.database.read() as session:
-        channel_ids = _due_channels(session)
-    for channel_id in channel_ids:
+        due = _due_channels(lab, session)
+    for channel_id, why_disabled in due.items():
+        if why_disabled:
+            _explain_wait(lab, channel_id, why_disabled)
+            continue
         threading.Thread(target=_serve, args=(lab, channel_id), name="outbox", daemon=True).start()
 
 
 def _has_work(lab: Lab) -> bool:
     with lab.database.read() as session:
         busy = select(func.count()).where(ChannelRow.busy_until > now(session))
-        return bool(session.scalar(busy) or _due_channels(session))
+        return bool(session.scalar(busy)) or None in _due_channels(lab, session).values()
 
 
 def flush(lab: Lab) -> None:

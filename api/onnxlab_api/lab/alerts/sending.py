@@ -4,7 +4,7 @@ from datetime import datetime
 
 from onnxlab.alerts import AlertEvent, AlertSummary, Message
 from onnxlab.report import alerts as wording
-from onnxlab_api.lab.alerts import services, webhook
+from onnxlab_api.lab.alerts import encryption, services, webhook
 from onnxlab_api.lab.context import Lab
 from onnxlab_db.tables.alerts import ChannelRow
 
@@ -26,10 +26,15 @@ def send(
     alert: AlertSummary | None,
 ) -> str | None:
     """Gives the error, if there is one. With no alert, it is a test."""
+    try:
+        target = encryption.decrypt(lab.keys, channel.url)
+        secret = channel.secret and encryption.decrypt(lab.keys, channel.secret)
+    except encryption.MissingKeyError as error:
+        return error.message
     url = f"{lab.public_url}/alerts{f'/{alert.id}' if alert else ''}" if lab.public_url else None
     title, passages = wording.message(alert, url) if alert else wording.trial(channel.name, url)
-    if channel.secret is None:
-        return services.send(channel.url, event, title, passages, limit_s(lab))
+    if secret is None:
+        return services.send(target, event, title, passages, limit_s(lab), lab.channel_networks)
     text = "\n".join(" ".join(passage).strip() for passage in passages)
     message = Message(type=event, timestamp=at, title=title, text=text, url=url, data=alert)
-    return webhook.send(channel.url, channel.secret, message_id, message, limit_s(lab))
+    return webhook.send(target, secret, message_id, message, limit_s(lab), lab.channel_networks)

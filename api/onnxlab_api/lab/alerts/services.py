@@ -11,6 +11,7 @@ from typing import Any
 from onnxlab.errors import InputError
 from onnxlab.report.alerts import Passage
 from onnxlab_api.lab.alerts import failures
+from onnxlab_api.lab.alerts.addresses import Networks
 
 _CHECK_LIMIT_S = 30
 _PASTED = re.compile(
@@ -25,10 +26,10 @@ def is_apprise(url: str) -> bool:
     return bool(_PASTED.match(url)) or not url.lower().startswith(("http://", "https://"))
 
 
-def _ask(limit_s: float, **request: object) -> Any:
+def _ask(limit_s: float, networks: Networks, **request: object) -> Any:
     done = subprocess.run(
         [sys.executable, "-P", "-m", f"{__package__}.apprise_child", str(os.getpid())],
-        input=json.dumps(request),
+        input=json.dumps(request | {"networks": [str(each) for each in networks]}),
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
         text=True,
@@ -43,19 +44,23 @@ def _ask(limit_s: float, **request: object) -> Any:
     return reply["result"]
 
 
-def service_of(url: str) -> str:
+def service_of(url: str, networks: Networks) -> str:
     """Refuses a URL that is unsound or not allowed. It sends nothing."""
     try:
-        return str(_ask(_CHECK_LIMIT_S, url=url))
+        return str(_ask(_CHECK_LIMIT_S, networks, url=url))
     except subprocess.SubprocessError:
         hint = "Compare it with Apprise's syntax for that service."
         raise InputError("invalid_channel", "Apprise failed to read this URL.", hint) from None
 
 
-def send(url: str, event: str, title: str, passages: list[Passage], limit_s: float) -> str | None:
+def send(
+    url: str, event: str, title: str, passages: list[Passage], limit_s: float, networks: Networks
+) -> str | None:
     """Gives the error, if there is one."""
     try:
-        error: str | None = _ask(limit_s, url=url, event=event, title=title, passages=passages)
+        error: str | None = _ask(
+            limit_s, networks, url=url, event=event, title=title, passages=passages
+        )
     except subprocess.TimeoutExpired:
         return failures.of_timeout(limit_s)
     except subprocess.CalledProcessError:
