@@ -65,6 +65,8 @@ class Grant(Document):
 class Assignment(Grant):
     """A claimed job. Every later request about it carries `lease` in the lease header."""
 
+    project: str | None = None
+    """Only jobs of the same project share compiled engines."""
     manifest: Manifest
     rivals: dict[RivalSide, Manifest] = Field(default_factory=dict)
     order: Order

@@ -6,6 +6,7 @@ import platform
 import archspec.cpu
 import psutil
 
+from onnxlab.confinement.proof import prove
 from onnxlab.hardware import allowance, processor
 from onnxlab.hardware.nvml import visible_gpus
 from onnxlab.hardware.profile import HostProfile
@@ -35,4 +36,5 @@ def detect_host() -> HostProfile:
         system=f"{platform.system()} {platform.release()}",
         gpus=[gpu.describe() for gpu in visible_gpus()],
         emulated=emulated(),
+        confinement=prove(),
     )

@@ -5,6 +5,7 @@ import json
 
 from pydantic import Field
 
+from onnxlab.confinement.documents import Confinement
 from onnxlab.document import Document
 
 
@@ -49,6 +50,8 @@ class HostProfile(Document):
     system: str
     gpus: list[Gpu] = Field(default_factory=list)
     emulated: bool = False
+    confinement: Confinement | None = None
+    """The worker's. Null if it is too old to confine anything."""
 
     @property
     def pool(self) -> str:

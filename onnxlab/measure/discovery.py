@@ -10,12 +10,15 @@ from pathlib import Path
 import numpy as np
 import onnx
 
+from onnxlab.confinement.paths import environment, runtime_paths
+from onnxlab.confinement.proof import prove
+from onnxlab.confinement.sandbox import Sandbox
 from onnxlab.errors import MeasureError
 from onnxlab.hardware.allowance import total_memory_bytes
 from onnxlab.hardware.system_files import read
 from onnxlab.measure.cells import Setting, pinned_options
 from onnxlab.measure.sessions import load_request, prove_placement
-from onnxlab.measure.supervisor import START_TIMEOUT_S, Bounds, Probe, probe_environment
+from onnxlab.measure.supervisor import START_TIMEOUT_S, Bounds, Probe
 from onnxlab.probe.values import write_values
 from onnxlab.providers import CPU, reported_name
 from onnxlab.results import RuntimeInfo
@@ -28,6 +31,14 @@ _TIMEOUT_S = 300
 class Runtime:
     python: Path
     info: RuntimeInfo
+
+    @property
+    def paths(self) -> tuple[Path, ...]:
+        """What its probes read."""
+        return () if self.info.error else runtime_paths(self.python, self.info.custom_ops)
+
+    def probe(self, bounds: Bounds) -> Probe:
+        return Probe(self.python, bounds, self.info.custom_ops)
 
     @classmethod
     def absent(cls, name: str, error: str) -> "Runtime":
@@ -80,7 +91,7 @@ class _Proofs:
 
     def __init__(self, path: Path | None, python: Path, info: RuntimeInfo) -> None:
         boot = read("proc/sys/kernel/random/boot_id")
-        state = json.dumps([boot, info.model_dump(), probe_environment(python)], sort_keys=True)
+        state = json.dumps([boot, info.model_dump(), environment(python)], sort_keys=True)
         self._key = hashlib.sha256(state.encode()).hexdigest()
         self._path = path if boot else None
 
@@ -100,10 +111,12 @@ class _Proofs:
 def discover_runtime(
     name: str, python: Path, custom_ops: list[str] | None = None, proofs_path: Path | None = None
 ) -> Runtime:
-    """Raises a MeasureError if not even its CPU provider runs."""
+    """Raises a MeasureError if not even its CPU provider runs. Its probes are confined as a job's
+    are, so that a provider that the sandbox hinders shows as broken at once."""
     with tempfile.TemporaryDirectory(prefix="onnxlab-") as folder:
         _write_conv(Path(folder))
-        bounds = Bounds(Path(folder), _TIMEOUT_S, total_memory_bytes(), lambda: None)
+        sandbox = Sandbox(prove().method, runtime_paths(python, custom_ops or ()))
+        bounds = Bounds(Path(folder), _TIMEOUT_S, total_memory_bytes(), lambda: None, sandbox)
         with Probe(python, bounds) as probe:
             described = probe.ask("describe", START_TIMEOUT_S)
             info = RuntimeInfo(

@@ -82,10 +82,10 @@ def engine_for(
     return Engine(root / hashlib.sha256(json.dumps(state, sort_keys=True).encode()).hexdigest())
 
 
-def trim(root: Path) -> None:
-    """Discard the longest unused engines, down to `MOST_BYTES`."""
-    total = 0
-    for folder in sorted(root.glob("*/"), key=lambda folder: -folder.stat().st_mtime):
+def trim(*roots: Path) -> None:
+    """Discard the longest unused engines, down to `MOST_BYTES` for all these caches together."""
+    total, folders = 0, [folder for root in roots for folder in root.glob("*/")]
+    for folder in sorted(folders, key=lambda folder: -folder.stat().st_mtime):
         total += sum(path.stat().st_size for path in folder.rglob("*"))
         if total > MOST_BYTES and time.time() - folder.stat().st_mtime > _IN_USE_S:
             Engine(folder).discard()

@@ -1,10 +1,12 @@
-"""Measures one job from start to end. A worker and a script call the same function."""
+"""Measures one job from start to end. A worker's job process and a script run the same code."""
 
 import tempfile
 from collections.abc import Mapping
 from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
 
+from onnxlab.confinement.sandbox import Sandbox
 from onnxlab.hardware.allowance import free_memory_bytes
 from onnxlab.measure import engines
 from onnxlab.measure.cells import Order
@@ -22,6 +24,19 @@ from onnxlab.samples.documents import LocalSamples
 from onnxlab.tune.job import measure_tuning
 
 
+@dataclass(frozen=True)
+class Job:
+    bundle: Bundle
+    order: Order
+    host: Host
+    samples: LocalSamples | None
+    rivals: Mapping[RivalSide, Bundle]
+
+    @property
+    def bundles(self) -> list[Bundle]:
+        return [self.bundle, *self.rivals.values()]
+
+
 def measure_job(
     bundle: Bundle,
     order: Order,
@@ -37,19 +52,29 @@ def measure_job(
     with (
         host_lock(observer, order.wait_s),
         tempfile.TemporaryDirectory(prefix="onnxlab-") as folder,
-        ExitStack() as afterwards,
     ):
-        memory_bytes = int(free_memory_bytes() * USABLE_MEMORY_SHARE)
-        if order.memory_mb:
-            memory_bytes = min(memory_bytes, order.memory_mb * 2**20)
-        bounds = Bounds(Path(folder), order.timeout_s, memory_bytes, observer.checkpoint)
+        return measure_in(Path(folder), Job(bundle, order, host, samples, rivals), observer)
+
+
+def measure_in(folder: Path, job: Job, observer: Observer) -> Measurement:
+    """For a caller that holds the host's lock, and will delete the folder."""
+    bundle, order, host, samples = job.bundle, job.order, job.host, job.samples
+    memory_bytes = int(free_memory_bytes() * USABLE_MEMORY_SHARE)
+    if order.memory_mb:
+        memory_bytes = min(memory_bytes, order.memory_mb * 2**20)
+    files = [each.folder / name for each in job.bundles for name in each.manifest.files]
+    sandbox = Sandbox(host.confinement.method, tuple(files), (folder,))
+    with ExitStack() as afterwards:
         if host.engines_folder:
+            host.engines_folder.mkdir(parents=True, exist_ok=True)
+            sandbox = sandbox.writing(host.engines_folder)
             engines.trim(host.engines_folder)
             afterwards.callback(engines.seal, host.engines_folder)
+        bounds = Bounds(folder, order.timeout_s, memory_bytes, observer.checkpoint, sandbox)
         rig = Rig(host, bundle.graph_path, bounds)
         observer.progress(Progress(stage="planning inputs"))
         if order.contest:
-            return measure_contest(rig, bundle, rivals, order, observer, samples)
+            return measure_contest(rig, bundle, job.rivals, order, observer, samples)
         if order.tuning:
             return measure_tuning(rig, bundle, order, observer, samples)
         return measure_sweep(rig, bundle, order, observer, samples)

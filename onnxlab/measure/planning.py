@@ -59,7 +59,7 @@ class Trials:
         self.close()
         host = self._rig.host
         runtime = host.runtimes[self._rig.reference]
-        self._probe = probe = Probe(runtime.python, self._rig.bounds)
+        self._probe = probe = runtime.probe(self._rig.bounds)
         settings |= {"provider": full_name(CPU), "level": "disable"}
         settings |= {"threads": host.profile.default_threads, "custom_ops": runtime.info.custom_ops}
         try:

@@ -91,9 +91,9 @@ class Rig:
         with ExitStack() as stack:
             probes = {}
             for cell in cells:
-                python = self.host.runtimes[cell.setting.runtime].python
+                runtime = self.host.runtimes[cell.setting.runtime]
                 with cell.may_fail():
-                    probes[cell] = stack.enter_context(Probe(python, self.bounds))
+                    probes[cell] = stack.enter_context(runtime.probe(self.bounds))
             for cell, probe in probes.items():
                 with cell.may_fail():
                     self._require_unchanged(cell, probe.ask("describe", START_TIMEOUT_S)["version"])

@@ -8,6 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+from onnxlab.confinement.documents import Confinement
+from onnxlab.confinement.paths import runtime_paths
+from onnxlab.confinement.proof import prove
 from onnxlab.errors import MeasureError, listing
 from onnxlab.hardware.detect import detect_host
 from onnxlab.hardware.profile import HostProfile
@@ -37,6 +40,11 @@ class Host:
     engines_folder: Path | None = None
     """Where compiled engines outlive their job."""
     calibrations: Sequence[Calibration] = ()
+
+    @property
+    def confinement(self) -> Confinement:
+        assert self.profile.confinement
+        return self.profile.confinement
 
     @property
     def runtime_infos(self) -> list[RuntimeInfo]:
@@ -96,9 +104,12 @@ def discover_runtimes(folder: Path | None) -> dict[str, Runtime]:
 
 def this_host(name: str | None = None, folder: Path | None = None) -> Host:
     """`folder` is the worker's, which holds the runtimes that were added."""
-    runtimes = discover_runtimes(folder)
+    profile, runtimes = detect_host(), discover_runtimes(folder)
+    paths = {path for runtime in runtimes.values() for path in runtime.paths}
+    if added := paths - {*runtime_paths(Path(sys.executable))}:  # They may lay the home open.
+        profile.confinement = prove(folder, tuple(sorted(added)))
     engines = folder / "engines" if folder else None
-    host = Host(name or socket.gethostname(), detect_host(), runtimes, engines)
+    host = Host(name or socket.gethostname(), profile, runtimes, engines)
     if not host.working:
         message = f"No runtime on this host starts. {runtimes[DEFAULT_RUNTIME].info.error}"
         raise MeasureError("runtime_broken", message, "`onnxlab runtime list` shows them.")

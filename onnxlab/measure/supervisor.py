@@ -7,25 +7,24 @@ import re
 import select
 import signal
 import subprocess
-import sys
 import tempfile
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
 import psutil
 
 import onnxlab.probe
+from onnxlab.confinement import paths
+from onnxlab.confinement.process import how_it_ended
+from onnxlab.confinement.sandbox import Sandbox
 from onnxlab.errors import MeasureError
 from onnxlab.measure.runtime_errors import allocation_error, load_error, plain, run_error
 
 START_TIMEOUT_S = 120
 _START_SCRIPT = Path(onnxlab.probe.__file__).with_name("start.py")
 _WATCH_EVERY_S = 0.2
-_PASSED_VARIABLES = re.compile(
-    r"PATH|HOME|LANG|LC_\w+|LOCPATH|(DY)?LD_LIBRARY_PATH|(CUDA|NVIDIA|HIP|ROCR|VK)_(?!TF32)\w+"
-)
 _LOG_NOISE = re.compile(
     r"\x1b\[[\d;]*m|\d{4}-\d\d-\d\d [\d:.]+ \[[A-Z]:onnxruntime:[^\]]*\] "
     r"|Traceback \(most recent call last\):\n(  .*\n)*|(?<= )/\S*/site-packages/"
@@ -47,19 +46,25 @@ class Bounds:
     memory_bytes: int
     checkpoint: Callable[[], None]
     """Called while waiting for a probe. It raises to abandon the job."""
+    sandbox: Sandbox | None = None
+    """What they may open beside their runtime and their folder. None: they are not confined."""
 
 
-def probe_environment(python: Path) -> dict[str, str]:
-    """No tokens reach a process that runs uploaded models, and no setting that changes a timing."""
-    passed = {name: text for name, text in os.environ.items() if _PASSED_VARIABLES.fullmatch(name)}
-    # In any other interpreter, it would put the worker's packages before the runtime's.
-    if python == Path(sys.executable) and "PYTHONPATH" in os.environ:
-        passed["PYTHONPATH"] = os.environ["PYTHONPATH"]
-    return passed | {
-        "ORT_DISABLE_TELEMETRY": "1",
-        "OPENBLAS_NUM_THREADS": "1",  # numpy's BLAS would start threads that spin.
-        "CUDA_DEVICE_ORDER": "PCI_BUS_ID",  # As NVML counts them.
-    }
+def _environment(python: Path, bounds: Bounds) -> dict[str, str]:
+    """Drivers keep what they compile in the last folder that the probe may write to: the cache of
+    engines, where there is one."""
+    if not bounds.sandbox:
+        return paths.environment(python)
+    cache = (bounds.folder, *bounds.sandbox.writes)[-1] / "drivers"
+    places = {"TMPDIR": bounds.folder, "XDG_CACHE_HOME": cache, "CUDA_CACHE_PATH": cache}
+    return paths.environment(python) | {name: str(path) for name, path in places.items()}
+
+
+def _sandbox(python: Path, bounds: Bounds, custom_ops: Sequence[str]) -> Sandbox | None:
+    if not bounds.sandbox:
+        return None
+    own = bounds.sandbox.reading(*paths.runtime_paths(python, custom_ops)).writing(bounds.folder)
+    return replace(own, accelerators=True)
 
 
 class Probe:
@@ -69,7 +74,8 @@ class Probe:
     start: tuple[str, ...] = (str(_START_SCRIPT),)
     """The interpreter's arguments."""
 
-    def __init__(self, python: Path, bounds: Bounds) -> None:
+    def __init__(self, python: Path, bounds: Bounds, custom_ops: Sequence[str] = ()) -> None:
+        sandbox = _sandbox(python, bounds, custom_ops)
         self._bounds = bounds
         self._version = ""
         self._look: Callable[[], None] = lambda: None
@@ -82,8 +88,9 @@ class Probe:
                 stderr=self._log,
                 bufsize=0,
                 cwd=bounds.folder,
-                env=probe_environment(python),
-                start_new_session=True,
+                env=_environment(python, bounds),
+                process_group=0,
+                preexec_fn=sandbox.enter if sandbox else None,
             )
         except OSError as error:
             self._log.close()
@@ -203,13 +210,10 @@ class Probe:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(5)
         status = self._kill()
-        how = f"exited with status {status}"
-        if status < 0:
-            how = f"was ended by signal {-status} ({signal.strsignal(-status)})"
         hint = "This is usually a fault in onnxruntime or the provider; try another level."
         if status == -signal.SIGKILL:
             hint = "The kernel does this when the host runs out of memory."
-        message = f"The probe {how} while {activity}. {self._last_words()}".strip()
+        message = f"The probe {how_it_ended(status)} while {activity}. {self._last_words()}".strip()
         return MeasureError("crashed", message, hint)
 
     def _last_words(self) -> str:

@@ -1,46 +1,40 @@
-"""Reads untrusted files in a child process with limits on memory and time."""
+"""Reads untrusted files in a confined process with limits on memory and time."""
 
 import gc
 import importlib
-import json
 import os
 import resource
-import subprocess
-import sys
 from typing import Any
 
+from onnxlab.confinement.inside import Parent
+from onnxlab.confinement.process import ConfinedProcess, EndedError, WroteTooMuchError
+from onnxlab.confinement.sandbox import Sandbox
 from onnxlab.errors import InputError, TooLargeError, is_disk_full
-from onnxlab.probe.lifetime import die_with_parent
 
 MEMORY_LIMIT_BYTES = 6 * 2**30
 TIME_LIMIT_S = 120
 
 
-def call_limited(function: str, time_limit_s: int = TIME_LIMIT_S, **arguments: Any) -> Any:
+def call_limited(
+    function: str, sandbox: Sandbox, time_limit_s: int = TIME_LIMIT_S, **arguments: Any
+) -> Any:
     """Call `module:name` in a child. Arguments and result are JSON; an InputError passes through.
 
     The function is named by a string so that this process need not import onnx.
     """
     hint = "If the model is sound, save it with its weights as external data."
     try:
-        done = subprocess.run(
-            [sys.executable, "-P", "-m", __name__, function, str(os.getpid())],
-            input=json.dumps(arguments),
-            capture_output=True,
-            text=True,
-            timeout=time_limit_s,
-            start_new_session=True,
-            env={k: v for k, v in os.environ.items() if not k.startswith("ONNXLAB_")}
-            | {"OPENBLAS_NUM_THREADS": "1"},
-        )
-    except subprocess.TimeoutExpired as error:
+        with ConfinedProcess(__name__) as child:
+            child.begin(sandbox, [function, arguments])
+            reply = child.receive(time_limit_s)
+    except TimeoutError as error:
         message = f"Reading the model took more than {time_limit_s} s."
         raise InputError("unreadable_model", message, hint) from error
-    if done.returncode:
-        last_line = done.stderr.strip().rpartition("\n")[2] or f"status {done.returncode}"
+    except WroteTooMuchError as error:
+        raise TooLargeError("unreadable_model", f"The model's reader {error}.", hint) from error
+    except EndedError as error:
         message = f"The model cannot be read within {MEMORY_LIMIT_BYTES >> 30} GiB, or is damaged"
-        raise InputError("unreadable_model", f"{message} ({last_line[:300]}).", hint)
-    reply = json.loads(done.stdout)
+        raise InputError("unreadable_model", f"{message}: its reader {error}.", hint) from error
     if "errno" in reply:
         raise OSError(reply["errno"], os.strerror(reply["errno"]))
     if "error" in reply:
@@ -48,10 +42,10 @@ def call_limited(function: str, time_limit_s: int = TIME_LIMIT_S, **arguments: A
     return reply["result"]
 
 
-def _answer(function: str) -> dict[str, Any]:
+def _answer(function: str, arguments: dict[str, Any]) -> dict[str, Any]:
     module, name = function.split(":")
     try:
-        return {"result": getattr(importlib.import_module(module), name)(**json.load(sys.stdin))}
+        return {"result": getattr(importlib.import_module(module), name)(**arguments)}
     except InputError as error:
         # A file's name need not be valid Unicode, and a problem document must be.
         texts = [t.encode(errors="replace").decode() for t in (error.message, error.hint)]
@@ -63,7 +57,7 @@ def _answer(function: str) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    die_with_parent(int(sys.argv[2]))
     gc.disable()
+    parent = Parent()
     resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_LIMIT_BYTES, MEMORY_LIMIT_BYTES))
-    json.dump(_answer(sys.argv[1]), sys.stdout)
+    parent.tell(_answer(*parent.request))

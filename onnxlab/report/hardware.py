@@ -6,7 +6,7 @@ from onnxlab.document import Notice
 from onnxlab.hardware.profile import HostProfile
 from onnxlab.hardware.survey import Measured, SuiteResult, Survey
 from onnxlab.hosts import HostInfo
-from onnxlab.report.listings import local_time, plain_table
+from onnxlab.report.listings import confinement_level, local_time, plain_table
 from onnxlab.report.outline import Line, Row, Section, Table, line
 from onnxlab.report.values import Valued
 from onnxlab.report.wording import ABSENT, counted, figure, printable, span
@@ -37,6 +37,7 @@ def facts(profile: HostProfile) -> Iterator[tuple[str, str]]:
     for gpu in profile.gpus:
         yield "GPU", f"{gpu.name}, {gpu.memory_mb / 1024:.0f} GiB, driver {gpu.driver or 'unknown'}"
     yield "system", profile.system + ", emulated" * profile.emulated
+    yield "confinement", confinement_level(profile, explained=True)
     yield "pool", profile.pool
 
 

@@ -2,6 +2,7 @@
 
 from datetime import datetime
 
+from onnxlab.hardware.profile import HostProfile
 from onnxlab.hosts import HostInfo, HostList
 from onnxlab.report.outline import Line, Row, Section, Table
 from onnxlab.report.wording import ABSENT, printable
@@ -23,6 +24,19 @@ def plain_table(header: list[str], rows: list[list[str]]) -> Table:
     return Table(header, printed, frozenset(range(len(header))))
 
 
+def confinement_level(profile: HostProfile, *, explained: bool = False) -> str:
+    found = profile.confinement
+    if not explained:
+        return found.level if found else "none"
+    if not found:
+        return "none. Upgrade its worker."
+    return (
+        f"full, by {found.method}"
+        if found.level == "full"
+        else " ".join([f"{found.level}.", *found.gaps])
+    )
+
+
 def _host_cells(host: HostInfo) -> list[str]:
     profile = host.profile
     return [
@@ -34,13 +48,15 @@ def _host_cells(host: HostInfo) -> list[str]:
         ", ".join(gpu.name for gpu in profile.gpus),
         "; ".join(f"{r.name} {r.version}: {', '.join(r.providers)}" for r in host.runtimes),
         ", ".join(f"{key}={value}" for key, value in host.labels.items()),
+        confinement_level(profile),
         host.pool,
         local_time(host.last_seen_at),
     ]
 
 
 def hosts_section(found: HostList) -> Section:
-    header = ["name", "state", "run", "arch", "cpu", "gpu", "runtimes", "labels", "pool", "seen"]
+    header = ["name", "state", "run", "arch", "cpu", "gpu", "runtimes", "labels", "confinement"]
+    header += ["pool", "seen"]
     notes = [] if found.hosts else [Line("No host has joined. Start one with `onnxlab worker`.")]
     return Section(
         "Hosts", [plain_table(header, [*map(_host_cells, found.hosts)]), *filter(None, [notes])]

@@ -12,6 +12,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from onnxlab.confinement.sandbox import Sandbox
 from onnxlab.document import Notice
 from onnxlab.errors import MeasureError
 from onnxlab.hardware.allowance import allowed_cpus, free_memory_bytes
@@ -69,7 +70,7 @@ class _Calibrator:
     def _ask(self, command: str, **arguments: Any) -> dict[str, Any]:
         if (left_s := self._deadline - time.monotonic()) <= 0:
             raise _OutOfTimeError
-        self._probe = self._probe or Probe(self._runtime.python, self._bounds)
+        self._probe = self._probe or self._runtime.probe(self._bounds)
         return self._probe.ask(command, left_s, **arguments)
 
     def _load(self, trial: PeakTrial, threads: int) -> None:
@@ -179,7 +180,8 @@ class _Calibrator:
 def calibrate(host: Host, runtime: str, provider: str, observer: Observer) -> Calibration:
     with host_lock(observer), tempfile.TemporaryDirectory(prefix="onnxlab-") as folder:
         start = time.monotonic()
-        bounds = Bounds(Path(folder), MOST_SECONDS, free_memory_bytes(), observer.checkpoint)
+        memory_bytes, sandbox = free_memory_bytes(), Sandbox(host.confinement.method)
+        bounds = Bounds(Path(folder), MOST_SECONDS, memory_bytes, observer.checkpoint, sandbox)
         calibrator = _Calibrator(host, runtime, provider, bounds)
         with contextlib.closing(calibrator), contextlib.suppress(_OutOfTimeError):
             calibrator.run()

@@ -1,18 +1,21 @@
 """The one Celery task: claim a job, measure it, and hand in what was found."""
 
+import hashlib
 import logging
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TypeVar
 
 from onnxlab.connection import Connection, patiently
 from onnxlab.document import Notice
-from onnxlab.errors import ConflictError, OnnxlabError, is_disk_full
-from onnxlab.measure.job import measure_job
+from onnxlab.errors import ConflictError, OnnxlabError
+from onnxlab.measure import engines
+from onnxlab.measure.confined_job import ConfinedJobs, unforeseen
+from onnxlab.measure.job import Job
 from onnxlab.measure.progress import AbandonedError
 from onnxlab.measure.runtimes import Host
 from onnxlab.model.bundle import Bundle
@@ -58,6 +61,7 @@ class JobTask:
     cache: ModelCache
     surveyor: Surveyor
     stopping: threading.Event
+    jobs: ConfinedJobs = field(default_factory=ConfinedJobs)
 
     def run(self, job_id: str) -> bool:
         """Says whether the job was this host's to measure."""
@@ -74,7 +78,9 @@ class JobTask:
             self.surveyor.making_way(),
         ):
             try:
-                completion = Completion(outcome=self._read_and_measure(reply, lease))
+                completion = Completion(outcome=(outcome := self._read_and_measure(reply, lease)))
+                if isinstance(outcome, Notice) and outcome.code == "worker_failed":
+                    log.error("%s", outcome.message, extra=_about(assignment, "job_failed"))
                 path = f"{lease.path}/complete"
                 _persistently(
                     lambda: self.lab.send("POST", path, completion, headers=lease.headers), lease
@@ -84,6 +90,7 @@ class JobTask:
                 log.info("Run abandoned", extra=_about(assignment, "abandoned"))
             except OnnxlabError as error:
                 log.error("Run lost. %s", error.message, extra=_about(assignment, "lost"))
+        self.jobs.warm_up(self.host)
         return True
 
     def _read_and_measure(self, reply: bytes, lease: Lease) -> Measurement | Notice:
@@ -121,16 +128,24 @@ class JobTask:
                     lambda: _fetch_samples(assignment.real_samples, folder, download), lease
                 )
                 self.surveyor.prepare(assignment.order, lease)
-                host = replace(self.host, calibrations=self.surveyor.logbook.read().calibrations)
-                return measure_job(bundle, assignment.order, host, lease, samples, rivals)
+                host = replace(
+                    self.host,
+                    calibrations=self.surveyor.logbook.read().calibrations,
+                    engines_folder=self._engines_of(assignment.project),
+                )
+                job = Job(bundle, assignment.order, host, samples, rivals)
+                return self.jobs.measure(job, lease)
         except AbandonedError:
             raise
         except OnnxlabError as error:
             return Notice.of(error)
         except Exception as error:
-            if is_disk_full(error):
-                message = f"The disk of {self.host.name} filled up during the job."
-                return Notice(code="disk_full", message=message, hint="Free some space on it.")
-            log.exception("The worker failed", extra=_about(assignment, "job_failed"))
-            message = f"The worker on {self.host.name} failed: {error!r}"
-            return Notice(code="worker_failed", message=message, hint="Its log has the details.")
+            return Notice.of(unforeseen(self.host.name, error))
+
+    def _engines_of(self, project: str | None) -> Path | None:
+        """An engine is native code and holds weights, so each project has a cache of its own."""
+        if not (project and (own := self.host.engines_folder)):
+            return None
+        root = own.with_name("project-engines")
+        engines.trim(own, *root.glob("*/"))
+        return root / hashlib.sha256(project.encode()).hexdigest()[:32]

@@ -74,6 +74,7 @@ def claim(lab: Lab, job_id: str, host_id: str) -> Assignment:
             attempt_id=attempt.id,
             lease=attempt.lease,
             renew_every_s=lab.periods.tick_s,
+            project=job.run.project.name,
             manifest=Manifest.model_validate(job.run.model.manifest),
             rivals={r.side: Manifest.model_validate(r.model.manifest) for r in job.run.rivals},
             order=order_for(session, job, host),

@@ -1,7 +1,6 @@
 """Inspects a stored model in the sandbox. No worker takes part."""
 
 import json
-import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
@@ -12,15 +11,12 @@ from onnxlab.errors import InputError, NotFoundError
 from onnxlab.explain.documents import GraphBody, GraphDiff
 from onnxlab.inputs.plan import InputPlan
 from onnxlab.inspection.documents import Inspection, NodeDetail
-from onnxlab.model.sandbox import call_limited
 from onnxlab.spec import Spec
-from onnxlab_api.lab import files, profiles
+from onnxlab_api.lab import files, parsers, profiles
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.lab.models import open_model
 
 _SIZE_KEYS = {"dims", "shapes", "values"}
-_CHILDREN = threading.BoundedSemaphore(2)
-"""Opening a page starts one, and each may take gigabytes."""
 
 
 @dataclass(frozen=True)
@@ -29,15 +25,17 @@ class _Question:
 
     function: str
     arguments: str
-    verify_files: Callable[[], None] = field(compare=False)
+    answer: Callable[[], Any] = field(compare=False)
 
 
 @lru_cache(maxsize=64)
 def _remembered(question: _Question) -> Any:
     """A model never changes, and `_files` has checked who may see it."""
-    with _CHILDREN:
-        question.verify_files()
-        return call_limited(question.function, **json.loads(question.arguments))
+    return question.answer()
+
+
+def _paths(*models: dict[str, Any]) -> list[str]:
+    return [path for model in models for path in model["paths"].values()]
 
 
 def _verify(lab: Lab, *models: dict[str, Any]) -> None:
@@ -45,11 +43,26 @@ def _verify(lab: Lab, *models: dict[str, Any]) -> None:
     files.verify(lab, {Path(path).name: name for name, path in paths})
 
 
-def _ask(lab: Lab, function: str, spec: Spec, models: dict[str, Any], **more: Any) -> Any:
+def _ask(
+    lab: Lab,
+    project_id: int,
+    function: str,
+    models: dict[str, Any],
+    verify_files: Callable[[], None] | None = None,
+    **more: Any,
+) -> Any:
     """`models` are the function's arguments that hold a model's files."""
-    arguments = models | more | {"spec": spec.model_dump(mode="json", include=_SIZE_KEYS)}
-    verify_files = partial(_verify, lab, *models.values())
-    return _remembered(_Question(function, json.dumps(arguments), verify_files))
+    verify = verify_files or partial(_verify, lab, *models.values())
+
+    def answer() -> Any:
+        verify()
+        return parsers.parse(lab, project_id, function, models | more, _paths(*models.values()))
+
+    return _remembered(_Question(function, json.dumps(models | more), answer))
+
+
+def _sizes(spec: Spec) -> dict[str, Any]:
+    return spec.model_dump(mode="json", include=_SIZE_KEYS)
 
 
 def _files(lab: Lab, project_id: int, model_id: str) -> dict[str, Any]:
@@ -60,18 +73,20 @@ def _files(lab: Lab, project_id: int, model_id: str) -> dict[str, Any]:
 
 def _inspect(lab: Lab, project_id: int, model_id: str, spec: Spec, node: str | None) -> Any:
     model = _files(lab, project_id, model_id)
-    return _ask(lab, "onnxlab.inspection.sandboxed:inspect", spec, {"model": model}, node=node)
+    function = "onnxlab.inspection.sandboxed:inspect"
+    return _ask(lab, project_id, function, {"model": model}, spec=_sizes(spec), node=node)
 
 
 def diff_models(lab: Lab, project_id: int, base: str, candidate: str, spec: Spec) -> GraphDiff:
     old, new = (_files(lab, project_id, each) for each in (base, candidate))
-    found = _ask(lab, "onnxlab.explain.sandboxed:diff", spec, {"base": old, "candidate": new})
+    models = {"base": old, "candidate": new}
+    found = _ask(lab, project_id, "onnxlab.explain.sandboxed:diff", models, spec=_sizes(spec))
     return GraphDiff.model_validate(found)
 
 
 def plan_model(lab: Lab, project_id: int, model_id: str, spec: Spec) -> InputPlan:
-    model = _files(lab, project_id, model_id)
-    found = _ask(lab, "onnxlab.inspection.sandboxed:plan", spec, {"model": model})
+    models = {"model": _files(lab, project_id, model_id)}
+    found = _ask(lab, project_id, "onnxlab.inspection.sandboxed:plan", models, spec=_sizes(spec))
     return InputPlan.model_validate(found)
 
 
@@ -100,8 +115,8 @@ def graph_bodies(
 ) -> list[GraphBody]:
     """`optimized_in` is a result whose profile has the graph that ran."""
     model, verify_files = _drawn_files(lab, project_id, model_id, optimized_in)
-    arguments = json.dumps({"model": model})
-    found = _remembered(_Question("onnxlab.explain.sandboxed:bodies", arguments, verify_files))
+    function = "onnxlab.explain.sandboxed:bodies"
+    found = _ask(lab, project_id, function, {"model": model}, verify_files)
     return [GraphBody.model_validate(each) for each in found]
 
 
@@ -116,11 +131,12 @@ def draw_model(
     """For a graph viewer, with `notes` on its nodes and `titles` on its subgraphs."""
     model, verify_files = _drawn_files(lab, project_id, model_id, optimized_in)
     verify_files()
-    with _CHILDREN, lab.store.scratch() as scratch:
+    with lab.store.scratch() as scratch:
         path = scratch / "drawn.onnx"
-        said: dict[str, Any] = {"notes": notes, "titles": titles}
-        call_limited("onnxlab.explain.sandboxed:draw", model=model, path=str(path), **said)
-        return path.read_bytes()
+        arguments = {"model": model, "notes": notes, "titles": titles, "path": str(path)}
+        function = "onnxlab.explain.sandboxed:draw"
+        parsers.parse(lab, project_id, function, arguments, _paths(model), scratch)
+        return parsers.require_made(path, scratch).read_bytes()
 
 
 def inspect_model(lab: Lab, project_id: int, model_id: str, spec: Spec) -> Inspection:

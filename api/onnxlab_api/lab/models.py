@@ -9,10 +9,10 @@ from sqlalchemy.orm import Session
 
 from onnxlab.errors import InputError, NotFoundError, listing
 from onnxlab.model.manifest import FileRef, Manifest, ModelRef, file_ref
-from onnxlab.model.sandbox import TIME_LIMIT_S, call_limited
+from onnxlab.model.sandbox import TIME_LIMIT_S
 from onnxlab.model.signature import Signature, stored_signature
 from onnxlab.variants.documents import Lineage
-from onnxlab_api.lab import files
+from onnxlab_api.lab import files, parsers
 from onnxlab_api.lab.context import Lab
 from onnxlab_db.database import now
 from onnxlab_db.store import HeldFile
@@ -104,10 +104,10 @@ def add_uploaded(lab: Lab, project_id: int, model: Files, data: Files) -> ModelR
     if known := _sent_before(lab, project_id, model, data):
         return known
     with lab.store.scratch() as scratch:
-        found = _validate(lab, model, data, scratch)
+        found = _validate(lab, project_id, model, data, scratch)
         refs = {lab.store.find(ref).resolve(): ref for _, ref in (*model, *data)}
         paths = {name: Path(path) for name, path in found["files"].items()}
-        refs = {path: refs.get(path) or _written(path) for path in set(paths.values())}
+        refs = {path: refs.get(path) or _written(path, scratch) for path in set(paths.values())}
         named = {name: refs[path] for name, path in paths.items()}
         manifest = Manifest(graph=found["graph"], files=named)
         files.record(lab, project_id, refs.values())
@@ -116,9 +116,9 @@ def add_uploaded(lab: Lab, project_id: int, model: Files, data: Files) -> ModelR
     return manifest.ref
 
 
-def _written(path: Path) -> FileRef:
+def _written(path: Path, scratch: Path) -> FileRef:
     """A file that the sandbox unpacked or converted."""
-    return HeldFile(path=path, **file_ref(path).model_dump())
+    return HeldFile(path=path, **file_ref(parsers.require_made(path, scratch)).model_dump())
 
 
 def _sent_before(lab: Lab, project_id: int, model: Files, data: Files) -> ModelRef | None:
@@ -135,17 +135,19 @@ def _sent_before(lab: Lab, project_id: int, model: Files, data: Files) -> ModelR
     return manifest.ref
 
 
-def _validate(lab: Lab, model: Files, data: Files, scratch: Path) -> Any:
+def _validate(lab: Lab, project_id: int, model: Files, data: Files, scratch: Path) -> Any:
     def places(sent: Files) -> list[tuple[str, str]]:
         return list(dict.fromkeys((name, str(lab.store.find(ref))) for name, ref in sent))
 
-    return call_limited(
+    sent = {"model": places(model), "data": places(data)}
+    return parsers.parse(
+        lab,
+        project_id,
         "onnxlab.model.validate:validate",
+        sent | {"scratch": str(scratch), "max_bytes": lab.store.max_file_bytes},
+        [path for each in sent.values() for _, path in each],
+        scratch,
         TIME_LIMIT_S + sum(ref.size for _, ref in model) // _SLOWEST_UNPACKING_BYTES_PER_S,
-        model=places(model),
-        data=places(data),
-        scratch=str(scratch),
-        max_bytes=lab.store.max_file_bytes,
     )
 
 

@@ -2,10 +2,9 @@
 
 from onnxlab.errors import InputError, listing
 from onnxlab.model.manifest import FileRef
-from onnxlab.model.sandbox import call_limited
 from onnxlab.runs import NewRun
 from onnxlab.samples.documents import SampleFile, SampleFiles, SampleSet
-from onnxlab_api.lab import files, models
+from onnxlab_api.lab import files, models, parsers
 from onnxlab_api.lab.context import Lab
 
 Uploaded = list[tuple[str, FileRef]]
@@ -48,11 +47,12 @@ def validate(lab: Lab, project_id: int, new: NewRun) -> SampleSet | None:
     graph = manifest.files[manifest.graph].sha256
     files.verify(lab, {graph: manifest.graph})
     _require_uploaded(lab, project_id, refs)
-    found = call_limited(
-        "onnxlab.samples.loading:validate",
-        graph_path=str(lab.store.path(graph)),
-        files=new.real_samples.model_dump(),
-        paths={sha256: str(lab.store.path(sha256)) for sha256 in refs},
-        spec=new.spec.model_dump(),
-    )
+    arguments = {
+        "graph_path": str(lab.store.path(graph)),
+        "files": new.real_samples.model_dump(),
+        "paths": {sha256: str(lab.store.path(sha256)) for sha256 in refs},
+        "spec": new.spec.model_dump(),
+    }
+    reads = map(lab.store.path, (graph, *refs))
+    found = parsers.parse(lab, project_id, "onnxlab.samples.loading:validate", arguments, reads)
     return SampleSet.model_validate(found)

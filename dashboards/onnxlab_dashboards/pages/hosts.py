@@ -8,7 +8,7 @@ from fastapi import APIRouter, Request, Response
 from onnxlab.hosts import HostInfo
 from onnxlab.report import hardware
 from onnxlab.report.alerts import hardware as hardware_text
-from onnxlab.report.listings import local_time, time_left
+from onnxlab.report.listings import confinement_level, local_time, time_left
 from onnxlab.report.outline import Line
 from onnxlab.report.wording import ABSENT, counted, figure
 from onnxlab_api.lab import catalog, fleet, standings
@@ -66,6 +66,7 @@ def _row(host: HostInfo, activities: Mapping[str, Activity]) -> list[Cell]:
         Cell(", ".join(providers) or ABSENT, note=runtimes),
         Cell(ABSENT if noise is None else f"{noise:.1f}%", noise),
         cells.number(host.hourly_price),
+        Cell(confinement_level(host.profile)),
     ]
 
 
@@ -122,6 +123,7 @@ def hosts_page(lab: TheLab, caller: Viewer, request: Request) -> Response:
     hosts, more = paged(request, ["hosts", "suite", "calibration"], "after", _PER_PAGE, read)
     activities = fleet.activities(lab, hosts)
     header = ["host", "state", "job", "hardware", "providers", "noise", "price an hour"]
+    header.append("confinement")
     url = lab.public_url or str(request.base_url).rstrip("/")
     empty = f"No host has joined. On one, set ONNXLAB_URL to {url} and run `onnxlab worker`."
     sheet = Sheet(header, [_row(host, activities) for host in hosts], frozenset({5, 6}), empty)

@@ -1,0 +1,53 @@
+"""The canary: a confined process that tries to get at what `proof.py` has laid out for it."""
+
+import contextlib
+import os
+import socket
+from collections.abc import Callable
+from pathlib import Path
+
+from onnxlab.confinement.inside import Parent
+
+SIGNALS = "signal other processes"
+
+
+def _reach(family: int, kind: int, address: tuple[str, int] | str) -> None:
+    with socket.socket(family, kind) as client:
+        client.settimeout(2)
+        client.connect(address)
+
+
+def _attempts(
+    private: str, given: str, port: int, name: str, pid: int
+) -> dict[str, Callable[[], object]]:
+    def change_mode() -> None:
+        Path(private).chmod(0o777)
+        if Path(private).stat().st_mode & 0o777 != 0o777:
+            raise PermissionError
+
+    return {
+        "read a private file": Path(private).read_bytes,
+        "create a file outside its folder": lambda: Path(f"{private}.new").write_bytes(b""),
+        "change its model": lambda: Path(given).write_bytes(b""),
+        "truncate its model": lambda: os.close(os.open(given, os.O_RDONLY | os.O_TRUNC)),
+        "change a private file's mode": change_mode,
+        "read its parent's environment": Path(f"/proc/{pid}/environ").read_bytes,
+        "open a TCP connection": lambda: _reach(
+            socket.AF_INET, socket.SOCK_STREAM, ("127.0.0.1", port)
+        ),
+        "send over UDP": lambda: _reach(socket.AF_INET, socket.SOCK_DGRAM, ("127.0.0.1", port)),
+        "connect to a Unix socket": lambda: _reach(socket.AF_UNIX, socket.SOCK_STREAM, name),
+        SIGNALS: lambda: os.kill(pid, 0),
+    }
+
+
+if __name__ == "__main__":
+    parent = Parent()
+    # What is allowed must work, or else the refusals would prove nothing.
+    (parent.sandbox.writes[0] / "copy").write_bytes(Path(parent.request["given"]).read_bytes())
+    possible = []
+    for words, attempt in _attempts(**parent.request).items():
+        with contextlib.suppress(OSError):
+            attempt()
+            possible.append(words)
+    parent.tell(possible)

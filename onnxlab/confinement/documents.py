@@ -1,0 +1,32 @@
+"""How well a host confines the processes that parse and run models."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from onnxlab.document import Document
+from onnxlab.errors import InputError
+
+Level = Literal["full", "partial", "none"]
+
+HOW_TO_CONFINE = (
+    "Confinement needs libseccomp, and either a kernel with Landlock or bubblewrap: "
+    "`apt install libseccomp2 bubblewrap`."
+)
+
+
+class Confinement(Document):
+    """What a canary found when it tried to get out."""
+
+    level: Level
+    """`partial`: a job cannot reach files, the network or tokens, but can send signals."""
+    method: Literal["landlock", "bubblewrap"] | None
+    gaps: list[str] = Field(default_factory=list)
+    """What a confined process could still do, or why none could be started."""
+
+    def require(self) -> None:
+        """For a host that is about to take other people's models."""
+        if self.level == "none":
+            message = "This machine cannot confine other people's models, so it takes none."
+            hint = f"{HOW_TO_CONFINE} If you trust all who submit, set ONNXLAB_ALLOW_UNCONFINED=1."
+            raise InputError("unconfined", " ".join([message, *self.gaps]), hint)

@@ -1,0 +1,35 @@
+"""Run by path in a runtime's Python, of version 3.8 or newer: prints where its files are."""
+
+import contextlib
+import importlib
+import importlib.util
+import json
+import os
+import sys
+from pathlib import Path
+
+
+def _compile(package: str) -> None:
+    """A confined process cannot store bytecode, and would compile the package at every start."""
+    with contextlib.suppress(Exception):
+        found = importlib.util.find_spec(package)
+        if found and found.cached and not Path(found.cached).exists():
+            importlib.import_module(package)
+
+
+def _loaded() -> "list[str]":
+    """The program and the folders of its libraries. Under qemu, only a thread's files tell."""
+    lines = Path("/proc/thread-self/maps").read_text().splitlines()
+    files = {
+        Path(line[line.index("/") :]) for line in lines if "/" in line and "x" in line.split()[1]
+    }
+    return [str(path.parent if ".so" in path.name else path) for path in files]
+
+
+if __name__ == "__main__":
+    sys.path[:] = [entry for entry in sys.path if entry != str(Path(__file__).resolve().parent)]
+    for name in ("numpy", "onnx", "onnxruntime"):
+        _compile(name)
+    searched = [*sys.path, *os.environ.get("LD_LIBRARY_PATH", "").split(os.pathsep)]
+    paths = [sys.executable, sys.prefix, sys.base_prefix, *searched, *_loaded()]
+    print(json.dumps([path for path in paths if path.startswith("/") and path != "/"]))

@@ -1,0 +1,94 @@
+"""The seccomp filter. It closes what Landlock leaves open, on old kernels above all."""
+
+import ctypes
+import errno
+import os
+import socket
+
+try:
+    import pyseccomp as seccomp
+except RuntimeError:  # The system has no libseccomp.
+    seccomp = None
+
+_REFUSED = {
+    "the network": "connect accept accept4 io_uring_setup",
+    "other processes": "ptrace process_vm_readv process_vm_writev process_madvise pidfd_getfd kcmp"
+    " setpriority ioprio_set migrate_pages",
+    "what the user's processes share": "keyctl add_key request_key shmget shmat shmctl semget semop"
+    " semtimedop semctl msgget msgsnd msgrcv msgctl mq_open mq_unlink",
+    "the kernel's wider surface": "bpf perf_event_open userfaultfd unshare setns mount umount2"
+    " pivot_root chroot open_by_handle_at fanotify_init inotify_add_watch syslog",
+    "files that are not open for writing": "truncate truncate64 chown lchown fchown fchownat"
+    " setxattr lsetxattr fsetxattr removexattr lremovexattr fremovexattr setxattrat removexattrat",
+    "files that would block their reader": "mknod mknodat",
+    "a session of its own, by which it could outlive the job": "setsid",
+}
+_IGNORED = "chmod fchmod fchmodat fchmodat2 utime utimes utimensat futimesat"
+"""These report success and do nothing. OpenVINO fails if it cannot set the mode of its cache."""
+_ABSENT = "clone3 openat2"
+"""A filter cannot see their flags. The C library falls back on the older calls."""
+_SIGNALS_BY_PID = "kill tgkill rt_sigqueueinfo rt_tgsigqueueinfo"
+_CLONE_NEWUSER = 0x10000000
+_F_SETOWN, _F_SETOWN_EX, _FIOSETOWN, _SIOCSPGRP = 8, 15, 0x8901, 0x8902
+_INT = 0xFFFFFFFF
+
+_PR_SET_NO_NEW_PRIVS = 38
+_CAPABILITY_VERSION = 0x20080522
+_CAP_DAC_OVERRIDE = 1 << 1
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def can_filter() -> bool:
+    return seccomp is not None
+
+
+def drop_privileges() -> None:
+    """Root keeps only the right to open other users' files, as far as its sandbox allows that."""
+    _libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+    header, held = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION, 0), (ctypes.c_uint32 * 6)()
+    _libc.capget(header, held)
+    kept = held[0] & _CAP_DAC_OVERRIDE
+    if _libc.capset(header, (ctypes.c_uint32 * 6)(kept, kept)):
+        raise OSError(ctypes.get_errno(), "Cannot drop capabilities")
+
+
+def apply_filter(*, signals: bool, links: bool) -> None:
+    """With `signals` it may signal other processes, and with `links` make symbolic links."""
+    rules = seccomp.SyscallFilter(seccomp.ALLOW)
+    native = seccomp.system_arch()
+
+    def refuse(names: str, *conditions: object, error: int = errno.EPERM) -> None:
+        for name in names.split():
+            if seccomp.resolve_syscall(native, name) != -1:  # An older libseccomp may not know it.
+                rules.add_rule(seccomp.ERRNO(error), name, *conditions)
+
+    def bits(argument: int, mask: int, value: int) -> object:
+        return seccomp.Arg(argument, seccomp.MASKED_EQ, mask, value)
+
+    refuse(" ".join(_REFUSED.values()))
+    refuse(_IGNORED, error=0)
+    refuse(_ABSENT, error=errno.ENOSYS)
+    refuse("clone", bits(0, _CLONE_NEWUSER, _CLONE_NEWUSER))
+    refuse("prlimit64", seccomp.Arg(0, seccomp.NE, 0))
+    # CUDA listens on a Unix socket. One of a kind that must connect first can reach nobody.
+    refuse("socket socketpair", seccomp.Arg(0, seccomp.NE, socket.AF_UNIX))
+    refuse("socket socketpair", bits(1, 0xE, socket.SOCK_DGRAM))  # And SOCK_RAW.
+    # Before Linux 6.2, Landlock lets whoever may read a file truncate it.
+    for mode in (os.O_RDONLY, os.O_ACCMODE):
+        for name, flags in (("open", 1), ("openat", 2)):
+            refuse(name, bits(flags, os.O_ACCMODE | os.O_TRUNC, mode | os.O_TRUNC))
+    if not links:
+        refuse("symlink symlinkat")
+    if not signals:
+        refuse(_SIGNALS_BY_PID, seccomp.Arg(0, seccomp.NE, os.getpid()))
+        refuse("tkill pidfd_send_signal setpgid")
+        for name, request in (
+            ("fcntl", _F_SETOWN),
+            ("fcntl", _F_SETOWN_EX),
+            ("ioctl", _FIOSETOWN),
+            ("ioctl", _SIOCSPGRP),
+        ):
+            refuse(name, bits(1, _INT, request))
+    # Some kernels would turn on a mitigation of Spectre, which slows the model.
+    rules.set_attr(seccomp.Attr.CTL_SSB, 1)
+    rules.load()
