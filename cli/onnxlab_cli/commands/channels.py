@@ -87,5 +87,6 @@ def send_test(name: NameArgument) -> None:
         trial = client.lab.ask(ChannelCheck, "POST", f"/channels/{name}/test")
     if trial.error:
         hint = "Check that the lab's server can reach it. To change its URL, remove it and add it."
+        hint = "" if "ONNXLAB_" in trial.error else hint  # It has named the setting to change.
         raise UnreachableError("not_delivered", f"{name} got no message. {trial.error}", hint)
     print(f"{name} took the test message.")
