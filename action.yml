@@ -11,6 +11,9 @@ inputs:
   token:
     description: A submitter's token for the lab.
     required: true
+  ca:
+    description: A private CA's certificate, as PEM text. Not needed if the token names the CA.
+    default: ""
   model:
     description: The model's file, folder or archive. Its external data is found and sent too.
     required: true
@@ -87,6 +90,7 @@ runs:
       env:
         ONNXLAB_URL: ${{ inputs.url }}
         ONNXLAB_TOKEN: ${{ inputs.token }}
+        INPUT_CA: ${{ inputs.ca }}
         INPUT_MODEL: ${{ inputs.model }}
         INPUT_NAME: ${{ inputs.name }}
         INPUT_ARGS: ${{ inputs.args }}

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import ssl
 import time
 from collections.abc import Callable, Iterator
@@ -32,11 +33,7 @@ _PAUSE_S = 0.5
 _MOST_CA_BYTES = 2**16
 _YES = ("1", "true", "t", "yes", "y", "on")
 _NOT_TLS = ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE", "record layer failure")
-_GET_CA = (
-    "Use a new token, which names the lab's CA. Or get that CA with `onnxlab ca`, or the one that "
-    "signed a certificate of your own. Set ONNXLAB_CA_FILE to its file."
-)
-_OTHER_NAME = "Use a name that its certificate has, or add this one to the server's --tls-names."
+_UNKNOWN_ISSUER = re.compile(r"unable to get local issuer|self.signed certificate")
 _CHECK_URL = "Check ONNXLAB_URL, and that `onnxlab up` or `onnxlab serve` is running there."
 
 
@@ -88,7 +85,7 @@ class Connection:
 
     def __init__(self, url: str, token: str | None = None, ca_file: Path | None = None) -> None:
         self.url = url.rstrip("/")
-        self._token, self._pin, self._ca_file = token, trust.pin_of(token), ca_file
+        self._token, self._pin = token, trust.pin_of(token)
         self._local = trust.is_loopback(httpx.URL(url).host)
         # Loading certificates is slow, and plain HTTP has no use for them.
         verify: ssl.SSLContext | bool = httpx.URL(url).scheme == "https"
@@ -112,10 +109,11 @@ class Connection:
     def authority(self, pin: str) -> str:
         """The lab's CA, as PEM, if it has that fingerprint. The lab is not yet trusted, so it is
         sent no token, and little of its answer is read."""
+        plainly = {"Accept-Encoding": "identity"}
         try:
             with (
                 self._new_client(verify=False, token=None) as client,
-                client.stream("GET", f"{self.url}/ca.pem", timeout=10) as response,
+                client.stream("GET", f"{self.url}/ca.pem", headers=plainly, timeout=10) as response,
             ):
                 content = next(response.iter_raw(_MOST_CA_BYTES), b"")
         except httpx.TransportError as error:
@@ -147,15 +145,32 @@ class Connection:
         except httpx.TransportError as error:
             if not (self._pin and _unverified(error)):
                 raise
-        self._client = client = self._other_client(client, self._pin)
-        return stack.enter_context(client.stream(method, path, **options))
+            first = error
+        client = self._other_client(client, self._pin)
+        try:
+            response = stack.enter_context(client.stream(method, path, **options))
+        except httpx.TransportError as error:
+            # The way that knew the certificate's issuer tells more.
+            raise first if _UNKNOWN_ISSUER.search(str(error)) else error from None
+        self._client = client
+        return response
+
+    def _how_to_verify(self, failure: str) -> str:
+        if "mismatch" in failure:
+            return "Use a name that its certificate has, or add this to the server's --tls-names."
+        if "expired" in failure or "not yet valid" in failure:
+            return "Check this machine's clock, and the dates of the lab's certificate."
+        if self._pin:
+            return f"{trust.SET_CA} If it has replicas, they must share ONNXLAB_KEYS."
+        hint = "Use a new token, which names the lab's own CA, or have `onnxlab ca` print that."
+        return f"{hint} {trust.SET_CA}"
 
     def _unreachable(self, error: httpx.TransportError) -> errors.UnreachableError:
         message = f"Cannot reach the lab at {self.url}: {error}"
         if _unverified(error):
-            hint = trust.SET_CA if self._pin or self._ca_file else _GET_CA
-            hint = _OTHER_NAME if "mismatch" in str(error) else hint
-            return errors.UnreachableError("lab_untrusted", message, hint)
+            return errors.UnreachableError(
+                "lab_untrusted", message, self._how_to_verify(str(error))
+            )
         if isinstance(error, httpx.ConnectError) and any(each in message for each in _NOT_TLS):
             hint = "A lab on loopback, or with ONNXLAB_PLAIN_HTTP, has an http:// address."
             return errors.UnreachableError("lab_not_tls", f"{self.url} does not speak TLS.", hint)

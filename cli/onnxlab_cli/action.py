@@ -89,6 +89,9 @@ def _comment(run: Run | None, text: str) -> None:
 def main() -> int:
     folder = Path(tempfile.mkdtemp(prefix="onnxlab-", dir=os.environ["RUNNER_TEMP"]))
     reports = {"json": folder / "run.json", "markdown": folder / "report.md"}
+    if authority := _input("CA"):
+        (folder / "ca.pem").write_text(authority, encoding="utf-8")
+        os.environ["ONNXLAB_CA_FILE"] = str(folder / "ca.pem")
     status, said = _check(reports)
     with exits.reporting(status):
         _publish(reports, status, said)

@@ -2,6 +2,7 @@ import re
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
+from urllib.parse import urlsplit
 
 import typer
 
@@ -25,12 +26,19 @@ def _expected(settings: "Settings", fingerprint: str | None) -> str | None:
 
 def _fetched(settings: "Settings", pin: str | None) -> str:
     from onnxlab.connection import Connection
+    from onnxlab.trust import certificates_in, is_loopback
 
-    if not pin:
+    lab = Connection(str(settings.url))
+    if pin:
+        return lab.authority(pin)
+    url = urlsplit(lab.url)
+    local = url.scheme == "http" and is_loopback(str(url.hostname))  # Nobody can come between.
+    found = certificates_in(lab.send("GET", f"{lab.url}/ca.pem")) if local else []
+    if len(found) != 1:
         message = "Nothing tells which CA is the lab's: ONNXLAB_TOKEN has no fingerprint."
         hint = "Use a new token, or give --fingerprint what the server prints as it starts."
         raise InputError("no_fingerprint", message, hint)
-    return Connection(str(settings.url)).authority(pin)
+    return found[0]
 
 
 def _own(settings: "Settings", pin: str | None, redis: Path | None, tls_names: str) -> str:
@@ -47,6 +55,18 @@ def _own(settings: "Settings", pin: str | None, redis: Path | None, tls_names: s
         names = known_names(tls_names, urls=(settings.broker_url, settings.broker_public_url))
         keep_certificate(keys, redis, names | own_addresses(), lasting=True)
     return found
+
+
+def _require_replaceable(settings: "Settings", paths: list[Path]) -> None:
+    from onnxlab_cli.parts import open_keys
+
+    if len({path.resolve() for path in paths}) < len(paths):
+        raise InputError("unwritable_file", "--redis and --output name one file.", "Name two.")
+    for path in paths:
+        special = path.is_symlink() or (path.exists() and not path.is_file())
+        if special or path.resolve().parent == open_keys(settings).folder.resolve():
+            message = f"{path} is {'no plain file' if special else 'among the keys of the lab'}."
+            raise InputError("unwritable_file", message, "Name another file.")
 
 
 def ca(
@@ -71,8 +91,7 @@ def ca(
     if redis and settings.url:
         message = "A certificate for Redis is made with the CA's key, and not through ONNXLAB_URL."
         raise InputError("invalid_setting", message, "Run it beside the server, without that.")
-    if redis and output and redis.resolve() == output.resolve():
-        raise InputError("unwritable_file", "--redis and --output name one file.", "Name two.")
+    _require_replaceable(settings, [path for path in (output, redis) if path])
     pin = _expected(settings, fingerprint)
     found = _fetched(settings, pin) if settings.url else _own(settings, pin, redis, tls_names)
     if output:

@@ -24,4 +24,10 @@ def sign_in_page(request: Request, back: Annotated[str, Query(alias="next")] = "
         "You get the token's project and role. An admin makes tokens under Settings.",
         "For the first, run `onnxlab token create --role admin` beside the server.",
     )
+    if request.url.scheme == "https":
+        about += said(
+            "If your browser warned of this page's certificate, give it the lab's CA before you "
+            "sign in. With ONNXLAB_URL and ONNXLAB_TOKEN set, `onnxlab ca -o ca.pem` fetches and "
+            "checks it."
+        )
     return respond(request, Page("Sign in", [Panel("sign-in", "", [form, about])]))
