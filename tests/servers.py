@@ -132,17 +132,28 @@ class PgBouncer(Server):
 
 
 class Redis(Server):
+    """With the files of `onnxlab ca --redis --output`, it speaks only TLS."""
+
     kill_signal = signal.SIGKILL
+
+    def __init__(self, certificate=None, ca_file=None):
+        super().__init__()
+        self.certificate, self.ca_file = certificate, ca_file
 
     @property
     def url(self):
-        return f"redis://:{self.password}@127.0.0.1:{self.port}"
+        scheme = "rediss" if self.certificate else "redis"
+        return f"{scheme}://:{self.password}@127.0.0.1:{self.port}"
 
     def command(self):
-        where = ["--bind", "127.0.0.1", "--port", str(self.port)]
+        where = ["--bind", "127.0.0.1", "--port", "0" if self.certificate else str(self.port)]
+        if self.certificate:
+            where += ["--tls-port", str(self.port), "--tls-auth-clients", "no"]
+            where += ["--tls-cert-file", self.certificate, "--tls-key-file", self.certificate]
         return [program("redis-server"), *where, "--requirepass", self.password, "--save", ""]
 
     def connect(self):
-        client = redis.Redis.from_url(self.url)
+        trusted = {"ssl_ca_certs": str(self.ca_file)} if self.certificate else {}
+        client = redis.Redis.from_url(self.url, **trusted)
         client.ping()
         return client

@@ -21,7 +21,7 @@ _PROBLEM = json.dumps(
         "status": 400,
         "code": "tls_required",
         "detail": "This lab speaks TLS, and was called with http://.",
-        "hint": "Write its address, as in ONNXLAB_URL, with https://.",
+        "hint": "Write its address with https://. For a proxy, give the lab ONNXLAB_PLAIN_HTTP=1.",
     }
 )
 _REFUSAL = (

@@ -1,13 +1,17 @@
-"""A whole lab of real processes: PostgreSQL, Redis, servers and workers."""
+"""A whole lab of real processes: PostgreSQL, Redis, servers and workers.
+
+It is set up as one that other machines join: with tokens, and TLS from its own CA throughout.
+"""
 
 import contextlib
 import json
+import ssl
 import subprocess
 
 import httpx
 import psutil
 
-from tests.processes import ONNXLAB, environment, eventually, probes
+from tests.processes import ONNXLAB, environment, eventually, onnxlab, probes
 from tests.servers import Postgres, Redis, free_port
 
 QUICK = {"effort": "quick", "levels": "all", "threads": 1}
@@ -76,21 +80,44 @@ class Cluster(contextlib.ExitStack):
         with contextlib.ExitStack() as failing:
             failing.callback(self.close)
             self.postgres = self.enter_context(Postgres())
-            self.redis = self.enter_context(Redis())
+            self.folder.mkdir(parents=True, exist_ok=True)
+            self.ca_file, self._redis_certificate = (
+                self.folder / "ca.pem",
+                self.folder / "redis.pem",
+            )
             self.settings = {
                 "ONNXLAB_DATABASE_URL": self.postgres.new_database(),
-                "ONNXLAB_BROKER_URL": self.redis.url,
+                "ONNXLAB_KEYS": str(self.folder / "keys"),
                 "ONNXLAB_STORE": str(self.folder / "store"),
                 **self._variables,
             }
+            self.beside_server("ca", "--output", self.ca_file, "--redis", self._redis_certificate)
+            self.tls = ssl.create_default_context(cafile=self.ca_file)
+            self.redis = self.add_redis()
+            self.settings["ONNXLAB_BROKER_URL"] = self.redis.url
+            self.settings["ONNXLAB_CA_FILE"] = str(self.ca_file)
+            self.token = self.beside_server("token", "create", "--role", "admin").strip()
             self.server = self.add_server("server")
             self.url = self.server.url
             self.api = self.enter_context(self.client(self.server))
+            self.worker_token = self.api.post("/tokens", json={"role": "worker"}).json()["token"]
             failing.pop_all()
         return self
 
+    def beside_server(self, *arguments):
+        """What the command printed."""
+        done = onnxlab(self.folder / "server", *arguments, **self.settings)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    def add_redis(self):
+        return self.enter_context(Redis(self._redis_certificate, self.ca_file))
+
     def client(self, server):
-        return httpx.Client(base_url=f"{server.url}/api/v1", timeout=150, trust_env=False)
+        options = {"headers": {"Authorization": f"Bearer {self.token}"}, "verify": self.tls}
+        return httpx.Client(
+            base_url=f"{server.url}/api/v1", timeout=150, trust_env=False, **options
+        )
 
     def _program(self, home, arguments, variables, command):
         program = Program(home, arguments, variables | {_MARK: str(self.folder)}, command)
@@ -109,25 +136,27 @@ class Cluster(contextlib.ExitStack):
             and _mark(process) == str(self.folder)
         ]
 
-    def add_server(self, name):
-        port = free_port()
-        arguments = ["serve", "--port", port]
+    def add_server(self, name, port=None):
+        port = port or free_port()
+        arguments = ["serve", "--host", "0.0.0.0", "--port", port]
         server = self._program(self.folder / name, arguments, self.settings, self._server_command)
-        server.url = f"http://127.0.0.1:{port}"
+        server.url = f"https://127.0.0.1:{port}"
         self.await_server(server)
         return server
 
     def await_server(self, server):
         def answers():
             with contextlib.suppress(httpx.TransportError):
-                return httpx.get(f"{server.url}/healthz", trust_env=False).is_success
+                reply = httpx.get(f"{server.url}/healthz", trust_env=False, verify=self.tls)
+                return reply.is_success
 
         eventually(lambda: server.running() and answers())
 
     def add_worker(self, name, *arguments, command=(ONNXLAB,), timeout_s=90, **variables):
         """Its home is `folder / name`. It has a host lock of its own, as another machine would."""
         home = self.folder / name
-        variables = {"ONNXLAB_URL": self.url, "ONNXLAB_HOST_LOCK": str(home / "lock")} | variables
+        joining = {"ONNXLAB_URL": self.url, "ONNXLAB_TOKEN": self.worker_token}
+        variables = joining | {"ONNXLAB_HOST_LOCK": str(home / "lock")} | variables
         worker = self._program(home, ["worker", "--name", name, *arguments], variables, command)
         worker.await_words("Joined", timeout_s)
         return worker

@@ -28,7 +28,7 @@ def flush(redis):
 
 def deliver(redis, job_id, host_ids):
     """The very message that the lab sends."""
-    with contextlib.closing(Sender(redis.url)) as sender:
+    with contextlib.closing(Sender(redis.url, ca_file=redis.ca_file)) as sender:
         for host_id in host_ids:
             sender.offer(job_id, host_id)
 
@@ -39,7 +39,8 @@ def half_an_upload(cluster, content):
     request = cluster.api.build_request("POST", "/runs", files={"model": ("cut.onnx", content)})
     headers = "".join(f"{name}: {text}\r\n" for name, text in request.headers.items())
     body = request.read()
-    with socket.create_connection((request.url.host, request.url.port), timeout=60) as connection:
+    plain = socket.create_connection((request.url.host, request.url.port), timeout=60)
+    with cluster.tls.wrap_socket(plain, server_hostname=request.url.host) as connection:
         connection.sendall(f"POST {request.url.path} HTTP/1.1\r\n{headers}\r\n".encode())
         connection.sendall(body[: len(body) // 2])
         yield

@@ -17,7 +17,7 @@ def lab(tmp_path_factory):
 
 
 def command(lab, *arguments):
-    return onnxlab(lab.folder / "client", *arguments, ONNXLAB_URL=lab.url)
+    return onnxlab(lab.folder / "client", *arguments, ONNXLAB_URL=lab.url, ONNXLAB_TOKEN=lab.token)
 
 
 def test_a_targeted_run_is_measured_and_listed(lab, dense):
@@ -57,7 +57,8 @@ def test_a_worker_says_which_of_lab_and_broker_it_cannot_reach(lab):
     done = onnxlab(lab.folder / "lost", "worker", ONNXLAB_URL=f"http://127.0.0.1:{port}")
     assert (done.returncode, "Cannot reach the lab" in done.stderr) == (3, True)
 
-    lab.settings["ONNXLAB_BROKER_PUBLIC_URL"] = f"redis://127.0.0.1:{port}"
-    done = onnxlab(lab.folder / "lost", "worker", ONNXLAB_URL=lab.add_server("misleading").url)
+    lab.settings["ONNXLAB_BROKER_PUBLIC_URL"] = f"rediss://127.0.0.1:{port}"
+    joining = {"ONNXLAB_URL": lab.add_server("misleading").url, "ONNXLAB_TOKEN": lab.worker_token}
+    done = onnxlab(lab.folder / "lost", "worker", **joining)
     assert done.returncode == 3
-    assert f"its broker at redis://127.0.0.1:{port} does not" in done.stderr
+    assert f"its broker at rediss://127.0.0.1:{port} does not" in done.stderr

@@ -1,12 +1,9 @@
 """A worker that keeps running while its lab changes under it gets work again by itself."""
 
-import subprocess
-
 import pytest
 
-from tests.lab.cluster import Cluster, Program
-from tests.processes import ONNXLAB, environment, eventually
-from tests.servers import Redis
+from tests.lab.cluster import Cluster
+from tests.processes import eventually
 
 
 @pytest.fixture
@@ -15,21 +12,12 @@ def cluster(tmp_path):
         yield started
 
 
-def beside_server(cluster, *arguments):
-    env = environment(cluster.server.home, **cluster.settings)
-    subprocess.run([ONNXLAB, *arguments], env=env, check=True, capture_output=True)
-
-
 def restore(cluster, backup, **settings):
     """Into a new database, with the server at its old address."""
     cluster.server.kill()
     cluster.settings |= {"ONNXLAB_DATABASE_URL": cluster.postgres.new_database(), **settings}
-    beside_server(cluster, "restore", backup)
-    arguments = ["serve", "--port", cluster.url.rpartition(":")[2]]
-    cluster.server = Program(cluster.server.home, arguments, cluster.settings)
-    cluster.server.url = cluster.url
-    cluster.callback(cluster.server.kill)
-    cluster.await_server(cluster.server)
+    cluster.beside_server("restore", backup)
+    cluster.server = cluster.add_server("server", cluster.url.rpartition(":")[2])
 
 
 def state(cluster):
@@ -37,9 +25,9 @@ def state(cluster):
 
 
 def test_a_running_worker_gets_work_after_each_kind_of_restore(cluster, dense, tmp_path):
-    beside_server(cluster, "backup", tmp_path / "no-host.tar")
+    cluster.beside_server("backup", tmp_path / "no-host.tar")
     worker = cluster.add_worker("a", ONNXLAB_CALIBRATE_ON_JOINING="0")
-    beside_server(cluster, "backup", tmp_path / "old-login.tar")
+    cluster.beside_server("backup", tmp_path / "old-login.tar")
 
     restore(cluster, tmp_path / "no-host.tar")
     assert cluster.ended(cluster.submit(dense))["state"] == "done"
@@ -48,7 +36,7 @@ def test_a_running_worker_gets_work_after_each_kind_of_restore(cluster, dense, t
     restore(cluster, tmp_path / "old-login.tar")
     assert cluster.ended(cluster.submit(dense))["state"] == "done"
 
-    other_broker = cluster.enter_context(Redis())
+    other_broker = cluster.add_redis()
     restore(cluster, tmp_path / "old-login.tar", ONNXLAB_BROKER_URL=other_broker.url)
     assert cluster.ended(cluster.submit(dense))["state"] == "done"
 
@@ -60,8 +48,8 @@ def test_a_worker_that_is_cut_off_from_the_broker_does_not_pass_for_idle(cluster
     """It keeps to the address of a Redis that the lab has left."""
     address = f"127.0.0.1:{cluster.redis.port}"
     worker = cluster.add_worker("a", ONNXLAB_BROKER_ADDRESS=address)
-    beside_server(cluster, "backup", tmp_path / "lab.tar")
-    restore(cluster, tmp_path / "lab.tar", ONNXLAB_BROKER_URL=cluster.enter_context(Redis()).url)
+    cluster.beside_server("backup", tmp_path / "lab.tar")
+    restore(cluster, tmp_path / "lab.tar", ONNXLAB_BROKER_URL=cluster.add_redis().url)
     run = cluster.submit(dense, on="a", wait_s=10)
     worker.await_words("but its broker at")
     eventually(lambda: state(cluster) == ["offline"])
