@@ -13,6 +13,7 @@ from onnxlab_api.lab.health import Monitor
 from onnxlab_api.lab.reaper import reaping
 from onnxlab_api.routes import (
     alerts,
+    audit,
     channels,
     downloads,
     gates,
@@ -23,6 +24,7 @@ from onnxlab_api.routes import (
     names,
     problems,
     profiles,
+    projects,
     reports,
     runs,
     sessions,
@@ -51,7 +53,7 @@ def create_app(lab: Lab, *, exposed: bool) -> FastAPI:
     app.add_middleware(Guard, lab=lab, exposed=exposed)
     app.include_router(health.router)
     measuring = (runs, profiles, gates, tunings, reports, names, watch)
-    keeping = (models, downloads, inspections, hosts, tokens, sessions, workers, alerts, channels)
-    for routes in (*measuring, *keeping):
+    keeping = (models, downloads, inspections, hosts, workers, alerts, channels)
+    for routes in (*measuring, *keeping, tokens, projects, sessions, audit):
         app.include_router(routes.router, prefix="/api/v1", responses=problems.RESPONSES)
     return app

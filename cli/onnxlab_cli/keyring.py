@@ -1,10 +1,25 @@
-"""Manages tokens through the API at ONNXLAB_URL or, beside the server, on the database itself."""
+"""Manages tokens and projects, and reads the audit log: through the API at ONNXLAB_URL or, beside
+the server, on the database itself."""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
+from onnxlab.audit import AuditPage, AuditQuery
 from onnxlab.connection import Connection
-from onnxlab.tokens import IssuedToken, NewToken, ProjectList, TokenInfo, TokenList
+from onnxlab.tokens import (
+    IssuedToken,
+    NewProject,
+    NewToken,
+    ProjectInfo,
+    ProjectList,
+    Pruned,
+    Pruning,
+    RemovedProject,
+    RotatedToken,
+    Rotation,
+    TokenInfo,
+    TokenList,
+)
 from onnxlab_cli.settings import Settings, load_settings
 
 
@@ -24,26 +39,57 @@ class _Remote:
     def projects(self) -> ProjectList:
         return self._lab.ask(ProjectList, "GET", "/projects")
 
+    def rotate(self, token_id: str, rotation: Rotation) -> RotatedToken:
+        return self._lab.ask(RotatedToken, "POST", f"/tokens/{token_id}/rotate", rotation)
+
+    def create_project(self, name: str) -> ProjectInfo:
+        return self._lab.ask(ProjectInfo, "POST", "/projects", NewProject(name=name))
+
+    def remove_project(self, name: str) -> RemovedProject:
+        return self._lab.ask(RemovedProject, "DELETE", f"/projects/{name}")
+
+    def prune(self, name: str, pruning: Pruning) -> Pruned:
+        return self._lab.ask(Pruned, "POST", f"/projects/{name}/prune", pruning)
+
+    def audit(self, asked: AuditQuery) -> AuditPage:
+        return self._lab.ask(AuditPage, "GET", "/audit", params=asked.model_dump(exclude_none=True))
+
 
 class _Direct:
     def __init__(self, settings: Settings) -> None:
-        from onnxlab_api.lab import access, tokens
+        from onnxlab_api.lab import access, audit, projects, tokens
         from onnxlab_cli.parts import attach_lab
 
-        self._rules, self.lab = tokens, attach_lab(settings)
+        self._tokens, self._projects, self._audit = tokens, projects, audit
+        self.lab = attach_lab(settings)
         self._caller = access.operator(self.lab)
 
     def create(self, new: NewToken) -> IssuedToken:
-        return self._rules.create(self.lab, self._caller, new)
+        return self._tokens.create(self.lab, self._caller, new)
 
     def tokens(self) -> TokenList:
-        return self._rules.list_tokens(self.lab, self._caller)
+        return self._tokens.list_tokens(self.lab, self._caller)
 
     def revoke(self, token_id: str) -> TokenInfo:
-        return self._rules.revoke(self.lab, self._caller, token_id)
+        return self._tokens.revoke(self.lab, self._caller, token_id)
 
     def projects(self) -> ProjectList:
-        return self._rules.list_projects(self.lab, self._caller)
+        return self._projects.list_projects(self.lab, self._caller)
+
+    def rotate(self, token_id: str, rotation: Rotation) -> RotatedToken:
+        return self._tokens.rotate(self.lab, self._caller, token_id, rotation)
+
+    def create_project(self, name: str) -> ProjectInfo:
+        return self._projects.create(self.lab, self._caller, name)
+
+    def remove_project(self, name: str) -> RemovedProject:
+        return self._projects.remove(self.lab, self._caller, name)
+
+    def prune(self, name: str, pruning: Pruning) -> Pruned:
+        return self._projects.prune(self.lab, self._caller, name, pruning)
+
+    def audit(self, asked: AuditQuery) -> AuditPage:
+        return self._audit.list_entries(self.lab, self._caller, asked)
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from onnxlab.tokens import Role
 from onnxlab_api.lab.access import digest
 from onnxlab_api.lab.context import Lab, Periods
 from onnxlab_api.lab.keys import Keys
+from onnxlab_api.lab.rates import Rates
 from onnxlab_cli.settings import Settings
 from onnxlab_db.database import Database
 from onnxlab_db.migrate import upgrade
@@ -65,4 +66,6 @@ def attach_lab(
         public_url=str(settings.public_url).rstrip("/") if settings.public_url else None,
         repeat_disturbed=settings.repeat_disturbed,
         channel_networks=settings.channel_networks,
+        project_store_bytes=settings.project_store_mb and settings.project_store_mb * 2**20,
+        rates=Rates(settings.requests_per_minute, settings.bad_tokens_per_minute),
     )

@@ -77,6 +77,9 @@ class Settings(
     lease_s: float = Field(default=30, ge=2, le=3600)
     max_queued_jobs: int = Field(default=1000, gt=0)
     max_upload_mb: int = Field(default=32 * 1024, gt=0)
+    project_store_mb: int | None = Field(default=None, gt=0)
+    requests_per_minute: int = Field(default=6000, gt=0, le=10**9)
+    bad_tokens_per_minute: int = Field(default=30, gt=0, le=10**9)
     keep_files_days: float | None = Field(default=None, ge=1, le=36_500)
     repeat_disturbed: bool = True
     log_format: Annotated[Literal["text", "json"], BeforeValidator(str.lower)] = "text"

@@ -14,6 +14,7 @@ from onnxlab_api.routes.guard import refusal, wants_page
 from onnxlab_dashboards import assets, messages
 from onnxlab_dashboards.pages import (
     alerts,
+    audit,
     compare,
     graph,
     hosts,
@@ -31,7 +32,8 @@ from onnxlab_dashboards.view import Link, Links, Page, Panel
 
 Handler = Callable[[Request, Any], Awaitable[Response]]
 
-PAGES = (lab, models, runs, results, graph, compare, new_run, hosts, alerts, settings, sign_in)
+_OF_MEASUREMENTS = (lab, models, runs, results, graph, compare, new_run)
+PAGES = (*_OF_MEASUREMENTS, hosts, alerts, settings, audit, sign_in)
 _MISADDRESSED = ("not_found", "invalid_request")
 """The API's hints for these are about its routes."""
 _LABELS = "Onnxlab-Labels"

@@ -15,7 +15,7 @@ from onnxlab_db.database import now
 from onnxlab_db.tables import HostRow, TokenRow
 from tests.service.conftest import ScriptedWorker, only_sqlite
 
-PUBLIC = {"/healthz", "/docs", "/openapi.json", "/sign-in"}
+PUBLIC = {"/healthz", "/ca.pem", "/docs", "/openapi.json", "/sign-in"}
 PUBLIC_FILES = {
     "/static-offline-docs": "favicon.png",
     "/static": "onnxlab.css",
@@ -26,6 +26,7 @@ READERS, WRITERS = {"viewer", "submitter", "admin"}, {"submitter", "admin"}
 WHO_MAY = {
     r"\w+ /api/v1/session": READERS,
     r"PUT /api/v1/(open-reading|hosts/.*/price)": {"admin"},
+    r"\w+ /settings/(audit|rotations|prunings)|GET /api/v1/audit": {"admin"},
     r"\w+ /new|PUT /settings/policies/.*|POST /settings/watches/.*": WRITERS,
     r"GET /(runs|results|models|names|compare|hosts|settings|viewer).*": READERS,
     r"(PUT|DELETE) /api/v1/names/.*/(policy|pin)": WRITERS,
@@ -83,7 +84,7 @@ def test_every_route_is_open_to_its_roles_and_to_nobody_else(lab, api, holder):
     assert walked > 25
     paths = api.get(api.base_url.join("/openapi.json")).json()["paths"]
     secured = {path for path, each in paths.items() if all("security" in o for o in each.values())}
-    assert paths.keys() - secured == {"/healthz"}
+    assert paths.keys() - secured == {"/healthz", "/ca.pem"}
 
 
 def test_a_lab_is_open_only_on_loopback_to_its_own_pages_until_its_first_token(lab, api):

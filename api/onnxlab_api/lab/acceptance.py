@@ -6,7 +6,7 @@ from onnxlab.errors import InputError
 from onnxlab.gate.allowances import allowances_for
 from onnxlab.gate.documents import Acceptance, Gate
 from onnxlab.runs import Run
-from onnxlab_api.lab import approvals, baselines, conclusion, documents, names, rechecks
+from onnxlab_api.lab import approvals, audit, baselines, conclusion, documents, names, rechecks
 from onnxlab_api.lab.access import Caller
 from onnxlab_api.lab.alerts import gate as gate_alerts
 from onnxlab_api.lab.context import Lab
@@ -82,6 +82,7 @@ def accept_version(session: Session, caller: Caller, check: VersionRow, reason: 
     row = AcceptanceRow(document=acceptance.model_dump(mode="json"), created_at=acceptance.at)
     if version.approved:
         raise _refusal(f"The version that the run {run.id} checked is a baseline already.")
+    audit.record(session, caller, "accepted", version.name.name, f"Run {run.id}: {reason}")
     if version.landed:
         _accept_landing(session, check, gate)
         gate_alerts.after_acceptance(session, version, acceptance)
@@ -132,6 +133,8 @@ def withdraw(lab: Lab, caller: Caller, run_id: str) -> Run:
             hint = "To hold later versions to an earlier one, pin that."
             raise InputError("already_landed", message, hint)
         if found and row.gate:
+            name = found.version.name.name
+            audit.record(session, caller, "acceptance_withdrawn", name, f"Run {row.id}")
             session.delete(found)
             row.gate = row.gate | {"acceptance": None}
         return documents.run(session, row)

@@ -10,6 +10,7 @@ from sqlalchemy.orm import Session
 from onnxlab.errors import InputError
 from onnxlab.tokens import ANYONE, OWN, Role
 from onnxlab_api.lab.context import Lab
+from onnxlab_db.database import now
 from onnxlab_db.tables import DEFAULT_PROJECT, ProjectRow, TokenRow
 
 GUEST = "guest"
@@ -25,6 +26,10 @@ _GRANTS: dict[Role, frozenset[Role]] = {
 
 class UnauthenticatedError(InputError):
     """The request has no token that is in force."""
+
+
+class UnknownTokenError(UnauthenticatedError):
+    """It was never one of the lab's, so it may be a guess."""
 
 
 class ForbiddenError(InputError):
@@ -50,6 +55,8 @@ class Caller:
     name: str = ""
     advances: bool = True
     """Whether its checks may move baselines, and it may accept, pin and set policies."""
+    secret_digest: str | None = None
+    """Of the secret that it showed, or signed in with: its token's, or a former one."""
 
     @property
     def lab_wide(self) -> bool:
@@ -59,6 +66,10 @@ class Caller:
     @property
     def manages_lab(self) -> bool:
         return self.lab_wide and "admin" in self.roles
+
+    def manages(self, project_id: int) -> bool:
+        """For an admin."""
+        return self.manages_lab or self.project_id == project_id
 
     def require(self, role: Role) -> None:
         if role not in self.roles and self.id == GUEST:
@@ -105,16 +116,35 @@ def open_project(session: Session) -> ProjectRow | None:
     return session.scalar(select(ProjectRow).filter_by(open_reading=True))
 
 
+def has_expired(session: Session, row: TokenRow) -> bool:
+    """False for one that was revoked before its time."""
+    return row.expires_at is not None and row.expires_at <= (row.revoked_at or now(session))
+
+
+def is_in_force(session: Session, row: TokenRow) -> bool:
+    return not (row.revoked_at or has_expired(session, row))
+
+
 def require_in_force(session: Session, token_id: str) -> None:
     """A request may have been let in just before its token was revoked."""
     row = session.get(TokenRow, token_id)
-    if row and row.revoked_at:
+    if row is None or is_in_force(session, row):
+        return
+    if not has_expired(session, row):
         raise UnauthenticatedError("token_revoked", "The token is revoked.", _how_to_get(row.role))
+    when = f"{row.expires_at:%Y-%m-%d %H:%M} UTC"
+    if row.former_secret_of:
+        message = f"The token was rotated, and this former secret of it expired on {when}."
+        hint = f"Ask an admin for the new secret of the token {row.former_secret_of}."
+        raise UnauthenticatedError("token_expired", message, hint)
+    message = f"The token expired on {when}."
+    raise UnauthenticatedError("token_expired", message, _how_to_get(row.role))
 
 
 def holder_of(row: TokenRow) -> Caller:
-    roles = _GRANTS[row.role]
-    return Caller(row.id, row.project_id, row.project.name, roles, row.name, row.advances)
+    token_id, roles = row.former_secret_of or row.id, _GRANTS[row.role]
+    project = row.project
+    return Caller(token_id, project.id, project.name, roles, row.name, row.advances, row.digest)
 
 
 def identify(lab: Lab, token: str | None, *, exposed: bool, reading: bool = False) -> Caller:
@@ -133,5 +163,5 @@ def identify(lab: Lab, token: str | None, *, exposed: bool, reading: bool = Fals
             return Caller(GUEST, project.id, project.name, _GRANTS["viewer"], advances=False)
     if token:
         hint = f"Check that the token is whole, and is this lab's. {_how_to_get('ROLE')}"
-        raise UnauthenticatedError("unknown_token", "The lab does not know this token.", hint)
+        raise UnknownTokenError("unknown_token", "The lab does not know this token.", hint)
     raise _token_required()

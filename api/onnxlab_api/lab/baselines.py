@@ -55,7 +55,7 @@ def approve(session: Session, version: VersionRow, gate: Gate, *, accepted: bool
         code, message = "baseline_advanced", f"It became the baseline of {name.name} on {branch}."
         gate.became_baseline = True
     if accepted and gate.became_baseline and _pin_to_move(session, version):
-        names.move_pin(session, name, branch, version)
+        names.move_pin(session, None, name, branch, version)
         message += " The pin moved to it, since it was accepted."
     gate.notes.append(Notice(code=code, message=message))
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from onnxlab.errors import UnreachableError
-from onnxlab_api.lab import checks, hosts, repeats, retention
+from onnxlab_api.lab import checks, hosts, repeats, retention, tokens
 from onnxlab_api.lab.alerts import outbox
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.lab.watch import remeasuring
@@ -14,6 +14,7 @@ from onnxlab_api.lab.watch import remeasuring
 log = logging.getLogger(__name__)
 
 _SWEEP_EVERY_S = 3600
+_SAVE_USES_EVERY_S = 10
 
 
 @contextmanager
@@ -35,6 +36,9 @@ def doing_chores(lab: Lab) -> Iterator[None]:
     # The sweep is at once, since a command's own lab may last for only seconds.
     for plan in (
         (retention.sweep, 0, _SWEEP_EVERY_S),
+        (tokens.end_expired, 0, lease_s / 6),
+        (tokens.save_uses, _SAVE_USES_EVERY_S, _SAVE_USES_EVERY_S),
+        (tokens.expel_left_behind, lease_s, lease_s),
         (hosts.expel_dismissed, lease_s, lease_s),
         (outbox.send_due, 0, outbox.POLL_S),
         (checks.queue_rechecks, lease_s / 6, lease_s / 6),

@@ -9,6 +9,8 @@ from onnxlab.tokens import Role
 from onnxlab_api.lab.endings import Endings
 from onnxlab_api.lab.gists import Gists
 from onnxlab_api.lab.keys import Keys
+from onnxlab_api.lab.rates import Rates
+from onnxlab_api.lab.uses import Uses
 from onnxlab_db.database import Database
 from onnxlab_db.store import Store
 from onnxlab_workers.broker import Sender
@@ -60,6 +62,10 @@ class Lab:
     """Whether it measures a disturbed result again, once a host is quiet."""
     channel_networks: Sequence[IPv4Network | IPv6Network] = ()
     """The private addresses that channels may send to."""
+    project_store_bytes: int | None = None
+    """Each project's share of the store. None: it follows from the disk."""
+    rates: Rates = field(default_factory=Rates)
+    uses: Uses = field(default_factory=Uses)
     endings: Endings = field(default_factory=Endings)
     gists: Gists = field(default_factory=Gists)
 

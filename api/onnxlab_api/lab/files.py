@@ -15,6 +15,7 @@ from sqlalchemy.orm import Session
 
 from onnxlab.errors import FILES_DAMAGED, NotFoundError, listing
 from onnxlab.model.manifest import FileRef
+from onnxlab_api.lab import shares
 from onnxlab_api.lab.context import Lab
 from onnxlab_db.database import now
 from onnxlab_db.store import ChangedFileError, FileFaultError
@@ -62,13 +63,18 @@ def verify(lab: Lab, names: Names, hint: str = _UPLOAD_AGAIN) -> None:
         raise _damaged(names, faults, hint)
 
 
-def record(lab: Lab, project_id: int, refs: Collection[FileRef]) -> None:
-    """Give files to a project. Those that were held enter the store, or mend its copy."""
+def record(lab: Lab, project_id: int, refs: Collection[FileRef], *, measured: bool = False) -> None:
+    """Give files to a project. Those that were held enter the store, or mend its copy.
+    `measured`: they belong to a measurement, which must not be lost for the project's share."""
     arrived = {ref.sha256: ref for ref in refs if lab.store.find(ref) != lab.store.path(ref.sha256)}
     needed = _faults(lab, arrived)
     for sha256 in needed:
         lab.store.flush(lab.store.find(arrived[sha256]))  # Slow, so not while other writers wait.
     with lab.database.write() as session:
+        sizes = {ref.sha256: ref.size for ref in refs}
+        known = sum(row.size for row in recorded(session, project_id, sizes))
+        if not measured and (new := sum(sizes.values()) - known) > 0:
+            shares.share_of(lab, session, project_id, arrived=new).require(new)
         for sha256, ref in arrived.items():
             if sha256 in needed or not lab.store.path(sha256).exists():
                 lab.store.keep(lab.store.find(ref), ref)
@@ -102,6 +108,22 @@ def missing(lab: Lab, project_id: int, hashes: list[str]) -> list[str]:
         present = use(lab, session, project_id, hashes)
     whole = present.keys() - _faults(lab, present)
     return [sha256 for sha256 in dict.fromkeys(hashes) if sha256 not in whole]
+
+
+def room_for(lab: Lab, project_id: int, sha256: str | None = None) -> shares.Share:
+    """What limits an upload. A file that the project has, whole or not, takes no more room."""
+    with lab.database.read() as session:
+        if sha256 and recorded(session, project_id, [sha256]):
+            return shares.UNLIMITED
+        return shares.share_of(lab, session, project_id)
+
+
+def check_room(lab: Lab, project_id: int, size: int) -> None:
+    """Spares an upload that would be refused. One as large as a damaged file may mend that."""
+    with lab.database.read() as session:
+        alike = select(FileRow.sha256).filter_by(project_id=project_id, size=size)
+        if all(lab.store.path(sha256).exists() for sha256 in session.scalars(alike).all()):
+            shares.share_of(lab, session, project_id).require(size)
 
 
 def of_model(manifest: Json) -> set[str]:
@@ -144,7 +166,7 @@ def run_names(run: RunRow) -> dict[str, str]:
 
 def _removed(model: ModelRow) -> RemovedError:
     message = f"The lab no longer has the files of {model.file_name}."
-    hint = "It removes those that go unused for ONNXLAB_KEEP_FILES_DAYS. Upload them again."
+    hint = "Unused ones go by pruning, or after ONNXLAB_KEEP_FILES_DAYS. Upload them again."
     return RemovedError("files_removed", message, hint)
 
 

@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from sqlalchemy import ColumnExpressionArgument, select
 from sqlalchemy.orm import Session, joinedload
 
+from onnxlab.audit import Action
 from onnxlab.errors import ConflictError, InputError, NotFoundError, choices_hint
 from onnxlab.names import Baselines, NameInfo, NameList, NewPin, NewPolicy, VersionPage
 from onnxlab.runs import refuse_unsuited
 from onnxlab.spec import CONTEST_LEVELS, Spec, laid_over, parse_spec
-from onnxlab_api.lab import approvals, documents, files, samples
+from onnxlab_api.lab import approvals, audit, documents, files, samples
 from onnxlab_api.lab.access import Caller
 from onnxlab_api.lab.context import Lab
 from onnxlab_db.tables import Json, NameRow, VersionRow
@@ -154,6 +155,11 @@ def list_versions(
     return VersionPage(versions=found[:limit], next=found[limit - 1].run if found[limit:] else None)
 
 
+def _policy_keys(row: NameRow) -> Json:
+    inputs = [each["name"] for each in row.real_samples["inputs"]] if row.real_samples else None
+    return row.policy | {"inputs": inputs}
+
+
 def set_policy(lab: Lab, caller: Caller, name: str, new: NewPolicy) -> NameInfo:
     """It replaces the one before, and holds from the next check on. Saving what is there
     already is never a conflict, so a request can be repeated."""
@@ -162,12 +168,15 @@ def set_policy(lab: Lab, caller: Caller, name: str, new: NewPolicy) -> NameInfo:
     inputs = samples.inputs_only(lab, caller.project_id, new.real_samples)
     with lab.database.write() as session:
         row = ensure_name(session, caller.project_id, name)
-        before = _revision(row)
+        before, keys = _revision(row), _policy_keys(row)
         row.policy = new.policy.model_dump(mode="json", exclude_unset=True)
         row.real_samples = inputs.model_dump() if inputs else None
         if new.revision not in (None, before) and _revision(row) != before:
             message = f"The policy of {name} has changed since it was read, so nothing was saved."
             raise ConflictError("policy_changed", message, "Read it again, and change that.")
+        if _revision(row) != before:
+            changes = audit.changes(keys, _policy_keys(row))
+            audit.record(session, caller, "policy_changed", row.name, changes)
         return _info(session, row)
 
 
@@ -186,11 +195,18 @@ def require_usable(session: Session, version: VersionRow) -> None:
     files.require_recorded(session, version.run.model)
 
 
-def move_pin(session: Session, name: NameRow, branch: str, version: VersionRow | None) -> None:
-    if former := pinned(session, name, branch):
-        former.pinned = False
-    if version:
-        version.pinned = True
+def move_pin(
+    session: Session, caller: Caller | None, name: NameRow, branch: str, version: VersionRow | None
+) -> None:
+    """Without a `caller`, the pin follows an accepted version."""
+    if (former := pinned(session, name, branch)) is version:
+        return
+    for each in filter(None, (former, version)):
+        each.pinned = each is version
+    if concerned := version or former:
+        detail = f"Run {concerned.run_id} on {branch}" + ", since it was accepted" * (not caller)
+        action: Action = "pinned" if version else "unpinned"
+        audit.record(session, caller, action, name.name, detail, name.project)
 
 
 def pin(lab: Lab, caller: Caller, name: str, new: NewPin) -> NameInfo:
@@ -206,12 +222,13 @@ def pin(lab: Lab, caller: Caller, name: str, new: NewPin) -> NameInfo:
             message = f"The run {version.run_id} is not of a version on {version.target_branch}."
             raise InputError("not_landed", message, "A pull request never becomes a baseline.")
         require_usable(session, version)
-        move_pin(session, row, version.target_branch, version)
+        move_pin(session, caller, row, version.target_branch, version)
         return _info(session, row)
 
 
 def unpin(lab: Lab, caller: Caller, name: str, target_branch: str) -> NameInfo:
     caller.require_advancing("unpin a baseline")
     with lab.database.write() as session:
-        move_pin(session, row := find_name(session, caller.project_id, name), target_branch, None)
+        row = find_name(session, caller.project_id, name)
+        move_pin(session, caller, row, target_branch, None)
         return _info(session, row)

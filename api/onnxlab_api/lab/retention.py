@@ -43,14 +43,15 @@ def _needed(session: Session) -> set[tuple[int, str]]:
     return needed
 
 
-def _expire(lab: Lab, keep: timedelta) -> set[str]:
-    with lab.database.write() as session:
-        needed = _needed(session)
-        old = session.scalars(select(FileRow).where(FileRow.used_at < now(session) - keep))
-        expired = [row for row in old if (row.project_id, row.sha256) not in needed]
-        for row in expired:
-            session.delete(row)
-    return {row.sha256 for row in expired}
+def expire(session: Session, keep: timedelta, project_id: int | None = None) -> list[FileRow]:
+    """Takes unused files from one project, or from all. After the commit, call `remove_unowned`."""
+    needed = _needed(session)
+    old = select(FileRow).where(FileRow.used_at < now(session) - keep)
+    old = old if project_id is None else old.filter_by(project_id=project_id)
+    expired = [row for row in session.scalars(old) if (row.project_id, row.sha256) not in needed]
+    for row in expired:
+        session.delete(row)
+    return expired
 
 
 def _orphans(lab: Lab, keep: timedelta) -> set[str]:
@@ -60,15 +61,21 @@ def _orphans(lab: Lab, keep: timedelta) -> set[str]:
     return set(lab.store.older_than(keep.total_seconds())) - owned
 
 
-def sweep(lab: Lab) -> None:
-    lab.store.drop_unfinished(ABANDONED_UPLOAD_S)
-    if lab.keep_files is None:
-        return
+def remove_unowned(lab: Lab, hashes: set[str]) -> None:
     removed = 0
-    for sha256 in _expire(lab, lab.keep_files) | _orphans(lab, lab.keep_files):
+    for sha256 in hashes:
         with lab.database.write() as session:
             if not session.scalar(select(FileRow.sha256).filter_by(sha256=sha256).limit(1)):
                 lab.store.remove(sha256)
                 removed += 1
     if removed:
         log.info("Removed unused files", extra={"fields": {"event": "swept", "files": removed}})
+
+
+def sweep(lab: Lab) -> None:
+    lab.store.drop_unfinished(ABANDONED_UPLOAD_S)
+    if lab.keep_files is None:
+        return
+    with lab.database.write() as session:
+        expired = {row.sha256 for row in expire(session, lab.keep_files)}
+    remove_unowned(lab, expired | _orphans(lab, lab.keep_files))

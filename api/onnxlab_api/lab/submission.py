@@ -17,7 +17,7 @@ from onnxlab.runs import Kind, NewRun, Run, refuse_unsuited
 from onnxlab.samples.documents import SampleSet
 from onnxlab.spec import Spec
 from onnxlab.tune.documents import several_shapes
-from onnxlab_api.lab import documents, events, files, samples
+from onnxlab_api.lab import documents, events, files, samples, shares
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.lab.dispatch import dispatching
 from onnxlab_api.lab.models import find_model
@@ -91,11 +91,14 @@ def _keyed(session: Session, project_id: int, key: str | None) -> RunRow | None:
     return session.scalar(query) if key else None
 
 
-def check_room(lab: Lab, project_id: int, key: str | None = None) -> None:
-    """Spares an upload that would be refused. A repeated submission needs no room."""
+def check_room(lab: Lab, project_id: int, key: str | None = None) -> shares.Share:
+    """Spares an upload that would be refused, and gives the share that it must fit in. A repeated
+    submission needs no room."""
     with lab.database.read() as session:
-        if not _keyed(session, project_id, key):
-            _require_room(lab, session, project_id, jobs=1)
+        if _keyed(session, project_id, key):
+            return shares.UNLIMITED
+        _require_room(lab, session, project_id, jobs=1)
+        return shares.share_of(lab, session, project_id)
 
 
 def _repeated(session: Session, project_id: int, key: str | None, digest: str) -> Run | None:

@@ -1,4 +1,5 @@
-"""Stands before every route: finds out who is asking before a body is read, and bounds the body."""
+"""Stands before every route: finds out who is asking and how often, before a body is read, and
+bounds the body."""
 
 import hmac
 import re
@@ -6,14 +7,22 @@ from urllib.parse import urlencode
 
 from fastapi import Request, Response
 from fastapi.concurrency import run_in_threadpool
-from fastapi.responses import RedirectResponse
+from fastapi.responses import PlainTextResponse, RedirectResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from onnxlab.errors import OnnxlabError
-from onnxlab.tokens import ANYONE
+from onnxlab.tokens import ANYONE, OWN
 from onnxlab_api.lab import sessions
-from onnxlab_api.lab.access import Caller, ForbiddenError, UnauthenticatedError, identify
+from onnxlab_api.lab.access import (
+    GUEST,
+    Caller,
+    ForbiddenError,
+    UnauthenticatedError,
+    UnknownTokenError,
+    identify,
+)
 from onnxlab_api.lab.context import Lab
+from onnxlab_api.lab.rates import TooOftenError
 from onnxlab_api.routes.problems import BodyTooLargeError, problem_response
 
 MAX_DOCUMENT_BYTES = 4 * 2**20
@@ -25,12 +34,18 @@ CSRF_HEADER = "Onnxlab-Csrf"
 
 _PUBLIC = re.compile(r"/healthz|/ca\.pem|/docs|/openapi\.json|/sign-in|/static(-offline-docs)?/.*")
 _LOOPBACK_HOST = re.compile(r"(localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?", re.IGNORECASE)
+_KEEPS_JOBS_ALIVE = re.compile(r"/api/v1/(attempts/.+|hosts/[^/]+/heartbeat)")
+"""To refuse a worker these would lose measurements, and they grow with the number of hosts."""
 _READING = ("GET", "HEAD")
 
 
 def _token(request: Request) -> str | None:
     scheme, _, value = request.headers.get("Authorization", "").partition(" ")
     return value.strip() if scheme.lower() == "bearer" else None
+
+
+def _address(request: Request) -> str:
+    return request.client.host if request.client else ""
 
 
 def wants_page(request: Request) -> bool:
@@ -40,6 +55,9 @@ def wants_page(request: Request) -> bool:
 
 
 def refusal(request: Request, error: OnnxlabError) -> Response:
+    if isinstance(error, TooOftenError) and wants_page(request):
+        again = dict.fromkeys(("Retry-After", "Refresh"), str(error.retry_after_s))
+        return PlainTextResponse(f"{error.message} {error.hint}", 429, again)
     if not isinstance(error, UnauthenticatedError):
         return problem_response(error)
     if wants_page(request):
@@ -110,7 +128,21 @@ class Guard:
         request.state.csrf = sessions.csrf_proof(secret) if caller else ""
         if caller and not reading:
             _require_own_page(request)
-        caller = caller or identify(self._lab, token, exposed=self._exposed, reading=reading)
+        try:
+            caller = caller or identify(self._lab, token, exposed=self._exposed, reading=reading)
+        except UnknownTokenError:
+            self._lab.rates.count_bad_token(_address(request))
+            raise
         if caller.id == ANYONE:
             _require_local(request)
+        self._count(request, caller)
         return caller
+
+    def _count(self, request: Request, caller: Caller) -> None:
+        if caller.secret_digest:
+            self._lab.uses.note(caller.secret_digest)
+        vital = "worker" in caller.roles and _KEEPS_JOBS_ALIVE.fullmatch(request.scope["path"])
+        if caller.id == GUEST:
+            self._lab.rates.count_guest(_address(request))
+        elif caller.id != OWN and not vital:
+            self._lab.rates.count_request(caller.id)

@@ -9,7 +9,7 @@ from onnxlab.explain.documents import GraphDiff
 from onnxlab.inspection.documents import Inspection, NodeDetail
 from onnxlab.spec import Spec, parse_spec
 from onnxlab.spec_file import read_spec
-from onnxlab_api.lab import inspections, models
+from onnxlab_api.lab import files, inspections, models
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.routes.dependencies import Submitter, TheLab, Viewer
 from onnxlab_api.routes.uploads import Form, read_form
@@ -43,7 +43,8 @@ def _from_form(lab: Lab, project_id: int, form: Form) -> Inspection:
 @router.post("/inspections", openapi_extra=_BODY)
 async def inspect_upload(lab: TheLab, caller: Submitter, request: Request) -> Inspection:
     """Store a model and inspect it. The answer's `model` is its id."""
-    form = await read_form(request, lab.store, documents=["spec"], files=["model", "data"])
+    share = await run_in_threadpool(files.room_for, lab, caller.project_id)
+    form = await read_form(request, lab.store, share, documents=["spec"], files=["model", "data"])
     return await run_in_threadpool(_from_form, lab, caller.project_id, form)
 
 

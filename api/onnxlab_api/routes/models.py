@@ -7,6 +7,7 @@ from onnxlab.model.manifest import FileHashes, FileRef, Manifest, ModelRef, Sha2
 from onnxlab_api.lab import files, models
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.lab.models import ModelInfo
+from onnxlab_api.lab.shares import UNLIMITED
 from onnxlab_api.routes.dependencies import Admin, Submitter, TheLab, Viewer
 from onnxlab_api.routes.uploads import pour
 from onnxlab_db.store import Upload
@@ -16,11 +17,17 @@ router = APIRouter(tags=["models"])
 RAW_BODY = {"requestBody": {"content": {"application/octet-stream": {}}, "required": True}}
 
 
-async def receive_file(lab: Lab, project_id: int, sha256: str, request: Request) -> FileRef:
+async def receive_file(
+    lab: Lab, project_id: int, sha256: str, request: Request, *, measured: bool = False
+) -> FileRef:
+    """`measured`: a worker made it, so it is taken whatever the project's share."""
+    share = UNLIMITED
+    if not measured:
+        share = await run_in_threadpool(files.room_for, lab, project_id, sha256)
     with lab.store.scratch() as scratch, Upload(lab.store) as upload:
-        await pour(request, lab.store, upload.write)
+        await pour(request, lab.store, share, upload.write)
         ref = await run_in_threadpool(upload.hold, scratch, sha256)
-        await run_in_threadpool(files.record, lab, project_id, [ref])
+        await run_in_threadpool(files.record, lab, project_id, [ref], measured=measured)
     return ref
 
 

@@ -16,7 +16,7 @@ from onnxlab.names import (
 )
 from onnxlab.spec import parse_spec
 from onnxlab.spec_file import read_spec
-from onnxlab_api.lab import names, samples
+from onnxlab_api.lab import files, names, samples
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.routes.dependencies import Submitter, TheLab, Viewer
 from onnxlab_api.routes.paging import Cursor, Limit
@@ -68,7 +68,8 @@ async def _read_policy(lab: Lab, project_id: int, request: Request) -> NewPolicy
             return NewPolicy.model_validate_json(await request.body())
         except ValidationError as error:
             raise InputError("invalid_request", describe_invalid(error.errors()), _HOW) from error
-    form = await read_form(request, lab.store, documents=["policy", "revision"], files=["inputs"])
+    share = await run_in_threadpool(files.room_for, lab, project_id)
+    form = await read_form(request, lab.store, share, ["policy", "revision"], files=["inputs"])
     if "policy" not in form.documents:
         raise InputError("invalid_request", "The form has no policy.", _HOW)
     if not form.documents["policy"].strip():

@@ -12,6 +12,7 @@ from onnxlab import errors
 from onnxlab.document import Document
 from onnxlab_api.lab.access import ForbiddenError, UnauthenticatedError
 from onnxlab_api.lab.files import RemovedError
+from onnxlab_api.lab.rates import TooOftenError
 
 _MEDIA_TYPE = "application/problem+json"
 _STATUSES: dict[type, int] = {
@@ -62,7 +63,10 @@ def _respond(status: int, code: str, detail: str, hint: str) -> Response:
 
 def problem_response(error: errors.OnnxlabError) -> Response:
     status = next(_STATUSES[kind] for kind in type(error).__mro__ if kind in _STATUSES)
-    return _respond(status, error.code, error.message, error.hint)
+    response = _respond(status, error.code, error.message, error.hint)
+    if isinstance(error, TooOftenError):
+        response.headers["Retry-After"] = str(error.retry_after_s)
+    return response
 
 
 def install(app: FastAPI) -> None:

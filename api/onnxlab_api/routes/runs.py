@@ -8,7 +8,7 @@ from fastapi.concurrency import run_in_threadpool
 from onnxlab.results import Samples
 from onnxlab.run_filter import RunFilter
 from onnxlab.runs import NewRun, Run, RunPage
-from onnxlab_api.lab import runs, submission
+from onnxlab_api.lab import files, runs, submission
 from onnxlab_api.routes.dependencies import Submitter, TheLab, Viewer
 from onnxlab_api.routes.paging import Cursor, Limit
 from onnxlab_api.routes.submitting import Key, Reader
@@ -34,6 +34,7 @@ def check_room(lab: TheLab, caller: Submitter, upload_bytes: int = 0) -> None:
     """Gives the refusal that a run would get for a full queue or a file of this size, if any."""
     lab.store.check_size(upload_bytes)
     submission.check_room(lab, caller.project_id)
+    files.check_room(lab, caller.project_id, upload_bytes)
 
 
 class RunQuery(RunFilter):

@@ -81,8 +81,8 @@ class Reader(Generic[N]):
         try:
             if not is_form(request):
                 return self.document.model_validate_json(await request.body())
-            await run_in_threadpool(submission.check_room, lab, project_id, key)
-            form = await read_form(request, lab.store, ["spec", *self.texts], [*self._files])
+            share = await run_in_threadpool(submission.check_room, lab, project_id, key)
+            form = await read_form(request, lab.store, share, ["spec", *self.texts], [*self._files])
             return await run_in_threadpool(self._from_form, lab, project_id, form)
         except ValidationError as error:
             hint = f"Send {self.example}, or JSON with a model's id."

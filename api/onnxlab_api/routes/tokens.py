@@ -1,8 +1,8 @@
-"""Tokens and projects. An admin of the default project sees all, and any other only its own."""
+"""Tokens. An admin of the default project sees all, and any other its project's."""
 
 from fastapi import APIRouter, Response
 
-from onnxlab.tokens import IssuedToken, NewToken, OpenReading, ProjectList, TokenInfo, TokenList
+from onnxlab.tokens import IssuedToken, NewToken, RotatedToken, Rotation, TokenInfo, TokenList
 from onnxlab_api.lab import tokens
 from onnxlab_api.routes.dependencies import Admin, TheLab
 
@@ -27,17 +27,10 @@ def revoke_token(lab: TheLab, caller: Admin, token_id: str) -> TokenInfo:
     return tokens.revoke(lab, caller, token_id)
 
 
-@router.get("/projects")
-def list_projects(lab: TheLab, caller: Admin) -> ProjectList:
-    return tokens.list_projects(lab, caller)
-
-
-@router.put("/open-reading")
-def open_reading(lab: TheLab, caller: Admin, new: OpenReading) -> ProjectList:
-    """Let whoever reaches the server read one project as a viewer, without a token."""
-    return tokens.set_open_reading(lab, caller, new.project)
-
-
-@router.delete("/open-reading")
-def close_reading(lab: TheLab, caller: Admin) -> ProjectList:
-    return tokens.set_open_reading(lab, caller, None)
+@router.post("/tokens/{token_id}/rotate")
+def rotate_token(
+    lab: TheLab, caller: Admin, token_id: str, reply: Response, rotation: Rotation | None = None
+) -> RotatedToken:
+    """Give the token a new secret. It keeps its id, and with that its hosts and their jobs."""
+    reply.headers["Cache-Control"] = "no-store"
+    return tokens.rotate(lab, caller, token_id, rotation or Rotation())

@@ -13,6 +13,7 @@ from python_multipart.multipart import MultipartParser, parse_options_header
 from onnxlab.errors import InputError, TooLargeError, choices_hint
 from onnxlab.model.manifest import FileRef
 from onnxlab.model.paths import MAX_FILES
+from onnxlab_api.lab.shares import Share
 from onnxlab_api.routes.guard import MAX_DOCUMENT_BYTES
 from onnxlab_api.routes.problems import BodyTooLargeError
 from onnxlab_db.store import Store, Upload
@@ -20,15 +21,25 @@ from onnxlab_db.store import Store, Upload
 _BATCH_BYTES = 2**20
 
 
-async def pour(request: Request, store: Store, write: Callable[[bytes], object]) -> None:
+async def pour(
+    request: Request, store: Store, share: Share, write: Callable[[bytes], object]
+) -> None:
     """Pass the body to `write` in batches, off the event loop."""
-    request.state.max_body_bytes = None  # The store's limit holds instead.
-    store.check_size(int(request.headers.get("Content-Length", 0)))
+    request.state.max_body_bytes = None  # The store's limits hold instead.
+    # A form has more than files in it. Its files are held to the share exactly as they are kept.
+    allowance = MAX_DOCUMENT_BYTES if is_form(request) else 0
+
+    def check(size: int) -> None:
+        store.check_size(size)
+        if size > allowance:
+            share.require(size, allowance)
+
+    check(int(request.headers.get("Content-Length", 0)))
     batch, total = bytearray(), 0
     async for chunk in request.stream():
         batch += chunk
         total += len(chunk)
-        store.check_size(total)
+        check(total)
         if len(batch) >= _BATCH_BYTES:
             await run_in_threadpool(write, bytes(batch))
             batch.clear()
@@ -120,7 +131,9 @@ def is_form(request: Request) -> bool:
     return request.headers.get("Content-Type", "").lower().startswith("multipart/form-data")
 
 
-async def read_form(request: Request, store: Store, documents: list[str], files: list[str]) -> Form:
+async def read_form(
+    request: Request, store: Store, share: Share, documents: list[str], files: list[str]
+) -> Form:
     """Read a multipart form that may have the fields named, and no others."""
     boundary = parse_options_header(request.headers.get("Content-Type"))[1].get(b"boundary", b"")
     # FastAPI unwinds this stack when the route returns or raises, before it answers.
@@ -129,7 +142,7 @@ async def read_form(request: Request, store: Store, documents: list[str], files:
     hint = "Let curl -F, or your HTTP library, write the form and its Content-Type."
     try:
         with reader.open_upload:
-            await pour(request, store, reader.parser(boundary).write)
+            await pour(request, store, share, reader.parser(boundary).write)
     except FormParserError as error:
         raise InputError("bad_form", f"The multipart form is malformed: {error}", hint) from error
     if not reader.complete:

@@ -94,7 +94,7 @@ async def put_job_file(
 ) -> FileRef:
     """A file of a profile or of a variant."""
     project_id = await run_in_threadpool(attempts.project_of, lab, attempt_id, lease)
-    return await receive_file(lab, project_id, sha256, request)
+    return await receive_file(lab, project_id, sha256, request, measured=True)
 
 
 @router.post("/attempts/{attempt_id}/complete", status_code=204)

@@ -7,15 +7,17 @@ from fastapi import APIRouter, Body, Request, Response
 
 from onnxlab.errors import ConflictError, InputError
 from onnxlab.names import Name, NameInfo, NewPolicy
+from onnxlab.report.access import pruned_text
 from onnxlab.report.series import interval_text
 from onnxlab.report.wording import ABSENT, counted
 from onnxlab.series import Schedule
-from onnxlab_api.lab import names, tokens
+from onnxlab.tokens import ProjectName, Pruning, RotatedToken, Rotation
+from onnxlab_api.lab import names, projects, tokens
 from onnxlab_api.lab.access import Caller
 from onnxlab_api.lab.alerts import channels
 from onnxlab_api.lab.context import Lab
 from onnxlab_api.lab.watch import remeasuring, schedules
-from onnxlab_api.routes.dependencies import Submitter, TheLab, Viewer
+from onnxlab_api.routes.dependencies import Admin, Submitter, TheLab, Viewer
 from onnxlab_dashboards.messages import without_flags
 from onnxlab_dashboards.pages.paging import paged
 from onnxlab_dashboards.panels import access, cells
@@ -29,11 +31,25 @@ from onnxlab_dashboards.panels.names import (
 from onnxlab_dashboards.policy_form import policy_form, read_policy
 from onnxlab_dashboards.rendering import respond
 from onnxlab_dashboards.sheets import said
-from onnxlab_dashboards.view import Action, Cell, Field, Form, Page, Panel, Sheet
+from onnxlab_dashboards.view import Action, Cell, Field, Form, Link, Page, Panel, Sheet
 
 _PER_PAGE = 25
 
 router = APIRouter(prefix="/settings")
+
+
+class _RotationForm(Rotation):
+    id: str
+
+
+class _PruningForm(Pruning):
+    project: ProjectName
+
+
+def tabs(current: str) -> list[Link]:
+    """For an admin."""
+    pages = {"Settings": "/settings", "Audit log": "/settings/audit"}
+    return [Link(title, url, title == current) for title, url in pages.items()]
 
 
 def _may_set(caller: Caller) -> bool:
@@ -80,6 +96,18 @@ def _schedule_panel(lab: Lab, caller: Caller, info: NameInfo) -> Panel:
     return Panel("schedule", f"Schedule of {info.name}", parts)
 
 
+def _admin_panels(lab: Lab, caller: Caller) -> list[Panel]:
+    issued, found = tokens.list_tokens(lab, caller).tokens, projects.list_projects(lab, caller)
+    return [
+        *access.channel_panels(channels.list_channels(lab, caller.project_id).channels),
+        access.tokens_panel(issued, caller),
+        access.new_token_panel(found.projects, caller),
+        *[access.rotation_panel(issued)] * bool(issued),
+        access.projects_panel(found, issued, caller),
+        access.pruning_panel(found.projects, caller),
+    ]
+
+
 @router.get("")
 def settings_page(lab: TheLab, caller: Viewer, request: Request, name: str = "") -> Response:
     project_id, watched = caller.project_id, dict[str, Schedule]()
@@ -97,15 +125,25 @@ def settings_page(lab: TheLab, caller: Viewer, request: Request, name: str = "")
     if name:
         info = names.get_name(lab, project_id, name)
         panels += [_policy_panel(info, caller), _schedule_panel(lab, caller, info)]
-    if "admin" in caller.roles:
-        issued = tokens.list_tokens(lab, caller).tokens
-        panels += access.channel_panels(channels.list_channels(lab, project_id).channels)
-        panels += access.token_panels(issued, caller)
-        panels.append(access.projects_panel(tokens.list_projects(lab, caller), issued, caller))
+    if is_admin := "admin" in caller.roles:
+        panels += _admin_panels(lab, caller)
     else:
         about = said("Sign in with an admin's token to manage channels, tokens and projects.")
         panels.append(Panel("admin", "Channels, tokens and projects", [about]))
-    return respond(request, Page("Settings", panels, live_s=15))
+    return respond(request, Page("Settings", panels, tabs=tabs("Settings") * is_admin, live_s=15))
+
+
+@router.post("/rotations")
+def rotate_token(lab: TheLab, caller: Admin, sent: _RotationForm, reply: Response) -> RotatedToken:
+    """Unlike the API's route, it takes the token's id from a form's field."""
+    reply.headers["Cache-Control"] = "no-store"
+    return tokens.rotate(lab, caller, sent.id, sent)
+
+
+@router.post("/prunings")
+def prune_project(lab: TheLab, caller: Admin, sent: _PruningForm) -> dict[str, str]:
+    """Unlike the API's route, it takes the project from a form's field, and answers in words."""
+    return {"done": pruned_text(projects.prune(lab, caller, sent.project, sent))}
 
 
 @router.put("/policies/{name}")

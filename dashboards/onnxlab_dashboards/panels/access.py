@@ -1,17 +1,26 @@
 """What an admin manages: channels, tokens and projects."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 from typing import get_args
 
 from onnxlab.alerts import Channel
-from onnxlab.report.access import last_admin_warning
+from onnxlab.report.access import former_text, last_admin_warning, share_text, token_state
+from onnxlab.report.inspection import size_text
 from onnxlab.report.outline import Line
-from onnxlab.report.wording import ABSENT
-from onnxlab.tokens import ANYONE, ProjectList, Role, TokenInfo
+from onnxlab.report.wording import ABSENT, counted
+from onnxlab.tokens import ANYONE, ProjectInfo, ProjectList, Role, TokenInfo
 from onnxlab_api.lab.access import Caller
 from onnxlab_dashboards.panels import cells
 from onnxlab_dashboards.sheets import said
 from onnxlab_dashboards.view import Action, Cell, Field, Form, Panel, Part, Sheet
+
+_SOON = timedelta(days=14)
+
+
+def _options(names: Sequence[str]) -> dict[str, str]:
+    return {name: name for name in names}
 
 
 def _buttons(*actions: Action) -> Cell:
@@ -51,25 +60,38 @@ def channel_panels(channels: Sequence[Channel]) -> Iterator[Panel]:
 
 
 def _revoking(token: TokenInfo, tokens: Sequence[TokenInfo]) -> Cell:
-    sure = f"Revoke {token.name or token.id}? Whoever holds it is shut out for good."
+    what = "the former secret of " * bool(token.former_secret_of) + (token.name or token.id)
+    sure = f"Revoke {what}? Whoever holds it is shut out for good."
     sure = f"{sure} {last_admin_warning(token, tokens)}".strip()
     revoke = Action("Revoke", f"DELETE /api/v1/tokens/{token.id}", confirm=sure)
-    return Cell("") if token.revoked_at else _buttons(revoke)
+    return _buttons(revoke) if token.in_force else Cell("")
 
 
-def token_panels(tokens: Sequence[TokenInfo], caller: Caller) -> Iterator[Panel]:
+def _ending(token: TokenInfo) -> Cell:
+    if not (end := token.revoked_at or token.expires_at):
+        return Cell("never")
+    if not token.in_force:
+        return replace(cells.when(end), note=token_state(token), tone="quiet")
+    soon = end - datetime.now(UTC) < _SOON
+    return replace(cells.when(end), note="soon" * soon, tone="warning" if soon else "plain")
+
+
+def tokens_panel(tokens: Sequence[TokenInfo], caller: Caller) -> Panel:
     rows = [
         [
-            Cell(each.name or ABSENT, note="yours" * (each.id == caller.id)),
+            Cell(each.name or ABSENT, note="yours" if each.id == caller.id else former_text(each)),
             Cell(each.role, note="" if each.advances else "may not move baselines"),
-            *(Cell(each.project), cells.when(each.created_at), cells.when(each.revoked_at)),
-            *(Cell(each.id, tone="quiet"), _revoking(each, tokens)),
+            *(Cell(each.project), cells.when(each.created_at), cells.when(each.last_used_at)),
+            *(_ending(each), Cell(each.id, tone="quiet"), _revoking(each, tokens)),
         ]
-        for each in sorted(tokens, key=lambda each: bool(each.revoked_at))
+        for each in sorted(tokens, key=lambda each: not each.in_force)
     ]
-    header = ["holder", "role", "project", "made", "revoked", "id", ""]
+    header = ["holder", "role", "project", "made", "last used", "ends", "id", ""]
     empty = "This lab has no tokens, so it is open to everyone on its machine."
-    yield Panel("tokens", "Tokens", [Sheet(header, rows, empty=empty, most=25)])
+    return Panel("tokens", "Tokens", [Sheet(header, rows, empty=empty, most=25)])
+
+
+def new_token_panel(projects: Sequence[str], caller: Caller) -> Panel:
     first = caller.id == ANYONE
     roles = {role: role for role in (("admin",) if first else get_args(Role))}
     fields = [
@@ -77,34 +99,79 @@ def token_panels(tokens: Sequence[TokenInfo], caller: Caller) -> Iterator[Panel]
         Field("role", "Role", "select", "", roles),
     ]
     if caller.lab_wide and not first:
-        fields.append(Field("project", "Project", value=caller.project))
+        fields.append(Field("project", "Project", "select", caller.project, _options(projects)))
+    fields.append(Field("expires", "Expires after", example="never, or 90d"))
     fields += [] if first else [Field("advances", "May move baselines", "flag", True)]
     about = {"token": "The token {id}, with the role {role}."}
-    make = Action("Make the token", "POST /api/v1/tokens", secret=about)
+    make = Action("Make the token", "POST /api/v1/tokens", {"makes_project": False}, secret=about)
     locks = Line(
         "From the first token on, everyone needs one. Sign in with it afterwards.", "warning"
     )
-    yield Panel("new-token", "Make a token", [Form(fields, make), [locks] * first])
+    return Panel("new-token", "Make a token", [Form(fields, make), [locks] * first])
+
+
+def rotation_panel(tokens: Sequence[TokenInfo]) -> Panel:
+    """It is no button in the table, whose rows move: a new secret must stay where it is shown."""
+    choices = {
+        each.id: ", ".join(filter(None, [each.name, f"{each.role} of {each.project}", each.id]))
+        for each in tokens
+        if each.in_force and not each.former_secret_of
+    }
+    fields = [
+        Field("id", "Token to rotate", "select", "", {"": "Choose one"} | choices),
+        Field("overlap", "Former secret works for", value="1d", required=True),
+        Field("expires", "New secret lasts", example="as long as the former"),
+    ]
+    secret = {"token": "The new secret of the token {id}."}
+    rotate = Action("Rotate the token", "POST /settings/rotations", secret=secret)
+    about = said("It gets a new secret, and keeps its hosts. If the former has leaked, give it 0.")
+    return Panel("rotation", "Rotate a token", [Form(fields, rotate), about])
+
+
+def _project_buttons(project: ProjectInfo, tokens: int, *, opened: bool) -> Cell:
+    name = project.name
+    sure = f"Let whoever reaches this server read {name}, its models' weights included?"
+    opening = Action(
+        "Open reading",
+        "PUT /api/v1/open-reading",
+        {"project": name},
+        confirm=sure,
+        enabled=not opened,
+    )
+    closing = Action("Close reading", "DELETE /api/v1/open-reading", enabled=opened)
+    sure = f"Remove the empty project {name}?"
+    sure += f" This revokes its {counted(tokens, 'token')}." * bool(tokens)
+    removing = Action("Remove", f"DELETE /api/v1/projects/{name}", confirm=sure)
+    return _buttons(opening, closing, *[removing] * project.removable)
 
 
 def projects_panel(found: ProjectList, tokens: Sequence[TokenInfo], caller: Caller) -> Panel:
     rows = []
-    for name in found.projects:
-        opened = name == found.open_reading
-        sure = f"Let whoever reaches this server read {name}, its models' weights included?"
-        opening = Action(
-            "Open reading",
-            "PUT /api/v1/open-reading",
-            {"project": name},
-            confirm=sure,
-            enabled=not opened,
-        )
-        closing = Action("Close reading", "DELETE /api/v1/open-reading", enabled=opened)
-        count = sum(each.project == name and not each.revoked_at for each in tokens)
+    for project in found.details:
+        opened = project.name == found.open_reading
+        count = sum(each.project == project.name and each.in_force for each in tokens)
+        sizes = Cell(size_text(project.stored_bytes)), Cell(share_text(project))
         readers = Cell("the whole network", tone="warning") if opened else Cell("its tokens")
-        button = _buttons(opening, closing) if caller.manages_lab else Cell("")
-        rows.append([Cell(name), Cell(str(count)), readers, button])
-    parts: list[Part] = [Sheet(["project", "tokens", "read by", ""], rows, frozenset({1}))]
+        button = _project_buttons(project, count, opened=opened) if caller.manages_lab else Cell("")
+        rows.append([Cell(project.name), Cell(str(count)), *sizes, readers, button])
+    header = ["project", "tokens", "stored", "share", "read by", ""]
+    parts: list[Part] = [Sheet(header, rows, frozenset({1, 2, 3}))]
     if caller.manages_lab:
-        parts.append(said("A project begins with its first token. One at a time can be open."))
+        parts.append(said("One at a time can be open. Only an empty one can be removed."))
+        field = Field("name", "New project", example="vision", required=True)
+        make = Action("Make the project", "POST /api/v1/projects", shows={"name": "Made {}."})
+        parts.append(Form([field], make))
     return Panel("projects", "Projects", parts)
+
+
+def pruning_panel(projects: Sequence[str], caller: Caller) -> Panel:
+    fields = [
+        Field("project", "Files of", "select", caller.project, _options(projects)),
+        Field("unused", "Unused for", value="30d", required=True),
+    ]
+    sure = "Remove these files for good? To measure their models again, upload them again."
+    prune = Action(
+        "Remove the files", "POST /settings/prunings", shows={"done": "{}"}, confirm=sure
+    )
+    about = said("Results stay, and so do the files of baselines, pins, kept models and open runs.")
+    return Panel("pruning", "Free room in the store", [Form(fields, prune), about])

@@ -45,7 +45,10 @@ export async function refresh() {
     reply = null;
   }
   if (mine !== latest) return;
-  if (!reply || reply.status >= 500 || !page.querySelector("main")) {
+  if (reply?.status === 429) {
+    warn("The lab is getting too many requests from you or with your token, and will be asked again.");
+    schedule(Math.max(RETRY_S, Number(reply.headers.get("Retry-After"))));
+  } else if (!reply || reply.status >= 500 || !page.querySelector("main")) {
     warn("The lab is not answering, and is being tried again. Check that its server runs.");
     schedule(RETRY_S);
   } else if (reply.redirected && new URL(reply.url).pathname === "/sign-in") {

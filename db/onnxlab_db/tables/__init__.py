@@ -4,6 +4,7 @@ from onnxlab_db.tables import alerts, series
 from onnxlab_db.tables.base import AttemptState, Base, Json, UtcTime
 from onnxlab_db.tables.lab import (
     DEFAULT_PROJECT,
+    AuditRow,
     FileNameRow,
     FileRow,
     HostRow,
@@ -29,6 +30,7 @@ __all__ = [
     "AcceptanceRow",
     "AttemptRow",
     "AttemptState",
+    "AuditRow",
     "Base",
     "ComparisonRow",
     "FacetRow",

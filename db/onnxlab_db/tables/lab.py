@@ -42,6 +42,12 @@ class TokenRow(Base):
     from_settings: Mapped[bool] = mapped_column(default=False)
     created_at: Mapped[datetime]
     revoked_at: Mapped[datetime | None]
+    """Soon after it expires, the lab sets this to `expires_at`."""
+    expires_at: Mapped[datetime | None]
+    last_used_at: Mapped[datetime | None]
+    former_secret_of: Mapped[str | None]
+    """Rotating gives a token's row a new secret, so that its hosts stay with it. The old secret
+    moves to a row of its own, which speaks for that id until it expires."""
 
     project: Mapped[ProjectRow] = relationship(lazy="joined", innerjoin=True)
 
@@ -54,6 +60,24 @@ class SessionRow(Base):
     expires_at: Mapped[datetime]
 
     token: Mapped[TokenRow] = relationship(lazy="joined", innerjoin=True)
+
+
+class AuditRow(Base):
+    """Who changed what. Ids rise in the order of the changes."""
+
+    __tablename__ = "audit"
+    __table_args__ = (Index(None, "project_id", "id"),)
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    at: Mapped[datetime]
+    project_id: Mapped[int | None] = mapped_column(ForeignKey("projects.id"))
+    """Null once the project is removed, so that no later one of its name inherits the entry."""
+    project: Mapped[str]
+    caller_id: Mapped[str]
+    caller_name: Mapped[str]
+    action: Mapped[str]
+    subject: Mapped[str]
+    detail: Mapped[str]
 
 
 class FileRow(Base):

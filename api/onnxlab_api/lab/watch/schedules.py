@@ -2,14 +2,15 @@
 
 from datetime import timedelta
 
-from sqlalchemy import delete, select
+from sqlalchemy import select
 from sqlalchemy.orm import selectinload
 
 from onnxlab.document import Notice
+from onnxlab.report.series import interval_text
 from onnxlab.run_filter import RunFilter
 from onnxlab.runs import RunSummary
 from onnxlab.series import NewSchedule, Schedule, ScheduleList
-from onnxlab_api.lab import names, runs
+from onnxlab_api.lab import audit, names, runs
 from onnxlab_api.lab.access import Caller
 from onnxlab_api.lab.context import Lab
 from onnxlab_db.database import now
@@ -44,9 +45,12 @@ def set_schedule(lab: Lab, caller: Caller, name: str, new: NewSchedule) -> Sched
     with lab.database.write() as session:
         owner = names.find_name(session, caller.project_id, name)
         row = session.get(ScheduleRow, owner.id) or ScheduleRow(name=owner, due_at=now(session))
-        row.every_s = new.every
+        changed, row.every_s = row.every_s != new.every, new.every
         row.due_at = min(row.due_at, now(session) + timedelta(seconds=new.every))
         session.add(row)
+        if changed:
+            every = f"Every {interval_text(new.every)}"
+            audit.record(session, caller, "schedule_set", owner.name, every)
         return _document(lab, row)
 
 
@@ -54,7 +58,9 @@ def remove_schedule(lab: Lab, caller: Caller, name: str) -> None:
     caller.require_advancing("end a schedule")
     with lab.database.write() as session:
         owner = names.find_name(session, caller.project_id, name)
-        session.execute(delete(ScheduleRow).filter_by(name_id=owner.id))
+        if row := session.get(ScheduleRow, owner.id):
+            session.delete(row)
+            audit.record(session, caller, "schedule_removed", owner.name)
 
 
 def list_schedules(lab: Lab, project_id: int, limit: int, after: str | None = None) -> ScheduleList:

@@ -1,0 +1,45 @@
+"""Who changed what."""
+
+from typing import Annotated, get_args
+
+from fastapi import APIRouter, Query, Request, Response
+
+from onnxlab.audit import Action, AuditEntry, AuditQuery
+from onnxlab.report.access import caller_text
+from onnxlab.report.wording import ABSENT
+from onnxlab_api.lab import audit
+from onnxlab_api.routes.dependencies import Admin, TheLab
+from onnxlab_dashboards.pages.paging import paged
+from onnxlab_dashboards.pages.settings import tabs
+from onnxlab_dashboards.panels import cells
+from onnxlab_dashboards.rendering import respond
+from onnxlab_dashboards.view import Cell, Field, Form, Page, Panel, Sheet
+
+router = APIRouter()
+
+
+def _row(entry: AuditEntry) -> list[Cell]:
+    texts = entry.project, caller_text(entry), entry.action.replace("_", " "), entry.subject
+    return [cells.when(entry.at), *map(Cell, texts), Cell(entry.detail or ABSENT)]
+
+
+@router.get("/settings/audit")
+def audit_page(
+    lab: TheLab, caller: Admin, request: Request, asked: Annotated[AuditQuery, Query()]
+) -> Response:
+    def read(limit: int, before: str | None) -> tuple[list[AuditEntry], str | None]:
+        place = {"limit": limit, "before": before}
+        page = audit.list_entries(lab, caller, AuditQuery.model_validate(dict(asked) | place))
+        return page.entries, str(page.next) if page.next else None
+
+    entries, more = paged(request, ["audit"], "before", asked.limit, read)
+    actions = {"": "any"} | {each: each.replace("_", " ") for each in get_args(Action)}
+    fields = [
+        *[Field("project", "Project", value=asked.project or "")] * caller.manages_lab,
+        Field("action", "Action", "select", asked.action or "", actions),
+        Field("subject", "Subject", value=asked.subject or "", example="a name, or a token's id"),
+    ]
+    header = ["when", "project", "who", "action", "subject", "detail"]
+    sheet = Sheet(header, [*map(_row, entries)], empty="There are no such entries.")
+    panel = Panel("audit", "", [Form(fields, steers=True), sheet, more])
+    return respond(request, Page("Audit log", [panel], tabs=tabs("Audit log"), live_s=15))
