@@ -12,7 +12,9 @@ import httpx
 import pytest
 
 from tests.cli.runner import github_api, run_action
+from tests.cli.test_tokens import certificate
 from tests.processes import QUICK, onnxlab, server, started
+from tests.servers import free_port
 
 
 def new_token(home):
@@ -123,7 +125,21 @@ def test_plain_http_beyond_loopback_takes_a_setting(tmp_path):
         assert lab.url.startswith("http://")
 
 
-def test_so_does_a_plain_broker_for_other_machines(tmp_path):
+def test_the_worker_port_has_the_labs_certificate_beside_a_given_one(tmp_path):
+    home, given, second = tmp_path / "lab", certificate(tmp_path), free_port()
+    with exposed(home, "serve", "--worker-port", second, **given) as lab:
+        token = new_token(home)
+
+        def runs(port, **variables):
+            url = f"https://localhost:{port}"
+            return onnxlab(tmp_path, "runs", ONNXLAB_URL=url, ONNXLAB_TOKEN=token, **variables)
+
+        assert runs(second).returncode == 0
+        assert "Set ONNXLAB_CA_FILE" in runs(lab.port).stderr
+        assert runs(lab.port, ONNXLAB_CA_FILE=given["ONNXLAB_TLS_CERT"]).returncode == 0
+
+
+def test_a_plain_broker_for_other_machines_takes_a_setting(tmp_path):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         broker = {"ONNXLAB_BROKER_URL": f"redis://127.0.0.1:{deaf.getsockname()[1]}"}
