@@ -73,6 +73,7 @@ def test_an_admin_makes_a_project_and_a_token_rotates_it_and_reads_the_log(page,
     expect(page.locator("#rotation .secret code")).to_have_text(new)
 
     page.get_by_role("link", name="Audit log").click()
+    page.wait_for_url("/settings/audit")
     expect(page.locator("#audit tbody tr")).to_have_count(7)
     page.get_by_label("Action").select_option("token_rotated")
     expect(page.locator("#audit tbody tr")).to_have_count(1)
@@ -83,10 +84,11 @@ def test_an_admin_makes_a_project_and_a_token_rotates_it_and_reads_the_log(page,
 
 
 @pytest.mark.parametrize("variables", [{"ONNXLAB_REQUESTS_PER_MINUTE": "4"}])
-def test_a_page_that_is_rate_limited_says_so_and_keeps_what_it_shows(page, lab):
-    while works(lab, lab.token):
-        pass
-    refreshed(page)
+def test_a_page_that_is_rate_limited_says_so_and_keeps_what_it_shows(page):
+    statuses = []
+    page.on("response", lambda reply: statuses.append(reply.status))
+    while 429 not in statuses:
+        refreshed(page)
     expect(page.locator("#notice")).to_contain_text("too many requests")
     expect(page.locator("#tokens tbody tr")).to_have_count(1)
     expect(page.locator("#notice")).to_be_empty()
