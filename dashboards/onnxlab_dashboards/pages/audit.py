@@ -37,7 +37,7 @@ def audit_page(
     fields = [
         *[Field("project", "Project", value=asked.project or "")] * caller.manages_lab,
         Field("action", "Action", "select", asked.action or "", actions),
-        Field("subject", "Subject", value=asked.subject or "", example="a name, or a token's id"),
+        Field("subject", "Subject", value=asked.subject or "", example="a name or an id"),
     ]
     header = ["when", "project", "who", "action", "subject", "detail"]
     sheet = Sheet(header, [*map(_row, entries)], empty="There are no such entries.")

@@ -120,7 +120,7 @@ def rotation_panel(tokens: Sequence[TokenInfo]) -> Panel:
     fields = [
         Field("id", "Token to rotate", "select", "", {"": "Choose one"} | choices),
         Field("overlap", "Former secret works for", value="1d", required=True),
-        Field("expires", "New secret lasts", example="as long as the former"),
+        Field("expires", "New secret lasts", example="as before"),
     ]
     secret = {"token": "The new secret of the token {id}."}
     rotate = Action("Rotate the token", "POST /settings/rotations", secret=secret)
