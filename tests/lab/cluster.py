@@ -62,6 +62,15 @@ class Program:
     def await_words(self, words, timeout_s=90):
         eventually(lambda: self.running() and words in self.said(), timeout_s)
 
+    def spare(self):
+        """The pid of its newest process for a job, if it has one."""
+        with contextlib.suppress(psutil.NoSuchProcess):
+            children = psutil.Process(self.process.pid).children()
+            for child in sorted(children, key=psutil.Process.create_time, reverse=True):
+                if "onnxlab.measure.job_process" in child.cmdline():
+                    return child.pid
+        return None
+
     def probes(self):
         with contextlib.suppress(psutil.NoSuchProcess):
             return probes(self.process.pid)
@@ -126,8 +135,10 @@ class Cluster(contextlib.ExitStack):
         return program
 
     def descendants(self):
-        """Whatever the servers and workers have started and is still there, orphaned or not."""
+        """Whatever the servers and workers have started and is still there, orphaned or not,
+        but for the one process that a living worker keeps ready for its next job."""
         own = {program.process.pid for program in self._programs}
+        own |= {program.spare() for program in self._programs}
         return [
             process
             for process in psutil.process_iter(["name"])
