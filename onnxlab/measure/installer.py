@@ -1,5 +1,6 @@
 """Adds and removes a host's runtimes. A runtime appears whole and proven, or not at all."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -57,19 +58,29 @@ def _workshop(worker_folder: Path) -> Iterator[Path]:
 
 
 def _interpreter(typed: str) -> Path:
-    if not (found := shutil.which(Path(typed).expanduser())):
+    # A Path would turn ./python into python, which is looked up in PATH.
+    if not (found := shutil.which(os.path.expanduser(typed))):  # noqa: PTH111
         hint = "--python takes an interpreter, such as /opt/venv/bin/python, or a script for one."
         raise InputError("invalid_runtime", f"{typed} is not a program that can be run.", hint)
     return Path(found).absolute()  # Not resolved: a link is what selects a virtual environment.
 
 
 def _library(typed: str) -> str:
-    if (path := Path(typed).expanduser()).is_file():
+    path = Path(typed).expanduser()
+    if os.path.isfile(path):  # noqa: PTH113  # Path.is_file raises in a closed folder.
         return str(path.absolute())
     if typed.replace("-", "_").isidentifier():
         return typed.replace("-", "_")
     hint = "--custom-ops takes a shared library, or a module such as onnxruntime_extensions."
     raise InputError("invalid_runtime", f"There is no file {typed}.", hint)
+
+
+def _working_folder_is_open() -> bool:
+    """After `sudo -u`, it is often one that only the other user may enter."""
+    try:
+        return os.access(Path.cwd(), os.X_OK)
+    except OSError:
+        return False
 
 
 def _build(environment: Path, base: Path, packages: Sequence[str]) -> None:
@@ -78,11 +89,15 @@ def _build(environment: Path, base: Path, packages: Sequence[str]) -> None:
         ["venv", "--quiet", "--relocatable", "--no-project", "--python", base, environment],
         ["pip", "install", "--python", environment / "bin/python", "--", *packages],
     ]
+    folder, hint = None, "uv has given the reason above."
+    if not _working_folder_is_open():  # uv would stop at looking for its settings there.
+        folder = environment.parent
+        hint += " This user cannot enter the current folder, so name any file by its full path."
     for step in steps:
         command = [uv.find_uv_bin(), "--no-python-downloads", *step]
-        if subprocess.run(command, stdin=subprocess.DEVNULL, check=False).returncode:
+        if subprocess.run(command, stdin=subprocess.DEVNULL, cwd=folder, check=False).returncode:
             message = f"Could not install {listing(packages)} for {base}. Nothing was changed."
-            raise InputError("install_failed", message, "uv has given the reason above.")
+            raise InputError("install_failed", message, hint)
     builds = [
         record.parent.name.partition("-")[0].replace("_", "-")
         for record in sorted(environment.glob("lib/*/site-packages/*.dist-info/RECORD"))

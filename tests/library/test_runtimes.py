@@ -82,6 +82,13 @@ def test_a_runtime_that_does_not_work_leaves_nothing(tmp_path, name, given, word
     assert list(tmp_path.glob("runtimes/*")) == []
 
 
+def test_an_interpreter_in_the_current_folder_is_not_looked_up_in_path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    python = script(tmp_path / "python3")
+    add_runtime(tmp_path / "worker", "mine", python="./python3")
+    assert python in (tmp_path / "worker/runtimes/mine/runtime.json").read_text()
+
+
 def test_a_runtime_is_replaced_only_on_request_and_by_one_that_works(tmp_path):
     python, bare = tmp_path / "python", script(tmp_path / "bare", f'exec {sys.executable} -S "$@"')
     add_runtime(tmp_path, "mine", python=script(python))
