@@ -29,7 +29,7 @@ def backend():
 @pytest.fixture
 def settings(tmp_path):
     """With so long a lease, the hosts stay online without heartbeats."""
-    return Settings(home=tmp_path, lease_s=3600)
+    return Settings(home=tmp_path, lease_s=3600, channel_networks="127.0.0.1")
 
 
 @pytest.fixture(scope="module")

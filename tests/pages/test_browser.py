@@ -186,7 +186,7 @@ def test_a_lists_csv_holds_every_page_in_the_order_shown(visit, tmp_path):
 
 
 def test_the_first_token_locks_the_lab_and_signs_a_browser_in(visit, tmp_path):
-    with server(tmp_path, "serve") as lab:
+    with server(tmp_path, "serve", ONNXLAB_CHANNEL_NETWORKS="127.0.0.1") as lab:
         page = visit(lab.url)
         page.on("dialog", lambda dialog: dialog.accept())
         page.goto("/settings")

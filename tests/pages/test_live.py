@@ -15,7 +15,7 @@ PLAIN_HTTP = "Object.defineProperty(Navigator.prototype, 'clipboard', { value: u
 
 @pytest.fixture
 def empty(tmp_path):
-    with server(tmp_path, "serve") as lab:
+    with server(tmp_path, "serve", ONNXLAB_CHANNEL_NETWORKS="127.0.0.1") as lab:
         lab.api = httpx.Client(base_url=f"{lab.url}/api/v1", timeout=120)
         yield lab
 
