@@ -148,6 +148,15 @@ def _client(lab: Cluster, number: int, model: bytes) -> tuple[str, set[str]]:
     return name, {run["id"] for run in runs}
 
 
+def _await_quiet(lab: Cluster) -> None:
+    """Workers that are idle at last calibrate. Wait until none has had a probe for a lease."""
+    deadline, quiet_since = time.monotonic() + PATIENCE_S, time.monotonic()
+    while (now := time.monotonic()) < min(deadline, quiet_since + LEASE_S):
+        if any(worker.probes() for worker in lab.workers.values()):
+            quiet_since = now
+        time.sleep(0.1)
+
+
 def _flaws(lab: Cluster, given: dict[str, set[str]]) -> list[str]:
     stored: dict[str, set[str]] = {}
     for row in audit.query(lab, "SELECT file_name, id FROM runs"):
@@ -156,7 +165,7 @@ def _flaws(lab: Cluster, given: dict[str, set[str]]) -> list[str]:
     for name in given.keys() | stored.keys():
         if len(given.get(name, ())) != 1 or given[name] != stored.get(name):
             flaws.append(f"{name} was given {given.get(name)} and stored as {stored.get(name)}")
-    time.sleep(LEASE_S)
+    _await_quiet(lab)
     flaws += [f"{process} is left over" for process in lab.descendants()]
     for program in (lab.server, *lab.workers.values()):
         if program.process.poll() is not None:

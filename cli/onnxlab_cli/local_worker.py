@@ -26,7 +26,7 @@ class LocalWorker:
     ) -> None:
         self._log = settings.home / "worker.log"
         arguments = [os.getpid(), url, settings.home / "worker", settings.cache_mb * 2**20]
-        arguments.append(settings.calibrate_on_joining)
+        arguments += [settings.job_disk_mb * 2**20, settings.calibrate_on_joining]
         self._command = [sys.executable, "-P", "-m", "onnxlab_workers", *map(str, arguments)]
         self._environment = os.environ | {"ONNXLAB_TOKEN": token}
         self._give_up = give_up

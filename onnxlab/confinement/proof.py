@@ -53,7 +53,9 @@ def try_method(
         return Confinement(level="none", method=None, gaps=[f"Cannot use {method}: {error}."])
     gaps = [f"With {method}, a job can {listing(escapes)}."] if escapes else []
     if not system_calls.can_filter():
-        return Confinement(level="none", method=method, gaps=["There is no libseccomp.", *gaps])
+        return Confinement(
+            level="none", method=method, gaps=["Its system calls cannot be filtered.", *gaps]
+        )
     level: Level = "partial" if escapes == [attempts.SIGNALS] else "none" if escapes else "full"
     return Confinement(level=level, method=method, gaps=gaps)
 

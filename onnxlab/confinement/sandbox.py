@@ -1,7 +1,6 @@
 """What one process may do, and the means by which the kernel holds it to that."""
 
 import contextlib
-import os
 import resource
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -37,7 +36,7 @@ class Sandbox:
     """It has no network, and may open only what is named here. Its children are bound too."""
 
     method: Method | None
-    """None on a host that has neither, where only its system calls are filtered."""
+    """None on a host that has neither, where only the limits hold."""
     reads: tuple[Path, ...] = ()
     writes: tuple[Path, ...] = ()
     most_bytes: int | None = None
@@ -83,13 +82,15 @@ class Sandbox:
         """Bind the calling process for good. It must have only one thread.
 
         This imports nothing and takes no lock, so that it can run between fork and exec."""
-        if len(os.listdir("/proc/self/task")) > 1:  # noqa: PTH208
-            raise RuntimeError("The other threads of this process would stay unconfined.")
         volunteer_for_oom_killer()
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         if self.most_bytes is not None:
             with contextlib.suppress(ValueError):  # It has a lower limit already.
                 resource.setrlimit(resource.RLIMIT_FSIZE, (self.most_bytes, self.most_bytes))
+        if not self.method:
+            return
+        if len(list(Path("/proc/self/task").iterdir())) > 1:
+            raise RuntimeError("The other threads of this process would stay unconfined.")
         system_calls.drop_privileges()
         if self.method == "landlock":
             self._enter_landlock()

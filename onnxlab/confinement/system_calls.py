@@ -7,7 +7,7 @@ import socket
 
 try:
     import pyseccomp as seccomp
-except RuntimeError:  # The system has no libseccomp.
+except (RuntimeError, OSError):  # The system has no libseccomp.
     seccomp = None
 
 _REFUSED = {
@@ -31,6 +31,7 @@ _SIGNALS_BY_PID = "kill tgkill rt_sigqueueinfo rt_tgsigqueueinfo"
 _CLONE_NEWUSER = 0x10000000
 _F_SETOWN, _F_SETOWN_EX, _FIOSETOWN, _SIOCSPGRP = 8, 15, 0x8901, 0x8902
 _INT = 0xFFFFFFFF
+_OLDEST_API = 4
 
 _PR_SET_NO_NEW_PRIVS = 38
 _CAPABILITY_VERSION = 0x20080522
@@ -39,7 +40,8 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 
 def can_filter() -> bool:
-    return seccomp is not None
+    """Not without libseccomp, under qemu, or before Linux 4.17."""
+    return seccomp is not None and seccomp.get_api() >= _OLDEST_API
 
 
 def drop_privileges() -> None:

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from pydantic import TypeAdapter
 
+from onnxlab.confinement.documents import Confinement
 from onnxlab.confinement.process import ConfinedProcess, EndedError, WroteTooMuchError
 from onnxlab.confinement.sandbox import Sandbox
 from onnxlab.document import Notice
@@ -17,13 +18,11 @@ from onnxlab.errors import MeasureError, OnnxlabError, is_disk_full
 from onnxlab.measure.host_lock import host_lock
 from onnxlab.measure.job import Job
 from onnxlab.measure.progress import Observer
-from onnxlab.measure.runtimes import Host
 from onnxlab.results import Measurement, Progress, Result
 from onnxlab.tune.documents import Trial
 
 log = logging.getLogger(__name__)
 
-DEFAULT_DISK_MB = 32 * 1024
 _COPIES = 16
 """Of its models, that a job may write beside its limit: variants, optimized graphs and engines."""
 _MODULE = "onnxlab.measure.job_process"
@@ -87,8 +86,8 @@ def _converse(process: ConfinedProcess, observer: Observer, folder: Path) -> Mea
 class ConfinedJobs:
     """Each job gets a process of its own. Use it from one thread, which must outlive it."""
 
-    def __init__(self, disk_mb: int = DEFAULT_DISK_MB) -> None:
-        self._disk_bytes = disk_mb * 2**20
+    def __init__(self, disk_bytes: int) -> None:
+        self._disk_bytes = disk_bytes
         self._spare: ConfinedProcess | None = None
 
     def __enter__(self) -> Self:
@@ -98,9 +97,9 @@ class ConfinedJobs:
         if self._spare:
             self._spare.close()
 
-    def warm_up(self, host: Host) -> None:
+    def warm_up(self, confinement: Confinement) -> None:
         """Start the next job's process now, since its imports take a second."""
-        if not self._spare and host.confinement.method != "bubblewrap":
+        if not self._spare and confinement.method != "bubblewrap":
             spare = ConfinedProcess(_MODULE)
             spare.warm_up()
             self._spare = spare

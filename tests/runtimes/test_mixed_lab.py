@@ -45,7 +45,9 @@ def test_one_submission_runs_on_x86_with_two_runtimes_and_on_emulated_aarch64(tm
     with Cluster(tmp_path) as lab:
         lab.add_worker("x86")
         command = (python, "-m", "onnxlab_cli")
-        lab.add_worker("arm", command=command, timeout_s=300, PYTHONPATH=sources)
+        # qemu has neither Landlock nor seccomp.
+        settings = {"PYTHONPATH": sources, "ONNXLAB_ALLOW_UNCONFINED": "1"}
+        lab.add_worker("arm", command=command, timeout_s=300, **settings)
         submitted = lab.submit(conv)
         lab.get(submitted, wait=120)
         run = Run.model_validate(lab.ended(submitted))
@@ -55,6 +57,7 @@ def test_one_submission_runs_on_x86_with_two_runtimes_and_on_emulated_aarch64(tm
         "x86": ("x86_64", False),
         "arm": ("aarch64", True),
     }
+    assert [hosts[name].confinement.level for name in ("x86", "arm")] == ["full", "none"]
     assert sorted((r.host, r.runtime.name, r.provider, r.emulated) for r in run.results) == [
         ("arm", "default", "cpu", True),
         ("x86", "default", "cpu", False),

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from onnxlab.errors import InputError, OnnxlabError
+from onnxlab.measure.confined_job import ConfinedJobs
 from onnxlab.model.manifest import file_ref
 from onnxlab.model.sources import open_model
 from onnxlab.survey.logbook import Logbook
@@ -40,13 +41,15 @@ def run_job(client, api, new_worker, host, tmp_path):
     """Gives a run's job to the workers' real task, and returns the job once that is over."""
     worker, cache = new_worker(), ModelCache(tmp_path / "cache", 2**20)
     surveyor = Surveyor(client.lab, worker.id, Logbook(host, tmp_path))
-    task = JobTask(client.lab, worker.id, host, cache, surveyor, threading.Event())
+    jobs = ConfinedJobs(2**30)
+    task = JobTask(client.lab, worker.id, host, cache, surveyor, threading.Event(), jobs)
 
     def run_job(run):
         assert task.run(run["jobs"][0]["id"])
         return api.get(f"/runs/{run['id']}").json()["jobs"][0]
 
-    return run_job
+    with jobs:
+        yield run_job
 
 
 def assert_refused(reply, *said):

@@ -9,6 +9,7 @@ from typer.testing import CliRunner
 
 from onnxlab.connection import Connection
 from onnxlab.errors import InputError, OnnxlabError
+from onnxlab.measure.confined_job import ConfinedJobs
 from onnxlab.protocol import Assignment
 from onnxlab.replies import read_reply
 from onnxlab.report.formats import render
@@ -126,7 +127,8 @@ def test_a_worker_hands_back_a_job_that_it_does_not_understand(
     lab = Later(api, lambda reply: with_value(reply, ("order", "effort"), "novel"))
     surveyor = Surveyor(lab, worker.id, Logbook(host, tmp_path))
     cache, newer = ModelCache(tmp_path / "models", 2**20), new_worker()
-    assert JobTask(lab, worker.id, host, cache, surveyor, threading.Event()).run(job_id)
+    with ConfinedJobs(2**30) as jobs:
+        assert JobTask(lab, worker.id, host, cache, surveyor, threading.Event(), jobs).run(job_id)
     assert newer.offers() == [job_id]
 
 

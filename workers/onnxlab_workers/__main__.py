@@ -1,5 +1,5 @@
 """The embedded lab's worker: `python -m onnxlab_workers PARENT_PID URL FOLDER CACHE_BYTES
-SURVEYS`."""
+JOB_DISK_BYTES SURVEYS`."""
 
 import gc
 import logging
@@ -11,7 +11,7 @@ from onnxlab.errors import OnnxlabError
 from onnxlab.probe.lifetime import die_with_parent
 
 if __name__ == "__main__":
-    parent_pid, url, folder, cache_bytes, surveys = sys.argv[1:]
+    parent_pid, url, folder, cache_bytes, disk_bytes, surveys = sys.argv[1:]
     die_with_parent(int(parent_pid))
     gc.set_threshold(500_000)  # Importing makes many objects and hardly any garbage.
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
@@ -26,6 +26,8 @@ if __name__ == "__main__":
 
     try:
         token = os.environ.get("ONNXLAB_TOKEN")
-        work(Post(url, Path(folder), int(cache_bytes), token=token, surveys=surveys == "True"))
+        room = Path(folder), int(cache_bytes), int(disk_bytes)
+        # Its server, on the same machine, decides whether other people's models are taken.
+        work(Post(url, *room, token=token, surveys=surveys == "True", allow_unconfined=True))
     except OnnxlabError as error:
         sys.exit(f"{error.message} {error.hint}")

@@ -6,7 +6,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -61,7 +61,7 @@ class JobTask:
     cache: ModelCache
     surveyor: Surveyor
     stopping: threading.Event
-    jobs: ConfinedJobs = field(default_factory=ConfinedJobs)
+    jobs: ConfinedJobs
 
     def run(self, job_id: str) -> bool:
         """Says whether the job was this host's to measure."""
@@ -90,7 +90,7 @@ class JobTask:
                 log.info("Run abandoned", extra=_about(assignment, "abandoned"))
             except OnnxlabError as error:
                 log.error("Run lost. %s", error.message, extra=_about(assignment, "lost"))
-        self.jobs.warm_up(self.host)
+        self.jobs.warm_up(self.host.confinement)
         return True
 
     def _read_and_measure(self, reply: bytes, lease: Lease) -> Measurement | Notice:

@@ -20,9 +20,11 @@ from celery.worker import state as celery_state
 from kombu.asynchronous import set_event_loop
 from kombu.exceptions import KombuError
 
+from onnxlab.confinement.proof import prove
 from onnxlab.connection import Connection
 from onnxlab.errors import InputError, OnnxlabError, UnreachableError
 from onnxlab.locks import FolderLock
+from onnxlab.measure.confined_job import ConfinedJobs
 from onnxlab.measure.runtimes import this_host
 from onnxlab.protocol import PROTOCOL_VERSION, Enrolment, Errands, Welcome
 from onnxlab.survey.logbook import Logbook
@@ -191,6 +193,8 @@ class Post:
     folder: Path
     """For this host's id, runtimes, models and scratch files."""
     cache_bytes: int
+    job_disk_bytes: int
+    """What a job may write, beside copies of its models."""
     name: str | None = None
     labels: dict[str, str] = field(default_factory=dict)
     token: str | None = None
@@ -199,6 +203,7 @@ class Post:
     """Where this host reaches the broker, if not where the lab says."""
     surveys: bool = True
     """On joining, it measures what its survey lacks."""
+    allow_unconfined: bool = False
 
 
 def _leave(task: JobTask) -> None:
@@ -227,7 +232,8 @@ def _join(post: Post, task: JobTask) -> _Membership:
     except UnreachableError:
         _leave(task)
         raise
-    log.info("Joined %s as %s", post.url, task.host.name)
+    level = task.host.confinement.level
+    log.info("Joined %s as %s, with the confinement level %s", post.url, task.host.name, level)
     return _Membership(task, app, welcome, post.folder / "heartbeat")
 
 
@@ -249,10 +255,14 @@ def work(post: Post) -> None:
     with contextlib.ExitStack() as stack:
         host_id = _move_in(folder, stack)
         lab = Connection(post.url, post.token, post.ca_file)
+        jobs = stack.enter_context(ConfinedJobs(post.job_disk_bytes))
+        jobs.warm_up(prove())
         host = this_host(post.name, folder)
+        if post.token and not post.allow_unconfined:  # A lab without tokens is a person's own.
+            host.confinement.require()
         surveyor = Surveyor(lab, host_id, Logbook(host, folder))
         cache = ModelCache(folder / "models", post.cache_bytes)
-        task = JobTask(lab, host_id, host, cache, surveyor, threading.Event())
+        task = JobTask(lab, host_id, host, cache, surveyor, threading.Event(), jobs)
         membership: _Membership | None = _join(post, task)
         stack.callback(_leave, task)
         stack.callback(task.stopping.set)

@@ -22,7 +22,17 @@ def worker(
         hint = "Set it to the address that `onnxlab serve` prints."
         raise InputError("no_lab", "ONNXLAB_URL is not set.", hint)
     log_to_stderr()
-    where = str(settings.url), settings.home / "worker", settings.cache_mb * 2**20
-    labels = parse_labels([settings.labels, *(label or [])])
-    access = settings.token, settings.ca_file, settings.broker_address
-    work(Post(*where, name or settings.name, labels, *access, settings.calibrate_on_joining))
+    post = Post(
+        url=str(settings.url),
+        folder=settings.home / "worker",
+        cache_bytes=settings.cache_mb * 2**20,
+        job_disk_bytes=settings.job_disk_mb * 2**20,
+        name=name or settings.name,
+        labels=parse_labels([settings.labels, *(label or [])]),
+        token=settings.token,
+        ca_file=settings.ca_file,
+        broker_address=settings.broker_address,
+        surveys=settings.calibrate_on_joining,
+        allow_unconfined=settings.allow_unconfined,
+    )
+    work(post)
