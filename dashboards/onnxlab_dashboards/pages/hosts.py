@@ -125,10 +125,8 @@ def hosts_page(lab: TheLab, caller: Viewer, request: Request) -> Response:
     header = ["host", "state", "job", "hardware", "providers", "noise", "price an hour"]
     header.append("confinement")
     url = lab.public_url or str(request.base_url).rstrip("/")
-    empty = (
-        f"No host has joined. On one, set ONNXLAB_URL to {url}, and ONNXLAB_TOKEN if the lab has"
-    )
-    empty += " tokens, and run `onnxlab worker`."
+    empty = f"No host has joined. On one, set ONNXLAB_URL to {url}, and ONNXLAB_TOKEN if the lab"
+    empty += " has tokens, and run `onnxlab worker`."
     sheet = Sheet(header, [_row(host, activities) for host in hosts], frozenset({5, 6}), empty)
     panels = [Panel("hosts", "", [sheet, more])]
     panels += [*_surveys(hosts), _shared(lab, caller)] if hosts else []
