@@ -1,7 +1,9 @@
 """HTTP to a lab, for commands and workers alike. Its errors come back as onnxlab's own."""
 
+import io
 import logging
 import os
+import random
 import re
 import ssl
 import time
@@ -30,6 +32,7 @@ _ERRORS: dict[int, type[errors.OnnxlabError]] = {
 OUTAGES = ("lab_unreachable", "database_unavailable")
 """The codes of errors that pass with a restart."""
 _PAUSE_S = 0.5
+_RATE_PATIENCE_S = 600
 _MOST_CA_BYTES = 2**16
 _YES = ("1", "true", "t", "yes", "y", "on")
 _NOT_TLS = ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE", "record layer failure")
@@ -95,6 +98,7 @@ class Connection:
             _require_plain_allowed(self.url)
         self._client = self._by_name = self._new_client(verify, token)
         self._by_pin: httpx.Client | None = None
+        self._was_limited = False
 
     def _new_client(self, verify: ssl.SSLContext | bool, token: str | None) -> httpx.Client:
         return httpx.Client(
@@ -165,6 +169,29 @@ class Connection:
         hint = "Use a new token, which names the lab's own CA, or have `onnxlab ca` print that."
         return f"{hint} {trust.SET_CA}"
 
+    def _open_in_turn(
+        self, stack: ExitStack, method: str, path: str, **options: Any
+    ) -> httpx.Response:
+        """Waits out a rate limit, within the request's own timeout if it has one. The lab has done
+        nothing with such a request, so any may be sent again."""
+        deadline = time.monotonic() + options.get("timeout", _RATE_PATIENCE_S)
+        while not (response := self._open(stack, method, path, **options)).is_success:
+            error, asked = self._error_in(response), response.headers.get("Retry-After", "")
+            if error.code != "rate_limited" or not asked.isdecimal():
+                raise error
+            # Those who share a token must not all come back at once.
+            pause_s = int(asked) * random.uniform(1, 1.5)
+            if time.monotonic() + pause_s > deadline:
+                raise error
+            if not self._was_limited:
+                log.warning("%s Waiting for a turn.", error.message)
+            self._was_limited = True
+            stack.close()
+            time.sleep(pause_s)
+            if isinstance(file := options.get("content"), io.IOBase):
+                file.seek(0)
+        return response
+
     def _unreachable(self, error: httpx.TransportError) -> errors.UnreachableError:
         message = f"Cannot reach the lab at {self.url}: {error}"
         if _unverified(error):
@@ -180,10 +207,7 @@ class Connection:
     def stream(self, method: str, path: str, **options: Any) -> Iterator[httpx.Response]:
         try:
             with ExitStack() as stack:
-                response = self._open(stack, method, path, **options)
-                if not response.is_success:
-                    raise self._error_in(response)
-                yield response
+                yield self._open_in_turn(stack, method, path, **options)
         except httpx.TransportError as error:
             raise self._unreachable(error) from error
 
@@ -212,4 +236,6 @@ class Connection:
         kind = _ERRORS.get(status, errors.InputError if status < 500 else errors.UnreachableError)
         if problem.code == errors.FILES_DAMAGED:  # The lab is at fault, and not the input.
             kind = errors.OnnxlabError
+        if problem.code == "too_many_bad_tokens":  # Waiting would not make the token right.
+            kind = errors.InputError
         return kind(problem.code, problem.detail, problem.hint)

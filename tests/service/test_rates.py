@@ -6,10 +6,16 @@ from types import SimpleNamespace
 
 import pytest
 
+from onnxlab import connection
+from onnxlab.errors import BusyError, InputError
+from onnxlab.model.bundle import open_bundle
+from onnxlab.spec import Spec
 from onnxlab_api.lab import rates
 from onnxlab_api.lab.rates import Allowance, Rates, TooOftenError
+from onnxlab_cli.client import Client
 from onnxlab_cli.server import open_lab
 from onnxlab_cli.settings import Settings
+from tests import graphs
 from tests.service.conftest import ScriptedWorker
 from tests.service.test_access import code, send
 
@@ -110,6 +116,30 @@ def test_a_worker_past_its_limit_keeps_its_job_and_hands_it_in(holder, host, mea
     worker.complete(assignment).raise_for_status()
     assert submitter.get(f"/runs/{run['id']}").json()["state"] == "done"
     assert statuses(10, submitter.post, f"/hosts/{worker.id}/heartbeat")[-1] == 429
+
+
+@pytest.mark.parametrize("limits", [(1, 1)])
+def test_a_client_waits_its_turn_and_sends_whole_files_again(
+    api, holder, clock, tmp_path, monkeypatch, caplog
+):
+    def sleep(seconds):
+        clock.s += seconds
+
+    monkeypatch.setattr(connection, "time", SimpleNamespace(monotonic=lambda: clock.s, sleep=sleep))
+    url = str(api.base_url.join("/"))
+    client = Client(url, holder("submitter").issued.token)
+    model = client.upload(open_bundle(graphs.write_with_external_data(tmp_path / "m" / "m.onnx")))
+    run = client.submit(model, Spec())
+    assert clock.s >= 5 * 60
+    assert caplog.text.count("Waiting for a turn") == 1
+    with pytest.raises(BusyError, match="requests a minute"):
+        client.cancel(run.id)  # It has a short timeout of its own.
+    assert client.get(run.id).state == "queued"
+    waited = clock.s
+    for _ in ("401", "429"):
+        with pytest.raises(InputError, match="does not know this token"):
+            Client(url, "wrong").get(run.id)
+    assert clock.s == waited
 
 
 def test_memory_is_bounded_and_a_crowd_does_not_free_who_keeps_asking(clock):
