@@ -9,7 +9,8 @@ import typer
 
 import onnxlab
 from onnxlab_cli import exits
-from onnxlab_cli.commands import alerts, channels, hosts, names, watch
+from onnxlab_cli.commands import alerts, channels, hosts, names, projects, watch
+from onnxlab_cli.commands.audit import audit
 from onnxlab_cli.commands.backup import backup, restore
 from onnxlab_cli.commands.bench import bench
 from onnxlab_cli.commands.ca import ca
@@ -26,7 +27,6 @@ from onnxlab_cli.commands.runs import cancel, runs, show
 from onnxlab_cli.commands.runtime import runtime
 from onnxlab_cli.commands.serve import serve, up
 from onnxlab_cli.commands.token import app as token_app
-from onnxlab_cli.commands.token import projects
 from onnxlab_cli.commands.tune import tune
 from onnxlab_cli.commands.upgrade import upgrade_check
 from onnxlab_cli.commands.worker import worker
@@ -49,7 +49,8 @@ app.add_typer(channels.app, name="channels")
 app.add_typer(names.app, name="names")
 app.add_typer(hosts.app, name="hosts")
 app.add_typer(token_app, name="token")
-app.command()(projects)
+app.add_typer(projects.app, name="projects")
+app.command()(audit)
 app.command()(ca)
 app.add_typer(runtime)
 app.command()(backup)

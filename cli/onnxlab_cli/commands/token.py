@@ -125,14 +125,3 @@ def revoke(token_id: IdArgument) -> None:
     print(f"The {what} {'had expired already' if found.expired else 'is revoked'}.")
     if warning := last_admin_warning(found, before):
         print(warning, file=sys.stderr)
-
-
-def projects(form: FormatOption = Format.TABLE) -> None:
-    """List projects. `token create --project` makes one."""
-    from onnxlab.report.access import projects_section
-    from onnxlab_cli.keyring import keyring
-    from onnxlab_cli.output import print_document
-
-    with keyring() as ring:
-        found = ring.projects()
-    print_document(found, projects_section(found), form)
