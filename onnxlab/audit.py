@@ -19,6 +19,8 @@ Action = Literal[
     "token_made",
     "token_rotated",
     "token_revoked",
+    "channel_added",
+    "channel_removed",
     "reading_opened",
     "reading_closed",
     "project_made",
@@ -40,7 +42,7 @@ class AuditEntry(Document):
     caller_name: str
     action: Action
     subject: str
-    """A model's name, a token's id or a project's name."""
+    """A model's name, a token's id, a channel or a project."""
     detail: str
 
 

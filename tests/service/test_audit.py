@@ -5,6 +5,7 @@ from onnxlab_api.lab import access, audit
 from onnxlab_cli.parts import attach_lab, database_as_it_is
 from onnxlab_cli.settings import Settings
 from onnxlab_db.backup import back_up, restore
+from tests.service.alerting import raise_alert
 from tests.service.conftest import only_sqlite
 
 
@@ -82,6 +83,21 @@ def test_it_follows_tokens_and_projects_by_project_and_without_secrets(holder):
         pages.append(chief.get("/audit", params={"limit": 4, "before": before}).json())
     assert [len(each["entries"]) for each in pages] == [4, 4, 1]
     assert [each for page in pages for each in page["entries"]] == entries(chief)[::-1]
+
+
+def test_it_has_accepted_alerts_and_channels_without_their_secrets(lab, api):
+    new = {"name": "chat", "url": "https://hooks.invalid/private-path"}
+    issued = api.post("/channels", json=new).raise_for_status().json()
+    api.delete("/channels/chat").raise_for_status()
+    alert = raise_alert(lab)
+    for _ in range(2):
+        api.post(f"/alerts/{alert}/accept", json={"reason": "Safer."}).raise_for_status()
+    assert told(api) == [
+        *((f"channel_{each}", issued["service"]) for each in ("added", "removed")),
+        ("accepted", f"Alert {alert}: Safer."),
+    ]
+    assert {each["caller_id"] for each in entries(api)} == {"anyone"}
+    assert "private-path" not in api.get("/audit").text
 
 
 def test_a_change_whose_entry_cannot_be_written_is_not_made(holder, monkeypatch):

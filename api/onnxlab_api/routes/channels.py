@@ -13,7 +13,7 @@ router = APIRouter(prefix="/channels", tags=["alerts"])
 def add_channel(lab: TheLab, caller: Admin, new: NewChannel, reply: Response) -> IssuedChannel:
     """A webhook's secret is in this reply and in no other."""
     reply.headers["Cache-Control"] = "no-store"
-    return channels.add(lab, caller.project_id, new)
+    return channels.add(lab, caller.project_id, new, caller)
 
 
 @router.get("")
@@ -24,7 +24,7 @@ def list_channels(lab: TheLab, caller: Admin) -> ChannelList:
 @router.delete("/{name}", status_code=204)
 def remove_channel(lab: TheLab, caller: Admin, name: str) -> None:
     """What was still waiting for it is not sent."""
-    channels.remove(lab, caller.project_id, name)
+    channels.remove(lab, caller.project_id, name, caller)
 
 
 @router.post("/{name}/test")

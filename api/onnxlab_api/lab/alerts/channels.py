@@ -6,10 +6,14 @@ from sqlalchemy import Select, func, select
 from sqlalchemy.orm import Session
 
 from onnxlab.alerts import Channel, ChannelCheck, ChannelList, IssuedChannel, NewChannel
+from onnxlab.audit import Action
 from onnxlab.errors import InputError, NotFoundError, choices_hint
+from onnxlab_api.lab import audit
+from onnxlab_api.lab.access import Caller
 from onnxlab_api.lab.alerts import encryption, sending, services, webhook
 from onnxlab_api.lab.context import Lab
 from onnxlab_db.database import now
+from onnxlab_db.tables import ProjectRow
 from onnxlab_db.tables.alerts import ChannelRow, DeliveryRow, new_message_id
 
 log = logging.getLogger(__name__)
@@ -51,7 +55,12 @@ def _check_room(rows: dict[str, ChannelRow], name: str) -> None:
         raise InputError("too_many_channels", message, "Remove one first.")
 
 
-def add(lab: Lab, project_id: int, new: NewChannel) -> IssuedChannel:
+def _record(session: Session, by: Caller | None, action: Action, row: ChannelRow) -> None:
+    project = session.get_one(ProjectRow, row.project_id)
+    audit.record(session, by, action, row.name, row.service, project)
+
+
+def add(lab: Lab, project_id: int, new: NewChannel, by: Caller | None = None) -> IssuedChannel:
     apprise = services.is_apprise(new.url)
     service = (services if apprise else webhook).service_of(new.url, lab.channel_networks)
     secret = None if apprise else webhook.new_secret()
@@ -68,6 +77,7 @@ def add(lab: Lab, project_id: int, new: NewChannel) -> IssuedChannel:
         )
         session.add(row)
         session.flush()
+        _record(session, by, "channel_added", row)
         issued = IssuedChannel(**dict(_document(lab, session, row)), secret=secret)
     log.info("Added the channel %s, to %s", row.name, row.service)
     return issued
@@ -79,9 +89,10 @@ def list_channels(lab: Lab, project_id: int) -> ChannelList:
         return ChannelList(channels=[_document(lab, session, row) for row in rows])
 
 
-def remove(lab: Lab, project_id: int, name: str) -> None:
+def remove(lab: Lab, project_id: int, name: str, by: Caller | None = None) -> None:
     with lab.database.write() as session:
         row = _find(session, project_id, name)
+        _record(session, by, "channel_removed", row)
         row.removed, row.url, row.secret, row.busy_until = True, "", None, None
         for delivery in session.scalars(_waiting(row)).all():
             delivery.state, delivery.ended_at = "failed", now(session)

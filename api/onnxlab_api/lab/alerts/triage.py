@@ -7,7 +7,7 @@ from sqlalchemy.orm import Session
 
 from onnxlab.alerts import UNRESOLVED, Alert, AlertPage, AlertState, Stamp
 from onnxlab.errors import InputError, NotFoundError
-from onnxlab_api.lab import acceptance, names
+from onnxlab_api.lab import acceptance, audit, names
 from onnxlab_api.lab.access import Caller
 from onnxlab_api.lab.alerts import documents, lifecycle
 from onnxlab_api.lab.alerts.gate import evidence_of
@@ -79,6 +79,8 @@ def accept(lab: Lab, caller: Caller, alert_id: str, reason: str) -> Alert:
             raise InputError("alert_resolved", message, f"`onnxlab alerts show {row.id}` says why.")
         if row.version and row.state in UNRESOLVED:
             acceptance.accept_version(session, caller, evidence_of(session, row), reason)
+        elif row.state in UNRESOLVED:
+            audit.record(session, caller, "accepted", row.name.name, f"Alert {row.id}: {reason}")
         lifecycle.close(session, row, "accepted", reason, caller.name or caller.id)
         session.flush()
         return documents.alert(row)
