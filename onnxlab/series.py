@@ -1,16 +1,15 @@
 """A name's latencies over time, the schedules that add to them, and checks of a new runtime."""
 
-import re
 from datetime import datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field, PlainSerializer
+from pydantic import Field
 
 from onnxlab.document import Document, Notice
+from onnxlab.durations import duration, written
 from onnxlab.gate.documents import Outcome
 from onnxlab.runs import Run
 from onnxlab.spec import Copies, Level
-from onnxlab.spec_values import with_decimal_point
 
 Exclusion = Literal["not_baseline", "wrong_outputs", "emulated", "disturbed"]
 SetupPart = Literal["model", "runtime", "driver", "kernel", "host"]
@@ -19,11 +18,6 @@ Timing = Literal["alone", "interleaved"]
 Direction = Literal["slower", "faster", "stopped"]
 ChangeState = Literal["suspected", "dismissed", "alerted", "resolved", "accepted", "recorded"]
 UNSETTLED: tuple[ChangeState, ...] = ("suspected", "alerted")
-
-UNITS_S = {"w": 7 * 86_400, "d": 86_400, "h": 3600, "m": 60, "s": 1}
-_PART = re.compile(
-    r"(\d{1,9}(?:\.\d+)?) *(weeks?|w|days?|d|hours?|hrs?|h|minutes?|mins?|m|seconds?|secs?|s) *"
-)
 
 
 class Configuration(Document):
@@ -135,23 +129,8 @@ class NameHistory(Document):
     histories: list[SeriesHistory]
 
 
-def _as_seconds(value: Any) -> int:
-    text = value.strip().lower() if isinstance(value, str) else ""
-    text = re.sub(r"\d+,\d+", lambda number: with_decimal_point(number[0]), text[:61])
-    if not text or len(text) > 60 or _PART.sub("", text):
-        raise ValueError("write it with its unit, as in 30m, 6h or 1d")
-    seconds = sum(float(count) * UNITS_S[unit[0]] for count, unit in _PART.findall(text))
-    if not UNITS_S["m"] <= seconds <= 90 * UNITS_S["d"]:
-        raise ValueError("it must be from 1m to 90d")
-    return round(seconds)
-
-
 class NewSchedule(Document, extra="forbid"):
-    every: Annotated[
-        int,
-        BeforeValidator(_as_seconds, json_schema_input_type=str),
-        PlainSerializer(lambda seconds: f"{seconds}s"),
-    ]
+    every: Annotated[int, duration("1m", "90d"), written()]
     """Such as `30m`, `6h` or `1d`."""
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Iterator
 
+from onnxlab.durations import UNITS_S
 from onnxlab.inputs.plan import shape_text
 from onnxlab.report.listings import local_time, plain_table
 from onnxlab.report.outline import Line, Row, Section, Table, Tone, line
@@ -9,7 +10,6 @@ from onnxlab.report.providers import options_text
 from onnxlab.report.verdict import short_commit
 from onnxlab.report.wording import ABSENT, counted, figure, printable
 from onnxlab.series import (
-    UNITS_S,
     UNSETTLED,
     ChangeState,
     Configuration,

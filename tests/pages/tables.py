@@ -5,7 +5,7 @@ import io
 import re
 from datetime import datetime
 
-from onnxlab.series import UNITS_S
+from onnxlab.durations import UNITS_S
 
 _READ = """async () => {
   const text = (element) => element?.textContent.trim() ?? "";
