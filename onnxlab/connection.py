@@ -172,12 +172,12 @@ class Connection:
     def _open_in_turn(
         self, stack: ExitStack, method: str, path: str, **options: Any
     ) -> httpx.Response:
-        """Waits out a rate limit, within the request's own timeout if it has one. The lab has done
-        nothing with such a request, so any may be sent again."""
+        """Waits as long as a busy lab asks, within the request's own timeout if it has one. Such a
+        request has had no effect, so any may be sent again."""
         deadline = time.monotonic() + options.get("timeout", _RATE_PATIENCE_S)
         while not (response := self._open(stack, method, path, **options)).is_success:
             error, asked = self._error_in(response), response.headers.get("Retry-After", "")
-            if error.code != "rate_limited" or not asked.isdecimal():
+            if not (isinstance(error, errors.BusyError) and asked.isdecimal()):
                 raise error
             # Those who share a token must not all come back at once.
             pause_s = int(asked) * random.uniform(1, 1.5)

@@ -75,9 +75,12 @@ def embedded_lab(
 
         def start() -> Started:
             from onnxlab_api.lab.access import has_tokens
+            from onnxlab_api.lab.parsers import check_confinement
             from onnxlab_cli.server import open_lab, serving
 
             lab = open_lab(settings, transient=transient, own_tokens=own)
+            if exposed:
+                check_confinement(lab, exposed=True)
             if not (lab.public_url or transient):
                 lab = replace(lab, public_url=own_address(listener, url))
             labs_own = fingerprint = None

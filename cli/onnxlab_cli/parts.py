@@ -12,6 +12,7 @@ from onnxlab_api.lab.access import digest
 from onnxlab_api.lab.context import Lab, Periods
 from onnxlab_api.lab.keys import Keys
 from onnxlab_api.lab.rates import Rates
+from onnxlab_api.lab.turns import ParserTurns
 from onnxlab_cli.settings import Settings
 from onnxlab_db.database import Database
 from onnxlab_db.migrate import upgrade
@@ -67,5 +68,7 @@ def attach_lab(
         repeat_disturbed=settings.repeat_disturbed,
         channel_networks=settings.channel_networks,
         project_store_bytes=settings.project_store_mb and settings.project_store_mb * 2**20,
+        allow_unconfined=settings.allow_unconfined or transient,
+        parser_turns=ParserTurns(settings.max_parsers),
         rates=Rates(settings.requests_per_minute, settings.bad_tokens_per_minute),
     )

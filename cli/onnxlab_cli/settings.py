@@ -85,6 +85,8 @@ class Settings(
     log_format: Annotated[Literal["text", "json"], BeforeValidator(str.lower)] = "text"
     calibrate_on_joining: bool = True
     allow_unconfined: bool = False
+    max_parsers: int | None = Field(default=None, gt=0)
+    job_disk_mb: int = Field(default=32 * 1024, gt=0, le=2**40)
     cache_mb: int = Field(default=10 * 1024, ge=0)
 
     @field_validator("home")

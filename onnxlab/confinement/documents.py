@@ -9,11 +9,6 @@ from onnxlab.errors import InputError
 
 Level = Literal["full", "partial", "none"]
 
-HOW_TO_CONFINE = (
-    "Confinement needs libseccomp, and either a kernel with Landlock or bubblewrap: "
-    "`apt install libseccomp2 bubblewrap`."
-)
-
 
 class Confinement(Document):
     """What a canary found when it tried to get out."""
@@ -24,9 +19,12 @@ class Confinement(Document):
     gaps: list[str] = Field(default_factory=list)
     """What a confined process could still do, or why none could be started."""
 
-    def require(self) -> None:
-        """For a host that is about to take other people's models."""
-        if self.level == "none":
-            message = "This machine cannot confine other people's models, so it takes none."
-            hint = f"{HOW_TO_CONFINE} If you trust all who submit, set ONNXLAB_ALLOW_UNCONFINED=1."
-            raise InputError("unconfined", " ".join([message, *self.gaps]), hint)
+    def refusal(self) -> InputError:
+        """Of other people's models, at the level `none`."""
+        message = "This machine cannot confine other people's models, so it takes none."
+        hint = (
+            "It needs libseccomp, and either a kernel with Landlock or bubblewrap: "
+            "`apt install libseccomp2 bubblewrap`. If its owner trusts all who submit, they can "
+            "set ONNXLAB_ALLOW_UNCONFINED=1."
+        )
+        return InputError("unconfined", " ".join([message, *self.gaps]), hint)

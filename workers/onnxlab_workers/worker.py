@@ -258,8 +258,9 @@ def work(post: Post) -> None:
         jobs = stack.enter_context(ConfinedJobs(post.job_disk_bytes))
         jobs.warm_up(prove())
         host = this_host(post.name, folder)
-        if post.token and not post.allow_unconfined:  # A lab without tokens is a person's own.
-            host.confinement.require()
+        # A lab without tokens is a person's own.
+        if host.confinement.level == "none" and post.token and not post.allow_unconfined:
+            raise host.confinement.refusal()
         surveyor = Surveyor(lab, host_id, Logbook(host, folder))
         cache = ModelCache(folder / "models", post.cache_bytes)
         task = JobTask(lab, host_id, host, cache, surveyor, threading.Event(), jobs)

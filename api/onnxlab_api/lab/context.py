@@ -10,6 +10,7 @@ from onnxlab_api.lab.endings import Endings
 from onnxlab_api.lab.gists import Gists
 from onnxlab_api.lab.keys import Keys
 from onnxlab_api.lab.rates import Rates
+from onnxlab_api.lab.turns import ParserTurns
 from onnxlab_api.lab.uses import Uses
 from onnxlab_db.database import Database
 from onnxlab_db.store import Store
@@ -64,6 +65,9 @@ class Lab:
     """The private addresses that channels may send to."""
     project_store_bytes: int | None = None
     """Each project's share of the store. None: it follows from the disk."""
+    allow_unconfined: bool = False
+    """Whether it reads other people's models on a machine that cannot confine the reader."""
+    parser_turns: ParserTurns = field(default_factory=ParserTurns)
     rates: Rates = field(default_factory=Rates)
     uses: Uses = field(default_factory=Uses)
     endings: Endings = field(default_factory=Endings)

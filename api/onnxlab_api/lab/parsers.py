@@ -10,14 +10,18 @@ from onnxlab.confinement.proof import prove
 from onnxlab.confinement.sandbox import Sandbox
 from onnxlab.errors import InputError
 from onnxlab.model.sandbox import TIME_LIMIT_S, call_limited
+from onnxlab_api.lab.access import has_tokens
 from onnxlab_api.lab.context import Lab
-from onnxlab_api.lab.turns import ParserTurns
-
-_TURNS = ParserTurns()
 
 
-def confinement_of(lab: Lab) -> Confinement:
-    return prove(lab.store.incoming)
+def check_confinement(lab: Lab, *, exposed: bool = False) -> Confinement:
+    """A lab on loopback with no tokens is a person's own, and works even if it has none."""
+    found = prove(lab.store.incoming)
+    if found.level == "none" and not lab.allow_unconfined:
+        with lab.database.read() as session:
+            if exposed or has_tokens(session):
+                raise found.refusal()
+    return found
 
 
 def parse(
@@ -31,13 +35,13 @@ def parse(
 ) -> Any:
     """Call `module:name` in a process that can read only `reads`, and write only in `folder`."""
     sandbox = Sandbox(
-        confinement_of(lab).method,
+        check_confinement(lab).method,
         reads=tuple(map(Path, reads)),
         writes=(folder,) if folder else (),
         most_bytes=2 * lab.store.max_file_bytes + 2**30,  # Unpacked, and then converted.
         makes_links=True,
     )
-    with _TURNS.take(project_id):
+    with lab.parser_turns.take(project_id):
         return call_limited(function, sandbox, time_limit_s, **arguments)
 
 

@@ -4,19 +4,40 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
-from onnxlab.errors import BusyError
+from anyio import from_thread, to_thread
+
 from onnxlab.hardware.allowance import total_memory_bytes, usable_cpus
 from onnxlab.model.sandbox import MEMORY_LIMIT_BYTES
+from onnxlab_api.lab.rates import TooOftenError
 
 MOST_WAITING = 100
-"""For each project. Every request that waits holds one of the server's threads."""
+"""For each project."""
 _PATIENCE_S = 120
+_RETRY_AFTER_S = 10
 
 
 def _default_count() -> int:
     return max(2, min(usable_cpus(), total_memory_bytes() // MEMORY_LIMIT_BYTES))
+
+
+@contextmanager
+def _thread_lent() -> Iterator[None]:
+    """The server has 40 threads for requests. If uploads waited on those, heartbeats would stop."""
+
+    def add(count: int) -> None:
+        to_thread.current_default_thread_limiter().total_tokens += count
+
+    def change(count: int) -> None:
+        with suppress(RuntimeError):  # This thread serves no request.
+            from_thread.run_sync(add, count)
+
+    change(1)
+    try:
+        yield
+    finally:
+        change(-1)
 
 
 class ParserTurns:
@@ -36,12 +57,12 @@ class ParserTurns:
         with self._lock:
             admitted, own = self._projects[project_id]
         deadline = time.monotonic() + _PATIENCE_S
-        with ExitStack() as held:
+        with _thread_lent(), ExitStack() as held:
             for gate in (admitted, own, self._all):
                 patience_s = 0 if gate is admitted else deadline - time.monotonic()
                 if not gate.acquire(timeout=max(0, patience_s)):
                     message = "The lab is reading as many models as it can."
                     hint = "Try again shortly. An admin can raise ONNXLAB_MAX_PARSERS."
-                    raise BusyError("parsers_busy", message, hint)
+                    raise TooOftenError("parsers_busy", message, hint, _RETRY_AFTER_S)
                 held.callback(gate.release)
             yield
