@@ -54,7 +54,7 @@ class _DiskWatch:
     def __init__(self, folders: tuple[Path, ...], most_bytes: int, leader: int) -> None:
         self._folders, self._leader = folders, leader
         self._most_bytes = most_bytes + self._used()
-        self._count_below = self._free() - most_bytes
+        self._last_free, self._surely_left = self._free(), most_bytes
 
     def _free(self) -> int:
         return shutil.disk_usage(self._folders[0]).free
@@ -73,11 +73,12 @@ class _DiskWatch:
         return sum(sizes.values())
 
     def exceeded(self) -> bool:
-        if (free := self._free()) >= self._count_below:
-            return False
-        left = self._most_bytes - self._used()
-        self._count_below = free - left
-        return left < 0
+        free = self._free()
+        self._surely_left -= max(0, self._last_free - free)  # Room that others free is not its own.
+        self._last_free = free
+        if self._surely_left < 0:
+            self._surely_left = self._most_bytes - self._used()
+        return self._surely_left < 0
 
 
 def _descriptors(pid: int) -> list[Path]:

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from onnxlab.confinement.paths import environment, runtime_paths
+from onnxlab.confinement.paths import EXTRA_PATHS, environment, runtime_paths
 from onnxlab.confinement.proof import prove
 from onnxlab.confinement.sandbox import Sandbox
 from onnxlab.errors import MeasureError
@@ -49,6 +49,12 @@ class Runtime:
         )
 
 
+def failure_text(error: MeasureError) -> str:
+    """Why a runtime or a provider does not work, with the way out if the sandbox may be why."""
+    advice = f" Probes are confined: if it needs more files, name them in {EXTRA_PATHS}."
+    return error.message + advice * ("Permission denied" in error.message)
+
+
 def _write_conv(folder: Path) -> None:
     """A provider can be listed and even open a session, yet lack the library for its kernels."""
     model = onnx.parser.parse_model(
@@ -78,7 +84,7 @@ def _find_plugins(modules: list[str], python: Path, bounds: Bounds, info: Runtim
             with Probe(python, bounds) as probe:
                 provider = reported_name(probe.ask("plugin", module=module)["provider"])
         except MeasureError as error:
-            info.broken_providers[module] = error.message
+            info.broken_providers[module] = failure_text(error)
             continue
         if provider not in info.listed_providers:
             info.listed_providers.append(provider)
@@ -141,6 +147,6 @@ def discover_runtime(
                         _run_conv(probe, info, provider)
                 info.providers.append(provider)
             except MeasureError as error:
-                info.broken_providers[provider] = error.message
+                info.broken_providers[provider] = failure_text(error)
         proofs.keep(info.providers)
     return Runtime(python, info)

@@ -19,7 +19,7 @@ from onnxlab.measure.definitions import (
     added_names,
     runtime_folder,
 )
-from onnxlab.measure.discovery import discover_runtime
+from onnxlab.measure.discovery import discover_runtime, failure_text
 from onnxlab.measure.runtimes import PROOFS_FILE
 from onnxlab.results import RuntimeInfo
 from onnxlab.spec import RUNTIME_NAME
@@ -150,7 +150,8 @@ def add_runtime(
             interpreter = definition.interpreter(new)
             runtime = discover_runtime(name, interpreter, definition.custom_ops, new / PROOFS_FILE)
         except MeasureError as error:
-            message = f"The runtime {name} does not work, so nothing was changed. {error.message}"
+            message = f"The runtime {name} does not work, so nothing was changed. "
+            message += failure_text(error)
             hint = "It needs Python 3.8 or newer, numpy, and onnxruntime 1.16 or newer."
             raise InputError("invalid_runtime", message, hint) from error
         (new / FILE_NAME).write_text(definition.model_dump_json(indent=2))

@@ -21,7 +21,7 @@ from onnxlab.measure.definitions import (
     read_definition,
     runtime_folder,
 )
-from onnxlab.measure.discovery import Runtime, discover_runtime
+from onnxlab.measure.discovery import Runtime, discover_runtime, failure_text
 from onnxlab.measure.supervisor import UnavailableError
 from onnxlab.providers import full_name
 from onnxlab.results import RuntimeInfo
@@ -95,7 +95,7 @@ def discover_runtimes(folder: Path | None) -> dict[str, Runtime]:
             python = definition.interpreter(added[name])
             return discover_runtime(name, python, definition.custom_ops, added[name] / PROOFS_FILE)
         except MeasureError as error:
-            return Runtime.absent(name, error.message)
+            return Runtime.absent(name, failure_text(error))
 
     names = list(dict.fromkeys([DEFAULT_RUNTIME, *added]))
     with ThreadPoolExecutor(_MOST_STARTED_TOGETHER) as pool:

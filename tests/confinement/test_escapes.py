@@ -1,6 +1,7 @@
 """Code that runs while a model is read gets no further than the model."""
 
 import json
+import os
 import secrets
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import sys
 import psutil
 import pytest
 
+from onnxlab.confinement.process import _DiskWatch
 from tests.processes import environment
 
 PARSER, JOB = "onnxlab.model.sandbox", "onnxlab.measure.job_process"
@@ -87,3 +89,17 @@ def test_the_server_takes_no_file_that_is_not_the_uploads(scene):
     done = scene.bench(stage=PARSER, act="name_foreign_file", model=scene.stored_name)
     assert "named a file that is no part of the upload" in done.said
     assert (scene.home / "onnxlab.db").exists()
+
+
+def test_room_that_others_free_does_not_hide_what_a_job_writes(tmp_path):
+    def write(path, mib):
+        with path.open("wb") as file:
+            os.posix_fallocate(file.fileno(), 0, mib * 2**20)
+
+    (folder := tmp_path / "job").mkdir()
+    write(others := tmp_path / "others", 200)
+    watch = _DiskWatch((folder,), 2**20, leader=-1)
+    others.unlink()
+    assert not watch.exceeded()
+    write(folder / "own", 100)
+    assert watch.exceeded()

@@ -1,4 +1,4 @@
-"""One submission, on PostgreSQL and Redis, to an x86 worker and an aarch64 one under qemu."""
+"""Labs whose workers have other runtimes: OpenVINO, and an aarch64 one under qemu."""
 
 import os
 import shlex
@@ -9,6 +9,7 @@ from onnxlab.measure.installer import add_runtime
 from onnxlab.report.markdown import to_markdown
 from onnxlab.runs import Run
 from tests.lab.cluster import Cluster
+from tests.processes import QUICK, onnxlab
 from tests.runtimes.cache import ROOT, installed_python
 
 pytestmark = pytest.mark.runtimes
@@ -67,3 +68,15 @@ def test_one_submission_runs_on_x86_with_two_runtimes_and_on_emulated_aarch64(tm
         assert (result.state, result.outputs.verdict) == ("ok", "match")
         assert ("emulated" in [warning.code for warning in result.warnings]) == result.emulated
     assert to_markdown(run).count("EMULATED") == 1
+
+
+def test_a_project_reuses_its_own_engines_and_not_anothers(tmp_path, conv):
+    add_runtime(tmp_path / "worker", "openvino")
+    flags = [*QUICK, "--provider", "openvino", "--format", "json"]
+    reused = []
+    for project in ("vision", "speech", "vision"):
+        made = onnxlab(tmp_path, "token", "create", "--role", "submitter", "--project", project)
+        done = onnxlab(tmp_path, "bench", conv, *flags, ONNXLAB_TOKEN=made.stdout.strip())
+        reused += [result.build.reused for result in Run.model_validate_json(done.stdout).results]
+    assert reused == [False, False, True]
+    assert len(list(tmp_path.glob("worker/project-engines/*/*/*.blob"))) == 2
