@@ -42,7 +42,7 @@ def how_it_ended(status: int) -> str:
 
 def _session(leader: int) -> Iterator[psutil.Process]:
     """A confined process cannot leave its session, so these are all that it has started."""
-    for pid in psutil.pids():
+    for pid in map(int, filter(str.isdigit, os.listdir("/proc"))):  # noqa: PTH208
         with contextlib.suppress(OSError, psutil.Error):
             if os.getsid(pid) == leader and (found := psutil.Process(pid)).status() != "zombie":
                 yield found
@@ -172,6 +172,7 @@ class ConfinedProcess:
     def close(self) -> None:
         """Ends it, with everything that it has started."""
         if process := self._process:
+            process.kill()
             while running := list(_session(process.pid)):
                 for each in running:
                     with contextlib.suppress(psutil.NoSuchProcess):
