@@ -24,6 +24,7 @@ x-worker-settings: &worker-settings
   ONNXLAB_TOKEN: ${ONNXLAB_WORKER_TOKEN:?run `make .env` to make random passwords}
   # The address that the lab advertises is for other machines.
   ONNXLAB_BROKER_ADDRESS: redis:6379
+  ONNXLAB_ALLOW_UNCONFINED: ${ONNXLAB_ALLOW_UNCONFINED:-0}
   ONNXLAB_LOG_FORMAT: json
 
 # The folder that workers and commands outside Docker lock too.
@@ -120,6 +121,8 @@ services:
       ONNXLAB_CA_FILE: /var/lib/tls/ca/ca.pem
       ONNXLAB_TLS_NAMES: server,${ONNXLAB_TLS_NAMES:-}
       ONNXLAB_PLAIN_HTTP: ${ONNXLAB_PLAIN_HTTP:-0}
+      ONNXLAB_CHANNEL_NETWORKS: ${ONNXLAB_CHANNEL_NETWORKS:-}
+      ONNXLAB_ALLOW_UNCONFINED: ${ONNXLAB_ALLOW_UNCONFINED:-0}
       ONNXLAB_WORKER_TOKEN: ${ONNXLAB_WORKER_TOKEN:-}
       ONNXLAB_LOG_FORMAT: json
     volumes: ["server:/var/lib/onnxlab", *ca]
