@@ -5,7 +5,7 @@ TORCH := build/torch
 SLOW := measuring service cli pages hostile manual lab
 
 .PHONY: install demo test test-slow $(SLOW:%=test-%) test-runtimes test-torch test-gpu
-.PHONY: test-pythons
+.PHONY: test-pythons test-containers
 .PHONY: lint check-migrations contract lock
 
 install: .venv/installed
@@ -21,7 +21,7 @@ demo: install
 	$(BIN)/onnxlab demo --folder build/demo
 
 test: install
-	$(BIN)/pytest $(SLOW:%=--ignore tests/%)
+	$(BIN)/pytest $(SLOW:%=--ignore tests/%) --ignore tests/containers
 
 test-slow: $(SLOW:%=test-%)
 
@@ -30,6 +30,10 @@ test-service: PROCESSES := --numprocesses 2 --dist worksteal
 
 $(SLOW:%=test-%): test-%: install
 	$(BIN)/pytest $(PROCESSES) tests/$*
+
+# It needs root. docs/operations.md says what it does.
+test-containers: install
+	$(BIN)/pytest tests/containers
 
 test-runtimes: install
 	.ci/install-runtimes
