@@ -33,7 +33,8 @@ def emulated_python(folder):
     (folder / "proc/cpuinfo").write_text("".join(map(CORE.format, range(os.cpu_count()))))
     qemu = ["qemu-aarch64-static", "-L", folder, "-cpu", "cortex-a72"]
     command = shlex.join(map(str, [*qemu, installed_python("aarch64-python")]))
-    (script := folder / "python").write_text(f'#!/bin/sh\nexec {command} "$@"\n')
+    itself = 'export PYTHONEXECUTABLE="$0"'  # A worker starts its own Python for each job.
+    (script := folder / "python").write_text(f'#!/bin/sh\n{itself}\nexec {command} "$@"\n')
     script.chmod(0o755)
     return script
 
