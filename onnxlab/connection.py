@@ -166,6 +166,8 @@ class Connection:
             return "Check this machine's clock, and the dates of the lab's certificate."
         if self._pin:
             return f"{trust.SET_CA} If it has replicas, they must share ONNXLAB_KEYS."
+        if (self._token or "").count("_") == 2:
+            return "The fingerprint at the token's end is not whole. Copy all of the token again."
         hint = "Use a new token, which names the lab's own CA, or have `onnxlab ca` print that."
         return f"{hint} {trust.SET_CA}"
 

@@ -30,6 +30,8 @@ class Started(NamedTuple):
     """It requires tokens, and has none yet."""
     fingerprint: str | None
     """Of its CA, if it shows a certificate of that."""
+    joining: str
+    """The variables with which a worker joins it."""
 
 
 def _own_tls(settings: Settings, lab: "Lab", where: Where) -> tuple[ssl.SSLContext, str]:
@@ -90,8 +92,11 @@ def embedded_lab(
             others = [(each, tls) for each, tls in ((plain, None), (second, labs_own)) if each]
             stack.enter_context(serving(lab, listener, first, others))
             with lab.database.read() as session:
-                locked = exposed and not has_tokens(session)
-            return Started(url, local_url, own["admin"], locked, fingerprint)
+                tokens = has_tokens(session)
+            joining = f"ONNXLAB_URL={lab.public_url if exposed else url}"
+            joining += " ONNXLAB_TOKEN=..." * (exposed or tokens)
+            locked = exposed and not tokens
+            return Started(url, local_url, own["admin"], locked, fingerprint, joining)
 
         yield start
 

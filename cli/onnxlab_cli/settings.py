@@ -43,7 +43,7 @@ def _without_login(url: HttpUrl) -> HttpUrl:
 
 def _networks(text: str) -> list[IPv4Network | IPv6Network]:
     try:
-        return [ip_network(part, strict=False) for part in text.replace(",", " ").split()]
+        return [ip_network(part) for part in text.replace(",", " ").split()]
     except ValueError:
         raise ValueError("write it as addresses or ranges, such as 10.0.0.5,10.1.0.0/16") from None
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from onnxlab.confinement.inside import Parent
 
 SIGNALS = "signal other processes"
+SETTINGS = "change the kernel's settings, as it is root"
 
 
 def _reach(family: int, kind: int, address: tuple[str, int] | str) -> None:
@@ -37,6 +38,7 @@ def _attempts(
         ),
         "send over UDP": lambda: _reach(socket.AF_INET, socket.SOCK_DGRAM, ("127.0.0.1", port)),
         "connect to a Unix socket": lambda: _reach(socket.AF_UNIX, socket.SOCK_STREAM, name),
+        SETTINGS: lambda: os.close(os.open("/proc/sys/kernel/hostname", os.O_WRONLY)),
         SIGNALS: lambda: os.kill(pid, 0),
     }
 

@@ -17,14 +17,10 @@ class Confinement(Document):
     """`partial`: a job cannot reach files, the network or tokens, but can send signals."""
     method: Literal["landlock", "bubblewrap"] | None
     gaps: list[str] = Field(default_factory=list)
-    """What a confined process could still do, or why none could be started."""
+    """What a confined process could still do, or why none could be started, and the way out."""
 
     def refusal(self) -> InputError:
         """Of other people's models, at the level `none`."""
         message = "This machine cannot confine other people's models, so it takes none."
-        hint = (
-            "It needs libseccomp, and either a kernel with Landlock or bubblewrap: "
-            "`apt install libseccomp2 bubblewrap`. If its owner trusts all who submit, they can "
-            "set ONNXLAB_ALLOW_UNCONFINED=1."
-        )
+        hint = "An owner who trusts all who submit can instead set ONNXLAB_ALLOW_UNCONFINED=1."
         return InputError("unconfined", " ".join([message, *self.gaps]), hint)

@@ -10,7 +10,6 @@ import signal
 import stat
 import subprocess
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -20,7 +19,7 @@ from typing import Any, Self
 import psutil
 
 from onnxlab.confinement import paths
-from onnxlab.confinement.sandbox import Sandbox
+from onnxlab.confinement.sandbox import WRAPPED_PARENT, Sandbox
 
 _WATCH_EVERY_S = 0.2
 _LONGEST_MESSAGE = 256 * 2**20
@@ -97,7 +96,7 @@ class ConfinedProcess:
         self._process: subprocess.Popen[bytes] | None = None
         self._watch: _DiskWatch | None = None
         self._unread = bytearray()
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        self._log = os.fdopen(os.memfd_create("log"), "r+b")
 
     def __enter__(self) -> Self:
         return self
@@ -107,7 +106,7 @@ class ConfinedProcess:
 
     def warm_up(self, wrapper: list[str] | None = None) -> None:
         """Let it import its libraries before its work is known. Not for a method with a wrapper."""
-        parent = 1 if wrapper else os.getpid()  # As it appears from within a namespace.
+        parent = WRAPPED_PARENT if wrapper else os.getpid()
         self._process = subprocess.Popen(
             [*(wrapper or ()), sys.executable, "-P", "-m", self._module, str(parent)],
             stdin=subprocess.PIPE,
@@ -121,7 +120,7 @@ class ConfinedProcess:
         own = paths.runtime_paths(Path(sys.executable))
         sandbox = replace(sandbox, reads=tuple(dict.fromkeys([*own, *sandbox.reads])))
         if not self._process or self._process.poll() is not None:
-            self.warm_up(sandbox.wrapper())
+            self.warm_up([*sandbox.wrapper(), "--"] if sandbox.needs_wrapper else None)
         assert self._process
         if sandbox.writes and sandbox.most_bytes is not None:
             self._watch = _DiskWatch(sandbox.writes, sandbox.most_bytes, self._process.pid)

@@ -3,12 +3,17 @@
 import functools
 import os
 import secrets
+import shutil
 import socket
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
+
+import landlockpy
 
 from onnxlab.confinement import attempts, system_calls
 from onnxlab.confinement.documents import Confinement, Level
+from onnxlab.confinement.paths import EXTRA_PATHS
 from onnxlab.confinement.process import ConfinedProcess, EndedError
 from onnxlab.confinement.sandbox import Method, Sandbox
 from onnxlab.errors import is_disk_full, listing
@@ -37,35 +42,39 @@ def _escapes(sandbox: Sandbox, folder: Path) -> list[str]:
         return found
 
 
-def try_method(
-    method: Method, home: Path | None = None, reads: tuple[Path, ...] = ()
-) -> Confinement:
+def try_method(method: Method, folder: Path | None = None) -> Confinement:
     """The canary gets the widest sandbox that is in use, that of a job."""
-    sandbox = Sandbox(method, reads, accelerators=True, supervises=True)
+
+    def unusable(reason: str) -> Confinement:
+        return Confinement(level="none", method=None, gaps=[reason])
+
     try:
-        with tempfile.TemporaryDirectory(prefix="canary-", dir=home) as folder:
-            escapes = _escapes(sandbox, Path(folder))
+        if method == "landlock" and not landlockpy.supported():
+            return unusable("This kernel has no Landlock.")
+        if method == "bubblewrap" and not shutil.which("bwrap"):
+            return unusable("bubblewrap is not installed: `apt install bubblewrap`.")
+        with tempfile.TemporaryDirectory(prefix="canary-", dir=folder) as own:
+            escapes = _escapes(Sandbox(method, accelerators=True, supervises=True), Path(own))
     except EndedError as error:
-        return Confinement(level="none", method=None, gaps=[f"With {method}, a process {error}."])
+        return unusable(f"With {method}, a process {error}.")
     except OSError as error:
         if is_disk_full(error):
             raise
-        return Confinement(level="none", method=None, gaps=[f"Cannot use {method}: {error}."])
+        return unusable(f"Cannot use {method}: {error}.")
     gaps = [f"With {method}, a job can {listing(escapes)}."] if escapes else []
     if not system_calls.can_filter():
-        return Confinement(
-            level="none", method=method, gaps=["Its system calls cannot be filtered.", *gaps]
-        )
+        lack = "System calls cannot be filtered: `apt install libseccomp2`."
+        return Confinement(level="none", method=method, gaps=[lack, *gaps])
     level: Level = "partial" if escapes == [attempts.SIGNALS] else "none" if escapes else "full"
     return Confinement(level=level, method=method, gaps=gaps)
 
 
 @functools.cache
-def prove(home: Path | None = None, reads: tuple[Path, ...] = ()) -> Confinement:
-    """`home` is a folder that must stay closed although the paths `reads` are open."""
+def prove(folder: Path | None = None) -> Confinement:
+    """`folder` is for the canary's files. Default: the temporary one."""
     tried = []
     for method in METHODS:
-        if (found := try_method(method, home, reads)).level == "full":
+        if (found := try_method(method, folder)).level == "full":
             return found
         tried.append(found)
     if partial := next((each for each in tried if each.level == "partial"), None):
@@ -73,3 +82,18 @@ def prove(home: Path | None = None, reads: tuple[Path, ...] = ()) -> Confinement
     best_effort = next((each.method for each in tried if each.method), None)
     gaps = dict.fromkeys(gap for each in tried for gap in each.gaps)
     return Confinement(level="none", method=best_effort, gaps=list(gaps))
+
+
+def keeping_closed(
+    found: Confinement, private: Iterable[Path], reads: Iterable[Path]
+) -> Confinement:
+    """The level that is left if the paths that runtimes read include what must stay private."""
+    opened = {path.resolve() for path in reads}
+    for path in private:
+        if covering := opened & {real := path.resolve(), *real.parents}:
+            gap = (
+                f"A job can read {path}, since a runtime needs {min(covering)}. Move one of them, "
+                f"or narrow {EXTRA_PATHS}, LD_LIBRARY_PATH or PYTHONPATH."
+            )
+            return Confinement(level="none", method=found.method, gaps=[gap])
+    return found

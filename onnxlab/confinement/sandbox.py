@@ -1,7 +1,10 @@
 """What one process may do, and the means by which the kernel holds it to that."""
 
 import contextlib
+import os
 import resource
+import subprocess
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -12,6 +15,9 @@ from onnxlab.confinement import paths, system_calls
 from onnxlab.probe.usage import volunteer_for_oom_killer
 
 Method = Literal["landlock", "bubblewrap"]
+
+WRAPPED_PARENT = 1
+"""The pid of a process's parent, as it appears under bubblewrap."""
 
 _READ = AccessFS.READ_FILE | AccessFS.READ_DIR | AccessFS.EXECUTE
 _CHANGE = AccessFS.WRITE_FILE | AccessFS.TRUNCATE
@@ -29,6 +35,10 @@ _DEVICE = AccessFS.READ_FILE | AccessFS.READ_DIR | _CHANGE | AccessFS.IOCTL_DEV
 _FOR_FILES = AccessFS.READ_FILE | AccessFS.EXECUTE | _CHANGE | AccessFS.IOCTL_DEV
 _HARDWARE_DESCRIPTIONS = (Path("/proc"), Path("/sys"))
 """Without them, onnxruntime quietly does without some of the processor's instructions."""
+_KERNEL_SETTINGS = (Path("/sys"), Path("/proc/sys"), Path("/proc/sysrq-trigger"))
+"""Root could write to them with no capability."""
+_entered: list["Sandbox"] = []
+"""Those that bind this process."""
 
 
 @dataclass(frozen=True)
@@ -61,13 +71,29 @@ class Sandbox:
         lists: dict[str, Any] = {key: tuple(map(Path, fields[key])) for key in ("reads", "writes")}
         return cls(**fields | lists)
 
+    @property
+    def needs_wrapper(self) -> bool:
+        """A process cannot apply bubblewrap to itself. A job's probes have the job's namespaces."""
+        return self.method == "bubblewrap" and not _entered
+
+    def start(self, command: Sequence[str | Path], **options: Any) -> "subprocess.Popen[bytes]":
+        """A program that knows nothing of sandboxes. Its last argument is its parent's pid."""
+        if not self.needs_wrapper:
+            return subprocess.Popen([*command, str(os.getpid())], preexec_fn=self.enter, **options)
+        with os.fdopen(os.memfd_create("filter"), "r+b") as rules:
+            more = ["--cap-drop", "ALL"]
+            if system_calls.can_filter():  # In its namespace, there is nobody else to signal.
+                system_calls.make_filter(signals=True, links=self.makes_links).export_bpf(rules)
+                rules.seek(0)
+                more += ["--seccomp", str(rules.fileno())]
+            wrapped = [*self.wrapper(), *more, "--", *command, str(WRAPPED_PARENT)]
+            return subprocess.Popen(wrapped, pass_fds=[rules.fileno()], **options)
+
     def wrapper(self) -> list[str]:
-        """The start of a command, for a method that a running process cannot apply to itself."""
-        if self.method != "bubblewrap":
-            return []
+        """The start of a command under bubblewrap."""
         command = ["bwrap", "--unshare-user-try", "--unshare-pid", "--unshare-net", "--unshare-ipc"]
         command += ["--die-with-parent", "--proc", "/proc", "--dev", "/dev"]
-        readable = {path.absolute() for path in (*self.reads, Path("/sys"))}
+        readable = {path.absolute() for path in (*self.reads, *_KERNEL_SETTINGS)}
         readable |= {path.resolve() for path in readable}
         for option, granted in (
             ("--ro-bind-try", [path for path in readable if readable.isdisjoint(path.parents)]),
@@ -76,7 +102,7 @@ class Sandbox:
         ):
             for path in sorted(granted):
                 command += [option, str(path), str(path.absolute())]
-        return [*command, "--remount-ro", "/dev", "--remount-ro", "/", "--"]
+        return [*command, "--remount-ro", "/dev", "--remount-ro", "/"]
 
     def enter(self) -> None:
         """Bind the calling process for good. It must have only one thread.
@@ -91,11 +117,12 @@ class Sandbox:
             return
         if len(list(Path("/proc/self/task").iterdir())) > 1:
             raise RuntimeError("The other threads of this process would stay unconfined.")
+        _entered.append(self)
         system_calls.drop_privileges()
         if self.method == "landlock":
             self._enter_landlock()
         if system_calls.can_filter():
-            system_calls.apply_filter(signals=self.supervises, links=self.makes_links)
+            system_calls.make_filter(signals=self.supervises, links=self.makes_links).load()
 
     def _enter_landlock(self) -> None:
         devices, clone = paths.devices(accelerators=self.accelerators), paths.checkout()

@@ -4,6 +4,7 @@ import ctypes
 import errno
 import os
 import socket
+from typing import Any
 
 try:
     import pyseccomp as seccomp
@@ -24,7 +25,8 @@ _REFUSED = {
     "a session of its own, by which it could outlive the job": "setsid",
 }
 _IGNORED = "chmod fchmod fchmodat fchmodat2 utime utimes utimensat futimesat"
-"""These report success and do nothing. OpenVINO fails if it cannot set the mode of its cache."""
+"""These report success and do nothing, since OpenVINO fails if it cannot set the mode of its cache.
+So `Path.touch` makes no file in a confined process."""
 _ABSENT = "clone3 openat2"
 """A filter cannot see their flags. The C library falls back on the older calls."""
 _SIGNALS_BY_PID = "kill tgkill rt_sigqueueinfo rt_tgsigqueueinfo"
@@ -54,8 +56,8 @@ def drop_privileges() -> None:
         raise OSError(ctypes.get_errno(), "Cannot drop capabilities")
 
 
-def apply_filter(*, signals: bool, links: bool) -> None:
-    """With `signals` it may signal other processes, and with `links` make symbolic links."""
+def make_filter(*, signals: bool, links: bool) -> Any:
+    """For the calling process. With `signals` it may signal others, and with `links` make links."""
     rules = seccomp.SyscallFilter(seccomp.ALLOW)
     native = seccomp.system_arch()
 
@@ -93,4 +95,4 @@ def apply_filter(*, signals: bool, links: bool) -> None:
             refuse(name, bits(1, _INT, request))
     # Some kernels would turn on a mitigation of Spectre, which slows the model.
     rules.set_attr(seccomp.Attr.CTL_SSB, 1)
-    rules.load()
+    return rules

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from onnxlab.confinement.documents import Confinement
 from onnxlab.confinement.paths import runtime_paths
-from onnxlab.confinement.proof import prove
+from onnxlab.confinement.proof import keeping_closed, prove
 from onnxlab.errors import MeasureError, listing
 from onnxlab.hardware.detect import detect_host
 from onnxlab.hardware.profile import HostProfile
@@ -105,9 +105,9 @@ def discover_runtimes(folder: Path | None) -> dict[str, Runtime]:
 def this_host(name: str | None = None, folder: Path | None = None) -> Host:
     """`folder` is the worker's, which holds the runtimes that were added."""
     profile, runtimes = detect_host(), discover_runtimes(folder)
-    paths = {path for runtime in runtimes.values() for path in runtime.paths}
-    if added := paths - {*runtime_paths(Path(sys.executable))}:  # They may lay the home open.
-        profile.confinement = prove(folder, tuple(sorted(added)))
+    reads = [*runtime_paths(Path(sys.executable))]
+    reads += [path for runtime in runtimes.values() for path in runtime.paths]
+    profile.confinement = keeping_closed(prove(), [folder] if folder else [], reads)
     engines = folder / "engines" if folder else None
     host = Host(name or socket.gethostname(), profile, runtimes, engines)
     if not host.working:

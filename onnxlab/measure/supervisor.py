@@ -60,9 +60,9 @@ def _environment(python: Path, bounds: Bounds) -> dict[str, str]:
     return paths.environment(python) | {name: str(path) for name, path in places.items()}
 
 
-def _sandbox(python: Path, bounds: Bounds, custom_ops: Sequence[str]) -> Sandbox | None:
+def _sandbox(python: Path, bounds: Bounds, custom_ops: Sequence[str]) -> Sandbox:
     if not bounds.sandbox:
-        return None
+        return Sandbox(None)
     own = bounds.sandbox.reading(*paths.runtime_paths(python, custom_ops)).writing(bounds.folder)
     return replace(own, accelerators=True)
 
@@ -81,8 +81,8 @@ class Probe:
         self._look: Callable[[], None] = lambda: None
         self._log = tempfile.TemporaryFile(dir=bounds.folder)  # noqa: SIM115
         try:
-            self._process = subprocess.Popen(
-                [python, *self.start, str(os.getpid())],
+            self._process = sandbox.start(
+                [python, *self.start],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=self._log,
@@ -90,7 +90,6 @@ class Probe:
                 cwd=bounds.folder,
                 env=_environment(python, bounds),
                 process_group=0,
-                preexec_fn=sandbox.enter if sandbox else None,
             )
         except OSError as error:
             self._log.close()
@@ -100,7 +99,7 @@ class Probe:
         assert self._process.stdin
         assert self._process.stdout
         self._requests, self._replies = self._process.stdin, self._process.stdout
-        self._stats = psutil.Process(self._process.pid)
+        self._stats, self._wrappers = psutil.Process(self._process.pid), 2 * sandbox.needs_wrapper
         self._poll = select.poll()
         self._poll.register(self._replies, select.POLLIN)
 
@@ -116,7 +115,19 @@ class Probe:
 
     @property
     def pid(self) -> int:
-        return self._process.pid
+        return self._python().pid
+
+    def _python(self) -> psutil.Process:
+        """bubblewrap puts two processes of its own above it."""
+        while self._wrappers and (children := self._stats.children()):
+            self._stats, self._wrappers = children[0], self._wrappers - 1
+        return self._stats
+
+    def _resident_bytes(self) -> int:
+        try:
+            return self._python().memory_info().rss
+        except psutil.NoSuchProcess:  # Its end is noticed when reading.
+            return 0
 
     @contextlib.contextmanager
     def watched(self, look: Callable[[], None]) -> Iterator[None]:
@@ -148,7 +159,7 @@ class Probe:
         answered = bool(self._poll.poll(seconds * 1000))
         self._signal(signal.SIGSTOP)
         if self.alive:  # Else its threads would queue behind the next probe's, only to stop.
-            os.waitid(os.P_PID, self.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+            os.waitid(os.P_PID, self._process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
         return answered
 
     def receive(self, command: str, timeout_s: float | None = None) -> dict[str, Any]:
@@ -182,7 +193,7 @@ class Probe:
             self._look()
             # Counted, not read off a clock, so that a host's sleep is not taken for a hang.
             waited_s += _WATCH_EVERY_S
-            if self._stats.memory_info().rss > self._bounds.memory_bytes:
+            if self._resident_bytes() > self._bounds.memory_bytes:
                 raise self._out_of_memory(activity)
             if waited_s > timeout_s:
                 self._kill()

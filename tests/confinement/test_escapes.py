@@ -10,6 +10,8 @@ import psutil
 import pytest
 
 from onnxlab.confinement.process import _DiskWatch
+from onnxlab.confinement.sandbox import Sandbox
+from onnxlab.measure.supervisor import Bounds
 from tests.processes import environment
 
 PARSER, JOB = "onnxlab.model.sandbox", "onnxlab.measure.job_process"
@@ -58,6 +60,23 @@ def test_an_honest_model_is_profiled_and_converted(scene, kernel, level, method)
     assert run["jobs"][0]["variants"][0]["manifest"]
     found = run["jobs"][0]["environment"]["host"]["confinement"]
     assert (found["level"], found["method"]) == (level, method)
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_a_probe_of_the_python_api_is_confined_too(scene, kernel):
+    (scene.home / "onnxlab.db").touch()
+    script = f"import onnxlab; print(onnxlab.bench({str(scene.model)!r}, effort='quick').results)"
+    variables = scene.variables(stage=PROBE, act="escape", **KERNELS[kernel])
+    options = {"env": environment(scene.home, **variables), "capture_output": True, "text": True}
+    done = subprocess.run([sys.executable, "-c", script], **options)
+    assert "intruder could: model." in done.stdout + done.stderr
+
+
+def test_a_probes_memory_is_watched_through_bubblewrap(host, tmp_path):
+    bounds = Bounds(tmp_path, 60, 2**32, lambda: None, Sandbox("bubblewrap"))
+    with host.runtimes["default"].probe(bounds) as probe:
+        peak = probe.ask("memory")["peak_memory_bytes"]
+        assert psutil.Process(probe.pid).memory_info().rss == pytest.approx(peak, rel=0.2)
 
 
 def test_a_job_that_fills_the_disk_is_ended_and_cleared_away(scene):

@@ -32,15 +32,20 @@ def test_each_of_the_canarys_attempts_works_without_a_sandbox(tmp_path):
         unix.listen()
         aims = tcp.getsockname()[1], unix.getsockname(), os.getpid()
         tried = attempts._attempts(str(private), str(given), *aims)
+        del tried[attempts.SETTINGS]  # It is open only to root.
         for attempt in tried.values():
             attempt()
     assert len(tried) == 10
 
 
-@pytest.mark.parametrize("method", METHODS)
-def test_the_canary_finds_a_home_that_lies_in_a_runtimes_folder(tmp_path, method):
-    found = try_method(method, tmp_path, (tmp_path,))
-    assert (found.level, found.gaps) == ("none", [f"With {method}, a job can read a private file."])
+def test_a_home_in_a_runtimes_folder_counts_as_no_confinement(scene, tmp_path_factory):
+    wide = {"ONNXLAB_RUNTIME_PATHS": str(scene.home.parent)}
+    why = f"since a runtime needs {scene.home.parent}. Move one of them"
+    said = scene.run("doctor", "--no-calibrate", environment=wide).said
+    assert f"confinement none. A job can read {scene.home}/worker, {why}" in said
+    apart = wide | {"ONNXLAB_STORE": str(tmp_path_factory.mktemp("store"))}
+    said = scene.run("serve", "--host", "0.0.0.0", "--port", 0, environment=apart).said
+    assert f"A job can read {scene.home}/keys, {why}" in said
 
 
 def test_a_runtime_reads_more_only_if_the_owner_says_so(tmp_path, monkeypatch):
@@ -73,14 +78,14 @@ def test_a_persons_own_lab_works_unconfined_and_says_so(scene):
     assert [result["state"] for result in run["results"]] == ["ok"]
     assert run["jobs"][0]["environment"]["host"]["confinement"]["level"] == "none"
     said = scene.run("doctor", "--no-calibrate", **BARE).said
-    assert "confinement none. With landlock, a process exited" in said
+    assert "confinement none. This kernel has no Landlock. bubblewrap is not installed" in said
 
 
 def test_unconfined_a_server_beyond_loopback_starts_only_if_its_owner_says_so(scene):
     done = scene.run("serve", "--host", "0.0.0.0", "--port", 0, **BARE)
     assert done.returncode == 2
     assert "cannot confine other people's models" in done.said
-    assert "apt install libseccomp2 bubblewrap" in done.said
+    assert "apt install bubblewrap" in done.said
     allowed = scene.variables(**BARE) | {"ONNXLAB_ALLOW_UNCONFINED": "1"}
     with started(scene.home, "serve", "--host", "0.0.0.0", "--port", 0, **allowed) as lab:
         assert "onnxlab is at https://" in lab.stdout.readline()

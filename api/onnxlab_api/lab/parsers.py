@@ -1,12 +1,14 @@
 """The confined processes in which the server reads uploads."""
 
 import os
+import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from onnxlab.confinement.documents import Confinement
-from onnxlab.confinement.proof import prove
+from onnxlab.confinement.paths import runtime_paths
+from onnxlab.confinement.proof import keeping_closed, prove
 from onnxlab.confinement.sandbox import Sandbox
 from onnxlab.errors import InputError
 from onnxlab.model.sandbox import TIME_LIMIT_S, call_limited
@@ -16,7 +18,10 @@ from onnxlab_api.lab.context import Lab
 
 def check_confinement(lab: Lab, *, exposed: bool = False) -> Confinement:
     """A lab on loopback with no tokens is a person's own, and works even if it has none."""
-    found = prove(lab.store.incoming)
+    private = [lab.store.folder, lab.keys.folder]
+    private += [] if lab.database.shared else [Path(lab.database.url.database or "")]
+    reads = runtime_paths(Path(sys.executable))
+    found = keeping_closed(prove(lab.store.incoming), private, reads)
     if found.level == "none" and not lab.allow_unconfined:
         with lab.database.read() as session:
             if exposed or has_tokens(session):

@@ -100,7 +100,7 @@ def run_lab(
                 if lab.fingerprint:
                     say(f"Its CA, which `onnxlab ca` prints, has the SHA-256 {lab.fingerprint}")
                 if not worker:
-                    say(f"Runs wait for a worker: ONNXLAB_URL={lab.url} onnxlab worker")
+                    say(f"Runs wait for a worker: {lab.joining} onnxlab worker")
                 while True:
                     time.sleep(1)
 
