@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 TORCH := build/torch
 # Each is a folder of tests/ with a target of its own, which `make test` leaves out.
-SLOW := measuring service cli pages hostile manual lab
+SLOW := measuring service cli pages hostile confinement manual lab
 
 .PHONY: install demo test test-slow $(SLOW:%=test-%) test-runtimes test-torch test-gpu
 .PHONY: test-pythons test-containers

@@ -26,8 +26,10 @@ def report(name: str, goal: str, repeats: int, measure: Callable[[int], float], 
 
 
 def own_cpu_s(launcher: psutil.Process) -> float:
-    """The command, which holds the API too, and its worker; not the probes."""
-    times = [process.cpu_times() for process in (launcher, *launcher.children())]
+    """The command, which holds the API too, its worker and the job's process; not the probes."""
+    workers = launcher.children()
+    jobs = [job for worker in workers for job in worker.children()]
+    times = [process.cpu_times() for process in (launcher, *workers, *jobs)]
     return sum(each.user + each.system for each in times)
 
 

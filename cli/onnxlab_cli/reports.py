@@ -45,7 +45,10 @@ class Reports:
     def __init__(self, flags: ReportFlags, sources: Iterable[str | Path | None] = ()) -> None:
         self._form = _format(flags.form)
         self._files: dict[Path, ReportFormat] = {}
-        taken = {os.path.realpath(source) for source in sources if source}
+        taken: set[str] = set()
+        for source in filter(None, sources):
+            with suppress(OSError):  # The current folder is gone, which reading the source says.
+                taken.add(os.path.realpath(source))
         for text in flags.report or []:
             form, _, name = text.partition("=")
             if not name:

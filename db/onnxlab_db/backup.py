@@ -97,7 +97,7 @@ def _pack(database: Database, store: Store, archive: tarfile.TarFile, scratch: P
 def back_up(database: Database, store: Store, path: Path) -> Outcome:
     """Copy the lab, with the schema that it has, and change nothing in it. It may be running.
     The file appears only once it is whole."""
-    if path.exists():
+    if os.path.exists(path):  # noqa: PTH110 - pathlib's raises in a folder that is closed.
         raise InputError("backup_exists", f"{path} exists.", "Name a new file, or delete it first.")
     try:
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=".onnxlab-") as folder:
