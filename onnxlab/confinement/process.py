@@ -10,6 +10,7 @@ import signal
 import stat
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -96,7 +97,7 @@ class ConfinedProcess:
         self._process: subprocess.Popen[bytes] | None = None
         self._watch: _DiskWatch | None = None
         self._unread = bytearray()
-        self._log = os.fdopen(os.memfd_create("log"), "r+b")
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
 
     def __enter__(self) -> Self:
         return self

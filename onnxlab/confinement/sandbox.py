@@ -4,6 +4,7 @@ import contextlib
 import os
 import resource
 import subprocess
+import tempfile
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -80,7 +81,7 @@ class Sandbox:
         """A program that knows nothing of sandboxes. Its last argument is its parent's pid."""
         if not self.needs_wrapper:
             return subprocess.Popen([*command, str(os.getpid())], preexec_fn=self.enter, **options)
-        with os.fdopen(os.memfd_create("filter"), "r+b") as rules:
+        with tempfile.TemporaryFile() as rules:
             more = ["--cap-drop", "ALL"]
             if system_calls.can_filter():  # In its namespace, there is nobody else to signal.
                 system_calls.make_filter(signals=True, links=self.makes_links).export_bpf(rules)
