@@ -149,28 +149,38 @@ def _client(lab: Cluster, number: int, model: bytes) -> tuple[str, set[str]]:
 
 
 def _await_quiet(lab: Cluster) -> None:
-    """Workers that are idle at last calibrate. Wait until none has had a probe for a lease."""
+    """An idle lab calibrates, and repeats disturbed runs. Wait until it has rested for a lease."""
     deadline, quiet_since = time.monotonic() + PATIENCE_S, time.monotonic()
     while (now := time.monotonic()) < min(deadline, quiet_since + LEASE_S):
-        if any(worker.probes() for worker in lab.workers.values()):
+        unended = audit.query(lab, "SELECT id FROM runs WHERE ended_at IS NULL")
+        if unended or any(worker.probes() for worker in lab.workers.values()):
             quiet_since = now
         time.sleep(0.1)
 
 
 def _flaws(lab: Cluster, given: dict[str, set[str]]) -> list[str]:
     stored: dict[str, set[str]] = {}
-    for row in audit.query(lab, "SELECT file_name, id FROM runs"):
+    for row in audit.query(lab, "SELECT file_name, id FROM runs WHERE repeat_of_id IS NULL"):
         stored.setdefault(row.file_name, set()).add(row.id)
     flaws = audit.flaws(lab)
     for name in given.keys() | stored.keys():
         if len(given.get(name, ())) != 1 or given[name] != stored.get(name):
             flaws.append(f"{name} was given {given.get(name)} and stored as {stored.get(name)}")
-    _await_quiet(lab)
     flaws += [f"{process} is left over" for process in lab.descendants()]
     for program in (lab.server, *lab.workers.values()):
         if program.process.poll() is not None:
             flaws.append(f"The process that wrote {program.log} has ended")
     return flaws
+
+
+def _flaws_at_rest(lab: Cluster, given: dict[str, set[str]]) -> list[str]:
+    """The audit is made again if the lab began a repeat during it."""
+    while True:
+        _await_quiet(lab)
+        runs = audit.query(lab, "SELECT count(*) FROM runs")
+        flaws = _flaws(lab, given)
+        if runs == audit.query(lab, "SELECT count(*) FROM runs"):
+            return flaws
 
 
 def _print_counts(title: str, counts: dict[str, int]) -> None:
@@ -190,14 +200,16 @@ def soak(folder: Path, runs: int, workers: int, seed: int) -> list[str]:
             pool.shutdown(wait=False, cancel_futures=True)
         print(f"{runs} runs on {workers} workers in {time.monotonic() - start:.0f} s, seed {seed}")
         _print_counts("faults", injected)
+        flaws = _flaws_at_rest(lab, dict(client.result() for client in clients))
         for table, outcome in (
+            ("runs", "CASE WHEN repeat_of_id IS NULL THEN 'submitted' ELSE 'repeats' END"),
             ("jobs", "coalesce(error ->> 'code', state)"),
             ("attempts", "state"),
             ("results", "coalesce(document -> 'error' ->> 'code', state)"),
         ):
             counts = audit.query(lab, f"SELECT {outcome}, count(*) FROM {table} GROUP BY 1")
             _print_counts(table, dict(counts))
-        return _flaws(lab, dict(client.result() for client in clients))
+        return flaws
 
 
 def main() -> None:
