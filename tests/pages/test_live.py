@@ -58,6 +58,7 @@ def test_the_first_token_outlasts_every_press_and_can_be_copied_on_plain_http(vi
     button(page, "Sign in").dblclick()
     expect(page.locator("#tokens tbody tr")).to_have_count(1)
     assert sent.count("POST /api/v1/session") == 1
+    page.close()  # Before its server stops, while it may still be loading.
 
 
 def test_an_admin_works_through_the_settings_on_one_page(visit, empty):

@@ -21,10 +21,14 @@ async def health(request: Request, reply: Response) -> Health:
     return found
 
 
-@router.get("/ca.pem", response_class=PlainTextResponse)
+class _PemResponse(Response):
+    media_type = "application/x-pem-file"
+
+
+@router.get("/ca.pem", response_class=_PemResponse)
 def certificate_authority(lab: TheLab) -> Response:
     """The lab's own CA. Trust it only if its SHA-256 is the one with which a token ends."""
-    return Response(authority.certificate(lab.keys), media_type="application/x-pem-file")
+    return _PemResponse(authority.certificate(lab.keys))
 
 
 @router.get("/metrics", response_class=PlainTextResponse, responses=problems.RESPONSES)
