@@ -61,7 +61,8 @@ class Stack(contextlib.ExitStack):
     def _entrance(self, name, known_names, volumes=()):
         """Goes before a command, to run it as an ordinary user who can resolve only those names."""
         hosts = self._folder / f"{name}.hosts"
-        hosts.write_text(f"127.0.0.1 localhost {' '.join(known_names)}\n")
+        if not hosts.exists():  # Writing it again would empty it under a running program.
+            hosts.write_text(f"127.0.0.1 localhost {' '.join(known_names)}\n")
         steps = [
             ["mount", "--bind", hosts, "/etc/hosts"],
             ["mount", "-t", "tmpfs", "-", "/var/lib"],
