@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 TORCH := build/torch
 # Each is a folder of tests/ with a target of its own, which `make test` leaves out.
-SLOW := measuring service cli pages hostile confinement manual lab
+SLOW := jobs explain api cli dashboards hostile confinement manual lab
 
 .PHONY: install demo test test-slow $(SLOW:%=test-%) test-runtimes test-torch test-gpu
 .PHONY: test-pythons test-containers
@@ -26,7 +26,7 @@ test: install
 test-slow: $(SLOW:%=test-%)
 
 # Its workers are scripted, so no test minds a busy neighbour.
-test-service: PROCESSES := --numprocesses 2 --dist worksteal
+test-api: PROCESSES := --numprocesses 2 --dist worksteal
 
 $(SLOW:%=test-%): test-%: install
 	$(BIN)/pytest $(PROCESSES) tests/$*
@@ -48,7 +48,7 @@ $(TORCH)/installed: pyproject.toml requirements-dev.txt | install
 	touch $@
 
 test-torch: $(TORCH)/installed
-	$(TORCH)/bin/pytest -m torch tests/torch
+	$(TORCH)/bin/pytest -m torch tests/export
 
 test-pythons: install
 	.ci/test-pythons

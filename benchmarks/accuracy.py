@@ -20,14 +20,14 @@ from pathlib import Path
 from common import SQUEEZENET, print_host, write_chain
 
 from onnxlab.inputs.generate import generate
-from onnxlab.measure.cells import resolve
-from onnxlab.measure.job import measure_job
-from onnxlab.measure.progress import Observer
-from onnxlab.measure.runtimes import Host, this_host
+from onnxlab.jobs.job import measure_job
 from onnxlab.model.bundle import Bundle, open_bundle
-from onnxlab.results import Measurement, Progress
-from onnxlab.spec import Spec
+from onnxlab.runtimes.installed import Host, this_host
+from onnxlab.schema.job_request import resolve
+from onnxlab.schema.results import Measurement, Progress
+from onnxlab.schema.spec import Spec
 from onnxlab.stats.intervals import geometric_mean
+from onnxlab.timing.progress import Observer
 
 REPEATS = 5
 BARE_LOOP = """

@@ -23,16 +23,16 @@ from onnx import numpy_helper
 from onnx.backend.test.loader import load_model_tests
 
 from onnxlab.errors import OnnxlabError
-from onnxlab.measure.outputs import References, check_outputs
-from onnxlab.measure.precision import model_arithmetic, probabilities
+from onnxlab.inputs.samples.finding import find_samples
+from onnxlab.inputs.samples.loading import load_samples
 from onnxlab.model.load import load_graph
 from onnxlab.probe.runner import Runner
 from onnxlab.probe.session import CPU, Opener
 from onnxlab.probe.values import read_values, write_values
 from onnxlab.report.outputs import remarks
-from onnxlab.samples.finding import find_samples
-from onnxlab.samples.loading import load_samples
-from onnxlab.spec import Spec
+from onnxlab.schema.spec import Spec
+from onnxlab.verify.outputs import References, check_outputs
+from onnxlab.verify.precision import model_arithmetic, probabilities
 
 
 def as_proto(value, declared):

@@ -17,12 +17,12 @@ import planted
 from common import print_host
 from planted import Editor
 
-from onnxlab.measure.cells import Contest, Terms, resolve
-from onnxlab.measure.job import measure_job
-from onnxlab.measure.runtimes import Host, this_host
+from onnxlab.jobs.job import measure_job
 from onnxlab.model.bundle import open_bundle
-from onnxlab.results import Comparison
-from onnxlab.spec import Spec
+from onnxlab.runtimes.installed import Host, this_host
+from onnxlab.schema.job_request import Contest, Terms, resolve
+from onnxlab.schema.results import Comparison
+from onnxlab.schema.spec import Spec
 
 _LAYER = "/encoder/layer.{}/output/LayerNorm/Add_1"
 CASES = [

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from onnxlab.hardware.detect import detect_host
+from onnxlab.host.detect import detect_host
 
 ONNXLAB = Path(sys.executable).with_name("onnxlab")
 LIGHT_MODELS = Path(onnx.__path__[0]) / "backend/test/data/light"

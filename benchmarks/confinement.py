@@ -12,10 +12,10 @@ from common import SQUEEZENET, print_host, write_chain
 from scipy import stats
 
 from onnxlab.confinement.sandbox import Sandbox
-from onnxlab.hardware.allowance import allowed_cpus
-from onnxlab.measure.runtimes import this_host
-from onnxlab.measure.supervisor import Bounds, Probe
+from onnxlab.host.allowance import allowed_cpus
 from onnxlab.probe.values import write_values
+from onnxlab.runtimes.installed import this_host
+from onnxlab.runtimes.probe_process import Bounds, Probe
 
 TURNS = 24
 TURN_NS = 15_000_000

@@ -26,13 +26,13 @@ from common import SQUEEZENET, print_host, write_chain
 from gate_report import print_report
 
 from onnxlab.inputs.generate import generate
-from onnxlab.measure.cells import Contest, Terms, resolve
-from onnxlab.measure.host_lock import host_lock
-from onnxlab.measure.job import measure_job
-from onnxlab.measure.progress import Observer
-from onnxlab.measure.runtimes import Host, this_host
+from onnxlab.jobs.job import measure_job
 from onnxlab.model.bundle import open_bundle
-from onnxlab.spec import Spec
+from onnxlab.runtimes.installed import Host, this_host
+from onnxlab.schema.job_request import Contest, Terms, resolve
+from onnxlab.schema.spec import Spec
+from onnxlab.timing.host_lock import host_lock
+from onnxlab.timing.progress import Observer
 
 CHAIN_BLOCKS = 100
 SLOW_MS = 3000

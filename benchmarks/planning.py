@@ -17,13 +17,13 @@ from common import print_host
 
 from onnxlab.inputs.overrides import sweep
 from onnxlab.inputs.planner import plan_inputs
-from onnxlab.measure.planning import plan_job
-from onnxlab.measure.rig import Rig
-from onnxlab.measure.runtimes import Host, this_host
-from onnxlab.measure.supervisor import Bounds
 from onnxlab.model.bundle import open_bundle
 from onnxlab.model.graph import signature
 from onnxlab.model.load import load_graph
+from onnxlab.runtimes.installed import Host, this_host
+from onnxlab.runtimes.probe_process import Bounds
+from onnxlab.timing.context import JobContext
+from onnxlab.timing.planning import plan_job
 
 GOAL_S = 5
 
@@ -31,10 +31,12 @@ GOAL_S = 5
 def plan(path: Path, host: Host) -> float:
     bundle = open_bundle(path)
     with tempfile.TemporaryDirectory() as folder:
-        rig = Rig(host, bundle.graph_path, Bounds(Path(folder), 300, 2**34, lambda: None))
+        context = JobContext(
+            host, bundle.graph_path, Bounds(Path(folder), 300, 2**34, lambda: None)
+        )
         start = time.perf_counter()
         model = load_graph(bundle.graph_path)
-        found, _ = plan_job(rig, bundle, model, sweep(signature(model), {}, {}))
+        found, _ = plan_job(context, bundle, model, sweep(signature(model), {}, {}))
         seconds = time.perf_counter() - start
     failed = any(scenario.failure for scenario in found.scenarios)
     print(f"{seconds:6.2f} s, {found.trials:3} trials{', FAILED' if failed else ''}: {path}")

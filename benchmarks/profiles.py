@@ -15,17 +15,17 @@ import onnx
 import planted
 from common import print_host
 
-from onnxlab.explain.documents import Kernel, Profile
 from onnxlab.inspection.analysis import ModelFiles, analyse, node_costs
-from onnxlab.inspection.documents import NodeCost
-from onnxlab.measure.cells import resolve
-from onnxlab.measure.job import measure_job
-from onnxlab.measure.progress import Observer
-from onnxlab.measure.runtimes import Host, this_host
+from onnxlab.jobs.calibration.calibration import calibrate
+from onnxlab.jobs.job import measure_job
 from onnxlab.model.bundle import Bundle, open_bundle
-from onnxlab.results import Result
-from onnxlab.spec import Spec
-from onnxlab.survey.calibration import calibrate
+from onnxlab.runtimes.installed import Host, this_host
+from onnxlab.schema.inspection import NodeCost
+from onnxlab.schema.job_request import resolve
+from onnxlab.schema.profiles import Kernel, Profile
+from onnxlab.schema.results import Result
+from onnxlab.schema.spec import Spec
+from onnxlab.timing.progress import Observer
 
 HOT_SHARE = 0.01
 

@@ -7,8 +7,8 @@ The probe is fake: each of its calls keeps a CPU busy for 5 ms.
 
 import time
 
-from onnxlab.load.arrivals import find_highest_rate, measure_arrivals
-from onnxlab.load.target import ALLOTMENTS
+from onnxlab.jobs.load.arrivals import find_highest_rate, measure_arrivals
+from onnxlab.jobs.load.target import ALLOTMENTS
 from onnxlab.probe.traffic import Traffic
 from tests import queues
 

@@ -16,24 +16,24 @@ from pathlib import Path
 
 from common import SQUEEZENET, print_host
 
-from onnxlab.hardware.allowance import free_memory_bytes
-from onnxlab.measure.cells import Setting, resolve_tuning
-from onnxlab.measure.entrant import Entrant
-from onnxlab.measure.feeds import Feeds
-from onnxlab.measure.job import measure_job
-from onnxlab.measure.progress import Observer, Tracker
-from onnxlab.measure.rig import Rig, unfailed
-from onnxlab.measure.rounds import Round
-from onnxlab.measure.runtimes import this_host
-from onnxlab.measure.supervisor import Bounds
+from onnxlab.host.allowance import free_memory_bytes
+from onnxlab.jobs.job import measure_job
+from onnxlab.jobs.tuning.job import FINAL_BUDGETS, SEARCH_BUDGETS
+from onnxlab.jobs.tuning.space import Space
 from onnxlab.model.load import load_graph
 from onnxlab.model.sources import open_model
-from onnxlab.providers import CPU
-from onnxlab.spec import Spec
+from onnxlab.providers.names import CPU
+from onnxlab.runtimes.installed import this_host
+from onnxlab.runtimes.probe_process import Bounds
+from onnxlab.schema.job_request import Setting, resolve_tuning
+from onnxlab.schema.spec import Spec
+from onnxlab.schema.tuning import Goal
 from onnxlab.stats import figures
-from onnxlab.tune.documents import Goal
-from onnxlab.tune.job import FINAL_BUDGETS, SEARCH_BUDGETS
-from onnxlab.tune.space import Space
+from onnxlab.timing.context import JobContext, unfailed
+from onnxlab.timing.feeds import Feeds
+from onnxlab.timing.model_under_test import ModelUnderTest
+from onnxlab.timing.progress import Observer, Tracker
+from onnxlab.timing.rounds import Round
 
 SWEEP_ROUNDS, GROUP, PLAYOFF, PLAYOFF_ROUNDS = 2, 16, 5, 20
 
@@ -48,11 +48,11 @@ def every_choice(space):
     return [*found]
 
 
-def play(rig, cells, rounds):
+def play(context, cells, rounds):
     for cell in cells:
         cell.rounds = []
     for number in range(rounds):
-        Round(rig, Tracker(Observer(), 1), number, rounds).play(unfailed(cells))
+        Round(context, Tracker(Observer(), 1), number, rounds).play(unfailed(cells))
 
 
 def sweep(entrant, space):
@@ -63,7 +63,7 @@ def sweep(entrant, space):
     named = dict(zip(cells, choices[1:], strict=True))
     correct = (cell for cell in unfailed(cells) if cell.outputs.verdict != "mismatch")
     while group := [*itertools.islice(correct, GROUP)]:
-        play(entrant.feeds.rig, [anchor, *group], SWEEP_ROUNDS)
+        play(entrant.feeds.context, [anchor, *group], SWEEP_ROUNDS)
         for cell in unfailed(group):
             ratios[named[cell]] = figures.ratio(anchor.rounds, cell.rounds)[0].value
     return sorted(ratios, key=ratios.get)
@@ -82,9 +82,11 @@ def judge(host, bundle, folder):
     tune_s, began = time.monotonic() - began, time.monotonic()
     winner = next(each for each in found.results if each.id == found.tuning.winner)
 
-    rig = Rig(host, bundle.graph_path, Bounds(folder, 300, free_memory_bytes(), lambda: None))
+    context = JobContext(
+        host, bundle.graph_path, Bounds(folder, 300, free_memory_bytes(), lambda: None)
+    )
     model = load_graph(bundle.graph_path)
-    entrant = Entrant(bundle, model, Feeds(rig, bundle, model, order, None), [])
+    entrant = ModelUnderTest(bundle, model, Feeds(context, bundle, model, order, None), [])
     space = Space(order.settings, order.tuning, host.profile, {0: 1})
     ranked = sweep(entrant, space)
     sweep_s = time.monotonic() - began
@@ -94,7 +96,7 @@ def judge(host, bundle, folder):
     settings = [*map(space.setting, names.values())]
     settings += [tuned] * (tuned not in settings)
     cells = entrant.enter(0, settings, FINAL_BUDGETS["normal"], Observer())
-    play(entrant.feeds.rig, cells, PLAYOFF_ROUNDS)
+    play(entrant.feeds.context, cells, PLAYOFF_ROUNDS)
     ours = cells[settings.index(tuned)]
     best = min(cells, key=lambda cell: figures.ratio(ours.rounds, cell.rounds)[0].value)
     words = dict(zip(cells, map(space.changes, names.values()), strict=False))

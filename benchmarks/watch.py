@@ -14,11 +14,11 @@ from pathlib import Path
 
 from common import SQUEEZENET, print_host, write_chain
 
-from onnxlab.measure.cells import resolve
-from onnxlab.measure.job import measure_job
-from onnxlab.measure.runtimes import this_host
+from onnxlab.jobs.job import measure_job
 from onnxlab.model.bundle import open_bundle
-from onnxlab.spec import Spec, parse_spec
+from onnxlab.runtimes.installed import this_host
+from onnxlab.schema.job_request import resolve
+from onnxlab.schema.spec import Spec, parse_spec
 from onnxlab.stats.change_points import MIN_HISTORY, History, threshold_pct
 from tests.replay import replay
 

@@ -4,8 +4,8 @@ import signal
 
 import pytest
 
-from onnxlab.measure.runtimes import this_host
-from onnxlab.results import DISTURBANCES
+from onnxlab.runtimes.installed import this_host
+from onnxlab.schema.results import DISTURBANCES
 from tests import graphs
 from tests.planning import plan_file
 from tests.runs import measure_on

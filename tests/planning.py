@@ -1,20 +1,20 @@
 """Plans a test's model with real trial runs."""
 
 from onnxlab.inputs.overrides import sweep
-from onnxlab.measure.planning import plan_job
-from onnxlab.measure.rig import Rig
-from onnxlab.measure.supervisor import Bounds
 from onnxlab.model.bundle import open_bundle
 from onnxlab.model.graph import signature
 from onnxlab.model.load import load_graph
-from onnxlab.spec import parse_spec
+from onnxlab.runtimes.probe_process import Bounds
+from onnxlab.schema.spec import parse_spec
+from onnxlab.timing.context import JobContext
+from onnxlab.timing.planning import plan_job
 
 
 def plan_file(host, path, **given):
     spec, model = parse_spec(given), load_graph(path)
     points = sweep(signature(model), spec.dims, spec.shapes, spec.values)
-    rig = Rig(host, path, Bounds(path.parent, 60, 2**32, lambda: None))
-    return plan_job(rig, open_bundle(path), model, points)[0]
+    context = JobContext(host, path, Bounds(path.parent, 60, 2**32, lambda: None))
+    return plan_job(context, open_bundle(path), model, points)[0]
 
 
 def only(plan):

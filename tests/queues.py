@@ -7,7 +7,7 @@ from decimal import Decimal, localcontext
 
 from scipy.optimize import brentq
 
-from onnxlab.load.target import Allotment, LoadTarget
+from onnxlab.jobs.load.target import Allotment, LoadTarget
 from onnxlab.probe.traffic import Traffic
 
 

@@ -2,15 +2,15 @@
 
 from datetime import UTC, datetime
 
-from onnxlab.measure.cells import Contest, Terms, resolve, resolve_tuning
-from onnxlab.measure.job import measure_job
+from onnxlab.jobs.job import measure_job
+from onnxlab.jobs.tuning.recommendation import with_recommendation
 from onnxlab.model.bundle import open_bundle
-from onnxlab.model.manifest import ModelRef
-from onnxlab.runs import Job, Run
-from onnxlab.spec import parse_spec
-from onnxlab.throughput import Price
-from onnxlab.tune.documents import Goal
-from onnxlab.tune.recommendation import with_recommendation
+from onnxlab.schema.job_request import Contest, Terms, resolve, resolve_tuning
+from onnxlab.schema.manifest import ModelRef
+from onnxlab.schema.runs import Job, Run
+from onnxlab.schema.spec import parse_spec
+from onnxlab.schema.throughput import Price
+from onnxlab.schema.tuning import Goal
 
 QUICK = {"effort": "quick", "levels": "all", "threads": 1}
 

@@ -1,1 +1,1 @@
-"""The HTTP API. `routes` speaks HTTP; `lab` holds the rules."""
+"""The HTTP API, with one folder for each feature. Only `web/` and the routes speak HTTP."""

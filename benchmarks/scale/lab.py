@@ -13,11 +13,11 @@ import psycopg
 import redis
 
 from benchmarks.common import write_chain
-from onnxlab.hardware.profile import HostProfile
-from onnxlab.measure.runtimes import this_host
-from onnxlab.model.manifest import Manifest
-from onnxlab.protocol import LEASE_HEADER, PROTOCOL_VERSION
-from onnxlab.results import Measurement
+from onnxlab.runtimes.installed import this_host
+from onnxlab.schema.host_profile import HostProfile
+from onnxlab.schema.manifest import Manifest
+from onnxlab.schema.protocol import LEASE_HEADER, PROTOCOL_VERSION
+from onnxlab.schema.results import Measurement
 from tests.processes import onnxlab, server
 from tests.runs import compare_on, measure_on
 from tests.servers import Postgres

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import httpx
 
+from onnxlab.client.replies import read_reply
 from onnxlab.errors import InputError, OnnxlabError
-from onnxlab.replies import read_reply
 from onnxlab.report.markdown import marker, sections_to_markdown
 from onnxlab.report.outline import Section, line
-from onnxlab.report.wording import printable
-from onnxlab.runs import Run
+from onnxlab.schema.runs import Run
+from onnxlab.schema.wording import printable
 from onnxlab_cli import exits
 from onnxlab_cli.github import keep_comment, merged_pull_requests
 from onnxlab_cli.main import main as onnxlab

@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from onnxlab.gate.ancestry import MOST_COMMITS, Ancestry
-from onnxlab.names import Origin
+from onnxlab.schema.ancestry import MOST_COMMITS, Ancestry
+from onnxlab.schema.names import Origin
 from onnxlab_cli.origin import git, github_event
 from onnxlab_cli.spec_flags import from_flags
 

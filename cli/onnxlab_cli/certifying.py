@@ -14,9 +14,9 @@ from urllib.parse import urlsplit
 import psutil
 
 from onnxlab.errors import InputError
-from onnxlab_api.lab import authority
-from onnxlab_api.lab.certificates import Issuer
-from onnxlab_api.lab.keys import Keys
+from onnxlab_api.access import authority
+from onnxlab_api.access.certificates import Issuer
+from onnxlab_api.access.keys import Keys
 
 
 def _as_certified(name: str) -> str:

@@ -10,18 +10,18 @@ from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote
 
-from onnxlab.connection import Connection, D, patiently
-from onnxlab.document import Document
+from onnxlab.client.connection import Connection, D, patiently
 from onnxlab.errors import OnnxlabError
-from onnxlab.hosts import HostInfo, HostList
 from onnxlab.model.bundle import Bundle
-from onnxlab.model.manifest import FileHashes, ModelRef
-from onnxlab.names import NameList
-from onnxlab.run_filter import RunFilter
-from onnxlab.runs import NewRun, Run, RunPage
-from onnxlab.samples.documents import LocalSamples, SampleFiles
-from onnxlab.series import ScheduleList
-from onnxlab.spec import Spec
+from onnxlab.schema.document import Document
+from onnxlab.schema.hosts import HostInfo, HostList
+from onnxlab.schema.manifest import FileHashes, ModelRef
+from onnxlab.schema.names import NameList
+from onnxlab.schema.run_filter import RunFilter
+from onnxlab.schema.runs import NewRun, Run, RunPage
+from onnxlab.schema.samples import LocalSamples, SampleFiles
+from onnxlab.schema.series import ScheduleList
+from onnxlab.schema.spec import Spec
 
 T = TypeVar("T")
 P = TypeVar("P", HostList, NameList, ScheduleList)

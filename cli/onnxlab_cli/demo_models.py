@@ -4,8 +4,8 @@ from pathlib import Path
 
 import onnx
 
-from onnxlab.survey.builder import Builder
-from onnxlab.survey.workloads import WORKLOADS
+from onnxlab.jobs.calibration.builder import Builder
+from onnxlab.jobs.calibration.workloads import WORKLOADS
 
 _CLASSES = 100
 

@@ -8,15 +8,15 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, NamedTuple
 
-from onnxlab.locks import DEFAULT_WAIT_S
+from onnxlab.schema.spec import DEFAULT_WAIT_S
 from onnxlab_cli.home import owner_or_server
 from onnxlab_cli.listening import LOOPBACK, Where, is_exposed, listen, own_address, url_of
 from onnxlab_cli.local_worker import LocalWorker
 from onnxlab_cli.settings import Settings, load_settings
 
 if TYPE_CHECKING:
-    from onnxlab.tokens import Role
-    from onnxlab_api.lab.context import Lab
+    from onnxlab.schema.tokens import Role
+    from onnxlab_api.context import Lab
     from onnxlab_cli.client import Client
 
 
@@ -36,8 +36,8 @@ class Started(NamedTuple):
 
 def _own_tls(settings: Settings, lab: "Lab", where: Where) -> tuple[ssl.SSLContext, str]:
     """With the fingerprint of its CA."""
-    from onnxlab.trust import fingerprint
-    from onnxlab_api.lab.authority import certificate
+    from onnxlab.client.trust import fingerprint
+    from onnxlab_api.access.authority import certificate
     from onnxlab_cli.certifying import known_names
     from onnxlab_cli.tls import own_certificate
 
@@ -76,8 +76,8 @@ def embedded_lab(
             )
 
         def start() -> Started:
-            from onnxlab_api.lab.access import has_tokens
-            from onnxlab_api.lab.parsers import check_confinement
+            from onnxlab_api.access.permissions import has_tokens
+            from onnxlab_api.models.parsers import check_confinement
             from onnxlab_cli.server import open_lab, serving
 
             lab = open_lab(settings, transient=transient, own_tokens=own)

@@ -10,7 +10,7 @@ from onnxlab.errors import InputError, OnnxlabError
 from onnxlab_cli import streams
 
 if TYPE_CHECKING:
-    from onnxlab.runs import Job, Run
+    from onnxlab.schema.runs import Job, Run
 
 FINE = 0
 FAILED = 1
@@ -21,7 +21,7 @@ INTERRUPTED = 130
 
 def _explain(error: BaseException) -> int:
     """Prints an error, and returns its status."""
-    from onnxlab import replies
+    from onnxlab.client import replies
     from onnxlab_cli.terminal import print_error
 
     if isinstance(error, OnnxlabError):
@@ -68,7 +68,7 @@ def run_and_exit(command: Callable[[], int]) -> NoReturn:
 
 
 def _has_all_that_was_named(run: "Run", job: "Job") -> bool:
-    from onnxlab.spec import VariantKind
+    from onnxlab.schema.spec import VariantKind
 
     spec = run.spec
     cells = [result for result in run.results if result.job == job.id]

@@ -9,7 +9,7 @@ import typer
 from onnxlab_cli.options import option
 
 if TYPE_CHECKING:
-    from onnxlab.spec import Spec
+    from onnxlab.schema.spec import Spec
 
 
 BudgetOption = Annotated[

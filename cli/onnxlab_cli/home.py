@@ -7,7 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from onnxlab.errors import BusyError
-from onnxlab.locks import DEFAULT_WAIT_S, FolderLock
+from onnxlab.host.locks import FolderLock
+from onnxlab.schema.spec import DEFAULT_WAIT_S
 
 
 def _address_file(home: Path) -> Path:

@@ -4,9 +4,9 @@ the server, on the database itself."""
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
-from onnxlab.audit import AuditPage, AuditQuery
-from onnxlab.connection import Connection
-from onnxlab.tokens import (
+from onnxlab.client.connection import Connection
+from onnxlab.schema.audit import AuditPage, AuditQuery
+from onnxlab.schema.tokens import (
     IssuedToken,
     NewProject,
     NewToken,
@@ -57,12 +57,12 @@ class _Remote:
 
 class _Direct:
     def __init__(self, settings: Settings) -> None:
-        from onnxlab_api.lab import access, audit, projects, tokens
+        from onnxlab_api.access import audit, permissions, projects, tokens
         from onnxlab_cli.parts import attach_lab
 
         self._tokens, self._projects, self._audit = tokens, projects, audit
         self.lab = attach_lab(settings)
-        self._caller = access.operator(self.lab)
+        self._caller = permissions.operator(self.lab)
 
     def create(self, new: NewToken) -> IssuedToken:
         return self._tokens.create(self.lab, self._caller, new)

@@ -3,8 +3,8 @@
 import socket
 from typing import NamedTuple
 
+from onnxlab.client.trust import is_loopback
 from onnxlab.errors import InputError
-from onnxlab.trust import is_loopback
 
 LOOPBACK = "127.0.0.1"
 _WILDCARDS = {"0.0.0.0": LOOPBACK, "::": "::1"}

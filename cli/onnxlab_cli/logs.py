@@ -11,7 +11,7 @@ def _fields(record: logging.LogRecord) -> dict[str, object]:
 
 class TextFormatter(logging.Formatter):
     def formatMessage(self, record: logging.LogRecord) -> str:  # noqa: N802
-        from onnxlab.report.wording import printable
+        from onnxlab.schema.wording import printable
 
         fields = (f"{key}={json.dumps(value)}" for key, value in _fields(record).items())
         return " ".join(

@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from onnxlab.errors import InputError
-from onnxlab.gate.ancestry import GITHUB_QUEUE_BRANCH
-from onnxlab.names import Origin
+from onnxlab.schema.ancestry import GITHUB_QUEUE_BRANCH
+from onnxlab.schema.names import Origin
 from onnxlab_cli.spec_flags import from_flags
 
 _Found = dict[str, Any]

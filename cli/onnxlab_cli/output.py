@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
-from onnxlab.document import Document
 from onnxlab.report.markdown import sections_to_markdown
 from onnxlab.report.outline import Section, Table
 from onnxlab.report.spreadsheet import rows_to_csv
 from onnxlab.report.text import write_sections
+from onnxlab.schema.document import Document
 from onnxlab_cli.options import Format
 
 

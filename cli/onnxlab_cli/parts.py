@@ -7,12 +7,12 @@ from pathlib import Path
 from sqlalchemy import URL
 
 from onnxlab.errors import InputError
-from onnxlab.tokens import Role
-from onnxlab_api.lab.access import digest
-from onnxlab_api.lab.context import Lab, Periods
-from onnxlab_api.lab.keys import Keys
-from onnxlab_api.lab.rates import Rates
-from onnxlab_api.lab.turns import ParserTurns
+from onnxlab.schema.tokens import Role
+from onnxlab_api.access.keys import Keys
+from onnxlab_api.access.permissions import digest
+from onnxlab_api.access.rates import Rates
+from onnxlab_api.context import Lab, Periods
+from onnxlab_api.models.parser_queue import ParserTurns
 from onnxlab_cli.settings import Settings
 from onnxlab_db.database import Database
 from onnxlab_db.migrate import upgrade

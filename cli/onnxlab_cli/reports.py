@@ -11,7 +11,7 @@ from onnxlab_cli.options import ReportFlags
 
 if TYPE_CHECKING:
     from onnxlab.report.formats import ReportFormat
-    from onnxlab.runs import Run
+    from onnxlab.schema.runs import Run
 
 _EXAMPLE = "For example: --report junit=onnxlab.xml"
 

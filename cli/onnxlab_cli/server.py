@@ -14,12 +14,12 @@ import uvicorn
 from fastapi import FastAPI
 
 from onnxlab.errors import UnreachableError
-from onnxlab.tokens import Role
+from onnxlab.schema.tokens import Role
+from onnxlab_api.access.tokens import register_worker_token
+from onnxlab_api.alerts import encryption, outbox
 from onnxlab_api.app import create_app
-from onnxlab_api.lab.alerts import encryption, outbox
-from onnxlab_api.lab.context import Lab
-from onnxlab_api.lab.reaper import recover_home
-from onnxlab_api.lab.tokens import register_worker_token
+from onnxlab_api.context import Lab
+from onnxlab_api.runs.reaper import recover_home
 from onnxlab_cli.listening import is_exposed
 from onnxlab_cli.parts import attach_lab
 from onnxlab_cli.settings import Settings

@@ -5,11 +5,11 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from onnxlab.document import Document
 from onnxlab.errors import InputError, describe_invalid
-from onnxlab.names import checked_name
-from onnxlab.spec import Budget, Spec, laid_over, parse_spec
-from onnxlab.spec_file import read_spec_file
+from onnxlab.schema.document import Document
+from onnxlab.schema.names import checked_name
+from onnxlab.schema.spec import Budget, Spec, laid_over, parse_spec
+from onnxlab.schema.spec_file import read_spec_file
 
 D = TypeVar("D", bound=Document)
 

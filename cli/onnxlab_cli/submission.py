@@ -4,12 +4,12 @@ from pathlib import Path
 from typing import Any
 
 from onnxlab.errors import InputError
-from onnxlab.gate.ancestry import Ancestry
+from onnxlab.inputs.samples.finding import data_beside, find_samples
 from onnxlab.model.bundle import Bundle
-from onnxlab.names import Origin
-from onnxlab.runs import NewCheck, NewComparison, Run
-from onnxlab.samples.finding import data_beside, find_samples
-from onnxlab.spec import Spec
+from onnxlab.schema.ancestry import Ancestry
+from onnxlab.schema.names import Origin
+from onnxlab.schema.runs import NewCheck, NewComparison, Run
+from onnxlab.schema.spec import Spec
 from onnxlab_cli.client import Client
 from onnxlab_cli.terminal import print_note
 

@@ -9,11 +9,11 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
-from onnxlab.measure.progress import Observer
 from onnxlab.report.listings import time_left, waiting_text
-from onnxlab.report.wording import printable
-from onnxlab.results import Progress
-from onnxlab.runs import Job, Run
+from onnxlab.schema.results import Progress
+from onnxlab.schema.runs import Job, Run
+from onnxlab.schema.wording import printable
+from onnxlab.timing.progress import Observer
 
 errors = Console(stderr=True, highlight=False)
 FOLLOW_EVERY_S = 3 if errors.is_terminal else 10

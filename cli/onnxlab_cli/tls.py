@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from onnxlab.errors import InputError
-from onnxlab_api.lab.keys import Keys
+from onnxlab_api.access.keys import Keys
 from onnxlab_cli.certifying import keep_certificate, own_addresses
 
 log = logging.getLogger(__name__)

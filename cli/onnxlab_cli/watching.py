@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 
-from onnxlab.connection import OUTAGES
-from onnxlab.document import Notice
+from onnxlab.client.connection import OUTAGES
 from onnxlab.errors import BusyError, NotFoundError, OnnxlabError, choices_hint
-from onnxlab.names import Baselines, NameInfo
-from onnxlab.runs import NewComparison, Run
-from onnxlab.series import NameHistory, SeriesHistory, SeriesPage, UpgradeEntry
-from onnxlab.spec import Spec
+from onnxlab.schema.document import Notice
+from onnxlab.schema.names import Baselines, NameInfo
+from onnxlab.schema.runs import NewComparison, Run
+from onnxlab.schema.series import NameHistory, SeriesHistory, SeriesPage, UpgradeEntry
+from onnxlab.schema.spec import Spec
 from onnxlab_cli.client import Client, path
 from onnxlab_cli.terminal import FOLLOW_EVERY_S, print_note, progress_bars
 

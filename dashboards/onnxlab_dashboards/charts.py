@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from onnxlab.report.wording import printable, shortened
+from onnxlab.schema.wording import printable, shortened
 from onnxlab_dashboards.view import Figure
 
 MOST_LINES = 8

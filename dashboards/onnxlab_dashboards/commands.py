@@ -5,9 +5,9 @@ import shlex
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from onnxlab.inputs.plan import shape_text
-from onnxlab.runs import Kind
-from onnxlab.spec import Spec
+from onnxlab.schema.input_plan import shape_text
+from onnxlab.schema.runs import Kind
+from onnxlab.schema.spec import Spec
 
 _LISTS = {"providers": "--provider", "levels": "--level", "threads": "--threads"}
 _LISTS |= {"runtimes": "--runtime", "copies": "--copies"}

@@ -7,8 +7,8 @@ from typing import Any
 from fastapi.exceptions import RequestValidationError
 from pydantic import ValidationError
 
-from onnxlab.document import Notice
 from onnxlab.errors import OnnxlabError, plain_problem
+from onnxlab.schema.document import Notice
 from onnxlab_dashboards.view import OTHER_KEYS
 
 _IN_FORMS = {

@@ -6,9 +6,9 @@ from typing import Any
 import yaml
 
 from onnxlab.errors import InputError
-from onnxlab.names import NameInfo
-from onnxlab.spec import Spec, parse_spec
-from onnxlab.spec_file import read_spec
+from onnxlab.schema.names import NameInfo
+from onnxlab.schema.spec import Spec, parse_spec
+from onnxlab.schema.spec_file import read_spec
 from onnxlab_dashboards.messages import for_form
 from onnxlab_dashboards.panels.names import policy_keys
 from onnxlab_dashboards.view import OTHER_KEYS, Action, Field, Form, Group

@@ -15,8 +15,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from onnxlab.errors import NotFoundError
-from onnxlab.report.wording import ABSENT, printable
-from onnxlab_api.lab.access import GUEST
+from onnxlab.schema.wording import ABSENT, printable
+from onnxlab_api.access.permissions import GUEST
 from onnxlab_dashboards import sheets
 from onnxlab_dashboards.exporting import to_csv
 from onnxlab_dashboards.messages import without_flags

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from onnxlab.report.outline import Line, Section, Table
-from onnxlab.report.values import Valued
-from onnxlab.report.wording import ABSENT, figure
+from onnxlab.schema.values import Valued
+from onnxlab.schema.wording import ABSENT, figure
 from onnxlab_dashboards.view import Cell, Page, Panel, Part, Sheet
 
 _NUMBER = re.compile(r"([+-]?\d[\d,]*(\.\d+)?(e[+-]?\d+)?)(%?)")

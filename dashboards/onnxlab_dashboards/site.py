@@ -9,8 +9,8 @@ from fastapi import FastAPI, Request, Response
 
 from onnxlab.errors import OnnxlabError
 from onnxlab.report.outline import Line
-from onnxlab_api.lab.access import UnauthenticatedError
-from onnxlab_api.routes.guard import refusal, wants_page
+from onnxlab_api.access.permissions import UnauthenticatedError
+from onnxlab_api.web.guard import refusal, wants_page
 from onnxlab_dashboards import assets, messages
 from onnxlab_dashboards.pages import (
     alerts,

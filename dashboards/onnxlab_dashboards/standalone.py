@@ -9,8 +9,8 @@ from urllib.parse import quote
 from markupsafe import Markup
 
 from onnxlab.report.outline import Code
-from onnxlab.results import Samples
-from onnxlab.runs import Run
+from onnxlab.schema.results import Samples
+from onnxlab.schema.runs import Run
 from onnxlab_dashboards import assets, sheets
 from onnxlab_dashboards.exporting import to_csv
 from onnxlab_dashboards.panels.run import run_page

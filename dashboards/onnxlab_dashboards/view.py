@@ -7,7 +7,7 @@ from typing import Any, Literal
 from urllib.parse import quote, urlencode
 
 from onnxlab.report.outline import Code, Line, Tone
-from onnxlab.report.values import Bounds, Value
+from onnxlab.schema.values import Bounds, Value
 
 Figure = dict[str, Any]
 """As plotly.js takes it. A colour is the name of a CSS variable."""

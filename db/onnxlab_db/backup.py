@@ -15,9 +15,9 @@ from sqlalchemy import delete, exc, func, select
 from sqlalchemy.orm import Session
 
 import onnxlab
-from onnxlab.document import Document
 from onnxlab.errors import InputError, listing
-from onnxlab.model.manifest import FileRef, Sha256, file_ref
+from onnxlab.schema.document import Document
+from onnxlab.schema.manifest import FileRef, Sha256, file_ref
 from onnxlab_db import losses, migrate, rows
 from onnxlab_db.database import Database
 from onnxlab_db.losses import Loss

@@ -14,7 +14,7 @@ from typing import BinaryIO, Self
 from pydantic import Field
 
 from onnxlab.errors import InputError, TooLargeError
-from onnxlab.model.manifest import FileRef
+from onnxlab.schema.manifest import FileRef
 
 
 class HeldFile(FileRef):

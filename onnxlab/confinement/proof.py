@@ -12,11 +12,11 @@ from pathlib import Path
 import landlockpy
 
 from onnxlab.confinement import attempts, system_calls
-from onnxlab.confinement.documents import Confinement, Level
 from onnxlab.confinement.paths import EXTRA_PATHS
 from onnxlab.confinement.process import ConfinedProcess, EndedError
 from onnxlab.confinement.sandbox import Method, Sandbox
 from onnxlab.errors import is_disk_full, listing
+from onnxlab.schema.confinement import Confinement, Level
 
 METHODS: tuple[Method, ...] = ("landlock", "bubblewrap")
 _TIMEOUT_S = 120

@@ -4,16 +4,16 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
-from onnxlab.document import Notice
 from onnxlab.errors import listing
 from onnxlab.explain.causes import Ledger
-from onnxlab.explain.documents import Profile
 from onnxlab.explain.recording import Recording
 from onnxlab.explain.units import total_ms
 from onnxlab.explain.work import is_int8
-from onnxlab.providers import CPU
-from onnxlab.report.wording import counted, figure
-from onnxlab.results import Result, Samples
+from onnxlab.providers.names import CPU
+from onnxlab.schema.document import Notice
+from onnxlab.schema.profiles import Profile
+from onnxlab.schema.results import Result, Samples
+from onnxlab.schema.wording import counted, figure
 from onnxlab.stats import figures
 from onnxlab.stats.intervals import Estimate
 from onnxlab.stats.verdicts import judge

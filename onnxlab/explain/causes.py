@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 
 from onnxlab.errors import listing
 from onnxlab.explain.diff import change_macs, labels
-from onnxlab.explain.documents import Cause, CauseKind
 from onnxlab.explain.phrases import describe, elsewhere, operators, tally
 from onnxlab.explain.regions import Difference, Region
 from onnxlab.explain.units import KernelShare, Unit, total_ms, units_of
 from onnxlab.inspection.sites import Site
-from onnxlab.providers import CPU
+from onnxlab.providers.names import CPU
+from onnxlab.schema.profiles import Cause, CauseKind
 
 _MOST_CAUSES = 10
 _LEAST_SHARE = 0.03

@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 
-from onnxlab.document import Notice
-from onnxlab.explain.documents import Change, GraphDiff
 from onnxlab.explain.phrases import describe
 from onnxlab.explain.regions import Difference, Region
 from onnxlab.explain.structure import Structure
 from onnxlab.explain.wiring import Wiring, inlined
 from onnxlab.inputs.pairing import signature_changes
 from onnxlab.inspection.analysis import Analysis, ModelFiles, analyse, collector_paused
-from onnxlab.inspection.documents import MOST_NODES_LISTED
 from onnxlab.inspection.sites import Site, opset_versions
-from onnxlab.spec import Spec
+from onnxlab.schema.document import Notice
+from onnxlab.schema.inspection import MOST_NODES_LISTED
+from onnxlab.schema.profiles import Change, GraphDiff
+from onnxlab.schema.spec import Spec
 
 _MOST_CHANGES = 200
 

@@ -7,7 +7,6 @@ from collections.abc import Mapping
 import numpy as np
 import onnx
 
-from onnxlab.explain.documents import GraphBody
 from onnxlab.explain.wiring import Wiring, inlined
 from onnxlab.inspection.analysis import ModelFiles
 from onnxlab.inspection.sites import Body, Layout, text
@@ -15,6 +14,7 @@ from onnxlab.inspection.weights import Weights
 from onnxlab.model.graph import all_tensors, byte_count
 from onnxlab.model.load import load_graph
 from onnxlab.model.skeleton import has_data
+from onnxlab.schema.profiles import GraphBody
 
 MOST_WEIGHT_BYTES = 128 * 2**20
 """A browser has to download and hold them. The smallest tensors go in first."""

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
-from onnxlab.explain.documents import COMPILED, GraphBody, Kernel, Profile
+from onnxlab.schema.profiles import COMPILED, GraphBody, Kernel, Profile
 
 Graph = Literal["uploaded", "optimized"]
 

@@ -7,7 +7,7 @@ from onnxlab.errors import listing
 from onnxlab.explain.regions import CONVERTERS, Difference, Region, arithmetic, size
 from onnxlab.explain.structure import Structure
 from onnxlab.inspection.sites import Site, text
-from onnxlab.report.wording import counted
+from onnxlab.schema.wording import counted
 
 _MOST_KINDS = 5
 

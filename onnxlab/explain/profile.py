@@ -3,15 +3,15 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
-from onnxlab.document import Notice
-from onnxlab.explain.documents import COMPILED, Kernel, Part, Partition, Profile
 from onnxlab.explain.modules import module_of, module_paths
 from onnxlab.explain.recording import Ran, Recording
 from onnxlab.explain.roofline import MOST_CREDIBLE_SHARE, against_roofs
-from onnxlab.hardware.survey import Peaks
-from onnxlab.inspection.documents import MOST_NODES_LISTED
 from onnxlab.inspection.sites import Site
-from onnxlab.providers import CPU
+from onnxlab.providers.names import CPU
+from onnxlab.schema.calibration import Peaks
+from onnxlab.schema.document import Notice
+from onnxlab.schema.inspection import MOST_NODES_LISTED
+from onnxlab.schema.profiles import COMPILED, Kernel, Part, Partition, Profile
 
 _LIMITS = {
     "partitions": Notice(

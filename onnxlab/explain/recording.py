@@ -6,15 +6,15 @@ from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from onnxlab.document import Notice
-from onnxlab.explain.documents import TimedParts
 from onnxlab.explain.events import Event, Timed, self_times
 from onnxlab.explain.marks import Marks
 from onnxlab.explain.origins import KernelOrigin, by_name, trace_origins
 from onnxlab.explain.wiring import Wiring
 from onnxlab.explain.work import Work, work_of
 from onnxlab.inspection.sites import Body, Layout, Site, text
-from onnxlab.providers import CPU
+from onnxlab.providers.names import CPU
+from onnxlab.schema.document import Notice
+from onnxlab.schema.profiles import TimedParts
 
 _MOST_CALL_MS = 0.02
 """More than this is no profiler's overhead, but the host changing its speed."""

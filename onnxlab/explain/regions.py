@@ -6,11 +6,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from onnxlab.explain.alignment import align
-from onnxlab.explain.documents import ChangeKind
 from onnxlab.explain.structure import Structure
 from onnxlab.explain.work import is_int8
 from onnxlab.inspection.sites import Site
 from onnxlab.model.graph import dtype_name
+from onnxlab.schema.profiles import ChangeKind
 
 CONVERTERS = {"Cast", "CastLike", "QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"}
 _SHAPE, _PRECISION, _SIZE, _SETTINGS = "shape", "precision", "size", "settings"

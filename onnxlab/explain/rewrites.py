@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
-from onnxlab.explain.documents import LevelEffect, Rewrite
 from onnxlab.explain.marks import Marks
 from onnxlab.explain.origins import trace_origins
 from onnxlab.explain.wiring import Wiring
 from onnxlab.inspection.sites import Site
-from onnxlab.spec import Level
+from onnxlab.schema.profiles import LevelEffect, Rewrite
+from onnxlab.schema.spec import Level
 
 _MOST_REWRITES = 20
 

@@ -1,8 +1,8 @@
 """Holds a kernel's MACs and bytes against what the host can attain."""
 
-from onnxlab.explain.documents import Bound
 from onnxlab.explain.work import Work
-from onnxlab.hardware.survey import Peaks
+from onnxlab.schema.calibration import Peaks
+from onnxlab.schema.profiles import Bound
 
 MOST_CREDIBLE_SHARE = 1.1
 _RESOLUTION_MS = 0.001

@@ -6,7 +6,7 @@ from typing import Any
 from onnxlab.explain.diff import diff_models
 from onnxlab.explain.drawing import bodies_of, drawable
 from onnxlab.inspection.sandboxed import model_files
-from onnxlab.spec import parse_spec
+from onnxlab.schema.spec import parse_spec
 
 
 def diff(base: dict[str, Any], candidate: dict[str, Any], spec: object) -> dict[str, Any]:

@@ -4,17 +4,17 @@ from typing import Any, NamedTuple
 
 import onnx
 
-from onnxlab.document import Notice
-from onnxlab.export.documents import SizeCheck
-from onnxlab.inputs.plan import Scenario
-from onnxlab.measure.cells import Setting
-from onnxlab.measure.pace import TimeBudget
-from onnxlab.measure.pilot import Pilot
-from onnxlab.measure.precision import model_arithmetic
-from onnxlab.measure.progress import Observer
-from onnxlab.measure.rig import Cell, Rig
 from onnxlab.model.bundle import Bundle
 from onnxlab.probe.values import write_values
+from onnxlab.schema.document import Notice
+from onnxlab.schema.export import SizeCheck
+from onnxlab.schema.input_plan import Scenario
+from onnxlab.schema.job_request import Setting
+from onnxlab.timing.context import Cell, JobContext
+from onnxlab.timing.pace import TimeBudget
+from onnxlab.timing.pilot import Pilot
+from onnxlab.timing.progress import Observer
+from onnxlab.verify.precision import model_arithmetic
 
 
 class Case(NamedTuple):
@@ -24,7 +24,7 @@ class Case(NamedTuple):
 
 
 def check_case(
-    rig: Rig,
+    context: JobContext,
     bundle: Bundle,
     model: onnx.ModelProto,
     setting: Setting,
@@ -32,11 +32,13 @@ def check_case(
     case: Case,
 ) -> Cell:
     """Fills in the case's check, and gives a cell that is ready for its rounds."""
-    cell = Cell(setting, Scenario(name="default", inputs=[]), rig.model_path, rig.bounds.folder)
+    cell = Cell(
+        setting, Scenario(name="default", inputs=[]), context.model_path, context.bounds.folder
+    )
     cell.feeds_path /= f"feeds-{cell.id}"
     write_values(cell.feeds_path, [case.feed])
     pilot = Pilot(
-        rig=rig,
+        context=context,
         bundle=bundle,
         graph=model.graph,
         arithmetic=model_arithmetic(model),

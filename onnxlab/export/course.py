@@ -10,26 +10,26 @@ import torch
 from onnxlab.export import conversion, sizes
 from onnxlab.export.axes import Axis, locate
 from onnxlab.export.checking import Case, check_case
-from onnxlab.export.documents import Export, Racer
 from onnxlab.export.naming import FACTORY_HINT
 from onnxlab.export.source import blaming, load_source
 from onnxlab.export.timing import race
-from onnxlab.hardware.allowance import free_memory_bytes
-from onnxlab.measure.cells import Setting
-from onnxlab.measure.definitions import DEFAULT_RUNTIME
-from onnxlab.measure.host_lock import host_lock
-from onnxlab.measure.pace import BUDGETS
-from onnxlab.measure.progress import Observer
-from onnxlab.measure.rig import Rig
-from onnxlab.measure.rounds import USABLE_MEMORY_SHARE
-from onnxlab.measure.runtimes import this_host
-from onnxlab.measure.supervisor import Bounds
+from onnxlab.host.allowance import free_memory_bytes
 from onnxlab.model.bundle import disk_errors_as_refusals, open_bundle
 from onnxlab.model.graph import declared_outputs, signature, standard_opset
 from onnxlab.model.load import load_graph
-from onnxlab.providers import CPU
-from onnxlab.results import Progress
-from onnxlab.spec import Effort, Limits
+from onnxlab.providers.names import CPU
+from onnxlab.runtimes.definitions import DEFAULT_RUNTIME
+from onnxlab.runtimes.installed import this_host
+from onnxlab.runtimes.probe_process import Bounds
+from onnxlab.schema.export import Export, Racer
+from onnxlab.schema.job_request import Setting
+from onnxlab.schema.results import Progress
+from onnxlab.schema.spec import Effort, Limits
+from onnxlab.timing.context import JobContext
+from onnxlab.timing.host_lock import host_lock
+from onnxlab.timing.pace import BUDGETS
+from onnxlab.timing.progress import Observer
+from onnxlab.timing.rounds import USABLE_MEMORY_SHARE
 
 
 @dataclass(frozen=True)
@@ -80,11 +80,11 @@ def export_model(wish: Wish, observer: Observer) -> Export:
     with host_lock(observer), TemporaryDirectory(prefix="onnxlab-") as folder:
         memory_bytes = int(free_memory_bytes() * USABLE_MEMORY_SHARE)
         bounds = Bounds(Path(folder), Limits().timeout_s, memory_bytes, observer.checkpoint)
-        rig = Rig(host, bundle.graph_path, bounds)
+        context = JobContext(host, bundle.graph_path, bounds)
         observer.progress(Progress(stage="checking the outputs"))
         runnable = (case for case in cases if not case.check.error)
-        cells = [check_case(rig, bundle, model, setting, budget, case) for case in runnable]
+        cells = [check_case(context, bundle, model, setting, budget, case) for case in runnable]
         if wish.timed and not found.exit_status:
             pytorch = Racer(id="pytorch", version=str(torch.__version__), mode=mode)
-            found.timing = race(rig, wish.source, pytorch, cells[0], budget, observer)
+            found.timing = race(context, wish.source, pytorch, cells[0], budget, observer)
     return found

@@ -8,12 +8,12 @@ import numpy as np
 import onnx
 import torch
 
-from onnxlab.document import Notice
 from onnxlab.export import conversion
 from onnxlab.export.checking import Case
-from onnxlab.export.documents import SizeCheck
 from onnxlab.export.source import Source, said
 from onnxlab.probe.values import RawTensor
+from onnxlab.schema.document import Notice
+from onnxlab.schema.export import SizeCheck
 
 
 def _value(leaf: Any) -> Any:

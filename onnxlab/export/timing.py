@@ -9,16 +9,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from onnxlab.export.documents import Race, Racer
-from onnxlab.hardware import sensors
-from onnxlab.measure.pace import TimeBudget, pace_for
-from onnxlab.measure.progress import Observer, Tracker
-from onnxlab.measure.rig import Cell, Rig, unfailed
-from onnxlab.measure.rounds import Round, note_fit, round_estimate_s
-from onnxlab.measure.summary import compare_with, summarize
-from onnxlab.measure.supervisor import START_TIMEOUT_S, Probe
-from onnxlab.results import Progress
-from onnxlab.spec import Spec
+from onnxlab.host import sensors
+from onnxlab.runtimes.probe_process import START_TIMEOUT_S, Probe
+from onnxlab.schema.export import Race, Racer
+from onnxlab.schema.results import Progress
+from onnxlab.schema.spec import Spec
+from onnxlab.timing.context import Cell, JobContext, unfailed
+from onnxlab.timing.pace import TimeBudget, pace_for
+from onnxlab.timing.progress import Observer, Tracker
+from onnxlab.timing.rounds import Round, note_fit, round_estimate_s
+from onnxlab.timing.summary import compare_with, summarize
 
 _PILOT_S = 0.1
 _PYTORCH = "pytorch"
@@ -29,7 +29,7 @@ class _TorchProbe(Probe):
 
 
 @dataclass(frozen=True)
-class _MixedRig(Rig):
+class _MixedRig(JobContext):
     source: str = ""
 
     @contextmanager
@@ -52,32 +52,40 @@ class _MixedRig(Rig):
         return probe.ask("load", source=self.source, threads=cell.setting.threads, **place)
 
 
-def _pilot(rig: Rig, cell: Cell, budget: TimeBudget) -> None:
-    with rig.probes([cell]) as probes, cell.may_fail():
+def _pilot(context: JobContext, cell: Cell, budget: TimeBudget) -> None:
+    with context.probes([cell]) as probes, cell.may_fail():
         if cell.error:
             return
-        load_s = rig.load(probe := probes[cell], cell)["load_ns"] / 1e9
-        rig.time(probe, cell)
-        timings = rig.time(probe, cell, duration_s=_PILOT_S, most=100)["latencies_ns"]
+        load_s = context.load(probe := probes[cell], cell)["load_ns"] / 1e9
+        context.time(probe, cell)
+        timings = context.time(probe, cell, duration_s=_PILOT_S, most=100)["latencies_ns"]
         cell.pace = pace_for(max(statistics.median(timings), 1) / 1e9, load_s, budget)
         cell.memory_bytes = probe.ask("memory")["peak_memory_bytes"]
 
 
 def race(
-    rig: Rig, source: str, pytorch: Racer, ours: Cell, budget: TimeBudget, observer: Observer
+    context: JobContext,
+    source: str,
+    pytorch: Racer,
+    ours: Cell,
+    budget: TimeBudget,
+    observer: Observer,
 ) -> Race:
     """`ours` has been piloted on the example."""
-    rig, host = _MixedRig(rig.host, rig.model_path, rig.bounds, source=source), rig.host
+    context, host = (
+        _MixedRig(context.host, context.model_path, context.bounds, source=source),
+        context.host,
+    )
     theirs = Cell(ours.setting, ours.scenario, ours.model_path, ours.feeds_path, id=_PYTORCH)
     ours.id, theirs.nodes, theirs.outputs = "onnxruntime", {}, ours.outputs
     observer.progress(Progress(stage="trying PyTorch"))
-    _pilot(rig, theirs, budget)
+    _pilot(context, theirs, budget)
     note_fit(cells := unfailed([theirs, ours]))
     tracker = Tracker(observer, budget.rounds * round_estimate_s(cells))
     before = sensors.read_counters()
     for number in range(budget.rounds):
         if cells := unfailed(cells):
-            Round(rig, tracker, number, budget.rounds).play(cells)
+            Round(context, tracker, number, budget.rounds).play(cells)
     disturbances = [*sensors.disturbances(before, sensors.read_counters())]
     version = host.runtimes[ours.setting.runtime].info.version
     onnxruntime = Racer(id="onnxruntime", version=version, mode=f"level {ours.setting.level}")

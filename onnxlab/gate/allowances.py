@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from onnxlab.gate.cells import GatedCell, cell_key, gated_cells, ratio_of
-from onnxlab.gate.documents import Acceptance, Allowance, Reason
-from onnxlab.results import Comparison
-from onnxlab.runs import Run
+from onnxlab.schema.gate import Acceptance, Allowance, Reason
+from onnxlab.schema.results import Comparison
+from onnxlab.schema.runs import Run
 from onnxlab.stats.sequential import beyond
 from onnxlab.stats.verdicts import judge
 

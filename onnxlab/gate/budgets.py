@@ -5,13 +5,13 @@ from typing import Literal, NamedTuple
 
 from onnxlab.gate.cells import GatedCell, is_no_slower
 from onnxlab.gate.changes import is_like_head
-from onnxlab.gate.documents import Reason
-from onnxlab.report.wording import figure
-from onnxlab.results import Latency, Metric, Result
-from onnxlab.runs import Run
-from onnxlab.spec import Budget, tightest
+from onnxlab.schema.gate import Reason
+from onnxlab.schema.results import Latency, Metric, Result
+from onnxlab.schema.runs import Run
+from onnxlab.schema.spec import Budget, tightest
+from onnxlab.schema.targets import traits
+from onnxlab.schema.wording import figure
 from onnxlab.stats.intervals import Estimate
-from onnxlab.targets import traits
 
 _Found = tuple[float | None, float | None, float | None]
 

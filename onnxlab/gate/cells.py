@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from onnxlab.gate.documents import Outcome, Reason
-from onnxlab.report import wording
-from onnxlab.results import Comparison, Metric, Result, RivalSide
-from onnxlab.runs import Job, Run
+from onnxlab.schema import wording
+from onnxlab.schema.gate import Outcome, Reason
+from onnxlab.schema.results import Comparison, Metric, Result, RivalSide
+from onnxlab.schema.runs import Job, Run
 from onnxlab.stats.intervals import Estimate
 
 

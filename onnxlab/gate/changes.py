@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 
 from onnxlab.gate.cells import GatedCell, is_no_slower
-from onnxlab.gate.documents import Reason
-from onnxlab.report import paired, wording
-from onnxlab.results import Comparison, Drift, RivalSide
+from onnxlab.report import paired
+from onnxlab.schema import wording
+from onnxlab.schema.gate import Reason
+from onnxlab.schema.results import Comparison, Drift, RivalSide
 
 _RIVALS: dict[RivalSide, str] = {
     "base": "the baseline",

@@ -2,12 +2,12 @@
 
 from collections.abc import Collection, Iterator
 
-from onnxlab.document import Notice
 from onnxlab.gate.cells import GatedCell, cell_key
 from onnxlab.gate.changes import accept_hint, rival_name
-from onnxlab.gate.documents import Reason
-from onnxlab.results import Result
-from onnxlab.runs import Job, Run
+from onnxlab.schema.document import Notice
+from onnxlab.schema.gate import Reason
+from onnxlab.schema.results import Result
+from onnxlab.schema.runs import Job, Run
 
 _HOSTS_FAULT = ("runtime_missing", "runtime_broken", "runtime_changed")
 _LACKING = ("runtime_missing", "provider_missing")

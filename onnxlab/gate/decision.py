@@ -8,9 +8,9 @@ from onnxlab.gate.allowances import Cover, under
 from onnxlab.gate.budgets import idle_budgets, over_budgets
 from onnxlab.gate.cells import GatedCell, gated_cells
 from onnxlab.gate.changes import changes
-from onnxlab.gate.documents import EXIT_STATUSES, Gate, Outcome, Reason
 from onnxlab.report.outputs import remarks
-from onnxlab.runs import Job, Run
+from onnxlab.schema.gate import EXIT_STATUSES, Gate, Outcome, Reason
+from onnxlab.schema.runs import Job, Run
 
 
 @dataclass(frozen=True)

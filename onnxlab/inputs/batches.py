@@ -13,14 +13,14 @@ import onnx
 from onnxlab.inputs.dataflow import Dataflow
 from onnxlab.inputs.draft import Draft
 from onnxlab.inputs.generate import generate
+from onnxlab.inputs.graph_scan import Axis, Symbol
 from onnxlab.inputs.operands import CONVOLUTIONS, RECURRENT
-from onnxlab.inputs.plan import Scenario
 from onnxlab.inputs.roles import TIMED, AxisRole, is_plain_batch_name, role_by_name
 from onnxlab.inputs.rows import OutputsOf, rows_are_independent
 from onnxlab.inputs.size_limit import MAX_ELEMENTS
 from onnxlab.inputs.sizing import Size
-from onnxlab.inputs.survey import Axis, Symbol
 from onnxlab.model.graph import element_count, signature
+from onnxlab.schema.input_plan import Scenario
 
 _TRIAL_ROWS = 3
 _MOST_TRIED_ALONE = 4

@@ -3,15 +3,15 @@
 import math
 from collections.abc import Iterator
 
+from onnxlab.inputs.graph_scan import Input, InputSurvey
 from onnxlab.inputs.needs import Need
 from onnxlab.inputs.operands import IMAGE_DECODERS
 from onnxlab.inputs.option import Option, constant, integers, uniform
-from onnxlab.inputs.plan import Item, Values, shape_text
 from onnxlab.inputs.png import sides_within
 from onnxlab.inputs.sizing import Sizing
-from onnxlab.inputs.survey import Input, InputSurvey
 from onnxlab.inputs.trees import spanning
-from onnxlab.model.signature import integer_range
+from onnxlab.schema.input_plan import Item, Values, shape_text
+from onnxlab.schema.signature import integer_range
 
 _MOST_WORDS = 256
 _WORDS_IN_A_TEXT = 32

@@ -7,12 +7,12 @@ from difflib import SequenceMatcher
 
 from onnxlab.errors import listing
 from onnxlab.inputs.axis_trace import trace_axis
+from onnxlab.inputs.graph_scan import Axis, Input, InputSurvey
 from onnxlab.inputs.needs import Need
 from onnxlab.inputs.option import Option, constant
-from onnxlab.inputs.plan import Values
 from onnxlab.inputs.roles import TIMED
 from onnxlab.inputs.sizing import Sizing
-from onnxlab.inputs.survey import Axis, Input, InputSurvey
+from onnxlab.schema.input_plan import Values
 
 _MOST_ELEMENTS = 8
 _TRIPS = 16

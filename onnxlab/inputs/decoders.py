@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from onnxlab.inputs.axis_uses import Use
 from onnxlab.inputs.constants import weight_shape
 from onnxlab.inputs.dataflow import LINK, Dataflow, Node, op_set
+from onnxlab.inputs.graph_scan import Axis, Input, InputSurvey, Symbol
 from onnxlab.inputs.operands import WRITING_IN_PLACE
 from onnxlab.inputs.roles import AxisRole
-from onnxlab.inputs.survey import Axis, Input, InputSurvey, Symbol
 
 _PASSING = op_set(f"{LINK} Cast Concat Div Expand Identity Mul Reshape Slice Transpose Unsqueeze")
 _ATTENDING = ("MatMul", "Einsum", "Attention")

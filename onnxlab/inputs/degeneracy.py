@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 
 from onnxlab.inputs.draft import Draft
+from onnxlab.inputs.graph_scan import Symbol
 from onnxlab.inputs.roles import AxisRole, role_by_name
-from onnxlab.inputs.survey import Symbol
 
 _LARGEST_TRIVIAL: dict[AxisRole, int] = {
     "sequence": 1,

@@ -6,12 +6,12 @@ from functools import cached_property
 
 from onnxlab.inputs.contents import contents, vocabulary
 from onnxlab.inputs.controls import Controls
+from onnxlab.inputs.graph_scan import COUNT, Axis, Input, Symbol
 from onnxlab.inputs.option import Option, constant
 from onnxlab.inputs.overrides import Given
 from onnxlab.inputs.phases import Phase
-from onnxlab.inputs.plan import FreeAxis, PlannedInput, Scenario, Values
 from onnxlab.inputs.sizing import Size, Sizing
-from onnxlab.inputs.survey import COUNT, Axis, Input, Symbol
+from onnxlab.schema.input_plan import FreeAxis, PlannedInput, Scenario, Values
 
 _KEYS_IN_A_MAP = 16
 

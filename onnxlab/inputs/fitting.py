@@ -12,9 +12,9 @@ import onnx
 from onnxlab.inputs.constants import weight_shape
 from onnxlab.inputs.dataflow import Dataflow, Node, op_set
 from onnxlab.inputs.draft import Draft
+from onnxlab.inputs.graph_scan import Symbol
 from onnxlab.inputs.operands import PRODUCTS
 from onnxlab.inputs.sizing import Size
-from onnxlab.inputs.survey import Symbol
 
 _LONGEST = 2**20
 _LONGEST_SIDE = 2048

@@ -9,10 +9,10 @@ import numpy as np
 import onnx
 
 from onnxlab.errors import TooLargeError
-from onnxlab.inputs.plan import PlannedInput, Scenario, Values, shape_text
 from onnxlab.inputs.png import png_file
 from onnxlab.inputs.size_limit import MAX_ELEMENTS
 from onnxlab.probe.values import RawTensor
+from onnxlab.schema.input_plan import PlannedInput, Scenario, Values, shape_text
 
 _MOST_SHUFFLED = 2**24
 """Among more different rows than these, random ones seldom meet."""

@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 
 from onnxlab.errors import InputError
-from onnxlab.inputs.plan import Item, Values
-from onnxlab.model.signature import Declared, integer_range
+from onnxlab.schema.input_plan import Item, Values
+from onnxlab.schema.signature import Declared, integer_range
 
 _TRUTHS = {"true": True, "1": True, "false": False, "0": False}
 _HOW = "Give a value (16000), several to fill the input with (480,640) or a range (0..99)."

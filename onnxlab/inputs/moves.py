@@ -8,9 +8,9 @@ from onnxlab.inputs.clues import quantities, suggested_sizes
 from onnxlab.inputs.dataflow import Node
 from onnxlab.inputs.draft import Draft
 from onnxlab.inputs.fitting import Fitting
+from onnxlab.inputs.graph_scan import Input, Symbol
 from onnxlab.inputs.roles import TIMED, USUAL, AxisRole
 from onnxlab.inputs.sizing import Size
-from onnxlab.inputs.survey import Input, Symbol
 
 _ABOUT_VALUES = re.compile(r"ind(ex|ices)|bound|range|zero|positive|negative|value", re.IGNORECASE)
 _MOST_CLUES = 8

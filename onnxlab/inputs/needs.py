@@ -18,9 +18,9 @@ from onnxlab.inputs.constants import (
 )
 from onnxlab.inputs.dataflow import Dataflow, Node
 from onnxlab.inputs.operands import MEANINGS, SETTINGS, TABLES, VOCABULARIES, Meaning
-from onnxlab.inputs.plan import Item
 from onnxlab.inputs.value_trace import Arrival, Route, trace_values
-from onnxlab.model.signature import Declared
+from onnxlab.schema.input_plan import Item
+from onnxlab.schema.signature import Declared
 
 Kind = (
     Meaning

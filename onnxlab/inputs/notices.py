@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from onnxlab.document import Notice
 from onnxlab.errors import listing
 from onnxlab.inputs.dataflow import GENERATORS, Dataflow
 from onnxlab.inputs.fitting import features_taken
 from onnxlab.inputs.operands import IMAGE_DECODERS, STEERING, TREES
-from onnxlab.inputs.plan import DEGENERATE, Scenario, shape_text
 from onnxlab.inputs.search import Tried
+from onnxlab.schema.document import Notice
+from onnxlab.schema.input_plan import DEGENERATE, Scenario, shape_text
 
 _FOLLOW_THE_DATA = frozenset(
     {"Compress", "Loop", "NonMaxSuppression", "NonZero", "Tokenizer", "Unique", *GENERATORS}

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from onnxlab.inputs.plan import Item, Values
-from onnxlab.inputs.survey import Input
+from onnxlab.inputs.graph_scan import Input
+from onnxlab.schema.input_plan import Item, Values
 
 
 class Option(NamedTuple):

@@ -7,8 +7,8 @@ from typing import Any
 
 from onnxlab.errors import InputError, choices_hint
 from onnxlab.inputs.given_values import read_values
-from onnxlab.inputs.plan import Item, Values, shape_text
-from onnxlab.model.signature import Declared, Signature, dims_text
+from onnxlab.schema.input_plan import Item, Values, shape_text
+from onnxlab.schema.signature import Declared, Signature, dims_text
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import onnx
 from onnxlab.errors import listing
 from onnxlab.inputs.surroundings import Features, Surroundings, distance
 from onnxlab.model.graph import declared_outputs, signature
-from onnxlab.model.signature import Declared, Signature, dims_text
+from onnxlab.schema.signature import Declared, Signature, dims_text
 
 Pairing = list[tuple[Declared, Declared]]
 """One model's inputs or outputs, each with its counterpart in the other model."""

@@ -3,9 +3,9 @@
 from dataclasses import dataclass, field
 
 from onnxlab.inputs.decoders import Decoder, find_decoder
+from onnxlab.inputs.graph_scan import Axis, Input, InputSurvey
 from onnxlab.inputs.overrides import Given
 from onnxlab.inputs.roles import USUAL, AxisRole
-from onnxlab.inputs.survey import Axis, Input, InputSurvey
 
 
 @dataclass(frozen=True)

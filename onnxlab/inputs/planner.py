@@ -6,24 +6,24 @@ from dataclasses import dataclass, field, replace
 
 import onnx
 
-from onnxlab.document import Notice
 from onnxlab.errors import InputError
 from onnxlab.inputs import notices
 from onnxlab.inputs.batches import BatchFinder, recast
 from onnxlab.inputs.dataflow import Dataflow
 from onnxlab.inputs.degeneracy import shrunk_axis
 from onnxlab.inputs.draft import Draft
+from onnxlab.inputs.graph_scan import InputSurvey
 from onnxlab.inputs.needs import find_needs
 from onnxlab.inputs.overrides import Given
 from onnxlab.inputs.phases import likely_phases
-from onnxlab.inputs.plan import InputPlan, Scenario
 from onnxlab.inputs.rows import OutputsOf
+from onnxlab.inputs.scanning import likely_ranks, survey
 from onnxlab.inputs.search import Search, TrialOutcome, TrialRun, Tried
 from onnxlab.inputs.shortcuts import WorkOf, past_shortcuts
-from onnxlab.inputs.survey import InputSurvey
-from onnxlab.inputs.surveying import likely_ranks, survey
 from onnxlab.model.graph import signature
-from onnxlab.model.signature import Signature
+from onnxlab.schema.document import Notice
+from onnxlab.schema.input_plan import InputPlan, Scenario
+from onnxlab.schema.signature import Signature
 
 
 def _dataflow(model: onnx.ModelProto, inputs: Signature) -> Dataflow:

@@ -16,7 +16,7 @@ from onnxlab.inputs.dataflow import Node
 from onnxlab.inputs.degeneracy import empty_output, shrunk_axis
 from onnxlab.inputs.draft import Draft
 from onnxlab.inputs.moves import Moves
-from onnxlab.inputs.plan import Scenario
+from onnxlab.schema.input_plan import Scenario
 
 MOST_TRIALS = 400
 PATIENCE_S = 120

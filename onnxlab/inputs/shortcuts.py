@@ -7,9 +7,9 @@ from dataclasses import replace
 from typing import Any
 
 from onnxlab.inputs.generate import generate
+from onnxlab.inputs.graph_scan import InputSurvey
 from onnxlab.inputs.moves import Moves
 from onnxlab.inputs.search import TrialRun, Tried
-from onnxlab.inputs.survey import InputSurvey
 
 WorkOf = Callable[[Sequence[Mapping[str, Any]]], list[int]]
 """For each feed, the bytes that the model's nodes read and write, which no host's speed changes.

@@ -4,8 +4,8 @@ import math
 
 from onnxlab.errors import TooLargeError, listing
 from onnxlab.inputs.overrides import Given
-from onnxlab.inputs.plan import shape_text
-from onnxlab.model.signature import Declared, Signature
+from onnxlab.schema.input_plan import shape_text
+from onnxlab.schema.signature import Declared, Signature
 
 MAX_ELEMENTS = 2**28
 

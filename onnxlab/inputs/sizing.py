@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from onnxlab.inputs.formulas import evaluate
+from onnxlab.inputs.graph_scan import Axis, Symbol
 from onnxlab.inputs.overrides import Given
 from onnxlab.inputs.phases import Phase, given_size
 from onnxlab.inputs.roles import IDS_IN_A_BAG, USUAL, AxisRole
-from onnxlab.inputs.survey import Axis, Symbol
 
 
 class Size(NamedTuple):

@@ -10,7 +10,7 @@ import onnx
 from onnxlab.inputs.constants import integers, numbers, size_along
 from onnxlab.inputs.dataflow import Dataflow, Node, op_set
 from onnxlab.inputs.operands import TREES
-from onnxlab.inputs.plan import Item, Values
+from onnxlab.schema.input_plan import Item, Values
 
 _VALUES_IN_A_COLUMN = 8
 _MOST_COLUMNS = 256

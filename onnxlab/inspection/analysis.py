@@ -9,9 +9,7 @@ from pathlib import Path
 
 import onnx
 
-from onnxlab.document import Notice
 from onnxlab.inputs.search import TrialOutcome
-from onnxlab.inspection.documents import CountedAt, NodeCost
 from onnxlab.inspection.feeds import Chooser, Feeds
 from onnxlab.inspection.known import ABSENT, Known, NotKnownError
 from onnxlab.inspection.macs import step_macs
@@ -22,7 +20,9 @@ from onnxlab.inspection.trace import trace
 from onnxlab.inspection.weights import Weights
 from onnxlab.model.bundle import Bundle
 from onnxlab.model.load import load_graph
-from onnxlab.spec import Spec
+from onnxlab.schema.document import Notice
+from onnxlab.schema.inspection import CountedAt, NodeCost
+from onnxlab.schema.spec import Spec
 
 _MOST_TRIAL_VISITS = 50_000
 

@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 import onnx
 
-from onnxlab.document import Notice
 from onnxlab.errors import InputError
 from onnxlab.inputs.generate import generate
 from onnxlab.inputs.overrides import Given, sweep
-from onnxlab.inputs.plan import PlannedInput, Scenario
 from onnxlab.inputs.planner import plan_inputs
 from onnxlab.inputs.search import TrialOutcome
-from onnxlab.inspection.documents import CountedAt
 from onnxlab.inspection.known import Known, of_type
 from onnxlab.inspection.sites import text
 from onnxlab.model.graph import signature
-from onnxlab.spec import Spec
+from onnxlab.schema.document import Notice
+from onnxlab.schema.input_plan import PlannedInput, Scenario
+from onnxlab.schema.inspection import CountedAt
+from onnxlab.schema.spec import Spec
 
 FEW_ELEMENTS = 8
 

@@ -9,14 +9,14 @@ import onnx
 from onnxlab.errors import listing
 from onnxlab.inspection.analysis import Analysis, stored_tensors
 from onnxlab.inspection.compatibility import ML, OLDEST_OPSET, RECENT, RELEASES, oldest_release
-from onnxlab.inspection.documents import MOST_NODES_LISTED, Finding
 from onnxlab.inspection.operators import category, has_macs, is_runtime_only
 from onnxlab.inspection.sites import STANDARD, Layout, Site, text
 from onnxlab.inspection.statistics import count_denormals
 from onnxlab.inspection.structure import Patterns
 from onnxlab.model.graph import element_count, signature
 from onnxlab.model.skeleton import PROTOBUF_LIMIT_BYTES
-from onnxlab.report.wording import counted
+from onnxlab.schema.inspection import MOST_NODES_LISTED, Finding
+from onnxlab.schema.wording import counted
 
 _LEAST_NODES = 8
 _PLUMBING_SHARE = 0.1

@@ -8,12 +8,12 @@ from pydantic import JsonValue
 
 from onnxlab.errors import InputError, NotFoundError, choices_hint, listing
 from onnxlab.inspection.analysis import Analysis, node_cost, shape_of, stored_tensors
-from onnxlab.inspection.documents import NodeDetail, Operand, Stored
 from onnxlab.inspection.feeds import FEW_ELEMENTS
 from onnxlab.inspection.known import UNKNOWN, Known
 from onnxlab.inspection.sites import Body, Layout, Site, qualified, text
 from onnxlab.inspection.statistics import statistics
 from onnxlab.model.graph import byte_count, dtype_name, element_count
+from onnxlab.schema.inspection import NodeDetail, Operand, Stored
 
 _MOST_ITEMS = 32
 

@@ -10,7 +10,7 @@ from onnxlab.inspection.node import describe_node
 from onnxlab.inspection.summary import summarize
 from onnxlab.model.graph import signature
 from onnxlab.model.load import load_graph
-from onnxlab.spec import parse_spec
+from onnxlab.schema.spec import parse_spec
 
 
 def model_files(given: dict[str, Any]) -> ModelFiles:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from onnxlab.inspection.documents import Statistics
+from onnxlab.schema.inspection import Statistics
 
 
 def count_denormals(piece: Any) -> int:

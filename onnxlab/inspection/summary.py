@@ -13,15 +13,15 @@ from onnxlab.inspection.analysis import (
     stored_tensors,
 )
 from onnxlab.inspection.compatibility import oldest_release
-from onnxlab.inspection.documents import MOST_NODES_LISTED, Inspection, Stored, Uncounted
 from onnxlab.inspection.findings import findings
 from onnxlab.inspection.known import NotKnownError
 from onnxlab.inspection.operators import category
 from onnxlab.inspection.sites import Layout, Site, text
 from onnxlab.model.graph import byte_count, declared_outputs, dtype_name, element_count, signature
-from onnxlab.model.signature import Declared
 from onnxlab.probe.ort_mark import is_ort_format
-from onnxlab.spec import Spec
+from onnxlab.schema.inspection import MOST_NODES_LISTED, Inspection, Stored, Uncounted
+from onnxlab.schema.signature import Declared
+from onnxlab.schema.spec import Spec
 
 _HEAVIEST = 5
 

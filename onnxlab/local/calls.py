@@ -9,12 +9,12 @@ from typing import Any
 
 from onnxlab.errors import InputError, OnnxlabError
 from onnxlab.inspection.analysis import ModelFiles, analyse
-from onnxlab.inspection.documents import Inspection
 from onnxlab.inspection.summary import summarize
 from onnxlab.local.given import GivenSamples, Model, PathLike, opened, sample_paths, spec_of
 from onnxlab.local.running import Report, Request, run_here
 from onnxlab.local.shown import ShownInspection
-from onnxlab.runs import Kind, Run, unused_keys
+from onnxlab.schema.inspection import Inspection
+from onnxlab.schema.runs import Kind, Run, unused_keys
 
 
 @contextmanager

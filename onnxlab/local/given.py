@@ -17,8 +17,8 @@ from onnxlab.errors import InputError
 from onnxlab.model.bundle import Bundle
 from onnxlab.model.external_data import is_large
 from onnxlab.model.sources import open_model
-from onnxlab.spec import Spec, laid_over, parse_spec
-from onnxlab.spec_file import read_spec_file
+from onnxlab.schema.spec import Spec, laid_over, parse_spec
+from onnxlab.schema.spec_file import read_spec_file
 
 PathLike = str | os.PathLike[str]
 Model = PathLike | onnx.ModelProto

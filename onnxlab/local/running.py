@@ -12,23 +12,23 @@ from pathlib import Path
 from onnxlab.errors import InputError
 from onnxlab.gate.decision import decide
 from onnxlab.inputs.overrides import sweep
+from onnxlab.inputs.samples.finding import data_beside, find_samples
+from onnxlab.inputs.samples.loading import load_samples
 from onnxlab.inputs.size_limit import check_size
+from onnxlab.jobs.calibration.logbook import Logbook
+from onnxlab.jobs.job import measure_job
 from onnxlab.local.shown import ShownRun
-from onnxlab.measure.cells import Contest, Order, Terms, resolve
-from onnxlab.measure.job import measure_job
-from onnxlab.measure.progress import Observer
-from onnxlab.measure.runtimes import Host, this_host
 from onnxlab.model.bundle import Bundle
 from onnxlab.model.graph import signature
 from onnxlab.model.load import load_graph
-from onnxlab.model.manifest import FileRef, file_ref
-from onnxlab.results import Measurement, Progress, RivalSide
-from onnxlab.runs import Job, Kind, Rival, old_runtime, refuse_unsuited
-from onnxlab.samples.documents import LocalSamples, SampleSet
-from onnxlab.samples.finding import data_beside, find_samples
-from onnxlab.samples.loading import load_samples
-from onnxlab.spec import Spec
-from onnxlab.survey.logbook import Logbook
+from onnxlab.runtimes.installed import Host, this_host
+from onnxlab.schema.job_request import Contest, Order, Terms, resolve
+from onnxlab.schema.manifest import FileRef, file_ref
+from onnxlab.schema.results import Measurement, Progress, RivalSide
+from onnxlab.schema.runs import Job, Kind, Rival, old_runtime, refuse_unsuited
+from onnxlab.schema.samples import LocalSamples, SampleSet
+from onnxlab.schema.spec import Spec
+from onnxlab.timing.progress import Observer
 
 Report = Callable[[Progress], object]
 

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from onnxlab.inspection.documents import Inspection
 from onnxlab.report.fragment import sections_to_html, sections_to_plain
 from onnxlab.report.inspection import model_outline
 from onnxlab.report.markdown import sections_to_markdown
 from onnxlab.report.outline import Code, Line, Section, Table
 from onnxlab.report.run_outline import outline
-from onnxlab.runs import Run
+from onnxlab.schema.inspection import Inspection
+from onnxlab.schema.runs import Run
 
 
 class _Shown:

@@ -17,7 +17,7 @@ from typing import IO, Any
 
 from onnxlab.errors import InputError, TooLargeError
 from onnxlab.model import foreign
-from onnxlab.model.paths import MAX_FILES, inside_path, is_litter
+from onnxlab.schema.model_paths import MAX_FILES, inside_path, is_litter
 
 MAX_UNPACKED_BYTES = 32 * 2**30
 MAX_RATIO = 100

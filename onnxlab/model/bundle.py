@@ -9,7 +9,7 @@ from onnxlab.errors import InputError
 from onnxlab.model.external_data import needed_files, require_files
 from onnxlab.model.gather import beside, require_regular
 from onnxlab.model.load import load_graph
-from onnxlab.model.manifest import Manifest, file_ref
+from onnxlab.schema.manifest import Manifest, file_ref
 
 
 @dataclass(frozen=True)

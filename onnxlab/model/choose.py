@@ -9,7 +9,7 @@ from pathlib import Path
 from onnxlab.errors import InputError, TooLargeError, listing
 from onnxlab.model import foreign
 from onnxlab.model.load import starts_like_a_model
-from onnxlab.model.paths import is_litter
+from onnxlab.schema.model_paths import is_litter
 
 MODEL_SUFFIXES = (".onnx", ".ort", ".onnx.txt", ".onnxtxt", ".onnxtext", ".onnxjson")
 MAX_FOLDER_ENTRIES = 100_000

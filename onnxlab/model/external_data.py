@@ -9,8 +9,8 @@ import onnx
 from onnxlab.errors import InputError, TooLargeError, listing
 from onnxlab.model import foreign
 from onnxlab.model.graph import all_tensors, byte_count
-from onnxlab.model.paths import MAX_FILES, inside_path
 from onnxlab.model.skeleton import PROTOBUF_LIMIT_BYTES
+from onnxlab.schema.model_paths import MAX_FILES, inside_path
 
 _SAVE_AGAIN = "Save the model again with its external data in its own folder."
 

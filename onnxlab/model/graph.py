@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import onnx
 
-from onnxlab.model.signature import Declared, Dim, Signature
+from onnxlab.schema.signature import Declared, Dim, Signature
 
 _NARROW_BITS = {"int2": 2, "int4": 4, "float4": 4, "float6": 6}
 

@@ -2,12 +2,20 @@
 
 from collections.abc import Iterable
 
-from onnxlab.audit import THE_LAB, AuditEntry, AuditPage
 from onnxlab.report.inspection import size_text
 from onnxlab.report.listings import local_time, plain_table
 from onnxlab.report.outline import Line, Section
-from onnxlab.report.wording import counted
-from onnxlab.tokens import ANYONE, OWN, ProjectInfo, ProjectList, Pruned, TokenInfo, TokenList
+from onnxlab.schema.audit import THE_LAB, AuditEntry, AuditPage
+from onnxlab.schema.tokens import (
+    ANYONE,
+    OWN,
+    ProjectInfo,
+    ProjectList,
+    Pruned,
+    TokenInfo,
+    TokenList,
+)
+from onnxlab.schema.wording import counted
 
 _WITHOUT_TOKEN = {OWN: "the operator", ANYONE: "anyone on the machine", THE_LAB: "the lab"}
 

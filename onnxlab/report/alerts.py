@@ -4,15 +4,15 @@ from collections.abc import Iterator
 from typing import NamedTuple
 from urllib.parse import quote
 
-from onnxlab.alerts import Alert, AlertFinding, AlertPage, AlertSummary, ChannelList, Stamp
-from onnxlab.hardware.profile import HostProfile
 from onnxlab.report.causes import cause_text, rest_text
 from onnxlab.report.listings import local_time, plain_table
 from onnxlab.report.outline import Line, Section, Table
 from onnxlab.report.paired import from_to
-from onnxlab.report.values import Valued
 from onnxlab.report.verdict import by_whom, short_commit
-from onnxlab.report.wording import counted, printable
+from onnxlab.schema.alerts import Alert, AlertFinding, AlertPage, AlertSummary, ChannelList, Stamp
+from onnxlab.schema.host_profile import HostProfile
+from onnxlab.schema.values import Valued
+from onnxlab.schema.wording import counted, printable
 
 _MOST_CAUSES = 2
 _LEADS = {"resolved": "Resolved: ", "accepted": "Accepted: "}

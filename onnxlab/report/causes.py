@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from onnxlab.explain.documents import Cause
 from onnxlab.report.outline import Line, line
-from onnxlab.report.wording import figure
-from onnxlab.results import Comparison
+from onnxlab.schema.profiles import Cause
+from onnxlab.schema.results import Comparison
+from onnxlab.schema.wording import figure
 
 _MOST_CAUSES = 5
 

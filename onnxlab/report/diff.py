@@ -1,8 +1,8 @@
 """How two graphs differ."""
 
-from onnxlab.explain.documents import GraphDiff
 from onnxlab.report.outline import Line, Row, Section, Table, line
-from onnxlab.report.wording import ABSENT, counted, printable
+from onnxlab.schema.profiles import GraphDiff
+from onnxlab.schema.wording import ABSENT, counted, printable
 
 
 def _signed(count: int | None) -> str:

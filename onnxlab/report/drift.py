@@ -5,9 +5,9 @@ That is not the output check, which holds a model to its own unoptimized run: se
 
 from collections.abc import Iterable
 
-from onnxlab.report.values import Valued
-from onnxlab.report.wording import ABSENT, printable, shortened
-from onnxlab.results import Comparison, Drift
+from onnxlab.schema.results import Comparison, Drift
+from onnxlab.schema.values import Valued
+from onnxlab.schema.wording import ABSENT, printable, shortened
 
 _ROUNDING = 1e-3
 """Two exports of the same float32 weights can be this far apart."""

@@ -3,13 +3,14 @@
 import shlex
 from collections.abc import Iterator
 
-from onnxlab.export.documents import Export, Race, Racer, SizeCheck
-from onnxlab.inputs.plan import shape_text
-from onnxlab.model.signature import Declared
-from onnxlab.report import outputs, paired, wording
+from onnxlab.report import outputs, paired
 from onnxlab.report.inspection import shape_in_brackets, size_text
 from onnxlab.report.outline import Line, Row, Section, Table, filled, line
-from onnxlab.report.wording import ABSENT, counted, figure, printable
+from onnxlab.schema import wording
+from onnxlab.schema.export import Export, Race, Racer, SizeCheck
+from onnxlab.schema.input_plan import shape_text
+from onnxlab.schema.signature import Declared
+from onnxlab.schema.wording import ABSENT, counted, figure, printable
 
 _NAMES = {"pytorch": "PyTorch", "onnxruntime": "onnxruntime"}
 

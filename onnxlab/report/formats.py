@@ -8,7 +8,7 @@ from onnxlab.report.markdown import to_markdown
 from onnxlab.report.shipping import to_python, to_spec
 from onnxlab.report.spreadsheet import to_csv
 from onnxlab.report.trackers import to_bencher, to_github_benchmark
-from onnxlab.runs import Run
+from onnxlab.schema.runs import Run
 
 ReportFormat = Literal[
     "json", "text", "markdown", "csv", "junit", "bencher", "github-benchmark", "python", "spec"

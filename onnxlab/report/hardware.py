@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 
-from onnxlab.document import Notice
-from onnxlab.hardware.profile import HostProfile
-from onnxlab.hardware.survey import Measured, SuiteResult, Survey
-from onnxlab.hosts import HostInfo
 from onnxlab.report.listings import confinement_level, local_time, plain_table
 from onnxlab.report.outline import Line, Row, Section, Table, line
-from onnxlab.report.values import Valued
-from onnxlab.report.wording import ABSENT, counted, figure, printable, span
-from onnxlab.results import RuntimeInfo
+from onnxlab.schema.calibration import Measured, SuiteResult, Survey
+from onnxlab.schema.document import Notice
+from onnxlab.schema.host_profile import HostProfile
+from onnxlab.schema.hosts import HostInfo
+from onnxlab.schema.results import RuntimeInfo
+from onnxlab.schema.values import Valued
+from onnxlab.schema.wording import ABSENT, counted, figure, printable, span
 
 _NOT_YET = "A worker measures this when it is idle after joining, or on `onnxlab hosts calibrate`."
 

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from onnxlab.inputs.plan import DEGENERATE, PlannedInput, Scenario, shape_text
-from onnxlab.report.wording import counted
-from onnxlab.results import Result
+from onnxlab.schema.input_plan import DEGENERATE, PlannedInput, Scenario, shape_text
+from onnxlab.schema.results import Result
+from onnxlab.schema.wording import counted
 
 _MOST_LINES = 12
 

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from onnxlab.errors import listing
 from onnxlab.inspection.compatibility import RELEASES
-from onnxlab.inspection.documents import CountedAt, Inspection, NodeDetail, Operand
-from onnxlab.model.signature import Declared, Dim, dims_text
 from onnxlab.report.outline import Line, Row, Section, Table, Tone, line
-from onnxlab.report.values import Valued
-from onnxlab.report.wording import ABSENT, counted, figure, printable
+from onnxlab.schema.inspection import CountedAt, Inspection, NodeDetail, Operand
+from onnxlab.schema.signature import Declared, Dim, dims_text
+from onnxlab.schema.values import Valued
+from onnxlab.schema.wording import ABSENT, counted, figure, printable
 
 _MOST_ROWS = 12
 _MOST_CHARACTERS = 200

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import Literal
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from onnxlab.gate.documents import Gate, Outcome
 from onnxlab.report import drift, outputs, paired, tuning
 from onnxlab.report.verdict import headline, reason_text, side_name, surprises
-from onnxlab.report.wording import change, change_interval, figure, printable
-from onnxlab.results import Comparison, Result
-from onnxlab.runs import Job, Run
+from onnxlab.schema.gate import Gate, Outcome
+from onnxlab.schema.results import Comparison, Result
+from onnxlab.schema.runs import Job, Run
+from onnxlab.schema.wording import change, change_interval, figure, printable
 
 _Status = Literal["failure", "error", "skipped"] | None
 

@@ -2,12 +2,12 @@
 
 from datetime import datetime
 
-from onnxlab.hardware.profile import HostProfile
-from onnxlab.hosts import HostInfo, HostList
 from onnxlab.report.outline import Line, Row, Section, Table
-from onnxlab.report.wording import ABSENT, printable
-from onnxlab.results import Progress
-from onnxlab.runs import RunPage, Waiting
+from onnxlab.schema.host_profile import HostProfile
+from onnxlab.schema.hosts import HostInfo, HostList
+from onnxlab.schema.results import Progress
+from onnxlab.schema.runs import RunPage, Waiting
+from onnxlab.schema.wording import ABSENT, printable
 
 
 def local_time(moment: datetime | None) -> str:

@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 
 from onnxlab.errors import listing
-from onnxlab.load.documents import (
+from onnxlab.report.outline import Line, Row, Section, Table, line
+from onnxlab.schema import wording
+from onnxlab.schema.load import (
     Arrivals,
     ChangingShapes,
     HighestRate,
@@ -12,10 +14,8 @@ from onnxlab.load.documents import (
     Offline,
     Sustained,
 )
-from onnxlab.report import wording
-from onnxlab.report.outline import Line, Row, Section, Table, line
-from onnxlab.report.wording import ABSENT, counted, figure, printable
-from onnxlab.results import Result
+from onnxlab.schema.results import Result
+from onnxlab.schema.wording import ABSENT, counted, figure, printable
 
 _LATENCIES = ["mean ms", "p50", "p90", "p99", "p99's interval", "samples"]
 

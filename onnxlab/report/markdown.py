@@ -7,7 +7,7 @@ from itertools import cycle
 
 from onnxlab.report.outline import Code, Section, Table
 from onnxlab.report.run_outline import outline
-from onnxlab.runs import Run
+from onnxlab.schema.runs import Run
 
 MAX_BYTES = 60_000
 """GitHub refuses a comment of over 65,536 characters."""

@@ -3,12 +3,12 @@
 import json
 
 from onnxlab.errors import listing
-from onnxlab.names import NameInfo, NameList, Version, VersionPage
 from onnxlab.report.listings import local_time, plain_table
 from onnxlab.report.outline import Line, Section, Table, line
 from onnxlab.report.verdict import pending, short_commit
-from onnxlab.report.wording import counted
-from onnxlab.samples.documents import SampleFiles
+from onnxlab.schema.names import NameInfo, NameList, Version, VersionPage
+from onnxlab.schema.samples import SampleFiles
+from onnxlab.schema.wording import counted
 
 
 def _commit(version: Version | None) -> str:

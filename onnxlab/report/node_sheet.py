@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
-from onnxlab.document import Document
-from onnxlab.explain.documents import Kernel
-from onnxlab.inspection.documents import NodeCost
 from onnxlab.report.inspection import shape_in_brackets
 from onnxlab.report.spreadsheet import rows_to_csv
+from onnxlab.schema.document import Document
+from onnxlab.schema.inspection import NodeCost
+from onnxlab.schema.profiles import Kernel
 
 
 def _cell(item: Document, column: str) -> object:

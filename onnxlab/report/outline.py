@@ -4,7 +4,7 @@ from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from onnxlab.report.wording import ABSENT, printable
+from onnxlab.schema.wording import ABSENT, printable
 
 Tone = Literal["plain", "best", "warning", "error", "quiet"]
 

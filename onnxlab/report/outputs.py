@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from typing import Literal
 
 from onnxlab.errors import listing
-from onnxlab.report.values import Valued
-from onnxlab.report.wording import counted
-from onnxlab.results import OutputCheck, OutputDetail, Result
-from onnxlab.runs import Run
-from onnxlab.samples.documents import SampleSet
+from onnxlab.schema.results import OutputCheck, OutputDetail, Result
+from onnxlab.schema.runs import Run
+from onnxlab.schema.samples import SampleSet
+from onnxlab.schema.values import Valued
+from onnxlab.schema.wording import counted
 
 Remark = tuple[str, Literal["warning", "error"]]
 

@@ -5,9 +5,9 @@ A result's own p50 is from all its timings, so two of those need not give the ch
 
 from collections.abc import Iterable, Iterator
 
-from onnxlab.report.values import Valued
-from onnxlab.report.wording import ABSENT, figure
-from onnxlab.results import Comparison, Result
+from onnxlab.schema.results import Comparison, Result
+from onnxlab.schema.values import Valued
+from onnxlab.schema.wording import ABSENT, figure
 
 
 def _unit(comparison: Comparison) -> str:

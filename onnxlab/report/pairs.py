@@ -3,16 +3,17 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from onnxlab.inputs.plan import Scenario
-from onnxlab.report import drift, inputs, outputs, paired, providers, wording
+from onnxlab.report import drift, inputs, outputs, paired, providers
 from onnxlab.report.causes import cause_lines
 from onnxlab.report.outline import Line, Row, Section, Table, Tone, filled, line
 from onnxlab.report.remarks import remarks
-from onnxlab.report.values import Valued
 from onnxlab.report.verdict import side_name
-from onnxlab.report.wording import ABSENT, change, change_interval, figure, printable
-from onnxlab.results import Comparison, Metric, Result, RivalSide
-from onnxlab.runs import Run
+from onnxlab.schema import wording
+from onnxlab.schema.input_plan import Scenario
+from onnxlab.schema.results import Comparison, Metric, Result, RivalSide
+from onnxlab.schema.runs import Run
+from onnxlab.schema.values import Valued
+from onnxlab.schema.wording import ABSENT, change, change_interval, figure, printable
 
 _MOST_EXPLAINED = 3
 VERDICT_TONES: dict[str, Tone] = {"slower": "error", "faster": "best", "same": "plain"}

@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 
 from onnxlab.errors import listing
-from onnxlab.explain.documents import Kernel, LevelEffect, Part, Profile, Rewrite
-from onnxlab.inputs.plan import shape_text
 from onnxlab.report.outline import Line, Row, Section, Table, filled, line
-from onnxlab.report.wording import (
+from onnxlab.schema.input_plan import shape_text
+from onnxlab.schema.profiles import Kernel, LevelEffect, Part, Profile, Rewrite
+from onnxlab.schema.results import Result
+from onnxlab.schema.wording import (
     ABSENT,
     configuration,
     counted,
@@ -15,7 +16,6 @@ from onnxlab.report.wording import (
     printable,
     shortened,
 )
-from onnxlab.results import Result
 
 _MOST_PARTS = 10
 _MOST_REWRITES = 6

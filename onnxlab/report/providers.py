@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 
-from onnxlab.report.wording import figure
-from onnxlab.results import CpuUsage, GpuUsage, Result
+from onnxlab.schema.results import CpuUsage, GpuUsage, Result
+from onnxlab.schema.wording import figure
 
 _SAID_ELSEWHERE = {"num_of_threads", "intra_op_num_threads", "device_type"}
 

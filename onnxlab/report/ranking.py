@@ -3,13 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from onnxlab.inputs.plan import Scenario
-from onnxlab.report import inputs, outputs, paired, providers, wording
+from onnxlab.report import inputs, outputs, paired, providers
 from onnxlab.report.outline import Line, Row, Section, Table, Tone, filled, line
 from onnxlab.report.remarks import remarks
-from onnxlab.report.wording import ABSENT, configuration, counted, figure, printable
-from onnxlab.results import Comparison, Latency, OutputCheck, Result
-from onnxlab.runs import Run
+from onnxlab.schema import wording
+from onnxlab.schema.input_plan import Scenario
+from onnxlab.schema.results import Comparison, Latency, OutputCheck, Result
+from onnxlab.schema.runs import Run
+from onnxlab.schema.wording import ABSENT, configuration, counted, figure, printable
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from onnxlab.report import outputs
 from onnxlab.report.outline import Line, Tone, line
-from onnxlab.report.wording import configuration
-from onnxlab.results import Result
+from onnxlab.schema.results import Result
+from onnxlab.schema.wording import configuration
 
 
 def remarks(results: list[Result], name_runtime: bool) -> Iterator[Line]:

@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from onnxlab.inputs.plan import Scenario
 from onnxlab.report import load, pairs, profile, providers, ranking, tuning, variants, verdict
 from onnxlab.report.outline import Section, line
 from onnxlab.report.verdict import model_of
-from onnxlab.report.wording import printable
-from onnxlab.results import Result
-from onnxlab.runs import Job, Run
+from onnxlab.schema.input_plan import Scenario
+from onnxlab.schema.results import Result
+from onnxlab.schema.runs import Job, Run
+from onnxlab.schema.wording import printable
 
 
 class Group(NamedTuple):

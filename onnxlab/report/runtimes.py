@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from onnxlab.document import Document
 from onnxlab.errors import listing
 from onnxlab.report.outline import Line, Row, Section, Table
-from onnxlab.report.wording import ABSENT, printable
-from onnxlab.results import RuntimeInfo
+from onnxlab.schema.document import Document
+from onnxlab.schema.results import RuntimeInfo
+from onnxlab.schema.wording import ABSENT, printable
 
 
 class RuntimeList(Document):

@@ -2,14 +2,13 @@
 
 from collections.abc import Container, Iterator
 
-from onnxlab.durations import UNITS_S
-from onnxlab.inputs.plan import shape_text
 from onnxlab.report.listings import local_time, plain_table
 from onnxlab.report.outline import Line, Row, Section, Table, Tone, line
 from onnxlab.report.providers import options_text
 from onnxlab.report.verdict import short_commit
-from onnxlab.report.wording import ABSENT, counted, figure, printable
-from onnxlab.series import (
+from onnxlab.schema.durations import UNITS_S
+from onnxlab.schema.input_plan import shape_text
+from onnxlab.schema.series import (
     UNSETTLED,
     ChangeState,
     Configuration,
@@ -20,6 +19,7 @@ from onnxlab.series import (
     Series,
     SeriesHistory,
 )
+from onnxlab.schema.wording import ABSENT, counted, figure, printable
 
 _EXCLUSIONS: dict[Exclusion, str] = {
     "not_baseline": "left out: not the baseline",

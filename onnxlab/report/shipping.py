@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from typing import Any
 
-from onnxlab.inputs.plan import shape_text
-from onnxlab.measure.cells import Setting
-from onnxlab.measure.repeating import input_keys, setting_keys
-from onnxlab.measure.sessions import OWN_THREADS, has_own_threads, load_request
+from onnxlab.jobs.tuning.recommendation import Winner, best_of, limits_for
 from onnxlab.probe.settings import EXECUTION_MODES, LEVELS
-from onnxlab.report.wording import printable
-from onnxlab.runs import Run
-from onnxlab.tune.recommendation import Winner, best_of, limits_for
+from onnxlab.report.repeating import input_keys, setting_keys
+from onnxlab.runtimes.sessions import OWN_THREADS, has_own_threads, load_request
+from onnxlab.schema.input_plan import shape_text
+from onnxlab.schema.job_request import Setting
+from onnxlab.schema.runs import Run
+from onnxlab.schema.wording import printable
 
 _NOTHING = "The tuning {} has no recommendation."
 

@@ -5,12 +5,12 @@ import io
 from collections.abc import Iterable
 from typing import Any
 
-from onnxlab.inputs.plan import shape_text
 from onnxlab.report.providers import options_text
 from onnxlab.report.verdict import model_of
-from onnxlab.report.wording import printable
-from onnxlab.results import Comparison, CpuUsage, Drift, Latency, Result
-from onnxlab.runs import Run
+from onnxlab.schema.input_plan import shape_text
+from onnxlab.schema.results import Comparison, CpuUsage, Drift, Latency, Result
+from onnxlab.schema.runs import Run
+from onnxlab.schema.wording import printable
 
 _OF_RESULT = ["host", "provider", "level", "threads", "scenario", "state", "fastest"]
 _OF_TREATMENT = ["copies", "device", "emulated"]

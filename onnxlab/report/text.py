@@ -11,7 +11,7 @@ from rich.text import Text
 
 from onnxlab.report.outline import Code, Section, Table, Tone
 from onnxlab.report.run_outline import outline
-from onnxlab.runs import Run
+from onnxlab.schema.runs import Run
 
 _STYLES: dict[Tone, str] = {
     "plain": "",

@@ -3,10 +3,10 @@
 import json
 from collections.abc import Iterator
 
-from onnxlab.report.wording import figure
-from onnxlab.results import Latency, Result
-from onnxlab.runs import Run
-from onnxlab.tune.recommendation import winners
+from onnxlab.jobs.tuning.recommendation import winners
+from onnxlab.schema.results import Latency, Result
+from onnxlab.schema.runs import Run
+from onnxlab.schema.wording import figure
 
 
 def _benchmarks(run: Run) -> Iterator[tuple[str, Result, Latency]]:

@@ -4,17 +4,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from onnxlab.gate.budgets import hold
-from onnxlab.measure.sessions import has_own_threads
-from onnxlab.report import inputs, outputs, paired, profile, shipping, variants, wording
+from onnxlab.jobs.tuning.recommendation import Winner, best_of, limits_for, memory_mb, winners
+from onnxlab.report import inputs, outputs, paired, profile, shipping, variants
 from onnxlab.report.outline import Code, Line, Row, Section, Table, Tone, filled, line
-from onnxlab.report.wording import ABSENT, counted, figure, printable
-from onnxlab.results import Comparison, Metric, Result
-from onnxlab.runs import Job, Run
-from onnxlab.spec import Objective
+from onnxlab.runtimes.sessions import has_own_threads
+from onnxlab.schema import wording
+from onnxlab.schema.results import Comparison, Metric, Result
+from onnxlab.schema.runs import Job, Run
+from onnxlab.schema.spec import Objective
+from onnxlab.schema.throughput import items_per_s
+from onnxlab.schema.tuning import RULED_OUT, Appraisal, Finalist, Fitness, Trial, Tuning
+from onnxlab.schema.wording import ABSENT, counted, figure, printable
 from onnxlab.stats.verdicts import DRIFT_BETWEEN_RUNS
-from onnxlab.throughput import items_per_s
-from onnxlab.tune.documents import RULED_OUT, Appraisal, Finalist, Fitness, Trial, Tuning
-from onnxlab.tune.recommendation import Winner, best_of, limits_for, memory_mb, winners
 
 _METRICS: dict[Objective, tuple[Metric, str]] = {
     "latency": ("latency_p50", "time"),

@@ -4,12 +4,14 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from onnxlab.gate.documents import EXIT_STATUSES, Outcome
 from onnxlab.report import drift, outputs, paired
 from onnxlab.report.outline import Line, Row, Section, Table, Tone, line
 from onnxlab.report.pairs import VERDICT_TONES
 from onnxlab.report.spreadsheet import drift_columns
-from onnxlab.report.wording import (
+from onnxlab.schema.gate import EXIT_STATUSES, Outcome
+from onnxlab.schema.results import Comparison, Result
+from onnxlab.schema.series import Upgrade, UpgradeEntry
+from onnxlab.schema.wording import (
     ABSENT,
     change,
     change_interval,
@@ -17,8 +19,6 @@ from onnxlab.report.wording import (
     counted,
     printable,
 )
-from onnxlab.results import Comparison, Result
-from onnxlab.series import Upgrade, UpgradeEntry
 
 _WORDS: dict[Outcome, str] = {
     "fail": "Failed",

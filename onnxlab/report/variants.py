@@ -4,16 +4,17 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from onnxlab.providers import CPU
-from onnxlab.report import paired, profile, wording
+from onnxlab.providers.names import CPU
+from onnxlab.report import paired, profile
 from onnxlab.report.inspection import size_text
 from onnxlab.report.outline import Line, Row, Section, Table, Tone, filled, line
 from onnxlab.report.remarks import remarks
-from onnxlab.report.values import Valued
-from onnxlab.report.wording import ABSENT, counted, figure, printable, shortened
-from onnxlab.results import Comparison, Drift, Result
-from onnxlab.runs import Job, Run
-from onnxlab.variants.documents import HOLD_OUT_FROM, Variant
+from onnxlab.schema import wording
+from onnxlab.schema.results import Comparison, Drift, Result
+from onnxlab.schema.runs import Job, Run
+from onnxlab.schema.values import Valued
+from onnxlab.schema.variants import HOLD_OUT_FROM, Variant
+from onnxlab.schema.wording import ABSENT, counted, figure, printable, shortened
 
 LARGE_ERROR = 0.1
 """Past this, an output is not even right to its first digit."""

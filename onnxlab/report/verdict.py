@@ -3,16 +3,16 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from onnxlab.gate.documents import ACCEPTANCE_LASTS, Acceptance, Gate, Outcome, Reason
-from onnxlab.model.manifest import ModelRef
-from onnxlab.names import Origin
 from onnxlab.report import drift
 from onnxlab.report.inputs import if_degenerate
 from onnxlab.report.outline import Line, Section, Tone, line
-from onnxlab.report.wording import printable
-from onnxlab.results import Side
-from onnxlab.runs import Run
-from onnxlab.tokens import ANYONE, OWN
+from onnxlab.schema.gate import ACCEPTANCE_LASTS, Acceptance, Gate, Outcome, Reason
+from onnxlab.schema.manifest import ModelRef
+from onnxlab.schema.names import Origin
+from onnxlab.schema.results import Side
+from onnxlab.schema.runs import Run
+from onnxlab.schema.tokens import ANYONE, OWN
+from onnxlab.schema.wording import printable
 
 _MOST_LINES = 12
 _OUTCOMES: dict[Outcome, str] = {

@@ -4,7 +4,7 @@ import math
 import statistics
 from collections.abc import Sequence
 
-from onnxlab.results import Latency, RoundSamples, Timing
+from onnxlab.schema.results import Latency, RoundSamples, Timing
 from onnxlab.stats.intervals import Estimate, geometric_mean
 from onnxlab.stats.tails import tail_interval, tail_percentile
 

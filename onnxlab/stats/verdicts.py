@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from onnxlab.results import Comparison, Latency, Verdict
+from onnxlab.schema.results import Comparison, Latency, Verdict
 from onnxlab.stats.figures import paired_values, ratio_of_pairs
 from onnxlab.stats.intervals import Estimate, t_quantile
 

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from onnxlab.errors import MeasureError
-from onnxlab.measure.runtime_errors import plain
-from onnxlab.measure.supervisor import Bounds, Probe
 from onnxlab.model.bundle import Bundle, open_bundle
-from onnxlab.spec import VariantKind
+from onnxlab.runtimes.error_messages import plain
+from onnxlab.runtimes.probe_process import Bounds, Probe
+from onnxlab.schema.spec import VariantKind
 from onnxlab.variants.fitness import SkippedError
 
 TOOL_AT_FAULT = "The tool cannot convert this model as it is exported."

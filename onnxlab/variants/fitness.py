@@ -7,9 +7,9 @@ from typing import Any
 import onnx
 
 from onnxlab.errors import OnnxlabError
-from onnxlab.inputs.plan import tensor_shapes
-from onnxlab.measure.precision import model_arithmetic
 from onnxlab.model.graph import all_nodes, all_tensors, dtype_name, element_count, signature
+from onnxlab.schema.input_plan import tensor_shapes
+from onnxlab.verify.precision import model_arithmetic
 
 _QUANTIZABLE = {
     *("Attention", "Conv", "ConvTranspose", "EmbedLayerNormalization"),

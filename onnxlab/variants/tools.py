@@ -20,11 +20,11 @@ from onnxruntime.transformers.float16 import DEFAULT_OP_BLOCK_LIST, convert_floa
 from onnxruntime.transformers.onnx_model import OnnxModel
 from onnxslim.core import freeze
 
-from onnxlab.measure.precision import model_arithmetic
 from onnxlab.model.graph import all_tensors, element_count, standard_opset
 from onnxlab.variants import fitness
 from onnxlab.variants.branches import keep_unsuited_dynamic
 from onnxlab.variants.fitness import SkippedError
+from onnxlab.verify.precision import model_arithmetic
 
 Made = tuple[onnx.ModelProto, str]
 

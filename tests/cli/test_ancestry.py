@@ -3,7 +3,7 @@ import json
 import pytest
 
 from onnxlab.errors import InputError
-from onnxlab.names import Origin
+from onnxlab.schema.names import Origin
 from onnxlab_cli.ancestry import find_ancestry
 from tests.cli.test_origin import _elsewhere, git  # noqa: F401
 

@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from onnxlab.locks import FolderLock
+from onnxlab.host.locks import FolderLock
 from tests import graphs
 from tests.processes import ONNXLAB, QUICK, onnxlab, server
 

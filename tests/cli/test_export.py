@@ -1,4 +1,4 @@
-"""What `onnxlab export` does before it needs PyTorch. tests/torch has the rest."""
+"""What `onnxlab export` does before it needs PyTorch. tests/export has the rest."""
 
 import pytest
 

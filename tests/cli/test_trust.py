@@ -12,12 +12,12 @@ import certifi
 import pytest
 from kombu.exceptions import OperationalError
 
-from onnxlab.connection import Connection
+from onnxlab.client.connection import Connection
+from onnxlab.client.trust import fingerprint
 from onnxlab.errors import InputError, UnreachableError
-from onnxlab.trust import fingerprint
-from onnxlab_api.lab import authority
-from onnxlab_api.lab.certificates import Issuer
-from onnxlab_api.lab.keys import Keys
+from onnxlab_api.access import authority
+from onnxlab_api.access.certificates import Issuer
+from onnxlab_api.access.keys import Keys
 from onnxlab_cli import certifying, tls
 from onnxlab_workers.broker import Sender, make_app, with_address, with_login
 from tests.servers import Redis

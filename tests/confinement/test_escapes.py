@@ -11,10 +11,10 @@ import pytest
 
 from onnxlab.confinement.process import _DiskWatch
 from onnxlab.confinement.sandbox import Sandbox
-from onnxlab.measure.supervisor import Bounds
+from onnxlab.runtimes.probe_process import Bounds
 from tests.processes import environment
 
-PARSER, JOB = "onnxlab.model.sandbox", "onnxlab.measure.job_process"
+PARSER, JOB = "onnxlab.model.sandbox", "onnxlab.jobs.job_process"
 PROBE, BUILDER = "probe/start.py", "onnxlab.variants.child"
 KERNELS = {
     "landlock": {},

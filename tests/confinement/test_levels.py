@@ -11,8 +11,8 @@ import pytest
 
 from onnxlab.confinement import attempts
 from onnxlab.confinement.proof import METHODS, prove, try_method
-from onnxlab.measure.installer import add_runtime
-from onnxlab.measure.runtimes import this_host
+from onnxlab.runtimes.installed import this_host
+from onnxlab.runtimes.installer import add_runtime
 from tests import graphs
 from tests.processes import QUICK, eventually, onnxlab, server, started
 

@@ -15,8 +15,8 @@ from schemathesis import GenerationMode
 from schemathesis.specs.openapi import checks
 
 import onnxlab
-from onnxlab.protocol import LEASE_HEADER
-from onnxlab_api.lab.alerts import channels
+from onnxlab.schema.protocol import LEASE_HEADER
+from onnxlab_api.alerts import channels
 from onnxlab_cli.embedded import listen
 from onnxlab_cli.parts import open_database, open_store
 from onnxlab_cli.server import open_lab, serving
@@ -24,9 +24,9 @@ from onnxlab_cli.settings import Settings
 from onnxlab_db.backup import back_up, restore
 from onnxlab_db.database import Database
 from onnxlab_db.migrate import upgrade
+from tests.api.conftest import ScriptedWorker
 from tests.contract import homes, surface
 from tests.servers import Postgres, Redis
-from tests.service.conftest import ScriptedWorker
 
 HOME = homes.FOLDER / onnxlab.__version__
 ANSWERS = json.loads(gzip.decompress((HOME / homes.ANSWERS).read_bytes()))

@@ -14,18 +14,18 @@ from hypothesis import strategies as st
 
 from onnxlab.errors import InputError
 from onnxlab.inputs.overrides import sweep
-from onnxlab.inputs.plan import shape_text
 from onnxlab.inspection.analysis import ModelFiles, analyse
 from onnxlab.inspection.summary import summarize
-from onnxlab.load.asked import Load
-from onnxlab.measure.cells import resolve
 from onnxlab.model.archives import unpack
 from onnxlab.model.graph import signature
 from onnxlab.model.sources import open_model
 from onnxlab.report.inspection import model_outline
-from onnxlab.spec import LEVELS, Budget, Limits, Spec, parse_spec
-from onnxlab.spec_file import read_spec
-from onnxlab.targets import matches, parse_labels
+from onnxlab.schema.input_plan import shape_text
+from onnxlab.schema.job_request import resolve
+from onnxlab.schema.load_spec import Load
+from onnxlab.schema.spec import LEVELS, Budget, Limits, Spec, parse_spec
+from onnxlab.schema.spec_file import read_spec
+from onnxlab.schema.targets import matches, parse_labels
 from onnxlab_cli.spec_flags import budget_keys, build_spec, named_shapes, named_values
 from tests import graphs
 from tests.files import tarred, zipped

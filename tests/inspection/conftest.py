@@ -4,7 +4,7 @@ import pytest
 from onnxlab.inspection.analysis import ModelFiles, analyse
 from onnxlab.inspection.summary import summarize
 from onnxlab.model.bundle import open_bundle
-from onnxlab.spec import parse_spec
+from onnxlab.schema.spec import parse_spec
 
 
 @pytest.fixture

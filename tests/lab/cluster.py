@@ -67,7 +67,7 @@ class Program:
         with contextlib.suppress(psutil.NoSuchProcess):
             children = psutil.Process(self.process.pid).children()
             for child in sorted(children, key=psutil.Process.create_time, reverse=True):
-                if "onnxlab.measure.job_process" in child.cmdline():
+                if "onnxlab.jobs.job_process" in child.cmdline():
                     return child.pid
         return None
 

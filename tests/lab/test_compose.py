@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from onnxlab.locks import FolderLock
+from onnxlab.host.locks import FolderLock
 from tests.lab import compose
 from tests.lab.cluster import Program
 from tests.processes import environment

@@ -9,9 +9,9 @@ from datetime import timedelta
 import psutil
 import pytest
 
-from onnxlab.locks import FolderLock
-from onnxlab_api.lab.context import Periods
-from onnxlab_api.lab.states import MAX_LOST_ATTEMPTS
+from onnxlab.host.locks import FolderLock
+from onnxlab_api.context import Periods
+from onnxlab_api.runs.states import MAX_LOST_ATTEMPTS
 from tests import graphs
 from tests.lab import audit, faults
 from tests.lab.breakable import DISK_MB, breakable_cluster, revive

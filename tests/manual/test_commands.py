@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 import typer
 
-from onnxlab.spec import parse_spec
-from onnxlab.spec_file import read_spec
+from onnxlab.schema.spec import parse_spec
+from onnxlab.schema.spec_file import read_spec
 from onnxlab_cli.main import app
 from tests import graphs
 from tests.contract import surface

@@ -16,7 +16,7 @@ from urllib.parse import parse_qsl, quote, urlencode, urlsplit
 from celery import Celery
 from kombu.transport import TRANSPORT_ALIASES
 
-from onnxlab import trust
+from onnxlab.client import trust
 from onnxlab.errors import UnreachableError
 
 TASK_NAME = "onnxlab.measure_job"

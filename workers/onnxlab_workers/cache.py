@@ -9,7 +9,7 @@ from pathlib import Path
 
 from onnxlab.errors import MeasureError
 from onnxlab.model.bundle import Bundle
-from onnxlab.model.manifest import FileRef, Manifest, file_ref
+from onnxlab.schema.manifest import FileRef, Manifest, file_ref
 from onnxlab_workers.room import SCRATCH_BYTES, require_disk
 
 Download = Callable[[FileRef], Iterable[bytes]]

@@ -6,13 +6,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
 
-from onnxlab.connection import Connection, patiently
+from onnxlab.client.connection import Connection, patiently
 from onnxlab.errors import ConflictError, OnnxlabError
-from onnxlab.measure.progress import AbandonedError, Observer
-from onnxlab.model.manifest import FileRef, file_ref
-from onnxlab.protocol import LEASE_HEADER, Grant, Heartbeat, Urgent
-from onnxlab.results import Progress, Result
-from onnxlab.tune.documents import Trial
+from onnxlab.schema.manifest import FileRef, file_ref
+from onnxlab.schema.protocol import LEASE_HEADER, Grant, Heartbeat, Urgent
+from onnxlab.schema.results import Progress, Result
+from onnxlab.schema.tuning import Trial
+from onnxlab.timing.progress import AbandonedError, Observer
 
 log = logging.getLogger(__name__)
 

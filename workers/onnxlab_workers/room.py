@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 from onnxlab.errors import MeasureError
-from onnxlab.hardware.allowance import free_memory_bytes
+from onnxlab.host.allowance import free_memory_bytes
 
 _PROBE_BYTES = 64 * 2**20
 """Python and onnxruntime with no model."""

@@ -6,12 +6,12 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from onnxlab.connection import Connection
+from onnxlab.client.connection import Connection
 from onnxlab.errors import OnnxlabError
-from onnxlab.measure.cells import Order
-from onnxlab.measure.progress import AbandonedError, Observer
-from onnxlab.results import Progress
-from onnxlab.survey.logbook import Logbook, Step
+from onnxlab.jobs.calibration.logbook import Logbook, Step
+from onnxlab.schema.job_request import Order
+from onnxlab.schema.results import Progress
+from onnxlab.timing.progress import AbandonedError, Observer
 
 log = logging.getLogger(__name__)
 

@@ -10,20 +10,20 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
-from onnxlab.connection import Connection, patiently
-from onnxlab.document import Notice
+from onnxlab.client.connection import Connection, patiently
+from onnxlab.client.replies import read_reply
 from onnxlab.errors import ConflictError, OnnxlabError
-from onnxlab.measure import engines
-from onnxlab.measure.confined_job import ConfinedJobs, unforeseen
-from onnxlab.measure.job import Job
-from onnxlab.measure.progress import AbandonedError
-from onnxlab.measure.runtimes import Host
+from onnxlab.jobs.confined_job import ConfinedJobs, unforeseen
+from onnxlab.jobs.job import Job
 from onnxlab.model.bundle import Bundle
-from onnxlab.model.manifest import FileRef, Manifest
-from onnxlab.protocol import Assignment, Claim, Completion, Grant
-from onnxlab.replies import read_reply
-from onnxlab.results import Measurement
-from onnxlab.samples.documents import LocalSamples, SampleFiles
+from onnxlab.runtimes import engines
+from onnxlab.runtimes.installed import Host
+from onnxlab.schema.document import Notice
+from onnxlab.schema.manifest import FileRef, Manifest
+from onnxlab.schema.protocol import Assignment, Claim, Completion, Grant
+from onnxlab.schema.results import Measurement
+from onnxlab.schema.samples import LocalSamples, SampleFiles
+from onnxlab.timing.progress import AbandonedError
 from onnxlab_workers.cache import Download, ModelCache, fetch
 from onnxlab_workers.lease import Lease
 from onnxlab_workers.room import require_disk, require_memory

@@ -7,7 +7,7 @@ from typing import Any
 from kombu.transport import redis as kombu_redis
 from redis import SSLConnection
 
-from onnxlab.trust import trusting_only
+from onnxlab.client.trust import trusting_only
 
 
 class _Connection(SSLConnection):

@@ -20,15 +20,15 @@ from celery.worker import state as celery_state
 from kombu.asynchronous import set_event_loop
 from kombu.exceptions import KombuError
 
+from onnxlab.client.connection import Connection
+from onnxlab.client.trust import pin_of
 from onnxlab.confinement.proof import prove
-from onnxlab.connection import Connection
 from onnxlab.errors import InputError, OnnxlabError, UnreachableError
-from onnxlab.locks import FolderLock
-from onnxlab.measure.confined_job import ConfinedJobs
-from onnxlab.measure.runtimes import this_host
-from onnxlab.protocol import PROTOCOL_VERSION, Enrolment, Errands, Welcome
-from onnxlab.survey.logbook import Logbook
-from onnxlab.trust import pin_of
+from onnxlab.host.locks import FolderLock
+from onnxlab.jobs.calibration.logbook import Logbook
+from onnxlab.jobs.confined_job import ConfinedJobs
+from onnxlab.runtimes.installed import this_host
+from onnxlab.schema.protocol import PROTOCOL_VERSION, Enrolment, Errands, Welcome
 from onnxlab_workers.broker import TASK_NAME, is_redis, make_app, split_ca, with_address, with_login
 from onnxlab_workers.cache import ModelCache
 from onnxlab_workers.surveyor import Surveyor

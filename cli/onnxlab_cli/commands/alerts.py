@@ -7,8 +7,8 @@ from onnxlab.errors import InputError
 from onnxlab_cli.options import Format, FormatOption
 
 if TYPE_CHECKING:
-    from onnxlab.alerts import Alert
-    from onnxlab.document import Document
+    from onnxlab.schema.alerts import Alert
+    from onnxlab.schema.document import Document
 
 app = typer.Typer(rich_markup_mode=None)
 
@@ -39,8 +39,8 @@ def list_alerts(
     if context.invoked_subcommand:  # Options that came before it count as its own.
         context.default_map = {context.invoked_subcommand: context.params}
         return
-    from onnxlab.alerts import AlertPage
     from onnxlab.report.alerts import alerts_section
+    from onnxlab.schema.alerts import AlertPage
     from onnxlab_cli.embedded import lab_client
     from onnxlab_cli.output import print_document
 
@@ -53,7 +53,7 @@ def list_alerts(
 
 
 def _ask(method: str, alert: str, *action: str, body: "Document | None" = None) -> "Alert":
-    from onnxlab.alerts import Alert
+    from onnxlab.schema.alerts import Alert
     from onnxlab_cli.client import path
     from onnxlab_cli.embedded import lab_client
 
@@ -88,7 +88,7 @@ def accept(
 ) -> None:
     """Take an alert as the new normal. If a check opened it, that version becomes the baseline."""
 
-    from onnxlab.gate.documents import NewAcceptance
+    from onnxlab.schema.gate import NewAcceptance
     from onnxlab_cli.spec_flags import from_flags
 
     new = from_flags(NewAcceptance, {"reason": reason})

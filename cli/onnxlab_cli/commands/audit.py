@@ -16,8 +16,8 @@ def audit(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """List who accepted, pinned, changed a policy or made a token, the newest first."""
-    from onnxlab.audit import AuditQuery
     from onnxlab.report.access import audit_section
+    from onnxlab.schema.audit import AuditQuery
     from onnxlab_cli.keyring import keyring
     from onnxlab_cli.output import print_document
     from onnxlab_cli.spec_flags import from_flags

@@ -29,7 +29,7 @@ def _local_settings() -> "Settings":
 
 
 def _report(done: str, outcome: "Outcome") -> None:
-    from onnxlab.report.wording import printable
+    from onnxlab.schema.wording import printable
 
     print(f"{done}. Runs: {outcome.runs}. Files: {outcome.files}.")
     for loss in outcome.losses:
@@ -45,7 +45,7 @@ def _count(outcome: "Outcome") -> int:
 def backup(file: FileArgument) -> None:
     """Copy the lab's database and files, but not its keys. Run it beside the server, which may
     be running."""
-    from onnxlab_api.lab.alerts.encryption import stored_channels
+    from onnxlab_api.alerts.encryption import stored_channels
     from onnxlab_cli.parts import database_as_it_is, open_keys, open_store, own_database
     from onnxlab_db.backup import BESIDE_SERVER, back_up
 
@@ -76,7 +76,7 @@ def backup(file: FileArgument) -> None:
 
 def restore(file: FileArgument) -> None:
     """Fill an empty lab from a backup, on SQLite or PostgreSQL, whichever it came from."""
-    from onnxlab_api.lab.alerts.encryption import describe_disabled
+    from onnxlab_api.alerts.encryption import describe_disabled
     from onnxlab_cli.parts import database_as_it_is, open_keys, open_store
     from onnxlab_db import backup
 

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def _expected(settings: "Settings", fingerprint: str | None) -> str | None:
-    from onnxlab.trust import pin_of
+    from onnxlab.client.trust import pin_of
 
     if fingerprint is None:
         return pin_of(settings.token) if settings.url else None
@@ -25,8 +25,8 @@ def _expected(settings: "Settings", fingerprint: str | None) -> str | None:
 
 
 def _fetched(settings: "Settings", pin: str | None) -> str:
-    from onnxlab.connection import Connection
-    from onnxlab.trust import certificates_in, is_loopback
+    from onnxlab.client.connection import Connection
+    from onnxlab.client.trust import certificates_in, is_loopback
 
     lab = Connection(str(settings.url))
     if pin:
@@ -42,8 +42,8 @@ def _fetched(settings: "Settings", pin: str | None) -> str:
 
 
 def _own(settings: "Settings", pin: str | None, redis: Path | None, tls_names: str) -> str:
-    from onnxlab.trust import fingerprint
-    from onnxlab_api.lab import authority
+    from onnxlab.client.trust import fingerprint
+    from onnxlab_api.access import authority
     from onnxlab_cli.certifying import keep_certificate, known_names, own_addresses
     from onnxlab_cli.parts import open_keys
 
@@ -83,7 +83,7 @@ def ca(
     tls_names: TlsNames = "",
 ) -> None:
     """Print the lab's CA, for browsers and curl: that of ONNXLAB_URL if set, else this home's."""
-    from onnxlab import trust
+    from onnxlab.client import trust
     from onnxlab_cli.certifying import replace_file
     from onnxlab_cli.settings import load_settings
 

@@ -14,7 +14,7 @@ _URL_HELP = "An Apprise URL, or http(s):// for a signed webhook. With -, it is r
 
 def _checked(name: str) -> str:
     """A URL given by mistake must not travel in a path, or be repeated."""
-    from onnxlab.names import checked_name
+    from onnxlab.schema.names import checked_name
 
     try:
         return checked_name(name)
@@ -30,8 +30,8 @@ def list_channels(context: typer.Context, form: FormatOption = Format.TABLE) -> 
     if context.invoked_subcommand:  # Options that came before it count as its own.
         context.default_map = {context.invoked_subcommand: context.params}
         return
-    from onnxlab.alerts import ChannelList
     from onnxlab.report.alerts import channels_section
+    from onnxlab.schema.alerts import ChannelList
     from onnxlab_cli.embedded import lab_client
     from onnxlab_cli.output import print_document
 
@@ -47,7 +47,7 @@ def add(
     """Send the project's alerts to a channel. Prints a webhook's secret, this once."""
     from pydantic import ValidationError
 
-    from onnxlab.alerts import IssuedChannel, NewChannel
+    from onnxlab.schema.alerts import IssuedChannel, NewChannel
     from onnxlab_cli.embedded import lab_client
 
     try:
@@ -79,7 +79,7 @@ def remove(name: NameArgument) -> None:
 @app.command("test")
 def send_test(name: NameArgument) -> None:
     """Send a test message now. Exits 3 if it does not arrive."""
-    from onnxlab.alerts import ChannelCheck
+    from onnxlab.schema.alerts import ChannelCheck
     from onnxlab_cli.embedded import lab_client
 
     name = _checked(name)

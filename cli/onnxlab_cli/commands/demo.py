@@ -12,7 +12,7 @@ from onnxlab.errors import MeasureError
 from onnxlab_cli.commands.serve import DEFAULT_HOST, DEFAULT_PORT, Port, run_lab
 
 if TYPE_CHECKING:
-    from onnxlab.runs import Run
+    from onnxlab.schema.runs import Run
     from onnxlab_cli.client import Client
     from onnxlab_cli.settings import Settings
 
@@ -21,10 +21,10 @@ _NAME = "classifier"
 
 def _runs(client: "Client", folder: Path) -> Iterator[tuple[str, "Run"]]:
     """Each is submitted once the one before it has been followed to its end."""
-    from onnxlab.gate.ancestry import Ancestry
     from onnxlab.model.bundle import open_bundle
-    from onnxlab.names import Origin
-    from onnxlab.spec import parse_spec
+    from onnxlab.schema.ancestry import Ancestry
+    from onnxlab.schema.names import Origin
+    from onnxlab.schema.spec import parse_spec
     from onnxlab_cli.demo_models import write_models
     from onnxlab_cli.submission import submit_check
 

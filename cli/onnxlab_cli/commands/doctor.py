@@ -17,13 +17,13 @@ def doctor(
     It waits for any measurement on this machine. A worker with the same ONNXLAB_HOME takes over
     the new figures.
     """
-    from onnxlab.hardware.quieting import tips
-    from onnxlab.hosts import Checkup
-    from onnxlab.measure.host_lock import host_lock
-    from onnxlab.measure.progress import Observer
-    from onnxlab.measure.runtimes import this_host
+    from onnxlab.host.quieting import tips
+    from onnxlab.jobs.calibration.logbook import Logbook
     from onnxlab.report import hardware
-    from onnxlab.survey.logbook import Logbook
+    from onnxlab.runtimes.installed import this_host
+    from onnxlab.schema.hosts import Checkup
+    from onnxlab.timing.host_lock import host_lock
+    from onnxlab.timing.progress import Observer
     from onnxlab_cli.output import print_document
     from onnxlab_cli.settings import load_settings
     from onnxlab_cli.terminal import StageNotes, print_note

@@ -9,8 +9,8 @@ from onnxlab.errors import InputError, NotFoundError, UnreachableError, choices_
 from onnxlab_cli.options import option
 
 if TYPE_CHECKING:
-    from onnxlab.model.manifest import FileRef, Manifest
-    from onnxlab.runs import Run
+    from onnxlab.schema.manifest import FileRef, Manifest
+    from onnxlab.schema.runs import Run
     from onnxlab_cli.client import Client
 
 
@@ -45,7 +45,7 @@ def _model_id(client: "Client", source: str, kind: str | None) -> str:
 
 
 def _lacking(manifest: "Manifest", folder: Path, force: bool) -> dict[str, "FileRef"]:
-    from onnxlab.model.manifest import file_ref
+    from onnxlab.schema.manifest import file_ref
 
     there = {name: file_ref(folder / name) for name in manifest.files if (folder / name).exists()}
     if not force and (others := [name for name in there if there[name] != manifest.files[name]]):
@@ -84,8 +84,8 @@ def download(
     force: Annotated[bool, typer.Option("--force", help="Replace files that differ.")] = False,
 ) -> None:
     """Write a model or a variant to a folder, and print the path of its graph."""
-    from onnxlab.model.manifest import Manifest
-    from onnxlab.report.wording import printable
+    from onnxlab.schema.manifest import Manifest
+    from onnxlab.schema.wording import printable
     from onnxlab_cli.client import path
     from onnxlab_cli.embedded import lab_client
 

@@ -56,7 +56,7 @@ def export(
     """
     from onnxlab.export.axes import parse_axes
     from onnxlab.export.naming import default_output, require_torch
-    from onnxlab.spec import parse_spec
+    from onnxlab.schema.spec import parse_spec
 
     if form == Format.CSV:
         raise InputError("invalid_flag", "An export has no CSV form.", "Use --format json.")

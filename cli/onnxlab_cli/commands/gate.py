@@ -17,7 +17,7 @@ from onnxlab_cli.options import (
 
 if TYPE_CHECKING:
     from onnxlab.model.bundle import Bundle
-    from onnxlab.runs import Run
+    from onnxlab.schema.runs import Run
     from onnxlab_cli.client import Client
 
 
@@ -134,8 +134,8 @@ def accept(
     reporting: ReportFlags,
 ) -> None:
     """Approve a check's intended slowdown, up to its measured size."""
-    from onnxlab.gate.documents import NewAcceptance
-    from onnxlab.runs import Run
+    from onnxlab.schema.gate import NewAcceptance
+    from onnxlab.schema.runs import Run
     from onnxlab_cli.client import path
     from onnxlab_cli.embedded import lab_client
     from onnxlab_cli.reports import Reports

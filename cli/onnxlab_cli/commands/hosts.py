@@ -31,8 +31,8 @@ def list_hosts(form: FormatOption = Format.TABLE) -> None:
 @app.command()
 def show(host: HostArgument, form: FormatOption = Format.TABLE) -> None:
     """Show a host's hardware, its calibration and its times on the reference suite."""
-    from onnxlab.hosts import HostInfo
     from onnxlab.report.hardware import profile_section, survey_sections
+    from onnxlab.schema.hosts import HostInfo
     from onnxlab_cli.client import path
     from onnxlab_cli.embedded import lab_client
     from onnxlab_cli.output import print_document
@@ -58,7 +58,7 @@ def compare(form: FormatOption = Format.TABLE) -> None:
 @app.command()
 def calibrate(host: HostArgument) -> None:
     """Have a host calibrate and run the reference suite again, when it is next idle."""
-    from onnxlab.report.wording import printable
+    from onnxlab.schema.wording import printable
     from onnxlab_cli.embedded import lab_client
 
     with lab_client() as client:
@@ -70,7 +70,7 @@ def calibrate(host: HostArgument) -> None:
 
 
 def _change(host: str, action: str) -> None:
-    from onnxlab.report.wording import printable
+    from onnxlab.schema.wording import printable
     from onnxlab_cli.embedded import lab_client
 
     with lab_client() as client:
@@ -111,8 +111,8 @@ def price(
     from pydantic import ValidationError
 
     from onnxlab.errors import InputError
-    from onnxlab.hosts import HostInfo, NewPrice
-    from onnxlab.report.wording import printable
+    from onnxlab.schema.hosts import HostInfo, NewPrice
+    from onnxlab.schema.wording import printable
     from onnxlab_cli.client import path
     from onnxlab_cli.embedded import lab_client
 

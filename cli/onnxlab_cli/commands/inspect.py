@@ -27,12 +27,12 @@ def inspect(
     Exit status: 0 inspected, whatever the findings, 2 bad input.
     """
     from onnxlab.inspection.analysis import ModelFiles, analyse, node_costs
-    from onnxlab.inspection.documents import Inspection
     from onnxlab.inspection.node import describe_node
     from onnxlab.inspection.summary import summarize
     from onnxlab.model.sources import open_model
     from onnxlab.report.inspection import model_outline, node_outline
     from onnxlab.report.node_sheet import nodes_to_csv
+    from onnxlab.schema.inspection import Inspection
     from onnxlab_cli.output import print_document
 
     spec = sizes.spec()

@@ -8,7 +8,7 @@ from onnxlab_cli.flag_groups import GateFlags, SpecFlags
 from onnxlab_cli.options import Format, FormatOption, InputsOption, option, with_flag_groups
 
 if TYPE_CHECKING:
-    from onnxlab.names import NameInfo
+    from onnxlab.schema.names import NameInfo
     from onnxlab_cli.client import Client
 
 app = typer.Typer(rich_markup_mode=None)
@@ -27,7 +27,7 @@ def _route(name: str, *rest: str) -> str:
 
 
 def _get(client: "Client", name: str) -> "NameInfo":
-    from onnxlab.names import NameInfo
+    from onnxlab.schema.names import NameInfo
 
     return client.lab.ask(NameInfo, "GET", _route(name))
 
@@ -76,8 +76,8 @@ def versions(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """List the versions that were checked under a name, the newest first."""
-    from onnxlab.names import VersionPage
     from onnxlab.report.names import versions_section
+    from onnxlab.schema.names import VersionPage
     from onnxlab_cli.embedded import lab_client
     from onnxlab_cli.output import print_document
 
@@ -110,10 +110,10 @@ def policy(
 
     Flags change their own keys, --spec replaces all the keys, and --inputs the real samples.
     """
-    from onnxlab.names import NameInfo
+    from onnxlab.inputs.samples.finding import find_samples
     from onnxlab.report.names import samples_text
-    from onnxlab.samples.finding import find_samples
-    from onnxlab.spec import laid_over
+    from onnxlab.schema.names import NameInfo
+    from onnxlab.schema.spec import laid_over
     from onnxlab_cli.embedded import lab_client
     from onnxlab_cli.terminal import print_note
 
@@ -156,7 +156,7 @@ def pin(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Hold every check against one version as well, so that small steps cannot add up."""
-    from onnxlab.names import NewPin
+    from onnxlab.schema.names import NewPin
     from onnxlab_cli.embedded import lab_client
     from onnxlab_cli.spec_flags import from_flags
 

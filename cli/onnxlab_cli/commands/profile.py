@@ -7,9 +7,9 @@ from onnxlab.errors import InputError, NotFoundError, listing
 from onnxlab_cli.options import Format, RunArgument, option
 
 if TYPE_CHECKING:
-    from onnxlab.explain.documents import Profile
-    from onnxlab.results import Result
-    from onnxlab.runs import Run
+    from onnxlab.schema.profiles import Profile
+    from onnxlab.schema.results import Result
+    from onnxlab.schema.runs import Run
     from onnxlab_cli.client import Client
 
 
@@ -74,9 +74,9 @@ def profile(
     ] = Format.TABLE,
 ) -> None:
     """Show where the time went in a run that was measured with --profile."""
-    from onnxlab.explain.documents import Profile
     from onnxlab.report.node_sheet import kernels_to_csv
     from onnxlab.report.profile import sections
+    from onnxlab.schema.profiles import Profile
     from onnxlab_cli.client import path
     from onnxlab_cli.embedded import lab_client
     from onnxlab_cli.output import print_document

@@ -11,7 +11,7 @@ ProjectArgument = Annotated[str, typer.Argument(metavar="PROJECT", help="The pro
 
 
 def _name(text: str) -> str:
-    from onnxlab.tokens import project_name
+    from onnxlab.schema.tokens import project_name
 
     try:
         return project_name(text)
@@ -53,7 +53,7 @@ def prune(
     """Remove a project's unused files for good, to free room in its share of the store. Results
     stay, and so do the files of baselines, pins, kept models and open runs."""
     from onnxlab.report.access import pruned_text
-    from onnxlab.tokens import Pruning
+    from onnxlab.schema.tokens import Pruning
     from onnxlab_cli.keyring import keyring
     from onnxlab_cli.spec_flags import from_flags
 
@@ -65,7 +65,7 @@ def prune(
 @app.command()
 def remove(project: ProjectArgument) -> None:
     """Remove an empty project, and revoke its tokens."""
-    from onnxlab.report.wording import counted
+    from onnxlab.schema.wording import counted
     from onnxlab_cli.keyring import keyring
 
     with keyring() as ring:

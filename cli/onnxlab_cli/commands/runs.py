@@ -34,7 +34,7 @@ def runs(
     --state failed includes the runs that measured nothing or failed their gate.
     """
     from onnxlab.report.listings import runs_section
-    from onnxlab.run_filter import RunFilter
+    from onnxlab.schema.run_filter import RunFilter
     from onnxlab_cli.embedded import lab_client
     from onnxlab_cli.output import print_document
     from onnxlab_cli.spec_flags import from_flags

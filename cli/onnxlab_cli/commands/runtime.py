@@ -6,7 +6,7 @@ import typer
 from onnxlab_cli.options import Format, FormatOption
 
 if TYPE_CHECKING:
-    from onnxlab.results import RuntimeInfo
+    from onnxlab.schema.results import RuntimeInfo
 
 runtime = typer.Typer(
     name="runtime",
@@ -63,7 +63,7 @@ def add(
 
     The name `default` replaces the worker's own Python, or gives it --custom-ops.
     """
-    from onnxlab.measure.installer import add_runtime
+    from onnxlab.runtimes.installer import add_runtime
     from onnxlab_cli.terminal import print_note
 
     folder = _worker_folder()
@@ -74,7 +74,7 @@ def add(
 @runtime.command("list")
 def list_runtimes(form: FormatOption = Format.TABLE) -> None:
     """List the runtimes, the providers that they run, and why others do not."""
-    from onnxlab.measure.runtimes import discover_runtimes
+    from onnxlab.runtimes.installed import discover_runtimes
 
     _print([each.info for each in discover_runtimes(_worker_folder()).values()], form)
 
@@ -82,7 +82,7 @@ def list_runtimes(form: FormatOption = Format.TABLE) -> None:
 @runtime.command()
 def remove(name: Annotated[str, typer.Argument(metavar="NAME")]) -> None:
     """Remove a runtime, and the environment that was built for it."""
-    from onnxlab.measure.installer import remove_runtime
+    from onnxlab.runtimes.installer import remove_runtime
     from onnxlab_cli.terminal import print_note
 
     remove_runtime(_worker_folder(), name)

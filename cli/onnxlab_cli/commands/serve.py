@@ -57,7 +57,7 @@ def _data_places(settings: "Settings") -> str:
 
 def _require_private_broker(settings: "Settings") -> None:
     """Its logins and messages would cross the network in the clear."""
-    from onnxlab.trust import is_loopback
+    from onnxlab.client.trust import is_loopback
 
     broker = urlsplit(settings.broker_url and (settings.broker_public_url or settings.broker_url))
     if broker.scheme == "redis" and not is_loopback(str(broker.hostname)):

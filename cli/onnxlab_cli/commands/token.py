@@ -50,7 +50,7 @@ def create(
     """Print a new token, this once. From its first token on, a lab requires them of everyone."""
 
     from onnxlab.report.listings import local_time
-    from onnxlab.tokens import NewToken
+    from onnxlab.schema.tokens import NewToken
     from onnxlab_cli.keyring import keyring
     from onnxlab_cli.settings import load_settings
     from onnxlab_cli.spec_flags import from_flags
@@ -92,7 +92,7 @@ def rotate(
 ) -> None:
     """Print a new secret for a token, this once. The token keeps its id, role and hosts."""
     from onnxlab.report.listings import local_time
-    from onnxlab.tokens import Rotation
+    from onnxlab.schema.tokens import Rotation
     from onnxlab_cli.keyring import keyring
     from onnxlab_cli.spec_flags import from_flags
 

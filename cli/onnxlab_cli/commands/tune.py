@@ -12,7 +12,7 @@ from onnxlab_cli.options import (
 
 if TYPE_CHECKING:
     from onnxlab.model.bundle import Bundle
-    from onnxlab.runs import Run
+    from onnxlab.schema.runs import Run
     from onnxlab_cli.client import Client
 
 

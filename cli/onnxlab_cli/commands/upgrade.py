@@ -23,7 +23,7 @@ def upgrade_check(
     Exit status: 0 nothing failed, 1 a baseline is slower, wrong or does not run on NEW, 2 bad
     input, 3 something could not be measured.
     """
-    from onnxlab.spec import parse_spec
+    from onnxlab.schema.spec import parse_spec
     from onnxlab_cli.embedded import find_lab
     from onnxlab_cli.settings import load_settings
 

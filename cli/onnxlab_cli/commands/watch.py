@@ -31,7 +31,7 @@ def set_schedule(
 
     from onnxlab.report.listings import local_time
     from onnxlab.report.series import interval_text
-    from onnxlab.series import NewSchedule, Schedule
+    from onnxlab.schema.series import NewSchedule, Schedule
     from onnxlab_cli.client import path
     from onnxlab_cli.embedded import lab_client
     from onnxlab_cli.spec_flags import from_flags
@@ -81,7 +81,7 @@ def now(name: NameArgument, form: FormatOption = Format.TABLE) -> None:
 
     with find_lab(load_settings(), worker=True) as connect:
         from onnxlab.report.series import history_rows, history_sections, latest
-        from onnxlab.series import WatchRuns
+        from onnxlab.schema.series import WatchRuns
         from onnxlab_cli import watching
         from onnxlab_cli.client import path
         from onnxlab_cli.output import print_document

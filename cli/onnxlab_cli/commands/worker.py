@@ -13,7 +13,7 @@ def worker(
     ] = None,
 ) -> None:
     """Measure jobs for the lab at ONNXLAB_URL, with ONNXLAB_TOKEN."""
-    from onnxlab.targets import parse_labels
+    from onnxlab.schema.targets import parse_labels
     from onnxlab_cli.settings import load_settings
     from onnxlab_workers.worker import Post, work
 

@@ -4,14 +4,14 @@ from typing import Literal
 
 from fastapi import APIRouter, Request, Response
 
-from onnxlab.alerts import UNRESOLVED, Alert, AlertState, AlertSummary
 from onnxlab.report import alerts as worded
 from onnxlab.report.causes import cause_text, rest_text
 from onnxlab.report.outline import Line, Section
-from onnxlab_api.lab.access import Caller
-from onnxlab_api.lab.alerts import triage
-from onnxlab_api.lab.context import Lab
-from onnxlab_api.routes.dependencies import TheLab, Viewer
+from onnxlab.schema.alerts import UNRESOLVED, Alert, AlertState, AlertSummary
+from onnxlab_api.access.permissions import Caller
+from onnxlab_api.alerts import triage
+from onnxlab_api.context import Lab
+from onnxlab_api.web.dependencies import TheLab, Viewer
 from onnxlab_dashboards.pages.paging import paged
 from onnxlab_dashboards.panels import cells, listings
 from onnxlab_dashboards.panels.accepting import accepting

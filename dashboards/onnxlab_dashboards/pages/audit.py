@@ -4,11 +4,11 @@ from typing import Annotated, get_args
 
 from fastapi import APIRouter, Query, Request, Response
 
-from onnxlab.audit import Action, AuditEntry, AuditQuery
 from onnxlab.report.access import caller_text
-from onnxlab.report.wording import ABSENT
-from onnxlab_api.lab import audit
-from onnxlab_api.routes.dependencies import Admin, TheLab
+from onnxlab.schema.audit import Action, AuditEntry, AuditQuery
+from onnxlab.schema.wording import ABSENT
+from onnxlab_api.access import audit
+from onnxlab_api.web.dependencies import Admin, TheLab
 from onnxlab_dashboards.pages.paging import paged
 from onnxlab_dashboards.pages.settings import tabs
 from onnxlab_dashboards.panels import cells

@@ -7,12 +7,14 @@ from fastapi import APIRouter, Request, Response
 from onnxlab.errors import InputError, listing
 from onnxlab.report.diff import diff_section
 from onnxlab.report.outline import Line
-from onnxlab.spec import Spec
-from onnxlab.standings import ModelEntry, Pair
-from onnxlab_api.lab import catalog, contrast, fleet, inspections, standings
-from onnxlab_api.lab.context import Lab
-from onnxlab_api.lab.contrast import Choice
-from onnxlab_api.routes.dependencies import TheLab, Viewer
+from onnxlab.schema.latest_results import ModelEntry, Pair
+from onnxlab.schema.spec import Spec
+from onnxlab_api.context import Lab
+from onnxlab_api.hosts import service as fleet
+from onnxlab_api.models import catalog, inspections
+from onnxlab_api.results import latest_results, side_by_side
+from onnxlab_api.results.side_by_side import Choice
+from onnxlab_api.web.dependencies import TheLab, Viewer
 from onnxlab_dashboards.pages.interleaving import offers
 from onnxlab_dashboards.panels import cells, pairs
 from onnxlab_dashboards.panels.heat_map import Grid
@@ -98,7 +100,7 @@ def compare_page(
     chosen = base or candidate, candidate or base
     named = [catalog.get_entry(lab, project_id, each) for each in chosen if each]
     subjects = named or catalog.measured_models(lab, project_id, _MOST_MEASURED)
-    known = standings.of_models(lab, project_id, [each.id for each in subjects])
+    known = latest_results.of_models(lab, project_id, [each.id for each in subjects])
     offered = (*catalog.list_models(lab, project_id, _MOST_OFFERED), *named)
     options = [
         dict(sorted(((each.id, _label(each)) for each in offered), key=lambda o: o[1])),
@@ -112,7 +114,7 @@ def compare_page(
         hint = _CHOOSE if offered else "There is nothing to compare yet. Choose New run first."
         panels.append(Panel("pairs", "", [[Line(hint)]]))
         return respond(request, Page("Compare", panels))
-    found = contrast.contrast(lab, project_id, left, right, known)
+    found = side_by_side.contrast(lab, project_id, left, right, known)
     sheet = pairs.pairs_sheet(found, {} if named else {e.id: e for e in subjects}, _NO_PAIRS)
     method = pairs.method(found, across_pools=left.pool != right.pool)
     parts: list[Part] = [[*method, *pairs.other_outputs(found)], sheet]

@@ -11,11 +11,13 @@ from fastapi.responses import HTMLResponse
 from markupsafe import Markup
 
 from onnxlab.errors import NotFoundError
-from onnxlab.explain.documents import Profile
 from onnxlab.explain.node_times import Graph, NodeTimes, nodes_of
-from onnxlab_api.lab import catalog, inspections, models, profiles, runs
-from onnxlab_api.lab.context import Lab
-from onnxlab_api.routes.dependencies import TheLab, Viewer
+from onnxlab.schema.profiles import Profile
+from onnxlab_api.context import Lab
+from onnxlab_api.models import catalog, inspections, registration
+from onnxlab_api.runs import profiles
+from onnxlab_api.runs import service as runs
+from onnxlab_api.web.dependencies import TheLab, Viewer
 from onnxlab_dashboards.assets import NETRON
 from onnxlab_dashboards.pages.models import model_frame
 from onnxlab_dashboards.pages.results import unprofiled
@@ -117,7 +119,7 @@ def _viewer(lab: Lab, project_id: int, drawing: Drawing) -> list[Part]:
         if drawing.result and drawing.graph == "optimized":
             profiles.profile_file(lab, project_id, drawing.result, "optimized.onnx")
         else:
-            models.open_model(lab, project_id, drawing.model)
+            registration.open_model(lab, project_id, drawing.model)
     except NotFoundError as error:
         return [cells.problem(error)]
     url = drawing.url("index.html")

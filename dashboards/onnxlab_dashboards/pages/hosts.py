@@ -5,17 +5,19 @@ from collections.abc import Iterator, Mapping
 
 from fastapi import APIRouter, Request, Response
 
-from onnxlab.hosts import HostInfo
 from onnxlab.report import hardware
 from onnxlab.report.alerts import hardware as hardware_text
 from onnxlab.report.listings import confinement_level, local_time, time_left
 from onnxlab.report.outline import Line
-from onnxlab.report.wording import ABSENT, counted, figure
-from onnxlab_api.lab import catalog, fleet, standings
-from onnxlab_api.lab.access import Caller
-from onnxlab_api.lab.context import Lab
-from onnxlab_api.lab.fleet import Activity
-from onnxlab_api.routes.dependencies import TheLab, Viewer
+from onnxlab.schema.hosts import HostInfo
+from onnxlab.schema.wording import ABSENT, counted, figure
+from onnxlab_api.access.permissions import Caller
+from onnxlab_api.context import Lab
+from onnxlab_api.hosts import service as fleet
+from onnxlab_api.hosts.service import Activity
+from onnxlab_api.models import catalog
+from onnxlab_api.results import latest_results
+from onnxlab_api.web.dependencies import TheLab, Viewer
 from onnxlab_dashboards import charts
 from onnxlab_dashboards.pages.paging import paged
 from onnxlab_dashboards.panels import cells, heat_map
@@ -99,7 +101,7 @@ def _surveys(hosts: list[HostInfo]) -> Iterator[Panel]:
 def _shared(lab: Lab, caller: Caller) -> Panel:
     hosts = fleet.all_hosts(lab, caller)
     models = catalog.measured_models(lab, caller.project_id, _MOST_MODELS)
-    found = standings.of_models(lab, caller.project_id, [each.id for each in models])
+    found = latest_results.of_models(lab, caller.project_id, [each.id for each in models])
     pools = defaultdict(set)
     for each in found:
         pools[each.task].add(each.pool)

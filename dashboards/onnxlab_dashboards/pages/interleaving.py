@@ -4,14 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from onnxlab.errors import InputError, listing
-from onnxlab.measure.repeating import combined, setting_keys
 from onnxlab.report.outline import Line
-from onnxlab.spec import parse_spec
-from onnxlab.standings import Pair, Standing
-from onnxlab_api.lab import runs
-from onnxlab_api.lab.access import Caller
-from onnxlab_api.lab.context import Lab
-from onnxlab_api.lab.contrast import Choice
+from onnxlab.report.repeating import combined, setting_keys
+from onnxlab.schema.latest_results import Pair, Standing
+from onnxlab.schema.spec import parse_spec
+from onnxlab_api.access.permissions import Caller
+from onnxlab_api.context import Lab
+from onnxlab_api.results.side_by_side import Choice
+from onnxlab_api.runs import service as runs
 from onnxlab_dashboards.pages.measuring import inputs_like, measuring
 from onnxlab_dashboards.panels import cells
 from onnxlab_dashboards.sheets import said

@@ -6,21 +6,24 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
-from onnxlab.alerts import UNRESOLVED
-from onnxlab.hosts import HostInfo
+from onnxlab.report.latest_ranks import Metric
 from onnxlab.report.outline import Line
-from onnxlab.report.wording import counted
-from onnxlab.run_filter import RunFilter
-from onnxlab.spec_values import with_decimal_point
-from onnxlab.standing_ranks import Metric
-from onnxlab.standings import ModelEntry
+from onnxlab.schema.alerts import UNRESOLVED
+from onnxlab.schema.hosts import HostInfo
+from onnxlab.schema.latest_results import ModelEntry
+from onnxlab.schema.run_filter import RunFilter
+from onnxlab.schema.spec_values import with_decimal_point
+from onnxlab.schema.wording import counted
 from onnxlab.stats.verdicts import DRIFT_BETWEEN_RUNS
-from onnxlab_api.lab import catalog, fleet, runs, standings
-from onnxlab_api.lab.access import Caller
-from onnxlab_api.lab.alerts import triage
-from onnxlab_api.lab.context import Lab
-from onnxlab_api.lab.standings import Filters
-from onnxlab_api.routes.dependencies import TheLab, Viewer
+from onnxlab_api.access.permissions import Caller
+from onnxlab_api.alerts import triage
+from onnxlab_api.context import Lab
+from onnxlab_api.hosts import service as fleet
+from onnxlab_api.models import catalog
+from onnxlab_api.results import latest_results
+from onnxlab_api.results.latest_results import Filters
+from onnxlab_api.runs import service as runs
+from onnxlab_api.web.dependencies import TheLab, Viewer
 from onnxlab_dashboards.pages.paging import paged
 from onnxlab_dashboards.panels import heat_map, latency_target, listings
 from onnxlab_dashboards.panels.heat_map import METRICS, Grid
@@ -106,8 +109,11 @@ def lab_page(
 
     models, older = paged(request, ["map", "target"], "before", _MODELS, read)
     hosts = fleet.all_hosts(lab, caller)
-    found = standings.of_models(lab, project_id, [each.id for each in models], filters)
-    grid, choices = Grid(models, found, hosts, metric), standings.filter_choices(lab, project_id)
+    found = latest_results.of_models(lab, project_id, [each.id for each in models], filters)
+    grid, choices = (
+        Grid(models, found, hosts, metric),
+        latest_results.filter_choices(lab, project_id),
+    )
     measured, may_run = any(choices.values()), "submitter" in caller.roles
     empty = "Nothing matches. Widen the filters." if measured else _NOTHING_YET
     parts: list[Part] = [

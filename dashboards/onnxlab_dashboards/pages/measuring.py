@@ -1,12 +1,12 @@
 """Buttons that start a run like an earlier one, or like some of its results."""
 
-from onnxlab.measure.repeating import Keys, input_keys
-from onnxlab.results import Result
-from onnxlab.runs import Run
-from onnxlab.samples.documents import SampleFiles
-from onnxlab.spec import Spec
-from onnxlab_api.lab import models, samples
-from onnxlab_api.lab.context import Lab
+from onnxlab.report.repeating import Keys, input_keys
+from onnxlab.schema.results import Result
+from onnxlab.schema.runs import Run
+from onnxlab.schema.samples import SampleFiles
+from onnxlab.schema.spec import Spec
+from onnxlab_api.context import Lab
+from onnxlab_api.models import registration, samples
 from onnxlab_dashboards.commands import given_keys
 from onnxlab_dashboards.view import Action, Form
 
@@ -15,7 +15,7 @@ def inputs_like(
     lab: Lab, project_id: int, run: Run, result: Result, model: str
 ) -> tuple[Keys, SampleFiles | None]:
     """The keys of a spec, and the real samples, that feed `model` what the result was fed."""
-    keys = input_keys(run, result, models.get_layout(lab, project_id, model)[1])
+    keys = input_keys(run, result, registration.get_layout(lab, project_id, model)[1])
     files = run.real_samples.files if run.real_samples and result.real_samples else None
     if files and model != run.model.id:  # The expected outputs are those of the run's own model.
         files = samples.inputs_only(lab, project_id, files)

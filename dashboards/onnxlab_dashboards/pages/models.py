@@ -6,21 +6,25 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import RedirectResponse
 
-from onnxlab.alerts import UNRESOLVED
 from onnxlab.errors import InputError, listing
-from onnxlab.names import NameInfo
 from onnxlab.report import series as worded
 from onnxlab.report.inspection import model_outline, size_text
-from onnxlab.report.wording import ABSENT
-from onnxlab.run_filter import RunFilter
-from onnxlab.spec import Spec
-from onnxlab.standings import ModelEntry
-from onnxlab_api.lab import catalog, fleet, inspections, models, names, runs, standings, variants
-from onnxlab_api.lab.access import Caller
-from onnxlab_api.lab.alerts import triage
-from onnxlab_api.lab.context import Lab
-from onnxlab_api.lab.watch import history, schedules
-from onnxlab_api.routes.dependencies import TheLab, Viewer
+from onnxlab.schema.alerts import UNRESOLVED
+from onnxlab.schema.latest_results import ModelEntry
+from onnxlab.schema.names import NameInfo
+from onnxlab.schema.run_filter import RunFilter
+from onnxlab.schema.spec import Spec
+from onnxlab.schema.wording import ABSENT
+from onnxlab_api.access.permissions import Caller
+from onnxlab_api.alerts import triage
+from onnxlab_api.context import Lab
+from onnxlab_api.gate import names
+from onnxlab_api.hosts import service as fleet
+from onnxlab_api.models import catalog, inspections, registration, variants
+from onnxlab_api.results import latest_results
+from onnxlab_api.runs import service as runs
+from onnxlab_api.watch import history, schedules
+from onnxlab_api.web.dependencies import TheLab, Viewer
 from onnxlab_dashboards.pages.paging import paged
 from onnxlab_dashboards.panels import cells, listings
 from onnxlab_dashboards.panels.heat_map import Grid, heat_map
@@ -177,12 +181,12 @@ def model_page(
 ) -> Response:
     project_id, hosts = caller.project_id, fleet.all_hosts(lab, caller)
     entry = catalog.get_entry(lab, project_id, model_id, name)
-    found = standings.of_models(lab, project_id, [entry.id])
+    found = latest_results.of_models(lab, project_id, [entry.id])
     panels: list[Panel] = []
     if entry.version:
         info = names.get_name(lab, project_id, entry.version.name)
         panels += [*_over_time(lab, project_id, info, series), *_watched(lab, project_id, info)]
-    if origin := models.get_model(lab, project_id, entry.id).origin:
+    if origin := registration.get_model(lab, project_id, entry.id).origin:
         panels.insert(0, origin_panel(origin))
     may_run, empty = "submitter" in caller.roles, "It has not been measured. Choose Run it."
     best = heat_map(Grid([entry], found, hosts), empty, may_run=may_run)

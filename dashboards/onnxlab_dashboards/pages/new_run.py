@@ -7,21 +7,24 @@ from fastapi import APIRouter, Request, Response
 from starlette.datastructures import QueryParams
 
 from onnxlab.errors import InputError
-from onnxlab.hosts import HostInfo
-from onnxlab.inputs.plan import InputPlan, shape_text
-from onnxlab.measure.repeating import Keys
-from onnxlab.model.manifest import Manifest
-from onnxlab.model.signature import Signature, dims_text
 from onnxlab.report.outline import Code, Line
-from onnxlab.runs import Kind, NewRun, Run
-from onnxlab.samples.documents import SampleFiles
-from onnxlab.spec import LEVELS, Effort, Objective, laid_over, parse_spec
-from onnxlab.spec_file import read_spec
-from onnxlab.tokens import ANYONE
-from onnxlab_api.lab import catalog, fleet, inspections, models, runs, submission
-from onnxlab_api.lab.access import Caller
-from onnxlab_api.lab.context import Lab
-from onnxlab_api.routes.dependencies import Submitter, TheLab
+from onnxlab.report.repeating import Keys
+from onnxlab.schema.hosts import HostInfo
+from onnxlab.schema.input_plan import InputPlan, shape_text
+from onnxlab.schema.manifest import Manifest
+from onnxlab.schema.runs import Kind, NewRun, Run
+from onnxlab.schema.samples import SampleFiles
+from onnxlab.schema.signature import Signature, dims_text
+from onnxlab.schema.spec import LEVELS, Effort, Objective, laid_over, parse_spec
+from onnxlab.schema.spec_file import read_spec
+from onnxlab.schema.tokens import ANYONE
+from onnxlab_api.access.permissions import Caller
+from onnxlab_api.context import Lab
+from onnxlab_api.hosts import service as fleet
+from onnxlab_api.models import catalog, inspections, registration
+from onnxlab_api.runs import service as runs
+from onnxlab_api.runs import submission
+from onnxlab_api.web.dependencies import Submitter, TheLab
 from onnxlab_dashboards import commands
 from onnxlab_dashboards.messages import for_form
 from onnxlab_dashboards.pages.measuring import inputs_like
@@ -196,7 +199,7 @@ def new_run_page(lab: TheLab, caller: Submitter, request: Request, model: str = 
     if not model:
         return respond(request, _upload_page(lab, caller))
     entry = catalog.get_entry(lab, caller.project_id, model)
-    manifest, signature = models.get_layout(lab, caller.project_id, entry.id)
+    manifest, signature = registration.get_layout(lab, caller.project_id, entry.id)
     hosts, given = fleet.all_hosts(lab, caller), request.query_params
     file_name = given.get("file_name") or entry.file_name
     try:

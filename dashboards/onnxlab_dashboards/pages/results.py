@@ -2,14 +2,15 @@
 
 from fastapi import APIRouter, Request, Response
 
-from onnxlab.measure.repeating import setting_keys
-from onnxlab.results import Result
-from onnxlab.runs import Run
-from onnxlab.spec import Spec
-from onnxlab_api.lab import profiles, runs
-from onnxlab_api.lab.access import Caller
-from onnxlab_api.lab.context import Lab
-from onnxlab_api.routes.dependencies import TheLab, Viewer
+from onnxlab.report.repeating import setting_keys
+from onnxlab.schema.results import Result
+from onnxlab.schema.runs import Run
+from onnxlab.schema.spec import Spec
+from onnxlab_api.access.permissions import Caller
+from onnxlab_api.context import Lab
+from onnxlab_api.runs import profiles
+from onnxlab_api.runs import service as runs
+from onnxlab_api.web.dependencies import TheLab, Viewer
 from onnxlab_dashboards.pages.measuring import inputs_like, measuring
 from onnxlab_dashboards.panels.evidence import evidence_panels, result_page
 from onnxlab_dashboards.panels.profile import profile_panels

@@ -11,13 +11,14 @@ from pydantic import ValidationError
 
 from onnxlab.errors import NotFoundError, describe_invalid
 from onnxlab.report.outline import Line
-from onnxlab.results import Samples
-from onnxlab.run_filter import ListedState, RunFilter
-from onnxlab.runs import Kind, Run, RunSummary
-from onnxlab_api.lab import acceptance, runs
-from onnxlab_api.lab.access import Caller
-from onnxlab_api.lab.context import Lab
-from onnxlab_api.routes.dependencies import TheLab, Viewer
+from onnxlab.schema.results import Samples
+from onnxlab.schema.run_filter import ListedState, RunFilter
+from onnxlab.schema.runs import Kind, Run, RunSummary
+from onnxlab_api.access.permissions import Caller
+from onnxlab_api.context import Lab
+from onnxlab_api.gate import acceptance
+from onnxlab_api.runs import service as runs
+from onnxlab_api.web.dependencies import TheLab, Viewer
 from onnxlab_dashboards.pages.measuring import measuring
 from onnxlab_dashboards.pages.paging import paged
 from onnxlab_dashboards.panels import cells, listings

@@ -6,18 +6,19 @@ from typing import Annotated
 from fastapi import APIRouter, Body, Request, Response
 
 from onnxlab.errors import ConflictError, InputError
-from onnxlab.names import Name, NameInfo, NewPolicy
 from onnxlab.report.access import pruned_text
 from onnxlab.report.series import interval_text
-from onnxlab.report.wording import ABSENT, counted
-from onnxlab.series import Schedule
-from onnxlab.tokens import ProjectName, Pruning, RotatedToken, Rotation
-from onnxlab_api.lab import names, projects, tokens
-from onnxlab_api.lab.access import Caller
-from onnxlab_api.lab.alerts import channels
-from onnxlab_api.lab.context import Lab
-from onnxlab_api.lab.watch import remeasuring, schedules
-from onnxlab_api.routes.dependencies import Admin, Submitter, TheLab, Viewer
+from onnxlab.schema.names import Name, NameInfo, NewPolicy
+from onnxlab.schema.series import Schedule
+from onnxlab.schema.tokens import ProjectName, Pruning, RotatedToken, Rotation
+from onnxlab.schema.wording import ABSENT, counted
+from onnxlab_api.access import projects, tokens
+from onnxlab_api.access.permissions import Caller
+from onnxlab_api.alerts import channels
+from onnxlab_api.context import Lab
+from onnxlab_api.gate import names
+from onnxlab_api.watch import remeasuring, schedules
+from onnxlab_api.web.dependencies import Admin, Submitter, TheLab, Viewer
 from onnxlab_dashboards.messages import without_flags
 from onnxlab_dashboards.pages.paging import paged
 from onnxlab_dashboards.panels import access, cells

@@ -2,21 +2,21 @@
 
 from datetime import datetime
 
-from onnxlab.document import Notice
 from onnxlab.errors import OnnxlabError, listing
-from onnxlab.inputs.plan import shape_text
-from onnxlab.measure.cells import pinned_options
-from onnxlab.measure.sessions import OWN_THREADS, has_own_threads
-from onnxlab.names import Origin, commit_url
 from onnxlab.report.listings import local_time
 from onnxlab.report.outline import Line, Tone
 from onnxlab.report.providers import options_text
 from onnxlab.report.verdict import short_commit
-from onnxlab.report.wording import ABSENT, counted, figure, percentage
-from onnxlab.results import DISTURBANCES, THROTTLING, Latency
-from onnxlab.runs import RunSummary
-from onnxlab.series import Configuration
-from onnxlab.standings import ModelEntry, Standing
+from onnxlab.runtimes.sessions import OWN_THREADS, has_own_threads
+from onnxlab.schema.document import Notice
+from onnxlab.schema.input_plan import shape_text
+from onnxlab.schema.job_request import pinned_options
+from onnxlab.schema.latest_results import ModelEntry, Standing
+from onnxlab.schema.names import Origin, commit_url
+from onnxlab.schema.results import DISTURBANCES, THROTTLING, Latency
+from onnxlab.schema.runs import RunSummary
+from onnxlab.schema.series import Configuration
+from onnxlab.schema.wording import ABSENT, counted, figure, percentage
 from onnxlab_dashboards.view import Cell, href
 
 TONES: dict[str, Tone] = {

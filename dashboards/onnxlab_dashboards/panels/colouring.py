@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from typing import Literal
 
 from onnxlab.errors import listing
-from onnxlab.explain.documents import GraphBody, Kernel, Profile
 from onnxlab.explain.node_times import NodeTimes, share_of
-from onnxlab.providers import CPU
-from onnxlab.report.wording import figure
+from onnxlab.providers.names import CPU
+from onnxlab.schema.profiles import GraphBody, Kernel, Profile
+from onnxlab.schema.wording import figure
 from onnxlab_dashboards.view import Legend
 
 Colour = Literal["time", "provider", "operator"]

@@ -7,9 +7,9 @@ from onnxlab.report import hardware, outputs, providers
 from onnxlab.report.outline import Line
 from onnxlab.report.remarks import remarks
 from onnxlab.report.verdict import model_of
-from onnxlab.report.wording import ABSENT, configuration, counted, figure
-from onnxlab.results import Result, Samples
-from onnxlab.runs import Run
+from onnxlab.schema.results import Result, Samples
+from onnxlab.schema.runs import Run
+from onnxlab.schema.wording import ABSENT, configuration, counted, figure
 from onnxlab_dashboards import charts
 from onnxlab_dashboards.panels import cells
 from onnxlab_dashboards.panels.run import distribution, plan_sheet

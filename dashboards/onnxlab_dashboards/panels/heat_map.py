@@ -7,15 +7,15 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from onnxlab.hosts import HostInfo
-from onnxlab.inputs.plan import shape_text
 from onnxlab.report.alerts import hardware
-from onnxlab.report.values import Value
-from onnxlab.report.wording import counted, figure
-from onnxlab.standing_ranks import PER_ITEM, Best, Metric, best_of
-from onnxlab.standings import ModelEntry, Standing
+from onnxlab.report.latest_ranks import PER_ITEM, Best, Metric, best_of
+from onnxlab.schema.hosts import HostInfo
+from onnxlab.schema.input_plan import shape_text
+from onnxlab.schema.latest_results import ModelEntry, Standing
+from onnxlab.schema.throughput import Price, pool_price
+from onnxlab.schema.values import Value
+from onnxlab.schema.wording import counted, figure
 from onnxlab.stats.verdicts import DRIFT_BETWEEN_RUNS
-from onnxlab.throughput import Price, pool_price
 from onnxlab_dashboards.panels import cells
 from onnxlab_dashboards.view import Cell, Legend, Sheet, href
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 
-from onnxlab.names import Version, commit_url
 from onnxlab.report import series as worded
 from onnxlab.report.listings import local_time
 from onnxlab.report.verdict import short_commit
-from onnxlab.report.wording import ABSENT, figure
-from onnxlab.series import ChangePoint, Point, SeriesHistory
+from onnxlab.schema.names import Version, commit_url
+from onnxlab.schema.series import ChangePoint, Point, SeriesHistory
+from onnxlab.schema.wording import ABSENT, figure
 from onnxlab_dashboards import charts
 from onnxlab_dashboards.charts import Dot
 from onnxlab_dashboards.panels import cells

@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from onnxlab.hosts import HostInfo
+from onnxlab.report.latest_ranks import Best, Metric, Rated, are_tied, best_of, rate
 from onnxlab.report.outline import Tone
-from onnxlab.report.wording import ABSENT, figure
-from onnxlab.results import THROTTLING
-from onnxlab.standing_ranks import Best, Metric, Rated, are_tied, best_of, rate
-from onnxlab.standings import Standing
+from onnxlab.schema.hosts import HostInfo
+from onnxlab.schema.latest_results import Standing
+from onnxlab.schema.results import THROTTLING
+from onnxlab.schema.wording import ABSENT, figure
 from onnxlab_dashboards.panels import cells
 from onnxlab_dashboards.panels.heat_map import (
     METRICS,

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
-from onnxlab.alerts import AlertSummary
 from onnxlab.report.alerts import change
 from onnxlab.report.listings import time_left, waiting_text
 from onnxlab.report.verdict import short_commit
-from onnxlab.report.wording import ABSENT
-from onnxlab.runs import Job, Run, RunSummary
+from onnxlab.schema.alerts import AlertSummary
+from onnxlab.schema.runs import Job, Run, RunSummary
+from onnxlab.schema.wording import ABSENT
 from onnxlab_dashboards.panels import cells
 from onnxlab_dashboards.view import Cell, Sheet, href
 

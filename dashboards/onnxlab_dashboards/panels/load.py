@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from onnxlab.load.documents import Latencies, LoadResults, Sustained
 from onnxlab.report import load as worded
-from onnxlab.report.wording import counted, figure
-from onnxlab.results import Result
+from onnxlab.schema.load import Latencies, LoadResults, Sustained
+from onnxlab.schema.results import Result
+from onnxlab.schema.wording import counted, figure
 from onnxlab_dashboards import charts
 from onnxlab_dashboards.charts import Dot
 from onnxlab_dashboards.sheets import panel_of

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from onnxlab.hosts import HostInfo
 from onnxlab.inspection.compatibility import RELEASES
-from onnxlab.inspection.documents import Inspection
-from onnxlab.results import RuntimeInfo
-from onnxlab.standings import Standing
+from onnxlab.schema.hosts import HostInfo
+from onnxlab.schema.inspection import Inspection
+from onnxlab.schema.latest_results import Standing
+from onnxlab.schema.results import RuntimeInfo
 from onnxlab_dashboards.view import Cell, Sheet, href
 
 

@@ -2,12 +2,12 @@
 
 import yaml
 
-from onnxlab.names import NameInfo
 from onnxlab.report.names import samples_text
 from onnxlab.report.outline import Code, Line
 from onnxlab.report.series import interval_text
-from onnxlab.runs import RunSummary
-from onnxlab.series import Schedule
+from onnxlab.schema.names import NameInfo
+from onnxlab.schema.runs import RunSummary
+from onnxlab.schema.series import Schedule
 from onnxlab_dashboards.panels import cells
 from onnxlab_dashboards.sheets import said
 from onnxlab_dashboards.view import Cell, Facts, Part, href

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from onnxlab.report import drift, paired
 from onnxlab.report.causes import cause_lines
 from onnxlab.report.outline import Line
-from onnxlab.report.wording import change, counted, figure
-from onnxlab.results import Comparison
-from onnxlab.standings import ModelEntry, Pair, Standing
+from onnxlab.schema.latest_results import ModelEntry, Pair, Standing
+from onnxlab.schema.results import Comparison
+from onnxlab.schema.wording import change, counted, figure
 from onnxlab.stats.verdicts import DRIFT_BETWEEN_RUNS
 from onnxlab_dashboards.panels import cells
 from onnxlab_dashboards.view import Cell, Sheet, href

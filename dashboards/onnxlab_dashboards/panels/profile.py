@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from onnxlab.explain.documents import Kernel, Part, Profile
 from onnxlab.report import profile as worded
 from onnxlab.report.outline import Section
-from onnxlab.report.wording import ABSENT, figure, percentage
+from onnxlab.schema.profiles import Kernel, Part, Profile
+from onnxlab.schema.wording import ABSENT, figure, percentage
 from onnxlab_dashboards import charts, view
 from onnxlab_dashboards.charts import Dot
 from onnxlab_dashboards.panels import cells

@@ -4,16 +4,16 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from onnxlab.inputs.plan import Scenario, shape_text
 from onnxlab.report import inputs, profile, verdict
 from onnxlab.report.listings import local_time
 from onnxlab.report.outline import Line, Tone
 from onnxlab.report.run_outline import Group, group_sections, groups, unapplied
 from onnxlab.report.tuning import answer, unfinished_search
-from onnxlab.report.wording import ABSENT, configuration, counted, figure, runtimes_tell_apart
-from onnxlab.results import Result, Samples
-from onnxlab.runs import Job, Run
-from onnxlab.spec import LEVELS
+from onnxlab.schema.input_plan import Scenario, shape_text
+from onnxlab.schema.results import Result, Samples
+from onnxlab.schema.runs import Job, Run
+from onnxlab.schema.spec import LEVELS
+from onnxlab.schema.wording import ABSENT, configuration, counted, figure, runtimes_tell_apart
 from onnxlab.stats.figures import unfiltered_timings
 from onnxlab_dashboards import charts
 from onnxlab_dashboards.charts import Dot

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from onnxlab.jobs.tuning.recommendation import memory_mb
 from onnxlab.report import tuning as worded
 from onnxlab.report.tuning import Entry, name_of
-from onnxlab.report.wording import figure
-from onnxlab.runs import Job, Run
-from onnxlab.tune.documents import RULED_OUT, Tuning
-from onnxlab.tune.recommendation import memory_mb
+from onnxlab.schema.runs import Job, Run
+from onnxlab.schema.tuning import RULED_OUT, Tuning
+from onnxlab.schema.wording import figure
 from onnxlab_dashboards import charts
 from onnxlab_dashboards.charts import Dot
 from onnxlab_dashboards.panels import cells

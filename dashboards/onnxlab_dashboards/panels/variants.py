@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from onnxlab.inputs.plan import shape_text
 from onnxlab.report import variants as worded
 from onnxlab.report.inspection import size_text
 from onnxlab.report.variants import Entry
-from onnxlab.report.wording import ABSENT, counted, figure
-from onnxlab.runs import Job, Run
-from onnxlab.variants.documents import Lineage, Recipe
-from onnxlab_api.lab.models import ModelInfo
+from onnxlab.schema.input_plan import shape_text
+from onnxlab.schema.runs import Job, Run
+from onnxlab.schema.variants import Lineage, Recipe
+from onnxlab.schema.wording import ABSENT, counted, figure
+from onnxlab_api.models.registration import ModelInfo
 from onnxlab_dashboards import charts
 from onnxlab_dashboards.charts import Dot
 from onnxlab_dashboards.panels import cells

@@ -6,7 +6,7 @@ from datetime import datetime
 from sqlalchemy import ForeignKey, Index, String
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
-from onnxlab.alerts import AlertEvent, AlertState, ChannelKind, DeliveryState
+from onnxlab.schema.alerts import AlertEvent, AlertState, ChannelKind, DeliveryState
 from onnxlab_db.tables.base import Base, Id, Json
 from onnxlab_db.tables.names import NameRow, VersionRow
 

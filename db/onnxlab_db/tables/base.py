@@ -14,10 +14,10 @@ from sqlalchemy import (
 )
 from sqlalchemy.orm import DeclarativeBase, mapped_column
 
-from onnxlab.results import RivalSide
-from onnxlab.runs import Kind, State
-from onnxlab.spec import Priority
-from onnxlab.tokens import Role
+from onnxlab.schema.results import RivalSide
+from onnxlab.schema.runs import Kind, State
+from onnxlab.schema.spec import Priority
+from onnxlab.schema.tokens import Role
 
 AttemptState = Literal["running", "done", "failed", "lost", "returned", "cancelled"]
 Json = dict[str, Any]

@@ -10,7 +10,7 @@ from sqlalchemy import (
 )
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
-from onnxlab.tokens import Role
+from onnxlab.schema.tokens import Role
 from onnxlab_db.tables.base import Base, Id, Json
 
 DEFAULT_PROJECT = "default"

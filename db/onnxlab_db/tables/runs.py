@@ -11,9 +11,9 @@ from sqlalchemy import (
 )
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
-from onnxlab.results import RivalSide
-from onnxlab.runs import Kind, State
-from onnxlab.spec import Priority
+from onnxlab.schema.results import RivalSide
+from onnxlab.schema.runs import Kind, State
+from onnxlab.schema.spec import Priority
 from onnxlab_db.tables.base import AttemptState, Base, Id, Json
 from onnxlab_db.tables.lab import ModelRow, ProjectRow
 

@@ -5,7 +5,7 @@ from datetime import datetime
 from sqlalchemy import ForeignKey, Index, String, UniqueConstraint
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
-from onnxlab.series import ChangeState, Direction, Exclusion
+from onnxlab.schema.series import ChangeState, Direction, Exclusion
 from onnxlab_db.tables.alerts import AlertRow
 from onnxlab_db.tables.base import Base, Json
 from onnxlab_db.tables.names import NameRow, VersionRow

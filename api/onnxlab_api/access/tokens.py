@@ -1,0 +1,234 @@
+"""A token's life: it is made, used and rotated, and it expires or is revoked."""
+
+import logging
+import secrets
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+
+from sqlalchemy import or_, select, update
+from sqlalchemy.orm import Session
+
+from onnxlab.errors import InputError, NotFoundError
+from onnxlab.schema.tokens import (
+    IssuedToken,
+    NewToken,
+    RotatedToken,
+    Rotation,
+    TokenInfo,
+    TokenList,
+)
+from onnxlab_api.access import audit, authority, projects
+from onnxlab_api.access.permissions import Caller, digest, has_expired, is_in_force, operator
+from onnxlab_api.context import Lab
+from onnxlab_api.hosts import enrolment
+from onnxlab_api.runs.dispatch import dispatch
+from onnxlab_db.database import now
+from onnxlab_db.tables import HostRow, SessionRow, TokenRow
+
+log = logging.getLogger(__name__)
+
+_PREFIX = "onnxlab_"
+"""Lets a scanner for secrets find a token that has leaked."""
+_OF_SECRET = ("name", "role", "advances", "digest", "created_at", "expires_at", "last_used_at")
+
+
+def _new_secret(lab: Lab) -> str:
+    return _PREFIX + secrets.token_hex(24) + authority.token_suffix(lab.keys)
+
+
+def _info(session: Session, row: TokenRow, used_at: datetime | None = None) -> TokenInfo:
+    """`used_at` is a use that may not be saved yet."""
+    expired = has_expired(session, row)
+    columns = {key: getattr(row, key) for key in TokenInfo.model_fields.keys() - {"expired"}}
+    columns |= {
+        "project": row.project.name,
+        "expired": expired,
+        "revoked_at": None if expired else row.revoked_at,
+        "last_used_at": max(filter(None, (row.last_used_at, used_at)), default=None),
+    }
+    return TokenInfo.model_validate(columns)
+
+
+def _described(row: TokenRow) -> str:
+    parts = [row.name, row.role, "no advance" * (not row.advances)]
+    parts += [f"former secret of {row.former_secret_of}"] if row.former_secret_of else []
+    parts += [f"until {row.expires_at:%Y-%m-%d %H:%M} UTC"] if row.expires_at else []
+    return ", ".join(filter(None, parts))
+
+
+def _add(session: Session, caller: Caller, row: TokenRow) -> None:
+    session.add(row)
+    session.flush()
+    audit.record(session, caller, "token_made", row.id, _described(row), row.project)
+
+
+def create(lab: Lab, caller: Caller, new: NewToken) -> IssuedToken:
+    name, token = new.project or caller.project, _new_secret(lab)
+    if name != caller.project:
+        caller.require_lab_admin("make tokens for other projects")
+    with lab.database.write() as session:
+        making = new.makes_project and not projects.lookup(session, name)
+        row = TokenRow(
+            project=(projects.add if making else projects.find)(session, caller, name),
+            name=new.name,
+            role=new.role,
+            advances=new.advances,
+            digest=digest(token),
+            created_at=now(session),
+            expires_at=now(session) + timedelta(seconds=new.expires) if new.expires else None,
+        )
+        _add(session, caller, row)
+        issued = IssuedToken(**dict(_info(session, row)), token=token, new_project=making)
+    log.info("Made the %s token %s for the project %s", row.role, row.id, name)
+    return issued
+
+
+def list_tokens(lab: Lab, caller: Caller) -> TokenList:
+    used = lab.uses.unsaved()
+    with lab.database.read() as session:
+        rows = session.scalars(select(TokenRow).order_by(TokenRow.created_at)).all()
+        own = (row for row in rows if caller.manages(row.project_id))
+        return TokenList(tokens=[_info(session, row, used.get(row.digest)) for row in own])
+
+
+def _find(session: Session, caller: Caller, token_id: str) -> TokenRow:
+    row = session.get(TokenRow, token_id)
+    if row is None or not caller.manages(row.project_id):
+        # What was given is not repeated, as it may be the token itself.
+        hint = "`onnxlab token list` has the ids."
+        raise NotFoundError("unknown_token_id", "No token has this id.", hint)
+    return row
+
+
+def _former_secrets(session: Session, row: TokenRow) -> Sequence[TokenRow]:
+    query = select(TokenRow).filter_by(former_secret_of=row.id, revoked_at=None)
+    return session.scalars(query).all()
+
+
+def _require_rotatable(session: Session, row: TokenRow) -> None:
+    if row.former_secret_of:
+        hint = f"Rotate the token itself, {row.former_secret_of}."
+        raise InputError("cannot_rotate", "This is a token's former secret.", hint)
+    if not is_in_force(session, row):
+        message = f"The token {'has expired' if has_expired(session, row) else 'is revoked'}."
+        hint = f"Make another with `onnxlab token create --role {row.role}`."
+        raise InputError("cannot_rotate", message, hint)
+
+
+def rotate(lab: Lab, caller: Caller, token_id: str, rotation: Rotation) -> RotatedToken:
+    """No earlier secret outlasts the overlap, the new secret, or its own time. Browsers that signed
+    in with one stay signed in for as long as it lasts."""
+    token = _new_secret(lab)
+    with lab.database.write() as session:
+        _require_rotatable(session, row := _find(session, caller, token_id))
+        former = TokenRow(**{key: getattr(row, key) for key in _OF_SECRET}, former_secret_of=row.id)
+        at = now(session)
+        lasts = row.expires_at - row.created_at if row.expires_at else None
+        lasts = lasts if rotation.expires is None else timedelta(seconds=rotation.expires)
+        row.digest, row.created_at, row.last_used_at = digest(token), at, None
+        row.expires_at = at + lasts if lasts else None
+        session.flush()  # The former digest is free only now.
+        former.project = row.project
+        session.add(former)
+        until = at + timedelta(seconds=rotation.overlap)
+        for each in _former_secrets(session, row):
+            each.expires_at = min(filter(None, (each.expires_at, row.expires_at, until)))
+        session.execute(update(SessionRow).filter_by(token_id=row.id).values(token_id=former.id))
+        detail = f"{_described(row)}. The former secret ends {former.expires_at:%Y-%m-%d %H:%M} UTC"
+        audit.record(session, caller, "token_rotated", row.id, detail, row.project)
+        before = _info(session, former, lab.uses.unsaved().get(former.digest))
+        rotated = RotatedToken(**dict(_info(session, row)), token=token, former=before)
+    log.info("Rotated the token %s", row.id)
+    return rotated
+
+
+def _end(session: Session, row: TokenRow) -> None:
+    for each in (row, *_former_secrets(session, row)):
+        each.revoked_at = each.revoked_at or min(filter(None, (each.expires_at, now(session))))
+    enrolment.dismiss(session, row.id)
+
+
+def _revoke(session: Session, caller: Caller, row: TokenRow) -> None:
+    if is_in_force(session, row):
+        audit.record(session, caller, "token_revoked", row.id, _described(row), row.project)
+    _end(session, row)
+
+
+def revoke(lab: Lab, caller: Caller, token_id: str) -> TokenInfo:
+    """Its former secrets end with it. Revoking one of those only cuts its overlap short."""
+    with lab.database.write() as session:
+        _revoke(session, caller, row := _find(session, caller, token_id))
+        info = _info(session, row)
+    log.info("Revoked the token %s", row.id)
+    enrolment.expel_dismissed(lab)
+    dispatch(lab)
+    return info
+
+
+def register_worker_token(lab: Lab, token: str) -> None:
+    """The one that the server's settings name. It replaces any that they named before."""
+    caller = operator(lab)
+    with lab.database.write() as session:
+        if known := session.scalar(select(TokenRow).filter_by(digest=digest(token))):
+            if not is_in_force(session, known) or known.role != "worker":
+                log.warning(
+                    "ONNXLAB_WORKER_TOKEN is revoked, has expired or is no worker's. "
+                    "Choose a new one."
+                )
+            return
+        for former in session.scalars(select(TokenRow).filter_by(from_settings=True)).all():
+            _revoke(session, caller, former)
+        row = TokenRow(
+            project_id=caller.project_id,
+            name="ONNXLAB_WORKER_TOKEN",
+            role="worker",
+            digest=digest(token),
+            from_settings=True,
+            created_at=now(session),
+        )
+        _add(session, caller, row)
+    enrolment.expel_dismissed(lab)
+
+
+def _newly_expired(session: Session) -> Sequence[TokenRow]:
+    query = select(TokenRow).filter_by(revoked_at=None).where(TokenRow.expires_at <= now(session))
+    return session.scalars(query).all()
+
+
+def end_expired(lab: Lab) -> None:
+    """An expired token is refused at once. This does the rest of what a revocation does."""
+    with lab.database.glance() as session:
+        if not _newly_expired(session):
+            return
+    with lab.database.write() as session:
+        for row in _newly_expired(session):
+            _end(session, row)
+    enrolment.expel_dismissed(lab)
+    dispatch(lab)
+
+
+def expel_left_behind(lab: Lab) -> None:
+    """Withdraws the broker logins of hosts that have been silent since a former secret of their
+    token ended, and so may have only that one."""
+    query = select(HostRow.id, HostRow.broker_secret_hash).distinct()
+    query = query.join(TokenRow, TokenRow.former_secret_of == HostRow.enrolled_by)
+    query = query.where(HostRow.broker_secret_hash.is_not(None))
+    with lab.database.read() as session:
+        silent = HostRow.last_seen_at <= TokenRow.revoked_at, HostRow.online_until <= now(session)
+        left = session.execute(query.where(*silent)).all()
+    for host_id, secret_hash in left:
+        lab.broker.expel(host_id)
+        same = update(HostRow).filter_by(id=host_id, broker_secret_hash=secret_hash)
+        with lab.database.write() as session:
+            session.execute(same.values(broker_secret_hash=None))
+
+
+def save_uses(lab: Lab) -> None:
+    if not (used := lab.uses.unsaved()):
+        return
+    with lab.database.write() as session:
+        for secret_digest, at in used.items():
+            is_later = or_(TokenRow.last_used_at.is_(None), TokenRow.last_used_at < at)
+            query = update(TokenRow).filter_by(digest=secret_digest).where(is_later)
+            session.execute(query.values(last_used_at=at))
+    lab.uses.forget(used)

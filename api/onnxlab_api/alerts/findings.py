@@ -1,0 +1,107 @@
+"""What a failed check found, and whether a later check shows that to be gone."""
+
+from onnxlab.gate.cells import GatedCell, cell_key, gated_cells, ratio_of
+from onnxlab.report.alerts import hardware
+from onnxlab.schema.alerts import AlertFinding
+from onnxlab.schema.gate import Reason
+from onnxlab.schema.results import RivalSide
+from onnxlab.schema.runs import Run
+
+_SLOWDOWNS = ("slower", "slower_than_pinned")
+_DOUBTS = {
+    "slower": ("inconclusive", "not_measured"),
+    "slower_than_pinned": ("inconclusive",),
+    "over_budget": ("budget_undecided",),
+    "drift": ("not_measured",),
+}
+"""For each rule, the reasons that leave open whether it is still broken."""
+
+
+def _cells(run: Run) -> dict[str | None, GatedCell]:
+    cells = (cell for job in run.jobs for cell in gated_cells(run, job))
+    return {cell_key(cell.job.pool, cell.result): cell for cell in cells}
+
+
+def _failures(run: Run) -> list[tuple[Reason, GatedCell]]:
+    cells, reasons = _cells(run), run.gate.reasons if run.gate else ()
+    return [(reason, cells[reason.cell]) for reason in reasons if reason.effect == "fail"]
+
+
+def has_own_failures(run: Run) -> bool:
+    return any(not reason.inherited for reason, _ in _failures(run))
+
+
+def may_be_own(run: Run) -> bool:
+    return any(not reason.inherited or reason.origin_unknown for reason, _ in _failures(run))
+
+
+def are_worse_than_head(run: Run) -> bool:
+    """Whether a failure is shown to be new. A slowdown is not, if the head gave no timing."""
+    return any(
+        not reason.inherited and (reason.code not in _SLOWDOWNS or cell.comparison("head"))
+        for reason, cell in _failures(run)
+    )
+
+
+def _finding(reason: Reason, cell: GatedCell) -> AlertFinding:
+    change = cell.comparison(reason.against or "base") if reason.code in _SLOWDOWNS else None
+    step = cell.comparison("head")  # What the branch had before is not this version's doing.
+    own = step if change and step and step.verdict == "slower" else change
+    return AlertFinding(
+        rule=reason.code,
+        message=reason.message,
+        change_pct=change and change.change_pct,
+        change_low_pct=change and change.change_low_pct,
+        change_high_pct=change and change.change_high_pct,
+        base_ms=change and change.base_value,
+        candidate_ms=change and change.candidate_value,
+        host=cell.result.host,
+        hardware=hardware(cell.job.environment.host) if cell.job.environment else None,
+        cell=reason.cell,
+        result=reason.result,
+        causes=own.causes if own else [],
+        unexplained_ms=own and own.unexplained_ms,
+    )
+
+
+def worst_first(run: Run) -> list[AlertFinding]:
+    """What is new comes before what is inherited, and what is broken before what is slow."""
+
+    def rank(pair: tuple[Reason, AlertFinding]) -> tuple[bool, bool, float]:
+        reason, finding = pair
+        broken = reason.code in ("wrong_outputs", "cell_lost")
+        return reason.inherited, not broken, -(finding.change_pct or 0)
+
+    pairs = [(reason, _finding(reason, cell)) for reason, cell in _failures(run)]
+    return [finding for _, finding in sorted(pairs, key=rank)]
+
+
+def _is_undone(cell: GatedCell, again: GatedCell, side: RivalSide) -> bool:
+    """The branch was slow before this version made it slower, and is back at where it was."""
+    total, step, now = cell.comparison(side), cell.comparison("head"), again.comparison(side)
+    rivals = {r.model.id for each in (cell, again) for r in each.run.rivals if r.side == side}
+    if not (total and step and now and (high := ratio_of(now).high)) or len(rivals) > 1:
+        return False
+    before = ratio_of(total).value / ratio_of(step).value
+    return step.verdict == "slower" and high <= before * (1 + now.threshold_pct / 100)
+
+
+def _is_gone(reason: Reason, cell: GatedCell, again: GatedCell | None) -> bool:
+    if not (again and again.result.state == "ok" and (gate := again.run.gate)):
+        return False
+    if reason.code in _SLOWDOWNS and _is_undone(cell, again, reason.against or "base"):
+        return True
+    return not any(
+        (other.cell, other.against, other.budget) == (reason.cell, reason.against, reason.budget)
+        and other.code in (reason.code, *_DOUBTS.get(reason.code, ()))
+        and other.excuse != "same_bytes"
+        for other in (*gate.reasons, *gate.excused)
+    )
+
+
+def are_gone(run: Run, later: Run) -> bool:
+    """Only a cell that was measured again can show it."""
+    cells = _cells(later)
+    failures = _failures(run)
+    own = [(reason, cell) for reason, cell in failures if not reason.inherited] or failures
+    return all(_is_gone(reason, cell, cells.get(reason.cell)) for reason, cell in own)

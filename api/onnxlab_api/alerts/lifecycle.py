@@ -1,0 +1,76 @@
+"""How alerts open and close. The caller commits, and with that the messages that say so."""
+
+import logging
+from typing import Literal
+
+from sqlalchemy import event, select
+from sqlalchemy.orm import Session
+
+from onnxlab.schema.alerts import UNRESOLVED, AlertEvent, AlertFinding, NewAlert, Stamp
+from onnxlab_api.alerts import documents
+from onnxlab_db.database import now
+from onnxlab_db.tables import NameRow, VersionRow
+from onnxlab_db.tables.alerts import AlertRow, ChannelRow, DeliveryRow
+
+log = logging.getLogger(__name__)
+
+
+def _announce(session: Session, row: AlertRow, what: AlertEvent) -> None:
+    snapshot, at = documents.summary(row).model_dump(mode="json"), now(session)
+    channels = select(ChannelRow).filter_by(project_id=row.name.project_id, removed=False)
+    for channel in session.scalars(channels.order_by(ChannelRow.id)).all():
+        message = {"alert": row, "channel": channel, "event": what, "snapshot": snapshot}
+        session.add(DeliveryRow(**message, state="waiting", created_at=at, due_at=at))
+    fields = {"event": what, "alert_id": row.id, "project": row.name.project.name}
+
+    def write(_: object) -> None:
+        log.info("Alert %s", what.removeprefix("alert."), extra={"fields": fields})
+
+    event.listen(session, "after_commit", write, once=True)
+
+
+def alert_of(session: Session, name: NameRow, cause: str) -> AlertRow | None:
+    """The latest."""
+    query = select(AlertRow).filter_by(name_id=name.id, cause=cause)
+    query = query.order_by(AlertRow.state.in_(UNRESOLVED).desc(), AlertRow.opened_at.desc())
+    return session.scalar(query.limit(1))
+
+
+def open_alert(
+    session: Session, name: NameRow, new: NewAlert, version: VersionRow | None = None
+) -> AlertRow:
+    """If the cause has an unresolved alert, gives that one."""
+    if (known := alert_of(session, name, new.cause)) and known.state in UNRESOLVED:
+        return known
+    findings = new.findings or [AlertFinding.model_validate(dict(new))]
+    row = AlertRow(
+        name=name,
+        cause=new.cause,
+        state="open",
+        version=version,
+        document=new.model_copy(update={"findings": findings}).model_dump(mode="json"),
+        opened_at=now(session),
+    )
+    session.add(row)
+    session.flush()
+    _announce(session, row, "alert.opened")
+    return row
+
+
+def close(
+    session: Session,
+    row: AlertRow,
+    state: Literal["accepted", "resolved"],
+    reason: str,
+    by: str | None = None,
+) -> None:
+    """One that is closed stays as it is."""
+    if row.state in UNRESOLVED:
+        row.state = state
+        row.closed = Stamp(at=now(session), by=by, reason=reason).model_dump(mode="json")
+        _announce(session, row, "alert.accepted" if state == "accepted" else "alert.resolved")
+
+
+def resolve_alert(session: Session, name: NameRow, cause: str, why: str) -> None:
+    if row := alert_of(session, name, cause):
+        close(session, row, "resolved", why)

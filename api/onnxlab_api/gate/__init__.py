@@ -1,0 +1,1 @@
+"""Checks, and the versions, baselines and approvals that they are held against."""

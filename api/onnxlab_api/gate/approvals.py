@@ -1,0 +1,158 @@
+"""Accepted pull requests: which versions contain them, and with which one they landed."""
+
+from collections.abc import Mapping, Sequence
+from itertools import takewhile
+
+from sqlalchemy import Select, select
+from sqlalchemy.orm import Session, aliased
+
+from onnxlab.gate.allowances import Cover, as_landed
+from onnxlab.schema.gate import ACCEPTANCE_LASTS, Acceptance
+from onnxlab.schema.runs import Run
+from onnxlab_api.gate import commits
+from onnxlab_api.runs import documents
+from onnxlab_db.database import now
+from onnxlab_db.tables import AcceptanceRow, NameRow, VersionRow
+
+_Landing = aliased(VersionRow)
+
+
+def same_change(one: VersionRow, other: VersionRow) -> bool:
+    """Whether two versions are pushes of one pull request, or of one branch that has none."""
+    if one.pull_request and other.pull_request:
+        return one.pull_request == other.pull_request
+    return one.branch not in (None, one.target_branch) and one.branch == other.branch
+
+
+def _same_change_as(row: AcceptanceRow, rows: Sequence[AcceptanceRow]) -> list[AcceptanceRow]:
+    return [each for each in rows if each is row or same_change(each.version, row.version)]
+
+
+def _of_pull_requests() -> Select[AcceptanceRow]:
+    query = select(AcceptanceRow).join(AcceptanceRow.version)
+    query = query.filter_by(landed=False, recheck_of_id=None)
+    return query.order_by(AcceptanceRow.created_at.desc())
+
+
+def waiting(session: Session, names: Sequence[NameRow]) -> list[AcceptanceRow]:
+    """Those of changes that have not landed, the newest first."""
+    query = _of_pull_requests().where(
+        VersionRow.name_id.in_([name.id for name in names]),
+        AcceptanceRow.landed_as.is_(None),
+        AcceptanceRow.created_at > now(session) - ACCEPTANCE_LASTS,
+    )
+    return list(session.scalars(query))
+
+
+def waiting_beside(session: Session, version: VersionRow) -> list[AcceptanceRow]:
+    found = waiting(session, [version.name])
+    return [each for each in found if each.version.target_branch == version.target_branch]
+
+
+def _landed_after(
+    session: Session, version: VersionRow, position: int
+) -> dict[AcceptanceRow, VersionRow]:
+    """Those that landed after a place on the version's target branch, each with its landing."""
+    query = _of_pull_requests().join(_Landing, _Landing.id == AcceptanceRow.landed_as)
+    query = query.where(_Landing.name_id == version.name_id, _Landing.position > position)
+    query = query.where(_Landing.target_branch == version.target_branch)
+    return dict(session.execute(query.add_columns(_Landing)).all())
+
+
+def _contains(
+    session: Session, version: VersionRow, change: VersionRow, *, by_bytes: bool = True
+) -> bool:
+    """Whether a version is known to contain a pull request, as of the check `change` or later.
+    `by_bytes`: a later landing of the very same model counts as one."""
+    if same_change(version, change):
+        return True
+    ancestry, merged = commits.ancestry_of(version), version.landed or version.overtaken
+    same_model = version.id > change.id and version.run.model_id == change.run.model_id
+    if by_bytes and merged and same_model:
+        return True
+    # A pull request writes its own commit messages, so their numbers count only once it is merged.
+    if change.pull_request in ancestry.merges and (merged or ancestry.merge_queue):
+        return True
+    hashes = ancestry.contained | {version.built_commit or ""}
+    pushes = commits.beside(change).where(VersionRow.id >= change.id, VersionRow.commit.in_(hashes))
+    return any(each is change or same_change(each, change) for each in session.scalars(pushes))
+
+
+def landing_of(session: Session, change: VersionRow) -> VersionRow | None:
+    """The version with which a pull request has been merged since its check."""
+    for row, landing in _landed_after(session, change, commits.position_of(change)).items():
+        if same_change(row.version, change):
+            return landing
+    for each in commits.recent(session, change):
+        if _contains(session, each, change, by_bytes=each.run.gate is None):
+            return each
+    return None
+
+
+def note_landing(session: Session, version: VersionRow) -> None:
+    """Record the accepted changes that a landed version is the first to contain."""
+    later = _landed_after(session, version, commits.position_of(version))
+    for row in (*waiting_beside(session, version), *later):
+        if _contains(session, version, row.version):
+            row.landed_as = version.id
+
+
+def spend(session: Session, version: VersionRow, used: Acceptance) -> None:
+    """An approval is for one landing, and so are those of the same pull request's other pushes."""
+    found = waiting_beside(session, version)
+    for row in (each for each in found if each.version.run_id == used.run):
+        for each in _same_change_as(row, found):
+            each.landed_as = version.id
+
+
+def is_blind(version: VersionRow) -> bool:
+    """Whether it may contain accepted changes that nothing it sent could show."""
+    ancestry = commits.ancestry_of(version)
+    if not ancestry.merge_queue:
+        return version.landed and not ancestry.contained
+    return not (version.previous and version.previous.built_commit in ancestry.first_parents)
+
+
+def _by_change(
+    rows: Sequence[AcceptanceRow], landed: Mapping[AcceptanceRow, Run]
+) -> list[Acceptance]:
+    """One for each pull request: its first in `rows`, with the allowances of all. `landed`
+    holds the checks with which some of them landed."""
+    found: dict[VersionRow, Acceptance] = {}
+    for row in rows:
+        acceptance = Acceptance.model_validate(row.document)
+        acceptance = as_landed(acceptance, landed[row]) if row in landed else acceptance
+        if first := next((each for each in found if same_change(each, row.version)), None):
+            found[first].allowances += acceptance.allowances
+        else:
+            found[row.version] = acceptance
+    return [*found.values()]
+
+
+def covers(session: Session, check: VersionRow) -> list[Cover]:
+    """The accepted changes that a check's version contains, and its baseline does not."""
+    version = check.original
+    base = next((rival.version for rival in check.run.rivals if rival.side == "base"), None)
+    if base is None:
+        return []
+    ahead = [*takewhile(lambda each: not each.landed, commits.lineage(version.previous))]
+    landings = _landed_after(session, version, commits.position_of(base))
+    inherited, own, unknown = [], [], []
+    for row in (*waiting_beside(session, version), *landings):
+        landing = landings.get(row)
+        landed_before = landing and commits.is_built_on(session, version.previous, landing)
+        is_landing = landing and (landing is version or commits.are_matrix_jobs(landing, version))
+        if landed_before or any(_contains(session, each, row.version) for each in ahead):
+            inherited.append(row)
+        elif is_landing or _contains(session, version, row.version):
+            own.append(row)
+        elif is_blind(version) and not (version.landed and landing):
+            unknown.append(row)
+    guesses = [[], *(_same_change_as(row, unknown) for row in unknown)]
+    guesses += [unknown] if unknown[1:] and not version.landed else []
+    landed = {r: documents.run(session, landings[r].run) for r in inherited if r in landings}
+    return [
+        Cover(_by_change([*guess, *own, *inherited], landed), _by_change([*guess, *own], {}))
+        for guess in guesses
+        if guess or own or inherited
+    ]

@@ -1,0 +1,129 @@
+"""What the lab must measure again, and when: landed versions, and disturbed results. The caller
+commits.
+
+A verdict is *outdated* if it was reached against other models than those before its commit: an
+earlier commit has arrived late, or has been accepted or decided since. It is *in doubt* if the
+measurement was inconclusive, or did not take place. A *repeat* is a run that the lab submits in
+place of one whose results were disturbed.
+"""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+
+from sqlalchemy import select, update
+from sqlalchemy.orm import Session
+
+from onnxlab.schema.gate import Acceptance, Gate
+from onnxlab.schema.results import RivalSide
+from onnxlab_api.gate import commits, references
+from onnxlab_api.runs.placement import Candidate, Wants, candidates
+from onnxlab_db.database import now
+from onnxlab_db.tables import JobRow, RunRow, StandingRow, VersionRow
+
+_PAUSES = (timedelta(minutes=2), timedelta(minutes=30), timedelta(hours=4))
+"""Before each further try at a verdict that is in doubt."""
+_REPEAT_PAUSES = (timedelta(seconds=15), timedelta(minutes=10), timedelta(hours=4))
+"""Before each repeat of a run."""
+_LONGEST_WAIT_FOR_QUIET = timedelta(hours=6)
+
+
+def hosts_for(session: Session, job: JobRow) -> list[Candidate]:
+    """The available hosts that could measure again what a job measured."""
+    project_id, wants = job.run.project_id, Wants(on=job.wants["on"])
+    return [h for h in candidates(session) if h.available and h.fits(project_id, job.pool, wants)]
+
+
+def is_overdue(session: Session, due_at: datetime | None) -> bool:
+    """Whether a measurement has waited so long for a quiet host that a busy one must do."""
+    return due_at is not None and due_at < now(session) - _LONGEST_WAIT_FOR_QUIET
+
+
+def checks_of(session: Session, version: VersionRow) -> list[VersionRow]:
+    """Its own check, and then the lab's."""
+    query = select(VersionRow).filter_by(recheck_of_id=version.id).order_by(VersionRow.id)
+    return [version, *session.scalars(query)]
+
+
+def accepted_at(checks: list[VersionRow]) -> datetime | None:
+    found = (each.run.gate["acceptance"] for each in checks if each.run.gate)
+    return next((Acceptance.model_validate(each).at for each in found if each), None)
+
+
+def _measured_against(check: VersionRow) -> dict[RivalSide, int]:
+    return {rival.side: rival.model.id for rival in check.run.rivals if rival.side != "pinned"}
+
+
+def is_outdated(session: Session, version: VersionRow) -> bool:
+    last = (checks := checks_of(session, version))[-1]
+    if accepted_at(checks) or not (version.approved or last.run.state == "done"):
+        return False
+    had, wanted = _measured_against(last), references.wanted(version)
+    sides: tuple[RivalSide, ...] = ("base",) if version.approved else ("base", "head")
+    if all(had.get(s) == (wanted[s].run.model_id if s in wanted else None) for s in sides):
+        return False
+    if version.approved and (base := wanted.get("base")) and last.run.ended_at:
+        # Accepting an old commit must not take back a pass that its successor had by then.
+        accepted = accepted_at(checks_of(session, base))
+        if accepted and base.run.created_at < last.run.created_at < last.run.ended_at < accepted:
+            return False
+    if version.previous and commits.is_copy(version):  # The other's check speaks for both.
+        return version.approved and not version.previous.approved
+    return True
+
+
+def _is_in_doubt(check: VersionRow) -> bool:
+    version, gate = check.original, Gate.model_validate(check.run.gate)
+    if gate.outcome == "error":  # Whoever cancels a check of their own wants no verdict.
+        return check is not version or check.run.state != "cancelled"
+    previous = version.previous if commits.is_copy(version) else None
+    if version.approved or (previous and previous.run.state != "cancelled"):
+        return False  # A model that has not changed is measured again as the version before.
+    return any(reason.code == "inconclusive" or reason.origin_unknown for reason in gate.reasons)
+
+
+def plan(session: Session, changed: VersionRow) -> list[VersionRow]:
+    """After a landed version was decided. Returns the later ones that are now outdated."""
+    outdated = []
+    for version in (changed, *commits.after(session, changed)):
+        checks = checks_of(session, version)
+        if (last := checks[-1]).run.gate is None:
+            continue
+        if is_outdated(session, version):
+            version.recheck_due_at = now(session)
+            outdated.append(version)
+        elif version is changed:
+            tries = sum(_measured_against(each) == _measured_against(last) for each in checks[1:])
+            again = tries < len(_PAUSES) and not accepted_at(checks) and _is_in_doubt(last)
+            version.recheck_due_at = now(session) + _PAUSES[tries] if again else None
+    return outdated
+
+
+def ask_for(session: Session, version: VersionRow) -> None:
+    """For a version that may be to blame for an alert, unless the lab has tried it already."""
+    checks = checks_of(session, version)
+    if version.run.gate and version.run.gate["outcome"] != "fail" and not checks[1:]:
+        version.recheck_due_at = now(session)
+
+
+def repeats_of(session: Session, run_id: str, pool: str) -> Sequence[RunRow]:
+    query = select(RunRow).filter_by(repeat_of_id=run_id).where(RunRow.jobs.any(pool=pool))
+    return session.scalars(query).all()
+
+
+def next_repeat_at(session: Session, run_id: str, pool: str) -> datetime | None:
+    """None once the tries are used up, or someone has cancelled one."""
+    repeats = repeats_of(session, run_id, pool)
+    if len(repeats) >= len(_REPEAT_PAUSES) or any(run.state == "cancelled" for run in repeats):
+        return None
+    return now(session) + _REPEAT_PAUSES[len(repeats)]
+
+
+def plan_repeat(session: Session, run: RunRow, pool: str, disturbed: Sequence[StandingRow]) -> None:
+    """After a job has ended, with the standings for which its results were disturbed."""
+    first_id = run.repeat_of_id or run.id
+    if run.repeat_of_id:  # It settles cells that it left out too: a tuning's finalists vary.
+        waiting = update(StandingRow).filter_by(disturbed_run_id=first_id, pool=pool)
+        session.execute(waiting.values(disturbed_run_id=None, repeat_at=None))
+    if disturbed and (at := next_repeat_at(session, first_id, pool)):
+        for row in disturbed:
+            row.disturbed_run_id, row.repeat_at = first_id, at

@@ -1,0 +1,1 @@
+"""The hosts that have joined the lab."""

@@ -1,0 +1,103 @@
+"""The routes that workers call."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Header, Request
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import FileResponse
+
+from onnxlab.schema.calibration import Survey
+from onnxlab.schema.manifest import FileRef, Sha256
+from onnxlab.schema.protocol import (
+    LEASE_HEADER,
+    Assignment,
+    Claim,
+    Completion,
+    Enrolment,
+    Errands,
+    Heartbeat,
+    Urgent,
+    Welcome,
+)
+from onnxlab_api.hosts import enrolment as hosts
+from onnxlab_api.models.routes import RAW_BODY, receive_file
+from onnxlab_api.runs import attempts
+from onnxlab_api.web.dependencies import TheLab, Worker
+
+router = APIRouter(tags=["workers"])
+
+
+Lease = Annotated[str, Header(alias=LEASE_HEADER)]
+
+
+def _own_lease(lab: TheLab, caller: Worker, attempt_id: str, lease: Lease) -> str:
+    hosts.require_own_attempt(lab, caller, attempt_id)
+    return lease
+
+
+OwnLease = Annotated[str, Depends(_own_lease)]
+
+
+@router.post("/hosts")
+def enrol_host(lab: TheLab, caller: Worker, enrolment: Enrolment) -> Welcome:
+    return hosts.enrol(lab, caller, enrolment)
+
+
+@router.post("/hosts/{host_id}/heartbeat")
+def keep_host_online(
+    lab: TheLab, caller: Worker, host_id: str, idle: bool = False, cpus_busy: bool = False
+) -> Errands:
+    """`idle`: the worker has no job. `cpus_busy`: a job, or anything else on the host, has been
+    using its CPUs since the last heartbeat."""
+    return hosts.keep_online(lab, caller, host_id, idle=idle, busy=cpus_busy)
+
+
+@router.put("/hosts/{host_id}/survey", status_code=204)
+def set_host_survey(lab: TheLab, caller: Worker, host_id: str, survey: Survey) -> None:
+    hosts.set_survey(lab, caller, host_id, survey)
+
+
+@router.post("/hosts/{host_id}/leave", status_code=204)
+def leave_lab(lab: TheLab, caller: Worker, host_id: str) -> None:
+    hosts.leave(lab, caller, host_id)
+
+
+@router.post("/jobs/{job_id}/claim")
+def claim_job(lab: TheLab, caller: Worker, job_id: str, claim: Claim) -> Assignment:
+    hosts.require_own_host(lab, caller, claim.host_id)
+    return attempts.claim(lab, job_id, claim.host_id)
+
+
+@router.post("/attempts/{attempt_id}/heartbeat", status_code=204)
+def renew_lease(
+    lab: TheLab, caller: Worker, attempt_id: str, lease: Lease, beat: Heartbeat
+) -> None:
+    """409 means that the attempt is no longer wanted."""
+    attempts.renew(lab, caller, attempt_id, lease, beat)
+
+
+@router.get("/attempts/{attempt_id}/urgent")
+def get_urgent_job(lab: TheLab, attempt_id: str, lease: OwnLease) -> Urgent:
+    """Asked between rounds: is there a job to which this one should yield?"""
+    return attempts.urgent_job(lab, attempt_id, lease)
+
+
+@router.get("/attempts/{attempt_id}/files/{sha256}", response_class=FileResponse)
+def get_job_file(lab: TheLab, attempt_id: str, lease: OwnLease, sha256: Sha256) -> FileResponse:
+    response = FileResponse(attempts.job_file(lab, attempt_id, lease, sha256))
+    response.chunk_size = 2**20
+    return response
+
+
+@router.put("/attempts/{attempt_id}/files/{sha256}", openapi_extra=RAW_BODY)
+async def put_job_file(
+    lab: TheLab, attempt_id: str, lease: OwnLease, sha256: Sha256, request: Request
+) -> FileRef:
+    """A file of a profile or of a variant."""
+    project_id = await run_in_threadpool(attempts.project_of, lab, attempt_id, lease)
+    return await receive_file(lab, project_id, sha256, request, measured=True)
+
+
+@router.post("/attempts/{attempt_id}/complete", status_code=204)
+def complete_attempt(lab: TheLab, attempt_id: str, lease: OwnLease, body: Completion) -> None:
+    attempts.complete(lab, attempt_id, lease, body.outcome)

@@ -1,1 +1,0 @@
-"""The lab's rules, free of HTTP."""

@@ -1,0 +1,1 @@
+"""Uploaded files, and the models that are made of them."""

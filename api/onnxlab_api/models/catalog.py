@@ -1,0 +1,127 @@
+"""A project's models, with the names that they go by."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from sqlalchemy import Select, or_, select, tuple_
+from sqlalchemy.orm import Session, joinedload
+
+from onnxlab.schema.latest_results import ModelEntry
+from onnxlab_api.context import Lab
+from onnxlab_api.models.registration import find_model
+from onnxlab_api.results.latest_results import Filters
+from onnxlab_api.runs import documents
+from onnxlab_db.tables import FileNameRow, ModelRow, NameRow, RunRow, StandingRow, VersionRow
+
+
+def _versions(session: Session, ids: list[int]) -> dict[int, list[VersionRow]]:
+    """Of each model, one for each name that has checked it: its baseline, else its latest."""
+    checks = select(RunRow.model_id, VersionRow.name_id, VersionRow.id).join(VersionRow.run)
+    in_order = VersionRow.is_baseline, VersionRow.id
+    checks = checks.where(RunRow.model_id.in_(ids)).order_by(*in_order)
+    chosen = {(model, name): version for model, name, version in session.execute(checks)}
+    query = select(VersionRow).where(VersionRow.id.in_(chosen.values())).order_by(*in_order)
+    found = defaultdict(list)
+    for version in session.scalars(query.options(joinedload(VersionRow.run))):
+        found[version.run.model_id].append(version)
+    return found
+
+
+def _other_file_names(session: Session, ids: list[int]) -> dict[int, list[str]]:
+    query = select(FileNameRow.model_id, FileNameRow.file_name)
+    query = query.where(FileNameRow.model_id.in_(ids)).order_by(FileNameRow.created_at.desc())
+    found = defaultdict(list)
+    for model, file_name in session.execute(query):
+        found[model].append(file_name)
+    return found
+
+
+def _entries(session: Session, rows: Sequence[ModelRow], sought: str = "") -> list[ModelEntry]:
+    """A model that several names share goes by the one that is most like `sought`."""
+    ids, sought = [row.id for row in rows], sought.lower()
+    versions, file_names = _versions(session, ids), _other_file_names(session, ids)
+
+    def entry(row: ModelRow) -> ModelEntry:
+        own = sorted(versions[row.id], key=lambda v: (v.name.name == sought, sought in v.name.name))
+        version = own.pop() if own else None
+        return ModelEntry(
+            id=row.digest,
+            file_name=row.file_name,
+            size_bytes=row.size_bytes,
+            created_at=row.created_at,
+            version=documents.version(version) if version else None,
+            baseline=bool(version and version.is_baseline),
+            other_names=sorted(each.name.name for each in own),
+            other_file_names=file_names[row.id],
+        )
+
+    return [*map(entry, rows)]
+
+
+def _matching(project_id: int, search: str, versions: Select[int]) -> Select[ModelRow]:
+    """`versions` gives the models whose names count."""
+    query = select(ModelRow).where(ModelRow.project_id == project_id)
+    if not search:
+        return query
+    named = versions.where(NameRow.name.icontains(search, autoescape=True))
+    renamed = FileNameRow.file_name.icontains(search, autoescape=True)
+    return query.where(
+        or_(
+            ModelRow.file_name.icontains(search, autoescape=True),
+            ModelRow.digest.startswith(f"sha256:{search.removeprefix('sha256:')}", autoescape=True),
+            ModelRow.id.in_(named),
+            ModelRow.id.in_(select(FileNameRow.model_id).where(renamed)),
+        )
+    )
+
+
+def _checked(project_id: int) -> Select[int]:
+    query = select(RunRow.model_id).join(RunRow.version).join(VersionRow.name)
+    return query.where(NameRow.project_id == project_id)
+
+
+def get_entry(lab: Lab, project_id: int, model_id: str, name: str = "") -> ModelEntry:
+    """As a version of `name`, if that has checked it."""
+    with lab.database.read() as session:
+        return _entries(session, [find_model(session, project_id, model_id)], name)[0]
+
+
+def list_models(
+    lab: Lab, project_id: int, limit: int, before: str | None = None, search: str = ""
+) -> list[ModelEntry]:
+    """The newest first."""
+    query = _matching(project_id, search, _checked(project_id))
+    with lab.database.read() as session:
+        if before:
+            query = query.where(ModelRow.id < find_model(session, project_id, before).id)
+        query = query.order_by(ModelRow.id.desc()).limit(limit)
+        return _entries(session, session.scalars(query).all(), search)
+
+
+def measured_models(
+    lab: Lab,
+    project_id: int,
+    limit: int,
+    before: str | None = None,
+    search: str = "",
+    filters: Filters | None = None,
+) -> list[ModelEntry]:
+    """Baselines, and what was benchmarked, tuned or compared, the last measured first. The other
+    versions of a name are left out, since every push would add one."""
+    baselines, place = (
+        _checked(project_id).where(VersionRow.is_baseline),
+        (ModelRow.measured_at, ModelRow.id),
+    )
+    fitting = select(StandingRow.model_id).where(*(filters or Filters()).conditions())
+    query = _matching(project_id, search, baselines).where(ModelRow.measured_at.is_not(None))
+    query = query.where(fitting.where(StandingRow.model_id == ModelRow.id).exists())
+    query = query.order_by(*(column.desc() for column in place)).limit(limit)
+    with lab.database.read() as session:
+        if before:
+            last = find_model(session, project_id, before)
+            query = query.where(tuple_(*place) < (last.measured_at, last.id))
+        # Each kind has an index of its own, which one query for both would not use.
+        kinds = ModelRow.listed, ModelRow.id.in_(baselines)
+        rows = {row for kind in kinds for row in session.scalars(query.where(kind))}
+        latest = sorted(rows, key=lambda row: (row.measured_at, row.id), reverse=True)
+        return _entries(session, latest[:limit], search)

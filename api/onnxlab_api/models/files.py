@@ -1,0 +1,195 @@
+"""Which project has which of the store's files, and whether they are whole.
+
+A file enters and leaves the store only inside a write transaction. As those take turns on all
+replicas, retention cannot remove one between its arrival and its row.
+
+Whatever reads a stored file verifies it first. That is slow, so it is done outside transactions.
+A damaged file is set aside and keeps its row, by which every replica tells it from a removed one.
+"""
+
+import logging
+from collections.abc import Collection, Iterable, Mapping
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from onnxlab.errors import FILES_DAMAGED, NotFoundError, listing
+from onnxlab.schema.manifest import FileRef
+from onnxlab_api.context import Lab
+from onnxlab_api.models import quotas
+from onnxlab_db.database import now
+from onnxlab_db.store import ChangedFileError, FileFaultError
+from onnxlab_db.tables import FileRow, Json, ModelRow, RivalRow, RunRow
+
+log = logging.getLogger(__name__)
+
+Names = Mapping[str, str]
+"""What a message calls each of some files, by hash."""
+
+_UPLOAD_AGAIN = (
+    "Upload the same file again, which mends the store: with `onnxlab bench`, in a form, or with "
+    "PUT /api/v1/files/SHA256."
+)
+
+
+class RemovedError(NotFoundError):
+    """The lab had the files, and no longer does."""
+
+
+def _faults(lab: Lab, hashes: Iterable[str]) -> dict[str, str]:
+    """Read stored files through, and say what is wrong with each that is not whole."""
+    faults = {}
+    for sha256 in dict.fromkeys(hashes):
+        try:
+            lab.store.open_verified(sha256).close()
+        except FileFaultError as fault:
+            faults[sha256] = str(fault)
+            if isinstance(fault, ChangedFileError):
+                fields = {"event": "file_damaged", "sha256": sha256}
+                log.error("A stored file is damaged, and is set aside", extra={"fields": fields})
+                with lab.database.write():
+                    lab.store.set_aside(sha256, fault.status)
+    return faults
+
+
+def _damaged(names: Names, faults: Mapping[str, str], hint: str = _UPLOAD_AGAIN) -> RemovedError:
+    said = (f"{names[sha256]} (SHA-256 {sha256}) is {fault}" for sha256, fault in faults.items())
+    return RemovedError(FILES_DAMAGED, f"In the lab's store, {listing(said, 3)}.", hint)
+
+
+def verify(lab: Lab, names: Names, hint: str = _UPLOAD_AGAIN) -> None:
+    """Refuse to go on unless these stored files are whole. Not for use within a transaction."""
+    if faults := _faults(lab, names):
+        raise _damaged(names, faults, hint)
+
+
+def record(lab: Lab, project_id: int, refs: Collection[FileRef], *, measured: bool = False) -> None:
+    """Give files to a project. Those that were held enter the store, or mend its copy.
+    `measured`: they belong to a measurement, which must not be lost for the project's share."""
+    arrived = {ref.sha256: ref for ref in refs if lab.store.find(ref) != lab.store.path(ref.sha256)}
+    needed = _faults(lab, arrived)
+    for sha256 in needed:
+        lab.store.flush(lab.store.find(arrived[sha256]))  # Slow, so not while other writers wait.
+    with lab.database.write() as session:
+        sizes = {ref.sha256: ref.size for ref in refs}
+        known = sum(row.size for row in recorded(session, project_id, sizes))
+        if not measured and (new := sum(sizes.values()) - known) > 0:
+            quotas.share_of(lab, session, project_id, arrived=new).require(new)
+        for sha256, ref in arrived.items():
+            if sha256 in needed or not lab.store.path(sha256).exists():
+                lab.store.keep(lab.store.find(ref), ref)
+        for ref in refs:
+            session.merge(FileRow(project_id=project_id, used_at=now(session), **ref.model_dump()))
+
+
+def recorded(session: Session, project_id: int, hashes: Iterable[str]) -> list[FileRow]:
+    """Those that the project has uploaded and retention has not removed, whole or not."""
+    query = select(FileRow).where(FileRow.project_id == project_id, FileRow.sha256.in_([*hashes]))
+    return list(session.scalars(query))
+
+
+def held(lab: Lab, session: Session, project_id: int, hashes: Iterable[str]) -> list[FileRow]:
+    rows = recorded(session, project_id, hashes)
+    return [row for row in rows if lab.store.path(row.sha256).exists()]
+
+
+def use(lab: Lab, session: Session, project_id: int, hashes: Iterable[str]) -> dict[str, int]:
+    """The sizes of those that the project has. Their retention starts anew."""
+    rows = held(lab, session, project_id, hashes)
+    for row in rows:
+        row.used_at = now(session)
+    return {row.sha256: row.size for row in rows}
+
+
+def missing(lab: Lab, project_id: int, hashes: list[str]) -> list[str]:
+    """Those that the project lacks, or has no whole copy of. The others count as used, so they are
+    still there when the caller goes on to need them."""
+    with lab.database.write() as session:
+        present = use(lab, session, project_id, hashes)
+    whole = present.keys() - _faults(lab, present)
+    return [sha256 for sha256 in dict.fromkeys(hashes) if sha256 not in whole]
+
+
+def room_for(lab: Lab, project_id: int, sha256: str | None = None) -> quotas.Share:
+    """What limits an upload. A file that the project has, whole or not, takes no more room."""
+    with lab.database.read() as session:
+        if sha256 and recorded(session, project_id, [sha256]):
+            return quotas.UNLIMITED
+        return quotas.share_of(lab, session, project_id)
+
+
+def check_room(lab: Lab, project_id: int, size: int) -> None:
+    """Spares an upload that would be refused. One as large as a damaged file may mend that."""
+    with lab.database.read() as session:
+        alike = select(FileRow.sha256).filter_by(project_id=project_id, size=size)
+        if all(lab.store.path(sha256).exists() for sha256 in session.scalars(alike).all()):
+            quotas.share_of(lab, session, project_id).require(size)
+
+
+def of_model(manifest: Json) -> set[str]:
+    return set(model_names(manifest))
+
+
+def of_samples(sample_set: Json | None) -> set[str]:
+    return set(_sample_names(sample_set))
+
+
+def of_run(run: RunRow) -> set[str]:
+    return set(run_names(run))
+
+
+def model_names(manifest: Json) -> dict[str, str]:
+    return {ref["sha256"]: name for name, ref in manifest["files"].items()}
+
+
+def _rival_names(rival: RivalRow) -> dict[str, str]:
+    """An earlier version's files mostly have the same names as the candidate's."""
+    whose = "the base model"
+    if version := rival.version:
+        whose = f"commit {version.commit}" if version.commit else f"the run {version.run_id}"
+        whose = f"the earlier version from {whose}"
+    return {key: f"{name} of {whose}" for key, name in model_names(rival.model.manifest).items()}
+
+
+def _sample_names(sample_set: Json | None) -> dict[str, str]:
+    files = sample_set["files"] if sample_set else {}
+    refs = (ref for kind in ("inputs", "expected") for ref in files.get(kind, []))
+    return {ref["sha256"]: f"the sample {ref['name']}" for ref in refs}
+
+
+def run_names(run: RunRow) -> dict[str, str]:
+    names = _sample_names(run.real_samples)
+    for rival in run.rivals:
+        names |= _rival_names(rival)
+    return names | model_names(run.model.manifest)
+
+
+def _removed(model: ModelRow) -> RemovedError:
+    message = f"The lab no longer has the files of {model.file_name}."
+    hint = "Unused ones go by pruning, or after ONNXLAB_KEEP_FILES_DAYS. Upload them again."
+    return RemovedError("files_removed", message, hint)
+
+
+def _require(lab: Lab, session: Session, model: ModelRow, names: Names) -> None:
+    """It reads no file, so it knows only of damage that was found before."""
+    if absent := sorted(names.keys() - use(lab, session, model.project_id, names)):
+        if len(recorded(session, model.project_id, absent)) < len(absent):
+            raise _removed(model)
+        raise _damaged(names, {sha256: lab.store.why_absent(sha256) for sha256 in absent})
+
+
+def use_model(lab: Lab, session: Session, model: ModelRow, samples: Json | None = None) -> None:
+    _require(lab, session, model, model_names(model.manifest) | _sample_names(samples))
+
+
+def use_rival(lab: Lab, session: Session, rival: RivalRow) -> None:
+    _require(lab, session, rival.model, _rival_names(rival))
+
+
+def are_recorded(session: Session, model: ModelRow) -> bool:
+    return all(session.get(FileRow, (model.project_id, each)) for each in of_model(model.manifest))
+
+
+def require_recorded(session: Session, model: ModelRow) -> None:
+    if not are_recorded(session, model):
+        raise _removed(model)

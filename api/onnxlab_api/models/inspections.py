@@ -1,0 +1,154 @@
+"""Inspects a stored model in the sandbox. No worker takes part."""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Any
+
+from onnxlab.errors import InputError, NotFoundError
+from onnxlab.schema.input_plan import InputPlan
+from onnxlab.schema.inspection import Inspection, NodeDetail
+from onnxlab.schema.profiles import GraphBody, GraphDiff
+from onnxlab.schema.spec import Spec
+from onnxlab_api.context import Lab
+from onnxlab_api.models import files, parsers
+from onnxlab_api.models.registration import open_model
+from onnxlab_api.runs import profiles
+
+_SIZE_KEYS = {"dims", "shapes", "values"}
+
+
+@dataclass(frozen=True)
+class _Question:
+    """A call in the sandbox. Two with the same function and arguments have the same answer."""
+
+    function: str
+    arguments: str
+    answer: Callable[[], Any] = field(compare=False)
+
+
+@lru_cache(maxsize=64)
+def _remembered(question: _Question) -> Any:
+    """A model never changes, and `_files` has checked who may see it."""
+    return question.answer()
+
+
+def _paths(*models: dict[str, Any]) -> list[str]:
+    return [path for model in models for path in model["paths"].values()]
+
+
+def _verify(lab: Lab, *models: dict[str, Any]) -> None:
+    paths = (each for model in models for each in model["paths"].items())
+    files.verify(lab, {Path(path).name: name for name, path in paths})
+
+
+def _ask(
+    lab: Lab,
+    project_id: int,
+    function: str,
+    models: dict[str, Any],
+    verify_files: Callable[[], None] | None = None,
+    **more: Any,
+) -> Any:
+    """`models` are the function's arguments that hold a model's files."""
+    verify = verify_files or partial(_verify, lab, *models.values())
+
+    def answer() -> Any:
+        verify()
+        return parsers.parse(lab, project_id, function, models | more, _paths(*models.values()))
+
+    return _remembered(_Question(function, json.dumps(models | more), answer))
+
+
+def _sizes(spec: Spec) -> dict[str, Any]:
+    return spec.model_dump(mode="json", include=_SIZE_KEYS)
+
+
+def _files(lab: Lab, project_id: int, model_id: str) -> dict[str, Any]:
+    manifest = open_model(lab, project_id, model_id)
+    paths = {path: str(lab.store.path(ref.sha256)) for path, ref in manifest.files.items()}
+    return {"id": model_id, "graph": manifest.graph, "paths": paths}
+
+
+def _inspect(lab: Lab, project_id: int, model_id: str, spec: Spec, node: str | None) -> Any:
+    model = _files(lab, project_id, model_id)
+    function = "onnxlab.inspection.sandboxed:inspect"
+    return _ask(lab, project_id, function, {"model": model}, spec=_sizes(spec), node=node)
+
+
+def diff_models(lab: Lab, project_id: int, base: str, candidate: str, spec: Spec) -> GraphDiff:
+    old, new = (_files(lab, project_id, each) for each in (base, candidate))
+    models = {"base": old, "candidate": new}
+    found = _ask(lab, project_id, "onnxlab.explain.sandboxed:diff", models, spec=_sizes(spec))
+    return GraphDiff.model_validate(found)
+
+
+def plan_model(lab: Lab, project_id: int, model_id: str, spec: Spec) -> InputPlan:
+    models = {"model": _files(lab, project_id, model_id)}
+    found = _ask(lab, project_id, "onnxlab.inspection.sandboxed:plan", models, spec=_sizes(spec))
+    return InputPlan.model_validate(found)
+
+
+def _optimized_files(lab: Lab, project_id: int, result_id: str) -> dict[str, Any]:
+    listed = profiles.get_profile(lab, project_id, result_id).files
+    paths = {
+        name: str(profiles.profile_file(lab, project_id, result_id, name))
+        for name in ("optimized.onnx", "optimized.data")
+        if name in listed or name == "optimized.onnx"
+    }
+    return {"id": result_id, "graph": "optimized.onnx", "paths": paths}
+
+
+def _drawn_files(
+    lab: Lab, project_id: int, model_id: str, optimized_in: str | None
+) -> tuple[dict[str, Any], Callable[[], None]]:
+    """With the function that verifies them."""
+    if optimized_in:
+        return _optimized_files(lab, project_id, optimized_in), partial(_verify, lab)
+    model = _files(lab, project_id, model_id)
+    return model, partial(_verify, lab, model)
+
+
+def graph_bodies(
+    lab: Lab, project_id: int, model_id: str, optimized_in: str | None = None
+) -> list[GraphBody]:
+    """`optimized_in` is a result whose profile has the graph that ran."""
+    model, verify_files = _drawn_files(lab, project_id, model_id, optimized_in)
+    function = "onnxlab.explain.sandboxed:bodies"
+    found = _ask(lab, project_id, function, {"model": model}, verify_files)
+    return [GraphBody.model_validate(each) for each in found]
+
+
+def draw_model(
+    lab: Lab,
+    project_id: int,
+    model_id: str,
+    notes: Mapping[str, Mapping[str, str]],
+    titles: Mapping[int, str],
+    optimized_in: str | None = None,
+) -> bytes:
+    """For a graph viewer, with `notes` on its nodes and `titles` on its subgraphs."""
+    model, verify_files = _drawn_files(lab, project_id, model_id, optimized_in)
+    verify_files()
+    with lab.store.scratch() as scratch:
+        path = scratch / "drawn.onnx"
+        arguments = {"model": model, "notes": notes, "titles": titles, "path": str(path)}
+        function = "onnxlab.explain.sandboxed:draw"
+        parsers.parse(lab, project_id, function, arguments, _paths(model), scratch)
+        return parsers.require_made(path, scratch).read_bytes()
+
+
+def inspect_model(lab: Lab, project_id: int, model_id: str, spec: Spec) -> Inspection:
+    return Inspection.model_validate(_inspect(lab, project_id, model_id, spec, None))
+
+
+def inspect_node(lab: Lab, project_id: int, model_id: str, spec: Spec, name: str) -> NodeDetail:
+    try:
+        return NodeDetail.model_validate(_inspect(lab, project_id, model_id, spec, name))
+    except InputError as error:
+        # The sandbox keeps an error's code, but not its class.
+        if error.code == "unknown_node":
+            raise NotFoundError(error.code, error.message, error.hint) from error
+        raise

@@ -1,0 +1,68 @@
+"""The limit on parsers that run at once, and the order in which projects get one."""
+
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+
+from anyio import from_thread, to_thread
+
+from onnxlab.host.allowance import total_memory_bytes, usable_cpus
+from onnxlab.model.sandbox import MEMORY_LIMIT_BYTES
+from onnxlab_api.access.rates import TooOftenError
+
+MOST_WAITING = 100
+"""For each project."""
+_PATIENCE_S = 120
+_RETRY_AFTER_S = 10
+
+
+def _default_count() -> int:
+    return max(2, min(usable_cpus(), total_memory_bytes() // MEMORY_LIMIT_BYTES))
+
+
+@contextmanager
+def _thread_lent() -> Iterator[None]:
+    """The server has 40 threads for requests. If uploads waited on those, heartbeats would stop."""
+
+    def add(count: int) -> None:
+        to_thread.current_default_thread_limiter().total_tokens += count
+
+    def change(count: int) -> None:
+        with suppress(RuntimeError):  # This thread serves no request.
+            from_thread.run_sync(add, count)
+
+    change(1)
+    try:
+        yield
+    finally:
+        change(-1)
+
+
+class ParserTurns:
+    """At most `count` at once. A project queues among its own first, so that its hundred uploads
+    put no more than `count` ahead of another project's one."""
+
+    def __init__(self, count: int | None = None) -> None:
+        count = count or _default_count()
+        self._all = threading.Semaphore(count)
+        self._lock = threading.Lock()
+        self._projects: dict[int, tuple[threading.Semaphore, threading.Semaphore]] = defaultdict(
+            lambda: (threading.Semaphore(count + MOST_WAITING), threading.Semaphore(count))
+        )
+
+    @contextmanager
+    def take(self, project_id: int) -> Iterator[None]:
+        with self._lock:
+            admitted, own = self._projects[project_id]
+        deadline = time.monotonic() + _PATIENCE_S
+        with _thread_lent(), ExitStack() as held:
+            for gate in (admitted, own, self._all):
+                patience_s = 0 if gate is admitted else deadline - time.monotonic()
+                if not gate.acquire(timeout=max(0, patience_s)):
+                    message = "The lab is reading as many models as it can."
+                    hint = "Try again shortly. An admin can raise ONNXLAB_MAX_PARSERS."
+                    raise TooOftenError("parsers_busy", message, hint, _RETRY_AFTER_S)
+                held.callback(gate.release)
+            yield

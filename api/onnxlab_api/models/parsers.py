@@ -1,0 +1,58 @@
+"""The confined processes in which the server reads uploads."""
+
+import os
+import sys
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from onnxlab.confinement.paths import runtime_paths
+from onnxlab.confinement.proof import keeping_closed, prove
+from onnxlab.confinement.sandbox import Sandbox
+from onnxlab.errors import InputError
+from onnxlab.model.sandbox import TIME_LIMIT_S, call_limited
+from onnxlab.schema.confinement import Confinement
+from onnxlab_api.access.permissions import has_tokens
+from onnxlab_api.context import Lab
+
+
+def check_confinement(lab: Lab, *, exposed: bool = False) -> Confinement:
+    """A lab on loopback with no tokens is a person's own, and works even if it has none."""
+    private = [lab.store.folder, lab.keys.folder]
+    private += [] if lab.database.shared else [Path(lab.database.url.database or "")]
+    reads = runtime_paths(Path(sys.executable))
+    found = keeping_closed(prove(lab.store.incoming), private, reads)
+    if found.level == "none" and not lab.allow_unconfined:
+        with lab.database.read() as session:
+            if exposed or has_tokens(session):
+                raise found.refusal()
+    return found
+
+
+def parse(
+    lab: Lab,
+    project_id: int,
+    function: str,
+    arguments: Mapping[str, Any],
+    reads: Iterable[str | Path],
+    folder: Path | None = None,
+    time_limit_s: int = TIME_LIMIT_S,
+) -> Any:
+    """Call `module:name` in a process that can read only `reads`, and write only in `folder`."""
+    sandbox = Sandbox(
+        check_confinement(lab).method,
+        reads=tuple(map(Path, reads)),
+        writes=(folder,) if folder else (),
+        most_bytes=2 * lab.store.max_file_bytes + 2**30,  # Unpacked, and then converted.
+        makes_links=True,
+    )
+    with lab.parser_turns.take(project_id):
+        return call_limited(function, sandbox, time_limit_s, **arguments)
+
+
+def require_made(path: Path, folder: Path) -> Path:
+    """A file that a parser says it has written. The server must not be led to any other."""
+    if Path(os.path.realpath(path)).is_relative_to(folder.resolve()) and path.is_file():
+        return path
+    message = "The model's reader named a file that is no part of the upload."
+    raise InputError("unreadable_model", message, "Export the model again.")

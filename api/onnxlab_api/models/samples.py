@@ -1,0 +1,60 @@
+"""Real samples are held against their model before a run is queued."""
+
+from onnxlab.errors import InputError, listing
+from onnxlab.schema.manifest import FileRef
+from onnxlab.schema.runs import NewRun
+from onnxlab.schema.samples import SampleFile, SampleFiles, SampleSet
+from onnxlab_api.context import Lab
+from onnxlab_api.models import files, parsers, registration
+
+Uploaded = list[tuple[str, FileRef]]
+
+
+def add_uploaded(
+    lab: Lab, project_id: int, inputs: Uploaded, expected: Uploaded
+) -> SampleFiles | None:
+    """Make samples of a form's files: each is a name and a place in the store."""
+    if not inputs and not expected:
+        return None
+    files.record(lab, project_id, [ref for _, ref in (*inputs, *expected)])
+    return SampleFiles(
+        inputs=[SampleFile(name=name, **ref.model_dump()) for name, ref in inputs],
+        expected=[SampleFile(name=name, **ref.model_dump()) for name, ref in expected],
+    )
+
+
+def _require_uploaded(lab: Lab, project_id: int, refs: dict[str, SampleFile]) -> None:
+    with lab.database.write() as session:
+        files.use(lab, session, project_id, refs)
+        known = {row.sha256 for row in files.recorded(session, project_id, refs)}
+    if absent := [ref.name for sha256, ref in refs.items() if sha256 not in known]:
+        message = f"The lab has no file with the hash of: {listing(absent)}."
+        raise InputError("files_not_uploaded", message, "Send each with PUT /api/v1/files/SHA256.")
+    files.verify(lab, {sha256: f"the sample {ref.name}" for sha256, ref in refs.items()})
+
+
+def inputs_only(lab: Lab, project_id: int, given: SampleFiles | None) -> SampleFiles | None:
+    """For a policy: the outputs that one version gives are not those expected of the next."""
+    kept = SampleFiles(inputs=[f for f in given.inputs if not f.is_result] if given else [])
+    _require_uploaded(lab, project_id, kept.refs)
+    return kept if kept.inputs else None
+
+
+def validate(lab: Lab, project_id: int, new: NewRun) -> SampleSet | None:
+    if not new.real_samples or not (refs := new.real_samples.refs):
+        return None
+    manifest = registration.open_model(lab, project_id, new.model)
+    graph = manifest.files[manifest.graph].sha256
+    files.verify(lab, {graph: manifest.graph})
+    _require_uploaded(lab, project_id, refs)
+    arguments = {
+        "graph_path": str(lab.store.path(graph)),
+        "files": new.real_samples.model_dump(),
+        "paths": {sha256: str(lab.store.path(sha256)) for sha256 in refs},
+        "spec": new.spec.model_dump(),
+    }
+    reads = map(lab.store.path, (graph, *refs))
+    found = parsers.parse(
+        lab, project_id, "onnxlab.inputs.samples.loading:validate", arguments, reads
+    )
+    return SampleSet.model_validate(found)

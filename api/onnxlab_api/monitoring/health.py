@@ -1,0 +1,68 @@
+"""Whether the database and the broker answer, found out in bounded time."""
+
+import asyncio
+import contextlib
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Literal
+
+from sqlalchemy import select
+
+import onnxlab
+from onnxlab.errors import UnreachableError
+from onnxlab.schema.document import Document
+from onnxlab_api.context import Lab
+from onnxlab_db.tables import ProjectRow
+
+_PATIENCE_S = 2
+
+
+class Health(Document):
+    status: Literal["ok", "degraded", "down"]
+    """`degraded`: without the broker, runs are accepted and wait."""
+    database: Literal["ok", "down"]
+    broker: Literal["ok", "down"]
+    version: str
+
+
+class _Check:
+    """It has a thread of its own, as the routes' may all be stuck, and only one at a time."""
+
+    def __init__(self, call: Callable[[], object]) -> None:
+        self._call = call
+        self._latest: Future[bool] | None = None
+
+    def _run(self, outcome: Future[bool]) -> None:
+        answered = False
+        try:
+            with contextlib.suppress(UnreachableError):
+                self._call()
+                answered = True
+        finally:
+            outcome.set_result(answered)
+
+    async def state(self) -> Literal["ok", "down"]:
+        if self._latest is None or self._latest.done():
+            self._latest = Future()
+            threading.Thread(target=self._run, args=(self._latest,), daemon=True).start()
+        done, _ = await asyncio.wait([asyncio.wrap_future(self._latest)], timeout=_PATIENCE_S)
+        return "ok" if done and done.pop().result() else "down"
+
+
+class Monitor:
+    def __init__(self, lab: Lab) -> None:
+        def query() -> None:
+            with lab.database.glance() as session:
+                session.execute(select(ProjectRow.id).limit(1))
+
+        self._database, self._broker = _Check(query), _Check(lab.broker.check)
+
+    async def health(self) -> Health:
+        database, broker = await asyncio.gather(self._database.state(), self._broker.state())
+        return Health(
+            status="down" if database == "down" else "degraded" if broker == "down" else "ok",
+            database=database,
+            broker=broker,
+            version=onnxlab.__version__,
+        )

@@ -1,0 +1,1 @@
+"""Finds stored results, and sets them side by side."""

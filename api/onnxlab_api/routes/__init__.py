@@ -1,1 +1,0 @@
-"""Thin HTTP callers of the lab's rules."""

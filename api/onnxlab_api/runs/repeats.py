@@ -1,0 +1,124 @@
+"""Queues the repeats that `rechecks` plans for disturbed results, once a host is quiet.
+
+It all follows from rows, and writers take turns, so any number of replicas queue each run once.
+"""
+
+import logging
+from collections.abc import Iterator
+from datetime import datetime
+from typing import NamedTuple
+
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+from onnxlab.errors import BusyError, OnnxlabError
+from onnxlab.schema.latest_results import Standing
+from onnxlab.schema.runs import OPEN_STATES
+from onnxlab.schema.spec import Spec
+from onnxlab_api.context import Lab
+from onnxlab_api.gate import rechecks
+from onnxlab_api.runs import submission
+from onnxlab_api.runs.dispatch import dispatching
+from onnxlab_api.watch import remeasuring
+from onnxlab_db.database import now
+from onnxlab_db.tables import JobRow, RivalRow, RunRow, StandingRow, VersionRow
+
+log = logging.getLogger(__name__)
+
+
+class _Due(NamedTuple):
+    job: JobRow
+    """The first that was disturbed."""
+    pool: str
+    busy_host_ids: list[str]
+
+
+def _hosts_to_avoid(session: Session, job: JobRow, due_at: datetime) -> list[str] | None:
+    """None if the repeat must wait. A host is quiet if its last heartbeat, sent since the repeat
+    fell due, says so."""
+    hosts = [each.row for each in rechecks.hosts_for(session, job)]
+    busy = [host.id for host in hosts if host.busy or host.last_seen_at < due_at]
+    if len(busy) < len(hosts):
+        return busy
+    return [] if hosts and rechecks.is_overdue(session, due_at) else None
+
+
+def _due(session: Session) -> Iterator[_Due]:
+    """For each pool with no other work, the repeat that has waited longest."""
+    due_at = func.min(StandingRow.repeat_at)
+    query = select(StandingRow.disturbed_run_id, StandingRow.pool, due_at)
+    query = query.where(StandingRow.repeat_at <= now(session))
+    query = query.where(
+        ~select(JobRow.id)
+        .where(JobRow.state.in_(OPEN_STATES), JobRow.pool == StandingRow.pool)
+        .exists()
+    )
+    query = query.group_by(StandingRow.disturbed_run_id, StandingRow.pool).order_by(due_at)
+    served = set()
+    for run_id, pool, at in session.execute(query).all():
+        job = session.scalar(select(JobRow).filter_by(run_id=run_id, pool=pool))
+        if (
+            job
+            and at
+            and pool not in served
+            and (busy := _hosts_to_avoid(session, job, at)) is not None
+        ):
+            served.add(pool)
+            yield _Due(job, pool, busy)
+
+
+def _same_run(lab: Lab, session: Session, due: _Due) -> RunRow:
+    """A benchmark, comparison or tuning as it was asked for, on the one pool."""
+    first = due.job.run
+    spec = Spec.model_validate(first.spec)
+    spec.on, spec.advisory, spec.priority = [f"pool={due.pool}"], [], "sweep"
+    request = submission.request_again(first, first.kind, spec)
+    for rival in first.rivals:
+        request.rivals.append(
+            RivalRow(side=rival.side, model=rival.model, file_name=rival.file_name)
+        )
+    run = submission.enqueue(lab, session, request)
+    for job in run.jobs:
+        job.wants = due.job.wants | {"avoid": due.busy_host_ids}
+    return run
+
+
+def _baseline_run(lab: Lab, session: Session, rows: list[StandingRow]) -> RunRow | None:
+    """Of the models of a check or a watch run, the Lab page shows only baselines. Checks come all
+    day, so one is measured only if it has no clean result."""
+    lacking = [row.model_id for row in rows if Standing.model_validate(row.document).disturbed]
+    query = select(VersionRow).filter_by(is_baseline=True).join(VersionRow.run)
+    version = session.scalar(query.where(RunRow.model_id.in_(lacking)).limit(1))
+    return remeasuring.enqueue_watch_run(lab, session, version) if version else None
+
+
+def _repeat(lab: Lab, session: Session, due: _Due) -> None:
+    first, run = due.job.run, None
+    query = select(StandingRow).filter_by(disturbed_run_id=first.id, pool=due.pool)
+    rows = [*session.scalars(query)]
+    try:
+        if rechecks.next_repeat_at(session, first.id, due.pool):
+            named = first.kind in ("check", "watch")
+            run = _baseline_run(lab, session, rows) if named else _same_run(lab, session, due)
+    except BusyError:
+        return
+    except OnnxlabError as error:
+        log.warning("The disturbed run %s cannot be repeated. %s", first.id, error.message)
+    if run:
+        run.repeat_of_id = first.id
+    # The rows stay planned, so that a repeat that fails is followed by the next.
+    at = (rechecks.next_repeat_at(session, first.id, due.pool) or now(session)) if run else None
+    for row in rows:
+        row.disturbed_run_id, row.repeat_at = first.id if run else None, at
+
+
+def queue_due(lab: Lab) -> None:
+    """A periodic task. A command's own lab leaves its repeats to the next server on its home."""
+    if lab.transient or not lab.repeat_disturbed:
+        return
+    with lab.database.read() as session:
+        if not any(_due(session)):
+            return
+    with dispatching(lab) as session:
+        for due in [*_due(session)]:
+            _repeat(lab, session, due)

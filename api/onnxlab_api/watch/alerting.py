@@ -1,0 +1,148 @@
+"""One alert for all the change points that have the same cause."""
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from onnxlab.schema.alerts import UNRESOLVED, AlertFinding, NewAlert, Stamp
+from onnxlab.schema.profiles import Cause
+from onnxlab.schema.runs import Run
+from onnxlab.schema.series import SetupChange
+from onnxlab_api.alerts import lifecycle
+from onnxlab_api.watch import wording
+from onnxlab_db.tables import VersionRow
+from onnxlab_db.tables.alerts import AlertRow
+from onnxlab_db.tables.series import ChangePointRow
+
+
+def catch_up(change: ChangePointRow) -> None:
+    """People accept an alert, not its change points."""
+    if change.state == "alerted" and change.alert and change.alert.state == "accepted":
+        change.state, change.due_at = "accepted", None
+
+
+def resolve(session: Session, change: ChangePointRow, why: str) -> None:
+    """Its alert goes with the last of its change points."""
+    change.state, change.due_at = "resolved", None
+    others = select(ChangePointRow.id).filter_by(alert_id=change.alert_id, state="alerted")
+    if change.alert and not session.scalar(others.limit(1)):
+        lifecycle.resolve_alert(session, change.series.name, change.alert.cause, why)
+
+
+def _causes(change: ChangePointRow) -> set[tuple[str, ...]]:
+    series = change.series
+    recorded: set[tuple[str, ...]] = {
+        (each["kind"], series.target_branch if each["kind"] == "model" else each["after"])
+        for each in change.changed
+    }
+    moment = (series.pool, change.point.run_id, change.direction)
+    return {moment, *(recorded or {("unknown", series.pool)})}
+
+
+def _covers(alert: AlertRow, change: ChangePointRow) -> bool:
+    """Cells differ in how soon they show a step, so some follow after it has been accepted."""
+    if alert.state == "accepted":
+        return change.point.at < Stamp.model_validate(alert.closed).at
+    return alert.state in UNRESOLVED
+
+
+def _known_alert(session: Session, change: ChangePointRow) -> AlertRow | None:
+    query = select(ChangePointRow).join(ChangePointRow.alert)
+    query = query.where(AlertRow.name_id == change.series.name_id, AlertRow.state != "resolved")
+    kin = (other.alert for other in session.scalars(query) if _causes(other) & _causes(change))
+    return next((alert for alert in kin if alert and _covers(alert, change)), None)
+
+
+def _gate_has_alerted(session: Session, change: ChangePointRow) -> bool:
+    """Small steps that add up are also what a pinned baseline catches."""
+    if not change.base_version_id:
+        return False
+    query = select(AlertRow).filter_by(name_id=change.series.name_id)
+    query = query.where(AlertRow.version_id > change.base_version_id, AlertRow.state != "resolved")
+    wanted = "slower_than_pinned", wording.cell(change.series)
+    return any(
+        (finding["rule"], finding["cell"]) == wanted
+        for alert in session.scalars(query)
+        for finding in alert.document["findings"]
+    )
+
+
+def _of_environment(change: ChangePointRow) -> list[Cause]:
+    """The old environment is gone, so the step cannot be looked into."""
+    changed = [SetupChange(**each) for each in change.changed]
+    if not (change.step and changed) or any(each.kind == "model" for each in changed):
+        return []
+    message = f"The environment changed: {'; '.join(map(str, changed))}."
+    change_ms = change.step["after_ms"] - change.step["before_ms"]
+    return [Cause(kind="environment", message=message, change_ms=change_ms)]
+
+
+def _finding(run: Run, change: ChangePointRow) -> AlertFinding:
+    series = change.series
+    job = next(job for job in run.jobs if job.pool == series.pool)
+    own = (r for r in run.results if r.job == job.id and r.side in (None, "candidate"))
+    cell = wording.cell(series)
+    result = next((result.id for result in own if cell.endswith(result.cell)), None)
+    found = (c for c in run.comparisons if c.candidate == result and c.change_ms is not None)
+    compared = next(found, None) if change.interleaved else None
+    return AlertFinding(
+        rule="stopped_running" if change.direction == "stopped" else "change_point",
+        message=f"{wording.subject(series)} on {job.host}: {wording.message(change)}",
+        change_pct=change.change_pct,
+        change_low_pct=change.change_low_pct,
+        change_high_pct=change.change_high_pct,
+        base_ms=change.base_ms,
+        candidate_ms=change.candidate_ms,
+        host=job.host,
+        hardware=series.hardware,
+        cell=cell,
+        result=result,
+        causes=compared.causes if compared else _of_environment(change),
+        unexplained_ms=compared and compared.unexplained_ms,
+    )
+
+
+def _open(session: Session, version: VersionRow, run: Run, group: list[ChangePointRow]) -> AlertRow:
+    findings = [_finding(run, change) for change in group]
+    worst, name = findings[0], version.name.name
+    what = "no longer runs" if worst.change_pct is None else f"is {worst.change_pct:.1f}% slower"
+    changed = (str(SetupChange(**each)) for change in group for each in change.changed)
+    new = NewAlert(
+        **dict(worst),
+        cause=f"watch:{group[0].id}",
+        title=f"{name} {what} on {worst.host}",
+        commit=version.commit,
+        repository=version.repository,
+        run=run.id,
+        changed=[*dict.fromkeys(changed)],
+        findings=findings,
+    )
+    return lifecycle.open_alert(session, version.name, new)
+
+
+def _join(alert: AlertRow, run: Run, change: ChangePointRow) -> None:
+    findings = [*alert.document["findings"], _finding(run, change).model_dump(mode="json")]
+    alert.document = alert.document | {"findings": findings}
+    change.alert, change.state = alert, "alerted"
+    catch_up(change)
+
+
+def raise_alerts(
+    session: Session, version: VersionRow, run: Run, confirmed: list[ChangePointRow]
+) -> None:
+    session.flush()
+    groups: list[list[ChangePointRow]] = []
+    for change in sorted(confirmed, key=lambda c: (c.direction != "stopped", -(c.change_pct or 0))):
+        if change.series.advisory:
+            change.note = f"{change.note} The host is advisory.".strip()
+        elif _gate_has_alerted(session, change):
+            change.note = "The gate has alerted on it."
+        elif alert := _known_alert(session, change):
+            _join(alert, run, change)
+        elif kin := [g for g in groups if any(_causes(c) & _causes(change) for c in g)]:
+            kin[0].append(change)
+        else:
+            groups.append([change])
+    for group in groups:
+        alert = _open(session, version, run, group)
+        for change in group:
+            change.alert, change.state = alert, "alerted"

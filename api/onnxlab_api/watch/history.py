@@ -1,0 +1,126 @@
+"""Series as the documents that clients see."""
+
+from collections.abc import Sequence
+
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session, joinedload
+
+from onnxlab.errors import NotFoundError
+from onnxlab.schema.series import (
+    UNSETTLED,
+    ChangePoint,
+    Point,
+    Series,
+    SeriesEvent,
+    SeriesHistory,
+    SeriesPage,
+)
+from onnxlab_api.context import Lab
+from onnxlab_api.gate import names
+from onnxlab_api.watch import timing, wording
+from onnxlab_db.tables import VersionRow
+from onnxlab_db.tables.series import ChangePointRow, PointRow, SeriesRow
+
+
+def _series(row: SeriesRow) -> Series:
+    return Series(
+        **row.configuration,
+        id=row.id,
+        name=row.name.name,
+        target_branch=row.target_branch,
+        pool=row.pool,
+        hardware=row.hardware,
+        method_version=row.method_version,
+        timing=timing.of_series(row),
+        threshold_pct=row.threshold_pct,
+        status=wording.status(row),
+    )
+
+
+def _point(row: PointRow, *, alone: bool) -> Point:
+    return Point(
+        id=row.id,
+        at=row.at,
+        run=row.run_id,
+        result=row.result_id,
+        source="check" if row.run_id == row.version.run_id else "watch",
+        model=row.version.run.model.digest,
+        commit=row.version.commit,
+        host=row.host,
+        p50_ms=row.p50_ms,
+        p50_low_ms=row.p50_low_ms,
+        p50_high_ms=row.p50_high_ms,
+        excluded=None if row.usable else row.flaw or "not_baseline",
+        timing="alone" if alone else "interleaved",
+    )
+
+
+def _change_point(row: ChangePointRow) -> ChangePoint:
+    accepted = row.state == "alerted" and row.alert and row.alert.state == "accepted"
+    copied = ("id", "direction", "change_pct", "change_low_pct", "change_high_pct", "interleaved")
+    return ChangePoint(
+        **{key: getattr(row, key) for key in (*copied, "changed")},
+        point=row.point_id,
+        at=row.point.at,
+        state="accepted" if accepted else row.state,
+        message=wording.message(row),
+        alert=row.alert_id,
+    )
+
+
+def list_series(lab: Lab, project_id: int, name: str, limit: int, before: int | None) -> SeriesPage:
+    with lab.database.read() as session:
+        query = select(SeriesRow).filter_by(name_id=names.find_name(session, project_id, name).id)
+        query = query.where(SeriesRow.id < before) if before else query
+        rows = session.scalars(query.order_by(SeriesRow.id.desc()).limit(limit + 1)).all()
+        series = [*map(_series, rows[:limit])]
+    return SeriesPage(series=series, next=series[-1].id if len(rows) > limit else None)
+
+
+def with_a_history(lab: Lab, series_ids: Sequence[int]) -> set[int]:
+    """Those of the series that have more than one point."""
+    query = select(PointRow.series_id).where(PointRow.series_id.in_(series_ids))
+    with lab.database.read() as session:
+        return {*session.scalars(query.group_by(PointRow.series_id).having(func.count() > 1))}
+
+
+def _find_series(session: Session, project_id: int, name: str, series_id: int) -> SeriesRow:
+    owner, row = names.find_name(session, project_id, name), session.get(SeriesRow, series_id)
+    if row is None or row.name_id != owner.id:
+        hint = f"`onnxlab watch history {owner.name}` shows those that it has."
+        raise NotFoundError("unknown_series", f"{owner.name} has no series {series_id}.", hint)
+    return row
+
+
+def _changes(
+    session: Session, series: SeriesRow, page: Sequence[PointRow], *, first_page: bool
+) -> list[ChangePointRow]:
+    query = select(ChangePointRow).filter_by(series_id=series.id)
+    found = {*session.scalars(query.where(ChangePointRow.point_id.in_([row.id for row in page])))}
+    if first_page:
+        found.update(session.scalars(query.where(ChangePointRow.state.in_(UNSETTLED))))
+    return sorted(found, key=lambda change: (change.point_id, change.id), reverse=True)
+
+
+def get_series(
+    lab: Lab, project_id: int, name: str, series_id: int, limit: int, before: int | None
+) -> SeriesHistory:
+    with lab.database.read() as session:
+        series = _find_series(session, project_id, name, series_id)
+        query = select(PointRow).filter_by(series_id=series.id)
+        query = query.options(joinedload(PointRow.version).joinedload(VersionRow.run))
+        query = query.where(PointRow.id < before) if before else query
+        rows = session.scalars(query.order_by(PointRow.id.desc()).limit(limit + 1)).all()
+        page = rows[:limit]
+        ids = select(PointRow.id).where(PointRow.id.in_([row.id for row in page]))
+        alone = set(session.scalars(ids.where(timing.points_timed("alone"))))
+        changes = _changes(session, series, page, first_page=before is None)
+        return SeriesHistory(
+            series=_series(series),
+            points=[_point(row, alone=row.id in alone) for row in page],
+            events=[
+                SeriesEvent(**each, point=row.id, at=row.at) for row in page for each in row.events
+            ],
+            change_points=[*map(_change_point, changes)],
+            next=page[-1].id if len(rows) > limit else None,
+        )

@@ -1,0 +1,135 @@
+"""Cells in which a baseline used to run, and no longer does."""
+
+from collections.abc import Iterator
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from onnxlab.schema.results import Result
+from onnxlab.schema.runs import Job, Run
+from onnxlab.schema.series import UNSETTLED, Configuration
+from onnxlab_api.runs import waits
+from onnxlab_api.watch import alerting, identity, window
+from onnxlab_api.watch.review import PAUSE
+from onnxlab_db.database import now
+from onnxlab_db.tables import JobRow, VersionRow
+from onnxlab_db.tables.series import ChangePointRow, SeriesRow
+
+_Cell = tuple[object, ...]
+
+
+def _cell(run: Run, of: Configuration) -> _Cell:
+    """Looser than a series: one that ends because another takes over is no loss."""
+    runtime = of.runtime if run.spec.runtimes else None
+    return runtime, of.provider, of.level, of.threads, of.copies, of.scenario
+
+
+def _results(run: Run, job: Job, *sides: str | None) -> dict[_Cell, Result]:
+    own = (result for result in run.results if result.job == job.id and result.side in sides)
+    return {_cell(run, identity.configuration(result)): result for result in own}
+
+
+def _series(session: Session, version: VersionRow, job: Job) -> list[SeriesRow]:
+    query = select(SeriesRow).filter_by(name_id=version.name_id, pool=job.pool)
+    return [*session.scalars(query.filter_by(target_branch=version.target_branch))]
+
+
+def _is_expected(series: SeriesRow, run: Run, job: Job) -> bool:
+    fed = not job.inputs or series.configuration["scenario"] in [
+        s.name for s in job.inputs.scenarios
+    ]
+    return fed and series.asked == identity.asked(run) and not series.configuration["emulated"]
+
+
+def forgive(session: Session, version: VersionRow, run: Run) -> None:
+    """A version that became the baseline with fewer cells than the last is not held to those."""
+    for job in run.jobs:
+        ran = {cell for cell, result in _results(run, job, "base").items() if result.state == "ok"}
+        lost = {c for c, result in _results(run, job, "candidate").items() if result.state != "ok"}
+        for series in _series(session, version, job) if ran & lost else ():
+            if _cell(run, Configuration(**series.configuration)) in ran & lost:
+                series.asked = ""
+
+
+def note_recoveries(session: Session, version: VersionRow, run: Run) -> None:
+    query = select(ChangePointRow).filter_by(direction="stopped")
+    query = query.where(ChangePointRow.state.in_(UNSETTLED))
+    query = query.join(ChangePointRow.series).filter_by(
+        name_id=version.name_id, target_branch=version.target_branch
+    )
+    jobs = {job.pool: job for job in run.jobs if job.state == "done"}
+    for change in session.scalars(query).all():
+        alerting.catch_up(change)
+        if not (job := jobs.get(change.series.pool)) or change.state == "accepted":
+            continue
+        cell = _cell(run, Configuration(**change.series.configuration))
+        result = _results(run, job, None, "candidate").get(cell)
+        runs = result is not None and result.state == "ok"
+        if not runs and (run.kind != "watch" or _is_expected(change.series, run, job)):
+            continue
+        if change.state == "suspected":
+            change.state, change.due_at = "dismissed", None
+        else:
+            why = "It runs again." if runs else "The name's policy no longer asks for it."
+            alerting.resolve(session, change, why)
+
+
+def _missing(
+    session: Session, version: VersionRow, run: Run, job: Job
+) -> Iterator[tuple[SeriesRow, Result | None]]:
+    results = _results(run, job, None, "candidate")
+    ran = {cell for cell, result in results.items() if result.state == "ok"}
+    cells = {
+        series: _cell(run, Configuration(**series.configuration))
+        for series in _series(session, version, job)
+    }
+    absent = [series for series, cell in cells.items() if cell not in ran]
+    absent.sort(key=lambda series: window.last_point(session, series.id).id)
+    for cell, series in {cells[series]: series for series in absent}.items():
+        if _is_expected(series, run, job):
+            yield series, results.get(cell)
+
+
+def _reason(job: Job, result: Result | None, of: Configuration) -> str:
+    if error := job.error or (result and result.error):
+        return error.message
+    runtimes = job.environment.runtimes if job.environment else []
+    runtime = next((each for each in runtimes if each.name == of.runtime), None)
+    if runtime is None:
+        return f"The host no longer has the runtime {of.runtime}."
+    said = runtime.error or runtime.broken_providers.get(of.provider)
+    return said or f"The runtime {of.runtime} no longer has this provider."
+
+
+def find(session: Session, version: VersionRow, run: Run) -> list[ChangePointRow]:
+    """Gives the losses that this watch run confirms."""
+    confirmed = []
+    for job in run.jobs:
+        if job.state == "cancelled" or (job.error and job.error.code in waits.GAVE_UP):
+            continue
+        for series, result in _missing(session, version, run, job):
+            setting = Configuration(**series.configuration)
+            attempt = session.get_one(JobRow, job.id).attempts[-1]
+            present = identity.circumstances(attempt, job.environment, setting)
+            changed = identity.changes(series.circumstances, present)
+            if not (result or job.error) and any(change.kind == "host" for change in changed):
+                continue  # Hosts of one pool need not have the same providers.
+            point = window.last_point(session, series.id)
+            query = select(ChangePointRow).filter_by(
+                series=series, point=point, direction="stopped"
+            )
+            change = session.scalar(
+                query.where(ChangePointRow.state.not_in(("dismissed", "resolved")))
+            )
+            if change is None:
+                change = ChangePointRow(series=series, point=point, direction="stopped")
+                change.state, change.due_at = "suspected", now(session) + PAUSE
+            elif change.state == "suspected":
+                change.state, change.due_at = "recorded", None
+                confirmed.append(change)
+            else:
+                continue
+            change.changed = [each.model_dump() for each in changed]
+            change.note = _reason(job, result, setting)
+            session.add(change)
+    return confirmed

@@ -1,0 +1,127 @@
+"""Turns the results of landed checks and of watch runs into points. The caller commits."""
+
+from collections.abc import Iterator
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from onnxlab.report.alerts import hardware
+from onnxlab.schema.results import Environment
+from onnxlab.schema.runs import Job, Run
+from onnxlab.schema.targets import matches
+from onnxlab_api.gate import names
+from onnxlab_api.runs import documents
+from onnxlab_api.runs.placement import Candidate
+from onnxlab_api.watch import alerting, identity, losses, timing, window
+from onnxlab_api.watch.review import Review
+from onnxlab_db.database import now
+from onnxlab_db.tables import HostRow, JobRow, RunRow, VersionRow
+from onnxlab_db.tables.series import PointRow, SeriesRow, WatchRunRow
+
+
+def _is_baseline(session: Session, version: VersionRow) -> bool:
+    return names.baseline(session, version.name, version.target_branch) is version
+
+
+def _series(
+    session: Session, version: VersionRow, run: Run, job: Job, shared: str, environment: Environment
+) -> SeriesRow:
+    place = {"target_branch": version.target_branch, "pool": job.pool}
+    query = select(SeriesRow).filter_by(name_id=version.name_id, **place)
+    if mixed := session.scalar(query.filter_by(digest=shared)):
+        timing.assign(session, mixed)
+    digest = timing.digest(shared, timing.of_run(run))
+    return session.scalar(query.filter_by(digest=digest)) or SeriesRow(
+        **place,
+        digest=digest,
+        name=version.name,
+        hardware=hardware(environment.host),
+        method_version=environment.method_version,
+        circumstances={},
+    )
+
+
+def _is_advisory(session: Session, run: Run, job: Job, host_id: str) -> bool:
+    """A watch run's jobs are not marked, since it has no gate."""
+    if run.kind != "watch" or run.spec.on:
+        return job.advisory
+    host = Candidate(session.get_one(HostRow, host_id), now(session))
+    return any(matches(target, host.traits) for target in run.spec.advisory)
+
+
+def _record(session: Session, version: VersionRow, run: Run, job: Job) -> Iterator[PointRow]:
+    if not (job.inputs and (environment := job.environment)):
+        return
+    attempt = session.get_one(JobRow, job.id).attempts[-1]
+    advisory = _is_advisory(session, run, job, attempt.host_id)
+    comparisons = {
+        each.candidate: each.model_dump()
+        for each in run.comparisons
+        if each.against == "base" and each.metric == "latency_p50"
+    }
+    measured = {
+        identity.digest(result, job.inputs, environment.method_version): (result, result.latency_ms)
+        for result in run.results
+        if result.job == job.id and result.side in (None, "candidate") and result.latency_ms
+    }
+    for digest, (result, latency) in measured.items():
+        series = _series(session, version, run, job, digest, environment)
+        configuration = identity.configuration(result)
+        present = identity.circumstances(attempt, environment, configuration)
+        events = identity.changes(series.circumstances, present)
+        series.circumstances, series.asked = present, identity.asked(run)
+        series.configuration, series.advisory = configuration.model_dump(), advisory
+        point = PointRow(
+            series=series,
+            run_id=run.id,
+            result_id=result.id,
+            version=version,
+            at=attempt.ended_at or now(session),
+            host=attempt.host_name,
+            p50_ms=latency.p50,
+            p50_low_ms=latency.p50_low,
+            p50_high_ms=latency.p50_high,
+            flaw=identity.flaw(result),
+            usable=False,
+            events=[event.model_dump() for event in events],
+            comparison=comparisons.get(result.id),
+        )
+        session.add(point)
+        session.flush()
+        yield point
+
+
+def after_run(session: Session, row: RunRow, run: Run) -> None:
+    watch = session.get(WatchRunRow, row.id)
+    version = watch.version if watch else row.version
+    if version is None or not version.landed:
+        return
+    points = [point for job in run.jobs for point in _record(session, version, run, job)]
+    if not _is_baseline(session, version):
+        return
+    base_id = next((rival.version_id for rival in row.rivals), None) if watch else None
+    # A check's own lab could confirm nothing, and would spend a second importing the search.
+    search = bool(watch) or not row.transient
+    confirmed = [
+        change
+        for point in points
+        if not point.flaw
+        for change in Review(session, point, run.spec.threshold_pct).run(base_id, search=search)
+    ]
+    losses.note_recoveries(session, version, run)
+    if not watch:
+        losses.forgive(session, version, run)
+    elif not row.rivals:
+        confirmed += losses.find(session, version, run)
+    alerting.raise_alerts(session, version, run, confirmed)
+
+
+def after_promotion(session: Session, version: VersionRow) -> None:
+    """For a version that became the baseline some time after its check. Where the old baseline
+    has been measured since, the new level starts with the next run."""
+    run = documents.run(session, version.run)
+    for point in session.scalars(select(PointRow).filter_by(run_id=run.id)).all():
+        latest = window.usable_points(session, point.series_id, 1)
+        if not point.flaw and all(other.id < point.id for other in latest):
+            Review(session, point, run.spec.threshold_pct).run(None, search=False)
+    losses.forgive(session, version, run)

@@ -1,0 +1,211 @@
+"""What a baseline's new point means for its series: a suspicion, its outcome, or a return."""
+
+import math
+import statistics
+from bisect import bisect_left
+from datetime import timedelta
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from onnxlab.schema.results import Comparison
+from onnxlab.schema.series import UNSETTLED, SetupChange
+from onnxlab.stats import change_points as stats
+from onnxlab_api.watch import alerting, identity, timing, window
+from onnxlab_db.database import now
+from onnxlab_db.tables import VersionRow
+from onnxlab_db.tables.series import ChangePointRow, PointRow
+
+PAUSE = timedelta(minutes=10)
+"""Before a fresh run, so that it does not fall in the same slow spell of the host."""
+
+
+def _set_figures(change: ChangePointRow, source: stats.Step | Comparison) -> None:
+    change.change_pct, change.interleaved = source.change_pct, isinstance(source, Comparison)
+    change.change_low_pct, change.change_high_pct = source.change_low_pct, source.change_high_pct
+    if isinstance(source, Comparison):
+        change.base_ms, change.candidate_ms = source.base_value, source.candidate_value
+    else:
+        change.base_ms, change.candidate_ms = source.before_ms, source.after_ms
+
+
+def _dumped(changes: list[SetupChange]) -> list[dict[str, str]]:
+    return [change.model_dump() for change in changes]
+
+
+class Review:
+    def __init__(self, session: Session, point: PointRow, floor_pct: float) -> None:
+        self._session, self._point, self._floor_pct = session, point, floor_pct
+        self._points = [*window.usable_points(session, point.series_id, stats.WINDOW - 1), point]
+        self._ids = [each.id for each in self._points]
+        self._changes = self._changes_of(point.series_id)
+        other = timing.counterpart(session, point.series)
+        self._series_ids = [point.series_id, *([other.id] if other else [])]
+        self._counterparts = self._changes_of(other.id) if other else []
+        """The change points of the same cell in its other timing."""
+
+    def _changes_of(self, series_id: int) -> list[ChangePointRow]:
+        query = select(ChangePointRow).filter_by(series_id=series_id)
+        query = query.where(ChangePointRow.direction != "stopped")
+        recent = query.where(ChangePointRow.point_id >= self._ids[0], ChangePointRow.divides)
+        unsettled = query.where(ChangePointRow.state.in_(UNSETTLED))
+        return [*dict.fromkeys([*self._session.scalars(unsettled), *self._session.scalars(recent)])]
+
+    def run(self, base_id: int | None, *, search: bool) -> list[ChangePointRow]:
+        """`base_id`: the version against which a watch run compared the point. Gives the slowdowns
+        that are now confirmed."""
+        self._point.usable = True
+        if len(self._points) > 1:
+            self._note_new_version(self._points[-2].version)
+        comparison = self._point.comparison and Comparison.model_validate(self._point.comparison)
+        confirmed = []
+        for change in [*self._changes, *self._counterparts]:
+            alerting.catch_up(change)
+            if comparison and base_id and change.base_version_id == base_id:
+                confirmed += self._weigh(change, comparison)
+            elif not change.base_version_id and change in self._changes:
+                self._look_for_return(change)
+        if search:
+            confirmed += self._search()
+        series = self._point.series
+        series.threshold_pct, series.usable_points = (
+            stats.threshold_pct(self._history()),
+            len(self._ids),
+        )
+        return [change for change in confirmed if change.direction == "slower"]
+
+    def _index(self, change: ChangePointRow) -> int:
+        return bisect_left(self._ids, change.point.id)
+
+    def _history(self) -> stats.History:
+        """A step that one timing has found is not for the other to find again."""
+        dividing = (change for change in (*self._changes, *self._counterparts) if change.divides)
+        cuts = {*map(self._index, dividing)} - {0, len(self._points)}
+        return stats.History([each.p50_ms for each in self._points], sorted(cuts), self._floor_pct)
+
+    def _suspicion(self) -> ChangePointRow | None:
+        return next((change for change in self._changes if change.state == "suspected"), None)
+
+    def _add(self, first: int, **fields: object) -> ChangePointRow:
+        change = ChangePointRow(series=self._point.series, point=self._points[first], **fields)
+        self._session.add(change)
+        self._changes.append(change)
+        return change
+
+    def _start_level(self, first: int, **fields: object) -> ChangePointRow:
+        if suspicion := self._suspicion():
+            suspicion.state, suspicion.due_at = "dismissed", None
+            if suspicion.direction == fields["direction"]:  # It is this very step.
+                self._session.delete(suspicion)
+        return self._add(first, divides=True, **fields)
+
+    def _note_new_version(self, previous: VersionRow) -> None:
+        """A step that a check measured on its way to the baseline needs no finding."""
+        point = self._point
+        if not (changed := _dumped(identity.model_change(previous, point.version))):
+            return
+        point.events = [*changed, *point.events]
+        for change in (*self._changes, *self._counterparts):
+            if change.state == "alerted" and change.base_version_id:
+                change.due_at, change.tries = now(self._session), 0
+        checks = select(VersionRow.run_id).filter_by(
+            name_id=previous.name_id, target_branch=previous.target_branch
+        )
+        checks = checks.where(VersionRow.id > previous.id, VersionRow.baseline_since.is_not(None))
+        query = select(PointRow.series_id, PointRow.comparison).where(PointRow.run_id.in_(checks))
+        steps = [
+            Comparison.model_validate(each)
+            for series_id, each in self._session.execute(query)
+            if series_id in self._series_ids and each and each["verdict"] in ("slower", "faster")
+        ]
+        if step := max(steps, key=lambda each: abs(each.change_pct or 0), default=None):
+            state = "accepted" if step.verdict == "slower" else "recorded"
+            fields = {"direction": step.verdict, "state": state, "changed": changed}
+            _set_figures(self._start_level(-1, **fields, note="A check measured it."), step)
+
+    def _confirm(self, change: ChangePointRow) -> list[ChangePointRow]:
+        change.state, change.divides, change.due_at = "recorded", True, None
+        return [change]
+
+    def _weigh(self, change: ChangePointRow, comparison: Comparison) -> list[ChangePointRow]:
+        """Of the baseline against a version from before the step."""
+        if change.state == "alerted":
+            change.due_at = None
+            if comparison.verdict in ("same", "faster"):
+                alerting.resolve(self._session, change, "The model is as fast as it was.")
+        if change.state != "suspected" or not change.base_version:
+            return []
+        others = [each for each in change.changed if each["kind"] != "model"]
+        if comparison.verdict == change.direction:
+            model = identity.model_change(change.base_version, self._point.version)
+            change.changed = [*_dumped(model), *others]
+            _set_figures(change, comparison)
+            return self._confirm(change)
+        if comparison.verdict != "inconclusive":
+            change.changed, change.note = others, "An interleaved comparison cleared the model."
+        change.base_version, change.base_version_id, change.tries = None, None, 0
+        return []
+
+    def _look_for_return(self, change: ChangePointRow) -> None:
+        """A level that comes and goes with no cause is the host's drift. It then divides the series
+        no more, so that the threshold learns from it."""
+        windfall = change.state == "recorded" and change.divides and not change.changed
+        if not (change.step and (change.state == "alerted" or windfall)):
+            return
+        step, since = stats.Step(**change.step), self._points[self._index(change) :]
+        if not (back := stats.points_since_return(step, [each.p50_ms for each in since])):
+            return
+        first = len(self._points) - back
+        changed = _dumped(window.changes_at(self._session, self._points, first))
+        if changed and not step.slower:
+            return
+        level_ms = math.exp(statistics.median(math.log(each.p50_ms) for each in since[-back:]))
+        change.divides = bool(changed or change.changed)
+        if not any(other.divides and self._index(other) == first for other in self._changes):
+            direction = "faster" if step.slower else "slower"
+            note = "It is back at an earlier level."
+            undoing = self._start_level(
+                first, direction=direction, state="recorded", changed=changed, note=note
+            )
+            undoing.divides = change.divides
+            undoing.change_pct = (level_ms / step.after_ms - 1) * 100
+            undoing.base_ms, undoing.candidate_ms = step.after_ms, level_ms
+        why = f"The median is back at {level_ms:.3g} ms, from {step.after_ms:.3g} ms."
+        alerting.resolve(self._session, change, why)
+
+    def _place(self, change: ChangePointRow, step: stats.Step) -> None:
+        model = [each for each in change.changed if each["kind"] == "model"]
+        found = window.changes_at(self._session, self._points, step.first)
+        change.changed = [*model, *_dumped([each for each in found if each.kind != "model"])]
+        change.point, change.step = self._points[step.first], step._asdict()
+        _set_figures(change, step)
+
+    def _suspect(self, step: stats.Step, start: int) -> None:
+        # From the middle of the old level, since several small steps can look like one.
+        base = self._points[(start + step.first) // 2].version
+        model = _dumped(identity.model_change(base, self._point.version))
+        change = self._add(
+            step.first,
+            direction="slower" if step.slower else "faster",
+            state="suspected",
+            changed=model,
+            base_version=base if model else None,
+            due_at=now(self._session) + (timedelta() if model else PAUSE),
+        )
+        self._place(change, step)
+
+    def _search(self) -> list[ChangePointRow]:
+        change, history = self._suspicion(), self._history()
+        if change and change.base_version:
+            return []
+        found = stats.find_step(history)
+        if change and change.step:
+            outcome = stats.judge_suspicion(stats.Step(**change.step), found)
+            if found and outcome != "dismissed":
+                self._place(change, found)
+                change.due_at = now(self._session) + PAUSE
+                return self._confirm(change) if outcome == "confirmed" else []
+            change.state, change.due_at = "dismissed", None
+        if found:
+            self._suspect(found, history.start)
+        return []

@@ -1,0 +1,66 @@
+"""Series, and the schedules that add to them."""
+
+from typing import Annotated
+
+from fastapi import APIRouter, Path, Query
+
+from onnxlab.schema.series import (
+    NewSchedule,
+    Schedule,
+    ScheduleList,
+    SeriesHistory,
+    SeriesPage,
+    WatchRuns,
+)
+from onnxlab_api.watch import history, remeasuring, schedules
+from onnxlab_api.web.dependencies import Submitter, TheLab, Viewer
+from onnxlab_api.web.paging import Cursor
+
+router = APIRouter(tags=["watch"])
+
+Limit = Annotated[int, Query(ge=1, le=1000)]
+Before = Annotated[int | None, Query(ge=1, lt=2**31)]
+
+
+@router.get("/watches")
+def list_schedules(
+    lab: TheLab, caller: Viewer, limit: Limit = 25, after: Cursor = None
+) -> ScheduleList:
+    return schedules.list_schedules(lab, caller.project_id, limit, after)
+
+
+@router.put("/names/{name}/watch")
+def set_schedule(lab: TheLab, caller: Submitter, name: str, new: NewSchedule) -> Schedule:
+    """Measure the name's baselines again at this interval."""
+    return schedules.set_schedule(lab, caller, name, new)
+
+
+@router.delete("/names/{name}/watch", status_code=204)
+def remove_schedule(lab: TheLab, caller: Submitter, name: str) -> None:
+    schedules.remove_schedule(lab, caller, name)
+
+
+@router.post("/names/{name}/watch/runs", status_code=202)
+def measure_now(lab: TheLab, caller: Submitter, name: str) -> WatchRuns:
+    """Measure the name's baselines now. One whose watch run is still open gets no second."""
+    return remeasuring.measure_now(lab, caller.project_id, name)
+
+
+@router.get("/names/{name}/series")
+def list_series(
+    lab: TheLab, caller: Viewer, name: str, limit: Limit = 100, before: Before = None
+) -> SeriesPage:
+    return history.list_series(lab, caller.project_id, name, limit, before)
+
+
+@router.get("/names/{name}/series/{series_id}")
+def get_series(
+    lab: TheLab,
+    caller: Viewer,
+    name: str,
+    series_id: Annotated[int, Path(ge=0, lt=2**31)],
+    limit: Limit = 100,
+    before: Before = None,
+) -> SeriesHistory:
+    """A page of its points, with the events and change points that fall on them."""
+    return history.get_series(lab, caller.project_id, name, series_id, limit, before)

@@ -1,0 +1,59 @@
+"""Series and their change points in words."""
+
+from onnxlab.report.paired import from_to
+from onnxlab.report.series import label
+from onnxlab.schema.document import Notice
+from onnxlab.schema.results import cell_name
+from onnxlab.schema.series import Configuration, SetupChange
+from onnxlab.stats.change_points import MIN_HISTORY, MIN_LEVEL, Step
+from onnxlab_api.watch import timing
+from onnxlab_db.tables.series import ChangePointRow, SeriesRow
+
+_SOURCES = {
+    "alone": "`onnxlab watch now` and `onnxlab watch set` add to it.",
+    "interleaved": "Landed checks add to it.",
+    None: "Landed checks add to it, as do `onnxlab watch now` and `onnxlab watch set`.",
+}
+
+
+def subject(series: SeriesRow) -> str:
+    return label(Configuration(**series.configuration))
+
+
+def cell(series: SeriesRow) -> str:
+    """As a gate's reasons have it."""
+    of = Configuration(**series.configuration)
+    name = cell_name(of.runtime, of.provider, of.level, of.threads, of.copies, of.scenario)
+    return f"{series.pool}/{name}"
+
+
+def status(series: SeriesRow) -> Notice:
+    if series.threshold_pct is not None:
+        message = f"A step of over {series.threshold_pct:.1f}% would be found within three points."
+        return Notice(code="watching", message=message, hint="A smaller one takes longer.")
+    has = f"it has {series.usable_points} of the {MIN_HISTORY} usable points that it needs"
+    if series.usable_points >= MIN_HISTORY:
+        has = f"its new level has fewer than {MIN_LEVEL} points"
+    message = f"The history is too short to decide anything: {has}."
+    hint = _SOURCES[timing.of_series(series)]
+    return Notice(code="history_too_short", message=message, hint=hint)
+
+
+def _size(change: ChangePointRow) -> str:
+    if change.change_pct is None:
+        return "The baseline no longer runs."
+    text = f"The median changed by {change.change_pct:+.1f}%"
+    if change.change_low_pct is not None and change.change_high_pct is not None:
+        text += f" ({change.change_low_pct:+.1f}% to {change.change_high_pct:+.1f}%)"
+    text += from_to(change.base_ms, change.candidate_ms)
+    if change.interleaved:
+        return f"{text}, with both versions interleaved."
+    if step := change.step and Step(**change.step):
+        text += f"; this series' threshold was {step.threshold_pct:.1f}%"
+    return f"{text}."
+
+
+def message(change: ChangePointRow) -> str:
+    changed = "; ".join(str(SetupChange(**each)) for each in change.changed)
+    cause = f"What changed: {changed}." if changed else "Nothing that is recorded changed."
+    return " ".join(filter(None, [_size(change), change.note, cause]))

@@ -1,0 +1,1 @@
+"""What all routes share: authentication, paging, uploads and error replies."""

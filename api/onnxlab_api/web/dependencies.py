@@ -1,0 +1,36 @@
+"""What routes ask FastAPI for. Each route names the role that it needs by one of these."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from fastapi import Depends, Request
+from fastapi.security import HTTPBearer
+
+from onnxlab.schema.tokens import Role
+from onnxlab_api.access.permissions import Caller
+from onnxlab_api.context import Lab
+
+_BEARER = HTTPBearer(auto_error=False, description="From `onnxlab token create`.")
+"""Only for the OpenAPI document: the guard has read the token before any route runs."""
+
+
+async def _lab(request: Request) -> Lab:
+    lab: Lab = request.app.state.lab
+    return lab
+
+
+@dataclass(frozen=True)
+class _Needs:
+    role: Role
+
+    async def __call__(self, request: Request, _: Annotated[object, Depends(_BEARER)]) -> Caller:
+        caller: Caller = request.state.caller
+        caller.require(self.role)
+        return caller
+
+
+TheLab = Annotated[Lab, Depends(_lab)]
+Viewer = Annotated[Caller, Depends(_Needs("viewer"))]
+Submitter = Annotated[Caller, Depends(_Needs("submitter"))]
+Worker = Annotated[Caller, Depends(_Needs("worker"))]
+Admin = Annotated[Caller, Depends(_Needs("admin"))]

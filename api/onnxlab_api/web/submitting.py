@@ -1,0 +1,90 @@
+"""Reads a request for a run of any kind: a form with files, or JSON with models' ids."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Generic, TypeVar
+
+from fastapi import Header, Request
+from fastapi.concurrency import run_in_threadpool
+from pydantic import ValidationError
+
+from onnxlab.errors import InputError, describe_invalid
+from onnxlab.schema.runs import NewRun
+from onnxlab.schema.spec import parse_spec
+from onnxlab.schema.spec_file import read_spec
+from onnxlab_api.context import Lab
+from onnxlab_api.models import registration, samples
+from onnxlab_api.runs import submission
+from onnxlab_api.web.uploads import Form, is_form, read_form
+
+N = TypeVar("N", bound=NewRun)
+
+FILES = {"type": "array", "items": {"type": "string", "format": "binary"}}
+SPEC_FIELD = {"type": "string", "description": "JSON, TOML or YAML.", "default": "{}"}
+_FILE_FIELDS = {
+    "model": {"type": "string", "format": "binary"},
+    "data": FILES,
+    "inputs": FILES | {"description": "Real samples: .npz, .npy or input_K.pb."},
+    "expected": FILES | {"description": "Their outputs: .npz, .npy or output_K.pb."},
+}
+_BASE_FIELDS = {"base": _FILE_FIELDS["model"], "base_data": FILES}
+_SAMPLES = {"type": "object", "description": "Uploaded files, by name and hash."}
+_ABOUT_KEY = "Sending the same request with the same key again gives the same run."
+
+Key = Annotated[
+    str | None, Header(alias="Idempotency-Key", pattern=r"^[ -~]{0,255}$", description=_ABOUT_KEY)
+]
+
+
+def request_bodies(form: dict[str, Any], json: dict[str, Any], *required: str) -> dict[str, Any]:
+    """For `openapi_extra`, since FastAPI cannot describe a route that takes either."""
+    content = {
+        media_type: {"schema": {"type": "object", "properties": fields, "required": required}}
+        for media_type, fields in (("multipart/form-data", form), ("application/json", json))
+    }
+    return {"requestBody": {"content": content}}
+
+
+@dataclass(frozen=True)
+class Reader(Generic[N]):
+    document: type[N]
+    example: str
+    texts: Sequence[str] = ()
+    """The document's fields that a form holds as they are."""
+
+    @property
+    def _files(self) -> dict[str, Any]:
+        return _FILE_FIELDS | (_BASE_FIELDS if "base" in self.document.model_fields else {})
+
+    @property
+    def openapi(self) -> dict[str, Any]:
+        fields, text = self.document.model_fields, {"type": "string"}
+        form = self._files | {"spec": SPEC_FIELD} | dict.fromkeys(self.texts, text)
+        json = dict.fromkeys(fields, text) | {"real_samples": _SAMPLES}
+        json["spec"] = {"$ref": "#/components/schemas/Spec"}
+        return request_bodies(form, json, *(key for key in fields if fields[key].is_required()))
+
+    def _from_form(self, lab: Lab, project_id: int, form: Form) -> N:
+        files, texts = form.files, form.documents
+        fields: dict[str, Any] = {key: bytes(texts[key]) for key in self.texts if key in texts}
+        fields = {key: value.decode(errors="replace") for key, value in fields.items()}
+        fields["spec"] = parse_spec(read_spec(bytes(texts.get("spec", b""))))
+        self.document.model_validate(fields | {"model": ""})  # Before any file is kept.
+        model = registration.add_uploaded(lab, project_id, files["model"], files["data"])
+        fields |= {"model": model.id, "file_name": model.file_name}
+        if files.get("base"):
+            base = registration.add_uploaded(lab, project_id, files["base"], files["base_data"])
+            fields |= {"base": base.id, "base_file_name": base.file_name}
+        real = samples.add_uploaded(lab, project_id, files["inputs"], files["expected"])
+        return self.document.model_validate(fields | {"real_samples": real})
+
+    async def read(self, lab: Lab, project_id: int, request: Request, key: str | None) -> N:
+        try:
+            if not is_form(request):
+                return self.document.model_validate_json(await request.body())
+            share = await run_in_threadpool(submission.check_room, lab, project_id, key)
+            form = await read_form(request, lab.store, share, ["spec", *self.texts], [*self._files])
+            return await run_in_threadpool(self._from_form, lab, project_id, form)
+        except ValidationError as error:
+            hint = f"Send {self.example}, or JSON with a model's id."
+            raise InputError("invalid_request", describe_invalid(error.errors()), hint) from error

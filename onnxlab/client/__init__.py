@@ -1,0 +1,1 @@
+"""HTTP requests to a lab, as commands and workers make them."""

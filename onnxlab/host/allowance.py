@@ -1,0 +1,69 @@
+"""How much of the machine this process may use. onnxruntime itself ignores affinity and quotas."""
+
+import math
+import os
+from pathlib import Path
+
+import psutil
+
+from onnxlab.host.system_files import read, read_fields, read_number
+
+
+def _cgroups(controller: str) -> list[Path]:
+    """This process's cgroups and their ancestors, of versions 1 and 2: a limit may be on any."""
+    folders = []
+    for line in (read("proc/self/cgroup") or "").splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            own = Path(path.lstrip("/"))
+            folders += [Path("sys/fs/cgroup", controllers, part) for part in (own, *own.parents)]
+    return folders
+
+
+def cpu_quota() -> float | None:
+    quotas = []
+    for folder in _cgroups("cpu"):
+        old = f"{read(folder / 'cpu.cfs_quota_us')} {read(folder / 'cpu.cfs_period_us')}"
+        quota, period = (read(folder / "cpu.max") or old).split()
+        if quota.isdigit():
+            quotas.append(int(quota) / int(period))
+    return min(quotas, default=None)
+
+
+def allowed_cpus() -> set[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return os.sched_getaffinity(0)
+    return set(range(os.cpu_count() or 1))
+
+
+def usable_cpus() -> int:
+    """A quota is rounded down: a thread too many gets the process throttled."""
+    return max(1, math.floor(min(len(allowed_cpus()), cpu_quota() or math.inf)))
+
+
+def default_threads() -> int:
+    """One per physical core: a core's second hardware thread adds noise and little speed."""
+    topology = "sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
+    cores = {read(topology.format(cpu)) or cpu for cpu in allowed_cpus()}
+    return min(len(cores), psutil.cpu_count(logical=False) or len(cores), usable_cpus())
+
+
+def _memory_limits() -> dict[Path, int]:
+    limits = {
+        folder: read_number(folder / "memory.max") or read_number(folder / "memory.limit_in_bytes")
+        for folder in _cgroups("memory")
+    }
+    return {folder: limit for folder, limit in limits.items() if limit}
+
+
+def total_memory_bytes() -> int:
+    return min([psutil.virtual_memory().total, *_memory_limits().values()])
+
+
+def free_memory_bytes() -> int:
+    """Counts the file cache as free, since the kernel gives it up on demand."""
+    free = [psutil.virtual_memory().available]
+    for folder, limit in _memory_limits().items():
+        usage = read_fields(folder / "memory.stat")
+        free.append(limit - int(usage.get("anon") or usage.get("total_rss") or 0))
+    return min(free)

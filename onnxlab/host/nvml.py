@@ -1,0 +1,90 @@
+"""NVIDIA's GPUs, through NVML. Many boards lack some of its readings, and those are None."""
+
+import os
+from dataclasses import dataclass
+from typing import Any
+
+from onnxlab.schema.host_profile import Gpu
+
+# The other bits of NVML's mask are no disturbance: idling, and clocks that an operator set.
+_THROTTLE_REASONS = {
+    0x04: "its power limit",
+    0x08: "a hardware slowdown",
+    0x20: "heat",
+    0x40: "heat",
+    0x80: "its power supply",
+}
+_CORE_SENSOR = 0
+
+
+def _ask(function: str, *arguments: Any) -> Any:
+    import pynvml  # Only workers need it.
+
+    try:
+        return getattr(pynvml, f"nvml{function}")(*arguments)
+    except pynvml.NVMLError:
+        return None
+
+
+def _thousandths(value: int | None) -> float | None:
+    return None if value is None else value / 1000
+
+
+@dataclass(frozen=True)
+class Device:
+    handle: Any
+
+    def describe(self) -> Gpu:
+        memory = _ask("DeviceGetMemoryInfo", self.handle)
+        limit_w = _thousandths(_ask("DeviceGetEnforcedPowerLimit", self.handle))
+        return Gpu(
+            name=_ask("DeviceGetName", self.handle) or "NVIDIA GPU",
+            memory_mb=memory.total >> 20 if memory else 0,
+            driver=_ask("SystemGetDriverVersion"),
+            power_limit_w=round(limit_w) if limit_w else None,
+        )
+
+    def free_bytes(self) -> int | None:
+        memory = _ask("DeviceGetMemoryInfo", self.handle)
+        return memory.free if memory else None
+
+    def processes(self) -> list[tuple[int, int | None]]:
+        """Those that compute on it, with the bytes that each holds. The ids are the host's, so in
+        a container they match no process."""
+        running = _ask("DeviceGetComputeRunningProcesses", self.handle) or []
+        return [(process.pid, process.usedGpuMemory) for process in running]
+
+    def energy_j(self) -> float | None:
+        """A counter, which GPUs have from Volta on."""
+        return _thousandths(_ask("DeviceGetTotalEnergyConsumption", self.handle))
+
+    def power_w(self) -> float | None:
+        return _thousandths(_ask("DeviceGetPowerUsage", self.handle))
+
+    def temperature_c(self) -> int | None:
+        degrees: int | None = _ask("DeviceGetTemperature", self.handle, _CORE_SENSOR)
+        return degrees
+
+    def throttled_by(self) -> set[str]:
+        mask = _ask("DeviceGetCurrentClocksThrottleReasons", self.handle) or 0
+        return {reason for bit, reason in _THROTTLE_REASONS.items() if mask & bit}
+
+
+def visible_gpus() -> list[Device]:
+    """In the order of a probe's `device_id`. Empty without NVIDIA's driver."""
+    _ask("Init")
+    handles = [_ask("DeviceGetHandleByIndex", i) for i in range(_ask("DeviceGetCount") or 0)]
+    if (chosen := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
+        return [Device(handle) for handle in handles if handle is not None]
+    uuids = ["" if handle is None else _ask("DeviceGetUUID", handle) or "" for handle in handles]
+    devices = []
+    for entry in map(str.strip, chosen.split(",")):
+        meant = [
+            i
+            for i, uuid in enumerate(uuids)
+            if uuid and (entry == str(i) or (entry.startswith("GPU-") and uuid.startswith(entry)))
+        ]
+        if len(meant) != 1:
+            break  # As CUDA does, at the first entry that names no device.
+        devices.append(Device(handles[meant[0]]))
+    return devices

@@ -1,0 +1,1 @@
+"""Real input samples: finding, reading and checking them."""

@@ -1,0 +1,97 @@
+"""Reads numpy's files and ONNX's test data into arrays. Nothing is ever unpickled."""
+
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+
+from onnxlab.errors import InputError
+from onnxlab.model import foreign
+from onnxlab.schema.signature import Declared
+
+Proto = onnx.TensorProto | onnx.SequenceProto | onnx.OptionalProto | onnx.MapProto
+
+_DAMAGED = (ValueError, TypeError, KeyError, EOFError, MemoryError, RuntimeError, OverflowError)
+_UNPARSED = (zipfile.BadZipFile, zlib.error, DecodeError)
+
+
+@contextmanager
+def explained(name: str, path: Path) -> Iterator[None]:
+    """Words whatever goes wrong while a file is read."""
+    if kind := foreign.stand_in(foreign.read_head(path)):
+        raise kind._replace(code="bad_sample").refusal(name)
+    try:
+        yield
+    except (*_DAMAGED, *_UNPARSED) as error:
+        if "allow_pickle=False" in str(error):
+            message = f"{name} holds pickled Python objects, which could run code when read."
+            hint = "Save plain arrays: np.savez(path, **feed), with text as array.astype(str)."
+        else:
+            why = str(error)[:200].rstrip(".")
+            message = f"{name} is damaged, cut short or of another format: {why}."
+            hint = "Write it again with np.savez, np.save or onnx.save_tensor."
+        raise InputError("bad_sample", message, hint) from error
+
+
+def unpacked_bytes(path: Path) -> int:
+    with zipfile.ZipFile(path) as archive:
+        return sum(member.file_size for member in archive.infolist())
+
+
+def read_npy(path: Path) -> np.ndarray:
+    with path.open("rb") as file:
+        return np.lib.format.read_array(file, allow_pickle=False)
+
+
+def read_npz(path: Path) -> dict[str, np.ndarray]:
+    arrays = {}
+    with zipfile.ZipFile(path) as archive:
+        for member in archive.namelist():
+            with archive.open(member) as file:
+                array = np.lib.format.read_array(file, allow_pickle=False)
+            arrays[member.removesuffix(".npy")] = array
+    return arrays
+
+
+def proto_type(declared: Declared) -> type[Proto]:
+    """The file does not say which message it holds: the model's type for it does."""
+    if declared.optional:
+        return onnx.OptionalProto
+    if declared.kind == "tensor":
+        return onnx.TensorProto
+    return onnx.SequenceProto if declared.kind == "sequence" else onnx.MapProto
+
+
+def parse(data: bytes, kind: type[Proto]) -> Proto | None:
+    """None if the bytes are some other message."""
+    try:
+        proto = kind.FromString(data)
+    except DecodeError:
+        return None
+    if isinstance(proto, onnx.TensorProto):
+        return proto if proto.data_type and not proto.HasField("segment") else None
+    size = proto.ByteSize()
+    proto.DiscardUnknownFields()
+    return proto if proto.ByteSize() == size else None
+
+
+def value_of(proto: Proto) -> Any:
+    """An array, a list, a dictionary, or None for an optional that is absent."""
+    if isinstance(proto, onnx.TensorProto):
+        if proto.data_location == onnx.TensorProto.EXTERNAL:
+            raise ValueError("its data lies in another file")
+        return onnx.numpy_helper.to_array(proto)
+    if isinstance(proto, onnx.SequenceProto):
+        items: list[Proto] = [*proto.tensor_values, *proto.sequence_values, *proto.map_values]
+        return [value_of(item) for item in items]
+    if isinstance(proto, onnx.MapProto):
+        keys = [*proto.keys, *(key.decode() for key in proto.string_keys)]
+        return dict(zip(keys, value_of(proto.values), strict=True))
+    held = [value for field, value in proto.ListFields() if field.name.endswith("_value")]
+    return value_of(held[0]) if held else None

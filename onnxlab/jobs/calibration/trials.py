@@ -1,0 +1,103 @@
+"""The kernels that calibration times, each with a known amount of work."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import onnx
+
+from onnxlab.explain.work import PeakKind
+from onnxlab.jobs.calibration.builder import Builder
+from onnxlab.schema.spec import Level
+
+_WIDTH, _CHANNELS, _SIDE = 768, 128, 30
+_ROW = 1024
+_CHAIN_BYTES = 2**26
+_FEWEST_LINKS, _MOST_LINKS = 4, 96
+
+
+@dataclass(frozen=True)
+class PeakTrial:
+    model: onnx.ModelProto
+    feed: dict[str, Any]
+    amount: int
+    """MACs or bytes."""
+    level: Level = "all"
+
+
+def _matmul(scale: int) -> PeakTrial:
+    b, rows = Builder(), 384 * scale
+    y = b("MatMul", b.input(rows, _WIDTH), b.weight(_WIDTH, _WIDTH, fan_in=_WIDTH))
+    return PeakTrial(b.model(y), b.feed, rows * _WIDTH**2)
+
+
+def _conv(scale: int) -> PeakTrial:
+    b, taps = Builder(), 9 * _CHANNELS
+    x = b.input(2 * scale, _CHANNELS, _SIDE + 2, _SIDE + 2)
+    y = b("Conv", x, b.weight(_CHANNELS, _CHANNELS, 3, 3, fan_in=taps))
+    return PeakTrial(b.model(y), b.feed, 2 * scale * _SIDE**2 * _CHANNELS * taps)
+
+
+def _integer_matmul(weights: str) -> Callable[[int], PeakTrial]:
+    def trial(scale: int) -> PeakTrial:
+        b, rows = Builder(), 768 * scale
+        x = b.input(rows, _WIDTH, dtype="uint8")
+        y = b("MatMulInteger", x, b.integers(_WIDTH, _WIDTH, dtype=weights))
+        return PeakTrial(b.model(y, "int32"), b.feed, rows * _WIDTH**2)
+
+    return trial
+
+
+def _integer_conv(scale: int) -> PeakTrial:
+    """As quantizers write it, since accelerators take no other form."""
+    b, channels = Builder(), 2 * _CHANNELS
+    step, signed, zero = b.constant(0.05), b.constant(0, "int8"), b.constant(128, "uint8")
+    x = b(
+        "DequantizeLinear",
+        b.input(scale, channels, _SIDE + 2, _SIDE + 2, dtype="uint8"),
+        step,
+        zero,
+    )
+    w = b("DequantizeLinear", b.integers(channels, channels, 3, 3), b.constant(0.001), signed)
+    y = b("QuantizeLinear", b("Conv", x, w), step, zero)
+    return PeakTrial(b.model(y, "uint8"), b.feed, scale * _SIDE**2 * 9 * channels**2)
+
+
+COMPUTE: list[tuple[PeakKind, Callable[[int], PeakTrial]]] = [
+    ("fp32", _matmul),
+    ("int8", _integer_conv),
+    ("fp32", _conv),
+    ("int8", _integer_matmul("int8")),
+    ("int8", _integer_matmul("uint8")),
+]
+"""Each takes a factor for its size."""
+
+
+def _chain(size: int, operator: str, operands: int) -> PeakTrial:
+    """Many kernels in a row, so that the call from Python hardly counts. Each reads and writes
+    `size` bytes in all, which are made inside the graph."""
+    b, rows = Builder(), max(1, size // operands // 4 // _ROW)
+    links = min(max(_CHAIN_BYTES // size, _FEWEST_LINKS), _MOST_LINKS)
+    x, shape = b.input(1, 1, _ROW), b.constant([1, rows, _ROW], "int64")
+    y, *others = (b("Expand", x, shape) for _ in range(max(1, operands - 1)))
+    if operands == 1:
+        y = b("Sum", *(b(operator, y) for _ in range(links)))
+    else:
+        for _ in range(links):
+            y = b(operator, y, *others, **({"axis": 0} if operator == "Concat" else {}))
+    y = b("Gather", y, b.constant(0, "int64"), axis=1)
+    tensors = links * operands + 1 + len(others)
+    return PeakTrial(b.model(y), b.feed, tensors * rows * _ROW * 4, "disable")
+
+
+def streams(size: int) -> list[PeakTrial]:
+    """Memory has a speed of its own for updating in place, reading, copying and combining."""
+    kinds = [("Relu", 2), ("GlobalMaxPool", 1), ("Concat", 2), ("Add", 3)]
+    return [_chain(size, operator, operands) for operator, operands in kinds]
+
+
+def one_stream(size: int) -> PeakTrial:
+    """For a provider that might compile a chain into one pass."""
+    b = Builder()
+    y = b("Relu", b.input(size // 8 // _ROW, _ROW))
+    return PeakTrial(b.model(y), b.feed, size)

@@ -1,0 +1,145 @@
+"""Measures a job in a confined process, so that the worker itself never parses a model.
+
+The worker holds the token and the host's lock. The job's process plans, supervises the probes and
+explains, and whatever it wants of the lab it asks of the worker."""
+
+import logging
+import tempfile
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import TypeAdapter
+
+from onnxlab.confinement.process import ConfinedProcess, EndedError, WroteTooMuchError
+from onnxlab.confinement.sandbox import Sandbox
+from onnxlab.errors import MeasureError, OnnxlabError, is_disk_full
+from onnxlab.jobs.job import Job
+from onnxlab.schema.confinement import Confinement
+from onnxlab.schema.document import Notice
+from onnxlab.schema.results import Measurement, Progress, Result
+from onnxlab.schema.tuning import Trial
+from onnxlab.timing.host_lock import host_lock
+from onnxlab.timing.progress import Observer
+
+log = logging.getLogger(__name__)
+
+_COPIES = 16
+"""Of its models, that a job may write beside its limit: variants, optimized graphs and engines."""
+_MODULE = "onnxlab.jobs.job_process"
+JOB = TypeAdapter(Job)
+RESULTS = TypeAdapter(list[Result])
+TRIALS = TypeAdapter(list[Trial])
+
+
+def _sandbox(job: Job, folder: Path, disk_bytes: int) -> Sandbox:
+    host = job.host
+    runtimes = (path for runtime in host.runtimes.values() for path in runtime.paths)
+    samples = job.samples.paths.values() if job.samples else ()
+    return Sandbox(
+        host.confinement.method,
+        reads=(*runtimes, *(bundle.folder for bundle in job.bundles), *samples),
+        writes=(folder, *filter(None, [host.engines_folder])),
+        most_bytes=disk_bytes + _COPIES * sum(each.manifest.size_bytes for each in job.bundles),
+        accelerators=True,
+        supervises=True,
+    )
+
+
+def _keep(observer: Observer, path: Path, folder: Path) -> dict[str, Any]:
+    """The worker can read more than the job may, and must not lend it that right."""
+    if not (path.resolve().is_relative_to(folder.resolve()) and path.is_file()):
+        raise EndedError("asked to keep a file that is not its own")
+    try:
+        ref = observer.keep(path)
+    except OnnxlabError as error:
+        return {"error": Notice.of(error).model_dump()}
+    return {"ref": ref and ref.model_dump()}
+
+
+def _converse(process: ConfinedProcess, observer: Observer, folder: Path) -> Measurement:
+    """The process waits for every answer, so that nothing here runs beside a timed probe."""
+    while True:
+        answer = None
+        match process.receive(checkpoint=observer.checkpoint):
+            case ["progress", progress]:
+                observer.progress(Progress.model_validate(progress))
+            case ["provisional", results]:
+                observer.provisional(RESULTS.validate_python(results))
+            case ["searched", trials]:
+                observer.searched(TRIALS.validate_python(trials))
+            case ["intermission"]:
+                observer.intermission()
+            case ["keep", str(path)]:
+                answer = _keep(observer, Path(path), folder)
+            case ["log", int(level), str(text)]:
+                log.log(level, "%s", text)
+            case ["measured", measurement]:
+                return Measurement.model_validate(measurement)
+            case ["failed", notice]:
+                failure = Notice.model_validate(notice)
+                raise MeasureError(failure.code, failure.message, failure.hint)
+            case _:
+                raise EndedError("sent a message that has no meaning")
+        process.send(answer)
+
+
+class ConfinedJobs:
+    """Each job gets a process of its own. Use it from one thread, which must outlive it."""
+
+    def __init__(self, disk_bytes: int) -> None:
+        self._disk_bytes = disk_bytes
+        self._spare: ConfinedProcess | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._spare:
+            self._spare.close()
+
+    def warm_up(self, confinement: Confinement) -> None:
+        """Start the next job's process now, since its imports take a second."""
+        if not self._spare and confinement.method != "bubblewrap":
+            spare = ConfinedProcess(_MODULE)
+            spare.warm_up()
+            self._spare = spare
+
+    def measure(self, job: Job, observer: Observer) -> Measurement:
+        """As `measure_job` does."""
+        if job.host.engines_folder:
+            job.host.engines_folder.mkdir(parents=True, exist_ok=True)
+        process, self._spare = self._spare or ConfinedProcess(_MODULE), None
+        with (
+            process,
+            host_lock(observer, job.order.wait_s),
+            tempfile.TemporaryDirectory(prefix="onnxlab-") as folder,
+        ):
+            sandbox = _sandbox(job, Path(folder), self._disk_bytes)
+            try:
+                process.begin(sandbox, JOB.dump_python(job, mode="json"))
+                return _converse(process, observer, Path(folder))
+            except WroteTooMuchError as error:
+                raise too_much_written(sandbox) from error
+            except EndedError as error:
+                message = f"The process that read the model on {job.host.name} {error}."
+                hint = "The model may be damaged, or too large for the host's memory."
+                raise MeasureError("worker_failed", message, hint) from error
+            finally:
+                process.close()  # Before its folder is deleted and the host is let go.
+
+
+def too_much_written(sandbox: Sandbox) -> MeasureError:
+    assert sandbox.most_bytes is not None
+    message = f"The job wrote more than its limit of {sandbox.most_bytes >> 20:,} MiB."
+    hint = "Use smaller shapes, or have the host's owner raise ONNXLAB_JOB_DISK_MB."
+    return MeasureError("disk_limit", message, hint)
+
+
+def unforeseen(host_name: str, error: Exception) -> MeasureError:
+    """What to tell the lab of an exception that is being handled."""
+    if is_disk_full(error):
+        message = f"The disk of {host_name} filled up during the job."
+        return MeasureError("disk_full", message, "Free some space on it.")
+    log.exception("The worker failed")
+    message = f"The worker on {host_name} failed: {error!r}"
+    return MeasureError("worker_failed", message, "Its log has the details.")

@@ -1,0 +1,215 @@
+"""What follows the timing of a job: profiles if they were asked for, and the causes of changes.
+
+Nothing that goes wrong here may cost the job its figures.
+"""
+
+import logging
+import shutil
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import get_args
+
+import onnx
+
+from onnxlab.errors import OnnxlabError
+from onnxlab.explain import advice
+from onnxlab.explain.causes import Ledger
+from onnxlab.explain.perfetto import write_trace
+from onnxlab.explain.profile import build_profile
+from onnxlab.explain.recording import Recording
+from onnxlab.explain.regions import Difference
+from onnxlab.explain.rewrites import level_effects
+from onnxlab.explain.structure import Structure
+from onnxlab.explain.units import shares_of
+from onnxlab.explain.wiring import Wiring
+from onnxlab.inspection.analysis import ModelFiles
+from onnxlab.inspection.weights import Weights
+from onnxlab.jobs.profiling import OPTIMIZED, Subject, record
+from onnxlab.probe.values import read_values
+from onnxlab.schema.document import Notice
+from onnxlab.schema.profiles import Cause, Profile, ProfileFile
+from onnxlab.schema.results import Comparison, Measurement, Progress, Result
+from onnxlab.schema.spec import BENCH_LEVELS, LEVELS, Level
+from onnxlab.timing.context import Cell
+from onnxlab.timing.progress import AbandonedError, Observer
+
+log = logging.getLogger(__name__)
+
+_SETTINGS = {
+    "runtime": "runtime",
+    "provider": "provider",
+    "level": "level",
+    "threads": "thread count",
+}
+
+
+@contextmanager
+def _failure_to(notify: Callable[[Notice], object], code: str, lead: str) -> Iterator[None]:
+    try:
+        yield
+    except AbandonedError:
+        raise
+    except OnnxlabError as error:
+        notify(Notice(code=code, message=f"{lead} {error.message}", hint=error.hint))
+    except Exception as error:
+        log.exception("%s", lead)
+        notify(Notice(code=code, message=f"{lead} {error!r}", hint="The worker's log has more."))
+
+
+def _disturbances(recordings: Iterable[Recording], lead: str) -> list[Notice]:
+    found = {notice.code: notice for each in recordings for notice in each.disturbances}
+    return [n.model_copy(update={"message": f"{lead} {n.message}"}) for n in found.values()]
+
+
+def _environment(base: Result, candidate: Result) -> str | None:
+    def told(result: Result, key: str) -> str:
+        runtime = f"{result.runtime.name} (onnxruntime {result.runtime.version})"
+        return runtime if key == "runtime" else str(getattr(result, key))
+
+    pairs = ((name, told(base, key), told(candidate, key)) for key, name in _SETTINGS.items())
+    return (
+        " ".join(f"The {name} is {new}, not {old}." for name, old, new in pairs if old != new)
+        or None
+    )
+
+
+@dataclass(frozen=True)
+class Explainer:
+    measurement: Measurement
+    results: Mapping[Cell, Result]
+    subjects: Mapping[Cell, Subject]
+    observer: Observer
+    _graphs: dict[object, Wiring | None] = field(default_factory=dict)
+    _differences: dict[object, Difference] = field(default_factory=dict)
+
+    def _graph_at(self, cell: Cell, level: Level, known: Wiring | None = None) -> Wiring | None:
+        setting = cell.setting.model_copy(update={"level": level})
+        key = self.subjects[cell], setting.runtime, setting.provider, level
+        if key not in self._graphs:
+            self._graphs[key] = known or self.subjects[cell].optimize(cell, setting)
+        return self._graphs[key]
+
+    def _add_levels(self, cell: Cell, recording: Recording, profile: Profile) -> None:
+        own = cell.setting.level
+        if recording.optimized and self.subjects[cell].editable:
+            lower = [level for level in BENCH_LEVELS if LEVELS.index(level) < LEVELS.index(own)]
+            graphs = {level: self._graph_at(cell, level) for level in lower}
+            graphs[own] = self._graph_at(cell, own, recording.optimized)
+            found = {level: graph for level, graph in graphs.items() if graph}
+            profile.levels = level_effects(recording.marks, found)
+
+    def _keep_files(self, recording: Recording, folder: Path, profile: Profile) -> None:
+        write_trace(recording, folder / "trace.json")
+        if (path := folder / OPTIMIZED).exists():
+            recording.marks.restore(model := onnx.load(path, load_external_data=False))
+            path.write_bytes(model.SerializeToString())
+        for name in get_args(ProfileFile):
+            if (path := folder / name).exists() and (ref := self.observer.keep(path)):
+                profile.files[name] = ref
+
+    def _profile(self, cell: Cell, result: Result) -> None:
+        subject, setting = self.subjects[cell], cell.setting
+        ((recording, folder),) = record((subject, cell))
+        peaks = subject.context.host.peaks(setting.runtime, setting.provider, setting.threads)
+        profile = build_profile(recording, None if result.emulated else peaks)
+        profile.warnings = _disturbances([recording], "This profile was disturbed.")
+        if cell.feeds > 1:
+            message = f"The profile is of the first of the {cell.feeds} samples."
+            profile.notes.append(Notice(code="first_sample", message=message))
+        with _failure_to(profile.notes.append, "levels_unknown", "The levels are not shown."):
+            self._add_levels(cell, recording, profile)
+        with _failure_to(profile.notes.append, "files_not_kept", "Not every file was kept."):
+            self._keep_files(recording, folder, profile)
+        shutil.rmtree(folder)
+        self.measurement.profiles[result.id], result.profile = profile, profile.abridged()
+        self._advise(result, advice.on_casts(recording))
+
+    def _advise(self, result: Result, notices: Iterator[Notice]) -> None:
+        result.advice += [n for n in notices if all(n.code != old.code for old in result.advice)]
+
+    def profile_all(self) -> None:
+        measured = {cell: result for cell, result in self.results.items() if not cell.error}
+        for number, (cell, result) in enumerate(measured.items(), 1):
+            self.observer.intermission()
+            self.observer.progress(
+                Progress(stage=f"profiling {number} of {len(measured)}", fraction=1)
+            )
+            with _failure_to(result.warnings.append, "profile_failed", "There is no profile."):
+                self._profile(cell, result)
+
+    def _difference(self, base: Cell, candidate: Cell) -> Difference:
+        def structure(cell: Cell) -> Structure:
+            files = ModelFiles.of((subject := self.subjects[cell]).bundle)
+            weights, feed = Weights(files.graph_path, files.paths), read_values(cell.feeds_path)[0]
+            return Structure.on_feed(subject.marks.wiring, weights, feed)
+
+        if (key := (base.feeds_path, candidate.feeds_path)) not in self._differences:
+            self._differences[key] = Difference(structure(base), structure(candidate))
+        return self._differences[key]
+
+    def _find_causes(self, comparison: Comparison, cells: list[Cell], change_ms: float) -> None:
+        pairs = [(self.subjects[cell], cell) for cell in cells]
+        together = all(cell.interleaved for cell in cells)
+        recorded = record(*pairs) if together else [record(pair)[0] for pair in pairs]
+        found, results = self._difference(*cells), [self.results[cell] for cell in cells]
+        base_ms = change_ms / (comparison.change_pct or 1) * 100
+        # One factor for both, from the host's speed while profiling to its speed while timing. It
+        # also takes out the profiler's own time, where that is more than the gaps between kernels.
+        spans = [max(r.plain_ms, sum(ran.ms or 0 for ran in r.kernels)) for r, _ in recorded]
+        scale = (2 * base_ms + change_ms) / sum(spans)
+        sides = zip(recorded, ("base", "candidate"), strict=True)
+        ledger = Ledger(
+            found, *(shares_of(found, r.kernels, side, scale) for (r, _), side in sides)
+        )
+        inputs = comparison.inputs_differ
+        comparison.causes = ledger.causes(change_ms, _environment(*results), inputs)
+        lead = "The profiles behind its causes were disturbed."
+        comparison.warnings = _disturbances((r for r, _ in recorded), lead)
+        for cause in comparison.causes:
+            cause.disturbed = bool(comparison.warnings)
+        if not inputs:  # A model that does more work can be slower in any precision.
+            slower = int(change_ms > 0)
+            self._advise(results[slower], advice.on_int8(ledger, ("base", "candidate")[slower]))
+        for (recording, folder), result in zip(recorded, results, strict=True):
+            self._advise(result, advice.on_casts(recording))
+            shutil.rmtree(folder)
+
+    def explain(self, comparison: Comparison) -> None:
+        """A benchmark compares one model with itself, so its settings are the whole cause."""
+        cells = [
+            next(c for c in self.results if c.id == each)
+            for each in (comparison.base, comparison.candidate)
+        ]
+        base, candidate = (self.results[cell] for cell in cells)
+        assert comparison.base_value
+        assert comparison.candidate_value
+        change_ms = comparison.candidate_value - comparison.base_value
+        if comparison.against is None:
+            message = _environment(base, candidate) or "Its settings differ."
+            comparison.causes = [Cause(kind="environment", message=message, change_ms=change_ms)]
+        else:
+            self.observer.progress(Progress(stage="finding the causes", fraction=1))
+            with _failure_to(
+                comparison.notes.append, "causes_unknown", "Its causes are not known."
+            ):
+                self._find_causes(comparison, cells, change_ms)
+        comparison.change_ms = change_ms
+        comparison.unexplained_ms = change_ms - sum(c.change_ms or 0 for c in comparison.causes)
+
+
+def explain_job(
+    measurement: Measurement,
+    results: Mapping[Cell, Result],
+    subjects: Mapping[Cell, Subject],
+    observer: Observer,
+    *,
+    profile: bool,
+) -> None:
+    explainer = Explainer(measurement, results, subjects, observer)
+    if profile:
+        explainer.profile_all()
+    for comparison in measurement.comparisons:
+        if comparison.metric == "latency_p50" and comparison.verdict in ("slower", "faster"):
+            explainer.explain(comparison)

@@ -1,0 +1,80 @@
+"""Measures one job from start to end. A worker's job process and a script run the same code."""
+
+import tempfile
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from onnxlab.confinement.sandbox import Sandbox
+from onnxlab.host.allowance import free_memory_bytes
+from onnxlab.jobs.benchmark import measure_sweep
+from onnxlab.jobs.comparison import measure_contest
+from onnxlab.jobs.tuning.job import measure_tuning
+from onnxlab.model.bundle import Bundle
+from onnxlab.runtimes import engines
+from onnxlab.runtimes.installed import Host
+from onnxlab.runtimes.probe_process import Bounds
+from onnxlab.schema.job_request import Order
+from onnxlab.schema.results import Measurement, Progress, RivalSide
+from onnxlab.schema.samples import LocalSamples
+from onnxlab.timing.context import JobContext
+from onnxlab.timing.host_lock import host_lock
+from onnxlab.timing.progress import Observer
+from onnxlab.timing.rounds import USABLE_MEMORY_SHARE
+
+
+@dataclass(frozen=True)
+class Job:
+    bundle: Bundle
+    order: Order
+    host: Host
+    samples: LocalSamples | None
+    rivals: Mapping[RivalSide, Bundle]
+
+    @property
+    def bundles(self) -> list[Bundle]:
+        return [self.bundle, *self.rivals.values()]
+
+
+def measure_job(
+    bundle: Bundle,
+    order: Order,
+    host: Host,
+    observer: Observer | None = None,
+    samples: LocalSamples | None = None,
+    rivals: Mapping[RivalSide, Bundle] = {},
+) -> Measurement:
+    """`rivals` are the models that the order's contest names. A cell that cannot be measured
+    becomes a result that says why. An OnnxlabError is raised only if there are no cells to speak
+    of, as when no inputs can be planned."""
+    observer = observer or Observer()
+    with (
+        host_lock(observer, order.wait_s),
+        tempfile.TemporaryDirectory(prefix="onnxlab-") as folder,
+    ):
+        return measure_in(Path(folder), Job(bundle, order, host, samples, rivals), observer)
+
+
+def measure_in(folder: Path, job: Job, observer: Observer) -> Measurement:
+    """For a caller that holds the host's lock, and will delete the folder."""
+    bundle, order, host, samples = job.bundle, job.order, job.host, job.samples
+    memory_bytes = int(free_memory_bytes() * USABLE_MEMORY_SHARE)
+    if order.memory_mb:
+        memory_bytes = min(memory_bytes, order.memory_mb * 2**20)
+    files = [each.folder / name for each in job.bundles for name in each.manifest.files]
+    sandbox = Sandbox(host.confinement.method, tuple(files), (folder,))
+    with ExitStack() as afterwards:
+        if host.engines_folder:
+            host.engines_folder.mkdir(parents=True, exist_ok=True)
+            sandbox = sandbox.writing(host.engines_folder)
+            engines.trim(host.engines_folder)
+            afterwards.callback(engines.seal, host.engines_folder)
+        bounds = Bounds(folder, order.timeout_s, memory_bytes, observer.checkpoint, sandbox)
+        context = JobContext(host, bundle.graph_path, bounds)
+        observer.progress(Progress(stage="planning inputs"))
+        if order.contest:
+            return measure_contest(context, bundle, job.rivals, order, observer, samples)
+        if order.tuning:
+            return measure_tuning(context, bundle, order, observer, samples)
+        return measure_sweep(context, bundle, order, observer, samples)

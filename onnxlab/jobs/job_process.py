@@ -1,0 +1,67 @@
+"""The confined process that measures one job. `confined_job.py` is the other side."""
+
+import errno
+import gc
+import logging
+from pathlib import Path
+from typing import Any
+
+from onnxlab.confinement.inside import Parent
+from onnxlab.errors import OnnxlabError
+from onnxlab.jobs.confined_job import JOB, RESULTS, TRIALS, too_much_written, unforeseen
+from onnxlab.jobs.job import measure_in
+from onnxlab.schema.document import Notice
+from onnxlab.schema.manifest import FileRef
+from onnxlab.schema.results import Progress, Result
+from onnxlab.schema.tuning import Trial
+from onnxlab.timing.progress import Observer
+
+
+class _Relay(Observer, logging.Handler):
+    """It needs no checkpoint: the worker ends the process of a job that is no longer wanted."""
+
+    def __init__(self, worker: Parent) -> None:
+        super().__init__(logging.WARNING)
+        self._worker = worker
+
+    def progress(self, progress: Progress) -> None:
+        self._worker.ask(["progress", progress.model_dump(mode="json")])
+
+    def provisional(self, results: list[Result]) -> None:
+        self._worker.ask(["provisional", RESULTS.dump_python(results, mode="json")])
+
+    def searched(self, trials: list[Trial]) -> None:
+        self._worker.ask(["searched", TRIALS.dump_python(trials, mode="json")])
+
+    def intermission(self) -> None:
+        self._worker.ask(["intermission"])
+
+    def keep(self, path: Path) -> FileRef | None:
+        answer = self._worker.ask(["keep", str(path)])
+        if "error" in answer:
+            raise OnnxlabError(**answer["error"])
+        return FileRef.model_validate(answer["ref"]) if answer["ref"] else None
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._worker.ask(["log", record.levelno, self.format(record)])
+
+
+def _outcome(worker: Parent) -> list[Any]:
+    job, relay = JOB.validate_python(worker.request), _Relay(worker)
+    logging.getLogger().addHandler(relay)
+    try:
+        found = measure_in(worker.sandbox.writes[0], job, relay)
+        return ["measured", found.model_dump(mode="json")]
+    except OnnxlabError as error:
+        failure = error
+    except Exception as error:
+        too_large = isinstance(error, OSError) and error.errno == errno.EFBIG
+        name = job.host.name
+        failure = too_much_written(worker.sandbox) if too_large else unforeseen(name, error)
+    return ["failed", Notice.of(failure).model_dump()]
+
+
+if __name__ == "__main__":
+    gc.freeze()
+    parent = Parent()
+    parent.tell(_outcome(parent))

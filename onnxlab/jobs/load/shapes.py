@@ -1,0 +1,79 @@
+"""Shapes that change from call to call in one session."""
+
+import random
+import statistics
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+
+from onnxlab.jobs.load.target import CONFIDENCE, LoadTarget
+from onnxlab.schema.job_request import Order
+from onnxlab.schema.load import ChangingShapes
+from onnxlab.stats.intervals import geometric_mean
+from onnxlab.timing.feeds import Feeds
+
+_LEAST_PASSES = 3
+_MOST_CALLS = 4000
+"""Their numbers must fit in a pipe."""
+
+
+def with_several_shapes(feeds: Feeds, order: Order, replan: Callable[[Order], Feeds]) -> Feeds:
+    """Where the plan has only one set of shapes, its largest named axis gets three sizes. They are
+    smaller if they can be, since a model's tables often limit how large an axis may grow."""
+    first, *others = feeds.plan.scenarios
+    axes = [axis for each in first.inputs for axis in each.free_axes if axis.is_named_in(each.name)]
+    if others or order.dims or order.shapes or not axes:
+        return feeds
+    varied = max(axes, key=lambda axis: axis.size)
+    size = max(4, varied.size)
+    feeds = replan(order.model_copy(update={"dims": {varied.name: [size // 4, size // 2, size]}}))
+    feeds.plan.mark_chosen([varied.name], "one of three, so that the shapes change")
+    return feeds
+
+
+def _calls(shapes: int, passes: int) -> list[int]:
+    """Passes in which every call has other shapes than the last, between passes that stay on each
+    for three calls."""
+    calls: list[int] = []
+    for repeats in (1, 1, 3) * passes:
+        order = random.sample(range(shapes), shapes)
+        order = order[::-1] if calls[-1:] == order[:1] else order
+        calls += (number for number in order for _ in range(repeats))
+    return calls
+
+
+def measure_changes(target: LoadTarget, names: Sequence[str]) -> list[ChangingShapes]:
+    """The target's sessions have a feed for each name, and have not run yet."""
+    count, firsts = len(names), defaultdict(list)
+    medians: dict[tuple[int, bool], list[float]] = defaultdict(list)
+    seconds = target.allotment.duration_s / target.allotment.rounds
+    passes = min(_MOST_CALLS, seconds / target.latency_s) // (5 * count)
+    for number, stage in enumerate(target.rounds("changing shapes")):
+        warm, *new = ((number + step) % count for step in range(count))
+        opening = [warm] * 3 + new + [*range(count)]
+        calls = opening + _calls(count, max(_LEAST_PASSES, int(passes)))
+        with target.session(stage) as ask:
+            timings = ask("sequence", len(calls) * target.latency_s, numbers=calls)["latencies_ns"]
+        for shape, took in zip(new, timings[3:], strict=False):
+            firsts[shape].append(took)
+        found = defaultdict(list)
+        for place in range(len(opening), len(calls)):
+            shape, before = calls[place], calls[place - 2 : place]
+            if before == [shape, shape] or before[1] != shape:
+                found[shape, before[1] == shape].append(timings[place])
+        for key, some in found.items():
+            medians[key].append(statistics.median(some))
+
+    def result(shape: int) -> ChangingShapes:
+        steady, changing = medians[shape, True], medians[shape, False]
+        ratio = geometric_mean([a / b for a, b in zip(changing, steady, strict=True)], CONFIDENCE)
+        return ChangingShapes(
+            others=[name for name in names if name != names[shape]],
+            steady_ms=statistics.geometric_mean(steady) / 1e6,
+            changing_ms=statistics.geometric_mean(changing) / 1e6,
+            change_pct=100 * (ratio.value - 1),
+            change_low_pct=ratio.low and 100 * (ratio.low - 1),
+            change_high_pct=ratio.high and 100 * (ratio.high - 1),
+            first_ms=statistics.median(firsts[shape]) / 1e6 if firsts[shape] else None,
+        )
+
+    return [*map(result, range(count))]

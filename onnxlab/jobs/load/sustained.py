@@ -1,0 +1,61 @@
+"""A long run with no pause, which shows whether the hardware keeps its speed."""
+
+import statistics
+import time
+from collections.abc import Sequence
+from typing import Literal
+
+import psutil
+
+from onnxlab.host import cpu_meter, sensors
+from onnxlab.host.nvml import Device
+from onnxlab.jobs.load.streams import per_second, run_streams, warm_up
+from onnxlab.jobs.load.target import LoadTarget
+from onnxlab.schema.load import Sustained, Window
+
+_WINDOWS = 30
+_LEAST_SLOWING = 0.95
+_STEADY_SPREAD = 1.1
+
+
+def judge(speeds: Sequence[float]) -> tuple[Literal["steady", "slowed", "uneven"], float, float]:
+    """With the speeds at the start and at the end. It has slowed only if nearly all of the end is
+    below all of the start, which a host that merely wavers seldom gives."""
+    start, end = speeds[: max(1, len(speeds) // 10)], sorted(speeds[-max(1, len(speeds) // 3) :])
+    before, after = statistics.median(start), statistics.median(end)
+    if after < _LEAST_SLOWING * before and end[len(end) * 8 // 10] < min(start):
+        return "slowed", before, after
+    outliers, ordered = len(speeds) // 10, sorted(speeds)
+    steady = ordered[-1 - outliers] <= _STEADY_SPREAD * ordered[outliers]
+    return "steady" if steady else "uneven", before, after
+
+
+def measure_sustained(
+    target: LoadTarget, seconds: float, threads: int, gpu: Device | None
+) -> Sustained:
+    windows, causes = list[Window](), set[str]()
+    with target.session(f"a sustained run of {seconds:g} s") as ask:
+        warm_up(ask, target, threads)
+        began, before = time.monotonic(), sensors.read_counters()
+        while len(windows) < 3 or windows[-1].end_s < seconds:
+            reply = run_streams(ask, target, threads, seconds / _WINDOWS)
+            clock, now = psutil.cpu_freq(), sensors.read_counters()
+            causes |= gpu.throttled_by() if gpu else set()
+            causes |= {"the CPU's heat or power limit"} if now.throttled_since(before) else set()
+            window = Window(
+                end_s=time.monotonic() - began,
+                per_s=per_second(reply),
+                p50_ms=statistics.median(reply["latencies_ns"]) / 1e6,
+                temperature_c=gpu.temperature_c() if gpu else cpu_meter.temperature_c(),
+                cpu_mhz=clock.current if clock else None,
+            )
+            windows.append(window)
+    verdict, start, end = judge([each.per_s for each in windows])
+    return Sustained(
+        concurrency=threads,
+        windows=windows,
+        verdict=verdict,
+        start_per_s=start,
+        end_per_s=end,
+        throttled_by=sorted(causes),
+    )

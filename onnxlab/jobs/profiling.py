@@ -1,0 +1,213 @@
+"""Profiled sessions, which are apart from every timed one."""
+
+import math
+import shutil
+import statistics
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from onnxlab.errors import MeasureError
+from onnxlab.explain.events import read_inferences
+from onnxlab.explain.marks import Marks, OwnNames, marked
+from onnxlab.explain.recording import Recording
+from onnxlab.explain.wiring import Wiring, inlined
+from onnxlab.host import sensors
+from onnxlab.inputs.working_copy import write_edited
+from onnxlab.inspection.sites import Layout
+from onnxlab.model.bundle import Bundle
+from onnxlab.model.load import load_graph
+from onnxlab.probe.ort_mark import is_ort_format
+from onnxlab.probe.values import read_values, write_values
+from onnxlab.providers.names import reported_name
+from onnxlab.runtimes.probe_process import Probe
+from onnxlab.runtimes.sessions import GRAPH_SWITCHES
+from onnxlab.schema.document import Notice
+from onnxlab.schema.job_request import Setting
+from onnxlab.schema.profiles import TimedParts
+from onnxlab.schema.results import Block
+from onnxlab.timing.caveats import host_busy
+from onnxlab.timing.context import Cell, JobContext
+from onnxlab.timing.rounds import is_undisturbed, lacks_turns
+
+OPTIMIZED = "optimized.onnx"
+_TIMED: dict[str, TimedParts] = {
+    **dict.fromkeys(["cpu", "xnnpack", "acl", "armnn"], "kernels"),
+    **dict.fromkeys(["cuda", "rocm", "webgpu", "dml", "cann"], "launches"),
+}
+"""Any other provider is taken to compile."""
+_COMPILES_TOO = ("dml", "cann")
+_TURNS = 5
+_PROFILED_S = 0.6
+_MOST_INFERENCES = 60
+_MOST_EVENTS = 30_000
+_SLOW_S = 1
+
+
+def saves_graph(provider: str) -> bool:
+    """Asking a provider that compiles for its graph makes the session fail."""
+    return provider in _TIMED and provider not in _COMPILES_TOO
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    """A model, and the copy of it that is profiled."""
+
+    context: JobContext
+    bundle: Bundle
+
+    @cached_property
+    def editable(self) -> bool:
+        return not is_ort_format(self.context.model_path)
+
+    @cached_property
+    def marks(self) -> Marks:
+        wiring = Wiring(inlined(load_graph(self.bundle.graph_path)))
+        return Marks(wiring) if self.editable else OwnNames(wiring)
+
+    @cached_property
+    def path(self) -> Path:
+        if not self.editable:
+            return self.context.model_path
+        folder = self.context.bounds.folder / f"marked-{id(self)}"
+        return write_edited(self.bundle, self.context.model_path, folder, marked)
+
+    def stand_in(self, cell: Cell, setting: Setting | None = None) -> Cell:
+        """The cell on the marked copy, with its first feed alone. A captured CUDA graph would run
+        no kernel that the profiler sees."""
+        setting = setting or cell.setting
+        options = {k: v for k, v in setting.provider_options.items() if k not in GRAPH_SWITCHES}
+        setting = setting.model_copy(update={"provider_options": options})
+        new = Cell(setting, cell.scenario, self.path, cell.feeds_path)
+        if cell.feeds > 1:
+            new.feeds_path = cell.feeds_path.with_suffix(".first")
+            write_values(new.feeds_path, read_values(cell.feeds_path)[:1])
+        new.pace = replace(cell.pace, feeds=1)
+        return new
+
+    def open(self, probe: Probe, cell: Cell, *, profiled: bool) -> Path:
+        """Gives the folder in which the session leaves its files."""
+        folder = self.context.bounds.folder / f"profile-{cell.id}"
+        folder.mkdir()
+        saved = self.editable and saves_graph(cell.setting.provider)
+        extras = {"save_to": str(folder / OPTIMIZED)} if saved else {}
+        extras |= {"profile_to": str(folder / "events")} if profiled else {}
+        self.context.load(probe, cell, **extras)
+        return folder
+
+    def optimized(self, folder: Path) -> Wiring | None:
+        if not self.editable:
+            return Wiring(Layout(load_graph(self.bundle.graph_path)))
+        if not (folder / OPTIMIZED).exists():
+            return None
+        return Wiring(Layout(onnx.load(folder / OPTIMIZED, load_external_data=False)))
+
+    def optimize(self, cell: Cell, setting: Setting) -> Wiring | None:
+        """The graph that onnxruntime makes under another setting. Nothing is run."""
+        other = self.stand_in(cell, setting)
+        with self.context.probes([other]) as probes:
+            if other.error:
+                raise other.error
+            graph = self.optimized(folder := self.open(probes[other], other, profiled=False))
+        shutil.rmtree(folder)
+        return graph
+
+
+def _usable(blocks: list[Block]) -> list[Block]:
+    """The undisturbed ones, or all if there are none."""
+    return [block for block in blocks if block.kept] or blocks
+
+
+def _median_ms(blocks: list[Block]) -> float:
+    return statistics.median(ns for block in _usable(blocks) for ns in block.latencies_ns) / 1e6
+
+
+@dataclass(eq=False)
+class _Take:
+    subject: Subject
+    cell: Cell
+    nodes: int
+    probe: Probe = field(init=False)
+    folder: Path = field(init=False)
+    turn_of: list[int | None] = field(default_factory=list)
+    """For each inference that the profiler has seen. None for a warm-up."""
+    profiled: list[Block] = field(default_factory=list)
+    plain: list[Block] = field(default_factory=list)
+
+    def warm_up(self, inferences: int) -> None:
+        if inferences:
+            self.subject.context.time(self.probe, self.cell, passes=inferences)
+            self.turn_of += [None] * inferences
+
+    def turn(self, turns: int, into: list[Block]) -> None:
+        pace, context = self.cell.pace, self.subject.context
+        most = min(_PROFILED_S / pace.latency_s, _MOST_EVENTS / max(self.nodes, 1))
+        inferences = max(1, int(min(most, _MOST_INFERENCES) / turns))
+        self.warm_up(min(inferences, math.ceil(pace.settle_s / pace.latency_s)))
+        timing = context.time(self.probe, self.cell, passes=inferences)
+        self.turn_of += [len(into) if into is self.profiled else None] * inferences
+        into.append(
+            Block(turn=len(into), kept=is_undisturbed(context, self.cell, timing), **timing)
+        )
+
+    def _busy(self) -> Iterator[Notice]:
+        phases = self.profiled, self.plain
+        unfiltered = not all(any(block.kept for block in phase) for phase in phases)
+        dropped = [not block.kept for phase in phases for block in phase]
+        return host_busy(len(dropped), sum(dropped), unfiltered=unfiltered)
+
+    def recording(self, ended: dict[str, Any], disturbances: list[Notice]) -> Recording:
+        path = next(self.folder.glob("events*"))
+        seen = read_inferences(path)
+        path.unlink()
+        recorded = set(self.turn_of[: len(seen)])  # The profiler stops at a million events.
+        turns = {block.turn for block in _usable([b for b in self.profiled if b.turn in recorded])}
+        inferences = [each for each, turn in zip(seen, self.turn_of, strict=False) if turn in turns]
+        if not inferences:
+            message = "The model runs more kernels than onnxruntime's profiler records: a million."
+            raise MeasureError("profile_too_long", message, "Profile it on shorter inputs.")
+        return Recording(
+            marks=self.subject.marks,
+            optimized=self.subject.optimized(self.folder),
+            partitions=[(reported_name(name), nodes) for name, nodes in ended["partitions"]],
+            timed=_TIMED.get(self.cell.setting.provider, "partitions"),
+            inferences=inferences,
+            profiled_ms=_median_ms(self.profiled),
+            plain_ms=_median_ms(self.plain),
+            disturbances=[*self._busy(), *disturbances],
+        )
+
+
+def _take_turns(phase: dict[_Take, list[Block]], turns: int, planned: int) -> None:
+    """Each has a share of one in `turns`. Disturbed ones are made up for, as in a timed round."""
+    order = list(phase)
+    while any(lacks_turns(blocks, planned) for blocks in phase.values()):
+        for take in order:
+            take.turn(turns, phase[take])
+        order.reverse()
+
+
+def record(*cells: tuple[Subject, Cell]) -> list[tuple[Recording, Path]]:
+    """Several take turns, so that their times can be compared. Each comes with the folder of its
+    optimized graph. Raises a MeasureError."""
+    takes = [_Take(s, s.stand_in(cell), sum(cell.nodes.values())) for s, cell in cells]
+    slow = any(take.cell.pace.latency_s > _SLOW_S for take in takes)
+    turns = 2 if slow else _TURNS
+    with takes[0].subject.context.probes([take.cell for take in takes]) as probes:
+        for take in takes:
+            if take.cell.error:
+                raise take.cell.error
+            take.probe = probes[take.cell]
+            take.folder = take.subject.open(take.probe, take.cell, profiled=True)
+            take.warm_up(1 + take.cell.pace.warm_ups)
+        before = sensors.read_counters()
+        _take_turns({take: take.profiled for take in takes}, turns, turns)
+        ended = [take.probe.ask("end_profile") for take in takes]
+        _take_turns({take: take.plain for take in takes}, turns, 1 if slow else turns)
+        sensed = sensors.disturbances(before, sensors.read_counters())
+    pairs = zip(takes, ended, strict=True)
+    return [(take.recording(end, sensed), take.folder) for take, end in pairs]

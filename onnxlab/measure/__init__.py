@@ -1,1 +1,0 @@
-"""Runs probes, interleaves them, and turns their timings into results."""

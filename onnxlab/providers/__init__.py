@@ -1,0 +1,1 @@
+"""What onnxlab knows about each execution provider."""

@@ -1,0 +1,1 @@
+"""Finds and installs builds of onnxruntime, and starts and supervises probes in them."""

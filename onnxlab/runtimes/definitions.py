@@ -1,0 +1,40 @@
+"""The runtimes that an operator added: a folder each, which says what to start."""
+
+import sys
+from pathlib import Path
+
+from pydantic import Field, ValidationError
+
+from onnxlab.errors import MeasureError
+from onnxlab.schema.document import Document
+from onnxlab.schema.spec import RUNTIME_NAME
+
+DEFAULT_RUNTIME = "default"
+FILE_NAME = "runtime.json"
+
+
+class Definition(Document):
+    python: Path | None = None
+    """Relative to the runtime's folder if it was built there. Null: the worker's own."""
+    packages: list[str] = Field(default_factory=list)
+    custom_ops: list[str] = Field(default_factory=list)
+
+    def interpreter(self, folder: Path) -> Path:
+        return folder / self.python if self.python else Path(sys.executable)
+
+
+def runtime_folder(worker_folder: Path, name: str) -> Path:
+    return worker_folder / "runtimes" / name
+
+
+def added_names(worker_folder: Path) -> list[str]:
+    names = (path.name for path in worker_folder.glob("runtimes/*/"))
+    return sorted(filter(RUNTIME_NAME.fullmatch, names))
+
+
+def read_definition(folder: Path) -> Definition:
+    try:
+        return Definition.model_validate_json((folder / FILE_NAME).read_bytes())
+    except (OSError, ValidationError) as error:
+        message = f"{folder / FILE_NAME} is missing or damaged."
+        raise MeasureError("runtime_broken", message) from error

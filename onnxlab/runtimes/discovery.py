@@ -1,0 +1,152 @@
+"""Finds out what an interpreter holds, and which of its providers really run."""
+
+import contextlib
+import hashlib
+import json
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from onnxlab.confinement.paths import EXTRA_PATHS, environment, runtime_paths
+from onnxlab.confinement.proof import prove
+from onnxlab.confinement.sandbox import Sandbox
+from onnxlab.errors import MeasureError
+from onnxlab.host.allowance import total_memory_bytes
+from onnxlab.host.system_files import read
+from onnxlab.probe.values import write_values
+from onnxlab.providers.names import CPU, reported_name
+from onnxlab.runtimes.probe_process import START_TIMEOUT_S, Bounds, Probe
+from onnxlab.runtimes.sessions import load_request, prove_placement
+from onnxlab.schema.job_request import Setting, pinned_options
+from onnxlab.schema.results import RuntimeInfo
+
+_REMOTE_PROVIDERS = {"azure"}
+_TIMEOUT_S = 300
+
+
+@dataclass(frozen=True)
+class Runtime:
+    python: Path
+    info: RuntimeInfo
+
+    @property
+    def paths(self) -> tuple[Path, ...]:
+        """What its probes read."""
+        return () if self.info.error else runtime_paths(self.python, self.info.custom_ops)
+
+    def probe(self, bounds: Bounds) -> Probe:
+        return Probe(self.python, bounds, self.info.custom_ops)
+
+    @classmethod
+    def absent(cls, name: str, error: str) -> "Runtime":
+        blank = dict.fromkeys(("version", "python", "numpy"), "")
+        lists = {"listed_providers": (), "providers": ()}
+        return cls(
+            Path(), RuntimeInfo.model_validate({"name": name, "error": error} | blank | lists)
+        )
+
+
+def failure_text(error: MeasureError) -> str:
+    """Why a runtime or a provider does not work, with the way out if the sandbox may be why."""
+    advice = f" Probes are confined: if it needs more files, name them in {EXTRA_PATHS}."
+    return error.message + advice * ("Permission denied" in error.message)
+
+
+def _write_conv(folder: Path) -> None:
+    """A provider can be listed and even open a session, yet lack the library for its kernels."""
+    model = onnx.parser.parse_model(
+        """<ir_version: 8, opset_import: ["" : 13]>
+        check (float[1,4,16,16] x) => (float[1,4,14,14] y) { y = Conv(x, w) }"""
+    )
+    weights = np.ones((4, 4, 3, 3), np.float32)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
+    onnx.save(model, folder / "conv.onnx")
+    write_values(folder / "conv.feeds", [{"x": np.ones((1, 4, 16, 16), np.float32)}])
+
+
+def _run_conv(probe: Probe, info: RuntimeInfo, provider: str) -> None:
+    options = pinned_options(provider, 1)
+    setting = Setting(
+        runtime=info.name, provider=provider, level="all", threads=1, provider_options=options
+    )
+    probe.ask("load", model="conv.onnx", placement=True, **load_request(setting, info))
+    probe.ask("feed", path="conv.feeds")
+    prove_placement(probe, provider)
+    probe.ask("save_outputs", path="conv.outputs")
+
+
+def _find_plugins(modules: list[str], python: Path, bounds: Bounds, info: RuntimeInfo) -> None:
+    for module in modules:
+        try:
+            with Probe(python, bounds) as probe:
+                provider = reported_name(probe.ask("plugin", module=module)["provider"])
+        except MeasureError as error:
+            info.broken_providers[module] = failure_text(error)
+            continue
+        if provider not in info.listed_providers:
+            info.listed_providers.append(provider)
+            info.plugins[provider] = module
+
+
+class _Proofs:
+    """Which providers have run their Conv since the host started, with things as they are now.
+    That takes seconds on a GPU, and a worker starts for every `bench`. Failures are not kept."""
+
+    def __init__(self, path: Path | None, python: Path, info: RuntimeInfo) -> None:
+        boot = read("proc/sys/kernel/random/boot_id")
+        state = json.dumps([boot, info.model_dump(), environment(python)], sort_keys=True)
+        self._key = hashlib.sha256(state.encode()).hexdigest()
+        self._path = path if boot else None
+
+    def recall(self) -> list[str]:
+        with contextlib.suppress(OSError, UnicodeDecodeError):
+            key, *providers = (self._path.read_text() if self._path else "").split("\n")
+            if key == self._key:
+                return providers
+        return []
+
+    def keep(self, providers: list[str]) -> None:
+        if self._path:
+            with contextlib.suppress(OSError):
+                self._path.write_text("\n".join([self._key, *providers]))
+
+
+def discover_runtime(
+    name: str, python: Path, custom_ops: list[str] | None = None, proofs_path: Path | None = None
+) -> Runtime:
+    """Raises a MeasureError if not even its CPU provider runs. Its probes are confined as a job's
+    are, so that a provider that the sandbox hinders shows as broken at once."""
+    with tempfile.TemporaryDirectory(prefix="onnxlab-") as folder:
+        _write_conv(Path(folder))
+        sandbox = Sandbox(prove().method, runtime_paths(python, custom_ops or ()))
+        bounds = Bounds(Path(folder), _TIMEOUT_S, total_memory_bytes(), lambda: None, sandbox)
+        with Probe(python, bounds) as probe:
+            described = probe.ask("describe", START_TIMEOUT_S)
+            info = RuntimeInfo(
+                name=name,
+                listed_providers=[reported_name(each) for each in described.pop("providers")],
+                providers=[CPU],
+                custom_ops=custom_ops or [],
+                **described,
+            )
+            _run_conv(probe, info, CPU)
+            modules = probe.ask("plugins")["modules"]
+        _find_plugins(modules, python, bounds, info)
+        proofs = _Proofs(proofs_path, python, info)
+        proven = proofs.recall()
+        for provider in info.listed_providers:
+            if provider == CPU or provider in _REMOTE_PROVIDERS:
+                continue
+            try:
+                if provider not in proven:
+                    with Probe(python, bounds) as probe:
+                        probe.ask("describe", START_TIMEOUT_S)
+                        _run_conv(probe, info, provider)
+                info.providers.append(provider)
+            except MeasureError as error:
+                info.broken_providers[provider] = failure_text(error)
+        proofs.keep(info.providers)
+    return Runtime(python, info)

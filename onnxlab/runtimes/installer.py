@@ -1,0 +1,170 @@
+"""Adds and removes a host's runtimes. A runtime appears whole and proven, or not at all."""
+
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import uv
+
+from onnxlab.errors import ConflictError, InputError, MeasureError, NotFoundError, listing
+from onnxlab.host.locks import FolderLock
+from onnxlab.runtimes.definitions import (
+    DEFAULT_RUNTIME,
+    FILE_NAME,
+    Definition,
+    added_names,
+    runtime_folder,
+)
+from onnxlab.runtimes.discovery import discover_runtime, failure_text
+from onnxlab.runtimes.installed import PROOFS_FILE
+from onnxlab.schema.results import RuntimeInfo
+from onnxlab.schema.spec import RUNTIME_NAME
+
+# From 1.27 the wheel is built for CUDA 13. It links TensorRT 10, which no extra supplies.
+_CUDA = "onnxruntime-gpu[cuda,cudnn]>=1.27"
+PRESETS = {
+    "cuda": [_CUDA],
+    "tensorrt": [_CUDA, "tensorrt-cu13-libs>=10,<11"],
+    "openvino": ["onnxruntime-openvino"],
+    "webgpu": ["onnxruntime>=1.24.4", "onnxruntime-ep-webgpu"],
+}
+_ENVIRONMENT = Path("env")
+_BUILT_PYTHON = _ENVIRONMENT / "bin/python"
+
+
+@contextmanager
+def _workshop(worker_folder: Path) -> Iterator[Path]:
+    """An empty folder beside the runtimes, which no worker looks into."""
+    workshop = runtime_folder(worker_folder, ".changing")
+    try:
+        with FolderLock(workshop.parent) as lock:
+            if not lock.try_acquire():
+                message = "Another command is changing this host's runtimes."
+                raise ConflictError("runtimes_busy", message, "Wait for it to end.")
+            shutil.rmtree(workshop, ignore_errors=True)  # A killed command leaves it.
+            workshop.mkdir()
+            try:
+                yield workshop
+            finally:
+                shutil.rmtree(workshop, ignore_errors=True)
+    except OSError as error:
+        message = f"Cannot change the runtimes in {workshop.parent}: {error.strerror}."
+        hint = "It takes free space, and the user that runs the worker."
+        raise InputError("runtimes_unwritable", message, hint) from error
+
+
+def _interpreter(typed: str) -> Path:
+    # A Path would turn ./python into python, which is looked up in PATH.
+    if not (found := shutil.which(os.path.expanduser(typed))):  # noqa: PTH111
+        hint = "--python takes an interpreter, such as /opt/venv/bin/python, or a script for one."
+        raise InputError("invalid_runtime", f"{typed} is not a program that can be run.", hint)
+    return Path(found).absolute()  # Not resolved: a link is what selects a virtual environment.
+
+
+def _library(typed: str) -> str:
+    path = Path(typed).expanduser()
+    if os.path.isfile(path):  # noqa: PTH113  # Path.is_file raises in a closed folder.
+        return str(path.absolute())
+    if typed.replace("-", "_").isidentifier():
+        return typed.replace("-", "_")
+    hint = "--custom-ops takes a shared library, or a module such as onnxruntime_extensions."
+    raise InputError("invalid_runtime", f"There is no file {typed}.", hint)
+
+
+def _working_folder_is_open() -> bool:
+    """After `sudo -u`, it is often one that only the other user may enter."""
+    try:
+        return os.access(Path.cwd(), os.X_OK)
+    except OSError:
+        return False
+
+
+def _build(environment: Path, base: Path, packages: Sequence[str]) -> None:
+    """uv reports its progress, and any failure, on standard error."""
+    steps: list[list[str | Path]] = [
+        ["venv", "--quiet", "--relocatable", "--no-project", "--python", base, environment],
+        ["pip", "install", "--python", environment / "bin/python", "--", *packages],
+    ]
+    folder, hint = None, "uv has given the reason above."
+    if not _working_folder_is_open():  # uv would stop at looking for its settings there.
+        folder = environment.parent
+        hint += " This user cannot enter the current folder, so name any file by its full path."
+    for step in steps:
+        command = [uv.find_uv_bin(), "--no-python-downloads", *step]
+        if subprocess.run(command, stdin=subprocess.DEVNULL, cwd=folder, check=False).returncode:
+            message = f"Could not install {listing(packages)} for {base}. Nothing was changed."
+            raise InputError("install_failed", message, hint)
+    builds = [
+        record.parent.name.partition("-")[0].replace("_", "-")
+        for record in sorted(environment.glob("lib/*/site-packages/*.dist-info/RECORD"))
+        if b"\nonnxruntime/__init__.py," in b"\n" + record.read_bytes()
+    ]
+    if len(builds) != 1:
+        message = f"A runtime needs one build of onnxruntime, and these bring: {listing(builds)}."
+        hint = "Builds overwrite each other. Name exactly one with --package, beside any plugins."
+        raise InputError("invalid_runtime", message, hint)
+
+
+def _packages_for(name: str, packages: Sequence[str], python: str | None) -> list[str]:
+    if packages or python or name == DEFAULT_RUNTIME:
+        return list(packages)
+    if name not in PRESETS:
+        message = f"Say what the runtime {name} is to hold, with --package or --python."
+        raise InputError("invalid_runtime", message, f"These need neither: {listing(PRESETS)}.")
+    return PRESETS[name]
+
+
+def add_runtime(
+    worker_folder: Path,
+    name: str,
+    packages: Sequence[str] = (),
+    python: str | None = None,
+    custom_ops: Sequence[str] = (),
+    *,
+    replace: bool = False,
+) -> RuntimeInfo:
+    """With both, `packages` go into a new environment of that `python`."""
+    if not RUNTIME_NAME.fullmatch(name := name.lower()):
+        hint = "Use up to 40 letters, digits and ._-, as in ort-1.28."
+        raise InputError("invalid_runtime", f"{name!r} cannot be a runtime's name.", hint)
+    packages = _packages_for(name, packages, python)
+    base = _interpreter(python) if python else None
+    definition = Definition(
+        python=_BUILT_PYTHON if packages else base,
+        packages=packages,
+        custom_ops=list(dict.fromkeys(map(_library, custom_ops))),
+    )
+    folder = runtime_folder(worker_folder, name)
+    with _workshop(worker_folder) as workshop:
+        if folder.exists() and not replace:
+            message = f"This host already has a runtime {name}."
+            raise InputError("runtime_exists", message, "--replace puts the new one in its place.")
+        (new := workshop / "new").mkdir()
+        if packages:
+            _build(new / _ENVIRONMENT, base or Path(sys.executable), packages)
+        try:
+            interpreter = definition.interpreter(new)
+            runtime = discover_runtime(name, interpreter, definition.custom_ops, new / PROOFS_FILE)
+        except MeasureError as error:
+            message = f"The runtime {name} does not work, so nothing was changed. "
+            message += failure_text(error)
+            hint = "It needs Python 3.8 or newer, numpy, and onnxruntime 1.16 or newer."
+            raise InputError("invalid_runtime", message, hint) from error
+        (new / FILE_NAME).write_text(definition.model_dump_json(indent=2))
+        if folder.exists():
+            folder.rename(workshop / "old")
+        new.rename(folder)
+    return runtime.info
+
+
+def remove_runtime(worker_folder: Path, name: str) -> None:
+    """An interpreter that was only named is left alone."""
+    with _workshop(worker_folder) as workshop:
+        if (name := name.lower()) not in (added := added_names(worker_folder)):
+            message = f"No runtime {name!r} was added to this host."
+            raise NotFoundError("runtime_missing", message, f"Those added are: {listing(added)}.")
+        runtime_folder(worker_folder, name).rename(workshop / "old")

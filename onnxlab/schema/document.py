@@ -1,0 +1,48 @@
+"""The base of every document that is sent or stored, and the notice that most of them carry."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, ValidationInfo, model_validator
+
+from onnxlab.errors import OnnxlabError, choices_hint
+
+REPLY = "reply"
+"""The validation context of what a lab sent. See `onnxlab.client.replies`."""
+
+
+class Document(BaseModel):
+    """Unknown fields are ignored, so that a server can be upgraded before its clients and hosts."""
+
+    model_config = ConfigDict(
+        allow_inf_nan=False,
+        json_schema_serialization_defaults_required=True,
+    )
+
+
+class Strict(Document, extra="forbid", json_schema_serialization_defaults_required=False):
+    """What users write: a misspelt key must not pass for a default. A lab may echo it
+    with keys of a later version."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, data: Any, info: ValidationInfo) -> Any:
+        if not isinstance(data, Mapping):
+            return data
+        for key in data:
+            if key not in cls.model_fields and info.context != REPLY:
+                hint = choices_hint(str(key), cls.model_fields, "keys")
+                raise ValueError(f"unknown key {key!r}. {hint}")
+        return {key: value for key, value in data.items() if value is not None}
+
+
+class Notice(Document):
+    """A warning or an error, as data."""
+
+    code: str
+    message: str
+    hint: str = ""
+
+    @classmethod
+    def of(cls, error: OnnxlabError) -> "Notice":
+        return cls(code=error.code, message=error.message, hint=error.hint)

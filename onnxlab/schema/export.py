@@ -1,0 +1,69 @@
+"""What `onnxlab export` found."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from onnxlab.schema.document import Document, Notice
+from onnxlab.schema.manifest import ModelRef
+from onnxlab.schema.results import Comparison, Evidence, Latency, OutputCheck
+from onnxlab.schema.signature import Declared
+
+
+class SizeCheck(Document):
+    """onnxruntime's outputs against PyTorch's, for one set of input shapes."""
+
+    axis: str | None = None
+    """The dynamic axis that has another size than in the example. Null for the example."""
+    size: int | None = None
+    shapes: dict[str, list[int]] = Field(default_factory=dict)
+    outputs: OutputCheck | None = None
+    """Null if one of the two could not run it, and `error` then says why."""
+    error: Notice | None = None
+
+    @property
+    def wrong(self) -> bool:
+        """Refusing a size that PyTorch takes is as wrong as other values."""
+        if self.outputs:
+            return self.outputs.verdict == "mismatch"
+        return self.error is not None and self.error.code == "run_failed"
+
+
+class Racer(Document):
+    id: Literal["pytorch", "onnxruntime"]
+    version: str
+    mode: str
+    latency_ms: Latency | None = None
+    evidence: Evidence | None = None
+    warnings: list[Notice] = Field(default_factory=list)
+    error: Notice | None = None
+
+
+class Race(Document):
+    """Both on the CPU and on the example's inputs, interleaved."""
+
+    cpu: str
+    threads: int
+    contenders: list[Racer]
+    comparison: Comparison | None
+    """PyTorch is the base."""
+
+
+class Export(Document):
+    source: str
+    path: str
+    model: ModelRef
+    opset: int
+    inputs: list[Declared]
+    outputs: list[Declared]
+    checks: list[SizeCheck]
+    """The example's comes first."""
+    timing: Race | None = None
+    """Null if it was declined, or the outputs are wrong."""
+
+    @property
+    def exit_status(self) -> int:
+        if any(check.wrong for check in self.checks):
+            return 1
+        untimed = self.timing is not None and self.timing.comparison is None
+        return 3 if self.checks[0].error or untimed else 0

@@ -1,0 +1,161 @@
+"""The input plan: recipes, with their reasons, from which every host makes the same tensors."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, Literal
+
+from pydantic import Field
+
+from onnxlab.errors import listing
+from onnxlab.schema.document import Document, Notice
+
+Item = bool | int | float | str
+DEGENERATE = "degenerate_input"
+"""The code of the warning on results for which the model skipped most of its work."""
+
+
+def _item_text(item: Item) -> str:
+    if isinstance(item, bool):
+        return str(item).lower()
+    return f"{item:g}" if isinstance(item, float) else repr(item)
+
+
+class Values(Document):
+    """
+    - `uniform`: random numbers from `low` up to, but below, `high`
+    - `integers`: random integers from `low` to `high`
+    - `ramp`: `low`, `low` + 1, ... along the last axis
+    - `rising`: integers in even steps from `low` to `high` along the last axis
+    - `constant`: `items`, repeated to fill the tensor
+    - `choice`: random picks from `items`
+    - `splits`: as `choice`, of numbers that lie between the thresholds of the model's trees
+    - `png`: the bytes of a PNG file, whose width and height are `items`, padded with zeros
+    - `text`: sentences of `high` words from `items`
+    - `real`: the user's samples
+    - `absent`: an optional input that is left out
+    """
+
+    kind: Literal[
+        "uniform",
+        "integers",
+        "ramp",
+        "rising",
+        "constant",
+        "choice",
+        "splits",
+        "png",
+        "text",
+        "real",
+        "absent",
+    ]
+    low: int | float = 0
+    high: int | float = 0
+    items: list[Item] = Field(default_factory=list)
+    columns: dict[int, "Values"] = Field(default_factory=dict)
+    """Positions on the last axis that have values of their own."""
+    last: int | None = None
+    """A special token that ends each row."""
+    distinct: bool = False
+    """Of `integers`: no row comes twice, as long as the ranges have enough different ones."""
+
+    def __str__(self) -> str:
+        low, high = _item_text(self.low), _item_text(self.high)
+        items = listing(map(_item_text, self.items), most=4)
+        text = {
+            "ramp": f"counting from {low}",
+            "rising": f"rising from {low} to {high}",
+            "constant": items,
+            "splits": f"{len(self.items)} values from {low} to {high}",
+            "png": f"a PNG file of {'x'.join(map(str, self.items))} pixels",
+            "choice": f"among {items}",
+            "text": f"{high} words among {items}",
+            "real": "real samples",
+            "absent": "absent",
+        }.get(self.kind, f"{self.kind} {low} to {high}")
+        text += "" if self.last is None else f", ending in {self.last}"
+        text += ", no row twice" if self.distinct else ""
+        own = [f"column {column}: {values}" for column, values in self.columns.items()]
+        return f"{text} [{listing(own, most=3)}]" if own else text
+
+
+class FreeAxis(Document):
+    name: str
+    """The model's own, or one that says where it is."""
+    size: int
+    reason: str
+    guessed: bool
+
+    def is_named_in(self, input_name: str) -> bool:
+        """One with no name is set by a whole shape."""
+        return not self.name.endswith(f" of {input_name}")
+
+
+class PlannedInput(Document):
+    name: str
+    dtype: str
+    """Of the elements; for a map, of its values."""
+    shape: list[int]
+    """For a sequence, of each of its tensors."""
+    length: int | None = None
+    """How many tensors a sequence holds."""
+    keys: list[int | str] | None = None
+    """Those of a map."""
+    free_axes: list[FreeAxis]
+    """The other axes are fixed by the model."""
+    batch_axis: int | None = None
+    """The position of the axis that counts the items, if this input has one."""
+    values: Values
+    values_reason: str
+    values_guessed: bool
+
+    @property
+    def shape_guessed(self) -> bool:
+        return any(axis.guessed for axis in self.free_axes)
+
+
+class Scenario(Document):
+    """One set of inputs. Only results of the same scenario are set against each other."""
+
+    name: str
+    inputs: list[PlannedInput]
+    batch: int | None = None
+    """How many items one call holds: rows that the model treats independently of each other.
+    None where the plan does not record it, or the real samples hold different numbers."""
+    degenerate: Notice | None = None
+    """Why the model skips most of its work on these inputs, though no better ones were found."""
+    failure: Notice | None = None
+    """Why the model did not run on these inputs, nor on any others that were tried."""
+
+    @property
+    def shapes(self) -> dict[str, list[int]]:
+        return {each.name: each.shape for each in self.inputs if each.values.kind != "absent"}
+
+    @property
+    def elements(self) -> int:
+        """How many are made up."""
+        made = (each for each in self.inputs if each.values.kind not in ("real", "absent"))
+        return sum(math.prod(each.shape) * (each.length or 1) for each in made)
+
+
+class InputPlan(Document):
+    format: Literal[1] = 1
+    scenarios: list[Scenario]
+    trials: int = 0
+    """How many trial runs it took to find inputs that run."""
+    warnings: list[Notice] = Field(default_factory=list)
+
+    def mark_chosen(self, names: Collection[object], reason: str) -> None:
+        """These axes' sizes were given to the planner by onnxlab, and not by the user."""
+        inputs = (each for scenario in self.scenarios for each in scenario.inputs)
+        for axis in (axis for each in inputs for axis in each.free_axes if axis.name in names):
+            axis.reason = reason
+
+
+def shape_text(shape: Sequence[int]) -> str:
+    """As `--shape` takes it."""
+    return "x".join(map(str, shape)) or "scalar"
+
+
+def tensor_shapes(feed: Mapping[str, Any]) -> dict[str, list[int]]:
+    """Sequences, maps and absent inputs are left out."""
+    return {name: list(value.shape) for name, value in feed.items() if hasattr(value, "shape")}

@@ -1,0 +1,97 @@
+"""What a lab knows of a model on some hardware, and two such findings side by side."""
+
+from datetime import datetime
+
+from pydantic import Field
+
+from onnxlab.schema.document import Document, Notice
+from onnxlab.schema.manifest import ModelRef
+from onnxlab.schema.names import Version
+from onnxlab.schema.results import DISTURBANCES, Comparison, Latency, OutputVerdict
+from onnxlab.schema.series import Configuration
+from onnxlab.schema.spec import Copies
+
+
+class Standing(Configuration):
+    """A result in short. The lab keeps the latest for each model, pool, input and setting: the
+    best of all time would only be the luckiest."""
+
+    model: str
+    pool: str
+    hardware: str
+    inputs: str
+    """A hash of what was fed."""
+    setting: str
+    """A hash of the runtime, provider, level, threads and options."""
+    run: str
+    result: str
+    host: str
+    at: datetime
+    version: str
+    """Of onnxruntime."""
+    batch: int | None
+    precision: str | None
+    latency_ms: Latency | None
+    items_per_s: float | None = None
+    peak_memory_mb: float | None
+    energy_mj: float | None
+    """For one call."""
+    energy_of: str
+    """What the meter covers."""
+    outputs: OutputVerdict | None
+    warnings: list[str]
+    """Their codes."""
+    error: Notice | None
+    compared_with: str | None = None
+    """The result that its run held it against: a benchmark's fastest, or a tuning's defaults."""
+    tied: bool = False
+    """Its run could not tell the two apart."""
+    recommended: bool = False
+    """It won its tuning."""
+    will_be_repeated: bool = False
+    """The latest result of its setting was disturbed, and the lab plans to measure it again."""
+
+    @property
+    def sound(self) -> bool:
+        """It is a time on real hardware, and its outputs are not wrong."""
+        return bool(self.latency_ms) and self.outputs != "mismatch" and not self.emulated
+
+    @property
+    def disturbed(self) -> bool:
+        """It is sound, but other work was in its way, so its time is not the model's."""
+        return self.sound and not DISTURBANCES.isdisjoint(self.warnings)
+
+    @property
+    def counts(self) -> bool:
+        """It may be shown as the model's figure, and ranked."""
+        return self.sound and not self.disturbed
+
+    @property
+    def p50_ms(self) -> float:
+        return self.latency_ms.p50 if self.latency_ms else float("inf")
+
+    @property
+    def task(self) -> tuple[str, str, Copies]:
+        """Only standings that share it may be ranked together."""
+        return self.model, self.inputs, self.copies
+
+
+class Pair(Document):
+    base: Standing
+    candidate: Standing
+    interleaved: bool
+    swapped: bool = False
+    """Its run had this base as the candidate, so the drift and the inputs read the other way."""
+    comparison: Comparison
+
+
+class ModelEntry(ModelRef):
+    created_at: datetime
+    version: Version | None
+    """The check in which it became a baseline, or else its latest."""
+    baseline: bool
+    """It is one now."""
+    other_names: list[str] = Field(default_factory=list)
+    """Further names under which the same file was checked."""
+    other_file_names: list[str] = Field(default_factory=list)
+    """Further file names under which it was uploaded, the latest first."""

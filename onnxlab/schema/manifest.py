@@ -1,0 +1,71 @@
+"""The list of a model's files, which is also its identity."""
+
+import hashlib
+import json
+import posixpath
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from onnxlab.schema.document import Document
+from onnxlab.schema.model_paths import MAX_FILES, inside_path
+
+Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+
+
+InsidePath = Annotated[str, AfterValidator(inside_path)]
+
+
+class FileRef(Document):
+    sha256: Sha256
+    size: int = Field(ge=0, lt=2**62)
+
+
+def file_ref(path: Path) -> FileRef:
+    with path.open("rb") as file:
+        return FileRef(sha256=hashlib.file_digest(file, "sha256").hexdigest(), size=file.tell())
+
+
+class ModelRef(Document):
+    id: str
+    """A hash of all the model's contents."""
+    file_name: str
+    size_bytes: int
+
+
+class Manifest(Document):
+    format: Literal[1] = 1
+    graph: InsidePath
+    """The file that onnxruntime opens. The others hold its external data."""
+    files: dict[InsidePath, FileRef] = Field(max_length=MAX_FILES)
+
+    @model_validator(mode="after")
+    def _check_layout(self) -> Self:
+        if self.graph not in self.files or "/" in self.graph:
+            raise ValueError("graph must name one of the files, at the top of the model's folder")
+        for path in self.files:
+            parent = path
+            while parent := posixpath.dirname(parent):
+                if parent in self.files:
+                    raise ValueError(f"{parent!r} cannot be both a file and a folder")
+        return self
+
+    @property
+    def id(self) -> str:
+        """Leaves out the graph's own name, since renaming that does not change the model."""
+        hashes = {"" if p == self.graph else p: ref.sha256 for p, ref in self.files.items()}
+        text = json.dumps([self.format, sorted(hashes.items())])
+        return "sha256:" + hashlib.sha256(text.encode()).hexdigest()
+
+    @property
+    def size_bytes(self) -> int:
+        return sum(ref.size for ref in self.files.values())
+
+    @property
+    def ref(self) -> ModelRef:
+        return ModelRef(id=self.id, file_name=self.graph, size_bytes=self.size_bytes)
+
+
+class FileHashes(Document):
+    sha256: list[Sha256] = Field(max_length=MAX_FILES)

@@ -1,0 +1,256 @@
+"""What to measure. One model stands behind REST, the command's flags and spec files."""
+
+import math
+import re
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Literal, Self, get_args
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    ValidationError,
+    model_validator,
+)
+
+from onnxlab.errors import InputError, describe_invalid
+from onnxlab.providers.names import short_name
+from onnxlab.schema.document import Strict
+from onnxlab.schema.load_spec import Load
+from onnxlab.schema.options import ProviderOptions, SessionOptions
+from onnxlab.schema.spec_values import (
+    MAX_CELLS,
+    Amount,
+    Items,
+    Percent,
+    Several,
+    Shapes,
+    Share,
+    Size,
+    Threads,
+    as_list,
+    not_bool,
+    unique,
+    word,
+)
+from onnxlab.schema.targets import Target, matches
+
+Level = Literal["disable", "basic", "extended", "layout", "all"]
+Effort = Literal["quick", "normal", "thorough"]
+Copies = Literal["included", "excluded"]
+Priority = Literal["gate", "sweep"]
+Objective = Literal["latency", "throughput", "memory", "cost"]
+VariantKind = Literal["simplified", "fixed", "float16", "int8-dynamic", "int8-static"]
+LEVELS: tuple[Level, ...] = get_args(Level)
+BENCH_LEVELS: tuple[Level, ...] = ("disable", "basic", "extended", "all")
+COMPARISON_LEVELS: tuple[Level, ...] = ("all",)
+
+DEFAULT_WAIT_S = 1800
+"""How long to wait for a lock or a host, unless a spec's `wait_s` says otherwise."""
+
+RUNTIME_NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,39}")
+
+
+def _as_kinds(value: Any) -> Any:
+    """Take true for all of them."""
+    if value is True or word(value) in ("all", "true"):
+        return get_args(VariantKind)
+    return [] if value is False else as_list(value)
+
+
+def _runtime_name(name: str) -> str:
+    if not RUNTIME_NAME.fullmatch(name):
+        raise ValueError(f"{name[:60]!r} is not a runtime's name; `onnxlab runtime list` has them")
+    return name
+
+
+Targets = Annotated[
+    list[Target],
+    Field(max_length=64),
+    BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
+]
+
+
+Variants = Annotated[
+    list[Annotated[VariantKind, BeforeValidator(word)]],
+    BeforeValidator(_as_kinds),
+    AfterValidator(unique),
+]
+
+
+class Limits(Strict):
+    """What one probe may use before its cell fails."""
+
+    timeout_s: Annotated[float, BeforeValidator(not_bool)] = Field(default=300, gt=0, le=86_400)
+    """For loading the model, and again for one inference."""
+    memory_mb: int | None = Field(default=None, ge=64, lt=2**40)
+    """Resident memory. Default, and at most: 90% of what the host has free."""
+
+
+class Budget(Strict):
+    """Absolute limits for the cells that match. One fails when its whole interval is over it."""
+
+    p50_ms: Amount | None = None
+    p99_ms: Amount | None = None
+    memory_mb: Amount | None = None
+    """The probe's peak, which includes Python and onnxruntime."""
+    load_ms: Amount | None = None
+    on: Targets = Field(default_factory=list)
+    """Default: every host."""
+    provider: Annotated[str, AfterValidator(short_name)] | None = None
+    scenario: str | None = None
+
+    @property
+    def limits(self) -> dict[str, float]:
+        return self.model_dump(exclude={"on", "provider", "scenario"}, exclude_none=True)
+
+    def covers_host(self, host_traits: Mapping[str, str]) -> bool:
+        return not self.on or any(matches(target, host_traits) for target in self.on)
+
+    def covers_cell(self, provider: str, scenario: str) -> bool:
+        return self.provider in (None, provider) and self.scenario in (None, scenario)
+
+    @model_validator(mode="after")
+    def _require_a_limit(self) -> Self:
+        if not self.limits:
+            raise ValueError("give at least one of p50_ms, p99_ms, memory_mb and load_ms")
+        return self
+
+
+def tightest(budgets: Iterable[Budget]) -> dict[str, float]:
+    """The lowest limit for each key that has one."""
+    limits = sorted((pair for budget in budgets for pair in budget.limits.items()), reverse=True)
+    return dict(limits)
+
+
+Budgets = Annotated[
+    list[Budget],
+    Field(max_length=64),
+    BeforeValidator(lambda value: [value] if isinstance(value, Mapping) else value),
+]
+
+
+class Spec(Strict):
+    """Every combination of its lists is one cell. Null means the default."""
+
+    format: Literal[1] = 1
+    runtimes: (
+        Several[Annotated[str, BeforeValidator(word), AfterValidator(_runtime_name)]] | None
+    ) = None
+    """Default: for each provider, the host's first runtime that runs it."""
+    providers: Several[Annotated[str, AfterValidator(short_name)]] | None = None
+    """Default: all that work on the host."""
+    levels: Several[Annotated[Level, BeforeValidator(word)]] | None = None
+    """Graph optimization levels. Default: all but layout for a benchmark, else `all`."""
+    threads: Several[Threads] | None = None
+    """Intra-op threads. Default: the physical cores that the worker may use."""
+    copies: Several[Annotated[Copies, BeforeValidator(word)]] | None = None
+    """Whether copying tensors to and from the device is timed. Default: both ways on NVIDIA's
+    providers, and `included` on the others."""
+    provider_options: ProviderOptions = Field(default_factory=dict)
+    """By provider. None may name a file or a library."""
+    session_options: SessionOptions = Field(default_factory=dict)
+    """onnxruntime's session settings and configuration keys, for every cell."""
+    dims: dict[str, Several[Size]] = Field(default_factory=dict)
+    """Sizes for named free axes."""
+    shapes: dict[str, Shapes] = Field(default_factory=dict)
+    """Whole shapes, by input name."""
+    values: dict[str, Items] = Field(default_factory=dict)
+    """By input name: elements that are repeated to fill it, or a range such as `0..99`."""
+    effort: Annotated[Effort, BeforeValidator(word)] = "normal"
+    threshold_pct: Percent = 2
+    """Differences smaller than this count as none."""
+    profile: bool = False
+    """Also profile each cell, in a session of its own."""
+    variants: Variants = Field(default_factory=list)
+    """Other forms of the model that a benchmark or a tuning builds and measures. True: all."""
+    load: Load | None = None
+    """Load scenarios, which a benchmark runs after its rounds."""
+    objective: Annotated[Objective, BeforeValidator(word)] = "latency"
+    """What a tuning seeks the best of."""
+    limits: Limits = Field(default_factory=Limits)
+    on: Targets = Field(default_factory=list)
+    """Each pool with a host that matches one of them gets a job. Default: every pool online."""
+    priority: Annotated[Priority, BeforeValidator(word)] = "sweep"
+    """A gate goes ahead of every sweep, and a running sweep yields to it between rounds."""
+    wait_s: Annotated[float, BeforeValidator(not_bool)] = Field(
+        default=DEFAULT_WAIT_S, gt=0, le=30 * 86_400
+    )
+    """A job fails once anything but its turn has kept it waiting for this long: offline hosts, the
+    broker, or another measurement on its machine."""
+    advisory: Targets = Field(default_factory=list)
+    """Hosts that a gate measures if they are online, and that never decide it."""
+    budgets: Budgets = Field(default_factory=list)
+    max_drift: Share | None = None
+    """The largest relative difference between the two models' outputs. Default: any."""
+    pinned_threshold_pct: Percent | None = None
+    """Against a pinned baseline. Default: `threshold_pct`."""
+    strict: bool = False
+    """An undecided gate has the exit status 1."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_stray_load_keys(cls, data: Any) -> Any:
+        for key in data if isinstance(data, Mapping) else ():
+            if key in Load.model_fields:
+                also = ", or under `budgets`" * (key in Budget.model_fields)
+                raise ValueError(f"the key {key!r} belongs under `load`{also}")
+        return data
+
+    def excess_of_cells(self, default_levels: tuple[Level, ...]) -> str | None:
+        """What is wrong, if it asks for more cells than the limit."""
+        axes = (
+            self.runtimes,
+            self.providers or self.provider_options,
+            self.levels or default_levels,
+            self.threads,
+            self.copies,
+        )
+        cells = math.prod(len(axis) for axis in (*axes, *self.dims.values()) if axis)
+        cells *= max((len(shapes) for shapes in self.shapes.values()), default=1)
+        too_many = f"it asks for {cells} cells and the limit is {MAX_CELLS}; split it up"
+        return too_many if cells > MAX_CELLS else None
+
+    def default_levels(self, *, comparing: bool) -> tuple[Level, ...]:
+        """Only a plain benchmark measures several levels unasked."""
+        return COMPARISON_LEVELS if comparing or self.variants or self.load else BENCH_LEVELS
+
+    @model_validator(mode="after")
+    def _bound_cells(self) -> Self:
+        """With the fewest levels that any kind of run has. `refuse_unsuited` knows the kind."""
+        if excess := self.excess_of_cells(COMPARISON_LEVELS):
+            raise ValueError(excess)
+        if len({len(shapes) for shapes in self.shapes.values()} - {1}) > 1:
+            raise ValueError("shapes are swept together, so give each input one or equally many")
+        return self
+
+    @model_validator(mode="after")
+    def _refuse_idle_options(self) -> Self:
+        for provider in self.provider_options:
+            if self.providers and provider not in self.providers:
+                raise ValueError(f"it has options for {provider}, which is not among its providers")
+        return self
+
+
+GivenSpec = Annotated[Spec, PlainSerializer(lambda spec: spec.model_dump(exclude_unset=True))]
+"""Travels with only the keys that were given, so that it can be laid over another."""
+
+
+def parse_spec(data: object) -> Spec:
+    try:
+        return Spec.model_validate(data)
+    except ValidationError as error:
+        message = f"The spec is not valid: {describe_invalid(error.errors()).rstrip('.')}."
+        raise InputError("invalid_spec", message, "docs/usage.md describes every key.") from error
+
+
+def laid_over(under: Any, over: dict[str, Any]) -> Any:
+    """Two specs as data, key by key, also within a table: `--dim a=1` leaves other dims alone."""
+    given = {key: value for key, value in over.items() if value not in (None, [], {})}
+    if not isinstance(under, dict):
+        return given or under
+    return under | {
+        key: laid_over(under.get(key), value) if isinstance(value, dict) else value
+        for key, value in given.items()
+    }

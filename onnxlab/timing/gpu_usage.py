@@ -1,0 +1,78 @@
+"""What a cell uses of its GPU, read by the supervisor while the probe works."""
+
+import statistics
+import time
+from collections.abc import Callable, Sequence
+
+from onnxlab.host.nvml import Device, visible_gpus
+from onnxlab.runtimes.probe_process import Probe
+from onnxlab.runtimes.sessions import gpu_number
+from onnxlab.schema.job_request import Setting
+from onnxlab.schema.results import GpuUsage
+
+LOAD_S = 1.5
+"""NVML's power is a mean over as much as a second, and its energy moves in steps of 0.1 s."""
+_POWER_LAG_S = 1.0
+
+
+def gpu_of(setting: Setting) -> Device | None:
+    """None also where NVML does not see it, as on a Jetson."""
+    if (number := gpu_number(setting)) is None:
+        return None
+    devices = visible_gpus()
+    return devices[number] if number < len(devices) else None
+
+
+def held_bytes(device: Device, probe: Probe, free_before: int | None) -> int | None:
+    """Where NVML does not name the probe, as in a container, what loading it took of the GPU."""
+    if held := dict(device.processes()).get(probe.pid):
+        return held
+    free = device.free_bytes()
+    return None if free is None or free_before is None else max(0, free_before - free) or None
+
+
+def under_load(device: Device, probe: Probe, run: Callable[[], int], own: int) -> GpuUsage:
+    """`run` keeps the probe working, and gives the number of inferences. `own` counts the probes
+    that have the GPU open."""
+    watts: list[float] = []
+    degrees: list[int] = []
+    reasons: set[str] = set()
+    others = 0
+    start_j, start_s = device.energy_j(), time.monotonic()
+
+    def look() -> None:
+        nonlocal others
+        if time.monotonic() - start_s >= _POWER_LAG_S and (power := device.power_w()) is not None:
+            watts.append(power)
+        if (temperature := device.temperature_c()) is not None:
+            degrees.append(temperature)
+        reasons.update(device.throttled_by())
+        others = max(others, len(device.processes()) - own)
+
+    with probe.watched(look):
+        inferences = run()
+    end_j, length_s = device.energy_j(), time.monotonic() - start_s
+    power_w = statistics.fmean(watts) if watts else None
+    if start_j is not None and end_j is not None and end_j > start_j:
+        power_w = (end_j - start_j) / length_s
+    return GpuUsage(
+        power_w=power_w,
+        energy_mj=None if power_w is None else 1000 * power_w * length_s / inferences,
+        temperature_c=max(degrees, default=None),
+        throttled_by=sorted(reasons),
+        other_processes=others,
+    )
+
+
+def over_rounds(rounds: Sequence[GpuUsage]) -> GpuUsage:
+    def each(field: str) -> list[float]:
+        return [value for usage in rounds if (value := getattr(usage, field)) is not None]
+
+    return GpuUsage(
+        memory_mb=max(each("memory_mb"), default=None),
+        power_w=statistics.median(each("power_w")) if each("power_w") else None,
+        energy_mj=statistics.median(each("energy_mj")) if each("energy_mj") else None,
+        temperature_c=max(each("temperature_c"), default=None),
+        throttled_by=sorted({reason for usage in rounds for reason in usage.throttled_by}),
+        other_processes=max(usage.other_processes for usage in rounds),
+    )

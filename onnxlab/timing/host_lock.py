@@ -1,0 +1,43 @@
+"""One measurement at a time per machine, whichever user, home or lab it belongs to."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from pathlib import Path
+
+from onnxlab.errors import MeasureError
+from onnxlab.host.locks import FolderLock
+from onnxlab.schema.results import Progress
+from onnxlab.schema.spec import DEFAULT_WAIT_S
+from onnxlab.timing.progress import Observer
+
+# Not the temporary folder that Python would choose, since that can differ from user to user.
+_DEFAULT_FOLDER = "/tmp/onnxlab-host.lock"
+_held = ContextVar("held", default=False)
+
+
+@contextmanager
+def host_lock(observer: Observer, wait_s: float = DEFAULT_WAIT_S) -> Iterator[None]:
+    """A job that is measured in another's intermission has the lock already."""
+    if _held.get():
+        yield
+        return
+    folder = Path(os.environ.get("ONNXLAB_HOST_LOCK") or _DEFAULT_FOLDER)
+    deadline = time.monotonic() + wait_s
+    with FolderLock(folder) as lock:
+        while not lock.try_acquire():
+            if time.monotonic() > deadline:
+                message = f"Another measurement has held this host for over {wait_s:g} s."
+                hint = f"Let it end, or stop it: `fuser {folder}` finds it. --wait sets the time."
+                raise MeasureError("host_locked", message, hint)
+            stage = f"waiting for another measurement on this host, for up to {wait_s:g} s"
+            observer.progress(Progress(stage=stage))
+            observer.checkpoint()
+            time.sleep(0.25)
+        token = _held.set(True)
+        try:
+            yield
+        finally:
+            _held.reset(token)

@@ -1,0 +1,169 @@
+"""The first look at each cell: does it run, where, correctly, and about how fast?"""
+
+import statistics
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+import onnx
+
+from onnxlab.errors import listing
+from onnxlab.model.bundle import Bundle
+from onnxlab.providers.option_keys import PROFILE_KEYS
+from onnxlab.runtimes.engines import Engine, engine_for
+from onnxlab.runtimes.probe_process import Probe, UnavailableError
+from onnxlab.runtimes.sessions import gpu_number, on_one_thread, prove_placement, uses_cuda_graph
+from onnxlab.schema.host_profile import Gpu
+from onnxlab.schema.job_request import Setting
+from onnxlab.schema.results import Build, Progress
+from onnxlab.schema.spec import LEVELS
+from onnxlab.stats import figures
+from onnxlab.timing.context import Cell, JobContext, unfailed
+from onnxlab.timing.pace import TimeBudget, pace_for
+from onnxlab.timing.progress import Observer
+from onnxlab.timing.reference_run import Judge
+from onnxlab.verify.outputs import Outputs, wrongly_run
+from onnxlab.verify.precision import Arithmetic
+
+Visit = Callable[[Probe, Cell], None]
+
+_PILOT_S = 0.05
+_MOST_STARTED_TOGETHER = 4
+_RUNS_TO_CAPTURE = 3
+"""A CUDA graph is captured after two ordinary runs."""
+
+
+def _require_gpu(setting: Setting, gpus: list[Gpu]) -> None:
+    """Where NVML sees none, CUDA is left to say."""
+    if gpus and (number := gpu_number(setting) or 0) >= len(gpus):
+        names = listing(f"{index}: {gpu.name}" for index, gpu in enumerate(gpus))
+        raise UnavailableError("gpu_missing", f"This host has no GPU {number}.", f"It has {names}.")
+
+
+def _like(cell: Cell, setting: Setting) -> Cell:
+    return Cell(setting, cell.scenario, cell.model_path, cell.feeds_path, cell.feeds)
+
+
+def _revive(cell: Cell) -> bool:
+    """Whether a failed cell deserves another try, for which it is then made ready."""
+    if not (cell.error and cell.engine):
+        return False
+    if cell.build and cell.build.reused:  # The libraries may have changed under its engine.
+        cell.engine.discard()
+    elif "no associated shape profiles" in cell.error.message:
+        # TensorRT took only a part of the graph, whose inputs are not the model's.
+        options = {k: v for k, v in cell.setting.provider_options.items() if k not in PROFILE_KEYS}
+        cell.setting = cell.setting.model_copy(update={"provider_options": options})
+    else:
+        return False
+    cell.error = cell.build = None
+    return True
+
+
+def _find_cause(cell: Cell, piloted: Callable[[Setting], Cell]) -> None:
+    """Blame wrong outputs on the threads or on a level. The levels are tried on one thread, where
+    no race can make one of them look guilty, or hide that it is."""
+    alone = piloted(on_one_thread(cell.setting))
+    if alone.error:
+        alone = cell
+    if not wrongly_run(alone.outputs):
+        cell.outputs.threads_at_fault = wrongly_run(cell.outputs)
+        return
+    if not wrongly_run(cell.outputs):  # A race kept its own outputs from being judged.
+        cell.outputs = alone.outputs.model_copy(deep=True)
+    for level in LEVELS[: LEVELS.index(cell.setting.level) + 1]:
+        lower = piloted(alone.setting.model_copy(update={"level": level}))
+        if not lower.error and wrongly_run(lower.outputs):
+            cell.outputs.first_wrong_level = level
+            return
+
+
+@dataclass(frozen=True)
+class Pilot:
+    context: JobContext
+    bundle: Bundle
+    graph: onnx.GraphProto
+    arithmetic: Arithmetic
+    expected: Outputs
+    budget: TimeBudget
+    observer: Observer
+    keeps_outputs: bool = False
+    builds: dict[Engine, Build] = field(default_factory=dict)
+    """Of the engines that this job built."""
+
+    def fly(self, cells: list[Cell]) -> None:
+        """Pilot the cells of one scenario."""
+        for cell in cells:
+            with cell.may_fail():
+                self.context.host.require(cell.setting.runtime, cell.setting.provider)
+                _require_gpu(cell.setting, self.context.host.profile.gpus)
+        if not (tried := unfailed(cells)):
+            return
+        reference = _like(tried[0], self.context.reference_setting)
+        judge = Judge(
+            self.context, self.bundle, self.graph, self.arithmetic, self.expected, reference
+        )
+
+        def visit(probe: Probe, cell: Cell) -> None:
+            if cell is reference:
+                judge.run_reference(probe, cell)
+            else:
+                with self.context.weighing(probe, cell):
+                    outputs = self._try(probe, cell)
+                cell.outputs = judge.check(cell.setting, outputs)
+
+        def piloted(setting: Setting) -> Cell:
+            """A setting that was not asked for is tried here."""
+            if (cell := next((each for each in tried if each.setting == setting), None)) is None:
+                tried.append(cell := _like(reference, setting))
+                self._visit_each([cell], visit)
+            return cell
+
+        self._visit_each([reference, *tried], visit)
+        self._visit_each([cell for cell in tried if _revive(cell)], visit)
+        for cell in unfailed(tried):
+            if reference.error:
+                note = f"The unoptimized CPU run gave no outputs. {reference.error.message}"
+                cell.outputs.note = note
+            if wrongly_run(cell.outputs) or judge.races(cell.setting):
+                _find_cause(cell, piloted)
+
+    def _visit_each(self, cells: list[Cell], visit: Visit) -> None:
+        for start in range(0, len(cells), _MOST_STARTED_TOGETHER):
+            batch = cells[start : start + _MOST_STARTED_TOGETHER]
+            with self.context.probes(batch) as probes:
+                for cell in unfailed(batch):
+                    stage = f"trying {cell.setting.provider} at level {cell.setting.level}"
+                    self.observer.progress(Progress(stage=stage))
+                    with probes[cell] as probe, cell.may_fail():
+                        visit(probe, cell)
+
+    def _open_engine(self, cell: Cell) -> bool:
+        """Whether the cell has an engine that is built already."""
+        host = self.context.host
+        root = host.engines_folder or self.context.bounds.folder / "engines"
+        cell.engine = engine_for(root, self.bundle.manifest.id, host, cell.setting, cell.scenario)
+        if not cell.engine or (build_ms := cell.engine.open()) is None:
+            return False
+        cell.build = self.builds.get(cell.engine) or Build(ms=build_ms, reused=True)
+        return True
+
+    def _try(self, probe: Probe, cell: Cell) -> Outputs:
+        cached = self._open_engine(cell)
+        load_s = self.context.load(probe, cell, placement=True)["load_ns"] / 1e9
+        cell.nodes = prove_placement(probe, cell.setting.provider)
+        first_s = sum(self.context.time(probe, cell)["latencies_ns"]) / 1e9
+        if cell.engine and not cached:
+            cell.build = self.builds[cell.engine] = Build(
+                ms=1000 * (load_s + first_s), reused=False
+            )
+            cell.engine.built(cell.build.ms)
+            load_s = 0  # From now on it comes from the cache.
+        # Not the first inference's outputs: later ones reuse memory, and can go wrong on their own.
+        outputs = self.context.outputs(probe, cell, keep=self.keeps_outputs)
+        timings = self.context.time(probe, cell, duration_s=_PILOT_S, most=100)["latencies_ns"]
+        latency_ns = statistics.fmean(figures.feed_medians(timings, cell.feeds))
+        cell.pace = pace_for(max(latency_ns, 1) / 1e9, load_s + first_s, self.budget, cell.feeds)
+        if uses_cuda_graph(cell.setting):
+            cell.pace = replace(cell.pace, warm_ups=max(cell.pace.warm_ups, _RUNS_TO_CAPTURE))
+        cell.memory_bytes = probe.ask("memory")["peak_memory_bytes"]
+        return outputs

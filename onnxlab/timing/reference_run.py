@@ -1,0 +1,71 @@
+"""Holds one scenario's reference outputs, and checks each cell's outputs against them."""
+
+from dataclasses import replace
+
+import onnx
+
+from onnxlab.model.bundle import Bundle
+from onnxlab.providers.names import CPU
+from onnxlab.runtimes.probe_process import Probe
+from onnxlab.runtimes.sessions import on_one_thread
+from onnxlab.schema.job_request import Setting
+from onnxlab.schema.results import OutputCheck
+from onnxlab.timing.context import Cell, JobContext, unfailed
+from onnxlab.timing.inner_tensors import InnerTensors
+from onnxlab.verify.outputs import Outputs, References, check_outputs
+from onnxlab.verify.precision import Arithmetic, probabilities
+
+
+class Judge:
+    """The reference first runs twice on all threads, to be quick. Before any output is called
+    wrong or random it runs again, and three times on one thread: its own threads can race, and a
+    random operator with the seed 0 draws the same numbers in its first two calls."""
+
+    def __init__(
+        self,
+        context: JobContext,
+        bundle: Bundle,
+        graph: onnx.GraphProto,
+        arithmetic: Arithmetic,
+        expected: Outputs,
+        reference: Cell,
+    ) -> None:
+        self._context = context
+        self._arithmetic = arithmetic
+        self._reference = reference
+        self._inner = InnerTensors(context, bundle, graph, reference)
+        self._references = References((), (), expected, probabilities(graph))
+        self._unconfirmed = False
+
+    def run_reference(self, probe: Probe, cell: Cell) -> None:
+        self._take_references(probe, cell, calls=2)
+        self._unconfirmed = True
+
+    def _take_references(self, probe: Probe, cell: Cell, calls: int) -> None:
+        self._context.load(probe, cell)
+        first, *_, last = (self._context.outputs(probe, cell) for _ in range(calls))
+        self._references = replace(
+            self._references, first=first, second=last, near_ties=self._inner.near_ties
+        )
+
+    def races(self, setting: Setting) -> dict[str, str]:
+        """The outputs that are known to depend on a race in this setting, with the racing node."""
+        threaded = setting.provider == CPU and setting != on_one_thread(setting)
+        return self._inner.races if threaded and not self._reference.error else {}
+
+    def check(self, setting: Setting, outputs: Outputs) -> OutputCheck:
+        options = setting.provider_options | setting.session_options
+        precision = self._arithmetic.on(setting.provider, options)
+        check = check_outputs(outputs, self._references, precision, self.races(setting))
+        if check.verdict in ("mismatch", "unstable") and self._unconfirmed:
+            self._confirm_reference()
+            return self.check(setting, outputs)
+        return check
+
+    def _confirm_reference(self) -> None:
+        """If that fails, as by taking too long, the earlier outputs stay."""
+        self._unconfirmed = False
+        cell = replace(self._reference, setting=on_one_thread(self._reference.setting))
+        with self._context.probes([cell]) as probes, cell.may_fail():
+            if unfailed([cell]):
+                self._take_references(probes[cell], cell, calls=3)

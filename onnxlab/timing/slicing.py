@@ -1,0 +1,80 @@
+"""Turns within one inference, for models so slow that the host changes its speed during one.
+
+The probes run the same turn at once, but only one is awake at a time, for a slice. An inference's
+latency is the time that its probe was awake for it."""
+
+import itertools
+import os
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from onnxlab.providers.names import CPU
+from onnxlab.runtimes.probe_process import Probe
+from onnxlab.timing.context import Cell, JobContext, unfailed
+
+SLICE_S = 0.03
+"""Long enough that refilling the caches is a small part of it."""
+_FROM_S = 0.1
+
+Span = tuple[int, int]
+
+
+def can_slice(cells: Sequence[Cell]) -> bool:
+    """A device would go on working while its probe is suspended."""
+    slow = all(cell.setting.provider == CPU and cell.pace.latency_s > _FROM_S for cell in cells)
+    return slow and len(cells) > 1
+
+
+def _awake_ns(spans: list[Span], start: int, end: int) -> int:
+    return sum(max(0, min(end, until) - max(start, since)) for since, until in spans)
+
+
+def awake_timing(reply: dict[str, Any], spans: list[Span]) -> dict[str, Any]:
+    """The monotonic clock is the same in every process."""
+    marks = list(itertools.accumulate(reply["latencies_ns"], initial=reply["started_ns"]))
+    latencies = [max(1, _awake_ns(spans, *each)) for each in itertools.pairwise(marks)]
+    waited = reply["waited"] * sum(reply["latencies_ns"]) / sum(latencies)
+    return reply | {"latencies_ns": latencies, "waited": round(waited, 4)}
+
+
+def _slices_s(cells: list[Cell]) -> dict[Cell, float]:
+    """In proportion to the last turn's times, so that all end together."""
+    last = {cell: [block for each in cell.rounds for block in each.blocks][-1:] for cell in cells}
+    if not all(last.values()):
+        return dict.fromkeys(cells, SLICE_S)
+    took = {cell: sum(blocks[0].latencies_ns) for cell, blocks in last.items()}
+    return {cell: SLICE_S * each / min(took.values()) for cell, each in took.items()}
+
+
+def _seats(cpus: list[int]) -> list[int]:
+    """A CPU of its own for each thread. Left free, threads that are woken together crowd onto one
+    CPU, and the kernel takes a good part of a slice to spread them."""
+    return list(dict.fromkeys([*cpus, *os.sched_getaffinity(0)]))[: len(cpus)] if cpus else []
+
+
+def time_in_slices(
+    context: JobContext, probes: dict[Cell, Probe], cpus: list[int]
+) -> dict[Cell, dict[str, Any]]:
+    """One pass of each cell that survives it, which starts from the `cpus` of an earlier one."""
+    slices_s, busy = _slices_s(list(probes)), list(probes)
+    spans: dict[Cell, list[Span]] = {cell: [] for cell in probes}
+    seats = _seats(cpus)
+    for probe in probes.values():
+        probe.send("time", count=1, duration_ns=0, settle_ns=0, most=1, stay_on=seats)
+    for _ in range(int(context.bounds.timeout_s / SLICE_S)):
+        context.bounds.checkpoint()
+        for cell in list(busy):
+            since = time.perf_counter_ns()
+            if probes[cell].run_for(slices_s[cell]):
+                busy.remove(cell)
+            spans[cell].append((since, time.perf_counter_ns()))
+        if not busy[1:]:
+            break
+    timings = {}
+    for cell in unfailed(list(probes)):
+        with cell.may_fail():
+            since = time.perf_counter_ns()
+            reply = probes[cell].receive("time", context.bounds.timeout_s * cell.feeds)
+            timings[cell] = awake_timing(reply, [*spans[cell], (since, time.perf_counter_ns())])
+    return timings

@@ -1,0 +1,148 @@
+"""Turns measured cells into results, and ranks them."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Iterator
+
+import onnxlab
+from onnxlab.runtimes.installed import Host
+from onnxlab.runtimes.probe_process import UnavailableError
+from onnxlab.runtimes.sessions import gpu_number
+from onnxlab.schema.document import Notice
+from onnxlab.schema.input_plan import InputPlan
+from onnxlab.schema.results import (
+    METHOD_VERSION,
+    Comparison,
+    Environment,
+    Evidence,
+    Measurement,
+    Placement,
+    Result,
+    RuntimeId,
+    Samples,
+)
+from onnxlab.schema.throughput import items_per_s
+from onnxlab.stats import figures
+from onnxlab.stats.intervals import median_interval
+from onnxlab.stats.verdicts import compare_pairs
+from onnxlab.timing import cpu_usage
+from onnxlab.timing.caveats import caveats
+from onnxlab.timing.context import Cell, unfailed
+from onnxlab.timing.gpu_usage import over_rounds
+
+
+def _device(cell: Cell, host: Host) -> str | None:
+    number, gpus = gpu_number(cell.setting), host.profile.gpus
+    if number is not None and number < len(gpus):
+        return gpus[number].name
+    return cell.device or cell.setting.provider_options.get("device_type")
+
+
+def summarize(cell: Cell, model_id: str, host: Host) -> Result:
+    runtime = host.runtimes.get(cell.setting.runtime)
+    result = Result(
+        id=cell.id,
+        state="ok",
+        model=model_id,
+        host=host.name,
+        runtime=RuntimeId(
+            name=cell.setting.runtime, version=runtime.info.version if runtime else ""
+        ),
+        provider=cell.setting.provider,
+        level=cell.setting.level,
+        threads=cell.setting.threads,
+        copies=cell.setting.copies,
+        provider_options=cell.setting.provider_options,
+        session_options=cell.setting.session_options,
+        emulated=host.profile.emulated or bool(runtime and runtime.info.emulated),
+        scenario=cell.scenario.name,
+        shapes=cell.scenario.shapes,
+        batch=cell.scenario.batch,
+    )
+    if cell.error:
+        result.state = "unavailable" if isinstance(cell.error, UnavailableError) else "failed"
+        result.error = Notice.of(cell.error)
+        # The planner knows what was tried and which flags help, and that a decoder may crash.
+        if (failure := cell.scenario.failure) and (
+            cell.error.code == "run_failed"
+            or (cell.error.code, failure.code) == ("crashed", "encoded_input")
+        ):
+            result.error = failure
+        return result
+
+    rounds = cell.rounds
+    blocks = [block for each in rounds for block in each.blocks]
+    result.latency_ms = latency = figures.latency(rounds)
+    result.sample_p50_ms = figures.feed_latencies_ms(rounds) if cell.feeds > 1 else None
+    result.items_per_s = items_per_s(result.batch, result.sample_p50_ms or [latency.p50])
+    result.throughput_per_s = 1000 / latency.mean
+    result.load_ms = statistics.median(each.load_ns for each in rounds) / 1e6
+    result.load_interval_ms = median_interval([each.load_ns / 1e6 for each in rounds])
+    result.first_inference_ms = statistics.median(each.first_inference_ns for each in rounds) / 1e6
+    result.device, result.build = _device(cell, host), cell.build
+    if on_gpu := [each.gpu for each in rounds if each.gpu]:
+        result.gpu = over_rounds(on_gpu)
+    if on_cpu := [each.cpu for each in rounds if each.cpu]:
+        result.cpu = cpu_usage.over_rounds(on_cpu)
+    result.cpu_ms = statistics.fmean(t.cpu_ns for t in figures.unfiltered_timings(rounds)) / 1e6
+    peaks = [each.peak_memory_bytes / 2**20 for each in rounds]
+    result.peak_memory_mb, result.memory_range_mb = max(peaks), (min(peaks), max(peaks))
+    result.base_memory_mb = statistics.median(each.base_memory_bytes for each in rounds) / 2**20
+    result.placement = [
+        Placement(provider=provider, nodes=nodes, share=nodes / sum(cell.nodes.values()))
+        for provider, nodes in cell.nodes.items()
+    ]
+    result.outputs = cell.outputs
+    result.evidence = evidence = Evidence(
+        rounds=len(rounds),
+        blocks=len(blocks),
+        dropped_blocks=sum(not block.kept for block in blocks),
+        tail_samples=sum(len(each.tail.latencies_ns) for each in rounds if each.tail),
+        interleaved=cell.interleaved,
+    )
+    unfiltered = figures.too_disturbed_to_filter(rounds)
+    result.warnings += caveats(result, latency, evidence, host.profile, unfiltered=unfiltered)
+    return result
+
+
+def rankings(cells: list[Cell], results: dict[Cell, Result]) -> list[list[Cell]]:
+    """Splits a scenario's cells into those whose timings mean the same."""
+    alike = defaultdict(list)
+    for cell in cells:
+        alike[results[cell].treatment].append(cell)
+    return list(alike.values())
+
+
+def fastest_correct(cells: list[Cell], threshold_pct: float) -> Cell | None:
+    """The one with the lowest p50, unless the paired times show another to be faster than it."""
+    correct = {cell.id: cell for cell in unfailed(cells) if cell.outputs.verdict != "mismatch"}
+    if not correct:
+        return None
+    lowest = min(correct.values(), key=lambda cell: figures.latency(cell.rounds).p50)
+    others = compare_with(lowest, [*correct.values()], threshold_pct)
+    faster = [each for each in others if each.verdict == "faster"]
+    return correct[min(faster, key=lambda c: c.change_pct or 0).candidate] if faster else lowest
+
+
+def compare_with(base: Cell, cells: list[Cell], threshold_pct: float) -> Iterator[Comparison]:
+    for cell in unfailed(cells):
+        if cell is not base:
+            pairs = figures.pairs_ms(base.rounds, cell.rounds)
+            yield compare_pairs(base.id, cell.id, pairs, figures.RATIO_CONFIDENCE, threshold_pct)
+
+
+def measurement_of(
+    host: Host, plan: InputPlan, results: dict[Cell, Result], comparisons: list[Comparison]
+) -> Measurement:
+    return Measurement(
+        environment=Environment(
+            onnxlab=onnxlab.__version__,
+            method_version=METHOD_VERSION,
+            host=host.profile,
+            runtimes=host.runtime_infos,
+        ),
+        inputs=plan,
+        results=list(results.values()),
+        comparisons=comparisons,
+        samples={cell.id: Samples(rounds=cell.rounds) for cell in unfailed(list(results))},
+    )

@@ -1,0 +1,1 @@
+"""Checks that outputs are right, as pure functions of graphs and arrays."""

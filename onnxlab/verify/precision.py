@@ -1,0 +1,109 @@
+"""How far two correct runs of a model may differ, which follows from its coarsest arithmetic."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
+
+import onnx
+
+from onnxlab.model.graph import all_nodes, all_tensors, declared, dtype_name, subgraphs
+from onnxlab.providers.names import NVIDIA
+from onnxlab.schema.options import is_on
+
+
+class Precision(NamedTuple):
+    name: str
+    tolerance: float
+    stepped: bool = False
+    """Rounding is so coarse that two correct runs put single elements whole steps apart."""
+
+
+FLOAT32 = Precision("float32", 1e-3)
+TF32 = Precision("tf32", 1e-2)
+FLOAT16 = Precision("float16", 3e-2)
+BFLOAT16 = Precision("bfloat16", 1e-1)
+APPROXIMATE_GELU = Precision("approximate Gelu", 1e-1)
+FLOAT8 = Precision("float8", 2.5e-1, stepped=True)
+INT8 = Precision("int8", 2.5e-1, stepped=True)
+
+# Integer types are not here: a uint8 image or mask is exact. Quantization shows in the operators.
+_BY_TYPE = {"float16": FLOAT16, "bfloat16": BFLOAT16}
+_SMALL_FLOAT = re.compile(r"float[468]_")
+_TYPE_ATTRIBUTES = {"to", "dtype", "output_dtype"}
+# Fusing a quantized pattern moves roundings, and each one can flip a whole step.
+_QUANTIZING = re.compile(r"[Qq]uantize|^Q[A-Z]|Integer|NBits|Bnb4|FpQ4")
+_MATRIX_PRODUCT = re.compile(r"MatMul|Conv|Gemm|Einsum|Attention|LSTM|GRU|RNN")
+GELU_OPTION = "optimization.enable_gelu_approximation"
+_LOWERING = {
+    "trt_fp16_enable": FLOAT16,
+    "trt_bf16_enable": BFLOAT16,
+    "trt_int8_enable": INT8,
+    "mlas.enable_gemm_fastmath_arm64_bfloat16": BFLOAT16,
+}
+_KEEPING_SCALE = {
+    *("Cast", "Concat", "Flatten", "Gather", "GatherElements", "GatherND", "Identity", "Mul"),
+    *("ReduceMax", "Reshape", "Slice", "Split", "Squeeze", "TopK", "Transpose", "Unsqueeze"),
+}
+
+PROBABILITY_SCALE = 1e-3
+"""The least size on which a probability is judged. onnxruntime approximates Sigmoid to about 1e-7
+however small its result, which is several percent of a detector's scores for an empty image."""
+
+
+def _coarsest(found: Iterable[Precision]) -> Precision:
+    return max(found, key=lambda precision: precision.tolerance)
+
+
+class Arithmetic(NamedTuple):
+    coarsest: Precision
+    has_matrix_products: bool
+    has_gelu: bool = False
+    """As an operator, or spelled out with Erf."""
+
+    def on(self, provider: str, options: Mapping[str, str] | None = None) -> Precision:
+        """`options` are the provider's and the session's."""
+        options = options or {}
+        found = [self.coarsest, *(_LOWERING[key] for key in _LOWERING if is_on(options.get(key)))]
+        # NVIDIA's libraries round the factors of float32 matrix products to 10 bits by default.
+        if self.has_matrix_products and provider in NVIDIA and is_on(options.get("use_tf32", "1")):
+            found.append(TF32)
+        if self.has_gelu and is_on(options.get(GELU_OPTION)):
+            found.append(APPROXIMATE_GELU)
+        if provider == "openvino":
+            usual = "FP32" if options.get("device_type", "CPU") == "CPU" else "FP16"
+            found.append(FLOAT16 if options.get("precision", usual) == "FP16" else FLOAT32)
+        return _coarsest(found)
+
+
+def _types(model: onnx.ModelProto) -> Iterator[str]:
+    graphs = [model.graph]
+    for node in all_nodes(model):
+        graphs += subgraphs(node)
+        yield from (dtype_name(a.i) for a in node.attribute if a.name in _TYPE_ATTRIBUTES)
+    for graph in graphs:
+        yield from (declared(v.name, v.type).dtype for v in (*graph.input, *graph.output))
+    yield from map(dtype_name, {tensor.data_type for tensor in all_tensors(model)})
+
+
+def model_arithmetic(model: onnx.ModelProto) -> Arithmetic:
+    operators = {node.op_type for node in all_nodes(model)}
+    found = [
+        FLOAT8 if _SMALL_FLOAT.match(name) else _BY_TYPE.get(name, FLOAT32)
+        for name in set(_types(model))
+    ]
+    found.append(INT8 if any(map(_QUANTIZING.search, operators)) else FLOAT32)
+    return Arithmetic(
+        _coarsest(found),
+        has_matrix_products=any(map(_MATRIX_PRODUCT.search, operators)),
+        has_gelu=any(name.endswith(("Erf", "Gelu")) for name in operators),
+    )
+
+
+def probabilities(graph: onnx.GraphProto) -> frozenset[str]:
+    """The outputs that come from a Sigmoid, at most rearranged or multiplied since."""
+    found: set[str] = set()
+    for node in graph.node:
+        passed_on = node.op_type in _KEEPING_SCALE and not found.isdisjoint(node.input)
+        if passed_on or node.op_type == "Sigmoid":
+            found.update(node.output)
+    return frozenset(found & {value.name for value in graph.output})

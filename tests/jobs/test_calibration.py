@@ -1,0 +1,56 @@
+from dataclasses import replace
+
+import onnx
+import pytest
+
+from onnxlab.inspection.analysis import ModelFiles, analyse
+from onnxlab.inspection.summary import summarize
+from onnxlab.jobs.calibration import calibration, trials
+from onnxlab.jobs.calibration.logbook import Logbook, Step
+from onnxlab.jobs.calibration.workloads import WORKLOADS
+from onnxlab.model.bundle import open_bundle
+from onnxlab.schema.calibration import Bandwidth, Calibration, Peaks
+from onnxlab.timing.progress import Observer
+
+
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_each_reference_workload_runs_correctly_as_its_kind_of_kernel(name, measure, tmp_path):
+    onnx.save(WORKLOADS[name](), path := tmp_path / "m.onnx")
+    (result,) = measure(path, profile=True).results
+    kernel = {"int8": "QLinearConv", "attention": "Softmax", "recurrent": "LSTM"}.get(name, "Conv")
+    assert result.outputs.verdict == "match"
+    assert any(each.name.endswith(kernel) for each in result.profile.operators)
+
+
+@pytest.mark.parametrize("number", range(len(trials.COMPUTE)))
+def test_a_trial_claims_the_macs_that_inspection_counts(number, tmp_path):
+    trial = trials.COMPUTE[number][1](1)
+    onnx.save(trial.model, path := tmp_path / "m.onnx")
+    assert summarize(analyse(ModelFiles.of(open_bundle(path)))).macs == trial.amount
+
+
+def test_a_calibration_that_runs_out_of_time_says_so_and_holds_only_for_its_hardware(
+    host, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(calibration, "MOST_SECONDS", 0.001)
+    logbook, step = Logbook(host, tmp_path), Step("default", "cpu")
+    assert logbook.missing()[0] == step
+    logbook.take(step, Observer())
+    (found,) = logbook.read().calibrations
+    assert (found.peaks_for(1), found.warnings[0].code) == (None, "calibration_cut_short")
+    assert [each.workload for each in logbook.missing()] == list(WORKLOADS)
+
+    other = replace(host, profile=host.profile.model_copy(update={"cpu": "another"}))
+    assert step in Logbook(other, tmp_path).missing()
+    emulated = replace(host, profile=host.profile.model_copy(update={"emulated": True}))
+    assert Logbook(emulated, tmp_path).missing() == []
+
+
+def test_a_thread_count_that_was_not_measured_gets_a_roof_that_is_not_too_low():
+    def peaks(threads, gmacs):
+        bandwidth = [Bandwidth(bytes=100, gb_per_s=50), Bandwidth(bytes=1000, gb_per_s=10)]
+        return Peaks(threads=threads, fp32_gmacs=gmacs, int8_gmacs=None, bandwidth=bandwidth)
+
+    found = Calibration.model_construct(peaks=[peaks(1, 10), peaks(8, 60)])
+    assert [found.peaks_for(n).fp32_gmacs for n in (1, 4, 8, 16)] == [10, 40, 60, 120]
+    assert [found.peaks_for(1).gb_per_s(size) for size in (5, 999, 1000, 10**9)] == [50, 50, 10, 10]

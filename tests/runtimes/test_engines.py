@@ -1,0 +1,87 @@
+import os
+from dataclasses import replace
+
+import numpy as np
+
+from onnxlab.runtimes import engines
+from onnxlab.schema.input_plan import Scenario
+from onnxlab.schema.job_request import Setting
+from tests import graphs
+from tests.damage import each_harm
+from tests.runs import measure_on
+
+
+def test_a_profile_covers_the_dynamic_inputs_of_every_sample():
+    text = "g (float[n,t] a, float[2] fixed, float[n] b) => (float[n] y) { y = Neg(b) }"
+    graph = graphs.build(text).graph
+    feeds = [
+        {"a": np.zeros((n, t)), "fixed": np.zeros(2), "b": np.zeros(n)}
+        for n, t in [(1, 9), (4, 3), (2, 5)]
+    ]
+    assert engines.shape_profile(graph, feeds) == {
+        "trt_profile_min_shapes": "a:1x3,b:1",
+        "trt_profile_opt_shapes": "a:2x5,b:2",
+        "trt_profile_max_shapes": "a:4x9,b:4",
+    }
+    assert engines.shape_profile(graph, [{"fixed": np.zeros(2)}]) == {}
+    graph.input[0].name = "a:0"
+    assert engines.shape_profile(graph, [{"a:0": np.zeros((1, 1)), "b": np.zeros(1)}]) == {}
+
+
+def test_an_engine_is_shared_only_by_cells_that_would_build_the_same(host, tmp_path):
+    def engine(model="a", **changes):
+        setting = Setting(runtime="default", provider="tensorrt", level="all", threads=1)
+        scenario = Scenario(name="default", inputs=[])
+        return engines.engine_for(
+            tmp_path, model, host, setting.model_copy(update=changes), scenario
+        )
+
+    assert engine(copies="excluded") == engine()
+    assert engine(provider="cuda") is None
+    halved = engine(provider_options={"trt_fp16_enable": "True"})
+    assert len({engine(), engine("b"), engine(level="basic"), halved}) == 4
+
+
+def test_an_unfinished_build_is_discarded_and_so_are_the_longest_unused(tmp_path, monkeypatch):
+    old, new = (engines.Engine(tmp_path / name) for name in ("old", "new"))
+    for age, engine in enumerate((old, new)):
+        engine.open()
+        (engine.folder / "half").write_bytes(b"x")
+        assert (engine.open(), list(engine.folder.iterdir())) == (None, [])
+        (engine.folder / "engine").write_bytes(b"x" * 100)
+        engine.built(12.5)
+        assert engine.open() == 12.5
+        os.utime(engine.folder, (age, age))
+    monkeypatch.setattr(engines, "MOST_BYTES", 150)
+    engines.trim(tmp_path)
+    assert list(tmp_path.iterdir()) == [new.folder]
+
+
+@each_harm
+def test_an_engine_that_was_harmed_between_jobs_is_built_again(tmp_path, harm):
+    engine = engines.Engine(tmp_path / "one")
+    engine.open()
+    engine.built(12.5)
+    for content in (b"as first built", b"as a provider rebuilt it within a job"):
+        (engine.folder / "engine").write_bytes(content)
+        engines.seal(tmp_path)
+        assert engine.open() == 12.5
+    engines.seal(tmp_path)
+    harm(engine.folder / "engine")
+    assert (engine.open(), list(engine.folder.iterdir())) == (None, [])
+
+
+def test_a_job_seals_the_engines_as_it_ends(host, dense, tmp_path):
+    engine = engines.Engine(tmp_path / "one")
+    engine.open()
+    engine.built(12.5)
+    measure_on(replace(host, engines_folder=tmp_path), dense, effort="quick", levels="all")
+    engine.built(99)
+    assert engine.open() is None
+
+
+def test_an_uploaded_engine_reaches_no_provider(measure, tmp_path):
+    text = """g (float[2] x) => (float[2] y) {
+        y = com.microsoft.EPContext<ep_cache_context = "engine", source = "Azure">(x) }"""
+    (result,) = measure(graphs.write(tmp_path / "m.onnx", text), providers="azure").results
+    assert (result.state, result.error.code) == ("failed", "precompiled")
