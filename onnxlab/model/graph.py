@@ -8,33 +8,44 @@ import onnx
 
 from onnxlab.schema.signature import Declared, Dim, Signature
 
+STANDARD = "ai.onnx"
+"""The full name of the standard domain, which files mostly leave empty."""
 _NARROW_BITS = {"int2": 2, "int4": 4, "float4": 4, "float6": 6}
+
+
+def text(value: str | bytes) -> str:
+    """Return a protobuf string as text. protobuf gives bytes for one that is not UTF-8."""
+    return value if isinstance(value, str) else value.decode(errors="replace")
+
+
+def opset_versions(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
+    return {text(each.domain) or STANDARD: each.version for each in imports}
 
 
 def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
     for attribute in node.attribute:
-        if attribute.type == onnx.AttributeProto.GRAPH:
+        if attribute.HasField("g"):
             yield attribute.g
         yield from attribute.graphs
 
 
 def names_read(node: onnx.NodeProto) -> Iterator[str]:
     """Its inputs, and those of the nodes in its subgraphs."""
-    for each in _with_nested([node]):
+    for each in with_nested([node]):
         yield from each.input
 
 
-def _with_nested(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+def with_nested(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
     for node in nodes:
         yield node
         for graph in subgraphs(node):
-            yield from _with_nested(graph.node)
+            yield from with_nested(graph.node)
 
 
 def all_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
-    yield from _with_nested(model.graph.node)
+    yield from with_nested(model.graph.node)
     for function in model.functions:
-        yield from _with_nested(function.node)
+        yield from with_nested(function.node)
 
 
 def all_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
