@@ -25,7 +25,8 @@ from onnxlab.model.sources import open_model
 from onnxlab.providers.names import CPU
 from onnxlab.runtimes.installed import this_host
 from onnxlab.runtimes.probe_process import Bounds
-from onnxlab.schema.job_request import Setting, resolve_tuning
+from onnxlab.schema.config import Config
+from onnxlab.schema.job_request import resolve_tuning
 from onnxlab.schema.spec import Spec
 from onnxlab.schema.tuning import Goal
 from onnxlab.stats import figures
@@ -58,7 +59,7 @@ def play(context, cells, rounds):
 def sweep(entrant, space):
     """The choices, the best first. Each group is held against the defaults, beside it."""
     choices, ratios = every_choice(space), {space.defaults: 1}
-    settings = [*map(space.setting, choices)]
+    settings = [*map(space.config, choices)]
     anchor, *cells = entrant.enter(0, settings, SEARCH_BUDGETS["normal"], Observer())
     named = dict(zip(cells, choices[1:], strict=True))
     correct = (cell for cell in unfailed(cells) if cell.outputs.verdict != "mismatch")
@@ -91,9 +92,9 @@ def judge(host, bundle, folder):
     ranked = sweep(entrant, space)
     sweep_s = time.monotonic() - began
 
-    tuned = Setting.model_validate(dict(winner) | {"runtime": winner.runtime.name})
-    names = {space.setting(c).model_dump_json(): c for c in (space.defaults, *ranked[:PLAYOFF])}
-    settings = [*map(space.setting, names.values())]
+    tuned = Config.model_validate(dict(winner) | {"runtime": winner.runtime.name})
+    names = {space.config(c).model_dump_json(): c for c in (space.defaults, *ranked[:PLAYOFF])}
+    settings = [*map(space.config, names.values())]
     settings += [tuned] * (tuned not in settings)
     cells = entrant.enter(0, settings, FINAL_BUDGETS["normal"], Observer())
     play(entrant.feeds.context, cells, PLAYOFF_ROUNDS)

@@ -11,18 +11,17 @@ from onnxlab.explain.units import total_ms
 from onnxlab.explain.work import is_int8
 from onnxlab.providers.names import CPU
 from onnxlab.schema.document import Notice
+from onnxlab.schema.metrics import Estimate
 from onnxlab.schema.profiles import Profile
 from onnxlab.schema.results import Result, Samples
 from onnxlab.schema.wording import counted, figure
 from onnxlab.stats import figures
-from onnxlab.stats.intervals import Estimate
 from onnxlab.stats.verdicts import judge
 
 _NOTABLE_CAST_SHARE = 0.1
 _DOMINANT_COPY_SHARE = 0.4
 _LEAST_THREAD_GAIN = 0.25
 """Of what perfect scaling would gain."""
-_SETTINGS = ("runtime", "provider", "level", "threads", "copies", "scenario", "side")
 _QUANTIZERS = ("QuantizeLinear", "DequantizeLinear")
 
 
@@ -114,7 +113,9 @@ def across_cells(
     sound = [r for r in sound if not r.wrong]
     counts = sorted({result.threads for result in sound})
     for old, new in itertools.permutations(sound, 2):
-        differing = [key for key in _SETTINGS if getattr(old, key) != getattr(new, key)]
+        if (old.scenario, old.side) != (new.scenario, new.side):
+            continue
+        differing = [axis.field for axis in old.config.differences(new.config)]
         if differing not in (["level"], ["copies"], ["threads"]):
             continue
         pairs = figures.pairs_ms(samples[old.id].rounds, samples[new.id].rounds)

@@ -7,8 +7,8 @@ from onnxlab.explain.marks import Marks
 from onnxlab.explain.origins import trace_origins
 from onnxlab.explain.wiring import Wiring
 from onnxlab.inspection.sites import Site
+from onnxlab.schema.config import Level
 from onnxlab.schema.profiles import LevelEffect, Rewrite
-from onnxlab.schema.spec import Level
 
 _MOST_REWRITES = 20
 

@@ -6,10 +6,10 @@ import onnx
 
 from onnxlab.model.bundle import Bundle
 from onnxlab.probe.values import write_values
+from onnxlab.schema.config import Config
 from onnxlab.schema.document import Notice
 from onnxlab.schema.export import SizeCheck
 from onnxlab.schema.input_plan import Scenario
-from onnxlab.schema.job_request import Setting
 from onnxlab.timing.context import Cell, JobContext
 from onnxlab.timing.pace import TimeBudget
 from onnxlab.timing.pilot import Pilot
@@ -27,13 +27,13 @@ def check_case(
     context: JobContext,
     bundle: Bundle,
     model: onnx.ModelProto,
-    setting: Setting,
+    config: Config,
     budget: TimeBudget,
     case: Case,
 ) -> Cell:
     """Fills in the case's check, and gives a cell that is ready for its rounds."""
     cell = Cell(
-        setting, Scenario(name="default", inputs=[]), context.model_path, context.bounds.folder
+        config, Scenario(name="default", inputs=[]), context.model_path, context.bounds.folder
     )
     cell.feeds_path /= f"feeds-{cell.id}"
     write_values(cell.feeds_path, [case.feed])

@@ -21,8 +21,8 @@ from onnxlab.providers.names import CPU
 from onnxlab.runtimes.definitions import DEFAULT_RUNTIME
 from onnxlab.runtimes.installed import this_host
 from onnxlab.runtimes.probe_process import Bounds
+from onnxlab.schema.config import Config
 from onnxlab.schema.export import Export, Racer
-from onnxlab.schema.job_request import Setting
 from onnxlab.schema.results import Progress
 from onnxlab.schema.spec import Effort, Limits
 from onnxlab.timing.context import JobContext
@@ -76,14 +76,14 @@ def export_model(wish: Wish, observer: Observer) -> Export:
         checks=[case.check for case in cases],
     )
     threads = wish.threads or host.profile.default_threads
-    setting = Setting(runtime=DEFAULT_RUNTIME, provider=CPU, level="all", threads=threads)
+    config = Config(runtime=DEFAULT_RUNTIME, provider=CPU, level="all", threads=threads)
     with host_lock(observer), TemporaryDirectory(prefix="onnxlab-") as folder:
         memory_bytes = int(free_memory_bytes() * USABLE_MEMORY_SHARE)
         bounds = Bounds(Path(folder), Limits().timeout_s, memory_bytes, observer.checkpoint)
         context = JobContext(host, bundle.graph_path, bounds)
         observer.progress(Progress(stage="checking the outputs"))
         runnable = (case for case in cases if not case.check.error)
-        cells = [check_case(context, bundle, model, setting, budget, case) for case in runnable]
+        cells = [check_case(context, bundle, model, config, budget, case) for case in runnable]
         if wish.timed and not found.exit_status:
             pytorch = Racer(id="pytorch", version=str(torch.__version__), mode=mode)
             found.timing = race(context, wish.source, pytorch, cells[0], budget, observer)

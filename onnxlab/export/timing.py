@@ -49,7 +49,7 @@ class _MixedRig(JobContext):
         # The command sets this one for numpy's sake, and some builds of PyTorch would obey it.
         environment = {k: v for k, v in os.environ.items() if k != "OPENBLAS_NUM_THREADS"}
         place: dict[str, Any] = {"environment": environment, "folder": str(Path.cwd())}
-        return probe.ask("load", source=self.source, threads=cell.setting.threads, **place)
+        return probe.ask("load", source=self.source, threads=cell.config.threads, **place)
 
 
 def _pilot(context: JobContext, cell: Cell, budget: TimeBudget) -> None:
@@ -76,7 +76,7 @@ def race(
         _MixedRig(context.host, context.model_path, context.bounds, source=source),
         context.host,
     )
-    theirs = Cell(ours.setting, ours.scenario, ours.model_path, ours.feeds_path, id=_PYTORCH)
+    theirs = Cell(ours.config, ours.scenario, ours.model_path, ours.feeds_path, id=_PYTORCH)
     ours.id, theirs.nodes, theirs.outputs = "onnxruntime", {}, ours.outputs
     observer.progress(Progress(stage="trying PyTorch"))
     _pilot(context, theirs, budget)
@@ -87,8 +87,8 @@ def race(
         if cells := unfailed(cells):
             Round(context, tracker, number, budget.rounds).play(cells)
     disturbances = [*sensors.disturbances(before, sensors.read_counters())]
-    version = host.runtimes[ours.setting.runtime].info.version
-    onnxruntime = Racer(id="onnxruntime", version=version, mode=f"level {ours.setting.level}")
+    version = host.runtimes[ours.config.runtime].info.version
+    onnxruntime = Racer(id="onnxruntime", version=version, mode=f"level {ours.config.level}")
     for contender, cell in ((pytorch, theirs), (onnxruntime, ours)):
         result = summarize(cell, "", host)
         contender.latency_ms, contender.evidence = result.latency_ms, result.evidence
@@ -96,7 +96,7 @@ def race(
     found = None if theirs.error else next(compare_with(theirs, [ours], Spec().threshold_pct), None)
     return Race(
         cpu=host.profile.cpu,
-        threads=ours.setting.threads,
+        threads=ours.config.threads,
         contenders=[pytorch, onnxruntime],
         comparison=found,
     )

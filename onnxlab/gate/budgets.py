@@ -1,52 +1,17 @@
 """Absolute limits. A budget fails only when the figure's whole interval is over it."""
 
-from collections.abc import Callable, Iterator
-from typing import Literal, NamedTuple
+from collections.abc import Iterator
+from typing import Literal
 
 from onnxlab.gate.cells import GatedCell, is_no_slower
 from onnxlab.gate.changes import is_like_head
 from onnxlab.schema.gate import Reason
-from onnxlab.schema.results import Latency, Metric, Result
+from onnxlab.schema.metrics import BUDGET_METRICS, Estimate
+from onnxlab.schema.results import Result
 from onnxlab.schema.runs import Run
 from onnxlab.schema.spec import Budget, tightest
 from onnxlab.schema.targets import traits
 from onnxlab.schema.wording import figure
-from onnxlab.stats.intervals import Estimate
-
-_Found = tuple[float | None, float | None, float | None]
-
-
-class _Figure(NamedTuple):
-    words: str
-    unit: str
-    read: Callable[[Result, Latency], _Found]
-    metric: Metric | None
-    """The comparison that tells whether it is worse than another version's."""
-
-
-_FIGURES = {
-    "p50_ms": _Figure("p50", "ms", lambda _, x: (x.p50, x.p50_low, x.p50_high), "latency_p50"),
-    "p99_ms": _Figure("p99", "ms", lambda _, x: (x.p99, x.p99_low, x.p99_high), None),
-    "memory_mb": _Figure(
-        "peak memory",
-        "MiB",
-        lambda r, _: (r.peak_memory_mb, *(r.memory_range_mb or (None, None))),
-        "peak_memory",
-    ),
-    "load_ms": _Figure(
-        "load time",
-        "ms",
-        lambda r, _: (r.load_ms, *(r.load_interval_ms or (None, None))),
-        "load_time",
-    ),
-}
-
-
-def _estimate(result: Result, key: str) -> Estimate | None:
-    if result.latency_ms is None:
-        return None
-    value, low, high = _FIGURES[key].read(result, result.latency_ms)
-    return None if value is None else Estimate(value, low, high)
 
 
 def applies(budget: Budget, cell: GatedCell) -> bool:
@@ -57,12 +22,12 @@ def applies(budget: Budget, cell: GatedCell) -> bool:
 
 def _is_inherited(cell: GatedCell, key: str, limit: float, ours: Estimate) -> bool:
     """The version that it was built on does not keep the budget, and this one is no worse."""
-    theirs = next((_estimate(each, key) for each in cell.counterparts("head")), None)
+    theirs = next((BUDGET_METRICS[key].read(each) for each in cell.counterparts("head")), None)
     if theirs is None or (theirs.high or theirs.value) <= limit:
         return False
     if cell.is_copy_of("head"):
         return True
-    if (metric := _FIGURES[key].metric) is None:
+    if (metric := BUDGET_METRICS[key].comparison_key) is None:
         return is_like_head(cell) and (ours.low or ours.value) <= (theirs.high or theirs.value)
     versus = cell.comparison("head", metric)
     # Only latency is measured until it is decided.
@@ -73,8 +38,8 @@ def _is_inherited(cell: GatedCell, key: str, limit: float, ours: Estimate) -> bo
 
 def hold(result: Result, key: str, limit: float) -> tuple[Literal["kept", "open", "over"], str]:
     """With the figure and the budget in words."""
-    words, unit, _, _ = _FIGURES[key]
-    budget, found = f"its budget of {limit:g} {unit}", _estimate(result, key)
+    words, unit = BUDGET_METRICS[key].label, BUDGET_METRICS[key].unit
+    budget, found = f"its budget of {limit:g} {unit}", BUDGET_METRICS[key].read(result)
     if found is None or found.low is None or found.high is None:
         return "open", f"there are too few samples to hold {words} to {budget}"
     text = f"{words} is {figure(found.value)} {unit} ({figure(found.low)} to {figure(found.high)})"
@@ -86,7 +51,7 @@ def hold(result: Result, key: str, limit: float) -> tuple[Literal["kept", "open"
 
 
 def _held_to(cell: GatedCell, key: str, limit: float) -> Iterator[Reason]:
-    (state, text), found = hold(cell.result, key, limit), _estimate(cell.result, key)
+    (state, text), found = hold(cell.result, key, limit), BUDGET_METRICS[key].read(cell.result)
     if found is None or found.high is None:
         hint = "Use more --effort. p99 is measured only for models of up to 180 ms."
         yield cell.reason("undecided", "budget_undecided", f"{text}.", hint, budget=key)
@@ -102,7 +67,7 @@ def _held_to(cell: GatedCell, key: str, limit: float) -> Iterator[Reason]:
 
 def over_budgets(cell: GatedCell) -> Iterator[Reason]:
     limits = tightest(budget for budget in cell.run.spec.budgets if applies(budget, cell))
-    for key in filter(limits.__contains__, _FIGURES):
+    for key in filter(limits.__contains__, BUDGET_METRICS):
         yield from _held_to(cell, key, limits[key])
 
 

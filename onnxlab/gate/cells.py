@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from onnxlab.schema import wording
 from onnxlab.schema.gate import Outcome, Reason
-from onnxlab.schema.results import Comparison, Metric, Result, RivalSide
+from onnxlab.schema.metrics import Estimate
+from onnxlab.schema.results import ComparedMetric, Comparison, Result, RivalSide
 from onnxlab.schema.runs import Job, Run
-from onnxlab.stats.intervals import Estimate
 
 
 def cell_key(pool: str | None, result: Result) -> str:
@@ -41,8 +40,7 @@ class GatedCell:
     @property
     def label(self) -> str:
         result = self.result
-        text = wording.configuration(result, runtime=result.runtime.name != "default")
-        text += ", without host copies" if result.copies == "excluded" else ""
+        text = result.config.label(runtime=result.runtime.name != "default", copies=True)
         text += "" if result.scenario == "default" else f", {result.scenario}"
         return f"{text}, on {result.host}"
 
@@ -56,17 +54,18 @@ class GatedCell:
         ours, paired = self.result, self.comparison(side)
         if paired and paired.base:
             return [theirs for theirs in self.run.results if theirs.id == paired.base]
+        may_differ = ["runtime"] if self.run.old_runtime else []
         return [
             theirs
             for theirs in self.run.results
             if (theirs.job, theirs.side) == (ours.job, side)
-            and (theirs.provider, theirs.level) == (ours.provider, ours.level)
-            and (theirs.threads, theirs.copies) == (ours.threads, ours.copies)
-            and (self.run.old_runtime or theirs.runtime.name == ours.runtime.name)
+            and all(axis.field in may_differ for axis in theirs.config.differences(ours.config))
             and (theirs.scenario == ours.scenario or theirs.scenario.startswith(f"{side}: "))
         ]
 
-    def comparison(self, side: RivalSide, metric: Metric = "latency_p50") -> Comparison | None:
+    def comparison(
+        self, side: RivalSide, metric: ComparedMetric = "latency_p50"
+    ) -> Comparison | None:
         wanted = self.result.id, side, metric
         found = (c for c in self.run.comparisons if (c.candidate, c.against, c.metric) == wanted)
         return next(found, None)

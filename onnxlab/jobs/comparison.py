@@ -11,9 +11,10 @@ from onnxlab.inputs.pairing import signature_changes
 from onnxlab.jobs.explaining import explain_job
 from onnxlab.model.bundle import Bundle
 from onnxlab.model.load import load_graph
+from onnxlab.schema.config import Config
 from onnxlab.schema.input_plan import InputPlan
-from onnxlab.schema.job_request import Contest, Order, Setting
-from onnxlab.schema.results import Measurement, Metric, RivalSide, cell_name
+from onnxlab.schema.job_request import Contest, Order
+from onnxlab.schema.results import ComparedMetric, Measurement, RivalSide
 from onnxlab.schema.samples import LocalSamples
 from onnxlab.stats.sequential import confidence_for
 from onnxlab.timing.context import Cell, JobContext, unfailed
@@ -34,10 +35,7 @@ def _matches(
     separate = {s: e.feeds for s, e in rivals.items() if isinstance(e.feeds, SeparateFeeds)}
     for number, group in enumerate(candidate.groups):
         for place, cell in enumerate(group):
-            s = cell.setting
-            name = cell_name(
-                s.runtime, s.provider, s.level, s.threads, s.copies, cell.scenario.name
-            )
+            name = cell.config.cell_name(cell.scenario.name)
             yield Match(
                 candidate=cell,
                 rivals={side: each.groups[number][place] for side, each in rivals.items()},
@@ -90,7 +88,7 @@ class _Referee:
         return time.monotonic() - start
 
 
-def _settings(order: Order, runtime: str | None) -> list[Setting]:
+def _settings(order: Order, runtime: str | None) -> list[Config]:
     return [each.model_copy(update={"runtime": runtime or each.runtime}) for each in order.settings]
 
 
@@ -139,7 +137,9 @@ def measure_contest(
 
     results = {cell: r for each in entrants for cell, r in each.results(disturbances).items()}
     comparisons = [c for each in matches for c in each.comparisons(confidence, order.threshold_pct)]
-    comparisons.sort(key=lambda each: (get_args(Metric).index(each.metric), each.against != "base"))
+    comparisons.sort(
+        key=lambda each: (get_args(ComparedMetric).index(each.metric), each.against != "base")
+    )
     measurement = measurement_of(context.host, _whole_plan(entrants), results, comparisons)
     for side, model in theirs.items():
         renamed = next(filter(None, (each.renamed_outputs(side) for each in matches)), {})

@@ -28,21 +28,15 @@ from onnxlab.inspection.analysis import ModelFiles
 from onnxlab.inspection.weights import Weights
 from onnxlab.jobs.profiling import OPTIMIZED, Subject, record
 from onnxlab.probe.values import read_values
+from onnxlab.schema.config import AXES, LEVELS, Level
 from onnxlab.schema.document import Notice
 from onnxlab.schema.profiles import Cause, Profile, ProfileFile
 from onnxlab.schema.results import Comparison, Measurement, Progress, Result
-from onnxlab.schema.spec import BENCH_LEVELS, LEVELS, Level
+from onnxlab.schema.spec import BENCH_LEVELS
 from onnxlab.timing.context import Cell
 from onnxlab.timing.progress import AbandonedError, Observer
 
 log = logging.getLogger(__name__)
-
-_SETTINGS = {
-    "runtime": "runtime",
-    "provider": "provider",
-    "level": "level",
-    "threads": "thread count",
-}
 
 
 @contextmanager
@@ -68,7 +62,7 @@ def _environment(base: Result, candidate: Result) -> str | None:
         runtime = f"{result.runtime.name} (onnxruntime {result.runtime.version})"
         return runtime if key == "runtime" else str(getattr(result, key))
 
-    pairs = ((name, told(base, key), told(candidate, key)) for key, name in _SETTINGS.items())
+    pairs = ((axis.noun, told(base, axis.field), told(candidate, axis.field)) for axis in AXES)
     return (
         " ".join(f"The {name} is {new}, not {old}." for name, old, new in pairs if old != new)
         or None
@@ -85,14 +79,14 @@ class Explainer:
     _differences: dict[object, Difference] = field(default_factory=dict)
 
     def _graph_at(self, cell: Cell, level: Level, known: Wiring | None = None) -> Wiring | None:
-        setting = cell.setting.model_copy(update={"level": level})
-        key = self.subjects[cell], setting.runtime, setting.provider, level
+        config = cell.config.model_copy(update={"level": level})
+        key = self.subjects[cell], config.runtime, config.provider, level
         if key not in self._graphs:
-            self._graphs[key] = known or self.subjects[cell].optimize(cell, setting)
+            self._graphs[key] = known or self.subjects[cell].optimize(cell, config)
         return self._graphs[key]
 
     def _add_levels(self, cell: Cell, recording: Recording, profile: Profile) -> None:
-        own = cell.setting.level
+        own = cell.config.level
         if recording.optimized and self.subjects[cell].editable:
             lower = [level for level in BENCH_LEVELS if LEVELS.index(level) < LEVELS.index(own)]
             graphs = {level: self._graph_at(cell, level) for level in lower}
@@ -110,9 +104,9 @@ class Explainer:
                 profile.files[name] = ref
 
     def _profile(self, cell: Cell, result: Result) -> None:
-        subject, setting = self.subjects[cell], cell.setting
+        subject, config = self.subjects[cell], cell.config
         ((recording, folder),) = record((subject, cell))
-        peaks = subject.context.host.peaks(setting.runtime, setting.provider, setting.threads)
+        peaks = subject.context.host.peaks(config.runtime, config.provider, config.threads)
         profile = build_profile(recording, None if result.emulated else peaks)
         profile.warnings = _disturbances([recording], "This profile was disturbed.")
         if cell.feeds > 1:

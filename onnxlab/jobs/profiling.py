@@ -26,8 +26,8 @@ from onnxlab.probe.values import read_values, write_values
 from onnxlab.providers.names import reported_name
 from onnxlab.runtimes.probe_process import Probe
 from onnxlab.runtimes.sessions import GRAPH_SWITCHES
+from onnxlab.schema.config import Config
 from onnxlab.schema.document import Notice
-from onnxlab.schema.job_request import Setting
 from onnxlab.schema.profiles import TimedParts
 from onnxlab.schema.results import Block
 from onnxlab.timing.caveats import host_busy
@@ -76,13 +76,13 @@ class Subject:
         folder = self.context.bounds.folder / f"marked-{id(self)}"
         return write_edited(self.bundle, self.context.model_path, folder, marked)
 
-    def stand_in(self, cell: Cell, setting: Setting | None = None) -> Cell:
+    def stand_in(self, cell: Cell, config: Config | None = None) -> Cell:
         """The cell on the marked copy, with its first feed alone. A captured CUDA graph would run
         no kernel that the profiler sees."""
-        setting = setting or cell.setting
-        options = {k: v for k, v in setting.provider_options.items() if k not in GRAPH_SWITCHES}
-        setting = setting.model_copy(update={"provider_options": options})
-        new = Cell(setting, cell.scenario, self.path, cell.feeds_path)
+        config = config or cell.config
+        options = {k: v for k, v in config.provider_options.items() if k not in GRAPH_SWITCHES}
+        config = config.model_copy(update={"provider_options": options})
+        new = Cell(config, cell.scenario, self.path, cell.feeds_path)
         if cell.feeds > 1:
             new.feeds_path = cell.feeds_path.with_suffix(".first")
             write_values(new.feeds_path, read_values(cell.feeds_path)[:1])
@@ -93,7 +93,7 @@ class Subject:
         """Gives the folder in which the session leaves its files."""
         folder = self.context.bounds.folder / f"profile-{cell.id}"
         folder.mkdir()
-        saved = self.editable and saves_graph(cell.setting.provider)
+        saved = self.editable and saves_graph(cell.config.provider)
         extras = {"save_to": str(folder / OPTIMIZED)} if saved else {}
         extras |= {"profile_to": str(folder / "events")} if profiled else {}
         self.context.load(probe, cell, **extras)
@@ -106,9 +106,9 @@ class Subject:
             return None
         return Wiring(Layout(onnx.load(folder / OPTIMIZED, load_external_data=False)))
 
-    def optimize(self, cell: Cell, setting: Setting) -> Wiring | None:
+    def optimize(self, cell: Cell, config: Config) -> Wiring | None:
         """The graph that onnxruntime makes under another setting. Nothing is run."""
-        other = self.stand_in(cell, setting)
+        other = self.stand_in(cell, config)
         with self.context.probes([other]) as probes:
             if other.error:
                 raise other.error
@@ -174,7 +174,7 @@ class _Take:
             marks=self.subject.marks,
             optimized=self.subject.optimized(self.folder),
             partitions=[(reported_name(name), nodes) for name, nodes in ended["partitions"]],
-            timed=_TIMED.get(self.cell.setting.provider, "partitions"),
+            timed=_TIMED.get(self.cell.config.provider, "partitions"),
             inferences=inferences,
             profiled_ms=_median_ms(self.profiled),
             plain_ms=_median_ms(self.plain),

@@ -13,9 +13,10 @@ from onnxlab.probe.ort_mark import is_ort_format
 from onnxlab.probe.values import write_values
 from onnxlab.providers.names import CPU
 from onnxlab.runtimes.probe_process import UnavailableError
+from onnxlab.schema.config import Config
 from onnxlab.schema.document import Notice
 from onnxlab.schema.input_plan import Scenario, shape_text
-from onnxlab.schema.job_request import Order, Setting
+from onnxlab.schema.job_request import Order
 from onnxlab.schema.results import Progress
 from onnxlab.schema.spec import VariantKind
 from onnxlab.schema.variants import HOLD_OUT_FROM, JudgedOn, Recipe, Variant, not_kept
@@ -79,7 +80,7 @@ class _Workshop:
         """The context to measure on. What only an accelerator may be able to run is left to it."""
         with closing(Trials(context, bundle)) as trials:
             error = trials.run_feed(feed).error
-            if error and all(setting.provider == CPU for setting in self.order.settings):
+            if error and all(config.provider == CPU for config in self.order.settings):
                 message = f"The tool made a model that does not run. {error}"
                 raise MeasureError("variant_broken", message, builder.TOOL_AT_FAULT)
             return trials.context
@@ -122,7 +123,7 @@ def _leave_out_unsuited(built: Built, entrant: ModelUnderTest, recipe: Recipe) -
         cell.error = error
 
 
-def _build(shop: _Workshop, kind: VariantKind, settings: Sequence[Setting]) -> Built:
+def _build(shop: _Workshop, kind: VariantKind, settings: Sequence[Config]) -> Built:
     context = shop.original.feeds.context
     (folder := context.bounds.folder / f"variant-{kind}").mkdir()
     try:
@@ -142,7 +143,7 @@ def _build(shop: _Workshop, kind: VariantKind, settings: Sequence[Setting]) -> B
 
 
 def build_variants(
-    original: ModelUnderTest, settings: Sequence[Setting], order: Order, observer: Observer
+    original: ModelUnderTest, settings: Sequence[Config], order: Order, observer: Observer
 ) -> list[Built]:
     """One for each kind in the order, built or with the reason why not. The observer is given the
     files of each to keep."""

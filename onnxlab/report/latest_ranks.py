@@ -1,15 +1,13 @@
 """Which of a model's standings is best by some metric, and which cannot be told from it."""
 
 from collections.abc import Callable, Iterable
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from onnxlab.schema import throughput
 from onnxlab.schema.latest_results import Standing
+from onnxlab.schema.metrics import Metric
 from onnxlab.schema.spec import Spec
 from onnxlab.stats.verdicts import DRIFT_BETWEEN_RUNS
 
-Metric = Literal["latency", "throughput", "memory", "energy", "cost"]
-PER_ITEM: tuple[Metric, ...] = ("throughput", "energy", "cost")
 _LEAST_DIFFERENCE = 1 + Spec().threshold_pct / 100
 _UNTIMED_MARGIN = 1.05
 """Memory and energy have no interval. Within this factor, two figures are tied."""
@@ -27,26 +25,15 @@ class Rated(NamedTuple):
     @property
     def badness(self) -> float:
         """Lower is better, for every metric."""
-        return 1 / self.value if self.metric == "throughput" else self.value
+        return 1 / self.value if self.metric.higher_is_better else self.value
 
 
 def rate(standing: Standing, metric: Metric, hourly_price: float | None = None) -> Rated | None:
     """None if it may not be ranked, or lacks the figure."""
-    latency, batch = standing.latency_ms, standing.batch
-    if not (latency and standing.counts):
+    found = metric.at_price(standing, hourly_price) if standing.counts else None
+    if not (found and found.value):
         return None
-    if metric in ("memory", "energy"):
-        energy_mj = throughput.energy_per_item_mj(batch, standing.energy_mj)
-        value = energy_mj if metric == "energy" else standing.peak_memory_mb
-        return Rated(standing, metric, value) if value else None
-    per_s = standing.items_per_s
-    least, most = latency.interval_of_rate(per_s) if per_s else (None, None)
-    value, low, high = {
-        "latency": [latency.p50, latency.p50_low, latency.p50_high],
-        "throughput": [per_s, least, most],
-        "cost": [throughput.cost_per_million(hourly_price, each) for each in (per_s, most, least)],
-    }[metric]
-    return Rated(standing, metric, value, low, high) if value else None
+    return Rated(standing, metric, *found) if metric.timed else Rated(standing, metric, found.value)
 
 
 def _share_a_job(one: Rated, other: Rated) -> bool:
@@ -60,7 +47,7 @@ def are_tied(one: Rated, other: Rated) -> bool:
     factor = max(one.value, other.value) / min(one.value, other.value)
     if ours.result == theirs.result:  # On two hosts of a pool, which can differ only in price.
         return factor == 1
-    if one.metric in ("memory", "energy"):
+    if not one.metric.timed:
         return factor <= _UNTIMED_MARGIN
     if not _share_a_job(one, other):
         return factor < DRIFT_BETWEEN_RUNS

@@ -119,7 +119,7 @@ def section(result: Result, load: LoadResults, *, name_runtime: bool = False) ->
     parts: list[list[Line] | Table] = [_streams(load)] * bool(load.streams)
     parts += [_arrivals(load.arrivals)] * bool(load.arrivals)
     parts += filter(None, [[*_findings(load)], [line(text, "quiet") for text in _legend(load)]])
-    title = f"Under load: {wording.configuration(result, runtime=name_runtime)}"
+    title = f"Under load: {result.config.label(runtime=name_runtime)}"
     title += (
         f", {result.scenario}" * (result.scenario != "default") + ", EMULATED" * result.emulated
     )

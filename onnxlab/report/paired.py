@@ -5,13 +5,14 @@ A result's own p50 is from all its timings, so two of those need not give the ch
 
 from collections.abc import Iterable, Iterator
 
+from onnxlab.schema.metrics import COMPARED_METRICS
 from onnxlab.schema.results import Comparison, Result
 from onnxlab.schema.values import Valued
 from onnxlab.schema.wording import ABSENT, figure
 
 
 def _unit(comparison: Comparison) -> str:
-    return "MiB" if comparison.metric == "peak_memory" else "ms"
+    return COMPARED_METRICS[comparison.metric].unit
 
 
 def from_to(base: float | None, candidate: float | None, unit: str = "ms") -> str:

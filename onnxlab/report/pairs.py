@@ -10,7 +10,7 @@ from onnxlab.report.remarks import remarks
 from onnxlab.report.verdict import side_name
 from onnxlab.schema import wording
 from onnxlab.schema.input_plan import Scenario
-from onnxlab.schema.results import Comparison, Metric, Result, RivalSide
+from onnxlab.schema.results import ComparedMetric, Comparison, Result, RivalSide
 from onnxlab.schema.runs import Run
 from onnxlab.schema.values import Valued
 from onnxlab.schema.wording import ABSENT, change, change_interval, figure, printable
@@ -25,7 +25,7 @@ class _Pair:
     result: Result
     rival: Result | None
     """Only one that took turns with it, since another's figures would invite a comparison."""
-    comparisons: dict[Metric, Comparison]
+    comparisons: dict[ComparedMetric, Comparison]
 
     @property
     def latency(self) -> Comparison | None:
@@ -46,7 +46,7 @@ def _pairs(run: Run, results: list[Result]) -> Iterator[_Pair]:
     sides: list[RivalSide] = [rival.side for rival in run.rivals] if own else []
     by_id = {result.id: result for result in results}
     for result in own or results:
-        cell = printable(wording.configuration(result, runtime=name_runtime))
+        cell = printable(result.config.label(runtime=name_runtime))
         mine = [each for each in run.comparisons if each.candidate == result.id]
         for side in sides or ["base"]:
             found = {each.metric: each for each in mine if (each.against or "base") == side}
@@ -75,7 +75,7 @@ def _speed(pair: _Pair) -> Row:
     return Row(cells, "error" if pair.result.wrong else tone)
 
 
-def _cost(pair: _Pair, metric: Metric, field: str) -> list[str]:
+def _cost(pair: _Pair, metric: ComparedMetric, field: str) -> list[str]:
     compared = pair.comparisons.get(metric)
     if compared is None or compared.change_pct is None:
         return [*(figure(getattr(each, field, None)) for each in (pair.rival, pair.result)), ABSENT]

@@ -9,7 +9,6 @@ from onnxlab.schema.profiles import Kernel, LevelEffect, Part, Profile, Rewrite
 from onnxlab.schema.results import Result
 from onnxlab.schema.wording import (
     ABSENT,
-    configuration,
     counted,
     figure,
     percentage,
@@ -173,7 +172,7 @@ def sections(result: Result, profile: Profile, most: int = 10) -> list[Section]:
         details.append(Table(["level", "nodes", "what it did"], rows, frozenset({0, 2})))
     side = f" of the {result.side}" if result.side else ""
     side += f" of the variant {result.variant}" if result.variant else ""
-    title = printable(f"Profile{side}: {configuration(result)}")
+    title = printable(f"Profile{side}: {result.config.label()}")
     found = [Section(title, [*parts, [*legend(profile, most)]])]
     return found + [Section("By operator, module and level", details, folded=True)] * bool(details)
 

@@ -10,7 +10,7 @@ from onnxlab.schema import wording
 from onnxlab.schema.input_plan import Scenario
 from onnxlab.schema.results import Comparison, Latency, OutputCheck, Result
 from onnxlab.schema.runs import Run
-from onnxlab.schema.wording import ABSENT, configuration, counted, figure, printable
+from onnxlab.schema.wording import ABSENT, counted, figure, printable
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ def _headline(measured: list[_Measured], name_runtime: bool) -> Line:
     if best is None:
         return line("Every configuration that ran gave wrong outputs.", "error")
     rivals = [m.comparison for m in measured if m.comparison and not m.result.wrong]
-    text = f"{configuration(best.result, runtime=name_runtime)}, at {figure(best.latency.p50)} ms"
+    text = f"{best.result.config.label(runtime=name_runtime)}, at {figure(best.latency.p50)} ms"
     text += " under emulation" if best.result.emulated else ""
     doubts = " on a busy host" * best.result.disturbed + inputs.if_degenerate([best.result])
     text += doubts
@@ -48,7 +48,7 @@ def _tables(measured: list[_Measured], name_runtime: bool) -> list[Table]:
     speed, costs, devices = [], [], []
     for each in measured:
         result, latency = each.result, each.latency
-        name = printable(configuration(result, threads=name_threads, runtime=name_runtime))
+        name = printable(result.config.label(threads=name_threads, runtime=name_runtime))
         tone: Tone = "best" if result.fastest else "plain"
         tone = "error" if each.result.wrong else tone
         versus = wording.ratio(each.comparison) if each.comparison else ABSENT

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from onnxlab.report import outputs
 from onnxlab.report.outline import Line, Tone, line
 from onnxlab.schema.results import Result
-from onnxlab.schema.wording import configuration
 
 
 def remarks(results: list[Result], name_runtime: bool) -> Iterator[Line]:
@@ -24,7 +23,7 @@ def remarks(results: list[Result], name_runtime: bool) -> Iterator[Line]:
     name_threads = len({result.threads for result in results}) > 1
     for (text, tone), some in concerned.items():
         names = "; ".join(
-            configuration(result, threads=name_threads, runtime=name_runtime) for result in some
+            result.config.label(threads=name_threads, runtime=name_runtime) for result in some
         )
         if len(some) > 1 and some == [r for r in results if r.provider == some[0].provider]:
             names = some[0].provider

@@ -11,6 +11,7 @@ from typing import Any
 from onnxlab.errors import InputError
 from onnxlab.providers.option_keys import PROFILE_KEYS, SET_ELSEWHERE
 from onnxlab.runtimes.sessions import OWN_THREADS, has_own_threads
+from onnxlab.schema.config import AXES
 from onnxlab.schema.input_plan import PlannedInput, Scenario
 from onnxlab.schema.job_request import implied_session_options
 from onnxlab.schema.results import Result
@@ -19,8 +20,6 @@ from onnxlab.schema.signature import Declared, Signature
 
 Keys = dict[str, Any]
 """Part of a spec, as data."""
-
-_AXES = ("runtimes", "providers", "levels", "threads", "copies")
 
 
 def setting_keys(run: Run, result: Result) -> Keys:
@@ -34,11 +33,12 @@ def setting_keys(run: Run, result: Result) -> Keys:
     unasked = (OWN_THREADS | implied_session_options(result.provider)).items()
     return {
         "on": [f"pool={job.pool}" for job in run.jobs if job.id == result.job],
-        "runtimes": [result.runtime.name],
-        "providers": [result.provider],
-        "levels": [result.level],
+        **{
+            axis.spec_key: [value]
+            for axis in AXES
+            if (value := getattr(result.config, axis.field)) is not None
+        },
         "threads": None if has_own_threads(result.session_options) else [result.threads],
-        "copies": [result.copies],
         "session_options": dict(
             each for each in result.session_options.items() if each not in unasked
         ),
@@ -65,7 +65,14 @@ def combined(settings: Iterable[Keys]) -> Keys:
         if provider in keys["providers"] and own != known:
             raise _cannot_combine(f"One run has one set of options for {provider}.")
         keys["provider_options"] = keys["provider_options"] | other["provider_options"]
-        keys |= {axis: [*dict.fromkeys(keys[axis] + other[axis])] for axis in _AXES}
+        for axis in AXES:
+            key = axis.spec_key
+            if (key in keys) != (key in other):
+                raise _cannot_combine(
+                    f"One run cannot both set the {axis.noun} and leave it unset."
+                )
+            if key in keys:
+                keys[key] = [*dict.fromkeys(keys[key] + other[key])]
     return keys
 
 

@@ -11,7 +11,7 @@ from onnxlab.schema.input_plan import shape_text
 from onnxlab.schema.series import (
     UNSETTLED,
     ChangeState,
-    Configuration,
+    Conditions,
     Exclusion,
     NameHistory,
     Point,
@@ -37,7 +37,7 @@ _STATES: dict[ChangeState, tuple[str, Tone]] = {
 }
 
 
-def label(of: Configuration) -> str:
+def label(of: Conditions) -> str:
     parts = [f"{of.provider} {of.level} ({of.runtime})", counted(of.threads, "thread")]
     parts += ["copies excluded"] if of.copies == "excluded" else []
     return ", ".join(parts if of.scenario == "default" else [*parts, of.scenario])

@@ -7,8 +7,8 @@ from onnxlab.jobs.tuning.recommendation import Winner, best_of, limits_for
 from onnxlab.probe.settings import EXECUTION_MODES, LEVELS
 from onnxlab.report.repeating import input_keys, setting_keys
 from onnxlab.runtimes.sessions import OWN_THREADS, has_own_threads, load_request
+from onnxlab.schema.config import Config
 from onnxlab.schema.input_plan import shape_text
-from onnxlab.schema.job_request import Setting
 from onnxlab.schema.runs import Run
 from onnxlab.schema.wording import printable
 
@@ -81,11 +81,11 @@ def to_python(run: Run) -> str:
     result, environment = best.result, best.job.environment
     assert environment
     runtime = next(each for each in environment.runtimes if each.name == result.runtime.name)
-    setting = Setting.model_validate(dict(result) | {"runtime": runtime.name})
+    config = Config.model_validate(dict(result) | {"runtime": runtime.name})
     model = (
         next((v.model for v in best.job.variants if v.kind == result.variant), None) or run.model
     )
-    request = load_request(setting, runtime)
+    request = load_request(config, runtime)
     body = [*_opening(request, model.file_name)]
     needed = {
         "importlib": "plugin" in request or runtime.custom_ops,

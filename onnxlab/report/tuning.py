@@ -9,7 +9,7 @@ from onnxlab.report import inputs, outputs, paired, profile, shipping, variants
 from onnxlab.report.outline import Code, Line, Row, Section, Table, Tone, filled, line
 from onnxlab.runtimes.sessions import has_own_threads
 from onnxlab.schema import wording
-from onnxlab.schema.results import Comparison, Metric, Result
+from onnxlab.schema.results import ComparedMetric, Comparison, Result
 from onnxlab.schema.runs import Job, Run
 from onnxlab.schema.spec import Objective
 from onnxlab.schema.throughput import items_per_s
@@ -17,7 +17,7 @@ from onnxlab.schema.tuning import RULED_OUT, Appraisal, Finalist, Fitness, Trial
 from onnxlab.schema.wording import ABSENT, counted, figure, printable
 from onnxlab.stats.verdicts import DRIFT_BETWEEN_RUNS
 
-_METRICS: dict[Objective, tuple[Metric, str]] = {
+_METRICS: dict[Objective, tuple[ComparedMetric, str]] = {
     "latency": ("latency_p50", "time"),
     "throughput": ("time_per_item", "time for an item"),
     "cost": ("time_per_item", "time for an item"),
@@ -256,7 +256,7 @@ def _remarks(found: list[Entry], tuning: Tuning) -> Iterator[Line]:
 def _legend(run: Run, job: Job, found: list[Entry], tuning: Tuning) -> Iterator[str]:
     usual = next(each.result for each in found if each.result.id == tuning.defaults)
     own = " (onnxruntime chose the number)" * has_own_threads(usual.session_options)
-    yield f"The defaults: {wording.configuration(usual)}{own}, in version {usual.runtime.version}."
+    yield f"The defaults: {usual.config.label()}{own}, in version {usual.runtime.version}."
     if levels := [each.comparison.confidence for each in found if each.comparison]:
         yield (
             "The finalists were measured afresh, in the same rounds. Intervals are at "

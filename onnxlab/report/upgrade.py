@@ -15,7 +15,6 @@ from onnxlab.schema.wording import (
     ABSENT,
     change,
     change_interval,
-    configuration,
     counted,
     printable,
 )
@@ -73,7 +72,7 @@ def _name(entry: UpgradeEntry) -> str:
 
 def _row(entry: UpgradeEntry, cell: _Cell) -> Row:
     new, compared = cell.new, cell.comparison
-    parts = [configuration(new), "copies excluded" * (new.copies == "excluded")]
+    parts = [new.config.label(), "copies excluded" * (new.copies == "excluded")]
     parts += ["" if new.scenario == "default" else new.scenario, "emulated" * new.emulated]
     cells = [_name(entry), new.host, ", ".join(filter(None, parts))]
     cells += paired.p50_columns(compared, cell.old, new)

@@ -42,7 +42,7 @@ class Entry:
 
 
 def _setting(result: Result, results: list[Result]) -> str:
-    text = wording.configuration(result, runtime=wording.runtimes_tell_apart(results))
+    text = result.config.label(runtime=wording.runtimes_tell_apart(results))
     text += ", without host copies" * (result.copies == "excluded")
     text += ", EMULATED" * result.emulated
     return printable(text + f", {result.scenario}" * (result.scenario != "default"))

@@ -20,7 +20,8 @@ from onnxlab.probe.values import write_values
 from onnxlab.providers.names import CPU, reported_name
 from onnxlab.runtimes.probe_process import START_TIMEOUT_S, Bounds, Probe
 from onnxlab.runtimes.sessions import load_request, prove_placement
-from onnxlab.schema.job_request import Setting, pinned_options
+from onnxlab.schema.config import Config
+from onnxlab.schema.job_request import pinned_options
 from onnxlab.schema.results import RuntimeInfo
 
 _REMOTE_PROVIDERS = {"azure"}
@@ -69,10 +70,10 @@ def _write_conv(folder: Path) -> None:
 
 def _run_conv(probe: Probe, info: RuntimeInfo, provider: str) -> None:
     options = pinned_options(provider, 1)
-    setting = Setting(
+    config = Config(
         runtime=info.name, provider=provider, level="all", threads=1, provider_options=options
     )
-    probe.ask("load", model="conv.onnx", placement=True, **load_request(setting, info))
+    probe.ask("load", model="conv.onnx", placement=True, **load_request(config, info))
     probe.ask("feed", path="conv.feeds")
     prove_placement(probe, provider)
     probe.ask("save_outputs", path="conv.outputs")

@@ -18,8 +18,8 @@ from onnxlab.model.graph import all_nodes
 from onnxlab.providers.names import CPU
 from onnxlab.providers.option_keys import PROFILE_KEYS
 from onnxlab.runtimes.installed import Host
+from onnxlab.schema.config import Config
 from onnxlab.schema.input_plan import Scenario, shape_text
-from onnxlab.schema.job_request import Setting
 from onnxlab.schema.manifest import file_ref
 
 MOST_BYTES = 8 * 2**30
@@ -71,13 +71,13 @@ class Engine:
 
 
 def engine_for(
-    root: Path, model_id: str, host: Host, setting: Setting, scenario: Scenario
+    root: Path, model_id: str, host: Host, config: Config, scenario: Scenario
 ) -> Engine | None:
-    if setting.provider not in _COMPILING:
+    if config.provider not in _COMPILING:
         return None
-    runtime = host.runtimes[setting.runtime]
+    runtime = host.runtimes[config.runtime]
     installed = runtime.python.lstat().st_mtime_ns  # Adding it again may bring another TensorRT.
-    state = [model_id, setting.model_dump(exclude={"copies"}), scenario.shapes, installed]
+    state = [model_id, config.identity | {"copies": None}, scenario.shapes, installed]
     state += [runtime.info.version, host.profile.pool, [gpu.driver for gpu in host.profile.gpus]]
     return Engine(root / hashlib.sha256(json.dumps(state, sort_keys=True).encode()).hexdigest())
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from onnxlab.providers.names import CPU, NVIDIA, full_name, reported_name
 from onnxlab.runtimes.probe_process import Probe, UnavailableError
-from onnxlab.schema.job_request import Setting
+from onnxlab.schema.config import Config
 from onnxlab.schema.options import is_on
 from onnxlab.schema.results import RuntimeInfo
 
@@ -22,30 +22,30 @@ _OPENVINO_PROPERTIES = {
 }
 
 
-def gpu_number(setting: Setting) -> int | None:
+def gpu_number(config: Config) -> int | None:
     """Which of the host's NVIDIA GPUs it uses."""
-    number = setting.provider_options.get("device_id", 0)
-    return int(number) if setting.provider in NVIDIA else None
+    number = config.provider_options.get("device_id", 0)
+    return int(number) if config.provider in NVIDIA else None
 
 
 def has_own_threads(session_options: Mapping[str, str]) -> bool:
     return OWN_THREADS.items() <= session_options.items()
 
 
-def on_one_thread(setting: Setting) -> Setting:
+def on_one_thread(config: Config) -> Config:
     """The same setting with no work shared among CPU threads. A GPU's is left as it is."""
-    if setting.provider in NVIDIA:
-        return setting
+    if config.provider in NVIDIA:
+        return config
     pools = {*OWN_THREADS, "execution_mode", "inter_op_num_threads"}
-    session = {key: value for key, value in setting.session_options.items() if key not in pools}
-    counts = {key: "1" for key in setting.provider_options if key.endswith("_threads")}
-    provider = setting.provider_options | counts
+    session = {key: value for key, value in config.session_options.items() if key not in pools}
+    counts = {key: "1" for key in config.provider_options if key.endswith("_threads")}
+    provider = config.provider_options | counts
     changes = {"threads": 1, "session_options": session, "provider_options": provider}
-    return setting.model_copy(update=changes)
+    return config.model_copy(update=changes)
 
 
-def uses_cuda_graph(setting: Setting) -> bool:
-    return any(is_on(setting.provider_options.get(key)) for key in GRAPH_SWITCHES)
+def uses_cuda_graph(config: Config) -> bool:
+    return any(is_on(config.provider_options.get(key)) for key in GRAPH_SWITCHES)
 
 
 def _cache_options(provider: str, folder: Path) -> dict[str, str]:
@@ -88,16 +88,16 @@ def _plugin_choice(provider: str, options: dict[str, str]) -> dict[str, Any]:
 
 
 def load_request(
-    setting: Setting, runtime: RuntimeInfo, engine_folder: Path | None = None
+    config: Config, runtime: RuntimeInfo, engine_folder: Path | None = None
 ) -> dict[str, Any]:
     """The arguments of a probe's `load`, but for `model` and `placement`."""
-    provider, options = setting.provider, dict(setting.provider_options)
+    provider, options = config.provider, dict(config.provider_options)
     request: dict[str, Any] = {
         "provider": full_name(provider),
-        "level": setting.level,
-        "threads": setting.threads,
+        "level": config.level,
+        "threads": config.threads,
         "options": options,
-        "session_options": setting.session_options,
+        "session_options": config.all_session_options,
         "custom_ops": runtime.custom_ops,
     }
     if engine_folder:
@@ -109,14 +109,14 @@ def load_request(
     return request
 
 
-def binding_request(setting: Setting) -> dict[str, Any] | None:
+def binding_request(config: Config) -> dict[str, Any] | None:
     """How a probe's `feed` binds the tensors. None: it passes numpy arrays to `run`."""
-    copies, graph = setting.copies == "included", uses_cuda_graph(setting)
+    copies, graph = config.copies == "included", uses_cuda_graph(config)
     if copies and not graph:
         return None
-    number = gpu_number(setting)
-    if number is None and setting.provider != CPU:
-        message = f"onnxlab cannot keep tensors on the device of {setting.provider}."
+    number = gpu_number(config)
+    if number is None and config.provider != CPU:
+        message = f"onnxlab cannot keep tensors on the device of {config.provider}."
         raise UnavailableError("copies_unavoidable", message, "Measure it with copies included.")
     device = "cpu" if number is None else "cuda"
     return {"device": device, "device_id": number or 0, "fixed": graph, "copies": copies}

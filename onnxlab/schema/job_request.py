@@ -1,26 +1,18 @@
 """A spec, resolved for one host: no default is left for the worker to decide."""
 
+import itertools
+from typing import Any
+
 from pydantic import Field
 
 from onnxlab.providers.names import CPU, NVIDIA
+from onnxlab.schema.config import LEVELS, OPTIONAL_AXES, Config, Copies
 from onnxlab.schema.document import Document
 from onnxlab.schema.host_profile import HostProfile
 from onnxlab.schema.load_spec import Load
 from onnxlab.schema.results import RivalSide, RuntimeInfo
-from onnxlab.schema.spec import DEFAULT_WAIT_S, LEVELS, Copies, Effort, Level, Spec, VariantKind
+from onnxlab.schema.spec import DEFAULT_WAIT_S, Effort, Spec, VariantKind
 from onnxlab.schema.tuning import Goal
-
-
-class Setting(Document):
-    """With a scenario of the input plan, it makes a cell."""
-
-    runtime: str
-    provider: str
-    level: Level
-    threads: int
-    copies: Copies = "included"
-    provider_options: dict[str, str] = Field(default_factory=dict)
-    session_options: dict[str, str] = Field(default_factory=dict)
 
 
 class Terms(Document):
@@ -44,7 +36,7 @@ class Contest(Document):
 
 
 class Order(Document):
-    settings: list[Setting]
+    settings: list[Config]
     dims: dict[str, list[int]]
     shapes: dict[str, list[tuple[int, ...]]]
     values: dict[str, list[bool | int | float | str]]
@@ -104,6 +96,12 @@ def implied_session_options(provider: str) -> dict[str, str]:
     return {"session.intra_op.allow_spinning": "0"} if provider == "xnnpack" else {}
 
 
+def _optional_combinations(spec: Spec) -> list[dict[str, Any]]:
+    """Every combination of the values that a spec gives for the optional axes."""
+    given = {axis.field: getattr(spec, axis.spec_key) or [None] for axis in OPTIONAL_AXES}
+    return [dict(zip(given, each, strict=True)) for each in itertools.product(*given.values())]
+
+
 def resolve(
     spec: Spec, profile: HostProfile, runtimes: list[RuntimeInfo], contest: Contest | None = None
 ) -> Order:
@@ -113,7 +111,7 @@ def resolve(
         providers = dict.fromkeys(provider for runtime, provider in pairs if runtime in old)
         pairs = [(new, name) for new in spec.runtimes or () if new not in old for name in providers]
     settings = [
-        Setting(
+        Config(
             runtime=runtime,
             provider=name,
             level=level,
@@ -121,12 +119,14 @@ def resolve(
             copies=copies,
             provider_options=pinned_options(name, threads) | spec.provider_options.get(name, {}),
             session_options=implied_session_options(name) | spec.session_options,
+            **optional,
         )
         for runtime, name in pairs
         for level in spec.levels or spec.default_levels(comparing=bool(contest))
         for threads in spec.threads or [profile.default_threads]
         for copies in spec.copies
         or (["included"] if spec.load else _default_copies(runtime, name, runtimes))
+        for optional in _optional_combinations(spec)
     ]
     return Order(
         settings=settings,

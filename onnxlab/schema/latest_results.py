@@ -4,15 +4,15 @@ from datetime import datetime
 
 from pydantic import Field
 
+from onnxlab.schema.config import Copies
 from onnxlab.schema.document import Document, Notice
 from onnxlab.schema.manifest import ModelRef
 from onnxlab.schema.names import Version
-from onnxlab.schema.results import DISTURBANCES, Comparison, Latency, OutputVerdict
-from onnxlab.schema.series import Configuration
-from onnxlab.schema.spec import Copies
+from onnxlab.schema.results import DISTURBANCES, Comparison, Figures, OutputVerdict
+from onnxlab.schema.series import Conditions
 
 
-class Standing(Configuration):
+class Standing(Figures, Conditions):
     """A result in short. The lab keeps the latest for each model, pool, input and setting: the
     best of all time would only be the luckiest."""
 
@@ -29,11 +29,7 @@ class Standing(Configuration):
     at: datetime
     version: str
     """Of onnxruntime."""
-    batch: int | None
     precision: str | None
-    latency_ms: Latency | None
-    items_per_s: float | None = None
-    peak_memory_mb: float | None
     energy_mj: float | None
     """For one call."""
     energy_of: str
@@ -50,6 +46,10 @@ class Standing(Configuration):
     """It won its tuning."""
     will_be_repeated: bool = False
     """The latest result of its setting was disturbed, and the lab plans to measure it again."""
+
+    @property
+    def energy_per_call_mj(self) -> float | None:
+        return self.energy_mj
 
     @property
     def sound(self) -> bool:

@@ -5,10 +5,10 @@ from typing import Literal, Self
 from pydantic import Field
 
 from onnxlab.schema.calibration import Peaks
+from onnxlab.schema.config import Level
 from onnxlab.schema.document import Document, Notice
 from onnxlab.schema.inspection import MOST_NODES_LISTED
 from onnxlab.schema.manifest import FileRef
-from onnxlab.schema.spec import Level
 
 Bound = Literal["compute", "memory", "overhead"]
 TimedParts = Literal["kernels", "partitions", "launches"]

@@ -1,16 +1,19 @@
 """What a measurement gives: results, their raw samples, and comparisons between them."""
 
 import math
+from abc import abstractmethod
 from typing import Literal
 
 from pydantic import Field
 
+from onnxlab.providers.names import CPU
+from onnxlab.schema.config import Config, Copies, Level, SessionChoices
 from onnxlab.schema.document import Document, Notice
 from onnxlab.schema.host_profile import HostProfile
 from onnxlab.schema.input_plan import InputPlan
 from onnxlab.schema.load import LoadResults
 from onnxlab.schema.profiles import Cause, Profile
-from onnxlab.schema.spec import Copies, Level, VariantKind
+from onnxlab.schema.spec import VariantKind
 from onnxlab.schema.tuning import Tuning
 from onnxlab.schema.variants import Variant
 
@@ -30,13 +33,7 @@ RivalSide = Literal["base", "pinned", "head"]
 """What a candidate is held against: the baseline or a comparison's first model; a pinned baseline;
 the version that the candidate was built on, if that has not become a baseline."""
 Side = Literal["candidate"] | RivalSide
-Metric = Literal["latency_p50", "time_per_item", "load_time", "peak_memory"]
-
-
-def cell_name(
-    runtime: str, provider: str, level: Level, threads: int, copies: Copies, scenario: str
-) -> str:
-    return f"{runtime}/{provider}/{level}/{threads}/{copies}/{scenario}"
+ComparedMetric = Literal["latency_p50", "time_per_item", "load_time", "peak_memory"]
 
 
 class RuntimeId(Document):
@@ -183,7 +180,30 @@ class Drift(Document):
         return math.inf if self.error is None else self.error
 
 
-class Result(Document):
+class Figures(Document):
+    """The figures that `METRICS` reads. A result and its summary on the Lab page both have them."""
+
+    batch: int | None = None
+    """How many items one call holds. Null if real samples differ in that, or it is not recorded."""
+    latency_ms: Latency | None = None
+    items_per_s: float | None = None
+    """The throughput: `batch` over the median latency, with calls made one after the other."""
+    load_ms: float | None = None
+    load_interval_ms: tuple[float, float] | None = None
+    cpu_ms: float | None = None
+    """Processor time per inference over all threads, spinning included."""
+    peak_memory_mb: float | None = None
+    """The probe's peak resident memory, in MiB."""
+    memory_range_mb: tuple[float, float] | None = None
+    """The smallest and the largest peak among the rounds."""
+
+    @property
+    @abstractmethod
+    def energy_per_call_mj(self) -> float | None:
+        """What the meter of the provider's hardware counted, if there is one."""
+
+
+class Result(Figures, SessionChoices):
     """One cell. The figures are null unless `state` is `ok`."""
 
     id: str
@@ -197,14 +217,6 @@ class Result(Document):
     """Set if `model` is not the run's own, but was built from it."""
     host: str
     runtime: RuntimeId
-    provider: str
-    level: Level
-    threads: int
-    copies: Copies = "included"
-    """`excluded`: inputs and outputs stayed on the device."""
-    provider_options: dict[str, str] = Field(default_factory=dict)
-    """The spec's, and those that onnxlab chose."""
-    session_options: dict[str, str] = Field(default_factory=dict)
     device: str | None = None
     """What the provider ran on, where there is a choice."""
     emulated: bool = False
@@ -214,29 +226,16 @@ class Result(Document):
     shapes: dict[str, list[int]]
     """With real samples, the first one's."""
     shapes_vary: bool = False
-    batch: int | None = None
-    """How many items one call holds. Null if real samples differ in that, or it is not recorded."""
     real_samples: str | None = None
     """The id of those that were fed. Null if every input was synthetic."""
-    latency_ms: Latency | None = None
     sample_p50_ms: list[float] | None = None
     """The median of each real sample, if there are several."""
-    items_per_s: float | None = None
-    """The throughput: `batch` over the median latency, with calls made one after the other."""
     throughput_per_s: float | None = None
     """Calls a second, whatever their batch: the inverse of the mean latency."""
-    load_ms: float | None = None
-    load_interval_ms: tuple[float, float] | None = None
     first_inference_ms: float | None = None
     build: Build | None = None
     gpu: GpuUsage | None = None
     cpu: CpuUsage | None = None
-    cpu_ms: float | None = None
-    """Processor time per inference over all threads, spinning included."""
-    peak_memory_mb: float | None = None
-    """The probe's peak resident memory, in MiB."""
-    memory_range_mb: tuple[float, float] | None = None
-    """The smallest and the largest peak among the rounds."""
     base_memory_mb: float | None = None
     """How much of the peak is Python and onnxruntime with no model."""
     placement: list[Placement] | None = None
@@ -255,10 +254,18 @@ class Result(Document):
     error: Notice | None = None
 
     @property
+    def config(self) -> Config:
+        return self.config_on(self.runtime.name)
+
+    @property
     def cell(self) -> str:
-        """The same from run to run."""
-        setting = self.runtime.name, self.provider, self.level, self.threads, self.copies
-        return cell_name(*setting, self.scenario) + (f"/{self.variant}" if self.variant else "")
+        """The name of its cell, which is the same from run to run."""
+        return self.config.cell_name(self.scenario) + (f"/{self.variant}" if self.variant else "")
+
+    @property
+    def energy_per_call_mj(self) -> float | None:
+        meter = self.cpu if self.provider == CPU else self.gpu
+        return meter.energy_mj if meter else None
 
     @property
     def wrong(self) -> bool:
@@ -283,7 +290,7 @@ class Comparison(Document):
     candidate: str
     against: RivalSide | None = None
     """Null among one model's cells, in a benchmark or a tuning."""
-    metric: Metric = "latency_p50"
+    metric: ComparedMetric = "latency_p50"
     threshold_pct: float
     confidence: float
     rounds: int

@@ -5,11 +5,11 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from onnxlab.schema.config import Config
 from onnxlab.schema.document import Document, Notice
 from onnxlab.schema.durations import duration, written
 from onnxlab.schema.gate import Outcome
 from onnxlab.schema.runs import Run
-from onnxlab.schema.spec import Copies, Level
 
 Exclusion = Literal["not_baseline", "wrong_outputs", "emulated", "disturbed"]
 SetupPart = Literal["model", "runtime", "driver", "kernel", "host"]
@@ -20,23 +20,16 @@ ChangeState = Literal["suspected", "dismissed", "alerted", "resolved", "accepted
 UNSETTLED: tuple[ChangeState, ...] = ("suspected", "alerted")
 
 
-class Configuration(Document):
-    """What the points of a series have in common, besides their name and pool."""
+class Conditions(Config):
+    """A configuration with what it was fed: all that a series' points share but name and pool."""
 
-    runtime: str
-    provider: str
-    level: Level
-    threads: int
-    copies: Copies
-    provider_options: dict[str, str]
-    session_options: dict[str, str]
     emulated: bool
     scenario: str
     shapes: dict[str, list[int]]
     real_samples: str | None
 
 
-class Series(Configuration):
+class Series(Conditions):
     id: int
     name: str
     target_branch: str

@@ -16,6 +16,7 @@ from pydantic import (
 
 from onnxlab.errors import InputError, describe_invalid
 from onnxlab.providers.names import short_name
+from onnxlab.schema.config import AXES, Copies, Level
 from onnxlab.schema.document import Strict
 from onnxlab.schema.load_spec import Load
 from onnxlab.schema.options import ProviderOptions, SessionOptions
@@ -36,13 +37,10 @@ from onnxlab.schema.spec_values import (
 )
 from onnxlab.schema.targets import Target, matches
 
-Level = Literal["disable", "basic", "extended", "layout", "all"]
 Effort = Literal["quick", "normal", "thorough"]
-Copies = Literal["included", "excluded"]
 Priority = Literal["gate", "sweep"]
 Objective = Literal["latency", "throughput", "memory", "cost"]
 VariantKind = Literal["simplified", "fixed", "float16", "int8-dynamic", "int8-static"]
-LEVELS: tuple[Level, ...] = get_args(Level)
 BENCH_LEVELS: tuple[Level, ...] = ("disable", "basic", "extended", "all")
 COMPARISON_LEVELS: tuple[Level, ...] = ("all",)
 
@@ -200,14 +198,10 @@ class Spec(Strict):
 
     def excess_of_cells(self, default_levels: tuple[Level, ...]) -> str | None:
         """What is wrong, if it asks for more cells than the limit."""
-        axes = (
-            self.runtimes,
-            self.providers or self.provider_options,
-            self.levels or default_levels,
-            self.threads,
-            self.copies,
-        )
-        cells = math.prod(len(axis) for axis in (*axes, *self.dims.values()) if axis)
+        axes = {axis.field: getattr(self, axis.spec_key) for axis in AXES}
+        axes["provider"] = self.providers or self.provider_options
+        axes["level"] = self.levels or default_levels
+        cells = math.prod(len(each) for each in (*axes.values(), *self.dims.values()) if each)
         cells *= max((len(shapes) for shapes in self.shapes.values()), default=1)
         too_many = f"it asks for {cells} cells and the limit is {MAX_CELLS}; split it up"
         return too_many if cells > MAX_CELLS else None

@@ -6,8 +6,9 @@ from typing import Literal, Self
 from pydantic import Field
 
 from onnxlab.errors import InputError
+from onnxlab.schema.config import Level
 from onnxlab.schema.document import Document, Notice
-from onnxlab.schema.spec import Budget, Level, Objective, Spec, VariantKind
+from onnxlab.schema.spec import Budget, Objective, Spec, VariantKind
 from onnxlab.schema.throughput import Price
 
 TuningOutcome = Literal["better", "defaults", "needed", "none"]

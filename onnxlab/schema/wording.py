@@ -1,9 +1,14 @@
 """Figures and names as a report prints them."""
 
-import math
+from __future__ import annotations
 
-from onnxlab.schema.results import Comparison, Result
+import math
+from typing import TYPE_CHECKING
+
 from onnxlab.schema.values import Valued
+
+if TYPE_CHECKING:
+    from onnxlab.schema.results import Comparison, Result
 
 ABSENT = "-"
 
@@ -39,12 +44,6 @@ def shortened(name: str, most: int = 48) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def configuration(result: Result, *, threads: bool = True, runtime: bool = False) -> str:
-    text = f"{result.provider} {result.level}"
-    text += f" ({result.runtime.name})" if runtime else ""
-    return f"{text}, {counted(result.threads, 'thread')}" if threads else text
 
 
 def runtimes_tell_apart(results: list[Result]) -> bool:

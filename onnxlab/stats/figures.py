@@ -4,8 +4,9 @@ import math
 import statistics
 from collections.abc import Sequence
 
+from onnxlab.schema.metrics import Estimate
 from onnxlab.schema.results import Latency, RoundSamples, Timing
-from onnxlab.stats.intervals import Estimate, geometric_mean
+from onnxlab.stats.intervals import geometric_mean
 from onnxlab.stats.tails import tail_interval, tail_percentile
 
 P50_CONFIDENCE = 0.95

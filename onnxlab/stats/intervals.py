@@ -4,20 +4,11 @@ import itertools
 import math
 import statistics
 from collections.abc import Sequence
-from typing import NamedTuple
+
+from onnxlab.schema.metrics import Estimate
 
 _WIDEST_REACH = 20
 """It says nothing already, and the quantile for two figures can overflow a float."""
-
-
-class Estimate(NamedTuple):
-    value: float
-    low: float | None
-    high: float | None
-
-    def times(self, factor: float) -> "Estimate":
-        value, low, high = self
-        return Estimate(value * factor, low and low * factor, high and high * factor)
 
 
 def t_quantile(count: int, confidence: float) -> float:

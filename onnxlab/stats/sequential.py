@@ -1,7 +1,7 @@
 """When a comparison has seen enough. Looking after every round would multiply false verdicts, so
 it looks at a few counts only, and stops early only on strong evidence."""
 
-from onnxlab.stats.intervals import Estimate
+from onnxlab.schema.metrics import Estimate
 from onnxlab.stats.verdicts import judge
 
 LOOKS = (6, 9, 13, 19, 28, 42, 64)

@@ -3,9 +3,10 @@
 import math
 from collections.abc import Sequence
 
+from onnxlab.schema.metrics import Estimate
 from onnxlab.schema.results import Comparison, Latency, Verdict
 from onnxlab.stats.figures import paired_values, ratio_of_pairs
-from onnxlab.stats.intervals import Estimate, t_quantile
+from onnxlab.stats.intervals import t_quantile
 
 _NINE_IN_TEN = 1.28
 """Standard errors."""

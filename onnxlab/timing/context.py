@@ -15,8 +15,8 @@ from onnxlab.runtimes.engines import Engine
 from onnxlab.runtimes.installed import Host
 from onnxlab.runtimes.probe_process import START_TIMEOUT_S, Bounds, Probe, UnavailableError
 from onnxlab.runtimes.sessions import binding_request, load_request
+from onnxlab.schema.config import Config
 from onnxlab.schema.input_plan import Scenario
-from onnxlab.schema.job_request import Setting
 from onnxlab.schema.results import Build, OutputCheck, RoundSamples
 from onnxlab.schema.signature import Declared
 from onnxlab.timing.gpu_usage import gpu_of, held_bytes
@@ -28,7 +28,7 @@ _TIMEOUT_FACTOR = 20
 
 @dataclass(eq=False)
 class Cell:
-    setting: Setting
+    config: Config
     scenario: Scenario
     model_path: Path
     feeds_path: Path
@@ -80,9 +80,9 @@ class JobContext:
     """The runtime that planned the inputs, and gives the reference outputs."""
 
     @property
-    def reference_setting(self) -> Setting:
+    def reference_config(self) -> Config:
         threads = self.host.profile.default_threads
-        return Setting(runtime=self.reference, provider=CPU, level="disable", threads=threads)
+        return Config(runtime=self.reference, provider=CPU, level="disable", threads=threads)
 
     @contextmanager
     def probes(self, cells: Sequence[Cell]) -> Iterator[dict[Cell, Probe]]:
@@ -91,7 +91,7 @@ class JobContext:
         with ExitStack() as stack:
             probes = {}
             for cell in cells:
-                runtime = self.host.runtimes[cell.setting.runtime]
+                runtime = self.host.runtimes[cell.config.runtime]
                 with cell.may_fail():
                     probes[cell] = stack.enter_context(runtime.probe(self.bounds))
             for cell, probe in probes.items():
@@ -100,7 +100,7 @@ class JobContext:
             yield probes
 
     def _require_unchanged(self, cell: Cell, version: str) -> None:
-        known = self.host.runtimes[cell.setting.runtime].info
+        known = self.host.runtimes[cell.config.runtime].info
         if version != known.version:
             message = f"The runtime {known.name} went from onnxruntime {known.version} to {version}"
             message += " after the worker started."
@@ -108,9 +108,9 @@ class JobContext:
 
     def load(self, probe: Probe, cell: Cell, **extras: Any) -> dict[str, Any]:
         """`extras` are for a session that is not timed: see the probe's `Opener`."""
-        setting, binding = cell.setting, binding_request(cell.setting)
-        runtime = self.host.runtimes[setting.runtime].info
-        request = load_request(setting, runtime, cell.engine.folder if cell.engine else None)
+        config, binding = cell.config, binding_request(cell.config)
+        runtime = self.host.runtimes[config.runtime].info
+        request = load_request(config, runtime, cell.engine.folder if cell.engine else None)
         loaded = probe.ask("load", model=str(cell.model_path), **request, **extras)
         cell.device = loaded.pop("device")
         probe.ask("feed", path=str(cell.feeds_path), binding=binding)
@@ -119,7 +119,7 @@ class JobContext:
     @contextmanager
     def weighing(self, probe: Probe, cell: Cell) -> Iterator[None]:
         """Note what the probe takes of its GPU's memory meanwhile."""
-        gpu = gpu_of(cell.setting)
+        gpu = gpu_of(cell.config)
         free_before = gpu.free_bytes() if gpu else None
         yield
         cell.gpu_bytes = held_bytes(gpu, probe, free_before) if gpu else None

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from onnxlab.host.nvml import Device, visible_gpus
 from onnxlab.runtimes.probe_process import Probe
 from onnxlab.runtimes.sessions import gpu_number
-from onnxlab.schema.job_request import Setting
+from onnxlab.schema.config import Config
 from onnxlab.schema.results import GpuUsage
 
 LOAD_S = 1.5
@@ -15,9 +15,9 @@ LOAD_S = 1.5
 _POWER_LAG_S = 1.0
 
 
-def gpu_of(setting: Setting) -> Device | None:
+def gpu_of(config: Config) -> Device | None:
     """None also where NVML does not see it, as on a Jetson."""
-    if (number := gpu_number(setting)) is None:
+    if (number := gpu_number(config)) is None:
         return None
     devices = visible_gpus()
     return devices[number] if number < len(devices) else None

@@ -14,8 +14,8 @@ from onnxlab.model.graph import declared_outputs
 from onnxlab.probe.ort_mark import is_ort_format
 from onnxlab.probe.values import write_values
 from onnxlab.runtimes import engines
+from onnxlab.schema.config import Config
 from onnxlab.schema.document import Notice
-from onnxlab.schema.job_request import Setting
 from onnxlab.schema.results import Result, Side
 from onnxlab.schema.spec import VariantKind
 from onnxlab.timing.caveats import ALREADY_OPTIMIZED
@@ -33,7 +33,7 @@ class ModelUnderTest:
     bundle: Bundle
     model: onnx.ModelProto
     feeds: FeedSource
-    settings: Sequence[Setting]
+    settings: Sequence[Config]
     side: Side | None = None
     variant: VariantKind | None = None
     keeps_outputs: bool = False
@@ -53,7 +53,7 @@ class ModelUnderTest:
     def subjects(self) -> dict[Cell, Subject]:
         return dict.fromkeys(self.cells, Subject(self.feeds.context, self.bundle))
 
-    def _cells_for(self, number: int, settings: Sequence[Setting]) -> list[Cell]:
+    def _cells_for(self, number: int, settings: Sequence[Config]) -> list[Cell]:
         context, count = self.feeds.context, len(self.feeds.expected)
         scenario = self.feeds.plan.scenarios[number]
         path = context.bounds.folder / f"feeds-{self._id}-{number}"
@@ -70,10 +70,10 @@ class ModelUnderTest:
                 cell.error = error
             return cells
         for cell in cells:
-            if cell.setting.provider == "tensorrt":
+            if cell.config.provider == "tensorrt":
                 profile = engines.shape_profile(self.model.graph, made)
-                options = profile | cell.setting.provider_options
-                cell.setting = cell.setting.model_copy(update={"provider_options": options})
+                options = profile | cell.config.provider_options
+                cell.config = cell.config.model_copy(update={"provider_options": options})
         return cells
 
     def _fly(self, groups: list[list[Cell]], budget: TimeBudget, observer: Observer) -> None:
@@ -90,14 +90,14 @@ class ModelUnderTest:
         for group in groups:
             for cell in unfailed(group):
                 with cell.may_fail():
-                    engines.refuse_foreign_engines(self.model, cell.setting.provider)
+                    engines.refuse_foreign_engines(self.model, cell.config.provider)
             pilot.fly(group)
 
     def fly(self, budget: TimeBudget, observer: Observer) -> None:
         self._fly(self.groups, budget, observer)
 
     def enter(
-        self, scenario: int, settings: Sequence[Setting], budget: TimeBudget, observer: Observer
+        self, scenario: int, settings: Sequence[Config], budget: TimeBudget, observer: Observer
     ) -> list[Cell]:
         """Further cells, piloted."""
         cells = self._cells_for(scenario, settings)

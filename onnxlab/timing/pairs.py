@@ -1,21 +1,16 @@
 """A candidate's cell with the same cell of each rival, and what their rounds say."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from onnxlab.schema.job_request import Contest
-from onnxlab.schema.results import Comparison, Drift, Metric, RivalSide, RoundSamples
+from onnxlab.schema.metrics import COMPARED_METRICS
+from onnxlab.schema.results import Comparison, Drift, RivalSide
 from onnxlab.stats import figures
 from onnxlab.stats.sequential import is_settled
 from onnxlab.stats.verdicts import compare_pairs
 from onnxlab.timing.context import Cell, unfailed
 from onnxlab.timing.drift import drift_between, output_names
-
-_COSTS: dict[Metric, tuple[Callable[[RoundSamples], float], float]] = {
-    "load_time": (lambda each: each.load_ns / 1e6, 10),
-    "peak_memory": (lambda each: each.peak_memory_bytes / 2**20, 5),
-}
-"""Each with the least threshold that suits it, in percent."""
 
 
 @dataclass(frozen=True)
@@ -78,10 +73,12 @@ class Match:
         ids = rival.id, self.candidate.id
         latency = compare_pairs(*ids, figures.pairs_ms(theirs, ours), confidence, threshold_pct)
         yield latency.model_copy(update={"drift": self._drift(side)})
-        for metric, (read, least_pct) in _COSTS.items():
-            pairs = [(read(a), read(b)) for a, b in zip(theirs, ours, strict=True)]
-            cost = compare_pairs(*ids, pairs, confidence, max(threshold_pct, least_pct))
-            yield cost.model_copy(update={"metric": metric})
+        for key, metric in COMPARED_METRICS.items():
+            if read := metric.of_round:
+                pairs = [(read(a), read(b)) for a, b in zip(theirs, ours, strict=True)]
+                least_pct = max(threshold_pct, metric.least_threshold_pct)
+                compared = compare_pairs(*ids, pairs, confidence, least_pct)
+                yield compared.model_copy(update={"metric": key})
 
     def _without_baseline(self, threshold_pct: float) -> Comparison:
         return Comparison(

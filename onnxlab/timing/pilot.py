@@ -12,10 +12,9 @@ from onnxlab.providers.option_keys import PROFILE_KEYS
 from onnxlab.runtimes.engines import Engine, engine_for
 from onnxlab.runtimes.probe_process import Probe, UnavailableError
 from onnxlab.runtimes.sessions import gpu_number, on_one_thread, prove_placement, uses_cuda_graph
+from onnxlab.schema.config import LEVELS, Config
 from onnxlab.schema.host_profile import Gpu
-from onnxlab.schema.job_request import Setting
 from onnxlab.schema.results import Build, Progress
-from onnxlab.schema.spec import LEVELS
 from onnxlab.stats import figures
 from onnxlab.timing.context import Cell, JobContext, unfailed
 from onnxlab.timing.pace import TimeBudget, pace_for
@@ -32,15 +31,15 @@ _RUNS_TO_CAPTURE = 3
 """A CUDA graph is captured after two ordinary runs."""
 
 
-def _require_gpu(setting: Setting, gpus: list[Gpu]) -> None:
+def _require_gpu(config: Config, gpus: list[Gpu]) -> None:
     """Where NVML sees none, CUDA is left to say."""
-    if gpus and (number := gpu_number(setting) or 0) >= len(gpus):
+    if gpus and (number := gpu_number(config) or 0) >= len(gpus):
         names = listing(f"{index}: {gpu.name}" for index, gpu in enumerate(gpus))
         raise UnavailableError("gpu_missing", f"This host has no GPU {number}.", f"It has {names}.")
 
 
-def _like(cell: Cell, setting: Setting) -> Cell:
-    return Cell(setting, cell.scenario, cell.model_path, cell.feeds_path, cell.feeds)
+def _like(cell: Cell, config: Config) -> Cell:
+    return Cell(config, cell.scenario, cell.model_path, cell.feeds_path, cell.feeds)
 
 
 def _revive(cell: Cell) -> bool:
@@ -51,18 +50,18 @@ def _revive(cell: Cell) -> bool:
         cell.engine.discard()
     elif "no associated shape profiles" in cell.error.message:
         # TensorRT took only a part of the graph, whose inputs are not the model's.
-        options = {k: v for k, v in cell.setting.provider_options.items() if k not in PROFILE_KEYS}
-        cell.setting = cell.setting.model_copy(update={"provider_options": options})
+        options = {k: v for k, v in cell.config.provider_options.items() if k not in PROFILE_KEYS}
+        cell.config = cell.config.model_copy(update={"provider_options": options})
     else:
         return False
     cell.error = cell.build = None
     return True
 
 
-def _find_cause(cell: Cell, piloted: Callable[[Setting], Cell]) -> None:
+def _find_cause(cell: Cell, piloted: Callable[[Config], Cell]) -> None:
     """Blame wrong outputs on the threads or on a level. The levels are tried on one thread, where
     no race can make one of them look guilty, or hide that it is."""
-    alone = piloted(on_one_thread(cell.setting))
+    alone = piloted(on_one_thread(cell.config))
     if alone.error:
         alone = cell
     if not wrongly_run(alone.outputs):
@@ -70,8 +69,8 @@ def _find_cause(cell: Cell, piloted: Callable[[Setting], Cell]) -> None:
         return
     if not wrongly_run(cell.outputs):  # A race kept its own outputs from being judged.
         cell.outputs = alone.outputs.model_copy(deep=True)
-    for level in LEVELS[: LEVELS.index(cell.setting.level) + 1]:
-        lower = piloted(alone.setting.model_copy(update={"level": level}))
+    for level in LEVELS[: LEVELS.index(cell.config.level) + 1]:
+        lower = piloted(alone.config.model_copy(update={"level": level}))
         if not lower.error and wrongly_run(lower.outputs):
             cell.outputs.first_wrong_level = level
             return
@@ -94,11 +93,11 @@ class Pilot:
         """Pilot the cells of one scenario."""
         for cell in cells:
             with cell.may_fail():
-                self.context.host.require(cell.setting.runtime, cell.setting.provider)
-                _require_gpu(cell.setting, self.context.host.profile.gpus)
+                self.context.host.require(cell.config.runtime, cell.config.provider)
+                _require_gpu(cell.config, self.context.host.profile.gpus)
         if not (tried := unfailed(cells)):
             return
-        reference = _like(tried[0], self.context.reference_setting)
+        reference = _like(tried[0], self.context.reference_config)
         judge = Judge(
             self.context, self.bundle, self.graph, self.arithmetic, self.expected, reference
         )
@@ -109,12 +108,12 @@ class Pilot:
             else:
                 with self.context.weighing(probe, cell):
                     outputs = self._try(probe, cell)
-                cell.outputs = judge.check(cell.setting, outputs)
+                cell.outputs = judge.check(cell.config, outputs)
 
-        def piloted(setting: Setting) -> Cell:
+        def piloted(config: Config) -> Cell:
             """A setting that was not asked for is tried here."""
-            if (cell := next((each for each in tried if each.setting == setting), None)) is None:
-                tried.append(cell := _like(reference, setting))
+            if (cell := next((each for each in tried if each.config == config), None)) is None:
+                tried.append(cell := _like(reference, config))
                 self._visit_each([cell], visit)
             return cell
 
@@ -124,7 +123,7 @@ class Pilot:
             if reference.error:
                 note = f"The unoptimized CPU run gave no outputs. {reference.error.message}"
                 cell.outputs.note = note
-            if wrongly_run(cell.outputs) or judge.races(cell.setting):
+            if wrongly_run(cell.outputs) or judge.races(cell.config):
                 _find_cause(cell, piloted)
 
     def _visit_each(self, cells: list[Cell], visit: Visit) -> None:
@@ -132,7 +131,7 @@ class Pilot:
             batch = cells[start : start + _MOST_STARTED_TOGETHER]
             with self.context.probes(batch) as probes:
                 for cell in unfailed(batch):
-                    stage = f"trying {cell.setting.provider} at level {cell.setting.level}"
+                    stage = f"trying {cell.config.provider} at level {cell.config.level}"
                     self.observer.progress(Progress(stage=stage))
                     with probes[cell] as probe, cell.may_fail():
                         visit(probe, cell)
@@ -141,7 +140,7 @@ class Pilot:
         """Whether the cell has an engine that is built already."""
         host = self.context.host
         root = host.engines_folder or self.context.bounds.folder / "engines"
-        cell.engine = engine_for(root, self.bundle.manifest.id, host, cell.setting, cell.scenario)
+        cell.engine = engine_for(root, self.bundle.manifest.id, host, cell.config, cell.scenario)
         if not cell.engine or (build_ms := cell.engine.open()) is None:
             return False
         cell.build = self.builds.get(cell.engine) or Build(ms=build_ms, reused=True)
@@ -150,7 +149,7 @@ class Pilot:
     def _try(self, probe: Probe, cell: Cell) -> Outputs:
         cached = self._open_engine(cell)
         load_s = self.context.load(probe, cell, placement=True)["load_ns"] / 1e9
-        cell.nodes = prove_placement(probe, cell.setting.provider)
+        cell.nodes = prove_placement(probe, cell.config.provider)
         first_s = sum(self.context.time(probe, cell)["latencies_ns"]) / 1e9
         if cell.engine and not cached:
             cell.build = self.builds[cell.engine] = Build(
@@ -163,7 +162,7 @@ class Pilot:
         timings = self.context.time(probe, cell, duration_s=_PILOT_S, most=100)["latencies_ns"]
         latency_ns = statistics.fmean(figures.feed_medians(timings, cell.feeds))
         cell.pace = pace_for(max(latency_ns, 1) / 1e9, load_s + first_s, self.budget, cell.feeds)
-        if uses_cuda_graph(cell.setting):
+        if uses_cuda_graph(cell.config):
             cell.pace = replace(cell.pace, warm_ups=max(cell.pace.warm_ups, _RUNS_TO_CAPTURE))
         cell.memory_bytes = probe.ask("memory")["peak_memory_bytes"]
         return outputs

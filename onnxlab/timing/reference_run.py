@@ -8,7 +8,7 @@ from onnxlab.model.bundle import Bundle
 from onnxlab.providers.names import CPU
 from onnxlab.runtimes.probe_process import Probe
 from onnxlab.runtimes.sessions import on_one_thread
-from onnxlab.schema.job_request import Setting
+from onnxlab.schema.config import Config
 from onnxlab.schema.results import OutputCheck
 from onnxlab.timing.context import Cell, JobContext, unfailed
 from onnxlab.timing.inner_tensors import InnerTensors
@@ -48,24 +48,24 @@ class Judge:
             self._references, first=first, second=last, near_ties=self._inner.near_ties
         )
 
-    def races(self, setting: Setting) -> dict[str, str]:
+    def races(self, config: Config) -> dict[str, str]:
         """The outputs that are known to depend on a race in this setting, with the racing node."""
-        threaded = setting.provider == CPU and setting != on_one_thread(setting)
+        threaded = config.provider == CPU and config != on_one_thread(config)
         return self._inner.races if threaded and not self._reference.error else {}
 
-    def check(self, setting: Setting, outputs: Outputs) -> OutputCheck:
-        options = setting.provider_options | setting.session_options
-        precision = self._arithmetic.on(setting.provider, options)
-        check = check_outputs(outputs, self._references, precision, self.races(setting))
+    def check(self, config: Config, outputs: Outputs) -> OutputCheck:
+        options = config.provider_options | config.session_options
+        precision = self._arithmetic.on(config.provider, options)
+        check = check_outputs(outputs, self._references, precision, self.races(config))
         if check.verdict in ("mismatch", "unstable") and self._unconfirmed:
             self._confirm_reference()
-            return self.check(setting, outputs)
+            return self.check(config, outputs)
         return check
 
     def _confirm_reference(self) -> None:
         """If that fails, as by taking too long, the earlier outputs stay."""
         self._unconfirmed = False
-        cell = replace(self._reference, setting=on_one_thread(self._reference.setting))
+        cell = replace(self._reference, config=on_one_thread(self._reference.config))
         with self._context.probes([cell]) as probes, cell.may_fail():
             if unfailed([cell]):
                 self._take_references(probes[cell], cell, calls=3)

@@ -31,9 +31,9 @@ USABLE_MEMORY_SHARE = 0.9
 def note_fit(cells: list[Cell]) -> None:
     """Whether they can be interleaved. A suspended probe keeps its memory, on the GPU too."""
     needs = [(sum(cell.memory_bytes for cell in cells), free_memory_bytes())]
-    for number, setting in {gpu_number(cell.setting): cell.setting for cell in cells}.items():
-        if (gpu := gpu_usage.gpu_of(setting)) and (free := gpu.free_bytes()) is not None:
-            held = (cell.gpu_bytes or 0 for cell in cells if gpu_number(cell.setting) == number)
+    for number, config in {gpu_number(cell.config): cell.config for cell in cells}.items():
+        if (gpu := gpu_usage.gpu_of(config)) and (free := gpu.free_bytes()) is not None:
+            held = (cell.gpu_bytes or 0 for cell in cells if gpu_number(cell.config) == number)
             needs.append((sum(held), free))
     fit = len(cells) < 2 or all(needed < free * USABLE_MEMORY_SHARE for needed, free in needs)
     for cell in cells:
@@ -42,13 +42,13 @@ def note_fit(cells: list[Cell]) -> None:
 
 def round_estimate_s(cells: list[Cell]) -> float:
     paces = [cell.pace for cell in cells]
-    gpu_s = sum(gpu_usage.LOAD_S for cell in cells if gpu_usage.gpu_of(cell.setting))
+    gpu_s = sum(gpu_usage.LOAD_S for cell in cells if gpu_usage.gpu_of(cell.config))
     return gpu_s + sum(_PROBE_START_S + p.start_s + p.turns * p.turn_s + p.tail_s for p in paces)
 
 
 def is_undisturbed(context: JobContext, cell: Cell, timing: dict[str, Any]) -> bool:
     # With more threads than CPUs they wait for each other, and that is what is being measured.
-    oversubscribed = cell.setting.threads > context.host.profile.usable_cpus
+    oversubscribed = cell.config.threads > context.host.profile.usable_cpus
     return oversubscribed or timing["waited"] <= MOST_WAIT
 
 
@@ -93,7 +93,7 @@ class Round:
                     with cell.may_fail():
                         self._finish(cell, probes[cell])
                         cell.rounds[-1].cpu = self._load_cpu(cell, probes[cell])
-                        if gpu := gpu_usage.gpu_of(cell.setting):
+                        if gpu := gpu_usage.gpu_of(cell.config):
                             cell.rounds[-1].gpu = self._load_gpu(gpu, cell, probes)
 
     def _warm_up(self, cell: Cell, probe: Probe) -> None:
@@ -142,7 +142,7 @@ class Round:
             most=max(1, _MOST_SAMPLES_PER_BLOCK // cell.feeds),
             expected_s=cell.pace.turn_s,
             # The seat could be one to which onnxruntime has pinned another of its threads.
-            start_on=() if has_own_threads(cell.setting.session_options) else self._cpus[:1],
+            start_on=() if has_own_threads(cell.config.session_options) else self._cpus[:1],
         )
         self._cpus = timing["ended_on"]
         return timing
@@ -175,8 +175,8 @@ class Round:
     def _load_gpu(self, gpu: Device, cell: Cell, probes: dict[Cell, Probe]) -> GpuUsage:
         """A phase of its own: blocks are too short for NVML, and reading it could disturb them."""
         run = partial(self._load, cell, probes[cell], gpu_usage.LOAD_S)
-        number = gpu_number(cell.setting)
-        own = sum(p.alive for other, p in probes.items() if gpu_number(other.setting) == number)
+        number = gpu_number(cell.config)
+        own = sum(p.alive for other, p in probes.items() if gpu_number(other.config) == number)
         usage = gpu_usage.under_load(gpu, probes[cell], run, own)
         usage.memory_mb = cell.gpu_bytes / 2**20 if cell.gpu_bytes else None
         self._tracker.advance(self._stage, gpu_usage.LOAD_S)

@@ -22,7 +22,7 @@ Span = tuple[int, int]
 
 def can_slice(cells: Sequence[Cell]) -> bool:
     """A device would go on working while its probe is suspended."""
-    slow = all(cell.setting.provider == CPU and cell.pace.latency_s > _FROM_S for cell in cells)
+    slow = all(cell.config.provider == CPU and cell.pace.latency_s > _FROM_S for cell in cells)
     return slow and len(cells) > 1
 
 

@@ -32,28 +32,23 @@ from onnxlab.timing.gpu_usage import over_rounds
 
 
 def _device(cell: Cell, host: Host) -> str | None:
-    number, gpus = gpu_number(cell.setting), host.profile.gpus
+    number, gpus = gpu_number(cell.config), host.profile.gpus
     if number is not None and number < len(gpus):
         return gpus[number].name
-    return cell.device or cell.setting.provider_options.get("device_type")
+    return cell.device or cell.config.provider_options.get("device_type")
 
 
 def summarize(cell: Cell, model_id: str, host: Host) -> Result:
-    runtime = host.runtimes.get(cell.setting.runtime)
+    runtime = host.runtimes.get(cell.config.runtime)
     result = Result(
         id=cell.id,
         state="ok",
         model=model_id,
         host=host.name,
         runtime=RuntimeId(
-            name=cell.setting.runtime, version=runtime.info.version if runtime else ""
+            name=cell.config.runtime, version=runtime.info.version if runtime else ""
         ),
-        provider=cell.setting.provider,
-        level=cell.setting.level,
-        threads=cell.setting.threads,
-        copies=cell.setting.copies,
-        provider_options=cell.setting.provider_options,
-        session_options=cell.setting.session_options,
+        **cell.config.model_dump(exclude={"runtime"}),
         emulated=host.profile.emulated or bool(runtime and runtime.info.emulated),
         scenario=cell.scenario.name,
         shapes=cell.scenario.shapes,

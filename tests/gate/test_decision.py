@@ -9,8 +9,8 @@ from onnxlab.gate.allowances import Cover
 from onnxlab.gate.decision import History, decide
 from onnxlab.schema.ancestry import Commit, in_order
 from onnxlab.schema.gate import Acceptance
+from onnxlab.schema.metrics import Estimate
 from onnxlab.schema.runs import Rival
-from onnxlab.stats.intervals import Estimate
 from onnxlab.stats.verdicts import comparison_of
 from tests.runs import as_run
 

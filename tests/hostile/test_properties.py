@@ -20,10 +20,11 @@ from onnxlab.model.archives import unpack
 from onnxlab.model.graph import signature
 from onnxlab.model.sources import open_model
 from onnxlab.report.inspection import model_outline
+from onnxlab.schema.config import LEVELS
 from onnxlab.schema.input_plan import shape_text
 from onnxlab.schema.job_request import resolve
 from onnxlab.schema.load_spec import Load
-from onnxlab.schema.spec import LEVELS, Budget, Limits, Spec, parse_spec
+from onnxlab.schema.spec import Budget, Limits, Spec, parse_spec
 from onnxlab.schema.spec_file import read_spec
 from onnxlab.schema.targets import matches, parse_labels
 from onnxlab_cli.spec_flags import budget_keys, build_spec, named_shapes, named_values

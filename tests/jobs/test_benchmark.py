@@ -91,7 +91,7 @@ def test_a_wrong_cell_is_never_the_fastest(measure, dense, monkeypatch):
 
     def spoil(self, probe, cell):
         outputs = real(self, probe, cell)
-        return [{"y": outputs[0]["y"] + 1}] if cell.setting.level == "all" else outputs
+        return [{"y": outputs[0]["y"] + 1}] if cell.config.level == "all" else outputs
 
     monkeypatch.setattr(pilot.Pilot, "_try", spoil)
     right, wrong = measure(dense, levels="disable,all").results

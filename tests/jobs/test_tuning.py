@@ -10,8 +10,9 @@ import pytest
 from onnxlab.jobs.tuning.final import Final
 from onnxlab.jobs.tuning.recommendation import with_recommendation
 from onnxlab.report.formats import FORMATS, render
+from onnxlab.schema.config import Config
 from onnxlab.schema.document import Notice
-from onnxlab.schema.job_request import Setting, resolve
+from onnxlab.schema.job_request import resolve
 from onnxlab.schema.spec import Budget, parse_spec
 from onnxlab.schema.spec_file import read_spec
 from onnxlab.timing import context, pilot
@@ -34,7 +35,7 @@ def script_times(monkeypatch):
         def time(self, probe, cell, **arguments):
             timing = real(self, probe, cell, **arguments)
             took = int(
-                latency_ms(cell) * 1e6 * (1 + 0.001 * len(cell.rounds) * cell.setting.threads)
+                latency_ms(cell) * 1e6 * (1 + 0.001 * len(cell.rounds) * cell.config.threads)
             )
             return timing | {"latencies_ns": [took] * len(timing["latencies_ns"]), "waited": 0}
 
@@ -61,8 +62,8 @@ def test_gains_are_combined_and_the_python_and_the_spec_give_the_winner(
     host, tmp_path, script_times
 ):
     def latency_ms(cell):
-        gains = [cell.setting.level == "basic", NO_ARENA in cell.setting.session_options]
-        return 0.8 ** sum(gains) * (2 if FLUSHED in cell.setting.session_options else 1)
+        gains = [cell.config.level == "basic", NO_ARENA in cell.config.session_options]
+        return 0.8 ** sum(gains) * (2 if FLUSHED in cell.config.session_options else 1)
 
     script_times(latency_ms)
     model = graphs.write(tmp_path / 'it\'s "odd"\n```.onnx')
@@ -83,15 +84,15 @@ print(session.run(None, {"x": numpy.ones((3, 16), "f")})[0].shape)"""
     assert render(run, "markdown").count("\n```") == 2
 
     spec = parse_spec(read_spec(render(run, "spec").encode()))
-    (setting,) = resolve(spec, host.profile, host.runtime_infos).settings
-    assert setting == Setting.model_validate(dict(best) | {"runtime": "default"})
+    (config,) = resolve(spec, host.profile, host.runtime_infos).settings
+    assert config == Config.model_validate(dict(best) | {"runtime": "default"})
     assert (spec.dims, spec.on, spec.budgets[0].p50_ms) == ({"batch": [3]}, ["pool=pool"], 50)
 
 
 def test_luck_in_the_search_cannot_win(host, dense, script_times, monkeypatch):
     lucky, real = [True], Final.play
     monkeypatch.setattr(Final, "play", lambda *given: lucky.clear() or real(*given))
-    script_times(lambda cell: 0.5 if lucky and cell.setting.level == "basic" else 1)
+    script_times(lambda cell: 0.5 if lucky and cell.config.level == "basic" else 1)
     run = tune_on(host, dense, **NARROW)
     assert ["level basic"] in [each.changes for each in tuning(run).finalists]
     assert (tuning(run).outcome, run.recommended.id) == ("defaults", tuning(run).defaults)
@@ -102,10 +103,10 @@ def test_wrong_outputs_are_never_recommended_however_fast(host, dense, script_ti
     real = pilot.Pilot._try
 
     def spoil_the_top_level(self, probe, cell):
-        return [{"y": real(self, probe, cell)[0]["y"] + (cell.setting.level == "all")}]
+        return [{"y": real(self, probe, cell)[0]["y"] + (cell.config.level == "all")}]
 
     monkeypatch.setattr(pilot.Pilot, "_try", spoil_the_top_level)
-    script_times(lambda cell: 0.1 if cell.setting.level == "all" else 1)
+    script_times(lambda cell: 0.1 if cell.config.level == "all" else 1)
     run = tune_on(host, dense, **NARROW)
     assert (tuning(run).outcome, run.recommended.level) == ("needed", "basic")
     assert "The defaults will not do: its outputs are wrong" in render(run, "text")
@@ -198,7 +199,7 @@ def test_the_best_pool_wins_unless_it_is_emulated(unscripted, factor, emulated, 
 
 def test_a_final_too_noisy_to_decide_is_no_tie(host, dense, script_times):
     swings = (0.2, 0.9, 0.3, 1.8)
-    script_times(lambda c: swings[(len(c.rounds) - 1) % 4] if c.setting.level == "basic" else 1)
+    script_times(lambda c: swings[(len(c.rounds) - 1) % 4] if c.config.level == "basic" else 1)
     text = render(tune_on(host, dense, **NARROW), "text")
     assert "With level basic, it seemed to take" in text
     assert "too noisy to decide" in text

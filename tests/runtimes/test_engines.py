@@ -4,8 +4,8 @@ from dataclasses import replace
 import numpy as np
 
 from onnxlab.runtimes import engines
+from onnxlab.schema.config import Config
 from onnxlab.schema.input_plan import Scenario
-from onnxlab.schema.job_request import Setting
 from tests import graphs
 from tests.damage import each_harm
 from tests.runs import measure_on
@@ -30,10 +30,10 @@ def test_a_profile_covers_the_dynamic_inputs_of_every_sample():
 
 def test_an_engine_is_shared_only_by_cells_that_would_build_the_same(host, tmp_path):
     def engine(model="a", **changes):
-        setting = Setting(runtime="default", provider="tensorrt", level="all", threads=1)
+        config = Config(runtime="default", provider="tensorrt", level="all", threads=1)
         scenario = Scenario(name="default", inputs=[])
         return engines.engine_for(
-            tmp_path, model, host, setting.model_copy(update=changes), scenario
+            tmp_path, model, host, config.model_copy(update=changes), scenario
         )
 
     assert engine(copies="excluded") == engine()

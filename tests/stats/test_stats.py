@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from onnxlab.schema.metrics import Estimate
 from onnxlab.schema.results import Block, RoundSamples, Timing
 from onnxlab.stats import figures
-from onnxlab.stats.intervals import Estimate, geometric_mean
+from onnxlab.stats.intervals import geometric_mean
 from onnxlab.stats.tails import SAMPLES_NEEDED, tail_percentile
 from onnxlab.stats.verdicts import judge
 

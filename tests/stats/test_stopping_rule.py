@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from onnxlab.stats.intervals import Estimate, geometric_mean, median_interval
+from onnxlab.schema.metrics import Estimate
+from onnxlab.stats.intervals import geometric_mean, median_interval
 from onnxlab.stats.sequential import LOOKS, confidence_for, is_settled
 from onnxlab.stats.tails import tail_interval
 from onnxlab.stats.verdicts import detectable_pct, judge

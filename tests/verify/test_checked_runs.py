@@ -6,7 +6,7 @@ import pytest
 
 from onnxlab.inputs.samples.finding import find_samples
 from onnxlab.report.outputs import remarks
-from onnxlab.schema.spec import LEVELS
+from onnxlab.schema.config import LEVELS
 from onnxlab.timing import pilot
 from tests import graphs
 
@@ -58,7 +58,7 @@ def test_the_first_wrong_level_is_found_though_it_was_not_asked_for(measure, den
     real = pilot.Pilot._try
 
     def spoil_from_basic_on(self, probe, cell):
-        return [{"y": real(self, probe, cell)[0]["y"] + LEVELS.index(cell.setting.level)}]
+        return [{"y": real(self, probe, cell)[0]["y"] + LEVELS.index(cell.config.level)}]
 
     monkeypatch.setattr(pilot.Pilot, "_try", spoil_from_basic_on)
     (result,) = measure(dense, levels="all").results
@@ -80,7 +80,7 @@ def spoil(monkeypatch, when):
 
     def spoiled(self, probe, cell):
         (outputs,) = real(self, probe, cell)
-        return [outputs | {"y": outputs["y"] + 1000 * when(cell.setting)}]
+        return [outputs | {"y": outputs["y"] + 1000 * when(cell.config)}]
 
     monkeypatch.setattr(pilot.Pilot, "_try", spoiled)
 
@@ -94,13 +94,13 @@ def test_a_scatter_with_repeats_is_unstable_on_two_threads_in_every_run(measure,
 
 
 def test_a_race_does_not_hide_a_wrong_level(measure, votes, monkeypatch):
-    spoil(monkeypatch, lambda setting: LEVELS.index(setting.level) >= LEVELS.index("extended"))
+    spoil(monkeypatch, lambda config: LEVELS.index(config.level) >= LEVELS.index("extended"))
     (result,) = measure(votes, levels="all", threads="2").results
     assert (result.outputs.verdict, result.outputs.first_wrong_level) == ("mismatch", "extended")
 
 
 def test_outputs_that_are_wrong_only_on_several_threads_blame_no_level(measure, dense, monkeypatch):
-    spoil(monkeypatch, lambda setting: setting.threads > 1 and setting.level == "all")
+    spoil(monkeypatch, lambda config: config.threads > 1 and config.level == "all")
     (result,) = measure(dense, levels="all", threads="2").results
     check = result.outputs
     assert (result.wrong, check.threads_at_fault, check.first_wrong_level) == (True, True, None)

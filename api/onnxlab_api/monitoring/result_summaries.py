@@ -6,9 +6,10 @@ from typing import NamedTuple
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from onnxlab.schema.config import AXIS_FIELDS
 from onnxlab_db.tables import AttemptRow, JobRow, Json, ResultRow, RunRow
 
-SETTINGS = ("provider", "level", "threads", "scenario", "copies")
+SETTINGS = (*(field for field in AXIS_FIELDS if field != "runtime"), "scenario")
 _ATTEMPTS_AT_ONCE = 200
 
 
@@ -27,7 +28,7 @@ def _gist(result: Json, runtime: str, spec: Json, *, emulated_host: bool) -> Gis
     wrong = (result["outputs"] or {}).get("verdict") == "mismatch"
     return Gist(
         plain=not (rival or options or emulated_host or result["emulated"]),
-        labels=(runtime, *(str(result[key]) for key in SETTINGS)),
+        labels=(runtime, *(str(result.get(key) or "") for key in SETTINGS)),
         latency_ms=None if wrong else result["latency_ms"],
     )
 

@@ -11,15 +11,13 @@ from onnxlab.providers.names import CPU
 from onnxlab.report.alerts import hardware
 from onnxlab.schema.input_plan import InputPlan
 from onnxlab.schema.latest_results import Standing
-from onnxlab.schema.results import METHOD_VERSION, Environment, Measurement, Result
+from onnxlab.schema.results import METHOD_VERSION, Environment, Figures, Measurement, Result
 from onnxlab.schema.wording import is_tie
 from onnxlab_api.context import Lab
 from onnxlab_api.gate import rechecks
 from onnxlab_api.watch import identity
 from onnxlab_db.database import now
 from onnxlab_db.tables import FacetRow, ModelRow, RunRow, StandingRow
-
-_SETTING = {"runtime", "provider", "level", "threads", "provider_options", "session_options"}
 
 
 @dataclass(frozen=True)
@@ -44,25 +42,23 @@ def standings_of(
         if result.state == "unavailable" or not (scenario := scenarios.get(result.scenario)):
             continue
         configuration, on_cpu = identity.configuration(result), result.provider == CPU
-        meter = result.cpu if on_cpu else result.gpu
+        # The table has a column of its own for `copies`.
+        setting = {key: v for key, v in configuration.identity.items() if key != "copies"}
         yield Standing(
             **dict(configuration),
+            **{key: getattr(result, key) for key in Figures.model_fields},
             model=result.model,
             pool=environment.host.pool,
             hardware=hardware(environment.host),
             inputs=identity.hashed(identity.fed(scenario), result.real_samples),
-            setting=identity.hashed(configuration.model_dump(include=_SETTING)),
+            setting=identity.hashed(setting),
             run=run_id,
             result=result.id,
             host=result.host,
             at=at,
             version=result.runtime.version,
-            batch=result.batch,
             precision=result.outputs.precision if result.outputs else None,
-            latency_ms=result.latency_ms,
-            items_per_s=result.items_per_s,
-            peak_memory_mb=result.peak_memory_mb,
-            energy_mj=meter.energy_mj if meter else None,
+            energy_mj=result.energy_per_call_mj,
             energy_of="CPU packages" if on_cpu else "GPU board",
             outputs=result.outputs.verdict if result.outputs else None,
             warnings=[warning.code for warning in result.warnings],

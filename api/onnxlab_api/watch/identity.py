@@ -4,16 +4,17 @@ import hashlib
 import json
 
 from onnxlab.providers.names import CPU
+from onnxlab.schema.config import AXES
 from onnxlab.schema.input_plan import InputPlan, Scenario
 from onnxlab.schema.results import THROTTLING, Environment, Result
 from onnxlab.schema.runs import Run
-from onnxlab.schema.series import Configuration, Exclusion, SetupChange, SetupPart
+from onnxlab.schema.series import Conditions, Exclusion, SetupChange, SetupPart
 from onnxlab_db.tables import AttemptRow, Json, VersionRow
 
 _FED = {"name", "dtype", "shape", "length", "keys", "values"}
 _CHOOSING_CELLS = {
-    *("runtimes", "providers", "levels", "threads", "copies", "provider_options"),
-    *("dims", "shapes", "values"),
+    *(axis.spec_key for axis in AXES),
+    *("provider_options", "dims", "shapes", "values"),
 }
 _KINDS: tuple[SetupPart, ...] = ("runtime", "driver", "kernel", "host")
 
@@ -22,8 +23,8 @@ def hashed(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
 
 
-def configuration(result: Result) -> Configuration:
-    return Configuration.model_validate(dict(result) | {"runtime": result.runtime.name})
+def configuration(result: Result) -> Conditions:
+    return Conditions.model_validate(dict(result) | {"runtime": result.runtime.name})
 
 
 def fed(scenario: Scenario) -> Json:
@@ -36,10 +37,10 @@ def fed(scenario: Scenario) -> Json:
 
 
 def digest(result: Result, plan: InputPlan, method_version: int) -> str:
-    """Defaults are left out, so that a field that a later version adds splits no series."""
+    """Return the key of a result's series. It is stored, so it must never change."""
     scenario = next(each for each in plan.scenarios if each.name == result.scenario)
-    setting = configuration(result).model_dump(exclude={"scenario"}, exclude_defaults=True)
-    return hashed(setting, fed(scenario), method_version)
+    conditions = result.model_dump(include={"emulated", "shapes", "real_samples"})
+    return hashed(result.config.identity | conditions, fed(scenario), method_version)
 
 
 def asked(run: Run) -> str:
@@ -56,7 +57,7 @@ def flaw(result: Result) -> Exclusion | None:
     return "disturbed" if result.disturbed or throttled else None
 
 
-def circumstances(attempt: AttemptRow, environment: Environment | None, of: Configuration) -> Json:
+def circumstances(attempt: AttemptRow, environment: Environment | None, of: Conditions) -> Json:
     """By kind of change, an identity and a label: a host that is renamed is the same host."""
     found = {"host": [attempt.host_id, attempt.host_name]}
     if environment:

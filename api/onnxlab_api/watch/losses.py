@@ -7,7 +7,7 @@ from sqlalchemy.orm import Session
 
 from onnxlab.schema.results import Result
 from onnxlab.schema.runs import Job, Run
-from onnxlab.schema.series import UNSETTLED, Configuration
+from onnxlab.schema.series import UNSETTLED, Conditions
 from onnxlab_api.runs import waits
 from onnxlab_api.watch import alerting, identity, window
 from onnxlab_api.watch.review import PAUSE
@@ -18,10 +18,10 @@ from onnxlab_db.tables.series import ChangePointRow, SeriesRow
 _Cell = tuple[object, ...]
 
 
-def _cell(run: Run, of: Configuration) -> _Cell:
+def _cell(run: Run, of: Conditions) -> _Cell:
     """Looser than a series: one that ends because another takes over is no loss."""
-    runtime = of.runtime if run.spec.runtimes else None
-    return runtime, of.provider, of.level, of.threads, of.copies, of.scenario
+    axes = of.columns if run.spec.runtimes else of.columns | {"runtime": None}
+    return *axes.values(), of.scenario
 
 
 def _results(run: Run, job: Job, *sides: str | None) -> dict[_Cell, Result]:
@@ -47,7 +47,7 @@ def forgive(session: Session, version: VersionRow, run: Run) -> None:
         ran = {cell for cell, result in _results(run, job, "base").items() if result.state == "ok"}
         lost = {c for c, result in _results(run, job, "candidate").items() if result.state != "ok"}
         for series in _series(session, version, job) if ran & lost else ():
-            if _cell(run, Configuration(**series.configuration)) in ran & lost:
+            if _cell(run, Conditions(**series.configuration)) in ran & lost:
                 series.asked = ""
 
 
@@ -62,7 +62,7 @@ def note_recoveries(session: Session, version: VersionRow, run: Run) -> None:
         alerting.catch_up(change)
         if not (job := jobs.get(change.series.pool)) or change.state == "accepted":
             continue
-        cell = _cell(run, Configuration(**change.series.configuration))
+        cell = _cell(run, Conditions(**change.series.configuration))
         result = _results(run, job, None, "candidate").get(cell)
         runs = result is not None and result.state == "ok"
         if not runs and (run.kind != "watch" or _is_expected(change.series, run, job)):
@@ -80,7 +80,7 @@ def _missing(
     results = _results(run, job, None, "candidate")
     ran = {cell for cell, result in results.items() if result.state == "ok"}
     cells = {
-        series: _cell(run, Configuration(**series.configuration))
+        series: _cell(run, Conditions(**series.configuration))
         for series in _series(session, version, job)
     }
     absent = [series for series, cell in cells.items() if cell not in ran]
@@ -90,7 +90,7 @@ def _missing(
             yield series, results.get(cell)
 
 
-def _reason(job: Job, result: Result | None, of: Configuration) -> str:
+def _reason(job: Job, result: Result | None, of: Conditions) -> str:
     if error := job.error or (result and result.error):
         return error.message
     runtimes = job.environment.runtimes if job.environment else []
@@ -108,7 +108,7 @@ def find(session: Session, version: VersionRow, run: Run) -> list[ChangePointRow
         if job.state == "cancelled" or (job.error and job.error.code in waits.GAVE_UP):
             continue
         for series, result in _missing(session, version, run, job):
-            setting = Configuration(**series.configuration)
+            setting = Conditions(**series.configuration)
             attempt = session.get_one(JobRow, job.id).attempts[-1]
             present = identity.circumstances(attempt, job.environment, setting)
             changed = identity.changes(series.circumstances, present)

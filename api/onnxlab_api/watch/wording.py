@@ -3,8 +3,7 @@
 from onnxlab.report.paired import from_to
 from onnxlab.report.series import label
 from onnxlab.schema.document import Notice
-from onnxlab.schema.results import cell_name
-from onnxlab.schema.series import Configuration, SetupChange
+from onnxlab.schema.series import Conditions, SetupChange
 from onnxlab.stats.change_points import MIN_HISTORY, MIN_LEVEL, Step
 from onnxlab_api.watch import timing
 from onnxlab_db.tables.series import ChangePointRow, SeriesRow
@@ -17,14 +16,13 @@ _SOURCES = {
 
 
 def subject(series: SeriesRow) -> str:
-    return label(Configuration(**series.configuration))
+    return label(Conditions(**series.configuration))
 
 
 def cell(series: SeriesRow) -> str:
     """As a gate's reasons have it."""
-    of = Configuration(**series.configuration)
-    name = cell_name(of.runtime, of.provider, of.level, of.threads, of.copies, of.scenario)
-    return f"{series.pool}/{name}"
+    of = Conditions(**series.configuration)
+    return f"{series.pool}/{of.cell_name(of.scenario)}"
 
 
 def status(series: SeriesRow) -> Notice:

@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Iterator
+from enum import StrEnum
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
-from onnxlab.report.latest_ranks import Metric
 from onnxlab.report.outline import Line
 from onnxlab.schema.alerts import UNRESOLVED
 from onnxlab.schema.hosts import HostInfo
 from onnxlab.schema.latest_results import ModelEntry
+from onnxlab.schema.metrics import LAB_METRICS
 from onnxlab.schema.run_filter import RunFilter
 from onnxlab.schema.spec_values import with_decimal_point
 from onnxlab.schema.wording import counted
@@ -26,7 +27,7 @@ from onnxlab_api.runs import service as runs
 from onnxlab_api.web.dependencies import TheLab, Viewer
 from onnxlab_dashboards.pages.paging import paged
 from onnxlab_dashboards.panels import heat_map, latency_target, listings
-from onnxlab_dashboards.panels.heat_map import METRICS, Grid
+from onnxlab_dashboards.panels.heat_map import Grid
 from onnxlab_dashboards.rendering import respond
 from onnxlab_dashboards.sheets import said
 from onnxlab_dashboards.view import Cell, Field, Form, Link, Links, Page, Panel, Part, href
@@ -35,13 +36,7 @@ _MODELS = 20
 _IN_SIGHT = 5
 _LIVE_S = 15
 _NOTHING_YET = "Nothing has been measured. Choose New run, or run `onnxlab bench model.onnx`."
-_ABOUT: dict[Metric, str] = {
-    "latency": "Intervals are 95%.",
-    "throughput": "An item is one row of a batch. Calls run one at a time, at the median latency.",
-    "memory": "It includes Python and onnxruntime.",
-    "energy": "A GPU's meter covers its board and a CPU's its packages, idle draw included.",
-    "cost": "It is the price of the pool's cheapest host that takes jobs, over the throughput.",
-}
+_MetricName = StrEnum("_MetricName", [*LAB_METRICS])  # type: ignore[misc]
 
 router = APIRouter()
 
@@ -76,9 +71,10 @@ def _hosts(hosts: list[HostInfo]) -> Cell:
     return Cell(counted(len(hosts), "host") + f", {offline} offline" * bool(offline), url="/hosts")
 
 
-def _filters(request: Request, choices: dict[str, list[str]], metric: Metric) -> Form:
+def _filters(request: Request, choices: dict[str, list[str]], metric: str) -> Form:
     given = request.query_params
-    fields = [Field("metric", "Show", "select", metric, {k: v[0] for k, v in METRICS.items()})]
+    titles = {key: each.lab_title for key, each in LAB_METRICS.items()}
+    fields = [Field("metric", "Show", "select", metric, titles)]
     for key, values in choices.items():
         chosen = given.get(key, "")
         options = {value: value or "any" for value in ("", *values, chosen)}
@@ -93,7 +89,7 @@ def lab_page(
     lab: TheLab,
     caller: Viewer,
     request: Request,
-    metric: Metric = "latency",
+    metric: _MetricName = _MetricName["latency"],
     provider: str | None = None,
     level: str | None = None,
     precision: str | None = None,
@@ -111,7 +107,7 @@ def lab_page(
     hosts = fleet.all_hosts(lab, caller)
     found = latest_results.of_models(lab, project_id, [each.id for each in models], filters)
     grid, choices = (
-        Grid(models, found, hosts, metric),
+        Grid(models, found, hosts, LAB_METRICS[metric]),
         latest_results.filter_choices(lab, project_id),
     )
     measured, may_run = any(choices.values()), "submitter" in caller.roles
@@ -123,7 +119,7 @@ def lab_page(
         about = "A cell is the best setting with correct outputs, by each setting's latest "
         about += "undisturbed result. "
         about += "A row has one version, one set of inputs and one treatment of host copies. "
-        about += _ABOUT[metric]
+        about += LAB_METRICS[metric].lab_note
         parts += [*[heat_map.LEGEND] * (len(grid.pools) > 1), said(about)]
     parts.append(older)
     panels = [*_in_sight(lab, caller)]
@@ -138,5 +134,5 @@ def lab_page(
     elif target.strip() and not target_ms:
         wrong = Line(f"{target!r} is no latency. Write milliseconds, as in 2.5.", "error")
         panels.append(Panel("target", "", [[wrong]]))
-    panels.append(Panel("map", f"{METRICS[metric][0]}, by hardware", parts))
+    panels.append(Panel("map", f"{LAB_METRICS[metric].lab_title}, by hardware", parts))
     return respond(request, Page("Lab", panels, about=[_hosts(hosts)], live_s=_LIVE_S))

@@ -9,13 +9,14 @@ from starlette.datastructures import QueryParams
 from onnxlab.errors import InputError
 from onnxlab.report.outline import Code, Line
 from onnxlab.report.repeating import Keys
+from onnxlab.schema.config import LEVELS
 from onnxlab.schema.hosts import HostInfo
 from onnxlab.schema.input_plan import InputPlan, shape_text
 from onnxlab.schema.manifest import Manifest
 from onnxlab.schema.runs import Kind, NewRun, Run
 from onnxlab.schema.samples import SampleFiles
 from onnxlab.schema.signature import Signature, dims_text
-from onnxlab.schema.spec import LEVELS, Effort, Objective, laid_over, parse_spec
+from onnxlab.schema.spec import Effort, Objective, laid_over, parse_spec
 from onnxlab.schema.spec_file import read_spec
 from onnxlab.schema.tokens import ANYONE
 from onnxlab_api.access.permissions import Caller

@@ -15,7 +15,7 @@ from onnxlab.schema.latest_results import ModelEntry, Standing
 from onnxlab.schema.names import Origin, commit_url
 from onnxlab.schema.results import DISTURBANCES, THROTTLING, Latency
 from onnxlab.schema.runs import RunSummary
-from onnxlab.schema.series import Configuration
+from onnxlab.schema.series import Conditions
 from onnxlab.schema.wording import ABSENT, counted, figure, percentage
 from onnxlab_dashboards.view import Cell, href
 
@@ -99,7 +99,7 @@ def model(entry: ModelEntry) -> Cell:
     return Cell(name, url=model_url(entry), note=note)
 
 
-def setting(of: Configuration) -> str:
+def setting(of: Conditions) -> str:
     runtime = "" if of.runtime == "default" else f" ({of.runtime})"
     pinned = pinned_options(of.provider, of.threads).items()
     options = dict(each for each in of.provider_options.items() if each not in pinned)
@@ -109,7 +109,7 @@ def setting(of: Configuration) -> str:
     return f"{of.provider} {of.level}{runtime}, {threads} {options_text(short)}".strip()
 
 
-def inputs(of: Configuration) -> Cell:
+def inputs(of: Conditions) -> Cell:
     shapes = [*dict.fromkeys(map(shape_text, of.shapes.values()))]
     text = ", ".join(shapes[:_MOST_SHAPES]) + ", ..." * bool(shapes[_MOST_SHAPES:])
     notes = [

@@ -9,7 +9,7 @@ from onnxlab.report.remarks import remarks
 from onnxlab.report.verdict import model_of
 from onnxlab.schema.results import Result, Samples
 from onnxlab.schema.runs import Run
-from onnxlab.schema.wording import ABSENT, configuration, counted, figure
+from onnxlab.schema.wording import ABSENT, counted, figure
 from onnxlab_dashboards import charts
 from onnxlab_dashboards.panels import cells
 from onnxlab_dashboards.panels.run import distribution, plan_sheet
@@ -33,7 +33,7 @@ def result_page(run: Run, result: Result, tab: str, panels: list[Panel]) -> Page
         Cell(f"{run.kind} {run.id}", url=href("runs", run.id)),
         cells.when(run.ended_at or run.created_at),
     ]
-    title = f"{file_name}: {configuration(result)}{providers.title_suffix(result)}"
+    title = f"{file_name}: {result.config.label()}{providers.title_suffix(result)}"
     return Page(title, panels, about=about, tabs=tabs)
 
 

@@ -8,10 +8,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from onnxlab.report.alerts import hardware
-from onnxlab.report.latest_ranks import PER_ITEM, Best, Metric, best_of
+from onnxlab.report.latest_ranks import Best, best_of
 from onnxlab.schema.hosts import HostInfo
 from onnxlab.schema.input_plan import shape_text
 from onnxlab.schema.latest_results import ModelEntry, Standing
+from onnxlab.schema.metrics import LAB_METRICS, Metric
 from onnxlab.schema.throughput import Price, pool_price
 from onnxlab.schema.values import Value
 from onnxlab.schema.wording import counted, figure
@@ -19,13 +20,6 @@ from onnxlab.stats.verdicts import DRIFT_BETWEEN_RUNS
 from onnxlab_dashboards.panels import cells
 from onnxlab_dashboards.view import Cell, Legend, Sheet, href
 
-METRICS: dict[Metric, tuple[str, str]] = {
-    "latency": ("Median latency", "ms"),
-    "throughput": ("Throughput", "items a second"),
-    "memory": ("Peak memory", "MiB"),
-    "energy": ("Energy for an item", "mJ"),
-    "cost": ("Cost of a million items", ""),
-}
 _HEATS = (DRIFT_BETWEEN_RUNS, 2, 4, 8)
 """Hosts are measured apart, so the first shade is as wide as a host's drift between runs."""
 LEGEND = Legend(
@@ -46,7 +40,7 @@ class Grid:
     models: Sequence[ModelEntry]
     standings: Sequence[Standing]
     hosts: Sequence[HostInfo]
-    metric: Metric = "latency"
+    metric: Metric = LAB_METRICS["latency"]
 
     @cached_property
     def rows(self) -> list[tuple[ModelEntry, ByPool]]:
@@ -67,7 +61,7 @@ class Grid:
         tasks: dict[object, dict[str, list[Standing]]] = defaultdict(dict)
         for each in of_model:
             tasks[each.task].setdefault(each.pool, []).append(each)
-        if self.metric not in PER_ITEM:
+        if not self.metric.per_item:
             return [*tasks.values()]
         leader = self.best(each for each in of_model if each.copies == "included")
 
@@ -82,7 +76,7 @@ class Grid:
     def pools(self) -> dict[str, str]:
         """With their labels. One whose hosts have all gone keeps its results."""
         labels = {each.pool: f"{each.host} (gone): {each.hardware}" for each in self.standings}
-        payers = {(pool, p.host) for pool, p in self.prices.items() if self.metric == "cost"}
+        payers = {(pool, p.host) for pool, p in self.prices.items() if self.metric.priced}
         labels |= pool_labels(self.hosts, payers)
         return dict(sorted(labels.items(), key=lambda pair: pair[1]))
 
@@ -156,9 +150,9 @@ def _without_figure(grid: Grid, found: list[Standing]) -> Cell:
         if one.emulated and one.latency_ms:
             return Cell("emulated", url=url, note="Its times say nothing.", tone="quiet")
         return Cell("wrong outputs" if one.latency_ms else "failed", url=url, tone="error")
-    if grid.metric == "cost" and one.pool not in grid.prices:
+    if grid.metric.priced and one.pool not in grid.prices:
         return Cell("no price", url="/hosts", note="An admin sets it for a host.", tone="quiet")
-    if grid.metric == "energy" and not any(each.energy_mj for each in found if each.counts):
+    if grid.metric.lab_key == "energy" and not any(each.energy_mj for each in found if each.counts):
         return Cell("no meter", url=url, note="The host exposes none.", tone="quiet")
     note = "Its run recorded no single batch size. Run it again, with inputs of one."
     return Cell("batch unknown", url=url, note=note, tone="quiet")
@@ -169,20 +163,24 @@ def setting_of(best: Best, found: Sequence[Standing]) -> str:
     one, text = best.rated.standing, cells.setting(best.rated.standing)
     if best.tied_with:
         return f"{text}, tied with {counted(len(best.tied_with), 'other')}"
-    unsure = one.latency_ms and one.latency_ms.p50_low is None and best.rated.metric != "memory"
+    unsure = (
+        one.latency_ms and one.latency_ms.p50_low is None and best.rated.metric.lab_key != "memory"
+    )
     beaten = any(each.counts and each is not one for each in found)
     return f"{text}, best in one round, which may be noise" if unsure and beaten else text
 
 
 def _figure(grid: Grid, best: Best, found: list[Standing], peers: list[Best]) -> Cell:
-    rated, standing, unit = best.rated, best.rated.standing, METRICS[grid.metric][1]
+    rated, standing, unit = best.rated, best.rated.standing, grid.metric.unit
     ratio = rated.badness / min(each.rated.badness for each in peers)
     notes = [f"{ratio:.1f}x" if ratio > _HEATS[0] else "", setting_of(best, found)]
-    if grid.metric == "cost":
+    if grid.metric.priced:
         price = grid.prices[standing.pool]
         notes.append(f"at {price.host}'s {price.hourly:g} an hour")
-    notes += [standing.energy_of if grid.metric == "energy" else ""]
-    notes += ["host memory only" if grid.metric == "memory" and standing.provider != "cpu" else ""]
+    notes += [standing.energy_of if grid.metric.lab_key == "energy" else ""]
+    notes += [
+        "host memory only" if grid.metric.lab_key == "memory" and standing.provider != "cpu" else ""
+    ]
     flags = cells.flags(standing)
     if left_out := sum(each.disturbed for each in found):
         flags.append(f"without {counted(left_out, 'disturbed setting')}")
@@ -194,7 +192,7 @@ def _figure(grid: Grid, best: Best, found: list[Standing], peers: list[Best]) ->
         " · ".join(filter(None, [*notes, *flags])),
         heat=bisect_left(_HEATS, ratio) if peers[1:] else None,
         unit=unit,
-        bounds=None if grid.metric in ("memory", "energy") else (rated.low, rated.high),
+        bounds=(rated.low, rated.high) if grid.metric.timed else None,
         more=more | {"measured": standing.at.isoformat()},
     )
 

@@ -5,15 +5,15 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from onnxlab.report.latest_ranks import Best, Metric, Rated, are_tied, best_of, rate
+from onnxlab.report.latest_ranks import Best, Rated, are_tied, best_of, rate
 from onnxlab.report.outline import Tone
 from onnxlab.schema.hosts import HostInfo
 from onnxlab.schema.latest_results import Standing
+from onnxlab.schema.metrics import LAB_METRICS, Metric
 from onnxlab.schema.results import THROTTLING
 from onnxlab.schema.wording import ABSENT, figure
 from onnxlab_dashboards.panels import cells
 from onnxlab_dashboards.panels.heat_map import (
-    METRICS,
     ByPool,
     Grid,
     disturbance_note,
@@ -67,7 +67,7 @@ def _entries(grid: Grid, pools: ByPool, target_ms: float) -> Iterator[_Entry]:
         near = [each for each in found if each.counts and _may_meet(each, target_ms)]
         sure = [each for each in near if _meets(each, target_ms)]
         # Any price puts a pool's settings in the same order.
-        for metric in (grid.metric, "latency"):
+        for metric in (grid.metric, LAB_METRICS["latency"]):
             if best := best_of(sure or near, metric, lambda _: 1):
                 break
         if not best:
@@ -75,7 +75,9 @@ def _entries(grid: Grid, pools: ByPool, target_ms: float) -> Iterator[_Entry]:
         alike = _alike_cells(best, found, meets=bool(sure))
         for host in (each for each in grid.hosts if each.pool == pool):
             rated = rate(best.rated.standing, grid.metric, host.hourly_price)
-            own = best._replace(rated=rated or rate(best.rated.standing, "latency") or best.rated)
+            own = best._replace(
+                rated=rated or rate(best.rated.standing, LAB_METRICS["latency"]) or best.rated
+            )
             yield _Entry(host, own, bool(sure), bool(sure and rated and host.available), alike)
 
 
@@ -132,10 +134,10 @@ def _rows(
 
 
 def ranking(grid: Grid, target_ms: float) -> Sheet:
-    extra: list[Metric] = [*{grid.metric, "cost"} - {"latency"}]
-    extra.sort()
+    shown = [grid.metric.lab_key, "cost"]
+    extra = [each for key, each in LAB_METRICS.items() if key in shown and key != "latency"]
     header = ["model", "inputs", "rank", "host", "setting", "target", "p50 ms", "p99 ms"]
-    header += [f"{METRICS[metric][0].lower()} {METRICS[metric][1]}".strip() for metric in extra]
+    header += [f"{metric.lab_title.lower()} {metric.unit}".strip() for metric in extra]
     rows = []
     for entry, pools in grid.rows:
         heads = row_heads(entry, pools)

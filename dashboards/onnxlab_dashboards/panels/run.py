@@ -9,11 +9,11 @@ from onnxlab.report.listings import local_time
 from onnxlab.report.outline import Line, Tone
 from onnxlab.report.run_outline import Group, group_sections, groups, unapplied
 from onnxlab.report.tuning import answer, unfinished_search
+from onnxlab.schema.config import LEVELS
 from onnxlab.schema.input_plan import Scenario, shape_text
 from onnxlab.schema.results import Result, Samples
 from onnxlab.schema.runs import Job, Run
-from onnxlab.schema.spec import LEVELS
-from onnxlab.schema.wording import ABSENT, configuration, counted, figure, runtimes_tell_apart
+from onnxlab.schema.wording import ABSENT, counted, figure, runtimes_tell_apart
 from onnxlab.stats.figures import unfiltered_timings
 from onnxlab_dashboards import charts
 from onnxlab_dashboards.charts import Dot
@@ -28,7 +28,7 @@ _LIVE_S = 2
 
 
 def _name(run: Run, result: Result, *, threads: bool = True) -> str:
-    name = configuration(result, threads=threads, runtime=runtimes_tell_apart(run.results))
+    name = result.config.label(threads=threads, runtime=runtimes_tell_apart(run.results))
     return f"{verdict.side_name(run, result.side)}: {name}" if run.rivals else name
 
 

@@ -23,8 +23,9 @@ from onnxlab.runtimes.installed import Host
 from onnxlab.runtimes.probe_process import Bounds, Probe
 from onnxlab.runtimes.sessions import binding_request, load_request, prove_placement
 from onnxlab.schema.calibration import Bandwidth, Calibration, Peaks
+from onnxlab.schema.config import Config
 from onnxlab.schema.document import Notice
-from onnxlab.schema.job_request import Setting, pinned_options
+from onnxlab.schema.job_request import pinned_options
 from onnxlab.timing.host_lock import host_lock
 from onnxlab.timing.progress import Observer
 from onnxlab.timing.rounds import MOST_WAIT
@@ -75,7 +76,7 @@ class _Calibrator:
 
     def _load(self, trial: PeakTrial, threads: int) -> None:
         provider, folder = self._provider, self._bounds.folder
-        setting = Setting(
+        config = Config(
             runtime=self._runtime.info.name,
             provider=provider,
             level=trial.level,
@@ -85,9 +86,9 @@ class _Calibrator:
         )
         (folder / "trial.onnx").write_bytes(trial.model.SerializeToString())
         write_values(folder / "trial.feeds", [trial.feed])
-        request = load_request(setting, self._runtime.info)
+        request = load_request(config, self._runtime.info)
         self._ask("load", model="trial.onnx", placement=provider != CPU, **request)
-        self._ask("feed", path="trial.feeds", binding=binding_request(setting))
+        self._ask("feed", path="trial.feeds", binding=binding_request(config))
         if self._probe and provider != CPU and CPU in prove_placement(self._probe, provider):
             raise MeasureError("partial_placement", "The CPU would run a part of it.")
 

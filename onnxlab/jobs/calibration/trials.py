@@ -8,7 +8,7 @@ import onnx
 
 from onnxlab.explain.work import PeakKind
 from onnxlab.jobs.calibration.builder import Builder
-from onnxlab.schema.spec import Level
+from onnxlab.schema.config import Level
 
 _WIDTH, _CHANNELS, _SIDE = 768, 128, 30
 _ROW = 1024

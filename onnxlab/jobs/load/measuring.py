@@ -55,7 +55,7 @@ class _Sessions:
     def open(self, stage: str) -> Iterator[Ask]:
         context, cell = self.entrant.feeds.context, self.cell
         self.observer.intermission()
-        self.observer.progress(Progress(stage=f"{cell.setting.provider} under load: {stage}"))
+        self.observer.progress(Progress(stage=f"{cell.config.provider} under load: {stage}"))
         fresh = replace(cell, error=None)  # A failure under load leaves the cell's own figures.
         with context.probes([fresh]) as probes:
             if fresh.error:
@@ -121,7 +121,7 @@ class _Job:
                 found.highest_rate = find_highest_rate(target, load.p99_ms, load.concurrency)
         if load.sustained_s:
             with _failing_alone("The sustained run", found):
-                gpu = gpu_of(cell.setting)
+                gpu = gpu_of(cell.config)
                 found.sustained = measure_sustained(target, load.sustained_s, load.concurrency, gpu)
         found.warnings += sessions.caveats()
         found.warnings += sensors.disturbances(before, sensors.read_counters())
@@ -165,7 +165,7 @@ def measure_load(
     job = _Job(entrant, load, allotment, observer, latencies_s)
     for cell in latencies_s:
         results[cell].load = found = LoadResults(rounds=allotment.rounds)
-        if binding_request(cell.setting):
+        if binding_request(cell.config):
             found.errors.append(_BOUND)
         else:
             job.found[cell] = found

@@ -7,11 +7,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from onnxlab.jobs.tuning.space import Choice, Space
-from onnxlab.schema.results import Drift, Metric
+from onnxlab.schema.metrics import Estimate
+from onnxlab.schema.results import ComparedMetric, Drift
 from onnxlab.schema.spec import VariantKind, tightest
 from onnxlab.schema.tuning import Fitness, Goal
 from onnxlab.stats import figures
-from onnxlab.stats.intervals import Estimate
 from onnxlab.timing.context import Cell
 from onnxlab.timing.drift import drift_between
 from onnxlab.timing.model_under_test import ModelUnderTest
@@ -41,7 +41,7 @@ class Contender:
     """By the keys of a budget."""
 
     def limits(self) -> dict[str, float]:
-        provider, scenario = self.cell.setting.provider, self.cell.scenario.name
+        provider, scenario = self.cell.config.provider, self.cell.scenario.name
         return tightest(each for each in self.goal.budgets if each.covers_cell(provider, scenario))
 
     def memories(self) -> dict[int, int]:
@@ -99,7 +99,7 @@ class Contender:
         """Whatever may win comes before whatever may not."""
         return self.score * self.penalty if self.figures else math.inf
 
-    def pairs(self, base: "Contender", metric: Metric) -> list[tuple[float, float]]:
+    def pairs(self, base: "Contender", metric: ComparedMetric) -> list[tuple[float, float]]:
         """The base's figure and its own, in ms or MiB, for each round that the two share."""
         if metric == "peak_memory":
             ours, theirs = self.memories(), base.memories()
@@ -149,7 +149,7 @@ class Field:
             if choice not in self.known:
                 new[choice.variant, space.scenario(choice)].append(choice)
         for (variant, scenario), group in new.items():
-            settings = [*map(space.setting, group)]
+            settings = [*map(space.config, group)]
             cells = self.entrants[variant].enter(scenario, settings, self.budget, self.observer)
             for choice, cell in zip(group, cells, strict=True):
                 self.known[choice] = Contender(choice, cell, space.goal, space.batches[scenario])
@@ -161,8 +161,8 @@ class Field:
         """The original model, unoptimized on the CPU."""
         if scenario not in self._originals:
             entrant = self.entrants[None]
-            setting = entrant.feeds.context.reference_setting
-            cells = entrant.enter(scenario, [setting], self.budget, self.observer)
+            config = entrant.feeds.context.reference_config
+            cells = entrant.enter(scenario, [config], self.budget, self.observer)
             self._originals[scenario] = cells[0]
         return self._originals[scenario]
 

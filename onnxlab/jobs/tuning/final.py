@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from onnxlab.gate.budgets import hold
 from onnxlab.jobs.tuning.contenders import Contender
 from onnxlab.jobs.tuning.front import pareto_front
-from onnxlab.schema.results import Comparison, Metric, Result
+from onnxlab.schema.metrics import Estimate
+from onnxlab.schema.results import ComparedMetric, Comparison, Result
 from onnxlab.schema.tuning import RULED_OUT, Fitness, TuningOutcome
 from onnxlab.stats import figures
-from onnxlab.stats.intervals import Estimate
 from onnxlab.stats.sequential import is_settled
 from onnxlab.stats.verdicts import compare_pairs, judge
 from onnxlab.timing.context import JobContext, unfailed
@@ -142,7 +142,7 @@ class Final:
             each.p50_ms = figures.latency(each.cell.rounds).p50
             each.place_beside(running[0])
 
-    def _metrics(self, each: Contender, base: Contender) -> Iterator[Metric]:
+    def _metrics(self, each: Contender, base: Contender) -> Iterator[ComparedMetric]:
         if each.batch == base.batch:
             yield "latency_p50"
         if each.goal.objective in ("throughput", "cost"):

@@ -24,7 +24,7 @@ from onnxlab.model.graph import signature
 from onnxlab.model.load import load_graph
 from onnxlab.schema.document import Notice
 from onnxlab.schema.job_request import Order
-from onnxlab.schema.results import Measurement, Metric, Result
+from onnxlab.schema.results import ComparedMetric, Measurement, Result
 from onnxlab.schema.samples import LocalSamples
 from onnxlab.schema.spec import Effort, VariantKind
 from onnxlab.schema.throughput import cost_per_million
@@ -125,8 +125,8 @@ def _trial(each: Contender, space: Space) -> Trial:
         batch=each.batch,
         fitness=each.fitness,
         why=why,
-        runtime=each.cell.setting.runtime,
-        provider=each.cell.setting.provider,
+        runtime=each.cell.config.runtime,
+        provider=each.cell.config.provider,
         variant=each.choice.variant,
         rounds=each.rounds,
         p50_ms=each.p50_ms if each.figures else None,
@@ -216,7 +216,9 @@ def measure_tuning(
     shown = sorted([*finalists, *broken.values()], key=lambda c: (c is not winner, c.cost))
     results = {each: result_of(each, disturbances) for each in shown}
     by_cell = {each.cell: result for each, result in results.items()}
-    comparisons = sorted(final.comparisons(), key=lambda each: get_args(Metric).index(each.metric))
+    comparisons = sorted(
+        final.comparisons(), key=lambda each: get_args(ComparedMetric).index(each.metric)
+    )
     found = measurement_of(context.host, subject.original.feeds.plan, by_cell, comparisons)
     found.variants = [each.variant for each in built.values()]
     found.tuning = Tuning(

@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from onnxlab.providers.names import CPU
+from onnxlab.schema.config import Config, Level
 from onnxlab.schema.host_profile import HostProfile
-from onnxlab.schema.job_request import Setting
-from onnxlab.schema.spec import Level
 from onnxlab.schema.tuning import Goal
 from onnxlab.verify.precision import GELU_OPTION
 
@@ -82,11 +81,11 @@ def _offered(provider: str, goal: Goal, host: HostProfile) -> Iterator[Turn]:
             yield _ARM_BFLOAT16
 
 
-def is_free(turn: Turn, start: Setting) -> bool:
+def is_free(turn: Turn, start: Config) -> bool:
     """An option that the spec sets is not searched."""
     taken = {*start.session_options, *start.provider_options}
     return taken.isdisjoint(key for key, _ in (*turn.session, *turn.provider))
 
 
-def switches(start: Setting, goal: Goal, host: HostProfile) -> list[Turn]:
+def switches(start: Config, goal: Goal, host: HostProfile) -> list[Turn]:
     return [turn for turn in _offered(start.provider, goal, host) if is_free(turn, start)]

@@ -58,7 +58,7 @@ class Search:
 
     def _climb(self, anchor: Contender) -> Contender:
         space, hopeless, extra = self.field.space, set[Turn](), list[Choice]()
-        provider = anchor.cell.setting.provider
+        provider = anchor.cell.config.provider
         for number in range(_MOST_PASSES):
             choices = [*space.neighbours(anchor.choice, wide=not number), *extra]
             untried = (each for each in choices if each not in self.field.known)

@@ -7,9 +7,10 @@ from onnxlab.jobs.tuning import knobs
 from onnxlab.jobs.tuning.knobs import Turn
 from onnxlab.providers.names import CPU
 from onnxlab.runtimes.sessions import OWN_THREADS
+from onnxlab.schema.config import LEVELS, Config, Level
 from onnxlab.schema.host_profile import HostProfile
-from onnxlab.schema.job_request import Setting, pinned_options
-from onnxlab.schema.spec import LEVELS, Level, VariantKind
+from onnxlab.schema.job_request import pinned_options
+from onnxlab.schema.spec import VariantKind
 from onnxlab.schema.tuning import Goal
 from onnxlab.schema.wording import counted
 
@@ -65,7 +66,7 @@ def _rungs(ladder: Sequence[Turn | None], choice: Choice, knob: str, *, wide: bo
 
 @dataclass(frozen=True)
 class Space:
-    starts: Sequence[Setting]
+    starts: Sequence[Config]
     goal: Goal
     host: HostProfile
     batches: Mapping[int, int]
@@ -88,20 +89,20 @@ class Space:
     def scenario(self, choice: Choice) -> int:
         return next(iter(self.batches)) if choice.scenario is None else choice.scenario
 
-    def setting(self, choice: Choice) -> Setting:
-        setting = self.starts[choice.start].model_copy(deep=True)
+    def config(self, choice: Choice) -> Config:
+        config = self.starts[choice.start].model_copy(deep=True)
         if self._leaves_threads(choice) and not choice.position("threads"):
-            setting.threads = self.host.physical_cores or self.host.logical_cpus
-            setting.session_options |= OWN_THREADS
+            config.threads = self.host.physical_cores or self.host.logical_cpus
+            config.session_options |= OWN_THREADS
         for turn in sorted(choice.turns, key=lambda turn: turn.knob):
-            setting.level = turn.level or setting.level
-            setting.threads = turn.threads or setting.threads
-            setting.session_options |= turn.session
-            setting.provider_options |= turn.provider
-        before = pinned_options(setting.provider, self.starts[choice.start].threads)
-        now = pinned_options(setting.provider, setting.threads)
-        setting.provider_options |= {key: now[key] for key in now if now[key] != before[key]}
-        return setting
+            config.level = turn.level or config.level
+            config.threads = turn.threads or config.threads
+            config.session_options |= turn.session
+            config.provider_options |= turn.provider
+        before = pinned_options(config.provider, self.starts[choice.start].threads)
+        now = pinned_options(config.provider, config.threads)
+        config.provider_options |= {key: now[key] for key in now if now[key] != before[key]}
+        return config
 
     def changes(self, choice: Choice) -> list[str]:
         start, usual = self.starts[choice.start], self.starts[self.defaults.start]
@@ -151,7 +152,7 @@ class Space:
 
     def plain(self, choice: Choice) -> Choice:
         """Without what can have no effect: a lone thread has nobody to wait for."""
-        alone = self.setting(choice).threads == 1
+        alone = self.config(choice).threads == 1
         return choice.without(knobs.NO_SPINNING.knob) if alone else choice
 
     def neighbours(self, choice: Choice, *, wide: bool) -> list[Choice]:

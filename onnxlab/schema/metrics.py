@@ -1,0 +1,171 @@
+"""The table of metrics. Comparisons, budgets, tuning, the Lab page and CSV all read it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from onnxlab.schema import throughput
+from onnxlab.schema.results import ComparedMetric, Figures, RoundSamples
+
+
+class Estimate(NamedTuple):
+    """A figure with the ends of its interval, which are None if the samples support none."""
+
+    value: float
+    low: float | None
+    high: float | None
+
+    def times(self, factor: float) -> "Estimate":
+        value, low, high = self
+        return Estimate(value * factor, low and low * factor, high and high * factor)
+
+
+@dataclass(frozen=True)
+class Metric:
+    """A figure by which results are compared, limited or ranked.
+
+    Users know a metric by one name in comparisons, by another in budgets and by a third on the Lab
+    page. A metric that lacks one of those names is not offered in that place.
+    """
+
+    label: str
+    """What a sentence calls it."""
+    unit: str
+    read: Callable[[Figures], Estimate | None]
+    """Gives a result's figure, or None if the result lacks it."""
+    higher_is_better: bool = False
+    timed: bool = True
+    """Whether it follows from the latency, so that a verdict on the latency holds for it too."""
+    per_item: bool = False
+    """Whether results with different batch sizes can be ranked by it."""
+    priced: bool = False
+    """Whether it is the cost of the throughput that `read` gives. See `at_price`."""
+    comparison_key: ComparedMetric | None = None
+    column_prefix: str = ""
+    """What the names of its comparison's columns in CSV begin with."""
+    of_round: Callable[[RoundSamples], float] | None = None
+    """Gives one round's figure. With it, every comparison of two models includes this metric."""
+    least_threshold_pct: float = 0
+    """Smaller changes count as none, even if the spec's threshold is lower."""
+    budget_key: str | None = None
+    lab_key: str | None = None
+    lab_title: str = ""
+    lab_note: str = ""
+
+    def at_price(self, of: Figures, hourly_price: float | None) -> Estimate | None:
+        """Return a result's figure on a host with that price, which only a cost depends on."""
+        found = self.read(of)
+        if not (found and self.priced):
+            return found
+        rates = found.value, found.high, found.low
+        cost, low, high = (throughput.cost_per_million(hourly_price, each) for each in rates)
+        return Estimate(cost, low, high) if cost else None
+
+
+def _estimate(value: float | None, interval: tuple[float, float] | None = None) -> Estimate | None:
+    return None if value is None else Estimate(value, *(interval or (None, None)))
+
+
+def _p50(of: Figures) -> Estimate | None:
+    latency = of.latency_ms
+    return Estimate(latency.p50, latency.p50_low, latency.p50_high) if latency else None
+
+
+def _p99(of: Figures) -> Estimate | None:
+    latency = of.latency_ms
+    if latency is None or latency.p99 is None:
+        return None
+    return Estimate(latency.p99, latency.p99_low, latency.p99_high)
+
+
+def _throughput(of: Figures) -> Estimate | None:
+    if not (of.latency_ms and of.items_per_s):
+        return None
+    return Estimate(of.items_per_s, *of.latency_ms.interval_of_rate(of.items_per_s))
+
+
+def _time_per_item(of: Figures) -> Estimate | None:
+    if (rate := _throughput(of)) is None:
+        return None
+    return Estimate(1000 / rate.value, rate.high and 1000 / rate.high, rate.low and 1000 / rate.low)
+
+
+METRICS = (
+    Metric(
+        "p50",
+        "ms",
+        _p50,
+        comparison_key="latency_p50",
+        budget_key="p50_ms",
+        lab_key="latency",
+        lab_title="Median latency",
+        lab_note="Intervals are 95%.",
+    ),
+    Metric("p99", "ms", _p99, budget_key="p99_ms"),
+    Metric(
+        "time per item",
+        "ms",
+        _time_per_item,
+        per_item=True,
+        comparison_key="time_per_item",
+        column_prefix="per_item_",
+    ),
+    Metric(
+        "throughput",
+        "items a second",
+        _throughput,
+        higher_is_better=True,
+        per_item=True,
+        lab_key="throughput",
+        lab_title="Throughput",
+        lab_note="An item is one row of a batch. Calls run one at a time, at the median latency.",
+    ),
+    Metric(
+        "peak memory",
+        "MiB",
+        lambda of: _estimate(of.peak_memory_mb, of.memory_range_mb),
+        timed=False,
+        comparison_key="peak_memory",
+        column_prefix="memory_",
+        of_round=lambda each: each.peak_memory_bytes / 2**20,
+        least_threshold_pct=5,
+        budget_key="memory_mb",
+        lab_key="memory",
+        lab_title="Peak memory",
+        lab_note="It includes Python and onnxruntime.",
+    ),
+    Metric(
+        "load time",
+        "ms",
+        lambda of: _estimate(of.load_ms, of.load_interval_ms),
+        timed=False,
+        comparison_key="load_time",
+        column_prefix="load_",
+        of_round=lambda each: each.load_ns / 1e6,
+        least_threshold_pct=10,
+        budget_key="load_ms",
+    ),
+    Metric(
+        "energy per item",
+        "mJ",
+        lambda of: _estimate(throughput.energy_per_item_mj(of.batch, of.energy_per_call_mj)),
+        timed=False,
+        per_item=True,
+        lab_key="energy",
+        lab_title="Energy for an item",
+        lab_note="A GPU's meter covers its board and a CPU's its packages, idle draw included.",
+    ),
+    Metric(
+        "cost",
+        "",
+        _throughput,
+        per_item=True,
+        priced=True,
+        lab_key="cost",
+        lab_title="Cost of a million items",
+        lab_note="The price of the pool's cheapest host that takes jobs, over the throughput.",
+    ),
+)
+COMPARED_METRICS = {each.comparison_key: each for each in METRICS if each.comparison_key}
+BUDGET_METRICS = {each.budget_key: each for each in METRICS if each.budget_key}
+LAB_METRICS = {each.lab_key: each for each in METRICS if each.lab_key}
