@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from onnxlab.gate.cells import GatedCell, is_no_slower
-from onnxlab.report import paired
+from onnxlab.gate.wording import paired_clause
 from onnxlab.schema import wording
 from onnxlab.schema.gate import Reason
 from onnxlab.schema.results import Comparison, Drift, RivalSide
@@ -27,7 +27,7 @@ def accept_hint(cell: GatedCell, what: str = "If that is intended") -> str:
 
 
 def _change(comparison: Comparison) -> str:
-    text, details = wording.change(comparison.change_pct), paired.clause(comparison)
+    text, details = wording.change(comparison.change_pct), paired_clause(comparison)
     if comparison.change_low_pct is not None:
         interval = wording.change_interval(comparison)
         details += f", {comparison.confidence * 100:.4g}% interval {interval}"

@@ -8,7 +8,7 @@ from onnxlab.gate.allowances import Cover, under
 from onnxlab.gate.budgets import idle_budgets, over_budgets
 from onnxlab.gate.cells import GatedCell, gated_cells
 from onnxlab.gate.changes import changes
-from onnxlab.report.outputs import remarks
+from onnxlab.gate.wording import output_remarks
 from onnxlab.schema.gate import EXIT_STATUSES, Gate, Outcome, Reason
 from onnxlab.schema.runs import Job, Run
 
@@ -29,7 +29,8 @@ def _of_cell(cell: GatedCell, history: History) -> Iterator[Reason]:
         yield from coverage.without_figure(cell, result.error, history.covered)
         return
     if result.outputs and result.wrong:
-        said = " ".join([text for text, tone in remarks(result.outputs) if tone == "error"][:3])
+        errors = [text for text, tone in output_remarks(result.outputs) if tone == "error"]
+        said = " ".join(errors[:3])
         hint = "Wrong outputs cannot be accepted: mend the model, or gate another level."
         inherited = any(each.wrong for each in cell.counterparts("head"))
         yield cell.reason(

@@ -1,6 +1,6 @@
 """Series and their change points in words."""
 
-from onnxlab.report.paired import from_to
+from onnxlab.gate.wording import from_to
 from onnxlab.report.series import label
 from onnxlab.schema.document import Notice
 from onnxlab.schema.series import Conditions, SetupChange
