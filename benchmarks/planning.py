@@ -23,7 +23,7 @@ from onnxlab.model.load import load_graph
 from onnxlab.runtimes.installed import Host, this_host
 from onnxlab.runtimes.probe_process import Bounds
 from onnxlab.timing.context import JobContext
-from onnxlab.timing.planning import plan_job
+from onnxlab.timing.feeding.trial_session import open_trials
 
 GOAL_S = 5
 
@@ -36,7 +36,8 @@ def plan(path: Path, host: Host) -> float:
         )
         start = time.perf_counter()
         model = load_graph(bundle.graph_path)
-        found, _ = plan_job(context, bundle, model, sweep(signature(model), {}, {}))
+        with open_trials(context, bundle) as session:
+            found = session.plan(model, sweep(signature(model), {}, {}))
         seconds = time.perf_counter() - start
     failed = any(scenario.failure for scenario in found.scenarios)
     print(f"{seconds:6.2f} s, {found.trials:3} trials{', FAILED' if failed else ''}: {path}")

@@ -31,7 +31,7 @@ from onnxlab.schema.spec import Spec
 from onnxlab.schema.tuning import Goal
 from onnxlab.stats import figures
 from onnxlab.timing.context import JobContext, unfailed
-from onnxlab.timing.feeds import Feeds
+from onnxlab.timing.feeding.feeds import plan_feeds
 from onnxlab.timing.model_under_test import ModelUnderTest
 from onnxlab.timing.progress import Observer, Tracker
 from onnxlab.timing.rounds import Round
@@ -87,7 +87,7 @@ def judge(host, bundle, folder):
         host, bundle.graph_path, Bounds(folder, 300, free_memory_bytes(), lambda: None)
     )
     model = load_graph(bundle.graph_path)
-    entrant = ModelUnderTest(bundle, model, Feeds(context, bundle, model, order, None), [])
+    entrant = ModelUnderTest(bundle, model, plan_feeds(context, bundle, model, order, None), [])
     space = Space(order.settings, order.tuning, host.profile, {0: 1})
     ranked = sweep(entrant, space)
     sweep_s = time.monotonic() - began

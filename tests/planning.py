@@ -7,14 +7,15 @@ from onnxlab.model.load import load_graph
 from onnxlab.runtimes.probe_process import Bounds
 from onnxlab.schema.spec import parse_spec
 from onnxlab.timing.context import JobContext
-from onnxlab.timing.planning import plan_job
+from onnxlab.timing.feeding.trial_session import open_trials
 
 
 def plan_file(host, path, **given):
     spec, model = parse_spec(given), load_graph(path)
     points = sweep(signature(model), spec.dims, spec.shapes, spec.values)
     context = JobContext(host, path, Bounds(path.parent, 60, 2**32, lambda: None))
-    return plan_job(context, open_bundle(path), model, points)[0]
+    with open_trials(context, open_bundle(path)) as session:
+        return session.plan(model, points)
 
 
 def only(plan):

@@ -14,7 +14,7 @@ from onnxlab.schema.results import Comparison, Drift, Measurement, Result
 from onnxlab.schema.samples import LocalSamples
 from onnxlab.timing.context import Cell, JobContext, unfailed
 from onnxlab.timing.drift import drift_between
-from onnxlab.timing.feeds import Feeds
+from onnxlab.timing.feeding.feeds import plan_feeds
 from onnxlab.timing.model_under_test import ModelUnderTest
 from onnxlab.timing.pace import BUDGETS
 from onnxlab.timing.progress import Observer, Tracker
@@ -83,10 +83,10 @@ def measure_sweep(
     samples: LocalSamples | None,
 ) -> Measurement:
     model, budget = load_graph(bundle.graph_path), BUDGETS[order.effort]
-    feeds = Feeds(context, bundle, model, order, samples)
+    feeds = plan_feeds(context, bundle, model, order, samples)
     if order.load and order.load.changing_shapes and not samples:
         feeds = with_several_shapes(
-            feeds, order, lambda new: Feeds(context, bundle, model, new, None)
+            feeds, order, lambda new: plan_feeds(context, bundle, model, new, None)
         )
     entrant = ModelUnderTest(
         bundle, model, feeds, order.settings, keeps_outputs=bool(order.variants)

@@ -18,28 +18,27 @@ from onnxlab.schema.results import ComparedMetric, Measurement, RivalSide
 from onnxlab.schema.samples import LocalSamples
 from onnxlab.stats.sequential import confidence_for
 from onnxlab.timing.context import Cell, JobContext, unfailed
-from onnxlab.timing.feeds import Model
-from onnxlab.timing.joint_feeds import model_of, plan_together
+from onnxlab.timing.feeding.feeds import ComparedModel
+from onnxlab.timing.feeding.shared import plan_together
 from onnxlab.timing.model_under_test import ModelUnderTest
 from onnxlab.timing.pace import CONTEST_BUDGETS, P99_FOR_A_BUDGET_S, ContestBudget
 from onnxlab.timing.pairs import Match
 from onnxlab.timing.progress import Observer, Tracker
 from onnxlab.timing.rounds import Round, note_fit, round_estimate_s
-from onnxlab.timing.separate_feeds import SeparateFeeds
 from onnxlab.timing.summary import measurement_of
 
 
 def _matches(
     candidate: ModelUnderTest, rivals: Mapping[RivalSide, ModelUnderTest], contest: Contest
 ) -> Iterator[Match]:
-    separate = {s: e.feeds for s, e in rivals.items() if isinstance(e.feeds, SeparateFeeds)}
+    separate = {s: e.feeds.differences for s, e in rivals.items() if e.feeds.differences}
     for number, group in enumerate(candidate.groups):
         for place, cell in enumerate(group):
             name = cell.config.cell_name(cell.scenario.name)
             yield Match(
                 candidate=cell,
                 rivals={side: each.groups[number][place] for side, each in rivals.items()},
-                inputs_differ={side: feeds.differences[number] for side, feeds in separate.items()},
+                inputs_differ={side: how[number] for side, how in separate.items()},
                 contest=contest,
                 allowed_pct=contest.allowed_pct.get(name),
             )
@@ -110,14 +109,16 @@ def measure_contest(
     assert contest
     if contest.needs_p99:
         budget = replace(budget, p99_s=max(budget.p99_s, P99_FOR_A_BUDGET_S))
-    ours = model_of(context, "candidate", bundle, load_graph(bundle.graph_path))
+    ours = ComparedModel.in_own_folder(context, "candidate", bundle, load_graph(bundle.graph_path))
     theirs = {
-        side: model_of(context, side, bundles[side], load_graph(bundles[side].graph_path))
+        side: ComparedModel.in_own_folder(
+            context, side, bundles[side], load_graph(bundles[side].graph_path)
+        )
         for side in contest.rivals
     }
     sources = plan_together(ours, theirs, order, samples)
 
-    def enter(model: Model, runtime: str | None = None) -> ModelUnderTest:
+    def enter(model: ComparedModel, runtime: str | None = None) -> ModelUnderTest:
         settings = _settings(order, runtime)
         feeds = sources[model.side]
         entrant = ModelUnderTest(

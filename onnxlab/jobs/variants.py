@@ -21,9 +21,8 @@ from onnxlab.schema.results import Progress
 from onnxlab.schema.spec import VariantKind
 from onnxlab.schema.variants import HOLD_OUT_FROM, JudgedOn, Recipe, Variant, not_kept
 from onnxlab.timing.context import JobContext, unfailed
-from onnxlab.timing.feeds import Borrowed
+from onnxlab.timing.feeding.trial_session import TrialSession
 from onnxlab.timing.model_under_test import ModelUnderTest
-from onnxlab.timing.planning import Trials
 from onnxlab.timing.progress import Observer
 from onnxlab.variants import builder, fitness
 from onnxlab.variants.fitness import SkippedError
@@ -78,7 +77,7 @@ class _Workshop:
 
     def _try(self, context: JobContext, bundle: Bundle, feed: dict[str, Any]) -> JobContext:
         """The context to measure on. What only an accelerator may be able to run is left to it."""
-        with closing(Trials(context, bundle)) as trials:
+        with closing(TrialSession(context, bundle)) as trials:
             error = trials.run_feed(feed).error
             if error and all(config.provider == CPU for config in self.order.settings):
                 message = f"The tool made a model that does not run. {error}"
@@ -135,7 +134,7 @@ def _build(shop: _Workshop, kind: VariantKind, settings: Sequence[Config]) -> Bu
         state = "skipped" if isinstance(error, SkippedError) else "failed"
         return Built(Variant(kind=kind, state=state, error=Notice.of(error)))
     _keep(variant, bundle, shop.observer)
-    model, feeds = load_graph(bundle.graph_path), Borrowed(shop.original.feeds, context)
+    model, feeds = load_graph(bundle.graph_path), shop.original.feeds.lent_to(context)
     entrant = ModelUnderTest(bundle, model, feeds, settings, variant=kind, keeps_outputs=True)
     assert variant.recipe
     _leave_out_unsuited(built := Built(variant, entrant), entrant, variant.recipe)

@@ -20,7 +20,7 @@ from onnxlab.schema.results import Result, Side
 from onnxlab.schema.spec import VariantKind
 from onnxlab.timing.caveats import ALREADY_OPTIMIZED
 from onnxlab.timing.context import Cell, unfailed
-from onnxlab.timing.feeds import FeedSource
+from onnxlab.timing.feeding.feeds import Feeds
 from onnxlab.timing.pace import TimeBudget
 from onnxlab.timing.pilot import Pilot
 from onnxlab.timing.progress import Observer
@@ -32,7 +32,7 @@ from onnxlab.verify.precision import model_arithmetic
 class ModelUnderTest:
     bundle: Bundle
     model: onnx.ModelProto
-    feeds: FeedSource
+    feeds: Feeds
     settings: Sequence[Config]
     side: Side | None = None
     variant: VariantKind | None = None

@@ -14,7 +14,8 @@ from onnxlab.schema.job_request import Contest, Terms, resolve
 from onnxlab.schema.spec import parse_spec
 from onnxlab.timing import pace, slicing
 from onnxlab.timing.context import JobContext
-from onnxlab.timing.joint_feeds import model_of, plan_together
+from onnxlab.timing.feeding.feeds import ComparedModel
+from onnxlab.timing.feeding.shared import plan_together
 from tests import graphs
 from tests.runs import QUICK, compare_on
 
@@ -52,7 +53,10 @@ def plan(host, write, tmp_path):
     def plan(base, candidate, samples=None, **spec):
         context = JobContext(host, tmp_path, Bounds(tmp_path, 60, 2**32, lambda: None))
         sides = zip(("base", "candidate"), write(base, candidate), strict=True)
-        theirs, ours = (model_of(context, side, open_bundle(p), load_graph(p)) for side, p in sides)
+        theirs, ours = (
+            ComparedModel.in_own_folder(context, side, open_bundle(p), load_graph(p))
+            for side, p in sides
+        )
         order = resolve(parse_spec(spec), host.profile, host.runtime_infos)
         return plan_together(ours, {"base": theirs}, order, samples)
 
@@ -233,6 +237,18 @@ def test_separate_inputs_follow_every_real_sample_and_keep_the_values_that_fit(p
     assert [(f["x"].shape, f["k"].max()) for f in theirs.make(0)] == [((2, 4), 42), ((3, 4), 43)]
     how = "x: 2x4 -> 2x8 in sample 1 of 2; synthetic values -> real samples"
     assert theirs.differences == [how]
+
+
+def test_separate_inputs_count_the_items_of_every_sample(host, write, tmp_path):
+    files = [tmp_path / f"{rows}.npz" for rows in (1, 7)]
+    for file in files:
+        np.savez(file, x=np.ones((int(file.stem), 8), np.float32))
+    models = write(tanh("float[batch,4]"), tanh("float[batch,8]"))
+    found = compare_on(host, *models, find_samples(files))
+    assert found.comparisons[0].inputs_differ
+    assert [result.batch for result in found.results] == [None, None]
+    for result in found.results:
+        assert result.items_per_s == pytest.approx(4000 / np.mean(result.sample_p50_ms))
 
 
 def test_a_later_sample_that_only_the_candidate_runs_still_gives_a_verdict(host, write, tmp_path):

@@ -9,7 +9,7 @@ from onnxlab.jobs.load.target import CONFIDENCE, LoadTarget
 from onnxlab.schema.job_request import Order
 from onnxlab.schema.load import ChangingShapes
 from onnxlab.stats.intervals import geometric_mean
-from onnxlab.timing.feeds import Feeds
+from onnxlab.timing.feeding.feeds import Feeds
 
 _LEAST_PASSES = 3
 _MOST_CALLS = 4000

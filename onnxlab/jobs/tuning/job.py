@@ -32,7 +32,7 @@ from onnxlab.schema.tuning import Finalist, Goal, Trial, Tuning, several_shapes
 from onnxlab.schema.wording import counted
 from onnxlab.stats.sequential import LOOKS, confidence_for
 from onnxlab.timing.context import JobContext
-from onnxlab.timing.feeds import Feeds
+from onnxlab.timing.feeding.feeds import plan_feeds
 from onnxlab.timing.model_under_test import ModelUnderTest
 from onnxlab.timing.pace import P99_FOR_A_BUDGET_S, ContestBudget, TimeBudget
 from onnxlab.timing.progress import Observer
@@ -79,7 +79,7 @@ def _plan(
     assert order.tuning
     model, goal = load_graph(bundle.graph_path), order.tuning
     keeps = bool(order.variants) or goal.max_drift is not None
-    feeds = Feeds(context, bundle, model, order, samples)
+    feeds = plan_feeds(context, bundle, model, order, samples)
     original = ModelUnderTest(bundle, model, feeds, [], keeps_outputs=keeps)
     scenarios, notes = feeds.plan.scenarios, []
     first = next((each for each in scenarios if not each.failure), scenarios[0])
@@ -99,7 +99,9 @@ def _plan(
         choices = [space.beginning(start, None) for start in range(len(order.settings))]
         tried = Field(space, {None: original}, budget["quick"], observer).enter(choices)
         if times_s := [each.cell.pace.latency_s for each in tried if not each.cell.error]:
-            feeds = Feeds(context, bundle, model, ladder(axes, order, first, min(times_s)), None)
+            feeds = plan_feeds(
+                context, bundle, model, ladder(axes, order, first, min(times_s)), None
+            )
             feeds.plan.mark_chosen({axis.dim for axis in axes.axes}, "one of those searched")
             original = ModelUnderTest(bundle, model, feeds, [], keeps_outputs=keeps)
             first = next(each for each in feeds.plan.scenarios if each.shapes == first.shapes)
