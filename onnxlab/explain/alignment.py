@@ -11,59 +11,60 @@ from typing import TypeVar
 
 from onnxlab.explain.edit_distance import line_up
 from onnxlab.explain.structure import Structure
-from onnxlab.explain.wiring import Value
 from onnxlab.inputs.pairing import Pairing, paired_inputs, paired_outputs
-from onnxlab.inspection.sites import Site
+from onnxlab.model.graph import text
+from onnxlab.model.ir_graph import Node, Value
+from onnxlab.model.operators import has_macs
 
 T = TypeVar("T")
-Label = Callable[[Structure, Site], Hashable]
-Place = Site | Value
+Label = Callable[[Structure, Node], Hashable]
+Place = Node | Value
 
 _LOOK_AHEAD = 6
 _MOST_PASSED = 4
 _MOST_IN_SEQUENCE = 2000
 
 
-def _form(graph: Structure, site: Site) -> Hashable:
-    return graph.form[site]
+def _form(graph: Structure, node: Node) -> Hashable:
+    return graph.form[node]
 
 
-def _operator(_: Structure, site: Site) -> Hashable:
-    return site.operator
+def _operator(_: Structure, node: Node) -> Hashable:
+    return node.operator
 
 
-def _dimensions(graph: Structure, site: Site) -> Hashable:
+def _dimensions(graph: Structure, node: Node) -> Hashable:
     """Those of a layer stay when it is quantized, or takes in a neighbour."""
-    weight = graph.chief_weight(site) if graph.multiplies(site) else None
-    return graph.family(site), graph.output(site).shape, *(weight.dims if weight else ())
+    weight = graph.chief_weight(node) if has_macs(node.category) else None
+    return graph.family(node), graph.output(node).shape, *(weight.dims if weight else ())
 
 
-def _futures(graph: Structure) -> dict[Site, int]:
+def _futures(graph: Structure) -> dict[Node, int]:
     """A hash of what follows each node, which tells a query's MatMul from a key's."""
     found = graph.form
     for _ in range(_LOOK_AHEAD):
         found = {
-            site: hash((graph.form[site], *sorted(found[each] for each in graph.down[site])))
-            for site in graph.nodes
+            node: hash((graph.form[node], *sorted(found[each] for each in graph.down[node])))
+            for node in graph.nodes
         }
     return found
 
 
-def _in_wired_order(graph: Structure, ends: Iterable[Site | None]) -> list[Site]:
+def _in_wired_order(graph: Structure, ends: Iterable[Node | None]) -> list[Node]:
     """Each node after those that feed it, whatever their order in the file."""
-    order: list[Site] = []
+    order: list[Node] = []
     seen: set[Place | None] = set()
-    waiting: list[tuple[Place | None, bool]] = [(site, False) for site in [*ends, *graph.nodes]]
+    waiting: list[tuple[Place | None, bool]] = [(node, False) for node in [*ends, *graph.nodes]]
     waiting.reverse()
     while waiting:
-        site, fed = waiting.pop()
-        if not isinstance(site, Site) or site not in graph.up:
+        node, fed = waiting.pop()
+        if not isinstance(node, Node) or node not in graph.up:
             continue
         if fed:
-            order.append(site)
-        elif site not in seen:
-            seen.add(site)
-            waiting += [(site, True), *((source, False) for source in reversed(graph.up[site]))]
+            order.append(node)
+        elif node not in seen:
+            seen.add(node)
+            waiting += [(node, True), *((source, False) for source in reversed(graph.up[node]))]
     return order
 
 
@@ -71,7 +72,7 @@ def _ports(
     ours: Sequence[Value], theirs: Sequence[Value], pairs: Pairing
 ) -> list[tuple[Value, Value]]:
     a, b = ({value.name: value for value in side} for side in (ours, theirs))
-    return [(a[old.name], b[new.name]) for old, new in pairs]
+    return [(a[text(old.name)], b[text(new.name)]) for old, new in pairs]
 
 
 def _grouped(items: Iterable[T], key: Callable[[T], Hashable]) -> dict[Hashable, list[T]]:
@@ -88,48 +89,46 @@ class _Aligner:
         self.other: dict[Place, Place] = {}
         """Both ways."""
         self._pairs: list[tuple[Place, Place]] = []
-        a, b = base.wiring, candidate.wiring
-        models = a.layout.model, b.layout.model
-        inputs = a.body_inputs[a.layout.main], b.body_inputs[b.layout.main]
+        models = base.model, candidate.model
+        inputs = base.main.fed_inputs(), candidate.main.fed_inputs()
         for pair in _ports(*inputs, paired_inputs(*models)):
             self._pair(*pair)
-        outputs = a.body_outputs[a.layout.main], b.body_outputs[b.layout.main]
-        ends = _ports(*outputs, paired_outputs(*models))
-        self._ends = [(x.producer, y.producer) for x, y in ends]
+        ends = _ports(base.main.outputs, candidate.main.outputs, paired_outputs(*models))
+        self._ends = [(x.producer(), y.producer()) for x, y in ends]
 
     def _pair(self, ours: Place, theirs: Place) -> None:
         self.other[ours], self.other[theirs] = theirs, ours
         self._pairs.append((ours, theirs))
-        if isinstance(ours, Site) and isinstance(theirs, Site):
+        if isinstance(ours, Node) and isinstance(theirs, Node):
             for name in ours.bodies.keys() & theirs.bodies.keys():
-                a = self._a.wiring.body_inputs[ours.bodies[name]]
-                for pair in zip(a, self._b.wiring.body_inputs[theirs.bodies[name]], strict=False):
+                inputs = ours.bodies[name].fed_inputs(), theirs.bodies[name].fed_inputs()
+                for pair in zip(*inputs, strict=False):
                     self._pair(*pair)
 
-    def _left(self, graph: Structure, places: Iterable[Place | None]) -> list[Site]:
-        sites = (each for each in places if isinstance(each, Site) and each in graph.form)
-        return [site for site in dict.fromkeys(sites) if site not in self.other]
+    def _left(self, graph: Structure, places: Iterable[Place | None]) -> list[Node]:
+        nodes = (each for each in places if isinstance(each, Node) and each in graph)
+        return [node for node in dict.fromkeys(nodes) if node not in self.other]
 
-    def _pair_alike(self, ours: list[Site], theirs: list[Site], label: Label) -> None:
+    def _pair_alike(self, ours: list[Node], theirs: list[Node], label: Label) -> None:
         """Among several alike, first those that are followed by the same."""
 
-        def with_future(graph: Structure, site: Site) -> Hashable:
-            return label(graph, site), self._futures[site]
+        def with_future(graph: Structure, node: Node) -> Hashable:
+            return label(graph, node), self._futures[node]
 
         for key in (with_future, label) if ours and theirs else ():
-            groups = _grouped(self._left(self._b, theirs), lambda site: key(self._b, site))  # noqa: B023
-            for site in self._left(self._a, ours):
-                if alike := groups.get(key(self._a, site)):
-                    self._pair(site, alike.pop(0))
+            groups = _grouped(self._left(self._b, theirs), lambda node: key(self._b, node))  # noqa: B023
+            for node in self._left(self._a, ours):
+                if alike := groups.get(key(self._a, node)):
+                    self._pair(node, alike.pop(0))
 
     def _pair_unique(self, label: Label) -> None:
         ours, theirs = (
-            _grouped(self._left(graph, graph.nodes), lambda site: label(graph, site))  # noqa: B023
+            _grouped(self._left(graph, graph.nodes), lambda node: label(graph, node))  # noqa: B023
             for graph in (self._a, self._b)
         )
-        for key, sites in ours.items():
-            if key is not None and len(sites) == len(theirs.get(key, ())) == 1:
-                self._pair(sites[0], theirs[key][0])
+        for key, nodes in ours.items():
+            if key is not None and len(nodes) == len(theirs.get(key, ())) == 1:
+                self._pair(nodes[0], theirs[key][0])
 
     def _spread(self, visit: Callable[[Place, Place], None]) -> None:
         waiting, seen = deque(self._pairs), len(self._pairs)
@@ -141,31 +140,31 @@ class _Aligner:
     def _forwards(self, ours: Place, theirs: Place) -> None:
         """Only nodes that do the same to the same inputs."""
 
-        def fed_alike(graph: Structure, site: Site) -> Hashable:
-            sources = graph.up[site][: len(graph.wiring.live_inputs(site))]
+        def fed_alike(graph: Structure, node: Node) -> Hashable:
+            sources = graph.up[node][: len(node.varying_inputs())]
             if not all(source in self.other for source in sources):
-                return site
+                return node
             seen = (self.other[each] if graph is self._a else each for each in sources)
-            return graph.form[site], frozenset(Counter(seen).items())
+            return graph.form[node], frozenset(Counter(seen).items())
 
         a, b = self._left(self._a, self._a.down[ours]), self._left(self._b, self._b.down[theirs])
         self._pair_alike(a, b, fed_alike)
 
     def _backwards(self, ours: Place, theirs: Place) -> None:
-        def used_alike(graph: Structure, site: Site) -> Hashable:
-            return graph.form[site], len(graph.down[site])
+        def used_alike(graph: Structure, node: Node) -> Hashable:
+            return graph.form[node], len(graph.down[node])
 
-        if isinstance(ours, Site) and isinstance(theirs, Site):
+        if isinstance(ours, Node) and isinstance(theirs, Node):
             a, b = self._left(self._a, self._a.up[ours]), self._left(self._b, self._b.up[theirs])
             self._pair_alike(a, b, used_alike)
 
-    def _near(self, graph: Structure, start: list[Site], step: str, passed: int) -> list[Site]:
+    def _near(self, graph: Structure, start: list[Node], step: str, passed: int) -> list[Node]:
         """With those behind up to `passed` light nodes that are unpaired: conversions, or a
         normalization that the other graph has folded away."""
         found = front = start
         for _ in range(passed):
-            passable = (site for site in front if not graph.multiplies(site))
-            front = self._left(graph, (n for site in passable for n in getattr(graph, step)[site]))
+            passable = (node for node in front if not has_macs(node.category))
+            front = self._left(graph, (n for node in passable for n in getattr(graph, step)[node]))
             found = found + front
         return found
 
@@ -177,7 +176,7 @@ class _Aligner:
 
         def visit(ours: Place, theirs: Place) -> None:
             pair("down", self._a.down[ours], self._b.down[theirs])
-            if isinstance(ours, Site) and isinstance(theirs, Site):
+            if isinstance(ours, Node) and isinstance(theirs, Node):
                 pair("up", self._a.up[ours], self._b.up[theirs])
 
         for ours, theirs in self._ends:
@@ -194,9 +193,11 @@ class _Aligner:
     def _in_sequence(self) -> None:
         """Layers that no path of pairs leads to, by their order. Only where a whole row matches,
         since a layer that was removed here is not the one that was added there."""
-        a, b = ([s for s in self._left(g, g.nodes) if g.multiplies(s)] for g in (self._a, self._b))
+        a, b = (
+            [s for s in self._left(g, g.nodes) if has_macs(s.category)] for g in (self._a, self._b)
+        )
         if max(len(a), len(b)) <= _MOST_IN_SEQUENCE:
-            forms = [self._a.form[site] for site in a], [self._b.form[site] for site in b]
+            forms = [self._a.form[node] for node in a], [self._b.form[node] for node in b]
             for start, other, size in SequenceMatcher(None, *forms, False).get_matching_blocks():
                 for offset in range(size if size > 2 else 0):
                     self._pair(a[start + offset], b[other + offset])
@@ -209,8 +210,8 @@ class _Aligner:
         a = _in_wired_order(self._a, (ours for ours, _ in self._ends))
         b = _in_wired_order(self._b, (theirs for _, theirs in self._ends))
         labels = (
-            [site if site in self.other else self._a.form[site] for site in a],
-            [self.other.get(site, self._b.form[site]) for site in b],
+            [node if node in self.other else self._a.form[node] for node in a],
+            [self.other.get(node, self._b.form[node]) for node in b],
         )
         lined_up = line_up(*labels)
         alike = [(a[i], b[j]) for i, j in lined_up if labels[0][i] == labels[1][j]]
@@ -223,10 +224,10 @@ class _Aligner:
                 self._pair(ours, theirs)
 
     def run(self) -> None:
-        self._pair_unique(lambda g, site: (p := g.fingerprint(site)) and (g.family(site), p))
+        self._pair_unique(lambda g, node: (p := g.fingerprint(node)) and (g.family(node), p))
         self._surely()
         self._loosely(_form)
-        self._pair_unique(lambda g, site: self._futures[site] if g.multiplies(site) else None)
+        self._pair_unique(lambda g, node: self._futures[node] if has_macs(node.category) else None)
         self._in_sequence()
         self._between_changes()
         self._surely()
@@ -235,9 +236,9 @@ class _Aligner:
         self._loosely(Structure.family, _MOST_PASSED)
 
 
-def align(base: Structure, candidate: Structure) -> dict[Site, Site]:
+def align(base: Structure, candidate: Structure) -> dict[Node, Node]:
     """For each node of either graph that has one, its counterpart in the other."""
     aligner = _Aligner(base, candidate)
     aligner.run()
     pairs = aligner.other.items()
-    return {a: b for a, b in pairs if isinstance(a, Site) and isinstance(b, Site)}
+    return {a: b for a, b in pairs if isinstance(a, Node) and isinstance(b, Node)}

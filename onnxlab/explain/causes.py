@@ -9,7 +9,7 @@ from onnxlab.explain.diff import change_macs, labels
 from onnxlab.explain.phrases import describe, elsewhere, operators, tally
 from onnxlab.explain.regions import Difference, Region
 from onnxlab.explain.units import KernelShare, Unit, total_ms, units_of
-from onnxlab.inspection.sites import Site
+from onnxlab.model.ir_graph import Node
 from onnxlab.providers.names import CPU
 from onnxlab.schema.profiles import Cause, CauseKind
 
@@ -43,7 +43,7 @@ class Account:
 
 
 def _splits(
-    whole: list[KernelShare], parts: list[KernelShare], paired: dict[Site, Site]
+    whole: list[KernelShare], parts: list[KernelShare], paired: dict[Node, Node]
 ) -> KernelShare | None:
     """A kernel of one side whose nodes are in several of the other."""
     kernel_of = {key: share for share in parts for key in share.keys}
@@ -68,9 +68,9 @@ class Ledger:
         self._found = found
         self._accounts: dict[Hashable, Account] = {r: Account(r.kind, r) for r in found.regions}
         self._region_of = {
-            found.key(site): region
+            found.key(node): region
             for region in found.regions
-            for site in (*region.base, *region.candidate)
+            for node in (*region.base, *region.candidate)
         }
         self._unchanged: list[Unit] = []
         base, candidate = self._book_moves(base, candidate)
@@ -175,17 +175,17 @@ class Ledger:
         odd = Account("values", units=[unit for unit in self._unchanged if is_odd(unit)])
         a, b, other = self._found.base, self._found.candidate, self._found.other
         if (odd.change_ms or 0) / measured_ms >= _ODD_SHARE and any(
-            a.fingerprint(other[site]) != b.fingerprint(site) for site in b.nodes if site in other
+            a.fingerprint(other[node]) != b.fingerprint(node) for node in b.nodes if node in other
         ):
             self._accounts["values"] = odd
 
-    def _nodes(self, account: Account) -> list[Site]:
+    def _nodes(self, account: Account) -> list[Node]:
         keys = [key for unit in account.largest_first for key in unit.keys]
         region = account.region
         if region and not region.candidate:
             return [*(key for key in keys if key in region.base), *region.base]
         if region is None:
-            own = [key for key in keys if key in self._found.candidate.form]
+            own = [key for key in keys if key in self._found.candidate]
             return own or keys
         own_set = set(region.candidate)
         return [*(key for key in keys if key in own_set), *region.candidate]
@@ -195,10 +195,10 @@ class Ledger:
         changed = next((key for key in near if key in self._region_of), None)
         if changed is None:
             return ""
-        new = changed not in self._found.other and changed in self._found.candidate.form
+        new = changed not in self._found.other and changed in self._found.candidate
         return f" It is next to {changed.label}, which {'is new' if new else 'changed'}."
 
-    def _message(self, account: Account, nodes: list[Site]) -> str:
+    def _message(self, account: Account, nodes: list[Node]) -> str:
         if account.region:
             extra = any(not s.keys for unit in account.followers for s in unit.candidate)
             around = " onnxruntime converts the data around that." if extra else ""
@@ -251,8 +251,8 @@ class Ledger:
             return False
         a, b, other = self._found.base, self._found.candidate, self._found.other
         return all(
-            (a.bulk(other[site]), a.settings(other[site])) == (b.bulk(site), b.settings(site))
-            for site in region.candidate
+            (a.bulk(other[node]), a.settings(other[node])) == (b.bulk(node), b.settings(node))
+            for node in region.candidate
         )
 
     def _book_inputs(self) -> None:

@@ -5,10 +5,9 @@ from collections.abc import Iterator, Sequence
 from onnxlab.explain.phrases import describe
 from onnxlab.explain.regions import Difference, Region
 from onnxlab.explain.structure import Structure
-from onnxlab.explain.wiring import Wiring, inlined
 from onnxlab.inputs.pairing import signature_changes
 from onnxlab.inspection.analysis import Analysis, ModelFiles, analyse, collector_paused
-from onnxlab.inspection.sites import Site, opset_versions
+from onnxlab.model.ir_graph import Node
 from onnxlab.schema.document import Notice
 from onnxlab.schema.inspection import MOST_NODES_LISTED
 from onnxlab.schema.profiles import Change, GraphDiff
@@ -17,11 +16,11 @@ from onnxlab.schema.spec import Spec
 _MOST_CHANGES = 200
 
 
-def labels(sites: Sequence[Site]) -> list[str]:
-    return list(dict.fromkeys(site.label for site in sites))[:MOST_NODES_LISTED]
+def labels(nodes: Sequence[Node]) -> list[str]:
+    return list(dict.fromkeys(node.label for node in nodes))[:MOST_NODES_LISTED]
 
 
-def change_macs(found: Difference, base: Sequence[Site], candidate: Sequence[Site]) -> int | None:
+def change_macs(found: Difference, base: Sequence[Node], candidate: Sequence[Node]) -> int | None:
     before, after = found.base.macs(base), found.candidate.macs(candidate)
     return None if before is None or after is None else after - before
 
@@ -40,7 +39,7 @@ def _change(found: Difference, region: Region) -> Change:
 
 
 def _notes(base: Analysis, candidate: Analysis, changes: int) -> Iterator[Notice]:
-    old, new = (opset_versions(each.layout.model.opset_import) for each in (base, candidate))
+    old, new = base.graph.opsets, candidate.graph.opsets
     for domain in (each for each in old if old[each] != new.get(each, old[each])):
         message = f"The opset of {domain} went from {old[domain]} to {new[domain]}."
         yield Notice(code="opset_changed", message=message)
@@ -57,27 +56,27 @@ def _notes(base: Analysis, candidate: Analysis, changes: int) -> Iterator[Notice
 
 @collector_paused()
 def diff_models(base: ModelFiles, candidate: ModelFiles, spec: Spec | None = None) -> GraphDiff:
-    analyses = analyse(base, spec, inlined), analyse(candidate, spec, inlined)
+    analyses = analyse(base, spec), analyse(candidate, spec)
     a, b = (
-        Structure(Wiring(x.layout), x.weights, (s for steps in x.steps.values() for s in steps))
+        Structure(x.graph.inlined, x.weights, (s for steps in x.steps.values() for s in steps))
         for x in analyses
     )
     found = Difference(a, b)
     changes = [_change(found, region) for region in found.regions]
     changes.sort(key=lambda c: (-abs(c.change_macs or 0), -abs(c.change_parameters), -len(c.nodes)))
-    changed = {site for region in found.regions for site in region.candidate}
-    kept = [(found.other[site], site) for site in b.nodes if site not in changed]
+    changed = {node for region in found.regions for node in region.candidate}
+    kept = [(found.other[node], node) for node in b.nodes if node not in changed]
     return GraphDiff(
         base=base.id,
         candidate=candidate.id,
         base_nodes=len(a.nodes),
         candidate_nodes=len(b.nodes),
         unchanged_nodes=len(kept),
-        renamed_nodes=sum(old.node.name != new.node.name for old, new in kept),
+        renamed_nodes=sum(old.name != new.name for old, new in kept),
         reweighted_nodes=sum(a.fingerprint(old) != b.fingerprint(new) for old, new in kept),
         change_macs=change_macs(found, a.nodes, b.nodes),
         change_parameters=b.parameters(b.nodes) - a.parameters(a.nodes),
-        signature=signature_changes(a.wiring.layout.model, b.wiring.layout.model),
+        signature=signature_changes(a.model, b.model),
         changes=changes[:_MOST_CHANGES],
         notes=list(_notes(*analyses, len(changes))),
     )

@@ -7,11 +7,9 @@ from collections.abc import Mapping
 import numpy as np
 import onnx
 
-from onnxlab.explain.wiring import Wiring, inlined
 from onnxlab.inspection.analysis import ModelFiles
-from onnxlab.inspection.sites import Body, Layout, text
-from onnxlab.inspection.weights import Weights
-from onnxlab.model.graph import all_tensors, byte_count
+from onnxlab.model.graph import all_tensors, byte_count, text
+from onnxlab.model.ir_graph import Body, Graph
 from onnxlab.model.load import load_graph
 from onnxlab.model.skeleton import has_data
 from onnxlab.schema.profiles import GraphBody
@@ -21,7 +19,7 @@ MOST_WEIGHT_BYTES = 128 * 2**20
 
 
 def _fill_weights(model: onnx.ModelProto, files: ModelFiles) -> None:
-    weights, room = Weights(files.graph_path, files.paths), MOST_WEIGHT_BYTES
+    weights, room = files.weights(), MOST_WEIGHT_BYTES
     for tensor in sorted(all_tensors(model), key=byte_count):
         if has_data(tensor):
             continue
@@ -34,25 +32,23 @@ def _fill_weights(model: onnx.ModelProto, files: ModelFiles) -> None:
 
 
 def bodies_of(files: ModelFiles) -> list[GraphBody]:
-    layout = Layout(model := load_graph(files.graph_path))
-    if not layout.bodies[1:]:
+    graph = Graph(load_graph(files.graph_path))
+    if not graph.bodies[1:]:
         return []
-    wiring = Wiring(inlined(model))
-    foldable = wiring.constant | wiring.about_shapes
-    computing = {site.label for site in wiring.sites if site not in foldable}
+    computing = {node.label for node in graph.inlined.running_nodes if node.role == "data"}
     holders: dict[Body, list[str]] = defaultdict(list)
-    for site in layout.sites:
-        for body in filter(None, [*site.bodies.values(), layout.called(site)]):
-            holders[body].append(site.label)
+    for node in graph.nodes:
+        for body in filter(None, [*node.bodies.values(), graph.called(node)]):
+            holders[body].append(node.label)
     return [
         GraphBody(
             number=number,
             is_function=body.owner is None,
             holders=holders[body],
-            nodes=[site.label for site in body.sites],
-            computes=any(site.label in computing or layout.called(site) for site in body.sites),
+            nodes=[node.label for node in body],
+            computes=any(node.label in computing or graph.called(node) for node in body),
         )
-        for number, body in enumerate(layout.bodies[1:], 1)
+        for number, body in enumerate(graph.bodies[1:], 1)
     ]
 
 
@@ -61,15 +57,15 @@ def drawable(
 ) -> onnx.ModelProto:
     """`notes` are by the nodes' labels, and become their metadata. `titles` are by the subgraphs'
     numbers, and replace their names, which the viewer shows on them."""
-    layout = Layout(model := load_graph(files.graph_path))
+    graph = Graph(model := load_graph(files.graph_path))
     for number, title in titles.items():
-        graph = layout.bodies[number].proto
-        graph.metadata_props.add(key="name in the file", value=text(graph.name))
-        graph.name = title
-    for site in layout.sites:
-        site.node.name = site.label
-        for key, value in notes.get(site.label, {}).items():
-            site.node.metadata_props.add(key=key, value=value)
+        body = graph.bodies[number].proto
+        body.metadata_props.add(key="name in the file", value=text(body.name))
+        body.name = title
+    for node in graph.nodes:
+        node.proto.name = node.label
+        for key, value in notes.get(node.label, {}).items():
+            node.proto.metadata_props.add(key=key, value=value)
     # An optimized graph has operators that onnx does not know. It is drawn with the shapes it has.
     with contextlib.suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
         model = onnx.shape_inference.infer_shapes(model, data_prop=True)

@@ -3,8 +3,8 @@
 import posixpath
 import re
 
-from onnxlab.explain.wiring import Wiring
-from onnxlab.inspection.sites import Site, text
+from onnxlab.model.graph import text
+from onnxlab.model.ir_graph import Graph, Node
 
 _TORCH_SCOPES = "pkg.torch.onnx.name_scopes"
 _DOTTED = re.compile(r"[A-Za-z_]\w*(\.\w+)+")
@@ -15,26 +15,26 @@ def _from_dots(path: str) -> str:
     return re.sub(r"\.(?!\d)", "/", path)
 
 
-def _own(site: Site) -> str:
-    for entry in site.node.metadata_props:
+def _own(node: Node) -> str:
+    for entry in node.proto.metadata_props:
         # Every module that holds the node, outermost first, and then the node itself.
         if entry.key == _TORCH_SCOPES and (scopes := re.findall(r"'([^']+)'", entry.value)[:-1]):
             return _from_dots(scopes[-1])
     # TensorFlow joins the names of nodes that it merged with semicolons.
-    return site.label.partition(";")[0].strip("/").rpartition("/")[0]
+    return node.label.partition(";")[0].strip("/").rpartition("/")[0]
 
 
-def _of_weights(wiring: Wiring, site: Site) -> str:
-    names = (text(tensor.name) for tensor in wiring.weights(wiring.given(site)))
+def _of_weights(node: Node) -> str:
+    names = (text(tensor.name) for tensor in node.weights())
     return next((_from_dots(n.rpartition(".")[0]) for n in names if _DOTTED.fullmatch(n)), "")
 
 
-def module_paths(wiring: Wiring) -> dict[Site, str]:
+def module_paths(graph: Graph) -> dict[Node, str]:
     """Parts are joined by slashes. A node with no trace of its own has none."""
-    own = {site: _own(site) for site in wiring.sites}
+    own = {node: _own(node) for node in graph.running_nodes}
     if 2 * sum(map(bool, own.values())) >= len(own):
         return own
-    return {site: path or _of_weights(wiring, site) for site, path in own.items()}
+    return {node: path or _of_weights(node) for node, path in own.items()}
 
 
 def module_of(paths: list[str]) -> str:

@@ -25,7 +25,7 @@ def _events(recording: Recording) -> Iterator[dict[str, Any]]:
                 about = {
                     "operator": kernel.operator,
                     "provider": kernel.provider,
-                    "nodes": [site.label for site in kernel.origin.nodes],
+                    "nodes": [node.label for node in kernel.origin.nodes],
                     "inserted": kernel.origin.inserted,
                     "inputs": [f"{t.dtype}{list(t.shape)}" for t in event.call.inputs],
                     "outputs": [f"{t.dtype}{list(t.shape)}" for t in event.call.outputs],

@@ -6,7 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from onnxlab.errors import listing
 from onnxlab.explain.regions import CONVERTERS, Difference, Region, arithmetic, size
 from onnxlab.explain.structure import Structure
-from onnxlab.inspection.sites import Site, text
+from onnxlab.model.ir_graph import Node
+from onnxlab.model.operators import has_macs
 from onnxlab.schema.wording import counted
 
 _MOST_KINDS = 5
@@ -18,38 +19,38 @@ def tally(names: Iterable[str]) -> str:
     return listing((f"{n} {name}" if n > 1 else name for name, n in counts), _MOST_KINDS)
 
 
-def operators(sites: Iterable[Site]) -> str:
-    return tally(site.op_type for site in sites)
+def operators(nodes: Iterable[Node]) -> str:
+    return tally(node.op_type for node in nodes)
 
 
 def elsewhere(places: int) -> str:
     return f" and in {counted(places - 1, 'other place')}" if places > 1 else ""
 
 
-def _where(graph: Structure, sites: Sequence[Site], places: int) -> str:
-    own = set(sites)
-    source = next((each for each in graph.up[sites[0]] if each not in own), None)
+def _where(graph: Structure, nodes: Sequence[Node], places: int) -> str:
+    own = set(nodes)
+    source = next((each for each in graph.up[nodes[0]] if each not in own), None)
     if source is None:
-        return f"at {sites[0].label}{elsewhere(places)}"
-    name = source.label if isinstance(source, Site) else f"the input {text(source.name)}"
+        return f"at {nodes[0].label}{elsewhere(places)}"
+    name = source.label if isinstance(source, Node) else f"the input {source.name}"
     return f"after {name}{elsewhere(places)}"
 
 
-def _chief(graph: Structure, sites: Sequence[Site]) -> Site:
-    return max(sites, key=lambda site: size(graph, site))
+def _chief(graph: Structure, nodes: Sequence[Node]) -> Node:
+    return max(nodes, key=lambda node: size(graph, node))
 
 
-def _were(sites: Sequence[Site]) -> str:
-    return "1 node was" if len(sites) == 1 else f"{len(sites):,} nodes were"
+def _were(nodes: Sequence[Node]) -> str:
+    return "1 node was" if len(nodes) == 1 else f"{len(nodes):,} nodes were"
 
 
-def _listed(graph: Structure, sites: Sequence[Site]) -> str:
-    if len(sites) == 1:
-        return f"{sites[0].label} ({sites[0].op_type})"
-    return f"{operators(sites)}, such as {_chief(graph, sites).label}"
+def _listed(graph: Structure, nodes: Sequence[Node]) -> str:
+    if len(nodes) == 1:
+        return f"{nodes[0].label} ({nodes[0].op_type})"
+    return f"{operators(nodes)}, such as {_chief(graph, nodes).label}"
 
 
-def _sizes(found: Difference, old: Site, new: Site) -> Iterator[str]:
+def _sizes(found: Difference, old: Node, new: Node) -> Iterator[str]:
     a, b = found.base, found.candidate
     weights = a.chief_weight(old), b.chief_weight(new)
     if weights[0] is not None and weights[1] is not None and weights[0].dims != weights[1].dims:
@@ -63,7 +64,7 @@ def _sizes(found: Difference, old: Site, new: Site) -> Iterator[str]:
         yield f"it runs {counted(b.runs(new), 'time')}, not {a.runs(old):,}"
 
 
-def _settings(found: Difference, old: Site, new: Site) -> Iterator[str]:
+def _settings(found: Difference, old: Node, new: Node) -> Iterator[str]:
     before, after = found.base.settings(old), found.candidate.settings(new)
     if old.operator != new.operator:
         yield f"it was a {old.op_type} and is a {new.op_type}"
@@ -76,7 +77,7 @@ def _settings(found: Difference, old: Site, new: Site) -> Iterator[str]:
 def _of_paired(found: Difference, region: Region) -> str:
     """Names the first of the nodes that changed the most, of those whose weights did if any."""
 
-    def weight(new: Site) -> list[int]:
+    def weight(new: Node) -> list[int]:
         sizes = zip(size(found.base, found.other[new]), size(found.candidate, new), strict=True)
         resized = found.base.bulk(found.other[new]) != found.candidate.bulk(new)
         return [resized, *(abs(after - before) for before, after in sizes)]
@@ -92,25 +93,25 @@ def _of_paired(found: Difference, region: Region) -> str:
 def _of_precision(found: Difference, region: Region) -> str:
     a, b, other = found.base, found.candidate, found.other
     steps = [
-        (site, (arithmetic(a, other[site]), arithmetic(b, site)))
-        for site in region.candidate
-        if site in other
+        (node, (arithmetic(a, other[node]), arithmetic(b, node)))
+        for node in region.candidate
+        if node in other
     ]
-    steps = [(site, step) for site, step in steps if step[0] != step[1]]
+    steps = [(node, step) for node, step in steps if step[0] != step[1]]
     new, gone = ([s for s in side if s not in other] for side in (region.candidate, region.base))
     parts = []
     if steps:
-        heavy = [each for each in steps if b.multiplies(each[0])] or steps
+        heavy = [each for each in steps if has_macs(each[0].category)] or steps
         before, after = Counter(step for _, step in heavy).most_common(1)[0][0]
-        sites = [site for site, step in steps if step == (before, after)]
+        nodes = [node for node, step in steps if step == (before, after)]
         parts.append(
-            f"{counted(len(sites), 'node')} went from {before} to {after}: {_listed(b, sites)}."
+            f"{counted(len(nodes), 'node')} went from {before} to {after}: {_listed(b, nodes)}."
         )
-    for graph, sites, verb in ((b, new, "added"), (a, gone, "removed")):
-        if sites:
-            where = "with that" if steps else _where(graph, sites, region.places)
-            what = "Conversions" if {site.op_type for site in sites} & CONVERTERS else "Nodes"
-            parts.append(f"{what} were {verb} {where}: {_listed(graph, sites)}.")
+    for graph, nodes, verb in ((b, new, "added"), (a, gone, "removed")):
+        if nodes:
+            where = "with that" if steps else _where(graph, nodes, region.places)
+            what = "Conversions" if {node.op_type for node in nodes} & CONVERTERS else "Nodes"
+            parts.append(f"{what} were {verb} {where}: {_listed(graph, nodes)}.")
     return " ".join(parts)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from onnxlab.explain.modules import module_of, module_paths
 from onnxlab.explain.recording import Ran, Recording
 from onnxlab.explain.roofline import MOST_CREDIBLE_SHARE, against_roofs
-from onnxlab.inspection.sites import Site
+from onnxlab.model.ir_graph import Node
 from onnxlab.providers.names import CPU
 from onnxlab.schema.calibration import Peaks
 from onnxlab.schema.document import Notice
@@ -39,7 +39,7 @@ _BEATEN = Notice(
 
 
 def _kernel(
-    recording: Recording, ran: Ran, modules: dict[Site, str], total: float | None
+    recording: Recording, ran: Ran, modules: dict[Node, str], total: float | None
 ) -> Kernel:
     timed, origin, restored = ran.timed, ran.origin, recording.marks.restored
     call, places = next(iter(timed.calls)), origin.nodes or [*filter(None, [origin.beside])]
@@ -48,7 +48,7 @@ def _kernel(
         operator=COMPILED if ran.compiled else ran.operator,
         provider=ran.provider,
         origin="inserted" if origin.inserted else "file" if origin.nodes else "unknown",
-        nodes=[site.label for site in origin.nodes],
+        nodes=[node.label for node in origin.nodes],
         optimized_node=ran.optimized_node,
         beside=origin.beside.label if origin.inserted and origin.beside else None,
         module="" if ran.compiled else module_of([modules[place] for place in places]),
@@ -118,7 +118,7 @@ def _add_bounds(pairs: list[tuple[Ran, Kernel]], peaks: Peaks) -> Iterator[Notic
 
 
 def build_profile(recording: Recording, peaks: Peaks | None) -> Profile:
-    ran, modules = recording.kernels, module_paths(recording.marks.wiring)
+    ran, modules = recording.kernels, module_paths(recording.marks.graph)
     total = None if recording.timed == "launches" else sum(each.ms or 0 for each in ran)
     pairs = [(each, _kernel(recording, each, modules, total)) for each in ran]
     kernels = sorted((kernel for _, kernel in pairs), key=lambda each: -(each.self_ms or 0))
@@ -145,7 +145,7 @@ def build_profile(recording: Recording, peaks: Peaks | None) -> Profile:
         operators=_parts(kernels, _operator),
         modules=_parts(kernels, _paths),
         partitions=list(_partitions(recording)),
-        file_nodes=len(recording.marks.wiring.sites),
+        file_nodes=len(recording.marks.graph.running_nodes),
         peaks=peaks,
         notes=notes,
     )

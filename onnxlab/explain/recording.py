@@ -9,9 +9,8 @@ from functools import cached_property
 from onnxlab.explain.events import Event, Timed, self_times
 from onnxlab.explain.marks import Marks
 from onnxlab.explain.origins import KernelOrigin, by_name, trace_origins
-from onnxlab.explain.wiring import Wiring
 from onnxlab.explain.work import Work, work_of
-from onnxlab.inspection.sites import Body, Layout, Site, text
+from onnxlab.model.ir_graph import Body, Graph, Node
 from onnxlab.providers.names import CPU
 from onnxlab.schema.document import Notice
 from onnxlab.schema.profiles import TimedParts
@@ -46,7 +45,7 @@ class Ran:
 @dataclass(frozen=True, eq=False)
 class Recording:
     marks: Marks
-    optimized: Wiring | None
+    optimized: Graph | None
     """None on a provider that compiles, whose graph cannot be saved."""
     partitions: list[tuple[str, list[str]]]
     """Each a provider and the names of its nodes."""
@@ -77,35 +76,35 @@ class Recording:
     @cached_property
     def kernels(self) -> list[Ran]:
         found, graph = self._timed, self.optimized
-        sites = dict(_sites(graph, found)) if graph else {}
+        nodes = dict(_nodes_of_kernels(graph, found)) if graph else {}
         origins = trace_origins(self.marks, graph) if graph else {}
         compiled, labels = self._compiled(found), self._restored_labels()
         kernels = []
         for timed in found:
             name, _, operator, provider = timed.identity
-            site = sites.get(timed)
-            origin = compiled.get(timed) or (site and origins[site])
+            node = nodes.get(timed)
+            origin = compiled.get(timed) or (node and origins[node])
             launched = self.timed == "launches" and provider != CPU
             kernels.append(
                 Ran(
                     timed,
                     origin or by_name(self.marks, name, operator),
-                    work_of(graph, site, timed) if graph and site else None,
+                    work_of(node, timed) if node else None,
                     None
                     if launched
                     else max(0, timed.self_ms - timed.events * self.call_overhead_ms),
                     self.timed == "partitions" and provider != CPU and "Memcpy" not in operator,
-                    labels[site] if site else None,
+                    labels[node] if node else None,
                 )
             )
         return kernels
 
-    def _restored_labels(self) -> dict[Site, str]:
+    def _restored_labels(self) -> dict[Node, str]:
         if not self.optimized:
             return {}
-        self.marks.restore(model := deepcopy(self.optimized.layout.model))
-        twins = zip(self.optimized.layout.sites, Layout(model).sites, strict=True)
-        return {site: restored.label for site, restored in twins}
+        self.marks.restore(model := deepcopy(self.optimized.model))
+        twins = zip(self.optimized.nodes, Graph(model).nodes, strict=True)
+        return {node: restored.label for node, restored in twins}
 
     def _compiled(self, found: list[Timed]) -> dict[Timed, KernelOrigin]:
         """A provider's compiled kernels are made in the order of its partitions."""
@@ -123,29 +122,29 @@ class Recording:
         return origins
 
 
-def _named(body: Body, kernels: list[Timed]) -> dict[Timed, Site]:
+def _named(body: Body, kernels: list[Timed]) -> dict[Timed, Node]:
     """The profile calls a node with no name after its type and index."""
-    named = {text(site.node.name): site for site in body.sites if site.node.name}
+    named = {node.name: node for node in body if node.name}
     found = {t: named[t.identity.name] for t in kernels if t.identity.name in named}
     unnamed = defaultdict(list)
-    for site in body.sites:
-        if not site.node.name:
-            unnamed[site.op_type].append(site)
+    for node in body:
+        if not node.name:
+            unnamed[node.op_type].append(node)
     for timed in kernels:
         if timed not in found and (alike := unnamed[timed.identity.operator]):
             found[timed] = alike.pop(0)
     return found
 
 
-def _sites(graph: Wiring, kernels: list[Timed]) -> Iterator[tuple[Timed, Site]]:
+def _nodes_of_kernels(graph: Graph, kernels: list[Timed]) -> Iterator[tuple[Timed, Node]]:
     within = defaultdict(list)
     for timed in kernels:
         within[timed.parent].append(timed)
-    stack: list[tuple[Timed | None, list[Body]]] = [(None, [graph.layout.main])]
+    stack: list[tuple[Timed | None, list[Body]]] = [(None, [graph.main])]
     while stack:
         parent, bodies = stack.pop()
         # Names that onnxruntime made up can stand in both branches. The one that ran has more.
         options = sorted((_named(body, within[parent]) for body in bodies), key=len)
-        found = {timed: site for option in options for timed, site in option.items()}
+        found = {timed: node for option in options for timed, node in option.items()}
         yield from found.items()
-        stack += [(timed, [*site.bodies.values()]) for timed, site in found.items() if site.bodies]
+        stack += [(timed, [*node.bodies.values()]) for timed, node in found.items() if node.bodies]

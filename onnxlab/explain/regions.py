@@ -8,8 +8,9 @@ from functools import cached_property
 from onnxlab.explain.alignment import align
 from onnxlab.explain.structure import Structure
 from onnxlab.explain.work import is_int8
-from onnxlab.inspection.sites import Site
 from onnxlab.model.graph import dtype_name
+from onnxlab.model.ir_graph import Node
+from onnxlab.model.operators import has_macs
 from onnxlab.schema.profiles import ChangeKind
 
 CONVERTERS = {"Cast", "CastLike", "QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"}
@@ -19,63 +20,63 @@ _SHAPE, _PRECISION, _SIZE, _SETTINGS = "shape", "precision", "size", "settings"
 @dataclass(eq=False)
 class Region:
     kind: ChangeKind
-    base: list[Site] = field(default_factory=list)
-    candidate: list[Site] = field(default_factory=list)
+    base: list[Node] = field(default_factory=list)
+    candidate: list[Node] = field(default_factory=list)
     """In the order of the graph, place after place."""
     places: int = 1
 
 
-def arithmetic(graph: Structure, site: Site) -> str | None:
+def arithmetic(graph: Structure, node: Node) -> str | None:
     """The type that a node computes in, or keeps its weights in."""
-    if (weight := graph.chief_weight(site)) is not None:
+    if (weight := graph.chief_weight(node)) is not None:
         return dtype_name(weight.data_type)
-    if is_int8(site.op_type):
+    if is_int8(node.op_type):
         return "int8"
-    return dtype_name(dtype) if (dtype := graph.output(site).dtype) else None
+    return dtype_name(dtype) if (dtype := graph.output(node).dtype) else None
 
 
-def size(graph: Structure, site: Site) -> tuple[int, ...]:
-    output = graph.output(site)
+def size(graph: Structure, node: Node) -> tuple[int, ...]:
+    output = graph.output(node)
     elements = output.size if output.settled and output.shape is not None else 0
-    return graph.macs([site]) or 0, graph.bulk(site), elements * graph.runs(site)
+    return graph.macs([node]) or 0, graph.bulk(node), elements * graph.runs(node)
 
 
 class Difference:
     def __init__(self, base: Structure, candidate: Structure) -> None:
         self.base, self.candidate = base, candidate
         self.other = align(base, candidate)
-        self._place = {site: n for g in (base, candidate) for n, site in enumerate(g.nodes)}
+        self._place = {node: n for g in (base, candidate) for n, node in enumerate(g.nodes)}
 
-    def graph_of(self, site: Site) -> Structure:
-        return self.base if site in self.base.form else self.candidate
+    def graph_of(self, node: Node) -> Structure:
+        return self.base if node in self.base else self.candidate
 
-    def key(self, site: Site) -> Site:
+    def key(self, node: Node) -> Node:
         """One object for a node and its counterpart: the candidate's."""
-        return self.other.get(site, site) if site in self.base.form else site
+        return self.other.get(node, node) if node in self.base else node
 
-    def neighbours(self, key: Site) -> Iterator[Site]:
-        for site in filter(None, (key, self.other.get(key))):
-            yield from map(self.key, self.graph_of(site).neighbours(site))
+    def neighbours(self, key: Node) -> Iterator[Node]:
+        for node in filter(None, (key, self.other.get(key))):
+            yield from map(self.key, self.graph_of(node).neighbours(node))
 
-    def _stand_ins(self, site: Site) -> Iterator[Site]:
+    def _stand_ins(self, node: Node) -> Iterator[Node]:
         """For an unpaired node, those of the other graph that hang on the same nodes."""
-        graph = self.graph_of(site)
+        graph = self.graph_of(node)
         opposite = self.base if graph is self.candidate else self.candidate
-        sides = (graph.down[site], opposite.up), (graph.up[site], opposite.down)
-        for neighbours, back in () if site in self.other else sides:
-            pairs = (self.other[n] for n in neighbours if isinstance(n, Site) and n in self.other)
+        sides = (graph.down[node], opposite.up), (graph.up[node], opposite.down)
+        for neighbours, back in () if node in self.other else sides:
+            pairs = (self.other[n] for n in neighbours if isinstance(n, Node) and n in self.other)
             found = (each for counterpart in pairs for each in back[counterpart])
-            yield from (each for each in found if isinstance(each, Site) and each not in self.other)
+            yield from (each for each in found if isinstance(each, Node) and each not in self.other)
 
-    def _is_rewired(self, old: Site, new: Site) -> bool:
+    def _is_rewired(self, old: Node, new: Node) -> bool:
         before, after = (
-            [each for each in graph.up[site] if isinstance(each, Site)]
-            for graph, site in ((self.base, old), (self.candidate, new))
+            [each for each in graph.up[node] if isinstance(each, Node)]
+            for graph, node in ((self.base, old), (self.candidate, new))
         )
         paired = all(each in self.other for each in (*before, *after))
         return paired and Counter(map(self.key, before)) != Counter(after)
 
-    def _aspect(self, key: Site) -> str | None:
+    def _aspect(self, key: Node) -> str | None:
         """In what a node differs from its counterpart."""
         if (old := self.other.get(key)) is None:
             return _SHAPE
@@ -88,8 +89,8 @@ class Difference:
             return _SIZE
         return _SETTINGS if a.form[old] != b.form[key] or self._is_rewired(old, key) else None
 
-    def _components(self, aspects: dict[Site, str]) -> Iterator[list[Site]]:
-        seen: set[Site] = set()
+    def _components(self, aspects: dict[Node, str]) -> Iterator[list[Node]]:
+        seen: set[Node] = set()
         for start, aspect in aspects.items():
             if start not in seen:
                 seen.add(start)
@@ -101,7 +102,7 @@ class Difference:
                     seen.update(fresh)
                 yield component
 
-    def _aspects(self) -> dict[Site, str]:
+    def _aspects(self) -> dict[Node, str]:
         keys = dict.fromkeys(map(self.key, (*self.candidate.nodes, *self.base.nodes)))
         aspects = {key: aspect for key in keys if (aspect := self._aspect(key))}
         # What only follows from a change next to it is a part of that change.
@@ -109,18 +110,18 @@ class Difference:
             own = aspects[component[0]]
             near = {aspects.get(each) for key in component for each in self.neighbours(key)}
             converts = any(key.op_type in CONVERTERS for key in component)
-            heavy = any(self.graph_of(key).multiplies(key) for key in component)
+            heavy = any(has_macs(key.category) for key in component)
             if own == _SHAPE and converts and not heavy and _PRECISION in near:
                 aspects |= dict.fromkeys(component, _PRECISION)
             elif own == _SETTINGS and near & {_SIZE, _PRECISION}:
                 aspects |= dict.fromkeys(component, _PRECISION if _PRECISION in near else _SIZE)
         return aspects
 
-    def _region(self, aspect: str, keys: list[Site]) -> Region:
-        sites = sorted({*keys, *(self.other[k] for k in keys if k in self.other)}, key=self._order)
-        old = [site for site in sites if site in self.base.form]
-        new = [site for site in sites if site in self.candidate.form]
-        if aspect == _PRECISION or {site.op_type for site in sites} <= CONVERTERS:
+    def _region(self, aspect: str, keys: list[Node]) -> Region:
+        nodes = sorted({*keys, *(self.other[k] for k in keys if k in self.other)}, key=self._order)
+        old = [node for node in nodes if node in self.base]
+        new = [node for node in nodes if node in self.candidate]
+        if aspect == _PRECISION or {node.op_type for node in nodes} <= CONVERTERS:
             return Region("precision", old, new)
         if aspect == _SHAPE:
             return Region("replaced" if old and new else "added" if new else "removed", old, new)
@@ -132,14 +133,14 @@ class Difference:
             return Region("grew" if after > before else "shrank", old, new)
         return Region("altered", old, new)
 
-    def _order(self, site: Site) -> tuple[int, bool]:
-        return self._place[site], site in self.base.form
+    def _order(self, node: Node) -> tuple[int, bool]:
+        return self._place[node], node in self.base
 
     def _likeness(self, region: Region) -> object:
-        if region.kind == "precision" and any(site in self.other for site in region.candidate):
+        if region.kind == "precision" and any(node in self.other for node in region.candidate):
             return region.kind
         if region.kind == "altered":
-            return region.kind, frozenset(site.operator for site in region.candidate)
+            return region.kind, frozenset(node.operator for node in region.candidate)
         return region.kind, *(
             tuple(sorted(s.operator for s in x)) for x in (region.base, region.candidate)
         )
@@ -154,8 +155,8 @@ class Difference:
         return [
             Region(
                 some[0].kind,
-                [site for each in some for site in each.base],
-                [site for each in some for site in each.candidate],
+                [node for each in some for node in each.base],
+                [node for each in some for node in each.candidate],
                 len(some),
             )
             for some in alike.values()

@@ -5,32 +5,31 @@ from collections.abc import Iterator, Mapping
 
 from onnxlab.explain.marks import Marks
 from onnxlab.explain.origins import trace_origins
-from onnxlab.explain.wiring import Wiring
-from onnxlab.inspection.sites import Site
+from onnxlab.model.ir_graph import Graph, Node
 from onnxlab.schema.config import Level
 from onnxlab.schema.profiles import LevelEffect, Rewrite
 
 _MOST_REWRITES = 20
 
-_Node = tuple[str, tuple[Site, ...], Site | None]
+_Node = tuple[str, tuple[Node, ...], Node | None]
 """Of an optimized graph: its operator, the file's nodes in their order, and which it is beside."""
 
 
-def _nodes(marks: Marks, optimized: Wiring) -> Counter[_Node]:
-    place = {site: number for number, site in enumerate(marks.wiring.sites)}
+def _nodes(marks: Marks, optimized: Graph) -> Counter[_Node]:
+    place = {node: number for number, node in enumerate(marks.graph.running_nodes)}
     return Counter(
-        (_name(site), tuple(sorted(origin.nodes, key=place.__getitem__)), origin.beside)
-        for site, origin in trace_origins(marks, optimized).items()
+        (_name(node), tuple(sorted(origin.nodes, key=place.__getitem__)), origin.beside)
+        for node, origin in trace_origins(marks, optimized).items()
     )
 
 
-def _name(site: Site) -> str:
-    return f"{site.op_type} (NCHWc)" if site.domain.endswith("nchwc") else site.op_type
+def _name(node: Node) -> str:
+    return f"{node.op_type} (NCHWc)" if node.domain.endswith("nchwc") else node.op_type
 
 
-def _each_rewrite(file: Wiring, old: Counter[_Node], new: Counter[_Node]) -> Iterator[Rewrite]:
-    def rewrite(kind: str, nodes: tuple[Site, ...], after: str | None, at: Site | None) -> Rewrite:
-        about = {"before": [site.op_type for site in nodes], "example": at.label if at else ""}
+def _each_rewrite(old: Counter[_Node], new: Counter[_Node]) -> Iterator[Rewrite]:
+    def rewrite(kind: str, nodes: tuple[Node, ...], after: str | None, at: Node | None) -> Rewrite:
+        about = {"before": [node.op_type for node in nodes], "example": at.label if at else ""}
         return Rewrite.model_validate({"kind": kind, "after": after, "count": 1, **about})
 
     had = Counter(operator for operator, nodes, _ in old.elements() if not nodes)
@@ -46,10 +45,9 @@ def _each_rewrite(file: Wiring, old: Counter[_Node], new: Counter[_Node]) -> Ite
             yield rewrite("inserted", (), operator, beside)
     for operator in (had - has).elements():
         yield Rewrite(kind="removed", before=[operator], after=None, count=1, example="")
-    left = {site for _, nodes, _ in new for site in nodes}
-    for site in dict.fromkeys(site for _, nodes, _ in old for site in nodes if site not in left):
-        folded = site in file.constant or site in file.about_shapes
-        yield rewrite("folded" if folded else "removed", (site,), None, site)
+    left = {node for _, nodes, _ in new for node in nodes}
+    for node in dict.fromkeys(node for _, nodes, _ in old for node in nodes if node not in left):
+        yield rewrite("removed" if node.role == "data" else "folded", (node,), None, node)
 
 
 def _counted(rewrites: Iterator[Rewrite]) -> list[Rewrite]:
@@ -63,13 +61,15 @@ def _counted(rewrites: Iterator[Rewrite]) -> list[Rewrite]:
     return sorted(alike.values(), key=lambda each: -each.count)[:_MOST_REWRITES]
 
 
-def level_effects(marks: Marks, graphs: Mapping[Level, Wiring]) -> list[LevelEffect]:
+def level_effects(marks: Marks, graphs: Mapping[Level, Graph]) -> list[LevelEffect]:
     """`graphs` has the optimized graph of each level, from the lowest up."""
-    old: Counter[_Node] = Counter((site.op_type, (site,), None) for site in marks.wiring.sites)
+    old: Counter[_Node] = Counter(
+        (node.op_type, (node,), None) for node in marks.graph.running_nodes
+    )
     effects = []
     for level, graph in graphs.items():
         new = _nodes(marks, graph)
-        rewrites = _counted(_each_rewrite(marks.wiring, old, new))
-        effects.append(LevelEffect(level=level, nodes=len(graph.sites), rewrites=rewrites))
+        rewrites = _counted(_each_rewrite(old, new))
+        effects.append(LevelEffect(level=level, nodes=len(graph.running_nodes), rewrites=rewrites))
         old = new
     return effects

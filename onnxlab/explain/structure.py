@@ -11,16 +11,14 @@ import numpy as np
 import onnx
 
 from onnxlab.errors import InputError
-from onnxlab.explain.wiring import Value, Wiring
-from onnxlab.inspection.known import UNKNOWN, Known, NotKnownError, of_array
+from onnxlab.inspection.known import UNKNOWN, Known, NotKnownError, Step, of_array
 from onnxlab.inspection.macs import step_macs
-from onnxlab.inspection.operators import category, has_macs
-from onnxlab.inspection.sites import Site, text
 from onnxlab.inspection.standard import find_schema
-from onnxlab.inspection.steps import Step
 from onnxlab.inspection.trace import trace
 from onnxlab.inspection.weights import Weights
-from onnxlab.model.graph import element_count
+from onnxlab.model.graph import element_count, text
+from onnxlab.model.ir_graph import Graph, Node, Value
+from onnxlab.model.operators import has_macs
 from onnxlab.model.skeleton import has_data
 from onnxlab.probe.values import RawTensor
 
@@ -36,14 +34,10 @@ def _attribute(attribute: onnx.AttributeProto) -> object:
     value = onnx.helper.get_attribute_value(attribute)
     if isinstance(value, onnx.TensorProto):
         return value.data_type, *value.dims
+    if isinstance(value, bytes):
+        return text(value)
     if not isinstance(value, list):
-        return (
-            text(value)
-            if isinstance(value, bytes)
-            else value
-            if isinstance(value, int | float)
-            else None
-        )
+        return value if isinstance(value, int | float) else None
     plain = attribute.type in (attribute.INTS, attribute.STRINGS) and len(value) <= _LONG_LIST
     return tuple(value) if plain else len(value)
 
@@ -56,65 +50,65 @@ def _weight_form(tensor: onnx.TensorProto) -> object:
 
 
 class Structure:
-    def __init__(self, wiring: Wiring, weights: Weights, steps: Iterable[Step]) -> None:
-        self.wiring, self._weights = wiring, weights
-        self.nodes = [site for site in wiring.sites if site not in wiring.constant]
-        self._steps: dict[Site, list[Step]] = defaultdict(list)
+    def __init__(self, graph: Graph, weights: Weights, steps: Iterable[Step]) -> None:
+        self.model, self.main, self._weights = graph.model, graph.main, weights
+        self.nodes = [node for node in graph.running_nodes if node.role != "constant"]
+        self._steps: dict[Node, list[Step]] = defaultdict(list)
         for step in steps:
-            self._steps[step.site].append(step)
+            self._steps[step.node].append(step)
         self._digests: dict[int, tuple[onnx.TensorProto, bytes]] = {}
 
+    def __contains__(self, node: object) -> bool:
+        return node in self.form
+
     @classmethod
-    def on_feed(cls, wiring: Wiring, weights: Weights, feed: Mapping[str, Any]) -> "Structure":
+    def on_feed(cls, graph: Graph, weights: Weights, feed: Mapping[str, Any]) -> "Structure":
         inputs = {name: _known(value) for name, value in feed.items()}
-        return cls(wiring, weights, trace(wiring.layout, weights, inputs, {}))
+        return cls(graph, weights, trace(graph, weights, inputs, {}))
 
     @cached_property
-    def up(self) -> dict[Site, list[Site | Value]]:
+    def up(self) -> dict[Node, list[Node | Value]]:
         """What feeds each node, in order: a node, or else an input of its graph. A body's last
         nodes feed its owner."""
-        wiring, found = self.wiring, {}
-        for site in self.nodes:
-            ends = [value for body in site.bodies.values() for value in wiring.body_outputs[body]]
-            values = [value for value in (*wiring.given(site), *ends) if not value.constant]
-            found[site] = [value.producer or value for value in values]
+        found = {}
+        for node in self.nodes:
+            ends = [value for body in node.bodies.values() for value in body.outputs]
+            values = [value for value in (*node.present_inputs(), *ends) if not value.is_constant]
+            found[node] = [value.producer() or value for value in values]
         return found
 
     @cached_property
-    def down(self) -> dict[Site | Value, list[Site]]:
-        found: dict[Site | Value, list[Site]] = defaultdict(list)
-        for site, sources in self.up.items():
+    def down(self) -> dict[Node | Value, list[Node]]:
+        found: dict[Node | Value, list[Node]] = defaultdict(list)
+        for node, sources in self.up.items():
             for source in dict.fromkeys(sources):
-                found[source].append(site)
+                found[source].append(node)
         return found
 
-    def neighbours(self, site: Site) -> list[Site]:
-        return [*(each for each in self.up[site] if isinstance(each, Site)), *self.down[site]]
+    def neighbours(self, node: Node) -> list[Node]:
+        return [*(each for each in self.up[node] if isinstance(each, Node)), *self.down[node]]
 
-    def owner(self, site: Site) -> Site | None:
+    def owner(self, node: Node) -> Node | None:
         """Itself or, for one that prepares weights, the first node to use them."""
-        while site in self.wiring.constant:
-            if not (consumers := self.wiring.consumers(site)):
+        while node.role == "constant":
+            if not (consumers := node.successors()):
                 return None
-            site = consumers[0]
-        return site
+            node = consumers[0]
+        return node
 
-    def stored(self, site: Site) -> list[onnx.TensorProto]:
-        return list(self.wiring.weights(self.wiring.given(site)))
-
-    def chief_weight(self, site: Site) -> onnx.TensorProto | None:
-        large = (tensor for tensor in self.stored(site) if element_count(tensor) > _FEW)
+    def chief_weight(self, node: Node) -> onnx.TensorProto | None:
+        large = (tensor for tensor in node.weights() if element_count(tensor) > _FEW)
         return max(large, key=element_count, default=None)
 
-    def settings(self, site: Site) -> dict[str, object]:
+    def settings(self, node: Node) -> dict[str, object]:
         """Its attributes, but for those that only spell out a default."""
-        schema = find_schema(site.domain, site.op_type, site.home.opsets.get(site.domain, 1))
-        known = schema.attributes if schema and site.node.attribute else {}
+        schema = find_schema(node)
+        known = schema.attributes if schema and node.proto.attribute else {}
         defaults = {
             n: _attribute(a.default_value) for n, a in known.items() if a.default_value.name
         }
-        given = {each.name: _attribute(each) for each in site.node.attribute}
-        if self.family(site) == "convolution":
+        given = {each.name: _attribute(each) for each in node.proto.attribute}
+        if self.family(node) == "convolution":
             given.pop("kernel_shape", None)  # The weights have it.
         return {
             name: value
@@ -124,30 +118,26 @@ class Structure:
         }
 
     @cached_property
-    def form(self) -> dict[Site, int]:
+    def form(self) -> dict[Node, int]:
         """Equal for nodes that differ at most in their names and the values of their weights."""
         return {
-            site: hash(
+            node: hash(
                 (
-                    site.operator,
-                    *sorted(self.settings(site).items()),
-                    *map(_weight_form, self.stored(site)),
+                    node.operator,
+                    *sorted(self.settings(node).items()),
+                    *map(_weight_form, node.weights()),
                 )
             )
-            for site in self.nodes
+            for node in self.nodes
         }
 
-    def family(self, site: Site) -> str:
+    def family(self, node: Node) -> str:
         """Equal for an operator and its quantized and fused forms."""
-        kind = category(self.wiring.layout, site)
-        return kind if has_macs(kind) else site.op_type.removeprefix("QLinear")
+        return node.category if has_macs(node.category) else node.op_type.removeprefix("QLinear")
 
-    def multiplies(self, site: Site) -> bool:
-        return has_macs(category(self.wiring.layout, site))
-
-    def fingerprint(self, site: Site) -> bytes | None:
+    def fingerprint(self, node: Node) -> bytes | None:
         """Of the start of its largest weight."""
-        if (tensor := self.chief_weight(site)) is None or not self._weights.readable(tensor):
+        if (tensor := self.chief_weight(node)) is None or not self._weights.readable(tensor):
             return None
         if id(tensor) not in self._digests:  # The entry keeps the tensor alive, and its id its own.
             try:
@@ -157,30 +147,30 @@ class Structure:
             self._digests[id(tensor)] = tensor, hashlib.sha256(data).digest()
         return self._digests[id(tensor)][1]
 
-    def output(self, site: Site) -> Known:
-        steps = self._steps.get(site)
+    def output(self, node: Node) -> Known:
+        steps = self._steps.get(node)
         return steps[0].outputs[0] if steps and steps[0].outputs else UNKNOWN
 
-    def runs(self, site: Site) -> int:
-        return sum(step.times for step in self._steps.get(site, ()))
+    def runs(self, node: Node) -> int:
+        return sum(step.times for step in self._steps.get(node, ()))
 
-    def macs(self, sites: Iterable[Site]) -> int | None:
+    def macs(self, nodes: Iterable[Node]) -> int | None:
         try:
-            return sum(step_macs(step) for site in sites for step in self._steps.get(site, ()))
+            return sum(step_macs(step) for node in nodes for step in self._steps.get(node, ()))
         except NotKnownError:
             return None
 
-    def bulk(self, site: Site) -> int:
+    def bulk(self, node: Node) -> int:
         """Its parameters, without a bias."""
-        weight = self.chief_weight(site)
-        listed = sum(len(each.floats) for each in site.node.attribute)
+        weight = self.chief_weight(node)
+        listed = sum(len(each.floats) for each in node.proto.attribute)
         return listed + (0 if weight is None else element_count(weight))
 
-    def parameters(self, sites: Iterable[Site]) -> int:
+    def parameters(self, nodes: Iterable[Node]) -> int:
         """Shared weights count once. A forest keeps its own in attributes."""
-        sites = list(sites)
-        tensors = {id(tensor): tensor for site in sites for tensor in self.stored(site)}
-        listed = sum(len(each.floats) for site in sites for each in site.node.attribute)
+        nodes = list(nodes)
+        tensors = {id(tensor): tensor for node in nodes for tensor in node.weights()}
+        listed = sum(len(each.floats) for node in nodes for each in node.proto.attribute)
         return listed + sum(count for count in map(element_count, tensors.values()) if count > _FEW)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from onnxlab.explain.recording import Ran
 from onnxlab.explain.regions import Difference
-from onnxlab.inspection.sites import Site
+from onnxlab.model.ir_graph import Node
 
 
 @dataclass(frozen=True, eq=False)
@@ -14,9 +14,9 @@ class KernelShare:
     """A kernel, in the terms of both graphs."""
 
     ran: Ran
-    keys: tuple[Site, ...]
+    keys: tuple[Node, ...]
     """Its nodes, by `Difference.key`."""
-    serves: Site | None
+    serves: Node | None
     """Instead, the node for which it converts or prepares something."""
     ms: float | None
     """Its part of the latency that was measured."""
@@ -28,7 +28,7 @@ class Unit:
     candidate: list[KernelShare] = field(default_factory=list)
 
     @property
-    def keys(self) -> list[Site]:
+    def keys(self) -> list[Node]:
         found = (k for s in (*self.candidate, *self.base) for k in s.keys or [s.serves] if k)
         return list(dict.fromkeys(found))
 
@@ -54,7 +54,7 @@ def total_ms(shares: Iterable[KernelShare]) -> float | None:
 def shares_of(found: Difference, kernels: list[Ran], side: str, scale: float) -> list[KernelShare]:
     graph, shares = getattr(found, side), []
     for ran in kernels:
-        keys = tuple(found.key(site) for site in ran.origin.nodes if site in graph.form)
+        keys = tuple(found.key(node) for node in ran.origin.nodes if node in graph)
         served = next(filter(None, [*ran.origin.nodes, ran.origin.beside]), None)
         owner = graph.owner(served) if served and not keys else None
         ms = None if ran.ms is None else ran.ms * scale
@@ -64,9 +64,9 @@ def shares_of(found: Difference, kernels: list[Ran], side: str, scale: float) ->
 
 def units_of(base: list[KernelShare], candidate: list[KernelShare]) -> list[Unit]:
     """Kernels that share a node belong together. Those with no node at all make one unit."""
-    leaders: dict[Site | None, Site | None] = {}
+    leaders: dict[Node | None, Node | None] = {}
 
-    def leader(key: Site | None) -> Site | None:
+    def leader(key: Node | None) -> Node | None:
         while (above := leaders.get(key, key)) is not key:
             leaders[key] = leaders.get(above, above)
             key = above
@@ -75,7 +75,7 @@ def units_of(base: list[KernelShare], candidate: list[KernelShare]) -> list[Unit
     for share in (*base, *candidate):
         for key in share.keys[1:]:
             leaders[leader(key)] = leader(share.keys[0])
-    units: dict[Site | None, Unit] = defaultdict(Unit)
+    units: dict[Node | None, Unit] = defaultdict(Unit)
     for side, shares in (("base", base), ("candidate", candidate)):
         for share in shares:
             getattr(units[leader(share.keys[0] if share.keys else share.serves)], side).append(

@@ -8,13 +8,10 @@ from typing import Literal
 import onnx
 
 from onnxlab.explain.events import Call, Tensor, Timed
-from onnxlab.explain.wiring import Wiring
-from onnxlab.inspection.known import ABSENT, MALFORMED, UNKNOWN, Known, NotKnownError
+from onnxlab.inspection.known import ABSENT, MALFORMED, UNKNOWN, Known, NotKnownError, Step
 from onnxlab.inspection.macs import step_macs
-from onnxlab.inspection.operators import category
-from onnxlab.inspection.sites import Site, attributes
-from onnxlab.inspection.steps import Step
 from onnxlab.model.graph import element_bits
+from onnxlab.model.ir_graph import Node
 
 PeakKind = Literal["fp32", "int8"]
 
@@ -59,9 +56,9 @@ def _known(tensor: Tensor) -> Known:
     return Known(getattr(onnx.TensorProto, name, onnx.TensorProto.UNDEFINED), tensor.shape)
 
 
-def _inputs(wiring: Wiring, site: Site, call: Call) -> Iterator[Known]:
+def _inputs(node: Node, call: Call) -> Iterator[Known]:
     listed = [*map(_known, call.inputs)]
-    for value in wiring.inputs[site]:
+    for value in node.inputs:
         if value is None:
             yield ABSENT
         elif value.stored is None:
@@ -77,10 +74,10 @@ def _bytes(known: Known) -> int:
     )
 
 
-def _taps_on_the_image(site: Site, x: Sequence[Known], y: Sequence[Known]) -> float:
+def _taps_on_the_image(node: Node, x: Sequence[Known], y: Sequence[Known]) -> float:
     """The share of a convolution's terms that fall on its input. Kernels skip the padding."""
-    a, kernel = attributes(site.node), x[3 if site.op_type == "QLinearConv" else 1].sizes[2:]
-    last = a.get("channels_last") or site.op_type.startswith("Nhwc")
+    a, kernel = node.attribute_values(), x[3 if node.op_type == "QLinearConv" else 1].sizes[2:]
+    last = a.get("channels_last") or node.op_type.startswith("Nhwc")
     sizes, made = (each.sizes[1:-1] if last else each.sizes[2:] for each in (x[0], y[0]))
     share, ones = 1.0, [1] * len(kernel)
     axes = zip(sizes, made, kernel, a.get("strides", ones), a.get("dilations", ones), strict=True)
@@ -95,48 +92,48 @@ def _taps_on_the_image(site: Site, x: Sequence[Known], y: Sequence[Known]) -> fl
     return share
 
 
-def _macs(site: Site, kind: str, x: list[Known], y: list[Known]) -> int | None:
+def _macs(node: Node, x: list[Known], y: list[Known]) -> int | None:
     try:
-        macs = step_macs(Step(site, site.node, kind, x, y, bool(site.bodies), ""))
-        padded = macs and kind == "convolution" and "Transpose" not in site.op_type
-        return round(macs * _taps_on_the_image(site, x, y)) if padded else macs
+        macs = step_macs(Step(node, x, y, entered=bool(node.bodies)))
+        padded = macs and node.category == "convolution" and "Transpose" not in node.op_type
+        return round(macs * _taps_on_the_image(node, x, y)) if padded else macs
     except (NotKnownError, *MALFORMED):
         return None
 
 
-def _traffic(wiring: Wiring, site: Site, x: list[Known], y: list[Known]) -> tuple[int, int]:
+def _traffic(node: Node, x: list[Known], y: list[Known]) -> tuple[int, int]:
     """Of weights, and of everything else."""
     written = sum(map(_bytes, y))
-    if site.op_type in _NO_DATA:
+    if node.op_type in _NO_DATA:
         return 0, 0
-    if site.op_type in _WRITES_A_PART:
+    if node.op_type in _WRITES_A_PART:
         return 0, 2 * _bytes(x[-1])
     # One tensor that is given twice is read once.
-    read = {value: _bytes(k) for value, k in zip(wiring.inputs[site], x, strict=True) if value}
-    if site.op_type in _READS_A_PART:
+    read = {value: _bytes(k) for value, k in zip(node.inputs, x, strict=True) if value}
+    if node.op_type in _READS_A_PART:
         return 0, written + min(written, sum(read.values()))
-    weights = sum(size for value, size in read.items() if value.constant)
-    data, a = sum(read.values()) - weights, attributes(site.node)
+    weights = sum(size for value, size in read.items() if value.is_constant)
+    data, a = sum(read.values()) - weights, node.attribute_values()
     for stride, taps in zip(a.get("strides", ()), a.get("kernel_shape", ()), strict=False):
         data = data * min(stride, taps) // max(stride, 1)
     return weights, data + written
 
 
-def work_of(wiring: Wiring, site: Site, timed: Timed) -> Work:
-    kind, inferences = category(wiring.layout, site), len(timed.self_us)
+def work_of(node: Node, timed: Timed) -> Work:
+    inferences = len(timed.self_us)
     macs: list[int | None] = []
     weights = data = footprint = 0
     for call, count in timed.calls.items():
-        x, y = [*_inputs(wiring, site, call)], [*map(_known, call.outputs)]
-        each = _macs(site, kind, x, y)
+        x, y = [*_inputs(node, call)], [*map(_known, call.outputs)]
+        each = _macs(node, x, y)
         macs.append(each and each * count)
-        own_weights, own_data = _traffic(wiring, site, x, y)
+        own_weights, own_data = _traffic(node, x, y)
         weights, data = weights + own_weights * count, data + own_data * count
         footprint = max(footprint, own_weights + own_data)
     plain = bool(x) and x[0].dtype == onnx.TensorProto.FLOAT
     return Work(
         macs=None if None in macs else math.ceil(sum(filter(None, macs)) / inferences),
-        arithmetic="int8" if is_int8(site.op_type) else "fp32" if plain else None,
+        arithmetic="int8" if is_int8(node.op_type) else "fp32" if plain else None,
         weight_bytes=weights // inferences,
         data_bytes=data // inferences,
         footprint=footprint,

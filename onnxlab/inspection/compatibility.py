@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from onnxlab.inspection.sites import STANDARD
+from onnxlab.model.graph import STANDARD
 
 ML = "ai.onnx.ml"
 

@@ -8,16 +8,15 @@ from typing import Any
 import numpy as np
 import onnx
 
-from onnxlab.inspection.known import ABSENT, Known, NotKnownError, either, of_array
-from onnxlab.inspection.sites import Body, Site
-from onnxlab.inspection.steps import Step
+from onnxlab.inspection.known import ABSENT, Known, NotKnownError, Step, either, of_array
+from onnxlab.model.ir_graph import Body, Node
 
 _TRUE = of_array(True)
 
 
 @dataclass(frozen=True)
 class Walk:
-    site: Site
+    node: Node
     follow: Callable[[Body, Sequence[Known]], list[Known]]
     """Adds the steps of one pass through a body to `steps`, and gives its outputs."""
     steps: list[Step]
@@ -45,12 +44,12 @@ def _stacked(item: Known, count: int | None, axis: int = 0) -> Known:
 
 
 def _if(walk: Walk, x: Sequence[Known], _: object) -> list[Known]:
-    then, otherwise = walk.site.bodies["then_branch"], walk.site.bodies["else_branch"]
+    then, otherwise = walk.node.bodies["then_branch"], walk.node.bodies["else_branch"]
     if (taken := _flag(x[0])) is not None:
         return walk.follow(then if taken else otherwise, [])
     first = len(walk.steps)
     outputs = list(map(either, walk.follow(then, []), walk.follow(otherwise, [])))
-    walk.doubt_since(first, f"the branch that {walk.site.label} takes depends on the data")
+    walk.doubt_since(first, f"the branch that {walk.node.label} takes depends on the data")
     return outputs
 
 
@@ -61,9 +60,9 @@ def _unrolled(walk: Walk, limit: int | None, carried: list[Known]) -> list[Known
     scanned: list[list[Known]] = []
     while going and trips != limit:
         if not walk.may_unroll():
-            raise NotKnownError(f"{walk.site.label} has too many trips to follow one by one")
+            raise NotKnownError(f"{walk.node.label} has too many trips to follow one by one")
         given = [of_array(np.int64(trips)), _TRUE, *carried]
-        condition, *outputs = walk.follow(walk.site.bodies["body"], given)
+        condition, *outputs = walk.follow(walk.node.bodies["body"], given)
         carried = outputs[: len(carried)]
         scanned.append(outputs[len(carried) :])
         trips, going = trips + 1, _flag(condition)
@@ -81,14 +80,14 @@ def _loop(walk: Walk, x: Sequence[Known], _: object) -> list[Known]:
     # One pass that knows no values stands for every trip, if it ends in the shapes it began with.
     first = len(walk.steps)
     given = [Known(onnx.TensorProto.INT64, ()), _TRUE, *(each.without_value() for each in carried)]
-    condition, *outputs = walk.follow(walk.site.bodies["body"], given)
+    condition, *outputs = walk.follow(walk.node.bodies["body"], given)
     after, scanned = outputs[: len(carried)], outputs[len(carried) :]
     typical, steady = walk.steps[first:], after == carried
     clear = all(not s.doubt and all(each.settled for each in s.inputs) for s in typical)
     if starts and limit and steady and clear and _flag(condition):
         walk.repeat_since(first, limit)
         return after + [_stacked(each, limit) for each in scanned]
-    doubt = f"the trip count of {walk.site.label} depends on the data"
+    doubt = f"the trip count of {walk.node.label} depends on the data"
     if starts and (limit or x[0] is ABSENT):
         del walk.steps[first:]
         try:
@@ -111,7 +110,7 @@ def _scan(walk: Walk, x: Sequence[Known], a: dict[str, Any]) -> list[Known]:
         trips = sizes.pop(axis)
         given.append(Known(each.dtype, tuple(sizes)))
     first = len(walk.steps)
-    outputs = walk.follow(walk.site.bodies["body"], given)
+    outputs = walk.follow(walk.node.bodies["body"], given)
     walk.repeat_since(first, trips)
     scanned = zip(outputs[states:], a.get("scan_output_axes") or [0] * len(outputs), strict=False)
     return given[:states] + [_stacked(each, trips, axis) for each, axis in scanned]

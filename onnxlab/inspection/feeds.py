@@ -13,8 +13,8 @@ from onnxlab.inputs.overrides import Given, sweep
 from onnxlab.inputs.planner import plan_inputs
 from onnxlab.inputs.search import TrialOutcome
 from onnxlab.inspection.known import Known, of_type
-from onnxlab.inspection.sites import text
-from onnxlab.model.graph import signature
+from onnxlab.model.graph import signature, text
+from onnxlab.model.ir_graph import Graph
 from onnxlab.schema.document import Notice
 from onnxlab.schema.input_plan import PlannedInput, Scenario
 from onnxlab.schema.inspection import CountedAt
@@ -71,7 +71,8 @@ def _shape(known: Known) -> list[int | None] | None:
 class Chooser:
     """Only the spec's dims, shapes and values are used."""
 
-    def __init__(self, model: onnx.ModelProto, spec: Spec) -> None:
+    def __init__(self, graph: Graph, spec: Spec) -> None:
+        model = graph.model
         self._model, self._signature = model, signature(model)
         self._given = given = self._one_point(spec)
         self._values_given = bool(spec.values)

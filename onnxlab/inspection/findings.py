@@ -7,13 +7,13 @@ from typing import Literal
 import onnx
 
 from onnxlab.errors import listing
+from onnxlab.inspection import structure
 from onnxlab.inspection.analysis import Analysis, stored_tensors
 from onnxlab.inspection.compatibility import ML, OLDEST_OPSET, RECENT, RELEASES, oldest_release
-from onnxlab.inspection.operators import category, has_macs, is_runtime_only
-from onnxlab.inspection.sites import STANDARD, Layout, Site, text
 from onnxlab.inspection.statistics import count_denormals
-from onnxlab.inspection.structure import Patterns
-from onnxlab.model.graph import element_count, signature
+from onnxlab.model.graph import STANDARD, element_count, signature
+from onnxlab.model.ir_graph import Graph, Node, Value
+from onnxlab.model.operators import has_macs, is_runtime_only
 from onnxlab.model.skeleton import PROTOBUF_LIMIT_BYTES
 from onnxlab.schema.inspection import MOST_NODES_LISTED, Finding
 from onnxlab.schema.wording import counted
@@ -31,36 +31,36 @@ def _finding(
     severity: Literal["error", "warning", "note"],
     message: str,
     advice: str,
-    sites: Sequence[Site] = (),
+    nodes: Sequence[Node] = (),
 ) -> Finding:
-    nodes = [site.label for site in sites[:MOST_NODES_LISTED]]
+    labels = [node.label for node in nodes[:MOST_NODES_LISTED]]
     return Finding(
         code=code,
         severity=severity,
         message=message,
         advice=advice,
-        nodes=nodes,
-        node_count=len(sites),
+        nodes=labels,
+        node_count=len(nodes),
     )
 
 
-def _types(sites: Sequence[Site]) -> str:
-    counts = Counter(site.operator for site in sites).most_common()
+def _types(nodes: Sequence[Node]) -> str:
+    counts = Counter(node.operator for node in nodes).most_common()
     return listing((f"{count:,} {operator}" for operator, count in counts), most=4)
 
 
-def _readers(layout: Layout, names: set[str]) -> list[Site]:
-    return [site for site in layout.sites if not names.isdisjoint(site.inputs)]
+def _readers(graph: Graph, values: set[Value]) -> list[Node]:
+    return [node for node in graph.nodes if not values.isdisjoint(node.inputs)]
 
 
-def _versions(layout: Layout) -> Iterator[Finding]:
-    ir_version, opset = layout.model.ir_version, layout.main.opsets.get(STANDARD, OLDEST_OPSET)
+def _versions(graph: Graph) -> Iterator[Finding]:
+    ir_version, opset = graph.model.ir_version, graph.opsets.get(STANDARD, OLDEST_OPSET)
     has = f"IR version {ir_version} and opset {opset}"
-    needed = oldest_release(ir_version, layout.main.opsets)
+    needed = oldest_release(ir_version, graph.opsets)
     if needed is None or RELEASES.index(needed) >= RELEASES.index(RECENT):
         limit = RELEASES[RELEASES.index(needed) - 1] if needed else RELEASES[-1]
         stops = f"{limit.version} stops at IR version {limit.ir_version} and opset {limit.opset}"
-        if (ml_opset := layout.main.opsets.get(ML, 0)) > limit.ml_opset:
+        if (ml_opset := graph.opsets.get(ML, 0)) > limit.ml_opset:
             has, stops = f"{ML} {ml_opset}", f"{limit.version} stops at {limit.ml_opset}"
         advice = (
             "Export it with a lower opset and IR version, or upgrade onnxruntime where it runs."
@@ -77,46 +77,49 @@ def _versions(layout: Layout) -> Iterator[Finding]:
         yield _finding("old_opset", "warning", message, advice)
 
 
-def _operators(layout: Layout) -> Iterator[Finding]:
-    kinds = {site: category(layout, site) for site in layout.sites}
-    if sites := [site for site, kind in kinds.items() if kind == "custom"]:
-        message = f"It has operators that neither ONNX nor onnxruntime defines: {_types(sites)}."
+def _operators(graph: Graph) -> Iterator[Finding]:
+    not_calls = [node for node in graph.nodes if node.category != "function"]
+    if nodes := [node for node in not_calls if node.category == "custom"]:
+        message = f"It has operators that neither ONNX nor onnxruntime defines: {_types(nodes)}."
         advice = (
             "It loads only with the library or provider that implements them. Export it with "
             "standard operators, or with these as functions."
         )
-        yield _finding("custom_operators", "error", message, advice, sites)
-    if sites := [s for s, kind in kinds.items() if kind != "function" and is_runtime_only(s)]:
-        message = f"It has operators of onnxruntime's own: {_types(sites)}."
+        yield _finding("custom_operators", "error", message, advice, nodes)
+    if nodes := [node for node in not_calls if is_runtime_only(node.domain, node.op_type)]:
+        message = f"It has operators of onnxruntime's own: {_types(nodes)}."
         advice = "For other runtimes and NPU compilers, use the model from before it was optimized."
-        yield _finding("runtime_operators", "note", message, advice, sites)
-    if sites := [site for site, kind in kinds.items() if kind == "control flow"]:
+        yield _finding("runtime_operators", "note", message, advice, nodes)
+    if nodes := [node for node in not_calls if node.category == "control flow"]:
         message = (
-            f"It has control flow ({_types(sites)}), which rules out CUDA graphs and most NPUs "
+            f"It has control flow ({_types(nodes)}), which rules out CUDA graphs and most NPUs "
             "and can make the time depend on the data."
         )
         advice = (
             "Export each branch, or one step of a loop, as its own model, and drive it from code."
         )
-        yield _finding("control_flow", "note", message, advice, sites)
+        yield _finding("control_flow", "note", message, advice, nodes)
 
 
-def _wiring(layout: Layout) -> Iterator[Finding]:
-    patterns = Patterns(layout)
-    plumbing, working = patterns.with_role("shape"), len(patterns.with_role("data"))
+def _wiring(graph: Graph) -> Iterator[Finding]:
+    plumbing = structure.shape_nodes(graph)
+    # A weight's Transpose is folded at load, and a size's Unsqueeze is counted with the shapes.
+    left_out = set(plumbing)
+    data_nodes = [n for n in graph.nodes if n.role != "constant" and n not in left_out]
+    working = len(data_nodes)
     if len(plumbing) >= max(_LEAST_NODES, _PLUMBING_SHARE * (working + len(plumbing))):
         message = (
             f"{len(plumbing):,} nodes only compute shapes ({_types(plumbing)}). Accelerators "
             "leave such nodes to the CPU, which splits the graph."
         )
         advice = "Fold them away by saving the model as onnxruntime's basic level optimizes it."
-        if any(each.has_free_axes for each in signature(layout.model)):
+        if any(each.has_free_axes for each in signature(graph.model)):
             advice = (
                 "If the sizes are fixed in use, set them (python -m onnxruntime.tools."
                 "make_dynamic_shape_fixed), and constant folding removes these nodes."
             )
         yield _finding("shape_plumbing", "note", message, advice, plumbing)
-    moving, twice = patterns.rearranging(), patterns.transposed_twice()
+    moving, twice = structure.rearranging(data_nodes), structure.transposed_twice(data_nodes)
     many = len(moving) >= max(_LEAST_NODES, _CHURN_SHARE * working)
     if many or twice:
         message = f"{counted(len(twice), 'Transpose')} directly after another could be merged."
@@ -128,62 +131,62 @@ def _wiring(layout: Layout) -> Iterator[Finding]:
         message += " On an NPU each can be a copy of the whole tensor."
         advice = "Keep one layout throughout, such as NCHW, and merge neighbouring rearrangements."
         yield _finding("layout_churn", "note", message, advice, moving if many else twice)
-    if sites := patterns.foldable_batch_norms():
+    if nodes := structure.foldable_batch_norms(graph):
         message = (
-            f"{counted(len(sites), 'BatchNormalization')} could be folded into the layer before. "
+            f"{counted(len(nodes), 'BatchNormalization')} could be folded into the layer before. "
             "onnxruntime mostly does so at load, but quantizers and other compilers may not."
         )
         advice = "Export in evaluation mode with constant folding on."
-        yield _finding("unfolded_batch_norm", "note", message, advice, sites)
+        yield _finding("unfolded_batch_norm", "note", message, advice, nodes)
 
 
-def _weights_as_inputs(layout: Layout) -> Iterator[Finding]:
+def _weights_as_inputs(graph: Graph) -> Iterator[Finding]:
     """IR version 3 demands it, and onnxruntime then still takes them as constants."""
-    names = {value.name for value in layout.model.graph.input} & layout.main.initializers.keys()
-    if names and layout.model.ir_version >= 4:
+    weights = {value for value in graph.main.inputs if value.is_initializer()}
+    if weights and graph.model.ir_version >= 4:
         message = (
-            f"Its inputs include {counted(len(names), 'weight')}. A caller could replace them, so "
-            "onnxruntime cannot fold or fuse them."
+            f"Its inputs include {counted(len(weights), 'weight')}. A caller could replace them, "
+            "so onnxruntime cannot fold or fuse them."
         )
         advice = "Remove them from graph.input, or export with keep_initializers_as_inputs=False."
-        yield _finding("weights_as_inputs", "warning", message, advice, _readers(layout, names))
+        yield _finding("weights_as_inputs", "warning", message, advice, _readers(graph, weights))
 
 
 def _denormals(analysis: Analysis) -> Iterator[Finding]:
     found = {}
-    for body in analysis.layout.bodies:
-        for name, tensor in stored_tensors(body):
-            wide = tensor.data_type in (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE)
-            if wide and element_count(tensor) > 1 and analysis.weights.readable(tensor):
-                count = sum(map(count_denormals, analysis.weights.pieces(tensor)))
-                if count >= _DENORMAL_SHARE * element_count(tensor):
-                    found[name] = count
+    for value, tensor in stored_tensors(analysis.graph):
+        wide = tensor.data_type in (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE)
+        if wide and element_count(tensor) > 1 and analysis.weights.readable(tensor):
+            count = sum(map(count_denormals, analysis.weights.pieces(tensor)))
+            if count >= _DENORMAL_SHARE * element_count(tensor):
+                found[value] = count
     if found:
+        names = dict.fromkeys(value.name for value in found)
         message = (
             f"It has {counted(sum(found.values()), 'denormal weight')} in "
-            f"{listing(map(text, found), most=3)}. Many CPUs multiply those far more slowly."
+            f"{listing(names, most=3)}. Many CPUs multiply those far more slowly."
         )
         advice = "Set them to zero in the file, or set session.set_denormal_as_zero to 1."
-        sites = _readers(analysis.layout, set(found))
-        yield _finding("denormal_weights", "warning", message, advice, sites)
+        nodes = _readers(analysis.graph, set(found))
+        yield _finding("denormal_weights", "warning", message, advice, nodes)
 
 
 def _float16(analysis: Analysis) -> Iterator[Finding]:
-    sites = [
-        site
-        for site, (step, *_) in analysis.steps.items()
-        if has_macs(step.category)
+    nodes = [
+        node
+        for node, (step, *_) in analysis.steps.items()
+        if has_macs(node.category)
         and any(each.dtype == onnx.TensorProto.FLOAT16 for each in step.inputs[:2])
     ]
-    if sites:
+    if nodes:
         message = (
-            f"It multiplies in float16 ({_types(sites)}). On a CPU without float16 arithmetic, "
+            f"It multiplies in float16 ({_types(nodes)}). On a CPU without float16 arithmetic, "
             "as most x86 ones are, onnxruntime casts to float32 and back round such nodes."
         )
         advice = (
             "Use the float32 or an int8 model on such CPUs, and keep this one for GPUs and NPUs."
         )
-        yield _finding("float16_on_cpu", "note", message, advice, sites)
+        yield _finding("float16_on_cpu", "note", message, advice, nodes)
 
 
 def _file_size(analysis: Analysis) -> Iterator[Finding]:
@@ -199,7 +202,7 @@ def _file_size(analysis: Analysis) -> Iterator[Finding]:
 
 def findings(analysis: Analysis) -> list[Finding]:
     """The gravest first."""
-    layout = analysis.layout
-    found = [*_versions(layout), *_operators(layout), *_wiring(layout), *_weights_as_inputs(layout)]
+    graph = analysis.graph
+    found = [*_versions(graph), *_operators(graph), *_wiring(graph), *_weights_as_inputs(graph)]
     found += [*_denormals(analysis), *_float16(analysis), *_file_size(analysis)]
     return sorted(found, key=lambda finding: _SEVERITIES.index(finding.severity))

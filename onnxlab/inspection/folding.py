@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import onnx
 
-from onnxlab.inspection.known import MALFORMED, MAX_VALUE_ELEMENTS, Known, of_array
-from onnxlab.inspection.sites import attributes
+from onnxlab.inspection.known import ABSENT, MALFORMED, MAX_VALUE_ELEMENTS, Known, of_array
+from onnxlab.model.ir_graph import Node
 
 Rule = Callable[[list[Any], dict[str, Any], tuple[int, ...]], Any]
 """From the inputs (None if left out), the attributes and the shape of the output."""
@@ -112,34 +112,34 @@ _RULES: dict[str, Rule] = {
 }
 
 
-def _from_values(node: onnx.NodeProto, x: list[Any], outputs: list[Known]) -> list[Known]:
+def _from_values(node: Node, x: list[Any], outputs: list[Known]) -> list[Known]:
     if node.op_type == "NonZero":
         return [of_array(np.array(np.nonzero(x[0]), np.int64))]
     if not all(each.settled and each.size <= MAX_VALUE_ELEMENTS for each in outputs):
         return outputs
     if node.op_type == "Split":
-        axis = attributes(node).get("axis", 0)
+        axis = node.attribute_values().get("axis", 0)
         ends = np.cumsum([each.sizes[axis] for each in outputs])
         return [of_array(part) for part in np.split(x[0], ends[:-1], axis)]
     (output,) = outputs
     with np.errstate(all="ignore"):
-        result = np.asarray(_RULES[node.op_type](x, attributes(node), output.sizes))
+        result = np.asarray(_RULES[node.op_type](x, node.attribute_values(), output.sizes))
         result = result.astype(onnx.helper.tensor_dtype_to_np_dtype(output.dtype))
     return [Known(output.dtype, output.shape, result.reshape(output.sizes))]
 
 
-def fold(node: onnx.NodeProto, inputs: Sequence[Known], outputs: list[Known]) -> list[Known]:
+def fold(node: Node, inputs: Sequence[Known], outputs: list[Known]) -> list[Known]:
     """`outputs`, with their values where the inputs settle them."""
     op_type = node.op_type
     if op_type == "Size" and inputs[0].settled:
         return [of_array(np.int64(inputs[0].size))]
     if op_type == "Shape" and inputs[0].shape is not None:
-        bounds = attributes(node)
+        bounds = node.attribute_values()
         sizes = inputs[0].shape[bounds.get("start") : bounds.get("end")]
         return outputs if None in sizes else [of_array(np.array(sizes, np.int64))]
     if op_type not in _RULES and op_type not in ("NonZero", "Split"):
         return outputs
-    if any(name and each.value is None for name, each in zip(node.input, inputs, strict=True)):
+    if any(each is not ABSENT and each.value is None for each in inputs):
         return outputs
     try:
         return _from_values(node, [each.value for each in inputs], outputs)

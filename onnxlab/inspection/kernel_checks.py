@@ -6,10 +6,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-import onnx
 
 from onnxlab.inspection.known import ABSENT, Known, NotKnownError, at
-from onnxlab.inspection.sites import attributes
+from onnxlab.model.ir_graph import Node
 
 Check = Callable[[Sequence[Known], dict[str, Any]], None]
 """Given a node's inputs and attributes, it raises ValueError if a run would fail."""
@@ -150,8 +149,8 @@ _CHECKS: dict[str, Check] = {
 }
 
 
-def require_runnable(operator: str, node: onnx.NodeProto, inputs: Sequence[Known]) -> None:
+def require_runnable(node: Node, inputs: Sequence[Known]) -> None:
     """Raises ValueError if the kernel would refuse the inputs. Unknown sizes pass."""
-    if check := _CHECKS.get(operator):
+    if check := _CHECKS.get(node.operator):
         with contextlib.suppress(NotKnownError):
-            check(inputs, attributes(node))
+            check(inputs, node.attribute_values())

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import onnx
 
+from onnxlab.model.ir_graph import Node
+
 MAX_VALUE_ELEMENTS = 4096
 """Values are followed only for the sake of the shapes that are made from them."""
 
@@ -98,3 +100,20 @@ def either(one: Known, other: Known) -> Known:
         return Known(one.dtype)
     pairs = zip(one.shape, other.shape, strict=True)
     return Known(one.dtype, tuple(a if a == b else None for a, b in pairs))
+
+
+@dataclass(slots=True)
+class Step:
+    """One node, as an inference at given shapes meets it. A node in a loop may have many."""
+
+    node: Node
+    inputs: list[Known]
+    outputs: list[Known]
+    entered: bool = False
+    """Whether its body or function was traced, so that its work is in other visits."""
+    refusal: str = ""
+    """Why an inference would fail here, if it would."""
+    times: int = 1
+    """How often it runs with these shapes."""
+    doubt: str = ""
+    """Why `times` is not known, if it is not."""

@@ -5,10 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from onnxlab.inspection import fused
-from onnxlab.inspection.known import ABSENT, MALFORMED, Known, NotKnownError, at
-from onnxlab.inspection.operators import may_multiply
-from onnxlab.inspection.sites import STANDARD, attributes
-from onnxlab.inspection.steps import Step
+from onnxlab.inspection.known import ABSENT, MALFORMED, Known, NotKnownError, Step, at
+from onnxlab.model.operators import may_have_macs
 
 Formula = Callable[[Sequence[Known], Sequence[Known], dict[str, Any]], int]
 """From a node's inputs, outputs and attributes."""
@@ -107,20 +105,20 @@ _FORMULAS: dict[str, Formula] = {
 
 def step_macs(step: Step) -> int:
     """Over all the times that it runs. Raises NotKnownError, with the reason."""
-    site = step.site
-    if step.entered or not step.times or not may_multiply(step.category):
+    node = step.node
+    if step.entered or not step.times or not may_have_macs(node.category):
         return 0
-    formula = None if step.category in ("custom", "function") else _FORMULAS.get(site.op_type)
-    if site.op_type == "Attention" and site.domain == STANDARD:
+    formula = None if node.category in ("custom", "function") else _FORMULAS.get(node.op_type)
+    if node.op_type == "Attention" and not node.domain:
         formula = _attention
     if formula is None:
-        followed = step.category == "function" or site.operator in ("If", "Loop", "Scan")
+        followed = node.category == "function" or node.operator in ("If", "Loop", "Scan")
         cause = next((each.cause for each in step.outputs if each.cause), "") if followed else ""
         raise NotKnownError(cause or "there is no formula for it")
     if step.doubt:
         raise NotKnownError(step.doubt)
     try:
-        return step.times * formula(step.inputs, step.outputs, attributes(step.node))
+        return step.times * formula(step.inputs, step.outputs, node.attribute_values())
     except NotKnownError as error:
         raise NotKnownError(str(error) or "a size depends on the data") from error
     except MALFORMED as error:

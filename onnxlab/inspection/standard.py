@@ -6,14 +6,17 @@ from functools import lru_cache
 import onnx
 
 from onnxlab.inspection.known import ABSENT, UNKNOWN, Known, Shape, of_type
-from onnxlab.inspection.sites import STANDARD
+from onnxlab.model.ir_graph import Node
 
 _RESHAPING = {"Reshape", "Squeeze"}
 
 
+def find_schema(node: Node) -> onnx.defs.OpSchema | None:
+    return _schema(node.domain, node.op_type, node.version)
+
+
 @lru_cache(1024)
-def find_schema(domain: str, op_type: str, version: int) -> onnx.defs.OpSchema | None:
-    domain = "" if domain == STANDARD else domain
+def _schema(domain: str, op_type: str, version: int) -> onnx.defs.OpSchema | None:
     if op_type in ("LessOrEqual", "GreaterOrEqual"):
         version = max(version, 16)  # Earlier versions behave alike, but have no rule.
     try:

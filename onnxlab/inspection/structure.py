@@ -1,13 +1,6 @@
-"""Finds the patterns in a graph's wiring that cost time."""
+"""Finds the patterns in how a graph's nodes are connected that cost time."""
 
-from collections import ChainMap, Counter
-from collections.abc import MutableMapping
-from typing import Literal
-
-from onnxlab.inspection.sites import Body, Layout, Site
-
-WorksOn = Literal["constant", "shape", "data"]
-"""What a node works on: only stored values, the sizes of tensors, or the inputs' data."""
+from onnxlab.model.ir_graph import Graph, Node
 
 _SIZE_ARITHMETIC = {
     *("Gather", "Slice", "Split", "Concat", "Unsqueeze", "Squeeze", "Reshape", "Transpose", "Cast"),
@@ -15,64 +8,57 @@ _SIZE_ARITHMETIC = {
     *("Equal", "Less", "Greater", "Not", "Where", "ConstantOfShape", "Identity"),
 }
 _RESHAPING = {"Transpose", "Reshape", "Flatten", "Squeeze", "Unsqueeze"}
-_ABSORBING = {"Conv", "ConvTranspose", "Gemm"}
+_ABSORB_BATCH_NORM = {"Conv", "ConvTranspose", "Gemm"}
 
 
-def _role(site: Site, names: MutableMapping[str, WorksOn]) -> WorksOn:
-    read = {names.get(name, "data") for name in site.inputs if name}
-    if site.bodies:
-        return "data"
-    if read <= {"constant"}:
-        return "constant"
-    sizing = "data" not in read and site.operator in _SIZE_ARITHMETIC
-    return "shape" if sizing or site.operator in ("Shape", "Size") else "data"
+def shape_nodes(graph: Graph) -> list[Node]:
+    """Return the nodes that read shapes or do arithmetic on them.
+
+    A node that builds a tensor from sizes, such as Range or Expand, is not one, nor what follows.
+    """
+    found: set[Node | None] = set()
+    for node in (node for body in graph.bodies for node in body if node.role == "shape"):
+        on_sizes = all(value.producer() in found for value in node.varying_inputs())
+        if node.operator in ("Shape", "Size") or (on_sizes and node.operator in _SIZE_ARITHMETIC):
+            found.add(node)
+    return [node for node in graph.nodes if node in found]
 
 
-class Patterns:
-    def __init__(self, layout: Layout) -> None:
-        self._sites = layout.sites
-        self._roles: dict[Site, WorksOn] = {}
-        self._names: dict[Body, MutableMapping[str, WorksOn]] = {}
-        self._makers = {(s.home, name): s for s in layout.sites for name in s.outputs if name}
-        self._readers = Counter(name for site in layout.sites for name in site.inputs)
-        self._readers.update(output.name for output in layout.model.graph.output)
-        for body in layout.bodies:
-            own: dict[str, WorksOn] = dict.fromkeys(body.initializers, "constant")
-            names = ChainMap(own, self._names[body.owner.home]) if body.owner else own
-            self._names[body] = names
-            for site in body.sites:
-                role = self._roles[site] = _role(site, names)
-                own.update(dict.fromkeys(site.outputs, role))
+def rearranging(data_nodes: list[Node]) -> list[Node]:
+    """Return the nodes that only give their data another shape or order."""
+    return [node for node in data_nodes if node.operator in _RESHAPING]
 
-    def with_role(self, role: WorksOn) -> list[Site]:
-        return [site for site in self._sites if self._roles[site] == role]
 
-    def rearranging(self) -> list[Site]:
-        """A weight's Transpose is folded at load, and a size's Unsqueeze is plumbing."""
-        return [site for site in self.with_role("data") if site.operator in _RESHAPING]
+def transposed_twice(data_nodes: list[Node]) -> list[Node]:
+    """Return each Transpose that directly follows another."""
+    transposes = (node for node in data_nodes if node.operator == "Transpose")
+    return [node for node in transposes if _sole_source(node, {"Transpose"})]
 
-    def transposed_twice(self) -> list[Site]:
-        second = (site for site in self.rearranging() if site.operator == "Transpose")
-        return [site for site in second if self._sole_source(site, {"Transpose"})]
 
-    def foldable_batch_norms(self) -> list[Site]:
-        """One that follows an activation or a sum, as in DenseNet, has nothing to fold into."""
-        return [
-            site
-            for site in self._sites
-            if site.operator == "BatchNormalization"
-            and (source := self._sole_source(site, _ABSORBING))
-            and self._has_constant_weights(source)
-            and self._has_constant_weights(site)
-        ]
+def foldable_batch_norms(graph: Graph) -> list[Node]:
+    """Return the BatchNormalizations that could be folded into the layer before them.
 
-    def _has_constant_weights(self, site: Site) -> bool:
-        return all(self._names[site.home].get(n) == "constant" for n in site.inputs[1:] if n)
+    One that follows an activation or a sum, as in DenseNet, has nothing to fold into.
+    """
+    return [
+        node
+        for node in graph.nodes
+        if node.operator == "BatchNormalization"
+        and (source := _sole_source(node, _ABSORB_BATCH_NORM))
+        and _has_constant_weights(source)
+        and _has_constant_weights(node)
+    ]
 
-    def _sole_source(self, site: Site, operators: set[str]) -> Site | None:
-        """The maker of the first input, if it is of those types and has no other reader."""
-        name = next(iter(site.inputs), "")
-        source = self._makers.get((site.home, name))
-        return (
-            source if source and source.operator in operators and self._readers[name] == 1 else None
-        )
+
+def _has_constant_weights(node: Node) -> bool:
+    return all(value.is_constant for value in node.inputs[1:] if value)
+
+
+def _sole_source(node: Node, operators: set[str]) -> Node | None:
+    """Return the producer of the first input, if it is of those types and has no other reader."""
+    if not (value := node.input(0)) or len([*value.uses()]) > 1 or value.is_graph_output():
+        return None
+    source = value.producer()
+    return (
+        source if source and source.graph is node.graph and source.operator in operators else None
+    )

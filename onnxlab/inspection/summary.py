@@ -9,15 +9,21 @@ from onnxlab.inspection.analysis import (
     analyse,
     collector_paused,
     node_cost,
-    site_macs,
+    node_macs,
     stored_tensors,
 )
 from onnxlab.inspection.compatibility import oldest_release
 from onnxlab.inspection.findings import findings
 from onnxlab.inspection.known import NotKnownError
-from onnxlab.inspection.operators import category
-from onnxlab.inspection.sites import Layout, Site, text
-from onnxlab.model.graph import byte_count, declared_outputs, dtype_name, element_count, signature
+from onnxlab.model.graph import (
+    byte_count,
+    declared_outputs,
+    dtype_name,
+    element_count,
+    signature,
+    text,
+)
+from onnxlab.model.ir_graph import Graph, Node, Value
 from onnxlab.probe.ort_mark import is_ort_format
 from onnxlab.schema.inspection import MOST_NODES_LISTED, Inspection, Stored, Uncounted
 from onnxlab.schema.signature import Declared
@@ -26,43 +32,41 @@ from onnxlab.schema.spec import Spec
 _HEAVIEST = 5
 
 
-def _packed_weights(layout: Layout) -> dict[str, tuple[str, int]]:
-    """The real type and count of the weights that MatMulNBits keeps several to a byte."""
+def _packed_weights(graph: Graph) -> dict[Value, tuple[str, int]]:
+    """Return the real type and count of the weights that MatMulNBits keeps several to a byte."""
     packed = {}
-    for site in layout.sites:
-        if site.op_type == "MatMulNBits" and len(site.inputs) > 1:
-            sizes = {each.name: each.i for each in site.node.attribute}
-            count = sizes.get("K", 0) * sizes.get("N", 0)
-            packed[site.inputs[1]] = f"uint{sizes.get('bits', 4)}", count
+    for node in graph.nodes:
+        if node.op_type == "MatMulNBits" and (weight := node.input(1)):
+            sizes = {each.name: each.i for each in node.proto.attribute}
+            packed[weight] = f"uint{sizes.get('bits', 4)}", sizes.get("K", 0) * sizes.get("N", 0)
     return packed
 
 
-def _parameters(layout: Layout) -> dict[str, Stored]:
-    packed = _packed_weights(layout)
+def _parameters(graph: Graph) -> dict[str, Stored]:
+    packed = _packed_weights(graph)
     counts: Counter[str] = Counter()
     sizes: Counter[str] = Counter()
-    for body in layout.bodies:
-        for name, tensor in stored_tensors(body):
-            dtype, count = packed.get(name) or (dtype_name(tensor.data_type), element_count(tensor))
-            counts[dtype] += count
-            sizes[dtype] += byte_count(tensor)
+    for value, tensor in stored_tensors(graph):
+        dtype, count = packed.get(value) or (dtype_name(tensor.data_type), element_count(tensor))
+        counts[dtype] += count
+        sizes[dtype] += byte_count(tensor)
     return {
         dtype: Stored(parameters=counts[dtype], bytes=size) for dtype, size in sizes.most_common()
     }
 
 
-def _count_macs(analysis: Analysis) -> tuple[Counter[Site], list[Uncounted]]:
-    macs: Counter[Site] = Counter()
+def _count_macs(analysis: Analysis) -> tuple[Counter[Node], list[Uncounted]]:
+    macs: Counter[Node] = Counter()
     missing: dict[tuple[str, str], list[str]] = defaultdict(list)
-    for site in analysis.steps:
+    for node in analysis.steps:
         try:
-            if count := site_macs(analysis, site):
-                macs[site] = count
+            if count := node_macs(analysis, node):
+                macs[node] = count
         except NotKnownError as error:
-            missing[site.operator, str(error)].append(site.label)
+            missing[node.operator, str(error)].append(node.label)
     return macs, [
-        Uncounted(operator=op, reason=why, nodes=nodes[:MOST_NODES_LISTED], node_count=len(nodes))
-        for (op, why), nodes in missing.items()
+        Uncounted(operator=op, reason=why, nodes=labels[:MOST_NODES_LISTED], node_count=len(labels))
+        for (op, why), labels in missing.items()
     ]
 
 
@@ -74,20 +78,20 @@ def _readable(value: Declared) -> Declared:
 
 
 def summarize(analysis: Analysis) -> Inspection:
-    layout, files, model = analysis.layout, analysis.files, analysis.layout.model
-    release = oldest_release(model.ir_version, layout.main.opsets)
-    ort_format, by_type = is_ort_format(files.graph_path), _parameters(layout)
+    graph, files, model = analysis.graph, analysis.files, analysis.graph.model
+    release = oldest_release(model.ir_version, graph.opsets)
+    ort_format, by_type = is_ort_format(files.graph_path), _parameters(graph)
     macs, uncounted = _count_macs(analysis)
     by_operator: Counter[str] = Counter()
-    for site, count in macs.items():
-        by_operator[site.operator] += count
+    for node, count in macs.items():
+        by_operator[node.operator] += count
     return Inspection(
         model=files.id,
         file_name=files.graph,
         file_format="ort" if ort_format else "onnx",
         size_bytes=sum(path.stat().st_size for path in files.paths.values()),
         ir_version=model.ir_version,
-        opsets=layout.main.opsets,
+        opsets=graph.opsets,
         oldest_onnxruntime=release.version if release and not ort_format else None,
         producer=text(model.producer_name),
         producer_version=text(model.producer_version),
@@ -97,16 +101,16 @@ def summarize(analysis: Analysis) -> Inspection:
         metadata={text(entry.key): text(entry.value) for entry in model.metadata_props},
         inputs=[_readable(each) for each in signature(model)],
         outputs=[_readable(each) for each in declared_outputs(model)],
-        nodes=len(layout.sites),
-        operators=dict(Counter(site.operator for site in layout.sites).most_common()),
-        categories=dict(Counter(category(layout, site) for site in layout.sites).most_common()),
+        nodes=len(graph.nodes),
+        operators=dict(Counter(node.operator for node in graph.nodes).most_common()),
+        categories=dict(Counter(node.category for node in graph.nodes).most_common()),
         parameters=sum(each.parameters for each in by_type.values()),
         parameter_bytes=sum(each.bytes for each in by_type.values()),
         parameters_by_type=by_type,
         macs=macs.total(),
         macs_is_lower_bound=bool(uncounted),
         macs_by_operator=dict(by_operator.most_common()),
-        heaviest_nodes=[node_cost(analysis, site) for site, _ in macs.most_common(_HEAVIEST)],
+        heaviest_nodes=[node_cost(analysis, node) for node, _ in macs.most_common(_HEAVIEST)],
         uncounted=uncounted,
         counted_at=analysis.counted_at,
         findings=findings(analysis),

@@ -1,8 +1,7 @@
 """Follows a model from given input shapes, node by node, as a run would."""
 
-from collections import ChainMap
-from collections.abc import Mapping, MutableMapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -17,162 +16,124 @@ from onnxlab.inspection.known import (
     UNKNOWN,
     Known,
     NotKnownError,
-    of_array,
+    Step,
     of_type,
 )
-from onnxlab.inspection.operators import category
-from onnxlab.inspection.sites import STANDARD, Body, Layout, Site, attributes
 from onnxlab.inspection.standard import find_schema, infer
-from onnxlab.inspection.steps import Step
 from onnxlab.inspection.weights import Weights
-from onnxlab.model.graph import element_count
+from onnxlab.model.graph import element_count, text
+from onnxlab.model.ir_graph import Body, Graph, Node, Value
 
 MAX_REPEATS = 100_000
-"""Visits to nodes seen before. Past half, no loop is unrolled; past all, no body is entered."""
+"""The most visits to nodes that were visited before. Past half of it no loop is unrolled, and past
+all of it no body is entered."""
 _MAX_DEPTH = 50
 _MAX_FLOATS = 64
-_PLAIN_CONSTANTS = {"value_int": "int64", "value_ints": "int64"}
-_PLAIN_CONSTANTS |= {"value_float": "float32", "value_floats": "float32"}
-
-
-@dataclass(frozen=True)
-class _Frame:
-    scope: MutableMapping[str, Known]
-    arguments: Mapping[str, onnx.AttributeProto]
-    """The attributes with which the enclosing function was called."""
-    depth: int
-
-
-def _with_arguments(
-    node: onnx.NodeProto, arguments: Mapping[str, onnx.AttributeProto]
-) -> onnx.NodeProto:
-    if not any(each.ref_attr_name for each in node.attribute):
-        return node
-    bound = onnx.NodeProto(
-        op_type=node.op_type, domain=node.domain, input=node.input, output=node.output
-    )
-    for each in node.attribute:
-        if source := arguments.get(each.ref_attr_name) if each.ref_attr_name else each:
-            bound.attribute.append(source)
-            bound.attribute[-1].name = each.name
-    return bound
 
 
 class _Tracer:
-    def __init__(self, layout: Layout, weights: Weights, named: dict[str, int]) -> None:
+    def __init__(self, graph: Graph, weights: Weights, named: dict[str, int]) -> None:
         self.steps: list[Step] = []
-        self._layout = layout
+        self._graph = graph
         self._weights = weights
         self._named = named
-        self._repeats = 0
-        self._stored: dict[Body, dict[str, Known]] = {}
-        self._declared: dict[Body, dict[str, onnx.TypeProto]] = {}
+        self._repeats = self._depth = 0
+        self._entered: set[Body] = set()
+        self._infos: dict[Value | None, Known] = {None: ABSENT}
 
-    def run(self, body: Body, inputs: Mapping[str, Known], outer: _Frame) -> list[Known]:
-        if body in self._stored:
-            self._repeats += len(body.sites) + 1
+    def run(self, body: Body, inputs: Iterable[tuple[Value, Known]]) -> list[Known]:
+        """Visit each node of a body once, and return the body's outputs."""
+        if body in self._entered:
+            self._repeats += len(body) + 1
         else:
-            self._stored[body] = {name: self._tensor(t) for name, t in body.initializers.items()}
-        own = {"": ABSENT, **self._stored[body], **inputs}
-        frame = _Frame(
-            ChainMap(own, outer.scope) if outer.scope else own, outer.arguments, outer.depth + 1
-        )
-        for site in body.sites:
-            own.update(zip(site.outputs, self._visit(site, frame), strict=True))
-            own[""] = ABSENT
-        names = (each if isinstance(each, str) else each.name for each in body.proto.output)
-        return [frame.scope.get(name, UNKNOWN) for name in names]
+            self._entered.add(body)
+            self._infos.update((each, self._stored(each)) for each in body.initializers.values())
+        self._infos.update(inputs)
+        for node in body:
+            self._infos.update(zip(node.outputs, self._visit(node), strict=True))
+        for call in self._graph.inlined_calls.get(body, ()):
+            given, made = self._look_up(call.inputs), self._look_up(call.outputs)
+            self.steps.append(Step(call.in_file, given, made, entered=True))
+        return self._look_up(body.outputs)
 
-    def _tensor(self, tensor: onnx.TensorProto | onnx.SparseTensorProto) -> Known:
-        if isinstance(tensor, onnx.SparseTensorProto):
-            return Known(tensor.values.data_type, tuple(tensor.dims))
+    def _look_up(self, values: Iterable[Value | None]) -> list[Known]:
+        return [self._infos.get(value, UNKNOWN) for value in values]
+
+    def _stored(self, value: Value) -> Known:
+        if value.sparse is not None:
+            return Known(value.sparse.values.data_type, tuple(value.sparse.dims))
+        if (tensor := value.stored) is None:
+            raise ValueError("it holds no value")
         most = _MAX_FLOATS if tensor.data_type == onnx.TensorProto.FLOAT else MAX_VALUE_ELEMENTS
-        value = None
+        array = None
         if element_count(tensor) <= most and self._weights.readable(tensor):
             empty = np.empty(0, onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type))
-            value = next(self._weights.pieces(tensor), empty).reshape(tensor.dims)
-        return Known(tensor.data_type, tuple(tensor.dims), value)
+            array = next(self._weights.pieces(tensor), empty).reshape(tensor.dims)
+        return Known(tensor.data_type, tuple(tensor.dims), array)
 
-    def _visit(self, site: Site, frame: _Frame) -> list[Known]:
-        node = _with_arguments(site.node, frame.arguments) if frame.depth > 1 else site.node
-        inputs = [frame.scope.get(name, UNKNOWN) for name in site.inputs]
-        kind, entered = category(self._layout, site), False
+    def _visit(self, node: Node) -> list[Known]:
+        inputs, count, entered = self._look_up(node.inputs), len(node.outputs), False
         failure = refusal = ""
         try:
-            if kind == "function" or site.operator in control.RULES:
-                outputs, entered = self._enter(site, node, inputs, frame), True
+            if node.category == "function":  # Only one that could not be inlined is still here.
+                raise NotKnownError(
+                    f"the function of {node.label} is damaged, or nests or repeats too much"
+                )
+            if node.operator in control.RULES:
+                outputs, entered = self._enter(node, inputs), True
             else:
-                outputs = self._outputs(site, node, inputs, kind)
-                require_runnable(site.operator, node, inputs)
+                outputs = self._outputs(node, inputs)
+                require_runnable(node, inputs)
         except NotKnownError as error:
             outputs, failure = [], str(error)
         except MALFORMED as error:
             outputs = []
-            failure = refusal = f"{site.label} does not accept its inputs ({error})"
-        outputs = (outputs + [UNKNOWN] * len(site.outputs))[: len(site.outputs)]
+            failure = refusal = f"{node.label} does not accept its inputs ({error})"
+        outputs = (outputs + [UNKNOWN] * count)[:count]
         if not all(each.settled for each in outputs):
             cause = next((each.cause for each in inputs if each.cause), "") or failure
-            cause = cause or f"the shape of what {site.label} gives is known only in a run"
+            cause = cause or f"the shape of what {node.label} gives is known only in a run"
             outputs = [o if o.settled or o.cause else replace(o, cause=cause) for o in outputs]
-        self.steps.append(Step(site, node, kind, inputs, outputs, entered, refusal))
+        self.steps.append(Step(node, inputs, outputs, entered, refusal))
         return outputs
 
-    def _outputs(
-        self, site: Site, node: onnx.NodeProto, inputs: list[Known], kind: str
-    ) -> list[Known]:
-        if site.operator == "Constant":
-            return [self._constant(node.attribute[0])]
-        if rule := sequences.RULES.get(site.operator):
-            return rule(inputs, attributes(node))
-        schema = find_schema(site.domain, site.op_type, site.home.opsets.get(site.domain, 1))
+    def _outputs(self, node: Node, inputs: list[Known]) -> list[Known]:
+        if node.operator == "Constant":
+            return [self._stored(value) for value in node.outputs[:1]]
+        if rule := sequences.RULES.get(node.operator):
+            return rule(inputs, node.attribute_values())
+        schema = find_schema(node)
         if schema and schema.has_type_and_shape_inference_function:
-            outputs = infer(schema, node, inputs)
-            return fold(node, inputs, outputs) if outputs and site.domain == STANDARD else outputs
-        if kind != "custom" and (rule := fused.RULES.get(site.op_type)):
-            return rule(inputs, attributes(node))
-        outputs = [self._as_declared(site.home, name) for name in site.outputs]
-        cause = f"there is no rule for the shapes of {site.operator}"
+            outputs = infer(schema, node.proto, inputs)
+            return fold(node, inputs, outputs) if outputs and not node.domain else outputs
+        if node.category != "custom" and (rule := fused.RULES.get(node.op_type)):
+            return rule(inputs, node.attribute_values())
+        # Declared shapes are the last resort, since they go stale when an axis is made free.
+        outputs = [of_type(each.declared or onnx.TypeProto(), self._named) for each in node.outputs]
+        cause = f"there is no rule for the shapes of {node.operator}"
         return [each if each.settled else replace(each, cause=cause) for each in outputs]
 
-    def _constant(self, attribute: onnx.AttributeProto) -> Known:
-        value = onnx.helper.get_attribute_value(attribute)
-        if dtype := _PLAIN_CONSTANTS.get(attribute.name):
-            return of_array(np.array(value, dtype))
-        if attribute.name in ("value_string", "value_strings"):
-            return Known(onnx.TensorProto.STRING, np.shape(value))
-        return self._tensor(value)
+    def _enter(self, node: Node, inputs: list[Known]) -> list[Known]:
+        def follow(body: Body, given: Sequence[Known]) -> list[Known]:
+            return self.run(body, zip(body.inputs, given, strict=False))
 
-    def _as_declared(self, body: Body, name: str) -> Known:
-        """Only where there is no rule: declared shapes go stale when an axis is freed."""
-        if body not in self._declared:
-            outputs = body.proto.output if isinstance(body.proto, onnx.GraphProto) else []
-            self._declared[body] = {v.name: v.type for v in (*body.proto.value_info, *outputs)}
-        return of_type(self._declared[body].get(name, onnx.TypeProto()), self._named)
-
-    def _enter(
-        self, site: Site, node: onnx.NodeProto, inputs: list[Known], frame: _Frame
-    ) -> list[Known]:
-        def follow(body: Body, given: Sequence[Known], outer: _Frame = frame) -> list[Known]:
-            names = [each if isinstance(each, str) else each.name for each in body.proto.input]
-            return self.run(body, dict(zip(names, given, strict=False)), outer)
-
-        if self._repeats > MAX_REPEATS or frame.depth > _MAX_DEPTH:
-            raise NotKnownError(f"{site.label} nests or repeats too much to be followed")
-        if function := self._layout.called(site):
-            assert isinstance(function.proto, onnx.FunctionProto)
-            arguments = {
-                each.name: each for each in (*function.proto.attribute_proto, *node.attribute)
-            }
-            padded = [*inputs, *[ABSENT] * len(function.proto.input)]
-            return follow(function, padded, _Frame({}, arguments, frame.depth))
-        walk = control.Walk(site, follow, self.steps, lambda: self._repeats < MAX_REPEATS // 2)
-        return control.RULES[site.operator](walk, inputs, attributes(node))
+        if self._repeats > MAX_REPEATS or self._depth >= _MAX_DEPTH:
+            raise NotKnownError(f"{node.label} nests or repeats too much to be followed")
+        walk = control.Walk(node, follow, self.steps, lambda: self._repeats < MAX_REPEATS // 2)
+        self._depth += 1
+        try:
+            return control.RULES[node.operator](walk, inputs, node.attribute_values())
+        finally:
+            self._depth -= 1
 
 
 def trace(
-    layout: Layout, weights: Weights, inputs: Mapping[str, Known], named: dict[str, int]
+    graph: Graph, weights: Weights, inputs: Mapping[str, Known], named: dict[str, int]
 ) -> list[Step]:
-    """A step for each node that runs. `named` has the sizes of the inputs' named axes."""
-    tracer = _Tracer(layout, weights, named)
-    tracer.run(layout.main, inputs, _Frame({}, {}, 0))
+    """Return a visit for each node of an inlined graph that runs, and for each call that it had.
+
+    `named` has the sizes of the inputs' named axes.
+    """
+    tracer, given = _Tracer(graph, weights, named), {text(n): k for n, k in inputs.items()}
+    tracer.run(graph.main, ((v, given[v.name]) for v in graph.main.inputs if v.name in given))
     return tracer.steps

@@ -9,9 +9,13 @@ import onnx
 from onnx import TensorProto
 
 from onnxlab.errors import InputError
-from onnxlab.inspection.sites import text
 from onnxlab.model.external_data import extent
-from onnxlab.model.graph import byte_count, element_bits, element_count
+from onnxlab.model.graph import (
+    byte_count,
+    element_bits,
+    element_count,
+    text,
+)
 from onnxlab.model.skeleton import has_data, left_out
 
 # Holds whole elements of every width, the packed 6-bit ones too.

@@ -23,10 +23,9 @@ from onnxlab.explain.regions import Difference
 from onnxlab.explain.rewrites import level_effects
 from onnxlab.explain.structure import Structure
 from onnxlab.explain.units import shares_of
-from onnxlab.explain.wiring import Wiring
 from onnxlab.inspection.analysis import ModelFiles
-from onnxlab.inspection.weights import Weights
 from onnxlab.jobs.profiling import OPTIMIZED, Subject, record
+from onnxlab.model.ir_graph import Graph
 from onnxlab.probe.values import read_values
 from onnxlab.schema.config import AXES, LEVELS, Level
 from onnxlab.schema.document import Notice
@@ -75,10 +74,10 @@ class Explainer:
     results: Mapping[Cell, Result]
     subjects: Mapping[Cell, Subject]
     observer: Observer
-    _graphs: dict[object, Wiring | None] = field(default_factory=dict)
+    _graphs: dict[object, Graph | None] = field(default_factory=dict)
     _differences: dict[object, Difference] = field(default_factory=dict)
 
-    def _graph_at(self, cell: Cell, level: Level, known: Wiring | None = None) -> Wiring | None:
+    def _graph_at(self, cell: Cell, level: Level, known: Graph | None = None) -> Graph | None:
         config = cell.config.model_copy(update={"level": level})
         key = self.subjects[cell], config.runtime, config.provider, level
         if key not in self._graphs:
@@ -136,8 +135,8 @@ class Explainer:
     def _difference(self, base: Cell, candidate: Cell) -> Difference:
         def structure(cell: Cell) -> Structure:
             files = ModelFiles.of((subject := self.subjects[cell]).bundle)
-            weights, feed = Weights(files.graph_path, files.paths), read_values(cell.feeds_path)[0]
-            return Structure.on_feed(subject.marks.wiring, weights, feed)
+            weights, feed = files.weights(), read_values(cell.feeds_path)[0]
+            return Structure.on_feed(subject.marks.graph, weights, feed)
 
         if (key := (base.feeds_path, candidate.feeds_path)) not in self._differences:
             self._differences[key] = Difference(structure(base), structure(candidate))

@@ -15,11 +15,10 @@ from onnxlab.errors import MeasureError
 from onnxlab.explain.events import read_inferences
 from onnxlab.explain.marks import Marks, OwnNames, marked
 from onnxlab.explain.recording import Recording
-from onnxlab.explain.wiring import Wiring, inlined
 from onnxlab.host import sensors
 from onnxlab.inputs.working_copy import write_edited
-from onnxlab.inspection.sites import Layout
 from onnxlab.model.bundle import Bundle
+from onnxlab.model.ir_graph import Graph
 from onnxlab.model.load import load_graph
 from onnxlab.probe.ort_mark import is_ort_format
 from onnxlab.probe.values import read_values, write_values
@@ -66,8 +65,8 @@ class Subject:
 
     @cached_property
     def marks(self) -> Marks:
-        wiring = Wiring(inlined(load_graph(self.bundle.graph_path)))
-        return Marks(wiring) if self.editable else OwnNames(wiring)
+        graph = Graph(load_graph(self.bundle.graph_path)).inlined
+        return Marks(graph) if self.editable else OwnNames(graph)
 
     @cached_property
     def path(self) -> Path:
@@ -99,14 +98,14 @@ class Subject:
         self.context.load(probe, cell, **extras)
         return folder
 
-    def optimized(self, folder: Path) -> Wiring | None:
+    def optimized(self, folder: Path) -> Graph | None:
         if not self.editable:
-            return Wiring(Layout(load_graph(self.bundle.graph_path)))
+            return Graph(load_graph(self.bundle.graph_path))
         if not (folder / OPTIMIZED).exists():
             return None
-        return Wiring(Layout(onnx.load(folder / OPTIMIZED, load_external_data=False)))
+        return Graph(onnx.load(folder / OPTIMIZED, load_external_data=False))
 
-    def optimize(self, cell: Cell, config: Config) -> Wiring | None:
+    def optimize(self, cell: Cell, config: Config) -> Graph | None:
         """The graph that onnxruntime makes under another setting. Nothing is run."""
         other = self.stand_in(cell, config)
         with self.context.probes([other]) as probes:

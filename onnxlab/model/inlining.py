@@ -10,6 +10,7 @@ from itertools import count
 
 import onnx
 import onnx.inliner
+from google.protobuf.message import DecodeError
 
 from onnxlab.model.graph import STANDARD, all_nodes, byte_count, opset_versions, text, with_nested
 from onnxlab.model.operators import qualified
@@ -43,8 +44,8 @@ def inline_functions(model: onnx.ModelProto) -> onnx.ModelProto | None:
     try:
         if _added_nodes(model) <= _MOST_ADDED_NODES:
             return onnx.inliner.inline_local_functions(_prepared(model))
-    except (RuntimeError, ValueError, onnx.checker.ValidationError):  # Damaged, or recursive.
-        pass
+    except (RuntimeError, ValueError, DecodeError, onnx.checker.ValidationError):
+        pass  # The functions are damaged or recursive, or nest deeper than protobuf can.
     return None
 
 

@@ -1,9 +1,9 @@
 """A model's graph on onnx-ir, which planning, inspection, profiles and diffs all read.
 
 onnx-ir links each value to its producer and its uses, and sorts the nodes. Its own reader is not
-used: that drops sparse initializers, refuses sparse Constants and strings that are not UTF-8, all
-of which onnxruntime runs, and copies a forest's millions of thresholds. So attributes, types and
-tensors stay in the protobuf messages, and are read from there when they are asked for.
+used: that refuses maps, which scikit-learn's classifiers give, as well as sparse Constants and
+strings that are not UTF-8. It also drops sparse initializers, and copies a forest's millions of
+thresholds. So attributes, types and tensors stay in the protobuf messages until they are asked for.
 """
 
 # The subclasses narrow the types that onnx-ir declares, which mypy takes for bad overrides.
@@ -52,7 +52,10 @@ class Value(ir.Value):
 
 
 class Node(ir.Node):
-    """One node. Its `domain` is empty for a standard operator, and `version` is its opset."""
+    """One node. Its `domain` is empty for a standard operator, and `version` is its opset.
+
+    onnx-ir's `attributes` holds only the subgraphs. Read the others with `attribute`.
+    """
 
     __slots__ = ("bodies", "category", "in_file", "label", "operator", "position", "proto", "role")
 
