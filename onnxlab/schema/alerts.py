@@ -17,77 +17,110 @@ DeliveryState = Literal["waiting", "delivered", "failed"]
 
 
 class AlertFinding(Document):
-    """What went wrong, and where."""
+    """One thing that went wrong, and where."""
 
     rule: str
     """The code of a gate's reason, such as `slower` or `over_budget`, or a rule of a watch."""
     message: str
+    """What went wrong, for people to read."""
     change_pct: float | None = None
-    """Of the median latency. Null if the rule is about something else."""
+    """The change in the median latency, in percent. Null if the rule is about something else."""
     change_low_pct: float | None = None
+    """The lower end of the change's interval."""
     change_high_pct: float | None = None
+    """The upper end of the change's interval."""
     base_ms: float | None = None
+    """The latency before the change."""
     candidate_ms: float | None = None
-    """The two times whose ratio is the change."""
+    """The latency after the change."""
     host: str | None = None
+    """The name of the host that measured it."""
     hardware: str | None = None
+    """That host's hardware, in words."""
     cell: str | None = None
-    """The pool and `Result.cell`."""
+    """The pool, configuration and scenario concerned, joined by slashes."""
     result: str | None = None
-    """Its id in the alert's run, whose comparisons say more about it."""
+    """The id of the result in the alert's run, whose comparisons say more."""
     causes: list[Cause] = Field(default_factory=list)
-    """Of a change in latency, the largest first."""
+    """What caused a change in latency, the largest cause first."""
     unexplained_ms: float | None = None
+    """The part of the change that no cause accounts for."""
 
 
 class NewAlert(AlertFinding):
-    """The fields of a finding are those of the worst."""
+    """What an alert says. The fields that it shares with a finding are those of its worst
+    finding."""
 
     cause: str
-    """A name has at most one unresolved alert for each."""
+    """A key for what caused the alert. A name has at most one unresolved alert for each cause."""
     title: str
+    """The alert in one line."""
     commit: str | None = None
+    """The commit that is to blame, if it is known."""
     after_commit: str | None = None
     """Set if the lab cannot tell which commit is to blame: it is one of those after this one, up
     to `commit`."""
     repository: str | None = None
+    """The web address of the repository that holds the commit."""
     run: str | None = None
+    """The id of the run that found the problem."""
     changed: list[str] = Field(default_factory=list)
     """What is different from before: the model, a runtime, a driver or the host."""
     findings: list[AlertFinding] = Field(default_factory=list)
-    """All of them, the worst first. Default: the one that the alert itself is."""
+    """All that was found, the worst first."""
 
 
 class Stamp(Document):
+    """Who changed an alert's state, when and why."""
+
     at: datetime
+    """When the state changed."""
     by: str | None = None
     """The name of a token, or its id. Null if the lab did it."""
     reason: str = ""
+    """Why, in their own words. May be empty."""
 
 
 class Delivery(Document):
+    """One message to one channel, with the attempts to send it."""
+
     id: str
-    """The same in every attempt. A webhook gets it as `webhook-id`."""
+    """The message's id, which is the same in every attempt. A webhook gets it as `webhook-id`."""
     channel: str
+    """The channel's name."""
     event: AlertEvent
+    """What the message reports."""
     state: DeliveryState
+    """Whether the message is still to be sent, has arrived, or was given up."""
     attempts: int
+    """How often sending has been tried."""
     created_at: datetime
+    """When the event happened."""
     next_attempt_at: datetime | None
+    """When sending will be tried again. Null once the delivery has ended."""
     ended_at: datetime | None
+    """When the message arrived, or was given up."""
     error: str | None
-    """Of the last attempt that failed."""
+    """Why the latest failed attempt failed."""
 
 
 class AlertSummary(NewAlert):
+    """An alert, without its deliveries."""
+
     id: str
+    """The alert's id."""
     project: str
+    """The project that the alert belongs to."""
     name: str
+    """The name of the model concerned."""
     state: AlertState
+    """An alert that is `open` or `acknowledged` still needs attention."""
     opened_at: datetime
+    """When the alert was opened."""
     acknowledged: Stamp | None
+    """Who acknowledged the alert, if anyone did."""
     closed: Stamp | None
-    """How it came to be accepted or resolved."""
+    """Who accepted or resolved the alert, if anyone did."""
 
     @property
     def commit_url(self) -> str | None:
@@ -99,12 +132,17 @@ class AlertSummary(NewAlert):
 
 
 class Alert(AlertSummary):
+    """An alert, with the messages that were sent about it."""
+
     deliveries: list[Delivery]
+    """One for each event and channel."""
 
 
 class AlertPage(Document):
+    """One page of a list of alerts."""
+
     alerts: list[AlertSummary]
-    """Newest first."""
+    """The alerts, the newest first."""
     next: str | None
     """Pass it as `before` to get the next page."""
 
@@ -113,50 +151,67 @@ class Message(Document):
     """The body of a webhook."""
 
     type: AlertEvent
+    """What happened."""
     timestamp: datetime
-    """Of the event, not of the attempt."""
+    """When it happened, which is the same in every attempt to send the message."""
     title: str
+    """The event in one line."""
     text: str
-    """Plain text."""
+    """The event in full, as plain text."""
     url: str | None
     """The alert's page. Null from a lab that lasts for one command."""
     data: AlertSummary | None
-    """As it was at the event. Null in a test."""
+    """The alert as it was at the event. Null in a test message."""
 
 
 class NewChannel(Document, extra="forbid", hide_input_in_errors=True):
+    """A request to add a channel for alerts."""
+
     name: Name
+    """What the channel is to be called in its project."""
     url: Annotated[
         str,
         StringConstraints(strip_whitespace=True, min_length=1, max_length=4000),
         AfterValidator(one_line),
     ] = Field(repr=False)
-    """http:// or https:// for a signed webhook, else an Apprise URL."""
+    """Where messages go: http:// or https:// for a signed webhook, and else an Apprise URL."""
 
 
 class Channel(Document):
+    """A place to which a project's alerts are sent. Its URL is never shown."""
+
     name: str
+    """The channel's name in its project."""
     kind: ChannelKind
+    """Whether messages go out through Apprise, or as a signed webhook."""
     service: str
     """As much of the URL as is safe to show."""
     created_at: datetime
+    """When the channel was added."""
     waiting: int
-    """Deliveries that are still to go out."""
+    """How many messages are still to be sent."""
     error: str | None
-    """Why it is disabled, or why the latest attempt failed."""
+    """Why the channel is disabled, or why the latest attempt to send failed."""
 
 
 class IssuedChannel(Channel):
+    """A channel that has just been added."""
+
     secret: str | None = Field(repr=False)
-    """With which a webhook's bodies are signed. Shown this once."""
+    """The key with which a webhook's bodies are signed. It is shown only this once."""
 
 
 class ChannelList(Document):
+    """A project's channels."""
+
     channels: list[Channel]
+    """All of the project's channels."""
 
 
 class ChannelCheck(Document):
     """What came of a test message."""
 
     delivered: bool
+    """Whether the test message arrived."""
     error: str | None
+    """Why it did not arrive."""

@@ -12,7 +12,8 @@ from onnxlab.schema.document import Document
 
 MOST_COMMITS = 1000
 GITHUB_QUEUE_BRANCH = re.compile(r"gh-readonly-queue/(.+)/pr-(\d+)-\w+")
-"""Its groups are the target branch and the pull request's number."""
+"""The branch of an entry in GitHub's merge queue. Its groups are the target branch and the
+pull request's number."""
 
 
 def _words(value: Any) -> Any:
@@ -34,17 +35,19 @@ class Ancestry(Document):
     """What git knows of the commit from which a model was built. Commits are whole hashes."""
 
     parents: _Commits = Field(default_factory=list)
-    """In git's order: the first is the branch as it was before."""
+    """The commit's parents, in git's order: the first is the branch as it was before."""
     ancestors: _Commits = Field(default_factory=list)
-    """Its first parent, that one's first parent and so on, as far as they are known."""
+    """The commit's first parent, that one's first parent and so on, as far as they are known."""
     merges: _Commits = Field(default_factory=list)
-    """What it or those ancestors merged: pull requests by number, and commits."""
+    """What the commit or those ancestors merged: pull requests by number, and commits."""
     commit_time: Annotated[AwareDatetime | None, BeforeValidator(_unless_empty)] = None
-    """Orders commits that no ancestry relates. Seconds since 1970, or ISO 8601 with a zone."""
+    """When the commit was made, in seconds since 1970 or as ISO 8601 with a zone. It orders commits
+    that no ancestry relates."""
     built_commit: Annotated[_Commit | None, BeforeValidator(_unless_empty)] = None
     """The commit that all this describes, if not `commit`: a pull request's trial merge."""
     merge_queue: Annotated[bool, BeforeValidator(lambda value: value or False)] = False
-    """It is an entry of a merge queue or train, built on the entries ahead of it."""
+    """Whether the commit is an entry of a merge queue or train, built on the entries ahead of
+    it."""
 
     @property
     def first_parents(self) -> list[str]:

@@ -33,30 +33,46 @@ THE_LAB = "lab"
 
 
 class AuditEntry(Document):
+    """One change that someone made to the lab."""
+
     id: int
+    """The entry's number. Later entries have higher ones."""
     at: datetime
+    """When the change was made."""
     project: str
+    """The project that was changed."""
     caller_id: str
     """A token's id; `own` for whoever can open the database; `anyone` in a lab without tokens; or
     `lab` for the lab's own rules."""
     caller_name: str
+    """The name of the caller's token."""
     action: Action
+    """What was done."""
     subject: str
-    """A model's name, a token's id, a channel or a project."""
+    """What it was done to: a model's name, a token's id, a channel or a project."""
     detail: str
+    """More about the change, for people to read."""
 
 
 class AuditQuery(Document):
+    """Which entries of the audit log to list."""
+
     project: ProjectName | None = None
+    """Only the entries of this project."""
     action: Action | None = None
+    """Only the entries with this action."""
     subject: str | None = Field(default=None, max_length=200)
+    """Only the entries about this name, token, channel or project."""
     limit: int = Field(default=50, ge=1, le=1000)
+    """The most entries to list."""
     before: int | None = Field(default=None, ge=1, lt=2**31)
     """The `next` of the page before."""
 
 
 class AuditPage(Document):
+    """One page of the audit log."""
+
     entries: list[AuditEntry]
-    """The newest first."""
+    """The entries, the newest first."""
     next: int | None
     """Pass it as `before` to get the next page."""

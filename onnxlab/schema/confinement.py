@@ -11,16 +11,17 @@ Level = Literal["full", "partial", "none"]
 
 
 class Confinement(Document):
-    """What a canary found when it tried to get out."""
+    """How well a host confines models, as found by a confined process that tried to get out."""
 
     level: Level
-    """`partial`: a job cannot reach files, the network or tokens, but can send signals."""
+    """At `partial`, a job cannot reach files, the network or tokens, but can send signals."""
     method: Literal["landlock", "bubblewrap"] | None
+    """The kernel's mechanism that is used. Null if none works."""
     gaps: list[str] = Field(default_factory=list)
     """What a confined process could still do, or why none could be started, and the way out."""
 
     def refusal(self) -> InputError:
-        """Of other people's models, at the level `none`."""
+        """Return the error with which a host at the level `none` refuses others' models."""
         message = "This machine cannot confine other people's models, so it takes none."
         hint = "An owner who trusts all who submit can instead set ONNXLAB_ALLOW_UNCONFINED=1."
         return InputError("unconfined", " ".join([message, *self.gaps]), hint)

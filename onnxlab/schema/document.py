@@ -6,13 +6,17 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, ValidationInfo, model_validator
 
 from onnxlab.errors import OnnxlabError, choices_hint
+from onnxlab.schema.descriptions import Described
 
 REPLY = "reply"
 """The validation context of what a lab sent. See `onnxlab.client.replies`."""
 
 
-class Document(BaseModel):
-    """Unknown fields are ignored, so that a server can be upgraded before its clients and hosts."""
+class Document(Described, BaseModel):
+    """Anything that is sent or stored as JSON.
+
+    Unknown fields are ignored, so that a server can be upgraded before its clients and hosts.
+    """
 
     model_config = ConfigDict(
         allow_inf_nan=False,
@@ -21,8 +25,10 @@ class Document(BaseModel):
 
 
 class Strict(Document, extra="forbid", json_schema_serialization_defaults_required=False):
-    """What users write: a misspelt key must not pass for a default. A lab may echo it
-    with keys of a later version."""
+    """A document that users write, in which a misspelt key must not pass for a default.
+
+    Unknown keys are refused, except in a lab's reply, which may come from a later version.
+    """
 
     @model_validator(mode="before")
     @classmethod
@@ -40,8 +46,11 @@ class Notice(Document):
     """A warning or an error, as data."""
 
     code: str
+    """A stable identifier, such as `host_busy`, for programs to branch on."""
     message: str
+    """What happened, for people to read."""
     hint: str = ""
+    """What to do about it. May be empty."""
 
     @classmethod
     def of(cls, error: OnnxlabError) -> "Notice":

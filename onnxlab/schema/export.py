@@ -30,6 +30,8 @@ class SizeCheck(Document):
 
 
 class Racer(Document):
+    """The latency of the exported model in PyTorch, or in onnxruntime."""
+
     id: Literal["pytorch", "onnxruntime"]
     version: str
     mode: str
@@ -40,16 +42,18 @@ class Racer(Document):
 
 
 class Race(Document):
-    """Both on the CPU and on the example's inputs, interleaved."""
+    """PyTorch beside onnxruntime: both on the CPU and on the example's inputs, interleaved."""
 
     cpu: str
     threads: int
     contenders: list[Racer]
     comparison: Comparison | None
-    """PyTorch is the base."""
+    """How the two compare. PyTorch is the base."""
 
 
 class Export(Document):
+    """What `onnxlab export` wrote, checked and timed."""
+
     source: str
     path: str
     model: ModelRef
@@ -57,9 +61,9 @@ class Export(Document):
     inputs: list[Declared]
     outputs: list[Declared]
     checks: list[SizeCheck]
-    """The example's comes first."""
+    """One for each set of input shapes that was tried. The example's comes first."""
     timing: Race | None = None
-    """Null if it was declined, or the outputs are wrong."""
+    """The speed of both. Null if timing was declined, or the outputs are wrong."""
 
     @property
     def exit_status(self) -> int:

@@ -10,51 +10,65 @@ from onnxlab.schema.results import RivalSide
 
 Outcome = Literal["pass", "fail", "undecided", "error"]
 EXIT_STATUSES: dict[Outcome, int] = {"fail": 1, "error": 3, "undecided": 0, "pass": 0}
-"""The gravest first."""
+"""The exit status of each outcome, the gravest outcome first."""
 ACCEPTANCE_LASTS = timedelta(days=30)
-"""For a change that has not landed."""
+"""How long an acceptance waits for its change to land."""
 
 
 class Reason(Notice):
-    """
+    """Why a gate did not pass. These are the codes, by their effect:
+
     - `fail`: `slower`, `slower_than_pinned`, `over_budget`, `cell_lost`, `wrong_outputs`, `drift`
     - `error`: `not_measured`, `cancelled`
     - `undecided`: `inconclusive`, `no_baseline`, `budget_undecided`, `emulated`
     """
 
     effect: Outcome
+    """The outcome that this reason leads to."""
     job: str | None = None
+    """The id of the job concerned."""
     result: str | None = None
-    """The candidate's, if it concerns one cell."""
+    """The id of the candidate's result, if the reason concerns one cell."""
     cell: str | None = None
-    """The pool and `Result.cell`, which name the same cell in other runs."""
+    """The pool, configuration and scenario, joined by slashes. It names the same cell in other
+    runs."""
     against: RivalSide | None = None
+    """The reference version that the candidate was compared with."""
     budget: str | None = None
-    """The key of the one that it concerns."""
+    """The key of the budget concerned, such as `p50_ms`."""
     inherited: bool = False
-    """The version that this one was built on had it already."""
+    """Whether the version that this one was built on already had the problem."""
     origin_unknown: bool = False
-    """It is taken for inherited, but the comparison with that version was inconclusive."""
+    """Whether the problem only counts as inherited because the comparison with that version was
+    inconclusive."""
     excuse: Literal["advisory", "inherited", "accepted", "same_bytes"] | None = None
-    """Why it does not count."""
+    """Why the reason does not count against the run."""
 
 
 class Allowance(Document):
     """One reason that an acceptance covers."""
 
     code: str
+    """The reason's code."""
     cell: str | None
+    """The cell that the reason concerned."""
     up_to_pct: float | None = None
     """For a slowdown: the upper end of the interval that was measured."""
 
 
 class Acceptance(Document):
+    """Someone's approval of what a check found, such as an intended slowdown."""
+
     run: str
+    """The id of the check that was accepted."""
     reason: str
+    """Why it was accepted, in their own words."""
     by: str
-    """The name of the token, or its id."""
+    """The name of their token, or its id."""
     at: datetime
+    """When it was accepted."""
     allowances: list[Allowance]
+    """The reasons that the acceptance covers."""
 
     @property
     def extent(self) -> str:
@@ -64,21 +78,28 @@ class Acceptance(Document):
 
 
 class NewAcceptance(Document, extra="forbid"):
+    """A request to accept what a check found."""
+
     reason: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=2000)]
+    """Why the change is acceptable."""
 
 
 class Gate(Document):
+    """Whether a comparison or a check passed, and why."""
+
     outcome: Outcome
+    """The gravest effect among the reasons, or `pass` if there are none."""
     exit_status: int
-    """As `onnxlab check` has it."""
+    """The status with which `onnxlab check` exits."""
     reasons: list[Reason]
     """All that stands between the run and a pass, the gravest first."""
     excused: list[Reason] = Field(default_factory=list)
-    """What would have been reasons, had it not an `excuse`."""
+    """Problems that do not count against the run, each with its `excuse`."""
     notes: list[Notice] = Field(default_factory=list)
-    """Such as what became of the baseline, and why."""
+    """Further information, such as what became of the baseline and why."""
     became_baseline: bool = False
+    """Whether the candidate became its name's baseline."""
     passed_under: Acceptance | None = None
-    """An earlier run's, which excused this one."""
+    """The acceptance of an earlier run that excused this one."""
     acceptance: Acceptance | None = None
-    """Of this run, afterwards. The outcome stays what it was."""
+    """The acceptance that this run was given afterwards. It does not change the outcome."""

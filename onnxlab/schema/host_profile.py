@@ -10,48 +10,69 @@ from onnxlab.schema.document import Document
 
 
 class Gpu(Document):
+    """One of a host's NVIDIA GPUs."""
+
     name: str
+    """The GPU's model."""
     memory_mb: int
+    """Its memory, in MiB."""
     driver: str | None = None
+    """The version of its driver."""
     power_limit_w: int | None = None
+    """The power that it is allowed to draw, in watts."""
 
 
 class Cache(Document):
+    """One size of CPU cache."""
+
     level: int
+    """1 for L1, and so on."""
     size_kb: int
+    """The size of one such cache, in KiB."""
     count: int
     """How many of this size the machine has."""
 
 
 class HostProfile(Document):
-    """Of the whole machine, but for what is said to be the worker's."""
+    """A host's hardware and system. A field describes the whole machine unless it names the
+    worker."""
 
     arch: str
+    """The CPU's architecture, such as `x86_64` or `aarch64`."""
     cpu: str
+    """The CPU's model."""
     microarchitecture: str
+    """The CPU's microarchitecture, such as `zen3`."""
     instruction_sets: list[str] = Field(default_factory=list)
-    """Those that matter to inference."""
+    """The CPU's instruction sets that matter to inference."""
     logical_cpus: int
+    """The number of logical CPUs."""
     physical_cores: int | None = None
+    """The number of physical cores. Null if it is not known."""
     caches: list[Cache] = Field(default_factory=list)
+    """The CPU's caches."""
     usable_cpus: int
-    """Logical CPUs left by the worker's affinity and its cgroup's quota."""
+    """The number of logical CPUs that the worker's affinity and its cgroup's quota leave it."""
     default_threads: int
-    """Physical cores among those."""
+    """The number of physical cores among those, which is the default thread count."""
     cpu_quota: float | None = None
-    """The worker's cgroup's, in CPUs."""
+    """The quota of the worker's cgroup, in CPUs. Null if it has none."""
     memory_mb: int
-    """What the worker may use."""
+    """The memory that the worker may use, in MiB."""
     memory_limited: bool = False
-    """That is a cgroup's limit."""
+    """Whether a cgroup limits the worker to that memory."""
     governor: str | None
+    """The CPU's frequency governor. Null if the system shows none."""
     power_mode: str | None = None
-    """A Jetson's, as nvpmodel set it."""
+    """A Jetson's power mode, as nvpmodel set it."""
     system: str
+    """The operating system, with the version of its kernel."""
     gpus: list[Gpu] = Field(default_factory=list)
+    """The NVIDIA GPUs."""
     emulated: bool = False
+    """Whether the worker runs under an emulator, where timings say nothing about real hardware."""
     confinement: Confinement | None = None
-    """The worker's. Null if it is too old to confine anything."""
+    """How well the worker confines models. Null if it is too old to confine them."""
 
     @property
     def pool(self) -> str:

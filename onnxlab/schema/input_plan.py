@@ -21,7 +21,8 @@ def _item_text(item: Item) -> str:
 
 
 class Values(Document):
-    """
+    """A recipe for an input's values. These are its kinds:
+
     - `uniform`: random numbers from `low` up to, but below, `high`
     - `integers`: random integers from `low` to `high`
     - `ramp`: `low`, `low` + 1, ... along the last axis
@@ -48,15 +49,20 @@ class Values(Document):
         "real",
         "absent",
     ]
+    """How the values are made."""
     low: int | float = 0
+    """The lower bound or the first value, where `kind` uses one."""
     high: int | float = 0
+    """The upper bound or the number of words, where `kind` uses one."""
     items: list[Item] = Field(default_factory=list)
+    """The elements to repeat or to pick from, where `kind` uses them."""
     columns: dict[int, "Values"] = Field(default_factory=dict)
     """Positions on the last axis that have values of their own."""
     last: int | None = None
     """A special token that ends each row."""
     distinct: bool = False
-    """Of `integers`: no row comes twice, as long as the ranges have enough different ones."""
+    """For `integers`: whether no row comes twice, as long as the ranges have enough different
+    ones."""
 
     def __str__(self) -> str:
         low, high = _item_text(self.low), _item_text(self.high)
@@ -79,34 +85,46 @@ class Values(Document):
 
 
 class FreeAxis(Document):
+    """An axis whose size the model leaves open, and the size that was chosen for it."""
+
     name: str
-    """The model's own, or one that says where it is."""
+    """The axis' name in the model. If it has none there, a name that says where it is."""
     size: int
+    """The size that was chosen."""
     reason: str
+    """Why that size was chosen."""
     guessed: bool
+    """Whether the size is the planner's guess, rather than the user's or one that the graph
+    demands."""
 
     def is_named_in(self, input_name: str) -> bool:
-        """One with no name is set by a whole shape."""
+        """Whether the model names this axis. If not, only a whole shape can set its size."""
         return not self.name.endswith(f" of {input_name}")
 
 
 class PlannedInput(Document):
+    """The recipe for one input."""
+
     name: str
+    """The input's name."""
     dtype: str
-    """Of the elements; for a map, of its values."""
+    """The type of its elements, or of a map's values."""
     shape: list[int]
-    """For a sequence, of each of its tensors."""
+    """Its shape. For a sequence, the shape of each of its tensors."""
     length: int | None = None
     """How many tensors a sequence holds."""
     keys: list[int | str] | None = None
-    """Those of a map."""
+    """A map's keys."""
     free_axes: list[FreeAxis]
-    """The other axes are fixed by the model."""
+    """The axes whose sizes were chosen. The model fixes the others."""
     batch_axis: int | None = None
     """The position of the axis that counts the items, if this input has one."""
     values: Values
+    """How its values are made."""
     values_reason: str
+    """Why those values were chosen."""
     values_guessed: bool
+    """Whether the values are the planner's guess."""
 
     @property
     def shape_guessed(self) -> bool:
@@ -117,7 +135,9 @@ class Scenario(Document):
     """One set of inputs. Only results of the same scenario are set against each other."""
 
     name: str
+    """The scenario's name, by which results refer to it."""
     inputs: list[PlannedInput]
+    """The recipe for each input."""
     batch: int | None = None
     """How many items one call holds: rows that the model treats independently of each other.
     None where the plan does not record it, or the real samples hold different numbers."""
@@ -132,30 +152,35 @@ class Scenario(Document):
 
     @property
     def elements(self) -> int:
-        """How many are made up."""
+        """How many elements must be generated for these inputs."""
         made = (each for each in self.inputs if each.values.kind not in ("real", "absent"))
         return sum(math.prod(each.shape) * (each.length or 1) for each in made)
 
 
 class InputPlan(Document):
+    """Recipes, with their reasons, from which every host makes the same inputs."""
+
     format: Literal[1] = 1
+    """The version of this document's format."""
     scenarios: list[Scenario]
+    """The sets of inputs, each of which is measured."""
     trials: int = 0
     """How many trial runs it took to find inputs that run."""
     warnings: list[Notice] = Field(default_factory=list)
+    """Why these inputs may not stand for real ones."""
 
     def mark_chosen(self, names: Collection[object], reason: str) -> None:
-        """These axes' sizes were given to the planner by onnxlab, and not by the user."""
+        """Record that onnxlab, and not the user, gave the planner the sizes of these axes."""
         inputs = (each for scenario in self.scenarios for each in scenario.inputs)
         for axis in (axis for each in inputs for axis in each.free_axes if axis.name in names):
             axis.reason = reason
 
 
 def shape_text(shape: Sequence[int]) -> str:
-    """As `--shape` takes it."""
+    """Return a shape as `--shape` takes it, such as `1x3x224x224`."""
     return "x".join(map(str, shape)) or "scalar"
 
 
 def tensor_shapes(feed: Mapping[str, Any]) -> dict[str, list[int]]:
-    """Sequences, maps and absent inputs are left out."""
+    """Return the shapes of a feed's tensors, leaving out sequences, maps and absent inputs."""
     return {name: list(value.shape) for name, value in feed.items() if hasattr(value, "shape")}

@@ -13,8 +13,8 @@ from onnxlab.schema.series import Conditions
 
 
 class Standing(Figures, Conditions):
-    """A result in short. The lab keeps the latest for each model, pool, input and setting: the
-    best of all time would only be the luckiest."""
+    """A result in short. The lab keeps the latest one for each model, pool, set of inputs and
+    configuration, since the best of all time would only be the luckiest."""
 
     model: str
     pool: str
@@ -28,24 +28,26 @@ class Standing(Figures, Conditions):
     host: str
     at: datetime
     version: str
-    """Of onnxruntime."""
+    """The runtime's version of onnxruntime."""
     precision: str | None
     energy_mj: float | None
-    """For one call."""
+    """The energy of one call, in millijoules."""
     energy_of: str
-    """What the meter covers."""
+    """What the energy meter covers."""
     outputs: OutputVerdict | None
     warnings: list[str]
-    """Their codes."""
+    """The codes of the result's warnings."""
     error: Notice | None
     compared_with: str | None = None
-    """The result that its run held it against: a benchmark's fastest, or a tuning's defaults."""
+    """The id of the result that its run compared it with: a benchmark's fastest, or a tuning's
+    defaults."""
     tied: bool = False
-    """Its run could not tell the two apart."""
+    """Whether its run could not tell the two apart."""
     recommended: bool = False
-    """It won its tuning."""
+    """Whether it won its tuning."""
     will_be_repeated: bool = False
-    """The latest result of its setting was disturbed, and the lab plans to measure it again."""
+    """Whether the latest result of its configuration was disturbed, and the lab plans to measure it
+    again."""
 
     @property
     def energy_per_call_mj(self) -> float | None:
@@ -53,17 +55,17 @@ class Standing(Figures, Conditions):
 
     @property
     def sound(self) -> bool:
-        """It is a time on real hardware, and its outputs are not wrong."""
+        """Whether it was timed on real hardware, and its outputs are not wrong."""
         return bool(self.latency_ms) and self.outputs != "mismatch" and not self.emulated
 
     @property
     def disturbed(self) -> bool:
-        """It is sound, but other work was in its way, so its time is not the model's."""
+        """Whether it is sound, but other work was in its way, so its time is not the model's."""
         return self.sound and not DISTURBANCES.isdisjoint(self.warnings)
 
     @property
     def counts(self) -> bool:
-        """It may be shown as the model's figure, and ranked."""
+        """Whether it may be shown as the model's figure, and ranked."""
         return self.sound and not self.disturbed
 
     @property
@@ -72,25 +74,30 @@ class Standing(Figures, Conditions):
 
     @property
     def task(self) -> tuple[str, str, Copies]:
-        """Only standings that share it may be ranked together."""
+        """The work that was timed. Only results that share it may be ranked together."""
         return self.model, self.inputs, self.copies
 
 
 class Pair(Document):
+    """Two results side by side, with their comparison."""
+
     base: Standing
     candidate: Standing
     interleaved: bool
     swapped: bool = False
-    """Its run had this base as the candidate, so the drift and the inputs read the other way."""
+    """Whether their run had this base as the candidate, so that the drift and the inputs read the
+    other way."""
     comparison: Comparison
 
 
 class ModelEntry(ModelRef):
+    """A model in a project's list, with the names that it goes by."""
+
     created_at: datetime
     version: Version | None
     """The check in which it became a baseline, or else its latest."""
     baseline: bool
-    """It is one now."""
+    """Whether the model is a baseline now."""
     other_names: list[str] = Field(default_factory=list)
     """Further names under which the same file was checked."""
     other_file_names: list[str] = Field(default_factory=list)

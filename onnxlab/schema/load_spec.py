@@ -29,12 +29,14 @@ Seconds = Annotated[float, Field(gt=0, le=3600), _in_units(s=1, m=60, min=60, h=
 
 
 class Load(Strict):
+    """The load tests that a spec asks for."""
+
     streams: Several[Streams] | None = None
     """Numbers of callers that share one session, each waiting for its answer."""
     offline: bool = False
-    """The throughput when all the work is there at the start."""
+    """Measure the throughput when all the work is there at the start."""
     rates: Several[Rate] | None = None
-    """Of Poisson arrivals, in requests a second."""
+    """Rates of Poisson arrivals, in requests a second."""
     p99_ms: Annotated[float, Field(gt=0), _in_units(ms=1, s=1000)] | None = None
     """Find the highest rate of Poisson arrivals at which p99 stays within this."""
     concurrency: Streams = 1
@@ -42,8 +44,9 @@ class Load(Strict):
     changing_shapes: bool = False
     """Feed all the run's shapes to one session, another in each call."""
     sustained_s: Annotated[Seconds, Field(ge=3)] | None = None
+    """Run with no pause for this many seconds, to see whether the hardware keeps its speed."""
     duration_s: Seconds | None = None
-    """Of each scenario but the sustained one, over all its rounds. Default: by the effort."""
+    """Seconds for each test but the sustained one, over all its rounds. Default: by the effort."""
 
     @model_validator(mode="after")
     def _require_a_scenario(self) -> Self:

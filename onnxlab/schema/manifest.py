@@ -18,8 +18,12 @@ InsidePath = Annotated[str, AfterValidator(inside_path)]
 
 
 class FileRef(Document):
+    """A file, identified by its contents."""
+
     sha256: Sha256
+    """The SHA-256 of the contents, in hexadecimal."""
     size: int = Field(ge=0, lt=2**62)
+    """The size in bytes."""
 
 
 def file_ref(path: Path) -> FileRef:
@@ -28,17 +32,25 @@ def file_ref(path: Path) -> FileRef:
 
 
 class ModelRef(Document):
+    """A model that the lab has."""
+
     id: str
-    """A hash of all the model's contents."""
+    """The model's id, which is a hash of all its contents."""
     file_name: str
+    """The name of the model's file."""
     size_bytes: int
+    """The size of all its files, external data included."""
 
 
 class Manifest(Document):
+    """The files that make up a model."""
+
     format: Literal[1] = 1
+    """The version of this document's format."""
     graph: InsidePath
     """The file that onnxruntime opens. The others hold its external data."""
     files: dict[InsidePath, FileRef] = Field(max_length=MAX_FILES)
+    """Every file, by its path inside the model's folder."""
 
     @model_validator(mode="after")
     def _check_layout(self) -> Self:
@@ -53,7 +65,7 @@ class Manifest(Document):
 
     @property
     def id(self) -> str:
-        """Leaves out the graph's own name, since renaming that does not change the model."""
+        """The model's id: a hash of its files, which renaming the graph's file does not change."""
         hashes = {"" if p == self.graph else p: ref.sha256 for p, ref in self.files.items()}
         text = json.dumps([self.format, sorted(hashes.items())])
         return "sha256:" + hashlib.sha256(text.encode()).hexdigest()
@@ -68,4 +80,7 @@ class Manifest(Document):
 
 
 class FileHashes(Document):
+    """A list of files, by their hashes."""
+
     sha256: list[Sha256] = Field(max_length=MAX_FILES)
+    """The SHA-256 of each file, in hexadecimal."""

@@ -14,7 +14,7 @@ from onnxlab.schema.spec import GivenSpec, Spec
 
 DEFAULT_TARGET_BRANCH = "main"
 _REF_PREFIX = re.compile(r"^(refs/heads/|(refs/remotes/)?origin/)")
-"""Jenkins gives the second kind."""
+"""What CI systems put before a branch's name. Jenkins gives the second kind."""
 
 
 def checked_name(text: str) -> str:
@@ -59,7 +59,7 @@ _Line = Annotated[str, Field(min_length=1, max_length=255), AfterValidator(one_l
 
 
 def commit_url(repository: str | None, commit: str | None) -> str | None:
-    """GitLab redirects this path to its own."""
+    """Return a commit's page, by GitHub's path. GitLab redirects that to its own."""
     hashed = commit and commit.isascii() and commit.isalnum()
     return f"{repository}/commit/{commit}" if hashed and repository else None
 
@@ -68,20 +68,23 @@ class Origin(Document):
     """Where in a repository a version comes from."""
 
     branch: Annotated[_Line | None, BeforeValidator(_branch)] = None
+    """The branch that the model was built from."""
     commit: Annotated[_Line | None, BeforeValidator(_or_none)] = None
+    """The commit that the model was built from."""
     pull_request: Annotated[_Line | None, BeforeValidator(_pull_request)] = None
+    """The number of the pull request, if the commit is part of one."""
     target_branch: Annotated[
         _Line, BeforeValidator(lambda value: _branch(value) or DEFAULT_TARGET_BRANCH)
     ] = DEFAULT_TARGET_BRANCH
-    """Each has a baseline of its own."""
+    """The branch that the change is meant for. Each target branch has a baseline of its own."""
     repository: Annotated[
         Annotated[_Line, AfterValidator(_web_address)] | None, BeforeValidator(_or_none)
     ] = None
-    """Its web address, for links to commits."""
+    """The repository's web address, for links to commits."""
 
     @property
     def on_target_branch(self) -> bool:
-        """A fork's branch may have any name, so a pull request is never on it."""
+        """Whether the version has landed. A pull request has not, whatever its branch is called."""
         return self.pull_request is None and self.branch == self.target_branch
 
 
@@ -89,54 +92,77 @@ class Version(Origin):
     """A model that was checked under a name."""
 
     name: str
+    """The name under which the model was checked."""
     run: str
-    """Its check."""
+    """The id of the check."""
     model: ModelRef
+    """The model that was checked."""
     created_at: datetime
+    """When the check was submitted."""
     baseline_since: datetime | None
-    """Null if it never became one."""
+    """When the version became a baseline. Null if it never did."""
     outcome: Outcome | None = None
-    """Of its check, once that has ended."""
+    """The outcome of the check, once that has ended."""
     accepted: bool = False
+    """Whether someone accepted what the check found."""
     recheck_of: str | None = None
     """Set if the lab itself submitted this check: the run whose version it decides about again."""
 
 
 class Baselines(Document):
+    """What a name's checks on one target branch are compared with."""
+
     target_branch: str
+    """The target branch."""
     baseline: Version
+    """The current baseline, which moves on as changes land."""
     pinned: Version | None
+    """A version that checks are also compared with, and that stays until it is unpinned."""
     spec: Spec
-    """The name's policy under the flags of the baseline's check: what measures it again."""
+    """The spec that measures the baseline again: the name's policy under the flags of its check."""
 
 
 class NameInfo(Document):
+    """A name, under which a model's versions are checked."""
+
     name: str
+    """The name itself."""
     policy: GivenSpec
-    """Only the keys that were set."""
+    """The spec that the name's checks start from. It holds only the keys that were set."""
     real_samples: SampleFiles | None
+    """The input samples that every check of the name is fed."""
     revision: str | None = None
-    """Changes with the policy and the real samples. See `NewPolicy.revision`."""
+    """A value that changes whenever the policy or the samples do. Send it back with a new policy to
+    avoid overwriting someone else's change."""
     baselines: list[Baselines]
+    """One entry for each target branch."""
     acceptances: list[Acceptance] = Field(default_factory=list)
-    """Those that wait for their change to land."""
+    """The acceptances that wait for their change to land."""
 
 
 class NameList(Document):
+    """One page of a list of names."""
+
     names: list[NameInfo]
+    """The names on this page."""
     next: str | None = None
     """Pass it as `after` to get the next page."""
 
 
 class VersionPage(Document):
+    """One page of a name's versions."""
+
     versions: list[Version]
-    """Newest first."""
+    """The versions, the newest first."""
     next: str | None
     """Pass it as `before` to get the next page."""
 
 
 class NewPolicy(Document, extra="forbid"):
+    """A request to replace a name's policy."""
+
     policy: GivenSpec
+    """The spec that the name's checks start from."""
     real_samples: SampleFiles | None = None
     """Inputs for every check. Expected outputs are left out, as each version has its own."""
     revision: str | None = None
@@ -144,6 +170,9 @@ class NewPolicy(Document, extra="forbid"):
 
 
 class NewPin(Document, extra="forbid"):
+    """A request to pin a version, so that later checks are also compared with it."""
+
     run: str | None = None
-    """The check of the version to pin. Default: that of the baseline."""
+    """The id of the check whose version is to be pinned. Default: that of the baseline."""
     target_branch: _Line = DEFAULT_TARGET_BRANCH
+    """The target branch to pin it on."""

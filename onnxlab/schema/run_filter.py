@@ -37,6 +37,7 @@ class RunFilter(Document):
         default="", max_length=255, description="A model's id, a name, or a whole file name."
     )
     kind: Kind | None = None
+    """Only runs of this kind."""
     state: ListedState | None = Field(
         default=None,
         description="`open` is queued or running. `failed` includes the runs that measured "

@@ -81,90 +81,122 @@ class Waiting(Document):
     hint: str = ""
     """What would end the wait."""
     place: int
-    """1 if it is next for its hosts."""
+    """The job's place in the queue, where 1 is next for its hosts."""
     hosts: list[str]
-    """Those that could take it: the available ones, if there are any."""
+    """The names of the hosts that could take the job: the available ones, if there are any."""
     hosts_online: bool
+    """Whether any of those hosts is online."""
     deadline: datetime | None
-    """When it fails, unless it has started or the cause has changed."""
+    """When the job fails, unless it has started or the cause has changed by then."""
 
 
 class Job(Document):
-    """A run's share for one pool of alike hosts."""
+    """The part of a run that one pool of alike hosts measures."""
 
     id: str
+    """The job's id."""
     state: State
+    """How far the job has got."""
     pool: str | None
-    """Null until a host takes a job that was submitted while none was online."""
+    """The pool's id. If no host was online at submission, it is null until one takes the job."""
     host: str | None
+    """The name of the host that took the job."""
     labels: dict[str, str] = Field(default_factory=dict)
-    """The host's."""
+    """That host's labels."""
     attempts: int
+    """How often a host has started on the job."""
     advisory: bool = False
-    """It does not decide the gate."""
+    """Whether the job is only for information, and does not decide the gate."""
     waiting: Waiting | None = None
+    """Why the job has not started. Null unless it is queued."""
     progress: Progress | None
+    """What the host is doing, while the job runs."""
     provisional_results: list[Result] = Field(default_factory=list)
-    """From the rounds so far, while the job runs."""
+    """Results from the rounds so far, while the job runs."""
     provisional_trials: list[Trial] = Field(default_factory=list)
-    """What a tuning's search has seen so far, the best first. They stay if it is cut short."""
+    """What a tuning's search has seen so far, the best first. They stay if the job is cut short."""
     environment: Environment | None = None
+    """The host and the software that measured."""
     inputs: InputPlan | None = None
+    """The inputs that the model was fed, with the reasons for them."""
     differences: dict[RivalSide, list[str]] = Field(default_factory=dict)
-    """How each rival's inputs and outputs differ from the candidate's."""
+    """How the inputs and outputs of each reference version differ from the candidate's."""
     variants: list[Variant] = Field(default_factory=list)
+    """The other forms of the model that the job built, or could not build."""
     tuning: Tuning | None = None
+    """What a tuning found on this pool."""
     error: Notice | None = None
+    """Why the job failed."""
 
 
 class RunSummary(Document):
+    """A run, without its jobs and results."""
+
     id: str
+    """The run's id."""
     kind: Kind = "bench"
+    """What was asked for. A `watch` run measures a baseline again."""
     state: State
+    """How far the run has got."""
     model: ModelRef
-    """In a comparison, the candidate."""
+    """The model that is measured. In a comparison, it is the candidate."""
     name: str | None = None
-    """Of a check."""
+    """For a check, the name under which the model is checked."""
     outcome: Outcome | None = None
-    """Its gate's."""
+    """The outcome of the run's gate, if it has one."""
     nothing_measured: bool = False
-    """It is done, and none of its results is ok."""
+    """Whether the run is done although none of its results is `ok`."""
     created_at: datetime
+    """When the run was submitted."""
     ended_at: datetime | None
+    """When the run ended. Null while it is queued or running."""
 
     @property
     def ended(self) -> bool:
-        """A later lab may have further states."""
+        """Whether the run has ended, even in a state that only a later version knows."""
         known = self.state in get_args(State)
         return self.state not in OPEN_STATES if known else self.ended_at is not None
 
 
 class Rival(Document):
-    """A model that is measured beside the candidate."""
+    """A reference version: a model that the candidate is compared with."""
 
     side: RivalSide
+    """`base` is the baseline, or a comparison's first model. `pinned` is a pinned version. `head`
+    is the version that the candidate was built on, if that is no baseline."""
     model: ModelRef
+    """The model."""
     version: Version | None = None
+    """In a check, the model's place in the name's history."""
 
 
 class Run(RunSummary):
+    """One request to measure a model, with all that it has found so far."""
+
     project: str
+    """The project that the run belongs to."""
     version: Version | None = None
-    """For a check."""
+    """For a check, the candidate's place in the name's history."""
     rivals: list[Rival] = Field(default_factory=list)
-    """A check's may change until it starts, as earlier commits arrive and are decided."""
+    """The reference versions. Those of a check may change until it starts, as earlier commits
+    arrive and are decided."""
     repeat_of: str | None = None
     """The id of a run that was disturbed, if the lab submitted this one to measure it again."""
     spec: Spec
+    """What was asked to be measured."""
     real_samples: SampleSet | None = None
+    """The input samples that were given. Null if all inputs are made up."""
     jobs: list[Job]
+    """One for each pool that was targeted."""
     results: list[Result]
+    """One for each cell of each job that has ended."""
     comparisons: list[Comparison]
-    """Those of latency come first, led by those against the base."""
+    """The comparisons between results. Those of latency come first, led by those against the
+    base."""
     gate: Gate | None = None
-    """Null until a comparison or a check has ended. A benchmark reports and does not gate."""
+    """Whether the run passed. Null until a comparison or a check has ended, and for other kinds."""
     recommended: Result | None = None
-    """Of a tuning that has ended: the best of the pools' winners, if any keeps the budgets."""
+    """For a tuning that has ended: the best of the pools' winners, if any keeps the budgets."""
 
     warnings: list[Notice] = Field(default_factory=list)
     """About the request: `unused_keys` names those of the spec that this kind of run ignores."""
@@ -188,29 +220,41 @@ class Run(RunSummary):
 
 
 class RunPage(Document):
+    """One page of a list of runs."""
+
     runs: list[RunSummary]
-    """Newest first."""
+    """The runs, the newest first."""
     next: str | None
     """Pass it as `before` to get the next page."""
 
 
 class NewRun(Document, extra="forbid"):
+    """A request to measure a model that has been uploaded."""
+
     model: str
     """The id of a model that the lab has."""
     file_name: str | None = Field(default=None, max_length=255)
-    """What reports call it. Default: the name under which the lab first got it."""
+    """What reports call the model. Default: the name under which the lab first got it."""
     spec: Spec = Field(default_factory=Spec)
+    """What to measure. Every key has a default."""
     real_samples: SampleFiles | None = None
-    """Files that the lab has."""
+    """Input samples to feed, whose files have been uploaded."""
 
 
 class NewComparison(NewRun):
+    """A request to compare two models that have been uploaded."""
+
     base: str | None = None
-    """The id of a model. Default: the same one, on the first of the spec's two runtimes."""
+    """The id of the model to compare with. Default: the same model, on the first of the spec's two
+    runtimes."""
     base_file_name: str | None = Field(default=None, max_length=255)
+    """What reports call the base."""
 
 
 class NewCheck(NewRun, Origin, Ancestry, extra="forbid"):
+    """A request to check a model against its name's baseline."""
+
     name: Name
+    """The name under which the model's versions are checked."""
     spec: GivenSpec = Field(default_factory=Spec)
-    """Laid over the name's policy."""
+    """Keys that override those of the name's policy."""

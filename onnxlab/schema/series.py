@@ -24,20 +24,33 @@ class Conditions(Config):
     """A configuration with what it was fed: all that a series' points share but name and pool."""
 
     emulated: bool
+    """Whether the timings are an emulator's."""
     scenario: str
+    """The name of the input plan's scenario that was fed."""
     shapes: dict[str, list[int]]
+    """The shape of each input."""
     real_samples: str | None
+    """The id of the input samples that were fed. Null if every input was made up."""
 
 
 class Series(Conditions):
+    """A name's latencies over time, on one pool and under the same conditions."""
+
     id: int
+    """The series' id."""
     name: str
+    """The name whose versions were measured."""
     target_branch: str
+    """The branch whose versions were measured."""
     pool: str
+    """The id of the pool that measured."""
     hardware: str
+    """The pool's hardware, in words."""
     method_version: int
+    """The version of the measuring method. A new one starts a new series."""
     timing: Timing | None = None
-    """Null for one from version 0.1.0, which mixed both, until it gets its next point."""
+    """Whether the model was timed `alone` by watch runs, or `interleaved` with another by checks.
+    Null for a series from version 0.1.0, which mixed both, until it gets its next point."""
     threshold_pct: float | None
     """A step that is larger is confirmed within three points; a smaller one needs more. Null
     while the history is too short."""
@@ -46,73 +59,110 @@ class Series(Conditions):
 
 
 class SeriesPage(Document):
+    """One page of a list of series."""
+
     series: list[Series]
-    """Newest first."""
+    """The series, the newest first."""
     next: int | None
     """Pass it as `before` to get the next page."""
 
 
 class Point(Document):
+    """One measurement in a series."""
+
     id: int
+    """The point's id."""
     at: datetime
+    """When it was measured."""
     run: str
+    """The id of the run that measured it."""
     result: str
+    """The id of its result in that run."""
     source: Literal["check", "watch"]
+    """Whether a check or a watch run measured it."""
     model: str
+    """The id of the model that was measured."""
     commit: str | None
+    """The commit that the model was built from."""
     host: str
+    """The name of the host that measured it."""
     p50_ms: float
+    """The median latency."""
     p50_low_ms: float | None
+    """The lower end of the median's 95% interval."""
     p50_high_ms: float | None
+    """The upper end of that interval."""
     excluded: Exclusion | None
-    """Why it takes no part in finding change points."""
+    """Why the point takes no part in finding change points. Null if it does."""
     timing: Timing | None = None
-    """If it is not its series', the point is from version 0.1.0, and takes no part either."""
+    """How the model was timed. If that is not how its series is timed, the point is from version
+    0.1.0, and takes no part in finding change points."""
 
 
 class SetupChange(Document):
+    """Something that is different from one point of a series to the next."""
+
     kind: SetupPart
+    """What changed."""
     before: str
+    """What it was."""
     after: str
+    """What it became."""
 
     def __str__(self) -> str:
         return f"{self.kind} {self.before} -> {self.after}"
 
 
 class SeriesEvent(SetupChange):
+    """A change of setup, with its place in a series."""
+
     point: int
-    """The first one after it."""
+    """The id of the first point after the change."""
     at: datetime
+    """When that point was measured."""
 
 
 class ChangePoint(Document):
+    """A step in a series' latency."""
+
     id: int
+    """The change point's id."""
     point: int
-    """The first on the new level; for `stopped`, the last that was measured."""
+    """The id of the first point on the new level. For `stopped`, that of the last point that was
+    measured."""
     at: datetime
+    """When that point was measured."""
     direction: Direction
+    """Which way the latency went. `stopped` means that the model no longer runs."""
     state: ChangeState
-    """`recorded` is confirmed, and no cause for an alert."""
+    """What has become of it. `recorded` means that it is confirmed, and no cause for an alert."""
     change_pct: float | None
+    """The size of the step, in percent. Null for `stopped`."""
     change_low_pct: float | None
-    """With `change_high_pct`, an interval of 99% or more."""
+    """The lower end of the step's interval, which is one of 99% or more."""
     change_high_pct: float | None
+    """The upper end of that interval."""
     interleaved: bool
-    """The change is from a comparison of two versions, not from the series."""
+    """Whether the size comes from a comparison of two versions, rather than from the series."""
     changed: list[SetupChange]
-    """Empty if nothing that is recorded did."""
+    """What changed in the setup at that point. Empty if nothing that is recorded did."""
     message: str
+    """The change point, for people to read."""
     alert: str | None
+    """The id of the alert that it opened, if it opened one."""
 
 
 class SeriesHistory(Document):
+    """One page of a series' points, with what happened at them."""
+
     series: Series
+    """The series."""
     points: list[Point]
-    """Newest first."""
+    """The points, the newest first."""
     events: list[SeriesEvent]
-    """Those at these points."""
+    """The changes of setup at these points."""
     change_points: list[ChangePoint]
-    """Likewise; the first page also has all that are `suspected` or `alerted`."""
+    """The steps at these points. The first page also has all that are `suspected` or `alerted`."""
     next: int | None
     """Pass it as `before` to get the next page."""
 
@@ -123,29 +173,43 @@ class NameHistory(Document):
 
 
 class NewSchedule(Document, extra="forbid"):
+    """A request to measure a name's baselines regularly."""
+
     every: Annotated[int, duration("1m", "90d"), written()]
-    """Such as `30m`, `6h` or `1d`."""
+    """How often, such as `30m`, `6h` or `1d`."""
 
 
 class Schedule(Document):
+    """How often a name's baselines are measured again."""
+
     name: str
+    """The name."""
     every_s: int
+    """The time between two measurements, in seconds."""
     due_at: datetime
+    """When the next one is due."""
     last_run: str | None
+    """The id of the latest run that the schedule queued."""
     problem: Notice | None
     """Why a baseline was not measured the last time that it was due."""
 
 
 class ScheduleList(Document):
+    """One page of a list of schedules."""
+
     schedules: list[Schedule]
+    """The schedules on this page."""
     next: str | None = None
     """Pass it as `after` to get the next page."""
 
 
 class WatchRuns(Document):
+    """The runs that measure a name's baselines again."""
+
     runs: list[Run]
+    """One for each baseline."""
     already_open: list[str] = Field(default_factory=list)
-    """The ids of those that were waiting or running already, and so were not queued again."""
+    """The ids of the runs that were waiting or running already, and so were not queued again."""
     problems: list[Notice] = Field(default_factory=list)
     """Why a baseline has no run."""
 

@@ -7,20 +7,29 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from onnxlab.schema.descriptions import Described
+
 Dim = int | str | None
 """A fixed size, the name of a free axis, or None for a free axis with no name."""
 
 
 @dataclass(frozen=True)
-class Declared:
+class Declared(Described):
+    """An input or an output, as a model declares it."""
+
     name: str
+    """Its name in the graph."""
     dtype: str
     """numpy's name for the type of the elements, or of a map's values; `string` for text."""
     shape: list[Dim] | None
-    """None if not even the rank is declared."""
+    """For each axis a fixed size, the name of a free axis, or null for a free axis with no name.
+    Null if not even the rank is declared."""
     kind: Literal["tensor", "sequence", "map"] = "tensor"
+    """What kind of value it is."""
     key_dtype: str | None = None
+    """The type of a map's keys."""
     optional: bool = False
+    """Whether it may be left out."""
 
     @property
     def has_free_axes(self) -> bool:
@@ -28,7 +37,7 @@ class Declared:
 
 
 def dims_text(dims: Iterable[Dim]) -> str:
-    """As in `[batch, 3, ?, ?]`."""
+    """Return a declared shape as text, such as `[batch, 3, ?, ?]`."""
     return f"[{', '.join('?' if dim is None else str(dim) for dim in dims)}]"
 
 

@@ -81,23 +81,28 @@ class Limits(Strict):
     """What one probe may use before its cell fails."""
 
     timeout_s: Annotated[float, BeforeValidator(not_bool)] = Field(default=300, gt=0, le=86_400)
-    """For loading the model, and again for one inference."""
+    """Seconds for loading the model, and again for one inference."""
     memory_mb: int | None = Field(default=None, ge=64, lt=2**40)
-    """Resident memory. Default, and at most: 90% of what the host has free."""
+    """Resident memory in MiB. Default, and at most: 90% of what the host has free."""
 
 
 class Budget(Strict):
     """Absolute limits for the cells that match. One fails when its whole interval is over it."""
 
     p50_ms: Amount | None = None
+    """The highest median latency."""
     p99_ms: Amount | None = None
+    """The highest 99th percentile of the latency."""
     memory_mb: Amount | None = None
-    """The probe's peak, which includes Python and onnxruntime."""
+    """The highest peak memory in MiB, which includes Python and onnxruntime."""
     load_ms: Amount | None = None
+    """The longest time to load the model."""
     on: Targets = Field(default_factory=list)
-    """Default: every host."""
+    """The hosts to which the budget applies. Default: every host."""
     provider: Annotated[str, AfterValidator(short_name)] | None = None
+    """The provider to which it applies. Default: every provider."""
     scenario: str | None = None
+    """The scenario to which it applies. Default: every scenario."""
 
     @property
     def limits(self) -> dict[str, float]:
@@ -130,15 +135,17 @@ Budgets = Annotated[
 
 
 class Spec(Strict):
-    """Every combination of its lists is one cell. Null means the default."""
+    """What to measure. Every combination of the lists' values is one cell. Null means the
+    default."""
 
     format: Literal[1] = 1
+    """The version of this document's format."""
     runtimes: (
         Several[Annotated[str, BeforeValidator(word), AfterValidator(_runtime_name)]] | None
     ) = None
-    """Default: for each provider, the host's first runtime that runs it."""
+    """The runtimes, by name. Default: for each provider, the host's first runtime that runs it."""
     providers: Several[Annotated[str, AfterValidator(short_name)]] | None = None
-    """Default: all that work on the host."""
+    """The execution providers, such as `cpu` or `cuda`. Default: all that work on the host."""
     levels: Several[Annotated[Level, BeforeValidator(word)]] | None = None
     """Graph optimization levels. Default: all but layout for a benchmark, else `all`."""
     threads: Several[Threads] | None = None
@@ -147,7 +154,7 @@ class Spec(Strict):
     """Whether copying tensors to and from the device is timed. Default: both ways on NVIDIA's
     providers, and `included` on the others."""
     provider_options: ProviderOptions = Field(default_factory=dict)
-    """By provider. None may name a file or a library."""
+    """Options for each provider, by its name. None may name a file or a library."""
     session_options: SessionOptions = Field(default_factory=dict)
     """onnxruntime's session settings and configuration keys, for every cell."""
     dims: dict[str, Several[Size]] = Field(default_factory=dict)
@@ -157,19 +164,22 @@ class Spec(Strict):
     values: dict[str, Items] = Field(default_factory=dict)
     """By input name: elements that are repeated to fill it, or a range such as `0..99`."""
     effort: Annotated[Effort, BeforeValidator(word)] = "normal"
+    """How much time to spend on narrowing the intervals."""
     threshold_pct: Percent = 2
-    """Differences smaller than this count as none."""
+    """Differences smaller than this many percent count as none."""
     profile: bool = False
     """Also profile each cell, in a session of its own."""
     variants: Variants = Field(default_factory=list)
     """Other forms of the model that a benchmark or a tuning builds and measures. True: all."""
     load: Load | None = None
-    """Load scenarios, which a benchmark runs after its rounds."""
+    """Load tests, which a benchmark runs after its rounds."""
     objective: Annotated[Objective, BeforeValidator(word)] = "latency"
     """What a tuning seeks the best of."""
     limits: Limits = Field(default_factory=Limits)
+    """How much time and memory one cell may use."""
     on: Targets = Field(default_factory=list)
-    """Each pool with a host that matches one of them gets a job. Default: every pool online."""
+    """The hosts to measure on. Each pool with a host that matches gets a job. Default: every pool
+    that is online."""
     priority: Annotated[Priority, BeforeValidator(word)] = "sweep"
     """A gate goes ahead of every sweep, and a running sweep yields to it between rounds."""
     wait_s: Annotated[float, BeforeValidator(not_bool)] = Field(
@@ -180,12 +190,13 @@ class Spec(Strict):
     advisory: Targets = Field(default_factory=list)
     """Hosts that a gate measures if they are online, and that never decide it."""
     budgets: Budgets = Field(default_factory=list)
+    """Absolute limits that a gate or a tuning holds the results to."""
     max_drift: Share | None = None
     """The largest relative difference between the two models' outputs. Default: any."""
     pinned_threshold_pct: Percent | None = None
-    """Against a pinned baseline. Default: `threshold_pct`."""
+    """The threshold against a pinned version. Default: `threshold_pct`."""
     strict: bool = False
-    """An undecided gate has the exit status 1."""
+    """Whether an undecided gate has the exit status 1."""
 
     @model_validator(mode="before")
     @classmethod
@@ -197,7 +208,7 @@ class Spec(Strict):
         return data
 
     def excess_of_cells(self, default_levels: tuple[Level, ...]) -> str | None:
-        """What is wrong, if it asks for more cells than the limit."""
+        """Say by how much the spec is over the limit on cells, or return None if it is not."""
         axes = {axis.field: getattr(self, axis.spec_key) for axis in AXES}
         axes["provider"] = self.providers or self.provider_options
         axes["level"] = self.levels or default_levels
@@ -207,7 +218,7 @@ class Spec(Strict):
         return too_many if cells > MAX_CELLS else None
 
     def default_levels(self, *, comparing: bool) -> tuple[Level, ...]:
-        """Only a plain benchmark measures several levels unasked."""
+        """Return the levels for a spec that names none. Only a plain benchmark has several."""
         return COMPARISON_LEVELS if comparing or self.variants or self.load else BENCH_LEVELS
 
     @model_validator(mode="after")
@@ -228,7 +239,7 @@ class Spec(Strict):
 
 
 GivenSpec = Annotated[Spec, PlainSerializer(lambda spec: spec.model_dump(exclude_unset=True))]
-"""Travels with only the keys that were given, so that it can be laid over another."""
+"""A spec that is sent with only the keys that were given, so that it can override another."""
 
 
 def parse_spec(data: object) -> Spec:
@@ -240,7 +251,7 @@ def parse_spec(data: object) -> Spec:
 
 
 def laid_over(under: Any, over: dict[str, Any]) -> Any:
-    """Two specs as data, key by key, also within a table: `--dim a=1` leaves other dims alone."""
+    """Merge two specs, given as data. Tables merge too: `--dim a=1` leaves other dims alone."""
     given = {key: value for key, value in over.items() if value not in (None, [], {})}
     if not isinstance(under, dict):
         return given or under

@@ -25,45 +25,62 @@ def project_name(text: str) -> str:
 
 ProjectName = Annotated[str, AfterValidator(project_name)]
 Lifetime = Annotated[int, duration("1m", "3650d", zero="never"), written("never")]
-"""In seconds. 0 is for good."""
+"""How long a token lasts, in seconds. With 0 it never expires."""
 
 
 class NewToken(Document, extra="forbid"):
+    """A request to make a token."""
+
     role: Role
+    """What the token may do."""
     project: ProjectName | None = None
-    """Default: the caller's."""
+    """The project that the token belongs to. Default: the caller's."""
     makes_project: bool = True
     """Whether a project that does not exist is made, or refused."""
     name: str = Field(default="", max_length=200)
-    """Says who or what holds it."""
+    """A label that says who or what holds the token."""
     advances: bool = True
-    """If not, its checks never move a baseline, and it may not accept, pin or set a policy."""
+    """If false, the token's checks never move a baseline, and it may not accept a slowdown, pin a
+    version or set a policy."""
     expires: Lifetime | None = None
-    """How long it lasts, such as `90d`. Default: `never`."""
+    """How long the token lasts, such as `90d`. Default: `never`."""
 
 
 class Rotation(Document, extra="forbid"):
+    """A request to give a token a new secret."""
+
     overlap: Annotated[int, duration("0s", "90d", zero="0"), written()] = Field(
         default=UNITS_S["d"], json_schema_extra={"default": "1d"}
     )
     """How long the former secret goes on working."""
     expires: Lifetime | None = None
-    """How long the new one lasts, such as `90d` or `never`. Default: as long as the former."""
+    """How long the new secret lasts, such as `90d` or `never`. Default: as long as the former one
+    did."""
 
 
 class TokenInfo(Document):
+    """A token, without its secret."""
+
     id: str
-    """For rotating and revoking it. It is no secret."""
+    """The token's id, by which it is rotated and revoked. It is no secret."""
     name: str
+    """A label that says who or what holds the token."""
     role: Role
+    """What the token may do."""
     advances: bool
+    """Whether the token's checks can move a baseline, and it may accept, pin and set a policy."""
     project: str
+    """The project that the token belongs to."""
     created_at: datetime
-    """When it was made, or last rotated."""
+    """When the token was made, or last rotated."""
     revoked_at: datetime | None
+    """When the token was revoked. Null if it was not."""
     expires_at: datetime | None = None
+    """When the token stops working. Null if it never does."""
     expired: bool = False
+    """Whether that time has passed."""
     last_used_at: datetime | None = None
+    """About when the token was last used. Null if it never was."""
     former_secret_of: str | None = None
     """The id of the token that had this secret until it was rotated."""
 
@@ -73,58 +90,90 @@ class TokenInfo(Document):
 
 
 class IssuedToken(TokenInfo):
+    """A token that has just been made."""
+
     token: str = Field(repr=False)
-    """Shown this once: the lab keeps only its hash."""
+    """The secret. It is shown only this once, since the lab keeps only its hash."""
     new_project: bool
+    """Whether the token's project was made for it."""
 
 
 class RotatedToken(TokenInfo):
+    """A token that has just been given a new secret."""
+
     token: str = Field(repr=False)
-    """Shown this once: the lab keeps only its hash."""
+    """The new secret. It is shown only this once, since the lab keeps only its hash."""
     former: TokenInfo
     """The secret that it had, which works until its `expires_at`."""
 
 
 class TokenList(Document):
+    """The tokens that the caller may see."""
+
     tokens: list[TokenInfo]
+    """The tokens, without their secrets."""
 
 
 class NewProject(Document, extra="forbid"):
+    """A request to make a project."""
+
     name: ProjectName
+    """At most 64 letters, digits, dots, hyphens and underscores."""
 
 
 class ProjectInfo(Document):
+    """A project, and how much it stores."""
+
     name: str
+    """The project's name."""
     stored_bytes: int
-    """Of all its files, also those that another project has too."""
+    """The size of all its files, including those that another project has too."""
     share_bytes: int | None
-    """What it may store, as things stand. Null if only the disk limits it."""
+    """How much it may store at present. Null if only the disk limits it."""
     removable: bool
+    """Whether the project can be removed."""
 
 
 class RemovedProject(Document):
+    """What removing a project did."""
+
     name: str
+    """The project's name."""
     revoked_tokens: int
+    """How many of its tokens were revoked."""
 
 
 class Pruning(Document, extra="forbid"):
+    """A request to delete a project's unused files."""
+
     unused: Annotated[int, duration("1m", "3650d"), written()]
-    """Files go if nobody has used them for this long, such as `30d`."""
+    """Files are deleted if nobody has used them for this long, such as `30d`."""
 
 
 class Pruned(Document):
+    """What pruning a project did."""
+
     files: int
+    """How many files the project no longer has."""
     freed_bytes: int
+    """The size of those files."""
     project: ProjectInfo
+    """The project afterwards."""
 
 
 class ProjectList(Document):
+    """The projects that the caller may see."""
+
     projects: list[str]
+    """Their names."""
     details: list[ProjectInfo] = Field(default_factory=list)
-    """In the same order."""
+    """How much each of them stores, in the same order."""
     open_reading: str | None = None
-    """The one that may be read without a token."""
+    """The project that may be read without a token, if there is one."""
 
 
 class OpenReading(Document, extra="forbid"):
+    """A request to let anyone read a project without a token."""
+
     project: ProjectName
+    """The project's name."""

@@ -20,19 +20,24 @@ RULED_OUT: tuple[Fitness, ...] = ("wrong", "failed")
 
 
 class Goal(Document):
-    """The part of an order that makes it a tuning."""
+    """What a tuning seeks on one host, and within which limits."""
 
     objective: Objective
+    """What to seek the best of."""
     levels: list[Level] | None = None
+    """The optimization levels to try. Null leaves them to the search."""
     threads: list[int] | None = None
-    """Both null if the spec leaves them to the search."""
+    """The thread counts to try. Null leaves them to the search."""
     budgets: list[Budget] = Field(default_factory=list)
-    """Those that apply to the host."""
+    """The budgets that apply to the host."""
     max_drift: float | None = None
+    """The largest relative difference of a variant's outputs from the original's."""
     hourly_price: float | None = None
+    """What an hour on the pool costs."""
     priced_host: str | None = None
+    """The name of the host whose price that is."""
     jobs: int = 1
-    """How many like this one share the run's risk of a false verdict."""
+    """How many jobs the run has. They share its risk of a false verdict."""
 
     @classmethod
     def of(
@@ -51,53 +56,76 @@ class Goal(Document):
 
 
 class Appraisal(Document):
+    """A configuration that a tuning tried, and whether it may win."""
+
     changes: list[str]
-    """From the defaults, in words."""
+    """How the configuration differs from the defaults, in words."""
     batch: int = 1
-    """Items in one inference."""
+    """How many items one inference holds."""
     fitness: Fitness
+    """Whether it may win. `unsure` means that the samples leave open whether it keeps a budget."""
     why: str = ""
-    """Unless it is fit."""
+    """Why it is not fit. Empty if it is."""
 
 
 class Trial(Appraisal):
     """What the search saw of a configuration. Its figures are too rough to report as results."""
 
     runtime: str
+    """The runtime's name."""
     provider: str
+    """The execution provider."""
     variant: VariantKind | None = None
+    """The form of the model that was tried. Null for the original."""
     rounds: int
+    """For how many rounds it was timed."""
     p50_ms: float | None = None
+    """Its median latency, roughly."""
     memory_mb: float | None = None
+    """Its peak memory in MiB, with that on the GPU."""
 
 
 class Finalist(Appraisal):
-    """Measured afresh, interleaved with the defaults."""
+    """A configuration that was measured afresh after the search, interleaved with the defaults."""
 
     result: str
+    """The id of its result."""
     on_front: bool = False
-    """No other is about as good in latency, throughput, memory and output error at once."""
+    """Whether no other finalist is about as good in latency, throughput, memory and output error at
+    once."""
     items_per_s: float | None = None
-    """Its result's."""
+    """Its throughput, in items a second."""
     cost_per_million: float | None = None
-    """Items, in the currency of the pool's price."""
+    """The cost of a million items, in the currency of the pool's price."""
 
 
 class Tuning(Document):
+    """What a tuning found on one pool."""
+
     objective: Objective
+    """What it sought the best of."""
     outcome: TuningOutcome
+    """`better`: the winner beat the defaults. `defaults`: nothing was shown to. `needed`: the
+    defaults are wrong or miss a budget, and the winner does not. `none`: nothing can be
+    recommended."""
     winner: str | None
+    """The id of the result that is recommended. Null if none is."""
     defaults: str
-    """Both are ids of results."""
+    """The id of the result with onnxruntime's default settings."""
     hourly_price: float | None = None
+    """What an hour on the pool costs. Null if no host has a price."""
     priced_host: str | None = None
     """Whose price that is: the pool's cheapest host, which need not be the one that measured."""
     finalists: list[Finalist]
-    """The winner first, and then the best first."""
+    """The finalists: the winner first, and then the best first."""
     trials: list[Trial]
+    """Every configuration that the search tried."""
     search_s: float
+    """How long the search took, in seconds."""
     final_s: float
+    """How long measuring the finalists took, in seconds."""
     notes: list[Notice] = Field(default_factory=list)
+    """What else a reader should know about the tuning."""
 
 
 def several_shapes() -> InputError:
