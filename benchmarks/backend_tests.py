@@ -23,13 +23,13 @@ from onnx import numpy_helper
 from onnx.backend.test.loader import load_model_tests
 
 from onnxlab.errors import OnnxlabError
+from onnxlab.gate.wording import output_remarks
 from onnxlab.inputs.samples.finding import find_samples
 from onnxlab.inputs.samples.loading import load_samples
 from onnxlab.model.load import load_graph
 from onnxlab.probe.runner import Runner
 from onnxlab.probe.session import CPU, Opener
 from onnxlab.probe.values import read_values, write_values
-from onnxlab.report.outputs import remarks
 from onnxlab.schema.spec import Spec
 from onnxlab.verify.outputs import References, check_outputs
 from onnxlab.verify.precision import model_arithmetic, probabilities
@@ -82,7 +82,7 @@ def judge(folder, scratch):
     expected = [sample.expected for sample in samples]
     references = References(first, last, expected, probabilities(model.graph))
     check = check_outputs(optimized, references, model_arithmetic(model).on("cpu"))
-    return check.verdict, [text for text, tone in remarks(check) if tone == "error"]
+    return check.verdict, [text for text, tone in output_remarks(check) if tone == "error"]
 
 
 def main(parts):

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 from urllib.parse import quote
 
+from onnxlab.gate.wording import from_to
 from onnxlab.report.causes import cause_text, rest_text
 from onnxlab.report.listings import local_time, plain_table
 from onnxlab.report.outline import Line, Section, Table
-from onnxlab.report.paired import from_to
 from onnxlab.report.verdict import by_whom, short_commit
 from onnxlab.schema.alerts import Alert, AlertFinding, AlertPage, AlertSummary, ChannelList, Stamp
 from onnxlab.schema.host_profile import HostProfile

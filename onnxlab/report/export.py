@@ -3,7 +3,8 @@
 import shlex
 from collections.abc import Iterator
 
-from onnxlab.report import outputs, paired
+from onnxlab.gate.wording import output_remarks, paired_clause
+from onnxlab.report import outputs
 from onnxlab.report.inspection import shape_in_brackets, size_text
 from onnxlab.report.outline import Line, Row, Section, Table, filled, line
 from onnxlab.schema import wording
@@ -38,7 +39,7 @@ def _check_remarks(found: Export) -> Iterator[Line]:
             hint = "The export fixed a size, or took one branch." if check.axis else error.hint
             text = f"At {_at(check)}: {error.message} {hint if check.wrong else error.hint}"
             yield line(text, "error" if check.wrong or not check.axis else "warning")
-        for text, tone in outputs.remarks(check.outputs) if check.outputs else ():
+        for text, tone in output_remarks(check.outputs) if check.outputs else ():
             yield line(f"At {_at(check)}: {text}", tone)
     if made := next((check.outputs for check in found.checks if check.outputs), None):
         text = "A figure beside the verdict is the relative error; allowed: "
@@ -57,7 +58,7 @@ def _race_row(contender: Racer) -> Row:
 def _headline(race: Race) -> Line:
     if not (compared := race.comparison):
         return line("The two could not be compared.", "error")
-    change = f"{wording.change(compared.change_pct)} in latency{paired.clause(compared)}"
+    change = f"{wording.change(compared.change_pct)} in latency{paired_clause(compared)}"
     if compared.change_low_pct is None:
         return line(f"onnxruntime against PyTorch: {change}, from one round, which may be noise.")
     said = {"same": "as fast as", "inconclusive": "not shown to differ from"}

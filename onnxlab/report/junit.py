@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Literal
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from onnxlab.report import drift, outputs, paired, tuning
+from onnxlab.gate.wording import paired_clause
+from onnxlab.report import drift, outputs, tuning
 from onnxlab.report.verdict import headline, reason_text, side_name, surprises
 from onnxlab.schema.gate import Gate, Outcome
 from onnxlab.schema.results import Comparison, Result
@@ -30,7 +31,7 @@ def _status(gate: Gate, effect: Outcome) -> _Status:
 
 def _against(run: Run, comparison: Comparison) -> Iterator[str]:
     size = f", {change(comparison.change_pct)} ({change_interval(comparison)})"
-    size = "" if comparison.change_pct is None else size + paired.clause(comparison)
+    size = "" if comparison.change_pct is None else size + paired_clause(comparison)
     yield f"Against {comparison.against or 'base'}: {comparison.verdict.replace('_', ' ')}{size}."
     if comparison.inputs_differ:
         yield f"The inputs differ ({comparison.inputs_differ}), so each was timed on its own."

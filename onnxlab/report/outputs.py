@@ -1,16 +1,13 @@
 """What a report says about the output check, and about the real samples behind it."""
 
 from collections.abc import Iterator
-from typing import Literal
 
 from onnxlab.errors import listing
-from onnxlab.schema.results import OutputCheck, OutputDetail, Result
+from onnxlab.schema.results import OutputCheck, Result
 from onnxlab.schema.runs import Run
 from onnxlab.schema.samples import SampleSet
 from onnxlab.schema.values import Valued
 from onnxlab.schema.wording import counted
-
-Remark = tuple[str, Literal["warning", "error"]]
 
 _WORDS = {"mismatch": "WRONG", "inconclusive": "unchecked"}
 
@@ -27,34 +24,6 @@ def heading(results: list[Result]) -> str:
     """Of the check's column, in a table that also holds the outputs against another model's."""
     expected = any(each.outputs and each.outputs.reference == "expected" for each in results)
     return "outputs vs expected" if expected else "optimized vs unoptimized"
-
-
-def _wrong(detail: OutputDetail, check: OutputCheck) -> str:
-    why = detail.note or f"off by {detail.error:.2g}, where {check.tolerance:g} is allowed"
-    if not detail.export_at_fault:
-        return f"Output {detail.name} is wrong: {why}."
-    return (
-        f"Output {detail.name} is not as expected: {why}. The unoptimized CPU run already differs, "
-        "so no optimization level is the cause. If the expected values belong to these inputs, "
-        "either the export is at fault or one of onnxruntime's CPU kernels is."
-    )
-
-
-def remarks(check: OutputCheck) -> Iterator[Remark]:
-    if check.note:
-        yield check.note, "warning"
-    for detail in check.details:
-        if detail.verdict == "mismatch":
-            yield _wrong(detail, check), "error"
-        elif detail.verdict != "match":
-            yield f"Output {detail.name} was not checked: {detail.note}.", "warning"
-    if check.threads_at_fault:
-        text = "On one thread the outputs are right, so the threads are the cause and not a level."
-        yield f"{text} That is a race in onnxruntime: use one thread for this model.", "error"
-    elif check.first_wrong_level == "disable":
-        yield "Wrong already at level disable, so no optimization is the cause.", "error"
-    elif check.first_wrong_level:
-        yield f"The wrong outputs first appear at level {check.first_wrong_level}.", "error"
 
 
 def _samples_line(real: SampleSet) -> str:

@@ -15,17 +15,6 @@ def _unit(comparison: Comparison) -> str:
     return COMPARED_METRICS[comparison.metric].unit
 
 
-def from_to(base: float | None, candidate: float | None, unit: str = "ms") -> str:
-    """Words to follow a change in a sentence. Empty if the figures are not known."""
-    if base is None or candidate is None:
-        return ""
-    return f", from {figure(base)} to {figure(candidate)} {unit}"
-
-
-def clause(comparison: Comparison) -> str:
-    return from_to(comparison.base_value, comparison.candidate_value, _unit(comparison))
-
-
 def quotient(comparison: Comparison | None) -> str:
     """One cell, for a table whose rows share a base: the candidate's figure over the base's."""
     if comparison is None or comparison.base_value is None:

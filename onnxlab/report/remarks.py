@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from onnxlab.report import outputs
+from onnxlab.gate.wording import output_remarks
 from onnxlab.report.outline import Line, Tone, line
 from onnxlab.schema.results import Result
 
@@ -14,7 +14,7 @@ def remarks(results: list[Result], name_runtime: bool) -> Iterator[Line]:
     for result in results:
         if error := result.error:
             concerned[f"{result.state}. {error.message} {error.hint}", "error"].append(result)
-        for remark in outputs.remarks(result.outputs) if result.outputs else ():
+        for remark in output_remarks(result.outputs) if result.outputs else ():
             concerned[remark].append(result)
         for warning in result.warnings:
             concerned[f"{warning.message} {warning.hint}", "warning"].append(result)

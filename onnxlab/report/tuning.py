@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from onnxlab.gate.budgets import hold
+from onnxlab.gate.wording import output_remarks, paired_clause
 from onnxlab.jobs.tuning.recommendation import Winner, best_of, limits_for, memory_mb, winners
 from onnxlab.report import inputs, outputs, paired, profile, shipping, variants
 from onnxlab.report.outline import Code, Line, Row, Section, Table, Tone, filled, line
@@ -95,11 +96,11 @@ def _gain(run: Run, best: Entry, counts: str) -> str:
     bounds = compared.change_pct, compared.change_high_pct, compared.change_low_pct
     gain, low, high = (-(each or 0) for each in bounds)
     text = f", {gain:.1f}% less {counts} than the defaults ({low:.1f} to {high:.1f})"
-    text += f"{paired.clause(compared)}."
+    text += f"{paired_clause(compared)}."
     for each in run.comparisons if compared.metric == "peak_memory" else ():
         if (each.candidate, each.metric) == (best.result.id, "latency_p50"):
             change = f"{wording.change(each.change_pct)} ({wording.change_interval(each)})"
-            text += f" Its latency changes by {change}{paired.clause(each)}."
+            text += f" Its latency changes by {change}{paired_clause(each)}."
     return text
 
 
@@ -241,7 +242,7 @@ def _remarks(found: list[Entry], tuning: Tuning) -> Iterator[Line]:
             hint = result.error.hint if result.error else ""
             yield line(f"{name}: {why.rstrip('.')}. {hint}", _FITNESS[each.finalist.fitness][1])
         if result.outputs and result.id in (tuning.winner, tuning.defaults):
-            yield from (line(f"{name}: {t}", tone) for t, tone in outputs.remarks(result.outputs))
+            yield from (line(f"{name}: {t}", tone) for t, tone in output_remarks(result.outputs))
     warned = (
         w
         for e in found

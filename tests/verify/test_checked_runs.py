@@ -4,8 +4,8 @@ import numpy as np
 import onnx
 import pytest
 
+from onnxlab.gate.wording import output_remarks
 from onnxlab.inputs.samples.finding import find_samples
-from onnxlab.report.outputs import remarks
 from onnxlab.schema.config import LEVELS
 from onnxlab.timing import pilot
 from tests import graphs
@@ -104,7 +104,7 @@ def test_outputs_that_are_wrong_only_on_several_threads_blame_no_level(measure, 
     (result,) = measure(dense, levels="all", threads="2").results
     check = result.outputs
     assert (result.wrong, check.threads_at_fault, check.first_wrong_level) == (True, True, None)
-    assert "the threads are the cause" in [*remarks(check)][-1][0]
+    assert "the threads are the cause" in [*output_remarks(check)][-1][0]
 
 
 @pytest.mark.parametrize(("training", "verdict"), [(True, "unstable"), (False, "mismatch")])
