@@ -3,7 +3,7 @@
 import argparse
 import statistics
 import tempfile
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +11,9 @@ import onnx
 from common import SQUEEZENET, print_host, write_chain
 from scipy import stats
 
-from onnxlab.confinement.sandbox import Sandbox
 from onnxlab.host.allowance import allowed_cpus
+from onnxlab.host.confinement.sandbox import Sandbox
+from onnxlab.host.operating_system import SYSTEM
 from onnxlab.probe.values import write_values
 from onnxlab.runtimes.installed import this_host
 from onnxlab.runtimes.probe_process import Bounds, Probe
@@ -22,13 +23,15 @@ TURN_NS = 15_000_000
 SETTLE_NS = 5_000_000
 
 
-@dataclass(frozen=True)
-class Nested(Sandbox):
-    """As on a worker: within the job's sandbox, the probe's own."""
+def enter_twice(confiner) -> None:
+    """Confine each probe as on a worker: within the job's sandbox, and then in its own."""
+    enter = confiner.enter
 
-    def enter(self) -> None:
-        Sandbox.enter(replace(self, supervises=True))
-        Sandbox.enter(self)
+    def nested(sandbox: Sandbox) -> None:
+        enter(replace(sandbox, supervises=True))
+        enter(sandbox)
+
+    confiner.enter = nested
 
 
 def write_feed(model: Path, path: Path) -> None:
@@ -66,11 +69,12 @@ def main() -> None:
     rounds, host = parser.parse_args().rounds, this_host()
     print_host()
     print(f"Confinement is {host.confinement.level}, by {host.confinement.method}.")
+    enter_twice(SYSTEM.confiners[host.confinement.method])
     with tempfile.TemporaryDirectory() as name:
         folder, runtime = Path(name), host.runtimes["default"]
         chain = write_chain(folder / "chain.onnx", 20)
         free = Bounds(folder, 60, 2**33, lambda: None)
-        confined = replace(free, sandbox=Nested(host.confinement.method, (SQUEEZENET,)))
+        confined = replace(free, sandbox=Sandbox(host.confinement.method, (SQUEEZENET,)))
         for model, threads in ((chain, 1), (SQUEEZENET, 1), (SQUEEZENET, 2)):
             write_feed(model, feed := folder / "feed")
             found = []

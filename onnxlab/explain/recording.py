@@ -12,8 +12,8 @@ from onnxlab.explain.origins import KernelOrigin, by_name, trace_origins
 from onnxlab.explain.work import Work, work_of
 from onnxlab.model.ir_graph import Body, Graph, Node
 from onnxlab.providers.names import CPU
+from onnxlab.providers.provider import TimedParts
 from onnxlab.schema.document import Notice
-from onnxlab.schema.profiles import TimedParts
 
 _MOST_CALL_MS = 0.02
 """More than this is no profiler's overhead, but the host changing its speed."""

@@ -7,10 +7,9 @@ import time
 from types import SimpleNamespace
 from typing import Any
 
-from onnxlab.probe import usage
 from onnxlab.probe.commands import Commands, serve
-from onnxlab.probe.lifetime import die_with_parent
 from onnxlab.probe.runner import Runner
+from onnxlab.probe.this_process import die_with_parent, peak_memory_bytes
 
 
 class _Session:
@@ -37,7 +36,7 @@ class _Commands(Commands):
 
         from onnxlab.export.source import load_source
 
-        base_memory, start = usage.peak_memory_bytes(), time.perf_counter_ns()
+        base_memory, start = peak_memory_bytes(), time.perf_counter_ns()
         self.runner = Runner(_Session(load_source(settings["source"])), [{}])
         torch.set_num_threads(settings["threads"])
         self._mode = torch.inference_mode()

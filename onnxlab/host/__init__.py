@@ -1,1 +1,1 @@
-"""What the host is, and what disturbed it during a measurement."""
+"""The host: its hardware, its operating system, confinement, and what disturbs a measurement."""

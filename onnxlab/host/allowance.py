@@ -10,7 +10,7 @@ from onnxlab.host.system_files import read, read_fields, read_number
 
 
 def _cgroups(controller: str) -> list[Path]:
-    """This process's cgroups and their ancestors, of versions 1 and 2: a limit may be on any."""
+    """Return this process's cgroups (v1 and v2) and their ancestors, since any may set a limit."""
     folders = []
     for line in (read("proc/self/cgroup") or "").splitlines():
         _, controllers, path = line.split(":", 2)
@@ -21,6 +21,7 @@ def _cgroups(controller: str) -> list[Path]:
 
 
 def cpu_quota() -> float | None:
+    """Return the tightest cgroup quota, in CPUs, or None if there is none."""
     quotas = []
     for folder in _cgroups("cpu"):
         old = f"{read(folder / 'cpu.cfs_quota_us')} {read(folder / 'cpu.cfs_period_us')}"
@@ -37,12 +38,12 @@ def allowed_cpus() -> set[int]:
 
 
 def usable_cpus() -> int:
-    """A quota is rounded down: a thread too many gets the process throttled."""
+    """Count the CPUs that can run at once. A quota is rounded down, so as not to be throttled."""
     return max(1, math.floor(min(len(allowed_cpus()), cpu_quota() or math.inf)))
 
 
 def default_threads() -> int:
-    """One per physical core: a core's second hardware thread adds noise and little speed."""
+    """Count the usable physical cores. A second hardware thread adds noise and little speed."""
     topology = "sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
     cores = {read(topology.format(cpu)) or cpu for cpu in allowed_cpus()}
     return min(len(cores), psutil.cpu_count(logical=False) or len(cores), usable_cpus())
@@ -61,7 +62,7 @@ def total_memory_bytes() -> int:
 
 
 def free_memory_bytes() -> int:
-    """Counts the file cache as free, since the kernel gives it up on demand."""
+    """Return the memory left within all limits. The file cache counts as free, as it gives way."""
     free = [psutil.virtual_memory().available]
     for folder, limit in _memory_limits().items():
         usage = read_fields(folder / "memory.stat")

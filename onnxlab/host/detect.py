@@ -1,17 +1,67 @@
-"""Finds out what this host is."""
+"""Describes this host's hardware and system, as far as they decide how fast a model runs."""
 
 import os
 import platform
+from collections import defaultdict
 
 import archspec.cpu
 import psutil
 
-from onnxlab.confinement.proof import prove
-from onnxlab.host import allowance, processor
+from onnxlab.host import allowance
+from onnxlab.host.confinement.proof import best_confinement
 from onnxlab.host.nvml import visible_gpus
-from onnxlab.host.system_files import read, read_fields
-from onnxlab.probe.emulation import emulated
-from onnxlab.schema.host_profile import HostProfile
+from onnxlab.host.system_files import find, read, read_fields
+from onnxlab.probe.this_process import emulated
+from onnxlab.schema.host_profile import Cache, HostProfile
+
+_INSTRUCTIONS = {
+    "x86_64": {
+        "avx": "AVX",
+        "avx2": "AVX2",
+        "fma": "FMA",
+        "f16c": "F16C",
+        "avx_vnni": "AVX-VNNI",
+        "avx512f": "AVX-512",
+        "avx512_vnni": "AVX-512 VNNI",
+        "avx512_bf16": "AVX-512 BF16",
+        "avx512_fp16": "AVX-512 FP16",
+        "amx_int8": "AMX INT8",
+        "amx_bf16": "AMX BF16",
+        "amx_fp16": "AMX FP16",
+    },
+    "aarch64": {
+        "asimd": "NEON",
+        "asimddp": "dot product",
+        "asimdhp": "FP16",
+        "bf16": "BF16",
+        "i8mm": "I8MM",
+        "sve": "SVE",
+        "sve2": "SVE2",
+        "sme": "SME",
+        "sme2": "SME2",
+    },
+}
+_CPUS = "sys/devices/system/cpu/cpu[0-9]*"
+
+
+def instruction_sets(arch: str) -> list[str]:
+    """Return the vector and matrix extensions that the kernel lets programs use."""
+    fields = read_fields("proc/cpuinfo", ":")
+    flags = (fields.get("flags") or fields.get("Features") or "").split()
+    return [name for flag, name in _INSTRUCTIONS.get(arch, {}).items() if flag in flags]
+
+
+def caches() -> list[Cache]:
+    """Return the CPU's data caches. A level comes twice where big and little cores differ in it."""
+    sharers = defaultdict(set)
+    for folder in find(f"{_CPUS}/cache/index*"):
+        level, size = read(folder / "level"), (read(folder / "size") or "").removesuffix("K")
+        if level and size.isdigit() and read(folder / "type") != "Instruction":
+            sharers[int(level), int(size)].add(read(folder / "shared_cpu_list"))
+    return [
+        Cache(level=level, size_kb=size, count=len(groups))
+        for (level, size), groups in sorted(sharers.items())
+    ]
 
 
 def detect_host() -> HostProfile:
@@ -22,10 +72,10 @@ def detect_host() -> HostProfile:
         arch=microarchitecture.family.name,
         cpu=cpu or microarchitecture.name,
         microarchitecture=microarchitecture.name,
-        instruction_sets=processor.instruction_sets(microarchitecture.family.name),
+        instruction_sets=instruction_sets(microarchitecture.family.name),
         logical_cpus=os.cpu_count() or 1,
         physical_cores=psutil.cpu_count(logical=False),
-        caches=processor.caches(),
+        caches=caches(),
         usable_cpus=allowance.usable_cpus(),
         default_threads=allowance.default_threads(),
         cpu_quota=allowance.cpu_quota(),
@@ -36,5 +86,5 @@ def detect_host() -> HostProfile:
         system=f"{platform.system()} {platform.release()}",
         gpus=[gpu.describe() for gpu in visible_gpus()],
         emulated=emulated(),
-        confinement=prove(),
+        confinement=best_confinement(),
     )

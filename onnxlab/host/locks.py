@@ -1,25 +1,24 @@
-"""Locks between processes, which the kernel releases however their holder ends."""
+"""Locks between processes, which the system releases however their holder ends."""
 
-import fcntl
 import os
 from pathlib import Path
 from typing import Self
 
+from onnxlab.host.operating_system import SYSTEM
+
 
 class FolderLock:
-    """An exclusive lock on a folder. Unlike a lock file, it needs no right to write to be shared
-    between users, and leaves nothing to clean up."""
+    """An exclusive lock on a folder, which all users of the host share.
+
+    `try_acquire` takes the lock, and leaving the `with` block releases it.
+    """
 
     def __init__(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        self._descriptor = os.open(folder, os.O_RDONLY)
+        self._descriptor = SYSTEM.open_lock(folder)
 
     def try_acquire(self) -> bool:
-        try:
-            fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return False
-        return True
+        return SYSTEM.try_lock(self._descriptor)
 
     def __enter__(self) -> Self:
         return self

@@ -17,7 +17,8 @@ _THROTTLE_REASONS = {
 _CORE_SENSOR = 0
 
 
-def _ask(function: str, *arguments: Any) -> Any:
+def _nvml(function: str, *arguments: Any) -> Any:
+    """Call a function of NVML, and return None if it fails."""
     import pynvml  # Only workers need it.
 
     try:
@@ -32,51 +33,56 @@ def _thousandths(value: int | None) -> float | None:
 
 @dataclass(frozen=True)
 class Device:
+    """One NVIDIA GPU, whose state can be read."""
+
     handle: Any
 
     def describe(self) -> Gpu:
-        memory = _ask("DeviceGetMemoryInfo", self.handle)
-        limit_w = _thousandths(_ask("DeviceGetEnforcedPowerLimit", self.handle))
+        memory = _nvml("DeviceGetMemoryInfo", self.handle)
+        limit_w = _thousandths(_nvml("DeviceGetEnforcedPowerLimit", self.handle))
         return Gpu(
-            name=_ask("DeviceGetName", self.handle) or "NVIDIA GPU",
+            name=_nvml("DeviceGetName", self.handle) or "NVIDIA GPU",
             memory_mb=memory.total >> 20 if memory else 0,
-            driver=_ask("SystemGetDriverVersion"),
+            driver=_nvml("SystemGetDriverVersion"),
             power_limit_w=round(limit_w) if limit_w else None,
         )
 
     def free_bytes(self) -> int | None:
-        memory = _ask("DeviceGetMemoryInfo", self.handle)
+        memory = _nvml("DeviceGetMemoryInfo", self.handle)
         return memory.free if memory else None
 
     def processes(self) -> list[tuple[int, int | None]]:
-        """Those that compute on it, with the bytes that each holds. The ids are the host's, so in
-        a container they match no process."""
-        running = _ask("DeviceGetComputeRunningProcesses", self.handle) or []
+        """Return the pid of each process that computes on the GPU, and the bytes that it holds.
+
+        The pids are the host's, so in a container they match no process.
+        """
+        running = _nvml("DeviceGetComputeRunningProcesses", self.handle) or []
         return [(process.pid, process.usedGpuMemory) for process in running]
 
     def energy_j(self) -> float | None:
-        """A counter, which GPUs have from Volta on."""
-        return _thousandths(_ask("DeviceGetTotalEnergyConsumption", self.handle))
+        """Read the counter of total energy, which GPUs have from Volta on."""
+        return _thousandths(_nvml("DeviceGetTotalEnergyConsumption", self.handle))
 
     def power_w(self) -> float | None:
-        return _thousandths(_ask("DeviceGetPowerUsage", self.handle))
+        return _thousandths(_nvml("DeviceGetPowerUsage", self.handle))
 
     def temperature_c(self) -> int | None:
-        degrees: int | None = _ask("DeviceGetTemperature", self.handle, _CORE_SENSOR)
+        degrees: int | None = _nvml("DeviceGetTemperature", self.handle, _CORE_SENSOR)
         return degrees
 
     def throttled_by(self) -> set[str]:
-        mask = _ask("DeviceGetCurrentClocksThrottleReasons", self.handle) or 0
+        """Return what is holding the GPU's clocks down right now."""
+        mask = _nvml("DeviceGetCurrentClocksThrottleReasons", self.handle) or 0
         return {reason for bit, reason in _THROTTLE_REASONS.items() if mask & bit}
 
 
 def visible_gpus() -> list[Device]:
-    """In the order of a probe's `device_id`. Empty without NVIDIA's driver."""
-    _ask("Init")
-    handles = [_ask("DeviceGetHandleByIndex", i) for i in range(_ask("DeviceGetCount") or 0)]
+    """Return the GPUs in the order of `device_id`. There are none without NVIDIA's driver."""
+    _nvml("Init")
+    handles = [_nvml("DeviceGetHandleByIndex", i) for i in range(_nvml("DeviceGetCount") or 0)]
     if (chosen := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
         return [Device(handle) for handle in handles if handle is not None]
-    uuids = ["" if handle is None else _ask("DeviceGetUUID", handle) or "" for handle in handles]
+    uuids = ["" if handle is None else _nvml("DeviceGetUUID", handle) or "" for handle in handles]
     devices = []
     for entry in map(str.strip, chosen.split(",")):
         meant = [

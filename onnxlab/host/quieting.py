@@ -1,4 +1,4 @@
-"""What would make this host's timings steadier."""
+"""Advice on what would make this host's timings steadier."""
 
 from collections.abc import Iterator
 
@@ -19,7 +19,7 @@ def _busy_cpus() -> float:
     return float(sum(psutil.cpu_percent(_WATCH_S, percpu=True))) / 100
 
 
-def _of_clocks(profile: HostProfile) -> Iterator[Notice]:
+def _clock_advice(profile: HostProfile) -> Iterator[Notice]:
     if profile.governor not in (None, "performance"):
         yield Notice(
             code="governor",
@@ -37,7 +37,7 @@ def _of_clocks(profile: HostProfile) -> Iterator[Notice]:
     if len({read(path) for path in find(f"{_CPU}/cpu[0-9]*/cpu_capacity")}) > 1:
         yield Notice(
             code="uneven_cores",
-            message="Its cores are of different sizes, so a time depends on which ones it got.",
+            message="The CPU's cores differ in size, so a time depends on which are used.",
             hint="Start the worker on one kind, with taskset or systemd's CPUAffinity.",
         )
     if (degrees := cpu_meter.temperature_c() or 0) >= _HOT_C:
@@ -45,17 +45,17 @@ def _of_clocks(profile: HostProfile) -> Iterator[Notice]:
         yield Notice(code="hot", message=message, hint="Improve its cooling.")
     mains = [p for p in find("sys/class/power_supply/*") if read(p / "type") == "Mains"]
     if mains and all(read(supply / "online") == "0" for supply in mains):
-        yield Notice(code="battery", message="It runs on its battery.", hint="Plug it in.")
+        yield Notice(code="battery", message="The host runs on its battery.", hint="Plug it in.")
 
 
-def _of_company(profile: HostProfile) -> Iterator[Notice]:
+def _contention_advice(profile: HostProfile) -> Iterator[Notice]:
     if (busy := _busy_cpus()) > _BUSY_CPUS:
-        message = f"Other processes are using {busy:.1f} of its CPUs."
+        message = f"Other processes are using {busy:.1f} of the host's CPUs."
         yield Notice(code="busy", message=message, hint="Stop them, or give the worker its own.")
     if "hypervisor" in read_fields("proc/cpuinfo", ":").get("flags", "").split():
         yield Notice(
             code="virtual_machine",
-            message="It is a virtual machine, whose cores and caches other guests may share.",
+            message="This is a virtual machine, so other guests may share its cores and caches.",
             hint="Comparisons hold up, being interleaved. For steady times, use dedicated cores.",
         )
     if read(f"{_CPU}/smt/active") == "1":
@@ -75,8 +75,8 @@ def _of_company(profile: HostProfile) -> Iterator[Notice]:
 
 
 def tips(profile: HostProfile) -> list[Notice]:
-    """Watches the host for half a second."""
-    found = [*_of_clocks(profile), *_of_company(profile)]
+    """Return the advice that applies. This watches the CPUs for half a second."""
+    found = [*_clock_advice(profile), *_contention_advice(profile)]
     if cpu_meter.energy_is_locked():
         message = "The CPU has energy counters that this user may not read."
         hint = "To record energy, give it read access to /sys/class/powercap/*/energy_uj."

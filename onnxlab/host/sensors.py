@@ -14,6 +14,8 @@ _RASPBERRY_PI_THROTTLED_NOW = 0b1110
 
 @dataclass(frozen=True)
 class Counters:
+    """The host's counters of swapping, thermal throttling and CPU time, at one moment."""
+
     swapped_bytes: int
     throttle_events: int
     throttled_now: bool
@@ -38,6 +40,7 @@ def read_counters() -> Counters:
 
 
 def disturbances(before: Counters, after: Counters) -> list[Notice]:
+    """Return a warning for each thing that disturbed the host between two readings."""
     notices = []
     swapped = after.swapped_bytes - before.swapped_bytes
     if swapped > _SWAPPED_BYTES_TOLERATED:

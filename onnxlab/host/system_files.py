@@ -6,6 +6,7 @@ ROOT = Path("/")
 
 
 def read(path: str | Path) -> str | None:
+    """Return a file's text, or None if it cannot be read. The path is below `ROOT`."""
     try:
         return (ROOT / path).read_text(errors="replace").strip("\0\n ")
     except OSError:

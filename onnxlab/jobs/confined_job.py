@@ -1,7 +1,8 @@
 """Measures a job in a confined process, so that the worker itself never parses a model.
 
-The worker holds the token and the host's lock. The job's process plans, supervises the probes and
-explains, and whatever it wants of the lab it asks of the worker."""
+The worker holds the token and the host's lock. The job's process (`job_process.py`) plans,
+supervises the probes and explains, and asks the worker for whatever it needs of the lab.
+"""
 
 import logging
 import tempfile
@@ -10,9 +11,12 @@ from typing import Any, Self
 
 from pydantic import TypeAdapter
 
-from onnxlab.confinement.process import ConfinedProcess, EndedError, WroteTooMuchError
-from onnxlab.confinement.sandbox import Sandbox
 from onnxlab.errors import MeasureError, OnnxlabError, is_disk_full
+from onnxlab.host.child_process import NoAnswerError
+from onnxlab.host.confinement.paths import is_file_within
+from onnxlab.host.confinement.process import ConfinedProcess, WroteTooMuchError
+from onnxlab.host.confinement.sandbox import Sandbox
+from onnxlab.host.operating_system import SYSTEM
 from onnxlab.jobs.job import Job
 from onnxlab.schema.confinement import Confinement
 from onnxlab.schema.document import Notice
@@ -23,8 +27,8 @@ from onnxlab.timing.progress import Observer
 
 log = logging.getLogger(__name__)
 
-_COPIES = 16
-"""Of its models, that a job may write beside its limit: variants, optimized graphs and engines."""
+_MODEL_COPIES = 16
+"""How many times its models' size a job may write beyond its limit, for variants and engines."""
 _MODULE = "onnxlab.jobs.job_process"
 JOB = TypeAdapter(Job)
 RESULTS = TypeAdapter(list[Result])
@@ -39,16 +43,17 @@ def _sandbox(job: Job, folder: Path, disk_bytes: int) -> Sandbox:
         host.confinement.method,
         reads=(*runtimes, *(bundle.folder for bundle in job.bundles), *samples),
         writes=(folder, *filter(None, [host.engines_folder])),
-        most_bytes=disk_bytes + _COPIES * sum(each.manifest.size_bytes for each in job.bundles),
+        most_bytes=disk_bytes
+        + _MODEL_COPIES * sum(each.manifest.size_bytes for each in job.bundles),
         accelerators=True,
         supervises=True,
     )
 
 
 def _keep(observer: Observer, path: Path, folder: Path) -> dict[str, Any]:
-    """The worker can read more than the job may, and must not lend it that right."""
-    if not (path.resolve().is_relative_to(folder.resolve()) and path.is_file()):
-        raise EndedError("asked to keep a file that is not its own")
+    """Upload a file that the job has made, and return the answer for the job's process."""
+    if not is_file_within(path, folder):
+        raise NoAnswerError("asked to keep a file that is not its own")
     try:
         ref = observer.keep(path)
     except OnnxlabError as error:
@@ -56,8 +61,11 @@ def _keep(observer: Observer, path: Path, folder: Path) -> dict[str, Any]:
     return {"ref": ref and ref.model_dump()}
 
 
-def _converse(process: ConfinedProcess, observer: Observer, folder: Path) -> Measurement:
-    """The process waits for every answer, so that nothing here runs beside a timed probe."""
+def _relay_messages(process: ConfinedProcess, observer: Observer, folder: Path) -> Measurement:
+    """Pass the process's messages to the observer, until one holds the measurement.
+
+    The process waits for every answer, so that nothing here runs beside a timed probe.
+    """
     while True:
         answer = None
         match process.receive(checkpoint=observer.checkpoint):
@@ -79,12 +87,12 @@ def _converse(process: ConfinedProcess, observer: Observer, folder: Path) -> Mea
                 failure = Notice.model_validate(notice)
                 raise MeasureError(failure.code, failure.message, failure.hint)
             case _:
-                raise EndedError("sent a message that has no meaning")
+                raise NoAnswerError("sent a message that has no meaning")
         process.send(answer)
 
 
 class ConfinedJobs:
-    """Each job gets a process of its own. Use it from one thread, which must outlive it."""
+    """Measures each job in a process of its own. Use it from one thread, which must outlive it."""
 
     def __init__(self, disk_bytes: int) -> None:
         self._disk_bytes = disk_bytes
@@ -99,13 +107,13 @@ class ConfinedJobs:
 
     def warm_up(self, confinement: Confinement) -> None:
         """Start the next job's process now, since its imports take a second."""
-        if not self._spare and confinement.method != "bubblewrap":
+        if not self._spare and not SYSTEM.confiners[confinement.method].wrapper_processes:
             spare = ConfinedProcess(_MODULE)
             spare.warm_up()
             self._spare = spare
 
     def measure(self, job: Job, observer: Observer) -> Measurement:
-        """As `measure_job` does."""
+        """Measure a job under the host's lock, as `measure_job` does in the calling process."""
         if job.host.engines_folder:
             job.host.engines_folder.mkdir(parents=True, exist_ok=True)
         process, self._spare = self._spare or ConfinedProcess(_MODULE), None
@@ -117,10 +125,10 @@ class ConfinedJobs:
             sandbox = _sandbox(job, Path(folder), self._disk_bytes)
             try:
                 process.begin(sandbox, JOB.dump_python(job, mode="json"))
-                return _converse(process, observer, Path(folder))
+                return _relay_messages(process, observer, Path(folder))
             except WroteTooMuchError as error:
                 raise too_much_written(sandbox) from error
-            except EndedError as error:
+            except NoAnswerError as error:
                 message = f"The process that read the model on {job.host.name} {error}."
                 hint = "The model may be damaged, or too large for the host's memory."
                 raise MeasureError("worker_failed", message, hint) from error
@@ -129,6 +137,7 @@ class ConfinedJobs:
 
 
 def too_much_written(sandbox: Sandbox) -> MeasureError:
+    """Return the error of a job that wrote more than its sandbox allows."""
     assert sandbox.most_bytes is not None
     message = f"The job wrote more than its limit of {sandbox.most_bytes >> 20:,} MiB."
     hint = "Use smaller shapes, or have the host's owner raise ONNXLAB_JOB_DISK_MB."
@@ -136,7 +145,7 @@ def too_much_written(sandbox: Sandbox) -> MeasureError:
 
 
 def unforeseen(host_name: str, error: Exception) -> MeasureError:
-    """What to tell the lab of an exception that is being handled."""
+    """Return what to tell the lab of an unexpected exception that is being handled, and log it."""
     if is_disk_full(error):
         message = f"The disk of {host_name} filled up during the job."
         return MeasureError("disk_full", message, "Free some space on it.")

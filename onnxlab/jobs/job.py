@@ -6,8 +6,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from onnxlab.confinement.sandbox import Sandbox
 from onnxlab.host.allowance import free_memory_bytes
+from onnxlab.host.confinement.sandbox import Sandbox
 from onnxlab.jobs.benchmark import measure_sweep
 from onnxlab.jobs.comparison import measure_contest
 from onnxlab.jobs.tuning.job import measure_tuning
@@ -63,14 +63,15 @@ def measure_in(folder: Path, job: Job, observer: Observer) -> Measurement:
     if order.memory_mb:
         memory_bytes = min(memory_bytes, order.memory_mb * 2**20)
     files = [each.folder / name for each in job.bundles for name in each.manifest.files]
-    sandbox = Sandbox(host.confinement.method, tuple(files), (folder,))
+    sandbox = Sandbox(host.confinement.method, reads=tuple(files))
     with ExitStack() as afterwards:
         if host.engines_folder:
             host.engines_folder.mkdir(parents=True, exist_ok=True)
-            sandbox = sandbox.writing(host.engines_folder)
             engines.trim(host.engines_folder)
             afterwards.callback(engines.seal, host.engines_folder)
-        bounds = Bounds(folder, order.timeout_s, memory_bytes, observer.checkpoint, sandbox)
+        bounds = Bounds(
+            folder, order.timeout_s, memory_bytes, observer.checkpoint, sandbox, host.engines_folder
+        )
         context = JobContext(host, bundle.graph_path, bounds)
         observer.progress(Progress(stage="planning inputs"))
         if order.contest:

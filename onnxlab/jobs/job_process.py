@@ -6,8 +6,8 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from onnxlab.confinement.inside import Parent
 from onnxlab.errors import OnnxlabError
+from onnxlab.host.confinement.process import Parent
 from onnxlab.jobs.confined_job import JOB, RESULTS, TRIALS, too_much_written, unforeseen
 from onnxlab.jobs.job import measure_in
 from onnxlab.schema.document import Notice
@@ -18,7 +18,10 @@ from onnxlab.timing.progress import Observer
 
 
 class _Relay(Observer, logging.Handler):
-    """It needs no checkpoint: the worker ends the process of a job that is no longer wanted."""
+    """Passes the job's progress, files and log records on to the worker.
+
+    There is no checkpoint here: the worker ends the process of a job that is no longer wanted.
+    """
 
     def __init__(self, worker: Parent) -> None:
         super().__init__(logging.WARNING)
@@ -47,6 +50,7 @@ class _Relay(Observer, logging.Handler):
 
 
 def _outcome(worker: Parent) -> list[Any]:
+    """Measure the job that the worker sent, and return the last message to the worker."""
     job, relay = JOB.validate_python(worker.request), _Relay(worker)
     logging.getLogger().addHandler(relay)
     try:

@@ -22,34 +22,21 @@ from onnxlab.model.ir_graph import Graph
 from onnxlab.model.load import load_graph
 from onnxlab.probe.ort_mark import is_ort_format
 from onnxlab.probe.values import read_values, write_values
-from onnxlab.providers.names import reported_name
+from onnxlab.providers.names import provider_named, reported_name
 from onnxlab.runtimes.probe_process import Probe
-from onnxlab.runtimes.sessions import GRAPH_SWITCHES
 from onnxlab.schema.config import Config
 from onnxlab.schema.document import Notice
-from onnxlab.schema.profiles import TimedParts
 from onnxlab.schema.results import Block
 from onnxlab.timing.caveats import host_busy
 from onnxlab.timing.context import Cell, JobContext
 from onnxlab.timing.rounds import is_undisturbed, lacks_turns
 
 OPTIMIZED = "optimized.onnx"
-_TIMED: dict[str, TimedParts] = {
-    **dict.fromkeys(["cpu", "xnnpack", "acl", "armnn"], "kernels"),
-    **dict.fromkeys(["cuda", "rocm", "webgpu", "dml", "cann"], "launches"),
-}
-"""Any other provider is taken to compile."""
-_COMPILES_TOO = ("dml", "cann")
 _TURNS = 5
 _PROFILED_S = 0.6
 _MOST_INFERENCES = 60
 _MOST_EVENTS = 30_000
 _SLOW_S = 1
-
-
-def saves_graph(provider: str) -> bool:
-    """Asking a provider that compiles for its graph makes the session fail."""
-    return provider in _TIMED and provider not in _COMPILES_TOO
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,7 +66,8 @@ class Subject:
         """The cell on the marked copy, with its first feed alone. A captured CUDA graph would run
         no kernel that the profiler sees."""
         config = config or cell.config
-        options = {k: v for k, v in config.provider_options.items() if k not in GRAPH_SWITCHES}
+        capture = provider_named(config.provider).graph_capture_option
+        options = {k: v for k, v in config.provider_options.items() if k != capture}
         config = config.model_copy(update={"provider_options": options})
         new = Cell(config, cell.scenario, self.path, cell.feeds_path)
         if cell.feeds > 1:
@@ -92,7 +80,7 @@ class Subject:
         """Gives the folder in which the session leaves its files."""
         folder = self.context.bounds.folder / f"profile-{cell.id}"
         folder.mkdir()
-        saved = self.editable and saves_graph(cell.config.provider)
+        saved = self.editable and provider_named(cell.config.provider).saves_optimized_graph
         extras = {"save_to": str(folder / OPTIMIZED)} if saved else {}
         extras |= {"profile_to": str(folder / "events")} if profiled else {}
         self.context.load(probe, cell, **extras)
@@ -173,7 +161,7 @@ class _Take:
             marks=self.subject.marks,
             optimized=self.subject.optimized(self.folder),
             partitions=[(reported_name(name), nodes) for name, nodes in ended["partitions"]],
-            timed=_TIMED.get(self.cell.config.provider, "partitions"),
+            timed=provider_named(self.cell.config.provider).timed_parts,
             inferences=inferences,
             profiled_ms=_median_ms(self.profiled),
             plain_ms=_median_ms(self.plain),

@@ -3,13 +3,13 @@
 import gc
 import importlib
 import os
-import resource
 from typing import Any
 
-from onnxlab.confinement.inside import Parent
-from onnxlab.confinement.process import ConfinedProcess, EndedError, WroteTooMuchError
-from onnxlab.confinement.sandbox import Sandbox
 from onnxlab.errors import InputError, TooLargeError, is_disk_full
+from onnxlab.host.child_process import NoAnswerError
+from onnxlab.host.confinement.process import ConfinedProcess, Parent, WroteTooMuchError
+from onnxlab.host.confinement.sandbox import Sandbox
+from onnxlab.host.operating_system import SYSTEM
 
 MEMORY_LIMIT_BYTES = 6 * 2**30
 TIME_LIMIT_S = 120
@@ -32,7 +32,7 @@ def call_limited(
         raise InputError("unreadable_model", message, hint) from error
     except WroteTooMuchError as error:
         raise TooLargeError("unreadable_model", f"The model's reader {error}.", hint) from error
-    except EndedError as error:
+    except NoAnswerError as error:
         message = f"The model cannot be read within {MEMORY_LIMIT_BYTES >> 30} GiB, or is damaged"
         raise InputError("unreadable_model", f"{message}: its reader {error}.", hint) from error
     if "errno" in reply:
@@ -59,5 +59,5 @@ def _answer(function: str, arguments: dict[str, Any]) -> dict[str, Any]:
 if __name__ == "__main__":
     gc.disable()
     parent = Parent()
-    resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_LIMIT_BYTES, MEMORY_LIMIT_BYTES))
+    SYSTEM.limit_memory(MEMORY_LIMIT_BYTES)
     parent.tell(_answer(*parent.request))

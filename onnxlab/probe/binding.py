@@ -9,7 +9,8 @@ import numpy as np
 import onnxruntime as ort
 
 from .libraries import UnavailableError
-from .runner import Runner, raw_tensor
+from .ort_values import to_raw_tensor
+from .runner import Runner
 from .values import UNREADABLE
 
 
@@ -34,6 +35,7 @@ class _Binding:
         self._io.synchronize_inputs()
 
     def put(self, feed: dict[str, Any]) -> None:
+        """Copy another feed into the same device memory."""
         for name, value in feed.items():
             self._inputs[name].update_inplace(value)
         self._io.synchronize_inputs()
@@ -51,7 +53,7 @@ class _Binding:
         def read(name: str, value: Any) -> Any:
             if name not in raw:
                 return value.numpy().copy()  # On the CPU it is a view of what the next run reuses.
-            return raw_tensor(value) if value.device_name() == "cpu" else UNREADABLE
+            return to_raw_tensor(value) if value.device_name() == "cpu" else UNREADABLE
 
         return {name: read(name, value) for name, value in zip(self._names, self._io.get_outputs())}
 
@@ -65,7 +67,7 @@ def _require_tensors(session: Any) -> None:
             )
 
 
-def _require_one_layout(feeds: list[dict[str, Any]]) -> None:
+def _require_same_shapes(feeds: list[dict[str, Any]]) -> None:
     if not all(isinstance(value, np.ndarray) for feed in feeds for value in feed.values()):
         raise UnavailableError("an input of a type that numpy lacks cannot be refilled in place")
     shapes = [{name: value.shape for name, value in feed.items()} for feed in feeds]
@@ -74,8 +76,11 @@ def _require_one_layout(feeds: list[dict[str, Any]]) -> None:
 
 
 class BoundRunner(Runner):
-    """With `fixed`, all feeds pass through the same addresses, as a CUDA graph needs. Only then can
-    `copies` be timed too; otherwise a plain Runner does that."""
+    """A Runner whose inputs and outputs are bound to memory on a device.
+
+    With `fixed`, all feeds pass through the same addresses, as a CUDA graph needs. Only then can
+    `copies` to and from the device be timed too; otherwise a plain Runner does that.
+    """
 
     def __init__(
         self,
@@ -89,21 +94,21 @@ class BoundRunner(Runner):
         _require_tensors(session)
         super().__init__(session, feeds)
         if fixed and (copies or len(feeds) > 1):
-            _require_one_layout(self._feeds)
+            _require_same_shapes(self._feeds)
             shared = _Binding(session, self._feeds[0], device, device_id)
             self._bindings = [shared] * len(feeds)
             if copies:
                 self.calls = [functools.partial(shared.run_with_copies, f) for f in self._feeds]
                 return
-            self._set_ups = [functools.partial(shared.put, feed) for feed in self._feeds]
+            self._preparations = [functools.partial(shared.put, feed) for feed in self._feeds]
         else:
             self._bindings = [_Binding(session, feed, device, device_id) for feed in self._feeds]
         self.calls = [binding.run for binding in self._bindings]
 
     def outputs(self) -> list[dict[str, Any]]:
-        def after(set_up: Callable[[], Any], call: Callable[[], Any], binding: _Binding) -> Any:
-            set_up()
+        def after(prepare: Callable[[], Any], call: Callable[[], Any], binding: _Binding) -> Any:
+            prepare()
             call()
-            return binding.outputs(self._raw)
+            return binding.outputs(self._raw_names)
 
-        return [after(*each) for each in zip(self._set_ups, self.calls, self._bindings)]
+        return [after(*each) for each in zip(self._preparations, self.calls, self._bindings)]

@@ -15,19 +15,23 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Read once, when onnxruntime is impo
 import numpy as np
 import onnxruntime as ort
 
-from . import libraries, seat, usage
+from . import libraries, this_process
 from .binding import BoundRunner
-from .emulation import emulated
 from .runner import Runner
 from .session import Opener, count_nodes, partitions
 from .traffic import Traffic
-from .trial import bytes_moved, flaw
+from .trial_run import bytes_moved, flaw
 from .values import read_values, write_values
 
-_DIGITS = 4
+_SIGNIFICANT_DIGITS = 4
 
 
 class Commands:
+    """Each method is a command: it takes the request's keys, and returns the reply.
+
+    `load` comes before any command that needs a session, and `feed` before any that times one.
+    """
+
     session: Any
     runner: Runner
 
@@ -37,24 +41,26 @@ class Commands:
             "python": platform.python_version(),
             "numpy": np.__version__,
             "providers": ort.get_available_providers(),
-            "emulated": emulated(),
+            "emulated": this_process.emulated(),
         }
 
-    def plugins(self) -> dict[str, Any]:
-        return {"modules": libraries.plugin_modules()}
+    def plugins(self, prefixes: Sequence[str]) -> dict[str, Any]:
+        return {"modules": libraries.plugin_modules(prefixes)}
 
     def plugin(self, module: str) -> dict[str, Any]:
         return {"provider": libraries.plugin_provider(module)}
 
-    def load(self, **settings: Any) -> dict[str, Any]:
-        base_memory = usage.peak_memory_bytes()
-        opener = Opener(**settings)
+    def load(self, **arguments: Any) -> dict[str, Any]:
+        """Open the session, and time that. The arguments are those of `Opener`."""
+        base_memory = this_process.peak_memory_bytes()
+        opener = Opener(**arguments)
         start = time.perf_counter_ns()
         self.session = opener.open()
         load_ns = time.perf_counter_ns() - start
         return {"load_ns": load_ns, "base_memory_bytes": base_memory, "device": opener.device}
 
     def feed(self, path: str, binding: dict[str, Any] | None = None) -> dict[str, Any]:
+        """Read the feeds to be timed. `binding` holds the arguments of a `BoundRunner`."""
         feeds = read_values(Path(path))
         if binding:
             self.runner = BoundRunner(self.session, feeds, **binding)
@@ -74,6 +80,7 @@ class Commands:
         return {"bytes": bytes_moved(Path(self.session.end_profiling()))}
 
     def placement(self) -> dict[str, Any]:
+        """Count the nodes that each provider took, in a session loaded with `placement`."""
         return {"nodes": count_nodes(self.session, lambda: self.runner.time(1))}
 
     def end_profile(self) -> dict[str, Any]:
@@ -93,16 +100,20 @@ class Commands:
         start_on: Sequence[int] = (),
         stay_on: Sequence[int] = (),
     ) -> dict[str, Any]:
-        """After `settle_ns` of untimed inferences on the CPUs `start_on`, time at least `count`
-        passes through the feeds. The timings of at most `most` evenly spaced ones are returned."""
-        with seat.held_on(start_on):
+        """Time passes through the feeds: at least `count` of them, and for at least `duration_ns`.
+
+        Untimed inferences come first, for `settle_ns`, with the threads on the CPUs `start_on`.
+        During the timed ones, the threads are pinned to `stay_on`. The timings of at most `most`
+        evenly spaced passes are returned.
+        """
+        with this_process.pinned_to(start_on):
             self.runner.settle(settle_ns)
-        with seat.held_on(stay_on):
-            waited, cpu = usage.cpu_wait_ns(), time.process_time_ns()
+        with this_process.pinned_to(stay_on):
+            waited, cpu = this_process.cpu_wait_ns(), time.process_time_ns()
             start = time.perf_counter_ns()
             latencies = self.runner.time(count, duration_ns)
             length, cpu = time.perf_counter_ns() - start, time.process_time_ns() - cpu
-            waited = usage.cpu_wait_ns() - waited
+            waited = this_process.cpu_wait_ns() - waited
         feeds = len(self.runner)
         passes = len(latencies) // feeds
         kept = min(most, passes)
@@ -110,12 +121,12 @@ class Commands:
         chosen = (each for start in starts for each in latencies[start : start + feeds])
         return {
             # Further digits are noise, and would be a third of what is stored.
-            "latencies_ns": [round(each, _DIGITS - len(str(each))) for each in chosen],
+            "latencies_ns": [round(each, _SIGNIFICANT_DIGITS - len(str(each))) for each in chosen],
             "cpu_ns": cpu // len(latencies),
             "inferences": len(latencies),
             "waited": round(waited / length, 4),
             "started_ns": start,
-            "ended_on": seat.current(),
+            "ended_on": this_process.current_cpus(),
         }
 
     def traffic(self, kind: str, **arguments: Any) -> dict[str, Any]:
@@ -126,18 +137,18 @@ class Commands:
         return reply
 
     def memory(self) -> dict[str, Any]:
-        return {"peak_memory_bytes": usage.peak_memory_bytes()}
+        return {"peak_memory_bytes": this_process.peak_memory_bytes()}
 
     def failure(self, error: Exception) -> dict[str, Any]:
+        """Return the reply to a command that raised."""
         unavailable = isinstance(error, libraries.UnavailableError)
         return {"error": str(error) or type(error).__name__, "unavailable": unavailable}
 
 
 def serve(kind: type[Commands] = Commands) -> None:
-    usage.volunteer_for_oom_killer()
-    # onnxruntime and its providers print to standard output, so replies get a copy of their own.
-    replies = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)
+    """Answer the commands on standard input until it is closed."""
+    this_process.volunteer_for_oom_killer()
+    replies = this_process.take_standard_output()
     commands = kind()
     for line in sys.stdin:
         request = json.loads(line)

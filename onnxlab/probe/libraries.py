@@ -1,39 +1,42 @@
-"""Native code from outside onnxruntime: NVIDIA's libraries, plugins and custom operators."""
+"""Native code from outside onnxruntime: vendors' libraries, plugins and custom operators."""
 
 from __future__ import annotations
 
 import importlib
 import importlib.util
 import pkgutil
-from typing import Any
+from typing import Any, Sequence
 
 import onnxruntime as ort
-
-_PLUGIN_MODULES = ("onnxruntime_ep_", "onnxruntime_qnn")
 
 
 class UnavailableError(Exception):
     """This runtime cannot give what was asked for, whatever the model."""
 
 
-def preload(providers: list[str]) -> None:
-    """Libraries from pip are not on the loader's path. What fails here, the session reports."""
-    if "CUDAExecutionProvider" in providers and hasattr(ort, "preload_dlls"):
+def preload(dlls: bool, modules: Sequence[str]) -> None:
+    """Load the libraries that pip installed, which are not on the loader's path.
+
+    Each of `modules` loads its own when it is imported. What fails here, the session reports.
+    """
+    if dlls and hasattr(ort, "preload_dlls"):
         ort.preload_dlls()
-    if "TensorrtExecutionProvider" in providers and importlib.util.find_spec("tensorrt_libs"):
-        importlib.import_module("tensorrt_libs")  # It loads them, which preload_dlls does not.
+    for module in filter(importlib.util.find_spec, modules):
+        importlib.import_module(module)
 
 
-def plugin_modules() -> list[str]:
-    return sorted({m.name for m in pkgutil.iter_modules() if m.name.startswith(_PLUGIN_MODULES)})
+def plugin_modules(prefixes: Sequence[str]) -> list[str]:
+    """Return the installed modules whose names start with one of the prefixes."""
+    return sorted({m.name for m in pkgutil.iter_modules() if m.name.startswith(tuple(prefixes))})
 
 
 def plugin_provider(module: str) -> str:
+    """Return the name of the provider that a plugin's module supplies."""
     return str(importlib.import_module(module).get_ep_name())
 
 
 def plugin_device(module: str, number: int, kind: str | None) -> Any:
-    """Registers the plugin, and gives one of its devices: of a `kind` such as GPU, or of any."""
+    """Register a plugin, and return its device `number` among those of a `kind` such as GPU."""
     if not hasattr(ort, "register_execution_provider_library"):
         raise UnavailableError(f"onnxruntime {ort.__version__} is too old for plugin providers")
     name = plugin_provider(module)
@@ -55,7 +58,7 @@ def device_name(device: Any) -> str:
 
 
 def custom_ops_path(library: str) -> str:
-    """`library` is an absolute path, or a module that knows one, as onnxruntime_extensions does."""
+    """Return the file of a library that is named by path, or by a module that knows the path."""
     if library.startswith("/"):
         return library
     return str(importlib.import_module(library).get_library_path())

@@ -22,7 +22,7 @@ _RECORDS_PLACEMENT = hasattr(ort.InferenceSession, "get_provider_graph_assignmen
 
 
 def _set_option(options: Any, key: str, value: str) -> None:
-    """A key with a dot is a configuration entry; the others are attributes."""
+    """Set a session option: a configuration entry if its key has a dot, or else an attribute."""
     if "." in key:
         options.add_session_config_entry(key, value)
     elif key == "execution_mode":
@@ -32,7 +32,7 @@ def _set_option(options: Any, key: str, value: str) -> None:
 
 
 class Opener:
-    """Making one loads the libraries, so that `open` takes only as long as the session does."""
+    """Opens one session. Making it loads the libraries, so that `open` times the session alone."""
 
     def __init__(
         self,
@@ -42,7 +42,9 @@ class Opener:
         threads: int,
         placement: bool = False,
         options: dict[str, str] | None = None,
-        behind: dict[str, dict[str, str]] | None = None,
+        fallbacks: dict[str, dict[str, str]] | None = None,
+        preload_dlls: bool = False,
+        preload_modules: Sequence[str] = (),
         session_options: dict[str, str] | None = None,
         environment: dict[str, str] | None = None,
         plugin: dict[str, Any] | None = None,
@@ -50,9 +52,13 @@ class Opener:
         profile_to: str = "",
         save_to: str = "",
     ) -> None:
-        """With `placement`, the session can be passed to `count_nodes` but must not be reported.
-        `behind` has the providers, with their options, that take what `provider` leaves.
-        `profile_to` starts the name of a profile, and `save_to` names the optimized graph."""
+        """Prepare the session's options and providers.
+
+        `options` are the provider's. `fallbacks` has the providers, with their options, that take
+        the nodes that `provider` leaves. With `placement`, the session can be passed to
+        `count_nodes`, and its timings must not be reported. `profile_to` starts the name of a
+        profile's file, and `save_to` names a file for the optimized graph.
+        """
         os.environ.update(environment or {})  # No library that reads it is loaded yet.
         self._model, self._provider = model, provider
         self._options = _session_options(model, level, threads, placement or bool(profile_to))
@@ -73,8 +79,8 @@ class Opener:
             self._options.add_provider_for_devices([device], options or {})
             self._provider, self.device = device.ep_name, libraries.device_name(device)
         elif provider in ort.get_available_providers():
-            chain = {provider: options or {}, **(behind or {})}
-            libraries.preload(list(chain))
+            chain = {provider: options or {}, **(fallbacks or {})}
+            libraries.preload(preload_dlls, preload_modules)
             self._providers = list(chain.items())
         else:
             raise UnavailableError(f"this build of onnxruntime has no {provider}")
@@ -113,7 +119,7 @@ def _session_options(model: str, level: str, threads: int, placement: bool) -> A
 
 
 def partitions(session: Any) -> list[tuple[str, list[str]]]:
-    """Each a provider and the names of its nodes. Empty if the session did not record them."""
+    """Return each partition's provider and node names, if the session has recorded them."""
     try:
         session.get_session_options().get_session_config_entry(_RECORD_PLACEMENT)
     except RuntimeError:
@@ -123,7 +129,7 @@ def partitions(session: Any) -> list[tuple[str, list[str]]]:
 
 
 def count_nodes(session: Any, infer: Callable[[], object]) -> dict[str, int]:
-    """Nodes per provider. Being listed by a session does not mean that a provider took any."""
+    """Count the nodes of each provider. A session also lists providers that took none."""
     if not session.get_session_options().enable_profiling:
         return Counter(provider for provider, names in partitions(session) for _ in names)
     # Otherwise only a profile tells, in which a compiled partition is one node.

@@ -1,4 +1,4 @@
-"""onnxruntime's names for settings. The worker reads them too, without importing onnxruntime."""
+"""The members of onnxruntime's enums, for the probe and for code that cannot import onnxruntime."""
 
 LEVELS = {
     "disable": "ORT_DISABLE_ALL",

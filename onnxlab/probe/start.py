@@ -1,4 +1,7 @@
-"""Run as `python start.py PARENT_PID`: imports this folder as a package, and nothing above it."""
+"""The script that starts a probe: `python start.py PARENT_PID`.
+
+It imports this folder as a package of its own, so that nothing above the folder is imported.
+"""
 
 import gc
 import importlib
@@ -13,5 +16,5 @@ if __name__ == "__main__":
     package = types.ModuleType("onnxlab_probe")
     package.__path__ = [folder]
     sys.modules[package.__name__] = package
-    importlib.import_module("onnxlab_probe.lifetime").die_with_parent(int(sys.argv[1]))
+    importlib.import_module("onnxlab_probe.this_process").die_with_parent(int(sys.argv[1]))
     importlib.import_module("onnxlab_probe.commands").serve()

@@ -12,7 +12,7 @@ T = TypeVar("T")
 _MOST_RETURNED = 20_000
 
 
-def _together(work: Callable[[], list[T]], threads: int) -> list[T]:
+def _on_threads(work: Callable[[], list[T]], threads: int) -> list[T]:
     if threads == 1:
         return work()
     with ThreadPoolExecutor(threads) as pool:
@@ -21,7 +21,7 @@ def _together(work: Callable[[], list[T]], threads: int) -> list[T]:
 
 
 class Traffic:
-    """Requests go through the calls in turn."""
+    """The request patterns of a load test. Successive requests cycle through `calls`."""
 
     def __init__(
         self,
@@ -32,8 +32,11 @@ class Traffic:
         self._calls, self._clock, self._sleep = calls, clock, sleep
 
     def streams(self, threads: int, duration_ns: int, least: int) -> dict[str, Any]:
-        """Each thread makes its next request when its last is answered, until `duration_ns` have
-        passed and at least `least` were made. The last pass through the calls is completed."""
+        """Have each thread make its next request as soon as its last is answered.
+
+        This goes on until `duration_ns` have passed and at least `least` requests were made. The
+        last pass through the calls is completed.
+        """
         calls, clock, numbers = self._calls, self._clock, itertools.count()
         began, ends = clock(), []
 
@@ -49,16 +52,18 @@ class Traffic:
                 latencies.append(clock() - start)
             return latencies
 
-        found = _together(stream, threads)
+        found = _on_threads(stream, threads)
         span_ns, kept = clock() - began, random.sample(found, min(len(found), _MOST_RETURNED))
         return {"latencies_ns": kept, "inferences": len(found), "span_ns": span_ns}
 
     def arrivals(
         self, threads: int, rate: float, count: int, seed: int, patience_ns: int
     ) -> dict[str, Any]:
-        """Poisson arrivals at one queue, first come first served. The schedule is fixed before the
-        start, so a slow answer never delays an arrival. It ends early once a request has waited for
-        `patience_ns`."""
+        """Serve Poisson arrivals from one queue, first come first served.
+
+        The schedule is fixed before the start, so a slow answer never delays an arrival. The test
+        ends early once a request has waited for `patience_ns`.
+        """
         calls, clock, numbers = self._calls, self._clock, itertools.count()
         draw = random.Random(seed).expovariate
         schedule = [int(at * 1e9) for at in itertools.accumulate(draw(rate) for _ in range(count))]
@@ -78,7 +83,7 @@ class Traffic:
                 served.append((number, start - due, clock() - start, idle_ns > 0))
             return served
 
-        found = sorted(_together(serve, threads))
+        found = sorted(_on_threads(serve, threads))
         woken = [waited for _, waited, _, was_idle in found if was_idle]
         return {
             "waits_ns": [waited for _, waited, _, _ in found],
@@ -88,7 +93,7 @@ class Traffic:
         }
 
     def sequence(self, numbers: Sequence[int]) -> dict[str, Any]:
-        """Makes these calls, in this order."""
+        """Time the calls that have these numbers, in this order."""
         latencies = []
         for number in numbers:
             start = self._clock()

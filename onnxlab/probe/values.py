@@ -27,7 +27,7 @@ UNREADABLE = RawTensor(0, (), b"")
 
 
 def encode_values(value: Any) -> list[bytes]:
-    """Takes tensors, numbers, strings and None, nested in lists and dictionaries."""
+    """Return a file's parts for tensors, numbers, strings and None, nested in lists and dicts."""
     chunks: list[bytes] = []
 
     def describe(item: Any) -> Any:

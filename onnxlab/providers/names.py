@@ -1,36 +1,131 @@
-"""Execution providers' short names, and onnxruntime's names for them."""
+"""The table of the execution providers that onnxlab knows, and their look-up by name."""
 
 from onnxlab.errors import choices_hint
+from onnxlab.providers import nvidia, openvino
+from onnxlab.providers.provider import SUFFIX, Driver, OptionKeys, Provider, TuningOptions, words
 
 CPU = "cpu"
-NVIDIA = frozenset({"cuda", "tensorrt", "nvtensorrtrtx"})
-_SUFFIX = "ExecutionProvider"
-_STEMS = {
-    stem.lower(): stem
-    for stem in (
-        *("CPU", "CUDA", "Tensorrt", "NvTensorRTRTX", "OpenVINO", "WebGpu", "CoreML", "Dml"),
-        *("ROCM", "MIGraphX", "QNN", "Xnnpack", "Dnnl", "ACL", "ArmNN", "Nnapi", "CANN"),
-        *("VitisAI", "VSINPU", "Rknpu", "Azure"),
+"""The provider that every runtime has. It runs the reference, and any node that others leave."""
+
+_AMD_DRIVER = Driver(
+    device_files=("dev/kfd", "dev/dri/renderD*"),
+    readable_paths=("opt/rocm*", "opt/amdgpu*"),
+    variable_prefixes=("HIP_", "ROCR_"),
+)
+
+_CPU = Provider(
+    "CPUExecutionProvider",
+    CPU,
+    option_keys=OptionKeys(),
+    tensor_device="cpu",
+    timed_parts="kernels",
+    saves_optimized_graph=True,
+)
+
+_WEBGPU = Provider(
+    "WebGpuExecutionProvider",
+    "webgpu",
+    packages=("onnxruntime>=1.24.4", "onnxruntime-ep-webgpu"),
+    driver=Driver(
+        device_files=("dev/dri/renderD*",),
+        readable_paths=("etc/vulkan", "etc/glvnd", "run/opengl-driver"),
+        variable_prefixes=("VK_",),
+    ),
+    option_keys=OptionKeys(
+        switches=("enableInt64", "enableRobustness"),
+        numbers=words(
+            """device_id maxStorageBufferBindingSize maxNumPendingDispatches
+            kvCacheQuantizationBits multiRotaryCacheConcatOffset sessionBufferPoolGenerations"""
+        ),
+        texts=words(
+            """preferredLayout powerPreference validationMode dawnBackendType forceCpuNodeNames
+            storageBufferCacheMode uniformBufferCacheMode queryResolveBufferCacheMode
+            defaultBufferCacheMode"""
+        ),
+    ),
+    tuning=TuningOptions(for_speed={"preferredLayout": "NCHW", "validationMode": "disabled"}),
+    timed_parts="launches",
+    saves_optimized_graph=True,
+)
+
+_XNNPACK = Provider(
+    "XnnpackExecutionProvider",
+    "xnnpack",
+    threads_option="intra_op_num_threads",
+    # XNNPACK has a thread pool of its own, from which onnxruntime's would take the cores.
+    session_options={"session.intra_op.allow_spinning": "0"},
+    timed_parts="kernels",
+    saves_optimized_graph=True,
+)
+
+_DIRECTML = Provider(
+    "DmlExecutionProvider",
+    "dml",
+    aliases=("directml",),
+    driver=Driver(device_files=("dev/dxg",)),  # Every GPU under WSL is reached through it.
+    timed_parts="launches",
+)
+
+_ROCM = Provider(
+    "ROCMExecutionProvider",
+    "rocm",
+    driver=_AMD_DRIVER,
+    timed_parts="launches",
+    saves_optimized_graph=True,
+)
+
+PROVIDERS = {
+    provider.name: provider
+    for provider in (
+        _CPU,
+        nvidia.CUDA,
+        nvidia.TENSORRT,
+        nvidia.TENSORRT_RTX,
+        openvino.OPENVINO,
+        _WEBGPU,
+        Provider("CoreMLExecutionProvider", "coreml"),
+        _DIRECTML,
+        _ROCM,
+        Provider("MIGraphXExecutionProvider", "migraphx", driver=_AMD_DRIVER),
+        Provider("QNNExecutionProvider", "qnn", plugin_module="onnxruntime_qnn"),
+        _XNNPACK,
+        Provider("DnnlExecutionProvider", "dnnl", aliases=("onednn",)),
+        Provider("ACLExecutionProvider", "acl", timed_parts="kernels", saves_optimized_graph=True),
+        Provider(
+            "ArmNNExecutionProvider", "armnn", timed_parts="kernels", saves_optimized_graph=True
+        ),
+        Provider("NnapiExecutionProvider", "nnapi"),
+        Provider("CANNExecutionProvider", "cann", timed_parts="launches"),
+        Provider("VitisAIExecutionProvider", "vitisai"),
+        Provider("VSINPUExecutionProvider", "vsinpu"),
+        Provider("RknpuExecutionProvider", "rknpu"),
+        Provider("AzureExecutionProvider", "azure", is_remote=True),
     )
 }
-_ALIASES = {"directml": "dml", "trt": "tensorrt", "onednn": "dnnl"}
+"""By short name. The keys of their options are those of onnxruntime 1.32."""
+
+DRIVERS = [provider.driver for provider in PROVIDERS.values()]
+
+
+def provider_named(name: str) -> Provider:
+    """Return the descriptor for a short name. A provider that is not in the table gets defaults."""
+    return PROVIDERS.get(name) or Provider(full_name=name, name=name)
 
 
 def short_name(name: str) -> str:
-    """Return the name that results carry. A provider unknown to onnxlab keeps its full name."""
-    stem = name.strip().lower().removesuffix(_SUFFIX.lower())
-    stem = _ALIASES.get(stem, stem)
-    if stem in _STEMS:
-        return stem
-    if name.endswith(_SUFFIX):
+    """Return the name that results carry, for any spelling of a provider's name.
+
+    A provider that is not in the table keeps its full name. Anything else is a ValueError.
+    """
+    stem = name.strip().lower().removesuffix(SUFFIX.lower())
+    for provider in PROVIDERS.values():
+        if stem in (provider.name, *provider.aliases):
+            return provider.name
+    if name.endswith(SUFFIX):
         return name
-    raise ValueError(f"{name!r} is not a provider. {choices_hint(stem, _STEMS, 'providers')}")
+    raise ValueError(f"{name!r} is not a provider. {choices_hint(stem, PROVIDERS, 'providers')}")
 
 
 def reported_name(name: str) -> str:
-    """Like `short_name`, for what a runtime reports: a plugin may call itself anything."""
-    return short_name(name) if name.endswith(_SUFFIX) else name
-
-
-def full_name(name: str) -> str:
-    return _STEMS[name] + _SUFFIX if name in _STEMS else name
+    """Return the short name of a provider that a runtime reports. A plugin may have any name."""
+    return short_name(name) if name.endswith(SUFFIX) else name

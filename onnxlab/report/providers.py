@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator, Mapping
 
+from onnxlab.providers.names import provider_named
 from onnxlab.schema.results import CpuUsage, GpuUsage, Result
 from onnxlab.schema.wording import figure
-
-_SAID_ELSEWHERE = {"num_of_threads", "intra_op_num_threads", "device_type"}
 
 
 def options_text(options: Mapping[str, str]) -> str:
@@ -33,7 +32,9 @@ def columns(result: Result) -> dict[str, str]:
 
 
 def _set_up(result: Result) -> str:
-    options = {k: v for k, v in result.provider_options.items() if k not in _SAID_ELSEWHERE}
+    provider = provider_named(result.provider)
+    said_elsewhere = (provider.threads_option, provider.device_option)
+    options = {k: v for k, v in result.provider_options.items() if k not in said_elsewhere}
     parts = [f"on {result.device}"] if result.device else []
     if result.runtime.name != "default":
         parts.append(f"in the runtime {result.runtime.name} (onnxruntime {result.runtime.version})")

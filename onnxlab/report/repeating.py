@@ -9,11 +9,10 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from onnxlab.errors import InputError
-from onnxlab.providers.option_keys import PROFILE_KEYS, SET_ELSEWHERE
+from onnxlab.providers.names import provider_named
 from onnxlab.runtimes.sessions import OWN_THREADS, has_own_threads
 from onnxlab.schema.config import AXES
 from onnxlab.schema.input_plan import PlannedInput, Scenario
-from onnxlab.schema.job_request import implied_session_options
 from onnxlab.schema.results import Result
 from onnxlab.schema.runs import Run
 from onnxlab.schema.signature import Declared, Signature
@@ -24,13 +23,14 @@ Keys = dict[str, Any]
 
 def setting_keys(run: Run, result: Result) -> Keys:
     """Those that ask for the result's hardware and configuration."""
+    provider = provider_named(result.provider)
     chosen = run.spec.provider_options.get(result.provider, {})
     options = {
         key: value
         for key, value in result.provider_options.items()
-        if key in chosen or key not in (*SET_ELSEWHERE, *PROFILE_KEYS)
+        if key in chosen or key not in provider.derived_options
     }
-    unasked = (OWN_THREADS | implied_session_options(result.provider)).items()
+    unasked = {**OWN_THREADS, **provider.session_options}.items()
     return {
         "on": [f"pool={job.pool}" for job in run.jobs if job.id == result.job],
         **{

@@ -67,8 +67,8 @@ def _opening(request: dict[str, Any], file_name: str) -> Iterator[str]:
         yield from _plugin(**plugin, options=request["options"])
         yield f"session = ort.InferenceSession({file_name!r}, options)"
         return
-    chain = {request["provider"]: request["options"], **request.get("behind", {})}
-    if "CUDAExecutionProvider" in chain:
+    chain = {request["provider"]: request["options"], **request.get("fallbacks", {})}
+    if request["preload_dlls"]:
         yield "ort.preload_dlls()"
     yield f"providers = {[(name, own) if own else name for name, own in chain.items()]!r}"
     yield f"session = ort.InferenceSession({file_name!r}, options, providers=providers)"

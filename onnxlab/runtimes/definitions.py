@@ -1,4 +1,4 @@
-"""The runtimes that an operator added: a folder each, which says what to start."""
+"""The runtimes that an operator added. Each is a folder with a file that says what to start."""
 
 import sys
 from pathlib import Path
@@ -14,8 +14,10 @@ FILE_NAME = "runtime.json"
 
 
 class Definition(Document):
+    """The content of a runtime's `runtime.json`."""
+
     python: Path | None = None
-    """Relative to the runtime's folder if it was built there. Null: the worker's own."""
+    """The interpreter, relative to the runtime's folder if built there. Null: the worker's own."""
     packages: list[str] = Field(default_factory=list)
     custom_ops: list[str] = Field(default_factory=list)
 
@@ -28,6 +30,7 @@ def runtime_folder(worker_folder: Path, name: str) -> Path:
 
 
 def added_names(worker_folder: Path) -> list[str]:
+    """Return the names of the runtimes that were added to a worker."""
     names = (path.name for path in worker_folder.glob("runtimes/*/"))
     return sorted(filter(RUNTIME_NAME.fullmatch, names))
 

@@ -10,32 +10,33 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from onnxlab.confinement.paths import EXTRA_PATHS, environment, runtime_paths
-from onnxlab.confinement.proof import prove
-from onnxlab.confinement.sandbox import Sandbox
 from onnxlab.errors import MeasureError
 from onnxlab.host.allowance import total_memory_bytes
+from onnxlab.host.confinement.paths import EXTRA_PATHS, environment, runtime_paths
+from onnxlab.host.confinement.proof import best_confinement
+from onnxlab.host.confinement.sandbox import Sandbox
 from onnxlab.host.system_files import read
 from onnxlab.probe.values import write_values
-from onnxlab.providers.names import CPU, reported_name
+from onnxlab.providers.names import CPU, PROVIDERS, provider_named, reported_name
 from onnxlab.runtimes.probe_process import START_TIMEOUT_S, Bounds, Probe
 from onnxlab.runtimes.sessions import load_request, prove_placement
 from onnxlab.schema.config import Config
-from onnxlab.schema.job_request import pinned_options
 from onnxlab.schema.results import RuntimeInfo
 
-_REMOTE_PROVIDERS = {"azure"}
+_PLUGIN_PREFIXES = ["onnxruntime_ep_", *filter(None, (p.plugin_module for p in PROVIDERS.values()))]
 _TIMEOUT_S = 300
 
 
 @dataclass(frozen=True)
 class Runtime:
+    """A Python interpreter with one build of onnxruntime, and what was found out about it."""
+
     python: Path
     info: RuntimeInfo
 
     @property
     def paths(self) -> tuple[Path, ...]:
-        """What its probes read."""
+        """The paths that its probes must be able to read."""
         return () if self.info.error else runtime_paths(self.python, self.info.custom_ops)
 
     def probe(self, bounds: Bounds) -> Probe:
@@ -43,6 +44,7 @@ class Runtime:
 
     @classmethod
     def absent(cls, name: str, error: str) -> "Runtime":
+        """Return a runtime that does not start, for the reason `error`."""
         blank = dict.fromkeys(("version", "python", "numpy"), "")
         lists = {"listed_providers": (), "providers": ()}
         return cls(
@@ -51,13 +53,16 @@ class Runtime:
 
 
 def failure_text(error: MeasureError) -> str:
-    """Why a runtime or a provider does not work, with the way out if the sandbox may be why."""
+    """Say why a runtime or a provider does not work, with advice if the sandbox may be why."""
     advice = f" Probes are confined: if it needs more files, name them in {EXTRA_PATHS}."
     return error.message + advice * ("Permission denied" in error.message)
 
 
 def _write_conv(folder: Path) -> None:
-    """A provider can be listed and even open a session, yet lack the library for its kernels."""
+    """Write a model of one Conv, and its feed.
+
+    A provider can be listed and even open a session, yet lack the library for its kernels.
+    """
     model = onnx.parser.parse_model(
         """<ir_version: 8, opset_import: ["" : 13]>
         check (float[1,4,16,16] x) => (float[1,4,14,14] y) { y = Conv(x, w) }"""
@@ -69,7 +74,7 @@ def _write_conv(folder: Path) -> None:
 
 
 def _run_conv(probe: Probe, info: RuntimeInfo, provider: str) -> None:
-    options = pinned_options(provider, 1)
+    options = provider_named(provider).pinned_options(1)
     config = Config(
         runtime=info.name, provider=provider, level="all", threads=1, provider_options=options
     )
@@ -80,6 +85,7 @@ def _run_conv(probe: Probe, info: RuntimeInfo, provider: str) -> None:
 
 
 def _find_plugins(modules: list[str], python: Path, bounds: Bounds, info: RuntimeInfo) -> None:
+    """Add to `info` the provider of each plugin module, or the reason why it does not load."""
     for module in modules:
         try:
             with Probe(python, bounds) as probe:
@@ -92,9 +98,11 @@ def _find_plugins(modules: list[str], python: Path, bounds: Bounds, info: Runtim
             info.plugins[provider] = module
 
 
-class _Proofs:
-    """Which providers have run their Conv since the host started, with things as they are now.
-    That takes seconds on a GPU, and a worker starts for every `bench`. Failures are not kept."""
+class _ProvenProviders:
+    """A file of the providers that have run their Conv since the host booted, with nothing changed.
+
+    The trial takes seconds on a GPU, and a worker starts for every `bench`. Failures are not kept.
+    """
 
     def __init__(self, path: Path | None, python: Path, info: RuntimeInfo) -> None:
         boot = read("proc/sys/kernel/random/boot_id")
@@ -102,27 +110,30 @@ class _Proofs:
         self._key = hashlib.sha256(state.encode()).hexdigest()
         self._path = path if boot else None
 
-    def recall(self) -> list[str]:
+    def read(self) -> list[str]:
         with contextlib.suppress(OSError, UnicodeDecodeError):
             key, *providers = (self._path.read_text() if self._path else "").split("\n")
             if key == self._key:
                 return providers
         return []
 
-    def keep(self, providers: list[str]) -> None:
+    def write(self, providers: list[str]) -> None:
         if self._path:
             with contextlib.suppress(OSError):
                 self._path.write_text("\n".join([self._key, *providers]))
 
 
 def discover_runtime(
-    name: str, python: Path, custom_ops: list[str] | None = None, proofs_path: Path | None = None
+    name: str, python: Path, custom_ops: list[str] | None = None, proven_path: Path | None = None
 ) -> Runtime:
-    """Raises a MeasureError if not even its CPU provider runs. Its probes are confined as a job's
-    are, so that a provider that the sandbox hinders shows as broken at once."""
+    """Start an interpreter, and try each provider that it lists.
+
+    The probes are confined as a job's are, so that a provider that the sandbox hinders shows as
+    broken at once. Raises a MeasureError if not even the CPU provider runs.
+    """
     with tempfile.TemporaryDirectory(prefix="onnxlab-") as folder:
         _write_conv(Path(folder))
-        sandbox = Sandbox(prove().method, runtime_paths(python, custom_ops or ()))
+        sandbox = Sandbox(best_confinement().method, runtime_paths(python, custom_ops or ()))
         bounds = Bounds(Path(folder), _TIMEOUT_S, total_memory_bytes(), lambda: None, sandbox)
         with Probe(python, bounds) as probe:
             described = probe.ask("describe", START_TIMEOUT_S)
@@ -134,12 +145,12 @@ def discover_runtime(
                 **described,
             )
             _run_conv(probe, info, CPU)
-            modules = probe.ask("plugins")["modules"]
+            modules = probe.ask("plugins", prefixes=_PLUGIN_PREFIXES)["modules"]
         _find_plugins(modules, python, bounds, info)
-        proofs = _Proofs(proofs_path, python, info)
-        proven = proofs.recall()
+        record = _ProvenProviders(proven_path, python, info)
+        proven = record.read()
         for provider in info.listed_providers:
-            if provider == CPU or provider in _REMOTE_PROVIDERS:
+            if provider == CPU or provider_named(provider).is_remote:
                 continue
             try:
                 if provider not in proven:
@@ -149,5 +160,5 @@ def discover_runtime(
                 info.providers.append(provider)
             except MeasureError as error:
                 info.broken_providers[provider] = failure_text(error)
-        proofs.keep(info.providers)
+        record.write(info.providers)
     return Runtime(python, info)

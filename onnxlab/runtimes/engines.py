@@ -15,8 +15,7 @@ import onnx
 
 from onnxlab.errors import MeasureError
 from onnxlab.model.graph import all_nodes
-from onnxlab.providers.names import CPU
-from onnxlab.providers.option_keys import PROFILE_KEYS
+from onnxlab.providers.names import CPU, provider_named
 from onnxlab.runtimes.installed import Host
 from onnxlab.schema.config import Config
 from onnxlab.schema.input_plan import Scenario, shape_text
@@ -25,38 +24,42 @@ from onnxlab.schema.manifest import file_ref
 MOST_BYTES = 8 * 2**30
 _IN_USE_S = 3600
 """A job that was interrupted for another may still want an engine as recent as this."""
-_COMPILING = {"tensorrt", "openvino"}
 
 
 @dataclass(frozen=True)
 class Engine:
+    """The cache folder of one model as a provider has compiled it, which may still be empty."""
+
     folder: Path
 
     @property
-    def _record(self) -> Path:
+    def _build_time_file(self) -> Path:
         return self.folder / "build-ms"
 
     @property
-    def _seal(self) -> Path:
+    def _hashes_file(self) -> Path:
         return self.folder / "seal"
 
     def _hashes(self) -> bytes:
         paths = (path for path in sorted(self.folder.rglob("*")) if path.is_file())
-        found = {path.name: file_ref(path).sha256 for path in paths if path != self._seal}
+        found = {path.name: file_ref(path).sha256 for path in paths if path != self._hashes_file}
         return json.dumps(found).encode()
 
     def seal(self) -> None:
-        """Note its files' hashes, once no provider is writing to them."""
-        if not self._seal.exists():
-            self._seal.write_bytes(self._hashes())
+        """Record the files' hashes, once no provider is writing to them."""
+        if not self._hashes_file.exists():
+            self._hashes_file.write_bytes(self._hashes())
 
     def open(self) -> float | None:
-        """How long it took to build. If no build ever finished, or its files have changed since
-        they were sealed, None, and the folder is empty."""
+        """Make the folder ready for a provider, and return the milliseconds that the build took.
+
+        If no build ever finished, or the files have changed since they were sealed, the folder is
+        emptied and the result is None.
+        """
         with contextlib.suppress(OSError, ValueError):
-            if not self._seal.exists() or self._seal.read_bytes() == self._hashes():
-                self._seal.unlink(missing_ok=True)
-                build_ms = float(self._record.read_text())
+            if not self._hashes_file.exists() or self._hashes_file.read_bytes() == self._hashes():
+                self._hashes_file.unlink(missing_ok=True)
+                build_ms = float(self._build_time_file.read_text())
                 os.utime(self.folder)
                 return build_ms
         self.discard()
@@ -64,7 +67,8 @@ class Engine:
         return None
 
     def built(self, build_ms: float) -> None:
-        self._record.write_text(str(build_ms))
+        """Record that the build has finished, and how long it took."""
+        self._build_time_file.write_text(str(build_ms))
 
     def discard(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
@@ -73,10 +77,11 @@ class Engine:
 def engine_for(
     root: Path, model_id: str, host: Host, config: Config, scenario: Scenario
 ) -> Engine | None:
-    if config.provider not in _COMPILING:
+    """Return where a cell's engine is cached, or None if its provider caches none."""
+    if not provider_named(config.provider).engine_cache:
         return None
     runtime = host.runtimes[config.runtime]
-    installed = runtime.python.lstat().st_mtime_ns  # Adding it again may bring another TensorRT.
+    installed = runtime.python.lstat().st_mtime_ns  # Adding it again may bring newer libraries.
     state = [model_id, config.identity | {"copies": None}, scenario.shapes, installed]
     state += [runtime.info.version, host.profile.pool, [gpu.driver for gpu in host.profile.gpus]]
     return Engine(root / hashlib.sha256(json.dumps(state, sort_keys=True).encode()).hexdigest())
@@ -99,7 +104,7 @@ def seal(root: Path) -> None:
 
 
 def refuse_foreign_engines(model: onnx.ModelProto, provider: str) -> None:
-    """A provider would load the node's engine, and that is native code."""
+    """Refuse a model with an EPContext node, whose engine a provider would run as native code."""
     if provider != CPU and any(node.op_type == "EPContext" for node in all_nodes(model)):
         message = "The model has an EPContext node, and onnxlab runs no engine that is uploaded."
         raise MeasureError("precompiled", message, "Submit the model that it was compiled from.")
@@ -111,9 +116,14 @@ def _is_dynamic(value: onnx.ValueInfoProto) -> bool:
     return not (tensor.HasField("shape") and all(fixed))
 
 
-def shape_profile(graph: onnx.GraphProto, feeds: Sequence[Mapping[str, Any]]) -> dict[str, str]:
-    """TensorRT's options for the shapes that will be fed, so that it builds once and not again
-    for each new shape. Empty where its syntax cannot cover every dynamic input."""
+def shape_profile(
+    keys: Sequence[str], graph: onnx.GraphProto, feeds: Sequence[Mapping[str, Any]]
+) -> dict[str, str]:
+    """Return the options `keys`, set to the smallest, median and largest shapes that will be fed.
+
+    With them a provider builds once, and not again for each new shape. The result is empty where
+    their syntax cannot cover every dynamic input.
+    """
     ranges: list[tuple[str, ...]] = []
     for value in graph.input:
         if value.name not in feeds[0] or not _is_dynamic(value):
@@ -124,4 +134,4 @@ def shape_profile(graph: onnx.GraphProto, feeds: Sequence[Mapping[str, Any]]) ->
         axes = [sorted(sizes) for sizes in zip(*shapes, strict=True)]
         picks = ([axis[at] for axis in axes] for at in (0, len(feeds) // 2, -1))
         ranges.append(tuple(f"{value.name}:{shape_text(shape)}" for shape in picks))
-    return dict(zip(PROFILE_KEYS, map(",".join, zip(*ranges, strict=True)), strict=False))
+    return dict(zip(keys, map(",".join, zip(*ranges, strict=True)), strict=False))

@@ -12,7 +12,8 @@ _SOURCE = re.compile(
 _TEMPLATE = re.compile(r"\[with .*?\] ")
 _NODE = re.compile(r"while running (\S+) node\. Name:'(.*?)' Status Message: ", re.DOTALL)
 _UPGRADE = "or use a host with a newer onnxruntime."
-_LOAD_FAULTS = (
+_RUN_HINT = "If the inputs are at fault, set them with --dim, --shape, --value or --inputs."
+_LOAD_FAULTS = (  # Each has a pattern, and the code, message and hint that it leads to.
     (
         r"IR version: (?P<has>\d+), max supported IR version: (?P<most>\d+)",
         "ir_version_unsupported",
@@ -59,11 +60,8 @@ class NodeError(MeasureError):
         self.said = said
 
 
-_RUN_HINT = "If the inputs are at fault, set them with --dim, --shape, --value or --inputs."
-
-
 def plain(text: str) -> str:
-    """Without the places in onnxruntime's source code."""
+    """Return an onnxruntime message on one line, without status codes or places in its source."""
     text = " ".join(text.split())[:4000]
     for noise in (_STATUS, _LOADING, _SOURCE, _TEMPLATE):
         text = noise.sub("", text)
@@ -71,6 +69,7 @@ def plain(text: str) -> str:
 
 
 def load_error(text: str, version: str) -> MeasureError:
+    """Return the error for a session that onnxruntime of this version could not open."""
     said = plain(text)
     for pattern, code, message, hint in _LOAD_FAULTS:
         if found := re.search(pattern, said):
@@ -82,6 +81,7 @@ def load_error(text: str, version: str) -> MeasureError:
 
 
 def run_error(text: str) -> MeasureError:
+    """Return the error for an inference that failed: a NodeError if the text names a node."""
     # A node in a body is named after the nodes that enclose it.
     *_, innermost = None, *_NODE.finditer(text)
     if innermost:
@@ -92,6 +92,7 @@ def run_error(text: str) -> MeasureError:
 
 
 def allocation_error(text: str) -> MeasureError | None:
+    """Return the error for a full disk or exhausted memory, if the text speaks of either."""
     if "No space left on device" in text or "Disk quota exceeded" in text:
         hint = "Free some space in the worker's ONNXLAB_HOME, or use smaller shapes."
         return MeasureError("disk_full", f"The host's disk filled up: {plain(text)}", hint)

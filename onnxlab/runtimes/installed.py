@@ -8,11 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from onnxlab.confinement.paths import runtime_paths
-from onnxlab.confinement.proof import keeping_closed, prove
 from onnxlab.errors import MeasureError, listing
+from onnxlab.host.confinement.proof import confinement_of
 from onnxlab.host.detect import detect_host
-from onnxlab.providers.names import full_name
+from onnxlab.providers.names import provider_named
 from onnxlab.runtimes.definitions import (
     DEFAULT_RUNTIME,
     added_names,
@@ -28,12 +27,14 @@ from onnxlab.schema.results import RuntimeInfo
 
 log = logging.getLogger(__name__)
 
-PROOFS_FILE = "proofs"
+PROVEN_PROVIDERS_FILE = "proofs"
 _MOST_STARTED_TOGETHER = 4
 
 
 @dataclass(frozen=True)
 class Host:
+    """The machine that measures, with its hardware, its runtimes and their calibrations."""
+
     name: str
     profile: HostProfile
     runtimes: dict[str, Runtime]
@@ -52,14 +53,16 @@ class Host:
 
     @property
     def working(self) -> list[str]:
+        """The names of the runtimes that start."""
         return [name for name, runtime in self.runtimes.items() if not runtime.info.error]
 
     def peaks(self, runtime: str, provider: str, threads: int) -> Peaks | None:
+        """Return the calibrated compute and bandwidth of a provider, if it has been calibrated."""
         own = (c for c in self.calibrations if (c.runtime, c.provider) == (runtime, provider))
         return next((each.peaks_for(threads) for each in own), None)
 
     def require(self, name: str, provider: str) -> None:
-        """Spares a probe where discovery has the answer."""
+        """Raise UnavailableError if the runtime `name` is known not to run the provider."""
         if name not in self.runtimes:
             message = f"This host has no runtime {name!r}. It has: {listing(self.runtimes)}."
             hint = "Its operator can add one with `onnxlab runtime add`, and restart the worker."
@@ -73,7 +76,8 @@ class Host:
             hint = "Install the provider's drivers and libraries, then restart the worker."
             raise UnavailableError("provider_broken", info.broken_providers[provider], hint)
         if provider not in info.listed_providers:
-            message = f"onnxruntime {info.version} on this host has no {full_name(provider)}."
+            full_name = provider_named(provider).full_name
+            message = f"onnxruntime {info.version} on this host has no {full_name}."
             others = [each.name for each in self.runtime_infos if provider in each.providers]
             hint = f"It runs: {listing(info.providers)}. "
             if others:
@@ -84,7 +88,7 @@ class Host:
 
 
 def discover_runtimes(folder: Path | None) -> dict[str, Runtime]:
-    """`default` comes first. One that does not start is kept, with the reason."""
+    """Return a worker's runtimes, `default` first. One that does not start carries the reason."""
     added = {name: runtime_folder(folder, name) for name in added_names(folder)} if folder else {}
 
     def discover(name: str) -> Runtime:
@@ -93,7 +97,9 @@ def discover_runtimes(folder: Path | None) -> dict[str, Runtime]:
                 return discover_runtime(name, Path(sys.executable))
             definition = read_definition(added[name])
             python = definition.interpreter(added[name])
-            return discover_runtime(name, python, definition.custom_ops, added[name] / PROOFS_FILE)
+            return discover_runtime(
+                name, python, definition.custom_ops, added[name] / PROVEN_PROVIDERS_FILE
+            )
         except MeasureError as error:
             return Runtime.absent(name, failure_text(error))
 
@@ -103,11 +109,10 @@ def discover_runtimes(folder: Path | None) -> dict[str, Runtime]:
 
 
 def this_host(name: str | None = None, folder: Path | None = None) -> Host:
-    """`folder` is the worker's, which holds the runtimes that were added."""
+    """Detect this host and its runtimes. `folder` is the worker's, which holds the added ones."""
     profile, runtimes = detect_host(), discover_runtimes(folder)
-    reads = [*runtime_paths(Path(sys.executable))]
-    reads += [path for runtime in runtimes.values() for path in runtime.paths]
-    profile.confinement = keeping_closed(prove(), [folder] if folder else [], reads)
+    reads = [path for runtime in runtimes.values() for path in runtime.paths]
+    profile.confinement = confinement_of([folder] if folder else [], reads)
     engines = folder / "engines" if folder else None
     host = Host(name or socket.gethostname(), profile, runtimes, engines)
     if not host.working:

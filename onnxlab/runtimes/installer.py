@@ -12,6 +12,7 @@ import uv
 
 from onnxlab.errors import ConflictError, InputError, MeasureError, NotFoundError, listing
 from onnxlab.host.locks import FolderLock
+from onnxlab.providers.names import PROVIDERS
 from onnxlab.runtimes.definitions import (
     DEFAULT_RUNTIME,
     FILE_NAME,
@@ -20,40 +21,33 @@ from onnxlab.runtimes.definitions import (
     runtime_folder,
 )
 from onnxlab.runtimes.discovery import discover_runtime, failure_text
-from onnxlab.runtimes.installed import PROOFS_FILE
+from onnxlab.runtimes.installed import PROVEN_PROVIDERS_FILE
 from onnxlab.schema.results import RuntimeInfo
 from onnxlab.schema.spec import RUNTIME_NAME
 
-# From 1.27 the wheel is built for CUDA 13. It links TensorRT 10, which no extra supplies.
-_CUDA = "onnxruntime-gpu[cuda,cudnn]>=1.27"
-PRESETS = {
-    "cuda": [_CUDA],
-    "tensorrt": [_CUDA, "tensorrt-cu13-libs>=10,<11"],
-    "openvino": ["onnxruntime-openvino"],
-    "webgpu": ["onnxruntime>=1.24.4", "onnxruntime-ep-webgpu"],
-}
+PRESETS = {name: provider.packages for name, provider in PROVIDERS.items() if provider.packages}
 _ENVIRONMENT = Path("env")
 _BUILT_PYTHON = _ENVIRONMENT / "bin/python"
 
 
 @contextmanager
-def _workshop(worker_folder: Path) -> Iterator[Path]:
-    """An empty folder beside the runtimes, which no worker looks into."""
-    workshop = runtime_folder(worker_folder, ".changing")
+def _staging_folder(worker_folder: Path) -> Iterator[Path]:
+    """Lock the runtimes, and yield an empty folder beside them that no worker looks into."""
+    staging = runtime_folder(worker_folder, ".changing")
     try:
-        with FolderLock(workshop.parent) as lock:
+        with FolderLock(staging.parent) as lock:
             if not lock.try_acquire():
                 message = "Another command is changing this host's runtimes."
                 raise ConflictError("runtimes_busy", message, "Wait for it to end.")
-            shutil.rmtree(workshop, ignore_errors=True)  # A killed command leaves it.
-            workshop.mkdir()
+            shutil.rmtree(staging, ignore_errors=True)  # A killed command leaves it.
+            staging.mkdir()
             try:
-                yield workshop
+                yield staging
             finally:
-                shutil.rmtree(workshop, ignore_errors=True)
+                shutil.rmtree(staging, ignore_errors=True)
     except OSError as error:
-        message = f"Cannot change the runtimes in {workshop.parent}: {error.strerror}."
-        hint = "It takes free space, and the user that runs the worker."
+        message = f"Cannot change the runtimes in {staging.parent}: {error.strerror}."
+        hint = "Run this as the user that runs the worker, and check that the disk has free space."
         raise InputError("runtimes_unwritable", message, hint) from error
 
 
@@ -66,6 +60,7 @@ def _interpreter(typed: str) -> Path:
 
 
 def _library(typed: str) -> str:
+    """Return a custom operators' library as an absolute path, or as a module's name."""
     path = Path(typed).expanduser()
     if os.path.isfile(path):  # noqa: PTH113  # Path.is_file raises in a closed folder.
         return str(path.absolute())
@@ -76,15 +71,15 @@ def _library(typed: str) -> str:
 
 
 def _working_folder_is_open() -> bool:
-    """After `sudo -u`, it is often one that only the other user may enter."""
+    """Return whether this user may enter the current folder. After `sudo -u`, it often may not."""
     try:
         return os.access(Path.cwd(), os.X_OK)
     except OSError:
         return False
 
 
-def _build(environment: Path, base: Path, packages: Sequence[str]) -> None:
-    """uv reports its progress, and any failure, on standard error."""
+def _build_environment(environment: Path, base: Path, packages: Sequence[str]) -> None:
+    """Make a virtual environment with the packages. uv reports on standard error meanwhile."""
     steps: list[list[str | Path]] = [
         ["venv", "--quiet", "--relocatable", "--no-project", "--python", base, environment],
         ["pip", "install", "--python", environment / "bin/python", "--", *packages],
@@ -115,7 +110,7 @@ def _packages_for(name: str, packages: Sequence[str], python: str | None) -> lis
     if name not in PRESETS:
         message = f"Say what the runtime {name} is to hold, with --package or --python."
         raise InputError("invalid_runtime", message, f"These need neither: {listing(PRESETS)}.")
-    return PRESETS[name]
+    return list(PRESETS[name])
 
 
 def add_runtime(
@@ -127,7 +122,11 @@ def add_runtime(
     *,
     replace: bool = False,
 ) -> RuntimeInfo:
-    """With both, `packages` go into a new environment of that `python`."""
+    """Add a runtime, and try each of its providers.
+
+    `packages` go into a new environment of `python`, or of this interpreter. `python` alone is used
+    as it is. With neither, `name` selects one of the `PRESETS`.
+    """
     if not RUNTIME_NAME.fullmatch(name := name.lower()):
         hint = "Use up to 40 letters, digits and ._-, as in ort-1.28."
         raise InputError("invalid_runtime", f"{name!r} cannot be a runtime's name.", hint)
@@ -139,16 +138,18 @@ def add_runtime(
         custom_ops=list(dict.fromkeys(map(_library, custom_ops))),
     )
     folder = runtime_folder(worker_folder, name)
-    with _workshop(worker_folder) as workshop:
+    with _staging_folder(worker_folder) as staging:
         if folder.exists() and not replace:
             message = f"This host already has a runtime {name}."
             raise InputError("runtime_exists", message, "--replace puts the new one in its place.")
-        (new := workshop / "new").mkdir()
+        (new := staging / "new").mkdir()
         if packages:
-            _build(new / _ENVIRONMENT, base or Path(sys.executable), packages)
+            _build_environment(new / _ENVIRONMENT, base or Path(sys.executable), packages)
         try:
             interpreter = definition.interpreter(new)
-            runtime = discover_runtime(name, interpreter, definition.custom_ops, new / PROOFS_FILE)
+            runtime = discover_runtime(
+                name, interpreter, definition.custom_ops, new / PROVEN_PROVIDERS_FILE
+            )
         except MeasureError as error:
             message = f"The runtime {name} does not work, so nothing was changed. "
             message += failure_text(error)
@@ -156,15 +157,15 @@ def add_runtime(
             raise InputError("invalid_runtime", message, hint) from error
         (new / FILE_NAME).write_text(definition.model_dump_json(indent=2))
         if folder.exists():
-            folder.rename(workshop / "old")
+            folder.rename(staging / "old")
         new.rename(folder)
     return runtime.info
 
 
 def remove_runtime(worker_folder: Path, name: str) -> None:
-    """An interpreter that was only named is left alone."""
-    with _workshop(worker_folder) as workshop:
+    """Remove a runtime. An interpreter that was only named, and not built, is left alone."""
+    with _staging_folder(worker_folder) as staging:
         if (name := name.lower()) not in (added := added_names(worker_folder)):
             message = f"No runtime {name!r} was added to this host."
             raise NotFoundError("runtime_missing", message, f"Those added are: {listing(added)}.")
-        runtime_folder(worker_folder, name).rename(workshop / "old")
+        runtime_folder(worker_folder, name).rename(staging / "old")

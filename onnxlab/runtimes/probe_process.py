@@ -1,13 +1,9 @@
 """Starts, talks to, suspends and ends one probe process."""
 
 import contextlib
+import functools
 import json
-import os
 import re
-import select
-import signal
-import subprocess
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,15 +12,16 @@ from typing import Any, Self
 import psutil
 
 import onnxlab.probe
-from onnxlab.confinement import paths
-from onnxlab.confinement.process import how_it_ended
-from onnxlab.confinement.sandbox import Sandbox
-from onnxlab.errors import MeasureError
+from onnxlab.errors import MeasureError, is_disk_full
+from onnxlab.host.child_process import CHECK_EVERY_S, ChildProcess, NoAnswerError
+from onnxlab.host.confinement import paths
+from onnxlab.host.confinement.sandbox import UNCONFINED, Sandbox
+from onnxlab.host.operating_system import SYSTEM
+from onnxlab.providers.names import DRIVERS
 from onnxlab.runtimes.error_messages import allocation_error, load_error, plain, run_error
 
 START_TIMEOUT_S = 120
 _START_SCRIPT = Path(onnxlab.probe.__file__).with_name("start.py")
-_WATCH_EVERY_S = 0.2
 _LOG_NOISE = re.compile(
     r"\x1b\[[\d;]*m|\d{4}-\d\d-\d\d [\d:.]+ \[[A-Z]:onnxruntime:[^\]]*\] "
     r"|Traceback \(most recent call last\):\n(  .*\n)*|(?<= )/\S*/site-packages/"
@@ -33,75 +30,74 @@ _ACTIVITIES = {"describe": "starting", "load": "loading the model"}
 
 
 class UnavailableError(MeasureError):
-    """The provider or level cannot be had here."""
+    """A configuration cannot be had on this host, such as one whose provider is missing."""
 
 
 @dataclass(frozen=True)
 class Bounds:
-    """What holds for every probe of a job."""
+    """The folder, the limits and the sandbox that all probes of a job share."""
 
     folder: Path
     """The probes' working directory, which is deleted with the job."""
     timeout_s: float
+    """How long one command may take, unless its caller says otherwise."""
     memory_bytes: int
     checkpoint: Callable[[], None]
     """Called while waiting for a probe. It raises to abandon the job."""
-    sandbox: Sandbox | None = None
-    """What they may open beside their runtime and their folder. None: they are not confined."""
+    sandbox: Sandbox = UNCONFINED
+    """What probes may open beside their runtime's files and the two folders."""
+    cache_folder: Path | None = None
+    """Where engines and the drivers' compiled kernels outlive the job."""
 
 
 def _environment(python: Path, bounds: Bounds) -> dict[str, str]:
-    """Drivers keep what they compile in the last folder that the probe may write to: the cache of
-    engines, where there is one."""
-    if not bounds.sandbox:
-        return paths.environment(python)
-    cache = (bounds.folder, *bounds.sandbox.writes)[-1] / "drivers"
-    places = {"TMPDIR": bounds.folder, "XDG_CACHE_HOME": cache, "CUDA_CACHE_PATH": cache}
-    return paths.environment(python) | {name: str(path) for name, path in places.items()}
+    """Return a probe's environment, which sends temporary files and caches where it may write."""
+    caches = ("XDG_CACHE_HOME", *(name for driver in DRIVERS for name in driver.cache_variables))
+    cache = (bounds.cache_folder or bounds.folder) / "drivers"
+    places = {"TMPDIR": str(bounds.folder), **dict.fromkeys(caches, str(cache))}
+    return paths.environment(python) | places
 
 
 def _sandbox(python: Path, bounds: Bounds, custom_ops: Sequence[str]) -> Sandbox:
-    if not bounds.sandbox:
-        return Sandbox(None)
-    own = bounds.sandbox.reading(*paths.runtime_paths(python, custom_ops)).writing(bounds.folder)
-    return replace(own, accelerators=True)
+    sandbox = bounds.sandbox.writing(bounds.folder, *filter(None, [bounds.cache_folder]))
+    if not sandbox.method:  # Then there is no need to ask the interpreter for its paths.
+        return sandbox
+    return replace(sandbox.reading(*paths.runtime_paths(python, custom_ops)), accelerators=True)
 
 
 class Probe:
-    """It runs only while it answers a command: onnxruntime's idle threads spin, and would disturb
-    the other probes. It dies with the thread that made it, so that thread must outlive it."""
+    """A child process that loads a model into onnxruntime and times it, as its parent sees it.
+
+    The process runs only while it answers a command, since onnxruntime's idle threads spin and
+    would disturb the other probes. It dies with the thread that made it, so that thread must
+    outlive it.
+    """
 
     start: tuple[str, ...] = (str(_START_SCRIPT),)
-    """The interpreter's arguments."""
+    """The interpreter's arguments. A subclass can name another program that takes commands."""
 
     def __init__(self, python: Path, bounds: Bounds, custom_ops: Sequence[str] = ()) -> None:
-        sandbox = _sandbox(python, bounds, custom_ops)
         self._bounds = bounds
         self._version = ""
-        self._look: Callable[[], None] = lambda: None
-        self._log = tempfile.TemporaryFile(dir=bounds.folder)  # noqa: SIM115
+        self._watcher: Callable[[], None] = lambda: None
+        confiner = SYSTEM.confiners[bounds.sandbox.method]
+        start = functools.partial(
+            confiner.start_program,
+            _sandbox(python, bounds, custom_ops),
+            [python, *self.start],
+            cwd=bounds.folder,
+            env=_environment(python, bounds),
+        )
         try:
-            self._process = sandbox.start(
-                [python, *self.start],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=self._log,
-                bufsize=0,
-                cwd=bounds.folder,
-                env=_environment(python, bounds),
-                process_group=0,
-            )
+            self._child = ChildProcess(start, bounds.folder)
         except OSError as error:
-            self._log.close()
+            if is_disk_full(error):
+                raise
             hint = "If the runtime was moved or removed, add it again and restart the worker."
             message = f"Cannot start {python}: {error.strerror}."
             raise UnavailableError("runtime_broken", message, hint) from error
-        assert self._process.stdin
-        assert self._process.stdout
-        self._requests, self._replies = self._process.stdin, self._process.stdout
-        self._stats, self._wrappers = psutil.Process(self._process.pid), 2 * sandbox.needs_wrapper
-        self._poll = select.poll()
-        self._poll.register(self._replies, select.POLLIN)
+        self._innermost = psutil.Process(self._child.popen.pid)
+        self._wrappers_left = confiner.wrapper_processes
 
     def __enter__(self) -> Self:
         return self
@@ -111,37 +107,36 @@ class Probe:
 
     @property
     def alive(self) -> bool:
-        return self._process.returncode is None
+        return self._child.popen.returncode is None
 
     @property
     def pid(self) -> int:
         return self._python().pid
 
     def _python(self) -> psutil.Process:
-        """bubblewrap puts two processes of its own above it."""
-        while self._wrappers and (children := self._stats.children()):
-            self._stats, self._wrappers = children[0], self._wrappers - 1
-        return self._stats
+        """Return the interpreter's process, which lies below any that the confiner has added."""
+        while self._wrappers_left and (children := self._innermost.children()):
+            self._innermost, self._wrappers_left = children[0], self._wrappers_left - 1
+        return self._innermost
 
     def _resident_bytes(self) -> int:
         try:
             return self._python().memory_info().rss
-        except psutil.NoSuchProcess:  # Its end is noticed when reading.
+        except psutil.NoSuchProcess:  # The probe's end is noticed when reading.
             return 0
 
     @contextlib.contextmanager
-    def watched(self, look: Callable[[], None]) -> Iterator[None]:
-        """Meanwhile, `look` is called five times a second while the probe works."""
-        self._look = look
+    def watched(self, watcher: Callable[[], None]) -> Iterator[None]:
+        """Within the block, call `watcher` five times a second while the probe works."""
+        self._watcher = watcher
         try:
             yield
         finally:
-            self._look = lambda: None
+            self._watcher = lambda: None
 
     def close(self) -> None:
         self._kill()
-        for file in (self._requests, self._replies, self._log):
-            file.close()
+        self._child.close()
 
     def ask(self, command: str, timeout_s: float | None = None, **arguments: Any) -> dict[str, Any]:
         """Run one of `probe.commands.Commands`, or raise a MeasureError that says what happened."""
@@ -149,50 +144,49 @@ class Probe:
         return self.receive(command, timeout_s)
 
     def send(self, command: str, **arguments: Any) -> None:
-        """The probe stays suspended."""
-        with contextlib.suppress(BrokenPipeError):  # The probe's end is noticed when reading.
-            self._requests.write(json.dumps({"command": command, **arguments}).encode() + b"\n")
+        """Queue a command, and leave the probe suspended."""
+        self._child.send({"command": command, **arguments})
 
     def run_for(self, seconds: float) -> bool:
-        """Let it work on what it was sent, and say whether it has answered."""
-        self._signal(signal.SIGCONT)
-        answered = bool(self._poll.poll(seconds * 1000))
-        self._signal(signal.SIGSTOP)
-        if self.alive:  # Else its threads would queue behind the next probe's, only to stop.
-            os.waitid(os.P_PID, self._process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+        """Let the probe work on its command for this long, and return whether it has answered."""
+        self._if_alive(SYSTEM.resume)
+        answered = self._child.wait_for_output(seconds)
+        self._if_alive(SYSTEM.suspend)
+        # Else its threads would queue behind the next probe's, only to stop.
+        self._if_alive(SYSTEM.wait_suspended)
         return answered
 
     def receive(self, command: str, timeout_s: float | None = None) -> dict[str, Any]:
+        """Let the probe finish the command that it was sent, and return its reply."""
         activity = _ACTIVITIES.get(command, "running the model")
-        self._signal(signal.SIGCONT)
-        line = self._read_line(activity, timeout_s or self._bounds.timeout_s)
-        self._signal(signal.SIGSTOP)
-        if not line.startswith(b'{"') and line != b"{}\n":
+        self._if_alive(SYSTEM.resume)
+        try:
+            line = self._wait_for_line(activity, timeout_s or self._bounds.timeout_s)
+        except (EOFError, NoAnswerError):
+            raise self._crashed(activity) from None
+        self._if_alive(SYSTEM.suspend)
+        if not line.startswith(b'{"') and line != b"{}":
             self._kill()
             message = f"The runtime printed {line[:200].decode(errors='replace').strip()!r}"
-            hint = "It must be a Python that prints nothing as it starts."
+            hint = "A runtime must be a Python that prints nothing as it starts."
             raise MeasureError("runtime_broken", f"{message} in place of an answer.", hint)
         reply: dict[str, Any] = json.loads(line)
         self._version = reply.get("version", self._version)
         if "error" in reply:
-            raise self._reported(command, reply)
+            raise self._reported_error(command, reply)
         if reply.get("peak_memory_bytes", 0) > self._bounds.memory_bytes:
             raise self._out_of_memory(activity)
         return reply
 
-    def _read_line(self, activity: str, timeout_s: float) -> bytes:
-        line, waited_s = b"", 0.0
-        while not line.endswith(b"\n"):
+    def _wait_for_line(self, activity: str, timeout_s: float) -> bytes:
+        waited_s = 0.0
+        while True:
             self._bounds.checkpoint()
-            if self._poll.poll(_WATCH_EVERY_S * 1000):
-                chunk = self._replies.read(2**16)
-                if not chunk:
-                    raise self._crashed(activity)
-                line += chunk
-                continue
-            self._look()
+            if (line := self._child.read_line()) is not None:
+                return line
+            self._watcher()
             # Counted, not read off a clock, so that a host's sleep is not taken for a hang.
-            waited_s += _WATCH_EVERY_S
+            waited_s += CHECK_EVERY_S
             if self._resident_bytes() > self._bounds.memory_bytes:
                 raise self._out_of_memory(activity)
             if waited_s > timeout_s:
@@ -200,12 +194,12 @@ class Probe:
                 message = f"The probe was still {activity} after {timeout_s:.3g} s."
                 hint = "If the model is just that slow, raise --timeout or use smaller shapes."
                 raise MeasureError("timeout", message, hint)
-        return line
 
-    def _reported(self, command: str, reply: dict[str, Any]) -> MeasureError:
+    def _reported_error(self, command: str, reply: dict[str, Any]) -> MeasureError:
+        """Return the error that a reply reports, reworded for users."""
         said = reply["error"]
         if reply["unavailable"]:
-            said = f"{said[0].upper()}{said[1:].rstrip().rstrip('.')}. {self._last_words()}"
+            said = f"{said[0].upper()}{said[1:].rstrip().rstrip('.')}. {self._log_tail()}"
             return UnavailableError("unavailable", plain(said))
         if command == "load":
             return allocation_error(said) or load_error(said, self._version)
@@ -218,25 +212,22 @@ class Probe:
         return MeasureError("out_of_memory", message, hint)
 
     def _crashed(self, activity: str) -> MeasureError:
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(5)
         status = self._kill()
         hint = "This is usually a fault in onnxruntime or the provider; try another level."
-        if status == -signal.SIGKILL:
+        if SYSTEM.killed_for_memory(status):
             hint = "The kernel does this when the host runs out of memory."
-        message = f"The probe {how_it_ended(status)} while {activity}. {self._last_words()}".strip()
-        return MeasureError("crashed", message, hint)
+        message = f"The probe {SYSTEM.describe_exit(status)} while {activity}. {self._log_tail()}"
+        return MeasureError("crashed", message.strip(), hint)
 
-    def _last_words(self) -> str:
-        size = os.fstat(self._log.fileno()).st_size
-        text = os.pread(self._log.fileno(), 8000, max(0, size - 8000)).decode(errors="replace")
-        return plain(_LOG_NOISE.sub("", text)[-3000:])[-1500:]
+    def _log_tail(self) -> str:
+        """Return the last that the probe printed, without onnxruntime's log prefixes."""
+        return plain(_LOG_NOISE.sub("", self._child.log_tail(8000))[-3000:])[-1500:]
 
-    def _signal(self, number: signal.Signals) -> None:
+    def _if_alive(self, action: Callable[[int], None]) -> None:
+        """Apply an action to the probe's pid. Once the probe has ended, that may be another's."""
         if self.alive:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(self._process.pid, number)
+            action(self._child.popen.pid)
 
     def _kill(self) -> int:
-        self._signal(signal.SIGKILL)
-        return self._process.wait()
+        self._if_alive(SYSTEM.kill_group)
+        return self._child.popen.wait()

@@ -12,7 +12,7 @@ from typing import Any
 
 
 @functools.cache
-def _own_descriptions(cls: type) -> dict[str, str]:
+def _own_descriptions(cls: Any) -> dict[str, str]:
     (definition,) = ast.parse(inspect.getsource(cls)).body
     assert isinstance(definition, ast.ClassDef)
     found = {}
@@ -30,7 +30,8 @@ class Described:
     def __get_pydantic_json_schema__(cls, core_schema: Any, handler: Any) -> dict[str, Any]:
         schema: dict[str, Any] = handler(core_schema)
         properties = handler.resolve_ref_schema(schema).get("properties", {})
-        for base in (each for each in cls.__mro__ if issubclass(each, Described)):
+        bases: list[Any] = [each for each in cls.__mro__ if issubclass(each, Described)]
+        for base in bases:
             for name, text in _own_descriptions(base).items():
                 if name in properties:
                     properties[name].setdefault("description", text)

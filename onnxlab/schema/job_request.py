@@ -5,7 +5,7 @@ from typing import Any
 
 from pydantic import Field
 
-from onnxlab.providers.names import CPU, NVIDIA
+from onnxlab.providers.names import CPU, provider_named
 from onnxlab.schema.config import LEVELS, OPTIONAL_AXES, Config, Copies
 from onnxlab.schema.document import Document
 from onnxlab.schema.host_profile import HostProfile
@@ -78,22 +78,8 @@ def _pairs(spec: Spec, runtimes: list[RuntimeInfo]) -> list[tuple[str, str]]:
 
 def _default_copies(runtime: str, provider: str, runtimes: list[RuntimeInfo]) -> list[Copies]:
     works = any(each.name == runtime and provider in each.providers for each in runtimes)
-    return ["included", "excluded"] if works and provider in NVIDIA else ["included"]
-
-
-def pinned_options(provider: str, threads: int) -> dict[str, str]:
-    """Left to themselves, these would choose a device, or ignore the session's thread count."""
-    if provider in NVIDIA:
-        return {"device_id": "0"}
-    return {
-        "openvino": {"device_type": "CPU", "num_of_threads": str(threads)},
-        "xnnpack": {"intra_op_num_threads": str(threads)},
-    }.get(provider, {})
-
-
-def implied_session_options(provider: str) -> dict[str, str]:
-    """XNNPACK has a pool of its own, from which onnxruntime's would take the cores."""
-    return {"session.intra_op.allow_spinning": "0"} if provider == "xnnpack" else {}
+    both = works and provider_named(provider).has_device_memory
+    return ["included", "excluded"] if both else ["included"]
 
 
 def _optional_combinations(spec: Spec) -> list[dict[str, Any]]:
@@ -117,8 +103,9 @@ def resolve(
             level=level,
             threads=threads,
             copies=copies,
-            provider_options=pinned_options(name, threads) | spec.provider_options.get(name, {}),
-            session_options=implied_session_options(name) | spec.session_options,
+            provider_options=provider_named(name).pinned_options(threads)
+            | spec.provider_options.get(name, {}),
+            session_options={**provider_named(name).session_options, **spec.session_options},
             **optional,
         )
         for runtime, name in pairs

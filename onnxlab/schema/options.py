@@ -11,13 +11,12 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator
 
 from onnxlab.errors import choices_hint
-from onnxlab.providers.names import short_name
-from onnxlab.providers.option_keys import PROFILE_KEYS, PROVIDERS, SESSION, SET_ELSEWHERE, Keys
+from onnxlab.providers.names import PROVIDERS, provider_named, short_name
+from onnxlab.providers.provider import SWITCH_VALUES, OptionKeys, words
 
 _MOST_OPTIONS = 64
 _MOST_DOTS = 8
 _LONGEST_VALUE = 2000
-_SWITCH = {"1": 1, "true": 1, "0": 0, "false": 0}
 _REACHES_HOST = re.compile(
     r"path|dir|(?<!pro)file|folder|root|lib|package|plugin|cache|dump|save|load"
     r"|config|json|xclbin|table|log_|profil(?!e_m|e_opt)|context(?!_priority)|external|compute_stream"
@@ -27,13 +26,73 @@ _REACHES_HOST = re.compile(
 _PLAIN_KEY = re.compile(r"\w{1,100}", re.ASCII)
 _PLAIN_VALUE = re.compile(r"[\w:,+-]+|-?\d+\.\d+", re.ASCII)
 
+_SESSION_KEYS = OptionKeys(
+    switches=(
+        *words("cpu_mem_arena mem_pattern mem_reuse", prefix="enable_"),
+        "use_deterministic_compute",
+        *words(
+            """intra_op.allow_spinning inter_op.allow_spinning force_spinning_stop
+            set_denormal_as_zero disable_prepacking prepack.enable_parallel disable_quant_qdq
+            disable_double_qdq_remover disable_qdq_constant_folding enable_quant_qdq_cleanup
+            enable_dq_matmulnbits_fusion qdqisint8allowed x64quantprecision disable_cpu_ep_fallback
+            disable_aot_function_inlining strict_shape_type_inference allow_released_opsets_only
+            use_device_allocator_for_initializers use_env_allocators""",
+            prefix="session.",
+        ),
+        *words("enable_gelu_approximation enable_cast_chain_elimination", prefix="optimization."),
+        *words(
+            "enable_gemm_fastmath_arm64_bfloat16 disable_kleidiai use_lut_gemm qnbit.force_fp32",
+            prefix="mlas.",
+        ),
+    ),
+    numbers=(
+        "inter_op_num_threads",
+        *words(
+            """intra_op.spin_duration_us inter_op.spin_duration_us intra_op.spin_backoff_max
+            inter_op.spin_backoff_max dynamic_block_base graph_optimizations_loop_level
+            qdq_matmulnbits_accuracy_level qdq_matmulnbits_block_size""",
+            prefix="session.",
+        ),
+        "optimization.constant_folding_max_output_size_in_bytes",
+        *words(
+            """kleidiai.conv_igemm_max_work nchwc_depthwise_sliding
+            nchwc_pointwise_conv_max_input_channel_batch""",
+            prefix="mlas.",
+        ),
+    ),
+    texts=(
+        "execution_mode",
+        *words(
+            "intra_op_thread_affinities kernel_dispatch_policy gqa_value_layout", prefix="session."
+        ),
+        "optimization.disable_specified_optimizers",
+    ),
+)
+"""As of onnxruntime 1.32."""
 
-def is_on(value: str | None) -> bool:
-    return bool(_SWITCH.get((value or "").lower()))
+_RESERVED = {
+    **{
+        each.threads_option: "set threads instead"
+        for each in PROVIDERS.values()
+        if each.threads_option
+    },
+    **{
+        key: "onnxlab always turns it on"
+        for each in PROVIDERS.values()
+        for key, value in each.engine_cache.items()
+        if value.lower() in SWITCH_VALUES
+    },
+    "intra_op_num_threads": "set threads instead",
+    "session.intra_op_num_threads": "set threads instead",
+    "graph_optimization_level": "set levels instead",
+    "session.graph_optimization_level": "set levels instead",
+    "enable_profiling": "latency never comes from a profiled session",
+}
+"""The keys that onnxlab sets itself, each with the reason that a spec is given."""
 
 
 def _flattened(table: Any, prefix: str = "") -> Iterator[tuple[str, str]]:
-    """TOML reads a key with dots as tables within tables."""
+    """Yield dotted keys with their values as text. TOML reads such a key as nested tables."""
     if not isinstance(table, Mapping) or len(table) > _MOST_OPTIONS:
         raise ValueError(f"expected keys with values, and at most {_MOST_OPTIONS}")
     for name, value in table.items():
@@ -50,28 +109,29 @@ def _flattened(table: Any, prefix: str = "") -> Iterator[tuple[str, str]]:
 
 
 def _refuse_reserved(key: str) -> None:
-    if key in SET_ELSEWHERE:
-        raise ValueError(f"{key} cannot be set: {SET_ELSEWHERE[key]}")
+    if key in _RESERVED:
+        raise ValueError(f"{key} cannot be set: {_RESERVED[key]}")
     if _REACHES_HOST.search(key):
         raise ValueError(f"{key} is refused: it can reach files, libraries or memory on the host")
 
 
-def _known(key: str, value: str, keys: Keys, whose: str) -> str:
+def _known_option(key: str, value: str, keys: OptionKeys, whose: str) -> str:
+    """Check an option against the known keys, and return its value as onnxruntime reads it."""
     if key not in keys.all:
         _refuse_reserved(key)
         hint = choices_hint(key, keys.all, "options")
         raise ValueError(f"{key!r} is not an option of {whose} that onnxlab knows. {hint}")
     if key in keys.switches:
-        if value.lower() not in _SWITCH:
+        if value.lower() not in SWITCH_VALUES:
             raise ValueError(f"{key} is true or false (1 or 0), not {value!r}")
-        return keys.spelt[_SWITCH[value.lower()]]
+        return keys.off_and_on[SWITCH_VALUES[value.lower()]]
     if key in keys.numbers and not re.fullmatch(r"[0-9]{1,18}|-1", value):
         raise ValueError(f"{key} is a whole number, not {value!r}")
-    return value
+    return value.upper() if key in keys.upper_case_texts else value
 
 
-def _unknown(key: str, value: str) -> str:
-    """Of a provider whose keys onnxlab does not know: nothing that looks like a file's name."""
+def _unknown_option(key: str, value: str) -> str:
+    """Check an option of a provider whose keys are not known: it must not look like a file name."""
     _refuse_reserved(key)
     if not (_PLAIN_KEY.fullmatch(key) and _PLAIN_VALUE.fullmatch(value)):
         raise ValueError(f"{key} is refused: only plain words and numbers cannot name a file")
@@ -84,21 +144,26 @@ def _provider_options(tables: Any) -> dict[str, dict[str, str]]:
         name, dot, key = dotted.partition(".")
         if not dot:
             raise ValueError(f"say whose option {name} is, as in cuda.use_tf32")
-        provider = short_name(name)
-        keys = PROVIDERS.get(provider)
+        provider = provider_named(short_name(name))
         if key == "device_id" and not re.fullmatch(r"[0-9]{1,3}", value):
             raise ValueError(f"device_id counts the devices from 0, and cannot be {value!r}")
-        checked = _unknown(key, value) if keys is None else _known(key, value, keys, provider)
-        if provider == "openvino" and key in ("device_type", "precision"):
-            checked = checked.upper()
-        found.setdefault(provider, {})[key] = checked
-    if 0 < len(found.get("tensorrt", {}).keys() & PROFILE_KEYS) < len(PROFILE_KEYS):
-        raise ValueError(f"give all of {', '.join(PROFILE_KEYS)}, or none")
+        if provider.option_keys is None:
+            checked = _unknown_option(key, value)
+        else:
+            checked = _known_option(key, value, provider.option_keys, provider.name)
+        found.setdefault(provider.name, {})[key] = checked
+    for name, options in found.items():
+        together = provider_named(name).shape_profile.keys
+        if 0 < len(options.keys() & together) < len(together):
+            raise ValueError(f"give all of {', '.join(together)}, or none")
     return found
 
 
 def _session_options(table: Any) -> dict[str, str]:
-    found = {key: _known(key, value, SESSION, "a session") for key, value in _flattened(table)}
+    found = {
+        key: _known_option(key, value, _SESSION_KEYS, "a session")
+        for key, value in _flattened(table)
+    }
     if mode := found.get("execution_mode"):
         found["execution_mode"] = mode.lower().removeprefix("ort_")
         if found["execution_mode"] not in ("sequential", "parallel"):

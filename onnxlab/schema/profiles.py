@@ -4,6 +4,7 @@ from typing import Literal, Self
 
 from pydantic import Field
 
+from onnxlab.providers.provider import TimedParts
 from onnxlab.schema.calibration import Peaks
 from onnxlab.schema.config import Level
 from onnxlab.schema.document import Document, Notice
@@ -11,7 +12,6 @@ from onnxlab.schema.inspection import MOST_NODES_LISTED
 from onnxlab.schema.manifest import FileRef
 
 Bound = Literal["compute", "memory", "overhead"]
-TimedParts = Literal["kernels", "partitions", "launches"]
 ChangeKind = Literal["added", "removed", "replaced", "grew", "shrank", "precision", "altered"]
 CauseKind = (
     ChangeKind

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from onnxlab.providers.names import provider_named
 from onnxlab.schema.document import Notice
 from onnxlab.schema.host_profile import HostProfile
 from onnxlab.schema.results import Evidence, GpuUsage, Latency, Result
@@ -55,11 +56,12 @@ def caveats(
         )
     if result.gpu:
         yield from _of_gpu(result.gpu)
-    if (result.device or "").startswith(("AUTO", "HETERO", "MULTI")):
+    provider = provider_named(result.provider)
+    if (result.device or "").startswith(provider.virtual_devices):
         yield Notice(
             code="device_unknown",
             message=f"With {result.device}, the provider does not say which device did the work.",
-            hint="Name one device, as in openvino.device_type=GPU.",
+            hint=f"Name one device, as in {provider.name}.{provider.device_option}=GPU.",
         )
     yield from host_busy(evidence.blocks, evidence.dropped_blocks, unfiltered=unfiltered)
     if result.threads > host.usable_cpus:

@@ -13,6 +13,7 @@ from onnxlab.model.bundle import Bundle
 from onnxlab.model.graph import declared_outputs
 from onnxlab.probe.ort_mark import is_ort_format
 from onnxlab.probe.values import write_values
+from onnxlab.providers.names import provider_named
 from onnxlab.runtimes import engines
 from onnxlab.schema.config import Config
 from onnxlab.schema.document import Notice
@@ -70,8 +71,8 @@ class ModelUnderTest:
                 cell.error = error
             return cells
         for cell in cells:
-            if cell.config.provider == "tensorrt":
-                profile = engines.shape_profile(self.model.graph, made)
+            if keys := provider_named(cell.config.provider).shape_profile.keys:
+                profile = engines.shape_profile(keys, self.model.graph, made)
                 options = profile | cell.config.provider_options
                 cell.config = cell.config.model_copy(update={"provider_options": options})
         return cells

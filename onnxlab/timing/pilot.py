@@ -8,7 +8,7 @@ import onnx
 
 from onnxlab.errors import listing
 from onnxlab.model.bundle import Bundle
-from onnxlab.providers.option_keys import PROFILE_KEYS
+from onnxlab.providers.names import provider_named
 from onnxlab.runtimes.engines import Engine, engine_for
 from onnxlab.runtimes.probe_process import Probe, UnavailableError
 from onnxlab.runtimes.sessions import gpu_number, on_one_thread, prove_placement, uses_cuda_graph
@@ -46,11 +46,11 @@ def _revive(cell: Cell) -> bool:
     """Whether a failed cell deserves another try, for which it is then made ready."""
     if not (cell.error and cell.engine):
         return False
+    profile = provider_named(cell.config.provider).shape_profile
     if cell.build and cell.build.reused:  # The libraries may have changed under its engine.
         cell.engine.discard()
-    elif "no associated shape profiles" in cell.error.message:
-        # TensorRT took only a part of the graph, whose inputs are not the model's.
-        options = {k: v for k, v in cell.config.provider_options.items() if k not in PROFILE_KEYS}
+    elif profile.refusal and profile.refusal in cell.error.message:
+        options = {k: v for k, v in cell.config.provider_options.items() if k not in profile.keys}
         cell.config = cell.config.model_copy(update={"provider_options": options})
     else:
         return False

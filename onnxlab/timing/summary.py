@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 import onnxlab
+from onnxlab.providers.names import provider_named
 from onnxlab.runtimes.installed import Host
 from onnxlab.runtimes.probe_process import UnavailableError
 from onnxlab.runtimes.sessions import gpu_number
@@ -35,7 +36,8 @@ def _device(cell: Cell, host: Host) -> str | None:
     number, gpus = gpu_number(cell.config), host.profile.gpus
     if number is not None and number < len(gpus):
         return gpus[number].name
-    return cell.device or cell.config.provider_options.get("device_type")
+    option = provider_named(cell.config.provider).device_option
+    return cell.device or cell.config.provider_options.get(option)
 
 
 def summarize(cell: Cell, model_id: str, host: Host) -> Result:

@@ -1,7 +1,6 @@
 """The process that builds one variant. It talks as a probe does, in lines of JSON."""
 
 import json
-import os
 import sys
 import tempfile
 from pathlib import Path
@@ -10,8 +9,12 @@ from typing import Any
 import onnx
 
 from onnxlab.model.external_data import extent, external_tensors, is_large
-from onnxlab.probe.lifetime import die_with_parent
-from onnxlab.probe.usage import peak_memory_bytes, volunteer_for_oom_killer
+from onnxlab.probe.this_process import (
+    die_with_parent,
+    peak_memory_bytes,
+    take_standard_output,
+    volunteer_for_oom_killer,
+)
 from onnxlab.probe.values import read_values
 from onnxlab.variants.fitness import SkippedError
 
@@ -56,7 +59,6 @@ def _answer(request: dict[str, Any]) -> dict[str, Any]:
 if __name__ == "__main__":
     die_with_parent(int(sys.argv[1]))
     volunteer_for_oom_killer()
-    replies = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)  # The tools print.
+    replies = take_standard_output()
     tempfile.tempdir = str(Path.cwd())  # So nothing is left behind if it is killed.
     print(json.dumps(_answer(json.loads(sys.stdin.readline()))), file=replies, flush=True)

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import onnx
 
 from onnxlab.model.graph import all_nodes, all_tensors, declared, dtype_name, subgraphs
-from onnxlab.providers.names import NVIDIA
-from onnxlab.schema.options import is_on
+from onnxlab.providers.names import provider_named
+from onnxlab.providers.provider import is_on
 
 
 class Precision(NamedTuple):
@@ -34,12 +34,8 @@ _TYPE_ATTRIBUTES = {"to", "dtype", "output_dtype"}
 _QUANTIZING = re.compile(r"[Qq]uantize|^Q[A-Z]|Integer|NBits|Bnb4|FpQ4")
 _MATRIX_PRODUCT = re.compile(r"MatMul|Conv|Gemm|Einsum|Attention|LSTM|GRU|RNN")
 GELU_OPTION = "optimization.enable_gelu_approximation"
-_LOWERING = {
-    "trt_fp16_enable": FLOAT16,
-    "trt_bf16_enable": BFLOAT16,
-    "trt_int8_enable": INT8,
-    "mlas.enable_gemm_fastmath_arm64_bfloat16": BFLOAT16,
-}
+_ARM_BFLOAT16_OPTION = "mlas.enable_gemm_fastmath_arm64_bfloat16"
+_BY_NAME = {each.name: each for each in (TF32, FLOAT16, BFLOAT16, INT8)}
 _KEEPING_SCALE = {
     *("Cast", "Concat", "Flatten", "Gather", "GatherElements", "GatherND", "Identity", "Mul"),
     *("ReduceMax", "Reshape", "Slice", "Split", "Squeeze", "TopK", "Transpose", "Unsqueeze"),
@@ -63,16 +59,14 @@ class Arithmetic(NamedTuple):
     def on(self, provider: str, options: Mapping[str, str] | None = None) -> Precision:
         """`options` are the provider's and the session's."""
         options = options or {}
-        found = [self.coarsest, *(_LOWERING[key] for key in _LOWERING if is_on(options.get(key)))]
-        # NVIDIA's libraries round the factors of float32 matrix products to 10 bits by default.
-        if self.has_matrix_products and provider in NVIDIA and is_on(options.get("use_tf32", "1")):
-            found.append(TF32)
+        reduced = (_BY_NAME[name] for name in provider_named(provider).reduced_precisions(options))
+        # Only matrix products are computed in TF32.
+        found = [each for each in reduced if each != TF32 or self.has_matrix_products]
+        if is_on(options.get(_ARM_BFLOAT16_OPTION)):
+            found.append(BFLOAT16)
         if self.has_gelu and is_on(options.get(GELU_OPTION)):
             found.append(APPROXIMATE_GELU)
-        if provider == "openvino":
-            usual = "FP32" if options.get("device_type", "CPU") == "CPU" else "FP16"
-            found.append(FLOAT16 if options.get("precision", usual) == "FP16" else FLOAT32)
-        return _coarsest(found)
+        return _coarsest([self.coarsest, *found])
 
 
 def _types(model: onnx.ModelProto) -> Iterator[str]:

@@ -9,8 +9,8 @@ import sys
 import psutil
 import pytest
 
-from onnxlab.confinement.process import _DiskWatch
-from onnxlab.confinement.sandbox import Sandbox
+from onnxlab.host.confinement.process import _DiskWatch
+from onnxlab.host.confinement.sandbox import Sandbox
 from onnxlab.runtimes.probe_process import Bounds
 from tests.processes import environment
 

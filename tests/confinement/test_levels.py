@@ -9,8 +9,8 @@ import sys
 import httpx
 import pytest
 
-from onnxlab.confinement import attempts
-from onnxlab.confinement.proof import METHODS, prove, try_method
+from onnxlab.host.confinement import canary
+from onnxlab.host.confinement.proof import METHODS, best_confinement, try_method
 from onnxlab.runtimes.installed import this_host
 from onnxlab.runtimes.installer import add_runtime
 from tests import graphs
@@ -31,8 +31,8 @@ def test_each_of_the_canarys_attempts_works_without_a_sandbox(tmp_path):
         unix.bind("")
         unix.listen()
         aims = tcp.getsockname()[1], unix.getsockname(), os.getpid()
-        tried = attempts._attempts(str(private), str(given), *aims)
-        del tried[attempts.SETTINGS]  # It is open only to root.
+        tried = canary._attempts(str(private), str(given), *aims)
+        del tried[canary.SETTINGS]  # It is open only to root.
         for attempt in tried.values():
             attempt()
     assert len(tried) == 10
@@ -70,7 +70,7 @@ def test_a_runtime_reads_more_only_if_the_owner_says_so(tmp_path, monkeypatch):
     )
     script.with_name("wide").chmod(0o755)
     add_runtime(worker, "wide", python=str(script.with_name("wide")))
-    assert (prove().level, this_host(None, worker).confinement.level) == ("full", "none")
+    assert (best_confinement().level, this_host(None, worker).confinement.level) == ("full", "none")
 
 
 def test_a_persons_own_lab_works_unconfined_and_says_so(scene):

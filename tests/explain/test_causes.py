@@ -1,11 +1,13 @@
 """Real profiles of both sides. The verdict is given, so that no test depends on a measurement."""
 
+from dataclasses import replace
+
 import numpy as np
 import onnx
 import pytest
 
 from onnxlab.explain.advice import across_cells
-from onnxlab.jobs import profiling
+from onnxlab.providers.names import PROVIDERS
 from onnxlab.report.markdown import to_markdown
 from onnxlab.schema.results import Block, RoundSamples, Samples
 from onnxlab.schema.runs import Rival
@@ -104,7 +106,7 @@ def test_another_runtime_is_the_cause_when_the_model_is_the_same(explain, host, 
 
 def test_without_node_times_a_cause_has_no_milliseconds(explain, monkeypatch):
     """A GPU is faked: the CPU's kernels are taken for a device's."""
-    monkeypatch.setitem(profiling._TIMED, "cpu", "launches")
+    monkeypatch.setitem(PROVIDERS, "cpu", replace(PROVIDERS["cpu"], timed_parts="launches"))
     monkeypatch.setattr("onnxlab.explain.recording.CPU", "other")
     (cause,) = explain(model(), model(w1=(64, 128), w2=(128, 64))).comparisons[0].causes
     assert (cause.kind, cause.change_ms) == ("grew", None)

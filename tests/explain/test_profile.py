@@ -14,6 +14,7 @@ from onnxlab.explain.modules import module_of
 from onnxlab.explain.roofline import against_roofs
 from onnxlab.explain.work import Work
 from onnxlab.jobs import profiling
+from onnxlab.providers.names import PROVIDERS
 from onnxlab.report.markdown import to_markdown
 from onnxlab.report.profile import with_the_rest
 from onnxlab.report.text import to_text
@@ -200,7 +201,7 @@ def test_casts_for_float16_are_shown_as_inserted_and_advised_against(host, tmp_p
 
 def test_launch_times_are_withheld(host, dense, monkeypatch):
     """A GPU is faked: the CPU's kernels are taken for a device's."""
-    monkeypatch.setitem(profiling._TIMED, "cpu", "launches")
+    monkeypatch.setitem(PROVIDERS, "cpu", replace(PROVIDERS["cpu"], timed_parts="launches"))
     monkeypatch.setattr("onnxlab.explain.recording.CPU", "other")
     profile = profile_of(host, dense)
     assert {(k.self_ms, k.share, k.bound) for k in profile.kernels} == {(None, None, None)}

@@ -8,8 +8,8 @@ import pynvml
 import pytest
 
 from onnxlab.host.detect import detect_host
+from onnxlab.providers.names import PROVIDERS
 from onnxlab.report.markdown import to_markdown
-from onnxlab.runtimes import sessions
 from onnxlab.timing import gpu_usage
 from tests.processes import probes
 from tests.runs import as_run, measure_on
@@ -52,7 +52,7 @@ def nvml(monkeypatch):
 
 @pytest.fixture
 def on_gpu(nvml, host, dense, monkeypatch):
-    monkeypatch.setattr(sessions, "NVIDIA", {"cpu"})
+    monkeypatch.setitem(PROVIDERS, "cpu", replace(PROVIDERS["cpu"], on_nvidia_gpu=True))
     monkeypatch.setattr(gpu_usage, "LOAD_S", 0.5)
     monkeypatch.setattr(gpu_usage, "_POWER_LAG_S", 0)
     return lambda **spec: measure_on(replace(host, profile=detect_host()), dense, **spec)

@@ -2,8 +2,8 @@
 
 import pytest
 
-from onnxlab.host import allowance, processor, sensors, system_files
-from onnxlab.host.detect import detect_host
+from onnxlab.host import allowance, sensors, system_files
+from onnxlab.host.detect import caches, detect_host, instruction_sets
 from onnxlab.host.quieting import tips
 from onnxlab.timing import cpu_usage
 
@@ -79,9 +79,9 @@ def test_a_pool_survives_a_kernel_upgrade_but_not_another_cpu(host):
 
 def test_instruction_sets_and_caches_are_read_for_either_architecture(put):
     put("proc/cpuinfo", "flags : fpu avx2 avx512f avx512_vnni amx_int8\n")
-    assert processor.instruction_sets("x86_64") == ["AVX2", "AVX-512", "AVX-512 VNNI", "AMX INT8"]
+    assert instruction_sets("x86_64") == ["AVX2", "AVX-512", "AVX-512 VNNI", "AMX INT8"]
     put("proc/cpuinfo", "Features\t: fp asimd asimdhp asimddp sve\n")
-    assert processor.instruction_sets("aarch64") == ["NEON", "dot product", "FP16", "SVE"]
+    assert instruction_sets("aarch64") == ["NEON", "dot product", "FP16", "SVE"]
     for cpu in range(2):
         kinds = (
             (1, "32K", "Data", cpu),
@@ -93,7 +93,7 @@ def test_instruction_sets_and_caches_are_read_for_either_architecture(put):
                 ("level", "size", "type", "shared_cpu_list"), values, strict=True
             ):
                 put(f"sys/devices/system/cpu/cpu{cpu}/cache/index{index}/{name}", str(value))
-    assert [(c.level, c.size_kb, c.count) for c in processor.caches()] == [(1, 32, 2), (2, 1024, 1)]
+    assert [(c.level, c.size_kb, c.count) for c in caches()] == [(1, 32, 2), (2, 1024, 1)]
 
 
 def test_energy_is_the_packages_through_a_wrap_and_temperature_the_cpus_own(put):

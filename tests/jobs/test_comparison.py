@@ -8,7 +8,7 @@ from onnxlab.inputs.samples.finding import find_samples
 from onnxlab.jobs.job import measure_job
 from onnxlab.model.bundle import open_bundle
 from onnxlab.model.load import load_graph
-from onnxlab.probe import seat
+from onnxlab.probe.this_process import current_cpus, pinned_to
 from onnxlab.runtimes.probe_process import Bounds
 from onnxlab.schema.job_request import Contest, Terms, resolve
 from onnxlab.schema.spec import parse_spec
@@ -296,6 +296,6 @@ def test_one_model_runs_on_two_runtimes(host, dense):
 def test_a_probe_starts_on_the_cpu_that_it_is_given_and_is_free_afterwards():
     allowed = os.sched_getaffinity(0)
     for cpu in allowed:
-        with seat.held_on([cpu]):
-            assert seat.current()[0] == cpu
+        with pinned_to([cpu]):
+            assert current_cpus()[0] == cpu
         assert os.sched_getaffinity(0) == allowed

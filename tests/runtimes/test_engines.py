@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from onnxlab.providers.nvidia import TENSORRT
 from onnxlab.runtimes import engines
 from onnxlab.schema.config import Config
 from onnxlab.schema.input_plan import Scenario
@@ -13,19 +14,19 @@ from tests.runs import measure_on
 
 def test_a_profile_covers_the_dynamic_inputs_of_every_sample():
     text = "g (float[n,t] a, float[2] fixed, float[n] b) => (float[n] y) { y = Neg(b) }"
-    graph = graphs.build(text).graph
+    graph, keys = graphs.build(text).graph, TENSORRT.shape_profile.keys
     feeds = [
         {"a": np.zeros((n, t)), "fixed": np.zeros(2), "b": np.zeros(n)}
         for n, t in [(1, 9), (4, 3), (2, 5)]
     ]
-    assert engines.shape_profile(graph, feeds) == {
+    assert engines.shape_profile(keys, graph, feeds) == {
         "trt_profile_min_shapes": "a:1x3,b:1",
         "trt_profile_opt_shapes": "a:2x5,b:2",
         "trt_profile_max_shapes": "a:4x9,b:4",
     }
-    assert engines.shape_profile(graph, [{"fixed": np.zeros(2)}]) == {}
+    assert engines.shape_profile(keys, graph, [{"fixed": np.zeros(2)}]) == {}
     graph.input[0].name = "a:0"
-    assert engines.shape_profile(graph, [{"a:0": np.zeros((1, 1)), "b": np.zeros(1)}]) == {}
+    assert engines.shape_profile(keys, graph, [{"a:0": np.zeros((1, 1)), "b": np.zeros(1)}]) == {}
 
 
 def test_an_engine_is_shared_only_by_cells_that_would_build_the_same(host, tmp_path):

@@ -128,7 +128,7 @@ def test_tensorrt_has_cuda_behind_it_on_the_same_device_and_as_exact(settings, h
     options = {"tensorrt": {"device_id": 1, "use_tf32": False}}
     included, excluded = settings(providers="tensorrt", provider_options=options)
     request = load_request(included, host.runtime_infos[0], tmp_path)
-    assert request["behind"] == {"CUDAExecutionProvider": {"device_id": "1", "use_tf32": "0"}}
+    assert request["fallbacks"] == {"CUDAExecutionProvider": {"device_id": "1", "use_tf32": "0"}}
     assert request["environment"] == {"NVIDIA_TF32_OVERRIDE": "0"}
     assert "use_tf32" not in request["options"]
     assert request["options"]["trt_engine_cache_path"] == str(tmp_path)

@@ -1,5 +1,7 @@
-"""The embedded lab's worker: `python -m onnxlab_workers PARENT_PID URL FOLDER CACHE_BYTES
-JOB_DISK_BYTES SURVEYS`."""
+"""The embedded lab's worker.
+
+Run as `python -m onnxlab_workers PARENT_PID URL FOLDER CACHE_BYTES JOB_DISK_BYTES CALIBRATES`.
+"""
 
 import gc
 import logging
@@ -8,15 +10,14 @@ import sys
 from pathlib import Path
 
 from onnxlab.errors import OnnxlabError
-from onnxlab.probe.lifetime import die_with_parent
+from onnxlab.probe.this_process import die_with_parent
 
 if __name__ == "__main__":
-    parent_pid, url, folder, cache_bytes, disk_bytes, surveys = sys.argv[1:]
+    parent_pid, url, folder, cache_bytes, disk_bytes, calibrates = sys.argv[1:]
     die_with_parent(int(parent_pid))
     gc.set_threshold(500_000)  # Importing makes many objects and hardly any garbage.
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
 
-    sys.modules["httpx._main"] = None  # type: ignore[assignment]  # Its CLI is slow to import.
     # Celery would import these only after enrolment, when a job is already waiting.
     import celery.apps.worker
     import celery.worker.consumer  # noqa: F401
@@ -25,9 +26,16 @@ if __name__ == "__main__":
     from onnxlab_workers.worker import Post, work
 
     try:
-        token = os.environ.get("ONNXLAB_TOKEN")
-        room = Path(folder), int(cache_bytes), int(disk_bytes)
-        # Its server, on the same machine, decides whether other people's models are taken.
-        work(Post(url, *room, token=token, surveys=surveys == "True", allow_unconfined=True))
+        options = Post(
+            url,
+            Path(folder),
+            int(cache_bytes),
+            int(disk_bytes),
+            token=os.environ.get("ONNXLAB_TOKEN"),
+            surveys=calibrates == "True",
+            # Its server, on the same machine, decides whether other people's models are taken.
+            allow_unconfined=True,
+        )
+        work(options)
     except OnnxlabError as error:
         sys.exit(f"{error.message} {error.hint}")

@@ -23,7 +23,7 @@ TASK_NAME = "onnxlab.measure_job"
 _SQLITE = "onnxlabsql"
 _PREFIX = "onnxlab:"
 _CA_OPTION = "ssl_ca_data"
-"""In the URL that a worker is given, by redis-py's name for it."""
+"""The key under which a worker's broker URL carries the CA. The name is redis-py's."""
 _SENDING = {
     "max_retries": 0,
     "socket_timeout": 2,
@@ -53,13 +53,13 @@ def is_redis(url: str) -> bool:
 
 
 def with_login(url: str, login: str = "") -> str:
-    """Puts `USER:PASSWORD@`, or nothing, in place of a Redis URL's own."""
+    """Return a Redis URL with its login replaced by `USER:PASSWORD@`, or by nothing."""
     parts = urlsplit(url)
     return parts._replace(netloc=login + parts.netloc.rpartition("@")[2]).geturl()
 
 
 def with_address(url: str, address: str) -> str:
-    """Puts `HOST:PORT` in place of a Redis URL's own."""
+    """Return a Redis URL with its address replaced by `HOST:PORT`."""
     parts = urlsplit(url)
     return parts._replace(netloc="".join(parts.netloc.rpartition("@")[:2]) + address).geturl()
 
@@ -75,7 +75,7 @@ def _with_ca(url: str, certificates: str) -> str:
 
 
 def split_ca(url: str) -> tuple[str, str]:
-    """A broker's URL without the CA in it, and that CA as PEM, which may be empty."""
+    """Return a broker's URL without the CA in it, and that CA as PEM, which may be empty."""
     if not url.startswith("rediss://"):
         return url, ""
     parts = urlsplit(url)
@@ -87,20 +87,23 @@ def split_ca(url: str) -> tuple[str, str]:
 def _tls_settings(authorities: str, pin: str | None) -> dict[str, Any]:
     if not authorities:  # kombu's own default accepts any certificate.
         return {"broker_use_ssl": {"ssl_cert_reqs": ssl.CERT_REQUIRED, "ssl_check_hostname": True}}
-    only_the_labs = set(trust.certificates_in(authorities.encode())) == {
+    only_lab_ca = set(trust.certificates_in(authorities.encode())) == {
         trust.pinned_in(authorities.encode(), pin)
     }
     return {
         "broker_transport": "onnxlab_workers.tls_transport:Transport",
-        "broker_use_ssl": {"authorities": authorities, "any_name": only_the_labs},
+        "broker_use_ssl": {"authorities": authorities, "any_name": only_lab_ca},
     }
 
 
 def make_app(
     broker_url: str, *, sending: bool = False, ca_file: Path | None = None, pin: str | None = None
 ) -> Celery:
-    """Over TLS it trusts only the CA in the URL and `ca_file`, or with neither, the system's roots.
-    `pin` is the fingerprint of the lab's own."""
+    """Return a Celery app for a worker, or with `sending`, for the API.
+
+    Over TLS the app trusts only the CA in the URL and `ca_file`, or with neither, the system's
+    roots. `pin` is the fingerprint of the lab's own CA.
+    """
     broker_url, authorities = split_ca(broker_url)
     options: dict[str, Any] = {"connect_args": {"timeout": 30}}
     if is_redis(broker_url):
@@ -129,13 +132,17 @@ def make_app(
 
 
 class Login(NamedTuple):
+    """A host's access to the broker."""
+
     url: str
     """What a worker connects to."""
     secret_hash: str | None
-    """Of a password that was made for it, to be passed to `Sender.admit`."""
+    """The hash of the password made for this host, for `Sender.admit`. None if none was made."""
 
 
 class Sender:
+    """The API's side of the broker: it offers jobs, and manages the hosts' queues and logins."""
+
     def __init__(
         self, url: str, public_url: str | None = None, ca_file: Path | None = None
     ) -> None:
@@ -145,9 +152,10 @@ class Sender:
         if ca_file and self._public_url.startswith("rediss://"):
             self._public_url = _with_ca(self._public_url, trust.read_ca_file(ca_file))
         self._app = make_app(url, sending=True, ca_file=ca_file)
-        self._lasting = self._app.connection_for_write()
+        self._connection = self._app.connection_for_write()
 
     def new_login(self, host_id: str) -> Login:
+        """Make a password for a host, unless the broker has no logins or a shared one."""
         if not is_redis(self._url) or "@" in self._public_url:
             return Login(self._public_url, None)
         password = secrets.token_hex(24)
@@ -155,8 +163,10 @@ class Sender:
         return Login(url, hashlib.sha256(password.encode()).hexdigest())
 
     def admit(self, host_id: str, secret_hash: str) -> None:
-        """Let a host's login take messages from its own queue, and do nothing else. Redis forgets
-        that when it restarts, so say it again now and then."""
+        """Let a host's login take messages from its own queue, and do nothing else.
+
+        Redis forgets this when it restarts, so call it again now and then.
+        """
         queue = queue_name(host_id)
         # kombu keeps a list for each band of priorities, behind a separator of two bytes.
         keys = (queue, f"{queue}??[369]", f"_kombu.binding*.{queue}")
@@ -164,48 +174,52 @@ class Sender:
         self._command("ACL SETUSER", queue, "reset", "on", f"#{secret_hash}", *rules)
 
     def expel(self, host_id: str) -> None:
-        """Withdraws what `admit` allowed, and closes the host's connections."""
+        """Withdraw what `admit` allowed, and close the host's connections."""
         self._command("ACL DELUSER", queue_name(host_id))
 
     def reset_queue(self, host_id: str) -> None:
-        """Create or empty a host's queue. On SQLite that also deletes the consumed messages,
-        and spares the API and the worker a race to create it."""
+        """Create or empty a host's queue.
+
+        On SQLite this also deletes the consumed messages, and spares the API and the worker a race
+        to create the queue.
+        """
         with self._channel() as channel:
             channel.queue_declare(queue_name(host_id))
             channel.queue_purge(queue_name(host_id))
 
     def offer(self, job_id: str, host_id: str) -> None:
-        with self._worded_errors():
+        """Tell a host to try to claim a job."""
+        with self._as_unreachable():
             self._app.send_task(TASK_NAME, [job_id], queue=queue_name(host_id), ignore_result=True)
 
     def unread(self, host_id: str) -> int:
-        """How many offers lie in a host's queue."""
-        with self._worded_errors(), self._app.pool.acquire(block=True) as connection:
+        """Count the offers that lie in a host's queue."""
+        with self._as_unreachable(), self._app.pool.acquire(block=True) as connection:
             return int(connection.default_channel.queue_declare(queue_name(host_id)).message_count)
 
     def check(self) -> None:
-        """Raises an UnreachableError unless the broker answers."""
+        """Raise an UnreachableError unless the broker answers."""
         if is_redis(self._url):
             return self._command("PING")
         with self._channel():
             return None
 
     def close(self) -> None:
-        self._lasting.release()
+        self._connection.release()
         self._app.close()
 
     def _command(self, *words: str) -> None:
-        """Every heartbeat sends one, and connecting takes far longer than it does."""
-        with self._worded_errors(), self._lasting.default_channel.conn_or_acquire() as redis:
+        """Send Redis a command. Every heartbeat does, so the connection is kept open."""
+        with self._as_unreachable(), self._connection.default_channel.conn_or_acquire() as redis:
             redis.execute_command(*words)
 
     @contextmanager
     def _channel(self) -> Iterator[Any]:
-        with self._worded_errors(), self._app.connection_for_write() as connection:
+        with self._as_unreachable(), self._app.connection_for_write() as connection:
             yield connection.default_channel
 
     @contextmanager
-    def _worded_errors(self) -> Iterator[None]:
+    def _as_unreachable(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:  # kombu passes on each transport's own kinds.

@@ -1,4 +1,4 @@
-"""The models that a worker has fetched, up to a size."""
+"""Downloads a job's files if the host has the space, and keeps the latest models up to a size."""
 
 import hashlib
 import os
@@ -8,13 +8,34 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from onnxlab.errors import MeasureError
+from onnxlab.host.allowance import free_memory_bytes
 from onnxlab.model.bundle import Bundle
 from onnxlab.schema.manifest import FileRef, Manifest, file_ref
-from onnxlab_workers.room import SCRATCH_BYTES, require_disk
 
 Download = Callable[[FileRef], Iterable[bytes]]
 
 _MOST_DOWNLOADS = 3
+_PROBE_BYTES = 64 * 2**20
+"""The memory of Python and onnxruntime with no model."""
+_SCRATCH_BYTES = 16 * 2**20
+
+
+def _mib(size: int) -> str:
+    return f"{size / 2**20:,.0f} MiB"
+
+
+def require_memory(model_bytes: int) -> None:
+    """Refuse a model that cannot fit in memory, before any of it is downloaded."""
+    if (needed := model_bytes + _PROBE_BYTES) > (free := free_memory_bytes()):
+        message = f"The model needs at least {_mib(needed)} of memory, and {_mib(free)} are free."
+        raise MeasureError("host_too_small", message, "Choose a larger host with --on.")
+
+
+def require_disk(folder: Path, size: int) -> None:
+    if (needed := size + _SCRATCH_BYTES) > (free := shutil.disk_usage(folder).free):
+        message = f"The job needs {_mib(needed)} of disk, and {_mib(free)} are free."
+        hint = "Free some space in the worker's ONNXLAB_HOME, or choose another host with --on."
+        raise MeasureError("disk_full", message, hint)
 
 
 def _size(folder: Path) -> int:
@@ -29,7 +50,7 @@ def _is_whole(path: Path, ref: FileRef) -> bool:
 
 
 class ModelCache:
-    """One folder a model, with real files: onnx refuses external data behind links."""
+    """Keeps a folder for each model, of real files: onnx refuses external data behind links."""
 
     def __init__(self, folder: Path, max_bytes: int) -> None:
         folder.mkdir(parents=True, exist_ok=True)
@@ -38,7 +59,7 @@ class ModelCache:
         self._in_use: list[Path] = []
 
     def get(self, manifest: Manifest, download: Download) -> Bundle:
-        """Reads the cached files through, and fetches each that is absent or has changed."""
+        """Return a model, after fetching any of its files that is absent or has changed."""
         # Not the model's id, which leaves out the name of the graph's file.
         folder = self._folder / hashlib.sha256(manifest.model_dump_json().encode()).hexdigest()
         bundle = Bundle(folder, manifest)
@@ -54,7 +75,7 @@ class ModelCache:
                 path.unlink(missing_ok=True)
             needed = sum(ref.size for ref in lacking.values())
             with self.in_use(bundle):
-                self._make_room(needed)
+                self._evict(needed)
             require_disk(self._folder, needed)
             for path, ref in lacking.items():
                 fetch(path, ref, download)
@@ -62,18 +83,20 @@ class ModelCache:
 
     @contextmanager
     def in_use(self, bundle: Bundle) -> Iterator[None]:
-        """A sweep still needs its model after yielding to another job."""
+        """Protect a model from eviction. A benchmark still needs it after pausing for a gate."""
         self._in_use.append(bundle.folder)
         try:
             yield
         finally:
             self._in_use.pop()
 
-    def _make_room(self, needed: int) -> None:
-        """Drops the least recently used, to stay within the size and within the disk. Models in
-        use are kept even if they are over the size."""
+    def _evict(self, needed: int) -> None:
+        """Drop the least recently used models, to stay within the cache's size and the disk.
+
+        Models that are in use are kept, even beyond the size.
+        """
         held = _size(self._folder)
-        limit = min(self._max_bytes, held + shutil.disk_usage(self._folder).free - SCRATCH_BYTES)
+        limit = min(self._max_bytes, held + shutil.disk_usage(self._folder).free - _SCRATCH_BYTES)
         for folder in sorted(self._folder.glob("*/"), key=lambda path: -path.stat().st_mtime_ns):
             needed += _size(folder)
             if needed > limit and folder not in self._in_use:
@@ -81,7 +104,7 @@ class ModelCache:
 
 
 def _write(path: Path, chunks: Iterable[bytes]) -> str:
-    """Returns the hash of what it wrote."""
+    """Write a file through to the disk, and return its hash."""
     digest = hashlib.sha256()
     with path.open("wb") as file:
         for chunk in chunks:

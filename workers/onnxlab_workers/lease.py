@@ -20,6 +20,11 @@ _UPLOAD_PATIENCE_S = 60
 
 
 class Lease(Observer):
+    """A worker's right to one attempt at a job, which a thread renews within the `with` block.
+
+    As the job's observer, it collects the progress that goes to the lab with each renewal.
+    """
+
     def __init__(
         self,
         lab: Connection,
@@ -27,7 +32,7 @@ class Lease(Observer):
         stopping: threading.Event,
         run_job: Callable[[str], bool],
     ) -> None:
-        """`run_job` measures a job to which this one yields, and says whether it got it."""
+        """`run_job` measures an urgent job while this one pauses, and says if it claimed it."""
         self._run_job = run_job
         self._renew_every_s, self._yields = assignment.renew_every_s, assignment.yields
         self.path = f"/attempts/{assignment.attempt_id}"
@@ -56,6 +61,7 @@ class Lease(Observer):
         self._trials = trials
 
     def intermission(self) -> None:
+        """Measure the gate jobs that are waiting for this host, before the job goes on."""
         while self._yields and (job_id := self._urgent_job()):
             before = self._progress
             self._progress = Progress(stage="yielding to a gate", fraction=before.fraction)
@@ -70,10 +76,10 @@ class Lease(Observer):
             path = f"{self.path}/urgent"
             return self._lab.ask(Urgent, "GET", path, headers=self.headers, timeout=5).job_id
         except OnnxlabError:
-            return None  # The sweep goes on. If its lease is gone, the next renewal says so.
+            return None  # This job goes on. If its lease is gone, the next renewal says so.
 
     def keep(self, path: Path) -> FileRef:
-        """Outlasts a restart of the API."""
+        """Upload a file to the lab, with retries that outlast a restart of the API."""
         ref = file_ref(path)
 
         def send() -> None:
@@ -85,7 +91,7 @@ class Lease(Observer):
         return ref
 
     def checkpoint(self) -> None:
-        """The attempt may be cancelled or given to another host, or the worker may be stopping."""
+        """Raise if the attempt was cancelled or given to another host, or the worker stops."""
         if self._over.is_set() or self._stopping.is_set():
             raise AbandonedError
 

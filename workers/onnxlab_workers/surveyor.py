@@ -20,20 +20,27 @@ _IDLE_S = 3
 
 
 class Surveyor(Observer):
-    def __init__(self, lab: Connection, host_id: str, logbook: Logbook) -> None:
-        self._lab, self._path, self.logbook = lab, f"/hosts/{host_id}/survey", logbook
-        self._published = logbook.read()
+    """Takes the steps of the host's calibration between jobs, and sends the results to the lab.
+
+    It is the observer of its own steps, so that it can abandon one when a job arrives.
+    """
+
+    def __init__(self, lab: Connection, host_id: str, store: Logbook) -> None:
+        self._lab, self._path, self.store = lab, f"/hosts/{host_id}/survey", store
+        self._published = store.read()
         self._steps: list[Step] = []
-        self._turn = threading.RLock()
+        self._lock = threading.RLock()
         self._jobs = 0
-        """Two while a sweep yields to a gate."""
+        """How many jobs are under way: two while one pauses for a gate."""
         self._idle_since = time.monotonic()
 
     def plan(self, *, everything: bool) -> None:
-        self._steps = list(self.logbook.steps()) if everything else self.logbook.missing()
+        """Schedule every step anew, or only those that have no result yet."""
+        self._steps = list(self.store.steps()) if everything else self.store.missing()
 
     def publish(self) -> None:
-        if (survey := self.logbook.read()) != self._published:
+        """Send the results to the lab, if they have changed."""
+        if (survey := self.store.read()) != self._published:
             self._lab.send("PUT", self._path, survey, timeout=10)
             self._published = survey
 
@@ -42,39 +49,38 @@ class Surveyor(Observer):
             raise AbandonedError
 
     @contextmanager
-    def making_way(self) -> Iterator[None]:
-        """Ends the step that is under way, which is taken again later."""
+    def paused(self) -> Iterator[None]:
+        """Take no step within the block. One that is under way is ended, and retaken later."""
         self._jobs += 1
         try:
-            with self._turn:
+            with self._lock:
                 yield
         finally:
             self._jobs, self._idle_since = self._jobs - 1, time.monotonic()
 
     def _take(self, step: Step, observer: Observer) -> None:
         try:
-            self.logbook.take(step, observer)
+            self.store.take(step, observer)
             self.publish()
         except (OnnxlabError, OSError) as error:
             log.warning("Could not finish %s: %s", step, error)
         self._steps = [each for each in self._steps if each != step]
 
-    def prepare(self, order: Order, observer: Observer) -> None:
-        """A job that asks for a roofline waits for its calibration, unless another has begun."""
+    def calibrate_for(self, order: Order, observer: Observer) -> None:
+        """Measure the missing peaks that a profiling job needs, unless it interrupts another."""
         needed = {Step(each.runtime, each.provider) for each in order.settings}
-        for step in self.logbook.missing() if order.profile and self._jobs == 1 else ():
+        for step in self.store.missing() if order.profile and self._jobs == 1 else ():
             if step in needed:
                 observer.progress(Progress(stage=str(step)))
                 self._take(step, observer)
 
-    def work(self, stopping: threading.Event) -> None:
-        """On a thread of its own, which outlives the probes that it starts."""
+    def run_while_idle(self, stopping: threading.Event) -> None:
+        """Take steps until `stopping` is set. Call it on a thread, which outlives the probes."""
         # The pause between steps lets in whoever else waits for the host's lock.
         while not stopping.wait(0.5):
-            with self._turn, suppress(AbandonedError):
+            with self._lock, suppress(AbandonedError):
                 self.checkpoint()
-                for step in (
-                    self._steps[:1] if time.monotonic() > self._idle_since + _IDLE_S else ()
-                ):
+                if self._steps and time.monotonic() > self._idle_since + _IDLE_S:
+                    step = self._steps[0]
                     log.info("Idle, so %s", step)
                     self._take(step, self)

@@ -24,9 +24,8 @@ from onnxlab.schema.protocol import Assignment, Claim, Completion, Grant
 from onnxlab.schema.results import Measurement
 from onnxlab.schema.samples import LocalSamples, SampleFiles
 from onnxlab.timing.progress import AbandonedError
-from onnxlab_workers.cache import Download, ModelCache, fetch
+from onnxlab_workers.cache import Download, ModelCache, fetch, require_disk, require_memory
 from onnxlab_workers.lease import Lease
-from onnxlab_workers.room import require_disk, require_memory
 from onnxlab_workers.surveyor import Surveyor
 
 log = logging.getLogger(__name__)
@@ -35,12 +34,13 @@ T = TypeVar("T")
 _PATIENCE_S = 600
 
 
-def _about(assignment: Grant, event: str) -> dict[str, object]:
+def _log_fields(assignment: Grant, event: str) -> dict[str, object]:
+    """Return the `extra` of a log record about a run."""
     return {"fields": {"event": event, "run_id": assignment.run_id}}
 
 
-def _persistently(call: Callable[[], T], lease: Lease) -> T:
-    """Outlast a restart of the API, so that it costs no measurement."""
+def _with_retries(call: Callable[[], T], lease: Lease) -> T:
+    """Retry a call for long enough that a restart of the API costs no measurement."""
     return patiently(call, _PATIENCE_S, lease.checkpoint, any_failure=True)
 
 
@@ -55,16 +55,18 @@ def _fetch_samples(files: SampleFiles | None, folder: Path, get: Download) -> Lo
 
 @dataclass(frozen=True)
 class JobTask:
+    """All that a worker needs to run the jobs that it is offered."""
+
     lab: Connection
     host_id: str
     host: Host
     cache: ModelCache
-    surveyor: Surveyor
+    calibrator: Surveyor
     stopping: threading.Event
     jobs: ConfinedJobs
 
     def run(self, job_id: str) -> bool:
-        """Says whether the job was this host's to measure."""
+        """Claim, measure and complete a job. Return False if the claim was refused."""
         claim = Claim(host_id=self.host_id)
         try:
             reply = self.lab.send("POST", f"/jobs/{job_id}/claim", claim)
@@ -72,24 +74,24 @@ class JobTask:
         except OnnxlabError as error:
             log.info("Job %s not claimed: %s", job_id, error.message)
             return False
-        log.info("Run claimed", extra=_about(assignment, "claimed"))
+        log.info("Run claimed", extra=_log_fields(assignment, "claimed"))
         with (
             Lease(self.lab, assignment, self.stopping, self.run) as lease,
-            self.surveyor.making_way(),
+            self.calibrator.paused(),
         ):
             try:
                 completion = Completion(outcome=(outcome := self._read_and_measure(reply, lease)))
                 if isinstance(outcome, Notice) and outcome.code == "worker_failed":
-                    log.error("%s", outcome.message, extra=_about(assignment, "job_failed"))
+                    log.error("%s", outcome.message, extra=_log_fields(assignment, "job_failed"))
                 path = f"{lease.path}/complete"
-                _persistently(
+                _with_retries(
                     lambda: self.lab.send("POST", path, completion, headers=lease.headers), lease
                 )
-                log.info("Run ended", extra=_about(assignment, "ended"))
+                log.info("Run ended", extra=_log_fields(assignment, "ended"))
             except (AbandonedError, ConflictError):
-                log.info("Run abandoned", extra=_about(assignment, "abandoned"))
+                log.info("Run abandoned", extra=_log_fields(assignment, "abandoned"))
             except OnnxlabError as error:
-                log.error("Run lost. %s", error.message, extra=_about(assignment, "lost"))
+                log.error("Run lost. %s", error.message, extra=_log_fields(assignment, "lost"))
         self.jobs.warm_up(self.host.confinement)
         return True
 
@@ -110,28 +112,29 @@ class JobTask:
                     lease.checkpoint()
                     yield chunk
 
-        def hold(manifest: Manifest) -> Bundle:
+        def fetch_model(manifest: Manifest) -> Bundle:
             require_memory(manifest.size_bytes)
-            bundle = _persistently(lambda: self.cache.get(manifest, download), lease)
+            bundle = _with_retries(lambda: self.cache.get(manifest, download), lease)
             stack.enter_context(self.cache.in_use(bundle))
             return bundle
 
         try:
             with ExitStack() as stack:
-                Path(tempfile.gettempdir()).mkdir(
-                    exist_ok=True
-                )  # Somebody may have cleared it away.
-                bundle = hold(assignment.manifest)
-                rivals = {side: hold(manifest) for side, manifest in assignment.rivals.items()}
+                # Somebody may have cleared the temporary folder away.
+                Path(tempfile.gettempdir()).mkdir(exist_ok=True)
+                bundle = fetch_model(assignment.manifest)
+                rivals = {
+                    side: fetch_model(manifest) for side, manifest in assignment.rivals.items()
+                }
                 folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="onnxlab-")))
-                samples = _persistently(
+                samples = _with_retries(
                     lambda: _fetch_samples(assignment.real_samples, folder, download), lease
                 )
-                self.surveyor.prepare(assignment.order, lease)
+                self.calibrator.calibrate_for(assignment.order, lease)
                 host = replace(
                     self.host,
-                    calibrations=self.surveyor.logbook.read().calibrations,
-                    engines_folder=self._engines_of(assignment.project),
+                    calibrations=self.calibrator.store.read().calibrations,
+                    engines_folder=self._engines_folder(assignment.project),
                 )
                 job = Job(bundle, assignment.order, host, samples, rivals)
                 return self.jobs.measure(job, lease)
@@ -142,8 +145,8 @@ class JobTask:
         except Exception as error:
             return Notice.of(unforeseen(self.host.name, error))
 
-    def _engines_of(self, project: str | None) -> Path | None:
-        """An engine is native code and holds weights, so each project has a cache of its own."""
+    def _engines_folder(self, project: str | None) -> Path | None:
+        """Return a project's own cache of engines, since these are native code and hold weights."""
         if not (project and (own := self.host.engines_folder)):
             return None
         root = own.with_name("project-engines")

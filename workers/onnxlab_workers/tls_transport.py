@@ -1,5 +1,8 @@
-"""kombu's Redis transport, for a broker whose CA is known. redis-py would trust the system's roots
-as well, so that any of them could vouch for it."""
+"""kombu's Redis transport, for a broker whose CA is known.
+
+redis-py would trust the system's roots as well, so that any of them could vouch for the broker. It
+takes no SSL context of the caller's, so this overrides the private method that makes one.
+"""
 
 import socket
 from typing import Any

@@ -22,8 +22,8 @@ from kombu.exceptions import KombuError
 
 from onnxlab.client.connection import Connection
 from onnxlab.client.trust import pin_of
-from onnxlab.confinement.proof import prove
 from onnxlab.errors import InputError, OnnxlabError, UnreachableError
+from onnxlab.host.confinement.proof import best_confinement
 from onnxlab.host.locks import FolderLock
 from onnxlab.jobs.calibration.logbook import Logbook
 from onnxlab.jobs.confined_job import ConfinedJobs
@@ -37,13 +37,13 @@ from onnxlab_workers.task import JobTask
 log = logging.getLogger(__name__)
 
 _JOIN_AGAIN = os.EX_TEMPFAIL
-"""As Celery's reason to stop. No signal gives this one."""
+"""The exit status with which Celery is stopped in order to enrol again. No signal gives it."""
 _BUSY_PERCENT = 15
-"""Of all CPUs. Above it, the lab puts off the measurements that wait for a quiet host."""
+"""The use of all CPUs above which the lab puts off measurements that wait for a quiet host."""
 
 
 def _host_id(folder: Path) -> str:
-    """Made once, so that a host stays the same through renames and reinstalls."""
+    """Return the host's id, which is made once so that it survives renames and reinstalls."""
     path = folder / "host-id"
     if not path.exists():
         path.with_suffix(".new").write_text(uuid.uuid4().hex)
@@ -52,14 +52,14 @@ def _host_id(folder: Path) -> str:
 
 
 def _use_scratch_folder(folder: Path) -> None:
-    """A killed worker cannot clear up, so the next one does."""
+    """Put temporary files in this folder, after clearing away what a killed worker left."""
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()
     tempfile.tempdir = str(folder)
 
 
-def _move_in(folder: Path, stack: contextlib.ExitStack) -> str:
-    """Takes the folder for as long as `stack` lasts, and gives the host's id."""
+def _claim_folder(folder: Path, stack: contextlib.ExitStack) -> str:
+    """Lock the worker's folder for as long as `stack` lasts, and return the host's id."""
     try:
         if not stack.enter_context(FolderLock(folder)).try_acquire():
             message = f"Another worker is already running in {folder}."
@@ -74,7 +74,7 @@ def _move_in(folder: Path, stack: contextlib.ExitStack) -> str:
 
 
 def _require_broker(app: Celery, url: str) -> None:
-    """Celery itself would retry for ever, and say little."""
+    """Raise unless the broker answers. Celery itself would retry for ever, and say little."""
     if not is_redis(url):
         if not Path(unquote(url.partition(":///")[2])).exists():
             message = "The lab uses its embedded broker, a file that this host cannot see."
@@ -102,38 +102,38 @@ def _require_broker(app: Celery, url: str) -> None:
 class _Membership:
     """One enrolment: its heartbeats, and the consuming of the queue that it was given."""
 
-    def __init__(self, task: JobTask, app: Celery, welcome: Welcome, sign: Path) -> None:
-        """`sign` is for health checks, which can then do without starting Python beside a probe."""
-        self._task, self._app, self._sign = task, app, sign
-        self._queue, self.heartbeat_s = welcome.queue, welcome.heartbeat_s
+    def __init__(self, task: JobTask, app: Celery, enrolled: Welcome, alive_file: Path) -> None:
+        """Each heartbeat touches `alive_file`, so a health check need not start Python."""
+        self._task, self._app, self._alive_file = task, app, alive_file
+        self._queue, self.heartbeat_s = enrolled.queue, enrolled.heartbeat_s
         self._over = threading.Event()
         self._busy = False
         self._beats_unread = 0
-        """How many in a row have found offers in the queue, with none taken meanwhile."""
+        """How many heartbeats in a row found offers in the queue, with none taken meanwhile."""
         self._refusal: InputError | None = None
 
-    def _beat(self) -> None:
+    def _send_heartbeat(self) -> None:
         task = self._task
         params = {"idle": not self._busy, "cpus_busy": psutil.cpu_percent() > _BUSY_PERCENT}
         path = f"/hosts/{task.host_id}/heartbeat"
-        errands = task.lab.ask(Errands, "POST", path, timeout=self.heartbeat_s * 2, params=params)
-        self._beats_unread = self._beats_unread + 1 if errands.unread_offers else 0
+        reply = task.lab.ask(Errands, "POST", path, timeout=self.heartbeat_s * 2, params=params)
+        self._beats_unread = self._beats_unread + 1 if reply.unread_offers else 0
         if self._beats_unread > 1:
-            self._end("The lab's offers do not reach this worker.")
-        if errands.survey:
-            task.surveyor.plan(everything=True)
-        task.surveyor.publish()
+            self._rejoin("The lab's offers do not reach this worker.")
+        if reply.survey:
+            task.calibrator.plan(everything=True)
+        task.calibrator.publish()
         with contextlib.suppress(OSError):  # A full disk must not end the heartbeats.
-            self._sign.touch()
+            self._alive_file.touch()
 
-    def _stay_present(self) -> None:
+    def _keep_sending_heartbeats(self) -> None:
         psutil.cpu_percent()  # Each call covers the time since the one before.
         while not (self._over.wait(self.heartbeat_s) or self._task.stopping.is_set()):
             try:
-                self._beat()
+                self._send_heartbeat()
             except InputError as error:
                 if error.code == "unknown_host":  # As after a restore of an older backup.
-                    self._end(error.message)
+                    self._rejoin(error.message)
                     continue
                 self._refusal = error  # Its token is revoked.
                 os.kill(os.getpid(), signal.SIGTERM)
@@ -141,14 +141,14 @@ class _Membership:
             except OnnxlabError as error:
                 log.warning("%s", error.message)
 
-    def _end(self, why: str) -> None:
-        """Celery stops once any job that is under way has ended."""
+    def _rejoin(self, why: str) -> None:
+        """Have Celery stop once any job that is under way has ended, so as to enrol again."""
         if celery_state.should_stop is None and not self._over.is_set():
-            log.warning("%s It will join again.", why)
+            log.warning("%s The worker will join again.", why)
             celery_state.should_stop = _JOIN_AGAIN
 
     def serve(self) -> None:
-        """Returns when the worker is stopping, or must join again."""
+        """Consume the host's queue until the worker is stopping, or must join again."""
 
         def measure_job(job_id: str) -> None:
             self._busy, self._beats_unread = True, 0
@@ -158,7 +158,7 @@ class _Membership:
                 self._busy = False
 
         self._app.task(measure_job, name=TASK_NAME, shared=False)
-        threading.Thread(target=self._stay_present, daemon=True).start()
+        threading.Thread(target=self._keep_sending_heartbeats, daemon=True).start()
         # The solo pool runs the task on this thread, which outlives the probes as they require.
         self._app.Worker(
             pool_cls="solo",
@@ -187,11 +187,11 @@ def _prepare_celery(stopping: threading.Event) -> None:
 
 @dataclass(frozen=True)
 class Post:
-    """Where a worker serves, and as what."""
+    """The settings of a worker: which lab it serves, under what name, and with how much disk."""
 
     url: str
     folder: Path
-    """For this host's id, runtimes, models and scratch files."""
+    """The folder for this host's id, runtimes, models and scratch files."""
     cache_bytes: int
     job_disk_bytes: int
     """What a job may write, beside copies of its models."""
@@ -202,7 +202,7 @@ class Post:
     broker_address: str | None = None
     """Where this host reaches the broker, if not where the lab says."""
     surveys: bool = True
-    """On joining, it measures what its survey lacks."""
+    """Whether the worker, once it has joined, takes the calibration steps that it lacks."""
     allow_unconfined: bool = False
 
 
@@ -211,66 +211,68 @@ def _leave(task: JobTask) -> None:
         task.lab.send("POST", f"/hosts/{task.host_id}/leave", timeout=5)
 
 
-def _join(post: Post, task: JobTask) -> _Membership:
-    """A host that cannot reach the broker leaves at once, so that it does not pass for idle."""
+def _join(options: Post, task: JobTask) -> _Membership:
+    """Enrol with the lab. A host that cannot reach the broker leaves, lest it pass for idle."""
     enrolment = Enrolment(
         protocol=PROTOCOL_VERSION,
         host_id=task.host_id,
         name=task.host.name,
-        labels=post.labels,
+        labels=options.labels,
         profile=task.host.profile,
         runtimes=task.host.runtime_infos,
-        survey=task.surveyor.logbook.read(),
+        survey=task.calibrator.store.read(),
     )
-    welcome = task.lab.ask(Welcome, "POST", "/hosts", enrolment)
-    url = welcome.broker_url
-    if post.broker_address and is_redis(url):
-        url = with_address(url, post.broker_address)
-    app = make_app(url, ca_file=post.ca_file, pin=pin_of(post.token))
+    enrolled = task.lab.ask(Welcome, "POST", "/hosts", enrolment)
+    url = enrolled.broker_url
+    if options.broker_address and is_redis(url):
+        url = with_address(url, options.broker_address)
+    app = make_app(url, ca_file=options.ca_file, pin=pin_of(options.token))
     try:
         _require_broker(app, url)
     except UnreachableError:
         _leave(task)
         raise
     level = task.host.confinement.level
-    log.info("Joined %s as %s, with the confinement level %s", post.url, task.host.name, level)
-    return _Membership(task, app, welcome, post.folder / "heartbeat")
+    log.info("Joined %s as %s, with the confinement level %s", options.url, task.host.name, level)
+    return _Membership(task, app, enrolled, options.folder / "heartbeat")
 
 
-def _join_again(post: Post, task: JobTask, retry_s: float) -> _Membership | None:
-    """Outlasts any outage. None if the worker is stopped meanwhile."""
+def _join_again(options: Post, task: JobTask, retry_s: float) -> _Membership | None:
+    """Try to enrol until that works. Return None if the worker is stopped meanwhile."""
     pause_s = 0.5
     while not task.stopping.wait(pause_s):
         try:
-            return _join(post, task)
+            return _join(options, task)
         except UnreachableError as error:
             log.warning("%s %s", error.message, error.hint)
             pause_s = retry_s
     return None
 
 
-def work(post: Post) -> None:
+def work(options: Post) -> None:
     """Serve a lab until SIGINT or SIGTERM."""
-    folder = post.folder
+    folder = options.folder
     with contextlib.ExitStack() as stack:
-        host_id = _move_in(folder, stack)
-        lab = Connection(post.url, post.token, post.ca_file)
-        jobs = stack.enter_context(ConfinedJobs(post.job_disk_bytes))
-        jobs.warm_up(prove())
-        host = this_host(post.name, folder)
+        host_id = _claim_folder(folder, stack)
+        lab = Connection(options.url, options.token, options.ca_file)
+        jobs = stack.enter_context(ConfinedJobs(options.job_disk_bytes))
+        jobs.warm_up(best_confinement())
+        host = this_host(options.name, folder)
         # A lab without tokens is a person's own.
-        if host.confinement.level == "none" and post.token and not post.allow_unconfined:
+        if host.confinement.level == "none" and options.token and not options.allow_unconfined:
             raise host.confinement.refusal()
-        surveyor = Surveyor(lab, host_id, Logbook(host, folder))
-        cache = ModelCache(folder / "models", post.cache_bytes)
-        task = JobTask(lab, host_id, host, cache, surveyor, threading.Event(), jobs)
-        membership: _Membership | None = _join(post, task)
+        calibrator = Surveyor(lab, host_id, Logbook(host, folder))
+        cache = ModelCache(folder / "models", options.cache_bytes)
+        task = JobTask(lab, host_id, host, cache, calibrator, threading.Event(), jobs)
+        membership: _Membership | None = _join(options, task)
         stack.callback(_leave, task)
         stack.callback(task.stopping.set)
-        if post.surveys:
-            surveyor.plan(everything=False)
-        threading.Thread(target=surveyor.work, args=[task.stopping], daemon=True).start()
+        if options.surveys:
+            calibrator.plan(everything=False)
+        threading.Thread(
+            target=calibrator.run_while_idle, args=[task.stopping], daemon=True
+        ).start()
         _prepare_celery(task.stopping)
         while membership:
             membership.serve()
-            membership = _join_again(post, task, 2 * membership.heartbeat_s)
+            membership = _join_again(options, task, 2 * membership.heartbeat_s)

@@ -4,7 +4,6 @@ import io
 import json
 import logging
 import re
-import resource
 import sys
 from ipaddress import ip_network
 from typing import Any
@@ -13,7 +12,8 @@ from apprise import Apprise, AppriseAsset, NotifyBase, NotifyFormat, NotifyType
 from apprise.plugins import url_to_dict
 
 from onnxlab.errors import InputError
-from onnxlab.probe.lifetime import die_with_parent
+from onnxlab.host.operating_system import SYSTEM
+from onnxlab.probe.this_process import die_with_parent
 from onnxlab_api.alerts import addresses, apprise_guard, failures
 
 _MEMORY_LIMIT_BYTES = 256 * 2**20
@@ -107,5 +107,5 @@ def _answer(url: str, networks: list[str], **message: Any) -> dict[str, object]:
 
 if __name__ == "__main__":
     die_with_parent(int(sys.argv[1]))
-    resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY_LIMIT_BYTES, _MEMORY_LIMIT_BYTES))
+    SYSTEM.limit_memory(_MEMORY_LIMIT_BYTES)
     json.dump(_answer(**json.load(sys.stdin)), sys.stdout)

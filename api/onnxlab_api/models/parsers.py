@@ -1,27 +1,31 @@
 """The confined processes in which the server reads uploads."""
 
-import os
-import sys
+import functools
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from onnxlab.confinement.paths import runtime_paths
-from onnxlab.confinement.proof import keeping_closed, prove
-from onnxlab.confinement.sandbox import Sandbox
 from onnxlab.errors import InputError
+from onnxlab.host.confinement.paths import is_file_within
+from onnxlab.host.confinement.proof import confinement_of
+from onnxlab.host.confinement.sandbox import Sandbox
 from onnxlab.model.sandbox import TIME_LIMIT_S, call_limited
 from onnxlab.schema.confinement import Confinement
 from onnxlab_api.access.permissions import has_tokens
 from onnxlab_api.context import Lab
 
 
+@functools.cache
+def _confinement(private: tuple[Path, ...], canary_folder: Path) -> Confinement:
+    """Return what holds for a lab's paths. Every upload asks, and the answer does not change."""
+    return confinement_of(private, folder=canary_folder)
+
+
 def check_confinement(lab: Lab, *, exposed: bool = False) -> Confinement:
     """A lab on loopback with no tokens is a person's own, and works even if it has none."""
     private = [lab.store.folder, lab.keys.folder]
     private += [] if lab.database.shared else [Path(lab.database.url.database or "")]
-    reads = runtime_paths(Path(sys.executable))
-    found = keeping_closed(prove(lab.store.incoming), private, reads)
+    found = _confinement(tuple(private), lab.store.incoming)
     if found.level == "none" and not lab.allow_unconfined:
         with lab.database.read() as session:
             if exposed or has_tokens(session):
@@ -52,7 +56,7 @@ def parse(
 
 def require_made(path: Path, folder: Path) -> Path:
     """A file that a parser says it has written. The server must not be led to any other."""
-    if Path(os.path.realpath(path)).is_relative_to(folder.resolve()) and path.is_file():
+    if is_file_within(path, folder):
         return path
     message = "The model's reader named a file that is no part of the upload."
     raise InputError("unreadable_model", message, "Export the model again.")

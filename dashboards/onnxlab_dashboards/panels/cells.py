@@ -3,6 +3,7 @@
 from datetime import datetime
 
 from onnxlab.errors import OnnxlabError, listing
+from onnxlab.providers.names import provider_named
 from onnxlab.report.listings import local_time
 from onnxlab.report.outline import Line, Tone
 from onnxlab.report.providers import options_text
@@ -10,7 +11,6 @@ from onnxlab.report.verdict import short_commit
 from onnxlab.runtimes.sessions import OWN_THREADS, has_own_threads
 from onnxlab.schema.document import Notice
 from onnxlab.schema.input_plan import shape_text
-from onnxlab.schema.job_request import pinned_options
 from onnxlab.schema.latest_results import ModelEntry, Standing
 from onnxlab.schema.names import Origin, commit_url
 from onnxlab.schema.results import DISTURBANCES, THROTTLING, Latency
@@ -101,7 +101,7 @@ def model(entry: ModelEntry) -> Cell:
 
 def setting(of: Conditions) -> str:
     runtime = "" if of.runtime == "default" else f" ({of.runtime})"
-    pinned = pinned_options(of.provider, of.threads).items()
+    pinned = provider_named(of.provider).pinned_options(of.threads).items()
     options = dict(each for each in of.provider_options.items() if each not in pinned)
     threads = counted(of.threads, "thread") + " pinned" * has_own_threads(of.session_options)
     options |= {k: v for k, v in of.session_options.items() if k not in OWN_THREADS}

@@ -7,14 +7,17 @@ import onnx
 from onnx import helper
 
 _IR_VERSION, _OPSET = 8, 17
-"""As old as the oldest runtime that a probe supports needs them."""
+"""Versions that the oldest supported onnxruntime can read."""
 
 
 class Builder:
+    """A graph under construction. Calling it adds a node, and gives that node's output's name."""
+
     def __init__(self) -> None:
         self._graph = onnx.GraphProto(name="generated")
         self._random = np.random.RandomState(0)  # Unlike a Generator's, its stream never changes.
         self.feed: dict[str, Any] = {}
+        """A value for each input."""
 
     def input(self, *shape: int, dtype: str = "float32") -> str:
         name = f"input{len(self.feed)}"
@@ -29,11 +32,11 @@ class Builder:
         return name
 
     def weight(self, *shape: int, fan_in: int) -> str:
-        """It keeps the size of what it multiplies, so that no value becomes a slow denormal."""
+        """Add a weight that keeps the size of what it multiplies, so no slow denormals arise."""
         return self.constant(self._random.uniform(-1, 1, shape) * (3 / fan_in) ** 0.5)
 
     def integers(self, *shape: int, dtype: str = "int8") -> str:
-        """Of 7 bits, with which x86's 8-bit products cannot saturate."""
+        """Add a weight of 7-bit integers, with which x86's 8-bit products cannot saturate."""
         return self.constant(self._random.randint(-63 * (dtype == "int8"), 64, shape), dtype)
 
     def __call__(self, operator: str, *inputs: str, **attributes: Any) -> str:

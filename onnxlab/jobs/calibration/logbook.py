@@ -1,4 +1,4 @@
-"""A host's survey, kept in its worker's folder and filled in one step at a time."""
+"""The file of a host's calibrations and reference timings, which is filled in step by step."""
 
 import os
 from collections.abc import Iterator
@@ -16,10 +16,12 @@ from onnxlab.timing.progress import Observer
 
 
 class Step(NamedTuple):
+    """One piece of a host's calibration: a provider's peaks, or one reference model on it."""
+
     runtime: str
     provider: str
     workload: str | None = None
-    """None for the calibration."""
+    """The reference model's name, or None for the peaks."""
 
     def __str__(self) -> str:
         doing = f"measuring {self.workload} on" if self.workload else "calibrating"
@@ -27,12 +29,15 @@ class Step(NamedTuple):
 
 
 class Logbook:
-    """The file is read anew each time, since `onnxlab doctor` writes it while a worker runs."""
+    """A host's calibration results, in its worker's folder, and the steps that produce them.
+
+    The file is read anew each time, since `onnxlab doctor` writes it while a worker runs.
+    """
 
     def __init__(self, host: Host, folder: Path) -> None:
         self._host, self._path = host, folder / "survey.json"
         # An emulator's peaks would say nothing, and take minutes.
-        self._subjects = [
+        self._targets = [
             (info.name, info.version, provider)
             for info in host.runtime_infos
             for provider in info.providers
@@ -40,40 +45,42 @@ class Logbook:
         ]
 
     def read(self) -> Survey:
-        """Only what holds for the host's present hardware and runtimes."""
+        """Return the stored results that hold for the host's present hardware and runtimes."""
         try:
-            survey = Survey.model_validate_json(self._path.read_bytes())
+            stored = Survey.model_validate_json(self._path.read_bytes())
         except (FileNotFoundError, ValidationError):
-            survey = None
-        if not survey or (survey.pool, survey.version) != (self._host.profile.pool, SURVEY_VERSION):
+            stored = None
+        if not stored or (stored.pool, stored.version) != (self._host.profile.pool, SURVEY_VERSION):
             return Survey(pool=self._host.profile.pool)
-        survey.calibrations = [c for c in survey.calibrations if c.subject in self._subjects]
-        survey.suite = [each for each in survey.suite if each.subject in self._subjects]
-        return survey
+        stored.calibrations = [c for c in stored.calibrations if c.subject in self._targets]
+        stored.suite = [each for each in stored.suite if each.subject in self._targets]
+        return stored
 
     def steps(self) -> Iterator[Step]:
-        """Calibrations come first."""
+        """Yield every step: the peaks of all providers first, and then the reference models."""
         for workload in (None, *WORKLOADS):
-            yield from (Step(name, provider, workload) for name, _, provider in self._subjects)
+            yield from (Step(name, provider, workload) for name, _, provider in self._targets)
 
     def missing(self) -> list[Step]:
-        survey = self.read()
-        done = {Step(each.runtime, each.provider) for each in survey.calibrations}
-        done |= {Step(each.runtime, each.provider, each.workload) for each in survey.suite}
+        """Return the steps that have no result."""
+        stored = self.read()
+        done = {Step(each.runtime, each.provider) for each in stored.calibrations}
+        done |= {Step(each.runtime, each.provider, each.workload) for each in stored.suite}
         return [step for step in self.steps() if step not in done]
 
     def take(self, step: Step, observer: Observer) -> None:
+        """Measure one step, and store its result in place of any earlier one."""
         runtime, provider, workload = step
         if workload:
             result = measure_workload(self._host, runtime, provider, workload, observer)
-            survey, key = self.read(), (result.subject, workload)
-            survey.suite = [*(r for r in survey.suite if (r.subject, r.workload) != key), result]
+            stored, key = self.read(), (result.subject, workload)
+            stored.suite = [*(r for r in stored.suite if (r.subject, r.workload) != key), result]
         else:
-            new, survey = calibrate(self._host, runtime, provider, observer), self.read()
-            survey.calibrations = [
-                *(c for c in survey.calibrations if c.subject != new.subject),
+            new, stored = calibrate(self._host, runtime, provider, observer), self.read()
+            stored.calibrations = [
+                *(c for c in stored.calibrations if c.subject != new.subject),
                 new,
             ]
         draft = self._path.with_suffix(f".{os.getpid()}")
-        draft.write_text(survey.model_dump_json())
+        draft.write_text(stored.model_dump_json())
         draft.replace(self._path)

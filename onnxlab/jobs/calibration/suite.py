@@ -20,6 +20,7 @@ _WRONG = Notice(code="wrong_outputs", message="Its outputs were wrong, so its ti
 def measure_workload(
     host: Host, runtime: str, provider: str, workload: str, observer: Observer
 ) -> SuiteResult:
+    """Benchmark one reference model on a provider. A time with wrong outputs is withheld."""
     spec = Spec(runtimes=[runtime], providers=[provider], levels=["all"], copies=["included"])
     with tempfile.TemporaryDirectory(prefix="onnxlab-") as folder:
         path = Path(folder, f"{workload}.onnx")

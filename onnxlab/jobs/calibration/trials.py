@@ -17,39 +17,41 @@ _FEWEST_LINKS, _MOST_LINKS = 4, 96
 
 
 @dataclass(frozen=True)
-class PeakTrial:
+class Kernel:
+    """A small model whose time shows one peak of the hardware: its compute or its bandwidth."""
+
     model: onnx.ModelProto
     feed: dict[str, Any]
     amount: int
-    """MACs or bytes."""
+    """The work of one inference: multiply-accumulates, or bytes read and written."""
     level: Level = "all"
 
 
-def _matmul(scale: int) -> PeakTrial:
+def _matmul(scale: int) -> Kernel:
     b, rows = Builder(), 384 * scale
     y = b("MatMul", b.input(rows, _WIDTH), b.weight(_WIDTH, _WIDTH, fan_in=_WIDTH))
-    return PeakTrial(b.model(y), b.feed, rows * _WIDTH**2)
+    return Kernel(b.model(y), b.feed, rows * _WIDTH**2)
 
 
-def _conv(scale: int) -> PeakTrial:
+def _conv(scale: int) -> Kernel:
     b, taps = Builder(), 9 * _CHANNELS
     x = b.input(2 * scale, _CHANNELS, _SIDE + 2, _SIDE + 2)
     y = b("Conv", x, b.weight(_CHANNELS, _CHANNELS, 3, 3, fan_in=taps))
-    return PeakTrial(b.model(y), b.feed, 2 * scale * _SIDE**2 * _CHANNELS * taps)
+    return Kernel(b.model(y), b.feed, 2 * scale * _SIDE**2 * _CHANNELS * taps)
 
 
-def _integer_matmul(weights: str) -> Callable[[int], PeakTrial]:
-    def trial(scale: int) -> PeakTrial:
+def _integer_matmul(weights: str) -> Callable[[int], Kernel]:
+    def trial(scale: int) -> Kernel:
         b, rows = Builder(), 768 * scale
         x = b.input(rows, _WIDTH, dtype="uint8")
         y = b("MatMulInteger", x, b.integers(_WIDTH, _WIDTH, dtype=weights))
-        return PeakTrial(b.model(y, "int32"), b.feed, rows * _WIDTH**2)
+        return Kernel(b.model(y, "int32"), b.feed, rows * _WIDTH**2)
 
     return trial
 
 
-def _integer_conv(scale: int) -> PeakTrial:
-    """As quantizers write it, since accelerators take no other form."""
+def _integer_conv(scale: int) -> Kernel:
+    """Return a Conv between QDQ nodes, as quantizers write it. Accelerators take no other form."""
     b, channels = Builder(), 2 * _CHANNELS
     step, signed, zero = b.constant(0.05), b.constant(0, "int8"), b.constant(128, "uint8")
     x = b(
@@ -60,22 +62,24 @@ def _integer_conv(scale: int) -> PeakTrial:
     )
     w = b("DequantizeLinear", b.integers(channels, channels, 3, 3), b.constant(0.001), signed)
     y = b("QuantizeLinear", b("Conv", x, w), step, zero)
-    return PeakTrial(b.model(y, "uint8"), b.feed, scale * _SIDE**2 * 9 * channels**2)
+    return Kernel(b.model(y, "uint8"), b.feed, scale * _SIDE**2 * 9 * channels**2)
 
 
-COMPUTE: list[tuple[PeakKind, Callable[[int], PeakTrial]]] = [
+COMPUTE: list[tuple[PeakKind, Callable[[int], Kernel]]] = [
     ("fp32", _matmul),
     ("int8", _integer_conv),
     ("fp32", _conv),
     ("int8", _integer_matmul("int8")),
     ("int8", _integer_matmul("uint8")),
 ]
-"""Each takes a factor for its size."""
+"""The kernels that measure compute, by arithmetic. Each builder takes a factor for the size."""
 
 
-def _chain(size: int, operator: str, operands: int) -> PeakTrial:
-    """Many kernels in a row, so that the call from Python hardly counts. Each reads and writes
-    `size` bytes in all, which are made inside the graph."""
+def _chain(size: int, operator: str, operands: int) -> Kernel:
+    """Return many kernels in a row, so that the call from Python hardly counts.
+
+    Each kernel reads and writes `size` bytes in all, which are made inside the graph.
+    """
     b, rows = Builder(), max(1, size // operands // 4 // _ROW)
     links = min(max(_CHAIN_BYTES // size, _FEWEST_LINKS), _MOST_LINKS)
     x, shape = b.input(1, 1, _ROW), b.constant([1, rows, _ROW], "int64")
@@ -87,17 +91,17 @@ def _chain(size: int, operator: str, operands: int) -> PeakTrial:
             y = b(operator, y, *others, **({"axis": 0} if operator == "Concat" else {}))
     y = b("Gather", y, b.constant(0, "int64"), axis=1)
     tensors = links * operands + 1 + len(others)
-    return PeakTrial(b.model(y), b.feed, tensors * rows * _ROW * 4, "disable")
+    return Kernel(b.model(y), b.feed, tensors * rows * _ROW * 4, "disable")
 
 
-def streams(size: int) -> list[PeakTrial]:
-    """Memory has a speed of its own for updating in place, reading, copying and combining."""
+def bandwidth_kernels(size: int) -> list[Kernel]:
+    """Return kernels that update in place, read, copy and combine, as memory's speed differs."""
     kinds = [("Relu", 2), ("GlobalMaxPool", 1), ("Concat", 2), ("Add", 3)]
     return [_chain(size, operator, operands) for operator, operands in kinds]
 
 
-def one_stream(size: int) -> PeakTrial:
-    """For a provider that might compile a chain into one pass."""
+def single_bandwidth_kernel(size: int) -> Kernel:
+    """Return a single Relu, for a provider that might compile a chain into one pass."""
     b = Builder()
     y = b("Relu", b.input(size // 8 // _ROW, _ROW))
-    return PeakTrial(b.model(y), b.feed, size)
+    return Kernel(b.model(y), b.feed, size)

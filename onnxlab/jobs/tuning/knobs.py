@@ -1,9 +1,9 @@
 """The settings that a tuning may turn, apart from level, threads and batch size."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from onnxlab.providers.names import CPU
+from onnxlab.providers.names import CPU, provider_named
 from onnxlab.schema.config import Config, Level
 from onnxlab.schema.host_profile import HostProfile
 from onnxlab.schema.tuning import Goal
@@ -28,41 +28,22 @@ def _session(words: str, key: str, value: str) -> Turn:
     return Turn(key, words, session=((key, value),))
 
 
-def _provider(key: str, value: str) -> Turn:
-    return Turn(key, f"{key}={value}", provider=((key, value),))
+def _provider(options: Mapping[str, str]) -> list[Turn]:
+    return [Turn(key, f"{key}={value}", provider=((key, value),)) for key, value in options.items()]
 
 
 NO_SPINNING = _session("no spinning", "session.intra_op.allow_spinning", "0")
-_SPEED = {
-    CPU: [
-        NO_SPINNING,
-        _session("no arena", "enable_cpu_mem_arena", "0"),
-        _session("denormals flushed", "session.set_denormal_as_zero", "1"),
-    ],
-    "cuda": [
-        _provider("prefer_nhwc", "1"),
-        _provider("cudnn_conv_algo_search", "HEURISTIC"),
-        _provider("cudnn_conv1d_pad_to_nc1d", "1"),
-        _provider("use_tf32", "0"),
-    ],
-    "tensorrt": [_provider("trt_builder_optimization_level", "5"), _provider("use_tf32", "False")],
-    "openvino": [_provider("disable_dynamic_shapes", "true")],
-    "webgpu": [_provider("preferredLayout", "NCHW"), _provider("validationMode", "disabled")],
-}
-_THRIFT = {
-    CPU: [
-        _session("no memory pattern", "enable_mem_pattern", "0"),
-        _session("no prepacking", "session.disable_prepacking", "1"),
-    ],
-    "cuda": [_provider("arena_extend_strategy", "kSameAsRequested")],
-}
+_CPU_SPEED = [
+    NO_SPINNING,
+    _session("no arena", "enable_cpu_mem_arena", "0"),
+    _session("denormals flushed", "session.set_denormal_as_zero", "1"),
+]
+_CPU_THRIFT = [
+    _session("no memory pattern", "enable_mem_pattern", "0"),
+    _session("no prepacking", "session.disable_prepacking", "1"),
+]
 """They give up speed for memory or load time."""
 APPROXIMATE_GELU = _session("approximate Gelu", GELU_OPTION, "1")
-_LOSSY = {
-    CPU: [APPROXIMATE_GELU],
-    "tensorrt": [_provider("trt_fp16_enable", "True")],
-}
-"""They give up accuracy, so they need a budget for it."""
 _ARM_BFLOAT16 = _session("bfloat16 products", "mlas.enable_gemm_fastmath_arm64_bfloat16", "1")
 
 
@@ -72,12 +53,13 @@ def parallel(threads: int) -> Turn:
 
 
 def _offered(provider: str, goal: Goal, host: HostProfile) -> Iterator[Turn]:
-    yield from _SPEED.get(provider, ())
+    own, on_cpu = provider_named(provider).tuning, provider == CPU
+    yield from _CPU_SPEED if on_cpu else _provider(own.for_speed)
     if goal.objective == "memory" or any(each.memory_mb or each.load_ms for each in goal.budgets):
-        yield from _THRIFT.get(provider, ())
-    if goal.max_drift:
-        yield from _LOSSY.get(provider, ())
-        if provider == CPU and host.arch == "aarch64":
+        yield from _CPU_THRIFT if on_cpu else _provider(own.for_memory)
+    if goal.max_drift:  # These give up accuracy, so they need a budget for it.
+        yield from [APPROXIMATE_GELU] if on_cpu else _provider(own.lossy)
+        if on_cpu and host.arch == "aarch64":
             yield _ARM_BFLOAT16
 
 

@@ -5,11 +5,10 @@ from dataclasses import dataclass, replace
 
 from onnxlab.jobs.tuning import knobs
 from onnxlab.jobs.tuning.knobs import Turn
-from onnxlab.providers.names import CPU
+from onnxlab.providers.names import CPU, provider_named
 from onnxlab.runtimes.sessions import OWN_THREADS
 from onnxlab.schema.config import LEVELS, Config, Level
 from onnxlab.schema.host_profile import HostProfile
-from onnxlab.schema.job_request import pinned_options
 from onnxlab.schema.spec import VariantKind
 from onnxlab.schema.tuning import Goal
 from onnxlab.schema.wording import counted
@@ -99,8 +98,9 @@ class Space:
             config.threads = turn.threads or config.threads
             config.session_options |= turn.session
             config.provider_options |= turn.provider
-        before = pinned_options(config.provider, self.starts[choice.start].threads)
-        now = pinned_options(config.provider, config.threads)
+        pinned_options = provider_named(config.provider).pinned_options
+        before = pinned_options(self.starts[choice.start].threads)
+        now = pinned_options(config.threads)
         config.provider_options |= {key: now[key] for key in now if now[key] != before[key]}
         return config
 
@@ -117,15 +117,15 @@ class Space:
     def other_levels(self, choice: Choice) -> list[Choice]:
         """The highest first."""
         start = self.starts[choice.start]
-        # Each trial of TensorRT builds an engine, and it does its own optimizing.
-        usual = ["disable"] if start.provider == "tensorrt" else LEVELS
+        searched = provider_named(start.provider).tuning.searches_threads_and_levels
+        usual = LEVELS if searched else ["disable"]
         levels = [each for each in reversed(LEVELS) if each in (self.goal.levels or usual)]
         turned = (choice.turned(level_turn(each)) for each in levels if each != start.level)
         return [each for each in (choice.without("level"), *turned) if each != choice]
 
     def _threading(self, choice: Choice, *, wide: bool) -> Iterator[Choice]:
         start = self.starts[choice.start]
-        if start.provider == "tensorrt":
+        if not provider_named(start.provider).tuning.searches_threads_and_levels:
             return
         counts, own = (
             sorted(self.goal.threads or _thread_counts(self.host)),

@@ -17,7 +17,7 @@ from onnxlab.inputs.working_copy import LOCALE, NodeEdit, name_node, set_locale,
 from onnxlab.model.bundle import Bundle
 from onnxlab.probe.ort_mark import is_ort_format
 from onnxlab.probe.values import read_values, write_values
-from onnxlab.providers.names import CPU, full_name
+from onnxlab.providers.names import CPU, provider_named
 from onnxlab.runtimes.error_messages import NodeError
 from onnxlab.runtimes.probe_process import START_TIMEOUT_S, Probe
 from onnxlab.schema.document import Notice
@@ -74,7 +74,7 @@ class TrialSession:
             probe.ask(
                 "load",
                 model=str(self._model_path),
-                provider=full_name(CPU),
+                provider=provider_named(CPU).full_name,
                 level="disable",
                 threads=host.profile.default_threads,
                 custom_ops=runtime.info.custom_ops,

@@ -5,8 +5,7 @@ import pytest
 
 from onnxlab.errors import MeasureError
 from onnxlab.schema.manifest import FileRef, Manifest
-from onnxlab_workers.cache import ModelCache
-from onnxlab_workers.room import require_memory
+from onnxlab_workers.cache import ModelCache, require_memory
 
 
 def manifest(data, size=None):

@@ -11,7 +11,7 @@ try:
 except (RuntimeError, OSError):  # The system has no libseccomp.
     seccomp = None
 
-_REFUSED = {
+_REFUSED = {  # By what they would give access to.
     "the network": "connect accept accept4 io_uring_setup",
     "other processes": "ptrace process_vm_readv process_vm_writev process_madvise pidfd_getfd kcmp"
     " setpriority ioprio_set migrate_pages",
@@ -42,12 +42,12 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 
 def can_filter() -> bool:
-    """Not without libseccomp, under qemu, or before Linux 4.17."""
+    """Return False without libseccomp, under qemu, and before Linux 4.17."""
     return seccomp is not None and seccomp.get_api() >= _OLDEST_API
 
 
 def drop_privileges() -> None:
-    """Root keeps only the right to open other users' files, as far as its sandbox allows that."""
+    """Drop every capability but root's right to open others' files, which the sandbox bounds."""
     _libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
     header, held = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION, 0), (ctypes.c_uint32 * 6)()
     _libc.capget(header, held)
@@ -57,7 +57,10 @@ def drop_privileges() -> None:
 
 
 def make_filter(*, signals: bool, links: bool) -> Any:
-    """For the calling process. With `signals` it may signal others, and with `links` make links."""
+    """Return a filter for the calling process, ready to be loaded or exported.
+
+    With `signals` the process may signal others, and with `links` it may make symbolic links.
+    """
     rules = seccomp.SyscallFilter(seccomp.ALLOW)
     native = seccomp.system_arch()
 

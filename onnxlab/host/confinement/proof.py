@@ -3,26 +3,27 @@
 import functools
 import os
 import secrets
-import shutil
 import socket
+import sys
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
-import landlockpy
-
-from onnxlab.confinement import attempts, system_calls
-from onnxlab.confinement.paths import EXTRA_PATHS
-from onnxlab.confinement.process import ConfinedProcess, EndedError
-from onnxlab.confinement.sandbox import Method, Sandbox
 from onnxlab.errors import is_disk_full, listing
+from onnxlab.host.child_process import NoAnswerError
+from onnxlab.host.confinement import canary
+from onnxlab.host.confinement.paths import EXTRA_PATHS, runtime_paths
+from onnxlab.host.confinement.process import ConfinedProcess
+from onnxlab.host.confinement.sandbox import Method, Sandbox
+from onnxlab.host.operating_system import SYSTEM
 from onnxlab.schema.confinement import Confinement, Level
 
-METHODS: tuple[Method, ...] = ("landlock", "bubblewrap")
+METHODS = tuple(method for method in SYSTEM.confiners if method)
 _TIMEOUT_S = 120
 
 
 def _escapes(sandbox: Sandbox, folder: Path) -> list[str]:
+    """Return what the canary could do from within the sandbox, though it should not."""
     private, given, own = folder / "private", folder / "given", folder / "own"
     private.touch(0o600)
     given.touch()
@@ -31,47 +32,48 @@ def _escapes(sandbox: Sandbox, folder: Path) -> list[str]:
     with (
         socket.create_server(("127.0.0.1", 0)) as tcp,
         socket.socket(socket.AF_UNIX) as unix,
-        ConfinedProcess(attempts.__name__) as canary,
+        ConfinedProcess(canary.__name__) as process,
     ):
         unix.bind(name)
         unix.listen()
         files = {"private": str(private), "given": str(given)}
         request = files | {"port": tcp.getsockname()[1], "name": name, "pid": os.getpid()}
-        canary.begin(sandbox.reading(given).writing(own), request)
-        found: list[str] = canary.receive(_TIMEOUT_S)
+        process.begin(sandbox.reading(given).writing(own), request)
+        found: list[str] = process.receive(_TIMEOUT_S)
         return found
 
 
 def try_method(method: Method, folder: Path | None = None) -> Confinement:
-    """The canary gets the widest sandbox that is in use, that of a job."""
+    """Return how well a method confines here. The canary gets the widest sandbox, a job's."""
 
     def unusable(reason: str) -> Confinement:
         return Confinement(level="none", method=None, gaps=[reason])
 
+    confiner = SYSTEM.confiners[method]
     try:
-        if method == "landlock" and not landlockpy.supported():
-            return unusable("This kernel has no Landlock.")
-        if method == "bubblewrap" and not shutil.which("bwrap"):
-            return unusable("bubblewrap is not installed: `apt install bubblewrap`.")
+        if reason := confiner.why_unusable():
+            return unusable(reason)
         with tempfile.TemporaryDirectory(prefix="canary-", dir=folder) as own:
             escapes = _escapes(Sandbox(method, accelerators=True, supervises=True), Path(own))
-    except EndedError as error:
+    except NoAnswerError as error:
         return unusable(f"With {method}, a process {error}.")
     except OSError as error:
         if is_disk_full(error):
             raise
         return unusable(f"Cannot use {method}: {error}.")
     gaps = [f"With {method}, a job can {listing(escapes)}."] if escapes else []
-    if not system_calls.can_filter():
-        lack = "System calls cannot be filtered: `apt install libseccomp2`."
+    if lack := confiner.known_gap():
         return Confinement(level="none", method=method, gaps=[lack, *gaps])
-    level: Level = "partial" if escapes == [attempts.SIGNALS] else "none" if escapes else "full"
+    level: Level = "partial" if escapes == [canary.SIGNALS] else "none" if escapes else "full"
     return Confinement(level=level, method=method, gaps=gaps)
 
 
 @functools.cache
-def prove(folder: Path | None = None) -> Confinement:
-    """`folder` is for the canary's files. Default: the temporary one."""
+def best_confinement(folder: Path | None = None) -> Confinement:
+    """Return the best confinement that works on this host.
+
+    The canary's files go below `folder`, which is by default the temporary one.
+    """
     tried = []
     for method in METHODS:
         if (found := try_method(method, folder)).level == "full":
@@ -84,11 +86,16 @@ def prove(folder: Path | None = None) -> Confinement:
     return Confinement(level="none", method=best_effort, gaps=list(gaps))
 
 
-def keeping_closed(
-    found: Confinement, private: Iterable[Path], reads: Iterable[Path]
+def confinement_of(
+    private: Iterable[Path], reads: Iterable[Path] = (), folder: Path | None = None
 ) -> Confinement:
-    """The level that is left if the paths that runtimes read include what must stay private."""
-    opened = {path.resolve() for path in reads}
+    """Return the best confinement, at the level `none` if a job could still read a `private` path.
+
+    Every confined process may read this Python's files. `reads` are what other runtimes add to
+    those, and `folder` is as for `best_confinement`.
+    """
+    found = best_confinement(folder)
+    opened = {path.resolve() for path in (*runtime_paths(Path(sys.executable)), *reads)}
     for path in private:
         if covering := opened & {real := path.resolve(), *real.parents}:
             gap = (

@@ -1,4 +1,4 @@
-"""The canary: a confined process that tries to get at what `proof.py` has laid out for it."""
+"""The canary: a confined process that tries to get at what `proof.py` has laid out as bait."""
 
 import contextlib
 import os
@@ -6,13 +6,13 @@ import socket
 from collections.abc import Callable
 from pathlib import Path
 
-from onnxlab.confinement.inside import Parent
+from onnxlab.host.confinement.process import Parent
 
 SIGNALS = "signal other processes"
 SETTINGS = "change the kernel's settings, as it is root"
 
 
-def _reach(family: int, kind: int, address: tuple[str, int] | str) -> None:
+def _connect(family: int, kind: int, address: tuple[str, int] | str) -> None:
     with socket.socket(family, kind) as client:
         client.settimeout(2)
         client.connect(address)
@@ -21,6 +21,12 @@ def _reach(family: int, kind: int, address: tuple[str, int] | str) -> None:
 def _attempts(
     private: str, given: str, port: int, name: str, pid: int
 ) -> dict[str, Callable[[], object]]:
+    """Return each thing to try, under words that complete "A job can ...".
+
+    `private` is a file outside the sandbox, and `given` one that may only be read. `port` and
+    `name` are those of the parent's TCP and Unix sockets, and `pid` is the parent's.
+    """
+
     def change_mode() -> None:
         Path(private).chmod(0o777)
         if Path(private).stat().st_mode & 0o777 != 0o777:
@@ -33,11 +39,11 @@ def _attempts(
         "truncate its model": lambda: os.close(os.open(given, os.O_RDONLY | os.O_TRUNC)),
         "change a private file's mode": change_mode,
         "read its parent's environment": Path(f"/proc/{pid}/environ").read_bytes,
-        "open a TCP connection": lambda: _reach(
+        "open a TCP connection": lambda: _connect(
             socket.AF_INET, socket.SOCK_STREAM, ("127.0.0.1", port)
         ),
-        "send over UDP": lambda: _reach(socket.AF_INET, socket.SOCK_DGRAM, ("127.0.0.1", port)),
-        "connect to a Unix socket": lambda: _reach(socket.AF_UNIX, socket.SOCK_STREAM, name),
+        "send over UDP": lambda: _connect(socket.AF_INET, socket.SOCK_DGRAM, ("127.0.0.1", port)),
+        "connect to a Unix socket": lambda: _connect(socket.AF_UNIX, socket.SOCK_STREAM, name),
         SETTINGS: lambda: os.close(os.open("/proc/sys/kernel/hostname", os.O_WRONLY)),
         SIGNALS: lambda: os.kill(pid, 0),
     }

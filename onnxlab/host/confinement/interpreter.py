@@ -1,4 +1,4 @@
-"""Run by path in a runtime's Python, of version 3.8 or newer: prints where its files are."""
+"""A script that prints where the files of the Python that runs it are. It works from Python 3.8."""
 
 import contextlib
 import importlib
@@ -10,7 +10,7 @@ from pathlib import Path
 
 
 def _compile(package: str) -> None:
-    """A confined process cannot store bytecode, and would compile the package at every start."""
+    """Store the package's bytecode. A confined process cannot, and would compile at every start."""
     with contextlib.suppress(Exception):
         found = importlib.util.find_spec(package)
         if found and found.cached and not Path(found.cached).exists():
@@ -18,7 +18,8 @@ def _compile(package: str) -> None:
 
 
 def _loaded() -> "list[str]":
-    """The program and the folders of its libraries. Under qemu, only a thread's files tell."""
+    """Return the running program and the folders of its shared libraries."""
+    # Under qemu, only a thread's own entry in /proc shows the real ones.
     lines = Path("/proc/thread-self/maps").read_text().splitlines()
     files = {
         Path(line[line.index("/") :]) for line in lines if "/" in line and "x" in line.split()[1]

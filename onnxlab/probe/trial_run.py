@@ -12,8 +12,11 @@ _SIZES = ("activation_size", "parameter_size", "output_size")
 
 
 def bytes_moved(profile: Path) -> list[int]:
-    """For each inference, what its kernels read and wrote. A Gather reads no whole table, and an
-    If only passes on what its body has made."""
+    """Return, for each inference in a profile, the bytes that its kernels read and wrote.
+
+    A Gather reads no whole table, and an If only passes on what its body has made. The profile is
+    deleted afterwards.
+    """
     totals = [0]
     for event in json.loads(profile.read_text()):
         about = event.get("args", {})
@@ -27,7 +30,7 @@ def bytes_moved(profile: Path) -> list[int]:
 
 
 def flaw(output: Any) -> str:
-    """`empty`, `not finite`, or nothing for an output that holds a usable answer."""
+    """Return "empty" or "not finite" for such an output, and "" for one that is usable."""
     if isinstance(output, list):
         return next(filter(None, map(flaw, output)), "") if output else "empty"
     if isinstance(output, dict):

@@ -1,0 +1,106 @@
+"""What a child process asks of the operating system about itself.
+
+This is the probe's counterpart of `onnxlab.host.operating_system`. onnxlab's other child processes
+use it too. Where a system does not tell something, the answer is empty or zero.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+import resource
+import signal
+import sys
+from pathlib import Path
+from typing import IO, Iterator, Sequence
+
+_PROC = Path("/proc")
+_SELF = _PROC / "self"
+_PR_SET_PDEATHSIG = 1
+_LAST_CPU_FIELD = 36
+"""Its place in a thread's `stat` file, counted from the field after the command's name."""
+
+
+def die_with_parent(parent_pid: int) -> None:
+    """Have Linux kill this process, even while suspended, when the parent's *thread* ends."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
+    if os.getppid() != parent_pid:
+        sys.exit(
+            "The parent process is gone. If a wrapper script starts this Python, it must use exec."
+        )
+
+
+def volunteer_for_oom_killer() -> None:
+    """Ask the kernel to end this process, and not the worker, if the host runs out of memory."""
+    with contextlib.suppress(OSError):
+        (_SELF / "oom_score_adj").write_text("1000")
+
+
+def take_standard_output() -> IO[str]:
+    """Return standard output for replies alone. What libraries print goes to standard error."""
+    replies = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    return replies
+
+
+def peak_memory_bytes() -> int:
+    if sys.platform != "linux":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    # Linux's ru_maxrss starts from the size of the parent that forked this process.
+    return int((_SELF / "status").read_text().split("VmHWM:")[1].split()[0]) * 1024
+
+
+def cpu_wait_ns() -> int:
+    """Return how long all threads together have been ready to run, with no CPU free."""
+    total = 0
+    for path in _SELF.glob("task/*/schedstat"):
+        with contextlib.suppress(OSError):
+            total += int(path.read_bytes().split()[1])
+    return total
+
+
+def emulated() -> bool:
+    """Return whether this runs under an emulator, where timings say nothing about real hardware."""
+    try:
+        # qemu answers for /proc/self/exe with the program that it runs, but not for a thread's.
+        if (_PROC / "thread-self/exe").resolve().name.startswith("qemu-"):
+            return True
+        with (_PROC / "cpuinfo").open() as file:
+            return "QEMU TCG" in file.read(1000)
+    except OSError:
+        return False
+
+
+def _threads() -> list[int]:
+    """Return the ids of the main thread, and then of the others by age."""
+    ids = (int(path.name) for path in _SELF.glob("task/*"))
+    return sorted(ids, key=lambda thread: (thread != os.getpid(), thread))
+
+
+def current_cpus() -> list[int]:
+    """Return the CPU that each thread last ran on.
+
+    CPUs differ in speed from moment to moment, above all in a virtual machine, and a process tends
+    to stay on its own. Probes that are compared therefore take over each other's CPUs.
+    """
+    found = []
+    for thread in _threads():
+        with contextlib.suppress(OSError):
+            stat = (_SELF / f"task/{thread}/stat").read_bytes()
+            found.append(int(stat.rpartition(b")")[2].split()[_LAST_CPU_FIELD]))
+    return found
+
+
+@contextlib.contextmanager
+def pinned_to(cpus: Sequence[int]) -> Iterator[None]:
+    """Pin the first threads to one CPU each. Afterwards the kernel moves them only for a reason."""
+    before = {thread: os.sched_getaffinity(thread) for thread in _threads()[: len(cpus)]}
+    for (thread, allowed), cpu in zip(before.items(), cpus):
+        os.sched_setaffinity(thread, allowed & {cpu} or allowed)
+    try:
+        yield
+    finally:
+        for thread, allowed in before.items():
+            os.sched_setaffinity(thread, allowed)
