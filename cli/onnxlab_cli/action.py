@@ -34,7 +34,7 @@ def _append(variable: str, text: str) -> None:
 
 
 def _merges() -> list[str]:
-    """Flags that name the pull requests that a push has merged."""
+    """Return the flags that name the pull requests that a push has merged."""
     if os.environ.get("GITHUB_EVENT_NAME") != "push":
         return []
     try:
@@ -47,7 +47,7 @@ def _merges() -> list[str]:
 
 
 def _check(reports: dict[str, Path]) -> tuple[int, str]:
-    """Its exit status, and the error that stopped it, if one did."""
+    """Run `onnxlab check`. Return its exit status, and the error that stopped it, if one did."""
     try:
         flags = shlex.split(_input("ARGS"))
     except ValueError as error:
@@ -67,7 +67,11 @@ def _check(reports: dict[str, Path]) -> tuple[int, str]:
 
 
 def _comment(run: Run | None, text: str) -> None:
-    """A check that gave no run only replaces an earlier verdict, which no longer holds."""
+    """Post the report on the pull request.
+
+    A check that gave no run posts nothing new. It only replaces an earlier verdict, which no longer
+    holds.
+    """
     if run and run.state == "cancelled":  # By a later push, whose report this must not replace.
         return
     try:

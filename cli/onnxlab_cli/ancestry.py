@@ -32,7 +32,10 @@ def _merged_by(message: str) -> Iterator[str]:
 
 
 def _history(revision: str, most: int) -> list[_Commit]:
-    """A commit and its first parents. Their own text names parents that a shallow clone lacks."""
+    """Return a commit and its first parents.
+
+    They are read from the commits' own text, which names the parents that a shallow clone lacks.
+    """
     text = git("rev-list", "--first-parent", "--header", f"--max-count={most}", revision, "--")
     found = []
     for entry in filter(None, (text or "").split("\0")):
@@ -45,7 +48,10 @@ def _history(revision: str, most: int) -> list[_Commit]:
 
 
 def _from_git(origin: Origin, *, in_train: bool) -> dict[str, Any]:
-    """A pull request is often checked out as a trial merge, which is then what was built."""
+    """Return what git knows of the commit that was built.
+
+    For a pull request that is often a trial merge, and not the pull request's own commit.
+    """
     if not origin.commit or not re.fullmatch(r"[0-9a-fA-F]{7,64}", origin.commit):
         return {}
     merged = origin.pull_request and any(
@@ -72,7 +78,7 @@ def _from_git(origin: Origin, *, in_train: bool) -> dict[str, Any]:
 
 
 def _with_github_event(found: dict[str, Any], commit: str | None, event: dict[str, Any]) -> None:
-    """The event fills in what a shallow clone, or a job with no clone, does not know."""
+    """Fill in from GitHub's event what a shallow clone, or a job with no clone, does not know."""
     if (group := event.get("merge_group")) and group.get("head_sha") == commit:
         found.setdefault("parents", [group["base_sha"]])
     if commit is None or event.get("after") != commit or "commits" not in event:
@@ -90,7 +96,7 @@ def _with_github_event(found: dict[str, Any], commit: str | None, event: dict[st
 def find_ancestry(
     origin: Origin, flags: Mapping[str, Any], variables: Mapping[str, str] = os.environ
 ) -> Ancestry:
-    """`--merges` adds to what is found. The other flags replace it."""
+    """Find the commit's ancestry. `--merges` adds to what is found, and other flags replace it."""
     in_train = variables.get("CI_MERGE_REQUEST_EVENT_TYPE") == "merge_train"
     given = from_flags(Ancestry, dict(flags)).model_dump(exclude_defaults=True)
     found: dict[str, Any] = _from_git(origin, in_train=in_train) | {"merge_queue": in_train}

@@ -20,7 +20,7 @@ from onnxlab_api.access.keys import Keys
 
 
 def _as_certified(name: str) -> str:
-    """Raises a ValueError for what is neither a host's name nor an address."""
+    """Return a host's name or address as a certificate spells it, or raise a ValueError."""
     with contextlib.suppress(ValueError):
         return str(ip_address(name.strip("[]").partition("%")[0]))
     encoded = name.removesuffix(".").encode("idna").decode().lower()
@@ -38,7 +38,7 @@ def _usable(names: Iterable[str]) -> set[str]:
 
 
 def known_names(asked: str, *others: str, urls: Iterable[object] = ()) -> set[str]:
-    """This machine's, those in the `urls`, and those that --tls-names `asked` for."""
+    """Return the names to certify: this machine's, those in `urls`, and those of --tls-names."""
     named = asked.replace(",", " ").split()
     if wrong := [name for name in named if not _usable([name])]:
         message = f"{wrong[0]!r} is neither a host's name nor an IP address."
@@ -58,7 +58,7 @@ def own_addresses() -> set[str]:
 
 
 def replace_file(path: Path, content: bytes, mode: int) -> None:
-    """Whoever reads it meanwhile gets the old content or the new."""
+    """Write a file so that whoever reads it meanwhile gets either the old content or the new."""
     try:
         with tempfile.TemporaryDirectory(dir=path.parent) as folder:
             with (new := Path(folder, path.name)).open("wb") as file:
@@ -74,7 +74,10 @@ def replace_file(path: Path, content: bytes, mode: int) -> None:
 
 
 def keep_certificate(keys: Keys, path: Path, names: set[str], *, lasting: bool = False) -> None:
-    """One that still serves is left alone, since a browser may have been told to accept it."""
+    """Make sure that the file holds a valid certificate for the names.
+
+    One that still serves is left alone, since a browser may have been told to accept it.
+    """
     try:
         issuer = Issuer(authority.key_and_certificate(keys))
     except (ValueError, TypeError) as error:

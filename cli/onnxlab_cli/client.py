@@ -31,11 +31,13 @@ _FIRST_CONTACT_S = 5
 
 
 def path(*parts: str) -> str:
-    """A route's path, whose parts may hold any character."""
+    """Join a route's parts, which may hold any character, into its path."""
     return "".join(f"/{quote(part, safe='')}" for part in parts)
 
 
 class Client:
+    """The lab's REST API. Requests that are safe to repeat wait out a restart of the server."""
+
     def __init__(self, url: str, token: str | None = None, ca_file: Path | None = None) -> None:
         self.lab = Connection(url, token, ca_file)
         self._patience_s = _FIRST_CONTACT_S
@@ -60,7 +62,7 @@ class Client:
             self._patiently(partial(self._put, sha256, paths[sha256]))
 
     def upload(self, bundle: Bundle) -> ModelRef:
-        """Sends only the files that the lab lacks."""
+        """Upload the files of a model that the lab lacks, and register the model."""
         files = bundle.manifest.files
         self._send_missing({ref.sha256: bundle.folder / name for name, ref in files.items()})
         return self._post(ModelRef, "/models", bundle.manifest)
@@ -82,8 +84,10 @@ class Client:
         return self.start(route, new)
 
     def name_as_sent(self, name: str) -> Any:
-        """As plain data, for a policy that goes back to the lab: reading it would drop the keys
-        that are new to this client."""
+        """Return a name as plain data, for a policy that is to be sent back.
+
+        Reading it as a document would drop the keys that are new to this client.
+        """
         return json.loads(self.lab.send("GET", path("names", name)))
 
     def get(self, run_id: str, wait_s: float = 0) -> Run:

@@ -21,21 +21,23 @@ if TYPE_CHECKING:
 
 
 class Started(NamedTuple):
+    """How to reach a lab that has just been started."""
+
     url: str
     local_url: str
     """For this machine's own use, under a name that no certificate has to cover."""
     token: str
-    """An admin's, which only this process knows."""
+    """An admin's token, which only this process knows."""
     locked: bool
-    """It requires tokens, and has none yet."""
+    """Whether the lab requires tokens, and has none yet."""
     fingerprint: str | None
-    """Of its CA, if it shows a certificate of that."""
+    """The fingerprint of the lab's CA, if the lab shows a certificate from that."""
     joining: str
     """The variables with which a worker joins it."""
 
 
 def _own_tls(settings: Settings, lab: "Lab", where: Where) -> tuple[ssl.SSLContext, str]:
-    """With the fingerprint of its CA."""
+    """Return a TLS context with the lab's own certificate, and the fingerprint of its CA."""
     from onnxlab.client.trust import fingerprint
     from onnxlab_api.access.authority import certificate
     from onnxlab_cli.certifying import known_names
@@ -56,8 +58,10 @@ def _given_tls(settings: Settings) -> ssl.SSLContext:
 def embedded_lab(
     settings: Settings, where: Where, *, worker: bool, transient: bool
 ) -> Iterator[Callable[[], Started]]:
-    """Run a lab on a home that the caller owns. The function given starts the API. The worker
-    starts up meanwhile: its first request waits in the listener's backlog."""
+    """Run a lab on a home that the caller owns, and yield the function that starts its API.
+
+    The worker starts up meanwhile: its first request waits in the listener's backlog.
+    """
     own: dict[Role, str] = {"worker": secrets.token_hex(24), "admin": secrets.token_hex(24)}
     with ExitStack() as stack:
         listener = stack.enter_context(listen(where.host, where.port))
@@ -105,8 +109,12 @@ def embedded_lab(
 def find_lab(
     settings: Settings, *, worker: bool, wait_s: float = DEFAULT_WAIT_S
 ) -> Iterator[Callable[[], "Client"]]:
-    """ONNXLAB_URL, else the server that runs on the home, else a lab for the duration. Call the
-    function given, once, for a client; until then a new lab's worker has a head start."""
+    """Find the lab to use, and yield a function that returns a client for it.
+
+    That is the lab at ONNXLAB_URL, or else the server that runs on the home, or else one that is
+    started for the duration. Call the function once. Until then, a new lab's worker has a head
+    start.
+    """
 
     def client(url: object, own_token: str | None = None) -> "Client":
         from onnxlab_cli.client import Client
@@ -124,6 +132,6 @@ def find_lab(
 
 @contextmanager
 def lab_client() -> Iterator["Client"]:
-    """For a command that measures nothing."""
+    """Yield a client for a command that measures nothing, and so needs no worker."""
     with find_lab(load_settings(), worker=False) as connect:
         yield connect()

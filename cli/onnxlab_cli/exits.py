@@ -20,7 +20,7 @@ INTERRUPTED = 130
 
 
 def _explain(error: BaseException) -> int:
-    """Prints an error, and returns its status."""
+    """Print an error, and return the exit status for it."""
     from onnxlab.client import replies
     from onnxlab_cli.terminal import print_error
 
@@ -39,7 +39,7 @@ def _explain(error: BaseException) -> int:
 
 @contextmanager
 def reporting(status: int) -> Iterator[None]:
-    """For telling of a verdict. If that goes wrong, a failed gate still has its own status."""
+    """Guard the reporting of a verdict, so that a failed gate keeps its status whatever happens."""
     try:
         yield
     except Exception as error:
@@ -49,8 +49,11 @@ def reporting(status: int) -> Iterator[None]:
 
 
 def run_and_exit(command: Callable[[], int]) -> NoReturn:
-    """Only a command that returns FAILED exits with it. Python, and any library that calls
-    sys.exit, would give that status to every kind of accident."""
+    """Run a command, and exit with its status or with that of its error.
+
+    Only a command that returns FAILED exits with 1. Python, and any library that calls sys.exit,
+    would give that status to every kind of accident.
+    """
     with streams.guarded() as output:
         try:
             status = command()
@@ -68,17 +71,17 @@ def run_and_exit(command: Callable[[], int]) -> NoReturn:
 
 
 def _has_all_that_was_named(run: "Run", job: "Job") -> bool:
+    """Whether a job has a figure for every value that the spec names."""
+    from onnxlab.schema.config import AXES
     from onnxlab.schema.spec import VariantKind
 
     spec = run.spec
     cells = [result for result in run.results if result.job == job.id]
     measured = [result for result in cells if result.state == "ok"]
-    named = {
-        "level": spec.levels,
-        "threads": spec.threads,
-        "copies": spec.copies,
-        "scenario": [cell.scenario for cell in cells] if spec.dims or spec.shapes else None,
-    }
+    # Hosts differ in their runtimes and providers, so `status_of` looks for those on any host.
+    axes = (axis for axis in AXES if axis.field not in ("runtime", "provider"))
+    named = {axis.field: getattr(spec, axis.spec_key) for axis in axes}
+    named["scenario"] = [cell.scenario for cell in cells] if spec.dims or spec.shapes else None
     original = [result for result in measured if not result.variant]
     # --variants asks for whichever apply, and not for each by name.
     by_name = set(spec.variants) if len(spec.variants) < len(get_args(VariantKind)) else set()
@@ -95,7 +98,7 @@ def _has_all_that_was_named(run: "Run", job: "Job") -> bool:
 
 
 def _of_tuning(run: "Run") -> int:
-    """Its results are only the finalists, so the trials say what ran."""
+    """Return a tuning's status. Its results are only the finalists, so the trials say what ran."""
     ran = [
         [t for t in job.tuning.trials if t.fitness != "failed"] for job in run.jobs if job.tuning
     ]
@@ -113,8 +116,11 @@ def _of_tuning(run: "Run") -> int:
 
 
 def status_of(run: "Run") -> int:
-    """The gate's. Without one, not fine if a host measured nothing, or a value that was asked for
-    by name has no figure."""
+    """Return the exit status for a run that has ended.
+
+    A run with a gate has the gate's. Any other is not fine if a host measured nothing, or if a
+    value that was asked for by name has no figure.
+    """
     if run.gate:
         return run.gate.exit_status
     if run.kind == "tune":

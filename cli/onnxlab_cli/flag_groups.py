@@ -19,12 +19,16 @@ BudgetOption = Annotated[
 
 
 class Group(Protocol):
+    """Flags that several commands share, and that set keys of a spec."""
+
     def keys(self) -> dict[str, Any]:
-        """Of a spec."""
+        """Return the keys of the spec that these flags set."""
 
 
 @dataclass(frozen=True)
 class VariantFlags:
+    """The flag that asks for other forms of a model."""
+
     variants: Annotated[
         bool,
         typer.Option("--variants", help="Also build and measure smaller and simpler forms."),
@@ -40,6 +44,8 @@ class VariantFlags:
 
 @dataclass(frozen=True)
 class GateFlags:
+    """The flags that decide whether a comparison or a check passes."""
+
     strict: Annotated[
         bool | None,
         typer.Option("--strict/--no-strict", help="Whether an undecided gate exits 1."),
@@ -69,6 +75,8 @@ class GateFlags:
 
 @dataclass(frozen=True)
 class GoalFlags:
+    """The flags that say what a tuning seeks."""
+
     objective: Annotated[
         str | None, option("GOAL", "latency (the default), throughput, memory or cost.")
     ] = None
@@ -87,7 +95,7 @@ class GoalFlags:
 
 @dataclass(frozen=True)
 class SizeFlags:
-    """For a command that follows a graph at one set of inputs."""
+    """The flags that choose one set of inputs, for commands that only read a graph."""
 
     dim: Annotated[list[str] | None, option("NAME=SIZE", "The size of a free axis.")] = None
     shape: Annotated[list[str] | None, option("NAME=SHAPE", "As in image=1x3x224x224.")] = None
@@ -108,6 +116,8 @@ class SizeFlags:
 
 @dataclass(frozen=True)
 class SpecFlags:
+    """The flags of every command that measures."""
+
     provider: Annotated[
         list[str] | None, option("LIST", "cpu, cuda, openvino, ... Default: all that work.")
     ] = None

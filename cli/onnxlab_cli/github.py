@@ -13,7 +13,10 @@ def _client(token: str) -> httpx.Client:
 
 
 def merged_pull_requests(token: str, commit: str) -> list[int]:
-    """Those that brought a commit to its branch. After "Rebase and merge", git cannot tell."""
+    """Return the numbers of the pull requests that brought a commit to its branch.
+
+    Only GitHub knows them after "Rebase and merge", which leaves no trace in git.
+    """
     with _client(token) as github:
         path = f"/repos/{os.environ['GITHUB_REPOSITORY']}/commits/{commit}/pulls"
         pulls = github.get(path).raise_for_status().json()
@@ -29,14 +32,18 @@ def _comments(github: httpx.Client, path: str) -> Iterator[dict[str, Any]]:
 
 
 def _own_comments(github: httpx.Client, path: str) -> Iterator[dict[str, Any]]:
-    """Anyone can post the marker, and could later rewrite a report that was put in their comment.
-    GitHub does not tell a workflow's or an app's token who it is; those post as bots."""
+    """Yield the comments that this token's owner wrote.
+
+    Anyone can post the marker, and could later rewrite a report that was put in their comment.
+    GitHub does not tell a workflow's or an app's token who it is, but those post as bots.
+    """
     me = github.get("/user")
     key, mine = ("login", me.json()["login"]) if me.is_success else ("type", "Bot")
     return (each for each in _comments(github, path) if (each["user"] or {}).get(key) == mine)
 
 
 def keep_comment(token: str, number: int, first_line: str, body: str, *, create: bool) -> None:
+    """Update the pull request's comment that starts with `first_line`, or post one."""
     issues = f"/repos/{os.environ['GITHUB_REPOSITORY']}/issues"
     with _client(token) as github:
         path = f"{issues}/{number}/comments"

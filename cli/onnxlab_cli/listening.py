@@ -11,6 +11,8 @@ _WILDCARDS = {"0.0.0.0": LOOPBACK, "::": "::1"}
 
 
 class Where(NamedTuple):
+    """The address and ports on which a server is to listen."""
+
     port: int = 0
     host: str = LOOPBACK
     tls_names: str = ""
@@ -20,6 +22,7 @@ class Where(NamedTuple):
 
 
 def is_exposed(listener: socket.socket) -> bool:
+    """Whether other machines can reach the listener."""
     return not is_loopback(listener.getsockname()[0])
 
 
@@ -45,6 +48,6 @@ def url_of(listener: socket.socket, scheme: str = "http") -> str:
 
 
 def own_address(listener: socket.socket, url: str) -> str:
-    """A server that listens everywhere goes by the machine's name."""
+    """Return the URL that others use. A server that listens everywhere goes by its host name."""
     host, port = listener.getsockname()[:2]
     return f"{url.partition(':')[0]}://{socket.gethostname()}:{port}" if host in _WILDCARDS else url

@@ -19,7 +19,10 @@ _QUICK_S = 60
 
 
 class LocalWorker:
-    """If it keeps dying, `give_up` is called, and leaving the context raises the reason."""
+    """Runs the worker as a child process, and restarts it if it dies.
+
+    If it keeps dying, `give_up` is called, and leaving the context raises the reason.
+    """
 
     def __init__(
         self, settings: Settings, url: str, token: str, give_up: Callable[[], None]
@@ -54,7 +57,7 @@ class LocalWorker:
 
     @staticmethod
     def _kill_with_probes(pid: int) -> None:
-        """The worker holds nothing that needs saving, and Celery takes a second to stop."""
+        """Kill the worker and its children: nothing needs saving, and Celery is slow to stop."""
         with contextlib.suppress(psutil.NoSuchProcess):
             worker = psutil.Process(pid)
             worker.suspend()

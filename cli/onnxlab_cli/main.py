@@ -73,7 +73,7 @@ def _onnxlab(
 
 
 def _run(arguments: list[str] | None) -> int:
-    """On its own, Typer would exit with 1 when it is aborted."""
+    """Run the command and return its status. On its own, Typer would exit with 1 when aborted."""
     try:
         return int(app(arguments, prog_name="onnxlab", standalone_mode=False) or exits.FINE)
     except typer.TyperException as error:

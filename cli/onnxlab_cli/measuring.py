@@ -1,4 +1,4 @@
-"""The course of every command that measures."""
+"""The steps that every measuring command takes: submit, follow, report and exit."""
 
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
@@ -26,7 +26,7 @@ def measure(
     wait_s: float,
     tuning: bool = False,
 ) -> NoReturn:
-    """Opens the models, follows the run that `submit` starts, reports it and exits as it ended."""
+    """Open the models, follow the run that `submit` starts, report it, and exit with its status."""
     from onnxlab_cli.embedded import find_lab
     from onnxlab_cli.settings import load_settings
 

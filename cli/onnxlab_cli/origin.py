@@ -24,7 +24,7 @@ _OF_A_BRANCH = ("push", "schedule", "workflow_dispatch", "merge_group")
 
 
 def _web_address(remote: str | None) -> str | None:
-    """Without the login that a remote may hold. None for a folder."""
+    """Return a git remote's web address, without any login. None if the remote is a folder."""
     match = _REMOTE.fullmatch(remote or "") if ":" in (remote or "") else None
     if not match:
         return None
@@ -34,7 +34,7 @@ def _web_address(remote: str | None) -> str | None:
 
 
 def git(*arguments: str) -> str | None:
-    """What it prints. None if it fails, or is not installed."""
+    """Run git and return what it prints, or None if it fails or is not installed."""
     try:
         done = subprocess.run(["git", *arguments], capture_output=True, text=True, errors="replace")
     except OSError:
@@ -59,7 +59,7 @@ def _is_private_work() -> bool:
 
 
 def github_event(variables: Mapping[str, str]) -> dict[str, Any]:
-    """A container may be given the variables without the file."""
+    """Return the event that started a GitHub workflow. A container may lack its file."""
     try:
         return dict(json.loads(Path(variables.get("GITHUB_EVENT_PATH", "")).read_bytes()))
     except (OSError, ValueError):
@@ -67,7 +67,11 @@ def github_event(variables: Mapping[str, str]) -> dict[str, Any]:
 
 
 def _github_pull_request(pull: dict[str, Any]) -> _Found:
-    """GITHUB_SHA is a passing merge commit, or under `pull_request_target` the default branch's."""
+    """Return a pull request's origin, as its event has it.
+
+    GITHUB_SHA will not do: it is a trial merge or, under `pull_request_target`, the default
+    branch's commit.
+    """
     return {
         "pull_request": pull["number"],
         "branch": pull["head"]["ref"],
@@ -77,7 +81,10 @@ def _github_pull_request(pull: dict[str, Any]) -> _Found:
 
 
 def _github_earlier_workflow(run: dict[str, Any]) -> _Found:
-    """Under `workflow_run`, the variables describe the default branch whatever was built."""
+    """Return the origin of the workflow that started this one.
+
+    Under `workflow_run`, GitHub's variables describe the default branch, whatever was built.
+    """
     found = {"commit": run["head_sha"]}
     source = (run.get("head_repository") or {}).get("full_name", "")
     if source != run["repository"]["full_name"]:  # GitHub gives no number for a fork's.
@@ -157,7 +164,7 @@ def _from_gitlab(variables: Mapping[str, str], target_branch: str | None) -> _Fo
 def find_origin(
     flags: Mapping[str, str | None], variables: Mapping[str, str] = os.environ
 ) -> Origin:
-    """An empty flag, as an unset variable gives, counts as none."""
+    """Find the model's branch and commit. An empty flag, as an unset variable gives, is ignored."""
     typed = {key: value for key, value in flags.items() if value and value.strip()}
     if address := _web_address(typed.get("repository")):
         typed["repository"] = address

@@ -21,7 +21,7 @@ def print_document(
     form: Format,
     rows: Iterable[Iterable[object]] | None = None,
 ) -> None:
-    """Without `rows`, CSV has those of the tables that are shown."""
+    """Print a document as a report, or as JSON. CSV has `rows`, or else the report's tables."""
     sections = [shown] if isinstance(shown, Section) else [*shown]
     match form:
         case Format.TABLE:

@@ -25,12 +25,13 @@ def own_database(settings: Settings) -> Path:
 
 
 def database_as_it_is(settings: Settings) -> Database:
-    """With whatever schema it has, or none."""
+    """Open the lab's database without migrating it."""
     own = URL.create("sqlite", database=str(own_database(settings)))
     return Database(settings.database_url or own)
 
 
 def open_database(settings: Settings) -> Database:
+    """Open the lab's database, and migrate it if need be."""
     upgrade(database := database_as_it_is(settings))
     return database
 
@@ -51,7 +52,7 @@ def open_keys(settings: Settings) -> Keys:
 def attach_lab(
     settings: Settings, *, transient: bool = False, own_tokens: Mapping[Role, str] = {}
 ) -> Lab:
-    """It disturbs nothing, so a server may be using the same parts."""
+    """Open a lab's database, store and broker, which a running server may be using too."""
     # A file of its own, since every poll of the broker takes the write lock.
     broker_url = settings.broker_url or sqlite_broker_url(settings.home / "broker.db")
     return Lab(

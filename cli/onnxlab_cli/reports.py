@@ -1,4 +1,4 @@
-"""Gives a run on standard output, and in the files that were asked for."""
+"""Writes a run's report to standard output, and to the files that were asked for."""
 
 import os
 from collections.abc import Iterable
@@ -39,8 +39,11 @@ def _obstacle(path: Path, taken: set[str]) -> str | None:
 
 
 class Reports:
-    """Made before measuring, so that a mistyped path does not cost a run. It refuses to write over
-    the `sources` that the command reads."""
+    """The reports that a command is to write.
+
+    It is made before measuring, so that a mistyped path does not cost a run. It refuses to write
+    over the `sources` that the command reads.
+    """
 
     def __init__(self, flags: ReportFlags, sources: Iterable[str | Path | None] = ()) -> None:
         self._form = _format(flags.form)
@@ -65,7 +68,7 @@ class Reports:
             taken.add(os.path.realpath(path))
 
     def refuse_advice(self) -> None:
-        """For a run that will recommend nothing."""
+        """Refuse the formats that hold a recommendation, for a run that will make none."""
         from onnxlab.report.formats import require_tuning
 
         for form in (self._form, *self._files.values()):
@@ -103,8 +106,10 @@ class Reports:
             raise InputError("unwritable_file", message, hint) from error
 
     def give(self, run: "Run") -> None:
-        """Each is tried, whatever becomes of the others. The files come first, since a reader of
-        standard output can keep the command waiting."""
+        """Write every report, even if some of them fail.
+
+        The files come first, since a reader of standard output can keep the command waiting.
+        """
         with ExitStack() as last_first:
             last_first.callback(self._print, run)
             for path in reversed(self._files):

@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 def open_lab(
     settings: Settings, *, transient: bool = False, own_tokens: Mapping[Role, str] = {}
 ) -> Lab:
-    """Unless the database is shared, the caller must own the home."""
+    """Open a lab in order to serve it. Unless the database is shared, the caller must own the home."""
     lab = attach_lab(settings, transient=transient, own_tokens=own_tokens)
     if not lab.database.shared:
         lab.store.drop_unfinished()
@@ -83,7 +83,7 @@ def serving(
     tls: ssl.SSLContext | None = None,
     others: Sequence[tuple[socket.socket, ssl.SSLContext | None]] = (),
 ) -> Iterator[None]:
-    """`others` are more listeners, each with its own TLS or none."""
+    """Serve the API and the pages from a thread. `others` are more listeners, each with its TLS."""
     app = create_app(lab, exposed=is_exposed(listener))
     if not lab.transient:  # Nobody could look at them, and they would slow every command.
         from onnxlab_dashboards.site import add_pages

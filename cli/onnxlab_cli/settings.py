@@ -111,7 +111,7 @@ def load_settings() -> Settings:
 
 
 def settings_for_home(home: Path) -> Settings:
-    """For a lab apart. From here on, this process and its children know of no other lab."""
+    """Return the settings of a separate lab, and hide all others from this process' children."""
     for name in Settings.model_fields.keys() - {"log_format", "calibrate_on_joining"}:
         os.environ.pop(f"ONNXLAB_{name.upper()}", None)
     os.environ["ONNXLAB_HOME"] = str(home.expanduser().resolve())

@@ -15,7 +15,7 @@ D = TypeVar("D", bound=Document)
 
 
 def from_flags(kind: type[D], flags: dict[str, Any]) -> D:
-    """For a document whose keys are named as their flags are."""
+    """Validate a document whose keys are named as their flags are. Errors name the flag."""
     try:
         return kind.model_validate(flags)
     except ValidationError as error:
@@ -34,7 +34,7 @@ def given_name(text: str) -> str:
 
 
 def named_values(flag: str, example: str, texts: list[str] | None) -> dict[str, Any]:
-    """Split at the last `=`, since a name may hold any character."""
+    """Read flags such as `batch=1,8`. They split at the last `=`, since a name may hold one."""
     named: dict[str, list[str]] = {}
     for text in texts or []:
         name, _, value = text.rpartition("=")
@@ -46,7 +46,7 @@ def named_values(flag: str, example: str, texts: list[str] | None) -> dict[str, 
 
 
 def named_shapes(texts: list[str] | None) -> dict[str, Any]:
-    """`x=8` and `x=16` are two shapes, where the list of 8 and 16 would be one."""
+    """Read `--shape` flags. `x=8` and `x=16` are two shapes, and not one with two axes."""
     return {
         name: [[s] if s.isdigit() else s for s in shapes] if isinstance(shapes, list) else shapes
         for name, shapes in named_values("--shape", "image=1x3x224x224", texts).items()
@@ -54,7 +54,7 @@ def named_shapes(texts: list[str] | None) -> dict[str, Any]:
 
 
 def named_options(flag: str, example: str, texts: list[str] | None) -> dict[str, str]:
-    """Split at the first `=`, since only the value may hold another."""
+    """Read flags such as `KEY=VALUE`. They split at the first `=`, since a value may hold one."""
     options: dict[str, str] = {}
     for text in texts or []:
         key, _, value = text.partition("=")
@@ -68,7 +68,9 @@ def named_options(flag: str, example: str, texts: list[str] | None) -> dict[str,
 
 
 def budget_keys(text: str) -> dict[str, str]:
-    """A target or a scenario may itself hold commas and `=`, so it runs on to the next key."""
+    """Read a `--budget` flag. A target or a scenario may hold `,` and `=`, and ends at the next
+    key.
+    """
     pairs: list[str] = []
     for part in filter(None, map(str.strip, text.split(","))):
         runs_on = pairs and pairs[-1].startswith(("on=", "scenario="))
@@ -80,4 +82,5 @@ def budget_keys(text: str) -> dict[str, str]:
 
 
 def build_spec(path: Path | None, **flags: Any) -> Spec:
+    """Return the spec that the flags make of the spec file, if there is one."""
     return parse_spec(laid_over(read_spec_file(path) if path else {}, flags))

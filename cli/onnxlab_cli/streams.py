@@ -9,7 +9,7 @@ from typing import Any, TextIO, cast
 
 
 def _discard(descriptor: int) -> None:
-    """Children inherit it, so they too write nowhere."""
+    """Point a descriptor at the null device. Child processes inherit that."""
     null = os.open(os.devnull, os.O_RDWR)
     if null != descriptor:
         os.dup2(null, descriptor)
@@ -51,8 +51,10 @@ class Guarded:
 
 
 def _guard(stream: TextIO | None, descriptor: int) -> Guarded:
-    """Python has no stream for a descriptor that was closed at its start. Left free, that number
-    would go to the next file that is opened, such as the database."""
+    """Wrap a standard stream, and reopen it if it was closed when Python started.
+
+    Left free, its number would go to the next file that is opened, such as the database.
+    """
     if stream is None:
         _discard(descriptor)
     return Guarded(stream or io.StringIO())
@@ -60,7 +62,7 @@ def _guard(stream: TextIO | None, descriptor: int) -> Guarded:
 
 @contextlib.contextmanager
 def guarded() -> Iterator[Guarded]:
-    """Guards both for the duration, and gives standard output."""
+    """Guard standard output and error for the duration, and yield standard output."""
     output, errors = _guard(sys.stdout, 1), _guard(sys.stderr, 2)
     with (
         contextlib.redirect_stdout(cast(TextIO, output)),

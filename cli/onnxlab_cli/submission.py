@@ -24,7 +24,7 @@ def submit(
     use_test_data: bool,
     route: str = "/runs",
 ) -> Run:
-    """With the samples that were named, or with those that lie beside the model."""
+    """Submit a model with the samples that were named, or else with those that lie beside it."""
     beside = data_beside(bundle, spec, inputs) if use_test_data else []
     if inputs or expected:
         samples = find_samples(inputs or beside, expected, beside_model=bool(beside))
@@ -41,7 +41,10 @@ def submit(
 def _uploaded(
     client: Client, bundle: Bundle, inputs: list[Path], expected: list[Path]
 ) -> dict[str, Any]:
-    """A gate never takes the test data beside a model: it would change with the model, unseen."""
+    """Upload a model and its samples, and return the keys of a request that name them.
+
+    A gate never takes the test data beside a model, which would change with the model, unseen.
+    """
     samples = find_samples(inputs, expected) if inputs or expected else None
     model, real = client.upload(bundle), client.upload_samples(samples)
     return {"model": model.id, "file_name": model.file_name, "real_samples": real}
@@ -50,7 +53,7 @@ def _uploaded(
 def submit_comparison(
     client: Client, bundles: list[Bundle], spec: Spec, inputs: list[Path], expected: list[Path]
 ) -> Run:
-    """Of two bundles the first is the base."""
+    """Submit a comparison. Of two bundles, the first is the base."""
     new = NewComparison(spec=spec, **_uploaded(client, bundles[-1], inputs, expected))
     if bundles[1:]:
         base = client.upload(bundles[0])

@@ -30,7 +30,7 @@ def print_error(message: str, hint: str) -> None:
 
 
 class StageNotes(Observer):
-    """For what a command measures itself: a line for each stage."""
+    """Prints a line for each stage of what a command measures without a lab."""
 
     _stage = ""
 
@@ -61,8 +61,11 @@ def _bars(statuses: list[tuple[float, str]]) -> table.Table:
 
 @contextmanager
 def progress_bars() -> Iterator[Callable[[Run], None]]:
-    """Redrawn only when there is news: an animation would take CPU time from the measurement.
-    Off a terminal, a line is printed whenever the status changes."""
+    """Yield a function that shows a run's progress.
+
+    The bars are redrawn only when there is news, since an animation would take CPU time from the
+    measurement. Off a terminal, a line is printed whenever the status changes.
+    """
     if not errors.is_terminal:
         said: set[str] = set()
 

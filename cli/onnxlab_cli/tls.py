@@ -31,7 +31,7 @@ _REFUSAL = (
 
 
 class _Handshake(ssl.SSLObject):
-    """Tells whoever speaks plain HTTP why that fails. They would otherwise only be cut off."""
+    """A TLS connection that tells a client who speaks plain HTTP why that fails."""
 
     incoming: ssl.MemoryBIO
     outgoing: ssl.MemoryBIO
@@ -91,7 +91,11 @@ class _Renewing(_Context):
 
 
 def own_certificate(keys: Keys, home: Path, names: set[str]) -> ssl.SSLContext:
-    """It is replaced, with no restart, before it expires and when the machine gets an address."""
+    """Return a TLS context with a certificate from the lab's CA.
+
+    The certificate is replaced, with no restart, before it expires and when the machine gets a new
+    address.
+    """
     context = _Renewing(ssl.PROTOCOL_TLS_SERVER)
     context.keys, context.path, context.names = keys, home / "certificate.pem", names
     context.renew()
@@ -99,6 +103,7 @@ def own_certificate(keys: Keys, home: Path, names: set[str]) -> ssl.SSLContext:
 
 
 def given_certificate(certificate: Path | None, key: Path | None) -> ssl.SSLContext:
+    """Return a TLS context with the certificate that the operator gave."""
     if not certificate:
         raise InputError("invalid_setting", "The TLS key has no certificate.", _SET_PAIR)
     context = _Context(ssl.PROTOCOL_TLS_SERVER)

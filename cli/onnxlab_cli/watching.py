@@ -84,7 +84,9 @@ class Queued:
             self._await_first()
 
     def compare(self, new: NewComparison) -> Run:
-        """A full queue is waited out, as long as it has runs of this command."""
+        """Submit a comparison. A full queue is waited out, as long as it holds runs of this
+        command.
+        """
         key = {"Idempotency-Key": uuid.uuid4().hex}
         while True:
             self._unanswered = partial(
@@ -129,7 +131,10 @@ def _comparison(client: Client, info: NameInfo, branch: Baselines, asked: Spec) 
 
 
 def compare_baselines(client: Client, asked: Spec, names: list[str]) -> list[UpgradeEntry]:
-    """`asked` has the two runtimes, and whatever else replaces the policies' keys."""
+    """Compare each name's baselines on two runtimes.
+
+    `asked` has the two runtimes, and whatever else is to replace the policies' keys.
+    """
     entries, old = [], (asked.runtimes or [])[0]
     with Queued(client) as queued:
         for info in _chosen(client, names):

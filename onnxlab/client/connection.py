@@ -48,8 +48,10 @@ def patiently(
     *,
     any_failure: bool = False,
 ) -> T:
-    """Repeats, through an outage, a request that is safe to repeat. `checkpoint` may raise to give
-    up. `any_failure` also covers the lab's own errors."""
+    """Make a request that is safe to repeat, and repeat it for as long as the lab is down.
+
+    `checkpoint` may raise to give up. With `any_failure`, the lab's own errors are waited out too.
+    """
     deadline = None
     while True:
         try:
@@ -66,7 +68,7 @@ def patiently(
 
 
 def _unverified(error: Exception) -> bool:
-    """The handshake failed, so nothing of the request has been sent."""
+    """Whether the lab's certificate was refused, so that nothing of the request has been sent."""
     return isinstance(error, httpx.ConnectError) and "CERTIFICATE_VERIFY_FAILED" in str(error)
 
 
@@ -84,8 +86,11 @@ class _Problem(Document):
 
 
 class Connection:
-    """A lab is trusted if `ca_file`, or else a public CA, vouches for its name, or if its
-    certificate is from the CA that the token names."""
+    """An HTTP connection to one lab.
+
+    The lab is trusted if `ca_file`, or else a public CA, vouches for its name, or if its
+    certificate is from the CA whose fingerprint the token ends with.
+    """
 
     def __init__(self, url: str, token: str | None = None, ca_file: Path | None = None) -> None:
         self.url = url.rstrip("/")
@@ -112,8 +117,10 @@ class Connection:
         )
 
     def authority(self, pin: str) -> str:
-        """The lab's CA, as PEM, if it has that fingerprint. The lab is not yet trusted, so it is
-        sent no token, and little of its answer is read."""
+        """Fetch the lab's CA as PEM, provided that it has the fingerprint `pin`.
+
+        The lab is not yet trusted, so it is sent no token, and little of its answer is read.
+        """
         plainly = {"Accept-Encoding": "identity"}
         try:
             with (
@@ -175,8 +182,11 @@ class Connection:
     def _open_in_turn(
         self, stack: ExitStack, method: str, path: str, **options: Any
     ) -> httpx.Response:
-        """Waits as long as a busy lab asks, within the request's own timeout if it has one. Such a
-        request has had no effect, so any may be sent again."""
+        """Send a request, and send it again for as long as the lab says that it is too busy.
+
+        A request that was turned away has had no effect, so any may be repeated. The wait ends with
+        the request's own timeout, if it has one.
+        """
         deadline = time.monotonic() + options.get("timeout", _RATE_PATIENCE_S)
         while not (response := self._open(stack, method, path, **options)).is_success:
             error, asked = self._error_in(response), response.headers.get("Retry-After", "")

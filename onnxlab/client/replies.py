@@ -45,8 +45,11 @@ def _document(kind: type[Document], data: dict[str, Any], *, asked: bool) -> Doc
 
 
 def _tolerantly(annotation: Any, value: Any, *, asked: bool = False) -> Any:
-    """Validates a value, but lets an enumeration hold any word. In what a user `asked` for, such as
-    a spec, only the types count: the lab has held it to its own rules. Raises a ValueError."""
+    """Validate a value, but let an enumeration hold any word. Raises a ValueError.
+
+    In what a user `asked` for, such as a spec, only the types count: the lab has already held it to
+    its own rules.
+    """
     try:
         return _adapter(annotation).validate_python(value, **_IGNORING_KEYS)
     except ValidationError as error:
@@ -82,8 +85,11 @@ def _tolerantly(annotation: Any, value: Any, *, asked: bool = False) -> Any:
 
 
 def read_reply(kind: type[D], content: bytes, *, exact_values: bool = False) -> D:
-    """Unknown keys are ignored at any depth. Unknown words, such as a new level or kind of reason,
-    are kept as they are, unless the reader must act on all of them and asks for `exact_values`."""
+    """Read a lab's reply as a document, ignoring unknown keys at any depth.
+
+    Unknown words, such as a new level or a new kind of reason, are kept as they are. A reader that
+    must act on all of them asks for `exact_values`, and gets an error instead.
+    """
     try:
         return kind.model_validate_json(content, **_IGNORING_KEYS)
     except ValidationError as error:

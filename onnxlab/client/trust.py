@@ -13,7 +13,7 @@ _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[\w+/=\s]+-----END CERTI
 
 
 def certificates_in(content: bytes) -> list[str]:
-    """Each as PEM. Keys and all other text are left out."""
+    """Return each certificate in a PEM file. Keys and all other text are left out."""
     return [f"{found.decode()}\n" for found in _CERTIFICATE.findall(content)]
 
 
@@ -28,7 +28,7 @@ def read_ca_file(path: Path) -> str:
 
 
 def fingerprint(certificate: str) -> str:
-    """The SHA-256 that browsers and openssl show."""
+    """Return a certificate's SHA-256, as browsers and openssl show it."""
     return hashlib.sha256(ssl.PEM_cert_to_DER_cert(certificate)).hexdigest()
 
 
@@ -37,13 +37,13 @@ def token_suffix(certificate: str) -> str:
 
 
 def pin_of(token: str | None) -> str | None:
-    """The fingerprint in a token, if it has one."""
+    """Return the fingerprint of the CA that a token names, if it names one."""
     found = re.fullmatch(r"onnxlab_[0-9a-f]+_([0-9a-f]{64})", token or "")
     return found[1] if found else None
 
 
 def pinned_in(content: bytes, pin: str | None) -> str | None:
-    """The one certificate with that fingerprint. Whatever came with it is not to be trusted."""
+    """Return the one certificate with that fingerprint. Those beside it are not to be trusted."""
     try:
         return next((each for each in certificates_in(content) if fingerprint(each) == pin), None)
     except ValueError:
@@ -51,8 +51,11 @@ def pinned_in(content: bytes, pin: str | None) -> str | None:
 
 
 def trusting_only(certificates: str, *, any_name: bool = False) -> ssl.SSLContext:
-    """`any_name` is for a lab's own CA. That signs for nobody else, so the address by which the lab
-    was reached does not matter."""
+    """Return a TLS context that trusts only these certificates.
+
+    `any_name` is for a lab's own CA. That signs for nobody else, so the address by which the lab
+    was reached does not matter.
+    """
     if not certificates:  # The system's roots would take their place.
         raise ValueError("there is none in PEM format")
     context = ssl.create_default_context(cadata=certificates)

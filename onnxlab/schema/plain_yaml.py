@@ -1,7 +1,8 @@
-"""YAML with only JSON's types.
+"""Reads YAML with only JSON's types, which is what the manual promises of a spec file.
 
-PyYAML's own loaders would read the shape `0x3` as 3, `1:30` as 90, `010` as 8 and an input called
-`no` as false, and would keep only the last of two equal keys.
+No library's loader does that. PyYAML's and ruamel.yaml's both read the shape `0x3` as 3, and the
+server reads specs from anyone: a few lines of `<<` keys take ruamel.yaml exponential time. PyYAML's
+also read `1:30` as 90 and an input called `no` as false, and keep the last of two equal keys.
 """
 
 import json

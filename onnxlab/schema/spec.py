@@ -86,6 +86,9 @@ class Limits(Strict):
     """Resident memory in MiB. Default, and at most: 90% of what the host has free."""
 
 
+_BUDGET_SCOPE = {"on", "provider", "scenario"}
+
+
 class Budget(Strict):
     """Absolute limits for the cells that match. One fails when its whole interval is over it."""
 
@@ -106,7 +109,7 @@ class Budget(Strict):
 
     @property
     def limits(self) -> dict[str, float]:
-        return self.model_dump(exclude={"on", "provider", "scenario"}, exclude_none=True)
+        return self.model_dump(exclude=_BUDGET_SCOPE, exclude_none=True)
 
     def covers_host(self, host_traits: Mapping[str, str]) -> bool:
         return not self.on or any(matches(target, host_traits) for target in self.on)
@@ -117,7 +120,8 @@ class Budget(Strict):
     @model_validator(mode="after")
     def _require_a_limit(self) -> Self:
         if not self.limits:
-            raise ValueError("give at least one of p50_ms, p99_ms, memory_mb and load_ms")
+            *others, last = (key for key in Budget.model_fields if key not in _BUDGET_SCOPE)
+            raise ValueError(f"give at least one of {', '.join(others)} and {last}")
         return self
 
 

@@ -37,9 +37,8 @@ def _read_toml(text: str) -> Any:
 
 
 def _read_yaml(text: str) -> Any:
-    from onnxlab.schema.plain_yaml import (
-        read_yaml,  # Few runs need it, and every run would import it.
-    )
+    # Few commands need PyYAML, and every command would import it.
+    from onnxlab.schema.plain_yaml import read_yaml
 
     return read_yaml(text)
 

@@ -13,7 +13,7 @@ _URL_HELP = "An Apprise URL, or http(s):// for a signed webhook. With -, it is r
 
 
 def _checked(name: str) -> str:
-    """A URL given by mistake must not travel in a path, or be repeated."""
+    """Refuse what is no channel's name, without repeating it: it may be a secret URL."""
     from onnxlab.schema.names import checked_name
 
     try:

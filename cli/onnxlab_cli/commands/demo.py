@@ -20,7 +20,7 @@ _NAME = "classifier"
 
 
 def _runs(client: "Client", folder: Path) -> Iterator[tuple[str, "Run"]]:
-    """Each is submitted once the one before it has been followed to its end."""
+    """Submit the demo's runs one by one, each once the caller has followed the last to its end."""
     from onnxlab.model.bundle import open_bundle
     from onnxlab.schema.ancestry import Ancestry
     from onnxlab.schema.names import Origin

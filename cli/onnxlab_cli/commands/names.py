@@ -139,7 +139,7 @@ def policy(
 
 
 def _target(client: "Client", name: str, given: str | None) -> dict[str, Any]:
-    """Empty for the lab's default."""
+    """Return the part of a request that names the target branch. It is empty for the default."""
     if given:
         return {"target_branch": given}
     baselines = _get(client, name).baselines

@@ -56,7 +56,7 @@ def _data_places(settings: "Settings") -> str:
 
 
 def _require_private_broker(settings: "Settings") -> None:
-    """Its logins and messages would cross the network in the clear."""
+    """Refuse a Redis without TLS whose logins would cross the network in the clear."""
     from onnxlab.client.trust import is_loopback
 
     broker = urlsplit(settings.broker_url and (settings.broker_public_url or settings.broker_url))

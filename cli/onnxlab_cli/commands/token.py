@@ -26,7 +26,7 @@ IdArgument = Annotated[str, typer.Argument(metavar="ID", help="From `onnxlab tok
 
 
 def _token_id(text: str) -> str:
-    """A token given by mistake must not travel in a URL."""
+    """Refuse what is no token's id, since a secret given by mistake must not travel in a URL."""
     if not re.fullmatch(r"[0-9a-f]{16}", token_id := text.strip().lower()):
         hint = "Give the id that `onnxlab token list` shows, not the token or its name."
         raise InputError("unknown_token_id", "That is not a token's id.", hint)
