@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 def open_lab(
     settings: Settings, *, transient: bool = False, own_tokens: Mapping[Role, str] = {}
 ) -> Lab:
-    """Open a lab in order to serve it. Unless the database is shared, the caller must own the home."""
+    """Open a lab to serve it. Unless the database is shared, the caller must own the home."""
     lab = attach_lab(settings, transient=transient, own_tokens=own_tokens)
     if not lab.database.shared:
         lab.store.drop_unfinished()
