@@ -7,26 +7,33 @@ from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
 
 import onnxlab
-from onnxlab_api.access import audit_routes, project_routes, session_routes
-from onnxlab_api.access import routes as tokens
-from onnxlab_api.alerts import channel_routes
-from onnxlab_api.alerts import routes as alerts
+from onnxlab_api.access.routes import router as access_router
+from onnxlab_api.alerts.routes import router as alerts_router
 from onnxlab_api.context import Lab
-from onnxlab_api.gate import name_routes
-from onnxlab_api.gate import routes as gates
-from onnxlab_api.hosts import routes as hosts
-from onnxlab_api.hosts import worker_routes
-from onnxlab_api.models import download_routes, inspection_routes
-from onnxlab_api.models import routes as models
-from onnxlab_api.monitoring import routes as health
+from onnxlab_api.gate.routes import router as gate_router
+from onnxlab_api.hosts.routes import router as hosts_router
+from onnxlab_api.hosts.worker_routes import router as worker_router
+from onnxlab_api.models.routes import inspection_router
+from onnxlab_api.models.routes import router as models_router
 from onnxlab_api.monitoring.health import Monitor
+from onnxlab_api.monitoring.routes import router as monitoring_router
 from onnxlab_api.periodic_tasks import running_periodic_tasks
-from onnxlab_api.runs import profile_routes, report_routes, tuning_routes
-from onnxlab_api.runs import routes as runs
-from onnxlab_api.runs.reaper import reaping
-from onnxlab_api.watch import routes as watch
+from onnxlab_api.runs.routes import router as runs_router
+from onnxlab_api.watch.routes import router as watch_router
 from onnxlab_api.web import problems
-from onnxlab_api.web.guard import Guard
+from onnxlab_api.web.guard import RequestGuard
+
+_API_ROUTERS = (
+    runs_router,
+    gate_router,
+    watch_router,
+    models_router,
+    inspection_router,
+    hosts_router,
+    worker_router,
+    alerts_router,
+    access_router,
+)
 
 
 def create_app(lab: Lab, *, exposed: bool) -> FastAPI:
@@ -34,7 +41,7 @@ def create_app(lab: Lab, *, exposed: bool) -> FastAPI:
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        with reaping(lab), running_periodic_tasks(lab):
+        with running_periodic_tasks(lab):
             yield
 
     # ReDoc is left off because it loads a logo from the internet.
@@ -43,18 +50,8 @@ def create_app(lab: Lab, *, exposed: bool) -> FastAPI:
     )
     app.state.lab, app.state.monitor = lab, Monitor(lab)
     problems.install(app)
-    app.add_middleware(Guard, lab=lab, exposed=exposed)
-    app.include_router(health.router)
-    measuring = (runs, profile_routes, gates, tuning_routes, report_routes, name_routes, watch)
-    keeping = (
-        models,
-        download_routes,
-        inspection_routes,
-        hosts,
-        worker_routes,
-        alerts,
-        channel_routes,
-    )
-    for routes in (*measuring, *keeping, tokens, project_routes, session_routes, audit_routes):
-        app.include_router(routes.router, prefix="/api/v1", responses=problems.RESPONSES)
+    app.add_middleware(RequestGuard, lab=lab, exposed=exposed)
+    app.include_router(monitoring_router)
+    for router in _API_ROUTERS:
+        app.include_router(router, prefix="/api/v1", responses=problems.RESPONSES)
     return app

@@ -7,11 +7,10 @@ from ipaddress import IPv4Network, IPv6Network
 
 from onnxlab.schema.tokens import Role
 from onnxlab_api.access.keys import Keys
-from onnxlab_api.access.rates import Rates
-from onnxlab_api.access.token_uses import Uses
+from onnxlab_api.access.rates import Rates, TokenUses
 from onnxlab_api.models.parser_queue import ParserTurns
-from onnxlab_api.monitoring.result_summaries import Gists
-from onnxlab_api.runs.waiters import Endings
+from onnxlab_api.monitoring.result_summaries import ResultSummaries
+from onnxlab_api.runs.events import RunWaiters
 from onnxlab_db.database import Database
 from onnxlab_db.store import Store
 from onnxlab_workers.broker import Sender
@@ -69,9 +68,9 @@ class Lab:
     """Whether it reads other people's models on a machine that cannot confine the reader."""
     parser_turns: ParserTurns = field(default_factory=ParserTurns)
     rates: Rates = field(default_factory=Rates)
-    uses: Uses = field(default_factory=Uses)
-    endings: Endings = field(default_factory=Endings)
-    gists: Gists = field(default_factory=Gists)
+    token_uses: TokenUses = field(default_factory=TokenUses)
+    run_waiters: RunWaiters = field(default_factory=RunWaiters)
+    result_summaries: ResultSummaries = field(default_factory=ResultSummaries)
 
     def close(self) -> None:
         self.broker.close()

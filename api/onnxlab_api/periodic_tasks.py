@@ -1,9 +1,12 @@
 """What every replica does now and then, apart from the reaper, which these would hold up."""
 
 import logging
+import random
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
+from itertools import chain, count, repeat
 
 from onnxlab.errors import UnreachableError
 from onnxlab_api.access import tokens
@@ -12,7 +15,7 @@ from onnxlab_api.context import Lab
 from onnxlab_api.gate import checks
 from onnxlab_api.hosts import enrolment
 from onnxlab_api.models import retention
-from onnxlab_api.runs import repeats
+from onnxlab_api.runs import reaper, repeats
 from onnxlab_api.watch import remeasuring
 
 log = logging.getLogger(__name__)
@@ -21,36 +24,46 @@ _SWEEP_EVERY_S = 3600
 _SAVE_USES_EVERY_S = 10
 
 
+def _every(period_s: float, *, at_once: bool = False) -> Iterable[float]:
+    """Return the pauses before each run of a task."""
+    return chain([0] * at_once, repeat(period_s))
+
+
 @contextmanager
 def running_periodic_tasks(lab: Lab) -> Iterator[None]:
+    """Run each task in a thread of its own, so that a slow one holds up no other."""
     stop = threading.Event()
 
-    def repeat(chore: Callable[[Lab], None], first_s: float, every_s: float) -> None:
-        pause_s = first_s
-        while not stop.wait(pause_s):
-            pause_s = every_s
-            try:
-                chore(lab)
-            except UnreachableError as error:
-                log.warning("%s", error.message)
-            except Exception:
-                log.exception("A chore failed, and will be tried again")
+    def start(task: Callable[[Lab], None], pauses_s: Iterable[float]) -> threading.Thread:
+        def loop() -> None:
+            for pause_s in pauses_s:
+                if stop.wait(pause_s):
+                    return
+                try:
+                    task(lab)
+                except UnreachableError as error:
+                    log.warning("%s", error.message)
+                except Exception:
+                    log.exception("A periodic task failed, and will be tried again")
 
-    lease_s = lab.periods.lease.total_seconds()
-    # The sweep is at once, since a command's own lab may last for only seconds.
-    for plan in (
-        (retention.sweep, 0, _SWEEP_EVERY_S),
-        (tokens.end_expired, 0, lease_s / 6),
-        (tokens.save_uses, _SAVE_USES_EVERY_S, _SAVE_USES_EVERY_S),
-        (tokens.expel_left_behind, lease_s, lease_s),
-        (enrolment.expel_dismissed, lease_s, lease_s),
-        (outbox.send_due, 0, outbox.POLL_S),
-        (checks.queue_rechecks, lease_s / 6, lease_s / 6),
-        (repeats.queue_due, lease_s / 6, lease_s / 6),
-        (remeasuring.queue_due, lease_s / 6, lease_s / 6),
-    ):
-        threading.Thread(target=repeat, args=plan, name="chores", daemon=True).start()
+        thread = threading.Thread(target=loop, name="periodic task", daemon=True)
+        thread.start()
+        return thread
+
+    lease_s, tick_s = lab.periods.lease.total_seconds(), lab.periods.tick_s
+    reap = partial(reaper.reap, uptime=reaper.Uptime(lab.periods.lease))
+    reaping = start(reap, (random.uniform(tick_s, 1.5 * tick_s) for _ in count()))
+    # Some run at once, since a command's own lab may last for only seconds.
+    start(retention.sweep, _every(_SWEEP_EVERY_S, at_once=True))
+    start(tokens.end_expired, _every(lease_s / 6, at_once=True))
+    start(outbox.send_due, _every(outbox.POLL_S, at_once=True))
+    start(tokens.save_uses, _every(_SAVE_USES_EVERY_S))
+    for task in (tokens.withdraw_stale_logins, enrolment.withdraw_revoked_logins):
+        start(task, _every(lease_s))
+    for task in (checks.queue_rechecks, repeats.queue_due, remeasuring.queue_due):
+        start(task, _every(lease_s / 6))
     try:
         yield
     finally:
         stop.set()
+        reaping.join()

@@ -7,6 +7,8 @@ import tarfile
 import tempfile
 import time
 import zlib
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import IO, Literal, NamedTuple
 
@@ -18,15 +20,55 @@ import onnxlab
 from onnxlab.errors import InputError, listing
 from onnxlab.schema.document import Document
 from onnxlab.schema.manifest import FileRef, Sha256, file_ref
-from onnxlab_db import losses, migrate, rows
+from onnxlab_db import migrate, rows
 from onnxlab_db.database import Database
-from onnxlab_db.losses import Loss
 from onnxlab_db.store import FileFaultError, Store, Upload
-from onnxlab_db.tables import FileRow, ProjectRow, RunRow
+from onnxlab_db.tables import FileRow, ModelRow, NameRow, ProjectRow, RunRow
 
 _INDEX = "onnxlab-backup.json"
 BESIDE_SERVER = "Run it beside the server, with its ONNXLAB_HOME, _DATABASE_URL and _STORE."
 DAMAGED_IN_BACKUP = "damaged in the backup"
+
+
+class Loss(NamedTuple):
+    sha256: str
+    fault: str
+    """Such as "damaged" or "missing"."""
+    project: str
+    uses: list[str]
+    """What the project knows it as. Empty for a file of a profile, or one that nothing uses."""
+
+
+def _file_uses(session: Session) -> Iterator[tuple[int, str, str]]:
+    """Each is a project, a hash and what the file is there. The database may have an older schema,
+    so this reads only columns that the first one had."""
+    models = select(ModelRow.project_id, ModelRow.digest, ModelRow.manifest)
+    for project_id, digest, manifest in session.execute(models):
+        for name, ref in manifest["files"].items():
+            yield project_id, ref["sha256"], f"{name} of the model {digest}"
+    for table in (NameRow, RunRow):
+        query = select(table.project_id, table.real_samples).execution_options(yield_per=200)
+        for project_id, samples in session.execute(query):
+            if samples:
+                files = samples["files"] if table is RunRow else samples
+                for ref in (*files["inputs"], *files["expected"]):
+                    yield project_id, ref["sha256"], f"the sample {ref['name']}"
+
+
+def _describe_losses(session: Session, faults: Mapping[str, str]) -> list[Loss]:
+    """A loss for each project that has one of these files. `faults` is by hash."""
+    if not faults:
+        return []
+    uses: dict[tuple[int, str], set[str]] = defaultdict(set)
+    for project_id, sha256, use in _file_uses(session):
+        if sha256 in faults:
+            uses[project_id, sha256].add(use)
+    owners = select(FileRow.sha256, ProjectRow.id, ProjectRow.name).join_from(FileRow, ProjectRow)
+    return sorted(
+        Loss(sha256, faults[sha256], project, sorted(uses[project_id, sha256]))
+        for sha256, project_id, project in session.execute(owners)
+        if sha256 in faults
+    )
 
 
 class Index(Document):
@@ -81,7 +123,7 @@ def _pack(database: Database, store: Store, archive: tarfile.TarFile, scratch: P
         except FileFaultError as fault:
             faults[sha256] = f"{fault} in the store"
     with database.read() as session:  # What retention has removed meanwhile is no loss.
-        lost = losses.describe(session, faults)
+        lost = _describe_losses(session, faults)
     index = Index(
         onnxlab=onnxlab.__version__,
         revision=revision,
@@ -205,7 +247,7 @@ def _restore(database: Database, store: Store, archive: tarfile.TarFile) -> Outc
             faults[sha256] = DAMAGED_IN_BACKUP if sha256 in listed else "not in the backup"
     with database.read() as session:
         runs = session.scalars(select(func.count(RunRow.id))).one()
-        return Outcome(runs, len(wanted) - len(faults), losses.describe(session, faults))
+        return Outcome(runs, len(wanted) - len(faults), _describe_losses(session, faults))
 
 
 def _unusable(path: Path, why: str = "") -> InputError:

@@ -4,19 +4,19 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from onnxlab.gate.cells import GatedCell, cell_key, gated_cells, ratio_of
+from onnxlab.gate.cells import GatedCell, cells_by_key, gated_cells, ratio_of
 from onnxlab.schema.gate import Acceptance, Allowance, Reason
 from onnxlab.schema.results import Comparison
 from onnxlab.schema.runs import Run
 from onnxlab.stats.sequential import beyond
 from onnxlab.stats.verdicts import judge
 
-_SIZED = ("slower", "slower_than_pinned", "inconclusive")
-_WAIVED = ("cell_lost", "drift")
+_SLOWDOWN_CODES = ("slower", "slower_than_pinned", "inconclusive")
+_WAIVABLE_CODES = ("cell_lost", "drift")
 
 
 @dataclass(frozen=True)
-class Cover:
+class AcceptedChanges:
     """The accepted changes that a version contains, with one acceptance for each change."""
 
     since_base: Sequence[Acceptance]
@@ -25,7 +25,7 @@ class Cover:
     """Those of them that the version it was built on lacks too."""
 
 
-def _cells(run: Run) -> dict[str | None, GatedCell]:
+def _cells_by_result(run: Run) -> dict[str | None, GatedCell]:
     return {cell.result.id: cell for job in run.jobs for cell in gated_cells(run, job)}
 
 
@@ -34,11 +34,11 @@ def _size_code(reason: Reason) -> str:
 
 
 def allowances_for(run: Run, reasons: list[Reason]) -> Iterator[Allowance]:
-    cells = _cells(run)
+    cells = _cells_by_result(run)
     for reason in reasons:
-        if reason.code in _WAIVED:
+        if reason.code in _WAIVABLE_CODES:
             yield Allowance(code=reason.code, cell=reason.cell)
-        elif reason.code in _SIZED and reason.against:
+        elif reason.code in _SLOWDOWN_CODES and reason.against:
             # Only its own share: what it inherited was not put up for approval.
             found = (cells[reason.result].comparison(side) for side in (reason.against, "head"))
             highs = (each.change_high_pct for each in found if each)
@@ -56,7 +56,7 @@ def _is_within(comparison: Comparison | None, allowed_pct: float) -> bool:
 
 
 def allowed_slowdowns(
-    acceptances: Iterable[Acceptance], codes: Collection[str] = _SIZED
+    acceptances: Iterable[Acceptance], codes: Collection[str] = _SLOWDOWN_CODES
 ) -> dict[str, float]:
     """By cell, in percent. Each acceptance is of another change, so their slowdowns compound."""
     factors: dict[str, float] = defaultdict(lambda: 1)
@@ -78,7 +78,7 @@ def _used(cell: GatedCell, allowed_pct: float) -> float:
 
 def as_landed(acceptance: Acceptance, landing: Run) -> Acceptance:
     """An acceptance, cut down to the slowdown with which its change was measured to land."""
-    cells = {cell_key(each.job.pool, each.result): each for each in _cells(landing).values()}
+    cells = cells_by_key(landing)
     used = acceptance.model_copy(deep=True)
     for each in used.allowances:
         if each.up_to_pct and (cell := cells.get(each.cell or "")):
@@ -86,10 +86,10 @@ def as_landed(acceptance: Acceptance, landing: Run) -> Acceptance:
     return used
 
 
-def _sized(reason: Reason, cell: GatedCell, cover: Cover) -> Reason:
+def _excuse_slowdown(reason: Reason, cell: GatedCell, accepted: AcceptedChanges) -> Reason:
     total_pct, own_pct = (
         allowed_slowdowns(each, ("slower", _size_code(reason))).get(reason.cell or "")
-        for each in (cover.since_base, cover.since_head)
+        for each in (accepted.since_base, accepted.since_head)
     )
     if total_pct is None:
         return reason
@@ -117,21 +117,27 @@ def _sized(reason: Reason, cell: GatedCell, cover: Cover) -> Reason:
     return reason.model_copy(update={"message": message})
 
 
-def under(cover: Cover, cells: Iterable[GatedCell], reasons: list[Reason]) -> list[Reason]:
+def with_excuses(
+    accepted: AcceptedChanges, cells: Iterable[GatedCell], reasons: list[Reason]
+) -> list[Reason]:
     """The reasons, with those excused that the acceptances cover."""
     by_result: dict[str | None, GatedCell] = {cell.result.id: cell for cell in cells}
 
     def is_waived(reason: Reason) -> bool:
         """An earlier change's acceptance covers only what this version has inherited from it."""
-        acceptances = cover.since_base if reason.inherited else cover.since_head
+        acceptances = accepted.since_base if reason.inherited else accepted.since_head
         allowances = (each for one in acceptances for each in one.allowances)
         return any((each.code, each.cell) == (reason.code, reason.cell) for each in allowances)
 
     def covered(reason: Reason) -> Reason:
         if reason.excuse:
             return reason
-        if reason.code in _WAIVED and is_waived(reason):
+        if reason.code in _WAIVABLE_CODES and is_waived(reason):
             return reason.model_copy(update={"excuse": "accepted"})
-        return _sized(reason, by_result[reason.result], cover) if reason.code in _SIZED else reason
+        return (
+            _excuse_slowdown(reason, by_result[reason.result], accepted)
+            if reason.code in _SLOWDOWN_CODES
+            else reason
+        )
 
     return [covered(reason) for reason in reasons]

@@ -50,7 +50,7 @@ def hold(result: Result, key: str, limit: float) -> tuple[Literal["kept", "open"
     return "kept", f"{text}, within {budget}"
 
 
-def _held_to(cell: GatedCell, key: str, limit: float) -> Iterator[Reason]:
+def _budget_reasons(cell: GatedCell, key: str, limit: float) -> Iterator[Reason]:
     (state, text), found = hold(cell.result, key, limit), BUDGET_METRICS[key].read(cell.result)
     if found is None or found.high is None:
         hint = "Use more --effort. p99 is measured only for models of up to 180 ms."
@@ -68,10 +68,10 @@ def _held_to(cell: GatedCell, key: str, limit: float) -> Iterator[Reason]:
 def over_budgets(cell: GatedCell) -> Iterator[Reason]:
     limits = tightest(budget for budget in cell.run.spec.budgets if applies(budget, cell))
     for key in filter(limits.__contains__, BUDGET_METRICS):
-        yield from _held_to(cell, key, limits[key])
+        yield from _budget_reasons(cell, key, limits[key])
 
 
-def idle_budgets(run: Run, cells: list[GatedCell]) -> Iterator[Reason]:
+def unused_budgets(run: Run, cells: list[GatedCell]) -> Iterator[Reason]:
     """A misspelt scenario must not pass for a budget that was kept."""
     for budget in run.spec.budgets if cells else ():
         if not any(applies(budget, cell) and not cell.emulated for cell in cells):

@@ -50,7 +50,7 @@ class GatedCell:
         return any(each.emulated for each in (self.result, *self.counterparts("base")))
 
     def counterparts(self, side: RivalSide) -> list[Result]:
-        """The rival's result that it was compared with, or else those that it could have been."""
+        """Return the results on that side that this cell was, or could be, compared with."""
         ours, paired = self.result, self.comparison(side)
         if paired and paired.base:
             return [theirs for theirs in self.run.results if theirs.id == paired.base]
@@ -76,7 +76,7 @@ class GatedCell:
         return self.comparison("head" if self.counterparts("head") else "base")
 
     def is_copy_of(self, side: RivalSide) -> bool:
-        """Whether a check's candidate has the very bytes of that rival."""
+        """Whether a check's candidate has the very bytes of that reference."""
         same = (
             each.side == side and each.model.id == self.run.model.id for each in self.run.rivals
         )
@@ -99,3 +99,9 @@ def gated_cells(run: Run, job: Job, *, landed: bool = False) -> Iterator[GatedCe
     for result in run.results:
         if (result.job, result.side) == (job.id, "candidate"):
             yield GatedCell(run, job, result, landed)
+
+
+def cells_by_key(run: Run) -> dict[str | None, GatedCell]:
+    """Return the candidate's cells in all of a run's jobs, by their `cell_key`."""
+    cells = (cell for job in run.jobs for cell in gated_cells(run, job))
+    return {cell_key(cell.job.pool, cell.result): cell for cell in cells}

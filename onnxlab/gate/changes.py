@@ -8,16 +8,16 @@ from onnxlab.schema import wording
 from onnxlab.schema.gate import Reason
 from onnxlab.schema.results import Comparison, Drift, RivalSide
 
-_RIVALS: dict[RivalSide, str] = {
+_REFERENCE_NAMES: dict[RivalSide, str] = {
     "base": "the baseline",
     "pinned": "the pinned baseline",
     "head": "the version that it was built on",
 }
 
 
-def rival_name(cell: GatedCell, side: RivalSide) -> str:
+def reference_name(cell: GatedCell, side: RivalSide) -> str:
     if side != "base" or cell.run.kind == "check":
-        return _RIVALS[side]
+        return _REFERENCE_NAMES[side]
     return f"the runtime {cell.run.old_runtime}" if cell.run.old_runtime else "the base"
 
 
@@ -41,7 +41,7 @@ def is_like_head(cell: GatedCell) -> bool:
 
 def _slower(cell: GatedCell, side: RivalSide, comparison: Comparison) -> Reason:
     code = "slower_than_pinned" if side == "pinned" else "slower"
-    text = f"slower than {rival_name(cell, side)} by {_change(comparison)}"
+    text = f"slower than {reference_name(cell, side)} by {_change(comparison)}"
     text += f", past the threshold of {comparison.threshold_pct:g}%."
     if comparison.inputs_differ:
         text += f" Each was timed on its own inputs, which differ: {comparison.inputs_differ}."
@@ -50,7 +50,7 @@ def _slower(cell: GatedCell, side: RivalSide, comparison: Comparison) -> Reason:
     if versus and is_like_head(cell):
         reason.inherited = True
     elif versus and versus.change_pct is not None:
-        reason.message += f" Against {_RIVALS['head']} it is {_change(versus)}."
+        reason.message += f" Against {_REFERENCE_NAMES['head']} it is {_change(versus)}."
         if versus.verdict != "slower" and cell.landed:
             reason.inherited = reason.origin_unknown = True
         elif versus.verdict != "slower":
@@ -60,7 +60,7 @@ def _slower(cell: GatedCell, side: RivalSide, comparison: Comparison) -> Reason:
 
 
 def _inconclusive(cell: GatedCell, side: RivalSide, comparison: Comparison) -> Reason:
-    text = f"{_change(comparison)} against {rival_name(cell, side)} is inconclusive"
+    text = f"{_change(comparison)} against {reference_name(cell, side)} is inconclusive"
     if comparison.detectable_pct is None:
         text, hint = f"{text}, since one round gives no interval.", "Leave out --effort quick."
     else:
@@ -80,7 +80,7 @@ def _against(cell: GatedCell, side: RivalSide) -> Iterator[Reason]:
     elif comparison.verdict == "inconclusive":
         yield _inconclusive(cell, side, comparison)
     elif comparison.verdict == "incomparable":
-        text = f"not compared, as no inputs suit both it and {rival_name(cell, side)}."
+        text = f"not compared, as no inputs suit both it and {reference_name(cell, side)}."
         hint = "Upgrade that host's worker, which will then time each on its own inputs."
         yield cell.reason("error", "not_measured", text, hint, against=side)
 
@@ -94,7 +94,7 @@ def _drift(cell: GatedCell, limit: float) -> Iterator[Reason]:
     if not comparison or not (drift := comparison.drift) or not _is_past(drift, limit):
         return
     how = drift.note or f"by {drift.size * 100:.4g}%"
-    text = f"the output {drift.output} differs from that of {rival_name(cell, 'base')} ({how})"
+    text = f"the output {drift.output} differs from that of {reference_name(cell, 'base')} ({how})"
     if comparison.inputs_differ:
         text = f"its outputs cannot be compared, as the inputs differ ({comparison.inputs_differ})"
     text += f", and --max-drift is {limit * 100:g}%."
@@ -102,7 +102,7 @@ def _drift(cell: GatedCell, limit: float) -> Iterator[Reason]:
     yield cell.reason("fail", "drift", text, accept_hint(cell), against="base", inherited=inherited)
 
 
-def changes(cell: GatedCell) -> Iterator[Reason]:
+def change_reasons(cell: GatedCell) -> Iterator[Reason]:
     sides: tuple[RivalSide, ...] = ("base", "pinned")
     for side in sides:
         for reason in _against(cell, side):

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from onnxlab.gate import coverage
-from onnxlab.gate.allowances import Cover, under
-from onnxlab.gate.budgets import idle_budgets, over_budgets
+from onnxlab.gate import missing_results
+from onnxlab.gate.allowances import AcceptedChanges, with_excuses
+from onnxlab.gate.budgets import over_budgets, unused_budgets
 from onnxlab.gate.cells import GatedCell, gated_cells
-from onnxlab.gate.changes import changes
+from onnxlab.gate.changes import change_reasons
 from onnxlab.gate.wording import output_remarks
 from onnxlab.schema.gate import EXIT_STATUSES, Gate, Outcome, Reason
 from onnxlab.schema.runs import Job, Run
@@ -18,15 +18,15 @@ class History:
     """What a check's gate depends on besides its run."""
 
     landed: bool = False
-    covers: Sequence[Cover] = ()
+    accepted: Sequence[AcceptedChanges] = ()
     """Several, the likeliest first, if it is not known which accepted changes it contains."""
-    covered: coverage.Covered = ()
+    baseline_results: missing_results.BaselineResults = ()
 
 
 def _of_cell(cell: GatedCell, history: History) -> Iterator[Reason]:
     result = cell.result
     if result.error:
-        yield from coverage.without_figure(cell, result.error, history.covered)
+        yield from missing_results.failed_cell_reasons(cell, result.error, history.baseline_results)
         return
     if result.outputs and result.wrong:
         errors = [text for text, tone in output_remarks(result.outputs) if tone == "error"]
@@ -36,8 +36,8 @@ def _of_cell(cell: GatedCell, history: History) -> Iterator[Reason]:
         yield cell.reason(
             "fail", "wrong_outputs", f"wrong outputs. {said}", hint, inherited=inherited
         )
-    yield from coverage.without_base(cell, history.covered)
-    for reason in (*changes(cell), *over_budgets(cell)):
+    yield from missing_results.failed_base_reasons(cell, history.baseline_results)
+    for reason in (*change_reasons(cell), *over_budgets(cell)):
         if cell.emulated and reason.code != "drift":
             reason.excuse = "advisory"
             reason.message += " Its figures are an emulator's, which decide nothing."
@@ -47,7 +47,7 @@ def _of_cell(cell: GatedCell, history: History) -> Iterator[Reason]:
 def _of_job(run: Run, job: Job, history: History) -> Iterator[Reason]:
     cells = gated_cells(run, job, landed=history.landed)
     found = [reason for cell in cells for reason in _of_cell(cell, history)]
-    for reason in (*found, *coverage.gaps(run, job, history.covered)):
+    for reason in (*found, *missing_results.job_reasons(run, job, history.baseline_results)):
         if job.advisory:
             reason.excuse = "advisory"
         elif reason.inherited and not history.landed:
@@ -62,7 +62,7 @@ def _of_run(run: Run, cells: list[GatedCell]) -> Iterator[Reason]:
         hint = "Require a host with the real hardware, with --on or the policy's `on`."
         yield Reason(effect="undecided", code="emulated", message=message, hint=hint)
     else:
-        yield from idle_budgets(run, cells)
+        yield from unused_budgets(run, cells)
     if run.version and not run.rivals and any(not cell.result.error for cell in cells):
         message = f"{run.version.name} had no baseline on {run.version.target_branch}"
         message += ", so its speed was compared with nothing."
@@ -80,11 +80,11 @@ def decide(run: Run, history: History | None = None) -> Gate:
     cells = [cell for job in run.jobs for cell in gated_cells(run, job, landed=history.landed)]
     found = [reason for job in run.jobs for reason in _of_job(run, job, history)]
     found += _of_run(run, cells)
-    tried = [(under(each, cells, found), each) for each in history.covers]
+    tried = [(with_excuses(each, cells, found), each) for each in history.accepted]
     passed_under = None
     if tried:
-        reasons, cover = min(tried, key=lambda pair: _weight(pair[0]))
-        passed_under = cover.since_base[0] if _weight(reasons) < _weight(found) else None
+        reasons, best = min(tried, key=lambda pair: _weight(pair[0]))
+        passed_under = best.since_base[0] if _weight(reasons) < _weight(found) else None
         found = reasons
     for reason in found if history.landed else ():
         if reason.inherited and reason.effect == "fail" and not reason.origin_unknown:

@@ -63,9 +63,9 @@ def _result(template, side, model, setting, behaviour, host):
     return result
 
 
-def _comparison(rival, candidate, ratio, spread, terms, **more):
+def _comparison(reference, candidate, ratio, spread, terms, **more):
     estimate = Estimate(ratio, ratio / (1 + spread), ratio * (1 + spread))
-    found = comparison_of(rival.id, candidate.id, estimate, 6, 0.99, terms["threshold_pct"])
+    found = comparison_of(reference.id, candidate.id, estimate, 6, 0.99, terms["threshold_pct"])
     return found.model_copy(update=more)
 
 
@@ -82,15 +82,17 @@ def scripted_measurement(template, assignment, behaviours, host, spread):
         found.results += results.values()
         ours, result = known["candidate"], results["candidate"]
         for side, terms in contest["rivals"].items() if contest else ():
-            theirs, rival = known[side], results[side]
+            theirs, reference = known[side], results[side]
             more = {"drift": Drift(output="y", error=abs(ours.weights - theirs.weights))}
             if ours.signature != theirs.signature:
-                rival.scenario = f"{side}: default"
+                reference.scenario = f"{side}: default"
                 more = {"inputs_differ": f"x: {theirs.signature} -> {ours.signature}"}
             if not (ours.fails or theirs.fails):
                 ratio, more["against"] = ours.ms / theirs.ms, side
                 more |= {"base_value": theirs.ms, "candidate_value": ours.ms}
-                found.comparisons.append(_comparison(rival, result, ratio, spread, terms, **more))
+                found.comparisons.append(
+                    _comparison(reference, result, ratio, spread, terms, **more)
+                )
     return found
 
 

@@ -85,7 +85,7 @@ class Watched(Repository):
         return [self.get(run) for run in runs if run["state"] == "queued"]
 
     def elapse(self, **time):
-        """Brings forward whatever is due, and does the server's chore."""
+        """Brings forward whatever is due, and does the server's periodic task."""
         with self.lab.database.write() as session:
             for table in (ScheduleRow, ChangePointRow):
                 for row in session.scalars(select(table).where(table.due_at.is_not(None))):

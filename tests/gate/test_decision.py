@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from onnxlab.gate.allowances import Cover
+from onnxlab.gate.allowances import AcceptedChanges
 from onnxlab.gate.decision import History, decide
 from onnxlab.schema.ancestry import Commit, in_order
 from onnxlab.schema.gate import Acceptance
@@ -81,8 +81,8 @@ def test_acceptances_cover_their_own_changes_only(gated, ratios, inherited, own,
         return Acceptance(run="r", reason="", by="", at=run.created_at, allowances=[allowance])
 
     run = gated(ratios)
-    cover = Cover([*map(acceptance, own + inherited)], [*map(acceptance, own)])
-    assert short(decide(run, History(landed=True, covers=[cover]))) == expected
+    cover = AcceptedChanges([*map(acceptance, own + inherited)], [*map(acceptance, own)])
+    assert short(decide(run, History(landed=True, accepted=[cover]))) == expected
 
 
 @pytest.mark.parametrize("emulated", [["candidate", "base"], ["base"]])

@@ -1,17 +1,20 @@
 """Who is asking, and what they may do."""
 
 import hashlib
+import hmac
+import secrets
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import get_args
 
-from sqlalchemy import select
+from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
 from onnxlab.errors import InputError
 from onnxlab.schema.tokens import ANYONE, OWN, Role
 from onnxlab_api.context import Lab
 from onnxlab_db.database import now
-from onnxlab_db.tables import DEFAULT_PROJECT, ProjectRow, TokenRow
+from onnxlab_db.tables import DEFAULT_PROJECT, ProjectRow, SessionRow, TokenRow
 
 GUEST = "guest"
 """The id of whoever reads, without a token, a project that is open to that."""
@@ -165,3 +168,37 @@ def identify(lab: Lab, token: str | None, *, exposed: bool, reading: bool = Fals
         hint = f"Check that the token is whole, and is this lab's. {_how_to_get('ROLE')}"
         raise UnknownTokenError("unknown_token", "The lab does not know this token.", hint)
     raise _token_required()
+
+
+SESSION_LASTS = timedelta(days=14)
+
+
+def begin_session(lab: Lab, caller: Caller) -> str:
+    """Gives the secret for the cookie. The lab keeps its hash."""
+    secret = secrets.token_urlsafe(32)
+    with lab.database.write() as session:
+        token_id = session.scalar(select(TokenRow.id).filter_by(digest=caller.secret_digest))
+        if token_id is None:
+            message = "A session needs one of the lab's tokens."
+            raise InputError("no_token", message, "A lab without tokens needs no sign-in.")
+        session.execute(delete(SessionRow).where(SessionRow.expires_at < now(session)))
+        until = now(session) + SESSION_LASTS
+        session.add(SessionRow(digest=digest(secret), token_id=token_id, expires_at=until))
+    return secret
+
+
+def end_session(lab: Lab, secret: str) -> None:
+    with lab.database.write() as session:
+        session.execute(delete(SessionRow).filter_by(digest=digest(secret)))
+
+
+def session_caller(lab: Lab, secret: str) -> Caller | None:
+    with lab.database.read() as session:
+        row = session.get(SessionRow, digest(secret))
+        in_force = row and row.expires_at > now(session) and is_in_force(session, row.token)
+        return holder_of(row.token) if row and in_force else None
+
+
+def csrf_proof(secret: str) -> str:
+    """Only the lab's own pages are told it, so another site cannot act with the cookie."""
+    return hmac.new(secret.encode(), b"csrf", "sha256").hexdigest()

@@ -108,15 +108,15 @@ def remove(lab: Lab, caller: Caller, name: str) -> RemovedProject:
     caller.require_lab_admin("remove projects")
     with lab.database.write() as session:
         _require_empty(session, row := find(session, caller, name))
-        heir, revoked = find(session, caller, DEFAULT_PROJECT), 0
+        default, revoked = find(session, caller, DEFAULT_PROJECT), 0
         for token in session.scalars(select(TokenRow).filter_by(project_id=row.id)).all():
             if is_in_force(session, token):
                 audit.record(session, caller, "token_revoked", token.id, "With its project", row)
                 token.revoked_at, revoked = now(session), revoked + 1
-            token.project = heir
+            token.project = default
             token.name = f"{token.name} (of the removed project {name})".strip()
         audit.record(session, caller, "project_removed", name, project=row)
-        session.execute(update(HostRow).filter_by(project_id=row.id).values(project_id=heir.id))
+        session.execute(update(HostRow).filter_by(project_id=row.id).values(project_id=default.id))
         session.execute(update(AuditRow).filter_by(project_id=row.id).values(project_id=None))
         session.execute(delete(ChannelRow).filter_by(project_id=row.id))
         session.delete(row)

@@ -1,17 +1,30 @@
 """Tokens. An admin of the default project sees all, and any other its project's."""
 
-from fastapi import APIRouter, Response
+from typing import Annotated
 
+from fastapi import APIRouter, Query, Request, Response
+
+from onnxlab.errors import InputError
+from onnxlab.schema.audit import AuditPage, AuditQuery
 from onnxlab.schema.tokens import (
     IssuedToken,
+    NewProject,
     NewToken,
+    OpenReading,
+    ProjectInfo,
+    ProjectList,
+    ProjectName,
+    Pruned,
+    Pruning,
+    RemovedProject,
     RotatedToken,
     Rotation,
     TokenInfo,
     TokenList,
 )
-from onnxlab_api.access import tokens
-from onnxlab_api.web.dependencies import Admin, TheLab
+from onnxlab_api.access import audit, permissions, projects, tokens
+from onnxlab_api.web.dependencies import Admin, TheLab, Viewer
+from onnxlab_api.web.guard import SESSION_COOKIE
 
 router = APIRouter(tags=["access"])
 
@@ -41,3 +54,65 @@ def rotate_token(
     """Give the token a new secret. It keeps its id, and with that its hosts and their jobs."""
     reply.headers["Cache-Control"] = "no-store"
     return tokens.rotate(lab, caller, token_id, rotation or Rotation())
+
+
+@router.get("/projects")
+def list_projects(lab: TheLab, caller: Admin) -> ProjectList:
+    return projects.list_projects(lab, caller)
+
+
+@router.post("/projects", status_code=201)
+def create_project(lab: TheLab, caller: Admin, new: NewProject) -> ProjectInfo:
+    return projects.create(lab, caller, new.name)
+
+
+@router.delete("/projects/{project}")
+def remove_project(lab: TheLab, caller: Admin, project: ProjectName) -> RemovedProject:
+    """Only one with no runs, models, files, names, channels or hosts. Its tokens are revoked."""
+    return projects.remove(lab, caller, project)
+
+
+@router.post("/projects/{project}/prune")
+def prune_project(lab: TheLab, caller: Admin, project: ProjectName, pruning: Pruning) -> Pruned:
+    """Remove the project's unused files now. It spares what retention spares."""
+    return projects.prune(lab, caller, project, pruning)
+
+
+@router.put("/open-reading")
+def open_reading(lab: TheLab, caller: Admin, new: OpenReading) -> ProjectList:
+    """Let whoever reaches the server read one project as a viewer, without a token."""
+    return projects.set_open_reading(lab, caller, new.project)
+
+
+@router.delete("/open-reading")
+def close_reading(lab: TheLab, caller: Admin) -> ProjectList:
+    return projects.set_open_reading(lab, caller, None)
+
+
+@router.post("/session", status_code=204)
+def sign_in(lab: TheLab, caller: Viewer, request: Request, reply: Response) -> None:
+    """Exchange the bearer token for a cookie with the same rights."""
+    if request.state.csrf:  # Or a session could prolong itself for ever.
+        raise InputError("no_token", "Signing in takes a token.", "Send it as a bearer token.")
+    # Behind a proxy that ends TLS, only the browser knows that it is used.
+    address = request.headers.get("Origin") or str(request.url)
+    reply.set_cookie(
+        SESSION_COOKIE,
+        permissions.begin_session(lab, caller),
+        max_age=int(permissions.SESSION_LASTS.total_seconds()),
+        secure=address.startswith("https:"),
+        httponly=True,
+        samesite="lax",
+    )
+
+
+@router.delete("/session", status_code=204)
+def sign_out(lab: TheLab, caller: Viewer, request: Request, reply: Response) -> None:
+    permissions.end_session(lab, request.cookies.get(SESSION_COOKIE, ""))
+    reply.delete_cookie(SESSION_COOKIE)
+
+
+@router.get("/audit")
+def list_entries(lab: TheLab, caller: Admin, asked: Annotated[AuditQuery, Query()]) -> AuditPage:
+    """Who changed what in the token's project, or in all for an admin of the default one."""
+    return audit.list_entries(lab, caller, asked)

@@ -84,7 +84,7 @@ def create(lab: Lab, caller: Caller, new: NewToken) -> IssuedToken:
 
 
 def list_tokens(lab: Lab, caller: Caller) -> TokenList:
-    used = lab.uses.unsaved()
+    used = lab.token_uses.unsaved()
     with lab.database.read() as session:
         rows = session.scalars(select(TokenRow).order_by(TokenRow.created_at)).all()
         own = (row for row in rows if caller.manages(row.project_id))
@@ -136,7 +136,7 @@ def rotate(lab: Lab, caller: Caller, token_id: str, rotation: Rotation) -> Rotat
         session.execute(update(SessionRow).filter_by(token_id=row.id).values(token_id=former.id))
         detail = f"{_described(row)}. The former secret ends {former.expires_at:%Y-%m-%d %H:%M} UTC"
         audit.record(session, caller, "token_rotated", row.id, detail, row.project)
-        before = _info(session, former, lab.uses.unsaved().get(former.digest))
+        before = _info(session, former, lab.token_uses.unsaved().get(former.digest))
         rotated = RotatedToken(**dict(_info(session, row)), token=token, former=before)
     log.info("Rotated the token %s", row.id)
     return rotated
@@ -145,7 +145,7 @@ def rotate(lab: Lab, caller: Caller, token_id: str, rotation: Rotation) -> Rotat
 def _end(session: Session, row: TokenRow) -> None:
     for each in (row, *_former_secrets(session, row)):
         each.revoked_at = each.revoked_at or min(filter(None, (each.expires_at, now(session))))
-    enrolment.dismiss(session, row.id)
+    enrolment.take_hosts_offline(session, row.id)
 
 
 def _revoke(session: Session, caller: Caller, row: TokenRow) -> None:
@@ -160,7 +160,7 @@ def revoke(lab: Lab, caller: Caller, token_id: str) -> TokenInfo:
         _revoke(session, caller, row := _find(session, caller, token_id))
         info = _info(session, row)
     log.info("Revoked the token %s", row.id)
-    enrolment.expel_dismissed(lab)
+    enrolment.withdraw_revoked_logins(lab)
     dispatch(lab)
     return info
 
@@ -187,7 +187,7 @@ def register_worker_token(lab: Lab, token: str) -> None:
             created_at=now(session),
         )
         _add(session, caller, row)
-    enrolment.expel_dismissed(lab)
+    enrolment.withdraw_revoked_logins(lab)
 
 
 def _newly_expired(session: Session) -> Sequence[TokenRow]:
@@ -203,11 +203,11 @@ def end_expired(lab: Lab) -> None:
     with lab.database.write() as session:
         for row in _newly_expired(session):
             _end(session, row)
-    enrolment.expel_dismissed(lab)
+    enrolment.withdraw_revoked_logins(lab)
     dispatch(lab)
 
 
-def expel_left_behind(lab: Lab) -> None:
+def withdraw_stale_logins(lab: Lab) -> None:
     """Withdraws the broker logins of hosts that have been silent since a former secret of their
     token ended, and so may have only that one."""
     query = select(HostRow.id, HostRow.broker_secret_hash).distinct()
@@ -224,11 +224,11 @@ def expel_left_behind(lab: Lab) -> None:
 
 
 def save_uses(lab: Lab) -> None:
-    if not (used := lab.uses.unsaved()):
+    if not (used := lab.token_uses.unsaved()):
         return
     with lab.database.write() as session:
         for secret_digest, at in used.items():
             is_later = or_(TokenRow.last_used_at.is_(None), TokenRow.last_used_at < at)
             query = update(TokenRow).filter_by(digest=secret_digest).where(is_later)
             session.execute(query.values(last_used_at=at))
-    lab.uses.forget(used)
+    lab.token_uses.forget(used)

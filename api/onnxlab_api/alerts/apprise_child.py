@@ -5,16 +5,22 @@ import json
 import logging
 import re
 import sys
+from contextvars import ContextVar
 from ipaddress import ip_network
 from typing import Any
+from urllib.parse import urlsplit
 
 from apprise import Apprise, AppriseAsset, NotifyBase, NotifyFormat, NotifyType
 from apprise.plugins import url_to_dict
+from requests import ConnectionError as RequestFailedError
+from requests import PreparedRequest, Response
+from requests.adapters import HTTPAdapter
+from requests.utils import select_proxy
 
 from onnxlab.errors import InputError
 from onnxlab.host.operating_system import SYSTEM
 from onnxlab.probe.this_process import die_with_parent
-from onnxlab_api.alerts import addresses, apprise_guard, failures
+from onnxlab_api.alerts import addresses, failures
 
 _MEMORY_LIMIT_BYTES = 256 * 2**20
 
@@ -68,7 +74,7 @@ def load(url: str) -> NotifyBase:
     raise InputError("invalid_channel", "Apprise cannot read this URL, or a part is missing.", _HOW)
 
 
-def inert(text: str) -> str:
+def without_markup(text: str) -> str:
     """Chat services find mentions and markup even in plain text, and share no way to escape them.
     An underscore within a word starts nothing."""
     return re.sub(r"(?<![^\W_])_|_(?![^\W_])", "\u02cd", text.translate(_LOOKALIKES))
@@ -76,7 +82,10 @@ def inert(text: str) -> str:
 
 def send(service: NotifyBase, event: str, title: str, passages: list[list[str]]) -> str | None:
     if service.schema not in _MAIL.split():
-        title, passages = inert(title), [[inert(text), link] for text, link in passages]
+        title, passages = (
+            without_markup(title),
+            [[without_markup(text), link] for text, link in passages],
+        )
     form, body = NotifyFormat.TEXT, "\n".join(" ".join(each).strip() for each in passages)
     if service.schema.startswith("workflow"):
         # A card in Teams breaks lines only at paragraphs, and links only what is marked as a link.
@@ -90,9 +99,44 @@ def send(service: NotifyBase, event: str, title: str, passages: list[list[str]])
     return None if sent else failures.of_trace(trace.getvalue())
 
 
+_to_proxy = ContextVar("to_proxy", default=False)
+
+
+def _aim_through_proxy(guard: addresses.Guard, request: PreparedRequest, verify: object) -> None:
+    parts = urlsplit(request.url or "")
+    try:
+        host = guard.host_for_proxy(parts.hostname or "", parts.scheme == "https" and bool(verify))
+    except OSError as error:
+        raise RequestFailedError(error) from error
+    request.headers.setdefault("Host", parts.netloc.rpartition("@")[2])
+    netloc = (f"[{host}]" if ":" in host else host) + (f":{parts.port}" if parts.port else "")
+    request.url = parts._replace(netloc=netloc).geturl()
+
+
+def _guard_connections(guard: addresses.Guard) -> None:
+    """For the rest of this process's life. Apprise offers no place for a session or an adapter."""
+    plain_send = HTTPAdapter.send
+
+    def audit(event: str, arguments: tuple[Any, ...]) -> None:
+        if event in ("socket.connect", "socket.sendto") and not _to_proxy.get():
+            guard.check(str(arguments[1][0]))
+
+    def send(adapter: HTTPAdapter, request: PreparedRequest, **options: Any) -> Response:
+        if proxy := select_proxy(request.url or "", options.get("proxies")):
+            _aim_through_proxy(guard, request, options.get("verify", True))
+        before = _to_proxy.set(bool(proxy))
+        try:
+            return plain_send(adapter, request, **options)
+        finally:
+            _to_proxy.reset(before)
+
+    sys.addaudithook(audit)
+    HTTPAdapter.send = send  # type: ignore[assignment]
+
+
 def _answer(url: str, networks: list[str], **message: Any) -> dict[str, object]:
     guard = addresses.Guard([ip_network(each) for each in networks])
-    apprise_guard.install(guard)
+    _guard_connections(guard)
     try:
         service = load(url)
         if not message:

@@ -10,7 +10,7 @@ from onnxlab.schema.alerts import Channel, ChannelCheck, ChannelList, IssuedChan
 from onnxlab.schema.audit import Action
 from onnxlab_api.access import audit
 from onnxlab_api.access.permissions import Caller
-from onnxlab_api.alerts import encryption, sending, services, webhook
+from onnxlab_api.alerts import encryption, sending, webhook
 from onnxlab_api.context import Lab
 from onnxlab_db.database import now
 from onnxlab_db.tables import ProjectRow
@@ -61,8 +61,9 @@ def _record(session: Session, by: Caller | None, action: Action, row: ChannelRow
 
 
 def add(lab: Lab, project_id: int, new: NewChannel, by: Caller | None = None) -> IssuedChannel:
-    apprise = services.is_apprise(new.url)
-    service = (services if apprise else webhook).service_of(new.url, lab.channel_networks)
+    apprise = sending.is_apprise(new.url)
+    service_of = sending.apprise_service_of if apprise else webhook.service_of
+    service = service_of(new.url, lab.channel_networks)
     secret = None if apprise else webhook.new_secret()
     with lab.database.write() as session:
         _check_room(_rows(session, project_id), new.name)

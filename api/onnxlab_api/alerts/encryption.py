@@ -31,7 +31,7 @@ class MissingKeyError(OnnxlabError):
     """The channel is disabled on this server until its key is there."""
 
 
-class Stored(NamedTuple):
+class StoredChannel(NamedTuple):
     project: str
     name: str
     url: str
@@ -41,7 +41,7 @@ class Stored(NamedTuple):
         return not _ENCRYPTED.fullmatch(self.url)
 
 
-def _ending(key: bytes) -> str:
+def _name_suffix(key: bytes) -> str:
     return f"-{hashlib.sha256(key).hexdigest()[:8]}.key"
 
 
@@ -51,7 +51,7 @@ def _key(keys: Keys, name: str) -> Fernet | None:
         key = (keys.read(name) or b"").strip()
     except InputError:
         return None
-    return Fernet(key) if key and name.endswith(_ending(key)) else None
+    return Fernet(key) if key and name.endswith(_name_suffix(key)) else None
 
 
 def _current_key(keys: Keys) -> tuple[str, Fernet]:
@@ -60,7 +60,7 @@ def _current_key(keys: Keys) -> tuple[str, Fernet]:
         if _ENCRYPTED.match(f"encrypted:{path.name}:") and (key := _key(keys, path.name)):
             return path.name, key
     new = Fernet.generate_key()
-    name = f"channels-{datetime.now(UTC):%Y%m%d-%H%M%S}{_ending(new)}"
+    name = f"channels-{datetime.now(UTC):%Y%m%d-%H%M%S}{_name_suffix(new)}"
     key = Fernet(keys.read_or_make(name, lambda: new))
     Store.flush(keys.folder / name)
     return name, key
@@ -93,12 +93,12 @@ def why_disabled(keys: Keys, stored_url: str) -> str | None:
     return None
 
 
-def stored_channels(database: Database) -> list[Stored]:
+def stored_channels(database: Database) -> list[StoredChannel]:
     """Of every project, whatever the database's schema."""
     query = select(ProjectRow.name, ChannelRow.name, ChannelRow.url).select_from(ChannelRow)
     with database.read() as session:
         query = query.filter_by(removed=False).join(ProjectRow).order_by(ChannelRow.id)
-        return [Stored(*row) for row in session.execute(query)]
+        return [StoredChannel(*row) for row in session.execute(query)]
 
 
 def describe_disabled(database: Database, keys: Keys) -> list[str]:

@@ -1,11 +1,16 @@
 """What a failed check found, and whether a later check shows that to be gone."""
 
-from onnxlab.gate.cells import GatedCell, cell_key, gated_cells, ratio_of
+from dataclasses import dataclass
+from itertools import takewhile
+
+from onnxlab.gate.cells import GatedCell, cells_by_key, ratio_of
 from onnxlab.report.alerts import hardware
 from onnxlab.schema.alerts import AlertFinding
 from onnxlab.schema.gate import Reason
 from onnxlab.schema.results import RivalSide
 from onnxlab.schema.runs import Run
+from onnxlab_api.gate import commits
+from onnxlab_db.tables import VersionRow
 
 _SLOWDOWNS = ("slower", "slower_than_pinned")
 _DOUBTS = {
@@ -17,13 +22,8 @@ _DOUBTS = {
 """For each rule, the reasons that leave open whether it is still broken."""
 
 
-def _cells(run: Run) -> dict[str | None, GatedCell]:
-    cells = (cell for job in run.jobs for cell in gated_cells(run, job))
-    return {cell_key(cell.job.pool, cell.result): cell for cell in cells}
-
-
 def _failures(run: Run) -> list[tuple[Reason, GatedCell]]:
-    cells, reasons = _cells(run), run.gate.reasons if run.gate else ()
+    cells, reasons = cells_by_key(run), run.gate.reasons if run.gate else ()
     return [(reason, cells[reason.cell]) for reason in reasons if reason.effect == "fail"]
 
 
@@ -31,11 +31,11 @@ def has_own_failures(run: Run) -> bool:
     return any(not reason.inherited for reason, _ in _failures(run))
 
 
-def may_be_own(run: Run) -> bool:
+def may_have_own_failures(run: Run) -> bool:
     return any(not reason.inherited or reason.origin_unknown for reason, _ in _failures(run))
 
 
-def are_worse_than_head(run: Run) -> bool:
+def has_new_failures(run: Run) -> bool:
     """Whether a failure is shown to be new. A slowdown is not, if the head gave no timing."""
     return any(
         not reason.inherited and (reason.code not in _SLOWDOWNS or cell.comparison("head"))
@@ -101,7 +101,42 @@ def _is_gone(reason: Reason, cell: GatedCell, again: GatedCell | None) -> bool:
 
 def are_gone(run: Run, later: Run) -> bool:
     """Only a cell that was measured again can show it."""
-    cells = _cells(later)
+    cells = cells_by_key(later)
     failures = _failures(run)
     own = [(reason, cell) for reason, cell in failures if not reason.inherited] or failures
     return all(_is_gone(reason, cell, cells.get(reason.cell)) for reason, cell in own)
+
+
+@dataclass(frozen=True)
+class Blame:
+    suspects: list[VersionRow]
+    """The versions that changed the model while it got worse, the oldest first."""
+
+    @property
+    def version(self) -> VersionRow:
+        return self.suspects[-1]
+
+    @property
+    def after_commit(self) -> str | None:
+        """The last commit that is clear, if more than one follows it."""
+        first = self.suspects[0]
+        if first.previous is None:
+            return None
+        near = (first.built_commit, *commits.ancestry_of(first).first_parents[:1])
+        skipped = len(near) > 1 and first.previous.built_commit not in near
+        return first.previous.commit if skipped or self.suspects[1:] else None
+
+
+def blame_for(check: VersionRow, run: Run) -> Blame | None:
+    """By the order of commits as it is known now. None if the same model has since passed."""
+    base, head = check.run.reference_version("base"), check.run.reference_version("head")
+    last = check.original
+    clear = head if head and has_new_failures(run) else base
+    if head and not may_have_own_failures(run):
+        last = head
+    between = [*takewhile(lambda v: v is not clear and not v.approved, commits.lineage(last))]
+    if suspects := [each for each in reversed(between) if not commits.has_unchanged_model(each)]:
+        return Blame(suspects if base else suspects[-1:])
+    # An unchanged model can fail too, as on a new budget.
+    passed_since = between and between[-1].previous is not clear
+    return None if passed_since or not between else Blame([last])

@@ -6,17 +6,52 @@ from typing import Literal
 from sqlalchemy import event, select
 from sqlalchemy.orm import Session
 
-from onnxlab.schema.alerts import UNRESOLVED, AlertEvent, AlertFinding, NewAlert, Stamp
-from onnxlab_api.alerts import documents
+from onnxlab.schema.alerts import (
+    UNRESOLVED,
+    Alert,
+    AlertEvent,
+    AlertFinding,
+    AlertSummary,
+    Delivery,
+    NewAlert,
+    Stamp,
+)
 from onnxlab_db.database import now
 from onnxlab_db.tables import NameRow, VersionRow
 from onnxlab_db.tables.alerts import AlertRow, ChannelRow, DeliveryRow
+
+
+def alert_summary(row: AlertRow) -> AlertSummary:
+    columns = {
+        key: getattr(row, key) for key in ("id", "state", "opened_at", "acknowledged", "closed")
+    }
+    owners = {"project": row.name.project.name, "name": row.name.name}
+    return AlertSummary.model_validate(row.document | columns | owners)
+
+
+def _delivery(row: DeliveryRow) -> Delivery:
+    return Delivery(
+        id=row.message_id,
+        channel=row.channel.name,
+        event=row.event,
+        state=row.state,
+        attempts=row.attempts,
+        created_at=row.created_at,
+        next_attempt_at=row.due_at if row.state == "waiting" else None,
+        ended_at=row.ended_at,
+        error=row.error,
+    )
+
+
+def alert_document(row: AlertRow) -> Alert:
+    return Alert(**dict(alert_summary(row)), deliveries=[*map(_delivery, row.deliveries)])
+
 
 log = logging.getLogger(__name__)
 
 
 def _announce(session: Session, row: AlertRow, what: AlertEvent) -> None:
-    snapshot, at = documents.summary(row).model_dump(mode="json"), now(session)
+    snapshot, at = alert_summary(row).model_dump(mode="json"), now(session)
     channels = select(ChannelRow).filter_by(project_id=row.name.project_id, removed=False)
     for channel in session.scalars(channels.order_by(ChannelRow.id)).all():
         message = {"alert": row, "channel": channel, "event": what, "snapshot": snapshot}

@@ -2,18 +2,25 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Query, Response
 
-from onnxlab.schema.alerts import Alert, AlertPage, AlertState
+from onnxlab.schema.alerts import (
+    Alert,
+    AlertPage,
+    AlertState,
+    ChannelCheck,
+    ChannelList,
+    IssuedChannel,
+    NewChannel,
+)
 from onnxlab.schema.gate import NewAcceptance
-from onnxlab_api.alerts import triage
-from onnxlab_api.web.dependencies import Submitter, TheLab, Viewer
-from onnxlab_api.web.paging import Cursor, Limit
+from onnxlab_api.alerts import channels, triage
+from onnxlab_api.web.dependencies import Admin, Cursor, Limit, Submitter, TheLab, Viewer
 
-router = APIRouter(prefix="/alerts", tags=["alerts"])
+router = APIRouter(tags=["alerts"])
 
 
-@router.get("")
+@router.get("/alerts")
 def list_alerts(
     lab: TheLab,
     caller: Viewer,
@@ -25,18 +32,42 @@ def list_alerts(
     return triage.list_alerts(lab, caller.project_id, limit, before, state or (), name)
 
 
-@router.get("/{alert_id}")
+@router.get("/alerts/{alert_id}")
 def get_alert(lab: TheLab, caller: Viewer, alert_id: str) -> Alert:
     return triage.get_alert(lab, caller.project_id, alert_id)
 
 
-@router.post("/{alert_id}/acknowledge")
+@router.post("/alerts/{alert_id}/acknowledge")
 def acknowledge_alert(lab: TheLab, caller: Submitter, alert_id: str) -> Alert:
     """Say that somebody is looking into it. It still resolves by itself."""
     return triage.acknowledge(lab, caller, alert_id)
 
 
-@router.post("/{alert_id}/accept")
+@router.post("/alerts/{alert_id}/accept")
 def accept_alert(lab: TheLab, caller: Submitter, alert_id: str, new: NewAcceptance) -> Alert:
     """Take it as the new normal. If a check opened it, that version becomes the baseline."""
     return triage.accept(lab, caller, alert_id, new.reason)
+
+
+@router.post("/channels", status_code=201)
+def add_channel(lab: TheLab, caller: Admin, new: NewChannel, reply: Response) -> IssuedChannel:
+    """A webhook's secret is in this reply and in no other."""
+    reply.headers["Cache-Control"] = "no-store"
+    return channels.add(lab, caller.project_id, new, caller)
+
+
+@router.get("/channels")
+def list_channels(lab: TheLab, caller: Admin) -> ChannelList:
+    return channels.list_channels(lab, caller.project_id)
+
+
+@router.delete("/channels/{name}", status_code=204)
+def remove_channel(lab: TheLab, caller: Admin, name: str) -> None:
+    """What was still waiting for it is not sent."""
+    channels.remove(lab, caller.project_id, name, caller)
+
+
+@router.post("/channels/{name}/test")
+def send_test(lab: TheLab, caller: Admin, name: str) -> ChannelCheck:
+    """Send a test message now, and say what came of it."""
+    return channels.send_test(lab, caller.project_id, name)

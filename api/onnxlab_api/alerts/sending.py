@@ -1,10 +1,19 @@
 """One attempt at one message, outside any transaction."""
 
+import json
+import os
+import re
+import subprocess
+import sys
 from datetime import datetime
+from typing import Any
 
+from onnxlab.errors import InputError
 from onnxlab.report import alerts as wording
+from onnxlab.report.alerts import Passage
 from onnxlab.schema.alerts import AlertEvent, AlertSummary, Message
-from onnxlab_api.alerts import encryption, services, webhook
+from onnxlab_api.alerts import encryption, failures, webhook
+from onnxlab_api.alerts.addresses import Networks
 from onnxlab_api.context import Lab
 from onnxlab_db.tables.alerts import ChannelRow
 
@@ -34,7 +43,64 @@ def send(
     url = f"{lab.public_url}/alerts{f'/{alert.id}' if alert else ''}" if lab.public_url else None
     title, passages = wording.message(alert, url) if alert else wording.trial(channel.name, url)
     if secret is None:
-        return services.send(target, event, title, passages, limit_s(lab), lab.channel_networks)
+        return send_with_apprise(target, event, title, passages, limit_s(lab), lab.channel_networks)
     text = "\n".join(" ".join(passage).strip() for passage in passages)
     message = Message(type=event, timestamp=at, title=title, text=text, url=url, data=alert)
     return webhook.send(target, secret, message_id, message, limit_s(lab), lab.channel_networks)
+
+
+_CHECK_LIMIT_S = 30
+_PASTED = re.compile(
+    r"https://(hooks\.slack(-gov)?\.com|discord(app)?\.com|chat\.googleapis\.com"
+    r"|[\w.-]+\.(logic\.azure|powerplatform)\.\w+)[:/]",
+    re.IGNORECASE,
+)
+"""What Slack, Discord, Google Chat and Teams hand out, though they take no JSON but their own."""
+
+
+def is_apprise(url: str) -> bool:
+    return bool(_PASTED.match(url)) or not url.lower().startswith(("http://", "https://"))
+
+
+def _ask_apprise(limit_s: float, networks: Networks, **request: object) -> Any:
+    done = subprocess.run(
+        [sys.executable, "-P", "-m", f"{__package__}.apprise_child", str(os.getpid())],
+        input=json.dumps(request | {"networks": [str(each) for each in networks]}),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        text=True,
+        timeout=limit_s,
+        check=True,
+        start_new_session=True,
+        env={k: v for k, v in os.environ.items() if not k.startswith(("ONNXLAB_", "APPRISE_"))},
+    )
+    reply = json.loads(done.stdout)
+    if "refusal" in reply:
+        raise InputError(*reply["refusal"])
+    return reply["result"]
+
+
+def apprise_service_of(url: str, networks: Networks) -> str:
+    """Refuses a URL that is unsound or not allowed. It sends nothing."""
+    try:
+        return str(_ask_apprise(_CHECK_LIMIT_S, networks, url=url))
+    except subprocess.SubprocessError:
+        hint = "Compare it with Apprise's syntax for that service."
+        raise InputError("invalid_channel", "Apprise failed to read this URL.", hint) from None
+
+
+def send_with_apprise(
+    url: str, event: str, title: str, passages: list[Passage], limit_s: float, networks: Networks
+) -> str | None:
+    """Gives the error, if there is one."""
+    try:
+        error: str | None = _ask_apprise(
+            limit_s, networks, url=url, event=event, title=title, passages=passages
+        )
+    except subprocess.TimeoutExpired:
+        return failures.of_timeout(limit_s)
+    except subprocess.CalledProcessError:
+        return failures.BROKEN_OFF
+    except InputError as refusal:
+        return refusal.message
+    return error

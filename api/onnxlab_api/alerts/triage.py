@@ -9,8 +9,8 @@ from onnxlab.errors import InputError, NotFoundError
 from onnxlab.schema.alerts import UNRESOLVED, Alert, AlertPage, AlertState, Stamp
 from onnxlab_api.access import audit
 from onnxlab_api.access.permissions import Caller
-from onnxlab_api.alerts import documents, lifecycle
-from onnxlab_api.alerts.gate import evidence_of
+from onnxlab_api.alerts import lifecycle
+from onnxlab_api.alerts.check_alerts import evidence_of
 from onnxlab_api.context import Lab
 from onnxlab_api.gate import acceptance, names
 from onnxlab_db.database import now
@@ -28,7 +28,7 @@ def _find(session: Session, project_id: int, alert_id: str) -> AlertRow:
 
 def get_alert(lab: Lab, project_id: int, alert_id: str) -> Alert:
     with lab.database.read() as session:
-        return documents.alert(_find(session, project_id, alert_id))
+        return lifecycle.alert_document(_find(session, project_id, alert_id))
 
 
 def list_alerts(
@@ -49,7 +49,7 @@ def list_alerts(
         if before:
             last = _find(session, project_id, before)
             query = query.where(tuple_(AlertRow.opened_at, AlertRow.id) < (last.opened_at, last.id))
-        found = [documents.summary(row) for row in session.scalars(query)]
+        found = [lifecycle.alert_summary(row) for row in session.scalars(query)]
     return AlertPage(alerts=found[:limit], next=found[limit - 1].id if found[limit:] else None)
 
 
@@ -60,7 +60,7 @@ def acknowledge(lab: Lab, caller: Caller, alert_id: str) -> Alert:
         if row.state == "open":
             step = Stamp(at=now(session), by=caller.name or caller.id)
             row.state, row.acknowledged = "acknowledged", step.model_dump(mode="json")
-        return documents.alert(row)
+        return lifecycle.alert_document(row)
 
 
 def effect_of_accepting(lab: Lab, project_id: int, alert_id: str) -> str:
@@ -84,4 +84,4 @@ def accept(lab: Lab, caller: Caller, alert_id: str, reason: str) -> Alert:
             audit.record(session, caller, "accepted", row.name.name, f"Alert {row.id}: {reason}")
         lifecycle.close(session, row, "accepted", reason, caller.name or caller.id)
         session.flush()
-        return documents.alert(row)
+        return lifecycle.alert_document(row)

@@ -8,7 +8,7 @@ from onnxlab.schema.gate import Acceptance, Gate
 from onnxlab.schema.runs import Run
 from onnxlab_api.access import audit
 from onnxlab_api.access.permissions import Caller
-from onnxlab_api.alerts import gate as gate_alerts
+from onnxlab_api.alerts import check_alerts
 from onnxlab_api.context import Lab
 from onnxlab_api.gate import approvals, baselines, names, rechecks
 from onnxlab_api.runs import conclusion, documents
@@ -87,7 +87,7 @@ def accept_version(session: Session, caller: Caller, check: VersionRow, reason: 
     audit.record(session, caller, "accepted", version.name.name, f"Run {run.id}: {reason}")
     if version.landed:
         _accept_landing(session, check, gate)
-        gate_alerts.after_acceptance(session, version, acceptance)
+        check_alerts.after_acceptance(session, version, acceptance)
     elif not acceptance.allowances:
         hint = "Only a measured slowdown, a lost cell or drift can be accepted."
         raise _refusal(f"The run {run.id} has no size to approve. {gate.reasons[0].message}", hint)

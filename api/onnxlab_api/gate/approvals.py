@@ -6,7 +6,7 @@ from itertools import takewhile
 from sqlalchemy import Select, select
 from sqlalchemy.orm import Session, aliased
 
-from onnxlab.gate.allowances import Cover, as_landed
+from onnxlab.gate.allowances import AcceptedChanges, as_landed
 from onnxlab.schema.gate import ACCEPTANCE_LASTS, Acceptance
 from onnxlab.schema.runs import Run
 from onnxlab_api.gate import commits
@@ -44,7 +44,7 @@ def waiting(session: Session, names: Sequence[NameRow]) -> list[AcceptanceRow]:
     return list(session.scalars(query))
 
 
-def waiting_beside(session: Session, version: VersionRow) -> list[AcceptanceRow]:
+def waiting_on_branch(session: Session, version: VersionRow) -> list[AcceptanceRow]:
     found = waiting(session, [version.name])
     return [each for each in found if each.version.target_branch == version.target_branch]
 
@@ -74,7 +74,9 @@ def _contains(
     if change.pull_request in ancestry.merges and (merged or ancestry.merge_queue):
         return True
     hashes = ancestry.contained | {version.built_commit or ""}
-    pushes = commits.beside(change).where(VersionRow.id >= change.id, VersionRow.commit.in_(hashes))
+    pushes = commits.on_same_branch(change).where(
+        VersionRow.id >= change.id, VersionRow.commit.in_(hashes)
+    )
     return any(each is change or same_change(each, change) for each in session.scalars(pushes))
 
 
@@ -92,20 +94,20 @@ def landing_of(session: Session, change: VersionRow) -> VersionRow | None:
 def note_landing(session: Session, version: VersionRow) -> None:
     """Record the accepted changes that a landed version is the first to contain."""
     later = _landed_after(session, version, commits.position_of(version))
-    for row in (*waiting_beside(session, version), *later):
+    for row in (*waiting_on_branch(session, version), *later):
         if _contains(session, version, row.version):
             row.landed_as = version.id
 
 
 def spend(session: Session, version: VersionRow, used: Acceptance) -> None:
     """An approval is for one landing, and so are those of the same pull request's other pushes."""
-    found = waiting_beside(session, version)
+    found = waiting_on_branch(session, version)
     for row in (each for each in found if each.version.run_id == used.run):
         for each in _same_change_as(row, found):
             each.landed_as = version.id
 
 
-def is_blind(version: VersionRow) -> bool:
+def has_unknown_contents(version: VersionRow) -> bool:
     """Whether it may contain accepted changes that nothing it sent could show."""
     ancestry = commits.ancestry_of(version)
     if not ancestry.merge_queue:
@@ -129,16 +131,16 @@ def _by_change(
     return [*found.values()]
 
 
-def covers(session: Session, check: VersionRow) -> list[Cover]:
+def covers(session: Session, check: VersionRow) -> list[AcceptedChanges]:
     """The accepted changes that a check's version contains, and its baseline does not."""
     version = check.original
-    base = next((rival.version for rival in check.run.rivals if rival.side == "base"), None)
+    base = check.run.reference_version("base")
     if base is None:
         return []
     ahead = [*takewhile(lambda each: not each.landed, commits.lineage(version.previous))]
     landings = _landed_after(session, version, commits.position_of(base))
     inherited, own, unknown = [], [], []
-    for row in (*waiting_beside(session, version), *landings):
+    for row in (*waiting_on_branch(session, version), *landings):
         landing = landings.get(row)
         landed_before = landing and commits.is_built_on(session, version.previous, landing)
         is_landing = landing and (landing is version or commits.are_matrix_jobs(landing, version))
@@ -146,13 +148,15 @@ def covers(session: Session, check: VersionRow) -> list[Cover]:
             inherited.append(row)
         elif is_landing or _contains(session, version, row.version):
             own.append(row)
-        elif is_blind(version) and not (version.landed and landing):
+        elif has_unknown_contents(version) and not (version.landed and landing):
             unknown.append(row)
     guesses = [[], *(_same_change_as(row, unknown) for row in unknown)]
     guesses += [unknown] if unknown[1:] and not version.landed else []
     landed = {r: documents.run(session, landings[r].run) for r in inherited if r in landings}
     return [
-        Cover(_by_change([*guess, *own, *inherited], landed), _by_change([*guess, *own], {}))
+        AcceptedChanges(
+            _by_change([*guess, *own, *inherited], landed), _by_change([*guess, *own], {})
+        )
         for guess in guesses
         if guess or own or inherited
     ]

@@ -132,10 +132,10 @@ def submit_check(lab: Lab, caller: Caller, new: NewCheck, key: str | None = None
         policy, stored = (known.policy, known.real_samples) if known else ({}, None)
     spec = names.effective_spec(policy, overrides)
     inputs = new.real_samples or (SampleFiles.model_validate(stored) if stored else None)
-    whole = new.model_copy(update={"spec": spec, "real_samples": inputs})
+    with_policy = new.model_copy(update={"spec": spec, "real_samples": inputs})
 
     def queue(session: Session, real_samples: SampleSet | None) -> RunRow:
-        request = request_for(session, project_id, "check", whole, real_samples)
+        request = request_for(session, project_id, "check", with_policy, real_samples)
         request.awaits_unknown_hosts = not overrides.get("on")
         version = _add_version(session, caller, new, run := enqueue(lab, session, request))
         if new.on_target_branch and caller.advances:
@@ -147,13 +147,13 @@ def submit_check(lab: Lab, caller: Caller, new: NewCheck, key: str | None = None
         if version.landed:
             baselines.update(session, version)  # A force push may have dropped the baseline.
         earlier = VersionRow.position <= commits.position_of(version.previous)
-        _queue_due(lab, session, _due(session, commits.beside(version).where(earlier)))
-        for rival in run.rivals:
-            files.use_rival(lab, session, rival)
+        _queue_due(lab, session, _due(session, commits.on_same_branch(version).where(earlier)))
+        for reference in run.rivals:
+            files.use_rival(lab, session, reference)
         return run
 
     try:
-        return submit_once(lab, project_id, new, key, queue, whole)
+        return submit_once(lab, project_id, new, key, queue, with_policy)
     except InputError as error:
         if policy or stored:
             error.hint += f" The name's policy applies too: see `onnxlab names policy {new.name}`."

@@ -11,7 +11,7 @@ from sqlalchemy.orm import Session, aliased, joinedload
 from onnxlab.schema.ancestry import Ancestry, Commit, in_order
 from onnxlab_db.tables import VersionRow
 
-MOST_LATE = 50
+MAX_LATE_COMMITS = 50
 """A commit that arrives after this many later ones no longer takes a place among them."""
 _MOST_MATRIX_JOBS = 16
 _Previous = aliased(VersionRow)
@@ -25,12 +25,12 @@ def label(version: VersionRow) -> str:
     return f"commit {version.commit[:12]}" if version.commit else f"run {version.run_id}"
 
 
-def is_copy(version: VersionRow) -> bool:
+def has_unchanged_model(version: VersionRow) -> bool:
     """Whether its commit left the model as it was."""
     return version.previous is not None and version.previous.run.model_id == version.run.model_id
 
 
-def beside(version: VersionRow) -> Select[VersionRow]:
+def on_same_branch(version: VersionRow) -> Select[VersionRow]:
     """The versions of the same name and target branch."""
     branch = {"name_id": version.name_id, "target_branch": version.target_branch}
     return select(VersionRow).filter_by(**branch)
@@ -38,7 +38,7 @@ def beside(version: VersionRow) -> Select[VersionRow]:
 
 def _landed(version: VersionRow) -> Select[VersionRow]:
     """The newest first."""
-    query = beside(version).where(VersionRow.position.is_not(None))
+    query = on_same_branch(version).where(VersionRow.position.is_not(None))
     return query.options(joinedload(VersionRow.run)).order_by(VersionRow.position.desc())
 
 
@@ -56,7 +56,7 @@ def last_before(session: Session, version: VersionRow) -> VersionRow | None:
 
 def recent(session: Session, version: VersionRow) -> list[VersionRow]:
     """The last versions that have landed on its target branch, the oldest first."""
-    return [*session.scalars(_landed(version).limit(MOST_LATE))][::-1]
+    return [*session.scalars(_landed(version).limit(MAX_LATE_COMMITS))][::-1]
 
 
 def after(session: Session, version: VersionRow) -> list[VersionRow]:
@@ -86,7 +86,7 @@ def is_built_on(session: Session, version: VersionRow | None, earlier: VersionRo
     last, place = position_of(version), position_of(earlier)
     if last <= place:
         return last == place
-    past = beside(earlier).join(_Previous, _Previous.id == VersionRow.previous_id)
+    past = on_same_branch(earlier).join(_Previous, _Previous.id == VersionRow.previous_id)
     past = past.where(VersionRow.position.between(place + 1, last), _Previous.position < place)
     past = past.where(VersionRow.built_commit != earlier.built_commit)
     return session.scalar(past.limit(1)) is None
@@ -129,7 +129,9 @@ def _entry_ahead(
     hashes = ancestry_of(version).first_parents
     if landed and landed.built_commit in hashes:
         hashes = hashes[: hashes.index(landed.built_commit)]
-    query = beside(version).where(VersionRow.built_commit.in_(hashes)).order_by(VersionRow.id)
+    query = (
+        on_same_branch(version).where(VersionRow.built_commit.in_(hashes)).order_by(VersionRow.id)
+    )
     entries = {
         each.built_commit: each
         for each in session.scalars(query)
@@ -184,7 +186,7 @@ def land(session: Session, version: VersionRow) -> None:
     if versions and version.built_commit and versions[-1].built_commit == version.built_commit:
         order = [*versions, version]  # Another check of the newest commit.
     elif _has_landed_before(session, version) or (
-        order[MOST_LATE:] and order[0] is not versions[0]
+        order[MAX_LATE_COMMITS:] and order[0] is not versions[0]
     ):
         version.overtaken = True
         return

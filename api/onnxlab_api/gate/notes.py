@@ -34,15 +34,20 @@ def _overridden(version: VersionRow) -> Iterator[Notice]:
 
 
 def _about_approvals(session: Session, version: VersionRow, gate: Gate) -> Iterator[Notice]:
-    waiting = {each.version.run_id: each for each in approvals.waiting_beside(session, version)}
+    waiting = {each.version.run_id: each for each in approvals.waiting_on_branch(session, version)}
     if used := gate.passed_under:
         change = session.get_one(RunRow, used.run).version
         assumed = change and not approvals.same_change(change, version) and used.run in waiting
-        if assumed and approvals.is_blind(version):
+        if assumed and approvals.has_unknown_contents(version):
             message = f"Its bytes are not those that were accepted in the run {used.run}, and "
             message += "the lab cannot tell whether it contains that change, so it assumed so."
             yield Notice(code="other_bytes_accepted", message=message, hint=_SEND_ANCESTRY)
-    elif waiting and version.landed and gate.outcome == "fail" and not approvals.is_blind(version):
+    elif (
+        waiting
+        and version.landed
+        and gate.outcome == "fail"
+        and not approvals.has_unknown_contents(version)
+    ):
         message = "This commit is not known to merge any accepted change, so it used no approval. "
         message += f"The runs whose approvals wait are: {listing(waiting, 5)}."
         hint = "If it was rebased or squashed from one, pass --merges with its pull request."
@@ -66,7 +71,7 @@ def _why_not_landed(version: VersionRow) -> Iterator[Notice]:
         yield Notice(code="not_landed", message=message, hint="--target-branch names another.")
 
 
-def _likely_slip(session: Session, name: NameRow) -> Iterator[Notice]:
+def _likely_typo(session: Session, name: NameRow) -> Iterator[Notice]:
     if names.baselines(session, name):
         return
     others = select(NameRow.name).filter_by(project_id=name.project_id).where(NameRow.id != name.id)
@@ -78,7 +83,7 @@ def _likely_slip(session: Session, name: NameRow) -> Iterator[Notice]:
 def _about_order(check: VersionRow, gate: Gate) -> Iterator[Notice]:
     """Where the version before it is a guess, or its baseline is not the branch's current one."""
     version = check.original
-    base = next((each.version for each in check.run.rivals if each.side == "base"), None)
+    base = check.run.reference_version("base")
     if not (base and (previous := version.previous)):
         return
     known = {*commits.ancestry_of(version).contained, version.built_commit} - {None}
@@ -104,7 +109,7 @@ def of_check(session: Session, check: VersionRow, gate: Gate) -> Iterator[Notice
     yield from _about_approvals(session, version, gate)
     if not version.landed:
         yield from _why_not_landed(version)
-        yield from _likely_slip(session, version.name)
+        yield from _likely_typo(session, version.name)
     yield from _about_order(check, gate)
 
 

@@ -7,10 +7,9 @@ measurement was inconclusive, or did not take place. A *repeat* is a run that th
 place of one whose results were disturbed.
 """
 
-from collections.abc import Sequence
 from datetime import datetime, timedelta
 
-from sqlalchemy import select, update
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from onnxlab.schema.gate import Acceptance, Gate
@@ -18,12 +17,10 @@ from onnxlab.schema.results import RivalSide
 from onnxlab_api.gate import commits, references
 from onnxlab_api.runs.placement import Candidate, Wants, candidates
 from onnxlab_db.database import now
-from onnxlab_db.tables import JobRow, RunRow, StandingRow, VersionRow
+from onnxlab_db.tables import JobRow, VersionRow
 
 _PAUSES = (timedelta(minutes=2), timedelta(minutes=30), timedelta(hours=4))
 """Before each further try at a verdict that is in doubt."""
-_REPEAT_PAUSES = (timedelta(seconds=15), timedelta(minutes=10), timedelta(hours=4))
-"""Before each repeat of a run."""
 _LONGEST_WAIT_FOR_QUIET = timedelta(hours=6)
 
 
@@ -50,7 +47,11 @@ def accepted_at(checks: list[VersionRow]) -> datetime | None:
 
 
 def _measured_against(check: VersionRow) -> dict[RivalSide, int]:
-    return {rival.side: rival.model.id for rival in check.run.rivals if rival.side != "pinned"}
+    return {
+        reference.side: reference.model.id
+        for reference in check.run.rivals
+        if reference.side != "pinned"
+    }
 
 
 def is_outdated(session: Session, version: VersionRow) -> bool:
@@ -66,7 +67,9 @@ def is_outdated(session: Session, version: VersionRow) -> bool:
         accepted = accepted_at(checks_of(session, base))
         if accepted and base.run.created_at < last.run.created_at < last.run.ended_at < accepted:
             return False
-    if version.previous and commits.is_copy(version):  # The other's check speaks for both.
+    if version.previous and commits.has_unchanged_model(
+        version
+    ):  # The other's check speaks for both.
         return version.approved and not version.previous.approved
     return True
 
@@ -75,7 +78,7 @@ def _is_in_doubt(check: VersionRow) -> bool:
     version, gate = check.original, Gate.model_validate(check.run.gate)
     if gate.outcome == "error":  # Whoever cancels a check of their own wants no verdict.
         return check is not version or check.run.state != "cancelled"
-    previous = version.previous if commits.is_copy(version) else None
+    previous = version.previous if commits.has_unchanged_model(version) else None
     if version.approved or (previous and previous.run.state != "cancelled"):
         return False  # A model that has not changed is measured again as the version before.
     return any(reason.code == "inconclusive" or reason.origin_unknown for reason in gate.reasons)
@@ -98,32 +101,8 @@ def plan(session: Session, changed: VersionRow) -> list[VersionRow]:
     return outdated
 
 
-def ask_for(session: Session, version: VersionRow) -> None:
+def request_recheck(session: Session, version: VersionRow) -> None:
     """For a version that may be to blame for an alert, unless the lab has tried it already."""
     checks = checks_of(session, version)
     if version.run.gate and version.run.gate["outcome"] != "fail" and not checks[1:]:
         version.recheck_due_at = now(session)
-
-
-def repeats_of(session: Session, run_id: str, pool: str) -> Sequence[RunRow]:
-    query = select(RunRow).filter_by(repeat_of_id=run_id).where(RunRow.jobs.any(pool=pool))
-    return session.scalars(query).all()
-
-
-def next_repeat_at(session: Session, run_id: str, pool: str) -> datetime | None:
-    """None once the tries are used up, or someone has cancelled one."""
-    repeats = repeats_of(session, run_id, pool)
-    if len(repeats) >= len(_REPEAT_PAUSES) or any(run.state == "cancelled" for run in repeats):
-        return None
-    return now(session) + _REPEAT_PAUSES[len(repeats)]
-
-
-def plan_repeat(session: Session, run: RunRow, pool: str, disturbed: Sequence[StandingRow]) -> None:
-    """After a job has ended, with the standings for which its results were disturbed."""
-    first_id = run.repeat_of_id or run.id
-    if run.repeat_of_id:  # It settles cells that it left out too: a tuning's finalists vary.
-        waiting = update(StandingRow).filter_by(disturbed_run_id=first_id, pool=pool)
-        session.execute(waiting.values(disturbed_run_id=None, repeat_at=None))
-    if disturbed and (at := next_repeat_at(session, first_id, pool)):
-        for row in disturbed:
-            row.disturbed_run_id, row.repeat_at = first_id, at

@@ -43,7 +43,7 @@ def _choose(session: Session, version: VersionRow) -> None:
     version.run.rivals = chosen
 
 
-def _holds_up(earlier: VersionRow, version: VersionRow) -> bool:
+def _must_wait_for(earlier: VersionRow, version: VersionRow) -> bool:
     """A command's own lab would never start a run that an earlier server left queued."""
     if not earlier.original.landed or (version.run.transient and not earlier.run.transient):
         return False
@@ -54,14 +54,16 @@ def _holds_up(earlier: VersionRow, version: VersionRow) -> bool:
 
 def refresh(session: Session, changed: VersionRow) -> None:
     """Bring the checks that have not started up to date with a change on their target branch."""
-    query = commits.beside(changed).join(VersionRow.run).where(RunRow.state.in_(OPEN_STATES))
+    query = (
+        commits.on_same_branch(changed).join(VersionRow.run).where(RunRow.state.in_(OPEN_STATES))
+    )
     unfinished = session.scalars(query.order_by(VersionRow.id)).all()
     moves_others = changed.original.landed or commits.ancestry_of(changed).merge_queue
     for version in unfinished if moves_others else [changed]:
         if any(job.attempts for job in version.run.jobs):
             continue
         _choose(session, version)
-        earlier = (each for each in unfinished if _holds_up(each, version))
+        earlier = (each for each in unfinished if _must_wait_for(each, version))
         version.waits_for = max(
             earlier, key=lambda each: commits.position_of(each.original), default=None
         )

@@ -2,20 +2,36 @@
 
 from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
+from pydantic import ValidationError
 
+from onnxlab.errors import InputError, describe_invalid
 from onnxlab.schema.ancestry import Ancestry
 from onnxlab.schema.gate import NewAcceptance
-from onnxlab.schema.names import Origin
+from onnxlab.schema.names import (
+    DEFAULT_TARGET_BRANCH,
+    Name,
+    NameInfo,
+    NameList,
+    NewPin,
+    NewPolicy,
+    Origin,
+    VersionPage,
+)
 from onnxlab.schema.runs import NewCheck, NewComparison, Run
-from onnxlab_api.gate import acceptance, checks
-from onnxlab_api.runs.report_routes import SUBMITTED, GateForm, Wait, answer
-from onnxlab_api.web.dependencies import Submitter, TheLab
-from onnxlab_api.web.submitting import Key, Reader
+from onnxlab.schema.spec import parse_spec
+from onnxlab.schema.spec_file import read_spec
+from onnxlab_api.context import Lab
+from onnxlab_api.gate import acceptance, checks, names
+from onnxlab_api.models import files, samples
+from onnxlab_api.web.dependencies import Cursor, Limit, Submitter, TheLab, Viewer
+from onnxlab_api.web.reports import SUBMITTED, GateFormat, Wait, submission_response
+from onnxlab_api.web.submitting import FILES, SPEC_FIELD, Key, RunRequestReader, request_bodies
+from onnxlab_api.web.uploads import Form, is_form, read_form
 
 router = APIRouter(tags=["gates"])
 
-_COMPARISON = Reader(NewComparison, "-F base=@old.onnx -F model=@new.onnx")
-_CHECK = Reader(
+_COMPARISON = RunRequestReader(NewComparison, "-F base=@old.onnx -F model=@new.onnx")
+_CHECK = RunRequestReader(
     NewCheck,
     "-F model=@model.onnx -F name=NAME -F branch=main",
     ["name", *Origin.model_fields, *Ancestry.model_fields],
@@ -33,7 +49,7 @@ async def submit_comparison(
     lab: TheLab,
     caller: Submitter,
     request: Request,
-    form: GateForm,
+    form: GateFormat,
     key: Key = None,
     wait: Wait = 0,
 ) -> Response:
@@ -42,7 +58,7 @@ async def submit_comparison(
     run = await run_in_threadpool(
         checks.submit_comparison, lab, caller.project_id, new, key or None
     )
-    return await answer(lab, caller.project_id, run, wait, form)
+    return await submission_response(lab, caller.project_id, run, wait, form)
 
 
 @router.post(
@@ -56,7 +72,7 @@ async def submit_check(
     lab: TheLab,
     caller: Submitter,
     request: Request,
-    form: GateForm,
+    form: GateFormat,
     key: Key = None,
     wait: Wait = 0,
 ) -> Response:
@@ -64,7 +80,7 @@ async def submit_check(
     `gate.exit_status` and the header `Onnxlab-Exit-Status` say how it ended."""
     new = await _CHECK.read(lab, caller.project_id, request, key)
     run = await run_in_threadpool(checks.submit_check, lab, caller, new, key or None)
-    return await answer(lab, caller.project_id, run, wait, form)
+    return await submission_response(lab, caller.project_id, run, wait, form)
 
 
 @router.post("/runs/{run_id}/accept")
@@ -77,3 +93,84 @@ def accept_run(lab: TheLab, caller: Submitter, run_id: str, new: NewAcceptance) 
 def withdraw_acceptance(lab: TheLab, caller: Submitter, run_id: str) -> Run:
     """Take back the approval of a change that has not landed."""
     return acceptance.withdraw(lab, caller, run_id)
+
+
+_POLICY_HINT = """Send -F policy=@policy.toml, or JSON such as {"policy": {"threshold_pct": 5}}."""
+_REVISION = {
+    "type": "string",
+    "description": "The name's `revision` when it was read. If it has changed, the answer is 409.",
+}
+_POLICY_BODIES = request_bodies(
+    {"policy": SPEC_FIELD, "inputs": FILES, "revision": _REVISION},
+    {
+        "policy": {"$ref": "#/components/schemas/Spec"},
+        "real_samples": {"type": "object"},
+        "revision": _REVISION,
+    },
+    "policy",
+)
+
+
+@router.get("/names")
+def list_names(lab: TheLab, caller: Viewer, limit: Limit = 25, after: Cursor = None) -> NameList:
+    return names.list_names(lab, caller.project_id, limit, after)
+
+
+@router.get("/names/{name}")
+def get_name(lab: TheLab, caller: Viewer, name: Name) -> NameInfo:
+    return names.get_name(lab, caller.project_id, name)
+
+
+@router.get("/names/{name}/versions")
+def list_versions(
+    lab: TheLab,
+    caller: Viewer,
+    name: Name,
+    limit: Limit = 50,
+    before: Cursor = None,
+) -> VersionPage:
+    return names.list_versions(lab, caller.project_id, name, limit, before)
+
+
+async def _read_policy(lab: Lab, project_id: int, request: Request) -> NewPolicy:
+    if not is_form(request):
+        try:
+            return NewPolicy.model_validate_json(await request.body())
+        except ValidationError as error:
+            raise InputError(
+                "invalid_request", describe_invalid(error.errors()), _POLICY_HINT
+            ) from error
+    share = await run_in_threadpool(files.room_for, lab, project_id)
+    async with read_form(request, lab.store, share, ["policy", "revision"], ["inputs"]) as form:
+        return await run_in_threadpool(_policy_from_form, lab, project_id, form)
+
+
+def _policy_from_form(lab: Lab, project_id: int, form: Form) -> NewPolicy:
+    if "policy" not in form.documents:
+        raise InputError("invalid_request", "The form has no policy.", _POLICY_HINT)
+    if not form.documents["policy"].strip():
+        raise InputError("invalid_spec", "The policy is empty.", "To clear a policy, send {}.")
+    policy = parse_spec(read_spec(bytes(form.documents["policy"]), "The policy"))
+    inputs = samples.add_uploaded(lab, project_id, form.files["inputs"], [])
+    revision = bytes(form.documents.get("revision", b"")).decode(errors="replace") or None
+    return NewPolicy(policy=policy, real_samples=inputs, revision=revision)
+
+
+@router.put("/names/{name}/policy", openapi_extra=_POLICY_BODIES)
+async def set_policy(lab: TheLab, caller: Submitter, name: Name, request: Request) -> NameInfo:
+    """Replace what every check of this name measures and requires. A new name is made."""
+    new = await _read_policy(lab, caller.project_id, request)
+    return await run_in_threadpool(names.set_policy, lab, caller, name, new)
+
+
+@router.put("/names/{name}/pin")
+def pin(lab: TheLab, caller: Submitter, name: Name, new: NewPin) -> NameInfo:
+    """Hold every later check against this version too."""
+    return names.pin(lab, caller, name, new)
+
+
+@router.delete("/names/{name}/pin")
+def unpin(
+    lab: TheLab, caller: Submitter, name: Name, target_branch: str = DEFAULT_TARGET_BRANCH
+) -> NameInfo:
+    return names.unpin(lab, caller, name, target_branch)

@@ -100,7 +100,9 @@ def enrol(lab: Lab, caller: Caller, enrolment: Enrolment) -> Welcome:
     return Welcome(broker_url=login.url, queue=queue, heartbeat_s=lab.periods.host_beat_s)
 
 
-def _extend(lab: Lab, caller: Caller, host_id: str, *, busy: bool) -> Row[str | None] | None:
+def _extend_online_period(
+    lab: Lab, caller: Caller, host_id: str, *, busy: bool
+) -> Row[str | None] | None:
     """The usual heartbeat, which need not queue behind other writers: of a host that is online and
     has no errand. A revocation takes its hosts offline, so this cannot undo one."""
     query = update(HostRow).filter_by(id=host_id, enrolled_by=caller.id, survey_asked=False)
@@ -113,25 +115,25 @@ def _extend(lab: Lab, caller: Caller, host_id: str, *, busy: bool) -> Row[str | 
 def keep_online(
     lab: Lab, caller: Caller, host_id: str, *, idle: bool = False, busy: bool = False
 ) -> Errands:
-    if extended := _extend(lab, caller, host_id, busy=busy):
-        errands, secret_hash = Errands(), extended.broker_secret_hash
+    if extended := _extend_online_period(lab, caller, host_id, busy=busy):
+        reply, secret_hash = Errands(), extended.broker_secret_hash
     else:
         with lab.database.write() as session:
             host = find_host(session, host_id, caller)
             host.last_seen_at, host.online_until = now(session), now(session) + lab.periods.online
-            errands, secret_hash = Errands(survey=host.survey_asked), host.broker_secret_hash
+            reply, secret_hash = Errands(survey=host.survey_asked), host.broker_secret_hash
             host.removed = host.survey_asked = False
             host.busy = busy
     if secret_hash:
         lab.broker.admit(host_id, secret_hash)
     if idle:
-        errands.unread_offers = lab.broker.unread(host_id)
-    return errands
+        reply.unread_offers = lab.broker.unread(host_id)
+    return reply
 
 
-def set_survey(lab: Lab, caller: Caller, host_id: str, survey: Survey) -> None:
+def set_calibration(lab: Lab, caller: Caller, host_id: str, calibration: Survey) -> None:
     with lab.database.write() as session:
-        find_host(session, host_id, caller).survey = survey.model_dump(mode="json")
+        find_host(session, host_id, caller).survey = calibration.model_dump(mode="json")
 
 
 def leave(lab: Lab, caller: Caller, host_id: str) -> None:
@@ -141,21 +143,21 @@ def leave(lab: Lab, caller: Caller, host_id: str) -> None:
     dispatch(lab)
 
 
-def dismiss(session: Session, token_id: str) -> None:
-    """Takes a revoked token's hosts offline. After the commit, call `expel_dismissed`."""
+def take_hosts_offline(session: Session, token_id: str) -> None:
+    """Takes a revoked token's hosts offline. After the commit, call `withdraw_revoked_logins`."""
     for host in session.scalars(select(HostRow).filter_by(enrolled_by=token_id)):
         host.online_until = min(host.online_until, now(session))
         _release_work(session, host.id, "returned")
 
 
-def expel_dismissed(lab: Lab) -> None:
+def withdraw_revoked_logins(lab: Lab) -> None:
     """Withdraws the broker logins of revoked tokens' hosts. It is repeated until a lease has
     passed, since the broker may be down, or a heartbeat under way may admit the host again."""
     query = select(HostRow, TokenRow.revoked_at).join(TokenRow, TokenRow.id == HostRow.enrolled_by)
     query = query.where(TokenRow.revoked_at.is_not(None), HostRow.broker_secret_hash.is_not(None))
     with lab.database.read() as session:
-        dismissed, settled = session.execute(query).all(), now(session) - lab.periods.lease
-    for host, revoked_at in dismissed:
+        revoked, settled = session.execute(query).all(), now(session) - lab.periods.lease
+    for host, revoked_at in revoked:
         try:
             lab.broker.expel(host.id)
         except UnreachableError as error:

@@ -34,7 +34,7 @@ def _state(host: Candidate, *, busy: bool) -> HostState:
 
 
 def _infos(
-    session: Session, project_id: int, hosts: list[Candidate], *, surveys: bool = True
+    session: Session, project_id: int, hosts: list[Candidate], *, calibrations: bool = True
 ) -> list[HostInfo]:
     query = select(AttemptRow.host_id, RunRow.id, RunRow.project_id).join(AttemptRow.job)
     query = query.join(JobRow.run).where(AttemptRow.state == "running")
@@ -47,7 +47,7 @@ def _infos(
             {
                 **{key: getattr(host.row, key) for key in HostInfo.model_fields.keys() - _DERIVED},
                 "state": _state(host, busy=host.row.id in runs),
-                "survey": host.row.survey if surveys else None,
+                "survey": host.row.survey if calibrations else None,
                 "run": runs.get(host.row.id),
             }
         )
@@ -61,13 +61,15 @@ def _visible(caller: Caller) -> Select[HostRow]:
     return query if caller.manages_lab else query.where(serving)
 
 
-def _found(session: Session, query: Select[HostRow]) -> list[Candidate]:
+def _snapshots(session: Session, query: Select[HostRow]) -> list[Candidate]:
     return [Candidate(row, now(session)) for row in session.scalars(query)]
 
 
 def find_named(session: Session, caller: Caller, name: str) -> Candidate:
     """By its id, or by a name that no other host has."""
-    found = _found(session, _visible(caller).where((HostRow.id == name) | (HostRow.name == name)))
+    found = _snapshots(
+        session, _visible(caller).where((HostRow.id == name) | (HostRow.name == name))
+    )
     if not found:
         hint = choices_hint(name, (row.name for row in session.scalars(_visible(caller))), "hosts")
         raise NotFoundError("unknown_host", f"There is no host {name!r}.", hint)
@@ -87,10 +89,10 @@ def _managed(session: Session, caller: Caller, name: str) -> Candidate:
 
 
 def all_hosts(lab: Lab, caller: Caller) -> list[HostInfo]:
-    """Without their surveys, which are most of their size."""
+    """Without their calibrations, which are most of their size."""
     with lab.database.read() as session:
-        hosts = _found(session, _visible(caller))
-        return _infos(session, caller.project_id, hosts, surveys=False)
+        hosts = _snapshots(session, _visible(caller))
+        return _infos(session, caller.project_id, hosts, calibrations=False)
 
 
 def list_hosts(lab: Lab, caller: Caller, limit: int, after: str | None = None) -> HostList:
@@ -99,7 +101,7 @@ def list_hosts(lab: Lab, caller: Caller, limit: int, after: str | None = None) -
         if after:
             last = find_named(session, caller, after).row
             query = query.where(tuple_(HostRow.name, HostRow.id) > (last.name, last.id))
-        hosts = _found(session, query)
+        hosts = _snapshots(session, query)
         more = hosts[limit - 1].row.id if hosts[limit:] else None
         return HostList(hosts=_infos(session, caller.project_id, hosts[:limit]), next=more)
 
@@ -126,7 +128,7 @@ def get_host(lab: Lab, caller: Caller, name: str) -> HostInfo:
         return _infos(session, caller.project_id, [find_named(session, caller, name)])[0]
 
 
-def ask_for_survey(lab: Lab, caller: Caller, name: str) -> HostInfo:
+def request_calibration(lab: Lab, caller: Caller, name: str) -> HostInfo:
     with lab.database.write() as session:
         host = _managed(session, caller, name)
         host.row.survey_asked = True

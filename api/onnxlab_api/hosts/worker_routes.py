@@ -19,10 +19,10 @@ from onnxlab.schema.protocol import (
     Urgent,
     Welcome,
 )
-from onnxlab_api.hosts import enrolment as hosts
-from onnxlab_api.models.routes import RAW_BODY, receive_file
+from onnxlab_api.hosts import enrolment
 from onnxlab_api.runs import attempts
 from onnxlab_api.web.dependencies import TheLab, Worker
+from onnxlab_api.web.uploads import RAW_BODY, receive_file
 
 router = APIRouter(tags=["workers"])
 
@@ -31,7 +31,7 @@ Lease = Annotated[str, Header(alias=LEASE_HEADER)]
 
 
 def _own_lease(lab: TheLab, caller: Worker, attempt_id: str, lease: Lease) -> str:
-    hosts.require_own_attempt(lab, caller, attempt_id)
+    enrolment.require_own_attempt(lab, caller, attempt_id)
     return lease
 
 
@@ -39,8 +39,8 @@ OwnLease = Annotated[str, Depends(_own_lease)]
 
 
 @router.post("/hosts")
-def enrol_host(lab: TheLab, caller: Worker, enrolment: Enrolment) -> Welcome:
-    return hosts.enrol(lab, caller, enrolment)
+def enrol_host(lab: TheLab, caller: Worker, host: Enrolment) -> Welcome:
+    return enrolment.enrol(lab, caller, host)
 
 
 @router.post("/hosts/{host_id}/heartbeat")
@@ -49,22 +49,22 @@ def keep_host_online(
 ) -> Errands:
     """`idle`: the worker has no job. `cpus_busy`: a job, or anything else on the host, has been
     using its CPUs since the last heartbeat."""
-    return hosts.keep_online(lab, caller, host_id, idle=idle, busy=cpus_busy)
+    return enrolment.keep_online(lab, caller, host_id, idle=idle, busy=cpus_busy)
 
 
 @router.put("/hosts/{host_id}/survey", status_code=204)
 def set_host_survey(lab: TheLab, caller: Worker, host_id: str, survey: Survey) -> None:
-    hosts.set_survey(lab, caller, host_id, survey)
+    enrolment.set_calibration(lab, caller, host_id, survey)
 
 
 @router.post("/hosts/{host_id}/leave", status_code=204)
 def leave_lab(lab: TheLab, caller: Worker, host_id: str) -> None:
-    hosts.leave(lab, caller, host_id)
+    enrolment.leave(lab, caller, host_id)
 
 
 @router.post("/jobs/{job_id}/claim")
 def claim_job(lab: TheLab, caller: Worker, job_id: str, claim: Claim) -> Assignment:
-    hosts.require_own_host(lab, caller, claim.host_id)
+    enrolment.require_own_host(lab, caller, claim.host_id)
     return attempts.claim(lab, job_id, claim.host_id)
 
 

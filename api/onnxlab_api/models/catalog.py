@@ -11,7 +11,7 @@ from onnxlab_api.context import Lab
 from onnxlab_api.models.registration import find_model
 from onnxlab_api.results.latest_results import Filters
 from onnxlab_api.runs import documents
-from onnxlab_db.tables import FileNameRow, ModelRow, NameRow, RunRow, StandingRow, VersionRow
+from onnxlab_db.tables import FileNameRow, LatestResultRow, ModelRow, NameRow, RunRow, VersionRow
 
 
 def _versions(session: Session, ids: list[int]) -> dict[int, list[VersionRow]]:
@@ -112,9 +112,9 @@ def measured_models(
         _checked(project_id).where(VersionRow.is_baseline),
         (ModelRow.measured_at, ModelRow.id),
     )
-    fitting = select(StandingRow.model_id).where(*(filters or Filters()).conditions())
+    fitting = select(LatestResultRow.model_id).where(*(filters or Filters()).conditions())
     query = _matching(project_id, search, baselines).where(ModelRow.measured_at.is_not(None))
-    query = query.where(fitting.where(StandingRow.model_id == ModelRow.id).exists())
+    query = query.where(fitting.where(LatestResultRow.model_id == ModelRow.id).exists())
     query = query.order_by(*(column.desc() for column in place)).limit(limit)
     with lab.database.read() as session:
         if before:

@@ -142,13 +142,15 @@ def model_names(manifest: Json) -> dict[str, str]:
     return {ref["sha256"]: name for name, ref in manifest["files"].items()}
 
 
-def _rival_names(rival: RivalRow) -> dict[str, str]:
+def _reference_names(reference: RivalRow) -> dict[str, str]:
     """An earlier version's files mostly have the same names as the candidate's."""
     whose = "the base model"
-    if version := rival.version:
+    if version := reference.version:
         whose = f"commit {version.commit}" if version.commit else f"the run {version.run_id}"
         whose = f"the earlier version from {whose}"
-    return {key: f"{name} of {whose}" for key, name in model_names(rival.model.manifest).items()}
+    return {
+        key: f"{name} of {whose}" for key, name in model_names(reference.model.manifest).items()
+    }
 
 
 def _sample_names(sample_set: Json | None) -> dict[str, str]:
@@ -159,8 +161,8 @@ def _sample_names(sample_set: Json | None) -> dict[str, str]:
 
 def run_names(run: RunRow) -> dict[str, str]:
     names = _sample_names(run.real_samples)
-    for rival in run.rivals:
-        names |= _rival_names(rival)
+    for reference in run.rivals:
+        names |= _reference_names(reference)
     return names | model_names(run.model.manifest)
 
 
@@ -182,8 +184,8 @@ def use_model(lab: Lab, session: Session, model: ModelRow, samples: Json | None 
     _require(lab, session, model, model_names(model.manifest) | _sample_names(samples))
 
 
-def use_rival(lab: Lab, session: Session, rival: RivalRow) -> None:
-    _require(lab, session, rival.model, _rival_names(rival))
+def use_rival(lab: Lab, session: Session, reference: RivalRow) -> None:
+    _require(lab, session, reference.model, _reference_names(reference))
 
 
 def are_recorded(session: Session, model: ModelRow) -> bool:

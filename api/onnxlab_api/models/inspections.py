@@ -21,7 +21,7 @@ _SIZE_KEYS = {"dims", "shapes", "values"}
 
 
 @dataclass(frozen=True)
-class _Question:
+class _SandboxCall:
     """A call in the sandbox. Two with the same function and arguments have the same answer."""
 
     function: str
@@ -30,9 +30,9 @@ class _Question:
 
 
 @lru_cache(maxsize=64)
-def _remembered(question: _Question) -> Any:
+def _cached_answer(call: _SandboxCall) -> Any:
     """A model never changes, and `_files` has checked who may see it."""
-    return question.answer()
+    return call.answer()
 
 
 def _paths(*models: dict[str, Any]) -> list[str]:
@@ -44,7 +44,7 @@ def _verify(lab: Lab, *models: dict[str, Any]) -> None:
     files.verify(lab, {Path(path).name: name for name, path in paths})
 
 
-def _ask(
+def _call_cached(
     lab: Lab,
     project_id: int,
     function: str,
@@ -59,7 +59,7 @@ def _ask(
         verify()
         return parsers.parse(lab, project_id, function, models | more, _paths(*models.values()))
 
-    return _remembered(_Question(function, json.dumps(models | more), answer))
+    return _cached_answer(_SandboxCall(function, json.dumps(models | more), answer))
 
 
 def _sizes(spec: Spec) -> dict[str, Any]:
@@ -75,19 +75,23 @@ def _files(lab: Lab, project_id: int, model_id: str) -> dict[str, Any]:
 def _inspect(lab: Lab, project_id: int, model_id: str, spec: Spec, node: str | None) -> Any:
     model = _files(lab, project_id, model_id)
     function = "onnxlab.inspection.sandboxed:inspect"
-    return _ask(lab, project_id, function, {"model": model}, spec=_sizes(spec), node=node)
+    return _call_cached(lab, project_id, function, {"model": model}, spec=_sizes(spec), node=node)
 
 
 def diff_models(lab: Lab, project_id: int, base: str, candidate: str, spec: Spec) -> GraphDiff:
     old, new = (_files(lab, project_id, each) for each in (base, candidate))
     models = {"base": old, "candidate": new}
-    found = _ask(lab, project_id, "onnxlab.explain.sandboxed:diff", models, spec=_sizes(spec))
+    found = _call_cached(
+        lab, project_id, "onnxlab.explain.sandboxed:diff", models, spec=_sizes(spec)
+    )
     return GraphDiff.model_validate(found)
 
 
 def plan_model(lab: Lab, project_id: int, model_id: str, spec: Spec) -> InputPlan:
     models = {"model": _files(lab, project_id, model_id)}
-    found = _ask(lab, project_id, "onnxlab.inspection.sandboxed:plan", models, spec=_sizes(spec))
+    found = _call_cached(
+        lab, project_id, "onnxlab.inspection.sandboxed:plan", models, spec=_sizes(spec)
+    )
     return InputPlan.model_validate(found)
 
 
@@ -117,7 +121,7 @@ def graph_bodies(
     """`optimized_in` is a result whose profile has the graph that ran."""
     model, verify_files = _drawn_files(lab, project_id, model_id, optimized_in)
     function = "onnxlab.explain.sandboxed:bodies"
-    found = _ask(lab, project_id, function, {"model": model}, verify_files)
+    found = _call_cached(lab, project_id, function, {"model": model}, verify_files)
     return [GraphBody.model_validate(each) for each in found]
 
 

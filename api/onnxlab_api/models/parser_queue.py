@@ -23,7 +23,7 @@ def _default_count() -> int:
 
 
 @contextmanager
-def _thread_lent() -> Iterator[None]:
+def _extra_request_thread() -> Iterator[None]:
     """The server has 40 threads for requests. If uploads waited on those, heartbeats would stop."""
 
     def add(count: int) -> None:
@@ -57,12 +57,12 @@ class ParserTurns:
         with self._lock:
             admitted, own = self._projects[project_id]
         deadline = time.monotonic() + _PATIENCE_S
-        with _thread_lent(), ExitStack() as held:
-            for gate in (admitted, own, self._all):
-                patience_s = 0 if gate is admitted else deadline - time.monotonic()
-                if not gate.acquire(timeout=max(0, patience_s)):
+        with _extra_request_thread(), ExitStack() as held:
+            for semaphore in (admitted, own, self._all):
+                patience_s = 0 if semaphore is admitted else deadline - time.monotonic()
+                if not semaphore.acquire(timeout=max(0, patience_s)):
                     message = "The lab is reading as many models as it can."
                     hint = "Try again shortly. An admin can raise ONNXLAB_MAX_PARSERS."
                     raise TooOftenError("parsers_busy", message, hint, _RETRY_AFTER_S)
-                held.callback(gate.release)
+                held.callback(semaphore.release)
             yield

@@ -24,9 +24,9 @@ class Share:
     stored_bytes: int = 0
     most_bytes: int | None = None
 
-    def require(self, size: int, allowance: int = 0) -> None:
-        """`allowance` is how much of `size` may turn out not to be stored."""
-        if self.most_bytes is None or size - allowance <= self.left_bytes:
+    def require(self, size: int, overhead: int = 0) -> None:
+        """`overhead` is how much of `size` may turn out not to be stored."""
+        if self.most_bytes is None or size - overhead <= self.left_bytes:
             return
         message = (
             f"The project {self.project} has {size_text(self.left_bytes)} left of its share of the "

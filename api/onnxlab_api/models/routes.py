@@ -1,34 +1,31 @@
 """Uploading a model file by file, so that only what the lab lacks is sent."""
 
-from fastapi import APIRouter, Request
-from fastapi.concurrency import run_in_threadpool
+import tarfile
+from collections.abc import Iterator
+from functools import partial
+from typing import Annotated
+from urllib.parse import quote
 
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import FileResponse, StreamingResponse
+
+from onnxlab.errors import NotFoundError
+from onnxlab.schema.inspection import Inspection, NodeDetail
 from onnxlab.schema.manifest import FileHashes, FileRef, Manifest, ModelRef, Sha256
+from onnxlab.schema.profiles import GraphDiff
+from onnxlab.schema.spec import Spec, parse_spec
+from onnxlab.schema.spec_file import read_spec
 from onnxlab_api.context import Lab
-from onnxlab_api.models import files, registration
-from onnxlab_api.models.quotas import UNLIMITED
+from onnxlab_api.models import files, inspections, registration, variants
 from onnxlab_api.models.registration import ModelInfo
+from onnxlab_api.models.variants import VariantList
 from onnxlab_api.web.dependencies import Admin, Submitter, TheLab, Viewer
-from onnxlab_api.web.uploads import pour
-from onnxlab_db.store import Upload
+from onnxlab_api.web.submitting import FILE, FILES
+from onnxlab_api.web.uploads import RAW_BODY, Form, read_form, receive_file
+from onnxlab_db.store import Store
 
 router = APIRouter(tags=["models"])
-
-RAW_BODY = {"requestBody": {"content": {"application/octet-stream": {}}, "required": True}}
-
-
-async def receive_file(
-    lab: Lab, project_id: int, sha256: str, request: Request, *, measured: bool = False
-) -> FileRef:
-    """`measured`: a worker made it, so it is taken whatever the project's share."""
-    share = UNLIMITED
-    if not measured:
-        share = await run_in_threadpool(files.room_for, lab, project_id, sha256)
-    with lab.store.scratch() as scratch, Upload(lab.store) as upload:
-        await pour(request, lab.store, share, upload.write)
-        ref = await run_in_threadpool(upload.hold, scratch, sha256)
-        await run_in_threadpool(files.record, lab, project_id, [ref], measured=measured)
-    return ref
 
 
 @router.post("/files/missing")
@@ -63,3 +60,111 @@ def keep_model(lab: TheLab, caller: Admin, model_id: str) -> ModelInfo:
 @router.delete("/models/{model_id}/kept")
 def release_model(lab: TheLab, caller: Admin, model_id: str) -> ModelInfo:
     return registration.set_kept(lab, caller.project_id, model_id, kept=False)
+
+
+_BYTES = "application/octet-stream"
+
+
+def _tar(store: Store, manifest: Manifest) -> Iterator[bytes]:
+    """tarfile cannot yield while it copies a file, and weights can be gigabytes."""
+    for name, ref in manifest.files.items():
+        member = tarfile.TarInfo(name)
+        member.size = ref.size
+        yield member.tobuf()
+        with store.path(ref.sha256).open("rb") as file:
+            yield from iter(partial(file.read, 2**20), b"")
+        yield bytes(-ref.size % tarfile.BLOCKSIZE)
+    yield bytes(2 * tarfile.BLOCKSIZE)
+
+
+@router.get("/models/{model_id}/variants")
+def list_variants(lab: TheLab, caller: Viewer, model_id: str) -> VariantList:
+    """The models that the lab built from this one."""
+    return variants.of_model(lab, caller.project_id, model_id)
+
+
+@router.get("/models/{model_id}/manifest")
+def get_manifest(lab: TheLab, caller: Viewer, model_id: str) -> Manifest:
+    return registration.open_model(lab, caller.project_id, model_id)
+
+
+@router.get("/models/{model_id}/files/{sha256}", response_class=FileResponse)
+def get_model_file(lab: TheLab, caller: Viewer, model_id: str, sha256: Sha256) -> FileResponse:
+    """One of the files in its manifest."""
+    names = files.model_names(
+        registration.open_model(lab, caller.project_id, model_id).model_dump()
+    )
+    if sha256 not in names:
+        raise NotFoundError("unknown_file", f"The model has no file {sha256}.", "See its manifest.")
+    files.verify(lab, {sha256: names[sha256]})
+    return FileResponse(lab.store.path(sha256), media_type=_BYTES)
+
+
+@router.get("/models/{model_id}/download", response_class=FileResponse)
+def download_model(lab: TheLab, caller: Viewer, model_id: str) -> Response:
+    """The model's file or, if it has external data, a tar of all its files."""
+    manifest = registration.open_model(lab, caller.project_id, model_id)
+    files.verify(lab, files.model_names(manifest.model_dump()))
+    if len(manifest.files) == 1:
+        path = lab.store.path(manifest.files[manifest.graph].sha256)
+        return FileResponse(path, media_type=_BYTES, filename=manifest.graph)
+    name = f"{manifest.graph}.tar"
+    named = f'filename="{name}"' if quote(name) == name else f"filename*=utf-8''{quote(name)}"
+    headers = {"Content-Disposition": f"attachment; {named}"}
+    return StreamingResponse(_tar(lab.store, manifest), 200, headers, "application/x-tar")
+
+
+inspection_router = APIRouter(tags=["inspections"])
+
+_ABOUT_SPEC = 'A spec, of which dims, shapes and values count, as in {"dims": {"batch": 8}}.'
+_INSPECTION_FIELDS = {
+    "model": FILE,
+    "data": FILES,
+    "spec": {"type": "string", "description": _ABOUT_SPEC, "default": "{}"},
+}
+_INSPECTION_FORM = {"type": "object", "properties": _INSPECTION_FIELDS, "required": ["model"]}
+_INSPECTION_BODY = {
+    "requestBody": {"content": {"multipart/form-data": {"schema": _INSPECTION_FORM}}}
+}
+
+SpecText = Annotated[str, Query(description=_ABOUT_SPEC)]
+
+
+def _spec(text: bytes) -> Spec:
+    return parse_spec(read_spec(text))
+
+
+def _inspect_form(lab: Lab, project_id: int, form: Form) -> Inspection:
+    spec = _spec(bytes(form.documents.get("spec", b"")))
+    model = registration.add_uploaded(lab, project_id, form.files["model"], form.files["data"])
+    inspection = inspections.inspect_model(lab, project_id, model.id, spec)
+    return inspection.model_copy(update={"file_name": model.file_name})
+
+
+@inspection_router.post("/inspections", openapi_extra=_INSPECTION_BODY)
+async def inspect_upload(lab: TheLab, caller: Submitter, request: Request) -> Inspection:
+    """Store a model and inspect it. The answer's `model` is its id."""
+    share = await run_in_threadpool(files.room_for, lab, caller.project_id)
+    async with read_form(request, lab.store, share, ["spec"], files=["model", "data"]) as form:
+        return await run_in_threadpool(_inspect_form, lab, caller.project_id, form)
+
+
+@inspection_router.get("/models/{model_id}/inspection")
+def inspect_model(lab: TheLab, caller: Viewer, model_id: str, spec: SpecText = "") -> Inspection:
+    return inspections.inspect_model(lab, caller.project_id, model_id, _spec(spec.encode()))
+
+
+@inspection_router.get("/models/{model_id}/node")
+def inspect_node(
+    lab: TheLab, caller: Viewer, model_id: str, name: str, spec: SpecText = ""
+) -> NodeDetail:
+    """The name is in the query because exporters put slashes in names."""
+    return inspections.inspect_node(lab, caller.project_id, model_id, _spec(spec.encode()), name)
+
+
+@inspection_router.get("/models/{model_id}/diff")
+def diff_models(
+    lab: TheLab, caller: Viewer, model_id: str, base: str, spec: SpecText = ""
+) -> GraphDiff:
+    """How this model's graph differs from that of `base`, another model's id."""
+    return inspections.diff_models(lab, caller.project_id, base, model_id, _spec(spec.encode()))

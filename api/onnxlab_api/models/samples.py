@@ -1,17 +1,14 @@
 """Real samples are held against their model before a run is queued."""
 
 from onnxlab.errors import InputError, listing
-from onnxlab.schema.manifest import FileRef
 from onnxlab.schema.runs import NewRun
 from onnxlab.schema.samples import SampleFile, SampleFiles, SampleSet
 from onnxlab_api.context import Lab
 from onnxlab_api.models import files, parsers, registration
 
-Uploaded = list[tuple[str, FileRef]]
-
 
 def add_uploaded(
-    lab: Lab, project_id: int, inputs: Uploaded, expected: Uploaded
+    lab: Lab, project_id: int, inputs: registration.Files, expected: registration.Files
 ) -> SampleFiles | None:
     """Make samples of a form's files: each is a name and a place in the store."""
     if not inputs and not expected:

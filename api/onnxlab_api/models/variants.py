@@ -6,6 +6,7 @@ from onnxlab.errors import InputError
 from onnxlab.schema.document import Document, Notice
 from onnxlab.schema.manifest import Manifest, ModelRef
 from onnxlab.schema.results import Measurement
+from onnxlab.schema.spec import Spec
 from onnxlab.schema.variants import Lineage, Variant, not_kept
 from onnxlab_api.context import Lab
 from onnxlab_api.models import registration
@@ -40,7 +41,7 @@ def register(lab: Lab, attempt_id: str, measurement: Measurement) -> None:
             return
         row = attempt.job.run
         run, project_id = documents.run_summary(row), row.project_id
-        asked = row.spec.get("variants") or []
+        asked = Spec.model_validate(row.spec).variants
         samples = row.real_samples["id"] if row.real_samples else None
     sent = {each.kind: each for each in measurement.variants if each.kind in asked}
     measurement.variants = list(sent.values())

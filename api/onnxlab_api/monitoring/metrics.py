@@ -15,8 +15,8 @@ from onnxlab.schema.runs import OPEN_STATES
 from onnxlab.schema.spec import Priority
 from onnxlab_api.access.permissions import Caller
 from onnxlab_api.context import Lab
-from onnxlab_api.hosts import service as fleet
-from onnxlab_api.monitoring.result_summaries import SETTINGS, Gist
+from onnxlab_api.hosts.service import all_hosts
+from onnxlab_api.monitoring.result_summaries import CELL_LABELS, ResultSummary
 from onnxlab_db.database import now
 from onnxlab_db.tables import (
     AttemptRow,
@@ -33,7 +33,7 @@ from onnxlab_db.tables.series import WatchRunRow
 MAX_SERIES = 1000
 _MAX_RESULTS = 10 * MAX_SERIES
 _MAX_AGE = timedelta(days=30)
-_SERIES = ("project", "name", "branch", "model", "pool", "runtime", *SETTINGS)
+_SERIES = ("project", "name", "branch", "model", "pool", "runtime", *CELL_LABELS)
 _FIGURES = {
     "p50": "The median latency in the series' latest result.",
     "p50_low": "The low end of its 95% interval.",
@@ -65,7 +65,7 @@ def _add_queues(registry: CollectorRegistry, session: Session, caller: Caller) -
 
 def _add_hosts(registry: CollectorRegistry, lab: Lab, caller: Caller) -> None:
     gauge = Gauge("onnxlab_hosts", "Hosts.", ["host", "pool", "state"], registry=registry)
-    for host, state in product(fleet.all_hosts(lab, caller), get_args(HostState)):
+    for host, state in product(all_hosts(lab, caller), get_args(HostState)):
         gauge.labels(host.name, host.pool, state).inc(host.state == state)
 
 
@@ -100,15 +100,15 @@ def _labelled_attempts() -> Select[*tuple[Any, ...]]:
 
 def _recent(
     lab: Lab, session: Session, caller: Caller
-) -> Iterator[tuple[list[str], Gist, datetime]]:
+) -> Iterator[tuple[list[str], ResultSummary, datetime]]:
     """Results, the newest first, with the labels and the end of their attempts."""
     recent = AttemptRow.ended_at > now(session) - _MAX_AGE
     query = _labelled_attempts().where(_seen_by(caller), recent)
     query = query.order_by(AttemptRow.ended_at.desc(), AttemptRow.id).limit(_MAX_RESULTS)
     rows = session.execute(query).all()
-    found = lab.gists.of(session, caller.project_id, [row.id for row in rows])
-    for (_, at, *names), gists in zip(rows, found, strict=True):
-        yield from ((names, gist, at) for gist in gists)
+    found = lab.result_summaries.of(session, caller.project_id, [row.id for row in rows])
+    for (_, at, *names), summaries in zip(rows, found, strict=True):
+        yield from ((names, summary, at) for summary in summaries)
 
 
 def _latest(
@@ -116,11 +116,11 @@ def _latest(
 ) -> Iterator[tuple[tuple[str, ...], Json, datetime]]:
     """Each series' latest result, if that is sound. An older one must not stand in for it."""
     seen = set()
-    for names, gist, at in islice(_recent(lab, session, caller), _MAX_RESULTS):
-        if gist.plain and (labels := (*names, *gist.labels)) not in seen:
+    for names, summary, at in islice(_recent(lab, session, caller), _MAX_RESULTS):
+        if summary.plain and (labels := (*names, *summary.labels)) not in seen:
             seen.add(labels)
-            if gist.latency_ms:
-                yield labels, gist.latency_ms, at
+            if summary.latency_ms:
+                yield labels, summary.latency_ms, at
 
 
 def _add_latencies(registry: CollectorRegistry, lab: Lab, session: Session, caller: Caller) -> None:

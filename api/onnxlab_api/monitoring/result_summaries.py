@@ -9,50 +9,51 @@ from sqlalchemy.orm import Session
 from onnxlab.schema.config import AXIS_FIELDS
 from onnxlab_db.tables import AttemptRow, JobRow, Json, ResultRow, RunRow
 
-SETTINGS = (*(field for field in AXIS_FIELDS if field != "runtime"), "scenario")
+CELL_LABELS = (*(field for field in AXIS_FIELDS if field != "runtime"), "scenario")
 _ATTEMPTS_AT_ONCE = 200
 
 
-class Gist(NamedTuple):
+class ResultSummary(NamedTuple):
     plain: bool
     """If not, no label tells it from a plain measurement, whose series it would distort."""
     labels: tuple[str, ...]
-    """Its runtime, and `SETTINGS`."""
+    """Its runtime, and `CELL_LABELS`."""
     latency_ms: Json | None
     """None if it failed or its outputs were wrong."""
 
 
-def _gist(result: Json, runtime: str, spec: Json, *, emulated_host: bool) -> Gist:
-    rival = result["side"] not in (None, "candidate") or result.get("variant")
+def _summary(result: Json, runtime: str, spec: Json, *, emulated_host: bool) -> ResultSummary:
+    other_model = result["side"] not in (None, "candidate") or result["variant"]
     options = spec["provider_options"] or spec["session_options"]
     wrong = (result["outputs"] or {}).get("verdict") == "mismatch"
-    return Gist(
-        plain=not (rival or options or emulated_host or result["emulated"]),
-        labels=(runtime, *(str(result.get(key) or "") for key in SETTINGS)),
+    return ResultSummary(
+        plain=not (other_model or options or emulated_host or result["emulated"]),
+        # A result that was stored before an optional axis was added lacks its key.
+        labels=(runtime, *(str(result.get(key) or "") for key in CELL_LABELS)),
         latency_ms=None if wrong else result["latency_ms"],
     )
 
 
-def _read(session: Session, attempts: Sequence[str]) -> dict[str, list[Gist]]:
+def _read(session: Session, attempts: Sequence[str]) -> dict[str, list[ResultSummary]]:
     emulated = AttemptRow.environment[("host", "emulated")].as_boolean()
     query = select(AttemptRow.id, ResultRow.document, ResultRow.runtime, RunRow.spec, emulated)
     query = query.join(ResultRow.attempt).join(AttemptRow.job).join(JobRow.run)
     query = query.where(ResultRow.attempt_id.in_(attempts)).order_by(ResultRow.position)
-    found: dict[str, list[Gist]] = {attempt: [] for attempt in attempts}
+    found: dict[str, list[ResultSummary]] = {attempt: [] for attempt in attempts}
     for attempt, result, runtime, spec, emulated_host in session.execute(query):
-        found[attempt].append(_gist(result, runtime, spec, emulated_host=emulated_host))
+        found[attempt].append(_summary(result, runtime, spec, emulated_host=emulated_host))
     return found
 
 
-class Gists:
+class ResultSummaries:
     """The results of an attempt that has ended never change, so nothing here goes stale."""
 
     def __init__(self) -> None:
-        self._by_project: dict[int, dict[str, list[Gist]]] = {}
+        self._by_project: dict[int, dict[str, list[ResultSummary]]] = {}
 
     def of(
         self, session: Session, project_id: int, attempts: Sequence[str]
-    ) -> Iterator[list[Gist]]:
+    ) -> Iterator[list[ResultSummary]]:
         """Each attempt's in turn. Those that are taken replace all that the project had kept."""
         kept = self._by_project.get(project_id, {})
         taken = self._by_project[project_id] = {}

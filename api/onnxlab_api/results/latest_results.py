@@ -11,13 +11,14 @@ from onnxlab.providers.names import CPU
 from onnxlab.report.alerts import hardware
 from onnxlab.schema.input_plan import InputPlan
 from onnxlab.schema.latest_results import Standing
+from onnxlab.schema.metrics import COMPARED_METRICS
 from onnxlab.schema.results import METHOD_VERSION, Environment, Figures, Measurement, Result
 from onnxlab.schema.wording import is_tie
 from onnxlab_api.context import Lab
-from onnxlab_api.gate import rechecks
+from onnxlab_api.runs import repeats
 from onnxlab_api.watch import identity
 from onnxlab_db.database import now
-from onnxlab_db.tables import FacetRow, ModelRow, RunRow, StandingRow
+from onnxlab_db.tables import FilterValueRow, LatestResultRow, ModelRow, RunRow
 
 
 @dataclass(frozen=True)
@@ -29,11 +30,11 @@ class Filters:
 
     def conditions(self) -> list[ColumnElement[bool]]:
         given = {key: value for key, value in asdict(self).items() if value is not None}
-        chosen = [getattr(StandingRow, key) == value for key, value in given.items()]
-        return [StandingRow.method_version == METHOD_VERSION, *chosen]
+        chosen = [getattr(LatestResultRow, key) == value for key, value in given.items()]
+        return [LatestResultRow.method_version == METHOD_VERSION, *chosen]
 
 
-def standings_of(
+def summarize_results(
     run_id: str, results: list[Result], plan: InputPlan, environment: Environment, at: datetime
 ) -> Iterator[Standing]:
     """Of one attempt's results. A provider that the host lacks says nothing about the model."""
@@ -41,7 +42,7 @@ def standings_of(
     for result in results:
         if result.state == "unavailable" or not (scenario := scenarios.get(result.scenario)):
             continue
-        configuration, on_cpu = identity.configuration(result), result.provider == CPU
+        configuration, on_cpu = identity.conditions_of(result), result.provider == CPU
         # The table has a column of its own for `copies`.
         setting = {key: v for key, v in configuration.identity.items() if key != "copies"}
         yield Standing(
@@ -50,7 +51,7 @@ def standings_of(
             model=result.model,
             pool=environment.host.pool,
             hardware=hardware(environment.host),
-            inputs=identity.hashed(identity.fed(scenario), result.real_samples),
+            inputs=identity.hashed(identity.fed_inputs(scenario), result.real_samples),
             setting=identity.hashed(setting),
             run=run_id,
             result=result.id,
@@ -66,12 +67,14 @@ def standings_of(
         )
 
 
-def _add_facets(session: Session, project_id: int, made: Collection[Standing]) -> None:
+def _add_filter_values(session: Session, project_id: int, made: Collection[Standing]) -> None:
     values = ((key, getattr(each, key)) for each in made for key in asdict(Filters()))
-    known = select(FacetRow.key, FacetRow.value).filter_by(project_id=project_id)
+    known = select(FilterValueRow.key, FilterValueRow.value).filter_by(project_id=project_id)
     new = {(key, str(value)) for key, value in values if value is not None}
     new -= {(key, value) for key, value in session.execute(known)}
-    session.add_all(FacetRow(project_id=project_id, key=key, value=value) for key, value in new)
+    session.add_all(
+        FilterValueRow(project_id=project_id, key=key, value=value) for key, value in new
+    )
 
 
 def _with_verdicts(every: Iterable[Standing], found: Measurement) -> Iterator[Standing]:
@@ -79,7 +82,7 @@ def _with_verdicts(every: Iterable[Standing], found: Measurement) -> Iterator[St
     compared = {
         each.candidate: each
         for each in found.comparisons
-        if each.against is None and each.metric in ("latency_p50", "time_per_item")
+        if each.against is None and COMPARED_METRICS[each.metric].timed
     }
     for each in every:
         each.recommended = bool(found.tuning and found.tuning.winner == each.result)
@@ -89,24 +92,19 @@ def _with_verdicts(every: Iterable[Standing], found: Measurement) -> Iterator[St
         yield each
 
 
-def _standing(document: str, batch: int | None, *, will_be_repeated: bool) -> Standing:
-    """The batch is the column's: the documents of version 0.1.0 hold a guess at it."""
-    found = Standing.model_validate_json(document)
-    found.batch, found.will_be_repeated = batch, will_be_repeated
-    return found
-
-
-def _is_kept(row: StandingRow, new: Standing, method_version: int) -> bool:
+def _is_kept(row: LatestResultRow, new: Standing, method_version: int) -> bool:
     """A disturbed time does not replace a clean one. Wrong outputs do, whatever the host did."""
     if not new.disturbed or row.method_version != method_version:
         return False
     return Standing.model_validate(row.document).counts
 
 
-def _store(session: Session, model: ModelRow, new: Standing, method_version: int) -> StandingRow:
+def _store(
+    session: Session, model: ModelRow, new: Standing, method_version: int
+) -> LatestResultRow:
     key = {"model_id": model.id, **new.model_dump(include={"pool", "inputs", "copies", "setting"})}
-    if (row := session.get(StandingRow, key)) is None:
-        session.add(row := StandingRow(**key))
+    if (row := session.get(LatestResultRow, key)) is None:
+        session.add(row := LatestResultRow(**key))
     elif _is_kept(row, new, method_version):
         return row
     row.method_version, row.document = method_version, new.model_dump(mode="json")
@@ -116,7 +114,9 @@ def _store(session: Session, model: ModelRow, new: Standing, method_version: int
 
 
 def record(session: Session, run: RunRow, found: Measurement) -> None:
-    models = {each.digest: each for each in (run.model, *(rival.model for rival in run.rivals))}
+    models = {
+        each.digest: each for each in (run.model, *(reference.model for reference in run.rivals))
+    }
     for model in models.values():
         model.listed |= run.kind not in ("check", "watch")
     if built := [each.manifest.id for each in found.variants if each.manifest]:
@@ -124,38 +124,41 @@ def record(session: Session, run: RunRow, found: Measurement) -> None:
         models |= {
             each.digest: each for each in session.scalars(query.where(ModelRow.digest.in_(built)))
         }
-    every = standings_of(run.id, found.results, found.inputs, found.environment, now(session))
+    every = summarize_results(run.id, found.results, found.inputs, found.environment, now(session))
     known = (each for each in _with_verdicts(every, found) if each.model in models)
     # A model that is held against itself gives each cell twice, and the undisturbed one stands.
     made = {(s.task, s.setting): s for s in sorted(known, key=lambda s: not s.disturbed)}.values()
-    _add_facets(session, run.project_id, made)
+    _add_filter_values(session, run.project_id, made)
     disturbed = []
     for each in made:
         models[each.model].measured_at = each.at
         row = _store(session, models[each.model], each, found.environment.method_version)
         row.disturbed_run_id = row.repeat_at = None
         disturbed += [row] * each.disturbed
-    rechecks.plan_repeat(session, run, found.environment.host.pool, disturbed)
+    repeats.plan_repeat(session, run, found.environment.host.pool, disturbed)
 
 
 def of_models(
     lab: Lab, project_id: int, models: Collection[str], filters: Filters | None = None
 ) -> list[Standing]:
-    query = select(cast(StandingRow.document, Text), StandingRow.batch, StandingRow.repeat_at)
+    query = select(cast(LatestResultRow.document, Text), LatestResultRow.repeat_at)
     query = query.join(ModelRow)
     query = query.where(ModelRow.project_id == project_id, ModelRow.digest.in_(models))
     query = query.where(*(filters or Filters()).conditions())
     with lab.database.read() as session:
-        found = session.execute(query.order_by(StandingRow.inputs, StandingRow.setting))
-        return [
-            _standing(document, batch, will_be_repeated=bool(repeat_at) and lab.repeat_disturbed)
-            for document, batch, repeat_at in found
-        ]
+        rows = session.execute(
+            query.order_by(LatestResultRow.inputs, LatestResultRow.setting)
+        ).all()
+    found = []
+    for document, repeat_at in rows:
+        found.append(latest := Standing.model_validate_json(document))
+        latest.will_be_repeated = bool(repeat_at) and lab.repeat_disturbed
+    return found
 
 
 def filter_choices(lab: Lab, project_id: int) -> dict[str, list[str]]:
     """By the fields of `Filters`, the values that have occurred."""
-    query = select(FacetRow.key, FacetRow.value).filter_by(project_id=project_id)
+    query = select(FilterValueRow.key, FilterValueRow.value).filter_by(project_id=project_id)
     with lab.database.read() as session:
         rows = session.execute(query).all()
     rows = sorted(rows, key=lambda row: row.value.zfill(20 * (row.key == "batch")))

@@ -15,12 +15,12 @@ from onnxlab_api.context import Lab
 from onnxlab_api.models.registration import find_model
 from onnxlab_api.results import latest_results
 from onnxlab_api.runs import documents
-from onnxlab_api.runs import service as runs
+from onnxlab_api.runs.service import samples_of
 from onnxlab_db.tables import ModelRow, RivalRow, RunRow
 
 _MOST_RUNS = 20
 """That are searched for an interleaved measurement."""
-_ALL_TAKE_TURNS = ("bench", "tune")
+_FULLY_INTERLEAVED = ("bench", "tune")
 """The kinds of run in which all the cells of a job share their rounds."""
 
 Key = tuple[object, ...]
@@ -40,12 +40,12 @@ class Choice:
             self.model or other.model, self.pool or other.pool, self.setting or other.setting
         )
 
-    def admits(self, standing: Standing) -> bool:
-        named = all(value in (None, getattr(standing, key)) for key, value in vars(self).items())
-        return named and standing.latency_ms is not None and not standing.emulated
+    def admits(self, result: Standing) -> bool:
+        named = all(value in (None, getattr(result, key)) for key, value in vars(self).items())
+        return named and result.latency_ms is not None and not result.emulated
 
 
-def _likeness(base: Choice, candidate: Choice) -> Callable[[Standing], Key]:
+def _match_key(base: Choice, candidate: Choice) -> Callable[[Standing], Key]:
     """What a row's two sides share. Two pools are each taken at their best setting."""
     keys = [key for key, value in vars(base).items() if value == getattr(candidate, key)]
     keys = [key for key in keys if key != "setting" or "pool" in keys]
@@ -56,7 +56,7 @@ def _matched(
     found: Iterable[Standing], base: Choice, candidate: Choice
 ) -> dict[Key, tuple[Standing, Standing]]:
     ranked = sorted(found, key=lambda each: (each.counts, -each.p50_ms))
-    key = _likeness(base, candidate)
+    key = _match_key(base, candidate)
     left, right = ({key(s): s for s in ranked if side.admits(s)} for side in (base, candidate))
     return {each: (left[each], right[each]) for each in left if each in right}
 
@@ -82,7 +82,7 @@ def _may_hold(model: ModelRow) -> ColumnElement[bool]:
     ways = [RunRow.model_id == model.id, RunRow.rivals.any(RivalRow.model_id == model.id)]
     if model.original_id:
         of_original = RunRow.model.has(ModelRow.digest == model.original_id)
-        ways.append(and_(of_original, RunRow.kind.in_(_ALL_TAKE_TURNS)))
+        ways.append(and_(of_original, RunRow.kind.in_(_FULLY_INTERLEAVED)))
     return or_(*ways)
 
 
@@ -93,13 +93,13 @@ def _by_job(run: Run) -> Iterator[Iterator[Standing]]:
     for job in run.jobs:
         if job.inputs and job.environment and job.environment.method_version == METHOD_VERSION:
             results, at = [r for r in kept if r.job == job.id], run.ended_at or run.created_at
-            yield latest_results.standings_of(run.id, results, job.inputs, job.environment, at)
+            yield latest_results.summarize_results(run.id, results, job.inputs, job.environment, at)
 
 
 def _shared_rounds(run: Run, ids: tuple[str, str]) -> bool:
     """Whether two results of one job were timed in the same rounds. In a comparison, each of the
     candidate's cells shares its rounds only with its own rivals."""
-    if run.kind in _ALL_TAKE_TURNS:
+    if run.kind in _FULLY_INTERLEAVED:
         return True
     candidate_of = {each.base: each.candidate for each in run.comparisons}
     return len({candidate_of.get(each, each) for each in ids}) == 1
@@ -111,14 +111,14 @@ def _stored(run: Run, ids: tuple[str, str]) -> Comparison | None:
 
 
 def _from_samples(lab: Lab, project_id: int, run: Run, ids: tuple[str, str]) -> Comparison | None:
-    samples = runs.samples_of(lab, project_id, ids)
+    samples = samples_of(lab, project_id, ids)
     if len(samples) < len(ids):
         return None
     pairs = figures.pairs_ms(*(samples[each].rounds for each in ids))
     return compare_pairs(*ids, pairs, figures.RATIO_CONFIDENCE, run.spec.threshold_pct)
 
 
-def _together(
+def _interleaved_pair(
     lab: Lab, project_id: int, run: Run, base: Standing, candidate: Standing
 ) -> Pair | None:
     """As the run compared the two, either way round, or else from their samples."""
@@ -147,7 +147,7 @@ def _on_other_inputs(
 ) -> dict[Key, tuple[Standing, Standing]]:
     """Where no inputs suited both models, and the run timed each on its own."""
     left, right = ({s.result: s for s in found if side.admits(s)} for side in (base, candidate))
-    key = _likeness(base, candidate)
+    key = _match_key(base, candidate)
     compared = [(each.base or "", each.candidate) for each in run.comparisons if each.inputs_differ]
     return {
         (*key(left[one]), right[other].inputs): (left[one], right[other])
@@ -157,7 +157,7 @@ def _on_other_inputs(
     }
 
 
-def _apart(base: Standing, candidate: Standing) -> Pair:
+def _separately_timed_pair(base: Standing, candidate: Standing) -> Pair:
     """A disturbed time is not the model's, so nothing is concluded from it."""
     assert base.latency_ms
     assert candidate.latency_ms
@@ -184,6 +184,9 @@ def contrast(
         for found in map(list, _by_job(run)):
             like = _on_other_inputs(run, found, base, candidate) | _matched(found, base, candidate)
             for key, two in like.items():
-                if key not in pairs and (pair := _together(lab, project_id, run, *two)):
+                if key not in pairs and (pair := _interleaved_pair(lab, project_id, run, *two)):
                     pairs[key] = pair
-    return [*pairs.values(), *(_apart(*two) for key, two in latest.items() if key not in pairs)]
+    return [
+        *pairs.values(),
+        *(_separately_timed_pair(*two) for key, two in latest.items() if key not in pairs),
+    ]

@@ -136,7 +136,9 @@ def project_of(lab: Lab, attempt_id: str, lease: str) -> int:
         return _leased(session, attempt_id, lease).job.run.project_id
 
 
-def _passed_on(session: Session, attempt: AttemptRow, outcome: Measurement | Notice) -> bool:
+def _pass_to_another_host(
+    session: Session, attempt: AttemptRow, outcome: Measurement | Notice
+) -> bool:
     """Gives the job to another host if the outcome may be this one's fault."""
     if isinstance(outcome, Notice):
         if outcome.code in _REFUSALS:
@@ -164,9 +166,9 @@ def complete(lab: Lab, attempt_id: str, lease: str, outcome: Measurement | Notic
         attempt = _leased(session, attempt_id, lease, "done", "failed")
         if attempt.state != "running":
             return
-        if not _passed_on(session, attempt, outcome):
+        if not _pass_to_another_host(session, attempt, outcome):
             _end(session, attempt, outcome, rows)
-    lab.endings.announce(attempt.job.run_id)
+    lab.run_waiters.announce(attempt.job.run_id)
     dispatch(lab)
 
 
@@ -184,7 +186,7 @@ def _end(
         states.end_job(attempt.job, "failed", now(session), outcome)
 
 
-def _packed(document: Document | None) -> bytes | None:
+def _compressed(document: Document | None) -> bytes | None:
     return zlib.compress(document.model_dump_json().encode()) if document else None
 
 
@@ -200,8 +202,8 @@ def _result_rows(measurement: Measurement) -> Iterator[ResultRow]:
             threads=result.threads,
             p50_ms=result.latency_ms and result.latency_ms.p50,
             document=result.model_dump(),
-            samples=_packed(measurement.samples.get(result.id)),
-            profile=_packed(measurement.profiles.get(result.id)),
+            samples=_compressed(measurement.samples.get(result.id)),
+            profile=_compressed(measurement.profiles.get(result.id)),
         )
 
 

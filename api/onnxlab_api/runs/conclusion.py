@@ -6,7 +6,7 @@ from onnxlab.gate.decision import History, decide
 from onnxlab.schema.gate import Gate
 from onnxlab.schema.results import Measurement
 from onnxlab.schema.runs import Run
-from onnxlab_api.alerts import gate as gate_alerts
+from onnxlab_api.alerts import check_alerts
 from onnxlab_api.gate import approvals, baselines, names, notes, rechecks, references
 from onnxlab_api.runs import documents
 from onnxlab_api.watch import points
@@ -14,18 +14,19 @@ from onnxlab_db.tables import JobRow, RunRow, VersionRow
 
 
 def _history(session: Session, check: VersionRow) -> History:
-    covered, version = [], check.original
-    versions = {rival.side: rival.version for rival in check.run.rivals}
-    if base := versions.get("base"):
+    baseline_results, version = [], check.original
+    if base := check.run.reference_version("base"):
         for each in rechecks.checks_of(session, base):
             earlier = documents.run(session, each.run)
             pools = {job.id: job.pool for job in earlier.jobs}
             ran = (r for r in earlier.results if r.side == "candidate" and not r.error)
-            covered += [(pools[result.job or ""], result) for result in ran]
+            baseline_results += [(pools[result.job or ""], result) for result in ran]
     # A head that has been approved meanwhile is nothing for its branch to fail on.
-    head = versions.get("head")
+    head = check.run.reference_version("head")
     landed = (version.landed or version.overtaken) and not (head and head.approved)
-    return History(landed=landed, covers=approvals.covers(session, check), covered=covered)
+    return History(
+        landed=landed, accepted=approvals.covers(session, check), baseline_results=baseline_results
+    )
 
 
 def is_inconclusive(session: Session, job: JobRow, measurement: Measurement) -> bool:
@@ -59,7 +60,7 @@ def _conclude_landing(session: Session, check: VersionRow, run: Run, gate: Gate)
         approvals.spend(session, version, gate.passed_under)
     follow_up(session, check, gate)
     run.version = documents.version(check)
-    gate_alerts.after_check(session, check, run)
+    check_alerts.after_check(session, check, run)
     if (baseline := names.baseline(session, version.name, branch)) not in (None, before, check):
         assert baseline
         points.after_promotion(session, baseline)

@@ -1,10 +1,5 @@
 """Mends what lost messages and dead processes leave behind. Every replica runs it."""
 
-import logging
-import random
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from datetime import datetime, timedelta
 
 from sqlalchemy import select, update
@@ -20,8 +15,6 @@ from onnxlab_api.runs.queue import Queued
 from onnxlab_db.database import now
 from onnxlab_db.tables import AttemptRow, HostRow, JobRow, RunRow
 from onnxlab_workers.broker import LONGEST_REQUEST_S
-
-log = logging.getLogger(__name__)
 
 
 class Uptime:
@@ -100,7 +93,7 @@ def _note_obstacles(
         elif ignoring := [host for host in hosts if host.row.id in silent]:
             job.error = waits.offers_not_taken(ignoring).model_dump()
             job.wants = job.wants | {"avoid": []}
-        elif not hosts or job.error == waits.BROKER_DOWN.model_dump():
+        elif not hosts or (job.error and job.error["code"] == waits.BROKER_DOWN.code):
             job.error = None
         if job.error or not hosts:
             job.stranded_since = job.stranded_since or now(session)
@@ -126,26 +119,3 @@ def reap(lab: Lab, uptime: Uptime | None = None) -> None:
             _fail_overdue(session, waiting)
     if broker_up:
         dispatch(lab)
-
-
-@contextmanager
-def reaping(lab: Lab) -> Iterator[None]:
-    stop, tick_s = threading.Event(), lab.periods.tick_s
-
-    def loop() -> None:
-        uptime = Uptime(lab.periods.lease)
-        while not stop.wait(random.uniform(tick_s, 1.5 * tick_s)):
-            try:
-                reap(lab, uptime)
-            except UnreachableError as error:
-                log.warning("%s", error.message)
-            except Exception:
-                log.exception("The reaper failed, and will try again")
-
-    thread = threading.Thread(target=loop, name="reaper", daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join()

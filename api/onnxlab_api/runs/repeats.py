@@ -4,11 +4,11 @@ It all follows from rows, and writers take turns, so any number of replicas queu
 """
 
 import logging
-from collections.abc import Iterator
-from datetime import datetime
+from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from sqlalchemy import func, select
+from sqlalchemy import func, select, update
 from sqlalchemy.orm import Session
 
 from onnxlab.errors import BusyError, OnnxlabError
@@ -21,9 +21,39 @@ from onnxlab_api.runs import submission
 from onnxlab_api.runs.dispatch import dispatching
 from onnxlab_api.watch import remeasuring
 from onnxlab_db.database import now
-from onnxlab_db.tables import JobRow, RivalRow, RunRow, StandingRow, VersionRow
+from onnxlab_db.tables import JobRow, LatestResultRow, RivalRow, RunRow, VersionRow
 
 log = logging.getLogger(__name__)
+
+
+_REPEAT_PAUSES = (timedelta(seconds=15), timedelta(minutes=10), timedelta(hours=4))
+"""Before each repeat of a run."""
+
+
+def _repeats_of(session: Session, run_id: str, pool: str) -> Sequence[RunRow]:
+    query = select(RunRow).filter_by(repeat_of_id=run_id).where(RunRow.jobs.any(pool=pool))
+    return session.scalars(query).all()
+
+
+def _next_repeat_at(session: Session, run_id: str, pool: str) -> datetime | None:
+    """None once the tries are used up, or someone has cancelled one."""
+    repeats = _repeats_of(session, run_id, pool)
+    if len(repeats) >= len(_REPEAT_PAUSES) or any(run.state == "cancelled" for run in repeats):
+        return None
+    return now(session) + _REPEAT_PAUSES[len(repeats)]
+
+
+def plan_repeat(
+    session: Session, run: RunRow, pool: str, disturbed: Sequence[LatestResultRow]
+) -> None:
+    """After a job has ended, with the standings for which its results were disturbed."""
+    first_id = run.repeat_of_id or run.id
+    if run.repeat_of_id:  # It settles cells that it left out too: a tuning's finalists vary.
+        waiting = update(LatestResultRow).filter_by(disturbed_run_id=first_id, pool=pool)
+        session.execute(waiting.values(disturbed_run_id=None, repeat_at=None))
+    if disturbed and (at := _next_repeat_at(session, first_id, pool)):
+        for row in disturbed:
+            row.disturbed_run_id, row.repeat_at = first_id, at
 
 
 class _Due(NamedTuple):
@@ -45,15 +75,15 @@ def _hosts_to_avoid(session: Session, job: JobRow, due_at: datetime) -> list[str
 
 def _due(session: Session) -> Iterator[_Due]:
     """For each pool with no other work, the repeat that has waited longest."""
-    due_at = func.min(StandingRow.repeat_at)
-    query = select(StandingRow.disturbed_run_id, StandingRow.pool, due_at)
-    query = query.where(StandingRow.repeat_at <= now(session))
+    due_at = func.min(LatestResultRow.repeat_at)
+    query = select(LatestResultRow.disturbed_run_id, LatestResultRow.pool, due_at)
+    query = query.where(LatestResultRow.repeat_at <= now(session))
     query = query.where(
         ~select(JobRow.id)
-        .where(JobRow.state.in_(OPEN_STATES), JobRow.pool == StandingRow.pool)
+        .where(JobRow.state.in_(OPEN_STATES), JobRow.pool == LatestResultRow.pool)
         .exists()
     )
-    query = query.group_by(StandingRow.disturbed_run_id, StandingRow.pool).order_by(due_at)
+    query = query.group_by(LatestResultRow.disturbed_run_id, LatestResultRow.pool).order_by(due_at)
     served = set()
     for run_id, pool, at in session.execute(query).all():
         job = session.scalar(select(JobRow).filter_by(run_id=run_id, pool=pool))
@@ -73,9 +103,9 @@ def _same_run(lab: Lab, session: Session, due: _Due) -> RunRow:
     spec = Spec.model_validate(first.spec)
     spec.on, spec.advisory, spec.priority = [f"pool={due.pool}"], [], "sweep"
     request = submission.request_again(first, first.kind, spec)
-    for rival in first.rivals:
+    for reference in first.rivals:
         request.rivals.append(
-            RivalRow(side=rival.side, model=rival.model, file_name=rival.file_name)
+            RivalRow(side=reference.side, model=reference.model, file_name=reference.file_name)
         )
     run = submission.enqueue(lab, session, request)
     for job in run.jobs:
@@ -83,7 +113,7 @@ def _same_run(lab: Lab, session: Session, due: _Due) -> RunRow:
     return run
 
 
-def _baseline_run(lab: Lab, session: Session, rows: list[StandingRow]) -> RunRow | None:
+def _baseline_run(lab: Lab, session: Session, rows: list[LatestResultRow]) -> RunRow | None:
     """Of the models of a check or a watch run, the Lab page shows only baselines. Checks come all
     day, so one is measured only if it has no clean result."""
     lacking = [row.model_id for row in rows if Standing.model_validate(row.document).disturbed]
@@ -94,10 +124,10 @@ def _baseline_run(lab: Lab, session: Session, rows: list[StandingRow]) -> RunRow
 
 def _repeat(lab: Lab, session: Session, due: _Due) -> None:
     first, run = due.job.run, None
-    query = select(StandingRow).filter_by(disturbed_run_id=first.id, pool=due.pool)
+    query = select(LatestResultRow).filter_by(disturbed_run_id=first.id, pool=due.pool)
     rows = [*session.scalars(query)]
     try:
-        if rechecks.next_repeat_at(session, first.id, due.pool):
+        if _next_repeat_at(session, first.id, due.pool):
             named = first.kind in ("check", "watch")
             run = _baseline_run(lab, session, rows) if named else _same_run(lab, session, due)
     except BusyError:
@@ -107,7 +137,7 @@ def _repeat(lab: Lab, session: Session, due: _Due) -> None:
     if run:
         run.repeat_of_id = first.id
     # The rows stay planned, so that a repeat that fails is followed by the next.
-    at = (rechecks.next_repeat_at(session, first.id, due.pool) or now(session)) if run else None
+    at = (_next_repeat_at(session, first.id, due.pool) or now(session)) if run else None
     for row in rows:
         row.disturbed_run_id, row.repeat_at = first.id if run else None, at
 

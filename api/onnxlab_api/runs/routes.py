@@ -4,20 +4,28 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
+from fastapi.responses import FileResponse
 
+from onnxlab.schema.profiles import Profile, ProfileFile
 from onnxlab.schema.results import Samples
 from onnxlab.schema.run_filter import RunFilter
 from onnxlab.schema.runs import NewRun, Run, RunPage
 from onnxlab_api.models import files
-from onnxlab_api.runs import service as runs
-from onnxlab_api.runs import submission
-from onnxlab_api.web.dependencies import Submitter, TheLab, Viewer
-from onnxlab_api.web.paging import Cursor, Limit
-from onnxlab_api.web.submitting import Key, Reader
+from onnxlab_api.runs import profiles, service, submission
+from onnxlab_api.web.dependencies import Cursor, Limit, Submitter, TheLab, Viewer
+from onnxlab_api.web.reports import (
+    REPORTS,
+    SUBMITTED,
+    Format,
+    Wait,
+    report_response,
+    submission_response,
+)
+from onnxlab_api.web.submitting import Key, RunRequestReader
 
 router = APIRouter(tags=["runs"])
 
-_RUN = Reader(NewRun, """-F model=@model.onnx -F 'spec={"levels":["all"]}'""")
+_RUN = RunRequestReader(NewRun, """-F model=@model.onnx -F 'spec={"levels":["all"]}'""")
 
 
 @router.post("/runs", status_code=202, openapi_extra=_RUN.openapi)
@@ -47,26 +55,81 @@ class RunQuery(RunFilter):
 @router.get("/runs")
 def list_runs(lab: TheLab, caller: Viewer, asked: Annotated[RunQuery, Query()]) -> RunPage:
     """The newest first. A date with no time zone is in the server's."""
-    return runs.list_runs(lab, caller.project_id, asked.limit, asked.before, asked)
+    return service.list_runs(lab, caller.project_id, asked.limit, asked.before, asked)
 
 
 @router.get("/runs/{run_id}")
-async def get_run(
-    lab: TheLab,
-    caller: Viewer,
-    run_id: str,
-    wait: Annotated[float, Query(ge=0, le=3600)] = 0,
-) -> Run:
+async def get_run(lab: TheLab, caller: Viewer, run_id: str, wait: Wait = 0) -> Run:
     """With `wait`, answer when the run ends or after that many seconds, whichever is first."""
-    return await runs.wait_for_run(lab, caller.project_id, run_id, wait)
+    return await service.wait_for_run(lab, caller.project_id, run_id, wait)
 
 
 @router.post("/runs/{run_id}/cancel")
 def cancel_run(lab: TheLab, caller: Submitter, run_id: str) -> Run:
-    return runs.cancel_run(lab, caller.project_id, run_id)
+    return service.cancel_run(lab, caller.project_id, run_id)
 
 
 @router.get("/results/{result_id}/samples")
 def get_samples(lab: TheLab, caller: Viewer, result_id: str) -> Samples:
     """The raw timings from which a result's figures were computed."""
-    return runs.get_samples(lab, caller.project_id, result_id)
+    return service.get_samples(lab, caller.project_id, result_id)
+
+
+_TUNING = RunRequestReader(NewRun, """-F model=@model.onnx -F 'spec={"objective":"latency"}'""")
+
+
+@router.post(
+    "/tunings",
+    status_code=202,
+    response_model=Run,
+    responses=SUBMITTED,
+    openapi_extra=_TUNING.openapi,
+)
+async def submit_tuning(
+    lab: TheLab,
+    caller: Submitter,
+    request: Request,
+    key: Key = None,
+    wait: Wait = 0,
+    form: Format = "json",
+) -> Response:
+    """Search every matching pool for the best correct settings. `recommended` is the answer, and
+    the formats `python` and `spec` give it as code and as a spec for a check."""
+    new = await _TUNING.read(lab, caller.project_id, request, key)
+    run = await run_in_threadpool(
+        submission.submit, lab, caller.project_id, new, key or None, "tune"
+    )
+    return await submission_response(lab, caller.project_id, run, wait, form)
+
+
+@router.get(
+    "/runs/{run_id}/report",
+    response_class=Response,
+    responses={200: {"content": REPORTS}},
+)
+async def get_report(
+    lab: TheLab,
+    caller: Viewer,
+    run_id: str,
+    form: Format = "text",
+    wait: Wait = 0,
+) -> Response:
+    """With `wait`, answer when the run ends or after that many seconds. Once there is a gate, the
+    headers `Onnxlab-Outcome` and `Onnxlab-Exit-Status` give it."""
+    run = await service.wait_for_run(lab, caller.project_id, run_id, wait)
+    return await run_in_threadpool(report_response, run, form)
+
+
+@router.get("/results/{result_id}/profile")
+def get_profile(lab: TheLab, caller: Viewer, result_id: str) -> Profile:
+    """With every kernel. The run document has only the slowest."""
+    return profiles.get_profile(lab, caller.project_id, result_id)
+
+
+@router.get("/results/{result_id}/profile/{name}", response_class=FileResponse)
+def get_profile_file(
+    lab: TheLab, caller: Viewer, result_id: str, name: ProfileFile
+) -> FileResponse:
+    """A trace for Perfetto, the optimized graph, or the weights that belong beside it."""
+    path = profiles.profile_file(lab, caller.project_id, result_id, name)
+    return FileResponse(path, filename=name)

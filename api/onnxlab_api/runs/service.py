@@ -44,7 +44,7 @@ async def wait_for_run(lab: Lab, project_id: int, run_id: str, wait_s: float) ->
         with lab.database.glance() as session:
             return session.scalar(query) in OPEN_STATES
 
-    with lab.endings.watch(run_id) as ended:
+    with lab.run_waiters.watch(run_id) as ended:
         while (left_s := deadline - time.monotonic()) > 0 and await asyncio.to_thread(is_open):
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(ended.wait(), min(left_s, _RECHECK_S))
@@ -91,7 +91,7 @@ def cancel_run(lab: Lab, project_id: int, run_id: str) -> Run:
         run = find_run(session, project_id, run_id)
         states.cancel(run, now(session))
         document = documents.run(session, run)
-    lab.endings.announce(run_id)
+    lab.run_waiters.announce(run_id)
     dispatch(lab)
     return document
 

@@ -14,7 +14,7 @@ from onnxlab_db.tables.alerts import AlertRow
 from onnxlab_db.tables.series import ChangePointRow
 
 
-def catch_up(change: ChangePointRow) -> None:
+def adopt_acceptance(change: ChangePointRow) -> None:
     """People accept an alert, not its change points."""
     if change.state == "alerted" and change.alert and change.alert.state == "accepted":
         change.state, change.due_at = "accepted", None
@@ -48,8 +48,8 @@ def _covers(alert: AlertRow, change: ChangePointRow) -> bool:
 def _known_alert(session: Session, change: ChangePointRow) -> AlertRow | None:
     query = select(ChangePointRow).join(ChangePointRow.alert)
     query = query.where(AlertRow.name_id == change.series.name_id, AlertRow.state != "resolved")
-    kin = (other.alert for other in session.scalars(query) if _causes(other) & _causes(change))
-    return next((alert for alert in kin if alert and _covers(alert, change)), None)
+    related = (other.alert for other in session.scalars(query) if _causes(other) & _causes(change))
+    return next((alert for alert in related if alert and _covers(alert, change)), None)
 
 
 def _gate_has_alerted(session: Session, change: ChangePointRow) -> bool:
@@ -123,7 +123,7 @@ def _join(alert: AlertRow, run: Run, change: ChangePointRow) -> None:
     findings = [*alert.document["findings"], _finding(run, change).model_dump(mode="json")]
     alert.document = alert.document | {"findings": findings}
     change.alert, change.state = alert, "alerted"
-    catch_up(change)
+    adopt_acceptance(change)
 
 
 def raise_alerts(
@@ -138,8 +138,8 @@ def raise_alerts(
             change.note = "The gate has alerted on it."
         elif alert := _known_alert(session, change):
             _join(alert, run, change)
-        elif kin := [g for g in groups if any(_causes(c) & _causes(change) for c in g)]:
-            kin[0].append(change)
+        elif related := [g for g in groups if any(_causes(c) & _causes(change) for c in g)]:
+            related[0].append(change)
         else:
             groups.append([change])
     for group in groups:

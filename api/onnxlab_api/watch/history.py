@@ -17,7 +17,7 @@ from onnxlab.schema.series import (
 )
 from onnxlab_api.context import Lab
 from onnxlab_api.gate import names
-from onnxlab_api.watch import timing, wording
+from onnxlab_api.watch import identity, wording
 from onnxlab_db.tables import VersionRow
 from onnxlab_db.tables.series import ChangePointRow, PointRow, SeriesRow
 
@@ -31,7 +31,7 @@ def _series(row: SeriesRow) -> Series:
         pool=row.pool,
         hardware=row.hardware,
         method_version=row.method_version,
-        timing=timing.of_series(row),
+        timing=identity.timing_of_series(row),
         threshold_pct=row.threshold_pct,
         status=wording.status(row),
     )
@@ -113,7 +113,7 @@ def get_series(
         rows = session.scalars(query.order_by(PointRow.id.desc()).limit(limit + 1)).all()
         page = rows[:limit]
         ids = select(PointRow.id).where(PointRow.id.in_([row.id for row in page]))
-        alone = set(session.scalars(ids.where(timing.points_timed("alone"))))
+        alone = set(session.scalars(ids.where(identity.points_timed("alone"))))
         changes = _changes(session, series, page, first_page=before is None)
         return SeriesHistory(
             series=_series(series),

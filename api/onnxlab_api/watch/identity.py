@@ -2,14 +2,19 @@
 
 import hashlib
 import json
+from typing import cast
+
+from sqlalchemy import ColumnElement, exists, func, select
+from sqlalchemy.orm import Session
 
 from onnxlab.providers.names import CPU
 from onnxlab.schema.config import AXES
 from onnxlab.schema.input_plan import InputPlan, Scenario
 from onnxlab.schema.results import THROTTLING, Environment, Result
 from onnxlab.schema.runs import Run
-from onnxlab.schema.series import Conditions, Exclusion, SetupChange, SetupPart
-from onnxlab_db.tables import AttemptRow, Json, VersionRow
+from onnxlab.schema.series import Conditions, Exclusion, SetupChange, SetupPart, Timing
+from onnxlab_db.tables import AttemptRow, Json, RivalRow, VersionRow
+from onnxlab_db.tables.series import PointRow, SeriesRow, WatchRunRow
 
 _FED = {"name", "dtype", "shape", "length", "keys", "values"}
 _CHOOSING_CELLS = {
@@ -23,11 +28,11 @@ def hashed(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
 
 
-def configuration(result: Result) -> Conditions:
+def conditions_of(result: Result) -> Conditions:
     return Conditions.model_validate(dict(result) | {"runtime": result.runtime.name})
 
 
-def fed(scenario: Scenario) -> Json:
+def fed_inputs(scenario: Scenario) -> Json:
     found = {}
     for each in scenario.inputs:
         found[each.name] = each.model_dump(mode="json", include=_FED, exclude_defaults=True)
@@ -36,19 +41,19 @@ def fed(scenario: Scenario) -> Json:
     return found
 
 
-def digest(result: Result, plan: InputPlan, method_version: int) -> str:
+def series_digest(result: Result, plan: InputPlan, method_version: int) -> str:
     """Return the key of a result's series. It is stored, so it must never change."""
     scenario = next(each for each in plan.scenarios if each.name == result.scenario)
     conditions = result.model_dump(include={"emulated", "shapes", "real_samples"})
-    return hashed(result.config.identity | conditions, fed(scenario), method_version)
+    return hashed(result.config.identity | conditions, fed_inputs(scenario), method_version)
 
 
-def asked(run: Run) -> str:
+def spec_digest(run: Run) -> str:
     choices = run.spec.model_dump(mode="json", include=_CHOOSING_CELLS, exclude_defaults=True)
     return hashed(choices, run.real_samples and run.real_samples.id)
 
 
-def flaw(result: Result) -> Exclusion | None:
+def exclusion_of(result: Result) -> Exclusion | None:
     if result.emulated:
         return "emulated"
     if result.wrong:
@@ -57,7 +62,7 @@ def flaw(result: Result) -> Exclusion | None:
     return "disturbed" if result.disturbed or throttled else None
 
 
-def circumstances(attempt: AttemptRow, environment: Environment | None, of: Conditions) -> Json:
+def host_setup(attempt: AttemptRow, environment: Environment | None, of: Conditions) -> Json:
     """By kind of change, an identity and a label: a host that is renamed is the same host."""
     found = {"host": [attempt.host_id, attempt.host_name]}
     if environment:
@@ -70,7 +75,7 @@ def circumstances(attempt: AttemptRow, environment: Environment | None, of: Cond
     return found
 
 
-def changes(before: Json, after: Json) -> list[SetupChange]:
+def setup_changes(before: Json, after: Json) -> list[SetupChange]:
     return [
         SetupChange(kind=kind, before=before[kind][1], after=after[kind][1])
         for kind in _KINDS
@@ -87,3 +92,43 @@ def model_change(before: VersionRow, after: VersionRow) -> list[SetupChange]:
     if before.run.model_id == after.run.model_id:
         return []
     return [SetupChange(kind="model", before=_model_label(before), after=_model_label(after))]
+
+
+def timing_of_run(run: Run) -> Timing:
+    return "alone" if run.kind == "watch" and not run.rivals else "interleaved"
+
+
+def points_timed(timing: Timing) -> ColumnElement[bool]:
+    """`timing_of_run`, as a condition on points."""
+    watched = exists().where(WatchRunRow.run_id == PointRow.run_id)
+    alone = watched & ~exists().where(RivalRow.run_id == PointRow.run_id)
+    return alone if timing == "alone" else ~alone
+
+
+def timed_digest(untimed_digest: str, timing: Timing) -> str:
+    """A series' whole digest. `untimed_digest` is of all else that identifies it."""
+    return f"{untimed_digest}/{timing}"
+
+
+def timing_of_series(series: SeriesRow) -> Timing | None:
+    """None for one that was stored when series mixed both, and has had no point since."""
+    return cast(Timing, series.digest.partition("/")[2]) or None
+
+
+def assign_timing(session: Session, mixed: SeriesRow) -> None:
+    """A series that mixes both goes on with the timing that most of its usable points have."""
+    count = select(func.count(PointRow.id)).filter_by(series_id=mixed.id, usable=True)
+    alone, total = (session.scalars(q).one() for q in (count.where(points_timed("alone")), count))
+    mixed.digest = timed_digest(mixed.digest, "alone" if 2 * alone > total else "interleaved")
+
+
+def other_timing_series(session: Session, series: SeriesRow) -> SeriesRow | None:
+    """The series that differs from this one only in its timing."""
+    other: Timing = "interleaved" if timing_of_series(series) == "alone" else "alone"
+    query = select(SeriesRow).filter_by(
+        name_id=series.name_id,
+        target_branch=series.target_branch,
+        pool=series.pool,
+        digest=timed_digest(series.digest.partition("/")[0], other),
+    )
+    return session.scalar(query)

@@ -9,8 +9,7 @@ from onnxlab.schema.results import Result
 from onnxlab.schema.runs import Job, Run
 from onnxlab.schema.series import UNSETTLED, Conditions
 from onnxlab_api.runs import waits
-from onnxlab_api.watch import alerting, identity, window
-from onnxlab_api.watch.review import PAUSE
+from onnxlab_api.watch import alerting, identity, review
 from onnxlab_db.database import now
 from onnxlab_db.tables import JobRow, VersionRow
 from onnxlab_db.tables.series import ChangePointRow, SeriesRow
@@ -26,7 +25,7 @@ def _cell(run: Run, of: Conditions) -> _Cell:
 
 def _results(run: Run, job: Job, *sides: str | None) -> dict[_Cell, Result]:
     own = (result for result in run.results if result.job == job.id and result.side in sides)
-    return {_cell(run, identity.configuration(result)): result for result in own}
+    return {_cell(run, identity.conditions_of(result)): result for result in own}
 
 
 def _series(session: Session, version: VersionRow, job: Job) -> list[SeriesRow]:
@@ -38,10 +37,12 @@ def _is_expected(series: SeriesRow, run: Run, job: Job) -> bool:
     fed = not job.inputs or series.configuration["scenario"] in [
         s.name for s in job.inputs.scenarios
     ]
-    return fed and series.asked == identity.asked(run) and not series.configuration["emulated"]
+    return (
+        fed and series.asked == identity.spec_digest(run) and not series.configuration["emulated"]
+    )
 
 
-def forgive(session: Session, version: VersionRow, run: Run) -> None:
+def stop_expecting_lost_cells(session: Session, version: VersionRow, run: Run) -> None:
     """A version that became the baseline with fewer cells than the last is not held to those."""
     for job in run.jobs:
         ran = {cell for cell, result in _results(run, job, "base").items() if result.state == "ok"}
@@ -59,7 +60,7 @@ def note_recoveries(session: Session, version: VersionRow, run: Run) -> None:
     )
     jobs = {job.pool: job for job in run.jobs if job.state == "done"}
     for change in session.scalars(query).all():
-        alerting.catch_up(change)
+        alerting.adopt_acceptance(change)
         if not (job := jobs.get(change.series.pool)) or change.state == "accepted":
             continue
         cell = _cell(run, Conditions(**change.series.configuration))
@@ -84,7 +85,7 @@ def _missing(
         for series in _series(session, version, job)
     }
     absent = [series for series, cell in cells.items() if cell not in ran]
-    absent.sort(key=lambda series: window.last_point(session, series.id).id)
+    absent.sort(key=lambda series: review.last_point(session, series.id).id)
     for cell, series in {cells[series]: series for series in absent}.items():
         if _is_expected(series, run, job):
             yield series, results.get(cell)
@@ -108,13 +109,13 @@ def find(session: Session, version: VersionRow, run: Run) -> list[ChangePointRow
         if job.state == "cancelled" or (job.error and job.error.code in waits.GAVE_UP):
             continue
         for series, result in _missing(session, version, run, job):
-            setting = Conditions(**series.configuration)
+            conditions = Conditions(**series.configuration)
             attempt = session.get_one(JobRow, job.id).attempts[-1]
-            present = identity.circumstances(attempt, job.environment, setting)
-            changed = identity.changes(series.circumstances, present)
+            present = identity.host_setup(attempt, job.environment, conditions)
+            changed = identity.setup_changes(series.circumstances, present)
             if not (result or job.error) and any(change.kind == "host" for change in changed):
                 continue  # Hosts of one pool need not have the same providers.
-            point = window.last_point(session, series.id)
+            point = review.last_point(session, series.id)
             query = select(ChangePointRow).filter_by(
                 series=series, point=point, direction="stopped"
             )
@@ -123,13 +124,13 @@ def find(session: Session, version: VersionRow, run: Run) -> list[ChangePointRow
             )
             if change is None:
                 change = ChangePointRow(series=series, point=point, direction="stopped")
-                change.state, change.due_at = "suspected", now(session) + PAUSE
+                change.state, change.due_at = "suspected", now(session) + review.PAUSE
             elif change.state == "suspected":
                 change.state, change.due_at = "recorded", None
                 confirmed.append(change)
             else:
                 continue
             change.changed = [each.model_dump() for each in changed]
-            change.note = _reason(job, result, setting)
+            change.note = _reason(job, result, conditions)
             session.add(change)
     return confirmed

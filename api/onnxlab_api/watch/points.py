@@ -12,8 +12,7 @@ from onnxlab.schema.targets import matches
 from onnxlab_api.gate import names
 from onnxlab_api.runs import documents
 from onnxlab_api.runs.placement import Candidate
-from onnxlab_api.watch import alerting, identity, losses, timing, window
-from onnxlab_api.watch.review import Review
+from onnxlab_api.watch import alerting, identity, losses, review
 from onnxlab_db.database import now
 from onnxlab_db.tables import HostRow, JobRow, RunRow, VersionRow
 from onnxlab_db.tables.series import PointRow, SeriesRow, WatchRunRow
@@ -24,13 +23,18 @@ def _is_baseline(session: Session, version: VersionRow) -> bool:
 
 
 def _series(
-    session: Session, version: VersionRow, run: Run, job: Job, shared: str, environment: Environment
+    session: Session,
+    version: VersionRow,
+    run: Run,
+    job: Job,
+    untimed_digest: str,
+    environment: Environment,
 ) -> SeriesRow:
     place = {"target_branch": version.target_branch, "pool": job.pool}
     query = select(SeriesRow).filter_by(name_id=version.name_id, **place)
-    if mixed := session.scalar(query.filter_by(digest=shared)):
-        timing.assign(session, mixed)
-    digest = timing.digest(shared, timing.of_run(run))
+    if mixed := session.scalar(query.filter_by(digest=untimed_digest)):
+        identity.assign_timing(session, mixed)
+    digest = identity.timed_digest(untimed_digest, identity.timing_of_run(run))
     return session.scalar(query.filter_by(digest=digest)) or SeriesRow(
         **place,
         digest=digest,
@@ -60,16 +64,19 @@ def _record(session: Session, version: VersionRow, run: Run, job: Job) -> Iterat
         if each.against == "base" and each.metric == "latency_p50"
     }
     measured = {
-        identity.digest(result, job.inputs, environment.method_version): (result, result.latency_ms)
+        identity.series_digest(result, job.inputs, environment.method_version): (
+            result,
+            result.latency_ms,
+        )
         for result in run.results
         if result.job == job.id and result.side in (None, "candidate") and result.latency_ms
     }
     for digest, (result, latency) in measured.items():
         series = _series(session, version, run, job, digest, environment)
-        configuration = identity.configuration(result)
-        present = identity.circumstances(attempt, environment, configuration)
-        events = identity.changes(series.circumstances, present)
-        series.circumstances, series.asked = present, identity.asked(run)
+        configuration = identity.conditions_of(result)
+        present = identity.host_setup(attempt, environment, configuration)
+        events = identity.setup_changes(series.circumstances, present)
+        series.circumstances, series.asked = present, identity.spec_digest(run)
         series.configuration, series.advisory = configuration.model_dump(), advisory
         point = PointRow(
             series=series,
@@ -81,7 +88,7 @@ def _record(session: Session, version: VersionRow, run: Run, job: Job) -> Iterat
             p50_ms=latency.p50,
             p50_low_ms=latency.p50_low,
             p50_high_ms=latency.p50_high,
-            flaw=identity.flaw(result),
+            flaw=identity.exclusion_of(result),
             usable=False,
             events=[event.model_dump() for event in events],
             comparison=comparisons.get(result.id),
@@ -99,18 +106,20 @@ def after_run(session: Session, row: RunRow, run: Run) -> None:
     points = [point for job in run.jobs for point in _record(session, version, run, job)]
     if not _is_baseline(session, version):
         return
-    base_id = next((rival.version_id for rival in row.rivals), None) if watch else None
+    base_id = next((reference.version_id for reference in row.rivals), None) if watch else None
     # A check's own lab could confirm nothing, and would spend a second importing the search.
     search = bool(watch) or not row.transient
     confirmed = [
         change
         for point in points
         if not point.flaw
-        for change in Review(session, point, run.spec.threshold_pct).run(base_id, search=search)
+        for change in review.Review(session, point, run.spec.threshold_pct).run(
+            base_id, search=search
+        )
     ]
     losses.note_recoveries(session, version, run)
     if not watch:
-        losses.forgive(session, version, run)
+        losses.stop_expecting_lost_cells(session, version, run)
     elif not row.rivals:
         confirmed += losses.find(session, version, run)
     alerting.raise_alerts(session, version, run, confirmed)
@@ -121,7 +130,7 @@ def after_promotion(session: Session, version: VersionRow) -> None:
     has been measured since, the new level starts with the next run."""
     run = documents.run(session, version.run)
     for point in session.scalars(select(PointRow).filter_by(run_id=run.id)).all():
-        latest = window.usable_points(session, point.series_id, 1)
+        latest = review.usable_points(session, point.series_id, 1)
         if not point.flaw and all(other.id < point.id for other in latest):
-            Review(session, point, run.spec.threshold_pct).run(None, search=False)
-    losses.forgive(session, version, run)
+            review.Review(session, point, run.spec.threshold_pct).run(None, search=False)
+    losses.stop_expecting_lost_cells(session, version, run)

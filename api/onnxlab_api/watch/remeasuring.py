@@ -16,7 +16,7 @@ from onnxlab_api.context import Lab
 from onnxlab_api.gate import names
 from onnxlab_api.runs import documents, submission
 from onnxlab_api.runs.dispatch import dispatch
-from onnxlab_api.watch import alerting, timing
+from onnxlab_api.watch import alerting, identity
 from onnxlab_api.watch.review import PAUSE
 from onnxlab_db.database import now
 from onnxlab_db.tables import NameRow, RivalRow, RunRow, VersionRow
@@ -27,14 +27,18 @@ _LONGEST_WAIT_S = 1800
 """A pool that is offline holds up the points of the others for this long at most."""
 
 
-def _needs_a_pair(change: ChangePointRow) -> bool:
+def _needs_interleaved_point(change: ChangePointRow) -> bool:
     """Whether it waits for an interleaved point, with no older version to be compared with."""
-    alerting.catch_up(change)
+    alerting.adopt_acceptance(change)
     is_step = change.state in UNSETTLED and change.direction != "stopped"
-    return is_step and not change.base_version and timing.of_series(change.series) == "interleaved"
+    return (
+        is_step
+        and not change.base_version
+        and identity.timing_of_series(change.series) == "interleaved"
+    )
 
 
-class _Batch:
+class _WatchRunQueuer:
     """The runs of one transaction."""
 
     def __init__(self, lab: Lab, session: Session) -> None:
@@ -46,7 +50,7 @@ class _Batch:
         query = select(WatchRunRow).where(WatchRunRow.run_id.in_(is_open)).join(WatchRunRow.version)
         query = query.filter_by(name_id=version.name_id, target_branch=version.target_branch)
         for run in (row.run for row in self._session.scalars(query)):
-            same = [rival.version_id for rival in run.rivals] == ([base.id] if base else [])
+            same = [reference.version_id for reference in run.rivals] == ([base.id] if base else [])
             if same and (run.transient or not self._lab.transient):
                 return run
         return None
@@ -77,7 +81,9 @@ class _Batch:
         query = select(ChangePointRow).where(ChangePointRow.state.in_(UNSETTLED))
         query = query.join(ChangePointRow.series).where(SeriesRow.name_id == name.id)
         changes = self._session.scalars(query)
-        paired = {change.series.target_branch for change in changes if _needs_a_pair(change)}
+        paired = {
+            change.series.target_branch for change in changes if _needs_interleaved_point(change)
+        }
         if baselines := names.baselines(self._session, name):
             alone = [self.measure(version) for version in baselines]
             return alone + [self.measure(v, v) for v in baselines if v.target_branch in paired]
@@ -86,12 +92,12 @@ class _Batch:
 
     def settle(self, change: ChangePointRow) -> RunRow | None:
         """Once its tries are used up, a change point waits for the points that come anyway."""
-        alerting.catch_up(change)
+        alerting.adopt_acceptance(change)
         series, change.due_at = change.series, None
         version = names.baseline(self._session, series.name, series.target_branch)
         if version is None or change.state not in UNSETTLED:
             return None
-        base = version if _needs_a_pair(change) else change.base_version
+        base = version if _needs_interleaved_point(change) else change.base_version
         outcome = self.measure(version, base) if change.tries < _MOST_TRIES else None
         gone = isinstance(outcome, Notice) and outcome.code in ("files_removed", FILES_DAMAGED)
         if change.base_version and (outcome is None or gone):
@@ -105,7 +111,7 @@ class _Batch:
 
 def enqueue_watch_run(lab: Lab, session: Session, version: VersionRow) -> RunRow:
     """Of one version alone. The caller commits, and then dispatches."""
-    return _Batch(lab, session).enqueue(version, None)
+    return _WatchRunQueuer(lab, session).enqueue(version, None)
 
 
 def _due(session: Session) -> tuple[list[ScheduleRow], list[ChangePointRow]]:
@@ -122,34 +128,34 @@ def queue_due(lab: Lab) -> None:
         if not any(_due(session)):
             return
     with lab.database.write() as session:
-        batch, (schedules, changes) = _Batch(lab, session), _due(session)
+        queuer, (schedules, changes) = _WatchRunQueuer(lab, session), _due(session)
         for schedule in schedules:
             schedule.due_at, schedule.problem = (
                 now(session) + timedelta(seconds=schedule.every_s),
                 None,
             )
-            for outcome in batch.measure_name(schedule.name):
+            for outcome in queuer.measure_name(schedule.name):
                 if isinstance(outcome, Notice):
                     schedule.problem = outcome.model_dump()
                 else:
                     schedule.last_run_id = outcome.id
         for change in changes:
-            batch.settle(change)
+            queuer.settle(change)
     dispatch(lab)
 
 
 def measure_now(lab: Lab, project_id: int, name: str) -> WatchRuns:
     """The name's baselines, and the comparisons that its change points wait for."""
     with lab.database.write() as session:
-        batch, row = _Batch(lab, session), names.find_name(session, project_id, name)
+        queuer, row = _WatchRunQueuer(lab, session), names.find_name(session, project_id, name)
         query = select(ChangePointRow).where(ChangePointRow.due_at.is_not(None))
         query = query.join(ChangePointRow.series).where(SeriesRow.name_id == row.id)
         waiting = [change for change in session.scalars(query) if change.base_version]
-        outcomes = [*map(batch.settle, waiting), *batch.measure_name(row)]
+        outcomes = [*map(queuer.settle, waiting), *queuer.measure_name(row)]
         runs = dict.fromkeys(outcome for outcome in outcomes if isinstance(outcome, RunRow))
         found = WatchRuns(
             runs=[documents.run(session, run) for run in runs],
-            already_open=[run.id for run in runs if run not in batch.new],
+            already_open=[run.id for run in runs if run not in queuer.new],
             problems=[outcome for outcome in outcomes if isinstance(outcome, Notice)],
         )
     dispatch(lab)

@@ -11,10 +11,51 @@ from sqlalchemy.orm import Session
 from onnxlab.schema.results import Comparison
 from onnxlab.schema.series import UNSETTLED, SetupChange
 from onnxlab.stats import change_points as stats
-from onnxlab_api.watch import alerting, identity, timing, window
+from onnxlab_api.watch import alerting, identity
 from onnxlab_db.database import now
 from onnxlab_db.tables import VersionRow
-from onnxlab_db.tables.series import ChangePointRow, PointRow
+from onnxlab_db.tables.series import ChangePointRow, PointRow, SeriesRow
+
+_SLACK = 2
+"""Noise can put a step this many points away from its cause."""
+_MOST_EVENTS = 1000
+
+
+def usable_points(session: Session, series_id: int, most: int) -> list[PointRow]:
+    """The latest that have the series' own timing, oldest first."""
+    query = select(PointRow).filter_by(series_id=series_id, usable=True)
+    if own := identity.timing_of_series(session.get_one(SeriesRow, series_id)):
+        query = query.where(identity.points_timed(own))
+    return [*reversed(session.scalars(query.order_by(PointRow.id.desc()).limit(most)).all())]
+
+
+def last_point(session: Session, series_id: int) -> PointRow:
+    query = select(PointRow).filter_by(series_id=series_id).order_by(PointRow.id.desc())
+    return session.scalars(query.limit(1)).one()
+
+
+def _net_changes(session: Session, before: PointRow, after: PointRow) -> list[SetupChange]:
+    query = select(PointRow.events).filter_by(series_id=before.series_id)
+    query = query.where(PointRow.id > before.id, PointRow.id <= after.id)
+    net: dict[str, SetupChange] = {}
+    for events in session.scalars(query.order_by(PointRow.id).limit(_MOST_EVENTS)):
+        for event in map(SetupChange.model_validate, events):
+            net.setdefault(event.kind, event).after = event.after
+    return [change for change in net.values() if change.before != change.after]
+
+
+def changes_at(session: Session, points: list[PointRow], first: int) -> list[SetupChange]:
+    """What changed at a point or, if that is no more than the model, close to it."""
+    found: list[SetupChange] = []
+    for slack in range(_SLACK + 1):
+        span = points[max(first - 1 - slack, 0) : first + slack + 1]
+        found = _net_changes(session, span[0], span[-1])
+        if any(change.kind != "model" for change in found):
+            break
+    # Hosts of a pool take turns, so only one that had no part in the old level is news.
+    known = {point.host for point in points[: max(first - _SLACK, 0)][-_SLACK - 1 :]}
+    return [change for change in found if change.kind != "host" or change.after not in known]
+
 
 PAUSE = timedelta(minutes=10)
 """Before a fresh run, so that it does not fall in the same slow spell of the host."""
@@ -36,12 +77,12 @@ def _dumped(changes: list[SetupChange]) -> list[dict[str, str]]:
 class Review:
     def __init__(self, session: Session, point: PointRow, floor_pct: float) -> None:
         self._session, self._point, self._floor_pct = session, point, floor_pct
-        self._points = [*window.usable_points(session, point.series_id, stats.WINDOW - 1), point]
+        self._points = [*usable_points(session, point.series_id, stats.WINDOW - 1), point]
         self._ids = [each.id for each in self._points]
         self._changes = self._changes_of(point.series_id)
-        other = timing.counterpart(session, point.series)
+        other = identity.other_timing_series(session, point.series)
         self._series_ids = [point.series_id, *([other.id] if other else [])]
-        self._counterparts = self._changes_of(other.id) if other else []
+        self._other_timing_changes = self._changes_of(other.id) if other else []
         """The change points of the same cell in its other timing."""
 
     def _changes_of(self, series_id: int) -> list[ChangePointRow]:
@@ -59,10 +100,10 @@ class Review:
             self._note_new_version(self._points[-2].version)
         comparison = self._point.comparison and Comparison.model_validate(self._point.comparison)
         confirmed = []
-        for change in [*self._changes, *self._counterparts]:
-            alerting.catch_up(change)
+        for change in [*self._changes, *self._other_timing_changes]:
+            alerting.adopt_acceptance(change)
             if comparison and base_id and change.base_version_id == base_id:
-                confirmed += self._weigh(change, comparison)
+                confirmed += self._apply_comparison(change, comparison)
             elif not change.base_version_id and change in self._changes:
                 self._look_for_return(change)
         if search:
@@ -79,7 +120,9 @@ class Review:
 
     def _history(self) -> stats.History:
         """A step that one timing has found is not for the other to find again."""
-        dividing = (change for change in (*self._changes, *self._counterparts) if change.divides)
+        dividing = (
+            change for change in (*self._changes, *self._other_timing_changes) if change.divides
+        )
         cuts = {*map(self._index, dividing)} - {0, len(self._points)}
         return stats.History([each.p50_ms for each in self._points], sorted(cuts), self._floor_pct)
 
@@ -105,7 +148,7 @@ class Review:
         if not (changed := _dumped(identity.model_change(previous, point.version))):
             return
         point.events = [*changed, *point.events]
-        for change in (*self._changes, *self._counterparts):
+        for change in (*self._changes, *self._other_timing_changes):
             if change.state == "alerted" and change.base_version_id:
                 change.due_at, change.tries = now(self._session), 0
         checks = select(VersionRow.run_id).filter_by(
@@ -127,7 +170,9 @@ class Review:
         change.state, change.divides, change.due_at = "recorded", True, None
         return [change]
 
-    def _weigh(self, change: ChangePointRow, comparison: Comparison) -> list[ChangePointRow]:
+    def _apply_comparison(
+        self, change: ChangePointRow, comparison: Comparison
+    ) -> list[ChangePointRow]:
         """Of the baseline against a version from before the step."""
         if change.state == "alerted":
             change.due_at = None
@@ -149,14 +194,14 @@ class Review:
     def _look_for_return(self, change: ChangePointRow) -> None:
         """A level that comes and goes with no cause is the host's drift. It then divides the series
         no more, so that the threshold learns from it."""
-        windfall = change.state == "recorded" and change.divides and not change.changed
-        if not (change.step and (change.state == "alerted" or windfall)):
+        unexplained = change.state == "recorded" and change.divides and not change.changed
+        if not (change.step and (change.state == "alerted" or unexplained)):
             return
         step, since = stats.Step(**change.step), self._points[self._index(change) :]
         if not (back := stats.points_since_return(step, [each.p50_ms for each in since])):
             return
         first = len(self._points) - back
-        changed = _dumped(window.changes_at(self._session, self._points, first))
+        changed = _dumped(changes_at(self._session, self._points, first))
         if changed and not step.slower:
             return
         level_ms = math.exp(statistics.median(math.log(each.p50_ms) for each in since[-back:]))
@@ -173,9 +218,9 @@ class Review:
         why = f"The median is back at {level_ms:.3g} ms, from {step.after_ms:.3g} ms."
         alerting.resolve(self._session, change, why)
 
-    def _place(self, change: ChangePointRow, step: stats.Step) -> None:
+    def _locate(self, change: ChangePointRow, step: stats.Step) -> None:
         model = [each for each in change.changed if each["kind"] == "model"]
-        found = window.changes_at(self._session, self._points, step.first)
+        found = changes_at(self._session, self._points, step.first)
         change.changed = [*model, *_dumped([each for each in found if each.kind != "model"])]
         change.point, change.step = self._points[step.first], step._asdict()
         _set_figures(change, step)
@@ -192,7 +237,7 @@ class Review:
             base_version=base if model else None,
             due_at=now(self._session) + (timedelta() if model else PAUSE),
         )
-        self._place(change, step)
+        self._locate(change, step)
 
     def _search(self) -> list[ChangePointRow]:
         change, history = self._suspicion(), self._history()
@@ -202,7 +247,7 @@ class Review:
         if change and change.step:
             outcome = stats.judge_suspicion(stats.Step(**change.step), found)
             if found and outcome != "dismissed":
-                self._place(change, found)
+                self._locate(change, found)
                 change.due_at = now(self._session) + PAUSE
                 return self._confirm(change) if outcome == "confirmed" else []
             change.state, change.due_at = "dismissed", None

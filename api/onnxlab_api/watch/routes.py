@@ -13,8 +13,7 @@ from onnxlab.schema.series import (
     WatchRuns,
 )
 from onnxlab_api.watch import history, remeasuring, schedules
-from onnxlab_api.web.dependencies import Submitter, TheLab, Viewer
-from onnxlab_api.web.paging import Cursor
+from onnxlab_api.web.dependencies import Cursor, Submitter, TheLab, Viewer
 
 router = APIRouter(tags=["watch"])
 

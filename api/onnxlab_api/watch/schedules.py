@@ -14,7 +14,7 @@ from onnxlab_api.access import audit
 from onnxlab_api.access.permissions import Caller
 from onnxlab_api.context import Lab
 from onnxlab_api.gate import names
-from onnxlab_api.runs import service as runs
+from onnxlab_api.runs.service import list_runs
 from onnxlab_db.database import now
 from onnxlab_db.tables import NameRow, RunRow
 from onnxlab_db.tables.series import ScheduleRow
@@ -83,5 +83,5 @@ def get_schedule(lab: Lab, project_id: int, name: str) -> Schedule | None:
 
 def latest_run(lab: Lab, project_id: int, name: str) -> RunSummary | None:
     """The name's latest watch run, whether a schedule or a person asked for it."""
-    page = runs.list_runs(lab, project_id, 1, wanted=RunFilter(model=name, kind="watch"))
+    page = list_runs(lab, project_id, 1, wanted=RunFilter(model=name, kind="watch"))
     return next(iter(page.runs), None)

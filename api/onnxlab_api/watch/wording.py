@@ -5,7 +5,7 @@ from onnxlab.report.series import label
 from onnxlab.schema.document import Notice
 from onnxlab.schema.series import Conditions, SetupChange
 from onnxlab.stats.change_points import MIN_HISTORY, MIN_LEVEL, Step
-from onnxlab_api.watch import timing
+from onnxlab_api.watch import identity
 from onnxlab_db.tables.series import ChangePointRow, SeriesRow
 
 _SOURCES = {
@@ -33,7 +33,7 @@ def status(series: SeriesRow) -> Notice:
     if series.usable_points >= MIN_HISTORY:
         has = f"its new level has fewer than {MIN_LEVEL} points"
     message = f"The history is too short to decide anything: {has}."
-    hint = _SOURCES[timing.of_series(series)]
+    hint = _SOURCES[identity.timing_of_series(series)]
     return Notice(code="history_too_short", message=message, hint=hint)
 
 

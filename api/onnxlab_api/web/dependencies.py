@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated
 
-from fastapi import Depends, Request
+from fastapi import Depends, Query, Request
 from fastapi.security import HTTPBearer
 
 from onnxlab.schema.tokens import Role
@@ -34,3 +34,6 @@ Viewer = Annotated[Caller, Depends(_Needs("viewer"))]
 Submitter = Annotated[Caller, Depends(_Needs("submitter"))]
 Worker = Annotated[Caller, Depends(_Needs("worker"))]
 Admin = Annotated[Caller, Depends(_Needs("admin"))]
+
+Limit = Annotated[int, Query(ge=1, le=200)]
+Cursor = Annotated[str | None, Query(description="The `next` of the page before.")]

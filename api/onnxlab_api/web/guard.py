@@ -12,14 +12,15 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from onnxlab.errors import OnnxlabError
 from onnxlab.schema.tokens import ANYONE, OWN
-from onnxlab_api.access import sessions
 from onnxlab_api.access.permissions import (
     GUEST,
     Caller,
     ForbiddenError,
     UnauthenticatedError,
     UnknownTokenError,
+    csrf_proof,
     identify,
+    session_caller,
 )
 from onnxlab_api.access.rates import TooOftenError
 from onnxlab_api.context import Lab
@@ -105,7 +106,7 @@ def _bounded(request: Request, receive: Receive) -> Receive:
     return receive_within_bound
 
 
-class Guard:
+class RequestGuard:
     def __init__(self, app: ASGIApp, lab: Lab, exposed: bool) -> None:
         self._app, self._lab, self._exposed = app, lab, exposed
 
@@ -124,8 +125,8 @@ class Guard:
     def _admit(self, request: Request) -> Caller:
         token, reading = _token(request), request.method in _READING
         secret = "" if token else request.cookies.get(SESSION_COOKIE, "")
-        caller = sessions.caller_of(self._lab, secret) if secret else None
-        request.state.csrf = sessions.csrf_proof(secret) if caller else ""
+        caller = session_caller(self._lab, secret) if secret else None
+        request.state.csrf = csrf_proof(secret) if caller else ""
         if caller and not reading:
             _require_own_page(request)
         try:
@@ -140,7 +141,7 @@ class Guard:
 
     def _count(self, request: Request, caller: Caller) -> None:
         if caller.secret_digest:
-            self._lab.uses.note(caller.secret_digest)
+            self._lab.token_uses.note(caller.secret_digest)
         vital = "worker" in caller.roles and _KEEPS_JOBS_ALIVE.fullmatch(request.scope["path"])
         if caller.id == GUEST:
             self._lab.rates.count_guest(_address(request))

@@ -19,15 +19,16 @@ from onnxlab_api.web.uploads import Form, is_form, read_form
 
 N = TypeVar("N", bound=NewRun)
 
-FILES = {"type": "array", "items": {"type": "string", "format": "binary"}}
+FILE = {"type": "string", "format": "binary"}
+FILES = {"type": "array", "items": FILE}
 SPEC_FIELD = {"type": "string", "description": "JSON, TOML or YAML.", "default": "{}"}
 _FILE_FIELDS = {
-    "model": {"type": "string", "format": "binary"},
+    "model": FILE,
     "data": FILES,
     "inputs": FILES | {"description": "Real samples: .npz, .npy or input_K.pb."},
     "expected": FILES | {"description": "Their outputs: .npz, .npy or output_K.pb."},
 }
-_BASE_FIELDS = {"base": _FILE_FIELDS["model"], "base_data": FILES}
+_BASE_FIELDS = {"base": FILE, "base_data": FILES}
 _SAMPLES = {"type": "object", "description": "Uploaded files, by name and hash."}
 _ABOUT_KEY = "Sending the same request with the same key again gives the same run."
 
@@ -46,7 +47,7 @@ def request_bodies(form: dict[str, Any], json: dict[str, Any], *required: str) -
 
 
 @dataclass(frozen=True)
-class Reader(Generic[N]):
+class RunRequestReader(Generic[N]):
     document: type[N]
     example: str
     texts: Sequence[str] = ()
@@ -83,8 +84,9 @@ class Reader(Generic[N]):
             if not is_form(request):
                 return self.document.model_validate_json(await request.body())
             share = await run_in_threadpool(submission.check_room, lab, project_id, key)
-            form = await read_form(request, lab.store, share, ["spec", *self.texts], [*self._files])
-            return await run_in_threadpool(self._from_form, lab, project_id, form)
+            texts = ["spec", *self.texts]
+            async with read_form(request, lab.store, share, texts, [*self._files]) as form:
+                return await run_in_threadpool(self._from_form, lab, project_id, form)
         except ValidationError as error:
             hint = f"Send {self.example}, or JSON with a model's id."
             raise InputError("invalid_request", describe_invalid(error.errors()), hint) from error

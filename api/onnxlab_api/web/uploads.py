@@ -1,7 +1,7 @@
 """Streams request bodies into the store. Starlette's own forms would write each file twice."""
 
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import AsyncIterator, Callable
+from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,26 +13,30 @@ from python_multipart.multipart import MultipartParser, parse_options_header
 from onnxlab.errors import InputError, TooLargeError, choices_hint
 from onnxlab.schema.manifest import FileRef
 from onnxlab.schema.model_paths import MAX_FILES
-from onnxlab_api.models.quotas import Share
+from onnxlab_api.context import Lab
+from onnxlab_api.models.files import record, room_for
+from onnxlab_api.models.quotas import UNLIMITED, Share
 from onnxlab_api.web.guard import MAX_DOCUMENT_BYTES
 from onnxlab_api.web.problems import BodyTooLargeError
 from onnxlab_db.store import Store, Upload
 
 _BATCH_BYTES = 2**20
+RAW_BODY = {"requestBody": {"content": {"application/octet-stream": {}}, "required": True}}
+"""For `openapi_extra` of a route whose body is one file."""
 
 
-async def pour(
+async def stream_body(
     request: Request, store: Store, share: Share, write: Callable[[bytes], object]
 ) -> None:
     """Pass the body to `write` in batches, off the event loop."""
     request.state.max_body_bytes = None  # The store's limits hold instead.
     # A form has more than files in it. Its files are held to the share exactly as they are kept.
-    allowance = MAX_DOCUMENT_BYTES if is_form(request) else 0
+    overhead = MAX_DOCUMENT_BYTES if is_form(request) else 0
 
     def check(size: int) -> None:
         store.check_size(size)
-        if size > allowance:
-            share.require(size, allowance)
+        if size > overhead:
+            share.require(size, overhead)
 
     check(int(request.headers.get("Content-Length", 0)))
     batch, total = bytearray(), 0
@@ -131,20 +135,38 @@ def is_form(request: Request) -> bool:
     return request.headers.get("Content-Type", "").lower().startswith("multipart/form-data")
 
 
+async def receive_file(
+    lab: Lab, project_id: int, sha256: str, request: Request, *, measured: bool = False
+) -> FileRef:
+    """`measured`: a worker made it, so it is taken whatever the project's share."""
+    share = UNLIMITED
+    if not measured:
+        share = await run_in_threadpool(room_for, lab, project_id, sha256)
+    with lab.store.scratch() as scratch, Upload(lab.store) as upload:
+        await stream_body(request, lab.store, share, upload.write)
+        ref = await run_in_threadpool(upload.hold, scratch, sha256)
+        await run_in_threadpool(record, lab, project_id, [ref], measured=measured)
+    return ref
+
+
+@asynccontextmanager
 async def read_form(
     request: Request, store: Store, share: Share, documents: list[str], files: list[str]
-) -> Form:
-    """Read a multipart form that may have the fields named, and no others."""
+) -> AsyncIterator[Form]:
+    """Read a multipart form that may have the named fields and no others.
+
+    Files that have not been recorded in the store by the end of the `with` block are deleted.
+    """
     boundary = parse_options_header(request.headers.get("Content-Type"))[1].get(b"boundary", b"")
-    # FastAPI unwinds this stack when the route returns or raises, before it answers.
-    scratch = request.scope["fastapi_function_astack"].enter_context(store.scratch())
-    reader = _FormReader(store, scratch, documents, files)
     hint = "Let curl -F, or your HTTP library, write the form and its Content-Type."
-    try:
-        with reader.open_upload:
-            await pour(request, store, share, reader.parser(boundary).write)
-    except FormParserError as error:
-        raise InputError("bad_form", f"The multipart form is malformed: {error}", hint) from error
-    if not reader.complete:
-        raise InputError("bad_form", "The multipart form ends early.", hint)
-    return reader.form
+    with store.scratch() as scratch:
+        reader = _FormReader(store, scratch, documents, files)
+        try:
+            with reader.open_upload:
+                await stream_body(request, store, share, reader.parser(boundary).write)
+        except FormParserError as error:
+            message = f"The multipart form is malformed: {error}"
+            raise InputError("bad_form", message, hint) from error
+        if not reader.complete:
+            raise InputError("bad_form", "The multipart form ends early.", hint)
+        yield reader.form

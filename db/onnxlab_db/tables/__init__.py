@@ -17,12 +17,12 @@ from onnxlab_db.tables.names import AcceptanceRow, NameRow, VersionRow
 from onnxlab_db.tables.runs import (
     AttemptRow,
     ComparisonRow,
-    FacetRow,
+    FilterValueRow,
     JobRow,
+    LatestResultRow,
     ResultRow,
     RivalRow,
     RunRow,
-    StandingRow,
 )
 
 __all__ = [
@@ -33,12 +33,13 @@ __all__ = [
     "AuditRow",
     "Base",
     "ComparisonRow",
-    "FacetRow",
     "FileNameRow",
     "FileRow",
+    "FilterValueRow",
     "HostRow",
     "JobRow",
     "Json",
+    "LatestResultRow",
     "ModelRow",
     "NameRow",
     "ProjectRow",
@@ -46,7 +47,6 @@ __all__ = [
     "RivalRow",
     "RunRow",
     "SessionRow",
-    "StandingRow",
     "TokenRow",
     "UtcTime",
     "VersionRow",

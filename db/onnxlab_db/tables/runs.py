@@ -63,6 +63,10 @@ class RunRow(Base):
     )
     version: Mapped["VersionRow | None"] = relationship(back_populates="run")
 
+    def reference_version(self, side: RivalSide) -> "VersionRow | None":
+        """Return the version that this run is compared with on that side, if there is one."""
+        return next((each.version for each in self.rivals if each.side == side), None)
+
 
 class RivalRow(Base):
     __tablename__ = "rivals"
@@ -162,7 +166,7 @@ class ComparisonRow(Base):
     document: Mapped[Json]
 
 
-class StandingRow(Base):
+class LatestResultRow(Base):
     """The latest result for its key, so that a page need not go through every result."""
 
     __tablename__ = "standings"
@@ -184,7 +188,7 @@ class StandingRow(Base):
     """Both are set while a run whose result for this key was disturbed waits to be repeated."""
 
 
-class FacetRow(Base):
+class FilterValueRow(Base):
     """A value by which a project's standings can be filtered."""
 
     __tablename__ = "facets"

@@ -11,7 +11,7 @@ from onnxlab.errors import BusyError, InputError
 from onnxlab.model.bundle import open_bundle
 from onnxlab.schema.spec import Spec
 from onnxlab_api.access import rates
-from onnxlab_api.access.rates import Allowance, Rates, TooOftenError
+from onnxlab_api.access.rates import RateLimiter, Rates, TooOftenError
 from onnxlab_cli.client import Client
 from onnxlab_cli.server import open_lab
 from onnxlab_cli.settings import Settings
@@ -143,12 +143,12 @@ def test_a_client_waits_its_turn_and_sends_whole_files_again(
 
 
 def test_memory_is_bounded_and_a_crowd_does_not_free_who_keeps_asking(clock):
-    allowance = Allowance(1, clock.ns)
-    assert allowance.take("greedy") == 0
+    limiter = RateLimiter(1, clock.ns)
+    assert limiter.take("greedy") == 0
     for number in range(3 * rates.MOST_KEYS):
-        assert allowance.take(str(number)) == 0
-        assert number % 1000 or allowance.take("greedy") == 60
-    assert len(allowance) == rates.MOST_KEYS
+        assert limiter.take(str(number)) == 0
+        assert number % 1000 or limiter.take("greedy") == 60
+    assert len(limiter) == rates.MOST_KEYS
 
 
 @pytest.mark.parametrize(

@@ -69,7 +69,7 @@ def test_an_expired_token_says_so_and_ends_its_sessions(lab, api, admin, using):
     browser = signed_in(api, client := using(issued["token"]))
     assert browser()
     expire(lab, issued["id"])
-    for _ in ("before the chore", "after it"):
+    for _ in ("before the periodic task", "after it"):
         assert code(refused := client.get("/runs")) == (401, "token_expired")
         assert "The token expired on 20" in refused.json()["detail"]
         assert not browser()
@@ -110,7 +110,7 @@ def test_a_use_is_listed_at_once_and_saved_later_without_a_write_for_it(
     viewer, idle = holder("viewer"), holder("viewer")
     with monkeypatch.context() as patch:
         statements, engine = [], lab.database._engine
-        patch.setattr(lab.uses, "unsaved", dict)  # So that the chore finds nothing meanwhile.
+        patch.setattr(lab.token_uses, "unsaved", dict)  # So the periodic task saves none.
         event.listen(engine, "before_cursor_execute", lambda *sent: statements.append(sent[2]))
         for _ in range(5):
             viewer.get("/runs").raise_for_status()
@@ -119,7 +119,7 @@ def test_a_use_is_listed_at_once_and_saved_later_without_a_write_for_it(
     used = datetime.fromisoformat(listed(admin, viewer.issued.id)["last_used_at"])
     assert listed(admin, idle.issued.id)["last_used_at"] is None
     tokens.save_uses(lab)
-    assert lab.uses.unsaved() == {}
+    assert lab.token_uses.unsaved() == {}
     with contextlib.closing(attach_lab(settings)) as replica:
         found = tokens.list_tokens(replica, permissions.operator(replica)).tokens
     assert [each.last_used_at for each in found[1:]] == [used, None]
@@ -212,7 +212,7 @@ def test_hosts_keep_their_identity_and_jobs_through_a_rotation(
     assert code(shared.post(f"/hosts/{forgotten.id}/heartbeat")) == (401, "token_expired")
     with lab.database.write() as session:
         session.execute(update(HostRow).values(online_until=now(session)))
-    tokens.expel_left_behind(lab)
+    tokens.withdraw_stale_logins(lab)
     kept = [each.welcome["queue"] in logins() for each in (moved, forgotten)]
     assert kept == [bool(backend), False]
     forgotten.api = moved.api

@@ -9,7 +9,7 @@ from apprise.plugins import N_MGR
 from onnxlab.errors import InputError
 from onnxlab.report import alerts as wording
 from onnxlab.schema.alerts import NewChannel
-from onnxlab_api.alerts import apprise_child, channels, outbox, services, triage
+from onnxlab_api.alerts import apprise_child, channels, outbox, sending, triage
 from tests.api.alerting import raise_alert
 from tests.api.conftest import only_sqlite
 from tests.processes import eventually
@@ -116,7 +116,7 @@ def test_apprise_follows_no_redirect_and_is_bounded_in_time_and_size():
 
         def send(limit_s):
             url = f"json://{receiver.address}/hunter2"
-            return services.send(
+            return sending.send_with_apprise(
                 url, "alert.opened", "Title", [["Text", ""]], limit_s, [ip_network(LOOPBACK)]
             )
 
@@ -153,9 +153,9 @@ def test_the_addresses_that_chat_services_hand_out_are_read_as_theirs():
         "https://discord.com/api/webhooks/1/token": "discord",
         "https://chat.googleapis.com/v1/spaces/a/messages?key=k&token=t": "gchat",
     }.items():
-        assert services.is_apprise(url)
+        assert sending.is_apprise(url)
         assert apprise_child.load(url).schema == scheme
-    assert not services.is_apprise("https://hooks.slack.com.lab.example/in")
+    assert not sending.is_apprise("https://hooks.slack.com.lab.example/in")
 
 
 def test_every_allowed_scheme_is_one_that_apprise_has():

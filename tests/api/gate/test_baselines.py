@@ -28,7 +28,7 @@ def test_only_the_target_branch_advances_and_a_slow_pull_request_fails_twice(rep
     assert again["gate"]["exit_status"] == 1
     change = "+20.0% (from 10.0 to 12.0 ms, 99% interval +19.4 to +20.6)"
     assert change in again["gate"]["reasons"][0]["message"]
-    assert [rival["version"]["run"] for rival in again["rivals"]] == [first["id"]]
+    assert [each["version"]["run"] for each in again["rivals"]] == [first["id"]]
     for origin in ({"pull_request": 8}, {"branch": "topic"}, {"branch": None}):
         assert outcome(repo.check(5, **origin)) == PASS
     assert repo.baseline() == first["id"]
@@ -72,7 +72,7 @@ def test_a_regression_that_landed_fails_its_branch_and_not_those_that_inherit_it
 
     assert repo.accept(later).json()["gate"]["became_baseline"]
     assert repo.baseline() == later["id"]
-    assert [rival["side"] for rival in repo.pull(12)["rivals"]] == ["base"]
+    assert [each["side"] for each in repo.pull(12)["rivals"]] == ["base"]
 
 
 def test_an_acceptance_covers_its_pull_request_and_one_landing_up_to_its_size(repo):

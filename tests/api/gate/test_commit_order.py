@@ -130,7 +130,7 @@ def test_a_rerun_is_held_to_the_baseline_of_its_own_time(repo):
 
 @only_sqlite
 def test_a_commit_that_is_very_late_moves_nothing(repo, monkeypatch):
-    monkeypatch.setattr(commits, "MOST_LATE", 2)
+    monkeypatch.setattr(commits, "MAX_LATE_COMMITS", 2)
     runs = [repo.check(10, **at(number)) for number in (0, 2, 3)]
     late = repo.check(5, **at(1))
     assert (late["rivals"][0]["version"]["run"], notes(late)) == (runs[0]["id"], ["overtaken"])

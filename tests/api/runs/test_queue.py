@@ -25,7 +25,7 @@ def job(run):
 
 
 @pytest.fixture
-def fleet(new_worker):
+def workers(new_worker):
     gpus = [{"name": "NVIDIA RTX 4090", "memory_mb": 24000}]
     return {
         "pi": new_worker(name="pi", arch="aarch64", cpu="Cortex-A76", labels={"rack": "a"}),
@@ -35,7 +35,7 @@ def fleet(new_worker):
     }
 
 
-def test_targets_reach_the_hosts_that_they_select(api, ask, fleet):
+def test_targets_reach_the_hosts_that_they_select(api, ask, workers):
     for on, names in [
         ("two", {"two"}),
         ("arch=ARM64", {"pi"}),
@@ -45,12 +45,12 @@ def test_targets_reach_the_hosts_that_they_select(api, ask, fleet):
         (["gpu=any", "rack=b"], {"big", "two"}),
     ]:
         run = ask(on=on).json()
-        assert {name for name, worker in fleet.items() if worker.offers()} == names
+        assert {name for name, worker in workers.items() if worker.offers()} == names
         api.post(f"/runs/{run['id']}/cancel")
-    assert fleet["one"].claim(job(ask(on="two"))).status_code == 409
+    assert workers["one"].claim(job(ask(on="two"))).status_code == 409
 
 
-def test_a_target_that_nothing_matches_is_refused_with_what_exists(ask, fleet):
+def test_a_target_that_nothing_matches_is_refused_with_what_exists(ask, workers):
     problem = ask(on=["pi", "arch=riscv64"]).json()
     assert (problem["status"], "'arch=riscv64'" in problem["detail"]) == (422, True)
     assert "pi (rack=a, arch=aarch64, cpu=Cortex-A76)" in problem["hint"]

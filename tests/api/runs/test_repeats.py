@@ -6,7 +6,7 @@ import pytest
 from sqlalchemy import select
 
 from onnxlab_api.runs import repeats
-from onnxlab_db.tables import StandingRow
+from onnxlab_db.tables import LatestResultRow
 from tests.api.conftest import only_sqlite
 from tests.api.gates import BUSY, Behaviour
 
@@ -26,7 +26,7 @@ def wait(lab, api):
         api.post(f"/hosts/{worker.id}/heartbeat?cpus_busy={busy}").raise_for_status()
         with lab.database.write() as session:
             for row in session.scalars(
-                select(StandingRow).where(StandingRow.repeat_at.is_not(None))
+                select(LatestResultRow).where(LatestResultRow.repeat_at.is_not(None))
             ):
                 row.repeat_at -= timedelta(hours=hours)
         repeats.queue_due(lab)

@@ -94,7 +94,7 @@ def test_small_steps_that_add_up_are_confirmed_and_resolved_by_interleaved_compa
         last = net.check(1.014**step, spread=0.001)
         assert last["gate"]["became_baseline"]
     (comparison,) = net.elapse(seconds=0)
-    assert [rival["model"]["id"] for rival in comparison["rivals"]] == [first["model"]["id"]]
+    assert [each["model"]["id"] for each in comparison["rivals"]] == [first["model"]["id"]]
     net.finish(comparison)
     (alert,) = net.alerts()
     assert (round(alert["change_pct"], 1), alert["commit"]) == (2.8, last["version"]["commit"])
@@ -173,7 +173,7 @@ def test_a_step_among_checks_is_confirmed_and_resolved_by_runs_with_their_timing
     net.check(model)
     for _ in range(2):
         (fresh,) = net.elapse(minutes=11)
-        assert [rival["model"]["id"] for rival in fresh["rivals"]] == [model]
+        assert [each["model"]["id"] for each in fresh["rivals"]] == [model]
         net.finish(fresh)
     assert [round(alert["change_pct"]) for alert in net.alerts()] == [10]
     net.kernel, net.slowdown = "Linux 6.1", {}

@@ -7,7 +7,7 @@ from onnxlab.schema.alerts import UNRESOLVED, NewAlert
 from onnxlab.schema.gate import Acceptance
 from onnxlab.schema.runs import Run
 from onnxlab_api.alerts import findings, lifecycle
-from onnxlab_api.alerts.blame import Blame, blame_for
+from onnxlab_api.alerts.findings import Blame, blame_for
 from onnxlab_api.gate import commits, rechecks
 from onnxlab_api.runs import documents
 from onnxlab_db.tables import RunRow, VersionRow
@@ -23,7 +23,7 @@ _HEADLINES = {
 }
 
 
-def _beside(version: VersionRow) -> Select[AlertRow]:
+def _alerts_on_branch(version: VersionRow) -> Select[AlertRow]:
     """The alerts that checks have opened on its target branch, in the order of their commits."""
     query = select(AlertRow).join(AlertRow.version).order_by(VersionRow.position)
     branch = VersionRow.target_branch == version.target_branch
@@ -31,10 +31,10 @@ def _beside(version: VersionRow) -> Select[AlertRow]:
 
 
 def _unresolved(session: Session, version: VersionRow) -> list[AlertRow]:
-    return [*session.scalars(_beside(version).where(AlertRow.state.in_(UNRESOLVED)))]
+    return [*session.scalars(_alerts_on_branch(version).where(AlertRow.state.in_(UNRESOLVED)))]
 
 
-def _place(alert: AlertRow) -> int:
+def _position(alert: AlertRow) -> int:
     return commits.position_of(alert.version)
 
 
@@ -67,7 +67,7 @@ def _new_alert(run: Run, blame: Blame) -> NewAlert:
     )
 
 
-def _settle(session: Session, alert: AlertRow, version: VersionRow, run: Run) -> None:
+def _close_if_mended(session: Session, alert: AlertRow, version: VersionRow, run: Run) -> None:
     failed = documents.run(session, evidence_of(session, alert).run)
     gone, passed = findings.are_gone(failed, run), run.gate and run.gate.outcome == "pass"
     if passed and not gone and run.gate and (approval := run.gate.passed_under):
@@ -79,11 +79,13 @@ def _settle(session: Session, alert: AlertRow, version: VersionRow, run: Run) ->
         )
 
 
-def _twin(session: Session, run: Run, blame: Blame, own: AlertRow | None = None) -> AlertRow | None:
+def _duplicate(
+    session: Session, run: Run, blame: Blame, own: AlertRow | None = None
+) -> AlertRow | None:
     """Another unresolved alert that reports the same: the same model, or what this inherited."""
     place, inherited = commits.position_of(blame.version), not findings.has_own_failures(run)
     for alert in _unresolved(session, blame.version):
-        same = alert.cause == _cause(blame.version) or (inherited and _place(alert) <= place)
+        same = alert.cause == _cause(blame.version) or (inherited and _position(alert) <= place)
         if same and alert is not own:
             return alert
     return None
@@ -91,7 +93,9 @@ def _twin(session: Session, run: Run, blame: Blame, own: AlertRow | None = None)
 
 def _is_repeat(session: Session, version: VersionRow) -> bool:
     """Whether another check of its commit has an alert. Each export may give other bytes."""
-    query = _beside(version).where(VersionRow.commit == version.commit, VersionRow.id != version.id)
+    query = _alerts_on_branch(version).where(
+        VersionRow.commit == version.commit, VersionRow.id != version.id
+    )
     return bool(version.commit and session.scalar(query))
 
 
@@ -109,19 +113,19 @@ def _is_mended(session: Session, version: VersionRow, run: Run) -> bool:
 
 def _open(session: Session, check: VersionRow, run: Run) -> None:
     blame = blame_for(check, run)
-    if not blame or _twin(session, run, blame) or _is_repeat(session, blame.version):
+    if not blame or _duplicate(session, run, blame) or _is_repeat(session, blame.version):
         return
     if not _is_mended(session, check.original, run):
         lifecycle.open_alert(session, check.name, _new_alert(run, blame), blame.version)
 
 
-def _correct(session: Session, alert: AlertRow, check: VersionRow) -> None:
+def _blame_again(session: Session, alert: AlertRow, check: VersionRow) -> None:
     """Blame again, by that failed check and by what is now known of the commits before it."""
     run = documents.run(session, check.run)
     if (blame := blame_for(check, run)) is None:
         lifecycle.close(session, alert, "resolved", "The same model has passed another check.")
-    elif twin := _twin(session, run, blame, alert):
-        why = f"It came with an earlier commit, which has the alert {twin.id}."
+    elif duplicate := _duplicate(session, run, blame, alert):
+        why = f"It came with an earlier commit, which has the alert {duplicate.id}."
         lifecycle.close(session, alert, "resolved", why)
     else:
         new = _new_alert(run, blame)
@@ -139,22 +143,22 @@ def after_check(session: Session, check: VersionRow, run: Run) -> None:
         for alert in _unresolved(session, version):
             if alert.version and commits.are_matrix_jobs(alert.version, version):
                 continue
-            if _place(alert) < place or (_place(alert) == place and not failed):
-                _settle(session, alert, version, run)
+            if _position(alert) < place or (_position(alert) == place and not failed):
+                _close_if_mended(session, alert, version, run)
     if failed and all(alert.version is not version for alert in _unresolved(session, version)):
         _open(session, check, run)
     for alert in reversed(_unresolved(session, version)):
         if alert.version is version and failed:
-            _correct(session, alert, check)
-        elif _place(alert) >= place:
-            _correct(session, alert, evidence_of(session, alert))
+            _blame_again(session, alert, check)
+        elif _position(alert) >= place:
+            _blame_again(session, alert, evidence_of(session, alert))
     blame = blame_for(check, run) if failed else None
     for suspect in blame.suspects if blame and blame.suspects[1:] else ():
-        rechecks.ask_for(session, suspect)
+        rechecks.request_recheck(session, suspect)
 
 
 def after_acceptance(session: Session, version: VersionRow, acceptance: Acceptance) -> None:
     """What a landed version inherited is accepted with it."""
     for alert in _unresolved(session, version):
-        if _place(alert) <= commits.position_of(version) or alert.cause == _cause(version):
+        if _position(alert) <= commits.position_of(version) or alert.cause == _cause(version):
             lifecycle.close(session, alert, "accepted", acceptance.reason, acceptance.by)

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 
 from onnxlab.gate.cells import GatedCell, cell_key
-from onnxlab.gate.changes import accept_hint, rival_name
+from onnxlab.gate.changes import accept_hint, reference_name
 from onnxlab.schema.document import Notice
 from onnxlab.schema.gate import Reason
 from onnxlab.schema.results import Result
@@ -12,7 +12,7 @@ from onnxlab.schema.runs import Job, Run
 _HOSTS_FAULT = ("runtime_missing", "runtime_broken", "runtime_changed")
 _LACKING = ("runtime_missing", "provider_missing")
 
-Covered = Collection[tuple[str | None, Result]]
+BaselineResults = Collection[tuple[str | None, Result]]
 """What the baseline's own check measured, each with its pool."""
 
 
@@ -26,10 +26,12 @@ def _measured(run: Run, job: Job | None = None) -> list[Result]:
     return [r for r in run.results if r.job in jobs and r.side == "candidate" and r.state == "ok"]
 
 
-def _is_required(cell: GatedCell, error: Notice, covered: Covered) -> bool:
+def _is_required(cell: GatedCell, error: Notice, baseline_results: BaselineResults) -> bool:
     """Nobody asked for a provider that merely happens to be on the host, and runs nothing."""
     run, result = cell.run, cell.result
-    if any((pool, old.provider) == (cell.job.pool, result.provider) for pool, old in covered):
+    if any(
+        (pool, old.provider) == (cell.job.pool, result.provider) for pool, old in baseline_results
+    ):
         return True
     if error.code in _LACKING:  # Hosts differ in these, so one that has them is enough.
         found = _measured(run)
@@ -40,31 +42,33 @@ def _is_required(cell: GatedCell, error: Notice, covered: Covered) -> bool:
     return result.provider in named | here or not here or error.code in _HOSTS_FAULT
 
 
-def without_figure(cell: GatedCell, error: Notice, covered: Covered) -> Iterator[Reason]:
+def failed_cell_reasons(
+    cell: GatedCell, error: Notice, baseline_results: BaselineResults
+) -> Iterator[Reason]:
     if _ran(cell.counterparts("base")) and error.code not in _HOSTS_FAULT:
-        text = f"{rival_name(cell, 'base')} runs, and the candidate does not. {error.message}"
+        text = f"{reference_name(cell, 'base')} runs, and the candidate does not. {error.message}"
         head = cell.counterparts("head")
         inherited = bool(head) and not _ran(head)
         hint = f"{error.hint} {accept_hint(cell) if _measured(cell.run) else ''}".strip()
         yield cell.reason("fail", "cell_lost", text, hint, against="base", inherited=inherited)
-    elif _is_required(cell, error, covered):
+    elif _is_required(cell, error, baseline_results):
         yield cell.reason("error", "not_measured", f"not measured. {error.message}", error.hint)
 
 
-def without_base(cell: GatedCell, covered: Covered) -> Iterator[Reason]:
+def failed_base_reasons(cell: GatedCell, baseline_results: BaselineResults) -> Iterator[Reason]:
     """A cell that the baseline never ran is a gain. One that it has stopped running is a gap."""
     bases = cell.counterparts("base")
     if _ran(bases) or not (error := next((each.error for each in bases), None)):
         return
     others = [r for r in cell.run.results if (r.job, r.side) == (cell.job.id, "base")]
-    was_run = cell_key(cell.job.pool, cell.result) in {cell_key(*each) for each in covered}
+    was_run = cell_key(cell.job.pool, cell.result) in {cell_key(*each) for each in baseline_results}
     if was_run or not _ran(others) or cell.run.kind != "check":
-        text = f"not compared, as {rival_name(cell, 'base')} does not run. {error.message}"
+        text = f"not compared, as {reference_name(cell, 'base')} does not run. {error.message}"
         hint = accept_hint(cell, "To replace the baseline") or error.hint
         yield cell.reason("error", "not_measured", text, hint, against="base")
 
 
-def gaps(run: Run, job: Job, covered: Covered) -> Iterator[Reason]:
+def job_reasons(run: Run, job: Job, baseline_results: BaselineResults) -> Iterator[Reason]:
     def gap(message: str, hint: str, cell: str | None = None) -> Reason:
         code = "cancelled" if job.state == "cancelled" else "not_measured"
         return Reason(effect="error", code=code, message=message, hint=hint, job=job.id, cell=cell)
@@ -74,7 +78,7 @@ def gaps(run: Run, job: Job, covered: Covered) -> Iterator[Reason]:
         error = job.error or Notice(code="cancelled", message="The run was cancelled.")
         yield gap(f"{job.host}: {error.message}" if job.host else error.message, error.hint)
     elif not tried:
-        yield gap(f"{job.host} did not measure a comparison.", "Upgrade its worker.")
+        yield gap(f"{job.host} reported no result for the candidate.", "See its worker's log.")
     elif not _measured(run, job) and all(
         r.error and r.error.code in _LACKING for r in run.results if r.job == job.id
     ):
@@ -82,7 +86,9 @@ def gaps(run: Run, job: Job, covered: Covered) -> Iterator[Reason]:
             yield gap(f"{job.host} has none of what the spec names.", "Change `on`, or the host.")
     elif not (run.spec.providers or run.spec.runtimes):
         # A provider whose driver breaks drops out of "all that work" without a word.
-        for provider in sorted({old.provider for pool, old in covered if pool == job.pool} - tried):
+        for provider in sorted(
+            {old.provider for pool, old in baseline_results if pool == job.pool} - tried
+        ):
             message = (
                 f"{provider} was measured for the baseline, and no longer works on {job.host}."
             )
