@@ -11,7 +11,7 @@ import httpx
 from onnxlab.client.replies import read_reply
 from onnxlab.errors import InputError, OnnxlabError
 from onnxlab.report.markdown import marker, sections_to_markdown
-from onnxlab.report.outline import Section, line
+from onnxlab.report.outline import Line, Section
 from onnxlab.schema.runs import Run
 from onnxlab.schema.wording import printable
 from onnxlab_cli import exits
@@ -111,7 +111,7 @@ def _publish(reports: dict[str, Path], status: int, said: str) -> None:
         outputs |= {"run": run.id, **reports}
     else:
         said = said or f"The check ended with status {status}. The job's log says why."
-        text = sections_to_markdown([Section("Not measured", [[line(said)]])])
+        text = sections_to_markdown([Section("Not measured", [[Line(said)]])])
         _annotate("error", said)
     if run and run.gate:
         outputs["outcome"] = run.gate.outcome

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable
 
+from onnxlab.report.csv_text import rows_to_csv
 from onnxlab.report.markdown import sections_to_markdown
-from onnxlab.report.outline import Section, Table
-from onnxlab.report.spreadsheet import rows_to_csv
+from onnxlab.report.outline import Section
+from onnxlab.report.table import Table
 from onnxlab.report.text import write_sections
 from onnxlab.schema.document import Document
 from onnxlab_cli.options import Format
@@ -12,7 +13,7 @@ from onnxlab_cli.options import Format
 
 def _rows_in(sections: list[Section]) -> Iterable[Iterable[object]]:
     tables = (part for each in sections for part in each.parts if isinstance(part, Table))
-    return (row for table in tables for row in (table.header, *(r.cells for r in table.rows)))
+    return (row for table in tables for row in table.as_text())
 
 
 def print_document(

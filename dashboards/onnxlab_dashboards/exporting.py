@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from onnxlab.report.spreadsheet import rows_to_csv
+from onnxlab.report.csv_text import rows_to_csv
 from onnxlab.schema.values import Value
 from onnxlab_dashboards.sheets import typed
 from onnxlab_dashboards.view import Cell, Sheet

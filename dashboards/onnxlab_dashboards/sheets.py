@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from onnxlab.report.outline import Line, Section, Table
+from onnxlab.report.outline import Line, Section
+from onnxlab.report.table import Table
 from onnxlab.schema.values import Valued
 from onnxlab.schema.wording import ABSENT, figure
 from onnxlab_dashboards.view import Cell, Page, Panel, Part, Sheet

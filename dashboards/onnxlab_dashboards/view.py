@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 from urllib.parse import quote, urlencode
 
-from onnxlab.report.outline import Code, Line, Tone
+from onnxlab.report.outline import Code, Line
+from onnxlab.report.table import Tone
 from onnxlab.schema.values import Bounds, Value
 
 Figure = dict[str, Any]

@@ -6,7 +6,7 @@ from dataclasses import replace
 from onnxlab.report.fragment import sections_to_html, sections_to_plain
 from onnxlab.report.inspection import model_outline
 from onnxlab.report.markdown import sections_to_markdown
-from onnxlab.report.outline import Code, Line, Section, Table
+from onnxlab.report.outline import Part, Section
 from onnxlab.report.run_outline import outline
 from onnxlab.schema.inspection import Inspection
 from onnxlab.schema.runs import Run
@@ -38,7 +38,7 @@ class ShownRun(_Shown, Run):
         """Without the commands that take the run's id, since no lab knows it."""
         return [replace(each, parts=[*self._own(each)]) for each in outline(self)]
 
-    def _own(self, section: Section) -> Iterator[list[Line] | Table | Code]:
+    def _own(self, section: Section) -> Iterator[Part]:
         for part in section.parts:
             if not isinstance(part, list):
                 yield part

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable
 
-from onnxlab.report.inspection import size_text
-from onnxlab.report.listings import local_time, plain_table
+from onnxlab.report.listings import plain_table
 from onnxlab.report.outline import Line, Section
 from onnxlab.schema.audit import THE_LAB, AuditEntry, AuditPage
 from onnxlab.schema.tokens import (
@@ -15,7 +14,7 @@ from onnxlab.schema.tokens import (
     TokenInfo,
     TokenList,
 )
-from onnxlab.schema.wording import counted
+from onnxlab.schema.wording import counted, local_time, size_text
 
 _WITHOUT_TOKEN = {OWN: "the operator", ANYONE: "anyone on the machine", THE_LAB: "the lab"}
 

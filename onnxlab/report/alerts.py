@@ -6,13 +6,13 @@ from urllib.parse import quote
 
 from onnxlab.gate.wording import from_to
 from onnxlab.report.causes import cause_text, rest_text
-from onnxlab.report.listings import local_time, plain_table
-from onnxlab.report.outline import Line, Section, Table
+from onnxlab.report.listings import plain_table
+from onnxlab.report.outline import Line, Section
+from onnxlab.report.table import Table
 from onnxlab.report.verdict import by_whom, short_commit
 from onnxlab.schema.alerts import Alert, AlertFinding, AlertPage, AlertSummary, ChannelList, Stamp
-from onnxlab.schema.host_profile import HostProfile
 from onnxlab.schema.values import Valued
-from onnxlab.schema.wording import counted, printable
+from onnxlab.schema.wording import counted, local_time, printable
 
 _MOST_CAUSES = 2
 _LEADS = {"resolved": "Resolved: ", "accepted": "Accepted: "}
@@ -48,11 +48,6 @@ def blamed(alert: AlertSummary) -> str:
 
 def _commit_line(alert: AlertSummary) -> str:
     return f"Commit: {blamed(alert) if alert.after_commit else alert.commit}"
-
-
-def hardware(host: HostProfile) -> str:
-    parts = [host.cpu, host.arch + (" (emulated)" if host.emulated else "")]
-    return ", ".join([*parts, *(gpu.name for gpu in host.gpus)])
 
 
 def _clipped(text: str, most: int = 200) -> str:

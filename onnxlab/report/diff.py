@@ -1,6 +1,7 @@
 """How two graphs differ."""
 
-from onnxlab.report.outline import Line, Row, Section, Table, line
+from onnxlab.report.outline import Line, Section, line
+from onnxlab.report.table import Row, Table
 from onnxlab.schema.profiles import GraphDiff
 from onnxlab.schema.wording import ABSENT, counted, printable
 

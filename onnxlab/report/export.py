@@ -5,13 +5,14 @@ from collections.abc import Iterator
 
 from onnxlab.gate.wording import output_remarks, paired_clause
 from onnxlab.report import outputs
-from onnxlab.report.inspection import shape_in_brackets, size_text
-from onnxlab.report.outline import Line, Row, Section, Table, filled, line
+from onnxlab.report.inspection import shape_in_brackets
+from onnxlab.report.outline import Line, Section, filled, line
+from onnxlab.report.table import Row, Table
 from onnxlab.schema import wording
 from onnxlab.schema.export import Export, Race, Racer, SizeCheck
 from onnxlab.schema.input_plan import shape_text
 from onnxlab.schema.signature import Declared
-from onnxlab.schema.wording import ABSENT, counted, figure, printable
+from onnxlab.schema.wording import ABSENT, counted, figure, printable, size_text
 
 _NAMES = {"pytorch": "PyTorch", "onnxruntime": "onnxruntime"}
 

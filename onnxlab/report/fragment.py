@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from html import escape
 
-from onnxlab.report.outline import Code, Line, Section, Table, Tone
+from onnxlab.report.outline import Code, Line, Section
+from onnxlab.report.table import Table, Tone
 
 # Readable on light and dark backgrounds.
 _STYLES: dict[Tone, str] = {

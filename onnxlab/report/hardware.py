@@ -2,21 +2,27 @@
 
 from collections.abc import Iterator, Sequence
 
-from onnxlab.report.listings import confinement_level, local_time, plain_table
-from onnxlab.report.outline import Line, Row, Section, Table, line
+from onnxlab.report.listings import confinement_level, plain_table
+from onnxlab.report.outline import Line, Section, line
+from onnxlab.report.table import Row, Table
 from onnxlab.schema.calibration import Measured, SuiteResult, Survey
 from onnxlab.schema.document import Notice
 from onnxlab.schema.host_profile import HostProfile
 from onnxlab.schema.hosts import HostInfo
 from onnxlab.schema.results import RuntimeInfo
 from onnxlab.schema.values import Valued
-from onnxlab.schema.wording import ABSENT, counted, figure, printable, span
+from onnxlab.schema.wording import ABSENT, counted, figure, local_time, printable, span
 
 _NOT_YET = "A worker measures this when it is idle after joining, or on `onnxlab hosts calibrate`."
 
 
 def _size(kb: int) -> str:
     return f"{kb / 1024:g} MiB" if kb >= 1024 else f"{kb} KiB"
+
+
+def hardware(host: HostProfile) -> str:
+    parts = [host.cpu, host.arch + (" (emulated)" if host.emulated else "")]
+    return ", ".join([*parts, *(gpu.name for gpu in host.gpus)])
 
 
 def facts(profile: HostProfile) -> Iterator[tuple[str, str]]:

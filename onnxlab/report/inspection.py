@@ -5,11 +5,12 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from onnxlab.errors import listing
 from onnxlab.inspection.compatibility import RELEASES
-from onnxlab.report.outline import Line, Row, Section, Table, Tone, line
+from onnxlab.report.outline import Line, Section, line
+from onnxlab.report.table import Row, Table, Tone
 from onnxlab.schema.inspection import CountedAt, Inspection, NodeDetail, Operand
 from onnxlab.schema.signature import Declared, Dim, dims_text
 from onnxlab.schema.values import Valued
-from onnxlab.schema.wording import ABSENT, counted, figure, printable
+from onnxlab.schema.wording import ABSENT, counted, printable, scaled, size_text
 
 _MOST_ROWS = 12
 _MOST_CHARACTERS = 200
@@ -31,17 +32,8 @@ def _first(rows: list[list[str]]) -> list[list[str]]:
     return [*rows[:_MOST_ROWS], [f"and {more:,} more", *[""] * (len(rows[0]) - 1)]]
 
 
-def _scaled(count: int, base: int, units: Sequence[str]) -> str:
-    power = sum(count >= base**step for step in range(1, len(units)))
-    return f"{figure(count / base**power) if power else count}{units[power]}"
-
-
 def _amount(count: int) -> str:
-    return Valued(_scaled(count, 1000, ["", " k", " M", " G", " T"]), count)
-
-
-def size_text(count: int) -> str:
-    return Valued(_scaled(count, 1024, [" B", " KiB", " MiB", " GiB"]), count, "bytes")
+    return Valued(scaled(count, 1000, ["", " k", " M", " G", " T"]), count)
 
 
 def shape_in_brackets(shape: Sequence[Dim] | None) -> str:

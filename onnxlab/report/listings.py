@@ -1,17 +1,12 @@
 """A lab's hosts and runs, and why a job waits, in plain text."""
 
-from datetime import datetime
-
-from onnxlab.report.outline import Line, Row, Section, Table
+from onnxlab.report.outline import Line, Section
+from onnxlab.report.table import Row, Table
 from onnxlab.schema.host_profile import HostProfile
 from onnxlab.schema.hosts import HostInfo, HostList
 from onnxlab.schema.results import Progress
 from onnxlab.schema.runs import RunPage, Waiting
-from onnxlab.schema.wording import ABSENT, printable
-
-
-def local_time(moment: datetime | None) -> str:
-    return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}" if moment else ABSENT
+from onnxlab.schema.wording import ABSENT, local_time, printable
 
 
 def waiting_text(waiting: Waiting) -> str:

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from onnxlab.errors import listing
-from onnxlab.report.outline import Line, Row, Section, Table, line
+from onnxlab.report.outline import Line, Section, line
+from onnxlab.report.table import Row, Table
 from onnxlab.schema import wording
 from onnxlab.schema.load import (
     Arrivals,

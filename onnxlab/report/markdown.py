@@ -5,8 +5,9 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import cycle
 
-from onnxlab.report.outline import Code, Section, Table
+from onnxlab.report.outline import Code, Section
 from onnxlab.report.run_outline import outline
+from onnxlab.report.table import Table
 from onnxlab.schema.runs import Run
 
 MAX_BYTES = 60_000

@@ -3,12 +3,13 @@
 import json
 
 from onnxlab.errors import listing
-from onnxlab.report.listings import local_time, plain_table
-from onnxlab.report.outline import Line, Section, Table, line
+from onnxlab.report.listings import plain_table
+from onnxlab.report.outline import Line, Section, line
+from onnxlab.report.table import Table
 from onnxlab.report.verdict import pending, short_commit
 from onnxlab.schema.names import NameInfo, NameList, Version, VersionPage
 from onnxlab.schema.samples import SampleFiles
-from onnxlab.schema.wording import counted
+from onnxlab.schema.wording import counted, local_time
 
 
 def _commit(version: Version | None) -> str:

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
+from onnxlab.report.csv_text import rows_to_csv
 from onnxlab.report.inspection import shape_in_brackets
-from onnxlab.report.spreadsheet import rows_to_csv
 from onnxlab.schema.document import Document
 from onnxlab.schema.inspection import NodeCost
 from onnxlab.schema.profiles import Kernel

@@ -2,11 +2,9 @@
 
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
 
+from onnxlab.report.table import Row, Table, Tone
 from onnxlab.schema.wording import ABSENT, printable
-
-Tone = Literal["plain", "best", "warning", "error", "quiet"]
 
 
 @dataclass(frozen=True)
@@ -16,19 +14,8 @@ class Line:
     verbatim: bool = False
     """It quotes a person, so a page rewords none of it."""
 
-
-@dataclass(frozen=True)
-class Row:
-    cells: list[str]
-    tone: Tone = "plain"
-
-
-@dataclass(frozen=True)
-class Table:
-    header: list[str]
-    rows: list[Row]
-    words: frozenset[int] = frozenset({0})
-    """The columns that hold words; the others hold figures, and align to the right."""
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "text", printable(self.text.strip()))
 
 
 @dataclass(frozen=True)
@@ -37,6 +24,9 @@ class Code:
 
     text: str
     language: str = ""
+
+
+Part = list[Line] | Table | Code
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from onnxlab.report import drift, inputs, outputs, paired, providers
 from onnxlab.report.causes import cause_lines
-from onnxlab.report.outline import Line, Row, Section, Table, Tone, filled, line
+from onnxlab.report.outline import Line, Section, filled, line
 from onnxlab.report.remarks import remarks
+from onnxlab.report.table import Row, Table, Tone
 from onnxlab.report.verdict import side_name
 from onnxlab.schema import wording
 from onnxlab.schema.input_plan import Scenario

@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from onnxlab.errors import listing
-from onnxlab.report.outline import Line, Row, Section, Table, filled, line
+from onnxlab.report.outline import Line, Section, filled, line
+from onnxlab.report.table import Row, Table
 from onnxlab.schema.input_plan import shape_text
 from onnxlab.schema.profiles import Kernel, LevelEffect, Part, Profile, Rewrite
 from onnxlab.schema.results import Result

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from onnxlab.report import inputs, outputs, paired, providers
-from onnxlab.report.outline import Line, Row, Section, Table, Tone, filled, line
+from onnxlab.report.outline import Line, Section, filled, line
 from onnxlab.report.remarks import remarks
+from onnxlab.report.table import Row, Table, Tone
 from onnxlab.schema import wording
 from onnxlab.schema.input_plan import Scenario
 from onnxlab.schema.results import Comparison, Latency, OutputCheck, Result

@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from onnxlab.gate.wording import output_remarks
-from onnxlab.report.outline import Line, Tone, line
+from onnxlab.report.outline import Line, line
+from onnxlab.report.table import Tone
 from onnxlab.schema.results import Result
 
 

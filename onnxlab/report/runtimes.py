@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from onnxlab.errors import listing
-from onnxlab.report.outline import Line, Row, Section, Table
+from onnxlab.report.outline import Line, Section
+from onnxlab.report.table import Row, Table
 from onnxlab.schema.document import Document
 from onnxlab.schema.results import RuntimeInfo
 from onnxlab.schema.wording import ABSENT, printable

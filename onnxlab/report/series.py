@@ -2,9 +2,10 @@
 
 from collections.abc import Container, Iterator
 
-from onnxlab.report.listings import local_time, plain_table
-from onnxlab.report.outline import Line, Row, Section, Table, Tone, line
+from onnxlab.report.listings import plain_table
+from onnxlab.report.outline import Line, Section, line
 from onnxlab.report.providers import options_text
+from onnxlab.report.table import Row, Table, Tone
 from onnxlab.report.verdict import short_commit
 from onnxlab.schema.durations import UNITS_S
 from onnxlab.schema.input_plan import shape_text
@@ -19,7 +20,7 @@ from onnxlab.schema.series import (
     Series,
     SeriesHistory,
 )
-from onnxlab.schema.wording import ABSENT, counted, figure, printable
+from onnxlab.schema.wording import ABSENT, counted, figure, local_time, printable
 
 _EXCLUSIONS: dict[Exclusion, str] = {
     "not_baseline": "left out: not the baseline",

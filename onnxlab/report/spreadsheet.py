@@ -1,16 +1,13 @@
 """A run as CSV: one row per result, with figures unrounded and absent ones empty."""
 
-import csv
-import io
-from collections.abc import Iterable
 from typing import Any
 
+from onnxlab.report.csv_text import rows_to_csv
 from onnxlab.report.providers import options_text
 from onnxlab.report.verdict import model_of
 from onnxlab.schema.input_plan import shape_text
 from onnxlab.schema.results import Comparison, CpuUsage, Drift, Latency, Result
 from onnxlab.schema.runs import Run
-from onnxlab.schema.wording import printable
 
 _OF_RESULT = ["host", "provider", "level", "threads", "scenario", "state", "fastest"]
 _OF_TREATMENT = ["copies", "device", "emulated"]
@@ -46,20 +43,6 @@ COLUMNS = [
     *dict.fromkeys(prefix + name for prefix in _PREFIXES.values() for name in _PAIRED),
     *("cause_warnings", "profile_warnings"),
 ]
-
-
-def _inert(value: Any) -> Any:
-    """A spreadsheet runs text that starts like a formula."""
-    if not isinstance(value, str):
-        return value
-    text = printable(value)
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
-
-
-def rows_to_csv(rows: Iterable[Iterable[object]]) -> str:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(map(_inert, row) for row in rows)
-    return text.getvalue()
 
 
 def drift_columns(drift: Drift | None) -> dict[str, Any]:

@@ -9,8 +9,9 @@ from rich import box, table
 from rich.console import Console
 from rich.text import Text
 
-from onnxlab.report.outline import Code, Section, Table, Tone
+from onnxlab.report.outline import Code, Section
 from onnxlab.report.run_outline import outline
+from onnxlab.report.table import Table, Tone
 from onnxlab.schema.runs import Run
 
 _STYLES: dict[Tone, str] = {

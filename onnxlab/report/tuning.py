@@ -7,7 +7,8 @@ from onnxlab.gate.budgets import hold
 from onnxlab.gate.wording import output_remarks, paired_clause
 from onnxlab.jobs.tuning.recommendation import Winner, best_of, limits_for, memory_mb, winners
 from onnxlab.report import inputs, outputs, paired, profile, shipping, variants
-from onnxlab.report.outline import Code, Line, Row, Section, Table, Tone, filled, line
+from onnxlab.report.outline import Code, Line, Section, filled, line
+from onnxlab.report.table import Row, Table, Tone
 from onnxlab.runtimes.sessions import has_own_threads
 from onnxlab.schema import wording
 from onnxlab.schema.results import ComparedMetric, Comparison, Result

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from onnxlab.report import drift, outputs, paired
-from onnxlab.report.outline import Line, Row, Section, Table, Tone, line
+from onnxlab.report.outline import Line, Section, line
 from onnxlab.report.pairs import VERDICT_TONES
 from onnxlab.report.spreadsheet import drift_columns
+from onnxlab.report.table import Row, Table, Tone
 from onnxlab.schema.gate import EXIT_STATUSES, Outcome
 from onnxlab.schema.results import Comparison, Result
 from onnxlab.schema.series import Upgrade, UpgradeEntry

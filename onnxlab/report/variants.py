@@ -6,15 +6,15 @@ from dataclasses import dataclass
 
 from onnxlab.providers.names import CPU
 from onnxlab.report import paired, profile
-from onnxlab.report.inspection import size_text
-from onnxlab.report.outline import Line, Row, Section, Table, Tone, filled, line
+from onnxlab.report.outline import Line, Section, filled, line
 from onnxlab.report.remarks import remarks
+from onnxlab.report.table import Row, Table, Tone
 from onnxlab.schema import wording
 from onnxlab.schema.results import Comparison, Drift, Result
 from onnxlab.schema.runs import Job, Run
 from onnxlab.schema.values import Valued
 from onnxlab.schema.variants import HOLD_OUT_FROM, Variant
-from onnxlab.schema.wording import ABSENT, counted, figure, printable, shortened
+from onnxlab.schema.wording import ABSENT, counted, figure, printable, shortened, size_text
 
 LARGE_ERROR = 0.1
 """Past this, an output is not even right to its first digit."""

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 from onnxlab.report import drift
 from onnxlab.report.inputs import if_degenerate
-from onnxlab.report.outline import Line, Section, Tone, line
+from onnxlab.report.outline import Line, Section, line
+from onnxlab.report.table import Tone
 from onnxlab.schema.gate import ACCEPTANCE_LASTS, Acceptance, Gate, Outcome, Reason
 from onnxlab.schema.manifest import ModelRef
 from onnxlab.schema.names import Origin

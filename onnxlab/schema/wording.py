@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from datetime import datetime
 from typing import TYPE_CHECKING
 
 from onnxlab.schema.values import Valued
@@ -28,6 +30,19 @@ def span(low: float | None, high: float | None) -> str:
 
 def percentage(share: float | None, decimals: int = 1) -> str:
     return ABSENT if share is None else Valued(f"{share:.{decimals}%}", share * 100, "%")
+
+
+def scaled(count: int, base: int, units: Sequence[str]) -> str:
+    power = sum(count >= base**step for step in range(1, len(units)))
+    return f"{figure(count / base**power) if power else count}{units[power]}"
+
+
+def size_text(count: int) -> str:
+    return Valued(scaled(count, 1024, [" B", " KiB", " MiB", " GiB"]), count, "bytes")
+
+
+def local_time(moment: datetime | None) -> str:
+    return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}" if moment else ABSENT
 
 
 def printable(text: str) -> str:

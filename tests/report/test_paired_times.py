@@ -9,8 +9,8 @@ import pytest
 
 from onnxlab.gate.decision import decide
 from onnxlab.report.formats import render
-from onnxlab.report.outline import Table
 from onnxlab.report.run_outline import outline
+from onnxlab.report.table import Table
 from onnxlab.schema.results import Block, RoundSamples
 from onnxlab.schema.runs import Rival
 from onnxlab.stats import figures

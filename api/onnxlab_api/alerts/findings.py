@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 from onnxlab.gate.cells import GatedCell, cells_by_key, ratio_of
-from onnxlab.report.alerts import hardware
+from onnxlab.report.hardware import hardware
 from onnxlab.schema.alerts import AlertFinding
 from onnxlab.schema.gate import Reason
 from onnxlab.schema.results import RivalSide

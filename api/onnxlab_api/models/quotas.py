@@ -11,7 +11,7 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from onnxlab.errors import NotFoundError, TooLargeError
-from onnxlab.report.inspection import size_text
+from onnxlab.schema.wording import size_text
 from onnxlab_api.context import Lab
 from onnxlab_db.tables import FileRow, ProjectRow
 

@@ -8,7 +8,7 @@ from sqlalchemy import ColumnElement, Text, cast, select
 from sqlalchemy.orm import Session
 
 from onnxlab.providers.names import CPU
-from onnxlab.report.alerts import hardware
+from onnxlab.report.hardware import hardware
 from onnxlab.schema.input_plan import InputPlan
 from onnxlab.schema.latest_results import Standing
 from onnxlab.schema.metrics import COMPARED_METRICS

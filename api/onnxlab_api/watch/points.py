@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from onnxlab.report.alerts import hardware
+from onnxlab.report.hardware import hardware
 from onnxlab.schema.results import Environment
 from onnxlab.schema.runs import Job, Run
 from onnxlab.schema.targets import matches

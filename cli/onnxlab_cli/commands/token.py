@@ -49,8 +49,8 @@ def create(
 ) -> None:
     """Print a new token, this once. From its first token on, a lab requires them of everyone."""
 
-    from onnxlab.report.listings import local_time
     from onnxlab.schema.tokens import NewToken
+    from onnxlab.schema.wording import local_time
     from onnxlab_cli.keyring import keyring
     from onnxlab_cli.settings import load_settings
     from onnxlab_cli.spec_flags import from_flags
@@ -91,8 +91,8 @@ def rotate(
     ] = None,
 ) -> None:
     """Print a new secret for a token, this once. The token keeps its id, role and hosts."""
-    from onnxlab.report.listings import local_time
     from onnxlab.schema.tokens import Rotation
+    from onnxlab.schema.wording import local_time
     from onnxlab_cli.keyring import keyring
     from onnxlab_cli.spec_flags import from_flags
 

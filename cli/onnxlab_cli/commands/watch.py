@@ -29,9 +29,9 @@ def set_schedule(
 ) -> None:
     """Measure a name's baselines on a schedule, starting now."""
 
-    from onnxlab.report.listings import local_time
     from onnxlab.report.series import interval_text
     from onnxlab.schema.series import NewSchedule, Schedule
+    from onnxlab.schema.wording import local_time
     from onnxlab_cli.client import path
     from onnxlab_cli.embedded import lab_client
     from onnxlab_cli.spec_flags import from_flags

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping
 from fastapi import APIRouter, Request, Response
 
 from onnxlab.report import hardware
-from onnxlab.report.alerts import hardware as hardware_text
-from onnxlab.report.listings import confinement_level, local_time, time_left
+from onnxlab.report.hardware import hardware as hardware_text
+from onnxlab.report.listings import confinement_level, time_left
 from onnxlab.report.outline import Line
 from onnxlab.schema.hosts import HostInfo
-from onnxlab.schema.wording import ABSENT, counted, figure
+from onnxlab.schema.wording import ABSENT, counted, figure, local_time
 from onnxlab_api.access.permissions import Caller
 from onnxlab_api.context import Lab
 from onnxlab_api.hosts import service as fleet

@@ -8,13 +8,13 @@ from fastapi.responses import RedirectResponse
 
 from onnxlab.errors import InputError, listing
 from onnxlab.report import series as worded
-from onnxlab.report.inspection import model_outline, size_text
+from onnxlab.report.inspection import model_outline
 from onnxlab.schema.alerts import UNRESOLVED
 from onnxlab.schema.latest_results import ModelEntry
 from onnxlab.schema.names import NameInfo
 from onnxlab.schema.run_filter import RunFilter
 from onnxlab.schema.spec import Spec
-from onnxlab.schema.wording import ABSENT
+from onnxlab.schema.wording import ABSENT, size_text
 from onnxlab_api.access.permissions import Caller
 from onnxlab_api.alerts import triage
 from onnxlab_api.context import Lab

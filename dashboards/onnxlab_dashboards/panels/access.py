@@ -6,11 +6,10 @@ from datetime import UTC, datetime, timedelta
 from typing import get_args
 
 from onnxlab.report.access import former_text, last_admin_warning, share_text, token_state
-from onnxlab.report.inspection import size_text
 from onnxlab.report.outline import Line
 from onnxlab.schema.alerts import Channel
 from onnxlab.schema.tokens import ANYONE, ProjectInfo, ProjectList, Role, TokenInfo
-from onnxlab.schema.wording import ABSENT, counted
+from onnxlab.schema.wording import ABSENT, counted, size_text
 from onnxlab_api.access.permissions import Caller
 from onnxlab_dashboards.panels import cells
 from onnxlab_dashboards.sheets import said

@@ -4,9 +4,9 @@ from datetime import datetime
 
 from onnxlab.errors import OnnxlabError, listing
 from onnxlab.providers.names import provider_named
-from onnxlab.report.listings import local_time
-from onnxlab.report.outline import Line, Tone
+from onnxlab.report.outline import Line
 from onnxlab.report.providers import options_text
+from onnxlab.report.table import Tone
 from onnxlab.report.verdict import short_commit
 from onnxlab.runtimes.sessions import OWN_THREADS, has_own_threads
 from onnxlab.schema.document import Notice
@@ -16,7 +16,7 @@ from onnxlab.schema.names import Origin, commit_url
 from onnxlab.schema.results import DISTURBANCES, THROTTLING, Latency
 from onnxlab.schema.runs import RunSummary
 from onnxlab.schema.series import Conditions
-from onnxlab.schema.wording import ABSENT, counted, figure, percentage
+from onnxlab.schema.wording import ABSENT, counted, figure, local_time, percentage
 from onnxlab_dashboards.view import Cell, href
 
 TONES: dict[str, Tone] = {

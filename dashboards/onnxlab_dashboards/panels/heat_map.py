@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from onnxlab.report.alerts import hardware
+from onnxlab.report.hardware import hardware
 from onnxlab.report.latest_ranks import Best, best_of
 from onnxlab.schema.hosts import HostInfo
 from onnxlab.schema.input_plan import shape_text

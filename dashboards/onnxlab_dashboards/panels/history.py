@@ -3,11 +3,10 @@
 from collections.abc import Mapping, Sequence
 
 from onnxlab.report import series as worded
-from onnxlab.report.listings import local_time
 from onnxlab.report.verdict import short_commit
 from onnxlab.schema.names import Version, commit_url
 from onnxlab.schema.series import ChangePoint, Point, SeriesHistory
-from onnxlab.schema.wording import ABSENT, figure
+from onnxlab.schema.wording import ABSENT, figure, local_time
 from onnxlab_dashboards import charts
 from onnxlab_dashboards.charts import Dot
 from onnxlab_dashboards.panels import cells

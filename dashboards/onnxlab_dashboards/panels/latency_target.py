@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from onnxlab.report.latest_ranks import Best, Rated, are_tied, best_of, rate
-from onnxlab.report.outline import Tone
+from onnxlab.report.table import Tone
 from onnxlab.schema.hosts import HostInfo
 from onnxlab.schema.latest_results import Standing
 from onnxlab.schema.metrics import LAB_METRICS, Metric

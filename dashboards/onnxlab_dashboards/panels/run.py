@@ -5,15 +5,15 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from onnxlab.report import inputs, profile, verdict
-from onnxlab.report.listings import local_time
-from onnxlab.report.outline import Line, Tone
+from onnxlab.report.outline import Line
 from onnxlab.report.run_outline import Group, group_sections, groups, unapplied
+from onnxlab.report.table import Tone
 from onnxlab.report.tuning import answer, unfinished_search
 from onnxlab.schema.config import LEVELS
 from onnxlab.schema.input_plan import Scenario, shape_text
 from onnxlab.schema.results import Result, Samples
 from onnxlab.schema.runs import Job, Run
-from onnxlab.schema.wording import ABSENT, counted, figure, runtimes_tell_apart
+from onnxlab.schema.wording import ABSENT, counted, figure, local_time, runtimes_tell_apart
 from onnxlab.stats.figures import unfiltered_timings
 from onnxlab_dashboards import charts
 from onnxlab_dashboards.charts import Dot

@@ -4,12 +4,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from onnxlab.report import variants as worded
-from onnxlab.report.inspection import size_text
 from onnxlab.report.variants import Entry
 from onnxlab.schema.input_plan import shape_text
 from onnxlab.schema.runs import Job, Run
 from onnxlab.schema.variants import Lineage, Recipe
-from onnxlab.schema.wording import ABSENT, counted, figure
+from onnxlab.schema.wording import ABSENT, counted, figure, size_text
 from onnxlab_api.models.registration import ModelInfo
 from onnxlab_dashboards import charts
 from onnxlab_dashboards.charts import Dot
