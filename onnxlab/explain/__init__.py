@@ -1,1 +1,1 @@
-"""Why a model takes its time, and why it got slower: profiles, graph diffs, causes and advice."""
+"""Explains where a model's time goes and why it changed: profiles, diffs, causes and advice."""

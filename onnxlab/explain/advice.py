@@ -1,13 +1,13 @@
-"""Advice, each piece of which rests on something that was measured."""
+"""Gives advice on a model's results. Each piece rests on something that was measured."""
 
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from onnxlab.errors import listing
-from onnxlab.explain.causes import Ledger
+from onnxlab.explain.causes import Attribution
+from onnxlab.explain.kernel_groups import total_ms
 from onnxlab.explain.recording import Recording
-from onnxlab.explain.units import total_ms
 from onnxlab.explain.work import is_int8
 from onnxlab.providers.names import CPU
 from onnxlab.schema.document import Notice
@@ -21,23 +21,26 @@ from onnxlab.stats.verdicts import judge
 _NOTABLE_CAST_SHARE = 0.1
 _DOMINANT_COPY_SHARE = 0.4
 _LEAST_THREAD_GAIN = 0.25
-"""Of what perfect scaling would gain."""
+"""More threads are not worth it if they bring less than this share of what perfect scaling
+would."""
 _QUANTIZERS = ("QuantizeLinear", "DequantizeLinear")
 
 
 def on_casts(recording: Recording) -> Iterator[Notice]:
+    """Advise against float16 if the casts that onnxruntime inserted take much of the time."""
+
     def is_half_cast(operator: str, types: set[str]) -> bool:
         return operator == "Cast" and any("float16" in name.lower() for name in types)
 
     casts = [
-        ran
-        for ran in recording.kernels
-        if ran.origin.inserted and ran.provider == CPU
-        for call in list(ran.timed.calls)[:1]
-        if is_half_cast(ran.operator, {each.dtype for each in (*call.inputs, *call.outputs)})
+        recorded
+        for recorded in recording.kernels
+        if recorded.origin.inserted and recorded.provider == CPU
+        for call in list(recorded.timed.calls)[:1]
+        if is_half_cast(recorded.operator, {each.dtype for each in (*call.inputs, *call.outputs)})
     ]
-    total = sum(ran.ms or 0 for ran in recording.kernels)
-    share = sum(ran.ms or 0 for ran in casts) / total if total else 0
+    total = sum(recorded.ms or 0 for recorded in recording.kernels)
+    share = sum(recorded.ms or 0 for recorded in casts) / total if total else 0
     if recording.timed == "kernels" and share >= _NOTABLE_CAST_SHARE:
         yield Notice(
             code="float16_casts",
@@ -47,34 +50,37 @@ def on_casts(recording: Recording) -> Iterator[Notice]:
         )
 
 
-def on_int8(ledger: Ledger, slower: str) -> Iterator[Notice]:
-    """`slower` is the side that was measured to be: `base` or `candidate`."""
+def on_int8(attribution: Attribution, slower: str) -> Iterator[Notice]:
+    """Name the quantized kernels that cost time, if the quantized model is the slower one.
+
+    `slower` is the side that was measured to be slower: `base` or `candidate`.
+    """
     faster = "base" if slower == "candidate" else "candidate"
 
     def quantized(operator: str) -> bool:
         return is_int8(operator) or operator in _QUANTIZERS
 
     times: dict[str, list[float]] = defaultdict(lambda: [0.0, 0.0])
-    units = [u for account in ledger.accounts("precision") for u in account.units]
+    groups = [u for suspect in attribution.suspects("precision") for u in suspect.groups]
     counts = [
-        sum(quantized(share.ran.operator) for unit in units for share in getattr(unit, side))
+        sum(quantized(each.recorded.operator) for group in groups for each in getattr(group, side))
         for side in (slower, faster)
     ]
-    for unit in units if counts[0] > counts[1] else ():
-        if own := getattr(unit, slower):
-            chief = max(own, key=lambda share: share.ms or 0).ran.operator
-            times[chief][0] += total_ms(own) or 0
-            times[chief][1] += total_ms(getattr(unit, faster)) or 0
+    for group in groups if counts[0] > counts[1] else ():
+        if own := getattr(group, slower):
+            slowest = max(own, key=lambda kernel: kernel.ms or 0).recorded.operator
+            times[slowest][0] += total_ms(own) or 0
+            times[slowest][1] += total_ms(getattr(group, faster)) or 0
     worst = sorted(times.items(), key=lambda pair: pair[1][1] - pair[1][0])[:3]
-    said = [
+    costly = [
         f"{name} takes {figure(own)} ms" + (f" where floats take {figure(other)}" if other else "")
         for name, (own, other) in worst
         if own > other
     ]
-    if said:
+    if costly:
         yield Notice(
             code="int8_slower",
-            message=f"The quantized model is the slower one on this host: {listing(said)}.",
+            message=f"The quantized model is the slower one on this host: {listing(costly)}.",
             hint="Keep those nodes in float32. Convolutions usually need static quantization, and "
             "`onnxlab doctor` shows what this CPU gains from int8 at best.",
         )
@@ -107,12 +113,14 @@ def _on_threads(few: Result, many: Result, ratio: Estimate, times: str) -> Notic
 def across_cells(
     results: list[Result], samples: Mapping[str, Samples], threshold_pct: float
 ) -> Iterator[tuple[Result, Notice]]:
-    """From cells that were interleaved and differ in one setting. A piece is given only if the
-    whole interval of their ratio bears it out."""
-    sound = [r for r in results if r.id in samples and not r.emulated]
-    sound = [r for r in sound if not r.wrong]
-    counts = sorted({result.threads for result in sound})
-    for old, new in itertools.permutations(sound, 2):
+    """Advise on the level, copies and threads, from interleaved cells that differ only in that.
+
+    A piece of advice is given only if the whole interval of the cells' ratio bears it out.
+    """
+    valid = [r for r in results if r.id in samples and not r.emulated]
+    valid = [r for r in valid if not r.wrong]
+    counts = sorted({result.threads for result in valid})
+    for old, new in itertools.permutations(valid, 2):
         if (old.scenario, old.side) != (new.scenario, new.side):
             continue
         differing = [axis.field for axis in old.config.differences(new.config)]

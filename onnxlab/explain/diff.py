@@ -1,12 +1,13 @@
-"""How two models' graphs differ, with nothing run."""
+"""Reports how the graphs of two models differ, without running them."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
-from onnxlab.explain.phrases import describe
-from onnxlab.explain.regions import Difference, Region
-from onnxlab.explain.structure import Structure
+from onnxlab.explain.change_messages import describe_change
+from onnxlab.explain.comparable_graph import ComparableGraph
+from onnxlab.explain.regions import GraphDifference, Region
 from onnxlab.inputs.pairing import signature_changes
-from onnxlab.inspection.analysis import Analysis, ModelFiles, analyse, collector_paused
+from onnxlab.inspection.analysis import Analysis, ModelFiles, analyse, gc_paused
 from onnxlab.model.ir_graph import Node
 from onnxlab.schema.document import Notice
 from onnxlab.schema.inspection import MOST_NODES_LISTED
@@ -17,24 +18,28 @@ _MOST_CHANGES = 200
 
 
 def labels(nodes: Sequence[Node]) -> list[str]:
+    """Return the nodes' labels without repeats, as many as a document lists."""
     return list(dict.fromkeys(node.label for node in nodes))[:MOST_NODES_LISTED]
 
 
-def change_macs(found: Difference, base: Sequence[Node], candidate: Sequence[Node]) -> int | None:
-    before, after = found.base.macs(base), found.candidate.macs(candidate)
+def change_macs(
+    difference: GraphDifference, base: Sequence[Node], candidate: Sequence[Node]
+) -> int | None:
+    """Return the candidate nodes' MACs less the base nodes', or None if either is not known."""
+    before, after = difference.base.macs(base), difference.candidate.macs(candidate)
     return None if before is None or after is None else after - before
 
 
-def _change(found: Difference, region: Region) -> Change:
+def _change(difference: GraphDifference, region: Region) -> Change:
     old, new = region.base, region.candidate
     return Change(
         kind=region.kind,
-        message=describe(found, region),
+        message=describe_change(difference, region),
         places=region.places,
         nodes=labels(new),
         base_nodes=labels(old),
-        change_macs=change_macs(found, old, new),
-        change_parameters=found.candidate.parameters(new) - found.base.parameters(old),
+        change_macs=change_macs(difference, old, new),
+        change_parameters=difference.candidate.parameters(new) - difference.base.parameters(old),
     )
 
 
@@ -45,7 +50,9 @@ def _notes(base: Analysis, candidate: Analysis, changes: int) -> Iterator[Notice
         yield Notice(code="opset_changed", message=message)
     sizes = [list(each.counted_at.shapes.values()) for each in (base, candidate)]
     if sizes[0] != sizes[1] and (base.counted_at.guessed or candidate.counted_at.guessed):
-        message = f"Sizes were counted on inputs of {sizes[0]} and of {sizes[1]}."
+        message = (
+            f"The two models were counted on different input shapes: {sizes[0]} and {sizes[1]}."
+        )
         hint = "For the same inputs, set the free axes with --dim or --shape."
         yield Notice(code="inputs_differ", message=message, hint=hint)
     yield from filter(None, (base.counted_at.problem, candidate.counted_at.problem))
@@ -54,18 +61,19 @@ def _notes(base: Analysis, candidate: Analysis, changes: int) -> Iterator[Notice
         yield Notice(code="changes_cut", message=message)
 
 
-@collector_paused()
+@gc_paused()
 def diff_models(base: ModelFiles, candidate: ModelFiles, spec: Spec | None = None) -> GraphDiff:
+    """List the changes from one model to another, the largest first, at the spec's input sizes."""
     analyses = analyse(base, spec), analyse(candidate, spec)
     a, b = (
-        Structure(x.graph.inlined, x.weights, (s for steps in x.steps.values() for s in steps))
+        ComparableGraph(x.graph.inlined, x.weights, chain.from_iterable(x.visits.values()))
         for x in analyses
     )
-    found = Difference(a, b)
-    changes = [_change(found, region) for region in found.regions]
+    difference = GraphDifference(a, b)
+    changes = [_change(difference, region) for region in difference.regions]
     changes.sort(key=lambda c: (-abs(c.change_macs or 0), -abs(c.change_parameters), -len(c.nodes)))
-    changed = {node for region in found.regions for node in region.candidate}
-    kept = [(found.other[node], node) for node in b.nodes if node not in changed]
+    changed = {node for region in difference.regions for node in region.candidate}
+    kept = [(difference.counterpart[node], node) for node in b.nodes if node not in changed]
     return GraphDiff(
         base=base.id,
         candidate=candidate.id,
@@ -73,8 +81,8 @@ def diff_models(base: ModelFiles, candidate: ModelFiles, spec: Spec | None = Non
         candidate_nodes=len(b.nodes),
         unchanged_nodes=len(kept),
         renamed_nodes=sum(old.name != new.name for old, new in kept),
-        reweighted_nodes=sum(a.fingerprint(old) != b.fingerprint(new) for old, new in kept),
-        change_macs=change_macs(found, a.nodes, b.nodes),
+        reweighted_nodes=sum(a.weight_digest(old) != b.weight_digest(new) for old, new in kept),
+        change_macs=change_macs(difference, a.nodes, b.nodes),
         change_parameters=b.parameters(b.nodes) - a.parameters(a.nodes),
         signature=signature_changes(a.model, b.model),
         changes=changes[:_MOST_CHANGES],

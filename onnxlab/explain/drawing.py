@@ -1,4 +1,4 @@
-"""A copy of a model for a graph viewer: every node has a name, and what a profile says of it."""
+"""Makes a copy of a model for a graph viewer, with a name and a profile's notes on every node."""
 
 import contextlib
 from collections import defaultdict
@@ -15,7 +15,8 @@ from onnxlab.model.skeleton import has_data
 from onnxlab.schema.profiles import GraphBody
 
 MOST_WEIGHT_BYTES = 128 * 2**20
-"""A browser has to download and hold them. The smallest tensors go in first."""
+"""The most weights that the copy holds, since a browser has to download them. The smallest tensors
+go in first."""
 
 
 def _fill_weights(model: onnx.ModelProto, files: ModelFiles) -> None:
@@ -23,7 +24,7 @@ def _fill_weights(model: onnx.ModelProto, files: ModelFiles) -> None:
     for tensor in sorted(all_tensors(model), key=byte_count):
         if has_data(tensor):
             continue
-        if (room := room - byte_count(tensor)) >= 0 and weights.readable(tensor):
+        if (room := room - byte_count(tensor)) >= 0 and weights.is_readable(tensor):
             values = np.concatenate([*weights.pieces(tensor)]).reshape(tensor.dims)
             tensor.CopyFrom(onnx.numpy_helper.from_array(values, tensor.name))
         else:
@@ -32,6 +33,7 @@ def _fill_weights(model: onnx.ModelProto, files: ModelFiles) -> None:
 
 
 def bodies_of(files: ModelFiles) -> list[GraphBody]:
+    """Describe a model's subgraphs and functions, numbered in the file's order from 1."""
     graph = Graph(load_graph(files.graph_path))
     if not graph.bodies[1:]:
         return []
@@ -55,8 +57,11 @@ def bodies_of(files: ModelFiles) -> list[GraphBody]:
 def drawable(
     files: ModelFiles, notes: Mapping[str, Mapping[str, str]], titles: Mapping[int, str]
 ) -> onnx.ModelProto:
-    """`notes` are by the nodes' labels, and become their metadata. `titles` are by the subgraphs'
-    numbers, and replace their names, which the viewer shows on them."""
+    """Return the copy for the viewer.
+
+    `notes` are keyed by the nodes' labels, and become their metadata. `titles` are keyed by the
+    subgraphs' numbers, and replace their names, which the viewer shows on them.
+    """
     graph = Graph(model := load_graph(files.graph_path))
     for number, title in titles.items():
         body = graph.bodies[number].proto

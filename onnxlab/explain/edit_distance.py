@@ -12,10 +12,11 @@ _BOTH, _FIRST_ONLY, _SECOND_ONLY = range(3)
 
 
 def line_up(first: Sequence[Hashable], second: Sequence[Hashable]) -> list[tuple[int, int]]:
-    """The positions that face each other, equal or replaced. Empty if that would take too long.
+    """Return the positions that face each other, equal or replaced, or none if it would take long.
 
-    This is Levenshtein's table, in a band round its diagonal. difflib takes the longest common
-    block first, which in a repetitive sequence is rarely the one at the same place."""
+    This is Levenshtein's table, in a band around its diagonal. difflib takes the longest common
+    block first, which in a repetitive sequence is rarely the one at the same place.
+    """
     numbers: dict[Hashable, int] = {}
     ours, theirs = (
         np.array([numbers.setdefault(item, len(numbers)) for item in side], np.int32)

@@ -1,4 +1,4 @@
-"""Reads onnxruntime's profile into self times, inference by inference."""
+"""Reads the events of onnxruntime's profiler, and works out each kernel's self time from them."""
 
 import json
 import statistics
@@ -22,48 +22,59 @@ class Tensor(NamedTuple):
 
 
 class Call(NamedTuple):
+    """The types and shapes with which a kernel was called."""
+
     inputs: tuple[Tensor, ...]
-    """Only tensors, and no weight that the kernel packed at loading."""
+    """The profiler lists only tensors, and no weight that the kernel packed when it was loaded."""
     outputs: tuple[Tensor, ...]
 
 
-class Identity(NamedTuple):
+class KernelId(NamedTuple):
+    """What tells a kernel from the others in its graph."""
+
     name: str
     index: int  # type: ignore[assignment]
-    """onnxruntime's, which starts again in each subgraph."""
+    """onnxruntime's index of the node, which starts again in each subgraph."""
     operator: str
     provider: str
 
 
 class Event(NamedTuple):
+    """A span of time in the profile: an inference, a pass through a graph, or a kernel's call."""
+
     start_us: int
     length_us: int
     thread: int
     name: str
-    kernel: Identity | None = None
+    kernel: KernelId | None = None
     call: Call | None = None
 
 
 @dataclass(eq=False)
-class Timed:
-    """One kernel over all the inferences that count."""
+class KernelTimes:
+    """The times and calls of one kernel, over all the inferences that count."""
 
-    identity: Identity
-    parent: "Timed | None"
+    identity: KernelId
+    parent: "KernelTimes | None"
+    """The If, Loop or Scan in whose body it runs."""
     self_us: list[int]
+    """Its time in each inference, without that of its bodies."""
     calls: Counter[Call] = field(default_factory=Counter)
     passes: int = 0
-    """Through its bodies."""
+    """How often its bodies ran, in all."""
 
     @property
     def events(self) -> float:
-        """Those of one inference whose recording falls in its self time."""
+        """The number of events in one inference whose recording adds to its self time."""
         return (self.calls.total() + self.passes) / len(self.self_us)
 
     @property
     def self_ms(self) -> float:
-        """The mean of the middle half: the profiler gives whole microseconds, to which a median
-        would round, and a mean would follow every interruption."""
+        """Its self time in one inference, as the mean of the middle half.
+
+        The profiler gives whole microseconds, to which a median would round, and a plain mean would
+        follow every interruption.
+        """
         cut = (len(self.self_us) + 1) // 4
         return statistics.fmean(sorted(self.self_us)[cut : len(self.self_us) - cut]) / 1000
 
@@ -73,8 +84,8 @@ def _tensors(listed: list[dict[str, list[int]]]) -> tuple[Tensor, ...]:
 
 
 def _read(path: Path) -> Iterator[Event]:
-    """Line by line, as a long Loop fills hundreds of megabytes."""
-    known: dict[object, tuple[Identity, Call]] = {}
+    """Read the file line by line, since a long Loop fills hundreds of megabytes."""
+    known: dict[object, tuple[KernelId, Call]] = {}
     with path.open(errors="replace") as file:
         for line in file:
             if not line.startswith("{"):
@@ -86,20 +97,23 @@ def _read(path: Path) -> Iterator[Event]:
                 yield Event(*basics)
             elif name.endswith(_SUFFIX) and "provider" in args:
                 provider, index = reported_name(args["provider"]), int(args["node_index"])
-                kernel = Identity(name.removesuffix(_SUFFIX), index, args["op_name"], provider)
+                kernel = KernelId(name.removesuffix(_SUFFIX), index, args["op_name"], provider)
                 sides = (args.get(f"{side}_type_shape") or [] for side in ("input", "output"))
                 about = kernel, Call(*map(_tensors, sides))
                 yield Event(*basics, *known.setdefault(about, about))
 
 
 def read_inferences(path: Path) -> list[list[Event]]:
-    """Each starts with the event of the whole run, and has every event before those within it."""
+    """Return the events of each inference.
+
+    The first is that of the whole inference, and every event comes before those within it.
+    """
     try:
         # The file has an event after those within it, which breaks a tie in whole microseconds.
         events = [*_read(path)][::-1]
         events.sort(key=lambda each: (each.start_us, -each.length_us))
     except (ValueError, KeyError) as error:
-        hint = "Before 1.31, onnxruntime writes quotes in the names of inputs and weights as is."
+        hint = "Before 1.31, onnxruntime does not escape quotes in names of inputs and weights."
         raise MeasureError(
             "profile_unreadable", f"The profile is damaged: {error}", hint
         ) from error
@@ -117,17 +131,23 @@ def _end(event: Event) -> int:
 
 
 def _holds(outer: Event, inner: Event) -> bool:
-    """Starts and lengths are rounded down apart, so an end can be a microsecond early."""
+    """Return whether one event lies within another.
+
+    Starts and lengths are rounded down separately, so an end can be a microsecond early.
+    """
     return inner.start_us <= _end(outer) and _end(inner) <= _end(outer) + 1
 
 
-def self_times(inferences: Sequence[Sequence[Event]]) -> list[Timed]:
-    """A body's kernels run within a pass of the executor, which runs within its owner's event. The
-    owner's self time leaves out those passes, and with them the profiler's work for the body."""
-    found: dict[tuple[Timed | None, Identity], Timed] = {}
+def self_times(inferences: Sequence[Sequence[Event]]) -> list[KernelTimes]:
+    """Return each kernel's times, with those of its bodies taken out.
+
+    A body's kernels run within a pass of the executor, which runs within its owner's event. The
+    owner's self time leaves out those passes, and with them the profiler's work for the body.
+    """
+    found: dict[tuple[KernelTimes | None, KernelId], KernelTimes] = {}
     for number, events in enumerate(inferences):
-        passes: dict[int, list[tuple[Event, Timed | None]]] = {}
-        latest: dict[tuple[int, Timed | None], tuple[Event, Timed]] = {}
+        passes: dict[int, list[tuple[Event, KernelTimes | None]]] = {}
+        latest: dict[tuple[int, KernelTimes | None], tuple[Event, KernelTimes]] = {}
         for event in events[1:]:
             stack = passes.setdefault(event.thread, [])
             while stack and not _holds(stack[-1][0], event):
@@ -135,7 +155,7 @@ def self_times(inferences: Sequence[Sequence[Event]]) -> list[Timed]:
             parent = stack[-1][1] if stack else None
             if event.kernel and event.call:
                 if (key := (parent, event.kernel)) not in found:
-                    found[key] = Timed(event.kernel, parent, [0] * len(inferences))
+                    found[key] = KernelTimes(event.kernel, parent, [0] * len(inferences))
                 found[key].self_us[number] += event.length_us
                 found[key].calls[event.call] += 1
                 latest[event.thread, parent] = event, found[key]

@@ -1,7 +1,8 @@
-"""Names that can be found again in whatever onnxruntime makes of them.
+"""Renames nodes and tensors so that they can be recognized in the graph that onnxruntime makes.
 
-No API says which nodes a fusion came from, but new names are built round old ones. So a profiled
-copy calls each node and each computed tensor by a mark, which also needs no escaping in JSON.
+No API says which nodes a fusion came from, but onnxruntime builds new names around old ones. So the
+profiled copy of a model calls each node and each computed tensor by a mark, such as `oxlN12x`. A
+mark also needs no escaping in JSON.
 """
 
 import re
@@ -18,7 +19,7 @@ def _values(graph: Graph) -> list[Value]:
     return [value for node in graph.running_nodes for value in node.present_outputs()]
 
 
-def marked(model: onnx.ModelProto) -> onnx.ModelProto:
+def mark_names(model: onnx.ModelProto) -> onnx.ModelProto:
     """Return the model inlined, with marks for names. The model that is given may be changed."""
     graph = Graph(model).inlined
     names = {value: f"oxlT{number}x" for number, value in enumerate(_values(graph))}
@@ -37,8 +38,8 @@ def marked(model: onnx.ModelProto) -> onnx.ModelProto:
     return graph.model
 
 
-class Marks:
-    """Reads the marks that `marked` gave to a copy of the wiring's model."""
+class NameMarks:
+    """Finds a graph's nodes and values from the marks that `mark_names` gave to its copy."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
@@ -49,13 +50,17 @@ class Marks:
         return [number for number in found if number < limit]
 
     def nodes_in(self, name: str) -> list[Node]:
+        """Return the nodes whose marks occur in a name that onnxruntime made."""
         nodes = self.graph.running_nodes
         return [nodes[number] for number in self._numbers(name, "N", len(nodes))]
 
     def values_in(self, name: str) -> list[Value]:
+        """Return the values whose marks occur in a name that onnxruntime made."""
         return [self._values[number] for number in self._numbers(name, "T", len(self._values))]
 
     def restored(self, name: str) -> str:
+        """Return a name with each mark replaced by the label or name that it stands for."""
+
         def original(found: re.Match[str]) -> str:
             names = [node.label for node in self.nodes_in(found[0])]
             names += [value.name for value in self.values_in(found[0])]
@@ -95,8 +100,8 @@ class Marks:
         return new
 
 
-class OwnNames(Marks):
-    """For a file that cannot be edited, and is optimized already."""
+class OwnNames(NameMarks):
+    """Finds nodes by their own names, for an .ort file, which cannot be edited and is optimized."""
 
     def __init__(self, graph: Graph) -> None:
         super().__init__(graph)

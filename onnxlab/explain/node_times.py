@@ -1,6 +1,6 @@
-"""A profile's kernels, laid over a graph: which belong to each node and body, and what never ran.
+"""Lays a profile's kernels over a graph: which belong to each node and body, and what never ran.
 
-It imports nothing of onnx, so the pages can use it.
+This module imports nothing of onnx, so the pages can use it.
 """
 
 from collections import defaultdict
@@ -13,21 +13,23 @@ Graph = Literal["uploaded", "optimized"]
 
 
 def nodes_of(kernel: Kernel, graph: Graph) -> list[str]:
-    """The labels of the nodes that stand for the kernel in that graph, the chief one first."""
+    """Return the labels of the nodes that stand for a kernel in that graph, the main one first."""
     return kernel.nodes if graph == "uploaded" else [kernel.optimized_node or kernel.name]
 
 
 def share_of(kernels: Sequence[Kernel]) -> float | None:
-    """None if none of them was timed."""
+    """Return the kernels' share of the whole time, or None if none of them was timed."""
     shares = [each.share for each in kernels if each.share is not None]
     return sum(shares) if shares else None
 
 
 class NodeTimes:
+    """The kernels of a profile, by the nodes and bodies of the uploaded or the optimized graph."""
+
     def __init__(self, profile: Profile, graph: Graph, bodies: Sequence[GraphBody]) -> None:
         self.bodies = bodies
         self.own: dict[str, list[Kernel]] = defaultdict(list)
-        """By label. Every node of a fusion has the whole kernel."""
+        """The kernels of each node, by its label. Every node of a fusion has the whole kernel."""
         self.held: dict[str, list[GraphBody]] = defaultdict(list)
         """The subgraphs of each If, Loop or Scan, and the function that each call runs."""
         self._inserted: dict[str, list[Kernel]] = defaultdict(list)
@@ -49,7 +51,7 @@ class NodeTimes:
                 waiting += (inner for node in body.nodes for inner in self.held.get(node, ()))
 
     def within(self, *bodies: GraphBody) -> list[Kernel]:
-        """The kernels that ran in the bodies, at any depth, each once."""
+        """Return the kernels that ran in the bodies, at any depth, each once."""
         found = {
             id(kernel): kernel
             for node in self._nodes_within(bodies)
@@ -58,7 +60,10 @@ class NodeTimes:
         return list(found.values())
 
     def _is_skipped(self, body: GraphBody) -> bool:
-        """A subgraph with no kernels may still have run, if all of it was folded or compiled."""
+        """Return whether a subgraph never ran.
+
+        One with no kernels may still have run, if all of it was folded or compiled.
+        """
         if body.is_function or self.within(body):
             return False
         (holder,) = body.holders
@@ -69,8 +74,10 @@ class NodeTimes:
         return body.computes or (chose_once and bool(self.within(*self.held[holder])))
 
     def never_ran(self) -> tuple[list[GraphBody], set[str]]:
-        """The subgraphs that no profiled inference entered, and the labels of their nodes. A
-        function that they call is left out, since it may be called from elsewhere too."""
+        """Return the subgraphs that no profiled inference entered, and the labels of their nodes.
+
+        A function that they call is left out, since it may be called from elsewhere too.
+        """
         waiting = [body for body in self.bodies if self._is_skipped(body)]
         skipped: dict[int, GraphBody] = {}
         while waiting:

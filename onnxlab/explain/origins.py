@@ -1,6 +1,6 @@
-"""Which nodes of the file each node of an optimized graph stands for.
+"""Finds which nodes of the file each kernel, or node of an optimized graph, stands for.
 
-The marks in a node's name, and on its outputs, give it its first nodes. The file's nodes that are
+The marks in a kernel's name and on its outputs give it its first nodes. The file's nodes that are
 then left over were fused into a neighbour, and the flow of data says into which.
 """
 
@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from onnxlab.explain.marks import Marks
+from onnxlab.explain.marks import NameMarks
 from onnxlab.model.ir_graph import Graph, Node, Value
 from onnxlab.model.operators import has_macs, may_have_macs
 from onnxlab.model.skeleton import has_data
@@ -17,26 +17,31 @@ CONVERSIONS = {
     *("Cast", "QuantizeLinear", "DequantizeLinear", "MemcpyFromHost", "MemcpyToHost", "Identity"),
     *("ReorderInput", "ReorderOutput", "Transpose", "Reshape", "Squeeze", "Unsqueeze"),
 }
-"""What onnxruntime inserts of its own accord."""
+"""The operators that onnxruntime inserts of its own accord."""
 _AFTER_THEIR_NODE = ("ReorderOutput", "MemcpyToHost")
-_EPILOGUES = ("activation", "elementwise", "normalization")
+_FUSED_AFTER = ("activation", "elementwise", "normalization")
 _NO_WORK = ("Identity", "Dropout")
 _MOST_SHARED_BYTES = 256
 
 
 @dataclass(eq=False)
 class KernelOrigin:
+    """The nodes of the file whose work a kernel does."""
+
     nodes: list[Node] = field(default_factory=list)
-    """The chief one first."""
+    """The main one comes first."""
     inserted: bool = False
+    """Whether onnxruntime added the kernel to convert or copy data."""
     beside: Node | None = None
+    """For an inserted kernel, the node of the file that it serves."""
 
 
 def _producers(values: list[Value]) -> list[Node]:
     return [producer for value in values if (producer := value.producer())]
 
 
-def by_name(marks: Marks, name: str, op_type: str) -> KernelOrigin:
+def origin_from_name(marks: NameMarks, name: str, op_type: str) -> KernelOrigin:
+    """Return what the marks in a kernel's name say of its origin."""
     nodes = marks.nodes_in(name)
     if op_type in CONVERSIONS and all(node.op_type != op_type for node in nodes):
         return KernelOrigin(inserted=True, beside=nodes[0] if nodes else None)
@@ -44,8 +49,8 @@ def by_name(marks: Marks, name: str, op_type: str) -> KernelOrigin:
     return KernelOrigin(nodes or _producers(marks.values_in(name)))
 
 
-def _twins(graph: Graph) -> Iterator[list[Node]]:
-    """Nodes that compute the same from the same, of which onnxruntime keeps one."""
+def _duplicates(graph: Graph) -> Iterator[list[Node]]:
+    """Yield groups of nodes that compute the same thing, of which onnxruntime keeps one."""
     same: dict[Value, object] = {}
     groups: dict[object, list[Node]] = defaultdict(list)
 
@@ -65,83 +70,94 @@ def _twins(graph: Graph) -> Iterator[list[Node]]:
     return (nodes for nodes in groups.values() if nodes[1:])
 
 
-class _Mapper:
-    def __init__(self, marks: Marks, optimized: Graph) -> None:
+class _OriginFinder:
+    def __init__(self, marks: NameMarks, optimized: Graph) -> None:
         self._marks, self._file, self._optimized = marks, marks.graph, optimized
-        self.origins = {s: by_name(marks, s.name, s.op_type) for s in optimized.running_nodes}
-        self._taken = {node for origin in self.origins.values() for node in origin.nodes}
+        self.origins = {
+            k: origin_from_name(marks, k.name, k.op_type) for k in optimized.running_nodes
+        }
+        self._assigned = {node for origin in self.origins.values() for node in origin.nodes}
 
     def run(self) -> None:
         kernels = sorted(
             self._optimized.running_nodes, key=lambda kernel: not self.origins[kernel].inserted
         )
-        open_ended = [kernel for kernel in kernels if not self._take_ends(kernel)]
-        self._taken |= {
-            twin
-            for twins in _twins(self._file)
-            if self._taken.intersection(twins) and twins[0].op_type != "DequantizeLinear"
-            for twin in twins
+        open_ended = [kernel for kernel in kernels if not self._assign_by_outputs(kernel)]
+        self._assigned |= {
+            duplicate
+            for duplicates in _duplicates(self._file)
+            if self._assigned.intersection(duplicates)
+            and duplicates[0].op_type != "DequantizeLinear"
+            for duplicate in duplicates
         }
         for kernel in open_ended:
-            self._take_epilogue(kernel)
+            self._assign_following(kernel)
         # In the file's order, so that a node which several share goes to the same one at any level.
         place = {node: number for number, node in enumerate(self._file.running_nodes)}
         for kernel in sorted(
-            kernels, key=lambda s: min(map(place.__getitem__, self.origins[s].nodes), default=0)
+            kernels, key=lambda k: min(map(place.__getitem__, self.origins[k].nodes), default=0)
         ):
-            self._take_prologue(kernel)
+            self._assign_preceding(kernel)
         for kernel in reversed(self._optimized.running_nodes):
             self._finish(kernel)
         for kernel in self._optimized.running_nodes:
-            self._place(kernel)
+            self._place_inserted(kernel)
 
-    def _take(self, kernel: Node, node: Node) -> None:
+    def _assign(self, kernel: Node, node: Node) -> None:
         self.origins[kernel].nodes.append(node)
-        self._taken.add(node)
+        self._assigned.add(node)
 
-    def _ends(self, kernel: Node) -> Iterator[Node]:
-        """The file's nodes whose results it gives, perhaps once they are converted back."""
+    def _output_origins(self, kernel: Node) -> Iterator[Node]:
+        """Yield the file's nodes whose results a kernel gives, perhaps once converted back."""
         for value in kernel.present_outputs():
             if known := self._marks.values_in(value.name):
                 yield from _producers(known)
             else:
                 for consumer in value.consumers():
                     if self.origins[consumer].inserted:
-                        yield from self._ends(consumer)
+                        yield from self._output_origins(consumer)
 
-    def _take_ends(self, kernel: Node) -> bool:
-        origin, ends = self.origins[kernel], list(dict.fromkeys(self._ends(kernel)))
+    def _assign_by_outputs(self, kernel: Node) -> bool:
+        """Give a kernel the nodes whose results it gives, and return whether its end is known."""
+        origin, ends = self.origins[kernel], list(dict.fromkeys(self._output_origins(kernel)))
         if origin.inserted:  # Unless it is one of the file's own, which was moved or merged.
             does = kernel.op_type.replace("ReorderOutput", "Transpose")
-            ends = [end for end in ends if end.op_type == does and end not in self._taken]
+            ends = [end for end in ends if end.op_type == does and end not in self._assigned]
             origin.inserted = not ends
         for node in ends:
-            if node not in self._taken or not (origin.nodes or origin.inserted):
-                self._take(kernel, node)
+            if node not in self._assigned or not (origin.nodes or origin.inserted):
+                self._assign(kernel, node)
         return bool(ends) or origin.inserted
 
-    def _take_epilogue(self, kernel: Node) -> None:
+    def _assign_following(self, kernel: Node) -> None:
+        """Give a kernel the nodes after its last one that could have been fused into it."""
         nodes, spare = self.origins[kernel].nodes, len(kernel.varying_inputs()) - 1
         while nodes and len(following := nodes[-1].successors()) == 1:
             (node,) = following
             spare -= len(node.varying_inputs()) - 1
-            fits = node.category in _EPILOGUES
-            if node in self._taken or spare < 0 or not (fits or node.op_type == "QuantizeLinear"):
+            fits = node.category in _FUSED_AFTER
+            if (
+                node in self._assigned
+                or spare < 0
+                or not (fits or node.op_type == "QuantizeLinear")
+            ):
                 return
-            self._take(kernel, node)
+            self._assign(kernel, node)
 
-    def _take_prologue(self, kernel: Node) -> None:
+    def _assign_preceding(self, kernel: Node) -> None:
+        """Give a kernel the nodes before its own that no other kernel has."""
         multiplies = may_have_macs(kernel.category)
         stack = [*self.origins[kernel].nodes]
         while stack:
             for node in stack.pop().predecessors():
-                gone = node.role != "data" or node.bodies
+                never_fused = node.role != "data" or node.bodies
                 foreign = has_macs(node.category) and not multiplies
-                if not (node in self._taken or gone or foreign):
-                    self._take(kernel, node)
+                if not (node in self._assigned or never_fused or foreign):
+                    self._assign(kernel, node)
                     stack.append(node)
 
     def _finish(self, kernel: Node) -> None:
+        """Find nodes for a kernel that still has none, and put each kernel's main node first."""
         origin = self.origins[kernel]
         if not (origin.nodes or origin.inserted):
             # An operator with no kernel becomes several, of which only the last has marks.
@@ -169,7 +185,8 @@ class _Mapper:
                 return nodes[0]
         return None
 
-    def _place(self, kernel: Node) -> None:
+    def _place_inserted(self, kernel: Node) -> None:
+        """Say which node an inserted kernel serves, if its name did not."""
         if (origin := self.origins[kernel]).inserted and not origin.beside:
             gives_end = any(self._marks.values_in(v.name) for v in kernel.present_outputs())
             after = kernel.op_type in _AFTER_THEIR_NODE or (
@@ -180,7 +197,8 @@ class _Mapper:
             origin.beside = origin.beside or self._nearest(kernel, downstream=after)
 
 
-def trace_origins(marks: Marks, optimized: Graph) -> dict[Node, KernelOrigin]:
-    mapper = _Mapper(marks, optimized)
-    mapper.run()
-    return mapper.origins
+def trace_origins(marks: NameMarks, optimized: Graph) -> dict[Node, KernelOrigin]:
+    """Return the origin of each node of an optimized graph."""
+    finder = _OriginFinder(marks, optimized)
+    finder.run()
+    return finder.origins

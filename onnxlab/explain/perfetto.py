@@ -1,4 +1,4 @@
-"""A few inferences as a trace that Perfetto and chrome://tracing open, under the file's names."""
+"""Writes a few inferences as a trace for Perfetto and chrome://tracing, under the file's names."""
 
 import json
 from collections.abc import Iterator

@@ -6,9 +6,9 @@ from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from onnxlab.explain.events import Event, Timed, self_times
-from onnxlab.explain.marks import Marks
-from onnxlab.explain.origins import KernelOrigin, by_name, trace_origins
+from onnxlab.explain.events import Event, KernelTimes, self_times
+from onnxlab.explain.marks import NameMarks
+from onnxlab.explain.origins import KernelOrigin, origin_from_name, trace_origins
 from onnxlab.explain.work import Work, work_of
 from onnxlab.model.ir_graph import Body, Graph, Node
 from onnxlab.providers.names import CPU
@@ -16,20 +16,20 @@ from onnxlab.providers.provider import TimedParts
 from onnxlab.schema.document import Notice
 
 _MOST_CALL_MS = 0.02
-"""More than this is no profiler's overhead, but the host changing its speed."""
+"""More than this in each call is not the profiler's overhead, but the host changing its speed."""
 
 
 @dataclass(eq=False)
-class Ran:
-    """A kernel."""
+class RecordedKernel:
+    """A kernel that the profiler saw, with its origin, its work and its time."""
 
-    timed: Timed
+    timed: KernelTimes
     origin: KernelOrigin
     work: Work | None
     ms: float | None
-    """None where the profiler saw only its launch."""
+    """Its self time without the profiler's overhead. None if only its launch was seen."""
     compiled: bool = False
-    """It is a whole partition."""
+    """Whether it is a whole partition that a provider compiled."""
     optimized_node: str | None = None
     """Its label in the optimized graph, once that has the file's names back."""
 
@@ -44,27 +44,32 @@ class Ran:
 
 @dataclass(frozen=True, eq=False)
 class Recording:
-    marks: Marks
+    """What the profiler recorded of one session, and the graphs that are needed to read it."""
+
+    marks: NameMarks
     optimized: Graph | None
-    """None on a provider that compiles, whose graph cannot be saved."""
+    """The graph that ran. None on a provider that compiles, whose graph cannot be saved."""
     partitions: list[tuple[str, list[str]]]
-    """Each a provider and the names of its nodes."""
+    """Each is a provider and the names of its nodes."""
     timed: TimedParts
     inferences: list[list[Event]]
     profiled_ms: float
     plain_ms: float
+    """The latency of the same session once the profiler was off."""
     disturbances: list[Notice] = field(default_factory=list)
-    """With the codes that a result's warnings have for them."""
+    """What disturbed the host meanwhile, with the codes that a result's warnings have for it."""
 
     @cached_property
-    def _timed(self) -> list[Timed]:
+    def _timed(self) -> list[KernelTimes]:
         return self_times(self.inferences)
 
     @cached_property
     def call_overhead_ms(self) -> float:
-        """A part of the profiler's work falls within each kernel's event, which makes small ones
-        look several times their size. It is at least what makes their sum exceed a plain
-        inference, and less than the cheapest kernel."""
+        """The part of the profiler's own work that falls within each kernel's event.
+
+        This overhead makes small kernels look several times their size. It is at least what makes
+        their sum exceed a plain inference, and less than the cheapest kernel.
+        """
         if self.timed != "kernels" or not (found := self._timed):
             return 0
         excess_ms = sum(each.self_ms for each in found) - self.plain_ms
@@ -74,7 +79,7 @@ class Recording:
         )
 
     @cached_property
-    def kernels(self) -> list[Ran]:
+    def kernels(self) -> list[RecordedKernel]:
         found, graph = self._timed, self.optimized
         nodes = dict(_nodes_of_kernels(graph, found)) if graph else {}
         origins = trace_origins(self.marks, graph) if graph else {}
@@ -86,9 +91,9 @@ class Recording:
             origin = compiled.get(timed) or (node and origins[node])
             launched = self.timed == "launches" and provider != CPU
             kernels.append(
-                Ran(
+                RecordedKernel(
                     timed,
-                    origin or by_name(self.marks, name, operator),
+                    origin or origin_from_name(self.marks, name, operator),
                     work_of(node, timed) if node else None,
                     None
                     if launched
@@ -103,11 +108,11 @@ class Recording:
         if not self.optimized:
             return {}
         self.marks.restore(model := deepcopy(self.optimized.model))
-        twins = zip(self.optimized.nodes, Graph(model).nodes, strict=True)
-        return {node: restored.label for node, restored in twins}
+        pairs = zip(self.optimized.nodes, Graph(model).nodes, strict=True)
+        return {node: restored.label for node, restored in pairs}
 
-    def _compiled(self, found: list[Timed]) -> dict[Timed, KernelOrigin]:
-        """A provider's compiled kernels are made in the order of its partitions."""
+    def _compiled(self, found: list[KernelTimes]) -> dict[KernelTimes, KernelOrigin]:
+        """Return the origins of compiled kernels, which come in the order of the partitions."""
         origins = {}
         for provider in {provider for provider, _ in self.partitions} - {CPU}:
             own = (t for t in found if t.identity.provider == provider)
@@ -117,13 +122,13 @@ class Recording:
             if self.optimized is None and len(kernels) == len(parts):
                 for timed, names in zip(kernels, parts, strict=True):
                     origins[timed] = KernelOrigin(
-                        [s for n in names for s in self.marks.nodes_in(n)]
+                        [node for name in names for node in self.marks.nodes_in(name)]
                     )
         return origins
 
 
-def _named(body: Body, kernels: list[Timed]) -> dict[Timed, Node]:
-    """The profile calls a node with no name after its type and index."""
+def _match_by_name(body: Body, kernels: list[KernelTimes]) -> dict[KernelTimes, Node]:
+    """Match kernels to a body's nodes. The profile names an unnamed one by type and index."""
     named = {node.name: node for node in body if node.name}
     found = {t: named[t.identity.name] for t in kernels if t.identity.name in named}
     unnamed = defaultdict(list)
@@ -136,15 +141,18 @@ def _named(body: Body, kernels: list[Timed]) -> dict[Timed, Node]:
     return found
 
 
-def _nodes_of_kernels(graph: Graph, kernels: list[Timed]) -> Iterator[tuple[Timed, Node]]:
+def _nodes_of_kernels(
+    graph: Graph, kernels: list[KernelTimes]
+) -> Iterator[tuple[KernelTimes, Node]]:
+    """Yield each kernel with its node in the optimized graph, at any depth."""
     within = defaultdict(list)
     for timed in kernels:
         within[timed.parent].append(timed)
-    stack: list[tuple[Timed | None, list[Body]]] = [(None, [graph.main])]
+    stack: list[tuple[KernelTimes | None, list[Body]]] = [(None, [graph.main])]
     while stack:
         parent, bodies = stack.pop()
         # Names that onnxruntime made up can stand in both branches. The one that ran has more.
-        options = sorted((_named(body, within[parent]) for body in bodies), key=len)
+        options = sorted((_match_by_name(body, within[parent]) for body in bodies), key=len)
         found = {timed: node for option in options for timed, node in option.items()}
         yield from found.items()
         stack += [(timed, [*node.bodies.values()]) for timed, node in found.items() if node.bodies]

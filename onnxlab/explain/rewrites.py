@@ -1,9 +1,9 @@
-"""What each optimization level did to a graph."""
+"""Reports what each optimization level did to a graph: what it fused, folded and inserted."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
-from onnxlab.explain.marks import Marks
+from onnxlab.explain.marks import NameMarks
 from onnxlab.explain.origins import trace_origins
 from onnxlab.model.ir_graph import Graph, Node
 from onnxlab.schema.config import Level
@@ -11,11 +11,12 @@ from onnxlab.schema.profiles import LevelEffect, Rewrite
 
 _MOST_REWRITES = 20
 
-_Node = tuple[str, tuple[Node, ...], Node | None]
-"""Of an optimized graph: its operator, the file's nodes in their order, and which it is beside."""
+_OptimizedNode = tuple[str, tuple[Node, ...], Node | None]
+"""A node of an optimized graph: its operator, the file's nodes that it stands for in their order,
+and the node that it serves if it was inserted."""
 
 
-def _nodes(marks: Marks, optimized: Graph) -> Counter[_Node]:
+def _optimized_nodes(marks: NameMarks, optimized: Graph) -> Counter[_OptimizedNode]:
     place = {node: number for number, node in enumerate(marks.graph.running_nodes)}
     return Counter(
         (_name(node), tuple(sorted(origin.nodes, key=place.__getitem__)), origin.beside)
@@ -27,7 +28,7 @@ def _name(node: Node) -> str:
     return f"{node.op_type} (NCHWc)" if node.domain.endswith("nchwc") else node.op_type
 
 
-def _each_rewrite(old: Counter[_Node], new: Counter[_Node]) -> Iterator[Rewrite]:
+def _each_rewrite(old: Counter[_OptimizedNode], new: Counter[_OptimizedNode]) -> Iterator[Rewrite]:
     def rewrite(kind: str, nodes: tuple[Node, ...], after: str | None, at: Node | None) -> Rewrite:
         about = {"before": [node.op_type for node in nodes], "example": at.label if at else ""}
         return Rewrite.model_validate({"kind": kind, "after": after, "count": 1, **about})
@@ -50,8 +51,8 @@ def _each_rewrite(old: Counter[_Node], new: Counter[_Node]) -> Iterator[Rewrite]
         yield rewrite("removed" if node.role == "data" else "folded", (node,), None, node)
 
 
-def _counted(rewrites: Iterator[Rewrite]) -> list[Rewrite]:
-    """All that were folded make one entry, as do all that were removed."""
+def _merged(rewrites: Iterator[Rewrite]) -> list[Rewrite]:
+    """Merge equal rewrites. All folded nodes make one entry, as do all removed ones."""
     alike: dict[object, Rewrite] = {}
     for each in rewrites:
         first = alike.setdefault((each.kind, each.after and (each.after, *each.before)), each)
@@ -61,15 +62,15 @@ def _counted(rewrites: Iterator[Rewrite]) -> list[Rewrite]:
     return sorted(alike.values(), key=lambda each: -each.count)[:_MOST_REWRITES]
 
 
-def level_effects(marks: Marks, graphs: Mapping[Level, Graph]) -> list[LevelEffect]:
-    """`graphs` has the optimized graph of each level, from the lowest up."""
-    old: Counter[_Node] = Counter(
+def level_effects(marks: NameMarks, graphs: Mapping[Level, Graph]) -> list[LevelEffect]:
+    """Return what each level changed, given the optimized graphs from the lowest level up."""
+    old: Counter[_OptimizedNode] = Counter(
         (node.op_type, (node,), None) for node in marks.graph.running_nodes
     )
     effects = []
     for level, graph in graphs.items():
-        new = _nodes(marks, graph)
-        rewrites = _counted(_each_rewrite(old, new))
+        new = _optimized_nodes(marks, graph)
+        rewrites = _merged(_each_rewrite(old, new))
         effects.append(LevelEffect(level=level, nodes=len(graph.running_nodes), rewrites=rewrites))
         old = new
     return effects

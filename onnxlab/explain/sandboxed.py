@@ -1,4 +1,4 @@
-"""Graph diffs and drawings with JSON in and out, for `call_limited`."""
+"""The entry points of diffs and drawings for `call_limited`, which take and return JSON."""
 
 from pathlib import Path
 from typing import Any
@@ -21,5 +21,6 @@ def bodies(model: dict[str, Any]) -> list[dict[str, Any]]:
 def draw(
     model: dict[str, Any], notes: dict[str, dict[str, str]], titles: dict[str, str], path: str
 ) -> None:
+    """Write the viewer's copy of a model to `path`."""
     numbered = {int(number): title for number, title in titles.items()}
     Path(path).write_bytes(drawable(model_files(model), notes, numbered).SerializeToString())

@@ -1,4 +1,4 @@
-"""The MACs and bytes of a kernel's calls, from the shapes that it really had."""
+"""Counts a kernel's MACs and bytes at its real shapes, and compares them with the host's peaks."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -7,11 +7,20 @@ from typing import Literal
 
 import onnx
 
-from onnxlab.explain.events import Call, Tensor, Timed
-from onnxlab.inspection.known import ABSENT, MALFORMED, UNKNOWN, Known, NotKnownError, Step
-from onnxlab.inspection.macs import step_macs
+from onnxlab.explain.events import Call, KernelTimes, Tensor
+from onnxlab.inspection.macs import visit_macs
+from onnxlab.inspection.shapes.tensor_info import (
+    ABSENT,
+    MALFORMED,
+    UNKNOWN,
+    NodeVisit,
+    NotKnownError,
+    TensorInfo,
+)
 from onnxlab.model.graph import element_bits
 from onnxlab.model.ir_graph import Node
+from onnxlab.schema.calibration import Peaks
+from onnxlab.schema.profiles import Bound
 
 PeakKind = Literal["fp32", "int8"]
 
@@ -19,7 +28,7 @@ _NO_DATA = {
     *("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Dropout", "Shape", "Size"),
     *("If", "Loop", "Scan"),
 }
-"""They pass a buffer on, or leave the work to their bodies."""
+"""These operators pass a buffer on, or leave the work to their bodies."""
 _READS_A_PART = {
     *("Gather", "GatherElements", "GatherND", "GatherBlockQuantized", "Slice", "Compress", "Crop"),
     *("EmbedLayerNormalization", "QEmbedLayerNormalization", "Resize", "Upsample", "GridSample"),
@@ -28,15 +37,20 @@ _READS_A_PART = {
 _WRITES_A_PART = {"ScatterND", "ScatterElements", "Scatter", "TensorScatter"}
 _INT8 = ("QLinear", "Integer", "QGemm", "DynamicQuantize", "QAttention", "NBits")
 _TYPE_NAMES = {"bool": "BOOL", "mlfloat16": "FLOAT16"}
+MOST_CREDIBLE_SHARE = 1.1
+"""A kernel that seems to reach more of the peak than this was counted or calibrated wrongly."""
+_RESOLUTION_MS = 0.001
+_LEAST_BOUND_SHARE = 0.1
+"""Where neither roof accounts for this much of a kernel's time, something else does."""
 
 
 @dataclass(frozen=True)
 class Work:
-    """In one inference."""
+    """The arithmetic and the memory traffic of one kernel in one inference."""
 
     macs: int | None
     arithmetic: PeakKind | None
-    """None for one that no calibration covers."""
+    """The peak that applies to its MACs, or None if calibration measures none for their type."""
     weight_bytes: int
     data_bytes: int
     footprint: int
@@ -51,39 +65,49 @@ def is_int8(op_type: str) -> bool:
     return any(part in op_type for part in _INT8)
 
 
-def _known(tensor: Tensor) -> Known:
+def _info_of(tensor: Tensor) -> TensorInfo:
     name = _TYPE_NAMES.get(tensor.dtype.lower(), tensor.dtype.upper().removesuffix("_T"))
-    return Known(getattr(onnx.TensorProto, name, onnx.TensorProto.UNDEFINED), tensor.shape)
+    return TensorInfo(getattr(onnx.TensorProto, name, onnx.TensorProto.UNDEFINED), tensor.shape)
 
 
-def _inputs(node: Node, call: Call) -> Iterator[Known]:
-    listed = [*map(_known, call.inputs)]
+def _input_infos(node: Node, call: Call) -> Iterator[TensorInfo]:
+    """Yield a node's inputs, from the call's shapes and the weights that the profiler left out."""
+    listed = [*map(_info_of, call.inputs)]
     for value in node.inputs:
         if value is None:
             yield ABSENT
         elif value.stored is None:
             yield listed.pop(0) if listed else UNKNOWN
         else:
-            yield (stored := Known(value.stored.data_type, tuple(value.stored.dims)))
+            yield (stored := TensorInfo(value.stored.data_type, tuple(value.stored.dims)))
             del listed[: stored in listed[:1]]
 
 
-def _bytes(known: Known) -> int:
+def _bytes(info: TensorInfo) -> int:
     return (
-        known.size * element_bits(known.dtype) // 8 if known is not ABSENT and known.settled else 0
+        info.size * element_bits(info.dtype) // 8
+        if info is not ABSENT and info.is_shape_known
+        else 0
     )
 
 
-def _taps_on_the_image(node: Node, x: Sequence[Known], y: Sequence[Known]) -> float:
-    """The share of a convolution's terms that fall on its input. Kernels skip the padding."""
-    a, kernel = node.attribute_values(), x[3 if node.op_type == "QLinearConv" else 1].sizes[2:]
-    last = a.get("channels_last") or node.op_type.startswith("Nhwc")
-    sizes, made = (each.sizes[1:-1] if last else each.sizes[2:] for each in (x[0], y[0]))
+def _share_off_padding(
+    node: Node, inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo]
+) -> float:
+    """Return the share of a convolution's terms that are not padding, which kernels skip."""
+    attrs, kernel = (
+        node.attribute_values(),
+        inputs[3 if node.op_type == "QLinearConv" else 1].sizes[2:],
+    )
+    last = attrs.get("channels_last") or node.op_type.startswith("Nhwc")
+    sizes, made = (each.sizes[1:-1] if last else each.sizes[2:] for each in (inputs[0], outputs[0]))
     share, ones = 1.0, [1] * len(kernel)
-    axes = zip(sizes, made, kernel, a.get("strides", ones), a.get("dilations", ones), strict=True)
+    axes = zip(
+        sizes, made, kernel, attrs.get("strides", ones), attrs.get("dilations", ones), strict=True
+    )
     for axis, (size, steps, taps, stride, dilation) in enumerate(axes):
         padding = max(0, (steps - 1) * stride + (taps - 1) * dilation + 1 - size)
-        before = a["pads"][axis] if "pads" in a else padding // 2
+        before = attrs["pads"][axis] if "pads" in attrs else padding // 2
         starts = (tap * dilation - before for tap in range(taps))
         inside = (
             min(steps, -((start - size) // stride)) - max(0, -(start // stride)) for start in starts
@@ -92,45 +116,48 @@ def _taps_on_the_image(node: Node, x: Sequence[Known], y: Sequence[Known]) -> fl
     return share
 
 
-def _macs(node: Node, x: list[Known], y: list[Known]) -> int | None:
+def _macs(node: Node, inputs: list[TensorInfo], outputs: list[TensorInfo]) -> int | None:
     try:
-        macs = step_macs(Step(node, x, y, entered=bool(node.bodies)))
+        macs = visit_macs(NodeVisit(node, inputs, outputs, entered=bool(node.bodies)))
         padded = macs and node.category == "convolution" and "Transpose" not in node.op_type
-        return round(macs * _taps_on_the_image(node, x, y)) if padded else macs
+        return round(macs * _share_off_padding(node, inputs, outputs)) if padded else macs
     except (NotKnownError, *MALFORMED):
         return None
 
 
-def _traffic(node: Node, x: list[Known], y: list[Known]) -> tuple[int, int]:
-    """Of weights, and of everything else."""
-    written = sum(map(_bytes, y))
+def _bytes_moved(
+    node: Node, inputs: list[TensorInfo], outputs: list[TensorInfo]
+) -> tuple[int, int]:
+    """Return the bytes of weights that a call reads, and all other bytes that it moves."""
+    written = sum(map(_bytes, outputs))
     if node.op_type in _NO_DATA:
         return 0, 0
     if node.op_type in _WRITES_A_PART:
-        return 0, 2 * _bytes(x[-1])
+        return 0, 2 * _bytes(inputs[-1])
     # One tensor that is given twice is read once.
-    read = {value: _bytes(k) for value, k in zip(node.inputs, x, strict=True) if value}
+    read = {value: _bytes(k) for value, k in zip(node.inputs, inputs, strict=True) if value}
     if node.op_type in _READS_A_PART:
         return 0, written + min(written, sum(read.values()))
     weights = sum(size for value, size in read.items() if value.is_constant)
-    data, a = sum(read.values()) - weights, node.attribute_values()
-    for stride, taps in zip(a.get("strides", ()), a.get("kernel_shape", ()), strict=False):
+    data, attrs = sum(read.values()) - weights, node.attribute_values()
+    for stride, taps in zip(attrs.get("strides", ()), attrs.get("kernel_shape", ()), strict=False):
         data = data * min(stride, taps) // max(stride, 1)
     return weights, data + written
 
 
-def work_of(node: Node, timed: Timed) -> Work:
+def work_of(node: Node, timed: KernelTimes) -> Work:
+    """Return the mean work in one inference of a node of the optimized graph."""
     inferences = len(timed.self_us)
     macs: list[int | None] = []
     weights = data = footprint = 0
     for call, count in timed.calls.items():
-        x, y = [*_inputs(node, call)], [*map(_known, call.outputs)]
-        each = _macs(node, x, y)
+        inputs, outputs = [*_input_infos(node, call)], [*map(_info_of, call.outputs)]
+        each = _macs(node, inputs, outputs)
         macs.append(each and each * count)
-        own_weights, own_data = _traffic(node, x, y)
+        own_weights, own_data = _bytes_moved(node, inputs, outputs)
         weights, data = weights + own_weights * count, data + own_data * count
         footprint = max(footprint, own_weights + own_data)
-    plain = bool(x) and x[0].dtype == onnx.TensorProto.FLOAT
+    plain = bool(inputs) and inputs[0].dtype == onnx.TensorProto.FLOAT
     return Work(
         macs=None if None in macs else math.ceil(sum(filter(None, macs)) / inferences),
         arithmetic="int8" if is_int8(node.op_type) else "fp32" if plain else None,
@@ -138,3 +165,20 @@ def work_of(node: Node, timed: Timed) -> Work:
         data_bytes=data // inferences,
         footprint=footprint,
     )
+
+
+def roofline_bound(
+    work: Work, ms: float, calls: float, peaks: Peaks, all_weight_bytes: int
+) -> tuple[Bound, float] | None:
+    """Return what limits a kernel and its share of that peak, or None if no peak applies."""
+    gmacs = {"fp32": peaks.fp32_gmacs, "int8": peaks.int8_gmacs, None: None}[work.arithmetic]
+    if work.macs is None or (work.macs and not gmacs) or not peaks.bandwidth:
+        return None
+    compute_ms = work.macs / gmacs / 1e6 if gmacs else 0
+    # Between two reads of a weight, all the others have passed through the caches.
+    weights_ms = work.weight_bytes / peaks.gb_per_s(all_weight_bytes) / 1e6
+    memory_ms = max(work.bytes / peaks.gb_per_s(work.footprint) / 1e6, weights_ms)
+    share = max(compute_ms, memory_ms) / max(ms, _RESOLUTION_MS * calls)
+    if share < _LEAST_BOUND_SHARE:
+        return "overhead", share
+    return "compute" if compute_ms >= memory_ms else "memory", share

@@ -1,1 +1,1 @@
-"""What is in a model, what it costs and what will hurt, worked out without running it."""
+"""Works out what is in a model, what it costs and what will slow it down, without running it."""

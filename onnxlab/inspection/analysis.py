@@ -1,4 +1,5 @@
-"""A model, opened and followed once: what the summary, the findings and a node's detail share."""
+"""Reads a model and traces its shapes once, for the summary, the findings and each node's
+detail."""
 
 import gc
 from collections import defaultdict
@@ -10,10 +11,10 @@ from pathlib import Path
 import onnx
 
 from onnxlab.inputs.search import TrialOutcome
-from onnxlab.inspection.feeds import Chooser, Feeds
-from onnxlab.inspection.known import ABSENT, Known, NotKnownError, Step
-from onnxlab.inspection.macs import step_macs
-from onnxlab.inspection.trace import trace
+from onnxlab.inspection.input_choice import ChosenInputs, InputChooser
+from onnxlab.inspection.macs import visit_macs
+from onnxlab.inspection.shapes.tensor_info import ABSENT, NodeVisit, NotKnownError, TensorInfo
+from onnxlab.inspection.shapes.tracing import trace
 from onnxlab.inspection.weights import Weights
 from onnxlab.model.bundle import Bundle
 from onnxlab.model.ir_graph import Graph, Node, Value
@@ -23,12 +24,16 @@ from onnxlab.schema.inspection import CountedAt, NodeCost
 from onnxlab.schema.spec import Spec
 
 _MOST_TRIAL_VISITS = 50_000
+"""The search for input sizes that the model accepts stops after this many node visits."""
 
 
 @dataclass(frozen=True)
 class ModelFiles:
+    """The files of one model, which need not lie in one folder."""
+
     id: str
     graph: str
+    """The key in `paths` of the file that holds the graph."""
     paths: Mapping[str, Path]
     """Where each file really lies, by its path relative to the graph's folder."""
 
@@ -47,48 +52,61 @@ class ModelFiles:
 
 @dataclass(frozen=True)
 class Analysis:
+    """A model's graph, with the shapes that its nodes have on one set of inputs."""
+
     files: ModelFiles
     graph: Graph
     """As the file has it, with its functions not inlined."""
     weights: Weights
     counted_at: CountedAt
-    steps: Mapping[Node, list[Step]]
-    """Has only the nodes that the inputs reach."""
+    visits: Mapping[Node, list[NodeVisit]]
+    """The visits to each node of the file, in all its calls and loop trips. A node that the inputs
+    do not reach has no entry."""
 
 
-def _first_refusal(steps: list[Step]) -> Step | None:
-    return next((step for step in steps if step.refusal and step.times and not step.doubt), None)
+def _first_refusal(visits: list[NodeVisit]) -> NodeVisit | None:
+    """Return the first visit that is sure to happen and at which an inference would fail."""
+    return next(
+        (visit for visit in visits if visit.refusal and visit.times and not visit.doubt), None
+    )
 
 
-class _SpentError(Exception):
+class _BudgetSpentError(Exception):
     """The search for sizes has used up its budget."""
 
 
-def _mended(chooser: Chooser, graph: Graph, weights: Weights) -> Feeds | None:
-    """Other guesses are judged by following them, which finds the limits that show in shapes."""
-    visits = 0
+def _search_for_sizes(chooser: InputChooser, graph: Graph, weights: Weights) -> ChosenInputs | None:
+    """Return other inputs that the model accepts, or None if the search takes too long.
 
-    def judge(feeds: Feeds) -> TrialOutcome:
-        nonlocal visits
-        if visits > _MOST_TRIAL_VISITS:
-            raise _SpentError
-        steps = trace(graph.inlined, weights, feeds.inputs, feeds.named)
-        visits += len(steps)
-        refused = _first_refusal(steps)
+    Each guess is traced instead of run, which finds the limits that show in shapes.
+    """
+    spent = 0
+
+    def try_inputs(chosen: ChosenInputs) -> TrialOutcome:
+        nonlocal spent
+        if spent > _MOST_TRIAL_VISITS:
+            raise _BudgetSpentError
+        visits = trace(graph.inlined, weights, chosen.inputs, chosen.axis_sizes)
+        spent += len(visits)
+        refused = _first_refusal(visits)
         if refused is None:
             return TrialOutcome()
         shapes = " ".join(str(shape_of(each)) for each in refused.inputs)
         return TrialOutcome(f"{refused.refusal} {shapes}", refused.node.label)
 
     try:
-        return chooser.searched(judge)
-    except _SpentError:
+        return chooser.search(try_inputs)
+    except _BudgetSpentError:
         return None
 
 
 @contextmanager
-def collector_paused() -> Iterator[None]:
-    """What is made for each node lives to the end, so collecting only walks it again and again."""
+def gc_paused() -> Iterator[None]:
+    """Turn the garbage collector off for a while.
+
+    The objects that are made for each node live to the end, so collecting only walks them again and
+    again.
+    """
     enabled = gc.isenabled()
     gc.disable()
     try:
@@ -98,26 +116,27 @@ def collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-@collector_paused()
+@gc_paused()
 def analyse(files: ModelFiles, spec: Spec | None = None) -> Analysis:
+    """Trace a model at the spec's `dims`, `shapes` and `values`, and guess what they leave open."""
     graph, weights = Graph(load_graph(files.graph_path)), files.weights()
-    chooser = Chooser(graph, spec or Spec())
-    feeds = chooser.first_guess()
-    steps = trace(graph.inlined, weights, feeds.inputs, feeds.named)
-    if feeds.counted_at.guessed and _first_refusal(steps):
-        feeds = _mended(chooser, graph, weights) or feeds
-        steps = trace(graph.inlined, weights, feeds.inputs, feeds.named)
-    counted_at = feeds.counted_at
-    if refused := _first_refusal(steps):
-        for step in steps:  # There is no inference to count, also of the nodes that come earlier.
-            step.doubt = "the model cannot run on these inputs"
+    chooser = InputChooser(graph, spec or Spec())
+    chosen = chooser.first_guess()
+    visits = trace(graph.inlined, weights, chosen.inputs, chosen.axis_sizes)
+    if chosen.counted_at.guessed and _first_refusal(visits):
+        chosen = _search_for_sizes(chooser, graph, weights) or chosen
+        visits = trace(graph.inlined, weights, chosen.inputs, chosen.axis_sizes)
+    counted_at = chosen.counted_at
+    if refused := _first_refusal(visits):
+        for visit in visits:  # No inference finishes, so not even the earlier nodes count.
+            visit.doubt = "the model cannot run on these inputs"
     if refused and not counted_at.problem:
         message = f"The model seems not to run on these inputs: {refused.refusal}."
         hint = "If it has free axes, set them with --dim or --shape."
         counted_at.problem = Notice(code="inputs_do_not_fit", message=message, hint=hint)
     by_node = defaultdict(list)
-    for step in steps:
-        by_node[step.node.in_file].append(step)
+    for visit in visits:
+        by_node[visit.node.in_file].append(visit)
     return Analysis(files, graph, weights, counted_at, dict(by_node))
 
 
@@ -143,29 +162,31 @@ def stored_tensors(graph: Graph) -> Iterator[tuple[Value, onnx.TensorProto]]:
 
 
 def node_macs(analysis: Analysis, node: Node) -> int:
-    """Raises NotKnownError, with the reason."""
-    return sum(map(step_macs, analysis.steps.get(node, ())))
+    """Return a node's MACs in one inference. Raises NotKnownError, with the reason."""
+    return sum(map(visit_macs, analysis.visits.get(node, ())))
 
 
-def shape_of(known: Known) -> list[int | None] | None:
-    return None if known.shape is None or known is ABSENT else list(known.shape)
+def shape_of(info: TensorInfo) -> list[int | None] | None:
+    """Return a shape as documents have it: None if even the rank is unknown, or for no input."""
+    return None if info.shape is None or info is ABSENT else list(info.shape)
 
 
 def node_cost(analysis: Analysis, node: Node) -> NodeCost:
-    steps = analysis.steps.get(node, [])
+    """Return the shapes, the number of runs and the MACs of one node of the file."""
+    visits = analysis.visits.get(node, [])
     try:
         macs, uncounted = node_macs(analysis, node), None
     except NotKnownError as error:
         macs, uncounted = None, str(error)
-    runs = None if any(step.doubt for step in steps) else sum(step.times for step in steps)
-    if not steps and (why := _why_not_followed(analysis, node)):
+    runs = None if any(visit.doubt for visit in visits) else sum(visit.times for visit in visits)
+    if not visits and (why := _why_not_followed(analysis, node)):
         runs, macs, uncounted = None, None, why
     return NodeCost(
         node=node.label,
         operator=node.operator,
         category=node.category,
-        input_shapes=[shape_of(each) for each in steps[0].inputs] if steps else [],
-        output_shapes=[shape_of(each) for each in steps[0].outputs] if steps else [],
+        input_shapes=[shape_of(each) for each in visits[0].inputs] if visits else [],
+        output_shapes=[shape_of(each) for each in visits[0].outputs] if visits else [],
         runs=runs,
         macs=macs,
         uncounted=uncounted,
@@ -173,16 +194,16 @@ def node_cost(analysis: Analysis, node: Node) -> NodeCost:
 
 
 def _why_not_followed(analysis: Analysis, node: Node) -> str | None:
-    """None for a node that is known not to run."""
+    """Return why a node has no visits, or None if it is known not to run."""
     graph = analysis.graph
     if (owner := node.graph.owner) is None:
         not_inlined = node.graph is not graph.main and graph.inlined is graph
         return "the model's functions cannot be followed" if not_inlined else None
-    if any(not step.entered for step in analysis.steps.get(owner, ())):
+    if any(not visit.entered for visit in analysis.visits.get(owner, ())):
         return f"the body of {owner.label} cannot be followed"
     return _why_not_followed(analysis, owner)
 
 
 def node_costs(analysis: Analysis) -> list[NodeCost]:
-    """The shapes and MACs of every node, in the order of the file."""
+    """Return the shapes and MACs of every node, in the order of the file."""
     return [node_cost(analysis, node) for node in analysis.graph.nodes]

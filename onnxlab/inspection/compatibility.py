@@ -9,6 +9,8 @@ ML = "ai.onnx.ml"
 
 
 class Release(NamedTuple):
+    """A release of onnxruntime, with the highest IR version and opsets that it accepts."""
+
     version: str
     ir_version: int
     opset: int
@@ -31,14 +33,15 @@ RELEASES = (
     Release("1.25", 13, 26, 5),
     Release("1.32", 14, 28, 5),
 )
-"""The highest that each accepts. A release that is not listed is like the one before it, and none
-before the first was tried."""
+"""A release that is not listed accepts what the one before it does. None before the first was
+tried."""
 RECENT = next(release for release in RELEASES if release.version == "1.24")
-"""Needing this release or a later one is worth a note."""
+"""A model that needs this release or a later one gets a note."""
 OLDEST_OPSET = 7
 
 
 def oldest_release(ir_version: int, opsets: Mapping[str, int]) -> Release | None:
+    """Return the first release that accepts these versions, or None if no known one does."""
     opset, ml_opset = opsets.get(STANDARD, 0), opsets.get(ML, 0)
     for release in RELEASES:
         if (

@@ -1,37 +1,46 @@
-"""Multiply-accumulates: one for each term of each dot product. A bias adds none."""
+"""Counts multiply-accumulates (MACs): one for each term of each dot product. A bias adds none."""
 
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from onnxlab.inspection import fused
-from onnxlab.inspection.known import ABSENT, MALFORMED, Known, NotKnownError, Step, at
+from onnxlab.inspection.shapes import runtime_ops
+from onnxlab.inspection.shapes.tensor_info import (
+    ABSENT,
+    MALFORMED,
+    NodeVisit,
+    NotKnownError,
+    TensorInfo,
+    input_at,
+)
 from onnxlab.model.operators import may_have_macs
 
-Formula = Callable[[Sequence[Known], Sequence[Known], dict[str, Any]], int]
-"""From a node's inputs, outputs and attributes."""
+Formula = Callable[[Sequence[TensorInfo], Sequence[TensorInfo], dict[str, Any]], int]
+"""Gives the MACs of one run of a node, from its inputs, outputs and attributes."""
 
 
 def _conv(weight: int) -> Formula:
     """Each output element meets one filter, whose depth is already divided by the groups."""
-    return lambda x, y, _: y[0].size * math.prod(x[weight].sizes[1:])
+    return lambda inputs, outputs, _: outputs[0].size * math.prod(inputs[weight].sizes[1:])
 
 
-def _conv_transpose(x: Sequence[Known], *_: object) -> int:
-    """Here it is each input element that meets one filter."""
-    return x[0].size * math.prod(x[1].sizes[1:])
+def _conv_transpose(inputs: Sequence[TensorInfo], *_: object) -> int:
+    """In a transposed convolution, each input element meets one filter."""
+    return inputs[0].size * math.prod(inputs[1].sizes[1:])
 
 
-def _matmul(x: Sequence[Known], y: Sequence[Known], a: dict[str, Any]) -> int:
-    return y[0].size * fused.matmul_operand(x[0], a, "A").sizes[-1]
+def _matmul(
+    inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo], attrs: dict[str, Any]
+) -> int:
+    return outputs[0].size * runtime_ops.matmul_operand(inputs[0], attrs, "A").sizes[-1]
 
 
-def _einsum(x: Sequence[Known], _: object, a: dict[str, Any]) -> int:
+def _einsum(inputs: Sequence[TensorInfo], _: object, attrs: dict[str, Any]) -> int:
     """Operands are contracted in pairs, from the left."""
-    left, arrow, result = a["equation"].decode().replace(" ", "").partition("->")
+    left, arrow, result = attrs["equation"].decode().replace(" ", "").partition("->")
     sizes: dict[str | int, int] = {}
     terms = []
-    for term, operand in zip(left.split(","), x, strict=True):
+    for term, operand in zip(left.split(","), inputs, strict=True):
         before, _, after = term.partition("...")
         axes = [*before, *range(len(before + after) - len(operand.sizes), 0), *after]
         for axis, size in zip(axes, operand.sizes, strict=True):
@@ -50,38 +59,45 @@ def _einsum(x: Sequence[Known], _: object, a: dict[str, Any]) -> int:
     return total
 
 
-def _recurrent(x: Sequence[Known], *_: object) -> int:
+def _recurrent(inputs: Sequence[TensorInfo], *_: object) -> int:
     """Each step of each row meets all of W and R, which hold every gate and direction."""
-    return math.prod(x[0].sizes[:2]) * (x[1].size + x[2].size)
+    return math.prod(inputs[0].sizes[:2]) * (inputs[1].size + inputs[2].size)
 
 
-def _attention(x: Sequence[Known], y: Sequence[Known], a: dict[str, Any]) -> int:
-    keys = x[1].sizes[-2] + fused.cached_length(at(x, 4), a)
-    return keys * (x[0].size + y[0].size)
+def _attention(
+    inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo], attrs: dict[str, Any]
+) -> int:
+    keys = inputs[1].sizes[-2] + runtime_ops.cached_length(input_at(inputs, 4), attrs)
+    return keys * (inputs[0].size + outputs[0].size)
 
 
 def _projecting_attention(past: int) -> Formula:
-    def formula(x: Sequence[Known], _: object, a: dict[str, Any]) -> int:
-        (batch, length, _), (query, _, value) = x[0].sizes, fused.projection_widths(x[1], a)
-        keys = length + fused.cached_length(at(x, past), a)
-        return batch * length * (x[1].size + keys * (query + value))
+    def formula(inputs: Sequence[TensorInfo], _: object, attrs: dict[str, Any]) -> int:
+        (batch, length, _), (query, _, value) = (
+            inputs[0].sizes,
+            runtime_ops.projection_widths(inputs[1], attrs),
+        )
+        keys = length + runtime_ops.cached_length(input_at(inputs, past), attrs)
+        return batch * length * (inputs[1].size + keys * (query + value))
 
     return formula
 
 
-def _multi_head(x: Sequence[Known], _: object, a: dict[str, Any]) -> int:
-    keys, key_width, value_width = fused.multi_head_sizes(x, a)
-    return int(math.prod(x[0].sizes[:2]) * a["num_heads"] * keys * (key_width + value_width))
+def _multi_head(inputs: Sequence[TensorInfo], _: object, attrs: dict[str, Any]) -> int:
+    keys, key_width, value_width = runtime_ops.multi_head_sizes(inputs, attrs)
+    return int(
+        math.prod(inputs[0].sizes[:2]) * attrs["num_heads"] * keys * (key_width + value_width)
+    )
 
 
-def _group_query(x: Sequence[Known], y: Sequence[Known], _: object) -> int:
+def _group_query(inputs: Sequence[TensorInfo], outputs: Sequence[TensorInfo], _: object) -> int:
     """The cache may be a longer buffer, so only `total_sequence_length` says how much is in use."""
-    keys = x[0].sizes[1] if x[3] is ABSENT else x[6].array.item()
-    return int(2 * y[0].size * keys)
+    keys = inputs[0].sizes[1] if inputs[3] is ABSENT else inputs[6].array.item()
+    return int(2 * outputs[0].size * keys)
 
 
-def _linear_model(x: Sequence[Known], _: object, a: dict[str, Any]) -> int:
-    return math.prod(x[0].sizes[:-1]) * len(a["coefficients"])
+def _linear_model(inputs: Sequence[TensorInfo], _: object, attrs: dict[str, Any]) -> int:
+    return math.prod(inputs[0].sizes[:-1]) * len(attrs["coefficients"])
 
 
 _MATMULS = """MatMul Gemm MatMulInteger QLinearMatMul FusedGemm QGemm FusedMatMul TransposeMatMul
@@ -103,22 +119,29 @@ _FORMULAS: dict[str, Formula] = {
 }
 
 
-def step_macs(step: Step) -> int:
-    """Over all the times that it runs. Raises NotKnownError, with the reason."""
-    node = step.node
-    if step.entered or not step.times or not may_have_macs(node.category):
+def visit_macs(visit: NodeVisit) -> int:
+    """Return the MACs of a visit over all the times that it runs.
+
+    Raises NotKnownError, with the reason.
+    """
+    node = visit.node
+    if visit.entered or not visit.times or not may_have_macs(node.category):
         return 0
     formula = None if node.category in ("custom", "function") else _FORMULAS.get(node.op_type)
     if node.op_type == "Attention" and not node.domain:
         formula = _attention
     if formula is None:
         followed = node.category == "function" or node.operator in ("If", "Loop", "Scan")
-        cause = next((each.cause for each in step.outputs if each.cause), "") if followed else ""
-        raise NotKnownError(cause or "there is no formula for it")
-    if step.doubt:
-        raise NotKnownError(step.doubt)
+        why_unknown = (
+            next((each.why_unknown for each in visit.outputs if each.why_unknown), "")
+            if followed
+            else ""
+        )
+        raise NotKnownError(why_unknown or "there is no formula for it")
+    if visit.doubt:
+        raise NotKnownError(visit.doubt)
     try:
-        return step.times * formula(step.inputs, step.outputs, node.attribute_values())
+        return visit.times * formula(visit.inputs, visit.outputs, node.attribute_values())
     except NotKnownError as error:
         raise NotKnownError(str(error) or "a size depends on the data") from error
     except MALFORMED as error:

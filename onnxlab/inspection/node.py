@@ -1,4 +1,4 @@
-"""One node in detail."""
+"""Describes one node in detail: its attributes, its inputs and outputs, and its cost."""
 
 import math
 from collections.abc import Sequence
@@ -9,9 +9,9 @@ from pydantic import JsonValue
 
 from onnxlab.errors import InputError, NotFoundError, choices_hint, listing
 from onnxlab.inspection.analysis import Analysis, node_cost, shape_of, stored_tensor
-from onnxlab.inspection.feeds import FEW_ELEMENTS
-from onnxlab.inspection.known import UNKNOWN, Known
-from onnxlab.inspection.statistics import statistics
+from onnxlab.inspection.input_choice import FEW_ELEMENTS
+from onnxlab.inspection.shapes.tensor_info import UNKNOWN, TensorInfo
+from onnxlab.inspection.weights import tensor_statistics
 from onnxlab.model.graph import (
     byte_count,
     dtype_name,
@@ -26,10 +26,10 @@ _MOST_ITEMS = 32
 
 
 def find_node(graph: Graph, name: str) -> Node:
-    """By its label, its position (`#12`), or a name that it shares or gives to an output."""
+    """Return the node with this label, or else with this position (`#12`), name or output."""
     nodes = graph.nodes
     found = [node for node in nodes if node.label == name]
-    found = found or [s for s in nodes if name in (f"#{s.position}", f"{s.op_type}#{s.position}")]
+    found = found or [n for n in nodes if name in (f"#{n.position}", f"{n.op_type}#{n.position}")]
     found = found or [node for node in nodes if name and node.name == name]
     found = found or [node for node in nodes if name in (v.name for v in node.present_outputs())]
     if not found:
@@ -38,13 +38,16 @@ def find_node(graph: Graph, name: str) -> Node:
         hint = choices_hint(name, labels, "nodes")
         raise NotFoundError("unknown_node", f"The model has no node {name!r}.", hint)
     if len(found) > 1:
-        hint = f"Ask for one of: {listing(f'{s.op_type}#{s.position}' for s in found[:20])}."
+        hint = f"Ask for one of: {listing(f'{n.op_type}#{n.position}' for n in found[:20])}."
         raise InputError("ambiguous_node", f"{len(found)} nodes go by the name {name!r}.", hint)
     return found[0]
 
 
-def _plain(value: Any) -> JsonValue:
-    """JSON has no infinity, and a forest's attributes have millions of items."""
+def _as_json(value: Any) -> JsonValue:
+    """Return a value as JSON can hold it.
+
+    Infinities become text, and long lists are cut, since a forest's have millions of items.
+    """
     match value:
         case bool() | int():
             return value
@@ -54,7 +57,7 @@ def _plain(value: Any) -> JsonValue:
             return text(value)
         case list():
             more = [f"and {len(value) - _MOST_ITEMS:,} more"] if len(value) > _MOST_ITEMS else []
-            return [*map(_plain, value[:_MOST_ITEMS]), *more]
+            return [*map(_as_json, value[:_MOST_ITEMS]), *more]
         case onnx.TensorProto():
             return f"{dtype_name(value.data_type)} tensor {list(value.dims)}"
         case onnx.GraphProto():
@@ -65,45 +68,47 @@ def _plain(value: Any) -> JsonValue:
 def _attribute(attribute: onnx.AttributeProto) -> JsonValue:
     if attribute.ref_attr_name:
         return f"the call's {text(attribute.ref_attr_name)}"
-    return _plain(onnx.helper.get_attribute_value(attribute))
+    return _as_json(onnx.helper.get_attribute_value(attribute))
 
 
-def _operand(analysis: Analysis, value: Value | None, known: Known) -> Operand:
+def _operand(analysis: Analysis, value: Value | None, info: TensorInfo) -> Operand:
     name, tensor = (value.name, stored_tensor(value)) if value else ("", None)
-    if tensor is not None and known is UNKNOWN:
-        known = Known(tensor.data_type, tuple(tensor.dims))
-    dtype = dtype_name(known.dtype) if known.dtype else None
+    if tensor is not None and info is UNKNOWN:
+        info = TensorInfo(tensor.data_type, tuple(tensor.dims))
+    dtype = dtype_name(info.dtype) if info.dtype else None
     operand = Operand(
-        name=name, dtype=dtype if known.items is None else "sequence", shape=shape_of(known)
+        name=name, dtype=dtype if info.items is None else "sequence", shape=shape_of(info)
     )
-    if known.value is not None and known.value.size <= FEW_ELEMENTS:
-        operand.value = _plain(known.value.tolist())
+    if info.value is not None and info.value.size <= FEW_ELEMENTS:
+        operand.value = _as_json(info.value.tolist())
     if tensor is not None:
         operand.stored = Stored(parameters=element_count(tensor), bytes=byte_count(tensor))
-        if analysis.weights.readable(tensor) and "complex" not in dtype_name(tensor.data_type):
-            operand.statistics = statistics(analysis.weights.pieces(tensor))
+        if analysis.weights.is_readable(tensor) and "complex" not in dtype_name(tensor.data_type):
+            operand.statistics = tensor_statistics(analysis.weights.pieces(tensor))
     return operand
 
 
 def _inside(body: Body) -> str | None:
+    """Return the name of the function or the label of the node that holds a body."""
     if isinstance(body.proto, onnx.FunctionProto):
         return qualified(text(body.proto.domain), text(body.proto.name))
     return body.owner.label if body.owner else None
 
 
 def describe_node(analysis: Analysis, name: str) -> NodeDetail:
+    """Describe the node that `find_node` finds, with statistics of its weights."""
     node = find_node(analysis.graph, name)
-    step = next(iter(analysis.steps.get(node, ())), None)
+    visit = next(iter(analysis.visits.get(node, ())), None)
 
-    def operands(values: Sequence[Value | None], known: list[Known] | None) -> list[Operand]:
-        pairs = zip(values, known or [UNKNOWN] * len(values), strict=True)
+    def operands(values: Sequence[Value | None], info: list[TensorInfo] | None) -> list[Operand]:
+        pairs = zip(values, info or [UNKNOWN] * len(values), strict=True)
         return [_operand(analysis, value, each) for value, each in pairs]
 
     return NodeDetail(
         **dict(node_cost(analysis, node)),
         inside=_inside(node.graph),
         attributes={text(each.name): _attribute(each) for each in node.proto.attribute},
-        inputs=operands(node.inputs, step.inputs if step else None),
-        outputs=operands(node.outputs, step.outputs if step else None),
+        inputs=operands(node.inputs, visit.inputs if visit else None),
+        outputs=operands(node.outputs, visit.outputs if visit else None),
         counted_at=analysis.counted_at,
     )

@@ -1,4 +1,4 @@
-"""Inspection with JSON in and out, for `call_limited`."""
+"""The entry points of inspection for `call_limited`, which take and return JSON."""
 
 from pathlib import Path
 from typing import Any
@@ -19,13 +19,14 @@ def model_files(given: dict[str, Any]) -> ModelFiles:
 
 
 def inspect(model: dict[str, Any], spec: object, node: str | None) -> dict[str, Any]:
+    """Return the summary of a model, or the detail of one node."""
     analysis = analyse(model_files(model), parse_spec(spec))
     document = summarize(analysis) if node is None else describe_node(analysis, node)
     return document.model_dump(mode="json")
 
 
 def plan(model: dict[str, Any], spec: object) -> dict[str, Any]:
-    """The first guess, since only a worker may try inputs out."""
+    """Return the planner's first guess. Only a worker may try inputs out."""
     graph, given = load_graph(model_files(model).graph_path), parse_spec(spec)
     points = sweep(signature(graph), given.dims, given.shapes, given.values)
     return plan_inputs(graph, points).model_dump(mode="json")

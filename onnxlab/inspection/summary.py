@@ -1,4 +1,4 @@
-"""The whole model in one document."""
+"""Sums a whole model up in one document: its parameters, operators, MACs and findings."""
 
 from collections import Counter, defaultdict
 from dataclasses import replace
@@ -7,14 +7,14 @@ from onnxlab.inspection.analysis import (
     Analysis,
     ModelFiles,
     analyse,
-    collector_paused,
+    gc_paused,
     node_cost,
     node_macs,
     stored_tensors,
 )
 from onnxlab.inspection.compatibility import oldest_release
 from onnxlab.inspection.findings import findings
-from onnxlab.inspection.known import NotKnownError
+from onnxlab.inspection.shapes.tensor_info import NotKnownError
 from onnxlab.model.graph import (
     byte_count,
     declared_outputs,
@@ -29,7 +29,7 @@ from onnxlab.schema.inspection import MOST_NODES_LISTED, Inspection, Stored, Unc
 from onnxlab.schema.signature import Declared
 from onnxlab.schema.spec import Spec
 
-_HEAVIEST = 5
+_HEAVIEST_LISTED = 5
 
 
 def _packed_weights(graph: Graph) -> dict[Value, tuple[str, int]]:
@@ -56,9 +56,10 @@ def _parameters(graph: Graph) -> dict[str, Stored]:
 
 
 def _count_macs(analysis: Analysis) -> tuple[Counter[Node], list[Uncounted]]:
+    """Return the MACs of each node that has some, and the nodes whose MACs are not known."""
     macs: Counter[Node] = Counter()
     missing: dict[tuple[str, str], list[str]] = defaultdict(list)
-    for node in analysis.steps:
+    for node in analysis.visits:
         try:
             if count := node_macs(analysis, node):
                 macs[node] = count
@@ -71,6 +72,7 @@ def _count_macs(analysis: Analysis) -> tuple[Counter[Node], list[Uncounted]]:
 
 
 def _readable(value: Declared) -> Declared:
+    """Return a declaration with its names as text, even if they are not UTF-8."""
     shape = value.shape and [
         text(dim) if isinstance(dim, str | bytes) else dim for dim in value.shape
     ]
@@ -110,14 +112,16 @@ def summarize(analysis: Analysis) -> Inspection:
         macs=macs.total(),
         macs_is_lower_bound=bool(uncounted),
         macs_by_operator=dict(by_operator.most_common()),
-        heaviest_nodes=[node_cost(analysis, node) for node, _ in macs.most_common(_HEAVIEST)],
+        heaviest_nodes=[
+            node_cost(analysis, node) for node, _ in macs.most_common(_HEAVIEST_LISTED)
+        ],
         uncounted=uncounted,
         counted_at=analysis.counted_at,
         findings=findings(analysis),
     )
 
 
-@collector_paused()
+@gc_paused()
 def inspect_model(files: ModelFiles, spec: Spec | None = None) -> Inspection:
-    """Of the spec, only `dims`, `shapes` and `values` matter."""
+    """Analyse a model and sum it up. Of the spec, only `dims`, `shapes` and `values` matter."""
     return summarize(analyse(files, spec))

@@ -1,6 +1,7 @@
-"""Reads stored tensors a piece at a time, wherever their data lies."""
+"""Reads stored tensors a piece at a time, wherever their data lies, and takes their statistics."""
 
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from onnxlab.model.graph import (
     text,
 )
 from onnxlab.model.skeleton import has_data, left_out
+from onnxlab.schema.inspection import Statistics
 
 # Holds whole elements of every width, the packed 6-bit ones too.
 _PIECE_BYTES = 3 * 2**20
@@ -50,7 +52,8 @@ def _from_raw(pieces: Iterator[bytes], tensor: TensorProto) -> Iterator[Any]:
 
 
 def _from_varints(pieces: Iterator[bytes], tensor: TensorProto, field: str) -> Iterator[Any]:
-    """protobuf decodes each piece, cut where a number ends and given the field's key."""
+    """Decode packed integers. protobuf does so for each piece, once that is cut where a number ends
+    and is given the field's key."""
     left, bits, rest = element_count(tensor), element_bits(tensor.data_type), b""
     key = bytes([TensorProto.DESCRIPTOR.fields_by_name[field].number << 3 | 2])
     for piece in pieces:
@@ -65,20 +68,22 @@ def _from_varints(pieces: Iterator[bytes], tensor: TensorProto, field: str) -> I
 
 
 class Weights:
+    """Reads the data of a model's tensors, whether inline, left out by the reader or external."""
+
     def __init__(self, graph: Path, files: Mapping[str, Path]) -> None:
         """`files` says where each external file lies, by the path that the graph has for it."""
         self._graph = graph
         self._files = files
 
-    def readable(self, tensor: TensorProto) -> bool:
-        """Whether it holds numbers, and the model says where they are."""
+    def is_readable(self, tensor: TensorProto) -> bool:
+        """Return whether a tensor holds numbers, and the model says where they are."""
         stored = (
             tensor.data_location == TensorProto.EXTERNAL or left_out(tensor) or has_data(tensor)
         )
         return bool(stored and element_bits(tensor.data_type))
 
     def pieces(self, tensor: TensorProto) -> Iterator[Any]:
-        """The elements of a readable tensor, as flat arrays of a few megabytes."""
+        """Yield the elements of a readable tensor, as flat arrays of a few megabytes."""
         try:
             yield from self._pieces(tensor)
         except ValueError as error:
@@ -98,3 +103,49 @@ class Weights:
             )
         else:
             yield onnx.numpy_helper.to_array(tensor).ravel()
+
+
+def count_denormals(piece: Any) -> int:
+    """Count the denormal float32 and float64 values.
+
+    Narrower types have none, as they are widened to float32 for arithmetic, where their tiny values
+    are normal.
+    """
+    if piece.dtype not in (np.float32, np.float64):
+        return 0
+    with np.errstate(invalid="ignore"):
+        tiny = np.count_nonzero(np.abs(piece) < np.finfo(piece.dtype).smallest_normal)
+        return int(tiny and tiny - np.count_nonzero(piece == 0))
+
+
+def _finite(value: float) -> float | None:
+    return float(value) if math.isfinite(value) else None
+
+
+def tensor_statistics(pieces: Iterable[Any]) -> Statistics:
+    """Return the statistics of a tensor that arrives in pieces."""
+    count = zeros = denormals = not_finite = 0
+    low, high, mean, squares = math.inf, -math.inf, 0.0, 0.0
+    for piece in pieces:
+        denormals += count_denormals(piece)
+        with np.errstate(all="ignore"):
+            wide = piece.astype(np.float64)
+            wide = wide[np.isfinite(wide)]
+            not_finite += piece.size - wide.size
+            if not wide.size:
+                continue
+            zeros += wide.size - int(np.count_nonzero(wide))
+            low, high = min(low, wide.min()), max(high, wide.max())
+            # Merged by means: a running sum of squares loses a small spread round a large mean.
+            shift, share = wide.mean() - mean, wide.size / (count + wide.size)
+            squares += wide.var() * wide.size + shift * shift * count * share
+            mean, count = mean + shift * share, count + wide.size
+    return Statistics(
+        min=_finite(low),
+        max=_finite(high),
+        mean=_finite(mean) if count else None,
+        std=_finite(math.sqrt(squares / count)) if count else None,
+        zeros=zeros,
+        denormals=denormals,
+        not_finite=not_finite,
+    )

@@ -15,14 +15,14 @@ import onnx
 
 from onnxlab.errors import OnnxlabError
 from onnxlab.explain import advice
-from onnxlab.explain.causes import Ledger
+from onnxlab.explain.causes import Attribution
+from onnxlab.explain.comparable_graph import ComparableGraph
+from onnxlab.explain.kernel_groups import compared_kernels
 from onnxlab.explain.perfetto import write_trace
 from onnxlab.explain.profile import build_profile
 from onnxlab.explain.recording import Recording
-from onnxlab.explain.regions import Difference
+from onnxlab.explain.regions import GraphDifference
 from onnxlab.explain.rewrites import level_effects
-from onnxlab.explain.structure import Structure
-from onnxlab.explain.units import shares_of
 from onnxlab.inspection.analysis import ModelFiles
 from onnxlab.jobs.profiling import OPTIMIZED, Subject, record
 from onnxlab.model.ir_graph import Graph
@@ -75,7 +75,7 @@ class Explainer:
     subjects: Mapping[Cell, Subject]
     observer: Observer
     _graphs: dict[object, Graph | None] = field(default_factory=dict)
-    _differences: dict[object, Difference] = field(default_factory=dict)
+    _differences: dict[object, GraphDifference] = field(default_factory=dict)
 
     def _graph_at(self, cell: Cell, level: Level, known: Graph | None = None) -> Graph | None:
         config = cell.config.model_copy(update={"level": level})
@@ -132,14 +132,14 @@ class Explainer:
             with _failure_to(result.warnings.append, "profile_failed", "There is no profile."):
                 self._profile(cell, result)
 
-    def _difference(self, base: Cell, candidate: Cell) -> Difference:
-        def structure(cell: Cell) -> Structure:
+    def _difference(self, base: Cell, candidate: Cell) -> GraphDifference:
+        def structure(cell: Cell) -> ComparableGraph:
             files = ModelFiles.of((subject := self.subjects[cell]).bundle)
             weights, feed = files.weights(), read_values(cell.feeds_path)[0]
-            return Structure.on_feed(subject.marks.graph, weights, feed)
+            return ComparableGraph.on_feed(subject.marks.graph, weights, feed)
 
         if (key := (base.feeds_path, candidate.feeds_path)) not in self._differences:
-            self._differences[key] = Difference(structure(base), structure(candidate))
+            self._differences[key] = GraphDifference(structure(base), structure(candidate))
         return self._differences[key]
 
     def _find_causes(self, comparison: Comparison, cells: list[Cell], change_ms: float) -> None:
@@ -153,18 +153,20 @@ class Explainer:
         spans = [max(r.plain_ms, sum(ran.ms or 0 for ran in r.kernels)) for r, _ in recorded]
         scale = (2 * base_ms + change_ms) / sum(spans)
         sides = zip(recorded, ("base", "candidate"), strict=True)
-        ledger = Ledger(
-            found, *(shares_of(found, r.kernels, side, scale) for (r, _), side in sides)
+        attribution = Attribution(
+            found, *(compared_kernels(found, r.kernels, side, scale) for (r, _), side in sides)
         )
         inputs = comparison.inputs_differ
-        comparison.causes = ledger.causes(change_ms, _environment(*results), inputs)
+        comparison.causes = attribution.causes(change_ms, _environment(*results), inputs)
         lead = "The profiles behind its causes were disturbed."
         comparison.warnings = _disturbances((r for r, _ in recorded), lead)
         for cause in comparison.causes:
             cause.disturbed = bool(comparison.warnings)
         if not inputs:  # A model that does more work can be slower in any precision.
             slower = int(change_ms > 0)
-            self._advise(results[slower], advice.on_int8(ledger, ("base", "candidate")[slower]))
+            self._advise(
+                results[slower], advice.on_int8(attribution, ("base", "candidate")[slower])
+            )
         for (recording, folder), result in zip(recorded, results, strict=True):
             self._advise(result, advice.on_casts(recording))
             shutil.rmtree(folder)

@@ -13,7 +13,7 @@ import onnx
 
 from onnxlab.errors import MeasureError
 from onnxlab.explain.events import read_inferences
-from onnxlab.explain.marks import Marks, OwnNames, marked
+from onnxlab.explain.marks import NameMarks, OwnNames, mark_names
 from onnxlab.explain.recording import Recording
 from onnxlab.host import sensors
 from onnxlab.inputs.working_copy import write_edited
@@ -51,16 +51,16 @@ class Subject:
         return not is_ort_format(self.context.model_path)
 
     @cached_property
-    def marks(self) -> Marks:
+    def marks(self) -> NameMarks:
         graph = Graph(load_graph(self.bundle.graph_path)).inlined
-        return Marks(graph) if self.editable else OwnNames(graph)
+        return NameMarks(graph) if self.editable else OwnNames(graph)
 
     @cached_property
     def path(self) -> Path:
         if not self.editable:
             return self.context.model_path
         folder = self.context.bounds.folder / f"marked-{id(self)}"
-        return write_edited(self.bundle, self.context.model_path, folder, marked)
+        return write_edited(self.bundle, self.context.model_path, folder, mark_names)
 
     def stand_in(self, cell: Cell, config: Config | None = None) -> Cell:
         """The cell on the marked copy, with its first feed alone. A captured CUDA graph would run

@@ -1,1 +1,1 @@
-"""Model files: what belongs to one, whether it is sound, and what is in it."""
+"""Opens models: finds their files, checks them, and reads them into one graph."""

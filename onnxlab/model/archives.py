@@ -22,7 +22,8 @@ from onnxlab.schema.model_paths import MAX_FILES, inside_path, is_litter
 MAX_UNPACKED_BYTES = 32 * 2**30
 MAX_RATIO = 100
 RATIO_APPLIES_FROM_BYTES = 2**30
-"""Weights hardly compress, but a small model may be all zeros."""
+"""An archive may expand to this size whatever its ratio. Weights hardly compress, but a small model
+may be all zeros."""
 
 _CHUNK_BYTES = 2**20
 _ZIP = re.compile(rb"PK(\x03\x04|\x05\x06)")
@@ -38,6 +39,7 @@ _UNPACK = "Unpack it yourself, and give the model's file."
 
 
 def is_archive(head: bytes) -> bool:
+    """Return whether a file that starts with these bytes is a zip, a tar or compressed."""
     # An ONNX file may hold anything at the place of tar's mark, but no tar starts with a backspace.
     is_tar = _TAR.match(head) and not head.startswith(b"\x08")
     return bool(is_tar or _ZIP.match(head) or head.startswith(tuple(_DECOMPRESSORS)))
@@ -52,6 +54,7 @@ class _Unpacker:
         self._links: dict[Path, str] = {}
 
     def _count(self, entries: int, size: int) -> None:
+        """Add entries and bytes to the totals, and refuse the archive once one passes its limit."""
         self._entries += entries
         self._bytes += size
         if self._entries > MAX_FILES:
@@ -73,6 +76,7 @@ class _Unpacker:
         return target
 
     def _write(self, member: str, content: IO[bytes], *, counted: bool = True) -> None:
+        """Write an entry. `counted` says whether its size is in the total already."""
         with self._target(member).open("wb") as file:
             while chunk := content.read(_CHUNK_BYTES):
                 self._count(0, 0 if counted else len(chunk))
@@ -80,8 +84,8 @@ class _Unpacker:
 
     def _refuse_other_format(self, members: list[str]) -> None:
         has_model = any(member.lower().endswith((".onnx", ".ort")) for member in members)
-        if not has_model and (kind := foreign.by_members(members)):
-            raise kind.refusal(self._name)
+        if not has_model and (other := foreign.by_members(members)):
+            raise other.refusal(self._name)
 
     def zip(self, path: Path) -> None:
         with zipfile.ZipFile(path) as archive:
@@ -102,7 +106,7 @@ class _Unpacker:
                         self._write(member, content)
 
     def stream(self, stream: IO[bytes]) -> None:
-        """A tar, or one compressed file."""
+        """Unpack a tar, or one compressed file."""
         is_tar = _TAR.match(stream.read(tarfile.BLOCKSIZE))
         stream.seek(0)
         if not is_tar:
@@ -132,7 +136,7 @@ class _Unpacker:
             self._write(entry.name, content)
 
     def make_links(self) -> None:
-        """Last of all, once every folder exists, so that nothing is written through a link."""
+        """Make the links. Call this last, so that nothing is written through a link."""
         for link, target in self._links.items():
             if posixpath.isabs(target) or link.is_dir():
                 raise self._leads_out(link)
@@ -150,14 +154,20 @@ class _Unpacker:
 
 
 def _zip_name(entry: zipfile.ZipInfo) -> str:
-    """macOS and Info-ZIP write UTF-8 without setting its flag; Windows may write backslashes."""
+    """Return an entry's real name.
+
+    macOS and Info-ZIP write UTF-8 without setting its flag, and Windows may write backslashes.
+    """
     flagged = entry.flag_bits & 0x800 or entry.filename != entry.orig_filename
     name = entry.filename if flagged else os.fsdecode(entry.filename.encode("cp437"))
     return name.replace("\\", "/")
 
 
 def unpack(path: Path, name: str, folder: Path, max_bytes: int = MAX_UNPACKED_BYTES) -> None:
-    """`folder` is made, and must have no link in its path."""
+    """Unpack an archive into `folder`, which is made, and must have no link in its path.
+
+    `name` is what an error calls the archive.
+    """
     by_ratio = max(RATIO_APPLIES_FROM_BYTES, MAX_RATIO * path.stat().st_size)
     unpacker = _Unpacker(name, folder, min(max_bytes, by_ratio))
     head = foreign.read_head(path)

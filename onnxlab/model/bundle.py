@@ -1,4 +1,4 @@
-"""A model's files as they lie on a disk."""
+"""A bundle is a model's graph file and its external data, in one folder and with their hashes."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -7,13 +7,15 @@ from pathlib import Path
 
 from onnxlab.errors import InputError
 from onnxlab.model.external_data import needed_files, require_files
-from onnxlab.model.gather import beside, require_regular
+from onnxlab.model.gather import locate_beside, require_regular_file
 from onnxlab.model.load import load_graph
 from onnxlab.schema.manifest import Manifest, file_ref
 
 
 @dataclass(frozen=True)
 class Bundle:
+    """A model's files in one folder, with the manifest that lists their names and hashes."""
+
     folder: Path
     manifest: Manifest
     origin: Path | None = None
@@ -26,6 +28,7 @@ class Bundle:
 
 @contextmanager
 def disk_errors_as_refusals() -> Iterator[None]:
+    """Turn an OSError into an InputError that names the file."""
     try:
         yield
     except OSError as error:
@@ -35,15 +38,16 @@ def disk_errors_as_refusals() -> Iterator[None]:
 
 
 def hash_bundle(folder: Path, graph: str, names: Iterable[str], origin: Path) -> Bundle:
+    """Hash the files with these names in `folder`, of which `graph` is the graph's."""
     files = {name: file_ref(folder / name) for name in names}
     return Bundle(folder, Manifest(graph=graph, files=files), origin)
 
 
 def open_bundle(graph_path: Path) -> Bundle:
-    """A binary model and its external data, just as they lie. `open_model` takes anything else."""
+    """Open a binary model and its external data where they lie. `open_model` takes other forms."""
     folder = graph_path.absolute().parent
     with disk_errors_as_refusals():
-        require_regular(graph_path, str(graph_path))
+        require_regular_file(graph_path, str(graph_path))
         needed = needed_files(load_graph(graph_path))
-        require_files(needed, beside(graph_path)(needed))
+        require_files(needed, locate_beside(graph_path)(needed))
         return hash_bundle(folder, graph_path.name, (graph_path.name, *needed), folder)

@@ -14,13 +14,16 @@ from onnxlab.schema.model_paths import is_litter
 MODEL_SUFFIXES = (".onnx", ".ort", ".onnx.txt", ".onnxtxt", ".onnxtext", ".onnxjson")
 MAX_FOLDER_ENTRIES = 100_000
 
-Named = tuple[str, Path]
+NamedFile = tuple[str, Path]
 """What the user calls a file, and where it lies."""
 
 
-def files_in(folder: Path, name: str) -> list[Named]:
-    """Hidden folders are passed over: .git, .venv and .cache hold other people's models."""
-    found: list[Named] = []
+def files_in(folder: Path, name: str) -> list[NamedFile]:
+    """List the files under a folder, which errors call `name`.
+
+    Hidden folders are passed over, since .git, .venv and .cache hold other people's models.
+    """
+    found: list[NamedFile] = []
     entries = 0
     for parent, folders, files in os.walk(folder):
         if (entries := entries + len(folders) + len(files)) > MAX_FOLDER_ENTRIES:
@@ -32,7 +35,7 @@ def files_in(folder: Path, name: str) -> list[Named]:
     return sorted(found)
 
 
-def _kind(path: Path) -> foreign.Kind | None:
+def _other_format(path: Path) -> foreign.OtherFormat | None:
     head = foreign.read_head(path)
     if head.startswith(b"PK") and zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
@@ -40,18 +43,22 @@ def _kind(path: Path) -> foreign.Kind | None:
     return foreign.by_magic(head) or foreign.other_protobuf(head)
 
 
-def _no_model(files: Sequence[Named], place: str) -> InputError:
-    """The largest files are the likeliest to be what the user meant."""
+def _no_model(files: Sequence[NamedFile], place: str) -> InputError:
+    """Say what the files are instead. The largest are the likeliest to be what the user meant."""
     for name, path in sorted(files, key=lambda file: -file[1].stat().st_size)[:20]:
         with contextlib.suppress(zipfile.BadZipFile):
-            if (kind := _kind(path)) and kind.code in ("other_format", "lfs_pointer"):
-                return kind.refusal(f"{place} holds no ONNX model: {name}")
+            if (other := _other_format(path)) and other.code in ("other_format", "lfs_pointer"):
+                return other.refusal(f"{place} holds no ONNX model: {name}")
     message = f"{place} holds no ONNX model. Its files: {listing(name for name, _ in files)}."
     return InputError("no_model", message, "Give an .onnx or .ort file, or what holds one.")
 
 
-def choose_model(files: Sequence[Named], place: str, hint: str) -> Named:
-    """By name, or failing that by contents. `hint` says what to do about several."""
+def choose_model(files: Sequence[NamedFile], place: str, hint: str) -> NamedFile:
+    """Return the one model among some files, by its suffix or else by its contents.
+
+    `place` is what an error calls the files together, and `hint` says what to do if several are
+    models.
+    """
     files = [file for file in files if not is_litter(file[0])]
     models = [file for file in files if file[0].lower().endswith(MODEL_SUFFIXES)]
     if not models:

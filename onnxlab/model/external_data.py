@@ -1,4 +1,4 @@
-"""The files in which a model keeps weights outside its graph."""
+"""Finds and checks the files in which a model keeps weights outside its graph."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePosixPath
@@ -28,12 +28,15 @@ def external_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
 
 
 def is_large(model: onnx.ModelProto) -> bool:
-    """Whether it is to be saved with its weights outside."""
+    """Return whether a model is so large that it should be saved with external data."""
     return sum(len(t.raw_data) for t in all_tensors(model)) > PROTOBUF_LIMIT_BYTES / 2
 
 
 def extent(tensor: onnx.TensorProto) -> Extent:
-    """Raises ValueError, with words that follow "The weights cannot be read"."""
+    """Return where an external tensor's data lies.
+
+    Raises a ValueError whose text can follow "The weights cannot be read:".
+    """
     entries = {entry.key: entry.value for entry in tensor.external_data}
     location = entries.get("location", "")
     if not isinstance(location, str):
@@ -45,7 +48,7 @@ def extent(tensor: onnx.TensorProto) -> Extent:
 
 
 def needed_files(model: onnx.ModelProto) -> dict[str, int]:
-    """Each file's path relative to the graph, with the least size that holds its tensors."""
+    """Return each external file's relative path, with the least size that holds its tensors."""
     needed: dict[str, int] = {}
     for tensor in external_tensors(model):
         try:
@@ -64,7 +67,7 @@ def needed_files(model: onnx.ModelProto) -> dict[str, int]:
 
 
 def normalize_locations(model: onnx.ModelProto) -> bool:
-    """Respell the locations that only Windows can open, and say whether there were any."""
+    """Respell the paths that only Windows can open, and return whether there were any."""
     entries = [entry for tensor in external_tensors(model) for entry in tensor.external_data]
     odd = [entry for entry in entries if entry.key == "location" and "\\" in entry.value]
     for entry in odd:
@@ -73,13 +76,14 @@ def normalize_locations(model: onnx.ModelProto) -> bool:
 
 
 def require_files(needed: Mapping[str, int], files: Mapping[str, Path]) -> None:
+    """Raise an InputError if a needed file is missing, too short or a placeholder."""
     if missing := [path for path in needed if path not in files]:
         message = f"The model keeps weights in files that are missing: {listing(missing)}."
         hint = "They belong beside the model, under exactly these names, and are sent with it."
         raise InputError("missing_weights", message, hint)
     for path, least in needed.items():
-        if kind := foreign.stand_in(foreign.read_head(files[path])):
-            raise kind.refusal(f"The weights file {path}")
+        if other := foreign.stand_in(foreign.read_head(files[path])):
+            raise other.refusal(f"The weights file {path}")
         if (size := files[path].stat().st_size) < least:
             message = f"The weights file {path} is cut short: it has {size:,} bytes"
             message += f" and the model needs {least:,}."

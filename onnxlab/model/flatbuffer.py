@@ -22,7 +22,10 @@ def _follow(data: mmap.mmap, at: int) -> int:
 
 @dataclass(frozen=True)
 class Table:
-    """An absent field reads as zero or as empty. Types are given as `struct` codes."""
+    """One table of a FlatBuffer. An absent field reads as zero or as empty.
+
+    A slot is a field's number in the schema, and a code is a type as `struct` writes it.
+    """
 
     data: mmap.mmap
     at: int
@@ -56,7 +59,7 @@ class Table:
         return bool(self._place(slot))
 
     def span(self, slot: int, item_bytes: int = 1) -> range:
-        """The positions of a vector's items in the file."""
+        """Return the positions of a vector's items in the file."""
         return self._vector(self._place(slot), item_bytes)
 
     def number(self, slot: int, code: str) -> Any:

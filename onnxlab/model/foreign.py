@@ -1,4 +1,4 @@
-"""Names the files that people mistake for an ONNX model. Only their first bytes are looked at."""
+"""Recognizes the files that people mistake for an ONNX model, by their first bytes or entries."""
 
 import re
 from collections.abc import Iterable
@@ -11,7 +11,9 @@ HEAD_BYTES = 64 * 1024
 DOWNLOAD_AGAIN = "Download or copy it again."
 
 
-class Kind(NamedTuple):
+class OtherFormat(NamedTuple):
+    """A kind of file that is not an ONNX model, with the error that it gets."""
+
     code: str
     what: str
     hint: str
@@ -20,8 +22,8 @@ class Kind(NamedTuple):
         return InputError(self.code, f"{name} is {self.what}.", self.hint)
 
 
-def _other(what: str, hint: str) -> Kind:
-    return Kind("other_format", f"{what}, not an ONNX model", hint)
+def _other(what: str, hint: str) -> OtherFormat:
+    return OtherFormat("other_format", f"{what}, not an ONNX model", hint)
 
 
 _FROM_TORCH = "Export the model to ONNX on your own machine: see `onnxlab export --help`."
@@ -38,19 +40,19 @@ _GRAPH_DEF = _other(
 )
 
 # What a failed download or checkout leaves in place of any file, a weights file included.
-_STAND_INS = {
-    rb"version https://git-lfs\.": Kind(
+_PLACEHOLDERS = {
+    rb"version https://git-lfs\.": OtherFormat(
         "lfs_pointer",
         "a Git LFS pointer, not the file that it stands for",
         "Run `git lfs pull`. In CI, turn on LFS in the checkout step.",
     ),
-    rb"(?i:\s*(<!--.*?-->\s*|<\?xml[^>]*>\s*)*+<(!doctype html|html|head|body))": Kind(
+    rb"(?i:\s*(<!--.*?-->\s*|<\?xml[^>]*>\s*)*+<(!doctype html|html|head|body))": OtherFormat(
         "web_page",
         "a web page (HTML) that was saved in place of the download",
         "Download it by the link to the raw file (on Hugging Face, /resolve/ and not /blob/), "
         "signing in if the site asks you to.",
     ),
-    rb"(<\?xml[^>]*>\s*)?<Error><Code>": Kind(
+    rb"(<\?xml[^>]*>\s*)?<Error><Code>": OtherFormat(
         "web_page",
         "a server's error page that was saved in place of the download",
         "Check that the link has not expired, and download it again.",
@@ -58,8 +60,8 @@ _STAND_INS = {
 }
 
 # No binary ONNX file starts like any of these.
-_BY_MAGIC = _STAND_INS | {
-    rb"\Z": Kind("empty_file", "empty (0 bytes)", "Export, download or copy it again."),
+_BY_MAGIC = _PLACEHOLDERS | {
+    rb"\Z": OtherFormat("empty_file", "empty (0 bytes)", "Export, download or copy it again."),
     rb"\x80[\x02-\x05](\x95.{8})?\x8a\x0a\x6c\xfc\x9c\x46": _CHECKPOINT,
     rb'.{4}\0{4}\{\s*"': _other("a safetensors file of weights", _FROM_WEIGHTS),
     rb"\x80[\x02-\x05]": _other(
@@ -75,12 +77,12 @@ _BY_MAGIC = _STAND_INS | {
     rb"[fp]trt": _other("a TensorRT engine", _FROM_SOURCE),
     rb"(<\?xml[^>]*>\s*)?<net\s": _other("an OpenVINO IR", _FROM_SOURCE),
     rb"\x93NUMPY": _other("a NumPy array", "Give the model itself."),
-    rb"7z\xbc\xaf|Rar!\x1a|\x28\xb5\x2f\xfd": Kind(
+    rb"7z\xbc\xaf|Rar!\x1a|\x28\xb5\x2f\xfd": OtherFormat(
         "unsupported_archive",
         "a 7z, RAR or Zstandard archive, which onnxlab does not open",
         "Unpack it, or pack the model as zip or tar.gz.",
     ),
-    rb"\xff\xfe.\0|\xfe\xff\0": Kind(
+    rb"\xff\xfe.\0|\xfe\xff\0": OtherFormat(
         "not_a_model",
         "UTF-16 text",
         "Save a text model as UTF-8. Copy a binary one again, without a shell's redirection.",
@@ -105,27 +107,34 @@ _BY_MEMBER = {
 
 
 def read_head(path: Path) -> bytes:
+    """Return the first bytes of a file, without a byte order mark."""
     with path.open("rb") as file:
         return file.read(HEAD_BYTES).removeprefix(b"\xef\xbb\xbf")
 
 
-def _first_match(kinds: dict[bytes, Kind], head: bytes) -> Kind | None:
-    return next((kind for start, kind in kinds.items() if re.match(start, head, re.DOTALL)), None)
+def _first_match(formats: dict[bytes, OtherFormat], head: bytes) -> OtherFormat | None:
+    return next(
+        (other for start, other in formats.items() if re.match(start, head, re.DOTALL)), None
+    )
 
 
-def stand_in(head: bytes) -> Kind | None:
-    return _first_match(_STAND_INS, head)
+def stand_in(head: bytes) -> OtherFormat | None:
+    """Recognize what a failed download or checkout leaves in place of a file."""
+    return _first_match(_PLACEHOLDERS, head)
 
 
-def by_magic(head: bytes) -> Kind | None:
+def by_magic(head: bytes) -> OtherFormat | None:
+    """Recognize a format by first bytes that no binary ONNX file has."""
     return _first_match(_BY_MAGIC, head)
 
 
-def other_protobuf(head: bytes) -> Kind | None:
+def other_protobuf(head: bytes) -> OtherFormat | None:
+    """Recognize TensorFlow's protobufs. Use this only on a file that failed to parse as ONNX."""
     return _first_match(_PROTOBUFS, head)
 
 
-def by_members(names: Iterable[str]) -> Kind | None:
+def by_members(names: Iterable[str]) -> OtherFormat | None:
+    """Recognize a format that is a zip or tar archive, by the names of its entries."""
     lines = "\n".join(names)
-    found = (kind for name, kind in _BY_MEMBER.items() if re.search(f"(?m)^({name})$", lines))
+    found = (other for name, other in _BY_MEMBER.items() if re.search(f"(?m)^({name})$", lines))
     return next(found, None)

@@ -1,6 +1,6 @@
-"""From a file as someone has it to a binary graph and its weights.
+"""Turns a file as someone has it, perhaps packed or as text, into a binary graph and its weights.
 
-The client and the lab both come this way, so a model has the same id by every route.
+The client and the lab both use this, so a model has the same id by every route.
 """
 
 import posixpath
@@ -17,11 +17,12 @@ from onnxlab.model.choose import choose_model, files_in
 from onnxlab.model.external_data import needed_files, normalize_locations, require_files
 from onnxlab.model.foreign import read_head
 from onnxlab.model.load import load_graph
-from onnxlab.model.text import text_format_of
+from onnxlab.model.text_formats import text_format_of
 from onnxlab.probe.ort_mark import is_ort_format
 
 Locate = Callable[[Collection[str]], dict[str, Path]]
-"""Given the locations that a graph names, the files of those that exist."""
+"""Takes the paths of the external data that a graph names, and returns the files of those that
+exist."""
 
 _TEXT_SUFFIX = (
     r"(?i)(\.onnx)?\.(txt|onnxtxt|onnxtext|onnxjson|json|txtpb|textproto|prototxt|pbtxt)$"
@@ -29,15 +30,20 @@ _TEXT_SUFFIX = (
 
 
 @dataclass(frozen=True)
-class Gathered:
+class GatheredFiles:
+    """A model that was found and checked, and whose files may still lie in several places."""
+
     model: onnx.ModelProto
     graph: str
+    """The name in the bundle of the graph's file."""
     files: dict[str, Path]
-    """By their names in the bundle, the graph's included."""
+    """Where each file lies, the graph's included, by its name in the bundle."""
     origin: Path
 
 
-def beside(graph_path: Path) -> Locate:
+def locate_beside(graph_path: Path) -> Locate:
+    """Return a `Locate` that looks in the folder of the graph's file."""
+
     def locate(locations: Collection[str]) -> dict[str, Path]:
         paths = {location: graph_path.parent / location for location in locations}
         return {location: path for location, path in paths.items() if path.is_file()}
@@ -45,7 +51,8 @@ def beside(graph_path: Path) -> Locate:
     return locate
 
 
-def require_regular(path: Path, name: str) -> None:
+def require_regular_file(path: Path, name: str) -> None:
+    """Raise an InputError, which calls the path `name`, unless it leads to a regular file."""
     if path.is_file():
         return
     if path.exists():
@@ -62,7 +69,10 @@ def require_regular(path: Path, name: str) -> None:
 
 
 def _graph_name(name: str, path: Path, needed: Collection[str]) -> str:
-    """onnxruntime tells its two formats apart by the suffix alone."""
+    """Return a safe name for the graph's file, with the suffix of its format.
+
+    onnxruntime tells its two formats apart by the suffix alone.
+    """
     name = re.split(r"[/\\]", name)[-1].encode(errors="replace").decode()
     name = re.sub(_TEXT_SUFFIX, ".onnx", name)
     if not name.strip(".") or re.search(r"\0|:$", name) or len(name.encode()) > 240:
@@ -75,28 +85,28 @@ def _graph_name(name: str, path: Path, needed: Collection[str]) -> str:
 
 def gather(
     path: Path, name: str, locate: Locate, scratch: Path, max_bytes: int = MAX_UNPACKED_BYTES
-) -> Gathered:
-    """What is unpacked or converted is written in `scratch`, an empty folder."""
-    require_regular(path, name)
+) -> GatheredFiles:
+    """Find and check a model's files. What is unpacked or converted goes in the empty `scratch`."""
+    require_regular_file(path, name)
     if not is_archive(read_head(path)):
         return _gather_graph(path, name, locate, scratch)
     folder = scratch.resolve() / "unpacked"
     unpack(path, posixpath.basename(name), folder, max_bytes)
     hint = "Pack only one of them, or unpack the archive and give one."
     inner, path = choose_model(files_in(folder, name), name, hint)
-    require_regular(path, inner)
+    require_regular_file(path, inner)
     if is_archive(read_head(path)):
         message = f"{inner} in {name} is itself an archive, not an ONNX model."
         raise InputError("not_a_model", message, "Unpack the outer archive first.")
 
     def inside_or_beside(locations: Collection[str]) -> dict[str, Path]:
-        packed = beside(path)(locations)
+        packed = locate_beside(path)(locations)
         return packed | locate([each for each in locations if each not in packed])
 
     return _gather_graph(path, inner, inside_or_beside, scratch)
 
 
-def _gather_graph(path: Path, name: str, locate: Locate, scratch: Path) -> Gathered:
+def _gather_graph(path: Path, name: str, locate: Locate, scratch: Path) -> GatheredFiles:
     model, origin = load_graph(path, name), path.parent
     needed = needed_files(model)
     weights = locate(needed)
@@ -110,4 +120,4 @@ def _gather_graph(path: Path, name: str, locate: Locate, scratch: Path) -> Gathe
         path = scratch / "converted"
         path.write_bytes(model.SerializeToString())
     graph = _graph_name(name, path, needed)
-    return Gathered(model, graph, {graph: path} | weights, origin)
+    return GatheredFiles(model, graph, {graph: path} | weights, origin)

@@ -1,4 +1,8 @@
-"""Reads a parsed model: its nodes and tensors, wherever they are nested, and what it declares."""
+"""Reads ONNX's protobuf messages directly: a model's nodes, its tensors and what it declares.
+
+These functions are for code that edits a model or needs no edges. They do not import onnx-ir, which
+is slow to import.
+"""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -30,12 +34,13 @@ def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
 
 
 def names_read(node: onnx.NodeProto) -> Iterator[str]:
-    """Its inputs, and those of the nodes in its subgraphs."""
+    """Yield the names of a node's inputs, and of those of the nodes in its subgraphs."""
     for each in with_nested([node]):
         yield from each.input
 
 
 def with_nested(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    """Yield each node, followed by those in its subgraphs at any depth."""
     for node in nodes:
         yield node
         for graph in subgraphs(node):
@@ -43,13 +48,14 @@ def with_nested(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
 
 
 def all_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
+    """Yield every node of a model, including those of subgraphs and functions."""
     yield from with_nested(model.graph.node)
     for function in model.functions:
         yield from with_nested(function.node)
 
 
 def all_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
-    """Every stored tensor. onnx's own walker misses the sparse ones."""
+    """Yield every stored tensor of a model. onnx's own walker misses the sparse ones."""
     graphs, attributes = [model.graph], [a for f in model.functions for a in f.attribute_proto]
     for node in all_nodes(model):
         graphs += subgraphs(node)
@@ -69,6 +75,7 @@ def all_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
 
 
 def dtype_name(element_type: int) -> str:
+    """Return numpy's name for an ONNX element type, or else `string` or `undefined`."""
     if element_type == onnx.TensorProto.STRING:
         return "string"
     try:
@@ -78,7 +85,7 @@ def dtype_name(element_type: int) -> str:
 
 
 def element_bits(data_type: int) -> int:
-    """0 for text, and for a type that onnx does not know."""
+    """Return the width of an element type, or 0 for text and for a type that onnx does not know."""
     name = dtype_name(data_type)
     if name in ("string", "undefined"):
         return 0
@@ -91,19 +98,23 @@ def element_count(tensor: onnx.TensorProto) -> int:
 
 
 def byte_count(tensor: onnx.TensorProto) -> int:
-    """As the elements lie in memory, which may be more or less than the file takes."""
+    """Return a tensor's size in memory, which may be more or less than it takes in the file."""
     packed = -(-element_count(tensor) * element_bits(tensor.data_type) // 8)
     return packed + sum(map(len, tensor.string_data))
 
 
 def _dim(dim: onnx.TensorShapeProto.Dimension) -> Dim:
-    """Some exporters write -1 for a free axis, or `?` for one with no name. 0 is a real size."""
+    """Read an axis.
+
+    Some exporters write -1 for a free axis, or `?` for one with no name. 0 is a real size.
+    """
     if dim.HasField("dim_value"):
         return dim.dim_value if dim.dim_value >= 0 else None
     return dim.dim_param if dim.dim_param not in ("", "?", "None", "-1") else None
 
 
 def declared(name: str, type_: onnx.TypeProto) -> Declared:
+    """Convert the type that a model declares for an input or an output."""
     match type_.WhichOneof("value"):
         case "optional_type":
             inner = declared(name, type_.optional_type.elem_type)
@@ -121,6 +132,7 @@ def declared(name: str, type_: onnx.TypeProto) -> Declared:
 
 
 def signature(model: onnx.ModelProto) -> Signature:
+    """Return the inputs that must be fed, which leaves out those that have an initializer."""
     weights = {tensor.name for tensor in model.graph.initializer}
     weights |= {tensor.values.name for tensor in model.graph.sparse_initializer}
     fed = [value for value in model.graph.input if value.name not in weights]

@@ -85,7 +85,7 @@ def _download(address: _Address) -> Path:
 
 
 def fetch(source: str) -> tuple[Path, Locate]:
-    """The file, and the means to fetch its external data from the same commit."""
+    """Download a file, and return it with a `Locate` that fetches from the same commit."""
     address = _parse(source)
     if not address.file:
         raise _no_such_file(address)

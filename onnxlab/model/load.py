@@ -1,4 +1,4 @@
-"""Reads a model's graph from its file, or says what the file is instead."""
+"""Parses a model's file in any of its formats, or says what the file is instead."""
 
 import re
 from pathlib import Path
@@ -11,7 +11,7 @@ from onnxlab.model import foreign
 from onnxlab.model.flatbuffer import DamagedError
 from onnxlab.model.ort_format import read_ort_format
 from onnxlab.model.skeleton import PROTOBUF_LIMIT_BYTES, read_skeleton
-from onnxlab.model.text import read_text_model, text_format_of
+from onnxlab.model.text_formats import read_text_model, text_format_of
 from onnxlab.probe.ort_mark import ORT_START, is_ort_format
 
 # The IR version, then the key of one of the fields that may follow it.
@@ -31,8 +31,9 @@ def _cut_short(name: str, path: Path) -> InputError:
 
 
 def _diagnose(path: Path, name: str, head: bytes) -> InputError:
-    if kind := foreign.other_protobuf(head):
-        return kind.refusal(name)
+    """Return the error for a file that did not parse as a model."""
+    if other := foreign.other_protobuf(head):
+        return other.refusal(name)
     if not starts_like_a_model(head):
         start = repr(head[:24])[1:]
         message = f"{name} is not an ONNX model, or is damaged: it starts with {start}."
@@ -55,13 +56,13 @@ def _read_binary(path: Path, name: str, head: bytes) -> onnx.ModelProto:
 
 
 def load_graph(path: Path, name: str | None = None) -> onnx.ModelProto:
-    """Large tensors may come without their data; small ones that are in the file have theirs.
+    """Parse a model for reading. Large tensors may come without their data; small ones have theirs.
 
-    `name` is what a refusal calls the file.
+    `name` is what an error calls the file.
     """
     name, head = name or path.name, foreign.read_head(path)
-    if kind := foreign.by_magic(head):
-        raise kind.refusal(name)
+    if other := foreign.by_magic(head):
+        raise other.refusal(name)
     form = text_format_of(head)
     model = read_text_model(path, form, name) if form else _read_binary(path, name, head)
     if not model.graph.output:

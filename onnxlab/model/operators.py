@@ -1,4 +1,4 @@
-"""What kind of work each operator does."""
+"""Says what kind of work each operator does, and who defines it."""
 
 from functools import lru_cache
 

@@ -13,7 +13,7 @@ from onnx import AttributeProto
 
 from onnxlab.model.flatbuffer import DamagedError, Table
 from onnxlab.model.graph import all_nodes, subgraphs
-from onnxlab.model.skeleton import KEPT_BYTES, LeftOut, mark
+from onnxlab.model.skeleton import KEPT_BYTES, LeftOut, left_out_field
 
 _TENSOR, _SEQUENCE, _MAP = 1, 2, 3
 _DIM_VALUE, _DIM_PARAM = 1, 2
@@ -27,7 +27,7 @@ def _tensor(table: Table) -> onnx.TensorProto:
         string_data=table.blobs(5),
     )
     if len(span := table.span(4)) > KEPT_BYTES:
-        tensor.MergeFromString(mark(LeftOut("raw_data", span.start, len(span))))
+        tensor.MergeFromString(left_out_field(LeftOut("raw_data", span.start, len(span))))
     elif span:
         tensor.raw_data = table.blob(4)
     return tensor
@@ -108,7 +108,7 @@ def _values_read(node: onnx.NodeProto) -> Iterator[str]:
 
 
 def _in_running_order(nodes: list[onnx.NodeProto]) -> list[onnx.NodeProto]:
-    """The file has them in order of creation, so a fused node comes after its consumers."""
+    """Sort nodes. The file has them in order of creation, so a fused one follows its consumers."""
     makers = {name: at for at, node in enumerate(nodes) for name in node.output if name}
     needs = {
         at: [makers[name] for name in _values_read(node) if name in makers]
@@ -162,7 +162,7 @@ def _model(table: Table) -> onnx.ModelProto:
 
 
 def read_ort_format(path: Path) -> onnx.ModelProto:
-    """Large tensors come without their data. Raises DamagedError."""
+    """Read an .ort file, without the data of large tensors. Raises DamagedError."""
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         session = Table.root(data)
         session.span(0)  # The writer's version ends the file, so a cut shows here.

@@ -26,7 +26,7 @@ _MARK = "onnxlab.left_out"
 
 
 class LeftOut(NamedTuple):
-    """Where in the graph's file a tensor's data lies."""
+    """The place in the graph's file of a tensor's data that was not read."""
 
     field: str
     offset: int
@@ -38,6 +38,7 @@ class LeftOut(NamedTuple):
 
 
 def left_out(tensor: onnx.TensorProto) -> LeftOut | None:
+    """Return where a tensor's data lies if the reader left it out, and else None."""
     for entry in tensor.external_data:
         if entry.key == _MARK:
             field, offset, length = entry.value.split()
@@ -46,7 +47,7 @@ def left_out(tensor: onnx.TensorProto) -> LeftOut | None:
 
 
 def has_data(tensor: onnx.TensorProto) -> bool:
-    """Whether `onnx.numpy_helper.to_array` can read the tensor with no file."""
+    """Return whether `onnx.numpy_helper.to_array` can read a tensor with no file."""
     if tensor.data_location == onnx.TensorProto.EXTERNAL:
         return False
     typed = (getattr(tensor, name) for name in (*_DATA, "string_data") if name != "raw_data")
@@ -72,7 +73,7 @@ def _encoded(value: int) -> bytes:
 
 
 def _field(data: mmap.mmap, at: int) -> tuple[int, int, int]:
-    """The key of the field at `at`, and where its value starts and ends."""
+    """Return the key of the field at `at`, and where its value starts and ends."""
     key, start = _varint(data, at)
     kind = key & 7
     if key < 8 or kind not in (_VARINT, _DELIMITED, *_FIXED_BYTES):
@@ -83,15 +84,22 @@ def _field(data: mmap.mmap, at: int) -> tuple[int, int, int]:
     return (key, start, after) if kind == _VARINT else (key, after, after + value)
 
 
-def mark(place: LeftOut) -> bytes:
-    """`data_location` is left alone, so nothing takes the entry for an external file."""
+def left_out_field(place: LeftOut) -> bytes:
+    """Return the encoded field that records in a tensor where its data lies.
+
+    The field is an entry of `external_data`. `data_location` is left alone, so nothing takes the
+    entry for an external file.
+    """
     entry = onnx.StringStringEntryProto(key=_MARK, value=" ".join(map(str, place)))
     field: bytes = onnx.TensorProto(external_data=[entry]).SerializeToString()
     return field
 
 
 def _after_short_nodes(data: mmap.mmap, at: int, end: int) -> int:
-    """Most of a large graph is field 1 with a length of one or two bytes, so it has a fast path."""
+    """Skip a run of small nodes, and return where it ends.
+
+    Most of a large graph is field 1 with a length of one or two bytes, so that has this fast path.
+    """
     while at < end and data[at] == 0x0A:
         if (low := data[at + 1]) < 0x80:
             at += 2 + low
@@ -102,8 +110,8 @@ def _after_short_nodes(data: mmap.mmap, at: int, end: int) -> int:
     return at
 
 
-def _thinned(data: mmap.mmap, start: int, end: int, message: Any, depth: int) -> bytes:
-    """The message in `data[start:end]`, less the data of the large tensors anywhere in it."""
+def _without_large_data(data: mmap.mmap, start: int, end: int, message: Any, depth: int) -> bytes:
+    """Copy the message in `data[start:end]`, without the data of any large tensor in it."""
     if depth > _MAX_DEPTH:
         raise DecodeError("nested too deeply")
     fields = message.fields_by_number
@@ -113,11 +121,11 @@ def _thinned(data: mmap.mmap, start: int, end: int, message: Any, depth: int) ->
         field = fields.get(key >> 3)
         large = field and last - first > KEPT_BYTES and last <= end
         if large and field.message_type:
-            inner = _thinned(data, first, last, field.message_type, depth + 1)
+            inner = _without_large_data(data, first, last, field.message_type, depth + 1)
             pieces += [data[copied:at], _encoded(key), _encoded(len(inner)), inner]
             copied = last
         elif large and message is _TENSOR and field.name in _DATA and not marked:
-            pieces += [data[copied:at], mark(LeftOut(field.name, first, last - first))]
+            pieces += [data[copied:at], left_out_field(LeftOut(field.name, first, last - first))]
             copied, marked = last, True
             # The kernel maps the pages round each one that is read, and counts them as ours.
             data.madvise(mmap.MADV_DONTNEED)
@@ -130,7 +138,7 @@ def _thinned(data: mmap.mmap, start: int, end: int, message: Any, depth: int) ->
 
 
 def read_skeleton(path: Path) -> onnx.ModelProto:
-    """Raises protobuf's DecodeError if the file is not one.
+    """Parse a binary model without its large tensors' data. Raises protobuf's DecodeError.
 
     The result is for reading only: saved again, it would lack the weights that were left out.
     """
@@ -141,7 +149,7 @@ def read_skeleton(path: Path) -> onnx.ModelProto:
         return onnx.load_model_from_string(path.read_bytes())
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         try:
-            thin = _thinned(data, 0, size, onnx.ModelProto.DESCRIPTOR, 0)
+            light = _without_large_data(data, 0, size, onnx.ModelProto.DESCRIPTOR, 0)
         except IndexError as error:
             raise DecodeError("the file ends inside a field") from error
-    return onnx.load_model_from_string(thin)
+    return onnx.load_model_from_string(light)

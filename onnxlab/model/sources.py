@@ -10,10 +10,10 @@ from pathlib import Path
 from onnxlab.errors import InputError
 from onnxlab.model.bundle import Bundle, disk_errors_as_refusals, hash_bundle
 from onnxlab.model.choose import choose_model, files_in
-from onnxlab.model.gather import Gathered, beside, gather
+from onnxlab.model.gather import GatheredFiles, gather, locate_beside
 
 
-def _gather(source: str, scratch: Path) -> Gathered:
+def _gather(source: str, scratch: Path) -> GatheredFiles:
     if source.startswith("hf://"):
         from onnxlab.model.hub import fetch
 
@@ -25,12 +25,16 @@ def _gather(source: str, scratch: Path) -> Gathered:
     name, path = source, Path(source).absolute()
     if path.is_dir():
         name, path = choose_model(files_in(path, source), source, "Give the path of one of them.")
-    return gather(path, name, beside(path), scratch)
+    return gather(path, name, locate_beside(path), scratch)
 
 
 def _place(source: Path, target: Path, scratch: Path) -> None:
-    """onnx refuses weights that have a second hard link, so a user's own file is copied. It
-    refuses those behind a symbolic link in any case, and a cache may hold many gigabytes."""
+    """Put a file into the bundle's folder, by a hard link where that is harmless and else by a
+    copy.
+
+    onnx refuses weights that have a second hard link, so a user's own file is copied. It refuses
+    those behind a symbolic link in any case, and a cache may hold many gigabytes.
+    """
     target.parent.mkdir(parents=True, exist_ok=True)
     real = source.resolve()
     if source.is_symlink() or real.is_relative_to(scratch):
@@ -40,8 +44,11 @@ def _place(source: Path, target: Path, scratch: Path) -> None:
     shutil.copyfile(real, target)
 
 
-def _lay_out(found: Gathered, scratch: Path) -> Path:
-    """A folder of real files under their bundle's names: onnxruntime follows no link out of it."""
+def _lay_out(found: GatheredFiles, scratch: Path) -> Path:
+    """Return a folder that has the files under their names in the bundle, and make one if need be.
+
+    They must be real files, since onnxruntime follows no link out of the folder.
+    """
     folder = found.origin.resolve()
     if all(path.resolve() == folder / name for name, path in found.files.items()):
         return folder

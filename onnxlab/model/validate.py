@@ -1,4 +1,4 @@
-"""The check that an upload must pass before anything is queued. Run it in the sandbox."""
+"""Checks an upload before anything is queued. The files are untrusted, so run it in the sandbox."""
 
 import posixpath
 from collections import defaultdict
@@ -9,13 +9,17 @@ from pathlib import Path
 from typing import Any
 
 from onnxlab.errors import InputError, listing
-from onnxlab.model.choose import Named, choose_model
+from onnxlab.model.choose import NamedFile, choose_model
 from onnxlab.model.gather import gather
 from onnxlab.model.graph import signature
 
 
-def _match(sent: list[Named], folder: str, locations: Collection[str]) -> dict[str, Path]:
-    """By whole name, or else by base name, which is all that curl and browsers send."""
+def _match(sent: list[NamedFile], folder: str, locations: Collection[str]) -> dict[str, Path]:
+    """Match the uploaded files to the paths of the external data that the graph names.
+
+    A file matches by its whole name, or else by its base name, which is all that curl and browsers
+    send.
+    """
     by_name: dict[str, list[Path]] = defaultdict(list)
     for name, path in sent:
         by_name[name.removeprefix(f"{folder}/")].append(path)
@@ -36,16 +40,18 @@ def _match(sent: list[Named], folder: str, locations: Collection[str]) -> dict[s
     return found
 
 
-def _named(files: list[list[str]]) -> list[Named]:
+def _named(files: list[list[str]]) -> list[NamedFile]:
     return [(posixpath.normpath(name.replace("\\", "/")), Path(path)) for name, path in files]
 
 
 def validate(
     model: list[list[str]], data: list[list[str]], scratch: str, max_bytes: int
 ) -> dict[str, Any]:
-    """Each file is a name and a path. The graph, or an archive that holds it, is among `model`.
+    """Check an upload, and return its signature, its graph's name and the path of each file it
+    uses.
 
-    Return the signature, the graph's name, and the path of each file that the model uses.
+    Each file is given as a name and a path. The graph, or an archive that holds it, is among
+    `model`.
     """
     offered, hint = _named(model), "Send one at a time, with its weights in the field 'data'."
     graph = offered[0] if len(offered) == 1 else choose_model(offered, "The upload", hint)

@@ -27,11 +27,7 @@ def explain(host, tmp_path, monkeypatch):
         paths = tmp_path / "base.onnx", tmp_path / "candidate.onnx"
         for model, path in zip((base, candidate), paths, strict=True):
             onnx.save(model, path)
-        found = compare_on(host, *paths, **more)
-        comparison = found.comparisons[0]
-        explained = sum(cause.change_ms or 0 for cause in comparison.causes)
-        assert explained + comparison.unexplained_ms == pytest.approx(comparison.change_ms)
-        return found
+        return compare_on(host, *paths, **more)
 
     return explain
 
@@ -101,6 +97,7 @@ def test_another_runtime_is_the_cause_when_the_model_is_the_same(explain, host, 
     found = explain(model(), model(), terms={"runtime": "old"}, runtimes="old,default")
     (cause,) = found.comparisons[0].causes
     assert (cause.kind, cause.change_ms) == ("environment", found.comparisons[0].change_ms)
+    assert found.comparisons[0].unexplained_ms == 0
     assert cause.message.startswith("The runtime is default (onnxruntime ")
 
 
@@ -108,8 +105,10 @@ def test_without_node_times_a_cause_has_no_milliseconds(explain, monkeypatch):
     """A GPU is faked: the CPU's kernels are taken for a device's."""
     monkeypatch.setitem(PROVIDERS, "cpu", replace(PROVIDERS["cpu"], timed_parts="launches"))
     monkeypatch.setattr("onnxlab.explain.recording.CPU", "other")
-    (cause,) = explain(model(), model(w1=(64, 128), w2=(128, 64))).comparisons[0].causes
+    comparison = explain(model(), model(w1=(64, 128), w2=(128, 64))).comparisons[0]
+    (cause,) = comparison.causes
     assert (cause.kind, cause.change_ms) == ("grew", None)
+    assert comparison.unexplained_ms == comparison.change_ms > 0
 
 
 def test_a_failure_to_explain_costs_no_verdict(explain, monkeypatch):

@@ -10,9 +10,8 @@ import onnx
 import pytest
 
 from onnxlab.explain.events import read_inferences, self_times
-from onnxlab.explain.modules import module_of
-from onnxlab.explain.roofline import against_roofs
-from onnxlab.explain.work import Work
+from onnxlab.explain.profile import module_of
+from onnxlab.explain.work import Work, roofline_bound
 from onnxlab.jobs import profiling
 from onnxlab.providers.names import PROVIDERS
 from onnxlab.report.markdown import to_markdown
@@ -234,5 +233,5 @@ def test_a_kernel_that_beats_the_calibration_gets_no_share_of_it(host, dense):
     ],
 )
 def test_the_nearer_roof_names_the_bound(work, all_weights, expected):
-    found = against_roofs(work, 1, 1, peaks(100, 10), all_weights)
+    found = roofline_bound(work, 1, 1, peaks(100, 10), all_weights)
     assert found == (expected and pytest.approx(expected))

@@ -1,17 +1,18 @@
-"""The output shapes of one standard operator, from onnx's own rules."""
+"""Gets the output shapes of one standard operator from onnx's own rules."""
 
 from collections.abc import Sequence
 from functools import lru_cache
 
 import onnx
 
-from onnxlab.inspection.known import ABSENT, UNKNOWN, Known, Shape, of_type
+from onnxlab.inspection.shapes.tensor_info import ABSENT, UNKNOWN, Shape, TensorInfo, info_of_type
 from onnxlab.model.ir_graph import Node
 
 _RESHAPING = {"Reshape", "Squeeze"}
 
 
 def find_schema(node: Node) -> onnx.defs.OpSchema | None:
+    """Return onnx's definition of a node's operator at the node's opset, if it has one."""
     return _schema(node.domain, node.op_type, node.version)
 
 
@@ -30,8 +31,13 @@ def _type(dtype: int, shape: Shape | None) -> onnx.TypeProto:
     return onnx.helper.make_tensor_type_proto(dtype, shape)
 
 
-def infer(schema: onnx.defs.OpSchema, node: onnx.NodeProto, inputs: Sequence[Known]) -> list[Known]:
-    """Raises ValueError if the inputs do not suit the node."""
+def infer_outputs(
+    schema: onnx.defs.OpSchema, node: onnx.NodeProto, inputs: Sequence[TensorInfo]
+) -> list[TensorInfo]:
+    """Return a node's outputs, or none if an input's type is unknown.
+
+    Raises ValueError if the inputs do not suit the node.
+    """
     given = {n: each for n, each in zip(node.input, inputs, strict=True) if each is not ABSENT}
     if not all(each.dtype for each in given.values()):
         return []
@@ -45,9 +51,9 @@ def infer(schema: onnx.defs.OpSchema, node: onnx.NodeProto, inputs: Sequence[Kno
         found = onnx.shape_inference.infer_node_outputs(schema, node, types, data)
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
         raise ValueError(str(error).strip().splitlines()[0].rpartition("Error] ")[2]) from error
-    outputs = [of_type(found[name]) if name in found else UNKNOWN for name in node.output]
+    outputs = [info_of_type(found[name]) if name in found else UNKNOWN for name in node.output]
     # onnx takes a Reshape's target on trust, so a size frozen at export would go unnoticed.
-    if schema.name in _RESHAPING and inputs[0].settled and outputs[0].settled:
+    if schema.name in _RESHAPING and inputs[0].is_shape_known and outputs[0].is_shape_known:
         before, after = inputs[0], outputs[0]
         if before.size != after.size:
             raise ValueError(f"{list(before.sizes)} cannot become {list(after.sizes)}")

@@ -1,4 +1,4 @@
-"""Chooses the inputs at which a model is followed."""
+"""Chooses the input shapes, and the few small input values, at which a model is traced."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -12,7 +12,7 @@ from onnxlab.inputs.generate import generate
 from onnxlab.inputs.overrides import Given, sweep
 from onnxlab.inputs.planner import plan_inputs
 from onnxlab.inputs.search import TrialOutcome
-from onnxlab.inspection.known import Known, of_type
+from onnxlab.inspection.shapes.tensor_info import TensorInfo, info_of_type
 from onnxlab.model.graph import signature, text
 from onnxlab.model.ir_graph import Graph
 from onnxlab.schema.document import Notice
@@ -21,40 +21,46 @@ from onnxlab.schema.inspection import CountedAt
 from onnxlab.schema.spec import Spec
 
 FEW_ELEMENTS = 8
+"""An input with no more elements than this may be a size or a flag, so its value is traced too."""
 
 
 @dataclass(frozen=True)
-class Feeds:
-    inputs: dict[str, Known]
-    named: dict[str, int]
+class ChosenInputs:
+    """What is known of each input when a trace begins, and how a document reports that."""
+
+    inputs: dict[str, TensorInfo]
+    axis_sizes: dict[str, int]
     """The sizes of the named axes."""
     counted_at: CountedAt
 
 
-def _is_few(known: Known) -> bool:
-    return known.settled and known.size <= FEW_ELEMENTS
+def _is_tiny(info: TensorInfo) -> bool:
+    return info.is_shape_known and info.size <= FEW_ELEMENTS
 
 
-def _with_value(known: Known, value: Any) -> Known:
+def _with_value(info: TensorInfo, value: Any) -> TensorInfo:
     numbers = isinstance(value, np.ndarray) and value.dtype.kind in "biuf"
-    return replace(known, value=value) if numbers and _is_few(known) else known
+    return replace(info, value=value) if numbers and _is_tiny(info) else info
 
 
-def _as_planned(declared: Known, planned: PlannedInput) -> Known:
-    """Random values are left unknown: a count must not hang on one draw."""
+def _as_planned(declared: TensorInfo, planned: PlannedInput) -> TensorInfo:
+    """Return what a plan says of an input.
+
+    Random values are left unknown, since a count must not depend on one draw.
+    """
     if planned.keys is not None or planned.values.kind == "absent":
         return declared
     if planned.length is not None:
-        item = Known(_element_type(planned), tuple(planned.shape))
-        return Known(items=(item,) * planned.length)
-    known = Known(_element_type(planned), tuple(planned.shape))
+        item = TensorInfo(_element_type(planned), tuple(planned.shape))
+        return TensorInfo(items=(item,) * planned.length)
+    info = TensorInfo(_element_type(planned), tuple(planned.shape))
     if (
         planned.values.kind not in ("constant", "ramp", "rising")
         or planned.values.columns
-        or not _is_few(known)
+        or not _is_tiny(info)
     ):
-        return known
-    return _with_value(known, generate(Scenario(name="", inputs=[planned]))[planned.name])
+        return info
+    return _with_value(info, generate(Scenario(name="", inputs=[planned]))[planned.name])
 
 
 def _element_type(planned: PlannedInput) -> int:
@@ -62,51 +68,52 @@ def _element_type(planned: PlannedInput) -> int:
     return onnx.helper.np_dtype_to_tensor_dtype(dtype)
 
 
-def _shape(known: Known) -> list[int | None] | None:
-    if known.items:
-        return [len(known.items), *known.items[0].sizes]
-    return None if known.shape is None else list(known.shape)
+def _shape(info: TensorInfo) -> list[int | None] | None:
+    if info.items:
+        return [len(info.items), *info.items[0].sizes]
+    return None if info.shape is None else list(info.shape)
 
 
-class Chooser:
-    """Only the spec's dims, shapes and values are used."""
+class InputChooser:
+    """Chooses inputs from what the model declares, what the spec gives, and the planner."""
 
     def __init__(self, graph: Graph, spec: Spec) -> None:
         model = graph.model
         self._model, self._signature = model, signature(model)
-        self._given = given = self._one_point(spec)
+        self._given = given = self._single_point(spec)
         self._values_given = bool(spec.values)
         types = {value.name: value.type for value in model.graph.input}
-        self._declared = {d.name: of_type(types[d.name], given.dims) for d in self._signature}
+        self._declared = {d.name: info_of_type(types[d.name], given.dims) for d in self._signature}
         for name, shape in given.shapes.items():
             self._declared[name] = replace(self._declared[name], shape=shape)
 
-    def first_guess(self) -> Feeds:
-        if all(known.settled and not _is_few(known) for known in self._declared.values()):
-            return self._feeds(self._declared)
+    def first_guess(self) -> ChosenInputs:
+        """Return the declared shapes if they say all that matters, and else the planner's guess."""
+        if all(info.is_shape_known and not _is_tiny(info) for info in self._declared.values()):
+            return self._chosen(self._declared)
         try:
             return self._planned(plan_inputs(self._model, [self._given]).scenarios[0])
         except InputError as error:
             if self._values_given:
                 raise
-            return self._feeds(self._declared, problem=Notice.of(error))
+            return self._chosen(self._declared, problem=Notice.of(error))
 
-    def searched(self, judge: Callable[[Feeds], TrialOutcome]) -> Feeds:
-        """The planner's search, with `judge` in place of a trial run."""
+    def search(self, try_inputs: Callable[[ChosenInputs], TrialOutcome]) -> ChosenInputs:
+        """Run the planner's search, with `try_inputs` in place of a trial inference."""
 
         def trial(scenario: Scenario, _: Mapping[str, Any]) -> TrialOutcome:
-            return judge(self._planned(scenario))
+            return try_inputs(self._planned(scenario))
 
         return self._planned(plan_inputs(self._model, [self._given], trial).scenarios[0])
 
-    def _one_point(self, spec: Spec) -> Given:
+    def _single_point(self, spec: Spec) -> Given:
         points = sweep(self._signature, spec.dims, spec.shapes, spec.values)
         if len(points) > 1:
             message = f"An inspection counts at one set of shapes, and {len(points)} are given."
             raise InputError("several_shapes", message, "Give each axis one size, as in batch=8.")
         return points[0]
 
-    def _planned(self, scenario: Scenario) -> Feeds:
+    def _planned(self, scenario: Scenario) -> ChosenInputs:
         inputs = {
             each.name: _as_planned(self._declared[each.name], each) for each in scenario.inputs
         }
@@ -115,23 +122,25 @@ class Chooser:
             for each in scenario.inputs
         )
         name = None if scenario.name in ("default", self._given.label) else scenario.name
-        return self._feeds(inputs, scenario=name, guessed=guessed)
+        return self._chosen(inputs, scenario=name, guessed=guessed)
 
-    def _feeds(self, inputs: Mapping[str, Known], **remarks: Any) -> Feeds:
-        named = {
+    def _chosen(self, inputs: Mapping[str, TensorInfo], **remarks: Any) -> ChosenInputs:
+        axis_sizes = {
             dim: size
             for each in self._signature
             for dim, size in zip(each.shape or [], inputs[each.name].shape or [], strict=False)
             if isinstance(dim, str) and size is not None
         }
-        shapes = {text(name): _shape(known) for name, known in inputs.items()}
+        shapes = {text(name): _shape(info) for name, info in inputs.items()}
         values = {
             text(n): k.value.ravel().tolist() for n, k in inputs.items() if k.value is not None
         }
         explained = {
-            name: known
-            if known.settled
-            else replace(known, cause=f"the shape of the input {name!r} is not known")
-            for name, known in inputs.items()
+            name: info
+            if info.is_shape_known
+            else replace(info, why_unknown=f"the shape of the input {name!r} is not known")
+            for name, info in inputs.items()
         }
-        return Feeds(explained, named, CountedAt(shapes=shapes, values=values, **remarks))
+        return ChosenInputs(
+            explained, axis_sizes, CountedAt(shapes=shapes, values=values, **remarks)
+        )

@@ -1,4 +1,5 @@
-"""ONNX's three text formats, told apart by how they start: people name them anything."""
+"""Reads ONNX's three text formats, told apart by how they start, since people name them
+anything."""
 
 import re
 from pathlib import Path
@@ -9,7 +10,8 @@ from google.protobuf import json_format, text_format
 from onnxlab.errors import InputError, TooLargeError
 
 MAX_MIB = {"JSON": 256, "onnxtxt": 256, "textproto": 32}
-"""protobuf's text parser takes about 100 bytes of memory for each byte of a long string."""
+"""The largest file in each format. protobuf's text parser takes about 100 bytes of memory for each
+byte of a long string."""
 
 _COMMENTS = rb"(?:\s|#[^\n]*\n)*+"
 _FIELD = b"(?:%s)" % "|".join(onnx.ModelProto.DESCRIPTOR.fields_by_name).encode()
@@ -21,6 +23,7 @@ _STARTS = {
 
 
 def text_format_of(head: bytes) -> str | None:
+    """Return the text format of a file that starts with these bytes, or None."""
     if re.search(rb"[\0-\x08\x0e-\x1f]", head[:128]):  # A protobuf may start with white space.
         return None
     return next((form for form, start in _STARTS.items() if re.match(start, head)), None)
@@ -49,8 +52,8 @@ def read_text_model(path: Path, form: str, name: str) -> onnx.ModelProto:
         RuntimeError,
         ValueError,
     ) as error:
-        said = error.args[0]
-        reason = said.decode(errors="replace") if isinstance(said, bytes) else str(error)
+        detail = error.args[0]
+        reason = detail.decode(errors="replace") if isinstance(detail, bytes) else str(error)
         reason = " ".join(line.strip()[:200] for line in reason.splitlines()[:4]).rstrip(".")
         message = f"{name} is not an ONNX model in {form} form, or is cut short: {reason}."
         hint = "Correct the text, which must be UTF-8, or give the binary .onnx file."

@@ -1,4 +1,4 @@
-"""What is known of a tensor without running the model."""
+"""What is known of a model's tensors and nodes without running it."""
 
 import math
 from collections.abc import Sequence
@@ -11,7 +11,8 @@ import onnx
 from onnxlab.model.ir_graph import Node
 
 MAX_VALUE_ELEMENTS = 4096
-"""Values are followed only for the sake of the shapes that are made from them."""
+"""Larger tensors are traced without their values, which matter only for the shapes made from
+them."""
 
 Shape = tuple[int | None, ...]
 
@@ -25,90 +26,99 @@ MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError
 
 
 @dataclass(frozen=True, slots=True)
-class Known:
-    """Two are equal if their types and shapes are."""
+class TensorInfo:
+    """The type, shape and value of a tensor or a sequence, as far as they are known.
+
+    Two are equal if their types and shapes are.
+    """
 
     dtype: int = onnx.TensorProto.UNDEFINED
     shape: Shape | None = None
+    """None if the rank is unknown. An axis is None if its size is."""
     value: Any = field(default=None, compare=False)
-    items: tuple["Known", ...] | None = None
-    """Set if it is a sequence."""
-    cause: str = field(default="", compare=False)
+    """The elements as an array, or None."""
+    items: tuple["TensorInfo", ...] | None = None
+    """The tensors of a sequence. None for anything else."""
+    why_unknown: str = field(default="", compare=False)
     """Why the shape is not known, if it is not."""
 
     @property
-    def settled(self) -> bool:
+    def is_shape_known(self) -> bool:
         if self.items is not None:
-            return all(item.settled for item in self.items)
+            return all(item.is_shape_known for item in self.items)
         return self.shape is not None and None not in self.shape
 
     @property
     def sizes(self) -> tuple[int, ...]:
+        """The shape. Raises NotKnownError unless every axis is known."""
         if self.shape is None or None in self.shape:
-            raise NotKnownError(self.cause)
+            raise NotKnownError(self.why_unknown)
         return tuple(size for size in self.shape if size is not None)
 
     @property
     def size(self) -> int:
+        """The number of elements. Raises NotKnownError unless every axis is known."""
         return math.prod(self.sizes)
 
     @property
     def array(self) -> Any:
+        """The value. Raises NotKnownError if it is not known."""
         if self.value is None:
-            raise NotKnownError(self.cause)
+            raise NotKnownError(self.why_unknown)
         return self.value
 
-    def without_value(self) -> "Known":
+    def without_value(self) -> "TensorInfo":
         items = self.items and tuple(item.without_value() for item in self.items)
-        return Known(self.dtype, self.shape, None, items, self.cause)
+        return TensorInfo(self.dtype, self.shape, None, items, self.why_unknown)
 
 
-UNKNOWN = Known()
-ABSENT = Known(shape=())
+UNKNOWN = TensorInfo()
+ABSENT = TensorInfo(shape=())
 """Stands for an optional input that is left out. Test for it with `is`."""
 
 
-def at(inputs: Sequence[Known], index: int) -> Known:
+def input_at(inputs: Sequence[TensorInfo], index: int) -> TensorInfo:
+    """Return an optional input, which is ABSENT if the list ends before it."""
     return inputs[index] if index < len(inputs) else ABSENT
 
 
-def of_array(value: Any) -> Known:
+def info_of_array(value: Any) -> TensorInfo:
     array = np.asarray(value)
     kept = array if array.size <= MAX_VALUE_ELEMENTS else None
-    return Known(onnx.helper.np_dtype_to_tensor_dtype(array.dtype), array.shape, kept)
+    return TensorInfo(onnx.helper.np_dtype_to_tensor_dtype(array.dtype), array.shape, kept)
 
 
-def of_type(type_: onnx.TypeProto, named: dict[str, int] | None = None) -> Known:
-    """`named` gives sizes to named axes."""
+def info_of_type(type_: onnx.TypeProto, axis_sizes: dict[str, int] | None = None) -> TensorInfo:
+    """Return what a declared type says. `axis_sizes` gives sizes to named axes."""
     tensor = type_.tensor_type
     if not tensor.HasField("shape"):
-        return Known(tensor.elem_type)
+        return TensorInfo(tensor.elem_type)
     shape = (
         dim.dim_value
         if dim.HasField("dim_value") and dim.dim_value >= 0
-        else (named or {}).get(dim.dim_param)
+        else (axis_sizes or {}).get(dim.dim_param)
         for dim in tensor.shape.dim
     )
-    return Known(tensor.elem_type, tuple(shape))
+    return TensorInfo(tensor.elem_type, tuple(shape))
 
 
-def either(one: Known, other: Known) -> Known:
-    """What holds whichever of the two it is."""
+def common_info(one: TensorInfo, other: TensorInfo) -> TensorInfo:
+    """Return what is known of a tensor that may be either of two."""
     if one == other:
         return one.without_value()
     if one.shape is None or other.shape is None or len(one.shape) != len(other.shape):
-        return Known(one.dtype)
+        return TensorInfo(one.dtype)
     pairs = zip(one.shape, other.shape, strict=True)
-    return Known(one.dtype, tuple(a if a == b else None for a, b in pairs))
+    return TensorInfo(one.dtype, tuple(a if a == b else None for a, b in pairs))
 
 
 @dataclass(slots=True)
-class Step:
+class NodeVisit:
     """One node, as an inference at given shapes meets it. A node in a loop may have many."""
 
     node: Node
-    inputs: list[Known]
-    outputs: list[Known]
+    inputs: list[TensorInfo]
+    outputs: list[TensorInfo]
     entered: bool = False
     """Whether its body or function was traced, so that its work is in other visits."""
     refusal: str = ""
