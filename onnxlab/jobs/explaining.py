@@ -1,4 +1,4 @@
-"""What follows the timing of a job: profiles if they were asked for, and the causes of changes.
+"""Adds profiles and the causes of changes to a job's results, once its timing is over.
 
 Nothing that goes wrong here may cost the job its figures.
 """
@@ -39,7 +39,8 @@ log = logging.getLogger(__name__)
 
 
 @contextmanager
-def _failure_to(notify: Callable[[Notice], object], code: str, lead: str) -> Iterator[None]:
+def _failure_as_notice(notify: Callable[[Notice], object], code: str, lead: str) -> Iterator[None]:
+    """Turn any failure but the job's abandonment into a notice whose message starts with `lead`."""
     try:
         yield
     except AbandonedError:
@@ -56,12 +57,16 @@ def _disturbances(recordings: Iterable[Recording], lead: str) -> list[Notice]:
     return [n.model_copy(update={"message": f"{lead} {n.message}"}) for n in found.values()]
 
 
-def _environment(base: Result, candidate: Result) -> str | None:
-    def told(result: Result, key: str) -> str:
+def _config_changes(base: Result, candidate: Result) -> str | None:
+    """Return a sentence for each axis on which two results differ, or None if on none."""
+
+    def axis_text(result: Result, key: str) -> str:
         runtime = f"{result.runtime.name} (onnxruntime {result.runtime.version})"
         return runtime if key == "runtime" else str(getattr(result, key))
 
-    pairs = ((axis.noun, told(base, axis.field), told(candidate, axis.field)) for axis in AXES)
+    pairs = (
+        (axis.noun, axis_text(base, axis.field), axis_text(candidate, axis.field)) for axis in AXES
+    )
     return (
         " ".join(f"The {name} is {new}, not {old}." for name, old, new in pairs if old != new)
         or None
@@ -70,6 +75,8 @@ def _environment(base: Result, candidate: Result) -> str | None:
 
 @dataclass(frozen=True)
 class Explainer:
+    """Profiles the cells of one job, and finds the causes of the changes between them."""
+
     measurement: Measurement
     results: Mapping[Cell, Result]
     subjects: Mapping[Cell, Subject]
@@ -78,6 +85,7 @@ class Explainer:
     _differences: dict[object, GraphDifference] = field(default_factory=dict)
 
     def _graph_at(self, cell: Cell, level: Level, known: Graph | None = None) -> Graph | None:
+        """Return a cell's optimized graph at a level. If it is `known`, no session is opened."""
         config = cell.config.model_copy(update={"level": level})
         key = self.subjects[cell], config.runtime, config.provider, level
         if key not in self._graphs:
@@ -85,6 +93,7 @@ class Explainer:
         return self._graphs[key]
 
     def _add_levels(self, cell: Cell, recording: Recording, profile: Profile) -> None:
+        """Add to a profile what each level, up to the cell's own, did to the graph."""
         own = cell.config.level
         if recording.optimized and self.subjects[cell].editable:
             lower = [level for level in BENCH_LEVELS if LEVELS.index(level) < LEVELS.index(own)]
@@ -94,6 +103,7 @@ class Explainer:
             profile.levels = level_effects(recording.marks, found)
 
     def _keep_files(self, recording: Recording, folder: Path, profile: Profile) -> None:
+        """Hand the trace and the optimized graph, under the file's names, to the observer."""
         write_trace(recording, folder / "trace.json")
         if (path := folder / OPTIMIZED).exists():
             recording.marks.restore(model := onnx.load(path, load_external_data=False))
@@ -111,9 +121,11 @@ class Explainer:
         if cell.feeds > 1:
             message = f"The profile is of the first of the {cell.feeds} samples."
             profile.notes.append(Notice(code="first_sample", message=message))
-        with _failure_to(profile.notes.append, "levels_unknown", "The levels are not shown."):
+        with _failure_as_notice(
+            profile.notes.append, "levels_unknown", "The levels are not shown."
+        ):
             self._add_levels(cell, recording, profile)
-        with _failure_to(profile.notes.append, "files_not_kept", "Not every file was kept."):
+        with _failure_as_notice(profile.notes.append, "files_not_kept", "Not every file was kept."):
             self._keep_files(recording, folder, profile)
         shutil.rmtree(folder)
         self.measurement.profiles[result.id], result.profile = profile, profile.abridged()
@@ -123,23 +135,26 @@ class Explainer:
         result.advice += [n for n in notices if all(n.code != old.code for old in result.advice)]
 
     def profile_all(self) -> None:
+        """Profile each cell that was measured."""
         measured = {cell: result for cell, result in self.results.items() if not cell.error}
         for number, (cell, result) in enumerate(measured.items(), 1):
             self.observer.intermission()
             self.observer.progress(
                 Progress(stage=f"profiling {number} of {len(measured)}", fraction=1)
             )
-            with _failure_to(result.warnings.append, "profile_failed", "There is no profile."):
+            with _failure_as_notice(
+                result.warnings.append, "profile_failed", "There is no profile."
+            ):
                 self._profile(cell, result)
 
     def _difference(self, base: Cell, candidate: Cell) -> GraphDifference:
-        def structure(cell: Cell) -> ComparableGraph:
+        def comparable(cell: Cell) -> ComparableGraph:
             files = ModelFiles.of((subject := self.subjects[cell]).bundle)
             weights, feed = files.weights(), read_values(cell.feeds_path)[0]
             return ComparableGraph.on_feed(subject.marks.graph, weights, feed)
 
         if (key := (base.feeds_path, candidate.feeds_path)) not in self._differences:
-            self._differences[key] = GraphDifference(structure(base), structure(candidate))
+            self._differences[key] = GraphDifference(comparable(base), comparable(candidate))
         return self._differences[key]
 
     def _find_causes(self, comparison: Comparison, cells: list[Cell], change_ms: float) -> None:
@@ -150,14 +165,14 @@ class Explainer:
         base_ms = change_ms / (comparison.change_pct or 1) * 100
         # One factor for both, from the host's speed while profiling to its speed while timing. It
         # also takes out the profiler's own time, where that is more than the gaps between kernels.
-        spans = [max(r.plain_ms, sum(ran.ms or 0 for ran in r.kernels)) for r, _ in recorded]
+        spans = [max(r.plain_ms, sum(k.ms or 0 for k in r.kernels)) for r, _ in recorded]
         scale = (2 * base_ms + change_ms) / sum(spans)
         sides = zip(recorded, ("base", "candidate"), strict=True)
         attribution = Attribution(
             found, *(compared_kernels(found, r.kernels, side, scale) for (r, _), side in sides)
         )
         inputs = comparison.inputs_differ
-        comparison.causes = attribution.causes(change_ms, _environment(*results), inputs)
+        comparison.causes = attribution.causes(change_ms, _config_changes(*results), inputs)
         lead = "The profiles behind its causes were disturbed."
         comparison.warnings = _disturbances((r for r, _ in recorded), lead)
         for cause in comparison.causes:
@@ -172,7 +187,10 @@ class Explainer:
             shutil.rmtree(folder)
 
     def explain(self, comparison: Comparison) -> None:
-        """A benchmark compares one model with itself, so its settings are the whole cause."""
+        """Give a comparison its causes.
+
+        A benchmark compares one model with itself, so there the configuration is the whole cause.
+        """
         cells = [
             next(c for c in self.results if c.id == each)
             for each in (comparison.base, comparison.candidate)
@@ -182,11 +200,11 @@ class Explainer:
         assert comparison.candidate_value
         change_ms = comparison.candidate_value - comparison.base_value
         if comparison.against is None:
-            message = _environment(base, candidate) or "Its settings differ."
+            message = _config_changes(base, candidate) or "Its settings differ."
             comparison.causes = [Cause(kind="environment", message=message, change_ms=change_ms)]
         else:
             self.observer.progress(Progress(stage="finding the causes", fraction=1))
-            with _failure_to(
+            with _failure_as_notice(
                 comparison.notes.append, "causes_unknown", "Its causes are not known."
             ):
                 self._find_causes(comparison, cells, change_ms)
@@ -202,6 +220,7 @@ def explain_job(
     *,
     profile: bool,
 ) -> None:
+    """Profile every cell if `profile` is set, and explain each change of median latency."""
     explainer = Explainer(measurement, results, subjects, observer)
     if profile:
         explainer.profile_all()

@@ -1,4 +1,4 @@
-"""Profiled sessions, which are apart from every timed one."""
+"""Records sessions with onnxruntime's profiler on. They are separate from every timed session."""
 
 import math
 import shutil
@@ -34,20 +34,22 @@ from onnxlab.timing.rounds import is_undisturbed, lacks_turns
 OPTIMIZED = "optimized.onnx"
 _TURNS = 5
 _PROFILED_S = 0.6
+"""About how long one session is profiled, unless it reaches the most inferences or events first."""
 _MOST_INFERENCES = 60
 _MOST_EVENTS = 30_000
-_SLOW_S = 1
+_SLOW_LATENCY_S = 1
 
 
 @dataclass(frozen=True, eq=False)
 class Subject:
-    """A model, and the copy of it that is profiled."""
+    """A model to profile, and the copy of it with marks for names that the profiler runs."""
 
     context: JobContext
     bundle: Bundle
 
     @cached_property
     def editable(self) -> bool:
+        """Whether a marked copy can be made, which is not so for an .ort file."""
         return not is_ort_format(self.context.model_path)
 
     @cached_property
@@ -57,14 +59,18 @@ class Subject:
 
     @cached_property
     def path(self) -> Path:
+        """The file that profiled sessions load. The marked copy is written on first use."""
         if not self.editable:
             return self.context.model_path
         folder = self.context.bounds.folder / f"marked-{id(self)}"
         return write_edited(self.bundle, self.context.model_path, folder, mark_names)
 
-    def stand_in(self, cell: Cell, config: Config | None = None) -> Cell:
-        """The cell on the marked copy, with its first feed alone. A captured CUDA graph would run
-        no kernel that the profiler sees."""
+    def profiled_cell(self, cell: Cell, config: Config | None = None) -> Cell:
+        """Return a cell like this one that runs the marked copy, on its first feed alone.
+
+        Graph capture is turned off, since a captured CUDA graph runs no kernel that the profiler
+        sees.
+        """
         config = config or cell.config
         capture = provider_named(config.provider).graph_capture_option
         options = {k: v for k, v in config.provider_options.items() if k != capture}
@@ -77,7 +83,7 @@ class Subject:
         return new
 
     def open(self, probe: Probe, cell: Cell, *, profiled: bool) -> Path:
-        """Gives the folder in which the session leaves its files."""
+        """Open a session, and return the folder in which it leaves its profile and its graph."""
         folder = self.context.bounds.folder / f"profile-{cell.id}"
         folder.mkdir()
         saved = self.editable and provider_named(cell.config.provider).saves_optimized_graph
@@ -87,6 +93,7 @@ class Subject:
         return folder
 
     def optimized(self, folder: Path) -> Graph | None:
+        """Return the graph that a session ran, or None if its provider cannot save one."""
         if not self.editable:
             return Graph(load_graph(self.bundle.graph_path))
         if not (folder / OPTIMIZED).exists():
@@ -94,8 +101,8 @@ class Subject:
         return Graph(onnx.load(folder / OPTIMIZED, load_external_data=False))
 
     def optimize(self, cell: Cell, config: Config) -> Graph | None:
-        """The graph that onnxruntime makes under another setting. Nothing is run."""
-        other = self.stand_in(cell, config)
+        """Return the graph that onnxruntime makes under another configuration. Nothing is run."""
+        other = self.profiled_cell(cell, config)
         with self.context.probes([other]) as probes:
             if other.error:
                 raise other.error
@@ -105,7 +112,7 @@ class Subject:
 
 
 def _usable(blocks: list[Block]) -> list[Block]:
-    """The undisturbed ones, or all if there are none."""
+    """Return the undisturbed blocks, or all if there are none."""
     return [block for block in blocks if block.kept] or blocks
 
 
@@ -114,14 +121,16 @@ def _median_ms(blocks: list[Block]) -> float:
 
 
 @dataclass(eq=False)
-class _Take:
+class _ProfiledSession:
+    """One session, which runs with the profiler on and then off, to measure the profiler's cost."""
+
     subject: Subject
     cell: Cell
     nodes: int
     probe: Probe = field(init=False)
     folder: Path = field(init=False)
     turn_of: list[int | None] = field(default_factory=list)
-    """For each inference that the profiler has seen. None for a warm-up."""
+    """The turn of each inference that the profiler has seen, or None for a warm-up."""
     profiled: list[Block] = field(default_factory=list)
     plain: list[Block] = field(default_factory=list)
 
@@ -131,6 +140,7 @@ class _Take:
             self.turn_of += [None] * inferences
 
     def turn(self, turns: int, into: list[Block]) -> None:
+        """Time one of so many turns, and add it to `profiled` or `plain`, whichever `into` is."""
         pace, context = self.cell.pace, self.subject.context
         most = min(_PROFILED_S / pace.latency_s, _MOST_EVENTS / max(self.nodes, 1))
         inferences = max(1, int(min(most, _MOST_INFERENCES) / turns))
@@ -148,6 +158,7 @@ class _Take:
         return host_busy(len(dropped), sum(dropped), unfiltered=unfiltered)
 
     def recording(self, ended: dict[str, Any], disturbances: list[Notice]) -> Recording:
+        """Read the profiler's file. `ended` is the probe's reply to `end_profile`."""
         path = next(self.folder.glob("events*"))
         seen = read_inferences(path)
         path.unlink()
@@ -169,32 +180,39 @@ class _Take:
         )
 
 
-def _take_turns(phase: dict[_Take, list[Block]], turns: int, planned: int) -> None:
-    """Each has a share of one in `turns`. Disturbed ones are made up for, as in a timed round."""
+def _take_turns(phase: dict[_ProfiledSession, list[Block]], turns: int, planned: int) -> None:
+    """Let the sessions take `planned` turns, each as long as one in `turns`.
+
+    Disturbed turns are made up for, as in a timed round.
+    """
     order = list(phase)
     while any(lacks_turns(blocks, planned) for blocks in phase.values()):
-        for take in order:
-            take.turn(turns, phase[take])
+        for session in order:
+            session.turn(turns, phase[session])
         order.reverse()
 
 
 def record(*cells: tuple[Subject, Cell]) -> list[tuple[Recording, Path]]:
-    """Several take turns, so that their times can be compared. Each comes with the folder of its
-    optimized graph. Raises a MeasureError."""
-    takes = [_Take(s, s.stand_in(cell), sum(cell.nodes.values())) for s, cell in cells]
-    slow = any(take.cell.pace.latency_s > _SLOW_S for take in takes)
+    """Profile cells, and return each one's recording with the folder of its optimized graph.
+
+    Several cells take turns, so that their times can be compared. Raises a MeasureError.
+    """
+    sessions = [
+        _ProfiledSession(s, s.profiled_cell(cell), sum(cell.nodes.values())) for s, cell in cells
+    ]
+    slow = any(session.cell.pace.latency_s > _SLOW_LATENCY_S for session in sessions)
     turns = 2 if slow else _TURNS
-    with takes[0].subject.context.probes([take.cell for take in takes]) as probes:
-        for take in takes:
-            if take.cell.error:
-                raise take.cell.error
-            take.probe = probes[take.cell]
-            take.folder = take.subject.open(take.probe, take.cell, profiled=True)
-            take.warm_up(1 + take.cell.pace.warm_ups)
+    with sessions[0].subject.context.probes([session.cell for session in sessions]) as probes:
+        for session in sessions:
+            if session.cell.error:
+                raise session.cell.error
+            session.probe = probes[session.cell]
+            session.folder = session.subject.open(session.probe, session.cell, profiled=True)
+            session.warm_up(1 + session.cell.pace.warm_ups)
         before = sensors.read_counters()
-        _take_turns({take: take.profiled for take in takes}, turns, turns)
-        ended = [take.probe.ask("end_profile") for take in takes]
-        _take_turns({take: take.plain for take in takes}, turns, 1 if slow else turns)
+        _take_turns({session: session.profiled for session in sessions}, turns, turns)
+        ended = [session.probe.ask("end_profile") for session in sessions]
+        _take_turns({session: session.plain for session in sessions}, turns, 1 if slow else turns)
         sensed = sensors.disturbances(before, sensors.read_counters())
-    pairs = zip(takes, ended, strict=True)
-    return [(take.recording(end, sensed), take.folder) for take, end in pairs]
+    pairs = zip(sessions, ended, strict=True)
+    return [(session.recording(end, sensed), session.folder) for session, end in pairs]

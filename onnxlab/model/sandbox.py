@@ -18,9 +18,10 @@ TIME_LIMIT_S = 120
 def call_limited(
     function: str, sandbox: Sandbox, time_limit_s: int = TIME_LIMIT_S, **arguments: Any
 ) -> Any:
-    """Call `module:name` in a child. Arguments and result are JSON; an InputError passes through.
+    """Call `module:name` in a confined child process, with JSON for its arguments and result.
 
-    The function is named by a string so that this process need not import onnx.
+    An InputError passes through. The function is named by a string so that this process need not
+    import onnx.
     """
     hint = "If the model is sound, save it with its weights as external data."
     try:
