@@ -63,7 +63,8 @@ def measure_in(folder: Path, job: Job, observer: Observer) -> Measurement:
     if order.memory_mb:
         memory_bytes = min(memory_bytes, order.memory_mb * 2**20)
     files = [each.folder / name for each in job.bundles for name in each.manifest.files]
-    sandbox = Sandbox(host.confinement.method, reads=tuple(files))
+    # A probe that starts in one model's subfolder may be given a copy of another model to load.
+    sandbox = Sandbox(host.confinement.method, reads=tuple(files), writes=(folder,))
     with ExitStack() as afterwards:
         if host.engines_folder:
             host.engines_folder.mkdir(parents=True, exist_ok=True)
