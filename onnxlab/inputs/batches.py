@@ -1,34 +1,44 @@
-"""The axes along which a model's inputs hold several items.
+"""Finds the batch axes of a model's inputs, and checks the doubtful ones by trial.
 
-An item is one row of a batch, and an axis is a batch only if its rows stay independent.
+An item is one row of a batch, and an axis is a batch only if its rows stay independent. Throughput
+counts items, so a sequence that is taken for a batch would inflate it.
 """
 
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import onnx
 
-from onnxlab.inputs.dataflow import Dataflow
-from onnxlab.inputs.draft import Draft
 from onnxlab.inputs.generate import generate
-from onnxlab.inputs.graph_scan import Axis, Symbol
-from onnxlab.inputs.operands import CONVOLUTIONS, RECURRENT
-from onnxlab.inputs.roles import TIMED, AxisRole, is_plain_batch_name, role_by_name
-from onnxlab.inputs.rows import OutputsOf, rows_are_independent
+from onnxlab.inputs.scan.dataflow import Dataflow
+from onnxlab.inputs.scan.graph_scan import Axis, SizeSymbol
+from onnxlab.inputs.scan.operands import CONVOLUTIONS, RECURRENT
+from onnxlab.inputs.scan.roles import TIME_ROLES, AxisRole, is_plain_batch_name, role_by_name
 from onnxlab.inputs.size_limit import MAX_ELEMENTS
-from onnxlab.inputs.sizing import Size
+from onnxlab.inputs.sizes.sizing import Size
+from onnxlab.inputs.trials.proposal import Proposal
 from onnxlab.model.graph import element_count, signature
+from onnxlab.model.ir_graph import Node
 from onnxlab.schema.input_plan import Scenario
 
 _TRIAL_ROWS = 3
 _MOST_TRIED_ALONE = 4
 _MOST_WEIGHTS_TRIED = 50_000_000
+OutputsOf = Callable[[Mapping[str, Any]], Mapping[str, Any] | None]
+"""Runs the model on one feed and returns its outputs, or None if the model fails."""
+
+_ROUNDING = 1e-3
+"""How much the kept row may change, as a share of the change in the rows that were replaced."""
+_RESCALING = 0.3
+"""The same limit for a model that takes one scale for the whole batch, whose items then disturb
+each other a little."""
 
 
 class BatchAxes(NamedTuple):
-    """Those of a planned scenario's batch axes that are free."""
+    """The batch axes of a planned scenario that are free, and so can be resized."""
 
     axes: Collection[Axis]
 
@@ -46,93 +56,102 @@ class BatchAxes(NamedTuple):
         return scenario.batch or 1
 
     def resized(self, scenario: Scenario, size: int) -> dict[str, list[int]]:
+        """Return the shapes of the scenario's inputs at another batch size."""
         shapes = {name: list(shape) for name, shape in scenario.shapes.items()}
         for axis in self.axes:
             shapes[axis.input][axis.position] = size
         return shapes
 
 
-def _axes(symbols: Iterable[Symbol]) -> list[Axis]:
+def _axes(symbols: Iterable[SizeSymbol]) -> list[Axis]:
     return [axis for symbol in symbols for axis in symbol.axes]
 
 
 class BatchFinder:
-    """Checks the axes that only look like a batch. Without `outputs_of`, they are taken for one."""
+    """Checks the axes that only look like a batch. Without `outputs_of`, they all count as one."""
 
     def __init__(self, outputs_of: OutputsOf | None) -> None:
         self._outputs_of = outputs_of
         self._known: dict[tuple[Axis, ...], bool] = {}
 
-    def other_roles(self, draft: Draft) -> dict[Symbol, AxisRole]:
-        """For a draft that runs: the symbols that were wrongly taken for a batch and, if the
-        model is time-major, the one that is."""
-        survey = draft.phase.survey
-        mixing = self._mixing(draft)
-        timed = [each for each in survey.symbols if each.role in TIMED]
+    def other_roles(self, proposal: Proposal) -> dict[SizeSymbol, AxisRole]:
+        """Return the roles that trials correct in a proposal that runs.
+
+        They are those of the symbols that were wrongly taken for a batch and, if the model is
+        time-major, of the symbol that is one.
+        """
+        scan = proposal.scan
+        mixing = self._mixing(proposal)
+        timed = [each for each in scan.symbols if each.role in TIME_ROLES]
         steps = {axis.input for axis in _axes([*mixing, *timed]) if axis.position == 0}
         second = [
             each
             for each in timed
-            if each.role == "sequence" and not each.used_as(*TIMED)
+            if each.role == "sequence" and not each.used_as(*TIME_ROLES)
             if any(axis.position == 1 and axis.input in steps for axis in each.axes)
         ]
-        roles: dict[Symbol, AxisRole] = {}
-        if second and self._independent(_with_rows(draft, [*mixing, *second]), _axes(second)):
+        roles: dict[SizeSymbol, AxisRole] = {}
+        if second and self._independent(_with_rows(proposal, [*mixing, *second]), _axes(second)):
             roles = dict.fromkeys(second, "batch")
         for each in mixing:
             # A model may pool a true batch into a loss, or score every pair in it.
-            after = survey.inputs[each.axes[0].input].axes[1:2]
+            after = scan.inputs[each.axes[0].input].axes[1:2]
             if roles or not is_plain_batch_name(str(each)) or [a.dim for a in after] == [1]:
                 roles[each] = "frames" if each.used_as("batch") else "sequence"
         return roles
 
-    def counted(self, draft: Draft) -> Scenario:
-        """The draft's scenario, with its batch axes marked and its items counted."""
-        symbols = (s for s in draft.phase.survey.symbols if s.role in ("batch", "bags"))
-        shapes = draft.scenario.shapes
+    def counted(self, proposal: Proposal) -> Scenario:
+        """Return the proposal's scenario, with its batch axes marked and its items counted."""
+        symbols = (s for s in proposal.scan.symbols if s.role in ("batch", "bags"))
+        shapes = proposal.scenario.shapes
         axes = [axis for axis in _axes(symbols) if axis.position < len(shapes.get(axis.input, ()))]
-        axes = axes or self._fixed_batch(draft)
-        batch = max((_items(draft, shapes, axis) for axis in axes), default=1)
-        named = any(is_plain_batch_name(str(axis)) or _holds_offsets(draft, axis) for axis in axes)
-        if batch > 1 and not named and self._independent(draft, axes) is False:
+        axes = axes or self._fixed_batch(proposal)
+        batch = max((_count_items(proposal, shapes, axis) for axis in axes), default=1)
+        named = any(
+            is_plain_batch_name(str(axis)) or _holds_offsets(proposal, axis) for axis in axes
+        )
+        if batch > 1 and not named and self._independent(proposal, axes) is False:
             axes, batch = [], 1
         positions = {axis.input: axis.position for axis in reversed(axes)}
         inputs = [
             each.model_copy(update={"batch_axis": positions.get(each.name)})
-            for each in draft.scenario.inputs
+            for each in proposal.scenario.inputs
         ]
-        return draft.scenario.model_copy(update={"inputs": inputs, "batch": max(1, batch)})
+        return proposal.scenario.model_copy(update={"inputs": inputs, "batch": max(1, batch)})
 
-    def _fixed_batch(self, draft: Draft) -> list[Axis]:
-        """The largest input shows which size it has, and others of that size go along."""
-        survey, shapes = draft.phase.survey, draft.scenario.shapes
-        owners = (each for each in survey.inputs.values() if each.declared.kind == "tensor")
-        tensors = [each for each in owners if each.declared.shape and shapes.get(each.name)]
+    def _fixed_batch(self, proposal: Proposal) -> list[Axis]:
+        """Return the fixed axes that are a batch.
+
+        The largest input shows which size the batch has, and other inputs of that size go along.
+        """
+        scan, shapes = proposal.scan, proposal.scenario.shapes
+        inputs = (each for each in scan.inputs.values() if each.declared.kind == "tensor")
+        tensors = [each for each in inputs if each.declared.shape and shapes.get(each.name)]
         tensors.sort(key=lambda each: math.prod(shapes[each.name]), reverse=True)
         fixed = [axis for each in tensors for axis in each.axes if not axis.free]
         if proven := [axis for axis in fixed if axis.used_as("batch")]:
             return [axis for axis in proven if axis.dim == proven[0].dim]
         if not tensors or (len(tensors[0].axes) == 1 and tensors[0].is_float):
             return []  # One vector.
-        outputs = (each.type.tensor_type.shape.dim for each in survey.flow.model.graph.output)
+        outputs = (each.type.tensor_type.shape.dim for each in scan.flow.graph.model.graph.output)
         leading = {dims[0].dim_value for dims in outputs if dims}
         # A time-major model has its batch second, and its features after that.
         for axis in tensors[0].axes[: 2 if tensors[0].axes[2:] else 1]:
             if axis.dim == 1:
                 break
             alike = [a for a in fixed if (a.position, a.dim) == (axis.position, axis.dim)]
-            found = False if axis.free or axis.uses else self._independent(draft, alike)
+            found = False if axis.free or axis.uses else self._independent(proposal, alike)
             if found or (found is None and not axis.position and axis.dim in leading):
                 return alike
         return []
 
-    def _mixing(self, draft: Draft) -> list[Symbol]:
-        """The symbols that were taken for a batch, and whose rows affect each other."""
-        batch = [each for each in draft.phase.survey.symbols if each.role == "batch"]
-        doubted = [each for each in batch if _is_doubtful(draft, each)]
+    def _mixing(self, proposal: Proposal) -> list[SizeSymbol]:
+        """Return the symbols that were taken for a batch, though their rows affect each other."""
+        batch = [each for each in proposal.scan.symbols if each.role == "batch"]
+        doubted = [each for each in batch if _is_doubtful(proposal, each)]
 
-        def mix(symbols: list[Symbol]) -> bool:
-            return self._independent(_with_rows(draft, batch), _axes(symbols)) is False
+        def mix(symbols: list[SizeSymbol]) -> bool:
+            return self._independent(_with_rows(proposal, batch), _axes(symbols)) is False
 
         if not (doubted and mix(doubted)):
             return []
@@ -140,53 +159,59 @@ class BatchFinder:
             return [each for each in doubted if mix([each])] or doubted
         return doubted
 
-    def _independent(self, draft: Draft, axes: list[Axis]) -> bool | None:
+    def _independent(self, proposal: Proposal, axes: list[Axis]) -> bool | None:
+        """Whether the rows along these axes are independent. None if no trial could show it."""
         if self._outputs_of and (key := tuple(axes)) not in self._known:
-            if draft.scenario.elements > MAX_ELEMENTS:
+            if proposal.scenario.elements > MAX_ELEMENTS:
                 return None
-            feed = generate(draft.scenario, draft.given.real)
+            feed = generate(proposal.scenario, proposal.given.real)
             positions = {axis.input: axis.position for axis in axes}
-            found = rows_are_independent(draft.phase.survey.flow, feed, positions, self._outputs_of)
+            found = _rows_are_independent(proposal.flow, feed, positions, self._outputs_of)
             if found is not None:
                 self._known[key] = found
         return self._known.get(tuple(axes))
 
 
-def _holds_offsets(draft: Draft, axis: Axis) -> bool:
-    return bool(draft.phase.survey.inputs[axis.input].needed("offsets"))
+def _holds_offsets(proposal: Proposal, axis: Axis) -> bool:
+    return bool(proposal.scan.inputs[axis.input].used_as("offsets"))
 
 
-def _items(draft: Draft, shapes: dict[str, list[int]], axis: Axis) -> int:
-    """Offsets may hold the last bag's end as well."""
-    closed = any(need.items[0] for need in draft.phase.survey.inputs[axis.input].needed("offsets"))
+def _count_items(proposal: Proposal, shapes: dict[str, list[int]], axis: Axis) -> int:
+    """Count the items along a batch axis. Offsets may hold the last bag's end as well."""
+    closed = any(use.items[0] for use in proposal.scan.inputs[axis.input].used_as("offsets"))
     return shapes[axis.input][axis.position] - closed
 
 
-def _is_doubtful(draft: Draft, symbol: Symbol) -> bool:
-    """A convolution's batch may be the frames of one clip. A trial of a decoder or a large model
-    is slow, so its `batch` is believed."""
-    flow = draft.phase.survey.flow
+def _is_doubtful(proposal: Proposal, symbol: SizeSymbol) -> bool:
+    """Whether a symbol that was taken for a batch should be checked by trial.
+
+    A convolution's batch may be the frames of one clip. A trial of a decoder or a large model is
+    slow, so an axis that they call `batch` is believed.
+    """
+    flow = proposal.flow
     plain = is_plain_batch_name(str(symbol))
     if uses := [use for axis in symbol.axes for use in axis.used_as("batch")]:
-        recurs = any(node.op in RECURRENT for node in flow.nodes)
+        recurs = any(node.op_type in RECURRENT for node in flow.nodes)
         timed = role_by_name(str(symbol)) == "sequence" or (recurs and not plain)
-        return timed and all(use.node.op in CONVOLUTIONS for use in uses)
-    return not plain or not (draft.phase.tokens or _is_large(flow))
+        return timed and all(use.node.op_type in CONVOLUTIONS for use in uses)
+    return not plain or not (proposal.phase.tokens or _is_large(flow))
 
 
 def _is_large(flow: Dataflow) -> bool:
-    return sum(map(element_count, flow.tensors.values())) > _MOST_WEIGHTS_TRIED
+    weights = (each.stored for body in flow.graph.bodies for each in body.initializers.values())
+    return sum(map(element_count, filter(None, weights))) > _MOST_WEIGHTS_TRIED
 
 
-def _with_rows(draft: Draft, symbols: list[Symbol]) -> Draft:
-    """With a few rows along these axes, unless the user or the search has set how many."""
-    open_ = [s for s in symbols if s not in draft.sizing.fixed and s not in draft.sizes]
-    return draft.resized(open_, Size(_TRIAL_ROWS, ""))
+def _with_rows(proposal: Proposal, symbols: list[SizeSymbol]) -> Proposal:
+    """Return the proposal with a few rows along these axes, unless the user or the search set
+    them."""
+    unset = [s for s in symbols if s not in proposal.sizing.fixed and s not in proposal.sizes]
+    return proposal.resized(unset, Size(_TRIAL_ROWS, ""))
 
 
-def recast(draft: Draft, roles: dict[Symbol, AxisRole]) -> Draft:
-    """The first guess, had these symbols been given these roles."""
-    survey = draft.phase.survey
+def with_roles(proposal: Proposal, roles: dict[SizeSymbol, AxisRole]) -> Proposal:
+    """Return the first guess as it would have been, had these symbols had these roles."""
+    scan = proposal.scan
     reasons = {
         "batch": "a batch of one, as a trial shows that its rows are independent",
         "frames": "a short clip, as a trial shows that its rows affect each other",
@@ -194,6 +219,76 @@ def recast(draft: Draft, roles: dict[Symbol, AxisRole]) -> Draft:
     }
     symbols = [
         replace(each, role=roles[each], reason=reasons[roles[each]]) if each in roles else each
-        for each in survey.symbols
+        for each in scan.symbols
     ]
-    return Draft(replace(draft.phase, survey=replace(survey, symbols=symbols)), draft.given)
+    return Proposal(replace(proposal.phase, scan=replace(scan, symbols=symbols)), proposal.given)
+
+
+def _takes_one_scale(node: Node) -> bool:
+    """Whether a node scales by the whole tensor, as dynamic quantization and peak normalization
+    do."""
+    of_all = not (node.input(1) or node.attribute("axes"))
+    return node.op_type.startswith("DynamicQuantize") or (
+        node.op_type in ("ReduceMax", "ReduceMin") and of_all
+    )
+
+
+def _all_like(row: int, feed: Mapping[str, Any], axes: Mapping[str, int]) -> dict[str, Any]:
+    """Return the feed with every row replaced by this one, whose values are known to be valid."""
+    copies = {
+        name: feed[name].take([row], axis).repeat(feed[name].shape[axis], axis)
+        for name, axis in axes.items()
+    }
+    return {**feed, **copies}
+
+
+def _change(before: Any, after: Any) -> np.ndarray | None:
+    """Return how much each element of an output changed. None if it cannot be subtracted."""
+    if isinstance(before, list) and before and all(isinstance(each, dict) for each in before):
+        before, after = (np.array([[*row.values()] for row in each]) for each in (before, after))
+    if not isinstance(before, np.ndarray) or before.shape != np.shape(after):
+        return None
+    if before.dtype.kind != "f":
+        return np.asarray(before != after, np.float32)
+    with np.errstate(invalid="ignore", over="ignore"):
+        return np.asarray(np.nan_to_num(np.abs(before.astype(np.float32) - after), posinf=0))
+
+
+def _changes(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[np.ndarray]:
+    found = (_change(before[name], after[name]) for name in before)
+    return [each for each in found if each is not None and each.any()]
+
+
+def _by_row(change: np.ndarray, rows: int) -> Iterator[np.ndarray]:
+    """Yield the mean change of each row, for every way in which the output could hold the rows."""
+    for axis, size in enumerate(change.shape):
+        if size % rows == 0:
+            along = np.moveaxis(change, axis, 0).reshape(size, -1).mean(axis=1, dtype=np.float64)
+            yield along.reshape(rows, -1).mean(axis=1)
+            yield along.reshape(-1, rows).mean(axis=0)
+
+
+def _rows_are_independent(
+    flow: Dataflow, feed: Mapping[str, Any], axes: Mapping[str, int], outputs_of: OutputsOf
+) -> bool | None:
+    """Find by trial whether one row's part of the outputs stays the same when the others change.
+
+    `axes` holds, by input, the axis along which the rows lie. The answer is None if the trial shows
+    nothing: the rows are alike, the model fails, or its outputs are random or of varying shape.
+    """
+    if not all(isinstance(feed.get(name), np.ndarray) for name in axes):
+        return None
+    rows, *others = {feed[name].shape[axis] for name, axis in axes.items()}
+    if others or rows < 2 or not (before := outputs_of(feed)):
+        return None
+    limit = _RESCALING if any(map(_takes_one_scale, flow.nodes)) else _ROUNDING
+    for kept in (0, rows - 1):  # A causal model's first row depends on no other.
+        after = outputs_of(_all_like(kept, feed, axes))
+        if not (after and (changes := _changes(before, after))):
+            return None
+        # The largest output decides, since a loss or a count may sum up a true batch.
+        change = max(changes, key=np.size)
+        if not any(each[kept] <= limit * each.max() for each in _by_row(change, rows)):
+            noise = _changes(before, outputs_of(feed) or after)
+            return None if any(each.max() > _ROUNDING * change.max() for each in noise) else False
+    return True

@@ -1,8 +1,12 @@
-"""Which of one model's inputs and outputs stand for another's, and how two signatures differ."""
+"""Pairs the inputs and outputs of two versions of a model, and says how their signatures differ.
+
+A new export may rename, reorder or retype them, and a comparison must still feed both versions the
+same data and hold the right outputs against each other.
+"""
 
 import itertools
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from functools import cache
 from typing import Any
 
@@ -10,15 +14,20 @@ import numpy as np
 import onnx
 
 from onnxlab.errors import listing
-from onnxlab.inputs.surroundings import Features, Surroundings, distance
-from onnxlab.model.graph import declared_outputs, signature
+from onnxlab.inputs.overrides import shape_fits
+from onnxlab.model.graph import declared_outputs, signature, text
+from onnxlab.model.ir_graph import Graph, Node, Value
 from onnxlab.schema.signature import Declared, Signature, dims_text
 
 Pairing = list[tuple[Declared, Declared]]
 """One model's inputs or outputs, each with its counterpart in the other model."""
 Distance = Callable[[str, str], float]
 """How unlike two inputs or outputs are, given their names in the first model and in the second."""
+_Neighbourhood = dict[Hashable, float]
+"""The operators and weights near an input or output, by which it is known under another name.
+Each counts half as much for every node that lies between."""
 
+_NEIGHBOURHOOD_DEPTH = 32
 _CONVERTIBLE = ({"float16", "float32", "float64"}, {"int32", "int64"})
 _NUMBERED = re.compile(r"(onnx::\w+_)?\d+")
 """What an exporter calls a value that has no name. Another export may give it to another value."""
@@ -26,15 +35,11 @@ _NUMBERED = re.compile(r"(onnx::\w+_)?\d+")
 
 def shapes_agree(one: Declared, other: Declared) -> bool:
     """Whether some tensor has both declared shapes."""
-    if one.shape is None or other.shape is None:
-        return True
-    return len(one.shape) == len(other.shape) and all(
-        a == b or not (isinstance(a, int) and isinstance(b, int))
-        for a, b in zip(one.shape, other.shape, strict=True)
-    )
+    return other.shape is None or shape_fits(one, other.shape)
 
 
 def can_feed(lead: Declared, other: Declared) -> bool:
+    """Whether a value for `lead` can be fed to `other`, at most converted to another width."""
     types = {lead.dtype, other.dtype}
     convertible = lead.kind == "tensor" and any(types <= family for family in _CONVERTIBLE)
     if (lead.kind, lead.key_dtype) != (other.kind, other.key_dtype):
@@ -42,21 +47,24 @@ def can_feed(lead: Declared, other: Declared) -> bool:
     return (len(types) == 1 or convertible) and shapes_agree(lead, other)
 
 
-def _essence(declared: Declared) -> object:
-    """Without the names of free axes."""
+def _without_names(declared: Declared) -> object:
+    """Return what is declared of an input or output, without its name or its free axes' names."""
     sizes = declared.shape and [dim if isinstance(dim, int) else None for dim in declared.shape]
     return declared.kind, declared.dtype, sizes, declared.optional
 
 
 def _misfit(old: Declared, new: Declared) -> tuple[bool, ...]:
+    """Return a key by which the more alike of two pairs sorts first."""
     other_rank = len(old.shape or ()) != len(new.shape or ())
-    other_form = _essence(old) != _essence(new)
+    other_form = _without_names(old) != _without_names(new)
     return not can_feed(old, new), other_form, other_rank, old.dtype != new.dtype
 
 
 def pair_up(before: Signature, after: Signature, apart: Distance) -> Pairing:
-    """Pair by name; those left over by type and shape, then the nearest, then in their order.
-    Two that do not fit each other are paired only if both models have as many left."""
+    """Pair by name, and what is left over by type and shape, then by `apart`, and then in order.
+
+    Two that do not fit each other are paired only if both models have the same number.
+    """
     olds, news = ({each.name: each for each in side} for side in (before, after))
     renaming = olds.keys() - news.keys() and news.keys() - olds.keys()
     kept = (name for name in olds if name in news and not (renaming and _NUMBERED.fullmatch(name)))
@@ -72,30 +80,70 @@ def pair_up(before: Signature, after: Signature, apart: Distance) -> Pairing:
     return [(old, news[found[name]]) for name, old in olds.items() if name in found]
 
 
-def _in_the_graphs(before: onnx.ModelProto, after: onnx.ModelProto, *, of_inputs: bool) -> Distance:
-    """The graphs are read only if names leave a choice."""
+def _marks_of(node: Node, position: int | None) -> Iterator[Hashable]:
+    """Yield what identifies a node: its type and, of each weight, the name, shape and contents."""
+    yield node.op_type, position
+    for value in node.present_inputs():
+        if weight := value.stored:
+            yield from (value.name, tuple(weight.dims), hash(weight.raw_data))
+
+
+def _neighbourhood(start: Value, *, downstream: bool) -> _Neighbourhood:
+    found: _Neighbourhood = {}
+    front, seen = [start], {start}
+    for depth in range(_NEIGHBOURHOOD_DEPTH):
+        reached: list[tuple[Node, int | None]]
+        if downstream:
+            reached = [use for value in front for use in value.uses()]
+            onward = (value for node, _ in reached for value in node.outputs)
+        else:
+            reached = [(node, value.index()) for value in front if (node := value.producer())]
+            onward = (value for node, _ in reached for value in node.present_inputs())
+        for node, position in reached:
+            for mark in _marks_of(node, position):
+                found.setdefault(mark, 0.5**depth)
+        front = [value for value in dict.fromkeys(onward) if value not in seen]
+        seen.update(front)
+    return found
+
+
+def _distance(ours: _Neighbourhood, theirs: _Neighbourhood) -> float:
+    """Return 0 for the same neighbourhoods, up to 1 for two with nothing in common."""
+    both = [(ours.get(each, 0), theirs.get(each, 0)) for each in ours | theirs]
+    return 1 - sum(map(min, both)) / sum(map(max, both)) if both else 0
+
+
+def _graph_distance(
+    before: onnx.ModelProto, after: onnx.ModelProto, *, of_inputs: bool
+) -> Distance:
+    """Return the distance by neighbourhood. The graphs are read only if names leave a choice."""
 
     @cache
-    def graph(side: int) -> Surroundings:
-        return Surroundings((before, after)[side], of_inputs=of_inputs)
+    def values(side: int) -> dict[str, Value]:
+        main = Graph((before, after)[side]).main
+        return {value.name: value for value in (main.inputs if of_inputs else main.outputs)}
 
     @cache
-    def features(side: int, name: str) -> Features:
-        return graph(side).features(name)
+    def around(side: int, name: str) -> _Neighbourhood:
+        return _neighbourhood(values(side)[text(name)], downstream=of_inputs)
 
-    return lambda old, new: distance(features(0, old), features(1, new))
+    return lambda old, new: _distance(around(0, old), around(1, new))
 
 
 def paired_inputs(before: onnx.ModelProto, after: onnx.ModelProto) -> Pairing:
-    apart = _in_the_graphs(before, after, of_inputs=True)
+    """Return each input of `before` that `after` still has, with its counterpart there."""
+    apart = _graph_distance(before, after, of_inputs=True)
     return pair_up(signature(before), signature(after), apart)
 
 
 def paired_outputs(
     before: onnx.ModelProto, after: onnx.ModelProto, known: Mapping[str, str] = {}
 ) -> Pairing:
-    """`known` holds the new names that running both models has shown, which beat the graphs."""
-    in_graphs = _in_the_graphs(before, after, of_inputs=False)
+    """Return each output of `before` that `after` still has, with its counterpart there.
+
+    `known` holds the new names that running both models has shown, which outrank the graphs.
+    """
+    in_graphs = _graph_distance(before, after, of_inputs=False)
 
     def apart(old: str, new: str) -> float:
         return -1 if known.get(old) == new else in_graphs(old, new)
@@ -104,8 +152,7 @@ def paired_outputs(
 
 
 def pair(lead: onnx.ModelProto, other: onnx.ModelProto) -> Pairing | None:
-    """Each of the lead's inputs that the other model takes, with the other's. None if no feed for
-    the lead can serve the other too."""
+    """Return the pairing by which `other` can be fed the lead's feeds, or None if there is none."""
     pairs = paired_inputs(lead, other)
     served = {theirs.name for _, theirs in pairs}
     if all(each.name in served or each.optional for each in signature(other)):
@@ -114,7 +161,7 @@ def pair(lead: onnx.ModelProto, other: onnx.ModelProto) -> Pairing | None:
 
 
 def translate(feed: Mapping[str, Any], pairs: Pairing) -> dict[str, Any]:
-    """The lead's feed, in the other's names and types."""
+    """Return a feed for the first model of a pairing in the second's names and types."""
     return {
         theirs.name: np.asarray(value).astype(theirs.dtype) if ours.dtype != theirs.dtype else value
         for ours, theirs in pairs
@@ -123,8 +170,10 @@ def translate(feed: Mapping[str, Any], pairs: Pairing) -> dict[str, Any]:
 
 
 def narrowed(model: onnx.ModelProto, pairs: Pairing, given: Collection[str]) -> onnx.ModelProto:
-    """A copy in which the axes that the other model fixes are fixed too, save for the axes and
-    inputs whose sizes were `given`."""
+    """Return a copy of the model in which the axes that its counterpart fixes are fixed too.
+
+    The axes and inputs that are named in `given` stay as they are.
+    """
     sizes: dict[object, int] = {
         ours if isinstance(ours, str) else (lead.name, axis): theirs
         for lead, other in pairs
@@ -145,7 +194,7 @@ def narrowed(model: onnx.ModelProto, pairs: Pairing, given: Collection[str]) -> 
     return copy
 
 
-def _form(declared: Declared) -> str:
+def _describe_type(declared: Declared) -> str:
     shape = "of any shape" if declared.shape is None else dims_text(declared.shape)
     tensor = f"{'optional ' * declared.optional}{declared.dtype} {shape}"
     return tensor if declared.kind == "tensor" else f"a {declared.kind} of {tensor}"
@@ -155,15 +204,15 @@ def _differences(before: Signature, after: Signature, pairs: Pairing, noun: str)
     for old, new in pairs:
         if old.name != new.name:
             yield f"{noun} {old.name} is now called {new.name}."
-        if _essence(old) != _essence(new):
-            yield f"{noun} {new.name} was {_form(old)} and is {_form(new)}."
+        if _without_names(old) != _without_names(new):
+            yield f"{noun} {new.name} was {_describe_type(old)} and is {_describe_type(new)}."
     olds, news = ([two[side].name for two in pairs] for side in (0, 1))
     for each in before:
         if each.name not in olds:
-            yield f"{noun} {each.name} ({_form(each)}) is gone."
+            yield f"{noun} {each.name} ({_describe_type(each)}) is gone."
     for each in after:
         if each.name not in news:
-            yield f"{noun} {each.name} ({_form(each)}) is new."
+            yield f"{noun} {each.name} ({_describe_type(each)}) is new."
     if news != [each.name for each in after if each.name in news]:
         order = listing((each.name for each in after), 6)
         yield f"The {noun.lower()}s are now in another order: {order}."
@@ -172,6 +221,7 @@ def _differences(before: Signature, after: Signature, pairs: Pairing, noun: str)
 def signature_changes(
     before: onnx.ModelProto, after: onnx.ModelProto, known_outputs: Mapping[str, str] = {}
 ) -> list[str]:
+    """Return a sentence for each input or output that was renamed, changed, removed or added."""
     inputs = signature(before), signature(after), paired_inputs(before, after)
     pairs = paired_outputs(before, after, known_outputs)
     outputs = declared_outputs(before), declared_outputs(after), pairs

@@ -1,4 +1,4 @@
-"""Refuses given sizes that no host would make inputs for. It needs neither onnx nor numpy."""
+"""Refuses given sizes that no host would make inputs for, without importing onnx or numpy."""
 
 import math
 
@@ -8,10 +8,12 @@ from onnxlab.schema.input_plan import shape_text
 from onnxlab.schema.signature import Declared, Signature
 
 MAX_ELEMENTS = 2**28
+"""The most elements that the synthetic inputs of one feed may have together."""
 
 
 def _smallest_shape(declared: Declared, given: Given) -> list[int] | None:
-    """None if nothing given bears on it. An axis that is left to the planner counts as 1."""
+    """Return an input's shape with 1 for each axis left to the planner. None if nothing is
+    given."""
     if declared.name in given.shapes:
         return list(given.shapes[declared.name])
     sizes = [given.dims.get(dim) if isinstance(dim, str) else dim for dim in declared.shape or []]
@@ -21,6 +23,7 @@ def _smallest_shape(declared: Declared, given: Given) -> list[int] | None:
 
 
 def check_size(signature: Signature, given: Given) -> None:
+    """Raise TooLargeError if the given sizes alone pass the limit."""
     shapes = {each.name: shape for each in signature if (shape := _smallest_shape(each, given))}
     if sum(map(math.prod, shapes.values())) > MAX_ELEMENTS:
         told = listing(f"{name} {shape_text(shape)}" for name, shape in shapes.items())

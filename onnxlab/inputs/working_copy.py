@@ -1,4 +1,4 @@
-"""A copy of a model with a small change, for one job. The upload is never touched."""
+"""Writes a slightly changed copy of a model, for one job. The upload is never touched."""
 
 import os
 import shutil
@@ -7,32 +7,20 @@ from pathlib import Path
 
 import onnx
 
-from onnxlab.inputs.dataflow import node_label
 from onnxlab.model.bundle import Bundle
 from onnxlab.model.graph import all_nodes
 
-LOCALE = "C.UTF-8"
-
 NodeEdit = Callable[[onnx.NodeProto], None]
-
-
-def name_node(node: onnx.NodeProto) -> None:
-    """So that an error can say which node failed."""
-    node.name = node_label(node)
-
-
-def set_locale(node: onnx.NodeProto) -> None:
-    """StringNormalizer asks for en_US.UTF-8, which slim systems lack."""
-    if node.op_type == "StringNormalizer":
-        kept = [attribute for attribute in node.attribute if attribute.name != "locale"]
-        node.ClearField("attribute")
-        node.attribute.extend([*kept, onnx.helper.make_attribute("locale", LOCALE)])
+"""Changes one node in place."""
 
 
 def write_edited(
     bundle: Bundle, graph: Path, folder: Path, edit: Callable[[onnx.ModelProto], onnx.ModelProto]
 ) -> Path:
-    """`graph` is the bundle's, or that of an earlier copy. Returns the path of the new one."""
+    """Write the bundle into `folder` with its graph edited, and return the new graph's path.
+
+    `graph` is the file to start from: the bundle's own, or that of an earlier copy.
+    """
     for path in bundle.manifest.files:
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
         if path != bundle.manifest.graph:
@@ -47,6 +35,8 @@ def write_edited(
 
 
 def write_copy(bundle: Bundle, folder: Path, changes: list[NodeEdit]) -> Path:
+    """Write the bundle into `folder` with every node changed, and return the new graph's path."""
+
     def edit(model: onnx.ModelProto) -> onnx.ModelProto:
         for node in all_nodes(model):
             for change in changes:

@@ -9,22 +9,20 @@ from typing import Any
 
 import onnx
 
+from onnxlab.inputs.scan.dataflow import Dataflow
 from onnxlab.inputs.working_copy import write_copy
 from onnxlab.model.bundle import Bundle
+from onnxlab.model.ir_graph import Graph, Node, Value
+from onnxlab.model.load import load_graph
 from onnxlab.probe.ort_mark import is_ort_format
 from onnxlab.timing.context import Cell, JobContext, unfailed
-from onnxlab.verify.decisions import (
-    Ties,
-    decisions_behind,
-    evidence,
-    label,
-    near_ties,
-    nodes_behind,
-)
+from onnxlab.verify.decisions import Ties, decisions_behind, evidence, label, near_ties
 from onnxlab.verify.races import can_race
 
 
 class InnerTensors:
+    """Reads tensors inside the model, by running the reference cell on a copy that outputs them."""
+
     def __init__(
         self, context: JobContext, bundle: Bundle, graph: onnx.GraphProto, reference: Cell
     ) -> None:
@@ -32,37 +30,46 @@ class InnerTensors:
         self._bundle = bundle
         self._graph = graph
         self._reference = reference
-        self._decisions: dict[str, list[onnx.NodeProto]] = {}
+        self._decisions: dict[str, list[Node]] = {}
         self._tensors: dict[frozenset[str], list[dict[str, Any]]] = {}
 
     def near_ties(self, output: str, feed: int, tolerance: float) -> list[Ties]:
-        """For each decision behind an output. Empty if the reference cannot show them."""
+        """Return the near-ties of each decision behind an output. Empty if they cannot be read."""
         if output not in self._decisions:
-            self._decisions[output] = decisions_behind(self._graph, output)
+            self._decisions[output] = decisions_behind(self._flow, output)
         nodes = self._decisions[output]
-        seen = self._values(name for node in nodes for name in evidence(node))
+        seen = self._values(value for node in nodes for value in evidence(node))
         return [near_ties(node, seen[feed], tolerance) for node in nodes] if seen else []
 
     @cached_property
     def races(self) -> dict[str, str]:
         """For each output that depends on a ScatterND whose threads can race, that node's label."""
-        scatters = [node for node in self._graph.node if node.op_type == "ScatterND"]
-        seen = self._values(name for node in scatters for name in node.input[1:])
-        racing = {
-            node.output[0]
-            for node in scatters
-            if any(can_race(node, *(feed[name] for name in node.input[1:])) for feed in seen)
-        }
+        if not any(node.op_type == "ScatterND" for node in self._graph.node):
+            return {}
+        flow = self._flow
+        scatters = {n: n.present_inputs()[1:] for n in flow.graph.main if n.op_type == "ScatterND"}
+        seen = self._values(value for operands in scatters.values() for value in operands)
+        racing = [
+            node
+            for node, operands in scatters.items()
+            if any(can_race(node, *(feed[each.name] for each in operands)) for feed in seen)
+        ]
         return {
-            output.name: label(node)
-            for output in (self._graph.output if racing else ())
-            for node, name in nodes_behind(self._graph, output.name)
-            if name in racing
+            name: label(node)
+            for node in racing
+            for name, output in flow.outputs.items()
+            if node.outputs[0] in flow.upstream([output], by_condition=True)
         }
 
-    def _values(self, wanted: Iterable[str]) -> list[dict[str, Any]]:
-        """For each feed. Empty if nothing is wanted, or the reference cannot show it."""
-        if (names := frozenset(wanted)) and names not in self._tensors:
+    @cached_property
+    def _flow(self) -> Dataflow:
+        """Read only when it is needed, which few jobs do. Functions are not inlined, since only the
+        main graph's own tensors can be made outputs."""
+        return Dataflow(Graph(load_graph(self._bundle.graph_path)))
+
+    def _values(self, wanted: Iterable[Value]) -> list[dict[str, Any]]:
+        """Return these tensors by name, for each feed. Empty if none is wanted or can be read."""
+        if (names := frozenset(value.name for value in wanted)) and names not in self._tensors:
             self._tensors[names] = self._reveal(names)
         return self._tensors.get(names, [])
 

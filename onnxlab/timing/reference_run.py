@@ -17,9 +17,12 @@ from onnxlab.verify.precision import Arithmetic, probabilities
 
 
 class Judge:
-    """The reference first runs twice on all threads, to be quick. Before any output is called
-    wrong or random it runs again, and three times on one thread: its own threads can race, and a
-    random operator with the seed 0 draws the same numbers in its first two calls."""
+    """Checks the outputs of one scenario's cells against those of an unoptimized CPU run.
+
+    To be quick, that reference first runs twice on all threads. Before any output is called wrong
+    or random, the reference runs again, three times and on one thread: its own threads can race,
+    and a random operator with the seed 0 draws the same numbers in its first two calls.
+    """
 
     def __init__(
         self,
@@ -38,6 +41,7 @@ class Judge:
         self._unconfirmed = False
 
     def run_reference(self, probe: Probe, cell: Cell) -> None:
+        """Take the reference outputs from a probe that has not loaded the model yet."""
         self._take_references(probe, cell, calls=2)
         self._unconfirmed = True
 
@@ -49,7 +53,7 @@ class Judge:
         )
 
     def races(self, config: Config) -> dict[str, str]:
-        """The outputs that are known to depend on a race in this setting, with the racing node."""
+        """Return the outputs that depend on a race in this configuration, with the racing node."""
         threaded = config.provider == CPU and config != on_one_thread(config)
         return self._inner.races if threaded and not self._reference.error else {}
 
@@ -63,7 +67,7 @@ class Judge:
         return check
 
     def _confirm_reference(self) -> None:
-        """If that fails, as by taking too long, the earlier outputs stay."""
+        """Run the reference again on one thread. If that fails, the earlier outputs stay."""
         self._unconfirmed = False
         cell = replace(self._reference, config=on_one_thread(self._reference.config))
         with self._context.probes([cell]) as probes, cell.may_fail():

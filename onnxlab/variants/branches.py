@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Iterator
 import onnx
 from onnx.helper import make_node
 
-from onnxlab.model.graph import names_read, subgraphs
+from onnxlab.model.graph import names_read, with_nested
 
 Branch = tuple[int, str]
 """An If's position among the graph's nodes, and the name of its attribute."""
@@ -23,7 +23,7 @@ def _gives_tensors(node: onnx.NodeProto) -> bool:
 
 
 def _computed_from(graph: onnx.GraphProto, inputs: Collection[str]) -> set[str]:
-    """The inputs, and the graph's tensors that depend on them."""
+    """Return the names of these inputs and of the graph's tensors that depend on them."""
     found, containers = set(inputs), set()
     for node in graph.node:
         if not found.isdisjoint(names_read(node)):
@@ -34,14 +34,13 @@ def _computed_from(graph: onnx.GraphProto, inputs: Collection[str]) -> set[str]:
 
 
 def _rename_reads(graph: onnx.GraphProto, names: dict[str, str]) -> None:
-    for node in graph.node:
+    """Make every node in a graph and its subgraphs read the new names in place of the old."""
+    for node in with_nested(graph.node):
         node.input[:] = [names.get(name, name) for name in node.input]
-        for inner in subgraphs(node):
-            _rename_reads(inner, names)
 
 
 def _dynamic_copy(name: str, new: str, condition: str) -> Iterator[onnx.NodeProto]:
-    """A Reshape to the tensor's own shape, which shape inference cannot see through."""
+    """Yield the nodes of a Reshape to a tensor's own shape, which inference cannot see through."""
     yield make_node("Shape", [name], [f"{new}_shape"])
     yield make_node("Where", [condition, f"{new}_shape", f"{new}_shape"], [f"{new}_sizes"])
     yield make_node("Reshape", [name, f"{new}_sizes"], [new])
@@ -50,6 +49,7 @@ def _dynamic_copy(name: str, new: str, condition: str) -> Iterator[onnx.NodeProt
 def _with_dynamic(
     model: onnx.ModelProto, branches: list[Branch], affected: set[str]
 ) -> onnx.ModelProto:
+    """Return a copy of the model in which these branches read dynamic copies of `affected`."""
     model = copy.deepcopy(model)
     for position, side in branches:
         holder = model.graph.node[position]
@@ -66,8 +66,11 @@ def _with_dynamic(
 def keep_unsuited_dynamic(
     model: onnx.ModelProto, fixed: Collection[str], loads: Callable[[onnx.ModelProto], bool]
 ) -> tuple[onnx.ModelProto, int]:
-    """The model, whose inputs `fixed` have fixed shapes, with only those branches changed that
-    kept it from loading; and how many those are."""
+    """Hide the shapes from the branches that keep a model from loading, and from no others.
+
+    `fixed` names the inputs whose shapes were fixed. Returns the model and the number of branches
+    changed.
+    """
     branches = [
         (position, attribute.name)
         for position, node in enumerate(model.graph.node)

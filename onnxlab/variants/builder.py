@@ -1,4 +1,4 @@
-"""Has a child build a variant, under the limits that hold for a probe."""
+"""Builds a variant in a child process, under the same limits as a probe."""
 
 import re
 import sys
@@ -15,10 +15,13 @@ from onnxlab.schema.spec import VariantKind
 from onnxlab.variants.fitness import SkippedError
 
 TOOL_AT_FAULT = "The tool cannot convert this model as it is exported."
+"""The hint for a variant that the converter could not make, or made wrong."""
 _MOST_SAID = 400
 
 
 class _Builder(Probe):
+    """The child process, which is started and supervised as a probe is."""
+
     start = ("-P", "-m", "onnxlab.variants.child")
 
 
@@ -28,6 +31,7 @@ def _file_name(original: str, kind: VariantKind) -> str:
 
 
 def _reworded(error: MeasureError, bounds: Bounds) -> MeasureError:
+    """Word the failure of the child process for someone who asked for a variant."""
     if error.code == "timeout":
         message = f"Building it took more than {bounds.timeout_s:.3g} s."
         return MeasureError(error.code, message, "Raise --timeout.")
@@ -42,7 +46,11 @@ def _reworded(error: MeasureError, bounds: Bounds) -> MeasureError:
 def build(
     original: Bundle, kind: VariantKind, bounds: Bounds, **arguments: Any
 ) -> tuple[Bundle, str]:
-    """The variant, in a folder under that of `bounds`, and the words for the tool that made it."""
+    """Build a variant in a new folder under `bounds.folder`. `arguments` go to its converter.
+
+    Returns the variant, and a description of the tool and options that made it. Raises SkippedError
+    if the converter finds nothing to change.
+    """
     target = bounds.folder / "built" / _file_name(original.manifest.graph, kind)
     target.parent.mkdir()
     paths: dict[str, Any] = {"source": str(original.graph_path.absolute()), "target": str(target)}

@@ -1,4 +1,5 @@
-"""The process that builds one variant. It talks as a probe does, in lines of JSON."""
+"""The process that builds one variant. Like a probe, it reads a request and replies in JSON
+lines."""
 
 import json
 import sys
@@ -20,8 +21,11 @@ from onnxlab.variants.fitness import SkippedError
 
 
 def _load(path: Path) -> tuple[onnx.ModelProto, bool]:
-    """With its weights, and whether any were external. onnx's own loader refuses a file that has
-    hard links, as one does while a job has a working copy of it."""
+    """Load a model with its weights, and say whether any of them were external.
+
+    onnx's own loader refuses a file that has hard links, as one does while a job has a working copy
+    of it.
+    """
     model = onnx.load(path, format="protobuf", load_external_data=False)
     outside = list(external_tensors(model))
     for tensor in outside:
@@ -35,6 +39,7 @@ def _load(path: Path) -> tuple[onnx.ModelProto, bool]:
 
 
 def _build(kind: str, source: str, target: str, **arguments: Any) -> dict[str, Any]:
+    """Run the converter in `tools` that is named after the kind, and save what it makes."""
     from onnxlab.variants import tools
 
     if "feeds" in arguments:
@@ -60,5 +65,5 @@ if __name__ == "__main__":
     die_with_parent(int(sys.argv[1]))
     volunteer_for_oom_killer()
     replies = take_standard_output()
-    tempfile.tempdir = str(Path.cwd())  # So nothing is left behind if it is killed.
+    tempfile.tempdir = str(Path.cwd())  # So nothing is left behind if this process is killed.
     print(json.dumps(_answer(json.loads(sys.stdin.readline()))), file=replies, flush=True)

@@ -1,4 +1,7 @@
-"""Which variants make sense for a model, as far as can be told before building them."""
+"""Tells which variants make sense for a model, as far as that is known before building them.
+
+The checks raise SkippedError with the reason why one does not.
+"""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -22,10 +25,12 @@ class SkippedError(OnnxlabError):
 
 
 def operators(model: onnx.ModelProto) -> Counter[str]:
+    """Count the model's nodes by their type."""
     return Counter(node.op_type for node in all_nodes(model))
 
 
 def elements_by_type(model: onnx.ModelProto) -> Counter[str]:
+    """Count the elements of the model's weights by their type."""
     counts: Counter[str] = Counter()
     for tensor in all_tensors(model):
         counts[dtype_name(tensor.data_type)] += element_count(tensor)
@@ -48,12 +53,14 @@ def _require_unquantized(model: onnx.ModelProto) -> None:
 
 
 def require_quantizable(model: onnx.ModelProto) -> None:
+    """Skip a model that is quantized already, or has no operator that the quantizer knows."""
     _require_unquantized(model)
     if _QUANTIZABLE.isdisjoint(operators(model)):
         raise nothing_to_quantize()
 
 
 def require_float32(model: onnx.ModelProto) -> None:
+    """Skip a model that is quantized, or most of whose weights have 16 bits already."""
     _require_unquantized(model)
     counts = elements_by_type(model)
     if counts["float16"] + counts["bfloat16"] > counts["float32"]:
@@ -63,6 +70,7 @@ def require_float32(model: onnx.ModelProto) -> None:
 def shapes_to_fix(
     model: onnx.ModelProto, feeds: Sequence[Mapping[str, Any]]
 ) -> dict[str, list[int]]:
+    """Return the shape at which each input with free axes is fed. The feeds must agree on it."""
     free = [
         each.name
         for each in signature(model)

@@ -1,6 +1,6 @@
-"""The ecosystem's converters. They load uploaded models, so only the builder's child imports this.
+"""Calls the converters of onnxruntime and onnxslim, one function for each kind of variant.
 
-Each takes a model with all its weights, and gives the new one and the words for its recipe.
+They load uploaded models, so only the builder's child process imports this module.
 """
 
 import contextlib
@@ -26,22 +26,23 @@ from onnxlab.variants.branches import keep_unsuited_dynamic
 from onnxlab.variants.fitness import SkippedError
 from onnxlab.verify.precision import model_arithmetic
 
-Made = tuple[onnx.ModelProto, str]
+Converted = tuple[onnx.ModelProto, str]
+"""A converted model with all its weights, and a description of the tool and options used."""
 
 _ORT = f"onnxruntime {onnxruntime.__version__}"
 _SLIM = f"onnxslim {onnxslim.__version__}"
 _PER_CHANNEL_OPSET = 13
 _FLOAT32_ONLY = [*DEFAULT_OP_BLOCK_LIST, "TfIdfVectorizer"]
 _UNKNOWN_IS_FLOAT = {"DefaultTensorType": onnx.TensorProto.FLOAT}
-"""For what follows an operator whose types onnx cannot infer."""
+"""Tells the quantizer the type of what follows an operator whose types onnx cannot infer."""
 
 
-def _scratch() -> Path:
+def _scratch_path() -> Path:
     return Path(tempfile.mkdtemp()) / "model.onnx"
 
 
 def _substance(model: onnx.ModelProto) -> tuple[Counter[str], int, int]:
-    """What is left when names, order and annotations are set aside."""
+    """Return what is left of a model when names, order and annotations are set aside."""
     operators = fitness.operators(model)
     del operators["Constant"]
     weights = sum(map(element_count, all_tensors(model)))
@@ -49,7 +50,7 @@ def _substance(model: onnx.ModelProto) -> tuple[Counter[str], int, int]:
 
 
 def _slim(model: onnx.ModelProto, **options: Any) -> onnx.ModelProto:
-    """onnxslim takes sequences and maps for tensors of no type, so theirs are put back."""
+    """Run onnxslim, and put back the types of sequences and maps, which it takes for tensors."""
     values = (*model.graph.input, *model.graph.output)
     types = {v.name: copy.deepcopy(v.type) for v in values if not v.type.HasField("tensor_type")}
     slim: onnx.ModelProto = onnxslim.slim(model, **options)
@@ -62,7 +63,8 @@ def _slim(model: onnx.ModelProto, **options: Any) -> onnx.ModelProto:
     return slim
 
 
-def simplified(model: onnx.ModelProto) -> Made:
+def simplified(model: onnx.ModelProto) -> Converted:
+    """Fold constants and remove needless nodes."""
     before = _substance(model)
     slim = _slim(model)
     if _substance(slim) == before:
@@ -72,7 +74,7 @@ def simplified(model: onnx.ModelProto) -> Made:
 
 
 def _loads(model: onnx.ModelProto) -> bool:
-    """Whether onnxruntime takes it with constants folded. The model loses its weights."""
+    """Whether onnxruntime loads a model and folds its constants. The model loses its weights."""
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
     options.intra_op_num_threads = 1
@@ -85,7 +87,8 @@ def _loads(model: onnx.ModelProto) -> bool:
     return True
 
 
-def fixed(model: onnx.ModelProto, shapes: dict[str, list[int]]) -> Made:
+def fixed(model: onnx.ModelProto, shapes: dict[str, list[int]]) -> Converted:
+    """Give the inputs these shapes, and the outputs the shapes that follow from them."""
     for value in model.graph.input:
         if value.name in shapes:
             # Without their names: exporters give one name to axes of different sizes.
@@ -96,59 +99,69 @@ def fixed(model: onnx.ModelProto, shapes: dict[str, list[int]]) -> Made:
     with contextlib.suppress(Exception):  # Outputs whose shapes cannot be inferred stay free.
         onnx_model_utils.fix_output_shapes(model)
     model, unsuited = keep_unsuited_dynamic(model, shapes, _loads)
-    words = f"{_ORT} make_input_shape_fixed"
+    description = f"{_ORT} make_input_shape_fixed"
     if unsuited:
-        words += f", but dynamic in the branches of If that cannot take these shapes ({unsuited})"
-    return model, words
+        description += (
+            f", but dynamic in the branches of If that cannot take these shapes ({unsuited})"
+        )
+    return model, description
 
 
-def float16(model: onnx.ModelProto) -> Made:
+def float16(model: onnx.ModelProto) -> Converted:
+    """Convert the weights and the arithmetic to float16, but keep the inputs' and outputs'
+    types."""
     had = fitness.elements_by_type(model)["float16"]
     inputs = len(model.graph.input)
     freeze(model)  # Weights that are listed as inputs would stay float32.
     model.ir_version = max(model.ir_version, 4)
     frozen = ", weights no longer listed as inputs" if len(model.graph.input) < inputs else ""
     # By path, since only that way can it infer the types of a model over 2 GB.
-    onnx.save(model, path := _scratch(), save_as_external_data=True, location="data")
+    onnx.save(model, path := _scratch_path(), save_as_external_data=True, location="data")
     half = convert_float_to_float16(str(path), keep_io_types=True, op_block_list=_FLOAT32_ONLY)
     unchanged = fitness.elements_by_type(half)["float16"] == had
     if unchanged and not model_arithmetic(half).has_matrix_products:
         raise SkippedError("nothing_to_convert", "The model has no weights that could be float16.")
-    OnnxModel.graph_topological_sort(half.graph, is_deterministic=True)  # Its casts come last.
+    OnnxModel.graph_topological_sort(half.graph, is_deterministic=True)  # The casts were appended.
     return half, f"{_ORT} convert_float_to_float16, inputs and outputs as they were{frozen}"
 
 
 def _prepared(model: onnx.ModelProto) -> tuple[onnx.ModelProto, str]:
-    """The quantizer sees only weights that are initializers, and does not fold BatchNorm."""
+    """Simplify a model for the quantizer, and name the tools used.
+
+    The quantizer sees only weights that are initializers, and does not fold BatchNormalization.
+    """
     try:
         slim = _slim(copy.deepcopy(model), skip_fusion_patterns=["FusionGemm"])
         onnx.checker.check_model(slim)
-    except Exception:  # It is only a help to the quantizer.
+    except Exception:  # Simplifying is only a help to the quantizer.
         return model, _ORT
     return slim, f"{_SLIM}, then {_ORT}"
 
 
-def _quantized(path: Path) -> onnx.ModelProto:
+def _load_quantized(path: Path) -> onnx.ModelProto:
     if not fitness.is_quantized(model := onnx.load(path)):
         raise fitness.nothing_to_quantize()
     return model
 
 
-def int8_dynamic(model: onnx.ModelProto) -> Made:
+def int8_dynamic(model: onnx.ModelProto) -> Converted:
+    """Quantize the weights, and leave the activations to be scaled at run time."""
     model, tools = _prepared(model)
     # Most versions of onnxruntime have ConvInteger only for unsigned weights.
     weights = QuantType.QUInt8 if "Conv" in fitness.operators(model) else QuantType.QInt8
     quantization.quantize_dynamic(
         model,
-        path := _scratch(),
+        path := _scratch_path(),
         weight_type=weights,
         use_external_data_format=True,
         extra_options={"EnableSubgraph": True} | _UNKNOWN_IS_FLOAT,
     )
-    return _quantized(path), f"{tools} quantize_dynamic, {weights.name} weights"
+    return _load_quantized(path), f"{tools} quantize_dynamic, {weights.name} weights"
 
 
-class _Reader:
+class _CalibrationFeeds:
+    """Hands the feeds to the quantizer, as a CalibrationDataReader does."""
+
     def __init__(self, feeds: list[dict[str, Any]]) -> None:
         self._feeds = iter(feeds)
 
@@ -156,7 +169,8 @@ class _Reader:
         return next(self._feeds, None)
 
 
-def int8_static(model: onnx.ModelProto, feeds: list[dict[str, Any]]) -> Made:
+def int8_static(model: onnx.ModelProto, feeds: list[dict[str, Any]]) -> Converted:
+    """Quantize the weights and the activations, whose ranges are measured on `feeds`."""
     model, tools = _prepared(model)
     counts = fitness.operators(model)
     # Eight bits cannot hold both an attention mask and the scores that it is added to.
@@ -164,8 +178,8 @@ def int8_static(model: onnx.ModelProto, feeds: list[dict[str, Any]]) -> Made:
     per_channel = standard_opset(model) >= _PER_CHANNEL_OPSET
     quantization.quantize_static(
         model,
-        path := _scratch(),
-        _Reader(feeds),
+        path := _scratch_path(),
+        _CalibrationFeeds(feeds),
         op_types_to_quantize=chosen,
         # Signed ones give the same outputs, and on x86 take far longer.
         activation_type=QuantType.QUInt8,
@@ -173,6 +187,6 @@ def int8_static(model: onnx.ModelProto, feeds: list[dict[str, Any]]) -> Made:
         extra_options=dict(_UNKNOWN_IS_FLOAT),
         use_external_data_format=True,
     )
-    words = f"QDQ, QUInt8 activations, MinMax, per {'channel' if per_channel else 'tensor'}"
-    words += f", only {', '.join(chosen)}" if chosen else ""
-    return _quantized(path), f"{tools} quantize_static, {words}"
+    description = f"QDQ, QUInt8 activations, MinMax, per {'channel' if per_channel else 'tensor'}"
+    description += f", only {', '.join(chosen)}" if chosen else ""
+    return _load_quantized(path), f"{tools} quantize_static, {description}"

@@ -1,38 +1,37 @@
-"""Decisions: nodes that turn floats into a choice, so that a tiny error can change it outright.
+"""Finds decisions: nodes that turn floats into a choice, which a tiny error can change outright.
 
-A decision is a near-tie if an error that the check allows in its floats could flip it.
+A decision is a near-tie if an error that the check allows in its floats could flip it. Each rule
+returns a boolean array with an entry for each decision that its node makes.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-import onnx
 
-from onnxlab.model.graph import dtype_name, names_read
+from onnxlab.inputs.scan.dataflow import Dataflow
+from onnxlab.model.graph import dtype_name
+from onnxlab.model.ir_graph import Node, Value
 from onnxlab.verify.differences import as_array, scale
-
-Node = onnx.NodeProto
 
 
 class Ties(NamedTuple):
+    """The near-ties of one node."""
+
     number: int = 0
     share: float = 0
-    """Of one node's decisions."""
+    """Their share of all the decisions that the node makes."""
     node: str = ""
 
 
-def _attribute(node: Node, name: str, default: int) -> int:
-    return next((each.i for each in node.attribute if each.name == name), default)
-
-
 def _whole(values: np.ndarray) -> bool:
-    """Such floats are counts or positions, which every run computes exactly."""
+    """Whether all are whole numbers, such as counts or positions, which every run computes
+    exactly."""
     return bool(np.all(values == np.round(values)))
 
 
 def _close_ranks(scores: np.ndarray, axis: int, places: int, tolerance: float) -> np.ndarray:
-    """Which of the first places are near a neighbour's score."""
+    """Mark those of the first `places` ranks whose score is near a neighbour's."""
     ranked = -np.sort(-np.moveaxis(scores, axis, -1))
     slack = (tolerance * scale(ranked))[..., : places + 1]
     ranked = ranked[..., : places + 1]
@@ -44,9 +43,9 @@ def _close_ranks(scores: np.ndarray, axis: int, places: int, tolerance: float) -
 
 
 def _ranking(node: Node, values: list[np.ndarray], tolerance: float) -> np.ndarray:
-    lowest_wins = node.op_type == "ArgMin" or not _attribute(node, "largest", 1)
-    axis = _attribute(node, "axis", 0 if node.op_type.startswith("Arg") else -1)
-    places = int(values[1].item()) if values[1:] else _attribute(node, "k", 1)
+    lowest_wins = node.op_type == "ArgMin" or not node.attribute("largest", 1)
+    axis = node.attribute("axis", 0 if node.op_type.startswith("Arg") else -1)
+    places = int(values[1].item()) if values[1:] else node.attribute("k", 1)
     return _close_ranks(-values[0] if lowest_wins else values[0], axis, places, tolerance)
 
 
@@ -64,7 +63,8 @@ def _comparison(node: Node, values: list[np.ndarray], tolerance: float) -> np.nd
 
 
 def _suppression(node: Node, values: list[np.ndarray], tolerance: float) -> np.ndarray:
-    """One entry for each box kept or nearly kept."""
+    """Mark the close calls of a NonMaxSuppression, with an entry for each box kept or nearly
+    kept."""
     scores, selected, *threshold = values
     kept = scores[tuple(selected.T)]
     swapped = _close_ranks(kept, 0, kept.size, tolerance)
@@ -82,19 +82,21 @@ _RULES: dict[str, Callable[[Node, list[np.ndarray], float], np.ndarray]] = {
 }
 
 
-def evidence(node: Node) -> list[str]:
-    """The tensors that show how close a decision was, its floats first."""
+def evidence(node: Node) -> list[Value]:
+    """Return the tensors that show how close a node's decisions were, its floats first."""
     if node.op_type == "NonMaxSuppression":
-        return [node.input[1], node.output[0], *filter(None, node.input[4:])]
-    return list(node.output[1:] if node.op_type in _CLASSIFIERS else node.input)
+        return list(filter(None, (node.input(1), node.outputs[0], node.input(4))))
+    return list(node.outputs[1:]) if node.op_type in _CLASSIFIERS else node.present_inputs()
 
 
 def label(node: Node) -> str:
-    return f"{node.op_type} {node.name or node.output[0]!r}"
+    """Name a node in a note on an output."""
+    return f"{node.op_type} {node.name or node.outputs[0].name!r}"
 
 
 def near_ties(node: Node, tensors: Mapping[str, Any], tolerance: float) -> Ties:
-    values = [as_array(tensors[name]) for name in evidence(node)]
+    """Count a node's near-ties. `tensors` holds the values of its `evidence` by name."""
+    values = [as_array(tensors[each.name]) for each in evidence(node)]
     if values[0].dtype.kind != "f" or not values[0].size:
         return Ties()
     with np.errstate(invalid="ignore", over="ignore"):
@@ -102,35 +104,28 @@ def near_ties(node: Node, tensors: Mapping[str, Any], tolerance: float) -> Ties:
     return Ties(int(tied.sum()), float(tied.sum() / max(1, tied.size)), label(node))
 
 
-def _decided(node: Node) -> str | None:
-    """The output that holds the choice. TopK's values and a classifier's scores move smoothly."""
-    to_float = node.op_type == "Cast" and "int" not in dtype_name(_attribute(node, "to", 0))
+def _choice(node: Node) -> Value | None:
+    """Return the output that holds a node's choice, or None if the node is no decision.
+
+    TopK's values and a classifier's scores move smoothly, so they do not count.
+    """
+    to_float = node.op_type == "Cast" and "int" not in dtype_name(node.attribute("to", 0))
     if node.op_type not in _RULES or to_float or not evidence(node):
         return None
-    return str(node.output[-1 if node.op_type == "TopK" else 0])
+    return node.outputs[-1 if node.op_type == "TopK" else 0]
 
 
-def nodes_behind(graph: onnx.GraphProto, output: str) -> Iterator[tuple[Node, str]]:
-    """Each tensor on which an output depends, after the node that makes it."""
-    producers = {name: node for node in graph.node for name in node.output if name}
-    waiting = [output]
-    while waiting:
-        name = waiting.pop()
-        if source := producers.pop(name, None):
-            waiting += names_read(source)
-            yield source, name
+def decisions_behind(flow: Dataflow, output: str) -> list[Node]:
+    """Return the main graph's decisions on which an output depends.
 
-
-def decisions_behind(graph: onnx.GraphProto, output: str) -> list[Node]:
-    """Those on which an output depends, and whose floats are computed from the inputs' values."""
-    given = {value.name for value in graph.input}
-    varying = given - {tensor.name for tensor in graph.initializer}
-    for node in graph.node:
-        if node.op_type not in ("Shape", "Size") and not varying.isdisjoint(names_read(node)):
-            varying.update(filter(None, node.output))
-    computed = varying - given
+    Only those count whose floats are computed from the inputs' values. An input itself, a constant
+    and a shape are the same in every run.
+    """
+    inputs = flow.graph.main.fed_inputs()
+    computed = flow.downstream(inputs).difference(inputs)
+    behind = flow.upstream([flow.outputs.get(output)], by_condition=True)
     return [
         node
-        for node, name in nodes_behind(graph, output)
-        if _decided(node) == name and not computed.isdisjoint(evidence(node))
+        for node in flow.graph.main
+        if _choice(node) in behind and not computed.isdisjoint(evidence(node))
     ]

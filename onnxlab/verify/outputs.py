@@ -7,7 +7,7 @@ from typing import Any
 from onnxlab.probe.values import UNREADABLE, RawTensor
 from onnxlab.schema.results import OutputCheck, OutputDetail, OutputVerdict
 from onnxlab.verify.decisions import Ties
-from onnxlab.verify.differences import Deviation, Leeway, difference, merge
+from onnxlab.verify.differences import Deviation, Tolerance, difference, merge
 from onnxlab.verify.precision import PROBABILITY_SCALE, Precision
 
 Outputs = Sequence[dict[str, Any]]
@@ -18,31 +18,41 @@ _WORST_FIRST: tuple[OutputVerdict, ...] = ("mismatch", "unstable", "match", "inc
 
 @dataclass(frozen=True)
 class References:
+    """All that a cell's outputs are checked against."""
+
     first: Outputs
     second: Outputs
-    """Two unoptimized CPU runs, which differ where an output is random. Empty if they failed."""
+    """`first` and `second` are two unoptimized CPU runs, which differ where an output is random.
+    Both are empty if those runs failed."""
     expected: Outputs = ()
+    """The outputs that came with the user's samples, which outrank the CPU run's."""
     probabilities: frozenset[str] = frozenset()
+    """The names of the outputs that come from a Sigmoid."""
     near_ties: Callable[[str, int, float], list[Ties]] = lambda output, feed, tolerance: []
+    """Returns the near-ties behind an output, given its name, a feed's number and a tolerance."""
 
 
 def _values(outputs: Outputs, name: str) -> dict[int, Any]:
-    """By feed, where there is one."""
+    """Return an output's value by the number of the feed, wherever it has a readable one."""
     found = {feed: each[name] for feed, each in enumerate(outputs) if name in each}
     return {f: v for f, v in found.items() if not (isinstance(v, RawTensor) and v == UNREADABLE)}
 
 
 def _excuse(found: Deviation, ties: list[Ties]) -> Ties | None:
-    """Near-ties excuse as much of an output as they could have changed, and no more."""
+    """Return the near-ties that explain a deviation, if any do.
+
+    Near-ties excuse as much of an output as they could have changed, and no more.
+    """
     share, number = sum(each.share for each in ties), sum(each.number for each in ties)
     if found.share <= min(1, share) + 1e-9 or 0 < found.extra_rows <= number:
         return max(ties, key=lambda each: each.share, default=None)
     return None
 
 
-def _judge(
+def _verdict(
     name: str, found: dict[int, Deviation], references: References, tolerance: float
 ) -> OutputDetail:
+    """Give an output its verdict, from its deviation on each feed."""
     wrong = {feed: each for feed, each in found.items() if each.share}
     excuses = {
         feed: _excuse(each, references.near_ties(name, feed, tolerance))
@@ -66,7 +76,10 @@ def _judge(
     )
 
 
-def _detail(name: str, got: Outputs, references: References, precision: Precision) -> OutputDetail:
+def _check_output(
+    name: str, got: Outputs, references: References, precision: Precision
+) -> OutputDetail:
+    """Check one output, and tell whether a mismatch with the expected one is the export's fault."""
     tolerance = precision.tolerance
     actual = _values(got, name)
     if not actual:
@@ -76,17 +89,17 @@ def _detail(name: str, got: Outputs, references: References, precision: Precisio
     floor = PROBABILITY_SCALE if name in references.probabilities else 0
 
     def compare(one: dict[int, Any], other: dict[int, Any], within: float) -> dict[int, Deviation]:
-        allowance = Leeway(within, floor, precision.stepped)
-        return {f: difference(one[f], other[f], allowance) for f in other if f in one}
+        allowed = Tolerance(within, floor, precision.stepped)
+        return {f: difference(one[f], other[f], allowed) for f in other if f in one}
 
     if merge(compare(_values(references.second, name), cpu, tolerance / 10).values()).share:
         detail = OutputDetail(name=name, verdict="unstable", note="differs from run to run")
     else:
-        detail = _judge(name, compare(actual, cpu | expected, tolerance), references, tolerance)
+        detail = _verdict(name, compare(actual, cpu | expected, tolerance), references, tolerance)
     if expected:
         detail.reference = "expected"
         if detail.verdict == "mismatch":
-            export = _judge(name, compare(cpu, expected, tolerance), references, tolerance)
+            export = _verdict(name, compare(cpu, expected, tolerance), references, tolerance)
             detail.export_at_fault = export.verdict == "mismatch"
     return detail
 
@@ -105,10 +118,15 @@ def check_outputs(
     precision: Precision,
     races: Mapping[str, str] | None = None,
 ) -> OutputCheck:
-    """`races` names the outputs that are not judged, with the node whose threads race."""
+    """Check every output of a cell. The worst verdict among them is the cell's.
+
+    `races` names the outputs that are not judged, each with the node whose threads race.
+    """
     races = races or {}
     details = [
-        _racing(name, races[name]) if name in races else _detail(name, got, references, precision)
+        _racing(name, races[name])
+        if name in races
+        else _check_output(name, got, references, precision)
         for name in got[0]
     ]
     return OutputCheck(

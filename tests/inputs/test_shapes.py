@@ -4,11 +4,11 @@ import hashlib
 
 import pytest
 
-from onnxlab.inputs.formulas import evaluate
 from onnxlab.inputs.generate import generate
 from onnxlab.inputs.overrides import sweep
 from onnxlab.inputs.planner import plan_inputs
 from onnxlab.inputs.search import TrialOutcome
+from onnxlab.inputs.sizes.sizing import evaluate_formula
 from onnxlab.model.graph import signature
 from tests import graphs
 from tests.planning import only, shapes
@@ -132,7 +132,7 @@ def test_an_axis_named_by_a_formula_follows_it(plan):
 
 @pytest.mark.parametrize("name", ["n", "n +", "n ** 9999", "m + 1", "n - 9", "n / 0", "exit()"])
 def test_other_names_are_not_formulas(name):
-    assert evaluate(name, {"n": 4}) is None
+    assert evaluate_formula(name, {"n": 4}) is None
 
 
 def test_a_given_size_is_kept_and_fails_alone_with_the_node_and_the_flag(measure, tmp_path):

@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 
+from onnxlab.inputs.scan.dataflow import Dataflow
+from onnxlab.model.ir_graph import Graph
 from onnxlab.probe.values import UNREADABLE, RawTensor, read_values, write_values
 from onnxlab.verify.decisions import Ties, decisions_behind, near_ties
 from onnxlab.verify.outputs import References, check_outputs
@@ -157,7 +159,7 @@ def test_near_ties_excuse_only_what_they_could_have_changed(got, want, ties, ver
 )
 def test_near_ties_are_counted_from_the_floats_behind_a_decision(node, tensors, number):
     model = graphs.build(f"g (float x) => (int64 y) {{ s = Exp(x)  {node} }}")
-    (decision,) = decisions_behind(model.graph, "y")
+    (decision,) = decisions_behind(Dataflow(Graph(model)), "y")
     assert near_ties(decision, tensors, FLOAT32.tolerance).number == number
 
 
@@ -172,7 +174,7 @@ def test_near_ties_are_counted_from_the_floats_behind_a_decision(node, tensors, 
 )
 def test_what_cannot_flip_is_no_decision(body):
     model = graphs.build(f"g (float x) => (float y) {{ {body} }}")
-    assert decisions_behind(model.graph, "y") == []
+    assert decisions_behind(Dataflow(Graph(model)), "y") == []
 
 
 def test_values_of_every_kind_survive_the_file(tmp_path):
@@ -203,5 +205,5 @@ def test_quantized_outputs_may_have_a_few_elements_steps_apart(got, verdict):
 )
 def test_a_scatter_races_only_where_large_updates_conflict(reduction, places, updates, races):
     text = f'g (float x) => (float y) {{ y = ScatterND<reduction = "{reduction}">(x, i, u) }}'
-    (scatter,) = graphs.build(text).graph.node
+    (scatter,) = Graph(graphs.build(text)).nodes
     assert can_race(scatter, np.reshape(places, (-1, 1)), updates) == races

@@ -19,6 +19,7 @@ from onnxlab.schema.samples import (
 from onnxlab.schema.spec import Spec
 
 KINDS = "Samples are .npz files, .npy files, or test_data_set_N folders of input_K.pb files."
+"""The hint that tells which files can be samples."""
 _TEST_DATA = re.compile(r"test_data_set_\d+")
 _ARRAYS = r"[^.].*\.np[yz]"
 _INPUTS = re.compile(rf"{_ARRAYS}|input{NUMBERED}", re.IGNORECASE)
@@ -27,7 +28,7 @@ _BOTH = re.compile(rf"{_ARRAYS}|(in|out)put{NUMBERED}", re.IGNORECASE)
 
 
 def _in_order(paths: Iterable[Path]) -> list[Path]:
-    """Numbers count as numbers: 10 comes after 9."""
+    """Sort by name, with numbers as numbers: 10 comes after 9."""
 
     def key(path: Path) -> list[str | int]:
         parts = re.split(r"(\d+)", path.name)
@@ -41,13 +42,13 @@ def _data_sets_in(folder: Path) -> list[Path]:
 
 
 def data_beside(bundle: Bundle, spec: Spec, inputs: Sequence[Path]) -> list[Path]:
-    """The model's own test data, unless what it is fed was chosen in another way."""
+    """Return the folders of test data beside a model, unless its inputs were set in another way."""
     chosen = inputs or spec.dims or spec.shapes or spec.values
     return _data_sets_in(bundle.origin) if bundle.origin and not chosen else []
 
 
 def _check_names(folder: Path, side: str) -> None:
-    """Refuses a folder of test data in which no file is named as one of that side."""
+    """Refuse a folder of test data in which no file is named as an input, or as an output."""
     names = [path.name for path in _in_order(folder.iterdir())]
     misnamed = [n for n in names if n.lower().endswith(".pb") and not _BOTH.fullmatch(n)]
     if misnamed and not any(map((_INPUTS if side == "input" else _OUTPUTS).fullmatch, names)):
@@ -59,13 +60,13 @@ def _check_names(folder: Path, side: str) -> None:
 
 
 def _files(source: Path, wanted: re.Pattern[str]) -> list[tuple[str, Path]]:
-    """Each with the name under which it travels."""
+    """Return the wanted files of a source, each with the name under which it is uploaded."""
 
     def within(folders: Iterable[Path]) -> list[Path]:
         return [p for f in folders for p in _in_order(f.iterdir()) if wanted.fullmatch(p.name)]
 
     if not source.is_dir():
-        # Its folder tells one sample's ids.npy and mask.npy from another's.
+        # The folder's name tells one sample's ids.npy and mask.npy from another's.
         return [("/".join(source.parts[-2:]).lstrip("/"), source)]
     folders = _data_sets_in(source) or [source]
     if not (found := within(folders)):
@@ -84,7 +85,10 @@ def _files(source: Path, wanted: re.Pattern[str]) -> list[tuple[str, Path]]:
 def find_samples(
     inputs: Sequence[Path], expected: Sequence[Path] = (), *, beside_model: bool = False
 ) -> LocalSamples:
-    """Unless `expected` is given, the `output_K.pb` files beside the inputs are taken."""
+    """List and hash the sample files, without reading what they hold.
+
+    Unless `expected` is given, the `output_K.pb` files beside the inputs are the expected outputs.
+    """
     try:
         fed = [file for path in inputs for file in _files(path, _INPUTS if expected else _BOTH)]
         named = [*fed, *(file for path in expected for file in _files(path, _OUTPUTS))]

@@ -23,7 +23,7 @@ _UNPARSED = (zipfile.BadZipFile, zlib.error, DecodeError)
 
 @contextmanager
 def explained(name: str, path: Path) -> Iterator[None]:
-    """Words whatever goes wrong while a file is read."""
+    """Turn whatever goes wrong while a sample file is read into an InputError that names it."""
     if kind := foreign.stand_in(foreign.read_head(path)):
         raise kind._replace(code="bad_sample").refusal(name)
     try:
@@ -40,6 +40,7 @@ def explained(name: str, path: Path) -> Iterator[None]:
 
 
 def unpacked_bytes(path: Path) -> int:
+    """Return how large the arrays of an .npz file are, without unpacking them."""
     with zipfile.ZipFile(path) as archive:
         return sum(member.file_size for member in archive.infolist())
 
@@ -60,7 +61,7 @@ def read_npz(path: Path) -> dict[str, np.ndarray]:
 
 
 def proto_type(declared: Declared) -> type[Proto]:
-    """The file does not say which message it holds: the model's type for it does."""
+    """Return the message that a .pb file holds for this input or output. The file does not say."""
     if declared.optional:
         return onnx.OptionalProto
     if declared.kind == "tensor":
@@ -69,7 +70,7 @@ def proto_type(declared: Declared) -> type[Proto]:
 
 
 def parse(data: bytes, kind: type[Proto]) -> Proto | None:
-    """None if the bytes are some other message."""
+    """Parse a .pb file as this message. None if the bytes are some other message."""
     try:
         proto = kind.FromString(data)
     except DecodeError:
@@ -82,7 +83,7 @@ def parse(data: bytes, kind: type[Proto]) -> Proto | None:
 
 
 def value_of(proto: Proto) -> Any:
-    """An array, a list, a dictionary, or None for an optional that is absent."""
+    """Return an array, a list, a dictionary, or None for an optional that is absent."""
     if isinstance(proto, onnx.TensorProto):
         if proto.data_location == onnx.TensorProto.EXTERNAL:
             raise ValueError("its data lies in another file")

@@ -9,7 +9,8 @@ from typing import Any, Protocol
 import onnx
 
 from onnxlab.errors import InputError, listing
-from onnxlab.inputs.samples.reading import Reader, Sample
+from onnxlab.inputs.overrides import named_sizes
+from onnxlab.inputs.samples.reading import Sample, SampleReader
 from onnxlab.model.graph import signature
 from onnxlab.model.load import load_graph
 from onnxlab.probe.values import encode_values
@@ -23,19 +24,24 @@ MAX_PARTIAL_SHAPES = 16
 
 
 class Overrides(Protocol):
+    """What a spec or a job request sets with `--dim`, `--shape` and `--value`."""
+
     dims: dict[str, list[int]]
     shapes: dict[str, list[tuple[int, ...]]]
     values: dict[str, list[bool | int | float | str]]
 
 
 @dataclass(frozen=True)
-class Loaded:
+class LoadedSamples:
+    """The samples with their values, and the summary of them that a run stores."""
+
     samples: list[Sample]
     summary: SampleSet
 
 
 def _even_out(samples: list[Sample], inputs: Signature) -> None:
-    """Every sample gets the same inputs, in the model's order."""
+    """Give every sample the same inputs, in the model's order. Only optional ones may be
+    lacking."""
     covered = [each for each in inputs if any(each.name in sample.inputs for sample in samples)]
     for sample in samples:
         if lacking := [d.name for d in covered if d.name not in sample.inputs and not d.optional]:
@@ -50,11 +56,11 @@ def _conflict(message: str) -> InputError:
 
 
 def _named_sizes(inputs: Signature, name: str, shape: Sequence[int]) -> dict[str, int]:
-    axes = next((each.shape or [] for each in inputs if each.name == name), [])
-    return {dim: size for dim, size in zip(axes, shape, strict=False) if isinstance(dim, str)}
+    return next((dict(named_sizes(each, shape)) for each in inputs if each.name == name), {})
 
 
 def _check_agreement(sample: Sample, inputs: Signature, given: Overrides) -> None:
+    """Refuse a sample that contradicts `--dim`, `--shape` or `--value`."""
     if twice := sample.inputs.keys() & given.values.keys():
         raise _conflict(f"Both --value and {sample.name} give {listing(sorted(twice))}.")
     asked = [(dim, size, "--dim") for dim, sizes in given.dims.items() for size in sizes]
@@ -74,16 +80,18 @@ def _check_agreement(sample: Sample, inputs: Signature, given: Overrides) -> Non
                 raise _conflict(f"{message} of {sample.name}.")
 
 
-def _check_rest(samples: list[Sample], inputs: Signature, values: Mapping[str, Any]) -> None:
-    """The inputs that the samples leave to the planner."""
+def _check_left_out(samples: list[Sample], inputs: Signature, values: Mapping[str, Any]) -> None:
+    """Check that the inputs which the samples leave out can be left to the planner."""
     rest = [each for each in inputs if each.name not in samples[0].inputs]
     fixed = {name for name, items in values.items() if ".." not in str(items[0])}
     if any(sample.expected for sample in samples):
-        if open_ := [each.name for each in rest if not each.optional and each.name not in fixed]:
-            message = f"The expected outputs depend on inputs that are not given: {listing(open_)}."
+        if missing := [each.name for each in rest if not each.optional and each.name not in fixed]:
+            message = (
+                f"The expected outputs depend on inputs that are not given: {listing(missing)}."
+            )
             hint = "Put them in the samples with --inputs, or set them with --value."
             raise InputError("samples_incomplete", message, hint)
-        for sample in samples:  # They were computed without them.
+        for sample in samples:  # The outputs were computed without the optional inputs.
             sample.inputs |= {d.name: None for d in rest if d.optional and d.name not in fixed}
     if rest and len({repr(sample.shapes) for sample in samples}) > MAX_PARTIAL_SHAPES:
         message = f"Samples that leave out inputs may have at most {MAX_PARTIAL_SHAPES} shapes."
@@ -91,11 +99,12 @@ def _check_rest(samples: list[Sample], inputs: Signature, values: Mapping[str, A
         raise InputError("samples_incomplete", message, hint)
 
 
-def load_samples(local: LocalSamples, model: onnx.ModelProto, given: Overrides) -> Loaded:
-    reader, inputs = Reader(local, model), signature(model)
+def load_samples(local: LocalSamples, model: onnx.ModelProto, given: Overrides) -> LoadedSamples:
+    """Read the sample files for a model, and check them against each other and against `given`."""
+    reader, inputs = SampleReader(local, model), signature(model)
     samples = reader.read()
     _even_out(samples, inputs)
-    _check_rest(samples, inputs, given.values)
+    _check_left_out(samples, inputs, given.values)
     digest = hashlib.sha256()
     for sample in samples:
         _check_agreement(sample, inputs, given)
@@ -107,11 +116,14 @@ def load_samples(local: LocalSamples, model: onnx.ModelProto, given: Overrides) 
         samples=[SampleInfo(name=s.name, shapes=s.shapes, expected=[*s.expected]) for s in samples],
         warnings=list({notice.message: notice for notice in reader.notices}.values()),
     )
-    return Loaded(samples, summary)
+    return LoadedSamples(samples, summary)
 
 
 def validate(graph_path: str, files: Any, paths: dict[str, str], spec: Any) -> dict[str, Any]:
-    """The check that samples must pass before anything is queued. Run it in the sandbox."""
+    """Check samples before anything is queued, and return their summary.
+
+    The files are untrusted, so call this in the sandbox. Its arguments and result are plain JSON.
+    """
     local = LocalSamples(SampleFiles.model_validate(files), {k: Path(v) for k, v in paths.items()})
     model = load_graph(Path(graph_path))
     return load_samples(local, model, Spec.model_validate(spec)).summary.model_dump()

@@ -10,8 +10,8 @@ import onnx
 
 from onnxlab.errors import InputError, choices_hint, listing
 from onnxlab.inputs.samples import formats
+from onnxlab.inputs.samples.conversion import SampleConverter
 from onnxlab.inputs.samples.finding import KINDS
-from onnxlab.inputs.samples.fitting import SampleFitter
 from onnxlab.model.graph import declared_outputs, signature
 from onnxlab.schema.document import Notice
 from onnxlab.schema.input_plan import tensor_shapes
@@ -23,9 +23,11 @@ GraphEnd = Literal["input", "output"]
 
 @dataclass
 class Sample:
+    """The real values for one call of the model, and the outputs that are expected of it."""
+
     name: str
     inputs: dict[str, Any] = field(default_factory=dict)
-    """As a probe is fed them. None is an optional that is absent."""
+    """The values by name, as a probe is fed them. None is an optional that is absent."""
     expected: dict[str, Any] = field(default_factory=dict)
 
     @property
@@ -41,7 +43,9 @@ def _suffix(file: SampleFile) -> str:
     return posixpath.splitext(file.name)[1].lower()
 
 
-class Reader:
+class SampleReader:
+    """Reads a set of sample files for one model, and collects warnings in `notices`."""
+
     def __init__(self, local: LocalSamples, model: onnx.ModelProto) -> None:
         self.notices: list[Notice] = []
         self._local = local
@@ -55,7 +59,7 @@ class Reader:
         check_bytes(sum(map(self._size, (*files.inputs, *files.expected))))
         samples = self._gather(files.inputs, "input") or [Sample("no inputs")]
         if files.expected:
-            _pair(samples, self._gather(files.expected, "output"))
+            _attach_expected(samples, self._gather(files.expected, "output"))
         return samples
 
     def _size(self, file: SampleFile) -> int:
@@ -64,8 +68,11 @@ class Reader:
             return formats.unpacked_bytes(path) if _suffix(file) == ".npz" else path.stat().st_size
 
     def _gather(self, files: list[SampleFile], side: GraphEnd) -> list[Sample]:
-        """An .npz is a sample. Files of one value join up until their folder changes or a name
-        comes again, which also holds for a form, whose files have no folders."""
+        """Group files into samples.
+
+        An .npz file is a sample by itself. Files of one value each join up until their folder
+        changes or a name comes again, which also works for a web form, whose files have no folders.
+        """
         samples: list[Sample] = []
         open_folder = None
         for file in files:
@@ -90,7 +97,9 @@ class Reader:
             raise InputError("bad_sample", f"{file.name} is not a kind of sample.", KINDS)
         with formats.explained(file.name, self._local.paths[file.sha256]):
             return {
-                each.name: SampleFitter(each, file.name, side == "input", self.notices).fit(value)
+                each.name: SampleConverter(each, file.name, side == "input", self.notices).convert(
+                    value
+                )
                 for each, value in readers[_suffix(file)](file, side)
             }
 
@@ -99,6 +108,7 @@ class Reader:
         return InputError(f"unknown_{side}", message, hint)
 
     def _by_order(self, number: int, side: GraphEnd, file: SampleFile, name: str) -> Declared:
+        """Return the input or output at this position, for a value whose name the model lacks."""
         listed = list(self._declared[side].values())
         if number >= len(listed):
             message = f"{file.name} holds {side} number {number}, and the model has {len(listed)}."
@@ -153,8 +163,9 @@ class Reader:
         yield target, formats.value_of(proto)
 
 
-def _pair(samples: list[Sample], results: list[Sample]) -> None:
-    """By name if both sides have the same names, and otherwise in order."""
+def _attach_expected(samples: list[Sample], results: list[Sample]) -> None:
+    """Give each sample its expected outputs: by name if both sides' names agree, or else in
+    order."""
     if len(samples) != len(results):
         message = (
             f"The inputs make {len(samples)} samples ({listing((s.name for s in samples), 5)}), "

@@ -12,7 +12,7 @@ from onnxlab.errors import InputError, listing
 from onnxlab.inputs.generate import generate
 from onnxlab.inputs.overrides import Given, sweep
 from onnxlab.inputs.pairing import Pairing, translate
-from onnxlab.inputs.samples.loading import Loaded, load_samples
+from onnxlab.inputs.samples.loading import LoadedSamples, load_samples
 from onnxlab.inputs.samples.reading import Sample
 from onnxlab.model.bundle import Bundle
 from onnxlab.model.graph import signature
@@ -55,7 +55,7 @@ class Feeds:
     """For each of the plan's scenarios, a recipe for each feed."""
     expected: Outputs
     """For each feed, the outputs that the user expects, which may be none."""
-    samples: Loaded | None = None
+    samples: LoadedSamples | None = None
     """The user's real samples."""
     translation: Pairing | None = None
     """If the plan is another model's: that model's inputs, each with its counterpart here."""

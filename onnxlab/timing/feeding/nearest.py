@@ -10,8 +10,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from onnxlab.errors import InputError, TooLargeError, listing
-from onnxlab.inputs.given_values import read_values
-from onnxlab.inputs.overrides import Given
+from onnxlab.inputs.overrides import GIVEN, Given, read_values
 from onnxlab.inputs.pairing import can_feed, paired_inputs, shapes_agree, translate
 from onnxlab.model.graph import signature
 from onnxlab.schema.document import Notice
@@ -184,7 +183,7 @@ class _NearestPlanner:
             chosen.name = f"{self._model.side}: {name}"
             plan.scenarios = [chosen]
             axes = (axis for each in chosen.inputs for axis in each.free_axes)
-            taken = {axis.name for axis in axes if axis.reason == "given"}
+            taken = {axis.name for axis in axes if axis.reason == GIVEN}
             plan.mark_chosen(taken, "as in the candidate's inputs")
         return [plans[repr((given.dims, given.shapes))] for given in points]
 

@@ -12,8 +12,9 @@ from onnxlab.errors import MeasureError, TooLargeError
 from onnxlab.inputs.generate import generate
 from onnxlab.inputs.overrides import Given
 from onnxlab.inputs.planner import plan_inputs
+from onnxlab.inputs.scan.dataflow import trial_name
 from onnxlab.inputs.search import TrialOutcome
-from onnxlab.inputs.working_copy import LOCALE, NodeEdit, name_node, set_locale, write_copy
+from onnxlab.inputs.working_copy import NodeEdit, write_copy
 from onnxlab.model.bundle import Bundle
 from onnxlab.probe.ort_mark import is_ort_format
 from onnxlab.probe.values import read_values, write_values
@@ -27,16 +28,30 @@ from onnxlab.timing.context import JobContext
 FeedTrial = Callable[[Mapping[str, Any]], TrialOutcome]
 """Runs a model on one feed."""
 
+_LOCALE = "C.UTF-8"
 _LOCALE_CHANGED = Notice(
     code="locale_changed",
     message=f"This host lacks the locale that StringNormalizer asks for, so a copy of the model "
-    f"that asks for {LOCALE} was measured.",
+    f"that asks for {_LOCALE} was measured.",
     hint="To load the file as it is, install the locale: locale-gen en_US.UTF-8.",
 )
 _HOST_LIMITS = ("timeout", "out_of_memory")
 """The codes of the errors that blame the host and not the model."""
 _WEIGHTS_IN_PROFILES = {"session.disable_prepacking": "1"}
 """onnxruntime's profile leaves out the size of weights that are prepacked."""
+
+
+def _name_node(node: onnx.NodeProto) -> None:
+    """Give a node a name if it has none, so that an error can say which node failed."""
+    node.name = trial_name(node)
+
+
+def _set_locale(node: onnx.NodeProto) -> None:
+    """Change the locale of a StringNormalizer, which asks for one that slim systems lack."""
+    if node.op_type == "StringNormalizer":
+        kept = [attribute for attribute in node.attribute if attribute.name != "locale"]
+        node.ClearField("attribute")
+        node.attribute.extend([*kept, onnx.helper.make_attribute("locale", _LOCALE)])
 
 
 class TrialSession:
@@ -57,8 +72,8 @@ class TrialSession:
     @property
     def context(self) -> JobContext:
         """The context to measure in. Its model is a copy if the locale had to be changed."""
-        if set_locale in self._edits:
-            return replace(self._context, model_path=self._copy_path(set_locale))
+        if _set_locale in self._edits:
+            return replace(self._context, model_path=self._copy_path(_set_locale))
         return self._context
 
     def open(self, **load_options: Any) -> Probe:
@@ -82,7 +97,7 @@ class TrialSession:
             )
         except MeasureError as error:
             # onnxruntime has no error code for a missing locale.
-            if "Failed to construct locale" in error.message and self._use_edited_copy(set_locale):
+            if "Failed to construct locale" in error.message and self._use_edited_copy(_set_locale):
                 return self.open(**load_options)
             raise
         return probe
@@ -109,7 +124,7 @@ class TrialSession:
             return outcome
 
         plan = plan_inputs(model, points, trial, self._outputs_of, self._work_of)
-        if set_locale in self._edits:
+        if _set_locale in self._edits:
             plan.warnings.append(_LOCALE_CHANGED)
         return plan
 
@@ -118,7 +133,7 @@ class TrialSession:
         try:
             return TrialOutcome(flaws=self.open().ask("trial", path=str(path))["flaws"])
         except NodeError as error:
-            if not error.node and self._use_edited_copy(name_node):
+            if not error.node and self._use_edited_copy(_name_node):
                 return self.run_feed(feed)
             return TrialOutcome(error.said or error.message, error.node)
         except MeasureError as error:

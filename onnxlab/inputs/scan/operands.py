@@ -1,17 +1,18 @@
-"""What ONNX's and onnxruntime's operators want of each operand, by position."""
+"""Tables of what each operand of ONNX's and onnxruntime's operators means.
+
+Teaching the planner a new operator mostly takes one more entry here.
+"""
 
 from typing import Literal, NamedTuple
 
-from onnxlab.inputs.dataflow import GENERATORS, op_set
-
 Meaning = Literal[
     "length",  # How much of a time axis is valid.
-    "parts",
-    "regions",
-    "trips",
+    "parts",  # The sizes into which a Split cuts.
+    "regions",  # Boxes to crop from an image.
+    "trips",  # How often a Loop runs.
     "total",  # Cached and new tokens together.
     "last_position",
-    "past",
+    "past",  # How many tokens are cached.
     "positions",
     "mask",
     "shape",
@@ -23,13 +24,23 @@ Meaning = Literal[
     "divisor",
     "positive",
     "share",  # Between 0 and 1.
-    "data",
+    "data",  # What the operator computes on.
 ]
+"""What an operand stands for."""
 Operand = tuple[str, int]
+"""An operator's type, and the position of one of its inputs."""
 
+
+def op_set(names: str) -> frozenset[str]:
+    """Return the set of the operators in a list that is separated by spaces."""
+    return frozenset(names.split())
+
+
+GENERATORS = frozenset({"BeamSearch", "GreedySearch", "Sampling", "WhisperBeamSearch"})
+"""The operators that generate a whole sequence of tokens by calling their body."""
 RECURRENT = frozenset({"DynamicQuantizeLSTM", "GRU", "LSTM", "RNN"})
 CONVOLUTIONS = {"Conv": 1, "FusedConv": 1, "ConvInteger": 1, "ConvTranspose": 1, "QLinearConv": 3}
-"""With the position of the weights, like the next."""
+"""The convolutions, each with the position of its weights."""
 PRODUCTS = {
     "DynamicQuantizeMatMul": 1,
     "FusedGemm": 1,
@@ -40,6 +51,7 @@ PRODUCTS = {
     "MatMulIntegerToFloat": 1,
     "QLinearMatMul": 3,
 }
+"""The matrix products, each with the position of its right-hand factor."""
 _BEAMS = ("BeamSearch", "WhisperBeamSearch")
 _GREEDY = ("GreedySearch", "Sampling")
 
@@ -88,51 +100,51 @@ MEANINGS: dict[Operand, Meaning] = {
 }
 
 
-class OperatorSetting(NamedTuple):
-    """An operand that tunes its operator."""
+class OperatorParameter(NamedTuple):
+    """An operand that tunes its operator, such as the `k` of a TopK."""
 
     what: str
     usual: tuple[float, ...]
-    """The likeliest first."""
+    """Its common values, the likeliest first."""
 
 
-SETTINGS: dict[Operand, OperatorSetting] = {
-    ("Clip", 1): OperatorSetting("lower bound", (0,)),
-    ("Clip", 2): OperatorSetting("upper bound", (6,)),
-    ("DequantizeLinear", 1): OperatorSetting("scale", (0.05,)),
-    ("DequantizeLinear", 2): OperatorSetting("zero point", (0,)),
-    ("Dropout", 1): OperatorSetting("ratio", (0,)),
-    ("Dropout", 2): OperatorSetting("training mode", (0,)),
-    ("Loop", 1): OperatorSetting("condition", (1,)),
-    ("NonMaxSuppression", 2): OperatorSetting("most boxes", (100,)),
-    ("NonMaxSuppression", 3): OperatorSetting("overlap threshold", (0.5,)),
-    ("NonMaxSuppression", 4): OperatorSetting("score threshold", (0.25, 0)),
-    ("OneHot", 1): OperatorSetting("depth", (16,)),
-    ("Pad", 1): OperatorSetting("padding", (1, 0)),
-    ("Pow", 1): OperatorSetting("exponent", (2,)),
-    ("QuantizeLinear", 1): OperatorSetting("scale", (0.05,)),
-    ("QuantizeLinear", 2): OperatorSetting("zero point", (0,)),
-    ("Range", 0): OperatorSetting("start", (0,)),
-    ("Range", 2): OperatorSetting("step", (1,)),
-    ("RoiAlign", 2): OperatorSetting("batch indices", (0,)),
-    ("STFT", 1): OperatorSetting("frame step", (160,)),
-    ("STFT", 3): OperatorSetting("frame length", (400,)),
-    ("SequenceAt", 1): OperatorSetting("position", (0,)),
-    ("Slice", 1): OperatorSetting("start", (0,)),
-    ("Slice", 4): OperatorSetting("step", (1,)),
-    ("TensorScatter", 2): OperatorSetting("write position", (0,)),
-    ("Tile", 1): OperatorSetting("repeats", (2, 1)),
-    ("TopK", 1): OperatorSetting("k", (10, 5, 2, 1)),
-    ("Trilu", 1): OperatorSetting("diagonal", (0,)),
-    **{(op, 3): OperatorSetting("beams", (4, 1)) for op in _BEAMS},
-    **{(op, 4): OperatorSetting("returned sequences", (1,)) for op in _BEAMS},
-    **{(op, 5): OperatorSetting("length penalty", (1,)) for op in _BEAMS},
-    **{(op, 6): OperatorSetting("repetition penalty", (1,)) for op in _BEAMS},
-    **{(op, 11): OperatorSetting("logits processor", (0,)) for op in _BEAMS},
-    **{(op, 3): OperatorSetting("repetition penalty", (1,)) for op in _GREEDY},
+PARAMETERS: dict[Operand, OperatorParameter] = {
+    ("Clip", 1): OperatorParameter("lower bound", (0,)),
+    ("Clip", 2): OperatorParameter("upper bound", (6,)),
+    ("DequantizeLinear", 1): OperatorParameter("scale", (0.05,)),
+    ("DequantizeLinear", 2): OperatorParameter("zero point", (0,)),
+    ("Dropout", 1): OperatorParameter("ratio", (0,)),
+    ("Dropout", 2): OperatorParameter("training mode", (0,)),
+    ("Loop", 1): OperatorParameter("condition", (1,)),
+    ("NonMaxSuppression", 2): OperatorParameter("most boxes", (100,)),
+    ("NonMaxSuppression", 3): OperatorParameter("overlap threshold", (0.5,)),
+    ("NonMaxSuppression", 4): OperatorParameter("score threshold", (0.25, 0)),
+    ("OneHot", 1): OperatorParameter("depth", (16,)),
+    ("Pad", 1): OperatorParameter("padding", (1, 0)),
+    ("Pow", 1): OperatorParameter("exponent", (2,)),
+    ("QuantizeLinear", 1): OperatorParameter("scale", (0.05,)),
+    ("QuantizeLinear", 2): OperatorParameter("zero point", (0,)),
+    ("Range", 0): OperatorParameter("start", (0,)),
+    ("Range", 2): OperatorParameter("step", (1,)),
+    ("RoiAlign", 2): OperatorParameter("batch indices", (0,)),
+    ("STFT", 1): OperatorParameter("frame step", (160,)),
+    ("STFT", 3): OperatorParameter("frame length", (400,)),
+    ("SequenceAt", 1): OperatorParameter("position", (0,)),
+    ("Slice", 1): OperatorParameter("start", (0,)),
+    ("Slice", 4): OperatorParameter("step", (1,)),
+    ("TensorScatter", 2): OperatorParameter("write position", (0,)),
+    ("Tile", 1): OperatorParameter("repeats", (2, 1)),
+    ("TopK", 1): OperatorParameter("k", (10, 5, 2, 1)),
+    ("Trilu", 1): OperatorParameter("diagonal", (0,)),
+    **{(op, 3): OperatorParameter("beams", (4, 1)) for op in _BEAMS},
+    **{(op, 4): OperatorParameter("returned sequences", (1,)) for op in _BEAMS},
+    **{(op, 5): OperatorParameter("length penalty", (1,)) for op in _BEAMS},
+    **{(op, 6): OperatorParameter("repetition penalty", (1,)) for op in _BEAMS},
+    **{(op, 11): OperatorParameter("logits processor", (0,)) for op in _BEAMS},
+    **{(op, 3): OperatorParameter("repetition penalty", (1,)) for op in _GREEDY},
 }
 
-TABLES: dict[Operand, int] = {
+INDICES: dict[Operand, int] = {
     ("ArrayFeatureExtractor", 1): 0,
     ("EmbedLayerNormalization", 0): 2,
     ("EmbedLayerNormalization", 1): 4,
@@ -149,7 +161,7 @@ TABLES: dict[Operand, int] = {
     ("ScatterND", 1): 0,
     ("SoftmaxCrossEntropyLoss", 1): 0,
 }
-"""Operands that are indices, with the position of what they index."""
+"""The operands that are indices, each with the position of the operand that it indexes."""
 
 CACHES: dict[tuple[str, str], tuple[int, ...]] = {
     ("", "Attention"): (4, 5),
@@ -161,20 +173,21 @@ CACHES: dict[tuple[str, str], tuple[int, ...]] = {
     ("com.microsoft", "QAttention"): (8,),
     ("com.microsoft", "SparseAttention"): (3, 4),
 }
-"""By domain and operator: the operands that hold past tokens, on their last axis but one."""
+"""By domain and operator: the operands that hold past tokens along their last axis but one."""
 
 WRITING_IN_PLACE = op_set(
     "DecoderMaskedMultiHeadAttention DecoderMaskedSelfAttention GroupQueryAttention SparseAttention"
 )
-"""Their cache may have a fixed size, and another operand says how much of it is filled."""
+"""The operators whose cache may have a fixed size, of which another operand says how much is
+filled."""
 
-STEERING = {"ConstantOfShape": 0, "Expand": 1, "Loop": 0, "Range": 1, "Resize": 3, "Tile": 1}
-"""By operator: the operand that sets how much work follows."""
+WORK_OPERANDS = {"ConstantOfShape": 0, "Expand": 1, "Loop": 0, "Range": 1, "Resize": 3, "Tile": 1}
+"""By operator: the position of the operand that sets how much work follows."""
 
 TREES = frozenset({"TreeEnsemble", "TreeEnsembleClassifier", "TreeEnsembleRegressor"})
 IMAGE_DECODERS = frozenset({"DecodeImage", "ImageDecoder"})
 IMAGE_FILE_BYTES = 2**20
-"""Room for the picture that they are fed."""
+"""The length of an image decoder's input, which leaves room for the picture that it is fed."""
 
 VOCABULARIES = (
     "cats_strings",

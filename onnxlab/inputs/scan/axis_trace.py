@@ -1,15 +1,16 @@
-"""Follows one axis of an input through the graph, until operators say what it is."""
+"""Follows one axis of an input down the graph, until operators tell what it is."""
 
 from collections import deque
 from dataclasses import replace
 
-from onnxlab.inputs.axis_uses import Place, Use, use_of
-from onnxlab.inputs.constants import integers, weight_shape
-from onnxlab.inputs.dataflow import LINK, Dataflow, Node, op_set
-from onnxlab.inputs.operands import CONVOLUTIONS, PRODUCTS
+from onnxlab.inputs.scan.axis_uses import AxisPlace, AxisUse, use_of
+from onnxlab.inputs.scan.constants import integers, weight_shape
+from onnxlab.inputs.scan.dataflow import LINK, Dataflow
+from onnxlab.inputs.scan.operands import CONVOLUTIONS, PRODUCTS, op_set
+from onnxlab.model.ir_graph import Node, Value
 
 MOST_CHANNELS = 4
-"""Of a picture."""
+"""The most channels that a picture has."""
 _MOST_PLACES = 300
 _BROADCASTING = op_set(
     "Add And BiasGelu Div Equal Greater GreaterOrEqual LayerNormalization Less LessOrEqual Max "
@@ -24,10 +25,12 @@ _SAME_SHAPE = op_set(
     "Round Scaler Sigmoid Sin Softmax Softplus Sqrt Tanh"
 )
 _SAME_RANK = frozenset({"Expand", "Pad", "Resize", "Tile", "Upsample"})
-_SIZES = ("exactly", "at_least", "joined", "indexed", "cut", "past")
+_ABOUT_LENGTH = ("exactly", "at_least", "joined", "indexed", "cut", "past")
+"""The kinds of use that hold for the input only while the axis has kept its length."""
 
 
-def _without(place: Place, axes: list[int]) -> Place | None:
+def _without(place: AxisPlace, axes: list[int]) -> AxisPlace | None:
+    """Return the place once these axes are removed, or None if it is one of them."""
     gone = {axis % place.rank for axis in axes}
     if place.axis in gone:
         return None
@@ -39,30 +42,34 @@ def _stacks_images(flow: Dataflow, node: Node, rank: int) -> bool:
     """Whether a Reshape merges the front axes, and leaves channels, height and width."""
     if target := integers(flow, node, 1, "shape"):
         return rank > len(target) == 4 and min(target[1:]) > 0 and target[1] <= MOST_CHANNELS
-    parts = (each for each in flow.producers.get(node.operand(1), ()) if each.op == "Concat")
-    users = (each for each, _ in flow.uses.get(node.outputs[0], ()) if each.op in CONVOLUTIONS)
-    kernels = (weight_shape(flow, each.operand(CONVOLUTIONS[each.op])) or [] for each in users)
+    parts = (each for each in flow.producers(node.input(1)) if each.op_type == "Concat")
+    users = (each for each, _ in flow.uses(node.outputs[0]) if each.op_type in CONVOLUTIONS)
+    kernels = (weight_shape(flow, each.input(CONVOLUTIONS[each.op_type])) or [] for each in users)
     pictures = any(len(kernel) == 4 and kernel[1] <= MOST_CHANNELS for kernel in kernels)
     return rank == 5 and (pictures or any(len(each.inputs) == 4 for each in parts))
 
 
-def _reshaped(flow: Dataflow, node: Node, place: Place) -> Place | None:
+def _reshaped(flow: Dataflow, node: Node, place: AxisPlace) -> AxisPlace | None:
+    """Follow an axis through a Reshape, where it is clear which axis it becomes."""
     if _stacks_images(flow, node, place.rank):
         if place.from_end >= -3:
             return replace(place.at_rank(4), intact=False)
-        return Place(place.value, 0, 4, intact=False, folded=place.axis > 0)
+        return AxisPlace(place.value, 0, 4, intact=False, folded=place.axis > 0)
     target = integers(flow, node, 1, "shape") or []
     if target[place.axis : place.axis + 1] == [0]:
         return replace(place, rank=len(target))
     if place.from_end != -1:
         return None
     if target.count(-1) == 1 and set(target) <= {-1, 1}:
-        return Place(place.value, target.index(-1), len(target), place.intact and place.rank == 1)
+        return AxisPlace(
+            place.value, target.index(-1), len(target), place.intact and place.rank == 1
+        )
     return replace(place.at_rank(len(target) or place.rank), intact=False)
 
 
-def _gathered(flow: Dataflow, node: Node, position: int, place: Place) -> Place | None:
-    other, along = weight_shape(flow, node.operand(1 - position)), node.get("axis", 0)
+def _gathered(flow: Dataflow, node: Node, position: int, place: AxisPlace) -> AxisPlace | None:
+    """Follow an axis of a Gather's data or of its indices."""
+    other, along = weight_shape(flow, node.input(1 - position)), node.attribute("axis", 0)
     if position:
         return replace(place, rank=place.rank + len(other) - 1) if other and not along else None
     if other is None or along in (place.axis, place.from_end):
@@ -70,14 +77,14 @@ def _gathered(flow: Dataflow, node: Node, position: int, place: Place) -> Place 
     return _without(place, [along]) if not other else place if len(other) == 1 else None
 
 
-def _moved(flow: Dataflow, node: Node, position: int, place: Place) -> Place | None:
-    """The axis's place in the node's output."""
-    op, named = node.op, (place.axis, place.from_end)
+def _place_after(flow: Dataflow, node: Node, position: int, place: AxisPlace) -> AxisPlace | None:
+    """Return the axis's place in the node's output, or None if it is lost there."""
+    op, named = node.op_type, (place.axis, place.from_end)
     if op in _BROADCASTING:
-        ranks = (len(weight_shape(flow, name) or ()) for name in node.inputs)
+        ranks = (len(weight_shape(flow, operand) or ()) for operand in node.inputs)
         return place.at_rank(max(place.rank, *ranks))
     if op in ("Concat", "Split"):
-        return replace(place, intact=False) if node.get("axis", 0) in named else place
+        return replace(place, intact=False) if node.attribute("axis", 0) in named else place
     if op == "Gather":
         return _gathered(flow, node, position, place)
     if position:
@@ -94,7 +101,7 @@ def _moved(flow: Dataflow, node: Node, position: int, place: Place) -> Place | N
     if op == "Reshape":
         return _reshaped(flow, node, place)
     if op == "Transpose":
-        order = node.get("perm") or [*range(place.rank)][::-1]
+        order = node.attribute("perm") or [*range(place.rank)][::-1]
         place = place.at_rank(len(order))
         return replace(place, axis=order.index(place.axis)) if place.axis in order else None
     axes = integers(flow, node, 1, "axes")
@@ -104,36 +111,36 @@ def _moved(flow: Dataflow, node: Node, position: int, place: Place) -> Place | N
         return replace(place, axis=kept[place.axis], rank=rank)
     if axes and (op == "Squeeze" or op.startswith("Reduce")):
         rest = _without(place, axes)
-        return place if rest and op != "Squeeze" and node.get("keepdims", 1) else rest
+        return place if rest and op != "Squeeze" and node.attribute("keepdims", 1) else rest
     return None
 
 
-def _broadcast(flow: Dataflow, node: Node, place: Place) -> Use | None:
+def _broadcast_use(flow: Dataflow, node: Node, place: AxisPlace) -> AxisUse | None:
     """A weight that is longer than 1 along the axis fixes its length."""
-    for name in node.inputs if node.op in _BROADCASTING else ():
-        shape = weight_shape(flow, name) or []
+    for operand in node.inputs if node.op_type in _BROADCASTING else ():
+        shape = weight_shape(flow, operand) or []
         if len(shape) >= -place.from_end and shape[place.from_end] > 1:
-            return Use("exactly", node, shape[place.from_end])
+            return AxisUse("exactly", node, shape[place.from_end])
     return None
 
 
-def trace_axis(flow: Dataflow, name: str, axis: int, rank: int) -> list[Use]:
-    """Nearest first."""
-    seen: set[str] = set()
-    uses, waiting = [], deque([Place(name, axis, rank)])
+def trace_axis(flow: Dataflow, value: Value, axis: int, rank: int) -> list[AxisUse]:
+    """Return what the operators after `value` tell about one of its axes, the nearest first."""
+    seen: set[Value] = set()
+    uses, waiting = [], deque([AxisPlace(value, axis, rank)])
     while waiting and len(seen) < _MOST_PLACES:
         if (place := waiting.popleft()).value in seen or not 0 <= place.axis < place.rank:
             continue
         seen.add(place.value)
-        for node, position in flow.uses.get(place.value, ()):
-            use = use_of(flow, node, position, place) or _broadcast(flow, node, place)
-            if use and (place.intact or use.kind not in _SIZES):
+        for node, position in flow.uses(place.value):
+            use = use_of(flow, node, position, place) or _broadcast_use(flow, node, place)
+            if use and (place.intact or use.kind not in _ABOUT_LENGTH):
                 uses.append(use)
             if use and use.kind not in ("joined", "exactly", "cut"):
                 continue
-            if after := _moved(flow, node, position, place):
-                if node.op == "Unsqueeze" and axis == 0 and place.axis == 0 < after.axis:
-                    uses.append(Use("unbatched", node))
-                outputs = node.outputs if node.op == "Split" else node.outputs[:1]
+            if after := _place_after(flow, node, position, place):
+                if node.op_type == "Unsqueeze" and axis == 0 and place.axis == 0 < after.axis:
+                    uses.append(AxisUse("unbatched", node))
+                outputs = node.outputs if node.op_type == "Split" else node.outputs[:1]
                 waiting += [replace(after, value=output) for output in outputs]
     return uses

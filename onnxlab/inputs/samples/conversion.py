@@ -1,4 +1,4 @@
-"""Holds a sample's value against what the model declares, and puts it in the form that is fed."""
+"""Checks a sample's value against what the model declares, and converts it to what is fed."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -7,6 +7,7 @@ import numpy as np
 
 from onnxlab.errors import InputError
 from onnxlab.inputs.generate import as_fed
+from onnxlab.inputs.overrides import shape_fits
 from onnxlab.schema.document import Notice
 from onnxlab.schema.input_plan import shape_text
 from onnxlab.schema.signature import Declared, dims_text
@@ -23,19 +24,23 @@ def _is_text(array: np.ndarray) -> bool:
 
 
 @dataclass(frozen=True)
-class SampleFitter:
+class SampleConverter:
+    """Converts the values that one file holds for one input or output."""
+
     declared: Declared
     file: str
     is_input: bool
     notices: list[Notice]
-    """Added to for whatever is changed."""
+    """The list to which a warning is added for each conversion."""
 
     def _misfit(self, found: str, wanted: str, hint: str) -> InputError:
         role = "input" if self.is_input else "output"
         message = f"{self.file} has {found} for the {role} {self.declared.name!r}, "
         return InputError("sample_misfit", f"{message}and the model declares {wanted}.", hint)
 
-    def fit(self, value: Any) -> Any:
+    def convert(self, value: Any) -> Any:
+        """Return the value as a probe is fed it, or raise InputError if the model cannot take
+        it."""
         declared = self.declared
         if value is None:
             return None
@@ -44,7 +49,7 @@ class SampleFitter:
             raise self._misfit(f"a {kind}", f"a {declared.kind}", hint)
         if kind == "sequence":
             item = replace(declared, kind="map" if declared.key_dtype else "tensor")
-            return [replace(self, declared=item).fit(each) for each in value]
+            return [replace(self, declared=item).convert(each) for each in value]
         if kind == "map":
             if any(isinstance(key, str) != (declared.key_dtype == "string") for key in value):
                 raise self._misfit("other keys", f"{declared.key_dtype} keys", "Write it again.")
@@ -53,17 +58,16 @@ class SampleFitter:
         return as_fed(self._typed(value))
 
     def _check_shape(self, shape: tuple[int, ...]) -> None:
-        if (axes := self.declared.shape) is None:
+        if shape_fits(self.declared, shape):
             return
-        fixed = [(dim, size) for dim, size in zip(axes, shape, strict=False) if type(dim) is int]
-        if len(axes) == len(shape) and all(dim == size for dim, size in fixed):
-            return
+        axes = self.declared.shape or []
         hint = "Save each sample as its own file, shaped as session.run takes and returns it."
         if len(axes) == len(shape) + 1:
             hint = "If the batch axis is missing, save array[None]."
         raise self._misfit(f"the shape {shape_text(shape)}", dims_text(axes), hint)
 
     def _typed(self, array: np.ndarray) -> np.ndarray:
+        """Convert to the declared type, unless more than the rounding of floats would be lost."""
         wanted = self.declared.dtype
         if wanted == "undefined":
             return array
