@@ -37,7 +37,10 @@ _API_ROUTERS = (
 
 
 def create_app(lab: Lab, *, exposed: bool) -> FastAPI:
-    """`exposed`: it listens elsewhere than on loopback, so it is never open without a token."""
+    """Build the API of a lab, which also runs the lab's periodic tasks while it serves.
+
+    `exposed` says that the server listens beyond loopback, so it always requires a token.
+    """
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:

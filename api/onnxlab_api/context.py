@@ -1,4 +1,4 @@
-"""What every rule of the lab works with."""
+"""The `Lab`, which every rule of the API takes: its storage, broker, settings and caches."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -18,54 +18,62 @@ from onnxlab_workers.broker import Sender
 
 @dataclass(frozen=True)
 class Periods:
-    """How long things last, all in proportion to a lease."""
+    """The lab's timeouts and heartbeat intervals, all in proportion to a lease."""
 
     lease: timedelta = timedelta(seconds=30)
+    """How long a worker keeps a job without renewing its claim."""
 
     @property
     def online(self) -> timedelta:
-        """Shorter than a lease, so that a dead host is not offered the job that it has lost."""
+        """How long a heartbeat keeps a host online.
+
+        This is shorter than a lease, so that a dead host is not offered the job that it has lost.
+        """
         return self.lease * 0.8
 
     @property
     def offer(self) -> timedelta:
+        """How long a host has to claim a job that it was offered."""
         return self.lease / 3
 
     @property
     def host_beat_s(self) -> float:
+        """The time between a host's heartbeats."""
         return self.lease.total_seconds() / 4
 
     @property
     def tick_s(self) -> float:
-        """Between renewals of a lease, and at least between rounds of the reaper."""
+        """The time between renewals of a lease, and the least between rounds of the reaper."""
         return self.lease.total_seconds() / 10
 
 
 @dataclass(frozen=True)
 class Lab:
+    """One server's handle on a lab. Several such replicas may share a database and a store."""
+
     database: Database
     store: Store
     broker: Sender
     keys: Keys
     transient: bool = False
-    """Lives for one command, so it starts only the runs that it is given itself."""
+    """Whether the lab lives for one command. Such a lab starts only the runs that it is given."""
     periods: Periods = field(default_factory=Periods)
     max_queued_jobs: int = 1000
-    """For each project."""
+    """The most jobs that one project may have waiting."""
     keep_files: timedelta | None = None
-    """How long a file outlasts its last use. None: for good."""
+    """How long a file is kept after its last use. None keeps it for good."""
     own_tokens: Mapping[str, Role] = field(default_factory=dict)
-    """By hash: those of this process and its local worker. They are stored nowhere."""
+    """The roles of this process's and its local worker's tokens, by hash. None is stored."""
     public_url: str | None = None
-    """Where people find its pages, for the links in alerts."""
+    """Where people find the lab's pages, for the links in alerts."""
     repeat_disturbed: bool = True
-    """Whether it measures a disturbed result again, once a host is quiet."""
+    """Whether a result that other work disturbed is measured again once a host is quiet."""
     channel_networks: Sequence[IPv4Network | IPv6Network] = ()
     """The private addresses that channels may send to."""
     project_store_bytes: int | None = None
-    """Each project's share of the store. None: it follows from the disk."""
+    """Each project's share of the store. With None, it follows from the disk's size."""
     allow_unconfined: bool = False
-    """Whether it reads other people's models on a machine that cannot confine the reader."""
+    """Whether other people's models are parsed on a machine that cannot confine the parser."""
     parser_turns: ParserTurns = field(default_factory=ParserTurns)
     rates: Rates = field(default_factory=Rates)
     token_uses: TokenUses = field(default_factory=TokenUses)

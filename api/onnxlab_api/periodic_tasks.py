@@ -1,4 +1,4 @@
-"""What every replica does now and then, apart from the reaper, which these would hold up."""
+"""The tasks that every replica of the server runs by itself, and how often."""
 
 import logging
 import random

@@ -1,4 +1,8 @@
-"""A lab's database and store as one tar file. Its last member is an index of the others."""
+"""Backs up a lab's database and store as one tar file, and restores them.
+
+The tar's last member is an index of the others. A backup keeps the schema that its lab had, and a
+restore migrates it.
+"""
 
 import io
 import lzma
@@ -31,17 +35,21 @@ DAMAGED_IN_BACKUP = "damaged in the backup"
 
 
 class Loss(NamedTuple):
+    """A project's file of which a backup or a restore has no whole copy."""
+
     sha256: str
     fault: str
-    """Such as "damaged" or "missing"."""
+    """What is wrong with the file, such as "damaged" or "missing"."""
     project: str
     uses: list[str]
-    """What the project knows it as. Empty for a file of a profile, or one that nothing uses."""
+    """What the project knows the file as. Empty for a profile's file, or one that nothing uses."""
 
 
 def _file_uses(session: Session) -> Iterator[tuple[int, str, str]]:
-    """Each is a project, a hash and what the file is there. The database may have an older schema,
-    so this reads only columns that the first one had."""
+    """Yield each use of a file, as a project's id, a hash and a description.
+
+    The database may have an older schema, so this reads only columns that the first one had.
+    """
     models = select(ModelRow.project_id, ModelRow.digest, ModelRow.manifest)
     for project_id, digest, manifest in session.execute(models):
         for name, ref in manifest["files"].items():
@@ -56,7 +64,7 @@ def _file_uses(session: Session) -> Iterator[tuple[int, str, str]]:
 
 
 def _describe_losses(session: Session, faults: Mapping[str, str]) -> list[Loss]:
-    """A loss for each project that has one of these files. `faults` is by hash."""
+    """Return a loss for each project that has one of these files. `faults` is by hash."""
     if not faults:
         return []
     uses: dict[tuple[int, str], set[str]] = defaultdict(set)
@@ -72,6 +80,8 @@ def _describe_losses(session: Session, faults: Mapping[str, str]) -> list[Loss]:
 
 
 class Index(Document):
+    """A backup's table of contents, with the hashes by which a restore verifies it."""
+
     format: Literal[1] = 1
     onnxlab: str
     revision: str
@@ -79,7 +89,7 @@ class Index(Document):
     tables: dict[str, Sha256]
     files: list[Sha256]
     absent_files: int
-    """Those that the database names and the store had no whole copy of."""
+    """How many files the database names of which the store had no whole copy."""
 
 
 class Outcome(NamedTuple):
@@ -104,7 +114,11 @@ def _add(archive: tarfile.TarFile, name: str, file: IO[bytes]) -> None:
 def _pack(database: Database, store: Store, archive: tarfile.TarFile, scratch: Path) -> Outcome:
     with database.read() as session:
         if (revision := migrate.current_revision(session.connection())) is None:
-            raise InputError("no_lab", "The database holds no lab.", BESIDE_SERVER)
+            raise InputError(
+                "no_lab",
+                "The database holds no lab, so there is nothing to back up.",
+                BESIDE_SERVER,
+            )
         tables = rows.reflect(session, migrate.table_names(revision))
         for table in tables:
             with (scratch / table.name).open("wb") as file:
@@ -137,8 +151,10 @@ def _pack(database: Database, store: Store, archive: tarfile.TarFile, scratch: P
 
 
 def back_up(database: Database, store: Store, path: Path) -> Outcome:
-    """Copy the lab, with the schema that it has, and change nothing in it. It may be running.
-    The file appears only once it is whole."""
+    """Copy a lab, which may be running, to a tar file.
+
+    Nothing in the lab changes, not even its schema. The file appears only once it is whole.
+    """
     if os.path.exists(path):  # noqa: PTH110 - pathlib's raises in a folder that is closed.
         raise InputError("backup_exists", f"{path} exists.", "Name a new file, or delete it first.")
     try:
@@ -162,7 +178,7 @@ def _require_empty(session: Session) -> None:
     for table in rows.reflect(session, migrate.table_names(revision)):
         count = session.scalars(select(func.count()).select_from(table)).one()
         if count > (1 if table.name == ProjectRow.__tablename__ else 0):
-            message = "Cannot restore: this database is not empty."
+            message = "Cannot restore: this database already holds data."
             hint = (
                 "Restore into a new ONNXLAB_HOME or a new database, before a server starts on it."
             )
@@ -186,7 +202,7 @@ def _read_index(archive: tarfile.TarFile) -> Index:
 
 
 def _unpack(file: IO[bytes], store: Store, folder: Path) -> FileRef:
-    """No name from the archive becomes a path."""
+    """Copy a member to a file named by its hash, so no name from the archive becomes a path."""
     with Upload(store) as upload, file:
         while chunk := file.read(2**20):
             upload.write(chunk)
@@ -206,7 +222,7 @@ def _unpack_tables(
 
 
 def _unpack_files(archive: tarfile.TarFile, store: Store, folder: Path) -> dict[str, FileRef]:
-    """By the hash that each really has, under which the database names no damaged one."""
+    """Unpack the stored files by their real hashes, so the database names no damaged one."""
     held = {}
     for member in archive.getmembers():
         if member.name.startswith("files/") and (file := archive.extractfile(member)):
@@ -256,8 +272,10 @@ def _unusable(path: Path, why: str = "") -> InputError:
 
 
 def restore(database: Database, folder: Path, path: Path) -> Outcome:
-    """Fill an empty lab whose store is `folder` with all of the tables or none, and with each
-    file that is whole."""
+    """Fill an empty lab, whose store is `folder`, from a backup.
+
+    The tables are restored all or not at all. Of the files, each that is whole is restored.
+    """
     with database.read() as session:
         _require_empty(session)
     try:

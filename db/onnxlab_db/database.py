@@ -76,6 +76,8 @@ def _parse(url: str | URL) -> URL:
 
 
 class Database:
+    """A lab's database. Its methods open transactions, and give errors a code and a hint."""
+
     def __init__(self, url: str | URL) -> None:
         self.url = _parse(url)
         self.shared = self.url.drivername != "sqlite"
@@ -103,7 +105,7 @@ class Database:
 
     @contextmanager
     def read(self) -> Iterator[Session]:
-        """Sees one snapshot."""
+        """Open a transaction that only reads, and sees one snapshot."""
         with self._worded_errors(), Session(self._reader) as session:
             if self.shared:
                 session.execute(select(_limit_idling()))
@@ -111,13 +113,16 @@ class Database:
 
     @contextmanager
     def glance(self) -> Iterator[Session]:
-        """For a frequent read that needs no snapshot, and so none of its round trips."""
+        """Open a session for a frequent read that needs no snapshot, and so fewer round trips."""
         with self._worded_errors(), Session(self._bare) as session:
             yield session
 
     @contextmanager
     def write(self) -> Iterator[Session]:
-        """Writers on all replicas take turns, so what one has read holds until it commits."""
+        """Open a transaction that commits at the end of the block.
+
+        Writers on all replicas take turns, so what one has read holds until it commits.
+        """
         session = Session(self._writer, expire_on_commit=False)
         with self._write_lock, self._worded_errors(), session:
             if self.shared:
@@ -127,13 +132,15 @@ class Database:
 
     @contextmanager
     def touch(self) -> Iterator[Session]:
-        """For one statement that changes one row and holds its own conditions. It need not wait for
-        the writers' turn, except on SQLite."""
+        """Open a session for one statement that changes one row and holds its own conditions.
+
+        Such a statement does not wait for the writers' turn, except on SQLite.
+        """
         with self.glance() if self.shared else self.write() as session:
             yield session
 
     def erase_remnants(self, table: str) -> None:
-        """Rewrite a table's files, whose free space holds what its rows once were."""
+        """Rewrite a table's files, whose free space still holds its rows' former values."""
         with self._write_lock, self.glance() as session:
             if self.shared:
                 session.connection().exec_driver_sql(f'VACUUM (FULL, ANALYZE) "{table}"')
@@ -170,7 +177,7 @@ class Database:
 
 
 def now(session: Session) -> datetime:
-    """The clock by which leases are judged: the database's, so that replicas agree."""
+    """Return the database's time, by which leases are judged so that replicas agree."""
     if session.get_bind().dialect.name == "sqlite":
         return datetime.now(UTC)
     if "now" not in session.info:
@@ -180,7 +187,7 @@ def now(session: Session) -> datetime:
 
 
 def clock(session: Session) -> datetime | ColumnElement[datetime]:
-    """Like `now`, for use within a statement, where it takes no query of its own."""
+    """Return `now` for use within a statement, where it takes no query of its own."""
     if session.get_bind().dialect.name == "sqlite":
         return now(session)
     return func.timezone("UTC", func.clock_timestamp(), type_=DateTime)  # As the columns hold it.

@@ -22,7 +22,7 @@ _FOLDER = Path(__file__).with_name("migrations")
 
 
 def revisions() -> list[str]:
-    """A migration's file name starts with its revision, a running number."""
+    """Return the known revisions in order. A migration's file name starts with its number."""
     return sorted(path.name[:4] for path in _FOLDER.glob("versions/[0-9]*.py"))
 
 
@@ -39,27 +39,27 @@ def _config(connection: Connection) -> "Config":
 
 
 def upgrade_to(connection: Connection, revision: str) -> None:
-    from alembic import command  # It is slow to import, and most starts have no need of it.
+    from alembic import command  # Alembic is slow to import, and most starts do not need it.
 
     command.upgrade(_config(connection), revision)
 
 
 def table_names(revision: str) -> set[str]:
-    """The lab's tables in that schema. A database may hold other programs' tables as well."""
+    """Return the lab's tables in that schema. A database may hold other programs' tables too."""
     with closing(Database("sqlite://")) as database, database.write() as session:
         upgrade_to(session.connection(), revision)
         return set(inspect(session.connection()).get_table_names()) - {"alembic_version"}
 
 
 def start_over(connection: Connection, revision: str) -> None:
-    """Replaces the lab's tables, if it has any, with new ones of that schema."""
+    """Replace the lab's tables, if it has any, with empty ones of that schema."""
     Base.metadata.drop_all(connection)
     connection.execute(text("DROP TABLE IF EXISTS alembic_version"))
     upgrade_to(connection, revision)
 
 
 def current_revision(connection: Connection) -> str | None:
-    """None if the database holds no lab. A newer schema than this onnxlab knows is refused."""
+    """Return the database's revision, or None if it holds no lab. An unknown one is refused."""
     current: str | None = None
     if inspect(connection).has_table("alembic_version"):
         current = connection.scalar(text("SELECT version_num FROM alembic_version"))
@@ -71,6 +71,7 @@ def current_revision(connection: Connection) -> str | None:
 
 
 def upgrade(database: Database) -> None:
+    """Migrate a database to the latest schema, in one transaction."""
     with database.write() as session:
         if current_revision(session.connection()) != latest_revision():
             upgrade_to(session.connection(), latest_revision())

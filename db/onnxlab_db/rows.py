@@ -1,4 +1,4 @@
-"""Every table's rows as lines of JSON, which mean the same on SQLite and PostgreSQL."""
+"""Dumps and loads a table's rows as lines of JSON, which mean the same on both databases."""
 
 import base64
 import json
@@ -21,7 +21,7 @@ _DECODERS: dict[type, Callable[[str], object]] = {
 
 
 def reflect(session: Session, names: Iterable[str]) -> list[Table]:
-    """The tables as the database has them, whatever its schema. Each follows those it refers to."""
+    """Return the tables as the database has them, each after those that it refers to."""
     metadata = MetaData()
     metadata.reflect(session.connection(), only=[*names])
     own: dict[type, TypeEngine[Any]] = {datetime: UtcTime(), bytes: LargeBinary()}
@@ -38,6 +38,7 @@ def _encode(value: datetime | bytes) -> str:
 
 
 def dump(session: Session, table: Table) -> Iterator[bytes]:
+    """Yield each row of a table as a line of JSON."""
     for row in session.execute(select(table).execution_options(yield_per=_BATCH)).mappings():
         yield json.dumps(dict(row), default=_encode).encode() + b"\n"
 
@@ -53,7 +54,7 @@ def _decode(table: Table, line: bytes) -> dict[str, Any]:
 
 
 def load(session: Session, table: Table, lines: Iterable[bytes]) -> None:
-    """A row may refer to a later one of its table, so such references are filled in last."""
+    """Insert dumped rows. A row may refer to a later one, so such references are filled in last."""
     inward = {key.parent.name for key in table.foreign_keys if key.references(table)}
     rows, updates = (_decode(table, line) for line in lines), []
     while batch := list(islice(rows, _BATCH)):

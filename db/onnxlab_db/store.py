@@ -36,6 +36,8 @@ class ChangedFileError(FileFaultError):
 
 
 class Store:
+    """The folder of uploaded files. The database says which projects have each."""
+
     def __init__(self, folder: Path, max_file_bytes: int) -> None:
         self.folder = folder
         self.max_file_bytes = max_file_bytes
@@ -50,7 +52,7 @@ class Store:
         return self.path(sha256).with_suffix(".damaged")
 
     def find(self, ref: FileRef) -> Path:
-        """A held file leaves its scratch folder when it is kept."""
+        """Return where a file is now: in its scratch folder, or in the store once it is kept."""
         if isinstance(ref, HeldFile) and ref.path.exists():
             return ref.path
         return self.path(ref.sha256)
@@ -76,7 +78,9 @@ class Store:
 
     def set_aside(self, sha256: str, status: os.stat_result) -> None:
         """Take a damaged file out of use, unless it has been replaced since it had that status.
-        Its bytes stay, as they may be all that is left of it."""
+
+        Its bytes stay, as they may be all that is left of it.
+        """
         with contextlib.suppress(FileNotFoundError):
             current = self.path(sha256).stat()
             if (current.st_ino, current.st_mtime_ns) == (status.st_ino, status.st_mtime_ns):
@@ -95,12 +99,12 @@ class Store:
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
-        """A folder for files that may yet be refused. Those not kept go with it."""
+        """Make a folder for files that may yet be refused. Those not kept are deleted with it."""
         with tempfile.TemporaryDirectory(dir=self.incoming) as folder:
             yield Path(folder)
 
     def older_than(self, age_s: float) -> Iterator[str]:
-        """The hashes of the files that arrived that long ago. Foreign files are passed over."""
+        """Yield the hashes of the files that arrived that long ago. Other files are passed over."""
         for path in self.folder.glob("??/" + "[0-9a-f]" * 64):
             with contextlib.suppress(FileNotFoundError):
                 if time.time() - path.stat().st_mtime > age_s:
@@ -108,6 +112,7 @@ class Store:
 
     @staticmethod
     def flush(path: Path) -> None:
+        """Wait until a file's contents are on the disk."""
         with path.open("rb") as file:
             os.fsync(file.fileno())
 
@@ -127,7 +132,7 @@ class Store:
 
 
 class Upload:
-    """A file on its way into the store. Unless it is held, nothing of it stays."""
+    """A file that is being received and hashed. Unless `hold` is called, nothing of it stays."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -151,7 +156,7 @@ class Upload:
         self._file.write(chunk)
 
     def hold(self, folder: Path, expected_sha256: str | None = None) -> FileRef:
-        """Put the file in a scratch folder, and not yet in the store."""
+        """Finish the file and put it in a scratch folder, not yet in the store."""
         self._file.close()
         sha256 = self._hash.hexdigest()
         if expected_sha256 not in (None, sha256):

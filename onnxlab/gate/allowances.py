@@ -1,4 +1,4 @@
-"""What accepting a run approves, and which reasons of a later run that covers."""
+"""Works out what accepting a run approves, and which reasons of a later run that excuses."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -20,9 +20,9 @@ class AcceptedChanges:
     """The accepted changes that a version contains, with one acceptance for each change."""
 
     since_base: Sequence[Acceptance]
-    """Those that its baseline lacks, the likeliest cause of a slowdown first."""
+    """The changes that the baseline lacks, the likeliest cause of a slowdown first."""
     since_head: Sequence[Acceptance]
-    """Those of them that the version it was built on lacks too."""
+    """Those of them that the head lacks too, and so are this version's own."""
 
 
 def _cells_by_result(run: Run) -> dict[str | None, GatedCell]:
@@ -34,6 +34,7 @@ def _size_code(reason: Reason) -> str:
 
 
 def allowances_for(run: Run, reasons: list[Reason]) -> Iterator[Allowance]:
+    """Yield what accepting these reasons allows: a slowdown up to a size, a lost cell or drift."""
     cells = _cells_by_result(run)
     for reason in reasons:
         if reason.code in _WAIVABLE_CODES:
@@ -58,7 +59,7 @@ def _is_within(comparison: Comparison | None, allowed_pct: float) -> bool:
 def allowed_slowdowns(
     acceptances: Iterable[Acceptance], codes: Collection[str] = _SLOWDOWN_CODES
 ) -> dict[str, float]:
-    """By cell, in percent. Each acceptance is of another change, so their slowdowns compound."""
+    """Return each cell's allowed slowdown in percent. Those of separate changes compound."""
     factors: dict[str, float] = defaultdict(lambda: 1)
     for acceptance in acceptances:
         sized = (each for each in acceptance.allowances if each.code in codes)
@@ -69,7 +70,7 @@ def allowed_slowdowns(
 
 
 def _used(cell: GatedCell, allowed_pct: float) -> float:
-    """How much of an allowance a version needs for what it adds to its head."""
+    """Return how much of an allowance a version needs for what it adds to its head."""
     step = cell.comparison("head")
     if step is None or step.change_high_pct is None:
         return allowed_pct
@@ -77,7 +78,7 @@ def _used(cell: GatedCell, allowed_pct: float) -> float:
 
 
 def as_landed(acceptance: Acceptance, landing: Run) -> Acceptance:
-    """An acceptance, cut down to the slowdown with which its change was measured to land."""
+    """Return an acceptance, cut down to the slowdown with which its change was measured to land."""
     cells = cells_by_key(landing)
     used = acceptance.model_copy(deep=True)
     for each in used.allowances:
@@ -120,7 +121,7 @@ def _excuse_slowdown(reason: Reason, cell: GatedCell, accepted: AcceptedChanges)
 def with_excuses(
     accepted: AcceptedChanges, cells: Iterable[GatedCell], reasons: list[Reason]
 ) -> list[Reason]:
-    """The reasons, with those excused that the acceptances cover."""
+    """Return the reasons, with an excuse on each that the accepted changes cover."""
     by_result: dict[str | None, GatedCell] = {cell.result.id: cell for cell in cells}
 
     def is_waived(reason: Reason) -> bool:

@@ -1,4 +1,7 @@
-"""Absolute limits. A budget fails only when the figure's whole interval is over it."""
+"""Holds results to budgets, which are absolute limits on a metric.
+
+A budget fails only when the figure's whole interval is over it.
+"""
 
 from collections.abc import Iterator
 from typing import Literal
@@ -15,13 +18,14 @@ from onnxlab.schema.wording import figure
 
 
 def applies(budget: Budget, cell: GatedCell) -> bool:
+    """Return whether a budget's host, provider and scenario select this cell."""
     job, result = cell.job, cell.result
     host = traits(result.host, job.environment.host, job.labels) if job.environment else {}
     return budget.covers_host(host) and budget.covers_cell(result.provider, result.scenario)
 
 
 def _is_inherited(cell: GatedCell, key: str, limit: float, ours: Estimate) -> bool:
-    """The version that it was built on does not keep the budget, and this one is no worse."""
+    """Return whether the head does not keep the budget either, and the candidate is no worse."""
     theirs = next((BUDGET_METRICS[key].read(each) for each in cell.counterparts("head")), None)
     if theirs is None or (theirs.high or theirs.value) <= limit:
         return False
@@ -37,11 +41,11 @@ def _is_inherited(cell: GatedCell, key: str, limit: float, ours: Estimate) -> bo
 
 
 def hold(result: Result, key: str, limit: float) -> tuple[Literal["kept", "open", "over"], str]:
-    """With the figure and the budget in words."""
+    """Return whether a result keeps a budget, and a clause with the figure and the budget."""
     words, unit = BUDGET_METRICS[key].label, BUDGET_METRICS[key].unit
     budget, found = f"its budget of {limit:g} {unit}", BUDGET_METRICS[key].read(result)
     if found is None or found.low is None or found.high is None:
-        return "open", f"there are too few samples to hold {words} to {budget}"
+        return "open", f"there are too few timings to tell whether {words} keeps {budget}"
     text = f"{words} is {figure(found.value)} {unit} ({figure(found.low)} to {figure(found.high)})"
     if found.low > limit:
         return "over", f"{text}, over {budget}"
@@ -66,13 +70,14 @@ def _budget_reasons(cell: GatedCell, key: str, limit: float) -> Iterator[Reason]
 
 
 def over_budgets(cell: GatedCell) -> Iterator[Reason]:
+    """Yield a reason for each budget that a cell breaks, or is not shown to keep."""
     limits = tightest(budget for budget in cell.run.spec.budgets if applies(budget, cell))
     for key in filter(limits.__contains__, BUDGET_METRICS):
         yield from _budget_reasons(cell, key, limits[key])
 
 
 def unused_budgets(run: Run, cells: list[GatedCell]) -> Iterator[Reason]:
-    """A misspelt scenario must not pass for a budget that was kept."""
+    """Yield a reason for each budget that selects no cell, so that a typo does not pass."""
     for budget in run.spec.budgets if cells else ():
         if not any(applies(budget, cell) and not cell.emulated for cell in cells):
             text = budget.model_dump_json(exclude_defaults=True)

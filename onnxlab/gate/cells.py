@@ -1,4 +1,4 @@
-"""A run's results, arranged as each of the candidate's cells with what it was held against."""
+"""Arranges a run's results as the candidate's cells, each with what it was compared with."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -11,10 +11,12 @@ from onnxlab.schema.runs import Job, Run
 
 
 def cell_key(pool: str | None, result: Result) -> str:
+    """Return the name of a cell on a pool, which is the same from run to run."""
     return f"{pool}/{result.cell}"
 
 
 def ratio_of(comparison: Comparison) -> Estimate:
+    """Return a comparison's change as the ratio of candidate to base, with its interval."""
     low, high = (
         None if bound is None else 1 + bound / 100
         for bound in (comparison.change_low_pct, comparison.change_high_pct)
@@ -23,19 +25,21 @@ def ratio_of(comparison: Comparison) -> Estimate:
 
 
 def is_no_slower(comparison: Comparison) -> bool:
-    """An interval that ends within the threshold rules out a slowdown, whatever else it leaves."""
+    """Return whether a comparison rules out a slowdown past the threshold, whatever its verdict."""
     high = comparison.change_high_pct
     return comparison.verdict == "faster" or (high is not None and high <= comparison.threshold_pct)
 
 
 @dataclass(frozen=True)
 class GatedCell:
+    """One of the candidate's results, within its run and job."""
+
     run: Run
     job: Job
     result: Result
-    """The candidate's."""
+    """The candidate's result."""
     landed: bool = False
-    """It is on the target branch, so that what the branch has is not somebody else's."""
+    """Whether the candidate is on the target branch, and so answers for what it inherits too."""
 
     @property
     def label(self) -> str:
@@ -46,7 +50,7 @@ class GatedCell:
 
     @property
     def emulated(self) -> bool:
-        """Whether it or its base was timed under an emulator."""
+        """Whether the candidate or its base was timed under an emulator."""
         return any(each.emulated for each in (self.result, *self.counterparts("base")))
 
     def counterparts(self, side: RivalSide) -> list[Result]:
@@ -66,23 +70,25 @@ class GatedCell:
     def comparison(
         self, side: RivalSide, metric: ComparedMetric = "latency_p50"
     ) -> Comparison | None:
+        """Return this cell's comparison with the reference on that side, if there is one."""
         wanted = self.result.id, side, metric
         found = (c for c in self.run.comparisons if (c.candidate, c.against, c.metric) == wanted)
         return next(found, None)
 
     @property
     def own_step(self) -> Comparison | None:
-        """Its latency against that of the version it was built on."""
+        """The comparison of its latency with that of the version that it was built on."""
         return self.comparison("head" if self.counterparts("head") else "base")
 
     def is_copy_of(self, side: RivalSide) -> bool:
-        """Whether a check's candidate has the very bytes of that reference."""
+        """Return whether a check's candidate has the very bytes of the reference on that side."""
         same = (
             each.side == side and each.model.id == self.run.model.id for each in self.run.rivals
         )
         return self.run.kind == "check" and any(same)
 
     def reason(self, effect: Outcome, code: str, text: str, hint: str = "", **more: Any) -> Reason:
+        """Return a reason about this cell, whose message starts with the cell's label."""
         return Reason(
             effect=effect,
             code=code,
@@ -96,6 +102,7 @@ class GatedCell:
 
 
 def gated_cells(run: Run, job: Job, *, landed: bool = False) -> Iterator[GatedCell]:
+    """Yield the candidate's cells in one job."""
     for result in run.results:
         if (result.job, result.side) == (job.id, "candidate"):
             yield GatedCell(run, job, result, landed)

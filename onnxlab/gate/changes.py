@@ -1,4 +1,4 @@
-"""What a cell's comparisons mean for the gate: slowdowns, drift, and what stays unknown."""
+"""The reasons that come from a cell's comparisons: slowdowns, drift, and undecided results."""
 
 from collections.abc import Iterator
 
@@ -16,12 +16,14 @@ _REFERENCE_NAMES: dict[RivalSide, str] = {
 
 
 def reference_name(cell: GatedCell, side: RivalSide) -> str:
+    """Return what a message calls the reference on that side."""
     if side != "base" or cell.run.kind == "check":
         return _REFERENCE_NAMES[side]
     return f"the runtime {cell.run.old_runtime}" if cell.run.old_runtime else "the base"
 
 
 def accept_hint(cell: GatedCell, what: str = "If that is intended") -> str:
+    """Return the hint that says how to accept a check. A plain comparison gets none."""
     command = f"onnxlab accept {cell.run.id} --reason '...'"
     return f"{what}: {command}" if cell.run.kind == "check" else ""
 
@@ -35,6 +37,7 @@ def _change(comparison: Comparison) -> str:
 
 
 def is_like_head(cell: GatedCell) -> bool:
+    """Return whether a cell is shown to be no slower than the version that it was built on."""
     versus = cell.comparison("head")
     return cell.is_copy_of("head") or bool(versus and is_no_slower(versus))
 
@@ -55,7 +58,7 @@ def _slower(cell: GatedCell, side: RivalSide, comparison: Comparison) -> Reason:
             reason.inherited = reason.origin_unknown = True
         elif versus.verdict != "slower":
             reason.effect, reason.code = "undecided", "inconclusive"
-            reason.message += " That does not tell whether the slowdown is its own."
+            reason.message += " That does not tell whether this change caused the slowdown."
     return reason
 
 
@@ -79,7 +82,7 @@ def _against(cell: GatedCell, side: RivalSide) -> Iterator[Reason]:
         yield _slower(cell, side, comparison)
     elif comparison.verdict == "inconclusive":
         yield _inconclusive(cell, side, comparison)
-    elif comparison.verdict == "incomparable":
+    elif comparison.verdict == "incomparable":  # From a worker of 0.1.0. This must not pass.
         text = f"not compared, as no inputs suit both it and {reference_name(cell, side)}."
         hint = "Upgrade that host's worker, which will then time each on its own inputs."
         yield cell.reason("error", "not_measured", text, hint, against=side)
@@ -103,6 +106,7 @@ def _drift(cell: GatedCell, limit: float) -> Iterator[Reason]:
 
 
 def change_reasons(cell: GatedCell) -> Iterator[Reason]:
+    """Yield a cell's reasons against the baseline and the pinned version."""
     sides: tuple[RivalSide, ...] = ("base", "pinned")
     for side in sides:
         for reason in _against(cell, side):

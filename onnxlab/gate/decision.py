@@ -1,4 +1,4 @@
-"""From a run that has ended to its gate."""
+"""Turns a run that has ended into its gate: an outcome, and the reasons for it."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -18,8 +18,9 @@ class History:
     """What a check's gate depends on besides its run."""
 
     landed: bool = False
+    """Whether the candidate is on its target branch."""
     accepted: Sequence[AcceptedChanges] = ()
-    """Several, the likeliest first, if it is not known which accepted changes it contains."""
+    """The accepted changes in the candidate. If unknown, several guesses, the likeliest first."""
     baseline_results: missing_results.BaselineResults = ()
 
 
@@ -31,7 +32,9 @@ def _of_cell(cell: GatedCell, history: History) -> Iterator[Reason]:
     if result.outputs and result.wrong:
         errors = [text for text, tone in output_remarks(result.outputs) if tone == "error"]
         said = " ".join(errors[:3])
-        hint = "Wrong outputs cannot be accepted: mend the model, or gate another level."
+        hint = (
+            "Wrong outputs cannot be accepted: fix the model, or check another optimization level."
+        )
         inherited = any(each.wrong for each in cell.counterparts("head"))
         yield cell.reason(
             "fail", "wrong_outputs", f"wrong outputs. {said}", hint, inherited=inherited
@@ -40,7 +43,7 @@ def _of_cell(cell: GatedCell, history: History) -> Iterator[Reason]:
     for reason in (*change_reasons(cell), *over_budgets(cell)):
         if cell.emulated and reason.code != "drift":
             reason.excuse = "advisory"
-            reason.message += " Its figures are an emulator's, which decide nothing."
+            reason.message += " It ran under an emulator, so its figures do not affect the outcome."
         yield reason
 
 
@@ -76,6 +79,7 @@ def _weight(reasons: list[Reason]) -> tuple[int, int, int]:
 
 
 def decide(run: Run, history: History | None = None) -> Gate:
+    """Return a run's gate. The gravest reason that has no excuse gives the outcome."""
     history = history or History()
     cells = [cell for job in run.jobs for cell in gated_cells(run, job, landed=history.landed)]
     found = [reason for job in run.jobs for reason in _of_job(run, job, history)]
@@ -88,7 +92,7 @@ def decide(run: Run, history: History | None = None) -> Gate:
         found = reasons
     for reason in found if history.landed else ():
         if reason.inherited and reason.effect == "fail" and not reason.origin_unknown:
-            reason.message += " An earlier commit brought this, and it has not been mended."
+            reason.message += " An earlier commit brought this, and it has not been fixed."
     found.sort(key=lambda reason: [*EXIT_STATUSES].index(reason.effect))
     reasons = [reason for reason in found if not reason.excuse]
     outcome: Outcome = reasons[0].effect if reasons else "pass"

@@ -1,4 +1,4 @@
-"""Cells that have no figure: lost by the candidate, or not measured for another reason."""
+"""The reasons that come from missing figures, so that what was not measured cannot pass."""
 
 from collections.abc import Collection, Iterator
 
@@ -13,7 +13,7 @@ _HOSTS_FAULT = ("runtime_missing", "runtime_broken", "runtime_changed")
 _LACKING = ("runtime_missing", "provider_missing")
 
 BaselineResults = Collection[tuple[str | None, Result]]
-"""What the baseline's own check measured, each with its pool."""
+"""The results of the baseline's own check, each with its pool."""
 
 
 def _ran(results: list[Result]) -> bool:
@@ -21,13 +21,13 @@ def _ran(results: list[Result]) -> bool:
 
 
 def _measured(run: Run, job: Job | None = None) -> list[Result]:
-    """The candidate's results, in one job or in all that are required."""
+    """Return the candidate's successful results, in one job or in all that are required."""
     jobs = {job.id} if job else {each.id for each in run.jobs if not each.advisory}
     return [r for r in run.results if r.job in jobs and r.side == "candidate" and r.state == "ok"]
 
 
 def _is_required(cell: GatedCell, error: Notice, baseline_results: BaselineResults) -> bool:
-    """Nobody asked for a provider that merely happens to be on the host, and runs nothing."""
+    """Return whether a cell had to run. A provider that merely happens to be installed need not."""
     run, result = cell.run, cell.result
     if any(
         (pool, old.provider) == (cell.job.pool, result.provider) for pool, old in baseline_results
@@ -45,6 +45,7 @@ def _is_required(cell: GatedCell, error: Notice, baseline_results: BaselineResul
 def failed_cell_reasons(
     cell: GatedCell, error: Notice, baseline_results: BaselineResults
 ) -> Iterator[Reason]:
+    """Yield the reason for a cell that failed: a loss if the base runs, else a gap if required."""
     if _ran(cell.counterparts("base")) and error.code not in _HOSTS_FAULT:
         text = f"{reference_name(cell, 'base')} runs, and the candidate does not. {error.message}"
         head = cell.counterparts("head")
@@ -56,7 +57,10 @@ def failed_cell_reasons(
 
 
 def failed_base_reasons(cell: GatedCell, baseline_results: BaselineResults) -> Iterator[Reason]:
-    """A cell that the baseline never ran is a gain. One that it has stopped running is a gap."""
+    """Yield a reason if the base failed in a cell in which the candidate runs.
+
+    A cell that the baseline never ran is a gain. One that it has stopped running is a gap.
+    """
     bases = cell.counterparts("base")
     if _ran(bases) or not (error := next((each.error for each in bases), None)):
         return
@@ -69,6 +73,8 @@ def failed_base_reasons(cell: GatedCell, baseline_results: BaselineResults) -> I
 
 
 def job_reasons(run: Run, job: Job, baseline_results: BaselineResults) -> Iterator[Reason]:
+    """Yield the reasons for a job that did not finish, or that left out what it had to measure."""
+
     def gap(message: str, hint: str, cell: str | None = None) -> Reason:
         code = "cancelled" if job.state == "cancelled" else "not_measured"
         return Reason(effect="error", code=code, message=message, hint=hint, job=job.id, cell=cell)
@@ -77,13 +83,16 @@ def job_reasons(run: Run, job: Job, baseline_results: BaselineResults) -> Iterat
     if job.state != "done":
         error = job.error or Notice(code="cancelled", message="The run was cancelled.")
         yield gap(f"{job.host}: {error.message}" if job.host else error.message, error.hint)
-    elif not tried:
+    elif not tried:  # With no cell there is no other reason, and the gate would pass.
         yield gap(f"{job.host} reported no result for the candidate.", "See its worker's log.")
     elif not _measured(run, job) and all(
         r.error and r.error.code in _LACKING for r in run.results if r.job == job.id
     ):
         if run.spec.on:
-            yield gap(f"{job.host} has none of what the spec names.", "Change `on`, or the host.")
+            yield gap(
+                f"{job.host} has none of the providers or runtimes that the spec names.",
+                "Choose another host with `on`, or install them there.",
+            )
     elif not (run.spec.providers or run.spec.runtimes):
         # A provider whose driver breaks drops out of "all that work" without a word.
         for provider in sorted(

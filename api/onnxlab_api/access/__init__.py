@@ -1,1 +1,11 @@
-"""Who may do what: tokens, browser sessions, projects, rate limits, keys and the audit log."""
+"""Access control: who is calling, and what they may do.
+
+- `routes`: tokens, projects, browser sessions and the audit log over HTTP.
+- `permissions`: finds the `Caller` behind a token or a cookie, and checks its role.
+- `tokens`: makes, rotates, expires and revokes tokens.
+- `projects`: makes, prunes and removes projects.
+- `audit`: the log of who changed what.
+- `rates`: rate limits and tokens' last uses, both kept in memory.
+- `keys`: the folder of secret keys.
+- `authority`, `certificates`: the lab's own CA, and the TLS certificates that it signs.
+"""

@@ -1,4 +1,7 @@
-"""Who changed what. An entry is written in the transaction of its change, and holds no secret."""
+"""The audit log of who changed what.
+
+An entry is written in the same transaction as its change, and holds no secret.
+"""
 
 import json
 
@@ -23,7 +26,11 @@ def record(
     detail: str = "",
     project: ProjectRow | None = None,
 ) -> None:
-    """`project` is the one concerned, if not the caller's. No `caller` means the lab itself."""
+    """Add an entry to the log.
+
+    `project` is needed if the change concerns another project than the caller's. With no `caller`,
+    the entry names the lab itself.
+    """
     project = project or session.get_one(ProjectRow, caller and caller.project_id)
     row = AuditRow(
         at=now(session),
@@ -39,7 +46,7 @@ def record(
 
 
 def changes(before: Json, after: Json) -> str:
-    """The keys that differ, each with both its values."""
+    """Describe the keys that differ between two documents, each with its old and new value."""
 
     def text(value: object) -> str:
         return "unset" if value is None else json.dumps(value, ensure_ascii=False)
@@ -49,7 +56,7 @@ def changes(before: Json, after: Json) -> str:
 
 
 def list_entries(lab: Lab, caller: Caller, asked: AuditQuery) -> AuditPage:
-    """Those of the caller's project, or of every project for an admin of the lab."""
+    """Return a page of the caller's project's entries. A lab admin gets every project's."""
     wanted = asked.model_dump(include={"project", "action", "subject"}, exclude_none=True)
     query = select(AuditRow).filter_by(**wanted).order_by(AuditRow.id.desc())
     if not caller.manages_lab:

@@ -1,4 +1,4 @@
-"""The lab's own certificate authority. It is made when it is first needed."""
+"""The lab's own certificate authority (CA), which is made when it is first needed."""
 
 from onnxlab.client import trust
 from onnxlab.errors import InputError
@@ -14,18 +14,19 @@ def _make() -> bytes:
 
 
 def key_and_certificate(keys: Keys) -> bytes:
-    """They are in one file, so that they come into being together."""
+    """Return the CA's key and certificate as PEM. One file holds both, so both appear at once."""
     return keys.read_or_make(FILE_NAME, _make)
 
 
 def damaged(keys: Keys) -> InputError:
+    """Return the error for a CA file that cannot be used."""
     message = f"{keys.folder / FILE_NAME} does not hold a CA's certificate and its private key."
     hint = "Put your copy back. If you delete it, the lab makes a new CA, and needs new tokens."
     return InputError("invalid_setting", message, hint)
 
 
 def certificate(keys: Keys) -> str:
-    """As PEM. It is no secret."""
+    """Return the CA's certificate as PEM. The certificate is public."""
     try:
         (found,) = trust.certificates_in(key_and_certificate(keys))
         trust.trusting_only(found)
@@ -35,5 +36,5 @@ def certificate(keys: Keys) -> str:
 
 
 def token_suffix(keys: Keys) -> str:
-    """What a new token carries, so that its holder can recognize the lab."""
+    """Return the CA's fingerprint, with which a new token ends so that its holder knows the lab."""
     return trust.token_suffix(certificate(keys))

@@ -1,4 +1,4 @@
-"""Makes the certificates of the lab's CA and of its servers, each as PEM after its private key."""
+"""Makes the certificates of the lab's CA and of its servers, as PEM with the private key first."""
 
 import secrets
 from collections.abc import Iterable
@@ -12,8 +12,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
 _YEAR = timedelta(days=365)
-"""A server's is valid for one before it is made, for boards without a clock, and for one after.
-Apple's systems refuse more than 825 days in all."""
+"""A server's certificate is valid from a year before it is made, for boards without a clock, until
+a year after. Apple's systems refuse more than 825 days in all."""
 _RENEWED_BEFORE = timedelta(days=90)
 
 
@@ -31,7 +31,7 @@ def _alternative(name: str) -> x509.GeneralName:
 def _draft(
     key: ec.EllipticCurvePrivateKey, name: x509.Name, *, ca: bool
 ) -> x509.CertificateBuilder:
-    """With all that strict checks ask for, which are Python's default from 3.13."""
+    """Start a certificate with all that strict verification needs, the default from Python 3.13."""
     usage = x509.KeyUsage(
         digital_signature=not ca,
         key_cert_sign=ca,
@@ -62,7 +62,7 @@ def _as_pem(key: ec.EllipticCurvePrivateKey, certificate: x509.Certificate) -> b
 
 
 def new_authority() -> bytes:
-    """Tokens name it, so it must outlast them all."""
+    """Make a CA. Tokens hold its fingerprint, so it is valid for longer than any token."""
     key = ec.generate_private_key(ec.SECP256R1())
     name = _name(f"onnxlab CA {secrets.token_hex(4)}")  # Browsers tell CAs apart by name.
     draft = _draft(key, name, ca=True).issuer_name(name)
@@ -72,8 +72,10 @@ def new_authority() -> bytes:
 
 
 class Issuer:
+    """The lab's CA, loaded so that it can sign and verify servers' certificates."""
+
     def __init__(self, authority: bytes) -> None:
-        """Raises a ValueError or a TypeError unless it is a certificate and its key."""
+        """Raise ValueError or TypeError unless `authority` is a certificate with its key."""
         self._own = x509.load_pem_x509_certificate(authority)
         key = serialization.load_pem_private_key(authority, None)
         if not isinstance(key, ec.EllipticCurvePrivateKey):
@@ -83,7 +85,10 @@ class Issuer:
         self._key = key
 
     def issue(self, names: Iterable[str], now: datetime, *, lasting: bool = False) -> bytes:
-        """One that is `lasting` is valid as long as the CA, which browsers would not accept."""
+        """Make a key and a certificate for a server with these host names and addresses.
+
+        A `lasting` certificate is valid as long as the CA, which browsers would not accept.
+        """
         key = ec.generate_private_key(ec.SECP256R1())
         issuer = x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key())
         purpose = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH])
@@ -99,7 +104,7 @@ class Issuer:
         return _as_pem(key, draft.sign(self._key, hashes.SHA256()))
 
     def still_serves(self, issued: bytes, names: Iterable[str], now: datetime) -> bool:
-        """Whether it is this CA's, has all the names, and is not yet due for renewal."""
+        """Return whether a certificate is from this CA, has all the names, and needs no renewal."""
         try:
             found = x509.load_pem_x509_certificate(issued)
             found.verify_directly_issued_by(self._own)

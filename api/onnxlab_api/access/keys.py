@@ -1,4 +1,4 @@
-"""The lab's secret keys. They are in a folder of their own, and in no database or backup."""
+"""The lab's secret keys, which have a folder of their own and are in no database or backup."""
 
 import contextlib
 import os
@@ -12,10 +12,12 @@ from onnxlab.errors import InputError
 
 @dataclass(frozen=True)
 class Keys:
+    """The folder of secret keys, with one file for each key."""
+
     folder: Path
 
     def read(self, name: str) -> bytes | None:
-        """None if there is no such key."""
+        """Return a key, or None if there is no such file."""
         try:
             return (self.folder / name).read_bytes()
         except FileNotFoundError:
@@ -24,7 +26,7 @@ class Keys:
             raise self._unusable(error) from error
 
     def read_or_make(self, name: str, make: Callable[[], bytes]) -> bytes:
-        """Of replicas that make a key at the same time, all get the one that was written first."""
+        """Return a key, making it if needed. Replicas that race all get the first one written."""
         if (found := self.read(name)) is not None:
             return found
         try:

@@ -1,4 +1,4 @@
-"""Who is asking, and what they may do."""
+"""Finds out who is calling, from a token or a browser's session, and what they may do."""
 
 import hashlib
 import hmac
@@ -17,7 +17,7 @@ from onnxlab_db.database import now
 from onnxlab_db.tables import DEFAULT_PROJECT, ProjectRow, SessionRow, TokenRow
 
 GUEST = "guest"
-"""The id of whoever reads, without a token, a project that is open to that."""
+"""The id of a caller without a token who reads a project that is open for reading."""
 
 _GRANTS: dict[Role, frozenset[Role]] = {
     "viewer": frozenset({"viewer"}),
@@ -28,15 +28,15 @@ _GRANTS: dict[Role, frozenset[Role]] = {
 
 
 class UnauthenticatedError(InputError):
-    """The request has no token that is in force."""
+    """The request has no valid token."""
 
 
 class UnknownTokenError(UnauthenticatedError):
-    """It was never one of the lab's, so it may be a guess."""
+    """The lab never issued this token, so it may be a guess."""
 
 
 class ForbiddenError(InputError):
-    """The token is sound, but not for this."""
+    """The token is valid, but does not allow this request."""
 
 
 def _how_to_get(role: str) -> str:
@@ -50,28 +50,31 @@ def _token_required() -> UnauthenticatedError:
 
 @dataclass(frozen=True)
 class Caller:
+    """Whoever sent a request, with their project and roles."""
+
     id: str
-    """A token's, ANYONE, OWN or GUEST."""
+    """The token's id, or ANYONE, OWN or GUEST for a caller without a stored token."""
     project_id: int
     project: str
     roles: frozenset[Role]
     name: str = ""
     advances: bool = True
-    """Whether its checks may move baselines, and it may accept, pin and set policies."""
+    """Whether the caller's checks may move baselines, and it may accept, pin and set policies."""
     secret_digest: str | None = None
-    """Of the secret that it showed, or signed in with: its token's, or a former one."""
+    """The hash of the secret that the caller used: its token's current one, or a former one."""
 
     @property
     def lab_wide(self) -> bool:
-        """An admin of the default project manages the lab, and its workers serve every project."""
+        """Whether the caller is in the default project, whose admins and workers serve all."""
         return self.project == DEFAULT_PROJECT
 
     @property
     def manages_lab(self) -> bool:
+        """Whether the caller is a lab admin, which is an admin of the default project."""
         return self.lab_wide and "admin" in self.roles
 
     def manages(self, project_id: int) -> bool:
-        """For an admin."""
+        """Return whether this caller, known to be an admin, may manage that project."""
         return self.manages_lab or self.project_id == project_id
 
     def require(self, role: Role) -> None:
@@ -83,11 +86,13 @@ class Caller:
             raise ForbiddenError("wrong_role", message, f"Use another token. {_how_to_get(role)}")
 
     def require_advancing(self, what: str) -> None:
+        """Refuse a token made with --no-advance. `what` completes "it may not ..."."""
         if not self.advances:
             message = f"This token was made with --no-advance, so it may not {what}."
             raise ForbiddenError("may_not_advance", message, _how_to_get("submitter"))
 
     def require_lab_admin(self, what: str) -> None:
+        """Refuse anyone but a lab admin. `what` completes "may not ..."."""
         if not self.manages_lab:
             message = f"An admin of the project {self.project!r} may not {what}."
             hint = f"Ask an admin of the project {DEFAULT_PROJECT!r}, who manages the lab."
@@ -95,7 +100,7 @@ class Caller:
 
 
 def digest(token: str) -> str:
-    """Tokens are long and random, so a slow hash would add nothing."""
+    """Hash a secret for storage. Secrets are long and random, so a slow hash would add nothing."""
     return hashlib.sha256(token.encode()).hexdigest()
 
 
@@ -105,31 +110,33 @@ def _of_default_project(session: Session, caller_id: str, roles: frozenset[Role]
 
 
 def operator(lab: Lab) -> Caller:
-    """Whoever can open the database."""
+    """Return the caller that stands for someone with direct access to the database."""
     with lab.database.read() as session:
         return _of_default_project(session, OWN, _GRANTS["admin"])
 
 
 def has_tokens(session: Session) -> bool:
-    """Revoked ones count, so that revoking the last does not open the lab."""
+    """Return whether the lab ever had a token, so that revoking the last does not open the lab."""
     return session.scalar(select(TokenRow.id).limit(1)) is not None
 
 
 def open_project(session: Session) -> ProjectRow | None:
+    """Return the project that can be read without a token, if there is one."""
     return session.scalar(select(ProjectRow).filter_by(open_reading=True))
 
 
 def has_expired(session: Session, row: TokenRow) -> bool:
-    """False for one that was revoked before its time."""
+    """Return whether a token has expired. One that was revoked before its expiry has not."""
     return row.expires_at is not None and row.expires_at <= (row.revoked_at or now(session))
 
 
 def is_in_force(session: Session, row: TokenRow) -> bool:
+    """Return whether a token is neither revoked nor expired."""
     return not (row.revoked_at or has_expired(session, row))
 
 
 def require_in_force(session: Session, token_id: str) -> None:
-    """A request may have been let in just before its token was revoked."""
+    """Refuse a revoked or expired token, even if its request was let in just before that."""
     row = session.get(TokenRow, token_id)
     if row is None or is_in_force(session, row):
         return
@@ -145,14 +152,18 @@ def require_in_force(session: Session, token_id: str) -> None:
 
 
 def holder_of(row: TokenRow) -> Caller:
+    """Return the caller who holds a token. A former secret acts as the token that it was of."""
     token_id, roles = row.former_secret_of or row.id, _GRANTS[row.role]
     project = row.project
     return Caller(token_id, project.id, project.name, roles, row.name, row.advances, row.digest)
 
 
 def identify(lab: Lab, token: str | None, *, exposed: bool, reading: bool = False) -> Caller:
-    """`exposed`: the server listens elsewhere than on loopback. `reading`: the request changes
-    nothing."""
+    """Return the caller behind a bearer token, or behind a request that has none.
+
+    `exposed` says that the server listens beyond loopback, and `reading` that the request changes
+    nothing.
+    """
     with lab.database.glance() as session:
         if token and (role := lab.own_tokens.get(digest(token))):
             return _of_default_project(session, OWN, _GRANTS[role])
@@ -171,10 +182,11 @@ def identify(lab: Lab, token: str | None, *, exposed: bool, reading: bool = Fals
 
 
 SESSION_LASTS = timedelta(days=14)
+"""A browser's session stands for a token, and ends sooner if that token does."""
 
 
 def begin_session(lab: Lab, caller: Caller) -> str:
-    """Gives the secret for the cookie. The lab keeps its hash."""
+    """Sign a browser in and return the secret for its cookie. The lab stores only the hash."""
     secret = secrets.token_urlsafe(32)
     with lab.database.write() as session:
         token_id = session.scalar(select(TokenRow.id).filter_by(digest=caller.secret_digest))
@@ -193,6 +205,7 @@ def end_session(lab: Lab, secret: str) -> None:
 
 
 def session_caller(lab: Lab, secret: str) -> Caller | None:
+    """Return the caller behind a cookie's secret, or None if the session or its token has ended."""
     with lab.database.read() as session:
         row = session.get(SessionRow, digest(secret))
         in_force = row and row.expires_at > now(session) and is_in_force(session, row.token)
@@ -200,5 +213,5 @@ def session_caller(lab: Lab, secret: str) -> Caller | None:
 
 
 def csrf_proof(secret: str) -> str:
-    """Only the lab's own pages are told it, so another site cannot act with the cookie."""
+    """Return the value that only the lab's pages know, so no other site can act with the cookie."""
     return hmac.new(secret.encode(), b"csrf", "sha256").hexdigest()

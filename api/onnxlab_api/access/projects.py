@@ -1,4 +1,4 @@
-"""Making, listing, pruning and removing projects, and opening one to reading."""
+"""Makes, lists, prunes and removes projects, and opens one for reading without a token."""
 
 from datetime import timedelta
 
@@ -46,6 +46,7 @@ def lookup(session: Session, name: str) -> ProjectRow | None:
 
 
 def find(session: Session, caller: Caller, name: str) -> ProjectRow:
+    """Return a project that the caller manages. Any other is reported as not found."""
     if name in (rows := _managed(session, caller)):
         return rows[name]
     hint = choices_hint(name, rows, "projects")
@@ -77,6 +78,7 @@ def list_projects(lab: Lab, caller: Caller) -> ProjectList:
 
 
 def add(session: Session, caller: Caller, name: str) -> ProjectRow:
+    """Add a project within the caller's transaction."""
     session.add(row := ProjectRow(name=name))
     session.flush()
     audit.record(session, caller, "project_made", name, project=row)
@@ -87,7 +89,9 @@ def create(lab: Lab, caller: Caller, name: str) -> ProjectInfo:
     caller.require_lab_admin("make projects")
     with lab.database.write() as session:
         if lookup(session, name):
-            raise InputError("project_exists", f"There is a project {name!r}.", "Name another.")
+            raise InputError(
+                "project_exists", f"There is already a project {name!r}.", "Choose another name."
+            )
         return _info(lab, session, add(session, caller, name))
 
 
@@ -98,13 +102,15 @@ def _require_empty(session: Session, row: ProjectRow) -> None:
     if contents := _contents(session, row):
         message = f"The project {row.name!r} is not empty. It has {listing(contents)}."
         lasting = {"runs", "models", "names"}.intersection(contents)
-        hint = "Those stay. Revoke its tokens to close it." if lasting else "Remove those first."
-        raise InputError("project_not_empty", message, hint)
+        hint = "Runs, models and names cannot be deleted. Revoke its tokens to close it."
+        raise InputError("project_not_empty", message, hint if lasting else "Remove those first.")
 
 
 def remove(lab: Lab, caller: Caller, name: str) -> RemovedProject:
-    """Its tokens are revoked. They and its removed hosts are never deleted, so they pass to the
-    default project."""
+    """Remove an empty project and revoke its tokens.
+
+    Tokens and removed hosts are never deleted, so their rows pass to the default project.
+    """
     caller.require_lab_admin("remove projects")
     with lab.database.write() as session:
         _require_empty(session, row := find(session, caller, name))
@@ -124,7 +130,7 @@ def remove(lab: Lab, caller: Caller, name: str) -> RemovedProject:
 
 
 def prune(lab: Lab, caller: Caller, name: str, pruning: Pruning) -> Pruned:
-    """Retention's sweep, now and for one project. It spares what that spares."""
+    """Remove one project's unused files now, sparing the same files that retention spares."""
     with lab.database.write() as session:
         row = find(session, caller, name)
         gone = retention.expire(session, timedelta(seconds=pruning.unused), row.id)
@@ -138,7 +144,7 @@ def prune(lab: Lab, caller: Caller, name: str, pruning: Pruning) -> Pruned:
 
 
 def set_open_reading(lab: Lab, caller: Caller, project: str | None) -> ProjectList:
-    """Whoever reaches the server may then read that project, and no other."""
+    """Let anyone who reaches the server read this project and no other. None closes reading."""
     caller.require_lab_admin("open or close reading")
     with lab.database.write() as session:
         opened = find(session, caller, project) if project else None

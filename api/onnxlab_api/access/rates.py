@@ -1,4 +1,4 @@
-"""How often a caller may ask. Each replica counts for itself, in memory."""
+"""Rate limits, and the times at which tokens were last used. Each replica counts in memory."""
 
 import ipaddress
 import logging
@@ -18,7 +18,7 @@ _MINUTE_NS = 60 * 10**9
 
 
 class TooOftenError(BusyError):
-    """Nothing of the request was done, so it is safe to send it again."""
+    """A request was refused before any of it was done, so it is safe to send it again."""
 
     def __init__(self, code: str, message: str, hint: str, retry_after_s: int) -> None:
         super().__init__(code, message, hint)
@@ -26,7 +26,7 @@ class TooOftenError(BusyError):
 
 
 class RateLimiter:
-    """For each key: a minute's worth at once, which comes back evenly over a minute."""
+    """A token bucket for each key, which holds a minute's requests and refills over a minute."""
 
     def __init__(self, per_minute: int, clock_ns: Callable[[], int]) -> None:
         self.per_minute, self._clock_ns = per_minute, clock_ns
@@ -37,7 +37,7 @@ class RateLimiter:
         return len(self._refilled_at)
 
     def take(self, key: str) -> int:
-        """0 if it is granted, else the seconds until it would be. A refusal costs nothing."""
+        """Return 0 if a request is granted, else the seconds to wait. A refusal costs nothing."""
         with self._lock:
             at = self._clock_ns()
             before = max(self._refilled_at.pop(key, at), at)
@@ -50,7 +50,7 @@ class RateLimiter:
 
 
 def _network_of(address: str) -> str:
-    """One machine may use any address of its IPv6 network."""
+    """Return the key for a client's address. One machine may use any address of its IPv6 /64."""
     try:
         parsed = ipaddress.ip_address(address)
     except ValueError:
@@ -61,13 +61,15 @@ def _network_of(address: str) -> str:
 
 
 class Rates:
+    """The lab's three rate limits. Each method raises TooOftenError once its limit is reached."""
+
     def __init__(
         self,
         requests_per_minute: int = 6000,
         bad_tokens_per_minute: int = 30,
         clock_ns: Callable[[], int] = time.monotonic_ns,
     ) -> None:
-        # Apart, so that a crowd of addresses cannot make the lab forget a token.
+        # Separate limiters, so that a crowd of addresses cannot make the lab forget a token.
         self._tokens = RateLimiter(requests_per_minute, clock_ns)
         self._guests = RateLimiter(requests_per_minute, clock_ns)
         self._bad_tokens = RateLimiter(bad_tokens_per_minute, clock_ns)
@@ -86,9 +88,9 @@ class Rates:
         self._count(self._guests, _network_of(address))
 
     def count_bad_token(self, address: str) -> None:
-        """Only what has failed is counted and refused, so nobody can lock their neighbours out."""
+        """Count an unknown token. Valid ones still pass, so nobody can lock a neighbour out."""
         if wait_s := self._bad_tokens.take(origin := _network_of(address)):
-            message = "The lab does not know this token, and has had too many such from here."
+            message = "The lab does not know this token, and your address has tried too many."
             hint = "Check that the token is whole, and is this lab's. A right one works at once."
             raise TooOftenError("too_many_bad_tokens", message, hint, wait_s)
         fields = {"event": "bad_token", "address": origin}
@@ -96,12 +98,14 @@ class Rates:
 
 
 class TokenUses:
+    """Tokens' last uses until a periodic task saves them, so that no request waits for a write."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._unsaved: dict[str, datetime] = {}
 
     def note(self, digest: str) -> None:
-        """By the secret's hash, which unlike a token's id stays with it through a rotation."""
+        """Note a use under the secret's hash, which a rotation does not pass to the new secret."""
         with self._lock:
             self._unsaved[digest] = datetime.now(UTC)
 
@@ -110,6 +114,6 @@ class TokenUses:
             return dict(self._unsaved)
 
     def forget(self, saved: dict[str, datetime]) -> None:
-        """A use that came since stays."""
+        """Drop the uses that have been saved. Any that came since are kept."""
         with self._lock:
             self._unsaved = dict(self._unsaved.items() - saved.items())

@@ -1,4 +1,7 @@
-"""Tokens. An admin of the default project sees all, and any other its project's."""
+"""The routes for tokens, projects, browser sessions and the audit log.
+
+An admin of the default project manages every project, and any other admin only its own.
+"""
 
 from typing import Annotated
 
@@ -31,19 +34,20 @@ router = APIRouter(tags=["access"])
 
 @router.post("/tokens", status_code=201)
 def create_token(lab: TheLab, caller: Admin, new: NewToken, reply: Response) -> IssuedToken:
-    """From its first token on, a lab requires them of everyone."""
+    """Make a token. Once a lab has had one, it requires a token of everyone."""
     reply.headers["Cache-Control"] = "no-store"
     return tokens.create(lab, caller, new)
 
 
 @router.get("/tokens")
 def list_tokens(lab: TheLab, caller: Admin) -> TokenList:
+    """List the tokens of the projects that the caller manages, without their secrets."""
     return tokens.list_tokens(lab, caller)
 
 
 @router.delete("/tokens/{token_id}")
 def revoke_token(lab: TheLab, caller: Admin, token_id: str) -> TokenInfo:
-    """A worker token's hosts go offline, and their jobs are queued again."""
+    """Revoke a token. A worker token's hosts go offline, and their jobs are queued again."""
     return tokens.revoke(lab, caller, token_id)
 
 
@@ -58,23 +62,28 @@ def rotate_token(
 
 @router.get("/projects")
 def list_projects(lab: TheLab, caller: Admin) -> ProjectList:
+    """List the projects that the caller manages."""
     return projects.list_projects(lab, caller)
 
 
 @router.post("/projects", status_code=201)
 def create_project(lab: TheLab, caller: Admin, new: NewProject) -> ProjectInfo:
+    """Make a project. Only an admin of the default project may."""
     return projects.create(lab, caller, new.name)
 
 
 @router.delete("/projects/{project}")
 def remove_project(lab: TheLab, caller: Admin, project: ProjectName) -> RemovedProject:
-    """Only one with no runs, models, files, names, channels or hosts. Its tokens are revoked."""
+    """Remove a project with no runs, models, files, names, channels or hosts.
+
+    Its tokens are revoked.
+    """
     return projects.remove(lab, caller, project)
 
 
 @router.post("/projects/{project}/prune")
 def prune_project(lab: TheLab, caller: Admin, project: ProjectName, pruning: Pruning) -> Pruned:
-    """Remove the project's unused files now. It spares what retention spares."""
+    """Remove the project's unused files now. Files that retention would spare are kept."""
     return projects.prune(lab, caller, project, pruning)
 
 
@@ -86,6 +95,7 @@ def open_reading(lab: TheLab, caller: Admin, new: OpenReading) -> ProjectList:
 
 @router.delete("/open-reading")
 def close_reading(lab: TheLab, caller: Admin) -> ProjectList:
+    """Require a token for reading again."""
     return projects.set_open_reading(lab, caller, None)
 
 
@@ -108,11 +118,12 @@ def sign_in(lab: TheLab, caller: Viewer, request: Request, reply: Response) -> N
 
 @router.delete("/session", status_code=204)
 def sign_out(lab: TheLab, caller: Viewer, request: Request, reply: Response) -> None:
+    """End the browser's session and delete its cookie."""
     permissions.end_session(lab, request.cookies.get(SESSION_COOKIE, ""))
     reply.delete_cookie(SESSION_COOKIE)
 
 
 @router.get("/audit")
 def list_entries(lab: TheLab, caller: Admin, asked: Annotated[AuditQuery, Query()]) -> AuditPage:
-    """Who changed what in the token's project, or in all for an admin of the default one."""
+    """List who changed what in the token's project. A lab admin sees every project."""
     return audit.list_entries(lab, caller, asked)

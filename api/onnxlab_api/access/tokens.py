@@ -1,4 +1,4 @@
-"""A token's life: it is made, used and rotated, and it expires or is revoked."""
+"""Makes, lists, rotates, expires and revokes tokens."""
 
 import logging
 import secrets
@@ -37,7 +37,7 @@ def _new_secret(lab: Lab) -> str:
 
 
 def _info(session: Session, row: TokenRow, used_at: datetime | None = None) -> TokenInfo:
-    """`used_at` is a use that may not be saved yet."""
+    """Describe a token. `used_at` is a last use that may not have been saved yet."""
     expired = has_expired(session, row)
     columns = {key: getattr(row, key) for key in TokenInfo.model_fields.keys() - {"expired"}}
     columns |= {
@@ -63,6 +63,7 @@ def _add(session: Session, caller: Caller, row: TokenRow) -> None:
 
 
 def create(lab: Lab, caller: Caller, new: NewToken) -> IssuedToken:
+    """Make a token, and its project if that is asked for. Only this reply holds the secret."""
     name, token = new.project or caller.project, _new_secret(lab)
     if name != caller.project:
         caller.require_lab_admin("make tokens for other projects")
@@ -116,8 +117,11 @@ def _require_rotatable(session: Session, row: TokenRow) -> None:
 
 
 def rotate(lab: Lab, caller: Caller, token_id: str, rotation: Rotation) -> RotatedToken:
-    """No earlier secret outlasts the overlap, the new secret, or its own time. Browsers that signed
-    in with one stay signed in for as long as it lasts."""
+    """Give a token a new secret, and keep the old one valid for an overlap.
+
+    A former secret ends with the overlap, the new secret or its own expiry, whichever is first.
+    Browsers that signed in with it stay signed in until then.
+    """
     token = _new_secret(lab)
     with lab.database.write() as session:
         _require_rotatable(session, row := _find(session, caller, token_id))
@@ -155,7 +159,7 @@ def _revoke(session: Session, caller: Caller, row: TokenRow) -> None:
 
 
 def revoke(lab: Lab, caller: Caller, token_id: str) -> TokenInfo:
-    """Its former secrets end with it. Revoking one of those only cuts its overlap short."""
+    """Revoke a token with its former secrets. Revoking a former secret only ends its overlap."""
     with lab.database.write() as session:
         _revoke(session, caller, row := _find(session, caller, token_id))
         info = _info(session, row)
@@ -166,13 +170,13 @@ def revoke(lab: Lab, caller: Caller, token_id: str) -> TokenInfo:
 
 
 def register_worker_token(lab: Lab, token: str) -> None:
-    """The one that the server's settings name. It replaces any that they named before."""
+    """Store the token from ONNXLAB_WORKER_TOKEN, and revoke any that the setting named before."""
     caller = operator(lab)
     with lab.database.write() as session:
         if known := session.scalar(select(TokenRow).filter_by(digest=digest(token))):
             if not is_in_force(session, known) or known.role != "worker":
                 log.warning(
-                    "ONNXLAB_WORKER_TOKEN is revoked, has expired or is no worker's. "
+                    "ONNXLAB_WORKER_TOKEN is revoked, has expired or is not a worker token. "
                     "Choose a new one."
                 )
             return
@@ -196,7 +200,7 @@ def _newly_expired(session: Session) -> Sequence[TokenRow]:
 
 
 def end_expired(lab: Lab) -> None:
-    """An expired token is refused at once. This does the rest of what a revocation does."""
+    """Take the hosts of expired tokens offline. The tokens themselves are refused at once."""
     with lab.database.glance() as session:
         if not _newly_expired(session):
             return
@@ -208,8 +212,10 @@ def end_expired(lab: Lab) -> None:
 
 
 def withdraw_stale_logins(lab: Lab) -> None:
-    """Withdraws the broker logins of hosts that have been silent since a former secret of their
-    token ended, and so may have only that one."""
+    """Withdraw the broker logins of hosts that may hold only a former secret of their token.
+
+    These are the hosts that have been silent since that secret ended.
+    """
     query = select(HostRow.id, HostRow.broker_secret_hash).distinct()
     query = query.join(TokenRow, TokenRow.former_secret_of == HostRow.enrolled_by)
     query = query.where(HostRow.broker_secret_hash.is_not(None))
@@ -224,6 +230,7 @@ def withdraw_stale_logins(lab: Lab) -> None:
 
 
 def save_uses(lab: Lab) -> None:
+    """Write tokens' last uses from memory to the database."""
     if not (used := lab.token_uses.unsaved()):
         return
     with lab.database.write() as session:

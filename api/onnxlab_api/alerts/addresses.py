@@ -18,7 +18,7 @@ _LOOPBACK: list[Address] = [IPv4Address("127.0.0.1"), IPv6Address("::1")]
 
 
 def _unwrapped(address: Address) -> Address:
-    """An IPv6 address may stand for an IPv4 one."""
+    """Return the IPv4 address that an IPv6 address stands for, or else the address itself."""
     if isinstance(address, IPv4Address):
         return address
     if address in _NAT64:
@@ -27,6 +27,7 @@ def _unwrapped(address: Address) -> Address:
 
 
 def is_allowed(address: Address, networks: Networks) -> bool:
+    """Return whether an address is public, or is in one of the allowed `networks`."""
     address = _unwrapped(address)
     if any(address in network for network in networks):
         return True
@@ -35,7 +36,7 @@ def is_allowed(address: Address, networks: Networks) -> bool:
 
 
 def literal(host: str) -> list[Address]:
-    """What a host stands for without being looked up."""
+    """Return the addresses that a host stands for without a DNS look-up, if any."""
     try:
         return [ip_address(host.strip("[]"))]
     except ValueError:
@@ -43,7 +44,10 @@ def literal(host: str) -> list[Address]:
 
 
 def check_literal(host: str, networks: Networks) -> None:
-    """For a new channel. A name may change its address, so that is judged at each connection."""
+    """Refuse a new channel whose host is a private address that is not allowed.
+
+    A host name may change its address, so names are checked at each connection instead.
+    """
     if (found := literal(host)) and not any(is_allowed(each, networks) for each in found):
         message = f"{found[0]} is a private address, which ONNXLAB_CHANNEL_NETWORKS does not allow."
         hint = (
@@ -55,24 +59,27 @@ def check_literal(host: str, networks: Networks) -> None:
 
 @dataclass
 class Guard:
-    """Applies the rule to the connections of one attempt."""
+    """Checks every connection that one attempt to send a message makes."""
 
     networks: Networks
     refused: bool = False
-    """Whether it refused the latest one. Libraries bury its error in theirs."""
+    """Whether the latest connection was refused. Libraries hide the guard's error in their own."""
 
     def check(self, address: str) -> None:
-        """It raises an OSError, so that a name's next address is tried."""
+        """Refuse an address with an OSError, so that the host name's next address is tried."""
         try:
             self.refused = not is_allowed(ip_address(address), self.networks)
-        except ValueError:  # It is yet to be looked up.
+        except ValueError:  # A host name that has not been looked up.
             self.refused = True
         if self.refused:
             raise PermissionError("Channels may not send to this address.")
 
     def host_for_proxy(self, host: str, verified: bool) -> str:
-        """What to ask the operator's proxy for. It would look a name up anew, and might get
-        another answer, so it gets the name only if the receiver must prove it by a certificate."""
+        """Check a host's addresses, and return the name or address to ask the proxy for.
+
+        The proxy would look a name up again and might get another answer. So it gets the name only
+        if the receiver must prove that name with a certificate.
+        """
         if {network.version for network in self.networks if network.prefixlen == 0} == {4, 6}:
             return host
         answers = socket.getaddrinfo(host.encode(), 0, type=socket.SOCK_STREAM)

@@ -1,4 +1,7 @@
-"""The process that checks an Apprise URL, or sends one message to it."""
+"""The child process that checks an Apprise URL, or sends one message to it.
+
+The process reads one JSON request from stdin and writes the answer to stdout.
+"""
 
 import io
 import json
@@ -47,7 +50,7 @@ _HOW = "Write it as Apprise does, such as slack://A/B/C, or give https://... for
 
 def _check(scheme: str, options: list[str]) -> None:
     if scheme not in SCHEMES:
-        message = f"A channel cannot use {scheme}://, which is no service that the lab allows."
+        message = f"A channel cannot use {scheme}://, since the lab does not allow that service."
         hint = f"Allowed are https://, http:// and: {', '.join(SCHEMES)}."
         raise InputError("channel_not_allowed", message, hint)
     for pattern, why in _REFUSED_OPTIONS.items():
@@ -57,6 +60,7 @@ def _check(scheme: str, options: list[str]) -> None:
 
 
 def load(url: str) -> NotifyBase:
+    """Return Apprise's service for a URL, unless its scheme or an option is not allowed."""
     if (scheme := re.match(r"(\w{1,20})://", url.lower())) and scheme[1] != "https":
         _check(scheme[1], [])
     if parsed := url_to_dict(url):  # type: ignore[no-untyped-call]
@@ -75,12 +79,16 @@ def load(url: str) -> NotifyBase:
 
 
 def without_markup(text: str) -> str:
-    """Chat services find mentions and markup even in plain text, and share no way to escape them.
-    An underscore within a word starts nothing."""
+    """Swap the characters that start mentions and markup for lookalikes.
+
+    Chat services find those even in plain text, and share no way to escape them. An underscore
+    within a word starts nothing, so it stays.
+    """
     return re.sub(r"(?<![^\W_])_|_(?![^\W_])", "\u02cd", text.translate(_LOOKALIKES))
 
 
 def send(service: NotifyBase, event: str, title: str, passages: list[list[str]]) -> str | None:
+    """Send one message. Return why that failed, or None if it was sent."""
     if service.schema not in _MAIL.split():
         title, passages = (
             without_markup(title),
@@ -114,7 +122,10 @@ def _aim_through_proxy(guard: addresses.Guard, request: PreparedRequest, verify:
 
 
 def _guard_connections(guard: addresses.Guard) -> None:
-    """For the rest of this process's life. Apprise offers no place for a session or an adapter."""
+    """Check every connection for the rest of this process's life.
+
+    This patches requests, since Apprise takes no session or adapter of ours.
+    """
     plain_send = HTTPAdapter.send
 
     def audit(event: str, arguments: tuple[Any, ...]) -> None:

@@ -1,4 +1,4 @@
-"""A project's channels. A URL goes in, and never comes out again."""
+"""Adds, lists, tests and removes a project's channels. A stored URL is never shown again."""
 
 import logging
 
@@ -49,7 +49,7 @@ def _document(lab: Lab, session: Session, row: ChannelRow) -> Channel:
 def _check_room(rows: dict[str, ChannelRow], name: str) -> None:
     if name in rows:
         hint = f"Choose another name, or first run `onnxlab channels remove {name}`."
-        raise InputError("channel_exists", f"The project has a channel {name!r}.", hint)
+        raise InputError("channel_exists", f"The project already has a channel {name!r}.", hint)
     if len(rows) >= MAX_CHANNELS:
         message = f"A project may have at most {MAX_CHANNELS} channels."
         raise InputError("too_many_channels", message, "Remove one first.")
@@ -61,6 +61,7 @@ def _record(session: Session, by: Caller | None, action: Action, row: ChannelRow
 
 
 def add(lab: Lab, project_id: int, new: NewChannel, by: Caller | None = None) -> IssuedChannel:
+    """Add a channel. Only this reply holds a webhook's signing secret."""
     apprise = sending.is_apprise(new.url)
     service_of = sending.apprise_service_of if apprise else webhook.service_of
     service = service_of(new.url, lab.channel_networks)
@@ -91,6 +92,7 @@ def list_channels(lab: Lab, project_id: int) -> ChannelList:
 
 
 def remove(lab: Lab, project_id: int, name: str, by: Caller | None = None) -> None:
+    """Erase a channel's URL and secret, and fail the messages that still wait for it."""
     with lab.database.write() as session:
         row = _find(session, project_id, name)
         _record(session, by, "channel_removed", row)
@@ -102,7 +104,7 @@ def remove(lab: Lab, project_id: int, name: str, by: Caller | None = None) -> No
 
 
 def send_test(lab: Lab, project_id: int, name: str) -> ChannelCheck:
-    """At once, and only once."""
+    """Send a test message now, with no second attempt."""
     with lab.database.read() as session:
         row, at = _find(session, project_id, name), now(session)
     if why := encryption.why_disabled(lab.keys, row.url):  # Not stored, as it ends by itself.

@@ -24,7 +24,7 @@ _HEADLINES = {
 
 
 def _alerts_on_branch(version: VersionRow) -> Select[AlertRow]:
-    """The alerts that checks have opened on its target branch, in the order of their commits."""
+    """Select the alerts that checks opened on a version's target branch, in commit order."""
     query = select(AlertRow).join(AlertRow.version).order_by(VersionRow.position)
     branch = VersionRow.target_branch == version.target_branch
     return query.where(AlertRow.name_id == version.name_id, branch)
@@ -43,7 +43,7 @@ def _cause(version: VersionRow) -> str:
 
 
 def evidence_of(session: Session, alert: AlertRow) -> VersionRow:
-    """The failed check that an alert reports. It may be of a later commit than the alert blames."""
+    """Return the failed check that an alert reports, which may be later than what it blames."""
     check = session.get_one(RunRow, alert.document["run"]).version
     assert check
     return check
@@ -82,7 +82,7 @@ def _close_if_mended(session: Session, alert: AlertRow, version: VersionRow, run
 def _duplicate(
     session: Session, run: Run, blame: Blame, own: AlertRow | None = None
 ) -> AlertRow | None:
-    """Another unresolved alert that reports the same: the same model, or what this inherited."""
+    """Return another unresolved alert for the same model, or for a failure that this inherited."""
     place, inherited = commits.position_of(blame.version), not findings.has_own_failures(run)
     for alert in _unresolved(session, blame.version):
         same = alert.cause == _cause(blame.version) or (inherited and _position(alert) <= place)
@@ -92,7 +92,7 @@ def _duplicate(
 
 
 def _is_repeat(session: Session, version: VersionRow) -> bool:
-    """Whether another check of its commit has an alert. Each export may give other bytes."""
+    """Return whether another check of the same commit has an alert. Each export may differ."""
     query = _alerts_on_branch(version).where(
         VersionRow.commit == version.commit, VersionRow.id != version.id
     )
@@ -100,7 +100,7 @@ def _is_repeat(session: Session, version: VersionRow) -> bool:
 
 
 def _is_mended(session: Session, version: VersionRow, run: Run) -> bool:
-    """A later commit may have arrived first, and have mended the branch already."""
+    """Return whether a later commit, which arrived first, has already mended the branch."""
     for later in commits.after(session, version):
         checks = rechecks.checks_of(session, later)
         follows = commits.is_built_on(session, later, version)
@@ -120,7 +120,7 @@ def _open(session: Session, check: VersionRow, run: Run) -> None:
 
 
 def _blame_again(session: Session, alert: AlertRow, check: VersionRow) -> None:
-    """Blame again, by that failed check and by what is now known of the commits before it."""
+    """Update an alert from a failed check, and from what is now known of the commits before it."""
     run = documents.run(session, check.run)
     if (blame := blame_for(check, run)) is None:
         lifecycle.close(session, alert, "resolved", "The same model has passed another check.")
@@ -134,10 +134,13 @@ def _blame_again(session: Session, alert: AlertRow, check: VersionRow) -> None:
 
 
 def after_check(session: Session, check: VersionRow, run: Run) -> None:
-    """When a landed version's check has ended, and the baseline has moved if it was to."""
+    """Open, close and correct alerts once a landed version's check has ended.
+
+    Call this after the baseline has moved, if the check moves it.
+    """
     version = check.original
     place, failed = commits.position_of(version), run.gate and run.gate.outcome == "fail"
-    if failed and version.approved:  # It was accepted while the lab checked it again.
+    if failed and version.approved:  # The version was accepted while the lab checked it again.
         return
     if not rechecks.is_outdated(session, version):
         for alert in _unresolved(session, version):
@@ -158,7 +161,7 @@ def after_check(session: Session, check: VersionRow, run: Run) -> None:
 
 
 def after_acceptance(session: Session, version: VersionRow, acceptance: Acceptance) -> None:
-    """What a landed version inherited is accepted with it."""
+    """Close the alerts of an accepted landed version, and those whose failures it inherited."""
     for alert in _unresolved(session, version):
         if _position(alert) <= commits.position_of(version) or alert.cause == _cause(version):
             lifecycle.close(session, alert, "accepted", acceptance.reason, acceptance.by)

@@ -1,6 +1,6 @@
-"""Channels' URLs and secrets, as the database holds them: `encrypted:KEY:TOKEN`.
+"""Encrypts channels' URLs and secrets for the database, as `encrypted:KEY:TOKEN`.
 
-KEY is a file in the lab's keys folder. No two keys have one name, so a lab that was restored
+KEY is a file in the lab's keys folder. No two keys have the same name, so a lab that was restored
 without its key can make another, and putting the first one back overwrites nothing.
 """
 
@@ -28,10 +28,12 @@ _ENCRYPTED = re.compile(r"encrypted:(channels-[\w-]+\.key):(.*)")
 
 
 class MissingKeyError(OnnxlabError):
-    """The channel is disabled on this server until its key is there."""
+    """A channel's key is not on this server, so the channel is disabled here."""
 
 
 class StoredChannel(NamedTuple):
+    """A channel with its URL as the database holds it."""
+
     project: str
     name: str
     url: str
@@ -46,7 +48,7 @@ def _name_suffix(key: bytes) -> str:
 
 
 def _key(keys: Keys, name: str) -> Fernet | None:
-    """None if it is missing, unreadable or not the one that its name stands for."""
+    """Return a key, or None if its file is missing, unreadable or does not match its name."""
     try:
         key = (keys.read(name) or b"").strip()
     except InputError:
@@ -55,7 +57,7 @@ def _key(keys: Keys, name: str) -> Fernet | None:
 
 
 def _current_key(keys: Keys) -> tuple[str, Fernet]:
-    """The oldest, as that is the one of which the operator most likely has a copy."""
+    """Return the oldest key, of which the operator most likely has a copy, or make the first."""
     for path in sorted(keys.folder.glob("channels-*.key")):
         if _ENCRYPTED.match(f"encrypted:{path.name}:") and (key := _key(keys, path.name)):
             return path.name, key
@@ -73,7 +75,7 @@ def encrypt(keys: Keys, text: str) -> str:
 
 def decrypt(keys: Keys, stored: str) -> str:
     if not (parts := _ENCRYPTED.fullmatch(stored)):
-        return stored  # It was restored from an older backup, and no server has started since.
+        return stored  # In the clear, as restored from a backup, until `reconcile` has run.
     name, token = parts.groups()
     if key := _key(keys, name):
         with contextlib.suppress(InvalidToken):
@@ -86,6 +88,7 @@ def decrypt(keys: Keys, stored: str) -> str:
 
 
 def why_disabled(keys: Keys, stored_url: str) -> str | None:
+    """Return why a channel cannot be used on this server, or None if it can."""
     try:
         decrypt(keys, stored_url)
     except MissingKeyError as error:
@@ -94,7 +97,7 @@ def why_disabled(keys: Keys, stored_url: str) -> str | None:
 
 
 def stored_channels(database: Database) -> list[StoredChannel]:
-    """Of every project, whatever the database's schema."""
+    """Return the channels of every project. This works on a database of any schema."""
     query = select(ProjectRow.name, ChannelRow.name, ChannelRow.url).select_from(ChannelRow)
     with database.read() as session:
         query = query.filter_by(removed=False).join(ProjectRow).order_by(ChannelRow.id)
@@ -102,6 +105,7 @@ def stored_channels(database: Database) -> list[StoredChannel]:
 
 
 def describe_disabled(database: Database, keys: Keys) -> list[str]:
+    """Return a line for each channel whose key is missing."""
     return [
         f"Channel {channel.name} of the project {channel.project}: {why}"
         for channel in stored_channels(database)
@@ -123,7 +127,10 @@ def _encrypt_clear_channels(lab: Lab) -> None:
 
 
 def reconcile(lab: Lab) -> None:
-    """At a server's start."""
+    """Encrypt any channels that are in the clear, and log the disabled ones, as a server starts.
+
+    A migration cannot do this, since the keys are not in the database.
+    """
     _current_key(lab.keys)  # A copy of the folder that is made before the first channel holds it.
     if any(channel.is_clear for channel in stored_channels(lab.database)):
         _encrypt_clear_channels(lab)

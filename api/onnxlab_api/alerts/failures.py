@@ -1,5 +1,7 @@
-"""Why a message did not go out. No text of a library or a receiver is passed on, since either may
-repeat the URL and its secrets."""
+"""Words for why a message was not delivered.
+
+No text from a library or a receiver is passed on, since either may repeat the URL and its secrets.
+"""
 
 import re
 
@@ -14,7 +16,7 @@ _SIGNS = {
     r"gaierror|NameResolutionError|Errno -\d": "The receiver's host name was not found.",
     r"ProxyError": "The proxy did not pass the message on.",
     r"timed out": "The receiver did not answer in time.",
-    r"Connection refused|ConnectError|No route": "The receiver took no connection.",
+    r"Connection refused|ConnectError|No route": "The receiver did not accept the connection.",
     r"raised an exception": BROKEN_OFF,
 }
 
@@ -29,7 +31,7 @@ def of_timeout(limit_s: float) -> str:
 
 
 def of_trace(trace: str) -> str:
-    """`trace`: what a library logged or raised."""
+    """Say why sending failed, given the text that a library logged or raised."""
     # Apprise's wording of an HTTP status, and smtplib's of a reply.
     if status := re.search(r"(?:error=|\()([3-5]\d\d)(?:\.|, b['\"])", trace):
         return of_status(int(status[1]))

@@ -1,4 +1,4 @@
-"""What a failed check found, and whether a later check shows that to be gone."""
+"""What a failed check found, which commit is to blame, and whether a later check clears it."""
 
 from dataclasses import dataclass
 from itertools import takewhile
@@ -28,15 +28,20 @@ def _failures(run: Run) -> list[tuple[Reason, GatedCell]]:
 
 
 def has_own_failures(run: Run) -> bool:
+    """Return whether a check has a failure that it did not inherit from an earlier commit."""
     return any(not reason.inherited for reason, _ in _failures(run))
 
 
 def may_have_own_failures(run: Run) -> bool:
+    """Return whether a check has a failure that is not known to be inherited."""
     return any(not reason.inherited or reason.origin_unknown for reason, _ in _failures(run))
 
 
 def has_new_failures(run: Run) -> bool:
-    """Whether a failure is shown to be new. A slowdown is not, if the head gave no timing."""
+    """Return whether a failure is shown to be new since the version that this was built on.
+
+    A slowdown is not, if that version gave no timing.
+    """
     return any(
         not reason.inherited and (reason.code not in _SLOWDOWNS or cell.comparison("head"))
         for reason, cell in _failures(run)
@@ -65,7 +70,7 @@ def _finding(reason: Reason, cell: GatedCell) -> AlertFinding:
 
 
 def worst_first(run: Run) -> list[AlertFinding]:
-    """What is new comes before what is inherited, and what is broken before what is slow."""
+    """Return a check's failures: new before inherited ones, and broken cells before slow ones."""
 
     def rank(pair: tuple[Reason, AlertFinding]) -> tuple[bool, bool, float]:
         reason, finding = pair
@@ -77,7 +82,7 @@ def worst_first(run: Run) -> list[AlertFinding]:
 
 
 def _is_undone(cell: GatedCell, again: GatedCell, side: RivalSide) -> bool:
-    """The branch was slow before this version made it slower, and is back at where it was."""
+    """Return whether a branch that this version made slower still is back at its earlier speed."""
     total, step, now = cell.comparison(side), cell.comparison("head"), again.comparison(side)
     rivals = {r.model.id for each in (cell, again) for r in each.run.rivals if r.side == side}
     if not (total and step and now and (high := ratio_of(now).high)) or len(rivals) > 1:
@@ -100,7 +105,7 @@ def _is_gone(reason: Reason, cell: GatedCell, again: GatedCell | None) -> bool:
 
 
 def are_gone(run: Run, later: Run) -> bool:
-    """Only a cell that was measured again can show it."""
+    """Return whether a later check clears a run's failures, by measuring their cells again."""
     cells = cells_by_key(later)
     failures = _failures(run)
     own = [(reason, cell) for reason, cell in failures if not reason.inherited] or failures
@@ -109,16 +114,19 @@ def are_gone(run: Run, later: Run) -> bool:
 
 @dataclass(frozen=True)
 class Blame:
+    """The commits that may have caused a failure."""
+
     suspects: list[VersionRow]
     """The versions that changed the model while it got worse, the oldest first."""
 
     @property
     def version(self) -> VersionRow:
+        """The version that the alert names, which is the last suspect."""
         return self.suspects[-1]
 
     @property
     def after_commit(self) -> str | None:
-        """The last commit that is clear, if more than one follows it."""
+        """The last commit that is cleared, if more than one commit follows it."""
         first = self.suspects[0]
         if first.previous is None:
             return None
@@ -128,7 +136,10 @@ class Blame:
 
 
 def blame_for(check: VersionRow, run: Run) -> Blame | None:
-    """By the order of commits as it is known now. None if the same model has since passed."""
+    """Find who is to blame for a failed check, by the order of commits as it is known now.
+
+    Return None if the same model has passed since.
+    """
     base, head = check.run.reference_version("base"), check.run.reference_version("head")
     last = check.original
     clear = head if head and has_new_failures(run) else base

@@ -1,4 +1,4 @@
-"""How alerts open and close. The caller commits, and with that the messages that say so."""
+"""Opens and closes alerts, and queues a message for each channel in the same transaction."""
 
 import logging
 from typing import Literal
@@ -22,6 +22,7 @@ from onnxlab_db.tables.alerts import AlertRow, ChannelRow, DeliveryRow
 
 
 def alert_summary(row: AlertRow) -> AlertSummary:
+    """Return an alert's row as the summary that lists and messages hold."""
     columns = {
         key: getattr(row, key) for key in ("id", "state", "opened_at", "acknowledged", "closed")
     }
@@ -44,6 +45,7 @@ def _delivery(row: DeliveryRow) -> Delivery:
 
 
 def alert_document(row: AlertRow) -> Alert:
+    """Return an alert's row as a document with its deliveries."""
     return Alert(**dict(alert_summary(row)), deliveries=[*map(_delivery, row.deliveries)])
 
 
@@ -65,7 +67,7 @@ def _announce(session: Session, row: AlertRow, what: AlertEvent) -> None:
 
 
 def alert_of(session: Session, name: NameRow, cause: str) -> AlertRow | None:
-    """The latest."""
+    """Return the unresolved alert with this cause, or else the latest one."""
     query = select(AlertRow).filter_by(name_id=name.id, cause=cause)
     query = query.order_by(AlertRow.state.in_(UNRESOLVED).desc(), AlertRow.opened_at.desc())
     return session.scalar(query.limit(1))
@@ -74,7 +76,7 @@ def alert_of(session: Session, name: NameRow, cause: str) -> AlertRow | None:
 def open_alert(
     session: Session, name: NameRow, new: NewAlert, version: VersionRow | None = None
 ) -> AlertRow:
-    """If the cause has an unresolved alert, gives that one."""
+    """Open an alert. If its cause already has an unresolved one, return that instead."""
     if (known := alert_of(session, name, new.cause)) and known.state in UNRESOLVED:
         return known
     findings = new.findings or [AlertFinding.model_validate(dict(new))]
@@ -99,7 +101,7 @@ def close(
     reason: str,
     by: str | None = None,
 ) -> None:
-    """One that is closed stays as it is."""
+    """Accept or resolve an alert. One that is already closed stays as it is."""
     if row.state in UNRESOLVED:
         row.state = state
         row.closed = Stamp(at=now(session), by=by, reason=reason).model_dump(mode="json")
@@ -107,5 +109,6 @@ def close(
 
 
 def resolve_alert(session: Session, name: NameRow, cause: str, why: str) -> None:
+    """Resolve the alert with this cause, if there is one."""
     if row := alert_of(session, name, cause):
         close(session, row, "resolved", why)

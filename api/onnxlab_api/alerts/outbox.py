@@ -1,6 +1,6 @@
-"""Sends the messages that alerts have left in the database, each at least once.
+"""Delivers the messages that alerts have queued in the database, each at least once.
 
-A replica claims a channel for one attempt, in a thread of that channel's own. A dead channel thus
+A replica claims a channel for one attempt, in a thread for that channel alone. A dead channel thus
 holds up only itself, and the claim of a replica that dies runs out. A replica that lacks a
 channel's key leaves its messages waiting.
 """
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 POLL_S = 2
 PAUSES_S = (5, 30, 120, 600, 1800, 3600, 3 * 3600, 6 * 3600, 6 * 3600, 8 * 3600)
-"""After each failure. Attempts are counted, not hours, so the lab's own downtime costs none."""
+"""The pause after each failure. Counting attempts and not hours makes the lab's downtime free."""
 _CLAIM_MARGIN_S = 30
 
 
@@ -43,14 +43,14 @@ def _due(session: Session) -> Select[DeliveryRow]:
 
 
 def _due_channels(lab: Lab, session: Session) -> dict[int, str | None]:
-    """Their ids, each with why it is disabled, if it is."""
+    """Return the ids of channels with a message due, each with why it is disabled, if it is."""
     query = _due(session).with_only_columns(DeliveryRow.channel_id, ChannelRow.url).order_by(None)
     rows = session.execute(query.distinct())
     return {channel_id: encryption.why_disabled(lab.keys, url) for channel_id, url in rows}
 
 
 def _explain_wait(lab: Lab, channel_id: int, why: str) -> None:
-    """Once for each message."""
+    """Record and log why a channel's messages wait, once for each message."""
     untold = (
         DeliveryRow.channel_id == channel_id,
         DeliveryRow.state == "waiting",
@@ -65,6 +65,7 @@ def _explain_wait(lab: Lab, channel_id: int, why: str) -> None:
 
 
 def claim(lab: Lab, channel_id: int) -> DeliveryRow | None:
+    """Reserve a channel for this replica, and return its next message, if one is due."""
     with lab.database.write() as session:
         row = session.scalar(_due(session).where(ChannelRow.id == channel_id).limit(1))
         if row:
@@ -75,6 +76,7 @@ def claim(lab: Lab, channel_id: int) -> DeliveryRow | None:
 
 
 def settle(lab: Lab, claimed: DeliveryRow, error: str | None) -> None:
+    """Record how an attempt ended, release its channel, and plan the next try after a failure."""
     with lab.database.write() as session:
         row, at = session.get_one(DeliveryRow, claimed.id), now(session)
         if row.channel.busy_until != claimed.channel.busy_until:
@@ -110,7 +112,7 @@ def _serve(lab: Lab, channel_id: int) -> None:
 
 
 def send_due(lab: Lab) -> None:
-    """It does not wait for the sending."""
+    """Start a thread for each channel that has a message due, and return without waiting."""
     with lab.database.read() as session:
         due = _due_channels(lab, session)
     for channel_id, why_disabled in due.items():
@@ -127,7 +129,7 @@ def _has_work(lab: Lab) -> bool:
 
 
 def flush(lab: Lab) -> None:
-    """Gives what is due the time of one attempt, before a command's own lab ends."""
+    """Give due messages the time for one attempt, before a command's own lab ends."""
     deadline = time.monotonic() + sending.limit_s(lab) + 1
     with contextlib.suppress(UnreachableError):
         send_due(lab)

@@ -1,4 +1,4 @@
-"""Alerts about a project's names."""
+"""The routes for alerts, and for the channels through which they are sent."""
 
 from typing import Annotated
 
@@ -29,41 +29,44 @@ def list_alerts(
     limit: Limit = 50,
     before: Cursor = None,
 ) -> AlertPage:
+    """List the project's alerts, the newest first."""
     return triage.list_alerts(lab, caller.project_id, limit, before, state or (), name)
 
 
 @router.get("/alerts/{alert_id}")
 def get_alert(lab: TheLab, caller: Viewer, alert_id: str) -> Alert:
+    """Get an alert, with the state of its deliveries."""
     return triage.get_alert(lab, caller.project_id, alert_id)
 
 
 @router.post("/alerts/{alert_id}/acknowledge")
 def acknowledge_alert(lab: TheLab, caller: Submitter, alert_id: str) -> Alert:
-    """Say that somebody is looking into it. It still resolves by itself."""
+    """Say that somebody is looking into the alert. The lab can still resolve it."""
     return triage.acknowledge(lab, caller, alert_id)
 
 
 @router.post("/alerts/{alert_id}/accept")
 def accept_alert(lab: TheLab, caller: Submitter, alert_id: str, new: NewAcceptance) -> Alert:
-    """Take it as the new normal. If a check opened it, that version becomes the baseline."""
+    """Accept the change as normal. If a check opened the alert, that check is accepted too."""
     return triage.accept(lab, caller, alert_id, new.reason)
 
 
 @router.post("/channels", status_code=201)
 def add_channel(lab: TheLab, caller: Admin, new: NewChannel, reply: Response) -> IssuedChannel:
-    """A webhook's secret is in this reply and in no other."""
+    """Add a channel. A webhook's secret is in this reply and in no other."""
     reply.headers["Cache-Control"] = "no-store"
     return channels.add(lab, caller.project_id, new, caller)
 
 
 @router.get("/channels")
 def list_channels(lab: TheLab, caller: Admin) -> ChannelList:
+    """List the project's channels, without their URLs."""
     return channels.list_channels(lab, caller.project_id)
 
 
 @router.delete("/channels/{name}", status_code=204)
 def remove_channel(lab: TheLab, caller: Admin, name: str) -> None:
-    """What was still waiting for it is not sent."""
+    """Remove a channel. Messages that still wait for it are not sent."""
     channels.remove(lab, caller.project_id, name, caller)
 
 

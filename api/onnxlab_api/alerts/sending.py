@@ -1,4 +1,8 @@
-"""One attempt at one message, outside any transaction."""
+"""Makes one attempt to send one message, outside any transaction.
+
+Apprise runs in a child process, since it bounds neither the size of a reply nor the time that one
+takes, and its log holds secrets.
+"""
 
 import json
 import os
@@ -19,10 +23,11 @@ from onnxlab_db.tables.alerts import ChannelRow
 
 LIMIT_S = 15.0
 TRANSIENT_LIMIT_S = 5.0
-"""Somebody is waiting for the command to exit."""
+"""The limit in a command's own lab, where somebody is waiting for the command to exit."""
 
 
 def limit_s(lab: Lab) -> float:
+    """Return how long one attempt may take."""
     return TRANSIENT_LIMIT_S if lab.transient else LIMIT_S
 
 
@@ -34,7 +39,7 @@ def send(
     at: datetime,
     alert: AlertSummary | None,
 ) -> str | None:
-    """Gives the error, if there is one. With no alert, it is a test."""
+    """Send an alert's message, or a test if there is no alert. Return the error, if any."""
     try:
         target = encryption.decrypt(lab.keys, channel.url)
         secret = channel.secret and encryption.decrypt(lab.keys, channel.secret)
@@ -55,10 +60,11 @@ _PASTED = re.compile(
     r"|[\w.-]+\.(logic\.azure|powerplatform)\.\w+)[:/]",
     re.IGNORECASE,
 )
-"""What Slack, Discord, Google Chat and Teams hand out, though they take no JSON but their own."""
+"""The URLs that Slack, Discord, Google Chat and Teams hand out, which take only their own JSON."""
 
 
 def is_apprise(url: str) -> bool:
+    """Return whether a URL is for Apprise, and not for a signed webhook."""
     return bool(_PASTED.match(url)) or not url.lower().startswith(("http://", "https://"))
 
 
@@ -81,7 +87,7 @@ def _ask_apprise(limit_s: float, networks: Networks, **request: object) -> Any:
 
 
 def apprise_service_of(url: str, networks: Networks) -> str:
-    """Refuses a URL that is unsound or not allowed. It sends nothing."""
+    """Return the scheme of an Apprise URL, or refuse the URL. Nothing is sent."""
     try:
         return str(_ask_apprise(_CHECK_LIMIT_S, networks, url=url))
     except subprocess.SubprocessError:
@@ -92,7 +98,7 @@ def apprise_service_of(url: str, networks: Networks) -> str:
 def send_with_apprise(
     url: str, event: str, title: str, passages: list[Passage], limit_s: float, networks: Networks
 ) -> str | None:
-    """Gives the error, if there is one."""
+    """Send a message to an Apprise URL. Return the error, if any."""
     try:
         error: str | None = _ask_apprise(
             limit_s, networks, url=url, event=event, title=title, passages=passages

@@ -1,4 +1,4 @@
-"""Finding alerts, and what people do about them."""
+"""Finds, acknowledges and accepts alerts."""
 
 from collections.abc import Collection
 
@@ -54,7 +54,7 @@ def list_alerts(
 
 
 def acknowledge(lab: Lab, caller: Caller, alert_id: str) -> Alert:
-    """Says that somebody is looking into it. Only an open alert changes."""
+    """Record that somebody is looking into an alert. Only an open alert changes."""
     with lab.database.write() as session:
         row = _find(session, caller.project_id, alert_id)
         if row.state == "open":
@@ -64,7 +64,7 @@ def acknowledge(lab: Lab, caller: Caller, alert_id: str) -> Alert:
 
 
 def effect_of_accepting(lab: Lab, project_id: int, alert_id: str) -> str:
-    """In words. Raises InputError if the alert's check cannot be accepted."""
+    """Say what accepting an alert would do. Raise InputError if its check cannot be accepted."""
     with lab.database.read() as session:
         if (row := _find(session, project_id, alert_id)).version:
             return acceptance.effect_of(session, evidence_of(session, row))
@@ -72,6 +72,7 @@ def effect_of_accepting(lab: Lab, project_id: int, alert_id: str) -> str:
 
 
 def accept(lab: Lab, caller: Caller, alert_id: str, reason: str) -> Alert:
+    """Close an alert as accepted. If a check opened it, that check is accepted too."""
     caller.require_advancing("accept an alert")
     with lab.database.write() as session:
         row = _find(session, caller.project_id, alert_id)

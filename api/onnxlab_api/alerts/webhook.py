@@ -1,4 +1,4 @@
-"""JSON webhooks, signed by the Standard Webhooks scheme."""
+"""Sends JSON webhooks, signed by the Standard Webhooks scheme."""
 
 import asyncio
 import base64
@@ -25,7 +25,7 @@ def new_secret() -> str:
 
 
 def service_of(url: str, networks: addresses.Networks) -> str:
-    """The login, the path and the query may all be secret."""
+    """Check a URL and return its scheme and host. The login, path and query may all be secret."""
     try:
         parsed = httpx.URL(url)
         if parsed.host and " " not in url and 0 < (parsed.port or 80) < 2**16:
@@ -38,13 +38,14 @@ def service_of(url: str, networks: addresses.Networks) -> str:
 
 
 def signature(secret: str, message_id: str, timestamp: int, body: bytes) -> str:
+    """Return the value of the `webhook-signature` header."""
     key = base64.b64decode(secret.removeprefix(_PREFIX))
     digest = hmac.digest(key, f"{message_id}.{timestamp}.".encode() + body, "sha256")
     return f"v1,{base64.b64encode(digest).decode()}"
 
 
 class _GuardedLoop(asyncio.SelectorEventLoop):
-    """Every connection of httpx begins here, once its host has been looked up."""
+    """An event loop that checks each address to which httpx connects, after its DNS look-up."""
 
     def __init__(self, guard: addresses.Guard) -> None:
         super().__init__()
@@ -68,7 +69,10 @@ def _proxy_for(url: httpx.URL) -> str | None:
 async def _post(
     request: httpx.Request, proxy: str | None, guard: addresses.Guard, limit_s: float
 ) -> int:
-    """httpx's own timeouts are for each read, which a receiver could string along for ever."""
+    """Send a request under one deadline and return its status.
+
+    httpx's own timeouts are for each read, which a receiver could string along for ever.
+    """
     url, secure = request.url, request.url.scheme == "https"
     transport = httpx.AsyncHTTPTransport(verify=secure, proxy=proxy)
     async with (
@@ -91,7 +95,7 @@ def send(
     limit_s: float,
     networks: addresses.Networks,
 ) -> str | None:
-    """Gives the error, if there is one."""
+    """Post a signed message. Return the error, if any."""
     body, timestamp = message.model_dump_json().encode(), int(time.time())
     headers = {
         "Content-Type": "application/json",

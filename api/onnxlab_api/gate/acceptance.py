@@ -1,4 +1,4 @@
-"""Approving what a check found."""
+"""Accepts what a check found as intended, or withdraws that acceptance."""
 
 from sqlalchemy.orm import Session
 
@@ -32,7 +32,7 @@ def _require_acceptable(gate: Gate) -> None:
 
 def _check_of(run: RunRow) -> VersionRow:
     if run.version is None:
-        raise _refusal(f"The run {run.id} is no check.", "`onnxlab check` gates a version.")
+        raise _refusal(f"The run {run.id} is not a check.", "`onnxlab check` gates a version.")
     return run.version
 
 
@@ -60,7 +60,7 @@ def _accept_landing(session: Session, check: VersionRow, gate: Gate) -> None:
 
 
 def _require_unmerged(session: Session, change: VersionRow) -> VersionRow | None:
-    """Returns the landing that merged it, if that is yet to be decided."""
+    """Refuse a change that has been merged and judged. Return its landing if that is undecided."""
     landing = approvals.landing_of(session, change)
     if landing and landing.run.gate:
         message = f"The change that the run {change.run_id} checked has been merged since."
@@ -69,7 +69,10 @@ def _require_unmerged(session: Session, change: VersionRow) -> VersionRow | None
 
 
 def accept_version(session: Session, caller: Caller, check: VersionRow, reason: str) -> None:
-    """Accepting twice changes nothing. The caller commits."""
+    """Accept a check. A landed version is approved at once, and a pull request may then land.
+
+    Accepting twice changes nothing.
+    """
     caller.require_advancing("accept a slowdown")
     run, version = documents.run(session, check.run), check.original
     if (gate := _gate_of(run)).acceptance:
@@ -90,7 +93,9 @@ def accept_version(session: Session, caller: Caller, check: VersionRow, reason: 
         check_alerts.after_acceptance(session, version, acceptance)
     elif not acceptance.allowances:
         hint = "Only a measured slowdown, a lost cell or drift can be accepted."
-        raise _refusal(f"The run {run.id} has no size to approve. {gate.reasons[0].message}", hint)
+        raise _refusal(
+            f"The run {run.id} found no measured change to accept. {gate.reasons[0].message}", hint
+        )
     else:
         landing = _require_unmerged(session, check)
         names.require_measured(session, check)
@@ -103,7 +108,7 @@ def accept_version(session: Session, caller: Caller, check: VersionRow, reason: 
 
 
 def effect_of(session: Session, check: VersionRow) -> str:
-    """What accepting it would do, in words. Raises InputError if its gate cannot be accepted."""
+    """Say what accepting a check would do. Raise InputError if it cannot be accepted."""
     _gate_of(documents.run(session, check.run))
     if check.original.landed:
         return baselines.effect_of_accepting(session, check.original)
@@ -114,6 +119,7 @@ def effect_of(session: Session, check: VersionRow) -> str:
 
 
 def effect_on_run(lab: Lab, project_id: int, run_id: str) -> str:
+    """Return `effect_of` for the check with this run id."""
     with lab.database.read() as session:
         return effect_of(session, _check_of(find_run(session, project_id, run_id)))
 
@@ -126,13 +132,14 @@ def accept_run(lab: Lab, caller: Caller, run_id: str, reason: str) -> Run:
 
 
 def withdraw(lab: Lab, caller: Caller, run_id: str) -> Run:
+    """Take back the acceptance of a change that has not landed."""
     caller.require_advancing("withdraw an acceptance")
     with lab.database.write() as session:
         row = find_run(session, caller.project_id, run_id)
         found = session.get(AcceptanceRow, row.version.id) if row.version else None
         if found and (found.landed_as or found.version.original.landed):
             message = f"What the run {row.id} approved has landed, so it cannot be withdrawn."
-            hint = "To hold later versions to an earlier one, pin that."
+            hint = "To compare later versions with an earlier one, use `onnxlab names pin`."
             raise InputError("already_landed", message, hint)
         if found and row.gate:
             name = found.version.name.name

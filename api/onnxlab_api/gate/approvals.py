@@ -1,4 +1,4 @@
-"""Accepted pull requests: which versions contain them, and with which one they landed."""
+"""Follows accepted pull requests: which versions contain them, and with which one they landed."""
 
 from collections.abc import Mapping, Sequence
 from itertools import takewhile
@@ -18,7 +18,7 @@ _Landing = aliased(VersionRow)
 
 
 def same_change(one: VersionRow, other: VersionRow) -> bool:
-    """Whether two versions are pushes of one pull request, or of one branch that has none."""
+    """Return whether two versions are pushes of one pull request, or of one branch with none."""
     if one.pull_request and other.pull_request:
         return one.pull_request == other.pull_request
     return one.branch not in (None, one.target_branch) and one.branch == other.branch
@@ -35,7 +35,7 @@ def _of_pull_requests() -> Select[AcceptanceRow]:
 
 
 def waiting(session: Session, names: Sequence[NameRow]) -> list[AcceptanceRow]:
-    """Those of changes that have not landed, the newest first."""
+    """Return these names' acceptances whose changes have not landed, the newest first."""
     query = _of_pull_requests().where(
         VersionRow.name_id.in_([name.id for name in names]),
         AcceptanceRow.landed_as.is_(None),
@@ -45,6 +45,7 @@ def waiting(session: Session, names: Sequence[NameRow]) -> list[AcceptanceRow]:
 
 
 def waiting_on_branch(session: Session, version: VersionRow) -> list[AcceptanceRow]:
+    """Return the acceptances that wait to land on a version's target branch."""
     found = waiting(session, [version.name])
     return [each for each in found if each.version.target_branch == version.target_branch]
 
@@ -52,7 +53,7 @@ def waiting_on_branch(session: Session, version: VersionRow) -> list[AcceptanceR
 def _landed_after(
     session: Session, version: VersionRow, position: int
 ) -> dict[AcceptanceRow, VersionRow]:
-    """Those that landed after a place on the version's target branch, each with its landing."""
+    """Return the acceptances that landed after a position on the branch, each with its landing."""
     query = _of_pull_requests().join(_Landing, _Landing.id == AcceptanceRow.landed_as)
     query = query.where(_Landing.name_id == version.name_id, _Landing.position > position)
     query = query.where(_Landing.target_branch == version.target_branch)
@@ -62,8 +63,10 @@ def _landed_after(
 def _contains(
     session: Session, version: VersionRow, change: VersionRow, *, by_bytes: bool = True
 ) -> bool:
-    """Whether a version is known to contain a pull request, as of the check `change` or later.
-    `by_bytes`: a later landing of the very same model counts as one."""
+    """Return whether a version is known to contain a pull request, as of `change` or later.
+
+    With `by_bytes`, a later landing of the very same model counts too.
+    """
     if same_change(version, change):
         return True
     ancestry, merged = commits.ancestry_of(version), version.landed or version.overtaken
@@ -81,7 +84,7 @@ def _contains(
 
 
 def landing_of(session: Session, change: VersionRow) -> VersionRow | None:
-    """The version with which a pull request has been merged since its check."""
+    """Return the version with which a pull request has been merged since its check, if any."""
     for row, landing in _landed_after(session, change, commits.position_of(change)).items():
         if same_change(row.version, change):
             return landing
@@ -100,7 +103,7 @@ def note_landing(session: Session, version: VersionRow) -> None:
 
 
 def spend(session: Session, version: VersionRow, used: Acceptance) -> None:
-    """An approval is for one landing, and so are those of the same pull request's other pushes."""
+    """Use up an acceptance with this landing, and those of the same pull request's other pushes."""
     found = waiting_on_branch(session, version)
     for row in (each for each in found if each.version.run_id == used.run):
         for each in _same_change_as(row, found):
@@ -108,7 +111,7 @@ def spend(session: Session, version: VersionRow, used: Acceptance) -> None:
 
 
 def has_unknown_contents(version: VersionRow) -> bool:
-    """Whether it may contain accepted changes that nothing it sent could show."""
+    """Return whether a version may contain accepted changes that its ancestry cannot show."""
     ancestry = commits.ancestry_of(version)
     if not ancestry.merge_queue:
         return version.landed and not ancestry.contained
@@ -118,8 +121,10 @@ def has_unknown_contents(version: VersionRow) -> bool:
 def _by_change(
     rows: Sequence[AcceptanceRow], landed: Mapping[AcceptanceRow, Run]
 ) -> list[Acceptance]:
-    """One for each pull request: its first in `rows`, with the allowances of all. `landed`
-    holds the checks with which some of them landed."""
+    """Merge acceptances into one for each pull request: its first, with the allowances of all.
+
+    `landed` holds the checks with which some of them landed.
+    """
     found: dict[VersionRow, Acceptance] = {}
     for row in rows:
         acceptance = Acceptance.model_validate(row.document)
@@ -132,7 +137,10 @@ def _by_change(
 
 
 def covers(session: Session, check: VersionRow) -> list[AcceptedChanges]:
-    """The accepted changes that a check's version contains, and its baseline does not."""
+    """Return the accepted changes that a check's version contains and its baseline lacks.
+
+    Where the ancestry leaves that open, the list has one entry for each guess.
+    """
     version = check.original
     base = check.run.reference_version("base")
     if base is None:

@@ -1,4 +1,4 @@
-"""Which versions are approved, and which of them is the baseline. The caller commits."""
+"""Decides which landed versions are approved, and which of those is the baseline."""
 
 from sqlalchemy.orm import Session
 
@@ -22,13 +22,13 @@ def update(session: Session, version: VersionRow) -> VersionRow | None:
 
 
 def _pin_to_move(session: Session, version: VersionRow) -> VersionRow | None:
-    """An earlier pin would fail every later version for what has been accepted."""
+    """Return the pin if it is before this version, as it would fail what has been accepted."""
     pin = names.pinned(session, version.name, version.target_branch)
     return pin if pin and commits.position_of(pin) < commits.position_of(version) else None
 
 
 def effect_of_accepting(session: Session, version: VersionRow) -> str:
-    """What `approve` would do with a landed version, in words."""
+    """Say what `approve` would do with a landed version."""
     name, branch = version.name, version.target_branch
     current = names.baseline(session, name, branch)
     line = commits.lineage(commits.newest(session, version))
@@ -42,7 +42,7 @@ def effect_of_accepting(session: Session, version: VersionRow) -> str:
 
 
 def approve(session: Session, version: VersionRow, gate: Gate, *, accepted: bool) -> None:
-    """Hold later commits to a landed version. It is the baseline, unless one of those is."""
+    """Hold later commits to a landed version, which is the baseline unless a later one is."""
     name, branch = version.name, version.target_branch
     version.approved = True
     current = update(session, version)
@@ -61,7 +61,7 @@ def approve(session: Session, version: VersionRow, gate: Gate, *, accepted: bool
 
 
 def after_check(session: Session, check: VersionRow, gate: Gate) -> None:
-    """For the check of a landed version, or the lab's recheck of one."""
+    """Approve a landed version or take its approval away, by the outcome of its latest check."""
     version = check.original
     if check.run.state == "cancelled" or rechecks.accepted_at(rechecks.checks_of(session, version)):
         return

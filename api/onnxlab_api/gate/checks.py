@@ -1,4 +1,4 @@
-"""Submitting a comparison, a check, or the lab's own recheck of a landed version."""
+"""Submits comparisons, checks, and the lab's own rechecks of landed versions."""
 
 import logging
 
@@ -26,6 +26,7 @@ log = logging.getLogger(__name__)
 
 
 def submit_comparison(lab: Lab, project_id: int, new: NewComparison, key: str | None = None) -> Run:
+    """Queue a comparison of two models, or of one model on two runtimes."""
     if new.base is None and len(new.spec.runtimes or ()) != 2:
         message = "A comparison needs two models, or one model and two runtimes."
         raise InputError("nothing_to_compare", message, "For example: --runtime default,ort-1.28")
@@ -41,7 +42,7 @@ def submit_comparison(lab: Lab, project_id: int, new: NewComparison, key: str | 
 
 
 def _are_hosts_quiet(session: Session, check: RunRow) -> bool:
-    """Whether each pool that a check required has a host that is online and doing nothing."""
+    """Return whether each pool that a check required has a host that is online and idle."""
     return all(
         any(not host.row.busy for host in rechecks.hosts_for(session, job))
         for job in check.jobs
@@ -66,8 +67,11 @@ def _due(session: Session, versions: Select[VersionRow]) -> Select[VersionRow]:
 
 
 def _queue_due(lab: Lab, session: Session, due: Select[VersionRow]) -> None:
-    """An outdated verdict is mended at once. One that is in doubt waits for quiet hosts, except
-    in a command's own lab, which would not live to see them."""
+    """Queue the rechecks that are due.
+
+    An outdated verdict is checked again at once. One that is in doubt waits for quiet hosts, except
+    in a command's own lab, which would not live to see them.
+    """
     for version in session.scalars(due.order_by(VersionRow.position)).all():
         checks = rechecks.checks_of(session, version)
         urgent = lab.transient or rechecks.is_outdated(session, version)
@@ -85,7 +89,10 @@ def _queue_due(lab: Lab, session: Session, due: Select[VersionRow]) -> None:
 
 
 def queue_rechecks(lab: Lab) -> None:
-    """A periodic task. A command's own lab does this only ahead of a check of the same name."""
+    """Queue the rechecks that are due, as a periodic task.
+
+    A command's own lab does that only ahead of a check of the same name.
+    """
     if lab.transient:
         return
     with lab.database.read() as session:
@@ -115,7 +122,10 @@ def _add_version(session: Session, caller: Caller, new: NewCheck, run: RunRow) -
 
 
 def _supersede(session: Session, new: VersionRow) -> None:
-    """Checks of one commit are left alone: they are the jobs of a matrix, or a repeat."""
+    """Cancel the open checks of a change's earlier pushes.
+
+    Checks of the same commit are left alone, as they are a matrix's jobs or a rerun.
+    """
     query = select(VersionRow).join(VersionRow.run).where(RunRow.state.in_(OPEN_STATES))
     query = query.where(VersionRow.name_id == new.name_id, VersionRow.id < new.id)
     for old in session.scalars(query).all():
@@ -126,6 +136,7 @@ def _supersede(session: Session, new: VersionRow) -> None:
 
 
 def submit_check(lab: Lab, caller: Caller, new: NewCheck, key: str | None = None) -> Run:
+    """Add a version to a name and queue its check, with the name's policy under its flags."""
     project_id, overrides = caller.project_id, new.spec.model_dump(mode="json", exclude_unset=True)
     with lab.database.read() as session:
         known = names.lookup(session, project_id, new.name)

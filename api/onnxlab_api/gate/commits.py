@@ -1,6 +1,6 @@
 """The order of a name's versions on a target branch, and which version each was built on.
 
-Checks arrive in any order. This keeps them in the order of their commits. The caller commits.
+Checks arrive in any order. This module keeps them in the order of their commits.
 """
 
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from onnxlab.schema.ancestry import Ancestry, Commit, in_order
 from onnxlab_db.tables import VersionRow
 
 MAX_LATE_COMMITS = 50
-"""A commit that arrives after this many later ones no longer takes a place among them."""
+"""A commit that arrives after this many later ones no longer gets a place among them."""
 _MOST_MATRIX_JOBS = 16
 _Previous = aliased(VersionRow)
 
@@ -22,67 +22,69 @@ def ancestry_of(version: VersionRow) -> Ancestry:
 
 
 def label(version: VersionRow) -> str:
+    """Return what a message calls a version: its commit, or else its run."""
     return f"commit {version.commit[:12]}" if version.commit else f"run {version.run_id}"
 
 
 def has_unchanged_model(version: VersionRow) -> bool:
-    """Whether its commit left the model as it was."""
+    """Return whether a version has the same model as the one that it was built on."""
     return version.previous is not None and version.previous.run.model_id == version.run.model_id
 
 
 def on_same_branch(version: VersionRow) -> Select[VersionRow]:
-    """The versions of the same name and target branch."""
+    """Select the versions with the same name and target branch."""
     branch = {"name_id": version.name_id, "target_branch": version.target_branch}
     return select(VersionRow).filter_by(**branch)
 
 
 def _landed(version: VersionRow) -> Select[VersionRow]:
-    """The newest first."""
+    """Select the landed versions of the same name and branch, the newest first."""
     query = on_same_branch(version).where(VersionRow.position.is_not(None))
     return query.options(joinedload(VersionRow.run)).order_by(VersionRow.position.desc())
 
 
 def newest(session: Session, version: VersionRow) -> VersionRow | None:
-    """The last that has landed on its target branch, whatever became of its check."""
+    """Return the last version that landed on this one's target branch, whatever its outcome."""
     return session.scalar(_landed(version).limit(1))
 
 
 def last_before(session: Session, version: VersionRow) -> VersionRow | None:
-    """The last that has landed before it, whether or not it was built on that."""
+    """Return the last version that landed before this one, even if this was not built on it."""
     if version.position is None:
         return newest(session, version)
     return session.scalar(_landed(version).where(VersionRow.position < version.position).limit(1))
 
 
 def recent(session: Session, version: VersionRow) -> list[VersionRow]:
-    """The last versions that have landed on its target branch, the oldest first."""
+    """Return the last versions that landed on this one's target branch, the oldest first."""
     return [*session.scalars(_landed(version).limit(MAX_LATE_COMMITS))][::-1]
 
 
 def after(session: Session, version: VersionRow) -> list[VersionRow]:
-    """Those that come after a landed version, the oldest first."""
+    """Return the versions that landed after a landed version, the oldest first."""
     query = _landed(version).where(VersionRow.position > version.position)
     return [*session.scalars(query)][::-1]
 
 
 def position_of(version: VersionRow | None) -> int:
-    """Its place on the target branch, or that of the landed version that it was built on."""
+    """Return a version's place on its target branch, or that of the landed one it builds on."""
     return next((each.position for each in lineage(version) if each.position is not None), -1)
 
 
 def lineage(version: VersionRow | None) -> Iterator[VersionRow]:
-    """A version, the one that it was built on, and so on."""
+    """Yield a version, the one that it was built on, and so on."""
     while version:
         yield version
         version = version.previous
 
 
 def baseline_left_by(version: VersionRow | None) -> VersionRow | None:
+    """Return the nearest approved version in a version's lineage, which may be itself."""
     return next((each for each in lineage(version) if each.approved), None)
 
 
 def is_built_on(session: Session, version: VersionRow | None, earlier: VersionRow) -> bool:
-    """Whether it is a landed version or follows it, with no force push between that dropped it."""
+    """Return whether a version is `earlier` or follows it, with no force push that dropped it."""
     last, place = position_of(version), position_of(earlier)
     if last <= place:
         return last == place
@@ -93,15 +95,18 @@ def is_built_on(session: Session, version: VersionRow | None, earlier: VersionRo
 
 
 def are_matrix_jobs(one: VersionRow, other: VersionRow) -> bool:
-    """Whether they check one model of one commit with different flags, as on different hosts.
-    Neither verdict then speaks for the other, unless it was accepted."""
+    """Return whether two versions check one model of one commit with different flags.
+
+    That happens in a CI matrix over hosts. Neither verdict then holds for the other, unless one was
+    accepted.
+    """
     same = one.commit and (one.commit, one.run.model_id) == (other.commit, other.run.model_id)
     accepted = any(each.run.gate and each.run.gate["acceptance"] for each in (one, other))
     return bool(same) and one.overrides != other.overrides and not accepted
 
 
 def _nearest_landed(session: Session, version: VersionRow) -> VersionRow | None:
-    """The last landed version that it is known to contain, or an earlier check of its commit."""
+    """Return the last landed version that this contains, or an earlier check of its commit."""
     hashes = ancestry_of(version).contained | {version.built_commit or ""}
     query = _landed(version).where(VersionRow.built_commit.in_(hashes))
     if version.position is not None:
@@ -111,8 +116,11 @@ def _nearest_landed(session: Session, version: VersionRow) -> VersionRow | None:
 
 
 def _built_on(session: Session, version: VersionRow, before: list[VersionRow]) -> VersionRow | None:
-    """For a landed version, given those before it. It passes over the ones that it does not
-    contain, as a force push has dropped them. Of one that sent no ancestry, that is not known."""
+    """Choose what a landed version was built on, among those that landed before it.
+
+    Versions that it does not contain are passed over, as a force push has dropped them. One that
+    sent no ancestry is not, since nothing is known of it.
+    """
     nearest = _nearest_landed(session, version)
     for each in reversed(before):
         if nearest and position_of(each) <= position_of(nearest):
@@ -125,7 +133,7 @@ def _built_on(session: Session, version: VersionRow, before: list[VersionRow]) -
 def _entry_ahead(
     session: Session, version: VersionRow, landed: VersionRow | None
 ) -> VersionRow | None:
-    """The nearest entry of a merge queue that this entry was built on, since that landed one."""
+    """Return the nearest merge queue entry that this entry was built on, since `landed`."""
     hashes = ancestry_of(version).first_parents
     if landed and landed.built_commit in hashes:
         hashes = hashes[: hashes.index(landed.built_commit)]
@@ -141,7 +149,10 @@ def _entry_ahead(
 
 
 def _estimate_previous(session: Session, version: VersionRow) -> VersionRow | None:
-    """Where ancestry names no version: the last one, or for an old commit the last before it."""
+    """Guess what a version was built on when its ancestry names none that the lab has.
+
+    The guess is the newest version or, for an old commit, the last one before its time.
+    """
     time = ancestry_of(version).commit_time
     if version.overtaken and time:
         times = (
@@ -152,7 +163,7 @@ def _estimate_previous(session: Session, version: VersionRow) -> VersionRow | No
 
 
 def link(session: Session, version: VersionRow) -> None:
-    """Find what a version that has not landed was built on."""
+    """Find and record what a version that has not landed was built on."""
     found = _nearest_landed(session, version)
     if ancestry_of(version).merge_queue:
         found = _entry_ahead(session, version, found) or found
@@ -167,13 +178,13 @@ def _as_commit(version: VersionRow) -> Commit:
 
 
 def is_newer(one: VersionRow, other: VersionRow) -> bool:
-    """Whether its commit is known to be the later of the two."""
+    """Return whether the first version's commit is known to be the later of the two."""
     commit = _as_commit(one)
     return other.commit in commit.contains or commit.is_newer_than(_as_commit(other))
 
 
 def _has_landed_before(session: Session, version: VersionRow) -> bool:
-    """CI jobs get run again."""
+    """Return whether this commit has already landed, as when a CI job is run again."""
     same = _landed(version).where(VersionRow.built_commit == version.built_commit)
     return bool(version.built_commit and session.scalar(same.limit(1)))
 

@@ -1,4 +1,8 @@
-"""Names: their versions, baselines, policies and pins."""
+"""Names, with their versions, baselines, policies and pins.
+
+A name's policy is the part of a spec that all its checks share. A pin is a version that later
+checks are compared with in addition to the baseline, so that small slowdowns cannot add up.
+"""
 
 import hashlib
 import json
@@ -37,6 +41,7 @@ def find_name(session: Session, project_id: int, name: str) -> NameRow:
 
 
 def ensure_name(session: Session, project_id: int, name: str) -> NameRow:
+    """Return a name's row, adding it if the name is new."""
     if (row := lookup(session, project_id, name)) is None:
         session.add(row := NameRow(project_id=project_id, name=name, policy={}, real_samples=None))
         session.flush()
@@ -59,7 +64,7 @@ def pinned(session: Session, name: NameRow, target_branch: str) -> VersionRow | 
 
 
 def _marked(session: Session, names: Sequence[NameRow]) -> Sequence[VersionRow]:
-    """Their baselines and pins."""
+    """Return the versions that are these names' baselines or pins."""
     query = select(VersionRow).where(VersionRow.name_id.in_([name.id for name in names]))
     query = query.where(VersionRow.is_baseline | VersionRow.pinned)
     query = query.options(joinedload(VersionRow.run)).order_by(VersionRow.target_branch)
@@ -67,18 +72,18 @@ def _marked(session: Session, names: Sequence[NameRow]) -> Sequence[VersionRow]:
 
 
 def baselines(session: Session, name: NameRow) -> list[VersionRow]:
-    """One for each target branch."""
+    """Return a name's baseline on each of its target branches."""
     return [each for each in _marked(session, [name]) if each.is_baseline]
 
 
 def effective_spec(policy: Json, overrides: Json) -> Spec:
-    """Budgets add up, so that naming one does not drop the others."""
+    """Lay a check's flags over a policy. Budgets add up, so naming one drops no other."""
     budgets = {"budgets": [*policy.get("budgets", ()), *overrides.get("budgets", ())]}
     return parse_spec(laid_over(laid_over(_CHECK_DEFAULTS, policy), overrides | budgets))
 
 
 def spec_of(version: VersionRow) -> Spec:
-    """Today's policy under that version's flags or, where the two clash, the spec that it had."""
+    """Return today's policy under a version's flags or, if those clash, the spec that it had."""
     try:
         return effective_spec(version.name.policy, version.overrides)
     except InputError:
@@ -141,7 +146,7 @@ def get_name(lab: Lab, project_id: int, name: str) -> NameInfo:
 def _version_of(session: Session, name: NameRow, run_id: str) -> VersionRow:
     if version := session.scalar(select(VersionRow).filter_by(name_id=name.id, run_id=run_id)):
         return version
-    message = f"{run_id!r} is no check of {name.name}."
+    message = f"{run_id!r} is not a check of {name.name}."
     raise NotFoundError("unknown_run", message, f"`onnxlab names versions {name.name}` lists them.")
 
 
@@ -164,8 +169,10 @@ def _policy_keys(row: NameRow) -> Json:
 
 
 def set_policy(lab: Lab, caller: Caller, name: str, new: NewPolicy) -> NameInfo:
-    """It replaces the one before, and holds from the next check on. Saving what is there
-    already is never a conflict, so a request can be repeated."""
+    """Replace a name's policy, from its next check on.
+
+    Saving what is already there is never a conflict, so a request can be repeated.
+    """
     caller.require_advancing("set a policy")
     refuse_unsuited("check", new.policy)
     inputs = samples.inputs_only(lab, caller.project_id, new.real_samples)
@@ -184,16 +191,19 @@ def set_policy(lab: Lab, caller: Caller, name: str, new: NewPolicy) -> NameInfo:
 
 
 def require_measured(session: Session, version: VersionRow) -> None:
+    """Refuse a version whose check has no figure for its own model."""
     run = version.run
     if not any(
         r.state == "ok" and r.side == "candidate" for r in documents.run(session, run).results
     ):
-        message = f"The run {run.id} has not measured its model, so nothing can be held against it."
+        message = (
+            f"The run {run.id} has not measured its model, so nothing can be compared with it."
+        )
         raise InputError("not_measured", message, "Choose a check that has results.")
 
 
 def require_usable(session: Session, version: VersionRow) -> None:
-    """For a version that later ones are to be compared with."""
+    """Refuse a version that later ones cannot be compared with: unmeasured, or without files."""
     require_measured(session, version)
     files.require_recorded(session, version.run.model)
 
@@ -201,7 +211,10 @@ def require_usable(session: Session, version: VersionRow) -> None:
 def move_pin(
     session: Session, caller: Caller | None, name: NameRow, branch: str, version: VersionRow | None
 ) -> None:
-    """Without a `caller`, the pin follows an accepted version."""
+    """Pin a version on a branch, or unpin with None.
+
+    There is no `caller` when the pin follows an accepted version by itself.
+    """
     if (former := pinned(session, name, branch)) is version:
         return
     for each in filter(None, (former, version)):
@@ -213,6 +226,7 @@ def move_pin(
 
 
 def pin(lab: Lab, caller: Caller, name: str, new: NewPin) -> NameInfo:
+    """Pin the version of a given run, or else the current baseline."""
     caller.require_advancing("pin a baseline")
     with lab.database.write() as session:
         row = find_name(session, caller.project_id, name)

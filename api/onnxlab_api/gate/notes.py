@@ -1,4 +1,4 @@
-"""What a check's report says besides its verdict: how the lab took it, and what follows."""
+"""The notes in a check's report: how the lab understood the check, and what follows from it."""
 
 from collections.abc import Iterator
 from difflib import get_close_matches
@@ -17,9 +17,10 @@ _SEND_ANCESTRY = "Run the check in a git clone with more history. With curl, sen
 
 
 def of_run(run: Run) -> Iterator[Notice]:
+    """Yield the notes that apply to comparisons and checks alike."""
     if run.spec.advisory and not any(job.advisory for job in run.jobs):
         message = f"No advisory host ({listing(run.spec.advisory)}) had a job of its own."
-        hint = "They are measured only while online, and if no required host is alike."
+        hint = "Advisory hosts are used only while online, and only in pools that are not required."
         yield Notice(code="advisory_absent", message=message, hint=hint)
 
 
@@ -39,7 +40,9 @@ def _about_approvals(session: Session, version: VersionRow, gate: Gate) -> Itera
         change = session.get_one(RunRow, used.run).version
         assumed = change and not approvals.same_change(change, version) and used.run in waiting
         if assumed and approvals.has_unknown_contents(version):
-            message = f"Its bytes are not those that were accepted in the run {used.run}, and "
+            message = (
+                f"This model file is not the one that was accepted in the run {used.run}, and "
+            )
             message += "the lab cannot tell whether it contains that change, so it assumed so."
             yield Notice(code="other_bytes_accepted", message=message, hint=_SEND_ANCESTRY)
     elif (
@@ -49,7 +52,7 @@ def _about_approvals(session: Session, version: VersionRow, gate: Gate) -> Itera
         and not approvals.has_unknown_contents(version)
     ):
         message = "This commit is not known to merge any accepted change, so it used no approval. "
-        message += f"The runs whose approvals wait are: {listing(waiting, 5)}."
+        message += f"The accepted runs that have not landed yet are: {listing(waiting, 5)}."
         hint = "If it was rebased or squashed from one, pass --merges with its pull request."
         yield Notice(code="approval_not_used", message=message, hint=hint)
 
@@ -58,7 +61,7 @@ def _why_not_landed(version: VersionRow) -> Iterator[Notice]:
     branch = version.target_branch
     if version.pull_request is None and version.branch is None:
         message = "Its branch is not known, so it cannot become the baseline."
-        hint = f"Pass --branch {branch}. git's counts only if all is committed and pushed."
+        hint = f"Pass --branch {branch}. git's branch counts only if all is committed and pushed."
         yield Notice(code="branch_unknown", message=message, hint=hint)
     elif version.overtaken:
         message = f"Later commits have landed on {branch}, so it moves no baseline and no alert."
@@ -81,7 +84,7 @@ def _likely_typo(session: Session, name: NameRow) -> Iterator[Notice]:
 
 
 def _about_order(check: VersionRow, gate: Gate) -> Iterator[Notice]:
-    """Where the version before it is a guess, or its baseline is not the branch's current one."""
+    """Note that the version before is a guess, or that the baseline is not the current one."""
     version = check.original
     base = check.run.reference_version("base")
     if not (base and (previous := version.previous)):
@@ -100,7 +103,7 @@ def _about_order(check: VersionRow, gate: Gate) -> Iterator[Notice]:
 
 
 def of_check(session: Session, check: VersionRow, gate: Gate) -> Iterator[Notice]:
-    """Before the check has moved a baseline, or spent an approval."""
+    """Yield a check's notes. Call this before the check moves a baseline or uses an approval."""
     version = check.original
     if check is not version:
         message = f"The lab ran this check itself, to decide about the run {version.run_id} again."
@@ -114,9 +117,10 @@ def of_check(session: Session, check: VersionRow, gate: Gate) -> Iterator[Notice
 
 
 def of_rechecks(version: VersionRow, outdated: list[VersionRow]) -> Iterator[Notice]:
-    hint = "With no server, that waits for this name's next check." * version.run.transient
+    """Say which versions the lab will check again, now that this one has a verdict."""
+    hint = "No server is running, so that waits for this name's next check." * version.run.transient
     if later := [commits.label(each) for each in outdated if each is not version]:
-        message = "These were judged without this verdict, so the lab will check them again: "
+        message = "Later commits were judged before this verdict, and will be checked again: "
         yield Notice(code="recheck_planned", message=f"{message}{listing(later, 5)}.", hint=hint)
     if version.recheck_due_at:
         message = "The lab will measure it again when its hosts are quiet."

@@ -1,10 +1,8 @@
-"""What the lab must measure again, and when: landed versions, and disturbed results. The caller
-commits.
+"""Decides which landed versions the lab must check again, and when.
 
 A verdict is *outdated* if it was reached against other models than those before its commit: an
-earlier commit has arrived late, or has been accepted or decided since. It is *in doubt* if the
-measurement was inconclusive, or did not take place. A *repeat* is a run that the lab submits in
-place of one whose results were disturbed.
+earlier commit has arrived late, or has been accepted or decided since. A verdict is *in doubt* if
+the measurement was inconclusive, or did not take place.
 """
 
 from datetime import datetime, timedelta
@@ -20,28 +18,29 @@ from onnxlab_db.database import now
 from onnxlab_db.tables import JobRow, VersionRow
 
 _PAUSES = (timedelta(minutes=2), timedelta(minutes=30), timedelta(hours=4))
-"""Before each further try at a verdict that is in doubt."""
+"""The pause before each further try at a verdict that is in doubt."""
 _LONGEST_WAIT_FOR_QUIET = timedelta(hours=6)
 
 
 def hosts_for(session: Session, job: JobRow) -> list[Candidate]:
-    """The available hosts that could measure again what a job measured."""
+    """Return the available hosts that could measure again what a job measured."""
     project_id, wants = job.run.project_id, Wants(on=job.wants["on"])
     return [h for h in candidates(session) if h.available and h.fits(project_id, job.pool, wants)]
 
 
 def is_overdue(session: Session, due_at: datetime | None) -> bool:
-    """Whether a measurement has waited so long for a quiet host that a busy one must do."""
+    """Return whether a measurement has waited so long for a quiet host that a busy one must do."""
     return due_at is not None and due_at < now(session) - _LONGEST_WAIT_FOR_QUIET
 
 
 def checks_of(session: Session, version: VersionRow) -> list[VersionRow]:
-    """Its own check, and then the lab's."""
+    """Return a version's own check, and then the lab's rechecks of it."""
     query = select(VersionRow).filter_by(recheck_of_id=version.id).order_by(VersionRow.id)
     return [version, *session.scalars(query)]
 
 
 def accepted_at(checks: list[VersionRow]) -> datetime | None:
+    """Return when one of these checks was accepted, if any was."""
     found = (each.run.gate["acceptance"] for each in checks if each.run.gate)
     return next((Acceptance.model_validate(each).at for each in found if each), None)
 
@@ -55,6 +54,7 @@ def _measured_against(check: VersionRow) -> dict[RivalSide, int]:
 
 
 def is_outdated(session: Session, version: VersionRow) -> bool:
+    """Return whether a version's last check was against other references than it has now."""
     last = (checks := checks_of(session, version))[-1]
     if accepted_at(checks) or not (version.approved or last.run.state == "done"):
         return False
@@ -85,7 +85,7 @@ def _is_in_doubt(check: VersionRow) -> bool:
 
 
 def plan(session: Session, changed: VersionRow) -> list[VersionRow]:
-    """After a landed version was decided. Returns the later ones that are now outdated."""
+    """Schedule rechecks after a landed version's verdict. Return the versions now outdated."""
     outdated = []
     for version in (changed, *commits.after(session, changed)):
         checks = checks_of(session, version)
@@ -102,7 +102,7 @@ def plan(session: Session, changed: VersionRow) -> list[VersionRow]:
 
 
 def request_recheck(session: Session, version: VersionRow) -> None:
-    """For a version that may be to blame for an alert, unless the lab has tried it already."""
+    """Schedule a recheck of a version that an alert suspects, unless it has had one."""
     checks = checks_of(session, version)
     if version.run.gate and version.run.gate["outcome"] != "fail" and not checks[1:]:
         version.recheck_due_at = now(session)

@@ -1,4 +1,4 @@
-"""What a check is held against, and which earlier check it waits for. The caller commits."""
+"""Chooses the reference versions of a check, and the earlier check that it must wait for."""
 
 from sqlalchemy.orm import Session
 
@@ -10,7 +10,10 @@ from onnxlab_db.tables import RivalRow, RunRow, VersionRow
 
 
 def wanted(version: VersionRow) -> dict[RivalSide, VersionRow]:
-    """The baseline that the version before it leaves, and that version if it is another model."""
+    """Return a version's references by side, without the pin.
+
+    `base` is the baseline as of the version before. `head` is that version, if its model differs.
+    """
     head = version.original.previous
     if (base := commits.baseline_left_by(head)) is None or head is None:
         return {}
@@ -44,7 +47,11 @@ def _choose(session: Session, version: VersionRow) -> None:
 
 
 def _must_wait_for(earlier: VersionRow, version: VersionRow) -> bool:
-    """A command's own lab would never start a run that an earlier server left queued."""
+    """Return whether a check cannot start until an earlier one has its verdict.
+
+    A command's own lab does not wait for a run that a server left queued, as it would never start
+    it.
+    """
     if not earlier.original.landed or (version.run.transient and not earlier.run.transient):
         return False
     if earlier.recheck_of and earlier.run.priority != "gate":

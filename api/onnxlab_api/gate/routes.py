@@ -1,4 +1,4 @@
-"""Comparisons and checks, each in one call, and accepting what a check found."""
+"""The routes for comparisons, checks and acceptances, and for names, policies and pins."""
 
 from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
@@ -76,8 +76,11 @@ async def submit_check(
     key: Key = None,
     wait: Wait = 0,
 ) -> Response:
-    """Gate a version against its name's baseline and policy. A gate that fails is no HTTP error:
-    `gate.exit_status` and the header `Onnxlab-Exit-Status` say how it ended."""
+    """Check a version against its name's baseline and policy.
+
+    A gate that fails is no HTTP error. `gate.exit_status` and the header `Onnxlab-Exit-Status` say
+    how it ended.
+    """
     new = await _CHECK.read(lab, caller.project_id, request, key)
     run = await run_in_threadpool(checks.submit_check, lab, caller, new, key or None)
     return await submission_response(lab, caller.project_id, run, wait, form)
@@ -113,11 +116,13 @@ _POLICY_BODIES = request_bodies(
 
 @router.get("/names")
 def list_names(lab: TheLab, caller: Viewer, limit: Limit = 25, after: Cursor = None) -> NameList:
+    """List the project's names in alphabetical order."""
     return names.list_names(lab, caller.project_id, limit, after)
 
 
 @router.get("/names/{name}")
 def get_name(lab: TheLab, caller: Viewer, name: Name) -> NameInfo:
+    """Get a name's policy, baselines and pins, and the approvals that wait to land."""
     return names.get_name(lab, caller.project_id, name)
 
 
@@ -129,6 +134,7 @@ def list_versions(
     limit: Limit = 50,
     before: Cursor = None,
 ) -> VersionPage:
+    """List a name's checks, the newest first."""
     return names.list_versions(lab, caller.project_id, name, limit, before)
 
 
@@ -158,14 +164,14 @@ def _policy_from_form(lab: Lab, project_id: int, form: Form) -> NewPolicy:
 
 @router.put("/names/{name}/policy", openapi_extra=_POLICY_BODIES)
 async def set_policy(lab: TheLab, caller: Submitter, name: Name, request: Request) -> NameInfo:
-    """Replace what every check of this name measures and requires. A new name is made."""
+    """Replace what every check of this name measures and requires. An unknown name is made."""
     new = await _read_policy(lab, caller.project_id, request)
     return await run_in_threadpool(names.set_policy, lab, caller, name, new)
 
 
 @router.put("/names/{name}/pin")
 def pin(lab: TheLab, caller: Submitter, name: Name, new: NewPin) -> NameInfo:
-    """Hold every later check against this version too."""
+    """Compare every later check with this version, in addition to the baseline."""
     return names.pin(lab, caller, name, new)
 
 
@@ -173,4 +179,5 @@ def pin(lab: TheLab, caller: Submitter, name: Name, new: NewPin) -> NameInfo:
 def unpin(
     lab: TheLab, caller: Submitter, name: Name, target_branch: str = DEFAULT_TARGET_BRANCH
 ) -> NameInfo:
+    """Remove the pin of a target branch."""
     return names.unpin(lab, caller, name, target_branch)

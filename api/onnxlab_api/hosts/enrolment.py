@@ -1,4 +1,4 @@
-"""Hosts join, say that they are alive, and leave."""
+"""Lets hosts join the lab, stay online and leave, and manages their logins at the broker."""
 
 import logging
 from typing import Literal
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 
 def find_host(session: Session, host_id: str, caller: Caller | None = None) -> HostRow:
-    """With a `caller`, only among those that it enrolled."""
+    """Return a host by its id. With a `caller`, only one that the caller's token enrolled."""
     if caller:
         require_in_force(session, caller.id)
     host = session.get(HostRow, host_id)
@@ -32,11 +32,13 @@ def find_host(session: Session, host_id: str, caller: Caller | None = None) -> H
 
 
 def require_own_host(lab: Lab, caller: Caller, host_id: str) -> None:
+    """Refuse a host that the caller's token did not enrol."""
     with lab.database.glance() as session:
         find_host(session, host_id, caller)
 
 
 def require_own_attempt(lab: Lab, caller: Caller, attempt_id: str) -> None:
+    """Refuse an attempt that is not on a host of the caller's token."""
     query = select(HostRow.enrolled_by).join(AttemptRow).where(AttemptRow.id == attempt_id)
     with lab.database.glance() as session:
         if session.scalar(query) != caller.id:
@@ -44,7 +46,7 @@ def require_own_attempt(lab: Lab, caller: Caller, attempt_id: str) -> None:
 
 
 def _require_free(session: Session, caller: Caller, host_id: str) -> None:
-    """A host changes token once an admin has removed it, or has revoked the one that it had."""
+    """Refuse to enrol another token's host, until an admin removes it or revokes that token."""
     require_in_force(session, caller.id)
     host = session.get(HostRow, host_id)
     if host is None or host.removed or caller.id in (host.enrolled_by, ANYONE, OWN):
@@ -54,11 +56,12 @@ def _require_free(session: Session, caller: Caller, host_id: str) -> None:
     else:
         held = host.enrolled_by == OWN and host.online_until > now(session)
     if held or not (caller.lab_wide or host.project_id == caller.project_id):
-        hint = f"Use that one, or have an admin run `onnxlab hosts remove {host_id}` first."
+        hint = f"Use that token, or have an admin run `onnxlab hosts remove {host_id}` first."
         raise ForbiddenError("host_taken", "This host joined with another token.", hint)
 
 
 def _release_work(session: Session, host_id: str, state: Literal["lost", "returned"]) -> None:
+    """Queue a host's running jobs again, and withdraw the offers that it has."""
     for attempt in session.scalars(select(AttemptRow).filter_by(host_id=host_id, state="running")):
         states.take_back(attempt, state, now(session))
     offers = update(JobRow).filter_by(state="queued", offered_to=host_id)
@@ -66,6 +69,7 @@ def _release_work(session: Session, host_id: str, state: Literal["lost", "return
 
 
 def enrol(lab: Lab, caller: Caller, enrolment: Enrolment) -> Welcome:
+    """Add or update a host as its worker starts, and return its queue and login at the broker."""
     if enrolment.protocol != PROTOCOL_VERSION:
         message = f"The worker speaks protocol {enrolment.protocol}, the lab {PROTOCOL_VERSION}."
         raise InputError("protocol_mismatch", message, "Upgrade whichever is older.")
@@ -103,8 +107,11 @@ def enrol(lab: Lab, caller: Caller, enrolment: Enrolment) -> Welcome:
 def _extend_online_period(
     lab: Lab, caller: Caller, host_id: str, *, busy: bool
 ) -> Row[str | None] | None:
-    """The usual heartbeat, which need not queue behind other writers: of a host that is online and
-    has no errand. A revocation takes its hosts offline, so this cannot undo one."""
+    """Handle the usual heartbeat in one statement, which need not wait for other writers.
+
+    The host must be online, with no calibration requested. A revocation takes its hosts offline, so
+    this cannot undo one.
+    """
     query = update(HostRow).filter_by(id=host_id, enrolled_by=caller.id, survey_asked=False)
     with lab.database.touch() as session:
         query = query.where(HostRow.online_until > (at := clock(session)))
@@ -115,6 +122,7 @@ def _extend_online_period(
 def keep_online(
     lab: Lab, caller: Caller, host_id: str, *, idle: bool = False, busy: bool = False
 ) -> Errands:
+    """Handle a host's heartbeat. The reply may ask it to calibrate, or tell of unread offers."""
     if extended := _extend_online_period(lab, caller, host_id, busy=busy):
         reply, secret_hash = Errands(), extended.broker_secret_hash
     else:
@@ -137,6 +145,7 @@ def set_calibration(lab: Lab, caller: Caller, host_id: str, calibration: Survey)
 
 
 def leave(lab: Lab, caller: Caller, host_id: str) -> None:
+    """Take a host offline as its worker stops, and queue its jobs again."""
     with lab.database.write() as session:
         find_host(session, host_id, caller).online_until = now(session)
         _release_work(session, host_id, "returned")
@@ -144,15 +153,18 @@ def leave(lab: Lab, caller: Caller, host_id: str) -> None:
 
 
 def take_hosts_offline(session: Session, token_id: str) -> None:
-    """Takes a revoked token's hosts offline. After the commit, call `withdraw_revoked_logins`."""
+    """Take a revoked token's hosts offline. After the commit, call `withdraw_revoked_logins`."""
     for host in session.scalars(select(HostRow).filter_by(enrolled_by=token_id)):
         host.online_until = min(host.online_until, now(session))
         _release_work(session, host.id, "returned")
 
 
 def withdraw_revoked_logins(lab: Lab) -> None:
-    """Withdraws the broker logins of revoked tokens' hosts. It is repeated until a lease has
-    passed, since the broker may be down, or a heartbeat under way may admit the host again."""
+    """Withdraw the broker logins of hosts whose tokens are revoked.
+
+    This is repeated until a lease has passed, since the broker may be down, or a heartbeat under
+    way may admit the host again.
+    """
     query = select(HostRow, TokenRow.revoked_at).join(TokenRow, TokenRow.id == HostRow.enrolled_by)
     query = query.where(TokenRow.revoked_at.is_not(None), HostRow.broker_secret_hash.is_not(None))
     with lab.database.read() as session:

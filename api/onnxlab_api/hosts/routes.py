@@ -1,4 +1,4 @@
-"""The lab's hosts, for people."""
+"""The routes with which people list and manage hosts."""
 
 from fastapi import APIRouter
 
@@ -11,34 +11,37 @@ router = APIRouter(tags=["hosts"])
 
 @router.get("/hosts")
 def list_hosts(lab: TheLab, caller: Viewer, limit: Limit = 25, after: Cursor = None) -> HostList:
+    """List the hosts that serve the token's project, by name. A lab admin sees all."""
     return service.list_hosts(lab, caller, limit, after)
 
 
 @router.get("/hosts/{host}")
 def get_host(lab: TheLab, caller: Viewer, host: str) -> HostInfo:
+    """Get a host by its name or its id."""
     return service.get_host(lab, caller, host)
 
 
 @router.post("/hosts/{host}/calibrate", status_code=202)
 def calibrate_host(lab: TheLab, caller: Admin, host: str) -> HostInfo:
-    """When it is next idle, the host calibrates and runs the reference suite again."""
+    """Have the host calibrate and run the reference suite again when it is next idle."""
     return service.request_calibration(lab, caller, host)
 
 
 @router.put("/hosts/{host}/price")
 def set_price(lab: TheLab, caller: Admin, host: str, new: NewPrice) -> HostInfo:
-    """What an hour on the host costs, from which the pages work out the cost of inferences."""
+    """Set what an hour on the host costs, from which the cost of inferences is worked out."""
     return service.set_price(lab, caller, host, new.hourly_price)
 
 
 @router.post("/hosts/{host}/drain")
 def drain_host(lab: TheLab, caller: Admin, host: str) -> HostInfo:
-    """The host, given by name or id, finishes its job and takes no other."""
+    """Let the host finish its job and take no other."""
     return service.set_drained(lab, caller, host, drained=True)
 
 
 @router.post("/hosts/{host}/resume")
 def resume_host(lab: TheLab, caller: Admin, host: str) -> HostInfo:
+    """Let a drained host take jobs again."""
     return service.set_drained(lab, caller, host, drained=False)
 
 

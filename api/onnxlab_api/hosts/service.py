@@ -1,4 +1,4 @@
-"""Listing, calibrating, draining and removing hosts."""
+"""Lists, prices, calibrates, drains and removes hosts."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -20,8 +20,10 @@ _DERIVED = {"state", "run", "survey"}
 
 
 class Activity(NamedTuple):
+    """What a busy host is measuring, and how far it has got."""
+
     subject: str
-    """The run's name, or its model's."""
+    """The name that is being checked, or else the model's file name."""
     progress: Progress | None
 
 
@@ -66,7 +68,7 @@ def _snapshots(session: Session, query: Select[HostRow]) -> list[Candidate]:
 
 
 def find_named(session: Session, caller: Caller, name: str) -> Candidate:
-    """By its id, or by a name that no other host has."""
+    """Return a host by its id, or by a name that no other host has."""
     found = _snapshots(
         session, _visible(caller).where((HostRow.id == name) | (HostRow.name == name))
     )
@@ -76,7 +78,7 @@ def find_named(session: Session, caller: Caller, name: str) -> Candidate:
     if found[1:]:
         infos = _infos(session, caller.project_id, found)
         told = (f"{i.id} ({i.state}, seen {i.last_seen_at:%Y-%m-%d %H:%M} UTC)" for i in infos)
-        hint = f"Give one's id: {listing(told)}."
+        hint = f"Give the id of one: {listing(told)}."
         raise InputError("ambiguous_host", f"{len(found)} hosts are named {name!r}.", hint)
     return found[0]
 
@@ -89,7 +91,7 @@ def _managed(session: Session, caller: Caller, name: str) -> Candidate:
 
 
 def all_hosts(lab: Lab, caller: Caller) -> list[HostInfo]:
-    """Without their calibrations, which are most of their size."""
+    """Return every host that the caller sees, without the calibrations, which are large."""
     with lab.database.read() as session:
         hosts = _snapshots(session, _visible(caller))
         return _infos(session, caller.project_id, hosts, calibrations=False)
@@ -107,7 +109,7 @@ def list_hosts(lab: Lab, caller: Caller, limit: int, after: str | None = None) -
 
 
 def activities(lab: Lab, hosts: Sequence[HostInfo]) -> dict[str, Activity]:
-    """By the ids of those hosts that have a `run`."""
+    """Return what each busy host is doing, by the host's id."""
     subject = func.coalesce(NameRow.name, RunRow.file_name)
     query = select(AttemptRow.host_id, subject, AttemptRow.progress).select_from(AttemptRow)
     query = (
@@ -129,6 +131,7 @@ def get_host(lab: Lab, caller: Caller, name: str) -> HostInfo:
 
 
 def request_calibration(lab: Lab, caller: Caller, name: str) -> HostInfo:
+    """Mark a host for calibration. Its worker learns of that at the next heartbeat."""
     with lab.database.write() as session:
         host = _managed(session, caller, name)
         host.row.survey_asked = True
@@ -143,7 +146,7 @@ def set_price(lab: Lab, caller: Caller, name: str, hourly_price: float | None) -
 
 
 def set_drained(lab: Lab, caller: Caller, name: str, *, drained: bool) -> HostInfo:
-    """It lasts through restarts of the host's worker."""
+    """Stop or resume giving jobs to a host. This lasts through restarts of its worker."""
     with lab.database.write() as session:
         host = _managed(session, caller, name)
         host.row.drained = drained
@@ -153,7 +156,10 @@ def set_drained(lab: Lab, caller: Caller, name: str, *, drained: bool) -> HostIn
 
 
 def remove_host(lab: Lab, caller: Caller, name: str) -> None:
-    """Targets stop waiting for it. Its results stay, and it returns if its worker starts again."""
+    """Remove an offline host, so that targets stop waiting for it.
+
+    Its results stay, and the host returns if its worker starts again.
+    """
     with lab.database.write() as session:
         host = _managed(session, caller, name)
         if host.row.online_until > host.at:

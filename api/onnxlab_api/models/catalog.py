@@ -1,4 +1,4 @@
-"""A project's models, with the names that they go by."""
+"""Lists and searches a project's models, with the names and file names that they go by."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from onnxlab_db.tables import FileNameRow, LatestResultRow, ModelRow, NameRow, R
 
 
 def _versions(session: Session, ids: list[int]) -> dict[int, list[VersionRow]]:
-    """Of each model, one for each name that has checked it: its baseline, else its latest."""
+    """Return each model's baseline, or else latest version, in each name that checked it."""
     checks = select(RunRow.model_id, VersionRow.name_id, VersionRow.id).join(VersionRow.run)
     in_order = VersionRow.is_baseline, VersionRow.id
     checks = checks.where(RunRow.model_id.in_(ids)).order_by(*in_order)
@@ -37,7 +37,7 @@ def _other_file_names(session: Session, ids: list[int]) -> dict[int, list[str]]:
 
 
 def _entries(session: Session, rows: Sequence[ModelRow], sought: str = "") -> list[ModelEntry]:
-    """A model that several names share goes by the one that is most like `sought`."""
+    """Describe models. One that several names share goes by the name most like `sought`."""
     ids, sought = [row.id for row in rows], sought.lower()
     versions, file_names = _versions(session, ids), _other_file_names(session, ids)
 
@@ -59,7 +59,7 @@ def _entries(session: Session, rows: Sequence[ModelRow], sought: str = "") -> li
 
 
 def _matching(project_id: int, search: str, versions: Select[int]) -> Select[ModelRow]:
-    """`versions` gives the models whose names count."""
+    """Select the models that match a search. Names count only for the models in `versions`."""
     query = select(ModelRow).where(ModelRow.project_id == project_id)
     if not search:
         return query
@@ -81,7 +81,7 @@ def _checked(project_id: int) -> Select[int]:
 
 
 def get_entry(lab: Lab, project_id: int, model_id: str, name: str = "") -> ModelEntry:
-    """As a version of `name`, if that has checked it."""
+    """Describe a model, as a version of `name` if that name has checked it."""
     with lab.database.read() as session:
         return _entries(session, [find_model(session, project_id, model_id)], name)[0]
 
@@ -89,7 +89,7 @@ def get_entry(lab: Lab, project_id: int, model_id: str, name: str = "") -> Model
 def list_models(
     lab: Lab, project_id: int, limit: int, before: str | None = None, search: str = ""
 ) -> list[ModelEntry]:
-    """The newest first."""
+    """Return a page of the project's models, the newest first."""
     query = _matching(project_id, search, _checked(project_id))
     with lab.database.read() as session:
         if before:
@@ -106,8 +106,11 @@ def measured_models(
     search: str = "",
     filters: Filters | None = None,
 ) -> list[ModelEntry]:
-    """Baselines, and what was benchmarked, tuned or compared, the last measured first. The other
-    versions of a name are left out, since every push would add one."""
+    """Return a page of the models that the Lab page shows, the last measured first.
+
+    These are the baselines, and whatever was benchmarked, tuned or compared. A name's other
+    versions are left out, since every push would add one.
+    """
     baselines, place = (
         _checked(project_id).where(VersionRow.is_baseline),
         (ModelRow.measured_at, ModelRow.id),

@@ -24,7 +24,7 @@ from onnxlab_db.tables import FileRow, Json, ModelRow, RivalRow, RunRow
 log = logging.getLogger(__name__)
 
 Names = Mapping[str, str]
-"""What a message calls each of some files, by hash."""
+"""The words by which a message names each file, by the file's hash."""
 
 _UPLOAD_AGAIN = (
     "Upload the same file again, which mends the store: with `onnxlab bench`, in a form, or with "
@@ -33,7 +33,7 @@ _UPLOAD_AGAIN = (
 
 
 class RemovedError(NotFoundError):
-    """The lab had the files, and no longer does."""
+    """The lab once had the files, and no longer does."""
 
 
 def _faults(lab: Lab, hashes: Iterable[str]) -> dict[str, str]:
@@ -58,14 +58,16 @@ def _damaged(names: Names, faults: Mapping[str, str], hint: str = _UPLOAD_AGAIN)
 
 
 def verify(lab: Lab, names: Names, hint: str = _UPLOAD_AGAIN) -> None:
-    """Refuse to go on unless these stored files are whole. Not for use within a transaction."""
+    """Raise unless these stored files are whole. Do not call this within a transaction."""
     if faults := _faults(lab, names):
         raise _damaged(names, faults, hint)
 
 
 def record(lab: Lab, project_id: int, refs: Collection[FileRef], *, measured: bool = False) -> None:
-    """Give files to a project. Those that were held enter the store, or mend its copy.
-    `measured`: they belong to a measurement, which must not be lost for the project's share."""
+    """Give files to a project. Newly uploaded ones enter the store, or mend its copy.
+
+    `measured` files belong to a measurement, so they are kept even if the project's share is full.
+    """
     arrived = {ref.sha256: ref for ref in refs if lab.store.find(ref) != lab.store.path(ref.sha256)}
     needed = _faults(lab, arrived)
     for sha256 in needed:
@@ -83,18 +85,19 @@ def record(lab: Lab, project_id: int, refs: Collection[FileRef], *, measured: bo
 
 
 def recorded(session: Session, project_id: int, hashes: Iterable[str]) -> list[FileRow]:
-    """Those that the project has uploaded and retention has not removed, whole or not."""
+    """Return the rows of those files that the project has on record, whole or not."""
     query = select(FileRow).where(FileRow.project_id == project_id, FileRow.sha256.in_([*hashes]))
     return list(session.scalars(query))
 
 
 def held(lab: Lab, session: Session, project_id: int, hashes: Iterable[str]) -> list[FileRow]:
+    """Return the rows of those files that the project has and that are in the store."""
     rows = recorded(session, project_id, hashes)
     return [row for row in rows if lab.store.path(row.sha256).exists()]
 
 
 def use(lab: Lab, session: Session, project_id: int, hashes: Iterable[str]) -> dict[str, int]:
-    """The sizes of those that the project has. Their retention starts anew."""
+    """Restart the retention of those files that the project has, and return their sizes."""
     rows = held(lab, session, project_id, hashes)
     for row in rows:
         row.used_at = now(session)
@@ -102,8 +105,10 @@ def use(lab: Lab, session: Session, project_id: int, hashes: Iterable[str]) -> d
 
 
 def missing(lab: Lab, project_id: int, hashes: list[str]) -> list[str]:
-    """Those that the project lacks, or has no whole copy of. The others count as used, so they are
-    still there when the caller goes on to need them."""
+    """Return the hashes of which the project has no whole copy.
+
+    The other files count as used, so they are still there when the caller goes on to need them.
+    """
     with lab.database.write() as session:
         present = use(lab, session, project_id, hashes)
     whole = present.keys() - _faults(lab, present)
@@ -111,7 +116,7 @@ def missing(lab: Lab, project_id: int, hashes: list[str]) -> list[str]:
 
 
 def room_for(lab: Lab, project_id: int, sha256: str | None = None) -> quotas.Share:
-    """What limits an upload. A file that the project has, whole or not, takes no more room."""
+    """Return the share that limits an upload. A file that the project has takes no more room."""
     with lab.database.read() as session:
         if sha256 and recorded(session, project_id, [sha256]):
             return quotas.UNLIMITED
@@ -119,7 +124,7 @@ def room_for(lab: Lab, project_id: int, sha256: str | None = None) -> quotas.Sha
 
 
 def check_room(lab: Lab, project_id: int, size: int) -> None:
-    """Spares an upload that would be refused. One as large as a damaged file may mend that."""
+    """Refuse an upload of this size in advance, unless it may be one that mends a damaged file."""
     with lab.database.read() as session:
         alike = select(FileRow.sha256).filter_by(project_id=project_id, size=size)
         if all(lab.store.path(sha256).exists() for sha256 in session.scalars(alike).all()):
@@ -127,23 +132,27 @@ def check_room(lab: Lab, project_id: int, size: int) -> None:
 
 
 def of_model(manifest: Json) -> set[str]:
+    """Return the hashes of a model's files."""
     return set(model_names(manifest))
 
 
 def of_samples(sample_set: Json | None) -> set[str]:
+    """Return the hashes of a sample set's files."""
     return set(_sample_names(sample_set))
 
 
 def of_run(run: RunRow) -> set[str]:
+    """Return the hashes of all the files that a run needs."""
     return set(run_names(run))
 
 
 def model_names(manifest: Json) -> dict[str, str]:
+    """Return the names of a model's files, by hash."""
     return {ref["sha256"]: name for name, ref in manifest["files"].items()}
 
 
 def _reference_names(reference: RivalRow) -> dict[str, str]:
-    """An earlier version's files mostly have the same names as the candidate's."""
+    """Name a reference's files with their version, as most are named like the candidate's."""
     whose = "the base model"
     if version := reference.version:
         whose = f"commit {version.commit}" if version.commit else f"the run {version.run_id}"
@@ -160,6 +169,7 @@ def _sample_names(sample_set: Json | None) -> dict[str, str]:
 
 
 def run_names(run: RunRow) -> dict[str, str]:
+    """Return the names of all the files that a run needs, by hash."""
     names = _sample_names(run.real_samples)
     for reference in run.rivals:
         names |= _reference_names(reference)
@@ -168,12 +178,12 @@ def run_names(run: RunRow) -> dict[str, str]:
 
 def _removed(model: ModelRow) -> RemovedError:
     message = f"The lab no longer has the files of {model.file_name}."
-    hint = "Unused ones go by pruning, or after ONNXLAB_KEEP_FILES_DAYS. Upload them again."
+    hint = "Unused files are pruned, or removed after ONNXLAB_KEEP_FILES_DAYS. Upload them again."
     return RemovedError("files_removed", message, hint)
 
 
 def _require(lab: Lab, session: Session, model: ModelRow, names: Names) -> None:
-    """It reads no file, so it knows only of damage that was found before."""
+    """Raise if files are absent. No file is read, so only damage that was found before counts."""
     if absent := sorted(names.keys() - use(lab, session, model.project_id, names)):
         if len(recorded(session, model.project_id, absent)) < len(absent):
             raise _removed(model)
@@ -181,14 +191,17 @@ def _require(lab: Lab, session: Session, model: ModelRow, names: Names) -> None:
 
 
 def use_model(lab: Lab, session: Session, model: ModelRow, samples: Json | None = None) -> None:
+    """Require a model's files and samples to be in the store, and restart their retention."""
     _require(lab, session, model, model_names(model.manifest) | _sample_names(samples))
 
 
 def use_rival(lab: Lab, session: Session, reference: RivalRow) -> None:
+    """Do as `use_model` does, for a model that a run is compared with."""
     _require(lab, session, reference.model, _reference_names(reference))
 
 
 def are_recorded(session: Session, model: ModelRow) -> bool:
+    """Return whether retention has removed none of a model's files."""
     return all(session.get(FileRow, (model.project_id, each)) for each in of_model(model.manifest))
 
 

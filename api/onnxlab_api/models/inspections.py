@@ -1,4 +1,4 @@
-"""Inspects a stored model in the sandbox. No worker takes part."""
+"""Inspects, compares and draws stored models in the server's sandbox. No worker takes part."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -31,7 +31,7 @@ class _SandboxCall:
 
 @lru_cache(maxsize=64)
 def _cached_answer(call: _SandboxCall) -> Any:
-    """A model never changes, and `_files` has checked who may see it."""
+    """Make a call once. A model never changes, and `_files` has checked who may see it."""
     return call.answer()
 
 
@@ -52,7 +52,7 @@ def _call_cached(
     verify_files: Callable[[], None] | None = None,
     **more: Any,
 ) -> Any:
-    """`models` are the function's arguments that hold a model's files."""
+    """Call a function in the sandbox. `models` are those of its arguments that hold files."""
     verify = verify_files or partial(_verify, lab, *models.values())
 
     def answer() -> Any:
@@ -79,6 +79,7 @@ def _inspect(lab: Lab, project_id: int, model_id: str, spec: Spec, node: str | N
 
 
 def diff_models(lab: Lab, project_id: int, base: str, candidate: str, spec: Spec) -> GraphDiff:
+    """Return how the candidate's graph differs from the base's."""
     old, new = (_files(lab, project_id, each) for each in (base, candidate))
     models = {"base": old, "candidate": new}
     found = _call_cached(
@@ -88,6 +89,7 @@ def diff_models(lab: Lab, project_id: int, base: str, candidate: str, spec: Spec
 
 
 def plan_model(lab: Lab, project_id: int, model_id: str, spec: Spec) -> InputPlan:
+    """Return the inputs that a run with this spec would feed the model."""
     models = {"model": _files(lab, project_id, model_id)}
     found = _call_cached(
         lab, project_id, "onnxlab.inspection.sandboxed:plan", models, spec=_sizes(spec)
@@ -108,7 +110,7 @@ def _optimized_files(lab: Lab, project_id: int, result_id: str) -> dict[str, Any
 def _drawn_files(
     lab: Lab, project_id: int, model_id: str, optimized_in: str | None
 ) -> tuple[dict[str, Any], Callable[[], None]]:
-    """With the function that verifies them."""
+    """Return the files of the graph to draw, and the function that verifies them."""
     if optimized_in:
         return _optimized_files(lab, project_id, optimized_in), partial(_verify, lab)
     model = _files(lab, project_id, model_id)
@@ -118,7 +120,10 @@ def _drawn_files(
 def graph_bodies(
     lab: Lab, project_id: int, model_id: str, optimized_in: str | None = None
 ) -> list[GraphBody]:
-    """`optimized_in` is a result whose profile has the graph that ran."""
+    """Return a model's main graph and its subgraphs.
+
+    With `optimized_in`, a result's id, they are those of the optimized graph in its profile.
+    """
     model, verify_files = _drawn_files(lab, project_id, model_id, optimized_in)
     function = "onnxlab.explain.sandboxed:bodies"
     found = _call_cached(lab, project_id, function, {"model": model}, verify_files)
@@ -133,7 +138,7 @@ def draw_model(
     titles: Mapping[int, str],
     optimized_in: str | None = None,
 ) -> bytes:
-    """For a graph viewer, with `notes` on its nodes and `titles` on its subgraphs."""
+    """Return a model for the graph viewer, with `notes` on nodes and `titles` on subgraphs."""
     model, verify_files = _drawn_files(lab, project_id, model_id, optimized_in)
     verify_files()
     with lab.store.scratch() as scratch:

@@ -1,4 +1,4 @@
-"""The limit on parsers that run at once, and the order in which projects get one."""
+"""Limits how many parsers run at once, and shares them fairly among projects."""
 
 import threading
 import time
@@ -13,7 +13,7 @@ from onnxlab.model.sandbox import MEMORY_LIMIT_BYTES
 from onnxlab_api.access.rates import TooOftenError
 
 MOST_WAITING = 100
-"""For each project."""
+"""The most uploads of one project that may wait for a parser."""
 _PATIENCE_S = 120
 _RETRY_AFTER_S = 10
 
@@ -24,7 +24,10 @@ def _default_count() -> int:
 
 @contextmanager
 def _extra_request_thread() -> Iterator[None]:
-    """The server has 40 threads for requests. If uploads waited on those, heartbeats would stop."""
+    """Add a thread to the server's pool while this one waits.
+
+    The server has 40 threads for requests. If uploads waited on those, heartbeats would stop.
+    """
 
     def add(count: int) -> None:
         to_thread.current_default_thread_limiter().total_tokens += count
@@ -41,8 +44,11 @@ def _extra_request_thread() -> Iterator[None]:
 
 
 class ParserTurns:
-    """At most `count` at once. A project queues among its own first, so that its hundred uploads
-    put no more than `count` ahead of another project's one."""
+    """Lets at most `count` parsers run at once.
+
+    A project's uploads first queue among themselves, so that a hundred of them put no more than
+    `count` ahead of another project's one.
+    """
 
     def __init__(self, count: int | None = None) -> None:
         count = count or _default_count()
@@ -54,6 +60,7 @@ class ParserTurns:
 
     @contextmanager
     def take(self, project_id: int) -> Iterator[None]:
+        """Wait for a free parser. Raise TooOftenError if too many wait, or the wait is too long."""
         with self._lock:
             admitted, own = self._projects[project_id]
         deadline = time.monotonic() + _PATIENCE_S

@@ -22,7 +22,10 @@ def _confinement(private: tuple[Path, ...], canary_folder: Path) -> Confinement:
 
 
 def check_confinement(lab: Lab, *, exposed: bool = False) -> Confinement:
-    """A lab on loopback with no tokens is a person's own, and works even if it has none."""
+    """Return how parsers are confined, and refuse to go on if they are not.
+
+    A lab on loopback with no tokens is one person's own, and works without confinement.
+    """
     private = [lab.store.folder, lab.keys.folder]
     private += [] if lab.database.shared else [Path(lab.database.url.database or "")]
     found = _confinement(tuple(private), lab.store.incoming)
@@ -55,7 +58,7 @@ def parse(
 
 
 def require_made(path: Path, folder: Path) -> Path:
-    """A file that a parser says it has written. The server must not be led to any other."""
+    """Return a file that a parser says it wrote, and refuse one outside the parser's folder."""
     if is_file_within(path, folder):
         return path
     message = "The model's reader named a file that is no part of the upload."

@@ -20,12 +20,14 @@ _KEPT_FREE = 0.2
 
 @dataclass(frozen=True)
 class Share:
+    """How much of the store a project uses, and how much it may. None means no limit."""
+
     project: str = ""
     stored_bytes: int = 0
     most_bytes: int | None = None
 
     def require(self, size: int, overhead: int = 0) -> None:
-        """`overhead` is how much of `size` may turn out not to be stored."""
+        """Raise unless `size` bytes fit. `overhead` is how many of them may not be stored."""
         if self.most_bytes is None or size - overhead <= self.left_bytes:
             return
         message = (
@@ -34,7 +36,7 @@ class Share:
         )
         hint = (
             f"Its admin can free room with `onnxlab projects prune {self.project} --unused 30d`, "
-            "and the lab's can set a larger ONNXLAB_PROJECT_STORE_MB."
+            "and a lab admin can set a larger ONNXLAB_PROJECT_STORE_MB."
         )
         raise TooLargeError("share_full", message, hint)
 
@@ -52,7 +54,7 @@ def stored_bytes(session: Session, project_id: int) -> int:
 
 
 def share_of(lab: Lab, session: Session, project_id: int, arrived: int = 0) -> Share:
-    """`arrived` bytes are on the disk already, and not yet the project's."""
+    """Return a project's share. `arrived` bytes are on the disk, but not yet the project's."""
     names = dict(session.execute(select(ProjectRow.id, ProjectRow.name)).all())
     if project_id not in names:
         raise NotFoundError("unknown_project", "The project has just been removed.")

@@ -1,4 +1,4 @@
-"""Files become a model once they have passed validation."""
+"""Validates uploaded files as a model, stores that model, and finds it again."""
 
 from pathlib import Path
 from typing import Any
@@ -19,19 +19,21 @@ from onnxlab_db.store import HeldFile
 from onnxlab_db.tables import FileNameRow, Json, ModelRow
 
 Files = list[tuple[str, FileRef]]
-"""Each with the name under which it was sent."""
+"""Uploaded files, each with the name under which it was sent."""
 
 _SLOWEST_UNPACKING_BYTES_PER_S = 5 * 2**20
 
 
 class ModelInfo(ModelRef):
+    """A stored model, and the state of its files."""
+
     kept: bool
-    """Retention never removes its files."""
+    """Whether retention always spares the model's files."""
     has_files: bool
-    """False once retention has removed them, or one has been found damaged. Uploading the model
-    again brings them back."""
+    """False once retention has removed the files, or one has been found damaged. Uploading the
+    model again brings them back."""
     origin: Lineage | None = None
-    """Set if it is a variant that the lab built."""
+    """For a variant that the lab built: from which model, and how."""
 
 
 def _lookup(session: Session, project_id: int, model_id: str) -> ModelRow | None:
@@ -45,6 +47,7 @@ def find_model(session: Session, project_id: int, model_id: str) -> ModelRow:
 
 
 def info(lab: Lab, session: Session, row: ModelRow) -> ModelInfo:
+    """Return a model's row as a document."""
     hashes = files.of_model(row.manifest)
     has_files = len(files.held(lab, session, row.project_id, hashes)) == len(hashes)
     reference = Manifest.model_validate(row.manifest).ref
@@ -57,13 +60,14 @@ def get_model(lab: Lab, project_id: int, model_id: str) -> ModelInfo:
 
 
 def get_layout(lab: Lab, project_id: int, model_id: str) -> tuple[Manifest, Signature]:
-    """Its files and its inputs, as they were recorded when it was uploaded."""
+    """Return a model's files and inputs, as they were recorded when it was uploaded."""
     with lab.database.read() as session:
         row = find_model(session, project_id, model_id)
         return Manifest.model_validate(row.manifest), stored_signature(row.signature)
 
 
 def set_kept(lab: Lab, project_id: int, model_id: str, *, kept: bool) -> ModelInfo:
+    """Exempt a model's files from retention, or end that exemption."""
     with lab.database.write() as session:
         row = find_model(session, project_id, model_id)
         if kept:
@@ -73,8 +77,10 @@ def set_kept(lab: Lab, project_id: int, model_id: str, *, kept: bool) -> ModelIn
 
 
 def open_model(lab: Lab, project_id: int, model_id: str) -> Manifest:
-    """Its files are in the store, and stay there for the time being. Whatever reads them must
-    verify them first."""
+    """Return a model's manifest, and restart the retention of its files.
+
+    Whatever reads the files must verify them first.
+    """
     with lab.database.write() as session:
         row = find_model(session, project_id, model_id)
         files.use_model(lab, session, row)
@@ -117,12 +123,12 @@ def add_uploaded(lab: Lab, project_id: int, model: Files, data: Files) -> ModelR
 
 
 def _written(path: Path, scratch: Path) -> FileRef:
-    """A file that the sandbox unpacked or converted."""
+    """Hash a file that the sandbox unpacked or converted."""
     return HeldFile(path=path, **file_ref(parsers.require_made(path, scratch)).model_dump())
 
 
 def _sent_before(lab: Lab, project_id: int, model: Files, data: Files) -> ModelRef | None:
-    """Spares the commonest upload, one file that the lab already has, the sandbox's start."""
+    """Return the model if the upload is one file that the lab has. This starts no sandbox."""
     (name, ref), *others = (*model, *data)
     try:
         manifest = Manifest(graph=name, files={name: ref})
@@ -157,7 +163,7 @@ def _is_known(lab: Lab, project_id: int, manifest: Manifest) -> bool:
 
 
 def _record_file_name(lab: Lab, project_id: int, manifest: Manifest) -> None:
-    """The same bytes are the same model, which can be found by every name that it came under."""
+    """Remember a further file name of a model, so that a search finds it by each."""
     with lab.database.write() as session:
         row, name = find_model(session, project_id, manifest.id), manifest.graph
         if name != row.file_name and not session.get(FileNameRow, (row.id, name)):

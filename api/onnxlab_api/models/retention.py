@@ -19,7 +19,7 @@ ABANDONED_UPLOAD_S = 24 * 3600
 
 
 def _of_name(session: Session, name: NameRow) -> set[str]:
-    """All that its next check or watch run will need."""
+    """Return the files that a name's next check or watch run will need."""
     hashes = files.of_samples({"files": name.real_samples} if name.real_samples else None)
     for baseline in names.baselines(session, name):
         branch = baseline.target_branch
@@ -31,7 +31,7 @@ def _of_name(session: Session, name: NameRow) -> set[str]:
 
 
 def _needed(session: Session) -> set[tuple[int, str]]:
-    """Each is a project and a hash."""
+    """Return the files that must stay however old they are, each as a project's id and a hash."""
     needed: set[tuple[int, str]] = set()
     for model in session.scalars(select(ModelRow).filter_by(kept=True)):
         needed.update((model.project_id, sha256) for sha256 in files.of_model(model.manifest))
@@ -45,7 +45,7 @@ def _needed(session: Session) -> set[tuple[int, str]]:
 
 
 def expire(session: Session, keep: timedelta, project_id: int | None = None) -> list[FileRow]:
-    """Takes unused files from one project, or from all. After the commit, call `remove_unowned`."""
+    """Take unused files from one project, or from all. After the commit, call `remove_unowned`."""
     needed = _needed(session)
     old = select(FileRow).where(FileRow.used_at < now(session) - keep)
     old = old if project_id is None else old.filter_by(project_id=project_id)
@@ -56,13 +56,14 @@ def expire(session: Session, keep: timedelta, project_id: int | None = None) -> 
 
 
 def _orphans(lab: Lab, keep: timedelta) -> set[str]:
-    """Only old ones: a lab that is being restored has its files before its rows."""
+    """Return old files that no project owns. New ones may be of a lab that is being restored."""
     with lab.database.read() as session:
         owned = set(session.scalars(select(FileRow.sha256)))
     return set(lab.store.older_than(keep.total_seconds())) - owned
 
 
 def remove_unowned(lab: Lab, hashes: set[str]) -> None:
+    """Delete from the store those of these files that no project has any more."""
     removed = 0
     for sha256 in hashes:
         with lab.database.write() as session:
@@ -74,6 +75,7 @@ def remove_unowned(lab: Lab, hashes: set[str]) -> None:
 
 
 def sweep(lab: Lab) -> None:
+    """Delete abandoned uploads, and the files that are past the lab's retention period."""
     lab.store.drop_unfinished(ABANDONED_UPLOAD_S)
     if lab.keep_files is None:
         return

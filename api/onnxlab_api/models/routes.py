@@ -1,4 +1,7 @@
-"""Uploading a model file by file, so that only what the lab lacks is sent."""
+"""The routes that upload, download and inspect models.
+
+A model can be uploaded file by file, so that only what the lab lacks is sent.
+"""
 
 import tarfile
 from collections.abc import Iterator
@@ -30,7 +33,7 @@ router = APIRouter(tags=["models"])
 
 @router.post("/files/missing")
 def missing_files(lab: TheLab, caller: Submitter, hashes: FileHashes) -> FileHashes:
-    """Which of these files must be uploaded."""
+    """Ask which of these files the lab lacks, and so must be uploaded."""
     return FileHashes(sha256=files.missing(lab, caller.project_id, hashes.sha256))
 
 
@@ -48,17 +51,19 @@ def add_model(lab: TheLab, caller: Submitter, manifest: Manifest) -> ModelRef:
 
 @router.get("/models/{model_id}")
 def get_model(lab: TheLab, caller: Viewer, model_id: str) -> ModelInfo:
+    """Get a model's name and size, and whether the lab still has its files."""
     return registration.get_model(lab, caller.project_id, model_id)
 
 
 @router.put("/models/{model_id}/kept")
 def keep_model(lab: TheLab, caller: Admin, model_id: str) -> ModelInfo:
-    """Retention never removes a kept model's files."""
+    """Keep the model's files for good, whatever the retention period."""
     return registration.set_kept(lab, caller.project_id, model_id, kept=True)
 
 
 @router.delete("/models/{model_id}/kept")
 def release_model(lab: TheLab, caller: Admin, model_id: str) -> ModelInfo:
+    """Let retention remove the model's files again."""
     return registration.set_kept(lab, caller.project_id, model_id, kept=False)
 
 
@@ -66,7 +71,7 @@ _BYTES = "application/octet-stream"
 
 
 def _tar(store: Store, manifest: Manifest) -> Iterator[bytes]:
-    """tarfile cannot yield while it copies a file, and weights can be gigabytes."""
+    """Stream a tar by hand: tarfile cannot yield while it copies, and weights can be gigabytes."""
     for name, ref in manifest.files.items():
         member = tarfile.TarInfo(name)
         member.size = ref.size
@@ -79,18 +84,19 @@ def _tar(store: Store, manifest: Manifest) -> Iterator[bytes]:
 
 @router.get("/models/{model_id}/variants")
 def list_variants(lab: TheLab, caller: Viewer, model_id: str) -> VariantList:
-    """The models that the lab built from this one."""
+    """List the models that the lab built from this one."""
     return variants.of_model(lab, caller.project_id, model_id)
 
 
 @router.get("/models/{model_id}/manifest")
 def get_manifest(lab: TheLab, caller: Viewer, model_id: str) -> Manifest:
+    """Get the path, hash and size of each of the model's files."""
     return registration.open_model(lab, caller.project_id, model_id)
 
 
 @router.get("/models/{model_id}/files/{sha256}", response_class=FileResponse)
 def get_model_file(lab: TheLab, caller: Viewer, model_id: str, sha256: Sha256) -> FileResponse:
-    """One of the files in its manifest."""
+    """Download one of the files in the model's manifest."""
     names = files.model_names(
         registration.open_model(lab, caller.project_id, model_id).model_dump()
     )
@@ -102,7 +108,7 @@ def get_model_file(lab: TheLab, caller: Viewer, model_id: str, sha256: Sha256) -
 
 @router.get("/models/{model_id}/download", response_class=FileResponse)
 def download_model(lab: TheLab, caller: Viewer, model_id: str) -> Response:
-    """The model's file or, if it has external data, a tar of all its files."""
+    """Download the model's file or, if it has external data, a tar of all its files."""
     manifest = registration.open_model(lab, caller.project_id, model_id)
     files.verify(lab, files.model_names(manifest.model_dump()))
     if len(manifest.files) == 1:
@@ -151,6 +157,7 @@ async def inspect_upload(lab: TheLab, caller: Submitter, request: Request) -> In
 
 @inspection_router.get("/models/{model_id}/inspection")
 def inspect_model(lab: TheLab, caller: Viewer, model_id: str, spec: SpecText = "") -> Inspection:
+    """Describe what is in a stored model, without running it."""
     return inspections.inspect_model(lab, caller.project_id, model_id, _spec(spec.encode()))
 
 
@@ -158,7 +165,7 @@ def inspect_model(lab: TheLab, caller: Viewer, model_id: str, spec: SpecText = "
 def inspect_node(
     lab: TheLab, caller: Viewer, model_id: str, name: str, spec: SpecText = ""
 ) -> NodeDetail:
-    """The name is in the query because exporters put slashes in names."""
+    """Describe one node. Its name is in the query because exporters put slashes in names."""
     return inspections.inspect_node(lab, caller.project_id, model_id, _spec(spec.encode()), name)
 
 
@@ -166,5 +173,5 @@ def inspect_node(
 def diff_models(
     lab: TheLab, caller: Viewer, model_id: str, base: str, spec: SpecText = ""
 ) -> GraphDiff:
-    """How this model's graph differs from that of `base`, another model's id."""
+    """Say how this model's graph differs from that of `base`, another model's id."""
     return inspections.diff_models(lab, caller.project_id, base, model_id, _spec(spec.encode()))

@@ -1,4 +1,4 @@
-"""Real samples are held against their model before a run is queued."""
+"""Stores real input samples, and checks them against their model before a run is queued."""
 
 from onnxlab.errors import InputError, listing
 from onnxlab.schema.runs import NewRun
@@ -10,7 +10,7 @@ from onnxlab_api.models import files, parsers, registration
 def add_uploaded(
     lab: Lab, project_id: int, inputs: registration.Files, expected: registration.Files
 ) -> SampleFiles | None:
-    """Make samples of a form's files: each is a name and a place in the store."""
+    """Store a form's sample files, and return them. Return None if it has none."""
     if not inputs and not expected:
         return None
     files.record(lab, project_id, [ref for _, ref in (*inputs, *expected)])
@@ -31,13 +31,14 @@ def _require_uploaded(lab: Lab, project_id: int, refs: dict[str, SampleFile]) ->
 
 
 def inputs_only(lab: Lab, project_id: int, given: SampleFiles | None) -> SampleFiles | None:
-    """For a policy: the outputs that one version gives are not those expected of the next."""
+    """Return the input files alone, for a policy: the next version may give other outputs."""
     kept = SampleFiles(inputs=[f for f in given.inputs if not f.is_result] if given else [])
     _require_uploaded(lab, project_id, kept.refs)
     return kept if kept.inputs else None
 
 
 def validate(lab: Lab, project_id: int, new: NewRun) -> SampleSet | None:
+    """Read a new run's samples in the sandbox, and refuse those that do not fit its model."""
     if not new.real_samples or not (refs := new.real_samples.refs):
         return None
     manifest = registration.open_model(lab, project_id, new.model)

@@ -1,4 +1,4 @@
-"""Variants become models of the project."""
+"""Stores the variants that a worker built, such as a float16 copy, as models of the project."""
 
 from sqlalchemy import select
 
@@ -18,8 +18,10 @@ _MOST_LISTED = 100
 
 
 class VariantList(Document):
+    """The variants that the lab built from one model."""
+
     variants: list[ModelInfo]
-    """The newest first."""
+    """The variants, the newest first."""
 
 
 def _admit(lab: Lab, project_id: int, variant: Variant, manifest: Manifest) -> ModelRef:
@@ -33,8 +35,11 @@ def _admit(lab: Lab, project_id: int, variant: Variant, manifest: Manifest) -> M
 
 
 def register(lab: Lab, attempt_id: str, measurement: Measurement) -> None:
-    """The caller has checked the lease. Each is validated as any upload; one that is refused keeps
-    its figures, and gets a warning in place of its manifest."""
+    """Validate a measurement's variants like any upload, and record where each came from.
+
+    A variant that is refused keeps its figures, and gets a warning in place of its manifest. The
+    caller has checked the lease.
+    """
     with lab.database.read() as session:
         attempt = session.get_one(AttemptRow, attempt_id)
         if attempt.state != "running":
@@ -68,6 +73,7 @@ def register(lab: Lab, attempt_id: str, measurement: Measurement) -> None:
 
 
 def of_model(lab: Lab, project_id: int, model_id: str) -> VariantList:
+    """Return the variants that were built from a model."""
     query = select(ModelRow).filter_by(project_id=project_id, original_id=model_id)
     with lab.database.read() as session:
         registration.find_model(session, project_id, model_id)

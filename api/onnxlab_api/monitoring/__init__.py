@@ -1,1 +1,7 @@
-"""Health checks and Prometheus metrics."""
+"""What monitoring systems read from a lab.
+
+- `routes`: `/healthz`, `/metrics` and `/ca.pem`.
+- `health`: whether the database and the broker answer.
+- `metrics`: the gauges for Prometheus.
+- `result_summaries`: a cache of what those gauges need of each result.
+"""

@@ -1,4 +1,4 @@
-"""Whether the database and the broker answer, found out in bounded time."""
+"""Finds out, in bounded time, whether the database and the broker answer."""
 
 import asyncio
 import contextlib
@@ -19,15 +19,20 @@ _PATIENCE_S = 2
 
 
 class Health(Document):
+    """The state of a server and of the services that it needs."""
+
     status: Literal["ok", "degraded", "down"]
-    """`degraded`: without the broker, runs are accepted and wait."""
+    """`down` without the database. `degraded` without the broker: runs are accepted, and wait."""
     database: Literal["ok", "down"]
+    """Whether the database answers."""
     broker: Literal["ok", "down"]
+    """Whether the broker answers."""
     version: str
+    """The server's version of onnxlab."""
 
 
 class _Check:
-    """It has a thread of its own, as the routes' may all be stuck, and only one at a time."""
+    """One service's check. Runs one at a time in its own thread, as the routes' may be stuck."""
 
     def __init__(self, call: Callable[[], object]) -> None:
         self._call = call
@@ -51,6 +56,8 @@ class _Check:
 
 
 class Monitor:
+    """Checks a lab's database and broker side by side."""
+
     def __init__(self, lab: Lab) -> None:
         def query() -> None:
             with lab.database.glance() as session:

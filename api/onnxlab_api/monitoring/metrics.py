@@ -1,4 +1,7 @@
-"""Queues, hosts, alerts and latencies for Prometheus: from the database, so replicas agree."""
+"""The gauges for Prometheus: queues, hosts, alerts and latencies.
+
+All are read from the database, so that replicas agree.
+"""
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta
@@ -85,7 +88,7 @@ def _add_alerts(registry: CollectorRegistry, session: Session, caller: Caller) -
 
 
 def _labelled_attempts() -> Select[*tuple[Any, ...]]:
-    """Those of benchmarks, and of versions that landed."""
+    """Select the attempts of benchmarks and of landed versions, with their labels."""
     file_name = case((RunRow.kind == "bench", RunRow.file_name))
     named = (func.coalesce(c, "") for c in (NameRow.name, VersionRow.target_branch, file_name))
     query = select(AttemptRow.id, AttemptRow.ended_at, ProjectRow.name, *named, JobRow.pool)
@@ -101,7 +104,7 @@ def _labelled_attempts() -> Select[*tuple[Any, ...]]:
 def _recent(
     lab: Lab, session: Session, caller: Caller
 ) -> Iterator[tuple[list[str], ResultSummary, datetime]]:
-    """Results, the newest first, with the labels and the end of their attempts."""
+    """Yield recent results, the newest first, with the labels and the end of their attempts."""
     recent = AttemptRow.ended_at > now(session) - _MAX_AGE
     query = _labelled_attempts().where(_seen_by(caller), recent)
     query = query.order_by(AttemptRow.ended_at.desc(), AttemptRow.id).limit(_MAX_RESULTS)
@@ -114,7 +117,7 @@ def _recent(
 def _latest(
     lab: Lab, session: Session, caller: Caller
 ) -> Iterator[tuple[tuple[str, ...], Json, datetime]]:
-    """Each series' latest result, if that is sound. An older one must not stand in for it."""
+    """Yield each series' latest result if it has a figure. An older one must not stand in."""
     seen = set()
     for names, summary, at in islice(_recent(lab, session, caller), _MAX_RESULTS):
         if summary.plain and (labels := (*names, *summary.labels)) not in seen:
@@ -137,6 +140,7 @@ def _add_latencies(registry: CollectorRegistry, lab: Lab, session: Session, call
 
 
 def exposition(lab: Lab, caller: Caller) -> bytes:
+    """Return all the gauges that the caller may see, in Prometheus' text format."""
     registry = CollectorRegistry()
     _add_hosts(registry, lab, caller)
     with lab.database.read() as session:

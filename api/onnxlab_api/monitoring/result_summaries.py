@@ -1,4 +1,4 @@
-"""What a scrape needs of each result, kept for the next: parsing results is most of its time."""
+"""Caches what a Prometheus scrape needs of each result, since parsing is most of its time."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -14,12 +14,15 @@ _ATTEMPTS_AT_ONCE = 200
 
 
 class ResultSummary(NamedTuple):
+    """The labels and the latency of one result."""
+
     plain: bool
-    """If not, no label tells it from a plain measurement, whose series it would distort."""
+    """False for a reference, a variant, an emulator or custom options. No label tells those from a
+    plain measurement, whose series they would distort."""
     labels: tuple[str, ...]
-    """Its runtime, and `CELL_LABELS`."""
+    """The result's runtime, and then its values of `CELL_LABELS`."""
     latency_ms: Json | None
-    """None if it failed or its outputs were wrong."""
+    """None if the result failed or its outputs were wrong."""
 
 
 def _summary(result: Json, runtime: str, spec: Json, *, emulated_host: bool) -> ResultSummary:
@@ -46,7 +49,7 @@ def _read(session: Session, attempts: Sequence[str]) -> dict[str, list[ResultSum
 
 
 class ResultSummaries:
-    """The results of an attempt that has ended never change, so nothing here goes stale."""
+    """The summaries that each project's last scrape used. An ended attempt's never go stale."""
 
     def __init__(self) -> None:
         self._by_project: dict[int, dict[str, list[ResultSummary]]] = {}
@@ -54,7 +57,7 @@ class ResultSummaries:
     def of(
         self, session: Session, project_id: int, attempts: Sequence[str]
     ) -> Iterator[list[ResultSummary]]:
-        """Each attempt's in turn. Those that are taken replace all that the project had kept."""
+        """Yield each attempt's summaries. Those yielded replace all that the project had cached."""
         kept = self._by_project.get(project_id, {})
         taken = self._by_project[project_id] = {}
         for start in range(0, len(attempts), _ATTEMPTS_AT_ONCE):

@@ -1,4 +1,4 @@
-"""What is called outside /api/v1: by monitoring, and for the lab's CA."""
+"""The routes outside /api/v1: health, Prometheus metrics and the lab's CA."""
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import PlainTextResponse
@@ -15,6 +15,7 @@ _DOWN = {"model": Health, "description": "The database does not answer."}
 
 @router.get("/healthz", responses={503: _DOWN})
 async def health(request: Request, reply: Response) -> Health:
+    """Say whether the database and the broker answer. No token is needed."""
     monitor: Monitor = request.app.state.monitor
     found = await monitor.health()
     reply.status_code = 503 if found.status == "down" else 200
@@ -27,13 +28,13 @@ class _PemResponse(Response):
 
 @router.get("/ca.pem", response_class=_PemResponse)
 def certificate_authority(lab: TheLab) -> Response:
-    """The lab's own CA. Trust it only if its SHA-256 is the one with which a token ends."""
+    """Get the lab's own CA. Trust it only if its SHA-256 is the one with which a token ends."""
     return _PemResponse(authority.certificate(lab.keys))
 
 
 @router.get("/metrics", response_class=PlainTextResponse, responses=problems.RESPONSES)
 def metrics(lab: TheLab, caller: Viewer) -> Response:
-    """For Prometheus: the token's project, or every project for an admin of the default one."""
+    """Get Prometheus metrics of the token's project. A lab admin gets every project's."""
     from onnxlab_api.monitoring.metrics import exposition
 
     return Response(exposition(lab, caller), media_type="text/plain; version=0.0.4")

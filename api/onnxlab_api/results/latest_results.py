@@ -1,4 +1,4 @@
-"""Keeps, and finds, the latest result of each model on each pool."""
+"""Keeps and finds the latest result of each model, pool, set of inputs and configuration."""
 
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import asdict, dataclass
@@ -23,12 +23,15 @@ from onnxlab_db.tables import FilterValueRow, LatestResultRow, ModelRow, RunRow
 
 @dataclass(frozen=True)
 class Filters:
+    """The Lab page's filters. Each field is a column of the table, and None lets any value pass."""
+
     provider: str | None = None
     level: str | None = None
     precision: str | None = None
     batch: int | None = None
 
     def conditions(self) -> list[ColumnElement[bool]]:
+        """Return the filters as SQL. Results of an earlier method of measuring never pass."""
         given = {key: value for key, value in asdict(self).items() if value is not None}
         chosen = [getattr(LatestResultRow, key) == value for key, value in given.items()]
         return [LatestResultRow.method_version == METHOD_VERSION, *chosen]
@@ -37,7 +40,10 @@ class Filters:
 def summarize_results(
     run_id: str, results: list[Result], plan: InputPlan, environment: Environment, at: datetime
 ) -> Iterator[Standing]:
-    """Of one attempt's results. A provider that the host lacks says nothing about the model."""
+    """Yield one attempt's results in the short form that is kept for the Lab page.
+
+    A provider that the host lacks is left out, as that says nothing about the model.
+    """
     scenarios = {scenario.name: scenario for scenario in plan.scenarios}
     for result in results:
         if result.state == "unavailable" or not (scenario := scenarios.get(result.scenario)):
@@ -78,7 +84,7 @@ def _add_filter_values(session: Session, project_id: int, made: Collection[Stand
 
 
 def _with_verdicts(every: Iterable[Standing], found: Measurement) -> Iterator[Standing]:
-    """Adds what the run said of its own cells, so that the lab does not say otherwise."""
+    """Add what the run concluded about its own cells, so that the Lab page agrees with it."""
     compared = {
         each.candidate: each
         for each in found.comparisons
@@ -93,7 +99,10 @@ def _with_verdicts(every: Iterable[Standing], found: Measurement) -> Iterator[St
 
 
 def _is_kept(row: LatestResultRow, new: Standing, method_version: int) -> bool:
-    """A disturbed time does not replace a clean one. Wrong outputs do, whatever the host did."""
+    """Return whether the stored result stays: a disturbed time does not replace a clean one.
+
+    Wrong outputs do replace it, whatever else the host was doing.
+    """
     if not new.disturbed or row.method_version != method_version:
         return False
     return Standing.model_validate(row.document).counts
@@ -114,6 +123,7 @@ def _store(
 
 
 def record(session: Session, run: RunRow, found: Measurement) -> None:
+    """Store a measurement's results as the latest, and plan a repeat of those disturbed."""
     models = {
         each.digest: each for each in (run.model, *(reference.model for reference in run.rivals))
     }
@@ -126,7 +136,7 @@ def record(session: Session, run: RunRow, found: Measurement) -> None:
         }
     every = summarize_results(run.id, found.results, found.inputs, found.environment, now(session))
     known = (each for each in _with_verdicts(every, found) if each.model in models)
-    # A model that is held against itself gives each cell twice, and the undisturbed one stands.
+    # A model that is held against itself gives each cell twice, and the undisturbed one is kept.
     made = {(s.task, s.setting): s for s in sorted(known, key=lambda s: not s.disturbed)}.values()
     _add_filter_values(session, run.project_id, made)
     disturbed = []
@@ -141,6 +151,7 @@ def record(session: Session, run: RunRow, found: Measurement) -> None:
 def of_models(
     lab: Lab, project_id: int, models: Collection[str], filters: Filters | None = None
 ) -> list[Standing]:
+    """Return the latest results of the models with these ids."""
     query = select(cast(LatestResultRow.document, Text), LatestResultRow.repeat_at)
     query = query.join(ModelRow)
     query = query.where(ModelRow.project_id == project_id, ModelRow.digest.in_(models))
@@ -157,7 +168,7 @@ def of_models(
 
 
 def filter_choices(lab: Lab, project_id: int) -> dict[str, list[str]]:
-    """By the fields of `Filters`, the values that have occurred."""
+    """Return the values that each field of `Filters` has had in a project."""
     query = select(FilterValueRow.key, FilterValueRow.value).filter_by(project_id=project_id)
     with lab.database.read() as session:
         rows = session.execute(query).all()

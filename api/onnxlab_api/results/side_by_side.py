@@ -19,7 +19,7 @@ from onnxlab_api.runs.service import samples_of
 from onnxlab_db.tables import ModelRow, RivalRow, RunRow
 
 _MOST_RUNS = 20
-"""That are searched for an interleaved measurement."""
+"""How many recent runs are searched for an interleaved measurement."""
 _FULLY_INTERLEAVED = ("bench", "tune")
 """The kinds of run in which all the cells of a job share their rounds."""
 
@@ -28,25 +28,27 @@ Key = tuple[object, ...]
 
 @dataclass(frozen=True)
 class Choice:
-    """One side. None stands for every one."""
+    """What one side of the comparison is. A field that is None matches any result."""
 
     model: str | None = None
     pool: str | None = None
     setting: str | None = None
+    """The hash of a configuration, as the latest results have it."""
 
     def completed(self, other: "Choice") -> "Choice":
-        """What only one side names holds for both."""
+        """Return this side, with what it leaves open taken from the other."""
         return Choice(
             self.model or other.model, self.pool or other.pool, self.setting or other.setting
         )
 
     def admits(self, result: Standing) -> bool:
+        """Return whether a result is on this side, and has a time from real hardware."""
         named = all(value in (None, getattr(result, key)) for key, value in vars(self).items())
         return named and result.latency_ms is not None and not result.emulated
 
 
 def _match_key(base: Choice, candidate: Choice) -> Callable[[Standing], Key]:
-    """What a row's two sides share. Two pools are each taken at their best setting."""
+    """Return a function for what a row's two results share. Two pools meet each at its best."""
     keys = [key for key, value in vars(base).items() if value == getattr(candidate, key)]
     keys = [key for key in keys if key != "setting" or "pool" in keys]
     return lambda each: (each.inputs, each.copies, *(getattr(each, key) for key in keys))
@@ -64,7 +66,7 @@ def _matched(
 def _runs_of_both(
     lab: Lab, project_id: int, base: Choice, candidate: Choice, run_ids: set[str]
 ) -> list[Run]:
-    """The latest runs that hold both chosen models, and those of `run_ids`. The newest first."""
+    """Return the latest runs with both models, and those in `run_ids`, the newest first."""
     with lab.database.read() as session:
         done = select(RunRow).filter_by(project_id=project_id, state="done")
         done = done.order_by(RunRow.created_at.desc())
@@ -78,7 +80,7 @@ def _runs_of_both(
 
 
 def _may_hold(model: ModelRow) -> ColumnElement[bool]:
-    """Whether a run may have results of the model. A variant's are in its original's runs."""
+    """Select runs that may have results of a model. A variant's are in its original's runs."""
     ways = [RunRow.model_id == model.id, RunRow.rivals.any(RivalRow.model_id == model.id)]
     if model.original_id:
         of_original = RunRow.model.has(ModelRow.digest == model.original_id)
@@ -87,7 +89,7 @@ def _may_hold(model: ModelRow) -> ColumnElement[bool]:
 
 
 def _by_job(run: Run) -> Iterator[Iterator[Standing]]:
-    """A model that a check timed on two sides counts on the one that its verdict is about."""
+    """Yield each job's results. A model timed on two sides counts on the one that was judged."""
     judged = {r.model for r in run.results if r.side in ("base", "candidate")}
     kept = [r for r in run.results if r.side not in ("head", "pinned") or r.model not in judged]
     for job in run.jobs:
@@ -97,8 +99,10 @@ def _by_job(run: Run) -> Iterator[Iterator[Standing]]:
 
 
 def _shared_rounds(run: Run, ids: tuple[str, str]) -> bool:
-    """Whether two results of one job were timed in the same rounds. In a comparison, each of the
-    candidate's cells shares its rounds only with its own rivals."""
+    """Return whether two results of one job were timed in the same rounds.
+
+    In a comparison, each of the candidate's cells shares its rounds only with its own references.
+    """
     if run.kind in _FULLY_INTERLEAVED:
         return True
     candidate_of = {each.base: each.candidate for each in run.comparisons}
@@ -121,7 +125,7 @@ def _from_samples(lab: Lab, project_id: int, run: Run, ids: tuple[str, str]) -> 
 def _interleaved_pair(
     lab: Lab, project_id: int, run: Run, base: Standing, candidate: Standing
 ) -> Pair | None:
-    """As the run compared the two, either way round, or else from their samples."""
+    """Compare two results as their run did, either way round, or else from their raw timings."""
     ids = base.result, candidate.result
     found, other_way = _stored(run, ids), _stored(run, (candidate.result, base.result))
     if other_way and not found:
@@ -145,7 +149,7 @@ def _interleaved_pair(
 def _on_other_inputs(
     run: Run, found: list[Standing], base: Choice, candidate: Choice
 ) -> dict[Key, tuple[Standing, Standing]]:
-    """Where no inputs suited both models, and the run timed each on its own."""
+    """Match the results of two models that no inputs suited, so that each was fed its own."""
     left, right = ({s.result: s for s in found if side.admits(s)} for side in (base, candidate))
     key = _match_key(base, candidate)
     compared = [(each.base or "", each.candidate) for each in run.comparisons if each.inputs_differ]
@@ -158,7 +162,7 @@ def _on_other_inputs(
 
 
 def _separately_timed_pair(base: Standing, candidate: Standing) -> Pair:
-    """A disturbed time is not the model's, so nothing is concluded from it."""
+    """Compare two results from different runs. Nothing is concluded from a disturbed time."""
     assert base.latency_ms
     assert candidate.latency_ms
     ratio, threshold_pct = ratio_apart(base.latency_ms, candidate.latency_ms), Spec().threshold_pct
@@ -175,8 +179,11 @@ def _separately_timed_pair(base: Standing, candidate: Standing) -> Pair:
 def contrast(
     lab: Lab, project_id: int, base: Choice, candidate: Choice, known: Iterable[Standing]
 ) -> list[Pair]:
-    """A row for each like pair: from the latest run that timed the two in the same rounds, if there
-    is one, or else from the standings that are `known`. The choices are completed, and differ."""
+    """Return a row for each pair of like results on the two sides.
+
+    A row comes from the latest run that timed both in the same rounds, or else from the latest
+    results in `known`. The two choices must be completed, and must differ.
+    """
     latest = _matched(known, base, candidate)
     shared = {one.run for one, other in latest.values() if one.run == other.run}
     pairs: dict[Key, Pair] = {}

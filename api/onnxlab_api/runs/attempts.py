@@ -28,7 +28,7 @@ from onnxlab_db.database import clock, now
 from onnxlab_db.tables import AttemptRow, ComparisonRow, HostRow, JobRow, ResultRow, RunRow
 
 _REFUSALS = {"disk_full", "host_too_small", "host_locked", "worker_outdated"}
-"""Why a host turns a job down. Asking costs little, so every host that fits is asked."""
+"""The codes with which a host turns a job down. Asking is cheap, so every host that fits is."""
 _HOST_FAULTS = {
     "disk_full",
     "out_of_memory",
@@ -37,9 +37,9 @@ _HOST_FAULTS = {
     "lab_unreachable",
     "damaged_download",
 }
-"""Failures of a job or of a cell that need not recur on another host of the pool."""
+"""The codes of failures that need not recur on another host of the pool."""
 _MOST_HOSTS = 3
-"""For those, since each try may cost a whole measurement."""
+"""How many hosts try a job with such a failure. Each try may cost a whole measurement."""
 
 
 def _sample_files(run: RunRow) -> SampleFiles | None:
@@ -51,6 +51,7 @@ def _admits(session: Session, job: JobRow, host: HostRow) -> bool:
 
 
 def claim(lab: Lab, job_id: str, host_id: str) -> Assignment:
+    """Start an attempt at a queued job, and return what the worker needs to measure it."""
     with lab.database.write() as session:
         host, job = find_host(session, host_id), session.get(JobRow, job_id)
         if job is None or job.state != "queued" or not _admits(session, job, host):
@@ -86,7 +87,7 @@ def claim(lab: Lab, job_id: str, host_id: str) -> Assignment:
 
 
 def _leased(session: Session, attempt_id: str, lease: str, *also: str) -> AttemptRow:
-    """The attempt, if the lease is its own and it is running or in one of the states `also`."""
+    """Return an attempt if this is its lease, and it is running or in one of the states `also`."""
     attempt = session.get(AttemptRow, attempt_id)
     if attempt is None or not secrets.compare_digest(attempt.lease.encode(), lease.encode()):
         raise ConflictError("lease_lost", "No attempt has this lease.")
@@ -96,7 +97,10 @@ def _leased(session: Session, attempt_id: str, lease: str, *also: str) -> Attemp
 
 
 def renew(lab: Lab, caller: Caller, attempt_id: str, lease: str, beat: Heartbeat) -> None:
-    """The commonest request, so it is one statement, which does not queue behind other writers."""
+    """Extend a lease and store the worker's progress.
+
+    This is the commonest request, so it is one statement that does not wait for other writers.
+    """
     news = {key: value for key, value in beat.model_dump().items() if value is not None}
     query = update(AttemptRow).filter_by(id=attempt_id, lease=lease, state="running")
     query = query.where(AttemptRow.host_id.in_(select(HostRow.id).filter_by(enrolled_by=caller.id)))
@@ -110,7 +114,7 @@ def renew(lab: Lab, caller: Caller, attempt_id: str, lease: str, beat: Heartbeat
 
 
 def urgent_job(lab: Lab, attempt_id: str, lease: str) -> Urgent:
-    """The gate, if any, to which a sweep should yield: one that no idle host has been offered."""
+    """Return a gate's job that no idle host was offered, to which this sweep should yield."""
     with lab.database.read() as session:
         attempt = _leased(session, attempt_id, lease)
         if attempt.job.run.priority == "gate":
@@ -121,6 +125,7 @@ def urgent_job(lab: Lab, attempt_id: str, lease: str) -> Urgent:
 
 
 def job_file(lab: Lab, attempt_id: str, lease: str, sha256: str) -> Path:
+    """Verify one of the files that a job needs, and return its path in the store."""
     with lab.database.read() as session:
         run = _leased(session, attempt_id, lease).job.run
         names = files.run_names(run)
@@ -132,6 +137,7 @@ def job_file(lab: Lab, attempt_id: str, lease: str, sha256: str) -> Path:
 
 
 def project_of(lab: Lab, attempt_id: str, lease: str) -> int:
+    """Return the id of the project that a running attempt works for."""
     with lab.database.read() as session:
         return _leased(session, attempt_id, lease).job.run.project_id
 
@@ -139,7 +145,7 @@ def project_of(lab: Lab, attempt_id: str, lease: str) -> int:
 def _pass_to_another_host(
     session: Session, attempt: AttemptRow, outcome: Measurement | Notice
 ) -> bool:
-    """Gives the job to another host if the outcome may be this one's fault."""
+    """Queue the job for another host if the outcome may be this one's fault. Return whether so."""
     if isinstance(outcome, Notice):
         if outcome.code in _REFUSALS:
             return states.try_another_host(session, attempt, outcome.code)
@@ -156,7 +162,10 @@ def _pass_to_another_host(
 
 
 def complete(lab: Lab, attempt_id: str, lease: str, outcome: Measurement | Notice) -> None:
-    """Publishes everything or nothing. A worker that missed the reply may safely repeat it."""
+    """Store an attempt's results or its error, all or nothing.
+
+    A worker that missed the reply may safely call this again.
+    """
     if isinstance(outcome, Measurement) and outcome.variants:
         with lab.database.read() as session:
             _leased(session, attempt_id, lease, "done", "failed")

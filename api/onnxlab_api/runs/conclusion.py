@@ -1,4 +1,4 @@
-"""What follows from a run's end, in the same transaction: its gate, the baseline, and alerts."""
+"""What follows from a run's end, in the same transaction: its gate, baseline, alerts and series."""
 
 from sqlalchemy.orm import Session
 
@@ -30,7 +30,7 @@ def _history(session: Session, check: VersionRow) -> History:
 
 
 def is_inconclusive(session: Session, job: JobRow, measurement: Measurement) -> bool:
-    """Whether a job's measurement would leave its check undecided, for noise alone."""
+    """Return whether noise alone would leave a check undecided with this job's measurement."""
     noisy = any(each.verdict == "inconclusive" for each in measurement.comparisons)
     if not noisy or job.run.spec["effort"] == "quick" or not (check := job.run.version):
         return False
@@ -44,7 +44,7 @@ def is_inconclusive(session: Session, job: JobRow, measurement: Measurement) -> 
 
 
 def follow_up(session: Session, check: VersionRow, gate: Gate) -> None:
-    """After a landed version was decided or accepted: bring those built on it up to date."""
+    """Store a landed version's gate, and bring the checks that were built on it up to date."""
     check.run.gate = gate.model_dump(mode="json")
     outdated = rechecks.plan(session, check.original)
     gate.notes += notes.of_rechecks(check.original, outdated)
@@ -72,6 +72,7 @@ def _has_no_figure(run: RunRow) -> bool:
 
 
 def conclude(session: Session, row: RunRow) -> None:
+    """Decide the gate of a run whose last job has ended, and do all that follows from it."""
     row.failed = row.state != "cancelled" and _has_no_figure(row)
     if row.kind in ("bench", "tune"):
         return

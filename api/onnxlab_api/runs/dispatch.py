@@ -39,13 +39,13 @@ def _make_offers(lab: Lab, session: Session) -> list[tuple[str, str]]:
 
 
 def _put_off(error: UnreachableError) -> None:
-    """The jobs are safe in the database, and the reaper will offer them again."""
+    """Log that offers failed. The jobs stay in the database, and the reaper offers them again."""
     log.warning("Could not offer jobs. %s", error.message)
 
 
 @contextmanager
 def dispatching(lab: Lab) -> Iterator[Session]:
-    """A write that queues a job. Its offers are made in the same turn, and sent after it."""
+    """Open a write that queues a job. Offers are recorded in it, and sent after its commit."""
     with lab.database.write() as session:
         yield session
         offers = _make_offers(lab, session)
@@ -57,7 +57,7 @@ def dispatching(lab: Lab) -> Iterator[Session]:
 
 
 def dispatch(lab: Lab) -> None:
-    """Call it after any other commit that queues a job or frees a host."""
+    """Offer waiting jobs. Call this after any other commit that queues a job or frees a host."""
     unoffered = select(JobRow.id).filter_by(state="queued", offered_to=None).limit(1)
     try:
         with lab.database.glance() as session:

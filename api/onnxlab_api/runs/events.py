@@ -1,4 +1,4 @@
-"""Logs what happens to a run, with its id as a field, once that is committed."""
+"""Tells the log and waiting clients what has happened to a run, once that is committed."""
 
 import asyncio
 import logging
@@ -15,6 +15,7 @@ log = logging.getLogger(__name__)
 
 
 def record(run: RunRow, name: str, level: int = logging.INFO, **fields: object) -> None:
+    """Log an event with the run's id as a field, when the current transaction commits."""
     fields = {"event": name, "run_id": run.id, "project": run.project.name, **fields}
 
     def write(_: object) -> None:
@@ -24,12 +25,15 @@ def record(run: RunRow, name: str, level: int = logging.INFO, **fields: object) 
 
 
 class RunWaiters:
+    """The requests that wait for a run to end. Waking is a hint: they then read the database."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._waiting: set[tuple[str, asyncio.AbstractEventLoop, asyncio.Event]] = set()
 
     @contextmanager
     def watch(self, run_id: str) -> Iterator[asyncio.Event]:
+        """Yield an event that is set whenever this replica announces the run."""
         ended = asyncio.Event()
         entry = (run_id, asyncio.get_running_loop(), ended)
         with self._lock:
@@ -41,7 +45,7 @@ class RunWaiters:
                 self._waiting.discard(entry)
 
     def announce(self, run_id: str) -> None:
-        """From any thread, after the commit."""
+        """Wake those who wait for a run. Call this after the commit, from any thread."""
         with self._lock:
             for wanted, loop, ended in self._waiting:
                 if wanted == run_id:

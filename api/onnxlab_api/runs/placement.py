@@ -23,23 +23,28 @@ class Wants(Document):
     """What a job asks of a host, besides being in its pool."""
 
     on: list[str] = Field(default_factory=list)
+    """The targets, of which a host must match one. With none, any host does."""
     software: list[str] = Field(default_factory=list)
-    """Those of the providers and runtimes named in the spec that the pool's best host has."""
+    """The providers and runtimes in the spec that the pool's best host has."""
     avoid: list[str] = Field(default_factory=list)
-    """The ids of hosts that have tried it in vain. They get it only if no other is available."""
+    """The ids of hosts that tried the job in vain, and get it only if no other is available."""
 
 
 @dataclass(frozen=True)
 class Candidate:
+    """A host as it is at one moment, to which jobs are matched."""
+
     row: HostRow
     at: datetime
 
     @property
     def available(self) -> bool:
+        """Whether the host is online and not drained. It may still be busy."""
         return self.row.online_until > self.at and not self.row.drained
 
     @cached_property
     def traits(self) -> dict[str, str]:
+        """The keys and values that a target such as `arch=arm64` is matched with."""
         return traits(self.row.name, HostProfile.model_validate(self.row.profile), self.row.labels)
 
     @cached_property
@@ -52,6 +57,7 @@ class Candidate:
         return self.row.project_id in (None, project_id)
 
     def fits(self, project_id: int, pool: str | None, wants: Wants) -> bool:
+        """Return whether the host could run such a job, whatever its state."""
         if not self.serves(project_id) or pool not in (None, self.row.pool):
             return False
         targeted = not wants.on or any(matches(target, self.traits) for target in wants.on)
@@ -63,7 +69,7 @@ class Candidate:
 
 
 def candidates(session: Session) -> list[Candidate]:
-    """Read once for a transaction, in which a submission needs them three times."""
+    """Return all the lab's hosts. They are read only once in a transaction."""
     if "candidates" not in session.info:
         rows = session.scalars(select(HostRow).filter_by(removed=False).order_by(HostRow.name))
         session.info["candidates"] = [Candidate(row, now(session)) for row in rows]
@@ -71,6 +77,7 @@ def candidates(session: Session) -> list[Candidate]:
 
 
 def pool_price(session: Session, project_id: int, pool: str | None) -> throughput.Price | None:
+    """Return the hourly price by which a pool's costs are worked out, if a host has one."""
     return throughput.pool_price(
         throughput.Price(host.row.hourly_price, host.row.name, host.available)
         for host in candidates(session)
@@ -79,7 +86,7 @@ def pool_price(session: Session, project_id: int, pool: str | None) -> throughpu
 
 
 class JobShare(NamedTuple):
-    """A job to be."""
+    """A job that is about to be queued: its pool, and what it asks of a host."""
 
     pool: str | None
     wants: Wants
@@ -108,7 +115,7 @@ def _by_pool(hosts: list[Candidate], spec: Spec, on: list[str]) -> dict[str | No
 
 
 def fan_out(hosts: list[Candidate], project_id: int, spec: Spec) -> dict[str | None, Wants]:
-    """A job for each pool. With no target and no host online, one for the first host to come."""
+    """Plan a job for each pool or, with no target and no host online, one for any host."""
     hosts = [host for host in hosts if host.serves(project_id)]
     chosen = _targeted(hosts, spec.on) if spec.on else [host for host in hosts if host.available]
     return _by_pool(chosen, spec, spec.on) or {None: Wants()}
@@ -117,8 +124,11 @@ def fan_out(hosts: list[Candidate], project_id: int, spec: Spec) -> dict[str | N
 def fan_out_gate(
     hosts: list[Candidate], project_id: int, spec: Spec, *, offline_too: bool, patient: bool
 ) -> list[JobShare]:
-    """`offline_too`: with no target, every pool is required, whoever is awake. `patient`: a target
-    that no host matches gets a job, which fails if none comes."""
+    """Plan the required and the advisory jobs of a comparison or a check.
+
+    With `offline_too` and no target, every pool is required, even one that is offline. With
+    `patient`, a target that no host matches gets a job, which fails if no such host comes.
+    """
     hosts = [host for host in hosts if host.serves(project_id)]
     advisers = _matching(hosts, spec.advisory)
     unmatched = [target for target in spec.on if patient and not _matching(hosts, [target])]

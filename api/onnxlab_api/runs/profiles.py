@@ -1,4 +1,4 @@
-"""Results' full profiles, and the files that go with them."""
+"""Reads results' full profiles, and the files that go with them."""
 
 import zlib
 from pathlib import Path
@@ -20,7 +20,7 @@ def _profile(session: Session, project_id: int, result_id: str) -> Profile:
         return Profile.model_validate_json(zlib.decompress(result.profile))
     message = f"There is no profile of a result {result_id!r}."
     raise NotFoundError(
-        "unknown_result", message, "Measure with --profile, or profile in the spec."
+        "unknown_result", message, "Measure with --profile, or set `profile` in the spec."
     )
 
 
@@ -30,7 +30,7 @@ def get_profile(lab: Lab, project_id: int, result_id: str) -> Profile:
 
 
 def latest_profiled(lab: Lab, project_id: int, model_id: str) -> str | None:
-    """The id of the model's fastest result, in the last of its runs that took profiles."""
+    """Return the id of a model's fastest result in the last of its runs that took profiles."""
     query = select(ResultRow.id).join(ResultRow.attempt).join(AttemptRow.job).join(JobRow.run)
     query = query.where(ResultRow.profile.is_not(None))
     query = query.where(ResultRow.document["model"].as_string() == model_id)
@@ -41,6 +41,7 @@ def latest_profiled(lab: Lab, project_id: int, model_id: str) -> str | None:
 
 
 def profile_file(lab: Lab, project_id: int, result_id: str, name: ProfileFile) -> Path:
+    """Verify one of a profile's files, and return its path in the store."""
     with lab.database.read() as session:
         listed = _profile(session, project_id, result_id).files
         if name not in listed:
@@ -48,7 +49,7 @@ def profile_file(lab: Lab, project_id: int, result_id: str, name: ProfileFile) -
             raise NotFoundError("unknown_file", f"The profile has no {name}.", hint)
         sha256 = listed[name].sha256
         if not files.recorded(session, project_id, [sha256]):
-            hint = "It removes files after ONNXLAB_KEEP_FILES_DAYS. Profile the model again."
+            hint = "Files are removed after ONNXLAB_KEEP_FILES_DAYS. Profile the model again."
             raise files.RemovedError("files_removed", f"The lab no longer has {name}.", hint)
     files.verify(lab, {sha256: f"the profile's {name}"}, "Profile the model again.")
     return lab.store.path(sha256)

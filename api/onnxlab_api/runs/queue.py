@@ -18,25 +18,29 @@ NEVER = datetime.min.replace(tzinfo=UTC)
 
 @dataclass(frozen=True)
 class Queued:
+    """A waiting job, with all that decides which hosts may take it."""
+
     job: JobRow
     project_id: int
     priority: Priority
     transient: bool
     wants: Wants
     avoided: frozenset[str] = frozenset()
-    """Those of `wants.avoid` that it can afford to avoid now."""
+    """The hosts in `wants.avoid`, if the job can afford to avoid them now."""
     blocked_by: Notice | None = None
-    """What must happen before any host may take it, worded as `Waiting` is."""
+    """What must happen before any host may take the job, worded as `Waiting` is."""
 
     def fits(self, host: Candidate) -> bool:
+        """Return whether the host is of the kind that the job needs, whatever its state."""
         return host.fits(self.project_id, self.job.pool, self.wants)
 
     def admits(self, host: Candidate) -> bool:
-        """Whether the host's claim is granted."""
+        """Return whether the host's claim would be granted."""
         allowed = not (self.blocked_by or host.row.drained or host.row.id in self.avoided)
         return allowed and self.fits(host)
 
     def suits(self, host: Candidate) -> bool:
+        """Return whether the job can be offered to the host now."""
         return host.available and self.admits(host)
 
 
@@ -73,8 +77,11 @@ def of_job(session: Session, job: JobRow) -> Queued:
 
 
 def in_order(session: Session) -> list[Queued]:
-    """Gates before sweeps. Within each, the projects take turns, led by the one that was served
-    longest ago, and a project's own jobs go by age."""
+    """Return the waiting jobs in the order in which they start.
+
+    Gates come before sweeps. Within each, the projects take turns, led by the one that was served
+    longest ago, and a project's own jobs go by age.
+    """
     query = (
         select(JobRow, RunRow.project_id, RunRow.priority, RunRow.transient, ProjectRow.served_at)
         .add_columns(VersionRow.waits_for_id)

@@ -1,4 +1,4 @@
-"""Mends what lost messages and dead processes leave behind. Every replica runs it."""
+"""Recovers from lost messages and dead workers. Every replica runs `reap` every few seconds."""
 
 from datetime import datetime, timedelta
 
@@ -18,15 +18,21 @@ from onnxlab_workers.broker import LONGEST_REQUEST_S
 
 
 class Uptime:
-    """Workers cannot renew while the API or the database is down, frozen or asleep. Each of those
-    shows as a gap between the reaper's rounds, after which they get one lease to report back."""
+    """Tells whether the lab has been up long enough to blame a worker for an expired lease.
+
+    Workers cannot renew while the API or the database is down, frozen or asleep. Each of those
+    shows as a gap between the reaper's rounds, after which workers get one lease to report back.
+    """
 
     def __init__(self, lease: timedelta) -> None:
         self._lease = lease
         self._since = self._last_round = queue.NEVER
 
     def fair(self, at: datetime, *, broker_up: bool = True) -> bool:
-        """Finding out that the broker is frozen delays a round, and keeps no worker away."""
+        """Note a round of the reaper, and return whether deadlines may be enforced in it.
+
+        A frozen broker delays a round but keeps no worker away, so that delay is no gap.
+        """
         excused = timedelta(seconds=0 if broker_up else LONGEST_REQUEST_S)
         if abs(at - self._last_round) > self._lease / 2 + excused:
             self._since = at
@@ -35,7 +41,7 @@ class Uptime:
 
 
 def recover_home(lab: Lab) -> None:
-    """For a home that has just been taken over: its last owner is gone, with its worker."""
+    """Clean up a data folder that was just taken over, whose last owner and worker are gone."""
     with lab.database.write() as session:
         abandoned = select(RunRow).where(RunRow.transient, RunRow.state.in_(OPEN_STATES))
         for run in session.scalars(abandoned):
@@ -52,7 +58,7 @@ def _expire_leases(session: Session) -> None:
 
 
 def _broker_answers(lab: Lab) -> bool:
-    """It is asked only while a job waits."""
+    """Return whether the broker is up. The broker is asked only while a job waits."""
     with lab.database.glance() as session:
         if not session.scalar(select(JobRow.id).filter_by(state="queued").limit(1)):
             return True
@@ -64,7 +70,7 @@ def _broker_answers(lab: Lab) -> bool:
 
 
 def _withdraw_lapsed_offers(lab: Lab, session: Session) -> set[str | None]:
-    """Returns the ids of the hosts that did not take them."""
+    """Withdraw the offers that were not taken in time, and return those hosts' ids."""
     lapsed = (JobRow.state == "queued", JobRow.offered_at < now(session) - lab.periods.offer)
     silent = set(session.scalars(select(JobRow.offered_to).where(*lapsed)))
     session.execute(update(JobRow).where(*lapsed).values(offered_to=None, offered_at=None))
@@ -72,7 +78,7 @@ def _withdraw_lapsed_offers(lab: Lab, session: Session) -> set[str | None]:
 
 
 def _working_hosts(lab: Lab, session: Session) -> set[str]:
-    """Those that have a job, or are only between two."""
+    """Return the ids of the hosts that have a job, or are only between two."""
     running = AttemptRow.state == "running"
     lately = AttemptRow.ended_at > now(session) - lab.periods.offer
     return set(session.scalars(select(AttemptRow.host_id).where(running | lately)))
@@ -81,7 +87,10 @@ def _working_hosts(lab: Lab, session: Session) -> set[str]:
 def _note_obstacles(
     lab: Lab, session: Session, waiting: list[Queued], silent: set[str | None], *, broker_up: bool
 ) -> None:
-    """Only a host that works stops a job's clock: one that merely comes online may never claim."""
+    """Record what keeps each waiting job from starting, and since when.
+
+    Only a working host stops a job's clock, since one that merely comes online may never claim.
+    """
     working = _working_hosts(lab, session)
     for queued in waiting:
         job, hosts = queued.job, [*filter(queued.suits, candidates(session))]
@@ -107,6 +116,7 @@ def _fail_overdue(session: Session, waiting: list[Queued]) -> None:
 
 
 def reap(lab: Lab, uptime: Uptime | None = None) -> None:
+    """Take back expired leases and offers, fail jobs that waited too long, and offer the rest."""
     broker_up = _broker_answers(lab)
     with lab.database.write() as session:
         fair = uptime is None or uptime.fair(now(session), broker_up=broker_up)

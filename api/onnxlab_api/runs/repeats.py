@@ -1,6 +1,8 @@
-"""Queues the repeats that `rechecks` plans for disturbed results, once a host is quiet.
+"""Measures disturbed results again once a host is quiet.
 
-It all follows from rows, and writers take turns, so any number of replicas queue each run once.
+A result is *disturbed* if other work on its host was in the way. A *repeat* is a run that the lab
+submits in place of such a run. All of this follows from rows, and writers take turns, so any number
+of replicas queue each repeat once.
 """
 
 import logging
@@ -27,7 +29,7 @@ log = logging.getLogger(__name__)
 
 
 _REPEAT_PAUSES = (timedelta(seconds=15), timedelta(minutes=10), timedelta(hours=4))
-"""Before each repeat of a run."""
+"""The pause before each repeat of a run."""
 
 
 def _repeats_of(session: Session, run_id: str, pool: str) -> Sequence[RunRow]:
@@ -36,7 +38,7 @@ def _repeats_of(session: Session, run_id: str, pool: str) -> Sequence[RunRow]:
 
 
 def _next_repeat_at(session: Session, run_id: str, pool: str) -> datetime | None:
-    """None once the tries are used up, or someone has cancelled one."""
+    """Return when to repeat a run next, or None if its tries are used up or one was cancelled."""
     repeats = _repeats_of(session, run_id, pool)
     if len(repeats) >= len(_REPEAT_PAUSES) or any(run.state == "cancelled" for run in repeats):
         return None
@@ -46,9 +48,9 @@ def _next_repeat_at(session: Session, run_id: str, pool: str) -> datetime | None
 def plan_repeat(
     session: Session, run: RunRow, pool: str, disturbed: Sequence[LatestResultRow]
 ) -> None:
-    """After a job has ended, with the standings for which its results were disturbed."""
+    """Schedule a repeat after a job has ended, given the rows of its disturbed results."""
     first_id = run.repeat_of_id or run.id
-    if run.repeat_of_id:  # It settles cells that it left out too: a tuning's finalists vary.
+    if run.repeat_of_id:  # A repeat settles the cells that it left out too: finalists vary.
         waiting = update(LatestResultRow).filter_by(disturbed_run_id=first_id, pool=pool)
         session.execute(waiting.values(disturbed_run_id=None, repeat_at=None))
     if disturbed and (at := _next_repeat_at(session, first_id, pool)):
@@ -58,14 +60,16 @@ def plan_repeat(
 
 class _Due(NamedTuple):
     job: JobRow
-    """The first that was disturbed."""
+    """The job that was disturbed first."""
     pool: str
     busy_host_ids: list[str]
 
 
 def _hosts_to_avoid(session: Session, job: JobRow, due_at: datetime) -> list[str] | None:
-    """None if the repeat must wait. A host is quiet if its last heartbeat, sent since the repeat
-    fell due, says so."""
+    """Return the ids of the busy hosts, or None if the repeat must wait for a quiet one.
+
+    A host is quiet if its last heartbeat, sent since the repeat fell due, says so.
+    """
     hosts = [each.row for each in rechecks.hosts_for(session, job)]
     busy = [host.id for host in hosts if host.busy or host.last_seen_at < due_at]
     if len(busy) < len(hosts):
@@ -74,7 +78,7 @@ def _hosts_to_avoid(session: Session, job: JobRow, due_at: datetime) -> list[str
 
 
 def _due(session: Session) -> Iterator[_Due]:
-    """For each pool with no other work, the repeat that has waited longest."""
+    """Yield the repeat that has waited longest, for each pool that has no other work."""
     due_at = func.min(LatestResultRow.repeat_at)
     query = select(LatestResultRow.disturbed_run_id, LatestResultRow.pool, due_at)
     query = query.where(LatestResultRow.repeat_at <= now(session))
@@ -98,7 +102,7 @@ def _due(session: Session) -> Iterator[_Due]:
 
 
 def _same_run(lab: Lab, session: Session, due: _Due) -> RunRow:
-    """A benchmark, comparison or tuning as it was asked for, on the one pool."""
+    """Queue a benchmark, comparison or tuning again as it was asked for, on the one pool."""
     first = due.job.run
     spec = Spec.model_validate(first.spec)
     spec.on, spec.advisory, spec.priority = [f"pool={due.pool}"], [], "sweep"
@@ -114,8 +118,11 @@ def _same_run(lab: Lab, session: Session, due: _Due) -> RunRow:
 
 
 def _baseline_run(lab: Lab, session: Session, rows: list[LatestResultRow]) -> RunRow | None:
-    """Of the models of a check or a watch run, the Lab page shows only baselines. Checks come all
-    day, so one is measured only if it has no clean result."""
+    """Queue a watch run in place of a disturbed check or watch run, if one is needed.
+
+    Of those runs' models, the Lab page shows only baselines. Checks come all day, so a baseline is
+    measured only if it has no clean result.
+    """
     lacking = [row.model_id for row in rows if Standing.model_validate(row.document).disturbed]
     query = select(VersionRow).filter_by(is_baseline=True).join(VersionRow.run)
     version = session.scalar(query.where(RunRow.model_id.in_(lacking)).limit(1))
@@ -143,7 +150,7 @@ def _repeat(lab: Lab, session: Session, due: _Due) -> None:
 
 
 def queue_due(lab: Lab) -> None:
-    """A periodic task. A command's own lab leaves its repeats to the next server on its home."""
+    """Queue the repeats that are due. A command's own lab leaves them to the next server."""
     if lab.transient or not lab.repeat_disturbed:
         return
     with lab.database.read() as session:

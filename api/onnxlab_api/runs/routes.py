@@ -1,4 +1,4 @@
-"""Runs and their results."""
+"""The routes that submit benchmarks and tunings, and read any run with its results and reports."""
 
 from typing import Annotated
 
@@ -32,7 +32,7 @@ _RUN = RunRequestReader(NewRun, """-F model=@model.onnx -F 'spec={"levels":["all
 async def submit_run(
     lab: TheLab, caller: Submitter, request: Request, reply: Response, key: Key = None
 ) -> Run:
-    """Queue a run, of a model in the form or of one that the lab has."""
+    """Queue a benchmark, of a model in the form or of one that the lab has."""
     new = await _RUN.read(lab, caller.project_id, request, key)
     run = await run_in_threadpool(submission.submit, lab, caller.project_id, new, key or None)
     reply.headers["Location"] = f"{request.url.path}/{run.id}"
@@ -41,37 +41,40 @@ async def submit_run(
 
 @router.get("/room", status_code=204)
 def check_room(lab: TheLab, caller: Submitter, upload_bytes: int = 0) -> None:
-    """Gives the refusal that a run would get for a full queue or a file of this size, if any."""
+    """Ask before uploading whether a run would be refused for a full queue or a file's size."""
     lab.store.check_size(upload_bytes)
     submission.check_room(lab, caller.project_id)
     files.check_room(lab, caller.project_id, upload_bytes)
 
 
 class RunQuery(RunFilter):
+    """The filters and the page of a list of runs."""
+
     limit: Limit = 50
     before: Cursor = None
 
 
 @router.get("/runs")
 def list_runs(lab: TheLab, caller: Viewer, asked: Annotated[RunQuery, Query()]) -> RunPage:
-    """The newest first. A date with no time zone is in the server's."""
+    """List the project's runs, the newest first. A date with no time zone is in the server's."""
     return service.list_runs(lab, caller.project_id, asked.limit, asked.before, asked)
 
 
 @router.get("/runs/{run_id}")
 async def get_run(lab: TheLab, caller: Viewer, run_id: str, wait: Wait = 0) -> Run:
-    """With `wait`, answer when the run ends or after that many seconds, whichever is first."""
+    """Get a run. With `wait`, answer when it ends or after that many seconds."""
     return await service.wait_for_run(lab, caller.project_id, run_id, wait)
 
 
 @router.post("/runs/{run_id}/cancel")
 def cancel_run(lab: TheLab, caller: Submitter, run_id: str) -> Run:
+    """Cancel a run. One that has ended stays as it is."""
     return service.cancel_run(lab, caller.project_id, run_id)
 
 
 @router.get("/results/{result_id}/samples")
 def get_samples(lab: TheLab, caller: Viewer, result_id: str) -> Samples:
-    """The raw timings from which a result's figures were computed."""
+    """Get the raw timings from which a result's figures were computed."""
     return service.get_samples(lab, caller.project_id, result_id)
 
 
@@ -93,8 +96,11 @@ async def submit_tuning(
     wait: Wait = 0,
     form: Format = "json",
 ) -> Response:
-    """Search every matching pool for the best correct settings. `recommended` is the answer, and
-    the formats `python` and `spec` give it as code and as a spec for a check."""
+    """Search every matching pool for the best correct configuration.
+
+    `recommended` is the answer. The formats `python` and `spec` give it as code and as a spec for a
+    check.
+    """
     new = await _TUNING.read(lab, caller.project_id, request, key)
     run = await run_in_threadpool(
         submission.submit, lab, caller.project_id, new, key or None, "tune"
@@ -114,15 +120,17 @@ async def get_report(
     form: Format = "text",
     wait: Wait = 0,
 ) -> Response:
-    """With `wait`, answer when the run ends or after that many seconds. Once there is a gate, the
-    headers `Onnxlab-Outcome` and `Onnxlab-Exit-Status` give it."""
+    """Get a run's report. With `wait`, answer when it ends or after that many seconds.
+
+    Once there is a gate, the headers `Onnxlab-Outcome` and `Onnxlab-Exit-Status` give it.
+    """
     run = await service.wait_for_run(lab, caller.project_id, run_id, wait)
     return await run_in_threadpool(report_response, run, form)
 
 
 @router.get("/results/{result_id}/profile")
 def get_profile(lab: TheLab, caller: Viewer, result_id: str) -> Profile:
-    """With every kernel. The run document has only the slowest."""
+    """Get a result's profile with every kernel. The run's document has only the slowest."""
     return profiles.get_profile(lab, caller.project_id, result_id)
 
 
@@ -130,6 +138,6 @@ def get_profile(lab: TheLab, caller: Viewer, result_id: str) -> Profile:
 def get_profile_file(
     lab: TheLab, caller: Viewer, result_id: str, name: ProfileFile
 ) -> FileResponse:
-    """A trace for Perfetto, the optimized graph, or the weights that belong beside it."""
+    """Download a trace for Perfetto, the optimized graph, or the weights that go with it."""
     path = profiles.profile_file(lab, caller.project_id, result_id, name)
     return FileResponse(path, filename=name)

@@ -18,11 +18,11 @@ from onnxlab_db.tables.series import WatchRunRow
 Condition = ColumnElement[bool]
 
 _HASH = re.compile(r"(?:sha256:)?([0-9a-f]{6,64})")
-"""Anything shorter, such as the 50 of resnet50, would match some hash by chance."""
+"""The start of a hash. Fewer digits, such as the 50 of resnet50, would match one by chance."""
 
 
 def _of_names(name_ids: Select[int]) -> list[Condition]:
-    """Their checks, and their watch runs."""
+    """Return the conditions for these names' checks, and for their watch runs."""
     checks = select(VersionRow.run_id).where(VersionRow.name_id.in_(name_ids))
     watches = select(WatchRunRow.run_id).join(WatchRunRow.version)
     return [RunRow.id.in_(checks), RunRow.id.in_(watches.where(VersionRow.name_id.in_(name_ids)))]
@@ -41,7 +41,7 @@ def _of_model(session: Session, project_id: int, model: str) -> list[Condition]:
 
 
 def _starts_with_hash(column: InstrumentedAttribute[Any], start: str) -> Condition:
-    """A range, since LIKE would not use the column's index."""
+    """Match the start of a hash by a range, since LIKE would not use the column's index."""
     return column.between(start, start + "g")
 
 
@@ -79,8 +79,10 @@ def _of_columns(wanted: RunFilter) -> Iterator[Condition]:
 
 
 def alternatives(session: Session, project_id: int, wanted: RunFilter) -> list[Condition]:
-    """A run is wanted if it meets any of them. Each needs a query of its own: joined by OR, they
-    would make the database read every run."""
+    """Return conditions of which a wanted run meets at least one.
+
+    Each needs a query of its own. Joined by OR, they would make the database read every run.
+    """
     search, model = wanted.search.strip(), wanted.model.strip()
     of_model = _of_model(session, project_id, model) if model else [true()]
     searched = _searched(session, project_id, search) if search else [true()]

@@ -1,4 +1,4 @@
-"""Finding, awaiting and cancelling runs."""
+"""Finds, lists, waits for and cancels runs, and reads their results."""
 
 import asyncio
 import contextlib
@@ -20,7 +20,7 @@ from onnxlab_db.database import now
 from onnxlab_db.tables import AttemptRow, JobRow, ResultRow, RunRow
 
 _RECHECK_S = 3
-"""A waiting client looks for itself this often, since not every ending is announced to it."""
+"""How often a waiting request reads the run itself, since not every ending is announced to it."""
 
 
 def find_run(session: Session, project_id: int, run_id: str) -> RunRow:
@@ -37,6 +37,7 @@ def get_run(lab: Lab, project_id: int, run_id: str) -> Run:
 
 
 async def wait_for_run(lab: Lab, project_id: int, run_id: str, wait_s: float) -> Run:
+    """Return a run once it has ended, or as it stands after `wait_s` seconds."""
     deadline = time.monotonic() + wait_s
 
     def is_open() -> bool:
@@ -86,7 +87,7 @@ def list_runs(
 
 
 def cancel_run(lab: Lab, project_id: int, run_id: str) -> Run:
-    """A run that has ended stays as it is."""
+    """Cancel a run. One that has ended stays as it is."""
     with lab.database.write() as session:
         run = find_run(session, project_id, run_id)
         states.cancel(run, now(session))
@@ -107,7 +108,7 @@ def get_result(lab: Lab, project_id: int, result_id: str) -> tuple[Run, Result]:
 
 
 def samples_of(lab: Lab, project_id: int, result_ids: Collection[str]) -> dict[str, Samples]:
-    """Of those that have any."""
+    """Return the raw timings of those results that have any, by the result's id."""
     query = select(ResultRow.id, ResultRow.samples).where(ResultRow.id.in_(result_ids))
     query = query.join(ResultRow.attempt).join(AttemptRow.job).join(JobRow.run)
     with lab.database.read() as session:
@@ -116,7 +117,8 @@ def samples_of(lab: Lab, project_id: int, result_ids: Collection[str]) -> dict[s
 
 
 def get_samples(lab: Lab, project_id: int, result_id: str) -> Samples:
+    """Return a result's raw timings."""
     if samples := samples_of(lab, project_id, [result_id]).get(result_id):
         return samples
-    message = f"There are no samples of a result {result_id!r}."
-    raise NotFoundError("unknown_result", message, "Only results whose state is ok have samples.")
+    message = f"There are no raw timings of a result {result_id!r}."
+    raise NotFoundError("unknown_result", message, "Only results whose state is ok have timings.")

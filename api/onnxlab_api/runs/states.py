@@ -1,4 +1,4 @@
-"""How attempts, jobs and runs end. The caller commits."""
+"""Ends attempts, jobs and runs, and queues a job again after a failed attempt."""
 
 import logging
 from datetime import datetime
@@ -22,7 +22,10 @@ def end_attempt(attempt: AttemptRow, state: AttemptState, at: datetime) -> None:
 
 
 def end_job(job: JobRow, state: State, at: datetime, error: Notice | None = None) -> None:
-    """The run ends with its last job. It is done if any job is: the others carry their errors."""
+    """End a job, and its run if this was the last.
+
+    A run is done if any of its jobs is. The other jobs keep their errors.
+    """
     job.state, job.error = state, error.model_dump() if error else None
     job.offered_to = job.offered_at = None
     if error and state == "failed":
@@ -46,9 +49,11 @@ def _queue_again(job: JobRow) -> None:
 def try_another_host(
     session: Session, attempt: AttemptRow, why: str, most_hosts: int | None = None
 ) -> bool:
-    """End a running attempt with nothing published, and queue its job for a host that has not
-    tried it. Returns False, and changes nothing, if none is available, if `most_hosts` have tried,
-    or if the job has already come back to this host. `why` is a code for the log."""
+    """End an attempt with nothing stored, and queue its job for a host that has not tried it.
+
+    Return False, and change nothing, if no such host is available, if `most_hosts` have tried, or
+    if the job has already come back to this host. `why` is a code for the log.
+    """
     job = attempt.job
     tried = {each.host_id for each in job.attempts if each.state == "failed"}
     if attempt.host_id in tried or (most_hosts and len(tried) + 1 >= most_hosts):
@@ -66,7 +71,7 @@ def try_another_host(
 
 
 def take_back(attempt: AttemptRow, state: Literal["lost", "returned"], at: datetime) -> None:
-    """Queue the job again, unless it seems to be what kills its workers."""
+    """Take a job from its worker and queue it again, unless it seems to kill its workers."""
     end_attempt(attempt, state, at)
     job, level = attempt.job, logging.WARNING if state == "lost" else logging.INFO
     events.record(job.run, state, level, job_id=job.id, host=attempt.host_name)
@@ -79,7 +84,7 @@ def take_back(attempt: AttemptRow, state: Literal["lost", "returned"], at: datet
 
 
 def cancel(run: RunRow, at: datetime, why: Notice | None = None) -> None:
-    """A worker hears of it when it next renews its lease."""
+    """Cancel a run's open jobs. A worker hears of that when it next renews its lease."""
     for job in run.jobs:
         if job.state == "running":
             end_attempt(job.attempts[-1], "cancelled", at)

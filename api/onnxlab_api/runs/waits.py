@@ -25,8 +25,10 @@ _LONGEST_TURN = timedelta(days=7)
 
 
 class Wait(NamedTuple):
+    """Why a job waits, and when it fails if it has not started."""
+
     obstacle: Notice | None
-    """What keeps a job from its hosts. None if it only waits its turn."""
+    """What keeps the job from its hosts. None if it only waits its turn."""
     deadline: datetime
 
 
@@ -35,6 +37,7 @@ def _names(hosts: list[Candidate]) -> str:
 
 
 def offers_not_taken(hosts: list[Candidate]) -> Notice:
+    """Return the obstacle of hosts that are online but do not answer offers."""
     message = f"waiting for {_names(hosts)}: online, but not taking the jobs offered by the broker"
     hint = "See the worker's log, check that it can reach the broker, and restart it."
     return Notice(code=_OFFERS_NOT_TAKEN, message=message, hint=hint)
@@ -65,7 +68,11 @@ def _turn_limit(job: JobRow) -> timedelta:
 
 
 def wait_of(queued: Queued, hosts: list[Candidate], at: datetime) -> Wait:
-    """An obstacle gets the spec's `wait_s`. A turn gets far longer, since the queue is moving."""
+    """Return why a job waits, and until when.
+
+    An obstacle may last for the spec's `wait_s`. A turn may take far longer, as the queue is
+    moving.
+    """
     job = queued.job
     if job.error or not (queued.blocked_by or any(map(queued.suits, hosts))):
         obstacle = Notice.model_validate(job.error) if job.error else _no_host(queued, hosts)
@@ -74,7 +81,7 @@ def wait_of(queued: Queued, hosts: list[Candidate], at: datetime) -> Wait:
 
 
 def failure(queued: Queued, wait: Wait) -> Notice:
-    """The error of a job whose deadline has passed."""
+    """Return the error of a job whose deadline has passed."""
     if wait.obstacle:
         seconds = _patience(queued.job).total_seconds()
         message = f"The job did not start within {seconds:g} s. It was {wait.obstacle.message}."
@@ -86,7 +93,7 @@ def failure(queued: Queued, wait: Wait) -> Notice:
 
 
 def of_run(session: Session, run: RunRow) -> dict[str, Waiting]:
-    """By the id of each of its queued jobs."""
+    """Describe the wait of each of a run's queued jobs, by the job's id."""
     if not any(job.state == "queued" for job in run.jobs):
         return {}
     hosts, queue, found = candidates(session), in_order(session), {}

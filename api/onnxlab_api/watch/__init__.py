@@ -1,1 +1,13 @@
-"""Series of a name's latencies, the steps in them, and the runs that keep them going."""
+"""Watches each name's latency over time, and alerts when it changes.
+
+A *series* is the latencies of one name in one configuration on one pool, and each result in it is a
+*point*. A *change point* is a step in a series, which is first suspected and then confirmed or
+dismissed. A *watch run* measures a baseline again, to add points.
+
+- `routes`, `history`, `wording`: series as documents and in words.
+- `identity`: which series a result belongs to.
+- `points`: adds the points of a run that has ended.
+- `review`, `losses`: find steps, and cells that no longer run.
+- `alerting`: turns confirmed change points into alerts.
+- `schedules`, `remeasuring`: when watch runs are due, and queuing them.
+"""

@@ -1,4 +1,4 @@
-"""One alert for all the change points that have the same cause."""
+"""Opens one alert for all the confirmed change points that have the same cause."""
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -15,13 +15,13 @@ from onnxlab_db.tables.series import ChangePointRow
 
 
 def adopt_acceptance(change: ChangePointRow) -> None:
-    """People accept an alert, not its change points."""
+    """Mark a change point as accepted if its alert is. People accept alerts, not change points."""
     if change.state == "alerted" and change.alert and change.alert.state == "accepted":
         change.state, change.due_at = "accepted", None
 
 
 def resolve(session: Session, change: ChangePointRow, why: str) -> None:
-    """Its alert goes with the last of its change points."""
+    """Resolve a change point, and its alert if no other change point keeps that open."""
     change.state, change.due_at = "resolved", None
     others = select(ChangePointRow.id).filter_by(alert_id=change.alert_id, state="alerted")
     if change.alert and not session.scalar(others.limit(1)):
@@ -39,7 +39,10 @@ def _causes(change: ChangePointRow) -> set[tuple[str, ...]]:
 
 
 def _covers(alert: AlertRow, change: ChangePointRow) -> bool:
-    """Cells differ in how soon they show a step, so some follow after it has been accepted."""
+    """Return whether an alert can take in a change point with the same cause.
+
+    An accepted alert can too, as some cells show a step only after it has been accepted.
+    """
     if alert.state == "accepted":
         return change.point.at < Stamp.model_validate(alert.closed).at
     return alert.state in UNRESOLVED
@@ -53,7 +56,7 @@ def _known_alert(session: Session, change: ChangePointRow) -> AlertRow | None:
 
 
 def _gate_has_alerted(session: Session, change: ChangePointRow) -> bool:
-    """Small steps that add up are also what a pinned baseline catches."""
+    """Return whether a pinned baseline has already caught these small steps adding up."""
     if not change.base_version_id:
         return False
     query = select(AlertRow).filter_by(name_id=change.series.name_id)
@@ -67,7 +70,7 @@ def _gate_has_alerted(session: Session, change: ChangePointRow) -> bool:
 
 
 def _of_environment(change: ChangePointRow) -> list[Cause]:
-    """The old environment is gone, so the step cannot be looked into."""
+    """Name a changed environment as the cause. The old one is gone, so nothing more is known."""
     changed = [SetupChange(**each) for each in change.changed]
     if not (change.step and changed) or any(each.kind == "model" for each in changed):
         return []
@@ -129,13 +132,14 @@ def _join(alert: AlertRow, run: Run, change: ChangePointRow) -> None:
 def raise_alerts(
     session: Session, version: VersionRow, run: Run, confirmed: list[ChangePointRow]
 ) -> None:
+    """Add each confirmed change point to the alert for its cause, or open one."""
     session.flush()
     groups: list[list[ChangePointRow]] = []
     for change in sorted(confirmed, key=lambda c: (c.direction != "stopped", -(c.change_pct or 0))):
         if change.series.advisory:
             change.note = f"{change.note} The host is advisory.".strip()
         elif _gate_has_alerted(session, change):
-            change.note = "The gate has alerted on it."
+            change.note = "A failed check has already opened an alert for this."
         elif alert := _known_alert(session, change):
             _join(alert, run, change)
         elif related := [g for g in groups if any(_causes(c) & _causes(change) for c in g)]:

@@ -1,4 +1,4 @@
-"""Series as the documents that clients see."""
+"""Reads series with their points and change points, as the documents that clients see."""
 
 from collections.abc import Sequence
 
@@ -78,7 +78,7 @@ def list_series(lab: Lab, project_id: int, name: str, limit: int, before: int | 
 
 
 def with_a_history(lab: Lab, series_ids: Sequence[int]) -> set[int]:
-    """Those of the series that have more than one point."""
+    """Return the ids of those series that have more than one point."""
     query = select(PointRow.series_id).where(PointRow.series_id.in_(series_ids))
     with lab.database.read() as session:
         return {*session.scalars(query.group_by(PointRow.series_id).having(func.count() > 1))}
@@ -105,6 +105,7 @@ def _changes(
 def get_series(
     lab: Lab, project_id: int, name: str, series_id: int, limit: int, before: int | None
 ) -> SeriesHistory:
+    """Return a page of a series' points, the newest first, with what happened at them."""
     with lab.database.read() as session:
         series = _find_series(session, project_id, name, series_id)
         query = select(PointRow).filter_by(series_id=series.id)

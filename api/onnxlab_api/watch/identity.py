@@ -1,4 +1,11 @@
-"""What puts results in one series, and what only happens to a series."""
+"""Decides which series a result belongs to, and notices when a series' host or runtime changes.
+
+The two ways of timing a model get separate series. A comparison times short turns, or slices of one
+inference, between another model's. A plain watch run times longer turns of one model. Their medians
+can differ with nothing changed.
+
+The hashes that this module makes are stored, so their inputs must never change.
+"""
 
 import hashlib
 import json
@@ -25,14 +32,17 @@ _KINDS: tuple[SetupPart, ...] = ("runtime", "driver", "kernel", "host")
 
 
 def hashed(*parts: object) -> str:
+    """Return a short hash of JSON values, for use as a stored key."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
 
 
 def conditions_of(result: Result) -> Conditions:
+    """Return a result's configuration, with what it was fed."""
     return Conditions.model_validate(dict(result) | {"runtime": result.runtime.name})
 
 
 def fed_inputs(scenario: Scenario) -> Json:
+    """Return what identifies a scenario's inputs: their types, shapes and kinds of values."""
     found = {}
     for each in scenario.inputs:
         found[each.name] = each.model_dump(mode="json", include=_FED, exclude_defaults=True)
@@ -42,18 +52,20 @@ def fed_inputs(scenario: Scenario) -> Json:
 
 
 def series_digest(result: Result, plan: InputPlan, method_version: int) -> str:
-    """Return the key of a result's series. It is stored, so it must never change."""
+    """Return the key of a result's series, without its timing."""
     scenario = next(each for each in plan.scenarios if each.name == result.scenario)
     conditions = result.model_dump(include={"emulated", "shapes", "real_samples"})
     return hashed(result.config.identity | conditions, fed_inputs(scenario), method_version)
 
 
 def spec_digest(run: Run) -> str:
+    """Return a hash of the parts of a run's spec that decide which cells are measured."""
     choices = run.spec.model_dump(mode="json", include=_CHOOSING_CELLS, exclude_defaults=True)
     return hashed(choices, run.real_samples and run.real_samples.id)
 
 
 def exclusion_of(result: Result) -> Exclusion | None:
+    """Return why a result cannot be used to find steps, or None if it can."""
     if result.emulated:
         return "emulated"
     if result.wrong:
@@ -63,7 +75,10 @@ def exclusion_of(result: Result) -> Exclusion | None:
 
 
 def host_setup(attempt: AttemptRow, environment: Environment | None, of: Conditions) -> Json:
-    """By kind of change, an identity and a label: a host that is renamed is the same host."""
+    """Return the host, runtime, kernel and driver of an attempt, each as an id and a label.
+
+    Only the ids are compared, so a host that is renamed is the same host.
+    """
     found = {"host": [attempt.host_id, attempt.host_name]}
     if environment:
         versions = {runtime.name: runtime.version for runtime in environment.runtimes}
@@ -76,6 +91,7 @@ def host_setup(attempt: AttemptRow, environment: Environment | None, of: Conditi
 
 
 def setup_changes(before: Json, after: Json) -> list[SetupChange]:
+    """Return the differences between two values of `host_setup`."""
     return [
         SetupChange(kind=kind, before=before[kind][1], after=after[kind][1])
         for kind in _KINDS
@@ -89,6 +105,7 @@ def _model_label(version: VersionRow) -> str:
 
 
 def model_change(before: VersionRow, after: VersionRow) -> list[SetupChange]:
+    """Return the change of model between two versions, as a list of one or none."""
     if before.run.model_id == after.run.model_id:
         return []
     return [SetupChange(kind="model", before=_model_label(before), after=_model_label(after))]
@@ -99,31 +116,31 @@ def timing_of_run(run: Run) -> Timing:
 
 
 def points_timed(timing: Timing) -> ColumnElement[bool]:
-    """`timing_of_run`, as a condition on points."""
+    """Return `timing_of_run` as an SQL condition on points."""
     watched = exists().where(WatchRunRow.run_id == PointRow.run_id)
     alone = watched & ~exists().where(RivalRow.run_id == PointRow.run_id)
     return alone if timing == "alone" else ~alone
 
 
 def timed_digest(untimed_digest: str, timing: Timing) -> str:
-    """A series' whole digest. `untimed_digest` is of all else that identifies it."""
+    """Return a series' whole key, from `series_digest` and its timing."""
     return f"{untimed_digest}/{timing}"
 
 
 def timing_of_series(series: SeriesRow) -> Timing | None:
-    """None for one that was stored when series mixed both, and has had no point since."""
+    """Return a series' timing, or None if it was stored with both and has had no point since."""
     return cast(Timing, series.digest.partition("/")[2]) or None
 
 
 def assign_timing(session: Session, mixed: SeriesRow) -> None:
-    """A series that mixes both goes on with the timing that most of its usable points have."""
+    """Give a series with both timings the one that most of its usable points have."""
     count = select(func.count(PointRow.id)).filter_by(series_id=mixed.id, usable=True)
     alone, total = (session.scalars(q).one() for q in (count.where(points_timed("alone")), count))
     mixed.digest = timed_digest(mixed.digest, "alone" if 2 * alone > total else "interleaved")
 
 
 def other_timing_series(session: Session, series: SeriesRow) -> SeriesRow | None:
-    """The series that differs from this one only in its timing."""
+    """Return the series that differs from this one only in its timing, if there is one."""
     other: Timing = "interleaved" if timing_of_series(series) == "alone" else "alone"
     query = select(SeriesRow).filter_by(
         name_id=series.name_id,

@@ -1,4 +1,4 @@
-"""Cells in which a baseline used to run, and no longer does."""
+"""Finds the cells in which a baseline used to run, and no longer does."""
 
 from collections.abc import Iterator
 
@@ -18,7 +18,7 @@ _Cell = tuple[object, ...]
 
 
 def _cell(run: Run, of: Conditions) -> _Cell:
-    """Looser than a series: one that ends because another takes over is no loss."""
+    """Return a looser key than a series has, so that one series replacing another is no loss."""
     axes = of.columns if run.spec.runtimes else of.columns | {"runtime": None}
     return *axes.values(), of.scenario
 
@@ -43,7 +43,7 @@ def _is_expected(series: SeriesRow, run: Run, job: Job) -> bool:
 
 
 def stop_expecting_lost_cells(session: Session, version: VersionRow, run: Run) -> None:
-    """A version that became the baseline with fewer cells than the last is not held to those."""
+    """Stop expecting the cells that a new baseline had already lost in its own check."""
     for job in run.jobs:
         ran = {cell for cell, result in _results(run, job, "base").items() if result.state == "ok"}
         lost = {c for c, result in _results(run, job, "candidate").items() if result.state != "ok"}
@@ -53,6 +53,7 @@ def stop_expecting_lost_cells(session: Session, version: VersionRow, run: Run) -
 
 
 def note_recoveries(session: Session, version: VersionRow, run: Run) -> None:
+    """Close the losses of cells that run again, or that the policy no longer asks for."""
     query = select(ChangePointRow).filter_by(direction="stopped")
     query = query.where(ChangePointRow.state.in_(UNSETTLED))
     query = query.join(ChangePointRow.series).filter_by(
@@ -103,7 +104,7 @@ def _reason(job: Job, result: Result | None, of: Conditions) -> str:
 
 
 def find(session: Session, version: VersionRow, run: Run) -> list[ChangePointRow]:
-    """Gives the losses that this watch run confirms."""
+    """Suspect the losses that a watch run shows first, and return those that it confirms."""
     confirmed = []
     for job in run.jobs:
         if job.state == "cancelled" or (job.error and job.error.code in waits.GAVE_UP):

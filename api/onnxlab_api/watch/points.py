@@ -1,4 +1,4 @@
-"""Turns the results of landed checks and of watch runs into points. The caller commits."""
+"""Adds the results of landed checks and of watch runs to their series, as points."""
 
 from collections.abc import Iterator
 
@@ -46,7 +46,7 @@ def _series(
 
 
 def _is_advisory(session: Session, run: Run, job: Job, host_id: str) -> bool:
-    """A watch run's jobs are not marked, since it has no gate."""
+    """Return whether a job's host is advisory. A watch run has no gate, so no job is marked."""
     if run.kind != "watch" or run.spec.on:
         return job.advisory
     host = Candidate(session.get_one(HostRow, host_id), now(session))
@@ -99,6 +99,7 @@ def _record(session: Session, version: VersionRow, run: Run, job: Job) -> Iterat
 
 
 def after_run(session: Session, row: RunRow, run: Run) -> None:
+    """Add an ended run's points. If they are the baseline's, find changes and alert on them."""
     watch = session.get(WatchRunRow, row.id)
     version = watch.version if watch else row.version
     if version is None or not version.landed:
@@ -126,8 +127,10 @@ def after_run(session: Session, row: RunRow, run: Run) -> None:
 
 
 def after_promotion(session: Session, version: VersionRow) -> None:
-    """For a version that became the baseline some time after its check. Where the old baseline
-    has been measured since, the new level starts with the next run."""
+    """Review the points of a version that became the baseline some time after its check.
+
+    Where the old baseline has been measured since, the new level starts with the next run.
+    """
     run = documents.run(session, version.run)
     for point in session.scalars(select(PointRow).filter_by(run_id=run.id)).all():
         latest = review.usable_points(session, point.series_id, 1)

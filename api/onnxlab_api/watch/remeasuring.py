@@ -1,6 +1,7 @@
-"""Queues watch runs: those of schedules, those that settle a change point, and those asked for.
+"""Queues watch runs: on schedule, on request, and to settle a change point.
 
-It all follows from rows, and writers take turns, so any number of replicas queue each run once.
+All of this follows from rows, and writers take turns, so any number of replicas queue each run
+once.
 """
 
 from datetime import timedelta
@@ -28,7 +29,7 @@ _LONGEST_WAIT_S = 1800
 
 
 def _needs_interleaved_point(change: ChangePointRow) -> bool:
-    """Whether it waits for an interleaved point, with no older version to be compared with."""
+    """Return whether a step needs an interleaved point, and has no version to be compared with."""
     alerting.adopt_acceptance(change)
     is_step = change.state in UNSETTLED and change.direction != "stopped"
     return (
@@ -39,7 +40,7 @@ def _needs_interleaved_point(change: ChangePointRow) -> bool:
 
 
 class _WatchRunQueuer:
-    """The runs of one transaction."""
+    """Queues the watch runs of one transaction, and lists them in `new`."""
 
     def __init__(self, lab: Lab, session: Session) -> None:
         self._lab, self._session = lab, session
@@ -69,7 +70,7 @@ class _WatchRunQueuer:
         return run
 
     def measure(self, version: VersionRow, base: VersionRow | None = None) -> RunRow | Notice:
-        """While one such run is open, there is no second."""
+        """Return the open run that measures this, or queue one, or say why that failed."""
         try:
             return self._open_run(version, base) or self.enqueue(version, base)
         except OnnxlabError as error:
@@ -77,7 +78,7 @@ class _WatchRunQueuer:
             return Notice(code=error.code, message=f"{where} {error.message}", hint=error.hint)
 
     def measure_name(self, name: NameRow) -> list[RunRow | Notice]:
-        """Each baseline alone, and beside itself where only such a point can settle a step."""
+        """Measure each baseline alone, and against itself where only that can settle a step."""
         query = select(ChangePointRow).where(ChangePointRow.state.in_(UNSETTLED))
         query = query.join(ChangePointRow.series).where(SeriesRow.name_id == name.id)
         changes = self._session.scalars(query)
@@ -91,7 +92,10 @@ class _WatchRunQueuer:
         return [Notice(code="no_baseline", message=f"{name.name} has no baseline.", hint=hint)]
 
     def settle(self, change: ChangePointRow) -> RunRow | None:
-        """Once its tries are used up, a change point waits for the points that come anyway."""
+        """Queue the run that could settle a change point.
+
+        Once its tries are used up, a change point waits for the points that come anyway.
+        """
         alerting.adopt_acceptance(change)
         series, change.due_at = change.series, None
         version = names.baseline(self._session, series.name, series.target_branch)
@@ -110,7 +114,7 @@ class _WatchRunQueuer:
 
 
 def enqueue_watch_run(lab: Lab, session: Session, version: VersionRow) -> RunRow:
-    """Of one version alone. The caller commits, and then dispatches."""
+    """Queue a watch run of one version alone. The caller commits, and then dispatches."""
     return _WatchRunQueuer(lab, session).enqueue(version, None)
 
 
@@ -121,7 +125,7 @@ def _due(session: Session) -> tuple[list[ScheduleRow], list[ChangePointRow]]:
 
 
 def queue_due(lab: Lab) -> None:
-    """A chore. However many times have been missed, one run makes up for them."""
+    """Queue the watch runs that are due. One run makes up for any number of missed times."""
     if lab.transient:
         return
     with lab.database.read() as session:
@@ -145,7 +149,7 @@ def queue_due(lab: Lab) -> None:
 
 
 def measure_now(lab: Lab, project_id: int, name: str) -> WatchRuns:
-    """The name's baselines, and the comparisons that its change points wait for."""
+    """Queue runs of a name's baselines, and the comparisons that its change points wait for."""
     with lab.database.write() as session:
         queuer, row = _WatchRunQueuer(lab, session), names.find_name(session, project_id, name)
         query = select(ChangePointRow).where(ChangePointRow.due_at.is_not(None))

@@ -1,4 +1,8 @@
-"""What a baseline's new point means for its series: a suspicion, its outcome, or a return."""
+"""Decides what a baseline's new point means for its series.
+
+The point may raise the suspicion of a step, confirm or dismiss one, or show a return to an earlier
+level. Only a window of the latest points is read, however long the series is.
+"""
 
 import math
 import statistics
@@ -22,7 +26,7 @@ _MOST_EVENTS = 1000
 
 
 def usable_points(session: Session, series_id: int, most: int) -> list[PointRow]:
-    """The latest that have the series' own timing, oldest first."""
+    """Return the latest usable points that have the series' own timing, the oldest first."""
     query = select(PointRow).filter_by(series_id=series_id, usable=True)
     if own := identity.timing_of_series(session.get_one(SeriesRow, series_id)):
         query = query.where(identity.points_timed(own))
@@ -45,7 +49,7 @@ def _net_changes(session: Session, before: PointRow, after: PointRow) -> list[Se
 
 
 def changes_at(session: Session, points: list[PointRow], first: int) -> list[SetupChange]:
-    """What changed at a point or, if that is no more than the model, close to it."""
+    """Return what changed at a point or, if only the model did, close to that point."""
     found: list[SetupChange] = []
     for slack in range(_SLACK + 1):
         span = points[max(first - 1 - slack, 0) : first + slack + 1]
@@ -58,7 +62,7 @@ def changes_at(session: Session, points: list[PointRow], first: int) -> list[Set
 
 
 PAUSE = timedelta(minutes=10)
-"""Before a fresh run, so that it does not fall in the same slow spell of the host."""
+"""The wait before a fresh run, so that it does not fall in the same slow spell of the host."""
 
 
 def _set_figures(change: ChangePointRow, source: stats.Step | Comparison) -> None:
@@ -75,6 +79,8 @@ def _dumped(changes: list[SetupChange]) -> list[dict[str, str]]:
 
 
 class Review:
+    """The review of one new point. Steps of less than `floor_pct` are ignored."""
+
     def __init__(self, session: Session, point: PointRow, floor_pct: float) -> None:
         self._session, self._point, self._floor_pct = session, point, floor_pct
         self._points = [*usable_points(session, point.series_id, stats.WINDOW - 1), point]
@@ -93,8 +99,11 @@ class Review:
         return [*dict.fromkeys([*self._session.scalars(unsettled), *self._session.scalars(recent)])]
 
     def run(self, base_id: int | None, *, search: bool) -> list[ChangePointRow]:
-        """`base_id`: the version against which a watch run compared the point. Gives the slowdowns
-        that are now confirmed."""
+        """Update the series' change points, and return the slowdowns that are now confirmed.
+
+        `base_id` is the version with which a watch run compared the point. Without `search`, no new
+        step is looked for.
+        """
         self._point.usable = True
         if len(self._points) > 1:
             self._note_new_version(self._points[-2].version)
@@ -119,7 +128,7 @@ class Review:
         return bisect_left(self._ids, change.point.id)
 
     def _history(self) -> stats.History:
-        """A step that one timing has found is not for the other to find again."""
+        """Return the series split at its known steps, also those that the other timing found."""
         dividing = (
             change for change in (*self._changes, *self._other_timing_changes) if change.divides
         )
@@ -143,7 +152,7 @@ class Review:
         return self._add(first, divides=True, **fields)
 
     def _note_new_version(self, previous: VersionRow) -> None:
-        """A step that a check measured on its way to the baseline needs no finding."""
+        """Record a change of model, with the step that its check has measured, if any."""
         point = self._point
         if not (changed := _dumped(identity.model_change(previous, point.version))):
             return
@@ -173,7 +182,7 @@ class Review:
     def _apply_comparison(
         self, change: ChangePointRow, comparison: Comparison
     ) -> list[ChangePointRow]:
-        """Of the baseline against a version from before the step."""
+        """Judge a change point by a comparison of the baseline with a version from before it."""
         if change.state == "alerted":
             change.due_at = None
             if comparison.verdict in ("same", "faster"):
@@ -192,8 +201,11 @@ class Review:
         return []
 
     def _look_for_return(self, change: ChangePointRow) -> None:
-        """A level that comes and goes with no cause is the host's drift. It then divides the series
-        no more, so that the threshold learns from it."""
+        """Resolve a step once the series is back at its earlier level.
+
+        A level that comes and goes with no cause is the host's drift. Such a step stops dividing
+        the series, so that the threshold learns from it.
+        """
         unexplained = change.state == "recorded" and change.divides and not change.changed
         if not (change.step and (change.state == "alerted" or unexplained)):
             return

@@ -1,4 +1,4 @@
-"""Series, and the schedules that add to them."""
+"""The routes for series, and for the schedules that add to them."""
 
 from typing import Annotated
 
@@ -25,6 +25,7 @@ Before = Annotated[int | None, Query(ge=1, lt=2**31)]
 def list_schedules(
     lab: TheLab, caller: Viewer, limit: Limit = 25, after: Cursor = None
 ) -> ScheduleList:
+    """List the names that are measured on a schedule."""
     return schedules.list_schedules(lab, caller.project_id, limit, after)
 
 
@@ -36,6 +37,7 @@ def set_schedule(lab: TheLab, caller: Submitter, name: str, new: NewSchedule) ->
 
 @router.delete("/names/{name}/watch", status_code=204)
 def remove_schedule(lab: TheLab, caller: Submitter, name: str) -> None:
+    """Stop measuring the name on a schedule. Its series stay."""
     schedules.remove_schedule(lab, caller, name)
 
 
@@ -49,6 +51,7 @@ def measure_now(lab: TheLab, caller: Submitter, name: str) -> WatchRuns:
 def list_series(
     lab: TheLab, caller: Viewer, name: str, limit: Limit = 100, before: Before = None
 ) -> SeriesPage:
+    """List the name's series, the newest first."""
     return history.list_series(lab, caller.project_id, name, limit, before)
 
 
@@ -61,5 +64,5 @@ def get_series(
     limit: Limit = 100,
     before: Before = None,
 ) -> SeriesHistory:
-    """A page of its points, with the events and change points that fall on them."""
+    """Get a page of a series' points, with the events and change points that fall on them."""
     return history.get_series(lab, caller.project_id, name, series_id, limit, before)

@@ -1,4 +1,4 @@
-"""How often each name's baselines are measured again."""
+"""Keeps the schedules by which names' baselines are measured again."""
 
 from datetime import timedelta
 
@@ -42,7 +42,10 @@ def _document(lab: Lab, row: ScheduleRow) -> Schedule:
 
 
 def set_schedule(lab: Lab, caller: Caller, name: str, new: NewSchedule) -> Schedule:
-    """A new one is due at once. Setting it again, as CI may on every push, never puts it off."""
+    """Set a name's interval. A new schedule is due at once.
+
+    Setting it again, as CI may on every push, never puts the next run off.
+    """
     caller.require_advancing("set a schedule")
     with lab.database.write() as session:
         owner = names.find_name(session, caller.project_id, name)
@@ -82,6 +85,6 @@ def get_schedule(lab: Lab, project_id: int, name: str) -> Schedule | None:
 
 
 def latest_run(lab: Lab, project_id: int, name: str) -> RunSummary | None:
-    """The name's latest watch run, whether a schedule or a person asked for it."""
+    """Return a name's latest watch run, whether a schedule or a person asked for it."""
     page = list_runs(lab, project_id, 1, wanted=RunFilter(model=name, kind="watch"))
     return next(iter(page.runs), None)

@@ -1,4 +1,4 @@
-"""Series and their change points in words."""
+"""Describes series and their change points in words."""
 
 from onnxlab.gate.wording import from_to
 from onnxlab.report.series import label
@@ -16,16 +16,18 @@ _SOURCES = {
 
 
 def subject(series: SeriesRow) -> str:
+    """Return what a message calls a series."""
     return label(Conditions(**series.configuration))
 
 
 def cell(series: SeriesRow) -> str:
-    """As a gate's reasons have it."""
+    """Return the key of a series' cell, as a gate's reasons have it."""
     of = Conditions(**series.configuration)
     return f"{series.pool}/{of.cell_name(of.scenario)}"
 
 
 def status(series: SeriesRow) -> Notice:
+    """Say how small a step the series would find, or why it can find none yet."""
     if series.threshold_pct is not None:
         message = f"A step of over {series.threshold_pct:.1f}% would be found within three points."
         return Notice(code="watching", message=message, hint="A smaller one takes longer.")
@@ -52,6 +54,7 @@ def _size(change: ChangePointRow) -> str:
 
 
 def message(change: ChangePointRow) -> str:
+    """Say how large a change is, and what else changed with it."""
     changed = "; ".join(str(SetupChange(**each)) for each in change.changed)
     cause = f"What changed: {changed}." if changed else "Nothing that is recorded changed."
     return " ".join(filter(None, [_size(change), change.note, cause]))

@@ -1,1 +1,9 @@
-"""What all routes share: authentication, paging, uploads and error replies."""
+"""The HTTP plumbing that all routes share.
+
+- `guard`: the middleware that identifies the caller, and limits rates and bodies.
+- `dependencies`: the parameters by which a route gets the lab, its caller and a page.
+- `uploads`: streams files and forms into the store.
+- `submitting`: reads a request for a run.
+- `reports`: replies with a run's report.
+- `problems`: replies with an error.
+"""

@@ -1,4 +1,4 @@
-"""What routes ask FastAPI for. Each route names the role that it needs by one of these."""
+"""The parameter types that routes share: the lab, the caller by its role, and paging."""
 
 from dataclasses import dataclass
 from typing import Annotated
@@ -11,7 +11,7 @@ from onnxlab_api.access.permissions import Caller
 from onnxlab_api.context import Lab
 
 _BEARER = HTTPBearer(auto_error=False, description="From `onnxlab token create`.")
-"""Only for the OpenAPI document: the guard has read the token before any route runs."""
+"""This is only for the OpenAPI document. The guard reads the token before any route runs."""
 
 
 async def _lab(request: Request) -> Lab:

@@ -1,5 +1,7 @@
-"""Stands before every route: finds out who is asking and how often, before a body is read, and
-bounds the body."""
+"""The middleware before every route, which identifies the caller before any body is read.
+
+The middleware also applies the rate limits, and bounds the size of the body.
+"""
 
 import hmac
 import re
@@ -28,7 +30,7 @@ from onnxlab_api.web.problems import BodyTooLargeError, problem_response
 
 MAX_DOCUMENT_BYTES = 4 * 2**20
 MAX_MEASUREMENT_BYTES = 256 * 2**20
-"""For what a worker says of an attempt, which includes every raw timing."""
+"""The limit for a worker's report on an attempt, which includes every raw timing."""
 
 SESSION_COOKIE = "onnxlab_session"
 CSRF_HEADER = "Onnxlab-Csrf"
@@ -36,7 +38,8 @@ CSRF_HEADER = "Onnxlab-Csrf"
 _PUBLIC = re.compile(r"/healthz|/ca\.pem|/docs|/openapi\.json|/sign-in|/static(-offline-docs)?/.*")
 _LOOPBACK_HOST = re.compile(r"(localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?", re.IGNORECASE)
 _KEEPS_JOBS_ALIVE = re.compile(r"/api/v1/(attempts/.+|hosts/[^/]+/heartbeat)")
-"""To refuse a worker these would lose measurements, and they grow with the number of hosts."""
+"""The routes with no rate limit for workers. Refusing these would lose measurements, and their
+number grows with the hosts."""
 _READING = ("GET", "HEAD")
 
 
@@ -50,12 +53,13 @@ def _address(request: Request) -> str:
 
 
 def wants_page(request: Request) -> bool:
-    """A person is looking, and not a program."""
+    """Return whether the request is from a person's browser, and not from a program."""
     shown = "text/html" in request.headers.get("Accept", "") and request.method == "GET"
     return shown and not request.url.path.startswith("/api/")
 
 
 def refusal(request: Request, error: OnnxlabError) -> Response:
+    """Return the reply to a refused request. A browser with no token is sent to sign in."""
     if isinstance(error, TooOftenError) and wants_page(request):
         again = dict.fromkeys(("Retry-After", "Refresh"), str(error.retry_after_s))
         return PlainTextResponse(f"{error.message} {error.hint}", 429, again)
@@ -70,7 +74,7 @@ def refusal(request: Request, error: OnnxlabError) -> Response:
 
 
 def _require_own_page(request: Request) -> None:
-    """A browser sends its cookie on any site's behalf."""
+    """Require the CSRF proof, since a browser sends its cookie on any site's behalf."""
     sent = request.headers.get(CSRF_HEADER, "")
     if not hmac.compare_digest(sent.encode(), request.state.csrf.encode()):
         message = "This request has the lab's cookie, but is not from one of its current pages."
@@ -78,7 +82,7 @@ def _require_own_page(request: Request) -> None:
 
 
 def _require_local(request: Request) -> None:
-    """A page from elsewhere can make a browser call loopback, also under a name of its own."""
+    """Refuse foreign hosts and origins, as any site can make a browser call loopback."""
     host = request.headers.get("Host", "")
     if not _LOOPBACK_HOST.fullmatch(host):
         message = f"A lab without tokens answers only as localhost, and was called {host[:200]!r}."
@@ -107,6 +111,8 @@ def _bounded(request: Request, receive: Receive) -> Receive:
 
 
 class RequestGuard:
+    """The ASGI middleware that sets `request.state.caller`, or refuses the request."""
+
     def __init__(self, app: ASGIApp, lab: Lab, exposed: bool) -> None:
         self._app, self._lab, self._exposed = app, lab, exposed
 

@@ -1,4 +1,4 @@
-"""Every error leaves as an RFC 9457 problem, with a stable code and a hint."""
+"""Turns every error into an RFC 9457 problem, with a stable code and a hint."""
 
 from http import HTTPStatus
 from typing import Any
@@ -30,19 +30,27 @@ _SEE_DOCS = "The page /docs describes every route."
 
 
 class BodyTooLargeError(HTTPException):
-    """FastAPI would turn any other kind of error in reading a body into a plain 400."""
+    """A body is over its limit. FastAPI would turn any other class of error into a plain 400."""
 
     def __init__(self, max_bytes: int) -> None:
         super().__init__(413, f"A document may have at most {max_bytes >> 20} MiB.")
 
 
 class Problem(Document):
+    """The body of every error reply."""
+
     type: str = "about:blank"
+    """Always `about:blank`. Use `code` to tell errors apart."""
     title: str
+    """The phrase of the HTTP status."""
     status: int
+    """The HTTP status."""
     detail: str
+    """What went wrong, for people."""
     code: str
+    """A stable name of the error, for programs."""
     hint: str
+    """What to do about the error. May be empty."""
 
 
 _DOCUMENTED = {
@@ -62,6 +70,7 @@ def _respond(status: int, code: str, detail: str, hint: str) -> Response:
 
 
 def problem_response(error: errors.OnnxlabError) -> Response:
+    """Return an error as a problem, with the HTTP status of its class."""
     status = next(_STATUSES[kind] for kind in type(error).__mro__ if kind in _STATUSES)
     response = _respond(status, error.code, error.message, error.hint)
     if isinstance(error, TooOftenError):
@@ -70,6 +79,8 @@ def problem_response(error: errors.OnnxlabError) -> Response:
 
 
 def install(app: FastAPI) -> None:
+    """Add the handlers that turn an app's exceptions into problems."""
+
     @app.exception_handler(errors.OnnxlabError)
     async def refused(_: Request, error: errors.OnnxlabError) -> Response:
         return problem_response(error)

@@ -11,7 +11,7 @@ from onnxlab_api.context import Lab
 from onnxlab_api.runs.service import wait_for_run
 
 Tracked = dict[str, dict[str, dict[str, float]]] | list[dict[str, str | float]]
-"""The formats `bencher` and `github-benchmark`."""
+"""The JSON of the formats `bencher` and `github-benchmark`."""
 REPORTS: dict[str, Any] = {media_type: {} for media_type in FORMATS.values()}
 _TEXTS: dict[str, Any] = {media_type: {} for media_type in REPORTS if media_type != FORMATS["json"]}
 SUBMITTED: dict[int | str, dict[str, Any]] = {
@@ -32,7 +32,7 @@ GateFormat = Annotated[ReportFormat, Depends(_gate_format)]
 
 
 def report_response(run: Run, form: ReportFormat, status: int = 200) -> Response:
-    """The headers let a script act on the gate, whatever the body's format."""
+    """Return a run's report, with headers that let a script act on the gate in any format."""
     headers = {"Onnxlab-Run": run.id, "X-Content-Type-Options": "nosniff"}
     if run.gate:
         headers["Onnxlab-Outcome"] = run.gate.outcome
@@ -43,6 +43,7 @@ def report_response(run: Run, form: ReportFormat, status: int = 200) -> Response
 async def submission_response(
     lab: Lab, project_id: int, run: Run, wait: float, form: ReportFormat
 ) -> Response:
+    """Wait for a new run if asked to, and return its report: 200 if it has ended, else 202."""
     if wait:
         run = await wait_for_run(lab, project_id, run.id, wait)
     response = await run_in_threadpool(report_response, run, form, 200 if run.ended else 202)

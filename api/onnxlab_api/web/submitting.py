@@ -38,7 +38,7 @@ Key = Annotated[
 
 
 def request_bodies(form: dict[str, Any], json: dict[str, Any], *required: str) -> dict[str, Any]:
-    """For `openapi_extra`, since FastAPI cannot describe a route that takes either."""
+    """Describe a body that is a form or JSON, for `openapi_extra`. FastAPI cannot do that."""
     content = {
         media_type: {"schema": {"type": "object", "properties": fields, "required": required}}
         for media_type, fields in (("multipart/form-data", form), ("application/json", json))
@@ -48,10 +48,13 @@ def request_bodies(form: dict[str, Any], json: dict[str, Any], *required: str) -
 
 @dataclass(frozen=True)
 class RunRequestReader(Generic[N]):
+    """Reads one kind of request for a run, and describes it for the OpenAPI document."""
+
     document: type[N]
     example: str
+    """curl's arguments for such a request, which a refusal shows."""
     texts: Sequence[str] = ()
-    """The document's fields that a form holds as they are."""
+    """The document's fields that a form holds as plain text."""
 
     @property
     def _files(self) -> dict[str, Any]:
@@ -80,6 +83,7 @@ class RunRequestReader(Generic[N]):
         return self.document.model_validate(fields | {"real_samples": real})
 
     async def read(self, lab: Lab, project_id: int, request: Request, key: str | None) -> N:
+        """Return the request as a document, after storing a form's models and samples."""
         try:
             if not is_form(request):
                 return self.document.model_validate_json(await request.body())

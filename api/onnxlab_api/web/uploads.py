@@ -58,12 +58,17 @@ def _extend_document(document: bytearray, more: bytes) -> None:
 
 @dataclass
 class Form:
+    """A multipart form that has been read. Its files wait in a scratch folder of the store."""
+
     documents: dict[str, bytearray] = field(default_factory=dict)
+    """The contents of the text fields, by field."""
     files: dict[str, list[tuple[str, FileRef]]] = field(default_factory=dict)
-    """By field: each file's name, and the file, held until the request ends or it is recorded."""
+    """The files of each field, each with the name under which it was sent."""
 
 
 class _FormReader:
+    """The callbacks that fill a `Form` from python-multipart's streaming parser."""
+
     def __init__(self, store: Store, scratch: Path, documents: list[str], files: list[str]) -> None:
         self.form = Form(files={name: [] for name in files})
         self.complete = False
@@ -138,7 +143,10 @@ def is_form(request: Request) -> bool:
 async def receive_file(
     lab: Lab, project_id: int, sha256: str, request: Request, *, measured: bool = False
 ) -> FileRef:
-    """`measured`: a worker made it, so it is taken whatever the project's share."""
+    """Store a request's raw body as the file with this hash.
+
+    A `measured` file comes from a worker, and is taken even if the project's share is full.
+    """
     share = UNLIMITED
     if not measured:
         share = await run_in_threadpool(room_for, lab, project_id, sha256)

@@ -16,15 +16,18 @@ def new_message_id() -> str:
 
 
 class AlertRow(Base):
+    """An alert about a name, opened by a failed check or by a step in a series."""
+
     __tablename__ = "alerts"
     __table_args__ = (Index(None, "name_id", "cause"), Index(None, "opened_at", "id"))
 
     id: Mapped[Id]
     name_id: Mapped[int] = mapped_column(ForeignKey("names.id"))
     cause: Mapped[str]
+    """A key for what went wrong. A cause has at most one unresolved alert."""
     state: Mapped[AlertState] = mapped_column(String, index=True)
     version_id: Mapped[int | None] = mapped_column(ForeignKey("versions.id"))
-    """The one whose check opened it. Null for a watch's."""
+    """The version that a check's alert blames. Null for an alert about a series."""
     document: Mapped[Json]
     """A `NewAlert`."""
     opened_at: Mapped[datetime]
@@ -39,7 +42,7 @@ class AlertRow(Base):
 
 
 class ChannelRow(Base):
-    """One that is removed stays, without its secrets, for the deliveries that name it."""
+    """A destination for alerts. A removed one stays, without its secrets, for its deliveries."""
 
     __tablename__ = "channels"
 
@@ -50,16 +53,16 @@ class ChannelRow(Base):
     service: Mapped[str]
     url: Mapped[str]
     secret: Mapped[str | None]
-    """Both are encrypted, with a key that is not in the database."""
+    """A webhook's signing secret. This and `url` are encrypted, with a key outside the database."""
     error: Mapped[str | None]
     busy_until: Mapped[datetime | None]
-    """Some replica is sending to it. It takes one message at a time."""
+    """Set while a replica sends to the channel, which takes one message at a time."""
     created_at: Mapped[datetime]
     removed: Mapped[bool] = mapped_column(default=False)
 
 
 class DeliveryRow(Base):
-    """The outbox. Ids rise in the order of the events."""
+    """One message about an alert, for one channel. Ids rise in the order of the events."""
 
     __tablename__ = "deliveries"
 

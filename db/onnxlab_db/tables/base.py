@@ -1,4 +1,4 @@
-"""What every table is built from."""
+"""The base class and the column types that every table is built from."""
 
 import secrets
 from datetime import UTC, datetime
@@ -25,7 +25,7 @@ Id = Annotated[str, mapped_column(primary_key=True, default=lambda: secrets.toke
 
 
 class UtcTime(TypeDecorator[datetime]):
-    """SQLite keeps no time zone, so both databases store UTC without one."""
+    """A time that both databases store as UTC with no zone, since SQLite keeps none."""
 
     impl = DateTime
     cache_ok = True
@@ -38,6 +38,8 @@ class UtcTime(TypeDecorator[datetime]):
 
 
 class Base(DeclarativeBase):
+    """The base class of all tables."""
+
     # Migrations on SQLite can only alter constraints that have names.
     metadata = MetaData(
         naming_convention={

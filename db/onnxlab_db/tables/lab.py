@@ -1,4 +1,4 @@
-"""Projects and what they own, and hosts."""
+"""The tables of projects, tokens, the audit log, files, models and hosts."""
 
 from datetime import datetime
 
@@ -17,6 +17,8 @@ DEFAULT_PROJECT = "default"
 
 
 class ProjectRow(Base):
+    """A project, which owns tokens, files, models, names and runs."""
+
     __tablename__ = "projects"
 
     id: Mapped[int] = mapped_column(primary_key=True)
@@ -24,11 +26,14 @@ class ProjectRow(Base):
     served_at: Mapped[datetime | None]
     """When one of its jobs last started, so that projects can take turns."""
     open_reading: Mapped[bool] = mapped_column(default=False)
-    """Whoever has no token reads it as a viewer. At most one project has this."""
+    """Whether anyone may read the project without a token. At most one project has this."""
 
 
 class TokenRow(Base):
-    """Never deleted: a lab that has had a token requires one for good."""
+    """A token, by the hash of its secret.
+
+    Rows are never deleted, since a lab that has had a token requires one for good.
+    """
 
     __tablename__ = "tokens"
 
@@ -38,11 +43,12 @@ class TokenRow(Base):
     role: Mapped[Role]
     digest: Mapped[str] = mapped_column(unique=True)
     advances: Mapped[bool] = mapped_column(default=True)
-    """It may move baselines, if its role lets it submit."""
+    """Whether the token may move baselines, if its role lets it submit."""
     from_settings: Mapped[bool] = mapped_column(default=False)
+    """Whether the token came from ONNXLAB_WORKER_TOKEN."""
     created_at: Mapped[datetime]
     revoked_at: Mapped[datetime | None]
-    """Soon after it expires, the lab sets this to `expires_at`."""
+    """When the token was revoked. Soon after a token expires, this is set to `expires_at`."""
     expires_at: Mapped[datetime | None]
     last_used_at: Mapped[datetime | None]
     former_secret_of: Mapped[str | None]
@@ -53,6 +59,8 @@ class TokenRow(Base):
 
 
 class SessionRow(Base):
+    """A browser that is signed in with a token, by the hash of its cookie."""
+
     __tablename__ = "sessions"
 
     digest: Mapped[str] = mapped_column(primary_key=True)
@@ -63,7 +71,7 @@ class SessionRow(Base):
 
 
 class AuditRow(Base):
-    """Who changed what. Ids rise in the order of the changes."""
+    """An entry of the audit log. Ids rise in the order of the changes."""
 
     __tablename__ = "audit"
     __table_args__ = (Index(None, "project_id", "id"),)
@@ -81,7 +89,7 @@ class AuditRow(Base):
 
 
 class FileRow(Base):
-    """Says that a project has uploaded a file. The store holds one copy for all projects."""
+    """The record that a project has uploaded a file. The store holds one copy for all projects."""
 
     __tablename__ = "files"
 
@@ -92,6 +100,8 @@ class FileRow(Base):
 
 
 class ModelRow(Base):
+    """A validated model of a project. `digest` is the id that the API shows."""
+
     __tablename__ = "models"
     __table_args__ = (
         UniqueConstraint("project_id", "digest"),
@@ -106,15 +116,15 @@ class ModelRow(Base):
     manifest: Mapped[Json]
     signature: Mapped[list[Json]]
     kept: Mapped[bool] = mapped_column(default=False)
-    """Retention never removes its files."""
+    """Whether retention always spares the model's files."""
     origin: Mapped[Json | None]
-    """Of a variant: the model that it was built from, and how."""
+    """For a variant: the model that it was built from, and how."""
     original_id: Mapped[str | None] = mapped_column(index=True)
     """That model's digest."""
     listed: Mapped[bool] = mapped_column(default=False)
-    """Somebody measured it for its own sake, and not only as a version of a name."""
+    """Whether somebody measured the model for its own sake, and not only as a version of a name."""
     measured_at: Mapped[datetime | None]
-    """Of its latest standing."""
+    """The time of the model's latest result."""
     created_at: Mapped[datetime]
 
 
@@ -129,26 +139,31 @@ class FileNameRow(Base):
 
 
 class HostRow(Base):
+    """A machine whose worker has joined the lab."""
+
     __tablename__ = "hosts"
 
     id: Mapped[str] = mapped_column(primary_key=True)
     name: Mapped[str]
     pool: Mapped[str]
+    """The key that hosts with the same hardware share. Their results are comparable."""
     profile: Mapped[Json]
     runtimes: Mapped[list[Json]]
     survey: Mapped[Json | None] = mapped_column(deferred=True)
+    """The host's calibration."""
     survey_asked: Mapped[bool] = mapped_column(default=False)
+    """Whether an admin has asked for a new calibration that the worker has not yet heard of."""
     labels: Mapped[Json]
     hourly_price: Mapped[float | None]
     project_id: Mapped[int | None] = mapped_column(ForeignKey("projects.id"))
-    """The one project that it serves; null if it serves all."""
+    """The one project that the host serves. Null if it serves all."""
     enrolled_by: Mapped[str]
-    """The id of its token, or of a caller that has none in the database."""
+    """The id of the host's token, or of a caller that has none in the database."""
     broker_secret_hash: Mapped[str | None]
     last_seen_at: Mapped[datetime]
     online_until: Mapped[datetime]
     offered_at: Mapped[datetime | None]
     busy: Mapped[bool] = mapped_column(default=False)
-    """Its CPUs were in use, by a job or by anything else, before its last heartbeat."""
+    """Whether its CPUs were in use, by a job or by anything else, before its last heartbeat."""
     drained: Mapped[bool] = mapped_column(default=False)
     removed: Mapped[bool] = mapped_column(default=False)

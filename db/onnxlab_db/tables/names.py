@@ -1,4 +1,4 @@
-"""Names, their versions, and accepted slowdowns."""
+"""The tables of names, their versions, and accepted slowdowns."""
 
 from datetime import datetime
 from typing import Any
@@ -12,6 +12,8 @@ from onnxlab_db.tables.runs import RunRow
 
 
 class NameRow(Base):
+    """The name under which a model is checked from commit to commit."""
+
     __tablename__ = "names"
     __table_args__ = (UniqueConstraint("project_id", "name"),)
 
@@ -19,7 +21,7 @@ class NameRow(Base):
     project_id: Mapped[int] = mapped_column(ForeignKey("projects.id"))
     name: Mapped[str]
     policy: Mapped[Json]
-    """The keys of a spec that were set."""
+    """The keys of a spec that all the name's checks share."""
     real_samples: Mapped[Json | None]
     """A `SampleFiles`."""
 
@@ -27,7 +29,7 @@ class NameRow(Base):
 
 
 def _other_version(column: str) -> Any:
-    """These columns have no foreign key, since a version may name one that arrived after it."""
+    """Refer to another version with no foreign key, since that one may have arrived later."""
     join = f"remote(VersionRow.id) == foreign(VersionRow.{column})"
     return relationship(primaryjoin=join, post_update=True)
 
@@ -54,27 +56,27 @@ class VersionRow(Base):
     ancestry: Mapped[Json | None]
     """An `Ancestry`."""
     built_commit: Mapped[str | None]
-    """What other versions' ancestries call it."""
+    """The hash by which other versions' ancestries name this one."""
     landed: Mapped[bool]
-    """It is on its target branch, by the word of a token that may move baselines."""
+    """Whether the version is on its target branch, by the word of a token that moves baselines."""
     overtaken: Mapped[bool] = mapped_column(default=False)
-    """It would have landed, but its commit is an old one."""
+    """Whether the version would have landed, but its commit is an old one."""
     position: Mapped[int | None]
-    """Of one that landed: its place among its target branch's, in the order of the commits."""
+    """A landed version's place on its target branch, in the order of the commits."""
     previous_id: Mapped[int | None]
     """The version that it was built on: the nearest one that the lab has."""
     waits_for_id: Mapped[int | None]
     """An earlier version, whose check must end before this one starts."""
     approved: Mapped[bool] = mapped_column(default=False)
-    """It landed and was the first, passed or was accepted. Those built on it are held to it."""
+    """Whether it landed and was the first, passed or was accepted. Later ones are held to it."""
     recheck_of_id: Mapped[int | None] = mapped_column(index=True)
-    """Set if the lab submitted it, to decide about a landed version again."""
+    """The landed version that this checks again, if the lab itself submitted this check."""
     recheck_due_at: Mapped[datetime | None] = mapped_column(index=True)
     overrides: Mapped[Json]
     """The keys of a spec that its check laid over the policy."""
     baseline_since: Mapped[datetime | None]
     is_baseline: Mapped[bool] = mapped_column(default=False, index=True)
-    """It is the approved version that its target branch's newest commit is, or was built on."""
+    """Whether this is the last approved version that its branch's newest commit builds on."""
     pinned: Mapped[bool] = mapped_column(default=False, index=True)
 
     name: Mapped[NameRow] = relationship(lazy="joined", innerjoin=True)
@@ -85,11 +87,13 @@ class VersionRow(Base):
 
     @property
     def original(self) -> "VersionRow":
-        """The version that its check decides about."""
+        """The version that this check decides about: itself, unless this is a recheck."""
         return self.recheck_of or self
 
 
 class AcceptanceRow(Base):
+    """Somebody's approval of what a check found."""
+
     __tablename__ = "acceptances"
 
     version_id: Mapped[int] = mapped_column(ForeignKey("versions.id"), primary_key=True)

@@ -1,4 +1,4 @@
-"""Runs, from their jobs down to their results."""
+"""The tables of runs, from their jobs down to their results."""
 
 from datetime import datetime
 from typing import TYPE_CHECKING
@@ -24,9 +24,11 @@ _FILTERED_BY = ("model_id", "kind", "state", "failed", "file_name")
 
 
 class RunRow(Base):
+    """One submitted benchmark, comparison, check, tuning or watch run."""
+
     __tablename__ = "runs"
     __table_args__ = (
-        # It holds all that a list filters by, so that a search need not read the wide rows.
+        # This index has all that a list filters by, so a search need not read the wide rows.
         Index("ix_runs_listing", "project_id", "created_at", "id", *_FILTERED_BY),
         Index(None, "project_id", "state", "created_at"),
         Index(None, "model_id", "created_at"),
@@ -42,14 +44,14 @@ class RunRow(Base):
     real_samples: Mapped[Json | None]
     state: Mapped[State] = mapped_column(index=True)
     failed: Mapped[bool] = mapped_column(default=False)
-    """It ended with no figure, or its gate's outcome is `fail` or `error`. Not if cancelled."""
+    """Whether it ended with no figure, or with the outcome `fail` or `error`. Not if cancelled."""
     priority: Mapped[Priority]
     gate: Mapped[Json | None]
     idempotency_key: Mapped[str | None]
     request_digest: Mapped[str]
-    """Tells a repeated submission from another one under the same key."""
+    """A hash that tells a repeated submission from another one under the same key."""
     transient: Mapped[bool]
-    """Submitted by a command that ran its own lab: nobody wants it once that command is gone."""
+    """Whether a command's own lab queued the run, which nobody wants once that command is gone."""
     repeat_of_id: Mapped[str | None] = mapped_column(index=True)
     """The run that was disturbed, if the lab submitted this one to measure it again."""
     created_at: Mapped[datetime]
@@ -69,6 +71,8 @@ class RunRow(Base):
 
 
 class RivalRow(Base):
+    """A model that a run is compared with: its base, its head or a pinned version."""
+
     __tablename__ = "rivals"
 
     run_id: Mapped[str] = mapped_column(ForeignKey("runs.id"), primary_key=True)
@@ -82,6 +86,8 @@ class RivalRow(Base):
 
 
 class JobRow(Base):
+    """The part of a run that one pool of hosts measures."""
+
     __tablename__ = "jobs"
 
     id: Mapped[Id]
@@ -91,11 +97,11 @@ class JobRow(Base):
     wants: Mapped[Json]
     advisory: Mapped[bool] = mapped_column(default=False)
     stranded_since: Mapped[datetime | None]
-    """Since when something other than its turn has kept it from starting."""
+    """Since when something other than its turn has kept the job from starting."""
     offered_to: Mapped[str | None] = mapped_column(ForeignKey("hosts.id"))
     offered_at: Mapped[datetime | None]
     error: Mapped[Json | None]
-    """Why it failed. While it is queued: why offers do not reach its hosts, if they do not."""
+    """Why the job failed. While it is queued: why offers do not reach its hosts, if they do not."""
 
     run: Mapped[RunRow] = relationship(back_populates="jobs")
     attempts: Mapped[list["AttemptRow"]] = relationship(
@@ -104,6 +110,8 @@ class JobRow(Base):
 
 
 class AttemptRow(Base):
+    """One worker's try at a job, held by a lease."""
+
     __tablename__ = "attempts"
     __table_args__ = (UniqueConstraint("job_id", "number"),)
 
@@ -112,7 +120,7 @@ class AttemptRow(Base):
     number: Mapped[int]
     host_id: Mapped[str] = mapped_column(ForeignKey("hosts.id"))
     host_name: Mapped[str]
-    """At the time, like its labels."""
+    """The host's name at the time of the attempt, as are its labels."""
     host_labels: Mapped[Json]
     state: Mapped[AttemptState] = mapped_column(index=True)
     lease: Mapped[str]
@@ -136,6 +144,11 @@ class AttemptRow(Base):
 
 
 class ResultRow(Base):
+    """The result of one cell: one model in one configuration, fed one scenario.
+
+    The document is the whole result, so a new axis or metric needs no column.
+    """
+
     __tablename__ = "results"
     __table_args__ = (UniqueConstraint("attempt_id", "position"),)
 
@@ -152,12 +165,14 @@ class ResultRow(Base):
     samples: Mapped[bytes | None] = mapped_column(deferred=True)
     """A `Samples` document as JSON, compressed with zlib."""
     profile: Mapped[bytes | None] = mapped_column(deferred=True)
-    """A whole `Profile`, likewise."""
+    """A whole `Profile` document as JSON, compressed with zlib."""
 
     attempt: Mapped[AttemptRow] = relationship(back_populates="results")
 
 
 class ComparisonRow(Base):
+    """The comparison of two results of one attempt, by one metric."""
+
     __tablename__ = "comparisons"
 
     attempt_id: Mapped[str] = mapped_column(ForeignKey("attempts.id"), primary_key=True)
@@ -167,7 +182,7 @@ class ComparisonRow(Base):
 
 
 class LatestResultRow(Base):
-    """The latest result for its key, so that a page need not go through every result."""
+    """The latest result for its key, in short, so that a page need not go through every result."""
 
     __tablename__ = "standings"
 
@@ -176,6 +191,7 @@ class LatestResultRow(Base):
     inputs: Mapped[str] = mapped_column(primary_key=True)
     copies: Mapped[str] = mapped_column(primary_key=True)
     setting: Mapped[str] = mapped_column(primary_key=True)
+    """A hash of the configuration without `copies`, so a new axis needs no column."""
     method_version: Mapped[int]
     provider: Mapped[str]
     level: Mapped[str]
@@ -189,7 +205,7 @@ class LatestResultRow(Base):
 
 
 class FilterValueRow(Base):
-    """A value by which a project's standings can be filtered."""
+    """A value by which a project's latest results can be filtered."""
 
     __tablename__ = "facets"
 

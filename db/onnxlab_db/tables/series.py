@@ -1,4 +1,4 @@
-"""Each name's latencies over time, and the schedules that add to them."""
+"""The tables of each name's latencies over time, and of the schedules that add to them."""
 
 from datetime import datetime
 
@@ -13,6 +13,8 @@ from onnxlab_db.tables.runs import RunRow
 
 
 class SeriesRow(Base):
+    """The latencies of one name and branch, in one configuration on one pool."""
+
     __tablename__ = "series"
     __table_args__ = (UniqueConstraint("name_id", "target_branch", "pool", "digest"),)
 
@@ -21,24 +23,24 @@ class SeriesRow(Base):
     target_branch: Mapped[str]
     pool: Mapped[str]
     digest: Mapped[str]
-    """Of the configuration, what is fed and the method's version; after a slash, its timing."""
+    """A hash of the configuration, the inputs and the method; after a slash, the timing."""
     configuration: Mapped[Json]
     hardware: Mapped[str]
     method_version: Mapped[int]
     asked: Mapped[str]
-    """A hash of what the spec of its latest point asked for. While that holds, it should run."""
+    """A hash of the spec of the latest point. While runs ask the same, this cell should run."""
     circumstances: Mapped[Json]
-    """Of its latest point: by kind of change, an identity and a label."""
+    """The host, runtime, kernel and driver of the latest point, each as an id and a label."""
     advisory: Mapped[bool] = mapped_column(default=False)
     threshold_pct: Mapped[float | None]
     usable_points: Mapped[int] = mapped_column(default=0)
-    """In the window."""
+    """How many usable points the window for finding steps holds."""
 
     name: Mapped[NameRow] = relationship(lazy="joined", innerjoin=True)
 
 
 class PointRow(Base):
-    """Ids rise with time."""
+    """One result in a series. Ids rise with time."""
 
     __tablename__ = "points"
     __table_args__ = (Index(None, "series_id", "id"), Index(None, "series_id", "usable", "id"))
@@ -56,17 +58,19 @@ class PointRow(Base):
     flaw: Mapped[Exclusion | None] = mapped_column(String)
     """What is wrong with the result itself."""
     usable: Mapped[bool]
-    """It has no flaw, and is the baseline's."""
+    """Whether the point has no flaw and is the baseline's, and so is used to find steps."""
     events: Mapped[list[Json]]
-    """Each a `Change` since the point before."""
+    """Each `SetupChange` since the point before."""
     comparison: Mapped[Json | None]
-    """With its run's base."""
+    """The result's comparison with its run's base, if there was one."""
 
     series: Mapped[SeriesRow] = relationship()
     version: Mapped[VersionRow] = relationship()
 
 
 class ChangePointRow(Base):
+    """A step in a series, or the point after which its cell stopped running."""
+
     __tablename__ = "change_points"
     __table_args__ = (Index(None, "series_id", "point_id"), Index(None, "series_id", "state"))
 
@@ -76,7 +80,7 @@ class ChangePointRow(Base):
     direction: Mapped[Direction] = mapped_column(String)
     state: Mapped[ChangeState] = mapped_column(String)
     divides: Mapped[bool] = mapped_column(default=False)
-    """A new level starts here."""
+    """Whether a new level of the series starts here."""
     step: Mapped[Json | None]
     """What the series showed, if that is how it was found."""
     change_pct: Mapped[float | None]
@@ -102,6 +106,8 @@ class ChangePointRow(Base):
 
 
 class ScheduleRow(Base):
+    """How often a name's baselines are measured again."""
+
     __tablename__ = "schedules"
 
     name_id: Mapped[int] = mapped_column(ForeignKey("names.id"), primary_key=True)
@@ -115,7 +121,7 @@ class ScheduleRow(Base):
 
 
 class WatchRunRow(Base):
-    """Says which version a watch run measures."""
+    """The link from a watch run to the version that it measures."""
 
     __tablename__ = "watch_runs"
 

@@ -163,4 +163,4 @@ def test_a_webhook_follows_no_redirect_and_is_bounded_in_time_and_size(lab, monk
         assert len(receiver.received) == 3
         receiver.shutdown()
         receiver.socket.shutdown(2)
-        assert "took no connection" in channels.send_test(lab, PROJECT, "hook").error
+        assert "did not accept the connection" in channels.send_test(lab, PROJECT, "hook").error

@@ -148,7 +148,7 @@ def test_what_cannot_be_accepted_says_why(repo, submit):
         "over its budget": repo.pull(12, spec={"budgets": {"p50_ms": 5}}),
         "not measured its model": repo.pull(repo.model(12, fails="load_failed")),
         "is queued": repo.submit(12, pull_request=8),
-        "is no check": submit().json(),
+        "is not a check": submit().json(),
     }
     for words, run in refused.items():
         reply = repo.accept(run)

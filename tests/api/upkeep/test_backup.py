@@ -58,7 +58,7 @@ def test_a_running_lab_is_restored_whole_on_either_database(
             assert permissions.identify(copy, token, exposed=True).project == "vision"
             third = NewToken(role="viewer", project="third")
             assert tokens.create(copy, permissions.operator(copy), third).new_project
-            with pytest.raises(InputError, match="not empty"):
+            with pytest.raises(InputError, match="already holds data"):
                 restore(copy.database, copy.store.folder, path)
 
 
@@ -103,7 +103,7 @@ def test_an_older_schema_is_backed_up_as_it_is_and_migrated_by_a_restore(
         before = schema()
         done = onnxlab(settings.home, "backup", path := tmp_path / "lab.tar", **variables)
         assert done.returncode == 0, done.stderr
-        assert "not empty" in onnxlab(settings.home, "restore", path, **variables).stderr
+        assert "already holds data" in onnxlab(settings.home, "restore", path, **variables).stderr
         assert schema() == before
     index = json.loads(members(path)[INDEX])
     assert index["revision"] == "0001"
