@@ -12,9 +12,12 @@ import psutil
 
 ONNXLAB = str(Path(sys.executable).with_name("onnxlab"))
 QUICK = ("--effort", "quick", "--level", "all")
+PATIENCE_S = 180
+"""How long a test waits for what should happen within seconds. The tests share a busy machine."""
 
 
-def eventually(check, timeout_s=60):
+def eventually(check, timeout_s=PATIENCE_S):
+    """Call `check` until it returns something true, and return that."""
     deadline = time.monotonic() + timeout_s
     while not (found := check()):
         assert time.monotonic() < deadline, "gave up waiting"
@@ -27,13 +30,15 @@ def environment(home, **variables):
 
 
 def onnxlab(home, *arguments, **variables):
+    """Run the command to its end, with `variables` added to its environment."""
     command = [ONNXLAB, *map(str, arguments)]
     env = environment(home, **variables)
-    return subprocess.run(command, env=env, capture_output=True, text=True, timeout=180)
+    return subprocess.run(command, env=env, capture_output=True, text=True, timeout=3 * PATIENCE_S)
 
 
 @contextlib.contextmanager
 def started(home, *arguments, **variables):
+    """Start the command in the background, and stop it when the block ends."""
     process = subprocess.Popen(
         [ONNXLAB, *map(str, arguments)],
         env=environment(home, **variables),
@@ -47,19 +52,21 @@ def started(home, *arguments, **variables):
         finally:
             process.terminate()
             try:
-                process.wait(20)
+                process.wait(PATIENCE_S)
             finally:
                 process.kill()
 
 
 @contextlib.contextmanager
 def server(home, command="up", port=0, **variables):
+    """Start `onnxlab up` or `onnxlab serve`. The process gets a `url`."""
     with started(home, command, "--port", port, **variables) as process:
         process.url = re.search(r"http://[\d.:]+", process.stdout.readline())[0]
         yield process
 
 
 def probes(pid=None):
+    """Return the probe processes below `pid`, or below this process."""
     found = []
     for child in psutil.Process(pid).children(recursive=True):
         with contextlib.suppress(psutil.Error):

@@ -1,5 +1,6 @@
 """The tests' own PostgreSQL, PgBouncer and Redis on loopback, which can be killed and restarted."""
 
+import contextlib
 import os
 import secrets
 import shutil
@@ -17,12 +18,16 @@ from tests.processes import eventually
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """Return an unused port below 32768. Linux hands out only higher ones by itself, so no other
+    test's socket takes this one while its server is starting or is down."""
+    while True:
+        port = 10_000 + secrets.randbelow(22_000)
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 def program(name):
-    """Debian keeps PostgreSQL's programs, and PgBouncer, off a user's PATH."""
+    """Find a server's program. Debian keeps PostgreSQL and PgBouncer off a user's PATH."""
     folders = sorted(map(str, Path("/usr/lib/postgresql").glob("*/bin")), reverse=True)
     found = shutil.which(name, path=os.pathsep.join([*folders, os.environ["PATH"], "/usr/sbin"]))
     assert found, f"{name} is missing; on Debian: apt-get install postgresql pgbouncer redis-server"
@@ -30,7 +35,9 @@ def program(name):
 
 
 class Server:
-    """`folder` is not one of pytest's, which another user could not enter."""
+    """A server process with a port, a password and a folder of its own.
+
+    The folder is not one of pytest's, because the server's user could not enter those."""
 
     user = None
 
@@ -97,16 +104,16 @@ class Postgres(Server):
     def connect(self):
         return psycopg.connect(self.url(), autocommit=True)
 
-    def new_database(self):
-        """Its URL."""
+    def new_database(self, template="template1"):
+        """Create a database as a copy of `template`, and return its URL."""
         name = f"lab_{secrets.token_hex(4)}"
         with self.connect() as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+            connection.execute(f"CREATE DATABASE {name} TEMPLATE {template}")
         return self.url(name)
 
 
 class PgBouncer(Server):
-    """In front of every database of `postgres`, with its defaults but for the settings given."""
+    """A connection pooler for every database of `postgres`. `settings` replace its defaults."""
 
     user = Postgres.user
     kill_signal = signal.SIGKILL
@@ -132,7 +139,7 @@ class PgBouncer(Server):
 
 
 class Redis(Server):
-    """With the files of `onnxlab ca --redis --output`, it speaks only TLS."""
+    """A Redis server. Given the files of `onnxlab ca --redis --output`, it speaks only TLS."""
 
     kill_signal = signal.SIGKILL
 

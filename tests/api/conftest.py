@@ -2,8 +2,11 @@
 
 import contextlib
 import csv
+import functools
 import io
+import tempfile
 import uuid
+from pathlib import Path
 
 import httpx
 import pytest
@@ -14,8 +17,11 @@ from onnxlab.schema.throughput import items_per_s
 from onnxlab.schema.tokens import NewToken
 from onnxlab_api.access import permissions, tokens
 from onnxlab_cli.embedded import listen
+from onnxlab_cli.parts import own_database
 from onnxlab_cli.server import open_lab, serving
 from onnxlab_cli.settings import Settings
+from onnxlab_db.database import Database
+from onnxlab_db.migrate import upgrade
 from onnxlab_workers.broker import make_app
 from tests.api.gates import Repository
 from tests.receivers import LOOPBACK
@@ -24,10 +30,29 @@ from tests.servers import Postgres, Redis
 only_sqlite = pytest.mark.parametrize("backend", [{}], ids=["sqlite"])
 """For tests in which the database plays no part."""
 
+_MIGRATED = "migrated"
+
+
+def _migrate(url):
+    with contextlib.closing(Database(url)) as database:
+        upgrade(database)
+
+
+@functools.cache
+def _migrated_sqlite():
+    """Return the bytes of an empty lab's database. Migrating takes as long as a short test."""
+    with tempfile.TemporaryDirectory() as folder:
+        _migrate(f"sqlite:///{folder}/lab.db")
+        return Path(folder, "lab.db").read_bytes()
+
 
 @pytest.fixture(scope="session")
 def postgres():
+    """A server whose database `migrated` holds an empty lab, for `backend` to copy."""
     with Postgres() as server:
+        with server.connect() as connection:
+            connection.execute(f"CREATE DATABASE {_MIGRATED}")
+        _migrate(server.url(_MIGRATED))
         yield server
 
 
@@ -39,11 +64,13 @@ def redis_server():
 
 @pytest.fixture(params=["sqlite", "postgresql"])
 def backend(request):
-    """The settings of an embedded lab, or of one on PostgreSQL and Redis."""
+    """The settings of an embedded lab, or of one on PostgreSQL and Redis. A test that does not
+    use `lab` gets a database without tables."""
     if request.param == "sqlite":
         return {}
+    template = _MIGRATED if "lab" in request.fixturenames else "template1"
     return {
-        "database_url": request.getfixturevalue("postgres").new_database(),
+        "database_url": request.getfixturevalue("postgres").new_database(template),
         "broker_url": request.getfixturevalue("redis_server").url,
     }
 
@@ -59,6 +86,8 @@ def settings(tmp_path, backend):
 
 @pytest.fixture
 def lab(settings):
+    if not (settings.database_url or own_database(settings).exists()):
+        own_database(settings).write_bytes(_migrated_sqlite())
     return open_lab(settings)
 
 

@@ -1,6 +1,7 @@
 import contextlib
 import os
 import shutil
+import subprocess
 
 import pytest
 
@@ -20,7 +21,7 @@ def lab(tmp_path_factory, dense):
     systems.make_parts()
     folder = tmp_path_factory.mktemp("machines")
     with contextlib.ExitStack() as stack:
-        stack.callback(shutil.rmtree, folder)
+        stack.callback(subprocess.run, ["rm", "-rf", folder], check=True)
         server = Machine(ADDRESS, systems.lay_disk(folder / "server"), systems.PARTS)
         host = Machine(HOSTS[1], systems.lay_disk(folder / "host"))
         for machine in (server, host):

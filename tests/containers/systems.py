@@ -44,7 +44,9 @@ def _debian(target, packages):
 
 def _conda(target, package):
     command = ["micromamba", "create", "--quiet", "--yes", "--channel", "conda-forge", package]
-    _output(*command, "--prefix", target, "--relocate-prefix", f"/opt/{target.name}")
+    command += ["--prefix", target, "--relocate-prefix", f"/opt/{target.name}"]
+    # With a cache of its own, since CI runs other micromambas at the same time.
+    _output("env", f"CONDA_PKGS_DIRS={target.parent / 'downloads'}", *command)
 
 
 def _make(name, recipe, packages):
