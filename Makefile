@@ -1,41 +1,60 @@
 PYTHON ?= python3
+# How many processes share the tests that do not mind a busy machine.
+PROCESSES = 2
 BIN := .venv/bin
 TORCH := build/torch
-# Each is a folder of tests/ with a target of its own, which `make test` leaves out.
-SLOW := jobs explain api cli dashboards hostile confinement manual lab
+SOURCE := onnxlab api cli dashboards db workers
+# `make test-api` and the like run one folder of tests/, in one process.
+FOLDERS := api cli confinement dashboards explain hostile jobs lab manual
 
-.PHONY: install demo test test-slow $(SLOW:%=test-%) test-runtimes test-torch test-gpu
-.PHONY: test-pythons test-containers
+# The tests start thousands of Pythons, and without bytecode each would compile what it imports.
+unexport PYTHONDONTWRITEBYTECODE
+# A file's tests stay in one process and in order. tests/suites.py puts the longest files first.
+IN_PARALLEL = --numprocesses $(PROCESSES) --dist loadfile --no-loadscope-reorder
+# Coverage of the packages in COVER counts only what runs in pytest's own processes. A confined
+# process cannot write a coverage file, and commands, servers and workers are left out with them.
+COVERAGE = $(if $(COVER),$(COVER:%=--cov=%) --cov-report term:skip-covered)
+
+.PHONY: install bytecode demo test test-slow test-alone $(FOLDERS:%=test-%)
+.PHONY: test-containers test-runtimes test-torch test-pythons test-gpu coverage
 .PHONY: lint check-migrations contract lock
 
 install: .venv/installed
 
 .venv/installed: pyproject.toml requirements-dev.txt
-	$(PYTHON) -m venv .venv
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --constraint requirements-dev.txt uv
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --compile-bytecode \
 		--requirement requirements-dev.txt --editable .
 	touch $@
 
-demo: install
+# A confined process cannot write bytecode, so it is compiled for it.
+bytecode: install
+	$(BIN)/python -m compileall -q $(SOURCE)
+
+demo: bytecode
 	$(BIN)/onnxlab demo --folder build/demo
 
-test: install
-	$(BIN)/pytest $(SLOW:%=--ignore tests/%) --ignore tests/containers
+test: bytecode
+	$(BIN)/pytest $(IN_PARALLEL) $(COVERAGE) -m quick
 
-test-slow: $(SLOW:%=test-%)
+# Many of these wait for leases and servers, which leaves room for one more process.
+test-slow: PROCESSES = 3
+test-slow: bytecode
+	$(BIN)/pytest $(IN_PARALLEL) -m slow
 
-# Its workers are scripted, so no test minds a busy neighbour.
-test-api: PROCESSES := --numprocesses 2 --dist worksteal
+# These judge real timings, so nothing else should be running.
+test-alone: bytecode
+	$(BIN)/pytest -m alone
 
-$(SLOW:%=test-%): test-%: install
-	$(BIN)/pytest $(PROCESSES) tests/$*
+$(FOLDERS:%=test-%): test-%: bytecode
+	$(BIN)/pytest tests/$*
 
 # It needs root. docs/operations.md says what it does.
 test-containers: install
 	$(BIN)/pytest tests/containers
 
-test-runtimes: install
+test-runtimes: bytecode
 	.ci/install-runtimes
 	$(BIN)/pytest -m runtimes tests/runtimes
 
@@ -53,8 +72,13 @@ test-torch: $(TORCH)/installed
 test-pythons: install
 	.ci/test-pythons
 
-test-gpu: install
+test-gpu: bytecode
 	$(BIN)/pytest -m gpu tests/runtimes
+
+# Measuring coverage slows the API's tests, so CI measures only that of `make test`.
+coverage: COVER = onnxlab onnxlab_api onnxlab_cli onnxlab_dashboards onnxlab_db onnxlab_workers
+coverage: bytecode
+	$(BIN)/pytest $(IN_PARALLEL) $(COVERAGE) -m 'quick or slow'
 
 lint: install
 	$(BIN)/ruff check .

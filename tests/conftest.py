@@ -1,3 +1,5 @@
+"""The fixtures that tests in every folder use."""
+
 import functools
 import os
 import signal
@@ -9,6 +11,8 @@ from onnxlab.schema.results import DISTURBANCES
 from tests import graphs
 from tests.planning import plan_file
 from tests.runs import measure_on
+
+pytest_plugins = ["tests.suites"]
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -59,21 +63,3 @@ def measurement(measure, dense):
     for result in found.results:
         result.warnings = [each for each in result.warnings if each.code not in DISTURBANCES]
     return found
-
-
-def _fail_if_skipped(report):
-    """In CI, whatever a test needs is installed, so a skip would hide a fault."""
-    if report.skipped and os.environ.get("CI"):
-        report.outcome, report.longrepr = "failed", f"A skip is a failure in CI: {report.longrepr}"
-        vars(report).pop("wasxfail", None)
-    return report
-
-
-@pytest.hookimpl(wrapper=True, tryfirst=True)
-def pytest_runtest_makereport():
-    return _fail_if_skipped((yield))
-
-
-@pytest.hookimpl(wrapper=True, tryfirst=True)
-def pytest_make_collect_report():
-    return _fail_if_skipped((yield))
