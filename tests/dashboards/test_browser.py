@@ -52,6 +52,7 @@ def test_empty_pages_say_what_to_do_and_a_waiting_run_outlasts_its_server(visit,
     page.errors[:] = [error for error in page.errors if "net::ERR_" not in error]
 
 
+@pytest.mark.alone
 def test_upload_a_model_watch_it_finish_and_open_its_coloured_graph(up, visit, tmp_path):
     model, page = write_model(tmp_path / "my <b>net, 1.onnx"), visit(up.url)
     page.goto("/")

@@ -15,6 +15,9 @@ from tests.dashboards.tables import assert_csv_matches
 from tests.dashboards.test_browser import write_model
 from tests.processes import ONNXLAB, QUICK, onnxlab, server
 
+# The demo's verdicts and causes come from real timings, and both tests use its lab.
+pytestmark = pytest.mark.alone
+
 NO_PAGES = re.compile(r"/(api|docs|viewer)\b|.*/report\.html")
 PROSE = "lines => lines.map(line => line.textContent.replace(/onnxlab \\w+ .*/, '')).join('\\n')"
 

@@ -41,6 +41,7 @@ def first(found):
     return cause.kind, cause.nodes
 
 
+@pytest.mark.alone
 def test_a_layer_that_grew_comes_before_a_small_node_that_was_added(explain):
     body = "[n3] a = MatMul(x, w1)  [n1] b = Tanh(a)  [n2] c = MatMul(b, w2)  [n0] y = Neg(c)"
     found = explain(model(), model(body, w1=(64, 4096), w2=(4096, 64)))
@@ -52,6 +53,7 @@ def test_a_layer_that_grew_comes_before_a_small_node_that_was_added(explain):
     assert "grew: its weights went from" in markdown.partition("<details>")[0]
 
 
+@pytest.mark.alone
 def test_a_faster_model_names_the_nodes_that_it_lost(explain):
     body = f"{BASE.replace(' y =', ' c =')}  [big] d = MatMul(c, w3)  [back] y = MatMul(d, w4)"
     found = explain(model(body, w3=(64, 4096), w4=(4096, 64)), model(), ratio=0.1)
@@ -63,6 +65,7 @@ def test_a_faster_model_names_the_nodes_that_it_lost(explain):
     )
 
 
+@pytest.mark.alone
 def test_a_lost_fusion_is_found_though_no_node_changed(explain):
     def quantized(outputs):
         return graphs.build(
@@ -79,6 +82,7 @@ def test_a_lost_fusion_is_found_though_no_node_changed(explain):
     assert "QLinearMatMul ran there, and now" in found.comparisons[0].causes[0].message
 
 
+@pytest.mark.alone
 def test_quantizing_that_costs_time_says_in_which_kernels(explain):
     head = "g (float[4096,64] x) => (float[4096,64] y) <float s = {0.1}> { %s }"
     rounded = "q = QuantizeLinear<axis = 1>(x, scales)  d = DequantizeLinear<axis = 1>(q, scales)"

@@ -189,6 +189,7 @@ def test_a_functions_nodes_and_awkward_names_are_mapped(host, tmp_path):
     assert {k.nodes[0] for k in profile.kernels if k.operator != "MatMul"} == {"HardSwish#3"}
 
 
+@pytest.mark.alone
 def test_casts_for_float16_are_shown_as_inserted_and_advised_against(host, tmp_path):
     text = "g (float16[512,512] x) => (float16[512,512] y) { [hard] y = HardSigmoid(x) }"
     found = measure_on(host, graphs.write(tmp_path / "m.onnx", text), profile=True)

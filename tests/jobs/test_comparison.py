@@ -73,6 +73,7 @@ def together(plan):
     return together
 
 
+@pytest.mark.alone
 def test_more_work_is_slower_and_the_rounds_stop_when_that_is_known(host, tmp_path):
     base, candidate = chain(tmp_path / "a.onnx", 4), chain(tmp_path / "b.onnx", 12)
     found = compare_on(host, base, candidate, effort="normal")
