@@ -54,6 +54,22 @@ def test_a_function_counts_at_each_call_with_that_calls_attributes(inspected):
     assert found.categories == {"function": 2, "matrix product": 1}
 
 
+def test_a_call_has_its_shapes_and_its_functions_nodes_have_its_macs(analysed):
+    model = build("""g (float[3,4] x) => (y) <int64 five = {5}> {
+        y = Loop(five, "", x) <body = b (i, c, a) => (d, z) {
+            d = Identity(c)  [call] z = own.Dense(a, w) }> }
+        <domain: "own", opset_import: ["" : 18]> Dense (a, b) => (c) { [dot] c = MatMul(a, b) }""")
+    costs = {cost.node: cost for cost in node_costs(analysed(model))}
+    call, dot = costs["call"], costs["dot"]
+    assert (call.input_shapes, call.output_shapes) == ([[3, 4], [4, 4]], [[3, 4]])
+    assert (call.runs, call.macs, dot.runs, dot.macs) == (5, 0, 5, 5 * 48)
+
+
+def test_nodes_that_the_file_has_out_of_order_are_counted(inspected):
+    found = inspected(build("g (float[3,4] x) => (y) { y = MatMul(r, w)  r = Relu(x) }"))
+    assert (found.macs, found.uncounted) == (48, [])
+
+
 def test_a_function_that_calls_itself_is_given_up(inspected):
     found = inspected(
         build("""g (float[3,4] x) => (y) { y = own.Again(x) }

@@ -98,6 +98,14 @@ def test_sparse_tensors_and_text_that_is_not_utf8_are_read():
     assert words.outputs[0].stored.string_data == [b"\xff"]
 
 
+def test_a_classifier_that_gives_maps_is_read():
+    graph = read(
+        """g (float[1,2] x) => (seq(map(int64, float)) y) {
+            y = ai.onnx.ml.ZipMap <classlabels_int64s = [0, 1]> (x) }"""
+    )
+    assert graph.main.outputs[0].declared.sequence_type.elem_type.HasField("map_type")
+
+
 def test_a_cycle_and_a_name_that_nothing_defines_are_read():
     graph = read("g (float[2] x) => (float[2] y) { a = Add(y, lost)  y = Neg(a) }")
     assert labels(graph.running_nodes) == ["Add#0", "Neg#1"]
