@@ -79,7 +79,7 @@ class InputChooser:
 
     def __init__(self, graph: Graph, spec: Spec) -> None:
         model = graph.model
-        self._model, self._signature = model, signature(model)
+        self._graph, self._signature = graph, signature(model)
         self._given = given = self._single_point(spec)
         self._values_given = bool(spec.values)
         types = {value.name: value.type for value in model.graph.input}
@@ -92,7 +92,7 @@ class InputChooser:
         if all(info.is_shape_known and not _is_tiny(info) for info in self._declared.values()):
             return self._chosen(self._declared)
         try:
-            return self._planned(plan_inputs(self._model, [self._given]).scenarios[0])
+            return self._planned(plan_inputs(self._graph, [self._given]).scenarios[0])
         except InputError as error:
             if self._values_given:
                 raise
@@ -104,7 +104,7 @@ class InputChooser:
         def trial(scenario: Scenario, _: Mapping[str, Any]) -> TrialOutcome:
             return try_inputs(self._planned(scenario))
 
-        return self._planned(plan_inputs(self._model, [self._given], trial).scenarios[0])
+        return self._planned(plan_inputs(self._graph, [self._given], trial).scenarios[0])
 
     def _single_point(self, spec: Spec) -> Given:
         points = sweep(self._signature, spec.dims, spec.shapes, spec.values)

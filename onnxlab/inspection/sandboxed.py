@@ -27,6 +27,6 @@ def inspect(model: dict[str, Any], spec: object, node: str | None) -> dict[str, 
 
 def plan(model: dict[str, Any], spec: object) -> dict[str, Any]:
     """Return the planner's first guess. Only a worker may try inputs out."""
-    graph, given = load_graph(model_files(model).graph_path), parse_spec(spec)
-    points = sweep(signature(graph), given.dims, given.shapes, given.values)
-    return plan_inputs(graph, points).model_dump(mode="json")
+    proto, given = load_graph(model_files(model).graph_path), parse_spec(spec)
+    points = sweep(signature(proto), given.dims, given.shapes, given.values)
+    return plan_inputs(proto, points).model_dump(mode="json")
