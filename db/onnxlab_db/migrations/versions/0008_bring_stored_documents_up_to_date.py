@@ -28,16 +28,20 @@ def _rewrite(
     is_old: sa.ColumnElement[bool],
     change: Callable[[dict[str, Any]], dict[str, Any]],
 ) -> None:
-    """Change the old documents in batches, in one pass over the table's primary key."""
+    """Change the old documents in batches, in one pass over the table's primary key.
+
+    The query reads every key and filters nothing, or a planner might scan the table each time.
+    """
     connection, key = op.get_bind(), [table.c[name] for name in key_names]
-    query = sa.select(*key, table.c.document).where(is_old).order_by(*key).limit(_BATCH)
+    query = sa.select(*key, sa.case((is_old, table.c.document))).order_by(*key).limit(_BATCH)
     names = [f"old_{name}" for name in key_names]
     same_row = (column == sa.bindparam(name) for column, name in zip(key, names, strict=True))
     update = table.update().where(*same_row)
     rows = connection.execute(query).all()
     while rows:
-        changed = [dict(zip(names, row, strict=False), document=change(row[-1])) for row in rows]
-        connection.execute(update, changed)
+        old = ((dict(zip(names, row, strict=False)), row[-1]) for row in rows if row[-1])
+        if changed := [same | {"document": change(document)} for same, document in old]:
+            connection.execute(update, changed)
         rows = connection.execute(query.where(sa.tuple_(*key) > rows[-1][:-1])).all()
 
 
