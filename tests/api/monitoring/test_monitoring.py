@@ -1,21 +1,14 @@
-"""Health, metrics, logs and retention."""
+"""The health check, Prometheus metrics and the log."""
 
-import dataclasses
 import json
 import logging
-import os
 import signal
-from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, datetime, timedelta
 
-import numpy as np
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
-from sqlalchemy import Engine, event, update
+from sqlalchemy import Engine, event
 
-from onnxlab_api.models import retention
 from onnxlab_cli.logs import JsonFormatter, TextFormatter
-from onnxlab_db.tables import FileRow
 from tests import graphs
 from tests.api.conftest import only_sqlite
 from tests.api.gates import Behaviour
@@ -139,74 +132,3 @@ def test_a_runs_life_is_logged_under_its_id_one_line_an_event(submit, new_worker
     assert events == ["submitted", "claimed", "lost", "claimed", "ended"]
     lines = "\n".join(map(TextFormatter().format, caplog.records)).splitlines()
     assert (len(lines), run["id"] in lines[-1]) == (len(entries), True)
-
-
-def age(lab):
-    with lab.database.write() as session:
-        session.execute(update(FileRow).values(used_at=datetime(2000, 1, 1, tzinfo=UTC)))
-
-
-def sweep(lab):
-    retention.sweep(dataclasses.replace(lab, keep_files=timedelta(days=1)))
-    return sum(path.is_file() for path in lab.store.folder.rglob("*"))
-
-
-def test_retention_spares_open_runs_and_kept_models_and_never_touches_results(
-    lab, api, submit, new_worker, dense, tmp_path
-):
-    np.save(tmp_path / "x.npy", np.ones((1, 16), np.float32))
-    files = {
-        "model": ("m.onnx", dense.read_bytes()),
-        "inputs": ("x.npy", (tmp_path / "x.npy").read_bytes()),
-    }
-    worker, run = new_worker(), api.post("/runs", files=files).json()
-    model = f"/models/{run['model']['id']}"
-    age(lab)
-    assert sweep(lab) == 2
-    worker.complete(worker.take())
-    done = api.get(f"/runs/{run['id']}").json()
-    assert api.put(f"{model}/kept").json()["kept"]
-    age(lab)
-    assert sweep(lab) == 1
-    api.delete(f"{model}/kept")
-    retention.sweep(lab)
-    assert api.get(model).json()["has_files"]
-    assert sweep(lab) == 0
-
-    assert (api.get(f"/runs/{run['id']}").json(), api.get(model).json()["has_files"]) == (
-        done,
-        False,
-    )
-    again = api.post("/runs", json={"model": run["model"]["id"]})
-    for reply in (again, api.get(f"{model}/inspection"), api.put(f"{model}/kept")):
-        assert (reply.status_code, reply.json()["code"]) == (410, "files_removed")
-    api.post(f"/runs/{submit().json()['id']}/cancel").raise_for_status()
-    assert (sweep(lab), api.get(model).json()["has_files"]) == (1, True)
-
-
-def test_a_file_stays_while_any_project_uses_it_and_only_old_leftovers_go(lab, holder, dense):
-    files = {"model": ("m.onnx", dense.read_bytes())}
-    ours, theirs = holder("submitter"), holder("submitter", "vision")
-    run = ours.post("/runs", files=files).json()
-    ours.post(f"/runs/{run['id']}/cancel")
-    theirs.post("/runs", files=files).raise_for_status()
-    age(lab)
-    old = [lab.store.path("a" * 64), lab.store.incoming / "cut", lab.store.folder / "aa" / "notes"]
-    new = [lab.store.path("a" * 63 + "b"), lab.store.incoming / "arriving"]
-    for path in (*old, *new):
-        path.parent.mkdir(exist_ok=True)
-        path.touch()
-        os.utime(path, (0, 0) if path in old else None)
-    assert sweep(lab) == 4
-    assert [path.exists() for path in (*old, *new)] == [False, False, True, True, True]
-    assert ours.post("/runs", json={"model": run["model"]["id"]}).status_code == 410
-
-
-def test_a_submission_that_races_a_sweep_always_has_its_file(lab, api, submit):
-    with ThreadPoolExecutor(2) as pool:
-        for _ in range(8):
-            age(lab)
-            swept, run = pool.submit(sweep, lab), submit().raise_for_status().json()
-            swept.result()
-            assert api.get(f"/models/{run['model']['id']}").json()["has_files"]
-            api.post(f"/runs/{run['id']}/cancel")
