@@ -4,7 +4,7 @@ import gzip
 import json
 import shutil
 from collections.abc import MutableMapping
-from contextlib import closing, suppress
+from contextlib import closing, contextmanager, suppress
 
 import httpx
 import pytest
@@ -54,33 +54,64 @@ KNOWN = {
 
 
 @pytest.fixture(scope="module")
-def servers(tmp_path_factory):
+def home(tmp_path_factory):
+    """A released version's data folder, migrated once for all the tests to copy."""
+    home = shutil.copytree(HOME, tmp_path_factory.mktemp("released") / "home")
+    open_database(Settings(home=home)).close()
+    return home
+
+
+@pytest.fixture(scope="module")
+def servers(home, tmp_path_factory):
     """PostgreSQL's template holds the data folder, so that each new database starts with it."""
-    home = shutil.copytree(HOME, tmp_path_factory.mktemp("servers") / "home")
-    own = Settings(home=home)
+    own, folder = Settings(home=home), tmp_path_factory.mktemp("backup")
     with Postgres() as postgres, Redis() as redis, closing(open_database(own)) as source:
-        back_up(source, open_store(own), home / "lab.tar")
+        back_up(source, open_store(own), folder / "lab.tar")
         with closing(Database(postgres.url("template1"))) as target:
             upgrade(target)
-            restore(target, home / "restored", home / "lab.tar")
+            restore(target, folder / "restored", folder / "lab.tar")
         yield postgres, redis
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
-def url(request, servers, tmp_path):
-    postgres, redis = servers
-    shared = {"database_url": postgres.new_database(), "broker_url": redis.url}
-    own = Settings(
-        home=shutil.copytree(HOME, tmp_path / "home"), **shared if request.param != "sqlite" else {}
-    )
-    lab = open_lab(own, own_tokens={"admin": "admin", "worker": "worker"})
-    channels.remove(lab, 1, "hook")  # With no channel, a test of one sends nothing anywhere.
-    with listen("127.0.0.1", 0) as listener, serving(lab, listener):
-        yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+@pytest.fixture(scope="module", params=["sqlite", "postgresql"])
+def serve_copy(request, home, servers, tmp_path_factory):
+    """A context manager that serves a new copy of the lab, and gives its URL."""
+
+    @contextmanager
+    def serve_copy():
+        postgres, redis = servers
+        backend = {}
+        if request.param == "postgresql":
+            backend = {"database_url": postgres.new_database(), "broker_url": redis.url}
+        own = Settings(
+            home=shutil.copytree(home, tmp_path_factory.mktemp("lab") / "home"), **backend
+        )
+        lab = open_lab(own, own_tokens={"admin": "admin", "worker": "worker"})
+        channels.remove(lab, 1, "hook")  # With no channel, a test of one sends nothing anywhere.
+        with listen("127.0.0.1", 0) as listener, serving(lab, listener):
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+
+    return serve_copy
+
+
+@pytest.fixture(scope="module")
+def url_for_reading(serve_copy):
+    with serve_copy() as url:
+        yield url
+
+
+@pytest.fixture
+def url(label, serve_copy, url_for_reading):
+    """The routes that change nothing share one lab, and each of the others has its own."""
+    if label.startswith("GET ") and "workers" not in OPERATIONS[label].tags:
+        yield url_for_reading
+    else:
+        with serve_copy() as url:
+            yield url
 
 
 def start_a_job(url, host):
-    """So that a worker's requests get past the check of its lease."""
+    """Claim a job, and return the ids that take a worker's requests past the check of its lease."""
 
     def client(role):
         headers = {"Authorization": f"Bearer {role}"}
