@@ -1,9 +1,11 @@
 """Makes the machines' disks, and the parts of the base images' stand-ins, from packages.
 
-No image registry is needed. What is slow to make is kept in build/containers.
+No image registry is needed. What is slow to make is kept in ~/.cache/onnxlab-tests, where a new
+clone finds it too.
 """
 
 import hashlib
+import os
 import shutil
 import ssl
 import subprocess
@@ -21,7 +23,8 @@ _FROM_DEBIAN = {
 }
 _FROM_CONDA = {"postgresql": "postgresql=17", "redis": "redis-server=7.4"}
 _EDITION = hashlib.sha256(str([_FROM_DEBIAN, _FROM_CONDA]).encode()).hexdigest()[:12]
-PARTS = ROOT / "build/containers" / _EDITION
+_CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+PARTS = _CACHE / "onnxlab-tests/containers" / _EDITION
 
 
 def _output(*command):
@@ -91,7 +94,7 @@ def _write_index_settings(root):
 
 
 def lay_disk(root):
-    """A new machine's files, with this checkout in root's home."""
+    """Write a new machine's files, with this checkout in root's home."""
     root.mkdir(mode=0o755)
     _output("tar", "-xf", PARTS / "trixie.tar", "-C", root, "--numeric-owner", "--exclude=./dev/*")
     for name in ("hostname", "resolv.conf"):  # They are copies of this machine's.
