@@ -1,4 +1,4 @@
-"""What happens to files on a disk."""
+"""Damages files as a disk does."""
 
 import os
 from pathlib import Path
@@ -7,7 +7,7 @@ import pytest
 
 
 def overwrite(path, at=None):
-    """Four bytes change and nothing else does, not even the file's times."""
+    """Change four bytes and nothing else, not even the file's times."""
     before, content = path.stat(), bytearray(path.read_bytes())
     at = len(content) // 2 if at is None else at
     content[at : at + 4] = (byte ^ 0xFF for byte in content[at : at + 4])

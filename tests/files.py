@@ -33,7 +33,7 @@ def contents(folder, prefix=""):
 
 
 def zipped(members, method=zipfile.ZIP_DEFLATED):
-    """A member given as text is a symbolic link."""
+    """Return the bytes of a zip archive. A member given as text is a symbolic link."""
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, content in members.items():
@@ -44,7 +44,7 @@ def zipped(members, method=zipfile.ZIP_DEFLATED):
 
 
 def tarred(members, compression="", link=tarfile.SYMTYPE):
-    """A member given as text is a link."""
+    """Return the bytes of a tar archive. A member given as text is a link."""
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode=f"w:{compression}") as archive:
         for name, content in members.items():

@@ -37,7 +37,7 @@ BRANCHES = """g (float[64,256] x) => (float[64,256] y)
 
 
 def build(text, opset=18, **weights):
-    """A weight given as a tuple is a shape to fill with random numbers."""
+    """Parse a model. A weight given as a tuple is a shape to fill with random numbers."""
     model = onnx.parser.parse_model(HEADER.format(opset) + text)
     random = np.random.default_rng(0)
     for name, weight in weights.items():

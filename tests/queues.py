@@ -38,12 +38,12 @@ def fixed_service(service_s, rounds=5, duration_s=100, longest_s=0):
 
 
 def mean_latency(load):
-    """Of an M/D/1 queue, in service times, by Pollaczek and Khinchine."""
+    """Return an M/D/1 queue's mean latency in service times, by Pollaczek and Khinchine."""
     return 1 + load / (2 * (1 - load))
 
 
 def share_within(latency, load):
-    """Erlang's formula, whose terms cancel too finely for floats."""
+    """Return the share served within a latency, by Erlang's formula. Floats are too coarse."""
     with localcontext(prec=200):
         wait, load = Decimal(latency - 1), Decimal(load)
         terms = ((k, load * (k - wait)) for k in range(int(wait) + 1))

@@ -85,7 +85,7 @@ class _Http(BaseHTTPRequestHandler):
 
 
 class Certificate:
-    """One that signs itself, for loopback and the given names."""
+    """A self-signed certificate for loopback and the given names."""
 
     def __init__(self, folder, *names):
         key, today = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
@@ -109,7 +109,9 @@ class Certificate:
 
 @contextlib.contextmanager
 def http_receiver(*answers, certificate=None, host=LOOPBACK):
-    """`answers` are statuses, "trickle" or "flood". After them, it answers 200. As a proxy, it
+    """Run an HTTP server that records what it is sent.
+
+    `answers` are statuses, "trickle" or "flood". After them, the server answers 200. As a proxy, it
     plays every receiver itself, and needs the certificate for those that speak TLS."""
     with ThreadingHTTPServer((host, 0), _Http) as server:
         server.answers, server.certificate, server.closing = [*answers], certificate, Event()
@@ -144,7 +146,7 @@ class _Mailbox:
 
 @contextlib.contextmanager
 def mail_receiver(certificate=None, password=None):
-    """With a certificate, it insists on STARTTLS and on the password."""
+    """Run an SMTP server. With a certificate, it insists on STARTTLS and on the password."""
 
     def authenticate(_server, _session, _envelope, _mechanism, given):
         right = given.password.decode() == password

@@ -28,7 +28,7 @@ from tests.receivers import LOOPBACK
 from tests.servers import Postgres, Redis
 
 only_sqlite = pytest.mark.parametrize("backend", [{}], ids=["sqlite"])
-"""For tests in which the database plays no part."""
+"""Marks a test in which the database plays no part, so that it runs only once."""
 
 _MIGRATED = "migrated"
 
@@ -128,6 +128,8 @@ def submit(api, dense):
 
 
 class ScriptedWorker:
+    """A host that speaks the workers' protocol, and reports a given measurement for any job."""
+
     def __init__(self, api, broker_url, host, measurement, name=None, labels=None, **profile):
         self.api, self.measurement, self.id = api, measurement, uuid.uuid4().hex
         self.broker_url = broker_url

@@ -24,7 +24,7 @@ class Scene:
         shutil.copy(Path(__file__).with_name("intruder.py"), self._site / "sitecustomize.py")
 
     def variables(self, *, bubblewrap=True, **settings):
-        """`settings` are the intruder's."""
+        """Write the intruder's `settings`, and return the variables that plant it in a command."""
         port = self.listener.getsockname()[1]
         given = {"home": str(self.home), "port": port, "pid": os.getpid(), "model": "hostile.onnx"}
         (self._site / "intruder.json").write_text(json.dumps(given | settings))

@@ -14,7 +14,7 @@ NEEDED = ("systemd-nspawn", "mmdebstrap", "slirp4netns", "micromamba", "ip")
 
 @pytest.fixture(scope="session")
 def lab(tmp_path_factory, dense):
-    """With no setting of any kind. The tests share it, and each leaves it running."""
+    """A lab on two machines, with default settings. The tests share it, and leave it running."""
     missing = [name for name in NEEDED if not shutil.which(name)]
     assert not missing, f"This needs {missing}; see .ci/run."
     assert os.geteuid() == 0, "This needs root, to boot its machines."

@@ -22,14 +22,14 @@ PATIENCE_S = 300
 
 
 def manual(words, page="docs/operations.md"):
-    """The one block of code on that page that has these words."""
+    """Return the one block of code on a page of the docs that has these words."""
     blocks = re.findall(r"(?ms)^```\w+\n(.*?)^```", (ROOT / page).read_text())
     (block,) = (each for each in blocks if words in each)
     return block
 
 
 def _build_stand_ins(machine):
-    """Under the names that our own files ask for."""
+    """Build the base images' stand-ins, under the names that our own files ask for."""
     texts = [path.read_text() for path in (ROOT / "docker-compose.yml", *ROOT.glob("*/Dockerfile"))]
     machine.run("docker import /mnt/bookworm.tar bookworm")
     for image in set(re.findall(r"(?m)^(?:FROM| +image:) (\S+)", "".join(texts))):
@@ -60,7 +60,7 @@ class Lab:
         eventually(lambda: set(self.hosts()) == set(HOSTS), PATIENCE_S)
 
     def attempt(self, arguments):
-        """An admin's command, on the other machine. It has the URL and the token, and no CA."""
+        """Run `onnxlab` on the host as an admin, who has the URL and the token but no CA."""
         settings = f"ONNXLAB_URL={URL} ONNXLAB_TOKEN={self.admin}"
         return self.host.attempt(f"{settings} {ONNXLAB} {arguments}")
 
@@ -87,7 +87,7 @@ class Lab:
         eventually(lambda: self.host.attempt(self.curl("hosts")).returncode == 0, PATIENCE_S)
 
     def bench(self, host, runtime="default"):
-        """The run, which has one result."""
+        """Benchmark the model on a host, and return the run, which has one result."""
         flags = f"--on {host} --runtime {runtime} {shlex.join(QUICK)} --wait {PATIENCE_S}"
         done = self.attempt(f"bench {MODEL} {flags} --format json")
         assert done.stdout, done.stderr
@@ -101,7 +101,7 @@ class Lab:
         return result["latency_ms"]["p50"] > 0
 
     def as_worker(self, host, script, given=""):
-        """As the worker's user, where it runs, but not confined."""
+        """Run a script, unconfined, as the worker's user and where the worker runs."""
         if host == "lab-cpu":
             machine, way_in = self.server, "docker compose exec -T worker"
         else:
@@ -117,7 +117,7 @@ class Lab:
         self.as_worker(host, script, Path(__file__).with_name("intruder.py").read_text())
 
     def intrude(self, host):
-        """What the intruder could do from within a real job."""
+        """Return what the intruder could do from within a real job."""
         (result,) = self.bench(host, "intruder")["results"]
         return re.search(r"The intruder could: (.*?)\.", result["error"]["message"])[1]
 

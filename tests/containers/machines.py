@@ -40,7 +40,7 @@ def _own_groups():
 
 class Machine:
     def __init__(self, name, root, shown=None):
-        """`shown` is a folder that it can read as /mnt."""
+        """`root` holds the machine's files. `shown` is a folder that it can read as /mnt."""
         self.name, self.root, self._shown = name, root, shown
         self._label = f"onnxlab-test-{uuid.uuid4().hex}"
         self._groups = [each / self._label for each in _own_groups()]
@@ -75,7 +75,7 @@ class Machine:
             return next((each.pid for each in children if each.name() == "systemd"), None)
 
     def cut_power(self):
-        """Every process in it is killed at once."""
+        """Kill every process of the machine at once."""
         if self._nspawn:
             with contextlib.suppress(psutil.NoSuchProcess):
                 for child in psutil.Process(self._nspawn.pid).children():
@@ -87,7 +87,7 @@ class Machine:
                 Path(folder).rmdir()
 
     def attempt(self, script, given="", timeout_s=600):
-        """As root, in the checkout, which only root can read."""
+        """Run a script as root, in the checkout, which only root can read. The script may fail."""
         command = ["nsenter", f"--target={self.pid}", "--all", "env", "--ignore-environment"]
         command += ["--chdir=/root/onnxlab", f"PATH={_PATH}", "HOME=/root", "LANG=C.UTF-8"]
         command += ["bash", "-e", "-o", "pipefail", "-c", script]
@@ -101,7 +101,7 @@ class Machine:
 
     @contextlib.contextmanager
     def online(self):
-        """For installing packages. At other times it has no route beyond the other machine."""
+        """Let the machine install packages. At other times it reaches only the other machine."""
         command = ["setpriv", "--pdeathsig", "TERM", "slirp4netns", "--configure"]
         command += ["--disable-host-loopback", "--mtu=65520", str(self.pid), "uplink"]
         quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}

@@ -68,7 +68,7 @@ def test_the_worker_shares_the_host_lock_with_its_machine(lab):
 
 
 def kept(lab, run):
-    """What must outlast everything, once the model's file has been found whole."""
+    """Check that the model's file is whole, and return the data that must outlast any event."""
     model = run["model"]["id"]
     (file,) = lab.get(f"models/{model}/manifest")["files"].values()
     download = lab.curl(f"models/{model}/files/{file['sha256']}")

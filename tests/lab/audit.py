@@ -38,5 +38,5 @@ def attempts(cluster, run):
 
 
 def flaws(cluster):
-    """For when every run should have ended."""
+    """Return what is wrong in the database. Call this only when every run should have ended."""
     return [f"run {row[0]} {flaw}" for flaw, text in _FLAWS.items() for row in query(cluster, text)]

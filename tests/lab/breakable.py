@@ -22,6 +22,6 @@ def breakable_cluster(folder, worker_names, lease_s):
 
 
 def revive(worker):
-    """As systemd or Docker would."""
+    """Start a killed worker again, as systemd or Docker would."""
     worker.start()
     worker.await_words("Joined")

@@ -56,14 +56,14 @@ class Program:
         return True
 
     def said(self):
-        """Since it last started."""
+        """Return what the program has printed since it last started."""
         return self.log.read_bytes()[self._log_start :].decode()
 
     def await_words(self, words, timeout_s=90):
         eventually(lambda: self.running() and words in self.said(), timeout_s)
 
     def spare(self):
-        """The pid of its newest process for a job, if it has one."""
+        """Return the pid of a worker's newest job process, or None."""
         with contextlib.suppress(psutil.NoSuchProcess):
             children = psutil.Process(self.process.pid).children()
             for child in sorted(children, key=psutil.Process.create_time, reverse=True):
@@ -78,7 +78,9 @@ class Program:
 
 
 class Cluster(contextlib.ExitStack):
-    """`variables` are the servers' settings, such as ONNXLAB_LEASE_S."""
+    """PostgreSQL, Redis and one server, to which tests add workers and more servers.
+
+    `variables` are the servers' settings, such as ONNXLAB_LEASE_S."""
 
     def __init__(self, folder, command=(ONNXLAB,), **variables):
         super().__init__()
@@ -114,7 +116,7 @@ class Cluster(contextlib.ExitStack):
         return self
 
     def beside_server(self, *arguments):
-        """What the command printed."""
+        """Run a command with the server's home and settings, and return what it printed."""
         done = onnxlab(self.folder / "server", *arguments, **self.settings)
         assert done.returncode == 0, done.stderr
         return done.stdout
@@ -164,7 +166,7 @@ class Cluster(contextlib.ExitStack):
         eventually(lambda: server.running() and answers())
 
     def add_worker(self, name, *arguments, command=(ONNXLAB,), timeout_s=90, **variables):
-        """Its home is `folder / name`. It has a host lock of its own, as another machine would."""
+        """Start a worker in `folder / name`, with its own host lock as on another machine."""
         home = self.folder / name
         joining = {"ONNXLAB_URL": self.url, "ONNXLAB_TOKEN": self.worker_token}
         variables = joining | {"ONNXLAB_HOST_LOCK": str(home / "lock")} | variables

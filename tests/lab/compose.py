@@ -27,7 +27,7 @@ exec "$@" -k '' -F"""
 
 
 def config(folder, *options):
-    """The finished process. Compose finds its files and `.env` in `folder`."""
+    """Run `docker compose config` on the files and `.env` in `folder`, and return the process."""
     plugin = subprocess.run("docker compose version", shell=True, capture_output=True)
     compose = ["docker-compose"] if plugin.returncode else ["docker", "compose"]
     assert shutil.which(compose[0]), "Docker Compose 2.24 or newer is missing; see .ci/run"
@@ -59,7 +59,7 @@ class Stack(contextlib.ExitStack):
         assert self._network.stdout.readline(), "this needs iproute2, and user namespaces"
 
     def _entrance(self, name, known_names, volumes=()):
-        """Goes before a command, to run it as an ordinary user who can resolve only those names."""
+        """Return a prefix that runs a command as a plain user who resolves only those names."""
         hosts = self._folder / f"{name}.hosts"
         if not hosts.exists():  # Writing it again would empty it under a running program.
             hosts.write_text(f"127.0.0.1 localhost {' '.join(known_names)}\n")
@@ -90,7 +90,7 @@ class Stack(contextlib.ExitStack):
         return [*entrance, "env", "-i", *(f"{key}={text}" for key, text in settings.items())]
 
     def outside(self):
-        """On another machine, which knows the lab by its public name and by one of its own."""
+        """Return `onnxlab` as on another machine, which knows the lab by two names."""
         return [*self._entrance("outside", [ADDRESS, NICKNAME]), ONNXLAB]
 
     def exec(self, name, *command):

@@ -27,7 +27,7 @@ def flush(redis):
 
 
 def deliver(redis, job_id, host_ids):
-    """The very message that the lab sends."""
+    """Offer a job to hosts, with the very message that the lab sends."""
     with contextlib.closing(Sender(redis.url, ca_file=redis.ca_file)) as sender:
         for host_id in host_ids:
             sender.offer(job_id, host_id)
@@ -35,7 +35,7 @@ def deliver(redis, job_id, host_ids):
 
 @contextlib.contextmanager
 def half_an_upload(cluster, content):
-    """The connection is closed when the block ends."""
+    """Send the first half of an upload, and close the connection when the block ends."""
     request = cluster.api.build_request("POST", "/runs", files={"model": ("cut.onnx", content)})
     headers = "".join(f"{name}: {text}\r\n" for name, text in request.headers.items())
     body = request.read()

@@ -47,7 +47,7 @@ def history(lab, run):
 
 
 def measured(lab, run):
-    """The host that measured it."""
+    """Wait until the run has succeeded, and return the host that measured it."""
     run = lab.ended(run)
     assert {result["state"] for result in run["results"]} == {"ok"}, run
     (host,) = {result["host"] for result in run["results"]}
@@ -55,7 +55,7 @@ def measured(lab, run):
 
 
 def in_its_rounds(lab, run):
-    """The name of its worker."""
+    """Wait until the run is being timed, and return the name of its worker."""
     eventually(lambda: job(lab, run)["provisional_results"])
     return job(lab, run)["host"]
 

@@ -13,7 +13,7 @@ def cluster(tmp_path):
 
 
 def restore(cluster, backup, **settings):
-    """Into a new database, with the server at its old address."""
+    """Restore a backup into a new database, and start the server at its old address."""
     cluster.server.kill()
     cluster.settings |= {"ONNXLAB_DATABASE_URL": cluster.postgres.new_database(), **settings}
     cluster.beside_server("restore", backup)
@@ -45,7 +45,7 @@ def test_a_running_worker_gets_work_after_each_kind_of_restore(cluster, dense, t
 
 
 def test_a_worker_that_is_cut_off_from_the_broker_does_not_pass_for_idle(cluster, dense, tmp_path):
-    """It keeps to the address of a Redis that the lab has left."""
+    """The worker keeps to the address of a Redis that the lab has left."""
     address = f"127.0.0.1:{cluster.redis.port}"
     worker = cluster.add_worker("a", ONNXLAB_BROKER_ADDRESS=address)
     cluster.beside_server("backup", tmp_path / "lab.tar")
