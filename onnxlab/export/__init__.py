@@ -1,1 +1,1 @@
-"""From PyTorch to ONNX, on the user's own machine. No server imports this."""
+"""Exports a PyTorch model to ONNX, on the user's own machine. No server imports this."""

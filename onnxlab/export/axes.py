@@ -1,4 +1,4 @@
-"""The axes that are to stay dynamic, as they are typed."""
+"""Parses --dynamic, which names the axes that are to stay dynamic."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -11,8 +11,10 @@ _EXAMPLE = "For example: --dynamic 0=batch --dynamic input_ids:1=sequence"
 
 
 class Axis(NamedTuple):
+    """One value of --dynamic."""
+
     input: str | None
-    """None: of every input that has it."""
+    """None stands for every input that has an axis with this number."""
     number: int
     name: str
 
@@ -28,7 +30,7 @@ def parse_axes(texts: Sequence[str]) -> list[Axis]:
 
 
 def locate(axes: Sequence[Axis], ranks: Mapping[str, int]) -> dict[tuple[str, int], str]:
-    """The names, by input and axis. One for a named input overrides one for all."""
+    """Return the axes' names by input and number. A name for one input overrides one for all."""
     names: dict[tuple[str, int], str] = {}
     for axis in sorted(axes, key=lambda each: each.input is not None):
         if axis.input and axis.input not in ranks:

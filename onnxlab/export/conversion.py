@@ -1,4 +1,4 @@
-"""Has PyTorch write the ONNX model, and holds it to the opset and axes that were asked for."""
+"""Has PyTorch write the ONNX model, and checks that it has the opset and axes asked for."""
 
 import logging
 import re
@@ -11,10 +11,11 @@ import onnx
 import torch
 
 from onnxlab.errors import InputError
-from onnxlab.export.source import Source, blaming, named_leaves
+from onnxlab.export.source import Source, as_input_error, named_leaves
 from onnxlab.model.graph import standard_opset
 
 Axes = Mapping[tuple[str, int], str]
+"""The names of the dynamic axes, by their input and their number."""
 
 _HINT = (
     "forward must not branch on its tensors' values, fix a dynamic axis or use an operation that "
@@ -23,6 +24,7 @@ _HINT = (
 
 
 def named_outputs(source: Source, returned: Any) -> dict[str, Any]:
+    """Flatten what the module returned, under the names that the ONNX outputs get."""
     found = {}
     for key, leaf in named_leaves(returned):
         if isinstance(leaf, torch.Tensor | bool | int | float):
@@ -37,8 +39,8 @@ def named_outputs(source: Source, returned: Any) -> dict[str, Any]:
     return found
 
 
-def formulas(source: Source, program: Any) -> dict[tuple[str, int], Any]:
-    """By input and axis, the dynamic sizes as sympy expressions."""
+def dynamic_sizes(source: Source, program: Any) -> dict[tuple[str, int], Any]:
+    """Return the size of each dynamic axis as a sympy expression, by its input and its number."""
     fed = set(program.graph_signature.user_inputs)
     values = (n.meta["val"] for n in program.graph.nodes if n.op == "placeholder" and n.name in fed)
     traced = (value for value in values if isinstance(value, torch.Tensor))
@@ -51,7 +53,7 @@ def formulas(source: Source, program: Any) -> dict[tuple[str, int], Any]:
 
 
 def _to_trace(source: Source, axes: Collection[tuple[str, int]]) -> dict[str, Any]:
-    """The exporter's arguments for tracing the module, with these axes dynamic."""
+    """Return the exporter's arguments for tracing the module, with these axes dynamic."""
     tensors, shapes = dict(source.tensors), torch.export.ShapesCollection()
     for name, axis in axes:
         if tensors[name].shape[axis] == 1:  # PyTorch would take a size of 1 for a constant.
@@ -64,16 +66,17 @@ def _to_trace(source: Source, axes: Collection[tuple[str, int]]) -> dict[str, An
     return {"model": source.module, "args": args, "kwargs": kwargs, "dynamic_shapes": dynamic}
 
 
-def _subject(source: Source, axes: Axes) -> dict[str, Any]:
+def _exporter_arguments(source: Source, axes: Axes) -> dict[str, Any]:
     if not (program := source.program):
         return _to_trace(source, axes)
     if all(size.is_Symbol for size in program.range_constraints):
         return {"model": program}
     # PyTorch cannot convert an archive that has a derived size, such as 2*half, as it is.
-    return _to_trace(source, formulas(source, program))
+    return _to_trace(source, dynamic_sizes(source, program))
 
 
 def _name_axes(model: onnx.ModelProto, axes: Axes) -> None:
+    """Replace PyTorch's symbols, such as s0, by the names that the user gave the axes."""
     inputs = {each.name: each.type.tensor_type.shape.dim for each in model.graph.input}
     symbols: dict[str, str] = {}
     for (name, axis), wanted in axes.items():
@@ -92,16 +95,16 @@ def _name_axes(model: onnx.ModelProto, axes: Axes) -> None:
 
 
 def convert(source: Source, outputs: list[str], axes: Axes, opset: int | None, path: Path) -> Any:
-    """Gives the exported program, which knows the sizes that the model takes."""
+    """Write the ONNX model, and return the exported program, which knows the sizes it takes."""
     # Neither this log nor the warnings below say anything about the user's model.
     logging.getLogger("torch.onnx._internal.exporter._registration").setLevel(logging.ERROR)
     with (
-        blaming("export_failed", "PyTorch cannot export the model", _HINT),
+        as_input_error("export_failed", "PyTorch cannot export the model", _HINT),
         warnings.catch_warnings(action="ignore", category=FutureWarning),
     ):
         names = {"input_names": [*source.tensors], "output_names": outputs}
         written = torch.onnx.export(
-            **_subject(source, axes), **names, opset_version=opset, verbose=False
+            **_exporter_arguments(source, axes), **names, opset_version=opset, verbose=False
         )
         written.save(path)
     model = onnx.load(path, format="protobuf", load_external_data=False)

@@ -1,4 +1,4 @@
-"""What can be told of a source without PyTorch."""
+"""The checks of an export's source that can be made before PyTorch is imported."""
 
 import re
 from importlib.util import find_spec
@@ -18,7 +18,7 @@ def is_archive(source: str) -> bool:
 
 
 def default_output(source: str) -> Path:
-    """Refuses a source that is neither an archive nor a factory."""
+    """Return where a source is exported to. Refuse one that is neither archive nor factory."""
     factory = _FACTORY.fullmatch(source)
     if not factory and not is_archive(source):
         message = f"{source} is neither a .pt2 archive nor MODULE:FACTORY."

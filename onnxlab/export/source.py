@@ -18,52 +18,56 @@ from torch.utils import _pytree as pytree
 from onnxlab.errors import InputError, OnnxlabError
 from onnxlab.export.naming import FACTORY_HINT, is_archive
 
-_MOST_SAID = 700
+_LONGEST_ERROR = 700
 _NOT_THE_USERS = ("<", sys.prefix + "/lib", sys.base_prefix + "/lib", str(Path(__file__).parent))
 
 
-def _root(error: BaseException) -> BaseException:
-    """PyTorch wraps a cause in pages of advice."""
-    return _root(error.__cause__) if error.__cause__ else error
+def _first_cause(error: BaseException) -> BaseException:
+    """Return the first cause of an error, which PyTorch wraps in pages of advice."""
+    return _first_cause(error.__cause__) if error.__cause__ else error
 
 
-def said(error: BaseException) -> str:
-    error = _root(error)
+def error_text(error: BaseException) -> str:
+    """Return the first cause of an error as one short sentence."""
+    error = _first_cause(error)
     text = " ".join(str(error).split())
-    cut = text if len(text) <= _MOST_SAID else f"{text[:_MOST_SAID]}.."
+    cut = text if len(text) <= _LONGEST_ERROR else f"{text[:_LONGEST_ERROR]}.."
     return f"{type(error).__name__}: {cut.removesuffix('.')}."
 
 
 @contextmanager
-def blaming(code: str, what: str, hint: str) -> Iterator[None]:
+def as_input_error(code: str, what: str, hint: str) -> Iterator[None]:
+    """Turn any exception into an InputError that names the line of the user's code at fault."""
     try:
         yield
     except OnnxlabError:
         raise
     except Exception as error:
-        frames = traceback.extract_tb(_root(error).__traceback__)
+        frames = traceback.extract_tb(_first_cause(error).__traceback__)
         own = [each for each in frames if not each.filename.startswith(_NOT_THE_USERS)]
         where = f" at {own[-1].filename}:{own[-1].lineno}" if own else ""
-        raise InputError(code, f"{what}{where}. {said(error)}", hint) from error
+        raise InputError(code, f"{what}{where}. {error_text(error)}", hint) from error
 
 
 def named_leaves(tree: Any) -> Iterator[tuple[str, Any]]:
-    """Each with the keys that lead to it."""
+    """Yield the leaves of nested tuples and dicts, each named by the keys that lead to it."""
     for path, leaf in pytree.tree_flatten_with_path(tree)[0]:
         yield "_".join(str(key).strip("[].'\"") for key in path), leaf
 
 
 @dataclass(frozen=True)
 class Source:
+    """A PyTorch module with its example arguments."""
+
     module: Any
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     program: Any = None
-    """Set if it came already exported, and `module` then runs its graph."""
+    """The exported program, if the model came as one. `module` then runs its graph."""
 
     @cached_property
     def tensors(self) -> dict[str, Any]:
-        """The example's, named after the parameters of `forward`."""
+        """The example's tensors, named after the parameters of `forward`."""
         if self.program:
             specs = self.program.graph_signature.input_specs
             names = [each.arg.name for each in specs if each.kind.name == "USER_INPUT"]
@@ -74,7 +78,7 @@ class Source:
         return {name: leaf for name, leaf in leaves if isinstance(leaf, torch.Tensor)}
 
     def arguments(self, tensors: Mapping[str, Any]) -> tuple[tuple[Any, ...], dict[str, Any]]:
-        """The example, with copies of these in place of its own: a model may write to them."""
+        """Return the example with copies of these tensors, since a model may write to them."""
         copies = (tensors[name].detach().clone() for name in self.tensors)
         given = self.args, self.kwargs
         args, kwargs = pytree.tree_map_only(torch.Tensor, lambda _: next(copies), given)
@@ -86,7 +90,7 @@ class Source:
             return self.module(*args, **kwargs)
 
 
-def _factory(source: str) -> Any:
+def _import_factory(source: str) -> Any:
     place, _, name = source.rpartition(":")
     sys.path.insert(0, str(Path.cwd()))
     if place.endswith(".py"):
@@ -116,17 +120,20 @@ def _of_pair(source: str, made: Any) -> Source:
 
 
 def load_source(source: str) -> Source:
+    """Load a .pt2 archive, or call a factory given as MODULE:FUNCTION or FILE.py:FUNCTION."""
     torch.manual_seed(0)  # So that each process that calls the factory has the same model.
     if is_archive(source):
         hint = "It must come from torch.export.save, in a PyTorch no newer than this one."
-        with blaming("bad_archive", f"PyTorch {torch.__version__} cannot load {source}", hint):
+        with as_input_error(
+            "bad_archive", f"PyTorch {torch.__version__} cannot load {source}", hint
+        ):
             found = _of_program(torch.export.load(Path(source).expanduser()))
     else:
-        with blaming("bad_factory", f"{source} failed", FACTORY_HINT):
-            made = _factory(source)()
+        with as_input_error("bad_factory", f"{source} failed", FACTORY_HINT):
+            made = _import_factory(source)()
             exported = isinstance(made, torch.export.ExportedProgram)
             found = _of_program(made) if exported else _of_pair(source, made)
-    with blaming("bad_factory", "The example does not suit the model", FACTORY_HINT):
+    with as_input_error("bad_factory", "The example does not suit the model", FACTORY_HINT):
         tensors = (*found.module.parameters(), *found.module.buffers(), *found.tensors.values())
     if other := {each.device.type for each in tensors} - {"cpu"}:
         message = f"The model or its example is on the device {other.pop()}, and not on the CPU."

@@ -1,102 +1,80 @@
-"""PyTorch beside onnxruntime, in the rounds of a benchmark."""
+"""Times PyTorch beside onnxruntime, in the rounds of a benchmark."""
 
 import os
-import statistics
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from onnxlab.host import sensors
 from onnxlab.runtimes.probe_process import START_TIMEOUT_S, Probe
 from onnxlab.schema.export import Race, Racer
 from onnxlab.schema.results import Progress
 from onnxlab.schema.spec import Spec
-from onnxlab.timing.context import Cell, JobContext, unfailed
-from onnxlab.timing.pace import TimeBudget, pace_for
-from onnxlab.timing.progress import Observer, Tracker
-from onnxlab.timing.rounds import Round, note_fit, round_estimate_s
+from onnxlab.timing.context import Cell, JobContext
+from onnxlab.timing.pace import TimeBudget
+from onnxlab.timing.pilot import measure_pace
+from onnxlab.timing.progress import Observer
+from onnxlab.timing.rounds import run_rounds
+from onnxlab.timing.stopping import FixedRounds
 from onnxlab.timing.summary import compare_with, summarize
-
-_PILOT_S = 0.1
-_PYTORCH = "pytorch"
+from onnxlab.timing.workloads import Workload
 
 
 class _TorchProbe(Probe):
-    start = ("-P", "-m", "onnxlab.export.child")
+    start = ("-P", "-m", "onnxlab.export.torch_probe")
 
 
 @dataclass(frozen=True)
-class _MixedRig(JobContext):
-    source: str = ""
+class TorchCall(Workload):
+    """One call of a PyTorch module on its example inputs."""
 
-    @contextmanager
-    def probes(self, cells: Sequence[Cell]) -> Iterator[dict[Cell, Probe]]:
-        with super().probes([cell for cell in cells if cell.id != _PYTORCH]) as probes:
-            if not (own := [cell for cell in cells if cell.id == _PYTORCH]):
-                yield probes
-                return
-            with _TorchProbe(Path(sys.executable), self.bounds) as probe:
-                with own[0].may_fail():
-                    probe.ask("memory", START_TIMEOUT_S)
-                yield probes | {own[0]: probe}
+    source: str
+    """The archive or the factory, as the user named it."""
 
-    def load(self, probe: Probe, cell: Cell, **extras: Any) -> dict[str, Any]:
-        if cell.id != _PYTORCH:
-            return super().load(probe, cell, **extras)
-        # The command sets this one for numpy's sake, and some builds of PyTorch would obey it.
+    def start_probe(self, context: JobContext, cell: Cell) -> Probe:
+        return _TorchProbe(Path(sys.executable), context.bounds)
+
+    def wait_until_started(self, context: JobContext, cell: Cell, probe: Probe) -> None:
+        probe.ask("memory", START_TIMEOUT_S)
+
+    def load(self, context: JobContext, cell: Cell, probe: Probe, **extras: Any) -> dict[str, Any]:
+        # The command sets this variable for numpy's sake, and some builds of PyTorch would obey it.
         environment = {k: v for k, v in os.environ.items() if k != "OPENBLAS_NUM_THREADS"}
         place: dict[str, Any] = {"environment": environment, "folder": str(Path.cwd())}
         return probe.ask("load", source=self.source, threads=cell.config.threads, **place)
 
 
-def _pilot(context: JobContext, cell: Cell, budget: TimeBudget) -> None:
-    with context.probes([cell]) as probes, cell.may_fail():
-        if cell.error:
-            return
-        load_s = context.load(probe := probes[cell], cell)["load_ns"] / 1e9
-        context.time(probe, cell)
-        timings = context.time(probe, cell, duration_s=_PILOT_S, most=100)["latencies_ns"]
-        cell.pace = pace_for(max(statistics.median(timings), 1) / 1e9, load_s, budget)
-        cell.memory_bytes = probe.ask("memory")["peak_memory_bytes"]
-
-
-def race(
+def time_beside_pytorch(
     context: JobContext,
     source: str,
     pytorch: Racer,
-    ours: Cell,
+    exported: Cell,
     budget: TimeBudget,
     observer: Observer,
 ) -> Race:
-    """`ours` has been piloted on the example."""
-    context, host = (
-        _MixedRig(context.host, context.model_path, context.bounds, source=source),
-        context.host,
-    )
-    theirs = Cell(ours.config, ours.scenario, ours.model_path, ours.feeds_path, id=_PYTORCH)
-    ours.id, theirs.nodes, theirs.outputs = "onnxruntime", {}, ours.outputs
+    """Time the module and its export interleaved. `exported` has had its pilot run."""
+    host, config = context.host, exported.config
+    module = Cell(config, exported.scenario, exported.model_path, exported.feeds_path)
+    module.workload, module.nodes, module.outputs = TorchCall(source), {}, exported.outputs
+    module.id, exported.id = "pytorch", "onnxruntime"
     observer.progress(Progress(stage="trying PyTorch"))
-    _pilot(context, theirs, budget)
-    note_fit(cells := unfailed([theirs, ours]))
-    tracker = Tracker(observer, budget.rounds * round_estimate_s(cells))
-    before = sensors.read_counters()
-    for number in range(budget.rounds):
-        if cells := unfailed(cells):
-            Round(context, tracker, number, budget.rounds).play(cells)
-    disturbances = [*sensors.disturbances(before, sensors.read_counters())]
-    version = host.runtimes[ours.config.runtime].info.version
-    onnxruntime = Racer(id="onnxruntime", version=version, mode=f"level {ours.config.level}")
-    for contender, cell in ((pytorch, theirs), (onnxruntime, ours)):
+    with module.may_fail(), context.probe(module) as probe:
+        load_s = context.load(probe, module)["load_ns"] / 1e9
+        first_s = sum(context.time(probe, module)["latencies_ns"]) / 1e9
+        measure_pace(context, probe, module, load_s + first_s, budget)
+
+    disturbances = run_rounds(context, FixedRounds([module, exported], budget.rounds), observer)
+
+    version = host.runtimes[config.runtime].info.version
+    onnxruntime = Racer(id="onnxruntime", version=version, mode=f"level {config.level}")
+    for framework, cell in ((pytorch, module), (onnxruntime, exported)):
         result = summarize(cell, "", host)
-        contender.latency_ms, contender.evidence = result.latency_ms, result.evidence
-        contender.warnings, contender.error = [*result.warnings, *disturbances], result.error
-    found = None if theirs.error else next(compare_with(theirs, [ours], Spec().threshold_pct), None)
+        framework.latency_ms, framework.evidence = result.latency_ms, result.evidence
+        framework.warnings, framework.error = [*result.warnings, *disturbances], result.error
+    comparisons = compare_with(module, [exported], Spec().threshold_pct)
     return Race(
         cpu=host.profile.cpu,
-        threads=ours.config.threads,
+        threads=config.threads,
         contenders=[pytorch, onnxruntime],
-        comparison=found,
+        comparison=None if module.error else next(comparisons, None),
     )

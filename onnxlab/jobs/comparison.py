@@ -1,150 +1,195 @@
-"""A comparison: a candidate and its rivals take turns until every cell has its verdict."""
+"""A comparison: a candidate takes turns with its reference versions until each has a verdict."""
 
-import itertools
-import time
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
-from typing import get_args
+from dataclasses import dataclass
 
-from onnxlab.host import sensors
 from onnxlab.inputs.pairing import signature_changes
-from onnxlab.jobs.explaining import explain_job
-from onnxlab.model.bundle import Bundle
+from onnxlab.jobs.running_job import RunningJob
 from onnxlab.model.load import load_graph
-from onnxlab.schema.config import Config
 from onnxlab.schema.input_plan import InputPlan
-from onnxlab.schema.job_request import Contest, Order
-from onnxlab.schema.results import ComparedMetric, Measurement, RivalSide
-from onnxlab.schema.samples import LocalSamples
-from onnxlab.stats.sequential import confidence_for
-from onnxlab.timing.context import Cell, JobContext, unfailed
+from onnxlab.schema.job_request import Contest
+from onnxlab.schema.metrics import COMPARED_METRICS, comparison_order
+from onnxlab.schema.results import Comparison, Drift, Measurement, RivalSide
+from onnxlab.stats import figures
+from onnxlab.stats.sequential import confidence_for, is_settled
+from onnxlab.stats.verdicts import compare_pairs
+from onnxlab.timing.context import Cell
+from onnxlab.timing.drift import drift_between, output_names
 from onnxlab.timing.feeding.feeds import ComparedModel
 from onnxlab.timing.feeding.shared import plan_together
 from onnxlab.timing.model_under_test import ModelUnderTest
-from onnxlab.timing.pace import CONTEST_BUDGETS, P99_FOR_A_BUDGET_S, ContestBudget
-from onnxlab.timing.pairs import Match
-from onnxlab.timing.progress import Observer, Tracker
-from onnxlab.timing.rounds import Round, note_fit, round_estimate_s
+from onnxlab.timing.pace import COMPARISON_BUDGETS, SequentialBudget
+from onnxlab.timing.rounds import run_rounds
+from onnxlab.timing.stopping import Groups, UntilDecided
 from onnxlab.timing.summary import measurement_of
 
 
-def _matches(
-    candidate: ModelUnderTest, rivals: Mapping[RivalSide, ModelUnderTest], contest: Contest
-) -> Iterator[Match]:
-    separate = {s: e.feeds.differences for s, e in rivals.items() if e.feeds.differences}
-    for number, group in enumerate(candidate.groups):
-        for place, cell in enumerate(group):
-            name = cell.config.cell_name(cell.scenario.name)
-            yield Match(
+@dataclass(frozen=True)
+class _PairedCells:
+    """A cell of the candidate, with the same cell of each reference version."""
+
+    candidate: Cell
+    references: dict[RivalSide, Cell]
+    inputs_differ: dict[RivalSide, str]
+    """For the references that are timed on inputs of their own: how the candidate's differ."""
+    asked: Contest
+
+    @property
+    def cells(self) -> list[Cell]:
+        return [self.candidate, *self.references.values()]
+
+    @property
+    def measurable(self) -> dict[RivalSide, Cell]:
+        """The references that have not failed, unless the candidate has."""
+        references = () if self.candidate.error else self.references.items()
+        return {side: cell for side, cell in references if not cell.error}
+
+    @property
+    def deciding(self) -> dict[RivalSide, Cell]:
+        """The references for whose verdict rounds are added."""
+        return {s: cell for s, cell in self.measurable.items() if self.asked.rivals[s].decides}
+
+    def is_settled(self, confidence: float) -> bool:
+        """Return whether the rounds so far give every verdict that is waited for."""
+        name = self.candidate.config.cell_name(self.candidate.scenario.name)
+        return all(
+            is_settled(
+                figures.ratio(cell.rounds, self.candidate.rounds, confidence)[0],
+                self.asked.rivals[side].threshold_pct,
+                self.asked.allowed_pct.get(name),
+            )
+            for side, cell in self.deciding.items()
+        )
+
+    def comparisons(self, confidence: float, threshold_pct: float) -> Iterator[Comparison]:
+        """Yield a comparison for each reference and metric, or one that says there is no base."""
+        if not self.references and not self.candidate.error:
+            yield self._without_baseline(threshold_pct)
+        for side in self.measurable:
+            about = {"against": side, "inputs_differ": self.inputs_differ.get(side)}
+            for each in self._against(side, confidence):
+                yield each.model_copy(update=about)
+
+    def renamed_outputs(self, side: RivalSide) -> dict[str, str]:
+        """Return the candidate's name for each output of a reference, as far as values show it."""
+        if side not in self.measurable or side in self.inputs_differ:
+            return {}
+        return output_names(self.references[side], self.candidate)
+
+    def _drift(self, side: RivalSide) -> Drift | None:
+        if side not in self.inputs_differ:
+            return drift_between(self.references[side], self.candidate)
+        first = self.candidate.outputs.details[0].name
+        return Drift(output=first, error=None, note="cannot be compared, since the inputs differ")
+
+    def _against(self, side: RivalSide, confidence: float) -> Iterator[Comparison]:
+        reference, threshold_pct = self.references[side], self.asked.rivals[side].threshold_pct
+        ours, theirs = self.candidate.rounds, reference.rounds
+        ids = reference.id, self.candidate.id
+        latency = compare_pairs(*ids, figures.pairs_ms(theirs, ours), confidence, threshold_pct)
+        yield latency.model_copy(update={"drift": self._drift(side)})
+        for key, metric in COMPARED_METRICS.items():
+            if read := metric.of_round:
+                pairs = [(read(a), read(b)) for a, b in zip(theirs, ours, strict=True)]
+                least_pct = max(threshold_pct, metric.least_threshold_pct)
+                compared = compare_pairs(*ids, pairs, confidence, least_pct)
+                yield compared.model_copy(update={"metric": key})
+
+    def _without_baseline(self, threshold_pct: float) -> Comparison:
+        return Comparison(
+            base=None,
+            candidate=self.candidate.id,
+            against="base",
+            threshold_pct=threshold_pct,
+            confidence=figures.RATIO_CONFIDENCE,
+            rounds=0,
+            verdict="no_baseline",
+            change_pct=None,
+            change_low_pct=None,
+            change_high_pct=None,
+        )
+
+
+def measure_comparison(job: RunningJob) -> Measurement:
+    """Time a candidate against its reference versions, each cell until it has its verdicts."""
+    asked, budget = job.request.contest, COMPARISON_BUDGETS[job.request.effort]
+    assert asked
+    if asked.needs_p99:
+        budget = budget.with_time_for_p99()
+    candidate, references = _piloted_models(job, asked, budget)
+    models = [candidate, *references.values()]
+    paired = list(_pair_cells(candidate, references, asked))
+    verdicts = sum(len(each.deciding) for each in paired)
+    confidence = confidence_for(asked.jobs * verdicts)
+
+    def undecided() -> Groups:
+        # Cells that have stopped get no new evidence, and so stay settled.
+        return [each.cells for each in paired if not each.is_settled(confidence)]
+
+    disturbances = run_rounds(
+        job.context,
+        UntilDecided([each.cells for each in paired], undecided, budget, budget.seconds * verdicts),
+        job.observer,
+        paired=True,
+        results_so_far=lambda: [result for each in models for result in each.results().values()],
+    )
+
+    results = {cell: r for each in models for cell, r in each.results(disturbances).items()}
+    threshold_pct = job.request.threshold_pct
+    comparisons = [c for each in paired for c in each.comparisons(confidence, threshold_pct)]
+    comparisons.sort(key=comparison_order)
+    measurement = measurement_of(job.context.host, _whole_plan(models), results, comparisons)
+    for side, reference in references.items():
+        renamed = next(filter(None, (each.renamed_outputs(side) for each in paired)), {})
+        measurement.differences[side] = signature_changes(reference.model, job.model, renamed)
+    job.explain(measurement, results, models)
+    return measurement
+
+
+def _piloted_models(
+    job: RunningJob, asked: Contest, budget: SequentialBudget
+) -> tuple[ModelUnderTest, dict[RivalSide, ModelUnderTest]]:
+    """Plan inputs for the candidate and its references together, and give each its pilot run."""
+    candidate = ComparedModel.in_own_folder(job.context, "candidate", job.bundle, job.model)
+    references = {}
+    for side in asked.rivals:
+        graph = load_graph((bundle := job.references[side]).graph_path)
+        references[side] = ComparedModel.in_own_folder(job.context, side, bundle, graph)
+    feeds = plan_together(candidate, references, job.request, job.samples)
+
+    def piloted(compared: ComparedModel, runtime: str | None = None) -> ModelUnderTest:
+        configs = [
+            config.model_copy(update={"runtime": runtime or config.runtime})
+            for config in job.request.settings
+        ]
+        side = compared.side
+        model = ModelUnderTest(
+            compared.bundle, compared.proto, feeds[side], configs, side, keeps_outputs=True
+        )
+        model.run_pilot(budget, job.observer)
+        return model
+
+    return piloted(candidate), {
+        side: piloted(each, asked.rivals[side].runtime) for side, each in references.items()
+    }
+
+
+def _pair_cells(
+    candidate: ModelUnderTest, references: Mapping[RivalSide, ModelUnderTest], asked: Contest
+) -> Iterator[_PairedCells]:
+    differences = {s: m.feeds.differences for s, m in references.items() if m.feeds.differences}
+    for scenario, cells in enumerate(candidate.cells_by_scenario):
+        for place, cell in enumerate(cells):
+            yield _PairedCells(
                 candidate=cell,
-                rivals={side: each.groups[number][place] for side, each in rivals.items()},
-                inputs_differ={side: how[number] for side, how in separate.items()},
-                contest=contest,
-                allowed_pct=contest.allowed_pct.get(name),
+                references={s: m.cells_by_scenario[scenario][place] for s, m in references.items()},
+                inputs_differ={side: how[scenario] for side, how in differences.items()},
+                asked=asked,
             )
 
 
-@dataclass(frozen=True)
-class _Referee:
-    context: JobContext
-    entrants: list[ModelUnderTest]
-    budget: ContestBudget
-    observer: Observer
-    confidence: float
-
-    def play(self, matches: list[Match]) -> None:
-        """Each match has its own probes and its own last round."""
-        looks = self.budget.looks
-        for match in matches:
-            note_fit(match.cells)
-        groups = [match.cells for match in matches]
-        tracker = Tracker(self.observer, looks[0] * sum(map(round_estimate_s, groups)))
-        allowed_s = self.budget.seconds * sum(len(match.deciding) for match in matches)
-        spent_s = 0.0
-        for played, look in itertools.pairwise((0, *looks)):
-            if played:
-                matches = [match for match in matches if not match.is_settled(self.confidence)]
-                groups = [match.cells for match in matches]
-                tracker.extend((look - played) * sum(map(round_estimate_s, groups)))
-            for number in range(played, look):
-                if not groups or (number >= self.budget.assured_rounds and spent_s > allowed_s):
-                    return
-                spent_s += self._round(groups, tracker, number, look)
-
-    def _round(self, groups: list[list[Cell]], tracker: Tracker, number: int, of: int) -> float:
-        """Returns the seconds that it took."""
-        if number:
-            results = (result for each in self.entrants for result in each.results().values())
-            self.observer.provisional(list(results))
-        with tracker.paused():
-            self.observer.intermission()
-        start = time.monotonic()
-        for cells in filter(None, map(unfailed, groups)):
-            Round(self.context, tracker, number, of, paired=True).play(cells)
-            if number + 1 == self.budget.rounds:
-                for cell in cells:
-                    cell.pace = replace(cell.pace, tail_passes=0)
-        return time.monotonic() - start
-
-
-def _settings(order: Order, runtime: str | None) -> list[Config]:
-    return [each.model_copy(update={"runtime": runtime or each.runtime}) for each in order.settings]
-
-
-def _whole_plan(entrants: list[ModelUnderTest]) -> InputPlan:
-    first, *others = {id(each.feeds.plan): each.feeds.plan for each in entrants}.values()
+def _whole_plan(models: list[ModelUnderTest]) -> InputPlan:
+    """Join the input plans of models that are not fed the same."""
+    first, *others = {id(each.feeds.plan): each.feeds.plan for each in models}.values()
     scenarios = [scenario for plan in (first, *others) for scenario in plan.scenarios]
     return first.model_copy(update={"scenarios": scenarios})
-
-
-def measure_contest(
-    context: JobContext,
-    bundle: Bundle,
-    bundles: Mapping[RivalSide, Bundle],
-    order: Order,
-    observer: Observer,
-    samples: LocalSamples | None,
-) -> Measurement:
-    contest, budget = order.contest, CONTEST_BUDGETS[order.effort]
-    assert contest
-    if contest.needs_p99:
-        budget = replace(budget, p99_s=max(budget.p99_s, P99_FOR_A_BUDGET_S))
-    ours = ComparedModel.in_own_folder(context, "candidate", bundle, load_graph(bundle.graph_path))
-    theirs = {
-        side: ComparedModel.in_own_folder(
-            context, side, bundles[side], load_graph(bundles[side].graph_path)
-        )
-        for side in contest.rivals
-    }
-    sources = plan_together(ours, theirs, order, samples)
-
-    def enter(model: ComparedModel, runtime: str | None = None) -> ModelUnderTest:
-        settings = _settings(order, runtime)
-        feeds = sources[model.side]
-        entrant = ModelUnderTest(
-            model.bundle, model.proto, feeds, settings, model.side, keeps_outputs=True
-        )
-        entrant.fly(budget, observer)
-        return entrant
-
-    candidate = enter(ours)
-    rivals = {side: enter(model, contest.rivals[side].runtime) for side, model in theirs.items()}
-    entrants = [candidate, *rivals.values()]
-    matches = list(_matches(candidate, rivals, contest))
-    confidence = confidence_for(contest.jobs * sum(len(match.deciding) for match in matches))
-    before = sensors.read_counters()
-    _Referee(context, entrants, budget, observer, confidence).play(matches)
-    disturbances = [*sensors.disturbances(before, sensors.read_counters())]
-
-    results = {cell: r for each in entrants for cell, r in each.results(disturbances).items()}
-    comparisons = [c for each in matches for c in each.comparisons(confidence, order.threshold_pct)]
-    comparisons.sort(
-        key=lambda each: (get_args(ComparedMetric).index(each.metric), each.against != "base")
-    )
-    measurement = measurement_of(context.host, _whole_plan(entrants), results, comparisons)
-    for side, model in theirs.items():
-        renamed = next(filter(None, (each.renamed_outputs(side) for each in matches)), {})
-        measurement.differences[side] = signature_changes(model.proto, ours.proto, renamed)
-    subjects = {cell: subject for each in entrants for cell, subject in each.subjects.items()}
-    explain_job(measurement, results, subjects, observer, profile=order.profile)
-    return measurement

@@ -1,16 +1,16 @@
 """Measures one job from start to end. A worker's job process and a script run the same code."""
 
+import pkgutil
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
 from onnxlab.host.allowance import free_memory_bytes
 from onnxlab.host.confinement.sandbox import Sandbox
-from onnxlab.jobs.benchmark import measure_sweep
-from onnxlab.jobs.comparison import measure_contest
-from onnxlab.jobs.tuning.job import measure_tuning
+from onnxlab.jobs.kinds import METHODS, method_of
+from onnxlab.jobs.running_job import RunningJob
 from onnxlab.model.bundle import Bundle
 from onnxlab.runtimes import engines
 from onnxlab.runtimes.installed import Host
@@ -23,9 +23,16 @@ from onnxlab.timing.host_lock import host_lock
 from onnxlab.timing.progress import Observer
 from onnxlab.timing.rounds import USABLE_MEMORY_SHARE
 
+# Imported now and not on first use, so that a job's process that is started early is ready.
+_MEASURE: dict[str, Callable[[RunningJob], Measurement]] = {
+    method.measure: pkgutil.resolve_name(method.measure) for method in METHODS
+}
+
 
 @dataclass(frozen=True)
 class Job:
+    """A job request with the files that it is about, and the host that is to measure it."""
+
     bundle: Bundle
     order: Order
     host: Host
@@ -39,29 +46,32 @@ class Job:
 
 def measure_job(
     bundle: Bundle,
-    order: Order,
+    request: Order,
     host: Host,
     observer: Observer | None = None,
     samples: LocalSamples | None = None,
     rivals: Mapping[RivalSide, Bundle] = {},
 ) -> Measurement:
-    """`rivals` are the models that the order's contest names. A cell that cannot be measured
-    becomes a result that says why. An OnnxlabError is raised only if there are no cells to speak
-    of, as when no inputs can be planned."""
+    """Measure a job in this process, once no other measurement runs on the machine.
+
+    `rivals` are the reference versions of a comparison. A cell that cannot be measured becomes a
+    result that says why. An OnnxlabError is raised only if there are no cells to speak of, as when
+    no inputs can be planned.
+    """
     observer = observer or Observer()
     with (
-        host_lock(observer, order.wait_s),
+        host_lock(observer, request.wait_s),
         tempfile.TemporaryDirectory(prefix="onnxlab-") as folder,
     ):
-        return measure_in(Path(folder), Job(bundle, order, host, samples, rivals), observer)
+        return measure_in(Path(folder), Job(bundle, request, host, samples, rivals), observer)
 
 
 def measure_in(folder: Path, job: Job, observer: Observer) -> Measurement:
-    """For a caller that holds the host's lock, and will delete the folder."""
-    bundle, order, host, samples = job.bundle, job.order, job.host, job.samples
+    """Measure a job in a folder. The caller holds the host's lock, and will delete the folder."""
+    request, host = job.order, job.host
     memory_bytes = int(free_memory_bytes() * USABLE_MEMORY_SHARE)
-    if order.memory_mb:
-        memory_bytes = min(memory_bytes, order.memory_mb * 2**20)
+    if request.memory_mb:
+        memory_bytes = min(memory_bytes, request.memory_mb * 2**20)
     files = [each.folder / name for each in job.bundles for name in each.manifest.files]
     # A probe that starts in one model's subfolder may be given a copy of another model to load.
     sandbox = Sandbox(host.confinement.method, reads=tuple(files), writes=(folder,))
@@ -71,12 +81,14 @@ def measure_in(folder: Path, job: Job, observer: Observer) -> Measurement:
             engines.trim(host.engines_folder)
             afterwards.callback(engines.seal, host.engines_folder)
         bounds = Bounds(
-            folder, order.timeout_s, memory_bytes, observer.checkpoint, sandbox, host.engines_folder
+            folder,
+            request.timeout_s,
+            memory_bytes,
+            observer.checkpoint,
+            sandbox,
+            host.engines_folder,
         )
-        context = JobContext(host, bundle.graph_path, bounds)
+        context = JobContext(host, job.bundle.graph_path, bounds)
         observer.progress(Progress(stage="planning inputs"))
-        if order.contest:
-            return measure_contest(context, bundle, job.rivals, order, observer, samples)
-        if order.tuning:
-            return measure_tuning(context, bundle, order, observer, samples)
-        return measure_sweep(context, bundle, order, observer, samples)
+        running = RunningJob(context, request, job.bundle, job.rivals, job.samples, observer)
+        return _MEASURE[method_of(request).measure](running)

@@ -1,7 +1,6 @@
-"""Builds a model's variants, and enters them beside it."""
+"""Builds a model's variants, such as its int8 form, to be measured beside the original."""
 
 import shutil
-from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,7 +12,6 @@ from onnxlab.probe.ort_mark import is_ort_format
 from onnxlab.probe.values import write_values
 from onnxlab.providers.names import CPU
 from onnxlab.runtimes.probe_process import UnavailableError
-from onnxlab.schema.config import Config
 from onnxlab.schema.document import Notice
 from onnxlab.schema.input_plan import Scenario, shape_text
 from onnxlab.schema.job_request import Order
@@ -29,65 +27,77 @@ from onnxlab.variants.fitness import SkippedError
 
 
 @dataclass(frozen=True)
-class Built:
+class BuiltVariant:
+    """The record of a variant and, if it could be built, the variant as a model under test."""
+
     variant: Variant
-    entrant: ModelUnderTest | None = None
-    """It has not flown, and is fed what the original is."""
+    model: ModelUnderTest | None = None
+    """This model has had no pilot run, and gets the original's inputs and configurations."""
 
     def suits(self, scenario_number: int) -> bool:
-        """Fixed shapes suit only the scenarios that have them."""
-        if not (self.entrant and self.variant.recipe):
+        """Return whether it can run a scenario, which fixing its shapes may prevent."""
+        if not (self.model and self.variant.recipe):
             return False
-        scenarios = self.entrant.feeds.plan.scenarios
-        shapes = scenarios[scenario_number].shapes
+        shapes = self.model.feeds.plan.scenarios[scenario_number].shapes
         return all(shapes.get(name) == fixed for name, fixed in self.variant.recipe.shapes.items())
 
 
-def _fed(scenario: Scenario) -> JudgedOn:
-    kinds = {each.values.kind for each in scenario.inputs} - {"absent"}
-    if "real" not in kinds:
-        return "synthetic"
-    return "samples" if kinds == {"real"} else "partly_synthetic"
+def build_variants(
+    original: ModelUnderTest, request: Order, observer: Observer
+) -> list[BuiltVariant]:
+    """Return each variant that the request asks for, built or with the reason why it was not.
 
-
-def _keep(variant: Variant, bundle: Bundle, observer: Observer) -> None:
-    """A variant that the lab will not take is measured all the same."""
-    try:
-        if all(observer.keep(bundle.folder / name) for name in bundle.manifest.files):
-            variant.manifest = bundle.manifest
-    except OnnxlabError as error:
-        variant.warnings.append(not_kept(Notice.of(error)))
+    The observer is given the files of each to keep.
+    """
+    variant_builder, built = _VariantBuilder(original, request, observer), []
+    for kind in request.variants:
+        observer.intermission()
+        built.append(variant_builder.build(kind))
+    return built
 
 
 @dataclass(frozen=True)
-class _Workshop:
+class _VariantBuilder:
     original: ModelUnderTest
-    order: Order
+    request: Order
     observer: Observer
 
-    def _first_scenario(self) -> int:
-        if is_ort_format(self.original.bundle.graph_path):
-            message = "The tools cannot read the .ort format."
-            raise SkippedError("ort_format", message, "Give the .onnx file that it was made from.")
+    def build(self, kind: VariantKind) -> BuiltVariant:
+        context = self.original.context
+        (folder := context.bounds.folder / f"variant-{kind}").mkdir()
+        context = replace(context, bounds=replace(context.bounds, folder=folder))
+        try:
+            variant, bundle, context = self._run_tool(kind, context)
+        except OnnxlabError as error:
+            shutil.rmtree(folder)
+            state = "skipped" if isinstance(error, SkippedError) else "failed"
+            return BuiltVariant(Variant(kind=kind, state=state, error=Notice.of(error)))
+        self._keep_files(variant, bundle)
+        graph, feeds = load_graph(bundle.graph_path), self.original.feeds.lent_to(context)
+        model = ModelUnderTest(
+            bundle, graph, feeds, self.original.configs, variant=kind, keeps_outputs=True
+        )
+        assert variant.recipe
+        _leave_out_other_shapes(built := BuiltVariant(variant, model), model, variant.recipe)
+        return built
+
+    def _first_working_scenario(self) -> int:
         for number, scenario in enumerate(self.original.feeds.plan.scenarios):
-            cells = self.original.groups[number]
+            cells = self.original.cells_by_scenario[number]  # A tuning has none yet.
             if unfailed(cells) or not (cells or scenario.failure):
                 return number
         raise SkippedError("original_failed", "The original itself could not be run.")
 
-    def _try(self, context: JobContext, bundle: Bundle, feed: dict[str, Any]) -> JobContext:
-        """The context to measure on. What only an accelerator may be able to run is left to it."""
-        with closing(TrialSession(context, bundle)) as trials:
-            error = trials.run_feed(feed).error
-            if error and all(config.provider == CPU for config in self.order.settings):
-                message = f"The tool made a model that does not run. {error}"
-                raise MeasureError("variant_broken", message, builder.TOOL_AT_FAULT)
-            return trials.context
-
-    def make(self, kind: VariantKind, context: JobContext) -> tuple[Variant, Bundle, JobContext]:
-        number, model = self._first_scenario(), self.original.model
+    def _run_tool(
+        self, kind: VariantKind, context: JobContext
+    ) -> tuple[Variant, Bundle, JobContext]:
+        """Make the variant's files, and return them with the context to measure them in."""
+        if is_ort_format(self.original.bundle.graph_path):
+            message = "The tools cannot read the .ort format."
+            raise SkippedError("ort_format", message, "Give the .onnx file that it was made from.")
+        number, model = self._first_working_scenario(), self.original.model
         feeds = self.original.feeds.make(number)
-        judged_on = _fed(self.original.feeds.plan.scenarios[number])
+        judged_on = _origin_of_inputs(self.original.feeds.plan.scenarios[number])
         recipe, arguments = Recipe(tool=""), dict[str, Any]()
         if kind == "fixed":
             recipe.shapes = arguments["shapes"] = fitness.shapes_to_fix(model, feeds)
@@ -99,55 +109,53 @@ class _Workshop:
             if judged_on == "synthetic":
                 message = "It must be calibrated on real samples, and none were given."
                 raise SkippedError("needs_samples", message, "Give some with --inputs.")
+            # Where there are enough samples, every fourth is held out to judge the variant on.
             used = [f for n, f in enumerate(feeds) if len(feeds) < HOLD_OUT_FROM or n % 4 != 3]
             write_values(path := context.bounds.folder / "calibration", used)
             recipe.calibration_samples, arguments["feeds"] = len(used), str(path)
             judged_on = "calibration_samples" if len(used) == len(feeds) else judged_on
         self.observer.progress(Progress(stage=f"building the variant {kind}"))
         bundle, recipe.tool = builder.build(self.original.bundle, kind, context.bounds, **arguments)
-        context = self._try(replace(context, model_path=bundle.graph_path), bundle, feeds[0])
+        context = self._try_once(replace(context, model_path=bundle.graph_path), bundle, feeds[0])
         variant = Variant(kind=kind, model=bundle.manifest.ref, recipe=recipe, judged_on=judged_on)
         return variant, bundle, context
 
+    def _try_once(self, context: JobContext, bundle: Bundle, feed: dict[str, Any]) -> JobContext:
+        """Run the variant on the CPU, and return the context to measure it in.
 
-def _leave_out_unsuited(built: Built, entrant: ModelUnderTest, recipe: Recipe) -> None:
-    unsuited = [n for n in range(len(entrant.feeds.plan.scenarios)) if not built.suits(n)]
+        A failure is final only if the job has no other provider, which might be able to run it.
+        """
+        with closing(TrialSession(context, bundle)) as trials:
+            error = trials.run_feed(feed).error
+            if error and all(config.provider == CPU for config in self.request.settings):
+                message = f"The tool made a model that does not run. {error}"
+                raise MeasureError("variant_broken", message, builder.TOOL_AT_FAULT)
+            return trials.context
+
+    def _keep_files(self, variant: Variant, bundle: Bundle) -> None:
+        """Hand the files to the observer. A variant that the lab refuses is still measured."""
+        try:
+            if all(self.observer.keep(bundle.folder / name) for name in bundle.manifest.files):
+                variant.manifest = bundle.manifest
+        except OnnxlabError as error:
+            variant.warnings.append(not_kept(Notice.of(error)))
+
+
+def _origin_of_inputs(scenario: Scenario) -> JudgedOn:
+    kinds = {each.values.kind for each in scenario.inputs} - {"absent"}
+    if "real" not in kinds:
+        return "synthetic"
+    return "samples" if kinds == {"real"} else "partly_synthetic"
+
+
+def _leave_out_other_shapes(built: BuiltVariant, model: ModelUnderTest, recipe: Recipe) -> None:
+    """Fail the cells of the scenarios that a variant with fixed shapes cannot run."""
+    unsuited = [n for n in range(len(model.feeds.plan.scenarios)) if not built.suits(n)]
     if not unsuited:
         return
     shapes = listing((f"{name}={shape_text(shape)}" for name, shape in recipe.shapes.items()), 4)
     message = f"It is fixed to {shapes}, so scenarios with other shapes are left out."
     error = UnavailableError("other_shapes", message, "Ask for one shape in each run.")
     built.variant.warnings.append(Notice.of(error))
-    for cell in (cell for number in unsuited for cell in entrant.groups[number]):
+    for cell in (cell for number in unsuited for cell in model.cells_by_scenario[number]):
         cell.error = error
-
-
-def _build(shop: _Workshop, kind: VariantKind, settings: Sequence[Config]) -> Built:
-    context = shop.original.feeds.context
-    (folder := context.bounds.folder / f"variant-{kind}").mkdir()
-    try:
-        variant, bundle, context = shop.make(
-            kind, replace(context, bounds=replace(context.bounds, folder=folder))
-        )
-    except OnnxlabError as error:
-        shutil.rmtree(folder)
-        state = "skipped" if isinstance(error, SkippedError) else "failed"
-        return Built(Variant(kind=kind, state=state, error=Notice.of(error)))
-    _keep(variant, bundle, shop.observer)
-    model, feeds = load_graph(bundle.graph_path), shop.original.feeds.lent_to(context)
-    entrant = ModelUnderTest(bundle, model, feeds, settings, variant=kind, keeps_outputs=True)
-    assert variant.recipe
-    _leave_out_unsuited(built := Built(variant, entrant), entrant, variant.recipe)
-    return built
-
-
-def build_variants(
-    original: ModelUnderTest, settings: Sequence[Config], order: Order, observer: Observer
-) -> list[Built]:
-    """One for each kind in the order, built or with the reason why not. The observer is given the
-    files of each to keep."""
-    shop, built = _Workshop(original, order, observer), []
-    for kind in order.variants:
-        observer.intermission()
-        built.append(_build(shop, kind, settings))
-    return built

@@ -7,19 +7,22 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from onnxlab.errors import InputError, OnnxlabError
+from onnxlab.errors import OnnxlabError
 from onnxlab.inspection.analysis import ModelFiles, analyse
 from onnxlab.inspection.summary import summarize
-from onnxlab.local.given import GivenSamples, Model, PathLike, opened, sample_paths, spec_of
-from onnxlab.local.running import Report, Request, run_here
+from onnxlab.jobs.kinds import require_two_runtimes
+from onnxlab.local.arguments import GivenSamples, Model, PathLike, opened, sample_paths, spec_of
+from onnxlab.local.running import LocalRequest, Report, run_here
 from onnxlab.local.shown import ShownInspection
+from onnxlab.model.bundle import Bundle
 from onnxlab.schema.inspection import Inspection
+from onnxlab.schema.results import RivalSide
 from onnxlab.schema.runs import Kind, Run, unused_keys
 
 
 @contextmanager
-def _hinting() -> Iterator[None]:
-    """A traceback would show only the message."""
+def _showing_hints() -> Iterator[None]:
+    """Add an error's hint to its traceback, which would show only the message."""
     try:
         yield
     except OnnxlabError as error:
@@ -41,22 +44,26 @@ def _run(
     test_data: bool = False,
     variants_to: PathLike | None = None,
 ) -> Run:
-    with _hinting(), ExitStack() as stack:
+    """Turn the arguments of a call into files and a spec, and measure them here."""
+    with _showing_hints(), ExitStack() as stack:
         scratch = Path(stack.enter_context(TemporaryDirectory(prefix="onnxlab-")))
         asked = spec_of(spec, keys)
         if unused := unused_keys(kind, asked.model_fields_set):
             warnings.warn(f"{unused.message} {unused.hint}", stacklevel=3)
         if "priority" in asked.model_fields_set:
             warnings.warn("The spec's priority has no effect outside a lab's queue.", stacklevel=3)
-        if kind == "compare" and base is None and len(asked.runtimes or ()) != 2:
-            message = "A comparison needs two models, or one model and two runtimes."
-            raise InputError("nothing_to_compare", message, 'As in runtimes=["default", "cuda"].')
+        if kind == "compare" and base is None:
+            require_two_runtimes(asked, 'As in runtimes=["default", "cuda"].')
         bundle = stack.enter_context(opened(model, "model" if base is None else "candidate"))
-        rival = bundle if base is None else stack.enter_context(opened(base, "base"))
-        request = Request(
+        references: dict[RivalSide, Bundle] = {}
+        if kind == "compare":
+            references["base"] = (
+                bundle if base is None else stack.enter_context(opened(base, "base"))
+            )
+        request = LocalRequest(
             kind=kind,
             bundle=bundle,
-            base=rival if kind == "compare" else None,
+            references=references,
             spec=asked,
             inputs=sample_paths(inputs, scratch / "inputs"),
             expected=sample_paths(expected, scratch / "expected"),
@@ -72,7 +79,7 @@ def inspect(model: Model, *, spec: PathLike | None = None, **keys: Any) -> Inspe
     `model` is a path, hf://OWNER/REPO/FILE or an onnx.ModelProto. The spec's keys `dims`, `shapes`
     and `values` say at which sizes its work is counted.
     """
-    with _hinting(), opened(model) as bundle:
+    with _showing_hints(), opened(model) as bundle:
         found = summarize(analyse(ModelFiles.of(bundle), spec_of(spec, keys)))
     if unused := [key for key in keys if key not in ("dims", "shapes", "values")]:
         warnings.warn(f"inspect runs nothing, so {', '.join(unused)} had no effect.", stacklevel=2)

@@ -1,4 +1,4 @@
-"""A spec, resolved for one host: no default is left for the worker to decide."""
+"""The job request: a spec that is resolved for one host, so that its worker decides nothing."""
 
 import itertools
 from typing import Any
@@ -16,53 +16,74 @@ from onnxlab.schema.tuning import Goal
 
 
 class Terms(Document):
-    """How the candidate is held against one rival."""
+    """How the candidate is compared with one reference version."""
 
     threshold_pct: float
+    """Changes smaller than this count as none."""
     decides: bool = True
-    """If not, no round is added for its sake."""
+    """Whether rounds are added until there is a verdict against this reference."""
     runtime: str | None = None
-    """Default: the candidate's."""
+    """The runtime that the reference runs on. Default: the candidate's."""
 
 
 class Contest(Document):
+    """The part of a job request that makes it a comparison."""
+
     rivals: dict[RivalSide, Terms]
-    """Empty if there is no baseline yet."""
+    """The reference versions. There is none if a name has no baseline yet."""
     jobs: int = 1
-    """How many like this one share the run's risk of a false verdict."""
+    """How many jobs share the run's risk of a false verdict, this one included."""
     allowed_pct: dict[str, float] = Field(default_factory=dict)
-    """By `Result.cell`: an accepted slowdown, which the evidence must also be held against."""
+    """By the name of a cell, an accepted slowdown. Rounds go on until a change is known to be
+    within it or beyond it."""
     needs_p99: bool = False
+    """Whether a budget limits p99, so that there must be enough timings to check it."""
 
 
 class Order(Document):
+    """All that a host is asked to measure in one job."""
+
     settings: list[Config]
+    """The configurations to measure or, in a tuning, those that the search starts from."""
     dims: dict[str, list[int]]
+    """The sizes of named free axes."""
     shapes: dict[str, list[tuple[int, ...]]]
+    """Whole shapes, by input name."""
     values: dict[str, list[bool | int | float | str]]
+    """By input name, the elements that are repeated to fill it."""
     effort: Effort
+    """How much time the measurement may take."""
     threshold_pct: float
+    """Differences smaller than this count as none."""
     timeout_s: float
+    """How long a probe may take to load the model, and again for one inference."""
     memory_mb: int | None
+    """The most resident memory for a probe. Default, and at most: 90% of what the host has free."""
     wait_s: float = DEFAULT_WAIT_S
-    """For another measurement on the host to end."""
+    """How long to wait for another measurement on the host to end."""
     profile: bool = False
+    """Whether each cell is also profiled."""
     variants: list[VariantKind] = Field(default_factory=list)
+    """The other forms of the model to build and measure."""
     load: Load | None = None
+    """The load tests to run after the rounds."""
     contest: Contest | None = None
+    """What the model is compared with. Null unless the job is a comparison."""
     tuning: Goal | None = None
-    """Both are null for a benchmark."""
+    """What the model is tuned for. Null unless the job is a tuning."""
 
 
 def _runtime_for(provider: str, runtimes: list[RuntimeInfo]) -> str:
-    """The first that runs the provider; failing that, one that can say why it does not."""
+    """Return the first runtime that runs a provider, or else one that can say why it does not."""
     best = max(runtimes, key=lambda r: (provider in r.providers, provider in r.broken_providers))
     return best.name
 
 
-def _pairs(spec: Spec, runtimes: list[RuntimeInfo]) -> list[tuple[str, str]]:
-    """Runtimes with providers. Whatever the spec names is among them, to be measured or to say why
-    it cannot be."""
+def _runtimes_and_providers(spec: Spec, runtimes: list[RuntimeInfo]) -> list[tuple[str, str]]:
+    """Return the pairs of a runtime and a provider that a spec asks for.
+
+    Whatever the spec names is among them even if the host lacks it, so that a result says so.
+    """
     working = {runtime.name: runtime.providers for runtime in runtimes}
     if spec.runtimes:
         pairs = [
@@ -83,20 +104,21 @@ def _default_copies(runtime: str, provider: str, runtimes: list[RuntimeInfo]) ->
 
 
 def _optional_combinations(spec: Spec) -> list[dict[str, Any]]:
-    """Every combination of the values that a spec gives for the optional axes."""
+    """Return every combination of the values that a spec gives for the optional axes."""
     given = {axis.field: getattr(spec, axis.spec_key) or [None] for axis in OPTIONAL_AXES}
     return [dict(zip(given, each, strict=True)) for each in itertools.product(*given.values())]
 
 
 def resolve(
-    spec: Spec, profile: HostProfile, runtimes: list[RuntimeInfo], contest: Contest | None = None
+    spec: Spec, profile: HostProfile, runtimes: list[RuntimeInfo], comparison: Contest | None = None
 ) -> Order:
-    pairs = _pairs(spec, runtimes)
-    if contest and (old := {terms.runtime for terms in contest.rivals.values()} - {None}):
+    """Return the request for a benchmark or a comparison, with the host's defaults filled in."""
+    pairs = _runtimes_and_providers(spec, runtimes)
+    if comparison and (old := {terms.runtime for terms in comparison.rivals.values()} - {None}):
         # Every provider of the old runtime, since one that the new runtime lacks is a loss.
         providers = dict.fromkeys(provider for runtime, provider in pairs if runtime in old)
         pairs = [(new, name) for new in spec.runtimes or () if new not in old for name in providers]
-    settings = [
+    configs = [
         Config(
             runtime=runtime,
             provider=name,
@@ -109,14 +131,14 @@ def resolve(
             **optional,
         )
         for runtime, name in pairs
-        for level in spec.levels or spec.default_levels(comparing=bool(contest))
+        for level in spec.levels or spec.default_levels(comparing=bool(comparison))
         for threads in spec.threads or [profile.default_threads]
         for copies in spec.copies
         or (["included"] if spec.load else _default_copies(runtime, name, runtimes))
         for optional in _optional_combinations(spec)
     ]
     return Order(
-        settings=settings,
+        settings=configs,
         dims=spec.dims,
         shapes=spec.shapes,
         values=spec.values,
@@ -128,18 +150,22 @@ def resolve(
         profile=spec.profile,
         variants=spec.variants,
         load=spec.load,
-        contest=contest,
+        contest=comparison,
     )
 
 
 def resolve_tuning(
     spec: Spec, profile: HostProfile, runtimes: list[RuntimeInfo], goal: Goal
 ) -> Order:
-    """One setting for each runtime and provider, from which the search starts."""
+    """Return the request for a tuning, whose configurations are where its search starts.
+
+    The search varies the level and the threads itself, so each start has the highest of both. The
+    other axes are not searched: each combination of their values is a start of its own.
+    """
     start: dict[str, object] = {
         "levels": [max(spec.levels or LEVELS, key=LEVELS.index)],
         "threads": spec.threads and [max(spec.threads)],
         "copies": spec.copies or ["included"],
     }
-    order = resolve(spec.model_copy(update=start), profile, runtimes)
-    return order.model_copy(update={"tuning": goal})
+    request = resolve(spec.model_copy(update=start), profile, runtimes)
+    return request.model_copy(update={"tuning": goal})

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from onnxlab.schema import throughput
-from onnxlab.schema.results import ComparedMetric, Figures, RoundSamples
+from onnxlab.schema.results import ComparedMetric, Comparison, Figures, RoundSamples
 
 
 class Estimate(NamedTuple):
@@ -45,6 +45,14 @@ class Metric:
     """What the names of its comparison's columns in CSV begin with."""
     of_round: Callable[[RoundSamples], float] | None = None
     """Gives one round's figure. With it, every comparison of two models includes this metric."""
+    result_fields: tuple[str, str] | None = None
+    """The fields of `Figures` that are filled from `of_round`: the figure, and its interval."""
+    worst_round_counts: bool = False
+    """Whether the figure is that of the worst round, and not the median of the rounds."""
+    with_gpu_memory: bool = False
+    """Whether a tuning adds to the figure the memory that is held on a GPU."""
+    traded_off: bool = False
+    """Whether a tuning weighs it against the other such metrics, on its Pareto front."""
     least_threshold_pct: float = 0
     """Smaller changes count as none, even if the spec's threshold is lower."""
     budget_key: str | None = None
@@ -96,6 +104,7 @@ METRICS = (
         "ms",
         _p50,
         comparison_key="latency_p50",
+        traded_off=True,
         budget_key="p50_ms",
         lab_key="latency",
         lab_title="Median latency",
@@ -109,6 +118,7 @@ METRICS = (
         per_item=True,
         comparison_key="time_per_item",
         column_prefix="per_item_",
+        traded_off=True,
     ),
     Metric(
         "throughput",
@@ -128,6 +138,10 @@ METRICS = (
         comparison_key="peak_memory",
         column_prefix="memory_",
         of_round=lambda each: each.peak_memory_bytes / 2**20,
+        result_fields=("peak_memory_mb", "memory_range_mb"),
+        worst_round_counts=True,
+        with_gpu_memory=True,
+        traded_off=True,
         least_threshold_pct=5,
         budget_key="memory_mb",
         lab_key="memory",
@@ -142,6 +156,7 @@ METRICS = (
         comparison_key="load_time",
         column_prefix="load_",
         of_round=lambda each: each.load_ns / 1e6,
+        result_fields=("load_ms", "load_interval_ms"),
         least_threshold_pct=10,
         budget_key="load_ms",
     ),
@@ -169,3 +184,9 @@ METRICS = (
 COMPARED_METRICS = {each.comparison_key: each for each in METRICS if each.comparison_key}
 BUDGET_METRICS = {each.budget_key: each for each in METRICS if each.budget_key}
 LAB_METRICS = {each.lab_key: each for each in METRICS if each.lab_key}
+"""By the Lab page's names, which are also those of a tuning's objectives."""
+
+
+def comparison_order(comparison: Comparison) -> tuple[int, bool]:
+    """Return the key that sorts a job's comparisons by metric, those against the base first."""
+    return get_args(ComparedMetric).index(comparison.metric), comparison.against != "base"

@@ -1,4 +1,7 @@
-"""Steps in a series of medians from separate runs, which a host's drift must not pass for."""
+"""Finds steps in a series of medians from separate runs, without taking a host's drift for one.
+
+A level is a stretch of the series between two steps.
+"""
 
 import math
 import statistics
@@ -14,10 +17,10 @@ WINDOW = 120
 MIN_HISTORY = 12
 """With fewer points before the newest, nothing is decided."""
 MIN_LEVEL = 3
-"""The points that make a level."""
+"""The fewest points that make a level."""
 
 _RISK = 0.0005
-"""One-sided, for one look. It is small because every point is a look, and drift is no Gaussian."""
+"""The one-sided risk of one test. Every new point is a test, and drift is not Gaussian."""
 _INTERVAL_RISK = 0.005
 _FEWEST_DEGREES = 10
 """With fewer, the t quantile would let a short or drifting history hide a step of 30%."""
@@ -29,22 +32,28 @@ _FURTHEST_DEVIATIONS = 5
 
 @dataclass(frozen=True)
 class History:
+    """The medians of a series, with the steps that have been confirmed in it."""
+
     p50_ms: Sequence[float]
     """Oldest first."""
     cuts: Sequence[int]
     """The first points of the levels that confirmed steps led to, ascending."""
     floor_pct: float
+    """The smallest step that counts, however quiet the series is."""
 
     @property
     def start(self) -> int:
-        """Of the present level."""
+        """The first point of the present level."""
         return self.cuts[-1] if self.cuts else 0
 
 
 class Step(NamedTuple):
+    """A change from one level to another."""
+
     first: int
     """The first point on the new level."""
     points: int
+    """How many points the new level has."""
     before_ms: float
     after_ms: float
     change_low_pct: float
@@ -62,7 +71,7 @@ class Step(NamedTuple):
 
 
 def _without_spikes(logs: np.ndarray) -> np.ndarray:
-    """A lone outlier can never be confirmed, so it should not blunt the threshold either."""
+    """Take medians of three: a lone outlier is never confirmed, so must not raise the threshold."""
     if len(logs) < 3:
         return logs
     inner = np.sort([logs[:-2], logs[1:-1], logs[2:]], axis=0)[1]
@@ -70,7 +79,10 @@ def _without_spikes(logs: np.ndarray) -> np.ndarray:
 
 
 def _residuals(logs: np.ndarray) -> np.ndarray:
-    """Capped, or one spell at half speed would hide every step for as long as it is in view."""
+    """Return how far each point is from its level.
+
+    The distances are capped, or one spell at half speed would hide every step while it is in view.
+    """
     level = _without_spikes(logs)
     level = level - np.median(level)
     cap = max(_FURTHEST, _FURTHEST_DEVIATIONS * float(np.median(np.abs(level))))
@@ -80,10 +92,13 @@ def _residuals(logs: np.ndarray) -> np.ndarray:
 
 
 class _Noise(NamedTuple):
+    """How a series varies within its levels, in logarithms."""
+
     spread: float
     memory: float
     """How many points in a row are worth one independent point."""
     degrees: float
+    """The degrees of freedom of `spread`."""
 
     @classmethod
     def of(cls, logs: np.ndarray, cuts: Sequence[int]) -> "_Noise":
@@ -98,7 +113,7 @@ class _Noise(NamedTuple):
         return cls(math.sqrt(squares / free), memory, max(free / memory, _FEWEST_DEGREES))
 
     def reach(self, before: int, after: int, risk: float) -> float:
-        """How far apart chance puts two levels of so many points, in logarithms."""
+        """Return how far apart chance puts two levels of so many points, in logarithms."""
         from scipy.special import stdtrit
 
         variance = sum(min(1, self.memory / points) for points in (before, after))
@@ -110,7 +125,7 @@ def _percent(log_ratio: float) -> float:
 
 
 def threshold_pct(history: History) -> float | None:
-    """What a step must exceed to be confirmed at once. None if the history is too short."""
+    """Return what a step must exceed to be confirmed at once. None if the history is too short."""
     count = len(history.p50_ms)
     if count < MIN_HISTORY or count - history.start < MIN_LEVEL:
         return None
@@ -119,8 +134,10 @@ def threshold_pct(history: History) -> float | None:
 
 
 def best_splits(signal: np.ndarray, count: int) -> list[int]:
-    """The `count` places, ascending, at which to cut a signal so that its parts vary least around
-    their own means. The search is exact, by dynamic programming."""
+    """Return the `count` places at which to cut a signal so that its parts vary least.
+
+    The places are ascending. The search is exact, by dynamic programming.
+    """
     sums = np.append(0, np.cumsum(signal - signal.mean()))
     places = np.arange(len(sums))
     lengths = places - places[:, None]
@@ -163,6 +180,7 @@ def _step_at(history: History, first: int) -> Step:
 
 
 def _excess(step: Step) -> float:
+    """Return the step's size as a multiple of its threshold."""
     return abs(math.log(step.after_ms / step.before_ms)) / math.log1p(step.threshold_pct / 100)
 
 
@@ -171,7 +189,7 @@ def _is_on_new_level(step: Step, p50_ms: float) -> bool:
 
 
 def find_step(history: History) -> Step | None:
-    """The clearest step away from the present level, if the latest points bear it out."""
+    """Return the clearest step away from the present level, if the latest points bear it out."""
     figures, level = history.p50_ms, history.p50_ms[history.start :]
     if len(figures) <= MIN_HISTORY or len(level) <= MIN_LEVEL:
         return None
@@ -187,15 +205,17 @@ def find_step(history: History) -> Step | None:
 def judge_suspicion(
     suspected: Step, found: Step | None
 ) -> Literal["confirmed", "dismissed", "suspected"]:
-    """`found` is from the history with one more run in it."""
+    """Say what becomes of a suspected step, given the step `found` after one more run."""
     if found is None or found.slower != suspected.slower:
         return "dismissed"
     return "confirmed" if found.points >= MIN_LEVEL else "suspected"
 
 
 def points_since_return(step: Step, since_ms: Sequence[float]) -> int:
-    """How many of the latest points are back where a step began, or 0 if too few are. Undoing a
-    step takes as many points as confirming it did, so that noise does not close an alert."""
+    """Return how many of the latest points are back where a step began, or 0 if too few are.
+
+    Undoing a step takes as many points as confirming it did, so that noise does not close an alert.
+    """
     away = (n for n, p50 in enumerate(reversed(since_ms)) if _is_on_new_level(step, p50))
     back = next(away, len(since_ms))
     level = statistics.median(since_ms[-max(step.points, MIN_LEVEL) :])

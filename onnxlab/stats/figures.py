@@ -1,12 +1,12 @@
-"""From raw samples to figures. The process is the unit of evidence: each round gives one number."""
+"""From raw timings to figures. The process is the unit of evidence: each round gives one number."""
 
 import math
 import statistics
 from collections.abc import Sequence
 
-from onnxlab.schema.metrics import Estimate
-from onnxlab.schema.results import Latency, RoundSamples, Timing
-from onnxlab.stats.intervals import geometric_mean
+from onnxlab.schema.metrics import METRICS, Estimate
+from onnxlab.schema.results import Figures, Latency, RoundSamples, Timing
+from onnxlab.stats.intervals import geometric_mean, median_interval
 from onnxlab.stats.tails import tail_interval, tail_percentile
 
 P50_CONFIDENCE = 0.95
@@ -14,16 +14,17 @@ RATIO_CONFIDENCE = 0.99
 
 
 def too_disturbed_to_filter(rounds: Sequence[RoundSamples]) -> bool:
-    """True if half of the rounds, or more, have no undisturbed block."""
+    """Return whether half of the rounds, or more, have no undisturbed block."""
     return 2 * sum(any(block.kept for block in each.blocks) for each in rounds) <= len(rounds)
 
 
 def feed_medians(latencies_ns: Sequence[int], feeds: int) -> list[float]:
+    """Return each feed's median, from timings that go through the feeds in whole passes."""
     return [statistics.median(latencies_ns[feed::feeds]) for feed in range(feeds)]
 
 
 def feed_latencies_ms(rounds: Sequence[RoundSamples]) -> list[float]:
-    """The median of each real sample."""
+    """Return the median latency of each real sample, over all rounds."""
     filtered = not too_disturbed_to_filter(rounds)
     blocks = [block for each in rounds for block in each.blocks if block.kept or not filtered]
     timings = [latency for block in blocks for latency in block.latencies_ns]
@@ -33,7 +34,7 @@ def feed_latencies_ms(rounds: Sequence[RoundSamples]) -> list[float]:
 def _block_medians(
     rounds: Sequence[RoundSamples], *, filtered: bool
 ) -> dict[int, dict[int, float]]:
-    """By round, then by turn. A round with no block left is absent."""
+    """Return each block's median, by round and then by turn. Rounds with no block are left out."""
     medians = {
         each.round: {
             # Feed by feed first. The median of a cheap and a costly feed's timings together would
@@ -48,12 +49,13 @@ def _block_medians(
 
 
 def unfiltered_timings(rounds: Sequence[RoundSamples]) -> list[Timing]:
-    """The tail phase or, for a model too slow to have one, every block, dropped or not."""
+    """Return the tail phases or, for a model too slow to have them, every block, dropped or not."""
     tails = [each.tail for each in rounds if each.tail]
     return tails or [block for each in rounds for block in each.blocks]
 
 
 def latency(rounds: Sequence[RoundSamples]) -> Latency:
+    """Return a cell's latency: p50 from its undisturbed blocks, and the rest from its tails."""
     medians = _block_medians(rounds, filtered=not too_disturbed_to_filter(rounds))
     per_round = [statistics.median(turns.values()) / 1e6 for turns in medians.values()]
     p50 = geometric_mean(per_round, P50_CONFIDENCE)
@@ -79,9 +81,25 @@ def latency(rounds: Sequence[RoundSamples]) -> Latency:
     )
 
 
+def fill_round_metrics(figures: Figures, rounds: Sequence[RoundSamples]) -> None:
+    """Set the figure and the interval of every metric that each round gives one value of."""
+    for metric in METRICS:
+        if metric.of_round and metric.result_fields:
+            values = [metric.of_round(each) for each in rounds]
+            figure_field, interval_field = metric.result_fields
+            if metric.worst_round_counts:
+                setattr(figures, figure_field, max(values))
+                setattr(figures, interval_field, (min(values), max(values)))
+            else:
+                setattr(figures, figure_field, statistics.median(values))
+                setattr(figures, interval_field, median_interval(values))
+
+
 def _round_pair(base: dict[int, float], candidate: dict[int, float]) -> tuple[float, float]:
-    """The two times of the turn with the median ratio. Blocks of the same turn ran moments apart,
-    so the host's drift cancels in their ratio."""
+    """Return the two cells' times in the turn that has the median ratio.
+
+    Blocks of the same turn ran moments apart, so the host's drift cancels in their ratio.
+    """
     turns = sorted(base.keys() & candidate.keys(), key=lambda turn: candidate[turn] / base[turn])
     if not turns:
         return statistics.median(base.values()), statistics.median(candidate.values())
@@ -92,7 +110,7 @@ def _round_pair(base: dict[int, float], candidate: dict[int, float]) -> tuple[fl
 def pairs_ms(
     base: Sequence[RoundSamples], candidate: Sequence[RoundSamples]
 ) -> list[tuple[float, float]]:
-    """The base's time and the candidate's, for each round that they share."""
+    """Return the base's time and the candidate's, for each round that they share."""
     filtered = not (too_disturbed_to_filter(base) or too_disturbed_to_filter(candidate))
     left, right = (_block_medians(side, filtered=filtered) for side in (base, candidate))
     pairs = (_round_pair(left[number], right[number]) for number in left.keys() & right.keys())
@@ -100,11 +118,12 @@ def pairs_ms(
 
 
 def ratio_of_pairs(pairs: Sequence[tuple[float, float]], confidence: float) -> Estimate:
+    """Return the candidate's figure over the base's, from one pair for each round."""
     return geometric_mean([candidate / base for base, candidate in pairs], confidence)
 
 
 def paired_values(pairs: Sequence[tuple[float, float]]) -> tuple[float, float]:
-    """The base's figure and the candidate's. Their ratio is exactly that of the pairs."""
+    """Return one figure for the base and one for the candidate, in exactly the pairs' ratio."""
     base, candidate = map(statistics.geometric_mean, zip(*pairs, strict=True))
     return base, candidate
 
@@ -114,5 +133,5 @@ def ratio(
     candidate: Sequence[RoundSamples],
     confidence: float = RATIO_CONFIDENCE,
 ) -> tuple[Estimate, int]:
-    """The candidate's latency over the base's, and the number of rounds behind that."""
+    """Return the candidate's latency over the base's, and the number of rounds behind that."""
     return ratio_of_pairs(pairs := pairs_ms(base, candidate), confidence), len(pairs)

@@ -1,4 +1,4 @@
-"""Intervals for figures of which each round gives one."""
+"""Confidence intervals for figures of which each round gives one."""
 
 import itertools
 import math
@@ -8,18 +8,18 @@ from collections.abc import Sequence
 from onnxlab.schema.metrics import Estimate
 
 _WIDEST_REACH = 20
-"""It says nothing already, and the quantile for two figures can overflow a float."""
+"""In logarithms. An interval this wide says nothing, and a wider one can overflow a float."""
 
 
 def t_quantile(count: int, confidence: float) -> float:
-    """How many standard errors an interval over `count` figures reaches to each side."""
+    """Return how many standard errors an interval over `count` figures reaches to each side."""
     from scipy.special import stdtrit  # Half a second to import, which one round need not pay.
 
     return float(stdtrit(count - 1, (1 + confidence) / 2))
 
 
 def geometric_mean(figures: Sequence[float], confidence: float) -> Estimate:
-    """With a t interval on the logarithms. One figure has no spread, and so no interval."""
+    """Return the geometric mean, with a t interval on the logarithms. One figure gives none."""
     logs = [math.log(figure) for figure in figures]
     centre = statistics.fmean(logs)
     if len(logs) < 2:
@@ -30,7 +30,7 @@ def geometric_mean(figures: Sequence[float], confidence: float) -> Estimate:
 
 
 def median_interval(figures: Sequence[float]) -> tuple[float, float] | None:
-    """At least 95%, by the sign test, which takes six figures."""
+    """Return the sign test's interval of at least 95% for the median. None below six figures."""
     count, ordered = len(figures), sorted(figures)
     below = itertools.accumulate(math.comb(count, rank) / 2**count for rank in range(count))
     ranks = sum(chance <= 0.025 for chance in below)

@@ -1,25 +1,29 @@
-"""When a comparison has seen enough. Looking after every round would multiply false verdicts, so
-it looks at a few counts only, and stops early only on strong evidence."""
+"""The sequential test, which says when a comparison has enough rounds for its verdict.
+
+Looking at the evidence after every round would multiply false verdicts. So the test looks only
+after a few set numbers of rounds, and stops early only on strong evidence.
+"""
 
 from onnxlab.schema.metrics import Estimate
 from onnxlab.stats.verdicts import judge
 
 LOOKS = (6, 9, 13, 19, 28, 42, 64)
+"""The numbers of rounds after which the evidence is examined."""
 _RISK = 0.01
 
 
 def confidence_for(gated: int) -> float:
-    """The risk is shared among all the comparisons that could fail one run."""
+    """Return the confidence for each of `gated` comparisons that share one run's risk."""
     return 1 - _RISK / max(1, gated)
 
 
 def beyond(ratio: Estimate, allowed_pct: float) -> Estimate:
-    """What is left of a ratio once an accepted slowdown is taken out."""
+    """Return what is left of a ratio once an accepted slowdown is taken out."""
     return ratio.times(1 / (1 + allowed_pct / 100))
 
 
 def is_settled(ratio: Estimate, threshold_pct: float, allowed_pct: float | None = None) -> bool:
-    """Whether a look before the last may end the comparison."""
+    """Return whether the evidence is strong enough to end a comparison before its last look."""
     if ratio.low is None or ratio.high is None:
         return False
     threshold = threshold_pct / 100

@@ -1,4 +1,4 @@
-"""Tail percentiles, given only where there are enough samples."""
+"""Tail percentiles, given only where there are enough timings."""
 
 import math
 import statistics
@@ -12,16 +12,19 @@ early stopping rule has the same minima."""
 
 
 def tail_percentile(samples: Sequence[int], percent: int) -> int | None:
-    """The nearest-rank percentile, so always a latency that really occurred."""
+    """Return the nearest-rank percentile, a latency that really occurred. None for too few."""
     if len(samples) < SAMPLES_NEEDED[percent]:
         return None
     return sorted(samples)[math.ceil(len(samples) * percent / 100) - 1]
 
 
 def tail_interval(rounds: Sequence[Sequence[int]], percent: int) -> tuple[float, float] | None:
-    """95%. Woodruff's interval on the share of samples beyond the percentile, with that share's
-    spread between rounds, is read back as latencies. The samples cannot show what a slower process
-    than any of these would do, so the uncertainty of the rounds' medians is added."""
+    """Return a 95% interval for a percentile, from the timings of each round.
+
+    Woodruff's interval on the share of timings beyond the percentile, with that share's spread
+    between rounds, is read back as latencies. The timings cannot show what a slower process than
+    any of these would do, so the uncertainty of the rounds' medians is added.
+    """
     samples = sorted(sample for each in rounds for sample in each)
     if len(rounds) < 2 or (centre := tail_percentile(samples, percent)) is None:
         return None
@@ -40,8 +43,11 @@ def tail_interval(rounds: Sequence[Sequence[int]], percent: int) -> tuple[float,
 
 
 def tail_is_within(late: int, samples: int, percent: int) -> bool:
-    """MLPerf's early stopping rule: if the percentile were over a bound, so few samples beyond
-    that bound would occur at most once in a hundred."""
+    """Return whether `late` timings beyond a bound show the percentile to be within it.
+
+    This is MLPerf's early stopping rule: if the percentile were over the bound, so few late timings
+    would occur at most once in a hundred.
+    """
     from scipy.special import bdtr
 
     chance = float(bdtr(late, samples, 1 - percent / 100))

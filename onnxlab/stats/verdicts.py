@@ -1,4 +1,4 @@
-"""What an interval on a ratio of latencies allows one to say."""
+"""Verdicts: whether a ratio and its interval show slower, faster, the same, or nothing."""
 
 import math
 from collections.abc import Sequence
@@ -9,13 +9,13 @@ from onnxlab.stats.figures import paired_values, ratio_of_pairs
 from onnxlab.stats.intervals import t_quantile
 
 _NINE_IN_TEN = 1.28
-"""Standard errors."""
+"""The standard errors below which nine tenths of a normal distribution lie."""
 DRIFT_BETWEEN_RUNS = 1.25
 """How far a shared host's speed may move from one run to another."""
 
 
 def judge(ratio: Estimate, threshold_pct: float) -> Verdict:
-    """`ratio` is the candidate's latency over the base's."""
+    """Return the verdict on the candidate's figure over the base's."""
     if ratio.low is None or ratio.high is None:
         return "inconclusive"
     threshold = threshold_pct / 100
@@ -31,7 +31,7 @@ def judge(ratio: Estimate, threshold_pct: float) -> Verdict:
 def detectable_pct(
     ratio: Estimate, rounds: int, confidence: float, threshold_pct: float
 ) -> float | None:
-    """The slowdown that evidence as noisy as this calls `slower` nine times in ten."""
+    """Return the slowdown that evidence as noisy as this calls `slower` nine times in ten."""
     if ratio.high is None:
         return None
     reach = math.log(ratio.high / ratio.value)
@@ -42,7 +42,7 @@ def detectable_pct(
 def comparison_of(
     base: str, candidate: str, ratio: Estimate, rounds: int, confidence: float, threshold_pct: float
 ) -> Comparison:
-    """Of two results, by their ids. `rounds` are those that they share."""
+    """Return the comparison of two results, given by id, from their ratio over shared rounds."""
     verdict = judge(ratio, threshold_pct)
     undecided = verdict == "inconclusive" and rounds > 1
     return Comparison(
@@ -68,7 +68,7 @@ def compare_pairs(
     confidence: float,
     threshold_pct: float,
 ) -> Comparison:
-    """Of two results, by their ids. `pairs` are their figures in each round that they share."""
+    """Return the comparison of two results, given by id, from their figures in shared rounds."""
     ratio = ratio_of_pairs(pairs, confidence)
     found = comparison_of(base, candidate, ratio, len(pairs), confidence, threshold_pct)
     found.base_value, found.candidate_value = paired_values(pairs)
@@ -76,8 +76,10 @@ def compare_pairs(
 
 
 def mirrored(found: Comparison) -> Comparison:
-    """With its sides swapped. `drift` and `inputs_differ` still read from the old base, and the
-    causes, which do too, are left out."""
+    """Return the comparison with its base and its candidate swapped.
+
+    `drift` and `inputs_differ` still read from the old base. The causes would too, and are dropped.
+    """
     assert found.base
     assert found.change_pct is not None
     bounds = found.change_high_pct, found.change_low_pct
@@ -91,7 +93,10 @@ def mirrored(found: Comparison) -> Comparison:
 
 
 def ratio_apart(base: Latency, candidate: Latency) -> Estimate:
-    """For two that were not interleaved. Their intervals cover only their own minutes."""
+    """Return the ratio of two latencies that were not measured interleaved.
+
+    Each one's interval covers only the minutes of its own run, so the host's drift is added.
+    """
     ratio = candidate.p50 / base.p50
     if not (base.p50_low and base.p50_high and candidate.p50_low and candidate.p50_high):
         return Estimate(ratio, None, None)

@@ -1,4 +1,4 @@
-"""What a reader must know before trusting a result's figures."""
+"""The warnings that a reader must see before trusting a result's figures."""
 
 from collections.abc import Iterator
 
@@ -19,7 +19,7 @@ _CALL_OVERHEAD_MATTERS_MS = 0.1
 _UNEVEN_FACTOR = 1.5
 
 
-def _of_gpu(gpu: GpuUsage) -> Iterator[Notice]:
+def _gpu_caveats(gpu: GpuUsage) -> Iterator[Notice]:
     if gpu.throttled_by:
         yield Notice(
             code="gpu_throttled",
@@ -35,7 +35,10 @@ def _of_gpu(gpu: GpuUsage) -> Iterator[Notice]:
 
 
 def host_busy(blocks: int, dropped_blocks: int, *, unfiltered: bool) -> Iterator[Notice]:
-    """`unfiltered`: too few blocks were undisturbed, so the figures are from all of them."""
+    """Yield a warning if many blocks were disturbed.
+
+    `unfiltered` means that too few were undisturbed, so that the figures are from all blocks.
+    """
     if unfiltered or dropped_blocks > _BUSY_SHARE * blocks:
         effect = "too often to leave that out" if unfiltered else "and those blocks were left out"
         yield Notice(
@@ -48,6 +51,7 @@ def host_busy(blocks: int, dropped_blocks: int, *, unfiltered: bool) -> Iterator
 def caveats(
     result: Result, latency: Latency, evidence: Evidence, host: HostProfile, *, unfiltered: bool
 ) -> Iterator[Notice]:
+    """Yield every warning that follows from a measured result and its host."""
     if result.emulated:
         yield Notice(
             code="emulated",
@@ -55,7 +59,7 @@ def caveats(
             hint="It shows only that the model runs there, and whether its outputs are right.",
         )
     if result.gpu:
-        yield from _of_gpu(result.gpu)
+        yield from _gpu_caveats(result.gpu)
     provider = provider_named(result.provider)
     if (result.device or "").startswith(provider.virtual_devices):
         yield Notice(
@@ -68,13 +72,13 @@ def caveats(
         yield Notice(
             code="oversubscribed",
             message=f"There are more threads than the {host.usable_cpus} CPUs that can run them.",
-            hint="They wait for each other, so other work on the host goes unnoticed.",
+            hint="The threads wait for each other, so other work on the host goes unnoticed.",
         )
     if not evidence.interleaved:
         yield Notice(
             code="not_interleaved",
-            message="The cells did not fit in memory together, so they ran one after the other.",
-            hint="Their ratios are less certain. Measure fewer cells at once.",
+            message="The sessions did not fit in memory together, so they ran one after the other.",
+            hint="Their ratios are less certain. Measure fewer configurations at once.",
         )
     if (latency.p50_high or 0) - (latency.p50_low or 0) > _NOISY_WIDTH * latency.p50:
         yield Notice(

@@ -1,4 +1,4 @@
-"""A job's cells while they are measured, and the means to put a probe on each."""
+"""Cells, which are what a job measures, and the context in which their probes run."""
 
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,14 +13,14 @@ from onnxlab.providers.names import CPU
 from onnxlab.runtimes.definitions import DEFAULT_RUNTIME
 from onnxlab.runtimes.engines import Engine
 from onnxlab.runtimes.installed import Host
-from onnxlab.runtimes.probe_process import START_TIMEOUT_S, Bounds, Probe, UnavailableError
-from onnxlab.runtimes.sessions import binding_request, load_request
+from onnxlab.runtimes.probe_process import Bounds, Probe
 from onnxlab.schema.config import Config
 from onnxlab.schema.input_plan import Scenario
 from onnxlab.schema.results import Build, OutputCheck, RoundSamples
 from onnxlab.schema.signature import Declared
 from onnxlab.timing.gpu_usage import gpu_of, held_bytes
 from onnxlab.timing.pace import Pace
+from onnxlab.timing.workloads import SessionCall, Workload
 
 _SHORTEST_TIMEOUT_S = 30
 _TIMEOUT_FACTOR = 20
@@ -28,43 +28,56 @@ _TIMEOUT_FACTOR = 20
 
 @dataclass(eq=False)
 class Cell:
+    """One model in one configuration and scenario, with all that has been measured of it."""
+
     config: Config
     scenario: Scenario
     model_path: Path
     feeds_path: Path
     feeds: int = 1
-    """How many that file holds: one for each real sample."""
+    """How many feeds that file holds: one for each real sample, or one synthetic feed."""
     declared: Mapping[str, Declared] = field(default_factory=dict)
-    """What the model says of its outputs."""
+    """The types and shapes that the model declares for its outputs."""
+    workload: Workload = field(default_factory=SessionCall)
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
     error: OnnxlabError | None = None
+    """Why the cell failed. A failed cell takes no further part in the job."""
     pace: Pace = field(init=False)
-    """Set by the pilot, like the next three."""
+    """The pilot sets this field and the next three."""
     nodes: dict[str, int] = field(init=False)
+    """How many nodes each provider took."""
     outputs: OutputCheck = field(init=False)
     memory_bytes: int = field(init=False)
     engine: Engine | None = None
     build: Build | None = None
     device: str | None = None
-    """As a plugin names it."""
+    """The name of the device, if the provider is a plugin that gives one."""
     gpu_bytes: int | None = None
-    """What its latest probe held."""
+    """The GPU memory that the cell's latest probe held."""
     interleaved: bool = True
-    """False if it does not fit in memory beside the cells that it is compared with."""
+    """False if the cell does not fit in memory beside the cells that it is compared with."""
     rounds: list[RoundSamples] = field(default_factory=list)
 
     @property
     def outputs_path(self) -> Path:
-        """Where the pilot of a comparison leaves them."""
+        """The file in which the pilot leaves the outputs, if it is asked to keep them."""
         return self.feeds_path.with_name(f"outputs-{self.id}")
 
     @contextmanager
     def may_fail(self) -> Iterator[None]:
-        """A probe's failure ends this cell, and no other."""
+        """Record a probe's failure as this cell's error, so that the other cells go on."""
         try:
             yield
         except MeasureError as error:
             self.error = error
+
+    @contextmanager
+    def noting_gpu_memory(self, probe: Probe) -> Iterator[None]:
+        """Set `gpu_bytes` to the GPU memory that the probe takes meanwhile."""
+        gpu = gpu_of(self.config)
+        free_before = gpu.free_bytes() if gpu else None
+        yield
+        self.gpu_bytes = held_bytes(gpu, probe, free_before) if gpu else None
 
 
 def unfailed(cells: Sequence[Cell]) -> list[Cell]:
@@ -73,6 +86,8 @@ def unfailed(cells: Sequence[Cell]) -> list[Cell]:
 
 @dataclass(frozen=True)
 class JobContext:
+    """The host, the model's file and the limits under which a job starts and drives probes."""
+
     host: Host
     model_path: Path
     bounds: Bounds
@@ -81,54 +96,46 @@ class JobContext:
 
     @property
     def reference_config(self) -> Config:
+        """The unoptimized CPU configuration, whose outputs the others are checked against."""
         threads = self.host.profile.default_threads
         return Config(runtime=self.reference, provider=CPU, level="disable", threads=threads)
 
     @contextmanager
     def probes(self, cells: Sequence[Cell]) -> Iterator[dict[Cell, Probe]]:
-        """A fresh probe for each cell. They import onnxruntime side by side, which is not timed,
-        and are all suspended before any is handed over."""
+        """Start a fresh probe for each cell. A cell whose probe does not start gets an error.
+
+        The probes do their imports side by side, which is not timed, and are all suspended before
+        any is handed over.
+        """
         with ExitStack() as stack:
             probes = {}
             for cell in cells:
-                runtime = self.host.runtimes[cell.config.runtime]
                 with cell.may_fail():
-                    probes[cell] = stack.enter_context(runtime.probe(self.bounds))
+                    probes[cell] = stack.enter_context(cell.workload.start_probe(self, cell))
             for cell, probe in probes.items():
                 with cell.may_fail():
-                    self._require_unchanged(cell, probe.ask("describe", START_TIMEOUT_S)["version"])
+                    cell.workload.wait_until_started(self, cell, probe)
             yield probes
 
-    def _require_unchanged(self, cell: Cell, version: str) -> None:
-        known = self.host.runtimes[cell.config.runtime].info
-        if version != known.version:
-            message = f"The runtime {known.name} went from onnxruntime {known.version} to {version}"
-            message += " after the worker started."
-            raise UnavailableError("runtime_changed", message, "Restart the worker.")
+    @contextmanager
+    def probe(self, cell: Cell) -> Iterator[Probe]:
+        """Start a fresh probe for one cell. A failure is raised, and does not fail the cell."""
+        with cell.workload.start_probe(self, cell) as probe:
+            cell.workload.wait_until_started(self, cell, probe)
+            yield probe
 
     def load(self, probe: Probe, cell: Cell, **extras: Any) -> dict[str, Any]:
-        """`extras` are for a session that is not timed: see the probe's `Opener`."""
-        config, binding = cell.config, binding_request(cell.config)
-        runtime = self.host.runtimes[config.runtime].info
-        request = load_request(config, runtime, cell.engine.folder if cell.engine else None)
-        loaded = probe.ask("load", model=str(cell.model_path), **request, **extras)
-        cell.device = loaded.pop("device")
-        probe.ask("feed", path=str(cell.feeds_path), binding=binding)
-        return loaded
+        """Load the cell's workload into a probe.
 
-    @contextmanager
-    def weighing(self, probe: Probe, cell: Cell) -> Iterator[None]:
-        """Note what the probe takes of its GPU's memory meanwhile."""
-        gpu = gpu_of(cell.config)
-        free_before = gpu.free_bytes() if gpu else None
-        yield
-        cell.gpu_bytes = held_bytes(gpu, probe, free_before) if gpu else None
+        `extras` are for a session that is not timed, such as one that profiles.
+        """
+        return cell.workload.load(self, cell, probe, **extras)
 
     def outputs(self, probe: Probe, cell: Cell, *, keep: bool = False) -> list[dict[str, Any]]:
-        """For each feed, the outputs by name."""
+        """Run each feed once, and return its outputs by name."""
         path = cell.outputs_path if keep else self.bounds.folder / "outputs"
         probe.ask("save_outputs", self.bounds.timeout_s * cell.feeds, path=str(path))
-        probe.ask("memory")
+        probe.ask("memory")  # The reply is checked against the limit on memory.
         outputs: list[dict[str, Any]] = read_values(path)
         return outputs
 
@@ -144,8 +151,11 @@ class JobContext:
         expected_s: float | None = None,
         start_on: Sequence[int] = (),
     ) -> dict[str, Any]:
-        """Time passes through the cell's feeds, and return at most `most` of them. Given how long
-        they should take, a hang is noticed much sooner."""
+        """Time at least `passes` passes through the cell's feeds, for at least `duration_s`.
+
+        The reply holds the timings of at most `most` passes. Before them come `settle_s` of untimed
+        inferences on the CPUs `start_on`. With `expected_s`, a hang is noticed much sooner.
+        """
         timeout_s = self.bounds.timeout_s * passes * cell.feeds
         if expected_s is not None:
             timeout_s = min(timeout_s, max(_SHORTEST_TIMEOUT_S, _TIMEOUT_FACTOR * expected_s))

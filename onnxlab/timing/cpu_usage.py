@@ -1,4 +1,4 @@
-"""What a cell uses of the CPU's energy, and how hot it gets, where the host says."""
+"""The CPU's power, energy and temperature while a cell runs, on hosts that expose them."""
 
 import statistics
 import time
@@ -7,13 +7,16 @@ from collections.abc import Callable, Sequence
 from onnxlab.host import cpu_meter
 from onnxlab.schema.results import CpuUsage
 
-LOAD_S = 0.25
-"""The counters move every millisecond, but a processor takes longer to settle on its power."""
+METERING_S = 0.25
+"""The energy counters move every millisecond, but a processor's power takes longer to settle."""
 
 
 def under_load(run: Callable[[], int]) -> CpuUsage | None:
-    """`run` keeps the probe working, and gives the number of inferences. Without energy counters
-    it is not called, and the temperature is that after the round's own work."""
+    """Read the CPU's meters while `run` keeps a probe working and counts its inferences.
+
+    Without energy counters `run` is not called, and the temperature is that after the round's own
+    work. The result is None if the host has no sensor at all.
+    """
     usage = CpuUsage()
     if before := cpu_meter.read_energy():
         start_s, inferences = time.monotonic(), run()
@@ -25,6 +28,7 @@ def under_load(run: Callable[[], int]) -> CpuUsage | None:
 
 
 def over_rounds(rounds: Sequence[CpuUsage]) -> CpuUsage:
+    """Combine the rounds' readings: the median power and energy, and the highest temperature."""
     watts = [each.power_w for each in rounds if each.power_w]
     energies = [each.energy_mj for each in rounds if each.energy_mj]
     return CpuUsage(

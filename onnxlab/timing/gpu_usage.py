@@ -1,4 +1,4 @@
-"""What a cell uses of its GPU, read by the supervisor while the probe works."""
+"""The GPU's memory, power and temperature while a cell runs, read from outside its probe."""
 
 import statistics
 import time
@@ -10,13 +10,13 @@ from onnxlab.runtimes.sessions import gpu_number
 from onnxlab.schema.config import Config
 from onnxlab.schema.results import GpuUsage
 
-LOAD_S = 1.5
+METERING_S = 1.5
 """NVML's power is a mean over as much as a second, and its energy moves in steps of 0.1 s."""
 _POWER_LAG_S = 1.0
 
 
 def gpu_of(config: Config) -> Device | None:
-    """None also where NVML does not see it, as on a Jetson."""
+    """Return the configuration's GPU. None if it has none, or NVML sees none, as on a Jetson."""
     if (number := gpu_number(config)) is None:
         return None
     devices = visible_gpus()
@@ -24,7 +24,10 @@ def gpu_of(config: Config) -> Device | None:
 
 
 def held_bytes(device: Device, probe: Probe, free_before: int | None) -> int | None:
-    """Where NVML does not name the probe, as in a container, what loading it took of the GPU."""
+    """Return the GPU memory that a probe holds.
+
+    Where NVML does not list the probe, as in a container, this is the fall in free memory.
+    """
     if held := dict(device.processes()).get(probe.pid):
         return held
     free = device.free_bytes()
@@ -32,15 +35,17 @@ def held_bytes(device: Device, probe: Probe, free_before: int | None) -> int | N
 
 
 def under_load(device: Device, probe: Probe, run: Callable[[], int], own: int) -> GpuUsage:
-    """`run` keeps the probe working, and gives the number of inferences. `own` counts the probes
-    that have the GPU open."""
+    """Read the GPU's meters while `run` keeps the probe working and counts its inferences.
+
+    `own` is the number of this job's probes that have the GPU open.
+    """
     watts: list[float] = []
     degrees: list[int] = []
     reasons: set[str] = set()
     others = 0
     start_j, start_s = device.energy_j(), time.monotonic()
 
-    def look() -> None:
+    def read_meters() -> None:
         nonlocal others
         if time.monotonic() - start_s >= _POWER_LAG_S and (power := device.power_w()) is not None:
             watts.append(power)
@@ -49,7 +54,7 @@ def under_load(device: Device, probe: Probe, run: Callable[[], int], own: int) -
         reasons.update(device.throttled_by())
         others = max(others, len(device.processes()) - own)
 
-    with probe.watched(look):
+    with probe.watched(read_meters):
         inferences = run()
     end_j, length_s = device.energy_j(), time.monotonic() - start_s
     power_w = statistics.fmean(watts) if watts else None
@@ -65,6 +70,8 @@ def under_load(device: Device, probe: Probe, run: Callable[[], int], own: int) -
 
 
 def over_rounds(rounds: Sequence[GpuUsage]) -> GpuUsage:
+    """Combine the rounds' readings: the median power and energy, and the worst of the rest."""
+
     def each(field: str) -> list[float]:
         return [value for usage in rounds if (value := getattr(usage, field)) is not None]
 

@@ -20,7 +20,10 @@ _held = ContextVar("held", default=False)
 
 @contextmanager
 def host_lock(observer: Observer, wait_s: float = DEFAULT_WAIT_S) -> Iterator[None]:
-    """A job that is measured in another's intermission has the lock already."""
+    """Hold the machine's lock, waiting for up to `wait_s` while another measurement has it.
+
+    A job that is measured between the rounds of another has the lock already.
+    """
     if _held.get():
         yield
         return
@@ -33,7 +36,7 @@ def host_lock(observer: Observer, wait_s: float = DEFAULT_WAIT_S) -> Iterator[No
                 hint = f"Let it end, or stop it: `fuser {folder}` finds it. --wait sets the time."
                 raise MeasureError("host_locked", message, hint)
             stage = f"waiting for another measurement on this host, for up to {wait_s:g} s"
-            observer.progress(Progress(stage=stage))
+            observer.waiting_for_host(Progress(stage=stage))
             observer.checkpoint()
             time.sleep(0.25)
         token = _held.set(True)

@@ -1,4 +1,4 @@
-"""One model in a job: its cells, their pilot, and their results."""
+"""One model in a job: its cells, their pilot runs, and their results."""
 
 import uuid
 from collections.abc import Sequence
@@ -8,7 +8,6 @@ from functools import cached_property
 import onnx
 
 from onnxlab.errors import TooLargeError
-from onnxlab.jobs.profiling import Subject
 from onnxlab.model.bundle import Bundle
 from onnxlab.model.graph import declared_outputs
 from onnxlab.probe.ort_mark import is_ort_format
@@ -20,47 +19,76 @@ from onnxlab.schema.document import Notice
 from onnxlab.schema.results import Result, Side
 from onnxlab.schema.spec import VariantKind
 from onnxlab.timing.caveats import ALREADY_OPTIMIZED
-from onnxlab.timing.context import Cell, unfailed
+from onnxlab.timing.context import Cell, JobContext, unfailed
 from onnxlab.timing.feeding.feeds import Feeds
 from onnxlab.timing.pace import TimeBudget
 from onnxlab.timing.pilot import Pilot
 from onnxlab.timing.progress import Observer
 from onnxlab.timing.summary import summarize
-from onnxlab.verify.precision import model_arithmetic
 
 
 @dataclass(frozen=True, eq=False)
 class ModelUnderTest:
+    """A model with its feeds, and a cell for each configuration and scenario."""
+
     bundle: Bundle
     model: onnx.ModelProto
     feeds: Feeds
-    settings: Sequence[Config]
+    configs: Sequence[Config]
     side: Side | None = None
     variant: VariantKind | None = None
     keeps_outputs: bool = False
-    """Whether its pilot leaves them at each cell's `outputs_path`."""
+    """Whether the pilot leaves each cell's outputs at its `outputs_path`, to measure drift by."""
     _id: str = field(default_factory=lambda: uuid.uuid4().hex)
 
+    @property
+    def context(self) -> JobContext:
+        """The context that the model is measured in, which names its own working copy."""
+        return self.feeds.context
+
     @cached_property
-    def groups(self) -> list[list[Cell]]:
-        """For each scenario, a cell for each setting."""
-        return [self._cells_for(n, self.settings) for n in range(len(self.feeds.plan.scenarios))]
+    def cells_by_scenario(self) -> list[list[Cell]]:
+        """For each of the plan's scenarios, the cells in the order of `configs`."""
+        return [self._new_cells(n, self.configs) for n in range(len(self.feeds.plan.scenarios))]
 
     @property
     def cells(self) -> list[Cell]:
-        return [cell for group in self.groups for cell in group]
+        return [cell for cells in self.cells_by_scenario for cell in cells]
 
-    @property
-    def subjects(self) -> dict[Cell, Subject]:
-        return dict.fromkeys(self.cells, Subject(self.feeds.context, self.bundle))
+    def run_pilot(self, budget: TimeBudget, observer: Observer) -> None:
+        """Give every cell its pilot run, after which it is ready for the rounds or has failed."""
+        self._pilot(self.cells_by_scenario, budget, observer)
 
-    def _cells_for(self, number: int, settings: Sequence[Config]) -> list[Cell]:
-        context, count = self.feeds.context, len(self.feeds.expected)
+    def add_cells(
+        self, scenario: int, configs: Sequence[Config], budget: TimeBudget, observer: Observer
+    ) -> list[Cell]:
+        """Add cells for more configurations to a scenario, and give them their pilot run."""
+        cells = self._new_cells(scenario, configs)
+        self.cells_by_scenario[scenario] += cells
+        self._pilot([cells], budget, observer)
+        return cells
+
+    def result(self, cell: Cell, disturbances: Sequence[Notice] = ()) -> Result:
+        """Return a cell's result from its rounds so far, with every warning that applies to it."""
+        result = self.feeds.annotate(summarize(cell, self.bundle.manifest.id, self.context.host))
+        result.side, result.variant = self.side, self.variant
+        if not cell.error:
+            result.warnings += [*disturbances, *self.feeds.plan.warnings]
+            result.warnings += filter(None, [cell.scenario.degenerate])
+            result.warnings += [ALREADY_OPTIMIZED] * is_ort_format(self.context.model_path)
+        return result
+
+    def results(self, disturbances: Sequence[Notice] = ()) -> dict[Cell, Result]:
+        return {cell: self.result(cell, disturbances) for cell in self.cells}
+
+    def _new_cells(self, number: int, configs: Sequence[Config]) -> list[Cell]:
+        """Make the cells of one scenario, and write the file of feeds that they share."""
+        context, count = self.context, len(self.feeds.expected)
         scenario = self.feeds.plan.scenarios[number]
         path = context.bounds.folder / f"feeds-{self._id}-{number}"
         declared = {each.name: each for each in declared_outputs(self.model)}
         cells = [
-            Cell(each, scenario, context.model_path, path, count, declared) for each in settings
+            Cell(each, scenario, context.model_path, path, count, declared) for each in configs
         ]
         if not cells:
             return []
@@ -77,45 +105,18 @@ class ModelUnderTest:
                 cell.config = cell.config.model_copy(update={"provider_options": options})
         return cells
 
-    def _fly(self, groups: list[list[Cell]], budget: TimeBudget, observer: Observer) -> None:
+    def _pilot(self, by_scenario: list[list[Cell]], budget: TimeBudget, observer: Observer) -> None:
         pilot = Pilot(
-            context=self.feeds.context,
+            context=self.context,
             bundle=self.bundle,
-            graph=self.model.graph,
-            arithmetic=model_arithmetic(self.model),
+            model=self.model,
             expected=self.feeds.expected,
             budget=budget,
             observer=observer,
             keeps_outputs=self.keeps_outputs,
         )
-        for group in groups:
-            for cell in unfailed(group):
+        for cells in by_scenario:
+            for cell in unfailed(cells):
                 with cell.may_fail():
                     engines.refuse_foreign_engines(self.model, cell.config.provider)
-            pilot.fly(group)
-
-    def fly(self, budget: TimeBudget, observer: Observer) -> None:
-        self._fly(self.groups, budget, observer)
-
-    def enter(
-        self, scenario: int, settings: Sequence[Config], budget: TimeBudget, observer: Observer
-    ) -> list[Cell]:
-        """Further cells, piloted."""
-        cells = self._cells_for(scenario, settings)
-        self.groups[scenario] += cells
-        self._fly([cells], budget, observer)
-        return cells
-
-    def result(self, cell: Cell, disturbances: Sequence[Notice] = ()) -> Result:
-        result = self.feeds.annotate(
-            summarize(cell, self.bundle.manifest.id, self.feeds.context.host)
-        )
-        result.side, result.variant = self.side, self.variant
-        if not cell.error:
-            result.warnings += [*disturbances, *self.feeds.plan.warnings]
-            result.warnings += filter(None, [cell.scenario.degenerate])
-            result.warnings += [ALREADY_OPTIMIZED] * is_ort_format(self.feeds.context.model_path)
-        return result
-
-    def results(self, disturbances: Sequence[Notice] = ()) -> dict[Cell, Result]:
-        return {cell: self.result(cell, disturbances) for cell in self.cells}
+            pilot.run(cells)

@@ -1,7 +1,8 @@
-"""Sizes warm-up, blocks, the tail phase and timeouts from what the pilot saw of a cell."""
+"""How much time each effort may take, and how a cell of a given speed spends it in a round."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 from onnxlab.schema.spec import Effort
 from onnxlab.stats.sequential import LOOKS
@@ -13,33 +14,45 @@ _SETTLE_S = 0.012
 _SLOW_S = 0.1
 """Past this, the cold caches of a resumed probe are lost in one inference."""
 _MOST_TAIL_SAMPLES = 1000
+_P99_FOR_A_LIMIT_S = 120
 
 
 @dataclass(frozen=True)
 class TimeBudget:
-    """Seconds are per cell."""
+    """How much measuring one cell gets."""
 
     rounds: int
     turns: int
+    """The most turns that are planned for one round."""
     round_s: float
     """A slow model takes as many turns in a round as fit in this."""
     p99_s: float
-    """The tail phase supports p99 if that takes no longer than this; likewise `p90_s`."""
+    """The tail phase collects enough timings for p99 if that takes no longer than this."""
     p90_s: float
+    """The same for p90."""
     block_s: float = 0.03
+    """How long a probe is timed in one turn."""
+
+    def with_time_for_p99(self) -> Self:
+        """Return the budget with a tail phase long enough to check a user's limit on p99."""
+        return replace(self, p99_s=max(self.p99_s, _P99_FOR_A_LIMIT_S))
 
 
 @dataclass(frozen=True, kw_only=True)
-class ContestBudget(TimeBudget):
-    """The tail phase is spread over the first `rounds`."""
+class SequentialBudget(TimeBudget):
+    """The budget for rounds that go on until they give a verdict.
+
+    `rounds` is the number of first rounds over which the tail phase is spread.
+    """
 
     block_s: float = 0.007
     """A host changes its speed within tens of milliseconds, so many short turns beat a few."""
     looks: tuple[int, ...]
+    """The numbers of rounds after which the evidence is examined. The last is the most rounds."""
     seconds: float
-    """For each comparison. When they are spent, the last look is taken."""
+    """The time for each comparison. When it is spent, the evidence so far gives the verdict."""
     assured_rounds: int
-    """These are played, if they are needed, however long they take."""
+    """So many rounds are run if they are needed, however long they take."""
 
 
 BUDGETS: dict[Effort, TimeBudget] = {
@@ -47,13 +60,11 @@ BUDGETS: dict[Effort, TimeBudget] = {
     "normal": TimeBudget(rounds=6, turns=7, round_s=1, p99_s=2, p90_s=5),
     "thorough": TimeBudget(rounds=19, turns=12, round_s=3, p99_s=60, p90_s=120),
 }
-CONTEST_BUDGETS: dict[Effort, ContestBudget] = {
-    "quick": ContestBudget(1, 8, 0.5, 0.15, 0.5, looks=(1,), seconds=0, assured_rounds=1),
-    "normal": ContestBudget(6, 14, 0.7, 0.3, 1, looks=LOOKS, seconds=72, assured_rounds=13),
-    "thorough": ContestBudget(9, 28, 2, 2, 5, looks=LOOKS[1:], seconds=300, assured_rounds=28),
+COMPARISON_BUDGETS: dict[Effort, SequentialBudget] = {
+    "quick": SequentialBudget(1, 8, 0.5, 0.15, 0.5, looks=(1,), seconds=0, assured_rounds=1),
+    "normal": SequentialBudget(6, 14, 0.7, 0.3, 1, looks=LOOKS, seconds=72, assured_rounds=13),
+    "thorough": SequentialBudget(9, 28, 2, 2, 5, looks=LOOKS[1:], seconds=300, assured_rounds=28),
 }
-P99_FOR_A_BUDGET_S = 120
-"""Replaces a smaller `p99_s` when a gate has a budget for p99."""
 
 
 @dataclass(frozen=True)
@@ -62,13 +73,13 @@ class Pace:
 
     latency_s: float
     feeds: int
-    """One for each real sample. Everything is timed in whole passes through them."""
+    """How many feeds the cell has. Everything is timed in whole passes through them."""
     load_s: float
-    """Its first pass included."""
+    """The time to load the model and run its first pass."""
     warm_ups: int
-    """Passes."""
+    """How many untimed passes follow the first."""
     settle_s: float
-    """Untimed inferences at the start of each turn."""
+    """How long untimed inferences run at the start of each turn."""
     block_s: float
     turns: int
     tail_passes: int
@@ -101,6 +112,7 @@ def _tail_samples(latency_s: float, budget: TimeBudget) -> int:
 
 
 def pace_for(latency_s: float, load_s: float, budget: TimeBudget, feeds: int = 1) -> Pace:
+    """Return the pace at which a cell with this latency keeps within the budget."""
     pass_s = feeds * latency_s
     return Pace(
         latency_s=latency_s,

@@ -1,8 +1,9 @@
-"""The first look at each cell: does it run, where, correctly, and about how fast?"""
+"""The pilot run, which finds out whether a cell runs, where, correctly, and about how fast."""
 
 import statistics
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import onnx
 
@@ -21,9 +22,7 @@ from onnxlab.timing.pace import TimeBudget, pace_for
 from onnxlab.timing.progress import Observer
 from onnxlab.timing.reference_run import Judge
 from onnxlab.verify.outputs import Outputs, wrongly_run
-from onnxlab.verify.precision import Arithmetic
-
-Visit = Callable[[Probe, Cell], None]
+from onnxlab.verify.precision import Arithmetic, model_arithmetic
 
 _PILOT_S = 0.05
 _MOST_STARTED_TOGETHER = 4
@@ -32,18 +31,18 @@ _RUNS_TO_CAPTURE = 3
 
 
 def _require_gpu(config: Config, gpus: list[Gpu]) -> None:
-    """Where NVML sees none, CUDA is left to say."""
+    """Refuse a GPU number that the host lacks. If NVML sees no GPU, CUDA gives the error."""
     if gpus and (number := gpu_number(config) or 0) >= len(gpus):
         names = listing(f"{index}: {gpu.name}" for index, gpu in enumerate(gpus))
         raise UnavailableError("gpu_missing", f"This host has no GPU {number}.", f"It has {names}.")
 
 
-def _like(cell: Cell, config: Config) -> Cell:
+def _with_config(cell: Cell, config: Config) -> Cell:
     return Cell(config, cell.scenario, cell.model_path, cell.feeds_path, cell.feeds)
 
 
-def _revive(cell: Cell) -> bool:
-    """Whether a failed cell deserves another try, for which it is then made ready."""
+def _prepare_retry(cell: Cell) -> bool:
+    """Make a failed cell ready for a second try if that could help, and return whether it could."""
     if not (cell.error and cell.engine):
         return False
     profile = provider_named(cell.config.provider).shape_profile
@@ -58,9 +57,12 @@ def _revive(cell: Cell) -> bool:
     return True
 
 
-def _find_cause(cell: Cell, piloted: Callable[[Config], Cell]) -> None:
-    """Blame wrong outputs on the threads or on a level. The levels are tried on one thread, where
-    no race can make one of them look guilty, or hide that it is."""
+def _blame_wrong_outputs(cell: Cell, piloted: Callable[[Config], Cell]) -> None:
+    """Note in the cell's output check whether the threads or a level make its outputs wrong.
+
+    The levels are tried on one thread, where no data race can make a right level look wrong, or
+    hide a wrong one.
+    """
     alone = piloted(on_one_thread(cell.config))
     if alone.error:
         alone = cell
@@ -76,57 +78,76 @@ def _find_cause(cell: Cell, piloted: Callable[[Config], Cell]) -> None:
             return
 
 
+def measure_pace(
+    context: JobContext, probe: Probe, cell: Cell, load_s: float, budget: TimeBudget
+) -> None:
+    """Time a loaded cell briefly, and set its `pace` and `memory_bytes`."""
+    timings = context.time(probe, cell, duration_s=_PILOT_S, most=100)["latencies_ns"]
+    latency_ns = statistics.fmean(figures.feed_medians(timings, cell.feeds))
+    cell.pace = pace_for(max(latency_ns, 1) / 1e9, load_s, budget, cell.feeds)
+    if uses_cuda_graph(cell.config):
+        cell.pace = replace(cell.pace, warm_ups=max(cell.pace.warm_ups, _RUNS_TO_CAPTURE))
+    cell.memory_bytes = probe.ask("memory")["peak_memory_bytes"]
+
+
 @dataclass(frozen=True)
 class Pilot:
+    """Runs each of a model's cells once before the rounds. No timing from here is reported."""
+
     context: JobContext
     bundle: Bundle
-    graph: onnx.GraphProto
-    arithmetic: Arithmetic
+    model: onnx.ModelProto
     expected: Outputs
+    """For each feed, the outputs that the user expects, which may be none."""
     budget: TimeBudget
     observer: Observer
     keeps_outputs: bool = False
     builds: dict[Engine, Build] = field(default_factory=dict)
-    """Of the engines that this job built."""
+    """The engines that this job compiled, with what that took."""
 
-    def fly(self, cells: list[Cell]) -> None:
-        """Pilot the cells of one scenario."""
+    @cached_property
+    def _arithmetic(self) -> Arithmetic:
+        return model_arithmetic(self.model)
+
+    def run(self, cells: list[Cell]) -> None:
+        """Give the cells of one scenario their pilot run, and check their outputs."""
         for cell in cells:
             with cell.may_fail():
                 self.context.host.require(cell.config.runtime, cell.config.provider)
                 _require_gpu(cell.config, self.context.host.profile.gpus)
         if not (tried := unfailed(cells)):
             return
-        reference = _like(tried[0], self.context.reference_config)
+        reference = _with_config(tried[0], self.context.reference_config)
         judge = Judge(
-            self.context, self.bundle, self.graph, self.arithmetic, self.expected, reference
+            self.context, self.bundle, self.model.graph, self._arithmetic, self.expected, reference
         )
 
         def visit(probe: Probe, cell: Cell) -> None:
             if cell is reference:
                 judge.run_reference(probe, cell)
             else:
-                with self.context.weighing(probe, cell):
+                with cell.noting_gpu_memory(probe):
                     outputs = self._try(probe, cell)
                 cell.outputs = judge.check(cell.config, outputs)
 
         def piloted(config: Config) -> Cell:
-            """A setting that was not asked for is tried here."""
+            """Return the cell of a configuration, piloting a new one if the job has none."""
             if (cell := next((each for each in tried if each.config == config), None)) is None:
-                tried.append(cell := _like(reference, config))
+                tried.append(cell := _with_config(reference, config))
                 self._visit_each([cell], visit)
             return cell
 
         self._visit_each([reference, *tried], visit)
-        self._visit_each([cell for cell in tried if _revive(cell)], visit)
+        self._visit_each([cell for cell in tried if _prepare_retry(cell)], visit)
         for cell in unfailed(tried):
             if reference.error:
                 note = f"The unoptimized CPU run gave no outputs. {reference.error.message}"
                 cell.outputs.note = note
             if wrongly_run(cell.outputs) or judge.races(cell.config):
-                _find_cause(cell, piloted)
+                _blame_wrong_outputs(cell, piloted)
 
-    def _visit_each(self, cells: list[Cell], visit: Visit) -> None:
+    def _visit_each(self, cells: list[Cell], visit: Callable[[Probe, Cell], None]) -> None:
+        """Call `visit` with a fresh probe for each cell, starting a few probes at a time."""
         for start in range(0, len(cells), _MOST_STARTED_TOGETHER):
             batch = cells[start : start + _MOST_STARTED_TOGETHER]
             with self.context.probes(batch) as probes:
@@ -137,7 +158,7 @@ class Pilot:
                         visit(probe, cell)
 
     def _open_engine(self, cell: Cell) -> bool:
-        """Whether the cell has an engine that is built already."""
+        """Find the cell's place in the cache of engines, and return whether one is there."""
         host = self.context.host
         root = host.engines_folder or self.context.bounds.folder / "engines"
         cell.engine = engine_for(root, self.bundle.manifest.id, host, cell.config, cell.scenario)
@@ -147,6 +168,7 @@ class Pilot:
         return True
 
     def _try(self, probe: Probe, cell: Cell) -> Outputs:
+        """Load the cell, see where its nodes run and how fast, and return its outputs."""
         cached = self._open_engine(cell)
         load_s = self.context.load(probe, cell, placement=True)["load_ns"] / 1e9
         cell.nodes = prove_placement(probe, cell.config.provider)
@@ -159,10 +181,5 @@ class Pilot:
             load_s = 0  # From now on it comes from the cache.
         # Not the first inference's outputs: later ones reuse memory, and can go wrong on their own.
         outputs = self.context.outputs(probe, cell, keep=self.keeps_outputs)
-        timings = self.context.time(probe, cell, duration_s=_PILOT_S, most=100)["latencies_ns"]
-        latency_ns = statistics.fmean(figures.feed_medians(timings, cell.feeds))
-        cell.pace = pace_for(max(latency_ns, 1) / 1e9, load_s + first_s, self.budget, cell.feeds)
-        if uses_cuda_graph(cell.config):
-            cell.pace = replace(cell.pace, warm_ups=max(cell.pace.warm_ups, _RUNS_TO_CAPTURE))
-        cell.memory_bytes = probe.ask("memory")["peak_memory_bytes"]
+        measure_pace(self.context, probe, cell, load_s + first_s, self.budget)
         return outputs

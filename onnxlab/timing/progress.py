@@ -1,4 +1,4 @@
-"""How a job tells its caller where it stands."""
+"""How a job reports its progress to whoever runs it."""
 
 import time
 from collections.abc import Iterator
@@ -11,55 +11,73 @@ from onnxlab.schema.tuning import Trial
 
 
 class AbandonedError(Exception):
-    """The job is no longer wanted."""
+    """The job is no longer wanted: it was cancelled, or its worker is stopping."""
 
 
 class Observer:
-    """Override what is of interest. Every method is called on the measuring thread."""
+    """The callbacks of a running job, which do nothing unless they are overridden.
+
+    Every method is called on the measuring thread.
+    """
 
     def progress(self, progress: Progress) -> None:
-        """Called while every probe is suspended, so it cannot disturb a timing."""
+        """Receive the job's stage. Every probe is suspended meanwhile, so no timing is hurt."""
+
+    def waiting_for_host(self, progress: Progress) -> None:
+        """Called again and again while another measurement holds the host's lock."""
+        self.progress(progress)
 
     def provisional(self, results: list[Result]) -> None:
-        """The results so far, after each round but the last."""
+        """Receive the results so far, after each round but the last."""
 
     def searched(self, trials: list[Trial]) -> None:
-        """What a tuning has tried so far, the best first, after each round of its search."""
+        """Receive what a tuning has tried so far, the best first, after each round of search."""
 
     def intermission(self) -> None:
-        """Before each round, while no probe exists. Another job may be measured from here."""
+        """Called before each round, while no probe exists. Another job may be measured here."""
 
     def checkpoint(self) -> None:
-        """Called at least five times a second while a probe works. Raise AbandonedError to end
-        the job."""
+        """Raise AbandonedError to end the job. Called five times a second while a probe works."""
 
     def keep(self, path: Path) -> FileRef | None:
-        """A file of a profile or a variant, which is deleted later. Gives its hash if kept."""
+        """Keep a file of a profile or a variant, before the job deletes it.
+
+        Return the file's hash and size, or None if it was not kept.
+        """
 
 
-class Tracker:
-    """Turns the pilot's estimates of work into a fraction and an ETA."""
+class ProgressTracker:
+    """Turns the pilot's estimates of work into a fraction done and a time left.
 
-    def __init__(self, observer: Observer, total_s: float) -> None:
+    Rounds that are only one `step` of a search report that name and no fraction, since the length
+    of a search is not known beforehand.
+    """
+
+    def __init__(self, observer: Observer, step: str | None = None) -> None:
         self._observer = observer
-        self._total_s = total_s
+        self._step = step
+        self._total_s = 0.0
         self._done_s = 0.0
         self._start = time.monotonic()
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """What happens meanwhile says nothing about the job's speed."""
+        """Leave out the time that passes meanwhile, which says nothing about the job's speed."""
         since = time.monotonic()
         yield
         self._start += time.monotonic() - since
 
-    def extend(self, estimated_s: float) -> None:
-        """More work has turned out to be needed."""
+    def expect(self, estimated_s: float) -> None:
+        """Add to the work that lies ahead."""
         self._total_s += estimated_s
 
     def advance(self, stage: str, estimated_s: float) -> None:
+        """Report that work which was estimated at so many seconds is done."""
+        if self._step:
+            self._observer.progress(Progress(stage=f"{self._step}, {stage}"))
+            return
         self._done_s = min(self._total_s, self._done_s + estimated_s)
-        # Leans on the estimate at first, and on the clock as evidence builds up.
+        # The time left leans on the estimate at first, and on the clock as evidence builds up.
         prior_s = self._total_s / 10
         slowness = (time.monotonic() - self._start + prior_s) / (self._done_s + prior_s)
         eta_s = round((self._total_s - self._done_s) * slowness, 1)

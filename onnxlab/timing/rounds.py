@@ -1,35 +1,85 @@
-"""One round: a fresh probe per cell, and the probes taking turns."""
+"""The loop over rounds, which benchmarks, comparisons, tunings and exports all use.
+
+In a round, each cell gets a fresh probe, and the probes take turns to time a block of inferences.
+"""
 
 import itertools
 import random
+import time
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from onnxlab.host import sensors
 from onnxlab.host.allowance import free_memory_bytes
 from onnxlab.host.nvml import Device
 from onnxlab.runtimes.probe_process import Probe
 from onnxlab.runtimes.sessions import gpu_number, has_own_threads
-from onnxlab.schema.results import Block, CpuUsage, GpuUsage, RoundSamples, Timing
+from onnxlab.schema.document import Notice
+from onnxlab.schema.results import Block, CpuUsage, GpuUsage, Result, RoundSamples, Timing
 from onnxlab.timing import cpu_usage, gpu_usage
 from onnxlab.timing.context import Cell, JobContext, unfailed
 from onnxlab.timing.pace import WARM_UP_S
-from onnxlab.timing.progress import Tracker
+from onnxlab.timing.progress import Observer, ProgressTracker
 from onnxlab.timing.slicing import can_slice, time_in_slices
+from onnxlab.timing.stopping import StoppingRule
 
 MOST_WAIT = 0.1
 """A block whose threads waited for a CPU for more than this share of its length is dropped."""
+USABLE_MEMORY_SHARE = 0.9
+"""The share of the free memory that a job's probes may take."""
 _MOST_TURNS_FACTOR = 2
 """Dropped blocks are made up for, up to this multiple of the planned turns."""
-_MOST_SAMPLES_PER_BLOCK = 32
+_MOST_TIMINGS_PER_BLOCK = 32
 _PROBE_START_S = 0.2
 _ENERGY_ROUNDS = 6
 _PATIENCE_S = 2.5
-"""How long the cells of a comparison go on trying for undisturbed turns."""
-USABLE_MEMORY_SHARE = 0.9
+"""How long paired cells go on trying for undisturbed turns, in one round."""
 
 
-def note_fit(cells: list[Cell]) -> None:
-    """Whether they can be interleaved. A suspended probe keeps its memory, on the GPU too."""
+def run_rounds(
+    context: JobContext,
+    rule: StoppingRule,
+    observer: Observer,
+    *,
+    paired: bool = False,
+    results_so_far: Callable[[], list[Result]] | None = None,
+    step: str | None = None,
+) -> list[Notice]:
+    """Measure rounds until the rule stops them, and return what disturbed the host meanwhile.
+
+    Each round adds an entry to the `rounds` of its cells. With `paired`, the cells of a group take
+    exactly the same turns. `results_so_far` gives the observer's provisional results. `step` names
+    the part of a search that these rounds are.
+    """
+    tracker, counters = ProgressTracker(observer, step), sensors.read_counters()
+    done, planned, spent_s = 0, 0, 0.0
+    while asked := rule.next_round(done, spent_s):
+        groups = [cells for cells in map(unfailed, asked.groups) if cells]
+        if not groups:
+            break
+        if done == 0:
+            for cells in groups:
+                decide_interleaving(cells)
+        elif results_so_far:
+            observer.provisional(results_so_far())
+        if asked.planned_rounds > planned:
+            planned = asked.planned_rounds
+            tracker.expect((planned - done) * sum(map(_round_estimate_s, groups)))
+        with tracker.paused():
+            observer.intermission()
+        start = time.monotonic()
+        for cells in groups:
+            _Round(context, tracker, done, planned, paired=paired).run(cells)
+        done, spent_s = done + 1, spent_s + time.monotonic() - start
+    return sensors.disturbances(counters, sensors.read_counters())
+
+
+def decide_interleaving(cells: list[Cell]) -> None:
+    """Mark the cells as interleaved if their probes fit in memory together.
+
+    A suspended probe keeps its memory, on the GPU too.
+    """
     needs = [(sum(cell.memory_bytes for cell in cells), free_memory_bytes())]
     for number, config in {gpu_number(cell.config): cell.config for cell in cells}.items():
         if (gpu := gpu_usage.gpu_of(config)) and (free := gpu.free_bytes()) is not None:
@@ -40,25 +90,27 @@ def note_fit(cells: list[Cell]) -> None:
         cell.interleaved = fit
 
 
-def round_estimate_s(cells: list[Cell]) -> float:
+def _round_estimate_s(cells: list[Cell]) -> float:
     paces = [cell.pace for cell in cells]
-    gpu_s = sum(gpu_usage.LOAD_S for cell in cells if gpu_usage.gpu_of(cell.config))
+    gpu_s = sum(gpu_usage.METERING_S for cell in cells if gpu_usage.gpu_of(cell.config))
     return gpu_s + sum(_PROBE_START_S + p.start_s + p.turns * p.turn_s + p.tail_s for p in paces)
 
 
 def is_undisturbed(context: JobContext, cell: Cell, timing: dict[str, Any]) -> bool:
+    """Return whether a probe had the CPUs to itself during a block."""
     # With more threads than CPUs they wait for each other, and that is what is being measured.
     oversubscribed = cell.config.threads > context.host.profile.usable_cpus
     return oversubscribed or timing["waited"] <= MOST_WAIT
 
 
 def lacks_turns(blocks: list[Block], planned: int) -> bool:
+    """Return whether a cell has fewer undisturbed blocks than planned, and may try again."""
     too_few = sum(block.kept for block in blocks) < planned
     return too_few and len(blocks) < planned * _MOST_TURNS_FACTOR
 
 
-def _want_turn_together(cells: list[Cell]) -> bool:
-    """Only a turn that was undisturbed for all of them gives a ratio."""
+def _lack_paired_turns(cells: list[Cell]) -> bool:
+    """Like `lacks_turns`, but only a turn that was undisturbed for all cells gives a ratio."""
     turns = list(zip(*(cell.rounds[-1].blocks for cell in cells), strict=True))
     planned = min(cell.pace.turns for cell in cells)
     affordable = _PATIENCE_S / max(cell.pace.turn_s for cell in cells) / len(cells)
@@ -66,41 +118,43 @@ def _want_turn_together(cells: list[Cell]) -> bool:
     return too_few and len(turns) < max(planned + 1, affordable)
 
 
-class Round:
+class _Round:
+    """One round of one group: the warm-ups, the turns, the tail phases and the energy meters."""
+
     def __init__(
-        self, context: JobContext, tracker: Tracker, number: int, of: int, *, paired: bool = False
+        self, context: JobContext, tracker: ProgressTracker, number: int, of: int, *, paired: bool
     ) -> None:
-        """`paired`: every cell takes every turn."""
-        self._paired = paired
-        self._cpus: list[int] = []
         self._context = context
         self._tracker = tracker
         self._number = number
         self._stage = f"round {number + 1} of {of}"
+        self._paired = paired
+        self._last_cpus: list[int] = []
+        """The CPUs on which the latest block ended. The next probe starts there too."""
 
-    def play(self, cells: list[Cell]) -> None:
-        """Unless they are interleaved, only one probe exists at a time."""
+    def run(self, cells: list[Cell]) -> None:
+        """Measure the cells. Unless they are interleaved, only one probe exists at a time."""
         # The order rotates, so that no cell is always the first to load or the last to finish.
         first = self._number % len(cells)
         order = cells[first:] + cells[:first]
-        for group in [order] if cells[0].interleaved else [[cell] for cell in order]:
-            with self._context.probes(group) as probes:
-                for cell in unfailed(group):
-                    with cell.may_fail(), self._context.weighing(probes[cell], cell):
+        for together in [order] if cells[0].interleaved else [[cell] for cell in order]:
+            with self._context.probes(together) as probes:
+                for cell in unfailed(together):
+                    with cell.may_fail(), cell.noting_gpu_memory(probes[cell]):
                         self._warm_up(cell, probes[cell])
                 self._take_turns(probes)
-                for cell in unfailed(group):
+                for cell in unfailed(together):
                     with cell.may_fail():
-                        self._finish(cell, probes[cell])
-                        cell.rounds[-1].cpu = self._load_cpu(cell, probes[cell])
+                        self._time_tail(cell, probes[cell])
+                        cell.rounds[-1].cpu = self._meter_cpu(cell, probes[cell])
                         if gpu := gpu_usage.gpu_of(cell.config):
-                            cell.rounds[-1].gpu = self._load_gpu(gpu, cell, probes)
+                            cell.rounds[-1].gpu = self._meter_gpu(gpu, cell, probes)
 
     def _warm_up(self, cell: Cell, probe: Probe) -> None:
         pace = cell.pace
         loaded = self._context.load(probe, cell)
         first_ns = self._context.time(probe, cell, expected_s=pace.load_s)["latencies_ns"][0]
-        self._cpus = self._context.time(
+        self._last_cpus = self._context.time(
             probe, cell, passes=pace.warm_ups, duration_s=WARM_UP_S, expected_s=pace.start_s
         )["ended_on"]
         cell.rounds.append(
@@ -110,27 +164,27 @@ class Round:
         )
         self._tracker.advance(self._stage, _PROBE_START_S + pace.start_s)
 
-    def _players(self, cells: list[Cell]) -> list[Cell]:
+    def _due_a_turn(self, cells: list[Cell]) -> list[Cell]:
         if self._paired:
-            return cells if cells and _want_turn_together(cells) else []
+            return cells if cells and _lack_paired_turns(cells) else []
         return [cell for cell in cells if lacks_turns(cell.rounds[-1].blocks, cell.pace.turns)]
 
     def _take_turns(self, probes: dict[Cell, Probe]) -> None:
         order = list(probes)
         for turn in itertools.count():
-            # Random, and then mirrored, so that nobody is ahead of another more often by chance.
+            # Random, and then mirrored, so that no cell is ahead of another more often by chance.
             order = order[::-1] if turn % 2 else random.sample(order, len(order))
-            if not (players := self._players(unfailed(order))):
+            if not (due := self._due_a_turn(unfailed(order))):
                 return
-            if self._paired and can_slice(players):
-                sliced = time_in_slices(self._context, {c: probes[c] for c in players}, self._cpus)
+            if self._paired and can_slice(due):
+                sliced = time_in_slices(self._context, {c: probes[c] for c in due}, self._last_cpus)
                 for cell, timing in sliced.items():
                     self._record(cell, turn, timing)
             else:
-                for cell in players:
+                for cell in due:
                     with cell.may_fail():
                         self._record(cell, turn, self._time_block(cell, probes[cell]))
-            planned = [cell.pace.turn_s for cell in players if turn < cell.pace.turns]
+            planned = [cell.pace.turn_s for cell in due if turn < cell.pace.turns]
             self._tracker.advance(self._stage, sum(planned))
 
     def _time_block(self, cell: Cell, probe: Probe) -> dict[str, Any]:
@@ -139,45 +193,47 @@ class Round:
             cell,
             duration_s=cell.pace.block_s,
             settle_s=cell.pace.settle_s,
-            most=max(1, _MOST_SAMPLES_PER_BLOCK // cell.feeds),
+            most=max(1, _MOST_TIMINGS_PER_BLOCK // cell.feeds),
             expected_s=cell.pace.turn_s,
-            # The seat could be one to which onnxruntime has pinned another of its threads.
-            start_on=() if has_own_threads(cell.config.session_options) else self._cpus[:1],
+            # Where onnxruntime pins its own threads, another of them could be on that CPU.
+            start_on=() if has_own_threads(cell.config.session_options) else self._last_cpus[:1],
         )
-        self._cpus = timing["ended_on"]
+        self._last_cpus = timing["ended_on"]
         return timing
 
     def _record(self, cell: Cell, turn: int, timing: dict[str, Any]) -> None:
         kept = is_undisturbed(self._context, cell, timing)
         cell.rounds[-1].blocks.append(Block(turn=turn, kept=kept, **timing))
 
-    def _finish(self, cell: Cell, probe: Probe) -> None:
-        pace, samples = cell.pace, cell.rounds[-1]
+    def _time_tail(self, cell: Cell, probe: Probe) -> None:
+        """Time the unfiltered inferences that p90 and p99 come from, and read the peak memory."""
+        pace, this_round = cell.pace, cell.rounds[-1]
         if pace.tail_passes:
             timing = self._context.time(
                 probe, cell, passes=pace.tail_passes, settle_s=pace.settle_s, expected_s=pace.tail_s
             )
-            samples.tail = Timing(**timing)
-        samples.peak_memory_bytes = probe.ask("memory")["peak_memory_bytes"]
+            this_round.tail = Timing(**timing)
+        this_round.peak_memory_bytes = probe.ask("memory")["peak_memory_bytes"]
         self._tracker.advance(self._stage, pace.tail_s)
 
-    def _load(self, cell: Cell, probe: Probe, load_s: float) -> int:
-        expected_s = load_s + cell.pace.pass_s
-        timing = self._context.time(probe, cell, duration_s=load_s, expected_s=expected_s)
+    def _keep_busy(self, cell: Cell, probe: Probe, seconds: float) -> int:
+        """Run inferences for so long, and return how many there were."""
+        expected_s = seconds + cell.pace.pass_s
+        timing = self._context.time(probe, cell, duration_s=seconds, expected_s=expected_s)
         return int(timing["inferences"])
 
-    def _load_cpu(self, cell: Cell, probe: Probe) -> CpuUsage | None:
-        """Only in the first rounds, and of a slow model only in one: energy decides nothing."""
-        if self._number >= (_ENERGY_ROUNDS if cell.pace.pass_s < cpu_usage.LOAD_S else 1):
+    def _meter_cpu(self, cell: Cell, probe: Probe) -> CpuUsage | None:
+        """Energy decides nothing, so it is read in the first rounds, and of a slow model in one."""
+        if self._number >= (_ENERGY_ROUNDS if cell.pace.pass_s < cpu_usage.METERING_S else 1):
             return None
-        return cpu_usage.under_load(partial(self._load, cell, probe, cpu_usage.LOAD_S))
+        return cpu_usage.under_load(partial(self._keep_busy, cell, probe, cpu_usage.METERING_S))
 
-    def _load_gpu(self, gpu: Device, cell: Cell, probes: dict[Cell, Probe]) -> GpuUsage:
-        """A phase of its own: blocks are too short for NVML, and reading it could disturb them."""
-        run = partial(self._load, cell, probes[cell], gpu_usage.LOAD_S)
+    def _meter_gpu(self, gpu: Device, cell: Cell, probes: dict[Cell, Probe]) -> GpuUsage:
+        """NVML gets a phase of its own: blocks are too short for it, and it could disturb them."""
+        run = partial(self._keep_busy, cell, probes[cell], gpu_usage.METERING_S)
         number = gpu_number(cell.config)
         own = sum(p.alive for other, p in probes.items() if gpu_number(other.config) == number)
         usage = gpu_usage.under_load(gpu, probes[cell], run, own)
         usage.memory_mb = cell.gpu_bytes / 2**20 if cell.gpu_bytes else None
-        self._tracker.advance(self._stage, gpu_usage.LOAD_S)
+        self._tracker.advance(self._stage, gpu_usage.METERING_S)
         return usage

@@ -1,7 +1,8 @@
 """Turns within one inference, for models so slow that the host changes its speed during one.
 
 The probes run the same turn at once, but only one is awake at a time, for a slice. An inference's
-latency is the time that its probe was awake for it."""
+latency is the time that its probe was awake for it.
+"""
 
 import itertools
 import os
@@ -14,14 +15,19 @@ from onnxlab.runtimes.probe_process import Probe
 from onnxlab.timing.context import Cell, JobContext, unfailed
 
 SLICE_S = 0.03
-"""Long enough that refilling the caches is a small part of it."""
+"""A slice is long enough that refilling the caches is a small part of it."""
 _FROM_S = 0.1
+"""The latency above which inferences are sliced."""
 
 Span = tuple[int, int]
+"""When a probe was woken and when it was suspended again, in nanoseconds."""
 
 
 def can_slice(cells: Sequence[Cell]) -> bool:
-    """A device would go on working while its probe is suspended."""
+    """Return whether there are several cells, all of them slow and on the CPU.
+
+    Any other device would go on working while its probe is suspended.
+    """
     slow = all(cell.config.provider == CPU and cell.pace.latency_s > _FROM_S for cell in cells)
     return slow and len(cells) > 1
 
@@ -31,7 +37,10 @@ def _awake_ns(spans: list[Span], start: int, end: int) -> int:
 
 
 def awake_timing(reply: dict[str, Any], spans: list[Span]) -> dict[str, Any]:
-    """The monotonic clock is the same in every process."""
+    """Return a probe's timing without the time for which it was suspended.
+
+    The probe's marks can be laid over the spans, since every process has the same monotonic clock.
+    """
     marks = list(itertools.accumulate(reply["latencies_ns"], initial=reply["started_ns"]))
     latencies = [max(1, _awake_ns(spans, *each)) for each in itertools.pairwise(marks)]
     waited = reply["waited"] * sum(reply["latencies_ns"]) / sum(latencies)
@@ -39,7 +48,7 @@ def awake_timing(reply: dict[str, Any], spans: list[Span]) -> dict[str, Any]:
 
 
 def _slices_s(cells: list[Cell]) -> dict[Cell, float]:
-    """In proportion to the last turn's times, so that all end together."""
+    """Size each cell's slice in proportion to its last turn, so that all end together."""
     last = {cell: [block for each in cell.rounds for block in each.blocks][-1:] for cell in cells}
     if not all(last.values()):
         return dict.fromkeys(cells, SLICE_S)
@@ -47,21 +56,24 @@ def _slices_s(cells: list[Cell]) -> dict[Cell, float]:
     return {cell: SLICE_S * each / min(took.values()) for cell, each in took.items()}
 
 
-def _seats(cpus: list[int]) -> list[int]:
-    """A CPU of its own for each thread. Left free, threads that are woken together crowd onto one
-    CPU, and the kernel takes a good part of a slice to spread them."""
+def _cpu_placement(cpus: list[int]) -> list[int]:
+    """Return a CPU of its own for each thread, preferring those that the threads were last on.
+
+    Left free, threads that are woken together crowd onto one CPU, and the kernel takes a good part
+    of a slice to spread them.
+    """
     return list(dict.fromkeys([*cpus, *os.sched_getaffinity(0)]))[: len(cpus)] if cpus else []
 
 
 def time_in_slices(
     context: JobContext, probes: dict[Cell, Probe], cpus: list[int]
 ) -> dict[Cell, dict[str, Any]]:
-    """One pass of each cell that survives it, which starts from the `cpus` of an earlier one."""
+    """Time one pass of each cell, on the `cpus` of an earlier pass. Failed cells are left out."""
     slices_s, busy = _slices_s(list(probes)), list(probes)
     spans: dict[Cell, list[Span]] = {cell: [] for cell in probes}
-    seats = _seats(cpus)
+    placement = _cpu_placement(cpus)
     for probe in probes.values():
-        probe.send("time", count=1, duration_ns=0, settle_ns=0, most=1, stay_on=seats)
+        probe.send("time", count=1, duration_ns=0, settle_ns=0, most=1, stay_on=placement)
     for _ in range(int(context.bounds.timeout_s / SLICE_S)):
         context.bounds.checkpoint()
         for cell in list(busy):

@@ -24,12 +24,10 @@ from onnxlab.schema.results import (
 )
 from onnxlab.schema.throughput import items_per_s
 from onnxlab.stats import figures
-from onnxlab.stats.intervals import median_interval
 from onnxlab.stats.verdicts import compare_pairs
-from onnxlab.timing import cpu_usage
+from onnxlab.timing import cpu_usage, gpu_usage
 from onnxlab.timing.caveats import caveats
 from onnxlab.timing.context import Cell, unfailed
-from onnxlab.timing.gpu_usage import over_rounds
 
 
 def _device(cell: Cell, host: Host) -> str | None:
@@ -41,6 +39,7 @@ def _device(cell: Cell, host: Host) -> str | None:
 
 
 def summarize(cell: Cell, model_id: str, host: Host) -> Result:
+    """Return a cell's result: its figures and warnings, or the error that it failed with."""
     runtime = host.runtimes.get(cell.config.runtime)
     result = Result(
         id=cell.id,
@@ -59,7 +58,8 @@ def summarize(cell: Cell, model_id: str, host: Host) -> Result:
     if cell.error:
         result.state = "unavailable" if isinstance(cell.error, UnavailableError) else "failed"
         result.error = Notice.of(cell.error)
-        # The planner knows what was tried and which flags help, and that a decoder may crash.
+        # The input planner's error says more: what was tried, which flags help, and that made-up
+        # bytes may crash a decoder.
         if (failure := cell.scenario.failure) and (
             cell.error.code == "run_failed"
             or (cell.error.code, failure.code) == ("crashed", "encoded_input")
@@ -73,17 +73,14 @@ def summarize(cell: Cell, model_id: str, host: Host) -> Result:
     result.sample_p50_ms = figures.feed_latencies_ms(rounds) if cell.feeds > 1 else None
     result.items_per_s = items_per_s(result.batch, result.sample_p50_ms or [latency.p50])
     result.throughput_per_s = 1000 / latency.mean
-    result.load_ms = statistics.median(each.load_ns for each in rounds) / 1e6
-    result.load_interval_ms = median_interval([each.load_ns / 1e6 for each in rounds])
+    figures.fill_round_metrics(result, rounds)
     result.first_inference_ms = statistics.median(each.first_inference_ns for each in rounds) / 1e6
     result.device, result.build = _device(cell, host), cell.build
     if on_gpu := [each.gpu for each in rounds if each.gpu]:
-        result.gpu = over_rounds(on_gpu)
+        result.gpu = gpu_usage.over_rounds(on_gpu)
     if on_cpu := [each.cpu for each in rounds if each.cpu]:
         result.cpu = cpu_usage.over_rounds(on_cpu)
     result.cpu_ms = statistics.fmean(t.cpu_ns for t in figures.unfiltered_timings(rounds)) / 1e6
-    peaks = [each.peak_memory_bytes / 2**20 for each in rounds]
-    result.peak_memory_mb, result.memory_range_mb = max(peaks), (min(peaks), max(peaks))
     result.base_memory_mb = statistics.median(each.base_memory_bytes for each in rounds) / 2**20
     result.placement = [
         Placement(provider=provider, nodes=nodes, share=nodes / sum(cell.nodes.values()))
@@ -102,8 +99,8 @@ def summarize(cell: Cell, model_id: str, host: Host) -> Result:
     return result
 
 
-def rankings(cells: list[Cell], results: dict[Cell, Result]) -> list[list[Cell]]:
-    """Splits a scenario's cells into those whose timings mean the same."""
+def rankable_groups(cells: list[Cell], results: dict[Cell, Result]) -> list[list[Cell]]:
+    """Split a scenario's cells into groups whose timings mean the same, and so can be ranked."""
     alike = defaultdict(list)
     for cell in cells:
         alike[results[cell].treatment].append(cell)
@@ -111,7 +108,10 @@ def rankings(cells: list[Cell], results: dict[Cell, Result]) -> list[list[Cell]]
 
 
 def fastest_correct(cells: list[Cell], threshold_pct: float) -> Cell | None:
-    """The one with the lowest p50, unless the paired times show another to be faster than it."""
+    """Return the fastest of the cells whose outputs are not wrong.
+
+    That is the one with the lowest p50, unless the paired times show another to be faster than it.
+    """
     correct = {cell.id: cell for cell in unfailed(cells) if cell.outputs.verdict != "mismatch"}
     if not correct:
         return None
@@ -122,6 +122,7 @@ def fastest_correct(cells: list[Cell], threshold_pct: float) -> Cell | None:
 
 
 def compare_with(base: Cell, cells: list[Cell], threshold_pct: float) -> Iterator[Comparison]:
+    """Compare the latency of each other cell that ran with that of `base`."""
     for cell in unfailed(cells):
         if cell is not base:
             pairs = figures.pairs_ms(base.rounds, cell.rounds)
@@ -131,6 +132,7 @@ def compare_with(base: Cell, cells: list[Cell], threshold_pct: float) -> Iterato
 def measurement_of(
     host: Host, plan: InputPlan, results: dict[Cell, Result], comparisons: list[Comparison]
 ) -> Measurement:
+    """Gather a job's results, with their raw timings and the environment that they came from."""
     return Measurement(
         environment=Environment(
             onnxlab=onnxlab.__version__,

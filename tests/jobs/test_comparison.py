@@ -57,8 +57,8 @@ def plan(host, write, tmp_path):
             ComparedModel.in_own_folder(context, side, open_bundle(p), load_graph(p))
             for side, p in sides
         )
-        order = resolve(parse_spec(spec), host.profile, host.runtime_infos)
-        return plan_together(ours, {"base": theirs}, order, samples)
+        request = resolve(parse_spec(spec), host.profile, host.runtime_infos)
+        return plan_together(ours, {"base": theirs}, request, samples)
 
     return plan
 
@@ -93,8 +93,8 @@ def test_more_work_is_slower_and_the_rounds_stop_when_that_is_known(host, tmp_pa
 def test_an_undecided_comparison_ends_with_its_budget_and_says_what_it_could_see(
     host, dense, monkeypatch
 ):
-    short = replace(pace.CONTEST_BUDGETS["quick"], looks=(2, 9), assured_rounds=3)
-    monkeypatch.setitem(pace.CONTEST_BUDGETS, "quick", short)
+    short = replace(pace.COMPARISON_BUDGETS["quick"], looks=(2, 9), assured_rounds=3)
+    monkeypatch.setitem(pace.COMPARISON_BUDGETS, "quick", short)
     monkeypatch.setattr("onnxlab.jobs.comparison.confidence_for", lambda gated: 1 - 1e-12)
     found = compare_on(host, dense, dense, threshold_pct=0.001)
     latency = found.comparisons[0]
@@ -159,16 +159,16 @@ def test_models_that_no_inputs_suit_take_turns_each_on_its_own(host, write):
     assert found.differences["base"][0] == "Input x was float32 [batch, 4] and is float32 [n, 8]."
 
 
-def test_each_rival_gets_the_candidates_inputs_if_it_can_and_else_its_own(host, tmp_path):
+def test_each_reference_gets_the_candidates_inputs_if_it_can_and_else_its_own(host, tmp_path):
     widths = {"candidate": 8, "base": 4, "head": 8, "pinned": 2}
     bundles = {
         side: open_bundle(graphs.write(tmp_path / f"{side}.onnx", tanh(f"float[1,{width}]")[0]))
         for side, width in widths.items()
     }
     candidate = bundles.pop("candidate")
-    contest = Contest(rivals=dict.fromkeys(bundles, Terms(threshold_pct=2)))
-    order = resolve(parse_spec(QUICK), host.profile, host.runtime_infos, contest)
-    found = measure_job(candidate, order, host, rivals=bundles)
+    comparison = Contest(rivals=dict.fromkeys(bundles, Terms(threshold_pct=2)))
+    request = resolve(parse_spec(QUICK), host.profile, host.runtime_infos, comparison)
+    found = measure_job(candidate, request, host, rivals=bundles)
     sides = {result.id: result.side for result in found.results}
     assert [
         (sides[c.base], c.against, c.inputs_differ, c.drift.error) for c in found.comparisons[:3]

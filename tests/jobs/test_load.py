@@ -7,7 +7,7 @@ from onnxlab.errors import InputError
 from onnxlab.jobs.load.arrivals import find_highest_rate, measure_arrivals
 from onnxlab.jobs.load.shapes import measure_changes
 from onnxlab.jobs.load.streams import measure_offline, measure_streams
-from onnxlab.jobs.load.sustained import judge
+from onnxlab.jobs.load.sustained import judge_speeds
 from onnxlab.probe.traffic import Traffic
 from onnxlab.report.formats import render
 from onnxlab.schema.spec import parse_spec
@@ -105,7 +105,7 @@ def test_throttling_is_told_from_wavering():
     noise = random.Random(0)
 
     def verdicts(speeds, spread):
-        return [judge([s * noise.gauss(1, spread) for s in speeds])[0] for _ in range(200)]
+        return [judge_speeds([s * noise.gauss(1, spread) for s in speeds])[0] for _ in range(200)]
 
     assert set(verdicts([100] * 30, 0.01)) == {"steady"}
     assert set(verdicts([100] * 6 + [80] * 24, 0.02)) == {"slowed"}

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from onnxlab.jobs.tuning.final import Final
+from onnxlab.jobs.tuning.final import FinalRounds
 from onnxlab.jobs.tuning.recommendation import with_recommendation
 from onnxlab.report.formats import FORMATS, render
 from onnxlab.schema.config import Config
@@ -90,8 +90,8 @@ print(session.run(None, {"x": numpy.ones((3, 16), "f")})[0].shape)"""
 
 
 def test_luck_in_the_search_cannot_win(host, dense, script_times, monkeypatch):
-    lucky, real = [True], Final.play
-    monkeypatch.setattr(Final, "play", lambda *given: lucky.clear() or real(*given))
+    lucky, real = [True], FinalRounds.run
+    monkeypatch.setattr(FinalRounds, "run", lambda *given: lucky.clear() or real(*given))
     script_times(lambda cell: 0.5 if lucky and cell.config.level == "basic" else 1)
     run = tune_on(host, dense, **NARROW)
     assert ["level basic"] in [each.changes for each in tuning(run).finalists]
@@ -153,12 +153,27 @@ def test_a_variant_wins_only_within_a_budget_for_its_error(host, tmp_path, scrip
     assert "--variant int8-dynamic" in render(lenient, "python")
 
 
+def test_defaults_that_the_search_never_timed_are_measured_in_the_final(
+    host, tmp_path, script_times
+):
+    """The variant is so far ahead that no climb starts from the original."""
+    script_times(lambda cell: 0.1 if "int8" in cell.model_path.name else 1)
+    weights = np.random.default_rng(0).normal(0, 0.1, (16, 8)).astype(np.float32)
+    model = graphs.write(tmp_path / "net.onnx", w=weights)
+    spec = {"providers": "cpu", "levels": "all", "variants": "int8-dynamic", "max_drift": "50%"}
+    run = tune_on(host, model, **spec)
+    (trial,) = [each for each in tuning(run).trials if not each.changes]
+    defaults = next(each for each in run.results if each.id == tuning(run).defaults)
+    assert (trial.rounds, tuning(run).outcome) == (0, "better")
+    assert defaults.latency_ms.p50 == pytest.approx(1, rel=0.1)
+
+
 @pytest.fixture(scope="module")
 def unscripted(host, dense):
     return tune_on(host, dense, providers="cpu,cuda")
 
 
-def test_the_defaults_are_onnxruntimes_own_and_every_knob_is_tried(unscripted, dense):
+def test_the_defaults_are_onnxruntimes_own_and_every_parameter_is_tried(unscripted, dense):
     found = tuning(unscripted)
     defaults = next(each for each in unscripted.results if each.id == found.defaults)
     assert (defaults.level, defaults.session_options) == ("all", {"intra_op_num_threads": "0"})

@@ -1,8 +1,8 @@
-"""Rows, as the documents that clients see."""
+"""Turns the rows of runs and versions into the documents that clients see."""
 
 from sqlalchemy.orm import Session
 
-from onnxlab.jobs.tuning.recommendation import with_recommendation
+from onnxlab.jobs.run_document import MEASURED_FIELDS, JobRecord, assemble_run
 from onnxlab.schema.manifest import ModelRef
 from onnxlab.schema.names import Origin, Version
 from onnxlab.schema.runs import Job, Rival, Run, RunSummary, Waiting
@@ -28,7 +28,7 @@ def version(row: VersionRow) -> Version:
     )
 
 
-def _rival(row: RivalRow) -> Rival:
+def _reference(row: RivalRow) -> Rival:
     return Rival(side=row.side, model=_model(row), version=row.version and version(row.version))
 
 
@@ -45,54 +45,43 @@ def run_summary(row: RunRow) -> RunSummary:
     )
 
 
-def _job(row: JobRow, waiting: Waiting | None) -> Job:
+def _job(row: JobRow, waiting: Waiting | None) -> JobRecord:
+    """Return a job as its latest attempt left it. Only a job that is done has results."""
     latest = row.attempts[-1] if row.attempts and row.state != "queued" else None
-    return Job.model_validate(
-        {
-            "id": row.id,
-            "state": row.state,
-            "pool": row.pool,
-            "attempts": len(row.attempts),
-            "advisory": row.advisory,
-            "waiting": waiting,
-            "error": None if row.state == "queued" else row.error,
-            "host": latest and latest.host_name,
-            "progress": latest and latest.progress,
-            "provisional_results": (latest and latest.provisional_results) or [],
-            "provisional_trials": (latest and latest.provisional_trials) or [],
-            "environment": latest and latest.environment,
-            "inputs": latest and latest.inputs,
-            "differences": (latest and latest.differences) or {},
-            "variants": (latest and latest.variants) or [],
-            "tuning": latest and latest.tuning,
-            "labels": (latest and latest.host_labels) or {},
-        }
-    )
+    fields = {
+        "id": row.id,
+        "state": row.state,
+        "pool": row.pool,
+        "attempts": len(row.attempts),
+        "advisory": row.advisory,
+        "waiting": waiting,
+        "error": None if row.state == "queued" else row.error,
+        "host": latest and latest.host_name,
+        "progress": latest and latest.progress,
+    }
+    if latest:
+        keys = ("provisional_results", "provisional_trials", *MEASURED_FIELDS)
+        stored = {key: getattr(latest, key) for key in keys} | {"labels": latest.host_labels}
+        fields |= {key: value for key, value in stored.items() if value}
+    job = Job.model_validate(fields)
+    if not latest or row.state != "done":
+        return JobRecord(job)
+    results = [each.document for each in latest.results]
+    return JobRecord(job, results, [each.document for each in latest.comparisons])
 
 
 def run(session: Session, row: RunRow) -> Run:
-    places = waits.of_run(session, row)
-    finished = [job.attempts[-1] for job in row.jobs if job.state == "done"]
-    found = Run.model_validate(
-        {
-            **dict(run_summary(row)),
-            "project": row.project.name,
-            "version": row.version and version(row.version),
-            "rivals": [_rival(each) for each in row.rivals],
-            "repeat_of": row.repeat_of_id,
-            "gate": row.gate,
-            "spec": row.spec,
-            "real_samples": row.real_samples,
-            "jobs": [_job(job, places.get(job.id)) for job in row.jobs],
-            "results": [
-                result.document | {"job": attempt.job_id}
-                for attempt in finished
-                for result in attempt.results
-            ],
-            "comparisons": sorted(
-                (each.document for attempt in finished for each in attempt.comparisons),
-                key=lambda each: (each["metric"] != "latency_p50", each["against"] != "base"),
-            ),
-        }
+    """Return a run's whole document, with the reason why each queued job is waiting."""
+    waiting = waits.of_run(session, row)
+    return assemble_run(
+        Run,
+        [_job(job, waiting.get(job.id)) for job in row.jobs],
+        **dict(run_summary(row)),
+        project=row.project.name,
+        version=row.version and version(row.version),
+        rivals=[_reference(each) for each in row.rivals],
+        repeat_of=row.repeat_of_id,
+        gate=row.gate,
+        spec=row.spec,
+        real_samples=row.real_samples,
     )
-    return with_recommendation(found)

@@ -1,4 +1,4 @@
-"""Accepts a run, within the lab's limits and only once for a key."""
+"""Accepts a run, within the lab's limits and only once for each idempotency key."""
 
 import hashlib
 import json
@@ -10,13 +10,11 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from onnxlab.errors import BusyError, InputError
-from onnxlab.inputs.overrides import sweep
-from onnxlab.inputs.size_limit import check_size
-from onnxlab.schema.runs import Kind, NewRun, Run, refuse_unsuited
+from onnxlab.jobs.kinds import KINDS, admit, require_price
+from onnxlab.schema.runs import Kind, NewRun, Run
 from onnxlab.schema.samples import SampleSet
 from onnxlab.schema.signature import stored_signature
 from onnxlab.schema.spec import Spec
-from onnxlab.schema.tuning import several_shapes
 from onnxlab_api.context import Lab
 from onnxlab_api.models import files, samples
 from onnxlab_api.models import quotas as shares
@@ -31,7 +29,10 @@ _WORKER_START_S = 60
 
 
 def _await_own_worker(lab: Lab) -> None:
-    """A command's lab starts together with its worker, whose traits a target must be held to."""
+    """Wait for the worker that starts together with a command's own lab.
+
+    Targets are matched against that worker's traits, and its price is looked up.
+    """
     deadline = time.monotonic() + _WORKER_START_S
     while time.monotonic() < deadline:
         with lab.database.read() as session:
@@ -42,6 +43,8 @@ def _await_own_worker(lab: Lab) -> None:
 
 @dataclass
 class Request:
+    """A run that is about to be queued."""
+
     project_id: int
     kind: Kind
     model: ModelRow
@@ -50,13 +53,14 @@ class Request:
     real_samples: SampleSet | None = None
     rivals: list[RivalRow] = field(default_factory=list)
     awaits_unknown_hosts: bool = False
-    """A target that no host matches is waited for, and not refused as a slip."""
+    """Whether a target that no host matches is waited for, and not refused as a typing error."""
 
 
 def _jobs(session: Session, request: Request) -> list[JobRow]:
+    """Return a job for each pool that the run is to be measured on."""
     hosts, project_id, spec, jobs = candidates(session), request.project_id, request.spec, []
-    if request.kind in ("check", "compare"):
-        gate = {"offline_too": request.kind == "check", "patient": request.awaits_unknown_hosts}
+    if (kind := KINDS[request.kind]).gated:
+        gate = {"offline_too": kind.awaits_offline_pools, "patient": request.awaits_unknown_hosts}
         shares = fan_out_gate(hosts, project_id, spec, **gate)
     else:
         shares = [JobShare(*each) for each in fan_out(hosts, project_id, spec).items()]
@@ -77,34 +81,26 @@ def _require_room(lab: Lab, session: Session, project_id: int, jobs: int) -> Non
         raise BusyError("queue_full", message, hint)
 
 
-def _require_tunable(session: Session, request: Request, jobs: list[JobRow], shapes: int) -> None:
-    objective = request.spec.objective
-    if shapes > 1 and objective in ("latency", "memory"):
-        raise several_shapes()
-    prices = (pool_price(session, request.project_id, job.pool) for job in jobs)
-    if objective == "cost" and not any(prices):
-        message = "None of the hosts has a price, so there is no cost to tune for."
-        hint = "Set one with `onnxlab hosts price HOST PRICE`, or tune for throughput."
-        raise InputError("no_price", message, hint)
-
-
-def _keyed(session: Session, project_id: int, key: str | None) -> RunRow | None:
+def _run_with_key(session: Session, project_id: int, key: str | None) -> RunRow | None:
     query = select(RunRow).filter_by(project_id=project_id, idempotency_key=key)
     return session.scalar(query) if key else None
 
 
 def check_room(lab: Lab, project_id: int, key: str | None = None) -> shares.Share:
-    """Spares an upload that would be refused, and gives the share that it must fit in. A repeated
-    submission needs no room."""
+    """Refuse a submission before its upload if the queue is full. Return the quota for its files.
+
+    A submission that repeats an earlier one needs no room.
+    """
     with lab.database.read() as session:
-        if _keyed(session, project_id, key):
+        if _run_with_key(session, project_id, key):
             return shares.UNLIMITED
         _require_room(lab, session, project_id, jobs=1)
         return shares.share_of(lab, session, project_id)
 
 
 def _repeated(session: Session, project_id: int, key: str | None, digest: str) -> Run | None:
-    run = _keyed(session, project_id, key)
+    """Return the run that an earlier submission with this key made, if there was one."""
+    run = _run_with_key(session, project_id, key)
     if run and run.request_digest != digest:
         message = f"This Idempotency-Key was used for another request, the run {run.id}."
         raise InputError("idempotency_key_reused", message, "Give each new run a new key.")
@@ -114,28 +110,25 @@ def _repeated(session: Session, project_id: int, key: str | None, digest: str) -
 def request_for(
     session: Session, project_id: int, kind: Kind, new: NewRun, real_samples: SampleSet | None
 ) -> Request:
+    """Return the request for a model that the project has uploaded."""
     model = find_model(session, project_id, new.model)
     file_name = new.file_name or model.file_name
     return Request(project_id, kind, model, file_name, new.spec, real_samples)
 
 
 def request_again(run: RunRow, kind: Kind, spec: Spec) -> Request:
-    """For the model and the real samples of an earlier run."""
+    """Return a request for the model and the real samples of an earlier run."""
     real_samples = SampleSet(**run.real_samples) if run.real_samples else None
     return Request(run.project_id, kind, run.model, run.file_name, spec, real_samples)
 
 
 def enqueue(lab: Lab, session: Session, request: Request) -> RunRow:
-    """The caller commits, and then dispatches."""
+    """Admit a request, and add its run and its jobs. The caller commits, and then dispatches."""
     spec, real_samples = request.spec, request.real_samples
-    refuse_unsuited(request.kind, spec)
-    # Refuses, before anything is queued, names and shapes that the model does not have.
-    signature = stored_signature(request.model.signature)
-    for given in (points := sweep(signature, spec.dims, spec.shapes, spec.values)):
-        check_size(signature, given)
+    admit(request.kind, spec, stored_signature(request.model.signature))
     jobs = _jobs(session, request)
-    if request.kind == "tune":
-        _require_tunable(session, request, jobs, len(points))
+    prices = (pool_price(session, request.project_id, job.pool) for job in jobs)
+    require_price(request.kind, spec, prices)
     _require_room(lab, session, request.project_id, len(jobs))
     stored_samples = real_samples.model_dump() if real_samples else None
     files.use_model(lab, session, request.model, stored_samples)
@@ -169,11 +162,14 @@ def submit_once(
     key: str | None,
     queue: Callable[[Session, SampleSet | None], RunRow],
     whole: NewRun | None = None,
-    kind: Kind | None = None,
+    kind: Kind = "bench",
 ) -> Run:
-    """The same `key` and request give the same run, as it now stands. `whole` is the request with
-    what a policy adds to it. `kind` tells apart requests that look alike."""
-    asked = "tune" if kind == "tune" else type(new).__name__
+    """Have `queue` add a run, unless the same `key` and request have already made one.
+
+    `whole` is the request with what a name's policy adds to it. `kind` is needed only by kinds of
+    run whose requests have the same type as a benchmark's.
+    """
+    asked = type(new).__name__ if kind == "bench" else kind
     given = new.model_dump(mode="json", exclude_defaults=True)
     request = json.dumps([asked, given], sort_keys=True)
     digest = hashlib.sha256(request.encode()).hexdigest()
@@ -181,7 +177,7 @@ def submit_once(
         if earlier := _repeated(session, project_id, key, digest):
             return earlier
     real_samples = samples.validate(lab, project_id, whole or new)
-    if lab.transient and (whole or new.spec.on or new.spec.advisory or kind == "tune"):
+    if lab.transient and (whole or new.spec.on or new.spec.advisory or KINDS[kind].uses_price):
         _await_own_worker(lab)
     with dispatching(lab) as session:
         if earlier := _repeated(session, project_id, key, digest):  # It was sent twice at once.
@@ -194,6 +190,8 @@ def submit_once(
 def submit(
     lab: Lab, project_id: int, new: NewRun, key: str | None = None, kind: Kind = "bench"
 ) -> Run:
+    """Submit a run of one model that has no reference version."""
+
     def queue(session: Session, real_samples: SampleSet | None) -> RunRow:
         return enqueue(lab, session, request_for(session, project_id, kind, new, real_samples))
 

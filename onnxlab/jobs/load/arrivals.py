@@ -18,27 +18,31 @@ _FOR_P99 = SAMPLES_NEEDED[99] / (1 - _SETTLING) + 1
 _LEAST_REQUESTS = 10
 _MOST_REQUESTS = 50_000
 _SATURATED = 0.97
+"""At this utilization a queue grows without end, and so has no latency to report."""
 _RELAXATIONS = 3
 _WAKING_MATTERS = 0.1
 _HALVINGS = 5
-_MOST_STRETCHES = 6
+_MOST_SESSIONS_PER_TRIAL = 6
 _HOPELESS_SHARE = 0.02
+"""A trial of a rate is given up once this share of its requests has been late."""
 _CONFIRMATIONS = 4
 _STEP_DOWN = 0.85
 
 
-def _run(ask: Ask, rate: float, threads: int, count: int, seed: int, patience_s: float) -> Reply:
+def _send_arrivals(
+    ask: Ask, rate: float, threads: int, count: int, seed: int, patience_s: float
+) -> Reply:
     arguments = {"threads": threads, "rate": rate, "count": count, "seed": seed}
     expected_s = count / rate + patience_s
     return ask("arrivals", expected_s, patience_ns=int(patience_s * 1e9), **arguments)
 
 
-def _settled(values: list[int]) -> list[int]:
+def _after_settling(values: list[int]) -> list[int]:
     return values[int(len(values) * _SETTLING) :]
 
 
 def _latencies_ns(reply: Reply) -> list[int]:
-    return _settled([*map(sum, zip(reply["waits_ns"], reply["services_ns"], strict=True))])
+    return _after_settling([*map(sum, zip(reply["waits_ns"], reply["services_ns"], strict=True))])
 
 
 def _caveats(found: Arrivals, rounds: list[Reply], count: int) -> Iterator[Notice]:
@@ -57,12 +61,13 @@ def _caveats(found: Arrivals, rounds: list[Reply], count: int) -> Iterator[Notic
 
 
 def measure_arrivals(target: LoadTarget, rate: float, threads: int) -> Arrivals:
+    """Measure the latency, queueing included, of requests that arrive at random at a rate."""
     count = min(_MOST_REQUESTS, max(_LEAST_REQUESTS, target.requests(rate, _FOR_P99)))
     patience_s, rounds = max(count / rate, 20 * threads * target.latency_s, 1), []
-    for seed, stage in enumerate(target.rounds(f"{rate:g} arrivals a second")):
-        with target.session(stage) as ask:
+    for seed, session in target.rounds(f"{rate:g} arrivals a second"):
+        with session as ask:
             warm_up(ask, target, threads)
-            rounds.append(_run(ask, rate, threads, count, seed, patience_s))
+            rounds.append(_send_arrivals(ask, rate, threads, count, seed, patience_s))
         if gave_up := len(rounds[-1]["waits_ns"]) < count:
             break
     busy = sum(sum(each["services_ns"]) for each in rounds) / threads
@@ -74,13 +79,17 @@ def measure_arrivals(target: LoadTarget, rate: float, threads: int) -> Arrivals:
     )
     if not gave_up and max(utilization, demand) < _SATURATED:
         found.latency_ms = latencies_of([*map(_latencies_ns, rounds)])
-        found.wait_ms = statistics.fmean(ns for r in rounds for ns in _settled(r["waits_ns"])) / 1e6
+        found.wait_ms = (
+            statistics.fmean(ns for r in rounds for ns in _after_settling(r["waits_ns"])) / 1e6
+        )
     target.warnings.extend(_caveats(found, rounds, count))
     return found
 
 
 @dataclass(frozen=True)
-class _Search:
+class _RateSearch:
+    """A bisection for the highest rate at which p99 stays within a bound."""
+
     target: LoadTarget
     bound_ms: float
     threads: int
@@ -89,25 +98,29 @@ class _Search:
 
     @property
     def lowest_rate(self) -> float:
-        """Below it, a trial would take too long."""
+        """The rate below which a trial would take too long."""
         return _FOR_P99 / self.target.allotment.longest_s
 
     def _serve(self, rate: float, count: int) -> list[int] | None:
-        """The latencies, if it kept up."""
+        """Serve `count` requests at a rate, and return their latencies. None if it fell behind."""
         with self.target.session(f"trying {rate:.3g} arrivals a second") as ask:
             warm_up(ask, self.target, self.threads)
             patience_s = max(1, 10 * self.bound_ms / 1e3)
-            reply = _run(ask, rate, self.threads, count, next(self.seeds), patience_s)
+            reply = _send_arrivals(ask, rate, self.threads, count, next(self.seeds), patience_s)
         demand = rate * statistics.fmean(reply["services_ns"]) / 1e9 / self.threads
         kept_up = len(reply["waits_ns"]) == count and demand < _SATURATED
         return _latencies_ns(reply) if kept_up else None
 
     def passes(self, rate: float) -> bool:
-        """As in MLPerf, a trial that is not yet clear goes on: here, in another process."""
+        """Try a rate, and return whether p99 was shown to be within the bound.
+
+        As in MLPerf, a trial that is not yet clear goes on: here, in another process.
+        """
         allotment = self.target.allotment
         count = min(_MOST_REQUESTS, math.ceil(max(_FOR_P99, rate * allotment.duration_s)))
         self.trials.append(trial := RateTrial(rate=rate, requests=0, late=0, passed=False))
-        for _ in range(max(1, min(_MOST_STRETCHES, int(allotment.longest_s * rate / count)))):
+        affordable = int(allotment.longest_s * rate / count)
+        for _ in range(max(1, min(_MOST_SESSIONS_PER_TRIAL, affordable))):
             if not (latencies := self._serve(rate, count)):
                 break
             trial.requests += len(latencies)
@@ -118,7 +131,7 @@ class _Search:
         return trial.passed
 
     def find(self, capacity: float) -> float | None:
-        """The bisection's last pass may have been luck, so the answer has to pass again."""
+        """Return the highest rate that passes twice, since one pass may have been luck."""
         low, high = 0.0, capacity
         for _ in range(_HALVINGS):
             if (rate := max((low + high) / 2, self.lowest_rate)) >= high:
@@ -132,10 +145,11 @@ class _Search:
 
 
 def find_highest_rate(target: LoadTarget, bound_ms: float, threads: int) -> HighestRate:
+    """Find the highest rate of arrivals that keeps p99 within a bound, or say why none does."""
     with target.session("finding the capacity") as ask:
         warm_up(ask, target, threads)
         capacity = per_second(run_streams(ask, target, threads, target.allotment.duration_s / 4))
-    search, alone_ms = _Search(target, bound_ms, threads), target.latency_s * 1e3
+    search, alone_ms = _RateSearch(target, bound_ms, threads), target.latency_s * 1e3
     rate = search.find(capacity) if alone_ms < bound_ms else None
     why = "A lower one than those tried may; more --effort tries lower ones."
     if alone_ms >= bound_ms:

@@ -1,4 +1,4 @@
-"""Runs a job's load scenarios, one cell at a time."""
+"""Runs a job's load tests, one cell at a time."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -19,21 +19,22 @@ from onnxlab.schema.job_request import Order
 from onnxlab.schema.load import LoadResults
 from onnxlab.schema.load_spec import Load
 from onnxlab.schema.results import Progress, Result
-from onnxlab.timing.context import Cell
+from onnxlab.timing.context import Cell, JobContext
 from onnxlab.timing.gpu_usage import gpu_of
 from onnxlab.timing.model_under_test import ModelUnderTest
 from onnxlab.timing.pace import WARM_UP_S
 from onnxlab.timing.progress import Observer
 
 _SLOWER_UNDER_LOAD = 4
+"""A test may take this many times as long as expected before it counts as a hang."""
 _OTHERS_MATTER = 0.15
-"""As a share of the host's CPUs."""
+"""The share of the host's CPUs above which other work gets a warning."""
 _ONE_SHAPE = Notice(
     code="one_shape",
     message="The shapes cannot change from call to call, since only one set of them ran.",
     hint="If the model has free axes, give several sizes with --dim or --shape.",
 )
-_BOUND = Notice(
+_BOUND_TENSORS = Notice(
     code="bound_tensors",
     message="Load scenarios cannot run with a CUDA graph, or with tensors that stay on the device.",
     hint="Measure with --copies included.",
@@ -42,9 +43,9 @@ _BOUND = Notice(
 
 @dataclass
 class _Sessions:
-    """Opens them for one cell, and counts what else the host did meanwhile."""
+    """Opens sessions of one cell, and counts what else the host did while they were loaded."""
 
-    entrant: ModelUnderTest
+    context: JobContext
     observer: Observer
     cell: Cell
     warm: bool = True
@@ -53,14 +54,11 @@ class _Sessions:
 
     @contextmanager
     def open(self, stage: str) -> Iterator[Ask]:
-        context, cell = self.entrant.feeds.context, self.cell
+        context, cell = self.context, self.cell
         self.observer.intermission()
         self.observer.progress(Progress(stage=f"{cell.config.provider} under load: {stage}"))
-        fresh = replace(cell, error=None)  # A failure under load leaves the cell's own figures.
-        with context.probes([fresh]) as probes:
-            if fresh.error:
-                raise fresh.error
-            context.load(probe := probes[fresh], cell)
+        with context.probe(cell) as probe:
+            context.load(probe, cell)
             if self.warm:
                 context.time(probe, cell, passes=1 + cell.pace.warm_ups, duration_s=WARM_UP_S)
 
@@ -75,7 +73,7 @@ class _Sessions:
             yield ask
 
     def caveats(self) -> Iterator[Notice]:
-        cpus = self.entrant.feeds.context.host.profile.logical_cpus
+        cpus = self.context.host.profile.logical_cpus
         if (share := self.others_s / cpus / max(1, self.busy_s)) > _OTHERS_MATTER:
             message = f"Under load, other work took {share:.0%} of the host's CPUs."
             hint = "Nothing is filtered out of these figures. Stop that work, and run it again."
@@ -84,6 +82,7 @@ class _Sessions:
 
 @contextmanager
 def _failing_alone(name: str, *found: LoadResults) -> Iterator[None]:
+    """Record a test's failure as its own, which leaves the other tests and the cell's figures."""
     try:
         yield
     except MeasureError as error:
@@ -93,8 +92,10 @@ def _failing_alone(name: str, *found: LoadResults) -> Iterator[None]:
 
 
 @dataclass(frozen=True)
-class _Job:
-    entrant: ModelUnderTest
+class _LoadTests:
+    """The load tests of one job."""
+
+    model: ModelUnderTest
     load: Load
     allotment: Allotment
     observer: Observer
@@ -102,8 +103,9 @@ class _Job:
     found: dict[Cell, LoadResults] = field(default_factory=dict)
 
     def run(self, cell: Cell) -> None:
+        """Run every test that was asked for on one cell, but for the changing shapes."""
         load, found = self.load, self.found[cell]
-        sessions = _Sessions(self.entrant, self.observer, cell)
+        sessions = _Sessions(self.model.context, self.observer, cell)
         target = LoadTarget(sessions.open, self.latencies_s[cell], self.allotment, found.warnings)
         before = sensors.read_counters()
         if load.streams:
@@ -111,7 +113,7 @@ class _Job:
                 found.streams = measure_streams(target, load.streams)
         if load.offline:
             with _failing_alone("The offline throughput", found):
-                cpus = self.entrant.feeds.context.host.profile.usable_cpus
+                cpus = self.model.context.host.profile.usable_cpus
                 found.offline = measure_offline(target, cpus, cell.scenario.batch)
         for rate in load.rates or ():
             with _failing_alone(f"The rate {rate:g}", found):
@@ -127,7 +129,10 @@ class _Job:
         found.warnings += sensors.disturbances(before, sensors.read_counters())
 
     def change_shapes(self, alike: Sequence[Cell]) -> None:
-        """`alike` has one setting's cell for each scenario. With real samples, the first is fed."""
+        """Test changing shapes on the cells of one configuration, one for each scenario.
+
+        With real samples, only the first is fed.
+        """
         cells = {number: cell for number, cell in enumerate(alike) if cell in self.found}
         found = [self.found[cell] for cell in cells.values()]
         if len({repr(cell.scenario.shapes) for cell in cells.values()}) < 2:
@@ -136,9 +141,9 @@ class _Job:
             return
         first, *_ = cells.values()
         path = first.feeds_path.with_name("feeds-changing")
-        write_values(path, [self.entrant.feeds.make(number)[0] for number in cells])
+        write_values(path, [self.model.feeds.make(number)[0] for number in cells])
         mixed = replace(first, feeds_path=path, feeds=len(cells))
-        sessions = _Sessions(self.entrant, self.observer, mixed, warm=False)
+        sessions = _Sessions(self.model.context, self.observer, mixed, warm=False)
         latency_s = sum(self.latencies_s[cell] for cell in cells.values()) / len(cells)
         with _failing_alone("Changing shapes", *found):
             names = [cell.scenario.name for cell in cells.values()]
@@ -147,13 +152,13 @@ class _Job:
                 each.changing_shapes = change
 
 
-def measure_load(
-    entrant: ModelUnderTest, results: Mapping[Cell, Result], order: Order, observer: Observer
+def run_load_tests(
+    model: ModelUnderTest, results: Mapping[Cell, Result], request: Order, observer: Observer
 ) -> None:
-    """Of each cell that ran with no wrong output."""
-    if not (load := order.load):
+    """Add the requested load tests to the result of each cell that ran with no wrong output."""
+    if not (load := request.load):
         return
-    allotment = ALLOTMENTS[order.effort]
+    allotment = ALLOTMENTS[request.effort]
     if load.duration_s:
         longest_s = max(load.duration_s, allotment.longest_s)
         allotment = replace(allotment, duration_s=load.duration_s, longest_s=longest_s)
@@ -162,13 +167,13 @@ def measure_load(
         for cell, result in results.items()
         if result.latency_ms and not result.wrong
     }
-    job = _Job(entrant, load, allotment, observer, latencies_s)
+    tests = _LoadTests(model, load, allotment, observer, latencies_s)
     for cell in latencies_s:
         results[cell].load = found = LoadResults(rounds=allotment.rounds)
         if binding_request(cell.config):
-            found.errors.append(_BOUND)
+            found.errors.append(_BOUND_TENSORS)
         else:
-            job.found[cell] = found
-            job.run(cell)
-    for alike in zip(*entrant.groups, strict=True) if load.changing_shapes else ():
-        job.change_shapes(alike)
+            tests.found[cell] = found
+            tests.run(cell)
+    for alike in zip(*model.cells_by_scenario, strict=True) if load.changing_shapes else ():
+        tests.change_shapes(alike)

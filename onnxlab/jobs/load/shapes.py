@@ -1,4 +1,4 @@
-"""Shapes that change from call to call in one session."""
+"""The load test in which the input shapes change from call to call, in one session."""
 
 import random
 import statistics
@@ -13,26 +13,32 @@ from onnxlab.timing.feeding.feeds import Feeds
 
 _LEAST_PASSES = 3
 _MOST_CALLS = 4000
-"""Their numbers must fit in a pipe."""
+"""The list of calls is sent to the probe at once, and must fit in a pipe."""
 
 
-def with_several_shapes(feeds: Feeds, order: Order, replan: Callable[[Order], Feeds]) -> Feeds:
-    """Where the plan has only one set of shapes, its largest named axis gets three sizes. They are
-    smaller if they can be, since a model's tables often limit how large an axis may grow."""
+def with_several_shapes(feeds: Feeds, request: Order, replan: Callable[[Order], Feeds]) -> Feeds:
+    """Return feeds in which the largest named axis has three sizes, if the plan had only one.
+
+    The new sizes are smaller if they can be, since a model's tables often limit how large an axis
+    may grow.
+    """
     first, *others = feeds.plan.scenarios
     axes = [axis for each in first.inputs for axis in each.free_axes if axis.is_named_in(each.name)]
-    if others or order.dims or order.shapes or not axes:
+    if others or request.dims or request.shapes or not axes:
         return feeds
     varied = max(axes, key=lambda axis: axis.size)
     size = max(4, varied.size)
-    feeds = replan(order.model_copy(update={"dims": {varied.name: [size // 4, size // 2, size]}}))
+    feeds = replan(request.model_copy(update={"dims": {varied.name: [size // 4, size // 2, size]}}))
     feeds.plan.mark_chosen([varied.name], "one of three, so that the shapes change")
     return feeds
 
 
 def _calls(shapes: int, passes: int) -> list[int]:
-    """Passes in which every call has other shapes than the last, between passes that stay on each
-    for three calls."""
+    """Return which shapes each call gets.
+
+    Two passes in which every call has other shapes than the last are followed by one that stays on
+    each for three calls.
+    """
     calls: list[int] = []
     for repeats in (1, 1, 3) * passes:
         order = random.sample(range(shapes), shapes)
@@ -42,16 +48,19 @@ def _calls(shapes: int, passes: int) -> list[int]:
 
 
 def measure_changes(target: LoadTarget, names: Sequence[str]) -> list[ChangingShapes]:
-    """The target's sessions have a feed for each name, and have not run yet."""
+    """Measure, for each named scenario, how much slower a call is after one with other shapes.
+
+    The target's sessions must have a feed for each name, and must not be warmed up.
+    """
     count, firsts = len(names), defaultdict(list)
+    # Each round's median, by the shapes and by whether the call before had the same ones.
     medians: dict[tuple[int, bool], list[float]] = defaultdict(list)
-    seconds = target.allotment.duration_s / target.allotment.rounds
-    passes = min(_MOST_CALLS, seconds / target.latency_s) // (5 * count)
-    for number, stage in enumerate(target.rounds("changing shapes")):
+    passes = min(_MOST_CALLS, target.round_s / target.latency_s) // (5 * count)
+    for number, session in target.rounds("changing shapes"):
         warm, *new = ((number + step) % count for step in range(count))
         opening = [warm] * 3 + new + [*range(count)]
         calls = opening + _calls(count, max(_LEAST_PASSES, int(passes)))
-        with target.session(stage) as ask:
+        with session as ask:
             timings = ask("sequence", len(calls) * target.latency_s, numbers=calls)["latencies_ns"]
         for shape, took in zip(new, timings[3:], strict=False):
             firsts[shape].append(took)

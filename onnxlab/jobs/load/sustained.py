@@ -18,9 +18,14 @@ _LEAST_SLOWING = 0.95
 _STEADY_SPREAD = 1.1
 
 
-def judge(speeds: Sequence[float]) -> tuple[Literal["steady", "slowed", "uneven"], float, float]:
-    """With the speeds at the start and at the end. It has slowed only if nearly all of the end is
-    below all of the start, which a host that merely wavers seldom gives."""
+def judge_speeds(
+    speeds: Sequence[float],
+) -> tuple[Literal["steady", "slowed", "uneven"], float, float]:
+    """Return the verdict on a run's speeds, with its speed at the start and at the end.
+
+    A run has slowed only if nearly all of its end is below all of its start, which a host that
+    merely wavers seldom gives.
+    """
     start, end = speeds[: max(1, len(speeds) // 10)], sorted(speeds[-max(1, len(speeds) // 3) :])
     before, after = statistics.median(start), statistics.median(end)
     if after < _LEAST_SLOWING * before and end[len(end) * 8 // 10] < min(start):
@@ -33,6 +38,7 @@ def judge(speeds: Sequence[float]) -> tuple[Literal["steady", "slowed", "uneven"
 def measure_sustained(
     target: LoadTarget, seconds: float, threads: int, gpu: Device | None
 ) -> Sustained:
+    """Run for so many seconds, and record the speed, heat and throttling of each stretch."""
     windows, causes = list[Window](), set[str]()
     with target.session(f"a sustained run of {seconds:g} s") as ask:
         warm_up(ask, target, threads)
@@ -50,7 +56,7 @@ def measure_sustained(
                 cpu_mhz=clock.current if clock else None,
             )
             windows.append(window)
-    verdict, start, end = judge([each.per_s for each in windows])
+    verdict, start, end = judge_speeds([each.per_s for each in windows])
     return Sustained(
         concurrency=threads,
         windows=windows,

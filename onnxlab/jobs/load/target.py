@@ -1,4 +1,4 @@
-"""What a load scenario is given: fresh sessions of one cell, and the time that it may take."""
+"""What a load test is given: fresh sessions of one cell, and the time that it may take."""
 
 import math
 import statistics
@@ -15,18 +15,18 @@ from onnxlab.stats.tails import SAMPLES_NEEDED, tail_interval, tail_percentile
 CONFIDENCE = 0.95
 Reply = dict[str, Any]
 Ask = Callable[..., Reply]
-"""Takes the name of a method of the probe's `Traffic`, the seconds that it should need, and its
-arguments."""
+"""Sends traffic to a session, and returns the probe's reply. Its arguments are the name of a method
+of the probe's `Traffic`, the seconds that this should take, and the method's own arguments."""
 
 
 @dataclass(frozen=True)
 class Allotment:
-    """Seconds are for one scenario, over all its rounds."""
+    """How long one load test may take, over all its rounds."""
 
     rounds: int
     duration_s: float
     longest_s: float
-    """It goes on for up to this long, if that gives it the samples for p99."""
+    """A test goes on for up to this long, if that gives it enough timings for p99."""
 
 
 ALLOTMENTS: dict[Effort, Allotment] = {
@@ -38,25 +38,34 @@ ALLOTMENTS: dict[Effort, Allotment] = {
 
 @dataclass(frozen=True)
 class LoadTarget:
+    """A cell that is put under load, whatever its workload is."""
+
     session: Callable[[str], AbstractContextManager[Ask]]
-    """A warm one in a fresh process. It takes the stage to report."""
+    """Opens a warmed-up session in a fresh probe. Its argument is the stage to report."""
     latency_s: float
-    """Of a call alone."""
+    """The latency of a call with no other beside it."""
     allotment: Allotment
     warnings: list[Notice] = field(default_factory=list)
 
-    def rounds(self, stage: str) -> Iterator[str]:
+    @property
+    def round_s(self) -> float:
+        return self.allotment.duration_s / self.allotment.rounds
+
+    def rounds(self, stage: str) -> Iterator[tuple[int, AbstractContextManager[Ask]]]:
+        """Yield the number of each round, with a fresh session for the caller to enter."""
         count = self.allotment.rounds
-        return (f"{stage}, round {number + 1} of {count}" for number in range(count))
+        for number in range(count):
+            yield number, self.session(f"{stage}, round {number + 1} of {count}")
 
     def requests(self, per_s: float, for_p99: float = SAMPLES_NEEDED[99]) -> int:
-        """For one round."""
+        """Return how many requests one round gets, at a rate of `per_s`."""
         allotment = self.allotment
         affordable = for_p99 / per_s <= allotment.longest_s
         return math.ceil(max(per_s * allotment.duration_s, for_p99 * affordable) / allotment.rounds)
 
 
 def latencies_of(rounds: Sequence[Sequence[int]]) -> Latencies:
+    """Return the latency figures of a load test, from each round's nanoseconds."""
     pooled = [each for samples in rounds for each in samples]
     p90, p99 = (tail_percentile(pooled, percent) for percent in (90, 99))
     low, high = tail_interval(rounds, 99) or (None, None)

@@ -1,1 +1,1 @@
-"""The search for the settings to ship, and the proof that they beat the defaults."""
+"""The search for the configuration to ship, and the proof that it beats the defaults."""

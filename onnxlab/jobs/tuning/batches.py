@@ -1,4 +1,4 @@
-"""Batch sizes, which count only where the objective is items in a given time."""
+"""The batch sizes that a tuning tries, if its objective counts items."""
 
 from collections.abc import Mapping
 
@@ -6,34 +6,40 @@ from onnxlab.inputs.batches import BatchAxes
 from onnxlab.schema.input_plan import InputPlan, Scenario
 from onnxlab.schema.job_request import Order
 
-LARGEST = 256
-LONGEST_S = 2.0
+_LARGEST = 256
+_LONGEST_S = 2.0
 """A batch that would take longer than this, if its items cost what one does, is not tried."""
 _ALWAYS_UP_TO = 4
 _MOST_ELEMENTS = 2**25
 
 
-def are_given(batch: BatchAxes, order: Order) -> bool:
-    return any(axis.input in order.shapes or axis.dim in order.dims for axis in batch.axes)
+def are_given(batch: BatchAxes, request: Order) -> bool:
+    """Return whether the user has set the batch size."""
+    return any(axis.input in request.shapes or axis.dim in request.dims for axis in batch.axes)
 
 
-def ladder(batch: BatchAxes, order: Order, scenario: Scenario, latency_s: float) -> Order:
-    """The order with a scenario for each batch size that is worth a try."""
+def with_sizes_to_try(
+    batch: BatchAxes, request: Order, scenario: Scenario, latency_s: float
+) -> Order:
+    """Return the request with a scenario for each batch size that is worth a try."""
     first = batch.size(scenario)
-    most = min(LONGEST_S / latency_s, _MOST_ELEMENTS / max(1, scenario.elements)) * first
-    most = min(LARGEST, max(_ALWAYS_UP_TO, most))
+    most = min(_LONGEST_S / latency_s, _MOST_ELEMENTS / max(1, scenario.elements)) * first
+    most = min(_LARGEST, max(_ALWAYS_UP_TO, most))
     sizes = [first, *(2**power for power in range(9) if first < 2**power <= most)]
     name, *others = {axis.dim for axis in batch.axes}
     fed = {axis.input for axis in batch.axes}
     by_name = [each for each in scenario.inputs for a in each.free_axes if a.name == name]
     if isinstance(name, str) and not others and len(by_name) == len(batch.axes):
-        return order.model_copy(update={"dims": order.dims | {name: sizes}})
+        return request.model_copy(update={"dims": request.dims | {name: sizes}})
     shapes = {each: [tuple(batch.resized(scenario, n)[each]) for n in sizes] for each in fed}
-    return order.model_copy(update={"shapes": order.shapes | dict(sorted(shapes.items()))})
+    return request.model_copy(update={"shapes": request.shapes | dict(sorted(shapes.items()))})
 
 
-def sizes(batch: BatchAxes, plan: InputPlan, first: Scenario) -> Mapping[int, int]:
-    """By number, of the scenarios that ran and differ from `first` in nothing else."""
+def sizes_in_plan(batch: BatchAxes, plan: InputPlan, first: Scenario) -> Mapping[int, int]:
+    """Return the batch sizes of the scenarios that ran and differ from `first` in nothing else.
+
+    The keys are the scenarios' places in the plan, and the smallest size comes first.
+    """
     found = {
         number: batch.size(each)
         for number, each in enumerate(plan.scenarios)

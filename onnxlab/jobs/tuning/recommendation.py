@@ -1,8 +1,9 @@
-"""Chooses among the pools' winners."""
+"""Chooses a tuning's recommendation among the winners that its jobs found, one for each pool."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from onnxlab.schema.metrics import LAB_METRICS
 from onnxlab.schema.results import Result
 from onnxlab.schema.runs import Job, Run
 from onnxlab.schema.spec import tightest
@@ -11,6 +12,8 @@ from onnxlab.schema.tuning import Finalist, Tuning
 
 
 class Winner(NamedTuple):
+    """The best configuration of one pool."""
+
     job: Job
     tuning: Tuning
     finalist: Finalist
@@ -18,26 +21,30 @@ class Winner(NamedTuple):
 
     @property
     def score(self) -> float | None:
-        """Lower is better. None if it cannot be set against other hosts'."""
+        """Its figure for the objective, where lower is better. None if it cannot be ranked."""
         result, finalist = self.result, self.finalist
         if result.emulated or not (result.latency_ms and finalist.items_per_s):
             return None
-        return {
-            "latency": result.latency_ms.p50,
-            "throughput": 1 / finalist.items_per_s,
-            "memory": memory_mb(result),
-            "cost": finalist.cost_per_million,
-        }[self.tuning.objective]
+        objective = LAB_METRICS[self.tuning.objective]
+        if objective.priced:
+            return finalist.cost_per_million
+        if objective.with_gpu_memory:
+            return memory_mb(result)
+        # The earliest stored tunings have their throughput only on the finalist.
+        found = objective.read(result.model_copy(update={"items_per_s": finalist.items_per_s}))
+        if found is None:
+            return None
+        return 1 / found.value if objective.higher_is_better else found.value
 
 
 def memory_mb(result: Result) -> float | None:
-    """The peak, with what it holds on a GPU."""
+    """Return a result's peak memory, together with what it holds on a GPU."""
     on_gpu = result.gpu.memory_mb if result.gpu else None
     return result.peak_memory_mb and result.peak_memory_mb + (on_gpu or 0)
 
 
 def limits_for(run: Run, job: Job, result: Result) -> dict[str, float]:
-    """The tightest of the run's budgets that apply to one of a job's results."""
+    """Return the tightest of the run's budgets that apply to one of a job's results."""
     assert job.environment
     host = traits(result.host, job.environment.host, job.labels)
     budgets = (each for each in run.spec.budgets if each.covers_host(host))
@@ -52,8 +59,11 @@ def _winners(run: Run) -> Iterator[Winner]:
 
 
 def winners(run: Run) -> list[Winner]:
-    """The best first. One that surely keeps the budgets comes before one that may, and then
-    one that was undisturbed before one that was not."""
+    """Return the winner of each pool, the best first.
+
+    One that surely keeps the budgets comes before one that may, and then one that was undisturbed
+    before one that was not.
+    """
 
     def order(each: Winner) -> tuple[bool, bool, bool, float]:
         unsure = each.finalist.fitness != "fit"
@@ -63,11 +73,12 @@ def winners(run: Run) -> list[Winner]:
 
 
 def best_of(run: Run) -> Winner | None:
-    """None until every pool has answered."""
+    """Return the winner to recommend. There is none until every pool has answered."""
     return next((each for each in winners(run) if each.score and run.state == "done"), None)
 
 
 def with_recommendation(run: Run) -> Run:
+    """Set the run's `recommended`, which is None for all but a tuning, and return the run."""
     best = best_of(run)
     run.recommended = best.result if best else None
     return run

@@ -3,8 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from onnxlab.jobs.tuning import knobs
-from onnxlab.jobs.tuning.knobs import Turn
+from onnxlab.jobs.tuning.changes import NO_SPINNING, Change, is_free, option_changes, parallel_mode
 from onnxlab.providers.names import CPU, provider_named
 from onnxlab.runtimes.sessions import OWN_THREADS
 from onnxlab.schema.config import LEVELS, Config, Level
@@ -14,39 +13,43 @@ from onnxlab.schema.tuning import Goal
 from onnxlab.schema.wording import counted
 
 _WIDEST_PARALLEL = 4
-_RUNGS = 2
-"""How far a later pass looks up and down a ladder."""
+_NEAR_STEPS = 2
+"""How far a later pass looks up and down the thread counts and the batch sizes."""
 
 
 @dataclass(frozen=True)
-class Choice:
+class Point:
+    """A place in the search space: a start, a form of the model, and changes to the start."""
+
     start: int
-    """Which of the order's settings, of which each runtime and provider has one."""
+    """Its place among `Space.starts`."""
     variant: VariantKind | None = None
-    turns: frozenset[Turn] = frozenset()
+    changes: frozenset[Change] = frozenset()
 
-    def position(self, knob: str) -> Turn | None:
-        return next((turn for turn in self.turns if turn.knob == knob), None)
+    def change_of(self, parameter: str) -> Change | None:
+        return next((change for change in self.changes if change.parameter == parameter), None)
 
-    def without(self, knob: str) -> "Choice":
-        return replace(self, turns=frozenset(turn for turn in self.turns if turn.knob != knob))
+    def without(self, parameter: str) -> "Point":
+        others = (each for each in self.changes if each.parameter != parameter)
+        return replace(self, changes=frozenset(others))
 
-    def turned(self, *turns: Turn) -> "Choice":
-        """Of several turns of one knob, the last counts."""
-        by_knob = {turn.knob: turn for turn in (*self.turns, *turns)}
-        return replace(self, turns=frozenset(by_knob.values()))
+    def changed(self, *changes: Change) -> "Point":
+        """Return the point with more changes. Of several to one parameter, the last counts."""
+        by_parameter = {change.parameter: change for change in (*self.changes, *changes)}
+        return replace(self, changes=frozenset(by_parameter.values()))
 
     @property
     def scenario(self) -> int | None:
-        return next((turn.scenario for turn in self.turns if turn.knob == "batch"), None)
+        batch = self.change_of("batch")
+        return batch.scenario if batch else None
 
 
-def level_turn(level: Level) -> Turn:
-    return Turn("level", f"level {level}", level=level)
+def _level_change(level: Level) -> Change:
+    return Change("level", f"level {level}", level=level)
 
 
-def _threads_turn(threads: int) -> Turn:
-    return Turn("threads", counted(threads, "thread"), threads=threads)
+def _threads_change(threads: int) -> Change:
+    return Change("threads", counted(threads, "thread"), threads=threads)
 
 
 def _thread_counts(host: HostProfile) -> list[int]:
@@ -55,110 +58,137 @@ def _thread_counts(host: HostProfile) -> list[int]:
     return sorted(counts | {host.default_threads, host.usable_cpus})
 
 
-def _rungs(ladder: Sequence[Turn | None], choice: Choice, knob: str, *, wide: bool) -> list[Choice]:
-    """A rung that is None stands for the default."""
-    position = choice.position(knob)
-    at = ladder.index(position) if position in ladder else len(ladder) - 1
-    near = [*ladder[::2], ladder[-1]] if wide else ladder[max(0, at - _RUNGS) : at + _RUNGS + 1]
-    return [choice.turned(rung) if rung else choice.without(knob) for rung in near]
+def _steps_along(
+    values: Sequence[Change | None], point: Point, parameter: str, *, wide: bool
+) -> list[Point]:
+    """Return the points with nearby values of a parameter, or with `wide` every second value.
+
+    `values` are in ascending order, and None among them stands for the default.
+    """
+    now = point.change_of(parameter)
+    at = values.index(now) if now in values else len(values) - 1
+    near = values[max(0, at - _NEAR_STEPS) : at + _NEAR_STEPS + 1]
+    chosen = [*values[::2], values[-1]] if wide else near
+    return [point.changed(value) if value else point.without(parameter) for value in chosen]
 
 
 @dataclass(frozen=True)
 class Space:
+    """The points that a tuning may try on one host."""
+
     starts: Sequence[Config]
+    """A configuration for each runtime and provider, and for each value of an optional axis."""
     goal: Goal
     host: HostProfile
     batches: Mapping[int, int]
     """Batch sizes by the number of their scenario, the smallest first."""
 
     @property
-    def defaults(self) -> Choice:
+    def defaults(self) -> Point:
         """What onnxruntime does when it is told nothing, or the nearest that the spec allows."""
-        return Choice(next((n for n, each in enumerate(self.starts) if each.provider == CPU), 0))
+        return Point(next((n for n, each in enumerate(self.starts) if each.provider == CPU), 0))
 
-    def _leaves_threads(self, choice: Choice) -> bool:
-        """Told no number, onnxruntime takes every core of the machine and pins its threads."""
-        return self.starts[choice.start].provider == CPU and self.goal.threads is None
+    def _leaves_threads(self, point: Point) -> bool:
+        """Return whether the thread count is onnxruntime's own, unless the point changes it.
 
-    def beginning(self, start: int, variant: VariantKind | None) -> Choice:
-        """In a container, onnxruntime's own thread count would spoil any first impression."""
-        choice, usable = Choice(start, variant), _threads_turn(self.host.default_threads)
-        return choice.turned(usable) if self._leaves_threads(choice) else choice
+        Told no number, onnxruntime takes every core of the machine and pins its threads.
+        """
+        return self.starts[point.start].provider == CPU and self.goal.threads is None
 
-    def scenario(self, choice: Choice) -> int:
-        return next(iter(self.batches)) if choice.scenario is None else choice.scenario
+    def first_point(self, start: int, variant: VariantKind | None) -> Point:
+        """Return the point at which a climb begins.
 
-    def config(self, choice: Choice) -> Config:
-        config = self.starts[choice.start].model_copy(deep=True)
-        if self._leaves_threads(choice) and not choice.position("threads"):
+        It has as many threads as the worker may use, since in a container onnxruntime's own count
+        would make the start look slower than it is.
+        """
+        point, usable = Point(start, variant), _threads_change(self.host.default_threads)
+        return point.changed(usable) if self._leaves_threads(point) else point
+
+    def scenario(self, point: Point) -> int:
+        """Return the place in the input plan of the scenario that a point is fed."""
+        return next(iter(self.batches)) if point.scenario is None else point.scenario
+
+    def config(self, point: Point) -> Config:
+        """Return the configuration that a point stands for."""
+        config = self.starts[point.start].model_copy(deep=True)
+        if self._leaves_threads(point) and not point.change_of("threads"):
             config.threads = self.host.physical_cores or self.host.logical_cpus
             config.session_options |= OWN_THREADS
-        for turn in sorted(choice.turns, key=lambda turn: turn.knob):
-            config.level = turn.level or config.level
-            config.threads = turn.threads or config.threads
-            config.session_options |= turn.session
-            config.provider_options |= turn.provider
+        for change in sorted(point.changes, key=lambda change: change.parameter):
+            config.level = change.level or config.level
+            config.threads = change.threads or config.threads
+            config.session_options |= change.session
+            config.provider_options |= change.provider
+        # The provider's own thread count, where onnxlab pins one, follows the session's.
         pinned_options = provider_named(config.provider).pinned_options
-        before = pinned_options(self.starts[choice.start].threads)
+        before = pinned_options(self.starts[point.start].threads)
         now = pinned_options(config.threads)
         config.provider_options |= {key: now[key] for key in now if now[key] != before[key]}
         return config
 
-    def changes(self, choice: Choice) -> list[str]:
-        start, usual = self.starts[choice.start], self.starts[self.defaults.start]
-        words = [f"variant {choice.variant}"] if choice.variant else []
+    def describe(self, point: Point) -> list[str]:
+        """Return how a point differs from the defaults, as phrases for a report."""
+        start, usual = self.starts[point.start], self.starts[self.defaults.start]
+        words = [f"variant {point.variant}"] if point.variant else []
         words += [start.provider] if start.provider != usual.provider else []
         words += [f"runtime {start.runtime}"] if start.runtime != usual.runtime else []
+        differing = start.differences(usual)
+        words += [axis.describe(start.columns[axis.field]) for axis in differing if axis.describe]
         first = ["batch", "level", "threads"]
-        order = {knob: place - len(first) for place, knob in enumerate(first)}
-        turns = sorted(choice.turns, key=lambda turn: (order.get(turn.knob, 0), turn.knob))
-        return words + [turn.words for turn in turns]
+        order = {parameter: place - len(first) for place, parameter in enumerate(first)}
+        changes = sorted(
+            point.changes, key=lambda change: (order.get(change.parameter, 0), change.parameter)
+        )
+        return words + [change.words for change in changes]
 
-    def other_levels(self, choice: Choice) -> list[Choice]:
-        """The highest first."""
-        start = self.starts[choice.start]
+    def other_levels(self, point: Point) -> list[Point]:
+        """Return the point at each other optimization level, the highest first."""
+        start = self.starts[point.start]
         searched = provider_named(start.provider).tuning.searches_threads_and_levels
         usual = LEVELS if searched else ["disable"]
         levels = [each for each in reversed(LEVELS) if each in (self.goal.levels or usual)]
-        turned = (choice.turned(level_turn(each)) for each in levels if each != start.level)
-        return [each for each in (choice.without("level"), *turned) if each != choice]
+        changed = (point.changed(_level_change(each)) for each in levels if each != start.level)
+        return [each for each in (point.without("level"), *changed) if each != point]
 
-    def _threading(self, choice: Choice, *, wide: bool) -> Iterator[Choice]:
-        start = self.starts[choice.start]
+    def _other_threads(self, point: Point, *, wide: bool) -> Iterator[Point]:
+        start = self.starts[point.start]
         if not provider_named(start.provider).tuning.searches_threads_and_levels:
             return
-        counts, own = (
-            sorted(self.goal.threads or _thread_counts(self.host)),
-            self._leaves_threads(choice),
-        )
-        ladder = [_threads_turn(n) if own or n != start.threads else None for n in counts]
-        yield from _rungs(ladder, choice, "threads", wide=wide)
-        yield choice.without("threads")
+        counts = sorted(self.goal.threads or _thread_counts(self.host))
+        own = self._leaves_threads(point)
+        values = [_threads_change(n) if own or n != start.threads else None for n in counts]
+        yield from _steps_along(values, point, "threads", wide=wide)
+        yield point.without("threads")
         width = min(_WIDEST_PARALLEL, start.threads)
-        mode = knobs.parallel(width)
-        if start.provider == CPU and width > 1 and knobs.is_free(mode, start):
-            if choice.position(mode.knob):
-                yield choice.without(mode.knob)
+        mode = parallel_mode(width)
+        if start.provider == CPU and width > 1 and is_free(mode, start):
+            if point.change_of(mode.parameter):
+                yield point.without(mode.parameter)
                 return
-            yield choice.turned(mode)
+            yield point.changed(mode)
             if (share := start.threads // width) in counts:  # The two pools split the cores.
-                yield choice.turned(mode, _threads_turn(share))
+                yield point.changed(mode, _threads_change(share))
 
-    def _batching(self, choice: Choice, *, wide: bool) -> list[Choice]:
+    def _other_batches(self, point: Point, *, wide: bool) -> list[Point]:
         _, *larger = (
-            Turn("batch", f"batch {size}", scenario=number) for number, size in self.batches.items()
+            Change("batch", f"batch {size}", scenario=number)
+            for number, size in self.batches.items()
         )
-        return _rungs([None, *larger], choice, "batch", wide=wide)
+        return _steps_along([None, *larger], point, "batch", wide=wide)
 
-    def plain(self, choice: Choice) -> Choice:
-        """Without what can have no effect: a lone thread has nobody to wait for."""
-        alone = self.config(choice).threads == 1
-        return choice.without(knobs.NO_SPINNING.knob) if alone else choice
+    def simplified(self, point: Point) -> Point:
+        """Drop the changes that can have no effect: a lone thread has no other to spin for."""
+        alone = self.config(point).threads == 1
+        return point.without(NO_SPINNING.parameter) if alone else point
 
-    def neighbours(self, choice: Choice, *, wide: bool) -> list[Choice]:
-        """`wide`: across each ladder, and not just to the next rungs."""
-        found = [*self.other_levels(choice), *self._threading(choice, wide=wide)]
-        found += self._batching(choice, wide=wide)
-        for turn in knobs.switches(self.starts[choice.start], self.goal, self.host):
-            found.append(choice.without(turn.knob) if turn in choice.turns else choice.turned(turn))
-        return [each for each in dict.fromkeys(map(self.plain, found)) if each != choice]
+    def neighbours(self, point: Point, *, wide: bool) -> list[Point]:
+        """Return the points that are one step away.
+
+        With `wide`, they span all thread counts and batch sizes, and not just the nearest.
+        """
+        found = [*self.other_levels(point), *self._other_threads(point, wide=wide)]
+        found += self._other_batches(point, wide=wide)
+        for change in option_changes(self.starts[point.start], self.goal, self.host):
+            is_made = change in point.changes
+            found.append(point.without(change.parameter) if is_made else point.changed(change))
+        return [each for each in dict.fromkeys(map(self.simplified, found)) if each != point]

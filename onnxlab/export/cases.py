@@ -1,22 +1,30 @@
-"""What PyTorch gives for the example, and for a second size of each dynamic axis."""
+"""The cases on which an export is checked: the example, and a second size of each dynamic axis."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
 import torch
 
 from onnxlab.export import conversion
-from onnxlab.export.checking import Case
-from onnxlab.export.source import Source, said
+from onnxlab.export.source import Source, error_text
 from onnxlab.probe.values import RawTensor
 from onnxlab.schema.document import Notice
 from onnxlab.schema.export import SizeCheck
 
 
-def _value(leaf: Any) -> Any:
+class Case(NamedTuple):
+    """One feed, with PyTorch's outputs for it and the record of how onnxruntime's compare."""
+
+    check: SizeCheck
+    feed: dict[str, Any]
+    expected: dict[str, Any]
+
+
+def _probe_value(leaf: Any) -> Any:
+    """Convert a tensor or a number of PyTorch's to what a probe reads."""
     if not isinstance(leaf, torch.Tensor):
         return np.asarray(leaf)
     tensor = leaf.detach().contiguous()
@@ -29,14 +37,15 @@ def _value(leaf: Any) -> Any:
 def case_of(
     source: Source, tensors: Mapping[str, Any], axis: str | None = None, size: int | None = None
 ) -> Case:
+    """Run the module on these tensors. `axis` and `size` say how they differ from the example."""
     outputs = conversion.named_outputs(source, source.run(tensors))
     shapes = {name: list(tensor.shape) for name, tensor in tensors.items()}
-    feed, expected = ({n: _value(v) for n, v in each.items()} for each in (tensors, outputs))
+    feed, expected = ({n: _probe_value(v) for n, v in each.items()} for each in (tensors, outputs))
     return Case(SizeCheck(axis=axis, size=size, shapes=shapes), feed, expected)
 
 
 def _example_sizes(source: Source, formulas: Mapping[tuple[str, int], Any]) -> dict[Any, int]:
-    """By symbol. An axis that derives from one is linear in it, as in 2*s0 + 1."""
+    """Return each symbol's value in the example. An axis is linear in its symbol, as in 2*s0+1."""
     sizes = {}
     for (name, axis), formula in formulas.items():
         if len(formula.free_symbols) == 1:
@@ -48,7 +57,7 @@ def _example_sizes(source: Source, formulas: Mapping[tuple[str, int], Any]) -> d
 
 
 def _resized(source: Source, sizes: Mapping[tuple[str, int], int]) -> dict[str, Any]:
-    """Repeats or drops the example's own values, since only those are known to be valid."""
+    """Resize the example by repeating or dropping its values, the only ones known to be valid."""
     tensors = dict(source.tensors)
     for (name, axis), size in sizes.items():
         picks = torch.arange(size) % tensors[name].shape[axis]
@@ -57,15 +66,16 @@ def _resized(source: Source, sizes: Mapping[tuple[str, int], int]) -> dict[str, 
 
 
 def other_cases(source: Source, program: Any, axes: conversion.Axes) -> Iterator[Case]:
-    formulas, groups = conversion.formulas(source, program), defaultdict(list)
+    """Yield a case for each dynamic axis, at another size that PyTorch itself runs at."""
+    formulas, groups = conversion.dynamic_sizes(source, program), defaultdict(list)
     known = _example_sizes(source, formulas)
     names = {str(formulas[place]): name for place, name in axes.items() if place in formulas}
     for symbol in known:
         groups[names.get(str(symbol), str(symbol))].append(symbol)
     for name, symbols in groups.items():
-        now, why = known[symbols[0]], "Its range has no other."
+        now, why = known[symbols[0]], "The exported program allows no other size."
         ranges = [program.range_constraints[s] for s in symbols if s in program.range_constraints]
-        # One more comes first, as an odd size shows most. PyTorch words a minimum of 0 as 2.
+        # An odd size shows most faults, so it comes first. PyTorch writes a minimum of 0 as 2.
         for size in dict.fromkeys((now + 1, 2 * now, now - 1, now // 2)):
             if size in (0, now) or any(size > r.upper or 2 < r.lower > size for r in ranges):
                 continue
@@ -75,7 +85,7 @@ def other_cases(source: Source, program: Any, axes: conversion.Axes) -> Iterator
                 case = case_of(source, _resized(source, sizes), name, size)
                 break
             except Exception as error:
-                why = f"At {size}: {said(error)}"
+                why = f"At {size}: {error_text(error)}"
         else:
             message = f"PyTorch itself ran at no other size of {name} that was tried. {why}"
             hint = "Give axes that must be equal one name, or check with bench's --expected."

@@ -37,7 +37,7 @@ def _save(model: onnx.ModelProto, path: Path) -> None:
 
 @contextmanager
 def opened(model: Model, name: str = "model") -> Iterator[Bundle]:
-    """`name` is what reports call a model that has no file."""
+    """Open a model as a bundle of files. `name` is what reports call one that has no file."""
     if isinstance(model, str | os.PathLike):
         with open_model(os.path.expanduser(model)) as bundle:  # noqa: PTH111
             yield bundle
@@ -66,6 +66,7 @@ def _array(name: str, value: Any) -> np.ndarray:
 
 
 def _sample_path(sample: Any, stem: Path) -> Path:
+    """Return the path of a sample, after writing it to an .npz file if it is in memory."""
     if isinstance(sample, str | os.PathLike):
         return Path(sample).expanduser()
     if not isinstance(sample, Mapping):
@@ -83,7 +84,7 @@ def _sample_path(sample: Any, stem: Path) -> Path:
 
 
 def sample_paths(samples: GivenSamples, folder: Path) -> list[Path]:
-    """Arrays are written to `folder`."""
+    """Return a path for each sample. Those that are arrays are written to `folder`."""
     if samples is None:
         return []
     several = samples if isinstance(samples, list | tuple) else [samples]
@@ -94,7 +95,7 @@ def sample_paths(samples: GivenSamples, folder: Path) -> list[Path]:
 
 
 def _plain(value: Any) -> Any:
-    """As a spec file would have it."""
+    """Convert arrays, tuples and ranges to the lists and numbers that a spec file would have."""
     if isinstance(value, Mapping):
         return {key: _plain(each) for key, each in value.items()}
     if isinstance(value, np.ndarray | np.generic):
@@ -103,6 +104,7 @@ def _plain(value: Any) -> Any:
 
 
 def spec_of(file: PathLike | None, keys: Mapping[str, Any]) -> Spec:
+    """Return the spec of a file, with a call's keyword arguments laid over it."""
     under = read_spec_file(Path(file).expanduser()) if file else {}
     spec = parse_spec(laid_over(under, _plain(keys)))
     if spec.on or spec.advisory:

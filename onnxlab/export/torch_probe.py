@@ -1,4 +1,4 @@
-"""The process in which PyTorch is timed. It takes a probe's commands, and keeps its clock."""
+"""The probe in which PyTorch is timed, with the commands and the clock of any other probe."""
 
 import gc
 import os
@@ -13,7 +13,7 @@ from onnxlab.probe.this_process import die_with_parent, peak_memory_bytes
 
 
 class _Session:
-    """As much of onnxruntime's as a Runner uses."""
+    """A module that looks like an onnxruntime session, as far as a `Runner` uses one."""
 
     def __init__(self, source: Any) -> None:
         self._module = source.module
@@ -28,7 +28,7 @@ class _Session:
 
 class _Commands(Commands):
     def load(self, **settings: Any) -> dict[str, Any]:
-        """The factory is the user's own code, and gets their folder and environment."""
+        """Load the module. Its factory is the user's code, so it gets their environment."""
         os.environ.clear()
         os.environ.update(settings["environment"])
         os.chdir(settings["folder"])

@@ -1,0 +1,53 @@
+"""What every method of measuring is given, and the first and last steps that they share."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import onnx
+
+from onnxlab.jobs.explaining import explain_job
+from onnxlab.jobs.profiling import Subject
+from onnxlab.model.bundle import Bundle
+from onnxlab.model.load import load_graph
+from onnxlab.schema.job_request import Order
+from onnxlab.schema.results import Measurement, Result, RivalSide
+from onnxlab.schema.samples import LocalSamples
+from onnxlab.timing.context import Cell, JobContext
+from onnxlab.timing.feeding.feeds import Feeds, plan_feeds
+from onnxlab.timing.model_under_test import ModelUnderTest
+from onnxlab.timing.progress import Observer
+
+
+@dataclass(frozen=True)
+class RunningJob:
+    """A job that holds the host's lock and has a folder to work in."""
+
+    context: JobContext
+    request: Order
+    bundle: Bundle
+    """The run's own model, which in a comparison is the candidate."""
+    references: Mapping[RivalSide, Bundle]
+    samples: LocalSamples | None
+    observer: Observer
+
+    @cached_property
+    def model(self) -> onnx.ModelProto:
+        """The graph of the run's own model."""
+        return load_graph(self.bundle.graph_path)
+
+    def plan_feeds(self, request: Order) -> Feeds:
+        """Plan the inputs of the run's own model, at the sizes that `request` gives."""
+        return plan_feeds(self.context, self.bundle, self.model, request, self.samples)
+
+    def explain(
+        self,
+        measurement: Measurement,
+        results: Mapping[Cell, Result],
+        models: Iterable[ModelUnderTest],
+    ) -> None:
+        """Add to a measurement the causes of its changes, and the profiles that were asked for."""
+        profiled: dict[Cell, Subject] = {}
+        for model in models:
+            profiled |= dict.fromkeys(model.cells, Subject(model.context, model.bundle))
+        explain_job(measurement, results, profiled, self.observer, profile=self.request.profile)

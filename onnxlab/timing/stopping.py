@@ -1,0 +1,71 @@
+"""Stopping rules: which cells take part in the next round, and when there is no next round.
+
+`onnxlab.stats.sequential` holds the statistics that say when one comparison is decided.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Protocol
+
+from onnxlab.timing.context import Cell
+from onnxlab.timing.pace import SequentialBudget
+
+Groups = list[list[Cell]]
+"""The cells of a group take turns with each other. The groups run one after the other."""
+
+
+class NextRound(NamedTuple):
+    """What a stopping rule asks of the next round."""
+
+    groups: Groups
+    planned_rounds: int
+    """How many rounds there will be in all, as far as is known now."""
+
+
+class StoppingRule(Protocol):
+    """What `run_rounds` asks before each round, and once more after the last."""
+
+    def next_round(self, done: int, spent_s: float) -> NextRound | None:
+        """Return the round that follows `done` rounds, which took `spent_s`, or None to stop.
+
+        Cells that have failed may be among the groups. The loop leaves them out.
+        """
+
+
+@dataclass(frozen=True)
+class FixedRounds(StoppingRule):
+    """All cells take part in a set number of rounds."""
+
+    cells: list[Cell]
+    rounds: int
+
+    def next_round(self, done: int, spent_s: float) -> NextRound | None:
+        return NextRound([self.cells], self.rounds) if done < self.rounds else None
+
+
+@dataclass
+class UntilDecided(StoppingRule):
+    """Rounds go on for the groups that are undecided, until the budget is spent.
+
+    The evidence is examined only after the numbers of rounds that the budget's `looks` name.
+    """
+
+    groups: Groups
+    undecided: Callable[[], Groups]
+    """Examines the evidence so far, and returns the groups that need more."""
+    budget: SequentialBudget
+    allowed_s: float
+    """The time after which no round starts, other than the budget's assured rounds."""
+
+    def next_round(self, done: int, spent_s: float) -> NextRound | None:
+        budget = self.budget
+        next_look = next((look for look in budget.looks if look > done), None)
+        out_of_time = done >= budget.assured_rounds and spent_s > self.allowed_s
+        if next_look is None or out_of_time:
+            return None
+        if done == budget.rounds:  # The tail phase has all its samples.
+            for cell in (cell for group in self.groups for cell in group):
+                cell.pace = replace(cell.pace, tail_passes=0)
+        if done in budget.looks:
+            self.groups = self.undecided()
+        return NextRound(self.groups, next_look)
