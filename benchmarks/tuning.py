@@ -33,8 +33,9 @@ from onnxlab.stats import figures
 from onnxlab.timing.context import JobContext, unfailed
 from onnxlab.timing.feeding.feeds import plan_feeds
 from onnxlab.timing.model_under_test import ModelUnderTest
-from onnxlab.timing.progress import Observer, Tracker
-from onnxlab.timing.rounds import Round
+from onnxlab.timing.progress import Observer
+from onnxlab.timing.rounds import run_rounds
+from onnxlab.timing.stopping import FixedRounds
 
 SWEEP_ROUNDS, GROUP, PLAYOFF, PLAYOFF_ROUNDS = 2, 16, 5, 20
 
@@ -49,22 +50,21 @@ def every_choice(space):
     return [*found]
 
 
-def play(context, cells, rounds):
+def measure(context, cells, rounds):
     for cell in cells:
         cell.rounds = []
-    for number in range(rounds):
-        Round(context, Tracker(Observer(), 1), number, rounds).play(unfailed(cells))
+    run_rounds(context, FixedRounds(cells, rounds), Observer())
 
 
-def sweep(entrant, space):
+def sweep(under_test, space):
     """The choices, the best first. Each group is held against the defaults, beside it."""
     choices, ratios = every_choice(space), {space.defaults: 1}
     settings = [*map(space.config, choices)]
-    anchor, *cells = entrant.enter(0, settings, SEARCH_BUDGETS["normal"], Observer())
+    anchor, *cells = under_test.add_cells(0, settings, SEARCH_BUDGETS["normal"], Observer())
     named = dict(zip(cells, choices[1:], strict=True))
     correct = (cell for cell in unfailed(cells) if cell.outputs.verdict != "mismatch")
     while group := [*itertools.islice(correct, GROUP)]:
-        play(entrant.feeds.context, [anchor, *group], SWEEP_ROUNDS)
+        measure(under_test.context, [anchor, *group], SWEEP_ROUNDS)
         for cell in unfailed(group):
             ratios[named[cell]] = figures.ratio(anchor.rounds, cell.rounds)[0].value
     return sorted(ratios, key=ratios.get)
@@ -87,20 +87,20 @@ def judge(host, bundle, folder):
         host, bundle.graph_path, Bounds(folder, 300, free_memory_bytes(), lambda: None)
     )
     model = load_graph(bundle.graph_path)
-    entrant = ModelUnderTest(bundle, model, plan_feeds(context, bundle, model, order, None), [])
+    under_test = ModelUnderTest(bundle, model, plan_feeds(context, bundle, model, order, None), [])
     space = Space(order.settings, order.tuning, host.profile, {0: 1})
-    ranked = sweep(entrant, space)
+    ranked = sweep(under_test, space)
     sweep_s = time.monotonic() - began
 
     tuned = Config.model_validate(dict(winner) | {"runtime": winner.runtime.name})
     names = {space.config(c).model_dump_json(): c for c in (space.defaults, *ranked[:PLAYOFF])}
     settings = [*map(space.config, names.values())]
     settings += [tuned] * (tuned not in settings)
-    cells = entrant.enter(0, settings, FINAL_BUDGETS["normal"], Observer())
-    play(entrant.feeds.context, cells, PLAYOFF_ROUNDS)
+    cells = under_test.add_cells(0, settings, FINAL_BUDGETS["normal"], Observer())
+    measure(under_test.context, cells, PLAYOFF_ROUNDS)
     ours = cells[settings.index(tuned)]
     best = min(cells, key=lambda cell: figures.ratio(ours.rounds, cell.rounds)[0].value)
-    words = dict(zip(cells, map(space.changes, names.values()), strict=False))
+    words = dict(zip(cells, map(space.describe, names.values()), strict=False))
     words[ours] = found.tuning.finalists[0].changes
     print(f"{bundle.manifest.graph}: {figures.latency(ours.rounds).p50:.3g} ms")
     print(f"  tuned: {words[ours] or 'the defaults'}; the best: {words[best] or 'the defaults'}")

@@ -6,7 +6,6 @@ from typing import Literal, Self, get_args
 
 from pydantic import Field, model_validator
 
-from onnxlab.errors import InputError
 from onnxlab.schema.ancestry import Ancestry
 from onnxlab.schema.document import Document, Notice
 from onnxlab.schema.gate import Gate, Outcome
@@ -41,22 +40,6 @@ def old_runtime(kind: Kind, spec: Spec) -> str | None:
         if kind == "compare" and spec.runtimes and len(spec.runtimes) == 2
         else None
     )
-
-
-def refuse_unsuited(kind: Kind, spec: Spec) -> None:
-    """What a run would leave undone without a word, and more cells than its kind may have."""
-    if excess := spec.excess_of_cells(spec.default_levels(comparing=kind not in ("bench", "tune"))):
-        hint = "Several levels are measured unless the spec names some, as with --level all."
-        raise InputError("invalid_spec", f"The spec is not valid: {excess}.", hint)
-    if spec.load and kind != "bench":
-        message = "Only a benchmark runs load scenarios."
-        raise InputError("invalid_spec", message, "Take `load` out of the spec, or use bench.")
-    if spec.variants and kind not in ("bench", "tune"):
-        hint = "Take `variants` out of the spec. To gate a variant, download it and check that."
-        raise InputError("invalid_spec", "Only a benchmark or a tuning builds variants.", hint)
-    if kind == "tune" and len(spec.copies or ()) > 1:
-        message = "Times with and without host copies cannot be ranked together."
-        raise InputError("invalid_spec", message, "Tune for one: --copies included, or excluded.")
 
 
 def unused_keys(kind: Kind, given: Collection[str]) -> Notice | None:

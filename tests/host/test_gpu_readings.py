@@ -53,7 +53,7 @@ def nvml(monkeypatch):
 @pytest.fixture
 def on_gpu(nvml, host, dense, monkeypatch):
     monkeypatch.setitem(PROVIDERS, "cpu", replace(PROVIDERS["cpu"], on_nvidia_gpu=True))
-    monkeypatch.setattr(gpu_usage, "LOAD_S", 0.5)
+    monkeypatch.setattr(gpu_usage, "METERING_S", 0.5)
     monkeypatch.setattr(gpu_usage, "_POWER_LAG_S", 0)
     return lambda **spec: measure_on(replace(host, profile=detect_host()), dense, **spec)
 

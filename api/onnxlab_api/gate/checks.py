@@ -6,6 +6,7 @@ from sqlalchemy import Select, select
 from sqlalchemy.orm import Session
 
 from onnxlab.errors import BusyError, InputError
+from onnxlab.jobs.kinds import require_two_runtimes
 from onnxlab.schema.ancestry import GITHUB_QUEUE_BRANCH, Ancestry
 from onnxlab.schema.document import Notice
 from onnxlab.schema.names import Origin
@@ -27,9 +28,8 @@ log = logging.getLogger(__name__)
 
 def submit_comparison(lab: Lab, project_id: int, new: NewComparison, key: str | None = None) -> Run:
     """Queue a comparison of two models, or of one model on two runtimes."""
-    if new.base is None and len(new.spec.runtimes or ()) != 2:
-        message = "A comparison needs two models, or one model and two runtimes."
-        raise InputError("nothing_to_compare", message, "For example: --runtime default,ort-1.28")
+    if new.base is None:
+        require_two_runtimes(new.spec, "For example: --runtime default,ort-1.28")
 
     def queue(session: Session, real_samples: SampleSet | None) -> RunRow:
         request = request_for(session, project_id, "compare", new, real_samples)

@@ -12,9 +12,9 @@ from sqlalchemy import ColumnExpressionArgument, select
 from sqlalchemy.orm import Session, joinedload
 
 from onnxlab.errors import ConflictError, InputError, NotFoundError, choices_hint
+from onnxlab.jobs.kinds import refuse_unsuited
 from onnxlab.schema.audit import Action
 from onnxlab.schema.names import Baselines, NameInfo, NameList, NewPin, NewPolicy, VersionPage
-from onnxlab.schema.runs import refuse_unsuited
 from onnxlab.schema.spec import COMPARISON_LEVELS, Spec, laid_over, parse_spec
 from onnxlab_api.access import audit
 from onnxlab_api.access.permissions import Caller

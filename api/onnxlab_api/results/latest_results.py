@@ -7,6 +7,7 @@ from datetime import datetime
 from sqlalchemy import ColumnElement, Text, cast, select
 from sqlalchemy.orm import Session
 
+from onnxlab.jobs.kinds import KINDS
 from onnxlab.providers.names import CPU
 from onnxlab.report.hardware import hardware
 from onnxlab.schema.input_plan import InputPlan
@@ -128,7 +129,7 @@ def record(session: Session, run: RunRow, found: Measurement) -> None:
         each.digest: each for each in (run.model, *(reference.model for reference in run.rivals))
     }
     for model in models.values():
-        model.listed |= run.kind not in ("check", "watch")
+        model.listed |= not KINDS[run.kind].of_version
     if built := [each.manifest.id for each in found.variants if each.manifest]:
         query = select(ModelRow).filter_by(project_id=run.project_id)
         models |= {

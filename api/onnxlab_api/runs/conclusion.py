@@ -3,6 +3,7 @@
 from sqlalchemy.orm import Session
 
 from onnxlab.gate.decision import History, decide
+from onnxlab.jobs.kinds import KINDS
 from onnxlab.schema.gate import Gate
 from onnxlab.schema.results import Measurement
 from onnxlab.schema.runs import Run
@@ -74,10 +75,11 @@ def _has_no_figure(run: RunRow) -> bool:
 def conclude(session: Session, row: RunRow) -> None:
     """Decide the gate of a run whose last job has ended, and do all that follows from it."""
     row.failed = row.state != "cancelled" and _has_no_figure(row)
-    if row.kind in ("bench", "tune"):
+    kind = KINDS[row.kind]
+    if not (kind.gated or kind.of_version):
         return
     run, check = documents.run(session, row), row.version
-    if row.kind != "watch":
+    if kind.gated:
         run.gate = gate = decide(run, _history(session, check) if check else None)
         row.failed |= row.state == "done" and gate.outcome in ("fail", "error")
         gate.notes += notes.of_run(run)

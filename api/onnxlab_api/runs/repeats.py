@@ -14,6 +14,7 @@ from sqlalchemy import func, select, update
 from sqlalchemy.orm import Session
 
 from onnxlab.errors import BusyError, OnnxlabError
+from onnxlab.jobs.kinds import KINDS
 from onnxlab.schema.latest_results import Standing
 from onnxlab.schema.runs import OPEN_STATES
 from onnxlab.schema.spec import Spec
@@ -135,7 +136,7 @@ def _repeat(lab: Lab, session: Session, due: _Due) -> None:
     rows = [*session.scalars(query)]
     try:
         if _next_repeat_at(session, first.id, due.pool):
-            named = first.kind in ("check", "watch")
+            named = KINDS[first.kind].of_version
             run = _baseline_run(lab, session, rows) if named else _same_run(lab, session, due)
     except BusyError:
         return
