@@ -45,7 +45,10 @@ class Bounds:
     checkpoint: Callable[[], None]
     """Called while waiting for a probe. It raises to abandon the job."""
     sandbox: Sandbox = UNCONFINED
-    """What probes may open beside their runtime's files and the two folders."""
+    """What probes may open beside their runtime's files, `folder` and `cache_folder`.
+
+    A job names its own folder here too, so that it stays writable for a probe in a subfolder.
+    """
     cache_folder: Path | None = None
     """Where engines and the drivers' compiled kernels outlive the job."""
 
