@@ -203,8 +203,7 @@ def _is_large(flow: Dataflow) -> bool:
 
 
 def _with_rows(proposal: Proposal, symbols: list[SizeSymbol]) -> Proposal:
-    """Return the proposal with a few rows along these axes, unless the user or the search set
-    them."""
+    """Put a few rows along these axes, unless the user or the search has set how many."""
     unset = [s for s in symbols if s not in proposal.sizing.fixed and s not in proposal.sizes]
     return proposal.resized(unset, Size(_TRIAL_ROWS, ""))
 
@@ -225,8 +224,10 @@ def with_roles(proposal: Proposal, roles: dict[SizeSymbol, AxisRole]) -> Proposa
 
 
 def _takes_one_scale(node: Node) -> bool:
-    """Whether a node scales by the whole tensor, as dynamic quantization and peak normalization
-    do."""
+    """Whether a node takes one scale for the whole tensor, as dynamic quantization does.
+
+    So does sound that is normalized by its peak.
+    """
     of_all = not (node.input(1) or node.attribute("axes"))
     return node.op_type.startswith("DynamicQuantize") or (
         node.op_type in ("ReduceMax", "ReduceMin") and of_all

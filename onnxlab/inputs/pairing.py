@@ -151,7 +151,7 @@ def paired_outputs(
     return pair_up(declared_outputs(before), declared_outputs(after), apart)
 
 
-def pair(lead: onnx.ModelProto, other: onnx.ModelProto) -> Pairing | None:
+def pair_for_feeding(lead: onnx.ModelProto, other: onnx.ModelProto) -> Pairing | None:
     """Return the pairing by which `other` can be fed the lead's feeds, or None if there is none."""
     pairs = paired_inputs(lead, other)
     served = {theirs.name for _, theirs in pairs}
@@ -169,7 +169,9 @@ def translate(feed: Mapping[str, Any], pairs: Pairing) -> dict[str, Any]:
     }
 
 
-def narrowed(model: onnx.ModelProto, pairs: Pairing, given: Collection[str]) -> onnx.ModelProto:
+def with_axes_fixed_like(
+    model: onnx.ModelProto, pairs: Pairing, given: Collection[str]
+) -> onnx.ModelProto:
     """Return a copy of the model in which the axes that its counterpart fixes are fixed too.
 
     The axes and inputs that are named in `given` stay as they are.

@@ -49,8 +49,7 @@ def _shares_names(inputs: Signature) -> bool:
 
 
 def _merit(trials: list[Trial]) -> tuple[bool, bool]:
-    """Rank an interpretation by whether any of its phases runs, and whether one does at a real
-    size."""
+    """Rank an interpretation: whether any phase runs, and whether one does at a real size."""
     kept = [trial for trial in trials if trial.is_kept]
     return bool(kept), any(not shrunk_axis(trial.proposal) for trial in kept)
 
@@ -69,8 +68,7 @@ class _Planner:
     scans: dict[tuple[tuple[int, ...], bool], GraphScan] = field(default_factory=dict)
 
     def scenarios(self, given: Given) -> list[Scenario]:
-        """Return the scenarios of the first interpretation under which anything runs at a real
-        size."""
+        """Return the scenarios of the first interpretation that runs at a real size."""
         best: list[Trial] = []
         for proposals in self._interpretations(given, tied=True):
             found = [self._settle(proposal) for proposal in proposals]
@@ -116,8 +114,7 @@ class _Planner:
         return replace(best, trials_in_search=search.trials)
 
     def _settle(self, proposal: Proposal) -> Trial:
-        """Search from a first guess, correct its batch axes, and make sure that no work is
-        skipped."""
+        """Search from a first guess, correct its batch axes, and check that no work is skipped."""
         trial = self._search(proposal)
         if not trial.outcome.error and (roles := self.batches.other_roles(trial.proposal)):
             longer = self._search(with_roles(proposal, roles))
@@ -144,8 +141,9 @@ def plan_inputs(
 ) -> InputPlan:
     """Plan the scenarios for each of `points`, which `overrides.sweep` makes from the spec.
 
-    Without `run_trial`, the plan is the first guess. With `outputs_of`, doubtful batch axes are
-    checked. With `work_of`, values are sought on which the model takes no shortcut.
+    A caller that has the model's `Graph` passes that, since building one takes longer than
+    planning. Without `run_trial`, the plan is the first guess. With `outputs_of`, doubtful batch
+    axes are checked. With `work_of`, values are sought on which the model takes no shortcut.
     """
     graph = model if isinstance(model, Graph) else Graph(model)
     inputs = signature(graph.model)

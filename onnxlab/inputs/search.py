@@ -108,8 +108,7 @@ class Trial:
 
 
 def _is_surely_a_sequence(proposal: Proposal, symbol: SizeSymbol) -> bool:
-    """Whether there is evidence for a sequence, which is also the role of any axis with no
-    other."""
+    """Whether anything shows a sequence. That is also the role of an axis with no other."""
     input_ = proposal.scan.inputs[symbol.axes[0].input]
     named = role_by_name(str(symbol)) == "sequence"
     return bool(named or symbol.reason or symbol.used_as("sequence") or input_.used_as("index"))

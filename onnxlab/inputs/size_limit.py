@@ -12,8 +12,7 @@ MAX_ELEMENTS = 2**28
 
 
 def _smallest_shape(declared: Declared, given: Given) -> list[int] | None:
-    """Return an input's shape with 1 for each axis left to the planner. None if nothing is
-    given."""
+    """Return an input's shape with 1 for each open axis, or None if no given size applies."""
     if declared.name in given.shapes:
         return list(given.shapes[declared.name])
     sizes = [given.dims.get(dim) if isinstance(dim, str) else dim for dim in declared.shape or []]

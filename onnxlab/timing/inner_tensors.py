@@ -10,7 +10,7 @@ from typing import Any
 import onnx
 
 from onnxlab.inputs.scan.dataflow import Dataflow
-from onnxlab.inputs.working_copy import write_copy
+from onnxlab.inputs.working_copy import write_edited
 from onnxlab.model.bundle import Bundle
 from onnxlab.model.ir_graph import Graph, Node, Value
 from onnxlab.model.load import load_graph
@@ -63,8 +63,10 @@ class InnerTensors:
 
     @cached_property
     def _flow(self) -> Dataflow:
-        """Read only when it is needed, which few jobs do. Functions are not inlined, since only the
-        main graph's own tensors can be made outputs."""
+        """The model's dataflow, which few jobs need.
+
+        Functions are not inlined, since only the main graph's own tensors can be made outputs.
+        """
         return Dataflow(Graph(load_graph(self._bundle.graph_path)))
 
     def _values(self, wanted: Iterable[Value]) -> list[dict[str, Any]]:
@@ -75,17 +77,19 @@ class InnerTensors:
 
     def _reveal(self, names: frozenset[str]) -> list[dict[str, Any]]:
         """Run a copy that has these tensors as outputs. Unoptimized, it computes just the same."""
-        more = onnx.ModelProto()
-        for name in sorted(names - {value.name for value in self._graph.output}):
-            more.graph.output.add(name=name)
+
+        def add_outputs(model: onnx.ModelProto) -> onnx.ModelProto:
+            for name in sorted(names - {value.name for value in model.graph.output}):
+                model.graph.output.add(name=name)
+            return model
+
         source = replace(self._bundle, folder=self._context.model_path.parent)
         if is_ort_format(source.graph_path):
             return []
         context = self._context
         with tempfile.TemporaryDirectory(dir=context.bounds.folder) as folder:
-            cell = replace(self._reference, model_path=write_copy(source, Path(folder), []))
-            with cell.model_path.open("ab") as file:
-                file.write(more.SerializeToString())  # Protobuf merges what is appended.
+            path = write_edited(source, source.graph_path, Path(folder), add_outputs)
+            cell = replace(self._reference, model_path=path)
             with context.probes([cell]) as probes, cell.may_fail():
                 if unfailed([cell]):
                     context.load(probes[cell], cell)

@@ -1,5 +1,4 @@
-"""The process that builds one variant. Like a probe, it reads a request and replies in JSON
-lines."""
+"""The process that builds one variant. Like a probe, it talks in lines of JSON."""
 
 import json
 import sys

@@ -1,4 +1,4 @@
-"""How far two correct runs of a model may differ, which follows from its coarsest arithmetic."""
+"""Works out how far two correct runs of a model may differ, from its coarsest arithmetic."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -12,10 +12,12 @@ from onnxlab.providers.provider import is_on
 
 
 class Precision(NamedTuple):
+    """A kind of arithmetic, and the relative error that the output check allows it."""
+
     name: str
     tolerance: float
     stepped: bool = False
-    """Rounding is so coarse that two correct runs put single elements whole steps apart."""
+    """Whether rounding is so coarse that two correct runs put single elements whole steps apart."""
 
 
 FLOAT32 = Precision("float32", 1e-3)
@@ -51,13 +53,15 @@ def _coarsest(found: Iterable[Precision]) -> Precision:
 
 
 class Arithmetic(NamedTuple):
+    """What a model computes in, before a provider or an option lowers its precision."""
+
     coarsest: Precision
     has_matrix_products: bool
     has_gelu: bool = False
-    """As an operator, or spelled out with Erf."""
+    """Whether the model has a Gelu, as an operator or spelled out with Erf."""
 
     def on(self, provider: str, options: Mapping[str, str] | None = None) -> Precision:
-        """`options` are the provider's and the session's."""
+        """Return the precision on a provider. `options` are the provider's and the session's."""
         options = options or {}
         reduced = (_BY_NAME[name] for name in provider_named(provider).reduced_precisions(options))
         # Only matrix products are computed in TF32.
@@ -70,6 +74,7 @@ class Arithmetic(NamedTuple):
 
 
 def _types(model: onnx.ModelProto) -> Iterator[str]:
+    """Yield the element types that the model declares, stores or casts to."""
     graphs = [model.graph]
     for node in all_nodes(model):
         graphs += subgraphs(node)
@@ -80,6 +85,7 @@ def _types(model: onnx.ModelProto) -> Iterator[str]:
 
 
 def model_arithmetic(model: onnx.ModelProto) -> Arithmetic:
+    """Read a model's arithmetic from its types and its operators."""
     operators = {node.op_type for node in all_nodes(model)}
     found = [
         FLOAT8 if _SMALL_FLOAT.match(name) else _BY_TYPE.get(name, FLOAT32)
@@ -94,7 +100,7 @@ def model_arithmetic(model: onnx.ModelProto) -> Arithmetic:
 
 
 def probabilities(graph: onnx.GraphProto) -> frozenset[str]:
-    """The outputs that come from a Sigmoid, at most rearranged or multiplied since."""
+    """Return the outputs that come from a Sigmoid, at most rearranged or multiplied since."""
     found: set[str] = set()
     for node in graph.node:
         passed_on = node.op_type in _KEEPING_SCALE and not found.isdisjoint(node.input)

@@ -50,6 +50,16 @@ def test_tables_are_found_in_bodies_and_functions_and_behind_arithmetic(plan):
     assert [each.values.high for each in only(found).values()] == [10, 4, 15]
 
 
+def test_a_table_that_is_scanned_is_indexed_one_row_at_a_time(plan):
+    found = plan(
+        """g (int64[3,8] ids) => (y) {
+            y = Scan(tables, ids) <num_scan_inputs = 2, body = body (float[6,4] t, int64[8] i) =>
+                (float[8,4] rows) { rows = Gather(t, i) }> }""",
+        tables=(3, 6, 4),
+    )
+    assert (only(found)["ids"].values.high, found.trials) == (5, 1)
+
+
 def test_edges_index_the_nodes_of_another_input(plan):
     text = "g (float[p,4] a, int64[2,q] b) => (y) { y = Gather(a, b) }"
     inputs = only(plan(text, {"dims": {"p": 50}}))

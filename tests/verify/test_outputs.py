@@ -177,6 +177,17 @@ def test_what_cannot_flip_is_no_decision(body):
     assert decisions_behind(Dataflow(Graph(model)), "y") == []
 
 
+def test_a_decision_is_found_behind_the_condition_that_ends_a_loop():
+    model = graphs.build(
+        """g (float x, int64 n, bool start, float a) => (float y) {
+            s = Exp(x)  again = Greater(s, x)
+            y = Loop(n, start, a) <body = body (int64 i, bool go, float b) => (bool on, float c) {
+                on = Identity(again)  c = Add(b, b) }> }"""
+    )
+    (decision,) = decisions_behind(Dataflow(Graph(model)), "y")
+    assert decision.op_type == "Greater"
+
+
 def test_values_of_every_kind_survive_the_file(tmp_path):
     raw = RawTensor(16, (2,), b"abcd")
     text = np.array([["é\n", ""]], object)

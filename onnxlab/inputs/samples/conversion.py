@@ -39,8 +39,7 @@ class SampleConverter:
         return InputError("sample_misfit", f"{message}and the model declares {wanted}.", hint)
 
     def convert(self, value: Any) -> Any:
-        """Return the value as a probe is fed it, or raise InputError if the model cannot take
-        it."""
+        """Return the value as a probe is fed it. Raises InputError if it does not fit."""
         declared = self.declared
         if value is None:
             return None

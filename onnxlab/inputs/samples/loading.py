@@ -40,8 +40,7 @@ class LoadedSamples:
 
 
 def _even_out(samples: list[Sample], inputs: Signature) -> None:
-    """Give every sample the same inputs, in the model's order. Only optional ones may be
-    lacking."""
+    """Give every sample the same inputs, in the model's order. Optional ones may be absent."""
     covered = [each for each in inputs if any(each.name in sample.inputs for sample in samples)]
     for sample in samples:
         if lacking := [d.name for d in covered if d.name not in sample.inputs and not d.optional]:

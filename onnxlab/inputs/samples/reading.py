@@ -164,8 +164,7 @@ class SampleReader:
 
 
 def _attach_expected(samples: list[Sample], results: list[Sample]) -> None:
-    """Give each sample its expected outputs: by name if both sides' names agree, or else in
-    order."""
+    """Give each sample its expected outputs: by name if the names agree, or else in order."""
     if len(samples) != len(results):
         message = (
             f"The inputs make {len(samples)} samples ({listing((s.name for s in samples), 5)}), "

@@ -55,8 +55,8 @@ class AxisUse:
         AxisRole
         | Literal[
             "exactly",  # The axis must be `size` long.
-            "at_least",  # It must be `size` long or longer.
-            "joined",  # It is concatenated, as the operand at the position `size`.
+            "at_least",  # The axis must be `size` long or longer.
+            "joined",  # The axis is concatenated, as the operand at the position `size`.
             "indexed",  # A computed value picks entries along it.
             "cut",  # A computed value slices or splits it, as number `size` of the axes cut.
             "unbatched",  # The model adds a batch axis in front of it.

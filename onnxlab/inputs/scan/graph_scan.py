@@ -10,7 +10,7 @@ from onnxlab.inputs.scan.operands import WORK_OPERANDS
 from onnxlab.inputs.scan.roles import AxisRole
 from onnxlab.inputs.scan.trees import Thresholds, find_thresholds
 from onnxlab.inputs.scan.value_uses import ValueUse
-from onnxlab.model.ir_graph import Value
+from onnxlab.model.ir_graph import Node, Value
 from onnxlab.schema.signature import Declared, Dim
 
 SEQUENCE_LENGTH = -1
@@ -91,6 +91,11 @@ class GraphScan:
     flow: Dataflow
     inputs: dict[str, ScannedInput]
     symbols: list[SizeSymbol]
+
+    def axes_used_at(self, node: Node, kind: str) -> list[Axis]:
+        """Return the inputs' axes that this node uses in this way."""
+        axes = (axis for input_ in self.inputs.values() for axis in input_.axes)
+        return [axis for axis in axes if any(use.node is node for use in axis.used_as(kind))]
 
     @cached_property
     def roles(self) -> set[AxisRole]:

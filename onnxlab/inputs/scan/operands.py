@@ -105,7 +105,7 @@ class OperatorParameter(NamedTuple):
 
     what: str
     usual: tuple[float, ...]
-    """Its common values, the likeliest first."""
+    """The common values, the likeliest first."""
 
 
 PARAMETERS: dict[Operand, OperatorParameter] = {

@@ -146,8 +146,7 @@ def _predicts_durations(flow: Dataflow, inputs: dict[str, ScannedInput]) -> bool
 
 
 def _has_one_name_for_all_axes(input_: ScannedInput) -> bool:
-    """Whether the exporter gave every free axis one name, such as `dynamic`, which then ties
-    nothing.
+    """Whether the exporter gave all free axes one name, such as `dynamic`, which ties nothing.
 
     Only a matrix of numbers, such as a graph's adjacency, is likely to be square.
     """
@@ -166,7 +165,7 @@ def _with_stated_sides(flow: Dataflow, symbols: list[SizeSymbol]) -> list[SizeSy
     sides = [each for each in numbers if MOST_CHANNELS < each <= _LARGEST_STATED_SIDE][-2:]
     images = [each for each in symbols if each.role == "image"][:2]
     if len(images) == 1 and len(set(sides)) > 1:
-        return symbols  # It does not say which side is the free one.
+        return symbols  # The metadata does not say which side is the free one.
     stated = dict(zip(images, sides * 2, strict=False))
     return [replace(each, stated=stated[each]) if each in stated else each for each in symbols]
 

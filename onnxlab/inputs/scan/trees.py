@@ -129,8 +129,7 @@ def find_thresholds(flow: Dataflow, widths: Mapping[str, int]) -> dict[str, Thre
 
 
 def _between(thresholds: Sequence[float], *, as_integers: bool) -> Values:
-    """Return values from below the lowest threshold to above the highest, denser where those
-    are."""
+    """Return values from below the lowest threshold to above the highest, at their density."""
     distinct = np.unique(thresholds)
     margin = np.ptp(distinct) / len(distinct) / 2 or max(0.5, abs(distinct[0]) / 10)
     margin = max(1, margin) if as_integers else margin

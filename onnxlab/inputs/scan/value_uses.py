@@ -38,7 +38,7 @@ ValueUseKind = (
         "sought",  # Items: a token whose place is looked up.
         "unmasking",  # Items: the value that hides nothing.
         "threshold",  # Items: the constant on the other side of the comparison, if it is one.
-        "factor",  # It multiplies a computed value.
+        "factor",  # A factor of a computed value.
         "file",  # The bytes of an encoded image, sound or the like.
         "offsets",  # Where runs of another input start. Items: whether the last is an end.
         "summed",  # A running total is taken of them, as of durations.
@@ -86,7 +86,8 @@ def _items(found: np.ndarray | list[bytes | float] | None) -> tuple[Item, ...]:
 
 def _vocabulary(node: Node, *, text: bool) -> tuple[Item, ...]:
     """Return the strings (with `text`) or the numbers that an encoder node knows."""
-    for name in VOCABULARIES:
+    present = {each.name for each in node.proto.attribute}
+    for name in filter(present.__contains__, VOCABULARIES):
         listed = node.attribute(name)
         items = _items(elements_of(listed) if isinstance(listed, onnx.TensorProto) else listed)
         if items and isinstance(items[0], str) == text:

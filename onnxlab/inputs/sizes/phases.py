@@ -98,8 +98,7 @@ def _decoder_phases(decoder: Decoder, given: Given) -> list[Phase]:
 
 
 def _plain_phases(scan: GraphScan, given: Given) -> list[Phase]:
-    """Return one phase or, if there are flags, one for each If's first branch and one for its
-    second."""
+    """Return one phase or, if there are flags, two: for each If's first and second branch."""
     transforms = {flag.name: flag.used_as("flag")[0].transform for flag in _flags(scan, given)}
     phases = []
     for side in (True, False) if transforms else ():

@@ -103,7 +103,7 @@ class Sizing:
         if demand:
             return Size(demand.size, f"{demand.operator} reads that many", guessed=True)
         if role == "total":
-            return Size(0, "")  # It is worked out last.
+            return Size(0, "")  # `_derive` works it out, from the other sizes.
         if (size := self._given_by_role.get(role)) is not None:
             return Size(size, "as given for a like axis", guessed=True)
         if role in self._phase.sizes:

@@ -56,14 +56,14 @@ class Proposal:
 
     def refilled(self, inputs: list[ScannedInput], number: int, why: str) -> "Proposal":
         """Return the proposal with each of these inputs at its filling of this number."""
-        return replace(self, picks={**self.picks, **{o.name: (number, why) for o in inputs}})
+        return replace(self, picks={**self.picks, **{i.name: (number, why) for i in inputs}})
 
     def fillings(self, input_: ScannedInput) -> list[Filling]:
         """Return the ways to fill an input, the likeliest first.
 
         An input that the user or the phase has set has only one.
         """
-        name, scan = input_.name, self.phase.scan
+        name, scan = input_.name, self.scan
         if name in self.given.real:
             absent = self.given.real[name] is None
             return [Filling(Values(kind="absent" if absent else "real"), GIVEN, guessed=False)]
@@ -129,5 +129,5 @@ class Proposal:
     @cached_property
     def scenario(self) -> Scenario:
         name = " ".join(filter(None, (self.phase.name, self.given.label))) or "default"
-        inputs = self.phase.scan.inputs.values()
+        inputs = self.scan.inputs.values()
         return Scenario(name=name, inputs=[self._planned_input(input_) for input_ in inputs])

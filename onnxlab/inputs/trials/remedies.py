@@ -163,8 +163,7 @@ def _numbers_in(message: str) -> list[int]:
 
 
 def _derived_sizes(size: int, numbers: list[int], axes: int) -> Iterator[float]:
-    """Yield the sizes that would turn one number of the message into another, the likeliest
-    first."""
+    """Yield the sizes that would turn one number of the message into another."""
     pairs = list(itertools.permutations(numbers, 2))
     pairs.sort(key=lambda pair: pair[0] != size)
     if size in numbers or axes == 1:

@@ -18,6 +18,7 @@ from onnxlab.inputs.scan.graph_scan import GraphScan
 from onnxlab.inputs.search import Trial, TrialRun
 from onnxlab.inputs.trials.proposal import Proposal
 from onnxlab.inputs.trials.remedies import Remedies
+from onnxlab.schema.input_plan import Values
 
 MOST_TRIALS = 400
 PATIENCE_S = 120
@@ -29,6 +30,8 @@ _LONGEST_CHAIN = 3
 """How many times in a row a failure of a known kind is followed up."""
 _MOST_RESTORED = 4
 _FLAWLESS = (True, True, 0)
+"""The `merit` of a trial that no other can beat."""
+
 WorkOf = Callable[[Sequence[Mapping[str, Any]]], list[int]]
 """Returns for each feed the bytes that the model's nodes read and write, a measure of work that no
 host's speed changes. The list is empty if they cannot be counted."""
@@ -48,14 +51,13 @@ class Search:
         self._seen: set[str] = set()
         self._failures: set[tuple[str, str]] = set()
         self._queue: list[tuple[float, int, int, Iterator[Proposal]]] = []
-        """A heap of remedies: minus their priority, a ticket for ties, their chain's length."""
+        """A heap of remedies, each after its negated priority, a ticket and its chain's length."""
         self._ticket = itertools.count()
         self._furthest: Trial | None = None
         self.trials = 0
 
     def best(self) -> Trial:
-        """Return the best trial or, if nothing runs, the earliest whose failure no other got
-        past."""
+        """Return the best trial or, if none ran, the earliest one that no other got past."""
         best = self._try(self._first, chain=0)
         assert best
         deadline, runs = time.monotonic() + PATIENCE_S, 0
@@ -102,8 +104,7 @@ class Search:
         return trial
 
     def _queue_remedies(self, trial: Trial, chain: int) -> None:
-        """Queue the remedies for a trial, so that the failure deepest in the graph is followed
-        first.
+        """Queue a trial's remedies. The failure deepest in the graph is followed first.
 
         A new kind of failure is progress, and gets every remedy. A known kind gets only those that
         its own message suggests, or the search would grow exponentially.
@@ -114,10 +115,8 @@ class Search:
         self._failures.add(kind)
         if outcome.flaws and new:
             name, flaw = next(iter(outcome.flaws.items()))
-            remedies = Remedies(
-                trial.proposal, trial.suspects, f"the output {name} was {flaw} at first"
-            )
-            self._push(math.inf, 0, remedies.other_values())
+            why = f"the output {name} was {flaw} at first"
+            self._push(math.inf, 0, Remedies(trial.proposal, trial.suspects, why).other_values())
         elif outcome.error and (new or chain < _LONGEST_CHAIN):
             why = f"{trial.failed_at or 'the model'} failed"
             remedies = Remedies(trial.proposal, trial.suspects, why, outcome.error)
@@ -148,14 +147,17 @@ def avoid_shortcuts(trial: Trial, run_trial: TrialRun, work_of: WorkOf) -> Trial
     """
     proposal = trial.proposal
     remedies = Remedies(proposal, _deciding_inputs(proposal.scan), "most of the model was skipped")
-    seen, others = [[each.values for each in proposal.scenario.inputs]], []
-    unseen = (
-        d for d in remedies.other_values() if [e.values for e in d.scenario.inputs] not in seen
-    )
+
+    def values_of(filled: Proposal) -> list[Values]:
+        return [each.values for each in filled.scenario.inputs]
+
+    seen, others = [values_of(proposal)], []
+    unseen = (each for each in remedies.other_values() if values_of(each) not in seen)
     for other in itertools.islice(unseen, _MOST_OTHER_FILLINGS):
-        seen.append([each.values for each in other.scenario.inputs])
+        seen.append(values_of(other))
         found = replace(trial, proposal=other, outcome=run_trial(other.scenario, other.given.real))
-        others += [found] * (found.merit >= trial.merit)
+        if found.merit >= trial.merit:
+            others.append(found)
     if not others:
         return trial
     feeds = [generate(each.proposal.scenario, proposal.given.real) for each in (trial, *others)]

@@ -1,5 +1,4 @@
-"""Proposes values for the small inputs that control a model: lengths, sizes, parameters and
-rates."""
+"""Proposes values for the small inputs that control a model, such as lengths and sizes."""
 
 import math
 from collections.abc import Iterator
@@ -70,14 +69,10 @@ class ControlRules:
             return
         found = []
         for column in range(self._count):
-            uses = [
-                n
-                for n in input_.value_uses
-                if n.transform.columns in ((column,), (column - self._count,))
-            ]
-            alone = ControlRules(
-                replace(input_, axes=[], value_uses=uses), self._scan, self._sizing
-            )
+            only_this = ((column,), (column - self._count,))
+            uses = [use for use in input_.value_uses if use.transform.columns in only_this]
+            element = replace(input_, axes=[], value_uses=uses)
+            alone = ControlRules(element, self._scan, self._sizing)
             found.append(next((each for each in alone.fillings() if uses), None))
         if reasons := [each.reason for each in found if each]:
             items = [
@@ -103,28 +98,21 @@ class ControlRules:
             for use in self._input.used_as(kind)[:1]:
                 yield self._arriving_as(use, value, reason, guessed=False)
         for use in self._input.used_as("most_tokens", "least_tokens")[:1]:
-            inputs = self._scan.flow.inputs
-            prompts = (
-                o for o in self._others if inputs[o.name] is use.node.input(0) and not o.is_float
-            )
+            values, ids = self._scan.flow.inputs, use.node.input(0)
+            prompts = (o for o in self._others if values[o.name] is ids and not o.is_float)
             prompt = next((self._sizing.of(o.axes[-1]).value for o in prompts if o.axes), 0)
             for more in (_GENERATED_TOKENS, 4):
                 reason = f"{use.operator} generates about {more} tokens"
                 yield self._arriving_as(use, prompt + more - (use.kind == "least_tokens"), reason)
 
     def _cuts(self) -> Iterator[Filling]:
-        """Propose the ends of a Slice, or the parts of a Split, that take in all of another
-        input."""
+        """Propose the ends of a Slice, or the parts of a Split, that keep all of another input."""
         for use in self._input.used_as("length", "parts"):
-            uses = (
-                (axis, axis_use)
-                for o in self._others
-                for axis in o.axes
-                for axis_use in axis.used_as("cut")
-            )
             cut = {
                 axis_use.size: self._sizing.of(axis).value
-                for axis, axis_use in uses
+                for other in self._others
+                for axis in other.axes
+                for axis_use in axis.used_as("cut")
                 if axis_use.node is use.node
             }
             sizes = [cut[number] for number in sorted(cut)]
@@ -140,12 +128,8 @@ class ControlRules:
         def evidence(axis: Axis) -> tuple[bool, bool, bool, bool]:
             timed = axis.used_as("sequence", "audio")
             role = self._sizing.role(axis) in TIME_ROLES and self._sizing.role(axis) != "past"
-            return (
-                any(axis_use.node in nodes for axis_use in timed),
-                axis.dim == name,
-                role,
-                bool(timed),
-            )
+            meets_this_input = any(axis_use.node in nodes for axis_use in timed)
+            return meets_this_input, axis.dim == name, role, bool(timed)
 
         def rank(axis: Axis) -> tuple[object, ...]:
             likeness = SequenceMatcher(None, name, axis.input).find_longest_match().size
@@ -162,16 +146,14 @@ class ControlRules:
         hinted = not input_.is_float and input_.named_like("len(gth)?s?($|[^a-z])|^len")
         if input_.named_like("past|cache|offset") and self._sizing.past and not input_.is_float:
             yield Filling(constant(input_, [self._sizing.past]), "the tokens in the cache")
-        # onnxruntime's attention operators take a mask of rank 1 as lengths.
-        stated = input_.used_as("length") or (
-            input_.used_as("mask") if len(input_.axes) == 1 else []
-        )
+        stated = input_.used_as("length")
+        if not stated and len(input_.axes) == 1:
+            stated = input_.used_as("mask")  # The attention operators take it as lengths.
         if stated or hinted or (self._count == 1 and input_.used_as("trips", "shape")):
             for number, axis in enumerate(self._time_axes(any_axis=bool(stated or hinted))):
                 size, where = self._sizing.of(axis).value, f"{axis} in {axis.input}"
-                sure = stated and (
-                    self._sizing.role(axis) in TIME_ROLES or axis.used_as("sequence")
-                )
+                is_time = self._sizing.role(axis) in TIME_ROLES or axis.used_as("sequence")
+                sure = stated and is_time
                 yield Filling(constant(input_, [size]), f"the whole length of {where}", not sure)
                 # A strided layer can leave fewer frames than the model's own arithmetic expects.
                 for less in () if number else (size - 1, size * 7 // 8, size // 2):
@@ -185,14 +167,10 @@ class ControlRules:
         return sorted(shapes, key=math.prod, reverse=True)
 
     def _reshape_target(self, use: ValueUse) -> list[int]:
-        """Return a Reshape's target: the sizes that later operators need, and -1 for the last
-        other."""
+        """Return the sizes that the operators after a Reshape need, with -1 in one open place."""
         output, count = use.node.outputs[0], self._count
-        uses = (trace_axis(self._scan.flow, output, axis, count) for axis in range(count))
-        sizes = [
-            next((axis_use.size for axis_use in each if axis_use.kind == "exactly"), 0)
-            for each in uses
-        ]
+        traces = (trace_axis(self._scan.flow, output, axis, count) for axis in range(count))
+        sizes = [next((u.size for u in trace if u.kind == "exactly"), 0) for trace in traces]
         last_open = max((axis for axis in range(count) if not sizes[axis]), default=None)
         return [-1 if axis == last_open else size or 1 for axis, size in enumerate(sizes)]
 
@@ -213,11 +191,9 @@ class ControlRules:
             yield Filling(constant(input_, scales), f"{use.operator} doubles the sides")
         for use in input_.used_as("shape")[:1]:
             alike = [shape for shape in shapes if len(shape) == count][:2]
-            flat = (
-                [self._reshape_target(use)] if use.node.op_type == "Reshape" and count > 1 else []
-            )
+            flat = self._reshape_target(use) if use.node.op_type == "Reshape" and count > 1 else []
             boxes = [[*[1] * (count - 2), side, side][-count:] for side in _SIDES[1:]]
-            for shape in filter(None, (*alike, *flat, *boxes)):
+            for shape in filter(None, (*alike, flat, *boxes)):
                 yield Filling(constant(input_, shape), f"a shape for {use.operator}")
         for use in input_.used_as("axes")[:1]:
             yield Filling(Values(kind="ramp"), f"the axes of {use.operator}")

@@ -47,7 +47,7 @@ def _categories(input_: ScannedInput, sizing: Sizing, rest: Values) -> Iterator[
     Each column of a table can go to an encoder of its own. The other columns get `rest`.
     """
     if input_.declared.kind == "map":
-        return  # Its vocabulary is that of its keys.
+        return  # A map's vocabulary is that of its keys.
     uses = input_.used_as("vocabulary")
     if not uses:  # Exporters spell out a one-hot encoding as a comparison with every category.
         text, tests = input_.declared.dtype == "string", input_.used_as("compared")
@@ -73,16 +73,14 @@ def _categories(input_: ScannedInput, sizing: Sizing, rest: Values) -> Iterator[
 
 
 def _index_range(use: ValueUse, scan: GraphScan, sizing: Sizing) -> tuple[float, float, str] | None:
-    """Return the lowest and highest value that may arrive at a node, and the reason. None if
-    unknown."""
+    """Return the lowest and highest value that may reach a node, and why. None if unknown."""
     if use.kind == "clipped":
         return float(use.items[0]), float(use.items[1]), f"{use.operator} clips them"
     if use.items:
         rows = int(use.items[0])
         return 0, rows - 1, f"they index a table of {rows:,} in {use.operator}"
-    for axis in (axis for other in scan.inputs.values() for axis in other.axes):
-        if any(axis_use.node is use.node for axis_use in axis.used_as("indexed")):
-            return 0, sizing.of(axis).value - 1, f"they index {axis} of {axis.input}"
+    for axis in scan.axes_used_at(use.node, "indexed"):
+        return 0, sizing.of(axis).value - 1, f"they index {axis} of {axis.input}"
     return None
 
 
@@ -96,14 +94,10 @@ def _indices(input_: ScannedInput, scan: GraphScan, sizing: Sizing) -> Iterator[
         if not (limit := _index_range(use, scan, sizing)):
             unsure = f"they index something of unknown size in {use.operator}"
             continue
-        ends = sorted(
-            [
-                use.transform.inverse(limit[0]),
-                use.transform.inverse(limit[1] - use.transform.spread),
-            ]
-        )
+        first, last, why = limit
+        ends = sorted(map(use.transform.inverse, (first, last - use.transform.spread)))
         if ends[1] < high:
-            high, reason = ends[1], limit[2]
+            high, reason = ends[1], why
         low = max(low, ends[0])
     # Ids that are shifted up on their way still start at 0.
     low = max(low, int(bool(input_.used_as("divisor")))) if high >= 1 else low
@@ -131,98 +125,67 @@ def _coordinates(input_: ScannedInput, sizing: Sizing) -> Iterator[Filling]:
     width = sizing.of(input_.axes[-1]).value if len(input_.axes) > 1 else 0
     for use in input_.used_as("coordinates")[:1]:
         sizes = [int(size) for size in use.items[:width]]
-        if (
-            use.transform.keeps_last_axis
-            and use.transform.is_identity
-            and 1 < width == len(sizes)
-            and min(sizes) > 0
-        ):
+        unchanged = use.transform.keeps_last_axis and use.transform.is_identity
+        if unchanged and 1 < width == len(sizes) and min(sizes) > 0:
             values = integers(0, sizes[0] - 1)
             values.columns = {n: integers(0, size - 1) for n, size in enumerate(sizes) if n}
             values.distinct = bool(input_.used_as("slots"))
-            yield Filling(
-                values, f"they point into a grid of {shape_text(sizes)} in {use.operator}", False
-            )
+            reason = f"they point into a grid of {shape_text(sizes)} in {use.operator}"
+            yield Filling(values, reason, guessed=False)
 
 
 def _flattened_coordinates(input_: ScannedInput, scan: GraphScan) -> Iterator[Filling]:
     """Propose coordinates that are combined into one index, as in `y * width + x`."""
-    narrow = (
-        len(input_.axes) > 1 and input_.axes[-1].dim in (2, 3, 4) and "int" in input_.declared.dtype
-    )
-    for side in _GRID_SIDES if narrow and input_.name in scan.scatter_inputs else ():
-        yield Filling(integers(0, side - 1), "places on a grid, for a scatter")
+    narrow = len(input_.axes) > 1 and input_.axes[-1].dim in (2, 3, 4)
+    if narrow and "int" in input_.declared.dtype and input_.name in scan.scatter_inputs:
+        for side in _GRID_SIDES:
+            yield Filling(integers(0, side - 1), "places on a grid, for a scatter")
 
 
 def _offsets(input_: ScannedInput, scan: GraphScan, sizing: Sizing) -> Iterator[Filling]:
     """Propose the offsets that cut another input's ids into bags of equal size."""
     for use in input_.used_as("offsets")[:1] if input_.axes else ():
-        axes = (axis for other in scan.inputs.values() for axis in other.axes)
-        cut = [
-            axis
-            for axis in axes
-            if any(axis_use.node is use.node for axis_use in axis.used_as("cut"))
-        ]
+        cut = scan.axes_used_at(use.node, "cut")
         if cut and (count := sizing.of(input_.axes[-1]).value):
             ids = sizing.of(cut[0]).value
             last = ids if use.items[0] else ids * (count - 1) // count
-            yield Filling(
-                Values(kind="rising", high=last), f"bags of equal size for {use.operator}"
-            )
+            reason = f"bags of equal size for {use.operator}"
+            yield Filling(Values(kind="rising", high=last), reason)
 
 
 def _work_amounts(input_: ScannedInput, scan: GraphScan) -> Iterator[Filling]:
     """Propose numbers that set how much work follows, for which 1 would leave almost none."""
-    single = all(axis.dim == 1 for axis in input_.axes) and not input_.is_float
-    if (
-        input_.declared.dtype == "bool"
-        or input_.used_as("data")
-        or input_.name not in scan.work_inputs
-    ):
+    is_number = input_.declared.dtype != "bool" and not input_.used_as("data")
+    if not (is_number and input_.name in scan.work_inputs):
         return
-    if single:
+    if all(axis.dim == 1 for axis in input_.axes) and not input_.is_float:
         yield Filling(constant(input_, [_USUAL_AMOUNT]), "it sets how much work follows")
-    elif input_.used_as("summed", "shape", "parameter") and any(
-        axis.free for axis in input_.axes[-1:]
-    ):
-        yield Filling(
-            integers(*_FRAMES_PER_TOKEN), "durations, which set the length of what follows"
-        )
+    elif input_.used_as("summed", "shape", "parameter") and input_.axes and input_.axes[-1].free:
+        reason = "durations, which set the length of what follows"
+        yield Filling(integers(*_FRAMES_PER_TOKEN), reason)
 
 
 def _masks(input_: ScannedInput) -> Iterator[Filling]:
     """Propose a mask that hides nothing, whether the model takes 1 or 0 for that."""
-    hinted = input_.named_like("mask")
+    hinted, reason = input_.named_like("mask"), "a mask that hides nothing"
     for use in input_.used_as("unmasking"):
         value = use.transform.inverse(float(use.items[0]))
         if value in (0, 1) and (hinted or not input_.used_as("data")):
-            yield Filling(
-                constant(input_, [value]), f"a mask that hides nothing in {use.operator}", False
-            )
+            yield Filling(constant(input_, [value]), f"{reason} in {use.operator}", guessed=False)
             return
     for use in input_.used_as("mask")[:1]:
-        added = input_.is_float and not use.node.domain
-        yield Filling(
-            constant(input_, [not added]), f"a mask that hides nothing in {use.operator}", False
-        )
-    spread = (
-        any(not use.transform.keeps_last_axis for use in input_.used_as("factor"))
-        and len(input_.axes) == 2
-    )
-    if (hinted or spread) and not input_.used_as("data"):
-        yield Filling(constant(input_, [1]), "a mask that hides nothing")
+        added = input_.is_float and not use.node.domain  # ONNX adds a float mask to the scores.
+        yield Filling(constant(input_, [not added]), f"{reason} in {use.operator}", guessed=False)
+    spread = any(not use.transform.keeps_last_axis for use in input_.used_as("factor"))
+    if (hinted or (spread and len(input_.axes) == 2)) and not input_.used_as("data"):
+        yield Filling(constant(input_, [1]), reason)
 
 
 def _voices(input_: ScannedInput, scan: GraphScan, sizing: Sizing) -> Iterator[Filling]:
     """Propose a speaker's embedding of about length 1. A longer one predicts absurd durations."""
     one_vector = all(sizing.of(axis).value == 1 for axis in input_.axes[:-1])
-    if (
-        "speech" in scan.roles
-        and input_.is_float
-        and input_.axes
-        and one_vector
-        and not input_.axes[-1].free
-    ):
+    fixed_width = bool(input_.axes) and not input_.axes[-1].free
+    if "speech" in scan.roles and input_.is_float and one_vector and fixed_width:
         bound = round(math.sqrt(3 / max(3, sizing.of(input_.axes[-1]).value)), 3)
         yield Filling(uniform(-bound, bound), "a voice, as a vector of length 1")
 
@@ -245,9 +208,8 @@ def _floats(input_: ScannedInput) -> Iterator[Filling]:
     for use in input_.used_as("positive", "divisor")[:1]:
         if use.transform.scale > 0 and use.transform.offset <= 1:
             low = max(0, use.transform.inverse(1))
-            yield Filling(
-                uniform(low, low + 1), f"{use.operator} needs them positive", guessed=False
-            )
+            reason = f"{use.operator} needs them positive"
+            yield Filling(uniform(low, low + 1), reason, guessed=False)
     if not input_.axes or all(axis.dim == 1 for axis in input_.axes):
         yield Filling(constant(input_, [0.5]), "nothing limits it")
     yield Filling(uniform(-1, 1), "nothing limits them", guessed=False)
@@ -265,11 +227,8 @@ def _whole_numbers(input_: ScannedInput) -> Iterator[Filling]:
             low = max(1, math.ceil(use.transform.inverse(1)))
             yield Filling(integers(low, low + 6), f"{use.operator} divides by them", guessed=False)
         if representable[-1] < 2**16 and (input_.used_as("data") or len(input_.axes) > 2):
-            yield Filling(
-                integers(representable[0], representable[-1]),
-                "all that the type holds",
-                guessed=False,
-            )
+            values = integers(representable[0], representable[-1])
+            yield Filling(values, "all that the type holds", guessed=False)
         elif input_.used_as("data"):
             yield Filling(integers(0, 9), "small numbers for arithmetic")
     yield Filling(constant(input_, [1]), "valid as a mask, a count and most indices")
@@ -282,21 +241,20 @@ def data_fillings(input_: ScannedInput, scan: GraphScan, sizing: Sizing) -> Iter
     if input_.declared.dtype == "string":
         plain = Values(kind="choice", items=_PLAIN_WORDS)
         digits = Filling(integers(0, 9), "they are read as numbers", guessed=False)
-        yield from _categories(
-            input_, sizing, digits.values if input_.used_as("numeral") else plain
-        )
-        yield from [digits] if input_.used_as("numeral") else []
+        is_numeral = input_.used_as("numeral")
+        yield from _categories(input_, sizing, digits.values if is_numeral else plain)
+        if is_numeral:
+            yield digits
         yield Filling(plain, "plain words")
         return
     if input_.used_as("file"):
         yield _encoded_file(input_, sizing)
         return
     yield from _categories(input_, sizing, uniform(-1, 1) if input_.is_float else integers(0, 1))
-    if input_.used_as("positions") or (
-        not input_.is_float and input_.named_like("position|^pos_?id")
-    ):
-        reason = "consecutive positions"
-        yield Filling(Values(kind="ramp", low=sizing.past), reason, not input_.used_as("positions"))
+    positions = input_.used_as("positions")
+    if positions or (not input_.is_float and input_.named_like("position|^pos_?id")):
+        ramp = Values(kind="ramp", low=sizing.past)
+        yield Filling(ramp, "consecutive positions", guessed=not positions)
     if input_.used_as("slots") and len(input_.axes) == 1:
         yield Filling(Values(kind="ramp"), "a slot of its own for each")
     yield from _offsets(input_, scan, sizing)
@@ -310,9 +268,8 @@ def data_fillings(input_: ScannedInput, scan: GraphScan, sizing: Sizing) -> Iter
     if thresholds := scan.thresholds.get(input_.name):
         width = sizing.of(input_.axes[-1]).value
         if within := {column: each for column, each in thresholds.items() if column < width}:
-            yield Filling(
-                spanning(within, as_integers=not input_.is_float), "they span the trees' thresholds"
-            )
+            values = spanning(within, as_integers=not input_.is_float)
+            yield Filling(values, "they span the trees' thresholds")
     yield from _flattened_coordinates(input_, scan)
     yield from _work_amounts(input_, scan)
     yield from _voices(input_, scan, sizing)

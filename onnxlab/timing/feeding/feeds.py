@@ -16,6 +16,7 @@ from onnxlab.inputs.samples.loading import LoadedSamples, load_samples
 from onnxlab.inputs.samples.reading import Sample
 from onnxlab.model.bundle import Bundle
 from onnxlab.model.graph import signature
+from onnxlab.model.ir_graph import Graph
 from onnxlab.schema.document import Notice
 from onnxlab.schema.input_plan import InputPlan, Scenario, shape_text, tensor_shapes
 from onnxlab.schema.job_request import Order
@@ -98,7 +99,7 @@ class Feeds:
             if notice := _varying_shapes(self.samples.samples):
                 result.shapes_vary = True
                 result.warnings.append(notice)
-        if is_nearest:  # Its own shapes may stay the same while the samples' vary, or the reverse.
+        if is_nearest:  # This model's shapes need not vary where the samples' do.
             result.shapes_vary = len({repr(each.scenario.shapes) for each in recipes}) > 1
         return result
 
@@ -146,14 +147,14 @@ def plan_feeds(
         pairs = zip(sweep(*asked, sample.inputs), sweep(*asked), strict=True)
         return [replace(point, label=bare.label) for point, bare in pairs]
 
-    first_points = points(samples[0])
+    graph, first_points = Graph(model), points(samples[0])
     with open_trials(context, bundle) as session:
-        plan = session.plan(model, first_points, also)
+        plan = session.plan(graph, first_points, also)
         plans = {repr(samples[0].shapes): plan}
         for sample in samples:
             # A mask or a length that was planned around one shape does not suit another.
             if len(sample.inputs) < len(inputs) and repr(sample.shapes) not in plans:
-                plans[repr(sample.shapes)] = own = session.plan(model, points(sample), also)
+                plans[repr(sample.shapes)] = own = session.plan(graph, points(sample), also)
                 _check_same_scenarios(own, plan, sample)
     recipes = [
         [FeedRecipe(plans.get(repr(s.shapes), plan).scenarios[number], s.inputs) for s in samples]

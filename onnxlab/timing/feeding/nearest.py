@@ -13,6 +13,7 @@ from onnxlab.errors import InputError, TooLargeError, listing
 from onnxlab.inputs.overrides import GIVEN, Given, read_values
 from onnxlab.inputs.pairing import can_feed, paired_inputs, shapes_agree, translate
 from onnxlab.model.graph import signature
+from onnxlab.model.ir_graph import Graph
 from onnxlab.schema.document import Notice
 from onnxlab.schema.input_plan import InputPlan, Item, Scenario, Values, tensor_shapes
 from onnxlab.schema.signature import Declared, Dim
@@ -89,7 +90,8 @@ class _NearestPlanner:
         values: Mapping[str, list[Item]],
     ) -> None:
         self._session = session
-        self._model = model
+        self._side = model.side
+        self._graph = Graph(model.proto)
         self._own_inputs = signature(model.proto)
         self._wanted_inputs = signature(candidate.proto)
         self._pairs = [(wanted, own) for own, wanted in paired_inputs(model.proto, candidate.proto)]
@@ -177,10 +179,10 @@ class _NearestPlanner:
         for given in points:
             if (sizes := repr((given.dims, given.shapes))) in plans:
                 continue
-            plans[sizes] = plan = self._session.plan(self._model.proto, [given])
+            plans[sizes] = plan = self._session.plan(self._graph, [given])
             # Of several, such as a decoder's prefill and decode, keep the one that was asked for.
             chosen = max(plan.scenarios, key=lambda each: each.name in wanted.name)
-            chosen.name = f"{self._model.side}: {name}"
+            chosen.name = f"{self._side}: {name}"
             plan.scenarios = [chosen]
             axes = (axis for each in chosen.inputs for axis in each.free_axes)
             taken = {axis.name for axis in axes if axis.reason == GIVEN}

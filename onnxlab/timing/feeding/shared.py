@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from onnxlab.errors import InputError, TooLargeError
-from onnxlab.inputs.pairing import narrowed, pair, translate
+from onnxlab.inputs.pairing import pair_for_feeding, translate, with_axes_fixed_like
 from onnxlab.schema.job_request import Order
 from onnxlab.schema.results import RivalSide, Side
 from onnxlab.schema.samples import LocalSamples
@@ -31,7 +31,7 @@ class _Loan(NamedTuple):
 
 def _lend(lead: ComparedModel, feeds: Feeds, borrower: ComparedModel) -> _Loan | None:
     """Try the lead's feeds on another model. None if it runs none of their scenarios."""
-    pairs = pair(lead.proto, borrower.proto)
+    pairs = pair_for_feeding(lead.proto, borrower.proto)
     if pairs is None:
         return None
     scenarios = feeds.plan.scenarios
@@ -78,11 +78,11 @@ class _SharedPlanSearch:
 
     def _plan(self, lead: ComparedModel, other: ComparedModel, *, try_both: bool) -> Feeds | None:
         """Plan the lead's feeds. With `try_both`, every trial must run on the other model too."""
-        pairs = pair(lead.proto, other.proto)
+        pairs = pair_for_feeding(lead.proto, other.proto)
         if pairs is None or (self.samples and lead is not self.candidate):
             return None
         given = {*self.request.dims, *self.request.shapes}
-        proto = lead.proto if self.samples else narrowed(lead.proto, pairs, given)
+        proto = lead.proto if self.samples else with_axes_fixed_like(lead.proto, pairs, given)
         arguments = lead.context, lead.bundle, proto, self.request, self.samples
         # The spec was checked against the candidate, and may name what a reference version lacks.
         with contextlib.suppress(InputError):

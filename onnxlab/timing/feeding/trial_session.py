@@ -16,6 +16,7 @@ from onnxlab.inputs.scan.dataflow import trial_name
 from onnxlab.inputs.search import TrialOutcome
 from onnxlab.inputs.working_copy import NodeEdit, write_copy
 from onnxlab.model.bundle import Bundle
+from onnxlab.model.ir_graph import Graph
 from onnxlab.probe.ort_mark import is_ort_format
 from onnxlab.probe.values import read_values, write_values
 from onnxlab.providers.names import CPU, provider_named
@@ -107,7 +108,7 @@ class TrialSession:
             self._probe.close()
 
     def plan(
-        self, model: onnx.ModelProto, points: list[Given], also: FeedTrial | None = None
+        self, model: Graph | onnx.ModelProto, points: list[Given], also: FeedTrial | None = None
     ) -> InputPlan:
         """Plan the model's inputs. `also` runs a second model, which they must suit too."""
         if not self.loads:
