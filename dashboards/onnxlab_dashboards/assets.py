@@ -12,7 +12,7 @@ from starlette.types import Scope
 
 
 def _package_folder(name: str) -> Path:
-    """Importing either would be slow, and nothing of their Python is needed."""
+    """Find a package without importing it, which would be slow and is not needed."""
     spec = importlib.util.find_spec(name)
     assert spec
     assert spec.origin
@@ -25,6 +25,8 @@ NETRON = _package_folder("netron")
 
 
 class _Files(StaticFiles):
+    """Serves only those files of a folder whose names have one of some endings."""
+
     def __init__(self, folder: Path, *endings: str) -> None:
         super().__init__(directory=folder, follow_symlink=True)  # An installer may link them.
         self._endings = endings
@@ -41,7 +43,10 @@ class _Files(StaticFiles):
 
 
 def mount(app: FastAPI) -> None:
-    """Netron's own page is not among them: as shipped, it calls other hosts."""
+    """Serve the static files.
+
+    Netron's own page is left out, since as shipped it calls other hosts.
+    """
     for path, files in (
         ("/static/plotly", _Files(PLOTLY.parent, PLOTLY.name)),
         ("/static", _Files(STATIC, ".css", ".js", ".svg")),

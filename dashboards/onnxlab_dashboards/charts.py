@@ -18,6 +18,8 @@ _WIDEST_LINEAR = 8
 
 
 class Dot(NamedTuple):
+    """A point of a chart, with the interval of its `y`, its hover text and its link."""
+
     x: float | str
     y: float
     low: float | None = None
@@ -26,12 +28,12 @@ class Dot(NamedTuple):
     url: str = ""
 
 
-def text(label: str) -> str:
-    """plotly.js reads tags and links in labels, and fills in %{...}."""
+def escaped(label: str) -> str:
+    """Escape a label, in which plotly.js would read tags and links, and fill in %{...}."""
     return html.escape(printable(label), quote=False).replace("%{", "%&#123;")
 
 
-def _look(number: int) -> dict[str, Any]:
+def _style(number: int) -> dict[str, Any]:
     colour = f"--series-{number % MOST_LINES}"
     return {
         "line": {"color": colour, "dash": _DASHES[number % len(_DASHES)], "width": 1.6},
@@ -41,7 +43,7 @@ def _look(number: int) -> dict[str, Any]:
 
 def axis(title: str, **more: Any) -> dict[str, Any]:
     lines = {"gridcolor": "--line", "linecolor": "--line", "zeroline": False}
-    return {"title": {"text": text(title), "standoff": 8}, "automargin": True, **lines, **more}
+    return {"title": {"text": escaped(title), "standoff": 8}, "automargin": True, **lines, **more}
 
 
 def log_axis(title: str, **more: Any) -> dict[str, Any]:
@@ -65,9 +67,9 @@ def figure(traces: list[dict[str, Any]], x: dict[str, Any], y: dict[str, Any]) -
     return {"data": traces, "layout": layout}
 
 
-def dots(name: str, points: Sequence[Dot], number: int = 0, mode: str = "markers") -> Figure:
-    """One trace, with the intervals that its points have."""
-    look = _look(number)
+def trace(name: str, points: Sequence[Dot], number: int = 0, mode: str = "markers") -> Figure:
+    """Return one series of points with their intervals. `number` chooses its colour and marker."""
+    style = _style(number)
     bars = {
         "array": [None if p.high is None else p.high - p.y for p in points],
         "arrayminus": [None if p.low is None else p.y - p.low for p in points],
@@ -75,34 +77,34 @@ def dots(name: str, points: Sequence[Dot], number: int = 0, mode: str = "markers
     return {
         "type": "scatter",
         "mode": mode,
-        "name": text(shortened(name, 60)),
-        "x": [text(p.x) if isinstance(p.x, str) else p.x for p in points],
+        "name": escaped(shortened(name, 60)),
+        "x": [escaped(p.x) if isinstance(p.x, str) else p.x for p in points],
         "y": [p.y for p in points],
-        "error_y": {**bars, "color": look["line"]["color"], "thickness": 1, "width": 3}
+        "error_y": {**bars, "color": style["line"]["color"], "thickness": 1, "width": 3}
         | {"visible": any(p.low is not None for p in points)},
-        "hovertext": ["<br>".join(map(text, p.label.split("\n"))) for p in points],
+        "hovertext": ["<br>".join(map(escaped, p.label.split("\n"))) for p in points],
         "hoverinfo": "text",
         "customdata": [p.url for p in points],
-        **look,
+        **style,
     }
 
 
 def distributions(timings_ms: Mapping[str, Sequence[float]]) -> Figure:
-    """Cumulative, so that no bin's width decides what is seen."""
+    """Draw timings as cumulative distributions, so that no bin's width decides what is seen."""
     traces, ends = [], []
     for number, (name, timings) in enumerate(timings_ms.items()):
         ordered, count = sorted(timings), len(timings)
         ranks = sorted({(count - 1) * step // _CURVE_POINTS for step in range(_CURVE_POINTS + 1)})
-        trace = {
+        curve = {
             "type": "scatter",
             "mode": "lines",
-            "name": text(shortened(name, 60)),
+            "name": escaped(shortened(name, 60)),
             "x": [float(f"{ordered[rank]:.4g}") for rank in (0, *ranks)],
             "y": [0, *(round(100 * (rank + 1) / count, 1) for rank in ranks)],
             "hovertemplate": "%{y}% took at most %{x} ms",
-            "line": _look(number)["line"] | {"shape": "hv"},
+            "line": _style(number)["line"] | {"shape": "hv"},
         }
-        traces.append(trace)
+        traces.append(curve)
         ends += [ordered[0], ordered[int(count * _SHOWN_SHARE)]]
     low, high = min(ends), max(ends)
     x = axis("ms", range=[low - (high - low) / 30, high + (high - low) / 30])
@@ -112,8 +114,9 @@ def distributions(timings_ms: Mapping[str, Sequence[float]]) -> Figure:
 
 
 def scaling(lines: Mapping[str, Sequence[Dot]], x_title: str, y_title: str) -> Figure:
+    """Draw lines over a logarithmic x axis, such as latency by the number of threads."""
     shown = enumerate(itertools.islice(lines.items(), MOST_LINES))
-    traces = [dots(name, sorted(points), n, "lines+markers") for n, (name, points) in shown]
+    traces = [trace(name, sorted(points), n, "lines+markers") for n, (name, points) in shown]
     ticks = sorted({point.x for points in lines.values() for point in points})
     x = axis(x_title, type="log", tickvals=ticks, minorloglabels="complete")
     drawn = figure(traces, x, axis(y_title, rangemode="tozero"))

@@ -5,23 +5,23 @@ import shlex
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from onnxlab.report.run_outline import report_of
+from onnxlab.schema.config import AXES
 from onnxlab.schema.input_plan import shape_text
 from onnxlab.schema.runs import Kind
 from onnxlab.schema.spec import Spec
 
-_LISTS = {"providers": "--provider", "levels": "--level", "threads": "--threads"}
-_LISTS |= {"runtimes": "--runtime", "copies": "--copies"}
-
 
 def given_keys(spec: Spec) -> dict[str, Any]:
+    """Return the keys of a spec that differ from the defaults."""
     return spec.model_dump(mode="json", exclude_defaults=True)
 
 
 def _flags(keys: dict[str, Any]) -> Iterator[str]:
-    """Takes out of `keys` those that it gives a flag."""
-    for key, flag in _LISTS.items():
-        if key in keys:
-            yield from (flag, ",".join(map(str, keys.pop(key))))
+    """Yield the flags for a spec's keys, and remove from `keys` each one that got a flag."""
+    for axis in AXES:
+        if axis.spec_key in keys:
+            yield from (axis.flag, ",".join(map(str, keys.pop(axis.spec_key))))
     for name, sizes in keys.pop("dims", {}).items():
         yield from ("--dim", f"{name}={','.join(map(str, sizes))}")
     if all(shape for shapes in keys.get("shapes", {}).values() for shape in shapes):
@@ -40,6 +40,7 @@ def _flags(keys: dict[str, Any]) -> Iterator[str]:
 
 
 def command(file_name: str, spec: Spec, *, real_samples: bool, kind: Kind = "bench") -> str:
+    """Return the `onnxlab` command for a run. Keys that have no flag go into `--spec`."""
     keys = given_keys(spec)
     path = f"./{file_name}" if file_name.startswith("-") else file_name
     words = ["onnxlab", kind, path, *_flags(keys), *["--inputs", "SAMPLES"] * real_samples]
@@ -65,11 +66,14 @@ def curl(
     real_samples: bool,
     kind: Kind = "bench",
 ) -> str:
-    """`data_files` hold the model's external data. Their paths start at its folder."""
+    """Return the curl command for a run.
+
+    `data_files` hold the model's external data, and their paths start at the model's folder.
+    """
     words = _upload("model", file_name)
     words += (word for path in data_files for word in _upload("data", path))
     words += _upload("inputs", "SAMPLES") * real_samples
     words += ["--form-string", f"spec={json.dumps(keys)}"] if (keys := given_keys(spec)) else []
     header = '-H "Authorization: Bearer $ONNXLAB_TOKEN" ' * token
-    words.append(f"{url}/api/v1/{'tunings' if kind == 'tune' else 'runs'}")
+    words.append(f"{url}/api/v1/{report_of(kind).route}")
     return f"curl {header}{shlex.join(words)}"

@@ -6,12 +6,14 @@ from typing import Any
 import yaml
 
 from onnxlab.errors import InputError
+from onnxlab.report import further_metrics
+from onnxlab.schema.metrics import BUDGET_METRICS
 from onnxlab.schema.names import NameInfo
 from onnxlab.schema.spec import Spec, parse_spec
 from onnxlab.schema.spec_file import read_spec
 from onnxlab_dashboards.messages import for_form
 from onnxlab_dashboards.panels.names import policy_keys
-from onnxlab_dashboards.view import OTHER_KEYS, Action, Field, Form, Group
+from onnxlab_dashboards.view import OTHER_KEYS, Action, Field, FieldGroup, Form
 
 _PERCENTAGES = {
     "threshold_pct": ("Threshold in %", f"{Spec().threshold_pct:g}"),
@@ -19,15 +21,15 @@ _PERCENTAGES = {
     "max_drift": ("Allowed drift in %", "any"),
 }
 _BUDGET_FIELDS = {
-    "p50_ms": ("p50 in ms", ""),
-    "p99_ms": ("p99 in ms", ""),
-    "memory_mb": ("Memory in MiB", ""),
-    "load_ms": ("Load time in ms", ""),
+    **{
+        key: (f"{further_metrics.title(metric)} in {metric.unit}", "")
+        for key, metric in BUDGET_METRICS.items()
+    },
     "on": ("Hosts", "all, or pi-1; rack=b"),
     "provider": ("Provider", "all"),
     "scenario": ("Scenario", "all"),
 }
-"""A label and what an empty field means, by key."""
+"""For each key of a budget, the field's label and what it means to leave the field empty."""
 _OTHER = "Other settings"
 _BETWEEN_TARGETS = ";"
 
@@ -38,18 +40,18 @@ def _text(value: Any) -> str:
     return f"{value:.15g}" if isinstance(value, int | float) else value or ""
 
 
-def _budget_group(number: int, budget: Mapping[str, Any], title: str) -> Group:
+def _budget_group(number: int, budget: Mapping[str, Any], title: str) -> FieldGroup:
     fields = [
         Field(f"budgets.{number}.{key}", label, value=_text(budget.get(key)), example=example)
         for key, (label, example) in _BUDGET_FIELDS.items()
     ]
-    return Group(title, fields, f"budgets.{number}")
+    return FieldGroup(title, fields, f"budgets.{number}")
 
 
-def _fields(keys: dict[str, Any]) -> list[Field | Group]:
+def _fields(keys: dict[str, Any]) -> list[Field | FieldGroup]:
     if keys.get("max_drift") is not None:
         keys["max_drift"] *= 100
-    fields: list[Field | Group] = [
+    fields: list[Field | FieldGroup] = [
         Field(key, label, value=_text(keys.pop(key, None)), example=example)
         for key, (label, example) in _PERCENTAGES.items()
     ]
@@ -70,7 +72,7 @@ def policy_form(info: NameInfo) -> Form:
 
 
 def _typed_budgets(typed: Mapping[str, str]) -> dict[int, dict[str, Any]]:
-    """By their number in the form. One whose fields are all empty is left out."""
+    """Return the budgets that were typed, by their number in the form, without the empty ones."""
     budgets: dict[int, dict[str, Any]] = {}
     for name, text in typed.items():
         match name.split("."):
@@ -88,8 +90,11 @@ def _parsed(keys: Mapping[str, Any], labels: Mapping[str, str]) -> dict[str, Any
 
 
 def read_policy(sent: Mapping[str, str | bool], budget_count: int) -> Spec:
-    """The policy of a form that showed `budget_count` budgets. The box of other settings never
-    shows a key that has a field, so such a key in it is new: it wins, and its budgets are added."""
+    """Return the policy that was typed into a form which showed `budget_count` budgets.
+
+    The box of other settings never shows a key that has a field. So if it holds one, the user has
+    just typed it: that key wins, and its budgets are added.
+    """
     typed = {k: v.strip() for k, v in sent.items() if isinstance(v, str) and v.strip()}
     keys: dict[str, Any] = {k: f"{typed[k].rstrip('% ')}%" for k in _PERCENTAGES if k in typed}
     keys |= {"strict": True} if sent.get("strict") else {}
@@ -97,8 +102,8 @@ def read_policy(sent: Mapping[str, str | bool], budget_count: int) -> Spec:
     budgets = []
     for number, budget in _typed_budgets(typed).items():
         title = f"Budget {number + 1}" if number < budget_count else "New budget"
-        if budget.keys() <= {"on", "provider", "scenario"}:
-            hint = "Fill in a time or the memory, or empty all its fields to remove it."
+        if budget.keys().isdisjoint(BUDGET_METRICS):
+            hint = "Fill in a limit, or empty all its fields to remove it."
             raise InputError("invalid_spec", f"{title} has no limit.", hint)
         labels = Form([_budget_group(0, {}, title)]).labels
         budgets += _parsed({"budgets": [budget]}, labels)["budgets"]

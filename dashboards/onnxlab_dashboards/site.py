@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl
 from fastapi import FastAPI, Request, Response
 
 from onnxlab.errors import OnnxlabError
-from onnxlab.report.outline import Line
+from onnxlab.report.outline import Line, small_print
 from onnxlab_api.access.permissions import UnauthenticatedError
 from onnxlab_api.web.guard import refusal, wants_page
 from onnxlab_dashboards import assets, messages
@@ -27,7 +27,6 @@ from onnxlab_dashboards.pages import (
     sign_in,
 )
 from onnxlab_dashboards.rendering import respond
-from onnxlab_dashboards.sheets import said
 from onnxlab_dashboards.view import Link, Links, Page, Panel
 
 Handler = Callable[[Request, Any], Awaitable[Response]]
@@ -35,12 +34,13 @@ Handler = Callable[[Request, Any], Awaitable[Response]]
 _OF_MEASUREMENTS = (lab, models, runs, results, graph, compare, new_run)
 PAGES = (*_OF_MEASUREMENTS, hosts, alerts, settings, audit, sign_in)
 _MISADDRESSED = ("not_found", "invalid_request")
-"""The API's hints for these are about its routes."""
+"""The codes whose hints are about the API's routes, and so mean nothing on a page."""
 _LABELS = "Onnxlab-Labels"
 """The header in which a page's button sends its form's labels, as a query string."""
 
 
 def _for_button(error: Exception, response: Response, labels: Mapping[str, str]) -> Response:
+    """Reword an error's reply for the form whose button sent the request."""
     problem = json.loads(bytes(response.body))
     if isinstance(error, OnnxlabError):
         notice = messages.for_form(error, labels)
@@ -51,7 +51,7 @@ def _for_button(error: Exception, response: Response, labels: Mapping[str, str])
 
 
 def _as_page(handler: Handler) -> Handler:
-    """A person gets a page, or words for their form, where a program gets the problem."""
+    """Wrap an error handler, so that a browser gets a page or words for its form, not JSON."""
 
     async def handle(request: Request, error: Exception) -> Response:
         if isinstance(error, UnauthenticatedError):
@@ -64,7 +64,9 @@ def _as_page(handler: Handler) -> Handler:
         problem = json.loads(bytes(response.body))
         hint = "Check the address." if problem["code"] in _MISADDRESSED else problem["hint"]
         onward = Links([Link("Go to the lab", "/")])
-        panel = Panel("problem", "", [[Line(problem["detail"], "error")], said(hint), onward])
+        panel = Panel(
+            "problem", "", [[Line(problem["detail"], "error")], small_print(hint), onward]
+        )
         return respond(request, Page(problem["title"], [panel]), response.status_code)
 
     return handle

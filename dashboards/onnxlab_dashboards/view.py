@@ -4,24 +4,15 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
-from urllib.parse import quote, urlencode
 
-from onnxlab.report.outline import Code, Line
-from onnxlab.report.table import Tone
-from onnxlab.schema.values import Bounds, Value
+from onnxlab.report.outline import Code, Line, Section
+from onnxlab.report.table import Cell, Table
 
 Figure = dict[str, Any]
-"""As plotly.js takes it. A colour is the name of a CSS variable."""
+"""A chart as plotly.js takes it. Each colour is the name of a CSS variable."""
 
 OTHER_KEYS = "*"
-"""What a box for a whole spec sets."""
-
-
-def href(*parts: str, **query: object) -> str:
-    """A path of this server. Parameters that are None or empty are left out."""
-    given = {key: value for key, value in query.items() if value not in (None, "")}
-    path = "/" + "/".join(quote(part, safe=":") for part in parts)
-    return f"{path}?{urlencode(given, doseq=True, safe=':')}" if given else path
+"""The `sets` of a text box that takes a whole spec."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +24,8 @@ class Link:
 
 @dataclass(frozen=True)
 class Field:
+    """One input of a form."""
+
     name: str
     label: str
     kind: Literal[
@@ -40,15 +33,15 @@ class Field:
     ] = "text"
     value: str | Sequence[str] | bool = ""
     options: Mapping[str, str] = field(default_factory=dict)
-    """Labels, by value."""
+    """The label of each choice, by its value."""
     example: str = ""
     required: bool = False
     sets: str = ""
-    """The key that it fills, with dots between levels, if that is not its name."""
+    """The key that the field fills, with dots between levels, if that is not its name."""
 
 
 @dataclass(frozen=True)
-class Group:
+class FieldGroup:
     """Fields that belong together, under one label."""
 
     label: str
@@ -62,35 +55,37 @@ class Action:
 
     label: str
     request: str
-    """A method and a path."""
+    """The method and the path, such as `POST /api/v1/runs`."""
     body: Mapping[str, Any] = field(default_factory=dict)
     sends: Literal["json", "query", "files", "bearer"] = "json"
     then: str = ""
-    """Where to go, with {keys} of the reply. Default: the page is brought up to date."""
+    """The page to open afterwards, with {keys} of the reply. By default the page is refreshed."""
     shows: Mapping[str, str] = field(default_factory=dict)
-    """By key of the reply, what to say if it has that, with {} for its value."""
+    """What to say if the reply has a key, by that key. {} stands for the key's value."""
     confirm: str = ""
     primary: bool = False
     secret: Mapping[str, str] = field(default_factory=dict)
-    """By key of the reply, what the secret under it is, with {keys} of the reply. It stays on the
-    page, and the form makes no other until it is filled in again."""
+    """A caption for each key of the reply that holds a secret, with {keys} of the reply.
+
+    The secret stays on the page, and the form makes no other until it is filled in again.
+    """
     enabled: bool = True
     """Of two opposite buttons, show both and enable one: a second press then undoes nothing."""
 
 
 @dataclass(frozen=True)
 class Form:
-    fields: Sequence[Field | Group] = ()
+    fields: Sequence[Field | FieldGroup] = ()
     action: Action | None = None
     steers: bool = False
-    """Its fields are the page's state: changing one changes the URL."""
+    """Whether its fields are parameters of the page's URL, so that changing one loads that URL."""
 
     @property
     def labels(self) -> dict[str, str]:
-        """What a message calls each key: its field's label, without the explanation after it."""
+        """The name that a message gives each key: its field's label, up to any explanation."""
         found: dict[str, str] = {}
         for each in self.fields:
-            if isinstance(each, Group):
+            if isinstance(each, FieldGroup):
                 inner = Form(each.fields).labels.items()
                 found |= {key: f"{each.label}, {label}" for key, label in inner}
                 found[each.sets] = each.label
@@ -100,52 +95,24 @@ class Form:
 
 
 @dataclass(frozen=True)
-class Cell:
-    text: str
-    """A `Valued` one, as from `wording.figure`, brings `value`, `unit`, `bounds` and `more`."""
-    value: Value = None
-    """What it sorts and exports as, if not its text."""
-    url: str = ""
-    note: str = ""
-    tone: Tone = "plain"
-    bar: float | None = None
-    """A share, drawn beside the text."""
-    span: tuple[float, float, float] | None = None
-    """An interval and its estimate, as shares of a scale whose middle is no change."""
-    heat: int | None = None
-    """From 0, the best, to 4."""
+class ButtonsCell(Cell):
+    """A table's cell that holds the buttons of its row."""
+
+    text: str = ""
     forms: Sequence[Form] = ()
-    unit: str = ""
-    """Of `value`. CSV adds it to a header that does not name it."""
-    bounds: Bounds | None = None
-    """The interval of `value`. It stands before the note, and has two columns in CSV."""
-    more: Mapping[str, Value] = field(default_factory=dict)
-    """Further columns for CSV, by what is added to this column's name."""
-
-
-@dataclass(frozen=True)
-class Sheet:
-    """A table. The page and the CSV are made from the same rows, in the same order."""
-
-    header: Sequence[str]
-    rows: Sequence[Sequence[Cell]]
-    figures: frozenset[int] = frozenset()
-    """The columns that align to the right."""
-    empty: str = ""
-    """What to do if it has no rows."""
-    most: int = 500
-    """Rows that are shown until all are asked for."""
 
 
 @dataclass(frozen=True)
 class Chart:
     about: str
-    """Its caption, which also stands for it where it cannot be seen."""
+    """The caption, which also stands for the chart where that cannot be seen."""
     figure: Figure
 
 
 @dataclass(frozen=True)
 class Facts:
+    """A list of names, each with its value."""
+
     items: Mapping[str, Cell]
 
 
@@ -155,13 +122,15 @@ class Links:
 
 
 @dataclass(frozen=True)
-class Meter:
+class ProgressBar:
     label: str
     fraction: float | None
 
 
 @dataclass(frozen=True)
 class Frame:
+    """Another page, shown in an iframe."""
+
     title: str
     url: str
 
@@ -169,20 +138,27 @@ class Frame:
 @dataclass(frozen=True)
 class Legend:
     entries: Mapping[str, str]
-    """Labels, by the CSS class of their swatch."""
+    """The label of each swatch, by the swatch's CSS class."""
 
 
-Part = list[Line] | Sheet | Chart | Form | Facts | Links | Code | Meter | Frame | Legend
+Part = list[Line] | Table | Chart | Form | Facts | Links | Code | ProgressBar | Frame | Legend
 
 
 @dataclass(frozen=True)
 class Panel:
+    """A box on a page."""
+
     id: str
-    """Unique in its page, and the same from one moment to the next."""
+    """Unique in its page, and the same each time that the page is refreshed."""
     title: str
     parts: Sequence[Part]
     half: bool = False
-    """On a wide screen it stands beside another."""
+    """Whether it stands beside another panel on a wide screen."""
+
+    @classmethod
+    def of(cls, id_: str, section: Section, *, half: bool = False) -> "Panel":
+        """Return a panel that shows a section of a report."""
+        return cls(id_, section.title, section.parts, half)
 
 
 @dataclass(frozen=True)
@@ -194,4 +170,13 @@ class Page:
     tabs: Sequence[Link] = ()
     forms: Sequence[Form] = ()
     live_s: int = 0
-    """How often it brings itself up to date."""
+    """How often the page refreshes itself, in seconds. Zero is never."""
+
+    def tables(self) -> dict[str, Table]:
+        """Return the page's tables, by the names that `sort`, `all` and `csv` take in a URL."""
+        found = {}
+        for panel in self.panels:
+            tables = (part for part in panel.parts if isinstance(part, Table))
+            for number, table in enumerate(tables, 1):
+                found[panel.id if number == 1 else f"{panel.id}-{number}"] = table
+        return found

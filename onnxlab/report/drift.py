@@ -1,49 +1,68 @@
-"""What a report says of how a candidate's outputs differ from another model's.
+"""Drift in words: how a candidate's outputs differ from another model's.
 
-That is not the output check, which holds a model to its own unoptimized run: see `outputs`.
+Drift is not the output check, which compares a model with its own unoptimized run. For that, see
+`outputs`.
 """
 
 from collections.abc import Iterable
 
+from onnxlab.report.table import Cell, Value
 from onnxlab.schema.results import Comparison, Drift
-from onnxlab.schema.values import Valued
-from onnxlab.schema.wording import ABSENT, printable, shortened
+from onnxlab.schema.wording import ABSENT, shortened
 
 _ROUNDING = 1e-3
 """Two exports of the same float32 weights can be this far apart."""
 
 
 def notable(comparison: Comparison | None) -> Drift | None:
-    """Its drift, if the outputs were compared and differ by more than rounding explains."""
+    """Return a comparison's drift, if the outputs differ by more than rounding explains."""
     if comparison is None or comparison.inputs_differ or not (drift := comparison.drift):
         return None
     return drift if drift.note or drift.size > _ROUNDING else None
 
 
 def furthest(comparisons: Iterable[Comparison]) -> Drift | None:
-    """Of the notable ones."""
+    """Return the largest of the notable drifts."""
     return max(filter(None, map(notable, comparisons)), key=lambda each: each.size, default=None)
 
 
-def percent(error: float) -> str:
-    """A relative error to two digits, as --max-drift takes it."""
+def _percent(error: float) -> str:
+    """Write a relative error with two digits, as --max-drift takes it."""
     return f"{error:,.0%}" if error >= 0.1 else f"{error * 100:.2g}%"
 
 
 def amount(drift: Drift) -> str:
-    """What follows the word `differ`."""
+    """Return the words that follow "differ", such as `by 3% (logits)`."""
     name = shortened(drift.output, 24)
-    size = f"({name}: {drift.note})" if drift.note else f"by {percent(drift.size)} ({name})"
-    return printable(size)
+    return f"({name}: {drift.note})" if drift.note else f"by {_percent(drift.size)} ({name})"
 
 
-def column(comparison: Comparison | None) -> str:
+def cell(comparison: Comparison | None) -> Cell:
     if comparison is None or comparison.change_pct is None:
-        return ABSENT
+        return Cell(ABSENT)
     if comparison.inputs_differ or not (drift := comparison.drift):
-        return "not compared"
+        return Cell("not compared")
     if drift.error == 0:
-        return "identical"
+        return Cell("identical")
     word = "DIFFER" if notable(comparison) else "differ"
-    more = {"by %": drift.error and drift.error * 100, "in": drift.output, "note": drift.note}
-    return Valued(f"{word} {amount(drift)}", word, more=more)
+    extra = {"by %": drift.error and drift.error * 100, "in": drift.output, "note": drift.note}
+    return Cell(f"{word} {amount(drift)}", word, extra_columns=extra)
+
+
+def error_cell(drift: Drift | None) -> Cell:
+    """Return how far a variant's outputs are from the original's, as a relative error."""
+    if drift is None:
+        return Cell("not compared")
+    if drift.error == 0:
+        return Cell("none", 0)
+    text = f"{drift.note or f'{drift.error:.2g}'} ({shortened(drift.output, 24)})"
+    return Cell(text, drift.note or drift.error, extra_columns={"in": drift.output})
+
+
+def csv_columns(drift: Drift | None) -> dict[str, Value]:
+    """Return a drift's fields for CSV. A note with no `drift` is a difference with no size."""
+    return {
+        "drift": drift.error if drift else None,
+        "drift_output": drift.output if drift else None,
+        "drift_note": drift.note if drift else None,
+    }

@@ -1,10 +1,11 @@
-"""Every form in which a run is given, by the commands and the API alike."""
+"""The formats in which a run can be written, by the commands and the API alike."""
 
 from typing import Literal
 
 from onnxlab.errors import InputError
 from onnxlab.report.junit import to_junit
 from onnxlab.report.markdown import to_markdown
+from onnxlab.report.run_outline import report_of
 from onnxlab.report.shipping import to_python, to_spec
 from onnxlab.report.spreadsheet import to_csv
 from onnxlab.report.trackers import to_bencher, to_github_benchmark
@@ -24,17 +25,19 @@ FORMATS: dict[ReportFormat, str] = {
     "python": "text/x-python",
     "spec": "application/toml",
 }
-"""With their media types."""
+"""The media type of each format."""
 
 
 def require_tuning(form: ReportFormat, *, tuning: bool) -> None:
+    """Raise `InputError` if a format gives recommended settings and the run recommends none."""
     if form in ("python", "spec") and not tuning:
         message = f"The format {form} gives recommended settings, which only a tuning has."
         raise InputError("not_a_tuning", message, "Run `onnxlab tune MODEL`.")
 
 
 def render(run: Run, form: ReportFormat) -> str:
-    require_tuning(form, tuning=run.kind == "tune")
+    """Return the report on a run in one of the `FORMATS`."""
+    require_tuning(form, tuning=report_of(run.kind).recommends)
     match form:
         case "json":
             return run.model_dump_json(indent=2, warnings=False) + "\n"

@@ -1,10 +1,10 @@
-"""Reports for a notebook: as HTML that takes its page's look, and as bare text."""
+"""Reports for a notebook: as HTML that takes on the notebook's look, and as bare text."""
 
 from collections.abc import Iterable
 from html import escape
 
-from onnxlab.report.outline import Code, Line, Section
-from onnxlab.report.table import Table, Tone
+from onnxlab.report.outline import Code, Part, Section
+from onnxlab.report.table import Cell, Table, Tone
 
 # Readable on light and dark backgrounds.
 _STYLES: dict[Tone, str] = {
@@ -16,21 +16,22 @@ _STYLES: dict[Tone, str] = {
 }
 
 
-def _row(table: Table, tag: str, cells: list[str], tone: Tone = "plain") -> str:
-    sides = ("left" if column in table.words else "right" for column in range(len(cells)))
-    drawn = (
-        f'<{tag} style="text-align:{side}">{escape(cell)}</{tag}>'
-        for side, cell in zip(sides, cells, strict=True)
+def _row(tag: str, row: Iterable[Cell], numeric: list[bool]) -> str:
+    fields = (
+        f'<{tag} style="text-align:{"right" if right else "left"};{_STYLES[cell.tone]}">'
+        f"{escape(cell.text)}</{tag}>"
+        for cell, right in zip(row, numeric, strict=True)
     )
-    return f'<tr style="{_STYLES[tone]}">{"".join(drawn)}</tr>'
+    return f"<tr>{''.join(fields)}</tr>"
 
 
-def _part(part: list[Line] | Table | Code) -> str:
+def _part(part: Part) -> str:
     if isinstance(part, Code):
         return f"<pre>{escape(part.text)}</pre>"
     if isinstance(part, Table):
-        head = _row(part, "th", part.header)
-        body = "".join(_row(part, "td", row.cells, row.tone) for row in part.rows)
+        numeric = part.numeric
+        head = _row("th", map(Cell, part.header), numeric)
+        body = "".join(_row("td", row, numeric) for row in part.rows)
         return f'<table style="margin-left:0"><thead>{head}</thead><tbody>{body}</tbody></table>'
     lines = (f'<span style="{_STYLES[line.tone]}">{escape(line.text)}</span>' for line in part)
     return f"<p>{'<br>'.join(lines)}</p>"
@@ -48,19 +49,18 @@ def sections_to_html(sections: Iterable[Section]) -> str:
     return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(map(_section, sections))}</div>'
 
 
-def _plain(part: list[Line] | Table | Code) -> str:
+def _plain(part: Part) -> str:
     if isinstance(part, Code):
         return part.text
     if not isinstance(part, Table):
         return "\n".join(line.text for line in part)
-    rows = [part.header, *(row.cells for row in part.rows)]
     columns = (
-        [f"{cell:{'<' if n in part.words else '>'}{max(map(len, cells))}}" for cell in cells]
-        for n, cells in enumerate(zip(*rows, strict=True))
+        [f"{text:{'>' if right else '<'}{max(map(len, texts))}}" for text in texts]
+        for right, *texts in zip(part.numeric, *part.as_text(), strict=True)
     )
-    return "\n".join("  ".join(cells).rstrip() for cells in zip(*columns, strict=True))
+    return "\n".join("  ".join(texts).rstrip() for texts in zip(*columns, strict=True))
 
 
 def sections_to_plain(sections: Iterable[Section]) -> str:
-    """Not through Rich, which in a notebook displays what it is asked to write."""
+    """Write sections as text without Rich, which in a notebook displays whatever it writes."""
     return "\n\n".join(text for each in sections for text in (each.title, *map(_plain, each.parts)))

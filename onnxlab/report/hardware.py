@@ -1,31 +1,36 @@
-"""What a host is, and what it was measured to attain."""
+"""Reports on a host: its hardware, and what its calibration measured."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 
-from onnxlab.report.listings import confinement_level, plain_table
-from onnxlab.report.outline import Line, Section, line
-from onnxlab.report.table import Row, Table
+from onnxlab.report import cells
+from onnxlab.report.cells import NO_NUMBER
+from onnxlab.report.listings import confinement_level
+from onnxlab.report.outline import Line, Section, listing_table, notice_line, small_print
+from onnxlab.report.table import Cell, Row, Table
 from onnxlab.schema.calibration import Measured, SuiteResult, Survey
 from onnxlab.schema.document import Notice
 from onnxlab.schema.host_profile import HostProfile
 from onnxlab.schema.hosts import HostInfo
 from onnxlab.schema.results import RuntimeInfo
-from onnxlab.schema.values import Valued
-from onnxlab.schema.wording import ABSENT, counted, figure, local_time, printable, span
+from onnxlab.schema.wording import counted, local_time
 
-_NOT_YET = "A worker measures this when it is idle after joining, or on `onnxlab hosts calibrate`."
+_NOT_CALIBRATED = (
+    "Not measured yet. A worker does so when first idle, or on `onnxlab hosts calibrate`."
+)
 
 
-def _size(kb: int) -> str:
+def _cache_size(kb: int) -> str:
     return f"{kb / 1024:g} MiB" if kb >= 1024 else f"{kb} KiB"
 
 
 def hardware(host: HostProfile) -> str:
+    """Name a host's processor and GPUs in one line."""
     parts = [host.cpu, host.arch + (" (emulated)" if host.emulated else "")]
     return ", ".join([*parts, *(gpu.name for gpu in host.gpus)])
 
 
-def facts(profile: HostProfile) -> Iterator[tuple[str, str]]:
+def _facts(profile: HostProfile) -> Iterator[tuple[str, str]]:
     yield "CPU", f"{profile.cpu} ({profile.microarchitecture}, {profile.arch})"
     yield "instructions", ", ".join(profile.instruction_sets)
     cores = f"{counted(profile.physical_cores, 'core')}, " if profile.physical_cores else ""
@@ -34,7 +39,10 @@ def facts(profile: HostProfile) -> Iterator[tuple[str, str]]:
         "cores",
         f"{cores}{counted(profile.logical_cpus, 'CPU')}; {profile.usable_cpus} usable{quota}",
     )
-    yield "caches", ", ".join(f"L{c.level} {c.count} x {_size(c.size_kb)}" for c in profile.caches)
+    yield (
+        "caches",
+        ", ".join(f"L{c.level} {c.count} x {_cache_size(c.size_kb)}" for c in profile.caches),
+    )
     yield (
         "memory",
         f"{profile.memory_mb / 1024:.1f} GiB" + ", a cgroup's limit" * profile.memory_limited,
@@ -47,82 +55,90 @@ def facts(profile: HostProfile) -> Iterator[tuple[str, str]]:
     yield "pool", profile.pool
 
 
-def profile_section(name: str, profile: HostProfile, runtimes: Sequence[RuntimeInfo]) -> Section:
-    rows = [[key, value] for key, value in facts(profile)]
+def host_table(profile: HostProfile, runtimes: Sequence[RuntimeInfo] = ()) -> Table:
+    rows = [[part, text] for part, text in _facts(profile)]
     for each in runtimes:
-        said = each.error or f"onnxruntime {each.version}: {', '.join(each.providers)}"
-        rows.append([f"runtime {each.name}", said])
-    return Section(printable(name), [plain_table(["part", "is"], rows)])
+        text = each.error or f"onnxruntime {each.version}: {', '.join(each.providers)}"
+        rows.append([f"runtime {each.name}", text])
+    return listing_table(["part", "is"], rows)
 
 
-def _subject(host: str, measured: Measured) -> list[str]:
+def profile_section(name: str, profile: HostProfile, runtimes: Sequence[RuntimeInfo]) -> Section:
+    return Section(name, [host_table(profile, runtimes)])
+
+
+def _measured_on(host: str, measured: Measured) -> list[str]:
     runtime = "" if measured.runtime == "default" else f" ({measured.runtime})"
-    return [printable(host), printable(f"{measured.provider}{runtime}"), measured.version]
+    return [host, f"{measured.provider}{runtime}", measured.version]
 
 
-def _remarks(said: list[tuple[str, Notice]]) -> list[Line]:
-    lines = (line(f"{where}: {note.message} {note.hint}", "warning") for where, note in said)
-    return list(dict.fromkeys(lines))
+def _warning_lines(warnings: Iterable[tuple[str, Notice]]) -> list[Line]:
+    return [*dict.fromkeys(notice_line(each, "warning", about=where) for where, each in warnings)]
 
 
-def calibration_section(surveys: Sequence[tuple[str, Survey]]) -> Section:
-    found = [(host, each) for host, survey in surveys for each in survey.calibrations]
-    rows = [
-        Row(
-            [
-                *_subject(host, each),
-                *(str(peaks.threads), figure(peaks.fp32_gmacs), figure(peaks.int8_gmacs)),
-                figure(peaks.gb_per_s(0) if peaks.bandwidth[1:] else None),
-                figure(peaks.bandwidth[-1].gb_per_s if peaks.bandwidth else None),
-                Valued(f"{each.noise_pct:.1f}%", each.noise_pct, "%")
-                if each.noise_pct is not None and peaks is each.peaks[-1]
-                else ABSENT,
-                local_time(each.at),
-            ]
-        )
+def noise(noise_pct: float | None) -> Cell:
+    """Return how much a host's timings of one kernel spread."""
+    if noise_pct is None:
+        return NO_NUMBER
+    return Cell(f"{noise_pct:.1f}%", noise_pct, numeric=True, unit="%")
+
+
+def calibration_section(calibrated: Sequence[tuple[str, Survey]]) -> Section:
+    """Return the peak speeds of some hosts, which are given by name."""
+    found = [(host, each) for host, measured in calibrated for each in measured.calibrations]
+    rows: list[Row] = [
+        [
+            *_measured_on(host, each),
+            cells.count(peaks.threads),
+            cells.number(peaks.fp32_gmacs),
+            cells.number(peaks.int8_gmacs),
+            cells.number(peaks.gb_per_s(0) if peaks.bandwidth[1:] else None),
+            cells.number(peaks.bandwidth[-1].gb_per_s if peaks.bandwidth else None),
+            noise(each.noise_pct if peaks is each.peaks[-1] else None),
+            local_time(each.at),
+        ]
         for host, each in found
         for peaks in each.peaks
     ]
     header = ["host", "provider", "onnxruntime", "threads", "fp32 GMAC/s", "int8 GMAC/s"]
     header += ["cache GB/s", "memory GB/s", "noise", "measured"]
     legend = "Peaks are the best that any generated kernel did. Noise is the spread of its timings."
-    lines = _remarks([(f"{host}, {c.provider}", w) for host, c in found for w in c.warnings])
-    lines.append(line(legend if found else _NOT_YET, "quiet"))
-    return Section(
-        "Calibration", [*[Table(header, rows, frozenset({0, 1, 2, 9}))] * bool(rows), lines]
-    )
+    lines = _warning_lines((f"{host}, {c.provider}", w) for host, c in found for w in c.warnings)
+    lines += small_print(legend if found else _NOT_CALIBRATED)
+    return Section("Calibration", [Table(header, rows) if rows else [], lines])
 
 
-def _time(result: SuiteResult | None) -> str:
+def _suite_time(result: SuiteResult | None) -> Cell:
     if result is None or result.p50_ms is None:
-        return "failed" if result else ABSENT
-    bounds = result.p50_low_ms, result.p50_high_ms
-    return Valued(f"{figure(result.p50_ms)} ({span(*bounds)})", result.p50_ms, "ms", bounds)
+        return Cell("failed", numeric=True) if result else NO_NUMBER
+    p50, bounds = cells.number(result.p50_ms, "ms"), (result.p50_low_ms, result.p50_high_ms)
+    return replace(p50, text=f"{p50.text} ({cells.interval(*bounds).text})", bounds=bounds)
 
 
-def suite_section(surveys: Sequence[tuple[str, Survey]]) -> Section:
-    workloads = list(dict.fromkeys(r.workload for _, survey in surveys for r in survey.suite))
-    rows, said = [], []
-    for host, survey in surveys:
-        for subject in dict.fromkeys(result.subject for result in survey.suite):
-            own = {r.workload: r for r in survey.suite if r.subject == subject}
+def suite_section(calibrated: Sequence[tuple[str, Survey]]) -> Section:
+    """Return the times of some hosts on the reference workloads."""
+    workloads = [*dict.fromkeys(r.workload for _, measured in calibrated for r in measured.suite)]
+    rows: list[Row] = []
+    warnings = []
+    for host, measured in calibrated:
+        for subject in dict.fromkeys(result.subject for result in measured.suite):
+            own = {r.workload: r for r in measured.suite if r.subject == subject}
             first = next(iter(own.values()))
-            times = (_time(own.get(workload)) for workload in workloads)
-            rows.append(Row([*_subject(host, first), str(first.threads), *times]))
-            said += [(f"{host}, {r.provider}", w) for r in own.values() for w in r.warnings]
-    header = ["host", "provider", "onnxruntime", "threads", *map(printable, workloads)]
+            times = (_suite_time(own.get(workload)) for workload in workloads)
+            rows.append([*_measured_on(host, first), cells.count(first.threads), *times])
+            warnings += [(f"{host}, {r.provider}", w) for r in own.values() for w in r.warnings]
+    header = ["host", "provider", "onnxruntime", "threads", *workloads]
     legend = "p50 in ms, with its 95% interval. Hosts were measured apart, not interleaved."
-    lines = [*_remarks(said), line(legend if rows else _NOT_YET, "quiet")]
-    return Section(
-        "Reference suite", [*[Table(header, rows, frozenset({0, 1, 2}))] * bool(rows), lines]
-    )
+    lines = [*_warning_lines(warnings), *small_print(legend if rows else _NOT_CALIBRATED)]
+    return Section("Reference suite", [Table(header, rows) if rows else [], lines])
 
 
 def survey_sections(hosts: Sequence[HostInfo]) -> list[Section]:
-    surveys = [(host.name, host.survey) for host in hosts if host.survey]
-    return [calibration_section(surveys), suite_section(surveys)]
+    calibrated = [(host.name, host.survey) for host in hosts if host.survey]
+    return [calibration_section(calibrated), suite_section(calibrated)]
 
 
 def tips_section(tips: Sequence[Notice]) -> Section:
-    lines = [line(f"{tip.message} {tip.hint}", "warning") for tip in tips]
-    return Section("To make it quieter", [lines or [line("Nothing was found.")]])
+    """Return the advice on how to make a host's timings less noisy."""
+    lines = [notice_line(tip, "warning") for tip in tips]
+    return Section("To make it quieter", [lines or [Line("Nothing was found.")]])

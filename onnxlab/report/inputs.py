@@ -1,4 +1,4 @@
-"""Words a scenario's inputs: each shape and range, with its reason."""
+"""A scenario's inputs in words: each shape and range of values, with the reason for it."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -11,7 +11,7 @@ _MOST_LINES = 12
 
 
 def if_degenerate(results: Iterable[Result]) -> str:
-    """What a headline must add to be true of these results."""
+    """Return the words that a headline must add if a result was fed a degenerate input."""
     codes = {warning.code for result in results for warning in result.warnings}
     return " on a degenerate input" if DEGENERATE in codes else ""
 
@@ -36,7 +36,10 @@ def _first_few(lines: list[str], noun: str) -> Iterator[str]:
 
 
 def describe(scenario: Scenario) -> Iterator[str]:
-    """Inputs that are fed alike, such as a decoder's caches, share a line."""
+    """Yield a line for each input and each free size.
+
+    Inputs that are fed alike, such as a decoder's caches, share a line.
+    """
     alike: dict[str, list[str]] = defaultdict(list)
     for planned in scenario.inputs:
         alike[_description(planned)].append(planned.name)

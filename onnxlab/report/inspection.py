@@ -1,39 +1,37 @@
-"""What a report on an inspection says, in plain text."""
+"""The reports on a model file and on one of its nodes."""
 
 import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from onnxlab.errors import listing
 from onnxlab.inspection.compatibility import RELEASES
-from onnxlab.report.outline import Line, Section, line
-from onnxlab.report.table import Row, Table, Tone
+from onnxlab.report import cells
+from onnxlab.report.cells import NO_NUMBER
+from onnxlab.report.outline import Line, Part, Section, notice_line, small_print
+from onnxlab.report.table import Cell, Row, Table, Tone
 from onnxlab.schema.inspection import CountedAt, Inspection, NodeDetail, Operand
 from onnxlab.schema.signature import Declared, Dim, dims_text
-from onnxlab.schema.values import Valued
-from onnxlab.schema.wording import ABSENT, counted, printable, scaled, size_text
+from onnxlab.schema.wording import counted, scaled, size_text
 
 _MOST_ROWS = 12
 _MOST_CHARACTERS = 200
 _TONES: dict[str, Tone] = {"error": "error", "warning": "warning", "note": "plain"}
 
 
-def _cut(text: str) -> str:
+def _clipped(text: str) -> str:
     return text if len(text) <= _MOST_CHARACTERS else f"{text[:_MOST_CHARACTERS]}..."
 
 
-def _table(header: list[str], rows: Iterable[Sequence[str]], words: int = 1) -> Table:
-    """`words` is how many columns, from the left, hold words."""
-    return Table(header, [Row([*map(printable, row)]) for row in rows], frozenset(range(words)))
-
-
-def _first(rows: list[list[str]]) -> list[list[str]]:
+def _first_rows(rows: list[list[str]]) -> list[list[str]]:
+    """Return the first rows, and one that counts the rest."""
     if (more := len(rows) - _MOST_ROWS) <= 1:
         return rows
     return [*rows[:_MOST_ROWS], [f"and {more:,} more", *[""] * (len(rows[0]) - 1)]]
 
 
-def _amount(count: int) -> str:
-    return Valued(scaled(count, 1000, ["", " k", " M", " G", " T"]), count)
+def _amount(count: int) -> Cell:
+    return Cell(scaled(count, 1000, ["", " k", " M", " G", " T"]), count, numeric=True)
 
 
 def shape_in_brackets(shape: Sequence[Dim] | None) -> str:
@@ -41,6 +39,7 @@ def shape_in_brackets(shape: Sequence[Dim] | None) -> str:
 
 
 def _counted_at(at: CountedAt) -> Iterator[Line]:
+    """Say at which input sizes the MACs were counted."""
     inputs = [
         f"{name} {shape_in_brackets(shape)}"
         + (f" = {at.values[name]}" if name in at.values else "")
@@ -49,18 +48,18 @@ def _counted_at(at: CountedAt) -> Iterator[Line]:
     if inputs:
         named = f" ({at.scenario})" if at.scenario else ""
         guess = " These are guesses: set them with --dim, --shape or --value." if at.guessed else ""
-        yield line(f"Counted at{named}: {listing(inputs, most=6)}.{guess}", "quiet")
+        yield Line(f"Counted at{named}: {listing(inputs, most=6)}.{guess}", "quiet")
     if at.problem:
-        yield line(f"{at.problem.message} {at.problem.hint}", "warning")
+        yield notice_line(at.problem, "warning")
 
 
-def _type(value: Declared) -> str:
+def _type_text(value: Declared) -> str:
     text = {"tensor": "{}", "sequence": "sequence of {}", "map": "map of {1} to {0}"}[value.kind]
     return ("optional " if value.optional else "") + text.format(value.dtype, value.key_dtype)
 
 
 def _headline(model: Inspection) -> Line:
-    macs = f"{_amount(model.macs)} MACs"
+    macs = f"{_amount(model.macs).text} MACs"
     if model.macs_is_lower_bound:
         missing = counted(sum(each.node_count for each in model.uncounted), "node")
         macs = (
@@ -68,12 +67,13 @@ def _headline(model: Inspection) -> Line:
             if model.macs
             else f"MACs unknown ({missing} uncounted)"
         )
-    parameters = f"{_amount(model.parameters)} parameters ({size_text(model.parameter_bytes)})"
+    parameters = f"{_amount(model.parameters).text} parameters"
+    parameters += f" ({size_text(model.parameter_bytes)})"
     text = f"{counted(model.nodes, 'node')}, {parameters}, {macs}"
-    return line(text, "warning" if model.macs_is_lower_bound else "best")
+    return Line(text, "warning" if model.macs_is_lower_bound else "best")
 
 
-def _accepted(model: Inspection) -> str:
+def _oldest_runtime_text(model: Inspection) -> str:
     if not model.oldest_onnxruntime:
         return f"too new for onnxruntime {RELEASES[-1].version}"
     text = f"accepted by onnxruntime {model.oldest_onnxruntime} and newer"
@@ -84,10 +84,12 @@ def _accepted(model: Inspection) -> str:
     return text
 
 
-def _identity(model: Inspection) -> Iterator[Line]:
+def _provenance(model: Inspection) -> Iterator[Line]:
     opsets = ", ".join(f"{domain} {version}" for domain, version in model.opsets.items())
     versions = f"IR version {model.ir_version}, opsets {opsets}"
-    yield line(f"{versions}: {_accepted(model)}" if model.file_format == "onnx" else versions)
+    yield Line(
+        f"{versions}: {_oldest_runtime_text(model)}" if model.file_format == "onnx" else versions
+    )
     facts = {
         "Format": "ORT, so this is the graph as it was optimized"
         if model.file_format == "ort"
@@ -99,70 +101,79 @@ def _identity(model: Inspection) -> Iterator[Line]:
     }
     for name, fact in facts.items():
         if fact:
-            yield line(f"{name}: {_cut(fact)}")
-    for key, value in _first([[*entry] for entry in model.metadata.items()]):
-        yield line(f"Metadata {_cut(key)}: {_cut(value)}", "quiet")
+            yield Line(f"{name}: {_clipped(fact)}")
+    for key, value in _first_rows([[*entry] for entry in model.metadata.items()]):
+        yield Line(f"Metadata {_clipped(key)}: {_clipped(value)}", "quiet")
 
 
 def _overview(model: Inspection) -> Section:
-    ports = [
-        _table(
+    signature = [
+        Table(
             [title, "type", "shape"],
-            _first([[v.name, _type(v), shape_in_brackets(v.shape)] for v in values]),
-            3,
+            _first_rows([[v.name, _type_text(v), shape_in_brackets(v.shape)] for v in values]),
         )
         for title, values in (("input", model.inputs), ("output", model.outputs))
         if values
     ]
-    title = printable(f"{model.file_name} ({size_text(model.size_bytes)})")
+    title = f"{model.file_name} ({size_text(model.size_bytes)})"
     head = [_headline(model), *_counted_at(model.counted_at)]
-    return Section(title, [head, [*_identity(model)], *ports])
+    return Section(title, [head, [*_provenance(model)], *signature])
+
+
+def _macs_of(model: Inspection, operator: str) -> Cell:
+    count = model.macs_by_operator.get(operator, 0)
+    if not any(each.operator == operator for each in model.uncounted):
+        return _amount(count) if count else NO_NUMBER
+    if not count:
+        return Cell("uncounted", numeric=True)
+    least = _amount(count)
+    return replace(least, text=f"at least {least.text}", extra_columns={"note": "at least"})
 
 
 def _operators(model: Inspection) -> Section:
-    def macs(operator: str) -> str:
-        count = model.macs_by_operator.get(operator, 0)
-        if any(each.operator == operator for each in model.uncounted):
-            least = Valued(f"at least {_amount(count)}", count, more={"note": "at least"})
-            return least if count else "uncounted"
-        return _amount(count) if count else ABSENT
-
     ranked = sorted(
-        model.operators, key=lambda op: (-model.macs_by_operator.get(op, 0), macs(op) == ABSENT)
+        model.operators,
+        key=lambda op: (-model.macs_by_operator.get(op, 0), _macs_of(model, op) == NO_NUMBER),
     )
-    rows = [[operator, f"{model.operators[operator]:,}", macs(operator)] for operator in ranked]
-    rest = listing((f"{row[1]} {row[0]}" for row in rows[_MOST_ROWS:]), most=40)
+    shown, rest = ranked[:_MOST_ROWS], ranked[_MOST_ROWS:]
+    counts = ((op, cells.count(model.operators[op]), _macs_of(model, op)) for op in shown)
+    others = listing((f"{model.operators[op]:,} {op}" for op in rest), most=40)
     kinds = ", ".join(f"{count:,} {kind}" for kind, count in model.categories.items())
-    lines = [line(f"Also: {rest}", "quiet")] if len(rows) > _MOST_ROWS else []
-    lines.append(line(f"By category: {kinds}", "quiet"))
+    lines = small_print(*[f"Also: {others}"] * bool(rest), f"By category: {kinds}")
     lines += [
-        line(f"Uncounted: {each.node_count:,} {each.operator}, since {each.reason}.", "warning")
+        Line(f"Uncounted: {each.node_count:,} {each.operator}, since {each.reason}.", "warning")
         for each in model.uncounted[:_MOST_ROWS]
     ]
     if (more := len(model.uncounted) - _MOST_ROWS) > 0:
-        lines.append(line(f"And {more:,} more such groups, which --format json lists.", "warning"))
-    heaviest = [[n.node, n.operator, _amount(n.macs or 0)] for n in model.heaviest_nodes]
-    stored = [
-        [t, f"{s.parameters:,}", size_text(s.bytes)] for t, s in model.parameters_by_type.items()
+        lines.append(Line(f"And {more:,} more such groups, which --format json lists.", "warning"))
+    heaviest = (
+        (each.node, each.operator, _amount(each.macs or 0)) for each in model.heaviest_nodes
+    )
+    stored = (
+        (dtype, cells.count(each.parameters), cells.size(each.bytes))
+        for dtype, each in model.parameters_by_type.items()
+    )
+    details = [
+        Table(["heaviest nodes", "operator", "MACs"], heaviest),
+        Table(["stored as", "parameters", "size"], stored),
     ]
-    tables = [_table(["heaviest nodes", "operator", "MACs"], heaviest, 2)]
-    tables.append(_table(["stored as", "parameters", "size"], stored))
-    counts = _table(["operator", "nodes", "MACs"], rows[:_MOST_ROWS])
-    return Section("Operators and weights", [counts, lines, *(t for t in tables if t.rows)])
+    parts: list[Part] = [Table(["operator", "nodes", "MACs"], counts), lines]
+    return Section("Operators and weights", [*parts, *(each for each in details if each.rows)])
 
 
 def _findings(model: Inspection) -> Section:
-    parts: list[list[Line] | Table] = []
+    parts: list[Part] = []
     for finding in model.findings:
-        lines = [line(f"{finding.severity.title()}: {finding.message}", _TONES[finding.severity])]
+        lines = [Line(f"{finding.severity.title()}: {finding.message}", _TONES[finding.severity])]
         if finding.nodes:
             more = f" and {finding.node_count - 3:,} more" if finding.node_count > 3 else ""
-            lines.append(line(f"Nodes: {', '.join(finding.nodes[:3])}{more}", "quiet"))
-        parts.append([*lines, line(f"Advice: {finding.advice}", "quiet")])
-    return Section("Findings", parts or [[line("None.")]])
+            lines.append(Line(f"Nodes: {', '.join(finding.nodes[:3])}{more}", "quiet"))
+        parts.append([*lines, Line(f"Advice: {finding.advice}", "quiet")])
+    return Section("Findings", parts or [[Line("None.")]])
 
 
 def model_outline(model: Inspection) -> list[Section]:
+    """Return the three sections on a model: an overview, its operators, and the findings."""
     return [_overview(model), _operators(model), _findings(model)]
 
 
@@ -173,18 +184,15 @@ def _operand_row(operand: Operand) -> list[str]:
     return [operand.name, operand.dtype or "?", shape_in_brackets(operand.shape), value]
 
 
-def _statistics_rows(operands: list[Operand]) -> Iterator[list[str]]:
+def _statistics_rows(operands: list[Operand]) -> Iterator[Row]:
     for operand in operands:
         if operand.stored and (found := operand.statistics):
-            spread = (found.min, found.max, found.mean, found.std)
-            counts = (found.zeros, found.denormals, found.not_finite)
-            figures = [ABSENT if each is None else f"{each:.4g}" for each in spread]
-            yield [
-                operand.name,
-                size_text(operand.stored.bytes),
-                *figures,
-                *(f"{n:,}" for n in counts),
-            ]
+            spread = (
+                NO_NUMBER if each is None else Cell(f"{each:.4g}", each, numeric=True)
+                for each in (found.min, found.max, found.mean, found.std)
+            )
+            counts = map(cells.count, (found.zeros, found.denormals, found.not_finite))
+            yield [operand.name, cells.size(operand.stored.bytes), *spread, *counts]
 
 
 def node_outline(node: NodeDetail) -> list[Section]:
@@ -192,17 +200,19 @@ def node_outline(node: NodeDetail) -> list[Section]:
     if node.runs != 1 and node.runs is not None:
         cost += f" in {counted(node.runs, 'run')}"
     inside = f", inside {node.inside}" if node.inside else ""
-    head = line(
+    head = Line(
         f"{node.operator} ({node.category}){inside}: {cost}",
         "warning" if node.macs is None else "best",
     )
-    attributes = [[k, _cut(json.dumps(v, ensure_ascii=False))] for k, v in node.attributes.items()]
+    attributes = [
+        [k, _clipped(json.dumps(v, ensure_ascii=False))] for k, v in node.attributes.items()
+    ]
     statistics = ["stored", "size", "min", "max", "mean", "std", "zeros", "denormal", "NaN or inf"]
     tables = [
-        _table(["attribute", "value"], attributes, 2),
-        _table(["input", "type", "shape", "value"], map(_operand_row, node.inputs), 4),
-        _table(["output", "type", "shape", "value"], map(_operand_row, node.outputs), 4),
-        _table(statistics, _statistics_rows([*node.inputs, *node.outputs])),
+        Table(["attribute", "value"], attributes),
+        Table(["input", "type", "shape", "value"], map(_operand_row, node.inputs)),
+        Table(["output", "type", "shape", "value"], map(_operand_row, node.outputs)),
+        Table(statistics, _statistics_rows([*node.inputs, *node.outputs])),
     ]
     lines = [head, *_counted_at(node.counted_at)]
-    return [Section(printable(node.node), [lines, *(table for table in tables if table.rows)])]
+    return [Section(node.node, [lines, *(table for table in tables if table.rows)])]

@@ -7,6 +7,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from onnxlab.gate.wording import paired_clause
 from onnxlab.report import drift, outputs, tuning
+from onnxlab.report.run_outline import report_of
 from onnxlab.report.verdict import headline, reason_text, side_name, surprises
 from onnxlab.schema.gate import Gate, Outcome
 from onnxlab.schema.results import Comparison, Result
@@ -29,45 +30,47 @@ def _status(gate: Gate, effect: Outcome) -> _Status:
     return "failure" if effect == "fail" else "error" if effect == "error" else None
 
 
-def _against(run: Run, comparison: Comparison) -> Iterator[str]:
+def _comparison_lines(run: Run, comparison: Comparison) -> Iterator[str]:
     size = f", {change(comparison.change_pct)} ({change_interval(comparison)})"
     size = "" if comparison.change_pct is None else size + paired_clause(comparison)
     yield f"Against {comparison.against or 'base'}: {comparison.verdict.replace('_', ' ')}{size}."
     if comparison.inputs_differ:
         yield f"The inputs differ ({comparison.inputs_differ}), so each was timed on its own."
     if comparison.change_pct is not None:
-        rival = side_name(run, comparison.against or "base")
-        yield f"Outputs vs {rival}: {drift.column(comparison)}."
+        reference = side_name(run, comparison.against or "base")
+        yield f"Outputs vs {reference}: {drift.cell(comparison).text}."
 
 
-def _figures(run: Run, result: Result, comparisons: list[Comparison]) -> Iterator[str]:
+def _result_lines(run: Run, result: Result, comparisons: list[Comparison]) -> Iterator[str]:
     if result.error:
         yield result.error.message
     if result.wrong:
         yield "The outputs are wrong."
     for each in comparisons:
-        yield from _against(run, each)
+        yield from _comparison_lines(run, each)
     if comparisons and result.outputs:
-        yield f"{outputs.heading([result]).capitalize()}: {outputs.column(result.outputs)}."
+        checked = outputs.cell(result.outputs).text
+        yield f"{outputs.heading([result]).capitalize()}: {checked}."
     if result.latency_ms:
         yield f"{'Its own ' * bool(comparisons)}p50 {figure(result.latency_ms.p50)} ms."
 
 
-def _ungated(result: Result) -> _Status:
+def _status_without_gate(result: Result) -> _Status:
     if result.state != "ok":
         return "error" if result.state == "failed" else "skipped"
     return "failure" if result.wrong else None
 
 
-def _cell(run: Run, result: Result) -> _Case:
+def _result_case(run: Run, result: Result) -> _Case:
+    report = report_of(run.kind)
     compared = [
         each
         for each in run.comparisons
-        if each.candidate == result.id and each.metric == "latency_p50" and run.kind != "bench"
+        if each.candidate == result.id and each.metric == "latency_p50" and report.compares_models
     ]
-    figures = list(_figures(run, result, compared))
-    if run.kind in ("bench", "watch"):
-        return _Case(result.cell, _ungated(result), figures)
+    figures = list(_result_lines(run, result, compared))
+    if not report.gated:
+        return _Case(result.cell, _status_without_gate(result), figures)
     if not (gate := run.gate):
         return _Case(result.cell, "skipped", ["The run has not ended.", *figures])
     reasons = [reason for reason in (*gate.reasons, *gate.excused) if reason.result == result.id]
@@ -79,22 +82,20 @@ def _cell(run: Run, result: Result) -> _Case:
     return _Case(result.cell, status, [*map(reason_text, reasons), *figures])
 
 
-def _job(run: Run, job: Job) -> Iterator[_Case]:
+def _job_cases(run: Run, job: Job) -> Iterator[_Case]:
     if job.tuning:
-        found = [tuning.finding(run, job.tuning), *tuning.budget_lines(run, job)]
-        yield _Case(
-            "tuning", None if job.tuning.winner else "failure", [each.text for each in found]
-        )
+        lines = [each.text for each in tuning.conclusion_and_budgets(run, job, job.tuning)]
+        yield _Case("tuning", None if job.tuning.winner else "failure", lines)
         return
     for result in run.results:
         if result.job == job.id and result.side in (None, "candidate"):
-            yield _cell(run, result)
+            yield _result_case(run, result)
     if job.state != "done":
-        said = job.error.message if job.error else f"It is {job.state}."
-        yield _Case("measuring", "skipped" if job.advisory else "error", [said])
+        why = job.error.message if job.error else f"It is {job.state}."
+        yield _Case("measuring", "skipped" if job.advisory else "error", [why])
 
 
-def _gate(run: Run) -> _Case:
+def _gate_case(run: Run) -> _Case:
     if not (gate := run.gate):
         return _Case("outcome", "error", [headline(run)])
     lines = [headline(run), *map(reason_text, (*gate.reasons, *gate.excused))]
@@ -102,14 +103,14 @@ def _gate(run: Run) -> _Case:
     return _Case("outcome", _status(gate, gate.outcome), lines)
 
 
-def _count(element: Element) -> None:
+def _set_counts(element: Element) -> None:
     counts = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
     for name, tag in counts.items():
         element.set(name, str(len(element.findall(f".//{tag}"))))
 
 
 def _suite(name: str, cases: list[_Case]) -> Element:
-    """`printable` leaves no character that XML forbids."""
+    """Return a test suite. `printable` escapes every character that XML forbids."""
     suite = Element("testsuite", name=printable(name))
     for case in cases:
         names = {"classname": printable(name), "name": printable(case.name)}
@@ -117,17 +118,19 @@ def _suite(name: str, cases: list[_Case]) -> Element:
         lines = [*map(printable, case.lines)]
         about = {"message": lines[0]} if case.status and lines else {}
         SubElement(element, case.status or "system-out", about).text = "\n".join(lines)
-    _count(suite)
+    _set_counts(suite)
     return suite
 
 
 def to_junit(run: Run) -> str:
     name = run.version.name if run.version else run.model.file_name
     root = Element("testsuites", name=f"onnxlab {run.kind}")
-    if run.kind in ("compare", "check"):
-        root.append(_suite(name, [_gate(run)]))
+    if report_of(run.kind).gated:
+        root.append(_suite(name, [_gate_case(run)]))
     for job in run.jobs:
-        root.append(_suite(f"{name} on {job.host or job.pool or 'any host'}", [*_job(run, job)]))
-    _count(root)
+        root.append(
+            _suite(f"{name} on {job.host or job.pool or 'any host'}", [*_job_cases(run, job)])
+        )
+    _set_counts(root)
     indent(root)
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(root, encoding="unicode")}\n'

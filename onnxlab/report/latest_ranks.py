@@ -1,4 +1,4 @@
-"""Which of a model's standings is best by some metric, and which cannot be told from it."""
+"""Ranks a model's latest results by a metric, and finds those that are tied with the best."""
 
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
@@ -10,13 +10,13 @@ from onnxlab.stats.verdicts import DRIFT_BETWEEN_RUNS
 
 _LEAST_DIFFERENCE = 1 + Spec().threshold_pct / 100
 _UNTIMED_MARGIN = 1.05
-"""Memory and energy have no interval. Within this factor, two figures are tied."""
+"""Figures that are not times, such as memory and energy, are tied within this factor."""
 
 
 class Rated(NamedTuple):
-    """A standing with its figure for one metric."""
+    """A latest result with its figure for one metric."""
 
-    standing: Standing
+    latest: Standing
     metric: Metric
     value: float
     low: float | None = None
@@ -24,26 +24,29 @@ class Rated(NamedTuple):
 
     @property
     def badness(self) -> float:
-        """Lower is better, for every metric."""
+        """The figure, turned so that lower is better for every metric."""
         return 1 / self.value if self.metric.higher_is_better else self.value
 
 
-def rate(standing: Standing, metric: Metric, hourly_price: float | None = None) -> Rated | None:
-    """None if it may not be ranked, or lacks the figure."""
-    found = metric.at_price(standing, hourly_price) if standing.counts else None
+def rate(latest: Standing, metric: Metric, hourly_price: float | None = None) -> Rated | None:
+    """Return a result with its figure, or None if it may not be ranked or lacks the figure."""
+    found = metric.at_price(latest, hourly_price) if latest.counts else None
     if not (found and found.value):
         return None
-    return Rated(standing, metric, *found) if metric.timed else Rated(standing, metric, found.value)
+    return Rated(latest, metric, *found) if metric.timed else Rated(latest, metric, found.value)
 
 
 def _share_a_job(one: Rated, other: Rated) -> bool:
-    return (one.standing.run, one.standing.pool) == (other.standing.run, other.standing.pool)
+    return (one.latest.run, one.latest.pool) == (other.latest.run, other.latest.pool)
 
 
 def are_tied(one: Rated, other: Rated) -> bool:
-    """By their run's verdict if it compared the two, by their intervals if one job measured both,
-    and else by how far a host's speed moves between runs."""
-    ours, theirs = one.standing, other.standing
+    """Return whether two results cannot be told apart.
+
+    If a run compared the two, its verdict decides. If one job measured both, their intervals do.
+    Otherwise they must differ by more than a host's speed drifts between runs.
+    """
+    ours, theirs = one.latest, other.latest
     factor = max(one.value, other.value) / min(one.value, other.value)
     if ours.result == theirs.result:  # On two hosts of a pool, which can differ only in price.
         return factor == 1
@@ -62,20 +65,25 @@ def are_tied(one: Rated, other: Rated) -> bool:
 
 
 class Best(NamedTuple):
+    """The best result by some metric, with the others that are tied with it."""
+
     rated: Rated
     tied_with: list[Standing]
 
 
 def best_of(
-    standings: Iterable[Standing], metric: Metric, price_of: Callable[[str], float | None]
+    results: Iterable[Standing], metric: Metric, price_of: Callable[[str], float | None]
 ) -> Best | None:
-    """Of a tuning's finalists that are tied for the lead, it is the one that the tuning
-    recommends. `price_of` gives a pool's hourly price."""
-    found = [rated for each in standings if (rated := rate(each, metric, price_of(each.pool)))]
+    """Return the best of some results.
+
+    `price_of` gives a pool's hourly price. Among a tuning's finalists that are tied for the lead,
+    the recommended one is the best.
+    """
+    found = [rated for each in results if (rated := rate(each, metric, price_of(each.pool)))]
     if not found:
         return None
     best = leader = min(found, key=lambda each: each.badness)
     for each in found:
-        if each.standing.recommended and _share_a_job(each, leader) and are_tied(each, leader):
+        if each.latest.recommended and _share_a_job(each, leader) and are_tied(each, leader):
             best = each
-    return Best(best, [e.standing for e in found if e is not best and are_tied(e, best)])
+    return Best(best, [e.latest for e in found if e is not best and are_tied(e, best)])

@@ -1,25 +1,23 @@
-"""A lab's hosts and runs, and why a job waits, in plain text."""
+"""The lists of a lab's hosts and runs, and the state of a job in words."""
 
-from onnxlab.report.outline import Line, Section
-from onnxlab.report.table import Row, Table
+from onnxlab.report.outline import Section, listing_section, listing_table
 from onnxlab.schema.host_profile import HostProfile
 from onnxlab.schema.hosts import HostInfo, HostList
 from onnxlab.schema.results import Progress
 from onnxlab.schema.runs import RunPage, Waiting
-from onnxlab.schema.wording import ABSENT, local_time, printable
+from onnxlab.schema.wording import local_time
+
+NO_HOSTS = "No host has joined. Start one with `onnxlab worker`."
 
 
 def waiting_text(waiting: Waiting) -> str:
+    """Say why a job has not started, and when it gives up."""
     until = f" (gives up at {local_time(waiting.deadline)})" if waiting.deadline else ""
     return waiting.message + until
 
 
-def plain_table(header: list[str], rows: list[list[str]]) -> Table:
-    printed = [Row([printable(cell or ABSENT) for cell in row]) for row in rows]
-    return Table(header, printed, frozenset(range(len(header))))
-
-
 def confinement_level(profile: HostProfile, *, explained: bool = False) -> str:
+    """Say how well a host confines its probes. `explained` adds the method, or what is lacking."""
     found = profile.confinement
     if not explained:
         return found.level if found else "none"
@@ -32,7 +30,7 @@ def confinement_level(profile: HostProfile, *, explained: bool = False) -> str:
     )
 
 
-def _host_cells(host: HostInfo) -> list[str]:
+def _host_row(host: HostInfo) -> list[str]:
     profile = host.profile
     return [
         host.name,
@@ -52,10 +50,7 @@ def _host_cells(host: HostInfo) -> list[str]:
 def hosts_section(found: HostList) -> Section:
     header = ["name", "state", "run", "arch", "cpu", "gpu", "runtimes", "labels", "confinement"]
     header += ["pool", "seen"]
-    notes = [] if found.hosts else [Line("No host has joined. Start one with `onnxlab worker`.")]
-    return Section(
-        "Hosts", [plain_table(header, [*map(_host_cells, found.hosts)]), *filter(None, [notes])]
-    )
+    return listing_section("Hosts", listing_table(header, map(_host_row, found.hosts), NO_HOSTS))
 
 
 def runs_section(page: RunPage, *, filtered: bool = False) -> Section:
@@ -72,12 +67,12 @@ def runs_section(page: RunPage, *, filtered: bool = False) -> Section:
         ]
         for run in page.runs
     ]
-    notes = [Line(f"For older ones: --before {page.next}", "quiet")] if page.next else []
     none = "There are no runs. Start one with `onnxlab bench MODEL`."
-    notes += [] if rows else [Line("No run matches." if filtered else none)]
     header = ["id", "kind", "state", "outcome", "name", "model", "submitted", "ended"]
-    return Section("Runs", [plain_table(header, rows), *filter(None, [notes])])
+    table = listing_table(header, rows, "No run matches." if filtered else none)
+    return listing_section("Runs", table, page.next)
 
 
 def time_left(progress: Progress) -> str:
+    """Return words such as ", about 30 s left", or nothing if there is no estimate."""
     return "" if progress.eta_s is None else f", about {progress.eta_s:.0f} s left"

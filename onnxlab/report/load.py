@@ -1,10 +1,13 @@
-"""What a report says of load scenarios."""
+"""The report on a result's load tests."""
 
 from collections.abc import Iterator
 
 from onnxlab.errors import listing
-from onnxlab.report.outline import Line, Section, line
-from onnxlab.report.table import Row, Table
+from onnxlab.report import cells
+from onnxlab.report.cells import NO_NUMBER
+from onnxlab.report.outline import Line, Part, Section, notice_line, small_print
+from onnxlab.report.providers import runtimes_differ
+from onnxlab.report.table import Cell, Table, toned
 from onnxlab.schema import wording
 from onnxlab.schema.load import (
     Arrivals,
@@ -16,51 +19,52 @@ from onnxlab.schema.load import (
     Sustained,
 )
 from onnxlab.schema.results import Result
-from onnxlab.schema.wording import ABSENT, counted, figure, printable
+from onnxlab.schema.wording import counted, figure
 
 _LATENCIES = ["mean ms", "p50", "p90", "p99", "p99's interval", "samples"]
 
 
-def _latencies(found: Latencies | None) -> list[str]:
+def _latencies(found: Latencies | None) -> list[Cell]:
     if found is None:
-        return [ABSENT] * len(_LATENCIES)
-    figures = (figure(ms, "ms") for ms in (found.mean, found.p50, found.p90, found.p99))
-    return [*figures, wording.span(found.p99_low, found.p99_high), f"{found.samples:,}"]
+        return [NO_NUMBER] * len(_LATENCIES)
+    times = (cells.number(ms, "ms") for ms in (found.mean, found.p50, found.p90, found.p99))
+    return [*times, cells.interval(found.p99_low, found.p99_high), cells.count(found.samples)]
 
 
 def _streams(load: LoadResults) -> Table:
     rows = []
     for each in load.streams:
-        speed = [figure(each.per_s), wording.span(each.per_s_low, each.per_s_high)]
-        rows.append(Row([str(each.streams), *speed, *_latencies(each.latency_ms)]))
-    return Table(["streams", "per s", "interval", *_LATENCIES], rows, frozenset())
+        speed = cells.number(each.per_s), cells.interval(each.per_s_low, each.per_s_high)
+        rows.append([cells.count(each.streams), *speed, *_latencies(each.latency_ms)])
+    return Table(["streams", "per s", "interval", *_LATENCIES], rows)
 
 
 def _arrivals(arrivals: list[Arrivals]) -> Table:
-    rows = []
+    overloaded, rows = Cell("OVERLOADED", numeric=True), []
     for each in arrivals:
-        busy = wording.percentage(each.utilization, 0) if each.latency_ms else "OVERLOADED"
-        cells = [f"{each.rate:g}", busy, figure(each.wait_ms), *_latencies(each.latency_ms)]
-        rows.append(Row(cells, "plain" if each.latency_ms else "warning"))
-    return Table(["arrivals/s", "busy", "wait ms", *_LATENCIES], rows, frozenset())
+        busy = cells.percentage(each.utilization, 0) if each.latency_ms else overloaded
+        row = cells.count(each.rate), busy, cells.number(each.wait_ms), *_latencies(each.latency_ms)
+        rows.append(toned(row, "plain" if each.latency_ms else "warning"))
+    return Table(["arrivals/s", "busy", "wait ms", *_LATENCIES], rows)
 
 
 def _offline(found: Offline) -> Line:
-    span = wording.span(found.items_per_s_low, found.items_per_s_high)
-    text = f"Offline: {figure(found.items_per_s)} items a second" + f" ({span})" * (span != ABSENT)
-    return line(f"{text}, in batches of {found.batch}, with {counted(found.streams, 'stream')}.")
+    text = f"Offline: {figure(found.items_per_s)} items a second"
+    if found.items_per_s_low is not None:
+        text += f" ({cells.interval(found.items_per_s_low, found.items_per_s_high).text})"
+    return Line(f"{text}, in batches of {found.batch}, with {counted(found.streams, 'stream')}.")
 
 
 def _highest_rate(found: HighestRate) -> Line:
     bound = f"p99 within {found.p99_ms:g} ms, serving {found.concurrency} at a time"
     if found.rate is None:
-        return line(f"No rate was shown to keep {bound}. {found.why}", "warning")
+        return Line(f"No rate was shown to keep {bound}. {found.why}", "warning")
     text = f"The highest rate shown to keep {bound}: {figure(found.rate)} a second."
     text += f" {figure(found.missed_rate)} was not." if found.missed_rate else ""
-    return line(f"{text} With no bound, it does {figure(found.capacity)}.", "best")
+    return Line(f"{text} With no bound, it does {figure(found.capacity)}.", "best")
 
 
-def _changing(found: ChangingShapes) -> Line:
+def _changing_shapes(found: ChangingShapes) -> Line:
     low, high = found.change_low_pct, found.change_high_pct
     span = "one round, so no interval" if low is None else f"{low:+.1f} to {high:+.1f}"
     text = f"Right after other shapes ({listing(found.others, 3)}), a call takes "
@@ -68,7 +72,7 @@ def _changing(found: ChangingShapes) -> Line:
     text += f"{wording.change(found.change_pct)} ({span})."
     if found.first_ms:
         text += f" The first with these shapes took {figure(found.first_ms)} ms."
-    return line(text)
+    return Line(text)
 
 
 def _sustained(found: Sustained) -> Line:
@@ -81,13 +85,13 @@ def _sustained(found: Sustained) -> Line:
         "uneven": f"its speed wavered from {figure(min(speeds))} to {figure(max(speeds))} "
         "inferences a second, with no lasting fall.",
     }[found.verdict]
-    if heat := [each.temperature_c for each in found.windows if each.temperature_c]:
-        text += f" The temperature went from {heat[0]:.0f} to {heat[-1]:.0f} °C."
+    if temperatures := [each.temperature_c for each in found.windows if each.temperature_c]:
+        text += f" The temperature went from {temperatures[0]:.0f} to {temperatures[-1]:.0f} °C."
     if found.throttled_by:
         text += f" It was throttled by {' and '.join(found.throttled_by)}."
     elif found.verdict == "slowed":
         text += " No sensor reported throttling, so other work or a CPU quota may be the cause."
-    return line(
+    return Line(
         text, "plain" if found.verdict == "steady" and not found.throttled_by else "warning"
     )
 
@@ -95,10 +99,10 @@ def _sustained(found: Sustained) -> Line:
 def _findings(load: LoadResults) -> Iterator[Line]:
     yield from [_highest_rate(load.highest_rate)] if load.highest_rate else ()
     yield from [_offline(load.offline)] if load.offline else ()
-    yield from [_changing(load.changing_shapes)] if load.changing_shapes else ()
+    yield from [_changing_shapes(load.changing_shapes)] if load.changing_shapes else ()
     yield from [_sustained(load.sustained)] if load.sustained else ()
-    yield from (line(f"{each.message} {each.hint}", "error") for each in load.errors)
-    yield from (line(f"{each.message} {each.hint}", "warning") for each in load.warnings)
+    yield from (notice_line(each) for each in load.errors)
+    yield from (notice_line(each, "warning") for each in load.warnings)
 
 
 def _legend(load: LoadResults) -> Iterator[str]:
@@ -116,17 +120,19 @@ def _legend(load: LoadResults) -> Iterator[str]:
         yield f"Intervals are 95%, between {load.rounds} fresh processes."
 
 
-def section(result: Result, load: LoadResults, *, name_runtime: bool = False) -> Section:
-    parts: list[list[Line] | Table] = [_streams(load)] * bool(load.streams)
-    parts += [_arrivals(load.arrivals)] * bool(load.arrivals)
-    parts += filter(None, [[*_findings(load)], [line(text, "quiet") for text in _legend(load)]])
+def _section(result: Result, load: LoadResults, *, name_runtime: bool) -> Section:
+    parts: list[Part] = [
+        _streams(load) if load.streams else [],
+        _arrivals(load.arrivals) if load.arrivals else [],
+        [*_findings(load)],
+        small_print(*_legend(load)),
+    ]
     title = f"Under load: {result.config.label(runtime=name_runtime)}"
-    title += (
-        f", {result.scenario}" * (result.scenario != "default") + ", EMULATED" * result.emulated
-    )
-    return Section(printable(title), parts)
+    title += f", {result.scenario}" * (result.scenario != "default")
+    return Section(title + ", EMULATED" * result.emulated, parts)
 
 
 def sections(results: list[Result]) -> list[Section]:
-    named = wording.runtimes_tell_apart(results)
-    return [section(each, each.load, name_runtime=named) for each in results if each.load]
+    """Return a section for each result that had load tests."""
+    named = runtimes_differ(results)
+    return [_section(each, each.load, name_runtime=named) for each in results if each.load]

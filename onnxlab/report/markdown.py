@@ -26,9 +26,9 @@ def _styled(text: str, bold: bool) -> str:
 
 
 def _table(table: Table) -> str:
-    rule = [":--" if column in table.words else "--:" for column in range(len(table.header))]
-    rows = [[_styled(cell, row.tone == "best") for cell in row.cells] for row in table.rows]
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in (table.header, rule, *rows))
+    rule = ["--:" if numeric else ":--" for numeric in table.numeric]
+    rows = [[_styled(cell.text, cell.tone == "best") for cell in row] for row in table.rows]
+    return "\n".join(f"| {' | '.join(row)} |" for row in (map(_escape, table.header), rule, *rows))
 
 
 def _blocks(section: Section) -> Iterator[str]:
@@ -56,12 +56,12 @@ def sections_to_markdown(sections: Iterable[Section]) -> str:
 
 
 def marker(name: str) -> str:
-    """The hidden first line of a check's report, by which its comment can be found again."""
+    """Return the hidden first line of a check's report, by which its comment is found again."""
     return f"<!-- onnxlab check: {name} -->\n"
 
 
 def _shortened(sections: list[Section]) -> str:
-    """The details go first, and then whole lines from the end."""
+    """Fit a report into a comment, by dropping its details and then whole lines from the end."""
     text = sections_to_markdown(section for section in sections if not section.folded).encode()
     kept = text[: text.rfind(b"\n", 0, MAX_BYTES)].decode().rstrip()
     return f"{kept}\n\nThis report was shortened to fit. `onnxlab show` prints all of it.\n"

@@ -9,7 +9,7 @@ from onnxlab.schema.inspection import NodeCost
 from onnxlab.schema.profiles import Kernel
 
 
-def _cell(item: Document, column: str) -> object:
+def _field(item: Document, column: str) -> object:
     value = getattr(item, column)
     if column in ("input_shapes", "output_shapes"):
         value = [*map(shape_in_brackets, value)]
@@ -17,7 +17,7 @@ def _cell(item: Document, column: str) -> object:
 
 
 def _to_csv(columns: list[str], items: Iterable[Document]) -> str:
-    return rows_to_csv([columns, *([_cell(item, each) for each in columns] for item in items)])
+    return rows_to_csv([columns, *([_field(item, each) for each in columns] for item in items)])
 
 
 def nodes_to_csv(nodes: Iterable[NodeCost]) -> str:

@@ -1,27 +1,29 @@
-"""What a report says about the output check, and about the real samples behind it."""
+"""The output check in words: its verdict, its reference, and the real samples that it used."""
 
 from collections.abc import Iterator
 
 from onnxlab.errors import listing
+from onnxlab.report.table import Cell
 from onnxlab.schema.results import OutputCheck, Result
 from onnxlab.schema.runs import Run
 from onnxlab.schema.samples import SampleSet
-from onnxlab.schema.values import Valued
-from onnxlab.schema.wording import counted
+from onnxlab.schema.wording import ABSENT, counted
 
 _WORDS = {"mismatch": "WRONG", "inconclusive": "unchecked"}
 
 
-def column(check: OutputCheck) -> str:
-    """The verdict as a table gives it, with the size of the error."""
+def cell(check: OutputCheck | None) -> Cell:
+    """Return the check's verdict, with the size of the error."""
+    if check is None:
+        return Cell(ABSENT)
     word = _WORDS.get(check.verdict, check.verdict)
     if check.error is None:
-        return word
-    return Valued(f"{word} {check.error:.2g}", word, more={"error": check.error})
+        return Cell(word)
+    return Cell(f"{word} {check.error:.2g}", word, extra_columns={"error": check.error})
 
 
 def heading(results: list[Result]) -> str:
-    """Of the check's column, in a table that also holds the outputs against another model's."""
+    """Name the check's column, for a table that also compares the outputs of two models."""
     expected = any(each.outputs and each.outputs.reference == "expected" for each in results)
     return "outputs vs expected" if expected else "optimized vs unoptimized"
 
@@ -45,7 +47,7 @@ def _reference(run: Run, check: OutputCheck) -> str:
 
 
 def legend(run: Run, results: list[Result]) -> Iterator[str]:
-    """What one scenario's results were fed, and what their outputs were held against."""
+    """Say what one scenario's results were fed, and what their outputs were compared with."""
     if run.real_samples:
         yield _samples_line(run.real_samples)
     checks = [result.outputs for result in results if result.outputs]

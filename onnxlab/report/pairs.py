@@ -1,31 +1,45 @@
-"""A candidate's cells of one scenario, each beside its rivals'."""
+"""The tables of a comparison: each of the candidate's results beside a reference version's."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from onnxlab.report import drift, inputs, outputs, paired, providers
+from onnxlab.report import cells, drift, further_metrics, inputs, outputs, paired, providers
 from onnxlab.report.causes import cause_lines
-from onnxlab.report.outline import Line, Section, filled, line
+from onnxlab.report.cells import NO_NUMBER
+from onnxlab.report.groups import ResultGroup
+from onnxlab.report.outline import Line, Part, Section, small_print
+from onnxlab.report.providers import runtimes_differ
 from onnxlab.report.remarks import remarks
-from onnxlab.report.table import Row, Table, Tone
+from onnxlab.report.table import Cell, Row, Table, Tone, toned
 from onnxlab.report.verdict import side_name
-from onnxlab.schema import wording
-from onnxlab.schema.input_plan import Scenario
+from onnxlab.schema.metrics import COMPARED_METRICS
 from onnxlab.schema.results import ComparedMetric, Comparison, Result, RivalSide
 from onnxlab.schema.runs import Run
-from onnxlab.schema.values import Valued
-from onnxlab.schema.wording import ABSENT, change, change_interval, figure, printable
+from onnxlab.schema.wording import ABSENT
 
 _MOST_EXPLAINED = 3
 VERDICT_TONES: dict[str, Tone] = {"slower": "error", "faster": "best", "same": "plain"}
 
+_COST_HEADINGS: dict[ComparedMetric, tuple[str, str]] = {
+    "load_time": ("load ms", "load ms"),
+    "peak_memory": ("MiB", "peak MiB"),
+}
+"""The headings of the reference's and the candidate's column. These are short, and come first."""
+_COST_HEADINGS |= {
+    key: (further_metrics.heading(metric),) * 2
+    for key, metric in COMPARED_METRICS.items()
+    if metric.of_round and key not in _COST_HEADINGS
+}
+
 
 @dataclass(frozen=True)
 class _Pair:
+    """One row: a candidate's result, a reference version's, and their comparison by each metric."""
+
     name: str
     result: Result
-    rival: Result | None
-    """Only one that took turns with it, since another's figures would invite a comparison."""
+    reference: Result | None
+    """The result that was interleaved with it. Any other's figures could not be compared."""
     comparisons: dict[ComparedMetric, Comparison]
 
     @property
@@ -33,86 +47,115 @@ class _Pair:
         return self.comparisons.get("latency_p50")
 
 
-def _counterpart(result: Result, rivals: list[Result]) -> Result | None:
-    """Its runtime differs where runtimes are what is compared."""
-    setting = result.provider, result.level, result.threads
-    alike = [rival for rival in rivals if (rival.provider, rival.level, rival.threads) == setting]
-    return min(alike, key=lambda rival: rival.runtime.name != result.runtime.name, default=None)
+def _axes(result: Result) -> dict[str, object]:
+    """Return its axes without the runtime, which differs where two runtimes are compared."""
+    return result.config.columns | {"runtime": None}
+
+
+def _same_configuration(result: Result, references: list[Result]) -> Result | None:
+    """Find the reference that was set up like a result, on its runtime if there is such a one."""
+    alike = [each for each in references if _axes(each) == _axes(result)]
+    return min(alike, key=lambda each: each.runtime.name != result.runtime.name, default=None)
 
 
 def _pairs(run: Run, results: list[Result]) -> Iterator[_Pair]:
-    """A rival that was compared with nothing takes the candidate's place."""
+    """Yield the rows.
+
+    In a group with no candidate, the reference versions get rows of their own.
+    """
     own = [result for result in results if result.side == "candidate"]
-    name_runtime = wording.runtimes_tell_apart(own or results)
-    sides: list[RivalSide] = [rival.side for rival in run.rivals] if own else []
+    name_runtime = runtimes_differ(own or results)
+    sides: list[RivalSide] = [reference.side for reference in run.rivals] if own else []
     by_id = {result.id: result for result in results}
     for result in own or results:
-        cell = printable(result.config.label(runtime=name_runtime))
+        label = result.config.label(runtime=name_runtime)
         mine = [each for each in run.comparisons if each.candidate == result.id]
         for side in sides or ["base"]:
             found = {each.metric: each for each in mine if (each.against or "base") == side}
             if latency := found.get("latency_p50"):
-                rival = by_id.get(latency.base or "")
+                reference = by_id.get(latency.base or "")
             else:
-                rival = _counterpart(result, [r for r in results if own and r.side == side])
-            yield _Pair(
-                f"{cell}, vs {side_name(run, side)}" if sides[1:] else cell, result, rival, found
-            )
+                reference = _same_configuration(
+                    result, [r for r in results if own and r.side == side]
+                )
+            name = f"{label}, vs {side_name(run, side)}" if sides[1:] else label
+            yield _Pair(name, result, reference, found)
 
 
-def _speed(pair: _Pair) -> Row:
-    compared, check = pair.latency, pair.result.outputs
-    cells = [pair.name, *paired.p50_columns(compared, pair.rival, pair.result)]
-    if compared:
-        cells += [change(compared.change_pct), change_interval(compared)]
-        cells += [compared.verdict.replace("_", " "), str(compared.rounds or ABSENT)]
-    else:
-        cells += [ABSENT, ABSENT, "not compared", ABSENT]
+def _speed_row(pair: _Pair) -> Row:
+    compared = pair.latency
+    row: Row = [
+        pair.name,
+        *paired.p50s(compared, pair.reference, pair.result),
+        *cells.change_and_interval(compared),
+        compared.verdict.replace("_", " ") if compared else "not compared",
+        cells.count(compared.rounds if compared and compared.rounds else None),
+        compared.inputs_differ or ABSENT if compared else ABSENT,
+        drift.cell(compared),
+        outputs.cell(pair.result.outputs),
+    ]
     tone = VERDICT_TONES.get(compared.verdict if compared else "", "warning")
     if tone != "error" and drift.notable(compared):
         tone = "warning"
-    cells.append(printable(compared.inputs_differ or ABSENT) if compared else ABSENT)
-    cells += [drift.column(compared), outputs.column(check) if check else ABSENT]
-    return Row(cells, "error" if pair.result.wrong else tone)
+    return toned(row, "error" if pair.result.wrong else tone)
 
 
-def _cost(pair: _Pair, metric: ComparedMetric, field: str) -> list[str]:
-    compared = pair.comparisons.get(metric)
+def _speed_table(run: Run, pairs: list[_Pair]) -> Table:
+    reference, own = _reference_name(run), side_name(run, pairs[0].result.side)
+    is_paired = any(pair.latency and pair.latency.base_value for pair in pairs)
+    header = ["paired " * is_paired + "p50 ms", reference, own, "change", "interval", "verdict"]
+    header += ["rounds", "inputs differ"]
+    header += [f"outputs vs {reference}", outputs.heading([pair.result for pair in pairs])]
+    return Table(header, map(_speed_row, pairs)).without_empty_columns()
+
+
+def _cost_cells(pair: _Pair, key: ComparedMetric) -> list[Cell]:
+    """Return the reference's figure for a metric, the candidate's, and the change."""
+    compared = pair.comparisons.get(key)
     if compared is None or compared.change_pct is None:
-        return [*(figure(getattr(each, field, None)) for each in (pair.rival, pair.result)), ABSENT]
-    interval = "?" if compared.change_low_pct is None else change_interval(compared)
-    text = f"{change(compared.change_pct)} ({interval})"
-    bounds = compared.change_low_pct, compared.change_high_pct
-    return [*paired.columns(compared), Valued(text, compared.change_pct, "%", bounds)]
+        results = pair.reference, pair.result
+        return [*(further_metrics.cell(COMPARED_METRICS[key], each) for each in results), NO_NUMBER]
+    change, interval = cells.change_and_interval(compared)
+    text = f"{change.text} ({interval.text if interval.bounds else '?'})"
+    return [*paired.both(compared), replace(change, text=text, bounds=interval.bounds)]
 
 
-def _costs(pair: _Pair) -> Row:
-    cells = [*_cost(pair, "load_time", "load_ms"), *_cost(pair, "peak_memory", "peak_memory_mb")]
-    own_p50s = map(paired.p50_text, (pair.rival, pair.result))
-    return Row([pair.name, *own_p50s, *cells], "quiet")
+def _costs_table(run: Run, pairs: list[_Pair]) -> Table:
+    """Return the results' own medians, and every compared metric but the latency."""
+    reference = _reference_name(run)
+    header = ["", f"{reference} own p50 ms", "own p50 ms"]
+    for of_reference, own in _COST_HEADINGS.values():
+        header += [f"{reference} {of_reference}", own, "change"]
+    rows = []
+    for pair in pairs:
+        own_p50s = map(paired.own_p50, (pair.reference, pair.result))
+        costs = (cell for key in _COST_HEADINGS for cell in _cost_cells(pair, key))
+        rows.append(toned([pair.name, *own_p50s, *costs], "quiet"))
+    return Table(header, rows).without_empty_columns()
 
 
-def _explanations(pair: _Pair) -> Iterator[Line]:
-    """What there is to say about one comparison, beyond its row."""
-    compared = pair.latency
-    if compared and compared.verdict == "inconclusive" and compared.detectable_pct is not None:
-        size = f"{compared.detectable_pct:.1f}%"
-        yield line(f"{pair.name}: a change of {size} would have been seen nine times in ten.")
+def _detectable_changes(pairs: list[_Pair]) -> Iterator[Line]:
+    """Say of each inconclusive comparison how large a change it could have shown."""
+    for pair in pairs:
+        compared = pair.latency
+        if compared and compared.verdict == "inconclusive" and compared.detectable_pct is not None:
+            size = f"{compared.detectable_pct:.1f}%"
+            yield Line(f"{pair.name}: a change of {size} would have been seen nine times in ten.")
 
 
 def _causes(pairs: list[_Pair]) -> list[list[Line]]:
-    """For the largest changes. Cells of one model mostly have the same."""
+    """Explain only the largest changes, since configurations mostly share their causes."""
     changed = [(p.name, p.latency) for p in pairs if p.latency and p.latency.change_ms is not None]
     changed.sort(key=lambda each: -abs(each[1].change_pct or 0))
     return [[*cause_lines(name, comparison)] for name, comparison in changed[:_MOST_EXPLAINED]]
 
 
 def _remarks(run: Run, results: list[Result]) -> Iterator[Line]:
-    """What holds for the candidate is not said again of a rival."""
+    """Yield each side's errors and warnings, but not the reference's that the candidate shares."""
     said: set[Line] = set()
     for side in sorted({result.side for result in results}, key=lambda s: (s != "candidate", s)):
         alike = [result for result in results if result.side == side]
-        for remark in remarks(alike, wording.runtimes_tell_apart(alike)):
+        for remark in remarks(alike, runtimes_differ(alike)):
             if side in (None, "candidate"):
                 said.add(remark)
                 yield remark
@@ -131,33 +174,23 @@ def _legend(run: Run, pairs: list[_Pair], results: list[Result]) -> Iterator[str
         yield f"A change's interval has a confidence of {min(levels) * 100:.4g}%."
     if measured:
         yield (
-            f"Outputs vs {_rival(run)} is the drift: the largest difference between the two "
-            "models' outputs on the same inputs, as a share of the size of the values, "
-            "for the output that differs most. Outputs that "
-            "are new, or random in both, are left out."
+            f"Outputs vs {_reference_name(run)} is the drift: the largest difference between the "
+            "two models' outputs on the same inputs, as a share of the size of the values, for the "
+            "output that differs most. Outputs that are new, or random in both, are left out."
         )
 
 
-def _rival(run: Run) -> str:
+def _reference_name(run: Run) -> str:
     return "rival" if run.rivals[1:] else side_name(run, "base")
 
 
-def sections(run: Run, results: list[Result], scenario: Scenario, title: str) -> list[Section]:
-    pairs = list(_pairs(run, results))
-    base, own = _rival(run), side_name(run, pairs[0].result.side)
-    is_paired = any(pair.latency and pair.latency.base_value for pair in pairs)
-    header = ["paired " * is_paired + "p50 ms", base, own, "change", "interval", "verdict"]
-    header += ["rounds", "inputs differ"]
-    header += [f"outputs vs {base}", outputs.heading([pair.result for pair in pairs])]
-    speed = filled(Table(header, [*map(_speed, pairs)], frozenset({0, 5, 7, 8, 9})))
-    header = ["", f"{base} own p50 ms", "own p50 ms"]
-    header += [f"{base} load ms", "load ms", "change", f"{base} MiB", "peak MiB", "change"]
-    costs = filled(Table(header, [*map(_costs, pairs)]))
-    said = [*(text for pair in pairs for text in _explanations(pair)), *_remarks(run, results)]
-    legend = [*inputs.describe(scenario), *_legend(run, pairs, results)]
-    details: list[list[Line] | Table] = [costs] if costs.header[1:] else []
-    details += [[line(text, "quiet") for text in legend]] if legend else []
+def sections(run: Run, group: ResultGroup) -> list[Section]:
+    pairs = list(_pairs(run, group.results))
+    notes = [*_detectable_changes(pairs), *_remarks(run, group.results)]
+    costs = _costs_table(run, pairs)
+    legend = small_print(*inputs.describe(group.scenario), *_legend(run, pairs, group.results))
+    details: list[Part] = [costs if costs.header[1:] else [], legend]
     return [
-        Section(title, [speed, *filter(None, [*_causes(pairs), said])]),
+        Section(group.title, [_speed_table(run, pairs), *_causes(pairs), notes]),
         Section("Load time, memory and inputs", details, folded=True),
     ]

@@ -1,22 +1,35 @@
-"""Where a result's time went."""
+"""The report on a profile: where a result's time went."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from onnxlab.errors import listing
-from onnxlab.report.outline import Line, Section, filled, line
-from onnxlab.report.table import Row, Table
+from onnxlab.report import cells
+from onnxlab.report.cells import href
+from onnxlab.report.outline import Line, Part, Section, listing_table, notice_line
+from onnxlab.report.table import Cell, Row, Table
 from onnxlab.schema.input_plan import shape_text
-from onnxlab.schema.profiles import Kernel, LevelEffect, Part, Profile, Rewrite
+from onnxlab.schema.profiles import Kernel, LevelEffect, Profile, Rewrite
+from onnxlab.schema.profiles import Part as TimeShare
 from onnxlab.schema.results import Result
 from onnxlab.schema.wording import (
     ABSENT,
     counted,
     figure,
-    percentage,
-    printable,
     shortened,
 )
 
+KERNEL_HEADER = [
+    "node",
+    "kernel",
+    "provider",
+    "ms",
+    "share",
+    "calls",
+    "bound",
+    "of peak",
+    "in",
+    "out",
+]
 _MOST_PARTS = 10
 _MOST_REWRITES = 6
 _LEAST_SHOWN_SHARE = 0.0005
@@ -27,6 +40,7 @@ _NOTABLE_EXCESS = 1.05
 
 
 def origin_text(kernel: Kernel) -> str:
+    """Name the nodes of the model that a kernel came from."""
     if kernel.origin == "inserted":
         return f"inserted for {shortened(kernel.beside)}" if kernel.beside else "inserted"
     if kernel.origin == "unknown":
@@ -38,49 +52,76 @@ def shapes_text(shapes: list[list[int]]) -> str:
     return " ".join(map(shape_text, shapes))
 
 
-def _kernels(profile: Profile, most: int) -> Table:
+def optimized_node_url(result_id: str, profile: Profile, number: int) -> str:
+    """Return the page that selects a kernel in the optimized graph, if that graph was saved."""
+    url = href("results", result_id, "graph", graph="optimized", kernel=number)
+    return url if "optimized.onnx" in profile.files else ""
+
+
+def node_url(result_id: str, profile: Profile, number: int) -> str:
+    """Return the page that selects a kernel's node in the uploaded graph.
+
+    `number` is the kernel's place in the profile. A kernel that has no node in the model's file is
+    shown in the optimized graph.
+    """
+    optimized = optimized_node_url(result_id, profile, number)
+    if optimized and not profile.kernels[number].nodes:
+        return optimized
+    return href("results", result_id, "graph", kernel=number)
+
+
+def _kernels(result_id: str, profile: Profile, most: int) -> Table:
     shown = profile.kernels[:most]
     repeats, mixed = any(k.calls != 1 for k in shown), bool(profile.partitions)
-    rows = [
+    rows: list[Row] = [
         [
-            *(origin_text(each), each.operator, each.provider if mixed else ABSENT),
-            *(
-                figure(each.self_ms),
-                percentage(each.share),
-                f"{each.calls:g}" if repeats else ABSENT,
-            ),
-            *(each.bound or ABSENT, percentage(each.peak_share, 0)),
-            *(shapes_text(each.input_shapes[:1]), shapes_text(each.output_shapes[:1])),
+            Cell(origin_text(each), url=node_url(result_id, profile, number)),
+            each.operator,
+            each.provider if mixed else "",
+            cells.number(each.self_ms),
+            cells.percentage(each.share),
+            cells.count(each.calls if repeats else None),
+            each.bound or "",
+            cells.percentage(each.peak_share, 0),
+            shapes_text(each.input_shapes[:1]),
+            shapes_text(each.output_shapes[:1]),
         ]
-        for each in shown
+        for number, each in enumerate(shown)
     ]
-    header = ["node", "kernel", "provider", "ms", "share", "calls", "bound", "of peak", "in", "out"]
-    printed = [Row([printable(cell or ABSENT) for cell in row]) for row in rows]
-    return filled(Table(header, printed, frozenset({0, 1, 2, 6, 8, 9})))
+    return listing_table(KERNEL_HEADER, rows).without_empty_columns()
 
 
-def with_the_rest(profile: Profile, parts: list[Part]) -> list[Part]:
-    """So that the shares add up, though some kernels have no module or are not listed."""
+def with_the_rest(profile: Profile, parts: list[TimeShare]) -> list[TimeShare]:
+    """Add an entry for the kernels that are in none of `parts`, so that the shares add up."""
     share = 1 - sum(each.share for each in parts)
     if not parts or share < _LEAST_SHOWN_SHARE:
         return parts
     kernels = profile.kernel_count - sum(each.kernels for each in parts)
     self_ms = share * (profile.kernel_ms or 0)
-    return [*parts, Part(name="(in none of these)", kernels=kernels, self_ms=self_ms, share=share)]
-
-
-def _parts(name: str, profile: Profile, parts: list[Part]) -> Table:
-    rows = [
-        Row([printable(shortened(p.name)), str(p.kernels), figure(p.self_ms), percentage(p.share)])
-        for p in with_the_rest(profile, parts[:_MOST_PARTS])
+    return [
+        *parts,
+        TimeShare(name="(in none of these)", kernels=kernels, self_ms=self_ms, share=share),
     ]
-    return Table([name, "kernels", "ms", "share"], rows)
 
 
-def telling_modules(modules: list[Part]) -> list[Part]:
-    """Paths of which none lies within another."""
+def shares_table(name: str, parts: Iterable[TimeShare], empty: str = "") -> Table:
+    """Return the time of each operator or module. `name` says which of the two they are."""
+    rows: list[Row] = [
+        [
+            Cell(shortened(each.name), each.name),
+            cells.count(each.kernels),
+            cells.number(each.self_ms),
+            cells.percentage(each.share, bar=each.share),
+        ]
+        for each in parts
+    ]
+    return Table([name, "kernels", "ms", "share"], rows, empty=empty, most_rows=_MOST_PARTS)
 
-    def below(path: str) -> list[Part]:
+
+def main_modules(modules: list[TimeShare]) -> list[TimeShare]:
+    """Choose the modules to list, so that none lies within another and large ones are split."""
+
+    def below(path: str) -> list[TimeShare]:
         return [each for each in modules if each.name.rpartition("/")[0] == path]
 
     shown, waiting = [], below("")
@@ -95,6 +136,7 @@ def telling_modules(modules: list[Part]) -> list[Part]:
 
 
 def rewrite_text(rewrite: Rewrite) -> str:
+    """Say what an optimization level did to some nodes, such as `2 Gemm from MatMul+Add`."""
     before, count = rewrite.before, f"{rewrite.count:,}"
     match rewrite.kind:
         case "fused":
@@ -107,32 +149,30 @@ def rewrite_text(rewrite: Rewrite) -> str:
     return f"{count} {rewrite.kind} ({listing(before, 3)})"
 
 
-def _level(effect: LevelEffect) -> Row:
-    said = (
-        listing(map(rewrite_text, effect.rewrites), _MOST_REWRITES)
-        if effect.rewrites
-        else "nothing"
-    )
-    return Row([effect.level, f"{effect.nodes:,}", printable(said)])
+def _level_row(effect: LevelEffect) -> Row:
+    done = listing(map(rewrite_text, effect.rewrites), _MOST_REWRITES)
+    return [effect.level, cells.count(effect.nodes), done if effect.rewrites else "nothing"]
 
 
-def _placement(profile: Profile) -> Table:
-    rows = [
-        Row(
-            [
-                each.provider,
-                f"{each.node_count:,}",
-                printable(listing(map(shortened, each.nodes[:3]))),
-            ]
-        )
-        for each in profile.partitions
-    ]
-    return Table(["provider", "nodes", "starting with"], rows, frozenset({0, 2}))
+def label_url(result_id: str, label: str) -> str:
+    """Return the page that selects a node of the uploaded graph, if there is a label."""
+    return href("results", result_id, "graph", node=label) if label else ""
+
+
+def partitions_table(result_id: str, profile: Profile, most_nodes: int = 3) -> Table:
+    """Return the parts of the graph that each provider ran."""
+    rows: list[Row] = []
+    for each in profile.partitions:
+        nodes, url = each.nodes[:most_nodes], label_url(result_id, "".join(each.nodes[:1]))
+        first = Cell(", ".join(map(shortened, nodes)), ", ".join(nodes), url)
+        rows.append([each.provider, cells.count(each.node_count), first])
+    return Table(["provider", "nodes", "starting with"], rows)
 
 
 def legend(profile: Profile, most: int) -> Iterator[Line]:
+    """Say how a profile was taken and how far to trust it. `most` kernels are being listed."""
     for notice in (*profile.warnings, *profile.notes):
-        yield line(f"{notice.message} {notice.hint}", "warning")
+        yield notice_line(notice, "warning")
     text = f"From {counted(profile.inferences, 'inference')} in a session of their own. One took "
     text += f"{figure(profile.profiled_ms)} ms with the profiler and {figure(profile.plain_ms)} ms "
     text += f"without it ({profile.overhead_pct:+.0f}%)."
@@ -142,44 +182,49 @@ def legend(profile: Profile, most: int) -> Iterator[Line]:
         text += " The kernels' times still hold some of it, so their shares are the surer figures."
     elif profile.timed == "kernels" and profile.overhead_pct > _NOTABLE_OVERHEAD_PCT:
         text += " The times of small kernels are rough."
-    yield line(text, "quiet")
+    yield Line(text, "quiet")
     if profile.kernel_ms is not None:
         text = f"{counted(profile.kernel_count, 'kernel')} took {figure(profile.kernel_ms)} ms, of "
-        text += f"which {percentage(profile.inserted_share)} in inserted ones and "
-        text += f"{percentage(max(0, 1 - (profile.mapped_share or 0)))} in ones of unknown origin."
-        yield line(
+        text += f"which {cells.percentage(profile.inserted_share).text} in inserted ones and "
+        text += f"{max(0, 1 - (profile.mapped_share or 0)):.1%} in ones of unknown origin."
+        yield Line(
             text + f" The slowest {most} are listed." * (profile.kernel_count > most), "quiet"
         )
     if peaks := profile.peaks:
         slowest = figure(peaks.bandwidth[-1].gb_per_s) if peaks.bandwidth else ABSENT
         text = f"Peaks on {counted(peaks.threads, 'thread')}: {figure(peaks.fp32_gmacs)} GMAC/s in "
         text += f"fp32, {figure(peaks.int8_gmacs)} in int8, and {slowest} GB/s past the caches. "
-        yield line(f"{text}overhead: neither MACs nor bytes explain a tenth of its time.", "quiet")
+        yield Line(f"{text}overhead: neither MACs nor bytes explain a tenth of its time.", "quiet")
+
+
+def _details(profile: Profile) -> Iterator[Table]:
+    if profile.timed == "kernels":
+        yield shares_table("operator", with_the_rest(profile, profile.operators[:_MOST_PARTS]))
+        if modules := main_modules(profile.modules):
+            yield shares_table("module", with_the_rest(profile, modules[:_MOST_PARTS]))
+    if profile.levels:
+        as_uploaded = "the file", cells.count(profile.file_nodes), ""
+        rows = [as_uploaded, *map(_level_row, profile.levels)]
+        yield Table(["level", "nodes", "what it did"], rows)
 
 
 def sections(result: Result, profile: Profile, most: int = 10) -> list[Section]:
-    """`profile` is the result's, whole or abridged."""
-    parts: list[list[Line] | Table] = [_kernels(profile, most)]
-    parts += [_placement(profile)] if profile.partitions else []
-    details: list[list[Line] | Table] = []
-    if profile.timed == "kernels":
-        modules = telling_modules(profile.modules)
-        details += [
-            _parts("operator", profile, profile.operators),
-            *([_parts("module", profile, modules)] * bool(modules)),
-        ]
-    if profile.levels:
-        rows = [Row(["the file", f"{profile.file_nodes:,}", ""]), *map(_level, profile.levels)]
-        details.append(Table(["level", "nodes", "what it did"], rows, frozenset({0, 2})))
-    side = f" of the {result.side}" if result.side else ""
-    side += f" of the variant {result.variant}" if result.variant else ""
-    title = printable(f"Profile{side}: {result.config.label()}")
-    found = [Section(title, [*parts, [*legend(profile, most)]])]
-    return found + [Section("By operator, module and level", details, folded=True)] * bool(details)
+    """Report on a result's profile, whole or abridged, with its `most` slowest kernels."""
+    parts: list[Part] = [
+        _kernels(result.id, profile, most),
+        partitions_table(result.id, profile) if profile.partitions else [],
+        [*legend(profile, most)],
+    ]
+    whose = f" of the {result.side}" if result.side else ""
+    whose += f" of the variant {result.variant}" if result.variant else ""
+    found = [Section(f"Profile{whose}: {result.config.label()}", parts)]
+    if details := [*_details(profile)]:
+        found.append(Section("By operator, module and level", details, folded=True))
+    return found
 
 
-def shown(results: list[Result]) -> list[tuple[Result, Profile]]:
-    """One for each provider and side: its fastest."""
+def fastest_profiled(results: list[Result]) -> list[tuple[Result, Profile]]:
+    """Return the fastest result that has a profile, for each provider and side."""
     profiled = [(r, r.profile) for r in results if r.profile and r.latency_ms]
     profiled.sort(
         key=lambda pair: pair[0].latency_ms.p50 if pair[0].latency_ms else 0, reverse=True
@@ -189,8 +234,9 @@ def shown(results: list[Result]) -> list[tuple[Result, Profile]]:
 
 
 def of_results(run_id: str, results: list[Result]) -> Iterator[Section]:
-    for result, profile in shown(results):
+    """Yield the sections on the profiles that a run's report shows."""
+    for result, profile in fastest_profiled(results):
         first, *others = sections(result, profile)
         more = f"All kernels, the trace and the optimized graph: onnxlab profile {run_id}"
         more += f" --result {result.id[:8]} --save FOLDER"
-        yield from (Section(first.title, [*first.parts, [line(more, "quiet")]]), *others)
+        yield from (Section(first.title, [*first.parts, [Line(more, "quiet")]]), *others)

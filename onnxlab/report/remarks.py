@@ -1,16 +1,16 @@
-"""What went wrong with cells, limits their figures, or would make them faster."""
+"""The errors, warnings and advice of some results."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 
 from onnxlab.gate.wording import output_remarks
-from onnxlab.report.outline import Line, line
+from onnxlab.report.outline import Line
 from onnxlab.report.table import Tone
 from onnxlab.schema.results import Result
 
 
 def remarks(results: list[Result], name_runtime: bool) -> Iterator[Line]:
-    """Errors, warnings and advice, each said once with the cells that it concerns."""
+    """Yield each error, warning and advice once, after the configurations that it concerns."""
     concerned: dict[tuple[str, Tone], list[Result]] = defaultdict(list)
     for result in results:
         if error := result.error:
@@ -30,4 +30,4 @@ def remarks(results: list[Result], name_runtime: bool) -> Iterator[Line]:
             names = some[0].provider
         elif name_runtime and some == [r for r in results if r.runtime == some[0].runtime]:
             names = f"runtime {some[0].runtime.name}"
-        yield line(f"{names}: {text}", tone)
+        yield Line(f"{names}: {text}", tone)

@@ -21,8 +21,8 @@ Keys = dict[str, Any]
 """Part of a spec, as data."""
 
 
-def setting_keys(run: Run, result: Result) -> Keys:
-    """Those that ask for the result's hardware and configuration."""
+def config_keys(run: Run, result: Result) -> Keys:
+    """Return the keys of a spec that ask for a result's hardware and configuration."""
     provider = provider_named(result.provider)
     chosen = run.spec.provider_options.get(result.provider, {})
     options = {
@@ -50,10 +50,13 @@ def _cannot_combine(message: str) -> InputError:
     return InputError("cannot_combine", message)
 
 
-def combined(settings: Iterable[Keys]) -> Keys:
-    """One run's keys for several `setting_keys`, on the hardware of the first. It measures every
-    combination of their values. Raises InputError if no run can hold them all."""
-    first, *others = settings
+def combined(configs: Iterable[Keys]) -> Keys:
+    """Merge several `config_keys` into the keys of one run, on the hardware of the first.
+
+    That run measures every combination of their values. Raises `InputError` if no run can hold them
+    all.
+    """
+    first, *others = configs
     keys = dict(first)
     if any(each["threads"] is None for each in (first, *others)):
         raise _cannot_combine("Only a tuning measures onnxruntime's own pinned threads.")
@@ -87,8 +90,10 @@ def _fits(declared: Declared, shape: list[int]) -> bool:
 def _counterparts(
     signature: Signature, scenario: Scenario
 ) -> Iterator[tuple[Declared, PlannedInput]]:
-    """The inputs that were made up for the scenario. A comparison plans for one of its models, and
-    the other may have other names for them."""
+    """Pair a model's inputs with the synthetic inputs of a scenario.
+
+    A comparison plans for one of its models, and the other may have other names for them.
+    """
     names = {each.name for each in signature}
     planned = {each.name: each for each in scenario.inputs}
     spare = [each for each in scenario.inputs if each.name not in names]
@@ -102,7 +107,7 @@ def _counterparts(
 
 
 def _sizes(pairs: list[tuple[Declared, PlannedInput]]) -> Keys:
-    """Axes by name where that is enough, and whole shapes for the other inputs."""
+    """Return sizes for named axes where those are enough, and whole shapes for other inputs."""
     tensors = [(one, own) for one, own in pairs if one.kind != "map" and one.has_free_axes]
     sizes = defaultdict(set)
     for declared, own in tensors:
@@ -121,7 +126,9 @@ def _sizes(pairs: list[tuple[Declared, PlannedInput]]) -> Keys:
 
 
 def _branch_values(scenario: Scenario, scenarios: Iterable[Scenario]) -> dict[str, Any]:
-    """The constants that tell it from others of the same shapes, such as a flag for an If."""
+    """Return the constants that tell a scenario from others with the same shapes, such as an If's
+    flag.
+    """
     twins = (each for each in scenarios if each.shapes == scenario.shapes)
     others = [each for twin in twins for each in twin.inputs]
     return {
@@ -133,8 +140,10 @@ def _branch_values(scenario: Scenario, scenarios: Iterable[Scenario]) -> dict[st
 
 
 def input_keys(run: Run, result: Result, signature: Signature | None = None) -> Keys:
-    """Those that feed a model what the result was fed, but for real samples. `signature` is that
-    model's. Without it, every input that has a free axis gets a whole shape."""
+    """Return the keys of a spec that feed a model what a result was fed, apart from real samples.
+
+    `signature` is that model's. Without it, every input that has a free axis gets a whole shape.
+    """
     plans = (job.inputs for job in run.jobs if job.id == result.job and job.inputs)
     scenarios = [each for plan in plans for each in plan.scenarios]
     scenario = next(each for each in scenarios if each.name == result.scenario)

@@ -1,78 +1,73 @@
-"""The sections of a report on a run, in order."""
+"""How each kind of run is reported. A new kind of run adds one row to `REPORTS`."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
-from onnxlab.report import load, pairs, profile, providers, ranking, tuning, variants, verdict
-from onnxlab.report.outline import Section, line
-from onnxlab.report.verdict import model_of
-from onnxlab.schema.input_plan import Scenario
-from onnxlab.schema.results import Result
-from onnxlab.schema.runs import Job, Run
-from onnxlab.schema.wording import printable
+from onnxlab.report import load, pairs, profile, ranking, tuning, variants, verdict
+from onnxlab.report.groups import ResultGroup, result_groups, where_it_ran
+from onnxlab.report.outline import Line, Section, notice_line
+from onnxlab.schema.runs import Kind, Run
 
 
-class Group(NamedTuple):
-    """A job's results for one scenario and treatment, since only like may be held against like.
-    A rival that was timed on inputs of its own is with the candidate that it took turns with."""
+@dataclass(frozen=True)
+class KindOfReport:
+    """What the terminal, pages, JUnit and trackers need to know about a kind of run."""
 
-    title: str
-    scenario: Scenario
-    results: list[Result]
-
-
-def _where(job: Job) -> str:
-    return (f" on {job.host}" if job.host else "") + (", advisory" if job.advisory else "")
-
-
-def groups(run: Run, job: Job) -> Iterator[Group]:
-    if job.tuning or not (job.inputs and job.environment):
-        return
-    results = [result for result in run.results if result.job == job.id and not result.variant]
-    used = ", ".join(sorted({result.runtime.version for result in results} - {""}))
-    where = f"{_where(job)} ({job.environment.host.cpu}{used and f', onnxruntime {used}'})"
-    scenarios = {result.id: result.scenario for result in results}
-    scenarios |= {
-        each.base: scenarios[each.candidate]
-        for each in run.comparisons
-        if each.inputs_differ and each.base and each.candidate in scenarios
-    }
-    for scenario in job.inputs.scenarios:
-        named = where if scenario.name == "default" else f"{where}: {scenario.name}"
-        fed = [result for result in results if scenarios[result.id] == scenario.name]
-        fed.sort(key=lambda each: (each.copies != "included", each.emulated))
-        for treatment in dict.fromkeys(result.treatment for result in fed):
-            alike = [result for result in fed if result.treatment == treatment]
-            own = any(result.side == "candidate" for result in alike)
-            model = model_of(run, "candidate" if own else alike[0].side)
-            title = printable(model.file_name + named + providers.title_suffix(alike[0]))
-            yield Group(title, scenario, alike)
+    summary: Callable[[Run], list[Section]] = verdict.sections
+    """Gives the sections that open the report."""
+    summary_id: str = "verdict"
+    """The id of the summary's panel on a page."""
+    results: Callable[[Run, ResultGroup], list[Section]] = pairs.sections
+    """Gives the sections on one group of results."""
+    compares_models: bool = True
+    """Whether results are compared with another model's, and not with each other."""
+    gated: bool = False
+    """Whether a gate decides which of JUnit's cases pass."""
+    failure: str = "candidate failed"
+    """What a list of runs calls the outcome `fail`."""
+    recommends: bool = False
+    """Whether it recommends settings, which are then all that trackers are given."""
+    repeatable: bool = True
+    """Whether a page may start it again as the same kind of run."""
+    route: str = "runs"
+    """The API's route that starts it, or that starts it again as a benchmark."""
 
 
-def group_sections(run: Run, group: Group) -> list[Section]:
-    sections = ranking.sections if run.kind == "bench" else pairs.sections
-    return sections(run, group.results, group.scenario, group.title)
+REPORTS: dict[Kind, KindOfReport] = {
+    "bench": KindOfReport(summary=lambda _: [], results=ranking.sections, compares_models=False),
+    "compare": KindOfReport(gated=True),
+    # Only CI starts checks: a second check could cancel a newer push's, or move a baseline.
+    "check": KindOfReport(gated=True, failure="failed the gate", repeatable=False),
+    "watch": KindOfReport(repeatable=False),
+    "tune": KindOfReport(
+        summary=tuning.recommendation, summary_id="answer", recommends=True, route="tunings"
+    ),
+}
 
 
-def unapplied(run: Run) -> list[Section]:
-    lines = [line(f"{each.message} {each.hint}", "warning") for each in run.warnings]
+def report_of(kind: Kind) -> KindOfReport:
+    """Return a kind's row. A kind that only a newer lab knows is reported as a comparison."""
+    return REPORTS.get(kind, REPORTS["compare"])
+
+
+def unapplied_settings(run: Run) -> list[Section]:
+    """Return a section on the settings that the run did not use, if there are any."""
+    lines = [notice_line(each, "warning") for each in run.warnings]
     return [Section("Not applied", [lines])] if lines else []
 
 
 def outline(run: Run) -> Iterator[Section]:
-    if run.kind == "tune":
-        yield from tuning.answer(run)
-    elif run.kind != "bench":
-        yield verdict.section(run)
-    yield from unapplied(run)
+    """Yield the sections of the report on a run, in order."""
+    report = report_of(run.kind)
+    yield from report.summary(run)
+    yield from unapplied_settings(run)
     for job in run.jobs:
         if not (job.inputs and job.environment):
-            said = f"{job.error.message} {job.error.hint}" if job.error else f"It is {job.state}."
-            title = printable(run.model.file_name + _where(job))
-            yield Section(title, [[line(said, "error" if job.error else "plain")]])
+            state = notice_line(job.error) if job.error else Line(f"It is {job.state}.")
+            yield Section(run.model.file_name + where_it_ran(job), [[state]])
         yield from tuning.sections(run, job)
         yield from variants.sections(run, job)
-        for group in groups(run, job):
-            yield from group_sections(run, group)
+        for group in result_groups(run, job):
+            yield from report.results(run, group)
             yield from load.sections(group.results)
             yield from profile.of_results(run.id, group.results)

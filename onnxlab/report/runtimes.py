@@ -1,13 +1,13 @@
-"""What `onnxlab runtime` says about a host's runtimes."""
+"""The report on a host's runtimes, which `onnxlab runtime` prints."""
 
 from collections.abc import Iterator
 
 from onnxlab.errors import listing
 from onnxlab.report.outline import Line, Section
-from onnxlab.report.table import Row, Table
+from onnxlab.report.table import Row, Table, toned
 from onnxlab.schema.document import Document
 from onnxlab.schema.results import RuntimeInfo
-from onnxlab.schema.wording import ABSENT, printable
+from onnxlab.schema.wording import ABSENT
 
 
 class RuntimeList(Document):
@@ -26,16 +26,13 @@ def _remarks(info: RuntimeInfo) -> Iterator[Line]:
 
 
 def _row(info: RuntimeInfo) -> Row:
-    cells = (info.name, info.version, info.python, ", ".join(info.providers))
-    return Row([printable(cell or ABSENT) for cell in cells], "error" if info.error else "plain")
+    texts = info.name, info.version, info.python, ", ".join(info.providers)
+    return toned((text or ABSENT for text in texts), "error" if info.error else "plain")
 
 
 def describe_runtimes(infos: list[RuntimeInfo]) -> Section:
-    rows = [*map(_row, infos)]
-    table = Table(["name", "onnxruntime", "Python", "providers"], rows, frozenset(range(4)))
+    table = Table(["name", "onnxruntime", "Python", "providers"], map(_row, infos))
     remarks = [
-        Line(printable(f"{info.name}: {line.text}"), line.tone)
-        for info in infos
-        for line in _remarks(info)
+        Line(f"{info.name}: {line.text}", line.tone) for info in infos for line in _remarks(info)
     ]
-    return Section("Runtimes", [table, remarks] if remarks else [table])
+    return Section("Runtimes", [table, remarks])

@@ -1,14 +1,14 @@
-"""A name's series, and the lab's schedules, in plain text."""
+"""Reports on a named model's latency over time, and on the schedules that measure it."""
 
 from collections.abc import Container, Iterator
 
-from onnxlab.report.listings import plain_table
-from onnxlab.report.outline import Line, Section, line
-from onnxlab.report.providers import options_text
-from onnxlab.report.table import Row, Table, Tone
+from onnxlab.report import cells
+from onnxlab.report.outline import Line, Part, Section, listing_section, listing_table, notice_line
+from onnxlab.report.providers import options_text, shapes_text
+from onnxlab.report.table import Row, Table, Tone, toned
 from onnxlab.report.verdict import short_commit
+from onnxlab.schema.config import AXES, OPTIONAL_AXES
 from onnxlab.schema.durations import UNITS_S
-from onnxlab.schema.input_plan import shape_text
 from onnxlab.schema.series import (
     UNSETTLED,
     ChangeState,
@@ -20,7 +20,7 @@ from onnxlab.schema.series import (
     Series,
     SeriesHistory,
 )
-from onnxlab.schema.wording import ABSENT, counted, figure, local_time, printable
+from onnxlab.schema.wording import ABSENT, local_time
 
 _EXCLUSIONS: dict[Exclusion, str] = {
     "not_baseline": "left out: not the baseline",
@@ -39,9 +39,9 @@ _STATES: dict[ChangeState, tuple[str, Tone]] = {
 
 
 def label(of: Conditions) -> str:
-    parts = [f"{of.provider} {of.level} ({of.runtime})", counted(of.threads, "thread")]
-    parts += ["copies excluded"] if of.copies == "excluded" else []
-    return ", ".join(parts if of.scenario == "default" else [*parts, of.scenario])
+    """Name a configuration in full, with its scenario."""
+    text = of.label(runtime=True) + ", copies excluded" * (of.copies == "excluded")
+    return text if of.scenario == "default" else f"{text}, {of.scenario}"
 
 
 def series_label(series: Series) -> str:
@@ -49,7 +49,7 @@ def series_label(series: Series) -> str:
 
 
 def exclusion(history: SeriesHistory, point: Point) -> str | None:
-    """Why a point takes no part in finding steps, in words."""
+    """Say why a point is not used to find change points. None if it is used."""
     if point.excluded:
         return _EXCLUSIONS.get(point.excluded, f"left out: {point.excluded}")
     foreign = history.series.timing not in (None, point.timing)
@@ -57,16 +57,17 @@ def exclusion(history: SeriesHistory, point: Point) -> str | None:
 
 
 def interval_text(seconds: int) -> str:
+    """Write a duration in the largest unit that divides it, such as `6h`."""
     return next(f"{seconds // size}{unit}" for unit, size in UNITS_S.items() if not seconds % size)
 
 
 def _title(series: Series) -> str:
     where = f"{series.name} ({series.target_branch}) on {series.hardware}"
-    return printable(f"Series {series.id}: {where}: {series_label(series)}")
+    return f"Series {series.id}: {where}: {series_label(series)}"
 
 
-def _setting(series: Series) -> str:
-    parts = [" ".join(f"{name}={shape_text(shape)}" for name, shape in series.shapes.items())]
+def _conditions_text(series: Series) -> str:
+    parts = [shapes_text(series.shapes)]
     parts += ["real samples" if series.real_samples else "", f"pool {series.pool}"]
     parts += [options_text(series.provider_options), options_text(series.session_options)]
     return "; ".join(filter(None, parts))
@@ -77,50 +78,52 @@ def _events(history: SeriesHistory, point: Point) -> list[str]:
 
 
 def remarks(history: SeriesHistory, point: Point) -> list[str]:
+    """Return what changed at a point, and why it is left out if it is."""
     return [*_events(history, point), *filter(None, [exclusion(history, point)])]
 
 
 def _row(history: SeriesHistory, point: Point) -> Row:
-    interval = f"{figure(point.p50_low_ms)}-{figure(point.p50_high_ms)}"
-    cells = [local_time(point.at), figure(point.p50_ms), interval if point.p50_low_ms else ABSENT]
-    cells += [point.source, short_commit(point.commit or ABSENT), point.host, point.run]
-    return Row(
-        [*map(printable, [*cells, "; ".join(remarks(history, point))])],
-        "quiet" if exclusion(history, point) else "plain",
-    )
+    row: Row = [
+        local_time(point.at),
+        cells.number(point.p50_ms),
+        cells.interval(point.p50_low_ms, point.p50_high_ms),
+        point.source,
+        short_commit(point.commit or ABSENT),
+        point.host,
+        point.run,
+        "; ".join(remarks(history, point)),
+    ]
+    return toned(row, "quiet" if exclusion(history, point) else "plain")
 
 
 def findings(history: SeriesHistory) -> Iterator[Line]:
+    """Yield a line for each change point, and one on what the series can detect."""
     for change in history.change_points:
         state, tone = _STATES.get(change.state, (change.state, "plain"))
         when = f"{'After' if change.direction == 'stopped' else 'From'} {local_time(change.at)}"
         alert = f" Alert {change.alert}." if change.alert else ""
-        yield line(f"{when}: {state}. {change.message}{alert}", tone)
+        yield Line(f"{when}: {state}. {change.message}{alert}", tone)
     status = history.series.status
-    yield line(
-        f"{status.message} {status.hint}", "quiet" if status.code == "watching" else "warning"
-    )
+    yield notice_line(status, "quiet" if status.code == "watching" else "warning")
 
 
 def history_sections(found: NameHistory) -> Iterator[Section]:
     header = ["time", "p50 ms", "95% interval", "from", "commit", "host", "run", "remarks"]
     for history in found.histories:
         rows = [_row(history, point) for point in history.points]
-        notes = [line(_setting(history.series), "quiet")]
+        notes = [Line(_conditions_text(history.series), "quiet")]
         if history.next:
             older = f"--series {history.series.id} --before {history.next}"
-            notes.append(line(f"For older points: {older}", "quiet"))
-        table = Table(header, rows, frozenset({0, 3, 4, 5, 6, 7}))
-        yield Section(
-            _title(history.series), [[*findings(history)], *([table] if rows else []), notes]
-        )
+            notes.append(Line(f"For older points: {older}", "quiet"))
+        parts: list[Part] = [[*findings(history)], Table(header, rows) if rows else [], notes]
+        yield Section(_title(history.series), parts)
     if not found.histories:
         said = "It has no series yet. A check on its target branch gives the first point."
-        yield Section(found.name, [[line(said)]])
+        yield Section(found.name, [[Line(said)]])
 
 
 def latest(found: NameHistory, runs: Container[str]) -> NameHistory:
-    """What some runs added to a name's series, and what is unsettled in those."""
+    """Cut a history down to the points that some runs added, and the unsettled change points."""
     histories = []
     for history in found.histories:
         points = [point for point in history.points if point.run in runs]
@@ -134,20 +137,23 @@ def latest(found: NameHistory, runs: Container[str]) -> NameHistory:
 
 
 def history_rows(found: NameHistory) -> Iterator[list[object]]:
-    """A header, then every point with its figures unrounded."""
-    of_series = ["target_branch", "pool", "runtime", "provider", "level", "threads", "copies"]
-    of_series.append("scenario")
+    """Yield the rows of a CSV: a header, and then every point with its figures unrounded."""
+    required_axes = [axis.field for axis in AXES if not axis.optional]
+    of_series = ["target_branch", "pool", *required_axes, "scenario"]
     of_point = [key for key in Point.model_fields if key not in ("id", "timing")]
-    yield ["name", "series", *of_series, *of_point, "events", "change_points", "timing"]
+    optional_axes = [axis.field for axis in OPTIONAL_AXES]
+    header = ["name", "series", *of_series, *of_point, "events", "change_points", "timing"]
+    yield [*header, *optional_axes]
     for history in found.histories:
         series = [found.name, history.series.id, *(getattr(history.series, k) for k in of_series)]
+        optional = [getattr(history.series, key) for key in optional_axes]
         for point in history.points:
             own = point.model_dump(mode="json")
             steps = (
                 f"{c.direction} ({c.state})" for c in history.change_points if c.point == point.id
             )
-            said = ["; ".join(_events(history, point)), "; ".join(steps)]
-            yield [*series, *(own[key] for key in of_point), *said, point.timing]
+            events = ["; ".join(_events(history, point)), "; ".join(steps)]
+            yield [*series, *(own[key] for key in of_point), *events, point.timing, *optional]
 
 
 def schedules_section(found: ScheduleList) -> Section:
@@ -161,6 +167,6 @@ def schedules_section(found: ScheduleList) -> Section:
         ]
         for each in found.schedules
     ]
-    none = [line("No name is watched. Start with `onnxlab watch set NAME --every 6h`.")]
-    table = plain_table(["name", "every", "next", "last run", "problem"], rows)
-    return Section("Schedules", [table] if rows else [table, none])
+    empty = "No name is watched. Start with `onnxlab watch set NAME --every 6h`."
+    table = listing_table(["name", "every", "next", "last run", "problem"], rows, empty)
+    return listing_section("Schedules", table)

@@ -5,21 +5,20 @@ from typing import Any
 
 from onnxlab.jobs.tuning.recommendation import Winner, best_of, limits_for
 from onnxlab.probe.settings import EXECUTION_MODES, LEVELS
-from onnxlab.report.repeating import input_keys, setting_keys
+from onnxlab.report.repeating import config_keys, input_keys
 from onnxlab.runtimes.sessions import OWN_THREADS, has_own_threads, load_request
-from onnxlab.schema.config import Config
 from onnxlab.schema.input_plan import shape_text
 from onnxlab.schema.runs import Run
 from onnxlab.schema.wording import printable
 
-_NOTHING = "The tuning {} has no recommendation."
+_NO_RECOMMENDATION = "The tuning {} has no recommendation."
 
 
 def _comment(text: str) -> str:
     return f"# {printable(text)}"
 
 
-def _preamble(run: Run, best: Winner) -> Iterator[str]:
+def _opening_comments(run: Run, best: Winner) -> Iterator[str]:
     result = best.result
     yield _comment(f"Tuned for {best.tuning.objective} on {result.host}, in the run {run.id}.")
     if result.variant:
@@ -41,7 +40,9 @@ def _session_option(key: str, value: str) -> str:
     return f"options.{key} = {int(value) if key.endswith('_threads') else value == '1'}"
 
 
-def _plugin(module: str, kind: str | None, number: int, options: dict[str, str]) -> Iterator[str]:
+def _plugin_code(
+    module: str, kind: str | None, number: int, options: dict[str, str]
+) -> Iterator[str]:
     yield f"plugin = importlib.import_module({module!r})"
     yield "ort.register_execution_provider_library(plugin.get_ep_name(), plugin.get_library_path())"
     yield "devices = [d for d in ort.get_ep_devices() if d.ep_name == plugin.get_ep_name()]"
@@ -50,7 +51,7 @@ def _plugin(module: str, kind: str | None, number: int, options: dict[str, str])
     yield f"options.add_provider_for_devices([devices[{number}]], {options!r})"
 
 
-def _opening(request: dict[str, Any], file_name: str) -> Iterator[str]:
+def _session_code(request: dict[str, Any], file_name: str) -> Iterator[str]:
     for name, value in request.get("environment", {}).items():
         yield f"os.environ[{name!r}] = {value!r}"
     yield "options = ort.SessionOptions()"
@@ -64,7 +65,7 @@ def _opening(request: dict[str, Any], file_name: str) -> Iterator[str]:
         module = f"importlib.import_module({library!r}).get_library_path()"
         yield f"options.register_custom_ops_library({repr(library) if '/' in library else module})"
     if plugin := request.get("plugin"):
-        yield from _plugin(**plugin, options=request["options"])
+        yield from _plugin_code(**plugin, options=request["options"])
         yield f"session = ort.InferenceSession({file_name!r}, options)"
         return
     chain = {request["provider"]: request["options"], **request.get("fallbacks", {})}
@@ -75,18 +76,17 @@ def _opening(request: dict[str, Any], file_name: str) -> Iterator[str]:
 
 
 def to_python(run: Run) -> str:
-    """It opens the session that the probe did."""
+    """Return code that opens a session exactly as the probe did for the recommended result."""
     if not (best := best_of(run)):
-        return f"raise SystemExit({_NOTHING.format(run.id)!r})\n"
+        return f"raise SystemExit({_NO_RECOMMENDATION.format(run.id)!r})\n"
     result, environment = best.result, best.job.environment
     assert environment
     runtime = next(each for each in environment.runtimes if each.name == result.runtime.name)
-    config = Config.model_validate(dict(result) | {"runtime": runtime.name})
     model = (
         next((v.model for v in best.job.variants if v.kind == result.variant), None) or run.model
     )
-    request = load_request(config, runtime)
-    body = [*_opening(request, model.file_name)]
+    request = load_request(result.config, runtime)
+    body = [*_session_code(request, model.file_name)]
     needed = {
         "importlib": "plugin" in request or runtime.custom_ops,
         "os": request.get("environment"),
@@ -95,11 +95,13 @@ def to_python(run: Run) -> str:
     imports.append(f"import onnxruntime as ort  {_comment(runtime.version)}")
     if result.copies == "excluded":
         body.append(_comment("It was timed with session.io_binding(), and tensors on the device."))
-    return "\n".join([*_preamble(run, best), *imports, "", *body, ""])
+    return "\n".join([*_opening_comments(run, best), *imports, "", *body, ""])
 
 
 def _sizes(run: Run, best: Winner) -> dict[str, Any]:
-    """As the tuning was given them, unless it chose among several scenarios."""
+    """Return the input sizes as the tuning was given them, or the winner's if it chose among
+    several.
+    """
     assert best.job.inputs
     if run.real_samples or not best.job.inputs.scenarios[1:]:
         return run.spec.model_dump(mode="json", include={"dims", "shapes", "values"})
@@ -107,11 +109,12 @@ def _sizes(run: Run, best: Winner) -> dict[str, Any]:
 
 
 def to_spec(run: Run) -> str:
+    """Return a spec in TOML that checks the recommended configuration and its budgets."""
     import tomlkit  # Few runs need it, and every run would import it.
 
     if not (best := best_of(run)):
-        return f"error = {_NOTHING.format(run.id)!r}\n"
+        return f"error = {_NO_RECOMMENDATION.format(run.id)!r}\n"
     limits = limits_for(run, best.job, best.result)
-    keys = setting_keys(run, best.result) | _sizes(run, best) | {"budgets": limits}
-    comments = [*_preamble(run, best), "# onnxlab check MODEL --name NAME --spec THIS_FILE"]
+    keys = config_keys(run, best.result) | _sizes(run, best) | {"budgets": limits}
+    comments = [*_opening_comments(run, best), "# onnxlab check MODEL --name NAME --spec THIS_FILE"]
     return "\n".join([*comments, tomlkit.dumps({key: keys[key] for key in keys if keys[key]})])

@@ -25,15 +25,18 @@ _STYLES: dict[Tone, str] = {
 
 def _table(content: Table) -> table.Table:
     drawn = table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for column, name in enumerate(content.header):
-        drawn.add_column(name, justify="left" if column in content.words else "right", no_wrap=True)
+    for name, numeric in zip(content.header, content.numeric, strict=True):
+        drawn.add_column(Text(name), justify="right" if numeric else "left", no_wrap=True)
     for row in content.rows:
-        drawn.add_row(*map(Text, row.cells), style=_STYLES[row.tone])
+        drawn.add_row(*(Text(cell.text, _STYLES[cell.tone]) for cell in row))
     return drawn
 
 
 def write_sections(sections: Iterable[Section], file: IO[str] | None = None) -> None:
-    """A file gets no colours, whatever the environment asks for. Default: standard output."""
+    """Write sections to standard output, or to a file.
+
+    A file gets no colours, whatever the environment asks for.
+    """
     # Wide enough that no figure is ever cut short: a narrow terminal wraps the line instead.
     plain: dict[str, Any] = {"color_system": None, "force_jupyter": False} if file else {}
     console = Console(file=file, highlight=False, width=1000, **plain)

@@ -4,25 +4,30 @@ import json
 from collections.abc import Iterator
 
 from onnxlab.jobs.tuning.recommendation import winners
+from onnxlab.report.run_outline import report_of
 from onnxlab.schema.results import Latency, Result
 from onnxlab.schema.runs import Run
 from onnxlab.schema.wording import figure
 
 
 def _benchmarks(run: Run) -> Iterator[tuple[str, Result, Latency]]:
-    """Names hold the pool and not the host, so that a series outlasts a change among alike hosts.
-    These formats have no way to mark a figure as wrong, emulated or disturbed, so those are
-    left out."""
+    """Yield the results to track, each with its name.
+
+    A name holds the pool and not the host, so that a series outlasts a change among alike hosts.
+    These formats cannot mark a figure as wrong, emulated or disturbed, so such results are left
+    out.
+    """
     pools = {job.id: job.pool for job in run.jobs}
     name = run.version.name if run.version else run.model.file_name
-    for result in [each.result for each in winners(run)] if run.kind == "tune" else run.results:
+    recommends = report_of(run.kind).recommends
+    for result in [each.result for each in winners(run)] if recommends else run.results:
         sound = not (result.wrong or result.emulated or result.disturbed)
         if result.side in (None, "candidate") and result.latency_ms and sound:
             yield f"{name}/{pools[result.job or '']}/{result.cell}", result, result.latency_ms
 
 
 def to_bencher(run: Run) -> str:
-    """Bencher's built-in measure `latency` is in nanoseconds."""
+    """Write Bencher's metric format, whose built-in measure `latency` is in nanoseconds."""
     benchmarks = {}
     for name, _, latency in _benchmarks(run):
         ms = {"value": latency.p50, "lower_value": latency.p50_low, "upper_value": latency.p50_high}
@@ -32,7 +37,7 @@ def to_bencher(run: Run) -> str:
 
 
 def to_github_benchmark(run: Run) -> str:
-    """For its tool `customSmallerIsBetter`."""
+    """Write what github-action-benchmark reads with the tool `customSmallerIsBetter`."""
     benchmarks = []
     for name, result, latency in _benchmarks(run):
         extra = f"p50 on {result.host}, onnxruntime {result.runtime.version}, run {run.id}"

@@ -1,26 +1,23 @@
-"""One report on every baseline's comparison of two runtimes."""
+"""The report on an upgrade of onnxruntime: every baseline, compared on two runtimes."""
 
 from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from onnxlab.report import drift, outputs, paired
-from onnxlab.report.outline import Line, Section, line
+from onnxlab.report import cells, drift, outputs, paired
+from onnxlab.report.outline import Line, Part, Section
 from onnxlab.report.pairs import VERDICT_TONES
-from onnxlab.report.spreadsheet import drift_columns
-from onnxlab.report.table import Row, Table, Tone
+from onnxlab.report.table import Row, Table, Tone, toned
+from onnxlab.schema.config import AXES, OPTIONAL_AXES
 from onnxlab.schema.gate import EXIT_STATUSES, Outcome
 from onnxlab.schema.results import Comparison, Result
 from onnxlab.schema.series import Upgrade, UpgradeEntry
 from onnxlab.schema.wording import (
     ABSENT,
-    change,
-    change_interval,
     counted,
-    printable,
 )
 
-_WORDS: dict[Outcome, str] = {
+_OUTCOMES: dict[Outcome, str] = {
     "fail": "Failed",
     "error": "Not all measured",
     "undecided": "Undecided",
@@ -28,7 +25,9 @@ _WORDS: dict[Outcome, str] = {
 }
 
 
-class _Cell(NamedTuple):
+class _Pair(NamedTuple):
+    """One configuration's results on the old and the new runtime."""
+
     old: Result | None
     new: Result
     comparison: Comparison | None
@@ -43,7 +42,10 @@ def _outcome(entry: UpgradeEntry) -> Outcome:
 
 
 def conclude(old: str, new: str, entries: list[UpgradeEntry]) -> Upgrade:
-    """To have compared nothing is no pass."""
+    """Combine the baselines' outcomes into the upgrade's.
+
+    If nothing was compared, it is an error.
+    """
     outcomes = {_outcome(entry) for entry in entries if not entry.skipped}
     outcome: Outcome = next((each for each in EXIT_STATUSES if each in outcomes), "error")
     strict = any(e.run and e.run.gate and e.run.gate.exit_status == 1 for e in entries)
@@ -51,17 +53,18 @@ def conclude(old: str, new: str, entries: list[UpgradeEntry]) -> Upgrade:
     return Upgrade(old=old, new=new, outcome=outcome, exit_status=status, baselines=entries)
 
 
-def _place(result: Result) -> tuple[object, ...]:
+def _pairing_key(result: Result) -> tuple[object, ...]:
+    """Return what an old and a new result share: the job, and the cell without its runtime."""
     return result.job, result.cell.partition("/")[2]
 
 
-def _cells(entry: UpgradeEntry) -> list[_Cell]:
+def _pairs_of(entry: UpgradeEntry) -> list[_Pair]:
     if (run := entry.run) is None:
         return []
-    old = {_place(result): result for result in run.results if result.side == "base"}
+    old = {_pairing_key(result): result for result in run.results if result.side == "base"}
     compared = {each.candidate: each for each in run.comparisons if each.metric == "latency_p50"}
     return [
-        _Cell(old.get(_place(result)), result, compared.get(result.id))
+        _Pair(old.get(_pairing_key(result)), result, compared.get(result.id))
         for result in run.results
         if result.side == "candidate"
     ]
@@ -71,16 +74,21 @@ def _name(entry: UpgradeEntry) -> str:
     return f"{entry.name} ({entry.target_branch})" if entry.target_branch else entry.name
 
 
-def _row(entry: UpgradeEntry, cell: _Cell) -> Row:
-    new, compared = cell.new, cell.comparison
+def _row(entry: UpgradeEntry, pair: _Pair) -> Row:
+    new, compared = pair.new, pair.comparison
     parts = [new.config.label(), "copies excluded" * (new.copies == "excluded")]
     parts += ["" if new.scenario == "default" else new.scenario, "emulated" * new.emulated]
-    cells = [_name(entry), new.host, ", ".join(filter(None, parts))]
-    cells += paired.p50_columns(compared, cell.old, new)
-    cells += [change(compared.change_pct), change_interval(compared)] if compared else [ABSENT] * 2
-    cells += [cell.verdict, drift.column(compared), new.outputs.verdict if new.outputs else ABSENT]
-    tone = "error" if new.wrong else VERDICT_TONES.get(cell.verdict, "warning")
-    return Row([*map(printable, cells)], tone)
+    row: Row = [
+        _name(entry),
+        new.host,
+        ", ".join(filter(None, parts)),
+        *paired.p50s(compared, pair.old, new),
+        *cells.change_and_interval(compared),
+        pair.verdict,
+        drift.cell(compared),
+        new.outputs.verdict if new.outputs else ABSENT,
+    ]
+    return toned(row, "error" if new.wrong else VERDICT_TONES.get(pair.verdict, "warning"))
 
 
 def _problems(entry: UpgradeEntry) -> Iterator[tuple[str, Tone]]:
@@ -90,64 +98,71 @@ def _problems(entry: UpgradeEntry) -> Iterator[tuple[str, Tone]]:
         yield reason.message, "warning" if reason.effect == "undecided" else "error"
 
 
-def _runtime(name: str, results: list[Result | None]) -> str:
+def _runtime_text(name: str, results: list[Result | None]) -> str:
     versions = sorted({result.runtime.version for result in results if result} - {""})
     return f"{name} (onnxruntime {', '.join(versions)})" if versions else name
 
 
 def _remarks(upgrade: Upgrade) -> Iterator[Line]:
     for entry in upgrade.baselines:
-        yield from (line(f"{_name(entry)}: {text}", tone) for text, tone in _problems(entry))
-    cells = [cell for entry in upgrade.baselines for cell in _cells(entry)]
-    warnings = ((cell.new.host, each.message) for cell in cells for each in cell.new.warnings)
-    yield from (line(f"{host}: {text}", "quiet") for host, text in dict.fromkeys(warnings))
-    yield from (line(text, "quiet") for text in paired.legend(cell.comparison for cell in cells))
+        yield from (Line(f"{_name(entry)}: {text}", tone) for text, tone in _problems(entry))
+    pairs = [pair for entry in upgrade.baselines for pair in _pairs_of(entry)]
+    warnings = ((pair.new.host, each.message) for pair in pairs for each in pair.new.warnings)
+    yield from (Line(f"{host}: {text}", "quiet") for host, text in dict.fromkeys(warnings))
+    yield from (Line(text, "quiet") for text in paired.legend(pair.comparison for pair in pairs))
 
 
 def upgrade_section(upgrade: Upgrade) -> Section:
-    pairs = [(entry, cell) for entry in upgrade.baselines for cell in _cells(entry)]
-    old = _runtime(upgrade.old, [cell.old for _, cell in pairs])
-    new = _runtime(upgrade.new, [cell.new for _, cell in pairs])
-    verdicts = Counter(cell.verdict for _, cell in pairs)
+    pairs = [(entry, pair) for entry in upgrade.baselines for pair in _pairs_of(entry)]
+    old = _runtime_text(upgrade.old, [pair.old for _, pair in pairs])
+    new = _runtime_text(upgrade.new, [pair.new for _, pair in pairs])
+    verdicts = Counter(pair.verdict for _, pair in pairs)
     tally = ", ".join(f"{count} {verdict}" for verdict, count in verdicts.items()) or "none"
     asked = counted(sum(not entry.skipped for entry in upgrade.baselines), "baseline")
-    header = ["baseline", "host", "cell", "old paired ms", "new paired ms", "change", "interval"]
-    rows = [_row(entry, cell) for entry, cell in pairs]
-    header += ["verdict", "outputs vs old", outputs.heading([cell.new for _, cell in pairs])]
-    table = Table(header, rows, frozenset({0, 1, 2, 7, 8, 9}))
-    runs = [line(f"{_name(e)}: run {e.run.id}", "quiet") for e in upgrade.baselines if e.run]
-    parts: list[list[Line] | Table] = [[line(f"Cells of {asked}: {tally}.")]]
-    parts += [table] if rows else []
-    parts += [lines for lines in ([*_remarks(upgrade)], runs) if lines]
-    return Section(printable(f"{_WORDS[upgrade.outcome]}: runtime {new} against {old}"), parts)
+    header = ["baseline", "host", "configuration", "old paired ms", "new paired ms", "change"]
+    rows = [_row(entry, pair) for entry, pair in pairs]
+    header += ["interval", "verdict", "outputs vs old"]
+    header.append(outputs.heading([pair.new for _, pair in pairs]))
+    runs = [Line(f"{_name(e)}: run {e.run.id}", "quiet") for e in upgrade.baselines if e.run]
+    headline = Line(f"Configurations compared, for {asked}: {tally}.")
+    parts: list[Part] = [
+        [headline],
+        Table(header, rows) if rows else [],
+        [*_remarks(upgrade)],
+        runs,
+    ]
+    return Section(f"{_OUTCOMES[upgrade.outcome]}: runtime {new} against {old}", parts)
 
 
-def _figures(cell: _Cell) -> dict[str, object]:
-    row = cell.new.model_dump(
-        include={"host", "provider", "level", "threads", "copies", "scenario"}
-    )
-    for side, result in (("old", cell.old), ("new", cell.new)):
+def _csv_fields(pair: _Pair) -> dict[str, object]:
+    row = pair.new.config.columns | {"host": pair.new.host, "scenario": pair.new.scenario}
+    for side, result in (("old", pair.old), ("new", pair.new)):
         if result:
             row[f"{side}_version"], row[f"{side}_state"] = result.runtime.version, result.state
             row[f"{side}_p50_ms"] = result.latency_ms and result.latency_ms.p50
-    row |= dict(cell.comparison or ())
-    row |= drift_columns(cell.comparison.drift if cell.comparison else None)
-    checked = cell.new.outputs and cell.new.outputs.verdict
-    return row | {"outputs": checked, "emulated": cell.new.emulated}
+    row |= dict(pair.comparison or ())
+    row |= drift.csv_columns(pair.comparison.drift if pair.comparison else None)
+    checked = pair.new.outputs and pair.new.outputs.verdict
+    return row | {"outputs": checked, "emulated": pair.new.emulated}
 
 
 def upgrade_rows(upgrade: Upgrade) -> Iterator[list[object]]:
-    """A header, then every cell with its figures unrounded. A baseline with none has one row."""
-    columns = ["host", "provider", "level", "threads", "copies", "scenario", "emulated"]
+    """Yield the rows of a CSV: a header, and then every configuration with its figures unrounded.
+
+    A baseline of which nothing was measured still has one row.
+    """
+    axes = [axis.field for axis in AXES if not axis.optional and axis.field != "runtime"]
+    columns = ["host", *axes, "scenario", "emulated"]
     columns += [
         f"{side}_{key}" for key in ("version", "state", "p50_ms") for side in ("old", "new")
     ]
     columns += ["verdict", "change_pct", "change_low_pct", "change_high_pct", "outputs"]
-    last = [*drift_columns(None), "base_value", "candidate_value"]
+    last = [*drift.csv_columns(None), "base_value", "candidate_value"]
+    last += [axis.field for axis in OPTIONAL_AXES]
     yield ["name", "target_branch", "run", "outcome", *columns, "problems", *last]
     for entry in upgrade.baselines:
         outcome = "skipped" if entry.skipped else _outcome(entry)
         own = [entry.name, entry.target_branch, entry.run and entry.run.id, outcome]
         problems = " ".join(text for text, _ in _problems(entry))
-        for row in [*map(_figures, _cells(entry))] or [{}]:
+        for row in [*map(_csv_fields, _pairs_of(entry))] or [{}]:
             yield [*own, *map(row.get, columns), problems, *map(row.get, last)]

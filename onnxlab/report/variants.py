@@ -1,29 +1,28 @@
-"""What a report says of variants: speed against size and output error."""
+"""The report on a model's variants: their speed against their size and output error."""
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from onnxlab.providers.names import CPU
-from onnxlab.report import paired, profile
-from onnxlab.report.outline import Line, Section, filled, line
+from onnxlab.report import cells, drift, paired, profile
+from onnxlab.report.cells import href
+from onnxlab.report.outline import Line, Part, Section, notice_line
+from onnxlab.report.providers import runtimes_differ
 from onnxlab.report.remarks import remarks
-from onnxlab.report.table import Row, Table, Tone
-from onnxlab.schema import wording
-from onnxlab.schema.results import Comparison, Drift, Result
+from onnxlab.report.table import Cell, Row, Table, Tone, toned
+from onnxlab.schema.results import Comparison, Result
 from onnxlab.schema.runs import Job, Run
-from onnxlab.schema.values import Valued
 from onnxlab.schema.variants import HOLD_OUT_FROM, Variant
-from onnxlab.schema.wording import ABSENT, counted, figure, printable, shortened, size_text
+from onnxlab.schema.wording import ABSENT, counted
 
-LARGE_ERROR = 0.1
+_LARGE_ERROR = 0.1
 """Past this, an output is not even right to its first digit."""
-HEADER = ["", "p50 ms", "paired ms", "change", "interval", "verdict", "size", "output error"]
 
 
 @dataclass(frozen=True)
-class Entry:
-    """One measured cell of the original or of a variant."""
+class MeasuredVariant:
+    """A result of the original model or of a variant, with the size of that model."""
 
     result: Result
     p50_ms: float
@@ -36,77 +35,85 @@ class Entry:
 
     @property
     def doubtful(self) -> bool:
-        drift = self.result.drift
-        far = not drift or drift.error is None or drift.error > LARGE_ERROR
+        """Whether its outputs are wrong, far from the original's, or were not compared."""
+        far = not self.result.drift or self.result.drift.size > _LARGE_ERROR
         return self.result.wrong or (far and self.result.variant is not None)
 
 
-def _setting(result: Result, results: list[Result]) -> str:
-    text = result.config.label(runtime=wording.runtimes_tell_apart(results))
-    text += ", without host copies" * (result.copies == "excluded")
+def _configuration_name(result: Result, results: list[Result]) -> str:
+    text = result.config.label(runtime=runtimes_differ(results), copies=True)
     text += ", EMULATED" * result.emulated
-    return printable(text + f", {result.scenario}" * (result.scenario != "default"))
+    return text + f", {result.scenario}" * (result.scenario != "default")
 
 
-def contests(run: Run, job: Job) -> dict[str, list[Entry]]:
-    """By setting and scenario, the original and then its variants. A tuning has its own report."""
-    results = [each for each in run.results if each.job == job.id and run.kind == "bench"]
+def _benchmarked(run: Run, job: Job) -> list[Result]:
+    """Return a job's results, unless it is a tuning's, whose own report covers them."""
+    return [] if job.tuning else [each for each in run.results if each.job == job.id]
+
+
+def by_configuration(run: Run, job: Job) -> dict[str, list[MeasuredVariant]]:
+    """Return the original's and the variants' results, by configuration and scenario."""
+    results = _benchmarked(run, job)
     sizes = {each.kind: each.model.size_bytes for each in job.variants if each.model}
-    compared = {each.candidate: each for each in run.comparisons if each.against == "base"}
+    compared = {
+        each.candidate: each
+        for each in run.comparisons
+        if each.against == "base" and each.metric == "latency_p50"
+    }
     found = defaultdict(list)
     for result in results:
         if result.latency_ms:
             size = sizes.get(result.variant, 0) if result.variant else run.model.size_bytes
-            entry = Entry(result, result.latency_ms.p50, size, compared.get(result.id))
-            found[_setting(result, results)].append(entry)
+            entry = MeasuredVariant(result, result.latency_ms.p50, size, compared.get(result.id))
+            found[_configuration_name(result, results)].append(entry)
     return {name: some for name, some in found.items() if any(e.result.variant for e in some)}
 
 
-def error_text(drift: Drift | None) -> str:
-    if drift is None:
-        return "not compared"
-    if drift.error == 0:
-        return Valued("none", 0)
-    text = printable(f"{drift.note or f'{drift.error:.2g}'} ({shortened(drift.output, 24)})")
-    return Valued(text, drift.note or drift.error, more={"in": drift.output})
-
-
-def row(entry: Entry, original_bytes: int) -> Row:
-    compared, size = entry.comparison, size_text(entry.size_bytes)
-    speed = [ABSENT] * 4
-    if compared:
-        speed = [paired.quotient(compared), wording.change(compared.change_pct)]
-        speed += [wording.change_interval(compared), compared.verdict]
-    error = ABSENT
-    if entry.result.variant:
+def _row(entry: MeasuredVariant, original_bytes: int) -> Row:
+    result, compared, size = entry.result, entry.comparison, cells.size(entry.size_bytes)
+    error = Cell(ABSENT)
+    if result.variant:
         share = entry.size_bytes / original_bytes
-        more = {"% of the original": share * 100}
-        size = Valued(f"{size} ({share:.0%})", entry.size_bytes, "bytes", more=more)
-        error = error_text(entry.result.drift)
+        extra = {"% of the original": share * 100}
+        size = replace(size, text=f"{size.text} ({share:.0%})", extra_columns=extra)
+        error = drift.error_cell(result.drift)
+    row: Row = [
+        Cell(entry.name, url=href("results", result.id)),
+        cells.number(entry.p50_ms),
+        paired.quotient(compared),
+        *cells.change_and_interval(compared),
+        compared.verdict if compared else ABSENT,
+        size,
+        "WRONG outputs" if result.wrong else error,
+    ]
     tone: Tone = "best" if compared and compared.verdict == "faster" else "plain"
-    tone = "error" if entry.result.wrong else "warning" if entry.doubtful else tone
-    error = "WRONG outputs" if entry.result.wrong else error
-    return Row([entry.name, figure(entry.p50_ms), *speed, size, error], tone)
+    return toned(row, "error" if result.wrong else "warning" if entry.doubtful else tone)
 
 
-def headline(setting: str, entries: list[Entry]) -> Line:
+def table(run: Run, entries: list[MeasuredVariant]) -> Table:
+    header = ["", "p50 ms", "paired ms", "change", "interval", "verdict", "size", "output error"]
+    return Table(header, (_row(each, run.model.size_bytes) for each in entries), corner="variant")
+
+
+def headline(configuration: str, entries: list[MeasuredVariant]) -> Line:
     judged = [(each, each.comparison) for each in entries if each.comparison]
     if not judged:
-        return line(f"{setting}: the original could not be measured.", "warning")
+        return Line(f"{configuration}: the original could not be measured.", "warning")
     if all(compared.change_low_pct is None for _, compared in judged):
-        return line(f"{setting}: one round gives no interval, so any change may be noise.")
+        return Line(f"{configuration}: one round gives no interval, so any change may be noise.")
     faster = [(c.change_pct or 0, each) for each, c in judged if c.verdict == "faster"]
     if sound := [pair for pair in faster if not pair[1].doubtful]:
         change, best = min(sound, key=lambda pair: pair[0])
         text = f"{best.name} takes {-change:.0f}% less time than the original"
-        return line(f"{setting}: {text}; output error: {error_text(best.result.drift)}.", "best")
+        error = drift.error_cell(best.result.drift).text
+        return Line(f"{configuration}: {text}; output error: {error}.", "best")
     if faster:
         text = "only variants whose outputs are far off, wrong or unchecked are faster"
-        return line(f"{setting}: {text}.", "warning")
-    return line(f"{setting}: no variant is shown to be faster than the original.")
+        return Line(f"{configuration}: {text}.", "warning")
+    return Line(f"{configuration}: no variant is shown to be faster than the original.")
 
 
-def _judged(variant: Variant, samples: int) -> tuple[str, Tone]:
+def _inputs_judged_on(variant: Variant, samples: int) -> tuple[str, Tone]:
     used = variant.recipe.calibration_samples if variant.recipe else 0
     if variant.judged_on == "synthetic":
         text = "judged on synthetic inputs only, which say little about accuracy on real data."
@@ -122,43 +129,43 @@ def _judged(variant: Variant, samples: int) -> tuple[str, Tone]:
 
 
 def notes(run: Run, job: Job) -> Iterator[Line]:
-    """What the errors rest on, and what was not built or not measured."""
+    """Say on which inputs the errors were judged, and what was not built or not measured."""
     samples = len(run.real_samples.samples) if run.real_samples else 0
     judged = defaultdict(list)
     own = [each for each in run.results if each.job == job.id]
     compared = {each.variant for each in own if each.drift}
     for variant in (each for each in job.variants if each.kind in compared):
-        judged[_judged(variant, samples)].append(variant.kind)
+        judged[_inputs_judged_on(variant, samples)].append(variant.kind)
     for (text, tone), kinds in judged.items():
         whose = f" of {', '.join(kinds)}" if len(judged) > 1 else ""
-        yield line(f"The output error{whose} was {text}", tone)
+        yield Line(f"The output error{whose} was {text}", tone)
     if any(each.variant == "float16" and each.provider == CPU and each.drift for each in own):
-        yield line(
+        yield Line(
             "float16: the CPU provider computes most operators in float32, so the error on a GPU "
             "can be far larger than here, up to overflow.",
             "warning",
         )
-    results = own if run.kind == "bench" else []
+    results = _benchmarked(run, job)
     original = [each for each in results if not each.variant]
     said = {text for result in original for text in remarks([result], name_runtime=False)}
     for variant in job.variants:
         if error := variant.error:
             failed = variant.state == "failed"
             text = f"{variant.kind} {'failed' if failed else 'was skipped'}. {error.message}"
-            yield line(f"{text} {error.hint}", "error" if failed else "plain")
+            yield Line(f"{text} {error.hint}", "error" if failed else "plain")
         for warning in variant.warnings:
-            yield line(f"{variant.kind}: {warning.message} {warning.hint}", "warning")
+            yield notice_line(warning, "warning", about=variant.kind)
         its = (each for each in results if each.variant == variant.kind)
         for remark in dict.fromkeys(r for each in its for r in remarks([each], name_runtime=False)):
             if remark not in said:
-                yield line(f"{variant.kind}, {remark.text}", remark.tone)
+                yield Line(f"{variant.kind}, {remark.text}", remark.tone)
 
 
-def legend(found: dict[str, list[Entry]]) -> Iterator[Line]:
+def legend(found: dict[str, list[MeasuredVariant]]) -> Iterator[Line]:
     comparisons = [each.comparison for entries in found.values() for each in entries]
-    yield from (line(text, "quiet") for text in paired.legend(comparisons))
+    yield from (Line(text, "quiet") for text in paired.legend(comparisons))
     if any(comparisons):
-        yield line(
+        yield Line(
             "Changes are in latency, against the original measured in the same rounds and "
             "setting, with 99% intervals. The output error is the worst element's difference from "
             "the original, relative to its size plus the output's typical size.",
@@ -167,22 +174,21 @@ def legend(found: dict[str, list[Entry]]) -> Iterator[Line]:
 
 
 def title(run: Run, job: Job) -> str:
-    return printable(f"Variants of {run.model.file_name} on {job.host}")
+    return f"Variants of {run.model.file_name} on {job.host}"
 
 
 def sections(run: Run, job: Job) -> list[Section]:
     if not job.variants:
         return []
-    found = contests(run, job)
-    parts: list[list[Line] | Table] = []
-    for setting, entries in found.items():
-        rows = [row(each, run.model.size_bytes) for each in entries]
-        parts += [[headline(setting, entries)], filled(Table(HEADER, rows, frozenset({0, 5, 7})))]
+    found = by_configuration(run, job)
+    parts: list[Part] = []
+    for configuration, entries in found.items():
+        parts += [[headline(configuration, entries)], table(run, entries).without_empty_columns()]
     closing = [*legend(found)]
     if kept := [each.kind for each in job.variants if each.manifest]:
         kind = "KIND" if kept[1:] else kept[0]
-        closing.append(line(f"To get one: onnxlab download {run.id} --variant {kind}", "quiet"))
-    parts += filter(None, [[*notes(run, job)], closing])
+        closing.append(Line(f"To get one: onnxlab download {run.id} --variant {kind}", "quiet"))
+    parts += [[*notes(run, job)], closing]
     profiles = (
         section
         for variant in job.variants

@@ -1,11 +1,11 @@
-"""The head of a report on a comparison or a check: the outcome, why, and what was compared."""
+"""The opening of a report on a comparison or a check: the outcome, why, and what was compared."""
 
 from collections import Counter
 from collections.abc import Iterator
 
 from onnxlab.report import drift
 from onnxlab.report.inputs import if_degenerate
-from onnxlab.report.outline import Line, Section, line
+from onnxlab.report.outline import Line, Section
 from onnxlab.report.table import Tone
 from onnxlab.schema.gate import ACCEPTANCE_LASTS, Acceptance, Gate, Outcome, Reason
 from onnxlab.schema.manifest import ModelRef
@@ -13,7 +13,7 @@ from onnxlab.schema.names import Origin
 from onnxlab.schema.results import Side
 from onnxlab.schema.runs import Run
 from onnxlab.schema.tokens import ANYONE, OWN
-from onnxlab.schema.wording import printable
+from onnxlab.schema.wording import counted
 
 _MOST_LINES = 12
 _OUTCOMES: dict[Outcome, str] = {
@@ -31,14 +31,17 @@ _EXCUSES = {
 
 
 def side_name(run: Run, side: Side | None) -> str:
+    """Return what a report calls one side of a comparison."""
     return "baseline" if side == "base" and run.version else side or "candidate"
 
 
 def model_of(run: Run, side: Side | None) -> ModelRef:
+    """Return the model that was measured on one side of a run."""
     return next((rival.model for rival in run.rivals if rival.side == side), run.model)
 
 
 def headline(run: Run) -> str:
+    """Return the outcome and its subject, such as `Failed: new.onnx against old.onnx`."""
     gated = run.gate and run.state != "cancelled"
     outcome = run.gate.outcome if run.gate and gated else None
     word = _OUTCOMES.get(outcome, outcome.capitalize()) if outcome else run.state.capitalize()
@@ -61,7 +64,7 @@ def reason_text(reason: Reason) -> str:
 
 def _first_few(lines: list[Line]) -> list[Line]:
     lines = list(dict.fromkeys(lines))
-    rest = line(f"And {len(lines) - _MOST_LINES:,} more, which --format json lists.", "quiet")
+    rest = Line(f"And {len(lines) - _MOST_LINES:,} more, which --format json lists.", "quiet")
     return [*lines[:_MOST_LINES], rest] if lines[_MOST_LINES:] else lines
 
 
@@ -69,39 +72,50 @@ def _reasons(gate: Gate) -> list[Line]:
     def tone(reason: Reason) -> Tone:
         return "warning" if reason.effect == "undecided" else "error"
 
-    return _first_few([line(reason.message, tone(reason)) for reason in gate.reasons])
+    return _first_few([Line(reason.message, tone(reason)) for reason in gate.reasons])
 
 
 def _tally(run: Run) -> Iterator[Line]:
+    """Sum up the verdicts on latency against the base."""
     verdicts = Counter(
         each.verdict.replace("_", " ")
         for each in run.comparisons
         if each.metric == "latency_p50" and each.against == "base" and each.base
     )
-    if verdicts:
+    if not verdicts:
+        return
+    base, total = side_name(run, "base"), counted(verdicts.total(), "configuration")
+    threshold = f"threshold {run.spec.threshold_pct:g}%"
+    if verdicts.keys() in ({"faster"}, {"slower"}):
+        yield Line(f"{next(iter(verdicts)).capitalize()} than the {base} ({total}, {threshold}).")
+    elif verdicts.keys() <= {"same", "faster"}:
+        faster = f", {verdicts['faster']} of them faster" if verdicts["faster"] else ""
+        yield Line(f"No slower than the {base} ({total}{faster}, {threshold}).")
+    else:
         counts = ", ".join(f"{count} {verdict}" for verdict, count in verdicts.items())
-        against = f"the {side_name(run, 'base')}, at a threshold of {run.spec.threshold_pct:g}%"
-        yield line(f"Cells against {against}: {counts}.")
+        yield Line(f"Against the {base}: {counts} ({total}, {threshold}).")
 
 
 def by_whom(who: str | None) -> str:
-    """To follow a verb. Without a token, the lab does not know who it was."""
+    """Return words such as " by ana" to follow a verb, or nothing if no token says who it was."""
     return "" if who in (None, ANYONE, OWN) else f" by {who}"
 
 
 def _approval(what: str, acceptance: Acceptance) -> Line:
     text = f"{what}{by_whom(acceptance.by)} on {acceptance.at:%Y-%m-%d}: {acceptance.reason}"
-    return Line(printable(text), verbatim=True)
+    return Line(text, verbatim=True)
 
 
-def pending(acceptance: Acceptance) -> str:
+def approval_text(acceptance: Acceptance) -> str:
+    """Say what an acceptance covers until its change lands, and when it expires."""
     return f"approved ({acceptance.extent}) until {acceptance.at + ACCEPTANCE_LASTS:%Y-%m-%d}."
 
 
 def _consequences(gate: Gate) -> Iterator[Line]:
+    """Say what follows from the outcome, and what to do next."""
     if gate.outcome == "undecided":
         strict = "as the gate is strict" if gate.exit_status else "and --strict would make it 1"
-        yield line(
+        yield Line(
             f"Nothing failed, but not all is known. Exit status {gate.exit_status}, {strict}."
         )
     if earlier := gate.passed_under:
@@ -109,20 +123,20 @@ def _consequences(gate: Gate) -> Iterator[Line]:
     if gate.acceptance:
         yield _approval("Accepted afterwards", gate.acceptance)
         if not gate.became_baseline:
-            yield line(f"It is {pending(gate.acceptance)} Run its CI job again.")
+            yield Line(f"It is {approval_text(gate.acceptance)} Run its CI job again.")
     hints = [] if gate.acceptance else [reason.hint for reason in gate.reasons if reason.hint]
-    said = any("onnxlab accept" in hint for hint in hints)
+    hints_name_accept = any("onnxlab accept" in hint for hint in hints)
     for note in gate.notes:
-        repeats = said and "onnxlab accept" in note.hint
-        yield line(note.message if repeats else f"{note.message} {note.hint}")
-    yield from _first_few([*map(line, hints)])
+        repeats = hints_name_accept and "onnxlab accept" in note.hint
+        yield Line(note.message if repeats else f"{note.message} {note.hint}")
+    yield from _first_few([*map(Line, hints)])
 
 
 def short_commit(commit: str) -> str:
     return commit[:10] if len(commit) in (40, 64) else commit
 
 
-def _identity(model: ModelRef, origin: Origin | None) -> str:
+def _model_text(model: ModelRef, origin: Origin | None) -> str:
     parts = [f"{model.file_name} ({model.id[:19]})"]
     if origin and origin.commit:
         parts.append(f"commit {short_commit(origin.commit)}")
@@ -133,23 +147,25 @@ def _identity(model: ModelRef, origin: Origin | None) -> str:
     return ", ".join(parts)
 
 
-def _sides(run: Run) -> Iterator[Line]:
-    yield line(f"Candidate: {_identity(run.model, run.version)}", "quiet")
+def _compared_models(run: Run) -> Iterator[Line]:
+    yield Line(f"Candidate: {_model_text(run.model, run.version)}", "quiet")
     for rival in run.rivals:
-        text = f"{side_name(run, rival.side).capitalize()}: {_identity(rival.model, rival.version)}"
+        text = (
+            f"{side_name(run, rival.side).capitalize()}: {_model_text(rival.model, rival.version)}"
+        )
         text += f", run {rival.version.run}" if rival.version else ""
         text += (
-            ". The candidate follows it. It has not become a baseline."
+            ". The candidate was built on this version, which is not a baseline."
             if rival.side == "head"
             else ""
         )
-        yield line(text, "quiet")
+        yield Line(text, "quiet")
 
 
-def _differences(run: Run) -> list[Line]:
+def _signature_differences(run: Run) -> list[Line]:
     return _first_few(
         [
-            line(f"Against the {side_name(run, side)} model: {text}", "warning")
+            Line(f"Against the {side_name(run, side)} model: {text}", "warning")
             for job in run.jobs
             for side, texts in job.differences.items()
             for text in texts
@@ -157,7 +173,7 @@ def _differences(run: Run) -> list[Line]:
     )
 
 
-def _other_inputs(run: Run) -> Iterator[str]:
+def _inputs_differ(run: Run) -> Iterator[str]:
     for side in (rival.side for rival in run.rivals):
         found = (each.inputs_differ for each in run.comparisons if each.against == side)
         if ways := [*dict.fromkeys(filter(None, found))]:
@@ -168,8 +184,8 @@ def _other_inputs(run: Run) -> Iterator[str]:
             )
 
 
-def _other_outputs(run: Run) -> Iterator[str]:
-    """Nothing, if the gate has said it."""
+def _outputs_differ(run: Run) -> Iterator[str]:
+    """Say how far the outputs are from the base's, unless the gate has given that as a reason."""
     reasons = (*run.gate.reasons, *run.gate.excused) if run.gate else ()
     furthest = drift.furthest(each for each in run.comparisons if each.against == "base")
     if not furthest or any(reason.code == "drift" for reason in reasons):
@@ -183,17 +199,17 @@ def _other_outputs(run: Run) -> Iterator[str]:
 
 
 def surprises(run: Run) -> list[str]:
-    """What a reader of the outcome alone would not expect: other inputs, or other outputs."""
-    return [*_other_outputs(run), *_other_inputs(run)]
+    """Return what a reader of the outcome alone would not expect: other inputs or outputs."""
+    return [*_outputs_differ(run), *_inputs_differ(run)]
 
 
-def section(run: Run) -> Section:
+def sections(run: Run) -> list[Section]:
     gate = run.gate
     parts = [
         _reasons(gate) if gate else [],
-        _first_few([line(reason_text(each), "warning") for each in gate.excused]) if gate else [],
-        [*(line(text, "warning") for text in surprises(run)), *_differences(run)],
+        _first_few([Line(reason_text(each), "warning") for each in gate.excused]) if gate else [],
+        [*(Line(text, "warning") for text in surprises(run)), *_signature_differences(run)],
         [*_tally(run), *(_consequences(gate) if gate else [])],
-        [*_sides(run)],
+        [*_compared_models(run)],
     ]
-    return Section(printable(headline(run)), [part for part in parts if part])
+    return [Section(headline(run), parts)]

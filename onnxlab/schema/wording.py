@@ -1,4 +1,4 @@
-"""Figures and names as a report prints them."""
+"""How numbers, times and names are written in messages and reports."""
 
 from __future__ import annotations
 
@@ -7,38 +7,30 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING
 
-from onnxlab.schema.values import Valued
-
 if TYPE_CHECKING:
-    from onnxlab.schema.results import Comparison, Result
+    from onnxlab.schema.results import Comparison
 
 ABSENT = "-"
+"""What stands in place of a value that is not known."""
 
 
-def figure(value: float | None, unit: str = "") -> str:
-    """Three significant digits, which is as many as a timing ever has. `unit` is only for CSV."""
+def figure(value: float | None) -> str:
+    """Write a number with three significant digits, which is as many as a timing ever has."""
     if value is None:
         return ABSENT
     decimals = max(0, 2 - math.floor(math.log10(value))) if value > 0 else 0
-    return Valued(f"{value:,.{decimals}f}", value, unit)
-
-
-def span(low: float | None, high: float | None) -> str:
-    """An interval, for the column after its estimate's."""
-    return ABSENT if low is None else Valued(f"{figure(low)}-{figure(high)}", bounds=(low, high))
-
-
-def percentage(share: float | None, decimals: int = 1) -> str:
-    return ABSENT if share is None else Valued(f"{share:.{decimals}%}", share * 100, "%")
+    return f"{value:,.{decimals}f}"
 
 
 def scaled(count: int, base: int, units: Sequence[str]) -> str:
+    """Write a count in the largest of `units` that fits. Each is `base` times the one before."""
     power = sum(count >= base**step for step in range(1, len(units)))
     return f"{figure(count / base**power) if power else count}{units[power]}"
 
 
 def size_text(count: int) -> str:
-    return Valued(scaled(count, 1024, [" B", " KiB", " MiB", " GiB"]), count, "bytes")
+    """Write a number of bytes, such as `1.50 MiB`."""
+    return scaled(count, 1024, [" B", " KiB", " MiB", " GiB"])
 
 
 def local_time(moment: datetime | None) -> str:
@@ -46,49 +38,36 @@ def local_time(moment: datetime | None) -> str:
 
 
 def printable(text: str) -> str:
-    """Names come from uploads: a line break or an escape code in one must not act."""
+    """Escape the characters that cannot be printed.
+
+    Names come from uploads, so a line break or a terminal's escape code in one must not act.
+    """
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def shortened(name: str, most: int = 48) -> str:
-    """Exporters put what tells a name from the next at its end."""
+    """Cut a long name at its start, since exporters put what tells names apart at the end."""
     return name if len(name) <= most else f"...{name[3 - most :]}"
 
 
 def counted(count: int, noun: str) -> str:
+    """Write a count with its noun, such as `1 thread` or `2 threads`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def runtimes_tell_apart(results: list[Result]) -> bool:
-    """Whether some provider is there on several runtimes."""
-    pairs = {(result.provider, result.runtime.name) for result in results}
-    return len(pairs) > len({provider for provider, _ in pairs})
-
-
 def is_tie(comparison: Comparison) -> bool:
+    """Return whether a comparison has an interval, and that interval shows no difference."""
     return comparison.change_low_pct is not None and comparison.verdict in ("same", "inconclusive")
 
 
-def ratio(comparison: Comparison) -> str:
-    if comparison.change_pct is None:
-        return ABSENT
-    times = 1 + comparison.change_pct / 100
-    low, high = comparison.change_low_pct, comparison.change_high_pct
-    if low is None or high is None:
-        return Valued(f"{times:.2f}x ?", times, "x")
-    tie = "tie" if is_tie(comparison) else ""
-    text = f"{times:.2f}x ±{(high - low) / 200:.2f} {tie}".strip()
-    return Valued(text, times, "x", (1 + low / 100, 1 + high / 100), {"note": tie})
-
-
 def change(percent: float | None) -> str:
-    return ABSENT if percent is None else Valued(f"{percent:+.1f}%", percent, "%")
+    """Write a change with its sign, such as `+3.2%`."""
+    return ABSENT if percent is None else f"{percent:+.1f}%"
 
 
 def change_interval(comparison: Comparison) -> str:
+    """Write the interval of a comparison's change, such as `+1.0 to +5.4`."""
     low, high = comparison.change_low_pct, comparison.change_high_pct
-    if low is None or high is None:
-        return ABSENT
-    return Valued(f"{low:+.1f} to {high:+.1f}", bounds=(low, high))
+    return ABSENT if low is None or high is None else f"{low:+.1f} to {high:+.1f}"

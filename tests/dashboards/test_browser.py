@@ -63,7 +63,7 @@ def test_upload_a_model_watch_it_finish_and_open_its_coloured_graph(up, visit, t
     page.get_by_label("all", exact=True).check()
     page.get_by_label("Threads").fill("1")
     page.get_by_label("Effort").select_option("quick")
-    page.get_by_label("Profile each cell").check()
+    page.get_by_label("Profile each configuration").check()
     expect(page.locator("#commands")).to_contain_text("--profile")
     page.reload()
     expect(page.locator("#inputs")).to_contain_text("32x512")

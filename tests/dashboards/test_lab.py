@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
+from onnxlab.schema.metrics import LAB_METRICS
 from onnxlab.schema.results import CpuUsage
-from onnxlab_dashboards.panels.heat_map import METRICS
 from tests import graphs
 from tests.api.conftest import api, bench, lab, new_worker, submit
 from tests.dashboards.tables import assert_csv_matches
@@ -36,7 +36,7 @@ def test_the_csv_is_the_table_under_every_metric_and_order(api, new_worker, benc
 
     page = visit(str(api.base_url.join("/")))
     page.goto("/?target=5")
-    for metric, (title, _) in METRICS.items():
+    for metric, title in ((key, each.lab_title) for key, each in LAB_METRICS.items()):
         page.get_by_label("Show").select_option(metric)
         expect(page.locator("#map h2")).to_contain_text(title)
         for order in ("descending", "ascending"):

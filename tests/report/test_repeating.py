@@ -5,7 +5,7 @@ import pytest
 
 from onnxlab.errors import InputError
 from onnxlab.model.graph import signature
-from onnxlab.report.repeating import combined, input_keys, setting_keys
+from onnxlab.report.repeating import combined, config_keys, input_keys
 from tests import graphs
 from tests.runs import as_run, compare_on, run_on
 
@@ -23,7 +23,7 @@ def fed(run, result):
 
 
 def assert_repeats(host, path, run, result):
-    keys = setting_keys(run, result) | input_keys(run, result, signature(onnx.load(path)))
+    keys = config_keys(run, result) | input_keys(run, result, signature(onnx.load(path)))
     again = run_on(host, path, **keys)
     (same,) = again.results
     assert fed(again, same) == fed(run, result)
@@ -66,7 +66,7 @@ def test_settings_are_combined_only_if_one_run_can_hold_them(measurement):
     run = as_run(measurement)
 
     def keys(**changes):
-        return setting_keys(run, run.results[0].model_copy(update=changes))
+        return config_keys(run, run.results[0].model_copy(update=changes))
 
     spinning = {"session.intra_op.allow_spinning": "0"}
     both = combined(

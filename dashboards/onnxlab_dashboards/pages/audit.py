@@ -1,26 +1,19 @@
-"""Who changed what."""
+"""The audit log's page: who changed what."""
 
 from typing import Annotated, get_args
 
 from fastapi import APIRouter, Query, Request, Response
 
-from onnxlab.report.access import caller_text
+from onnxlab.report.access import audit_table
 from onnxlab.schema.audit import Action, AuditEntry, AuditQuery
-from onnxlab.schema.wording import ABSENT
 from onnxlab_api.access import audit
 from onnxlab_api.web.dependencies import Admin, TheLab
 from onnxlab_dashboards.pages.paging import paged
 from onnxlab_dashboards.pages.settings import tabs
-from onnxlab_dashboards.panels import cells
 from onnxlab_dashboards.rendering import respond
-from onnxlab_dashboards.view import Cell, Field, Form, Page, Panel, Sheet
+from onnxlab_dashboards.view import Field, Form, Page, Panel
 
 router = APIRouter()
-
-
-def _row(entry: AuditEntry) -> list[Cell]:
-    texts = entry.project, caller_text(entry), entry.action.replace("_", " "), entry.subject
-    return [cells.when(entry.at), *map(Cell, texts), Cell(entry.detail or ABSENT)]
 
 
 @router.get("/settings/audit")
@@ -39,7 +32,6 @@ def audit_page(
         Field("action", "Action", "select", asked.action or "", actions),
         Field("subject", "Subject", value=asked.subject or "", example="a name or an id"),
     ]
-    header = ["when", "project", "who", "action", "subject", "detail"]
-    sheet = Sheet(header, [*map(_row, entries)], empty="There are no such entries.")
-    panel = Panel("audit", "", [Form(fields, steers=True), sheet, more])
+    table = audit_table(entries, in_words=True)
+    panel = Panel("audit", "", [Form(fields, steers=True), table, more])
     return respond(request, Page("Audit log", [panel], tabs=tabs("Audit log"), live_s=15))

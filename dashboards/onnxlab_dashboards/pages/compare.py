@@ -1,12 +1,14 @@
-"""Any two versions, configurations or pools."""
+"""The Compare page, for any two versions, configurations or pools."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
 from fastapi import APIRouter, Request, Response
 
 from onnxlab.errors import InputError, listing
+from onnxlab.report.cells import href
 from onnxlab.report.diff import diff_section
-from onnxlab.report.outline import Line
+from onnxlab.report.outline import Line, notice_line, small_print
+from onnxlab.report.table import Cell
 from onnxlab.schema.latest_results import ModelEntry, Pair
 from onnxlab.schema.spec import Spec
 from onnxlab_api.context import Lab
@@ -15,12 +17,11 @@ from onnxlab_api.models import catalog, inspections
 from onnxlab_api.results import latest_results, side_by_side
 from onnxlab_api.results.side_by_side import Choice
 from onnxlab_api.web.dependencies import TheLab, Viewer
-from onnxlab_dashboards.pages.interleaving import offers
-from onnxlab_dashboards.panels import cells, pairs
+from onnxlab_dashboards.pages.interleaving import measure_buttons
+from onnxlab_dashboards.panels import comparison, naming
 from onnxlab_dashboards.panels.heat_map import Grid
 from onnxlab_dashboards.rendering import respond
-from onnxlab_dashboards.sheets import parts_of, said
-from onnxlab_dashboards.view import Cell, Field, Form, Page, Panel, Part, href
+from onnxlab_dashboards.view import Field, Form, Page, Panel, Part
 
 _MOST_OFFERED = 200
 _MOST_MEASURED = 50
@@ -32,16 +33,16 @@ router = APIRouter()
 
 
 def _label(entry: ModelEntry) -> str:
-    """With everything else that someone may look for the same file under."""
+    """Name a model, with every other name under which someone may look for the same file."""
     others = entry.other_names if entry.version else entry.other_file_names
-    return cells.model_label(entry) + f", also {listing(others, 3)}" * bool(others)
+    return naming.model_label(entry) + f", also {listing(others, 3)}" * bool(others)
 
 
 def _as_query(side: str, choice: Choice) -> dict[str, str | None]:
     return {side: choice.model, f"{side}_pool": choice.pool, f"{side}_setting": choice.setting}
 
 
-def _side(name: str, choice: Choice, options: Sequence[Mapping[str, str]]) -> Panel:
+def _side_panel(name: str, choice: Choice, options: Sequence[Mapping[str, str]]) -> Panel:
     labels = "Model", "Hardware", "Configuration"
     fields = [
         Field(key, label, "select", chosen or "", {"": "any", **offered})
@@ -52,31 +53,34 @@ def _side(name: str, choice: Choice, options: Sequence[Mapping[str, str]]) -> Pa
     return Panel(name, name.capitalize(), [Form(fields, steers=True)], half=True)
 
 
-def _visible(choice: Choice, pools: Mapping[str, str], settings: Mapping[str, str]) -> Choice:
-    """What was chosen for another model, and is not offered for this one, is no longer in force."""
+def _still_offered(
+    choice: Choice, pools: Mapping[str, str], configurations: Mapping[str, str]
+) -> Choice:
+    """Drop a pool or a configuration that was chosen for another model and is not offered now."""
     pool = choice.pool if choice.pool in pools else None
-    return Choice(choice.model, pool, choice.setting if choice.setting in settings else None)
+    return Choice(choice.model, pool, choice.setting if choice.setting in configurations else None)
 
 
 def _unexplained(found: Sequence[Pair]) -> list[Pair]:
+    """Return the pairs whose latency changed, unless causes were found for some."""
     changed = [pair for pair in found if pair.comparison.verdict in ("slower", "faster")]
-    return [] if pairs.causes(found) else changed
+    return [] if comparison.causes(found) else changed
 
 
-def _why(
+def _explanation_panels(
     lab: Lab, project_id: int, base: ModelEntry, candidate: ModelEntry, found: Sequence[Pair]
 ) -> Iterator[Panel]:
-    if causes := pairs.causes(found):
+    if causes := comparison.causes(found):
         yield Panel("causes", "Causes", causes)
     elif _unexplained(found) and base != candidate:
         about = "Causes are found by a run that interleaves the two, with this base as its base."
-        yield Panel("causes", "Causes", [said(about)])
+        yield Panel("causes", "Causes", [small_print(about)])
     if base != candidate:
         try:
             diff = inspections.diff_models(lab, project_id, base.id, candidate.id, Spec())
-            parts = parts_of(diff_section(diff, base.file_name, candidate.file_name))
+            parts = diff_section(diff, base.file_name, candidate.file_name).parts
         except InputError as error:
-            parts = [cells.problem(error)]
+            parts = [[notice_line(error)]]
         yield Panel("diff", "How the graphs differ", parts)
 
 
@@ -105,30 +109,32 @@ def compare_page(
     options = [
         dict(sorted(((each.id, _label(each)) for each in offered), key=lambda o: o[1])),
         Grid(subjects, known, fleet.all_hosts(lab, caller)).pools,
-        dict(sorted({s.setting: cells.setting(s) for s in known}.items(), key=lambda o: o[1])),
+        dict(
+            sorted({s.setting: naming.configuration(s) for s in known}.items(), key=lambda o: o[1])
+        ),
     ]
-    given = _visible(given[0], *options[1:]), _visible(given[1], *options[1:])
+    given = _still_offered(given[0], *options[1:]), _still_offered(given[1], *options[1:])
     left, right = given[0].completed(given[1]), given[1].completed(given[0])
-    panels = [_side("base", given[0], options), _side("candidate", given[1], options)]
+    panels = [_side_panel("base", given[0], options), _side_panel("candidate", given[1], options)]
     if left == right:
         hint = _CHOOSE if offered else "There is nothing to compare yet. Choose New run first."
         panels.append(Panel("pairs", "", [[Line(hint)]]))
         return respond(request, Page("Compare", panels))
     found = side_by_side.contrast(lab, project_id, left, right, known)
-    sheet = pairs.pairs_sheet(found, {} if named else {e.id: e for e in subjects}, _NO_PAIRS)
-    method = pairs.method(found, across_pools=left.pool != right.pool)
-    parts: list[Part] = [[*method, *pairs.other_outputs(found)], sheet]
+    table = comparison.pairs_table(found, {} if named else {e.id: e for e in subjects}, _NO_PAIRS)
+    method = comparison.method_lines(found, across_pools=left.pool != right.pool)
+    parts: list[Part] = [[*method, *comparison.other_outputs(found)], table]
     unsettled = [
         p for p in found if not p.comparison.rounds or p.comparison.verdict == "inconclusive"
     ]
     if unsettled or not found:
         again = unsettled and all(pair.interleaved for pair in unsettled)
         label = "Measure them again" if again else "Measure them interleaved"
-        parts += offers(lab, caller, (left, right), unsettled, known, label)
+        parts += measure_buttons(lab, caller, (left, right), unsettled, known, label)
     elif left.model != right.model and (changed := _unexplained(found)):
-        parts += offers(lab, caller, (left, right), changed, known, "Find the causes")
+        parts += measure_buttons(lab, caller, (left, right), changed, known, "Find the causes")
     panels.append(Panel("pairs", "Median latency", parts))
-    panels += _why(lab, project_id, named[0], named[1], found) if named else []
+    panels += _explanation_panels(lab, project_id, named[0], named[1], found) if named else []
     mirrored = _as_query("base", given[1]) | _as_query("candidate", given[0])
     swap = Cell("Swap the sides", url=href("compare", **mirrored))
     return respond(request, Page("Compare", panels, about=[swap]))

@@ -12,6 +12,8 @@ from markupsafe import Markup
 
 from onnxlab.errors import NotFoundError
 from onnxlab.explain.node_times import Graph, NodeTimes, nodes_of
+from onnxlab.report.cells import href
+from onnxlab.report.outline import notice_line, small_print
 from onnxlab.schema.profiles import Profile
 from onnxlab_api.context import Lab
 from onnxlab_api.models import catalog, inspections, registration
@@ -19,15 +21,14 @@ from onnxlab_api.runs import profiles
 from onnxlab_api.runs import service as runs
 from onnxlab_api.web.dependencies import TheLab, Viewer
 from onnxlab_dashboards.assets import NETRON
-from onnxlab_dashboards.pages.models import model_frame
-from onnxlab_dashboards.pages.results import unprofiled
-from onnxlab_dashboards.panels import cells, colouring
+from onnxlab_dashboards.pages.models import model_tabs_page
+from onnxlab_dashboards.pages.results import no_profile_panel
+from onnxlab_dashboards.panels import colouring
 from onnxlab_dashboards.panels.colouring import Colour
 from onnxlab_dashboards.panels.evidence import result_page
-from onnxlab_dashboards.panels.profile import kernels_sheet
+from onnxlab_dashboards.panels.profile import kernels_table
 from onnxlab_dashboards.rendering import HEADERS, respond
-from onnxlab_dashboards.sheets import said
-from onnxlab_dashboards.view import Field, Form, Frame, Link, Links, Panel, Part, href
+from onnxlab_dashboards.view import Field, Form, Frame, Link, Links, Panel, Part
 
 _POLICY = (
     "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data: blob:; "
@@ -40,19 +41,22 @@ router = APIRouter()
 
 @dataclass(frozen=True)
 class Drawing:
+    """The parameters of the viewer's URL: which graph to draw, and how to colour it."""
+
     model: str
     result: str | None = None
-    """One with a profile."""
+    """The result whose profile colours the graph."""
     graph: Graph = "uploaded"
     colour: Colour = "operator"
     node: str | None = None
-    """The label of the one to select."""
+    """The label of the node to select."""
 
     def url(self, file: str) -> str:
         return href("viewer", file, **asdict(self))
 
     @property
     def optimized_in(self) -> str | None:
+        """The result whose optimized graph is drawn. None for the uploaded graph."""
         return self.result if self.graph == "optimized" else None
 
     def times(self, lab: Lab, project_id: int) -> NodeTimes | None:
@@ -68,17 +72,20 @@ Asked = Annotated[Drawing, Depends()]
 
 @cache
 def _netron_page() -> str:
-    """With its version, Netron reports to Google Analytics; with its date, it stops working after
-    180 days. The sidebar's link is no script, but the content policy would take it for one."""
+    """Return Netron's page without its version, its date and its sidebar's link.
+
+    With its version, Netron reports to Google Analytics. With its date, it stops working after 180
+    days. The link is no script, but the content policy would take it for one.
+    """
     page = (NETRON / "index.html").read_text("utf-8").replace(' href="javascript:void(0)"', "")
     return re.sub(r'<meta name="(version|date)"[^>]*>', "", page)
 
 
 def _first_view(drawing: Drawing, lab: Lab, project_id: int) -> dict[str, object]:
-    """What framed.js is to show once the graph is drawn."""
+    """Return what framed.js is to select and open once the graph is drawn."""
     times = drawing.times(lab, project_id)
     slowest = next(iter(times.own), None) if times else None
-    opened = colouring.opened(times) if times else []
+    opened = colouring.initially_open(times) if times else []
     return {"node": drawing.node, "slowest": slowest, "open": opened}
 
 
@@ -102,8 +109,10 @@ def viewer(lab: TheLab, caller: Viewer, drawing: Asked) -> Response:
 @router.get("/viewer/model.onnx")
 def drawn_model(lab: TheLab, caller: Viewer, drawing: Asked) -> Response:
     project_id, times = caller.project_id, drawing.times(lab, caller.project_id)
-    said = (colouring.notes(times), colouring.titles(times)) if times else ({}, {})
-    content = inspections.draw_model(lab, project_id, drawing.model, *said, drawing.optimized_in)
+    annotations = (colouring.notes(times), colouring.titles(times)) if times else ({}, {})
+    content = inspections.draw_model(
+        lab, project_id, drawing.model, *annotations, drawing.optimized_in
+    )
     return Response(content, 200, HEADERS, "application/octet-stream")
 
 
@@ -121,9 +130,9 @@ def _viewer(lab: Lab, project_id: int, drawing: Drawing) -> list[Part]:
         else:
             registration.open_model(lab, project_id, drawing.model)
     except NotFoundError as error:
-        return [cells.problem(error)]
+        return [[notice_line(error)]]
     url = drawing.url("index.html")
-    return [Frame("The graph", url), said(_HOW), Links([Link("Fill the window", url)])]
+    return [Frame("The graph", url), small_print(_HOW), Links([Link("Fill the window", url)])]
 
 
 @router.get("/models/{model_id}/graph")
@@ -136,12 +145,15 @@ def model_graph_page(
         link = Link("Colour it by its latest profile", href("results", profiled, "graph"))
         parts.insert(0, Links([link]))
     else:
-        parts.insert(0, said("To colour it by time, start a run with a profile."))
-    return respond(request, model_frame(entry, caller, "Graph", [Panel("graph", "", parts)]))
+        parts.insert(0, small_print("To colour it by time, start a run with a profile."))
+    return respond(request, model_tabs_page(entry, caller, "Graph", [Panel("graph", "", parts)]))
 
 
 def _node_of(profile: Profile, number: int, graph: Graph) -> str | None:
-    """In the uploaded graph, an inserted kernel has the node that it serves."""
+    """Return the label of a kernel's node.
+
+    For an inserted kernel, that is the node that it serves.
+    """
     if not 0 <= number < len(profile.kernels):
         return None
     kernel = profile.kernels[number]
@@ -159,11 +171,11 @@ def result_graph_page(
     kernel: int | None = None,
     node: str | None = None,
 ) -> Response:
-    """`kernel`, by its place in the profile, or else `node`, by its label, is selected."""
+    """Select a `kernel` by its place in the profile, or else a `node` by its label."""
     run, result = runs.get_result(lab, caller.project_id, result_id)
     if not result.profile:
         parts = _viewer(lab, caller.project_id, Drawing(result.model))
-        panels = [unprofiled(lab, caller, run, result), Panel("graph", "", parts)]
+        panels = [no_profile_panel(lab, caller, run, result), Panel("graph", "", parts)]
         return respond(request, result_page(run, result, "Graph", panels))
     profile = profiles.get_profile(lab, caller.project_id, result.id)
     graphs = {"uploaded": "as it was uploaded", "optimized": "as it ran"}
@@ -180,12 +192,12 @@ def result_graph_page(
         if (inserted := profile.inserted_share or 0) >= 0.01:
             text += f" Kernels that onnxruntime inserted take {inserted:.0%} of the time, and are "
             text += "only in the graph as it ran."
-        parts.append(said(text))
+        parts.append(small_print(text))
     limits = [each for each in profile.notes if each.code == "no_node_times"]
-    notes = [cells.problem(each, "warning") for each in (*profile.warnings, *limits)]
+    notes = [[notice_line(each, "warning")] for each in (*profile.warnings, *limits)]
     panels = [
         Panel("choices", "", [Form(fields, steers=True), *notes]),
         Panel("graph", "", parts),
-        Panel("kernels", "The slowest kernels", [kernels_sheet(result.id, profile, most=8)]),
+        Panel("kernels", "The slowest kernels", [kernels_table(result.id, profile, most=8)]),
     ]
     return respond(request, result_page(run, result, "Graph", panels))

@@ -5,10 +5,12 @@ from collections.abc import Iterator, Mapping
 
 from fastapi import APIRouter, Request, Response
 
-from onnxlab.report import hardware
+from onnxlab.report import cells, hardware
+from onnxlab.report.cells import href
 from onnxlab.report.hardware import hardware as hardware_text
 from onnxlab.report.listings import confinement_level, time_left
-from onnxlab.report.outline import Line
+from onnxlab.report.outline import Line, small_print
+from onnxlab.report.table import Cell, Table
 from onnxlab.schema.hosts import HostInfo
 from onnxlab.schema.wording import ABSENT, counted, figure, local_time
 from onnxlab_api.access.permissions import Caller
@@ -20,12 +22,10 @@ from onnxlab_api.results import latest_results
 from onnxlab_api.web.dependencies import TheLab, Viewer
 from onnxlab_dashboards import charts
 from onnxlab_dashboards.pages.paging import paged
-from onnxlab_dashboards.panels import cells, heat_map
+from onnxlab_dashboards.panels import heat_map, naming
 from onnxlab_dashboards.rendering import respond
-from onnxlab_dashboards.sheets import parts_of, said
 from onnxlab_dashboards.view import (
     Action,
-    Cell,
     Chart,
     Field,
     Form,
@@ -34,8 +34,6 @@ from onnxlab_dashboards.view import (
     Page,
     Panel,
     Part,
-    Sheet,
-    href,
 )
 
 _PER_PAGE = 25
@@ -45,7 +43,7 @@ _LIVE_S = 15
 router = APIRouter(prefix="/hosts")
 
 
-def _job(host: HostInfo, activities: Mapping[str, Activity]) -> Cell:
+def _current_job(host: HostInfo, activities: Mapping[str, Activity]) -> Cell:
     if not (host.run and host.id in activities):
         return Cell("another project's" if host.state in ("busy", "draining") else ABSENT)
     subject, progress = activities[host.id]
@@ -63,10 +61,10 @@ def _row(host: HostInfo, activities: Mapping[str, Activity]) -> list[Cell]:
     runtimes = ", ".join(f"{each.name} {each.version or 'broken'}" for each in host.runtimes)
     return [
         Cell(host.name, url=href("hosts", host.id), note=labels),
-        *(cells.word(host.state, seen), _job(host, activities)),
+        *(naming.state(host.state, seen), _current_job(host, activities)),
         Cell(hardware_text(host.profile), note=size),
         Cell(", ".join(providers) or ABSENT, note=runtimes),
-        Cell(ABSENT if noise is None else f"{noise:.1f}%", noise),
+        hardware.noise(noise),
         cells.number(host.hourly_price),
         Cell(confinement_level(host.profile)),
     ]
@@ -85,20 +83,21 @@ def _suite_chart(hosts: list[HostInfo]) -> list[Chart]:
                 )
     if not 1 < len(lines) <= charts.MOST_LINES:
         return []
-    traces = [charts.dots(name, dots, number) for number, (name, dots) in enumerate(lines.items())]
+    traces = [charts.trace(name, dots, number) for number, (name, dots) in enumerate(lines.items())]
     y = charts.log_axis("p50 ms")
     drawn = charts.figure(traces, charts.axis("", type="category"), y)
     drawn["layout"] |= {"scattermode": "group", "scattergap": 0.6}
     return [Chart("Lower is faster. The scale is logarithmic.", drawn)]
 
 
-def _surveys(hosts: list[HostInfo]) -> Iterator[Panel]:
+def _calibration_panels(hosts: list[HostInfo]) -> Iterator[Panel]:
     calibration, suite = hardware.survey_sections(hosts)
-    yield Panel("suite", suite.title, [*_suite_chart(hosts), *parts_of(suite)])
-    yield Panel("calibration", calibration.title, parts_of(calibration))
+    yield Panel("suite", suite.title, [*_suite_chart(hosts), *suite.parts])
+    yield Panel.of("calibration", calibration)
 
 
-def _shared(lab: Lab, caller: Caller) -> Panel:
+def _shared_models(lab: Lab, caller: Caller) -> Panel:
+    """Return a heat map of the models that were measured on several kinds of hardware."""
     hosts = fleet.all_hosts(lab, caller)
     models = catalog.measured_models(lab, caller.project_id, _MOST_MODELS)
     found = latest_results.of_models(lab, caller.project_id, [each.id for each in models])
@@ -107,13 +106,13 @@ def _shared(lab: Lab, caller: Caller) -> Panel:
         pools[each.task].add(each.pool)
     grid = heat_map.Grid(models, [each for each in found if len(pools[each.task]) > 1], hosts)
     empty = "No model has run on two kinds of hardware. A run with no target goes to every kind."
-    sheet = heat_map.heat_map(grid, empty, may_run="submitter" in caller.roles)
+    table = heat_map.heat_map(grid, empty, may_run="submitter" in caller.roles)
     two = dict(zip(("base_pool", "candidate_pool"), grid.pools, strict=False))
     more: list[Part] = [
         heat_map.LEGEND,
         Links([Link("Compare two of them", href("compare", **two))]),
     ]
-    return Panel("map", "Shared models", [sheet, *more] if sheet.rows else [sheet])
+    return Panel("map", "Shared models", [table, *more] if table.rows else [table])
 
 
 @router.get("")
@@ -129,19 +128,21 @@ def hosts_page(lab: TheLab, caller: Viewer, request: Request) -> Response:
     url = lab.public_url or str(request.base_url).rstrip("/")
     empty = f"No host has joined. On one, set ONNXLAB_URL to {url}, and ONNXLAB_TOKEN if the lab"
     empty += " has tokens, and run `onnxlab worker`."
-    sheet = Sheet(header, [_row(host, activities) for host in hosts], frozenset({5, 6}), empty)
-    panels = [Panel("hosts", "", [sheet, more])]
-    panels += [*_surveys(hosts), _shared(lab, caller)] if hosts else []
+    table = Table(header, [_row(host, activities) for host in hosts], empty=empty)
+    panels = [Panel("hosts", "", [table, more])]
+    panels += [*_calibration_panels(hosts), _shared_models(lab, caller)] if hosts else []
     return respond(request, Page("Hosts", panels, live_s=_LIVE_S))
 
 
-def _forms(host: HostInfo) -> list[Form]:
+def _admin_buttons(host: HostInfo) -> list[Form]:
     path = href("api", "v1", "hosts", host.id)
     if host.state == "offline":
-        sure = f"Remove {host.name}? Its results stay, and it returns if its worker starts again."
-        return [Form(action=Action("Remove", f"DELETE {path}", then="/hosts", confirm=sure))]
+        question = (
+            f"Remove {host.name}? Its results stay, and it returns if its worker starts again."
+        )
+        return [Form(action=Action("Remove", f"DELETE {path}", then="/hosts", confirm=question))]
     drained = host.state in ("drained", "draining")
-    asked = {"id": "It will do that when it is next idle."}
+    asked = {"id": "The host will calibrate when it is next idle."}
     return [
         Form(action=Action("Drain", f"POST {path}/drain", enabled=not drained)),
         Form(action=Action("Resume", f"POST {path}/resume", enabled=drained)),
@@ -152,8 +153,8 @@ def _forms(host: HostInfo) -> list[Form]:
 @router.get("/{name}")
 def host_page(lab: TheLab, caller: Viewer, request: Request, name: str) -> Response:
     host, admin = fleet.get_host(lab, caller, name), "admin" in caller.roles
-    about = hardware.profile_section(host.name, host.profile, host.runtimes)
-    panels = [Panel("profile", "Hardware and runtimes", parts_of(about)), *_surveys([host])]
+    about = hardware.host_table(host.profile, host.runtimes)
+    panels = [Panel("profile", "Hardware and runtimes", [about]), *_calibration_panels([host])]
     if host.state == "offline":
         text = f"It was last seen at {local_time(host.last_seen_at)}. Run `onnxlab worker` on it."
         panels.insert(0, Panel("offline", "", [[Line(text, "warning")]]))
@@ -162,12 +163,12 @@ def host_page(lab: TheLab, caller: Viewer, request: Request, name: str) -> Respo
         save = Action(
             "Save", f"PUT {href('api', 'v1', 'hosts', host.id, 'price')}", shows={"id": "Saved."}
         )
-        unit = said(
+        unit = small_print(
             "Use one currency for all hosts. The lab works out the cost of inferences from it."
         )
         panels.append(Panel("price", "Price", [Form([price], save), unit]))
     facts = [Cell(hardware_text(host.profile)), *(Cell(f"{k}={v}") for k, v in host.labels.items())]
-    facts += [_job(host, fleet.activities(lab, [host]))] if host.run else []
-    forms = _forms(host) if admin else []
-    page = Page(host.name, panels, cells.word(host.state), facts, forms=forms, live_s=_LIVE_S)
+    facts += [_current_job(host, fleet.activities(lab, [host]))] if host.run else []
+    forms = _admin_buttons(host) if admin else []
+    page = Page(host.name, panels, naming.state(host.state), facts, forms=forms, live_s=_LIVE_S)
     return respond(request, page)

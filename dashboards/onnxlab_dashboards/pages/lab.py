@@ -1,4 +1,4 @@
-"""The lab at a glance."""
+"""The Lab page: open alerts, the queue, and the heat map of models by hardware."""
 
 import math
 from collections.abc import Iterator
@@ -7,7 +7,10 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
-from onnxlab.report.outline import Line
+from onnxlab.report.cells import href
+from onnxlab.report.listings import NO_HOSTS
+from onnxlab.report.outline import Line, small_print
+from onnxlab.report.table import Cell
 from onnxlab.schema.alerts import UNRESOLVED
 from onnxlab.schema.hosts import HostInfo
 from onnxlab.schema.latest_results import ModelEntry
@@ -29,11 +32,10 @@ from onnxlab_dashboards.pages.paging import paged
 from onnxlab_dashboards.panels import heat_map, latency_target, listings
 from onnxlab_dashboards.panels.heat_map import Grid
 from onnxlab_dashboards.rendering import respond
-from onnxlab_dashboards.sheets import said
-from onnxlab_dashboards.view import Cell, Field, Form, Link, Links, Page, Panel, Part, href
+from onnxlab_dashboards.view import Field, Form, Link, Links, Page, Panel, Part
 
 _MODELS = 20
-_IN_SIGHT = 5
+_MOST_LISTED = 5
 _LIVE_S = 15
 _NOTHING_YET = "Nothing has been measured. Choose New run, or run `onnxlab bench model.onnx`."
 _MetricName = StrEnum("_MetricName", [*LAB_METRICS])  # type: ignore[misc]
@@ -49,24 +51,24 @@ def _target_ms(text: str) -> float | None:
     return target if 0 < target < math.inf else None
 
 
-def _in_sight(lab: Lab, caller: Caller) -> Iterator[Panel]:
-    alerts = triage.list_alerts(lab, caller.project_id, _IN_SIGHT, states=UNRESOLVED)
+def _alerts_and_queue(lab: Lab, caller: Caller) -> Iterator[Panel]:
+    alerts = triage.list_alerts(lab, caller.project_id, _MOST_LISTED, states=UNRESOLVED)
     more = Links([Link("All open alerts", "/alerts")] if alerts.next else [])
-    sheet = listings.alerts_sheet(alerts.alerts, "No alert is open.")
-    yield Panel("alerts", "Open alerts", [sheet, more], half=True)
+    table = listings.alerts_table(alerts.alerts, "No alert is open.")
+    yield Panel("alerts", "Open alerts", [table, more], half=True)
     running, queued = (
-        runs.list_runs(lab, caller.project_id, _IN_SIGHT, wanted=RunFilter(state=state))
+        runs.list_runs(lab, caller.project_id, _MOST_LISTED, wanted=RunFilter(state=state))
         for state in ("running", "queued")
     )
     found = [runs.get_run(lab, caller.project_id, run.id) for run in (*running.runs, *queued.runs)]
     rest = [Link("The whole queue", href("runs", state="open"))]
     more = Links(rest if running.next or queued.next else [])
-    yield Panel("queue", "Queue", [listings.queue_sheet(found), more], half=True)
+    yield Panel("queue", "Queue", [listings.queue_table(found), more], half=True)
 
 
 def _hosts(hosts: list[HostInfo]) -> Cell:
     if not hosts:
-        return Cell("No host has joined. Start one with `onnxlab worker`.")
+        return Cell(NO_HOSTS)
     offline = sum(host.state == "offline" for host in hosts)
     return Cell(counted(len(hosts), "host") + f", {offline} offline" * bool(offline), url="/hosts")
 
@@ -116,13 +118,13 @@ def lab_page(
         heat_map.heat_map(grid, empty, may_run=may_run, provider=provider, level=level)
     ]
     if found:
-        about = "A cell is the best setting with correct outputs, by each setting's latest "
+        about = "Each figure is from the best configuration with correct outputs, by its latest "
         about += "undisturbed result. "
         about += "A row has one version, one set of inputs and one treatment of host copies. "
         about += LAB_METRICS[metric].lab_note
-        parts += [*[heat_map.LEGEND] * (len(grid.pools) > 1), said(about)]
+        parts += [*[heat_map.LEGEND] * (len(grid.pools) > 1), small_print(about)]
     parts.append(older)
-    panels = [*_in_sight(lab, caller)]
+    panels = [*_alerts_and_queue(lab, caller)]
     panels += [Panel("filters", "", [_filters(request, choices, metric)])] * measured
     if (target_ms := _target_ms(target)) and found:
         about = "A host meets it if the whole 95% interval of its median does. Those that take "
@@ -130,9 +132,9 @@ def lab_page(
         about += f"{DRIFT_BETWEEN_RUNS:g}x of each other are tied."
         title = f"Hosts that meet {target_ms:g} ms"
         ranking = latency_target.ranking(grid, target_ms)
-        panels.append(Panel("target", title, [ranking, said(about)]))
+        panels.append(Panel("target", title, [ranking, small_print(about)]))
     elif target.strip() and not target_ms:
-        wrong = Line(f"{target!r} is no latency. Write milliseconds, as in 2.5.", "error")
+        wrong = Line(f"{target!r} is not a latency. Write milliseconds, as in 2.5.", "error")
         panels.append(Panel("target", "", [[wrong]]))
     panels.append(Panel("map", f"{LAB_METRICS[metric].lab_title}, by hardware", parts))
     return respond(request, Page("Lab", panels, about=[_hosts(hosts)], live_s=_LIVE_S))

@@ -7,8 +7,12 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import RedirectResponse
 
 from onnxlab.errors import InputError, listing
-from onnxlab.report import series as worded
+from onnxlab.report import cells
+from onnxlab.report import series as series_report
+from onnxlab.report.cells import href
 from onnxlab.report.inspection import model_outline
+from onnxlab.report.outline import notice_line, small_print
+from onnxlab.report.table import Cell, Table
 from onnxlab.schema.alerts import UNRESOLVED
 from onnxlab.schema.latest_results import ModelEntry
 from onnxlab.schema.names import NameInfo
@@ -26,15 +30,14 @@ from onnxlab_api.runs import service as runs
 from onnxlab_api.watch import history, schedules
 from onnxlab_api.web.dependencies import TheLab, Viewer
 from onnxlab_dashboards.pages.paging import paged
-from onnxlab_dashboards.panels import cells, listings
+from onnxlab_dashboards.panels import listings, naming
 from onnxlab_dashboards.panels.heat_map import Grid, heat_map
-from onnxlab_dashboards.panels.history import history_chart, points_sheet, versions_sheet
-from onnxlab_dashboards.panels.loading import loading_sheet
+from onnxlab_dashboards.panels.history import history_chart, points_table, versions_table
 from onnxlab_dashboards.panels.names import policy_parts, schedule_parts, settings_url
-from onnxlab_dashboards.panels.variants import download, family_panel, origin_panel
+from onnxlab_dashboards.panels.runtime_support import runtime_support_table
+from onnxlab_dashboards.panels.variants import download, origin_panel, variants_panel
 from onnxlab_dashboards.rendering import respond
-from onnxlab_dashboards.sheets import panel_of, parts_of, said
-from onnxlab_dashboards.view import Cell, Field, Form, Link, Links, Page, Panel, Part, Sheet, href
+from onnxlab_dashboards.view import Field, Form, Link, Links, Page, Panel, Part
 
 _PER_PAGE = 50
 _NAMES_PER_PAGE = 25
@@ -50,10 +53,11 @@ def _file_names(entry: ModelEntry) -> str:
     return entry.file_name + f" (also uploaded as {listing(others, 3)})" * bool(others)
 
 
-def model_frame(entry: ModelEntry, caller: Caller, tab: str, panels: list[Panel]) -> Page:
+def model_tabs_page(entry: ModelEntry, caller: Caller, tab: str, panels: list[Panel]) -> Page:
+    """Return the page that a model's tabs share: overview and graph."""
     tabs = [
-        Link("Overview", cells.model_url(entry), tab == "Overview"),
-        Link("Graph", cells.model_url(entry, "graph"), tab == "Graph"),
+        Link("Overview", naming.model_url(entry), tab == "Overview"),
+        Link("Graph", naming.model_url(entry, "graph"), tab == "Graph"),
     ]
     about = [Cell(_file_names(entry)), Cell(size_text(entry.size_bytes)), Cell(entry.id[:19])]
     for name in entry.other_names:
@@ -64,26 +68,26 @@ def model_frame(entry: ModelEntry, caller: Caller, tab: str, panels: list[Panel]
     about.append(Cell("Compare it", url=href("compare", candidate=entry.id)))
     about.append(download(entry.id))
     badge = Cell("baseline", tone="best") if entry.baseline else None
-    title = cells.model_label(entry) if entry.version else entry.file_name
+    title = naming.model_label(entry) if entry.version else entry.file_name
     return Page(title, panels, badge, about, tabs)
 
 
-def _names_sheet(found: list[NameInfo]) -> Sheet:
+def _names_table(found: list[NameInfo]) -> Table:
     rows = []
     for info in found:
         own = [
             [
                 Cell(each.target_branch),
-                cells.commit(each.baseline),
+                naming.commit(each.baseline),
                 cells.when(each.baseline.baseline_since),
-                cells.commit(each.pinned) if each.pinned else Cell(ABSENT),
+                naming.commit(each.pinned) if each.pinned else Cell(ABSENT),
             ]
             for each in info.baselines
         ]
         name = Cell(info.name, url=href("names", info.name))
         rows += [[name, *row] for row in own or [[Cell(ABSENT)] * 4]]
     empty = "A name keeps a model's versions. Start one with `onnxlab check MODEL --name NAME`."
-    return Sheet(["name", "branch", "baseline", "since", "pinned"], rows, empty=empty)
+    return Table(["name", "branch", "baseline", "since", "pinned"], rows, empty=empty)
 
 
 @router.get("/models")
@@ -105,27 +109,27 @@ def models_page(
     named, more = paged(request, ["names"], "after", _NAMES_PER_PAGE, read_names)
     rows = [
         [
-            *(cells.model(each), Cell(_file_names(each))),
-            *(Cell(size_text(each.size_bytes), each.size_bytes), cells.when(each.created_at)),
+            *(naming.model(each), Cell(_file_names(each))),
+            *(cells.size(each.size_bytes), cells.when(each.created_at)),
         ]
         for each in found
     ]
     empty = "Nothing matches." if search else "There are none yet. Choose New run to upload one."
-    sheet = Sheet(["model", "file", "size", "uploaded"], rows, frozenset({2}), empty)
+    table = Table(["model", "file", "size", "uploaded"], rows, empty=empty)
     form = Form(
         [Field("search", "Search", value=search, example="a name, file or id")], steers=True
     )
     panels = [
         Panel("filters", "", [form]),
-        Panel("names", "Names", [_names_sheet(named), more]),
-        Panel("models", "Uploads", [sheet, older]),
+        Panel("names", "Names", [_names_table(named), more]),
+        Panel("models", "Uploads", [table, older]),
     ]
     return respond(request, Page("Models", panels))
 
 
 @router.get("/names/{name}")
 def name_page(lab: TheLab, caller: Viewer, name: str) -> Response:
-    """A name's address stays the same while its baseline moves."""
+    """Redirect to the name's baseline, so that the name's URL holds while its baseline moves."""
     info = names.get_name(lab, caller.project_id, name)
     versions = [each.baseline for each in info.baselines]
     versions += names.list_versions(lab, caller.project_id, name, 1).versions
@@ -134,13 +138,13 @@ def name_page(lab: TheLab, caller: Viewer, name: str) -> Response:
     return RedirectResponse(href("models", versions[0].model.id, name=info.name), 303)
 
 
-def _watched(lab: Lab, project_id: int, info: NameInfo) -> Iterator[Panel]:
+def _watch_panels(lab: Lab, project_id: int, info: NameInfo) -> Iterator[Panel]:
     name = info.name
     alerts = triage.list_alerts(lab, project_id, _MOST_ALERTS, None, UNRESOLVED, name)
-    sheet = listings.alerts_sheet(alerts.alerts, "None is unresolved.")
+    table = listings.alerts_table(alerts.alerts, "None is unresolved.")
     more = "More of its alerts" if alerts.next else "All its alerts"
     every = Links([Link(more, href("alerts", name=name, state="all"))])
-    yield Panel("alerts", f"Unresolved alerts of {name}", [sheet, every])
+    yield Panel("alerts", f"Unresolved alerts of {name}", [table, every])
     change = Links([Link("Change it in Settings", settings_url(name))])
     yield Panel("policy", f"Policy of {name}", [*policy_parts(info), change], half=True)
     latest = schedules.latest_run(lab, project_id, name)
@@ -149,25 +153,28 @@ def _watched(lab: Lab, project_id: int, info: NameInfo) -> Iterator[Panel]:
     yield Panel("schedule", f"Schedule of {name}", [*parts, change], half=True)
 
 
-def _over_time(lab: Lab, project_id: int, info: NameInfo, series_id: int | None) -> Iterator[Panel]:
+def _history_panels(
+    lab: Lab, project_id: int, info: NameInfo, series_id: int | None
+) -> Iterator[Panel]:
     name = info.name
     versions = names.list_versions(lab, project_id, name, _MOST_VERSIONS).versions
     listed = history.list_series(lab, project_id, name, _MOST_VERSIONS, None).series
-    parts: list[Part] = [said("A check on its target branch gives the first point.")]
+    parts: list[Part] = [small_print("A check on its target branch gives the first point.")]
     if listed:
         ids = [each.id for each in listed]
         shown = series_id or max(history.with_a_history(lab, ids) or ids)
         found = history.get_series(lab, project_id, name, shown, _MOST_POINTS, None)
         options = {
-            str(s.id): f"{s.hardware}: {worded.series_label(s)} ({s.target_branch})" for s in listed
+            str(s.id): f"{s.hardware}: {series_report.series_label(s)} ({s.target_branch})"
+            for s in listed
         }
         choice = Field("series", "Series", "select", str(found.series.id), options)
         repositories = {each.commit: each.repository for each in versions}
         parts = [Form([choice], steers=True), history_chart(found)]
-        parts += [[*worded.findings(found)], points_sheet(found, repositories)]
+        parts += [[*series_report.findings(found)], points_table(found, repositories)]
     yield Panel("history", "Latency over time", parts)
     baselines = {each.target_branch: each.baseline for each in info.baselines}
-    yield Panel("versions", f"Versions of {info.name}", [versions_sheet(versions, baselines)])
+    yield Panel("versions", f"Versions of {info.name}", [versions_table(versions, baselines)])
 
 
 @router.get("/models/{model_id}")
@@ -185,28 +192,31 @@ def model_page(
     panels: list[Panel] = []
     if entry.version:
         info = names.get_name(lab, project_id, entry.version.name)
-        panels += [*_over_time(lab, project_id, info, series), *_watched(lab, project_id, info)]
+        panels += [
+            *_history_panels(lab, project_id, info, series),
+            *_watch_panels(lab, project_id, info),
+        ]
     if origin := registration.get_model(lab, project_id, entry.id).origin:
         panels.insert(0, origin_panel(origin))
     may_run, empty = "submitter" in caller.roles, "It has not been measured. Choose Run it."
     best = heat_map(Grid([entry], found, hosts), empty, may_run=may_run)
     panels.append(Panel("map", "Best correct latency", [best]))
     if family := variants.of_model(lab, project_id, entry.id).variants:
-        panels.append(family_panel(family))
+        panels.append(variants_panel(family))
     inspection = None
     try:
         inspection = inspections.inspect_model(lab, project_id, entry.id, Spec())
     except InputError as error:
-        panels.append(Panel("inspection", "In the file", [cells.problem(error)]))
+        panels.append(Panel("inspection", "In the file", [[notice_line(error)]]))
     if inspection:
         overview, operators, findings = model_outline(inspection)
-        panels.append(Panel("inspection", "In the file", parts_of(overview), half=True))
-        panels.append(panel_of("operators", operators, half=True))
-        panels.append(panel_of("findings", findings, half=True))
-    loading = loading_sheet(inspection, hosts, found)
+        panels.append(Panel("inspection", "In the file", overview.parts, half=True))
+        panels.append(Panel.of("operators", operators, half=True))
+        panels.append(Panel.of("findings", findings, half=True))
+    loading = runtime_support_table(inspection, hosts, found)
     panels.append(Panel("runtimes", "Runtimes", [loading], half=inspection is not None))
     latest = runs.list_runs(lab, project_id, 10, wanted=RunFilter(model=entry.id)).runs
     if latest:
         every = Links([Link("All its runs", href("runs", model=entry.id))])
-        panels.append(Panel("runs", "Latest runs", [listings.runs_sheet(latest, ""), every]))
-    return respond(request, model_frame(entry, caller, "Overview", panels))
+        panels.append(Panel("runs", "Latest runs", [listings.runs_table(latest, ""), every]))
+    return respond(request, model_tabs_page(entry, caller, "Overview", panels))

@@ -7,9 +7,12 @@ from fastapi import APIRouter, Request, Response
 from starlette.datastructures import QueryParams
 
 from onnxlab.errors import InputError
-from onnxlab.report.outline import Code, Line
+from onnxlab.report import cells
+from onnxlab.report.cells import href
+from onnxlab.report.outline import Code, Line, notice_line, small_print
 from onnxlab.report.repeating import Keys
-from onnxlab.schema.config import LEVELS
+from onnxlab.report.table import Cell, Table
+from onnxlab.schema.config import AXES, LEVELS, OPTIONAL_AXES
 from onnxlab.schema.hosts import HostInfo
 from onnxlab.schema.input_plan import InputPlan, shape_text
 from onnxlab.schema.manifest import Manifest
@@ -27,24 +30,20 @@ from onnxlab_api.runs import service as runs
 from onnxlab_api.runs import submission
 from onnxlab_api.web.dependencies import Submitter, TheLab
 from onnxlab_dashboards import commands
-from onnxlab_dashboards.messages import for_form
-from onnxlab_dashboards.pages.measuring import inputs_like
-from onnxlab_dashboards.panels import cells
+from onnxlab_dashboards.messages import axis_label, for_form
+from onnxlab_dashboards.pages.rerun import inputs_like
+from onnxlab_dashboards.panels import naming
 from onnxlab_dashboards.panels.heat_map import pool_labels
-from onnxlab_dashboards.panels.run import plan_sheet
+from onnxlab_dashboards.panels.run import plan_table
 from onnxlab_dashboards.rendering import respond
-from onnxlab_dashboards.sheets import said
 from onnxlab_dashboards.view import (
     OTHER_KEYS,
     Action,
-    Cell,
     Field,
     Form,
     Page,
     Panel,
     Part,
-    Sheet,
-    href,
 )
 
 _DIM = "dim."
@@ -59,34 +58,37 @@ def _kind(given: QueryParams) -> Kind:
     return "tune" if given.get("objective") else "bench"
 
 
-def _like(lab: Lab, caller: Caller, given: QueryParams) -> tuple[Keys, SampleFiles | None]:
-    """The inputs of the result that the run is to be like, if there is one."""
+def _inputs_to_copy(
+    lab: Lab, caller: Caller, given: QueryParams
+) -> tuple[Keys, SampleFiles | None]:
+    """Return the inputs of the result that the URL's `like` names, if it names one."""
     if not given.get("like"):
         return {}, None
     run, result = runs.get_result(lab, caller.project_id, given["like"])
     return inputs_like(lab, caller.project_id, run, result, given.get("model", ""))
 
 
-def _typed(given: QueryParams, prefix: str) -> dict[str, str]:
+def _fields_starting_with(given: QueryParams, prefix: str) -> dict[str, str]:
     filled = {key: value for key, value in given.items() if value.strip()}
     return {key.removeprefix(prefix): filled[key] for key in filled if key.startswith(prefix)}
 
 
 def _new_run(lab: Lab, caller: Caller, given: QueryParams) -> NewRun:
-    """The form's fields, over its further settings, over the inputs that it is to be like."""
-    keys, real = _like(lab, caller, given)
+    """Read the form. Its fields win over "More settings", which win over any copied inputs."""
+    keys, real = _inputs_to_copy(lab, caller, given)
     keys = laid_over(keys, read_spec(given.get("more", "").encode(), "More settings"))
     fields = {
         "on": given.getlist("on"),
-        "providers": given.getlist("provider"),
-        "levels": given.getlist("level"),
-        "threads": given.get("threads", "").strip() or None,
+        **{
+            axis.spec_key: [each for each in given.getlist(axis.field) if each.strip()]
+            for axis in AXES
+        },
         "effort": given.get("effort") or None,
         "profile": given.get("profile"),
         "objective": given.get("objective") or None,
         "variants": given.get("variants"),
-        "dims": _typed(given, _DIM),
-        "shapes": _typed(given, _SHAPE),
+        "dims": _fields_starting_with(given, _DIM),
+        "shapes": _fields_starting_with(given, _SHAPE),
     }
     spec = parse_spec(laid_over(keys, fields))
     model, file_name = given.get("model", ""), given.get("file_name", "")[:255] or None
@@ -99,8 +101,10 @@ def _spec_key(field: str) -> str:
 
 
 def _size_fields(given: QueryParams, signature: Signature, plan: InputPlan | None) -> list[Field]:
-    """One for each named free axis, and one for each input whose free axes lack a name. The plan
-    gives their examples."""
+    """Return a field for each named free axis, and for each input whose free axes lack a name.
+
+    The plan gives their examples.
+    """
     planned = {each.name: each.shape for each in plan.scenarios[0].inputs} if plan else {}
     fields: dict[str, tuple[str, str]] = {}
     for declared in (each for each in signature if each.has_free_axes and each.kind != "map"):
@@ -120,7 +124,7 @@ def _size_fields(given: QueryParams, signature: Signature, plan: InputPlan | Non
     ]
 
 
-def _choices(given: QueryParams, hosts: list[HostInfo], sizes: list[Field]) -> Form:
+def _run_form(given: QueryParams, hosts: list[HostInfo], sizes: list[Field]) -> Form:
     def boxes(name: str, label: str, options: dict[str, str]) -> Field:
         chosen = given.getlist(name)
         return Field(name, label, "boxes", chosen, options | {c: options.get(c, c) for c in chosen})
@@ -141,9 +145,13 @@ def _choices(given: QueryParams, hosts: list[HostInfo], sizes: list[Field]) -> F
         boxes("level", "Optimization levels (none: the usual)", {each: each for each in LEVELS}),
         *sizes,
         Field("threads", "Threads", value=given.get("threads", ""), example="all cores, or 1,2,4"),
+        *(
+            Field(a.field, axis_label(a), value=given.get(a.field, ""), sets=a.spec_key)
+            for a in OPTIONAL_AXES
+        ),
         Field("effort", "Effort", "select", given.get("effort", ""), efforts),
         Field("variants", "Also build variants", "flag", bool(given.get("variants"))),
-        Field("profile", "Profile each cell", "flag", bool(given.get("profile"))),
+        Field("profile", "Profile each configuration", "flag", bool(given.get("profile"))),
         Field(
             "more",
             "More settings, as a spec in TOML, YAML or JSON",
@@ -165,21 +173,21 @@ def _preview(
         plan = inspections.plan_model(lab, caller.project_id, new.model, new.spec)
     except InputError as error:
         yield Panel(
-            "inputs", "Planned inputs", [cells.problem(for_form(error, form.labels))], half=True
+            "inputs", "Planned inputs", [[notice_line(for_form(error, form.labels))]], half=True
         )
         return
     real, url = bool(new.real_samples), str(request.base_url).rstrip("/")
-    about = "This is the plan from the graph. The worker tries it, and mends a guess that fails."
-    parts: list[Part] = [plan_sheet(plan.scenarios), said(about)]
-    parts += [cells.problem(each, "warning") for each in plan.warnings]
+    about = "This is the plan from the graph. The worker tries it, and corrects a guess that fails."
+    parts: list[Part] = [plan_table(plan.scenarios), small_print(about)]
+    parts += [[notice_line(each, "warning")] for each in plan.warnings]
     if real:
-        parts = [[Line("It is fed the real samples of the result that it is like.")]]
+        parts = [[Line("It is fed the same real samples as the result that you started from.")]]
     yield Panel("inputs", "Planned inputs", parts, half=True)
     kind, token = _kind(request.query_params), caller.id != ANYONE
     command = commands.command(file_name, new.spec, real_samples=real, kind=kind)
     data = [path for path in manifest.files if path != manifest.graph]
     curl = commands.curl(url, file_name, data, new.spec, token=token, real_samples=real, kind=kind)
-    where = said(f"Run either in the folder that holds {file_name}.")
+    where = small_print(f"Run either in the folder that holds {file_name}.")
     yield Panel("commands", "The same from a terminal", [where, Code(command), Code(curl)])
 
 
@@ -188,10 +196,13 @@ def _upload_page(lab: Lab, caller: Caller) -> Page:
     upload = Action("Upload", "POST /api/v1/inspections", sends="files", then=then)
     form = Form([Field("model", "Drop a model here", "files", example=_FORMATS)], upload)
     rows = [
-        [Cell(cells.model_label(each), url=href("new", model=each.id)), cells.when(each.created_at)]
+        [
+            Cell(naming.model_label(each), url=href("new", model=each.id)),
+            cells.when(each.created_at),
+        ]
         for each in catalog.list_models(lab, caller.project_id, 10)
     ]
-    known = Panel("known", "Or take one that the lab has", [Sheet(["model", "uploaded"], rows)])
+    known = Panel("known", "Or take one that the lab has", [Table(["model", "uploaded"], rows)])
     return Page("New run", [Panel("upload", "", [form]), *[known] * bool(rows)])
 
 
@@ -204,22 +215,22 @@ def new_run_page(lab: TheLab, caller: Submitter, request: Request, model: str = 
     hosts, given = fleet.all_hosts(lab, caller), request.query_params
     file_name = given.get("file_name") or entry.file_name
     try:
-        unchanged = parse_spec(_like(lab, caller, given)[0])
+        unchanged = parse_spec(_inputs_to_copy(lab, caller, given)[0])
         usual = inspections.plan_model(lab, caller.project_id, entry.id, unchanged)
     except InputError:  # The preview says why.
         usual = None
-    form = _choices(given, hosts, _size_fields(given, signature, usual))
+    form = _run_form(given, hosts, _size_fields(given, signature, usual))
     parts: list[Part] = [form]
     if file_name != entry.file_name:
-        known = f"The lab already has this file, as {cells.model_label(entry)}. It is one model, "
+        known = f"The lab already has this file, as {naming.model_label(entry)}. It is one model, "
         parts.insert(0, [Line(f"{known}so the two share results. This run is called {file_name}.")])
     if not any(host.state in ("idle", "busy") for host in hosts):
         waits = "No host is available, so the run will wait. Start one with `onnxlab worker`."
         parts.insert(0, [Line(waits, "warning")])
     panels = [Panel("choices", "What to measure", parts, half=True)]
     panels += _preview(lab, caller, request, file_name, manifest, form)
-    label = cells.model_label(entry) if file_name == entry.file_name else file_name
-    about = [Cell(label, url=cells.model_url(entry))]
+    label = naming.model_label(entry) if file_name == entry.file_name else file_name
+    about = [Cell(label, url=naming.model_url(entry))]
     return respond(
         request, Page("New run", panels, about=[*about, Cell("Another model", url="/new")])
     )

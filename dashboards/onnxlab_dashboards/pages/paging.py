@@ -13,7 +13,7 @@ _AT_A_TIME = 500
 
 
 def _other_pages(request: Request, key: str, cursor: str | None) -> Links:
-    """`cursor` is that of the next page, if there is one."""
+    """Return links to the first page and the next. `cursor` is the next page's, if there is one."""
     first, more = ("Newest", "Older") if key == "before" else ("First", "More")
     links = [Link(first, f"?{request.url.remove_query_params(key).query}")]
     links *= key in request.query_params
@@ -29,7 +29,7 @@ def paged(
     per_page: int,
     read: Callable[[int, str | None], tuple[Sequence[Item], str | None]],
 ) -> tuple[list[Item], Links]:
-    """The page of a list that the URL asks for, and links to its other pages.
+    """Return the page of a list that the URL asks for, and links to its other pages.
 
     To be sorted or exported, a list is read whole. `tables` are the ids of the panels that show it.
     `key` is `before` in a list by age, and `after` in one by name. `read` takes a limit and a

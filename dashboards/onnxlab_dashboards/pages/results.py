@@ -2,7 +2,8 @@
 
 from fastapi import APIRouter, Request, Response
 
-from onnxlab.report.repeating import setting_keys
+from onnxlab.report.outline import small_print
+from onnxlab.report.repeating import config_keys
 from onnxlab.schema.results import Result
 from onnxlab.schema.runs import Run
 from onnxlab.schema.spec import Spec
@@ -11,25 +12,27 @@ from onnxlab_api.context import Lab
 from onnxlab_api.runs import profiles
 from onnxlab_api.runs import service as runs
 from onnxlab_api.web.dependencies import TheLab, Viewer
-from onnxlab_dashboards.pages.measuring import inputs_like, measuring
+from onnxlab_dashboards.pages.rerun import inputs_like, rerun_button
 from onnxlab_dashboards.panels.evidence import evidence_panels, result_page
 from onnxlab_dashboards.panels.profile import profile_panels
 from onnxlab_dashboards.rendering import respond
-from onnxlab_dashboards.sheets import said
 from onnxlab_dashboards.view import Panel, Part
 
 router = APIRouter(prefix="/results/{result_id}")
 
 
-def unprofiled(lab: Lab, caller: Caller, run: Run, result: Result) -> Panel:
-    parts: list[Part] = [said("This result has no profile. `onnxlab bench --profile` takes one.")]
+def no_profile_panel(lab: Lab, caller: Caller, run: Run, result: Result) -> Panel:
+    """Say that a result has no profile, and offer to measure it again with one."""
+    parts: list[Part] = [
+        small_print("This result has no profile. `onnxlab bench --profile` takes one.")
+    ]
     if "submitter" in caller.roles and result.state == "ok":
         inputs, real = inputs_like(lab, caller.project_id, run, result, result.model)
         own = run.spec.model_dump(include={"effort", "limits"}) | {"profile": True}
-        spec = Spec.model_validate(own | setting_keys(run, result) | inputs)
-        parts.append(measuring("Measure it with a profile", run, spec, real, result.model))
+        spec = Spec.model_validate(own | config_keys(run, result) | inputs)
+        parts.append(rerun_button("Measure it with a profile", run, spec, real, result.model))
         if spec.threads is None:
-            parts.append(said("Its threads will not be pinned: only a tuning does that."))
+            parts.append(small_print("Its threads will not be pinned: only a tuning does that."))
     return Panel("unprofiled", "", parts)
 
 
@@ -48,5 +51,5 @@ def profile_page(lab: TheLab, caller: Viewer, request: Request, result_id: str) 
         whole = profiles.get_profile(lab, caller.project_id, result.id)
         panels = [*profile_panels(result.id, whole)]
     else:
-        panels = [unprofiled(lab, caller, run, result)]
+        panels = [no_profile_panel(lab, caller, run, result)]
     return respond(request, result_page(run, result, "Profile", panels))

@@ -10,7 +10,10 @@ from fastapi.responses import HTMLResponse
 from pydantic import ValidationError
 
 from onnxlab.errors import NotFoundError, describe_invalid
-from onnxlab.report.outline import Line
+from onnxlab.report.cells import href
+from onnxlab.report.outline import Line, notice_line
+from onnxlab.report.run_outline import report_of
+from onnxlab.report.table import Cell
 from onnxlab.schema.results import Samples
 from onnxlab.schema.run_filter import ListedState, RunFilter
 from onnxlab.schema.runs import Kind, Run, RunSummary
@@ -19,14 +22,14 @@ from onnxlab_api.context import Lab
 from onnxlab_api.gate import acceptance
 from onnxlab_api.runs import service as runs
 from onnxlab_api.web.dependencies import TheLab, Viewer
-from onnxlab_dashboards.pages.measuring import measuring
+from onnxlab_dashboards.pages.accepting import accept_form
 from onnxlab_dashboards.pages.paging import paged
-from onnxlab_dashboards.panels import cells, listings
-from onnxlab_dashboards.panels.accepting import accepting
+from onnxlab_dashboards.pages.rerun import rerun_button
+from onnxlab_dashboards.panels import listings
 from onnxlab_dashboards.panels.run import charted, run_page
 from onnxlab_dashboards.rendering import respond
 from onnxlab_dashboards.standalone import to_report
-from onnxlab_dashboards.view import Action, Cell, Field, Form, Page, Panel, Part, href
+from onnxlab_dashboards.view import Action, Field, Form, Page, Panel, Part
 
 _PER_PAGE = 50
 _STATES = {"open": "running or queued", "failed": "failed, or measured nothing"}
@@ -34,27 +37,26 @@ _STATES = {"open": "running or queued", "failed": "failed, or measured nothing"}
 router = APIRouter()
 
 
-def _forms(run: Run, caller: Caller) -> list[Form]:
+def _buttons(run: Run, caller: Caller) -> list[Form]:
     if "submitter" not in caller.roles:
         return []
     if not run.ended:
         return [Form(action=Action("Cancel", f"POST /api/v1/runs/{run.id}/cancel"))]
-    # Only CI checks: a second check could cancel a newer push's, or move a baseline.
     base = next((rival.model.id for rival in run.rivals if rival.side == "base"), None)
-    gated = run.kind in ("check", "watch")
-    label = f"Run again, as a {'comparison' if base else 'benchmark'}" if gated else "Run again"
-    spec = run.spec.model_copy(update={"priority": "sweep"}) if gated else run.spec
+    report, label, spec = report_of(run.kind), "Run again", run.spec
+    if not report.repeatable:
+        label += f", as a {'comparison' if base else 'benchmark'}"
+        spec = spec.model_copy(update={"priority": "sweep"})
     real = run.real_samples.files if run.real_samples else None
-    route = "tunings" if run.kind == "tune" else "runs"
-    return [measuring(label, run, spec, real, run.model.id, base, route)]
+    return [rerun_button(label, run, spec, real, run.model.id, base, report.route)]
 
 
-def _accepting(lab: Lab, caller: Caller, run: Run) -> list[Panel]:
+def _accept_panel(lab: Lab, caller: Caller, run: Run) -> list[Panel]:
     failed = run.gate and run.gate.outcome == "fail" and not run.gate.acceptance
     if not (failed and run.version and caller.advances and "submitter" in caller.roles):
         return []
     accept = Action("Accept", f"POST /api/v1/runs/{run.id}/accept")
-    parts = accepting(accept, lambda: acceptance.effect_on_run(lab, caller.project_id, run.id))
+    parts = accept_form(accept, lambda: acceptance.effect_on_run(lab, caller.project_id, run.id))
     return [Panel("accept", "If it is intended", parts)]
 
 
@@ -83,7 +85,7 @@ def _filters(given: Mapping[str, str]) -> Form:
     return Form(fields, steers=True)
 
 
-def _listed(lab: Lab, caller: Caller, request: Request, given: Mapping[str, str]) -> list[Part]:
+def _list_parts(lab: Lab, caller: Caller, request: Request, given: Mapping[str, str]) -> list[Part]:
     def read(limit: int, before: str | None) -> tuple[list[RunSummary], str | None]:
         wanted = RunFilter.model_validate(given)
         page = runs.list_runs(lab, caller.project_id, limit, before, wanted)
@@ -94,9 +96,9 @@ def _listed(lab: Lab, caller: Caller, request: Request, given: Mapping[str, str]
     except ValidationError as error:
         return [[Line(f"{describe_invalid(error.errors())}.", "error")]]
     except NotFoundError as error:
-        return [cells.problem(error)]
+        return [[notice_line(error)]]
     empty = "There are no runs. Choose New run, or run `onnxlab bench model.onnx`."
-    return [listings.runs_sheet(found, "No run matches." if given else empty), older]
+    return [listings.runs_table(found, "No run matches." if given else empty), older]
 
 
 @router.get("/runs")
@@ -106,7 +108,7 @@ def runs_page(lab: TheLab, caller: Viewer, request: Request) -> Response:
     if given.get("state") == "all":
         del given["state"]
     panels = [Panel("filters", "", [_filters(given)])]
-    panels.append(Panel("runs", "", _listed(lab, caller, request, given)))
+    panels.append(Panel("runs", "", _list_parts(lab, caller, request, given)))
     about = [Cell("Clear the filters", url="/runs")] if given else []
     return respond(request, Page("Runs", panels, about=about, live_s=10))
 
@@ -125,13 +127,13 @@ def one_run_page(lab: TheLab, caller: Viewer, request: Request, run_id: str) -> 
         if rival.side == "base" and rival.model.id != run.model.id:
             url = href("compare", base=rival.model.id, candidate=run.model.id)
             links.append(Cell("Compare the graphs", url=url))
-    panels = [*page.panels[:1], *_accepting(lab, caller, run), *page.panels[1:]]
-    page = replace(page, panels=panels, about=[*page.about, *links], forms=_forms(run, caller))
+    panels = [*page.panels[:1], *_accept_panel(lab, caller, run), *page.panels[1:]]
+    page = replace(page, panels=panels, about=[*page.about, *links], forms=_buttons(run, caller))
     return respond(request, page)
 
 
 @router.get("/runs/{run_id}/report.html")
-def report(lab: TheLab, caller: Viewer, run_id: str) -> Response:
+def html_report(lab: TheLab, caller: Viewer, run_id: str) -> Response:
     run = runs.get_run(lab, caller.project_id, run_id)
     headers = {"Content-Disposition": f'attachment; filename="onnxlab-{run.id}.html"'}
     return HTMLResponse(to_report(run, _samples(lab, caller, run)), headers=headers)

@@ -6,8 +6,12 @@ from typing import Annotated
 from fastapi import APIRouter, Body, Request, Response
 
 from onnxlab.errors import ConflictError, InputError
+from onnxlab.report import cells
 from onnxlab.report.access import pruned_text
+from onnxlab.report.names import NO_NAMES
+from onnxlab.report.outline import notice_line, small_print
 from onnxlab.report.series import interval_text
+from onnxlab.report.table import Cell, Table
 from onnxlab.schema.names import Name, NameInfo, NewPolicy
 from onnxlab.schema.series import Schedule
 from onnxlab.schema.tokens import ProjectName, Pruning, RotatedToken, Rotation
@@ -21,7 +25,7 @@ from onnxlab_api.watch import remeasuring, schedules
 from onnxlab_api.web.dependencies import Admin, Submitter, TheLab, Viewer
 from onnxlab_dashboards.messages import without_flags
 from onnxlab_dashboards.pages.paging import paged
-from onnxlab_dashboards.panels import access, cells
+from onnxlab_dashboards.panels import access
 from onnxlab_dashboards.panels.names import (
     policy_keys,
     policy_parts,
@@ -31,8 +35,7 @@ from onnxlab_dashboards.panels.names import (
 )
 from onnxlab_dashboards.policy_form import policy_form, read_policy
 from onnxlab_dashboards.rendering import respond
-from onnxlab_dashboards.sheets import said
-from onnxlab_dashboards.view import Action, Cell, Field, Form, Link, Page, Panel, Sheet
+from onnxlab_dashboards.view import Action, Field, Form, Link, Page, Panel
 
 _PER_PAGE = 25
 
@@ -48,7 +51,7 @@ class _PruningForm(Pruning):
 
 
 def tabs(current: str) -> list[Link]:
-    """For an admin."""
+    """Return the tabs of the settings, which only an admin sees."""
     pages = {"Settings": "/settings", "Audit log": "/settings/audit"}
     return [Link(title, url, title == current) for title, url in pages.items()]
 
@@ -57,26 +60,25 @@ def _may_set(caller: Caller) -> bool:
     return "submitter" in caller.roles and caller.advances
 
 
-def _names_sheet(found: list[NameInfo], watched: dict[str, Schedule]) -> Sheet:
+def _names_table(found: list[NameInfo], watched: dict[str, Schedule]) -> Table:
     rows = []
     for info in found:
         timing = [Cell(ABSENT)] * 2
         if each := watched.get(info.name):
-            problem = without_flags(cells.problem(each.problem)[0].text) if each.problem else ""
+            problem = without_flags(notice_line(each.problem).text) if each.problem else ""
             every = Cell(interval_text(each.every_s), each.every_s, note=problem, unit="s")
             timing = [every, cells.when(each.due_at)]
         name = Cell(info.name, url=settings_url(info.name))
         rows.append([name, Cell(", ".join(policy_keys(info)) or "the defaults"), *timing])
-    empty = "There are no names. Start one with `onnxlab check MODEL --name NAME`."
-    return Sheet(["name", "its policy sets", "measured every", "next"], rows, empty=empty)
+    return Table(["name", "its policy sets", "measured every", "next"], rows, empty=NO_NAMES)
 
 
 def _policy_panel(info: NameInfo, caller: Caller) -> Panel:
     title = f"Policy of {info.name}"
     if not _may_set(caller):
-        who = said("Changing it takes a submitter's token that may move baselines.")
+        who = small_print("Changing it takes a submitter's token that may move baselines.")
         return Panel("policy", title, [*policy_parts(info), who])
-    about = said(
+    about = small_print(
         "A check fails if the model is slower than its baseline by more than the threshold, or "
         "over a budget. To remove a budget, empty its fields."
     )
@@ -120,30 +122,35 @@ def settings_page(lab: TheLab, caller: Viewer, request: Request, name: str = "")
         return page.names, page.next
 
     named, more = paged(request, ["names"], "after", _PER_PAGE, read)
-    sheet = _names_sheet(named, watched)
-    hint = said("Choose a name to see its policy and its schedule.") if sheet.rows else []
-    panels = [Panel("names", "Policies and schedules", [sheet, more, hint])]
+    table = _names_table(named, watched)
+    hint = small_print("Choose a name to see its policy and its schedule.") if table.rows else []
+    panels = [Panel("names", "Policies and schedules", [table, more, hint])]
     if name:
         info = names.get_name(lab, project_id, name)
         panels += [_policy_panel(info, caller), _schedule_panel(lab, caller, info)]
     if is_admin := "admin" in caller.roles:
         panels += _admin_panels(lab, caller)
     else:
-        about = said("Sign in with an admin's token to manage channels, tokens and projects.")
+        about = small_print(
+            "Sign in with an admin's token to manage channels, tokens and projects."
+        )
         panels.append(Panel("admin", "Channels, tokens and projects", [about]))
     return respond(request, Page("Settings", panels, tabs=tabs("Settings") * is_admin, live_s=15))
 
 
 @router.post("/rotations")
 def rotate_token(lab: TheLab, caller: Admin, sent: _RotationForm, reply: Response) -> RotatedToken:
-    """Unlike the API's route, it takes the token's id from a form's field."""
+    """Rotate a token. Unlike the API's route, this takes the token's id from a form's field."""
     reply.headers["Cache-Control"] = "no-store"
     return tokens.rotate(lab, caller, sent.id, sent)
 
 
 @router.post("/prunings")
 def prune_project(lab: TheLab, caller: Admin, sent: _PruningForm) -> dict[str, str]:
-    """Unlike the API's route, it takes the project from a form's field, and answers in words."""
+    """Remove unused files.
+
+    Unlike the API's route, this takes a form's fields and answers in words.
+    """
     return {"done": pruned_text(projects.prune(lab, caller, sent.project, sent))}
 
 
@@ -151,7 +158,10 @@ def prune_project(lab: TheLab, caller: Admin, sent: _PruningForm) -> dict[str, s
 def save_policy(
     lab: TheLab, caller: Submitter, name: Name, sent: Annotated[dict[str, str | bool], Body()]
 ) -> NameInfo:
-    """Unlike the API's route, it takes a form's fields and leaves the real samples as they are."""
+    """Save a policy.
+
+    Unlike the API's route, this takes a form's fields and keeps the real samples.
+    """
     stored = names.get_name(lab, caller.project_id, name)
     policy = read_policy(sent, len(stored.policy.budgets))
     revision = str(sent["revision"]) if "revision" in sent else None
@@ -167,7 +177,10 @@ def save_policy(
 
 @router.post("/watches/{name}")
 def measure_now(lab: TheLab, caller: Submitter, name: Name) -> dict[str, str]:
-    """Unlike the API's route, it answers in words, and fails if no baseline can be measured."""
+    """Queue watch runs.
+
+    Unlike the API's route, this answers in words, and fails if none was queued.
+    """
     found = remeasuring.measure_now(lab, caller.project_id, name)
     problems = " ".join(f"{each.message} {each.hint}".strip() for each in found.problems)
     if not found.runs:

@@ -1,12 +1,12 @@
-"""Where a browser exchanges a token for a session."""
+"""The page on which a browser exchanges a token for a session."""
 
 import re
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
+from onnxlab.report.outline import small_print
 from onnxlab_dashboards.rendering import respond
-from onnxlab_dashboards.sheets import said
 from onnxlab_dashboards.view import Action, Field, Form, Page, Panel
 
 _OWN_PATH = re.compile(r"/(?!/)[\w/.:%?&=+~*,@-]*", re.ASCII)
@@ -20,12 +20,12 @@ def sign_in_page(request: Request, back: Annotated[str, Query(alias="next")] = "
     then = back if _OWN_PATH.fullmatch(back) else "/"
     action = Action("Sign in", "POST /api/v1/session", sends="bearer", then=then, primary=True)
     form = Form([Field("token", "Token", "password", required=True)], action)
-    about = said(
+    about = small_print(
         "You get the token's project and role. An admin makes tokens under Settings.",
         "For the first, run `onnxlab token create --role admin` beside the server.",
     )
     if request.url.scheme == "https":
-        about += said(
+        about += small_print(
             "If your browser warned of this page's certificate, give it the lab's CA before you "
             "sign in. With ONNXLAB_URL and ONNXLAB_TOKEN set, `onnxlab ca -o ca.pem` fetches and "
             "checks it."

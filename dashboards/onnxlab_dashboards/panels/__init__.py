@@ -1,1 +1,1 @@
-"""From documents to what a page shows. These are pure functions, with no lab and no request."""
+"""Turns documents into what a page shows. These are pure functions, with no lab and no request."""

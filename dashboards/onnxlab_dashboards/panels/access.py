@@ -5,15 +5,15 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import get_args
 
-from onnxlab.report.access import former_text, last_admin_warning, share_text, token_state
-from onnxlab.report.outline import Line
+from onnxlab.report import cells
+from onnxlab.report.access import former_secret_text, last_admin_warning, quota, token_state
+from onnxlab.report.outline import Line, small_print
+from onnxlab.report.table import Cell, Table
 from onnxlab.schema.alerts import Channel
 from onnxlab.schema.tokens import ANYONE, ProjectInfo, ProjectList, Role, TokenInfo
-from onnxlab.schema.wording import ABSENT, counted, size_text
+from onnxlab.schema.wording import ABSENT, counted
 from onnxlab_api.access.permissions import Caller
-from onnxlab_dashboards.panels import cells
-from onnxlab_dashboards.sheets import said
-from onnxlab_dashboards.view import Action, Cell, Field, Form, Panel, Part, Sheet
+from onnxlab_dashboards.view import Action, ButtonsCell, Field, Form, Panel, Part
 
 _SOON = timedelta(days=14)
 
@@ -23,17 +23,17 @@ def _options(names: Sequence[str]) -> dict[str, str]:
 
 
 def _buttons(*actions: Action) -> Cell:
-    return Cell("", forms=[Form(action=action) for action in actions])
+    return ButtonsCell(forms=[Form(action=action) for action in actions])
 
 
 def channel_panels(channels: Sequence[Channel]) -> Iterator[Panel]:
-    tried = {"error": "It failed: {}", "delivered": "It was delivered."}
+    outcomes = {"error": "It failed: {}", "delivered": "It was delivered."}
     rows = [
         [
-            *(Cell(each.name), Cell(each.kind), Cell(each.service), Cell(str(each.waiting))),
+            *(Cell(each.name), Cell(each.kind), Cell(each.service), cells.count(each.waiting)),
             Cell(each.error or ABSENT, tone="error" if each.error else "plain"),
             _buttons(
-                Action("Send a test", f"POST /api/v1/channels/{each.name}/test", shows=tried),
+                Action("Send a test", f"POST /api/v1/channels/{each.name}/test", shows=outcomes),
                 Action(
                     "Remove",
                     f"DELETE /api/v1/channels/{each.name}",
@@ -45,7 +45,7 @@ def channel_panels(channels: Sequence[Channel]) -> Iterator[Panel]:
     ]
     header = ["name", "kind", "service", "waiting", "last error", ""]
     empty = "Alerts are shown here, and sent nowhere. Add a channel below."
-    yield Panel("channels", "Notification channels", [Sheet(header, rows, frozenset({3}), empty)])
+    yield Panel("channels", "Notification channels", [Table(header, rows, empty=empty)])
     fields = [
         Field("name", "Channel's name", required=True, example="team-chat"),
         Field("url", "URL", required=True, example="https:// for a webhook, slack://, mailto://"),
@@ -58,15 +58,15 @@ def channel_panels(channels: Sequence[Channel]) -> Iterator[Panel]:
     yield Panel("new-channel", "Add a channel", [Form(fields, add)])
 
 
-def _revoking(token: TokenInfo, tokens: Sequence[TokenInfo]) -> Cell:
+def _revoke_button(token: TokenInfo, tokens: Sequence[TokenInfo]) -> Cell:
     what = "the former secret of " * bool(token.former_secret_of) + (token.name or token.id)
-    sure = f"Revoke {what}? Whoever holds it is shut out for good."
-    sure = f"{sure} {last_admin_warning(token, tokens)}".strip()
-    revoke = Action("Revoke", f"DELETE /api/v1/tokens/{token.id}", confirm=sure)
+    question = f"Revoke {what}? Whoever holds it is shut out for good."
+    question = f"{question} {last_admin_warning(token, tokens)}".strip()
+    revoke = Action("Revoke", f"DELETE /api/v1/tokens/{token.id}", confirm=question)
     return _buttons(revoke) if token.in_force else Cell("")
 
 
-def _ending(token: TokenInfo) -> Cell:
+def _end_of_validity(token: TokenInfo) -> Cell:
     if not (end := token.revoked_at or token.expires_at):
         return Cell("never")
     if not token.in_force:
@@ -78,16 +78,19 @@ def _ending(token: TokenInfo) -> Cell:
 def tokens_panel(tokens: Sequence[TokenInfo], caller: Caller) -> Panel:
     rows = [
         [
-            Cell(each.name or ABSENT, note="yours" if each.id == caller.id else former_text(each)),
+            Cell(
+                each.name or ABSENT,
+                note="yours" if each.id == caller.id else former_secret_text(each),
+            ),
             Cell(each.role, note="" if each.advances else "may not move baselines"),
             *(Cell(each.project), cells.when(each.created_at), cells.when(each.last_used_at)),
-            *(_ending(each), Cell(each.id, tone="quiet"), _revoking(each, tokens)),
+            *(_end_of_validity(each), Cell(each.id, tone="quiet"), _revoke_button(each, tokens)),
         ]
         for each in sorted(tokens, key=lambda each: not each.in_force)
     ]
     header = ["holder", "role", "project", "made", "last used", "ends", "id", ""]
     empty = "This lab has no tokens, so it is open to everyone on its machine."
-    return Panel("tokens", "Tokens", [Sheet(header, rows, empty=empty, most=25)])
+    return Panel("tokens", "Tokens", [Table(header, rows, empty=empty, most_rows=25)])
 
 
 def new_token_panel(projects: Sequence[str], caller: Caller) -> Panel:
@@ -110,7 +113,11 @@ def new_token_panel(projects: Sequence[str], caller: Caller) -> Panel:
 
 
 def rotation_panel(tokens: Sequence[TokenInfo]) -> Panel:
-    """It is no button in the table, whose rows move: a new secret must stay where it is shown."""
+    """Return the form that rotates a token.
+
+    Rotation is not a button in the table of tokens, whose rows move: a new secret must stay where
+    it is shown.
+    """
     choices = {
         each.id: ", ".join(filter(None, [each.name, f"{each.role} of {each.project}", each.id]))
         for each in tokens
@@ -123,24 +130,26 @@ def rotation_panel(tokens: Sequence[TokenInfo]) -> Panel:
     ]
     secret = {"token": "The new secret of the token {id}."}
     rotate = Action("Rotate the token", "POST /settings/rotations", secret=secret)
-    about = said("It gets a new secret, and keeps its hosts. If the former has leaked, give it 0.")
+    about = small_print(
+        "The token gets a new secret and keeps its hosts. If the former secret has leaked, enter 0."
+    )
     return Panel("rotation", "Rotate a token", [Form(fields, rotate), about])
 
 
 def _project_buttons(project: ProjectInfo, tokens: int, *, opened: bool) -> Cell:
     name = project.name
-    sure = f"Let whoever reaches this server read {name}, its models' weights included?"
+    question = f"Let whoever reaches this server read {name}, its models' weights included?"
     opening = Action(
         "Open reading",
         "PUT /api/v1/open-reading",
         {"project": name},
-        confirm=sure,
+        confirm=question,
         enabled=not opened,
     )
     closing = Action("Close reading", "DELETE /api/v1/open-reading", enabled=opened)
-    sure = f"Remove the empty project {name}?"
-    sure += f" This revokes its {counted(tokens, 'token')}." * bool(tokens)
-    removing = Action("Remove", f"DELETE /api/v1/projects/{name}", confirm=sure)
+    question = f"Remove the empty project {name}?"
+    question += f" This revokes its {counted(tokens, 'token')}." * bool(tokens)
+    removing = Action("Remove", f"DELETE /api/v1/projects/{name}", confirm=question)
     return _buttons(opening, closing, *[removing] * project.removable)
 
 
@@ -149,14 +158,18 @@ def projects_panel(found: ProjectList, tokens: Sequence[TokenInfo], caller: Call
     for project in found.details:
         opened = project.name == found.open_reading
         count = sum(each.project == project.name and each.in_force for each in tokens)
-        sizes = Cell(size_text(project.stored_bytes)), Cell(share_text(project))
+        sizes = cells.size(project.stored_bytes), quota(project)
         readers = Cell("the whole network", tone="warning") if opened else Cell("its tokens")
         button = _project_buttons(project, count, opened=opened) if caller.manages_lab else Cell("")
-        rows.append([Cell(project.name), Cell(str(count)), *sizes, readers, button])
+        rows.append([Cell(project.name), cells.count(count), *sizes, readers, button])
     header = ["project", "tokens", "stored", "share", "read by", ""]
-    parts: list[Part] = [Sheet(header, rows, frozenset({1, 2, 3}))]
+    parts: list[Part] = [Table(header, rows)]
     if caller.manages_lab:
-        parts.append(said("One at a time can be open. Only an empty one can be removed."))
+        parts.append(
+            small_print(
+                "Only one project can be open for reading. Only an empty project can be removed."
+            )
+        )
         field = Field("name", "New project", example="vision", required=True)
         make = Action("Make the project", "POST /api/v1/projects", shows={"name": "Made {}."})
         parts.append(Form([field], make))
@@ -168,9 +181,11 @@ def pruning_panel(projects: Sequence[str], caller: Caller) -> Panel:
         Field("project", "Files of", "select", caller.project, _options(projects)),
         Field("unused", "Unused for", value="30d", required=True),
     ]
-    sure = "Remove these files for good? To measure their models again, upload them again."
+    question = "Remove these files for good? To measure their models again, upload them again."
     prune = Action(
-        "Remove the files", "POST /settings/prunings", shows={"done": "{}"}, confirm=sure
+        "Remove the files", "POST /settings/prunings", shows={"done": "{}"}, confirm=question
     )
-    about = said("Results stay, and so do the files of baselines, pins, kept models and open runs.")
+    about = small_print(
+        "Results stay, and so do the files of baselines, pins, kept models and open runs."
+    )
     return Panel("pruning", "Free room in the store", [Form(fields, prune), about])

@@ -24,29 +24,32 @@ _FILLS = {
     "device": ("#0b4f40", "#fff"),
     "never": ("#6e7480", "#fff"),
 }
-"""With the colour of the text. They differ in lightness, so they can be told apart without hue.
-The legend's swatches in onnxlab.css have the same."""
+"""Each background with the colour of its text.
+
+They differ in lightness, so they can be told apart without hue. The legend's swatches in
+onnxlab.css have the same colours.
+"""
 _UNCOLOURED = """
 .graph-node > .node-item-type path { fill: #fff !important; stroke-dasharray: 3 2; }
 .graph-node > .node-item-type text { fill: #000 !important; }
 """
 _NEVER_RAN = "never ran"
 _MOST_OPENED_NODES = 1000
-"""The viewer lays an open body out in the page's own thread, which takes seconds for more."""
+"""The viewer lays out an open subgraph in the page's own thread, which takes seconds for more."""
 
 
-def _time(kernels: list[Kernel]) -> str:
+def _time_text(kernels: list[Kernel]) -> str:
     return f"{figure(sum(each.self_ms or 0 for each in kernels))} ms ({share_of(kernels):.1%})"
 
 
-def _about(kernels: list[Kernel]) -> Iterator[tuple[str, str]]:
+def _sidebar_facts(kernels: list[Kernel]) -> Iterator[tuple[str, str]]:
     first = kernels[0]
     yield "ran as", f"{first.operator} on {first.provider}"
     if first.nodes[1:]:
         yield "fusion of", listing(first.nodes)
     if share_of(kernels) is not None:
         whose = f", for {len(first.nodes)} fused nodes" if first.nodes[1:] else ""
-        yield "time", _time(kernels) + whose
+        yield "time", _time_text(kernels) + whose
     if (calls := sum(each.calls for each in kernels)) != 1:
         yield "kernel calls", f"{calls:g} in an inference"
     if first.bound:
@@ -54,34 +57,39 @@ def _about(kernels: list[Kernel]) -> Iterator[tuple[str, str]]:
 
 
 def notes(times: NodeTimes) -> dict[str, dict[str, str]]:
-    """By label."""
-    found = {node: dict(_about(kernels)) for node, kernels in times.own.items()}
+    """Return the facts for each node's sidebar, by the node's label."""
+    found = {node: dict(_sidebar_facts(kernels)) for node, kernels in times.own.items()}
     for holder, bodies in times.held.items():
         if share_of(kernels := times.within(*bodies)) is not None:
             key = "time in its function" if bodies[0].is_function else "time in its bodies"
             calls = len(bodies[0].holders)
             whose = f", for all {calls} nodes that call it" * (calls > 1)
-            found.setdefault(holder, {})[key] = _time(kernels) + whose
+            found.setdefault(holder, {})[key] = _time_text(kernels) + whose
     skipped = {"ran": "never, on the inputs that were profiled"}
     return found | dict.fromkeys(times.never_ran()[1], skipped)
 
 
 def titles(times: NodeTimes) -> dict[int, str]:
-    """What stands on each subgraph, by its number. Netron finds it by that name, so each differs.
-    It shows 21 characters at most, and nothing before a dot."""
+    """Return the title of each subgraph, by its number.
+
+    Netron finds a subgraph by its title, so each differs. It shows 21 characters at most, and
+    nothing before a dot.
+    """
     skipped = {body.number for body in times.never_ran()[0]}
 
-    def said(body: GraphBody) -> str:
+    def share_text(body: GraphBody) -> str:
         if (share := share_of(times.within(body))) is None:
             return f": {_NEVER_RAN}" * (body.number in skipped)
         return ": under 1%" if share < _SHARES[0] else f": {share:.0%}"
 
     subgraphs = (body for body in times.bodies if not body.is_function)
-    return {body.number: f"body {body.number}{said(body)}" for body in subgraphs}
+    return {body.number: f"body {body.number}{share_text(body)}" for body in subgraphs}
 
 
-def opened(times: NodeTimes) -> list[str]:
-    """The titles of the subgraphs to open at first: those with the most time, while they fit."""
+def initially_open(times: NodeTimes) -> list[str]:
+    """Return the titles of the subgraphs to open at first: those with the most time, while they
+    fit.
+    """
     shares = {body.number: share_of(times.within(body)) or 0 for body in times.bodies}
     names, room, found = titles(times), _MOST_OPENED_NODES, []
     for body in sorted(times.bodies, key=lambda each: -shares[each.number]):
@@ -101,8 +109,11 @@ def _fill(kernels: list[Kernel], colour: Colour) -> str | None:
 
 
 def fills(times: NodeTimes, colour: Colour) -> dict[str, str]:
-    """By a node's label or a subgraph's title. A node has its own time, and a subgraph that of all
-    its nodes. A call has its function's, unless other calls share that."""
+    """Return the key in `_FILLS` for each node's label and each subgraph's title.
+
+    A node is coloured by its own time, and a subgraph by that of all its nodes. A call is coloured
+    by its function's time, unless other calls share that.
+    """
     names, (skipped, skipped_nodes) = titles(times), times.never_ran()
     drawn = dict(times.own)
     for body in times.bodies:
@@ -113,12 +124,16 @@ def fills(times: NodeTimes, colour: Colour) -> dict[str, str]:
 
 
 def _selector(node: str) -> str:
-    """Netron gives a node this id. A name may hold any character."""
+    """Return the CSS selector for the id that Netron gives a node, whose name may hold anything."""
     return "#node-name-" + "".join(c if c.isalnum() else f"\\{ord(c):06x}" for c in node)
 
 
 def stylesheet(times: NodeTimes, colour: Colour) -> str:
-    """An open body is drawn inside its holder, so a rule must reach only the node's own title."""
+    """Return the CSS that colours the graph.
+
+    An open subgraph is drawn inside the node that holds it, so a rule must reach only the node's
+    own title.
+    """
     rules, named = [_UNCOLOURED], set(titles(times).values())
     for name, fill in fills(times, colour).items():
         title, (ground, ink) = f"{_selector(name)}.graph-node > .node-item-type", _FILLS[fill]

@@ -1,4 +1,4 @@
-"""Models by hardware."""
+"""The heat map: each model's best figure on each kind of hardware."""
 
 import math
 from bisect import bisect_left
@@ -7,82 +7,95 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from onnxlab.report.cells import href
 from onnxlab.report.hardware import hardware
 from onnxlab.report.latest_ranks import Best, best_of
+from onnxlab.report.providers import optional_axes, shapes_text
+from onnxlab.report.table import Cell, Table, Value
 from onnxlab.schema.hosts import HostInfo
-from onnxlab.schema.input_plan import shape_text
 from onnxlab.schema.latest_results import ModelEntry, Standing
 from onnxlab.schema.metrics import LAB_METRICS, Metric
 from onnxlab.schema.throughput import Price, pool_price
-from onnxlab.schema.values import Value
 from onnxlab.schema.wording import counted, figure
 from onnxlab.stats.verdicts import DRIFT_BETWEEN_RUNS
-from onnxlab_dashboards.panels import cells
-from onnxlab_dashboards.view import Cell, Legend, Sheet, href
+from onnxlab_dashboards.panels import naming
+from onnxlab_dashboards.view import Legend
 
-_HEATS = (DRIFT_BETWEEN_RUNS, 2, 4, 8)
-"""Hosts are measured apart, so the first shade is as wide as a host's drift between runs."""
+_SHADE_LIMITS = (DRIFT_BETWEEN_RUNS, 2, 4, 8)
+"""The ratios to a row's best at which the shade darkens.
+
+Hosts are measured apart, so the first is as large as a host's drift between runs.
+"""
 LEGEND = Legend(
     {
         f"heat-{heat}": label
         for heat, label in enumerate(
-            [f"within {_HEATS[0]:g}x of the row's best", *(f"over {n:g}x" for n in _HEATS)]
+            [
+                f"within {_SHADE_LIMITS[0]:g}x of the row's best",
+                *(f"over {n:g}x" for n in _SHADE_LIMITS),
+            ]
         )
     }
 )
 _EXPORTED = ("host", "runtime", "version", "provider", "level", "threads", "precision", "result")
+"""The fields of a result that follow its figure in CSV. Optional axes come last, where set."""
 
 ByPool = Mapping[str, list[Standing]]
 
 
 @dataclass(frozen=True)
 class Grid:
+    """The latest results of some models on the lab's hosts, and the metric that ranks them."""
+
     models: Sequence[ModelEntry]
-    standings: Sequence[Standing]
+    results: Sequence[Standing]
     hosts: Sequence[HostInfo]
     metric: Metric = LAB_METRICS["latency"]
 
     @cached_property
     def rows(self) -> list[tuple[ModelEntry, ByPool]]:
-        """One for each task, with its standings by pool. Figures for an item can be compared
-        across batch sizes, so by those metrics a model's best row comes first."""
+        """One row for each model, set of inputs and treatment of copies, with its results by pool.
+
+        Per-item figures can be compared across batch sizes, so by those a model's best row comes
+        first.
+        """
         entries = {entry.id: entry for entry in self.models}
         by_model: dict[str, list[Standing]] = defaultdict(list)
 
         def order(each: Standing) -> tuple[object, ...]:
-            label = cells.model_label(entries[each.model]).lower()
+            label = naming.model_label(entries[each.model]).lower()
             return label, each.batch or 0, [*each.shapes.values()], each.copies != "included"
 
-        for each in sorted(self.standings, key=order):
+        for each in sorted(self.results, key=order):
             by_model[each.model].append(each)
-        return [(entries[m], row) for m, found in by_model.items() for row in self._tasks(found)]
+        return [(entries[m], row) for m, found in by_model.items() for row in self._rows_of(found)]
 
-    def _tasks(self, of_model: list[Standing]) -> list[ByPool]:
-        tasks: dict[object, dict[str, list[Standing]]] = defaultdict(dict)
+    def _rows_of(self, of_model: list[Standing]) -> list[ByPool]:
+        by_inputs: dict[object, dict[str, list[Standing]]] = defaultdict(dict)
         for each in of_model:
-            tasks[each.task].setdefault(each.pool, []).append(each)
+            by_inputs[each.task].setdefault(each.pool, []).append(each)
         if not self.metric.per_item:
-            return [*tasks.values()]
+            return [*by_inputs.values()]
         leader = self.best(each for each in of_model if each.copies == "included")
 
         def order(pools: ByPool) -> tuple[bool, bool, float]:
-            like, best = latest(pools), self.best(s for some in pools.values() for s in some)
-            leads = leader is not None and leader.rated.standing.task == like.task
+            like, best = newest(pools), self.best(s for some in pools.values() for s in some)
+            leads = leader is not None and leader.rated.latest.task == like.task
             return like.copies != "included", not leads, best.rated.badness if best else math.inf
 
-        return sorted(tasks.values(), key=order)
+        return sorted(by_inputs.values(), key=order)
 
     @cached_property
     def pools(self) -> dict[str, str]:
-        """With their labels. One whose hosts have all gone keeps its results."""
-        labels = {each.pool: f"{each.host} (gone): {each.hardware}" for each in self.standings}
-        payers = {(pool, p.host) for pool, p in self.prices.items() if self.metric.priced}
-        labels |= pool_labels(self.hosts, payers)
+        """The label of each pool. A pool whose hosts have all gone keeps its results."""
+        labels = {each.pool: f"{each.host} (gone): {each.hardware}" for each in self.results}
+        priced_hosts = {(pool, p.host) for pool, p in self.prices.items() if self.metric.priced}
+        labels |= pool_labels(self.hosts, priced_hosts)
         return dict(sorted(labels.items(), key=lambda pair: pair[1]))
 
     @cached_property
     def prices(self) -> dict[str, Price]:
-        """Of the pools that have one."""
+        """The hourly price of each pool that has one."""
         found = defaultdict(list)
         for host in self.hosts:
             if host.hourly_price:
@@ -96,15 +109,17 @@ class Grid:
         )
 
 
-def latest(pools: ByPool) -> Standing:
+def newest(pools: ByPool) -> Standing:
     return max((each for found in pools.values() for each in found), key=lambda each: each.at)
 
 
 def pool_labels(
     hosts: Sequence[HostInfo], preferred: Collection[tuple[str, str]] = ()
 ) -> dict[str, str]:
-    """A pool is called after a host that is `preferred`, by pool and name, or else after one that
-    takes jobs. If that host takes none, the label says why."""
+    """Label each pool with one of its hosts, and say so if that host takes no jobs.
+
+    Hosts that are in `preferred`, as a pool and a name, come first, and then those that take jobs.
+    """
     alike = defaultdict(list)
     for host in sorted(hosts, key=lambda h: ((h.pool, h.name) not in preferred, not h.available)):
         alike[host.pool].append(host)
@@ -117,28 +132,31 @@ def pool_labels(
     }
 
 
-def row_heads(entry: ModelEntry, pools: ByPool) -> list[Cell]:
-    """The model and its inputs."""
-    like, inputs = latest(pools), cells.inputs(latest(pools))
+def row_labels(entry: ModelEntry, pools: ByPool) -> list[Cell]:
+    """Return the cells that start a row: the model and its inputs."""
+    like, inputs = newest(pools), naming.inputs(newest(pools))
     batch = max(each.batch or 0 for found in pools.values() for each in found) or None
-    shapes = " ".join(f"{name}={shape_text(shape)}" for name, shape in like.shapes.items())
+    shapes = shapes_text(like.shapes)
     note = inputs.note
     if batch and batch > 1 and like.scenario != f"batch={batch}":
         note = ", ".join(filter(None, [note, f"{batch} items"]))
     more: dict[str, Value] = {"shapes": shapes, "batch": batch, "copies": like.copies}
     return [
-        replace(cells.model(entry), more={"id": entry.id}),
-        replace(inputs, note=note, more=more),
+        replace(naming.model(entry), extra_columns={"id": entry.id}),
+        replace(inputs, note=note, extra_columns=more),
     ]
 
 
 def disturbance_note(disturbed: Iterable[Standing]) -> str:
+    """Say how a result that was disturbed will get a sound figure."""
     if any(each.will_be_repeated for each in disturbed):
         return "The lab will measure it again when the host is quiet."
     return "Run it again when the host is quiet."
 
 
 def _without_figure(grid: Grid, found: list[Standing]) -> Cell:
+    """Say why a pool's results give no figure, and link to the most telling one."""
+
     def order(each: Standing) -> tuple[object, ...]:
         return each.counts, each.disturbed, bool(each.latency_ms), bool(each.batch), each.at
 
@@ -154,13 +172,15 @@ def _without_figure(grid: Grid, found: list[Standing]) -> Cell:
         return Cell("no price", url="/hosts", note="An admin sets it for a host.", tone="quiet")
     if grid.metric.lab_key == "energy" and not any(each.energy_mj for each in found if each.counts):
         return Cell("no meter", url=url, note="The host exposes none.", tone="quiet")
+    if not grid.metric.per_item:
+        return Cell("not recorded", url=url, note="Run it again.", tone="quiet")
     note = "Its run recorded no single batch size. Run it again, with inputs of one."
     return Cell("batch unknown", url=url, note=note, tone="quiet")
 
 
-def setting_of(best: Best, found: Sequence[Standing]) -> str:
-    """With the same reservations as the run's own headline."""
-    one, text = best.rated.standing, cells.setting(best.rated.standing)
+def configuration_of(best: Best, found: Sequence[Standing]) -> str:
+    """Name the best configuration, with the same reservations as its run's own headline."""
+    one, text = best.rated.latest, naming.configuration(best.rated.latest)
     if best.tied_with:
         return f"{text}, tied with {counted(len(best.tied_with), 'other')}"
     unsure = (
@@ -171,38 +191,41 @@ def setting_of(best: Best, found: Sequence[Standing]) -> str:
 
 
 def _figure(grid: Grid, best: Best, found: list[Standing], peers: list[Best]) -> Cell:
-    rated, standing, unit = best.rated, best.rated.standing, grid.metric.unit
+    rated, latest, unit = best.rated, best.rated.latest, grid.metric.unit
     ratio = rated.badness / min(each.rated.badness for each in peers)
-    notes = [f"{ratio:.1f}x" if ratio > _HEATS[0] else "", setting_of(best, found)]
+    notes = [f"{ratio:.1f}x" if ratio > _SHADE_LIMITS[0] else "", configuration_of(best, found)]
     if grid.metric.priced:
-        price = grid.prices[standing.pool]
+        price = grid.prices[latest.pool]
         notes.append(f"at {price.host}'s {price.hourly:g} an hour")
-    notes += [standing.energy_of if grid.metric.lab_key == "energy" else ""]
+    notes += [latest.energy_of if grid.metric.lab_key == "energy" else ""]
     notes += [
-        "host memory only" if grid.metric.lab_key == "memory" and standing.provider != "cpu" else ""
+        "host memory only" if grid.metric.lab_key == "memory" and latest.provider != "cpu" else ""
     ]
-    flags = cells.flags(standing)
+    caveats = naming.caveats(latest)
     if left_out := sum(each.disturbed for each in found):
-        flags.append(f"without {counted(left_out, 'disturbed setting')}")
-    more = {key: getattr(standing, key) for key in _EXPORTED}
+        caveats.append(f"without {counted(left_out, 'disturbed configuration')}")
+    exported = {key: getattr(latest, key) for key in _EXPORTED}
+    exported["measured"] = latest.at.isoformat()
+    exported |= {axis.field: value for axis, value in optional_axes(latest).items()}
     return Cell(
-        f"{figure(rated.value)} {unit}".strip() + " △" * bool(flags),
+        f"{figure(rated.value)} {unit}".strip() + " △" * bool(caveats),
         rated.value,
-        href("results", standing.result),
-        " · ".join(filter(None, [*notes, *flags])),
-        heat=bisect_left(_HEATS, ratio) if peers[1:] else None,
+        href("results", latest.result),
+        " · ".join(filter(None, [*notes, *caveats])),
+        heat=bisect_left(_SHADE_LIMITS, ratio) if peers[1:] else None,
         unit=unit,
         bounds=(rated.low, rated.high) if grid.metric.timed else None,
-        more=more | {"measured": standing.at.isoformat()},
+        bounds_below=True,
+        extra_columns=exported,
     )
 
 
-def heat_map(grid: Grid, empty: str, *, may_run: bool, **asked: str | None) -> Sheet:
-    """`asked` are the filters that a run for an empty cell should follow."""
+def heat_map(grid: Grid, empty: str, *, may_run: bool, **asked: str | None) -> Table:
+    """Return the table. `asked` holds the filters that a run for an empty cell should follow."""
     rows, present = [], {host.pool for host in grid.hosts}
     for entry, pools in grid.rows:
         best = {pool: found for pool, some in pools.items() if (found := grid.best(some))}
-        row = row_heads(entry, pools)
+        row = row_labels(entry, pools)
         for pool in grid.pools:
             if pool in best:
                 row.append(_figure(grid, best[pool], pools[pool], [*best.values()]))
@@ -210,11 +233,11 @@ def heat_map(grid: Grid, empty: str, *, may_run: bool, **asked: str | None) -> S
                 row.append(_without_figure(grid, pools[pool]))
             elif may_run and pool in present:
                 url = href(
-                    "new", model=entry.id, like=latest(pools).result, on=f"pool={pool}", **asked
+                    "new", model=entry.id, like=newest(pools).result, on=f"pool={pool}", **asked
                 )
                 row.append(Cell("Run it", url=url, tone="quiet"))
             else:
                 row.append(Cell("not measured", tone="quiet"))
-        rows.append(row)
+        rows.append([*row[:2], *(replace(cell, numeric=True) for cell in row[2:])])
     header = ["model", "inputs", *grid.pools.values()]
-    return Sheet(header, rows, frozenset(range(2, len(header))), empty)
+    return Table(header, rows, empty=empty)

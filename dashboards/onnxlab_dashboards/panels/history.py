@@ -2,19 +2,22 @@
 
 from collections.abc import Mapping, Sequence
 
-from onnxlab.report import series as worded
+from onnxlab.report import cells
+from onnxlab.report import series as series_report
+from onnxlab.report.cells import href
+from onnxlab.report.table import Cell, Table
 from onnxlab.report.verdict import short_commit
 from onnxlab.schema.names import Version, commit_url
 from onnxlab.schema.series import ChangePoint, Point, SeriesHistory
 from onnxlab.schema.wording import ABSENT, figure, local_time
 from onnxlab_dashboards import charts
 from onnxlab_dashboards.charts import Dot
-from onnxlab_dashboards.panels import cells
-from onnxlab_dashboards.view import Cell, Chart, Figure, Sheet, href
+from onnxlab_dashboards.panels import naming
+from onnxlab_dashboards.view import Chart, Figure
 
 
-def versions_sheet(versions: Sequence[Version], baselines: Mapping[str, Version]) -> Sheet:
-    """`baselines` are by target branch."""
+def versions_table(versions: Sequence[Version], baselines: Mapping[str, Version]) -> Table:
+    """Return a name's versions. `baselines` holds the baseline of each target branch."""
     rows = []
     for each in versions:
         base = baselines.get(each.target_branch)
@@ -27,15 +30,15 @@ def versions_sheet(versions: Sequence[Version], baselines: Mapping[str, Version]
         rows.append(
             [
                 cells.when(each.created_at, href("runs", each.run)),
-                cells.commit(each),
+                naming.commit(each),
                 Cell(each.branch or ABSENT, note=pull),
-                cells.word(each.outcome or "running", "accepted" * each.accepted),
+                naming.state(each.outcome or "running", "accepted" * each.accepted),
                 Cell(role or ABSENT, tone="best" if role == "baseline" else "quiet"),
-                cells.model_id(each.model.id, each.name),
+                naming.model_id(each.model.id, each.name),
                 Cell("Compare with the baseline" if other else "", url=compare if other else ""),
             ]
         )
-    return Sheet(["checked", "commit", "branch", "gate", "role", "model", ""], rows, most=10)
+    return Table(["checked", "commit", "branch", "gate", "role", "model", ""], rows, most_rows=10)
 
 
 def _dot(point: Point) -> Dot:
@@ -45,20 +48,20 @@ def _dot(point: Point) -> Dot:
     return Dot(local_time(point.at), point.p50_ms, *spread, label, url)
 
 
-def _label(change: ChangePoint) -> str:
+def _change_label(change: ChangePoint) -> str:
     return change.direction + f" ({change.state})" * (change.state != "recorded")
 
 
 def _colour(change: ChangePoint) -> str:
-    """Red is for a loss that still stands."""
+    """Return a change point's colour. Red is only for a slowdown that still stands."""
     if change.direction == "faster":
         return "--good"
     return {"alerted": "--error", "suspected": "--warning"}.get(change.state, "--quiet")
 
 
-def _marks(history: SeriesHistory) -> Figure:
+def _event_lines(history: SeriesHistory) -> Figure:
     marks = [
-        (each.at, _label(each), "dash", _colour(each))
+        (each.at, _change_label(each), "dash", _colour(each))
         for each in history.change_points
         if each.state != "dismissed"
     ]
@@ -81,16 +84,20 @@ def _marks(history: SeriesHistory) -> Figure:
 
 def history_chart(history: SeriesHistory) -> Chart:
     points = history.points[::-1]
-    kept = [point for point in points if not worded.exclusion(history, point)]
+    kept = [point for point in points if not series_report.exclusion(history, point)]
     before = [None, *(point.model for point in kept)]
     firsts = [point for point, model in zip(kept, before, strict=False) if point.model != model]
     groups = {
         "baseline": (kept, 0, "lines+markers"),
         "new baseline": (firsts, 2, "markers"),
-        "left out": ([point for point in points if worded.exclusion(history, point)], 4, "markers"),
+        "left out": (
+            [point for point in points if series_report.exclusion(history, point)],
+            4,
+            "markers",
+        ),
     }
     traces = [
-        charts.dots(name, [*map(_dot, some)], look, mode)
+        charts.trace(name, [*map(_dot, some)], look, mode)
         for name, (some, look, mode) in groups.items()
         if some
     ]
@@ -100,17 +107,17 @@ def history_chart(history: SeriesHistory) -> Chart:
             del trace["error_y"]
     x, y = charts.axis("", type="date"), charts.axis("p50 ms", rangemode="tozero")
     drawn = charts.figure(traces, x, y)
-    drawn["layout"] |= _marks(history) | {"showlegend": True}
+    drawn["layout"] |= _event_lines(history) | {"showlegend": True}
     about = "Medians with 95% intervals, each from its own day: only a comparison or a confirmed "
     return Chart(about + "change point says that latency moved.", drawn)
 
 
-def points_sheet(history: SeriesHistory, repositories: Mapping[str | None, str | None]) -> Sheet:
-    """`repositories` are by commit."""
+def points_table(history: SeriesHistory, repositories: Mapping[str | None, str | None]) -> Table:
+    """Return a series' points. `repositories` holds the repository of each commit."""
     rows = [
         [
             cells.when(each.at, href("runs", each.run)),
-            Cell(figure(each.p50_ms), each.p50_ms, href("results", each.result)),
+            cells.number(each.p50_ms, url=href("results", each.result)),
             *(cells.number(each.p50_low_ms), cells.number(each.p50_high_ms)),
             Cell(
                 short_commit(each.commit or ABSENT),
@@ -118,9 +125,9 @@ def points_sheet(history: SeriesHistory, repositories: Mapping[str | None, str |
                 commit_url(repositories.get(each.commit), each.commit) or "",
             ),
             *(Cell(each.source), Cell(each.host)),
-            Cell("; ".join(worded.remarks(history, each)) or ABSENT, tone="quiet"),
+            Cell("; ".join(series_report.remarks(history, each)) or ABSENT, tone="quiet"),
         ]
         for each in history.points
     ]
     header = ["measured", "p50 ms", "low", "high", "commit", "from", "host", "remarks"]
-    return Sheet(header, rows, frozenset({1, 2, 3}), most=5)
+    return Table(header, rows, most_rows=5)

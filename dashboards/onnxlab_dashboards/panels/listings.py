@@ -2,35 +2,38 @@
 
 from collections.abc import Sequence
 
-from onnxlab.report.alerts import change
+from onnxlab.report import cells
+from onnxlab.report.alerts import change_cell
+from onnxlab.report.cells import href
 from onnxlab.report.listings import time_left, waiting_text
+from onnxlab.report.table import Cell, Table
 from onnxlab.report.verdict import short_commit
 from onnxlab.schema.alerts import AlertSummary
 from onnxlab.schema.runs import Job, Run, RunSummary
 from onnxlab.schema.wording import ABSENT
-from onnxlab_dashboards.panels import cells
-from onnxlab_dashboards.view import Cell, Sheet, href
+from onnxlab_dashboards.panels import naming
 
 
 def _subject(run: RunSummary) -> Cell:
     return Cell(run.name or run.model.file_name, url=href("runs", run.id))
 
 
-def runs_sheet(runs: Sequence[RunSummary], empty: str) -> Sheet:
+def runs_table(runs: Sequence[RunSummary], empty: str) -> Table:
     rows = [
         [
-            *(_subject(run), Cell(run.kind), cells.run_state(run)),
-            cells.model_id(run.model.id, run.name),
+            *(_subject(run), Cell(run.kind), naming.run_state(run)),
+            naming.model_id(run.model.id, run.name),
             *(cells.when(run.created_at), cells.when(run.ended_at), Cell(run.id, tone="quiet")),
         ]
         for run in runs
     ]
-    return Sheet(
+    return Table(
         ["run of", "kind", "state", "model", "submitted", "ended", "id"], rows, empty=empty
     )
 
 
 def job_status(job: Job) -> str:
+    """Say what a job is waiting for, or what it is doing on which host."""
     if job.waiting:
         return waiting_text(job.waiting)
     if job.state != "running" or not job.progress:
@@ -38,14 +41,14 @@ def job_status(job: Job) -> str:
     return f"{job.progress.stage} on {job.host}{time_left(job.progress)}"
 
 
-def queue_sheet(runs: Sequence[Run]) -> Sheet:
+def queue_table(runs: Sequence[Run]) -> Table:
     rows = [
         [_subject(run), Cell(run.kind), Cell(job.state), Cell(job_status(job))]
         for run in runs
         for job in run.jobs
         if job.state in ("queued", "running")
     ]
-    return Sheet(["run of", "kind", "state", "now"], rows, empty="Nothing is running or waiting.")
+    return Table(["run of", "kind", "state", "now"], rows, empty="Nothing is running or waiting.")
 
 
 def _opened(alert: AlertSummary) -> str:
@@ -58,14 +61,14 @@ def _commit(alert: AlertSummary) -> Cell:
     return Cell(short_commit(alert.commit or ABSENT), alert.commit, alert.commit_url or "", note)
 
 
-def alerts_sheet(alerts: Sequence[AlertSummary], empty: str) -> Sheet:
+def alerts_table(alerts: Sequence[AlertSummary], empty: str) -> Table:
     rows = [
         [
             Cell(alert.title, url=href("alerts", alert.id), note=_opened(alert)),
-            cells.word(alert.state),
-            Cell(change(alert) or ABSENT, alert.change_pct),
+            naming.state(alert.state),
+            change_cell(alert),
             _commit(alert),
         ]
         for alert in alerts
     ]
-    return Sheet(["alert", "state", "change", "commit"], rows, frozenset({2}), empty)
+    return Table(["alert", "state", "change", "commit"], rows, empty=empty)

@@ -1,14 +1,13 @@
-"""Load scenarios: the report's tables, with latency against traffic and speed over time."""
+"""Load tests: the report's tables, with charts of latency against traffic and speed over time."""
 
 from collections.abc import Iterator
 
-from onnxlab.report import load as worded
+from onnxlab.report import load as load_report
 from onnxlab.schema.load import Latencies, LoadResults, Sustained
 from onnxlab.schema.results import Result
 from onnxlab.schema.wording import counted, figure
 from onnxlab_dashboards import charts
 from onnxlab_dashboards.charts import Dot
-from onnxlab_dashboards.sheets import panel_of
 from onnxlab_dashboards.view import Chart, Panel
 
 
@@ -31,7 +30,7 @@ def _over_time(found: Sustained) -> Chart:
         label += f"\n{each.cpu_mhz:.0f} MHz" if each.cpu_mhz else ""
         dots.append(Dot(round(each.end_s, 1), each.per_s, label=label))
     axes = charts.axis("seconds"), charts.axis("inferences a second", rangemode="tozero")
-    drawn = charts.figure([charts.dots("speed", dots, mode="lines+markers")], *axes)
+    drawn = charts.figure([charts.trace("speed", dots, mode="lines+markers")], *axes)
     return Chart("The speed in each window of the sustained run.", drawn)
 
 
@@ -48,7 +47,9 @@ def _charts(load: LoadResults) -> Iterator[tuple[str, Chart]]:
 
 def panels(results: list[Result], key: str) -> Iterator[Panel]:
     loads = [each.load for each in results if each.load]
-    for number, (load, section) in enumerate(zip(loads, worded.sections(results), strict=True), 1):
-        yield panel_of(f"{key}-load{number}", section)
+    for number, (load, section) in enumerate(
+        zip(loads, load_report.sections(results), strict=True), 1
+    ):
+        yield Panel.of(f"{key}-load{number}", section)
         for title, chart in (drawn := [*_charts(load)]):
             yield Panel(f"{key}-load{number}-{title.lower()}", title, [chart], half=bool(drawn[1:]))

@@ -1,17 +1,18 @@
-"""Where a result's time went."""
+"""A result's profile page: its kernels, operators, modules, _roofline and optimization levels."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator
 
-from onnxlab.report import profile as worded
-from onnxlab.report.outline import Section
-from onnxlab.schema.profiles import Kernel, Part, Profile
-from onnxlab.schema.wording import ABSENT, figure, percentage
-from onnxlab_dashboards import charts, view
+from onnxlab.report import cells
+from onnxlab.report import profile as profile_report
+from onnxlab.report.cells import href
+from onnxlab.report.outline import small_print
+from onnxlab.report.profile import label_url, node_url, optimized_node_url, shares_table
+from onnxlab.report.table import Cell, Row, Table
+from onnxlab.schema.profiles import Kernel, Profile
+from onnxlab.schema.wording import ABSENT, figure
+from onnxlab_dashboards import charts
 from onnxlab_dashboards.charts import Dot
-from onnxlab_dashboards.panels import cells
-from onnxlab_dashboards.sheets import parts_of, said
-from onnxlab_dashboards.view import Cell, Chart, Link, Links, Panel, Sheet, href
+from onnxlab_dashboards.view import Chart, Link, Links, Panel
 
 _ON_THE_ROOFLINE = 300
 _FILES = {
@@ -21,69 +22,41 @@ _FILES = {
 }
 
 
-def node_url(result_id: str, profile: Profile, number: int) -> str:
-    """Where a kernel, by its place in the profile, is selected in the uploaded graph. One that the
-    file lacks is shown in the graph as it ran."""
-    if not profile.kernels[number].nodes and (url := _ran_url(result_id, profile, number)):
-        return url
-    return href("results", result_id, "graph", kernel=number)
-
-
-def _ran_url(result_id: str, profile: Profile, number: int) -> str:
-    """Empty if the provider saves no optimized graph."""
-    url = href("results", result_id, "graph", graph="optimized", kernel=number)
-    return url if "optimized.onnx" in profile.files else ""
-
-
 def _node(kernel: Kernel, url: str) -> Cell:
     fused = ", ".join(kernel.nodes[1:4]) + (", ..." if kernel.nodes[4:] else "")
-    whole = " ".join(kernel.nodes) or worded.origin_text(kernel)
-    return Cell(worded.origin_text(kernel), whole, url, fused and f"with {fused}")
+    whole = " ".join(kernel.nodes) or profile_report.origin_text(kernel)
+    return Cell(profile_report.origin_text(kernel), whole, url, fused and f"with {fused}")
 
 
-def summary_parts(result_id: str, profile: Profile, section: Section) -> list[view.Part]:
-    """A report's section on the profile, with each kernel's row linked to its node."""
-    kernels, *rest = parts_of(section)
-    assert isinstance(kernels, Sheet)
-    rows = [
-        [replace(node, url=node_url(result_id, profile, number)), *others]
-        for number, (node, *others) in enumerate(kernels.rows)
-    ]
-    return [replace(kernels, rows=rows), *rest]
-
-
-def kernels_sheet(result_id: str, profile: Profile, most: int = 15) -> Sheet:
+def kernels_table(result_id: str, profile: Profile, most: int = 15) -> Table:
+    """Return every kernel, with more about each than a run's report has room for."""
     top = max((each.share or 0 for each in profile.kernels), default=0)
-    rows = [
+    rows: list[Row] = [
         [
             _node(each, node_url(result_id, profile, number)),
-            Cell(each.operator, url=_ran_url(result_id, profile, number)),
-            *(Cell(each.provider), cells.number(each.self_ms)),
-            *(cells.share(each.share, top), Cell(f"{each.calls:g}", each.calls)),
-            Cell(each.bound or ABSENT),
-            Cell(percentage(each.peak_share, 0)),
-            Cell(f"{each.dtype or ''} {worded.shapes_text(each.input_shapes[:1])}"),
-            Cell(worded.shapes_text(each.output_shapes[:1])),
+            Cell(each.operator, url=optimized_node_url(result_id, profile, number)),
+            each.provider,
+            cells.number(each.self_ms),
+            cells.percentage(each.share, bar=(each.share or 0) / top if top else 0),
+            cells.count(each.calls),
+            each.bound or ABSENT,
+            cells.percentage(each.peak_share, 0),
+            f"{each.dtype or ''} {profile_report.shapes_text(each.input_shapes[:1])}",
+            profile_report.shapes_text(each.output_shapes[:1]),
         ]
         for number, each in enumerate(profile.kernels)
     ]
-    header = ["node", "kernel", "provider", "ms", "share", "calls", "bound", "of peak", "in", "out"]
-    return Sheet(header, rows, frozenset({3, 4, 5, 7}), "No kernel ran.", most)
+    return Table(profile_report.KERNEL_HEADER, rows, empty="No kernel ran.", most_rows=most)
 
 
-def _parts(name: str, parts: Sequence[Part], empty: str) -> Sheet:
-    rows = [
-        [Cell(p.name), Cell(str(p.kernels)), cells.number(p.self_ms), cells.share(p.share)]
-        for p in parts
-    ]
-    return Sheet([name, "kernels", "ms", "share"], rows, frozenset({1, 2, 3}), empty, most=10)
-
-
-def roofline(result_id: str, profile: Profile) -> Chart | None:
+def _roofline(result_id: str, profile: Profile) -> Chart | None:
+    """Plot kernels under the host's measured peaks. None if either of the two is missing."""
     by_bound: dict[str, list[Dot]] = {"compute": [], "memory": [], "overhead": []}
     for number, each in enumerate(profile.kernels[:_ON_THE_ROOFLINE]):
         if each.bound and each.macs and each.bytes and each.self_ms:
-            label = f"{worded.origin_text(each)} ({each.operator})\n{figure(each.self_ms)} ms, "
+            label = (
+                f"{profile_report.origin_text(each)} ({each.operator})\n{figure(each.self_ms)} ms, "
+            )
             label += f"{each.peak_share:.0%} of the peak"
             dot = Dot(each.macs / each.bytes, each.macs / each.self_ms / 1e6, label=label)
             by_bound[each.bound].append(dot._replace(url=node_url(result_id, profile, number)))
@@ -105,30 +78,25 @@ def roofline(result_id: str, profile: Profile) -> Chart | None:
         for name, roof in roofs.items()
         if roof
     }
-    traces = [charts.dots(name, dots, n, "lines") for n, (name, dots) in enumerate(lines.items())]
+    traces = [charts.trace(name, dots, n, "lines") for n, (name, dots) in enumerate(lines.items())]
     for trace in traces:
         trace["line"]["color"] = "--quiet"
     bounds = enumerate(by_bound.items())
-    traces += [charts.dots(f"{name}-bound", dots, n) for n, (name, dots) in bounds if dots]
+    traces += [charts.trace(f"{name}-bound", dots, n) for n, (name, dots) in bounds if dots]
     x, y = (charts.log_axis(t) for t in ("MACs for each byte", "GMAC/s"))
     about = "Each kernel that multiplies, under what this host was measured to attain."
     return Chart(about, charts.figure(traces, x, y))
 
 
-def _file_node(result_id: str, label: str, text: str = "") -> Cell:
-    url = href("results", result_id, "graph", node=label) if label else ""
-    return Cell(text or label or ABSENT, url=url)
-
-
-def _levels(result_id: str, profile: Profile) -> Sheet:
+def _levels(result_id: str, profile: Profile) -> Table:
     rows = []
     for effect in profile.levels:
-        lead = [Cell(effect.level), Cell(f"{effect.nodes:,}")]
-        found = [(worded.rewrite_text(each), each.example) for each in effect.rewrites]
+        lead = [Cell(effect.level), cells.count(effect.nodes)]
+        found = [(profile_report.rewrite_text(each), each.example) for each in effect.rewrites]
         for what, place in found or [("nothing", "")]:
-            rows.append([*lead, Cell(what), _file_node(result_id, place)])
+            rows.append([*lead, Cell(what), Cell(place or ABSENT, url=label_url(result_id, place))])
     empty = "This provider, or this file's format, does not show what the levels did."
-    return Sheet(["level", "nodes after it", "what it did", "such as"], rows, frozenset({1}), empty)
+    return Table(["level", "nodes after it", "what it did", "such as"], rows, empty=empty)
 
 
 def profile_panels(result_id: str, profile: Profile) -> Iterator[Panel]:
@@ -136,27 +104,19 @@ def profile_panels(result_id: str, profile: Profile) -> Iterator[Panel]:
         Link(_FILES[name], href("api", "v1", "results", result_id, "profile", name))
         for name in profile.files
     ]
-    legend = [*worded.legend(profile, profile.kernel_count)]
-    yield Panel("kernels", "Kernels", [kernels_sheet(result_id, profile), legend, Links(files)])
+    legend = [*profile_report.legend(profile, profile.kernel_count)]
+    yield Panel("kernels", "Kernels", [kernels_table(result_id, profile), legend, Links(files)])
     if profile.partitions:
-        rows = [
-            [
-                Cell(each.provider),
-                Cell(f"{each.node_count:,}"),
-                _file_node(result_id, "".join(each.nodes[:1]), ", ".join(each.nodes[:5])),
-            ]
-            for each in profile.partitions
-        ]
-        sheet = Sheet(["provider", "nodes", "starting with"], rows, frozenset({1}))
-        yield Panel("partitions", "Partitions", [sheet])
+        table = profile_report.partitions_table(result_id, profile, most_nodes=5)
+        yield Panel("partitions", "Partitions", [table])
     if profile.timed == "kernels":
-        operators = _parts("operator", profile.operators, "No kernel took any time.")
+        operators = shares_table("operator", profile.operators, "No kernel took any time.")
         yield Panel("operators", "By operator", [operators], half=True)
         unnamed = "The file's names do not say which module a node belongs to."
-        telling = worded.with_the_rest(profile, worded.telling_modules(profile.modules))
-        modules = _parts("module", sorted(telling, key=lambda each: -each.share), unnamed)
+        main = profile_report.with_the_rest(profile, profile_report.main_modules(profile.modules))
+        modules = shares_table("module", sorted(main, key=lambda each: -each.share), unnamed)
         yield Panel("modules", "By module", [modules], half=True)
-        none = "It takes a calibrated host, and kernels that multiply in fp32 or int8."
-        yield Panel("roofline", "Roofline", [roofline(result_id, profile) or said(none)])
-    counted = said(f"The file has {profile.file_nodes:,} nodes.") if profile.levels else []
+        none = "A roofline needs a calibrated host, and kernels that multiply in fp32 or int8."
+        yield Panel("roofline", "Roofline", [_roofline(result_id, profile) or small_print(none)])
+    counted = small_print(f"The file has {profile.file_nodes:,} nodes.") if profile.levels else []
     yield Panel("levels", "What each level did", [counted, _levels(result_id, profile)])

@@ -4,60 +4,67 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from onnxlab.report import inputs, profile, verdict
-from onnxlab.report.outline import Line
-from onnxlab.report.run_outline import Group, group_sections, groups, unapplied
-from onnxlab.report.table import Tone
-from onnxlab.report.tuning import answer, unfinished_search
+from onnxlab.report import cells, inputs, profile, verdict
+from onnxlab.report.cells import href
+from onnxlab.report.groups import ResultGroup, result_groups
+from onnxlab.report.outline import Line, notice_line, small_print
+from onnxlab.report.providers import optional_axes, runtimes_differ
+from onnxlab.report.run_outline import (
+    report_of,
+    unapplied_settings,
+)
+from onnxlab.report.table import Cell, Table, Tone
+from onnxlab.report.tuning import unfinished_search
 from onnxlab.schema.config import LEVELS
 from onnxlab.schema.input_plan import Scenario, shape_text
 from onnxlab.schema.results import Result, Samples
 from onnxlab.schema.runs import Job, Run
-from onnxlab.schema.wording import ABSENT, counted, figure, local_time, runtimes_tell_apart
+from onnxlab.schema.wording import ABSENT, counted, local_time
 from onnxlab.stats.figures import unfiltered_timings
 from onnxlab_dashboards import charts
 from onnxlab_dashboards.charts import Dot
-from onnxlab_dashboards.panels import cells, load, tuning, variants
+from onnxlab_dashboards.panels import load, naming, tuning, variants
 from onnxlab_dashboards.panels.listings import job_status
-from onnxlab_dashboards.panels.profile import summary_parts
-from onnxlab_dashboards.sheets import panel_of, parts_of, said
-from onnxlab_dashboards.view import Cell, Chart, Link, Links, Meter, Page, Panel, Part, Sheet, href
+from onnxlab_dashboards.view import Chart, Link, Links, Page, Panel, Part, ProgressBar
 
 _MOST_CHARTED_GROUPS = 12
 _LIVE_S = 2
 
 
-def _name(run: Run, result: Result, *, threads: bool = True) -> str:
-    name = result.config.label(threads=threads, runtime=runtimes_tell_apart(run.results))
+def _series_name(run: Run, result: Result, *, threads: bool = True, copies: bool = False) -> str:
+    name = result.config.label(threads=threads, copies=copies, runtime=runtimes_differ(run.results))
     return f"{verdict.side_name(run, result.side)}: {name}" if run.rivals else name
 
 
-def _fastest(results: list[Result]) -> list[Result]:
+def _fastest_first(results: list[Result]) -> list[Result]:
     timed = [(each.latency_ms.p50, each.id, each) for each in results if each.latency_ms]
     return [each for _, _, each in sorted(timed)]
 
 
 def charted(run: Run) -> list[str]:
-    """The results whose samples are drawn."""
-    found = [group for job in run.jobs for group in groups(run, job)][:_MOST_CHARTED_GROUPS]
-    return [each.id for group in found for each in _fastest(group.results)[: charts.MOST_LINES]]
+    """Return the ids of the results whose timings are drawn."""
+    found = [group for job in run.jobs for group in result_groups(run, job)][:_MOST_CHARTED_GROUPS]
+    return [
+        each.id for group in found for each in _fastest_first(group.results)[: charts.MOST_LINES]
+    ]
 
 
 def _latency(result: Result, *, provisional: bool) -> Cell:
     url = "" if provisional else href("results", result.id)
     if not result.latency_ms:
-        return Cell(result.state, url=url, tone="error")
+        return Cell(result.state, url=url, tone="error", numeric=True)
     notes = ["so far" if provisional else ""]
     notes += ["WRONG outputs" * result.wrong, "fastest" * result.fastest]
     notes += ["emulated" * result.emulated]
     tone: Tone = "error" if result.wrong else "best" if result.fastest else "plain"
     latency, note = result.latency_ms, " · ".join(filter(None, notes))
     bounds = latency.p50_low, latency.p50_high
-    return Cell(figure(latency.p50, "ms"), url=url, note=note, tone=tone, bounds=bounds)
+    p50 = cells.number(latency.p50, "ms", url=url)
+    return replace(p50, note=note, tone=tone, bounds=bounds, bounds_below=True)
 
 
-def matrix(run: Run, results: list[Result], *, provisional: bool = False) -> Sheet:
-    """Providers by levels."""
+def _by_level(run: Run, results: list[Result], *, provisional: bool = False) -> Table:
+    """Return median latencies with a column for each optimization level."""
     levels = [level for level in LEVELS if any(each.level == level for each in results)]
     rows: dict[str, dict[str, Cell]] = defaultdict(dict)
     scenarios = {each.id: each.scenario.removeprefix(f"{each.side}: ") for each in results}
@@ -65,6 +72,9 @@ def matrix(run: Run, results: list[Result], *, provisional: bool = False) -> She
     for each in results:
         parts = [each.provider + f" ({each.runtime.name})" * (each.runtime.name != "default")]
         parts += [counted(each.threads, "thread")]
+        parts += [
+            a.describe(value) for a, value in optional_axes(each.config).items() if a.describe
+        ]
         parts += [scenarios[each.id], f"copies {each.copies}"] if mixed else []
         side = f"{verdict.side_name(run, each.side)}: " if run.rivals else ""
         rows[side + ", ".join(parts)][each.level] = _latency(each, provisional=provisional)
@@ -72,15 +82,16 @@ def matrix(run: Run, results: list[Result], *, provisional: bool = False) -> She
         [Cell(name), *(row.get(level, Cell(ABSENT)) for level in levels)]
         for name, row in rows.items()
     ]
-    return Sheet(["p50 ms, by level", *levels], lines, frozenset(range(1, len(levels) + 1)))
+    return Table(["p50 ms, by level", *levels], lines)
 
 
 def distribution(run: Run, results: list[Result], samples: Mapping[str, Samples]) -> list[Chart]:
+    """Return the chart of some results' timings, if any of them has samples."""
     timings = {
-        _name(run, each): [
+        _series_name(run, each): [
             ns / 1e6 for part in unfiltered_timings(found.rounds) for ns in part.latencies_ns
         ]
-        for each in _fastest(results)
+        for each in _fastest_first(results)
         if (found := samples.get(each.id))
     }
     about = "The share of inferences that took at most a given time, with none filtered out. "
@@ -89,10 +100,10 @@ def distribution(run: Run, results: list[Result], samples: Mapping[str, Samples]
 
 
 def _dot(x: int, result: Result, name: str, per_s: float | None = None) -> Dot:
-    """With `per_s`, it is that throughput, and not the latency."""
+    """Return a result's point: its latency, or the throughput `per_s` if that is given."""
     latency = result.latency_ms
     assert latency
-    label = f"{name}\n{figure(latency.p50)} ms ({cells.interval(latency)})"
+    label = f"{name}\n{naming.p50_text(latency)}"
     dot = Dot(x, latency.p50, latency.p50_low, latency.p50_high, label, href("results", result.id))
     if per_s is None:
         return dot
@@ -101,20 +112,22 @@ def _dot(x: int, result: Result, name: str, per_s: float | None = None) -> Dot:
 
 
 def _correct(results: list[Result]) -> list[Result]:
-    return [each for each in _fastest(results) if not each.wrong]
+    return [each for each in _fastest_first(results) if not each.wrong]
 
 
 def _by_threads(run: Run, results: list[Result]) -> list[Chart]:
     lines = defaultdict(list)
     for each in _correct(results):
-        lines[_name(run, each, threads=False)].append(_dot(each.threads, each, _name(run, each)))
+        lines[_series_name(run, each, threads=False)].append(
+            _dot(each.threads, each, _series_name(run, each))
+        )
     swept = {name: dots for name, dots in lines.items() if dots[1:]}
     about = "Median latency by the number of threads, with 95% intervals."
     return [Chart(about, charts.scaling(swept, "threads", "p50 ms"))] if swept else []
 
 
 def _apart_from_batch(scenario: Scenario) -> str:
-    """Its shapes without their batch axes."""
+    """Write a scenario's shapes without their batch axes."""
     shapes = (
         [size for axis, size in enumerate(each.shape) if axis != each.batch_axis]
         for each in scenario.inputs
@@ -122,14 +135,14 @@ def _apart_from_batch(scenario: Scenario) -> str:
     return " ".join(dict.fromkeys(map(shape_text, shapes)))
 
 
-def _by_batch(run: Run, found: list[Group]) -> list[Chart]:
-    """A line joins results that differ in nothing but the batch."""
+def _by_batch(run: Run, found: list[ResultGroup]) -> list[Chart]:
+    """Plot throughput by batch size. A line joins results that differ in nothing else."""
     lines = defaultdict(list)
     for group in found:
         rest = _apart_from_batch(group.scenario)
         fed = [each for each in group.results if each.scenario == group.scenario.name]
         for each in _correct(fed):
-            name = _name(run, each) + ", without host copies" * (each.copies == "excluded")
+            name = _series_name(run, each, copies=True)
             if each.batch and each.items_per_s:
                 lines[name, rest].append(_dot(each.batch, each, name, each.items_per_s))
     swept = {key: dots for key, dots in lines.items() if len({d.x for d in dots}) == len(dots) > 1}
@@ -139,7 +152,9 @@ def _by_batch(run: Run, found: list[Group]) -> list[Chart]:
     return [Chart(about, charts.scaling(named, "batch", "items a second"))] if named else []
 
 
-def plan_sheet(scenarios: list[Scenario]) -> Sheet:
+def plan_table(scenarios: list[Scenario]) -> Table:
+    """Return what each input is fed, and why."""
+
     def why(reason: str, guessed: bool) -> str:
         return f"{reason} (a guess)" if guessed else reason
 
@@ -158,38 +173,43 @@ def plan_sheet(scenarios: list[Scenario]) -> Sheet:
         for each in scenario.inputs
     ]
     header = [*["scenario"] * bool(scenarios[1:]), "input", "type", "shape", "values"]
-    return Sheet(header, rows, empty="The model has no inputs.", most=12)
+    return Table(header, rows, empty="The model has no inputs.", most_rows=12)
 
 
 def _progress(run: Run, job: Job, key: str) -> Panel:
     title, parts = f"On {job.host}" if job.host else "Waiting", list[Part]()
     if job.error:
         title = f"Not measured on {job.host}" if job.host else "Not measured"
-        return Panel(key, title, [cells.problem(job.error)])
+        return Panel(key, title, [[notice_line(job.error)]])
     if job.state == "cancelled":
-        return Panel(key, "Cancelled", [said("No figure is final. Run it again to measure.")])
+        return Panel(
+            key, "Cancelled", [small_print("No figure is final. Run it again to measure.")]
+        )
     status = job_status(job)
     parts.append(
-        Meter(status[:1].upper() + status[1:], job.progress.fraction if job.progress else None)
+        ProgressBar(
+            status[:1].upper() + status[1:], job.progress.fraction if job.progress else None
+        )
     )
     if job.waiting and job.waiting.hint:
         parts.append([Line(job.waiting.hint, "warning")])
     if job.provisional_results:
-        parts.append(matrix(run, job.provisional_results, provisional=True))
-        parts.append(said("These are from the rounds so far, and will change."))
+        parts.append(_by_level(run, job.provisional_results, provisional=True))
+        parts.append(small_print("These are from the rounds so far, and will change."))
     return Panel(key, title, parts)
 
 
 def _group_panels(
-    run: Run, group: Group, key: str, samples: Mapping[str, Samples]
+    run: Run, group: ResultGroup, key: str, samples: Mapping[str, Samples]
 ) -> Iterator[Panel]:
     planned = set(inputs.describe(group.scenario))  # They have a table of their own.
-    reported = (part for section in group_sections(run, group) for part in parts_of(section))
-    parts = [
+    report = report_of(run.kind)
+    reported = (part for section in report.results(run, group) for part in section.parts)
+    parts: list[Part] = [
         [line for line in part if line.text not in planned] if isinstance(part, list) else part
         for part in reported
     ]
-    parts.insert(1 if run.kind == "bench" else len(parts) - 1, matrix(run, group.results))
+    parts.insert(len(parts) - 1 if report.compares_models else 1, _by_level(run, group.results))
     yield Panel(key, group.title, parts)
     drawn = {
         "Distribution": distribution(run, group.results, samples),
@@ -199,50 +219,48 @@ def _group_panels(
         if found:
             yield Panel(f"{key}-{title.lower()}", title, found, half=all(drawn.values()))
     yield from load.panels(group.results, key)
-    for number, (result, found_profile) in enumerate(profile.shown(group.results), 1):
+    for number, (result, found_profile) in enumerate(profile.fastest_profiled(group.results), 1):
         section = profile.sections(result, found_profile)[0]
         tabs = {"profile": "The whole profile", "graph": "The coloured graph"}
         more = Links([Link(text, href("results", result.id, tab)) for tab, text in tabs.items()])
-        parts = summary_parts(result.id, found_profile, section)
-        yield Panel(f"{key}-profile{number}", section.title, [*parts, more])
+        yield Panel(f"{key}-profile{number}", section.title, [*section.parts, more])
 
 
 def _job_panels(run: Run, job: Job, key: str, samples: Mapping[str, Samples]) -> Iterator[Panel]:
     if not job.inputs:
         yield _progress(run, job, key)
-        yield from (panel_of(f"{key}-search", section) for section in unfinished_search(job))
+        yield from (Panel.of(f"{key}-search", section) for section in unfinished_search(job))
         return
     yield from tuning.panels(run, job, key)
     yield from variants.panels(run, job, key)
-    found = list(groups(run, job))
+    found = list(result_groups(run, job))
     for number, group in enumerate(found, 1):
         yield from _group_panels(run, group, f"{key}-results{number}", samples)
     if batches := _by_batch(run, found):
         yield Panel(f"{key}-batch", f"Batch, on {job.host}", batches)
-    warnings = [cells.problem(each, "warning") for each in job.inputs.warnings]
-    plan = plan_sheet(job.inputs.scenarios)
+    warnings = [[notice_line(each, "warning")] for each in job.inputs.warnings]
+    plan = plan_table(job.inputs.scenarios)
     yield Panel(f"{key}-inputs", f"Inputs, on {job.host}", [plan, *warnings])
 
 
 def run_page(run: Run, samples: Mapping[str, Samples]) -> Page:
-    panels = [panel_of("unapplied", section) for section in unapplied(run)]
-    if run.kind == "tune":
-        panels += (panel_of("answer", section) for section in answer(run))
-    elif run.kind != "bench":
-        section = verdict.section(run)
-        panels.append(Panel("verdict", section.title, parts_of(section)))
+    """Return a run's page. `samples` holds the timings of the `charted` results."""
+    report = report_of(run.kind)
+    panels = [Panel.of("unapplied", section) for section in unapplied_settings(run)]
+    panels += (Panel.of(report.summary_id, section) for section in report.summary(run))
     for number, job in enumerate(run.jobs, 1):
         panels += _job_panels(run, job, f"job{number}", samples)
     about = [Cell(f"{run.kind} {run.id}"), Cell(f"submitted {local_time(run.created_at)}")]
     about.append(
         Cell(
-            f"model {cells.short_id(run.model.id)}", url=href("models", run.model.id, name=run.name)
+            f"model {naming.short_id(run.model.id)}",
+            url=href("models", run.model.id, name=run.name),
         )
     )
     if run.repeat_of:
         about.append(Cell("repeats a disturbed run", url=href("runs", run.repeat_of)))
     if run.version and run.version.commit:
-        commit = cells.commit(run.version)
+        commit = naming.commit(run.version)
         about.append(replace(commit, text=f"commit {commit.text}"))
     title, live_s = run.name or run.model.file_name, 0 if run.ended else _LIVE_S
-    return Page(title, panels, cells.run_state(run), about, live_s=live_s)
+    return Page(title, panels, naming.run_state(run), about, live_s=live_s)

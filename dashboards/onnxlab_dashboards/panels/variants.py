@@ -1,20 +1,23 @@
-"""A run's variants, with their charts and downloads, and a model's place among its own."""
+"""Variants on pages: a run's, with charts and downloads, and those of one model."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
-from onnxlab.report import variants as worded
-from onnxlab.report.variants import Entry
+from onnxlab.report import cells
+from onnxlab.report import variants as variants_report
+from onnxlab.report.cells import href
+from onnxlab.report.drift import error_cell
+from onnxlab.report.outline import small_print
+from onnxlab.report.table import Cell, Table
+from onnxlab.report.variants import MeasuredVariant
 from onnxlab.schema.input_plan import shape_text
 from onnxlab.schema.runs import Job, Run
 from onnxlab.schema.variants import Lineage, Recipe
-from onnxlab.schema.wording import ABSENT, counted, figure, size_text
+from onnxlab.schema.wording import ABSENT, counted, size_text
 from onnxlab_api.models.registration import ModelInfo
 from onnxlab_dashboards import charts
 from onnxlab_dashboards.charts import Dot
-from onnxlab_dashboards.panels import cells
-from onnxlab_dashboards.sheets import said
-from onnxlab_dashboards.view import Cell, Chart, Facts, Figure, Panel, Part, Sheet, href
+from onnxlab_dashboards.panels import naming
+from onnxlab_dashboards.view import Chart, Facts, Figure, Panel, Part
 
 _MOST_CHARTED = 4
 
@@ -30,32 +33,23 @@ def _recipe(recipe: Recipe) -> str:
     return "; ".join(parts)
 
 
-def _sheet(run: Run, entries: list[Entry]) -> Sheet:
-    rows = []
-    for entry in entries:
-        row = worded.row(entry, run.model.size_bytes)
-        name, *rest = (Cell(text, tone=row.tone) for text in row.cells)
-        rows.append([replace(name, url=href("results", entry.result.id)), *rest])
-    return Sheet(["variant", *worded.HEADER[1:]], rows, frozenset({1, 2, 3, 4, 6}))
-
-
-def _scatter(entries: list[Entry], places: dict[str, float], x: Figure) -> Figure:
+def _scatter(entries: list[MeasuredVariant], places: dict[str, float], x: Figure) -> Figure:
     traces = []
     for number, entry in enumerate(entries):
-        latency, drift = entry.result.latency_ms, entry.result.drift
+        latency, error = entry.result.latency_ms, error_cell(entry.result.drift)
         if latency and entry.name in places and not entry.result.wrong:
-            label = f"{entry.name}\n{figure(latency.p50)} ms ({cells.interval(latency)})"
+            label = f"{entry.name}\n{naming.p50_text(latency)}"
             label += f"\n{size_text(entry.size_bytes)}"
-            label += f"\noutput error: {worded.error_text(drift)}" if entry.result.variant else ""
+            label += f"\noutput error: {error.text}" if entry.result.variant else ""
             bounds, url = (latency.p50_low, latency.p50_high), href("results", entry.result.id)
             dot = Dot(places[entry.name], latency.p50, *bounds, label, url)
-            traces.append(charts.dots(entry.name, [dot], number))
+            traces.append(charts.trace(entry.name, [dot], number))
     drawn = charts.figure(traces, x, charts.axis("p50 ms", rangemode="tozero"))
     drawn["layout"]["showlegend"] = True
     return drawn
 
 
-def _charts(setting: str, entries: list[Entry], key: str) -> Iterator[Panel]:
+def _charts(configuration: str, entries: list[MeasuredVariant], key: str) -> Iterator[Panel]:
     unit, scale = ("MiB", 2**20) if max(e.size_bytes for e in entries) >= 2**20 else ("KiB", 2**10)
     sizes = {each.name: each.size_bytes / scale for each in entries}
     by_size = _scatter(entries, sizes, charts.axis(f"size, {unit}", rangemode="tozero"))
@@ -63,12 +57,16 @@ def _charts(setting: str, entries: list[Entry], key: str) -> Iterator[Panel]:
     errors = {name: d.error for name, d in drifts.items() if d and d.error is not None}
     by_error = _scatter(entries, errors | {"original": 0}, charts.axis("output error"))
     about = "Median latency with 95% intervals. Nearer the lower left is better."
-    yield Panel(f"{key}-size", f"Speed against size: {setting}", [Chart(about, by_size)], True)
-    about += " An error that no number can say is left out."
-    yield Panel(f"{key}-error", f"Speed against error: {setting}", [Chart(about, by_error)], True)
+    yield Panel(
+        f"{key}-size", f"Speed against size: {configuration}", [Chart(about, by_size)], True
+    )
+    about += " Errors that have no numeric size are left out."
+    yield Panel(
+        f"{key}-error", f"Speed against error: {configuration}", [Chart(about, by_error)], True
+    )
 
 
-def _files(job: Job) -> list[Sheet]:
+def _files(job: Job) -> list[Table]:
     rows = [
         [
             Cell(each.model.file_name, url=href("models", each.model.id)),
@@ -77,26 +75,32 @@ def _files(job: Job) -> list[Sheet]:
         for each in job.variants
         if each.manifest and each.model and each.recipe
     ]
-    return [Sheet(["model", "built with", ""], rows)] if rows else []
+    return [Table(["model", "built with", ""], rows)] if rows else []
 
 
 def panels(run: Run, job: Job, key: str) -> list[Panel]:
     if not job.variants:
         return []
-    found = worded.contests(run, job)
+    found = variants_report.by_configuration(run, job)
     parts: list[Part] = []
-    for setting, entries in found.items():
-        parts += [[worded.headline(setting, entries)], _sheet(run, entries)]
-    parts += filter(None, [[*worded.notes(run, job), *worded.legend(found)], *_files(job)])
+    for configuration, entries in found.items():
+        parts += [
+            [variants_report.headline(configuration, entries)],
+            variants_report.table(run, entries),
+        ]
+    parts += filter(
+        None, [[*variants_report.notes(run, job), *variants_report.legend(found)], *_files(job)]
+    )
     drawn = (
         panel
-        for number, (setting, entries) in enumerate([*found.items()][:_MOST_CHARTED], 1)
-        for panel in _charts(setting, entries, f"{key}-variants{number}")
+        for number, (configuration, entries) in enumerate([*found.items()][:_MOST_CHARTED], 1)
+        for panel in _charts(configuration, entries, f"{key}-variants{number}")
     )
-    return [Panel(f"{key}-variants", worded.title(run, job), parts), *drawn]
+    return [Panel(f"{key}-variants", variants_report.title(run, job), parts), *drawn]
 
 
 def origin_panel(origin: Lineage) -> Panel:
+    """Say which model a variant was built from, and how."""
     facts = {
         "Variant": Cell(origin.kind),
         "Of": Cell(origin.original.file_name, url=href("models", origin.original.id)),
@@ -104,15 +108,15 @@ def origin_panel(origin: Lineage) -> Panel:
     }
     how = f"Built with {_recipe(origin.recipe)}."
     check = "That run says how far its outputs are from the original's. The output checks on this "
-    check += "page hold it only against itself."
-    return Panel("origin", "Origin", [Facts(facts), said(how, check)])
+    check += "page compare it only with its own unoptimized run."
+    return Panel("origin", "Origin", [Facts(facts), small_print(how, check)])
 
 
-def family_panel(variants: list[ModelInfo]) -> Panel:
+def variants_panel(variants: list[ModelInfo]) -> Panel:
     rows = [
         [
-            Cell(origin.kind, url=href("models", each.id), note=cells.short_id(each.id)),
-            Cell(size_text(each.size_bytes), each.size_bytes),
+            Cell(origin.kind, url=href("models", each.id), note=naming.short_id(each.id)),
+            cells.size(each.size_bytes),
             Cell(_recipe(origin.recipe) or ABSENT),
             Cell(origin.run, url=href("runs", origin.run)),
             download(each.id) if each.has_files else Cell("files removed", tone="quiet"),
@@ -121,4 +125,4 @@ def family_panel(variants: list[ModelInfo]) -> Panel:
         if (origin := each.origin)
     ]
     header = ["variant", "size", "built with", "run", ""]
-    return Panel("variants", "Variants", [Sheet(header, rows, frozenset({1}), most=10)])
+    return Panel("variants", "Variants", [Table(header, rows, most_rows=10)])

@@ -201,7 +201,7 @@ def test_a_disturbed_result_is_no_figure_and_replaces_none(new_worker, bench, ta
     bench(big, all=14.1, warning=warning)
     bench(big, disable=0.5, warning=warning)
     assert figures(table("/", "map"))[0] == ("big", "x=1x16", "all", 2.3)
-    assert "without 1 disturbed setting" in notes(table("/", "map"))[0]
+    assert "without 1 disturbed configuration" in notes(table("/", "map"))[0]
 
     bench(big, all=14.1, warning=warning, wrong=["all"])
     assert figures(table("/", "map")) == [("small", "x=1x16", "all", 8)]

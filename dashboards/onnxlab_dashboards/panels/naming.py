@@ -1,23 +1,21 @@
-"""The cells that several pages share."""
+"""How pages name models, commits, configurations, inputs and states."""
 
-from datetime import datetime
-
-from onnxlab.errors import OnnxlabError, listing
+from onnxlab.errors import listing
 from onnxlab.providers.names import provider_named
-from onnxlab.report.outline import Line
+from onnxlab.report.cells import href
 from onnxlab.report.providers import options_text
-from onnxlab.report.table import Tone
+from onnxlab.report.run_outline import report_of
+from onnxlab.report.table import Cell, Tone
 from onnxlab.report.verdict import short_commit
 from onnxlab.runtimes.sessions import OWN_THREADS, has_own_threads
-from onnxlab.schema.document import Notice
+from onnxlab.schema.config import Config
 from onnxlab.schema.input_plan import shape_text
 from onnxlab.schema.latest_results import ModelEntry, Standing
 from onnxlab.schema.names import Origin, commit_url
 from onnxlab.schema.results import DISTURBANCES, THROTTLING, Latency
 from onnxlab.schema.runs import RunSummary
 from onnxlab.schema.series import Conditions
-from onnxlab.schema.wording import ABSENT, counted, figure, local_time, percentage
-from onnxlab_dashboards.view import Cell, href
+from onnxlab.schema.wording import ABSENT, counted, figure
 
 TONES: dict[str, Tone] = {
     **dict.fromkeys(["pass", "done", "faster", "idle", "delivered"], "best"),
@@ -25,42 +23,28 @@ TONES: dict[str, Tone] = {
     **dict.fromkeys(["undecided", "inconclusive", "acknowledged", "draining"], "warning"),
     **dict.fromkeys(["cancelled", "resolved", "accepted", "drained"], "quiet"),
 }
-_OUTCOMES = {"pass": "passed", "fail": "failed the gate", "error": "not measured"}
 _MOST_SHAPES = 2
 
 
-def word(text: str, note: str = "") -> Cell:
+def state(text: str, note: str = "") -> Cell:
+    """Return a state, an outcome or a verdict, in its colour."""
     return Cell(text.replace("_", " "), note=note, tone=TONES.get(text, "plain"))
 
 
-def number(value: float | None, note: str = "") -> Cell:
-    return Cell(figure(value), value, note=note)
+def interval_text(low: float | None, high: float | None) -> str:
+    return "no interval" if low is None else f"{figure(low)} to {figure(high)}"
 
 
-def share(value: float | None, of_most: float = 1) -> Cell:
-    if value is None:
-        return Cell(ABSENT)
-    return Cell(percentage(value), bar=value / of_most if of_most else 0)
-
-
-def when(moment: datetime | None, url: str = "") -> Cell:
-    return Cell(local_time(moment)[:16], moment.isoformat() if moment else None, url)
-
-
-def problem(notice: Notice | OnnxlabError, tone: Tone = "error") -> list[Line]:
-    return [Line(f"{notice.message} {notice.hint}".strip(), tone)]
-
-
-def interval(latency: Latency) -> str:
-    if latency.p50_low is None:
-        return "no interval"
-    return f"{figure(latency.p50_low)} to {figure(latency.p50_high)}"
+def p50_text(latency: Latency) -> str:
+    return f"{figure(latency.p50)} ms ({interval_text(latency.p50_low, latency.p50_high)})"
 
 
 def run_state(run: RunSummary) -> Cell:
+    """Return a run's outcome if it has one, and else its state."""
     if run.outcome and run.state == "done":
-        return Cell(_OUTCOMES.get(run.outcome, run.outcome), tone=TONES[run.outcome])
-    return Cell("nothing measured", tone="error") if run.nothing_measured else word(run.state)
+        words = {"pass": "passed", "fail": report_of(run.kind).failure, "error": "not measured"}
+        return Cell(words.get(run.outcome, run.outcome), tone=TONES[run.outcome])
+    return Cell("nothing measured", tone="error") if run.nothing_measured else state(run.state)
 
 
 def commit(origin: Origin) -> Cell:
@@ -73,7 +57,7 @@ def short_id(model_id: str) -> str:
 
 
 def model_id(id_: str, name: str | None) -> Cell:
-    """A link to the model, as a version of `name`."""
+    """Return a model's short id, linked to its page as a version of `name`."""
     return Cell(short_id(id_), id_, href("models", id_, name=name))
 
 
@@ -84,12 +68,13 @@ def model_label(entry: ModelEntry) -> str:
 
 
 def model_url(entry: ModelEntry, *tab: str) -> str:
-    """Where several names share the model, the address says which of them is meant."""
+    """Return a model's page. If several names share the model, the URL says which is meant."""
     name = entry.version.name if entry.version and entry.other_names else None
     return href("models", entry.id, *tab, name=name)
 
 
 def model(entry: ModelEntry) -> Cell:
+    """Return a model's name, with a note on which version it is."""
     name, note = entry.file_name, short_id(entry.id)
     if version := entry.version:
         name, note = version.name, short_commit(version.commit or note)
@@ -99,17 +84,20 @@ def model(entry: ModelEntry) -> Cell:
     return Cell(name, url=model_url(entry), note=note)
 
 
-def setting(of: Conditions) -> str:
-    runtime = "" if of.runtime == "default" else f" ({of.runtime})"
-    pinned = provider_named(of.provider).pinned_options(of.threads).items()
-    options = dict(each for each in of.provider_options.items() if each not in pinned)
-    threads = counted(of.threads, "thread") + " pinned" * has_own_threads(of.session_options)
+def configuration(of: Config) -> str:
+    """Name a configuration with the options that a user or a tuning chose."""
+    is_pinned = has_own_threads(of.session_options)
+    label = of.label(runtime=of.runtime != "default", threads=not is_pinned)
+    label += f", {counted(of.threads, 'thread')} pinned" * is_pinned
+    implied = provider_named(of.provider).pinned_options(of.threads).items()
+    options = dict(each for each in of.provider_options.items() if each not in implied)
     options |= {k: v for k, v in of.session_options.items() if k not in OWN_THREADS}
     short = {key.rpartition(".")[2]: value for key, value in options.items()}
-    return f"{of.provider} {of.level}{runtime}, {threads} {options_text(short)}".strip()
+    return f"{label} {options_text(short)}".strip()
 
 
 def inputs(of: Conditions) -> Cell:
+    """Return the first input shapes, with a note on the scenario, real samples and host copies."""
     shapes = [*dict.fromkeys(map(shape_text, of.shapes.values()))]
     text = ", ".join(shapes[:_MOST_SHAPES]) + ", ..." * bool(shapes[_MOST_SHAPES:])
     notes = [
@@ -120,15 +108,15 @@ def inputs(of: Conditions) -> Cell:
     return Cell(text or "no inputs", note=", ".join(filter(None, notes)))
 
 
-def flags(standing: Standing) -> list[str]:
-    """What a reader must know before trusting its figure."""
-    codes = set(standing.warnings)
+def caveats(latest: Standing) -> list[str]:
+    """Return what a reader must know before trusting a result's figure."""
+    codes = set(latest.warnings)
     found = {
-        "WRONG outputs": standing.outputs == "mismatch",
-        "outputs not checked": standing.outputs in ("inconclusive", "unstable"),
+        "WRONG outputs": latest.outputs == "mismatch",
+        "outputs not checked": latest.outputs in ("inconclusive", "unstable"),
         "throttled": codes & THROTTLING,
         "disturbed": codes & DISTURBANCES,
         "noisy": "noisy" in codes,
         "partly on the CPU": "partial_placement" in codes,
     }
-    return [flag for flag, holds in found.items() if holds]
+    return [caveat for caveat, holds in found.items() if holds]

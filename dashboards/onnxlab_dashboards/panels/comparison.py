@@ -1,49 +1,56 @@
-"""Two versions, configurations or pools, row by row."""
+"""The Compare page's table of two versions, configurations or pools, and the lines around it."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
-from onnxlab.report import drift, paired
+from onnxlab.report import cells, drift, paired
 from onnxlab.report.causes import cause_lines
+from onnxlab.report.cells import href
 from onnxlab.report.outline import Line
+from onnxlab.report.table import Cell, Table, Tone
 from onnxlab.schema.latest_results import ModelEntry, Pair, Standing
 from onnxlab.schema.results import Comparison
-from onnxlab.schema.wording import change, counted, figure
+from onnxlab.schema.wording import counted
 from onnxlab.stats.verdicts import DRIFT_BETWEEN_RUNS
-from onnxlab_dashboards.panels import cells
-from onnxlab_dashboards.view import Cell, Sheet, href
+from onnxlab_dashboards.panels import naming
 
 _MOST_EXPLAINED = 5
 
 
-def _logs(found: Comparison) -> list[float]:
+def _log_ratios(found: Comparison) -> list[float]:
     figures = found.change_low_pct, found.change_pct, found.change_high_pct
     return [math.log1p(each / 100) for each in figures if each is not None]
 
 
 def _change(found: Comparison, reach: float) -> Cell:
-    places = [0.5 + each / reach / 2 for each in _logs(found)]
-    span = (places[0], places[1], places[2]) if places[1:] else None
-    tone = cells.TONES.get(found.verdict, "plain")
-    return Cell(change(found.change_pct), found.change_pct, tone=tone, span=span)
+    """Return the change with its interval drawn.
+
+    `reach` is the logarithm at the ends of the scale.
+    """
+    places = [0.5 + each / reach / 2 for each in _log_ratios(found)]
+    whisker = (places[0], places[1], places[2]) if places[1:] else None
+    tone = naming.TONES.get(found.verdict, "plain")
+    return replace(cells.change(found.change_pct), tone=tone, whisker=whisker)
 
 
-def _side(standing: Standing, time_ms: float | None) -> Cell:
-    """`time_ms` is the one that the change came from."""
-    flags = cells.flags(standing)
-    note = " · ".join([standing.host, cells.setting(standing), *flags])
-    url = href("results", standing.result)
-    return Cell(figure(time_ms), time_ms, url, note, "plain" if standing.counts else "error")
+def _side(latest: Standing, time_ms: float | None) -> Cell:
+    """Return one side of a row. `time_ms` is the time that the change came from."""
+    caveats = naming.caveats(latest)
+    note = " · ".join([latest.host, naming.configuration(latest), *caveats])
+    url = href("results", latest.result)
+    tone: Tone = "plain" if latest.counts else "error"
+    return replace(cells.number(time_ms), url=url, note=note, tone=tone)
 
 
 def _inputs(pair: Pair) -> Cell:
     if how := pair.comparison.inputs_differ:
         lead = "from the candidate's to the base's, " * pair.swapped
         return Cell("each its own", note=lead + how, tone="warning")
-    return cells.inputs(pair.base)
+    return naming.inputs(pair.base)
 
 
-def _how(pair: Pair) -> Cell:
+def _how_measured(pair: Pair) -> Cell:
     found = pair.comparison
     if not found.rounds:
         return Cell("apart", tone="warning")
@@ -62,27 +69,28 @@ def _verdict(found: Comparison) -> Cell:
         note = "one round gives no interval"
     elif found.detectable_pct:
         note = f"{found.detectable_pct:.1f}% would have been seen"
-    return cells.word(found.verdict, note)
+    return naming.state(found.verdict, note)
 
 
-def pairs_sheet(pairs: Sequence[Pair], models: Mapping[str, ModelEntry], empty: str) -> Sheet:
-    """A column names the models if there are `models`."""
-    reach = max([0.05, *(abs(each) for pair in pairs for each in _logs(pair.comparison))])
+def pairs_table(pairs: Sequence[Pair], models: Mapping[str, ModelEntry], empty: str) -> Table:
+    """Return a row for each pair. If `models` is not empty, the first column names the model."""
+    reach = max([0.05, *(abs(each) for pair in pairs for each in _log_ratios(pair.comparison))])
     rows = []
     for pair in pairs:
         found = pair.comparison
-        lead = [cells.model(models[pair.base.model])] if models else []
+        lead = [naming.model(models[pair.base.model])] if models else []
         times = _side(pair.base, found.base_value), _side(pair.candidate, found.candidate_value)
         bounds = found.change_low_pct, found.change_high_pct
-        changes = [_change(found, reach), *(Cell(change(each), each) for each in bounds)]
-        rows.append([*lead, _inputs(pair), *times, *changes, _verdict(found), _how(pair)])
+        changes = [_change(found, reach), *map(cells.change, bounds)]
+        rows.append([*lead, _inputs(pair), *times, *changes, _verdict(found), _how_measured(pair)])
     header = [*["model"] * bool(models), "inputs", "base ms", "candidate ms", "change"]
     header += ["at least", "at most", "verdict", "measured"]
-    first = header.index("base ms")
-    return Sheet(header, rows, frozenset(range(first, first + 5)), empty)
+    return Table(header, rows, empty=empty)
 
 
-def method(pairs: Sequence[Pair], *, across_pools: bool) -> Iterator[Line]:
+def method_lines(pairs: Sequence[Pair], *, across_pools: bool) -> Iterator[Line]:
+    """Say how many of the pairs were interleaved, and what that means for their intervals."""
+
     def which(count: int) -> str:
         some = f"{count} of these were" if count > 1 else "One of these was"
         return "These were" if count == len(pairs) else some
@@ -105,6 +113,7 @@ def method(pairs: Sequence[Pair], *, across_pools: bool) -> Iterator[Line]:
 
 
 def other_outputs(pairs: Sequence[Pair]) -> Iterator[Line]:
+    """Warn if the two models' outputs differ."""
     if not (found := drift.furthest(pair.comparison for pair in pairs)):
         return
     text = f"The candidate's outputs differ from the base's {drift.amount(found)}."
@@ -115,10 +124,11 @@ def other_outputs(pairs: Sequence[Pair]) -> Iterator[Line]:
 
 
 def causes(pairs: Sequence[Pair]) -> list[list[Line]]:
+    """Explain the largest changes."""
     changed = [pair for pair in pairs if pair.comparison.change_ms is not None]
     changed.sort(key=lambda pair: -abs(pair.comparison.change_pct or 0))
     found = (
-        [*cause_lines(f"{cells.setting(p.candidate)} on {p.candidate.host}", p.comparison)]
+        [*cause_lines(f"{naming.configuration(p.candidate)} on {p.candidate.host}", p.comparison)]
         for p in changed[:_MOST_EXPLAINED]
     )
     return [lines for lines in found if lines]

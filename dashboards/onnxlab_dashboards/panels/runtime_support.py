@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 
 from onnxlab.inspection.compatibility import RELEASES
+from onnxlab.report.cells import href
+from onnxlab.report.listings import NO_HOSTS
+from onnxlab.report.table import Cell, Table
 from onnxlab.schema.hosts import HostInfo
 from onnxlab.schema.inspection import Inspection
 from onnxlab.schema.latest_results import Standing
 from onnxlab.schema.results import RuntimeInfo
-from onnxlab_dashboards.view import Cell, Sheet, href
 
 
 def _release(version: str) -> tuple[int, ...]:
@@ -15,7 +17,11 @@ def _release(version: str) -> tuple[int, ...]:
 
 
 def _from_the_file(model: Inspection, runtime: RuntimeInfo) -> Cell:
-    """A host's own operators, and a release newer than any that is known, may prove it wrong."""
+    """Predict from a model's file whether a runtime loads it.
+
+    A host's custom operators, or a release newer than any that is known, may prove the prediction
+    wrong.
+    """
     own, oldest = _release(runtime.version), model.oldest_onnxruntime
     errors = [finding for finding in model.findings if finding.severity == "error"]
     if runtime.error:
@@ -29,7 +35,9 @@ def _from_the_file(model: Inspection, runtime: RuntimeInfo) -> Cell:
     return Cell("not known", note="Run the model to find out.", tone="quiet")
 
 
-def _answer(model: Inspection | None, runtime: RuntimeInfo, tried: list[Standing]) -> Cell:
+def _whether_it_loads(
+    model: Inspection | None, runtime: RuntimeInfo, tried: list[Standing]
+) -> Cell:
     ran = [each for each in tried if each.latency_ms]
     if ran:
         providers = ", ".join(sorted({each.provider for each in ran}))
@@ -41,16 +49,16 @@ def _answer(model: Inspection | None, runtime: RuntimeInfo, tried: list[Standing
     return _from_the_file(model, runtime) if model else Cell("not known", tone="quiet")
 
 
-def loading_sheet(
-    model: Inspection | None, hosts: Sequence[HostInfo], standings: Sequence[Standing]
-) -> Sheet:
+def runtime_support_table(
+    model: Inspection | None, hosts: Sequence[HostInfo], results: Sequence[Standing]
+) -> Table:
     rows = []
     for host in hosts:
         for runtime in host.runtimes:
             own = host.pool, runtime.name, runtime.version
-            tried = [each for each in standings if (each.pool, each.runtime, each.version) == own]
+            tried = [each for each in results if (each.pool, each.runtime, each.version) == own]
             about = Cell(runtime.name, note=f"onnxruntime {runtime.version or 'missing'}")
             place = Cell(host.name, url=href("hosts", host.id))
-            rows.append([place, about, _answer(model, runtime, tried)])
-    empty = "No host has joined. Start one with `onnxlab worker`."
-    return Sheet(["host", "runtime", "loads it"], rows, empty=empty, most=12)
+            rows.append([place, about, _whether_it_loads(model, runtime, tried)])
+    empty = NO_HOSTS
+    return Table(["host", "runtime", "loads it"], rows, empty=empty, most_rows=12)

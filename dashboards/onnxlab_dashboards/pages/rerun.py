@@ -14,7 +14,7 @@ from onnxlab_dashboards.view import Action, Form
 def inputs_like(
     lab: Lab, project_id: int, run: Run, result: Result, model: str
 ) -> tuple[Keys, SampleFiles | None]:
-    """The keys of a spec, and the real samples, that feed `model` what the result was fed."""
+    """Return the keys of a spec, and the real samples, that feed `model` what a result was fed."""
     keys = input_keys(run, result, registration.get_layout(lab, project_id, model)[1])
     files = run.real_samples.files if run.real_samples and result.real_samples else None
     if files and model != run.model.id:  # The expected outputs are those of the run's own model.
@@ -22,7 +22,7 @@ def inputs_like(
     return keys, files
 
 
-def measuring(
+def rerun_button(
     label: str,
     run: Run,
     spec: Spec,
@@ -31,7 +31,7 @@ def measuring(
     base: str | None = None,
     route: str = "runs",
 ) -> Form:
-    """The models keep the file names that they had in `run`."""
+    """Return a button that starts a run. Its models keep the file names that they had in `run`."""
     names = {each.id: each.file_name for each in (*(r.model for r in run.rivals), run.model)}
     body = {"model": model, "file_name": names.get(model), "spec": given_keys(spec)}
     body["real_samples"] = real.model_dump() if real else None
