@@ -73,6 +73,7 @@ def _as_page(handler: Handler) -> Handler:
 
 
 def add_pages(app: FastAPI) -> None:
+    """Add the pages' routes and static files, and make errors answer a browser with a page."""
     for pages in PAGES:
         app.include_router(pages.router, include_in_schema=False)
     assets.mount(app)

@@ -17,6 +17,8 @@ OTHER_KEYS = "*"
 
 @dataclass(frozen=True)
 class Link:
+    """A link in a row of links or tabs. `current` marks the page that is open."""
+
     text: str
     url: str
     current: bool = False
@@ -75,6 +77,8 @@ class Action:
 
 @dataclass(frozen=True)
 class Form:
+    """Fields with a button that sends them, or fields that are the page's filters."""
+
     fields: Sequence[Field | FieldGroup] = ()
     action: Action | None = None
     steers: bool = False
@@ -163,6 +167,11 @@ class Panel:
 
 @dataclass(frozen=True)
 class Page:
+    """A whole page.
+
+    Its header holds the title, `badge`, the facts in `about`, `forms` and `tabs`.
+    """
+
     title: str
     panels: Sequence[Panel]
     badge: Cell | None = None

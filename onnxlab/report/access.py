@@ -30,6 +30,7 @@ def last_admin_warning(token: TokenInfo, tokens: Iterable[TokenInfo]) -> str:
 
 
 def token_state(token: TokenInfo) -> str:
+    """Return `active`, `overlapping` (a rotated token's former secret), `expired` or `revoked`."""
     if token.in_force:
         return "overlapping" if token.former_secret_of else "active"
     return "expired" if token.expired else "revoked"

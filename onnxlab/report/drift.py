@@ -38,6 +38,7 @@ def amount(drift: Drift) -> str:
 
 
 def cell(comparison: Comparison | None) -> Cell:
+    """Return whether two models' outputs differ, in capitals if that is by more than rounding."""
     if comparison is None or comparison.change_pct is None:
         return Cell(ABSENT)
     if comparison.inputs_differ or not (drift := comparison.drift):

@@ -22,6 +22,7 @@ def title(metric: Metric) -> str:
 
 
 def value(metric: Metric, of: Figures | None) -> float | None:
+    """Return a result's figure for a metric, or None if there is no result or no figure."""
     estimate = metric.read(of) if of else None
     return estimate.value if estimate else None
 

@@ -56,6 +56,7 @@ def _facts(profile: HostProfile) -> Iterator[tuple[str, str]]:
 
 
 def host_table(profile: HostProfile, runtimes: Sequence[RuntimeInfo] = ()) -> Table:
+    """Return what a host is made of, and which runtimes it has."""
     rows = [[part, text] for part, text in _facts(profile)]
     for each in runtimes:
         text = each.error or f"onnxruntime {each.version}: {', '.join(each.providers)}"
@@ -134,6 +135,7 @@ def suite_section(calibrated: Sequence[tuple[str, Survey]]) -> Section:
 
 
 def survey_sections(hosts: Sequence[HostInfo]) -> list[Section]:
+    """Return two sections on the hosts that were calibrated: their peaks, and the suite."""
     calibrated = [(host.name, host.survey) for host in hosts if host.survey]
     return [calibration_section(calibrated), suite_section(calibrated)]
 

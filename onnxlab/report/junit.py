@@ -19,6 +19,8 @@ _Status = Literal["failure", "error", "skipped"] | None
 
 @dataclass(frozen=True)
 class _Case:
+    """One test case. A `status` of None means that it passed."""
+
     name: str
     status: _Status
     lines: list[str]

@@ -62,6 +62,7 @@ def _prefix(comparison: Comparison) -> str | None:
 
 
 def _comparison_fields(comparison: Comparison) -> dict[str, Any]:
+    """Return a comparison's fields, by column. The main comparison adds its drift and cause."""
     prefix = _prefix(comparison)
     if prefix is None:
         return {}

@@ -49,7 +49,7 @@ class Cell:
 
     @property
     def content(self) -> Value:
-        """Its value, or else its text. None if it is empty or holds only an interval."""
+        """The value, or else the text. None if the cell is empty or holds only an interval."""
         if self.value is not None or self.bounds:
             return self.value
         return None if self.text in ("", ABSENT) else self.text

@@ -91,11 +91,13 @@ def _row(entry: MeasuredVariant, original_bytes: int) -> Row:
 
 
 def table(run: Run, entries: list[MeasuredVariant]) -> Table:
+    """Return the original and its variants in one configuration, with every column."""
     header = ["", "p50 ms", "paired ms", "change", "interval", "verdict", "size", "output error"]
     return Table(header, (_row(each, run.model.size_bytes) for each in entries), corner="variant")
 
 
 def headline(configuration: str, entries: list[MeasuredVariant]) -> Line:
+    """Say which variant is fastest among those whose outputs can be trusted."""
     judged = [(each, each.comparison) for each in entries if each.comparison]
     if not judged:
         return Line(f"{configuration}: the original could not be measured.", "warning")
@@ -167,8 +169,8 @@ def legend(found: dict[str, list[MeasuredVariant]]) -> Iterator[Line]:
     if any(comparisons):
         yield Line(
             "Changes are in latency, against the original measured in the same rounds and "
-            "setting, with 99% intervals. The output error is the worst element's difference from "
-            "the original, relative to its size plus the output's typical size.",
+            "configuration, with 99% intervals. The output error is the worst element's "
+            "difference from the original, relative to its size plus the output's typical size.",
             "quiet",
         )
 

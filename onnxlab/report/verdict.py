@@ -37,7 +37,7 @@ def side_name(run: Run, side: Side | None) -> str:
 
 def model_of(run: Run, side: Side | None) -> ModelRef:
     """Return the model that was measured on one side of a run."""
-    return next((rival.model for rival in run.rivals if rival.side == side), run.model)
+    return next((reference.model for reference in run.rivals if reference.side == side), run.model)
 
 
 def headline(run: Run) -> str:
@@ -47,7 +47,7 @@ def headline(run: Run) -> str:
     word = _OUTCOMES.get(outcome, outcome.capitalize()) if outcome else run.state.capitalize()
     word += if_degenerate(run.results)
     word += ", and accepted" if run.gate and run.gate.acceptance else ""
-    base = next((rival.model for rival in run.rivals if rival.side == "base"), None)
+    base = next((reference.model for reference in run.rivals if reference.side == "base"), None)
     if run.version or not base:
         return f"{word}: {run.version.name if run.version else run.model.file_name}"
     if run.old_runtime and run.spec.runtimes:
@@ -57,6 +57,7 @@ def headline(run: Run) -> str:
 
 
 def reason_text(reason: Reason) -> str:
+    """Return a reason's message, after its excuse if it has one."""
     if reason.excuse:
         return f"Excused, as {_EXCUSES.get(reason.excuse, reason.excuse)}: {reason.message}"
     return reason.message
@@ -133,6 +134,7 @@ def _consequences(gate: Gate) -> Iterator[Line]:
 
 
 def short_commit(commit: str) -> str:
+    """Cut a full commit hash to ten digits. Anything else, such as a tag, stays whole."""
     return commit[:10] if len(commit) in (40, 64) else commit
 
 
@@ -149,16 +151,11 @@ def _model_text(model: ModelRef, origin: Origin | None) -> str:
 
 def _compared_models(run: Run) -> Iterator[Line]:
     yield Line(f"Candidate: {_model_text(run.model, run.version)}", "quiet")
-    for rival in run.rivals:
-        text = (
-            f"{side_name(run, rival.side).capitalize()}: {_model_text(rival.model, rival.version)}"
-        )
-        text += f", run {rival.version.run}" if rival.version else ""
-        text += (
-            ". The candidate was built on this version, which is not a baseline."
-            if rival.side == "head"
-            else ""
-        )
+    for each in run.rivals:
+        text = f"{side_name(run, each.side).capitalize()}: {_model_text(each.model, each.version)}"
+        text += f", run {each.version.run}" if each.version else ""
+        if each.side == "head":
+            text += ". The candidate was built on this version, which is not a baseline."
         yield Line(text, "quiet")
 
 
@@ -174,7 +171,7 @@ def _signature_differences(run: Run) -> list[Line]:
 
 
 def _inputs_differ(run: Run) -> Iterator[str]:
-    for side in (rival.side for rival in run.rivals):
+    for side in (reference.side for reference in run.rivals):
         found = (each.inputs_differ for each in run.comparisons if each.against == side)
         if ways := [*dict.fromkeys(filter(None, found))]:
             how = f"such as {ways[0]}" if ways[1:] else ways[0]

@@ -69,6 +69,21 @@ def test_markdown_leads_with_the_verdict_and_folds_the_details(run):
     assert "| +0.5% (-0.5 to +1.5) |" in folded
 
 
+@pytest.mark.parametrize(
+    ("verdicts", "said"),
+    [
+        (["same"], "No slower than the baseline (1 configuration,"),
+        (["same", "faster"], "No slower than the baseline (2 configurations, 1 of them faster,"),
+        (["faster"] * 2, "Faster than the baseline (2 configurations,"),
+        (["slower"], "Slower than the baseline (1 configuration,"),
+        (["same", "inconclusive"], "Against the baseline: 1 same, 1 inconclusive (2 conf"),
+    ],
+)
+def test_the_summary_claims_only_what_every_verdict_shows(run, verdicts, said):
+    run.comparisons = [compared("base", verdict, 1) for verdict in verdicts]
+    assert said in render(run, "text")
+
+
 def test_changed_outputs_show_in_a_pass_and_cannot_be_taken_for_the_output_check(run):
     run.gate, run.comparisons[0].verdict = gate("pass", 0), "same"
     run.gate.notes = [Notice(code="x", message="It is the baseline now.")]

@@ -82,7 +82,7 @@ def test_the_lowest_p50_is_not_the_fastest_if_it_loses_side_by_side():
 def last_row(run):
     parts = (part for section in outline(run) for part in section.parts)
     table = next(part for part in parts if isinstance(part, Table))
-    return dict(zip(table.header, table.rows[-1].cells, strict=True))
+    return dict(zip(table.header, table.as_text()[-1], strict=True))
 
 
 def test_a_ranking_shows_the_paired_times_beside_its_ratios(run):

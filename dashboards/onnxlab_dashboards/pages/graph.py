@@ -91,6 +91,7 @@ def _first_view(drawing: Drawing, lab: Lab, project_id: int) -> dict[str, object
 
 @router.get("/viewer/index.html")
 def viewer(lab: TheLab, caller: Viewer, drawing: Asked) -> Response:
+    """Serve Netron's page, with the model, the colours and the first selection added to it."""
     # Netron goes by how the whole address ends.
     file = drawing.url("model.onnx").removeprefix("/viewer/") + "&as=model.onnx"
     added = Markup('<meta name="file" content="{}"><meta name="identifier" content="model.onnx">')
@@ -108,6 +109,7 @@ def viewer(lab: TheLab, caller: Viewer, drawing: Asked) -> Response:
 
 @router.get("/viewer/model.onnx")
 def drawn_model(lab: TheLab, caller: Viewer, drawing: Asked) -> Response:
+    """Serve the model that Netron draws, with the profile's notes on its nodes."""
     project_id, times = caller.project_id, drawing.times(lab, caller.project_id)
     annotations = (colouring.notes(times), colouring.titles(times)) if times else ({}, {})
     content = inspections.draw_model(

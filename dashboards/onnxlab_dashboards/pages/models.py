@@ -35,7 +35,7 @@ from onnxlab_dashboards.panels.heat_map import Grid, heat_map
 from onnxlab_dashboards.panels.history import history_chart, points_table, versions_table
 from onnxlab_dashboards.panels.names import policy_parts, schedule_parts, settings_url
 from onnxlab_dashboards.panels.runtime_support import runtime_support_table
-from onnxlab_dashboards.panels.variants import download, origin_panel, variants_panel
+from onnxlab_dashboards.panels.variants import download_link, origin_panel, variants_panel
 from onnxlab_dashboards.rendering import respond
 from onnxlab_dashboards.view import Field, Form, Link, Links, Page, Panel, Part
 
@@ -66,7 +66,7 @@ def model_tabs_page(entry: ModelEntry, caller: Caller, tab: str, panels: list[Pa
         about.append(Cell("Run it", url=href("new", model=entry.id)))
         about.append(Cell("Tune it", url=href("new", model=entry.id, objective="latency")))
     about.append(Cell("Compare it", url=href("compare", candidate=entry.id)))
-    about.append(download(entry.id))
+    about.append(download_link(entry.id))
     badge = Cell("baseline", tone="best") if entry.baseline else None
     title = naming.model_label(entry) if entry.version else entry.file_name
     return Page(title, panels, badge, about, tabs)

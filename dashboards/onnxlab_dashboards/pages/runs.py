@@ -42,7 +42,7 @@ def _buttons(run: Run, caller: Caller) -> list[Form]:
         return []
     if not run.ended:
         return [Form(action=Action("Cancel", f"POST /api/v1/runs/{run.id}/cancel"))]
-    base = next((rival.model.id for rival in run.rivals if rival.side == "base"), None)
+    base = next((reference.model.id for reference in run.rivals if reference.side == "base"), None)
     report, label, spec = report_of(run.kind), "Run again", run.spec
     if not report.repeatable:
         label += f", as a {'comparison' if base else 'benchmark'}"
@@ -123,9 +123,9 @@ def one_run_page(lab: TheLab, caller: Viewer, request: Request, run_id: str) -> 
         (("Python", "python"), ("Spec for check", "spec")) if run.recommended else ()
     ):
         links.append(Cell(label, url=href("api", "v1", "runs", run.id, "report", format=form)))
-    for rival in run.rivals:
-        if rival.side == "base" and rival.model.id != run.model.id:
-            url = href("compare", base=rival.model.id, candidate=run.model.id)
+    for reference in run.rivals:
+        if reference.side == "base" and reference.model.id != run.model.id:
+            url = href("compare", base=reference.model.id, candidate=run.model.id)
             links.append(Cell("Compare the graphs", url=url))
     panels = [*page.panels[:1], *_accept_panel(lab, caller, run), *page.panels[1:]]
     page = replace(page, panels=panels, about=[*page.about, *links], forms=_buttons(run, caller))

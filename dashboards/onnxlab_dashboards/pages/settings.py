@@ -29,7 +29,7 @@ from onnxlab_dashboards.panels import access
 from onnxlab_dashboards.panels.names import (
     policy_keys,
     policy_parts,
-    real_samples,
+    real_samples_note,
     schedule_parts,
     settings_url,
 )
@@ -82,7 +82,7 @@ def _policy_panel(info: NameInfo, caller: Caller) -> Panel:
         "A check fails if the model is slower than its baseline by more than the threshold, or "
         "over a budget. To remove a budget, empty its fields."
     )
-    return Panel("policy", title, [about, policy_form(info), real_samples(info)])
+    return Panel("policy", title, [about, policy_form(info), real_samples_note(info)])
 
 
 def _schedule_panel(lab: Lab, caller: Caller, info: NameInfo) -> Panel:

@@ -138,6 +138,7 @@ def _rows(
 
 
 def ranking(grid: Grid, target_ms: float) -> Table:
+    """Return the hosts that meet the target, or may meet it, for each row of the grid."""
     shown = [grid.metric.lab_key, "cost"]
     extra = [each for key, each in LAB_METRICS.items() if key in shown and key != "latency"]
     header = ["model", "inputs", "rank", "host", "setting", "target", "p50 ms", "p99 ms"]

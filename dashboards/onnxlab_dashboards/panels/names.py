@@ -24,14 +24,14 @@ def policy_keys(info: NameInfo) -> dict[str, object]:
     return info.policy.model_dump(mode="json", exclude_unset=True)
 
 
-def real_samples(info: NameInfo) -> list[Line]:
+def real_samples_note(info: NameInfo) -> list[Line]:
     return small_print(samples_text(info.real_samples)) if info.real_samples else []
 
 
 def policy_parts(info: NameInfo) -> list[Part]:
     text = yaml.safe_dump(keys, default_flow_style=False) if (keys := policy_keys(info)) else ""
     shown: Part = Code(text) if text else [Line(NO_POLICY)]
-    return [shown, real_samples(info)]
+    return [shown, real_samples_note(info)]
 
 
 def schedule_parts(schedule: Schedule | None, latest: RunSummary | None) -> list[Part]:

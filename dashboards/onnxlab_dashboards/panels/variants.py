@@ -22,7 +22,7 @@ from onnxlab_dashboards.view import Chart, Facts, Figure, Panel, Part
 _MOST_CHARTED = 4
 
 
-def download(model_id: str, text: str = "Download") -> Cell:
+def download_link(model_id: str, text: str = "Download") -> Cell:
     return Cell(text, url=href("api", "v1", "models", model_id, "download"))
 
 
@@ -70,7 +70,7 @@ def _files(job: Job) -> list[Table]:
     rows = [
         [
             Cell(each.model.file_name, url=href("models", each.model.id)),
-            *(Cell(_recipe(each.recipe)), download(each.model.id)),
+            *(Cell(_recipe(each.recipe)), download_link(each.model.id)),
         ]
         for each in job.variants
         if each.manifest and each.model and each.recipe
@@ -119,7 +119,7 @@ def variants_panel(variants: list[ModelInfo]) -> Panel:
             cells.size(each.size_bytes),
             Cell(_recipe(origin.recipe) or ABSENT),
             Cell(origin.run, url=href("runs", origin.run)),
-            download(each.id) if each.has_files else Cell("files removed", tone="quiet"),
+            download_link(each.id) if each.has_files else Cell("files removed", tone="quiet"),
         ]
         for each in variants
         if (origin := each.origin)

@@ -1,0 +1,1 @@
+"""Reports on what a lab holds: hosts, runs, named models, series, alerts and tokens."""

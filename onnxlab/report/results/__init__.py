@@ -1,0 +1,1 @@
+"""The cells and sentences about one result or comparison, which several reports share."""

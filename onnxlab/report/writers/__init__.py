@@ -1,0 +1,1 @@
+"""One module for each format that a report can be written in."""
