@@ -78,6 +78,9 @@ class Probe:
 
     start: tuple[str, ...] = (str(_START_SCRIPT),)
     """The interpreter's arguments. A subclass can name another program that takes commands."""
+    noun = "probe"
+    usual_activity = "running the model"
+    """What a message calls the process, and what it says that the process was doing."""
 
     def __init__(self, python: Path, bounds: Bounds, custom_ops: Sequence[str] = ()) -> None:
         self._bounds = bounds
@@ -161,7 +164,7 @@ class Probe:
 
     def receive(self, command: str, timeout_s: float | None = None) -> dict[str, Any]:
         """Let the probe finish the command that it was sent, and return its reply."""
-        activity = _ACTIVITIES.get(command, "running the model")
+        activity = _ACTIVITIES.get(command, self.usual_activity)
         self._if_alive(SYSTEM.resume)
         try:
             line = self._wait_for_line(activity, timeout_s or self._bounds.timeout_s)
@@ -194,7 +197,7 @@ class Probe:
                 raise self._out_of_memory(activity)
             if waited_s > timeout_s:
                 self._kill()
-                message = f"The probe was still {activity} after {timeout_s:.3g} s."
+                message = f"The {self.noun} was still {activity} after {timeout_s:.3g} s."
                 hint = "If the model is just that slow, raise --timeout or use smaller shapes."
                 raise MeasureError("timeout", message, hint)
 
@@ -210,7 +213,8 @@ class Probe:
 
     def _out_of_memory(self, activity: str) -> MeasureError:
         self._kill()
-        message = f"The probe passed its {self._bounds.memory_bytes >> 20} MiB while {activity}."
+        limit_mib = self._bounds.memory_bytes >> 20
+        message = f"The {self.noun} passed its {limit_mib} MiB while {activity}."
         hint = "Use smaller shapes, or raise --memory-limit if the host has the room."
         return MeasureError("out_of_memory", message, hint)
 
@@ -219,7 +223,8 @@ class Probe:
         hint = "This is usually a fault in onnxruntime or the provider; try another level."
         if SYSTEM.killed_for_memory(status):
             hint = "The kernel does this when the host runs out of memory."
-        message = f"The probe {SYSTEM.describe_exit(status)} while {activity}. {self._log_tail()}"
+        ending = SYSTEM.describe_exit(status)
+        message = f"The {self.noun} {ending} while {activity}. {self._log_tail()}"
         return MeasureError("crashed", message.strip(), hint)
 
     def _log_tail(self) -> str:

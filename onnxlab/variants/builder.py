@@ -23,6 +23,8 @@ class _Builder(Probe):
     """The child process, which is started and supervised as a probe is."""
 
     start = ("-P", "-m", "onnxlab.variants.child")
+    noun = "tool"
+    usual_activity = "converting the model"
 
 
 def _file_name(original: str, kind: VariantKind) -> str:
@@ -39,8 +41,7 @@ def _reworded(error: MeasureError, bounds: Bounds) -> MeasureError:
         message = f"Building it took more than {bounds.memory_bytes >> 20} MiB."
         hint = "The tools hold several copies of the weights. Raise --memory-limit if the host can."
         return MeasureError(error.code, message, hint)
-    message = error.message.replace("The probe", "The tool").replace(" while running the model", "")
-    return MeasureError(error.code, message, TOOL_AT_FAULT)
+    return MeasureError(error.code, error.message, TOOL_AT_FAULT)
 
 
 def build(
