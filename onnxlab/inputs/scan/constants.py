@@ -35,7 +35,7 @@ def elements_of(tensor: onnx.TensorProto) -> np.ndarray | None:
         return None
     try:
         return onnx.numpy_helper.to_array(tensor).ravel()
-    except (ValueError, TypeError):
+    except (ValueError, TypeError, KeyError):  # KeyError: a type that onnx does not know.
         return None
 
 
