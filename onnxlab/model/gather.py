@@ -113,7 +113,7 @@ def _gather_graph(path: Path, name: str, locate: Locate, scratch: Path) -> Gathe
     require_files(needed, weights)
     is_text, respelled = text_format_of(read_head(path)), normalize_locations(model)
     if respelled and not is_text:
-        # What load_graph gave may lack large tensors.
+        # The model was read without its large tensors, so it cannot be saved.
         model = onnx.load_model_from_string(path.read_bytes())
         normalize_locations(model)
     if respelled or is_text:
