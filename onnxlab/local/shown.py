@@ -13,6 +13,8 @@ from onnxlab.schema.runs import Run
 
 
 class _Shown:
+    """Gives a document its report as its text, its Markdown and its HTML."""
+
     def _sections(self) -> list[Section]:
         raise NotImplementedError
 
@@ -35,10 +37,10 @@ class ShownInspection(_Shown, Inspection):
 
 class ShownRun(_Shown, Run):
     def _sections(self) -> list[Section]:
-        """Without the commands that take the run's id, since no lab knows it."""
-        return [replace(each, parts=[*self._own(each)]) for each in outline(self)]
+        """Leave out the commands that take the run's id, since no lab knows this run."""
+        return [replace(each, parts=[*self._without_commands(each)]) for each in outline(self)]
 
-    def _own(self, section: Section) -> Iterator[Part]:
+    def _without_commands(self, section: Section) -> Iterator[Part]:
         for part in section.parts:
             if not isinstance(part, list):
                 yield part

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from onnxlab.jobs.load.streams import per_second, run_streams, warm_up
-from onnxlab.jobs.load.target import Ask, LoadTarget, Reply, latencies_of
+from onnxlab.jobs.load.target import LoadTarget, Reply, SendTraffic, latencies_of
 from onnxlab.schema.document import Notice
 from onnxlab.schema.load import Arrivals, HighestRate, RateTrial
 from onnxlab.stats.tails import SAMPLES_NEEDED, tail_is_within
@@ -30,11 +30,11 @@ _STEP_DOWN = 0.85
 
 
 def _send_arrivals(
-    ask: Ask, rate: float, threads: int, count: int, seed: int, patience_s: float
+    send: SendTraffic, rate: float, threads: int, count: int, seed: int, patience_s: float
 ) -> Reply:
     arguments = {"threads": threads, "rate": rate, "count": count, "seed": seed}
     expected_s = count / rate + patience_s
-    return ask("arrivals", expected_s, patience_ns=int(patience_s * 1e9), **arguments)
+    return send("arrivals", expected_s, patience_ns=int(patience_s * 1e9), **arguments)
 
 
 def _after_settling(values: list[int]) -> list[int]:
@@ -60,14 +60,14 @@ def _caveats(found: Arrivals, rounds: list[Reply], count: int) -> Iterator[Notic
         yield Notice(code="slow_to_wake", message=message, hint=hint)
 
 
-def measure_arrivals(target: LoadTarget, rate: float, threads: int) -> Arrivals:
+def measure_arrivals(tested: LoadTarget, rate: float, threads: int) -> Arrivals:
     """Measure the latency, queueing included, of requests that arrive at random at a rate."""
-    count = min(_MOST_REQUESTS, max(_LEAST_REQUESTS, target.requests(rate, _FOR_P99)))
-    patience_s, rounds = max(count / rate, 20 * threads * target.latency_s, 1), []
-    for seed, session in target.rounds(f"{rate:g} arrivals a second"):
-        with session as ask:
-            warm_up(ask, target, threads)
-            rounds.append(_send_arrivals(ask, rate, threads, count, seed, patience_s))
+    count = min(_MOST_REQUESTS, max(_LEAST_REQUESTS, tested.requests(rate, _FOR_P99)))
+    patience_s, rounds = max(count / rate, 20 * threads * tested.latency_s, 1), []
+    for seed, session in tested.rounds(f"{rate:g} arrivals a second"):
+        with session as send:
+            warm_up(send, tested, threads)
+            rounds.append(_send_arrivals(send, rate, threads, count, seed, patience_s))
         if gave_up := len(rounds[-1]["waits_ns"]) < count:
             break
     busy = sum(sum(each["services_ns"]) for each in rounds) / threads
@@ -82,7 +82,7 @@ def measure_arrivals(target: LoadTarget, rate: float, threads: int) -> Arrivals:
         found.wait_ms = (
             statistics.fmean(ns for r in rounds for ns in _after_settling(r["waits_ns"])) / 1e6
         )
-    target.warnings.extend(_caveats(found, rounds, count))
+    tested.warnings.extend(_caveats(found, rounds, count))
     return found
 
 
@@ -90,7 +90,7 @@ def measure_arrivals(target: LoadTarget, rate: float, threads: int) -> Arrivals:
 class _RateSearch:
     """A bisection for the highest rate at which p99 stays within a bound."""
 
-    target: LoadTarget
+    tested: LoadTarget
     bound_ms: float
     threads: int
     trials: list[RateTrial] = field(default_factory=list)
@@ -99,14 +99,14 @@ class _RateSearch:
     @property
     def lowest_rate(self) -> float:
         """The rate below which a trial would take too long."""
-        return _FOR_P99 / self.target.allotment.longest_s
+        return _FOR_P99 / self.tested.budget.longest_s
 
     def _serve(self, rate: float, count: int) -> list[int] | None:
         """Serve `count` requests at a rate, and return their latencies. None if it fell behind."""
-        with self.target.session(f"trying {rate:.3g} arrivals a second") as ask:
-            warm_up(ask, self.target, self.threads)
+        with self.tested.session(f"trying {rate:.3g} arrivals a second") as send:
+            warm_up(send, self.tested, self.threads)
             patience_s = max(1, 10 * self.bound_ms / 1e3)
-            reply = _send_arrivals(ask, rate, self.threads, count, next(self.seeds), patience_s)
+            reply = _send_arrivals(send, rate, self.threads, count, next(self.seeds), patience_s)
         demand = rate * statistics.fmean(reply["services_ns"]) / 1e9 / self.threads
         kept_up = len(reply["waits_ns"]) == count and demand < _SATURATED
         return _latencies_ns(reply) if kept_up else None
@@ -116,10 +116,10 @@ class _RateSearch:
 
         As in MLPerf, a trial that is not yet clear goes on: here, in another process.
         """
-        allotment = self.target.allotment
-        count = min(_MOST_REQUESTS, math.ceil(max(_FOR_P99, rate * allotment.duration_s)))
+        budget = self.tested.budget
+        count = min(_MOST_REQUESTS, math.ceil(max(_FOR_P99, rate * budget.duration_s)))
         self.trials.append(trial := RateTrial(rate=rate, requests=0, late=0, passed=False))
-        affordable = int(allotment.longest_s * rate / count)
+        affordable = int(budget.longest_s * rate / count)
         for _ in range(max(1, min(_MOST_SESSIONS_PER_TRIAL, affordable))):
             if not (latencies := self._serve(rate, count)):
                 break
@@ -144,12 +144,12 @@ class _RateSearch:
         return next((rate for rate in affordable if self.passes(rate) and self.passes(rate)), None)
 
 
-def find_highest_rate(target: LoadTarget, bound_ms: float, threads: int) -> HighestRate:
+def find_highest_rate(tested: LoadTarget, bound_ms: float, threads: int) -> HighestRate:
     """Find the highest rate of arrivals that keeps p99 within a bound, or say why none does."""
-    with target.session("finding the capacity") as ask:
-        warm_up(ask, target, threads)
-        capacity = per_second(run_streams(ask, target, threads, target.allotment.duration_s / 4))
-    search, alone_ms = _RateSearch(target, bound_ms, threads), target.latency_s * 1e3
+    with tested.session("finding the capacity") as send:
+        warm_up(send, tested, threads)
+        capacity = per_second(run_streams(send, tested, threads, tested.budget.duration_s / 4))
+    search, alone_ms = _RateSearch(tested, bound_ms, threads), tested.latency_s * 1e3
     rate = search.find(capacity) if alone_ms < bound_ms else None
     why = "A lower one than those tried may; more --effort tries lower ones."
     if alone_ms >= bound_ms:

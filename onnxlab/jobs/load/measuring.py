@@ -11,7 +11,7 @@ from onnxlab.jobs.load.arrivals import find_highest_rate, measure_arrivals
 from onnxlab.jobs.load.shapes import measure_changes
 from onnxlab.jobs.load.streams import measure_offline, measure_streams
 from onnxlab.jobs.load.sustained import measure_sustained
-from onnxlab.jobs.load.target import ALLOTMENTS, Allotment, Ask, LoadTarget, Reply
+from onnxlab.jobs.load.target import ALLOTMENTS, Allotment, LoadTarget, Reply, SendTraffic
 from onnxlab.probe.values import write_values
 from onnxlab.runtimes.sessions import binding_request
 from onnxlab.schema.document import Notice
@@ -53,7 +53,7 @@ class _Sessions:
     others_s: float = 0
 
     @contextmanager
-    def open(self, stage: str) -> Iterator[Ask]:
+    def open(self, stage: str) -> Iterator[SendTraffic]:
         context, cell = self.context, self.cell
         self.observer.intermission()
         self.observer.progress(Progress(stage=f"{cell.config.provider} under load: {stage}"))
@@ -62,7 +62,7 @@ class _Sessions:
             if self.warm:
                 context.time(probe, cell, passes=1 + cell.pace.warm_ups, duration_s=WARM_UP_S)
 
-            def ask(kind: str, expected_s: float, **arguments: Any) -> Reply:
+            def send(kind: str, expected_s: float, **arguments: Any) -> Reply:
                 timeout_s = _SLOWER_UNDER_LOAD * expected_s + context.bounds.timeout_s
                 before = sensors.read_counters().busy_s
                 reply = probe.ask("traffic", timeout_s, kind=kind, **arguments)
@@ -70,7 +70,7 @@ class _Sessions:
                 self.others_s += sensors.read_counters().busy_s - before - reply["cpu_ns"] / 1e9
                 return reply
 
-            yield ask
+            yield send
 
     def caveats(self) -> Iterator[Notice]:
         cpus = self.context.host.profile.logical_cpus
@@ -97,7 +97,7 @@ class _LoadTests:
 
     model: ModelUnderTest
     load: Load
-    allotment: Allotment
+    budget: Allotment
     observer: Observer
     latencies_s: Mapping[Cell, float]
     found: dict[Cell, LoadResults] = field(default_factory=dict)
@@ -106,25 +106,25 @@ class _LoadTests:
         """Run every test that was asked for on one cell, but for the changing shapes."""
         load, found = self.load, self.found[cell]
         sessions = _Sessions(self.model.context, self.observer, cell)
-        target = LoadTarget(sessions.open, self.latencies_s[cell], self.allotment, found.warnings)
+        tested = LoadTarget(sessions.open, self.latencies_s[cell], self.budget, found.warnings)
         before = sensors.read_counters()
         if load.streams:
             with _failing_alone("The streams", found):
-                found.streams = measure_streams(target, load.streams)
+                found.streams = measure_streams(tested, load.streams)
         if load.offline:
             with _failing_alone("The offline throughput", found):
                 cpus = self.model.context.host.profile.usable_cpus
-                found.offline = measure_offline(target, cpus, cell.scenario.batch)
+                found.offline = measure_offline(tested, cpus, cell.scenario.batch)
         for rate in load.rates or ():
             with _failing_alone(f"The rate {rate:g}", found):
-                found.arrivals.append(measure_arrivals(target, rate, load.concurrency))
+                found.arrivals.append(measure_arrivals(tested, rate, load.concurrency))
         if load.p99_ms:
             with _failing_alone("The highest rate", found):
-                found.highest_rate = find_highest_rate(target, load.p99_ms, load.concurrency)
+                found.highest_rate = find_highest_rate(tested, load.p99_ms, load.concurrency)
         if load.sustained_s:
             with _failing_alone("The sustained run", found):
                 gpu = gpu_of(cell.config)
-                found.sustained = measure_sustained(target, load.sustained_s, load.concurrency, gpu)
+                found.sustained = measure_sustained(tested, load.sustained_s, load.concurrency, gpu)
         found.warnings += sessions.caveats()
         found.warnings += sensors.disturbances(before, sensors.read_counters())
 
@@ -147,7 +147,7 @@ class _LoadTests:
         latency_s = sum(self.latencies_s[cell] for cell in cells.values()) / len(cells)
         with _failing_alone("Changing shapes", *found):
             names = [cell.scenario.name for cell in cells.values()]
-            changes = measure_changes(LoadTarget(sessions.open, latency_s, self.allotment), names)
+            changes = measure_changes(LoadTarget(sessions.open, latency_s, self.budget), names)
             for each, change in zip(found, changes, strict=True):
                 each.changing_shapes = change
 
@@ -158,18 +158,18 @@ def run_load_tests(
     """Add the requested load tests to the result of each cell that ran with no wrong output."""
     if not (load := request.load):
         return
-    allotment = ALLOTMENTS[request.effort]
+    budget = ALLOTMENTS[request.effort]
     if load.duration_s:
-        longest_s = max(load.duration_s, allotment.longest_s)
-        allotment = replace(allotment, duration_s=load.duration_s, longest_s=longest_s)
+        longest_s = max(load.duration_s, budget.longest_s)
+        budget = replace(budget, duration_s=load.duration_s, longest_s=longest_s)
     latencies_s = {
         cell: result.latency_ms.p50 / 1e3
         for cell, result in results.items()
         if result.latency_ms and not result.wrong
     }
-    tests = _LoadTests(model, load, allotment, observer, latencies_s)
+    tests = _LoadTests(model, load, budget, observer, latencies_s)
     for cell in latencies_s:
-        results[cell].load = found = LoadResults(rounds=allotment.rounds)
+        results[cell].load = found = LoadResults(rounds=budget.rounds)
         if binding_request(cell.config):
             found.errors.append(_BOUND_TENSORS)
         else:

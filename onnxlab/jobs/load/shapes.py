@@ -47,21 +47,21 @@ def _calls(shapes: int, passes: int) -> list[int]:
     return calls
 
 
-def measure_changes(target: LoadTarget, names: Sequence[str]) -> list[ChangingShapes]:
+def measure_changes(tested: LoadTarget, names: Sequence[str]) -> list[ChangingShapes]:
     """Measure, for each named scenario, how much slower a call is after one with other shapes.
 
-    The target's sessions must have a feed for each name, and must not be warmed up.
+    The cell's sessions must have a feed for each name, and must not be warmed up.
     """
     count, firsts = len(names), defaultdict(list)
     # Each round's median, by the shapes and by whether the call before had the same ones.
     medians: dict[tuple[int, bool], list[float]] = defaultdict(list)
-    passes = min(_MOST_CALLS, target.round_s / target.latency_s) // (5 * count)
-    for number, session in target.rounds("changing shapes"):
+    passes = min(_MOST_CALLS, tested.round_s / tested.latency_s) // (5 * count)
+    for number, session in tested.rounds("changing shapes"):
         warm, *new = ((number + step) % count for step in range(count))
         opening = [warm] * 3 + new + [*range(count)]
         calls = opening + _calls(count, max(_LEAST_PASSES, int(passes)))
-        with session as ask:
-            timings = ask("sequence", len(calls) * target.latency_s, numbers=calls)["latencies_ns"]
+        with session as send:
+            timings = send("sequence", len(calls) * tested.latency_s, numbers=calls)["latencies_ns"]
         for shape, took in zip(new, timings[3:], strict=False):
             firsts[shape].append(took)
         found = defaultdict(list)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from onnxlab.errors import MeasureError
-from onnxlab.jobs.load.target import CONFIDENCE, Ask, LoadTarget, Reply, latencies_of
+from onnxlab.jobs.load.target import CONFIDENCE, LoadTarget, Reply, SendTraffic, latencies_of
 from onnxlab.schema.load import Offline, Streamed
 from onnxlab.stats.intervals import geometric_mean
 
@@ -18,31 +18,31 @@ def per_second(reply: Reply) -> float:
 
 
 def run_streams(
-    ask: Ask, target: LoadTarget, threads: int, seconds: float, least: int = 0
+    send: SendTraffic, tested: LoadTarget, threads: int, seconds: float, least: int = 0
 ) -> Reply:
     """Keep so many threads calling, for at least `seconds` and at least `least` requests."""
     least = max(least, _LEAST_EACH * threads)
-    expected_s = max(seconds, least * target.latency_s)
-    return ask("streams", expected_s, threads=threads, duration_ns=int(seconds * 1e9), least=least)
+    expected_s = max(seconds, least * tested.latency_s)
+    return send("streams", expected_s, threads=threads, duration_ns=int(seconds * 1e9), least=least)
 
 
-def warm_up(ask: Ask, target: LoadTarget, threads: int) -> None:
+def warm_up(send: SendTraffic, tested: LoadTarget, threads: int) -> None:
     """Overlap some untimed calls, since the first that overlap pay for allocating more memory."""
     if threads > 1:
         calls = 2 * threads
-        ask("streams", calls * target.latency_s, threads=threads, duration_ns=0, least=calls)
+        send("streams", calls * tested.latency_s, threads=threads, duration_ns=0, least=calls)
 
 
-def measure_streams(target: LoadTarget, counts: Sequence[int]) -> list[Streamed]:
+def measure_streams(tested: LoadTarget, counts: Sequence[int]) -> list[Streamed]:
     """Measure each number of streams. They take turns in each probe, in an order that rotates."""
     replies: dict[int, list[Reply]] = {count: [] for count in counts}
-    for number, session in target.rounds("streams"):
+    for number, session in tested.rounds("streams"):
         first = number % len(counts)
-        with session as ask:
-            warm_up(ask, target, max(counts))
+        with session as send:
+            warm_up(send, tested, max(counts))
             for count in (*counts[first:], *counts[:first]):
-                least = target.requests(1 / target.latency_s)
-                replies[count].append(run_streams(ask, target, count, target.round_s, least))
+                least = tested.requests(1 / tested.latency_s)
+                replies[count].append(run_streams(send, tested, count, tested.round_s, least))
     found = []
     for count, rounds in replies.items():
         per_s, low, high = geometric_mean([*map(per_second, rounds)], CONFIDENCE)
@@ -53,18 +53,18 @@ def measure_streams(target: LoadTarget, counts: Sequence[int]) -> list[Streamed]
     return found
 
 
-def _best_stream_count(target: LoadTarget, cpus: int) -> int:
+def _best_stream_count(tested: LoadTarget, cpus: int) -> int:
     """Return the fewest streams that give about the highest throughput, from short trials."""
     counts = sorted({*(2**power for power in range(8) if 2**power <= cpus), max(2, cpus)})
-    with target.session("offline, choosing the streams") as ask:
+    with tested.session("offline, choosing the streams") as send:
         speeds = dict.fromkeys(counts, 0.0)
         for count in (*counts, *reversed(counts)):
-            warm_up(ask, target, count)
-            speeds[count] += per_second(run_streams(ask, target, count, _TRIAL_S))
+            warm_up(send, tested, count)
+            speeds[count] += per_second(run_streams(send, tested, count, _TRIAL_S))
     return next(n for n in counts if speeds[n] * _WORTH_MORE_STREAMS >= max(speeds.values()))
 
 
-def measure_offline(target: LoadTarget, cpus: int, batch: int | None) -> Offline:
+def measure_offline(tested: LoadTarget, cpus: int, batch: int | None) -> Offline:
     """Measure the most items a second that any number of streams gives.
 
     The trials that choose the number are not reported, since the best of several is flattered.
@@ -72,11 +72,11 @@ def measure_offline(target: LoadTarget, cpus: int, batch: int | None) -> Offline
     if batch is None:
         message = "The real samples hold different numbers of items."
         raise MeasureError("mixed_batches", message, "Give samples of one batch size.")
-    count, speeds = _best_stream_count(target, cpus), []
-    for _, session in target.rounds("offline"):
-        with session as ask:
-            warm_up(ask, target, count)
-            speeds.append(batch * per_second(run_streams(ask, target, count, target.round_s)))
+    count, speeds = _best_stream_count(tested, cpus), []
+    for _, session in tested.rounds("offline"):
+        with session as send:
+            warm_up(send, tested, count)
+            speeds.append(batch * per_second(run_streams(send, tested, count, tested.round_s)))
     per_s, low, high = geometric_mean(speeds, CONFIDENCE)
     return Offline(
         streams=count, batch=batch, items_per_s=per_s, items_per_s_low=low, items_per_s_high=high

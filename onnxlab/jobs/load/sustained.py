@@ -36,15 +36,15 @@ def judge_speeds(
 
 
 def measure_sustained(
-    target: LoadTarget, seconds: float, threads: int, gpu: Device | None
+    tested: LoadTarget, seconds: float, threads: int, gpu: Device | None
 ) -> Sustained:
     """Run for so many seconds, and record the speed, heat and throttling of each stretch."""
     windows, causes = list[Window](), set[str]()
-    with target.session(f"a sustained run of {seconds:g} s") as ask:
-        warm_up(ask, target, threads)
+    with tested.session(f"a sustained run of {seconds:g} s") as send:
+        warm_up(send, tested, threads)
         began, before = time.monotonic(), sensors.read_counters()
         while len(windows) < 3 or windows[-1].end_s < seconds:
-            reply = run_streams(ask, target, threads, seconds / _WINDOWS)
+            reply = run_streams(send, tested, threads, seconds / _WINDOWS)
             clock, now = psutil.cpu_freq(), sensors.read_counters()
             causes |= gpu.throttled_by() if gpu else set()
             causes |= {"the CPU's heat or power limit"} if now.throttled_since(before) else set()

@@ -14,7 +14,7 @@ from onnxlab.stats.tails import SAMPLES_NEEDED, tail_interval, tail_percentile
 
 CONFIDENCE = 0.95
 Reply = dict[str, Any]
-Ask = Callable[..., Reply]
+SendTraffic = Callable[..., Reply]
 """Sends traffic to a session, and returns the probe's reply. Its arguments are the name of a method
 of the probe's `Traffic`, the seconds that this should take, and the method's own arguments."""
 
@@ -40,28 +40,28 @@ ALLOTMENTS: dict[Effort, Allotment] = {
 class LoadTarget:
     """A cell that is put under load, whatever its workload is."""
 
-    session: Callable[[str], AbstractContextManager[Ask]]
+    session: Callable[[str], AbstractContextManager[SendTraffic]]
     """Opens a warmed-up session in a fresh probe. Its argument is the stage to report."""
     latency_s: float
     """The latency of a call with no other beside it."""
-    allotment: Allotment
+    budget: Allotment
     warnings: list[Notice] = field(default_factory=list)
 
     @property
     def round_s(self) -> float:
-        return self.allotment.duration_s / self.allotment.rounds
+        return self.budget.duration_s / self.budget.rounds
 
-    def rounds(self, stage: str) -> Iterator[tuple[int, AbstractContextManager[Ask]]]:
+    def rounds(self, stage: str) -> Iterator[tuple[int, AbstractContextManager[SendTraffic]]]:
         """Yield the number of each round, with a fresh session for the caller to enter."""
-        count = self.allotment.rounds
+        count = self.budget.rounds
         for number in range(count):
             yield number, self.session(f"{stage}, round {number + 1} of {count}")
 
     def requests(self, per_s: float, for_p99: float = SAMPLES_NEEDED[99]) -> int:
         """Return how many requests one round gets, at a rate of `per_s`."""
-        allotment = self.allotment
-        affordable = for_p99 / per_s <= allotment.longest_s
-        return math.ceil(max(per_s * allotment.duration_s, for_p99 * affordable) / allotment.rounds)
+        budget = self.budget
+        affordable = for_p99 / per_s <= budget.longest_s
+        return math.ceil(max(per_s * budget.duration_s, for_p99 * affordable) / budget.rounds)
 
 
 def latencies_of(rounds: Sequence[Sequence[int]]) -> Latencies:
