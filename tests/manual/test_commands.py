@@ -1,31 +1,24 @@
-"""Runs the manual's commands, page by page, on a real lab. Each is given a quick effort."""
+"""Runs the manual's commands, page by page, on one real lab and at the least effort."""
 
 import json
 import re
-import shlex
 import shutil
 import subprocess
 import tarfile
 import zipfile
 from pathlib import Path
 
+import httpx
 import numpy as np
 import pytest
-import typer
 
-from onnxlab.schema.spec import parse_spec
-from onnxlab.schema.spec_file import read_spec
-from onnxlab_cli.main import app
 from tests import graphs
-from tests.contract import surface
-from tests.processes import ONNXLAB, environment, eventually, onnxlab, server, started
+from tests.manual.pages import PAGES, commands
+from tests.processes import ONNXLAB, environment, eventually, server, started
 
-ROOT = Path(__file__).parents[2]
-PAGES = {
-    path.name: path.read_text() for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
-}
 ONLY_PARSED = {
-    r"^onnxlab (up|serve|worker|token|restore)|ONNXLAB_\w+=\S+ onnxlab": "It needs its own lab.",
+    r"^onnxlab (up|serve|worker|token|restore|demo)": "It needs its own lab.",
+    r"ONNXLAB_\w+=\S+ onnxlab": "It needs settings of its own.",
     r"runtime add|ort-1\.28|default next|cuda|hf://|onnxlab export|minilm": "It needs a download.",
     r"onnxlab channels": "It would send to Slack.",
     r"onnxlab alerts (show|ack|accept)|onnxlab accept": "It needs a regression.",
@@ -36,59 +29,47 @@ ONLY_PARSED = {
 NET = """g (float[batch,3,sequence,224] image) => (float[batch,8] y) {
     p = GlobalAveragePool(image)  f = Flatten(p)  y = MatMul(f, w) }"""
 NODE = "/encoder/layer.0/output/dense/MatMul"
-QUICKLY = f"""
-onnxlab() {{
-    case $1 in
-        tune) "{ONNXLAB}" "$@" --effort quick --level all --threads 1 ;;
-        bench|compare|check) "{ONNXLAB}" "$@" --effort quick ;;
-        *) "{ONNXLAB}" "$@" ;;
-    esac
-}}
-curl() {{ command curl --fail-with-body --silent --noproxy '*' "$@"; }}
-"""
+QUICK = {"effort": "quick", "levels": ["all"], "threads": [1]}
+CURL = """curl() { command curl --fail-with-body --silent --noproxy '*' "$@"; }; """
 
 
-def blocks(text, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", text, re.DOTALL | re.MULTILINE)
+def commands_to_run():
+    """Return each page's commands. One that an earlier page has too is not run again, unless the
+    page may go on to use its run."""
+    found, seen = {}, set()
+    # hardware.md comes last, since it sets the host to calibrate whenever it is idle.
+    for page in sorted(
+        PAGES.keys() - {"tutorial.md"}, key=lambda p: (p == "hardware.md", p.lower())
+    ):
+        own = [each for each in commands(PAGES[page]) if not re.search("|".join(ONLY_PARSED), each)]
+        if not any(" RUN" in command for command in own):
+            own = [command for command in own if command not in seen]
+        if own:
+            found[page] = own
+            seen.update(own)
+    return found
 
 
-def commands(text):
-    for block in blocks(text, "sh"):
-        for line in block.replace("\\\n", " ").splitlines():
-            if re.match(r"(\w+=\S+ )*(onnxlab|curl|python -c|status=\$\(curl) ", line):
-                yield re.sub(r" \[(--[^]]+)]", r" \1", re.sub(r"\s+# .*", "", line))
+COMMANDS = commands_to_run()
 
 
-def is_run(command):
-    return not any(re.search(pattern, command) for pattern in ONLY_PARSED)
-
-
-@pytest.mark.parametrize("page", PAGES)
-def test_every_command_flag_spec_and_link_exists(page):
-    text = PAGES[page]
-    for line in commands(text):
-        words = shlex.split(re.sub(r" > .*|\$\(date.*\)", "", line))
-        if "onnxlab" not in words:
-            continue
-        command, words = typer.main.get_command(app), words[words.index("onnxlab") + 1 :]
-        while words and words[0] in getattr(command, "commands", {}):
-            command = command.commands[words.pop(0)]
-        assert command.make_context(line, words).params is not None
-    flags = {fact.split()[-1] for fact in surface.other_facts()} | {"--help"}
-    for span in re.findall(r"`(onnxlab [^`]+)`", text):
-        assert {*re.findall(r"--[\w-]+", span)} <= flags, span
-    for block in blocks(text, "toml"):
-        assert parse_spec(read_spec(block.encode())).model_fields_set
-    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
-        path = (ROOT if page == "README.md" else ROOT / "docs") / (target or page)
-        assert path.exists(), target
-        titles = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE) if anchor else ()
-        slugs = {re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in titles}
-        assert anchor in {"", *slugs}, f"{target}#{anchor}"
+def quickly(command):
+    """Return the command with the least effort, and one level and thread count if it names none."""
+    if re.match(r"onnxlab (bench|tune|compare|check) ", command):
+        command += " --effort quick"
+        level = "basic" if "--profile" in command else "all"  # profiles.md goes on to show basic.
+        command += f" --level {level}" * ("--level" not in command)
+        command += " --threads 1" * ("--threads" not in command)
+        command += " --duration 0.2" * bool(re.search("--streams|--changing-shapes", command))
+    elif spec := re.search(r"'spec=(.*?)'", command):
+        command = command.replace(spec[1], json.dumps(QUICK | json.loads(spec[1])))
+    elif "/api/v1/checks" in command:
+        command = command.replace(" -F ", f" -F 'spec={json.dumps(QUICK)}' -F ", 1)
+    return command
 
 
 def lay_out(folder):
-    """The files that the manual names."""
+    """Write the files that the manual names."""
     model = graphs.build(NET, w=(3, 8))
     model.graph.node[2].name, model.graph.node[1].name = NODE, "Conv#12"
     for name in ("model", "old", "new", "encoder", "exported/model"):
@@ -111,41 +92,54 @@ def lay_out(folder):
     (folder / "policy.toml").write_text("threshold_pct = 5")
 
 
-@pytest.fixture
-def lab(tmp_path):
+@pytest.fixture(scope="module")
+def api(tmp_path_factory):
+    """A client of a lab that has the host `pi-1`."""
+    folder = tmp_path_factory.mktemp("manual")
     with (
-        server(tmp_path / "home", "serve") as lab,
-        started(tmp_path / "host", "worker", "--name", "pi-1", ONNXLAB_URL=lab.url),
+        server(folder / "home", "serve") as lab,
+        started(folder / "host", "worker", "--name", "pi-1", ONNXLAB_URL=lab.url),
+        httpx.Client(base_url=f"{lab.url}/api/v1", timeout=600, trust_env=False) as api,
     ):
-        lab.run = lambda *words: onnxlab(tmp_path / "client", *words, ONNXLAB_URL=lab.url)
-        eventually(lambda: "pi-1" in lab.run("hosts").stdout)
-        yield lab
+        api.lab_url = lab.url
+        eventually(lambda: "pi-1" in api.get("/hosts").text)
+        yield api
 
 
-@pytest.mark.parametrize(
-    "page", [name for name in PAGES if any(map(is_run, commands(PAGES[name])))]
-)
-def test_the_commands_of_a_page_run(page, lab, tmp_path):
-    lay_out(tmp_path)
-    quick = (tmp_path / "model.onnx", "--effort", "quick", "--branch", "main", "--format", "json")
+@pytest.fixture(scope="module")
+def placeholders(api, tmp_path_factory):
+    """The values of the variables in the manual, once the names in it have their baselines."""
+    lay_out(folder := tmp_path_factory.mktemp("files"))
+    model = {"model": ("model.onnx", (folder / "model.onnx").read_bytes())}
     for name in ("detector", "encoder"):
-        if name in PAGES[page] or name == "detector":
-            run = json.loads(lab.run("check", *quick, "--name", name).stdout)
-    ids = dict.fromkeys(("MODEL", "MODEL_ID", "OLD_ID", "NEW_ID"), run["model"]["id"])
-    ids |= {
-        "ID": run["id"],
-        "RUN": run["id"],
+        form = {"name": name, "branch": "main", "spec": json.dumps(QUICK)}
+        run = api.post("/checks?wait=500", data=form, files=model).raise_for_status().json()
+    return {
+        **dict.fromkeys(("MODEL", "MODEL_ID", "OLD_ID", "NEW_ID"), run["model"]["id"]),
+        **dict.fromkeys(("ID", "RUN"), run["id"]),
+        "RESULT_ID": run["results"][0]["id"],
         "BRANCH": "topic",
         "COMMIT": "1",
         "PULL_REQUEST": "7",
     }
-    variables = environment(tmp_path / "client", ONNXLAB_URL=lab.url, **ids)
+
+
+def cancel_open_runs(api):
+    """Some commands only queue a run, behind which the next command would wait."""
+    for run in api.get("/runs?state=open").raise_for_status().json()["runs"]:
+        api.post(f"/runs/{run['id']}/cancel")
+
+
+@pytest.mark.parametrize("page", COMMANDS)
+def test_the_commands_of_a_page_run(page, api, placeholders, tmp_path):
+    lay_out(tmp_path)
+    variables = environment(tmp_path / "client", ONNXLAB_URL=api.lab_url, **placeholders)
     variables["PATH"] = f"{Path(ONNXLAB).parent}:{variables['PATH']}"
-    for command in filter(is_run, commands(PAGES[page])):
-        script = QUICKLY + re.sub(r"(?<= )RUN\b", variables["RUN"], command)
+    for command in COMMANDS[page]:
+        script = CURL + re.sub(r"(?<= )RUN\b", variables["RUN"], quickly(command))
         options = {"capture_output": True, "text": True, "timeout": 600}
         done = subprocess.run(["bash", "-c", script], cwd=tmp_path, env=variables, **options)
         assert done.returncode == 0, f"{command}\n{done.stdout}\n{done.stderr}"
-        variables["RUN"] = (
-            re.findall(r"^Run (\w+)$", done.stdout, re.MULTILINE) or [variables["RUN"]]
-        )[0]
+        if run := re.search(r"^Run (\w+)$", done.stdout, re.MULTILINE):
+            variables["RUN"] = run[1]
+        cancel_open_runs(api)
