@@ -30,6 +30,13 @@ NET = """g (float[batch,3,sequence,224] image) => (float[batch,8] y) {
     p = GlobalAveragePool(image)  f = Flatten(p)  y = MatMul(f, w) }"""
 NODE = "/encoder/layer.0/output/dense/MatMul"
 QUICK = {"effort": "quick", "levels": ["all"], "threads": [1]}
+NOT_TUNED = {
+    "session.intra_op.allow_spinning": "1",
+    "session.set_denormal_as_zero": "0",
+    "session.disable_prepacking": "0",
+    "enable_mem_pattern": "1",
+}
+"""A tuning does not vary an option that its spec sets, so these shorten its search."""
 CURL = """curl() { command curl --fail-with-body --silent --noproxy '*' "$@"; }; """
 
 
@@ -61,8 +68,12 @@ def quickly(command):
         command += f" --level {level}" * ("--level" not in command)
         command += " --threads 1" * ("--threads" not in command)
         command += " --duration 0.2" * bool(re.search("--streams|--changing-shapes", command))
+        if command.startswith("onnxlab tune "):
+            command += " --dim batch=1,2" * ("throughput" in command)
+            command += "".join(f" --session-option {key}={to}" for key, to in NOT_TUNED.items())
     elif spec := re.search(r"'spec=(.*?)'", command):
-        command = command.replace(spec[1], json.dumps(QUICK | json.loads(spec[1])))
+        options = {"session_options": NOT_TUNED} if "/tunings" in command else {}
+        command = command.replace(spec[1], json.dumps(QUICK | options | json.loads(spec[1])))
     elif "/api/v1/checks" in command:
         command = command.replace(" -F ", f" -F 'spec={json.dumps(QUICK)}' -F ", 1)
     return command
