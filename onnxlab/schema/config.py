@@ -68,7 +68,9 @@ class SessionChoices(Document):
 
     def config_on(self, runtime: str) -> "Config":
         """Return the configuration that makes these choices on a runtime."""
-        return Config(runtime=runtime, **{k: getattr(self, k) for k in SessionChoices.model_fields})
+        choices = {key: getattr(self, key) for key in SessionChoices.model_fields}
+        # Not validated, since a newer lab's reply may hold a level that this version lacks.
+        return Config.model_construct(runtime=runtime, **choices)
 
 
 class Config(SessionChoices):
