@@ -35,6 +35,7 @@ NOT_TUNED = {
     "session.set_denormal_as_zero": "0",
     "session.disable_prepacking": "0",
     "enable_mem_pattern": "1",
+    "execution_mode": "sequential",
 }
 """A tuning does not vary an option that its spec sets, so these shorten its search."""
 CURL = """curl() { command curl --fail-with-body --silent --noproxy '*' "$@"; }; """
