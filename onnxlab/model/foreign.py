@@ -46,7 +46,8 @@ _PLACEHOLDERS = {
         "a Git LFS pointer, not the file that it stands for",
         "Run `git lfs pull`. In CI, turn on LFS in the checkout step.",
     ),
-    rb"(?i:\s*(<!--.*?-->\s*|<\?xml[^>]*>\s*)*+<(!doctype html|html|head|body))": OtherFormat(
+    # `(?>(...)*)` means `(...)*+`, which Python before 3.11.5 (Debian 12's) can match wrongly.
+    rb"(?i:\s*(?>(<!--.*?-->\s*|<\?xml[^>]*>\s*)*)<(!doctype html|html|head|body))": OtherFormat(
         "web_page",
         "a web page (HTML) that was saved in place of the download",
         "Download it by the link to the raw file (on Hugging Face, /resolve/ and not /blob/), "
@@ -71,7 +72,7 @@ _BY_MAGIC = _PLACEHOLDERS | {
     rb"GGUF|lmgg|tjgg|fmgg": _other("a GGUF or GGML model for llama.cpp", _FROM_SOURCE),
     rb".{3}\0TFL3": _other("a TensorFlow Lite model", _FROM_TENSORFLOW.format("--tflite FILE")),
     rb"\x89HDF\r\n": _other("an HDF5 file, as Keras and TensorFlow save", _FROM_KERAS),
-    rb"\s*(#[^\n]*\n\s*)*+node\s*\{": _GRAPH_DEF,
+    rb"\s*(?>(#[^\n]*\n\s*)*)node\s*\{": _GRAPH_DEF,
     rb"saved_model_schema_version": _SAVED_MODEL,
     rb".{3}\0ET\d\d": _other("a PyTorch program for ExecuTorch", _FROM_TORCH),
     rb"[fp]trt": _other("a TensorRT engine", _FROM_SOURCE),

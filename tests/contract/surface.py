@@ -1,5 +1,6 @@
 """What programs may rely on, as a set of facts. `make contract` records today's."""
 
+import functools
 import inspect
 import json
 import sys
@@ -69,7 +70,9 @@ def _commands(command, words):
         yield from _commands(each, f"{words} {name}")
 
 
+@functools.cache
 def openapi():
+    """Return the OpenAPI document. It is shared, so copy it before changing it."""
     return json.loads(json.dumps(create_app(Mock(), exposed=False).openapi()))
 
 

@@ -1,5 +1,6 @@
 """Schemathesis against the OpenAPI document, on a lab that has some of everything."""
 
+import copy
 import gzip
 import json
 import shutil
@@ -30,7 +31,7 @@ from tests.servers import Postgres, Redis
 
 HOME = homes.FOLDER / onnxlab.__version__
 ANSWERS = json.loads(gzip.decompress((HOME / homes.ANSWERS).read_bytes()))
-SCHEMA = schemathesis.openapi.from_dict(surface.openapi())
+SCHEMA = schemathesis.openapi.from_dict(copy.deepcopy(surface.openapi()))
 OPERATIONS = {each.ok().label: each.ok() for each in SCHEMA.get_all_operations()}
 CHECKS = [
     schemathesis.checks.not_a_server_error,

@@ -33,7 +33,9 @@ def script_times(monkeypatch):
         real = context.JobContext.time
 
         def time(self, probe, cell, **arguments):
-            timing = real(self, probe, cell, **arguments)
+            # The times are replaced anyway, so the probe need not keep a processor busy for long.
+            brief = {"duration_s": min(arguments.get("duration_s", 0), 0.001), "settle_s": 0}
+            timing = real(self, probe, cell, **arguments | brief)
             took = int(
                 latency_ms(cell) * 1e6 * (1 + 0.001 * len(cell.rounds) * cell.config.threads)
             )
