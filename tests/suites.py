@@ -31,6 +31,9 @@ _SLOW_PATHS = (
     "tests/jobs/",
     "tests/lab/",
     "tests/manual/",
+    "tests/model/test_ort_format.py",
+    "tests/report/test_repeating.py",
+    "tests/verify/test_drift.py",
 )
 _QUICK_ON_SQLITE = ("tests/api/gate/test_gate.py", "tests/api/runs/test_jobs.py")
 """A sample of the API's tests, which are quick all the same unless they run on PostgreSQL."""
@@ -64,6 +67,9 @@ def _place_in_order(test):
 
 
 def pytest_configure(config):
+    for path in (*_SLOW_PATHS, *_QUICK_ON_SQLITE, *_LONGEST_FIRST):
+        if not (config.rootpath / path).exists():
+            raise pytest.UsageError(f"tests/suites.py names {path}, which does not exist.")
     for name, meaning in _SUITES.items():
         config.addinivalue_line("markers", f"{name}: {meaning}")
 
