@@ -13,7 +13,7 @@ from tests import servers
 _SUITES = {
     "quick": "needs nothing but Python; run by `make test`",
     "slow": "takes long, or needs a server or another program; run by `make test-slow`",
-    "alone": "judges real timings, so it needs an idle machine; run by `make test-alone`",
+    "alone": "needs an idle machine, mostly to judge real timings; run by `make test-alone`",
     "containers": "boots machines of its own, as root; run by `make test-containers`",
 }
 _OPT_IN_SUITES = {"gpu", "runtimes", "torch"}

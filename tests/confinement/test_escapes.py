@@ -79,6 +79,7 @@ def test_a_probes_memory_is_watched_through_bubblewrap(host, tmp_path):
         assert psutil.Process(probe.pid).memory_info().rss == pytest.approx(peak, rel=0.2)
 
 
+@pytest.mark.alone  # Other tests free room on the same disk.
 def test_a_job_that_fills_the_disk_is_ended_and_cleared_away(scene):
     done = scene.bench(stage=PROBE, act="fill", environment={"ONNXLAB_JOB_DISK_MB": "20"})
     assert "wrote more than its limit of 20 MiB" in done.said
@@ -110,6 +111,7 @@ def test_the_server_takes_no_file_that_is_not_the_uploads(scene):
     assert (scene.home / "onnxlab.db").exists()
 
 
+@pytest.mark.alone  # Other tests free room on the same disk.
 def test_room_that_others_free_does_not_hide_what_a_job_writes(tmp_path):
     def write(path, mib):
         with path.open("wb") as file:
