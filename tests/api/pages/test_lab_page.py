@@ -107,7 +107,7 @@ def test_hosts_are_ranked_for_a_target_with_their_cost_and_their_throttling(
     assert ranks(table, target="0.99") == [("", "fast", "too close to call")]
     assert table("/", "target", target="0.5")[0]["target"] == "no host meets it"
     assert ranks(table, target="2,5") == [("1", "fast", "met")]
-    assert "is no latency" in page("/", target="fast").text
+    assert "is not a latency" in page("/", target="fast").text
 
 
 def test_the_lab_shows_a_names_baseline_and_not_its_pull_requests(repo, table):
