@@ -1,6 +1,6 @@
 """The causes of a change in latency, in words."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from onnxlab.report.outline import Line, notice_line
 from onnxlab.schema.profiles import Cause
@@ -45,3 +45,10 @@ def cause_lines(name: str, comparison: Comparison) -> Iterator[Line]:
     if abs(comparison.unexplained_ms) > abs(comparison.change_ms) / 1000:
         rest = unexplained_text(comparison.unexplained_ms, comparison.causes, comparison.change_ms)
         yield Line(rest, "quiet")
+
+
+def largest_changes(named: Iterable[tuple[str, Comparison]], most: int) -> list[list[Line]]:
+    """Explain only the `most` largest changes, since configurations mostly share their causes."""
+    changed = [(name, each) for name, each in named if each.change_ms is not None]
+    changed.sort(key=lambda pair: -abs(pair[1].change_pct or 0))
+    return [lines for pair in changed[:most] if (lines := [*cause_lines(*pair)])]

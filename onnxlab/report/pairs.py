@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from onnxlab.report import cells, drift, further_metrics, inputs, outputs, paired, providers
-from onnxlab.report.causes import cause_lines
+from onnxlab.report.causes import largest_changes
 from onnxlab.report.cells import NO_NUMBER
 from onnxlab.report.groups import ResultGroup
 from onnxlab.report.outline import Line, Part, Section, small_print
@@ -143,13 +143,6 @@ def _detectable_changes(pairs: list[_Pair]) -> Iterator[Line]:
             yield Line(f"{pair.name}: a change of {size} would have been seen nine times in ten.")
 
 
-def _causes(pairs: list[_Pair]) -> list[list[Line]]:
-    """Explain only the largest changes, since configurations mostly share their causes."""
-    changed = [(p.name, p.latency) for p in pairs if p.latency and p.latency.change_ms is not None]
-    changed.sort(key=lambda each: -abs(each[1].change_pct or 0))
-    return [[*cause_lines(name, comparison)] for name, comparison in changed[:_MOST_EXPLAINED]]
-
-
 def _remarks(run: Run, results: list[Result]) -> Iterator[Line]:
     """Yield each side's errors and warnings, but not the reference's that the candidate shares."""
     said: set[Line] = set()
@@ -187,10 +180,11 @@ def _reference_name(run: Run) -> str:
 def sections(run: Run, group: ResultGroup) -> list[Section]:
     pairs = list(_pairs(run, group.results))
     notes = [*_detectable_changes(pairs), *_remarks(run, group.results)]
+    causes = largest_changes(((p.name, p.latency) for p in pairs if p.latency), _MOST_EXPLAINED)
     costs = _costs_table(run, pairs)
     legend = small_print(*inputs.describe(group.scenario), *_legend(run, pairs, group.results))
     details: list[Part] = [costs if costs.header[1:] else [], legend]
     return [
-        Section(group.title, [_speed_table(run, pairs), *_causes(pairs), notes]),
+        Section(group.title, [_speed_table(run, pairs), *causes, notes]),
         Section("Load time, memory and inputs", details, folded=True),
     ]

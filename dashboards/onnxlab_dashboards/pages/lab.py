@@ -120,15 +120,15 @@ def lab_page(
     if found:
         about = "Each figure is from the best configuration with correct outputs, by its latest "
         about += "undisturbed result. "
-        about += "A row has one version, one set of inputs and one treatment of host copies. "
+        about += "A row is one version on one set of inputs, with or without host copies. "
         about += LAB_METRICS[metric].lab_note
         parts += [*[heat_map.LEGEND] * (len(grid.pools) > 1), small_print(about)]
     parts.append(older)
     panels = [*_alerts_and_queue(lab, caller)]
     panels += [Panel("filters", "", [_filters(request, choices, metric)])] * measured
     if (target_ms := _target_ms(target)) and found:
-        about = "A host meets it if the whole 95% interval of its median does. Those that take "
-        about += f"jobs are ranked by {metric}. Hosts are measured apart, so those within "
+        about = "A host meets the target if the whole 95% interval of its median does. Hosts that "
+        about += f"take jobs are ranked by {metric}. Hosts are measured apart, so those within "
         about += f"{DRIFT_BETWEEN_RUNS:g}x of each other are tied."
         title = f"Hosts that meet {target_ms:g} ms"
         ranking = latency_target.ranking(grid, target_ms)

@@ -78,9 +78,11 @@ def _names_table(found: list[NameInfo]) -> Table:
         own = [
             [
                 Cell(each.target_branch),
-                naming.commit(each.baseline),
+                naming.commit(each.baseline.commit, each.baseline.repository),
                 cells.when(each.baseline.baseline_since),
-                naming.commit(each.pinned) if each.pinned else Cell(ABSENT),
+                naming.commit(each.pinned.commit, each.pinned.repository)
+                if each.pinned
+                else Cell(ABSENT),
             ]
             for each in info.baselines
         ]

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from onnxlab.report import cells, drift, paired
-from onnxlab.report.causes import cause_lines
+from onnxlab.report.causes import largest_changes
 from onnxlab.report.cells import href
 from onnxlab.report.outline import Line
 from onnxlab.report.table import Cell, Table, Tone
@@ -124,11 +124,5 @@ def other_outputs(pairs: Sequence[Pair]) -> Iterator[Line]:
 
 
 def causes(pairs: Sequence[Pair]) -> list[list[Line]]:
-    """Explain the largest changes."""
-    changed = [pair for pair in pairs if pair.comparison.change_ms is not None]
-    changed.sort(key=lambda pair: -abs(pair.comparison.change_pct or 0))
-    found = (
-        [*cause_lines(f"{naming.configuration(p.candidate)} on {p.candidate.host}", p.comparison)]
-        for p in changed[:_MOST_EXPLAINED]
-    )
-    return [lines for lines in found if lines]
+    names = (f"{naming.configuration(p.candidate)} on {p.candidate.host}" for p in pairs)
+    return largest_changes(zip(names, (p.comparison for p in pairs), strict=True), _MOST_EXPLAINED)

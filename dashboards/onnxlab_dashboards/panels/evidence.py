@@ -42,7 +42,7 @@ def result_page(run: Run, result: Result, tab: str, panels: list[Panel]) -> Page
 
 
 def _figure(value: float | None, unit: str, interval: tuple[float, float] | None = None) -> Cell:
-    note = f"{figure(interval[0])} to {figure(interval[1])}" if interval else ""
+    note = naming.interval_text(*interval) if interval else ""
     return Cell("withheld" if value is None else f"{figure(value)} {unit}", note=note)
 
 

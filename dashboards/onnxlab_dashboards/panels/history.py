@@ -7,7 +7,7 @@ from onnxlab.report import series as series_report
 from onnxlab.report.cells import href
 from onnxlab.report.table import Cell, Table
 from onnxlab.report.verdict import short_commit
-from onnxlab.schema.names import Version, commit_url
+from onnxlab.schema.names import Version
 from onnxlab.schema.series import ChangePoint, Point, SeriesHistory
 from onnxlab.schema.wording import ABSENT, figure, local_time
 from onnxlab_dashboards import charts
@@ -30,7 +30,7 @@ def versions_table(versions: Sequence[Version], baselines: Mapping[str, Version]
         rows.append(
             [
                 cells.when(each.created_at, href("runs", each.run)),
-                naming.commit(each),
+                naming.commit(each.commit, each.repository),
                 Cell(each.branch or ABSENT, note=pull),
                 naming.state(each.outcome or "running", "accepted" * each.accepted),
                 Cell(role or ABSENT, tone="best" if role == "baseline" else "quiet"),
@@ -119,11 +119,7 @@ def points_table(history: SeriesHistory, repositories: Mapping[str | None, str |
             cells.when(each.at, href("runs", each.run)),
             cells.number(each.p50_ms, url=href("results", each.result)),
             *(cells.number(each.p50_low_ms), cells.number(each.p50_high_ms)),
-            Cell(
-                short_commit(each.commit or ABSENT),
-                each.commit,
-                commit_url(repositories.get(each.commit), each.commit) or "",
-            ),
+            naming.commit(each.commit, repositories.get(each.commit)),
             *(Cell(each.source), Cell(each.host)),
             Cell("; ".join(series_report.remarks(history, each)) or ABSENT, tone="quiet"),
         ]

@@ -11,7 +11,7 @@ from onnxlab.runtimes.sessions import OWN_THREADS, has_own_threads
 from onnxlab.schema.config import Config
 from onnxlab.schema.input_plan import shape_text
 from onnxlab.schema.latest_results import ModelEntry, Standing
-from onnxlab.schema.names import Origin, commit_url
+from onnxlab.schema.names import commit_url
 from onnxlab.schema.results import DISTURBANCES, THROTTLING, Latency
 from onnxlab.schema.runs import RunSummary
 from onnxlab.schema.series import Conditions
@@ -47,9 +47,9 @@ def run_state(run: RunSummary) -> Cell:
     return Cell("nothing measured", tone="error") if run.nothing_measured else state(run.state)
 
 
-def commit(origin: Origin) -> Cell:
-    url = commit_url(origin.repository, origin.commit) or ""
-    return Cell(short_commit(origin.commit or ABSENT), origin.commit, url)
+def commit(sha: str | None, repository: str | None) -> Cell:
+    """Return a commit's short hash, linked to its page if the repository is known."""
+    return Cell(short_commit(sha or ABSENT), sha, commit_url(repository, sha) or "")
 
 
 def short_id(model_id: str) -> str:

@@ -260,7 +260,7 @@ def run_page(run: Run, samples: Mapping[str, Samples]) -> Page:
     if run.repeat_of:
         about.append(Cell("repeats a disturbed run", url=href("runs", run.repeat_of)))
     if run.version and run.version.commit:
-        commit = naming.commit(run.version)
+        commit = naming.commit(run.version.commit, run.version.repository)
         about.append(replace(commit, text=f"commit {commit.text}"))
     title, live_s = run.name or run.model.file_name, 0 if run.ended else _LIVE_S
     return Page(title, panels, naming.run_state(run), about, live_s=live_s)
