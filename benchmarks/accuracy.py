@@ -22,8 +22,8 @@ from common import SQUEEZENET, print_host, write_chain
 from onnxlab.inputs.generate import generate
 from onnxlab.jobs.job import measure_job
 from onnxlab.model.bundle import Bundle, open_bundle
-from onnxlab.runtimes.installed import Host, this_host
-from onnxlab.schema.job_request import resolve
+from onnxlab.runtimes.measuring_host import Host, this_host
+from onnxlab.schema.job_request import resolve_request
 from onnxlab.schema.results import Measurement, Progress
 from onnxlab.schema.spec import Spec
 from onnxlab.stats.intervals import geometric_mean
@@ -83,7 +83,9 @@ class BareLoop(Observer):
 
 
 def measure(bundle: Bundle, host: Host, observer: Observer, **spec: object) -> Measurement:
-    order = resolve(Spec(providers="cpu", levels="all", **spec), host.profile, host.runtime_infos)
+    order = resolve_request(
+        Spec(providers="cpu", levels="all", **spec), host.profile, host.runtime_infos
+    )
     return measure_job(bundle, order, host, observer)
 
 

@@ -26,9 +26,9 @@ from onnxlab.errors import OnnxlabError
 from onnxlab.gate.wording import output_remarks
 from onnxlab.inputs.samples.finding import find_samples
 from onnxlab.inputs.samples.loading import load_samples
-from onnxlab.model.load import load_graph
+from onnxlab.model.reading import read_proto
 from onnxlab.probe.runner import Runner
-from onnxlab.probe.session import CPU, Opener
+from onnxlab.probe.session import CPU, SessionOpener
 from onnxlab.probe.values import read_values, write_values
 from onnxlab.schema.spec import Spec
 from onnxlab.verify.outputs import References, check_outputs
@@ -60,7 +60,7 @@ def write_case(case, folder):
 def outputs_at(level, path, feeds, scratch):
     """Those of one session, call after call. They pass through a file, as a probe's do."""
     write_values(scratch, feeds)
-    runner = Runner(Opener(str(path), CPU, level, threads=1).open(), read_values(scratch))
+    runner = Runner(SessionOpener(str(path), CPU, level, threads=1).open(), read_values(scratch))
     while True:
         write_values(scratch, runner.outputs())
         yield read_values(scratch)
@@ -68,7 +68,7 @@ def outputs_at(level, path, feeds, scratch):
 
 def judge(folder, scratch):
     """The verdict at level `all`, and the reasons for it."""
-    model = load_graph(path := folder / "model.onnx")
+    model = read_proto(path := folder / "model.onnx")
     try:
         samples = load_samples(find_samples([folder]), model, Spec()).samples
     except OnnxlabError as error:

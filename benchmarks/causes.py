@@ -19,8 +19,8 @@ from planted import Editor
 
 from onnxlab.jobs.job import measure_job
 from onnxlab.model.bundle import open_bundle
-from onnxlab.runtimes.installed import Host, this_host
-from onnxlab.schema.job_request import Contest, Terms, resolve
+from onnxlab.runtimes.measuring_host import Host, this_host
+from onnxlab.schema.job_request import ComparisonRequest, ReferenceTerms, resolve_request
 from onnxlab.schema.results import Comparison
 from onnxlab.schema.spec import Spec
 
@@ -53,8 +53,8 @@ CASES = [
 
 def compare(host: Host, base: Path, candidate: Path) -> Comparison:
     spec = Spec(providers="cpu", levels="all", threads=1)
-    contest = Contest(rivals={"base": Terms(threshold_pct=spec.threshold_pct)})
-    order = resolve(spec, host.profile, host.runtime_infos, contest)
+    contest = ComparisonRequest(rivals={"base": ReferenceTerms(threshold_pct=spec.threshold_pct)})
+    order = resolve_request(spec, host.profile, host.runtime_infos, contest)
     rivals = {"base": open_bundle(base)}
     return measure_job(open_bundle(candidate), order, host, rivals=rivals).comparisons[0]
 

@@ -11,12 +11,12 @@ import onnx
 from common import SQUEEZENET, print_host, write_chain
 from scipy import stats
 
-from onnxlab.host.allowance import allowed_cpus
 from onnxlab.host.confinement.sandbox import Sandbox
 from onnxlab.host.operating_system import SYSTEM
+from onnxlab.host.resources import allowed_cpus
 from onnxlab.probe.values import write_values
-from onnxlab.runtimes.installed import this_host
-from onnxlab.runtimes.probe_process import Bounds, Probe
+from onnxlab.runtimes.measuring_host import this_host
+from onnxlab.runtimes.probe_process import Probe, ProbeBounds
 
 TURNS = 24
 TURN_NS = 15_000_000
@@ -73,7 +73,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder, runtime = Path(name), host.runtimes["default"]
         chain = write_chain(folder / "chain.onnx", 20)
-        free = Bounds(folder, 60, 2**33, lambda: None)
+        free = ProbeBounds(folder, 60, 2**33, lambda: None)
         confined = replace(free, sandbox=Sandbox(host.confinement.method, (SQUEEZENET,)))
         for model, threads in ((chain, 1), (SQUEEZENET, 1), (SQUEEZENET, 2)):
             write_feed(model, feed := folder / "feed")

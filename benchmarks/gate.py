@@ -28,8 +28,8 @@ from gate_report import print_report
 from onnxlab.inputs.generate import generate
 from onnxlab.jobs.job import measure_job
 from onnxlab.model.bundle import open_bundle
-from onnxlab.runtimes.installed import Host, this_host
-from onnxlab.schema.job_request import Contest, Terms, resolve
+from onnxlab.runtimes.measuring_host import Host, this_host
+from onnxlab.schema.job_request import ComparisonRequest, ReferenceTerms, resolve_request
 from onnxlab.schema.spec import Spec
 from onnxlab.timing.host_lock import host_lock
 from onnxlab.timing.progress import Observer
@@ -102,8 +102,10 @@ class Bench:
 
     def measure(self, candidate: Path, base: Path | None = None, **settings: object):
         spec = Spec(providers="cpu", levels="all", **settings)
-        contest = base and Contest(rivals={"base": Terms(threshold_pct=spec.threshold_pct)})
-        order = resolve(spec, self.host.profile, self.host.runtime_infos, contest)
+        contest = base and ComparisonRequest(
+            rivals={"base": ReferenceTerms(threshold_pct=spec.threshold_pct)}
+        )
+        order = resolve_request(spec, self.host.profile, self.host.runtime_infos, contest)
         rivals = {"base": open_bundle(base)} if base else {}
         return measure_job(open_bundle(candidate), order, self.host, rivals=rivals)
 

@@ -18,10 +18,10 @@ from common import print_host
 from onnxlab.inputs.overrides import sweep
 from onnxlab.inputs.planner import plan_inputs
 from onnxlab.model.bundle import open_bundle
-from onnxlab.model.graph import signature
-from onnxlab.model.load import load_graph
-from onnxlab.runtimes.installed import Host, this_host
-from onnxlab.runtimes.probe_process import Bounds
+from onnxlab.model.protos import signature
+from onnxlab.model.reading import read_proto
+from onnxlab.runtimes.measuring_host import Host, this_host
+from onnxlab.runtimes.probe_process import ProbeBounds
 from onnxlab.timing.context import JobContext
 from onnxlab.timing.feeding.trial_session import open_trials
 
@@ -32,10 +32,10 @@ def plan(path: Path, host: Host) -> float:
     bundle = open_bundle(path)
     with tempfile.TemporaryDirectory() as folder:
         context = JobContext(
-            host, bundle.graph_path, Bounds(Path(folder), 300, 2**34, lambda: None)
+            host, bundle.graph_path, ProbeBounds(Path(folder), 300, 2**34, lambda: None)
         )
         start = time.perf_counter()
-        model = load_graph(bundle.graph_path)
+        model = read_proto(bundle.graph_path)
         with open_trials(context, bundle) as session:
             found = session.plan(model, sweep(signature(model), {}, {}))
         seconds = time.perf_counter() - start

@@ -16,12 +16,12 @@ import planted
 from common import print_host
 
 from onnxlab.inspection.analysis import ModelFiles, analyse, node_costs
-from onnxlab.jobs.calibration.calibration import calibrate
+from onnxlab.jobs.calibration.peaks import calibrate
 from onnxlab.jobs.job import measure_job
 from onnxlab.model.bundle import Bundle, open_bundle
-from onnxlab.runtimes.installed import Host, this_host
+from onnxlab.runtimes.measuring_host import Host, this_host
 from onnxlab.schema.inspection import NodeCost
-from onnxlab.schema.job_request import resolve
+from onnxlab.schema.job_request import resolve_request
 from onnxlab.schema.profiles import Kernel, Profile
 from onnxlab.schema.results import Result
 from onnxlab.schema.spec import Spec
@@ -54,7 +54,7 @@ def confirmed_share(bundle: Bundle, result: Result, profile: Profile) -> float |
 def report(host: Host, path: Path) -> None:
     bundle, threads = open_bundle(path), sorted({1, host.profile.default_threads})
     spec = Spec(providers="cpu", levels="all", threads=threads, effort="quick", profile=True)
-    found = measure_job(bundle, resolve(spec, host.profile, host.runtime_infos), host)
+    found = measure_job(bundle, resolve_request(spec, host.profile, host.runtime_infos), host)
     profiles = [found.profiles[result.id] for result in found.results]
     kernels = [kernel for profile in profiles for kernel in profile.kernels]
     confirmed = confirmed_share(bundle, found.results[0], profiles[0])

@@ -8,12 +8,12 @@ The probe is fake: each of its calls keeps a CPU busy for 5 ms.
 import time
 
 from onnxlab.jobs.load.arrivals import find_highest_rate, measure_arrivals
-from onnxlab.jobs.load.target import ALLOTMENTS
+from onnxlab.jobs.load.cell_under_load import LOAD_TEST_BUDGETS
 from onnxlab.probe.traffic import Traffic
 from tests import queues
 
 SERVICE_MS, REQUESTS, BOUND_MS = 5, 8000, 25
-NORMAL = ALLOTMENTS["normal"]
+NORMAL = LOAD_TEST_BUDGETS["normal"]
 
 
 def serve():

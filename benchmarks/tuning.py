@@ -16,15 +16,15 @@ from pathlib import Path
 
 from common import SQUEEZENET, print_host
 
-from onnxlab.host.allowance import free_memory_bytes
+from onnxlab.host.resources import free_memory_bytes
 from onnxlab.jobs.job import measure_job
 from onnxlab.jobs.tuning.job import FINAL_BUDGETS, SEARCH_BUDGETS
 from onnxlab.jobs.tuning.space import Space
-from onnxlab.model.load import load_graph
+from onnxlab.model.reading import read_proto
 from onnxlab.model.sources import open_model
-from onnxlab.providers.names import CPU
-from onnxlab.runtimes.installed import this_host
-from onnxlab.runtimes.probe_process import Bounds
+from onnxlab.providers.catalog import CPU
+from onnxlab.runtimes.measuring_host import this_host
+from onnxlab.runtimes.probe_process import ProbeBounds
 from onnxlab.schema.config import Config
 from onnxlab.schema.job_request import resolve_tuning
 from onnxlab.schema.spec import Spec
@@ -84,9 +84,9 @@ def judge(host, bundle, folder):
     winner = next(each for each in found.results if each.id == found.tuning.winner)
 
     context = JobContext(
-        host, bundle.graph_path, Bounds(folder, 300, free_memory_bytes(), lambda: None)
+        host, bundle.graph_path, ProbeBounds(folder, 300, free_memory_bytes(), lambda: None)
     )
-    model = load_graph(bundle.graph_path)
+    model = read_proto(bundle.graph_path)
     under_test = ModelUnderTest(bundle, model, plan_feeds(context, bundle, model, order, None), [])
     space = Space(order.settings, order.tuning, host.profile, {0: 1})
     ranked = sweep(under_test, space)

@@ -16,8 +16,8 @@ from common import SQUEEZENET, print_host, write_chain
 
 from onnxlab.jobs.job import measure_job
 from onnxlab.model.bundle import open_bundle
-from onnxlab.runtimes.installed import this_host
-from onnxlab.schema.job_request import resolve
+from onnxlab.runtimes.measuring_host import this_host
+from onnxlab.schema.job_request import resolve_request
 from onnxlab.schema.spec import Spec, parse_spec
 from onnxlab.stats.change_points import MIN_HISTORY, History, threshold_pct
 from tests.replay import replay
@@ -34,7 +34,7 @@ def record(path: Path, points: int) -> None:
     print_host()
     host = this_host("benchmark")
     spec = parse_spec({"providers": "cpu", "levels": "all", "threads": 1})
-    order = resolve(spec, host.profile, host.runtime_infos)
+    order = resolve_request(spec, host.profile, host.runtime_infos)
     with tempfile.TemporaryDirectory() as folder:
         models = {"chain": write_chain(Path(folder, "chain.onnx"), 100), "squeezenet": SQUEEZENET}
         series: dict[str, list[float]] = {name: [] for name in models}

@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from onnxlab.runtimes.installed import this_host
+from onnxlab.runtimes.measuring_host import this_host
 from onnxlab.schema.results import DISTURBANCES
 from tests import graphs
 from tests.planning import plan_file

@@ -7,7 +7,7 @@ from decimal import Decimal, localcontext
 
 from scipy.optimize import brentq
 
-from onnxlab.jobs.load.target import Allotment, LoadTarget
+from onnxlab.jobs.load.cell_under_load import CellUnderLoad, LoadTestBudget
 from onnxlab.probe.traffic import Traffic
 
 
@@ -27,8 +27,8 @@ def target_of(traffic, service_s, rounds, duration_s, longest_s=0):
     def ask(kind, expected_s, **arguments):
         return getattr(traffic, kind)(**arguments)
 
-    allotment = Allotment(rounds, duration_s, max(duration_s, longest_s))
-    return LoadTarget(lambda stage: contextlib.nullcontext(ask), service_s, allotment)
+    allotment = LoadTestBudget(rounds, duration_s, max(duration_s, longest_s))
+    return CellUnderLoad(lambda stage: contextlib.nullcontext(ask), service_s, allotment)
 
 
 def fixed_service(service_s, rounds=5, duration_s=100, longest_s=0):

@@ -5,7 +5,12 @@ from datetime import UTC, datetime
 from onnxlab.jobs.job import measure_job
 from onnxlab.jobs.run_document import JobRecord, assemble_run
 from onnxlab.model.bundle import open_bundle
-from onnxlab.schema.job_request import Contest, Terms, resolve, resolve_tuning
+from onnxlab.schema.job_request import (
+    ComparisonRequest,
+    ReferenceTerms,
+    resolve_request,
+    resolve_tuning,
+)
 from onnxlab.schema.manifest import ModelRef
 from onnxlab.schema.runs import Run
 from onnxlab.schema.spec import parse_spec
@@ -16,14 +21,16 @@ QUICK = {"effort": "quick", "levels": "all", "threads": 1}
 
 
 def measure_on(host, path, observer=None, samples=None, **spec):
-    request = resolve(parse_spec(QUICK | spec), host.profile, host.runtime_infos)
+    request = resolve_request(parse_spec(QUICK | spec), host.profile, host.runtime_infos)
     return measure_job(open_bundle(path), request, host, observer, samples)
 
 
 def compare_on(host, base, candidate, samples=None, terms=None, **spec):
     spec = parse_spec(QUICK | spec)
-    comparison = Contest(rivals={"base": Terms(threshold_pct=spec.threshold_pct, **terms or {})})
-    request = resolve(spec, host.profile, host.runtime_infos, comparison)
+    comparison = ComparisonRequest(
+        rivals={"base": ReferenceTerms(threshold_pct=spec.threshold_pct, **terms or {})}
+    )
+    request = resolve_request(spec, host.profile, host.runtime_infos, comparison)
     rivals = {"base": open_bundle(base)}
     return measure_job(open_bundle(candidate), request, host, samples=samples, rivals=rivals)
 

@@ -8,7 +8,7 @@ from ipaddress import IPv4Network, IPv6Network
 from onnxlab.schema.tokens import Role
 from onnxlab_api.access.keys import Keys
 from onnxlab_api.access.rates import Rates, TokenUses
-from onnxlab_api.models.parser_queue import ParserTurns
+from onnxlab_api.models.parser_queue import ParserQueue
 from onnxlab_api.monitoring.result_summaries import ResultSummaries
 from onnxlab_api.runs.events import RunWaiters
 from onnxlab_db.database import Database
@@ -74,7 +74,7 @@ class Lab:
     """Each project's share of the store. With None, it follows from the disk's size."""
     allow_unconfined: bool = False
     """Whether other people's models are parsed on a machine that cannot confine the parser."""
-    parser_turns: ParserTurns = field(default_factory=ParserTurns)
+    parser_queue: ParserQueue = field(default_factory=ParserQueue)
     rates: Rates = field(default_factory=Rates)
     token_uses: TokenUses = field(default_factory=TokenUses)
     run_waiters: RunWaiters = field(default_factory=RunWaiters)

@@ -12,7 +12,7 @@ from onnxlab.errors import UnreachableError
 from onnxlab_api.access import tokens
 from onnxlab_api.alerts import outbox
 from onnxlab_api.context import Lab
-from onnxlab_api.gate import checks
+from onnxlab_api.gate import service as gate_service
 from onnxlab_api.hosts import enrolment
 from onnxlab_api.models import retention
 from onnxlab_api.runs import reaper, repeats
@@ -60,7 +60,7 @@ def running_periodic_tasks(lab: Lab) -> Iterator[None]:
     start(tokens.save_uses, _every(_SAVE_USES_EVERY_S))
     for task in (tokens.withdraw_stale_logins, enrolment.withdraw_revoked_logins):
         start(task, _every(lease_s))
-    for task in (checks.queue_rechecks, repeats.queue_due, remeasuring.queue_due):
+    for task in (gate_service.queue_rechecks, repeats.queue_due, remeasuring.queue_due):
         start(task, _every(lease_s / 6))
     try:
         yield

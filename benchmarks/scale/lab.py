@@ -13,7 +13,7 @@ import psycopg
 import redis
 
 from benchmarks.common import write_chain
-from onnxlab.runtimes.installed import this_host
+from onnxlab.runtimes.measuring_host import this_host
 from onnxlab.schema.host_profile import HostProfile
 from onnxlab.schema.manifest import Manifest
 from onnxlab.schema.protocol import LEASE_HEADER, PROTOCOL_VERSION

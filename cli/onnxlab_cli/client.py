@@ -130,8 +130,8 @@ class Client:
                 report(run)
                 run = self._patiently(partial(self.get, run.id, every_s))
         except KeyboardInterrupt:
-            from onnxlab.report.fragment import sections_to_plain
-            from onnxlab.report.tuning import unfinished_search
+            from onnxlab.report.runs.tuning import unfinished_search
+            from onnxlab.report.writers.notebook import sections_to_plain
 
             with contextlib.suppress(OnnxlabError):
                 run = self.cancel(run.id)

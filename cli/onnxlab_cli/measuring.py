@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NoReturn
 import typer
 
 from onnxlab_cli import exits
-from onnxlab_cli.options import ReportFlags
+from onnxlab_cli.flags.options import ReportFlags
 from onnxlab_cli.reports import Reports
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ def measure(
     tuning: bool = False,
 ) -> NoReturn:
     """Open the models, follow the run that `submit` starts, report it, and exit with its status."""
-    from onnxlab_cli.embedded import find_lab
+    from onnxlab_cli.server.embedded import find_lab
     from onnxlab_cli.settings import load_settings
 
     with find_lab(load_settings(), worker=True, wait_s=wait_s) as connect:

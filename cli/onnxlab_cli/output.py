@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable
 
-from onnxlab.report.csv_text import rows_to_csv
-from onnxlab.report.markdown import sections_to_markdown
-from onnxlab.report.outline import Section
+from onnxlab.report.sections import Section
 from onnxlab.report.table import Table
-from onnxlab.report.text import write_sections
+from onnxlab.report.writers.csv_text import rows_to_csv
+from onnxlab.report.writers.markdown import sections_to_markdown
+from onnxlab.report.writers.terminal import write_sections
 from onnxlab.schema.document import Document
-from onnxlab_cli.options import Format
+from onnxlab_cli.flags.options import Format
 
 
 def _rows_in(sections: list[Section]) -> Iterable[Iterable[object]]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from onnxlab.errors import InputError, choices_hint
-from onnxlab_cli.options import ReportFlags
+from onnxlab_cli.flags.options import ReportFlags
 
 if TYPE_CHECKING:
     from onnxlab.report.formats import ReportFormat
@@ -76,8 +76,8 @@ class Reports:
 
     def _print(self, run: "Run") -> None:
         from onnxlab.report.formats import render
-        from onnxlab.report.text import write_run
-        from onnxlab.report.verdict import headline
+        from onnxlab.report.runs.verdict import headline
+        from onnxlab.report.writers.terminal import write_run
         from onnxlab_cli.terminal import print_error, print_note
 
         if self._form == "text":

@@ -9,7 +9,7 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
-from onnxlab.report.listings import time_left, waiting_text
+from onnxlab.report.lab.listings import time_left, waiting_text
 from onnxlab.schema.results import Progress
 from onnxlab.schema.runs import Job, Run
 from onnxlab.schema.wording import printable

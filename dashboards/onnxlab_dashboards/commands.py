@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from onnxlab.report.run_outline import report_of
+from onnxlab.report.runs.kinds import report_of
 from onnxlab.schema.config import AXES
 from onnxlab.schema.input_plan import shape_text
 from onnxlab.schema.runs import Kind

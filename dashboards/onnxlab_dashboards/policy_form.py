@@ -6,7 +6,7 @@ from typing import Any
 import yaml
 
 from onnxlab.errors import InputError
-from onnxlab.report import further_metrics
+from onnxlab.report.results import further_metrics
 from onnxlab.schema.metrics import BUDGET_METRICS
 from onnxlab.schema.names import NameInfo
 from onnxlab.schema.spec import Spec, parse_spec

@@ -15,8 +15,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from onnxlab.errors import NotFoundError
-from onnxlab.report.csv_text import table_to_csv
 from onnxlab.report.table import Cell, Table
+from onnxlab.report.writers.csv_text import table_to_csv
 from onnxlab.schema.wording import ABSENT, printable
 from onnxlab_api.access.permissions import GUEST
 from onnxlab_dashboards.messages import without_flags

@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl
 from fastapi import FastAPI, Request, Response
 
 from onnxlab.errors import OnnxlabError
-from onnxlab.report.outline import Line, small_print
+from onnxlab.report.sections import Line, small_print
 from onnxlab_api.access.permissions import UnauthenticatedError
 from onnxlab_api.web.guard import refusal, wants_page
 from onnxlab_dashboards import assets, messages

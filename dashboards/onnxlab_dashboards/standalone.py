@@ -8,9 +8,9 @@ from urllib.parse import quote
 
 from markupsafe import Markup
 
-from onnxlab.report.csv_text import table_to_csv
-from onnxlab.report.outline import Code
-from onnxlab.schema.results import Samples
+from onnxlab.report.sections import Code
+from onnxlab.report.writers.csv_text import table_to_csv
+from onnxlab.schema.results import RawTimings
 from onnxlab.schema.runs import Run
 from onnxlab_dashboards import assets
 from onnxlab_dashboards.panels.run import run_page
@@ -29,7 +29,7 @@ def _script_hash(text: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
 
 
-def to_report(run: Run, samples: Mapping[str, Samples]) -> str:
+def to_report(run: Run, samples: Mapping[str, RawTimings]) -> str:
     """Return a run's page as one file. `samples` holds the timings of the `charted` results."""
     page = run_page(run, samples)
     kinds = {type(part) for panel in page.panels for part in panel.parts}

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from onnxlab.report.outline import Code, Line, Section
+from onnxlab.report.sections import Code, Line, Section
 from onnxlab.report.table import Cell, Table
 
 Figure = dict[str, Any]

@@ -9,11 +9,11 @@ from onnxlab.explain.causes import Attribution
 from onnxlab.explain.kernel_groups import total_ms
 from onnxlab.explain.recording import Recording
 from onnxlab.explain.work import is_int8
-from onnxlab.providers.names import CPU
+from onnxlab.providers.catalog import CPU
 from onnxlab.schema.document import Notice
 from onnxlab.schema.metrics import Estimate
 from onnxlab.schema.profiles import Profile
-from onnxlab.schema.results import Result, Samples
+from onnxlab.schema.results import RawTimings, Result
 from onnxlab.schema.wording import counted, figure
 from onnxlab.stats import figures
 from onnxlab.stats.verdicts import judge
@@ -111,7 +111,7 @@ def _on_threads(few: Result, many: Result, ratio: Estimate, times: str) -> Notic
 
 
 def across_cells(
-    results: list[Result], samples: Mapping[str, Samples], threshold_pct: float
+    results: list[Result], samples: Mapping[str, RawTimings], threshold_pct: float
 ) -> Iterator[tuple[Result, Notice]]:
     """Advise on the level, copies and threads, from interleaved cells that differ only in that.
 

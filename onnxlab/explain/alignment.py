@@ -13,9 +13,9 @@ from typing import TypeVar
 from onnxlab.explain.comparable_graph import ComparableGraph
 from onnxlab.explain.edit_distance import line_up
 from onnxlab.inputs.pairing import Pairing, paired_inputs, paired_outputs
-from onnxlab.model.graph import text
-from onnxlab.model.ir_graph import Node, Value
+from onnxlab.model.graph import Node, Value
 from onnxlab.model.operators import has_macs
+from onnxlab.model.protos import text
 
 T = TypeVar("T")
 MatchKey = Callable[[ComparableGraph, Node], Hashable]

@@ -9,8 +9,8 @@ from onnxlab.explain.change_messages import count_names, count_operators, descri
 from onnxlab.explain.diff import change_macs, labels
 from onnxlab.explain.kernel_groups import ComparedKernel, KernelGroup, group_kernels, total_ms
 from onnxlab.explain.regions import GraphDifference, Region
-from onnxlab.model.ir_graph import Node
-from onnxlab.providers.names import CPU
+from onnxlab.model.graph import Node
+from onnxlab.providers.catalog import CPU
 from onnxlab.schema.profiles import Cause, CauseKind
 
 _MOST_CAUSES = 10

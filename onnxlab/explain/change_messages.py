@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from onnxlab.errors import listing
 from onnxlab.explain.comparable_graph import ComparableGraph
 from onnxlab.explain.regions import CONVERTERS, GraphDifference, Region, compute_type, node_size
-from onnxlab.model.ir_graph import Node
+from onnxlab.model.graph import Node
 from onnxlab.model.operators import has_macs
 from onnxlab.schema.wording import counted
 

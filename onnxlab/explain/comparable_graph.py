@@ -22,9 +22,9 @@ from onnxlab.inspection.shapes.tensor_info import (
 )
 from onnxlab.inspection.shapes.tracing import trace
 from onnxlab.inspection.weights import Weights
-from onnxlab.model.graph import element_count, text
-from onnxlab.model.ir_graph import Graph, Node, Value
+from onnxlab.model.graph import Graph, Node, Value
 from onnxlab.model.operators import has_macs
+from onnxlab.model.protos import element_count, text
 from onnxlab.model.skeleton import has_data
 from onnxlab.probe.values import RawTensor
 

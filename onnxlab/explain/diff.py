@@ -8,7 +8,7 @@ from onnxlab.explain.comparable_graph import ComparableGraph
 from onnxlab.explain.regions import GraphDifference, Region
 from onnxlab.inputs.pairing import signature_changes
 from onnxlab.inspection.analysis import Analysis, ModelFiles, analyse, gc_paused
-from onnxlab.model.ir_graph import Node
+from onnxlab.model.graph import Node
 from onnxlab.schema.document import Notice
 from onnxlab.schema.inspection import MOST_NODES_LISTED
 from onnxlab.schema.profiles import Change, GraphDiff

@@ -8,9 +8,9 @@ import numpy as np
 import onnx
 
 from onnxlab.inspection.analysis import ModelFiles
-from onnxlab.model.graph import all_tensors, byte_count, text
-from onnxlab.model.ir_graph import Body, Graph
-from onnxlab.model.load import load_graph
+from onnxlab.model.graph import Body, Graph
+from onnxlab.model.protos import all_tensors, byte_count, text
+from onnxlab.model.reading import read_proto
 from onnxlab.model.skeleton import has_data
 from onnxlab.schema.profiles import GraphBody
 
@@ -34,7 +34,7 @@ def _fill_weights(model: onnx.ModelProto, files: ModelFiles) -> None:
 
 def bodies_of(files: ModelFiles) -> list[GraphBody]:
     """Describe a model's subgraphs and functions, numbered in the file's order from 1."""
-    graph = Graph(load_graph(files.graph_path))
+    graph = Graph(read_proto(files.graph_path))
     if not graph.bodies[1:]:
         return []
     computing = {node.label for node in graph.inlined.running_nodes if node.role == "data"}
@@ -62,7 +62,7 @@ def drawable(
     `notes` are keyed by the nodes' labels, and become their metadata. `titles` are keyed by the
     subgraphs' numbers, and replace their names, which the viewer shows on them.
     """
-    graph = Graph(model := load_graph(files.graph_path))
+    graph = Graph(model := read_proto(files.graph_path))
     for number, title in titles.items():
         body = graph.bodies[number].proto
         body.metadata_props.add(key="name in the file", value=text(body.name))

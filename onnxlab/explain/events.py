@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from onnxlab.errors import MeasureError
-from onnxlab.providers.names import reported_name
+from onnxlab.providers.catalog import reported_name
 
 _RUN, _PASS = "model_run", "SequentialExecutor::Execute"
 _SUFFIX = "_kernel_time"

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from onnxlab.explain.recording import RecordedKernel
 from onnxlab.explain.regions import GraphDifference
-from onnxlab.model.ir_graph import Node
+from onnxlab.model.graph import Node
 
 
 @dataclass(frozen=True, eq=False)

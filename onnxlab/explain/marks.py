@@ -9,8 +9,8 @@ import re
 
 import onnx
 
-from onnxlab.model.graph import all_nodes, subgraphs, text
-from onnxlab.model.ir_graph import Graph, Node, Value
+from onnxlab.model.graph import Graph, Node, Value
+from onnxlab.model.protos import all_nodes, subgraphs, text
 
 _MARK = re.compile(r"oxl([NT])(\d+)x")
 

@@ -9,10 +9,10 @@ from typing import Literal
 
 from onnxlab.schema.profiles import COMPILED, GraphBody, Kernel, Profile
 
-Graph = Literal["uploaded", "optimized"]
+GraphKind = Literal["uploaded", "optimized"]
 
 
-def nodes_of(kernel: Kernel, graph: Graph) -> list[str]:
+def nodes_of(kernel: Kernel, graph: GraphKind) -> list[str]:
     """Return the labels of the nodes that stand for a kernel in that graph, the main one first."""
     return kernel.nodes if graph == "uploaded" else [kernel.optimized_node or kernel.name]
 
@@ -26,7 +26,7 @@ def share_of(kernels: Sequence[Kernel]) -> float | None:
 class NodeTimes:
     """The kernels of a profile, by the nodes and bodies of the uploaded or the optimized graph."""
 
-    def __init__(self, profile: Profile, graph: Graph, bodies: Sequence[GraphBody]) -> None:
+    def __init__(self, profile: Profile, graph: GraphKind, bodies: Sequence[GraphBody]) -> None:
         self.bodies = bodies
         self.own: dict[str, list[Kernel]] = defaultdict(list)
         """The kernels of each node, by its label. Every node of a fusion has the whole kernel."""

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from onnxlab.explain.marks import NameMarks
-from onnxlab.model.ir_graph import Graph, Node, Value
+from onnxlab.model.graph import Graph, Node, Value
 from onnxlab.model.operators import has_macs, may_have_macs
 from onnxlab.model.skeleton import has_data
 

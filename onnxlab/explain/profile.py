@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Iterator
 
 from onnxlab.explain.recording import RecordedKernel, Recording
 from onnxlab.explain.work import MOST_CREDIBLE_SHARE, roofline_bound
-from onnxlab.model.graph import text
-from onnxlab.model.ir_graph import Graph, Node
-from onnxlab.providers.names import CPU
+from onnxlab.model.graph import Graph, Node
+from onnxlab.model.protos import text
+from onnxlab.providers.catalog import CPU
 from onnxlab.schema.calibration import Peaks
 from onnxlab.schema.document import Notice
 from onnxlab.schema.inspection import MOST_NODES_LISTED

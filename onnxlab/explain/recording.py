@@ -10,8 +10,8 @@ from onnxlab.explain.events import Event, KernelTimes, self_times
 from onnxlab.explain.marks import NameMarks
 from onnxlab.explain.origins import KernelOrigin, origin_from_name, trace_origins
 from onnxlab.explain.work import Work, work_of
-from onnxlab.model.ir_graph import Body, Graph, Node
-from onnxlab.providers.names import CPU
+from onnxlab.model.graph import Body, Graph, Node
+from onnxlab.providers.catalog import CPU
 from onnxlab.providers.provider import TimedParts
 from onnxlab.schema.document import Notice
 

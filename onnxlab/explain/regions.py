@@ -8,9 +8,9 @@ from functools import cached_property
 from onnxlab.explain.alignment import align
 from onnxlab.explain.comparable_graph import ComparableGraph
 from onnxlab.explain.work import is_int8
-from onnxlab.model.graph import dtype_name
-from onnxlab.model.ir_graph import Node
+from onnxlab.model.graph import Node
 from onnxlab.model.operators import has_macs
+from onnxlab.model.protos import dtype_name
 from onnxlab.schema.profiles import ChangeKind
 
 CONVERTERS = {"Cast", "CastLike", "QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"}

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 from onnxlab.explain.marks import NameMarks
 from onnxlab.explain.origins import trace_origins
-from onnxlab.model.ir_graph import Graph, Node
+from onnxlab.model.graph import Graph, Node
 from onnxlab.schema.config import Level
 from onnxlab.schema.profiles import LevelEffect, Rewrite
 

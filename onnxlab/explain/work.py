@@ -17,8 +17,8 @@ from onnxlab.inspection.shapes.tensor_info import (
     NotKnownError,
     TensorInfo,
 )
-from onnxlab.model.graph import element_bits
-from onnxlab.model.ir_graph import Node
+from onnxlab.model.graph import Node
+from onnxlab.model.protos import element_bits
 from onnxlab.schema.calibration import Peaks
 from onnxlab.schema.profiles import Bound
 

@@ -12,7 +12,7 @@ import torch
 
 from onnxlab.errors import InputError
 from onnxlab.export.source import Source, as_input_error, named_leaves
-from onnxlab.model.graph import standard_opset
+from onnxlab.model.protos import standard_opset
 
 Axes = Mapping[tuple[str, int], str]
 """The names of the dynamic axes, by their input and their number."""

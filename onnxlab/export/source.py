@@ -16,7 +16,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from onnxlab.errors import InputError, OnnxlabError
-from onnxlab.export.naming import FACTORY_HINT, is_archive
+from onnxlab.export.source_names import FACTORY_HINT, is_archive
 
 _LONGEST_ERROR = 700
 _NOT_THE_USERS = ("<", sys.prefix + "/lib", sys.base_prefix + "/lib", str(Path(__file__).parent))

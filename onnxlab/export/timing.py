@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from onnxlab.runtimes.probe_process import START_TIMEOUT_S, Probe
-from onnxlab.schema.export import Race, Racer
+from onnxlab.schema.export import ExportTiming, TimedFramework
 from onnxlab.schema.results import Progress
 from onnxlab.schema.spec import Spec
 from onnxlab.timing.context import Cell, JobContext
@@ -47,11 +47,11 @@ class TorchCall(Workload):
 def time_beside_pytorch(
     context: JobContext,
     source: str,
-    pytorch: Racer,
+    pytorch: TimedFramework,
     exported: Cell,
     budget: TimeBudget,
     observer: Observer,
-) -> Race:
+) -> ExportTiming:
     """Time the module and its export interleaved. `exported` has had its pilot run."""
     host, config = context.host, exported.config
     module = Cell(config, exported.scenario, exported.model_path, exported.feeds_path)
@@ -66,13 +66,13 @@ def time_beside_pytorch(
     disturbances = run_rounds(context, FixedRounds([module, exported], budget.rounds), observer)
 
     version = host.runtimes[config.runtime].info.version
-    onnxruntime = Racer(id="onnxruntime", version=version, mode=f"level {config.level}")
+    onnxruntime = TimedFramework(id="onnxruntime", version=version, mode=f"level {config.level}")
     for framework, cell in ((pytorch, module), (onnxruntime, exported)):
         result = summarize(cell, "", host)
         framework.latency_ms, framework.evidence = result.latency_ms, result.evidence
         framework.warnings, framework.error = [*result.warnings, *disturbances], result.error
     comparisons = compare_with(module, [exported], Spec().threshold_pct)
-    return Race(
+    return ExportTiming(
         cpu=host.profile.cpu,
         threads=config.threads,
         contenders=[pytorch, onnxruntime],

@@ -8,7 +8,7 @@ from onnxlab.gate.cells import GatedCell, cells_by_key, gated_cells, ratio_of
 from onnxlab.schema.gate import Acceptance, Allowance, Reason
 from onnxlab.schema.results import Comparison
 from onnxlab.schema.runs import Run
-from onnxlab.stats.sequential import beyond
+from onnxlab.stats.sequential import beyond_allowance
 from onnxlab.stats.verdicts import judge
 
 _SLOWDOWN_CODES = ("slower", "slower_than_pinned", "inconclusive")
@@ -50,7 +50,7 @@ def allowances_for(run: Run, reasons: list[Reason]) -> Iterator[Allowance]:
 def _is_within(comparison: Comparison | None, allowed_pct: float) -> bool:
     if comparison is None or comparison.change_high_pct is None:
         return False
-    rest = beyond(ratio_of(comparison), allowed_pct)
+    rest = beyond_allowance(ratio_of(comparison), allowed_pct)
     # A measurement that could not even see a slowdown has to rule the larger one out.
     most = rest.value if comparison.verdict == "slower" else rest.high
     return most is not None and most <= 1 + comparison.threshold_pct / 100
@@ -111,7 +111,8 @@ def _excuse_slowdown(reason: Reason, cell: GatedCell, accepted: AcceptedChanges)
     message = f"{reason.message} Up to {total_pct:+.1f}% was accepted."
     if (
         comparison
-        and judge(beyond(ratio_of(comparison), total_pct), comparison.threshold_pct) != "slower"
+        and judge(beyond_allowance(ratio_of(comparison), total_pct), comparison.threshold_pct)
+        != "slower"
     ):
         update = {"message": message, "effect": "undecided", "code": "inconclusive"}
         return reason.model_copy(update=update)

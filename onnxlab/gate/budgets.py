@@ -40,7 +40,9 @@ def _is_inherited(cell: GatedCell, key: str, limit: float, ours: Estimate) -> bo
     )
 
 
-def hold(result: Result, key: str, limit: float) -> tuple[Literal["kept", "open", "over"], str]:
+def check_budget(
+    result: Result, key: str, limit: float
+) -> tuple[Literal["kept", "open", "over"], str]:
     """Return whether a result keeps a budget, and a clause with the figure and the budget."""
     words, unit = BUDGET_METRICS[key].label, BUDGET_METRICS[key].unit
     budget, found = f"its budget of {limit:g} {unit}", BUDGET_METRICS[key].read(result)
@@ -55,7 +57,10 @@ def hold(result: Result, key: str, limit: float) -> tuple[Literal["kept", "open"
 
 
 def _budget_reasons(cell: GatedCell, key: str, limit: float) -> Iterator[Reason]:
-    (state, text), found = hold(cell.result, key, limit), BUDGET_METRICS[key].read(cell.result)
+    (state, text), found = (
+        check_budget(cell.result, key, limit),
+        BUDGET_METRICS[key].read(cell.result),
+    )
     if found is None or found.high is None:
         hint = "Use more --effort. p99 is measured only for models of up to 180 ms."
         yield cell.reason("undecided", "budget_undecided", f"{text}.", hint, budget=key)

@@ -6,7 +6,7 @@ from typing import Any
 
 from onnxlab.schema.gate import Outcome, Reason
 from onnxlab.schema.metrics import Estimate
-from onnxlab.schema.results import ComparedMetric, Comparison, Result, RivalSide
+from onnxlab.schema.results import ComparedMetric, Comparison, ReferenceSide, Result
 from onnxlab.schema.runs import Job, Run
 
 
@@ -53,7 +53,7 @@ class GatedCell:
         """Whether the candidate or its base was timed under an emulator."""
         return any(each.emulated for each in (self.result, *self.counterparts("base")))
 
-    def counterparts(self, side: RivalSide) -> list[Result]:
+    def counterparts(self, side: ReferenceSide) -> list[Result]:
         """Return the results on that side that this cell was, or could be, compared with."""
         ours, paired = self.result, self.comparison(side)
         if paired and paired.base:
@@ -68,7 +68,7 @@ class GatedCell:
         ]
 
     def comparison(
-        self, side: RivalSide, metric: ComparedMetric = "latency_p50"
+        self, side: ReferenceSide, metric: ComparedMetric = "latency_p50"
     ) -> Comparison | None:
         """Return this cell's comparison with the reference on that side, if there is one."""
         wanted = self.result.id, side, metric
@@ -80,7 +80,7 @@ class GatedCell:
         """The comparison of its latency with that of the version that it was built on."""
         return self.comparison("head" if self.counterparts("head") else "base")
 
-    def is_copy_of(self, side: RivalSide) -> bool:
+    def is_copy_of(self, side: ReferenceSide) -> bool:
         """Return whether a check's candidate has the very bytes of the reference on that side."""
         same = (
             each.side == side and each.model.id == self.run.model.id for each in self.run.rivals

@@ -6,16 +6,16 @@ from onnxlab.gate.cells import GatedCell, is_no_slower
 from onnxlab.gate.wording import paired_clause
 from onnxlab.schema import wording
 from onnxlab.schema.gate import Reason
-from onnxlab.schema.results import Comparison, Drift, RivalSide
+from onnxlab.schema.results import Comparison, Drift, ReferenceSide
 
-_REFERENCE_NAMES: dict[RivalSide, str] = {
+_REFERENCE_NAMES: dict[ReferenceSide, str] = {
     "base": "the baseline",
     "pinned": "the pinned baseline",
     "head": "the version that it was built on",
 }
 
 
-def reference_name(cell: GatedCell, side: RivalSide) -> str:
+def reference_name(cell: GatedCell, side: ReferenceSide) -> str:
     """Return what a message calls the reference on that side."""
     if side != "base" or cell.run.kind == "check":
         return _REFERENCE_NAMES[side]
@@ -42,7 +42,7 @@ def is_like_head(cell: GatedCell) -> bool:
     return cell.is_copy_of("head") or bool(versus and is_no_slower(versus))
 
 
-def _slower(cell: GatedCell, side: RivalSide, comparison: Comparison) -> Reason:
+def _slower(cell: GatedCell, side: ReferenceSide, comparison: Comparison) -> Reason:
     code = "slower_than_pinned" if side == "pinned" else "slower"
     text = f"slower than {reference_name(cell, side)} by {_change(comparison)}"
     text += f", past the threshold of {comparison.threshold_pct:g}%."
@@ -62,7 +62,7 @@ def _slower(cell: GatedCell, side: RivalSide, comparison: Comparison) -> Reason:
     return reason
 
 
-def _inconclusive(cell: GatedCell, side: RivalSide, comparison: Comparison) -> Reason:
+def _inconclusive(cell: GatedCell, side: ReferenceSide, comparison: Comparison) -> Reason:
     text = f"{_change(comparison)} against {reference_name(cell, side)} is inconclusive"
     if comparison.detectable_pct is None:
         text, hint = f"{text}, since one round gives no interval.", "Leave out --effort quick."
@@ -74,7 +74,7 @@ def _inconclusive(cell: GatedCell, side: RivalSide, comparison: Comparison) -> R
     return cell.reason("undecided", "inconclusive", text, hint, against=side, inherited=inherited)
 
 
-def _against(cell: GatedCell, side: RivalSide) -> Iterator[Reason]:
+def _against(cell: GatedCell, side: ReferenceSide) -> Iterator[Reason]:
     comparison = cell.comparison(side)
     if comparison is None or is_no_slower(comparison):
         return
@@ -107,7 +107,7 @@ def _drift(cell: GatedCell, limit: float) -> Iterator[Reason]:
 
 def change_reasons(cell: GatedCell) -> Iterator[Reason]:
     """Yield a cell's reasons against the baseline and the pinned version."""
-    sides: tuple[RivalSide, ...] = ("base", "pinned")
+    sides: tuple[ReferenceSide, ...] = ("base", "pinned")
     for side in sides:
         for reason in _against(cell, side):
             reason.excuse = "same_bytes" if cell.is_copy_of(side) else None

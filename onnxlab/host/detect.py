@@ -7,7 +7,7 @@ from collections import defaultdict
 import archspec.cpu
 import psutil
 
-from onnxlab.host import allowance
+from onnxlab.host import resources
 from onnxlab.host.confinement.proof import best_confinement
 from onnxlab.host.nvml import visible_gpus
 from onnxlab.host.system_files import find, read, read_fields
@@ -76,11 +76,11 @@ def detect_host() -> HostProfile:
         logical_cpus=os.cpu_count() or 1,
         physical_cores=psutil.cpu_count(logical=False),
         caches=caches(),
-        usable_cpus=allowance.usable_cpus(),
-        default_threads=allowance.default_threads(),
-        cpu_quota=allowance.cpu_quota(),
-        memory_mb=allowance.total_memory_bytes() // 2**20,
-        memory_limited=allowance.total_memory_bytes() < psutil.virtual_memory().total,
+        usable_cpus=resources.usable_cpus(),
+        default_threads=resources.default_threads(),
+        cpu_quota=resources.cpu_quota(),
+        memory_mb=resources.total_memory_bytes() // 2**20,
+        memory_limited=resources.total_memory_bytes() < psutil.virtual_memory().total,
         governor=read("sys/devices/system/cpu/cpu0/cpufreq/scaling_governor"),
         power_mode=read("var/lib/nvpmodel/status"),
         system=f"{platform.system()} {platform.release()}",

@@ -32,7 +32,7 @@ def _thousandths(value: int | None) -> float | None:
 
 
 @dataclass(frozen=True)
-class Device:
+class GpuDevice:
     """One NVIDIA GPU, whose state can be read."""
 
     handle: Any
@@ -76,12 +76,12 @@ class Device:
         return {reason for bit, reason in _THROTTLE_REASONS.items() if mask & bit}
 
 
-def visible_gpus() -> list[Device]:
+def visible_gpus() -> list[GpuDevice]:
     """Return the GPUs in the order of `device_id`. There are none without NVIDIA's driver."""
     _nvml("Init")
     handles = [_nvml("DeviceGetHandleByIndex", i) for i in range(_nvml("DeviceGetCount") or 0)]
     if (chosen := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
-        return [Device(handle) for handle in handles if handle is not None]
+        return [GpuDevice(handle) for handle in handles if handle is not None]
     uuids = ["" if handle is None else _nvml("DeviceGetUUID", handle) or "" for handle in handles]
     devices = []
     for entry in map(str.strip, chosen.split(",")):
@@ -92,5 +92,5 @@ def visible_gpus() -> list[Device]:
         ]
         if len(meant) != 1:
             break  # As CUDA does, at the first entry that names no device.
-        devices.append(Device(handles[meant[0]]))
+        devices.append(GpuDevice(handles[meant[0]]))
     return devices

@@ -6,8 +6,8 @@ from onnxlab.errors import listing
 from onnxlab.inputs.overrides import GIVEN
 from onnxlab.inputs.scan.dataflow import Dataflow, describe
 from onnxlab.inputs.scan.operands import GENERATORS, IMAGE_DECODERS, TREES, WORK_OPERANDS
-from onnxlab.inputs.search import Trial
 from onnxlab.inputs.trials.shape_fitting import features_taken
+from onnxlab.inputs.trials.trial import Trial
 from onnxlab.schema.document import Notice
 from onnxlab.schema.input_plan import DEGENERATE, Scenario, shape_text
 

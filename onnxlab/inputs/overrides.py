@@ -20,7 +20,7 @@ _VALUES_HINT = "Give a value (16000), several to fill the input with (480,640) o
 
 
 @dataclass(frozen=True)
-class Given:
+class GivenInputs:
     """What the user has set for one point of a sweep. The planner chooses all the rest."""
 
     label: str
@@ -91,7 +91,7 @@ def sweep(
     shapes: Mapping[str, Sequence[tuple[int, ...]]],
     values: Mapping[str, Sequence[Item]] = {},
     real: Mapping[str, Any] = {},
-) -> list[Given]:
+) -> list[GivenInputs]:
     """Return a point for every combination of the dims, times the shapes taken in step."""
     _check_names(signature, dims, [*shapes, *values])
     read = {d.name: read_values(values[d.name], d) for d in signature if d.name in values}
@@ -109,7 +109,7 @@ def sweep(
                 _check_shape(declared, step_shapes[declared.name], chosen)
                 for dim, size in named_sizes(declared, step_shapes[declared.name]):
                     bound.setdefault(dim, size)
-        points.append(Given(" ".join(labels), bound, step_shapes, read, real))
+        points.append(GivenInputs(" ".join(labels), bound, step_shapes, read, real))
     return points
 
 

@@ -15,8 +15,8 @@ import onnx
 
 from onnxlab.errors import listing
 from onnxlab.inputs.overrides import shape_fits
-from onnxlab.model.graph import declared_outputs, signature, text
-from onnxlab.model.ir_graph import Graph, Node, Value
+from onnxlab.model.graph import Graph, Node, Value
+from onnxlab.model.protos import declared_outputs, signature, text
 from onnxlab.schema.signature import Declared, Signature, dims_text
 
 Pairing = list[tuple[Declared, Declared]]

@@ -8,18 +8,18 @@ import onnx
 
 from onnxlab.errors import InputError
 from onnxlab.inputs import notices
-from onnxlab.inputs.batches import BatchFinder, OutputsOf, with_roles
-from onnxlab.inputs.overrides import Given
+from onnxlab.inputs.overrides import GivenInputs
 from onnxlab.inputs.scan.dataflow import Dataflow
 from onnxlab.inputs.scan.graph_scan import GraphScan
 from onnxlab.inputs.scan.scanner import likely_ranks, scan_graph
 from onnxlab.inputs.scan.value_uses import find_value_uses
-from onnxlab.inputs.search import Trial, TrialOutcome, TrialRun, shrunk_axis
 from onnxlab.inputs.sizes.phases import likely_phases
+from onnxlab.inputs.trials.batches import BatchFinder, OutputsOf, with_roles
 from onnxlab.inputs.trials.proposal import Proposal
 from onnxlab.inputs.trials.search import Search, WorkOf, avoid_shortcuts
-from onnxlab.model.graph import signature
-from onnxlab.model.ir_graph import Graph
+from onnxlab.inputs.trials.trial import Trial, TrialOutcome, TrialRun, shrunk_axis
+from onnxlab.model.graph import Graph
+from onnxlab.model.protos import signature
 from onnxlab.schema.document import Notice
 from onnxlab.schema.input_plan import InputPlan, Scenario
 from onnxlab.schema.signature import Signature
@@ -36,7 +36,7 @@ def _dataflow(graph: Graph, inputs: Signature) -> Dataflow:
     return flow
 
 
-def _without_lent_sizes(given: Given, inputs: Signature) -> Given:
+def _without_lent_sizes(given: GivenInputs, inputs: Signature) -> GivenInputs:
     """Drop the sizes that one input's given shape lends to other inputs through its axes' names."""
     lent = {dim for each in inputs if each.name in given.shapes for dim in each.shape or ()}
     return replace(given, dims={dim: size for dim, size in given.dims.items() if dim not in lent})
@@ -67,7 +67,7 @@ class _Planner:
     warnings: list[Notice] = field(default_factory=list)
     scans: dict[tuple[tuple[int, ...], bool], GraphScan] = field(default_factory=dict)
 
-    def scenarios(self, given: Given) -> list[Scenario]:
+    def scenarios(self, given: GivenInputs) -> list[Scenario]:
         """Return the scenarios of the first interpretation that runs at a real size."""
         best: list[Trial] = []
         for proposals in self._interpretations(given, tied=True):
@@ -86,7 +86,7 @@ class _Planner:
                 self.warnings.append(notices.left_out(scenario, failure))
         return working or scenarios
 
-    def _interpretations(self, given: Given, *, tied: bool) -> Iterator[list[Proposal]]:
+    def _interpretations(self, given: GivenInputs, *, tied: bool) -> Iterator[list[Proposal]]:
         """Yield for each interpretation of the model the first guess at each of its phases.
 
         An interpretation is a choice of ranks for the inputs that declare none, and of whether the
@@ -134,7 +134,7 @@ class _Planner:
 
 def plan_inputs(
     model: Graph | onnx.ModelProto,
-    points: list[Given],
+    points: list[GivenInputs],
     run_trial: TrialRun | None = None,
     outputs_of: OutputsOf | None = None,
     work_of: WorkOf | None = None,

@@ -3,7 +3,7 @@
 import math
 
 from onnxlab.errors import TooLargeError, listing
-from onnxlab.inputs.overrides import Given
+from onnxlab.inputs.overrides import GivenInputs
 from onnxlab.schema.input_plan import shape_text
 from onnxlab.schema.signature import Declared, Signature
 
@@ -11,7 +11,7 @@ MAX_ELEMENTS = 2**28
 """The most elements that the synthetic inputs of one feed may have together."""
 
 
-def _smallest_shape(declared: Declared, given: Given) -> list[int] | None:
+def _smallest_shape(declared: Declared, given: GivenInputs) -> list[int] | None:
     """Return an input's shape with 1 for each open axis, or None if no given size applies."""
     if declared.name in given.shapes:
         return list(given.shapes[declared.name])
@@ -21,7 +21,7 @@ def _smallest_shape(declared: Declared, given: Given) -> list[int] | None:
     return [1 if size is None else size for size in sizes]
 
 
-def check_size(signature: Signature, given: Given) -> None:
+def check_size(signature: Signature, given: GivenInputs) -> None:
     """Raise TooLargeError if the given sizes alone pass the limit."""
     shapes = {each.name: shape for each in signature if (shape := _smallest_shape(each, given))}
     if sum(map(math.prod, shapes.values())) > MAX_ELEMENTS:

@@ -10,15 +10,15 @@ from pathlib import Path
 
 import onnx
 
-from onnxlab.inputs.search import TrialOutcome
+from onnxlab.inputs.trials.trial import TrialOutcome
 from onnxlab.inspection.input_choice import ChosenInputs, InputChooser
 from onnxlab.inspection.macs import visit_macs
 from onnxlab.inspection.shapes.tensor_info import ABSENT, NodeVisit, NotKnownError, TensorInfo
 from onnxlab.inspection.shapes.tracing import trace
 from onnxlab.inspection.weights import Weights
 from onnxlab.model.bundle import Bundle
-from onnxlab.model.ir_graph import Graph, Node, Value
-from onnxlab.model.load import load_graph
+from onnxlab.model.graph import Graph, Node, Value
+from onnxlab.model.reading import read_proto
 from onnxlab.schema.document import Notice
 from onnxlab.schema.inspection import CountedAt, NodeCost
 from onnxlab.schema.spec import Spec
@@ -119,7 +119,7 @@ def gc_paused() -> Iterator[None]:
 @gc_paused()
 def analyse(files: ModelFiles, spec: Spec | None = None) -> Analysis:
     """Trace a model at the spec's `dims`, `shapes` and `values`, and guess what they leave open."""
-    graph, weights = Graph(load_graph(files.graph_path)), files.weights()
+    graph, weights = Graph(read_proto(files.graph_path)), files.weights()
     chooser = InputChooser(graph, spec or Spec())
     chosen = chooser.first_guess()
     visits = trace(graph.inlined, weights, chosen.inputs, chosen.axis_sizes)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from onnxlab.model.graph import STANDARD
+from onnxlab.model.protos import STANDARD
 
 ML = "ai.onnx.ml"
 

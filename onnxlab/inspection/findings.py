@@ -11,9 +11,9 @@ from onnxlab.inspection import patterns
 from onnxlab.inspection.analysis import Analysis, stored_tensors
 from onnxlab.inspection.compatibility import ML, OLDEST_OPSET, RECENT, RELEASES, oldest_release
 from onnxlab.inspection.weights import count_denormals
-from onnxlab.model.graph import STANDARD, element_count, signature
-from onnxlab.model.ir_graph import Graph, Node, Value
+from onnxlab.model.graph import Graph, Node, Value
 from onnxlab.model.operators import has_macs, is_runtime_only
+from onnxlab.model.protos import STANDARD, element_count, signature
 from onnxlab.model.skeleton import PROTOBUF_LIMIT_BYTES
 from onnxlab.schema.inspection import MOST_NODES_LISTED, Finding
 from onnxlab.schema.wording import counted

@@ -9,12 +9,12 @@ import onnx
 
 from onnxlab.errors import InputError
 from onnxlab.inputs.generate import generate
-from onnxlab.inputs.overrides import Given, sweep
+from onnxlab.inputs.overrides import GivenInputs, sweep
 from onnxlab.inputs.planner import plan_inputs
-from onnxlab.inputs.search import TrialOutcome
+from onnxlab.inputs.trials.trial import TrialOutcome
 from onnxlab.inspection.shapes.tensor_info import TensorInfo, info_of_type
-from onnxlab.model.graph import signature, text
-from onnxlab.model.ir_graph import Graph
+from onnxlab.model.graph import Graph
+from onnxlab.model.protos import signature, text
 from onnxlab.schema.document import Notice
 from onnxlab.schema.input_plan import PlannedInput, Scenario
 from onnxlab.schema.inspection import CountedAt
@@ -106,7 +106,7 @@ class InputChooser:
 
         return self._planned(plan_inputs(self._graph, [self._given], trial).scenarios[0])
 
-    def _single_point(self, spec: Spec) -> Given:
+    def _single_point(self, spec: Spec) -> GivenInputs:
         points = sweep(self._signature, spec.dims, spec.shapes, spec.values)
         if len(points) > 1:
             message = f"An inspection counts at one set of shapes, and {len(points)} are given."

@@ -12,14 +12,9 @@ from onnxlab.inspection.analysis import Analysis, node_cost, shape_of, stored_te
 from onnxlab.inspection.input_choice import FEW_ELEMENTS
 from onnxlab.inspection.shapes.tensor_info import UNKNOWN, TensorInfo
 from onnxlab.inspection.weights import tensor_statistics
-from onnxlab.model.graph import (
-    byte_count,
-    dtype_name,
-    element_count,
-    text,
-)
-from onnxlab.model.ir_graph import Body, Graph, Node, Value
+from onnxlab.model.graph import Body, Graph, Node, Value
 from onnxlab.model.operators import qualified
+from onnxlab.model.protos import byte_count, dtype_name, element_count, text
 from onnxlab.schema.inspection import NodeDetail, Operand, Stored
 
 _MOST_ITEMS = 32

@@ -1,6 +1,6 @@
 """Finds the patterns in how a graph's nodes are connected that cost time."""
 
-from onnxlab.model.ir_graph import Graph, Node
+from onnxlab.model.graph import Graph, Node
 
 _SIZE_ARITHMETIC = {
     *("Gather", "Slice", "Split", "Concat", "Unsqueeze", "Squeeze", "Reshape", "Transpose", "Cast"),

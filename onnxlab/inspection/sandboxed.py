@@ -8,8 +8,8 @@ from onnxlab.inputs.planner import plan_inputs
 from onnxlab.inspection.analysis import ModelFiles, analyse
 from onnxlab.inspection.node import describe_node
 from onnxlab.inspection.summary import summarize
-from onnxlab.model.graph import signature
-from onnxlab.model.load import load_graph
+from onnxlab.model.protos import signature
+from onnxlab.model.reading import read_proto
 from onnxlab.schema.spec import parse_spec
 
 
@@ -27,6 +27,6 @@ def inspect(model: dict[str, Any], spec: object, node: str | None) -> dict[str, 
 
 def plan(model: dict[str, Any], spec: object) -> dict[str, Any]:
     """Return the planner's first guess. Only a worker may try inputs out."""
-    proto, given = load_graph(model_files(model).graph_path), parse_spec(spec)
+    proto, given = read_proto(model_files(model).graph_path), parse_spec(spec)
     points = sweep(signature(proto), given.dims, given.shapes, given.values)
     return plan_inputs(proto, points).model_dump(mode="json")

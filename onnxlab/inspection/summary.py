@@ -15,7 +15,8 @@ from onnxlab.inspection.analysis import (
 from onnxlab.inspection.compatibility import oldest_release
 from onnxlab.inspection.findings import findings
 from onnxlab.inspection.shapes.tensor_info import NotKnownError
-from onnxlab.model.graph import (
+from onnxlab.model.graph import Graph, Node, Value
+from onnxlab.model.protos import (
     byte_count,
     declared_outputs,
     dtype_name,
@@ -23,8 +24,7 @@ from onnxlab.model.graph import (
     signature,
     text,
 )
-from onnxlab.model.ir_graph import Graph, Node, Value
-from onnxlab.probe.ort_mark import is_ort_format
+from onnxlab.probe.ort_format import is_ort_format
 from onnxlab.schema.inspection import MOST_NODES_LISTED, Inspection, Stored, Uncounted
 from onnxlab.schema.signature import Declared
 from onnxlab.schema.spec import Spec

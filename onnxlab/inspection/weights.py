@@ -11,12 +11,7 @@ from onnx import TensorProto
 
 from onnxlab.errors import InputError
 from onnxlab.model.external_data import extent
-from onnxlab.model.graph import (
-    byte_count,
-    element_bits,
-    element_count,
-    text,
-)
+from onnxlab.model.protos import byte_count, element_bits, element_count, text
 from onnxlab.model.skeleton import has_data, left_out
 from onnxlab.schema.inspection import Statistics
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 from onnxlab.inputs.pairing import signature_changes
 from onnxlab.jobs.running_job import RunningJob
-from onnxlab.model.load import load_graph
+from onnxlab.model.reading import read_proto
 from onnxlab.schema.input_plan import InputPlan
-from onnxlab.schema.job_request import Contest
+from onnxlab.schema.job_request import ComparisonRequest
 from onnxlab.schema.metrics import COMPARED_METRICS, comparison_order
-from onnxlab.schema.results import Comparison, Drift, Measurement, RivalSide
+from onnxlab.schema.results import Comparison, Drift, Measurement, ReferenceSide
 from onnxlab.stats import figures
 from onnxlab.stats.sequential import confidence_for, is_settled
 from onnxlab.stats.verdicts import compare_pairs
@@ -29,23 +29,23 @@ class _PairedCells:
     """A cell of the candidate, with the same cell of each reference version."""
 
     candidate: Cell
-    references: dict[RivalSide, Cell]
-    inputs_differ: dict[RivalSide, str]
+    references: dict[ReferenceSide, Cell]
+    inputs_differ: dict[ReferenceSide, str]
     """For the references that are timed on inputs of their own: how the candidate's differ."""
-    asked: Contest
+    asked: ComparisonRequest
 
     @property
     def cells(self) -> list[Cell]:
         return [self.candidate, *self.references.values()]
 
     @property
-    def measurable(self) -> dict[RivalSide, Cell]:
+    def measurable(self) -> dict[ReferenceSide, Cell]:
         """The references that have not failed, unless the candidate has."""
         references = () if self.candidate.error else self.references.items()
         return {side: cell for side, cell in references if not cell.error}
 
     @property
-    def deciding(self) -> dict[RivalSide, Cell]:
+    def deciding(self) -> dict[ReferenceSide, Cell]:
         """The references for whose verdict rounds are added."""
         return {s: cell for s, cell in self.measurable.items() if self.asked.rivals[s].decides}
 
@@ -70,19 +70,19 @@ class _PairedCells:
             for each in self._against(side, confidence):
                 yield each.model_copy(update=about)
 
-    def renamed_outputs(self, side: RivalSide) -> dict[str, str]:
+    def renamed_outputs(self, side: ReferenceSide) -> dict[str, str]:
         """Return the candidate's name for each output of a reference, as far as values show it."""
         if side not in self.measurable or side in self.inputs_differ:
             return {}
         return output_names(self.references[side], self.candidate)
 
-    def _drift(self, side: RivalSide) -> Drift | None:
+    def _drift(self, side: ReferenceSide) -> Drift | None:
         if side not in self.inputs_differ:
             return drift_between(self.references[side], self.candidate)
         first = self.candidate.outputs.details[0].name
         return Drift(output=first, error=None, note="cannot be compared, since the inputs differ")
 
-    def _against(self, side: RivalSide, confidence: float) -> Iterator[Comparison]:
+    def _against(self, side: ReferenceSide, confidence: float) -> Iterator[Comparison]:
         reference, threshold_pct = self.references[side], self.asked.rivals[side].threshold_pct
         ours, theirs = self.candidate.rounds, reference.rounds
         ids = reference.id, self.candidate.id
@@ -147,13 +147,13 @@ def measure_comparison(job: RunningJob) -> Measurement:
 
 
 def _piloted_models(
-    job: RunningJob, asked: Contest, budget: SequentialBudget
-) -> tuple[ModelUnderTest, dict[RivalSide, ModelUnderTest]]:
+    job: RunningJob, asked: ComparisonRequest, budget: SequentialBudget
+) -> tuple[ModelUnderTest, dict[ReferenceSide, ModelUnderTest]]:
     """Plan inputs for the candidate and its references together, and give each its pilot run."""
     candidate = ComparedModel.in_own_folder(job.context, "candidate", job.bundle, job.model)
     references = {}
     for side in asked.rivals:
-        graph = load_graph((bundle := job.references[side]).graph_path)
+        graph = read_proto((bundle := job.references[side]).graph_path)
         references[side] = ComparedModel.in_own_folder(job.context, side, bundle, graph)
     feeds = plan_together(candidate, references, job.request, job.samples)
 
@@ -175,7 +175,9 @@ def _piloted_models(
 
 
 def _pair_cells(
-    candidate: ModelUnderTest, references: Mapping[RivalSide, ModelUnderTest], asked: Contest
+    candidate: ModelUnderTest,
+    references: Mapping[ReferenceSide, ModelUnderTest],
+    asked: ComparisonRequest,
 ) -> Iterator[_PairedCells]:
     differences = {s: m.feeds.differences for s, m in references.items() if m.feeds.differences}
     for scenario, cells in enumerate(candidate.cells_by_scenario):

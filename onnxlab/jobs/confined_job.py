@@ -17,7 +17,7 @@ from onnxlab.host.confinement.paths import is_file_within
 from onnxlab.host.confinement.process import ConfinedProcess, WroteTooMuchError
 from onnxlab.host.confinement.sandbox import Sandbox
 from onnxlab.host.operating_system import SYSTEM
-from onnxlab.jobs.job import Job
+from onnxlab.jobs.job import JobToMeasure
 from onnxlab.schema.confinement import Confinement
 from onnxlab.schema.document import Notice
 from onnxlab.schema.results import Measurement, Progress, Result
@@ -30,12 +30,12 @@ log = logging.getLogger(__name__)
 _MODEL_COPIES = 16
 """How many times its models' size a job may write beyond its limit, for variants and engines."""
 _MODULE = "onnxlab.jobs.job_process"
-JOB = TypeAdapter(Job)
+JOB = TypeAdapter(JobToMeasure)
 RESULTS = TypeAdapter(list[Result])
 TRIALS = TypeAdapter(list[Trial])
 
 
-def _sandbox(job: Job, folder: Path, disk_bytes: int) -> Sandbox:
+def _sandbox(job: JobToMeasure, folder: Path, disk_bytes: int) -> Sandbox:
     host = job.host
     runtimes = (path for runtime in host.runtimes.values() for path in runtime.paths)
     samples = job.samples.paths.values() if job.samples else ()
@@ -112,7 +112,7 @@ class ConfinedJobs:
             spare.warm_up()
             self._spare = spare
 
-    def measure(self, job: Job, observer: Observer) -> Measurement:
+    def measure(self, job: JobToMeasure, observer: Observer) -> Measurement:
         """Measure a job under the host's lock, as `measure_job` does in the calling process."""
         if job.host.engines_folder:
             job.host.engines_folder.mkdir(parents=True, exist_ok=True)
@@ -144,7 +144,7 @@ def too_much_written(sandbox: Sandbox) -> MeasureError:
     return MeasureError("disk_limit", message, hint)
 
 
-def unforeseen(host_name: str, error: Exception) -> MeasureError:
+def unexpected_failure(host_name: str, error: Exception) -> MeasureError:
     """Return what to tell the lab of an unexpected exception that is being handled, and log it."""
     if is_disk_full(error):
         message = f"The disk of {host_name} filled up during the job."

@@ -24,8 +24,8 @@ from onnxlab.explain.recording import Recording
 from onnxlab.explain.regions import GraphDifference
 from onnxlab.explain.rewrites import level_effects
 from onnxlab.inspection.analysis import ModelFiles
-from onnxlab.jobs.profiling import OPTIMIZED, Subject, record
-from onnxlab.model.ir_graph import Graph
+from onnxlab.jobs.profiling import OPTIMIZED, ProfiledModel, record
+from onnxlab.model.graph import Graph
 from onnxlab.probe.values import read_values
 from onnxlab.schema.config import AXES, LEVELS, Level
 from onnxlab.schema.document import Notice
@@ -79,7 +79,7 @@ class Explainer:
 
     measurement: Measurement
     results: Mapping[Cell, Result]
-    subjects: Mapping[Cell, Subject]
+    subjects: Mapping[Cell, ProfiledModel]
     observer: Observer
     _graphs: dict[object, Graph | None] = field(default_factory=dict)
     _differences: dict[object, GraphDifference] = field(default_factory=dict)
@@ -215,7 +215,7 @@ class Explainer:
 def explain_job(
     measurement: Measurement,
     results: Mapping[Cell, Result],
-    subjects: Mapping[Cell, Subject],
+    subjects: Mapping[Cell, ProfiledModel],
     observer: Observer,
     *,
     profile: bool,

@@ -7,16 +7,16 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
-from onnxlab.host.allowance import free_memory_bytes
 from onnxlab.host.confinement.sandbox import Sandbox
+from onnxlab.host.resources import free_memory_bytes
 from onnxlab.jobs.kinds import METHODS, method_of
 from onnxlab.jobs.running_job import RunningJob
 from onnxlab.model.bundle import Bundle
 from onnxlab.runtimes import engines
-from onnxlab.runtimes.installed import Host
-from onnxlab.runtimes.probe_process import Bounds
-from onnxlab.schema.job_request import Order
-from onnxlab.schema.results import Measurement, Progress, RivalSide
+from onnxlab.runtimes.measuring_host import Host
+from onnxlab.runtimes.probe_process import ProbeBounds
+from onnxlab.schema.job_request import JobRequest
+from onnxlab.schema.results import Measurement, Progress, ReferenceSide
 from onnxlab.schema.samples import LocalSamples
 from onnxlab.timing.context import JobContext
 from onnxlab.timing.host_lock import host_lock
@@ -30,14 +30,14 @@ _MEASURE: dict[str, Callable[[RunningJob], Measurement]] = {
 
 
 @dataclass(frozen=True)
-class Job:
+class JobToMeasure:
     """A job request with the files that it is about, and the host that is to measure it."""
 
     bundle: Bundle
-    order: Order
+    order: JobRequest
     host: Host
     samples: LocalSamples | None
-    rivals: Mapping[RivalSide, Bundle]
+    rivals: Mapping[ReferenceSide, Bundle]
 
     @property
     def bundles(self) -> list[Bundle]:
@@ -46,11 +46,11 @@ class Job:
 
 def measure_job(
     bundle: Bundle,
-    request: Order,
+    request: JobRequest,
     host: Host,
     observer: Observer | None = None,
     samples: LocalSamples | None = None,
-    rivals: Mapping[RivalSide, Bundle] = {},
+    rivals: Mapping[ReferenceSide, Bundle] = {},
 ) -> Measurement:
     """Measure a job in this process, once no other measurement runs on the machine.
 
@@ -63,10 +63,12 @@ def measure_job(
         host_lock(observer, request.wait_s),
         tempfile.TemporaryDirectory(prefix="onnxlab-") as folder,
     ):
-        return measure_in(Path(folder), Job(bundle, request, host, samples, rivals), observer)
+        return measure_in(
+            Path(folder), JobToMeasure(bundle, request, host, samples, rivals), observer
+        )
 
 
-def measure_in(folder: Path, job: Job, observer: Observer) -> Measurement:
+def measure_in(folder: Path, job: JobToMeasure, observer: Observer) -> Measurement:
     """Measure a job in a folder. The caller holds the host's lock, and will delete the folder."""
     request, host = job.order, job.host
     memory_bytes = int(free_memory_bytes() * USABLE_MEMORY_SHARE)
@@ -80,7 +82,7 @@ def measure_in(folder: Path, job: Job, observer: Observer) -> Measurement:
             host.engines_folder.mkdir(parents=True, exist_ok=True)
             engines.trim(host.engines_folder)
             afterwards.callback(engines.seal, host.engines_folder)
-        bounds = Bounds(
+        bounds = ProbeBounds(
             folder,
             request.timeout_s,
             memory_bytes,

@@ -8,7 +8,7 @@ from typing import Any
 
 from onnxlab.errors import OnnxlabError
 from onnxlab.host.confinement.process import Parent
-from onnxlab.jobs.confined_job import JOB, RESULTS, TRIALS, too_much_written, unforeseen
+from onnxlab.jobs.confined_job import JOB, RESULTS, TRIALS, too_much_written, unexpected_failure
 from onnxlab.jobs.job import measure_in
 from onnxlab.schema.document import Notice
 from onnxlab.schema.manifest import FileRef
@@ -61,7 +61,7 @@ def _outcome(worker: Parent) -> list[Any]:
     except Exception as error:
         too_large = isinstance(error, OSError) and error.errno == errno.EFBIG
         name = job.host.name
-        failure = too_much_written(worker.sandbox) if too_large else unforeseen(name, error)
+        failure = too_much_written(worker.sandbox) if too_large else unexpected_failure(name, error)
     return ["failed", Notice.of(failure).model_dump()]
 
 

@@ -11,9 +11,15 @@ from onnxlab.errors import InputError
 from onnxlab.inputs.overrides import sweep
 from onnxlab.inputs.size_limit import check_size
 from onnxlab.schema.host_profile import HostProfile
-from onnxlab.schema.job_request import Contest, Order, Terms, resolve, resolve_tuning
+from onnxlab.schema.job_request import (
+    ComparisonRequest,
+    JobRequest,
+    ReferenceTerms,
+    resolve_request,
+    resolve_tuning,
+)
 from onnxlab.schema.metrics import LAB_METRICS
-from onnxlab.schema.results import RivalSide, RuntimeInfo
+from onnxlab.schema.results import ReferenceSide, RuntimeInfo
 from onnxlab.schema.runs import Kind, old_runtime
 from onnxlab.schema.signature import Signature
 from onnxlab.schema.spec import Spec
@@ -29,7 +35,7 @@ class JobFacts:
     spec: Spec
     profile: HostProfile
     runtimes: list[RuntimeInfo]
-    references: Mapping[RivalSide, bool] = field(default_factory=dict)
+    references: Mapping[ReferenceSide, bool] = field(default_factory=dict)
     """For each reference version, whether it is the very model of the candidate."""
     host_traits: Mapping[str, str] = field(default_factory=dict)
     price: Price | None = None
@@ -39,31 +45,31 @@ class JobFacts:
     """By the name of a cell, the slowdown that has been accepted."""
 
 
-def _benchmark_request(job: JobFacts) -> Order:
-    return resolve(job.spec, job.profile, job.runtimes)
+def _benchmark_request(job: JobFacts) -> JobRequest:
+    return resolve_request(job.spec, job.profile, job.runtimes)
 
 
-def _comparison_request(job: JobFacts) -> Order:
+def _comparison_request(job: JobFacts) -> JobRequest:
     spec = job.spec
 
-    def terms(side: RivalSide, same_model: bool) -> Terms:
+    def terms(side: ReferenceSide, same_model: bool) -> ReferenceTerms:
         own_pct = spec.pinned_threshold_pct if side == "pinned" else None
-        return Terms(
+        return ReferenceTerms(
             threshold_pct=own_pct or spec.threshold_pct,
             decides=not same_model or KINDS[job.kind].judges_same_model,
             runtime=old_runtime(job.kind, spec) if same_model else None,
         )
 
-    comparison = Contest(
+    comparison = ComparisonRequest(
         rivals={side: terms(side, same) for side, same in job.references.items()},
         jobs=job.deciding_jobs,
         allowed_pct=dict(job.allowed_pct),
         needs_p99=any(budget.p99_ms for budget in spec.budgets),
     )
-    return resolve(spec, job.profile, job.runtimes, comparison)
+    return resolve_request(spec, job.profile, job.runtimes, comparison)
 
 
-def _tuning_request(job: JobFacts) -> Order:
+def _tuning_request(job: JobFacts) -> JobRequest:
     goal = Goal.of(job.spec, job.host_traits, job.price, job.deciding_jobs)
     return resolve_tuning(job.spec, job.profile, job.runtimes, goal)
 
@@ -72,7 +78,7 @@ def _tuning_request(job: JobFacts) -> Order:
 class Method:
     """A way to measure a job. Several kinds of run may share one."""
 
-    make_request: Callable[[JobFacts], Order]
+    make_request: Callable[[JobFacts], JobRequest]
     measure: str
     """As `module:name`, the function that takes a `RunningJob` and returns its `Measurement`."""
     request_field: str | None = None
@@ -173,13 +179,13 @@ def require_price(kind: Kind, spec: Spec, prices: Iterable[Price | None]) -> Non
         raise InputError("no_price", message, hint)
 
 
-def job_request(job: JobFacts) -> Order:
+def job_request(job: JobFacts) -> JobRequest:
     """Return what a host is asked to measure, with every default of the spec filled in."""
     method = COMPARISON if job.references else KINDS[job.kind].method
     return method.make_request(job)
 
 
-def method_of(request: Order) -> Method:
+def method_of(request: JobRequest) -> Method:
     """Return the method that made a request. A worker is not told the kind of its run."""
     marked = (m for m in METHODS if m.request_field and getattr(request, m.request_field))
     return next(marked, BENCHMARK)

@@ -16,13 +16,13 @@ from onnxlab.explain.events import read_inferences
 from onnxlab.explain.marks import NameMarks, OwnNames, mark_names
 from onnxlab.explain.recording import Recording
 from onnxlab.host import sensors
-from onnxlab.inputs.working_copy import write_edited
 from onnxlab.model.bundle import Bundle
-from onnxlab.model.ir_graph import Graph
-from onnxlab.model.load import load_graph
-from onnxlab.probe.ort_mark import is_ort_format
+from onnxlab.model.graph import Graph
+from onnxlab.model.reading import read_proto
+from onnxlab.model.working_copy import write_edited
+from onnxlab.probe.ort_format import is_ort_format
 from onnxlab.probe.values import read_values, write_values
-from onnxlab.providers.names import provider_named, reported_name
+from onnxlab.providers.catalog import provider_named, reported_name
 from onnxlab.runtimes.probe_process import Probe
 from onnxlab.schema.config import Config
 from onnxlab.schema.document import Notice
@@ -41,7 +41,7 @@ _SLOW_LATENCY_S = 1
 
 
 @dataclass(frozen=True, eq=False)
-class Subject:
+class ProfiledModel:
     """A model to profile, and the copy of it with marks for names that the profiler runs."""
 
     context: JobContext
@@ -54,7 +54,7 @@ class Subject:
 
     @cached_property
     def marks(self) -> NameMarks:
-        graph = Graph(load_graph(self.bundle.graph_path)).inlined
+        graph = Graph(read_proto(self.bundle.graph_path)).inlined
         return NameMarks(graph) if self.editable else OwnNames(graph)
 
     @cached_property
@@ -95,7 +95,7 @@ class Subject:
     def optimized(self, folder: Path) -> Graph | None:
         """Return the graph that a session ran, or None if its provider cannot save one."""
         if not self.editable:
-            return Graph(load_graph(self.bundle.graph_path))
+            return Graph(read_proto(self.bundle.graph_path))
         if not (folder / OPTIMIZED).exists():
             return None
         return Graph(onnx.load(folder / OPTIMIZED, load_external_data=False))
@@ -124,7 +124,7 @@ def _median_ms(blocks: list[Block]) -> float:
 class _ProfiledSession:
     """One session, which runs with the profiler on and then off, to measure the profiler's cost."""
 
-    subject: Subject
+    subject: ProfiledModel
     cell: Cell
     nodes: int
     probe: Probe = field(init=False)
@@ -192,7 +192,7 @@ def _take_turns(phase: dict[_ProfiledSession, list[Block]], turns: int, planned:
         order.reverse()
 
 
-def record(*cells: tuple[Subject, Cell]) -> list[tuple[Recording, Path]]:
+def record(*cells: tuple[ProfiledModel, Cell]) -> list[tuple[Recording, Path]]:
     """Profile cells, and return each one's recording with the folder of its optimized graph.
 
     Several cells take turns, so that their times can be compared. Raises a MeasureError.

@@ -7,11 +7,11 @@ from functools import cached_property
 import onnx
 
 from onnxlab.jobs.explaining import explain_job
-from onnxlab.jobs.profiling import Subject
+from onnxlab.jobs.profiling import ProfiledModel
 from onnxlab.model.bundle import Bundle
-from onnxlab.model.load import load_graph
-from onnxlab.schema.job_request import Order
-from onnxlab.schema.results import Measurement, Result, RivalSide
+from onnxlab.model.reading import read_proto
+from onnxlab.schema.job_request import JobRequest
+from onnxlab.schema.results import Measurement, ReferenceSide, Result
 from onnxlab.schema.samples import LocalSamples
 from onnxlab.timing.context import Cell, JobContext
 from onnxlab.timing.feeding.feeds import Feeds, plan_feeds
@@ -24,19 +24,19 @@ class RunningJob:
     """A job that holds the host's lock and has a folder to work in."""
 
     context: JobContext
-    request: Order
+    request: JobRequest
     bundle: Bundle
     """The run's own model, which in a comparison is the candidate."""
-    references: Mapping[RivalSide, Bundle]
+    references: Mapping[ReferenceSide, Bundle]
     samples: LocalSamples | None
     observer: Observer
 
     @cached_property
     def model(self) -> onnx.ModelProto:
         """The graph of the run's own model."""
-        return load_graph(self.bundle.graph_path)
+        return read_proto(self.bundle.graph_path)
 
-    def plan_feeds(self, request: Order) -> Feeds:
+    def plan_feeds(self, request: JobRequest) -> Feeds:
         """Plan the inputs of the run's own model, at the sizes that `request` gives."""
         return plan_feeds(self.context, self.bundle, self.model, request, self.samples)
 
@@ -47,7 +47,7 @@ class RunningJob:
         models: Iterable[ModelUnderTest],
     ) -> None:
         """Add to a measurement the causes of its changes, and the profiles that were asked for."""
-        profiled: dict[Cell, Subject] = {}
+        profiled: dict[Cell, ProfiledModel] = {}
         for model in models:
-            profiled |= dict.fromkeys(model.cells, Subject(model.context, model.bundle))
+            profiled |= dict.fromkeys(model.cells, ProfiledModel(model.context, model.bundle))
         explain_job(measurement, results, profiled, self.observer, profile=self.request.profile)

@@ -7,14 +7,14 @@ from typing import Any
 
 from onnxlab.errors import MeasureError, OnnxlabError, listing
 from onnxlab.model.bundle import Bundle
-from onnxlab.model.load import load_graph
-from onnxlab.probe.ort_mark import is_ort_format
+from onnxlab.model.reading import read_proto
+from onnxlab.probe.ort_format import is_ort_format
 from onnxlab.probe.values import write_values
-from onnxlab.providers.names import CPU
+from onnxlab.providers.catalog import CPU
 from onnxlab.runtimes.probe_process import UnavailableError
 from onnxlab.schema.document import Notice
 from onnxlab.schema.input_plan import Scenario, shape_text
-from onnxlab.schema.job_request import Order
+from onnxlab.schema.job_request import JobRequest
 from onnxlab.schema.results import Progress
 from onnxlab.schema.spec import VariantKind
 from onnxlab.schema.variants import HOLD_OUT_FROM, JudgedOn, Recipe, Variant, not_kept
@@ -22,8 +22,8 @@ from onnxlab.timing.context import JobContext, unfailed
 from onnxlab.timing.feeding.trial_session import TrialSession
 from onnxlab.timing.model_under_test import ModelUnderTest
 from onnxlab.timing.progress import Observer
-from onnxlab.variants import builder, fitness
-from onnxlab.variants.fitness import SkippedError
+from onnxlab.variants import applicability, builder
+from onnxlab.variants.applicability import SkippedError
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class BuiltVariant:
 
 
 def build_variants(
-    original: ModelUnderTest, request: Order, observer: Observer
+    original: ModelUnderTest, request: JobRequest, observer: Observer
 ) -> list[BuiltVariant]:
     """Return each variant that the request asks for, built or with the reason why it was not.
 
@@ -59,7 +59,7 @@ def build_variants(
 @dataclass(frozen=True)
 class _VariantBuilder:
     original: ModelUnderTest
-    request: Order
+    request: JobRequest
     observer: Observer
 
     def build(self, kind: VariantKind) -> BuiltVariant:
@@ -73,7 +73,7 @@ class _VariantBuilder:
             state = "skipped" if isinstance(error, SkippedError) else "failed"
             return BuiltVariant(Variant(kind=kind, state=state, error=Notice.of(error)))
         self._keep_files(variant, bundle)
-        graph, feeds = load_graph(bundle.graph_path), self.original.feeds.lent_to(context)
+        graph, feeds = read_proto(bundle.graph_path), self.original.feeds.lent_to(context)
         model = ModelUnderTest(
             bundle, graph, feeds, self.original.configs, variant=kind, keeps_outputs=True
         )
@@ -100,11 +100,11 @@ class _VariantBuilder:
         judged_on = _origin_of_inputs(self.original.feeds.plan.scenarios[number])
         recipe, arguments = Recipe(tool=""), dict[str, Any]()
         if kind == "fixed":
-            recipe.shapes = arguments["shapes"] = fitness.shapes_to_fix(model, feeds)
+            recipe.shapes = arguments["shapes"] = applicability.shapes_to_fix(model, feeds)
         elif kind == "float16":
-            fitness.require_float32(model)
+            applicability.require_float32(model)
         elif kind != "simplified":
-            fitness.require_quantizable(model)
+            applicability.require_quantizable(model)
         if kind == "int8-static":
             if judged_on == "synthetic":
                 message = "It must be calibrated on real samples, and none were given."

@@ -16,7 +16,7 @@ from onnxlab.local.running import LocalRequest, Report, run_here
 from onnxlab.local.shown import ShownInspection
 from onnxlab.model.bundle import Bundle
 from onnxlab.schema.inspection import Inspection
-from onnxlab.schema.results import RivalSide
+from onnxlab.schema.results import ReferenceSide
 from onnxlab.schema.runs import Kind, Run, unused_keys
 
 
@@ -55,7 +55,7 @@ def _run(
         if kind == "compare" and base is None:
             require_two_runtimes(asked, 'As in runtimes=["default", "cuda"].')
         bundle = stack.enter_context(opened(model, "model" if base is None else "candidate"))
-        references: dict[RivalSide, Bundle] = {}
+        references: dict[ReferenceSide, Bundle] = {}
         if kind == "compare":
             references["base"] = (
                 bundle if base is None else stack.enter_context(opened(base, "base"))

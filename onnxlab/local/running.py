@@ -13,18 +13,18 @@ from onnxlab.errors import InputError
 from onnxlab.gate.decision import decide
 from onnxlab.inputs.samples.finding import data_beside, find_samples
 from onnxlab.inputs.samples.loading import load_samples
-from onnxlab.jobs.calibration.logbook import Logbook
+from onnxlab.jobs.calibration.store import CalibrationStore
 from onnxlab.jobs.job import measure_job
 from onnxlab.jobs.kinds import KINDS, JobFacts, admit, job_request
 from onnxlab.jobs.run_document import JobRecord, assemble_run
 from onnxlab.local.shown import ShownRun
 from onnxlab.model.bundle import Bundle
-from onnxlab.model.graph import signature
-from onnxlab.model.load import load_graph
-from onnxlab.runtimes.installed import Host, this_host
+from onnxlab.model.protos import signature
+from onnxlab.model.reading import read_proto
+from onnxlab.runtimes.measuring_host import Host, this_host
 from onnxlab.schema.manifest import FileRef, file_ref
-from onnxlab.schema.results import Measurement, Progress, RivalSide
-from onnxlab.schema.runs import Kind, Rival
+from onnxlab.schema.results import Measurement, Progress, ReferenceSide
+from onnxlab.schema.runs import Kind, ReferenceVersion
 from onnxlab.schema.samples import LocalSamples, SampleSet
 from onnxlab.schema.spec import Spec
 from onnxlab.timing.progress import Observer
@@ -38,7 +38,7 @@ class LocalRequest:
 
     kind: Kind
     bundle: Bundle
-    references: dict[RivalSide, Bundle]
+    references: dict[ReferenceSide, Bundle]
     spec: Spec
     inputs: list[Path]
     expected: list[Path]
@@ -94,7 +94,10 @@ def run_here(
         created_at=created_at,
         ended_at=datetime.now(UTC),
         project="default",
-        rivals=[Rival(side=side, model=each.manifest.ref) for side, each in references.items()],
+        rivals=[
+            ReferenceVersion(side=side, model=each.manifest.ref)
+            for side, each in references.items()
+        ],
         spec=request.spec,
         real_samples=sample_set,
     )
@@ -106,7 +109,7 @@ def run_here(
 
 def _admit(request: LocalRequest) -> tuple[LocalSamples | None, SampleSet | None]:
     """Refuse what a lab would refuse, and return the real samples' files and their summary."""
-    model, spec = load_graph(request.bundle.graph_path), request.spec
+    model, spec = read_proto(request.bundle.graph_path), request.spec
     admit(request.kind, spec, signature(model))
     beside = data_beside(request.bundle, spec, request.inputs) if request.test_data else []
     if not (named := bool(request.inputs or request.expected)) and not beside:
@@ -127,7 +130,7 @@ def _host() -> Host:
     if not folder.is_dir():
         return this_host()
     host = this_host(folder=folder)
-    return replace(host, calibrations=Logbook(host, folder).read().calibrations)
+    return replace(host, calibrations=CalibrationStore(host, folder).read().calibrations)
 
 
 def _write_variants(measurement: Measurement, kept: Path, folder: Path) -> None:

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from onnxlab.report.fragment import sections_to_html, sections_to_plain
-from onnxlab.report.inspection import model_outline
-from onnxlab.report.markdown import sections_to_markdown
-from onnxlab.report.outline import Part, Section
-from onnxlab.report.run_outline import outline
+from onnxlab.report.models.inspection import model_outline
+from onnxlab.report.runs.kinds import outline
+from onnxlab.report.sections import Part, Section
+from onnxlab.report.writers.markdown import sections_to_markdown
+from onnxlab.report.writers.notebook import sections_to_html, sections_to_plain
 from onnxlab.schema.inspection import Inspection
 from onnxlab.schema.runs import Run
 

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from onnxlab.errors import InputError, TooLargeError
-from onnxlab.model import foreign
+from onnxlab.model import other_formats
 from onnxlab.schema.model_paths import MAX_FILES, inside_path, is_litter
 
 MAX_UNPACKED_BYTES = 32 * 2**30
@@ -84,7 +84,7 @@ class _Unpacker:
 
     def _refuse_other_format(self, members: list[str]) -> None:
         has_model = any(member.lower().endswith((".onnx", ".ort")) for member in members)
-        if not has_model and (other := foreign.by_members(members)):
+        if not has_model and (other := other_formats.by_members(members)):
             raise other.refusal(self._name)
 
     def zip(self, path: Path) -> None:
@@ -170,7 +170,7 @@ def unpack(path: Path, name: str, folder: Path, max_bytes: int = MAX_UNPACKED_BY
     """
     by_ratio = max(RATIO_APPLIES_FROM_BYTES, MAX_RATIO * path.stat().st_size)
     unpacker = _Unpacker(name, folder, min(max_bytes, by_ratio))
-    head = foreign.read_head(path)
+    head = other_formats.read_head(path)
     decompress = next((f for magic, f in _DECOMPRESSORS.items() if head.startswith(magic)), None)
     folder.mkdir()
     try:
@@ -191,4 +191,4 @@ def unpack(path: Path, name: str, folder: Path, max_bytes: int = MAX_UNPACKED_BY
         if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
             raise
         message = f"{name} is a truncated or damaged archive: {error}."
-        raise InputError("damaged_archive", message, foreign.DOWNLOAD_AGAIN) from error
+        raise InputError("damaged_archive", message, other_formats.DOWNLOAD_AGAIN) from error

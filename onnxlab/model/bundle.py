@@ -8,7 +8,7 @@ from pathlib import Path
 from onnxlab.errors import InputError
 from onnxlab.model.external_data import needed_files, require_files
 from onnxlab.model.gather import locate_beside, require_regular_file
-from onnxlab.model.load import load_graph
+from onnxlab.model.reading import read_proto
 from onnxlab.schema.manifest import Manifest, file_ref
 
 
@@ -48,6 +48,6 @@ def open_bundle(graph_path: Path) -> Bundle:
     folder = graph_path.absolute().parent
     with disk_errors_as_refusals():
         require_regular_file(graph_path, str(graph_path))
-        needed = needed_files(load_graph(graph_path))
+        needed = needed_files(read_proto(graph_path))
         require_files(needed, locate_beside(graph_path)(needed))
         return hash_bundle(folder, graph_path.name, (graph_path.name, *needed), folder)

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from onnxlab.errors import InputError, TooLargeError, listing
-from onnxlab.model import foreign
-from onnxlab.model.load import starts_like_a_model
+from onnxlab.model import other_formats
+from onnxlab.model.reading import starts_like_a_model
 from onnxlab.schema.model_paths import is_litter
 
 MODEL_SUFFIXES = (".onnx", ".ort", ".onnx.txt", ".onnxtxt", ".onnxtext", ".onnxjson")
@@ -35,12 +35,12 @@ def files_in(folder: Path, name: str) -> list[NamedFile]:
     return sorted(found)
 
 
-def _other_format(path: Path) -> foreign.OtherFormat | None:
-    head = foreign.read_head(path)
+def _other_format(path: Path) -> other_formats.OtherFormat | None:
+    head = other_formats.read_head(path)
     if head.startswith(b"PK") and zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
-            return foreign.by_members(archive.namelist())
-    return foreign.by_magic(head) or foreign.other_protobuf(head)
+            return other_formats.by_members(archive.namelist())
+    return other_formats.by_magic(head) or other_formats.other_protobuf(head)
 
 
 def _no_model(files: Sequence[NamedFile], place: str) -> InputError:
@@ -63,7 +63,7 @@ def choose_model(files: Sequence[NamedFile], place: str, hint: str) -> NamedFile
     models = [file for file in files if file[0].lower().endswith(MODEL_SUFFIXES)]
     if not models:
         files = [file for file in files if file[1].is_file()]
-        models = [file for file in files if starts_like_a_model(foreign.read_head(file[1]))]
+        models = [file for file in files if starts_like_a_model(other_formats.read_head(file[1]))]
     if not models:
         raise _no_model(files, place)
     if len(models) > 1:

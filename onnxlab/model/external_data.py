@@ -7,8 +7,8 @@ from typing import NamedTuple
 import onnx
 
 from onnxlab.errors import InputError, TooLargeError, listing
-from onnxlab.model import foreign
-from onnxlab.model.graph import all_tensors, byte_count
+from onnxlab.model import other_formats
+from onnxlab.model.protos import all_tensors, byte_count
 from onnxlab.model.skeleton import PROTOBUF_LIMIT_BYTES
 from onnxlab.schema.model_paths import MAX_FILES, inside_path
 
@@ -82,9 +82,9 @@ def require_files(needed: Mapping[str, int], files: Mapping[str, Path]) -> None:
         hint = "They belong beside the model, under exactly these names, and are sent with it."
         raise InputError("missing_weights", message, hint)
     for path, least in needed.items():
-        if other := foreign.stand_in(foreign.read_head(files[path])):
+        if other := other_formats.placeholder(other_formats.read_head(files[path])):
             raise other.refusal(f"The weights file {path}")
         if (size := files[path].stat().st_size) < least:
             message = f"The weights file {path} is cut short: it has {size:,} bytes"
             message += f" and the model needs {least:,}."
-            raise InputError("short_weights", message, foreign.DOWNLOAD_AGAIN)
+            raise InputError("short_weights", message, other_formats.DOWNLOAD_AGAIN)

@@ -15,10 +15,10 @@ from onnxlab.errors import InputError
 from onnxlab.model.archives import MAX_UNPACKED_BYTES, is_archive, unpack
 from onnxlab.model.choose import choose_model, files_in
 from onnxlab.model.external_data import needed_files, normalize_locations, require_files
-from onnxlab.model.foreign import read_head
-from onnxlab.model.load import load_graph
+from onnxlab.model.other_formats import read_head
+from onnxlab.model.reading import read_proto
 from onnxlab.model.text_formats import text_format_of
-from onnxlab.probe.ort_mark import is_ort_format
+from onnxlab.probe.ort_format import is_ort_format
 
 Locate = Callable[[Collection[str]], dict[str, Path]]
 """Takes the paths of the external data that a graph names, and returns the files of those that
@@ -107,7 +107,7 @@ def gather(
 
 
 def _gather_graph(path: Path, name: str, locate: Locate, scratch: Path) -> GatheredFiles:
-    model, origin = load_graph(path, name), path.parent
+    model, origin = read_proto(path, name), path.parent
     needed = needed_files(model)
     weights = locate(needed)
     require_files(needed, weights)

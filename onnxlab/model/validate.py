@@ -11,7 +11,7 @@ from typing import Any
 from onnxlab.errors import InputError, listing
 from onnxlab.model.choose import NamedFile, choose_model
 from onnxlab.model.gather import gather
-from onnxlab.model.graph import signature
+from onnxlab.model.protos import signature
 
 
 def _match(sent: list[NamedFile], folder: str, locations: Collection[str]) -> dict[str, Path]:

@@ -18,7 +18,7 @@ import onnxruntime as ort
 from . import libraries, this_process
 from .binding import BoundRunner
 from .runner import Runner
-from .session import Opener, count_nodes, partitions
+from .session import SessionOpener, count_nodes, partitions
 from .traffic import Traffic
 from .trial_run import bytes_moved, flaw
 from .values import read_values, write_values
@@ -51,9 +51,9 @@ class Commands:
         return {"provider": libraries.plugin_provider(module)}
 
     def load(self, **arguments: Any) -> dict[str, Any]:
-        """Open the session, and time that. The arguments are those of `Opener`."""
+        """Open the session, and time that. The arguments are those of `SessionOpener`."""
         base_memory = this_process.peak_memory_bytes()
-        opener = Opener(**arguments)
+        opener = SessionOpener(**arguments)
         start = time.perf_counter_ns()
         self.session = opener.open()
         load_ns = time.perf_counter_ns() - start

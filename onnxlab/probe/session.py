@@ -11,9 +11,9 @@ from typing import Any, Callable, Sequence
 import onnxruntime as ort
 
 from . import libraries
+from .enum_names import EXECUTION_MODES, LEVELS
 from .libraries import UnavailableError
-from .ort_mark import is_ort_format
-from .settings import EXECUTION_MODES, LEVELS
+from .ort_format import is_ort_format
 
 CPU = "CPUExecutionProvider"
 _WEIGHTS_FILE = "session.optimized_model_external_initializers_file_name"
@@ -31,7 +31,7 @@ def _set_option(options: Any, key: str, value: str) -> None:
         setattr(options, key, type(getattr(options, key))(int(value)))
 
 
-class Opener:
+class SessionOpener:
     """Opens one session. Making it loads the libraries, so that `open` times the session alone."""
 
     def __init__(

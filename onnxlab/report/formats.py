@@ -3,12 +3,12 @@
 from typing import Literal
 
 from onnxlab.errors import InputError
-from onnxlab.report.junit import to_junit
-from onnxlab.report.markdown import to_markdown
-from onnxlab.report.run_outline import report_of
-from onnxlab.report.shipping import to_python, to_spec
-from onnxlab.report.spreadsheet import to_csv
-from onnxlab.report.trackers import to_bencher, to_github_benchmark
+from onnxlab.report.runs.kinds import report_of
+from onnxlab.report.runs.recommended_settings import to_python, to_spec
+from onnxlab.report.writers.junit import to_junit
+from onnxlab.report.writers.markdown import to_markdown
+from onnxlab.report.writers.run_csv import to_csv
+from onnxlab.report.writers.trackers import to_bencher, to_github_benchmark
 from onnxlab.schema.runs import Run
 
 ReportFormat = Literal[
@@ -42,7 +42,7 @@ def render(run: Run, form: ReportFormat) -> str:
         case "json":
             return run.model_dump_json(indent=2, warnings=False) + "\n"
         case "text":
-            from onnxlab.report.text import to_text  # A server seldom needs Rich.
+            from onnxlab.report.writers.terminal import to_text  # A server seldom needs Rich.
 
             return to_text(run)
         case "markdown":

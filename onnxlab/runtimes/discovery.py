@@ -11,14 +11,14 @@ import numpy as np
 import onnx
 
 from onnxlab.errors import MeasureError
-from onnxlab.host.allowance import total_memory_bytes
 from onnxlab.host.confinement.paths import EXTRA_PATHS, environment, runtime_paths
 from onnxlab.host.confinement.proof import best_confinement
 from onnxlab.host.confinement.sandbox import Sandbox
+from onnxlab.host.resources import total_memory_bytes
 from onnxlab.host.system_files import read
 from onnxlab.probe.values import write_values
-from onnxlab.providers.names import CPU, PROVIDERS, provider_named, reported_name
-from onnxlab.runtimes.probe_process import START_TIMEOUT_S, Bounds, Probe
+from onnxlab.providers.catalog import CPU, PROVIDERS, provider_named, reported_name
+from onnxlab.runtimes.probe_process import START_TIMEOUT_S, Probe, ProbeBounds
 from onnxlab.runtimes.sessions import load_request, prove_placement
 from onnxlab.schema.config import Config
 from onnxlab.schema.results import RuntimeInfo
@@ -39,7 +39,7 @@ class Runtime:
         """The paths that its probes must be able to read."""
         return () if self.info.error else runtime_paths(self.python, self.info.custom_ops)
 
-    def probe(self, bounds: Bounds) -> Probe:
+    def probe(self, bounds: ProbeBounds) -> Probe:
         return Probe(self.python, bounds, self.info.custom_ops)
 
     @classmethod
@@ -84,7 +84,7 @@ def _run_conv(probe: Probe, info: RuntimeInfo, provider: str) -> None:
     probe.ask("save_outputs", path="conv.outputs")
 
 
-def _find_plugins(modules: list[str], python: Path, bounds: Bounds, info: RuntimeInfo) -> None:
+def _find_plugins(modules: list[str], python: Path, bounds: ProbeBounds, info: RuntimeInfo) -> None:
     """Add to `info` the provider of each plugin module, or the reason why it does not load."""
     for module in modules:
         try:
@@ -134,7 +134,7 @@ def discover_runtime(
     with tempfile.TemporaryDirectory(prefix="onnxlab-") as folder:
         _write_conv(Path(folder))
         sandbox = Sandbox(best_confinement().method, runtime_paths(python, custom_ops or ()))
-        bounds = Bounds(Path(folder), _TIMEOUT_S, total_memory_bytes(), lambda: None, sandbox)
+        bounds = ProbeBounds(Path(folder), _TIMEOUT_S, total_memory_bytes(), lambda: None, sandbox)
         with Probe(python, bounds) as probe:
             described = probe.ask("describe", START_TIMEOUT_S)
             info = RuntimeInfo(

@@ -14,9 +14,9 @@ from typing import Any
 import onnx
 
 from onnxlab.errors import MeasureError
-from onnxlab.model.graph import all_nodes
-from onnxlab.providers.names import CPU, provider_named
-from onnxlab.runtimes.installed import Host
+from onnxlab.model.protos import all_nodes
+from onnxlab.providers.catalog import CPU, provider_named
+from onnxlab.runtimes.measuring_host import Host
 from onnxlab.schema.config import Config
 from onnxlab.schema.input_plan import Scenario, shape_text
 from onnxlab.schema.manifest import file_ref

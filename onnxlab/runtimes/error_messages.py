@@ -60,7 +60,7 @@ class NodeError(MeasureError):
         self.said = said
 
 
-def plain(text: str) -> str:
+def clean_message(text: str) -> str:
     """Return an onnxruntime message on one line, without status codes or places in its source."""
     text = " ".join(text.split())[:4000]
     for noise in (_STATUS, _LOADING, _SOURCE, _TEMPLATE):
@@ -70,7 +70,7 @@ def plain(text: str) -> str:
 
 def load_error(text: str, version: str) -> MeasureError:
     """Return the error for a session that onnxruntime of this version could not open."""
-    said = plain(text)
+    said = clean_message(text)
     for pattern, code, message, hint in _LOAD_FAULTS:
         if found := re.search(pattern, said):
             parts = {"runtime": f"onnxruntime {version}", **found.groupdict()}
@@ -85,9 +85,9 @@ def run_error(text: str) -> MeasureError:
     # A node in a body is named after the nodes that enclose it.
     *_, innermost = None, *_NODE.finditer(text)
     if innermost:
-        return NodeError(innermost[1], innermost[2], plain(text[innermost.end() :]))
+        return NodeError(innermost[1], innermost[2], clean_message(text[innermost.end() :]))
     return MeasureError(
-        "run_failed", f"onnxruntime could not run the model: {plain(text)}", _RUN_HINT
+        "run_failed", f"onnxruntime could not run the model: {clean_message(text)}", _RUN_HINT
     )
 
 
@@ -95,8 +95,8 @@ def allocation_error(text: str) -> MeasureError | None:
     """Return the error for a full disk or exhausted memory, if the text speaks of either."""
     if "No space left on device" in text or "Disk quota exceeded" in text:
         hint = "Free some space in the worker's ONNXLAB_HOME, or use smaller shapes."
-        return MeasureError("disk_full", f"The host's disk filled up: {plain(text)}", hint)
+        return MeasureError("disk_full", f"The host's disk filled up: {clean_message(text)}", hint)
     if "Failed to allocate memory" not in text and "bad_alloc" not in text:
         return None
-    message = f"The model asked for more memory than the host has: {plain(text)}"
+    message = f"The model asked for more memory than the host has: {clean_message(text)}"
     return MeasureError("out_of_memory", message, "Use smaller shapes.")

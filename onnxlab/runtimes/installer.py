@@ -12,7 +12,7 @@ import uv
 
 from onnxlab.errors import ConflictError, InputError, MeasureError, NotFoundError, listing
 from onnxlab.host.locks import FolderLock
-from onnxlab.providers.names import PROVIDERS
+from onnxlab.providers.catalog import PROVIDERS
 from onnxlab.runtimes.definitions import (
     DEFAULT_RUNTIME,
     FILE_NAME,
@@ -21,7 +21,7 @@ from onnxlab.runtimes.definitions import (
     runtime_folder,
 )
 from onnxlab.runtimes.discovery import discover_runtime, failure_text
-from onnxlab.runtimes.installed import PROVEN_PROVIDERS_FILE
+from onnxlab.runtimes.measuring_host import PROVEN_PROVIDERS_FILE
 from onnxlab.schema.results import RuntimeInfo
 from onnxlab.schema.spec import RUNTIME_NAME
 

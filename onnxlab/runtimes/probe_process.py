@@ -17,8 +17,8 @@ from onnxlab.host.child_process import CHECK_EVERY_S, ChildProcess, NoAnswerErro
 from onnxlab.host.confinement import paths
 from onnxlab.host.confinement.sandbox import UNCONFINED, Sandbox
 from onnxlab.host.operating_system import SYSTEM
-from onnxlab.providers.names import DRIVERS
-from onnxlab.runtimes.error_messages import allocation_error, load_error, plain, run_error
+from onnxlab.providers.catalog import DRIVERS
+from onnxlab.runtimes.error_messages import allocation_error, clean_message, load_error, run_error
 
 START_TIMEOUT_S = 120
 _START_SCRIPT = Path(onnxlab.probe.__file__).with_name("start.py")
@@ -34,7 +34,7 @@ class UnavailableError(MeasureError):
 
 
 @dataclass(frozen=True)
-class Bounds:
+class ProbeBounds:
     """The folder, the limits and the sandbox that all probes of a job share."""
 
     folder: Path
@@ -53,7 +53,7 @@ class Bounds:
     """Where engines and the drivers' compiled kernels outlive the job."""
 
 
-def _environment(python: Path, bounds: Bounds) -> dict[str, str]:
+def _environment(python: Path, bounds: ProbeBounds) -> dict[str, str]:
     """Return a probe's environment, which sends temporary files and caches where it may write."""
     caches = ("XDG_CACHE_HOME", *(name for driver in DRIVERS for name in driver.cache_variables))
     cache = (bounds.cache_folder or bounds.folder) / "drivers"
@@ -61,7 +61,7 @@ def _environment(python: Path, bounds: Bounds) -> dict[str, str]:
     return paths.environment(python) | places
 
 
-def _sandbox(python: Path, bounds: Bounds, custom_ops: Sequence[str]) -> Sandbox:
+def _sandbox(python: Path, bounds: ProbeBounds, custom_ops: Sequence[str]) -> Sandbox:
     sandbox = bounds.sandbox.writing(bounds.folder, *filter(None, [bounds.cache_folder]))
     if not sandbox.method:  # Then there is no need to ask the interpreter for its paths.
         return sandbox
@@ -82,7 +82,7 @@ class Probe:
     usual_activity = "running the model"
     """What a message calls the process, and what it says that the process was doing."""
 
-    def __init__(self, python: Path, bounds: Bounds, custom_ops: Sequence[str] = ()) -> None:
+    def __init__(self, python: Path, bounds: ProbeBounds, custom_ops: Sequence[str] = ()) -> None:
         self._bounds = bounds
         self._version = ""
         self._watcher: Callable[[], None] = lambda: None
@@ -206,7 +206,7 @@ class Probe:
         said = reply["error"]
         if reply["unavailable"]:
             said = f"{said[0].upper()}{said[1:].rstrip().rstrip('.')}. {self._log_tail()}"
-            return UnavailableError("unavailable", plain(said))
+            return UnavailableError("unavailable", clean_message(said))
         if command == "load":
             return allocation_error(said) or load_error(said, self._version)
         return allocation_error(said) or run_error(said)
@@ -229,7 +229,7 @@ class Probe:
 
     def _log_tail(self) -> str:
         """Return the last that the probe printed, without onnxruntime's log prefixes."""
-        return plain(_LOG_NOISE.sub("", self._child.log_tail(8000))[-3000:])[-1500:]
+        return clean_message(_LOG_NOISE.sub("", self._child.log_tail(8000))[-3000:])[-1500:]
 
     def _if_alive(self, action: Callable[[int], None]) -> None:
         """Apply an action to the probe's pid. Once the probe has ended, that may be another's."""

@@ -4,15 +4,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from onnxlab.providers.names import CPU, provider_named, reported_name
+from onnxlab.providers.catalog import CPU, provider_named, reported_name
 from onnxlab.providers.provider import is_on
 from onnxlab.runtimes.probe_process import Probe, UnavailableError
 from onnxlab.schema.config import OPTIONAL_AXES, Config
 from onnxlab.schema.results import RuntimeInfo
 
-OWN_THREADS = {"intra_op_num_threads": "0"}
+AUTOMATIC_THREADS = {"intra_op_num_threads": "0"}
 """Session options that leave the thread count to onnxruntime, which then also pins its threads."""
-_THREAD_POOL_OPTIONS = {*OWN_THREADS, "execution_mode", "inter_op_num_threads"}
+_THREAD_POOL_OPTIONS = {*AUTOMATIC_THREADS, "execution_mode", "inter_op_num_threads"}
 
 
 def _device_id(config: Config) -> int:
@@ -24,9 +24,9 @@ def gpu_number(config: Config) -> int | None:
     return _device_id(config) if provider_named(config.provider).on_nvidia_gpu else None
 
 
-def has_own_threads(session_options: Mapping[str, str]) -> bool:
+def has_automatic_threads(session_options: Mapping[str, str]) -> bool:
     """Return whether the options leave the thread count to onnxruntime."""
-    return OWN_THREADS.items() <= session_options.items()
+    return AUTOMATIC_THREADS.items() <= session_options.items()
 
 
 def on_one_thread(config: Config) -> Config:

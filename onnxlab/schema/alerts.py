@@ -70,7 +70,7 @@ class NewAlert(AlertFinding):
     """All that was found, the worst first."""
 
 
-class Stamp(Document):
+class StateChange(Document):
     """Who changed an alert's state, when and why."""
 
     at: datetime
@@ -117,9 +117,9 @@ class AlertSummary(NewAlert):
     """An alert that is `open` or `acknowledged` still needs attention."""
     opened_at: datetime
     """When the alert was opened."""
-    acknowledged: Stamp | None
+    acknowledged: StateChange | None
     """Who acknowledged the alert, if anyone did."""
-    closed: Stamp | None
+    closed: StateChange | None
     """Who accepted or resolved the alert, if anyone did."""
 
     @property

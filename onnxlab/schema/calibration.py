@@ -7,7 +7,7 @@ from pydantic import Field
 
 from onnxlab.schema.document import Document, Notice
 
-SURVEY_VERSION = 1
+CALIBRATION_VERSION = 1
 """Raised whenever a generated workload changes, so that old figures are measured again."""
 
 
@@ -104,12 +104,12 @@ class SuiteResult(Measured):
     """What a reader must know before trusting the figure."""
 
 
-class Survey(Document):
+class HostCalibration(Document):
     """A host's calibrations, and its times on the reference suite."""
 
     format: Literal[1] = 1
     """The version of this document's format."""
-    version: int = SURVEY_VERSION
+    version: int = CALIBRATION_VERSION
     """The version of the generated models. Figures of different versions cannot be compared."""
     pool: str
     """The id of the pool whose hardware the figures hold for."""

@@ -29,7 +29,7 @@ class SizeCheck(Document):
         return self.error is not None and self.error.code == "run_failed"
 
 
-class Racer(Document):
+class TimedFramework(Document):
     """The latency of the exported model in PyTorch, or in onnxruntime."""
 
     id: Literal["pytorch", "onnxruntime"]
@@ -41,12 +41,12 @@ class Racer(Document):
     error: Notice | None = None
 
 
-class Race(Document):
+class ExportTiming(Document):
     """PyTorch beside onnxruntime: both on the CPU and on the example's inputs, interleaved."""
 
     cpu: str
     threads: int
-    contenders: list[Racer]
+    contenders: list[TimedFramework]
     comparison: Comparison | None
     """How the two compare. PyTorch is the base."""
 
@@ -62,7 +62,7 @@ class Export(Document):
     outputs: list[Declared]
     checks: list[SizeCheck]
     """One for each set of input shapes that was tried. The example's comes first."""
-    timing: Race | None = None
+    timing: ExportTiming | None = None
     """The speed of both. Null if timing was declined, or the outputs are wrong."""
 
     @property

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field, StringConstraints
 
 from onnxlab.schema.document import Document, Notice
-from onnxlab.schema.results import RivalSide
+from onnxlab.schema.results import ReferenceSide
 
 Outcome = Literal["pass", "fail", "undecided", "error"]
 EXIT_STATUSES: dict[Outcome, int] = {"fail": 1, "error": 3, "undecided": 0, "pass": 0}
@@ -32,7 +32,7 @@ class Reason(Notice):
     cell: str | None = None
     """The pool, configuration and scenario, joined by slashes. It names the same cell in other
     runs."""
-    against: RivalSide | None = None
+    against: ReferenceSide | None = None
     """The reference version that the candidate was compared with."""
     budget: str | None = None
     """The key of the budget concerned, such as `p50_ms`."""

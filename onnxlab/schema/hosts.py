@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
-from onnxlab.schema.calibration import Survey
+from onnxlab.schema.calibration import HostCalibration
 from onnxlab.schema.document import Document, Notice
 from onnxlab.schema.host_profile import HostProfile
 from onnxlab.schema.results import RuntimeInfo
@@ -34,7 +34,7 @@ class HostInfo(Document):
     """Its hardware and system."""
     runtimes: list[RuntimeInfo]
     """Its builds of onnxruntime."""
-    survey: Survey | None = None
+    survey: HostCalibration | None = None
     """Its calibrations and its times on the reference suite, as far as it has measured them."""
     survey_asked: bool = False
     """Whether someone has asked for a new calibration, of which the host has not yet been told."""
@@ -65,11 +65,11 @@ class HostList(Document):
     """Pass it as `after` to get the next page."""
 
 
-class Checkup(Document):
+class DoctorReport(Document):
     """What `onnxlab doctor` finds."""
 
     name: str
     profile: HostProfile
     runtimes: list[RuntimeInfo]
-    survey: Survey
+    survey: HostCalibration
     tips: list[Notice]

@@ -5,17 +5,17 @@ from typing import Any
 
 from pydantic import Field
 
-from onnxlab.providers.names import CPU, provider_named
+from onnxlab.providers.catalog import CPU, provider_named
 from onnxlab.schema.config import LEVELS, OPTIONAL_AXES, Config, Copies
 from onnxlab.schema.document import Document
 from onnxlab.schema.host_profile import HostProfile
 from onnxlab.schema.load_spec import Load
-from onnxlab.schema.results import RivalSide, RuntimeInfo
+from onnxlab.schema.results import ReferenceSide, RuntimeInfo
 from onnxlab.schema.spec import DEFAULT_WAIT_S, Effort, Spec, VariantKind
 from onnxlab.schema.tuning import Goal
 
 
-class Terms(Document):
+class ReferenceTerms(Document):
     """How the candidate is compared with one reference version."""
 
     threshold_pct: float
@@ -26,10 +26,10 @@ class Terms(Document):
     """The runtime that the reference runs on. Default: the candidate's."""
 
 
-class Contest(Document):
+class ComparisonRequest(Document):
     """The part of a job request that makes it a comparison."""
 
-    rivals: dict[RivalSide, Terms]
+    rivals: dict[ReferenceSide, ReferenceTerms]
     """The reference versions. There is none if a name has no baseline yet."""
     jobs: int = 1
     """How many jobs share the run's risk of a false verdict, this one included."""
@@ -40,7 +40,7 @@ class Contest(Document):
     """Whether a budget limits p99, so that there must be enough timings to check it."""
 
 
-class Order(Document):
+class JobRequest(Document):
     """All that a host is asked to measure in one job."""
 
     settings: list[Config]
@@ -67,7 +67,7 @@ class Order(Document):
     """The other forms of the model to build and measure."""
     load: Load | None = None
     """The load tests to run after the rounds."""
-    contest: Contest | None = None
+    contest: ComparisonRequest | None = None
     """What the model is compared with. Null unless the job is a comparison."""
     tuning: Goal | None = None
     """What the model is tuned for. Null unless the job is a tuning."""
@@ -109,9 +109,12 @@ def _optional_combinations(spec: Spec) -> list[dict[str, Any]]:
     return [dict(zip(given, each, strict=True)) for each in itertools.product(*given.values())]
 
 
-def resolve(
-    spec: Spec, profile: HostProfile, runtimes: list[RuntimeInfo], comparison: Contest | None = None
-) -> Order:
+def resolve_request(
+    spec: Spec,
+    profile: HostProfile,
+    runtimes: list[RuntimeInfo],
+    comparison: ComparisonRequest | None = None,
+) -> JobRequest:
     """Return the request for a benchmark or a comparison, with the host's defaults filled in."""
     pairs = _runtimes_and_providers(spec, runtimes)
     if comparison and (old := {terms.runtime for terms in comparison.rivals.values()} - {None}):
@@ -137,7 +140,7 @@ def resolve(
         or (["included"] if spec.load else _default_copies(runtime, name, runtimes))
         for optional in _optional_combinations(spec)
     ]
-    return Order(
+    return JobRequest(
         settings=configs,
         dims=spec.dims,
         shapes=spec.shapes,
@@ -156,7 +159,7 @@ def resolve(
 
 def resolve_tuning(
     spec: Spec, profile: HostProfile, runtimes: list[RuntimeInfo], goal: Goal
-) -> Order:
+) -> JobRequest:
     """Return the request for a tuning, whose configurations are where its search starts.
 
     The search varies the level and the threads itself, so each start has the highest of both. The
@@ -167,5 +170,5 @@ def resolve_tuning(
         "threads": spec.threads and [max(spec.threads)],
         "copies": spec.copies or ["included"],
     }
-    request = resolve(spec.model_copy(update=start), profile, runtimes)
+    request = resolve_request(spec.model_copy(update=start), profile, runtimes)
     return request.model_copy(update={"tuning": goal})

@@ -12,7 +12,7 @@ from onnxlab.schema.results import DISTURBANCES, Comparison, Figures, OutputVerd
 from onnxlab.schema.series import Conditions
 
 
-class Standing(Figures, Conditions):
+class LatestResult(Figures, Conditions):
     """A result in short. The lab keeps the latest one for each model, pool, set of inputs and
     configuration, since the best of all time would only be the luckiest."""
 
@@ -81,8 +81,8 @@ class Standing(Figures, Conditions):
 class Pair(Document):
     """Two results side by side, with their comparison."""
 
-    base: Standing
-    candidate: Standing
+    base: LatestResult
+    candidate: LatestResult
     interleaved: bool
     swapped: bool = False
     """Whether their run had this base as the candidate, so that the drift and the inputs read the

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, get_args
 
 from onnxlab.schema import throughput
-from onnxlab.schema.results import ComparedMetric, Comparison, Figures, RoundSamples
+from onnxlab.schema.results import ComparedMetric, Comparison, Figures, RoundTimings
 
 
 class Estimate(NamedTuple):
@@ -43,7 +43,7 @@ class Metric:
     comparison_key: ComparedMetric | None = None
     column_prefix: str = ""
     """What the names of its comparison's columns in CSV begin with."""
-    of_round: Callable[[RoundSamples], float] | None = None
+    of_round: Callable[[RoundTimings], float] | None = None
     """Gives one round's figure. With it, every comparison of two models includes this metric."""
     result_fields: tuple[str, str] | None = None
     """The fields of `Figures` that are filled from `of_round`: the figure, and its interval."""

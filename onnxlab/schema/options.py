@@ -11,7 +11,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator
 
 from onnxlab.errors import choices_hint
-from onnxlab.providers.names import PROVIDERS, provider_named, short_name
+from onnxlab.providers.catalog import PROVIDERS, provider_named, short_name
 from onnxlab.providers.provider import SWITCH_VALUES, OptionKeys, words
 
 _MOST_OPTIONS = 64

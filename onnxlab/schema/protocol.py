@@ -4,12 +4,12 @@ from typing import Annotated
 
 from pydantic import Field
 
-from onnxlab.schema.calibration import Survey
+from onnxlab.schema.calibration import HostCalibration
 from onnxlab.schema.document import Document, Notice
 from onnxlab.schema.host_profile import HostProfile
-from onnxlab.schema.job_request import Order
+from onnxlab.schema.job_request import JobRequest
 from onnxlab.schema.manifest import Manifest
-from onnxlab.schema.results import Measurement, Progress, Result, RivalSide, RuntimeInfo
+from onnxlab.schema.results import Measurement, Progress, ReferenceSide, Result, RuntimeInfo
 from onnxlab.schema.samples import SampleFiles
 from onnxlab.schema.targets import Labels
 from onnxlab.schema.tuning import Trial
@@ -35,11 +35,11 @@ class Enrolment(Document):
     """The host's hardware and system."""
     runtimes: list[RuntimeInfo] = Field(min_length=1)
     """The host's builds of onnxruntime."""
-    survey: Survey | None = None
+    survey: HostCalibration | None = None
     """The host's calibrations, if it has any yet."""
 
 
-class Errands(Document):
+class HeartbeatReply(Document):
     """The answer to a host's heartbeat."""
 
     survey: bool = False
@@ -49,7 +49,7 @@ class Errands(Document):
     there, it is not listening where the lab sends them, and should enrol again."""
 
 
-class Welcome(Document):
+class EnrolmentReply(Document):
     """The answer to a worker that has joined."""
 
     broker_url: str
@@ -67,7 +67,7 @@ class Claim(Document):
     """The id of the worker's host."""
 
 
-class Grant(Document):
+class AttemptLease(Document):
     """The part of an assignment that a worker needs to report back, even if it cannot read the
     rest."""
 
@@ -83,16 +83,16 @@ class Grant(Document):
     """Whether to ask between rounds for a more urgent job. A gate never yields."""
 
 
-class Assignment(Grant):
+class Assignment(AttemptLease):
     """A claimed job. Every later request about it carries `lease` in the lease header."""
 
     project: str | None = None
     """The run's project. Only jobs of the same project share compiled engines."""
     manifest: Manifest
     """The files of the model to measure."""
-    rivals: dict[RivalSide, Manifest] = Field(default_factory=dict)
+    rivals: dict[ReferenceSide, Manifest] = Field(default_factory=dict)
     """The files of each reference version."""
-    order: Order
+    order: JobRequest
     """What to measure, with every default resolved for this host."""
     real_samples: SampleFiles | None = None
     """The files of the input samples, if there are any."""
@@ -109,7 +109,7 @@ class Heartbeat(Document):
     """What a tuning's search has seen so far. Null if it has not changed."""
 
 
-class Urgent(Document):
+class UrgentJob(Document):
     """The answer to a worker that asks whether a more urgent job is waiting."""
 
     job_id: str | None

@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from onnxlab.providers.names import CPU
+from onnxlab.providers.catalog import CPU
 from onnxlab.schema.config import Config, Copies, Level, SessionChoices
 from onnxlab.schema.document import Document, Notice
 from onnxlab.schema.host_profile import HostProfile
@@ -29,10 +29,10 @@ Reference = Literal["cpu_unoptimized", "expected"]
 OutputVerdict = Literal["match", "mismatch", "unstable", "inconclusive"]
 Verdict = Literal["slower", "faster", "same", "inconclusive", "no_baseline", "incomparable"]
 """`incomparable` is found only in stored runs: models that no inputs suit now get their own."""
-RivalSide = Literal["base", "pinned", "head"]
+ReferenceSide = Literal["base", "pinned", "head"]
 """What a candidate is held against: the baseline or a comparison's first model; a pinned baseline;
 the version that the candidate was built on, if that has not become a baseline."""
-Side = Literal["candidate"] | RivalSide
+Side = Literal["candidate"] | ReferenceSide
 ComparedMetric = Literal["latency_p50", "time_per_item", "load_time", "peak_memory"]
 
 
@@ -359,7 +359,7 @@ class Comparison(Document):
     """The id of the result that the candidate was paired with. Null for `no_baseline`."""
     candidate: str
     """The id of the candidate's result."""
-    against: RivalSide | None = None
+    against: ReferenceSide | None = None
     """Which reference version the base is. Null among one model's cells, in a benchmark or a
     tuning."""
     metric: ComparedMetric = "latency_p50"
@@ -424,7 +424,7 @@ class Block(Timing):
     """Whether the block counts. A disturbed one is left out."""
 
 
-class RoundSamples(Document):
+class RoundTimings(Document):
     """All that one probe process measured."""
 
     round: int
@@ -450,12 +450,12 @@ class RoundSamples(Document):
     """What the CPU's sensors said meanwhile."""
 
 
-class Samples(Document):
+class RawTimings(Document):
     """The raw timings from which a result's figures are computed."""
 
     format: Literal[1] = 1
     """The version of this document's format."""
-    rounds: list[RoundSamples]
+    rounds: list[RoundTimings]
     """One entry for each round."""
 
 
@@ -483,13 +483,13 @@ class Measurement(Document):
     """One for each cell."""
     comparisons: list[Comparison]
     """The comparisons between those results."""
-    differences: dict[RivalSide, list[str]] = Field(default_factory=dict)
+    differences: dict[ReferenceSide, list[str]] = Field(default_factory=dict)
     """How the inputs and outputs of each reference version differ from the candidate's."""
     variants: list[Variant] = Field(default_factory=list)
     """The other forms of the model that the job built, or could not build."""
     tuning: Tuning | None = None
     """What a tuning found."""
-    samples: dict[str, Samples]
+    samples: dict[str, RawTimings]
     """The raw timings, by the id of their result."""
     profiles: dict[str, Profile] = Field(default_factory=dict)
     """The full profiles, by the id of their result."""

@@ -12,7 +12,7 @@ from onnxlab.schema.gate import Gate, Outcome
 from onnxlab.schema.input_plan import InputPlan
 from onnxlab.schema.manifest import ModelRef
 from onnxlab.schema.names import Name, Origin, Version
-from onnxlab.schema.results import Comparison, Environment, Progress, Result, RivalSide
+from onnxlab.schema.results import Comparison, Environment, Progress, ReferenceSide, Result
 from onnxlab.schema.samples import SampleFiles, SampleSet
 from onnxlab.schema.spec import GivenSpec, Spec
 from onnxlab.schema.tuning import Trial, Tuning
@@ -102,7 +102,7 @@ class Job(Document):
     """The host and the software that measured."""
     inputs: InputPlan | None = None
     """The inputs that the model was fed, with the reasons for them."""
-    differences: dict[RivalSide, list[str]] = Field(default_factory=dict)
+    differences: dict[ReferenceSide, list[str]] = Field(default_factory=dict)
     """How the inputs and outputs of each reference version differ from the candidate's."""
     variants: list[Variant] = Field(default_factory=list)
     """The other forms of the model that the job built, or could not build."""
@@ -141,10 +141,10 @@ class RunSummary(Document):
         return self.state not in OPEN_STATES if known else self.ended_at is not None
 
 
-class Rival(Document):
+class ReferenceVersion(Document):
     """A reference version: a model that the candidate is compared with."""
 
-    side: RivalSide
+    side: ReferenceSide
     """`base` is the baseline, or a comparison's first model. `pinned` is a pinned version. `head`
     is the version that the candidate was built on, if that is no baseline."""
     model: ModelRef
@@ -160,7 +160,7 @@ class Run(RunSummary):
     """The project that the run belongs to."""
     version: Version | None = None
     """For a check, the candidate's place in the name's history."""
-    rivals: list[Rival] = Field(default_factory=list)
+    rivals: list[ReferenceVersion] = Field(default_factory=list)
     """The reference versions. Those of a check may change until it starts, as earlier commits
     arrive and are decided."""
     repeat_of: str | None = None

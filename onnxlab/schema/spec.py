@@ -15,7 +15,7 @@ from pydantic import (
 )
 
 from onnxlab.errors import InputError, describe_invalid
-from onnxlab.providers.names import short_name
+from onnxlab.providers.catalog import short_name
 from onnxlab.schema.config import AXES, Copies, Level
 from onnxlab.schema.document import Strict
 from onnxlab.schema.load_spec import Load

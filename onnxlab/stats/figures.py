@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Sequence
 
 from onnxlab.schema.metrics import METRICS, Estimate
-from onnxlab.schema.results import Figures, Latency, RoundSamples, Timing
+from onnxlab.schema.results import Figures, Latency, RoundTimings, Timing
 from onnxlab.stats.intervals import geometric_mean, median_interval
 from onnxlab.stats.tails import tail_interval, tail_percentile
 
@@ -13,7 +13,7 @@ P50_CONFIDENCE = 0.95
 RATIO_CONFIDENCE = 0.99
 
 
-def too_disturbed_to_filter(rounds: Sequence[RoundSamples]) -> bool:
+def too_disturbed_to_filter(rounds: Sequence[RoundTimings]) -> bool:
     """Return whether half of the rounds, or more, have no undisturbed block."""
     return 2 * sum(any(block.kept for block in each.blocks) for each in rounds) <= len(rounds)
 
@@ -23,7 +23,7 @@ def feed_medians(latencies_ns: Sequence[int], feeds: int) -> list[float]:
     return [statistics.median(latencies_ns[feed::feeds]) for feed in range(feeds)]
 
 
-def feed_latencies_ms(rounds: Sequence[RoundSamples]) -> list[float]:
+def feed_latencies_ms(rounds: Sequence[RoundTimings]) -> list[float]:
     """Return the median latency of each real sample, over all rounds."""
     filtered = not too_disturbed_to_filter(rounds)
     blocks = [block for each in rounds for block in each.blocks if block.kept or not filtered]
@@ -32,7 +32,7 @@ def feed_latencies_ms(rounds: Sequence[RoundSamples]) -> list[float]:
 
 
 def _block_medians(
-    rounds: Sequence[RoundSamples], *, filtered: bool
+    rounds: Sequence[RoundTimings], *, filtered: bool
 ) -> dict[int, dict[int, float]]:
     """Return each block's median, by round and then by turn. Rounds with no block are left out."""
     medians = {
@@ -48,13 +48,13 @@ def _block_medians(
     return {number: turns for number, turns in medians.items() if turns}
 
 
-def unfiltered_timings(rounds: Sequence[RoundSamples]) -> list[Timing]:
+def unfiltered_timings(rounds: Sequence[RoundTimings]) -> list[Timing]:
     """Return the tail phases or, for a model too slow to have them, every block, dropped or not."""
     tails = [each.tail for each in rounds if each.tail]
     return tails or [block for each in rounds for block in each.blocks]
 
 
-def latency(rounds: Sequence[RoundSamples]) -> Latency:
+def latency(rounds: Sequence[RoundTimings]) -> Latency:
     """Return a cell's latency: p50 from its undisturbed blocks, and the rest from its tails."""
     medians = _block_medians(rounds, filtered=not too_disturbed_to_filter(rounds))
     per_round = [statistics.median(turns.values()) / 1e6 for turns in medians.values()]
@@ -81,7 +81,7 @@ def latency(rounds: Sequence[RoundSamples]) -> Latency:
     )
 
 
-def fill_round_metrics(figures: Figures, rounds: Sequence[RoundSamples]) -> None:
+def fill_round_metrics(figures: Figures, rounds: Sequence[RoundTimings]) -> None:
     """Set the figure and the interval of every metric that each round gives one value of."""
     for metric in METRICS:
         if metric.of_round and metric.result_fields:
@@ -108,7 +108,7 @@ def _round_pair(base: dict[int, float], candidate: dict[int, float]) -> tuple[fl
 
 
 def pairs_ms(
-    base: Sequence[RoundSamples], candidate: Sequence[RoundSamples]
+    base: Sequence[RoundTimings], candidate: Sequence[RoundTimings]
 ) -> list[tuple[float, float]]:
     """Return the base's time and the candidate's, for each round that they share."""
     filtered = not (too_disturbed_to_filter(base) or too_disturbed_to_filter(candidate))
@@ -129,8 +129,8 @@ def paired_values(pairs: Sequence[tuple[float, float]]) -> tuple[float, float]:
 
 
 def ratio(
-    base: Sequence[RoundSamples],
-    candidate: Sequence[RoundSamples],
+    base: Sequence[RoundTimings],
+    candidate: Sequence[RoundTimings],
     confidence: float = RATIO_CONFIDENCE,
 ) -> tuple[Estimate, int]:
     """Return the candidate's latency over the base's, and the number of rounds behind that."""

@@ -17,7 +17,7 @@ def confidence_for(gated: int) -> float:
     return 1 - _RISK / max(1, gated)
 
 
-def beyond(ratio: Estimate, allowed_pct: float) -> Estimate:
+def beyond_allowance(ratio: Estimate, allowed_pct: float) -> Estimate:
     """Return what is left of a ratio once an accepted slowdown is taken out."""
     return ratio.times(1 / (1 + allowed_pct / 100))
 
@@ -32,7 +32,7 @@ def is_settled(ratio: Estimate, threshold_pct: float, allowed_pct: float | None 
             return False
         case "slower" if allowed_pct:
             within = ratio.high <= (1 + allowed_pct / 100) * (1 + threshold)
-            return within or is_settled(beyond(ratio, allowed_pct), threshold_pct)
+            return within or is_settled(beyond_allowance(ratio, allowed_pct), threshold_pct)
         case "faster":
             return ratio.high < 1 - threshold / 2
         case verdict:

@@ -75,7 +75,7 @@ def compare_pairs(
     return found
 
 
-def mirrored(found: Comparison) -> Comparison:
+def with_sides_swapped(found: Comparison) -> Comparison:
     """Return the comparison with its base and its candidate swapped.
 
     `drift` and `inputs_differ` still read from the old base. The causes would too, and are dropped.
@@ -92,7 +92,7 @@ def mirrored(found: Comparison) -> Comparison:
     return new
 
 
-def ratio_apart(base: Latency, candidate: Latency) -> Estimate:
+def ratio_across_runs(base: Latency, candidate: Latency) -> Estimate:
     """Return the ratio of two latencies that were not measured interleaved.
 
     Each one's interval covers only the minutes of its own run, so the host's drift is added.

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from onnxlab.providers.names import provider_named
+from onnxlab.providers.catalog import provider_named
 from onnxlab.schema.document import Notice
 from onnxlab.schema.host_profile import HostProfile
 from onnxlab.schema.results import Evidence, GpuUsage, Latency, Result

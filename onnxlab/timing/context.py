@@ -9,14 +9,14 @@ from typing import Any
 
 from onnxlab.errors import MeasureError, OnnxlabError
 from onnxlab.probe.values import read_values
-from onnxlab.providers.names import CPU
+from onnxlab.providers.catalog import CPU
 from onnxlab.runtimes.definitions import DEFAULT_RUNTIME
 from onnxlab.runtimes.engines import Engine
-from onnxlab.runtimes.installed import Host
-from onnxlab.runtimes.probe_process import Bounds, Probe
+from onnxlab.runtimes.measuring_host import Host
+from onnxlab.runtimes.probe_process import Probe, ProbeBounds
 from onnxlab.schema.config import Config
 from onnxlab.schema.input_plan import Scenario
-from onnxlab.schema.results import Build, OutputCheck, RoundSamples
+from onnxlab.schema.results import Build, OutputCheck, RoundTimings
 from onnxlab.schema.signature import Declared
 from onnxlab.timing.gpu_usage import gpu_of, held_bytes
 from onnxlab.timing.pace import Pace
@@ -56,7 +56,7 @@ class Cell:
     """The GPU memory that the cell's latest probe held."""
     interleaved: bool = True
     """False if the cell does not fit in memory beside the cells that it is compared with."""
-    rounds: list[RoundSamples] = field(default_factory=list)
+    rounds: list[RoundTimings] = field(default_factory=list)
 
     @property
     def outputs_path(self) -> Path:
@@ -90,7 +90,7 @@ class JobContext:
 
     host: Host
     model_path: Path
-    bounds: Bounds
+    bounds: ProbeBounds
     reference: str = DEFAULT_RUNTIME
     """The runtime that planned the inputs, and gives the reference outputs."""
 

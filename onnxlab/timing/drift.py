@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from onnxlab.inputs.pairing import pair_up, shapes_agree
-from onnxlab.model.graph import dtype_name
+from onnxlab.model.protos import dtype_name
 from onnxlab.probe.values import UNREADABLE, RawTensor, read_values
 from onnxlab.schema.results import Drift
 from onnxlab.schema.signature import Declared

@@ -4,7 +4,7 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 
-from onnxlab.host.nvml import Device, visible_gpus
+from onnxlab.host.nvml import GpuDevice, visible_gpus
 from onnxlab.runtimes.probe_process import Probe
 from onnxlab.runtimes.sessions import gpu_number
 from onnxlab.schema.config import Config
@@ -15,7 +15,7 @@ METERING_S = 1.5
 _POWER_LAG_S = 1.0
 
 
-def gpu_of(config: Config) -> Device | None:
+def gpu_of(config: Config) -> GpuDevice | None:
     """Return the configuration's GPU. None if it has none, or NVML sees none, as on a Jetson."""
     if (number := gpu_number(config)) is None:
         return None
@@ -23,7 +23,7 @@ def gpu_of(config: Config) -> Device | None:
     return devices[number] if number < len(devices) else None
 
 
-def held_bytes(device: Device, probe: Probe, free_before: int | None) -> int | None:
+def held_bytes(device: GpuDevice, probe: Probe, free_before: int | None) -> int | None:
     """Return the GPU memory that a probe holds.
 
     Where NVML does not list the probe, as in a container, this is the fall in free memory.
@@ -34,7 +34,7 @@ def held_bytes(device: Device, probe: Probe, free_before: int | None) -> int | N
     return None if free is None or free_before is None else max(0, free_before - free) or None
 
 
-def under_load(device: Device, probe: Probe, run: Callable[[], int], own: int) -> GpuUsage:
+def under_load(device: GpuDevice, probe: Probe, run: Callable[[], int], own: int) -> GpuUsage:
     """Read the GPU's meters while `run` keeps the probe working and counts its inferences.
 
     `own` is the number of this job's probes that have the GPU open.

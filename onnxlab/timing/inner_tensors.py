@@ -10,11 +10,11 @@ from typing import Any
 import onnx
 
 from onnxlab.inputs.scan.dataflow import Dataflow
-from onnxlab.inputs.working_copy import write_edited
 from onnxlab.model.bundle import Bundle
-from onnxlab.model.ir_graph import Graph, Node, Value
-from onnxlab.model.load import load_graph
-from onnxlab.probe.ort_mark import is_ort_format
+from onnxlab.model.graph import Graph, Node, Value
+from onnxlab.model.reading import read_proto
+from onnxlab.model.working_copy import write_edited
+from onnxlab.probe.ort_format import is_ort_format
 from onnxlab.timing.context import Cell, JobContext, unfailed
 from onnxlab.verify.decisions import Ties, decisions_behind, evidence, label, near_ties
 from onnxlab.verify.races import can_race
@@ -67,7 +67,7 @@ class InnerTensors:
 
         Functions are not inlined, since only the main graph's own tensors can be made outputs.
         """
-        return Dataflow(Graph(load_graph(self._bundle.graph_path)))
+        return Dataflow(Graph(read_proto(self._bundle.graph_path)))
 
     def _values(self, wanted: Iterable[Value]) -> list[dict[str, Any]]:
         """Return these tensors by name, for each feed. Empty if none is wanted or can be read."""

@@ -9,10 +9,10 @@ import onnx
 
 from onnxlab.errors import TooLargeError
 from onnxlab.model.bundle import Bundle
-from onnxlab.model.graph import declared_outputs
-from onnxlab.probe.ort_mark import is_ort_format
+from onnxlab.model.protos import declared_outputs
+from onnxlab.probe.ort_format import is_ort_format
 from onnxlab.probe.values import write_values
-from onnxlab.providers.names import provider_named
+from onnxlab.providers.catalog import provider_named
 from onnxlab.runtimes import engines
 from onnxlab.schema.config import Config
 from onnxlab.schema.document import Notice

@@ -9,7 +9,7 @@ import onnx
 
 from onnxlab.errors import listing
 from onnxlab.model.bundle import Bundle
-from onnxlab.providers.names import provider_named
+from onnxlab.providers.catalog import provider_named
 from onnxlab.runtimes.engines import Engine, engine_for
 from onnxlab.runtimes.probe_process import Probe, UnavailableError
 from onnxlab.runtimes.sessions import gpu_number, on_one_thread, prove_placement, uses_cuda_graph
@@ -20,7 +20,7 @@ from onnxlab.stats import figures
 from onnxlab.timing.context import Cell, JobContext, unfailed
 from onnxlab.timing.pace import TimeBudget, pace_for
 from onnxlab.timing.progress import Observer
-from onnxlab.timing.reference_run import Judge
+from onnxlab.timing.reference_run import OutputChecker
 from onnxlab.verify.outputs import Outputs, wrongly_run
 from onnxlab.verify.precision import Arithmetic, model_arithmetic
 
@@ -118,7 +118,7 @@ class Pilot:
         if not (tried := unfailed(cells)):
             return
         reference = _with_config(tried[0], self.context.reference_config)
-        judge = Judge(
+        judge = OutputChecker(
             self.context, self.bundle, self.model.graph, self._arithmetic, self.expected, reference
         )
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 import onnx
 
 from onnxlab.model.bundle import Bundle
-from onnxlab.providers.names import CPU
+from onnxlab.providers.catalog import CPU
 from onnxlab.runtimes.probe_process import Probe
 from onnxlab.runtimes.sessions import on_one_thread
 from onnxlab.schema.config import Config
@@ -16,7 +16,7 @@ from onnxlab.verify.outputs import Outputs, References, check_outputs
 from onnxlab.verify.precision import Arithmetic, probabilities
 
 
-class Judge:
+class OutputChecker:
     """Checks the outputs of one scenario's cells against those of an unoptimized CPU run.
 
     To be quick, that reference first runs twice on all threads. Before any output is called wrong

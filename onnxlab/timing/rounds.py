@@ -11,12 +11,12 @@ from functools import partial
 from typing import Any
 
 from onnxlab.host import sensors
-from onnxlab.host.allowance import free_memory_bytes
-from onnxlab.host.nvml import Device
+from onnxlab.host.nvml import GpuDevice
+from onnxlab.host.resources import free_memory_bytes
 from onnxlab.runtimes.probe_process import Probe
-from onnxlab.runtimes.sessions import gpu_number, has_own_threads
+from onnxlab.runtimes.sessions import gpu_number, has_automatic_threads
 from onnxlab.schema.document import Notice
-from onnxlab.schema.results import Block, CpuUsage, GpuUsage, Result, RoundSamples, Timing
+from onnxlab.schema.results import Block, CpuUsage, GpuUsage, Result, RoundTimings, Timing
 from onnxlab.timing import cpu_usage, gpu_usage
 from onnxlab.timing.context import Cell, JobContext, unfailed
 from onnxlab.timing.pace import WARM_UP_S
@@ -158,7 +158,7 @@ class _Round:
             probe, cell, passes=pace.warm_ups, duration_s=WARM_UP_S, expected_s=pace.start_s
         )["ended_on"]
         cell.rounds.append(
-            RoundSamples(
+            RoundTimings(
                 round=self._number, feeds=cell.feeds, first_inference_ns=first_ns, **loaded
             )
         )
@@ -196,7 +196,9 @@ class _Round:
             most=max(1, _MOST_TIMINGS_PER_BLOCK // cell.feeds),
             expected_s=cell.pace.turn_s,
             # Where onnxruntime pins its own threads, another of them could be on that CPU.
-            start_on=() if has_own_threads(cell.config.session_options) else self._last_cpus[:1],
+            start_on=()
+            if has_automatic_threads(cell.config.session_options)
+            else self._last_cpus[:1],
         )
         self._last_cpus = timing["ended_on"]
         return timing
@@ -228,7 +230,7 @@ class _Round:
             return None
         return cpu_usage.under_load(partial(self._keep_busy, cell, probe, cpu_usage.METERING_S))
 
-    def _meter_gpu(self, gpu: Device, cell: Cell, probes: dict[Cell, Probe]) -> GpuUsage:
+    def _meter_gpu(self, gpu: GpuDevice, cell: Cell, probes: dict[Cell, Probe]) -> GpuUsage:
         """NVML gets a phase of its own: blocks are too short for it, and it could disturb them."""
         run = partial(self._keep_busy, cell, probes[cell], gpu_usage.METERING_S)
         number = gpu_number(cell.config)

@@ -10,7 +10,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from onnxlab.providers.names import CPU
+from onnxlab.providers.catalog import CPU
 from onnxlab.runtimes.probe_process import Probe
 from onnxlab.timing.context import Cell, JobContext, unfailed
 

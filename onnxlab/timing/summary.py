@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 import onnxlab
-from onnxlab.providers.names import provider_named
-from onnxlab.runtimes.installed import Host
+from onnxlab.providers.catalog import provider_named
+from onnxlab.runtimes.measuring_host import Host
 from onnxlab.runtimes.probe_process import UnavailableError
 from onnxlab.runtimes.sessions import gpu_number
 from onnxlab.schema.document import Notice
@@ -18,9 +18,9 @@ from onnxlab.schema.results import (
     Evidence,
     Measurement,
     Placement,
+    RawTimings,
     Result,
     RuntimeId,
-    Samples,
 )
 from onnxlab.schema.throughput import items_per_s
 from onnxlab.stats import figures
@@ -143,5 +143,5 @@ def measurement_of(
         inputs=plan,
         results=list(results.values()),
         comparisons=comparisons,
-        samples={cell.id: Samples(rounds=cell.rounds) for cell in unfailed(list(results))},
+        samples={cell.id: RawTimings(rounds=cell.rounds) for cell in unfailed(list(results))},
     )

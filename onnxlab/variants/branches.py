@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Iterator
 import onnx
 from onnx.helper import make_node
 
-from onnxlab.model.graph import names_read, with_nested
+from onnxlab.model.protos import names_read, with_nested
 
 Branch = tuple[int, str]
 """An If's position among the graph's nodes, and the name of its attribute."""

@@ -9,10 +9,10 @@ from typing import Any
 
 from onnxlab.errors import MeasureError
 from onnxlab.model.bundle import Bundle, open_bundle
-from onnxlab.runtimes.error_messages import plain
-from onnxlab.runtimes.probe_process import Bounds, Probe
+from onnxlab.runtimes.error_messages import clean_message
+from onnxlab.runtimes.probe_process import Probe, ProbeBounds
 from onnxlab.schema.spec import VariantKind
-from onnxlab.variants.fitness import SkippedError
+from onnxlab.variants.applicability import SkippedError
 
 TOOL_AT_FAULT = "The tool cannot convert this model as it is exported."
 """The hint for a variant that the converter could not make, or made wrong."""
@@ -32,7 +32,7 @@ def _file_name(original: str, kind: VariantKind) -> str:
     return f"{stem[:100]}.{kind}.onnx"
 
 
-def _reworded(error: MeasureError, bounds: Bounds) -> MeasureError:
+def _reworded(error: MeasureError, bounds: ProbeBounds) -> MeasureError:
     """Word the failure of the child process for someone who asked for a variant."""
     if error.code == "timeout":
         message = f"Building it took more than {bounds.timeout_s:.3g} s."
@@ -45,7 +45,7 @@ def _reworded(error: MeasureError, bounds: Bounds) -> MeasureError:
 
 
 def build(
-    original: Bundle, kind: VariantKind, bounds: Bounds, **arguments: Any
+    original: Bundle, kind: VariantKind, bounds: ProbeBounds, **arguments: Any
 ) -> tuple[Bundle, str]:
     """Build a variant in a new folder under `bounds.folder`. `arguments` go to its converter.
 
@@ -64,6 +64,6 @@ def build(
     if "skipped" in reply:
         raise SkippedError(*reply["skipped"])
     if "failed" in reply:
-        said = plain(reply["failed"])[:_MOST_SAID].rstrip(". ")
+        said = clean_message(reply["failed"])[:_MOST_SAID].rstrip(". ")
         raise MeasureError("build_failed", f"The tool failed with {said}.", TOOL_AT_FAULT)
     return open_bundle(target), reply["tool"]

@@ -16,7 +16,7 @@ from onnxlab.probe.this_process import (
     volunteer_for_oom_killer,
 )
 from onnxlab.probe.values import read_values
-from onnxlab.variants.fitness import SkippedError
+from onnxlab.variants.applicability import SkippedError
 
 
 def _load(path: Path) -> tuple[onnx.ModelProto, bool]:

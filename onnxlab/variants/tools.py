@@ -20,10 +20,10 @@ from onnxruntime.transformers.float16 import DEFAULT_OP_BLOCK_LIST, convert_floa
 from onnxruntime.transformers.onnx_model import OnnxModel
 from onnxslim.core import freeze
 
-from onnxlab.model.graph import all_tensors, element_count, standard_opset
-from onnxlab.variants import fitness
+from onnxlab.model.protos import all_tensors, element_count, standard_opset
+from onnxlab.variants import applicability
+from onnxlab.variants.applicability import SkippedError
 from onnxlab.variants.branches import keep_unsuited_dynamic
-from onnxlab.variants.fitness import SkippedError
 from onnxlab.verify.precision import model_arithmetic
 
 Converted = tuple[onnx.ModelProto, str]
@@ -43,7 +43,7 @@ def _scratch_path() -> Path:
 
 def _substance(model: onnx.ModelProto) -> tuple[Counter[str], int, int]:
     """Return what is left of a model when names, order and annotations are set aside."""
-    operators = fitness.operators(model)
+    operators = applicability.operators(model)
     del operators["Constant"]
     weights = sum(map(element_count, all_tensors(model)))
     return operators, weights, len(model.graph.input)
@@ -110,7 +110,7 @@ def fixed(model: onnx.ModelProto, shapes: dict[str, list[int]]) -> Converted:
 def float16(model: onnx.ModelProto) -> Converted:
     """Convert the weights and the arithmetic to float16, but keep the inputs' and outputs'
     types."""
-    had = fitness.elements_by_type(model)["float16"]
+    had = applicability.elements_by_type(model)["float16"]
     inputs = len(model.graph.input)
     freeze(model)  # Weights that are listed as inputs would stay float32.
     model.ir_version = max(model.ir_version, 4)
@@ -118,7 +118,7 @@ def float16(model: onnx.ModelProto) -> Converted:
     # By path, since only that way can it infer the types of a model over 2 GB.
     onnx.save(model, path := _scratch_path(), save_as_external_data=True, location="data")
     half = convert_float_to_float16(str(path), keep_io_types=True, op_block_list=_FLOAT32_ONLY)
-    unchanged = fitness.elements_by_type(half)["float16"] == had
+    unchanged = applicability.elements_by_type(half)["float16"] == had
     if unchanged and not model_arithmetic(half).has_matrix_products:
         raise SkippedError("nothing_to_convert", "The model has no weights that could be float16.")
     OnnxModel.graph_topological_sort(half.graph, is_deterministic=True)  # The casts were appended.
@@ -139,8 +139,8 @@ def _prepared(model: onnx.ModelProto) -> tuple[onnx.ModelProto, str]:
 
 
 def _load_quantized(path: Path) -> onnx.ModelProto:
-    if not fitness.is_quantized(model := onnx.load(path)):
-        raise fitness.nothing_to_quantize()
+    if not applicability.is_quantized(model := onnx.load(path)):
+        raise applicability.nothing_to_quantize()
     return model
 
 
@@ -148,7 +148,7 @@ def int8_dynamic(model: onnx.ModelProto) -> Converted:
     """Quantize the weights, and leave the activations to be scaled at run time."""
     model, tools = _prepared(model)
     # Most versions of onnxruntime have ConvInteger only for unsigned weights.
-    weights = QuantType.QUInt8 if "Conv" in fitness.operators(model) else QuantType.QInt8
+    weights = QuantType.QUInt8 if "Conv" in applicability.operators(model) else QuantType.QInt8
     quantization.quantize_dynamic(
         model,
         path := _scratch_path(),
@@ -172,7 +172,7 @@ class _CalibrationFeeds:
 def int8_static(model: onnx.ModelProto, feeds: list[dict[str, Any]]) -> Converted:
     """Quantize the weights and the activations, whose ranges are measured on `feeds`."""
     model, tools = _prepared(model)
-    counts = fitness.operators(model)
+    counts = applicability.operators(model)
     # Eight bits cannot hold both an attention mask and the scores that it is added to.
     chosen = None if counts["Conv"] > counts["MatMul"] else ["Conv", "Gemm", "MatMul", "Gather"]
     per_channel = standard_opset(model) >= _PER_CHANNEL_OPSET

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from onnxlab.inputs.scan.dataflow import Dataflow
-from onnxlab.model.graph import dtype_name
-from onnxlab.model.ir_graph import Node, Value
+from onnxlab.model.graph import Node, Value
+from onnxlab.model.protos import dtype_name
 from onnxlab.verify.differences import as_array, scale
 
 

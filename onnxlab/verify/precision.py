@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import onnx
 
-from onnxlab.model.graph import all_nodes, all_tensors, declared, dtype_name, subgraphs
-from onnxlab.providers.names import provider_named
+from onnxlab.model.protos import all_nodes, all_tensors, declared, dtype_name, subgraphs
+from onnxlab.providers.catalog import provider_named
 from onnxlab.providers.provider import is_on
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from onnxlab.model.ir_graph import Node
+from onnxlab.model.graph import Node
 from onnxlab.verify.differences import as_array
 
 _FEWEST_SHARED_UPDATES = 100_000

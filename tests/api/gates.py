@@ -9,7 +9,8 @@ from onnxlab.schema.metrics import Estimate
 from onnxlab.schema.results import Drift
 from onnxlab.stats.verdicts import comparison_of
 from onnxlab_api.access import permissions
-from onnxlab_api.models import files, registration
+from onnxlab_api.models import files
+from onnxlab_api.models import service as model_service
 from onnxlab_db.store import Upload
 from tests import graphs
 
@@ -40,7 +41,7 @@ def new_model(lab):
         upload.write(proto.SerializeToString())
         files.record(lab, project_id, [ref := upload.hold(scratch)])
     manifest = Manifest(graph="m.onnx", files={"m.onnx": ref.model_dump()})
-    registration._record_model(lab, project_id, manifest, _SIGNATURE)
+    model_service._record_model(lab, project_id, manifest, _SIGNATURE)
     return manifest.id
 
 

@@ -15,7 +15,7 @@ from onnxlab.schema.runs import NewCheck
 from onnxlab_api.access import permissions
 from onnxlab_api.access.keys import Keys
 from onnxlab_api.context import Lab, Periods
-from onnxlab_api.gate import checks
+from onnxlab_api.gate import service as gate_service
 from onnxlab_api.hosts import enrolment as hosts
 from onnxlab_api.runs import attempts
 from onnxlab_db.database import Database, now
@@ -79,7 +79,7 @@ class TeamLab:
         return model
 
     def submit(self, **fields):
-        return checks.submit_check(self.lab, self.caller, NewCheck(name="net", **fields)).id
+        return gate_service.submit_check(self.lab, self.caller, NewCheck(name="net", **fields)).id
 
     def _all(self, query):
         with self.lab.database.read() as session:
@@ -116,7 +116,7 @@ class TeamLab:
         planned = update(VersionRow).where(VersionRow.recheck_due_at.is_not(None))
         with self.lab.database.write() as session:
             session.execute(planned.values(recheck_due_at=now(session)))
-        checks.queue_rechecks(self.lab)
+        gate_service.queue_rechecks(self.lab)
 
     def checks(self):
         row = VersionRow

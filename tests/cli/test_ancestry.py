@@ -4,7 +4,7 @@ import pytest
 
 from onnxlab.errors import InputError
 from onnxlab.schema.names import Origin
-from onnxlab_cli.ancestry import find_ancestry
+from onnxlab_cli.ci.ancestry import find_ancestry
 from tests.cli.test_origin import _elsewhere, git  # noqa: F401
 
 

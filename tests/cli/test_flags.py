@@ -1,8 +1,8 @@
 import pytest
 
 from onnxlab.errors import InputError
-from onnxlab_cli.flag_groups import GateFlags, SpecFlags
-from onnxlab_cli.options import ReportFlags
+from onnxlab_cli.flags.groups import GateFlags, SpecFlags
+from onnxlab_cli.flags.options import ReportFlags
 from onnxlab_cli.reports import Reports
 
 

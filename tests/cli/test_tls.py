@@ -167,6 +167,6 @@ def test_bad_input_to_the_command_loses_nothing(tmp_path):
 
 def test_a_commands_own_lab_makes_no_ca_and_loads_no_code_for_it(tmp_path):
     done = onnxlab(tmp_path, "runs", PYTHONPROFILEIMPORTTIME="1")
-    assert (done.returncode, "onnxlab_cli.server" in done.stderr) == (0, True)
+    assert (done.returncode, "onnxlab_cli.server.serving" in done.stderr) == (0, True)
     assert "cryptography.x509" not in done.stderr
     assert not (tmp_path / "keys/authority.pem").exists()

@@ -18,7 +18,7 @@ from onnxlab.errors import InputError, UnreachableError
 from onnxlab_api.access import authority
 from onnxlab_api.access.certificates import Issuer
 from onnxlab_api.access.keys import Keys
-from onnxlab_cli import certifying, tls
+from onnxlab_cli.server import certificate_files, tls
 from onnxlab_workers.broker import Sender, make_app, with_address, with_login
 from tests.servers import Redis
 
@@ -199,7 +199,7 @@ def test_the_certificate_is_kept_until_it_is_due_and_then_renewed_with_no_restar
 
     monkeypatch.setattr(tls, "_REVIEW_S", -1)
     assert shown_by(running, own, "lab.test") == first
-    monkeypatch.setattr(certifying, "datetime", Later)
+    monkeypatch.setattr(certificate_files, "datetime", Later)
     assert (second := shown_by(running, own, "lab.test")) != first
 
     monkeypatch.setattr(tls, "own_addresses", lambda: {"192.0.2.7"})

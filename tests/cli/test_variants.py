@@ -14,8 +14,9 @@ import pytest
 from sqlalchemy import update
 
 from onnxlab.model.bundle import open_bundle
-from onnxlab_api.models import registration, retention
-from onnxlab_cli.parts import attach_lab
+from onnxlab_api.models import retention
+from onnxlab_api.models import service as model_service
+from onnxlab_cli.server.lab_parts import attach_lab
 from onnxlab_cli.settings import Settings
 from onnxlab_db.backup import back_up, restore
 from onnxlab_db.tables import FileRow
@@ -92,7 +93,7 @@ def test_variants_are_backed_up_and_expire_like_any_model(lab, tmp_path):
         back_up(live.database, live.store, tmp_path / "lab.tar")
     with closing(attach_lab(Settings(home=tmp_path))) as copy:
         restore(copy.database, copy.store.folder, tmp_path / "lab.tar")
-        files = registration.open_model(copy, 1, lab.ids["float16"]).files.values()
+        files = model_service.open_model(copy, 1, lab.ids["float16"]).files.values()
         assert [copy.store.path(f.sha256).stat().st_size for f in files] == [f.size for f in files]
         expiring = replace(copy, keep_files=timedelta(days=1))
         retention.sweep(expiring)

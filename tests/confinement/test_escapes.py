@@ -11,7 +11,7 @@ import pytest
 
 from onnxlab.host.confinement.process import _DiskWatch
 from onnxlab.host.confinement.sandbox import Sandbox
-from onnxlab.runtimes.probe_process import Bounds
+from onnxlab.runtimes.probe_process import ProbeBounds
 from tests.processes import environment
 
 PARSER, JOB = "onnxlab.model.sandbox", "onnxlab.jobs.job_process"
@@ -73,7 +73,7 @@ def test_a_probe_of_the_python_api_is_confined_too(scene, kernel):
 
 
 def test_a_probes_memory_is_watched_through_bubblewrap(host, tmp_path):
-    bounds = Bounds(tmp_path, 60, 2**32, lambda: None, Sandbox("bubblewrap"))
+    bounds = ProbeBounds(tmp_path, 60, 2**32, lambda: None, Sandbox("bubblewrap"))
     with host.runtimes["default"].probe(bounds) as probe:
         peak = probe.ask("memory")["peak_memory_bytes"]
         assert psutil.Process(probe.pid).memory_info().rss == pytest.approx(peak, rel=0.2)

@@ -11,8 +11,8 @@ import pytest
 
 from onnxlab.host.confinement import canary
 from onnxlab.host.confinement.proof import METHODS, best_confinement, try_method
-from onnxlab.runtimes.installed import this_host
 from onnxlab.runtimes.installer import add_runtime
+from onnxlab.runtimes.measuring_host import this_host
 from tests import graphs
 from tests.processes import QUICK, eventually, onnxlab, server, started
 

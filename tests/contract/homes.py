@@ -18,7 +18,7 @@ from fastapi.testclient import TestClient
 import onnxlab
 from benchmarks.common import write_chain
 from onnxlab_api.app import create_app
-from onnxlab_cli.server import open_lab
+from onnxlab_cli.server.serving import open_lab
 from onnxlab_cli.settings import Settings
 from onnxlab_dashboards.site import add_pages
 from tests import graphs, processes

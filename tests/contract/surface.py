@@ -14,8 +14,8 @@ import onnxlab
 from onnxlab.report.formats import FORMATS
 from onnxlab_api.app import create_app
 from onnxlab_cli import exits
+from onnxlab_cli.flags.options import Format
 from onnxlab_cli.main import app
-from onnxlab_cli.options import Format
 from onnxlab_cli.settings import Settings
 from onnxlab_dashboards.site import add_pages
 

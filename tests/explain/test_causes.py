@@ -7,10 +7,10 @@ import onnx
 import pytest
 
 from onnxlab.explain.advice import across_cells
-from onnxlab.providers.names import PROVIDERS
-from onnxlab.report.markdown import to_markdown
-from onnxlab.schema.results import Block, RoundSamples, Samples
-from onnxlab.schema.runs import Rival
+from onnxlab.providers.catalog import PROVIDERS
+from onnxlab.report.writers.markdown import to_markdown
+from onnxlab.schema.results import Block, RawTimings, RoundTimings
+from onnxlab.schema.runs import ReferenceVersion
 from tests import graphs
 from tests.pairs import script_ratio
 from tests.runs import as_run, compare_on
@@ -48,7 +48,7 @@ def test_a_layer_that_grew_comes_before_a_small_node_that_was_added(explain):
     kind, nodes = first(found)
     assert (kind, set(nodes)) == ("grew", {"n1", "n2", "n3"})
     run = as_run(found).model_copy(update={"kind": "compare"})
-    run.rivals = [Rival(side="base", model=run.model)]
+    run.rivals = [ReferenceVersion(side="base", model=run.model)]
     assert "is slower, by" in (markdown := to_markdown(run))
     assert "grew: its weights went from" in markdown.partition("<details>")[0]
 
@@ -128,7 +128,7 @@ def rounds_of(ms, spread):
         return Block(turn=0, kept=True, latencies_ns=[latency_ns], cpu_ns=0, waited=0)
 
     sizes = {"load_ns": 1, "first_inference_ns": 1, "base_memory_bytes": 1}
-    return Samples(rounds=[RoundSamples(round=n, blocks=[block(n)], **sizes) for n in range(6)])
+    return RawTimings(rounds=[RoundTimings(round=n, blocks=[block(n)], **sizes) for n in range(6)])
 
 
 @pytest.mark.parametrize(

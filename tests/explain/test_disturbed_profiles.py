@@ -7,8 +7,8 @@ import itertools
 import pytest
 
 from onnxlab.host import sensors
-from onnxlab.report.causes import cause_lines, cause_text
 from onnxlab.report.formats import render
+from onnxlab.report.results.causes import cause_lines, cause_text
 from onnxlab.schema.alerts import AlertFinding
 from onnxlab.schema.document import Notice
 from onnxlab.timing.context import JobContext

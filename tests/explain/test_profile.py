@@ -13,10 +13,10 @@ from onnxlab.explain.events import read_inferences, self_times
 from onnxlab.explain.profile import module_of
 from onnxlab.explain.work import Work, roofline_bound
 from onnxlab.jobs import profiling
-from onnxlab.providers.names import PROVIDERS
-from onnxlab.report.markdown import to_markdown
-from onnxlab.report.profile import with_the_rest
-from onnxlab.report.text import to_text
+from onnxlab.providers.catalog import PROVIDERS
+from onnxlab.report.runs.profile import with_the_rest
+from onnxlab.report.writers.markdown import to_markdown
+from onnxlab.report.writers.terminal import to_text
 from onnxlab.schema.calibration import Bandwidth, Calibration, Peaks
 from onnxlab.schema.manifest import file_ref
 from onnxlab.timing.progress import Observer

@@ -10,7 +10,7 @@ from onnxlab.gate.decision import History, decide
 from onnxlab.schema.ancestry import Commit, in_order
 from onnxlab.schema.gate import Acceptance
 from onnxlab.schema.metrics import Estimate
-from onnxlab.schema.runs import Rival
+from onnxlab.schema.runs import ReferenceVersion
 from onnxlab.stats.verdicts import comparison_of
 from tests.runs import as_run
 
@@ -27,7 +27,9 @@ def gated(measurement):
             for side in ("candidate", *ratios)
         ]
         for side, ratio in ratios.items():
-            run.rivals.append(Rival(side=side, model=run.model.model_copy(update={"id": side})))
+            run.rivals.append(
+                ReferenceVersion(side=side, model=run.model.model_copy(update={"id": side}))
+            )
             estimate = Estimate(ratio, ratio / (1 + spread), ratio * (1 + spread))
             found = comparison_of(side, "candidate", estimate, 6, 0.99, 2)
             run.comparisons.append(found.model_copy(update={"against": side}))

@@ -8,8 +8,8 @@ import pynvml
 import pytest
 
 from onnxlab.host.detect import detect_host
-from onnxlab.providers.names import PROVIDERS
-from onnxlab.report.markdown import to_markdown
+from onnxlab.providers.catalog import PROVIDERS
+from onnxlab.report.writers.markdown import to_markdown
 from onnxlab.timing import gpu_usage
 from tests.processes import probes
 from tests.runs import as_run, measure_on

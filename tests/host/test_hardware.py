@@ -2,17 +2,17 @@
 
 import pytest
 
-from onnxlab.host import allowance, sensors, system_files
+from onnxlab.host import resources, sensors, system_files
+from onnxlab.host.advice import steadiness_advice
 from onnxlab.host.detect import caches, detect_host, instruction_sets
-from onnxlab.host.quieting import tips
 from onnxlab.timing import cpu_usage
 
 
 @pytest.fixture
 def put(tmp_path, monkeypatch):
     monkeypatch.setattr(system_files, "ROOT", tmp_path)
-    monkeypatch.setattr(allowance.os, "sched_getaffinity", lambda _: set(range(8)))
-    monkeypatch.setattr(allowance.psutil, "cpu_count", lambda logical: 8)
+    monkeypatch.setattr(resources.os, "sched_getaffinity", lambda _: set(range(8)))
+    monkeypatch.setattr(resources.psutil, "cpu_count", lambda logical: 8)
 
     def put(path, text):
         (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
@@ -25,27 +25,27 @@ def test_a_quota_on_a_parent_cgroup_limits_the_threads(put):
     put("proc/self/cgroup", "0::/lab/worker\n")
     put("sys/fs/cgroup/lab/worker/cpu.max", "max 100000\n")
     put("sys/fs/cgroup/lab/cpu.max", "250000 100000\n")
-    assert allowance.default_threads() == 2
+    assert resources.default_threads() == 2
 
 
 def test_a_version_1_quota_limits_the_threads(put):
     put("proc/self/cgroup", "4:cpu,cpuacct:/\n")
     put("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "50000")
     put("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us", "100000")
-    assert allowance.default_threads() == 1
+    assert resources.default_threads() == 1
 
 
 def test_hardware_threads_of_one_core_count_once(put):
     for cpu in range(8):
         put(f"sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list", f"{cpu // 2}")
-    assert (allowance.usable_cpus(), allowance.default_threads()) == (8, 4)
+    assert (resources.usable_cpus(), resources.default_threads()) == (8, 4)
 
 
 def test_a_memory_limit_bounds_what_is_free(put):
     put("proc/self/cgroup", "0::/\n")
     put("sys/fs/cgroup/memory.max", "1000")
     put("sys/fs/cgroup/memory.stat", "anon 300\nfile 600\n")
-    assert (allowance.total_memory_bytes(), allowance.free_memory_bytes()) == (1000, 700)
+    assert (resources.total_memory_bytes(), resources.free_memory_bytes()) == (1000, 700)
 
 
 def test_throttling_between_two_readings_is_flagged(put):
@@ -123,7 +123,10 @@ def test_a_result_carries_what_the_sensors_said(put, measure, dense):
 
 def test_each_source_of_noise_gets_its_tip(put, host):
     def codes(**facts):
-        return {tip.code for tip in tips(host.profile.model_copy(update=facts))} - {"busy", "swap"}
+        return {tip.code for tip in steadiness_advice(host.profile.model_copy(update=facts))} - {
+            "busy",
+            "swap",
+        }
 
     assert codes(governor="performance", cpu_quota=None) == set()
     put("sys/devices/system/cpu/smt/active", "1")

@@ -17,17 +17,17 @@ from onnxlab.inputs.overrides import sweep
 from onnxlab.inspection.analysis import ModelFiles, analyse
 from onnxlab.inspection.summary import summarize
 from onnxlab.model.archives import unpack
-from onnxlab.model.graph import signature
+from onnxlab.model.protos import signature
 from onnxlab.model.sources import open_model
-from onnxlab.report.inspection import model_outline
+from onnxlab.report.models.inspection import model_outline
 from onnxlab.schema.config import LEVELS
 from onnxlab.schema.input_plan import shape_text
-from onnxlab.schema.job_request import resolve
+from onnxlab.schema.job_request import resolve_request
 from onnxlab.schema.load_spec import Load
 from onnxlab.schema.spec import Budget, Limits, Spec, parse_spec
 from onnxlab.schema.spec_file import read_spec
 from onnxlab.schema.targets import matches, parse_labels
-from onnxlab_cli.spec_flags import budget_keys, build_spec, named_shapes, named_values
+from onnxlab_cli.flags.parsing import budget_keys, build_spec, named_shapes, named_values
 from tests import graphs
 from tests.files import tarred, zipped
 
@@ -78,7 +78,7 @@ def test_a_spec_is_refused_or_outlasts_being_stored(host, data):
     with may_be_refused():
         spec = parse_spec(data)
         assert Spec.model_validate_json(spec.model_dump_json()) == spec
-        assert resolve(spec, host.profile, host.runtime_infos).settings
+        assert resolve_request(spec, host.profile, host.runtime_infos).settings
 
 
 @given(SOUND_SPECS, st.sampled_from(["", "\ufeff"]), st.sampled_from(["\n", "\r\n"]))

@@ -12,8 +12,8 @@ import onnxlab
 from onnxlab.inputs.generate import generate
 from onnxlab.inputs.overrides import sweep
 from onnxlab.inputs.planner import plan_inputs
-from onnxlab.inputs.search import TrialOutcome
-from onnxlab.model.graph import signature
+from onnxlab.inputs.trials.trial import TrialOutcome
+from onnxlab.model.protos import signature
 from tests import graphs
 from tests.planning import only, plan_file, shapes
 

@@ -7,9 +7,9 @@ import pytest
 from onnxlab.inputs.generate import generate
 from onnxlab.inputs.overrides import sweep
 from onnxlab.inputs.planner import plan_inputs
-from onnxlab.inputs.search import TrialOutcome
 from onnxlab.inputs.sizes.sizing import evaluate_formula
-from onnxlab.model.graph import signature
+from onnxlab.inputs.trials.trial import TrialOutcome
+from onnxlab.model.protos import signature
 from tests import graphs
 from tests.planning import only, shapes
 

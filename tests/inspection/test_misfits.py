@@ -4,7 +4,7 @@ import numpy as np
 import onnxruntime
 import pytest
 
-from onnxlab.report.inspection import model_outline
+from onnxlab.report.models.inspection import model_outline
 from tests import graphs
 
 BYTES = {"k": np.ones((4, 3, 3, 3), np.uint8), "s": np.float32(1), "z": np.uint8(0)}

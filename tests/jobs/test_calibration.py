@@ -5,26 +5,27 @@ import pytest
 
 from onnxlab.inspection.analysis import ModelFiles, analyse
 from onnxlab.inspection.summary import summarize
-from onnxlab.jobs.calibration import calibration, trials
-from onnxlab.jobs.calibration.logbook import Logbook, Step
-from onnxlab.jobs.calibration.workloads import WORKLOADS
+from onnxlab.jobs.calibration import kernels
+from onnxlab.jobs.calibration import peaks as calibration
+from onnxlab.jobs.calibration.reference_models import REFERENCE_MODELS
+from onnxlab.jobs.calibration.store import CalibrationStep, CalibrationStore
 from onnxlab.model.bundle import open_bundle
 from onnxlab.schema.calibration import Bandwidth, Calibration, Peaks
 from onnxlab.timing.progress import Observer
 
 
-@pytest.mark.parametrize("name", WORKLOADS)
+@pytest.mark.parametrize("name", REFERENCE_MODELS)
 def test_each_reference_workload_runs_correctly_as_its_kind_of_kernel(name, measure, tmp_path):
-    onnx.save(WORKLOADS[name](), path := tmp_path / "m.onnx")
+    onnx.save(REFERENCE_MODELS[name](), path := tmp_path / "m.onnx")
     (result,) = measure(path, profile=True).results
     kernel = {"int8": "QLinearConv", "attention": "Softmax", "recurrent": "LSTM"}.get(name, "Conv")
     assert result.outputs.verdict == "match"
     assert any(each.name.endswith(kernel) for each in result.profile.operators)
 
 
-@pytest.mark.parametrize("number", range(len(trials.COMPUTE)))
+@pytest.mark.parametrize("number", range(len(kernels.COMPUTE)))
 def test_a_trial_claims_the_macs_that_inspection_counts(number, tmp_path):
-    trial = trials.COMPUTE[number][1](1)
+    trial = kernels.COMPUTE[number][1](1)
     onnx.save(trial.model, path := tmp_path / "m.onnx")
     assert summarize(analyse(ModelFiles.of(open_bundle(path)))).macs == trial.amount
 
@@ -33,17 +34,17 @@ def test_a_calibration_that_runs_out_of_time_says_so_and_holds_only_for_its_hard
     host, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(calibration, "MOST_SECONDS", 0.001)
-    logbook, step = Logbook(host, tmp_path), Step("default", "cpu")
+    logbook, step = CalibrationStore(host, tmp_path), CalibrationStep("default", "cpu")
     assert logbook.missing()[0] == step
     logbook.take(step, Observer())
     (found,) = logbook.read().calibrations
     assert (found.peaks_for(1), found.warnings[0].code) == (None, "calibration_cut_short")
-    assert [each.workload for each in logbook.missing()] == list(WORKLOADS)
+    assert [each.workload for each in logbook.missing()] == list(REFERENCE_MODELS)
 
     other = replace(host, profile=host.profile.model_copy(update={"cpu": "another"}))
-    assert step in Logbook(other, tmp_path).missing()
+    assert step in CalibrationStore(other, tmp_path).missing()
     emulated = replace(host, profile=host.profile.model_copy(update={"emulated": True}))
-    assert Logbook(emulated, tmp_path).missing() == []
+    assert CalibrationStore(emulated, tmp_path).missing() == []
 
 
 def test_a_thread_count_that_was_not_measured_gets_a_roof_that_is_not_too_low():

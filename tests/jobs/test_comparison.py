@@ -7,10 +7,10 @@ import pytest
 from onnxlab.inputs.samples.finding import find_samples
 from onnxlab.jobs.job import measure_job
 from onnxlab.model.bundle import open_bundle
-from onnxlab.model.load import load_graph
+from onnxlab.model.reading import read_proto
 from onnxlab.probe.this_process import current_cpus, pinned_to
-from onnxlab.runtimes.probe_process import Bounds
-from onnxlab.schema.job_request import Contest, Terms, resolve
+from onnxlab.runtimes.probe_process import ProbeBounds
+from onnxlab.schema.job_request import ComparisonRequest, ReferenceTerms, resolve_request
 from onnxlab.schema.spec import parse_spec
 from onnxlab.timing import pace, slicing
 from onnxlab.timing.context import JobContext
@@ -51,13 +51,13 @@ def write(tmp_path):
 @pytest.fixture
 def plan(host, write, tmp_path):
     def plan(base, candidate, samples=None, **spec):
-        context = JobContext(host, tmp_path, Bounds(tmp_path, 60, 2**32, lambda: None))
+        context = JobContext(host, tmp_path, ProbeBounds(tmp_path, 60, 2**32, lambda: None))
         sides = zip(("base", "candidate"), write(base, candidate), strict=True)
         theirs, ours = (
-            ComparedModel.in_own_folder(context, side, open_bundle(p), load_graph(p))
+            ComparedModel.in_own_folder(context, side, open_bundle(p), read_proto(p))
             for side, p in sides
         )
-        request = resolve(parse_spec(spec), host.profile, host.runtime_infos)
+        request = resolve_request(parse_spec(spec), host.profile, host.runtime_infos)
         return plan_together(ours, {"base": theirs}, request, samples)
 
     return plan
@@ -166,8 +166,8 @@ def test_each_reference_gets_the_candidates_inputs_if_it_can_and_else_its_own(ho
         for side, width in widths.items()
     }
     candidate = bundles.pop("candidate")
-    comparison = Contest(rivals=dict.fromkeys(bundles, Terms(threshold_pct=2)))
-    request = resolve(parse_spec(QUICK), host.profile, host.runtime_infos, comparison)
+    comparison = ComparisonRequest(rivals=dict.fromkeys(bundles, ReferenceTerms(threshold_pct=2)))
+    request = resolve_request(parse_spec(QUICK), host.profile, host.runtime_infos, comparison)
     found = measure_job(candidate, request, host, rivals=bundles)
     sides = {result.id: result.side for result in found.results}
     assert [

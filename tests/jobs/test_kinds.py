@@ -6,7 +6,7 @@ import pytest
 
 from onnxlab.errors import InputError
 from onnxlab.jobs import kinds
-from onnxlab.model.graph import signature
+from onnxlab.model.protos import signature
 from onnxlab.schema.runs import Kind
 from onnxlab.schema.spec import parse_spec
 from tests import graphs

@@ -12,7 +12,7 @@ from onnxlab.jobs.tuning.recommendation import with_recommendation
 from onnxlab.report.formats import FORMATS, render
 from onnxlab.schema.config import Config
 from onnxlab.schema.document import Notice
-from onnxlab.schema.job_request import resolve
+from onnxlab.schema.job_request import resolve_request
 from onnxlab.schema.spec import Budget, parse_spec
 from onnxlab.schema.spec_file import read_spec
 from onnxlab.timing import context, pilot
@@ -86,7 +86,7 @@ print(session.run(None, {"x": numpy.ones((3, 16), "f")})[0].shape)"""
     assert render(run, "markdown").count("\n```") == 2
 
     spec = parse_spec(read_spec(render(run, "spec").encode()))
-    (config,) = resolve(spec, host.profile, host.runtime_infos).settings
+    (config,) = resolve_request(spec, host.profile, host.runtime_infos).settings
     assert config == Config.model_validate(dict(best) | {"runtime": "default"})
     assert (spec.dims, spec.on, spec.budgets[0].p50_ms) == ({"batch": [3]}, ["pool=pool"], 50)
 

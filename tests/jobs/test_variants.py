@@ -7,10 +7,10 @@ import pytest
 import onnxlab
 from onnxlab.errors import MeasureError
 from onnxlab.model.bundle import open_bundle
-from onnxlab.model.graph import signature
-from onnxlab.runtimes.probe_process import Bounds
+from onnxlab.model.protos import signature
+from onnxlab.runtimes.probe_process import ProbeBounds
+from onnxlab.variants.applicability import elements_by_type, operators
 from onnxlab.variants.builder import build
-from onnxlab.variants.fitness import elements_by_type, operators
 from tests import graphs
 from tests.runs import QUICK
 
@@ -105,7 +105,7 @@ def test_a_variant_that_is_far_off_is_never_praised_however_fast():
 
 
 def test_a_tool_is_held_to_the_memory_limit(dense, tmp_path):
-    bounds = Bounds(tmp_path, 60, 8 * 2**20, lambda: None)
+    bounds = ProbeBounds(tmp_path, 60, 8 * 2**20, lambda: None)
     with pytest.raises(MeasureError, match="Building it took more than 8 MiB"):
         build(open_bundle(dense), "float16", bounds)
 

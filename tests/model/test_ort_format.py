@@ -3,10 +3,10 @@ import onnx
 import pytest
 
 from onnxlab.errors import InputError
-from onnxlab.model.graph import signature
-from onnxlab.model.load import load_graph
+from onnxlab.model.protos import signature
+from onnxlab.model.reading import read_proto
 from onnxlab.model.skeleton import left_out
-from onnxlab.probe.ort_mark import is_ort_format
+from onnxlab.probe.ort_format import is_ort_format
 from tests import graphs
 from tests.files import to_ort
 
@@ -40,11 +40,11 @@ def pairs(tmp_path_factory):
 def test_the_format_is_told_by_its_bytes_and_has_the_same_inputs(pairs):
     for plain, ort in pairs:
         assert (is_ort_format(plain), is_ort_format(ort)) == (False, True)
-        assert signature(load_graph(ort)) == signature(load_graph(plain))
+        assert signature(read_proto(ort)) == signature(read_proto(plain))
 
 
 def test_nodes_come_in_running_order_with_their_attributes_and_subgraphs(pairs):
-    model = load_graph(pairs[0][1])
+    model = read_proto(pairs[0][1])
     nodes = {node.op_type: node for node in model.graph.node}
     assert list(nodes).index("FusedConv") < list(nodes).index("If")
     value = onnx.helper.get_node_attr_value
@@ -52,7 +52,7 @@ def test_nodes_come_in_running_order_with_their_attributes_and_subgraphs(pairs):
     assert value(nodes["FusedConv"], "auto_pad") == b"VALID"
     assert value(value(nodes["If"], "then_branch").node[0], "alpha") == 0.5
     assert value(value(nodes["If"], "else_branch").node[0], "axis") == 1
-    assert value(load_graph(pairs[1][1]).graph.node[0], "string_vocabulary") == [b"a", b"b"]
+    assert value(read_proto(pairs[1][1]).graph.node[0], "string_vocabulary") == [b"a", b"b"]
     assert {each.domain: each.version for each in model.opset_import} == {
         "": 18,
         "com.microsoft": 1,
@@ -63,7 +63,7 @@ def test_nodes_come_in_running_order_with_their_attributes_and_subgraphs(pairs):
 
 
 def test_only_small_weights_come_with_their_data(pairs):
-    weights = {tensor.name: tensor for tensor in load_graph(pairs[0][1]).graph.initializer}
+    weights = {tensor.name: tensor for tensor in read_proto(pairs[0][1]).graph.initializer}
     big, bias = onnx.load(pairs[0][0]).graph.initializer
     assert np.array_equal(*map(onnx.numpy_helper.to_array, (weights["bias"], bias)))
     assert (weights["big"].dims, weights["big"].raw_data) == ([2048, 3, 3, 3], b"")
@@ -76,7 +76,7 @@ def test_a_cut_file_is_refused(pairs, tmp_path):
     for size in range(8, len(whole) - 4, 7):
         (tmp_path / "m").write_bytes(whole[:size])
         with pytest.raises(InputError, match="truncated"):
-            load_graph(tmp_path / "m")
+            read_proto(tmp_path / "m")
 
 
 def test_it_is_measured_with_proof_of_its_provider(pairs, measure):

@@ -5,7 +5,7 @@ from google.protobuf.message import DecodeError
 from onnx import helper, numpy_helper
 
 from onnxlab.model.external_data import needed_files
-from onnxlab.model.graph import all_tensors
+from onnxlab.model.protos import all_tensors
 from onnxlab.model.skeleton import KEPT_BYTES, has_data, left_out, read_skeleton
 from tests import graphs
 

@@ -14,7 +14,7 @@ from onnxlab.jobs.job import measure_job
 from onnxlab.model import archives
 from onnxlab.model.bundle import open_bundle
 from onnxlab.model.sources import open_model
-from onnxlab.schema.job_request import resolve
+from onnxlab.schema.job_request import resolve_request
 from onnxlab.schema.spec import parse_spec
 from tests import graphs
 from tests.files import LFS_POINTER, NOT_MODELS, contents, tarred, to_ort, zipped
@@ -30,7 +30,7 @@ def split(tmp_path):
 @pytest.fixture
 def state_of(host):
     spec = parse_spec({"effort": "quick", "levels": "all", "threads": 1, "providers": "cpu"})
-    order = resolve(spec, host.profile, host.runtime_infos)
+    order = resolve_request(spec, host.profile, host.runtime_infos)
     return lambda bundle: measure_job(bundle, order, host).results[0].state
 
 

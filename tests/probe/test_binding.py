@@ -8,7 +8,7 @@ import pytest
 from onnxlab.probe.commands import Commands
 from onnxlab.probe.libraries import UnavailableError
 from onnxlab.probe.values import RawTensor, write_values
-from onnxlab.report.markdown import to_markdown
+from onnxlab.report.writers.markdown import to_markdown
 from tests import graphs
 from tests.runs import as_run
 

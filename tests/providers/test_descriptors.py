@@ -3,12 +3,12 @@ import json
 import pytest
 
 from onnxlab.errors import InputError
-from onnxlab.providers.names import PROVIDERS, provider_named, short_name
+from onnxlab.providers.catalog import PROVIDERS, provider_named, short_name
 from onnxlab.providers.provider import OptionKeys, Provider
 from onnxlab.runtimes.engines import engine_for
 from onnxlab.runtimes.sessions import binding_request, load_request
 from onnxlab.schema.input_plan import Scenario
-from onnxlab.schema.job_request import resolve
+from onnxlab.schema.job_request import resolve_request
 from onnxlab.schema.spec import parse_spec
 from onnxlab.verify.precision import FLOAT32, Arithmetic
 
@@ -50,7 +50,7 @@ def test_one_descriptor_is_all_that_a_new_provider_needs(host, tmp_path, monkeyp
     runtime = host.runtime_infos[0].model_copy(update={"providers": ["acme"]})
     spec = parse_spec({"provider_options": {"roadrunner.half": 1}, "threads": 3, "levels": "all"})
 
-    included, excluded = resolve(spec, host.profile, [runtime]).settings
+    included, excluded = resolve_request(spec, host.profile, [runtime]).settings
 
     request = load_request(included, runtime, tmp_path)
     assert request["provider"] == "AcmeExecutionProvider"

@@ -10,7 +10,7 @@ from onnxlab.schema.document import Notice
 from onnxlab.schema.gate import Gate, Reason
 from onnxlab.schema.names import Version
 from onnxlab.schema.results import Comparison, Drift
-from onnxlab.schema.runs import Rival
+from onnxlab.schema.runs import ReferenceVersion
 from tests.runs import as_run
 
 NASTY = '=<b>|@team "&\n# x\x00\x1b\ufffe'
@@ -49,7 +49,9 @@ def run(measurement):
         run.results.append(result)
     model = run.model.model_copy(update={"file_name": "old.onnx"})
     old = version.model_copy(update={"commit": "c0ffee" + "0" * 34})
-    run.rivals = [Rival(side=side, model=model, version=old) for side in ("base", "pinned")]
+    run.rivals = [
+        ReferenceVersion(side=side, model=model, version=old) for side in ("base", "pinned")
+    ]
     run.comparisons = [
         compared("base", "slower", 10),
         compared("pinned", "slower", 120),

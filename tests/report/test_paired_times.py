@@ -9,10 +9,10 @@ import pytest
 
 from onnxlab.gate.decision import decide
 from onnxlab.report.formats import render
-from onnxlab.report.run_outline import outline
+from onnxlab.report.runs.kinds import outline
 from onnxlab.report.table import Table
-from onnxlab.schema.results import Block, RoundSamples
-from onnxlab.schema.runs import Rival
+from onnxlab.schema.results import Block, RoundTimings
+from onnxlab.schema.runs import ReferenceVersion
 from onnxlab.stats import figures
 from onnxlab.stats.verdicts import compare_pairs
 from onnxlab.timing.summary import fastest_correct
@@ -26,7 +26,7 @@ def rounds(*blocks_ms):
         for turn, ms in enumerate(blocks_ms)
     ]
     sizes = {"load_ns": 1, "first_inference_ns": 1, "base_memory_bytes": 1}
-    return [RoundSamples(round=number, blocks=blocks, **sizes) for number in range(6)]
+    return [RoundTimings(round=number, blocks=blocks, **sizes) for number in range(6)]
 
 
 # The host slows to half its speed, and the candidate's blocks from before that are dropped.
@@ -65,7 +65,9 @@ def comparison(run):
     base, candidate = run.results
     base.side, candidate.side, base.level = "base", "candidate", candidate.level
     run.comparisons[0].against, run.kind = "base", "compare"
-    run.rivals = [Rival(side="base", model=run.model.model_copy(update={"id": "sha256:1"}))]
+    run.rivals = [
+        ReferenceVersion(side="base", model=run.model.model_copy(update={"id": "sha256:1"}))
+    ]
     run.gate = decide(run)
     return run
 

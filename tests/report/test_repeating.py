@@ -4,8 +4,8 @@ import onnx
 import pytest
 
 from onnxlab.errors import InputError
-from onnxlab.model.graph import signature
-from onnxlab.report.repeating import combined, config_keys, input_keys
+from onnxlab.model.protos import signature
+from onnxlab.report.runs.repeating import combined, config_keys, input_keys
 from tests import graphs
 from tests.runs import as_run, compare_on, run_on
 

@@ -3,8 +3,8 @@ import io
 
 import pytest
 
-from onnxlab.report.markdown import to_markdown
-from onnxlab.report.spreadsheet import to_csv
+from onnxlab.report.writers.markdown import to_markdown
+from onnxlab.report.writers.run_csv import to_csv
 from onnxlab.schema.document import Notice
 from onnxlab.schema.wording import figure
 from tests.runs import as_run

@@ -1,9 +1,9 @@
 from onnxlab.report import cells
-from onnxlab.report.csv_text import table_to_csv
-from onnxlab.report.fragment import sections_to_html, sections_to_plain
-from onnxlab.report.markdown import sections_to_markdown
-from onnxlab.report.outline import Section
+from onnxlab.report.sections import Section
 from onnxlab.report.table import Cell, Table
+from onnxlab.report.writers.csv_text import table_to_csv
+from onnxlab.report.writers.markdown import sections_to_markdown
+from onnxlab.report.writers.notebook import sections_to_html, sections_to_plain
 
 TABLE = Table(
     ["", "p50", "interval", "GPU"],

@@ -6,11 +6,11 @@ from dataclasses import replace
 import pytest
 
 from onnxlab.errors import InputError
-from onnxlab.report.markdown import to_markdown
+from onnxlab.report.writers.markdown import to_markdown
 from onnxlab.runtimes.definitions import added_names
 from onnxlab.runtimes.discovery import Runtime
-from onnxlab.runtimes.installed import this_host
 from onnxlab.runtimes.installer import add_runtime, remove_runtime
+from onnxlab.runtimes.measuring_host import this_host
 from onnxlab_cli.exits import status_of
 from tests.runs import run_on
 

@@ -2,10 +2,10 @@ import pytest
 
 from onnxlab.errors import InputError
 from onnxlab.runtimes.sessions import binding_request, load_request
-from onnxlab.schema.job_request import resolve
+from onnxlab.schema.job_request import resolve_request
 from onnxlab.schema.spec import Spec, parse_spec
 from onnxlab.verify.precision import FLOAT32, Arithmetic
-from onnxlab_cli.spec_flags import build_spec, named_options
+from onnxlab_cli.flags.parsing import build_spec, named_options
 
 
 def test_a_file_and_flags_give_options_as_onnxruntime_reads_them(tmp_path):
@@ -110,7 +110,7 @@ def settings(host):
     (cpu,) = host.runtime_infos
     gpu = cpu.model_copy(update={"name": "gpu", "providers": ["cpu", "tensorrt", "cuda"]})
     return lambda **spec: (
-        resolve(parse_spec({"levels": "all"} | spec), host.profile, [cpu, gpu]).settings
+        resolve_request(parse_spec({"levels": "all"} | spec), host.profile, [cpu, gpu]).settings
     )
 
 

@@ -5,7 +5,7 @@ import pytest
 from onnxlab.errors import InputError
 from onnxlab.schema.spec import parse_spec
 from onnxlab.schema.spec_file import MAX_SPEC_BYTES, read_spec
-from onnxlab_cli.spec_flags import build_spec, named_values
+from onnxlab_cli.flags.parsing import build_spec, named_values
 
 FILES = {
     "a.toml": """# Nightly

@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from onnxlab.schema.metrics import Estimate
-from onnxlab.schema.results import Block, RoundSamples, Timing
+from onnxlab.schema.results import Block, RoundTimings, Timing
 from onnxlab.stats import figures
 from onnxlab.stats.intervals import geometric_mean
 from onnxlab.stats.tails import SAMPLES_NEEDED, tail_percentile
@@ -17,7 +17,7 @@ def rounds(*each_rounds_ms, dropped=(), tail_ms=None):
         return {"latencies_ns": [int(ms * 1e6) for ms in values_ms], "cpu_ns": 1, "waited": 0}
 
     return [
-        RoundSamples(
+        RoundTimings(
             round=number,
             load_ns=1,
             first_inference_ns=1,

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from onnxlab.inputs.scan.dataflow import Dataflow
-from onnxlab.model.ir_graph import Graph
+from onnxlab.model.graph import Graph
 from onnxlab.probe.values import UNREADABLE, RawTensor, read_values, write_values
 from onnxlab.verify.decisions import Ties, decisions_behind, near_ties
 from onnxlab.verify.outputs import References, check_outputs

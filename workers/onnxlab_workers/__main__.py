@@ -23,19 +23,19 @@ if __name__ == "__main__":
     import celery.worker.consumer  # noqa: F401
 
     import onnxlab_workers.sqlite_transport  # noqa: F401
-    from onnxlab_workers.worker import Post, work
+    from onnxlab_workers.worker import WorkerOptions, run_worker
 
     try:
-        options = Post(
+        options = WorkerOptions(
             url,
             Path(folder),
             int(cache_bytes),
             int(disk_bytes),
             token=os.environ.get("ONNXLAB_TOKEN"),
-            surveys=calibrates == "True",
+            calibrates_on_joining=calibrates == "True",
             # Its server, on the same machine, decides whether other people's models are taken.
             allow_unconfined=True,
         )
-        work(options)
+        run_worker(options)
     except OnnxlabError as error:
         sys.exit(f"{error.message} {error.hint}")

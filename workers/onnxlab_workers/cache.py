@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from onnxlab.errors import MeasureError
-from onnxlab.host.allowance import free_memory_bytes
+from onnxlab.host.resources import free_memory_bytes
 from onnxlab.model.bundle import Bundle
 from onnxlab.schema.manifest import FileRef, Manifest, file_ref
 

@@ -9,7 +9,7 @@ from typing import Any, Self
 from onnxlab.client.connection import Connection, patiently
 from onnxlab.errors import ConflictError, OnnxlabError
 from onnxlab.schema.manifest import FileRef, file_ref
-from onnxlab.schema.protocol import LEASE_HEADER, Grant, Heartbeat, Urgent
+from onnxlab.schema.protocol import LEASE_HEADER, AttemptLease, Heartbeat, UrgentJob
 from onnxlab.schema.results import Progress, Result
 from onnxlab.schema.tuning import Trial
 from onnxlab.timing.progress import AbandonedError, Observer
@@ -28,7 +28,7 @@ class Lease(Observer):
     def __init__(
         self,
         lab: Connection,
-        assignment: Grant,
+        assignment: AttemptLease,
         stopping: threading.Event,
         run_job: Callable[[str], bool],
     ) -> None:
@@ -74,7 +74,7 @@ class Lease(Observer):
     def _urgent_job(self) -> str | None:
         try:
             path = f"{self.path}/urgent"
-            return self._lab.ask(Urgent, "GET", path, headers=self.headers, timeout=5).job_id
+            return self._lab.ask(UrgentJob, "GET", path, headers=self.headers, timeout=5).job_id
         except OnnxlabError:
             return None  # This job goes on. If its lease is gone, the next renewal says so.
 

@@ -13,20 +13,20 @@ from typing import TypeVar
 from onnxlab.client.connection import Connection, patiently
 from onnxlab.client.replies import read_reply
 from onnxlab.errors import ConflictError, OnnxlabError
-from onnxlab.jobs.confined_job import ConfinedJobs, unforeseen
-from onnxlab.jobs.job import Job
+from onnxlab.jobs.confined_job import ConfinedJobs, unexpected_failure
+from onnxlab.jobs.job import JobToMeasure
 from onnxlab.model.bundle import Bundle
 from onnxlab.runtimes import engines
-from onnxlab.runtimes.installed import Host
+from onnxlab.runtimes.measuring_host import Host
 from onnxlab.schema.document import Notice
 from onnxlab.schema.manifest import FileRef, Manifest
-from onnxlab.schema.protocol import Assignment, Claim, Completion, Grant
+from onnxlab.schema.protocol import Assignment, AttemptLease, Claim, Completion
 from onnxlab.schema.results import Measurement
 from onnxlab.schema.samples import LocalSamples, SampleFiles
 from onnxlab.timing.progress import AbandonedError
 from onnxlab_workers.cache import Download, ModelCache, fetch, require_disk, require_memory
+from onnxlab_workers.idle_calibration import IdleCalibrator
 from onnxlab_workers.lease import Lease
-from onnxlab_workers.surveyor import Surveyor
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ T = TypeVar("T")
 _PATIENCE_S = 600
 
 
-def _log_fields(assignment: Grant, event: str) -> dict[str, object]:
+def _log_fields(assignment: AttemptLease, event: str) -> dict[str, object]:
     """Return the `extra` of a log record about a run."""
     return {"fields": {"event": event, "run_id": assignment.run_id}}
 
@@ -61,7 +61,7 @@ class JobTask:
     host_id: str
     host: Host
     cache: ModelCache
-    calibrator: Surveyor
+    calibrator: IdleCalibrator
     stopping: threading.Event
     jobs: ConfinedJobs
 
@@ -70,7 +70,7 @@ class JobTask:
         claim = Claim(host_id=self.host_id)
         try:
             reply = self.lab.send("POST", f"/jobs/{job_id}/claim", claim)
-            assignment = read_reply(Grant, reply)
+            assignment = read_reply(AttemptLease, reply)
         except OnnxlabError as error:
             log.info("Job %s not claimed: %s", job_id, error.message)
             return False
@@ -136,14 +136,14 @@ class JobTask:
                     calibrations=self.calibrator.store.read().calibrations,
                     engines_folder=self._engines_folder(assignment.project),
                 )
-                job = Job(bundle, assignment.order, host, samples, rivals)
+                job = JobToMeasure(bundle, assignment.order, host, samples, rivals)
                 return self.jobs.measure(job, lease)
         except AbandonedError:
             raise
         except OnnxlabError as error:
             return Notice.of(error)
         except Exception as error:
-            return Notice.of(unforeseen(self.host.name, error))
+            return Notice.of(unexpected_failure(self.host.name, error))
 
     def _engines_folder(self, project: str | None) -> Path | None:
         """Return a project's own cache of engines, since these are native code and hold weights."""

@@ -25,13 +25,13 @@ from onnxlab.client.trust import pin_of
 from onnxlab.errors import InputError, OnnxlabError, UnreachableError
 from onnxlab.host.confinement.proof import best_confinement
 from onnxlab.host.locks import FolderLock
-from onnxlab.jobs.calibration.logbook import Logbook
+from onnxlab.jobs.calibration.store import CalibrationStore
 from onnxlab.jobs.confined_job import ConfinedJobs
-from onnxlab.runtimes.installed import this_host
-from onnxlab.schema.protocol import PROTOCOL_VERSION, Enrolment, Errands, Welcome
+from onnxlab.runtimes.measuring_host import this_host
+from onnxlab.schema.protocol import PROTOCOL_VERSION, Enrolment, EnrolmentReply, HeartbeatReply
 from onnxlab_workers.broker import TASK_NAME, is_redis, make_app, split_ca, with_address, with_login
 from onnxlab_workers.cache import ModelCache
-from onnxlab_workers.surveyor import Surveyor
+from onnxlab_workers.idle_calibration import IdleCalibrator
 from onnxlab_workers.task import JobTask
 
 log = logging.getLogger(__name__)
@@ -102,7 +102,9 @@ def _require_broker(app: Celery, url: str) -> None:
 class _Membership:
     """One enrolment: its heartbeats, and the consuming of the queue that it was given."""
 
-    def __init__(self, task: JobTask, app: Celery, enrolled: Welcome, alive_file: Path) -> None:
+    def __init__(
+        self, task: JobTask, app: Celery, enrolled: EnrolmentReply, alive_file: Path
+    ) -> None:
         """Each heartbeat touches `alive_file`, so a health check need not start Python."""
         self._task, self._app, self._alive_file = task, app, alive_file
         self._queue, self.heartbeat_s = enrolled.queue, enrolled.heartbeat_s
@@ -116,7 +118,9 @@ class _Membership:
         task = self._task
         params = {"idle": not self._busy, "cpus_busy": psutil.cpu_percent() > _BUSY_PERCENT}
         path = f"/hosts/{task.host_id}/heartbeat"
-        reply = task.lab.ask(Errands, "POST", path, timeout=self.heartbeat_s * 2, params=params)
+        reply = task.lab.ask(
+            HeartbeatReply, "POST", path, timeout=self.heartbeat_s * 2, params=params
+        )
         self._beats_unread = self._beats_unread + 1 if reply.unread_offers else 0
         if self._beats_unread > 1:
             self._rejoin("The lab's offers do not reach this worker.")
@@ -186,7 +190,7 @@ def _prepare_celery(stopping: threading.Event) -> None:
 
 
 @dataclass(frozen=True)
-class Post:
+class WorkerOptions:
     """The settings of a worker: which lab it serves, under what name, and with how much disk."""
 
     url: str
@@ -201,7 +205,7 @@ class Post:
     ca_file: Path | None = None
     broker_address: str | None = None
     """Where this host reaches the broker, if not where the lab says."""
-    surveys: bool = True
+    calibrates_on_joining: bool = True
     """Whether the worker, once it has joined, takes the calibration steps that it lacks."""
     allow_unconfined: bool = False
 
@@ -211,7 +215,7 @@ def _leave(task: JobTask) -> None:
         task.lab.send("POST", f"/hosts/{task.host_id}/leave", timeout=5)
 
 
-def _join(options: Post, task: JobTask) -> _Membership:
+def _join(options: WorkerOptions, task: JobTask) -> _Membership:
     """Enrol with the lab. A host that cannot reach the broker leaves, lest it pass for idle."""
     enrolment = Enrolment(
         protocol=PROTOCOL_VERSION,
@@ -222,7 +226,7 @@ def _join(options: Post, task: JobTask) -> _Membership:
         runtimes=task.host.runtime_infos,
         survey=task.calibrator.store.read(),
     )
-    enrolled = task.lab.ask(Welcome, "POST", "/hosts", enrolment)
+    enrolled = task.lab.ask(EnrolmentReply, "POST", "/hosts", enrolment)
     url = enrolled.broker_url
     if options.broker_address and is_redis(url):
         url = with_address(url, options.broker_address)
@@ -237,7 +241,7 @@ def _join(options: Post, task: JobTask) -> _Membership:
     return _Membership(task, app, enrolled, options.folder / "heartbeat")
 
 
-def _join_again(options: Post, task: JobTask, retry_s: float) -> _Membership | None:
+def _join_again(options: WorkerOptions, task: JobTask, retry_s: float) -> _Membership | None:
     """Try to enrol until that works. Return None if the worker is stopped meanwhile."""
     pause_s = 0.5
     while not task.stopping.wait(pause_s):
@@ -249,7 +253,7 @@ def _join_again(options: Post, task: JobTask, retry_s: float) -> _Membership | N
     return None
 
 
-def work(options: Post) -> None:
+def run_worker(options: WorkerOptions) -> None:
     """Serve a lab until SIGINT or SIGTERM."""
     folder = options.folder
     with contextlib.ExitStack() as stack:
@@ -261,13 +265,13 @@ def work(options: Post) -> None:
         # A lab without tokens is a person's own.
         if host.confinement.level == "none" and options.token and not options.allow_unconfined:
             raise host.confinement.refusal()
-        calibrator = Surveyor(lab, host_id, Logbook(host, folder))
+        calibrator = IdleCalibrator(lab, host_id, CalibrationStore(host, folder))
         cache = ModelCache(folder / "models", options.cache_bytes)
         task = JobTask(lab, host_id, host, cache, calibrator, threading.Event(), jobs)
         membership: _Membership | None = _join(options, task)
         stack.callback(_leave, task)
         stack.callback(task.stopping.set)
-        if options.surveys:
+        if options.calibrates_on_joining:
             calibrator.plan(everything=False)
         threading.Thread(
             target=calibrator.run_while_idle, args=[task.stopping], daemon=True

@@ -6,7 +6,7 @@ from sqlalchemy import delete, select, update
 from sqlalchemy.orm import Session
 
 from onnxlab.errors import InputError, NotFoundError, choices_hint, listing
-from onnxlab.report.access import pruned_text
+from onnxlab.report.lab.access import pruned_text
 from onnxlab.schema.tokens import ProjectInfo, ProjectList, Pruned, Pruning, RemovedProject
 from onnxlab_api.access import audit
 from onnxlab_api.access.permissions import Caller, is_in_force

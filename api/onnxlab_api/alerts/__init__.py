@@ -1,6 +1,6 @@
 """Alerts about a name that got worse, and the channels through which people hear of them.
 
-- `routes`, `triage`: list, acknowledge and accept alerts.
+- `routes`, `service`: list, acknowledge and accept alerts.
 - `lifecycle`: opens and closes an alert, and queues the messages that say so.
 - `check_alerts`, `findings`: which alerts a failed check opens, and which commit they blame.
 - `channels`, `encryption`: a project's channels, whose URLs are stored encrypted.

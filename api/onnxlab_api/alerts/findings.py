@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 from onnxlab.gate.cells import GatedCell, cells_by_key, ratio_of
-from onnxlab.report.hardware import hardware
+from onnxlab.report.lab.hardware import hardware_label
 from onnxlab.schema.alerts import AlertFinding
 from onnxlab.schema.gate import Reason
-from onnxlab.schema.results import RivalSide
+from onnxlab.schema.results import ReferenceSide
 from onnxlab.schema.runs import Run
 from onnxlab_api.gate import commits
 from onnxlab_db.tables import VersionRow
@@ -61,7 +61,7 @@ def _finding(reason: Reason, cell: GatedCell) -> AlertFinding:
         base_ms=change and change.base_value,
         candidate_ms=change and change.candidate_value,
         host=cell.result.host,
-        hardware=hardware(cell.job.environment.host) if cell.job.environment else None,
+        hardware=hardware_label(cell.job.environment.host) if cell.job.environment else None,
         cell=reason.cell,
         result=reason.result,
         causes=own.causes if own else [],
@@ -81,7 +81,7 @@ def worst_first(run: Run) -> list[AlertFinding]:
     return [finding for _, finding in sorted(pairs, key=rank)]
 
 
-def _is_undone(cell: GatedCell, again: GatedCell, side: RivalSide) -> bool:
+def _is_undone(cell: GatedCell, again: GatedCell, side: ReferenceSide) -> bool:
     """Return whether a branch that this version made slower still is back at its earlier speed."""
     total, step, now = cell.comparison(side), cell.comparison("head"), again.comparison(side)
     rivals = {r.model.id for each in (cell, again) for r in each.run.rivals if r.side == side}

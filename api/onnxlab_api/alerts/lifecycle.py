@@ -14,7 +14,7 @@ from onnxlab.schema.alerts import (
     AlertSummary,
     Delivery,
     NewAlert,
-    Stamp,
+    StateChange,
 )
 from onnxlab_db.database import now
 from onnxlab_db.tables import NameRow, VersionRow
@@ -104,7 +104,7 @@ def close(
     """Accept or resolve an alert. One that is already closed stays as it is."""
     if row.state in UNRESOLVED:
         row.state = state
-        row.closed = Stamp(at=now(session), by=by, reason=reason).model_dump(mode="json")
+        row.closed = StateChange(at=now(session), by=by, reason=reason).model_dump(mode="json")
         _announce(session, row, "alert.accepted" if state == "accepted" else "alert.resolved")
 
 

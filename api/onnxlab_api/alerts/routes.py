@@ -14,7 +14,7 @@ from onnxlab.schema.alerts import (
     NewChannel,
 )
 from onnxlab.schema.gate import NewAcceptance
-from onnxlab_api.alerts import channels, triage
+from onnxlab_api.alerts import channels, service
 from onnxlab_api.web.dependencies import Admin, Cursor, Limit, Submitter, TheLab, Viewer
 
 router = APIRouter(tags=["alerts"])
@@ -30,25 +30,25 @@ def list_alerts(
     before: Cursor = None,
 ) -> AlertPage:
     """List the project's alerts, the newest first."""
-    return triage.list_alerts(lab, caller.project_id, limit, before, state or (), name)
+    return service.list_alerts(lab, caller.project_id, limit, before, state or (), name)
 
 
 @router.get("/alerts/{alert_id}")
 def get_alert(lab: TheLab, caller: Viewer, alert_id: str) -> Alert:
     """Get an alert, with the state of its deliveries."""
-    return triage.get_alert(lab, caller.project_id, alert_id)
+    return service.get_alert(lab, caller.project_id, alert_id)
 
 
 @router.post("/alerts/{alert_id}/acknowledge")
 def acknowledge_alert(lab: TheLab, caller: Submitter, alert_id: str) -> Alert:
     """Say that somebody is looking into the alert. The lab can still resolve it."""
-    return triage.acknowledge(lab, caller, alert_id)
+    return service.acknowledge(lab, caller, alert_id)
 
 
 @router.post("/alerts/{alert_id}/accept")
 def accept_alert(lab: TheLab, caller: Submitter, alert_id: str, new: NewAcceptance) -> Alert:
     """Accept the change as normal. If a check opened the alert, that check is accepted too."""
-    return triage.accept(lab, caller, alert_id, new.reason)
+    return service.accept(lab, caller, alert_id, new.reason)
 
 
 @router.post("/channels", status_code=201)

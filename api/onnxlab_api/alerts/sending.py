@@ -13,8 +13,8 @@ from datetime import datetime
 from typing import Any
 
 from onnxlab.errors import InputError
-from onnxlab.report import alerts as wording
-from onnxlab.report.alerts import Passage
+from onnxlab.report.lab import alerts as wording
+from onnxlab.report.lab.alerts import Passage
 from onnxlab.schema.alerts import AlertEvent, AlertSummary, Message
 from onnxlab_api.alerts import encryption, failures, webhook
 from onnxlab_api.alerts.addresses import Networks
@@ -46,7 +46,9 @@ def send(
     except encryption.MissingKeyError as error:
         return error.message
     url = f"{lab.public_url}/alerts{f'/{alert.id}' if alert else ''}" if lab.public_url else None
-    title, passages = wording.message(alert, url) if alert else wording.trial(channel.name, url)
+    title, passages = (
+        wording.alert_message(alert, url) if alert else wording.trial_message(channel.name, url)
+    )
     if secret is None:
         return send_with_apprise(target, event, title, passages, limit_s(lab), lab.channel_networks)
     text = "\n".join(" ".join(passage).strip() for passage in passages)

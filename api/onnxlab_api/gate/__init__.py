@@ -5,7 +5,7 @@ A *name* stands for a model as it changes, and each check of it adds a *version*
 with: the `base`line, the `head` that it was built on, and a `pinned` one. `onnxlab.gate` decides
 the outcome, and this package keeps the history that the decision needs.
 
-- `routes`, `checks`: submit comparisons and checks.
+- `routes`, `service`: submit comparisons and checks.
 - `names`: names with their policies, pins and lists of versions.
 - `commits`: puts versions in the order of their commits.
 - `references`: chooses what a check is compared with.

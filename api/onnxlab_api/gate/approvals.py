@@ -136,7 +136,7 @@ def _by_change(
     return [*found.values()]
 
 
-def covers(session: Session, check: VersionRow) -> list[AcceptedChanges]:
+def accepted_changes(session: Session, check: VersionRow) -> list[AcceptedChanges]:
     """Return the accepted changes that a check's version contains and its baseline lacks.
 
     Where the ancestry leaves that open, the list has one entry for each guess.

@@ -11,9 +11,9 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from onnxlab.schema.gate import Acceptance, Gate
-from onnxlab.schema.results import RivalSide
+from onnxlab.schema.results import ReferenceSide
 from onnxlab_api.gate import commits, references
-from onnxlab_api.runs.placement import Candidate, Wants, candidates
+from onnxlab_api.runs.placement import HostRequirements, HostSnapshot, known_hosts
 from onnxlab_db.database import now
 from onnxlab_db.tables import JobRow, VersionRow
 
@@ -22,10 +22,10 @@ _PAUSES = (timedelta(minutes=2), timedelta(minutes=30), timedelta(hours=4))
 _LONGEST_WAIT_FOR_QUIET = timedelta(hours=6)
 
 
-def hosts_for(session: Session, job: JobRow) -> list[Candidate]:
+def hosts_for(session: Session, job: JobRow) -> list[HostSnapshot]:
     """Return the available hosts that could measure again what a job measured."""
-    project_id, wants = job.run.project_id, Wants(on=job.wants["on"])
-    return [h for h in candidates(session) if h.available and h.fits(project_id, job.pool, wants)]
+    project_id, wants = job.run.project_id, HostRequirements(on=job.wants["on"])
+    return [h for h in known_hosts(session) if h.available and h.fits(project_id, job.pool, wants)]
 
 
 def is_overdue(session: Session, due_at: datetime | None) -> bool:
@@ -45,7 +45,7 @@ def accepted_at(checks: list[VersionRow]) -> datetime | None:
     return next((Acceptance.model_validate(each).at for each in found if each), None)
 
 
-def _measured_against(check: VersionRow) -> dict[RivalSide, int]:
+def _measured_against(check: VersionRow) -> dict[ReferenceSide, int]:
     return {
         reference.side: reference.model.id
         for reference in check.run.rivals
@@ -59,7 +59,7 @@ def is_outdated(session: Session, version: VersionRow) -> bool:
     if accepted_at(checks) or not (version.approved or last.run.state == "done"):
         return False
     had, wanted = _measured_against(last), references.wanted(version)
-    sides: tuple[RivalSide, ...] = ("base",) if version.approved else ("base", "head")
+    sides: tuple[ReferenceSide, ...] = ("base",) if version.approved else ("base", "head")
     if all(had.get(s) == (wanted[s].run.model_id if s in wanted else None) for s in sides):
         return False
     if version.approved and (base := wanted.get("base")) and last.run.ended_at:

@@ -2,14 +2,14 @@
 
 from sqlalchemy.orm import Session
 
-from onnxlab.schema.results import RivalSide
+from onnxlab.schema.results import ReferenceSide
 from onnxlab.schema.runs import OPEN_STATES
 from onnxlab_api.gate import commits, names
 from onnxlab_api.models import files
-from onnxlab_db.tables import RivalRow, RunRow, VersionRow
+from onnxlab_db.tables import ReferenceRow, RunRow, VersionRow
 
 
-def wanted(version: VersionRow) -> dict[RivalSide, VersionRow]:
+def wanted(version: VersionRow) -> dict[ReferenceSide, VersionRow]:
     """Return a version's references by side, without the pin.
 
     `base` is the baseline as of the version before. `head` is that version, if its model differs.
@@ -22,7 +22,7 @@ def wanted(version: VersionRow) -> dict[RivalSide, VersionRow]:
     return {"base": base, "head": head}
 
 
-def _with_pin(session: Session, version: VersionRow) -> dict[RivalSide, VersionRow]:
+def _with_pin(session: Session, version: VersionRow) -> dict[ReferenceSide, VersionRow]:
     found, spec = wanted(version), version.run.spec
     pin = names.pinned(session, version.name, version.target_branch) if found else None
     if pin and commits.is_built_on(session, version.original.previous, pin):
@@ -41,7 +41,7 @@ def _choose(session: Session, version: VersionRow) -> None:
     rows = {row.side: row for row in version.run.rivals}
     chosen = []
     for side, each in sorted(_with_pin(session, version).items()):
-        chosen.append(row := rows.get(side) or RivalRow(side=side))
+        chosen.append(row := rows.get(side) or ReferenceRow(side=side))
         row.model, row.file_name, row.version = each.run.model, each.run.file_name, each
     version.run.rivals = chosen
 

@@ -21,7 +21,7 @@ from onnxlab.schema.runs import NewCheck, NewComparison, Run
 from onnxlab.schema.spec import parse_spec
 from onnxlab.schema.spec_file import read_spec
 from onnxlab_api.context import Lab
-from onnxlab_api.gate import acceptance, checks, names
+from onnxlab_api.gate import acceptance, names, service
 from onnxlab_api.models import files, samples
 from onnxlab_api.web.dependencies import Cursor, Limit, Submitter, TheLab, Viewer
 from onnxlab_api.web.reports import SUBMITTED, GateFormat, Wait, submission_response
@@ -56,7 +56,7 @@ async def submit_comparison(
     """Measure two models interleaved, or one model on two runtimes."""
     new = await _COMPARISON.read(lab, caller.project_id, request, key)
     run = await run_in_threadpool(
-        checks.submit_comparison, lab, caller.project_id, new, key or None
+        service.submit_comparison, lab, caller.project_id, new, key or None
     )
     return await submission_response(lab, caller.project_id, run, wait, form)
 
@@ -82,7 +82,7 @@ async def submit_check(
     how it ended.
     """
     new = await _CHECK.read(lab, caller.project_id, request, key)
-    run = await run_in_threadpool(checks.submit_check, lab, caller, new, key or None)
+    run = await run_in_threadpool(service.submit_check, lab, caller, new, key or None)
     return await submission_response(lab, caller.project_id, run, wait, form)
 
 

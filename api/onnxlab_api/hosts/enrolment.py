@@ -7,8 +7,8 @@ from sqlalchemy import Row, select, update
 from sqlalchemy.orm import Session
 
 from onnxlab.errors import ConflictError, InputError, NotFoundError, UnreachableError
-from onnxlab.schema.calibration import Survey
-from onnxlab.schema.protocol import PROTOCOL_VERSION, Enrolment, Errands, Welcome
+from onnxlab.schema.calibration import HostCalibration
+from onnxlab.schema.protocol import PROTOCOL_VERSION, Enrolment, EnrolmentReply, HeartbeatReply
 from onnxlab.schema.tokens import ANYONE, OWN
 from onnxlab_api.access.permissions import Caller, ForbiddenError, require_in_force
 from onnxlab_api.context import Lab
@@ -68,7 +68,7 @@ def _release_work(session: Session, host_id: str, state: Literal["lost", "return
     session.execute(offers.values(offered_to=None, offered_at=None))
 
 
-def enrol(lab: Lab, caller: Caller, enrolment: Enrolment) -> Welcome:
+def enrol(lab: Lab, caller: Caller, enrolment: Enrolment) -> EnrolmentReply:
     """Add or update a host as its worker starts, and return its queue and login at the broker."""
     if enrolment.protocol != PROTOCOL_VERSION:
         message = f"The worker speaks protocol {enrolment.protocol}, the lab {PROTOCOL_VERSION}."
@@ -101,7 +101,7 @@ def enrol(lab: Lab, caller: Caller, enrolment: Enrolment) -> Welcome:
         _release_work(session, host.id, "lost")
     dispatch(lab)
     queue = queue_name(host.id)
-    return Welcome(broker_url=login.url, queue=queue, heartbeat_s=lab.periods.host_beat_s)
+    return EnrolmentReply(broker_url=login.url, queue=queue, heartbeat_s=lab.periods.host_beat_s)
 
 
 def _extend_online_period(
@@ -121,15 +121,15 @@ def _extend_online_period(
 
 def keep_online(
     lab: Lab, caller: Caller, host_id: str, *, idle: bool = False, busy: bool = False
-) -> Errands:
+) -> HeartbeatReply:
     """Handle a host's heartbeat. The reply may ask it to calibrate, or tell of unread offers."""
     if extended := _extend_online_period(lab, caller, host_id, busy=busy):
-        reply, secret_hash = Errands(), extended.broker_secret_hash
+        reply, secret_hash = HeartbeatReply(), extended.broker_secret_hash
     else:
         with lab.database.write() as session:
             host = find_host(session, host_id, caller)
             host.last_seen_at, host.online_until = now(session), now(session) + lab.periods.online
-            reply, secret_hash = Errands(survey=host.survey_asked), host.broker_secret_hash
+            reply, secret_hash = HeartbeatReply(survey=host.survey_asked), host.broker_secret_hash
             host.removed = host.survey_asked = False
             host.busy = busy
     if secret_hash:
@@ -139,7 +139,7 @@ def keep_online(
     return reply
 
 
-def set_calibration(lab: Lab, caller: Caller, host_id: str, calibration: Survey) -> None:
+def set_calibration(lab: Lab, caller: Caller, host_id: str, calibration: HostCalibration) -> None:
     with lab.database.write() as session:
         find_host(session, host_id, caller).survey = calibration.model_dump(mode="json")
 

@@ -12,7 +12,7 @@ from onnxlab.schema.results import Progress
 from onnxlab_api.access.permissions import Caller
 from onnxlab_api.context import Lab
 from onnxlab_api.runs.dispatch import dispatch
-from onnxlab_api.runs.placement import Candidate
+from onnxlab_api.runs.placement import HostSnapshot
 from onnxlab_db.database import now
 from onnxlab_db.tables import AttemptRow, HostRow, JobRow, NameRow, RunRow, VersionRow
 
@@ -27,7 +27,7 @@ class Activity(NamedTuple):
     progress: Progress | None
 
 
-def _state(host: Candidate, *, busy: bool) -> HostState:
+def _state(host: HostSnapshot, *, busy: bool) -> HostState:
     if host.row.online_until <= host.at:
         return "offline"
     if host.row.drained:
@@ -36,7 +36,7 @@ def _state(host: Candidate, *, busy: bool) -> HostState:
 
 
 def _infos(
-    session: Session, project_id: int, hosts: list[Candidate], *, calibrations: bool = True
+    session: Session, project_id: int, hosts: list[HostSnapshot], *, calibrations: bool = True
 ) -> list[HostInfo]:
     query = select(AttemptRow.host_id, RunRow.id, RunRow.project_id).join(AttemptRow.job)
     query = query.join(JobRow.run).where(AttemptRow.state == "running")
@@ -63,11 +63,11 @@ def _visible(caller: Caller) -> Select[HostRow]:
     return query if caller.manages_lab else query.where(serving)
 
 
-def _snapshots(session: Session, query: Select[HostRow]) -> list[Candidate]:
-    return [Candidate(row, now(session)) for row in session.scalars(query)]
+def _snapshots(session: Session, query: Select[HostRow]) -> list[HostSnapshot]:
+    return [HostSnapshot(row, now(session)) for row in session.scalars(query)]
 
 
-def find_named(session: Session, caller: Caller, name: str) -> Candidate:
+def find_named(session: Session, caller: Caller, name: str) -> HostSnapshot:
     """Return a host by its id, or by a name that no other host has."""
     found = _snapshots(
         session, _visible(caller).where((HostRow.id == name) | (HostRow.name == name))
@@ -83,7 +83,7 @@ def find_named(session: Session, caller: Caller, name: str) -> Candidate:
     return found[0]
 
 
-def _managed(session: Session, caller: Caller, name: str) -> Candidate:
+def _managed(session: Session, caller: Caller, name: str) -> HostSnapshot:
     host = find_named(session, caller, name)
     if host.row.project_id is None:
         caller.require_lab_admin("change a host that serves every project")

@@ -6,7 +6,7 @@ from fastapi import APIRouter, Depends, Header, Request
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import FileResponse
 
-from onnxlab.schema.calibration import Survey
+from onnxlab.schema.calibration import HostCalibration
 from onnxlab.schema.manifest import FileRef, Sha256
 from onnxlab.schema.protocol import (
     LEASE_HEADER,
@@ -14,10 +14,10 @@ from onnxlab.schema.protocol import (
     Claim,
     Completion,
     Enrolment,
-    Errands,
+    EnrolmentReply,
     Heartbeat,
-    Urgent,
-    Welcome,
+    HeartbeatReply,
+    UrgentJob,
 )
 from onnxlab_api.hosts import enrolment
 from onnxlab_api.runs import attempts
@@ -39,7 +39,7 @@ OwnLease = Annotated[str, Depends(_own_lease)]
 
 
 @router.post("/hosts")
-def enrol_host(lab: TheLab, caller: Worker, host: Enrolment) -> Welcome:
+def enrol_host(lab: TheLab, caller: Worker, host: Enrolment) -> EnrolmentReply:
     """Join the lab. The reply has the host's queue and its login at the broker."""
     return enrolment.enrol(lab, caller, host)
 
@@ -47,7 +47,7 @@ def enrol_host(lab: TheLab, caller: Worker, host: Enrolment) -> Welcome:
 @router.post("/hosts/{host_id}/heartbeat")
 def keep_host_online(
     lab: TheLab, caller: Worker, host_id: str, idle: bool = False, cpus_busy: bool = False
-) -> Errands:
+) -> HeartbeatReply:
     """Keep the host online.
 
     `idle` says that the worker has no job. `cpus_busy` says that a job, or anything else on the
@@ -57,7 +57,7 @@ def keep_host_online(
 
 
 @router.put("/hosts/{host_id}/survey", status_code=204)
-def set_host_survey(lab: TheLab, caller: Worker, host_id: str, survey: Survey) -> None:
+def set_host_survey(lab: TheLab, caller: Worker, host_id: str, survey: HostCalibration) -> None:
     """Store the host's calibration."""
     enrolment.set_calibration(lab, caller, host_id, survey)
 
@@ -84,7 +84,7 @@ def renew_lease(
 
 
 @router.get("/attempts/{attempt_id}/urgent")
-def get_urgent_job(lab: TheLab, attempt_id: str, lease: OwnLease) -> Urgent:
+def get_urgent_job(lab: TheLab, attempt_id: str, lease: OwnLease) -> UrgentJob:
     """Ask, between rounds, whether a more urgent job waits for this host."""
     return attempts.urgent_job(lab, attempt_id, lease)
 

@@ -1,7 +1,7 @@
 """Uploaded files, and the models that are made of them.
 
 - `routes`: upload, download and inspect models.
-- `registration`: validates files as a model, and finds models.
+- `service`: validates files as a model, and finds models.
 - `catalog`: lists and searches models for the pages.
 - `inspections`: what is in a model's graph.
 - `samples`, `variants`: real input samples, and the models that the lab built from another.

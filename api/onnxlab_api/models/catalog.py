@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session, joinedload
 
 from onnxlab.schema.latest_results import ModelEntry
 from onnxlab_api.context import Lab
-from onnxlab_api.models.registration import find_model
+from onnxlab_api.models.service import find_model
 from onnxlab_api.results.latest_results import Filters
 from onnxlab_api.runs import documents
 from onnxlab_db.tables import FileNameRow, LatestResultRow, ModelRow, NameRow, RunRow, VersionRow

@@ -19,7 +19,7 @@ from onnxlab_api.context import Lab
 from onnxlab_api.models import quotas
 from onnxlab_db.database import now
 from onnxlab_db.store import ChangedFileError, FileFaultError
-from onnxlab_db.tables import FileRow, Json, ModelRow, RivalRow, RunRow
+from onnxlab_db.tables import FileRow, Json, ModelRow, ReferenceRow, RunRow
 
 log = logging.getLogger(__name__)
 
@@ -151,7 +151,7 @@ def model_names(manifest: Json) -> dict[str, str]:
     return {ref["sha256"]: name for name, ref in manifest["files"].items()}
 
 
-def _reference_names(reference: RivalRow) -> dict[str, str]:
+def _reference_names(reference: ReferenceRow) -> dict[str, str]:
     """Name a reference's files with their version, as most are named like the candidate's."""
     whose = "the base model"
     if version := reference.version:
@@ -195,7 +195,7 @@ def use_model(lab: Lab, session: Session, model: ModelRow, samples: Json | None 
     _require(lab, session, model, model_names(model.manifest) | _sample_names(samples))
 
 
-def use_rival(lab: Lab, session: Session, reference: RivalRow) -> None:
+def use_reference(lab: Lab, session: Session, reference: ReferenceRow) -> None:
     """Do as `use_model` does, for a model that a run is compared with."""
     _require(lab, session, reference.model, _reference_names(reference))
 

@@ -14,7 +14,7 @@ from onnxlab.schema.profiles import GraphBody, GraphDiff
 from onnxlab.schema.spec import Spec
 from onnxlab_api.context import Lab
 from onnxlab_api.models import files, parsers
-from onnxlab_api.models.registration import open_model
+from onnxlab_api.models.service import open_model
 from onnxlab_api.runs import profiles
 
 _SIZE_KEYS = {"dims", "shapes", "values"}

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from anyio import from_thread, to_thread
 
-from onnxlab.host.allowance import total_memory_bytes, usable_cpus
+from onnxlab.host.resources import total_memory_bytes, usable_cpus
 from onnxlab.model.sandbox import MEMORY_LIMIT_BYTES
 from onnxlab_api.access.rates import TooOftenError
 
@@ -43,7 +43,7 @@ def _extra_request_thread() -> Iterator[None]:
         change(-1)
 
 
-class ParserTurns:
+class ParserQueue:
     """Lets at most `count` parsers run at once.
 
     A project's uploads first queue among themselves, so that a hundred of them put no more than

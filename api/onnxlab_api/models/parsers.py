@@ -53,7 +53,7 @@ def parse(
         most_bytes=2 * lab.store.max_file_bytes + 2**30,  # Unpacked, and then converted.
         makes_links=True,
     )
-    with lab.parser_turns.take(project_id):
+    with lab.parser_queue.take(project_id):
         return call_limited(function, sandbox, time_limit_s, **arguments)
 
 

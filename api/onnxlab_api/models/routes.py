@@ -20,8 +20,8 @@ from onnxlab.schema.profiles import GraphDiff
 from onnxlab.schema.spec import Spec, parse_spec
 from onnxlab.schema.spec_file import read_spec
 from onnxlab_api.context import Lab
-from onnxlab_api.models import files, inspections, registration, variants
-from onnxlab_api.models.registration import ModelInfo
+from onnxlab_api.models import files, inspections, service, variants
+from onnxlab_api.models.service import ModelInfo
 from onnxlab_api.models.variants import VariantList
 from onnxlab_api.web.dependencies import Admin, Submitter, TheLab, Viewer
 from onnxlab_api.web.submitting import FILE, FILES
@@ -46,25 +46,25 @@ async def put_file(lab: TheLab, caller: Submitter, sha256: Sha256, request: Requ
 @router.post("/models")
 def add_model(lab: TheLab, caller: Submitter, manifest: Manifest) -> ModelRef:
     """Validate uploaded files as a model, whose id can then be given to a run."""
-    return registration.add_model(lab, caller.project_id, manifest)
+    return service.add_model(lab, caller.project_id, manifest)
 
 
 @router.get("/models/{model_id}")
 def get_model(lab: TheLab, caller: Viewer, model_id: str) -> ModelInfo:
     """Get a model's name and size, and whether the lab still has its files."""
-    return registration.get_model(lab, caller.project_id, model_id)
+    return service.get_model(lab, caller.project_id, model_id)
 
 
 @router.put("/models/{model_id}/kept")
 def keep_model(lab: TheLab, caller: Admin, model_id: str) -> ModelInfo:
     """Keep the model's files for good, whatever the retention period."""
-    return registration.set_kept(lab, caller.project_id, model_id, kept=True)
+    return service.set_kept(lab, caller.project_id, model_id, kept=True)
 
 
 @router.delete("/models/{model_id}/kept")
 def release_model(lab: TheLab, caller: Admin, model_id: str) -> ModelInfo:
     """Let retention remove the model's files again."""
-    return registration.set_kept(lab, caller.project_id, model_id, kept=False)
+    return service.set_kept(lab, caller.project_id, model_id, kept=False)
 
 
 _BYTES = "application/octet-stream"
@@ -91,15 +91,13 @@ def list_variants(lab: TheLab, caller: Viewer, model_id: str) -> VariantList:
 @router.get("/models/{model_id}/manifest")
 def get_manifest(lab: TheLab, caller: Viewer, model_id: str) -> Manifest:
     """Get the path, hash and size of each of the model's files."""
-    return registration.open_model(lab, caller.project_id, model_id)
+    return service.open_model(lab, caller.project_id, model_id)
 
 
 @router.get("/models/{model_id}/files/{sha256}", response_class=FileResponse)
 def get_model_file(lab: TheLab, caller: Viewer, model_id: str, sha256: Sha256) -> FileResponse:
     """Download one of the files in the model's manifest."""
-    names = files.model_names(
-        registration.open_model(lab, caller.project_id, model_id).model_dump()
-    )
+    names = files.model_names(service.open_model(lab, caller.project_id, model_id).model_dump())
     if sha256 not in names:
         raise NotFoundError("unknown_file", f"The model has no file {sha256}.", "See its manifest.")
     files.verify(lab, {sha256: names[sha256]})
@@ -109,7 +107,7 @@ def get_model_file(lab: TheLab, caller: Viewer, model_id: str, sha256: Sha256) -
 @router.get("/models/{model_id}/download", response_class=FileResponse)
 def download_model(lab: TheLab, caller: Viewer, model_id: str) -> Response:
     """Download the model's file or, if it has external data, a tar of all its files."""
-    manifest = registration.open_model(lab, caller.project_id, model_id)
+    manifest = service.open_model(lab, caller.project_id, model_id)
     files.verify(lab, files.model_names(manifest.model_dump()))
     if len(manifest.files) == 1:
         path = lab.store.path(manifest.files[manifest.graph].sha256)
@@ -142,7 +140,7 @@ def _spec(text: bytes) -> Spec:
 
 def _inspect_form(lab: Lab, project_id: int, form: Form) -> Inspection:
     spec = _spec(bytes(form.documents.get("spec", b"")))
-    model = registration.add_uploaded(lab, project_id, form.files["model"], form.files["data"])
+    model = service.add_uploaded(lab, project_id, form.files["model"], form.files["data"])
     inspection = inspections.inspect_model(lab, project_id, model.id, spec)
     return inspection.model_copy(update={"file_name": model.file_name})
 

@@ -4,11 +4,11 @@ from onnxlab.errors import InputError, listing
 from onnxlab.schema.runs import NewRun
 from onnxlab.schema.samples import SampleFile, SampleFiles, SampleSet
 from onnxlab_api.context import Lab
-from onnxlab_api.models import files, parsers, registration
+from onnxlab_api.models import files, parsers, service
 
 
 def add_uploaded(
-    lab: Lab, project_id: int, inputs: registration.Files, expected: registration.Files
+    lab: Lab, project_id: int, inputs: service.Files, expected: service.Files
 ) -> SampleFiles | None:
     """Store a form's sample files, and return them. Return None if it has none."""
     if not inputs and not expected:
@@ -41,7 +41,7 @@ def validate(lab: Lab, project_id: int, new: NewRun) -> SampleSet | None:
     """Read a new run's samples in the sandbox, and refuse those that do not fit its model."""
     if not new.real_samples or not (refs := new.real_samples.refs):
         return None
-    manifest = registration.open_model(lab, project_id, new.model)
+    manifest = service.open_model(lab, project_id, new.model)
     graph = manifest.files[manifest.graph].sha256
     files.verify(lab, {graph: manifest.graph})
     _require_uploaded(lab, project_id, refs)

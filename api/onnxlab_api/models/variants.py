@@ -9,8 +9,8 @@ from onnxlab.schema.results import Measurement
 from onnxlab.schema.spec import Spec
 from onnxlab.schema.variants import Lineage, Variant, not_kept
 from onnxlab_api.context import Lab
-from onnxlab_api.models import registration
-from onnxlab_api.models.registration import ModelInfo
+from onnxlab_api.models import service
+from onnxlab_api.models.service import ModelInfo
 from onnxlab_api.runs import documents
 from onnxlab_db.tables import AttemptRow, ModelRow
 
@@ -28,7 +28,7 @@ def _admit(lab: Lab, project_id: int, variant: Variant, manifest: Manifest) -> M
     claimed = variant.model and variant.model.id
     if (
         claimed == manifest.id
-        and (added := registration.add_model(lab, project_id, manifest)).id == claimed
+        and (added := service.add_model(lab, project_id, manifest)).id == claimed
     ):
         return added
     raise InputError("variant_mismatch", "Its files are not those of the model that was measured.")
@@ -67,7 +67,7 @@ def register(lab: Lab, attempt_id: str, measurement: Measurement) -> None:
             real_samples=samples if variant.recipe.calibration_samples else None,
         )
         with lab.database.write() as session:
-            model = registration.find_model(session, project_id, added.id)
+            model = service.find_model(session, project_id, added.id)
             if model.origin is None and added.id != run.model.id:
                 model.origin, model.original_id = origin.model_dump(), run.model.id
 
@@ -76,6 +76,6 @@ def of_model(lab: Lab, project_id: int, model_id: str) -> VariantList:
     """Return the variants that were built from a model."""
     query = select(ModelRow).filter_by(project_id=project_id, original_id=model_id)
     with lab.database.read() as session:
-        registration.find_model(session, project_id, model_id)
+        service.find_model(session, project_id, model_id)
         rows = session.scalars(query.order_by(ModelRow.id.desc()).limit(_MOST_LISTED)).all()
-        return VariantList(variants=[registration.info(lab, session, row) for row in rows])
+        return VariantList(variants=[service.info(lab, session, row) for row in rows])

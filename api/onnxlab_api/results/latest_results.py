@@ -8,10 +8,10 @@ from sqlalchemy import ColumnElement, Text, cast, select
 from sqlalchemy.orm import Session
 
 from onnxlab.jobs.kinds import KINDS
-from onnxlab.providers.names import CPU
-from onnxlab.report.hardware import hardware
+from onnxlab.providers.catalog import CPU
+from onnxlab.report.lab.hardware import hardware_label
 from onnxlab.schema.input_plan import InputPlan
-from onnxlab.schema.latest_results import Standing
+from onnxlab.schema.latest_results import LatestResult
 from onnxlab.schema.metrics import COMPARED_METRICS
 from onnxlab.schema.results import METHOD_VERSION, Environment, Figures, Measurement, Result
 from onnxlab.schema.wording import is_tie
@@ -40,7 +40,7 @@ class Filters:
 
 def summarize_results(
     run_id: str, results: list[Result], plan: InputPlan, environment: Environment, at: datetime
-) -> Iterator[Standing]:
+) -> Iterator[LatestResult]:
     """Yield one attempt's results in the short form that is kept for the Lab page.
 
     A provider that the host lacks is left out, as that says nothing about the model.
@@ -52,12 +52,12 @@ def summarize_results(
         configuration, on_cpu = identity.conditions_of(result), result.provider == CPU
         # The table has a column of its own for `copies`.
         setting = {key: v for key, v in configuration.identity.items() if key != "copies"}
-        yield Standing(
+        yield LatestResult(
             **dict(configuration),
             **{key: getattr(result, key) for key in Figures.model_fields},
             model=result.model,
             pool=environment.host.pool,
-            hardware=hardware(environment.host),
+            hardware=hardware_label(environment.host),
             inputs=identity.hashed(identity.fed_inputs(scenario), result.real_samples),
             setting=identity.hashed(setting),
             run=run_id,
@@ -74,7 +74,7 @@ def summarize_results(
         )
 
 
-def _add_filter_values(session: Session, project_id: int, made: Collection[Standing]) -> None:
+def _add_filter_values(session: Session, project_id: int, made: Collection[LatestResult]) -> None:
     values = ((key, getattr(each, key)) for each in made for key in asdict(Filters()))
     known = select(FilterValueRow.key, FilterValueRow.value).filter_by(project_id=project_id)
     new = {(key, str(value)) for key, value in values if value is not None}
@@ -84,7 +84,7 @@ def _add_filter_values(session: Session, project_id: int, made: Collection[Stand
     )
 
 
-def _with_verdicts(every: Iterable[Standing], found: Measurement) -> Iterator[Standing]:
+def _with_verdicts(every: Iterable[LatestResult], found: Measurement) -> Iterator[LatestResult]:
     """Add what the run concluded about its own cells, so that the Lab page agrees with it."""
     compared = {
         each.candidate: each
@@ -99,18 +99,18 @@ def _with_verdicts(every: Iterable[Standing], found: Measurement) -> Iterator[St
         yield each
 
 
-def _is_kept(row: LatestResultRow, new: Standing, method_version: int) -> bool:
+def _is_kept(row: LatestResultRow, new: LatestResult, method_version: int) -> bool:
     """Return whether the stored result stays: a disturbed time does not replace a clean one.
 
     Wrong outputs do replace it, whatever else the host was doing.
     """
     if not new.disturbed or row.method_version != method_version:
         return False
-    return Standing.model_validate(row.document).counts
+    return LatestResult.model_validate(row.document).counts
 
 
 def _store(
-    session: Session, model: ModelRow, new: Standing, method_version: int
+    session: Session, model: ModelRow, new: LatestResult, method_version: int
 ) -> LatestResultRow:
     key = {"model_id": model.id, **new.model_dump(include={"pool", "inputs", "copies", "setting"})}
     if (row := session.get(LatestResultRow, key)) is None:
@@ -151,7 +151,7 @@ def record(session: Session, run: RunRow, found: Measurement) -> None:
 
 def of_models(
     lab: Lab, project_id: int, models: Collection[str], filters: Filters | None = None
-) -> list[Standing]:
+) -> list[LatestResult]:
     """Return the latest results of the models with these ids."""
     query = select(cast(LatestResultRow.document, Text), LatestResultRow.repeat_at)
     query = query.join(ModelRow)
@@ -163,7 +163,7 @@ def of_models(
         ).all()
     found = []
     for document, repeat_at in rows:
-        found.append(latest := Standing.model_validate_json(document))
+        found.append(latest := LatestResult.model_validate_json(document))
         latest.will_be_repeated = bool(repeat_at) and lab.repeat_disturbed
     return found
 

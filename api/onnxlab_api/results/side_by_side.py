@@ -5,18 +5,23 @@ from dataclasses import dataclass
 
 from sqlalchemy import ColumnElement, and_, or_, select
 
-from onnxlab.schema.latest_results import Pair, Standing
+from onnxlab.schema.latest_results import LatestResult, Pair
 from onnxlab.schema.results import METHOD_VERSION, Comparison
 from onnxlab.schema.runs import Run
 from onnxlab.schema.spec import Spec
 from onnxlab.stats import figures
-from onnxlab.stats.verdicts import compare_pairs, comparison_of, mirrored, ratio_apart
+from onnxlab.stats.verdicts import (
+    compare_pairs,
+    comparison_of,
+    ratio_across_runs,
+    with_sides_swapped,
+)
 from onnxlab_api.context import Lab
-from onnxlab_api.models.registration import find_model
+from onnxlab_api.models.service import find_model
 from onnxlab_api.results import latest_results
 from onnxlab_api.runs import documents
 from onnxlab_api.runs.service import samples_of
-from onnxlab_db.tables import ModelRow, RivalRow, RunRow
+from onnxlab_db.tables import ModelRow, ReferenceRow, RunRow
 
 _MOST_RUNS = 20
 """How many recent runs are searched for an interleaved measurement."""
@@ -41,13 +46,13 @@ class Choice:
             self.model or other.model, self.pool or other.pool, self.setting or other.setting
         )
 
-    def admits(self, result: Standing) -> bool:
+    def admits(self, result: LatestResult) -> bool:
         """Return whether a result is on this side, and has a time from real hardware."""
         named = all(value in (None, getattr(result, key)) for key, value in vars(self).items())
         return named and result.latency_ms is not None and not result.emulated
 
 
-def _match_key(base: Choice, candidate: Choice) -> Callable[[Standing], Key]:
+def _match_key(base: Choice, candidate: Choice) -> Callable[[LatestResult], Key]:
     """Return a function for what a row's two results share. Two pools meet each at its best."""
     keys = [key for key, value in vars(base).items() if value == getattr(candidate, key)]
     keys = [key for key in keys if key != "setting" or "pool" in keys]
@@ -55,8 +60,8 @@ def _match_key(base: Choice, candidate: Choice) -> Callable[[Standing], Key]:
 
 
 def _matched(
-    found: Iterable[Standing], base: Choice, candidate: Choice
-) -> dict[Key, tuple[Standing, Standing]]:
+    found: Iterable[LatestResult], base: Choice, candidate: Choice
+) -> dict[Key, tuple[LatestResult, LatestResult]]:
     ranked = sorted(found, key=lambda each: (each.counts, -each.p50_ms))
     key = _match_key(base, candidate)
     left, right = ({key(s): s for s in ranked if side.admits(s)} for side in (base, candidate))
@@ -81,14 +86,14 @@ def _runs_of_both(
 
 def _may_hold(model: ModelRow) -> ColumnElement[bool]:
     """Select runs that may have results of a model. A variant's are in its original's runs."""
-    ways = [RunRow.model_id == model.id, RunRow.rivals.any(RivalRow.model_id == model.id)]
+    ways = [RunRow.model_id == model.id, RunRow.rivals.any(ReferenceRow.model_id == model.id)]
     if model.original_id:
         of_original = RunRow.model.has(ModelRow.digest == model.original_id)
         ways.append(and_(of_original, RunRow.kind.in_(_FULLY_INTERLEAVED)))
     return or_(*ways)
 
 
-def _by_job(run: Run) -> Iterator[Iterator[Standing]]:
+def _by_job(run: Run) -> Iterator[Iterator[LatestResult]]:
     """Yield each job's results. A model timed on two sides counts on the one that was judged."""
     judged = {r.model for r in run.results if r.side in ("base", "candidate")}
     kept = [r for r in run.results if r.side not in ("head", "pinned") or r.model not in judged]
@@ -123,13 +128,13 @@ def _from_samples(lab: Lab, project_id: int, run: Run, ids: tuple[str, str]) -> 
 
 
 def _interleaved_pair(
-    lab: Lab, project_id: int, run: Run, base: Standing, candidate: Standing
+    lab: Lab, project_id: int, run: Run, base: LatestResult, candidate: LatestResult
 ) -> Pair | None:
     """Compare two results as their run did, either way round, or else from their raw timings."""
     ids = base.result, candidate.result
     found, other_way = _stored(run, ids), _stored(run, (candidate.result, base.result))
     if other_way and not found:
-        found = mirrored(other_way)
+        found = with_sides_swapped(other_way)
     elif not found and _shared_rounds(run, ids):
         found = _from_samples(lab, project_id, run, ids)
     if not found:
@@ -147,8 +152,8 @@ def _interleaved_pair(
 
 
 def _on_other_inputs(
-    run: Run, found: list[Standing], base: Choice, candidate: Choice
-) -> dict[Key, tuple[Standing, Standing]]:
+    run: Run, found: list[LatestResult], base: Choice, candidate: Choice
+) -> dict[Key, tuple[LatestResult, LatestResult]]:
     """Match the results of two models that no inputs suited, so that each was fed its own."""
     left, right = ({s.result: s for s in found if side.admits(s)} for side in (base, candidate))
     key = _match_key(base, candidate)
@@ -161,11 +166,14 @@ def _on_other_inputs(
     }
 
 
-def _separately_timed_pair(base: Standing, candidate: Standing) -> Pair:
+def _separately_timed_pair(base: LatestResult, candidate: LatestResult) -> Pair:
     """Compare two results from different runs. Nothing is concluded from a disturbed time."""
     assert base.latency_ms
     assert candidate.latency_ms
-    ratio, threshold_pct = ratio_apart(base.latency_ms, candidate.latency_ms), Spec().threshold_pct
+    ratio, threshold_pct = (
+        ratio_across_runs(base.latency_ms, candidate.latency_ms),
+        Spec().threshold_pct,
+    )
     found = comparison_of(
         base.result, candidate.result, ratio, 0, figures.P50_CONFIDENCE, threshold_pct
     )
@@ -176,8 +184,8 @@ def _separately_timed_pair(base: Standing, candidate: Standing) -> Pair:
     return Pair(base=base, candidate=candidate, interleaved=False, comparison=found)
 
 
-def contrast(
-    lab: Lab, project_id: int, base: Choice, candidate: Choice, known: Iterable[Standing]
+def compare_sides(
+    lab: Lab, project_id: int, base: Choice, candidate: Choice, known: Iterable[LatestResult]
 ) -> list[Pair]:
     """Return a row for each pair of like results on the two sides.
 

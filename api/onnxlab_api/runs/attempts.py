@@ -11,7 +11,7 @@ from sqlalchemy.orm import Session
 from onnxlab.errors import ConflictError, NotFoundError
 from onnxlab.schema.document import Document, Notice
 from onnxlab.schema.manifest import Manifest
-from onnxlab.schema.protocol import Assignment, Heartbeat, Urgent
+from onnxlab.schema.protocol import Assignment, Heartbeat, UrgentJob
 from onnxlab.schema.results import Measurement
 from onnxlab.schema.samples import SampleFiles, SampleSet
 from onnxlab_api.access.permissions import Caller
@@ -22,8 +22,8 @@ from onnxlab_api.results import latest_results
 from onnxlab_api.runs import events, queue, states
 from onnxlab_api.runs.conclusion import is_inconclusive
 from onnxlab_api.runs.dispatch import dispatch
-from onnxlab_api.runs.job_requests import order_for
-from onnxlab_api.runs.placement import Candidate
+from onnxlab_api.runs.job_requests import job_request_for
+from onnxlab_api.runs.placement import HostSnapshot
 from onnxlab_db.database import clock, now
 from onnxlab_db.tables import AttemptRow, ComparisonRow, HostRow, JobRow, ResultRow, RunRow
 
@@ -47,7 +47,7 @@ def _sample_files(run: RunRow) -> SampleFiles | None:
 
 
 def _admits(session: Session, job: JobRow, host: HostRow) -> bool:
-    return queue.of_job(session, job).admits(Candidate(host, now(session)))
+    return queue.of_job(session, job).admits(HostSnapshot(host, now(session)))
 
 
 def claim(lab: Lab, job_id: str, host_id: str) -> Assignment:
@@ -80,7 +80,7 @@ def claim(lab: Lab, job_id: str, host_id: str) -> Assignment:
             project=job.run.project.name,
             manifest=Manifest.model_validate(job.run.model.manifest),
             rivals={r.side: Manifest.model_validate(r.model.manifest) for r in job.run.rivals},
-            order=order_for(session, job, host),
+            order=job_request_for(session, job, host),
             real_samples=_sample_files(job.run),
             yields=job.run.priority != "gate",
         )
@@ -113,15 +113,15 @@ def renew(lab: Lab, caller: Caller, attempt_id: str, lease: str, beat: Heartbeat
         _leased(session, attempt_id, lease)
 
 
-def urgent_job(lab: Lab, attempt_id: str, lease: str) -> Urgent:
+def urgent_job(lab: Lab, attempt_id: str, lease: str) -> UrgentJob:
     """Return a gate's job that no idle host was offered, to which this sweep should yield."""
     with lab.database.read() as session:
         attempt = _leased(session, attempt_id, lease)
         if attempt.job.run.priority == "gate":
-            return Urgent(job_id=None)
-        host = Candidate(find_host(session, attempt.host_id), now(session))
+            return UrgentJob(job_id=None)
+        host = HostSnapshot(find_host(session, attempt.host_id), now(session))
         gates = (q for q in queue.in_order(session) if q.priority == "gate" and q.suits(host))
-        return Urgent(job_id=next((g.job.id for g in gates if not g.job.offered_to), None))
+        return UrgentJob(job_id=next((g.job.id for g in gates if not g.job.offered_to), None))
 
 
 def job_file(lab: Lab, attempt_id: str, lease: str, sha256: str) -> Path:

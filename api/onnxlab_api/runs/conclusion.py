@@ -26,7 +26,9 @@ def _history(session: Session, check: VersionRow) -> History:
     head = check.run.reference_version("head")
     landed = (version.landed or version.overtaken) and not (head and head.approved)
     return History(
-        landed=landed, accepted=approvals.covers(session, check), baseline_results=baseline_results
+        landed=landed,
+        accepted=approvals.accepted_changes(session, check),
+        baseline_results=baseline_results,
     )
 
 

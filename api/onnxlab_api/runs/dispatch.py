@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session
 
 from onnxlab.errors import UnreachableError
 from onnxlab_api.context import Lab
-from onnxlab_api.runs.placement import candidates
+from onnxlab_api.runs.placement import known_hosts
 from onnxlab_api.runs.queue import NEVER, in_order
 from onnxlab_db.database import now
 from onnxlab_db.tables import AttemptRow, JobRow
@@ -23,7 +23,7 @@ def _make_offers(lab: Lab, session: Session) -> list[tuple[str, str]]:
         return []
     taken = set(session.scalars(select(AttemptRow.host_id).filter_by(state="running")))
     taken.update(each.job.offered_to for each in queue if each.job.offered_to)
-    idle = [host for host in candidates(session) if host.available and host.row.id not in taken]
+    idle = [host for host in known_hosts(session) if host.available and host.row.id not in taken]
     # A host that has let an offer lapse may be cut off from the broker, so it is asked last.
     idle.sort(key=lambda host: host.row.offered_at or NEVER)
     offers = []

@@ -5,12 +5,12 @@ from sqlalchemy.orm import Session
 from onnxlab.jobs.run_document import MEASURED_FIELDS, JobRecord, assemble_run
 from onnxlab.schema.manifest import ModelRef
 from onnxlab.schema.names import Origin, Version
-from onnxlab.schema.runs import Job, Rival, Run, RunSummary, Waiting
+from onnxlab.schema.runs import Job, ReferenceVersion, Run, RunSummary, Waiting
 from onnxlab_api.runs import waits
-from onnxlab_db.tables import JobRow, RivalRow, RunRow, VersionRow
+from onnxlab_db.tables import JobRow, ReferenceRow, RunRow, VersionRow
 
 
-def _model(row: RunRow | RivalRow) -> ModelRef:
+def _model(row: RunRow | ReferenceRow) -> ModelRef:
     return ModelRef(id=row.model.digest, file_name=row.file_name, size_bytes=row.model.size_bytes)
 
 
@@ -28,8 +28,10 @@ def version(row: VersionRow) -> Version:
     )
 
 
-def _reference(row: RivalRow) -> Rival:
-    return Rival(side=row.side, model=_model(row), version=row.version and version(row.version))
+def _reference(row: ReferenceRow) -> ReferenceVersion:
+    return ReferenceVersion(
+        side=row.side, model=_model(row), version=row.version and version(row.version)
+    )
 
 
 def run_summary(row: RunRow) -> RunSummary:

@@ -5,7 +5,7 @@ from sqlalchemy.orm import Session
 from onnxlab.gate.allowances import allowed_slowdowns
 from onnxlab.jobs.kinds import KINDS, JobFacts, job_request
 from onnxlab.schema.host_profile import HostProfile
-from onnxlab.schema.job_request import Order
+from onnxlab.schema.job_request import JobRequest
 from onnxlab.schema.results import RuntimeInfo
 from onnxlab.schema.spec import Spec
 from onnxlab.schema.targets import traits
@@ -17,7 +17,7 @@ from onnxlab_db.tables import HostRow, JobRow
 def _accepted_slowdowns(session: Session, job: JobRow) -> dict[str, float]:
     """Return, by the name of a cell, the largest slowdown that acceptances may excuse."""
     allowed: dict[str, float] = {}
-    for cover in approvals.covers(session, job.run.version) if job.run.version else ():
+    for cover in approvals.accepted_changes(session, job.run.version) if job.run.version else ():
         for key, percent in allowed_slowdowns(cover.since_base).items():
             pool, _, cell = key.partition("/")
             if pool == job.pool:
@@ -25,7 +25,7 @@ def _accepted_slowdowns(session: Session, job: JobRow) -> dict[str, float]:
     return allowed
 
 
-def order_for(session: Session, job: JobRow, host: HostRow) -> Order:
+def job_request_for(session: Session, job: JobRow, host: HostRow) -> JobRequest:
     """Return what the host that has claimed a job is to measure."""
     run, profile = job.run, HostProfile.model_validate(host.profile)
     uses_price = KINDS[run.kind].uses_price

@@ -19,7 +19,7 @@ from onnxlab_db.database import now
 from onnxlab_db.tables import HostRow
 
 
-class Wants(Document):
+class HostRequirements(Document):
     """What a job asks of a host, besides being in its pool."""
 
     on: list[str] = Field(default_factory=list)
@@ -31,7 +31,7 @@ class Wants(Document):
 
 
 @dataclass(frozen=True)
-class Candidate:
+class HostSnapshot:
     """A host as it is at one moment, to which jobs are matched."""
 
     row: HostRow
@@ -56,7 +56,7 @@ class Candidate:
     def serves(self, project_id: int) -> bool:
         return self.row.project_id in (None, project_id)
 
-    def fits(self, project_id: int, pool: str | None, wants: Wants) -> bool:
+    def fits(self, project_id: int, pool: str | None, wants: HostRequirements) -> bool:
         """Return whether the host could run such a job, whatever its state."""
         if not self.serves(project_id) or pool not in (None, self.row.pool):
             return False
@@ -68,11 +68,11 @@ class Candidate:
         return f"{self.row.name} ({', '.join(told)})"
 
 
-def candidates(session: Session) -> list[Candidate]:
+def known_hosts(session: Session) -> list[HostSnapshot]:
     """Return all the lab's hosts. They are read only once in a transaction."""
     if "candidates" not in session.info:
         rows = session.scalars(select(HostRow).filter_by(removed=False).order_by(HostRow.name))
-        session.info["candidates"] = [Candidate(row, now(session)) for row in rows]
+        session.info["candidates"] = [HostSnapshot(row, now(session)) for row in rows]
     return [*session.info["candidates"]]
 
 
@@ -80,24 +80,24 @@ def pool_price(session: Session, project_id: int, pool: str | None) -> throughpu
     """Return the hourly price by which a pool's costs are worked out, if a host has one."""
     return throughput.pool_price(
         throughput.Price(host.row.hourly_price, host.row.name, host.available)
-        for host in candidates(session)
+        for host in known_hosts(session)
         if host.serves(project_id) and host.row.pool == pool and host.row.hourly_price
     )
 
 
-class JobShare(NamedTuple):
+class PlannedJob(NamedTuple):
     """A job that is about to be queued: its pool, and what it asks of a host."""
 
     pool: str | None
-    wants: Wants
+    wants: HostRequirements
     advisory: bool = False
 
 
-def _matching(hosts: list[Candidate], targets: list[str]) -> list[Candidate]:
+def _matching(hosts: list[HostSnapshot], targets: list[str]) -> list[HostSnapshot]:
     return [host for host in hosts if any(matches(target, host.traits) for target in targets)]
 
 
-def _targeted(hosts: list[Candidate], targets: list[str]) -> list[Candidate]:
+def _targeted(hosts: list[HostSnapshot], targets: list[str]) -> list[HostSnapshot]:
     for target in targets:
         if not _matching(hosts, [target]):
             message = f"No host matches the target {target!r}."
@@ -105,25 +105,29 @@ def _targeted(hosts: list[Candidate], targets: list[str]) -> list[Candidate]:
     return _matching(hosts, targets)
 
 
-def _by_pool(hosts: list[Candidate], spec: Spec, on: list[str]) -> dict[str | None, Wants]:
+def _by_pool(
+    hosts: list[HostSnapshot], spec: Spec, on: list[str]
+) -> dict[str | None, HostRequirements]:
     named = {f"provider {name}" for name in spec.providers or ()}
     named |= {f"runtime {name}" for name in spec.runtimes or ()}
-    jobs: dict[str | None, Wants] = {}
+    jobs: dict[str | None, HostRequirements] = {}
     for host in sorted(hosts, key=lambda host: (len(named & host.software), host.available)):
-        jobs[host.row.pool] = Wants(on=on, software=sorted(named & host.software))
+        jobs[host.row.pool] = HostRequirements(on=on, software=sorted(named & host.software))
     return jobs
 
 
-def fan_out(hosts: list[Candidate], project_id: int, spec: Spec) -> dict[str | None, Wants]:
+def fan_out(
+    hosts: list[HostSnapshot], project_id: int, spec: Spec
+) -> dict[str | None, HostRequirements]:
     """Plan a job for each pool or, with no target and no host online, one for any host."""
     hosts = [host for host in hosts if host.serves(project_id)]
     chosen = _targeted(hosts, spec.on) if spec.on else [host for host in hosts if host.available]
-    return _by_pool(chosen, spec, spec.on) or {None: Wants()}
+    return _by_pool(chosen, spec, spec.on) or {None: HostRequirements()}
 
 
 def fan_out_gate(
-    hosts: list[Candidate], project_id: int, spec: Spec, *, offline_too: bool, patient: bool
-) -> list[JobShare]:
+    hosts: list[HostSnapshot], project_id: int, spec: Spec, *, offline_too: bool, patient: bool
+) -> list[PlannedJob]:
     """Plan the required and the advisory jobs of a comparison or a check.
 
     With `offline_too` and no target, every pool is required, even one that is offline. With
@@ -142,8 +146,8 @@ def fan_out_gate(
             message = "Every host is advisory, so none could decide the gate."
             raise InputError("no_required_host", message, "Name a required one with --on.")
     required = _by_pool(chosen, spec, spec.on)
-    shares = [JobShare(pool, wants) for pool, wants in required.items()]
-    shares += [JobShare(None, Wants(on=[target])) for target in unmatched]
+    shares = [PlannedJob(pool, wants) for pool, wants in required.items()]
+    shares += [PlannedJob(None, HostRequirements(on=[target])) for target in unmatched]
     awake = [host for host in advisers if host.available and host.row.pool not in required]
-    advisory = [JobShare(*each, True) for each in _by_pool(awake, spec, spec.advisory).items()]
-    return (shares or [JobShare(None, Wants())]) + advisory
+    advisory = [PlannedJob(*each, True) for each in _by_pool(awake, spec, spec.advisory).items()]
+    return (shares or [PlannedJob(None, HostRequirements())]) + advisory

@@ -10,7 +10,7 @@ from onnxlab.errors import NotFoundError, listing
 from onnxlab.schema.profiles import Profile, ProfileFile
 from onnxlab_api.context import Lab
 from onnxlab_api.models import files
-from onnxlab_api.models.registration import find_model
+from onnxlab_api.models.service import find_model
 from onnxlab_db.tables import AttemptRow, JobRow, ResultRow, RunRow
 
 

@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 from onnxlab.schema.document import Notice
 from onnxlab.schema.spec import Priority
 from onnxlab_api.gate import commits
-from onnxlab_api.runs.placement import Candidate, Wants, candidates
+from onnxlab_api.runs.placement import HostRequirements, HostSnapshot, known_hosts
 from onnxlab_db.tables import JobRow, ProjectRow, RunRow, VersionRow
 
 NEVER = datetime.min.replace(tzinfo=UTC)
@@ -24,22 +24,22 @@ class Queued:
     project_id: int
     priority: Priority
     transient: bool
-    wants: Wants
+    wants: HostRequirements
     avoided: frozenset[str] = frozenset()
     """The hosts in `wants.avoid`, if the job can afford to avoid them now."""
     blocked_by: Notice | None = None
     """What must happen before any host may take the job, worded as `Waiting` is."""
 
-    def fits(self, host: Candidate) -> bool:
+    def fits(self, host: HostSnapshot) -> bool:
         """Return whether the host is of the kind that the job needs, whatever its state."""
         return host.fits(self.project_id, self.job.pool, self.wants)
 
-    def admits(self, host: Candidate) -> bool:
+    def admits(self, host: HostSnapshot) -> bool:
         """Return whether the host's claim would be granted."""
         allowed = not (self.blocked_by or host.row.drained or host.row.id in self.avoided)
         return allowed and self.fits(host)
 
-    def suits(self, host: Candidate) -> bool:
+    def suits(self, host: HostSnapshot) -> bool:
         """Return whether the job can be offered to the host now."""
         return host.available and self.admits(host)
 
@@ -61,11 +61,11 @@ def _queued(
     waits_for_id: int | None,
 ) -> Queued:
     blocked_by = None if waits_for_id is None else _earlier_check(session, waits_for_id)
-    wants = Wants.model_validate(job.wants)
+    wants = HostRequirements.model_validate(job.wants)
     queued = Queued(job, project_id, priority, transient, wants, blocked_by=blocked_by)
     if queued.wants.avoid:
         avoiding = replace(queued, avoided=frozenset(queued.wants.avoid))
-        if any(map(avoiding.suits, candidates(session))):
+        if any(map(avoiding.suits, known_hosts(session))):
             return avoiding
     return queued
 

@@ -10,7 +10,7 @@ from onnxlab.schema.runs import OPEN_STATES
 from onnxlab_api.context import Lab
 from onnxlab_api.runs import queue, states, waits
 from onnxlab_api.runs.dispatch import dispatch
-from onnxlab_api.runs.placement import candidates
+from onnxlab_api.runs.placement import known_hosts
 from onnxlab_api.runs.queue import Queued
 from onnxlab_db.database import now
 from onnxlab_db.tables import AttemptRow, HostRow, JobRow, RunRow
@@ -93,7 +93,7 @@ def _note_obstacles(
     """
     working = _working_hosts(lab, session)
     for queued in waiting:
-        job, hosts = queued.job, [*filter(queued.suits, candidates(session))]
+        job, hosts = queued.job, [*filter(queued.suits, known_hosts(session))]
         if queued.blocked_by or (broker_up and any(host.row.id in working for host in hosts)):
             job.error = job.stranded_since = None
             continue
@@ -110,7 +110,7 @@ def _note_obstacles(
 
 def _fail_overdue(session: Session, waiting: list[Queued]) -> None:
     for queued in waiting:
-        wait = waits.wait_of(queued, candidates(session), now(session))
+        wait = waits.wait_of(queued, known_hosts(session), now(session))
         if queued.job.state == "queued" and now(session) > wait.deadline:
             states.end_job(queued.job, "failed", now(session), waits.failure(queued, wait))
 

@@ -15,7 +15,7 @@ from sqlalchemy.orm import Session
 
 from onnxlab.errors import BusyError, OnnxlabError
 from onnxlab.jobs.kinds import KINDS
-from onnxlab.schema.latest_results import Standing
+from onnxlab.schema.latest_results import LatestResult
 from onnxlab.schema.runs import OPEN_STATES
 from onnxlab.schema.spec import Spec
 from onnxlab_api.context import Lab
@@ -24,7 +24,7 @@ from onnxlab_api.runs import submission
 from onnxlab_api.runs.dispatch import dispatching
 from onnxlab_api.watch import remeasuring
 from onnxlab_db.database import now
-from onnxlab_db.tables import JobRow, LatestResultRow, RivalRow, RunRow, VersionRow
+from onnxlab_db.tables import JobRow, LatestResultRow, ReferenceRow, RunRow, VersionRow
 
 log = logging.getLogger(__name__)
 
@@ -110,7 +110,7 @@ def _same_run(lab: Lab, session: Session, due: _Due) -> RunRow:
     request = submission.request_again(first, first.kind, spec)
     for reference in first.rivals:
         request.rivals.append(
-            RivalRow(side=reference.side, model=reference.model, file_name=reference.file_name)
+            ReferenceRow(side=reference.side, model=reference.model, file_name=reference.file_name)
         )
     run = submission.enqueue(lab, session, request)
     for job in run.jobs:
@@ -124,7 +124,7 @@ def _baseline_run(lab: Lab, session: Session, rows: list[LatestResultRow]) -> Ru
     Of those runs' models, the Lab page shows only baselines. Checks come all day, so a baseline is
     measured only if it has no clean result.
     """
-    lacking = [row.model_id for row in rows if Standing.model_validate(row.document).disturbed]
+    lacking = [row.model_id for row in rows if LatestResult.model_validate(row.document).disturbed]
     query = select(VersionRow).filter_by(is_baseline=True).join(VersionRow.run)
     version = session.scalar(query.where(RunRow.model_id.in_(lacking)).limit(1))
     return remeasuring.enqueue_watch_run(lab, session, version) if version else None

@@ -7,7 +7,7 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import FileResponse
 
 from onnxlab.schema.profiles import Profile, ProfileFile
-from onnxlab.schema.results import Samples
+from onnxlab.schema.results import RawTimings
 from onnxlab.schema.run_filter import RunFilter
 from onnxlab.schema.runs import NewRun, Run, RunPage
 from onnxlab_api.models import files
@@ -73,7 +73,7 @@ def cancel_run(lab: TheLab, caller: Submitter, run_id: str) -> Run:
 
 
 @router.get("/results/{result_id}/samples")
-def get_samples(lab: TheLab, caller: Viewer, result_id: str) -> Samples:
+def get_samples(lab: TheLab, caller: Viewer, result_id: str) -> RawTimings:
     """Get the raw timings from which a result's figures were computed."""
     return service.get_samples(lab, caller.project_id, result_id)
 

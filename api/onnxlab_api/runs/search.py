@@ -11,7 +11,7 @@ from sqlalchemy.orm import InstrumentedAttribute, Session
 from onnxlab.errors import NotFoundError
 from onnxlab.schema.run_filter import RunFilter
 from onnxlab.schema.runs import OPEN_STATES
-from onnxlab_api.models.registration import find_model
+from onnxlab_api.models.service import find_model
 from onnxlab_db.tables import ModelRow, NameRow, RunRow, VersionRow
 from onnxlab_db.tables.series import WatchRunRow
 

@@ -10,7 +10,7 @@ from sqlalchemy import select, tuple_
 from sqlalchemy.orm import Session, selectinload
 
 from onnxlab.errors import NotFoundError
-from onnxlab.schema.results import Result, Samples
+from onnxlab.schema.results import RawTimings, Result
 from onnxlab.schema.run_filter import RunFilter
 from onnxlab.schema.runs import OPEN_STATES, Run, RunPage
 from onnxlab_api.context import Lab
@@ -107,16 +107,18 @@ def get_result(lab: Lab, project_id: int, result_id: str) -> tuple[Run, Result]:
     raise NotFoundError("unknown_result", f"There is no result {result_id!r}.", hint)
 
 
-def samples_of(lab: Lab, project_id: int, result_ids: Collection[str]) -> dict[str, Samples]:
+def samples_of(lab: Lab, project_id: int, result_ids: Collection[str]) -> dict[str, RawTimings]:
     """Return the raw timings of those results that have any, by the result's id."""
     query = select(ResultRow.id, ResultRow.samples).where(ResultRow.id.in_(result_ids))
     query = query.join(ResultRow.attempt).join(AttemptRow.job).join(JobRow.run)
     with lab.database.read() as session:
         rows = session.execute(query.where(RunRow.project_id == project_id)).all()
-    return {id_: Samples.model_validate_json(zlib.decompress(data)) for id_, data in rows if data}
+    return {
+        id_: RawTimings.model_validate_json(zlib.decompress(data)) for id_, data in rows if data
+    }
 
 
-def get_samples(lab: Lab, project_id: int, result_id: str) -> Samples:
+def get_samples(lab: Lab, project_id: int, result_id: str) -> RawTimings:
     """Return a result's raw timings."""
     if samples := samples_of(lab, project_id, [result_id]).get(result_id):
         return samples

@@ -9,7 +9,7 @@ from sqlalchemy.orm import Session, object_session
 from onnxlab.schema.document import Notice
 from onnxlab.schema.runs import OPEN_STATES, State
 from onnxlab_api.runs import conclusion, events, queue
-from onnxlab_api.runs.placement import candidates
+from onnxlab_api.runs.placement import known_hosts
 from onnxlab_db.database import now
 from onnxlab_db.tables import AttemptRow, AttemptState, JobRow, RunRow
 
@@ -59,7 +59,7 @@ def try_another_host(
     if attempt.host_id in tried or (most_hosts and len(tried) + 1 >= most_hosts):
         return False
     tried.add(attempt.host_id)
-    others = (host for host in candidates(session) if host.available and host.row.id not in tried)
+    others = (host for host in known_hosts(session) if host.available and host.row.id not in tried)
     if not any(map(queue.of_job(session, job).fits, others)):
         return False
     end_attempt(attempt, "failed", now(session))

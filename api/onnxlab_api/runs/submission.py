@@ -18,12 +18,12 @@ from onnxlab.schema.spec import Spec
 from onnxlab_api.context import Lab
 from onnxlab_api.models import files, samples
 from onnxlab_api.models import quotas as shares
-from onnxlab_api.models.registration import find_model
+from onnxlab_api.models.service import find_model
 from onnxlab_api.runs import documents, events
 from onnxlab_api.runs.dispatch import dispatching
-from onnxlab_api.runs.placement import JobShare, candidates, fan_out, fan_out_gate, pool_price
+from onnxlab_api.runs.placement import PlannedJob, fan_out, fan_out_gate, known_hosts, pool_price
 from onnxlab_db.database import now
-from onnxlab_db.tables import JobRow, ModelRow, RivalRow, RunRow
+from onnxlab_db.tables import JobRow, ModelRow, ReferenceRow, RunRow
 
 _WORKER_START_S = 60
 
@@ -36,7 +36,7 @@ def _await_own_worker(lab: Lab) -> None:
     deadline = time.monotonic() + _WORKER_START_S
     while time.monotonic() < deadline:
         with lab.database.read() as session:
-            if any(host.row.online_until > host.at for host in candidates(session)):
+            if any(host.row.online_until > host.at for host in known_hosts(session)):
                 return
         time.sleep(0.1)
 
@@ -51,19 +51,19 @@ class Request:
     file_name: str
     spec: Spec
     real_samples: SampleSet | None = None
-    rivals: list[RivalRow] = field(default_factory=list)
+    rivals: list[ReferenceRow] = field(default_factory=list)
     awaits_unknown_hosts: bool = False
     """Whether a target that no host matches is waited for, and not refused as a typing error."""
 
 
 def _jobs(session: Session, request: Request) -> list[JobRow]:
     """Return a job for each pool that the run is to be measured on."""
-    hosts, project_id, spec, jobs = candidates(session), request.project_id, request.spec, []
+    hosts, project_id, spec, jobs = known_hosts(session), request.project_id, request.spec, []
     if (kind := KINDS[request.kind]).gated:
         gate = {"offline_too": kind.awaits_offline_pools, "patient": request.awaits_unknown_hosts}
         shares = fan_out_gate(hosts, project_id, spec, **gate)
     else:
-        shares = [JobShare(*each) for each in fan_out(hosts, project_id, spec).items()]
+        shares = [PlannedJob(*each) for each in fan_out(hosts, project_id, spec).items()]
     for pool, wants, advisory in shares:
         served = any(host.available and host.fits(project_id, pool, wants) for host in hosts)
         job = JobRow(pool=pool, wants=wants.model_dump(), state="queued", advisory=advisory)
@@ -133,7 +133,7 @@ def enqueue(lab: Lab, session: Session, request: Request) -> RunRow:
     stored_samples = real_samples.model_dump() if real_samples else None
     files.use_model(lab, session, request.model, stored_samples)
     for rival in request.rivals:
-        files.use_rival(lab, session, rival)
+        files.use_reference(lab, session, rival)
     run = RunRow(
         project_id=request.project_id,
         kind=request.kind,

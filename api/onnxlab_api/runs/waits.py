@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session
 from onnxlab.errors import listing
 from onnxlab.schema.document import Notice
 from onnxlab.schema.runs import Waiting
-from onnxlab_api.runs.placement import Candidate, candidates
+from onnxlab_api.runs.placement import HostSnapshot, known_hosts
 from onnxlab_api.runs.queue import Queued, in_order
 from onnxlab_db.database import now
 from onnxlab_db.tables import JobRow, RunRow
@@ -32,18 +32,18 @@ class Wait(NamedTuple):
     deadline: datetime
 
 
-def _names(hosts: list[Candidate]) -> str:
+def _names(hosts: list[HostSnapshot]) -> str:
     return listing((host.row.name for host in hosts), most=3)
 
 
-def offers_not_taken(hosts: list[Candidate]) -> Notice:
+def offers_not_taken(hosts: list[HostSnapshot]) -> Notice:
     """Return the obstacle of hosts that are online but do not answer offers."""
     message = f"waiting for {_names(hosts)}: online, but not taking the jobs offered by the broker"
     hint = "See the worker's log, check that it can reach the broker, and restart it."
     return Notice(code=_OFFERS_NOT_TAKEN, message=message, hint=hint)
 
 
-def _no_host(queued: Queued, hosts: list[Candidate]) -> Notice:
+def _no_host(queued: Queued, hosts: list[HostSnapshot]) -> Notice:
     if fitting := [*filter(queued.fits, hosts)]:
         message = f"waiting for {_names(fitting)} to be available"
         steps = (
@@ -67,7 +67,7 @@ def _turn_limit(job: JobRow) -> timedelta:
     return max(_patience(job), _LONGEST_TURN)
 
 
-def wait_of(queued: Queued, hosts: list[Candidate], at: datetime) -> Wait:
+def wait_of(queued: Queued, hosts: list[HostSnapshot], at: datetime) -> Wait:
     """Return why a job waits, and until when.
 
     An obstacle may last for the spec's `wait_s`. A turn may take far longer, as the queue is
@@ -96,7 +96,7 @@ def of_run(session: Session, run: RunRow) -> dict[str, Waiting]:
     """Describe the wait of each of a run's queued jobs, by the job's id."""
     if not any(job.state == "queued" for job in run.jobs):
         return {}
-    hosts, queue, found = candidates(session), in_order(session), {}
+    hosts, queue, found = known_hosts(session), in_order(session), {}
     for index, queued in enumerate(queue):
         if (job := queued.job).run_id != run.id:
             continue

@@ -4,7 +4,7 @@ A *series* is the latencies of one name in one configuration on one pool, and ea
 *point*. A *change point* is a step in a series, which is first suspected and then confirmed or
 dismissed. A *watch run* measures a baseline again, to add points.
 
-- `routes`, `history`, `wording`: series as documents and in words.
+- `routes`, `service`, `wording`: series as documents and in words.
 - `identity`: which series a result belongs to.
 - `points`: adds the points of a run that has ended.
 - `review`, `losses`: find steps, and cells that no longer run.

@@ -3,7 +3,7 @@
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from onnxlab.schema.alerts import UNRESOLVED, AlertFinding, NewAlert, Stamp
+from onnxlab.schema.alerts import UNRESOLVED, AlertFinding, NewAlert, StateChange
 from onnxlab.schema.profiles import Cause
 from onnxlab.schema.runs import Run
 from onnxlab.schema.series import SetupChange
@@ -44,7 +44,7 @@ def _covers(alert: AlertRow, change: ChangePointRow) -> bool:
     An accepted alert can too, as some cells show a step only after it has been accepted.
     """
     if alert.state == "accepted":
-        return change.point.at < Stamp.model_validate(alert.closed).at
+        return change.point.at < StateChange.model_validate(alert.closed).at
     return alert.state in UNRESOLVED
 
 

@@ -14,13 +14,13 @@ from typing import cast
 from sqlalchemy import ColumnElement, exists, func, select
 from sqlalchemy.orm import Session
 
-from onnxlab.providers.names import CPU
+from onnxlab.providers.catalog import CPU
 from onnxlab.schema.config import AXES
 from onnxlab.schema.input_plan import InputPlan, Scenario
 from onnxlab.schema.results import THROTTLING, Environment, Result
 from onnxlab.schema.runs import Run
 from onnxlab.schema.series import Conditions, Exclusion, SetupChange, SetupPart, Timing
-from onnxlab_db.tables import AttemptRow, Json, RivalRow, VersionRow
+from onnxlab_db.tables import AttemptRow, Json, ReferenceRow, VersionRow
 from onnxlab_db.tables.series import PointRow, SeriesRow, WatchRunRow
 
 _FED = {"name", "dtype", "shape", "length", "keys", "values"}
@@ -118,7 +118,7 @@ def timing_of_run(run: Run) -> Timing:
 def points_timed(timing: Timing) -> ColumnElement[bool]:
     """Return `timing_of_run` as an SQL condition on points."""
     watched = exists().where(WatchRunRow.run_id == PointRow.run_id)
-    alone = watched & ~exists().where(RivalRow.run_id == PointRow.run_id)
+    alone = watched & ~exists().where(ReferenceRow.run_id == PointRow.run_id)
     return alone if timing == "alone" else ~alone
 
 

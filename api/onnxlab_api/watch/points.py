@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from onnxlab.report.hardware import hardware
+from onnxlab.report.lab.hardware import hardware_label
 from onnxlab.schema.results import Environment
 from onnxlab.schema.runs import Job, Run
 from onnxlab.schema.targets import matches
 from onnxlab_api.gate import names
 from onnxlab_api.runs import documents
-from onnxlab_api.runs.placement import Candidate
+from onnxlab_api.runs.placement import HostSnapshot
 from onnxlab_api.watch import alerting, identity, losses, review
 from onnxlab_db.database import now
 from onnxlab_db.tables import HostRow, JobRow, RunRow, VersionRow
@@ -39,7 +39,7 @@ def _series(
         **place,
         digest=digest,
         name=version.name,
-        hardware=hardware(environment.host),
+        hardware=hardware_label(environment.host),
         method_version=environment.method_version,
         circumstances={},
     )
@@ -49,7 +49,7 @@ def _is_advisory(session: Session, run: Run, job: Job, host_id: str) -> bool:
     """Return whether a job's host is advisory. A watch run has no gate, so no job is marked."""
     if run.kind != "watch" or run.spec.on:
         return job.advisory
-    host = Candidate(session.get_one(HostRow, host_id), now(session))
+    host = HostSnapshot(session.get_one(HostRow, host_id), now(session))
     return any(matches(target, host.traits) for target in run.spec.advisory)
 
 

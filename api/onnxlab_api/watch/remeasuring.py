@@ -20,7 +20,7 @@ from onnxlab_api.runs.dispatch import dispatch
 from onnxlab_api.watch import alerting, identity
 from onnxlab_api.watch.review import PAUSE
 from onnxlab_db.database import now
-from onnxlab_db.tables import NameRow, RivalRow, RunRow, VersionRow
+from onnxlab_db.tables import NameRow, ReferenceRow, RunRow, VersionRow
 from onnxlab_db.tables.series import ChangePointRow, ScheduleRow, SeriesRow, WatchRunRow
 
 _MOST_TRIES = 4
@@ -63,7 +63,7 @@ class _WatchRunQueuer:
         if base:
             spec.effort = "normal" if spec.effort == "quick" else spec.effort
             given = {"model": base.run.model, "file_name": base.run.file_name, "version": base}
-            request.rivals.append(RivalRow(side="base", **given))
+            request.rivals.append(ReferenceRow(side="base", **given))
         run = submission.enqueue(self._lab, self._session, request)
         self._session.add(WatchRunRow(run=run, version=version))
         self.new.append(run)

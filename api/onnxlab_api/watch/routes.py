@@ -12,7 +12,7 @@ from onnxlab.schema.series import (
     SeriesPage,
     WatchRuns,
 )
-from onnxlab_api.watch import history, remeasuring, schedules
+from onnxlab_api.watch import remeasuring, schedules, service
 from onnxlab_api.web.dependencies import Cursor, Submitter, TheLab, Viewer
 
 router = APIRouter(tags=["watch"])
@@ -52,7 +52,7 @@ def list_series(
     lab: TheLab, caller: Viewer, name: str, limit: Limit = 100, before: Before = None
 ) -> SeriesPage:
     """List the name's series, the newest first."""
-    return history.list_series(lab, caller.project_id, name, limit, before)
+    return service.list_series(lab, caller.project_id, name, limit, before)
 
 
 @router.get("/names/{name}/series/{series_id}")
@@ -65,4 +65,4 @@ def get_series(
     before: Before = None,
 ) -> SeriesHistory:
     """Get a page of a series' points, with the events and change points that fall on them."""
-    return history.get_series(lab, caller.project_id, name, series_id, limit, before)
+    return service.get_series(lab, caller.project_id, name, series_id, limit, before)

@@ -5,7 +5,7 @@ from datetime import timedelta
 from sqlalchemy import select
 from sqlalchemy.orm import selectinload
 
-from onnxlab.report.series import interval_text
+from onnxlab.report.lab.series import interval_text
 from onnxlab.schema.document import Notice
 from onnxlab.schema.run_filter import RunFilter
 from onnxlab.schema.runs import RunSummary

@@ -1,7 +1,7 @@
 """Describes series and their change points in words."""
 
 from onnxlab.gate.wording import from_to
-from onnxlab.report.series import label
+from onnxlab.report.lab.series import conditions_label
 from onnxlab.schema.document import Notice
 from onnxlab.schema.series import Conditions, SetupChange
 from onnxlab.stats.change_points import MIN_HISTORY, MIN_LEVEL, Step
@@ -17,7 +17,7 @@ _SOURCES = {
 
 def subject(series: SeriesRow) -> str:
     """Return what a message calls a series."""
-    return label(Conditions(**series.configuration))
+    return conditions_label(Conditions(**series.configuration))
 
 
 def cell(series: SeriesRow) -> str:

@@ -13,7 +13,8 @@ from onnxlab.schema.runs import NewRun
 from onnxlab.schema.spec import parse_spec
 from onnxlab.schema.spec_file import read_spec
 from onnxlab_api.context import Lab
-from onnxlab_api.models import registration, samples
+from onnxlab_api.models import samples
+from onnxlab_api.models import service as model_service
 from onnxlab_api.runs import submission
 from onnxlab_api.web.uploads import Form, is_form, read_form
 
@@ -74,10 +75,10 @@ class RunRequestReader(Generic[N]):
         fields = {key: value.decode(errors="replace") for key, value in fields.items()}
         fields["spec"] = parse_spec(read_spec(bytes(texts.get("spec", b""))))
         self.document.model_validate(fields | {"model": ""})  # Before any file is kept.
-        model = registration.add_uploaded(lab, project_id, files["model"], files["data"])
+        model = model_service.add_uploaded(lab, project_id, files["model"], files["data"])
         fields |= {"model": model.id, "file_name": model.file_name}
         if files.get("base"):
-            base = registration.add_uploaded(lab, project_id, files["base"], files["base_data"])
+            base = model_service.add_uploaded(lab, project_id, files["base"], files["base_data"])
             fields |= {"base": base.id, "base_file_name": base.file_name}
         real = samples.add_uploaded(lab, project_id, files["inputs"], files["expected"])
         return self.document.model_validate(fields | {"real_samples": real})

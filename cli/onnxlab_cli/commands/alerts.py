@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from onnxlab.errors import InputError
-from onnxlab_cli.options import Format, FormatOption
+from onnxlab_cli.flags.options import Format, FormatOption
 
 if TYPE_CHECKING:
     from onnxlab.schema.alerts import Alert
@@ -39,10 +39,10 @@ def list_alerts(
     if context.invoked_subcommand:  # Options that came before it count as its own.
         context.default_map = {context.invoked_subcommand: context.params}
         return
-    from onnxlab.report.alerts import alerts_section
+    from onnxlab.report.lab.alerts import alerts_section
     from onnxlab.schema.alerts import AlertPage
-    from onnxlab_cli.embedded import lab_client
     from onnxlab_cli.output import print_document
+    from onnxlab_cli.server.embedded import lab_client
 
     states = [each.value for each in state or ()]
     given = {"state": states, "name": name, "limit": limit, "before": before}
@@ -55,7 +55,7 @@ def list_alerts(
 def _ask(method: str, alert: str, *action: str, body: "Document | None" = None) -> "Alert":
     from onnxlab.schema.alerts import Alert
     from onnxlab_cli.client import path
-    from onnxlab_cli.embedded import lab_client
+    from onnxlab_cli.server.embedded import lab_client
 
     if not alert.strip().isalnum():
         raise InputError(
@@ -68,7 +68,7 @@ def _ask(method: str, alert: str, *action: str, body: "Document | None" = None) 
 @app.command()
 def show(alert: AlertArgument, form: FormatOption = Format.TABLE) -> None:
     """Print an alert, with its findings and deliveries."""
-    from onnxlab.report.alerts import alert_section
+    from onnxlab.report.lab.alerts import alert_section
     from onnxlab_cli.output import print_document
 
     found = _ask("GET", alert)
@@ -89,7 +89,7 @@ def accept(
     """Take an alert as the new normal. If a check opened it, that version becomes the baseline."""
 
     from onnxlab.schema.gate import NewAcceptance
-    from onnxlab_cli.spec_flags import from_flags
+    from onnxlab_cli.flags.parsing import from_flags
 
     new = from_flags(NewAcceptance, {"reason": reason})
     found = _ask("POST", alert, "accept", body=new)

@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from onnxlab_cli.options import Format, FormatOption, option
+from onnxlab_cli.flags.options import Format, FormatOption, option
 
 
 def audit(
@@ -16,14 +16,14 @@ def audit(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """List who accepted, pinned, changed a policy or made a token, the newest first."""
-    from onnxlab.report.access import audit_section
+    from onnxlab.report.lab.access import audit_section
     from onnxlab.schema.audit import AuditQuery
-    from onnxlab_cli.keyring import keyring
+    from onnxlab_cli.administration import administration
+    from onnxlab_cli.flags.parsing import from_flags
     from onnxlab_cli.output import print_document
-    from onnxlab_cli.spec_flags import from_flags
 
     wanted = {"project": project, "action": action, "subject": subject}
     asked = from_flags(AuditQuery, wanted | {"limit": limit, "before": before})
-    with keyring() as ring:
+    with administration() as ring:
         page = ring.audit(asked)
     print_document(page, audit_section(page), form)

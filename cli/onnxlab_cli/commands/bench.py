@@ -1,8 +1,8 @@
 from typing import TYPE_CHECKING
 
-from onnxlab_cli.flag_groups import SpecFlags, VariantFlags
-from onnxlab_cli.load_flags import LoadFlags
-from onnxlab_cli.options import (
+from onnxlab_cli.flags.groups import SpecFlags, VariantFlags
+from onnxlab_cli.flags.load_tests import LoadFlags
+from onnxlab_cli.flags.options import (
     ExpectedOption,
     InputsOption,
     ModelArgument,

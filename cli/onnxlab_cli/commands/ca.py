@@ -44,8 +44,8 @@ def _fetched(settings: "Settings", pin: str | None) -> str:
 def _own(settings: "Settings", pin: str | None, redis: Path | None, tls_names: str) -> str:
     from onnxlab.client.trust import fingerprint
     from onnxlab_api.access import authority
-    from onnxlab_cli.certifying import keep_certificate, known_names, own_addresses
-    from onnxlab_cli.parts import open_keys
+    from onnxlab_cli.server.certificate_files import keep_certificate, known_names, own_addresses
+    from onnxlab_cli.server.lab_parts import open_keys
 
     found = authority.certificate(keys := open_keys(settings))
     if pin and pin != fingerprint(found):
@@ -58,7 +58,7 @@ def _own(settings: "Settings", pin: str | None, redis: Path | None, tls_names: s
 
 
 def _require_replaceable(settings: "Settings", paths: list[Path]) -> None:
-    from onnxlab_cli.parts import open_keys
+    from onnxlab_cli.server.lab_parts import open_keys
 
     if len({path.resolve() for path in paths}) < len(paths):
         raise InputError("unwritable_file", "--redis and --output name one file.", "Name two.")
@@ -84,7 +84,7 @@ def ca(
 ) -> None:
     """Print the lab's CA, for browsers and curl: that of ONNXLAB_URL if set, else this home's."""
     from onnxlab.client import trust
-    from onnxlab_cli.certifying import replace_file
+    from onnxlab_cli.server.certificate_files import replace_file
     from onnxlab_cli.settings import load_settings
 
     settings = load_settings()

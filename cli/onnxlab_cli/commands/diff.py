@@ -2,8 +2,8 @@ from typing import Annotated
 
 import typer
 
-from onnxlab_cli.flag_groups import SizeFlags
-from onnxlab_cli.options import Format, FormatOption, with_flag_groups
+from onnxlab_cli.flags.groups import SizeFlags
+from onnxlab_cli.flags.options import Format, FormatOption, with_flag_groups
 
 
 @with_flag_groups
@@ -20,7 +20,7 @@ def diff(
     from onnxlab.explain.diff import diff_models
     from onnxlab.inspection.analysis import ModelFiles
     from onnxlab.model.sources import open_model
-    from onnxlab.report.diff import diff_section
+    from onnxlab.report.models.diff import diff_section
     from onnxlab_cli.output import print_document
 
     spec = sizes.spec()

@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from onnxlab_cli.options import Format, FormatOption
+from onnxlab_cli.flags.options import Format, FormatOption
 
 
 def doctor(
@@ -17,11 +17,11 @@ def doctor(
     It waits for any measurement on this machine. A worker with the same ONNXLAB_HOME takes over
     the new figures.
     """
-    from onnxlab.host.quieting import tips
-    from onnxlab.jobs.calibration.logbook import Logbook
-    from onnxlab.report import hardware
-    from onnxlab.runtimes.installed import this_host
-    from onnxlab.schema.hosts import Checkup
+    from onnxlab.host.advice import steadiness_advice
+    from onnxlab.jobs.calibration.store import CalibrationStore
+    from onnxlab.report.lab import hardware
+    from onnxlab.runtimes.measuring_host import this_host
+    from onnxlab.schema.hosts import DoctorReport
     from onnxlab.timing.host_lock import host_lock
     from onnxlab.timing.progress import Observer
     from onnxlab_cli.output import print_document
@@ -32,17 +32,17 @@ def doctor(
     (folder := settings.home / "worker").mkdir(exist_ok=True)
     with host_lock(StageNotes()):
         host = this_host(settings.name, folder)
-        logbook, found = Logbook(host, folder), tips(host.profile)
+        logbook, found = CalibrationStore(host, folder), steadiness_advice(host.profile)
         for step in logbook.steps():
             if suite if step.workload else calibrate:
                 print_note(f"{str(step)[0].upper()}{str(step)[1:]}.")
                 logbook.take(step, Observer())
     runtimes, survey = host.runtime_infos, logbook.read()
-    checkup = Checkup(
+    checkup = DoctorReport(
         name=host.name, profile=host.profile, runtimes=runtimes, survey=survey, tips=found
     )
     sections = [
-        hardware.profile_section(host.name, host.profile, runtimes),
+        hardware.host_section(host.name, host.profile, runtimes),
         *[hardware.calibration_section([(host.name, survey)])] * bool(survey.calibrations),
         *[hardware.suite_section([(host.name, survey)])] * bool(survey.suite),
         hardware.tips_section(found),

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from onnxlab.errors import InputError, NotFoundError, UnreachableError, choices_hint, listing
-from onnxlab_cli.options import option
+from onnxlab_cli.flags.options import option
 
 if TYPE_CHECKING:
     from onnxlab.schema.manifest import FileRef, Manifest
@@ -87,7 +87,7 @@ def download(
     from onnxlab.schema.manifest import Manifest
     from onnxlab.schema.wording import printable
     from onnxlab_cli.client import path
-    from onnxlab_cli.embedded import lab_client
+    from onnxlab_cli.server.embedded import lab_client
 
     folder = output.expanduser()
     with lab_client() as client:

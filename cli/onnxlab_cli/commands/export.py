@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from onnxlab.errors import InputError
-from onnxlab_cli.options import Format, option
+from onnxlab_cli.flags.options import Format, option
 
 
 def _target(path: Path, force: bool) -> Path:
@@ -55,7 +55,7 @@ def export(
     status: 0 fine, 1 the outputs differ from PyTorch's, 2 bad input, 3 not checked or not timed.
     """
     from onnxlab.export.axes import parse_axes
-    from onnxlab.export.naming import default_output, require_torch
+    from onnxlab.export.source_names import default_output, require_torch
     from onnxlab.schema.spec import parse_spec
 
     if form == Format.CSV:
@@ -65,13 +65,13 @@ def export(
     require_torch()
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # The exporter or the factory may import it.
 
-    from onnxlab.export.course import Wish, export_model
-    from onnxlab.report.export import export_outline
+    from onnxlab.export.exporting import ExportRequest, export_model
+    from onnxlab.report.models.export import export_outline
     from onnxlab_cli.output import print_document
     from onnxlab_cli.terminal import StageNotes
 
     with contextlib.redirect_stdout(sys.stderr):  # Both may print.
-        wish = Wish(source, path, opset, axes, threads, spec.effort, timed=not no_timing)
+        wish = ExportRequest(source, path, opset, axes, threads, spec.effort, timed=not no_timing)
         found = export_model(wish, StageNotes())
     print_document(found, export_outline(found), form)
     raise typer.Exit(found.exit_status)

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from onnxlab.errors import InputError
-from onnxlab_cli.flag_groups import GateFlags, SpecFlags
-from onnxlab_cli.options import (
+from onnxlab_cli.flags.groups import GateFlags, SpecFlags
+from onnxlab_cli.flags.options import (
     ExpectedOption,
     InputsOption,
     ModelArgument,
@@ -104,10 +104,10 @@ def check(
     from GitHub's or GitLab's variables, else from git. Exit status: 0 passed or undecided, 1
     slower, over budget or wrong, 2 bad input, 3 not measured.
     """
-    from onnxlab_cli.ancestry import find_ancestry
+    from onnxlab_cli.ci.ancestry import find_ancestry
+    from onnxlab_cli.ci.origin import find_origin
+    from onnxlab_cli.flags.parsing import given_name
     from onnxlab_cli.measuring import measure
-    from onnxlab_cli.origin import find_origin
-    from onnxlab_cli.spec_flags import given_name
 
     spec, fed, right = flags.spec(gate), inputs or [], expected or []
     name, origin = given_name(name), find_origin(asdict(source))
@@ -137,9 +137,9 @@ def accept(
     from onnxlab.schema.gate import NewAcceptance
     from onnxlab.schema.runs import Run
     from onnxlab_cli.client import path
-    from onnxlab_cli.embedded import lab_client
+    from onnxlab_cli.flags.parsing import from_flags
     from onnxlab_cli.reports import Reports
-    from onnxlab_cli.spec_flags import from_flags
+    from onnxlab_cli.server.embedded import lab_client
 
     if withdraw == (reason is not None):
         hint = f"For example: onnxlab accept {run} --reason 'A wider head is worth it'"

@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from onnxlab_cli.options import Format, FormatOption
+from onnxlab_cli.flags.options import Format, FormatOption
 
 app = typer.Typer(rich_markup_mode=None)
 
@@ -19,9 +19,9 @@ def hosts(context: typer.Context, form: FormatOption = Format.TABLE) -> None:
 @app.command("list")
 def list_hosts(form: FormatOption = Format.TABLE) -> None:
     """List the hosts, with their states."""
-    from onnxlab.report.listings import hosts_section
-    from onnxlab_cli.embedded import lab_client
+    from onnxlab.report.lab.listings import hosts_section
     from onnxlab_cli.output import print_document
+    from onnxlab_cli.server.embedded import lab_client
 
     with lab_client() as client:
         found = client.hosts()
@@ -31,35 +31,35 @@ def list_hosts(form: FormatOption = Format.TABLE) -> None:
 @app.command()
 def show(host: HostArgument, form: FormatOption = Format.TABLE) -> None:
     """Show a host's hardware, its calibration and its times on the reference suite."""
-    from onnxlab.report.hardware import profile_section, survey_sections
+    from onnxlab.report.lab.hardware import calibration_sections, host_section
     from onnxlab.schema.hosts import HostInfo
     from onnxlab_cli.client import path
-    from onnxlab_cli.embedded import lab_client
     from onnxlab_cli.output import print_document
+    from onnxlab_cli.server.embedded import lab_client
 
     with lab_client() as client:
         found = client.lab.ask(HostInfo, "GET", path("hosts", host))
-    about = profile_section(found.name, found.profile, found.runtimes)
-    print_document(found, [about, *survey_sections([found])], form)
+    about = host_section(found.name, found.profile, found.runtimes)
+    print_document(found, [about, *calibration_sections([found])], form)
 
 
 @app.command()
 def compare(form: FormatOption = Format.TABLE) -> None:
     """Set all hosts side by side, by their peaks and on the reference suite."""
-    from onnxlab.report.hardware import survey_sections
-    from onnxlab_cli.embedded import lab_client
+    from onnxlab.report.lab.hardware import calibration_sections
     from onnxlab_cli.output import print_document
+    from onnxlab_cli.server.embedded import lab_client
 
     with lab_client() as client:
         found = client.hosts()
-    print_document(found, survey_sections(found.hosts), form)
+    print_document(found, calibration_sections(found.hosts), form)
 
 
 @app.command()
 def calibrate(host: HostArgument) -> None:
     """Have a host calibrate and run the reference suite again, when it is next idle."""
     from onnxlab.schema.wording import printable
-    from onnxlab_cli.embedded import lab_client
+    from onnxlab_cli.server.embedded import lab_client
 
     with lab_client() as client:
         found = client.change_host(host, "calibrate")
@@ -71,7 +71,7 @@ def calibrate(host: HostArgument) -> None:
 
 def _change(host: str, action: str) -> None:
     from onnxlab.schema.wording import printable
-    from onnxlab_cli.embedded import lab_client
+    from onnxlab_cli.server.embedded import lab_client
 
     with lab_client() as client:
         found = client.change_host(host, action)
@@ -93,7 +93,7 @@ def resume(host: HostArgument) -> None:
 @app.command()
 def remove(host: HostArgument) -> None:
     """Forget an offline host, so that targets no longer wait for it. Its results stay."""
-    from onnxlab_cli.embedded import lab_client
+    from onnxlab_cli.server.embedded import lab_client
 
     with lab_client() as client:
         client.remove_host(host)
@@ -114,7 +114,7 @@ def price(
     from onnxlab.schema.hosts import HostInfo, NewPrice
     from onnxlab.schema.wording import printable
     from onnxlab_cli.client import path
-    from onnxlab_cli.embedded import lab_client
+    from onnxlab_cli.server.embedded import lab_client
 
     try:
         new = NewPrice.model_validate({} if hourly.lower() == "none" else {"hourly_price": hourly})

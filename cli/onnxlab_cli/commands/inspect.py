@@ -2,8 +2,8 @@ from typing import Annotated
 
 import typer
 
-from onnxlab_cli.flag_groups import SizeFlags
-from onnxlab_cli.options import Format, ModelArgument, with_flag_groups
+from onnxlab_cli.flags.groups import SizeFlags
+from onnxlab_cli.flags.options import Format, ModelArgument, with_flag_groups
 
 
 @with_flag_groups
@@ -30,8 +30,8 @@ def inspect(
     from onnxlab.inspection.node import describe_node
     from onnxlab.inspection.summary import summarize
     from onnxlab.model.sources import open_model
-    from onnxlab.report.inspection import model_outline, node_outline
-    from onnxlab.report.node_sheet import nodes_to_csv
+    from onnxlab.report.models.inspection import model_outline, node_outline
+    from onnxlab.report.models.node_csv import nodes_to_csv
     from onnxlab.schema.inspection import Inspection
     from onnxlab_cli.output import print_document
 

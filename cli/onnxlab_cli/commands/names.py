@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from onnxlab.errors import NotFoundError
-from onnxlab_cli.flag_groups import GateFlags, SpecFlags
-from onnxlab_cli.options import Format, FormatOption, InputsOption, option, with_flag_groups
+from onnxlab_cli.flags.groups import GateFlags, SpecFlags
+from onnxlab_cli.flags.options import Format, FormatOption, InputsOption, option, with_flag_groups
 
 if TYPE_CHECKING:
     from onnxlab.schema.names import NameInfo
@@ -21,7 +21,7 @@ TargetOption = Annotated[
 
 def _route(name: str, *rest: str) -> str:
     from onnxlab_cli.client import path
-    from onnxlab_cli.spec_flags import given_name
+    from onnxlab_cli.flags.parsing import given_name
 
     return path("names", given_name(name), *rest)
 
@@ -33,7 +33,7 @@ def _get(client: "Client", name: str) -> "NameInfo":
 
 
 def _print(info: "NameInfo", form: Format) -> None:
-    from onnxlab.report.names import name_section
+    from onnxlab.report.lab.names import name_section
     from onnxlab_cli.output import print_document
 
     print_document(info, name_section(info), form)
@@ -49,9 +49,9 @@ def names(context: typer.Context, form: FormatOption = Format.TABLE) -> None:
 @app.command("list")
 def list_names(form: FormatOption = Format.TABLE) -> None:
     """List names, with their baselines."""
-    from onnxlab.report.names import names_section
-    from onnxlab_cli.embedded import lab_client
+    from onnxlab.report.lab.names import names_section
     from onnxlab_cli.output import print_document
+    from onnxlab_cli.server.embedded import lab_client
 
     with lab_client() as client:
         found = client.names()
@@ -61,7 +61,7 @@ def list_names(form: FormatOption = Format.TABLE) -> None:
 @app.command()
 def show(name: NameArgument, form: FormatOption = Format.TABLE) -> None:
     """Show a name's baselines and policy."""
-    from onnxlab_cli.embedded import lab_client
+    from onnxlab_cli.server.embedded import lab_client
 
     with lab_client() as client:
         info = _get(client, name)
@@ -76,10 +76,10 @@ def versions(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """List the versions that were checked under a name, the newest first."""
-    from onnxlab.report.names import versions_section
+    from onnxlab.report.lab.names import versions_section
     from onnxlab.schema.names import VersionPage
-    from onnxlab_cli.embedded import lab_client
     from onnxlab_cli.output import print_document
+    from onnxlab_cli.server.embedded import lab_client
 
     params = {"limit": limit} | ({"before": before} if before else {})
     with lab_client() as client:
@@ -111,10 +111,10 @@ def policy(
     Flags change their own keys, --spec replaces all the keys, and --inputs the real samples.
     """
     from onnxlab.inputs.samples.finding import find_samples
-    from onnxlab.report.names import samples_text
+    from onnxlab.report.lab.names import samples_text
     from onnxlab.schema.names import NameInfo
     from onnxlab.schema.spec import laid_over
-    from onnxlab_cli.embedded import lab_client
+    from onnxlab_cli.server.embedded import lab_client
     from onnxlab_cli.terminal import print_note
 
     keys = flags.spec(gate).model_dump(mode="json", exclude_unset=True)
@@ -157,8 +157,8 @@ def pin(
 ) -> None:
     """Hold every check against one version as well, so that small steps cannot add up."""
     from onnxlab.schema.names import NewPin
-    from onnxlab_cli.embedded import lab_client
-    from onnxlab_cli.spec_flags import from_flags
+    from onnxlab_cli.flags.parsing import from_flags
+    from onnxlab_cli.server.embedded import lab_client
 
     with lab_client() as client:
         new = from_flags(NewPin, {"run": run, **_target(client, name, target_branch)})
@@ -172,7 +172,7 @@ def unpin(
     name: NameArgument, target_branch: TargetOption = None, form: FormatOption = Format.TABLE
 ) -> None:
     """Hold checks against the baseline alone again."""
-    from onnxlab_cli.embedded import lab_client
+    from onnxlab_cli.server.embedded import lab_client
 
     with lab_client() as client:
         client.lab.send("DELETE", _route(name, "pin"), params=_target(client, name, target_branch))

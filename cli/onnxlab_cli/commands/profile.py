@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from onnxlab.errors import InputError, NotFoundError, listing
-from onnxlab_cli.options import Format, RunArgument, option
+from onnxlab_cli.flags.options import Format, RunArgument, option
 
 if TYPE_CHECKING:
     from onnxlab.schema.profiles import Profile
@@ -74,12 +74,12 @@ def profile(
     ] = Format.TABLE,
 ) -> None:
     """Show where the time went in a run that was measured with --profile."""
-    from onnxlab.report.node_sheet import kernels_to_csv
-    from onnxlab.report.profile import sections
+    from onnxlab.report.models.node_csv import kernels_to_csv
+    from onnxlab.report.runs.profile import sections
     from onnxlab.schema.profiles import Profile
     from onnxlab_cli.client import path
-    from onnxlab_cli.embedded import lab_client
     from onnxlab_cli.output import print_document
+    from onnxlab_cli.server.embedded import lab_client
 
     with lab_client() as client:
         chosen = _chosen(client.get(run), result, level)

@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from onnxlab.errors import InputError
-from onnxlab_cli.options import Format, FormatOption, option
+from onnxlab_cli.flags.options import Format, FormatOption, option
 
 app = typer.Typer(rich_markup_mode=None)
 
@@ -27,11 +27,11 @@ def list_projects(context: typer.Context, form: FormatOption = Format.TABLE) -> 
     if context.invoked_subcommand:  # Options that came before it count as its own.
         context.default_map = {context.invoked_subcommand: context.params}
         return
-    from onnxlab.report.access import projects_section
-    from onnxlab_cli.keyring import keyring
+    from onnxlab.report.lab.access import projects_section
+    from onnxlab_cli.administration import administration
     from onnxlab_cli.output import print_document
 
-    with keyring() as ring:
+    with administration() as ring:
         found = ring.projects()
     print_document(found, projects_section(found), form)
 
@@ -39,9 +39,9 @@ def list_projects(context: typer.Context, form: FormatOption = Format.TABLE) -> 
 @app.command()
 def create(project: ProjectArgument) -> None:
     """Make a project. `token create --project` also makes one."""
-    from onnxlab_cli.keyring import keyring
+    from onnxlab_cli.administration import administration
 
-    with keyring() as ring:
+    with administration() as ring:
         print(f"Made the project {ring.create_project(_name(project)).name}.")
 
 
@@ -52,13 +52,13 @@ def prune(
 ) -> None:
     """Remove a project's unused files for good, to free room in its share of the store. Results
     stay, and so do the files of baselines, pins, kept models and open runs."""
-    from onnxlab.report.access import pruned_text
+    from onnxlab.report.lab.access import pruned_text
     from onnxlab.schema.tokens import Pruning
-    from onnxlab_cli.keyring import keyring
-    from onnxlab_cli.spec_flags import from_flags
+    from onnxlab_cli.administration import administration
+    from onnxlab_cli.flags.parsing import from_flags
 
     pruning = from_flags(Pruning, {"unused": unused})
-    with keyring() as ring:
+    with administration() as ring:
         print(pruned_text(ring.prune(_name(project), pruning)))
 
 
@@ -66,9 +66,9 @@ def prune(
 def remove(project: ProjectArgument) -> None:
     """Remove an empty project, and revoke its tokens."""
     from onnxlab.schema.wording import counted
-    from onnxlab_cli.keyring import keyring
+    from onnxlab_cli.administration import administration
 
-    with keyring() as ring:
+    with administration() as ring:
         removed = ring.remove_project(_name(project))
     revoked = f", and revoked {counted(removed.revoked_tokens, 'token')}"
     print(f"Removed the project {removed.name}{revoked * bool(removed.revoked_tokens)}.")

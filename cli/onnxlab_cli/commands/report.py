@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from onnxlab.errors import InputError
-from onnxlab_cli.options import RunArgument
+from onnxlab_cli.flags.options import RunArgument
 
 
 def report(
@@ -15,9 +15,9 @@ def report(
     ] = None,
 ) -> None:
     """Write a run as one HTML file that opens anywhere, to keep as a CI artifact."""
-    from onnxlab.schema.results import Samples
+    from onnxlab.schema.results import RawTimings
     from onnxlab_cli.client import path
-    from onnxlab_cli.embedded import lab_client
+    from onnxlab_cli.server.embedded import lab_client
     from onnxlab_dashboards.panels.run import charted
     from onnxlab_dashboards.standalone import to_report
 
@@ -27,7 +27,7 @@ def report(
             hint = "Write its report once it has ended."
             raise InputError("run_open", f"The run {found.id} is still {found.state}.", hint)
         samples = {
-            result: client.lab.ask(Samples, "GET", path("results", result, "samples"))
+            result: client.lab.ask(RawTimings, "GET", path("results", result, "samples"))
             for result in charted(found)
         }
     output = output or Path(f"onnxlab-{found.id}.html")

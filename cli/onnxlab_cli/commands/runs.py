@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from onnxlab_cli.options import (
+from onnxlab_cli.flags.options import (
     Format,
     FormatOption,
     ReportFlags,
@@ -33,11 +33,11 @@ def runs(
 
     --state failed includes the runs that measured nothing or failed their gate.
     """
-    from onnxlab.report.listings import runs_section
+    from onnxlab.report.lab.listings import runs_section
     from onnxlab.schema.run_filter import RunFilter
-    from onnxlab_cli.embedded import lab_client
+    from onnxlab_cli.flags.parsing import from_flags
     from onnxlab_cli.output import print_document
-    from onnxlab_cli.spec_flags import from_flags
+    from onnxlab_cli.server.embedded import lab_client
 
     flags = {"search": search, "model": model, "kind": kind, "state": state}
     flags |= {"since": since, "until": until}
@@ -51,8 +51,8 @@ def runs(
 @with_flag_groups
 def show(run: RunArgument, reporting: ReportFlags) -> None:
     """Print a stored run again."""
-    from onnxlab_cli.embedded import lab_client
     from onnxlab_cli.reports import Reports
+    from onnxlab_cli.server.embedded import lab_client
 
     reports = Reports(reporting)
     with lab_client() as client:
@@ -62,7 +62,7 @@ def show(run: RunArgument, reporting: ReportFlags) -> None:
 
 def cancel(run: RunArgument) -> None:
     """Cancel a run. One that has ended stays as it is."""
-    from onnxlab_cli.embedded import lab_client
+    from onnxlab_cli.server.embedded import lab_client
 
     with lab_client() as client:
         found = client.cancel(run)

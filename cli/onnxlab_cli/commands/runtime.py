@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from onnxlab_cli.options import Format, FormatOption
+from onnxlab_cli.flags.options import Format, FormatOption
 
 if TYPE_CHECKING:
     from onnxlab.schema.results import RuntimeInfo
@@ -24,10 +24,10 @@ def _worker_folder() -> Path:
 
 
 def _print(infos: "list[RuntimeInfo]", form: Format = Format.TABLE) -> None:
-    from onnxlab.report.runtimes import RuntimeList, describe_runtimes
+    from onnxlab.report.lab.runtimes import RuntimeList, runtimes_section
     from onnxlab_cli.output import print_document
 
-    print_document(RuntimeList(runtimes=infos), describe_runtimes(infos), form)
+    print_document(RuntimeList(runtimes=infos), runtimes_section(infos), form)
 
 
 @runtime.command()
@@ -74,7 +74,7 @@ def add(
 @runtime.command("list")
 def list_runtimes(form: FormatOption = Format.TABLE) -> None:
     """List the runtimes, the providers that they run, and why others do not."""
-    from onnxlab.runtimes.installed import discover_runtimes
+    from onnxlab.runtimes.measuring_host import discover_runtimes
 
     _print([each.info for each in discover_runtimes(_worker_folder()).values()], form)
 

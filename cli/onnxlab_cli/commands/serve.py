@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import typer
 
 from onnxlab.errors import InputError
-from onnxlab_cli.logs import log_to_stderr
+from onnxlab_cli.server.logs import log_to_stderr
 
 if TYPE_CHECKING:
     from onnxlab_cli.settings import Settings
@@ -78,11 +78,11 @@ def run_lab(
     *,
     worker: bool,
 ) -> None:
-    from onnxlab_cli.embedded import embedded_lab
-    from onnxlab_cli.home import advertised, owner_or_server
-    from onnxlab_cli.listening import Where
+    from onnxlab_cli.server.embedded import embedded_lab
+    from onnxlab_cli.server.home import advertised, owner_or_server
+    from onnxlab_cli.server.listening import ListenAddress
 
-    where = Where(port, host, tls_names, worker_port)
+    where = ListenAddress(port, host, tls_names, worker_port)
     log_to_stderr()
     with owner_or_server(settings.home) as other:
         # Replicas may share a home, whose commands then use the first of them.

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from onnxlab.errors import InputError
-from onnxlab_cli.options import Format, FormatOption, option
+from onnxlab_cli.flags.options import Format, FormatOption, option
 
 app = typer.Typer(
     rich_markup_mode=None,
@@ -51,13 +51,13 @@ def create(
 
     from onnxlab.schema.tokens import NewToken
     from onnxlab.schema.wording import local_time
-    from onnxlab_cli.keyring import keyring
+    from onnxlab_cli.administration import administration
+    from onnxlab_cli.flags.parsing import from_flags
     from onnxlab_cli.settings import load_settings
-    from onnxlab_cli.spec_flags import from_flags
 
     fields = {"role": role.value, "project": project, "name": name, "advances": advance}
     new = from_flags(NewToken, fields | {"expires": expires})
-    with keyring() as ring:
+    with administration() as ring:
         issued = ring.create(new)
     if not (settings := load_settings()).url and not settings.database_url:
         print(f"This token is for the lab in {settings.home}.", file=sys.stderr)
@@ -71,11 +71,11 @@ def create(
 @app.command("list")
 def list_tokens(form: FormatOption = Format.TABLE) -> None:
     """List tokens, without their secrets."""
-    from onnxlab.report.access import tokens_section
-    from onnxlab_cli.keyring import keyring
+    from onnxlab.report.lab.access import tokens_section
+    from onnxlab_cli.administration import administration
     from onnxlab_cli.output import print_document
 
-    with keyring() as ring:
+    with administration() as ring:
         found = ring.tokens()
     print_document(found, tokens_section(found), form)
 
@@ -93,11 +93,11 @@ def rotate(
     """Print a new secret for a token, this once. The token keeps its id, role and hosts."""
     from onnxlab.schema.tokens import Rotation
     from onnxlab.schema.wording import local_time
-    from onnxlab_cli.keyring import keyring
-    from onnxlab_cli.spec_flags import from_flags
+    from onnxlab_cli.administration import administration
+    from onnxlab_cli.flags.parsing import from_flags
 
     rotation = from_flags(Rotation, {"overlap": overlap, "expires": expires})
-    with keyring() as ring:
+    with administration() as ring:
         rotated = ring.rotate(_token_id(token_id), rotation)
     former, until = rotated.former, local_time(rotated.former.expires_at)
     if former.in_force:
@@ -113,11 +113,11 @@ def rotate(
 @app.command()
 def revoke(token_id: IdArgument) -> None:
     """Revoke a token. A worker token's hosts go offline, and their jobs are queued again."""
-    from onnxlab.report.access import last_admin_warning
-    from onnxlab_cli.keyring import keyring
+    from onnxlab.report.lab.access import last_admin_warning
+    from onnxlab_cli.administration import administration
 
     token_id = _token_id(token_id)
-    with keyring() as ring:
+    with administration() as ring:
         before = ring.tokens().tokens  # The caller may be revoking its own.
         found = ring.revoke(token_id)
     what = f"{found.role} token {found.former_secret_of or found.id} of {found.project}"

@@ -1,7 +1,7 @@
 from typing import TYPE_CHECKING
 
-from onnxlab_cli.flag_groups import GoalFlags, SpecFlags, VariantFlags
-from onnxlab_cli.options import (
+from onnxlab_cli.flags.groups import GoalFlags, SpecFlags, VariantFlags
+from onnxlab_cli.flags.options import (
     ExpectedOption,
     InputsOption,
     ModelArgument,

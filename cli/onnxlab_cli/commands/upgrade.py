@@ -4,7 +4,7 @@ import typer
 
 from onnxlab.errors import InputError
 from onnxlab_cli import exits
-from onnxlab_cli.options import Format, FormatOption, option
+from onnxlab_cli.flags.options import Format, FormatOption, option
 
 
 def upgrade_check(
@@ -24,7 +24,7 @@ def upgrade_check(
     input, 3 something could not be measured.
     """
     from onnxlab.schema.spec import parse_spec
-    from onnxlab_cli.embedded import find_lab
+    from onnxlab_cli.server.embedded import find_lab
     from onnxlab_cli.settings import load_settings
 
     asked = parse_spec(
@@ -37,7 +37,7 @@ def upgrade_check(
         part.strip().lower() for text in name or () for part in text.split(",") if part.strip()
     ]
     with find_lab(load_settings(), worker=True) as connect:
-        from onnxlab.report.upgrade import conclude, upgrade_rows, upgrade_section
+        from onnxlab.report.lab.upgrade import conclude, upgrade_rows, upgrade_section
         from onnxlab_cli.output import print_document
         from onnxlab_cli.terminal import print_error
         from onnxlab_cli.watching import compare_baselines

@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from onnxlab_cli import exits
-from onnxlab_cli.options import Format, FormatOption, option
+from onnxlab_cli.flags.options import Format, FormatOption, option
 
 app = typer.Typer(
     no_args_is_help=True, help="Measure baselines again, to catch a slowdown that no commit made."
@@ -13,7 +13,7 @@ _RECENT_POINTS = 20
 
 
 def _name(text: str) -> str:
-    from onnxlab_cli.spec_flags import given_name
+    from onnxlab_cli.flags.parsing import given_name
 
     return given_name(text)
 
@@ -29,12 +29,12 @@ def set_schedule(
 ) -> None:
     """Measure a name's baselines on a schedule, starting now."""
 
-    from onnxlab.report.series import interval_text
+    from onnxlab.report.lab.series import interval_text
     from onnxlab.schema.series import NewSchedule, Schedule
     from onnxlab.schema.wording import local_time
     from onnxlab_cli.client import path
-    from onnxlab_cli.embedded import lab_client
-    from onnxlab_cli.spec_flags import from_flags
+    from onnxlab_cli.flags.parsing import from_flags
+    from onnxlab_cli.server.embedded import lab_client
     from onnxlab_cli.terminal import print_note
 
     new = from_flags(NewSchedule, {"every": every})
@@ -50,7 +50,7 @@ def set_schedule(
 def off(name: NameArgument) -> None:
     """End a name's schedule. Its history stays."""
     from onnxlab_cli.client import path
-    from onnxlab_cli.embedded import lab_client
+    from onnxlab_cli.server.embedded import lab_client
 
     with lab_client() as client:
         client.lab.send("DELETE", path("names", name, "watch"))
@@ -60,9 +60,9 @@ def off(name: NameArgument) -> None:
 @app.command("list")
 def list_schedules(form: FormatOption = Format.TABLE) -> None:
     """List the schedules."""
-    from onnxlab.report.series import schedules_section
-    from onnxlab_cli.embedded import lab_client
+    from onnxlab.report.lab.series import schedules_section
     from onnxlab_cli.output import print_document
+    from onnxlab_cli.server.embedded import lab_client
 
     with lab_client() as client:
         found = client.schedules()
@@ -76,11 +76,11 @@ def now(name: NameArgument, form: FormatOption = Format.TABLE) -> None:
     It also serves as the fresh run that a suspected step waits for. Exit status: 0 measured, 2 bad
     input, 3 a baseline could not be measured.
     """
-    from onnxlab_cli.embedded import find_lab
+    from onnxlab_cli.server.embedded import find_lab
     from onnxlab_cli.settings import load_settings
 
     with find_lab(load_settings(), worker=True) as connect:
-        from onnxlab.report.series import history_rows, history_sections, latest
+        from onnxlab.report.lab.series import added_by_runs, history_rows, history_sections
         from onnxlab.schema.series import WatchRuns
         from onnxlab_cli import watching
         from onnxlab_cli.client import path
@@ -91,7 +91,7 @@ def now(name: NameArgument, form: FormatOption = Format.TABLE) -> None:
         started = client.lab.ask(WatchRuns, "POST", path("names", name, "watch", "runs"))
         with watching.Queued(client, started.runs) as queued:
             queued.await_all()
-        found = latest(watching.history(client, name, _RECENT_POINTS), queued.runs)
+        found = added_by_runs(watching.history(client, name, _RECENT_POINTS), queued.runs)
     sections = history_sections(found) if found.histories else []
     print_document(found, sections, form, history_rows(found))
     runs = queued.runs.values()
@@ -116,10 +116,10 @@ def history(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Print a name's series: their points, newest first, with events and change points."""
-    from onnxlab.report.series import history_rows, history_sections
+    from onnxlab.report.lab.series import history_rows, history_sections
     from onnxlab_cli import watching
-    from onnxlab_cli.embedded import lab_client
     from onnxlab_cli.output import print_document
+    from onnxlab_cli.server.embedded import lab_client
 
     with lab_client() as client:
         found = watching.history(client, name, limit, series, before)

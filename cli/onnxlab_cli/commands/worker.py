@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from onnxlab.errors import InputError
-from onnxlab_cli.logs import log_to_stderr
+from onnxlab_cli.server.logs import log_to_stderr
 
 
 def worker(
@@ -15,14 +15,14 @@ def worker(
     """Measure jobs for the lab at ONNXLAB_URL, with ONNXLAB_TOKEN."""
     from onnxlab.schema.targets import parse_labels
     from onnxlab_cli.settings import load_settings
-    from onnxlab_workers.worker import Post, work
+    from onnxlab_workers.worker import WorkerOptions, run_worker
 
     settings = load_settings()
     if not settings.url:
         hint = "Set it to the address that `onnxlab serve` prints."
         raise InputError("no_lab", "ONNXLAB_URL is not set.", hint)
     log_to_stderr()
-    post = Post(
+    post = WorkerOptions(
         url=str(settings.url),
         folder=settings.home / "worker",
         cache_bytes=settings.cache_mb * 2**20,
@@ -32,7 +32,7 @@ def worker(
         token=settings.token,
         ca_file=settings.ca_file,
         broker_address=settings.broker_address,
-        surveys=settings.calibrate_on_joining,
+        calibrates_on_joining=settings.calibrate_on_joining,
         allow_unconfined=settings.allow_unconfined,
     )
-    work(post)
+    run_worker(post)

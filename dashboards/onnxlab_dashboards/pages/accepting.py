@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from onnxlab.errors import InputError
-from onnxlab.report.outline import Line, notice_line
+from onnxlab.report.sections import Line, notice_line
 from onnxlab_dashboards.view import Action, Field, Form, Part
 
 

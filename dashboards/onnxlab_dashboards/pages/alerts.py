@@ -4,15 +4,15 @@ from typing import Literal
 
 from fastapi import APIRouter, Request, Response
 
-from onnxlab.report import alerts as alert_report
 from onnxlab.report import cells
-from onnxlab.report.causes import cause_text, unexplained_text
 from onnxlab.report.cells import href
-from onnxlab.report.outline import Line, small_print
+from onnxlab.report.lab import alerts as alert_report
+from onnxlab.report.results.causes import cause_text, unexplained_text
+from onnxlab.report.sections import Line, small_print
 from onnxlab.report.table import Cell
 from onnxlab.schema.alerts import UNRESOLVED, Alert, AlertState, AlertSummary
 from onnxlab_api.access.permissions import Caller
-from onnxlab_api.alerts import triage
+from onnxlab_api.alerts import service as alert_service
 from onnxlab_api.context import Lab
 from onnxlab_api.web.dependencies import TheLab, Viewer
 from onnxlab_dashboards.pages.accepting import accept_form
@@ -41,7 +41,9 @@ def alerts_page(
     name: str = "",
 ) -> Response:
     def read(limit: int, before: str | None) -> tuple[list[AlertSummary], str | None]:
-        page = triage.list_alerts(lab, caller.project_id, limit, before, _STATES[state], name)
+        page = alert_service.list_alerts(
+            lab, caller.project_id, limit, before, _STATES[state], name
+        )
         return page.alerts, page.next
 
     found, older = paged(request, ["alerts"], "before", _PER_PAGE, read)
@@ -87,14 +89,14 @@ def _answers(lab: Lab, caller: Caller, alert: Alert) -> list[Part]:
     if caller.advances:
         accept = Action("Accept as the new normal", f"POST {path}/accept")
         parts += accept_form(
-            accept, lambda: triage.effect_of_accepting(lab, caller.project_id, alert.id)
+            accept, lambda: alert_service.effect_of_accepting(lab, caller.project_id, alert.id)
         )
     return parts
 
 
 @router.get("/{alert_id}")
 def alert_page(lab: TheLab, caller: Viewer, request: Request, alert_id: str) -> Response:
-    alert = triage.get_alert(lab, caller.project_id, alert_id)
+    alert = alert_service.get_alert(lab, caller.project_id, alert_id)
     panels = [Panel("what", "What was found", _findings(alert))]
     if alert.causes:
         rest_ms = alert.unexplained_ms

@@ -4,7 +4,7 @@ from typing import Annotated, get_args
 
 from fastapi import APIRouter, Query, Request, Response
 
-from onnxlab.report.access import audit_table
+from onnxlab.report.lab.access import audit_table
 from onnxlab.schema.audit import Action, AuditEntry, AuditQuery
 from onnxlab_api.access import audit
 from onnxlab_api.web.dependencies import Admin, TheLab

@@ -6,13 +6,13 @@ from fastapi import APIRouter, Request, Response
 
 from onnxlab.errors import InputError, listing
 from onnxlab.report.cells import href
-from onnxlab.report.diff import diff_section
-from onnxlab.report.outline import Line, notice_line, small_print
+from onnxlab.report.models.diff import diff_section
+from onnxlab.report.sections import Line, notice_line, small_print
 from onnxlab.report.table import Cell
 from onnxlab.schema.latest_results import ModelEntry, Pair
 from onnxlab.schema.spec import Spec
 from onnxlab_api.context import Lab
-from onnxlab_api.hosts import service as fleet
+from onnxlab_api.hosts import service as host_service
 from onnxlab_api.models import catalog, inspections
 from onnxlab_api.results import latest_results, side_by_side
 from onnxlab_api.results.side_by_side import Choice
@@ -108,7 +108,7 @@ def compare_page(
     offered = (*catalog.list_models(lab, project_id, _MOST_OFFERED), *named)
     options = [
         dict(sorted(((each.id, _label(each)) for each in offered), key=lambda o: o[1])),
-        Grid(subjects, known, fleet.all_hosts(lab, caller)).pools,
+        Grid(subjects, known, host_service.all_hosts(lab, caller)).pools,
         dict(
             sorted({s.setting: naming.configuration(s) for s in known}.items(), key=lambda o: o[1])
         ),
@@ -120,7 +120,7 @@ def compare_page(
         hint = _CHOOSE if offered else "There is nothing to compare yet. Choose New run first."
         panels.append(Panel("pairs", "", [[Line(hint)]]))
         return respond(request, Page("Compare", panels))
-    found = side_by_side.contrast(lab, project_id, left, right, known)
+    found = side_by_side.compare_sides(lab, project_id, left, right, known)
     table = comparison.pairs_table(found, {} if named else {e.id: e for e in subjects}, _NO_PAIRS)
     method = comparison.method_lines(found, across_pools=left.pool != right.pool)
     parts: list[Part] = [[*method, *comparison.other_outputs(found)], table]

@@ -11,14 +11,15 @@ from fastapi.responses import HTMLResponse
 from markupsafe import Markup
 
 from onnxlab.errors import NotFoundError
-from onnxlab.explain.node_times import Graph, NodeTimes, nodes_of
+from onnxlab.explain.node_times import GraphKind, NodeTimes, nodes_of
 from onnxlab.report.cells import href
-from onnxlab.report.outline import notice_line, small_print
+from onnxlab.report.sections import notice_line, small_print
 from onnxlab.schema.profiles import Profile
 from onnxlab_api.context import Lab
-from onnxlab_api.models import catalog, inspections, registration
+from onnxlab_api.models import catalog, inspections
+from onnxlab_api.models import service as model_service
 from onnxlab_api.runs import profiles
-from onnxlab_api.runs import service as runs
+from onnxlab_api.runs import service as run_service
 from onnxlab_api.web.dependencies import TheLab, Viewer
 from onnxlab_dashboards.assets import NETRON
 from onnxlab_dashboards.pages.models import model_tabs_page
@@ -46,7 +47,7 @@ class Drawing:
     model: str
     result: str | None = None
     """The result whose profile colours the graph."""
-    graph: Graph = "uploaded"
+    graph: GraphKind = "uploaded"
     colour: Colour = "operator"
     node: str | None = None
     """The label of the node to select."""
@@ -130,7 +131,7 @@ def _viewer(lab: Lab, project_id: int, drawing: Drawing) -> list[Part]:
         if drawing.result and drawing.graph == "optimized":
             profiles.profile_file(lab, project_id, drawing.result, "optimized.onnx")
         else:
-            registration.open_model(lab, project_id, drawing.model)
+            model_service.open_model(lab, project_id, drawing.model)
     except NotFoundError as error:
         return [[notice_line(error)]]
     url = drawing.url("index.html")
@@ -151,7 +152,7 @@ def model_graph_page(
     return respond(request, model_tabs_page(entry, caller, "Graph", [Panel("graph", "", parts)]))
 
 
-def _node_of(profile: Profile, number: int, graph: Graph) -> str | None:
+def _node_of(profile: Profile, number: int, graph: GraphKind) -> str | None:
     """Return the label of a kernel's node.
 
     For an inserted kernel, that is the node that it serves.
@@ -168,13 +169,13 @@ def result_graph_page(
     caller: Viewer,
     request: Request,
     result_id: str,
-    graph: Graph = "uploaded",
+    graph: GraphKind = "uploaded",
     colour: Colour = "time",
     kernel: int | None = None,
     node: str | None = None,
 ) -> Response:
     """Select a `kernel` by its place in the profile, or else a `node` by its label."""
-    run, result = runs.get_result(lab, caller.project_id, result_id)
+    run, result = run_service.get_result(lab, caller.project_id, result_id)
     if not result.profile:
         parts = _viewer(lab, caller.project_id, Drawing(result.model))
         panels = [no_profile_panel(lab, caller, run, result), Panel("graph", "", parts)]

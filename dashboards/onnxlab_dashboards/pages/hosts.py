@@ -5,17 +5,18 @@ from collections.abc import Iterator, Mapping
 
 from fastapi import APIRouter, Request, Response
 
-from onnxlab.report import cells, hardware
+from onnxlab.report import cells
 from onnxlab.report.cells import href
-from onnxlab.report.hardware import hardware as hardware_text
-from onnxlab.report.listings import confinement_level, time_left
-from onnxlab.report.outline import Line, small_print
+from onnxlab.report.lab import hardware
+from onnxlab.report.lab.hardware import hardware_label as hardware_text
+from onnxlab.report.lab.listings import confinement_level, time_left
+from onnxlab.report.sections import Line, small_print
 from onnxlab.report.table import Cell, Table
 from onnxlab.schema.hosts import HostInfo
 from onnxlab.schema.wording import ABSENT, counted, figure, local_time
 from onnxlab_api.access.permissions import Caller
 from onnxlab_api.context import Lab
-from onnxlab_api.hosts import service as fleet
+from onnxlab_api.hosts import service as host_service
 from onnxlab_api.hosts.service import Activity
 from onnxlab_api.models import catalog
 from onnxlab_api.results import latest_results
@@ -91,14 +92,14 @@ def _suite_chart(hosts: list[HostInfo]) -> list[Chart]:
 
 
 def _calibration_panels(hosts: list[HostInfo]) -> Iterator[Panel]:
-    calibration, suite = hardware.survey_sections(hosts)
+    calibration, suite = hardware.calibration_sections(hosts)
     yield Panel("suite", suite.title, [*_suite_chart(hosts), *suite.parts])
     yield Panel.of("calibration", calibration)
 
 
 def _shared_models(lab: Lab, caller: Caller) -> Panel:
     """Return a heat map of the models that were measured on several kinds of hardware."""
-    hosts = fleet.all_hosts(lab, caller)
+    hosts = host_service.all_hosts(lab, caller)
     models = catalog.measured_models(lab, caller.project_id, _MOST_MODELS)
     found = latest_results.of_models(lab, caller.project_id, [each.id for each in models])
     pools = defaultdict(set)
@@ -118,11 +119,11 @@ def _shared_models(lab: Lab, caller: Caller) -> Panel:
 @router.get("")
 def hosts_page(lab: TheLab, caller: Viewer, request: Request) -> Response:
     def read(limit: int, after: str | None) -> tuple[list[HostInfo], str | None]:
-        page = fleet.list_hosts(lab, caller, limit, after)
+        page = host_service.list_hosts(lab, caller, limit, after)
         return page.hosts, page.next
 
     hosts, more = paged(request, ["hosts", "suite", "calibration"], "after", _PER_PAGE, read)
-    activities = fleet.activities(lab, hosts)
+    activities = host_service.activities(lab, hosts)
     header = ["host", "state", "job", "hardware", "providers", "noise", "price an hour"]
     header.append("confinement")
     url = lab.public_url or str(request.base_url).rstrip("/")
@@ -152,7 +153,7 @@ def _admin_buttons(host: HostInfo) -> list[Form]:
 
 @router.get("/{name}")
 def host_page(lab: TheLab, caller: Viewer, request: Request, name: str) -> Response:
-    host, admin = fleet.get_host(lab, caller, name), "admin" in caller.roles
+    host, admin = host_service.get_host(lab, caller, name), "admin" in caller.roles
     about = hardware.host_table(host.profile, host.runtimes)
     panels = [Panel("profile", "Hardware and runtimes", [about]), *_calibration_panels([host])]
     if host.state == "offline":
@@ -168,7 +169,7 @@ def host_page(lab: TheLab, caller: Viewer, request: Request, name: str) -> Respo
         )
         panels.append(Panel("price", "Price", [Form([price], save), unit]))
     facts = [Cell(hardware_text(host.profile)), *(Cell(f"{k}={v}") for k, v in host.labels.items())]
-    facts += [_current_job(host, fleet.activities(lab, [host]))] if host.run else []
+    facts += [_current_job(host, host_service.activities(lab, [host]))] if host.run else []
     forms = _admin_buttons(host) if admin else []
     page = Page(host.name, panels, naming.state(host.state), facts, forms=forms, live_s=_LIVE_S)
     return respond(request, page)

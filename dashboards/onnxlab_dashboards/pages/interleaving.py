@@ -4,25 +4,25 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from onnxlab.errors import InputError, listing
-from onnxlab.report.outline import Line, small_print
-from onnxlab.report.repeating import combined, config_keys
-from onnxlab.schema.latest_results import Pair, Standing
+from onnxlab.report.runs.repeating import combined, config_keys
+from onnxlab.report.sections import Line, small_print
+from onnxlab.schema.latest_results import LatestResult, Pair
 from onnxlab.schema.spec import parse_spec
 from onnxlab_api.access.permissions import Caller
 from onnxlab_api.context import Lab
 from onnxlab_api.results.side_by_side import Choice
-from onnxlab_api.runs import service as runs
+from onnxlab_api.runs import service as run_service
 from onnxlab_dashboards.pages.rerun import inputs_like, rerun_button
 from onnxlab_dashboards.panels import naming
 from onnxlab_dashboards.view import Action, Form, Part
 
 _MOST_BUTTONS = 8
 
-_Group = list[Standing]
+_Group = list[LatestResult]
 """The results that one run is to measure again, on the hardware and inputs of the first."""
 
 
-def _options(latest: Standing) -> str:
+def _options(latest: LatestResult) -> str:
     """Return what results must have in common for one run to measure them all."""
     return repr((latest.provider, latest.provider_options, latest.session_options))
 
@@ -35,7 +35,7 @@ def _groups(pairs: Iterable[Pair]) -> list[_Group]:
     return [*groups.values()]
 
 
-def _without_rows(base: Choice, candidate: Choice, known: Sequence[Standing]) -> _Group:
+def _without_rows(base: Choice, candidate: Choice, known: Sequence[LatestResult]) -> _Group:
     """Choose what to measure if the two sides have no inputs in common yet.
 
     For two models, that is the latest result of either. For two configurations, it is the latest of
@@ -57,9 +57,12 @@ def _button(
     )
     fed = f"{inputs.text} ({inputs.note})" if inputs.note else inputs.text
     what = f"{fed} on {group[0].hardware}: {listing((f'[{each}]' for each in configurations), 4)}."
-    run, first = runs.get_result(lab, project_id, group[0].result)
+    run, first = run_service.get_result(lab, project_id, group[0].result)
     others = (each for each in by_configuration.values() if each is not group[0])
-    results = [(run, first), *(runs.get_result(lab, project_id, each.result) for each in others)]
+    results = [
+        (run, first),
+        *(run_service.get_result(lab, project_id, each.result) for each in others),
+    ]
     try:
         keys, real = inputs_like(lab, project_id, run, first, model)
         keys |= combined(config_keys(*each) for each in results)
@@ -74,7 +77,7 @@ def measure_buttons(
     caller: Caller,
     sides: tuple[Choice, Choice],
     pairs: Sequence[Pair],
-    known: Sequence[Standing],
+    known: Sequence[LatestResult],
     label: str,
 ) -> list[Part]:
     """Return a button for each set of `pairs` that one run can measure, with its caption."""

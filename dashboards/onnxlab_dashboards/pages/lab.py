@@ -8,8 +8,8 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 
 from onnxlab.report.cells import href
-from onnxlab.report.listings import NO_HOSTS
-from onnxlab.report.outline import Line, small_print
+from onnxlab.report.lab.listings import NO_HOSTS
+from onnxlab.report.sections import Line, small_print
 from onnxlab.report.table import Cell
 from onnxlab.schema.alerts import UNRESOLVED
 from onnxlab.schema.hosts import HostInfo
@@ -20,13 +20,13 @@ from onnxlab.schema.spec_values import with_decimal_point
 from onnxlab.schema.wording import counted
 from onnxlab.stats.verdicts import DRIFT_BETWEEN_RUNS
 from onnxlab_api.access.permissions import Caller
-from onnxlab_api.alerts import triage
+from onnxlab_api.alerts import service as alert_service
 from onnxlab_api.context import Lab
-from onnxlab_api.hosts import service as fleet
+from onnxlab_api.hosts import service as host_service
 from onnxlab_api.models import catalog
 from onnxlab_api.results import latest_results
 from onnxlab_api.results.latest_results import Filters
-from onnxlab_api.runs import service as runs
+from onnxlab_api.runs import service as run_service
 from onnxlab_api.web.dependencies import TheLab, Viewer
 from onnxlab_dashboards.pages.paging import paged
 from onnxlab_dashboards.panels import heat_map, latency_target, listings
@@ -52,15 +52,17 @@ def _target_ms(text: str) -> float | None:
 
 
 def _alerts_and_queue(lab: Lab, caller: Caller) -> Iterator[Panel]:
-    alerts = triage.list_alerts(lab, caller.project_id, _MOST_LISTED, states=UNRESOLVED)
+    alerts = alert_service.list_alerts(lab, caller.project_id, _MOST_LISTED, states=UNRESOLVED)
     more = Links([Link("All open alerts", "/alerts")] if alerts.next else [])
     table = listings.alerts_table(alerts.alerts, "No alert is open.")
     yield Panel("alerts", "Open alerts", [table, more], half=True)
     running, queued = (
-        runs.list_runs(lab, caller.project_id, _MOST_LISTED, wanted=RunFilter(state=state))
+        run_service.list_runs(lab, caller.project_id, _MOST_LISTED, wanted=RunFilter(state=state))
         for state in ("running", "queued")
     )
-    found = [runs.get_run(lab, caller.project_id, run.id) for run in (*running.runs, *queued.runs)]
+    found = [
+        run_service.get_run(lab, caller.project_id, run.id) for run in (*running.runs, *queued.runs)
+    ]
     rest = [Link("The whole queue", href("runs", state="open"))]
     more = Links(rest if running.next or queued.next else [])
     yield Panel("queue", "Queue", [listings.queue_table(found), more], half=True)
@@ -106,7 +108,7 @@ def lab_page(
         return page[:limit], page[limit - 1].id if page[limit:] else None
 
     models, older = paged(request, ["map", "target"], "before", _MODELS, read)
-    hosts = fleet.all_hosts(lab, caller)
+    hosts = host_service.all_hosts(lab, caller)
     found = latest_results.of_models(lab, project_id, [each.id for each in models], filters)
     grid, choices = (
         Grid(models, found, hosts, LAB_METRICS[metric]),

@@ -8,10 +8,10 @@ from fastapi.responses import RedirectResponse
 
 from onnxlab.errors import InputError, listing
 from onnxlab.report import cells
-from onnxlab.report import series as series_report
 from onnxlab.report.cells import href
-from onnxlab.report.inspection import model_outline
-from onnxlab.report.outline import notice_line, small_print
+from onnxlab.report.lab import series as series_report
+from onnxlab.report.models.inspection import model_outline
+from onnxlab.report.sections import notice_line, small_print
 from onnxlab.report.table import Cell, Table
 from onnxlab.schema.alerts import UNRESOLVED
 from onnxlab.schema.latest_results import ModelEntry
@@ -20,14 +20,16 @@ from onnxlab.schema.run_filter import RunFilter
 from onnxlab.schema.spec import Spec
 from onnxlab.schema.wording import ABSENT, size_text
 from onnxlab_api.access.permissions import Caller
-from onnxlab_api.alerts import triage
+from onnxlab_api.alerts import service as alert_service
 from onnxlab_api.context import Lab
 from onnxlab_api.gate import names
-from onnxlab_api.hosts import service as fleet
-from onnxlab_api.models import catalog, inspections, registration, variants
+from onnxlab_api.hosts import service as host_service
+from onnxlab_api.models import catalog, inspections, variants
+from onnxlab_api.models import service as model_service
 from onnxlab_api.results import latest_results
-from onnxlab_api.runs import service as runs
-from onnxlab_api.watch import history, schedules
+from onnxlab_api.runs import service as run_service
+from onnxlab_api.watch import schedules
+from onnxlab_api.watch import service as watch_service
 from onnxlab_api.web.dependencies import TheLab, Viewer
 from onnxlab_dashboards.pages.paging import paged
 from onnxlab_dashboards.panels import listings, naming
@@ -142,7 +144,7 @@ def name_page(lab: TheLab, caller: Viewer, name: str) -> Response:
 
 def _watch_panels(lab: Lab, project_id: int, info: NameInfo) -> Iterator[Panel]:
     name = info.name
-    alerts = triage.list_alerts(lab, project_id, _MOST_ALERTS, None, UNRESOLVED, name)
+    alerts = alert_service.list_alerts(lab, project_id, _MOST_ALERTS, None, UNRESOLVED, name)
     table = listings.alerts_table(alerts.alerts, "None is unresolved.")
     more = "More of its alerts" if alerts.next else "All its alerts"
     every = Links([Link(more, href("alerts", name=name, state="all"))])
@@ -160,12 +162,12 @@ def _history_panels(
 ) -> Iterator[Panel]:
     name = info.name
     versions = names.list_versions(lab, project_id, name, _MOST_VERSIONS).versions
-    listed = history.list_series(lab, project_id, name, _MOST_VERSIONS, None).series
+    listed = watch_service.list_series(lab, project_id, name, _MOST_VERSIONS, None).series
     parts: list[Part] = [small_print("A check on its target branch gives the first point.")]
     if listed:
         ids = [each.id for each in listed]
-        shown = series_id or max(history.with_a_history(lab, ids) or ids)
-        found = history.get_series(lab, project_id, name, shown, _MOST_POINTS, None)
+        shown = series_id or max(watch_service.with_a_history(lab, ids) or ids)
+        found = watch_service.get_series(lab, project_id, name, shown, _MOST_POINTS, None)
         options = {
             str(s.id): f"{s.hardware}: {series_report.series_label(s)} ({s.target_branch})"
             for s in listed
@@ -188,7 +190,7 @@ def model_page(
     name: str = "",
     series: Annotated[int | None, Query(ge=1, lt=2**31)] = None,
 ) -> Response:
-    project_id, hosts = caller.project_id, fleet.all_hosts(lab, caller)
+    project_id, hosts = caller.project_id, host_service.all_hosts(lab, caller)
     entry = catalog.get_entry(lab, project_id, model_id, name)
     found = latest_results.of_models(lab, project_id, [entry.id])
     panels: list[Panel] = []
@@ -198,7 +200,7 @@ def model_page(
             *_history_panels(lab, project_id, info, series),
             *_watch_panels(lab, project_id, info),
         ]
-    if origin := registration.get_model(lab, project_id, entry.id).origin:
+    if origin := model_service.get_model(lab, project_id, entry.id).origin:
         panels.insert(0, origin_panel(origin))
     may_run, empty = "submitter" in caller.roles, "It has not been measured. Choose Run it."
     best = heat_map(Grid([entry], found, hosts), empty, may_run=may_run)
@@ -217,7 +219,7 @@ def model_page(
         panels.append(Panel.of("findings", findings, half=True))
     loading = runtime_support_table(inspection, hosts, found)
     panels.append(Panel("runtimes", "Runtimes", [loading], half=inspection is not None))
-    latest = runs.list_runs(lab, project_id, 10, wanted=RunFilter(model=entry.id)).runs
+    latest = run_service.list_runs(lab, project_id, 10, wanted=RunFilter(model=entry.id)).runs
     if latest:
         every = Links([Link("All its runs", href("runs", model=entry.id))])
         panels.append(Panel("runs", "Latest runs", [listings.runs_table(latest, ""), every]))

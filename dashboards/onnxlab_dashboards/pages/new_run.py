@@ -9,8 +9,8 @@ from starlette.datastructures import QueryParams
 from onnxlab.errors import InputError
 from onnxlab.report import cells
 from onnxlab.report.cells import href
-from onnxlab.report.outline import Code, Line, notice_line, small_print
-from onnxlab.report.repeating import Keys
+from onnxlab.report.runs.repeating import Keys
+from onnxlab.report.sections import Code, Line, notice_line, small_print
 from onnxlab.report.table import Cell, Table
 from onnxlab.schema.config import AXES, LEVELS, OPTIONAL_AXES
 from onnxlab.schema.hosts import HostInfo
@@ -24,9 +24,10 @@ from onnxlab.schema.spec_file import read_spec
 from onnxlab.schema.tokens import ANYONE
 from onnxlab_api.access.permissions import Caller
 from onnxlab_api.context import Lab
-from onnxlab_api.hosts import service as fleet
-from onnxlab_api.models import catalog, inspections, registration
-from onnxlab_api.runs import service as runs
+from onnxlab_api.hosts import service as host_service
+from onnxlab_api.models import catalog, inspections
+from onnxlab_api.models import service as model_service
+from onnxlab_api.runs import service as run_service
 from onnxlab_api.runs import submission
 from onnxlab_api.web.dependencies import Submitter, TheLab
 from onnxlab_dashboards import commands
@@ -64,7 +65,7 @@ def _inputs_to_copy(
     """Return the inputs of the result that the URL's `like` names, if it names one."""
     if not given.get("like"):
         return {}, None
-    run, result = runs.get_result(lab, caller.project_id, given["like"])
+    run, result = run_service.get_result(lab, caller.project_id, given["like"])
     return inputs_like(lab, caller.project_id, run, result, given.get("model", ""))
 
 
@@ -211,8 +212,8 @@ def new_run_page(lab: TheLab, caller: Submitter, request: Request, model: str = 
     if not model:
         return respond(request, _upload_page(lab, caller))
     entry = catalog.get_entry(lab, caller.project_id, model)
-    manifest, signature = registration.get_layout(lab, caller.project_id, entry.id)
-    hosts, given = fleet.all_hosts(lab, caller), request.query_params
+    manifest, signature = model_service.get_layout(lab, caller.project_id, entry.id)
+    hosts, given = host_service.all_hosts(lab, caller), request.query_params
     file_name = given.get("file_name") or entry.file_name
     try:
         unchanged = parse_spec(_inputs_to_copy(lab, caller, given)[0])

@@ -1,12 +1,13 @@
 """Buttons that start a run like an earlier one, or like some of its results."""
 
-from onnxlab.report.repeating import Keys, input_keys
+from onnxlab.report.runs.repeating import Keys, input_keys
 from onnxlab.schema.results import Result
 from onnxlab.schema.runs import Run
 from onnxlab.schema.samples import SampleFiles
 from onnxlab.schema.spec import Spec
 from onnxlab_api.context import Lab
-from onnxlab_api.models import registration, samples
+from onnxlab_api.models import samples
+from onnxlab_api.models import service as model_service
 from onnxlab_dashboards.commands import given_keys
 from onnxlab_dashboards.view import Action, Form
 
@@ -15,7 +16,7 @@ def inputs_like(
     lab: Lab, project_id: int, run: Run, result: Result, model: str
 ) -> tuple[Keys, SampleFiles | None]:
     """Return the keys of a spec, and the real samples, that feed `model` what a result was fed."""
-    keys = input_keys(run, result, registration.get_layout(lab, project_id, model)[1])
+    keys = input_keys(run, result, model_service.get_layout(lab, project_id, model)[1])
     files = run.real_samples.files if run.real_samples and result.real_samples else None
     if files and model != run.model.id:  # The expected outputs are those of the run's own model.
         files = samples.inputs_only(lab, project_id, files)

@@ -2,15 +2,15 @@
 
 from fastapi import APIRouter, Request, Response
 
-from onnxlab.report.outline import small_print
-from onnxlab.report.repeating import config_keys
+from onnxlab.report.runs.repeating import config_keys
+from onnxlab.report.sections import small_print
 from onnxlab.schema.results import Result
 from onnxlab.schema.runs import Run
 from onnxlab.schema.spec import Spec
 from onnxlab_api.access.permissions import Caller
 from onnxlab_api.context import Lab
 from onnxlab_api.runs import profiles
-from onnxlab_api.runs import service as runs
+from onnxlab_api.runs import service as run_service
 from onnxlab_api.web.dependencies import TheLab, Viewer
 from onnxlab_dashboards.pages.rerun import inputs_like, rerun_button
 from onnxlab_dashboards.panels.evidence import evidence_panels, result_page
@@ -38,15 +38,15 @@ def no_profile_panel(lab: Lab, caller: Caller, run: Run, result: Result) -> Pane
 
 @router.get("")
 def evidence_page(lab: TheLab, caller: Viewer, request: Request, result_id: str) -> Response:
-    run, result = runs.get_result(lab, caller.project_id, result_id)
-    samples = runs.samples_of(lab, caller.project_id, [result.id]).get(result.id)
+    run, result = run_service.get_result(lab, caller.project_id, result_id)
+    samples = run_service.samples_of(lab, caller.project_id, [result.id]).get(result.id)
     panels = [*evidence_panels(run, result, samples)]
     return respond(request, result_page(run, result, "Evidence", panels))
 
 
 @router.get("/profile")
 def profile_page(lab: TheLab, caller: Viewer, request: Request, result_id: str) -> Response:
-    run, result = runs.get_result(lab, caller.project_id, result_id)
+    run, result = run_service.get_result(lab, caller.project_id, result_id)
     if result.profile:
         whole = profiles.get_profile(lab, caller.project_id, result.id)
         panels = [*profile_panels(result.id, whole)]

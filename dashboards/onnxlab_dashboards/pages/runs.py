@@ -11,16 +11,16 @@ from pydantic import ValidationError
 
 from onnxlab.errors import NotFoundError, describe_invalid
 from onnxlab.report.cells import href
-from onnxlab.report.outline import Line, notice_line
-from onnxlab.report.run_outline import report_of
+from onnxlab.report.runs.kinds import report_of
+from onnxlab.report.sections import Line, notice_line
 from onnxlab.report.table import Cell
-from onnxlab.schema.results import Samples
+from onnxlab.schema.results import RawTimings
 from onnxlab.schema.run_filter import ListedState, RunFilter
 from onnxlab.schema.runs import Kind, Run, RunSummary
 from onnxlab_api.access.permissions import Caller
 from onnxlab_api.context import Lab
 from onnxlab_api.gate import acceptance
-from onnxlab_api.runs import service as runs
+from onnxlab_api.runs import service as run_service
 from onnxlab_api.web.dependencies import TheLab, Viewer
 from onnxlab_dashboards.pages.accepting import accept_form
 from onnxlab_dashboards.pages.paging import paged
@@ -60,8 +60,8 @@ def _accept_panel(lab: Lab, caller: Caller, run: Run) -> list[Panel]:
     return [Panel("accept", "If it is intended", parts)]
 
 
-def _samples(lab: Lab, caller: Caller, run: Run) -> dict[str, Samples]:
-    return runs.samples_of(lab, caller.project_id, charted(run))
+def _samples(lab: Lab, caller: Caller, run: Run) -> dict[str, RawTimings]:
+    return run_service.samples_of(lab, caller.project_id, charted(run))
 
 
 def _filters(given: Mapping[str, str]) -> Form:
@@ -88,7 +88,7 @@ def _filters(given: Mapping[str, str]) -> Form:
 def _list_parts(lab: Lab, caller: Caller, request: Request, given: Mapping[str, str]) -> list[Part]:
     def read(limit: int, before: str | None) -> tuple[list[RunSummary], str | None]:
         wanted = RunFilter.model_validate(given)
-        page = runs.list_runs(lab, caller.project_id, limit, before, wanted)
+        page = run_service.list_runs(lab, caller.project_id, limit, before, wanted)
         return page.runs, page.next
 
     try:
@@ -115,7 +115,7 @@ def runs_page(lab: TheLab, caller: Viewer, request: Request) -> Response:
 
 @router.get("/runs/{run_id}")
 def one_run_page(lab: TheLab, caller: Viewer, request: Request, run_id: str) -> Response:
-    run = runs.get_run(lab, caller.project_id, run_id)
+    run = run_service.get_run(lab, caller.project_id, run_id)
     page = run_page(run, _samples(lab, caller, run))
     links = [Cell("JSON", url=href("api", "v1", "runs", run.id))]
     links += [Cell("HTML report", url=href("runs", run.id, "report.html"))] * run.ended
@@ -134,6 +134,6 @@ def one_run_page(lab: TheLab, caller: Viewer, request: Request, run_id: str) -> 
 
 @router.get("/runs/{run_id}/report.html")
 def html_report(lab: TheLab, caller: Viewer, run_id: str) -> Response:
-    run = runs.get_run(lab, caller.project_id, run_id)
+    run = run_service.get_run(lab, caller.project_id, run_id)
     headers = {"Content-Disposition": f'attachment; filename="onnxlab-{run.id}.html"'}
     return HTMLResponse(to_report(run, _samples(lab, caller, run)), headers=headers)

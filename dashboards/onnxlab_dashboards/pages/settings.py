@@ -7,10 +7,10 @@ from fastapi import APIRouter, Body, Request, Response
 
 from onnxlab.errors import ConflictError, InputError
 from onnxlab.report import cells
-from onnxlab.report.access import pruned_text
-from onnxlab.report.names import NO_NAMES
-from onnxlab.report.outline import notice_line, small_print
-from onnxlab.report.series import interval_text
+from onnxlab.report.lab.access import pruned_text
+from onnxlab.report.lab.names import NO_NAMES
+from onnxlab.report.lab.series import interval_text
+from onnxlab.report.sections import notice_line, small_print
 from onnxlab.report.table import Cell, Table
 from onnxlab.schema.names import Name, NameInfo, NewPolicy
 from onnxlab.schema.series import Schedule

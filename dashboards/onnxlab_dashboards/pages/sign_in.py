@@ -5,7 +5,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
-from onnxlab.report.outline import small_print
+from onnxlab.report.sections import small_print
 from onnxlab_dashboards.rendering import respond
 from onnxlab_dashboards.view import Action, Field, Form, Page, Panel
 

@@ -6,8 +6,8 @@ from datetime import UTC, datetime, timedelta
 from typing import get_args
 
 from onnxlab.report import cells
-from onnxlab.report.access import former_secret_text, last_admin_warning, quota, token_state
-from onnxlab.report.outline import Line, small_print
+from onnxlab.report.lab.access import former_secret_text, last_admin_warning, quota, token_state
+from onnxlab.report.sections import Line, small_print
 from onnxlab.report.table import Cell, Table
 from onnxlab.schema.alerts import Channel
 from onnxlab.schema.tokens import ANYONE, ProjectInfo, ProjectList, Role, TokenInfo

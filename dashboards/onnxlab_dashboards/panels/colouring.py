@@ -6,7 +6,7 @@ from typing import Literal
 
 from onnxlab.errors import listing
 from onnxlab.explain.node_times import NodeTimes, share_of
-from onnxlab.providers.names import CPU
+from onnxlab.providers.catalog import CPU
 from onnxlab.schema.profiles import GraphBody, Kernel, Profile
 from onnxlab.schema.wording import figure
 from onnxlab_dashboards.view import Legend

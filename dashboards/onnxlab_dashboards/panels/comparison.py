@@ -4,12 +4,13 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from onnxlab.report import cells, drift, paired
-from onnxlab.report.causes import largest_changes
+from onnxlab.report import cells
 from onnxlab.report.cells import href
-from onnxlab.report.outline import Line
+from onnxlab.report.results import drift, paired
+from onnxlab.report.results.causes import largest_changes
+from onnxlab.report.sections import Line
 from onnxlab.report.table import Cell, Table, Tone
-from onnxlab.schema.latest_results import ModelEntry, Pair, Standing
+from onnxlab.schema.latest_results import LatestResult, ModelEntry, Pair
 from onnxlab.schema.results import Comparison
 from onnxlab.schema.wording import counted
 from onnxlab.stats.verdicts import DRIFT_BETWEEN_RUNS
@@ -34,7 +35,7 @@ def _change(found: Comparison, reach: float) -> Cell:
     return replace(cells.change(found.change_pct), tone=tone, whisker=whisker)
 
 
-def _side(latest: Standing, time_ms: float | None) -> Cell:
+def _side(latest: LatestResult, time_ms: float | None) -> Cell:
     """Return one side of a row. `time_ms` is the time that the change came from."""
     caveats = naming.caveats(latest)
     note = " · ".join([latest.host, naming.configuration(latest), *caveats])

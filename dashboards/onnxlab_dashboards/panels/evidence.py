@@ -4,14 +4,16 @@ import statistics
 from collections.abc import Iterator
 from dataclasses import replace
 
-from onnxlab.report import cells, further_metrics, hardware, outputs, providers
+from onnxlab.report import cells
 from onnxlab.report.cells import href
-from onnxlab.report.further_metrics import FURTHER_METRICS
-from onnxlab.report.outline import Line, small_print
-from onnxlab.report.remarks import remarks
+from onnxlab.report.lab import hardware
+from onnxlab.report.results import further_metrics, outputs, providers
+from onnxlab.report.results.further_metrics import FURTHER_METRICS
+from onnxlab.report.results.remarks import remarks
+from onnxlab.report.runs.verdict import model_of
+from onnxlab.report.sections import Line, small_print
 from onnxlab.report.table import Cell, Table
-from onnxlab.report.verdict import model_of
-from onnxlab.schema.results import Result, Samples
+from onnxlab.schema.results import RawTimings, Result
 from onnxlab.schema.runs import Run
 from onnxlab.schema.wording import ABSENT, counted, figure
 from onnxlab_dashboards import charts
@@ -76,7 +78,7 @@ def _figures(result: Result) -> dict[str, Cell]:
     }
 
 
-def _rounds(samples: Samples) -> Chart:
+def _rounds(samples: RawTimings) -> Chart:
     found: dict[bool, list[charts.Dot]] = {True: [], False: []}
     for number, each in enumerate(samples.rounds, 1):
         for place, block in enumerate(each.blocks):
@@ -90,7 +92,7 @@ def _rounds(samples: Samples) -> Chart:
     return Chart(about, charts.figure(traces, across, charts.axis("ms")))
 
 
-def evidence_panels(run: Run, result: Result, samples: Samples | None) -> Iterator[Panel]:
+def evidence_panels(run: Run, result: Result, samples: RawTimings | None) -> Iterator[Panel]:
     job = next(job for job in run.jobs if job.id == result.job)
     notes: list[Line] = [*remarks([result], name_runtime=False)]
     legend = [*providers.legend([result]), *outputs.legend(run, [result])]

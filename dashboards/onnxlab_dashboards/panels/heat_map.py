@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from onnxlab.report.cells import href
-from onnxlab.report.hardware import hardware
-from onnxlab.report.latest_ranks import Best, best_of
-from onnxlab.report.providers import optional_axes, shapes_text
+from onnxlab.report.lab.hardware import hardware_label
+from onnxlab.report.lab.latest_ranks import Best, best_of
+from onnxlab.report.results.providers import optional_axes, shapes_text
 from onnxlab.report.table import Cell, Table, Value
 from onnxlab.schema.hosts import HostInfo
-from onnxlab.schema.latest_results import ModelEntry, Standing
+from onnxlab.schema.latest_results import LatestResult, ModelEntry
 from onnxlab.schema.metrics import LAB_METRICS, Metric
 from onnxlab.schema.throughput import Price, pool_price
 from onnxlab.schema.wording import counted, figure
@@ -40,7 +40,7 @@ LEGEND = Legend(
 _EXPORTED = ("host", "runtime", "version", "provider", "level", "threads", "precision", "result")
 """The fields of a result that follow its figure in CSV. Optional axes come last, where set."""
 
-ByPool = Mapping[str, list[Standing]]
+ByPool = Mapping[str, list[LatestResult]]
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Grid:
     """The latest results of some models on the lab's hosts, and the metric that ranks them."""
 
     models: Sequence[ModelEntry]
-    results: Sequence[Standing]
+    results: Sequence[LatestResult]
     hosts: Sequence[HostInfo]
     metric: Metric = LAB_METRICS["latency"]
 
@@ -60,9 +60,9 @@ class Grid:
         first.
         """
         entries = {entry.id: entry for entry in self.models}
-        by_model: dict[str, list[Standing]] = defaultdict(list)
+        by_model: dict[str, list[LatestResult]] = defaultdict(list)
 
-        def order(each: Standing) -> tuple[object, ...]:
+        def order(each: LatestResult) -> tuple[object, ...]:
             label = naming.model_label(entries[each.model]).lower()
             return label, each.batch or 0, [*each.shapes.values()], each.copies != "included"
 
@@ -70,8 +70,8 @@ class Grid:
             by_model[each.model].append(each)
         return [(entries[m], row) for m, found in by_model.items() for row in self._rows_of(found)]
 
-    def _rows_of(self, of_model: list[Standing]) -> list[ByPool]:
-        by_inputs: dict[object, dict[str, list[Standing]]] = defaultdict(dict)
+    def _rows_of(self, of_model: list[LatestResult]) -> list[ByPool]:
+        by_inputs: dict[object, dict[str, list[LatestResult]]] = defaultdict(dict)
         for each in of_model:
             by_inputs[each.task].setdefault(each.pool, []).append(each)
         if not self.metric.per_item:
@@ -102,14 +102,14 @@ class Grid:
                 found[host.pool].append(Price(host.hourly_price, host.name, host.available))
         return {pool: price for pool, some in found.items() if (price := pool_price(some))}
 
-    def best(self, found: Iterable[Standing]) -> Best | None:
+    def best(self, found: Iterable[LatestResult]) -> Best | None:
         prices = self.prices
         return best_of(
             found, self.metric, lambda pool: prices[pool].hourly if pool in prices else None
         )
 
 
-def newest(pools: ByPool) -> Standing:
+def newest(pools: ByPool) -> LatestResult:
     return max((each for found in pools.values() for each in found), key=lambda each: each.at)
 
 
@@ -127,7 +127,7 @@ def pool_labels(
         pool: first.name
         + f" ({first.state})" * (not first.available)
         + f" +{len(others)}" * bool(others)
-        + f": {hardware(first.profile)}, {counted(first.profile.usable_cpus, 'CPU')}"
+        + f": {hardware_label(first.profile)}, {counted(first.profile.usable_cpus, 'CPU')}"
         for pool, (first, *others) in alike.items()
     }
 
@@ -147,17 +147,17 @@ def row_labels(entry: ModelEntry, pools: ByPool) -> list[Cell]:
     ]
 
 
-def disturbance_note(disturbed: Iterable[Standing]) -> str:
+def disturbance_note(disturbed: Iterable[LatestResult]) -> str:
     """Say how a result that was disturbed will get a sound figure."""
     if any(each.will_be_repeated for each in disturbed):
         return "The lab will measure it again when the host is quiet."
     return "Run it again when the host is quiet."
 
 
-def _without_figure(grid: Grid, found: list[Standing]) -> Cell:
+def _without_figure(grid: Grid, found: list[LatestResult]) -> Cell:
     """Say why a pool's results give no figure, and link to the most telling one."""
 
-    def order(each: Standing) -> tuple[object, ...]:
+    def order(each: LatestResult) -> tuple[object, ...]:
         return each.counts, each.disturbed, bool(each.latency_ms), bool(each.batch), each.at
 
     one = max(found, key=order)
@@ -178,7 +178,7 @@ def _without_figure(grid: Grid, found: list[Standing]) -> Cell:
     return Cell("batch unknown", url=url, note=note, tone="quiet")
 
 
-def configuration_of(best: Best, found: Sequence[Standing]) -> str:
+def configuration_of(best: Best, found: Sequence[LatestResult]) -> str:
     """Name the best configuration, with the same reservations as its run's own headline."""
     one, text = best.rated.latest, naming.configuration(best.rated.latest)
     if best.tied_with:
@@ -190,7 +190,7 @@ def configuration_of(best: Best, found: Sequence[Standing]) -> str:
     return f"{text}, best in one round, which may be noise" if unsure and beaten else text
 
 
-def _figure(grid: Grid, best: Best, found: list[Standing], peers: list[Best]) -> Cell:
+def _figure(grid: Grid, best: Best, found: list[LatestResult], peers: list[Best]) -> Cell:
     rated, latest, unit = best.rated, best.rated.latest, grid.metric.unit
     ratio = rated.badness / min(each.rated.badness for each in peers)
     notes = [f"{ratio:.1f}x" if ratio > _SHADE_LIMITS[0] else "", configuration_of(best, found)]

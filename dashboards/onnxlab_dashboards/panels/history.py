@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 
 from onnxlab.report import cells
-from onnxlab.report import series as series_report
 from onnxlab.report.cells import href
+from onnxlab.report.lab import series as series_report
+from onnxlab.report.runs.verdict import short_commit
 from onnxlab.report.table import Cell, Table
-from onnxlab.report.verdict import short_commit
 from onnxlab.schema.names import Version
 from onnxlab.schema.series import ChangePoint, Point, SeriesHistory
 from onnxlab.schema.wording import ABSENT, figure, local_time

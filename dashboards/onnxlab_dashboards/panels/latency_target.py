@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from onnxlab.report import cells
 from onnxlab.report.cells import NO_NUMBER, href
-from onnxlab.report.latest_ranks import Best, Rated, are_tied, best_of, rate
+from onnxlab.report.lab.latest_ranks import Best, Rated, are_tied, best_of, rate
 from onnxlab.report.table import Cell, Table, Tone
 from onnxlab.schema.hosts import HostInfo
-from onnxlab.schema.latest_results import Standing
+from onnxlab.schema.latest_results import LatestResult
 from onnxlab.schema.metrics import LAB_METRICS, Metric
 from onnxlab.schema.results import THROTTLING
 from onnxlab.schema.wording import ABSENT
@@ -37,17 +37,17 @@ class _HostAtItsBest(NamedTuple):
     """The cells that do not depend on which host of the pool it is."""
 
 
-def _meets(latest: Standing, target_ms: float) -> bool:
+def _meets(latest: LatestResult, target_ms: float) -> bool:
     high = latest.latency_ms.p50_high if latest.latency_ms else None
     return high is not None and high <= target_ms
 
 
-def _may_meet(latest: Standing, target_ms: float) -> bool:
+def _may_meet(latest: LatestResult, target_ms: float) -> bool:
     low = latest.latency_ms.p50_low if latest.latency_ms else None
     return (latest.p50_ms if low is None else low) <= target_ms
 
 
-def _pool_cells(best: Best, of_pool: Sequence[Standing], *, meets: bool) -> list[Cell]:
+def _pool_cells(best: Best, of_pool: Sequence[LatestResult], *, meets: bool) -> list[Cell]:
     one, latency = best.rated.latest, best.rated.latest.latency_ms
     assert latency
     throttles = any(THROTTLING.intersection(each.warnings) for each in of_pool)

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from onnxlab.report import cells
-from onnxlab.report.alerts import change_cell
 from onnxlab.report.cells import href
-from onnxlab.report.listings import time_left, waiting_text
+from onnxlab.report.lab.alerts import change_cell
+from onnxlab.report.lab.listings import time_left, waiting_text
+from onnxlab.report.runs.verdict import short_commit
 from onnxlab.report.table import Cell, Table
-from onnxlab.report.verdict import short_commit
 from onnxlab.schema.alerts import AlertSummary
 from onnxlab.schema.runs import Job, Run, RunSummary
 from onnxlab.schema.wording import ABSENT

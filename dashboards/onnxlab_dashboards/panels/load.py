@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from onnxlab.report import load as load_report
+from onnxlab.report.runs import load as load_report
 from onnxlab.schema.load import Latencies, LoadResults, Sustained
 from onnxlab.schema.results import Result
 from onnxlab.schema.wording import counted, figure

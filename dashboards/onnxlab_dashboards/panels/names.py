@@ -4,9 +4,9 @@ import yaml
 
 from onnxlab.report import cells
 from onnxlab.report.cells import href
-from onnxlab.report.names import NO_POLICY, samples_text
-from onnxlab.report.outline import Code, Line, notice_line, small_print
-from onnxlab.report.series import interval_text
+from onnxlab.report.lab.names import NO_POLICY, samples_text
+from onnxlab.report.lab.series import interval_text
+from onnxlab.report.sections import Code, Line, notice_line, small_print
 from onnxlab.report.table import Cell
 from onnxlab.schema.names import NameInfo
 from onnxlab.schema.runs import RunSummary

@@ -1,16 +1,16 @@
 """How pages name models, commits, configurations, inputs and states."""
 
 from onnxlab.errors import listing
-from onnxlab.providers.names import provider_named
+from onnxlab.providers.catalog import provider_named
 from onnxlab.report.cells import href
-from onnxlab.report.providers import options_text
-from onnxlab.report.run_outline import report_of
+from onnxlab.report.results.providers import options_text
+from onnxlab.report.runs.kinds import report_of
+from onnxlab.report.runs.verdict import short_commit
 from onnxlab.report.table import Cell, Tone
-from onnxlab.report.verdict import short_commit
-from onnxlab.runtimes.sessions import OWN_THREADS, has_own_threads
+from onnxlab.runtimes.sessions import AUTOMATIC_THREADS, has_automatic_threads
 from onnxlab.schema.config import Config
 from onnxlab.schema.input_plan import shape_text
-from onnxlab.schema.latest_results import ModelEntry, Standing
+from onnxlab.schema.latest_results import LatestResult, ModelEntry
 from onnxlab.schema.names import commit_url
 from onnxlab.schema.results import DISTURBANCES, THROTTLING, Latency
 from onnxlab.schema.runs import RunSummary
@@ -86,12 +86,12 @@ def model(entry: ModelEntry) -> Cell:
 
 def configuration(of: Config) -> str:
     """Name a configuration with the options that a user or a tuning chose."""
-    is_pinned = has_own_threads(of.session_options)
+    is_pinned = has_automatic_threads(of.session_options)
     label = of.label(runtime=of.runtime != "default", threads=not is_pinned)
     label += f", {counted(of.threads, 'thread')} pinned" * is_pinned
     implied = provider_named(of.provider).pinned_options(of.threads).items()
     options = dict(each for each in of.provider_options.items() if each not in implied)
-    options |= {k: v for k, v in of.session_options.items() if k not in OWN_THREADS}
+    options |= {k: v for k, v in of.session_options.items() if k not in AUTOMATIC_THREADS}
     short = {key.rpartition(".")[2]: value for key, value in options.items()}
     return f"{label} {options_text(short)}".strip()
 
@@ -108,7 +108,7 @@ def inputs(of: Conditions) -> Cell:
     return Cell(text or "no inputs", note=", ".join(filter(None, notes)))
 
 
-def caveats(latest: Standing) -> list[str]:
+def caveats(latest: LatestResult) -> list[str]:
     """Return what a reader must know before trusting a result's figure."""
     codes = set(latest.warnings)
     found = {

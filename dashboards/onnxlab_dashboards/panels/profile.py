@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from onnxlab.report import cells
-from onnxlab.report import profile as profile_report
 from onnxlab.report.cells import href
-from onnxlab.report.outline import small_print
-from onnxlab.report.profile import label_url, node_url, optimized_node_url, shares_table
+from onnxlab.report.runs import profile as profile_report
+from onnxlab.report.runs.profile import label_url, node_url, optimized_node_url, shares_table
+from onnxlab.report.sections import small_print
 from onnxlab.report.table import Cell, Row, Table
 from onnxlab.schema.profiles import Kernel, Profile
 from onnxlab.schema.wording import ABSENT, figure

@@ -4,20 +4,19 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from onnxlab.report import cells, inputs, profile, verdict
+from onnxlab.report import cells
 from onnxlab.report.cells import href
-from onnxlab.report.groups import ResultGroup, result_groups
-from onnxlab.report.outline import Line, notice_line, small_print
-from onnxlab.report.providers import optional_axes, runtimes_differ
-from onnxlab.report.run_outline import (
-    report_of,
-    unapplied_settings,
-)
+from onnxlab.report.results import inputs
+from onnxlab.report.results.providers import optional_axes, runtimes_differ
+from onnxlab.report.runs import profile, verdict
+from onnxlab.report.runs.groups import ResultGroup, result_groups
+from onnxlab.report.runs.kinds import report_of, unapplied_settings
+from onnxlab.report.runs.tuning import unfinished_search
+from onnxlab.report.sections import Line, notice_line, small_print
 from onnxlab.report.table import Cell, Table, Tone
-from onnxlab.report.tuning import unfinished_search
 from onnxlab.schema.config import LEVELS
 from onnxlab.schema.input_plan import Scenario, shape_text
-from onnxlab.schema.results import Result, Samples
+from onnxlab.schema.results import RawTimings, Result
 from onnxlab.schema.runs import Job, Run
 from onnxlab.schema.wording import ABSENT, counted, local_time
 from onnxlab.stats.figures import unfiltered_timings
@@ -85,7 +84,7 @@ def _by_level(run: Run, results: list[Result], *, provisional: bool = False) -> 
     return Table(["p50 ms, by level", *levels], lines)
 
 
-def distribution(run: Run, results: list[Result], samples: Mapping[str, Samples]) -> list[Chart]:
+def distribution(run: Run, results: list[Result], samples: Mapping[str, RawTimings]) -> list[Chart]:
     """Return the chart of some results' timings, if any of them has samples."""
     timings = {
         _series_name(run, each): [
@@ -200,7 +199,7 @@ def _progress(run: Run, job: Job, key: str) -> Panel:
 
 
 def _group_panels(
-    run: Run, group: ResultGroup, key: str, samples: Mapping[str, Samples]
+    run: Run, group: ResultGroup, key: str, samples: Mapping[str, RawTimings]
 ) -> Iterator[Panel]:
     planned = set(inputs.describe(group.scenario))  # They have a table of their own.
     report = report_of(run.kind)
@@ -226,7 +225,7 @@ def _group_panels(
         yield Panel(f"{key}-profile{number}", section.title, [*section.parts, more])
 
 
-def _job_panels(run: Run, job: Job, key: str, samples: Mapping[str, Samples]) -> Iterator[Panel]:
+def _job_panels(run: Run, job: Job, key: str, samples: Mapping[str, RawTimings]) -> Iterator[Panel]:
     if not job.inputs:
         yield _progress(run, job, key)
         yield from (Panel.of(f"{key}-search", section) for section in unfinished_search(job))
@@ -243,7 +242,7 @@ def _job_panels(run: Run, job: Job, key: str, samples: Mapping[str, Samples]) ->
     yield Panel(f"{key}-inputs", f"Inputs, on {job.host}", [plan, *warnings])
 
 
-def run_page(run: Run, samples: Mapping[str, Samples]) -> Page:
+def run_page(run: Run, samples: Mapping[str, RawTimings]) -> Page:
     """Return a run's page. `samples` holds the timings of the `charted` results."""
     report = report_of(run.kind)
     panels = [Panel.of("unapplied", section) for section in unapplied_settings(run)]

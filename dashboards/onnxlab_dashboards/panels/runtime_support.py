@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from onnxlab.inspection.compatibility import RELEASES
 from onnxlab.report.cells import href
-from onnxlab.report.listings import NO_HOSTS
+from onnxlab.report.lab.listings import NO_HOSTS
 from onnxlab.report.table import Cell, Table
 from onnxlab.schema.hosts import HostInfo
 from onnxlab.schema.inspection import Inspection
-from onnxlab.schema.latest_results import Standing
+from onnxlab.schema.latest_results import LatestResult
 from onnxlab.schema.results import RuntimeInfo
 
 
@@ -36,7 +36,7 @@ def _from_the_file(model: Inspection, runtime: RuntimeInfo) -> Cell:
 
 
 def _whether_it_loads(
-    model: Inspection | None, runtime: RuntimeInfo, tried: list[Standing]
+    model: Inspection | None, runtime: RuntimeInfo, tried: list[LatestResult]
 ) -> Cell:
     ran = [each for each in tried if each.latency_ms]
     if ran:
@@ -50,7 +50,7 @@ def _whether_it_loads(
 
 
 def runtime_support_table(
-    model: Inspection | None, hosts: Sequence[HostInfo], results: Sequence[Standing]
+    model: Inspection | None, hosts: Sequence[HostInfo], results: Sequence[LatestResult]
 ) -> Table:
     rows = []
     for host in hosts:

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from onnxlab.jobs.tuning.recommendation import memory_mb
-from onnxlab.report import tuning as tuning_report
 from onnxlab.report.cells import href
-from onnxlab.report.tuning import MeasuredFinalist, name_of
+from onnxlab.report.runs import tuning as tuning_report
+from onnxlab.report.runs.tuning import MeasuredFinalist, name_of
 from onnxlab.schema.runs import Job, Run
 from onnxlab.schema.tuning import RULED_OUT, Tuning
 from onnxlab.schema.wording import figure

@@ -3,17 +3,17 @@
 from collections.abc import Iterator
 
 from onnxlab.report import cells
-from onnxlab.report import variants as variants_report
 from onnxlab.report.cells import href
-from onnxlab.report.drift import error_cell
-from onnxlab.report.outline import small_print
+from onnxlab.report.results.drift import error_cell
+from onnxlab.report.runs import variants as variants_report
+from onnxlab.report.runs.variants import MeasuredVariant
+from onnxlab.report.sections import small_print
 from onnxlab.report.table import Cell, Table
-from onnxlab.report.variants import MeasuredVariant
 from onnxlab.schema.input_plan import shape_text
 from onnxlab.schema.runs import Job, Run
 from onnxlab.schema.variants import Lineage, Recipe
 from onnxlab.schema.wording import ABSENT, counted, size_text
-from onnxlab_api.models.registration import ModelInfo
+from onnxlab_api.models.service import ModelInfo
 from onnxlab_dashboards import charts
 from onnxlab_dashboards.charts import Dot
 from onnxlab_dashboards.panels import naming

@@ -20,8 +20,8 @@ from onnxlab_db.tables.runs import (
     FilterValueRow,
     JobRow,
     LatestResultRow,
+    ReferenceRow,
     ResultRow,
-    RivalRow,
     RunRow,
 )
 
@@ -43,8 +43,8 @@ __all__ = [
     "ModelRow",
     "NameRow",
     "ProjectRow",
+    "ReferenceRow",
     "ResultRow",
-    "RivalRow",
     "RunRow",
     "SessionRow",
     "TokenRow",

@@ -14,7 +14,7 @@ from sqlalchemy import (
 )
 from sqlalchemy.orm import DeclarativeBase, mapped_column
 
-from onnxlab.schema.results import RivalSide
+from onnxlab.schema.results import ReferenceSide
 from onnxlab.schema.runs import Kind, State
 from onnxlab.schema.spec import Priority
 from onnxlab.schema.tokens import Role
@@ -54,7 +54,7 @@ class Base(DeclarativeBase):
         Json: JSON(none_as_null=True),
         list[Json]: JSON(none_as_null=True),
         Kind: String,
-        RivalSide: String,
+        ReferenceSide: String,
         State: String,
         Priority: String,
         Role: String,

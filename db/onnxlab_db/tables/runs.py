@@ -11,7 +11,7 @@ from sqlalchemy import (
 )
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
-from onnxlab.schema.results import RivalSide
+from onnxlab.schema.results import ReferenceSide
 from onnxlab.schema.runs import Kind, State
 from onnxlab.schema.spec import Priority
 from onnxlab_db.tables.base import AttemptState, Base, Id, Json
@@ -60,23 +60,23 @@ class RunRow(Base):
     project: Mapped[ProjectRow] = relationship(lazy="joined", innerjoin=True)
     model: Mapped[ModelRow] = relationship(lazy="joined", innerjoin=True)
     jobs: Mapped[list["JobRow"]] = relationship(back_populates="run", order_by="JobRow.pool")
-    rivals: Mapped[list["RivalRow"]] = relationship(
-        order_by="RivalRow.side", cascade="all, delete-orphan"
+    rivals: Mapped[list["ReferenceRow"]] = relationship(
+        order_by="ReferenceRow.side", cascade="all, delete-orphan"
     )
     version: Mapped["VersionRow | None"] = relationship(back_populates="run")
 
-    def reference_version(self, side: RivalSide) -> "VersionRow | None":
+    def reference_version(self, side: ReferenceSide) -> "VersionRow | None":
         """Return the version that this run is compared with on that side, if there is one."""
         return next((each.version for each in self.rivals if each.side == side), None)
 
 
-class RivalRow(Base):
+class ReferenceRow(Base):
     """A model that a run is compared with: its base, its head or a pinned version."""
 
     __tablename__ = "rivals"
 
     run_id: Mapped[str] = mapped_column(ForeignKey("runs.id"), primary_key=True)
-    side: Mapped[RivalSide] = mapped_column(primary_key=True)
+    side: Mapped[ReferenceSide] = mapped_column(primary_key=True)
     model_id: Mapped[int] = mapped_column(ForeignKey("models.id"))
     file_name: Mapped[str]
     version_id: Mapped[int | None] = mapped_column(ForeignKey("versions.id"))

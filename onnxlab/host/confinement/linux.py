@@ -15,7 +15,7 @@ from landlockpy import AccessFS, Ruleset, Scope
 from onnxlab.host.confinement import paths, system_calls
 from onnxlab.host.confinement.sandbox import Command, Confiner, Sandbox
 from onnxlab.probe.this_process import volunteer_for_oom_killer
-from onnxlab.providers.names import DRIVERS
+from onnxlab.providers.catalog import DRIVERS
 
 _READ = AccessFS.READ_FILE | AccessFS.READ_DIR | AccessFS.EXECUTE
 _CHANGE = AccessFS.WRITE_FILE | AccessFS.TRUNCATE

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import onnxlab
-from onnxlab.providers.names import DRIVERS
+from onnxlab.providers.catalog import DRIVERS
 from onnxlab.providers.provider import words
 
 EXTRA_PATHS = "ONNXLAB_RUNTIME_PATHS"

@@ -12,7 +12,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from onnxlab.errors import InputError
-from onnxlab.model import foreign
+from onnxlab.model import other_formats
 from onnxlab.schema.signature import Declared
 
 Proto = onnx.TensorProto | onnx.SequenceProto | onnx.OptionalProto | onnx.MapProto
@@ -24,7 +24,7 @@ _UNPARSED = (zipfile.BadZipFile, zlib.error, DecodeError)
 @contextmanager
 def explained(name: str, path: Path) -> Iterator[None]:
     """Turn whatever goes wrong while a sample file is read into an InputError that names it."""
-    if kind := foreign.stand_in(foreign.read_head(path)):
+    if kind := other_formats.placeholder(other_formats.read_head(path)):
         raise kind._replace(code="bad_sample").refusal(name)
     try:
         yield

@@ -11,8 +11,8 @@ import onnx
 from onnxlab.errors import InputError, listing
 from onnxlab.inputs.overrides import named_sizes
 from onnxlab.inputs.samples.reading import Sample, SampleReader
-from onnxlab.model.graph import signature
-from onnxlab.model.load import load_graph
+from onnxlab.model.protos import signature
+from onnxlab.model.reading import read_proto
 from onnxlab.probe.values import encode_values
 from onnxlab.schema.input_plan import shape_text
 from onnxlab.schema.samples import LocalSamples, SampleFiles, SampleInfo, SampleSet
@@ -124,5 +124,5 @@ def validate(graph_path: str, files: Any, paths: dict[str, str], spec: Any) -> d
     The files are untrusted, so call this in the sandbox. Its arguments and result are plain JSON.
     """
     local = LocalSamples(SampleFiles.model_validate(files), {k: Path(v) for k, v in paths.items()})
-    model = load_graph(Path(graph_path))
+    model = read_proto(Path(graph_path))
     return load_samples(local, model, Spec.model_validate(spec)).summary.model_dump()

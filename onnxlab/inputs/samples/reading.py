@@ -12,7 +12,7 @@ from onnxlab.errors import InputError, choices_hint, listing
 from onnxlab.inputs.samples import formats
 from onnxlab.inputs.samples.conversion import SampleConverter
 from onnxlab.inputs.samples.finding import KINDS
-from onnxlab.model.graph import declared_outputs, signature
+from onnxlab.model.protos import declared_outputs, signature
 from onnxlab.schema.document import Notice
 from onnxlab.schema.input_plan import tensor_shapes
 from onnxlab.schema.samples import MAX_SAMPLES, LocalSamples, SampleFile, check_bytes, too_much

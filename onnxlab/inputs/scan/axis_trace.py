@@ -7,7 +7,7 @@ from onnxlab.inputs.scan.axis_uses import AxisPlace, AxisUse, use_of
 from onnxlab.inputs.scan.constants import integers, weight_shape
 from onnxlab.inputs.scan.dataflow import LINK, Dataflow
 from onnxlab.inputs.scan.operands import CONVOLUTIONS, PRODUCTS, op_set
-from onnxlab.model.ir_graph import Node, Value
+from onnxlab.model.graph import Node, Value
 
 MOST_CHANNELS = 4
 """The most channels that a picture has."""

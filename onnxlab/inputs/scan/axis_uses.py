@@ -16,7 +16,7 @@ from onnxlab.inputs.scan.operands import (
 )
 from onnxlab.inputs.scan.roles import AxisRole
 from onnxlab.inputs.scan.value_uses import indexed_axis
-from onnxlab.model.ir_graph import Node, Value
+from onnxlab.model.graph import Node, Value
 
 _POOLS = frozenset({"AveragePool", "LpPool", "MaxPool"})
 _BY_CHANNEL = frozenset({"BatchNormalization", "InstanceNormalization"})

@@ -10,8 +10,8 @@ import numpy as np
 import onnx
 
 from onnxlab.inputs.scan.dataflow import LINK, Dataflow, Link
-from onnxlab.model.graph import element_count
-from onnxlab.model.ir_graph import Node, Value
+from onnxlab.model.graph import Node, Value
+from onnxlab.model.protos import element_count
 
 _DEEPEST = 8
 _MOST_ELEMENTS = 2**16

@@ -10,8 +10,8 @@ from collections.abc import Iterable, Iterator, Sequence
 import onnx
 
 from onnxlab.inputs.scan.operands import GENERATORS
-from onnxlab.model.graph import text
-from onnxlab.model.ir_graph import Body, Graph, Node, Value
+from onnxlab.model.graph import Body, Graph, Node, Value
+from onnxlab.model.protos import text
 
 LINK = "(link)"
 """The `op_type` of a `Link`."""

@@ -10,7 +10,7 @@ from onnxlab.inputs.scan.operands import WORK_OPERANDS
 from onnxlab.inputs.scan.roles import AxisRole
 from onnxlab.inputs.scan.trees import Thresholds, find_thresholds
 from onnxlab.inputs.scan.value_uses import ValueUse
-from onnxlab.model.ir_graph import Node, Value
+from onnxlab.model.graph import Node, Value
 from onnxlab.schema.signature import Declared, Dim
 
 SEQUENCE_LENGTH = -1

@@ -13,7 +13,7 @@ import onnx
 from onnxlab.inputs.scan.constants import integers, numbers, size_along
 from onnxlab.inputs.scan.dataflow import Dataflow
 from onnxlab.inputs.scan.operands import TREES, op_set
-from onnxlab.model.ir_graph import Node, Value
+from onnxlab.model.graph import Node, Value
 from onnxlab.schema.input_plan import Item, Values
 
 _VALUES_IN_A_COLUMN = 8

@@ -10,7 +10,7 @@ import onnx
 from onnxlab.inputs.scan.constants import integers, numbers
 from onnxlab.inputs.scan.dataflow import LINK, Dataflow
 from onnxlab.inputs.scan.operands import op_set
-from onnxlab.model.ir_graph import Node, Value
+from onnxlab.model.graph import Node, Value
 
 _MOST_VALUES = 2000
 _KEEP_LAYOUT = op_set(

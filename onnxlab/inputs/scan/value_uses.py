@@ -19,7 +19,7 @@ from onnxlab.inputs.scan.constants import (
 from onnxlab.inputs.scan.dataflow import Dataflow, describe
 from onnxlab.inputs.scan.operands import INDICES, MEANINGS, PARAMETERS, VOCABULARIES, Meaning
 from onnxlab.inputs.scan.value_trace import Arrival, Transform, trace_values
-from onnxlab.model.ir_graph import Node, Value
+from onnxlab.model.graph import Node, Value
 from onnxlab.schema.input_plan import Item
 from onnxlab.schema.signature import Declared
 

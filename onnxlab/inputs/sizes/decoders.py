@@ -8,7 +8,7 @@ from onnxlab.inputs.scan.dataflow import LINK, Dataflow
 from onnxlab.inputs.scan.graph_scan import Axis, GraphScan, ScannedInput, SizeSymbol
 from onnxlab.inputs.scan.operands import WRITING_IN_PLACE, op_set
 from onnxlab.inputs.scan.roles import AxisRole
-from onnxlab.model.ir_graph import Node, Value
+from onnxlab.model.graph import Node, Value
 
 _PASSES_CACHE_ON = op_set(
     f"{LINK} Cast Concat Div Expand Identity Mul Reshape Slice Transpose Unsqueeze"

@@ -5,7 +5,7 @@ A decoder has a prefill and a decode phase. A model with a flag has a phase for 
 
 from dataclasses import dataclass, field
 
-from onnxlab.inputs.overrides import Given
+from onnxlab.inputs.overrides import GivenInputs
 from onnxlab.inputs.scan.dataflow import enclosing
 from onnxlab.inputs.scan.graph_scan import Axis, GraphScan, ScannedInput
 from onnxlab.inputs.scan.roles import USUAL_SIZES, AxisRole
@@ -28,20 +28,20 @@ class Phase:
     """How many tokens a cache of fixed size holds."""
 
 
-def given_size(given: Given, axis: Axis) -> int | None:
+def given_size(given: GivenInputs, axis: Axis) -> int | None:
     """Return the size that the user gave for an axis, by `--shape` or by `--dim`."""
     if axis.position >= 0 and axis.input in given.shapes:
         return given.shapes[axis.input][axis.position]
     return given.dims.get(axis.dim) if isinstance(axis.dim, str) else None
 
 
-def _flags(scan: GraphScan, given: Given) -> list[ScannedInput]:
+def _flags(scan: GraphScan, given: GivenInputs) -> list[ScannedInput]:
     """Return the boolean inputs that pick a branch of an If, unless the user gave their values."""
     open_ = (each for each in scan.inputs.values() if not given.has_values(each.name))
     return [each for each in open_ if each.declared.dtype == "bool" and each.used_as("flag")]
 
 
-def _cache_flags(decoder: Decoder, given: Given) -> dict[str, bool]:
+def _cache_flags(decoder: Decoder, given: GivenInputs) -> dict[str, bool]:
     """Return, for each flag that decides whether the cache is used, the value that says yes."""
     branches = {node: body for join in decoder.joins for node, body in enclosing(join)}
     return {
@@ -52,12 +52,12 @@ def _cache_flags(decoder: Decoder, given: Given) -> dict[str, bool]:
     }
 
 
-def _given_for(role: AxisRole, scan: GraphScan, given: Given) -> int | None:
+def _given_for(role: AxisRole, scan: GraphScan, given: GivenInputs) -> int | None:
     axes = (axis for symbol in scan.symbols if symbol.role == role for axis in symbol.axes)
     return next((size for axis in axes if (size := given_size(given, axis)) is not None), None)
 
 
-def _stated_past(scan: GraphScan, given: Given, new: int) -> int | None:
+def _stated_past(scan: GraphScan, given: GivenInputs, new: int) -> int | None:
     """Return how many tokens are cached, if a value that the user gave says so."""
     beyond_past = {"past": 0, "last_position": new - 1, "total": new}
     for name, values in given.values.items():
@@ -67,7 +67,7 @@ def _stated_past(scan: GraphScan, given: Given, new: int) -> int | None:
     return None
 
 
-def _decoder_phases(decoder: Decoder, given: Given) -> list[Phase]:
+def _decoder_phases(decoder: Decoder, given: GivenInputs) -> list[Phase]:
     """Return the prefill and the decode phase, less any that the given sizes rule out."""
     scan, tokens = decoder.scan, decoder.tokens
     past, new, total = (_given_for(role, scan, given) for role in ("past", "new", "total"))
@@ -97,7 +97,7 @@ def _decoder_phases(decoder: Decoder, given: Given) -> list[Phase]:
     return phases or [phase("", {}, cached=bool(past))]
 
 
-def _plain_phases(scan: GraphScan, given: Given) -> list[Phase]:
+def _plain_phases(scan: GraphScan, given: GivenInputs) -> list[Phase]:
     """Return one phase or, if there are flags, two: for each If's first and second branch."""
     transforms = {flag.name: flag.used_as("flag")[0].transform for flag in _flags(scan, given)}
     phases = []
@@ -111,7 +111,7 @@ def _plain_phases(scan: GraphScan, given: Given) -> list[Phase]:
     return phases or [Phase("", scan)]
 
 
-def likely_phases(scan: GraphScan, given: Given) -> list[list[Phase]]:
+def likely_phases(scan: GraphScan, given: GivenInputs) -> list[list[Phase]]:
     """Return the model's phases under each interpretation of it, the likeliest first.
 
     What looks like a decoder is also read as a plain model, in case nothing runs otherwise.

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from onnxlab.inputs.overrides import GIVEN, Given
+from onnxlab.inputs.overrides import GIVEN, GivenInputs
 from onnxlab.inputs.scan.graph_scan import Axis, SizeSymbol
 from onnxlab.inputs.scan.roles import IDS_IN_A_BAG, USUAL_SIZES, AxisRole
 from onnxlab.inputs.sizes.phases import Phase, given_size
@@ -39,7 +39,9 @@ class Sizing:
     What the user gave comes first, then what the search has `changed`, and then the usual sizes.
     """
 
-    def __init__(self, phase: Phase, given: Given, changed: Mapping[SizeSymbol, Size]) -> None:
+    def __init__(
+        self, phase: Phase, given: GivenInputs, changed: Mapping[SizeSymbol, Size]
+    ) -> None:
         self._phase = phase
         self._given = given
         self._symbols = phase.scan.symbols

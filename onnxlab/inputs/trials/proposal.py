@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from onnxlab.inputs.overrides import GIVEN, Given
+from onnxlab.inputs.overrides import GIVEN, GivenInputs
 from onnxlab.inputs.scan.dataflow import Dataflow
 from onnxlab.inputs.scan.graph_scan import (
     SEQUENCE_LENGTH,
@@ -31,7 +31,7 @@ class Proposal:
     """
 
     phase: Phase
-    given: Given
+    given: GivenInputs
     sizes: Mapping[SizeSymbol, Size] = field(default_factory=dict)
     """The sizes that differ from the first guess."""
     picks: Mapping[str, tuple[int, str]] = field(default_factory=dict)

@@ -12,7 +12,7 @@ from onnxlab.inputs.scan.roles import TIME_ROLES, USUAL_SIZES, AxisRole
 from onnxlab.inputs.sizes.sizing import Size
 from onnxlab.inputs.trials.proposal import Proposal
 from onnxlab.inputs.trials.shape_fitting import ShapeFitter
-from onnxlab.model.ir_graph import Node
+from onnxlab.model.graph import Node
 
 _ABOUT_VALUES = re.compile(r"ind(ex|ices)|bound|range|zero|positive|negative|value", re.IGNORECASE)
 _MOST_SUGGESTED = 8

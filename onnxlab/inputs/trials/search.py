@@ -15,9 +15,9 @@ from typing import Any
 from onnxlab.inputs.generate import generate
 from onnxlab.inputs.scan.dataflow import trial_name
 from onnxlab.inputs.scan.graph_scan import GraphScan
-from onnxlab.inputs.search import Trial, TrialRun
 from onnxlab.inputs.trials.proposal import Proposal
 from onnxlab.inputs.trials.remedies import Remedies
+from onnxlab.inputs.trials.trial import Trial, TrialRun
 from onnxlab.schema.input_plan import Values
 
 MOST_TRIALS = 400

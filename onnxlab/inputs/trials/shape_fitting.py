@@ -15,7 +15,7 @@ from onnxlab.inputs.scan.graph_scan import SizeSymbol
 from onnxlab.inputs.scan.operands import PRODUCTS, op_set
 from onnxlab.inputs.sizes.sizing import Size
 from onnxlab.inputs.trials.proposal import Proposal
-from onnxlab.model.ir_graph import Node, Value
+from onnxlab.model.graph import Node, Value
 
 _LONGEST = 2**20
 _LONGEST_SIDE = 2048

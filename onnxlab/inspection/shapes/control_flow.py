@@ -16,7 +16,7 @@ from onnxlab.inspection.shapes.tensor_info import (
     common_info,
     info_of_array,
 )
-from onnxlab.model.ir_graph import Body, Node
+from onnxlab.model.graph import Body, Node
 
 _TRUE = info_of_array(True)
 

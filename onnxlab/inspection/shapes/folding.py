@@ -14,7 +14,7 @@ from onnxlab.inspection.shapes.tensor_info import (
     TensorInfo,
     info_of_array,
 )
-from onnxlab.model.ir_graph import Node
+from onnxlab.model.graph import Node
 
 ValueRule = Callable[[list[Any], dict[str, Any], tuple[int, ...]], Any]
 """Gives a node's value from those of its inputs (None if left out), its attributes and the shape of

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from onnxlab.inspection.shapes.tensor_info import ABSENT, NotKnownError, TensorInfo, input_at
-from onnxlab.model.ir_graph import Node
+from onnxlab.model.graph import Node
 
 Check = Callable[[Sequence[TensorInfo], dict[str, Any]], None]
 """Takes a node's inputs and attributes, and raises ValueError if an inference would fail."""

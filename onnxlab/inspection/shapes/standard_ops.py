@@ -6,7 +6,7 @@ from functools import lru_cache
 import onnx
 
 from onnxlab.inspection.shapes.tensor_info import ABSENT, UNKNOWN, Shape, TensorInfo, info_of_type
-from onnxlab.model.ir_graph import Node
+from onnxlab.model.graph import Node
 
 _RESHAPING = {"Reshape", "Squeeze"}
 

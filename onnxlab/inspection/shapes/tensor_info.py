@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from onnxlab.model.ir_graph import Node
+from onnxlab.model.graph import Node
 
 MAX_VALUE_ELEMENTS = 4096
 """Larger tensors are traced without their values, which matter only for the shapes made from

@@ -25,8 +25,8 @@ from onnxlab.inspection.shapes.tensor_info import (
     info_of_type,
 )
 from onnxlab.inspection.weights import Weights
-from onnxlab.model.graph import element_count, text
-from onnxlab.model.ir_graph import Body, Graph, Node, Value
+from onnxlab.model.graph import Body, Graph, Node, Value
+from onnxlab.model.protos import element_count, text
 
 MAX_REPEATS = 100_000
 """The most visits to nodes that were visited before. Past half of it no loop is unrolled, and past

@@ -10,7 +10,7 @@ _IR_VERSION, _OPSET = 8, 17
 """Versions that the oldest supported onnxruntime can read."""
 
 
-class Builder:
+class ModelBuilder:
     """A graph under construction. Calling it adds a node, and gives that node's output's name."""
 
     def __init__(self) -> None:

@@ -6,8 +6,8 @@ import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from onnxlab.jobs.load.cell_under_load import CellUnderLoad, Reply, SendTraffic, latencies_of
 from onnxlab.jobs.load.streams import per_second, run_streams, warm_up
-from onnxlab.jobs.load.target import LoadTarget, Reply, SendTraffic, latencies_of
 from onnxlab.schema.document import Notice
 from onnxlab.schema.load import Arrivals, HighestRate, RateTrial
 from onnxlab.stats.tails import SAMPLES_NEEDED, tail_is_within
@@ -60,7 +60,7 @@ def _caveats(found: Arrivals, rounds: list[Reply], count: int) -> Iterator[Notic
         yield Notice(code="slow_to_wake", message=message, hint=hint)
 
 
-def measure_arrivals(tested: LoadTarget, rate: float, threads: int) -> Arrivals:
+def measure_arrivals(tested: CellUnderLoad, rate: float, threads: int) -> Arrivals:
     """Measure the latency, queueing included, of requests that arrive at random at a rate."""
     count = min(_MOST_REQUESTS, max(_LEAST_REQUESTS, tested.requests(rate, _FOR_P99)))
     patience_s, rounds = max(count / rate, 20 * threads * tested.latency_s, 1), []
@@ -90,7 +90,7 @@ def measure_arrivals(tested: LoadTarget, rate: float, threads: int) -> Arrivals:
 class _RateSearch:
     """A bisection for the highest rate at which p99 stays within a bound."""
 
-    tested: LoadTarget
+    tested: CellUnderLoad
     bound_ms: float
     threads: int
     trials: list[RateTrial] = field(default_factory=list)
@@ -144,7 +144,7 @@ class _RateSearch:
         return next((rate for rate in affordable if self.passes(rate) and self.passes(rate)), None)
 
 
-def find_highest_rate(tested: LoadTarget, bound_ms: float, threads: int) -> HighestRate:
+def find_highest_rate(tested: CellUnderLoad, bound_ms: float, threads: int) -> HighestRate:
     """Find the highest rate of arrivals that keeps p99 within a bound, or say why none does."""
     with tested.session("finding the capacity") as send:
         warm_up(send, tested, threads)

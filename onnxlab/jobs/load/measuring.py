@@ -8,14 +8,20 @@ from typing import Any
 from onnxlab.errors import MeasureError
 from onnxlab.host import sensors
 from onnxlab.jobs.load.arrivals import find_highest_rate, measure_arrivals
+from onnxlab.jobs.load.cell_under_load import (
+    LOAD_TEST_BUDGETS,
+    CellUnderLoad,
+    LoadTestBudget,
+    Reply,
+    SendTraffic,
+)
 from onnxlab.jobs.load.shapes import measure_changes
 from onnxlab.jobs.load.streams import measure_offline, measure_streams
 from onnxlab.jobs.load.sustained import measure_sustained
-from onnxlab.jobs.load.target import ALLOTMENTS, Allotment, LoadTarget, Reply, SendTraffic
 from onnxlab.probe.values import write_values
 from onnxlab.runtimes.sessions import binding_request
 from onnxlab.schema.document import Notice
-from onnxlab.schema.job_request import Order
+from onnxlab.schema.job_request import JobRequest
 from onnxlab.schema.load import LoadResults
 from onnxlab.schema.load_spec import Load
 from onnxlab.schema.results import Progress, Result
@@ -97,7 +103,7 @@ class _LoadTests:
 
     model: ModelUnderTest
     load: Load
-    budget: Allotment
+    budget: LoadTestBudget
     observer: Observer
     latencies_s: Mapping[Cell, float]
     found: dict[Cell, LoadResults] = field(default_factory=dict)
@@ -106,7 +112,7 @@ class _LoadTests:
         """Run every test that was asked for on one cell, but for the changing shapes."""
         load, found = self.load, self.found[cell]
         sessions = _Sessions(self.model.context, self.observer, cell)
-        tested = LoadTarget(sessions.open, self.latencies_s[cell], self.budget, found.warnings)
+        tested = CellUnderLoad(sessions.open, self.latencies_s[cell], self.budget, found.warnings)
         before = sensors.read_counters()
         if load.streams:
             with _failing_alone("The streams", found):
@@ -147,18 +153,18 @@ class _LoadTests:
         latency_s = sum(self.latencies_s[cell] for cell in cells.values()) / len(cells)
         with _failing_alone("Changing shapes", *found):
             names = [cell.scenario.name for cell in cells.values()]
-            changes = measure_changes(LoadTarget(sessions.open, latency_s, self.budget), names)
+            changes = measure_changes(CellUnderLoad(sessions.open, latency_s, self.budget), names)
             for each, change in zip(found, changes, strict=True):
                 each.changing_shapes = change
 
 
 def run_load_tests(
-    model: ModelUnderTest, results: Mapping[Cell, Result], request: Order, observer: Observer
+    model: ModelUnderTest, results: Mapping[Cell, Result], request: JobRequest, observer: Observer
 ) -> None:
     """Add the requested load tests to the result of each cell that ran with no wrong output."""
     if not (load := request.load):
         return
-    budget = ALLOTMENTS[request.effort]
+    budget = LOAD_TEST_BUDGETS[request.effort]
     if load.duration_s:
         longest_s = max(load.duration_s, budget.longest_s)
         budget = replace(budget, duration_s=load.duration_s, longest_s=longest_s)

@@ -5,8 +5,8 @@ import statistics
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
-from onnxlab.jobs.load.target import CONFIDENCE, LoadTarget
-from onnxlab.schema.job_request import Order
+from onnxlab.jobs.load.cell_under_load import CONFIDENCE, CellUnderLoad
+from onnxlab.schema.job_request import JobRequest
 from onnxlab.schema.load import ChangingShapes
 from onnxlab.stats.intervals import geometric_mean
 from onnxlab.timing.feeding.feeds import Feeds
@@ -16,7 +16,9 @@ _MOST_CALLS = 4000
 """The list of calls is sent to the probe at once, and must fit in a pipe."""
 
 
-def with_several_shapes(feeds: Feeds, request: Order, replan: Callable[[Order], Feeds]) -> Feeds:
+def with_several_shapes(
+    feeds: Feeds, request: JobRequest, replan: Callable[[JobRequest], Feeds]
+) -> Feeds:
     """Return feeds in which the largest named axis has three sizes, if the plan had only one.
 
     The new sizes are smaller if they can be, since a model's tables often limit how large an axis
@@ -47,7 +49,7 @@ def _calls(shapes: int, passes: int) -> list[int]:
     return calls
 
 
-def measure_changes(tested: LoadTarget, names: Sequence[str]) -> list[ChangingShapes]:
+def measure_changes(tested: CellUnderLoad, names: Sequence[str]) -> list[ChangingShapes]:
     """Measure, for each named scenario, how much slower a call is after one with other shapes.
 
     The cell's sessions must have a feed for each name, and must not be warmed up.

@@ -3,7 +3,13 @@
 from collections.abc import Sequence
 
 from onnxlab.errors import MeasureError
-from onnxlab.jobs.load.target import CONFIDENCE, LoadTarget, Reply, SendTraffic, latencies_of
+from onnxlab.jobs.load.cell_under_load import (
+    CONFIDENCE,
+    CellUnderLoad,
+    Reply,
+    SendTraffic,
+    latencies_of,
+)
 from onnxlab.schema.load import Offline, Streamed
 from onnxlab.stats.intervals import geometric_mean
 
@@ -18,7 +24,7 @@ def per_second(reply: Reply) -> float:
 
 
 def run_streams(
-    send: SendTraffic, tested: LoadTarget, threads: int, seconds: float, least: int = 0
+    send: SendTraffic, tested: CellUnderLoad, threads: int, seconds: float, least: int = 0
 ) -> Reply:
     """Keep so many threads calling, for at least `seconds` and at least `least` requests."""
     least = max(least, _LEAST_EACH * threads)
@@ -26,14 +32,14 @@ def run_streams(
     return send("streams", expected_s, threads=threads, duration_ns=int(seconds * 1e9), least=least)
 
 
-def warm_up(send: SendTraffic, tested: LoadTarget, threads: int) -> None:
+def warm_up(send: SendTraffic, tested: CellUnderLoad, threads: int) -> None:
     """Overlap some untimed calls, since the first that overlap pay for allocating more memory."""
     if threads > 1:
         calls = 2 * threads
         send("streams", calls * tested.latency_s, threads=threads, duration_ns=0, least=calls)
 
 
-def measure_streams(tested: LoadTarget, counts: Sequence[int]) -> list[Streamed]:
+def measure_streams(tested: CellUnderLoad, counts: Sequence[int]) -> list[Streamed]:
     """Measure each number of streams. They take turns in each probe, in an order that rotates."""
     replies: dict[int, list[Reply]] = {count: [] for count in counts}
     for number, session in tested.rounds("streams"):
@@ -53,7 +59,7 @@ def measure_streams(tested: LoadTarget, counts: Sequence[int]) -> list[Streamed]
     return found
 
 
-def _best_stream_count(tested: LoadTarget, cpus: int) -> int:
+def _best_stream_count(tested: CellUnderLoad, cpus: int) -> int:
     """Return the fewest streams that give about the highest throughput, from short trials."""
     counts = sorted({*(2**power for power in range(8) if 2**power <= cpus), max(2, cpus)})
     with tested.session("offline, choosing the streams") as send:
@@ -64,7 +70,7 @@ def _best_stream_count(tested: LoadTarget, cpus: int) -> int:
     return next(n for n in counts if speeds[n] * _WORTH_MORE_STREAMS >= max(speeds.values()))
 
 
-def measure_offline(tested: LoadTarget, cpus: int, batch: int | None) -> Offline:
+def measure_offline(tested: CellUnderLoad, cpus: int, batch: int | None) -> Offline:
     """Measure the most items a second that any number of streams gives.
 
     The trials that choose the number are not reported, since the best of several is flattered.

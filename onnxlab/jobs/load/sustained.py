@@ -8,9 +8,9 @@ from typing import Literal
 import psutil
 
 from onnxlab.host import cpu_meter, sensors
-from onnxlab.host.nvml import Device
+from onnxlab.host.nvml import GpuDevice
+from onnxlab.jobs.load.cell_under_load import CellUnderLoad
 from onnxlab.jobs.load.streams import per_second, run_streams, warm_up
-from onnxlab.jobs.load.target import LoadTarget
 from onnxlab.schema.load import Sustained, Window
 
 _WINDOWS = 30
@@ -36,7 +36,7 @@ def judge_speeds(
 
 
 def measure_sustained(
-    tested: LoadTarget, seconds: float, threads: int, gpu: Device | None
+    tested: CellUnderLoad, seconds: float, threads: int, gpu: GpuDevice | None
 ) -> Sustained:
     """Run for so many seconds, and record the speed, heat and throttling of each stretch."""
     windows, causes = list[Window](), set[str]()

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
-from onnxlab.inputs.batches import BatchAxes
+from onnxlab.inputs.trials.batches import BatchAxes
 from onnxlab.schema.input_plan import InputPlan, Scenario
-from onnxlab.schema.job_request import Order
+from onnxlab.schema.job_request import JobRequest
 
 _LARGEST = 256
 _LONGEST_S = 2.0
@@ -13,14 +13,14 @@ _ALWAYS_UP_TO = 4
 _MOST_ELEMENTS = 2**25
 
 
-def are_given(batch: BatchAxes, request: Order) -> bool:
+def are_given(batch: BatchAxes, request: JobRequest) -> bool:
     """Return whether the user has set the batch size."""
     return any(axis.input in request.shapes or axis.dim in request.dims for axis in batch.axes)
 
 
 def with_sizes_to_try(
-    batch: BatchAxes, request: Order, scenario: Scenario, latency_s: float
-) -> Order:
+    batch: BatchAxes, request: JobRequest, scenario: Scenario, latency_s: float
+) -> JobRequest:
     """Return the request with a scenario for each batch size that is worth a try."""
     first = batch.size(scenario)
     most = min(_LONGEST_S / latency_s, _MOST_ELEMENTS / max(1, scenario.elements)) * first

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from onnxlab.providers.names import CPU, provider_named
+from onnxlab.providers.catalog import CPU, provider_named
 from onnxlab.schema.config import Config, Level
 from onnxlab.schema.host_profile import HostProfile
 from onnxlab.schema.metrics import BUDGET_METRICS, LAB_METRICS

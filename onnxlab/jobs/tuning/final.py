@@ -6,7 +6,7 @@ Nothing that the search timed counts here, so a configuration that was only luck
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from onnxlab.gate.budgets import hold
+from onnxlab.gate.budgets import check_budget
 from onnxlab.jobs.tuning.tried import TriedConfig
 from onnxlab.schema.document import Notice
 from onnxlab.schema.metrics import COMPARED_METRICS, LAB_METRICS, Estimate, Metric
@@ -84,7 +84,7 @@ def fitness_of(finalist: TriedConfig, result: Result) -> tuple[Fitness, str]:
         return "failed", result.error.message
     if finalist.fitness == "wrong":
         return "wrong", "its outputs are wrong"
-    held = [hold(result, key, limit) for key, limit in finalist.limits().items()]
+    held = [check_budget(result, key, limit) for key, limit in finalist.limits().items()]
     over = [text for state, text in held if state == "over"]
     if reasons := [*filter(None, [finalist.drift_problem]), *over]:
         return "over_budget", "; ".join(reasons)

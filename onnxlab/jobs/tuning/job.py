@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from onnxlab.errors import listing
-from onnxlab.inputs.batches import BatchAxes
 from onnxlab.inputs.overrides import sweep
+from onnxlab.inputs.trials.batches import BatchAxes
 from onnxlab.jobs.running_job import RunningJob
 from onnxlab.jobs.tuning import batches
 from onnxlab.jobs.tuning.changes import APPROXIMATE_GELU
@@ -16,7 +16,7 @@ from onnxlab.jobs.tuning.search import Search
 from onnxlab.jobs.tuning.space import Point, Space
 from onnxlab.jobs.tuning.tried import TriedConfig, TriedConfigs
 from onnxlab.jobs.variants import BuiltVariant, build_variants
-from onnxlab.model.graph import signature
+from onnxlab.model.protos import signature
 from onnxlab.schema.document import Notice
 from onnxlab.schema.metrics import LAB_METRICS, comparison_order
 from onnxlab.schema.results import Measurement, Result

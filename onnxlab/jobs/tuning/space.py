@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from onnxlab.jobs.tuning.changes import NO_SPINNING, Change, is_free, option_changes, parallel_mode
-from onnxlab.providers.names import CPU, provider_named
-from onnxlab.runtimes.sessions import OWN_THREADS
+from onnxlab.providers.catalog import CPU, provider_named
+from onnxlab.runtimes.sessions import AUTOMATIC_THREADS
 from onnxlab.schema.config import LEVELS, Config, Level
 from onnxlab.schema.host_profile import HostProfile
 from onnxlab.schema.spec import VariantKind
@@ -113,7 +113,7 @@ class Space:
         config = self.starts[point.start].model_copy(deep=True)
         if self._leaves_threads(point) and not point.change_of("threads"):
             config.threads = self.host.physical_cores or self.host.logical_cpus
-            config.session_options |= OWN_THREADS
+            config.session_options |= AUTOMATIC_THREADS
         for change in sorted(point.changes, key=lambda change: change.parameter):
             config.level = change.level or config.level
             config.threads = change.threads or config.threads

@@ -10,16 +10,16 @@ import onnx
 
 from onnxlab.errors import InputError, listing
 from onnxlab.inputs.generate import generate
-from onnxlab.inputs.overrides import Given, sweep
+from onnxlab.inputs.overrides import GivenInputs, sweep
 from onnxlab.inputs.pairing import Pairing, translate
 from onnxlab.inputs.samples.loading import LoadedSamples, load_samples
 from onnxlab.inputs.samples.reading import Sample
 from onnxlab.model.bundle import Bundle
-from onnxlab.model.graph import signature
-from onnxlab.model.ir_graph import Graph
+from onnxlab.model.graph import Graph
+from onnxlab.model.protos import signature
 from onnxlab.schema.document import Notice
 from onnxlab.schema.input_plan import InputPlan, Scenario, shape_text, tensor_shapes
-from onnxlab.schema.job_request import Order
+from onnxlab.schema.job_request import JobRequest
 from onnxlab.schema.results import Result, Side
 from onnxlab.schema.samples import LocalSamples
 from onnxlab.schema.throughput import items_per_s
@@ -129,7 +129,7 @@ def plan_feeds(
     context: JobContext,
     bundle: Bundle,
     model: onnx.ModelProto,
-    request: Order,
+    request: JobRequest,
     sample_files: LocalSamples | None,
     also: FeedTrial | None = None,
 ) -> Feeds:
@@ -141,7 +141,7 @@ def plan_feeds(
     samples = loaded.samples if loaded else [Sample("synthetic")]
     inputs = signature(model)
 
-    def points(sample: Sample) -> list[Given]:
+    def points(sample: Sample) -> list[GivenInputs]:
         asked = (inputs, request.dims, request.shapes, request.values)
         # A scenario is named after what was asked for, not after one sample's shapes.
         pairs = zip(sweep(*asked, sample.inputs), sweep(*asked), strict=True)

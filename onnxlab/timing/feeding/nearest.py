@@ -10,10 +10,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from onnxlab.errors import InputError, TooLargeError, listing
-from onnxlab.inputs.overrides import GIVEN, Given, read_values
+from onnxlab.inputs.overrides import GIVEN, GivenInputs, read_values
 from onnxlab.inputs.pairing import can_feed, paired_inputs, shapes_agree, translate
-from onnxlab.model.graph import signature
-from onnxlab.model.ir_graph import Graph
+from onnxlab.model.graph import Graph
+from onnxlab.model.protos import signature
 from onnxlab.schema.document import Notice
 from onnxlab.schema.input_plan import InputPlan, Item, Scenario, Values, tensor_shapes
 from onnxlab.schema.signature import Declared, Dim
@@ -150,7 +150,7 @@ class _NearestPlanner:
         if self._values:
             yield _TakenOver(axes=0, values=False)
 
-    def _given(self, feed: Feed, taken: _TakenOver) -> Given:
+    def _given(self, feed: Feed, taken: _TakenOver) -> GivenInputs:
         """Turn one of the candidate's feeds into sizes and values that the planner must keep."""
         fed = tensor_shapes(feed)
         dims: dict[str, int] = {}
@@ -170,9 +170,9 @@ class _NearestPlanner:
                 shapes[own.name] = tuple(settled)
         real = translate(feed, [(w, own) for w, own in self._pairs if w.name in taken.real])
         shapes |= {name: tuple(shape) for name, shape in tensor_shapes(real).items()}
-        return Given("", dims, shapes, self._values if taken.values else {}, real)
+        return GivenInputs("", dims, shapes, self._values if taken.values else {}, real)
 
-    def _plan_each(self, points: list[Given], wanted: Scenario) -> list[InputPlan]:
+    def _plan_each(self, points: list[GivenInputs], wanted: Scenario) -> list[InputPlan]:
         """Return a plan of one scenario for each point. Points of the same sizes share a plan."""
         name = "default" if wanted.name == "default" else f"nearest to {wanted.name}"
         plans = {}

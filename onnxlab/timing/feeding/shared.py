@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from onnxlab.errors import InputError, TooLargeError
 from onnxlab.inputs.pairing import pair_for_feeding, translate, with_axes_fixed_like
-from onnxlab.schema.job_request import Order
-from onnxlab.schema.results import RivalSide, Side
+from onnxlab.schema.job_request import JobRequest
+from onnxlab.schema.results import ReferenceSide, Side
 from onnxlab.schema.samples import LocalSamples
 from onnxlab.timing.feeding.feeds import ComparedModel, Feeds, plan_feeds
 from onnxlab.timing.feeding.nearest import plan_nearest_feeds
@@ -49,7 +49,7 @@ def _lend(lead: ComparedModel, feeds: Feeds, borrower: ComparedModel) -> _Loan |
 @dataclass(frozen=True)
 class _SharedPlanSearch:
     candidate: ComparedModel
-    request: Order
+    request: JobRequest
     samples: LocalSamples | None
 
     def best_loan(self, reference: ComparedModel) -> _Loan | None:
@@ -96,8 +96,8 @@ class _SharedPlanSearch:
 
 def plan_together(
     candidate: ComparedModel,
-    references: Mapping[RivalSide, ComparedModel],
-    request: Order,
+    references: Mapping[ReferenceSide, ComparedModel],
+    request: JobRequest,
     samples: LocalSamples | None,
 ) -> dict[Side, Feeds]:
     """Plan the feeds of every model in a comparison.

@@ -10,16 +10,16 @@ import onnx
 
 from onnxlab.errors import MeasureError, TooLargeError
 from onnxlab.inputs.generate import generate
-from onnxlab.inputs.overrides import Given
+from onnxlab.inputs.overrides import GivenInputs
 from onnxlab.inputs.planner import plan_inputs
 from onnxlab.inputs.scan.dataflow import trial_name
-from onnxlab.inputs.search import TrialOutcome
-from onnxlab.inputs.working_copy import NodeEdit, write_copy
+from onnxlab.inputs.trials.trial import TrialOutcome
 from onnxlab.model.bundle import Bundle
-from onnxlab.model.ir_graph import Graph
-from onnxlab.probe.ort_mark import is_ort_format
+from onnxlab.model.graph import Graph
+from onnxlab.model.working_copy import NodeEdit, write_copy
+from onnxlab.probe.ort_format import is_ort_format
 from onnxlab.probe.values import read_values, write_values
-from onnxlab.providers.names import CPU, provider_named
+from onnxlab.providers.catalog import CPU, provider_named
 from onnxlab.runtimes.error_messages import NodeError
 from onnxlab.runtimes.probe_process import START_TIMEOUT_S, Probe
 from onnxlab.schema.document import Notice
@@ -108,7 +108,10 @@ class TrialSession:
             self._probe.close()
 
     def plan(
-        self, model: Graph | onnx.ModelProto, points: list[Given], also: FeedTrial | None = None
+        self,
+        model: Graph | onnx.ModelProto,
+        points: list[GivenInputs],
+        also: FeedTrial | None = None,
     ) -> InputPlan:
         """Plan the model's inputs. `also` runs a second model, which they must suit too."""
         if not self.loads:

@@ -2,7 +2,7 @@ import contextlib
 
 from onnxlab.schema.audit import AuditQuery
 from onnxlab_api.access import audit, permissions
-from onnxlab_cli.parts import attach_lab, database_as_it_is
+from onnxlab_cli.server.lab_parts import attach_lab, database_as_it_is
 from onnxlab_cli.settings import Settings
 from onnxlab_db.backup import back_up, restore
 from tests.api.alerting import raise_alert

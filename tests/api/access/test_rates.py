@@ -13,7 +13,7 @@ from onnxlab.schema.spec import Spec
 from onnxlab_api.access import rates
 from onnxlab_api.access.rates import RateLimiter, Rates, TooOftenError
 from onnxlab_cli.client import Client
-from onnxlab_cli.server import open_lab
+from onnxlab_cli.server.serving import open_lab
 from onnxlab_cli.settings import Settings
 from tests import graphs
 from tests.api.access.test_access import code, send

@@ -9,7 +9,7 @@ from sqlalchemy import event, insert, select, update
 
 from onnxlab_api import periodic_tasks
 from onnxlab_api.access import permissions, tokens
-from onnxlab_cli.parts import attach_lab, database_as_it_is
+from onnxlab_cli.server.lab_parts import attach_lab, database_as_it_is
 from onnxlab_db import migrate, rows
 from onnxlab_db.database import now
 from onnxlab_db.tables import HostRow, TokenRow

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from onnxlab_api.access import permissions
-from onnxlab_api.alerts import triage
+from onnxlab_api.alerts import service as alert_service
 from tests.api.alerting import raise_alert, resolve
 from tests.api.conftest import only_sqlite
 
@@ -57,8 +57,8 @@ def test_alerts_and_channels_stay_within_their_project(lab, holder):
 def test_accepting_takes_a_token_that_may_advance(lab, api):
     alert, caller = raise_alert(lab), replace(permissions.operator(lab), advances=False)
     with pytest.raises(permissions.ForbiddenError):
-        triage.accept(lab, caller, alert, "Mine.")
-    assert triage.acknowledge(lab, caller, alert).state == "acknowledged"
+        alert_service.accept(lab, caller, alert, "Mine.")
+    assert alert_service.acknowledge(lab, caller, alert).state == "acknowledged"
 
 
 @only_sqlite

@@ -9,7 +9,7 @@ from sqlalchemy import select, text, update
 
 from onnxlab_api.access.keys import Keys
 from onnxlab_api.alerts import channels, encryption, outbox
-from onnxlab_cli.server import open_lab
+from onnxlab_cli.server.serving import open_lab
 from onnxlab_db.tables.alerts import ChannelRow
 from tests.api.alerting import raise_alert
 from tests.api.alerts.test_outbox import PROJECT, add_hook, deliveries

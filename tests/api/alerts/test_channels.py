@@ -7,9 +7,10 @@ import pytest
 from apprise.plugins import N_MGR
 
 from onnxlab.errors import InputError
-from onnxlab.report import alerts as wording
+from onnxlab.report.lab import alerts as wording
 from onnxlab.schema.alerts import NewChannel
-from onnxlab_api.alerts import apprise_child, channels, outbox, sending, triage
+from onnxlab_api.alerts import apprise_child, channels, outbox, sending
+from onnxlab_api.alerts import service as alert_service
 from tests.api.alerting import raise_alert
 from tests.api.conftest import only_sqlite
 from tests.processes import eventually
@@ -70,10 +71,10 @@ def test_mail_goes_out_after_starttls_and_a_login(api, tmp_path, monkeypatch):
 @only_sqlite
 def test_slack_gets_an_attachment_whose_text_stays_text(lab, receiver):
     with closing(lab):
-        alert = triage.get_alert(lab, 1, raise_alert(lab, title=MARKUP, message=MARKUP))
+        alert = alert_service.get_alert(lab, 1, raise_alert(lab, title=MARKUP, message=MARKUP))
     slack = apprise_child.load("https://hooks.slack.com/services/T1/B2/c3")
     slack.webhook_url = f"http://{receiver.address}/services"  # No URL can name another host.
-    assert apprise_child.send(slack, "alert.opened", *wording.message(alert, LINK)) is None
+    assert apprise_child.send(slack, "alert.opened", *wording.alert_message(alert, LINK)) is None
     (request,) = receiver.received
     assert request.path == "/services/T1/B2/c3"
     assert request.headers["Content-Type"].startswith("application/json")

@@ -9,9 +9,10 @@ from sqlalchemy import update
 
 from onnxlab.schema.alerts import NewAlert, NewChannel
 from onnxlab_api.access import permissions
-from onnxlab_api.alerts import channels, lifecycle, outbox, sending, triage
+from onnxlab_api.alerts import channels, lifecycle, outbox, sending
+from onnxlab_api.alerts import service as alert_service
 from onnxlab_api.monitoring import metrics
-from onnxlab_cli.server import open_lab
+from onnxlab_cli.server.serving import open_lab
 from onnxlab_db.tables.alerts import ChannelRow, DeliveryRow
 from tests.api.alerting import SLOWER, name_row, raise_alert, resolve
 from tests.api.conftest import only_sqlite
@@ -34,7 +35,7 @@ def add_hook(lab, receiver, name="hook"):
 
 
 def deliveries(lab, alert):
-    return triage.get_alert(lab, PROJECT, alert).deliveries
+    return alert_service.get_alert(lab, PROJECT, alert).deliveries
 
 
 def let_time_pass(lab):
@@ -113,7 +114,7 @@ def test_a_change_that_is_rolled_back_leaves_no_message(lab):
         with pytest.raises(ZeroDivisionError):
             fail_after_opening()
         outbox.flush(lab)
-    assert receiver.received == triage.list_alerts(lab, PROJECT, 9).alerts == []
+    assert receiver.received == alert_service.list_alerts(lab, PROJECT, 9).alerts == []
 
 
 def test_a_channel_that_hangs_holds_up_neither_the_others_nor_the_database(lab):

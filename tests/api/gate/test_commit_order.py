@@ -5,7 +5,8 @@ from datetime import timedelta
 
 import pytest
 
-from onnxlab_api.gate import checks, commits
+from onnxlab_api.gate import commits
+from onnxlab_api.gate import service as gate_service
 from onnxlab_api.models import retention
 from onnxlab_db.tables import VersionRow
 from tests.api.conftest import only_sqlite
@@ -34,7 +35,7 @@ def rechecks(repo, later=timedelta()):
     with repo.lab.database.write() as session:
         for version in session.query(VersionRow).filter(VersionRow.recheck_due_at.is_not(None)):
             version.recheck_due_at -= later
-    checks.queue_rechecks(repo.lab)
+    gate_service.queue_rechecks(repo.lab)
     versions = repo.api.get("/names/net/versions").json()["versions"][::-1]
     return [repo.get({"id": v["run"]}) for v in versions if v["recheck_of"] and not v["outcome"]]
 

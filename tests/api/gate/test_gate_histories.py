@@ -24,7 +24,7 @@ from onnxlab.errors import InputError
 from onnxlab_api.gate import acceptance
 from onnxlab_api.results import latest_results
 from onnxlab_api.runs import dispatch
-from onnxlab_api.runs import service as runs
+from onnxlab_api.runs import service as run_service
 from onnxlab_api.watch import points
 from tests.api.team import TeamLab
 
@@ -217,7 +217,7 @@ class Team(RuleBasedStateMachine):
     def cancel(self, which):
         if unfinished := [c for c in self.lab.checks() if not (c.outcome or c.recheck)]:
             run = pick(unfinished, which).run
-            runs.cancel_run(self.lab.lab, self.lab.caller.project_id, run)
+            run_service.cancel_run(self.lab.lab, self.lab.caller.project_id, run)
 
     @rule(which=PICKS)
     def accept(self, which):
@@ -235,7 +235,7 @@ class Team(RuleBasedStateMachine):
                 self.commits[found.version.commit].accepted = True
 
     def get(self, run):
-        return runs.get_run(self.lab.lab, self.lab.caller.project_id, run)
+        return run_service.get_run(self.lab.lab, self.lab.caller.project_id, run)
 
     def work_off(self, noisy=False):
         while self.lab.running or self.lab.queued():

@@ -13,7 +13,7 @@ from onnxlab.schema.runs import NewRun
 from onnxlab.schema.spec import Spec
 from onnxlab_api.runs import submission
 from onnxlab_cli.client import Client
-from onnxlab_cli.parts import attach_lab
+from onnxlab_cli.server.lab_parts import attach_lab
 from tests import graphs
 from tests.api.conftest import only_sqlite
 

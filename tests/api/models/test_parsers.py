@@ -8,7 +8,7 @@ import pytest
 
 from onnxlab.errors import BusyError
 from onnxlab_api.models import parser_queue
-from onnxlab_api.models.parser_queue import ParserTurns
+from onnxlab_api.models.parser_queue import ParserQueue
 from onnxlab_cli.settings import Settings
 from tests import graphs
 from tests.processes import eventually
@@ -42,7 +42,7 @@ def test_twenty_uploads_share_two_parsers(submit, tmp_path):
 def test_waiting_uploads_leave_the_server_its_threads(lab, api, submit, monkeypatch):
     """One is refused once 50 wait, which is more than the server's 40 threads."""
     monkeypatch.setattr(parser_queue, "MOST_WAITING", 50)
-    with ThreadPoolExecutor(51) as pool, lab.parser_turns.take(1), lab.parser_turns.take(1):
+    with ThreadPoolExecutor(51) as pool, lab.parser_queue.take(1), lab.parser_queue.take(1):
         replies = [pool.submit(submit) for _ in range(51)]
         (refused,) = eventually(lambda: [each.result() for each in replies if each.done()])
         assert (refused.status_code, refused.json()["code"]) == (429, "parsers_busy")
@@ -53,7 +53,7 @@ def test_waiting_uploads_leave_the_server_its_threads(lab, api, submit, monkeypa
 
 
 def test_a_projects_uploads_do_not_hold_up_anothers():
-    parsers, order = ParserTurns(1), []
+    parsers, order = ParserQueue(1), []
 
     def parse(project):
         with parsers.take(project):
@@ -71,7 +71,7 @@ def test_a_projects_uploads_do_not_hold_up_anothers():
 
 def test_a_wait_has_an_end(monkeypatch):
     monkeypatch.setattr(parser_queue, "_PATIENCE_S", 0.01)
-    parsers = ParserTurns(1)
+    parsers = ParserQueue(1)
     with parsers.take(1), pytest.raises(BusyError, match="as many models"), parsers.take(2):
         pass
     with parsers.take(2):

@@ -8,7 +8,7 @@ import psutil
 from prometheus_client.parser import text_string_to_metric_families
 from sqlalchemy import Engine, event
 
-from onnxlab_cli.logs import JsonFormatter, TextFormatter
+from onnxlab_cli.server.logs import JsonFormatter, TextFormatter
 from tests import graphs
 from tests.api.conftest import only_sqlite
 from tests.api.gates import Behaviour

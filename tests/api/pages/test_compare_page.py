@@ -9,7 +9,7 @@ from onnxlab.schema.results import Drift
 from onnxlab.schema.variants import Recipe, Variant
 from onnxlab.timing import rounds
 from onnxlab_api.access import permissions
-from onnxlab_api.models import registration
+from onnxlab_api.models import service as model_service
 from tests.api.conftest import only_sqlite
 from tests.api.gates import new_model
 from tests.runs import measure_on
@@ -79,7 +79,7 @@ def test_cells_that_did_not_fit_in_memory_together_are_not_called_interleaved(
 def test_a_variant_took_turns_with_its_original(lab, report, measurement, table, page):
     with lab.database.read() as session:
         built = new_model(lab)
-        row = registration.find_model(session, permissions.operator(lab).project_id, built)
+        row = model_service.find_model(session, permissions.operator(lab).project_id, built)
         reference = {"id": built, "file_name": row.file_name, "size_bytes": row.size_bytes}
         variant = Variant(
             kind="simplified", model=reference, manifest=row.manifest, recipe=Recipe(tool="t")

@@ -10,7 +10,7 @@ import pytest
 
 from onnxlab.jobs.job import measure_job
 from onnxlab.model.bundle import open_bundle
-from onnxlab.schema.job_request import Order
+from onnxlab.schema.job_request import JobRequest
 from onnxlab.schema.results import DISTURBANCES
 from tests.api.conftest import only_sqlite
 
@@ -216,7 +216,7 @@ def test_the_lab_gives_a_tunings_own_throughput_and_cost(api, new_worker, host, 
     files = {"model": (dense.name, dense.read_bytes())}
     run = api.post("/tunings", files=files, data={"spec": json.dumps(spec)}).json()
     assignment = worker.take()
-    worker.measurement = measure_job(open_bundle(dense), Order(**assignment["order"]), host)
+    worker.measurement = measure_job(open_bundle(dense), JobRequest(**assignment["order"]), host)
     for result in worker.measurement.results:
         result.warnings = []  # Whatever else this machine was doing.
     worker.complete(assignment).raise_for_status()

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 from onnxlab.schema.document import Notice
 from onnxlab.schema.run_filter import RunFilter
 from onnxlab_api.access import permissions
-from onnxlab_api.runs import service as runs
+from onnxlab_api.runs import service as run_service
 from onnxlab_cli.main import app
 from onnxlab_db.tables import RunRow
 from tests.api.conftest import only_sqlite
@@ -83,7 +83,9 @@ def test_every_filter_is_answered_from_an_index(repo, lab):
 
         event.listen(connection.engine, "before_cursor_execute", note)
         for each in filters:
-            runs.list_runs(lab, permissions.operator(lab).project_id, 50, wanted=RunFilter(**each))
+            run_service.list_runs(
+                lab, permissions.operator(lab).project_id, 50, wanted=RunFilter(**each)
+            )
         event.remove(connection.engine, "before_cursor_execute", note)
         lists = [each for each in asked if each[0].startswith("SELECT runs.created_at, runs.id")]
         assert len(lists) > len(filters)

@@ -13,8 +13,8 @@ from sqlalchemy import inspect, select, text
 from onnxlab.errors import InputError
 from onnxlab.schema.tokens import NewToken
 from onnxlab_api.access import permissions, tokens
-from onnxlab_api.runs import service as runs
-from onnxlab_cli.parts import attach_lab, database_as_it_is, open_store
+from onnxlab_api.runs import service as run_service
+from onnxlab_cli.server.lab_parts import attach_lab, database_as_it_is, open_store
 from onnxlab_cli.settings import Settings
 from onnxlab_db import migrate, rows
 from onnxlab_db.backup import back_up, restore
@@ -53,8 +53,10 @@ def test_a_running_lab_is_restored_whole_on_either_database(
         with empty_lab(tmp_path / name, database_url=url) as copy:
             restore(copy.database, copy.store.folder, path)
             assert contents(copy) == contents(lab)
-            assert runs.get_run(copy, 1, run["id"]).model_dump(mode="json") == done
-            assert runs.get_samples(copy, 1, done["results"][0]["id"]).model_dump() == samples
+            assert run_service.get_run(copy, 1, run["id"]).model_dump(mode="json") == done
+            assert (
+                run_service.get_samples(copy, 1, done["results"][0]["id"]).model_dump() == samples
+            )
             assert permissions.identify(copy, token, exposed=True).project == "vision"
             third = NewToken(role="viewer", project="third")
             assert tokens.create(copy, permissions.operator(copy), third).new_project

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from onnxlab.errors import InputError, OnnxlabError
-from onnxlab.jobs.calibration.logbook import Logbook
+from onnxlab.jobs.calibration.store import CalibrationStore
 from onnxlab.jobs.confined_job import ConfinedJobs
 from onnxlab.model.sources import open_model
 from onnxlab.schema.manifest import file_ref
@@ -15,7 +15,7 @@ from onnxlab_api.models import inspections
 from onnxlab_cli.client import Client
 from onnxlab_db.store import ChangedFileError
 from onnxlab_workers.cache import ModelCache
-from onnxlab_workers.surveyor import Surveyor
+from onnxlab_workers.idle_calibration import IdleCalibrator
 from onnxlab_workers.task import JobTask
 from tests import graphs
 from tests.api.conftest import only_sqlite
@@ -40,7 +40,7 @@ def split(tmp_path):
 def run_job(client, api, new_worker, host, tmp_path):
     """Gives a run's job to the workers' real task, and returns the job once that is over."""
     worker, cache = new_worker(), ModelCache(tmp_path / "cache", 2**20)
-    surveyor = Surveyor(client.lab, worker.id, Logbook(host, tmp_path))
+    surveyor = IdleCalibrator(client.lab, worker.id, CalibrationStore(host, tmp_path))
     jobs = ConfinedJobs(2**30)
     task = JobTask(client.lab, worker.id, host, cache, surveyor, threading.Event(), jobs)
 

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 from onnxlab.client.connection import Connection
 from onnxlab.client.replies import read_reply
 from onnxlab.errors import InputError, OnnxlabError
-from onnxlab.jobs.calibration.logbook import Logbook
+from onnxlab.jobs.calibration.store import CalibrationStore
 from onnxlab.jobs.confined_job import ConfinedJobs
 from onnxlab.report.formats import render
 from onnxlab.schema.protocol import Assignment
@@ -19,7 +19,7 @@ from onnxlab.schema.spec import parse_spec
 from onnxlab_cli.exits import status_of
 from onnxlab_cli.main import app
 from onnxlab_workers.cache import ModelCache
-from onnxlab_workers.surveyor import Surveyor
+from onnxlab_workers.idle_calibration import IdleCalibrator
 from onnxlab_workers.task import JobTask
 from tests.api.conftest import only_sqlite
 
@@ -125,7 +125,7 @@ def test_a_worker_hands_back_a_job_that_it_does_not_understand(
 ):
     worker, job_id = new_worker(), submit().json()["jobs"][0]["id"]
     lab = Later(api, lambda reply: with_value(reply, ("order", "effort"), "novel"))
-    surveyor = Surveyor(lab, worker.id, Logbook(host, tmp_path))
+    surveyor = IdleCalibrator(lab, worker.id, CalibrationStore(host, tmp_path))
     cache, newer = ModelCache(tmp_path / "models", 2**20), new_worker()
     with ConfinedJobs(2**30) as jobs:
         assert JobTask(lab, worker.id, host, cache, surveyor, threading.Event(), jobs).run(job_id)

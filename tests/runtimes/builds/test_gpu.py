@@ -2,8 +2,8 @@
 
 import pytest
 
-from onnxlab.runtimes.installed import this_host
 from onnxlab.runtimes.installer import add_runtime
+from onnxlab.runtimes.measuring_host import this_host
 from tests import graphs
 from tests.runs import run_on
 

@@ -5,7 +5,7 @@ import shlex
 
 import pytest
 
-from onnxlab.report.markdown import to_markdown
+from onnxlab.report.writers.markdown import to_markdown
 from onnxlab.runtimes.installer import add_runtime
 from onnxlab.schema.runs import Run
 from tests.lab.cluster import Cluster

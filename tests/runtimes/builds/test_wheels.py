@@ -7,11 +7,11 @@ import pytest
 
 from onnxlab.errors import InputError, MeasureError
 from onnxlab.host.system_files import read_fields
-from onnxlab.jobs.calibration.calibration import calibrate
-from onnxlab.report.markdown import to_markdown
+from onnxlab.jobs.calibration.peaks import calibrate
+from onnxlab.report.writers.markdown import to_markdown
 from onnxlab.runtimes import discovery
-from onnxlab.runtimes.installed import this_host
 from onnxlab.runtimes.installer import add_runtime
+from onnxlab.runtimes.measuring_host import this_host
 from onnxlab.timing.context import JobContext
 from onnxlab.timing.progress import Observer
 from tests import graphs

@@ -1,0 +1,215 @@
+"""The flags that say what to measure and how to gate, each declared once for every command."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Protocol
+
+import typer
+
+from onnxlab_cli.flags.options import option
+
+if TYPE_CHECKING:
+    from onnxlab.schema.spec import Spec
+
+
+BudgetOption = Annotated[
+    list[str] | None,
+    option("KEY=LIMIT", "p50_ms, p99_ms, memory_mb or load_ms, as in p50_ms=5,on=pi-1."),
+]
+
+
+class Group(Protocol):
+    """Flags that several commands share, and that set keys of a spec."""
+
+    def keys(self) -> dict[str, Any]:
+        """Return the keys of the spec that these flags set."""
+
+
+@dataclass(frozen=True)
+class VariantFlags:
+    """The flag that asks for other forms of a model."""
+
+    variants: Annotated[
+        bool,
+        typer.Option("--variants", help="Also build and measure smaller and simpler forms."),
+    ] = False
+    variant: Annotated[
+        list[str] | None,
+        option("LIST", "Only some: simplified, fixed, float16, int8-dynamic, int8-static."),
+    ] = None
+
+    def keys(self) -> dict[str, Any]:
+        return {"variants": self.variant or self.variants or None}
+
+
+@dataclass(frozen=True)
+class GateFlags:
+    """The flags that decide whether a comparison or a check passes."""
+
+    strict: Annotated[
+        bool | None,
+        typer.Option("--strict/--no-strict", help="Whether an undecided gate exits 1."),
+    ] = None
+    max_drift: Annotated[
+        str | None, option("SHARE", "How far the outputs may move, as in 1%. Default: any.")
+    ] = None
+    budget: BudgetOption = None
+    advisory: Annotated[
+        list[str] | None, option("TARGET", "Hosts that are measured, and never decide.")
+    ] = None
+    pinned_threshold: Annotated[
+        str | None, option("PERCENT", "Against a pinned baseline. Default: --threshold.")
+    ] = None
+
+    def keys(self) -> dict[str, Any]:
+        from onnxlab_cli.flags.parsing import budget_keys
+
+        return {
+            "strict": self.strict,
+            "max_drift": self.max_drift,
+            "budgets": [*map(budget_keys, self.budget or [])],
+            "advisory": self.advisory,
+            "pinned_threshold_pct": self.pinned_threshold,
+        }
+
+
+@dataclass(frozen=True)
+class GoalFlags:
+    """The flags that say what a tuning seeks."""
+
+    objective: Annotated[
+        str | None, option("GOAL", "latency (the default), throughput, memory or cost.")
+    ] = None
+    budget: BudgetOption = None
+    max_drift: Annotated[
+        str | None,
+        option("SHARE", "How far the outputs may move, as in 1%. Default: only by rounding."),
+    ] = None
+
+    def keys(self) -> dict[str, Any]:
+        from onnxlab_cli.flags.parsing import budget_keys
+
+        budgets = [*map(budget_keys, self.budget or [])]
+        return {"objective": self.objective, "budgets": budgets, "max_drift": self.max_drift}
+
+
+@dataclass(frozen=True)
+class SizeFlags:
+    """The flags that choose one set of inputs, for commands that only read a graph."""
+
+    dim: Annotated[list[str] | None, option("NAME=SIZE", "The size of a free axis.")] = None
+    shape: Annotated[list[str] | None, option("NAME=SHAPE", "As in image=1x3x224x224.")] = None
+    value: Annotated[
+        list[str] | None, option("NAME=VALUES", "For an input that picks a branch or a size.")
+    ] = None
+
+    def spec(self) -> "Spec":
+        from onnxlab_cli.flags.parsing import build_spec, named_values
+
+        return build_spec(
+            None,
+            dims=named_values("--dim", "batch=8", self.dim),
+            shapes=named_values("--shape", "image=1x3x224x224", self.shape),
+            values=named_values("--value", "sr=16000", self.value),
+        )
+
+
+@dataclass(frozen=True)
+class SpecFlags:
+    """The flags of every command that measures."""
+
+    provider: Annotated[
+        list[str] | None, option("LIST", "cpu, cuda, openvino, ... Default: all that work.")
+    ] = None
+    level: Annotated[
+        list[str] | None,
+        option(
+            "LIST",
+            "disable, basic, extended, layout, all. Default: all; bench and tune try several.",
+        ),
+    ] = None
+    threads: Annotated[
+        list[str] | None, option("LIST", "Intra-op threads. Default: the physical cores.")
+    ] = None
+    runtime: Annotated[
+        list[str] | None, option("LIST", "Default: for each provider, the first that runs it.")
+    ] = None
+    copies: Annotated[
+        list[str] | None,
+        option("LIST", "Host copies: included, excluded. Default: both on NVIDIA's GPUs."),
+    ] = None
+    provider_option: Annotated[
+        list[str] | None, option("PROVIDER.KEY=VALUE", "As in cuda.use_tf32=0.")
+    ] = None
+    session_option: Annotated[
+        list[str] | None, option("KEY=VALUE", "As in session.intra_op.allow_spinning=0.")
+    ] = None
+    dim: Annotated[
+        list[str] | None, option("NAME=LIST", "Sizes for a free axis, as in batch=1,8.")
+    ] = None
+    shape: Annotated[
+        list[str] | None, option("NAME=SHAPE", "An input's shape, as in image=1x3x224x224.")
+    ] = None
+    value: Annotated[
+        list[str] | None, option("NAME=VALUES", "An input's values: 16000, 480,640 or 0..99.")
+    ] = None
+    effort: Annotated[
+        str | None,
+        option("EFFORT", "quick (for bench, one round and no interval), normal or thorough."),
+    ] = None
+    threshold: Annotated[
+        str | None, option("PERCENT", "Smaller differences count as none. Default: 2%.")
+    ] = None
+    profile: Annotated[
+        bool | None, typer.Option("--profile/--no-profile", help="Also show where the time goes.")
+    ] = None
+    timeout: Annotated[
+        float | None, option("SECONDS", "For loading, and for one inference. Default: 300.")
+    ] = None
+    memory_limit: Annotated[
+        int | None, option("MIB", "For one cell. Default: 90% of the host's free memory.")
+    ] = None
+    on: Annotated[
+        list[str] | None,
+        option("TARGET", "Hosts, as in pi-1 or arch=aarch64. Default: every pool."),
+    ] = None
+    priority: Annotated[
+        str | None, option("PRIORITY", "gate goes ahead of sweep, the default of bench.")
+    ] = None
+    wait: Annotated[
+        float | None, option("SECONDS", "How long to wait for hosts or a lock. Default: 1800.")
+    ] = None
+    spec_file: Annotated[
+        Path | None,
+        typer.Option("--spec", metavar="FILE", help="TOML, YAML or JSON. Flags override it."),
+    ] = None
+
+    def spec(self, *groups: Group) -> "Spec":
+        """Only the keys that were given are set."""
+        from onnxlab_cli.flags.parsing import build_spec, named_options, named_shapes, named_values
+
+        return build_spec(
+            self.spec_file,
+            providers=self.provider,
+            levels=self.level,
+            threads=self.threads,
+            runtimes=self.runtime,
+            copies=self.copies,
+            provider_options=named_options(
+                "--provider-option", "cuda.use_tf32=0", self.provider_option
+            ),
+            session_options=named_options(
+                "--session-option", "enable_mem_pattern=0", self.session_option
+            ),
+            dims=named_values("--dim", "batch=1,8", self.dim),
+            shapes=named_shapes(self.shape),
+            values=named_values("--value", "sr=16000", self.value),
+            effort=self.effort,
+            profile=self.profile,
+            on=self.on,
+            priority=self.priority,
+            wait_s=self.wait,
+            threshold_pct=self.threshold,
+            limits={"timeout_s": self.timeout, "memory_mb": self.memory_limit},
+            **{key: value for group in groups for key, value in group.keys().items()},
+        )

@@ -1,0 +1,1 @@
+"""Puts a lab together and serves it: for good, or for the duration of one command."""

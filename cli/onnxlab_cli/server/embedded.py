@@ -1,0 +1,144 @@
+"""Finds the lab that a command should use, starting one if there is none."""
+
+import _thread
+import secrets
+import ssl
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple
+
+from onnxlab.schema.spec import DEFAULT_WAIT_S
+from onnxlab_cli.server.home import owner_or_server
+from onnxlab_cli.server.listening import (
+    LOOPBACK,
+    ListenAddress,
+    is_exposed,
+    listen,
+    own_address,
+    url_of,
+)
+from onnxlab_cli.server.local_worker import LocalWorker
+from onnxlab_cli.settings import Settings, load_settings
+
+if TYPE_CHECKING:
+    from onnxlab.schema.tokens import Role
+    from onnxlab_api.context import Lab
+    from onnxlab_cli.client import Client
+
+
+class Started(NamedTuple):
+    """How to reach a lab that has just been started."""
+
+    url: str
+    local_url: str
+    """For this machine's own use, under a name that no certificate has to cover."""
+    token: str
+    """An admin's token, which only this process knows."""
+    locked: bool
+    """Whether the lab requires tokens, and has none yet."""
+    fingerprint: str | None
+    """The fingerprint of the lab's CA, if the lab shows a certificate from that."""
+    joining: str
+    """The variables with which a worker joins it."""
+
+
+def _own_tls(settings: Settings, lab: "Lab", where: ListenAddress) -> tuple[ssl.SSLContext, str]:
+    """Return a TLS context with the lab's own certificate, and the fingerprint of its CA."""
+    from onnxlab.client.trust import fingerprint
+    from onnxlab_api.access.authority import certificate
+    from onnxlab_cli.server.certificate_files import known_names
+    from onnxlab_cli.server.tls import own_certificate
+
+    urls = (lab.public_url, settings.broker_public_url, settings.broker_url)
+    names = known_names(where.tls_names, where.host, urls=urls)
+    return own_certificate(lab.keys, settings.home, names), fingerprint(certificate(lab.keys))
+
+
+def _given_tls(settings: Settings) -> ssl.SSLContext:
+    from onnxlab_cli.server.tls import given_certificate
+
+    return given_certificate(settings.tls_cert, settings.tls_key)
+
+
+@contextmanager
+def embedded_lab(
+    settings: Settings, where: ListenAddress, *, worker: bool, transient: bool
+) -> Iterator[Callable[[], Started]]:
+    """Run a lab on a home that the caller owns, and yield the function that starts its API.
+
+    The worker starts up meanwhile: its first request waits in the listener's backlog.
+    """
+    own: dict[Role, str] = {"worker": secrets.token_hex(24), "admin": secrets.token_hex(24)}
+    with ExitStack() as stack:
+        listener = stack.enter_context(listen(where.host, where.port))
+        exposed = is_exposed(listener)
+        given = not transient and bool(settings.tls_cert or settings.tls_key)
+        secure = given or (exposed and not settings.plain_http)
+        plain = stack.enter_context(listen(LOOPBACK, 0)) if secure or exposed else None
+        second = where.worker_port and stack.enter_context(listen(where.host, where.worker_port))
+        url, local_url = url_of(listener, "https" if secure else "http"), url_of(plain or listener)
+        if worker:
+            give_up = _thread.interrupt_main
+            # A command's own lab has no idle time.
+            brief = settings.model_copy(update={"calibrate_on_joining": False})
+            stack.enter_context(
+                LocalWorker(brief if transient else settings, local_url, own["worker"], give_up)
+            )
+
+        def start() -> Started:
+            from onnxlab_api.access.permissions import has_tokens
+            from onnxlab_api.models.parsers import check_confinement
+            from onnxlab_cli.server.serving import open_lab, serving
+
+            lab = open_lab(settings, transient=transient, own_tokens=own)
+            if exposed:
+                check_confinement(lab, exposed=True)
+            if not (lab.public_url or transient):
+                lab = replace(lab, public_url=own_address(listener, url))
+            labs_own = fingerprint = None
+            if second or (secure and not given):
+                labs_own, fingerprint = _own_tls(settings, lab, where)
+            first = _given_tls(settings) if given else labs_own if secure else None
+            others = [(each, tls) for each, tls in ((plain, None), (second, labs_own)) if each]
+            stack.enter_context(serving(lab, listener, first, others))
+            with lab.database.read() as session:
+                tokens = has_tokens(session)
+            joining = f"ONNXLAB_URL={lab.public_url if exposed else url}"
+            joining += " ONNXLAB_TOKEN=..." * (exposed or tokens)
+            locked = exposed and not tokens
+            return Started(url, local_url, own["admin"], locked, fingerprint, joining)
+
+        yield start
+
+
+@contextmanager
+def find_lab(
+    settings: Settings, *, worker: bool, wait_s: float = DEFAULT_WAIT_S
+) -> Iterator[Callable[[], "Client"]]:
+    """Find the lab to use, and yield a function that returns a client for it.
+
+    That is the lab at ONNXLAB_URL, or else the server that runs on the home, or else one that is
+    started for the duration. Call the function once. Until then, a new lab's worker has a head
+    start.
+    """
+
+    def client(url: object, own_token: str | None = None) -> "Client":
+        from onnxlab_cli.client import Client
+
+        return Client(str(url), settings.token or own_token, settings.ca_file)
+
+    with ExitStack() as stack:
+        if url := settings.url or stack.enter_context(owner_or_server(settings.home, wait_s)):
+            yield lambda: client(url)
+        else:
+            own = embedded_lab(settings, ListenAddress(), worker=worker, transient=True)
+            start = stack.enter_context(own)
+            yield lambda: client((lab := start()).url, lab.token)
+
+
+@contextmanager
+def lab_client() -> Iterator["Client"]:
+    """Yield a client for a command that measures nothing, and so needs no worker."""
+    with find_lab(load_settings(), worker=False) as connect:
+        yield connect()

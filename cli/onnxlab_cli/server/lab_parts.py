@@ -1,0 +1,75 @@
+"""A lab's database, store and broker, as the settings name them."""
+
+from collections.abc import Mapping
+from datetime import timedelta
+from pathlib import Path
+
+from sqlalchemy import URL
+
+from onnxlab.errors import InputError
+from onnxlab.schema.tokens import Role
+from onnxlab_api.access.keys import Keys
+from onnxlab_api.access.permissions import digest
+from onnxlab_api.access.rates import Rates
+from onnxlab_api.context import Lab, Periods
+from onnxlab_api.models.parser_queue import ParserQueue
+from onnxlab_cli.settings import Settings
+from onnxlab_db.database import Database
+from onnxlab_db.migrate import upgrade
+from onnxlab_db.store import Store
+from onnxlab_workers.broker import Sender, sqlite_broker_url
+
+
+def own_database(settings: Settings) -> Path:
+    return settings.home / "onnxlab.db"
+
+
+def database_as_it_is(settings: Settings) -> Database:
+    """Open the lab's database without migrating it."""
+    own = URL.create("sqlite", database=str(own_database(settings)))
+    return Database(settings.database_url or own)
+
+
+def open_database(settings: Settings) -> Database:
+    """Open the lab's database, and migrate it if need be."""
+    upgrade(database := database_as_it_is(settings))
+    return database
+
+
+def open_store(settings: Settings) -> Store:
+    folder = settings.store or settings.home / "files"
+    try:
+        return Store(folder, settings.max_upload_mb * 2**20)
+    except OSError as error:
+        message = f"Cannot use {folder} as the lab's store: {error.strerror}."
+        raise InputError("invalid_setting", message, "Set ONNXLAB_STORE to a folder.") from error
+
+
+def open_keys(settings: Settings) -> Keys:
+    return Keys(settings.keys or settings.home / "keys")
+
+
+def attach_lab(
+    settings: Settings, *, transient: bool = False, own_tokens: Mapping[Role, str] = {}
+) -> Lab:
+    """Open a lab's database, store and broker, which a running server may be using too."""
+    # A file of its own, since every poll of the broker takes the write lock.
+    broker_url = settings.broker_url or sqlite_broker_url(settings.home / "broker.db")
+    return Lab(
+        open_database(settings),
+        open_store(settings),
+        Sender(broker_url, settings.broker_public_url, settings.ca_file),
+        open_keys(settings),
+        transient,
+        Periods(timedelta(seconds=settings.lease_s)),
+        settings.max_queued_jobs,
+        timedelta(days=settings.keep_files_days) if settings.keep_files_days else None,
+        own_tokens={digest(token): role for role, token in own_tokens.items()},
+        public_url=str(settings.public_url).rstrip("/") if settings.public_url else None,
+        repeat_disturbed=settings.repeat_disturbed,
+        channel_networks=settings.channel_networks,
+        project_store_bytes=settings.project_store_mb and settings.project_store_mb * 2**20,
+        allow_unconfined=settings.allow_unconfined or transient,
+        parser_queue=ParserQueue(settings.max_parsers),
+        rates=Rates(settings.requests_per_minute, settings.bad_tokens_per_minute),
+    )

@@ -1,0 +1,176 @@
+"""Reports on a named model's latency over time, and on the schedules that measure it."""
+
+from collections.abc import Container, Iterator
+
+from onnxlab.report import cells
+from onnxlab.report.results.providers import options_text, shapes_text
+from onnxlab.report.runs.verdict import short_commit
+from onnxlab.report.sections import Line, Part, Section, listing_section, listing_table, notice_line
+from onnxlab.report.table import Row, Table, Tone, toned
+from onnxlab.schema.config import AXES, OPTIONAL_AXES
+from onnxlab.schema.durations import UNITS_S
+from onnxlab.schema.series import (
+    UNSETTLED,
+    ChangeState,
+    Conditions,
+    Exclusion,
+    NameHistory,
+    Point,
+    ScheduleList,
+    Series,
+    SeriesHistory,
+)
+from onnxlab.schema.wording import ABSENT, local_time
+
+_EXCLUSIONS: dict[Exclusion, str] = {
+    "not_baseline": "left out: not the baseline",
+    "wrong_outputs": "left out: wrong outputs",
+    "emulated": "left out: emulated",
+    "disturbed": "left out: the host was busy, swapping or throttled",
+}
+_STATES: dict[ChangeState, tuple[str, Tone]] = {
+    "suspected": ("Suspected, until a fresh run confirms it", "warning"),
+    "dismissed": ("Suspected, and not confirmed", "quiet"),
+    "alerted": ("Confirmed", "error"),
+    "resolved": ("Confirmed, and over", "plain"),
+    "accepted": ("Accepted", "plain"),
+    "recorded": ("Recorded", "plain"),
+}
+
+
+def conditions_label(of: Conditions) -> str:
+    """Name a configuration in full, with its scenario."""
+    text = of.label(runtime=True) + ", copies excluded" * (of.copies == "excluded")
+    return text if of.scenario == "default" else f"{text}, {of.scenario}"
+
+
+def series_label(series: Series) -> str:
+    return (
+        f"{conditions_label(series)}, timed {series.timing}"
+        if series.timing
+        else conditions_label(series)
+    )
+
+
+def exclusion(history: SeriesHistory, point: Point) -> str | None:
+    """Say why a point is not used to find change points. None if it is used."""
+    if point.excluded:
+        return _EXCLUSIONS.get(point.excluded, f"left out: {point.excluded}")
+    foreign = history.series.timing not in (None, point.timing)
+    return f"left out: timed {point.timing}" if foreign else None
+
+
+def interval_text(seconds: int) -> str:
+    """Write a duration in the largest unit that divides it, such as `6h`."""
+    return next(f"{seconds // size}{unit}" for unit, size in UNITS_S.items() if not seconds % size)
+
+
+def _title(series: Series) -> str:
+    where = f"{series.name} ({series.target_branch}) on {series.hardware}"
+    return f"Series {series.id}: {where}: {series_label(series)}"
+
+
+def _conditions_text(series: Series) -> str:
+    parts = [shapes_text(series.shapes)]
+    parts += ["real samples" if series.real_samples else "", f"pool {series.pool}"]
+    parts += [options_text(series.provider_options), options_text(series.session_options)]
+    return "; ".join(filter(None, parts))
+
+
+def _events(history: SeriesHistory, point: Point) -> list[str]:
+    return [str(event) for event in history.events if event.point == point.id]
+
+
+def remarks(history: SeriesHistory, point: Point) -> list[str]:
+    """Return what changed at a point, and why it is left out if it is."""
+    return [*_events(history, point), *filter(None, [exclusion(history, point)])]
+
+
+def _row(history: SeriesHistory, point: Point) -> Row:
+    row: Row = [
+        local_time(point.at),
+        cells.number(point.p50_ms),
+        cells.interval(point.p50_low_ms, point.p50_high_ms),
+        point.source,
+        short_commit(point.commit or ABSENT),
+        point.host,
+        point.run,
+        "; ".join(remarks(history, point)),
+    ]
+    return toned(row, "quiet" if exclusion(history, point) else "plain")
+
+
+def findings(history: SeriesHistory) -> Iterator[Line]:
+    """Yield a line for each change point, and one on what the series can detect."""
+    for change in history.change_points:
+        state, tone = _STATES.get(change.state, (change.state, "plain"))
+        when = f"{'After' if change.direction == 'stopped' else 'From'} {local_time(change.at)}"
+        alert = f" Alert {change.alert}." if change.alert else ""
+        yield Line(f"{when}: {state}. {change.message}{alert}", tone)
+    status = history.series.status
+    yield notice_line(status, "quiet" if status.code == "watching" else "warning")
+
+
+def history_sections(found: NameHistory) -> Iterator[Section]:
+    header = ["time", "p50 ms", "95% interval", "from", "commit", "host", "run", "remarks"]
+    for history in found.histories:
+        rows = [_row(history, point) for point in history.points]
+        notes = [Line(_conditions_text(history.series), "quiet")]
+        if history.next:
+            older = f"--series {history.series.id} --before {history.next}"
+            notes.append(Line(f"For older points: {older}", "quiet"))
+        parts: list[Part] = [[*findings(history)], Table(header, rows) if rows else [], notes]
+        yield Section(_title(history.series), parts)
+    if not found.histories:
+        said = "It has no series yet. A check on its target branch gives the first point."
+        yield Section(found.name, [[Line(said)]])
+
+
+def added_by_runs(found: NameHistory, runs: Container[str]) -> NameHistory:
+    """Cut a history down to the points that some runs added, and the unsettled change points."""
+    histories = []
+    for history in found.histories:
+        points = [point for point in history.points if point.run in runs]
+        ids = {point.id for point in points}
+        changes = [c for c in history.change_points if c.state in UNSETTLED or c.point in ids]
+        events = [event for event in history.events if event.point in ids]
+        if points or changes:
+            parts = {"points": points, "events": events, "change_points": changes, "next": None}
+            histories.append(history.model_copy(update=parts))
+    return NameHistory(name=found.name, histories=histories)
+
+
+def history_rows(found: NameHistory) -> Iterator[list[object]]:
+    """Yield the rows of a CSV: a header, and then every point with its figures unrounded."""
+    required_axes = [axis.field for axis in AXES if not axis.optional]
+    of_series = ["target_branch", "pool", *required_axes, "scenario"]
+    of_point = [key for key in Point.model_fields if key not in ("id", "timing")]
+    optional_axes = [axis.field for axis in OPTIONAL_AXES]
+    header = ["name", "series", *of_series, *of_point, "events", "change_points", "timing"]
+    yield [*header, *optional_axes]
+    for history in found.histories:
+        series = [found.name, history.series.id, *(getattr(history.series, k) for k in of_series)]
+        optional = [getattr(history.series, key) for key in optional_axes]
+        for point in history.points:
+            own = point.model_dump(mode="json")
+            steps = (
+                f"{c.direction} ({c.state})" for c in history.change_points if c.point == point.id
+            )
+            events = ["; ".join(_events(history, point)), "; ".join(steps)]
+            yield [*series, *(own[key] for key in of_point), *events, point.timing, *optional]
+
+
+def schedules_section(found: ScheduleList) -> Section:
+    rows = [
+        [
+            each.name,
+            interval_text(each.every_s),
+            local_time(each.due_at),
+            each.last_run or "",
+            f"{each.problem.message} {each.problem.hint}" if each.problem else "",
+        ]
+        for each in found.schedules
+    ]
+    empty = "No name is watched. Start with `onnxlab watch set NAME --every 6h`."
+    table = listing_table(["name", "every", "next", "last run", "problem"], rows, empty)
+    return listing_section("Schedules", table)

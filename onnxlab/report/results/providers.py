@@ -1,0 +1,77 @@
+"""A configuration in words: how its provider was set up, and what it used of the hardware."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from onnxlab.providers.catalog import provider_named
+from onnxlab.report import cells
+from onnxlab.report.table import Cell
+from onnxlab.schema.config import OPTIONAL_AXES, Axis, Config
+from onnxlab.schema.input_plan import shape_text
+from onnxlab.schema.results import CpuUsage, GpuUsage, Result
+
+
+def options_text(options: Mapping[str, str]) -> str:
+    return " ".join(f"{key}={value}" for key, value in options.items())
+
+
+def runtimes_differ(results: list[Result]) -> bool:
+    """Return whether some provider ran on several runtimes, so that labels must name them."""
+    pairs = {(result.provider, result.runtime.name) for result in results}
+    return len(pairs) > len({provider for provider, _ in pairs})
+
+
+def optional_axes(config: Config) -> dict[Axis, Any]:
+    """Return the value of each optional axis that a configuration sets."""
+    values = {axis: getattr(config, axis.field) for axis in OPTIONAL_AXES}
+    return {axis: value for axis, value in values.items() if value is not None}
+
+
+def shapes_text(shapes: Mapping[str, list[int]]) -> str:
+    return " ".join(f"{name}={shape_text(shape)}" for name, shape in shapes.items())
+
+
+def title_suffix(result: Result) -> str:
+    """Return what a title must add about a result's variant, host copies and emulation."""
+    suffix = f", variant {result.variant}" if result.variant else ""
+    suffix += ", without host copies" if result.copies == "excluded" else ""
+    return f"{suffix}, EMULATED" if result.emulated else suffix
+
+
+def device_usage(result: Result) -> dict[str, Cell]:
+    """Return the engine's build time and the hardware's readings, by their column's name."""
+    gpu, cpu = result.gpu or GpuUsage(), result.cpu or CpuUsage()
+    readings = {
+        "build ms": result.build.ms if result.build else None,
+        "GPU MiB": gpu.memory_mb,
+        "W": gpu.power_w,
+        "mJ each": gpu.energy_mj,
+        "°C": gpu.temperature_c,
+        "CPU W": cpu.power_w,
+        "CPU mJ each": cpu.energy_mj,
+        "CPU °C": cpu.temperature_c,
+    }
+    return {name: cells.number(value) for name, value in readings.items()}
+
+
+def _set_up(result: Result) -> str:
+    provider = provider_named(result.provider)
+    said_elsewhere = (provider.threads_option, provider.device_option)
+    options = {k: v for k, v in result.provider_options.items() if k not in said_elsewhere}
+    parts = [f"on {result.device}"] if result.device else []
+    if result.runtime.name != "default":
+        parts.append(f"in the runtime {result.runtime.name} (onnxruntime {result.runtime.version})")
+    parts += [f"with {options_text(options)}"] if options else []
+    return f"{result.provider} ran {' '.join(parts)}." if parts else ""
+
+
+def legend(measured: list[Result]) -> Iterator[str]:
+    """Say on which devices, in which runtimes and with which options the results were measured."""
+    yield from filter(None, dict.fromkeys(map(_set_up, measured)))
+    for options in filter(None, dict.fromkeys(options_text(r.session_options) for r in measured)):
+        yield f"Session options: {options}."
+    if any(result.copies == "excluded" for result in measured):
+        yield "Inputs and outputs stayed on the device, which was synchronized after each run."
+    if builds := [result.build for result in measured if result.build]:
+        when = ", in an earlier run for some" if any(build.reused for build in builds) else ""
+        yield f"build is compiling the model with an empty cache{when}; load is from that cache."

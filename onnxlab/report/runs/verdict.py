@@ -1,0 +1,212 @@
+"""The opening of a report on a comparison or a check: the outcome, why, and what was compared."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from onnxlab.report.results import drift
+from onnxlab.report.results.inputs import if_degenerate
+from onnxlab.report.sections import Line, Section
+from onnxlab.report.table import Tone
+from onnxlab.schema.gate import ACCEPTANCE_LASTS, Acceptance, Gate, Outcome, Reason
+from onnxlab.schema.manifest import ModelRef
+from onnxlab.schema.names import Origin
+from onnxlab.schema.results import Side
+from onnxlab.schema.runs import Run
+from onnxlab.schema.tokens import ANYONE, OWN
+from onnxlab.schema.wording import counted
+
+_MOST_LINES = 12
+_OUTCOMES: dict[Outcome, str] = {
+    "pass": "Passed",
+    "fail": "Failed",
+    "undecided": "Undecided",
+    "error": "Not measured",
+}
+_EXCUSES = {
+    "advisory": "this measurement is only advisory",
+    "inherited": "the target branch already has it",
+    "accepted": "it was accepted",
+    "same_bytes": "the model has not changed",
+}
+
+
+def side_name(run: Run, side: Side | None) -> str:
+    """Return what a report calls one side of a comparison."""
+    return "baseline" if side == "base" and run.version else side or "candidate"
+
+
+def model_of(run: Run, side: Side | None) -> ModelRef:
+    """Return the model that was measured on one side of a run."""
+    return next((reference.model for reference in run.rivals if reference.side == side), run.model)
+
+
+def headline(run: Run) -> str:
+    """Return the outcome and its subject, such as `Failed: new.onnx against old.onnx`."""
+    gated = run.gate and run.state != "cancelled"
+    outcome = run.gate.outcome if run.gate and gated else None
+    word = _OUTCOMES.get(outcome, outcome.capitalize()) if outcome else run.state.capitalize()
+    word += if_degenerate(run.results)
+    word += ", and accepted" if run.gate and run.gate.acceptance else ""
+    base = next((reference.model for reference in run.rivals if reference.side == "base"), None)
+    if run.version or not base:
+        return f"{word}: {run.version.name if run.version else run.model.file_name}"
+    if run.old_runtime and run.spec.runtimes:
+        new = run.spec.runtimes[1]
+        return f"{word}: {run.model.file_name} on the runtime {new} against {run.old_runtime}"
+    return f"{word}: {run.model.file_name} against {base.file_name}"
+
+
+def reason_text(reason: Reason) -> str:
+    """Return a reason's message, after its excuse if it has one."""
+    if reason.excuse:
+        return f"Excused, as {_EXCUSES.get(reason.excuse, reason.excuse)}: {reason.message}"
+    return reason.message
+
+
+def _first_few(lines: list[Line]) -> list[Line]:
+    lines = list(dict.fromkeys(lines))
+    rest = Line(f"And {len(lines) - _MOST_LINES:,} more, which --format json lists.", "quiet")
+    return [*lines[:_MOST_LINES], rest] if lines[_MOST_LINES:] else lines
+
+
+def _reasons(gate: Gate) -> list[Line]:
+    def tone(reason: Reason) -> Tone:
+        return "warning" if reason.effect == "undecided" else "error"
+
+    return _first_few([Line(reason.message, tone(reason)) for reason in gate.reasons])
+
+
+def _tally(run: Run) -> Iterator[Line]:
+    """Sum up the verdicts on latency against the base."""
+    verdicts = Counter(
+        each.verdict.replace("_", " ")
+        for each in run.comparisons
+        if each.metric == "latency_p50" and each.against == "base" and each.base
+    )
+    if not verdicts:
+        return
+    base, total = side_name(run, "base"), counted(verdicts.total(), "configuration")
+    threshold = f"threshold {run.spec.threshold_pct:g}%"
+    if verdicts.keys() in ({"faster"}, {"slower"}):
+        yield Line(f"{next(iter(verdicts)).capitalize()} than the {base} ({total}, {threshold}).")
+    elif verdicts.keys() <= {"same", "faster"}:
+        faster = f", {verdicts['faster']} of them faster" if verdicts["faster"] else ""
+        yield Line(f"No slower than the {base} ({total}{faster}, {threshold}).")
+    else:
+        counts = ", ".join(f"{count} {verdict}" for verdict, count in verdicts.items())
+        yield Line(f"Against the {base}: {counts} ({total}, {threshold}).")
+
+
+def by_whom(who: str | None) -> str:
+    """Return words such as " by ana" to follow a verb, or nothing if no token says who it was."""
+    return "" if who in (None, ANYONE, OWN) else f" by {who}"
+
+
+def _approval(what: str, acceptance: Acceptance) -> Line:
+    text = f"{what}{by_whom(acceptance.by)} on {acceptance.at:%Y-%m-%d}: {acceptance.reason}"
+    return Line(text, verbatim=True)
+
+
+def approval_text(acceptance: Acceptance) -> str:
+    """Say what an acceptance covers until its change lands, and when it expires."""
+    return f"approved ({acceptance.extent}) until {acceptance.at + ACCEPTANCE_LASTS:%Y-%m-%d}."
+
+
+def _consequences(gate: Gate) -> Iterator[Line]:
+    """Say what follows from the outcome, and what to do next."""
+    if gate.outcome == "undecided":
+        strict = "as the gate is strict" if gate.exit_status else "and --strict would make it 1"
+        yield Line(
+            f"Nothing failed, but not all is known. Exit status {gate.exit_status}, {strict}."
+        )
+    if earlier := gate.passed_under:
+        yield _approval(f"Run {earlier.run} was accepted", earlier)
+    if gate.acceptance:
+        yield _approval("Accepted afterwards", gate.acceptance)
+        if not gate.became_baseline:
+            yield Line(f"It is {approval_text(gate.acceptance)} Run its CI job again.")
+    hints = [] if gate.acceptance else [reason.hint for reason in gate.reasons if reason.hint]
+    hints_name_accept = any("onnxlab accept" in hint for hint in hints)
+    for note in gate.notes:
+        repeats = hints_name_accept and "onnxlab accept" in note.hint
+        yield Line(note.message if repeats else f"{note.message} {note.hint}")
+    yield from _first_few([*map(Line, hints)])
+
+
+def short_commit(commit: str) -> str:
+    """Cut a full commit hash to ten digits. Anything else, such as a tag, stays whole."""
+    return commit[:10] if len(commit) in (40, 64) else commit
+
+
+def _model_text(model: ModelRef, origin: Origin | None) -> str:
+    parts = [f"{model.file_name} ({model.id[:19]})"]
+    if origin and origin.commit:
+        parts.append(f"commit {short_commit(origin.commit)}")
+    if origin and origin.branch:
+        parts.append(f"branch {origin.branch}")
+    if origin and origin.pull_request:
+        parts.append(f"pull request {origin.pull_request} into {origin.target_branch}")
+    return ", ".join(parts)
+
+
+def _compared_models(run: Run) -> Iterator[Line]:
+    yield Line(f"Candidate: {_model_text(run.model, run.version)}", "quiet")
+    for each in run.rivals:
+        text = f"{side_name(run, each.side).capitalize()}: {_model_text(each.model, each.version)}"
+        text += f", run {each.version.run}" if each.version else ""
+        if each.side == "head":
+            text += ". The candidate was built on this version, which is not a baseline."
+        yield Line(text, "quiet")
+
+
+def _signature_differences(run: Run) -> list[Line]:
+    return _first_few(
+        [
+            Line(f"Against the {side_name(run, side)} model: {text}", "warning")
+            for job in run.jobs
+            for side, texts in job.differences.items()
+            for text in texts
+        ]
+    )
+
+
+def _inputs_differ(run: Run) -> Iterator[str]:
+    for side in (reference.side for reference in run.rivals):
+        found = (each.inputs_differ for each in run.comparisons if each.against == side)
+        if ways := [*dict.fromkeys(filter(None, found))]:
+            how = f"such as {ways[0]}" if ways[1:] else ways[0]
+            yield (
+                f"The inputs differ from the {side_name(run, side)} model's ({how}). None suit "
+                "both, so each was timed on its own inputs, and their outputs cannot be compared."
+            )
+
+
+def _outputs_differ(run: Run) -> Iterator[str]:
+    """Say how far the outputs are from the base's, unless the gate has given that as a reason."""
+    reasons = (*run.gate.reasons, *run.gate.excused) if run.gate else ()
+    furthest = drift.furthest(each for each in run.comparisons if each.against == "base")
+    if not furthest or any(reason.code == "drift" for reason in reasons):
+        return
+    text = f"The outputs differ from the {side_name(run, 'base')} model's {drift.amount(furthest)}."
+    if (limit := run.spec.max_drift) is None:
+        text += " The gate does not judge that unless --max-drift is set."
+    elif furthest.size <= limit:
+        text += f" That is within the --max-drift of {limit * 100:g}%."
+    yield text
+
+
+def surprises(run: Run) -> list[str]:
+    """Return what a reader of the outcome alone would not expect: other inputs or outputs."""
+    return [*_outputs_differ(run), *_inputs_differ(run)]
+
+
+def sections(run: Run) -> list[Section]:
+    gate = run.gate
+    parts = [
+        _reasons(gate) if gate else [],
+        _first_few([Line(reason_text(each), "warning") for each in gate.excused]) if gate else [],
+        [*(Line(text, "warning") for text in surprises(run)), *_signature_differences(run)],
+        [*_tally(run), *(_consequences(gate) if gate else [])],
+        [*_compared_models(run)],
+    ]
+    return [Section(headline(run), parts)]

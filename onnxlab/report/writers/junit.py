@@ -1,0 +1,139 @@
+"""A run as JUnit XML: a suite for each host, a case for each cell, and one for the whole gate."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from onnxlab.gate.wording import paired_clause
+from onnxlab.report.results import drift, outputs
+from onnxlab.report.runs import tuning
+from onnxlab.report.runs.kinds import report_of
+from onnxlab.report.runs.verdict import headline, reason_text, side_name, surprises
+from onnxlab.schema.gate import Gate, Outcome
+from onnxlab.schema.results import Comparison, Result
+from onnxlab.schema.runs import Job, Run
+from onnxlab.schema.wording import change, change_interval, figure, printable
+
+_Status = Literal["failure", "error", "skipped"] | None
+
+
+@dataclass(frozen=True)
+class _Case:
+    """One test case. A `status` of None means that it passed."""
+
+    name: str
+    status: _Status
+    lines: list[str]
+
+
+def _status(gate: Gate, effect: Outcome) -> _Status:
+    if effect == "undecided":
+        return "failure" if gate.outcome == "undecided" and gate.exit_status else "skipped"
+    return "failure" if effect == "fail" else "error" if effect == "error" else None
+
+
+def _comparison_lines(run: Run, comparison: Comparison) -> Iterator[str]:
+    size = f", {change(comparison.change_pct)} ({change_interval(comparison)})"
+    size = "" if comparison.change_pct is None else size + paired_clause(comparison)
+    yield f"Against {comparison.against or 'base'}: {comparison.verdict.replace('_', ' ')}{size}."
+    if comparison.inputs_differ:
+        yield f"The inputs differ ({comparison.inputs_differ}), so each was timed on its own."
+    if comparison.change_pct is not None:
+        reference = side_name(run, comparison.against or "base")
+        yield f"Outputs vs {reference}: {drift.cell(comparison).text}."
+
+
+def _result_lines(run: Run, result: Result, comparisons: list[Comparison]) -> Iterator[str]:
+    if result.error:
+        yield result.error.message
+    if result.wrong:
+        yield "The outputs are wrong."
+    for each in comparisons:
+        yield from _comparison_lines(run, each)
+    if comparisons and result.outputs:
+        checked = outputs.cell(result.outputs).text
+        yield f"{outputs.heading([result]).capitalize()}: {checked}."
+    if result.latency_ms:
+        yield f"{'Its own ' * bool(comparisons)}p50 {figure(result.latency_ms.p50)} ms."
+
+
+def _status_without_gate(result: Result) -> _Status:
+    if result.state != "ok":
+        return "error" if result.state == "failed" else "skipped"
+    return "failure" if result.wrong else None
+
+
+def _result_case(run: Run, result: Result) -> _Case:
+    report = report_of(run.kind)
+    compared = [
+        each
+        for each in run.comparisons
+        if each.candidate == result.id and each.metric == "latency_p50" and report.compares_models
+    ]
+    figures = list(_result_lines(run, result, compared))
+    if not report.gated:
+        return _Case(result.cell, _status_without_gate(result), figures)
+    if not (gate := run.gate):
+        return _Case(result.cell, "skipped", ["The run has not ended.", *figures])
+    reasons = [reason for reason in (*gate.reasons, *gate.excused) if reason.result == result.id]
+    status: _Status = "skipped"
+    if reasons and not reasons[0].excuse:
+        status = _status(gate, reasons[0].effect)
+    elif not reasons and any(each.change_pct is not None for each in compared):
+        status = None
+    return _Case(result.cell, status, [*map(reason_text, reasons), *figures])
+
+
+def _job_cases(run: Run, job: Job) -> Iterator[_Case]:
+    if job.tuning:
+        lines = [each.text for each in tuning.conclusion_and_budgets(run, job, job.tuning)]
+        yield _Case("tuning", None if job.tuning.winner else "failure", lines)
+        return
+    for result in run.results:
+        if result.job == job.id and result.side in (None, "candidate"):
+            yield _result_case(run, result)
+    if job.state != "done":
+        why = job.error.message if job.error else f"It is {job.state}."
+        yield _Case("measuring", "skipped" if job.advisory else "error", [why])
+
+
+def _gate_case(run: Run) -> _Case:
+    if not (gate := run.gate):
+        return _Case("outcome", "error", [headline(run)])
+    lines = [headline(run), *map(reason_text, (*gate.reasons, *gate.excused))]
+    lines += [*surprises(run), *(note.message for note in gate.notes)]
+    return _Case("outcome", _status(gate, gate.outcome), lines)
+
+
+def _set_counts(element: Element) -> None:
+    counts = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
+    for name, tag in counts.items():
+        element.set(name, str(len(element.findall(f".//{tag}"))))
+
+
+def _suite(name: str, cases: list[_Case]) -> Element:
+    """Return a test suite. `printable` escapes every character that XML forbids."""
+    suite = Element("testsuite", name=printable(name))
+    for case in cases:
+        names = {"classname": printable(name), "name": printable(case.name)}
+        element = SubElement(suite, "testcase", names)
+        lines = [*map(printable, case.lines)]
+        about = {"message": lines[0]} if case.status and lines else {}
+        SubElement(element, case.status or "system-out", about).text = "\n".join(lines)
+    _set_counts(suite)
+    return suite
+
+
+def to_junit(run: Run) -> str:
+    name = run.version.name if run.version else run.model.file_name
+    root = Element("testsuites", name=f"onnxlab {run.kind}")
+    if report_of(run.kind).gated:
+        root.append(_suite(name, [_gate_case(run)]))
+    for job in run.jobs:
+        root.append(
+            _suite(f"{name} on {job.host or job.pool or 'any host'}", [*_job_cases(run, job)])
+        )
+    _set_counts(root)
+    indent(root)
+    return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(root, encoding="unicode")}\n'

@@ -1,0 +1,124 @@
+"""The host that measures, and its runtimes: Python interpreters with one onnxruntime each."""
+
+import logging
+import socket
+import sys
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from onnxlab.errors import MeasureError, listing
+from onnxlab.host.confinement.proof import confinement_of
+from onnxlab.host.detect import detect_host
+from onnxlab.providers.catalog import provider_named
+from onnxlab.runtimes.definitions import (
+    DEFAULT_RUNTIME,
+    added_names,
+    read_definition,
+    runtime_folder,
+)
+from onnxlab.runtimes.discovery import Runtime, discover_runtime, failure_text
+from onnxlab.runtimes.probe_process import UnavailableError
+from onnxlab.schema.calibration import Calibration, Peaks
+from onnxlab.schema.confinement import Confinement
+from onnxlab.schema.host_profile import HostProfile
+from onnxlab.schema.results import RuntimeInfo
+
+log = logging.getLogger(__name__)
+
+PROVEN_PROVIDERS_FILE = "proofs"
+_MOST_STARTED_TOGETHER = 4
+
+
+@dataclass(frozen=True)
+class Host:
+    """The machine that measures, with its hardware, its runtimes and their calibrations."""
+
+    name: str
+    profile: HostProfile
+    runtimes: dict[str, Runtime]
+    engines_folder: Path | None = None
+    """Where compiled engines outlive their job."""
+    calibrations: Sequence[Calibration] = ()
+
+    @property
+    def confinement(self) -> Confinement:
+        assert self.profile.confinement
+        return self.profile.confinement
+
+    @property
+    def runtime_infos(self) -> list[RuntimeInfo]:
+        return [runtime.info for runtime in self.runtimes.values()]
+
+    @property
+    def working(self) -> list[str]:
+        """The names of the runtimes that start."""
+        return [name for name, runtime in self.runtimes.items() if not runtime.info.error]
+
+    def peaks(self, runtime: str, provider: str, threads: int) -> Peaks | None:
+        """Return the calibrated compute and bandwidth of a provider, if it has been calibrated."""
+        own = (c for c in self.calibrations if (c.runtime, c.provider) == (runtime, provider))
+        return next((each.peaks_for(threads) for each in own), None)
+
+    def require(self, name: str, provider: str) -> None:
+        """Raise UnavailableError if the runtime `name` is known not to run the provider."""
+        if name not in self.runtimes:
+            message = f"This host has no runtime {name!r}. It has: {listing(self.runtimes)}."
+            hint = "Its operator can add one with `onnxlab runtime add`, and restart the worker."
+            raise UnavailableError("runtime_missing", message, hint)
+        info = self.runtimes[name].info
+        if info.error:
+            hint = "Add it again with `onnxlab runtime add --replace`, and restart the worker."
+            message = f"The runtime {name} does not start. {info.error}"
+            raise UnavailableError("runtime_broken", message, hint)
+        if provider in info.broken_providers:
+            hint = "Install the provider's drivers and libraries, then restart the worker."
+            raise UnavailableError("provider_broken", info.broken_providers[provider], hint)
+        if provider not in info.listed_providers:
+            full_name = provider_named(provider).full_name
+            message = f"onnxruntime {info.version} on this host has no {full_name}."
+            others = [each.name for each in self.runtime_infos if provider in each.providers]
+            hint = f"It runs: {listing(info.providers)}. "
+            if others:
+                hint += f"Runtimes that run {provider}: {listing(others)}."
+            else:
+                hint += "Others need a runtime of their own: see `onnxlab runtime add --help`."
+            raise UnavailableError("provider_missing", message, hint)
+
+
+def discover_runtimes(folder: Path | None) -> dict[str, Runtime]:
+    """Return a worker's runtimes, `default` first. One that does not start carries the reason."""
+    added = {name: runtime_folder(folder, name) for name in added_names(folder)} if folder else {}
+
+    def discover(name: str) -> Runtime:
+        try:
+            if name not in added:
+                return discover_runtime(name, Path(sys.executable))
+            definition = read_definition(added[name])
+            python = definition.interpreter(added[name])
+            return discover_runtime(
+                name, python, definition.custom_ops, added[name] / PROVEN_PROVIDERS_FILE
+            )
+        except MeasureError as error:
+            return Runtime.absent(name, failure_text(error))
+
+    names = list(dict.fromkeys([DEFAULT_RUNTIME, *added]))
+    with ThreadPoolExecutor(_MOST_STARTED_TOGETHER) as pool:
+        return dict(zip(names, pool.map(discover, names), strict=True))
+
+
+def this_host(name: str | None = None, folder: Path | None = None) -> Host:
+    """Detect this host and its runtimes. `folder` is the worker's, which holds the added ones."""
+    profile, runtimes = detect_host(), discover_runtimes(folder)
+    reads = [path for runtime in runtimes.values() for path in runtime.paths]
+    profile.confinement = confinement_of([folder] if folder else [], reads)
+    engines = folder / "engines" if folder else None
+    host = Host(name or socket.gethostname(), profile, runtimes, engines)
+    if not host.working:
+        message = f"No runtime on this host starts. {runtimes[DEFAULT_RUNTIME].info.error}"
+        raise MeasureError("runtime_broken", message, "`onnxlab runtime list` shows them.")
+    for info in host.runtime_infos:
+        if info.error:
+            log.warning("The runtime %s does not start. %s", info.name, info.error)
+    return host
