@@ -10,8 +10,8 @@ from markupsafe import Markup
 
 from onnxlab.report.sections import Code
 from onnxlab.report.writers.csv_text import table_to_csv
-from onnxlab.schema.results import RawTimings
 from onnxlab.schema.runs import Run
+from onnxlab.schema.timings import RawTimings
 from onnxlab_dashboards import assets
 from onnxlab_dashboards.panels.run import run_page
 from onnxlab_dashboards.rendering import TableView, to_html

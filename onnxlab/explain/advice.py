@@ -13,7 +13,8 @@ from onnxlab.providers.catalog import CPU
 from onnxlab.schema.document import Notice
 from onnxlab.schema.metrics import Estimate
 from onnxlab.schema.profiles import Profile
-from onnxlab.schema.results import RawTimings, Result
+from onnxlab.schema.results import Result
+from onnxlab.schema.timings import RawTimings
 from onnxlab.schema.wording import counted, figure
 from onnxlab.stats import figures
 from onnxlab.stats.verdicts import judge

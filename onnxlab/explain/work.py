@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 import onnx
 
@@ -19,10 +18,8 @@ from onnxlab.inspection.shapes.tensor_info import (
 )
 from onnxlab.model.graph import Node
 from onnxlab.model.protos import element_bits
-from onnxlab.schema.calibration import Peaks
+from onnxlab.schema.calibration import PeakKind, Peaks
 from onnxlab.schema.profiles import Bound
-
-PeakKind = Literal["fp32", "int8"]
 
 _NO_DATA = {
     *("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Dropout", "Shape", "Size"),

@@ -6,7 +6,8 @@ from onnxlab.gate.cells import GatedCell, is_no_slower
 from onnxlab.gate.wording import paired_clause
 from onnxlab.schema import wording
 from onnxlab.schema.gate import Reason
-from onnxlab.schema.results import Comparison, Drift, ReferenceSide
+from onnxlab.schema.outputs import Drift
+from onnxlab.schema.results import Comparison, ReferenceSide
 
 _REFERENCE_NAMES: dict[ReferenceSide, str] = {
     "base": "the baseline",

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from typing import Literal
 
 from onnxlab.schema.metrics import COMPARED_METRICS
-from onnxlab.schema.results import Comparison, OutputCheck, OutputDetail
+from onnxlab.schema.outputs import OutputCheck, OutputDetail
+from onnxlab.schema.results import Comparison
 from onnxlab.schema.wording import figure
 
 Remark = tuple[str, Literal["warning", "error"]]

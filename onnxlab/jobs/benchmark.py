@@ -6,7 +6,8 @@ from onnxlab.jobs.load.shapes import with_several_shapes
 from onnxlab.jobs.running_job import RunningJob
 from onnxlab.jobs.variants import BuiltVariant, build_variants
 from onnxlab.schema.document import Notice
-from onnxlab.schema.results import Comparison, Drift, Measurement, Result
+from onnxlab.schema.outputs import Drift
+from onnxlab.schema.results import Comparison, Measurement, Result
 from onnxlab.timing.context import Cell, unfailed
 from onnxlab.timing.drift import drift_between
 from onnxlab.timing.model_under_test import ModelUnderTest

@@ -9,7 +9,8 @@ from onnxlab.model.reading import read_proto
 from onnxlab.schema.input_plan import InputPlan
 from onnxlab.schema.job_request import ComparisonRequest
 from onnxlab.schema.metrics import COMPARED_METRICS, comparison_order
-from onnxlab.schema.results import Comparison, Drift, Measurement, ReferenceSide
+from onnxlab.schema.outputs import Drift
+from onnxlab.schema.results import Comparison, Measurement, ReferenceSide
 from onnxlab.stats import figures
 from onnxlab.stats.sequential import confidence_for, is_settled
 from onnxlab.stats.verdicts import compare_pairs

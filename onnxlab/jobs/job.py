@@ -2,14 +2,14 @@
 
 import pkgutil
 import tempfile
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
 from onnxlab.host.confinement.sandbox import Sandbox
 from onnxlab.host.resources import free_memory_bytes
-from onnxlab.jobs.kinds import METHODS, method_of
+from onnxlab.jobs.kinds import method_of
 from onnxlab.jobs.running_job import RunningJob
 from onnxlab.model.bundle import Bundle
 from onnxlab.runtimes import engines
@@ -22,11 +22,6 @@ from onnxlab.timing.context import JobContext
 from onnxlab.timing.host_lock import host_lock
 from onnxlab.timing.progress import Observer
 from onnxlab.timing.rounds import USABLE_MEMORY_SHARE
-
-# Imported now and not on first use, so that a job's process that is started early is ready.
-_MEASURE: dict[str, Callable[[RunningJob], Measurement]] = {
-    method.measure: pkgutil.resolve_name(method.measure) for method in METHODS
-}
 
 
 @dataclass(frozen=True)
@@ -93,4 +88,5 @@ def measure_in(folder: Path, job: JobToMeasure, observer: Observer) -> Measureme
         context = JobContext(host, job.bundle.graph_path, bounds)
         observer.progress(Progress(stage="planning inputs"))
         running = RunningJob(context, request, job.bundle, job.rivals, job.samples, observer)
-        return _MEASURE[method_of(request).measure](running)
+        measurement: Measurement = pkgutil.resolve_name(method_of(request).measure)(running)
+        return measurement

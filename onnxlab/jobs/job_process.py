@@ -3,6 +3,7 @@
 import errno
 import gc
 import logging
+import pkgutil
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from onnxlab.errors import OnnxlabError
 from onnxlab.host.confinement.process import Parent
 from onnxlab.jobs.confined_job import JOB, RESULTS, TRIALS, too_much_written, unexpected_failure
 from onnxlab.jobs.job import measure_in
+from onnxlab.jobs.kinds import METHODS
 from onnxlab.schema.document import Notice
 from onnxlab.schema.manifest import FileRef
 from onnxlab.schema.results import Progress, Result
@@ -66,6 +68,8 @@ def _outcome(worker: Parent) -> list[Any]:
 
 
 if __name__ == "__main__":
+    for method in METHODS:  # Import them now, so that a process that is started early is ready.
+        pkgutil.resolve_name(method.measure)
     gc.freeze()
     parent = Parent()
     parent.tell(_outcome(parent))

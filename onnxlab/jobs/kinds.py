@@ -19,8 +19,9 @@ from onnxlab.schema.job_request import (
     resolve_tuning,
 )
 from onnxlab.schema.metrics import LAB_METRICS
-from onnxlab.schema.results import ReferenceSide, RuntimeInfo
+from onnxlab.schema.results import ReferenceSide
 from onnxlab.schema.runs import Kind, old_runtime
+from onnxlab.schema.runtimes import RuntimeInfo
 from onnxlab.schema.signature import Signature
 from onnxlab.schema.spec import Spec
 from onnxlab.schema.throughput import Price

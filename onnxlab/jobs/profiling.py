@@ -26,7 +26,7 @@ from onnxlab.providers.catalog import provider_named, reported_name
 from onnxlab.runtimes.probe_process import Probe
 from onnxlab.schema.config import Config
 from onnxlab.schema.document import Notice
-from onnxlab.schema.results import Block
+from onnxlab.schema.timings import Block
 from onnxlab.timing.caveats import host_busy
 from onnxlab.timing.context import Cell, JobContext
 from onnxlab.timing.rounds import is_undisturbed, lacks_turns

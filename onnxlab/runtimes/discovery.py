@@ -21,7 +21,7 @@ from onnxlab.providers.catalog import CPU, PROVIDERS, provider_named, reported_n
 from onnxlab.runtimes.probe_process import START_TIMEOUT_S, Probe, ProbeBounds
 from onnxlab.runtimes.sessions import load_request, prove_placement
 from onnxlab.schema.config import Config
-from onnxlab.schema.results import RuntimeInfo
+from onnxlab.schema.runtimes import RuntimeInfo
 
 _PLUGIN_PREFIXES = ["onnxruntime_ep_", *filter(None, (p.plugin_module for p in PROVIDERS.values()))]
 _TIMEOUT_S = 300

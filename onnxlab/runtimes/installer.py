@@ -22,7 +22,7 @@ from onnxlab.runtimes.definitions import (
 )
 from onnxlab.runtimes.discovery import discover_runtime, failure_text
 from onnxlab.runtimes.measuring_host import PROVEN_PROVIDERS_FILE
-from onnxlab.schema.results import RuntimeInfo
+from onnxlab.schema.runtimes import RuntimeInfo
 from onnxlab.schema.spec import RUNTIME_NAME
 
 PRESETS = {name: provider.packages for name, provider in PROVIDERS.items() if provider.packages}

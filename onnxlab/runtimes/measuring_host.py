@@ -23,7 +23,7 @@ from onnxlab.runtimes.probe_process import UnavailableError
 from onnxlab.schema.calibration import Calibration, Peaks
 from onnxlab.schema.confinement import Confinement
 from onnxlab.schema.host_profile import HostProfile
-from onnxlab.schema.results import RuntimeInfo
+from onnxlab.schema.runtimes import RuntimeInfo
 
 log = logging.getLogger(__name__)
 

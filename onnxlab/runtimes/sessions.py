@@ -8,7 +8,7 @@ from onnxlab.providers.catalog import CPU, provider_named, reported_name
 from onnxlab.providers.provider import is_on
 from onnxlab.runtimes.probe_process import Probe, UnavailableError
 from onnxlab.schema.config import OPTIONAL_AXES, Config
-from onnxlab.schema.results import RuntimeInfo
+from onnxlab.schema.runtimes import RuntimeInfo
 
 AUTOMATIC_THREADS = {"intra_op_num_threads": "0"}
 """Session options that leave the thread count to onnxruntime, which then also pins its threads."""

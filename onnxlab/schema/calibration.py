@@ -9,6 +9,7 @@ from onnxlab.schema.document import Document, Notice
 
 CALIBRATION_VERSION = 1
 """Raised whenever a generated workload changes, so that old figures are measured again."""
+PeakKind = Literal["fp32", "int8"]
 
 
 class Bandwidth(Document):

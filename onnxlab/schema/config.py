@@ -92,18 +92,19 @@ class Config(SessionChoices):
     @property
     def all_session_options(self) -> dict[str, str]:
         """The session's options, with those that the optional axes stand for."""
-        chosen = self._optional_values().items()
+        chosen = self.optional_values().items()
         of_axes = {axis.session_option: str(value) for axis, value in chosen if axis.session_option}
         return self.session_options | of_axes
 
-    def _optional_values(self) -> dict[Axis, Any]:
+    def optional_values(self) -> dict[Axis, Any]:
+        """Return the optional axes that are set, with their values."""
         values = {axis: getattr(self, axis.field) for axis in OPTIONAL_AXES}
         return {axis: value for axis, value in values.items() if value is not None}
 
     def cell_name(self, scenario: str) -> str:
         """Return the name of its cell for a scenario, which is the same from run to run."""
         parts = [str(getattr(self, axis.field)) for axis in AXES if not axis.optional]
-        parts += [f"{axis.field}={value}" for axis, value in self._optional_values().items()]
+        parts += [f"{axis.field}={value}" for axis, value in self.optional_values().items()]
         return "/".join([*parts, scenario])
 
     def differences(self, other: "Config") -> list[Axis]:
@@ -117,6 +118,6 @@ class Config(SessionChoices):
         """
         parts = [f"{self.provider} {self.level}" + f" ({self.runtime})" * runtime]
         parts += [counted(self.threads, "thread")] * threads
-        parts += [a.describe(value) for a, value in self._optional_values().items() if a.describe]
+        parts += [a.describe(value) for a, value in self.optional_values().items() if a.describe]
         parts += ["without host copies"] * (copies and self.copies == "excluded")
         return ", ".join(parts)

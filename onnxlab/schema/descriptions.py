@@ -23,6 +23,12 @@ def _own_descriptions(cls: Any) -> dict[str, str]:
     return found
 
 
+def field_descriptions(cls: type) -> dict[str, str]:
+    """Return the docstring of each field of a class, inherited ones included."""
+    bases: list[Any] = [each for each in reversed(cls.__mro__) if issubclass(each, Described)]
+    return {name: text for base in bases for name, text in _own_descriptions(base).items()}
+
+
 class Described:
     """A base for classes whose fields are described by the docstrings that follow them."""
 
@@ -30,9 +36,7 @@ class Described:
     def __get_pydantic_json_schema__(cls, core_schema: Any, handler: Any) -> dict[str, Any]:
         schema: dict[str, Any] = handler(core_schema)
         properties = handler.resolve_ref_schema(schema).get("properties", {})
-        bases: list[Any] = [each for each in cls.__mro__ if issubclass(each, Described)]
-        for base in bases:
-            for name, text in _own_descriptions(base).items():
-                if name in properties:
-                    properties[name].setdefault("description", text)
+        for name, text in field_descriptions(cls).items():
+            if name in properties:
+                properties[name].setdefault("description", text)
         return schema

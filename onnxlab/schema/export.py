@@ -6,7 +6,8 @@ from pydantic import Field
 
 from onnxlab.schema.document import Document, Notice
 from onnxlab.schema.manifest import ModelRef
-from onnxlab.schema.results import Comparison, Evidence, Latency, OutputCheck
+from onnxlab.schema.outputs import OutputCheck
+from onnxlab.schema.results import Comparison, Evidence, Latency
 from onnxlab.schema.signature import Declared
 
 

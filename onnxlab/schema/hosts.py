@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field
 from onnxlab.schema.calibration import HostCalibration
 from onnxlab.schema.document import Document, Notice
 from onnxlab.schema.host_profile import HostProfile
-from onnxlab.schema.results import RuntimeInfo
+from onnxlab.schema.runtimes import RuntimeInfo
 from onnxlab.schema.spec_values import with_decimal_point
 
 HostState = Literal["idle", "busy", "draining", "drained", "offline"]

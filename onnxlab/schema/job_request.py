@@ -10,7 +10,8 @@ from onnxlab.schema.config import LEVELS, OPTIONAL_AXES, Config, Copies
 from onnxlab.schema.document import Document
 from onnxlab.schema.host_profile import HostProfile
 from onnxlab.schema.load_spec import Load
-from onnxlab.schema.results import ReferenceSide, RuntimeInfo
+from onnxlab.schema.results import ReferenceSide
+from onnxlab.schema.runtimes import RuntimeInfo
 from onnxlab.schema.spec import DEFAULT_WAIT_S, Effort, Spec, VariantKind
 from onnxlab.schema.tuning import Goal
 

@@ -8,7 +8,8 @@ from onnxlab.schema.config import Copies
 from onnxlab.schema.document import Document, Notice
 from onnxlab.schema.manifest import ModelRef
 from onnxlab.schema.names import Version
-from onnxlab.schema.results import DISTURBANCES, Comparison, Figures, OutputVerdict
+from onnxlab.schema.outputs import OutputVerdict
+from onnxlab.schema.results import DISTURBANCES, Comparison, Figures
 from onnxlab.schema.series import Conditions
 
 

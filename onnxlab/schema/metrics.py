@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import NamedTuple, get_args
 
 from onnxlab.schema import throughput
-from onnxlab.schema.results import ComparedMetric, Comparison, Figures, RoundTimings
+from onnxlab.schema.results import ComparedMetric, Comparison, Figures
+from onnxlab.schema.timings import RoundTimings
 
 
 class Estimate(NamedTuple):

@@ -9,7 +9,8 @@ from onnxlab.schema.document import Document, Notice
 from onnxlab.schema.host_profile import HostProfile
 from onnxlab.schema.job_request import JobRequest
 from onnxlab.schema.manifest import Manifest
-from onnxlab.schema.results import Measurement, Progress, ReferenceSide, Result, RuntimeInfo
+from onnxlab.schema.results import Measurement, Progress, ReferenceSide, Result
+from onnxlab.schema.runtimes import RuntimeInfo
 from onnxlab.schema.samples import SampleFiles
 from onnxlab.schema.targets import Labels
 from onnxlab.schema.tuning import Trial

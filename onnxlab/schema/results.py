@@ -1,19 +1,21 @@
-"""What a measurement gives: results, their raw samples, and comparisons between them."""
+"""What a measurement gives: results, and comparisons between them."""
 
-import math
 from abc import abstractmethod
 from typing import Literal
 
 from pydantic import Field
 
 from onnxlab.providers.catalog import CPU
-from onnxlab.schema.config import Config, Copies, Level, SessionChoices
+from onnxlab.schema.config import Config, Copies, SessionChoices
 from onnxlab.schema.document import Document, Notice
 from onnxlab.schema.host_profile import HostProfile
 from onnxlab.schema.input_plan import InputPlan
 from onnxlab.schema.load import LoadResults
+from onnxlab.schema.outputs import Drift, OutputCheck
 from onnxlab.schema.profiles import Cause, Profile
+from onnxlab.schema.runtimes import RuntimeId, RuntimeInfo
 from onnxlab.schema.spec import VariantKind
+from onnxlab.schema.timings import CpuUsage, GpuUsage, RawTimings
 from onnxlab.schema.tuning import Tuning
 from onnxlab.schema.variants import Variant
 
@@ -25,47 +27,13 @@ DISTURBANCES = frozenset({"host_busy", "cpu_stolen", "swapping", "gpu_shared"})
 THROTTLING = frozenset({"thermal_throttling", "gpu_throttled"})
 """The codes of those that say that the hardware held itself back, as it would in production."""
 
-Reference = Literal["cpu_unoptimized", "expected"]
-OutputVerdict = Literal["match", "mismatch", "unstable", "inconclusive"]
 Verdict = Literal["slower", "faster", "same", "inconclusive", "no_baseline", "incomparable"]
-"""`incomparable` is found only in stored runs: models that no inputs suit now get their own."""
+"""`incomparable` comes only from version 0.1.0: models that no inputs suit now get their own."""
 ReferenceSide = Literal["base", "pinned", "head"]
 """What a candidate is held against: the baseline or a comparison's first model; a pinned baseline;
 the version that the candidate was built on, if that has not become a baseline."""
 Side = Literal["candidate"] | ReferenceSide
 ComparedMetric = Literal["latency_p50", "time_per_item", "load_time", "peak_memory"]
-
-
-class RuntimeId(Document):
-    """A runtime: a Python interpreter that holds one build of onnxruntime."""
-
-    name: str
-    """The name that the host's operator gave it."""
-    version: str
-    """The version of onnxruntime. Empty if the host lacks the runtime, or it does not start."""
-
-
-class RuntimeInfo(RuntimeId):
-    """A runtime, and what it can run."""
-
-    python: str
-    """The version of Python."""
-    numpy: str
-    """The version of numpy."""
-    listed_providers: list[str]
-    """The providers that the build claims to have."""
-    providers: list[str]
-    """The providers that have really run a Conv."""
-    broken_providers: dict[str, str] = Field(default_factory=dict)
-    """The providers that could not, each with the reason."""
-    plugins: dict[str, str] = Field(default_factory=dict)
-    """The providers that are plugins, each with its module."""
-    custom_ops: list[str] = Field(default_factory=list)
-    """The libraries of custom operators that the host's operator registered."""
-    emulated: bool = False
-    """Whether the interpreter runs under an emulator."""
-    error: str | None = None
-    """Why the runtime runs nothing at all. Null if it works."""
 
 
 class Latency(Document):
@@ -120,35 +88,6 @@ class Evidence(Document):
     """False if the cells did not fit in memory together, and alternated process by process."""
 
 
-class GpuUsage(Document):
-    """What NVML says of a cell under sustained load. What it does not report is null."""
-
-    memory_mb: float | None = None
-    """The GPU memory that the measuring process held in MiB, the CUDA context included."""
-    power_w: float | None = None
-    """The power of the whole board in watts, its idle draw included."""
-    energy_mj: float | None = None
-    """Millijoules per inference, measured in the same way."""
-    temperature_c: float | None = None
-    """The highest temperature."""
-    throttled_by: list[str] = Field(default_factory=list)
-    """The reasons for which the GPU held itself back."""
-    other_processes: int = 0
-    """How many other processes used the GPU."""
-
-
-class CpuUsage(Document):
-    """What the host's sensors say of a cell. What it does not expose is null."""
-
-    power_w: float | None = None
-    """The power of all CPU packages under sustained load in watts, their idle draw and any other
-    work included."""
-    energy_mj: float | None = None
-    """Millijoules per inference, measured in the same way."""
-    temperature_c: float | None = None
-    """The highest temperature."""
-
-
 class Build(Document):
     """Compiling the model into an engine, which the timed probes then load from a cache."""
 
@@ -156,74 +95,6 @@ class Build(Document):
     """The time for loading and the first inference, with the cache empty."""
     reused: bool
     """Whether an earlier job built the engine, so that `ms` is from then."""
-
-
-class OutputDetail(Document):
-    """The check of one output."""
-
-    name: str
-    """The output's name."""
-    verdict: OutputVerdict
-    """Whether the output agrees with the reference. `unstable` means that it varies from run to
-    run."""
-    reference: Reference = "cpu_unoptimized"
-    """What it was compared with: an unoptimized run on the CPU, or the expected values that the
-    user gave."""
-    export_at_fault: bool = False
-    """Whether the output is wrong, and the unoptimized CPU run already differs from the expected
-    values."""
-    error: float | None = None
-    """The worst element's error, relative to its size plus the output's typical size. For 8-bit
-    arithmetic, the root mean square of those errors or a tenth of the worst."""
-    max_abs_error: float | None = None
-    """The largest absolute difference of one element."""
-    note: str = ""
-    """More about the verdict, for people to read."""
-
-
-class OutputCheck(Document):
-    """Whether a cell's outputs are right."""
-
-    verdict: OutputVerdict
-    """The worst verdict among the outputs."""
-    reference: Reference = "cpu_unoptimized"
-    """`expected` if any output was compared with expected values, and else `cpu_unoptimized`."""
-    precision: str | None = None
-    """The coarsest arithmetic in the model on this provider, which sets the tolerance."""
-    tolerance: float | None = None
-    """The largest `error` that counts as a match."""
-    error: float | None = None
-    """The largest error among the stable outputs."""
-    first_wrong_level: Level | None = None
-    """The lowest optimization level at which this provider is wrong. Null if no level is at
-    fault."""
-    threads_at_fault: bool = False
-    """Whether the outputs are wrong, while those of the same configuration on one thread are
-    not."""
-    note: str = ""
-    """More about the verdict, for people to read."""
-    details: list[OutputDetail] = Field(default_factory=list)
-    """The check of each output."""
-
-
-class Drift(Document):
-    """How far two models' outputs are apart on the same inputs, for the furthest output. Outputs
-    that only the candidate has, and those that are random in both models, are left out."""
-
-    output: str
-    """The name of the output that is furthest apart."""
-    error: float | None
-    """Relative, as in the output check; for integers and text, the share of values that differ.
-    Null if no number can say it, and then `note` does."""
-    max_abs_error: float | None = None
-    """The largest absolute difference of one element."""
-    note: str = ""
-    """The difference in words, where no number can say it."""
-
-    @property
-    def size(self) -> float:
-        """The error, or infinity if no number can say it."""
-        return math.inf if self.error is None else self.error
 
 
 class Figures(Document):
@@ -402,61 +273,6 @@ class Comparison(Document):
     """What the search for causes left out, and why."""
     warnings: list[Notice] = Field(default_factory=list)
     """What disturbed the profiles that the causes were found from."""
-
-
-class Timing(Document):
-    """Inferences that one probe ran back to back."""
-
-    latencies_ns: list[int]
-    """The time of each inference, in nanoseconds."""
-    cpu_ns: int
-    """Processor time per inference, in nanoseconds."""
-    waited: float
-    """The time that its threads waited for a CPU, as a share of the whole."""
-
-
-class Block(Timing):
-    """The inferences that one probe ran in one of its turns."""
-
-    turn: int
-    """The turn's number in its round."""
-    kept: bool
-    """Whether the block counts. A disturbed one is left out."""
-
-
-class RoundTimings(Document):
-    """All that one probe process measured."""
-
-    round: int
-    """The round's number."""
-    feeds: int = 1
-    """How many real samples were fed. Every list of latencies goes through them in order, in whole
-    passes."""
-    load_ns: int
-    """The time to create the session, in nanoseconds."""
-    first_inference_ns: int
-    """The time of the session's first inference, in nanoseconds."""
-    base_memory_bytes: int
-    """The process's memory before it loaded the model."""
-    peak_memory_bytes: int = 0
-    """The process's peak resident memory."""
-    blocks: list[Block] = Field(default_factory=list)
-    """The timings from which the median comes."""
-    tail: Timing | None = None
-    """A longer stretch of timings, for the tail percentiles."""
-    gpu: GpuUsage | None = None
-    """What the process used of its GPU."""
-    cpu: CpuUsage | None = None
-    """What the CPU's sensors said meanwhile."""
-
-
-class RawTimings(Document):
-    """The raw timings from which a result's figures are computed."""
-
-    format: Literal[1] = 1
-    """The version of this document's format."""
-    rounds: list[RoundTimings]
-    """One entry for each round."""
 
 
 class Environment(Document):

@@ -5,7 +5,8 @@ import statistics
 from collections.abc import Sequence
 
 from onnxlab.schema.metrics import METRICS, Estimate
-from onnxlab.schema.results import Figures, Latency, RoundTimings, Timing
+from onnxlab.schema.results import Figures, Latency
+from onnxlab.schema.timings import RoundTimings, Timing
 from onnxlab.stats.intervals import geometric_mean, median_interval
 from onnxlab.stats.tails import tail_interval, tail_percentile
 

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from onnxlab.providers.catalog import provider_named
 from onnxlab.schema.document import Notice
 from onnxlab.schema.host_profile import HostProfile
-from onnxlab.schema.results import Evidence, GpuUsage, Latency, Result
+from onnxlab.schema.results import Evidence, Latency, Result
+from onnxlab.schema.timings import GpuUsage
 
 ALREADY_OPTIMIZED = Notice(
     code="already_optimized",

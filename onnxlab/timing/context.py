@@ -16,8 +16,10 @@ from onnxlab.runtimes.measuring_host import Host
 from onnxlab.runtimes.probe_process import Probe, ProbeBounds
 from onnxlab.schema.config import Config
 from onnxlab.schema.input_plan import Scenario
-from onnxlab.schema.results import Build, OutputCheck, RoundTimings
+from onnxlab.schema.outputs import OutputCheck
+from onnxlab.schema.results import Build
 from onnxlab.schema.signature import Declared
+from onnxlab.schema.timings import RoundTimings
 from onnxlab.timing.gpu_usage import gpu_of, held_bytes
 from onnxlab.timing.pace import Pace
 from onnxlab.timing.workloads import SessionCall, Workload

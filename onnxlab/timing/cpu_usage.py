@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from onnxlab.host import cpu_meter
-from onnxlab.schema.results import CpuUsage
+from onnxlab.schema.timings import CpuUsage
 
 METERING_S = 0.25
 """The energy counters move every millisecond, but a processor's power takes longer to settle."""

@@ -8,7 +8,7 @@ import numpy as np
 from onnxlab.inputs.pairing import pair_up, shapes_agree
 from onnxlab.model.protos import dtype_name
 from onnxlab.probe.values import UNREADABLE, RawTensor, read_values
-from onnxlab.schema.results import Drift
+from onnxlab.schema.outputs import Drift
 from onnxlab.schema.signature import Declared
 from onnxlab.timing.context import Cell
 from onnxlab.verify.differences import Tolerance, as_array, difference, merge

@@ -8,7 +8,7 @@ from onnxlab.host.nvml import GpuDevice, visible_gpus
 from onnxlab.runtimes.probe_process import Probe
 from onnxlab.runtimes.sessions import gpu_number
 from onnxlab.schema.config import Config
-from onnxlab.schema.results import GpuUsage
+from onnxlab.schema.timings import GpuUsage
 
 METERING_S = 1.5
 """NVML's power is a mean over as much as a second, and its energy moves in steps of 0.1 s."""

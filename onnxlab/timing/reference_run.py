@@ -9,7 +9,7 @@ from onnxlab.providers.catalog import CPU
 from onnxlab.runtimes.probe_process import Probe
 from onnxlab.runtimes.sessions import on_one_thread
 from onnxlab.schema.config import Config
-from onnxlab.schema.results import OutputCheck
+from onnxlab.schema.outputs import OutputCheck
 from onnxlab.timing.context import Cell, JobContext, unfailed
 from onnxlab.timing.inner_tensors import InnerTensors
 from onnxlab.verify.outputs import Outputs, References, check_outputs

@@ -16,7 +16,8 @@ from onnxlab.host.resources import free_memory_bytes
 from onnxlab.runtimes.probe_process import Probe
 from onnxlab.runtimes.sessions import gpu_number, has_automatic_threads
 from onnxlab.schema.document import Notice
-from onnxlab.schema.results import Block, CpuUsage, GpuUsage, Result, RoundTimings, Timing
+from onnxlab.schema.results import Result
+from onnxlab.schema.timings import Block, CpuUsage, GpuUsage, RoundTimings, Timing
 from onnxlab.timing import cpu_usage, gpu_usage
 from onnxlab.timing.context import Cell, JobContext, unfailed
 from onnxlab.timing.pace import WARM_UP_S

@@ -18,11 +18,11 @@ from onnxlab.schema.results import (
     Evidence,
     Measurement,
     Placement,
-    RawTimings,
     Result,
-    RuntimeId,
 )
+from onnxlab.schema.runtimes import RuntimeId
 from onnxlab.schema.throughput import items_per_s
+from onnxlab.schema.timings import RawTimings
 from onnxlab.stats import figures
 from onnxlab.stats.verdicts import compare_pairs
 from onnxlab.timing import cpu_usage, gpu_usage

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from onnxlab.probe.values import UNREADABLE, RawTensor
-from onnxlab.schema.results import OutputCheck, OutputDetail, OutputVerdict
+from onnxlab.schema.outputs import OutputCheck, OutputDetail, OutputVerdict
 from onnxlab.verify.decisions import Ties
 from onnxlab.verify.differences import Deviation, Tolerance, difference, merge
 from onnxlab.verify.precision import PROBABILITY_SCALE, Precision

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from onnxlab.schema.document import Notice
 from onnxlab.schema.manifest import Manifest
 from onnxlab.schema.metrics import Estimate
-from onnxlab.schema.results import Drift
+from onnxlab.schema.outputs import Drift
 from onnxlab.stats.verdicts import comparison_of
 from onnxlab_api.access import permissions
 from onnxlab_api.models import files

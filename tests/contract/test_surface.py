@@ -41,3 +41,16 @@ def test_a_break_would_be_seen(break_it):
     broken = copy.deepcopy(whole)
     break_it(broken["paths"], broken["components"]["schemas"])
     assert {*surface.api_facts(whole)} - {*surface.api_facts(broken)}
+
+
+def _undescribed(node):
+    if isinstance(node, dict):
+        properties = node.get("properties", {})
+        yield from (name for name, each in properties.items() if not each.get("description"))
+        node = [*node.values()]
+    for each in node if isinstance(node, list) else ():
+        yield from _undescribed(each)
+
+
+def test_every_property_in_the_openapi_document_is_described():
+    assert [*_undescribed(surface.openapi())] == []

@@ -5,7 +5,7 @@ import pytest
 from playwright.sync_api import expect
 
 from onnxlab.schema.metrics import LAB_METRICS
-from onnxlab.schema.results import CpuUsage
+from onnxlab.schema.timings import CpuUsage
 from tests import graphs
 from tests.api.conftest import api, bench, lab, new_worker, submit
 from tests.dashboards.tables import assert_csv_matches

@@ -9,8 +9,8 @@ import pytest
 from onnxlab.explain.advice import across_cells
 from onnxlab.providers.catalog import PROVIDERS
 from onnxlab.report.writers.markdown import to_markdown
-from onnxlab.schema.results import Block, RawTimings, RoundTimings
 from onnxlab.schema.runs import ReferenceVersion
+from onnxlab.schema.timings import Block, RawTimings, RoundTimings
 from tests import graphs
 from tests.pairs import script_ratio
 from tests.runs import as_run, compare_on

@@ -6,6 +6,7 @@ import pytest
 
 from onnxlab.errors import InputError
 from onnxlab.inputs.generate import generate
+from onnxlab.inputs.scan.constants import elements_of
 from tests import graphs
 from tests.planning import only, plan_file
 
@@ -296,3 +297,7 @@ def test_given_values_are_fed_as_they_are(plan):
 def test_values_that_do_not_fit_are_refused(plan, values, words):
     with pytest.raises(InputError, match=words):
         plan(GIVEN, {"values": values})
+
+
+def test_a_constant_of_an_unknown_type_has_no_known_elements():
+    assert elements_of(onnx.TensorProto(data_type=99, dims=[1], raw_data=b"\0")) is None

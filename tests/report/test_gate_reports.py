@@ -9,7 +9,8 @@ from onnxlab.report.formats import FORMATS, render
 from onnxlab.schema.document import Notice
 from onnxlab.schema.gate import Gate, Reason
 from onnxlab.schema.names import Version
-from onnxlab.schema.results import Comparison, Drift
+from onnxlab.schema.outputs import Drift
+from onnxlab.schema.results import Comparison
 from onnxlab.schema.runs import ReferenceVersion
 from tests.runs import as_run
 

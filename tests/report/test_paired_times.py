@@ -11,8 +11,8 @@ from onnxlab.gate.decision import decide
 from onnxlab.report.formats import render
 from onnxlab.report.runs.kinds import outline
 from onnxlab.report.table import Table
-from onnxlab.schema.results import Block, RoundTimings
 from onnxlab.schema.runs import ReferenceVersion
+from onnxlab.schema.timings import Block, RoundTimings
 from onnxlab.stats import figures
 from onnxlab.stats.verdicts import compare_pairs
 from onnxlab.timing.summary import fastest_correct

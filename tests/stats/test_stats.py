@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from onnxlab.schema.metrics import Estimate
-from onnxlab.schema.results import Block, RoundTimings, Timing
+from onnxlab.schema.timings import Block, RoundTimings, Timing
 from onnxlab.stats import figures
 from onnxlab.stats.intervals import geometric_mean
 from onnxlab.stats.tails import SAMPLES_NEEDED, tail_percentile

@@ -25,7 +25,13 @@ from onnxlab_api.gate import acceptance, names, service
 from onnxlab_api.models import files, samples
 from onnxlab_api.web.dependencies import Cursor, Limit, Submitter, TheLab, Viewer
 from onnxlab_api.web.reports import SUBMITTED, GateFormat, Wait, submission_response
-from onnxlab_api.web.submitting import FILES, SPEC_FIELD, Key, RunRequestReader, request_bodies
+from onnxlab_api.web.submitting import (
+    INPUTS_FIELD,
+    SPEC_FIELD,
+    Key,
+    RunRequestReader,
+    request_bodies,
+)
 from onnxlab_api.web.uploads import Form, is_form, read_form
 
 router = APIRouter(tags=["gates"])
@@ -104,10 +110,13 @@ _REVISION = {
     "description": "The name's `revision` when it was read. If it has changed, the answer is 409.",
 }
 _POLICY_BODIES = request_bodies(
-    {"policy": SPEC_FIELD, "inputs": FILES, "revision": _REVISION},
+    {"policy": SPEC_FIELD, "inputs": INPUTS_FIELD, "revision": _REVISION},
     {
-        "policy": {"$ref": "#/components/schemas/Spec"},
-        "real_samples": {"type": "object"},
+        "policy": {"$ref": "#/components/schemas/Spec", "description": "The new policy."},
+        "real_samples": {
+            "type": "object",
+            "description": "Uploaded input samples for every check.",
+        },
         "revision": _REVISION,
     },
     "policy",

@@ -24,7 +24,7 @@ from onnxlab_api.models import files, inspections, service, variants
 from onnxlab_api.models.service import ModelInfo
 from onnxlab_api.models.variants import VariantList
 from onnxlab_api.web.dependencies import Admin, Submitter, TheLab, Viewer
-from onnxlab_api.web.submitting import FILE, FILES
+from onnxlab_api.web.submitting import MODEL_FIELDS
 from onnxlab_api.web.uploads import RAW_BODY, Form, read_form, receive_file
 from onnxlab_db.store import Store
 
@@ -121,9 +121,7 @@ def download_model(lab: TheLab, caller: Viewer, model_id: str) -> Response:
 inspection_router = APIRouter(tags=["inspections"])
 
 _ABOUT_SPEC = 'A spec, of which dims, shapes and values count, as in {"dims": {"batch": 8}}.'
-_INSPECTION_FIELDS = {
-    "model": FILE,
-    "data": FILES,
+_INSPECTION_FIELDS = MODEL_FIELDS | {
     "spec": {"type": "string", "description": _ABOUT_SPEC, "default": "{}"},
 }
 _INSPECTION_FORM = {"type": "object", "properties": _INSPECTION_FIELDS, "required": ["model"]}

@@ -6,7 +6,7 @@ from onnxlab.gate.allowances import allowed_slowdowns
 from onnxlab.jobs.kinds import KINDS, JobFacts, job_request
 from onnxlab.schema.host_profile import HostProfile
 from onnxlab.schema.job_request import JobRequest
-from onnxlab.schema.results import RuntimeInfo
+from onnxlab.schema.runtimes import RuntimeInfo
 from onnxlab.schema.spec import Spec
 from onnxlab.schema.targets import traits
 from onnxlab_api.gate import approvals

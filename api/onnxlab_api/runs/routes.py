@@ -7,9 +7,9 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import FileResponse
 
 from onnxlab.schema.profiles import Profile, ProfileFile
-from onnxlab.schema.results import RawTimings
 from onnxlab.schema.run_filter import RunFilter
 from onnxlab.schema.runs import NewRun, Run, RunPage
+from onnxlab.schema.timings import RawTimings
 from onnxlab_api.models import files
 from onnxlab_api.runs import profiles, service, submission
 from onnxlab_api.web.dependencies import Cursor, Limit, Submitter, TheLab, Viewer

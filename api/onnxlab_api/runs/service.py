@@ -10,9 +10,10 @@ from sqlalchemy import select, tuple_
 from sqlalchemy.orm import Session, selectinload
 
 from onnxlab.errors import NotFoundError
-from onnxlab.schema.results import RawTimings, Result
+from onnxlab.schema.results import Result
 from onnxlab.schema.run_filter import RunFilter
 from onnxlab.schema.runs import OPEN_STATES, Run, RunPage
+from onnxlab.schema.timings import RawTimings
 from onnxlab_api.context import Lab
 from onnxlab_api.runs import documents, search, states
 from onnxlab_api.runs.dispatch import dispatch

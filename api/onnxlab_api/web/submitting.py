@@ -9,6 +9,7 @@ from fastapi.concurrency import run_in_threadpool
 from pydantic import ValidationError
 
 from onnxlab.errors import InputError, describe_invalid
+from onnxlab.schema.descriptions import field_descriptions
 from onnxlab.schema.runs import NewRun
 from onnxlab.schema.spec import parse_spec
 from onnxlab.schema.spec_file import read_spec
@@ -20,17 +21,26 @@ from onnxlab_api.web.uploads import Form, is_form, read_form
 
 N = TypeVar("N", bound=NewRun)
 
-FILE = {"type": "string", "format": "binary"}
-FILES = {"type": "array", "items": FILE}
-SPEC_FIELD = {"type": "string", "description": "JSON, TOML or YAML.", "default": "{}"}
-_FILE_FIELDS = {
-    "model": FILE,
-    "data": FILES,
-    "inputs": FILES | {"description": "Real samples: .npz, .npy or input_K.pb."},
-    "expected": FILES | {"description": "Their outputs: .npz, .npy or output_K.pb."},
+_FILE = {"type": "string", "format": "binary"}
+_FILES = {"type": "array", "items": _FILE}
+SPEC_FIELD = {"type": "string", "description": "A spec, as JSON, TOML or YAML.", "default": "{}"}
+MODEL_FIELDS = {
+    "model": _FILE | {"description": "The model's file, or a zip or tar archive of its folder."},
+    "data": _FILES | {"description": "The files that hold the model's external data."},
 }
-_BASE_FIELDS = {"base": FILE, "base_data": FILES}
-_SAMPLES = {"type": "object", "description": "Uploaded files, by name and hash."}
+INPUTS_FIELD = _FILES | {"description": "Real samples: .npz, .npy or input_K.pb."}
+_FILE_FIELDS = MODEL_FIELDS | {
+    "inputs": INPUTS_FIELD,
+    "expected": _FILES | {"description": "The samples' outputs: .npz, .npy or output_K.pb."},
+}
+_BASE_FIELDS = {
+    "base": _FILE | {"description": "The file or archive of the model to compare with."},
+    "base_data": _FILES | {"description": "The files that hold that model's external data."},
+}
+_JSON_TYPES = {
+    "spec": {"$ref": "#/components/schemas/Spec"},
+    "real_samples": {"type": "object"},
+}
 _ABOUT_KEY = "Sending the same request with the same key again gives the same run."
 
 Key = Annotated[
@@ -63,10 +73,12 @@ class RunRequestReader(Generic[N]):
 
     @property
     def openapi(self) -> dict[str, Any]:
-        fields, text = self.document.model_fields, {"type": "string"}
-        form = self._files | {"spec": SPEC_FIELD} | dict.fromkeys(self.texts, text)
-        json = dict.fromkeys(fields, text) | {"real_samples": _SAMPLES}
-        json["spec"] = {"$ref": "#/components/schemas/Spec"}
+        fields = self.document.model_fields
+        json = {
+            key: _JSON_TYPES.get(key, {"type": "string"}) | {"description": text}
+            for key, text in field_descriptions(self.document).items()
+        }
+        form = self._files | {"spec": SPEC_FIELD} | {key: json[key] for key in self.texts}
         return request_bodies(form, json, *(key for key in fields if fields[key].is_required()))
 
     def _from_form(self, lab: Lab, project_id: int, form: Form) -> N:

@@ -15,7 +15,7 @@ def report(
     ] = None,
 ) -> None:
     """Write a run as one HTML file that opens anywhere, to keep as a CI artifact."""
-    from onnxlab.schema.results import RawTimings
+    from onnxlab.schema.timings import RawTimings
     from onnxlab_cli.client import path
     from onnxlab_cli.server.embedded import lab_client
     from onnxlab_dashboards.panels.run import charted

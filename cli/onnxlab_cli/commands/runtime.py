@@ -6,7 +6,7 @@ import typer
 from onnxlab_cli.flags.options import Format, FormatOption
 
 if TYPE_CHECKING:
-    from onnxlab.schema.results import RuntimeInfo
+    from onnxlab.schema.runtimes import RuntimeInfo
 
 runtime = typer.Typer(
     name="runtime",

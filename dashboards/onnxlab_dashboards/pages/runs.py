@@ -14,9 +14,9 @@ from onnxlab.report.cells import href
 from onnxlab.report.runs.kinds import report_of
 from onnxlab.report.sections import Line, notice_line
 from onnxlab.report.table import Cell
-from onnxlab.schema.results import RawTimings
 from onnxlab.schema.run_filter import ListedState, RunFilter
 from onnxlab.schema.runs import Kind, Run, RunSummary
+from onnxlab.schema.timings import RawTimings
 from onnxlab_api.access.permissions import Caller
 from onnxlab_api.context import Lab
 from onnxlab_api.gate import acceptance

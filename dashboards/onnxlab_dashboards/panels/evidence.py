@@ -13,8 +13,9 @@ from onnxlab.report.results.remarks import remarks
 from onnxlab.report.runs.verdict import model_of
 from onnxlab.report.sections import Line, small_print
 from onnxlab.report.table import Cell, Table
-from onnxlab.schema.results import RawTimings, Result
+from onnxlab.schema.results import Result
 from onnxlab.schema.runs import Run
+from onnxlab.schema.timings import RawTimings
 from onnxlab.schema.wording import ABSENT, counted, figure
 from onnxlab_dashboards import charts
 from onnxlab_dashboards.panels import naming

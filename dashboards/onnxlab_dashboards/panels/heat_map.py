@@ -10,7 +10,7 @@ from functools import cached_property
 from onnxlab.report.cells import href
 from onnxlab.report.lab.hardware import hardware_label
 from onnxlab.report.lab.latest_ranks import Best, best_of
-from onnxlab.report.results.providers import optional_axes, shapes_text
+from onnxlab.report.results.providers import shapes_text
 from onnxlab.report.table import Cell, Table, Value
 from onnxlab.schema.hosts import HostInfo
 from onnxlab.schema.latest_results import LatestResult, ModelEntry
@@ -206,7 +206,7 @@ def _figure(grid: Grid, best: Best, found: list[LatestResult], peers: list[Best]
         caveats.append(f"without {counted(left_out, 'disturbed configuration')}")
     exported = {key: getattr(latest, key) for key in _EXPORTED}
     exported["measured"] = latest.at.isoformat()
-    exported |= {axis.field: value for axis, value in optional_axes(latest).items()}
+    exported |= {axis.field: value for axis, value in latest.optional_values().items()}
     return Cell(
         f"{figure(rated.value)} {unit}".strip() + " △" * bool(caveats),
         rated.value,

@@ -7,7 +7,7 @@ from dataclasses import replace
 from onnxlab.report import cells
 from onnxlab.report.cells import href
 from onnxlab.report.results import inputs
-from onnxlab.report.results.providers import optional_axes, runtimes_differ
+from onnxlab.report.results.providers import runtimes_differ
 from onnxlab.report.runs import profile, verdict
 from onnxlab.report.runs.groups import ResultGroup, result_groups
 from onnxlab.report.runs.kinds import report_of, unapplied_settings
@@ -16,8 +16,9 @@ from onnxlab.report.sections import Line, notice_line, small_print
 from onnxlab.report.table import Cell, Table, Tone
 from onnxlab.schema.config import LEVELS
 from onnxlab.schema.input_plan import Scenario, shape_text
-from onnxlab.schema.results import RawTimings, Result
+from onnxlab.schema.results import Result
 from onnxlab.schema.runs import Job, Run
+from onnxlab.schema.timings import RawTimings
 from onnxlab.schema.wording import ABSENT, counted, local_time
 from onnxlab.stats.figures import unfiltered_timings
 from onnxlab_dashboards import charts
@@ -72,7 +73,7 @@ def _by_level(run: Run, results: list[Result], *, provisional: bool = False) -> 
         parts = [each.provider + f" ({each.runtime.name})" * (each.runtime.name != "default")]
         parts += [counted(each.threads, "thread")]
         parts += [
-            a.describe(value) for a, value in optional_axes(each.config).items() if a.describe
+            a.describe(value) for a, value in each.config.optional_values().items() if a.describe
         ]
         parts += [scenarios[each.id], f"copies {each.copies}"] if mixed else []
         side = f"{verdict.side_name(run, each.side)}: " if run.rivals else ""

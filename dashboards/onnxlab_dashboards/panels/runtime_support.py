@@ -9,7 +9,7 @@ from onnxlab.report.table import Cell, Table
 from onnxlab.schema.hosts import HostInfo
 from onnxlab.schema.inspection import Inspection
 from onnxlab.schema.latest_results import LatestResult
-from onnxlab.schema.results import RuntimeInfo
+from onnxlab.schema.runtimes import RuntimeInfo
 
 
 def _release(version: str) -> tuple[int, ...]:

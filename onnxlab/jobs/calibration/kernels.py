@@ -6,8 +6,8 @@ from typing import Any
 
 import onnx
 
-from onnxlab.explain.work import PeakKind
 from onnxlab.jobs.calibration.builder import ModelBuilder
+from onnxlab.schema.calibration import PeakKind
 from onnxlab.schema.config import Level
 
 _WIDTH, _CHANNELS, _SIDE = 768, 128, 30

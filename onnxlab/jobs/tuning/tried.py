@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 
 from onnxlab.jobs.tuning.space import Point, Space
 from onnxlab.schema.metrics import BUDGET_METRICS, COMPARED_METRICS, LAB_METRICS, Estimate, Metric
-from onnxlab.schema.results import Drift, Figures
+from onnxlab.schema.outputs import Drift
+from onnxlab.schema.results import Figures
 from onnxlab.schema.spec import VariantKind, tightest
 from onnxlab.schema.throughput import items_per_s
 from onnxlab.schema.tuning import Fitness, Goal

@@ -12,7 +12,7 @@ from onnxlab.schema.calibration import HostCalibration, Measured, SuiteResult
 from onnxlab.schema.document import Notice
 from onnxlab.schema.host_profile import HostProfile
 from onnxlab.schema.hosts import HostInfo
-from onnxlab.schema.results import RuntimeInfo
+from onnxlab.schema.runtimes import RuntimeInfo
 from onnxlab.schema.wording import counted, local_time
 
 _NOT_CALIBRATED = (

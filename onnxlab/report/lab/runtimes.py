@@ -6,7 +6,7 @@ from onnxlab.errors import listing
 from onnxlab.report.sections import Line, Section
 from onnxlab.report.table import Row, Table, toned
 from onnxlab.schema.document import Document
-from onnxlab.schema.results import RuntimeInfo
+from onnxlab.schema.runtimes import RuntimeInfo
 from onnxlab.schema.wording import ABSENT
 
 

@@ -7,7 +7,8 @@ Drift is not the output check, which compares a model with its own unoptimized r
 from collections.abc import Iterable
 
 from onnxlab.report.table import Cell, Value
-from onnxlab.schema.results import Comparison, Drift
+from onnxlab.schema.outputs import Drift
+from onnxlab.schema.results import Comparison
 from onnxlab.schema.wording import ABSENT, shortened
 
 _ROUNDING = 1e-3

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from onnxlab.errors import listing
 from onnxlab.report.table import Cell
-from onnxlab.schema.results import OutputCheck, Result
+from onnxlab.schema.outputs import OutputCheck
+from onnxlab.schema.results import Result
 from onnxlab.schema.runs import Run
 from onnxlab.schema.samples import SampleSet
 from onnxlab.schema.wording import ABSENT, counted

@@ -1,14 +1,13 @@
 """A configuration in words: how its provider was set up, and what it used of the hardware."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 from onnxlab.providers.catalog import provider_named
 from onnxlab.report import cells
 from onnxlab.report.table import Cell
-from onnxlab.schema.config import OPTIONAL_AXES, Axis, Config
 from onnxlab.schema.input_plan import shape_text
-from onnxlab.schema.results import CpuUsage, GpuUsage, Result
+from onnxlab.schema.results import Result
+from onnxlab.schema.timings import CpuUsage, GpuUsage
 
 
 def options_text(options: Mapping[str, str]) -> str:
@@ -19,12 +18,6 @@ def runtimes_differ(results: list[Result]) -> bool:
     """Return whether some provider ran on several runtimes, so that labels must name them."""
     pairs = {(result.provider, result.runtime.name) for result in results}
     return len(pairs) > len({provider for provider, _ in pairs})
-
-
-def optional_axes(config: Config) -> dict[Axis, Any]:
-    """Return the value of each optional axis that a configuration sets."""
-    values = {axis: getattr(config, axis.field) for axis in OPTIONAL_AXES}
-    return {axis: value for axis, value in values.items() if value is not None}
 
 
 def shapes_text(shapes: Mapping[str, list[int]]) -> str:

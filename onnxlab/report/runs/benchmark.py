@@ -13,7 +13,8 @@ from onnxlab.report.runs.groups import ResultGroup
 from onnxlab.report.sections import Line, Part, Section, small_print
 from onnxlab.report.table import Cell, Row, Table, Tone, toned
 from onnxlab.schema import wording
-from onnxlab.schema.results import Comparison, Latency, OutputCheck, Result
+from onnxlab.schema.outputs import OutputCheck
+from onnxlab.schema.results import Comparison, Latency, Result
 from onnxlab.schema.runs import Run
 from onnxlab.schema.wording import ABSENT, counted, figure
 

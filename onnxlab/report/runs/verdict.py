@@ -126,10 +126,7 @@ def _consequences(gate: Gate) -> Iterator[Line]:
         if not gate.became_baseline:
             yield Line(f"It is {approval_text(gate.acceptance)} Run its CI job again.")
     hints = [] if gate.acceptance else [reason.hint for reason in gate.reasons if reason.hint]
-    hints_name_accept = any("onnxlab accept" in hint for hint in hints)
-    for note in gate.notes:
-        repeats = hints_name_accept and "onnxlab accept" in note.hint
-        yield Line(note.message if repeats else f"{note.message} {note.hint}")
+    yield from (Line(f"{note.message} {note.hint}") for note in gate.notes)
     yield from _first_few([*map(Line, hints)])
 
 

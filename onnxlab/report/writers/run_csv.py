@@ -10,8 +10,9 @@ from onnxlab.report.runs.verdict import model_of
 from onnxlab.report.writers.csv_text import rows_to_csv
 from onnxlab.schema.config import AXIS_FIELDS
 from onnxlab.schema.metrics import COMPARED_METRICS
-from onnxlab.schema.results import Comparison, CpuUsage, Latency, Result
+from onnxlab.schema.results import Comparison, Latency, Result
 from onnxlab.schema.runs import Run
+from onnxlab.schema.timings import CpuUsage
 
 _OF_RESULT = ["host", "scenario", "state", "fastest", "device", "emulated"]
 _OF_GPU = ["memory_mb", "power_w", "energy_mj", "temperature_c"]

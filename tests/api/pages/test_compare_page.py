@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from onnxlab.schema.results import Drift
+from onnxlab.schema.outputs import Drift
 from onnxlab.schema.variants import Recipe, Variant
 from onnxlab.timing import rounds
 from onnxlab_api.access import permissions

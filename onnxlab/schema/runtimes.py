@@ -1,0 +1,37 @@
+"""A host's runtimes, each of which is one build of onnxruntime."""
+
+from pydantic import Field
+
+from onnxlab.schema.document import Document
+
+
+class RuntimeId(Document):
+    """A runtime: a Python interpreter that holds one build of onnxruntime."""
+
+    name: str
+    """The name that the host's operator gave it."""
+    version: str
+    """The version of onnxruntime. Empty if the host lacks the runtime, or it does not start."""
+
+
+class RuntimeInfo(RuntimeId):
+    """A runtime, and what it can run."""
+
+    python: str
+    """The version of Python."""
+    numpy: str
+    """The version of numpy."""
+    listed_providers: list[str]
+    """The providers that the build claims to have."""
+    providers: list[str]
+    """The providers that have really run a Conv."""
+    broken_providers: dict[str, str] = Field(default_factory=dict)
+    """The providers that could not, each with the reason."""
+    plugins: dict[str, str] = Field(default_factory=dict)
+    """The providers that are plugins, each with its module."""
+    custom_ops: list[str] = Field(default_factory=list)
+    """The libraries of custom operators that the host's operator registered."""
+    emulated: bool = False
+    """Whether the interpreter runs under an emulator."""
+    error: str | None = None
+    """Why the runtime runs nothing at all. Null if it works."""

@@ -1,0 +1,91 @@
+"""The raw measurements of each round, from which a result's figures are computed."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from onnxlab.schema.document import Document
+
+
+class GpuUsage(Document):
+    """What NVML says of a cell under sustained load. What it does not report is null."""
+
+    memory_mb: float | None = None
+    """The GPU memory that the measuring process held in MiB, the CUDA context included."""
+    power_w: float | None = None
+    """The power of the whole board in watts, its idle draw included."""
+    energy_mj: float | None = None
+    """Millijoules per inference, measured in the same way."""
+    temperature_c: float | None = None
+    """The highest temperature."""
+    throttled_by: list[str] = Field(default_factory=list)
+    """The reasons for which the GPU held itself back."""
+    other_processes: int = 0
+    """How many other processes used the GPU."""
+
+
+class CpuUsage(Document):
+    """What the host's sensors say of a cell. What it does not expose is null."""
+
+    power_w: float | None = None
+    """The power of all CPU packages under sustained load in watts, their idle draw and any other
+    work included."""
+    energy_mj: float | None = None
+    """Millijoules per inference, measured in the same way."""
+    temperature_c: float | None = None
+    """The highest temperature."""
+
+
+class Timing(Document):
+    """Inferences that one probe ran back to back."""
+
+    latencies_ns: list[int]
+    """The time of each inference, in nanoseconds."""
+    cpu_ns: int
+    """Processor time per inference, in nanoseconds."""
+    waited: float
+    """The time that its threads waited for a CPU, as a share of the whole."""
+
+
+class Block(Timing):
+    """The inferences that one probe ran in one of its turns."""
+
+    turn: int
+    """The turn's number in its round."""
+    kept: bool
+    """Whether the block counts. A disturbed one is left out."""
+
+
+class RoundTimings(Document):
+    """All that one probe process measured."""
+
+    round: int
+    """The round's number."""
+    feeds: int = 1
+    """How many real samples were fed. Every list of latencies goes through them in order, in whole
+    passes."""
+    load_ns: int
+    """The time to create the session, in nanoseconds."""
+    first_inference_ns: int
+    """The time of the session's first inference, in nanoseconds."""
+    base_memory_bytes: int
+    """The process's memory before it loaded the model."""
+    peak_memory_bytes: int = 0
+    """The process's peak resident memory."""
+    blocks: list[Block] = Field(default_factory=list)
+    """The timings from which the median comes."""
+    tail: Timing | None = None
+    """A longer stretch of timings, for the tail percentiles."""
+    gpu: GpuUsage | None = None
+    """What the process used of its GPU."""
+    cpu: CpuUsage | None = None
+    """What the CPU's sensors said meanwhile."""
+
+
+class RawTimings(Document):
+    """The raw timings from which a result's figures are computed."""
+
+    format: Literal[1] = 1
+    """The version of this document's format."""
+    rounds: list[RoundTimings]
+    """One entry for each round."""
