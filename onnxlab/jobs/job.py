@@ -10,7 +10,6 @@ from pathlib import Path
 from onnxlab.host.confinement.sandbox import Sandbox
 from onnxlab.host.resources import free_memory_bytes
 from onnxlab.jobs.kinds import method_of
-from onnxlab.jobs.running_job import RunningJob
 from onnxlab.model.bundle import Bundle
 from onnxlab.runtimes import engines
 from onnxlab.runtimes.measuring_host import Host
@@ -65,6 +64,9 @@ def measure_job(
 
 def measure_in(folder: Path, job: JobToMeasure, observer: Observer) -> Measurement:
     """Measure a job in a folder. The caller holds the host's lock, and will delete the folder."""
+    # A worker imports this module too, and should not pay for the code that reads graphs.
+    from onnxlab.jobs.running_job import RunningJob
+
     request, host = job.order, job.host
     memory_bytes = int(free_memory_bytes() * USABLE_MEMORY_SHARE)
     if request.memory_mb:

@@ -76,3 +76,8 @@ def test_each_kind_admits_only_what_it_can_do(spec, admitted):
         return True
 
     assert set(filter(admits, kinds.KINDS)) == admitted
+
+
+def test_a_worker_starts_without_the_code_that_reads_graphs():
+    code = "import sys, onnxlab_workers.worker; print('onnx_ir' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
