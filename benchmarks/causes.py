@@ -56,7 +56,7 @@ def compare(host: Host, base: Path, candidate: Path) -> Comparison:
     contest = ComparisonRequest(rivals={"base": ReferenceTerms(threshold_pct=spec.threshold_pct)})
     order = resolve_request(spec, host.profile, host.runtime_infos, contest)
     rivals = {"base": open_bundle(base)}
-    return measure_job(open_bundle(candidate), order, host, rivals=rivals).comparisons[0]
+    return measure_job(open_bundle(candidate), order, host, references=rivals).comparisons[0]
 
 
 def plant(number: int, model: onnx.ModelProto, folder: Path) -> tuple[Path, Path, list[str]]:

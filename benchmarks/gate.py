@@ -107,7 +107,7 @@ class Bench:
         )
         order = resolve_request(spec, self.host.profile, self.host.runtime_infos, contest)
         rivals = {"base": open_bundle(base)} if base else {}
-        return measure_job(open_bundle(candidate), order, self.host, rivals=rivals)
+        return measure_job(open_bundle(candidate), order, self.host, references=rivals)
 
     def models(self, trial: Trial, number: int) -> list[Path]:
         paths = [self.folder / "base.onnx", self.folder / "candidate.onnx"]

@@ -32,7 +32,7 @@ def compare_on(host, base, candidate, samples=None, terms=None, **spec):
     )
     request = resolve_request(spec, host.profile, host.runtime_infos, comparison)
     rivals = {"base": open_bundle(base)}
-    return measure_job(open_bundle(candidate), request, host, samples=samples, rivals=rivals)
+    return measure_job(open_bundle(candidate), request, host, samples=samples, references=rivals)
 
 
 def tune_on(host, path, price=None, **spec):

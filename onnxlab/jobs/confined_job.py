@@ -119,7 +119,7 @@ class ConfinedJobs:
         process, self._spare = self._spare or ConfinedProcess(_MODULE), None
         with (
             process,
-            host_lock(observer, job.order.wait_s),
+            host_lock(observer, job.request.wait_s),
             tempfile.TemporaryDirectory(prefix="onnxlab-") as folder,
         ):
             sandbox = _sandbox(job, Path(folder), self._disk_bytes)

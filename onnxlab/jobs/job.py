@@ -28,14 +28,14 @@ class JobToMeasure:
     """A job request with the files that it is about, and the host that is to measure it."""
 
     bundle: Bundle
-    order: JobRequest
+    request: JobRequest
     host: Host
     samples: LocalSamples | None
-    rivals: Mapping[ReferenceSide, Bundle]
+    references: Mapping[ReferenceSide, Bundle]
 
     @property
     def bundles(self) -> list[Bundle]:
-        return [self.bundle, *self.rivals.values()]
+        return [self.bundle, *self.references.values()]
 
 
 def measure_job(
@@ -44,11 +44,11 @@ def measure_job(
     host: Host,
     observer: Observer | None = None,
     samples: LocalSamples | None = None,
-    rivals: Mapping[ReferenceSide, Bundle] = {},
+    references: Mapping[ReferenceSide, Bundle] = {},
 ) -> Measurement:
     """Measure a job in this process, once no other measurement runs on the machine.
 
-    `rivals` are the reference versions of a comparison. A cell that cannot be measured becomes a
+    `references` are the other models of a comparison. A cell that cannot be measured becomes a
     result that says why. An OnnxlabError is raised only if there are no cells to speak of, as when
     no inputs can be planned.
     """
@@ -58,7 +58,7 @@ def measure_job(
         tempfile.TemporaryDirectory(prefix="onnxlab-") as folder,
     ):
         return measure_in(
-            Path(folder), JobToMeasure(bundle, request, host, samples, rivals), observer
+            Path(folder), JobToMeasure(bundle, request, host, samples, references), observer
         )
 
 
@@ -67,7 +67,7 @@ def measure_in(folder: Path, job: JobToMeasure, observer: Observer) -> Measureme
     # A worker imports this module too, and should not pay for the code that reads graphs.
     from onnxlab.jobs.running_job import RunningJob
 
-    request, host = job.order, job.host
+    request, host = job.request, job.host
     memory_bytes = int(free_memory_bytes() * USABLE_MEMORY_SHARE)
     if request.memory_mb:
         memory_bytes = min(memory_bytes, request.memory_mb * 2**20)
@@ -89,6 +89,6 @@ def measure_in(folder: Path, job: JobToMeasure, observer: Observer) -> Measureme
         )
         context = JobContext(host, job.bundle.graph_path, bounds)
         observer.progress(Progress(stage="planning inputs"))
-        running = RunningJob(context, request, job.bundle, job.rivals, job.samples, observer)
+        running = RunningJob(context, request, job.bundle, job.references, job.samples, observer)
         measurement: Measurement = pkgutil.resolve_name(method_of(request).measure)(running)
         return measurement

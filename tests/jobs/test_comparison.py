@@ -168,7 +168,7 @@ def test_each_reference_gets_the_candidates_inputs_if_it_can_and_else_its_own(ho
     candidate = bundles.pop("candidate")
     comparison = ComparisonRequest(rivals=dict.fromkeys(bundles, ReferenceTerms(threshold_pct=2)))
     request = resolve_request(parse_spec(QUICK), host.profile, host.runtime_infos, comparison)
-    found = measure_job(candidate, request, host, rivals=bundles)
+    found = measure_job(candidate, request, host, references=bundles)
     sides = {result.id: result.side for result in found.results}
     assert [
         (sides[c.base], c.against, c.inputs_differ, c.drift.error) for c in found.comparisons[:3]

@@ -40,9 +40,9 @@ class IdleCalibrator(Observer):
 
     def publish(self) -> None:
         """Send the results to the lab, if they have changed."""
-        if (survey := self.store.read()) != self._published:
-            self._lab.send("PUT", self._path, survey, timeout=10)
-            self._published = survey
+        if (calibration := self.store.read()) != self._published:
+            self._lab.send("PUT", self._path, calibration, timeout=10)
+            self._published = calibration
 
     def checkpoint(self) -> None:
         if self._jobs:

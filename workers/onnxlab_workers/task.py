@@ -123,7 +123,7 @@ class JobTask:
                 # Somebody may have cleared the temporary folder away.
                 Path(tempfile.gettempdir()).mkdir(exist_ok=True)
                 bundle = fetch_model(assignment.manifest)
-                rivals = {
+                references = {
                     side: fetch_model(manifest) for side, manifest in assignment.rivals.items()
                 }
                 folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="onnxlab-")))
@@ -136,7 +136,7 @@ class JobTask:
                     calibrations=self.calibrator.store.read().calibrations,
                     engines_folder=self._engines_folder(assignment.project),
                 )
-                job = JobToMeasure(bundle, assignment.order, host, samples, rivals)
+                job = JobToMeasure(bundle, assignment.order, host, samples, references)
                 return self.jobs.measure(job, lease)
         except AbandonedError:
             raise

@@ -84,8 +84,8 @@ def worst_first(run: Run) -> list[AlertFinding]:
 def _is_undone(cell: GatedCell, again: GatedCell, side: ReferenceSide) -> bool:
     """Return whether a branch that this version made slower still is back at its earlier speed."""
     total, step, now = cell.comparison(side), cell.comparison("head"), again.comparison(side)
-    rivals = {r.model.id for each in (cell, again) for r in each.run.rivals if r.side == side}
-    if not (total and step and now and (high := ratio_of(now).high)) or len(rivals) > 1:
+    references = {r.model.id for each in (cell, again) for r in each.run.rivals if r.side == side}
+    if not (total and step and now and (high := ratio_of(now).high)) or len(references) > 1:
         return False
     before = ratio_of(total).value / ratio_of(step).value
     return step.verdict == "slower" and high <= before * (1 + now.threshold_pct / 100)

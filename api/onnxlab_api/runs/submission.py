@@ -132,8 +132,8 @@ def enqueue(lab: Lab, session: Session, request: Request) -> RunRow:
     _require_room(lab, session, request.project_id, len(jobs))
     stored_samples = real_samples.model_dump() if real_samples else None
     files.use_model(lab, session, request.model, stored_samples)
-    for rival in request.rivals:
-        files.use_reference(lab, session, rival)
+    for reference in request.rivals:
+        files.use_reference(lab, session, reference)
     run = RunRow(
         project_id=request.project_id,
         kind=request.kind,

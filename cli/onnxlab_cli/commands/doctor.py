@@ -32,19 +32,20 @@ def doctor(
     (folder := settings.home / "worker").mkdir(exist_ok=True)
     with host_lock(StageNotes()):
         host = this_host(settings.name, folder)
-        logbook, found = CalibrationStore(host, folder), steadiness_advice(host.profile)
-        for step in logbook.steps():
+        store, found = CalibrationStore(host, folder), steadiness_advice(host.profile)
+        for step in store.steps():
             if suite if step.workload else calibrate:
                 print_note(f"{str(step)[0].upper()}{str(step)[1:]}.")
-                logbook.take(step, Observer())
-    runtimes, survey = host.runtime_infos, logbook.read()
+                store.take(step, Observer())
+    runtimes, calibration = host.runtime_infos, store.read()
     checkup = DoctorReport(
-        name=host.name, profile=host.profile, runtimes=runtimes, survey=survey, tips=found
+        name=host.name, profile=host.profile, runtimes=runtimes, survey=calibration, tips=found
     )
     sections = [
         hardware.host_section(host.name, host.profile, runtimes),
-        *[hardware.calibration_section([(host.name, survey)])] * bool(survey.calibrations),
-        *[hardware.suite_section([(host.name, survey)])] * bool(survey.suite),
+        *[hardware.calibration_section([(host.name, calibration)])]
+        * bool(calibration.calibrations),
+        *[hardware.suite_section([(host.name, calibration)])] * bool(calibration.suite),
         hardware.tips_section(found),
     ]
     print_document(checkup, sections, form)
