@@ -10,7 +10,7 @@ __all__ = ["bench", "compare", "inspect"]
 
 
 def __getattr__(name: str) -> object:
-    """On first use, since every command imports this package."""
+    """Import the Python API on first use, since every command imports this package."""
     if name not in __all__:
         raise AttributeError(f"module 'onnxlab' has no attribute {name!r}")
     from onnxlab.local import calls

@@ -1,4 +1,4 @@
-"""The `Lab`, which every rule of the API takes: its storage, broker, settings and caches."""
+"""The `Lab`, which the API's rules work with: its storage, broker, settings and caches."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -63,7 +63,7 @@ class Lab:
     keep_files: timedelta | None = None
     """How long a file is kept after its last use. None keeps it for good."""
     own_tokens: Mapping[str, Role] = field(default_factory=dict)
-    """The roles of this process's and its local worker's tokens, by hash. None is stored."""
+    """The roles of this process's and its local worker's tokens, by hash. Neither is stored."""
     public_url: str | None = None
     """Where people find the lab's pages, for the links in alerts."""
     repeat_disturbed: bool = True

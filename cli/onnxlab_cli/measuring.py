@@ -36,12 +36,12 @@ def measure(
 
         reports = Reports(reporting, [*models, *also_read])
         if not tuning:
-            reports.refuse_advice()
+            reports.refuse_tuning_formats()
         with progress_bars() as report:
             with ExitStack() as stack:
                 bundles = [stack.enter_context(open_model(model)) for model in models]
                 run = submit(client := connect(), bundles)
             run = client.follow(run, FOLLOW_EVERY_S, report)
     with exits.reporting(status := exits.status_of(run)):
-        reports.give(run)
+        reports.write_all(run)
     raise typer.Exit(status)

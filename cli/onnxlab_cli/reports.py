@@ -67,7 +67,7 @@ class Reports:
             self._files[path] = _format(form)
             taken.add(os.path.realpath(path))
 
-    def refuse_advice(self) -> None:
+    def refuse_tuning_formats(self) -> None:
         """Refuse the formats that hold a recommendation, for a run that will make none."""
         from onnxlab.report.formats import require_tuning
 
@@ -105,7 +105,7 @@ class Reports:
             hint = f"The run is stored: onnxlab show {run.id} --format {self._files[path]}"
             raise InputError("unwritable_file", message, hint) from error
 
-    def give(self, run: "Run") -> None:
+    def write_all(self, run: "Run") -> None:
         """Write every report, even if some of them fail.
 
         The files come first, since a reader of standard output can keep the command waiting.

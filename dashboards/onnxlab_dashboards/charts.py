@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from onnxlab.schema.wording import printable, shortened
 from onnxlab_dashboards.view import Figure
 
-MOST_LINES = 8
+MAX_LINES = 8
 _SYMBOLS = ("circle", "square", "diamond", "triangle-up", "x", "triangle-down", "cross", "star")
 _DASHES = ("solid", "dash", "dot", "dashdot")
 _CURVE_POINTS = 200
@@ -34,7 +34,7 @@ def escaped(label: str) -> str:
 
 
 def _style(number: int) -> dict[str, Any]:
-    colour = f"--series-{number % MOST_LINES}"
+    colour = f"--series-{number % MAX_LINES}"
     return {
         "line": {"color": colour, "dash": _DASHES[number % len(_DASHES)], "width": 1.6},
         "marker": {"color": colour, "symbol": _SYMBOLS[number % len(_SYMBOLS)], "size": 8},
@@ -115,7 +115,7 @@ def distributions(timings_ms: Mapping[str, Sequence[float]]) -> Figure:
 
 def scaling(lines: Mapping[str, Sequence[Dot]], x_title: str, y_title: str) -> Figure:
     """Draw lines over a logarithmic x axis, such as latency by the number of threads."""
-    shown = enumerate(itertools.islice(lines.items(), MOST_LINES))
+    shown = enumerate(itertools.islice(lines.items(), MAX_LINES))
     traces = [trace(name, sorted(points), n, "lines+markers") for n, (name, points) in shown]
     ticks = sorted({point.x for points in lines.values() for point in points})
     x = axis(x_title, type="log", tickvals=ticks, minorloglabels="complete")

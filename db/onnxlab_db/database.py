@@ -34,11 +34,11 @@ _POSTGRESQL_OPTIONS = {
 }
 # A replica that freezes in a transaction must not hold up the others for good. Each transaction
 # sets this for itself, as a pooler refuses it at login and shares its connections with others.
-_MOST_IDLE = "60s"
+_MAX_IDLE = "60s"
 
 
 def _limit_idling() -> ColumnElement[str]:
-    return func.set_config("idle_in_transaction_session_timeout", _MOST_IDLE, True)
+    return func.set_config("idle_in_transaction_session_timeout", _MAX_IDLE, True)
 
 
 def _configure_sqlite(connection: Any, _: Any) -> None:
@@ -112,7 +112,7 @@ class Database:
             yield session
 
     @contextmanager
-    def glance(self) -> Iterator[Session]:
+    def read_without_snapshot(self) -> Iterator[Session]:
         """Open a session for a frequent read that needs no snapshot, and so fewer round trips."""
         with self._worded_errors(), Session(self._bare) as session:
             yield session
@@ -131,17 +131,17 @@ class Database:
             session.commit()
 
     @contextmanager
-    def touch(self) -> Iterator[Session]:
-        """Open a session for one statement that changes one row and holds its own conditions.
+    def update_one_row(self) -> Iterator[Session]:
+        """Open a session for one statement that changes one row, checked only by its WHERE.
 
         Such a statement does not wait for the writers' turn, except on SQLite.
         """
-        with self.glance() if self.shared else self.write() as session:
+        with self.read_without_snapshot() if self.shared else self.write() as session:
             yield session
 
     def erase_remnants(self, table: str) -> None:
         """Rewrite a table's files, whose free space still holds its rows' former values."""
-        with self._write_lock, self.glance() as session:
+        with self._write_lock, self.read_without_snapshot() as session:
             if self.shared:
                 session.connection().exec_driver_sql(f'VACUUM (FULL, ANALYZE) "{table}"')
                 return

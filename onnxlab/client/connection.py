@@ -34,7 +34,7 @@ OUTAGES = ("lab_unreachable", "database_unavailable")
 """The codes of errors that pass with a restart."""
 _PAUSE_S = 0.5
 _RATE_PATIENCE_S = 600
-_MOST_CA_BYTES = 2**16
+_MAX_CA_BYTES = 2**16
 _YES = ("1", "true", "t", "yes", "y", "on")
 _NOT_TLS = ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE", "record layer failure")
 _UNKNOWN_ISSUER = re.compile(r"unable to get local issuer|self.signed certificate")
@@ -127,7 +127,7 @@ class Connection:
                 self._new_client(verify=False, token=None) as client,
                 client.stream("GET", f"{self.url}/ca.pem", headers=plainly, timeout=10) as response,
             ):
-                content = next(response.iter_raw(_MOST_CA_BYTES), b"")
+                content = next(response.iter_raw(_MAX_CA_BYTES), b"")
         except httpx.TransportError as error:
             raise self._unreachable(error) from error
         if found := trust.pinned_in(content, pin):

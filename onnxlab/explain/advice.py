@@ -21,7 +21,7 @@ from onnxlab.stats.verdicts import judge
 
 _NOTABLE_CAST_SHARE = 0.1
 _DOMINANT_COPY_SHARE = 0.4
-_LEAST_THREAD_GAIN = 0.25
+_MIN_THREAD_GAIN = 0.25
 """More threads are not worth it if they bring less than this share of what perfect scaling
 would."""
 _QUANTIZERS = ("QuantizeLinear", "DequantizeLinear")
@@ -140,6 +140,6 @@ def across_cells(
             if 1 - 1 / ratio.low >= _DOMINANT_COPY_SHARE:
                 yield new, _on_copies(ratio, times)
         elif counts.index(new.threads) == counts.index(old.threads) + 1 and (
-            1 / ratio.low - 1 < _LEAST_THREAD_GAIN * (new.threads / old.threads - 1)
+            1 / ratio.low - 1 < _MIN_THREAD_GAIN * (new.threads / old.threads - 1)
         ):
             yield new, _on_threads(old, new, ratio, times)

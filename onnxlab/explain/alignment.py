@@ -23,8 +23,8 @@ MatchKey = Callable[[ComparableGraph, Node], Hashable]
 NodeOrInput = Node | Value
 
 _LOOK_AHEAD = 6
-_MOST_SKIPPED = 4
-_MOST_IN_SEQUENCE = 2000
+_MAX_SKIPPED = 4
+_MAX_IN_SEQUENCE = 2000
 
 
 def _node_hash(graph: ComparableGraph, node: Node) -> Hashable:
@@ -234,7 +234,7 @@ class _Aligner:
             [n for n in self._unpaired(g, g.nodes) if has_macs(n.category)]
             for g in (self._base, self._candidate)
         )
-        if max(len(a), len(b)) <= _MOST_IN_SEQUENCE:
+        if max(len(a), len(b)) <= _MAX_IN_SEQUENCE:
             forms = (
                 [self._base.node_hashes[node] for node in a],
                 [self._candidate.node_hashes[node] for node in b],
@@ -282,9 +282,9 @@ class _Aligner:
         self._pair_by_order()
         self._pair_between_changes()
         self._pair_exactly()
-        self._pair_loosely(_dimensions, _MOST_SKIPPED)
+        self._pair_loosely(_dimensions, _MAX_SKIPPED)
         self._pair_loosely(_operator)
-        self._pair_loosely(ComparableGraph.family, _MOST_SKIPPED)
+        self._pair_loosely(ComparableGraph.family, _MAX_SKIPPED)
 
 
 def align(base: ComparableGraph, candidate: ComparableGraph) -> dict[Node, Node]:

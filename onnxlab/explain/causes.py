@@ -13,8 +13,8 @@ from onnxlab.model.graph import Node
 from onnxlab.providers.catalog import CPU
 from onnxlab.schema.profiles import Cause, CauseKind
 
-_MOST_CAUSES = 10
-_LEAST_SHARE = 0.03
+_MAX_CAUSES = 10
+_MIN_SHARE = 0.03
 """A cause with less than this share of the measured change is within a profile's noise, and is left
 unexplained."""
 _OUTLIER_FACTOR = 1.3
@@ -332,9 +332,9 @@ class Attribution:
             return -(suspect.change_ms or 0) / measured_ms, -abs(macs or 0)
 
         ranked = sorted(self._suspects.values(), key=rank)
-        least_ms = _LEAST_SHARE * abs(measured_ms)
+        least_ms = _MIN_SHARE * abs(measured_ms)
         kept = [a for a in ranked if a.change_ms is None or abs(a.change_ms) >= least_ms]
-        causes = [self._cause(suspect, inputs) for suspect in kept[:_MOST_CAUSES]]
+        causes = [self._cause(suspect, inputs) for suspect in kept[:_MAX_CAUSES]]
         if environment:
             rest_ms: float | None = measured_ms - sum(each.change_ms or 0 for each in causes)
             if any(suspect.region for suspect in ranked):  # The rest may as well be the model's.

@@ -10,13 +10,13 @@ from onnxlab.model.graph import Node
 from onnxlab.model.operators import has_macs
 from onnxlab.schema.wording import counted
 
-_MOST_KINDS = 5
+_MAX_KINDS = 5
 
 
 def count_names(names: Iterable[str]) -> str:
     """Return the commonest names with their counts, as in `3 Conv, Relu`."""
     counts = Counter(names).most_common()
-    return listing((f"{n} {name}" if n > 1 else name for name, n in counts), _MOST_KINDS)
+    return listing((f"{n} {name}" if n > 1 else name for name, n in counts), _MAX_KINDS)
 
 
 def count_operators(nodes: Iterable[Node]) -> str:

@@ -10,16 +10,16 @@ from onnxlab.inputs.pairing import signature_changes
 from onnxlab.inspection.analysis import Analysis, ModelFiles, analyse, gc_paused
 from onnxlab.model.graph import Node
 from onnxlab.schema.document import Notice
-from onnxlab.schema.inspection import MOST_NODES_LISTED
+from onnxlab.schema.inspection import MAX_NODES_LISTED
 from onnxlab.schema.profiles import Change, GraphDiff
 from onnxlab.schema.spec import Spec
 
-_MOST_CHANGES = 200
+_MAX_CHANGES = 200
 
 
 def labels(nodes: Sequence[Node]) -> list[str]:
     """Return the nodes' labels without repeats, as many as a document lists."""
-    return list(dict.fromkeys(node.label for node in nodes))[:MOST_NODES_LISTED]
+    return list(dict.fromkeys(node.label for node in nodes))[:MAX_NODES_LISTED]
 
 
 def change_macs(
@@ -56,8 +56,8 @@ def _notes(base: Analysis, candidate: Analysis, changes: int) -> Iterator[Notice
         hint = "For the same inputs, set the free axes with --dim or --shape."
         yield Notice(code="inputs_differ", message=message, hint=hint)
     yield from filter(None, (base.counted_at.problem, candidate.counted_at.problem))
-    if changes > _MOST_CHANGES:
-        message = f"Of {changes:,} changes, the largest {_MOST_CHANGES} are listed."
+    if changes > _MAX_CHANGES:
+        message = f"Of {changes:,} changes, the largest {_MAX_CHANGES} are listed."
         yield Notice(code="changes_cut", message=message)
 
 
@@ -85,6 +85,6 @@ def diff_models(base: ModelFiles, candidate: ModelFiles, spec: Spec | None = Non
         change_macs=change_macs(difference, a.nodes, b.nodes),
         change_parameters=b.parameters(b.nodes) - a.parameters(a.nodes),
         signature=signature_changes(a.model, b.model),
-        changes=changes[:_MOST_CHANGES],
+        changes=changes[:_MAX_CHANGES],
         notes=list(_notes(*analyses, len(changes))),
     )

@@ -14,13 +14,13 @@ from onnxlab.model.reading import read_proto
 from onnxlab.model.skeleton import has_data
 from onnxlab.schema.profiles import GraphBody
 
-MOST_WEIGHT_BYTES = 128 * 2**20
+MAX_WEIGHT_BYTES = 128 * 2**20
 """The most weights that the copy holds, since a browser has to download them. The smallest tensors
 go in first."""
 
 
 def _fill_weights(model: onnx.ModelProto, files: ModelFiles) -> None:
-    weights, room = files.weights(), MOST_WEIGHT_BYTES
+    weights, room = files.weights(), MAX_WEIGHT_BYTES
     for tensor in sorted(all_tensors(model), key=byte_count):
         if has_data(tensor):
             continue

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-_MOST_CELLS = 50_000_000
+_MAX_CELLS = 50_000_000
 _SLACK = 250
 """How far the sequences may run apart, beyond the difference of their lengths."""
 _FAR = 2**30
@@ -25,7 +25,7 @@ def line_up(first: Sequence[Hashable], second: Sequence[Hashable]) -> list[tuple
     longer = len(theirs) - len(ours)
     lowest = max(min(0, longer) - _SLACK, -len(ours))
     width = min(max(0, longer) + _SLACK, len(theirs)) - lowest + 1
-    if len(ours) * width > _MOST_CELLS:
+    if len(ours) * width > _MAX_CELLS:
         return []
     # Column k of row i stands for the first i of ours and the first i + lowest + k of theirs.
     columns = np.arange(width)

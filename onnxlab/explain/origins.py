@@ -21,7 +21,7 @@ CONVERSIONS = {
 _AFTER_THEIR_NODE = ("ReorderOutput", "MemcpyToHost")
 _FUSED_AFTER = ("activation", "elementwise", "normalization")
 _NO_WORK = ("Identity", "Dropout")
-_MOST_SHARED_BYTES = 256
+_MAX_SHARED_BYTES = 256
 
 
 @dataclass(eq=False)
@@ -56,7 +56,7 @@ def _duplicates(graph: Graph) -> Iterator[list[Node]]:
 
     def identity(value: Value | None) -> object:
         tensor = value.stored if value else None
-        if tensor is None or not has_data(tensor) or tensor.ByteSize() > _MOST_SHARED_BYTES:
+        if tensor is None or not has_data(tensor) or tensor.ByteSize() > _MAX_SHARED_BYTES:
             return same.get(value, value) if value else None
         fields = (tensor.raw_data, *tensor.float_data, *tensor.int32_data, *tensor.int64_data)
         return tensor.data_type, tuple(tensor.dims), fields

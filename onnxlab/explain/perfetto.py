@@ -7,15 +7,15 @@ from typing import Any
 
 from onnxlab.explain.recording import Recording
 
-_MOST_INFERENCES = 5
-_MOST_EVENTS = 200_000
+_MAX_INFERENCES = 5
+_MAX_EVENTS = 200_000
 
 
 def _events(recording: Recording) -> Iterator[dict[str, Any]]:
     kernels = {each.timed.identity: each for each in recording.kernels}
-    fitting = max(1, _MOST_EVENTS // len(recording.inferences[0]))
-    for inference in recording.inferences[: min(fitting, _MOST_INFERENCES)]:
-        for event in inference[:_MOST_EVENTS]:
+    fitting = max(1, _MAX_EVENTS // len(recording.inferences[0]))
+    for inference in recording.inferences[: min(fitting, _MAX_INFERENCES)]:
+        for event in inference[:_MAX_EVENTS]:
             shown = {"ph": "X", "pid": 0, "tid": event.thread, "ts": event.start_us}
             shown |= {"dur": event.length_us}
             if event is inference[0]:

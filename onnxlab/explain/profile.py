@@ -6,13 +6,13 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 
 from onnxlab.explain.recording import RecordedKernel, Recording
-from onnxlab.explain.work import MOST_CREDIBLE_SHARE, roofline_bound
+from onnxlab.explain.work import MAX_CREDIBLE_SHARE, roofline_bound
 from onnxlab.model.graph import Graph, Node
 from onnxlab.model.protos import text
 from onnxlab.providers.catalog import CPU
 from onnxlab.schema.calibration import Peaks
 from onnxlab.schema.document import Notice
-from onnxlab.schema.inspection import MOST_NODES_LISTED
+from onnxlab.schema.inspection import MAX_NODES_LISTED
 from onnxlab.schema.profiles import COMPILED, Kernel, Part, Partition, Profile
 
 _LIMITS = {
@@ -108,7 +108,7 @@ def _partitions(recording: Recording) -> Iterator[Partition]:
         compiled = recording.timed == "partitions" and provider != CPU
         merged.setdefault(number if compiled else provider, (provider, []))[1].extend(names)
     for provider, names in merged.values() if merged.keys() != {CPU} else ():
-        nodes = [*map(recording.marks.restored, names[:MOST_NODES_LISTED])]
+        nodes = [*map(recording.marks.restored, names[:MAX_NODES_LISTED])]
         yield Partition(provider=provider, nodes=nodes, node_count=len(names))
 
 
@@ -119,7 +119,7 @@ def _add_bounds(pairs: list[tuple[RecordedKernel, Kernel]], peaks: Peaks) -> Ite
     for recorded, kernel in pairs:
         if recorded.work and recorded.ms is not None:
             found = roofline_bound(recorded.work, recorded.ms, kernel.calls, peaks, weights)
-            if found and found[1] <= MOST_CREDIBLE_SHARE:
+            if found and found[1] <= MAX_CREDIBLE_SHARE:
                 kernel.bound, kernel.peak_share = found
             beaten |= bool(found and not kernel.bound)
     if beaten:

@@ -15,7 +15,7 @@ from onnxlab.providers.catalog import CPU
 from onnxlab.providers.provider import TimedParts
 from onnxlab.schema.document import Notice
 
-_MOST_CALL_MS = 0.02
+_MAX_CALL_MS = 0.02
 """More than this in each call is not the profiler's overhead, but the host changing its speed."""
 
 
@@ -75,7 +75,7 @@ class Recording:
         excess_ms = sum(each.self_ms for each in found) - self.plain_ms
         cheapest_ms = min(each.self_ms / each.events for each in found)
         return min(
-            max(0, excess_ms) / sum(each.events for each in found), cheapest_ms, _MOST_CALL_MS
+            max(0, excess_ms) / sum(each.events for each in found), cheapest_ms, _MAX_CALL_MS
         )
 
     @cached_property

@@ -9,7 +9,7 @@ from onnxlab.model.graph import Graph, Node
 from onnxlab.schema.config import Level
 from onnxlab.schema.profiles import LevelEffect, Rewrite
 
-_MOST_REWRITES = 20
+_MAX_REWRITES = 20
 
 _OptimizedNode = tuple[str, tuple[Node, ...], Node | None]
 """A node of an optimized graph: its operator, the file's nodes that it stands for in their order,
@@ -59,7 +59,7 @@ def _merged(rewrites: Iterator[Rewrite]) -> list[Rewrite]:
         if first is not each:
             first.count += 1
             first.before += [] if each.after or each.before[0] in first.before else each.before
-    return sorted(alike.values(), key=lambda each: -each.count)[:_MOST_REWRITES]
+    return sorted(alike.values(), key=lambda each: -each.count)[:_MAX_REWRITES]
 
 
 def level_effects(marks: NameMarks, graphs: Mapping[Level, Graph]) -> list[LevelEffect]:

@@ -34,10 +34,10 @@ _READS_A_PART = {
 _WRITES_A_PART = {"ScatterND", "ScatterElements", "Scatter", "TensorScatter"}
 _INT8 = ("QLinear", "Integer", "QGemm", "DynamicQuantize", "QAttention", "NBits")
 _TYPE_NAMES = {"bool": "BOOL", "mlfloat16": "FLOAT16"}
-MOST_CREDIBLE_SHARE = 1.1
+MAX_CREDIBLE_SHARE = 1.1
 """A kernel that seems to reach more of the peak than this was counted or calibrated wrongly."""
 _RESOLUTION_MS = 0.001
-_LEAST_BOUND_SHARE = 0.1
+_MIN_BOUND_SHARE = 0.1
 """Where neither roof accounts for this much of a kernel's time, something else does."""
 
 
@@ -176,6 +176,6 @@ def roofline_bound(
     weights_ms = work.weight_bytes / peaks.gb_per_s(all_weight_bytes) / 1e6
     memory_ms = max(work.bytes / peaks.gb_per_s(work.footprint) / 1e6, weights_ms)
     share = max(compute_ms, memory_ms) / max(ms, _RESOLUTION_MS * calls)
-    if share < _LEAST_BOUND_SHARE:
+    if share < _MIN_BOUND_SHARE:
         return "overhead", share
     return "compute" if compute_ms >= memory_ms else "memory", share

@@ -51,7 +51,7 @@ def _is_within(comparison: Comparison | None, allowed_pct: float) -> bool:
     if comparison is None or comparison.change_high_pct is None:
         return False
     rest = beyond_allowance(ratio_of(comparison), allowed_pct)
-    # A measurement that could not even see a slowdown has to rule the larger one out.
+    # If the verdict is not `slower`, test the interval's upper end instead of the estimate.
     most = rest.value if comparison.verdict == "slower" else rest.high
     return most is not None and most <= 1 + comparison.threshold_pct / 100
 
@@ -78,7 +78,7 @@ def _used(cell: GatedCell, allowed_pct: float) -> float:
 
 
 def as_landed(acceptance: Acceptance, landing: Run) -> Acceptance:
-    """Return an acceptance, cut down to the slowdown with which its change was measured to land."""
+    """Return an acceptance with each allowance capped at the slowdown measured at the merge."""
     cells = cells_by_key(landing)
     used = acceptance.model_copy(deep=True)
     for each in used.allowances:
@@ -96,10 +96,10 @@ def _excuse_slowdown(reason: Reason, cell: GatedCell, accepted: AcceptedChanges)
         return reason
     comparison, step = cell.comparison(reason.against or "base"), cell.own_step
     explained = own_pct is not None and _is_within(step, own_pct)
-    # What an earlier change left of its allowance is not this one's to use.
+    # A change may not use an earlier change's unused allowance.
     if step and step.verdict == "slower" and not explained and own_pct != total_pct:
         return reason
-    # Nor may what it leaves of its own go to a slowdown that it has inherited.
+    # Nor may its own unused allowance cover a slowdown that it has inherited.
     if own_pct is not None:
         total_pct = ((100 + total_pct) / (100 + own_pct)) * (100 + _used(cell, own_pct)) - 100
     if _is_within(comparison, total_pct):

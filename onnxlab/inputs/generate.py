@@ -15,7 +15,7 @@ from onnxlab.inputs.size_limit import MAX_ELEMENTS
 from onnxlab.probe.values import RawTensor
 from onnxlab.schema.input_plan import PlannedInput, Scenario, Values, shape_text
 
-_MOST_SHUFFLED = 2**24
+_MAX_SHUFFLED = 2**24
 """The most possible rows that are shuffled to be distinct. Among more, random rows seldom
 repeat."""
 _PNG_SIDES = ((640, 480), (320, 240), (64, 48), (8, 6))
@@ -56,7 +56,7 @@ def _make_distinct(array: np.ndarray, values: Values, random: np.random.RandomSt
     """Overwrite an array of coordinates so that no row comes twice, as far as the ranges allow."""
     ranges = [values.columns.get(column, values) for column in range(array.shape[-1])]
     sizes = [int(each.high - each.low) + 1 for each in ranges]
-    if math.prod(sizes) <= _MOST_SHUFFLED:
+    if math.prod(sizes) <= _MAX_SHUFFLED:
         cells = np.resize(random.permutation(math.prod(sizes)), array.shape[:-1])
         array[...] = np.stack(np.unravel_index(cells, sizes), -1) + [each.low for each in ranges]
 

@@ -23,7 +23,7 @@ from onnxlab.schema.document import Notice
 from onnxlab.schema.inspection import CountedAt, NodeCost
 from onnxlab.schema.spec import Spec
 
-_MOST_TRIAL_VISITS = 50_000
+_MAX_TRIAL_VISITS = 50_000
 """The search for input sizes that the model accepts stops after this many node visits."""
 
 
@@ -84,7 +84,7 @@ def _search_for_sizes(chooser: InputChooser, graph: Graph, weights: Weights) -> 
 
     def try_inputs(chosen: ChosenInputs) -> TrialOutcome:
         nonlocal spent
-        if spent > _MOST_TRIAL_VISITS:
+        if spent > _MAX_TRIAL_VISITS:
             raise _BudgetSpentError
         visits = trace(graph.inlined, weights, chosen.inputs, chosen.axis_sizes)
         spent += len(visits)

@@ -15,10 +15,10 @@ from onnxlab.model.graph import Graph, Node, Value
 from onnxlab.model.operators import has_macs, is_runtime_only
 from onnxlab.model.protos import STANDARD, element_count, signature
 from onnxlab.model.skeleton import PROTOBUF_LIMIT_BYTES
-from onnxlab.schema.inspection import MOST_NODES_LISTED, Finding
+from onnxlab.schema.inspection import MAX_NODES_LISTED, Finding
 from onnxlab.schema.wording import counted
 
-_LEAST_NODES = 8
+_MIN_NODES = 8
 """A pattern of fewer nodes than this is not worth a finding, whatever its share."""
 _SHAPE_NODE_SHARE = 0.1
 _REARRANGING_SHARE = 0.2
@@ -34,7 +34,7 @@ def _finding(
     advice: str,
     nodes: Sequence[Node] = (),
 ) -> Finding:
-    labels = [node.label for node in nodes[:MOST_NODES_LISTED]]
+    labels = [node.label for node in nodes[:MAX_NODES_LISTED]]
     return Finding(
         code=code,
         severity=severity,
@@ -112,7 +112,7 @@ def _patterns(graph: Graph) -> Iterator[Finding]:
     left_out = set(shape_nodes)
     data_nodes = [n for n in graph.nodes if n.role != "constant" and n not in left_out]
     data_count = len(data_nodes)
-    if len(shape_nodes) >= max(_LEAST_NODES, _SHAPE_NODE_SHARE * (data_count + len(shape_nodes))):
+    if len(shape_nodes) >= max(_MIN_NODES, _SHAPE_NODE_SHARE * (data_count + len(shape_nodes))):
         message = (
             f"{len(shape_nodes):,} nodes only compute shapes ({_operator_counts(shape_nodes)}). "
             "Accelerators leave such nodes to the CPU, which splits the graph."
@@ -125,7 +125,7 @@ def _patterns(graph: Graph) -> Iterator[Finding]:
             )
         yield _finding("shape_plumbing", "note", message, advice, shape_nodes)
     moving, twice = patterns.rearranging(data_nodes), patterns.transposed_twice(data_nodes)
-    many = len(moving) >= max(_LEAST_NODES, _REARRANGING_SHARE * data_count)
+    many = len(moving) >= max(_MIN_NODES, _REARRANGING_SHARE * data_count)
     if many or twice:
         message = f"{counted(len(twice), 'Transpose')} directly after another could be merged."
         if many:

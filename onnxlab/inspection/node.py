@@ -17,7 +17,7 @@ from onnxlab.model.operators import qualified
 from onnxlab.model.protos import byte_count, dtype_name, element_count, text
 from onnxlab.schema.inspection import NodeDetail, Operand, Stored
 
-_MOST_ITEMS = 32
+_MAX_ITEMS = 32
 
 
 def find_node(graph: Graph, name: str) -> Node:
@@ -51,8 +51,8 @@ def _as_json(value: Any) -> JsonValue:
         case bytes():
             return text(value)
         case list():
-            more = [f"and {len(value) - _MOST_ITEMS:,} more"] if len(value) > _MOST_ITEMS else []
-            return [*map(_as_json, value[:_MOST_ITEMS]), *more]
+            more = [f"and {len(value) - _MAX_ITEMS:,} more"] if len(value) > _MAX_ITEMS else []
+            return [*map(_as_json, value[:_MAX_ITEMS]), *more]
         case onnx.TensorProto():
             return f"{dtype_name(value.data_type)} tensor {list(value.dims)}"
         case onnx.GraphProto():

@@ -25,7 +25,7 @@ from onnxlab.model.protos import (
     text,
 )
 from onnxlab.probe.ort_format import is_ort_format
-from onnxlab.schema.inspection import MOST_NODES_LISTED, Inspection, Stored, Uncounted
+from onnxlab.schema.inspection import MAX_NODES_LISTED, Inspection, Stored, Uncounted
 from onnxlab.schema.signature import Declared
 from onnxlab.schema.spec import Spec
 
@@ -66,7 +66,7 @@ def _count_macs(analysis: Analysis) -> tuple[Counter[Node], list[Uncounted]]:
         except NotKnownError as error:
             missing[node.operator, str(error)].append(node.label)
     return macs, [
-        Uncounted(operator=op, reason=why, nodes=labels[:MOST_NODES_LISTED], node_count=len(labels))
+        Uncounted(operator=op, reason=why, nodes=labels[:MAX_NODES_LISTED], node_count=len(labels))
         for (op, why), labels in missing.items()
     ]
 

@@ -85,7 +85,7 @@ def measure_in(folder: Path, job: JobToMeasure, observer: Observer) -> Measureme
             memory_bytes,
             observer.checkpoint,
             sandbox,
-            host.engines_folder,
+            host.engines_folder or folder,  # So that the rounds find what the pilot compiled.
         )
         context = JobContext(host, job.bundle.graph_path, bounds)
         observer.progress(Progress(stage="planning inputs"))

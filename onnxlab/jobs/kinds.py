@@ -118,7 +118,7 @@ class RunKind:
     awaits_offline_pools: bool = False
     """Whether every pool gets a job if the spec names no host, even a pool that is offline."""
     judges_same_model: bool = True
-    """Whether rounds are added for a verdict against a reference that is the very same model."""
+    """Whether to go on until there is a verdict even if both models are the same file."""
     uses_price: bool = False
     """Whether its jobs are told what their pool costs."""
 
@@ -148,7 +148,7 @@ def refuse_unsuited(kind: Kind, spec: Spec) -> None:
         hint = "Several levels are measured unless the spec names some, as with --level all."
         raise InputError("invalid_spec", f"The spec is not valid: {excess}.", hint)
     if spec.load and not row.runs_load_tests:
-        message = "Only a benchmark runs load scenarios."
+        message = "Only a benchmark runs load tests."
         raise InputError("invalid_spec", message, "Take `load` out of the spec, or use bench.")
     if spec.variants and not row.builds_variants:
         hint = "Take `variants` out of the spec. To gate a variant, download it and check that."

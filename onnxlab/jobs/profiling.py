@@ -35,8 +35,8 @@ OPTIMIZED = "optimized.onnx"
 _TURNS = 5
 _PROFILED_S = 0.6
 """About how long one session is profiled, unless it reaches the most inferences or events first."""
-_MOST_INFERENCES = 60
-_MOST_EVENTS = 30_000
+_MAX_INFERENCES = 60
+_MAX_EVENTS = 30_000
 _SLOW_LATENCY_S = 1
 
 
@@ -142,8 +142,8 @@ class _ProfiledSession:
     def turn(self, turns: int, into: list[Block]) -> None:
         """Time one of so many turns, and add it to `profiled` or `plain`, whichever `into` is."""
         pace, context = self.cell.pace, self.subject.context
-        most = min(_PROFILED_S / pace.latency_s, _MOST_EVENTS / max(self.nodes, 1))
-        inferences = max(1, int(min(most, _MOST_INFERENCES) / turns))
+        most = min(_PROFILED_S / pace.latency_s, _MAX_EVENTS / max(self.nodes, 1))
+        inferences = max(1, int(min(most, _MAX_INFERENCES) / turns))
         self.warm_up(min(inferences, math.ceil(pace.settle_s / pace.latency_s)))
         timing = context.time(self.probe, self.cell, passes=inferences)
         self.turn_of += [len(into) if into is self.profiled else None] * inferences

@@ -18,7 +18,7 @@ from onnxlab.model.protos import STANDARD, all_nodes, byte_count, opset_versions
 MARKER_DOMAIN = "onnxlab.call"
 """The domain of the node that is left where a call was. It reads the call's inputs, then its
 outputs, so the inliner renames those for us."""
-_MOST_ADDED_NODES = 250_000
+_MAX_ADDED_NODES = 250_000
 _BYTES_PER_NODE = 1024
 """A node counts as one more for each so many bytes that its attributes take."""
 
@@ -42,7 +42,7 @@ def position_in_file(node: onnx.NodeProto) -> int | None:
 def inline_functions(model: onnx.ModelProto) -> onnx.ModelProto | None:
     """Return an inlined copy with a marker in place of each call, or None if there can be none."""
     try:
-        if _added_nodes(model) <= _MOST_ADDED_NODES:
+        if _added_nodes(model) <= _MAX_ADDED_NODES:
             return onnx.inliner.inline_local_functions(_prepared(model))
     except (RuntimeError, ValueError, DecodeError, onnx.checker.ValidationError):
         pass  # The functions are damaged or recursive, or nest deeper than protobuf can.

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Callable, Sequence, TypeVar
 
 T = TypeVar("T")
-_MOST_RETURNED = 20_000
+_MAX_RETURNED = 20_000
 
 
 def _on_threads(work: Callable[[], list[T]], threads: int) -> list[T]:
@@ -53,7 +53,7 @@ class Traffic:
             return latencies
 
         found = _on_threads(stream, threads)
-        span_ns, kept = clock() - began, random.sample(found, min(len(found), _MOST_RETURNED))
+        span_ns, kept = clock() - began, random.sample(found, min(len(found), _MAX_RETURNED))
         return {"latencies_ns": kept, "inferences": len(found), "span_ns": span_ns}
 
     def arrivals(

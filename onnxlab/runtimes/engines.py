@@ -21,7 +21,7 @@ from onnxlab.schema.config import Config
 from onnxlab.schema.input_plan import Scenario, shape_text
 from onnxlab.schema.manifest import file_ref
 
-MOST_BYTES = 8 * 2**30
+MAX_BYTES = 8 * 2**30
 _IN_USE_S = 3600
 """A job that was interrupted for another may still want an engine as recent as this."""
 
@@ -82,17 +82,18 @@ def engine_for(
         return None
     runtime = host.runtimes[config.runtime]
     installed = runtime.python.lstat().st_mtime_ns  # Adding it again may bring newer libraries.
-    state = [model_id, config.identity | {"copies": None}, scenario.shapes, installed]
+    session = {key: value for key, value in config.identity.items() if key != "copies"}
+    state = [model_id, session, scenario.shapes, installed]
     state += [runtime.info.version, host.profile.pool, [gpu.driver for gpu in host.profile.gpus]]
     return Engine(root / hashlib.sha256(json.dumps(state, sort_keys=True).encode()).hexdigest())
 
 
 def trim(*roots: Path) -> None:
-    """Discard the longest unused engines, down to `MOST_BYTES` for all these caches together."""
+    """Discard the longest unused engines, down to `MAX_BYTES` for all these caches together."""
     total, folders = 0, [folder for root in roots for folder in root.glob("*/")]
     for folder in sorted(folders, key=lambda folder: -folder.stat().st_mtime):
         total += sum(path.stat().st_size for path in folder.rglob("*"))
-        if total > MOST_BYTES and time.time() - folder.stat().st_mtime > _IN_USE_S:
+        if total > MAX_BYTES and time.time() - folder.stat().st_mtime > _IN_USE_S:
             Engine(folder).discard()
 
 

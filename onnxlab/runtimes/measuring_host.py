@@ -28,7 +28,7 @@ from onnxlab.schema.runtimes import RuntimeInfo
 log = logging.getLogger(__name__)
 
 PROVEN_PROVIDERS_FILE = "proofs"
-_MOST_STARTED_TOGETHER = 4
+_MAX_STARTED_TOGETHER = 4
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,7 @@ def discover_runtimes(folder: Path | None) -> dict[str, Runtime]:
             return Runtime.absent(name, failure_text(error))
 
     names = list(dict.fromkeys([DEFAULT_RUNTIME, *added]))
-    with ThreadPoolExecutor(_MOST_STARTED_TOGETHER) as pool:
+    with ThreadPoolExecutor(_MAX_STARTED_TOGETHER) as pool:
         return dict(zip(names, pool.map(discover, names), strict=True))
 
 

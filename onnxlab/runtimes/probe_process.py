@@ -50,7 +50,7 @@ class ProbeBounds:
     A job names its own folder here too, so that it stays writable for a probe in a subfolder.
     """
     cache_folder: Path | None = None
-    """Where engines and the drivers' compiled kernels outlive the job."""
+    """Where engines and the drivers' compiled kernels are kept, for all of a job's probes."""
 
 
 def _environment(python: Path, bounds: ProbeBounds) -> dict[str, str]:

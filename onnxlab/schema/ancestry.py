@@ -10,7 +10,7 @@ from pydantic import AwareDatetime, BeforeValidator, Field, StringConstraints
 
 from onnxlab.schema.document import Document
 
-MOST_COMMITS = 1000
+MAX_COMMITS = 1000
 GITHUB_QUEUE_BRANCH = re.compile(r"gh-readonly-queue/(.+)/pr-(\d+)-\w+")
 """The branch of an entry in GitHub's merge queue. Its groups are the target branch and the
 pull request's number."""
@@ -28,7 +28,7 @@ def _unless_empty(value: Any) -> Any:
 
 
 _Commit = Annotated[str, StringConstraints(pattern=r"^[\w.-]{1,64}$")]
-_Commits = Annotated[list[_Commit], Field(max_length=MOST_COMMITS), BeforeValidator(_words)]
+_Commits = Annotated[list[_Commit], Field(max_length=MAX_COMMITS), BeforeValidator(_words)]
 
 
 class Ancestry(Document):

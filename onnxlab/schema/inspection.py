@@ -7,7 +7,7 @@ from pydantic import Field, JsonValue
 from onnxlab.schema.document import Document, Notice
 from onnxlab.schema.signature import Declared
 
-MOST_NODES_LISTED = 100
+MAX_NODES_LISTED = 100
 
 
 class Finding(Document):

@@ -1,4 +1,4 @@
-"""What load scenarios find. Intervals are 95%, from the spread between rounds."""
+"""What load tests find. Intervals are 95%, from the spread between rounds."""
 
 from typing import Literal
 

@@ -1,4 +1,4 @@
-"""The load scenarios that a spec asks for."""
+"""The load tests that a spec asks for."""
 
 import re
 from typing import Annotated, Any, Self
@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field, model_validator
 from onnxlab.schema.document import Strict
 from onnxlab.schema.spec_values import Several, not_bool
 
-_MOST_VALUES = 8
+_MAX_VALUES = 8
 
 
 def _in_units(**units: int) -> BeforeValidator:
@@ -56,6 +56,6 @@ class Load(Strict):
             raise ValueError(
                 "concurrency is for a rate or a sustained run, and neither is asked for"
             )
-        if max(len(self.streams or ()), len(self.rates or ())) > _MOST_VALUES:
-            raise ValueError(f"streams and rates take at most {_MOST_VALUES} values each")
+        if max(len(self.streams or ()), len(self.rates or ())) > _MAX_VALUES:
+            raise ValueError(f"streams and rates take at most {_MAX_VALUES} values each")
         return self

@@ -14,8 +14,8 @@ from onnxlab.errors import choices_hint
 from onnxlab.providers.catalog import PROVIDERS, provider_named, short_name
 from onnxlab.providers.provider import SWITCH_VALUES, OptionKeys, words
 
-_MOST_OPTIONS = 64
-_MOST_DOTS = 8
+_MAX_OPTIONS = 64
+_MAX_DOTS = 8
 _LONGEST_VALUE = 2000
 _REACHES_HOST = re.compile(
     r"path|dir|(?<!pro)file|folder|root|lib|package|plugin|cache|dump|save|load"
@@ -93,11 +93,11 @@ _RESERVED = {
 
 def _flattened(table: Any, prefix: str = "") -> Iterator[tuple[str, str]]:
     """Yield dotted keys with their values as text. TOML reads such a key as nested tables."""
-    if not isinstance(table, Mapping) or len(table) > _MOST_OPTIONS:
-        raise ValueError(f"expected keys with values, and at most {_MOST_OPTIONS}")
+    if not isinstance(table, Mapping) or len(table) > _MAX_OPTIONS:
+        raise ValueError(f"expected keys with values, and at most {_MAX_OPTIONS}")
     for name, value in table.items():
         key = f"{prefix}{str(name).strip()}"[:200]
-        if isinstance(value, Mapping) and key.count(".") < _MOST_DOTS:
+        if isinstance(value, Mapping) and key.count(".") < _MAX_DOTS:
             yield from _flattened(value, f"{key}.")
         elif isinstance(value, bool | int | float | str):
             text = str(int(value) if isinstance(value, bool) else value).strip()

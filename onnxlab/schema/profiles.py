@@ -8,7 +8,7 @@ from onnxlab.providers.provider import TimedParts
 from onnxlab.schema.calibration import Peaks
 from onnxlab.schema.config import Level
 from onnxlab.schema.document import Document, Notice
-from onnxlab.schema.inspection import MOST_NODES_LISTED
+from onnxlab.schema.inspection import MAX_NODES_LISTED
 from onnxlab.schema.manifest import FileRef
 
 Bound = Literal["compute", "memory", "overhead"]
@@ -22,7 +22,7 @@ ProfileFile = Literal["trace.json", "optimized.onnx", "optimized.data"]
 
 COMPILED = "compiled partition"
 """The operator of a kernel that a provider made from several nodes, and times as one."""
-_MOST_IN_A_RESULT = 25
+_MAX_IN_A_RESULT = 25
 
 
 class Kernel(Document):
@@ -170,7 +170,7 @@ class Profile(Document):
     def abridged(self) -> Self:
         """Return the profile with its long lists cut short, as a result carries it."""
         lists = ("kernels", "operators", "modules", "partitions")
-        return self.model_copy(update={k: getattr(self, k)[:_MOST_IN_A_RESULT] for k in lists})
+        return self.model_copy(update={k: getattr(self, k)[:_MAX_IN_A_RESULT] for k in lists})
 
 
 class GraphBody(Document):
@@ -193,7 +193,7 @@ class Cause(Document):
     """What kind of change it is."""
     message: str
     """The cause, for people to read."""
-    nodes: list[str] = Field(default_factory=list, max_length=MOST_NODES_LISTED)
+    nodes: list[str] = Field(default_factory=list, max_length=MAX_NODES_LISTED)
     """The candidate's nodes concerned, those that account for the most time first. For `removed`,
     the base's."""
     change_ms: float | None

@@ -227,7 +227,7 @@ class Spec(Strict):
 
     @model_validator(mode="after")
     def _bound_cells(self) -> Self:
-        """With the fewest levels that any kind of run has. `refuse_unsuited` knows the kind."""
+        """Check the limit on cells, with the fewest levels. `refuse_unsuited` knows the kind."""
         if excess := self.excess_of_cells(COMPARISON_LEVELS):
             raise ValueError(excess)
         if len({len(shapes) for shapes in self.shapes.values()} - {1}) > 1:

@@ -22,9 +22,9 @@ MIN_LEVEL = 3
 _RISK = 0.0005
 """The one-sided risk of one test. Every new point is a test, and drift is not Gaussian."""
 _INTERVAL_RISK = 0.005
-_FEWEST_DEGREES = 10
+_MIN_DEGREES = 10
 """With fewer, the t quantile would let a short or drifting history hide a step of 30%."""
-_MOST_CORRELATION = 0.9
+_MAX_CORRELATION = 0.9
 _SPLITS_TRIED = 3
 _FURTHEST = math.log(1.2)
 _FURTHEST_DEVIATIONS = 5
@@ -37,7 +37,7 @@ class History:
     p50_ms: Sequence[float]
     """Oldest first."""
     cuts: Sequence[int]
-    """The first points of the levels that confirmed steps led to, ascending."""
+    """The indices at which a confirmed step starts a new level, ascending."""
     floor_pct: float
     """The smallest step that counts, however quiet the series is."""
 
@@ -108,9 +108,9 @@ class _Noise(NamedTuple):
         correlation = float(rest[1:] @ rest[:-1]) / squares if squares else 0
         # Taking out each level's mean hides a part of the correlation, most of all in a short one.
         correlation += len(levels) * (1 + 3 * correlation) / len(rest)
-        correlation = min(max(correlation, 0), _MOST_CORRELATION)
+        correlation = min(max(correlation, 0), _MAX_CORRELATION)
         memory = (1 + correlation) / (1 - correlation)
-        return cls(math.sqrt(squares / free), memory, max(free / memory, _FEWEST_DEGREES))
+        return cls(math.sqrt(squares / free), memory, max(free / memory, _MIN_DEGREES))
 
     def reach(self, before: int, after: int, risk: float) -> float:
         """Return how far apart chance puts two levels of so many points, in logarithms."""

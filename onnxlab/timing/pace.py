@@ -12,8 +12,8 @@ WARM_UP_S = 0.04
 _SETTLE_S = 0.012
 """A resumed probe takes about this long to get back to its speed."""
 _SLOW_S = 0.1
-"""Past this, the cold caches of a resumed probe are lost in one inference."""
-_MOST_TAIL_SAMPLES = 1000
+"""Above this latency, refilling a resumed probe's caches is negligible."""
+_MAX_TAIL_SAMPLES = 1000
 _P99_FOR_A_LIMIT_S = 120
 
 
@@ -52,7 +52,7 @@ class SequentialBudget(TimeBudget):
     seconds: float
     """The time for each comparison. When it is spent, the evidence so far gives the verdict."""
     assured_rounds: int
-    """So many rounds are run if they are needed, however long they take."""
+    """This many rounds may run even after the time is spent."""
 
 
 BUDGETS: dict[Effort, TimeBudget] = {
@@ -103,7 +103,7 @@ class Pace:
 
 
 def _tail_samples(latency_s: float, budget: TimeBudget) -> int:
-    affordable = min(_MOST_TAIL_SAMPLES, int(budget.p99_s / latency_s))
+    affordable = min(_MAX_TAIL_SAMPLES, int(budget.p99_s / latency_s))
     if affordable >= SAMPLES_NEEDED[99]:
         return affordable
     if SAMPLES_NEEDED[90] * latency_s <= budget.p90_s:

@@ -25,7 +25,7 @@ from onnxlab.verify.outputs import Outputs, wrongly_run
 from onnxlab.verify.precision import Arithmetic, model_arithmetic
 
 _PILOT_S = 0.05
-_MOST_STARTED_TOGETHER = 4
+_MAX_STARTED_TOGETHER = 4
 _RUNS_TO_CAPTURE = 3
 """A CUDA graph is captured after two ordinary runs."""
 
@@ -69,7 +69,7 @@ def _blame_wrong_outputs(cell: Cell, piloted: Callable[[Config], Cell]) -> None:
     if not wrongly_run(alone.outputs):
         cell.outputs.threads_at_fault = wrongly_run(cell.outputs)
         return
-    if not wrongly_run(cell.outputs):  # A race kept its own outputs from being judged.
+    if not wrongly_run(cell.outputs):  # A data race left the check on several threads open.
         cell.outputs = alone.outputs.model_copy(deep=True)
     for level in LEVELS[: LEVELS.index(cell.config.level) + 1]:
         lower = piloted(alone.config.model_copy(update={"level": level}))
@@ -92,7 +92,7 @@ def measure_pace(
 
 @dataclass(frozen=True)
 class Pilot:
-    """Runs each of a model's cells once before the rounds. No timing from here is reported."""
+    """Runs each of a model's cells once before the rounds. No latency from here is reported."""
 
     context: JobContext
     bundle: Bundle
@@ -148,8 +148,8 @@ class Pilot:
 
     def _visit_each(self, cells: list[Cell], visit: Callable[[Probe, Cell], None]) -> None:
         """Call `visit` with a fresh probe for each cell, starting a few probes at a time."""
-        for start in range(0, len(cells), _MOST_STARTED_TOGETHER):
-            batch = cells[start : start + _MOST_STARTED_TOGETHER]
+        for start in range(0, len(cells), _MAX_STARTED_TOGETHER):
+            batch = cells[start : start + _MAX_STARTED_TOGETHER]
             with self.context.probes(batch) as probes:
                 for cell in unfailed(batch):
                     stage = f"trying {cell.config.provider} at level {cell.config.level}"

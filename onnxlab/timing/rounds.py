@@ -25,13 +25,13 @@ from onnxlab.timing.progress import Observer, ProgressTracker
 from onnxlab.timing.slicing import can_slice, time_in_slices
 from onnxlab.timing.stopping import StoppingRule
 
-MOST_WAIT = 0.1
+MAX_WAIT = 0.1
 """A block whose threads waited for a CPU for more than this share of its length is dropped."""
 USABLE_MEMORY_SHARE = 0.9
 """The share of the free memory that a job's probes may take."""
-_MOST_TURNS_FACTOR = 2
+_MAX_TURNS_FACTOR = 2
 """Dropped blocks are made up for, up to this multiple of the planned turns."""
-_MOST_TIMINGS_PER_BLOCK = 32
+_MAX_TIMINGS_PER_BLOCK = 32
 _PROBE_START_S = 0.2
 _ENERGY_ROUNDS = 6
 _PATIENCE_S = 2.5
@@ -101,13 +101,13 @@ def is_undisturbed(context: JobContext, cell: Cell, timing: dict[str, Any]) -> b
     """Return whether a probe had the CPUs to itself during a block."""
     # With more threads than CPUs they wait for each other, and that is what is being measured.
     oversubscribed = cell.config.threads > context.host.profile.usable_cpus
-    return oversubscribed or timing["waited"] <= MOST_WAIT
+    return oversubscribed or timing["waited"] <= MAX_WAIT
 
 
 def lacks_turns(blocks: list[Block], planned: int) -> bool:
     """Return whether a cell has fewer undisturbed blocks than planned, and may try again."""
     too_few = sum(block.kept for block in blocks) < planned
-    return too_few and len(blocks) < planned * _MOST_TURNS_FACTOR
+    return too_few and len(blocks) < planned * _MAX_TURNS_FACTOR
 
 
 def _lack_paired_turns(cells: list[Cell]) -> bool:
@@ -194,7 +194,7 @@ class _Round:
             cell,
             duration_s=cell.pace.block_s,
             settle_s=cell.pace.settle_s,
-            most=max(1, _MOST_TIMINGS_PER_BLOCK // cell.feeds),
+            most=max(1, _MAX_TIMINGS_PER_BLOCK // cell.feeds),
             expected_s=cell.pace.turn_s,
             # Where onnxruntime pins its own threads, another of them could be on that CPU.
             start_on=()
@@ -226,7 +226,7 @@ class _Round:
         return int(timing["inferences"])
 
     def _meter_cpu(self, cell: Cell, probe: Probe) -> CpuUsage | None:
-        """Energy decides nothing, so it is read in the first rounds, and of a slow model in one."""
+        """Measure the CPU's energy in the first few rounds only, since no verdict uses it."""
         if self._number >= (_ENERGY_ROUNDS if cell.pace.pass_s < cpu_usage.METERING_S else 1):
             return None
         return cpu_usage.under_load(partial(self._keep_busy, cell, probe, cpu_usage.METERING_S))

@@ -16,7 +16,7 @@ from onnxlab.variants.applicability import SkippedError
 
 TOOL_AT_FAULT = "The tool cannot convert this model as it is exported."
 """The hint for a variant that the converter could not make, or made wrong."""
-_MOST_SAID = 400
+_MAX_SAID = 400
 
 
 class _Builder(Probe):
@@ -64,6 +64,6 @@ def build(
     if "skipped" in reply:
         raise SkippedError(*reply["skipped"])
     if "failed" in reply:
-        said = clean_message(reply["failed"])[:_MOST_SAID].rstrip(". ")
+        said = clean_message(reply["failed"])[:_MAX_SAID].rstrip(". ")
         raise MeasureError("build_failed", f"The tool failed with {said}.", TOOL_AT_FAULT)
     return open_bundle(target), reply["tool"]

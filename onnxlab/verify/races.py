@@ -5,7 +5,7 @@ import numpy as np
 from onnxlab.model.graph import Node
 from onnxlab.verify.differences import as_array
 
-_FEWEST_SHARED_UPDATES = 100_000
+_MIN_SHARED_UPDATES = 100_000
 """onnxruntime leaves a smaller ScatterND to one thread."""
 
 
@@ -16,7 +16,7 @@ def can_race(scatter: Node, indices: np.ndarray, updates: np.ndarray) -> bool:
     index.
     """
     indices, updates = as_array(indices), as_array(updates)
-    if updates.size < _FEWEST_SHARED_UPDATES or not indices.size:
+    if updates.size < _MIN_SHARED_UPDATES or not indices.size:
         return False
     places = indices.reshape(-1, indices.shape[-1])
     order = np.lexsort(places.T)

@@ -55,7 +55,7 @@ class TeamLab:
             enrolment = Enrolment(protocol=PROTOCOL_VERSION, host_id=each, **about)
             hosts.enrol(self.lab, self.caller, enrolment)
         self._models = [new_model(self.lab) for _ in range(MODELS)]
-        with database.glance() as session:
+        with database.read_without_snapshot() as session:
             self._live = session.connection().connection.driver_connection
         self._saved = {}
         self.remember("empty", lambda: None)

@@ -10,7 +10,7 @@ import httpx
 import pytest
 
 from onnxlab.host.confinement import canary
-from onnxlab.host.confinement.proof import METHODS, best_confinement, try_method
+from onnxlab.host.confinement.proof import METHODS, best_confinement, confinement_of, try_method
 from onnxlab.runtimes.installer import add_runtime
 from onnxlab.runtimes.measuring_host import this_host
 from tests import graphs
@@ -119,3 +119,8 @@ def test_unconfined_a_worker_joins_a_lab_with_tokens_only_if_its_owner_says_so(s
             listed = onnxlab(home, "hosts", "--format", "csv", **viewer).stdout
     (row,) = csv.DictReader(listed.splitlines())
     assert row["confinement"] == "none"
+
+
+def test_a_process_proves_its_confinement_once(tmp_path):
+    proven = best_confinement()
+    assert confinement_of([tmp_path]) is proven

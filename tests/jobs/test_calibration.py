@@ -33,7 +33,7 @@ def test_a_trial_claims_the_macs_that_inspection_counts(number, tmp_path):
 def test_a_calibration_that_runs_out_of_time_says_so_and_holds_only_for_its_hardware(
     host, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(calibration, "MOST_SECONDS", 0.001)
+    monkeypatch.setattr(calibration, "MAX_SECONDS", 0.001)
     logbook, step = CalibrationStore(host, tmp_path), CalibrationStep("default", "cpu")
     assert logbook.missing()[0] == step
     logbook.take(step, Observer())

@@ -53,7 +53,7 @@ def test_an_unfinished_build_is_discarded_and_so_are_the_longest_unused(tmp_path
         engine.built(12.5)
         assert engine.open() == 12.5
         os.utime(engine.folder, (age, age))
-    monkeypatch.setattr(engines, "MOST_BYTES", 150)
+    monkeypatch.setattr(engines, "MAX_BYTES", 150)
     engines.trim(tmp_path)
     assert list(tmp_path.iterdir()) == [new.folder]
 

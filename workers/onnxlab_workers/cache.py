@@ -14,7 +14,7 @@ from onnxlab.schema.manifest import FileRef, Manifest, file_ref
 
 Download = Callable[[FileRef], Iterable[bytes]]
 
-_MOST_DOWNLOADS = 3
+_MAX_DOWNLOADS = 3
 _PROBE_BYTES = 64 * 2**20
 """The memory of Python and onnxruntime with no model."""
 _SCRATCH_BYTES = 16 * 2**20
@@ -120,8 +120,8 @@ def fetch(path: Path, ref: FileRef, download: Download) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with ExitStack() as unless_whole:
         unless_whole.callback(path.unlink, missing_ok=True)
-        if not any(_write(path, download(ref)) == ref.sha256 for _ in range(_MOST_DOWNLOADS)):
-            message = f"{path.name} arrived damaged from the lab {_MOST_DOWNLOADS} times."
+        if not any(_write(path, download(ref)) == ref.sha256 for _ in range(_MAX_DOWNLOADS)):
+            message = f"{path.name} arrived damaged from the lab {_MAX_DOWNLOADS} times."
             hint = "Upload it again. If that does not help, check what lies between host and lab."
             raise MeasureError("damaged_download", message, hint)
         unless_whole.pop_all()

@@ -16,7 +16,7 @@ from onnxlab.timing.progress import AbandonedError, Observer
 log = logging.getLogger(__name__)
 
 _IDLE_S = 3
-"""Jobs come in bursts, and each would throw away the step that it interrupts."""
+"""How long to wait after a job. Jobs come in bursts, and the next would abort a step."""
 
 
 class IdleCalibrator(Observer):
@@ -75,7 +75,7 @@ class IdleCalibrator(Observer):
                 self._take(step, observer)
 
     def run_while_idle(self, stopping: threading.Event) -> None:
-        """Take steps until `stopping` is set. Call it on a thread, which outlives the probes."""
+        """Take steps until `stopping` is set. The thread must outlive the probes it starts."""
         # The pause between steps lets in whoever else waits for the host's lock.
         while not stopping.wait(0.5):
             with self._lock, suppress(AbandonedError):

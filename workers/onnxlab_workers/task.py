@@ -146,7 +146,7 @@ class JobTask:
             return Notice.of(unexpected_failure(self.host.name, error))
 
     def _engines_folder(self, project: str | None) -> Path | None:
-        """Return a project's own cache of engines, since these are native code and hold weights."""
+        """Return a project's cache of engines. They hold code and weights, so none is shared."""
         if not (project and (own := self.host.engines_folder)):
             return None
         root = own.with_name("project-engines")

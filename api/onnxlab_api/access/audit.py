@@ -15,7 +15,7 @@ from onnxlab_api.context import Lab
 from onnxlab_db.database import now
 from onnxlab_db.tables import AuditRow, Json, ProjectRow
 
-_MOST_DETAIL = 4000
+_MAX_DETAIL = 4000
 
 
 def record(
@@ -40,7 +40,7 @@ def record(
         caller_name=caller.name if caller else "",
         action=action,
         subject=subject,
-        detail=printable(detail[:_MOST_DETAIL]) + "…" * (len(detail) > _MOST_DETAIL),
+        detail=printable(detail[:_MAX_DETAIL]) + "…" * (len(detail) > _MAX_DETAIL),
     )
     session.add(row)
 

@@ -164,7 +164,7 @@ def identify(lab: Lab, token: str | None, *, exposed: bool, reading: bool = Fals
     `exposed` says that the server listens beyond loopback, and `reading` that the request changes
     nothing.
     """
-    with lab.database.glance() as session:
+    with lab.database.read_without_snapshot() as session:
         if token and (role := lab.own_tokens.get(digest(token))):
             return _of_default_project(session, OWN, _GRANTS[role])
         row = token and session.scalar(select(TokenRow).filter_by(digest=digest(token)))

@@ -13,7 +13,7 @@ from onnxlab.errors import BusyError
 
 log = logging.getLogger(__name__)
 
-MOST_KEYS = 10_000
+MAX_KEYS = 10_000
 _MINUTE_NS = 60 * 10**9
 
 
@@ -44,7 +44,7 @@ class RateLimiter:
             after = before + _MINUTE_NS // self.per_minute
             wait_s = max(0, math.ceil((after - at - _MINUTE_NS) / 1e9))
             self._refilled_at[key] = before if wait_s else after
-            if len(self._refilled_at) > MOST_KEYS:
+            if len(self._refilled_at) > MAX_KEYS:
                 self._refilled_at.popitem(last=False)  # The one that has been silent for longest.
             return wait_s
 

@@ -201,7 +201,7 @@ def _newly_expired(session: Session) -> Sequence[TokenRow]:
 
 def end_expired(lab: Lab) -> None:
     """Take the hosts of expired tokens offline. The tokens themselves are refused at once."""
-    with lab.database.glance() as session:
+    with lab.database.read_without_snapshot() as session:
         if not _newly_expired(session):
             return
     with lab.database.write() as session:

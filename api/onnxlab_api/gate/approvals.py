@@ -1,4 +1,4 @@
-"""Follows accepted pull requests: which versions contain them, and with which one they landed."""
+"""Tracks which versions contain each accepted pull request, and which version merged it."""
 
 from collections.abc import Mapping, Sequence
 from itertools import takewhile
@@ -63,7 +63,7 @@ def _landed_after(
 def _contains(
     session: Session, version: VersionRow, change: VersionRow, *, by_bytes: bool = True
 ) -> bool:
-    """Return whether a version is known to contain a pull request, as of `change` or later.
+    """Return whether a version is known to contain this push of a pull request, or a later one.
 
     With `by_bytes`, a later landing of the very same model counts too.
     """
@@ -73,7 +73,7 @@ def _contains(
     same_model = version.id > change.id and version.run.model_id == change.run.model_id
     if by_bytes and merged and same_model:
         return True
-    # A pull request writes its own commit messages, so their numbers count only once it is merged.
+    # Authors control commit messages, so trust a pull request's number in one only after a merge.
     if change.pull_request in ancestry.merges and (merged or ancestry.merge_queue):
         return True
     hashes = ancestry.contained | {version.built_commit or ""}

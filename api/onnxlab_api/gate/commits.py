@@ -13,7 +13,7 @@ from onnxlab_db.tables import VersionRow
 
 MAX_LATE_COMMITS = 50
 """A commit that arrives after this many later ones no longer gets a place among them."""
-_MOST_MATRIX_JOBS = 16
+_MAX_MATRIX_JOBS = 16
 _Previous = aliased(VersionRow)
 
 
@@ -111,7 +111,7 @@ def _nearest_landed(session: Session, version: VersionRow) -> VersionRow | None:
     query = _landed(version).where(VersionRow.built_commit.in_(hashes))
     if version.position is not None:
         query = query.where(VersionRow.position < version.position)
-    found = session.scalars(query.limit(_MOST_MATRIX_JOBS))
+    found = session.scalars(query.limit(_MAX_MATRIX_JOBS))
     return next((each for each in found if not are_matrix_jobs(each, version)), None)
 
 

@@ -33,14 +33,14 @@ def find_host(session: Session, host_id: str, caller: Caller | None = None) -> H
 
 def require_own_host(lab: Lab, caller: Caller, host_id: str) -> None:
     """Refuse a host that the caller's token did not enrol."""
-    with lab.database.glance() as session:
+    with lab.database.read_without_snapshot() as session:
         find_host(session, host_id, caller)
 
 
 def require_own_attempt(lab: Lab, caller: Caller, attempt_id: str) -> None:
     """Refuse an attempt that is not on a host of the caller's token."""
     query = select(HostRow.enrolled_by).join(AttemptRow).where(AttemptRow.id == attempt_id)
-    with lab.database.glance() as session:
+    with lab.database.read_without_snapshot() as session:
         if session.scalar(query) != caller.id:
             raise ConflictError("lease_lost", "No host of this token has such an attempt.")
 
@@ -113,7 +113,7 @@ def _extend_online_period(
     this cannot undo one.
     """
     query = update(HostRow).filter_by(id=host_id, enrolled_by=caller.id, survey_asked=False)
-    with lab.database.touch() as session:
+    with lab.database.update_one_row() as session:
         query = query.where(HostRow.online_until > (at := clock(session)))
         query = query.values(last_seen_at=at, online_until=at + lab.periods.online, busy=busy)
         return session.connection().execute(query.returning(HostRow.broker_secret_hash)).first()

@@ -12,7 +12,7 @@ from onnxlab.host.resources import total_memory_bytes, usable_cpus
 from onnxlab.model.sandbox import MEMORY_LIMIT_BYTES
 from onnxlab_api.access.rates import TooOftenError
 
-MOST_WAITING = 100
+MAX_WAITING = 100
 """The most uploads of one project that may wait for a parser."""
 _PATIENCE_S = 120
 _RETRY_AFTER_S = 10
@@ -55,7 +55,7 @@ class ParserQueue:
         self._all = threading.Semaphore(count)
         self._lock = threading.Lock()
         self._projects: dict[int, tuple[threading.Semaphore, threading.Semaphore]] = defaultdict(
-            lambda: (threading.Semaphore(count + MOST_WAITING), threading.Semaphore(count))
+            lambda: (threading.Semaphore(count + MAX_WAITING), threading.Semaphore(count))
         )
 
     @contextmanager

@@ -14,7 +14,7 @@ from onnxlab_api.models.service import ModelInfo
 from onnxlab_api.runs import documents
 from onnxlab_db.tables import AttemptRow, ModelRow
 
-_MOST_LISTED = 100
+_MAX_LISTED = 100
 
 
 class VariantList(Document):
@@ -77,5 +77,5 @@ def of_model(lab: Lab, project_id: int, model_id: str) -> VariantList:
     query = select(ModelRow).filter_by(project_id=project_id, original_id=model_id)
     with lab.database.read() as session:
         service.find_model(session, project_id, model_id)
-        rows = session.scalars(query.order_by(ModelRow.id.desc()).limit(_MOST_LISTED)).all()
+        rows = session.scalars(query.order_by(ModelRow.id.desc()).limit(_MAX_LISTED)).all()
         return VariantList(variants=[service.info(lab, session, row) for row in rows])

@@ -60,7 +60,7 @@ class Monitor:
 
     def __init__(self, lab: Lab) -> None:
         def query() -> None:
-            with lab.database.glance() as session:
+            with lab.database.read_without_snapshot() as session:
                 session.execute(select(ProjectRow.id).limit(1))
 
         self._database, self._broker = _Check(query), _Check(lab.broker.check)

@@ -23,7 +23,7 @@ from onnxlab_api.runs import documents
 from onnxlab_api.runs.service import samples_of
 from onnxlab_db.tables import ModelRow, ReferenceRow, RunRow
 
-_MOST_RUNS = 20
+_MAX_RUNS = 20
 """How many recent runs are searched for an interleaved measurement."""
 _FULLY_INTERLEAVED = ("bench", "tune")
 """The kinds of run in which all the cells of a job share their rounds."""
@@ -77,7 +77,7 @@ def _runs_of_both(
         done = done.order_by(RunRow.created_at.desc())
         if base.model and candidate.model:
             models = [find_model(session, project_id, m) for m in (base.model, candidate.model)]
-            latest = done.where(*map(_may_hold, models)).limit(_MOST_RUNS)
+            latest = done.where(*map(_may_hold, models)).limit(_MAX_RUNS)
             run_ids = run_ids | set(session.scalars(latest.with_only_columns(RunRow.id)))
             run_ids |= {model.origin["run"] for model in models if model.origin}
         rows = session.scalars(done.where(RunRow.id.in_(run_ids))).all()

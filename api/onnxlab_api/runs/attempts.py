@@ -28,7 +28,7 @@ from onnxlab_db.database import clock, now
 from onnxlab_db.tables import AttemptRow, ComparisonRow, HostRow, JobRow, ResultRow, RunRow
 
 _REFUSALS = {"disk_full", "host_too_small", "host_locked", "worker_outdated"}
-"""The codes with which a host turns a job down. Asking is cheap, so every host that fits is."""
+"""The codes with which a host turns a job down. It is then offered to the others that fit."""
 _HOST_FAULTS = {
     "disk_full",
     "out_of_memory",
@@ -38,7 +38,7 @@ _HOST_FAULTS = {
     "damaged_download",
 }
 """The codes of failures that need not recur on another host of the pool."""
-_MOST_HOSTS = 3
+_MAX_HOSTS = 3
 """How many hosts try a job with such a failure. Each try may cost a whole measurement."""
 
 
@@ -104,7 +104,7 @@ def renew(lab: Lab, caller: Caller, attempt_id: str, lease: str, beat: Heartbeat
     news = {key: value for key, value in beat.model_dump().items() if value is not None}
     query = update(AttemptRow).filter_by(id=attempt_id, lease=lease, state="running")
     query = query.where(AttemptRow.host_id.in_(select(HostRow.id).filter_by(enrolled_by=caller.id)))
-    with lab.database.touch() as session:
+    with lab.database.update_one_row() as session:
         query = query.values(lease_expires_at=clock(session) + lab.periods.lease, **news)
         if session.connection().execute(query).rowcount:
             return
@@ -114,7 +114,7 @@ def renew(lab: Lab, caller: Caller, attempt_id: str, lease: str, beat: Heartbeat
 
 
 def urgent_job(lab: Lab, attempt_id: str, lease: str) -> UrgentJob:
-    """Return a gate's job that no idle host was offered, to which this sweep should yield."""
+    """Return a job of the priority `gate` that no idle host was offered, for which to pause."""
     with lab.database.read() as session:
         attempt = _leased(session, attempt_id, lease)
         if attempt.job.run.priority == "gate":
@@ -156,7 +156,7 @@ def _pass_to_another_host(
         codes.discard("out_of_memory")
     fault = min(codes & _HOST_FAULTS, default=None)
     if fault:
-        return states.try_another_host(session, attempt, fault, _MOST_HOSTS)
+        return states.try_another_host(session, attempt, fault, _MAX_HOSTS)
     noisy = isinstance(outcome, Measurement) and is_inconclusive(session, attempt.job, outcome)
     return noisy and states.try_another_host(session, attempt, "inconclusive", most_hosts=2)
 

@@ -60,7 +60,7 @@ def dispatch(lab: Lab) -> None:
     """Offer waiting jobs. Call this after any other commit that queues a job or frees a host."""
     unoffered = select(JobRow.id).filter_by(state="queued", offered_to=None).limit(1)
     try:
-        with lab.database.glance() as session:
+        with lab.database.read_without_snapshot() as session:
             if not session.scalar(unoffered):
                 return
         with dispatching(lab):

@@ -126,16 +126,23 @@ def fan_out(
 
 
 def fan_out_gate(
-    hosts: list[HostSnapshot], project_id: int, spec: Spec, *, offline_too: bool, patient: bool
+    hosts: list[HostSnapshot],
+    project_id: int,
+    spec: Spec,
+    *,
+    offline_too: bool,
+    awaits_unknown_hosts: bool,
 ) -> list[PlannedJob]:
     """Plan the required and the advisory jobs of a comparison or a check.
 
     With `offline_too` and no target, every pool is required, even one that is offline. With
-    `patient`, a target that no host matches gets a job, which fails if no such host comes.
+    `awaits_unknown_hosts`, a target that no host matches gets a job, which fails if none comes.
     """
     hosts = [host for host in hosts if host.serves(project_id)]
     advisers = _matching(hosts, spec.advisory)
-    unmatched = [target for target in spec.on if patient and not _matching(hosts, [target])]
+    unmatched = [
+        target for target in spec.on if awaits_unknown_hosts and not _matching(hosts, [target])
+    ]
     if spec.on:
         chosen = _targeted(hosts, [target for target in spec.on if target not in unmatched])
     else:

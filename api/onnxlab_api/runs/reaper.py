@@ -59,7 +59,7 @@ def _expire_leases(session: Session) -> None:
 
 def _broker_answers(lab: Lab) -> bool:
     """Return whether the broker is up. The broker is asked only while a job waits."""
-    with lab.database.glance() as session:
+    with lab.database.read_without_snapshot() as session:
         if not session.scalar(select(JobRow.id).filter_by(state="queued").limit(1)):
             return True
     try:

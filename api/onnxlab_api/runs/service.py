@@ -43,7 +43,7 @@ async def wait_for_run(lab: Lab, project_id: int, run_id: str, wait_s: float) ->
 
     def is_open() -> bool:
         query = select(RunRow.state).filter_by(id=run_id, project_id=project_id)
-        with lab.database.glance() as session:
+        with lab.database.read_without_snapshot() as session:
             return session.scalar(query) in OPEN_STATES
 
     with lab.run_waiters.watch(run_id) as ended:

@@ -16,8 +16,7 @@ from onnxlab.schema.samples import SampleSet
 from onnxlab.schema.signature import stored_signature
 from onnxlab.schema.spec import Spec
 from onnxlab_api.context import Lab
-from onnxlab_api.models import files, samples
-from onnxlab_api.models import quotas as shares
+from onnxlab_api.models import files, quotas, samples
 from onnxlab_api.models.service import find_model
 from onnxlab_api.runs import documents, events
 from onnxlab_api.runs.dispatch import dispatching
@@ -60,11 +59,14 @@ def _jobs(session: Session, request: Request) -> list[JobRow]:
     """Return a job for each pool that the run is to be measured on."""
     hosts, project_id, spec, jobs = known_hosts(session), request.project_id, request.spec, []
     if (kind := KINDS[request.kind]).gated:
-        gate = {"offline_too": kind.awaits_offline_pools, "patient": request.awaits_unknown_hosts}
-        shares = fan_out_gate(hosts, project_id, spec, **gate)
+        gate = {
+            "offline_too": kind.awaits_offline_pools,
+            "awaits_unknown_hosts": request.awaits_unknown_hosts,
+        }
+        planned_jobs = fan_out_gate(hosts, project_id, spec, **gate)
     else:
-        shares = [PlannedJob(*each) for each in fan_out(hosts, project_id, spec).items()]
-    for pool, wants, advisory in shares:
+        planned_jobs = [PlannedJob(*each) for each in fan_out(hosts, project_id, spec).items()]
+    for pool, wants, advisory in planned_jobs:
         served = any(host.available and host.fits(project_id, pool, wants) for host in hosts)
         job = JobRow(pool=pool, wants=wants.model_dump(), state="queued", advisory=advisory)
         job.stranded_since = None if served else now(session)
@@ -86,16 +88,16 @@ def _run_with_key(session: Session, project_id: int, key: str | None) -> RunRow 
     return session.scalar(query) if key else None
 
 
-def check_room(lab: Lab, project_id: int, key: str | None = None) -> shares.Share:
+def check_room(lab: Lab, project_id: int, key: str | None = None) -> quotas.Share:
     """Refuse a submission before its upload if the queue is full. Return the quota for its files.
 
     A submission that repeats an earlier one needs no room.
     """
     with lab.database.read() as session:
         if _run_with_key(session, project_id, key):
-            return shares.UNLIMITED
+            return quotas.UNLIMITED
         _require_room(lab, session, project_id, jobs=1)
-        return shares.share_of(lab, session, project_id)
+        return quotas.share_of(lab, session, project_id)
 
 
 def _repeated(session: Session, project_id: int, key: str | None, digest: str) -> Run | None:
@@ -161,13 +163,13 @@ def submit_once(
     new: NewRun,
     key: str | None,
     queue: Callable[[Session, SampleSet | None], RunRow],
-    whole: NewRun | None = None,
+    with_policy: NewRun | None = None,
     kind: Kind = "bench",
 ) -> Run:
     """Have `queue` add a run, unless the same `key` and request have already made one.
 
-    `whole` is the request with what a name's policy adds to it. `kind` is needed only by kinds of
-    run whose requests have the same type as a benchmark's.
+    `with_policy` is the request with what a name's policy adds to it. `kind` tells apart, for the
+    idempotency key, the kinds of run whose requests have the same type as a benchmark's.
     """
     asked = type(new).__name__ if kind == "bench" else kind
     given = new.model_dump(mode="json", exclude_defaults=True)
@@ -176,8 +178,10 @@ def submit_once(
     with lab.database.read() as session:
         if earlier := _repeated(session, project_id, key, digest):
             return earlier
-    real_samples = samples.validate(lab, project_id, whole or new)
-    if lab.transient and (whole or new.spec.on or new.spec.advisory or KINDS[kind].uses_price):
+    real_samples = samples.validate(lab, project_id, with_policy or new)
+    if lab.transient and (
+        with_policy or new.spec.on or new.spec.advisory or KINDS[kind].uses_price
+    ):
         _await_own_worker(lab)
     with dispatching(lab) as session:
         if earlier := _repeated(session, project_id, key, digest):  # It was sent twice at once.

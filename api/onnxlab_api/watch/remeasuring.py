@@ -23,7 +23,7 @@ from onnxlab_db.database import now
 from onnxlab_db.tables import NameRow, ReferenceRow, RunRow, VersionRow
 from onnxlab_db.tables.series import ChangePointRow, ScheduleRow, SeriesRow, WatchRunRow
 
-_MOST_TRIES = 4
+_MAX_TRIES = 4
 _LONGEST_WAIT_S = 1800
 """A pool that is offline holds up the points of the others for this long at most."""
 
@@ -102,7 +102,7 @@ class _WatchRunQueuer:
         if version is None or change.state not in UNSETTLED:
             return None
         base = version if _needs_interleaved_point(change) else change.base_version
-        outcome = self.measure(version, base) if change.tries < _MOST_TRIES else None
+        outcome = self.measure(version, base) if change.tries < _MAX_TRIES else None
         gone = isinstance(outcome, Notice) and outcome.code in ("files_removed", FILES_DAMAGED)
         if change.base_version and (outcome is None or gone):
             change.base_version, change.tries = None, 0  # The series alone must decide.

@@ -22,7 +22,7 @@ from onnxlab_db.tables.series import ChangePointRow, PointRow, SeriesRow
 
 _SLACK = 2
 """Noise can put a step this many points away from its cause."""
-_MOST_EVENTS = 1000
+_MAX_EVENTS = 1000
 
 
 def usable_points(session: Session, series_id: int, most: int) -> list[PointRow]:
@@ -42,7 +42,7 @@ def _net_changes(session: Session, before: PointRow, after: PointRow) -> list[Se
     query = select(PointRow.events).filter_by(series_id=before.series_id)
     query = query.where(PointRow.id > before.id, PointRow.id <= after.id)
     net: dict[str, SetupChange] = {}
-    for events in session.scalars(query.order_by(PointRow.id).limit(_MOST_EVENTS)):
+    for events in session.scalars(query.order_by(PointRow.id).limit(_MAX_EVENTS)):
         for event in map(SetupChange.model_validate, events):
             net.setdefault(event.kind, event).after = event.after
     return [change for change in net.values() if change.before != change.after]

@@ -5,12 +5,12 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from onnxlab.schema.ancestry import MOST_COMMITS, Ancestry
+from onnxlab.schema.ancestry import MAX_COMMITS, Ancestry
 from onnxlab.schema.names import Origin
 from onnxlab_cli.ci.origin import git, github_event
 from onnxlab_cli.flags.parsing import from_flags
 
-_MOST_ANCESTORS, _DEEP_ENOUGH = 250, 20
+_MAX_ANCESTORS, _DEEP_ENOUGH = 250, 20
 _MERGED = re.compile(
     r"\A.*\((?:pull request )?#(\d+)\)$"  # A squash on GitHub or Gitea; Bitbucket.
     r"|\AMerge pull request #(\d+)"  # GitHub.
@@ -57,7 +57,7 @@ def _from_git(origin: Origin, *, in_train: bool) -> dict[str, Any]:
     merged = origin.pull_request and any(
         in_train or origin.commit in each.parents[1:] for each in _history("HEAD", 1)
     )
-    if not (history := _history("HEAD" if merged else origin.commit, _MOST_ANCESTORS)):
+    if not (history := _history("HEAD" if merged else origin.commit, _MAX_ANCESTORS)):
         return {}
     built, merges = (
         history[0],
@@ -65,7 +65,7 @@ def _from_git(origin: Origin, *, in_train: bool) -> dict[str, Any]:
     )
     # In a shallow clone, a short branch would lead to old commits and leave newer ones out.
     if history[_DEEP_ENOUGH:] or not history[-1].parents:
-        every = git("rev-list", "--topo-order", f"--max-count={2 * _MOST_ANCESTORS}", built.hash)
+        every = git("rev-list", "--topo-order", f"--max-count={2 * _MAX_ANCESTORS}", built.hash)
         first_parents = {each.hash for each in history}
         merges += [each for each in (every or "").split() if each not in first_parents]
     return {
@@ -84,7 +84,7 @@ def _with_github_event(found: dict[str, Any], commit: str | None, event: dict[st
     if commit is None or event.get("after") != commit or "commits" not in event:
         return
     found.setdefault("commit_time", (event.get("head_commit") or {}).get("timestamp"))
-    known, pushed = found.get("ancestors", []), event["commits"][-_MOST_ANCESTORS:][::-1]
+    known, pushed = found.get("ancestors", []), event["commits"][-_MAX_ANCESTORS:][::-1]
     if event["before"] not in known:
         before = [] if event.get("forced") or event.get("created") else [event["before"]]
         earlier = [each["id"] for each in pushed if each["id"] != commit]
@@ -107,5 +107,5 @@ def find_ancestry(
     merges = [*given.get("merges", []), *found.get("merges", [])]
     found |= given | {"merges": merges}
     for key in ("ancestors", "merges"):
-        found[key] = [*dict.fromkeys(found.get(key, []))][:MOST_COMMITS]
+        found[key] = [*dict.fromkeys(found.get(key, []))][:MAX_COMMITS]
     return from_flags(Ancestry, found)

@@ -1,1 +1,5 @@
-"""One file per command. Each imports its machinery only when run, so that --help is quick."""
+"""The commands. Each imports its machinery only when it runs, so that --help is quick.
+
+Most have a file of their own name. `gate.py` has compare, check and accept, `runs.py` also has show
+and cancel, `serve.py` also has up, and `backup.py` also has restore.
+"""

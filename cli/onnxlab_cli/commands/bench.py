@@ -22,7 +22,7 @@ def bench(
     model: ModelArgument,
     *,
     flags: SpecFlags,
-    forms: VariantFlags,
+    variant_flags: VariantFlags,
     load: LoadFlags,
     inputs: InputsOption = None,
     expected: ExpectedOption = None,
@@ -36,11 +36,23 @@ def bench(
     """
     from onnxlab_cli.measuring import measure
 
-    spec, fed, right = flags.spec(forms, load), inputs or [], expected or []
+    spec, input_paths, expected_paths = (
+        flags.spec(variant_flags, load),
+        inputs or [],
+        expected or [],
+    )
 
     def start(client: "Client", bundles: list["Bundle"]) -> "Run":
         from onnxlab_cli.submission import submit
 
-        return submit(client, bundles[0], spec, fed, right, use_test_data=not no_test_data)
+        return submit(
+            client, bundles[0], spec, input_paths, expected_paths, use_test_data=not no_test_data
+        )
 
-    measure([model], start, reporting, [flags.spec_file, *fed, *right], wait_s=spec.wait_s)
+    measure(
+        [model],
+        start,
+        reporting,
+        [flags.spec_file, *input_paths, *expected_paths],
+        wait_s=spec.wait_s,
+    )

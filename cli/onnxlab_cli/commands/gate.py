@@ -71,7 +71,7 @@ def compare(
     """
     from onnxlab_cli.measuring import measure
 
-    spec, fed, right = flags.spec(gate), inputs or [], expected or []
+    spec, input_paths, expected_paths = flags.spec(gate), inputs or [], expected or []
     if candidate is None and len(spec.runtimes or ()) != 2:
         hint = "Give a second model, or two runtimes: --runtime OLD,NEW."
         raise InputError("nothing_to_compare", f"There is nothing to compare {base} with.", hint)
@@ -79,10 +79,16 @@ def compare(
     def start(client: "Client", bundles: list["Bundle"]) -> "Run":
         from onnxlab_cli.submission import submit_comparison
 
-        return submit_comparison(client, bundles, spec, fed, right)
+        return submit_comparison(client, bundles, spec, input_paths, expected_paths)
 
     models = [base] if candidate is None else [base, candidate]
-    measure(models, start, reporting, [flags.spec_file, *fed, *right], wait_s=spec.wait_s)
+    measure(
+        models,
+        start,
+        reporting,
+        [flags.spec_file, *input_paths, *expected_paths],
+        wait_s=spec.wait_s,
+    )
 
 
 @with_flag_groups
@@ -109,7 +115,7 @@ def check(
     from onnxlab_cli.flags.parsing import given_name
     from onnxlab_cli.measuring import measure
 
-    spec, fed, right = flags.spec(gate), inputs or [], expected or []
+    spec, input_paths, expected_paths = flags.spec(gate), inputs or [], expected or []
     name, origin = given_name(name), find_origin(asdict(source))
     ancestry = find_ancestry(origin, asdict(history))
 
@@ -117,10 +123,23 @@ def check(
         from onnxlab_cli.submission import submit_check
 
         return submit_check(
-            client, bundles[0], spec, fed, right, name=name, origin=origin, ancestry=ancestry
+            client,
+            bundles[0],
+            spec,
+            input_paths,
+            expected_paths,
+            name=name,
+            origin=origin,
+            ancestry=ancestry,
         )
 
-    measure([model], start, reporting, [flags.spec_file, *fed, *right], wait_s=spec.wait_s)
+    measure(
+        [model],
+        start,
+        reporting,
+        [flags.spec_file, *input_paths, *expected_paths],
+        wait_s=spec.wait_s,
+    )
 
 
 @with_flag_groups
@@ -148,4 +167,4 @@ def accept(
     reports, method = Reports(reporting), "DELETE" if withdraw else "POST"
     with lab_client() as client:
         found = client.lab.ask(Run, method, path("runs", run, "accept"), new)
-    reports.give(found)
+    reports.write_all(found)

@@ -57,7 +57,7 @@ def show(run: RunArgument, reporting: ReportFlags) -> None:
     reports = Reports(reporting)
     with lab_client() as client:
         found = client.get(run)
-    reports.give(found)
+    reports.write_all(found)
 
 
 def cancel(run: RunArgument) -> None:

@@ -21,7 +21,7 @@ def tune(
     model: ModelArgument,
     *,
     goal: GoalFlags,
-    forms: VariantFlags,
+    variant_flags: VariantFlags,
     flags: SpecFlags,
     inputs: InputsOption = None,
     expected: ExpectedOption = None,
@@ -36,15 +36,30 @@ def tune(
     """
     from onnxlab_cli.measuring import measure
 
-    spec, fed, right = flags.spec(goal, forms), inputs or [], expected or []
+    spec, input_paths, expected_paths = (
+        flags.spec(goal, variant_flags),
+        inputs or [],
+        expected or [],
+    )
 
     def start(client: "Client", bundles: list["Bundle"]) -> "Run":
         from onnxlab_cli.submission import submit
 
         return submit(
-            client, bundles[0], spec, fed, right, use_test_data=not no_test_data, route="/tunings"
+            client,
+            bundles[0],
+            spec,
+            input_paths,
+            expected_paths,
+            use_test_data=not no_test_data,
+            route="/tunings",
         )
 
     measure(
-        [model], start, reporting, [flags.spec_file, *fed, *right], wait_s=spec.wait_s, tuning=True
+        [model],
+        start,
+        reporting,
+        [flags.spec_file, *input_paths, *expected_paths],
+        wait_s=spec.wait_s,
+        tuning=True,
     )

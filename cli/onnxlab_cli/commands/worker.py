@@ -22,7 +22,7 @@ def worker(
         hint = "Set it to the address that `onnxlab serve` prints."
         raise InputError("no_lab", "ONNXLAB_URL is not set.", hint)
     log_to_stderr()
-    post = WorkerOptions(
+    options = WorkerOptions(
         url=str(settings.url),
         folder=settings.home / "worker",
         cache_bytes=settings.cache_mb * 2**20,
@@ -35,4 +35,4 @@ def worker(
         calibrates_on_joining=settings.calibrate_on_joining,
         allow_unconfined=settings.allow_unconfined,
     )
-    run_worker(post)
+    run_worker(options)

@@ -1,4 +1,4 @@
-"""The flags that ask for load scenarios."""
+"""The flags that ask for load tests."""
 
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -30,7 +30,8 @@ class LoadFlags:
         int | None, option("N", "Requests served at once at a rate, or sustained. Default: 1.")
     ] = None
     duration: Annotated[
-        str | None, option("SECONDS", "Of each other load scenario. Default: by --effort.")
+        str | None,
+        option("SECONDS", "Of each load test but the sustained one. Default: by --effort."),
     ] = None
 
     def keys(self) -> dict[str, Any]:

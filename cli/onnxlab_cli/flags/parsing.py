@@ -1,4 +1,4 @@
-"""Turns flags into documents: above all, with the spec file under them, into a spec."""
+"""Parses flags into a spec, or another document. Flags override the spec file."""
 
 from pathlib import Path
 from typing import Any, TypeVar

@@ -69,21 +69,31 @@ def embedded_lab(
 
     The worker starts up meanwhile: its first request waits in the listener's backlog.
     """
-    own: dict[Role, str] = {"worker": secrets.token_hex(24), "admin": secrets.token_hex(24)}
+    own_tokens: dict[Role, str] = {"worker": secrets.token_hex(24), "admin": secrets.token_hex(24)}
     with ExitStack() as stack:
         listener = stack.enter_context(listen(where.host, where.port))
         exposed = is_exposed(listener)
-        given = not transient and bool(settings.tls_cert or settings.tls_key)
-        secure = given or (exposed and not settings.plain_http)
-        plain = stack.enter_context(listen(LOOPBACK, 0)) if secure or exposed else None
-        second = where.worker_port and stack.enter_context(listen(where.host, where.worker_port))
-        url, local_url = url_of(listener, "https" if secure else "http"), url_of(plain or listener)
+        has_given_certificate = not transient and bool(settings.tls_cert or settings.tls_key)
+        secure = has_given_certificate or (exposed and not settings.plain_http)
+        plain_listener = stack.enter_context(listen(LOOPBACK, 0)) if secure or exposed else None
+        worker_listener = where.worker_port and stack.enter_context(
+            listen(where.host, where.worker_port)
+        )
+        url, local_url = (
+            url_of(listener, "https" if secure else "http"),
+            url_of(plain_listener or listener),
+        )
         if worker:
             give_up = _thread.interrupt_main
-            # A command's own lab has no idle time.
-            brief = settings.model_copy(update={"calibrate_on_joining": False})
+            # A temporary lab is never idle, so it does not calibrate.
+            uncalibrated = settings.model_copy(update={"calibrate_on_joining": False})
             stack.enter_context(
-                LocalWorker(brief if transient else settings, local_url, own["worker"], give_up)
+                LocalWorker(
+                    uncalibrated if transient else settings,
+                    local_url,
+                    own_tokens["worker"],
+                    give_up,
+                )
             )
 
         def start() -> Started:
@@ -91,23 +101,29 @@ def embedded_lab(
             from onnxlab_api.models.parsers import check_confinement
             from onnxlab_cli.server.serving import open_lab, serving
 
-            lab = open_lab(settings, transient=transient, own_tokens=own)
+            lab = open_lab(settings, transient=transient, own_tokens=own_tokens)
             if exposed:
                 check_confinement(lab, exposed=True)
             if not (lab.public_url or transient):
                 lab = replace(lab, public_url=own_address(listener, url))
-            labs_own = fingerprint = None
-            if second or (secure and not given):
-                labs_own, fingerprint = _own_tls(settings, lab, where)
-            first = _given_tls(settings) if given else labs_own if secure else None
-            others = [(each, tls) for each, tls in ((plain, None), (second, labs_own)) if each]
-            stack.enter_context(serving(lab, listener, first, others))
+            lab_tls = fingerprint = None
+            if worker_listener or (secure and not has_given_certificate):
+                lab_tls, fingerprint = _own_tls(settings, lab, where)
+            main_tls = (
+                _given_tls(settings) if has_given_certificate else lab_tls if secure else None
+            )
+            others = [
+                (each, tls)
+                for each, tls in ((plain_listener, None), (worker_listener, lab_tls))
+                if each
+            ]
+            stack.enter_context(serving(lab, listener, main_tls, others))
             with lab.database.read() as session:
                 tokens = has_tokens(session)
             joining = f"ONNXLAB_URL={lab.public_url if exposed else url}"
             joining += " ONNXLAB_TOKEN=..." * (exposed or tokens)
             locked = exposed and not tokens
-            return Started(url, local_url, own["admin"], locked, fingerprint, joining)
+            return Started(url, local_url, own_tokens["admin"], locked, fingerprint, joining)
 
         yield start
 

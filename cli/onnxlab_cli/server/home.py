@@ -17,7 +17,7 @@ def _address_file(home: Path) -> Path:
 
 @contextmanager
 def owner_or_server(home: Path, wait_s: float = DEFAULT_WAIT_S) -> Iterator[str | None]:
-    """Give the URL of the server that owns the home or, as None, own it for the duration.
+    """Yield the running server's URL. If there is none, lock the home and yield None.
 
     While another command owns it, wait for up to `wait_s`.
     """

@@ -14,7 +14,7 @@ import psutil
 from onnxlab.errors import MeasureError
 from onnxlab_cli.settings import Settings
 
-_MOST_QUICK_DEATHS = 5
+_MAX_QUICK_DEATHS = 5
 _QUICK_S = 60
 
 
@@ -69,7 +69,7 @@ class LocalWorker:
 
     def _keep_running(self) -> None:
         quick_deaths = 0
-        while quick_deaths < _MOST_QUICK_DEATHS:
+        while quick_deaths < _MAX_QUICK_DEATHS:
             started = time.monotonic()
             with self._lock, self._log.open("ab") as log:
                 if self._stopping:

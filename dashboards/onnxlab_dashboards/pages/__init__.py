@@ -1,1 +1,1 @@
-"""The routes: each gathers what its page shows, and hands it to the panels."""
+"""The pages' routes and what they share. Each gathers its data, and hands that to the panels."""

@@ -23,8 +23,8 @@ from onnxlab_dashboards.panels.heat_map import Grid
 from onnxlab_dashboards.rendering import respond
 from onnxlab_dashboards.view import Field, Form, Page, Panel, Part
 
-_MOST_OFFERED = 200
-_MOST_MEASURED = 50
+_MAX_OFFERED = 200
+_MAX_MEASURED = 50
 _CHOOSE = "Choose two models, two kinds of hardware, or two configurations. "
 _CHOOSE += "What only one side names holds for both."
 _NO_PAIRS = "These have not both been measured on the same inputs."
@@ -103,9 +103,9 @@ def compare_page(
     )
     chosen = base or candidate, candidate or base
     named = [catalog.get_entry(lab, project_id, each) for each in chosen if each]
-    subjects = named or catalog.measured_models(lab, project_id, _MOST_MEASURED)
+    subjects = named or catalog.measured_models(lab, project_id, _MAX_MEASURED)
     known = latest_results.of_models(lab, project_id, [each.id for each in subjects])
-    offered = (*catalog.list_models(lab, project_id, _MOST_OFFERED), *named)
+    offered = (*catalog.list_models(lab, project_id, _MAX_OFFERED), *named)
     options = [
         dict(sorted(((each.id, _label(each)) for each in offered), key=lambda o: o[1])),
         Grid(subjects, known, host_service.all_hosts(lab, caller)).pools,

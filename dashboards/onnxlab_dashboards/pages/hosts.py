@@ -38,7 +38,7 @@ from onnxlab_dashboards.view import (
 )
 
 _PER_PAGE = 25
-_MOST_MODELS = 20
+_MAX_MODELS = 20
 _LIVE_S = 15
 
 router = APIRouter(prefix="/hosts")
@@ -82,7 +82,7 @@ def _suite_chart(hosts: list[HostInfo]) -> list[Chart]:
                 lines[name].append(
                     charts.Dot(each.workload, each.p50_ms, *spread, f"{name}\n{label}")
                 )
-    if not 1 < len(lines) <= charts.MOST_LINES:
+    if not 1 < len(lines) <= charts.MAX_LINES:
         return []
     traces = [charts.trace(name, dots, number) for number, (name, dots) in enumerate(lines.items())]
     y = charts.log_axis("p50 ms")
@@ -100,7 +100,7 @@ def _calibration_panels(hosts: list[HostInfo]) -> Iterator[Panel]:
 def _shared_models(lab: Lab, caller: Caller) -> Panel:
     """Return a heat map of the models that were measured on several kinds of hardware."""
     hosts = host_service.all_hosts(lab, caller)
-    models = catalog.measured_models(lab, caller.project_id, _MOST_MODELS)
+    models = catalog.measured_models(lab, caller.project_id, _MAX_MODELS)
     found = latest_results.of_models(lab, caller.project_id, [each.id for each in models])
     pools = defaultdict(set)
     for each in found:

@@ -16,7 +16,7 @@ from onnxlab_dashboards.pages.rerun import inputs_like, rerun_button
 from onnxlab_dashboards.panels import naming
 from onnxlab_dashboards.view import Action, Form, Part
 
-_MOST_BUTTONS = 8
+_MAX_BUTTONS = 8
 
 _Group = list[LatestResult]
 """The results that one run is to measure again, on the hardware and inputs of the first."""
@@ -97,9 +97,9 @@ def measure_buttons(
         body = {"model": candidate.model, "base": other, "spec": spec}
         return [Form(action=Action(label, "POST /api/v1/comparisons", body, then="/runs/{id}"))]
     parts: list[Part] = []
-    for group in groups[:_MOST_BUTTONS]:
+    for group in groups[:_MAX_BUTTONS]:
         parts += _button(lab, caller.project_id, group, label, candidate.model, other)
-    if groups[_MOST_BUTTONS:]:
+    if groups[_MAX_BUTTONS:]:
         parts.append(
             small_print("For the other rows, choose their hardware and configuration above.")
         )

@@ -35,7 +35,7 @@ from onnxlab_dashboards.rendering import respond
 from onnxlab_dashboards.view import Field, Form, Link, Links, Page, Panel, Part
 
 _MODELS = 20
-_MOST_LISTED = 5
+_MAX_LISTED = 5
 _LIVE_S = 15
 _NOTHING_YET = "Nothing has been measured. Choose New run, or run `onnxlab bench model.onnx`."
 _MetricName = StrEnum("_MetricName", [*LAB_METRICS])  # type: ignore[misc]
@@ -52,12 +52,12 @@ def _target_ms(text: str) -> float | None:
 
 
 def _alerts_and_queue(lab: Lab, caller: Caller) -> Iterator[Panel]:
-    alerts = alert_service.list_alerts(lab, caller.project_id, _MOST_LISTED, states=UNRESOLVED)
+    alerts = alert_service.list_alerts(lab, caller.project_id, _MAX_LISTED, states=UNRESOLVED)
     more = Links([Link("All open alerts", "/alerts")] if alerts.next else [])
     table = listings.alerts_table(alerts.alerts, "No alert is open.")
     yield Panel("alerts", "Open alerts", [table, more], half=True)
     running, queued = (
-        run_service.list_runs(lab, caller.project_id, _MOST_LISTED, wanted=RunFilter(state=state))
+        run_service.list_runs(lab, caller.project_id, _MAX_LISTED, wanted=RunFilter(state=state))
         for state in ("running", "queued")
     )
     found = [

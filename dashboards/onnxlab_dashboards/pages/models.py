@@ -43,9 +43,9 @@ from onnxlab_dashboards.view import Field, Form, Link, Links, Page, Panel, Part
 
 _PER_PAGE = 50
 _NAMES_PER_PAGE = 25
-_MOST_VERSIONS = 200
-_MOST_POINTS = 500
-_MOST_ALERTS = 5
+_MAX_VERSIONS = 200
+_MAX_POINTS = 500
+_MAX_ALERTS = 5
 
 router = APIRouter()
 
@@ -144,7 +144,7 @@ def name_page(lab: TheLab, caller: Viewer, name: str) -> Response:
 
 def _watch_panels(lab: Lab, project_id: int, info: NameInfo) -> Iterator[Panel]:
     name = info.name
-    alerts = alert_service.list_alerts(lab, project_id, _MOST_ALERTS, None, UNRESOLVED, name)
+    alerts = alert_service.list_alerts(lab, project_id, _MAX_ALERTS, None, UNRESOLVED, name)
     table = listings.alerts_table(alerts.alerts, "None is unresolved.")
     more = "More of its alerts" if alerts.next else "All its alerts"
     every = Links([Link(more, href("alerts", name=name, state="all"))])
@@ -161,13 +161,13 @@ def _history_panels(
     lab: Lab, project_id: int, info: NameInfo, series_id: int | None
 ) -> Iterator[Panel]:
     name = info.name
-    versions = names.list_versions(lab, project_id, name, _MOST_VERSIONS).versions
-    listed = watch_service.list_series(lab, project_id, name, _MOST_VERSIONS, None).series
+    versions = names.list_versions(lab, project_id, name, _MAX_VERSIONS).versions
+    listed = watch_service.list_series(lab, project_id, name, _MAX_VERSIONS, None).series
     parts: list[Part] = [small_print("A check on its target branch gives the first point.")]
     if listed:
         ids = [each.id for each in listed]
         shown = series_id or max(watch_service.with_a_history(lab, ids) or ids)
-        found = watch_service.get_series(lab, project_id, name, shown, _MOST_POINTS, None)
+        found = watch_service.get_series(lab, project_id, name, shown, _MAX_POINTS, None)
         options = {
             str(s.id): f"{s.hardware}: {series_report.series_label(s)} ({s.target_branch})"
             for s in listed

@@ -49,7 +49,7 @@ from onnxlab_dashboards.view import (
 
 _DIM = "dim."
 _SHAPE = "shape."
-_MOST_SIZES = 12
+_MAX_SIZES = 12
 _FORMATS = "An .onnx or .ort file with any external data, or a zip or tar of them."
 
 router = APIRouter(prefix="/new")
@@ -121,7 +121,7 @@ def _size_fields(given: QueryParams, signature: Signature, plan: InputPlan | Non
     return [
         Field(name, label, value=given.get(name, ""), example=example, sets=_spec_key(name))
         for number, (name, (label, example)) in enumerate(fields.items())
-        if number < _MOST_SIZES or given.get(name)
+        if number < _MAX_SIZES or given.get(name)
     ]
 
 

@@ -34,7 +34,7 @@ _UNCOLOURED = """
 .graph-node > .node-item-type text { fill: #000 !important; }
 """
 _NEVER_RAN = "never ran"
-_MOST_OPENED_NODES = 1000
+_MAX_OPENED_NODES = 1000
 """The viewer lays out an open subgraph in the page's own thread, which takes seconds for more."""
 
 
@@ -91,7 +91,7 @@ def initially_open(times: NodeTimes) -> list[str]:
     fit.
     """
     shares = {body.number: share_of(times.within(body)) or 0 for body in times.bodies}
-    names, room, found = titles(times), _MOST_OPENED_NODES, []
+    names, room, found = titles(times), _MAX_OPENED_NODES, []
     for body in sorted(times.bodies, key=lambda each: -shares[each.number]):
         if body.is_function or shares[body.number] < _SHARES[2]:
             continue

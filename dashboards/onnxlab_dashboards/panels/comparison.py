@@ -16,7 +16,7 @@ from onnxlab.schema.wording import counted
 from onnxlab.stats.verdicts import DRIFT_BETWEEN_RUNS
 from onnxlab_dashboards.panels import naming
 
-_MOST_EXPLAINED = 5
+_MAX_EXPLAINED = 5
 
 
 def _log_ratios(found: Comparison) -> list[float]:
@@ -126,4 +126,4 @@ def other_outputs(pairs: Sequence[Pair]) -> Iterator[Line]:
 
 def causes(pairs: Sequence[Pair]) -> list[list[Line]]:
     names = (f"{naming.configuration(p.candidate)} on {p.candidate.host}" for p in pairs)
-    return largest_changes(zip(names, (p.comparison for p in pairs), strict=True), _MOST_EXPLAINED)
+    return largest_changes(zip(names, (p.comparison for p in pairs), strict=True), _MAX_EXPLAINED)

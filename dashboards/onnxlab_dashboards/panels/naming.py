@@ -23,7 +23,7 @@ TONES: dict[str, Tone] = {
     **dict.fromkeys(["undecided", "inconclusive", "acknowledged", "draining"], "warning"),
     **dict.fromkeys(["cancelled", "resolved", "accepted", "drained"], "quiet"),
 }
-_MOST_SHAPES = 2
+_MAX_SHAPES = 2
 
 
 def state(text: str, note: str = "") -> Cell:
@@ -99,7 +99,7 @@ def configuration(of: Config) -> str:
 def inputs(of: Conditions) -> Cell:
     """Return the first input shapes, with a note on the scenario, real samples and host copies."""
     shapes = [*dict.fromkeys(map(shape_text, of.shapes.values()))]
-    text = ", ".join(shapes[:_MOST_SHAPES]) + ", ..." * bool(shapes[_MOST_SHAPES:])
+    text = ", ".join(shapes[:_MAX_SHAPES]) + ", ..." * bool(shapes[_MAX_SHAPES:])
     notes = [
         "" if of.scenario == "default" else of.scenario,
         "real samples" if of.real_samples else "",

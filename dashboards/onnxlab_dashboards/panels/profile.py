@@ -1,4 +1,4 @@
-"""A result's profile page: its kernels, operators, modules, _roofline and optimization levels."""
+"""A result's profile page: its kernels, operators, modules, roofline and optimization levels."""
 
 from collections.abc import Iterator
 

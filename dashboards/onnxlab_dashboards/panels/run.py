@@ -27,7 +27,7 @@ from onnxlab_dashboards.panels import load, naming, tuning, variants
 from onnxlab_dashboards.panels.listings import job_status
 from onnxlab_dashboards.view import Chart, Link, Links, Page, Panel, Part, ProgressBar
 
-_MOST_CHARTED_GROUPS = 12
+_MAX_CHARTED_GROUPS = 12
 _LIVE_S = 2
 
 
@@ -43,9 +43,9 @@ def _fastest_first(results: list[Result]) -> list[Result]:
 
 def charted(run: Run) -> list[str]:
     """Return the ids of the results whose timings are drawn."""
-    found = [group for job in run.jobs for group in result_groups(run, job)][:_MOST_CHARTED_GROUPS]
+    found = [group for job in run.jobs for group in result_groups(run, job)][:_MAX_CHARTED_GROUPS]
     return [
-        each.id for group in found for each in _fastest_first(group.results)[: charts.MOST_LINES]
+        each.id for group in found for each in _fastest_first(group.results)[: charts.MAX_LINES]
     ]
 
 

@@ -19,7 +19,7 @@ from onnxlab_dashboards.charts import Dot
 from onnxlab_dashboards.panels import naming
 from onnxlab_dashboards.view import Chart, Facts, Figure, Panel, Part
 
-_MOST_CHARTED = 4
+_MAX_CHARTED = 4
 
 
 def download_link(model_id: str, text: str = "Download") -> Cell:
@@ -93,7 +93,7 @@ def panels(run: Run, job: Job, key: str) -> list[Panel]:
     )
     drawn = (
         panel
-        for number, (configuration, entries) in enumerate([*found.items()][:_MOST_CHARTED], 1)
+        for number, (configuration, entries) in enumerate([*found.items()][:_MAX_CHARTED], 1)
         for panel in _charts(configuration, entries, f"{key}-variants{number}")
     )
     return [Panel(f"{key}-variants", variants_report.title(run, job), parts), *drawn]

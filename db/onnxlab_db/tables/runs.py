@@ -163,7 +163,7 @@ class ResultRow(Base):
     p50_ms: Mapped[float | None]
     document: Mapped[Json]
     samples: Mapped[bytes | None] = mapped_column(deferred=True)
-    """A `Samples` document as JSON, compressed with zlib."""
+    """A `RawTimings` document as JSON, compressed with zlib."""
     profile: Mapped[bytes | None] = mapped_column(deferred=True)
     """A whole `Profile` document as JSON, compressed with zlib."""
 

@@ -94,7 +94,8 @@ def confinement_of(
     Every confined process may read this Python's files. `reads` are what other runtimes add to
     those, and `folder` is as for `best_confinement`.
     """
-    found = best_confinement(folder)
+    # The cache tells `None` from no argument, and a second proof might not agree with the first.
+    found = best_confinement(folder) if folder else best_confinement()
     opened = {path.resolve() for path in (*runtime_paths(Path(sys.executable)), *reads)}
     for path in private:
         if covering := opened & {real := path.resolve(), *real.parents}:

@@ -9,9 +9,9 @@ from onnxlab.inputs.scan.dataflow import LINK, Dataflow
 from onnxlab.inputs.scan.operands import CONVOLUTIONS, PRODUCTS, op_set
 from onnxlab.model.graph import Node, Value
 
-MOST_CHANNELS = 4
+MAX_CHANNELS = 4
 """The most channels that a picture has."""
-_MOST_PLACES = 300
+_MAX_PLACES = 300
 _BROADCASTING = op_set(
     "Add And BiasGelu Div Equal Greater GreaterOrEqual LayerNormalization Less LessOrEqual Max "
     "Mean Min Mod Mul Or Pow PRelu RMSNormalization SimplifiedLayerNormalization Sub Sum Where "
@@ -41,11 +41,11 @@ def _without(place: AxisPlace, axes: list[int]) -> AxisPlace | None:
 def _stacks_images(flow: Dataflow, node: Node, rank: int) -> bool:
     """Whether a Reshape merges the front axes, and leaves channels, height and width."""
     if target := integers(flow, node, 1, "shape"):
-        return rank > len(target) == 4 and min(target[1:]) > 0 and target[1] <= MOST_CHANNELS
+        return rank > len(target) == 4 and min(target[1:]) > 0 and target[1] <= MAX_CHANNELS
     parts = (each for each in flow.producers(node.input(1)) if each.op_type == "Concat")
     users = (each for each, _ in flow.uses(node.outputs[0]) if each.op_type in CONVOLUTIONS)
     kernels = (weight_shape(flow, each.input(CONVOLUTIONS[each.op_type])) or [] for each in users)
-    pictures = any(len(kernel) == 4 and kernel[1] <= MOST_CHANNELS for kernel in kernels)
+    pictures = any(len(kernel) == 4 and kernel[1] <= MAX_CHANNELS for kernel in kernels)
     return rank == 5 and (pictures or any(len(each.inputs) == 4 for each in parts))
 
 
@@ -128,7 +128,7 @@ def trace_axis(flow: Dataflow, value: Value, axis: int, rank: int) -> list[AxisU
     """Return what the operators after `value` tell about one of its axes, the nearest first."""
     seen: set[Value] = set()
     uses, waiting = [], deque([AxisPlace(value, axis, rank)])
-    while waiting and len(seen) < _MOST_PLACES:
+    while waiting and len(seen) < _MAX_PLACES:
         if (place := waiting.popleft()).value in seen or not 0 <= place.axis < place.rank:
             continue
         seen.add(place.value)

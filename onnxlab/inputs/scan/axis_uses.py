@@ -20,7 +20,7 @@ from onnxlab.model.graph import Node, Value
 
 _POOLS = frozenset({"AveragePool", "LpPool", "MaxPool"})
 _BY_CHANNEL = frozenset({"BatchNormalization", "InstanceNormalization"})
-_MOST_COLOURS = 3
+_MAX_COLOURS = 3
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ def _window_use(node: Node, place: AxisPlace, spatial: int, channels: int | None
     if spatial == 1:
         return AxisUse("audio" if channels == 1 else "sequence", node)
     if spatial == 2:
-        return AxisUse("feature_map" if (channels or 0) > _MOST_COLOURS else "image", node)
+        return AxisUse("feature_map" if (channels or 0) > _MAX_COLOURS else "image", node)
     return AxisUse("volume", node)
 
 

@@ -14,7 +14,7 @@ from onnxlab.model.graph import Node, Value
 from onnxlab.model.protos import element_count
 
 _DEEPEST = 8
-_MOST_ELEMENTS = 2**16
+_MAX_ELEMENTS = 2**16
 _SAME_ELEMENTS = frozenset(
     {"Cast", "CastLike", "Expand", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"}
 )
@@ -31,7 +31,7 @@ _ARITHMETIC: dict[str, Callable[..., np.ndarray]] = {
 
 def elements_of(tensor: onnx.TensorProto) -> np.ndarray | None:
     """Return a tensor's elements in one row. None if it is large, or its data was left on disk."""
-    if tensor.external_data or element_count(tensor) > _MOST_ELEMENTS:
+    if tensor.external_data or element_count(tensor) > _MAX_ELEMENTS:
         return None
     try:
         return onnx.numpy_helper.to_array(tensor).ravel()

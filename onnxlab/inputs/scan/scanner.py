@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from onnxlab.inputs.scan.axis_trace import MOST_CHANNELS, trace_axis
+from onnxlab.inputs.scan.axis_trace import MAX_CHANNELS, trace_axis
 from onnxlab.inputs.scan.axis_uses import AxisUse
 from onnxlab.inputs.scan.constants import weight_shape
 from onnxlab.inputs.scan.dataflow import Dataflow
@@ -78,7 +78,7 @@ def _role_by_layout(axis: Axis, inputs: dict[str, ScannedInput]) -> AxisRole | N
     """Guess a role from the axis's position in its shape. None for a batch or a sequence alike."""
     input_, position = inputs[axis.input], axis.position
     dims = [each.dim for each in input_.axes]
-    colours = [isinstance(dim, int) and dim <= MOST_CHANNELS for dim in dims]
+    colours = [isinstance(dim, int) and dim <= MAX_CHANNELS for dim in dims]
     free = sum(each.free for each in input_.axes[1:])
     if len(dims) == 1:
         per_item = input_.used_as("length", "last_position") or input_.declared.dtype == "string"
@@ -162,7 +162,7 @@ def _with_stated_sides(flow: Dataflow, symbols: list[SizeSymbol]) -> list[SizeSy
         each for each in flow.graph.model.metadata_props if _IMAGE_SIZE_KEY.fullmatch(each.key)
     )
     numbers = [int(each) for note in notes for each in re.findall(r"\d{1,9}", note.value)]
-    sides = [each for each in numbers if MOST_CHANNELS < each <= _LARGEST_STATED_SIDE][-2:]
+    sides = [each for each in numbers if MAX_CHANNELS < each <= _LARGEST_STATED_SIDE][-2:]
     images = [each for each in symbols if each.role == "image"][:2]
     if len(images) == 1 and len(set(sides)) > 1:
         return symbols  # The metadata does not say which side is the free one.

@@ -17,7 +17,7 @@ from onnxlab.model.graph import Node, Value
 from onnxlab.schema.input_plan import Item, Values
 
 _VALUES_IN_A_COLUMN = 8
-_MOST_COLUMNS = 256
+_MAX_COLUMNS = 256
 """Beyond this many columns the least tested ones share their values, so the plan stays small."""
 _DEEPEST = 16
 _UNCHANGED = op_set("Cast Flatten Identity Imputer Reshape")
@@ -141,7 +141,7 @@ def _between(thresholds: Sequence[float], *, as_integers: bool) -> Values:
 
 def spanning(thresholds: Thresholds, *, as_integers: bool) -> Values:
     """Return values that lie on both sides of each column's thresholds."""
-    tested = sorted(thresholds, key=lambda column: -len(thresholds[column]))[:_MOST_COLUMNS]
+    tested = sorted(thresholds, key=lambda column: -len(thresholds[column]))[:_MAX_COLUMNS]
     values = _between(
         [limit for each in thresholds.values() for limit in each], as_integers=as_integers
     )

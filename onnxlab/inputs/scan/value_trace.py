@@ -12,7 +12,7 @@ from onnxlab.inputs.scan.dataflow import LINK, Dataflow
 from onnxlab.inputs.scan.operands import op_set
 from onnxlab.model.graph import Node, Value
 
-_MOST_VALUES = 2000
+_MAX_VALUES = 2000
 _KEEP_LAYOUT = op_set(
     f"{LINK} Abs Cast CastLike Ceil Clip Dropout Floor Identity Imputer OptionalGetElement Relu "
     "Round StringNormalizer"
@@ -99,11 +99,11 @@ def _columns(flow: Dataflow, node: Node, output: int, rank: int) -> list[int] | 
         return integers(flow, node, 1, "indices")
     if node.op_type == "Split" and node.attribute("axis", 0) in last:
         sizes = integers(flow, node, 1, "split") or [1] * len(node.outputs)
-        return [*range(sum(sizes[:output]), min(sum(sizes[: output + 1]), _MOST_VALUES))]
+        return [*range(sum(sizes[:output]), min(sum(sizes[: output + 1]), _MAX_VALUES))]
     if node.op_type == "Slice" and (integers(flow, node, 3, "axes") or [0]) in ([-1], [rank - 1]):
         starts, ends = integers(flow, node, 1, "starts"), integers(flow, node, 2, "ends")
         if starts and ends and starts[0] >= 0:
-            return [*range(starts[0], min(ends[0], _MOST_VALUES))]
+            return [*range(starts[0], min(ends[0], _MAX_VALUES))]
     return None
 
 
@@ -138,7 +138,7 @@ def trace_values(flow: Dataflow, name: str, rank: int) -> list[Arrival]:
     """Return every operand that the elements of the input `name` reach, the nearest first."""
     seen: set[tuple[Value, tuple[int, ...]]] = set()
     arrivals, waiting = [], deque([(flow.inputs[name], Transform())])
-    while waiting and len(seen) < _MOST_VALUES:
+    while waiting and len(seen) < _MAX_VALUES:
         value, transform = waiting.popleft()
         if (value, transform.columns) in seen:
             continue

@@ -25,8 +25,8 @@ from onnxlab.model.protos import element_count, signature
 from onnxlab.schema.input_plan import Scenario
 
 _TRIAL_ROWS = 3
-_MOST_TRIED_ALONE = 4
-_MOST_WEIGHTS_TRIED = 50_000_000
+_MAX_TRIED_ALONE = 4
+_MAX_WEIGHTS_TRIED = 50_000_000
 OutputsOf = Callable[[Mapping[str, Any]], Mapping[str, Any] | None]
 """Runs the model on one feed and returns its outputs, or None if the model fails."""
 
@@ -155,7 +155,7 @@ class BatchFinder:
 
         if not (doubted and mix(doubted)):
             return []
-        if all(each.axes[0].dim for each in doubted) and 1 < len(doubted) <= _MOST_TRIED_ALONE:
+        if all(each.axes[0].dim for each in doubted) and 1 < len(doubted) <= _MAX_TRIED_ALONE:
             return [each for each in doubted if mix([each])] or doubted
         return doubted
 
@@ -199,7 +199,7 @@ def _is_doubtful(proposal: Proposal, symbol: SizeSymbol) -> bool:
 
 def _is_large(flow: Dataflow) -> bool:
     weights = (each.stored for body in flow.graph.bodies for each in body.initializers.values())
-    return sum(map(element_count, filter(None, weights))) > _MOST_WEIGHTS_TRIED
+    return sum(map(element_count, filter(None, weights))) > _MAX_WEIGHTS_TRIED
 
 
 def _with_rows(proposal: Proposal, symbols: list[SizeSymbol]) -> Proposal:

@@ -15,15 +15,15 @@ from onnxlab.inputs.trials.shape_fitting import ShapeFitter
 from onnxlab.model.graph import Node
 
 _ABOUT_VALUES = re.compile(r"ind(ex|ices)|bound|range|zero|positive|negative|value", re.IGNORECASE)
-_MOST_SUGGESTED = 8
-_MOST_FILLINGS = 10
+_MAX_SUGGESTED = 8
+_MAX_FILLINGS = 10
 _LAST_RESORT = (4, 3, 2, 1)
 _LARGEST_SIDE = 2048
 _LARGEST_BATCH = 1024
 _SHAPE = re.compile(r"[{\[(]\s*-?\d+(?:\s*,\s*-?\d+)+\s*[}\])]")
 _NUMBER = re.compile(r"(?<![\w.])\d+(?![\w]|\.\d)")
-_MOST_NUMBERS = 6
-_LEAST_SUGGESTED = 4
+_MAX_NUMBERS = 6
+_MIN_SUGGESTED = 4
 """Smaller numbers in a message are mostly ranks and axes, and such sizes mean little."""
 _LARGEST_SUGGESTED = 2**22
 
@@ -104,7 +104,7 @@ class Remedies:
                 largest = _LARGEST_SIDE if sides > 1 else _LARGEST_BATCH
                 sizes = [each for each in sizes if each <= largest]
             if role != "batch" or not self._groups[1:]:
-                yield from self._resized(symbols, sizes[:_MOST_SUGGESTED])
+                yield from self._resized(symbols, sizes[:_MAX_SUGGESTED])
 
     def other_values(self) -> Iterator[Proposal]:
         """Yield the suspect inputs' other fillings, one input at a time and then together."""
@@ -114,10 +114,10 @@ class Remedies:
         plain = [input_ for input_ in changeable if input_.is_float and len(input_.axes) > 1]
         controlling = [input_ for input_ in changeable if input_ not in plain]
         sets: list[list[ScannedInput]] = [[input_] for input_ in controlling]
-        sets += [plain, controlling, *([input_] for input_ in plain[:_MOST_FILLINGS])]
+        sets += [plain, controlling, *([input_] for input_ in plain[:_MAX_FILLINGS])]
         for inputs in filter(None, sets):
             most = max(len(proposal.fillings(input_)) for input_ in inputs)
-            for number in range(min(most, _MOST_FILLINGS)):
+            for number in range(min(most, _MAX_FILLINGS)):
                 yield proposal.refilled(inputs, number, self._why)
 
     def _broadcast(self, node: Node) -> Iterator[Proposal]:
@@ -159,7 +159,7 @@ def _numbers_in(message: str) -> list[int]:
     for shape in _SHAPE.findall(message):
         if not re.search(rf"range\W*{re.escape(shape)}", message):
             found.add(math.prod(int(size) for size in re.findall(r"(?<![-\d])[1-9]\d*", shape)))
-    return sorted((each for each in found if each > 1), reverse=True)[:_MOST_NUMBERS]
+    return sorted((each for each in found if each > 1), reverse=True)[:_MAX_NUMBERS]
 
 
 def _derived_sizes(size: int, numbers: list[int], axes: int) -> Iterator[float]:
@@ -191,5 +191,5 @@ def _suggested_sizes(size: int, numbers: list[int], axes: int) -> list[int]:
     return [
         each
         for each in dict.fromkeys(whole)
-        if _LEAST_SUGGESTED <= each <= _LARGEST_SUGGESTED and each != size
+        if _MIN_SUGGESTED <= each <= _LARGEST_SUGGESTED and each != size
     ]

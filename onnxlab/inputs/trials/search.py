@@ -20,15 +20,15 @@ from onnxlab.inputs.trials.remedies import Remedies
 from onnxlab.inputs.trials.trial import Trial, TrialRun
 from onnxlab.schema.input_plan import Values
 
-MOST_TRIALS = 400
+MAX_TRIALS = 400
 PATIENCE_S = 120
 """If nothing has run after this long, the search fails. It never settles for other inputs."""
-_MOST_FLAWED_RUNS = 8
-_MOST_ELEMENTS = 2**22
+_MAX_FLAWED_RUNS = 8
+_MAX_ELEMENTS = 2**22
 """How many elements a search may grow the inputs to: a colour image of 1024x1024 fits."""
 _LONGEST_CHAIN = 3
 """How many times in a row a failure of a known kind is followed up."""
-_MOST_RESTORED = 4
+_MAX_RESTORED = 4
 _FLAWLESS = (True, True, 0)
 """The `merit` of a trial that no other can beat."""
 
@@ -37,7 +37,7 @@ WorkOf = Callable[[Sequence[Mapping[str, Any]]], list[int]]
 host's speed changes. The list is empty if they cannot be counted."""
 
 _MANY_TIMES_THE_WORK = 8
-_MOST_OTHER_FILLINGS = 6
+_MAX_OTHER_FILLINGS = 6
 
 
 class Search:
@@ -47,7 +47,7 @@ class Search:
         self._first = first
         self._run_trial = run_trial
         self._nodes = {trial_name(n.in_file.proto): n for n in reversed(first.flow.nodes)}
-        self._most_elements = max(_MOST_ELEMENTS, 2 * first.scenario.elements)
+        self._most_elements = max(_MAX_ELEMENTS, 2 * first.scenario.elements)
         self._seen: set[str] = set()
         self._failures: set[tuple[str, str]] = set()
         self._queue: list[tuple[float, int, int, Iterator[Proposal]]] = []
@@ -61,7 +61,7 @@ class Search:
         best = self._try(self._first, chain=0)
         assert best
         deadline, runs = time.monotonic() + PATIENCE_S, 0
-        while self._queue and self.trials < MOST_TRIALS and runs < _MOST_FLAWED_RUNS:
+        while self._queue and self.trials < MAX_TRIALS and runs < _MAX_FLAWED_RUNS:
             if best.outcome.host_limit or best.merit == _FLAWLESS:
                 break
             if best.outcome.error and time.monotonic() > deadline:
@@ -81,7 +81,7 @@ class Search:
         its width is not.
         """
         changed = list(best.proposal.sizes)
-        for symbol in reversed(changed) if 1 < len(changed) <= _MOST_RESTORED else ():
+        for symbol in reversed(changed) if 1 < len(changed) <= _MAX_RESTORED else ():
             sizes = {each: size for each, size in best.proposal.sizes.items() if each is not symbol}
             trial = self._try(replace(best.proposal, sizes=sizes), _LONGEST_CHAIN)
             best = trial if trial and trial.merit >= best.merit else best
@@ -153,7 +153,7 @@ def avoid_shortcuts(trial: Trial, run_trial: TrialRun, work_of: WorkOf) -> Trial
 
     seen, others = [values_of(proposal)], []
     unseen = (each for each in remedies.other_values() if values_of(each) not in seen)
-    for other in itertools.islice(unseen, _MOST_OTHER_FILLINGS):
+    for other in itertools.islice(unseen, _MAX_OTHER_FILLINGS):
         seen.append(values_of(other))
         found = replace(trial, proposal=other, outcome=run_trial(other.scenario, other.given.real))
         if found.merit >= trial.merit:

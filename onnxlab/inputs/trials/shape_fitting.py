@@ -20,7 +20,7 @@ from onnxlab.model.graph import Node, Value
 _LONGEST = 2**20
 _LONGEST_SIDE = 2048
 _MATCHING = op_set("Add Concat Div MatMul Mul Sub")
-_MOST_SYMBOLS = 4
+_MAX_SYMBOLS = 4
 _NARROW, _USUAL_WIDTH = 8, 32
 """A product over fewer features than the first does little, and is widened to the second."""
 _HEIGHTS = (224, 256, 192, 160, 128, 112, 96, 80, 64, 48, 40, 32, 28, 24, 16, 8, 240, 320, 480)
@@ -122,7 +122,7 @@ class ShapeFitter:
         wanted: int,
     ) -> Proposal | None:
         """Change one of the symbols so that `value` is `wanted` long along the axis, if any can."""
-        for symbol in symbols[:_MOST_SYMBOLS]:
+        for symbol in symbols[:_MAX_SYMBOLS]:
 
             def at(size: int, symbol: SizeSymbol = symbol) -> Proposal:
                 return start.resized(

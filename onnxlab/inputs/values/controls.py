@@ -14,12 +14,12 @@ from onnxlab.inputs.sizes.sizing import Sizing
 from onnxlab.inputs.values.filling import Filling, constant
 from onnxlab.schema.input_plan import Values
 
-_MOST_ELEMENTS = 8
+_MAX_ELEMENTS = 8
 _TRIPS = 16
 _GENERATED_TOKENS = 32
 _SIDES = (224, 64, 8, 2)
 _SAMPLE_RATE = 16000
-_MOST_LENGTHS = 4
+_MAX_LENGTHS = 4
 
 
 class ControlRules:
@@ -45,7 +45,7 @@ class ControlRules:
         input_ = self._input
         if input_.used_as("offsets"):
             return
-        if not self._count or (self._count > _MOST_ELEMENTS and len(input_.axes) > 1):
+        if not self._count or (self._count > _MAX_ELEMENTS and len(input_.axes) > 1):
             return
         yield from self._packed()
         yield from self._token_counts()
@@ -59,13 +59,13 @@ class ControlRules:
         yield from self._sizes()
         if self._count == 1 and not input_.used_as("index", "data"):
             yield from self._tested_values()
-        if input_.is_float and self._count <= _MOST_ELEMENTS and not input_.used_as("data"):
+        if input_.is_float and self._count <= _MAX_ELEMENTS and not input_.used_as("data"):
             yield from self._floats()
 
     def _packed(self) -> Iterator[Filling]:
         """Fill a vector that the model takes apart: each element gets what it would get alone."""
         input_ = self._input
-        if not 1 < self._count <= _MOST_ELEMENTS or input_.axes[-1].dim != self._count:
+        if not 1 < self._count <= _MAX_ELEMENTS or input_.axes[-1].dim != self._count:
             return
         found = []
         for column in range(self._count):
@@ -138,7 +138,7 @@ class ControlRules:
         axes = [axis for other in self._others for axis in other.axes]
         axes = [axis for axis in axes if self._sizing.role(axis) != "batch" and axis.dim != 1]
         likely = [axis for axis in axes if any_axis or any(evidence(axis))]
-        return sorted(likely, key=rank, reverse=True)[:_MOST_LENGTHS]
+        return sorted(likely, key=rank, reverse=True)[:_MAX_LENGTHS]
 
     def _lengths(self) -> Iterator[Filling]:
         """Propose the valid length of a sequence, or the trip count of a Loop."""
@@ -203,7 +203,7 @@ class ControlRules:
     def _tested_values(self) -> Iterator[Filling]:
         """Propose the constants that the model compares the input with, such as a sample rate."""
         for use in self._input.used_as("compared"):
-            for value in use.items[:_MOST_LENGTHS]:
+            for value in use.items[:_MAX_LENGTHS]:
                 if not isinstance(value, str):
                     yield self._arriving_as(use, value, f"{use.operator} tests for it")
         if self._input.named_like(r"^sr$|sampl(e|ing)_?rate"):

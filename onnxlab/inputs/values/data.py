@@ -17,7 +17,7 @@ from onnxlab.inputs.values.filling import Filling, constant, integers, uniform
 from onnxlab.schema.input_plan import Item, Values, shape_text
 from onnxlab.schema.signature import integer_range
 
-_MOST_WORDS = 256
+_MAX_WORDS = 256
 _WORDS_IN_A_TEXT = 32
 _USUAL_AMOUNT = 16
 _GRID_SIDES = (128, 32, 8)
@@ -31,7 +31,7 @@ def vocabulary(uses: list[ValueUse]) -> list[Item]:
     """Return the words that all these encoders know or, if there are none, the nearest one's."""
     common = set.intersection(*(set(use.items) for use in uses))
     words = [word for word in dict.fromkeys(uses[0].items) if word in common or not common]
-    return words[:: math.ceil(len(words) / _MOST_WORDS)]
+    return words[:: math.ceil(len(words) / _MAX_WORDS)]
 
 
 def _words(uses: list[ValueUse]) -> Values:

@@ -13,7 +13,7 @@ from onnxlab.schema.config import Level
 _WIDTH, _CHANNELS, _SIDE = 768, 128, 30
 _ROW = 1024
 _CHAIN_BYTES = 2**26
-_FEWEST_LINKS, _MOST_LINKS = 4, 96
+_MIN_LINKS, _MAX_LINKS = 4, 96
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ def _chain(size: int, operator: str, operands: int) -> Kernel:
     Each kernel reads and writes `size` bytes in all, which are made inside the graph.
     """
     b, rows = ModelBuilder(), max(1, size // operands // 4 // _ROW)
-    links = min(max(_CHAIN_BYTES // size, _FEWEST_LINKS), _MOST_LINKS)
+    links = min(max(_CHAIN_BYTES // size, _MIN_LINKS), _MAX_LINKS)
     x, shape = b.input(1, 1, _ROW), b.constant([1, rows, _ROW], "int64")
     y, *others = (b("Expand", x, shape) for _ in range(max(1, operands - 1)))
     if operands == 1:

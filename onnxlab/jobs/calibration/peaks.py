@@ -27,18 +27,18 @@ from onnxlab.schema.config import Config
 from onnxlab.schema.document import Notice
 from onnxlab.timing.host_lock import host_lock
 from onnxlab.timing.progress import Observer
-from onnxlab.timing.rounds import MOST_WAIT
+from onnxlab.timing.rounds import MAX_WAIT
 
-MOST_SECONDS = 19
+MAX_SECONDS = 19
 _TRIAL_S = 0.008
 _LONG_ENOUGH_NS = 1_000_000
 _SCALES = (1, 8, 64)
 _CACHED_SIZES = (2**16, 2**18, 2**20, 2**22, 2**24)
-_LEAST_UNCACHED, _MOST_UNCACHED = 2**26, 2**29
+_MIN_UNCACHED, _MAX_UNCACHED = 2**26, 2**29
 _NOISE_BLOCKS, _NOISE_BLOCK_S = 16, 0.02
 _CUT_SHORT = Notice(
     code="calibration_cut_short",
-    message=f"Not every kernel could be tried within {MOST_SECONDS} s, so the peaks may be low.",
+    message=f"Not every kernel could be tried within {MAX_SECONDS} s, so the peaks may be low.",
 )
 _DISTURBED = Notice(
     code="host_busy",
@@ -56,7 +56,7 @@ class _Calibrator:
 
     def __init__(self, host: Host, runtime: str, provider: str, bounds: ProbeBounds) -> None:
         self._host, self._runtime, self._provider = host, host.runtimes[runtime], provider
-        self._bounds, self._deadline = bounds, time.monotonic() + MOST_SECONDS
+        self._bounds, self._deadline = bounds, time.monotonic() + MAX_SECONDS
         self._probe: Probe | None = None
         self._cpus = itertools.cycle(random.sample([*allowed_cpus()], len(allowed_cpus())))
         self.best: dict[int, dict[str | int, float]] = defaultdict(dict)
@@ -137,7 +137,7 @@ class _Calibrator:
     def _uncached_size(self) -> int:
         """Return a number of bytes that is well beyond the CPU's caches."""
         cached = sum(each.size_kb * each.count for each in self._host.profile.caches) * 2**10
-        wanted = min(max(4 * cached, _LEAST_UNCACHED), _MOST_UNCACHED)
+        wanted = min(max(4 * cached, _MIN_UNCACHED), _MAX_UNCACHED)
         return min(wanted, free_memory_bytes() // 8)
 
     def run(self) -> None:
@@ -188,15 +188,15 @@ class _Calibrator:
 
 
 def calibrate(host: Host, runtime: str, provider: str, observer: Observer) -> Calibration:
-    """Measure a provider's peaks under the host's lock, in at most `MOST_SECONDS`."""
+    """Measure a provider's peaks under the host's lock, in at most `MAX_SECONDS`."""
     with host_lock(observer), tempfile.TemporaryDirectory(prefix="onnxlab-") as folder:
         start = time.monotonic()
         memory_bytes, sandbox = free_memory_bytes(), Sandbox(host.confinement.method)
-        bounds = ProbeBounds(Path(folder), MOST_SECONDS, memory_bytes, observer.checkpoint, sandbox)
+        bounds = ProbeBounds(Path(folder), MAX_SECONDS, memory_bytes, observer.checkpoint, sandbox)
         calibrator = _Calibrator(host, runtime, provider, bounds)
         with contextlib.closing(calibrator), contextlib.suppress(_OutOfTimeError):
             calibrator.run()
-        busy = statistics.median(calibrator.waited or [0]) > MOST_WAIT
+        busy = statistics.median(calibrator.waited or [0]) > MAX_WAIT
         return Calibration(
             runtime=runtime,
             version=host.runtimes[runtime].info.version,

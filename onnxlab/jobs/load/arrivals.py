@@ -15,14 +15,14 @@ from onnxlab.stats.tails import SAMPLES_NEEDED, tail_is_within
 _SETTLING = 0.1
 """This share of a round's first requests is left out, since they meet an empty queue."""
 _FOR_P99 = SAMPLES_NEEDED[99] / (1 - _SETTLING) + 1
-_LEAST_REQUESTS = 10
-_MOST_REQUESTS = 50_000
+_MIN_REQUESTS = 10
+_MAX_REQUESTS = 50_000
 _SATURATED = 0.97
 """At this utilization a queue grows without end, and so has no latency to report."""
 _RELAXATIONS = 3
 _WAKING_MATTERS = 0.1
 _HALVINGS = 5
-_MOST_SESSIONS_PER_TRIAL = 6
+_MAX_SESSIONS_PER_TRIAL = 6
 _HOPELESS_SHARE = 0.02
 """A trial of a rate is given up once this share of its requests has been late."""
 _CONFIRMATIONS = 4
@@ -62,7 +62,7 @@ def _caveats(found: Arrivals, rounds: list[Reply], count: int) -> Iterator[Notic
 
 def measure_arrivals(tested: CellUnderLoad, rate: float, threads: int) -> Arrivals:
     """Measure the latency, queueing included, of requests that arrive at random at a rate."""
-    count = min(_MOST_REQUESTS, max(_LEAST_REQUESTS, tested.requests(rate, _FOR_P99)))
+    count = min(_MAX_REQUESTS, max(_MIN_REQUESTS, tested.requests(rate, _FOR_P99)))
     patience_s, rounds = max(count / rate, 20 * threads * tested.latency_s, 1), []
     for seed, session in tested.rounds(f"{rate:g} arrivals a second"):
         with session as send:
@@ -117,10 +117,10 @@ class _RateSearch:
         As in MLPerf, a trial that is not yet clear goes on: here, in another process.
         """
         budget = self.tested.budget
-        count = min(_MOST_REQUESTS, math.ceil(max(_FOR_P99, rate * budget.duration_s)))
+        count = min(_MAX_REQUESTS, math.ceil(max(_FOR_P99, rate * budget.duration_s)))
         self.trials.append(trial := RateTrial(rate=rate, requests=0, late=0, passed=False))
         affordable = int(budget.longest_s * rate / count)
-        for _ in range(max(1, min(_MOST_SESSIONS_PER_TRIAL, affordable))):
+        for _ in range(max(1, min(_MAX_SESSIONS_PER_TRIAL, affordable))):
             if not (latencies := self._serve(rate, count)):
                 break
             trial.requests += len(latencies)

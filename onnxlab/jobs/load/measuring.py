@@ -42,7 +42,7 @@ _ONE_SHAPE = Notice(
 )
 _BOUND_TENSORS = Notice(
     code="bound_tensors",
-    message="Load scenarios cannot run with a CUDA graph, or with tensors that stay on the device.",
+    message="Load tests cannot run with a CUDA graph, or with tensors that stay on the device.",
     hint="Measure with --copies included.",
 )
 

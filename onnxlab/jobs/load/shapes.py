@@ -11,8 +11,8 @@ from onnxlab.schema.load import ChangingShapes
 from onnxlab.stats.intervals import geometric_mean
 from onnxlab.timing.feeding.feeds import Feeds
 
-_LEAST_PASSES = 3
-_MOST_CALLS = 4000
+_MIN_PASSES = 3
+_MAX_CALLS = 4000
 """The list of calls is sent to the probe at once, and must fit in a pipe."""
 
 
@@ -57,11 +57,11 @@ def measure_changes(tested: CellUnderLoad, names: Sequence[str]) -> list[Changin
     count, firsts = len(names), defaultdict(list)
     # Each round's median, by the shapes and by whether the call before had the same ones.
     medians: dict[tuple[int, bool], list[float]] = defaultdict(list)
-    passes = min(_MOST_CALLS, tested.round_s / tested.latency_s) // (5 * count)
+    passes = min(_MAX_CALLS, tested.round_s / tested.latency_s) // (5 * count)
     for number, session in tested.rounds("changing shapes"):
         warm, *new = ((number + step) % count for step in range(count))
         opening = [warm] * 3 + new + [*range(count)]
-        calls = opening + _calls(count, max(_LEAST_PASSES, int(passes)))
+        calls = opening + _calls(count, max(_MIN_PASSES, int(passes)))
         with session as send:
             timings = send("sequence", len(calls) * tested.latency_s, numbers=calls)["latencies_ns"]
         for shape, took in zip(new, timings[3:], strict=False):

@@ -14,7 +14,7 @@ from onnxlab.schema.load import Offline, Streamed
 from onnxlab.stats.intervals import geometric_mean
 
 _TRIAL_S = 0.3
-_LEAST_EACH = 4
+_MIN_EACH = 4
 """The fewest requests for each stream. With fewer, most would be of the start and the end."""
 _WORTH_MORE_STREAMS = 1.03
 
@@ -27,7 +27,7 @@ def run_streams(
     send: SendTraffic, tested: CellUnderLoad, threads: int, seconds: float, least: int = 0
 ) -> Reply:
     """Keep so many threads calling, for at least `seconds` and at least `least` requests."""
-    least = max(least, _LEAST_EACH * threads)
+    least = max(least, _MIN_EACH * threads)
     expected_s = max(seconds, least * tested.latency_s)
     return send("streams", expected_s, threads=threads, duration_ns=int(seconds * 1e9), least=least)
 

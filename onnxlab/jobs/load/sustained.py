@@ -14,7 +14,7 @@ from onnxlab.jobs.load.streams import per_second, run_streams, warm_up
 from onnxlab.schema.load import Sustained, Window
 
 _WINDOWS = 30
-_LEAST_SLOWING = 0.95
+_MIN_SLOWING = 0.95
 _STEADY_SPREAD = 1.1
 
 
@@ -28,7 +28,7 @@ def judge_speeds(
     """
     start, end = speeds[: max(1, len(speeds) // 10)], sorted(speeds[-max(1, len(speeds) // 3) :])
     before, after = statistics.median(start), statistics.median(end)
-    if after < _LEAST_SLOWING * before and end[len(end) * 8 // 10] < min(start):
+    if after < _MIN_SLOWING * before and end[len(end) * 8 // 10] < min(start):
         return "slowed", before, after
     outliers, ordered = len(speeds) // 10, sorted(speeds)
     steady = ordered[-1 - outliers] <= _STEADY_SPREAD * ordered[outliers]

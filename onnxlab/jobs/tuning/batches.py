@@ -10,7 +10,7 @@ _LARGEST = 256
 _LONGEST_S = 2.0
 """A batch that would take longer than this, if its items cost what one does, is not tried."""
 _ALWAYS_UP_TO = 4
-_MOST_ELEMENTS = 2**25
+_MAX_ELEMENTS = 2**25
 
 
 def are_given(batch: BatchAxes, request: JobRequest) -> bool:
@@ -23,7 +23,7 @@ def with_sizes_to_try(
 ) -> JobRequest:
     """Return the request with a scenario for each batch size that is worth a try."""
     first = batch.size(scenario)
-    most = min(_LONGEST_S / latency_s, _MOST_ELEMENTS / max(1, scenario.elements)) * first
+    most = min(_LONGEST_S / latency_s, _MAX_ELEMENTS / max(1, scenario.elements)) * first
     most = min(_LARGEST, max(_ALWAYS_UP_TO, most))
     sizes = [first, *(2**power for power in range(9) if first < 2**power <= most)]
     name, *others = {axis.dim for axis in batch.axes}

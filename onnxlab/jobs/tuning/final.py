@@ -20,11 +20,11 @@ from onnxlab.timing.progress import Observer
 from onnxlab.timing.rounds import run_rounds
 from onnxlab.timing.stopping import Groups, UntilDecided
 
-_MOST_FAVOURITES = 3
+_MAX_FAVOURITES = 3
 _CLOSE = 1.1
 """A configuration is a favourite if its loss is within this factor of the best."""
-_MOST_OF_FRONT = 4
-_LEAST_ADVANTAGE = 0.05
+_MAX_OF_FRONT = 4
+_MIN_ADVANTAGE = 0.05
 """A smaller advantage does not put a configuration on the Pareto front."""
 _ROUNDING = 1e-3
 """Output errors below this count as equal."""
@@ -39,7 +39,7 @@ def _is_as_good(one: TriedConfig, other: TriedConfig) -> bool:
         return [*map(each.figure, _TRADED_OFF.values()), max(error, _ROUNDING)]
 
     pairs = zip(costs(one), costs(other), strict=True)
-    return all(ours <= theirs * (1 + _LEAST_ADVANTAGE) for ours, theirs in pairs)
+    return all(ours <= theirs * (1 + _MIN_ADVANTAGE) for ours, theirs in pairs)
 
 
 def pareto_front(best_first: Iterable[TriedConfig]) -> list[TriedConfig]:
@@ -66,11 +66,11 @@ def pick_finalists(
     ranked.sort(key=lambda each: each.loss)
     close = [each for each in ranked if each.loss <= _CLOSE * ranked[0].loss]
     close.sort(key=lambda each: each not in climbed_to)
-    favourites = close[:_MOST_FAVOURITES]
+    favourites = close[:_MAX_FAVOURITES]
     front = [each for each in pareto_front([*favourites, *ranked]) if each not in favourites]
-    if len(front) > _MOST_OF_FRONT:  # Keep the next best, and the front's two ends.
+    if len(front) > _MAX_OF_FRONT:  # Keep the next best, and the front's two ends.
         ends = [min(front, key=lambda c: c.memory_mb), min(front, key=lambda c: c.p50_ms)]
-        front = [*front[: _MOST_OF_FRONT - len(ends)], *ends]
+        front = [*front[: _MAX_OF_FRONT - len(ends)], *ends]
     chosen = [defaults, *favourites, *front]
     for each in ranked:
         if all(each.point.variant != other.point.variant for other in chosen):

@@ -19,8 +19,8 @@ from onnxlab.timing.stopping import NextRound, StoppingRule
 
 _HOPELESS_START = 3
 """A start whose score is this many times the best one's is not tuned."""
-_MOST_STARTS = 4
-_MOST_PASSES = 6
+_MAX_STARTS = 4
+_MAX_PASSES = 6
 _HOPELESS_CHANGE = 1.15
 """A change that raised the loss by this factor is not tried again from another point."""
 _INTERACTING = ("threads", "batch", "execution_mode")
@@ -30,7 +30,7 @@ _CONFIDENCE = 0.8
 _FIRST_DOUBT = 0.15
 """How far one round's ratio of times is taken to be off."""
 _FIRST_MEMORY_DOUBT = 0.02
-_LEAST_DOUBT = 0.004
+_MIN_DOUBT = 0.004
 
 
 def _unfailed(tried: Iterable[TriedConfig]) -> list[TriedConfig]:
@@ -42,7 +42,7 @@ def _plausible_range(challenger: TriedConfig, incumbent: TriedConfig) -> tuple[f
     ratio, rounds = challenger.score_over(incumbent, _CONFIDENCE)
     first = _FIRST_DOUBT if challenger.minimized.timed else _FIRST_MEMORY_DOUBT
     reach = first if ratio.high is None else math.log(ratio.high / ratio.value)
-    reach = max(_LEAST_DOUBT, min(reach, first / math.sqrt(rounds)))
+    reach = max(_MIN_DOUBT, min(reach, first / math.sqrt(rounds)))
     value = ratio.value * challenger.penalty / incumbent.penalty
     return value * math.exp(-reach), value * math.exp(reach)
 
@@ -140,7 +140,7 @@ class Search:
         ranked = [each for each in starts if each.figures and not each.drift_problem]
         ranked.sort(key=lambda each: each.score)
         near_best = [each for each in ranked if each.score < _HOPELESS_START * ranked[0].score]
-        return near_best[:_MOST_STARTS]
+        return near_best[:_MAX_STARTS]
 
     def _with_all_gains(self, incumbent: TriedConfig, challengers: list[TriedConfig]) -> Point:
         """Return the point that makes every change that helped, all at once."""
@@ -152,7 +152,7 @@ class Search:
     def _climb(self, incumbent: TriedConfig) -> TriedConfig:
         space, hopeless, combined = self.tried.space, set[Change](), list[Point]()
         provider = incumbent.cell.config.provider
-        for number in range(_MOST_PASSES):
+        for number in range(_MAX_PASSES):
             points = [*space.neighbours(incumbent.point, wide=not number), *combined]
             untried = (each for each in points if each not in self.tried.by_point)
             worth_trying = (each for each in untried if hopeless.isdisjoint(each.changes))

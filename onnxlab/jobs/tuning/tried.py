@@ -115,7 +115,7 @@ class TriedConfig:
 
     @property
     def minimized(self) -> Metric:
-        """The metric that stands for the objective. Every timed one follows the time per item."""
+        """The metric to minimize. All objectives of time are ranked by the time per item."""
         objective = LAB_METRICS[self.goal.objective]
         return COMPARED_METRICS["time_per_item"] if objective.timed else objective
 

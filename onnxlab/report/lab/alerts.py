@@ -21,7 +21,7 @@ from onnxlab.schema.alerts import (
 )
 from onnxlab.schema.wording import ABSENT, counted, local_time, printable
 
-_MOST_CAUSES = 2
+_MAX_CAUSES = 2
 _TITLE_PREFIXES = {"resolved": "Resolved: ", "accepted": "Accepted: "}
 
 
@@ -82,7 +82,7 @@ def _details(alert: AlertSummary) -> Iterator[str]:
         yield f"Change: {figures}"
     if hardware := ", ".join(filter(None, [alert.host, alert.hardware])):
         yield f"Hardware: {hardware}"
-    yield from (f"Cause: {cause_text(cause)}" for cause in alert.causes[:_MOST_CAUSES])
+    yield from (f"Cause: {cause_text(cause)}" for cause in alert.causes[:_MAX_CAUSES])
     if alert.unexplained_ms:
         yield unexplained_text(alert.unexplained_ms, alert.causes, alert.change_pct)
     if alert.changed:

@@ -8,7 +8,7 @@ from onnxlab.schema.metrics import Metric
 from onnxlab.schema.spec import Spec
 from onnxlab.stats.verdicts import DRIFT_BETWEEN_RUNS
 
-_LEAST_DIFFERENCE = 1 + Spec().threshold_pct / 100
+_MIN_DIFFERENCE = 1 + Spec().threshold_pct / 100
 _UNTIMED_MARGIN = 1.05
 """Figures that are not times, such as memory and energy, are tied within this factor."""
 
@@ -57,7 +57,7 @@ def are_tied(one: Rated, other: Rated) -> bool:
     for candidate, base in ((ours, theirs), (theirs, ours)):
         if candidate.compared_with == base.result:
             return candidate.tied
-    if factor < _LEAST_DIFFERENCE:
+    if factor < _MIN_DIFFERENCE:
         return True
     if not (one.low and one.high and other.low and other.high):
         return False

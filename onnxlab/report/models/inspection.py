@@ -14,20 +14,20 @@ from onnxlab.schema.inspection import CountedAt, Inspection, NodeDetail, Operand
 from onnxlab.schema.signature import Declared, Dim, dims_text
 from onnxlab.schema.wording import counted, scaled, size_text
 
-_MOST_ROWS = 12
-_MOST_CHARACTERS = 200
+_MAX_ROWS = 12
+_MAX_CHARACTERS = 200
 _TONES: dict[str, Tone] = {"error": "error", "warning": "warning", "note": "plain"}
 
 
 def _clipped(text: str) -> str:
-    return text if len(text) <= _MOST_CHARACTERS else f"{text[:_MOST_CHARACTERS]}..."
+    return text if len(text) <= _MAX_CHARACTERS else f"{text[:_MAX_CHARACTERS]}..."
 
 
 def _first_rows(rows: list[list[str]]) -> list[list[str]]:
     """Return the first rows, and one that counts the rest."""
-    if (more := len(rows) - _MOST_ROWS) <= 1:
+    if (more := len(rows) - _MAX_ROWS) <= 1:
         return rows
-    return [*rows[:_MOST_ROWS], [f"and {more:,} more", *[""] * (len(rows[0]) - 1)]]
+    return [*rows[:_MAX_ROWS], [f"and {more:,} more", *[""] * (len(rows[0]) - 1)]]
 
 
 def _amount(count: int) -> Cell:
@@ -135,16 +135,16 @@ def _operators(model: Inspection) -> Section:
         model.operators,
         key=lambda op: (-model.macs_by_operator.get(op, 0), _macs_of(model, op) == NO_NUMBER),
     )
-    shown, rest = ranked[:_MOST_ROWS], ranked[_MOST_ROWS:]
+    shown, rest = ranked[:_MAX_ROWS], ranked[_MAX_ROWS:]
     counts = ((op, cells.count(model.operators[op]), _macs_of(model, op)) for op in shown)
     others = listing((f"{model.operators[op]:,} {op}" for op in rest), most=40)
     kinds = ", ".join(f"{count:,} {kind}" for kind, count in model.categories.items())
     lines = small_print(*[f"Also: {others}"] * bool(rest), f"By category: {kinds}")
     lines += [
         Line(f"Uncounted: {each.node_count:,} {each.operator}, since {each.reason}.", "warning")
-        for each in model.uncounted[:_MOST_ROWS]
+        for each in model.uncounted[:_MAX_ROWS]
     ]
-    if (more := len(model.uncounted) - _MOST_ROWS) > 0:
+    if (more := len(model.uncounted) - _MAX_ROWS) > 0:
         lines.append(Line(f"And {more:,} more such groups, which --format json lists.", "warning"))
     heaviest = (
         (each.node, each.operator, _amount(each.macs or 0)) for each in model.heaviest_nodes

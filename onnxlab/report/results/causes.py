@@ -7,7 +7,7 @@ from onnxlab.schema.profiles import Cause
 from onnxlab.schema.results import Comparison
 from onnxlab.schema.wording import figure
 
-_MOST_CAUSES = 5
+_MAX_CAUSES = 5
 
 
 def _signed_ms(change_ms: float) -> str:
@@ -38,8 +38,8 @@ def cause_lines(name: str, comparison: Comparison) -> Iterator[Line]:
     if comparison.change_ms is None or comparison.unexplained_ms is None or comparison.notes:
         return
     yield Line(f"Why {name} is {comparison.verdict}, by {figure(abs(comparison.change_ms))} ms:")
-    yield from (Line(cause_text(cause)) for cause in comparison.causes[:_MOST_CAUSES])
-    if others := comparison.causes[_MOST_CAUSES:]:
+    yield from (Line(cause_text(cause)) for cause in comparison.causes[:_MAX_CAUSES])
+    if others := comparison.causes[_MAX_CAUSES:]:
         size = _signed_ms(sum(cause.change_ms or 0 for cause in others))
         yield Line(f"{size}: {len(others)} smaller causes, which --format json lists.")
     if abs(comparison.unexplained_ms) > abs(comparison.change_ms) / 1000:

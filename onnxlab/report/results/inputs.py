@@ -7,7 +7,7 @@ from onnxlab.schema.input_plan import DEGENERATE, PlannedInput, Scenario, shape_
 from onnxlab.schema.results import Result
 from onnxlab.schema.wording import counted
 
-_MOST_LINES = 12
+_MAX_LINES = 12
 
 
 def if_degenerate(results: Iterable[Result]) -> str:
@@ -30,8 +30,8 @@ def _description(planned: PlannedInput) -> str:
 
 
 def _first_few(lines: list[str], noun: str) -> Iterator[str]:
-    yield from lines[:_MOST_LINES]
-    if (more := len(lines) - _MOST_LINES) > 0:
+    yield from lines[:_MAX_LINES]
+    if (more := len(lines) - _MAX_LINES) > 0:
         yield f"And {counted(more, f'more {noun}')}, which --format json lists."
 
 

@@ -18,7 +18,7 @@ from onnxlab.schema.results import ComparedMetric, Comparison, ReferenceSide, Re
 from onnxlab.schema.runs import Run
 from onnxlab.schema.wording import ABSENT
 
-_MOST_EXPLAINED = 3
+_MAX_EXPLAINED = 3
 VERDICT_TONES: dict[str, Tone] = {"slower": "error", "faster": "best", "same": "plain"}
 
 _COST_HEADINGS: dict[ComparedMetric, tuple[str, str]] = {
@@ -181,7 +181,7 @@ def _reference_name(run: Run) -> str:
 def sections(run: Run, group: ResultGroup) -> list[Section]:
     pairs = list(_pairs(run, group.results))
     notes = [*_detectable_changes(pairs), *_remarks(run, group.results)]
-    causes = largest_changes(((p.name, p.latency) for p in pairs if p.latency), _MOST_EXPLAINED)
+    causes = largest_changes(((p.name, p.latency) for p in pairs if p.latency), _MAX_EXPLAINED)
     costs = _costs_table(run, pairs)
     legend = small_print(*inputs.describe(group.scenario), *_legend(run, pairs, group.results))
     details: list[Part] = [costs if costs.header[1:] else [], legend]

@@ -30,9 +30,9 @@ KERNEL_HEADER = [
     "in",
     "out",
 ]
-_MOST_PARTS = 10
-_MOST_REWRITES = 6
-_LEAST_SHOWN_SHARE = 0.0005
+_MAX_PARTS = 10
+_MAX_REWRITES = 6
+_MIN_SHOWN_SHARE = 0.0005
 _SPLIT_SHARE = 0.2
 """A module with more of the time than this is shown by its parts."""
 _NOTABLE_OVERHEAD_PCT = 25
@@ -94,7 +94,7 @@ def _kernels(result_id: str, profile: Profile, most: int) -> Table:
 def with_the_rest(profile: Profile, parts: list[TimeShare]) -> list[TimeShare]:
     """Add an entry for the kernels that are in none of `parts`, so that the shares add up."""
     share = 1 - sum(each.share for each in parts)
-    if not parts or share < _LEAST_SHOWN_SHARE:
+    if not parts or share < _MIN_SHOWN_SHARE:
         return parts
     kernels = profile.kernel_count - sum(each.kernels for each in parts)
     self_ms = share * (profile.kernel_ms or 0)
@@ -115,7 +115,7 @@ def shares_table(name: str, parts: Iterable[TimeShare], empty: str = "") -> Tabl
         ]
         for each in parts
     ]
-    return Table([name, "kernels", "ms", "share"], rows, empty=empty, most_rows=_MOST_PARTS)
+    return Table([name, "kernels", "ms", "share"], rows, empty=empty, most_rows=_MAX_PARTS)
 
 
 def main_modules(modules: list[TimeShare]) -> list[TimeShare]:
@@ -150,7 +150,7 @@ def rewrite_text(rewrite: Rewrite) -> str:
 
 
 def _level_row(effect: LevelEffect) -> Row:
-    done = listing(map(rewrite_text, effect.rewrites), _MOST_REWRITES)
+    done = listing(map(rewrite_text, effect.rewrites), _MAX_REWRITES)
     return [effect.level, cells.count(effect.nodes), done if effect.rewrites else "nothing"]
 
 
@@ -199,9 +199,9 @@ def legend(profile: Profile, most: int) -> Iterator[Line]:
 
 def _details(profile: Profile) -> Iterator[Table]:
     if profile.timed == "kernels":
-        yield shares_table("operator", with_the_rest(profile, profile.operators[:_MOST_PARTS]))
+        yield shares_table("operator", with_the_rest(profile, profile.operators[:_MAX_PARTS]))
         if modules := main_modules(profile.modules):
-            yield shares_table("module", with_the_rest(profile, modules[:_MOST_PARTS]))
+            yield shares_table("module", with_the_rest(profile, modules[:_MAX_PARTS]))
     if profile.levels:
         as_uploaded = "the file", cells.count(profile.file_nodes), ""
         rows = [as_uploaded, *map(_level_row, profile.levels)]

@@ -15,7 +15,7 @@ from onnxlab.schema.runs import Run
 from onnxlab.schema.tokens import ANYONE, OWN
 from onnxlab.schema.wording import counted
 
-_MOST_LINES = 12
+_MAX_LINES = 12
 _OUTCOMES: dict[Outcome, str] = {
     "pass": "Passed",
     "fail": "Failed",
@@ -65,8 +65,8 @@ def reason_text(reason: Reason) -> str:
 
 def _first_few(lines: list[Line]) -> list[Line]:
     lines = list(dict.fromkeys(lines))
-    rest = Line(f"And {len(lines) - _MOST_LINES:,} more, which --format json lists.", "quiet")
-    return [*lines[:_MOST_LINES], rest] if lines[_MOST_LINES:] else lines
+    rest = Line(f"And {len(lines) - _MAX_LINES:,} more, which --format json lists.", "quiet")
+    return [*lines[:_MAX_LINES], rest] if lines[_MAX_LINES:] else lines
 
 
 def _reasons(gate: Gate) -> list[Line]:

@@ -27,7 +27,7 @@ from onnxlab.timing.feeding.feeds import (
 )
 from onnxlab.timing.feeding.trial_session import TrialSession, open_trials
 
-_MOST_CHANGES_NAMED = 3
+_MAX_CHANGES_NAMED = 3
 _CHANNEL_TRANSPOSITIONS = ((0, 3, 1, 2), (0, 2, 3, 1))
 """From NHWC to NCHW, and back."""
 
@@ -127,7 +127,7 @@ class _NearestPlanner:
         if changes := next(filter(None, by_feed), None):
             varies = any(each != changes for each in by_feed)
             where = f" in sample {by_feed.index(changes) + 1} of {len(by_feed)}" if varies else ""
-            parts.append(listing(changes, _MOST_CHANGES_NAMED) + where)
+            parts.append(listing(changes, _MAX_CHANGES_NAMED) + where)
         wanted_real = real_inputs(wanted.plan.scenarios[scenario])
         own_real = own.recipes[scenario][0].real
         if any(w.name in wanted_real and o.name not in own_real for w, o in self._pairs):

@@ -145,10 +145,10 @@ def test_a_client_waits_its_turn_and_sends_whole_files_again(
 def test_memory_is_bounded_and_a_crowd_does_not_free_who_keeps_asking(clock):
     limiter = RateLimiter(1, clock.ns)
     assert limiter.take("greedy") == 0
-    for number in range(3 * rates.MOST_KEYS):
+    for number in range(3 * rates.MAX_KEYS):
         assert limiter.take(str(number)) == 0
         assert number % 1000 or limiter.take("greedy") == 60
-    assert len(limiter) == rates.MOST_KEYS
+    assert len(limiter) == rates.MAX_KEYS
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,7 @@ def stored_bytes(lab, settings):
     """All that the database's files hold of the channels, free space included."""
     if not lab.database.shared:
         return b"".join(path.read_bytes() for path in settings.home.glob("onnxlab.db*"))
-    with lab.database.glance() as session:
+    with lab.database.read_without_snapshot() as session:
         session.execute(text("CHECKPOINT"))
         return session.scalar(text("SELECT pg_read_binary_file(pg_relation_filepath('channels'))"))
 

@@ -41,7 +41,7 @@ def test_twenty_uploads_share_two_parsers(submit, tmp_path):
 
 def test_waiting_uploads_leave_the_server_its_threads(lab, api, submit, monkeypatch):
     """One is refused once 50 wait, which is more than the server's 40 threads."""
-    monkeypatch.setattr(parser_queue, "MOST_WAITING", 50)
+    monkeypatch.setattr(parser_queue, "MAX_WAITING", 50)
     with ThreadPoolExecutor(51) as pool, lab.parser_queue.take(1), lab.parser_queue.take(1):
         replies = [pool.submit(submit) for _ in range(51)]
         (refused,) = eventually(lambda: [each.result() for each in replies if each.done()])

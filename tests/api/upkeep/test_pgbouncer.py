@@ -51,7 +51,7 @@ def test_every_transaction_limits_its_idling_and_leaves_no_setting_behind(backen
 
 
 def test_a_frozen_writer_does_not_hold_up_the_others(backend, monkeypatch):
-    monkeypatch.setattr(database, "_MOST_IDLE", "500ms")
+    monkeypatch.setattr(database, "_MAX_IDLE", "500ms")
 
     def freeze():
         with frozen.write() as session:
@@ -59,7 +59,7 @@ def test_a_frozen_writer_does_not_hold_up_the_others(backend, monkeypatch):
             eventually(lambda: not is_alive(process))
 
     def is_alive(process):
-        with other.glance() as session:
+        with other.read_without_snapshot() as session:
             return session.scalar(
                 text(f"SELECT count(*) FROM pg_stat_activity WHERE pid={process}")
             )
