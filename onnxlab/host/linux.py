@@ -24,7 +24,8 @@ def _signal_group(leader: int, number: signal.Signals) -> None:
 
 def _session(leader: int) -> Iterator[psutil.Process]:
     """Yield the live processes of a session. A confined process cannot leave its session."""
-    for pid in psutil.pids():
+    # psutil.pids() fails if it finds no process, as with the stand-in /proc of an emulator.
+    for pid in (int(each.name) for each in Path("/proc").iterdir() if each.name.isdigit()):
         with contextlib.suppress(OSError, psutil.Error):
             if os.getsid(pid) == leader and (found := psutil.Process(pid)).status() != "zombie":
                 yield found
