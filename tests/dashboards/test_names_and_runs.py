@@ -1,11 +1,14 @@
 """Names, runs and alerts, each in one visit with no reload. The tests play the worker."""
 
+from datetime import UTC, datetime
+
 import pytest
 from playwright.sync_api import expect
 
 from tests.api.conftest import api, lab, new_worker, repo, settings
 from tests.dashboards.presses import at_rest, button, press_twice, refreshed
 from tests.dashboards.tables import assert_csv_matches
+from tests.processes import eventually
 
 __all__ = ["api", "lab", "new_worker", "repo", "settings"]
 
@@ -49,6 +52,13 @@ def test_a_policy_is_not_saved_over_another_persons_change(window, repo, api):
     theirs.get_by_label("Measure every").fill("6h")
     press_twice(theirs, button(theirs, "Save the schedule"))
     expect(schedule.locator("dl")).to_contain_text("Next")
+
+    def moved_on():  # A new schedule is due at once, and its time changes when the lab sees that.
+        due_at = api.get("/watches").json()["schedules"][0]["due_at"]
+        return datetime.fromisoformat(due_at) > datetime.now(UTC)
+
+    eventually(moved_on)
+    theirs.reload()
     assert assert_csv_matches(theirs)
     assert [run["kind"] for run in api.get("/runs").json()["runs"]] == ["watch", "check"]
 
