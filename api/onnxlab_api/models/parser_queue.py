@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
@@ -43,6 +43,30 @@ def _extra_request_thread() -> Iterator[None]:
         change(-1)
 
 
+class _OrderedSemaphore:
+    """Serves its waiters in order. Python's own lets a newcomer pass one that is still waking."""
+
+    def __init__(self, count: int) -> None:
+        self._free, self._changed = count, threading.Condition()
+        self.waiting: deque[object] = deque()
+
+    def acquire(self, timeout: float) -> bool:
+        with self._changed:
+            self.waiting.append(me := object())
+            served = self._changed.wait_for(
+                lambda: self._free > 0 and self.waiting[0] is me, timeout
+            )
+            self.waiting.remove(me)
+            self._free -= served
+            self._changed.notify_all()
+            return served
+
+    def release(self) -> None:
+        with self._changed:
+            self._free += 1
+            self._changed.notify_all()
+
+
 class ParserQueue:
     """Lets at most `count` parsers run at once.
 
@@ -52,7 +76,7 @@ class ParserQueue:
 
     def __init__(self, count: int | None = None) -> None:
         count = count or _default_count()
-        self._all = threading.Semaphore(count)
+        self._all = _OrderedSemaphore(count)
         self._lock = threading.Lock()
         self._projects: dict[int, tuple[threading.Semaphore, threading.Semaphore]] = defaultdict(
             lambda: (threading.Semaphore(count + MAX_WAITING), threading.Semaphore(count))

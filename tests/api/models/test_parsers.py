@@ -63,7 +63,7 @@ def test_a_projects_uploads_do_not_hold_up_anothers():
         threads = [threading.Thread(target=parse, args=[project]) for project in (1, 1, 1, 2)]
         for thread in threads:
             thread.start()
-        eventually(lambda: len(parsers._all._cond._waiters) == 1)
+        eventually(lambda: len(parsers._all.waiting) == 1)
     for thread in threads:
         thread.join()
     assert order == [2, 1, 1, 1]

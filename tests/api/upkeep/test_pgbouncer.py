@@ -45,7 +45,11 @@ def test_a_lab_gates_and_is_backed_up_and_restored(lab, repo, bouncer, postgres,
 
 def test_every_transaction_limits_its_idling_and_leaves_no_setting_behind(backend):
     with closing(Database(backend["database_url"])) as lab:
-        for opened, limit in ((lab.read, "1min"), (lab.write, "1min"), (lab.glance, "0")):
+        for opened, limit in (
+            (lab.read, "1min"),
+            (lab.write, "1min"),
+            (lab.read_without_snapshot, "0"),
+        ):
             with opened() as session:
                 assert session.scalar(IDLE_LIMIT) == limit
 
