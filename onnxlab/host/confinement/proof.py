@@ -68,11 +68,19 @@ def try_method(method: Method, folder: Path | None = None) -> Confinement:
     return Confinement(level=level, method=method, gaps=gaps)
 
 
-@functools.cache
 def best_confinement(folder: Path | None = None) -> Confinement:
     """Return the best confinement that works on this host.
 
     The canary's files go below `folder`, which is by default the temporary one.
+    """
+    return _prove_once(folder)
+
+
+@functools.cache
+def _prove_once(folder: Path | None, /) -> Confinement:
+    """Try each method, once in a process, since a second proof might not agree with the first.
+
+    The argument has no default, because the cache would tell a default from the same value given.
     """
     tried = []
     for method in METHODS:
@@ -94,8 +102,7 @@ def confinement_of(
     Every confined process may read this Python's files. `reads` are what other runtimes add to
     those, and `folder` is as for `best_confinement`.
     """
-    # The cache tells `None` from no argument, and a second proof might not agree with the first.
-    found = best_confinement(folder) if folder else best_confinement()
+    found = best_confinement(folder)
     opened = {path.resolve() for path in (*runtime_paths(Path(sys.executable)), *reads)}
     for path in private:
         if covering := opened & {real := path.resolve(), *real.parents}:
