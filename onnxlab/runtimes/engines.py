@@ -82,8 +82,7 @@ def engine_for(
         return None
     runtime = host.runtimes[config.runtime]
     installed = runtime.python.lstat().st_mtime_ns  # Adding it again may bring newer libraries.
-    session = {key: value for key, value in config.identity.items() if key != "copies"}
-    state = [model_id, session, scenario.shapes, installed]
+    state = [model_id, config.session_identity, scenario.shapes, installed]
     state += [runtime.info.version, host.profile.pool, [gpu.driver for gpu in host.profile.gpus]]
     return Engine(root / hashlib.sha256(json.dumps(state, sort_keys=True).encode()).hexdigest())
 

@@ -90,6 +90,11 @@ class Config(SessionChoices):
         return self.model_dump(include=set(Config.model_fields), exclude_none=True)
 
     @property
+    def session_identity(self) -> dict[str, Any]:
+        """The identity without `copies`, which only changes how the session is called."""
+        return {key: value for key, value in self.identity.items() if key != "copies"}
+
+    @property
     def all_session_options(self) -> dict[str, str]:
         """The session's options, with those that the optional axes stand for."""
         chosen = self.optional_values().items()

@@ -50,8 +50,6 @@ def summarize_results(
         if result.state == "unavailable" or not (scenario := scenarios.get(result.scenario)):
             continue
         configuration, on_cpu = identity.conditions_of(result), result.provider == CPU
-        # The table has a column of its own for `copies`.
-        setting = {key: v for key, v in configuration.identity.items() if key != "copies"}
         yield LatestResult(
             **dict(configuration),
             **{key: getattr(result, key) for key in Figures.model_fields},
@@ -59,7 +57,7 @@ def summarize_results(
             pool=environment.host.pool,
             hardware=hardware_label(environment.host),
             inputs=identity.hashed(identity.fed_inputs(scenario), result.real_samples),
-            setting=identity.hashed(setting),
+            setting=identity.hashed(configuration.session_identity),
             run=run_id,
             result=result.id,
             host=result.host,
