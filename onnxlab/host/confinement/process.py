@@ -52,7 +52,9 @@ class _DiskWatch:
 
     def _used(self) -> int:
         """Return the size of the folders, plus that of deleted files that are still open."""
-        named = _stats([path for folder in self._folders for path in folder.rglob("*")])
+        # Unlike rglob, os.walk passes over a folder that the process deletes meanwhile.
+        walked = [found for folder in self._folders for found in os.walk(folder)]
+        named = _stats([Path(at, name) for at, below, files in walked for name in below + files])
         held = _stats(SYSTEM.open_files(self._leader))
         deleted = [each for each in held if stat.S_ISREG(each.st_mode) and not each.st_nlink]
         sizes = {(each.st_dev, each.st_ino): each.st_blocks * 512 for each in named + deleted}

@@ -19,7 +19,8 @@ def age(lab):
 
 def sweep(lab):
     retention.sweep(dataclasses.replace(lab, keep_files=timedelta(days=1)))
-    return sum(path.is_file() for path in lab.store.folder.rglob("*"))
+    # Unlike rglob, os.walk passes over an upload's folder that goes away meanwhile.
+    return sum(len(names) for _, _, names in os.walk(lab.store.folder))
 
 
 def test_retention_spares_open_runs_and_kept_models_and_never_touches_results(
