@@ -3,10 +3,9 @@
 In a round, each cell gets a fresh probe, and the probes take turns to time a block of inferences.
 """
 
-import itertools
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -91,6 +90,26 @@ def decide_interleaving(cells: list[Cell]) -> None:
         cell.interleaved = fit
 
 
+def held_together(cells: list[Cell], round_number: int) -> list[list[Cell]]:
+    """Divide a round into the sets of cells whose probes exist at once: all of them, or each alone.
+
+    The order rotates, so that no cell is always the first to load or the last to finish.
+    """
+    first = round_number % len(cells)
+    order = cells[first:] + cells[:first]
+    return [order] if cells[0].interleaved else [[cell] for cell in order]
+
+
+def turn_orders(cells: list[Cell]) -> Iterator[list[Cell]]:
+    """Yield the cells' order for each turn, without end.
+
+    It is random, and then mirrored, so that no cell is ahead of another more often by chance.
+    """
+    while True:
+        order = random.sample(cells, len(cells))
+        yield from (order, order[::-1])
+
+
 def _round_estimate_s(cells: list[Cell]) -> float:
     paces = [cell.pace for cell in cells]
     gpu_s = sum(gpu_usage.METERING_S for cell in cells if gpu_usage.gpu_of(cell.config))
@@ -135,10 +154,7 @@ class _Round:
 
     def run(self, cells: list[Cell]) -> None:
         """Measure the cells. Unless they are interleaved, only one probe exists at a time."""
-        # The order rotates, so that no cell is always the first to load or the last to finish.
-        first = self._number % len(cells)
-        order = cells[first:] + cells[:first]
-        for together in [order] if cells[0].interleaved else [[cell] for cell in order]:
+        for together in held_together(cells, self._number):
             with self._context.probes(together) as probes:
                 for cell in unfailed(together):
                     with cell.may_fail(), cell.noting_gpu_memory(probes[cell]):
@@ -171,10 +187,7 @@ class _Round:
         return [cell for cell in cells if lacks_turns(cell.rounds[-1].blocks, cell.pace.turns)]
 
     def _take_turns(self, probes: dict[Cell, Probe]) -> None:
-        order = list(probes)
-        for turn in itertools.count():
-            # Random, and then mirrored, so that no cell is ahead of another more often by chance.
-            order = order[::-1] if turn % 2 else random.sample(order, len(order))
+        for turn, order in enumerate(turn_orders(list(probes))):
             if not (due := self._due_a_turn(unfailed(order))):
                 return
             if self._paired and can_slice(due):
