@@ -29,10 +29,10 @@ def target(seconds):
 if __name__ == "__main__":
     for load in (0.3, 0.6, 0.8):
         rate = 1000 * load / SERVICE_MS
-        found = measure_arrivals(target(REQUESTS / rate), rate, threads=1).latency_ms
+        found = target(REQUESTS / rate).run(measure_arrivals, rate, threads=1).latency_ms
         mean, p99 = (SERVICE_MS * f(load) for f in (queues.mean_latency, queues.p99_latency))
         print(f"{load:.0%} busy: mean {found.mean:.2f} ms, in theory {mean:.2f};", end=" ")
         print(f"p99 {found.p99:.1f} ({found.p99_low:.1f} to {found.p99_high:.1f}), {p99:.1f}")
-    highest = find_highest_rate(target(NORMAL.duration_s), BOUND_MS, threads=1)
+    highest = target(NORMAL.duration_s).run(find_highest_rate, BOUND_MS, threads=1)
     theory = 1000 * queues.highest_load(BOUND_MS / SERVICE_MS) / SERVICE_MS
     print(f"p99 within {BOUND_MS} ms: {highest.rate:.0f} a second, in theory {theory:.0f}")

@@ -1,13 +1,13 @@
 """A fake probe of fixed service time, and what queueing theory says of it."""
 
-import contextlib
 import math
 import threading
+from dataclasses import dataclass
 from decimal import Decimal, localcontext
 
 from scipy.optimize import brentq
 
-from onnxlab.jobs.load.cell_under_load import CellUnderLoad, LoadTestBudget
+from onnxlab.jobs.load.cell_under_load import CellUnderLoad, LoadTestBudget, Turn
 from onnxlab.probe.traffic import Traffic
 
 
@@ -23,12 +23,26 @@ class VirtualTime:
             self.now_ns += round(seconds * 1e9)
 
 
-def target_of(traffic, service_s, rounds, duration_s, longest_s=0):
-    def ask(kind, expected_s, **arguments):
-        return getattr(traffic, kind)(**arguments)
+@dataclass
+class Target:
+    traffic: Traffic
+    cell: CellUnderLoad
 
-    allotment = LoadTestBudget(rounds, duration_s, max(duration_s, longest_s))
-    return CellUnderLoad(lambda stage: contextlib.nullcontext(ask), service_s, allotment)
+    def run(self, measure, *arguments, **keys):
+        """Take every turn of a load test, with no other cell beside it."""
+        test, reply = measure(self.cell, *arguments, **keys), None
+        while True:
+            try:
+                step = test.send(reply)
+            except StopIteration as end:
+                return end.value
+            is_turn = isinstance(step, Turn)
+            reply = is_turn and getattr(self.traffic, step.pattern)(**step.arguments)
+
+
+def target_of(traffic, service_s, rounds, duration_s, longest_s=0):
+    budget = LoadTestBudget(rounds, duration_s, max(duration_s, longest_s))
+    return Target(traffic, CellUnderLoad(service_s, budget))
 
 
 def fixed_service(service_s, rounds=5, duration_s=100, longest_s=0):

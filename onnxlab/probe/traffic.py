@@ -4,20 +4,17 @@ from __future__ import annotations
 
 import itertools
 import random
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Callable, Sequence, TypeVar
 
+import numpy as np
+
+from . import this_process
+
 T = TypeVar("T")
-_MAX_RETURNED = 20_000
-
-
-def _on_threads(work: Callable[[], list[T]], threads: int) -> list[T]:
-    if threads == 1:
-        return work()
-    with ThreadPoolExecutor(threads) as pool:
-        running = [pool.submit(work) for _ in range(threads)]
-        return [each for future in running for each in future.result()]
+_MAX_RETURNED = 5_000
 
 
 class Traffic:
@@ -30,6 +27,52 @@ class Traffic:
         sleep: Callable[[float], None] = time.sleep,
     ) -> None:
         self._calls, self._clock, self._sleep = calls, clock, sleep
+        self._settle_ns = 0
+        self._start_on: Sequence[int] = ()
+        self._began = 0
+
+    def turn(
+        self, pattern: str, settle_ns: int, start_on: Sequence[int], **arguments: Any
+    ) -> dict[str, Any]:
+        """Run one of the patterns below, after `settle_ns` of untimed calls on each thread.
+
+        A single thread starts on the CPU `start_on`.
+        """
+        self._settle_ns, self._start_on = settle_ns, start_on
+        reply: dict[str, Any] = getattr(self, pattern)(**arguments)
+        return {**reply, "ended_on": this_process.current_cpus()}
+
+    def _settle(self) -> None:
+        deadline = self._clock() + self._settle_ns
+        while self._clock() < deadline:
+            self._calls[-1]()
+
+    def _begin(self) -> None:
+        self._began = self._clock()
+
+    def _on_threads(self, work: Callable[[], list[T]], threads: int) -> list[T]:
+        """Let so many threads settle, and then all begin the work at one moment."""
+        if threads == 1:
+            with this_process.pinned_to(self._start_on):
+                self._settle()
+            self._begin()
+            return work()
+        settled = threading.Barrier(threads, self._begin)
+
+        def settle_and_work() -> list[T]:
+            try:
+                self._settle()
+            finally:  # The others would wait for ever for a thread whose call has failed.
+                settled.wait()
+            return work()
+
+        with ThreadPoolExecutor(threads) as pool:
+            try:
+                running = [pool.submit(settle_and_work) for _ in range(threads)]
+            except RuntimeError:  # The system allows no more threads.
+                settled.abort()
+                raise
+            return [each for future in running for each in future.result()]
 
     def streams(self, threads: int, duration_ns: int, least: int) -> dict[str, Any]:
         """Have each thread make its next request as soon as its last is answered.
@@ -38,10 +81,10 @@ class Traffic:
         last pass through the calls is completed.
         """
         calls, clock, numbers = self._calls, self._clock, itertools.count()
-        began, ends = clock(), []
+        ends: list[int] = []
 
         def stream() -> list[int]:
-            latencies = []
+            began, latencies = self._began, []
             for number in numbers:
                 start = clock()
                 if not number % len(calls) and number >= least and start - began >= duration_ns:
@@ -52,51 +95,71 @@ class Traffic:
                 latencies.append(clock() - start)
             return latencies
 
-        found = _on_threads(stream, threads)
-        span_ns, kept = clock() - began, random.sample(found, min(len(found), _MAX_RETURNED))
+        found = self._on_threads(stream, threads)
+        span_ns, kept = clock() - self._began, random.sample(found, min(len(found), _MAX_RETURNED))
         return {"latencies_ns": kept, "inferences": len(found), "span_ns": span_ns}
 
     def arrivals(
-        self, threads: int, rate: float, count: int, seed: int, patience_ns: int
+        self,
+        threads: int,
+        rate: float,
+        seed: Sequence[int],
+        first: int,
+        least: int,
+        most: int,
+        patience_ns: int,
     ) -> dict[str, Any]:
-        """Serve Poisson arrivals from one queue, first come first served.
+        """Serve Poisson arrivals from one queue, first come first served, from request `first` on.
 
-        The schedule is fixed before the start, so a slow answer never delays an arrival. The test
-        ends early once a request has waited for `patience_ns`.
+        The schedule is fixed before the start, so a slow answer never delays an arrival. After
+        `least` requests, it stops as soon as none is waiting or being served. Poisson arrivals have
+        no memory, so the next turn goes on from there as if there had been no pause. It also stops
+        after `most` requests, and gives up once one has waited for `patience_ns`.
         """
-        calls, clock, numbers = self._calls, self._clock, itertools.count()
-        draw = random.Random(seed).expovariate
-        schedule = [int(at * 1e9) for at in itertools.accumulate(draw(rate) for _ in range(count))]
-        began = clock()
+        calls, clock = self._calls, self._clock
+        gaps = np.random.default_rng(seed).exponential(1e9 / rate, most)
+        schedule = gaps.cumsum().astype(np.int64).tolist()
+        numbers, answers = itertools.count(), itertools.count(1)
+        end, gave_up = most, False
 
         def serve() -> list[tuple[int, int, int, bool]]:
-            served = []
-            for number in itertools.takewhile(count.__gt__, numbers):
+            nonlocal end, gave_up
+            began, served = self._began, []
+            while (number := next(numbers)) < end:
                 due = began + schedule[number]
                 idle_ns = due - clock()
                 if idle_ns < -patience_ns:
+                    gave_up = True
                     break
                 if idle_ns > 0:
                     self._sleep(idle_ns / 1e9)
+                if number >= end:
+                    break
                 start = clock()
-                calls[number % len(calls)]()
-                served.append((number, start - due, clock() - start, idle_ns > 0))
+                calls[(first + number) % len(calls)]()
+                finish, answered = clock(), next(answers)
+                served.append((number, start - due, finish - start, idle_ns > 0))
+                if least <= answered < end and finish < began + schedule[answered]:
+                    end = answered
             return served
 
-        found = sorted(_on_threads(serve, threads))
-        woken = [waited for _, waited, _, was_idle in found if was_idle]
+        found = sorted(self._on_threads(serve, threads))
         return {
             "waits_ns": [waited for _, waited, _, _ in found],
             "services_ns": [took for _, _, took, _ in found],
-            "waking_ns": sum(woken) // max(1, len(woken)),
-            "span_ns": clock() - began,
+            "wakings_ns": [waited for _, waited, _, was_idle in found if was_idle],
+            "span_ns": max(
+                (schedule[n] + waited + took for n, waited, took, _ in found), default=0
+            ),
+            "gave_up": gave_up,
         }
 
     def sequence(self, numbers: Sequence[int]) -> dict[str, Any]:
         """Time the calls that have these numbers, in this order."""
-        latencies = []
-        for number in numbers:
+
+        def timed(number: int) -> int:
             start = self._clock()
             self._calls[number]()
-            latencies.append(self._clock() - start)
-        return {"latencies_ns": latencies}
+            return self._clock() - start
+
+        return {"latencies_ns": self._on_threads(lambda: [*map(timed, numbers)], 1)}

@@ -1,4 +1,5 @@
 """Load tests: concurrent streams, random arrivals, changing shapes and long runs.
 
-They time one cell at a time, with no turns and nothing filtered out, after a benchmark's rounds.
+They follow a benchmark's rounds, and filter nothing out. Each test is a generator that says what
+one cell does next, and `turns.py` lets the generators of all cells take turns.
 """

@@ -1,11 +1,12 @@
 """The load test in which the input shapes change from call to call, in one session."""
 
+import math
 import random
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
-from onnxlab.jobs.load.cell_under_load import CONFIDENCE, CellUnderLoad
+from onnxlab.jobs.load.cell_under_load import CONFIDENCE, CellUnderLoad, LoadTest, Turn, turns_in
 from onnxlab.schema.job_request import JobRequest
 from onnxlab.schema.load import ChangingShapes
 from onnxlab.stats.intervals import geometric_mean
@@ -49,28 +50,36 @@ def _calls(shapes: int, passes: int) -> list[int]:
     return calls
 
 
-def measure_changes(tested: CellUnderLoad, names: Sequence[str]) -> list[ChangingShapes]:
+def _turn(tested: CellUnderLoad, calls: list[int], done: float) -> Turn:
+    return Turn("sequence", {"numbers": calls}, len(calls) * tested.latency_s, done, settles=False)
+
+
+def measure_changes(tested: CellUnderLoad, names: Sequence[str]) -> LoadTest[list[ChangingShapes]]:
     """Measure, for each named scenario, how much slower a call is after one with other shapes.
 
-    The cell's sessions must have a feed for each name, and must not be warmed up.
+    The cell's sessions must have a feed for each name.
     """
     count, firsts = len(names), defaultdict(list)
     # Each round's median, by the shapes and by whether the call before had the same ones.
     medians: dict[tuple[int, bool], list[float]] = defaultdict(list)
-    passes = min(_MAX_CALLS, tested.round_s / tested.latency_s) // (5 * count)
-    for number, session in tested.rounds("changing shapes"):
+    pass_s = 5 * count * tested.latency_s
+    passes = max(_MIN_PASSES, int(min(_MAX_CALLS // (5 * count), tested.round_s / pass_s)))
+    turns = turns_in(passes * pass_s, _MIN_PASSES * pass_s)
+    for number, fresh in enumerate(tested.rounds("changing shapes", warm=False)):
+        yield fresh
         warm, *new = ((number + step) % count for step in range(count))
-        opening = [warm] * 3 + new + [*range(count)]
-        calls = opening + _calls(count, max(_MIN_PASSES, int(passes)))
-        with session as send:
-            timings = send("sequence", len(calls) * tested.latency_s, numbers=calls)["latencies_ns"]
-        for shape, took in zip(new, timings[3:], strict=False):
+        opening = yield _turn(tested, [warm] * 3 + new, 0)
+        for shape, took in zip(new, opening["latencies_ns"][3:], strict=True):
             firsts[shape].append(took)
         found = defaultdict(list)
-        for place in range(len(opening), len(calls)):
-            shape, before = calls[place], calls[place - 2 : place]
-            if before == [shape, shape] or before[1] != shape:
-                found[shape, before[1] == shape].append(timings[place])
+        for turn in range(turns):
+            # The first call with each of the shapes only refills the caches.
+            calls = [*range(count), *_calls(count, math.ceil(passes / turns))]
+            timings = (yield _turn(tested, calls, turn / turns))["latencies_ns"]
+            for place in range(count, len(calls)):
+                shape, before = calls[place], calls[place - 2 : place]
+                if before == [shape, shape] or before[1] != shape:
+                    found[shape, before[1] == shape].append(timings[place])
         for key, some in found.items():
             medians[key].append(statistics.median(some))
 

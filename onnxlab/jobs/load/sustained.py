@@ -9,8 +9,8 @@ import psutil
 
 from onnxlab.host import cpu_meter, sensors
 from onnxlab.host.nvml import GpuDevice
-from onnxlab.jobs.load.cell_under_load import CellUnderLoad
-from onnxlab.jobs.load.streams import per_second, run_streams, warm_up
+from onnxlab.jobs.load.cell_under_load import CellUnderLoad, LoadTest, Round
+from onnxlab.jobs.load.streams import MIN_EACH, per_second, streams_turn, warm_up
 from onnxlab.schema.load import Sustained, Window
 
 _WINDOWS = 30
@@ -37,25 +37,29 @@ def judge_speeds(
 
 def measure_sustained(
     tested: CellUnderLoad, seconds: float, threads: int, gpu: GpuDevice | None
-) -> Sustained:
-    """Run for so many seconds, and record the speed, heat and throttling of each stretch."""
+) -> LoadTest[Sustained]:
+    """Run for so many seconds, and record the speed, heat and throttling of each stretch.
+
+    No other cell may take turns with it, since its heat would be theirs too.
+    """
     windows, causes = list[Window](), set[str]()
-    with tested.session(f"a sustained run of {seconds:g} s") as send:
-        warm_up(send, tested, threads)
-        began, before = time.monotonic(), sensors.read_counters()
-        while len(windows) < 3 or windows[-1].end_s < seconds:
-            reply = run_streams(send, tested, threads, seconds / _WINDOWS)
-            clock, now = psutil.cpu_freq(), sensors.read_counters()
-            causes |= gpu.throttled_by() if gpu else set()
-            causes |= {"the CPU's heat or power limit"} if now.throttled_since(before) else set()
-            window = Window(
-                end_s=time.monotonic() - began,
-                per_s=per_second(reply),
-                p50_ms=statistics.median(reply["latencies_ns"]) / 1e6,
-                temperature_c=gpu.temperature_c() if gpu else cpu_meter.temperature_c(),
-                cpu_mhz=clock.current if clock else None,
-            )
-            windows.append(window)
+    yield Round(f"a sustained run of {seconds:g} s", threads)
+    yield from warm_up(tested, threads)
+    turn = streams_turn(tested, threads, seconds / _WINDOWS, MIN_EACH * threads, settles=False)
+    began, before = time.monotonic(), sensors.read_counters()
+    while len(windows) < 3 or windows[-1].end_s < seconds:
+        reply = yield turn
+        clock, now = psutil.cpu_freq(), sensors.read_counters()
+        causes |= gpu.throttled_by() if gpu else set()
+        causes |= {"the CPU's heat or power limit"} if now.throttled_since(before) else set()
+        window = Window(
+            end_s=time.monotonic() - began,
+            per_s=per_second([reply]),
+            p50_ms=statistics.median(reply["latencies_ns"]) / 1e6,
+            temperature_c=gpu.temperature_c() if gpu else cpu_meter.temperature_c(),
+            cpu_mhz=clock.current if clock else None,
+        )
+        windows.append(window)
     verdict, start, end = judge_speeds([each.per_s for each in windows])
     return Sustained(
         concurrency=threads,

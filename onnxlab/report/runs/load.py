@@ -116,6 +116,8 @@ def _legend(load: LoadResults) -> Iterator[str]:
     rows = [*(each.latency_ms for each in load.streams), *(a.latency_ms for a in load.arrivals)]
     if any(each and each.p99 is None for each in rows):
         yield "A percentile that the samples cannot support is withheld; --duration takes more."
+    if load.sustained:
+        yield "A sustained run takes no turns with other cells, so compare it only with itself."
     if load.rounds > 1 and (rows or load.offline or load.changing_shapes):
         yield f"Intervals are 95%, between {load.rounds} fresh processes."
 
