@@ -1,10 +1,12 @@
 """The ASGI application."""
 
+import warnings
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from fastapi import FastAPI
 from fastapi_offline import FastAPIOffline
+from pydantic.warnings import UnsupportedFieldAttributeWarning
 
 import onnxlab
 from onnxlab_api.access.routes import router as access_router
@@ -47,6 +49,9 @@ def create_app(lab: Lab, *, exposed: bool) -> FastAPI:
         with running_periodic_tasks(lab):
             yield
 
+    # FastAPI gives each body an alias, and hides pydantic's warning of that only while the route is
+    # declared. Documents are built later, at their first use.
+    warnings.filterwarnings("ignore", "The 'alias' attribute", UnsupportedFieldAttributeWarning)
     # ReDoc is left off because it loads a logo from the internet.
     app = FastAPIOffline(
         title="onnxlab", version=onnxlab.__version__, lifespan=lifespan, redoc_url=None

@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote
 
+from httpx import BaseTransport
+
 from onnxlab.client.connection import Connection, D, patiently
 from onnxlab.errors import OnnxlabError
 from onnxlab.model.bundle import Bundle
@@ -38,8 +40,14 @@ def path(*parts: str) -> str:
 class Client:
     """The lab's REST API. Requests that are safe to repeat wait out a restart of the server."""
 
-    def __init__(self, url: str, token: str | None = None, ca_file: Path | None = None) -> None:
-        self.lab = Connection(url, token, ca_file)
+    def __init__(
+        self,
+        url: str,
+        token: str | None = None,
+        ca_file: Path | None = None,
+        transport: BaseTransport | None = None,
+    ) -> None:
+        self.lab = Connection(url, token, ca_file, transport)
         self._patience_s = _FIRST_CONTACT_S
 
     def _patiently(self, call: Callable[[], T]) -> T:

@@ -92,8 +92,15 @@ class Connection:
     certificate is from the CA whose fingerprint the token ends with.
     """
 
-    def __init__(self, url: str, token: str | None = None, ca_file: Path | None = None) -> None:
-        self.url = url.rstrip("/")
+    def __init__(
+        self,
+        url: str,
+        token: str | None = None,
+        ca_file: Path | None = None,
+        transport: httpx.BaseTransport | None = None,
+    ) -> None:
+        """`transport` takes the place of the network, for a lab in this process."""
+        self.url, self._transport = url.rstrip("/"), transport
         self._token, self._pin = token, trust.pin_of(token)
         self._local = trust.is_loopback(httpx.URL(url).host)
         # Loading certificates is slow, and plain HTTP has no use for them.
@@ -113,6 +120,7 @@ class Connection:
             # A proxy from the environment cannot reach this machine's loopback.
             trust_env=not self._local,
             verify=verify,
+            transport=self._transport,
             headers={"Authorization": f"Bearer {token}"} if token else None,
         )
 

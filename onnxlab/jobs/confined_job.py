@@ -6,6 +6,8 @@ supervises the probes and explains, and asks the worker for whatever it needs of
 
 import logging
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,6 +20,7 @@ from onnxlab.host.confinement.process import ConfinedProcess, WroteTooMuchError
 from onnxlab.host.confinement.sandbox import Sandbox
 from onnxlab.host.operating_system import SYSTEM
 from onnxlab.jobs.job import JobToMeasure
+from onnxlab.jobs.spare_process import JOB_MODULE, spare_process
 from onnxlab.schema.confinement import Confinement
 from onnxlab.schema.document import Notice
 from onnxlab.schema.results import Measurement, Progress, Result
@@ -29,10 +32,9 @@ log = logging.getLogger(__name__)
 
 _MODEL_COPIES = 16
 """How many times its models' size a job may write beyond its limit, for variants and engines."""
-_MODULE = "onnxlab.jobs.job_process"
 JOB = TypeAdapter(JobToMeasure)
-RESULTS = TypeAdapter(list[Result])
-TRIALS = TypeAdapter(list[Trial])
+RESULTS = TypeAdapter(list[Result], config={"defer_build": True})
+TRIALS = TypeAdapter(list[Trial], config={"defer_build": True})
 
 
 def _sandbox(job: JobToMeasure, folder: Path, disk_bytes: int) -> Sandbox:
@@ -94,9 +96,11 @@ def _relay_messages(process: ConfinedProcess, observer: Observer, folder: Path) 
 class ConfinedJobs:
     """Measures each job in a process of its own. Use it from one thread, which must outlive it."""
 
-    def __init__(self, disk_bytes: int) -> None:
-        self._disk_bytes = disk_bytes
-        self._spare: ConfinedProcess | None = None
+    def __init__(
+        self, disk_bytes: int, scratch: Path | None = None, spare: ConfinedProcess | None = None
+    ) -> None:
+        """`scratch` takes the place of the temporary folder. `spare` is from `spare_process`."""
+        self._disk_bytes, self._scratch, self._spare = disk_bytes, scratch, spare
 
     def __enter__(self) -> Self:
         return self
@@ -108,24 +112,31 @@ class ConfinedJobs:
     def warm_up(self, confinement: Confinement) -> None:
         """Start the next job's process now, since its imports take a second."""
         if not self._spare and not SYSTEM.confiners[confinement.method].wrapper_processes:
-            spare = ConfinedProcess(_MODULE)
-            spare.warm_up()
-            self._spare = spare
+            self._spare = spare_process()
+
+    @contextmanager
+    def temporary_folder(self) -> Iterator[Path]:
+        scratch = self._scratch or Path(tempfile.gettempdir())
+        scratch.mkdir(exist_ok=True)  # Somebody may have cleared it away.
+        with tempfile.TemporaryDirectory(prefix="onnxlab-", dir=scratch) as folder:
+            yield Path(folder)
 
     def measure(self, job: JobToMeasure, observer: Observer) -> Measurement:
         """Measure a job under the host's lock, as `measure_job` does in the calling process."""
         if job.host.engines_folder:
             job.host.engines_folder.mkdir(parents=True, exist_ok=True)
-        process, self._spare = self._spare or ConfinedProcess(_MODULE), None
+        process, self._spare = self._spare or ConfinedProcess(JOB_MODULE), None
+        if SYSTEM.confiners[job.host.confinement.method].wrapper_processes:
+            process.close()  # If it was started early, that was outside the wrapper.
         with (
             process,
             host_lock(observer, job.request.wait_s),
-            tempfile.TemporaryDirectory(prefix="onnxlab-") as folder,
+            self.temporary_folder() as folder,
         ):
-            sandbox = _sandbox(job, Path(folder), self._disk_bytes)
+            sandbox = _sandbox(job, folder, self._disk_bytes)
             try:
                 process.begin(sandbox, JOB.dump_python(job, mode="json"))
-                return _relay_messages(process, observer, Path(folder))
+                return _relay_messages(process, observer, folder)
             except WroteTooMuchError as error:
                 raise too_much_written(sandbox) from error
             except NoAnswerError as error:

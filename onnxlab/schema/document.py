@@ -20,6 +20,7 @@ class Document(Described, BaseModel):
 
     model_config = ConfigDict(
         allow_inf_nan=False,
+        defer_build=True,  # A process uses few of the documents that it imports.
         json_schema_serialization_defaults_required=True,
     )
 

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from tests import graphs
-from tests.processes import QUICK, eventually, gone, onnxlab, probes, started
+from tests.processes import QUICK, eventually, gone, onnxlab, probes, server, started
 
 
 def states(home):
@@ -65,9 +65,13 @@ def test_a_killed_command_takes_its_children_along_and_its_run_is_cancelled_late
 
 
 def test_a_killed_worker_is_restarted_and_the_job_measured_again(tmp_path, dense):
-    with started(tmp_path, "bench", dense, "--effort", "quick", "--format", "json") as process:
-        wait_until_measuring(process)
-        psutil.Process(process.pid).children()[0].kill()
+    arguments = ("bench", dense, "--effort", "normal", "--format", "json")
+    with (
+        server(tmp_path, ONNXLAB_CALIBRATE_ON_JOINING="0") as lab,
+        started(tmp_path, *arguments) as process,
+    ):
+        wait_until_measuring(lab)
+        psutil.Process(lab.pid).children()[0].kill()
         run = json.load(process.stdout)
     assert (run["state"], run["jobs"][0]["attempts"], len(run["results"])) == ("done", 2, 4)
 
@@ -87,3 +91,21 @@ def test_bad_input_gets_a_message_and_no_traceback(tmp_path, arguments, variable
     assert (done.returncode, done.stdout) == (status, "")
     assert words in done.stderr
     assert "Traceback" not in done.stderr
+
+
+def test_measuring_commands_load_no_web_server_and_no_celery(tmp_path, dense):
+    commands = (["bench", dense], ["compare", dense, dense], ["check", dense, "--name", "net"])
+    for command in commands:
+        done = onnxlab(tmp_path, *command, *QUICK, PYTHONPROFILEIMPORTTIME="1")
+        imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+        assert "onnxlab_api.direct" in imported
+        assert not imported & {"fastapi", "uvicorn", "celery", "kombu"}
+    assert states(tmp_path) == ["done"] * 3
+
+
+def test_a_worker_that_cannot_start_says_why_and_queues_nothing(tmp_path, dense):
+    (tmp_path / "worker").write_text("a file in the folder's place")
+    done = onnxlab(tmp_path, "bench", dense, *QUICK)
+    assert (done.returncode, done.stdout) == (3, "")
+    assert "The worker cannot write to" in done.stderr
+    assert json.loads(onnxlab(tmp_path, "runs", "--format", "json").stdout)["runs"] == []

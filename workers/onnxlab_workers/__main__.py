@@ -23,7 +23,8 @@ if __name__ == "__main__":
     import celery.worker.consumer  # noqa: F401
 
     import onnxlab_workers.sqlite_transport  # noqa: F401
-    from onnxlab_workers.worker import WorkerOptions, run_worker
+    from onnxlab_workers.joining import WorkerOptions
+    from onnxlab_workers.worker import run_worker
 
     try:
         options = WorkerOptions(

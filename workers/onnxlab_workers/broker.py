@@ -10,14 +10,15 @@ import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from queue import SimpleQueue
+from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import parse_qsl, quote, urlencode, urlsplit
-
-from celery import Celery
-from kombu.transport import TRANSPORT_ALIASES
 
 from onnxlab.client import trust
 from onnxlab.errors import UnreachableError
+
+if TYPE_CHECKING:
+    from celery import Celery
 
 TASK_NAME = "onnxlab.measure_job"
 _SQLITE = "onnxlabsql"
@@ -40,8 +41,6 @@ _CONSUMING = {
     "health_check_interval": 25,
 }
 _CONSUMER_COMMANDS = ("ping", "select", "brpop", "sadd", "llen", "exists", "multi", "exec")
-
-TRANSPORT_ALIASES[_SQLITE] = "onnxlab_workers.sqlite_transport:Transport"
 
 
 def sqlite_broker_url(path: Path) -> str:
@@ -98,12 +97,16 @@ def _tls_settings(authorities: str, pin: str | None) -> dict[str, Any]:
 
 def make_app(
     broker_url: str, *, sending: bool = False, ca_file: Path | None = None, pin: str | None = None
-) -> Celery:
+) -> "Celery":
     """Return a Celery app for a worker, or with `sending`, for the API.
 
     Over TLS the app trusts only the CA in the URL and `ca_file`, or with neither, the system's
     roots. `pin` is the fingerprint of the lab's own CA.
     """
+    from celery import Celery  # It is slow to import, and a temporary lab does without.
+    from kombu.transport import TRANSPORT_ALIASES
+
+    TRANSPORT_ALIASES[_SQLITE] = "onnxlab_workers.sqlite_transport:Transport"
     broker_url, authorities = split_ca(broker_url)
     options: dict[str, Any] = {"connect_args": {"timeout": 30}}
     if is_redis(broker_url):
@@ -228,3 +231,30 @@ class Sender:
             if "CERTIFICATE_VERIFY_FAILED" in message:
                 hint = "Set ONNXLAB_CA_FILE to Redis's CA, and use a name that its certificate has."
             raise UnreachableError("broker_unavailable", message, hint) from error
+
+
+class ThreadSender(Sender):
+    """The broker of a temporary lab, whose only worker is a thread of the same process."""
+
+    def __init__(self, offers: SimpleQueue[str | None]) -> None:
+        """`offers` takes the ids of the jobs that are offered."""
+        self._url = self._public_url = "memory://"
+        self._offers = offers
+
+    def expel(self, host_id: str) -> None:
+        """Do nothing, as no host has a login here."""
+
+    def reset_queue(self, host_id: str) -> None:
+        """Do nothing, as the queue is as new as the worker."""
+
+    def offer(self, job_id: str, host_id: str) -> None:
+        self._offers.put(job_id)
+
+    def unread(self, host_id: str) -> int:
+        return self._offers.qsize()
+
+    def check(self) -> None:
+        """Do nothing, as this broker cannot be away."""
+
+    def close(self) -> None:
+        """Do nothing, as nothing is open."""

@@ -1,8 +1,7 @@
-"""The one Celery task: claim a job, measure it, and hand in what was found."""
+"""A worker's one task: claim a job, measure it, and hand in what was found."""
 
 import hashlib
 import logging
-import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
@@ -92,7 +91,6 @@ class JobTask:
                 log.info("Run abandoned", extra=_log_fields(assignment, "abandoned"))
             except OnnxlabError as error:
                 log.error("Run lost. %s", error.message, extra=_log_fields(assignment, "lost"))
-        self.jobs.warm_up(self.host.confinement)
         return True
 
     def _read_and_measure(self, reply: bytes, lease: Lease) -> Measurement | Notice:
@@ -120,13 +118,11 @@ class JobTask:
 
         try:
             with ExitStack() as stack:
-                # Somebody may have cleared the temporary folder away.
-                Path(tempfile.gettempdir()).mkdir(exist_ok=True)
                 bundle = fetch_model(assignment.manifest)
                 references = {
                     side: fetch_model(manifest) for side, manifest in assignment.rivals.items()
                 }
-                folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="onnxlab-")))
+                folder = stack.enter_context(self.jobs.temporary_folder())
                 samples = _with_retries(
                     lambda: _fetch_samples(assignment.real_samples, folder, download), lease
                 )

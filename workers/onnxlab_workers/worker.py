@@ -1,15 +1,12 @@
-"""A worker's life: enrol with the lab, consume this host's queue, and leave."""
+"""A Celery worker's life: enrol with the lab, consume this host's queue, and leave."""
 
 import contextlib
 import logging
 import os
-import shutil
 import signal
 import tempfile
 import threading
-import uuid
 import warnings
-from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -24,53 +21,17 @@ from onnxlab.client.connection import Connection
 from onnxlab.client.trust import pin_of
 from onnxlab.errors import InputError, OnnxlabError, UnreachableError
 from onnxlab.host.confinement.proof import best_confinement
-from onnxlab.host.locks import FolderLock
-from onnxlab.jobs.calibration.store import CalibrationStore
 from onnxlab.jobs.confined_job import ConfinedJobs
 from onnxlab.runtimes.measuring_host import this_host
-from onnxlab.schema.protocol import PROTOCOL_VERSION, Enrolment, EnrolmentReply, HeartbeatReply
+from onnxlab.schema.protocol import EnrolmentReply
 from onnxlab_workers.broker import TASK_NAME, is_redis, make_app, split_ca, with_address, with_login
-from onnxlab_workers.cache import ModelCache
-from onnxlab_workers.idle_calibration import IdleCalibrator
+from onnxlab_workers.joining import WorkerOptions, claim_folder, enrol, make_task, send_heartbeat
 from onnxlab_workers.task import JobTask
 
 log = logging.getLogger(__name__)
 
 _JOIN_AGAIN = os.EX_TEMPFAIL
 """The exit status with which Celery is stopped in order to enrol again. No signal gives it."""
-_BUSY_PERCENT = 15
-"""The use of all CPUs above which the lab puts off measurements that wait for a quiet host."""
-
-
-def _host_id(folder: Path) -> str:
-    """Return the host's id, which is made once so that it survives renames and reinstalls."""
-    path = folder / "host-id"
-    if not path.exists():
-        path.with_suffix(".new").write_text(uuid.uuid4().hex)
-        path.with_suffix(".new").replace(path)
-    return path.read_text().strip()
-
-
-def _use_scratch_folder(folder: Path) -> None:
-    """Put temporary files in this folder, after clearing away what a killed worker left."""
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir()
-    tempfile.tempdir = str(folder)
-
-
-def _claim_folder(folder: Path, stack: contextlib.ExitStack) -> str:
-    """Lock the worker's folder for as long as `stack` lasts, and return the host's id."""
-    try:
-        if not stack.enter_context(FolderLock(folder)).try_acquire():
-            message = f"Another worker is already running in {folder}."
-            hint = "A host measures one job at a time, so it needs only one."
-            raise InputError("worker_running", message, hint)
-        _use_scratch_folder(folder / "scratch")
-        return _host_id(folder)
-    except OSError as error:
-        message = f"The worker cannot write to {folder}: {error.strerror}."
-        hint = "Give it free space and the right to write there, or set another ONNXLAB_HOME."
-        raise InputError("home_unwritable", message, hint) from error
 
 
 def _require_broker(app: Celery, url: str) -> None:
@@ -115,18 +76,10 @@ class _Membership:
         self._refusal: InputError | None = None
 
     def _send_heartbeat(self) -> None:
-        task = self._task
-        params = {"idle": not self._busy, "cpus_busy": psutil.cpu_percent() > _BUSY_PERCENT}
-        path = f"/hosts/{task.host_id}/heartbeat"
-        reply = task.lab.ask(
-            HeartbeatReply, "POST", path, timeout=self.heartbeat_s * 2, params=params
-        )
+        reply = send_heartbeat(self._task, self.heartbeat_s, idle=not self._busy)
         self._beats_unread = self._beats_unread + 1 if reply.unread_offers else 0
         if self._beats_unread > 1:
             self._rejoin("The lab's offers do not reach this worker.")
-        if reply.survey:
-            task.calibrator.plan(everything=True)
-        task.calibrator.publish()
         with contextlib.suppress(OSError):  # A full disk must not end the heartbeats.
             self._alive_file.touch()
 
@@ -158,6 +111,7 @@ class _Membership:
             self._busy, self._beats_unread = True, 0
             try:
                 self._task.run(job_id)
+                self._task.jobs.warm_up(self._task.host.confinement)
             finally:
                 self._busy = False
 
@@ -189,27 +143,6 @@ def _prepare_celery(stopping: threading.Event) -> None:
     warnings.simplefilter("ignore", CPendingDeprecationWarning)  # About late acks, which are off.
 
 
-@dataclass(frozen=True)
-class WorkerOptions:
-    """The settings of a worker: which lab it serves, under what name, and with how much disk."""
-
-    url: str
-    folder: Path
-    """The folder for this host's id, runtimes, models and scratch files."""
-    cache_bytes: int
-    job_disk_bytes: int
-    """What a job may write, beside copies of its models."""
-    name: str | None = None
-    labels: dict[str, str] = field(default_factory=dict)
-    token: str | None = None
-    ca_file: Path | None = None
-    broker_address: str | None = None
-    """Where this host reaches the broker, if not where the lab says."""
-    calibrates_on_joining: bool = True
-    """Whether the worker, once it has joined, takes the calibration steps that it lacks."""
-    allow_unconfined: bool = False
-
-
 def _leave(task: JobTask) -> None:
     with contextlib.suppress(OnnxlabError):
         task.lab.send("POST", f"/hosts/{task.host_id}/leave", timeout=5)
@@ -217,16 +150,7 @@ def _leave(task: JobTask) -> None:
 
 def _join(options: WorkerOptions, task: JobTask) -> _Membership:
     """Enrol with the lab. A host that cannot reach the broker leaves, lest it pass for idle."""
-    enrolment = Enrolment(
-        protocol=PROTOCOL_VERSION,
-        host_id=task.host_id,
-        name=task.host.name,
-        labels=options.labels,
-        profile=task.host.profile,
-        runtimes=task.host.runtime_infos,
-        survey=task.calibrator.store.read(),
-    )
-    enrolled = task.lab.ask(EnrolmentReply, "POST", "/hosts", enrolment)
+    enrolled = enrol(options, task)
     url = enrolled.broker_url
     if options.broker_address and is_redis(url):
         url = with_address(url, options.broker_address)
@@ -255,19 +179,14 @@ def _join_again(options: WorkerOptions, task: JobTask, retry_s: float) -> _Membe
 
 def run_worker(options: WorkerOptions) -> None:
     """Serve a lab until SIGINT or SIGTERM."""
-    folder = options.folder
     with contextlib.ExitStack() as stack:
-        host_id = _claim_folder(folder, stack)
+        host_id = claim_folder(options, stack)
+        tempfile.tempdir = str(options.scratch)
         lab = Connection(options.url, options.token, options.ca_file)
         jobs = stack.enter_context(ConfinedJobs(options.job_disk_bytes))
         jobs.warm_up(best_confinement())
-        host = this_host(options.name, folder)
-        # A lab without tokens is a person's own.
-        if host.confinement.level == "none" and options.token and not options.allow_unconfined:
-            raise host.confinement.refusal()
-        calibrator = IdleCalibrator(lab, host_id, CalibrationStore(host, folder))
-        cache = ModelCache(folder / "models", options.cache_bytes)
-        task = JobTask(lab, host_id, host, cache, calibrator, threading.Event(), jobs)
+        task = make_task(options, this_host(options.name, options.folder), host_id, lab, jobs)
+        calibrator = task.calibrator
         membership: _Membership | None = _join(options, task)
         stack.callback(_leave, task)
         stack.callback(task.stopping.set)

@@ -15,7 +15,8 @@ def worker(
     """Measure jobs for the lab at ONNXLAB_URL, with ONNXLAB_TOKEN."""
     from onnxlab.schema.targets import parse_labels
     from onnxlab_cli.settings import load_settings
-    from onnxlab_workers.worker import WorkerOptions, run_worker
+    from onnxlab_workers.joining import WorkerOptions
+    from onnxlab_workers.worker import run_worker
 
     settings = load_settings()
     if not settings.url:

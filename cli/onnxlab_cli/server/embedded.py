@@ -19,6 +19,7 @@ from onnxlab_cli.server.listening import (
     url_of,
 )
 from onnxlab_cli.server.local_worker import LocalWorker
+from onnxlab_cli.server.temporary import temporary_lab
 from onnxlab_cli.settings import Settings, load_settings
 
 if TYPE_CHECKING:
@@ -147,10 +148,13 @@ def find_lab(
     with ExitStack() as stack:
         if url := settings.url or stack.enter_context(owner_or_server(settings.home, wait_s)):
             yield lambda: client(url)
-        else:
+        elif settings.database_url or settings.broker_url:
+            # Other servers and hosts may share these, and they reach a worker through its broker.
             own = embedded_lab(settings, ListenAddress(), worker=worker, transient=True)
             start = stack.enter_context(own)
             yield lambda: client((lab := start()).url, lab.token)
+        else:
+            yield stack.enter_context(temporary_lab(settings, worker=worker))
 
 
 @contextmanager

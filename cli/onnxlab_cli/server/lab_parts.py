@@ -50,7 +50,11 @@ def open_keys(settings: Settings) -> Keys:
 
 
 def attach_lab(
-    settings: Settings, *, transient: bool = False, own_tokens: Mapping[Role, str] = {}
+    settings: Settings,
+    *,
+    transient: bool = False,
+    own_tokens: Mapping[Role, str] = {},
+    broker: Sender | None = None,
 ) -> Lab:
     """Open a lab's database, store and broker, which a running server may be using too."""
     # A file of its own, since every poll of the broker takes the write lock.
@@ -58,7 +62,7 @@ def attach_lab(
     return Lab(
         open_database(settings),
         open_store(settings),
-        Sender(broker_url, settings.broker_public_url, settings.ca_file),
+        broker or Sender(broker_url, settings.broker_public_url, settings.ca_file),
         open_keys(settings),
         transient,
         Periods(timedelta(seconds=settings.lease_s)),

@@ -8,21 +8,21 @@ import sys
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from typing import Any
-
-import uvicorn
-from fastapi import FastAPI
+from typing import TYPE_CHECKING, Any
 
 from onnxlab.errors import UnreachableError
 from onnxlab.schema.tokens import Role
 from onnxlab_api.access.tokens import register_worker_token
 from onnxlab_api.alerts import encryption, outbox
-from onnxlab_api.app import create_app
 from onnxlab_api.context import Lab
 from onnxlab_api.runs.reaper import recover_home
 from onnxlab_cli.server.lab_parts import attach_lab
 from onnxlab_cli.server.listening import is_exposed
 from onnxlab_cli.settings import Settings
+from onnxlab_workers.broker import Sender
+
+if TYPE_CHECKING:  # A temporary lab seldom needs a web server, which is slow to import.
+    from fastapi import FastAPI
 
 _THREAD_TURN_S = 0.0005
 _YOUNG_OBJECTS = 20_000
@@ -31,10 +31,14 @@ log = logging.getLogger(__name__)
 
 
 def open_lab(
-    settings: Settings, *, transient: bool = False, own_tokens: Mapping[Role, str] = {}
+    settings: Settings,
+    *,
+    transient: bool = False,
+    own_tokens: Mapping[Role, str] = {},
+    broker: Sender | None = None,
 ) -> Lab:
     """Open a lab to serve it. Unless the database is shared, the caller must own the home."""
-    lab = attach_lab(settings, transient=transient, own_tokens=own_tokens)
+    lab = attach_lab(settings, transient=transient, own_tokens=own_tokens, broker=broker)
     if not lab.database.shared:
         lab.store.drop_unfinished()
         recover_home(lab)
@@ -50,9 +54,12 @@ def open_lab(
 
 
 @contextmanager
-def _running(
-    app: FastAPI, listener: socket.socket, tls: ssl.SSLContext | None, **options: Any
+def running(
+    app: "FastAPI", listener: socket.socket, tls: ssl.SSLContext | None, **options: Any
 ) -> Iterator[None]:
+    """Serve an app from a thread. `options` are uvicorn's."""
+    import uvicorn
+
     config = uvicorn.Config(
         app,
         ws="none",
@@ -84,6 +91,8 @@ def serving(
     others: Sequence[tuple[socket.socket, ssl.SSLContext | None]] = (),
 ) -> Iterator[None]:
     """Serve the API and the pages from a thread. `others` are more listeners, each with its TLS."""
+    from onnxlab_api.app import create_app
+
     app = create_app(lab, exposed=is_exposed(listener))
     if not lab.transient:  # Nobody could look at them, and they would slow every command.
         from onnxlab_dashboards.site import add_pages
@@ -97,7 +106,7 @@ def serving(
     with closing(lab), ExitStack() as stack:
         if lab.transient:
             stack.callback(outbox.flush, lab)
-        stack.enter_context(_running(app, listener, tls))
+        stack.enter_context(running(app, listener, tls))
         for other in others:
-            stack.enter_context(_running(app, *other, lifespan="off"))
+            stack.enter_context(running(app, *other, lifespan="off"))
         yield

@@ -1,0 +1,175 @@
+"""Answers the requests of a measurement within the caller's process, with no web server.
+
+A command's temporary lab uses this, since FastAPI and its routes take longer to load than a small
+model takes to measure. Each case calls the same rule as the route of that path.
+"""
+
+import asyncio
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+import httpx
+from pydantic import ValidationError
+
+from onnxlab.errors import InputError, UnreachableError, describe_invalid, is_disk_full
+from onnxlab.schema.document import Document
+from onnxlab.schema.manifest import FileHashes, FileRef, Manifest
+from onnxlab.schema.protocol import LEASE_HEADER, Claim, Completion, Enrolment, Heartbeat
+from onnxlab.schema.runs import NewCheck, NewComparison, NewRun
+from onnxlab.schema.tokens import Role
+from onnxlab_api.access.permissions import Caller, identify
+from onnxlab_api.context import Lab
+from onnxlab_api.gate import service as gate_service
+from onnxlab_api.hosts import enrolment
+from onnxlab_api.models import files, quotas
+from onnxlab_api.models import service as model_service
+from onnxlab_api.runs import attempts, submission
+from onnxlab_api.runs import service as run_service
+from onnxlab_db.store import Upload
+
+D = TypeVar("D", bound=Document)
+
+
+class _UnknownRouteError(Exception):
+    """The request is not one of a measurement's."""
+
+
+def _chunks(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        yield from iter(partial(file.read, 2**20), b"")
+
+
+class _Call:
+    """One request, and the way to its rule."""
+
+    def __init__(self, lab: Lab, request: httpx.Request) -> None:
+        self._lab, self._request, self._query = lab, request, request.url.params
+        self._route = [request.method, *request.url.path.split("/")[3:]]  # After /api/v1.
+
+    def _caller(self, role: Role) -> Caller:
+        token = self._request.headers.get("Authorization", "").removeprefix("Bearer ")
+        reading = self._request.method == "GET"
+        caller = identify(self._lab, token or None, exposed=False, reading=reading)
+        caller.require(role)
+        if caller.secret_digest:
+            self._lab.token_uses.note(caller.secret_digest)
+        return caller
+
+    def _project(self, role: Role = "submitter") -> int:
+        return self._caller(role).project_id
+
+    def _body(self, kind: type[D]) -> D:
+        try:
+            return kind.model_validate_json(self._request.read())
+        except ValidationError as error:
+            raise InputError("invalid_request", describe_invalid(error.errors())) from error
+
+    def _own_lease(self, attempt_id: str) -> str:
+        enrolment.require_own_attempt(self._lab, self._caller("worker"), attempt_id)
+        return self._request.headers[LEASE_HEADER]
+
+    def _receive_file(self, project_id: int, sha256: str, *, measured: bool = False) -> FileRef:
+        lab, chunks = self._lab, self._request.stream
+        assert isinstance(chunks, httpx.SyncByteStream)
+        share = quotas.UNLIMITED if measured else files.room_for(lab, project_id, sha256)
+        share.require(int(self._request.headers.get("Content-Length", 0)))
+        with lab.store.scratch() as scratch, Upload(lab.store) as upload:
+            for chunk in chunks:
+                upload.write(chunk)
+            ref = upload.hold(scratch, sha256)
+            files.record(lab, project_id, [ref], measured=measured)
+        return FileRef(sha256=ref.sha256, size=ref.size)
+
+    def answer(self) -> Document | Path | None:
+        """Return the reply's document or file, or None if it has no body."""
+        try:
+            return self._answer_command()
+        except _UnknownRouteError:
+            return self._answer_worker()
+
+    def _answer_command(self) -> Document | None:
+        lab, key = self._lab, self._request.headers.get("Idempotency-Key")
+        match self._route:
+            case ["POST", "files", "missing"]:
+                hashes = self._body(FileHashes).sha256
+                return FileHashes(sha256=files.missing(lab, self._project(), hashes))
+            case ["GET", "room"]:
+                project_id, size = self._project(), int(self._query["upload_bytes"])
+                lab.store.check_size(size)
+                submission.check_room(lab, project_id)
+                files.check_room(lab, project_id, size)
+                return None
+            case ["PUT", "files", sha256]:
+                return self._receive_file(self._project(), sha256)
+            case ["POST", "models"]:
+                return model_service.add_model(lab, self._project(), self._body(Manifest))
+            case ["POST", "runs"]:
+                return submission.submit(lab, self._project(), self._body(NewRun), key)
+            case ["POST", "tunings"]:
+                return submission.submit(lab, self._project(), self._body(NewRun), key, "tune")
+            case ["POST", "comparisons"]:
+                project_id, comparison = self._project(), self._body(NewComparison)
+                return gate_service.submit_comparison(lab, project_id, comparison, key)
+            case ["POST", "checks"]:
+                caller = self._caller("submitter")
+                return gate_service.submit_check(lab, caller, self._body(NewCheck), key)
+            case ["GET", "runs", run_id]:
+                project_id, wait_s = self._project("viewer"), float(self._query.get("wait", 0))
+                return asyncio.run(run_service.wait_for_run(lab, project_id, run_id, wait_s))
+            case ["POST", "runs", run_id, "cancel"]:
+                return run_service.cancel_run(lab, self._project(), run_id)
+        raise _UnknownRouteError
+
+    def _answer_worker(self) -> Document | Path | None:
+        lab = self._lab
+        match self._route:
+            case ["POST", "hosts"]:
+                return enrolment.enrol(lab, self._caller("worker"), self._body(Enrolment))
+            case ["POST", "hosts", host_id, "heartbeat"]:
+                idle, busy = (self._query[name] == "true" for name in ("idle", "cpus_busy"))
+                caller = self._caller("worker")
+                return enrolment.keep_online(lab, caller, host_id, idle=idle, busy=busy)
+            case ["POST", "jobs", job_id, "claim"]:
+                host_id = self._body(Claim).host_id
+                enrolment.require_own_host(lab, self._caller("worker"), host_id)
+                return attempts.claim(lab, job_id, host_id)
+            case ["POST", "attempts", attempt_id, "heartbeat"]:
+                caller, lease = self._caller("worker"), self._request.headers[LEASE_HEADER]
+                attempts.renew(lab, caller, attempt_id, lease, self._body(Heartbeat))
+                return None
+            case ["GET", "attempts", attempt_id, "urgent"]:
+                return attempts.urgent_job(lab, attempt_id, self._own_lease(attempt_id))
+            case ["GET", "attempts", attempt_id, "files", sha256]:
+                return attempts.job_file(lab, attempt_id, self._own_lease(attempt_id), sha256)
+            case ["PUT", "attempts", attempt_id, "files", sha256]:
+                project_id = attempts.project_of(lab, attempt_id, self._own_lease(attempt_id))
+                return self._receive_file(project_id, sha256, measured=True)
+            case ["POST", "attempts", attempt_id, "complete"]:
+                lease = self._own_lease(attempt_id)
+                attempts.complete(lab, attempt_id, lease, self._body(Completion).outcome)
+                return None
+        raise _UnknownRouteError
+
+
+class DirectTransport(httpx.BaseTransport):
+    """Takes a `Connection`'s requests to a lab in this process. Errors are raised as they are."""
+
+    def __init__(self, lab: Lab, server: Callable[[], httpx.BaseTransport]) -> None:
+        """`server` returns the way to the lab's web server, for the requests of other routes."""
+        self._lab, self._server = lab, server
+
+    def handle_request(self, request: httpx.Request) -> httpx.Response:
+        try:
+            answer = _Call(self._lab, request).answer()
+        except _UnknownRouteError:
+            return self._server().handle_request(request)
+        except OSError as error:
+            if not is_disk_full(error):
+                raise
+            hint = "Free some space in ONNXLAB_HOME, and try again."
+            raise UnreachableError("disk_full", "The lab's disk is full.", hint) from error
+        if isinstance(answer, Path):
+            return httpx.Response(200, content=_chunks(answer))
+        return httpx.Response(200, content=answer.model_dump_json() if answer else None)
