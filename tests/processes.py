@@ -70,7 +70,9 @@ def probes(pid=None):
     found = []
     for child in psutil.Process(pid).children(recursive=True):
         with contextlib.suppress(psutil.Error):
-            if any(part.endswith("probe/start.py") for part in child.cmdline()):
+            command = child.cmdline()
+            is_server = "fork_server" in command and command != child.parent().cmdline()
+            if any(part.endswith("probe/start.py") for part in command) and not is_server:
                 found.append(child)
     return found
 

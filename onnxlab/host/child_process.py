@@ -8,7 +8,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, Protocol
 
 from onnxlab.host.operating_system import SYSTEM
 
@@ -22,12 +22,23 @@ class NoAnswerError(Exception):
     """A child process gave no usable answer. The text completes the sentence "The process ..."."""
 
 
+class Process(Protocol):
+    """The part of `subprocess.Popen` that is used. A forked probe offers it too."""
+
+    pid: int
+    returncode: int | None
+    stdin: IO[bytes] | None
+    stdout: IO[bytes] | None
+
+    def poll(self) -> int | None: ...
+    def wait(self, timeout: float | None = None) -> int: ...
+    def kill(self) -> None: ...
+
+
 class ChildProcess:
     """The pipes to a child process, and the log of its standard error."""
 
-    def __init__(
-        self, start: Callable[..., "subprocess.Popen[bytes]"], log_folder: Path | None = None
-    ) -> None:
+    def __init__(self, start: Callable[..., Process], log_folder: Path | None = None) -> None:
         """`start` is called with Popen's arguments `stdin`, `stdout` and `stderr`."""
         self._log = tempfile.TemporaryFile(dir=log_folder)  # noqa: SIM115
         try:

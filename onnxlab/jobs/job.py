@@ -12,6 +12,7 @@ from onnxlab.host.resources import free_memory_bytes
 from onnxlab.jobs.kinds import method_of
 from onnxlab.model.bundle import Bundle
 from onnxlab.runtimes import engines
+from onnxlab.runtimes.forking import ForkServers
 from onnxlab.runtimes.measuring_host import Host
 from onnxlab.runtimes.probe_process import ProbeBounds
 from onnxlab.schema.job_request import JobRequest
@@ -64,9 +65,6 @@ def measure_job(
 
 def measure_in(folder: Path, job: JobToMeasure, observer: Observer) -> Measurement:
     """Measure a job in a folder. The caller holds the host's lock, and will delete the folder."""
-    # A worker imports this module too, and should not pay for the code that reads graphs.
-    from onnxlab.jobs.running_job import RunningJob
-
     request, host = job.request, job.host
     memory_bytes = int(free_memory_bytes() * USABLE_MEMORY_SHARE)
     if request.memory_mb:
@@ -87,7 +85,12 @@ def measure_in(folder: Path, job: JobToMeasure, observer: Observer) -> Measureme
             sandbox,
             host.engines_folder or folder,  # So that the rounds find what the pilot compiled.
         )
-        context = JobContext(host, job.bundle.graph_path, bounds)
+        forks = afterwards.enter_context(ForkServers(bounds))
+        forks.warm_up(host.runtimes[host.working[0]])  # The one that plans the inputs.
+        # A worker imports this module too, and should not pay for the code that reads graphs.
+        from onnxlab.jobs.running_job import RunningJob
+
+        context = JobContext(host, job.bundle.graph_path, bounds, forks=forks)
         observer.progress(Progress(stage="planning inputs"))
         running = RunningJob(context, request, job.bundle, job.references, job.samples, observer)
         measurement: Measurement = pkgutil.resolve_name(method_of(request).measure)(running)

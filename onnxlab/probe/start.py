@@ -1,6 +1,7 @@
-"""The script that starts a probe: `python start.py PARENT_PID`.
+"""The script that starts a probe: `python start.py [MODULE] PARENT_PID`.
 
 It imports this folder as a package of its own, so that nothing above the folder is imported.
+MODULE is the one of them that serves the commands.
 """
 
 import gc
@@ -16,5 +17,6 @@ if __name__ == "__main__":
     package = types.ModuleType("onnxlab_probe")
     package.__path__ = [folder]
     sys.modules[package.__name__] = package
-    importlib.import_module("onnxlab_probe.this_process").die_with_parent(int(sys.argv[1]))
-    importlib.import_module("onnxlab_probe.commands").serve()
+    importlib.import_module("onnxlab_probe.this_process").die_with_parent(int(sys.argv[-1]))
+    module = sys.argv[1] if sys.argv[2:] else "commands"
+    importlib.import_module(f"onnxlab_probe.{module}").serve()

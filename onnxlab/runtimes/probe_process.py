@@ -13,7 +13,7 @@ import psutil
 
 import onnxlab.probe
 from onnxlab.errors import MeasureError, is_disk_full
-from onnxlab.host.child_process import CHECK_EVERY_S, ChildProcess, NoAnswerError
+from onnxlab.host.child_process import CHECK_EVERY_S, ChildProcess, NoAnswerError, Process
 from onnxlab.host.confinement import paths
 from onnxlab.host.confinement.sandbox import UNCONFINED, Sandbox
 from onnxlab.host.operating_system import SYSTEM
@@ -86,11 +86,10 @@ class Probe:
         self._bounds = bounds
         self._version = ""
         self._watcher: Callable[[], None] = lambda: None
-        confiner = SYSTEM.confiners[bounds.sandbox.method]
         start = functools.partial(
-            confiner.start_program,
+            self._start,
+            python,
             _sandbox(python, bounds, custom_ops),
-            [python, *self.start],
             cwd=bounds.folder,
             env=_environment(python, bounds),
         )
@@ -103,7 +102,15 @@ class Probe:
             message = f"Cannot start {python}: {error.strerror}."
             raise UnavailableError("runtime_broken", message, hint) from error
         self._innermost = psutil.Process(self._child.popen.pid)
-        self._wrappers_left = confiner.wrapper_processes
+        self._wrappers_left = SYSTEM.confiners[bounds.sandbox.method].wrapper_processes
+
+    def _start(self, python: Path, sandbox: Sandbox, **options: Any) -> Process:
+        """Start the process, with Popen's options."""
+        confiner = SYSTEM.confiners[sandbox.method]
+        return confiner.start_program(sandbox, [python, *self.start], **options)
+
+    def _wait_suspended(self, pid: int) -> None:
+        SYSTEM.wait_suspended(pid)
 
     def __enter__(self) -> Self:
         return self
@@ -159,7 +166,7 @@ class Probe:
         answered = self._child.wait_for_output(seconds)
         self._if_alive(SYSTEM.suspend)
         # Else its threads would queue behind the next probe's, only to stop.
-        self._if_alive(SYSTEM.wait_suspended)
+        self._if_alive(self._wait_suspended)
         return answered
 
     def receive(self, command: str, timeout_s: float | None = None) -> dict[str, Any]:

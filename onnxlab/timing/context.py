@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from onnxlab.probe.values import read_values
 from onnxlab.providers.catalog import CPU
 from onnxlab.runtimes.definitions import DEFAULT_RUNTIME
 from onnxlab.runtimes.engines import Engine
+from onnxlab.runtimes.forking import ForkServers
 from onnxlab.runtimes.measuring_host import Host
 from onnxlab.runtimes.probe_process import Probe, ProbeBounds
 from onnxlab.schema.config import Config
@@ -95,6 +96,8 @@ class JobContext:
     bounds: ProbeBounds
     reference: str = DEFAULT_RUNTIME
     """The runtime that planned the inputs, and gives the reference outputs."""
+    forks: ForkServers | None = None
+    """What probes are forked from. With None, each is a fresh interpreter."""
 
     @property
     def reference_config(self) -> Config:
@@ -102,18 +105,29 @@ class JobContext:
         threads = self.host.profile.default_threads
         return Config(runtime=self.reference, provider=CPU, level="disable", threads=threads)
 
+    def start_probe(self, runtime: str, provider: str = CPU) -> Probe:
+        """Start a probe without waiting for it. Other providers' drivers may not survive a fork."""
+        chosen = self.host.runtimes[runtime]
+        if self.forks and provider == CPU:
+            return self.forks.probe(chosen, self.bounds)
+        return chosen.probe(self.bounds)
+
     @contextmanager
     def probes(self, cells: Sequence[Cell]) -> Iterator[dict[Cell, Probe]]:
         """Start a fresh probe for each cell. A cell whose probe does not start gets an error.
 
-        The probes do their imports side by side, which is not timed, and are all suspended before
-        any is handed over.
+        The probes start side by side, which is not timed, and are all suspended before any is
+        handed over.
         """
+        # A server's forks all have its code at the same addresses. That cancels in a ratio only if
+        # both sides have the same server.
+        several_runtimes = len({cell.config.runtime for cell in cells}) > 1
+        context = replace(self, forks=None) if several_runtimes else self
         with ExitStack() as stack:
             probes = {}
             for cell in cells:
                 with cell.may_fail():
-                    probes[cell] = stack.enter_context(cell.workload.start_probe(self, cell))
+                    probes[cell] = stack.enter_context(cell.workload.start_probe(context, cell))
             for cell, probe in probes.items():
                 with cell.may_fail():
                     cell.workload.wait_until_started(self, cell, probe)

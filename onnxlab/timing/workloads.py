@@ -32,7 +32,7 @@ class SessionCall(Workload):
     """One call of an onnxruntime session, set up as the cell's configuration says."""
 
     def start_probe(self, context: "JobContext", cell: "Cell") -> Probe:
-        return context.host.runtimes[cell.config.runtime].probe(context.bounds)
+        return context.start_probe(cell.config.runtime, cell.config.provider)
 
     def wait_until_started(self, context: "JobContext", cell: "Cell", probe: Probe) -> None:
         version = probe.ask("describe", START_TIMEOUT_S)["version"]

@@ -111,6 +111,22 @@ def test_the_server_takes_no_file_that_is_not_the_uploads(scene):
     assert (scene.home / "onnxlab.db").exists()
 
 
+def test_a_folder_that_a_job_deletes_while_its_files_are_counted_is_passed_over(
+    tmp_path, monkeypatch
+):
+    (going := tmp_path / "going").mkdir()
+    list_folder = os.scandir
+
+    def delete_and_list(path):
+        if path in (going, str(going)) and going.exists():
+            going.rmdir()
+        return list_folder(path)
+
+    monkeypatch.setattr(os, "scandir", delete_and_list)
+    assert not _DiskWatch((tmp_path,), 2**20, leader=-1).exceeded()
+    assert not going.exists()
+
+
 @pytest.mark.alone  # Other tests free room on the same disk.
 def test_room_that_others_free_does_not_hide_what_a_job_writes(tmp_path):
     def write(path, mib):

@@ -6,6 +6,8 @@ import resource
 import shutil
 import subprocess
 import tempfile
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +15,7 @@ import landlockpy
 from landlockpy import AccessFS, Ruleset, Scope
 
 from onnxlab.host.confinement import paths, system_calls
-from onnxlab.host.confinement.sandbox import Command, Confiner, Sandbox
+from onnxlab.host.confinement.sandbox import Command, Confiner, Narrowing, Sandbox
 from onnxlab.probe.this_process import volunteer_for_oom_killer
 from onnxlab.providers.catalog import DRIVERS
 
@@ -90,6 +92,10 @@ class _Filtered(LimitsOnly):
     def _restrict_files(self, sandbox: Sandbox) -> None:
         raise NotImplementedError
 
+    @contextlib.contextmanager
+    def narrowing(self, sandbox: Sandbox, pid: int) -> Iterator[Narrowing]:
+        yield system_calls.without_signals(pid) if system_calls.can_filter() else Narrowing()
+
 
 class Landlock(_Filtered):
     """Has the process restrict itself with the kernel's Landlock, which needs no privileges."""
@@ -97,7 +103,18 @@ class Landlock(_Filtered):
     def why_unusable(self) -> str | None:
         return None if landlockpy.supported() else "This kernel has no Landlock."
 
+    @contextlib.contextmanager
+    def narrowing(self, sandbox: Sandbox, pid: int) -> Iterator[Narrowing]:
+        with super().narrowing(sandbox, pid) as calls, self._ruleset(sandbox, pid) as ruleset:
+            yield replace(calls, rulesets=[ruleset.fileno()])
+
     def _restrict_files(self, sandbox: Sandbox) -> None:
+        with self._ruleset(sandbox, "self") as ruleset:
+            ruleset.restrict()
+
+    @contextlib.contextmanager
+    def _ruleset(self, sandbox: Sandbox, process: int | str) -> Iterator[Ruleset]:
+        """Yield the rules for the process that has this name in /proc."""
         devices, clone = paths.devices(accelerators=sandbox.accelerators), paths.checkout()
         # A rule for one pid would not cover the probes.
         names_threads = sandbox.supervises and not _NAMING_THREADS.isdisjoint(devices)
@@ -105,7 +122,7 @@ class Landlock(_Filtered):
             _READ: [*sandbox.reads, *_HARDWARE_DESCRIPTIONS],
             _WRITE: sandbox.writes,
             _DEVICE: devices,
-            _CHANGE: [Path("/proc" if names_threads else "/proc/self")],
+            _CHANGE: [Path("/proc" if names_threads else f"/proc/{process}")],
             AccessFS.READ_DIR: [clone] if clone else [],
         }
         with Ruleset(scoped=Scope.SIGNAL | Scope.ABSTRACT_UNIX_SOCKET) as ruleset:
@@ -116,7 +133,7 @@ class Landlock(_Filtered):
                         FileNotFoundError, NotADirectoryError, PermissionError
                     ):
                         ruleset.allow_path(path, rights if path.is_dir() else rights & _FOR_FILES)
-            ruleset.restrict()
+            yield ruleset
 
 
 class Bubblewrap(_Filtered):

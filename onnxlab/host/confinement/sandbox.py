@@ -2,7 +2,8 @@
 
 import subprocess
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -47,6 +48,17 @@ class Sandbox:
 UNCONFINED = Sandbox(None)
 
 
+@dataclass(frozen=True)
+class Narrowing:
+    """What a fork applies to itself, to go from its supervising parent's sandbox to its own."""
+
+    rulesets: Sequence[int] = ()
+    """The descriptors of Landlock rulesets."""
+    seccomp_filter: bytes = b""
+    seccomp_call: int = 0
+    """The number of the system call that loads the filter."""
+
+
 class Confiner(ABC):
     """One method of enforcing a sandbox. `SYSTEM.confiners` holds those of this system.
 
@@ -69,6 +81,11 @@ class Confiner(ABC):
     def known_gap(self) -> str | None:
         """Return what this host lacks for the method to be safe, whatever the canary finds."""
         return None
+
+    @contextmanager
+    def narrowing(self, sandbox: Sandbox, pid: int) -> Iterator[Narrowing]:
+        """Yield what puts a supervising process's fork, whose id is `pid`, in a sandbox."""
+        yield Narrowing()
 
     @abstractmethod
     def start_program(

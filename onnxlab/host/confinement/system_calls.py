@@ -6,6 +6,8 @@ import os
 import socket
 from typing import Any
 
+from onnxlab.host.confinement.sandbox import Narrowing
+
 try:
     import pyseccomp as seccomp
 except (RuntimeError, OSError):  # The system has no libseccomp.
@@ -56,46 +58,70 @@ def drop_privileges() -> None:
         raise OSError(ctypes.get_errno(), "Cannot drop capabilities")
 
 
+def _new_filter() -> Any:
+    rules = seccomp.SyscallFilter(seccomp.ALLOW)
+    # Some kernels would turn on a mitigation of Spectre, which slows the model.
+    rules.set_attr(seccomp.Attr.CTL_SSB, 1)
+    return rules
+
+
+def _number_of(name: str) -> int:
+    """Return a system call's number, or -1 if an older libseccomp does not know it."""
+    return int(seccomp.resolve_syscall(seccomp.system_arch(), name))
+
+
+def _refuse(rules: Any, names: str, *conditions: object, error: int = errno.EPERM) -> None:
+    for name in names.split():
+        if _number_of(name) != -1:
+            rules.add_rule(seccomp.ERRNO(error), name, *conditions)
+
+
+def _bits(argument: int, mask: int, value: int) -> object:
+    return seccomp.Arg(argument, seccomp.MASKED_EQ, mask, value)
+
+
+def _refuse_signals(rules: Any, pid: int) -> None:
+    """Let the process `pid` signal only itself."""
+    _refuse(rules, _SIGNALS_BY_PID, seccomp.Arg(0, seccomp.NE, pid))
+    _refuse(rules, "tkill pidfd_send_signal setpgid")
+    for name, request in (
+        ("fcntl", _F_SETOWN),
+        ("fcntl", _F_SETOWN_EX),
+        ("ioctl", _FIOSETOWN),
+        ("ioctl", _SIOCSPGRP),
+    ):
+        _refuse(rules, name, _bits(1, _INT, request))
+
+
 def make_filter(*, signals: bool, links: bool) -> Any:
     """Return a filter for the calling process, ready to be loaded or exported.
 
     With `signals` the process may signal others, and with `links` it may make symbolic links.
     """
-    rules = seccomp.SyscallFilter(seccomp.ALLOW)
-    native = seccomp.system_arch()
-
-    def refuse(names: str, *conditions: object, error: int = errno.EPERM) -> None:
-        for name in names.split():
-            if seccomp.resolve_syscall(native, name) != -1:  # An older libseccomp may not know it.
-                rules.add_rule(seccomp.ERRNO(error), name, *conditions)
-
-    def bits(argument: int, mask: int, value: int) -> object:
-        return seccomp.Arg(argument, seccomp.MASKED_EQ, mask, value)
-
-    refuse(" ".join(_REFUSED.values()))
-    refuse(_IGNORED, error=0)
-    refuse(_ABSENT, error=errno.ENOSYS)
-    refuse("clone", bits(0, _CLONE_NEWUSER, _CLONE_NEWUSER))
-    refuse("prlimit64", seccomp.Arg(0, seccomp.NE, 0))
+    rules = _new_filter()
+    _refuse(rules, " ".join(_REFUSED.values()))
+    _refuse(rules, _IGNORED, error=0)
+    _refuse(rules, _ABSENT, error=errno.ENOSYS)
+    _refuse(rules, "clone", _bits(0, _CLONE_NEWUSER, _CLONE_NEWUSER))
+    _refuse(rules, "prlimit64", seccomp.Arg(0, seccomp.NE, 0))
     # CUDA listens on a Unix socket. One of a kind that must connect first can reach nobody.
-    refuse("socket socketpair", seccomp.Arg(0, seccomp.NE, socket.AF_UNIX))
-    refuse("socket socketpair", bits(1, 0xE, socket.SOCK_DGRAM))  # And SOCK_RAW.
+    _refuse(rules, "socket socketpair", seccomp.Arg(0, seccomp.NE, socket.AF_UNIX))
+    _refuse(rules, "socket socketpair", _bits(1, 0xE, socket.SOCK_DGRAM))  # And SOCK_RAW.
     # Before Linux 6.2, Landlock lets whoever may read a file truncate it.
     for mode in (os.O_RDONLY, os.O_ACCMODE):
         for name, flags in (("open", 1), ("openat", 2)):
-            refuse(name, bits(flags, os.O_ACCMODE | os.O_TRUNC, mode | os.O_TRUNC))
+            _refuse(rules, name, _bits(flags, os.O_ACCMODE | os.O_TRUNC, mode | os.O_TRUNC))
     if not links:
-        refuse("symlink symlinkat")
+        _refuse(rules, "symlink symlinkat")
     if not signals:
-        refuse(_SIGNALS_BY_PID, seccomp.Arg(0, seccomp.NE, os.getpid()))
-        refuse("tkill pidfd_send_signal setpgid")
-        for name, request in (
-            ("fcntl", _F_SETOWN),
-            ("fcntl", _F_SETOWN_EX),
-            ("ioctl", _FIOSETOWN),
-            ("ioctl", _SIOCSPGRP),
-        ):
-            refuse(name, bits(1, _INT, request))
-    # Some kernels would turn on a mitigation of Spectre, which slows the model.
-    rules.set_attr(seccomp.Attr.CTL_SSB, 1)
+        _refuse_signals(rules, os.getpid())
     return rules
+
+
+def without_signals(pid: int) -> Narrowing:
+    """Return the filter that takes the right to signal others from the process `pid`."""
+    _refuse_signals(rules := _new_filter(), pid)
+    with os.fdopen(os.memfd_create("filter"), "w+b") as file:
+        rules.export_bpf(file)
+        file.seek(0)
+        return Narrowing(seccomp_filter=file.read(), seccomp_call=_number_of("seccomp"))

@@ -84,7 +84,7 @@ class TrialSession:
         self.close()
         host = self._context.host
         runtime = host.runtimes[self._context.reference]
-        self._probe = probe = runtime.probe(self._context.bounds)
+        self._probe = probe = self._context.start_probe(self._context.reference)
         try:
             probe.ask("describe", START_TIMEOUT_S)
             probe.ask(
