@@ -9,8 +9,8 @@ from onnxlab.schema.tokens import Role
 from onnxlab_api.access.keys import Keys
 from onnxlab_api.access.rates import Rates, TokenUses
 from onnxlab_api.models.parser_queue import ParserQueue
-from onnxlab_api.monitoring.result_summaries import ResultSummaries
 from onnxlab_api.runs.events import RunWaiters
+from onnxlab_api.runs.offer_rounds import OfferRounds
 from onnxlab_db.database import Database
 from onnxlab_db.store import Store
 from onnxlab_workers.broker import Sender
@@ -78,7 +78,7 @@ class Lab:
     rates: Rates = field(default_factory=Rates)
     token_uses: TokenUses = field(default_factory=TokenUses)
     run_waiters: RunWaiters = field(default_factory=RunWaiters)
-    result_summaries: ResultSummaries = field(default_factory=ResultSummaries)
+    offer_rounds: OfferRounds = field(default_factory=OfferRounds)
 
     def close(self) -> None:
         self.broker.close()

@@ -1,5 +1,6 @@
 """Transactions on SQLite or PostgreSQL. The caller that opens one owns the commit."""
 
+import hashlib
 import sqlite3
 import threading
 from collections.abc import Iterator
@@ -20,11 +21,14 @@ from sqlalchemy import (
     make_url,
     select,
 )
-from sqlalchemy.orm import Session
+from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.orm import DeclarativeBase, Session
 
 from onnxlab.errors import InputError, OnnxlabError, UnreachableError
 
 _WRITERS_LOCK = int.from_bytes(b"onnxlab")
+_WRITERS_AT_ONCE = 12
+"""On one replica. Writers that wait for a lock must leave connections for reads and heartbeats."""
 _POSTGRESQL_OPTIONS = {
     "client_encoding": "utf8",  # Else a database made under the C locale answers in bytes.
     "connect_timeout": 5,
@@ -39,6 +43,19 @@ _MAX_IDLE = "60s"
 
 def _limit_idling() -> ColumnElement[str]:
     return func.set_config("idle_in_transaction_session_timeout", _MAX_IDLE, True)
+
+
+def _lock_number(name: str) -> int:
+    """Return the number of PostgreSQL's advisory lock for a name."""
+    return int.from_bytes(hashlib.sha256(name.encode()).digest()[:8], signed=True)
+
+
+def _taking(locks: tuple[str, ...]) -> list[ColumnElement[Any]]:
+    """Return the calls that take a writer's locks. One order for all rules out a deadlock."""
+    if not locks:
+        return [func.pg_advisory_xact_lock(_WRITERS_LOCK)]
+    named = map(func.pg_advisory_xact_lock, sorted(map(_lock_number, locks)))
+    return [func.pg_advisory_xact_lock_shared(_WRITERS_LOCK), *named]
 
 
 def _configure_sqlite(connection: Any, _: Any) -> None:
@@ -102,6 +119,7 @@ class Database:
         self._writer = self._engine.execution_options(writing=True)
         # SQLite before 3.51.3 can corrupt its log if two connections checkpoint at once.
         self._write_lock = threading.Lock()
+        self._writers = threading.Semaphore(_WRITERS_AT_ONCE)
 
     @contextmanager
     def read(self) -> Iterator[Session]:
@@ -118,15 +136,18 @@ class Database:
             yield session
 
     @contextmanager
-    def write(self) -> Iterator[Session]:
+    def write(self, *locks: str) -> Iterator[Session]:
         """Open a transaction that commits at the end of the block.
 
-        Writers on all replicas take turns, so what one has read holds until it commits.
+        Without `locks` it runs alone among the writers of all replicas, so what it has read holds
+        until it commits. With them, it runs beside the writers that name only other locks, and the
+        caller answers for the rows that it shares with those. On SQLite, every writer runs alone.
         """
         session = Session(self._writer, expire_on_commit=False)
-        with self._write_lock, self._worded_errors(), session:
+        turn = self._writers if locks and self.shared else self._write_lock
+        with turn, self._worded_errors(), session:
             if self.shared:
-                session.execute(select(_limit_idling(), func.pg_advisory_xact_lock(_WRITERS_LOCK)))
+                session.execute(select(_limit_idling(), *_taking(locks)))
             yield session
             session.commit()
 
@@ -174,6 +195,12 @@ class Database:
             message = f"The lab's database is unavailable: {cause}"
             hint = "Try again shortly. If it lasts, check ONNXLAB_DATABASE_URL and that server."
             raise UnreachableError("database_unavailable", message, hint) from error
+
+
+def upsert(session: Session, table: type[DeclarativeBase]) -> postgresql.Insert | sqlite.Insert:
+    """Return an INSERT that can be given an ON CONFLICT clause."""
+    on_sqlite = session.get_bind().dialect.name == "sqlite"
+    return sqlite.insert(table) if on_sqlite else postgresql.insert(table)
 
 
 def now(session: Session) -> datetime:

@@ -75,4 +75,4 @@ def refresh(session: Session, changed: VersionRow) -> None:
             earlier, key=lambda each: commits.position_of(each.original), default=None
         )
         for job in version.run.jobs if version.waits_for else ():
-            job.offered_to = job.offered_at = None
+            job.withdraw_offer()

@@ -164,7 +164,7 @@ def submit_check(lab: Lab, caller: Caller, new: NewCheck, key: str | None = None
         return run
 
     try:
-        return submit_once(lab, project_id, new, key, queue, with_policy)
+        return submit_once(lab, project_id, new, key, queue, with_policy, name=new.name)
     except InputError as error:
         if policy or stored:
             error.hint += f" The name's policy applies too: see `onnxlab names policy {new.name}`."

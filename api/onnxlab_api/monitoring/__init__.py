@@ -3,5 +3,5 @@
 - `routes`: `/healthz`, `/metrics` and `/ca.pem`.
 - `health`: whether the database and the broker answer.
 - `metrics`: the gauges for Prometheus.
-- `result_summaries`: a cache of what those gauges need of each result.
+- `latencies`: keeps the latest latencies for those gauges.
 """

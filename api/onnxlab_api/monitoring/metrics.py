@@ -3,14 +3,13 @@
 All are read from the database, so that replicas agree.
 """
 
-from collections.abc import Iterator
-from datetime import datetime, timedelta
-from itertools import islice, product
-from typing import Any, get_args
+from datetime import timedelta
+from itertools import product
+from typing import get_args
 
 from prometheus_client import CollectorRegistry, Gauge, generate_latest
-from sqlalchemy import ColumnElement, Select, case, func, select, true
-from sqlalchemy.orm import Session, aliased
+from sqlalchemy import ColumnElement, func, select, true
+from sqlalchemy.orm import Session
 
 from onnxlab.schema.alerts import UNRESOLVED
 from onnxlab.schema.hosts import HostState
@@ -19,29 +18,13 @@ from onnxlab.schema.spec import Priority
 from onnxlab_api.access.permissions import Caller
 from onnxlab_api.context import Lab
 from onnxlab_api.hosts.service import all_hosts
-from onnxlab_api.monitoring.result_summaries import CELL_LABELS, ResultSummary
+from onnxlab_api.monitoring.latencies import FIGURES, LABELS
 from onnxlab_db.database import now
-from onnxlab_db.tables import (
-    AttemptRow,
-    JobRow,
-    Json,
-    NameRow,
-    ProjectRow,
-    RunRow,
-    VersionRow,
-)
+from onnxlab_db.tables import JobRow, LatestLatencyRow, NameRow, ProjectRow, RunRow
 from onnxlab_db.tables.alerts import AlertRow, ChannelRow, DeliveryRow
-from onnxlab_db.tables.series import WatchRunRow
 
 MAX_SERIES = 1000
-_MAX_RESULTS = 10 * MAX_SERIES
 _MAX_AGE = timedelta(days=30)
-_SERIES = ("project", "name", "branch", "model", "pool", "runtime", *CELL_LABELS)
-_FIGURES = {
-    "p50": "The median latency in the series' latest result.",
-    "p50_low": "The low end of its 95% interval.",
-    "p50_high": "The high end of its 95% interval.",
-}
 
 
 def _seen_by(caller: Caller) -> ColumnElement[bool]:
@@ -87,56 +70,23 @@ def _add_alerts(registry: CollectorRegistry, session: Session, caller: Caller) -
         waiting.labels(project).set(session.scalars(query).one())
 
 
-def _labelled_attempts() -> Select[*tuple[Any, ...]]:
-    """Select the attempts of benchmarks and of landed versions, with their labels."""
-    file_name = case((RunRow.kind == "bench", RunRow.file_name))
-    named = (func.coalesce(c, "") for c in (NameRow.name, VersionRow.target_branch, file_name))
-    query = select(AttemptRow.id, AttemptRow.ended_at, ProjectRow.name, *named, JobRow.pool)
-    query = query.join(AttemptRow.job).join(JobRow.run).join(RunRow.project)
-    query = query.outerjoin(WatchRunRow, WatchRunRow.run_id == RunRow.id)
-    check = aliased(VersionRow)
-    query = query.outerjoin(check, check.run_id == RunRow.id)
-    measured = VersionRow.id == func.coalesce(check.id, WatchRunRow.version_id)
-    query = query.outerjoin(VersionRow, measured).outerjoin(VersionRow.name)
-    return query.where((RunRow.kind == "bench") | VersionRow.landed)
-
-
-def _recent(
-    lab: Lab, session: Session, caller: Caller
-) -> Iterator[tuple[list[str], ResultSummary, datetime]]:
-    """Yield recent results, the newest first, with the labels and the end of their attempts."""
-    recent = AttemptRow.ended_at > now(session) - _MAX_AGE
-    query = _labelled_attempts().where(_seen_by(caller), recent)
-    query = query.order_by(AttemptRow.ended_at.desc(), AttemptRow.id).limit(_MAX_RESULTS)
-    rows = session.execute(query).all()
-    found = lab.result_summaries.of(session, caller.project_id, [row.id for row in rows])
-    for (_, at, *names), summaries in zip(rows, found, strict=True):
-        yield from ((names, summary, at) for summary in summaries)
-
-
-def _latest(
-    lab: Lab, session: Session, caller: Caller
-) -> Iterator[tuple[tuple[str, ...], Json, datetime]]:
-    """Yield each series' latest result if it has a figure. An older one must not stand in."""
-    seen = set()
-    for names, summary, at in islice(_recent(lab, session, caller), _MAX_RESULTS):
-        if summary.plain and (labels := (*names, *summary.labels)) not in seen:
-            seen.add(labels)
-            if summary.latency_ms:
-                yield labels, summary.latency_ms, at
-
-
-def _add_latencies(registry: CollectorRegistry, lab: Lab, session: Session, caller: Caller) -> None:
+def _add_latencies(registry: CollectorRegistry, session: Session, caller: Caller) -> None:
     def gauge(name: str, about: str) -> Gauge:
-        return Gauge(f"onnxlab_latency_{name}_seconds", about, _SERIES, registry=registry)
+        labels = "project", *LABELS
+        return Gauge(f"onnxlab_latency_{name}_seconds", about, labels, registry=registry)
 
-    figures = {name: gauge(name, about) for name, about in _FIGURES.items()}
+    figures = {name: gauge(name, about) for name, about in FIGURES.items()}
     measured = gauge("timestamp", "When it was measured.")
-    for labels, latency_ms, at in islice(_latest(lab, session, caller), MAX_SERIES):
-        measured.labels(*labels).set(at.timestamp())
+    query = select(ProjectRow.name, LatestLatencyRow).join(LatestLatencyRow).where(_seen_by(caller))
+    query = query.where(LatestLatencyRow.at > now(session) - _MAX_AGE)
+    query = query.where(LatestLatencyRow.p50_ms.is_not(None))
+    query = query.order_by(LatestLatencyRow.at.desc(), LatestLatencyRow.digest).limit(MAX_SERIES)
+    for project, row in session.execute(query):
+        labels = project, *(row.labels.get(key, "") for key in LABELS)
+        measured.labels(*labels).set(row.at.timestamp())
         for name, figure in figures.items():
-            if latency_ms[name] is not None:
-                figure.labels(*labels).set(latency_ms[name] / 1000)
+            if (ms := getattr(row, f"{name}_ms")) is not None:
+                figure.labels(*labels).set(ms / 1000)
 
 
 def exposition(lab: Lab, caller: Caller) -> bytes:
@@ -146,5 +96,5 @@ def exposition(lab: Lab, caller: Caller) -> bytes:
     with lab.database.read() as session:
         _add_queues(registry, session, caller)
         _add_alerts(registry, session, caller)
-        _add_latencies(registry, lab, session, caller)
+        _add_latencies(registry, session, caller)
     return generate_latest(registry)

@@ -18,7 +18,7 @@ from onnxlab.schema.wording import is_tie
 from onnxlab_api.context import Lab
 from onnxlab_api.runs import repeats
 from onnxlab_api.watch import identity
-from onnxlab_db.database import now
+from onnxlab_db.database import now, upsert
 from onnxlab_db.tables import FilterValueRow, LatestResultRow, ModelRow, RunRow
 
 
@@ -74,12 +74,15 @@ def summarize_results(
 
 def _add_filter_values(session: Session, project_id: int, made: Collection[LatestResult]) -> None:
     values = ((key, getattr(each, key)) for each in made for key in asdict(Filters()))
-    known = select(FilterValueRow.key, FilterValueRow.value).filter_by(project_id=project_id)
-    new = {(key, str(value)) for key, value in values if value is not None}
-    new -= {(key, value) for key, value in session.execute(known)}
-    session.add_all(
-        FilterValueRow(project_id=project_id, key=key, value=value) for key, value in new
-    )
+    if found := sorted({(key, str(value)) for key, value in values if value is not None}):
+        rows = [{"project_id": project_id, "key": key, "value": value} for key, value in found]
+        session.execute(upsert(session, FilterValueRow).on_conflict_do_nothing(), rows)
+
+
+def _lock(session: Session, models: Iterable[ModelRow]) -> None:
+    """Wait for any other completion that is storing results of these models."""
+    query = select(ModelRow.id).where(ModelRow.id.in_([each.id for each in models]))
+    session.execute(query.order_by(ModelRow.id).with_for_update(key_share=True))
 
 
 def _with_verdicts(every: Iterable[LatestResult], found: Measurement) -> Iterator[LatestResult]:
@@ -123,16 +126,16 @@ def _store(
 
 def record(session: Session, run: RunRow, found: Measurement) -> None:
     """Store a measurement's results as the latest, and plan a repeat of those disturbed."""
-    models = {
-        each.digest: each for each in (run.model, *(reference.model for reference in run.rivals))
-    }
-    for model in models.values():
-        model.listed |= not KINDS[run.kind].of_version
+    given = run.model, *(reference.model for reference in run.rivals)
+    models = {each.digest: each for each in given}
     if built := [each.manifest.id for each in found.variants if each.manifest]:
         query = select(ModelRow).filter_by(project_id=run.project_id)
         models |= {
             each.digest: each for each in session.scalars(query.where(ModelRow.digest.in_(built)))
         }
+    _lock(session, models.values())
+    for model in given:
+        model.listed |= not KINDS[run.kind].of_version
     every = summarize_results(run.id, found.results, found.inputs, found.environment, now(session))
     known = (each for each in _with_verdicts(every, found) if each.model in models)
     # A model that is held against itself gives each cell twice, and the undisturbed one is kept.

@@ -18,14 +18,23 @@ from onnxlab_api.access.permissions import Caller
 from onnxlab_api.context import Lab
 from onnxlab_api.hosts.enrolment import find_host, require_own_attempt
 from onnxlab_api.models import files, variants
+from onnxlab_api.monitoring import latencies
 from onnxlab_api.results import latest_results
-from onnxlab_api.runs import events, queue, states
+from onnxlab_api.runs import events, locks, queue, states
 from onnxlab_api.runs.conclusion import is_inconclusive
 from onnxlab_api.runs.dispatch import dispatch
 from onnxlab_api.runs.job_requests import job_request_for
 from onnxlab_api.runs.placement import HostSnapshot
 from onnxlab_db.database import clock, now
-from onnxlab_db.tables import AttemptRow, ComparisonRow, HostRow, JobRow, ResultRow, RunRow
+from onnxlab_db.tables import (
+    AttemptRow,
+    ComparisonRow,
+    HostRow,
+    JobRow,
+    ProjectRow,
+    ResultRow,
+    RunRow,
+)
 
 _REFUSALS = {"disk_full", "host_too_small", "host_locked", "worker_outdated"}
 """The codes with which a host turns a job down. It is then offered to the others that fit."""
@@ -50,15 +59,24 @@ def _admits(session: Session, job: JobRow, host: HostRow) -> bool:
     return queue.of_job(session, job).admits(HostSnapshot(host, now(session)))
 
 
+def _note_served(session: Session, project_id: int) -> None:
+    """Record that a project has had its turn, unless another claim is doing so right now."""
+    free = select(ProjectRow.id).filter_by(id=project_id)
+    free = free.with_for_update(key_share=True, skip_locked=True)
+    served = update(ProjectRow).where(ProjectRow.id.in_(free)).values(served_at=now(session))
+    session.connection().execute(served)
+
+
 def claim(lab: Lab, job_id: str, host_id: str) -> Assignment:
     """Start an attempt at a queued job, and return what the worker needs to measure it."""
-    with lab.database.write() as session:
+    with lab.database.write(*locks.of_job(lab, job_id)) as session:
         host, job = find_host(session, host_id), session.get(JobRow, job_id)
         if job is None or job.state != "queued" or not _admits(session, job, host):
             raise ConflictError("job_taken", "The job is not waiting for this host.")
         job.state = job.run.state = "running"
-        job.pool, job.offered_to, job.offered_at = host.pool, None, None
-        job.stranded_since, job.error, job.run.project.served_at = None, None, now(session)
+        job.pool, job.stranded_since, job.error = host.pool, None, None
+        job.withdraw_offer()
+        _note_served(session, job.run.project_id)
         attempt = AttemptRow(
             number=len(job.attempts) + 1,
             host_id=host.id,
@@ -171,7 +189,7 @@ def complete(lab: Lab, attempt_id: str, lease: str, outcome: Measurement | Notic
             _leased(session, attempt_id, lease, "done", "failed")
         variants.register(lab, attempt_id, outcome)
     rows = [*_result_rows(outcome)] if isinstance(outcome, Measurement) else []  # Slow, so first.
-    with lab.database.write() as session:
+    with lab.database.write(*locks.of_attempt(lab, attempt_id)) as session:
         attempt = _leased(session, attempt_id, lease, "done", "failed")
         if attempt.state != "running":
             return
@@ -188,6 +206,7 @@ def _end(
         attempt.results = rows
         _publish(attempt, outcome)
         latest_results.record(session, attempt.job.run, outcome)
+        latencies.record(session, attempt.job, outcome)
         states.end_attempt(attempt, "done", now(session))
         states.end_job(attempt.job, "done", now(session))
     else:

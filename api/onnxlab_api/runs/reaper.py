@@ -3,7 +3,7 @@
 from datetime import datetime, timedelta
 
 from sqlalchemy import select, update
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, joinedload
 
 from onnxlab.errors import UnreachableError
 from onnxlab.schema.runs import OPEN_STATES
@@ -109,6 +109,8 @@ def _note_obstacles(
 
 
 def _fail_overdue(session: Session, waiting: list[Queued]) -> None:
+    runs = select(JobRow).filter_by(state="queued").options(joinedload(JobRow.run))
+    session.scalars(runs).all()  # All other writers are waiting, so no job gets a query of its own.
     for queued in waiting:
         wait = waits.wait_of(queued, known_hosts(session), now(session))
         if queued.job.state == "queued" and now(session) > wait.deadline:
@@ -125,7 +127,7 @@ def reap(lab: Lab, uptime: Uptime | None = None) -> None:
             _expire_leases(session)
         if waiting := [q for q in queue.in_order(session) if q.transient or not lab.transient]:
             _note_obstacles(lab, session, waiting, silent, broker_up=broker_up)
-        if fair:
+        if fair and waiting:
             _fail_overdue(session, waiting)
     if broker_up:
         dispatch(lab)

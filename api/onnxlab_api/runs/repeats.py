@@ -1,8 +1,8 @@
 """Measures disturbed results again once a host is quiet.
 
 A result is *disturbed* if other work on its host was in the way. A *repeat* is a run that the lab
-submits in place of such a run. All of this follows from rows, and writers take turns, so any number
-of replicas queue each repeat once.
+submits in place of such a run. All of this follows from rows, and is written by one replica at a
+time, so any number of them queue each repeat once.
 """
 
 import logging

@@ -27,7 +27,7 @@ def end_job(job: JobRow, state: State, at: datetime, error: Notice | None = None
     A run is done if any of its jobs is. The other jobs keep their errors.
     """
     job.state, job.error = state, error.model_dump() if error else None
-    job.offered_to = job.offered_at = None
+    job.withdraw_offer()
     if error and state == "failed":
         events.record(job.run, "job_failed", logging.WARNING, job_id=job.id, code=error.code)
     states = {sibling.state for sibling in job.run.jobs}

@@ -18,7 +18,7 @@ from onnxlab.schema.spec import Spec
 from onnxlab_api.context import Lab
 from onnxlab_api.models import files, quotas, samples
 from onnxlab_api.models.service import find_model
-from onnxlab_api.runs import documents, events
+from onnxlab_api.runs import documents, events, locks
 from onnxlab_api.runs.dispatch import dispatching
 from onnxlab_api.runs.placement import PlannedJob, fan_out, fan_out_gate, known_hosts, pool_price
 from onnxlab_db.database import now
@@ -165,11 +165,13 @@ def submit_once(
     queue: Callable[[Session, SampleSet | None], RunRow],
     with_policy: NewRun | None = None,
     kind: Kind = "bench",
+    name: str | None = None,
 ) -> Run:
     """Have `queue` add a run, unless the same `key` and request have already made one.
 
     `with_policy` is the request with what a name's policy adds to it. `kind` tells apart, for the
-    idempotency key, the kinds of run whose requests have the same type as a benchmark's.
+    idempotency key, the kinds of run whose requests have the same type as a benchmark's. `name`
+    is the one name, if any, whose versions `queue` reads or changes.
     """
     asked = type(new).__name__ if kind == "bench" else kind
     given = new.model_dump(mode="json", exclude_defaults=True)
@@ -183,7 +185,7 @@ def submit_once(
         with_policy or new.spec.on or new.spec.advisory or KINDS[kind].uses_price
     ):
         _await_own_worker(lab)
-    with dispatching(lab) as session:
+    with dispatching(lab, *locks.of_submission(project_id, name)) as session:
         if earlier := _repeated(session, project_id, key, digest):  # It was sent twice at once.
             return earlier
         run = queue(session, real_samples)

@@ -10,6 +10,7 @@ from sqlalchemy import (
     UniqueConstraint,
 )
 from sqlalchemy.orm import Mapped, mapped_column, relationship
+from sqlalchemy.orm.attributes import flag_modified
 
 from onnxlab.schema.results import ReferenceSide
 from onnxlab.schema.runs import Kind, State
@@ -108,6 +109,12 @@ class JobRow(Base):
         back_populates="job", order_by="AttemptRow.number"
     )
 
+    def withdraw_offer(self) -> None:
+        """Withdraw the job's offer, even one that was made after this row was read."""
+        self.offered_to = self.offered_at = None
+        for column in ("offered_to", "offered_at"):
+            flag_modified(self, column)
+
 
 class AttemptRow(Base):
     """One worker's try at a job, held by a lease."""
@@ -202,6 +209,24 @@ class LatestResultRow(Base):
     disturbed_run_id: Mapped[str | None] = mapped_column(index=True)
     repeat_at: Mapped[datetime | None] = mapped_column(index=True)
     """Both are set while a run whose result for this key was disturbed waits to be repeated."""
+
+
+class LatestLatencyRow(Base):
+    """The latest median latency of one of Prometheus' time series."""
+
+    __tablename__ = "latest_latencies"
+    __table_args__ = (Index(None, "project_id", "at"),)
+
+    project_id: Mapped[int] = mapped_column(ForeignKey("projects.id"), primary_key=True)
+    digest: Mapped[str] = mapped_column(primary_key=True)
+    """A hash of the labels."""
+    labels: Mapped[Json]
+    """Those that are not empty, so that a new axis leaves the hashes as they are."""
+    at: Mapped[datetime] = mapped_column(index=True)
+    p50_ms: Mapped[float | None]
+    """Null if the latest result failed or had wrong outputs. An older one must not stand in."""
+    p50_low_ms: Mapped[float | None]
+    p50_high_ms: Mapped[float | None]
 
 
 class FilterValueRow(Base):

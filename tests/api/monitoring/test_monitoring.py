@@ -3,12 +3,15 @@
 import json
 import logging
 import signal
+from datetime import timedelta
 
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
-from sqlalchemy import Engine, event
+from sqlalchemy import select
 
+from onnxlab_api.monitoring import metrics
 from onnxlab_cli.server.logs import JsonFormatter, TextFormatter
+from onnxlab_db.tables import LatestLatencyRow
 from tests import graphs
 from tests.api.conftest import only_sqlite
 from tests.api.gates import Behaviour
@@ -98,26 +101,18 @@ def test_metrics_follow_a_names_target_branch_and_no_pull_request(api, repo):
     assert latencies() == {("net", "main", ""): 0.009}
 
 
-def test_a_scrape_reads_only_the_results_that_the_last_one_did_not(api, repo, monkeypatch):
-    def scraped():
-        reads.clear()
-        return *scrape(api, "onnxlab_latency_p50_seconds", "name").values(), len(reads)
+def test_metrics_show_the_newest_series_of_the_last_month(lab, api, repo, monkeypatch):
+    def names():
+        return {name for (name,) in scrape(api, "onnxlab_latency_p50_seconds", "name")}
 
-    def note(connection, cursor, statement, *_):
-        if statement.startswith("SELECT attempts.id, results.document"):
-            reads.append(statement)
-
-    monkeypatch.setattr("onnxlab_api.monitoring.result_summaries._ATTEMPTS_AT_ONCE", 1)
-    reads = []
-    repo.check(10)
-    repo.check(8)
-    event.listen(Engine, "before_cursor_execute", note)
-    try:
-        assert [scraped(), scraped()] == [(0.008, 2), (0.008, 0)]
-        repo.check(6)
-        assert scraped() == (0.006, 1)
-    finally:
-        event.remove(Engine, "before_cursor_execute", note)
+    monkeypatch.setattr(metrics, "MAX_SERIES", 2)
+    for name in ("oldest", "rare", *["busy"] * 3):
+        repo.check(10, name=name)
+    assert names() == {"rare", "busy"}
+    with lab.database.write() as session:
+        for row in session.scalars(select(LatestLatencyRow)):
+            row.at -= timedelta(days=29 if row.labels["name"] == "oldest" else 31)
+    assert names() == {"oldest"}
 
 
 @only_sqlite

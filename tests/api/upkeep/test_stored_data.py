@@ -6,8 +6,10 @@ import sqlite3
 from contextlib import closing
 
 import pytest
-from sqlalchemy import select
+from sqlalchemy import delete, select
 
+from onnxlab.schema.results import Environment, Measurement, Result
+from onnxlab_api.monitoring import latencies
 from onnxlab_api.results.latest_results import summarize_results
 from onnxlab_api.runs import documents
 from onnxlab_api.watch import identity
@@ -15,7 +17,7 @@ from onnxlab_db import migrate
 from onnxlab_db.backup import back_up, restore
 from onnxlab_db.database import Database
 from onnxlab_db.store import Store
-from onnxlab_db.tables import LatestResultRow, ResultRow
+from onnxlab_db.tables import AttemptRow, LatestLatencyRow, LatestResultRow, ResultRow
 from onnxlab_db.tables.series import PointRow
 from tests.contract.homes import FOLDER
 
@@ -61,6 +63,25 @@ def test_a_released_latest_result_has_the_keys_that_it_gets_today(released):
             run, job, result = measured(session, row.document["result"])
             (today,) = summarize_results(run.id, [result], job.inputs, job.environment, row.at)
             assert (today.setting, today.inputs) == (row.setting, row.inputs)
+
+
+def test_released_latencies_are_those_that_their_results_would_leave_today(released):
+    def stored():
+        rows = session.execute(select(LatestLatencyRow.__table__)).mappings()
+        return {row["digest"]: dict(row) | {"at": None} for row in rows}
+
+    migrate.upgrade(released)
+    with released.write() as session:
+        migrated = stored()
+        session.execute(delete(LatestLatencyRow))
+        for attempt in session.scalars(select(AttemptRow).order_by(AttemptRow.ended_at)).all():
+            results = [Result.model_validate(each.document) for each in attempt.results]
+            if results:
+                environment = Environment.model_validate(attempt.environment)
+                found = Measurement.model_construct(results=results, environment=environment)
+                latencies.record(session, attempt.job, found)
+        assert stored() == migrated
+    assert {"name" in row["labels"] for row in migrated.values()} == {True, False}
 
 
 def copy_first_row(connection, table, change):

@@ -1,0 +1,66 @@
+"""The locks with which submissions, offers, claims and completions run side by side.
+
+Every other writer runs alone (see `Database.write`). These four change only the following rows:
+
+- A run's own, from its jobs down to its results: under the run's lock.
+- A name's versions, acceptances, series and alerts, and the runs of its checks and its watch: under
+  the name's lock, which stands for those runs' own, since one's end changes the others.
+- A project's new runs and names, and when its files were used: under its lock for submissions.
+- A model's latest results: under a lock on the model's row.
+- Offers: under `OFFERS`, skipping any job whose row another writer holds.
+- Filter values, the latest latencies and when a project was served: each in one statement that
+  depends on no earlier read.
+
+A writer takes its named locks together as it begins. A completion then takes the rows of models, of
+filter values and of latencies, in that order and each kind sorted, so no two wait for each other.
+"""
+
+from sqlalchemy import ColumnElement, func, select
+from sqlalchemy.orm import aliased
+
+from onnxlab_api.context import Lab
+from onnxlab_db.tables import AttemptRow, JobRow, NameRow, RunRow, VersionRow
+from onnxlab_db.tables.series import WatchRunRow
+
+OFFERS = "offers"
+
+_Check = aliased(VersionRow)
+_RUNS = (
+    select(RunRow.id, RunRow.project_id, RunRow.repeat_of_id, NameRow.name)
+    .join(RunRow.jobs)
+    .outerjoin(_Check, _Check.run_id == RunRow.id)
+    .outerjoin(WatchRunRow, WatchRunRow.run_id == RunRow.id)
+    .outerjoin(VersionRow, VersionRow.id == func.coalesce(_Check.id, WatchRunRow.version_id))
+    .outerjoin(VersionRow.name)
+)
+
+
+def _of_name(project_id: int, name: str) -> str:
+    return f"name {project_id} {name}"
+
+
+def of_submission(project_id: int, name: str | None) -> list[str]:
+    """Return the locks for submitting a run, which may be a check of `name`."""
+    return [f"submissions {project_id}", *([_of_name(project_id, name)] if name else [])]
+
+
+def _of_run(lab: Lab, job: ColumnElement[bool]) -> list[str]:
+    """Return a run's lock. What decides it never changes, so it can be read beforehand.
+
+    A repeat gets none, and so runs alone: it settles the results of models that it did not measure.
+    """
+    with lab.database.read_without_snapshot() as session:
+        run = session.execute(_RUNS.where(job)).first()
+    if run is None or run.repeat_of_id:
+        return []
+    return [_of_name(run.project_id, run.name) if run.name else f"run {run.id}"]
+
+
+def of_job(lab: Lab, job_id: str) -> list[str]:
+    """Return the locks for claiming a job."""
+    return _of_run(lab, JobRow.id == job_id)
+
+
+def of_attempt(lab: Lab, attempt_id: str) -> list[str]:
+    """Return the locks for completing an attempt."""
+    return _of_run(lab, JobRow.id.in_(select(AttemptRow.job_id).filter_by(id=attempt_id)))
