@@ -2,22 +2,33 @@
 
 Nine results in ten are from checks, each of a new model on five pools, of which every fourth has
 landed. The others are from benchmarks on all ten. Only the newest hundredth have raw samples, which
-PostgreSQL keeps apart from their rows.
+PostgreSQL keeps apart from their rows. Beyond the newest 100,000 results, `older` does the copying.
 """
 
 import hashlib
 import itertools
+import json
 import secrets
 import time
 from collections import defaultdict
 from datetime import UTC, datetime, timedelta
 
+from benchmarks.scale import older
 from benchmarks.scale.lab import POOLS, Host, Size, Templates, add_model
 
 TABLES = ("names", "schedules", "series", "models", "runs", "versions", "rivals", "jobs")
-TABLES += ("attempts", "results", "comparisons", "standings", "points", "alerts")
+TABLES += (
+    "attempts",
+    "results",
+    "comparisons",
+    "standings",
+    "points",
+    "alerts",
+    "latest_latencies",
+)
 _CHECKED_POOLS, _BENCH_EVERY, _LANDS_EVERY, _ALERT_EVERY = 5, 37, 4, 50
 _FIRST_ID = 1000
+_WHOLE_RESULTS = 100_000
 
 
 def _seed(lab, host: Host) -> dict[str, str]:
@@ -40,10 +51,10 @@ def _read(connection, table: str) -> list[dict]:
 
 
 class _Writer:
-    def __init__(self, connection, hosts: list[Host], seeds: dict[str, str], size: Size):
-        self.connection, self.hosts, self.size = connection, hosts, size
+    def __init__(self, connection, hosts: list[Host], seeds: dict, size: Size, span: timedelta):
+        self.connection, self.hosts, self.size, self.span = connection, hosts, size, span
         self.rows = {table: _read(connection, table) for table in TABLES}
-        self.waiting, self.ids = defaultdict(list), itertools.count(_FIRST_ID)
+        self.waiting, self.ids = defaultdict(list), itertools.count(older.FIRST_WHOLE_ID)
         self.runs = {kind: self.find("runs", id=seeds[kind])[0] for kind in ("check", "bench")}
         self.baselines, self.results = {}, 0
 
@@ -74,6 +85,9 @@ class _Writer:
             where = {"id": series, "name_id": name_id, "pool": host.profile.pool}
             if (int(host.id, 16) - number) % POOLS < _CHECKED_POOLS:
                 self.add("series", self.rows["series"][0], **where)
+                latency = self.rows["latest_latencies"][0]
+                labels = json.loads(latency["labels"]) | {"name": name, "pool": host.profile.pool}
+                self.add("latest_latencies", latency, digest=series, labels=json.dumps(labels))
 
     def job(self, run: dict, like: dict, host: Host, swaps: dict, version: dict | None) -> None:
         (job,) = self.find("jobs", run_id=like["id"])
@@ -130,7 +144,7 @@ class _Writer:
     def run(self, number: int, checks: int | None) -> None:
         like = self.runs["bench" if checks is None else "check"]
         (model,) = self.find("models", id=like["model_id"])
-        ago = timedelta(days=365) * (1 - self.results / self.size.results) + timedelta(hours=1)
+        ago = self.span * (1 - self.results / self.size.results) + timedelta(hours=1)
         at = datetime.now(UTC).replace(tzinfo=None) - ago
         digest = f"sha256:{hashlib.sha256(str(number).encode()).hexdigest()}"
         own = {"id": next(self.ids), "digest": digest, "created_at": at, "measured_at": at}
@@ -145,12 +159,12 @@ class _Writer:
             self.job(run, like, alike[number % len(alike)], swaps, version)
 
 
-def fill(lab, templates: Templates, size: Size) -> None:
-    began, hosts = time.monotonic(), [Host(lab, templates, n) for n in range(size.hosts)]
+def _write_newest(lab, templates: Templates, size: Size, span: timedelta) -> None:
+    hosts = [Host(lab, templates, n) for n in range(size.hosts)]
     seeds = _seed(lab, hosts[0])
     with lab.connect() as connection:
         connection.execute("SET session_replication_role = replica")  # No checks of foreign keys.
-        writer, checks = _Writer(connection, hosts, seeds, size), itertools.count()
+        writer, checks = _Writer(connection, hosts, seeds, size, span), itertools.count()
         for number in range(size.names):
             writer.name(number)
         for number in itertools.takewhile(
@@ -164,6 +178,18 @@ def fill(lab, templates: Templates, size: Size) -> None:
         connection.execute("UPDATE versions SET is_baseline = true WHERE id = ANY(%s)", [latest])
         for table in ("names", "series", "models", "versions", "points"):
             connection.execute(f"SELECT setval('{table}_id_seq', (SELECT max(id) FROM {table}))")
+
+
+def fill(lab, templates: Templates, size: Size) -> None:
+    began, parts = time.monotonic(), max(1, round(size.results / _WHOLE_RESULTS))
+    span = timedelta(days=365) / parts
+    _write_newest(lab, templates, size._replace(results=size.results // parts), span)
+    with lab.connect() as connection:
+        for table in older.TABLES if parts > 1 else ():
+            older.multiply(connection, table, parts - 1, span)
         connection.execute("VACUUM ANALYZE")
         connection.execute("CHECKPOINT")
-    print(f"{writer.results:,} results written in {time.monotonic() - began:.0f} s", flush=True)
+        totals = "SELECT count(*), pg_database_size(current_database()) FROM results"
+        results, stored = connection.execute(totals).fetchone()
+    seconds = time.monotonic() - began
+    print(f"{results:,} results, {stored / 1e9:.1f} GB, written in {seconds:.0f} s", flush=True)

@@ -102,6 +102,10 @@ class Host:
         return self.api.request(method, path, headers=headers, **body).raise_for_status()
 
     def complete(self, assignment: dict, slower: bool = False) -> None:
+        self.call(assignment, "POST", "complete", content=self.answer(assignment, slower))
+
+    def answer(self, assignment: dict, slower: bool = False) -> str:
+        """Return the body of a job's completion."""
         order, templates = assignment["order"], self.templates
         found = (templates.contest if order["contest"] else templates.bench).model_copy()
         manifests = {"candidate": assignment["manifest"], **assignment["rivals"]}
@@ -123,4 +127,4 @@ class Host:
         text = found.model_dump_json()
         for result in found.results:
             text = text.replace(result.id, uuid.uuid4().hex)
-        self.call(assignment, "POST", "complete", content=f'{{"outcome": {text}}}')
+        return f'{{"outcome": {text}}}'
