@@ -8,14 +8,16 @@ from typing import Any
 
 from onnxlab.client.connection import OUTAGES
 from onnxlab.errors import BusyError, NotFoundError, OnnxlabError, choices_hint
+from onnxlab.report.lab.series import added_by_runs
 from onnxlab.schema.document import Notice
 from onnxlab.schema.names import Baselines, NameInfo
 from onnxlab.schema.runs import NewComparison, Run
-from onnxlab.schema.series import NameHistory, SeriesHistory, SeriesPage, UpgradeEntry
+from onnxlab.schema.series import NameHistory, SeriesHistory, SeriesPage, UpgradeEntry, WatchRuns
 from onnxlab.schema.spec import Spec
 from onnxlab_cli.client import Client, path
 from onnxlab_cli.terminal import FOLLOW_EVERY_S, print_note, progress_bars
 
+_RECENT_POINTS = 20
 _FOR_ALL = {"wrong_role", "lab_untrusted", *OUTAGES}
 """Refusals that have nothing to do with one baseline."""
 
@@ -100,6 +102,26 @@ class Queued:
                 if not (isinstance(error, BusyError) and self._open()):
                     raise
             self._await_first()
+
+
+def _watch_runs(client: Client, name: str, **params: bool) -> WatchRuns:
+    """Have the lab queue a name's watch runs, and return them once they have ended."""
+    found = client.lab.ask(WatchRuns, "POST", path("names", name, "watch", "runs"), params=params)
+    with Queued(client, found.runs) as queued:
+        queued.await_all()
+    return found.model_copy(update={"runs": [*queued.runs.values()]})
+
+
+def measure_now(client: Client, name: str) -> tuple[WatchRuns, NameHistory]:
+    """Measure a name's baselines. Return the runs, and what they have added to its series."""
+    ended = _watch_runs(client, name)
+    ids = {run.id for run in ended.runs}
+    found = added_by_runs(history(client, name, _RECENT_POINTS), ids)
+    compared = (event.comparison for each in found.histories for event in each.events)
+    if any(each and each.pending and each.run not in ids for each in compared):
+        ids |= {run.id for run in _watch_runs(client, name, runtimes_only=True).runs}
+        found = added_by_runs(history(client, name, _RECENT_POINTS), ids)
+    return ended, found
 
 
 def _chosen(client: Client, wanted: list[str]) -> list[NameInfo]:

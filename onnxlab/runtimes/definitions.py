@@ -11,6 +11,9 @@ from onnxlab.schema.spec import RUNTIME_NAME
 
 DEFAULT_RUNTIME = "default"
 FILE_NAME = "runtime.json"
+ENVIRONMENT = Path("env")
+BUILT_PYTHON = ENVIRONMENT / "bin/python"
+"""Where, in a runtime's folder, the installer builds an environment, and its interpreter."""
 
 
 class Definition(Document):

@@ -14,20 +14,21 @@ from onnxlab.errors import ConflictError, InputError, MeasureError, NotFoundErro
 from onnxlab.host.locks import FolderLock
 from onnxlab.providers.catalog import PROVIDERS
 from onnxlab.runtimes.definitions import (
+    BUILT_PYTHON,
     DEFAULT_RUNTIME,
+    ENVIRONMENT,
     FILE_NAME,
     Definition,
     added_names,
     runtime_folder,
 )
 from onnxlab.runtimes.discovery import discover_runtime, failure_text
+from onnxlab.runtimes.kept import keep_environment, kept_folder
 from onnxlab.runtimes.measuring_host import PROVEN_PROVIDERS_FILE
-from onnxlab.schema.runtimes import RuntimeInfo
+from onnxlab.schema.runtimes import KEPT_VERSION, RuntimeInfo, split_kept_name
 from onnxlab.schema.spec import RUNTIME_NAME
 
 PRESETS = {name: provider.packages for name, provider in PROVIDERS.items() if provider.packages}
-_ENVIRONMENT = Path("env")
-_BUILT_PYTHON = _ENVIRONMENT / "bin/python"
 
 
 @contextmanager
@@ -133,7 +134,7 @@ def add_runtime(
     packages = _packages_for(name, packages, python)
     base = _interpreter(python) if python else None
     definition = Definition(
-        python=_BUILT_PYTHON if packages else base,
+        python=BUILT_PYTHON if packages else base,
         packages=packages,
         custom_ops=list(dict.fromkeys(map(_library, custom_ops))),
     )
@@ -144,7 +145,7 @@ def add_runtime(
             raise InputError("runtime_exists", message, "--replace puts the new one in its place.")
         (new := staging / "new").mkdir()
         if packages:
-            _build_environment(new / _ENVIRONMENT, base or Path(sys.executable), packages)
+            _build_environment(new / ENVIRONMENT, base or Path(sys.executable), packages)
         try:
             interpreter = definition.interpreter(new)
             runtime = discover_runtime(
@@ -159,13 +160,29 @@ def add_runtime(
         if folder.exists():
             folder.rename(staging / "old")
         new.rename(folder)
+        keep_environment(worker_folder, name, staging / "old")
     return runtime.info
 
 
 def remove_runtime(worker_folder: Path, name: str) -> None:
-    """Remove a runtime. An interpreter that was only named, and not built, is left alone."""
+    """Remove a runtime with what is kept of it or, given `NAME@VERSION`, only that kept version.
+
+    An interpreter that was only named, and not built, is left alone.
+    """
+    own, version = split_kept_name(name := name.lower())
+    kept = kept_folder(worker_folder, own)
     with _staging_folder(worker_folder) as staging:
-        if (name := name.lower()) not in (added := added_names(worker_folder)):
+        if version and RUNTIME_NAME.fullmatch(own) and KEPT_VERSION.fullmatch(version):
+            if not (kept / version).exists():
+                message = f"This host has not kept version {version} of the runtime {own}."
+                raise NotFoundError("runtime_missing", message, "See `onnxlab runtime list`.")
+            (kept / version).rename(staging / "kept")
+            return
+        if name not in (added := added_names(worker_folder)):
             message = f"No runtime {name!r} was added to this host."
             raise NotFoundError("runtime_missing", message, f"Those added are: {listing(added)}.")
         runtime_folder(worker_folder, name).rename(staging / "old")
+        if name == DEFAULT_RUNTIME:  # The worker's own interpreter replaces it.
+            keep_environment(worker_folder, name, staging / "old")
+        elif kept.exists():
+            kept.rename(staging / "kept")

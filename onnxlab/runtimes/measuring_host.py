@@ -12,6 +12,7 @@ from onnxlab.errors import MeasureError, listing
 from onnxlab.host.confinement.proof import confinement_of
 from onnxlab.host.detect import detect_host
 from onnxlab.providers.catalog import provider_named
+from onnxlab.runtimes import kept
 from onnxlab.runtimes.definitions import (
     DEFAULT_RUNTIME,
     added_names,
@@ -23,7 +24,7 @@ from onnxlab.runtimes.probe_process import UnavailableError
 from onnxlab.schema.calibration import Calibration, Peaks
 from onnxlab.schema.confinement import Confinement
 from onnxlab.schema.host_profile import HostProfile
-from onnxlab.schema.runtimes import RuntimeInfo
+from onnxlab.schema.runtimes import RuntimeInfo, is_kept
 
 log = logging.getLogger(__name__)
 
@@ -38,6 +39,7 @@ class Host:
     name: str
     profile: HostProfile
     runtimes: dict[str, Runtime]
+    """By name. Previous versions are among them, for the jobs that name one."""
     engines_folder: Path | None = None
     """Where compiled engines outlive their job."""
     calibrations: Sequence[Calibration] = ()
@@ -49,12 +51,13 @@ class Host:
 
     @property
     def runtime_infos(self) -> list[RuntimeInfo]:
-        return [runtime.info for runtime in self.runtimes.values()]
+        """The runtimes in use, which previous versions are not."""
+        return [runtime.info for name, runtime in self.runtimes.items() if not is_kept(name)]
 
     @property
     def working(self) -> list[str]:
         """The names of the runtimes that start."""
-        return [name for name, runtime in self.runtimes.items() if not runtime.info.error]
+        return [info.name for info in self.runtime_infos if not info.error]
 
     def peaks(self, runtime: str, provider: str, threads: int) -> Peaks | None:
         """Return the calibrated compute and bandwidth of a provider, if it has been calibrated."""
@@ -108,9 +111,17 @@ def discover_runtimes(folder: Path | None) -> dict[str, Runtime]:
         return dict(zip(names, pool.map(discover, names), strict=True))
 
 
-def this_host(name: str | None = None, folder: Path | None = None) -> Host:
-    """Detect this host and its runtimes. `folder` is the worker's, which holds the added ones."""
+def this_host(name: str | None = None, folder: Path | None = None, *, keep: bool = False) -> Host:
+    """Detect this host and its runtimes. `folder` is the worker's, which holds the added ones.
+
+    With `keep`, which is for the holder of that folder's lock, each runtime's onnxruntime is kept
+    there in case it is upgraded.
+    """
     profile, runtimes = detect_host(), discover_runtimes(folder)
+    if folder:
+        for runtime in runtimes.values() if keep else ():
+            kept.keep(folder, runtime)
+        runtimes = kept.with_previous(folder, runtimes)
     reads = [path for runtime in runtimes.values() for path in runtime.paths]
     profile.confinement = confinement_of([folder] if folder else [], reads)
     engines = folder / "engines" if folder else None

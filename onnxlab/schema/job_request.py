@@ -11,7 +11,7 @@ from onnxlab.schema.document import Document
 from onnxlab.schema.host_profile import HostProfile
 from onnxlab.schema.load_spec import Load
 from onnxlab.schema.results import ReferenceSide
-from onnxlab.schema.runtimes import RuntimeInfo
+from onnxlab.schema.runtimes import RuntimeInfo, split_kept_name
 from onnxlab.schema.spec import DEFAULT_WAIT_S, Effort, Spec, VariantKind
 from onnxlab.schema.tuning import Goal
 
@@ -90,7 +90,7 @@ def _runtimes_and_providers(spec: Spec, runtimes: list[RuntimeInfo]) -> list[tup
         pairs = [
             (runtime, provider)
             for runtime in spec.runtimes
-            for provider in spec.providers or working.get(runtime) or [CPU]
+            for provider in spec.providers or working.get(split_kept_name(runtime)[0]) or [CPU]
         ]
         lacking = [name for name in spec.provider_options if all(name != p for _, p in pairs)]
         return pairs + [(spec.runtimes[0], name) for name in lacking]

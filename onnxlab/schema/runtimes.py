@@ -1,8 +1,27 @@
 """A host's runtimes, each of which is one build of onnxruntime."""
 
+import re
+
 from pydantic import Field
 
 from onnxlab.schema.document import Document
+
+KEPT_VERSION = re.compile(r"[0-9][a-z0-9._+-]{0,39}")
+
+
+def kept_name(name: str, version: str) -> str:
+    """Return the name by which a spec asks for the version that a runtime had before."""
+    return f"{name}@{version}"
+
+
+def split_kept_name(name: str) -> tuple[str, str | None]:
+    """Return the name of the runtime itself, and the kept version of it that is meant, if any."""
+    own, mark, version = name.partition("@")
+    return own, version if mark else None
+
+
+def is_kept(name: str) -> bool:
+    return split_kept_name(name)[1] is not None
 
 
 class RuntimeId(Document):
@@ -35,3 +54,6 @@ class RuntimeInfo(RuntimeId):
     """Whether the interpreter runs under an emulator."""
     error: str | None = None
     """Why the runtime runs nothing at all. Null if it works."""
+    previous: str | None = None
+    """The version of onnxruntime that it had before, if the host has kept that. A spec can name it
+    as the runtime `NAME@VERSION`."""

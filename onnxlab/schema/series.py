@@ -9,6 +9,8 @@ from onnxlab.schema.config import Config
 from onnxlab.schema.document import Document, Notice
 from onnxlab.schema.durations import duration, written
 from onnxlab.schema.gate import Outcome
+from onnxlab.schema.profiles import Cause
+from onnxlab.schema.results import Comparison
 from onnxlab.schema.runs import Run
 
 Exclusion = Literal["not_baseline", "wrong_outputs", "emulated", "disturbed"]
@@ -113,6 +115,19 @@ class SetupChange(Document):
         return f"{self.kind} {self.before} -> {self.after}"
 
 
+class RuntimeComparison(Document):
+    """A new version of onnxruntime against the one before it, interleaved."""
+
+    pending: bool
+    """Whether the lab is still to compare them."""
+    run: str | None
+    """The id of the latest run that was queued for that."""
+    latency: Comparison | None
+    """The verdict on the series' cell, with its causes. Null if there is none."""
+    message: str
+    """The outcome, or why there is none, for people to read."""
+
+
 class SeriesEvent(SetupChange):
     """A change of setup, with its place in a series."""
 
@@ -120,6 +135,8 @@ class SeriesEvent(SetupChange):
     """The id of the first point after the change."""
     at: datetime
     """When that point was measured."""
+    comparison: RuntimeComparison | None = None
+    """For a change of `runtime`, how the two versions compare."""
 
 
 class ChangePoint(Document):
@@ -150,6 +167,10 @@ class ChangePoint(Document):
     """The change point, for people to read."""
     alert: str | None
     """The id of the alert that it opened, if it opened one."""
+    run: str | None = None
+    """The id of the run that compared two versions of onnxruntime, if that found the step."""
+    causes: list[Cause] = Field(default_factory=list)
+    """The causes that this run found, the largest first."""
 
 
 class SeriesHistory(Document):
@@ -207,7 +228,7 @@ class WatchRuns(Document):
     """The runs that measure a name's baselines again."""
 
     runs: list[Run]
-    """One for each baseline."""
+    """One for each baseline, and the comparisons that its series wait for."""
     already_open: list[str] = Field(default_factory=list)
     """The ids of the runs that were waiting or running already, and so were not queued again."""
     problems: list[Notice] = Field(default_factory=list)

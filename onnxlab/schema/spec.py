@@ -20,6 +20,7 @@ from onnxlab.schema.config import AXES, Copies, Level
 from onnxlab.schema.document import Strict
 from onnxlab.schema.load_spec import Load
 from onnxlab.schema.options import ProviderOptions, SessionOptions
+from onnxlab.schema.runtimes import KEPT_VERSION, split_kept_name
 from onnxlab.schema.spec_values import (
     MAX_CELLS,
     Amount,
@@ -58,7 +59,8 @@ def _as_kinds(value: Any) -> Any:
 
 
 def _runtime_name(name: str) -> str:
-    if not RUNTIME_NAME.fullmatch(name):
+    own, version = split_kept_name(name)
+    if not (RUNTIME_NAME.fullmatch(own) and (version is None or KEPT_VERSION.fullmatch(version))):
         raise ValueError(f"{name[:60]!r} is not a runtime's name; `onnxlab runtime list` has them")
     return name
 

@@ -5,10 +5,14 @@ from datetime import timedelta
 from sqlalchemy import select
 
 from onnxlab.schema.document import Notice
+from onnxlab.schema.metrics import Estimate
+from onnxlab.schema.profiles import Cause
+from onnxlab.schema.runtimes import RuntimeId, split_kept_name
+from onnxlab.stats.verdicts import comparison_of
 from onnxlab_api.access import permissions
 from onnxlab_api.runs import attempts
 from onnxlab_api.watch import remeasuring
-from onnxlab_db.tables.series import ChangePointRow, ScheduleRow
+from onnxlab_db.tables.series import ChangePointRow, RuntimeChangeRow, ScheduleRow
 from tests.api.gates import Repository
 
 HISTORY = 4
@@ -22,6 +26,8 @@ class Watched(Repository):
         worker.measurement = worker.measurement.model_copy(update={"samples": {}})
         self.slowdown, self.runtime, self.kernel = {}, "1.0", "Linux 6.1"
         self.broken, self.vanished, self.warning = set(), set(), None
+        self.factors = {}
+        """By a version of onnxruntime, how much longer it takes."""
         self.bias = 1
         """How much longer the same model takes when it is interleaved."""
         self.alter = lambda measurement: None
@@ -38,10 +44,38 @@ class Watched(Repository):
                 result.error = Notice(code="load_failed", message="The driver is too old.")
             elif result.latency_ms:
                 result.latency_ms.p50 *= self.slowdown.get(result.level, 1)
+                result.latency_ms.p50 *= self.factors.get(self.runtime, 1)
                 result.latency_ms.p50 *= self.bias if assignment["order"]["contest"] else 1
                 result.warnings += [Notice(code=self.warning, message="")] if self.warning else []
+        contest = assignment["order"]["contest"]
+        if old := contest and contest["rivals"].get("base", {}).get("runtime"):
+            self._put_base_on(old, found, spread)
         self.alter(found)
         return found
+
+    def _put_base_on(self, runtime, found, spread):
+        version = split_kept_name(runtime)[1]
+        ratio = self.factors.get(self.runtime, 1) / self.factors.get(version, 1)
+        results = {result.id: result for result in found.results}
+        scripted, found.comparisons = found.comparisons, []
+        for each in scripted:
+            base, candidate = results[each.base], results[each.candidate]
+            base.runtime = RuntimeId(name=runtime, version=version)
+            if base.latency_ms:
+                base.latency_ms.p50 /= ratio
+                estimate = Estimate(ratio, ratio / (1 + spread), ratio * (1 + spread))
+                new = comparison_of(base.id, candidate.id, estimate, 6, 0.99, each.threshold_pct)
+                new.base_value, new.candidate_value = base.latency_ms.p50, candidate.latency_ms.p50
+                new.against, new.change_ms = "base", new.candidate_value - new.base_value
+                new.causes = [Cause(kind="environment", message="Conv is slower.", change_ms=0.05)]
+                found.comparisons.append(new)
+
+    def upgrade(self, version, factor, kept=True):
+        """Restarts the worker on an onnxruntime that takes `factor` times the first one's time."""
+        previous = self.runtime if kept else None
+        self.worker.enrolment["runtimes"][0] |= {"version": version, "previous": previous}
+        self.runtime, self.factors[version] = version, factor
+        self.worker.enrol()
 
     def watch(self, times=1, worker=None):
         """Without HTTP, since a history takes many runs."""
@@ -87,7 +121,7 @@ class Watched(Repository):
     def elapse(self, **time):
         """Brings forward whatever is due, and does the server's periodic task."""
         with self.lab.database.write() as session:
-            for table in (ScheduleRow, ChangePointRow):
+            for table in (ScheduleRow, ChangePointRow, RuntimeChangeRow):
                 for row in session.scalars(select(table).where(table.due_at.is_not(None))):
                     row.due_at -= timedelta(**time)
         remeasuring.queue_due(self.lab)

@@ -8,6 +8,7 @@ dismissed. A *watch run* measures a baseline again, to add points.
 - `identity`: which series a result belongs to.
 - `points`: adds the points of a run that has ended.
 - `review`, `losses`: find steps, and cells that no longer run.
+- `runtime_changes`: compares a new onnxruntime with the one before.
 - `alerting`: turns confirmed change points into alerts.
 - `schedules`, `remeasuring`: when watch runs are due, and queuing them.
 """

@@ -30,6 +30,8 @@ def resolve(session: Session, change: ChangePointRow, why: str) -> None:
 
 def _causes(change: ChangePointRow) -> set[tuple[str, ...]]:
     series = change.series
+    if change.runtime_change:  # Whatever else changed with it has no part in this step.
+        return {("compared runtime", change.runtime_change.after)}
     recorded: set[tuple[str, ...]] = {
         (each["kind"], series.target_branch if each["kind"] == "model" else each["after"])
         for each in change.changed

@@ -139,13 +139,13 @@ def assign_timing(session: Session, mixed: SeriesRow) -> None:
     mixed.digest = timed_digest(mixed.digest, "alone" if 2 * alone > total else "interleaved")
 
 
-def other_timing_series(session: Session, series: SeriesRow) -> SeriesRow | None:
-    """Return the series that differs from this one only in its timing, if there is one."""
+def cell_series_ids(session: Session, series: SeriesRow) -> list[int]:
+    """Return a series' id, and that of the one which differs only in its timing if there is one."""
     other: Timing = "interleaved" if timing_of_series(series) == "alone" else "alone"
-    query = select(SeriesRow).filter_by(
+    query = select(SeriesRow.id).filter_by(
         name_id=series.name_id,
         target_branch=series.target_branch,
         pool=series.pool,
         digest=timed_digest(series.digest.partition("/")[0], other),
     )
-    return session.scalar(query)
+    return [series.id, *session.scalars(query)]

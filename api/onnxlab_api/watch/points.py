@@ -12,7 +12,7 @@ from onnxlab.schema.targets import matches
 from onnxlab_api.gate import names
 from onnxlab_api.runs import documents
 from onnxlab_api.runs.placement import HostSnapshot
-from onnxlab_api.watch import alerting, identity, losses, review
+from onnxlab_api.watch import alerting, identity, losses, review, runtime_changes
 from onnxlab_db.database import now
 from onnxlab_db.tables import HostRow, JobRow, RunRow, VersionRow
 from onnxlab_db.tables.series import PointRow, SeriesRow, WatchRunRow
@@ -95,6 +95,7 @@ def _record(session: Session, version: VersionRow, run: Run, job: Job) -> Iterat
         )
         session.add(point)
         session.flush()
+        runtime_changes.note_event(session, point)
         yield point
 
 
@@ -103,6 +104,11 @@ def after_run(session: Session, row: RunRow, run: Run) -> None:
     watch = session.get(WatchRunRow, row.id)
     version = watch.version if watch else row.version
     if version is None or not version.landed:
+        return
+    if run.old_runtime:  # It has compared two onnxruntimes, and adds no point.
+        decided = [*runtime_changes.read_verdicts(session, run)]
+        slower = [step for each in decided for step in review.apply_runtime_verdict(session, *each)]
+        alerting.raise_alerts(session, version, run, slower)
         return
     points = [point for job in run.jobs for point in _record(session, version, run, job)]
     if not _is_baseline(session, version):

@@ -1,27 +1,36 @@
-"""Queues watch runs: on schedule, on request, and to settle a change point.
+"""Queues watch runs: on schedule, on request, and to settle a change point or a new runtime.
 
 All of this follows from rows, and writers take turns, so any number of replicas queue each run
 once.
 """
 
+from collections import defaultdict
+from collections.abc import Iterable
 from datetime import timedelta
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from onnxlab.errors import FILES_DAMAGED, OnnxlabError
+from onnxlab.errors import FILES_DAMAGED, BusyError, OnnxlabError
 from onnxlab.schema.document import Notice
 from onnxlab.schema.runs import OPEN_STATES
 from onnxlab.schema.series import UNSETTLED, WatchRuns
+from onnxlab.schema.spec import Spec
 from onnxlab_api.context import Lab
 from onnxlab_api.gate import names
 from onnxlab_api.runs import documents, submission
 from onnxlab_api.runs.dispatch import dispatch
-from onnxlab_api.watch import alerting, identity
+from onnxlab_api.watch import alerting, identity, runtime_changes
 from onnxlab_api.watch.review import PAUSE
 from onnxlab_db.database import now
 from onnxlab_db.tables import NameRow, ReferenceRow, RunRow, VersionRow
-from onnxlab_db.tables.series import ChangePointRow, ScheduleRow, SeriesRow, WatchRunRow
+from onnxlab_db.tables.series import (
+    ChangePointRow,
+    RuntimeChangeRow,
+    ScheduleRow,
+    SeriesRow,
+    WatchRunRow,
+)
 
 _MAX_TRIES = 4
 _LONGEST_WAIT_S = 1800
@@ -37,6 +46,18 @@ def _needs_interleaved_point(change: ChangePointRow) -> bool:
         and not change.base_version
         and identity.timing_of_series(change.series) == "interleaved"
     )
+
+
+def _watch_spec(version: VersionRow, *, compares: bool) -> Spec:
+    spec = names.spec_of(version)
+    spec.priority, spec.wait_s = "sweep", min(spec.wait_s, _LONGEST_WAIT_S)
+    if compares and spec.effort == "quick":  # That decides nothing.
+        spec.effort = "normal"
+    return spec
+
+
+def _as_base(version: VersionRow) -> ReferenceRow:
+    return ReferenceRow(side="base", model=version.run.model, file_name=version.run.file_name)
 
 
 class _WatchRunQueuer:
@@ -57,13 +78,14 @@ class _WatchRunQueuer:
         return None
 
     def enqueue(self, version: VersionRow, base: VersionRow | None) -> RunRow:
-        spec, check = names.spec_of(version), version.run
-        spec.priority, spec.wait_s = "sweep", min(spec.wait_s, _LONGEST_WAIT_S)
-        request = submission.request_again(check, "watch", spec)
+        spec = _watch_spec(version, compares=bool(base))
+        request = submission.request_again(version.run, "watch", spec)
         if base:
-            spec.effort = "normal" if spec.effort == "quick" else spec.effort
-            given = {"model": base.run.model, "file_name": base.run.file_name, "version": base}
-            request.rivals.append(ReferenceRow(side="base", **given))
+            request.rivals.append(reference := _as_base(base))
+            reference.version = base
+        return self._submit(request, version)
+
+    def _submit(self, request: submission.Request, version: VersionRow) -> RunRow:
         run = submission.enqueue(self._lab, self._session, request)
         self._session.add(WatchRunRow(run=run, version=version))
         self.new.append(run)
@@ -112,16 +134,61 @@ class _WatchRunQueuer:
             change.due_at = now(self._session) + PAUSE
         return outcome if isinstance(outcome, RunRow) else None
 
+    def _compare_versions(self, changes: list[RuntimeChangeRow]) -> RunRow | str:
+        """Queue one comparison for cells that had the same change of runtime, or say why not."""
+        series = changes[0].series
+        version = names.baseline(self._session, series.name, series.target_branch)
+        if not (version and (host := runtime_changes.host_with_both(self._session, changes[0]))):
+            return "" if version else "The name has no baseline."
+        spec = runtime_changes.spec_for(_watch_spec(version, compares=True), changes, host)
+        request = submission.request_again(version.run, "compare", spec)
+        request.rivals.append(_as_base(version))
+        return self._submit(request, version)
+
+    def compare_runtimes(self, changes: Iterable[RuntimeChangeRow]) -> list[RunRow]:
+        """Return the runs that compare each change's two versions, and queue those that lack."""
+        runs, alike = [], defaultdict(list)
+        for change in changes:
+            change.due_at, run, series = now(self._session) + PAUSE, change.run, change.series
+            if run and run.state in OPEN_STATES and (run.transient or not self._lab.transient):
+                runs.append(run)
+            elif change.tries >= _MAX_TRIES:
+                runtime_changes.give_up(change, change.problem)
+            else:
+                place = series.name_id, series.target_branch, series.pool
+                alike[*place, series.configuration["runtime"], change.before, change.after].append(
+                    change
+                )
+        for group in alike.values():
+            try:
+                outcome = self._compare_versions(group)
+            except OnnxlabError as error:  # As with a full queue, which may have room later.
+                for change in group:
+                    change.problem = error.message
+                    change.tries += not isinstance(error, BusyError)
+                continue
+            for change in group:
+                if isinstance(outcome, str):
+                    runtime_changes.give_up(change, outcome)
+                else:
+                    change.run, change.tries = outcome, change.tries + 1
+                    runs.append(outcome)
+        return runs
+
 
 def enqueue_watch_run(lab: Lab, session: Session, version: VersionRow) -> RunRow:
     """Queue a watch run of one version alone. The caller commits, and then dispatches."""
     return _WatchRunQueuer(lab, session).enqueue(version, None)
 
 
-def _due(session: Session) -> tuple[list[ScheduleRow], list[ChangePointRow]]:
+def _due(
+    session: Session,
+) -> tuple[list[ScheduleRow], list[ChangePointRow], list[RuntimeChangeRow]]:
     schedules = select(ScheduleRow).where(ScheduleRow.due_at <= now(session))
     changes = select(ChangePointRow).where(ChangePointRow.due_at <= now(session))
-    return [*session.scalars(schedules.order_by(ScheduleRow.due_at))], [*session.scalars(changes)]
+    runtimes = select(RuntimeChangeRow).where(RuntimeChangeRow.due_at <= now(session))
+    schedules = schedules.order_by(ScheduleRow.due_at)
+    return [*session.scalars(schedules)], [*session.scalars(changes)], [*session.scalars(runtimes)]
 
 
 def queue_due(lab: Lab) -> None:
@@ -132,7 +199,8 @@ def queue_due(lab: Lab) -> None:
         if not any(_due(session)):
             return
     with lab.database.write() as session:
-        queuer, (schedules, changes) = _WatchRunQueuer(lab, session), _due(session)
+        queuer, (schedules, changes, runtimes) = _WatchRunQueuer(lab, session), _due(session)
+        queuer.compare_runtimes(runtimes)
         for schedule in schedules:
             schedule.due_at, schedule.problem = (
                 now(session) + timedelta(seconds=schedule.every_s),
@@ -148,14 +216,20 @@ def queue_due(lab: Lab) -> None:
     dispatch(lab)
 
 
-def measure_now(lab: Lab, project_id: int, name: str) -> WatchRuns:
-    """Queue runs of a name's baselines, and the comparisons that its change points wait for."""
+def measure_now(lab: Lab, project_id: int, name: str, *, runtimes_only: bool = False) -> WatchRuns:
+    """Queue runs of a name's baselines, and the comparisons that its series wait for."""
     with lab.database.write() as session:
         queuer, row = _WatchRunQueuer(lab, session), names.find_name(session, project_id, name)
-        query = select(ChangePointRow).where(ChangePointRow.due_at.is_not(None))
-        query = query.join(ChangePointRow.series).where(SeriesRow.name_id == row.id)
-        waiting = [change for change in session.scalars(query) if change.base_version]
-        outcomes = [*map(queuer.settle, waiting), *queuer.measure_name(row)]
+        pending = select(RuntimeChangeRow).where(RuntimeChangeRow.due_at.is_not(None))
+        pending = pending.join(RuntimeChangeRow.series).where(SeriesRow.name_id == row.id)
+        outcomes: list[RunRow | Notice | None] = [
+            *queuer.compare_runtimes(session.scalars(pending).all())
+        ]
+        if not runtimes_only:
+            query = select(ChangePointRow).where(ChangePointRow.due_at.is_not(None))
+            query = query.join(ChangePointRow.series).where(SeriesRow.name_id == row.id)
+            waiting = [change for change in session.scalars(query) if change.base_version]
+            outcomes += [*map(queuer.settle, waiting), *queuer.measure_name(row)]
         runs = dict.fromkeys(outcome for outcome in outcomes if isinstance(outcome, RunRow))
         found = WatchRuns(
             runs=[documents.run(session, run) for run in runs],

@@ -15,14 +15,15 @@ from sqlalchemy.orm import Session
 from onnxlab.schema.results import Comparison
 from onnxlab.schema.series import UNSETTLED, SetupChange
 from onnxlab.stats import change_points as stats
-from onnxlab_api.watch import alerting, identity
+from onnxlab_api.watch import alerting, identity, runtime_changes, wording
 from onnxlab_db.database import now
 from onnxlab_db.tables import VersionRow
-from onnxlab_db.tables.series import ChangePointRow, PointRow, SeriesRow
+from onnxlab_db.tables.series import ChangePointRow, PointRow, RuntimeChangeRow, SeriesRow
 
 _SLACK = 2
 """Noise can put a step this many points away from its cause."""
 _MAX_EVENTS = 1000
+_MODEL_CLEARED = "An interleaved comparison cleared the model."
 
 
 def usable_points(session: Session, series_id: int, most: int) -> list[PointRow]:
@@ -78,6 +79,43 @@ def _dumped(changes: list[SetupChange]) -> list[dict[str, str]]:
     return [change.model_dump() for change in changes]
 
 
+def _exceeds(step: stats.Step, compared: Comparison) -> bool:
+    """Return whether a series shows a slowdown that is clearly more than a comparison explains."""
+    explained_pct = (compared.change_high_pct or 0) + compared.threshold_pct
+    return step.change_low_pct > max(explained_pct, 0)
+
+
+def apply_runtime_verdict(
+    session: Session, change: RuntimeChangeRow, compared: Comparison
+) -> list[ChangePointRow]:
+    """Record the step that a comparison of two onnxruntimes found. Return it if it is a slowdown.
+
+    Earlier slowdowns that the new version makes up for are resolved.
+    """
+    for earlier in runtime_changes.undone_by(session, change, compared.threshold_pct):
+        if step := earlier.change_point:
+            alerting.adopt_acceptance(step)
+            if step.state == "alerted":
+                why = f"onnxruntime {change.after} is no slower than {earlier.before} was."
+                alerting.resolve(session, step, why)
+    if compared.verdict == "same":
+        return []
+    query = select(ChangePointRow).filter_by(state="suspected", direction=compared.verdict)
+    query = query.where(
+        ChangePointRow.series_id.in_(identity.cell_series_ids(session, change.series))
+    )
+    for suspicion in session.scalars(query.filter_by(base_version_id=None)).all():
+        if suspicion.step and not _exceeds(stats.Step(**suspicion.step), compared):
+            session.delete(suspicion)  # It is this very step.
+    step = ChangePointRow(series=change.series, point=change.point, direction=compared.verdict)
+    step.state, step.divides = "recorded", True
+    step.changed = _dumped([runtime_changes.event_of(change)])
+    _set_figures(step, compared)
+    session.add(step)
+    change.change_point = step
+    return [step] if compared.verdict == "slower" else []
+
+
 class Review:
     """The review of one new point. Steps of less than `floor_pct` are ignored."""
 
@@ -86,10 +124,10 @@ class Review:
         self._points = [*usable_points(session, point.series_id, stats.WINDOW - 1), point]
         self._ids = [each.id for each in self._points]
         self._changes = self._changes_of(point.series_id)
-        other = identity.other_timing_series(session, point.series)
-        self._series_ids = [point.series_id, *([other.id] if other else [])]
-        self._other_timing_changes = self._changes_of(other.id) if other else []
+        _, *other = self._series_ids = identity.cell_series_ids(session, point.series)
+        self._other_timing_changes = self._changes_of(*other) if other else []
         """The change points of the same cell in its other timing."""
+        self._runtime_changes = runtime_changes.of_cell(session, point.series)
 
     def _changes_of(self, series_id: int) -> list[ChangePointRow]:
         query = select(ChangePointRow).filter_by(series_id=series_id)
@@ -127,13 +165,29 @@ class Review:
     def _index(self, change: ChangePointRow) -> int:
         return bisect_left(self._ids, change.point.id)
 
-    def _history(self) -> stats.History:
+    def _dividing(self) -> list[ChangePointRow]:
+        return [each for each in (*self._changes, *self._other_timing_changes) if each.divides]
+
+    def _history(self, but: ChangePointRow | None = None) -> stats.History:
         """Return the series split at its known steps, also those that the other timing found."""
-        dividing = (
-            change for change in (*self._changes, *self._other_timing_changes) if change.divides
-        )
-        cuts = {*map(self._index, dividing)} - {0, len(self._points)}
+        cuts = {self._index(c) for c in self._dividing() if c is not but} - {0, len(self._points)}
         return stats.History([each.p50_ms for each in self._points], sorted(cuts), self._floor_pct)
+
+    def _find_step(self) -> tuple[stats.Step | None, int]:
+        """Return the step away from the present level, if there is one, and where the level starts.
+
+        A level that starts with a new onnxruntime must not hide a slowdown that came with it, as
+        from a driver. That slowed both sides of the comparison, so only the series shows it.
+        """
+        history = self._history()
+        for change in self._dividing():
+            measured = change.runtime_change
+            compared = runtime_changes.comparison_of(measured) if measured else None
+            if compared and self._index(change) == history.start:
+                step = stats.find_step(whole := self._history(but=change))
+                if step and abs(step.first - history.start) <= _SLACK and _exceeds(step, compared):
+                    return step, whole.start
+        return stats.find_step(history), history.start
 
     def _suspicion(self) -> ChangePointRow | None:
         return next((change for change in self._changes if change.state == "suspected"), None)
@@ -196,7 +250,7 @@ class Review:
             _set_figures(change, comparison)
             return self._confirm(change)
         if comparison.verdict != "inconclusive":
-            change.changed, change.note = others, "An interleaved comparison cleared the model."
+            change.changed, change.note = others, _MODEL_CLEARED
         change.base_version, change.base_version_id, change.tries = None, None, 0
         return []
 
@@ -233,7 +287,14 @@ class Review:
     def _locate(self, change: ChangePointRow, step: stats.Step) -> None:
         model = [each for each in change.changed if each["kind"] == "model"]
         found = changes_at(self._session, self._points, step.first)
-        change.changed = [*model, *_dumped([each for each in found if each.kind != "model"])]
+        found = [each for each in found if each.kind != "model"]
+        for event in [*found]:
+            if known := runtime_changes.for_event(self._runtime_changes, event, self._point.id):
+                cleared = _MODEL_CLEARED * change.note.startswith(_MODEL_CLEARED)
+                change.note = f"{cleared} {wording.runtime_comparison(known)}".strip()
+                if known.comparison:  # Its part is known, and this step is not that part.
+                    found.remove(event)
+        change.changed = [*model, *_dumped(found)]
         change.point, change.step = self._points[step.first], step._asdict()
         _set_figures(change, step)
 
@@ -245,6 +306,7 @@ class Review:
             step.first,
             direction="slower" if step.slower else "faster",
             state="suspected",
+            note="",
             changed=model,
             base_version=base if model else None,
             due_at=now(self._session) + (timedelta() if model else PAUSE),
@@ -252,17 +314,20 @@ class Review:
         self._locate(change, step)
 
     def _search(self) -> list[ChangePointRow]:
-        change, history = self._suspicion(), self._history()
+        change = self._suspicion()
         if change and change.base_version:
             return []
-        found = stats.find_step(history)
+        found, start = self._find_step()
         if change and change.step:
             outcome = stats.judge_suspicion(stats.Step(**change.step), found)
             if found and outcome != "dismissed":
                 self._locate(change, found)
                 change.due_at = now(self._session) + PAUSE
+                if any(each.due_at for each in self._runtime_changes):
+                    change.tries = 0  # The comparison may yet explain it, so it waits for that.
+                    return []
                 return self._confirm(change) if outcome == "confirmed" else []
             change.state, change.due_at = "dismissed", None
         if found:
-            self._suspect(found, history.start)
+            self._suspect(found, start)
         return []

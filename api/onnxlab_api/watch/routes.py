@@ -42,9 +42,14 @@ def remove_schedule(lab: TheLab, caller: Submitter, name: str) -> None:
 
 
 @router.post("/names/{name}/watch/runs", status_code=202)
-def measure_now(lab: TheLab, caller: Submitter, name: str) -> WatchRuns:
-    """Measure the name's baselines now. One whose watch run is still open gets no second."""
-    return remeasuring.measure_now(lab, caller.project_id, name)
+def measure_now(
+    lab: TheLab, caller: Submitter, name: str, runtimes_only: bool = False
+) -> WatchRuns:
+    """Measure the name's baselines now. One whose watch run is still open gets no second.
+
+    With `runtimes_only`, queue only the pending comparisons of a new onnxruntime with the old one.
+    """
+    return remeasuring.measure_now(lab, caller.project_id, name, runtimes_only=runtimes_only)
 
 
 @router.get("/names/{name}/series")

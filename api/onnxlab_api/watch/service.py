@@ -10,16 +10,18 @@ from onnxlab.schema.series import (
     UNSETTLED,
     ChangePoint,
     Point,
+    RuntimeComparison,
     Series,
     SeriesEvent,
     SeriesHistory,
     SeriesPage,
+    SetupChange,
 )
 from onnxlab_api.context import Lab
 from onnxlab_api.gate import names
-from onnxlab_api.watch import identity, wording
+from onnxlab_api.watch import identity, runtime_changes, wording
 from onnxlab_db.tables import VersionRow
-from onnxlab_db.tables.series import ChangePointRow, PointRow, SeriesRow
+from onnxlab_db.tables.series import ChangePointRow, PointRow, RuntimeChangeRow, SeriesRow
 
 
 def _series(row: SeriesRow) -> Series:
@@ -55,7 +57,20 @@ def _point(row: PointRow, *, alone: bool) -> Point:
     )
 
 
+def _event(point: PointRow, event: SetupChange, known: Sequence[RuntimeChangeRow]) -> SeriesEvent:
+    found = SeriesEvent(**dict(event), point=point.id, at=point.at)
+    if change := runtime_changes.for_event(known, event, point.id):
+        found.comparison = RuntimeComparison(
+            pending=change.due_at is not None,
+            run=change.run_id,
+            latency=runtime_changes.comparison_of(change),
+            message=wording.runtime_comparison(change),
+        )
+    return found
+
+
 def _change_point(row: ChangePointRow) -> ChangePoint:
+    compared = runtime_changes.comparison_of(row.runtime_change) if row.runtime_change else None
     accepted = row.state == "alerted" and row.alert and row.alert.state == "accepted"
     copied = ("id", "direction", "change_pct", "change_low_pct", "change_high_pct", "interleaved")
     return ChangePoint(
@@ -65,6 +80,8 @@ def _change_point(row: ChangePointRow) -> ChangePoint:
         state="accepted" if accepted else row.state,
         message=wording.message(row),
         alert=row.alert_id,
+        run=row.runtime_change.run_id if row.runtime_change else None,
+        causes=compared.causes if compared else [],
     )
 
 
@@ -116,11 +133,12 @@ def get_series(
         ids = select(PointRow.id).where(PointRow.id.in_([row.id for row in page]))
         alone = set(session.scalars(ids.where(identity.points_timed("alone"))))
         changes = _changes(session, series, page, first_page=before is None)
+        runtimes = runtime_changes.of_cell(session, series)
         return SeriesHistory(
             series=_series(series),
             points=[_point(row, alone=row.id in alone) for row in page],
             events=[
-                SeriesEvent(**each, point=row.id, at=row.at) for row in page for each in row.events
+                _event(row, SetupChange(**each), runtimes) for row in page for each in row.events
             ],
             change_points=[*map(_change_point, changes)],
             next=page[-1].id if len(rows) > limit else None,

@@ -3,10 +3,11 @@
 from onnxlab.gate.wording import from_to
 from onnxlab.report.lab.series import conditions_label
 from onnxlab.schema.document import Notice
+from onnxlab.schema.results import Comparison
 from onnxlab.schema.series import Conditions, SetupChange
 from onnxlab.stats.change_points import MIN_HISTORY, MIN_LEVEL, Step
-from onnxlab_api.watch import identity
-from onnxlab_db.tables.series import ChangePointRow, SeriesRow
+from onnxlab_api.watch import identity, runtime_changes
+from onnxlab_db.tables.series import ChangePointRow, RuntimeChangeRow, SeriesRow
 
 _SOURCES = {
     "alone": "`onnxlab watch now` and `onnxlab watch set` add to it.",
@@ -39,13 +40,33 @@ def status(series: SeriesRow) -> Notice:
     return Notice(code="history_too_short", message=message, hint=hint)
 
 
+def _percent(change: ChangePointRow | Comparison) -> str:
+    text = f"{change.change_pct:+.1f}%"
+    if change.change_low_pct is not None and change.change_high_pct is not None:
+        text += f" ({change.change_low_pct:+.1f}% to {change.change_high_pct:+.1f}%)"
+    return text
+
+
+def runtime_comparison(change: RuntimeChangeRow) -> str:
+    """Say how a new onnxruntime compares with the one before, or why that is not known."""
+    if found := runtime_changes.comparison_of(change):
+        verdict = "as fast" if found.verdict == "same" else found.verdict
+        lead = f"Interleaved with {change.before}, onnxruntime {change.after} is {verdict}"
+        return f"{lead}: {_percent(found)}."
+    lead = f"onnxruntime {change.after} is"
+    if change.due_at:
+        return f"{lead} yet to be compared with {change.before}. {change.problem}".strip()
+    return (
+        f"{lead} not compared with {change.before}, so only the series can tell. {change.problem}"
+    )
+
+
 def _size(change: ChangePointRow) -> str:
     if change.change_pct is None:
         return "The baseline no longer runs."
-    text = f"The median changed by {change.change_pct:+.1f}%"
-    if change.change_low_pct is not None and change.change_high_pct is not None:
-        text += f" ({change.change_low_pct:+.1f}% to {change.change_high_pct:+.1f}%)"
-    text += from_to(change.base_ms, change.candidate_ms)
+    text = f"The median changed by {_percent(change)}{from_to(change.base_ms, change.candidate_ms)}"
+    if change.runtime_change:
+        return f"{text}, with both versions of onnxruntime interleaved."
     if change.interleaved:
         return f"{text}, with both versions interleaved."
     if step := change.step and Step(**change.step):

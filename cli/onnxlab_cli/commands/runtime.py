@@ -56,7 +56,8 @@ def add(
         ),
     ] = None,
     replace: Annotated[
-        bool, typer.Option("--replace", help="Replace a runtime of that name.")
+        bool,
+        typer.Option("--replace", help="Replace a runtime of that name. Watches compare the two."),
     ] = False,
 ) -> None:
     """Add a runtime, and try each of its providers.
@@ -74,14 +75,20 @@ def add(
 @runtime.command("list")
 def list_runtimes(form: FormatOption = Format.TABLE) -> None:
     """List the runtimes, the providers that they run, and why others do not."""
+    from onnxlab.runtimes.kept import with_previous
     from onnxlab.runtimes.measuring_host import discover_runtimes
 
-    _print([each.info for each in discover_runtimes(_worker_folder()).values()], form)
+    runtimes = discover_runtimes(folder := _worker_folder())
+    described = with_previous(folder, runtimes)
+    _print([described[name].info for name in runtimes], form)
 
 
 @runtime.command()
 def remove(name: Annotated[str, typer.Argument(metavar="NAME")]) -> None:
-    """Remove a runtime, and the environment that was built for it."""
+    """Remove a runtime, and the environment that was built for it.
+
+    NAME@VERSION removes only the previous version that the host has kept of it.
+    """
     from onnxlab.runtimes.installer import remove_runtime
     from onnxlab_cli.terminal import print_note
 

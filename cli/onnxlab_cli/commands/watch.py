@@ -9,8 +9,6 @@ app = typer.Typer(
     no_args_is_help=True, help="Measure baselines again, to catch a slowdown that no commit made."
 )
 
-_RECENT_POINTS = 20
-
 
 def _name(text: str) -> str:
     from onnxlab_cli.flags.parsing import given_name
@@ -73,34 +71,29 @@ def list_schedules(form: FormatOption = Format.TABLE) -> None:
 def now(name: NameArgument, form: FormatOption = Format.TABLE) -> None:
     """Measure a name's baselines now, and say what that shows.
 
-    It also serves as the fresh run that a suspected step waits for. Exit status: 0 measured, 2 bad
-    input, 3 a baseline could not be measured.
+    It also serves as the fresh run that a suspected step waits for. If onnxruntime has changed, it
+    compares the new version with the old one. Exit status: 0 measured, 2 bad input, 3 a baseline
+    could not be measured.
     """
     from onnxlab_cli.server.embedded import find_lab
     from onnxlab_cli.settings import load_settings
 
     with find_lab(load_settings(), worker=True) as connect:
-        from onnxlab.report.lab.series import added_by_runs, history_rows, history_sections
-        from onnxlab.schema.series import WatchRuns
+        from onnxlab.report.lab.series import history_rows, history_sections
         from onnxlab_cli import watching
-        from onnxlab_cli.client import path
         from onnxlab_cli.output import print_document
         from onnxlab_cli.terminal import print_error
 
-        client = connect()
-        started = client.lab.ask(WatchRuns, "POST", path("names", name, "watch", "runs"))
-        with watching.Queued(client, started.runs) as queued:
-            queued.await_all()
-        found = added_by_runs(watching.history(client, name, _RECENT_POINTS), queued.runs)
+        ended, found = watching.measure_now(connect(), name)
     sections = history_sections(found) if found.histories else []
     print_document(found, sections, form, history_rows(found))
-    runs = queued.runs.values()
+    runs = [run for run in ended.runs if run.kind == "watch"]  # The series tell of the others.
     errors = [each.error for run in runs for each in run.jobs] + [
         r.error for run in runs for r in run.results
     ]
-    for problem in dict.fromkeys((e.message, e.hint) for e in [*started.problems, *errors] if e):
+    for problem in dict.fromkeys((e.message, e.hint) for e in [*ended.problems, *errors] if e):
         print_error(*problem)
-    raise typer.Exit(exits.NOT_MEASURED if started.problems else max(map(exits.status_of, runs)))
+    raise typer.Exit(exits.NOT_MEASURED if ended.problems else max(map(exits.status_of, runs)))
 
 
 @app.command()

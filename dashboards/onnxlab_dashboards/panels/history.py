@@ -112,6 +112,13 @@ def history_chart(history: SeriesHistory) -> Chart:
     return Chart(about + "change point says that latency moved.", drawn)
 
 
+def _remarks(history: SeriesHistory, point: Point) -> Cell:
+    """Return a point's remarks, as a link to the comparison if onnxruntime changed there."""
+    compared = (e.comparison for e in history.events if e.point == point.id)
+    url = next((href("runs", each.run) for each in compared if each and each.run), "")
+    return Cell("; ".join(series_report.remarks(history, point)) or ABSENT, tone="quiet", url=url)
+
+
 def points_table(history: SeriesHistory, repositories: Mapping[str | None, str | None]) -> Table:
     """Return a series' points. `repositories` holds the repository of each commit."""
     rows = [
@@ -121,7 +128,7 @@ def points_table(history: SeriesHistory, repositories: Mapping[str | None, str |
             *(cells.number(each.p50_low_ms), cells.number(each.p50_high_ms)),
             naming.commit(each.commit, repositories.get(each.commit)),
             *(Cell(each.source), Cell(each.host)),
-            Cell("; ".join(series_report.remarks(history, each)) or ABSENT, tone="quiet"),
+            _remarks(history, each),
         ]
         for each in history.points
     ]

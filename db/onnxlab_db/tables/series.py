@@ -103,6 +103,36 @@ class ChangePointRow(Base):
     point: Mapped[PointRow] = relationship(lazy="joined", innerjoin=True)
     base_version: Mapped[VersionRow | None] = relationship()
     alert: Mapped[AlertRow | None] = relationship()
+    runtime_change: Mapped["RuntimeChangeRow | None"] = relationship(back_populates="change_point")
+    """The change of onnxruntime whose comparison found the step, if one did."""
+
+
+class RuntimeChangeRow(Base):
+    """A change of onnxruntime under a series, and the comparison of the two versions."""
+
+    __tablename__ = "runtime_changes"
+
+    id: Mapped[int] = mapped_column(primary_key=True)
+    series_id: Mapped[int] = mapped_column(ForeignKey("series.id"), index=True)
+    point_id: Mapped[int] = mapped_column(ForeignKey("points.id"))
+    """The first point on the new version."""
+    before: Mapped[str]
+    after: Mapped[str]
+    due_at: Mapped[datetime | None] = mapped_column(index=True)
+    """When to queue the next comparison. Null once there is a verdict, or none can be had."""
+    tries: Mapped[int] = mapped_column(default=0)
+    run_id: Mapped[str | None] = mapped_column(ForeignKey("runs.id"), index=True)
+    """The latest comparison's run."""
+    comparison: Mapped[Json | None]
+    """The verdict on the series' cell."""
+    problem: Mapped[str] = mapped_column(default="")
+    """Why there is none."""
+    change_point_id: Mapped[int | None] = mapped_column(ForeignKey("change_points.id"), index=True)
+
+    series: Mapped[SeriesRow] = relationship()
+    point: Mapped[PointRow] = relationship()
+    run: Mapped[RunRow | None] = relationship()
+    change_point: Mapped[ChangePointRow | None] = relationship(back_populates="runtime_change")
 
 
 class ScheduleRow(Base):
@@ -121,7 +151,7 @@ class ScheduleRow(Base):
 
 
 class WatchRunRow(Base):
-    """The link from a watch run to the version that it measures."""
+    """The link from a watch run, or a watch's comparison of runtimes, to its version."""
 
     __tablename__ = "watch_runs"
 

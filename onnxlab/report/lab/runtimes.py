@@ -6,7 +6,7 @@ from onnxlab.errors import listing
 from onnxlab.report.sections import Line, Section
 from onnxlab.report.table import Row, Table, toned
 from onnxlab.schema.document import Document
-from onnxlab.schema.runtimes import RuntimeInfo
+from onnxlab.schema.runtimes import RuntimeInfo, kept_name
 from onnxlab.schema.wording import ABSENT
 
 
@@ -21,6 +21,8 @@ def _remarks(info: RuntimeInfo) -> Iterator[Line]:
         yield Line(f"{provider} is unavailable. {reason}", "warning")
     if info.custom_ops:
         yield Line(f"custom operators from {listing(info.custom_ops)}.")
+    if info.previous:
+        yield Line(f"its previous onnxruntime is kept, as {kept_name(info.name, info.previous)}.")
     if info.emulated:
         yield Line("emulated, so its timings say nothing about real hardware.", "warning")
 

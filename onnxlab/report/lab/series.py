@@ -3,6 +3,7 @@
 from collections.abc import Container, Iterator
 
 from onnxlab.report import cells
+from onnxlab.report.results.causes import cause_text
 from onnxlab.report.results.providers import options_text, shapes_text
 from onnxlab.report.runs.verdict import short_commit
 from onnxlab.report.sections import Line, Part, Section, listing_section, listing_table, notice_line
@@ -22,6 +23,7 @@ from onnxlab.schema.series import (
 )
 from onnxlab.schema.wording import ABSENT, local_time
 
+_MAX_CAUSES = 3
 _EXCLUSIONS: dict[Exclusion, str] = {
     "not_baseline": "left out: not the baseline",
     "wrong_outputs": "left out: wrong outputs",
@@ -101,12 +103,18 @@ def _row(history: SeriesHistory, point: Point) -> Row:
 
 
 def findings(history: SeriesHistory) -> Iterator[Line]:
-    """Yield a line for each change point, and one on what the series can detect."""
+    """Yield lines on each change point, each new onnxruntime, and what the series can detect."""
     for change in history.change_points:
         state, tone = _STATES.get(change.state, (change.state, "plain"))
         when = f"{'After' if change.direction == 'stopped' else 'From'} {local_time(change.at)}"
         alert = f" Alert {change.alert}." if change.alert else ""
         yield Line(f"{when}: {state}. {change.message}{alert}", tone)
+        yield from (Line(f"Cause: {cause_text(each)}") for each in change.causes[:_MAX_CAUSES])
+    told = {change.run for change in history.change_points if change.run}
+    for event in history.events:
+        if (compared := event.comparison) and compared.run not in told:
+            tone = "plain" if compared.latency else "warning"
+            yield Line(f"From {local_time(event.at)}: {compared.message}", tone)
     status = history.series.status
     yield notice_line(status, "quiet" if status.code == "watching" else "warning")
 
@@ -132,9 +140,14 @@ def added_by_runs(found: NameHistory, runs: Container[str]) -> NameHistory:
     for history in found.histories:
         points = [point for point in history.points if point.run in runs]
         ids = {point.id for point in points}
+        events = [
+            each
+            for each in history.events
+            if each.point in ids or (each.comparison and each.comparison.run in runs)
+        ]
+        ids |= {event.point for event in events}
         changes = [c for c in history.change_points if c.state in UNSETTLED or c.point in ids]
-        events = [event for event in history.events if event.point in ids]
-        if points or changes:
+        if points or changes or events:
             parts = {"points": points, "events": events, "change_points": changes, "next": None}
             histories.append(history.model_copy(update=parts))
     return NameHistory(name=found.name, histories=histories)
