@@ -4,6 +4,7 @@ from typing import Literal
 
 from onnxlab.errors import InputError
 from onnxlab.report.runs.kinds import report_of
+from onnxlab.report.runs.load_csv import to_load_csv
 from onnxlab.report.runs.recommended_settings import to_python, to_spec
 from onnxlab.report.writers.junit import to_junit
 from onnxlab.report.writers.markdown import to_markdown
@@ -12,13 +13,23 @@ from onnxlab.report.writers.trackers import to_bencher, to_github_benchmark
 from onnxlab.schema.runs import Run
 
 ReportFormat = Literal[
-    "json", "text", "markdown", "csv", "junit", "bencher", "github-benchmark", "python", "spec"
+    "json",
+    "text",
+    "markdown",
+    "csv",
+    "load-csv",
+    "junit",
+    "bencher",
+    "github-benchmark",
+    "python",
+    "spec",
 ]
 FORMATS: dict[ReportFormat, str] = {
     "json": "application/json",
     "text": "text/plain",
     "markdown": "text/markdown",
     "csv": "text/csv",
+    "load-csv": "text/csv",
     "junit": "application/xml",
     "bencher": "application/json",
     "github-benchmark": "application/json",
@@ -49,6 +60,8 @@ def render(run: Run, form: ReportFormat) -> str:
             return to_markdown(run)
         case "csv":
             return to_csv(run)
+        case "load-csv":
+            return to_load_csv(run)
         case "junit":
             return to_junit(run)
         case "bencher":

@@ -78,7 +78,7 @@ class ReportFlags:
         option(
             "FORMAT",
             "text (the default), json (the API's run document), markdown, csv, junit, bencher or "
-            "github-benchmark. Of a tuning, also python or spec.",
+            "github-benchmark. Of load tests, also load-csv. Of a tuning, also python or spec.",
             "--format",
         ),
     ] = "text"

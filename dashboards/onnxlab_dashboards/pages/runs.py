@@ -119,9 +119,10 @@ def one_run_page(lab: TheLab, caller: Viewer, request: Request, run_id: str) -> 
     page = run_page(run, _samples(lab, caller, run))
     links = [Cell("JSON", url=href("api", "v1", "runs", run.id))]
     links += [Cell("HTML report", url=href("runs", run.id, "report.html"))] * run.ended
-    for label, form in (
-        (("Python", "python"), ("Spec for check", "spec")) if run.recommended else ()
-    ):
+    forms = {"Python": "python", "Spec for check": "spec"} if run.recommended else {}
+    if any(result.load for result in run.results):
+        forms["Load tests as CSV"] = "load-csv"
+    for label, form in forms.items():
         links.append(Cell(label, url=href("api", "v1", "runs", run.id, "report", format=form)))
     for reference in run.rivals:
         if reference.side == "base" and reference.model.id != run.model.id:
