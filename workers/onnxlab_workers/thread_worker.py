@@ -72,7 +72,7 @@ class ThreadWorker:
 
     def _work(self) -> None:
         try:
-            self._host.set_result(this_host(self._options.name, self._options.folder))
+            self._host.set_result(this_host(self._options.name, self._options.folder, keep=True))
         except Exception as error:
             self._host.set_exception(error)
         while (job_id := self.offers.get()) and self._task and not self._task.stopping.is_set():

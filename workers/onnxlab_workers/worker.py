@@ -185,7 +185,8 @@ def run_worker(options: WorkerOptions) -> None:
         lab = Connection(options.url, options.token, options.ca_file)
         jobs = stack.enter_context(ConfinedJobs(options.job_disk_bytes))
         jobs.warm_up(best_confinement())
-        task = make_task(options, this_host(options.name, options.folder), host_id, lab, jobs)
+        host = this_host(options.name, options.folder, keep=True)
+        task = make_task(options, host, host_id, lab, jobs)
         calibrator = task.calibrator
         membership: _Membership | None = _join(options, task)
         stack.callback(_leave, task)

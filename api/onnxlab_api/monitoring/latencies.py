@@ -22,7 +22,7 @@ def _run_labels(session: Session, run: RunRow) -> dict[str, str] | None:
     if run.kind == "bench":
         return {"model": run.file_name}
     version = run.version
-    if version is None and (watch := session.get(WatchRunRow, run.id)):
+    if run.kind == "watch" and (watch := session.get(WatchRunRow, run.id)):
         version = watch.version
     if not (version and version.landed):
         return None

@@ -14,6 +14,7 @@ from onnxlab.schema.input_plan import InputPlan
 from onnxlab.schema.latest_results import LatestResult
 from onnxlab.schema.metrics import COMPARED_METRICS
 from onnxlab.schema.results import METHOD_VERSION, Environment, Figures, Measurement, Result
+from onnxlab.schema.runtimes import is_kept
 from onnxlab.schema.wording import is_tie
 from onnxlab_api.context import Lab
 from onnxlab_api.runs import repeats
@@ -126,6 +127,8 @@ def _store(
 
 def record(session: Session, run: RunRow, found: Measurement) -> None:
     """Store a measurement's results as the latest, and plan a repeat of those disturbed."""
+    if any(is_kept(result.runtime.name) for result in found.results):
+        return  # A version of onnxruntime that is no longer in use says nothing of today.
     given = run.model, *(reference.model for reference in run.rivals)
     models = {each.digest: each for each in given}
     if built := [each.manifest.id for each in found.variants if each.manifest]:

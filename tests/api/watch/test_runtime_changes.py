@@ -5,6 +5,7 @@ import pytest
 from onnxlab.report.lab.series import findings
 from onnxlab.schema.series import SeriesHistory
 from onnxlab.stats import change_points
+from onnxlab_api.results import latest_results
 from tests.api.conftest import only_sqlite
 from tests.api.watching import HISTORY, Watched
 
@@ -137,3 +138,13 @@ def test_a_disturbed_point_asks_for_the_comparison_and_watch_now_queues_it_once(
     assert [run["id"] for run in first["runs"]] == second["already_open"]
     net.finish(*first["runs"])
     assert len(net.alerts()) == 1
+
+
+@only_sqlite
+def test_the_old_version_stays_out_of_the_latest_results(net, page):
+    model = net.check(1)["model"]["id"]
+    net.watch()
+    upgrade_and_compare(net, "2.0", 1.05)
+    latest = latest_results.of_models(net.lab, net.project_id, [model])
+    assert {each.runtime for each in latest} == {"default"}
+    assert "default@1.0" not in page("/metrics").raise_for_status().text
