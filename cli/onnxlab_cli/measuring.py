@@ -40,7 +40,7 @@ def measure(
         with progress_bars() as report:
             with ExitStack() as stack:
                 bundles = [stack.enter_context(open_model(model)) for model in models]
-                run = submit(client := connect(), bundles)
+                run = submit(client := connect(*bundles), bundles)
             run = client.follow(run, FOLLOW_EVERY_S, report)
     with exits.reporting(status := exits.status_of(run)):
         reports.write_all(run)

@@ -4,17 +4,21 @@ import errno
 import gc
 import logging
 import pkgutil
+import sys
 from pathlib import Path
 from typing import Any
 
 from onnxlab.errors import OnnxlabError
+from onnxlab.host.confinement.paths import runtime_paths
 from onnxlab.host.confinement.process import Parent
+from onnxlab.host.operating_system import SYSTEM
 from onnxlab.jobs.confined_job import JOB, RESULTS, TRIALS, too_much_written, unexpected_failure
 from onnxlab.jobs.job import measure_in
 from onnxlab.jobs.kinds import METHODS
 from onnxlab.schema.document import Notice
+from onnxlab.schema.input_plan import InputPlan
 from onnxlab.schema.manifest import FileRef
-from onnxlab.schema.results import Progress, Result
+from onnxlab.schema.results import Measurement, Progress, Result
 from onnxlab.schema.tuning import Trial
 from onnxlab.timing.progress import Observer
 
@@ -67,9 +71,21 @@ def _outcome(worker: Parent) -> list[Any]:
     return ["failed", Notice.of(failure).model_dump()]
 
 
-if __name__ == "__main__":
-    for method in METHODS:  # Import them now, so that a process that is started early is ready.
+def _get_ready() -> None:
+    """Do now what every job needs, since this process is usually started before its job."""
+    for method in METHODS:
         pkgutil.resolve_name(method.measure)
+    if not SYSTEM.wait_readable(sys.stdin.buffer, 0):  # The job may not need all of these.
+        runtime_paths(Path(sys.executable))
+        for document in (Result, Measurement, Progress, InputPlan):
+            document.model_rebuild()
+        RESULTS.rebuild()
+
+
+if __name__ == "__main__":
+    gc.disable()  # Importing makes many objects and hardly any garbage.
+    _get_ready()
     gc.freeze()
+    gc.enable()
     parent = Parent()
     parent.tell(_outcome(parent))

@@ -3,6 +3,7 @@
 import gc
 import importlib
 import os
+import sys
 from typing import Any
 
 from onnxlab.errors import InputError, TooLargeError, is_disk_full
@@ -15,8 +16,19 @@ MEMORY_LIMIT_BYTES = 6 * 2**30
 TIME_LIMIT_S = 120
 
 
+def spare_reader() -> ConfinedProcess:
+    """Start the process for a later `call_limited`, so that it can import its libraries."""
+    process = ConfinedProcess(__name__)
+    process.warm_up()
+    return process
+
+
 def call_limited(
-    function: str, sandbox: Sandbox, time_limit_s: int = TIME_LIMIT_S, **arguments: Any
+    function: str,
+    sandbox: Sandbox,
+    time_limit_s: int = TIME_LIMIT_S,
+    spare: ConfinedProcess | None = None,
+    **arguments: Any,
 ) -> Any:
     """Call `module:name` in a confined child process, with JSON for its arguments and result.
 
@@ -25,7 +37,9 @@ def call_limited(
     """
     hint = "If the model is sound, save it with its weights as external data."
     try:
-        with ConfinedProcess(__name__) as child:
+        with spare or ConfinedProcess(__name__) as child:
+            if SYSTEM.confiners[sandbox.method].wrapper_processes:
+                child.close()  # If it was started early, that was outside the wrapper.
             child.begin(sandbox, [function, arguments])
             reply = child.receive(time_limit_s)
     except TimeoutError as error:
@@ -59,6 +73,8 @@ def _answer(function: str, arguments: dict[str, Any]) -> dict[str, Any]:
 
 if __name__ == "__main__":
     gc.disable()
+    if not SYSTEM.wait_readable(sys.stdin.buffer, 0):  # It was started early, for an upload.
+        importlib.import_module("onnxlab.model.validate")
     parent = Parent()
     SYSTEM.limit_memory(MEMORY_LIMIT_BYTES)
     parent.tell(_answer(*parent.request))

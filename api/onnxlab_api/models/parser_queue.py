@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from anyio import from_thread, to_thread
 
+from onnxlab.host.confinement.process import ConfinedProcess
 from onnxlab.host.resources import total_memory_bytes, usable_cpus
 from onnxlab.model.sandbox import MEMORY_LIMIT_BYTES
 from onnxlab_api.access.rates import TooOftenError
@@ -78,9 +79,16 @@ class ParserQueue:
         count = count or _default_count()
         self._all = _OrderedSemaphore(count)
         self._lock = threading.Lock()
+        self.spares: list[ConfinedProcess] = []
+        """Parsers that were started early. Only a temporary lab knows that uploads are coming."""
         self._projects: dict[int, tuple[threading.Semaphore, threading.Semaphore]] = defaultdict(
             lambda: (threading.Semaphore(count + MAX_WAITING), threading.Semaphore(count))
         )
+
+    def spare(self) -> ConfinedProcess | None:
+        """Hand over a parser that was started early, if one is left."""
+        with self._lock:
+            return self.spares.pop(0) if self.spares else None
 
     @contextmanager
     def take(self, project_id: int) -> Iterator[None]:

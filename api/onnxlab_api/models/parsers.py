@@ -54,7 +54,7 @@ def parse(
         makes_links=True,
     )
     with lab.parser_queue.take(project_id):
-        return call_limited(function, sandbox, time_limit_s, **arguments)
+        return call_limited(function, sandbox, time_limit_s, lab.parser_queue.spare(), **arguments)
 
 
 def require_made(path: Path, folder: Path) -> Path:

@@ -46,7 +46,8 @@ def backup(file: FileArgument) -> None:
     """Copy the lab's database and files, but not its keys. Run it beside the server, which may
     be running."""
     from onnxlab_api.alerts.encryption import stored_channels
-    from onnxlab_cli.server.lab_parts import database_as_it_is, open_keys, open_store, own_database
+    from onnxlab_cli.server.home import open_store
+    from onnxlab_cli.server.lab_parts import database_as_it_is, open_keys, own_database
     from onnxlab_db.backup import BESIDE_SERVER, back_up
 
     settings = _local_settings()
@@ -77,7 +78,8 @@ def backup(file: FileArgument) -> None:
 def restore(file: FileArgument) -> None:
     """Fill an empty lab from a backup, on SQLite or PostgreSQL, whichever it came from."""
     from onnxlab_api.alerts.encryption import describe_disabled
-    from onnxlab_cli.server.lab_parts import database_as_it_is, open_keys, open_store
+    from onnxlab_cli.server.home import open_store
+    from onnxlab_cli.server.lab_parts import database_as_it_is, open_keys
     from onnxlab_db import backup
 
     settings = _local_settings()

@@ -19,7 +19,7 @@ from onnxlab_cli.server.listening import (
     url_of,
 )
 from onnxlab_cli.server.local_worker import LocalWorker
-from onnxlab_cli.server.temporary import temporary_lab
+from onnxlab_cli.server.temporary import Connect, temporary_lab
 from onnxlab_cli.settings import Settings, load_settings
 
 if TYPE_CHECKING:
@@ -132,7 +132,7 @@ def embedded_lab(
 @contextmanager
 def find_lab(
     settings: Settings, *, worker: bool, wait_s: float = DEFAULT_WAIT_S
-) -> Iterator[Callable[[], "Client"]]:
+) -> Iterator[Connect]:
     """Find the lab to use, and yield a function that returns a client for it.
 
     That is the lab at ONNXLAB_URL, or else the server that runs on the home, or else one that is
@@ -147,12 +147,12 @@ def find_lab(
 
     with ExitStack() as stack:
         if url := settings.url or stack.enter_context(owner_or_server(settings.home, wait_s)):
-            yield lambda: client(url)
+            yield lambda *_: client(url)
         elif settings.database_url or settings.broker_url:
             # Other servers and hosts may share these, and they reach a worker through its broker.
             own = embedded_lab(settings, ListenAddress(), worker=worker, transient=True)
             start = stack.enter_context(own)
-            yield lambda: client((lab := start()).url, lab.token)
+            yield lambda *_: client((lab := start()).url, lab.token)
         else:
             yield stack.enter_context(temporary_lab(settings, worker=worker))
 

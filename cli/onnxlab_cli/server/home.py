@@ -6,9 +6,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from onnxlab.errors import BusyError
+from onnxlab.errors import BusyError, InputError
 from onnxlab.host.locks import FolderLock
 from onnxlab.schema.spec import DEFAULT_WAIT_S
+from onnxlab_cli.settings import Settings
+from onnxlab_db.store import Store
+
+
+def open_store(settings: Settings) -> Store:
+    folder = settings.store or settings.home / "files"
+    try:
+        return Store(folder, settings.max_upload_mb * 2**20)
+    except OSError as error:
+        message = f"Cannot use {folder} as the lab's store: {error.strerror}."
+        raise InputError("invalid_setting", message, "Set ONNXLAB_STORE to a folder.") from error
 
 
 def _address_file(home: Path) -> Path:

@@ -6,17 +6,16 @@ from pathlib import Path
 
 from sqlalchemy import URL
 
-from onnxlab.errors import InputError
 from onnxlab.schema.tokens import Role
 from onnxlab_api.access.keys import Keys
 from onnxlab_api.access.permissions import digest
 from onnxlab_api.access.rates import Rates
 from onnxlab_api.context import Lab, Periods
 from onnxlab_api.models.parser_queue import ParserQueue
+from onnxlab_cli.server.home import open_store
 from onnxlab_cli.settings import Settings
 from onnxlab_db.database import Database
 from onnxlab_db.migrate import upgrade
-from onnxlab_db.store import Store
 from onnxlab_workers.broker import Sender, sqlite_broker_url
 
 
@@ -34,15 +33,6 @@ def open_database(settings: Settings) -> Database:
     """Open the lab's database, and migrate it if need be."""
     upgrade(database := database_as_it_is(settings))
     return database
-
-
-def open_store(settings: Settings) -> Store:
-    folder = settings.store or settings.home / "files"
-    try:
-        return Store(folder, settings.max_upload_mb * 2**20)
-    except OSError as error:
-        message = f"Cannot use {folder} as the lab's store: {error.strerror}."
-        raise InputError("invalid_setting", message, "Set ONNXLAB_STORE to a folder.") from error
 
 
 def open_keys(settings: Settings) -> Keys:

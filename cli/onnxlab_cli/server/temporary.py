@@ -8,22 +8,30 @@ that the job's process, the examination of the host and the lab all load side by
 import functools
 import logging
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from queue import SimpleQueue
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from onnxlab.errors import MeasureError, OnnxlabError
+from onnxlab_cli.server.home import open_store
 from onnxlab_cli.server.listening import LOOPBACK, listen, url_of
 from onnxlab_cli.settings import Settings
 
 if TYPE_CHECKING:
+    from onnxlab.host.confinement.process import ConfinedProcess
+    from onnxlab.model.bundle import Bundle
     from onnxlab.schema.tokens import Role
     from onnxlab_cli.client import Client
     from onnxlab_workers.thread_worker import ThreadWorker
 
 _WORKER_LOGGERS = ("onnxlab_workers", "onnxlab.jobs", "onnxlab.runtimes")
+
+
+class Connect(Protocol):
+    def __call__(self, *uploads: "Bundle") -> "Client":
+        """Return a client for the lab, which may get ready for the models that it will be sent."""
 
 
 def _log_worker_to(path: Path, stack: ExitStack) -> None:
@@ -59,15 +67,28 @@ def _start_worker(settings: Settings, url: str, stack: ExitStack) -> "ThreadWork
         return stack.enter_context(ThreadWorker(options, spare))
 
 
+def _start_parsers(
+    settings: Settings, uploads: Iterable["Bundle"], stack: ExitStack
+) -> list["ConfinedProcess"]:
+    """Start a parser for each model that is new to the lab."""
+    from onnxlab.model.sandbox import spare_reader
+
+    graphs = {each.manifest.files[each.manifest.graph].sha256 for each in uploads}
+    store = open_store(settings)
+    return [stack.enter_context(spare_reader()) for each in graphs if not store.path(each).exists()]
+
+
 @contextmanager
-def temporary_lab(settings: Settings, *, worker: bool) -> Iterator[Callable[[], "Client"]]:
+def temporary_lab(settings: Settings, *, worker: bool) -> Iterator[Connect]:
     """Run a lab on a home that the caller owns, and yield a function that opens it for a client."""
     tokens: dict[Role, str] = {"worker": secrets.token_hex(24), "admin": secrets.token_hex(24)}
     with ExitStack() as stack:
         url = url_of(listener := stack.enter_context(listen(LOOPBACK, 0)))
         own_worker = _start_worker(settings, url, stack) if worker else None
 
-        def connect() -> "Client":
+        def connect(*uploads: "Bundle") -> "Client":
+            parsers = _start_parsers(settings, uploads, stack)
+
             import httpx
 
             from onnxlab.client.connection import Connection
@@ -81,6 +102,7 @@ def temporary_lab(settings: Settings, *, worker: bool) -> Iterator[Callable[[], 
             broker = ThreadSender(own_worker.offers if own_worker else SimpleQueue())
             lab = open_lab(settings, transient=True, own_tokens=tokens, broker=broker)
             stack.enter_context(closing(lab))
+            lab.parser_queue.spares += parsers
             stack.callback(outbox.flush, lab)
             stack.enter_context(running_periodic_tasks(lab))
             web = stack.enter_context(ExitStack())

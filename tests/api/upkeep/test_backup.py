@@ -14,7 +14,8 @@ from onnxlab.errors import InputError
 from onnxlab.schema.tokens import NewToken
 from onnxlab_api.access import permissions, tokens
 from onnxlab_api.runs import service as run_service
-from onnxlab_cli.server.lab_parts import attach_lab, database_as_it_is, open_store
+from onnxlab_cli.server.home import open_store
+from onnxlab_cli.server.lab_parts import attach_lab, database_as_it_is
 from onnxlab_cli.settings import Settings
 from onnxlab_db import migrate, rows
 from onnxlab_db.backup import back_up, restore
