@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+from pydantic import ValidationError
 
 from onnxlab.errors import MeasureError
 from onnxlab.host.confinement.paths import EXTRA_PATHS, environment, runtime_paths
@@ -98,38 +99,69 @@ def _find_plugins(modules: list[str], python: Path, bounds: ProbeBounds, info: R
             info.plugins[provider] = module
 
 
-class _ProvenProviders:
-    """A file of the providers that have run their Conv since the host booted, with nothing changed.
+class _Record:
+    """A file of what was found out since the host booted, which holds while `state` is the same.
 
-    The trial takes seconds on a GPU, and a worker starts for every `bench`. Failures are not kept.
+    A worker starts for every `bench`, and the trial of a provider takes seconds on a GPU.
     """
 
-    def __init__(self, path: Path | None, python: Path, info: RuntimeInfo) -> None:
+    def __init__(self, path: Path | None, *state: object) -> None:
         boot = read("proc/sys/kernel/random/boot_id")
-        state = json.dumps([boot, info.model_dump(), environment(python)], sort_keys=True)
-        self._key = hashlib.sha256(state.encode()).hexdigest()
+        text = json.dumps([boot, *state], sort_keys=True)
+        self._key = hashlib.sha256(text.encode()).hexdigest()
         self._path = path if boot else None
 
     def read(self) -> list[str]:
         with contextlib.suppress(OSError, UnicodeDecodeError):
-            key, *providers = (self._path.read_text() if self._path else "").split("\n")
+            key, *lines = (self._path.read_text() if self._path else "").split("\n")
             if key == self._key:
-                return providers
+                return lines
         return []
 
-    def write(self, providers: list[str]) -> None:
+    def write(self, lines: list[str]) -> None:
         if self._path:
             with contextlib.suppress(OSError):
-                self._path.write_text("\n".join([self._key, *providers]))
+                self._path.write_text("\n".join([self._key, *lines]))
+
+
+def _installation(paths: tuple[Path, ...]) -> dict[str, list[int]] | None:
+    """Return what changes when a package is installed in a runtime, or its onnxruntime is rebuilt.
+
+    Return None if its onnxruntime is not to be found, since a change to it would then go unseen.
+    """
+    builds = [file for path in paths for file in path.glob("onnxruntime/capi/*.so*")]
+    found = {}
+    for path in (*paths, *builds):
+        with contextlib.suppress(OSError):
+            status = path.stat()
+            found[str(path)] = [status.st_ino, status.st_size, status.st_mtime_ns]
+    return found if builds else None
 
 
 def discover_runtime(
     name: str, python: Path, custom_ops: list[str] | None = None, proven_path: Path | None = None
 ) -> Runtime:
+    """Return what an interpreter holds. Raises a MeasureError if not even the CPU provider runs.
+
+    What worked is kept in files at `proven_path`, and is not tried again. Failures are not kept.
+    """
+    files = _installation(runtime_paths(python, custom_ops or ()))
+    state = name, str(python), custom_ops, files, environment(python), best_confinement().method
+    record = _Record(proven_path.with_suffix(".all") if proven_path and files else None, *state)
+    with contextlib.suppress(ValidationError):
+        return Runtime(python, RuntimeInfo.model_validate_json("".join(record.read())))
+    info = _examine(name, python, custom_ops, proven_path)
+    record.write([] if info.broken_providers else [info.model_dump_json()])
+    return Runtime(python, info)
+
+
+def _examine(
+    name: str, python: Path, custom_ops: list[str] | None, proven_path: Path | None
+) -> RuntimeInfo:
     """Start an interpreter, and try each provider that it lists.
 
     The probes are confined as a job's are, so that a provider that the sandbox hinders shows as
-    broken at once. Raises a MeasureError if not even the CPU provider runs.
+    broken at once.
     """
     with tempfile.TemporaryDirectory(prefix="onnxlab-") as folder:
         _write_conv(Path(folder))
@@ -147,7 +179,7 @@ def discover_runtime(
             _run_conv(probe, info, CPU)
             modules = probe.ask("plugins", prefixes=_PLUGIN_PREFIXES)["modules"]
         _find_plugins(modules, python, bounds, info)
-        record = _ProvenProviders(proven_path, python, info)
+        record = _Record(proven_path, info.model_dump(), environment(python))
         proven = record.read()
         for provider in info.listed_providers:
             if provider == CPU or provider_named(provider).is_remote:
@@ -161,4 +193,4 @@ def discover_runtime(
             except MeasureError as error:
                 info.broken_providers[provider] = failure_text(error)
         record.write(info.providers)
-    return Runtime(python, info)
+    return info

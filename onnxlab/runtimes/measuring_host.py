@@ -97,7 +97,8 @@ def discover_runtimes(folder: Path | None) -> dict[str, Runtime]:
     def discover(name: str) -> Runtime:
         try:
             if name not in added:
-                return discover_runtime(name, Path(sys.executable))
+                proven_path = folder and folder / PROVEN_PROVIDERS_FILE
+                return discover_runtime(name, Path(sys.executable), proven_path=proven_path)
             definition = read_definition(added[name])
             python = definition.interpreter(added[name])
             return discover_runtime(
