@@ -126,8 +126,6 @@ class ConfinedJobs:
         if job.host.engines_folder:
             job.host.engines_folder.mkdir(parents=True, exist_ok=True)
         process, self._spare = self._spare or ConfinedProcess(JOB_MODULE), None
-        if SYSTEM.confiners[job.host.confinement.method].wrapper_processes:
-            process.close()  # If it was started early, that was outside the wrapper.
         with (
             process,
             host_lock(observer, job.request.wait_s),

@@ -38,8 +38,6 @@ def call_limited(
     hint = "If the model is sound, save it with its weights as external data."
     try:
         with spare or ConfinedProcess(__name__) as child:
-            if SYSTEM.confiners[sandbox.method].wrapper_processes:
-                child.close()  # If it was started early, that was outside the wrapper.
             child.begin(sandbox, [function, arguments])
             reply = child.receive(time_limit_s)
     except TimeoutError as error:

@@ -94,14 +94,16 @@ class ConfinedProcess:
     def warm_up(self) -> None:
         """Start the process before its work is known, so that it can import its libraries.
 
-        This is only for a method that has no `wrapper_processes`.
+        This is in vain for a method that has `wrapper_processes`.
         """
         self._child = self._start(UNCONFINED)
 
     def begin(self, sandbox: Sandbox, request: Any) -> None:
         """Give the process its sandbox and its request. It is started if it is not running."""
         sandbox = sandbox.reading(*paths.runtime_paths(Path(sys.executable)))
-        if not self._child or self._child.popen.poll() is not None:
+        # One that was started early would be outside the wrapper, and so not confined.
+        wrapped = SYSTEM.confiners[sandbox.method].wrapper_processes
+        if wrapped or not self._child or self._child.popen.poll() is not None:
             self.close()
             self._child = self._start(sandbox)
         if sandbox.writes and sandbox.most_bytes is not None:
