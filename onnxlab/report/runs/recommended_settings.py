@@ -51,6 +51,15 @@ def _plugin_code(
     yield f"options.add_provider_for_devices([devices[{number}]], {options!r})"
 
 
+def _imports(request: dict[str, Any]) -> list[str]:
+    needed = {
+        "contextlib": request.get("preload_modules"),
+        "importlib": "plugin" in request or request["custom_ops"],
+        "os": request.get("environment"),
+    }
+    return [f"import {name}" for name in needed if needed[name]]
+
+
 def _session_code(request: dict[str, Any], file_name: str) -> Iterator[str]:
     for name, value in request.get("environment", {}).items():
         yield f"os.environ[{name!r}] = {value!r}"
@@ -71,6 +80,9 @@ def _session_code(request: dict[str, Any], file_name: str) -> Iterator[str]:
     chain = {request["provider"]: request["options"], **request.get("fallbacks", {})}
     if request["preload_dlls"]:
         yield "ort.preload_dlls()"
+    for module in request.get("preload_modules", ()):
+        yield "with contextlib.suppress(ModuleNotFoundError):"
+        yield f"    import {module}  # It loads its libraries, if pip has installed them."
     yield f"providers = {[(name, own) if own else name for name, own in chain.items()]!r}"
     yield f"session = ort.InferenceSession({file_name!r}, options, providers=providers)"
 
@@ -87,12 +99,7 @@ def to_python(run: Run) -> str:
     )
     request = load_request(result.config, runtime)
     body = [*_session_code(request, model.file_name)]
-    needed = {
-        "importlib": "plugin" in request or runtime.custom_ops,
-        "os": request.get("environment"),
-    }
-    imports = [f"import {name}" for name in needed if needed[name]]
-    imports.append(f"import onnxruntime as ort  {_comment(runtime.version)}")
+    imports = [*_imports(request), f"import onnxruntime as ort  {_comment(runtime.version)}"]
     if result.copies == "excluded":
         body.append(_comment("It was timed with session.io_binding(), and tensors on the device."))
     return "\n".join([*_opening_comments(run, best), *imports, "", *body, ""])
