@@ -1,5 +1,7 @@
 """The routes for comparisons, checks and acceptances, and for names, policies and pins."""
 
+from functools import partial
+
 from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from pydantic import ValidationError
@@ -24,12 +26,12 @@ from onnxlab_api.context import Lab
 from onnxlab_api.gate import acceptance, names, service
 from onnxlab_api.models import files, samples
 from onnxlab_api.web.dependencies import Cursor, Limit, Submitter, TheLab, Viewer
-from onnxlab_api.web.reports import SUBMITTED, GateFormat, Wait, submission_response
+from onnxlab_api.web.reports import GateFormat, Wait
 from onnxlab_api.web.submitting import (
     INPUTS_FIELD,
     SPEC_FIELD,
-    Key,
     RunRequestReader,
+    Submission,
     request_bodies,
 )
 from onnxlab_api.web.uploads import Form, is_form, read_form
@@ -44,52 +46,22 @@ _CHECK = RunRequestReader(
 )
 
 
-@router.post(
-    "/comparisons",
-    status_code=202,
-    response_model=Run,
-    responses=SUBMITTED,
-    openapi_extra=_COMPARISON.openapi,
-)
-async def submit_comparison(
-    lab: TheLab,
-    caller: Submitter,
-    request: Request,
-    form: GateFormat,
-    key: Key = None,
-    wait: Wait = 0,
-) -> Response:
+@_COMPARISON.route(router, "/comparisons")
+async def submit_comparison(sent: Submission, form: GateFormat, wait: Wait = 0) -> Response:
     """Measure two models interleaved, or one model on two runtimes."""
-    new = await _COMPARISON.read(lab, caller.project_id, request, key)
-    run = await run_in_threadpool(
-        service.submit_comparison, lab, caller.project_id, new, key or None
-    )
-    return await submission_response(lab, caller.project_id, run, wait, form)
+    rule = partial(service.submit_comparison, sent.lab, sent.caller.project_id)
+    return await sent.report(await sent.queue(_COMPARISON, rule), wait, form)
 
 
-@router.post(
-    "/checks",
-    status_code=202,
-    response_model=Run,
-    responses=SUBMITTED,
-    openapi_extra=_CHECK.openapi,
-)
-async def submit_check(
-    lab: TheLab,
-    caller: Submitter,
-    request: Request,
-    form: GateFormat,
-    key: Key = None,
-    wait: Wait = 0,
-) -> Response:
+@_CHECK.route(router, "/checks")
+async def submit_check(sent: Submission, form: GateFormat, wait: Wait = 0) -> Response:
     """Check a version against its name's baseline and policy.
 
     A gate that fails is no HTTP error. `gate.exit_status` and the header `Onnxlab-Exit-Status` say
     how it ended.
     """
-    new = await _CHECK.read(lab, caller.project_id, request, key)
-    run = await run_in_threadpool(service.submit_check, lab, caller, new, key or None)
-    return await submission_response(lab, caller.project_id, run, wait, form)
+    rule = partial(service.submit_check, sent.lab, sent.caller)
+    return await sent.report(await sent.queue(_CHECK, rule), wait, form)
 
 
 @router.post("/runs/{run_id}/accept")

@@ -1,8 +1,9 @@
 """The routes that submit benchmarks and tunings, and read any run with its results and reports."""
 
+from functools import partial
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Request, Response
+from fastapi import APIRouter, Query, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import FileResponse
 
@@ -13,15 +14,8 @@ from onnxlab.schema.timings import RawTimings
 from onnxlab_api.models import files
 from onnxlab_api.runs import profiles, service, submission
 from onnxlab_api.web.dependencies import Cursor, Limit, Submitter, TheLab, Viewer
-from onnxlab_api.web.reports import (
-    REPORTS,
-    SUBMITTED,
-    Format,
-    Wait,
-    report_response,
-    submission_response,
-)
-from onnxlab_api.web.submitting import Key, RunRequestReader
+from onnxlab_api.web.reports import REPORTS, Format, Wait, report_response
+from onnxlab_api.web.submitting import RunRequestReader, Submission
 
 router = APIRouter(tags=["runs"])
 
@@ -29,13 +23,10 @@ _RUN = RunRequestReader(NewRun, """-F model=@model.onnx -F 'spec={"levels":["all
 
 
 @router.post("/runs", status_code=202, openapi_extra=_RUN.openapi)
-async def submit_run(
-    lab: TheLab, caller: Submitter, request: Request, reply: Response, key: Key = None
-) -> Run:
+async def submit_run(sent: Submission, reply: Response) -> Run:
     """Queue a benchmark, of a model in the form or of one that the lab has."""
-    new = await _RUN.read(lab, caller.project_id, request, key)
-    run = await run_in_threadpool(submission.submit, lab, caller.project_id, new, key or None)
-    reply.headers["Location"] = f"{request.url.path}/{run.id}"
+    run = await sent.queue(_RUN, partial(submission.submit, sent.lab, sent.caller.project_id))
+    reply.headers["Location"] = f"{sent.request.url.path}/{run.id}"
     return run
 
 
@@ -81,31 +72,15 @@ def get_samples(lab: TheLab, caller: Viewer, result_id: str) -> RawTimings:
 _TUNING = RunRequestReader(NewRun, """-F model=@model.onnx -F 'spec={"objective":"latency"}'""")
 
 
-@router.post(
-    "/tunings",
-    status_code=202,
-    response_model=Run,
-    responses=SUBMITTED,
-    openapi_extra=_TUNING.openapi,
-)
-async def submit_tuning(
-    lab: TheLab,
-    caller: Submitter,
-    request: Request,
-    key: Key = None,
-    wait: Wait = 0,
-    form: Format = "json",
-) -> Response:
+@_TUNING.route(router, "/tunings")
+async def submit_tuning(sent: Submission, wait: Wait = 0, form: Format = "json") -> Response:
     """Search every matching pool for the best correct configuration.
 
     `recommended` is the answer. The formats `python` and `spec` give it as code and as a spec for a
     check.
     """
-    new = await _TUNING.read(lab, caller.project_id, request, key)
-    run = await run_in_threadpool(
-        submission.submit, lab, caller.project_id, new, key or None, "tune"
-    )
-    return await submission_response(lab, caller.project_id, run, wait, form)
+    rule = partial(submission.submit, sent.lab, sent.caller.project_id, kind="tune")
+    return await sent.report(await sent.queue(_TUNING, rule), wait, form)
 
 
 @router.get(

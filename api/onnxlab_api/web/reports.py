@@ -1,14 +1,11 @@
-"""Replies that hold a run's report, in the format and after the wait that the caller asks for."""
+"""Replies that hold a run's report, in the format that the caller asks for."""
 
 from typing import Annotated, Any
 
 from fastapi import Depends, Query, Response
-from fastapi.concurrency import run_in_threadpool
 
 from onnxlab.report.formats import FORMATS, ReportFormat, render, require_tuning
 from onnxlab.schema.runs import Run
-from onnxlab_api.context import Lab
-from onnxlab_api.runs.service import wait_for_run
 
 Tracked = dict[str, dict[str, dict[str, float]]] | list[dict[str, str | float]]
 """The JSON of the formats `bencher` and `github-benchmark`."""
@@ -38,14 +35,3 @@ def report_response(run: Run, form: ReportFormat, status: int = 200) -> Response
         headers["Onnxlab-Outcome"] = run.gate.outcome
         headers["Onnxlab-Exit-Status"] = str(run.gate.exit_status)
     return Response(render(run, form), status, headers, FORMATS[form])
-
-
-async def submission_response(
-    lab: Lab, project_id: int, run: Run, wait: float, form: ReportFormat
-) -> Response:
-    """Wait for a new run if asked to, and return its report: 200 if it has ended, else 202."""
-    if wait:
-        run = await wait_for_run(lab, project_id, run.id, wait)
-    response = await run_in_threadpool(report_response, run, form, 200 if run.ended else 202)
-    response.headers["Location"] = f"/api/v1/runs/{run.id}"
-    return response

@@ -1,25 +1,31 @@
-"""Reads a request for a run of any kind: a form with files, or JSON with models' ids."""
+"""Takes a request for a run of any kind: a form with files, or JSON with models' ids."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Generic, TypeVar
 
-from fastapi import Header, Request
+from fastapi import APIRouter, Depends, Header, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from pydantic import ValidationError
 
 from onnxlab.errors import InputError, describe_invalid
+from onnxlab.report.formats import ReportFormat
 from onnxlab.schema.descriptions import field_descriptions
-from onnxlab.schema.runs import NewRun
+from onnxlab.schema.runs import NewRun, Run
 from onnxlab.schema.spec import parse_spec
 from onnxlab.schema.spec_file import read_spec
+from onnxlab_api.access.permissions import Caller
 from onnxlab_api.context import Lab
 from onnxlab_api.models import samples
 from onnxlab_api.models import service as model_service
 from onnxlab_api.runs import submission
+from onnxlab_api.runs.service import wait_for_run
+from onnxlab_api.web.dependencies import Submitter, TheLab
+from onnxlab_api.web.reports import SUBMITTED, report_response
 from onnxlab_api.web.uploads import Form, is_form, read_form
 
 N = TypeVar("N", bound=NewRun)
+F = TypeVar("F", bound=Callable[..., Any])
 
 _FILE = {"type": "string", "format": "binary"}
 _FILES = {"type": "array", "items": _FILE}
@@ -71,6 +77,11 @@ class RunRequestReader(Generic[N]):
     def _files(self) -> dict[str, Any]:
         return _FILE_FIELDS | (_BASE_FIELDS if "base" in self.document.model_fields else {})
 
+    def route(self, router: APIRouter, path: str) -> Callable[[F], F]:
+        """Return the decorator of a route that takes this request and answers with a report."""
+        replies: dict[str, Any] = {"response_model": Run, "responses": SUBMITTED}
+        return router.post(path, status_code=202, openapi_extra=self.openapi, **replies)
+
     @property
     def openapi(self) -> dict[str, Any]:
         fields = self.document.model_fields
@@ -107,3 +118,35 @@ class RunRequestReader(Generic[N]):
         except ValidationError as error:
             hint = f"Send {self.example}, or JSON with a model's id."
             raise InputError("invalid_request", describe_invalid(error.errors()), hint) from error
+
+
+@dataclass(frozen=True)
+class _Submission:
+    """What every route that submits a run is given, and the steps that they share."""
+
+    lab: Lab
+    caller: Caller
+    request: Request
+    key: str | None
+
+    async def queue(self, reader: RunRequestReader[N], rule: Callable[[N, str | None], Run]) -> Run:
+        """Read the request, and pass it with its key to the rule that queues such a run."""
+        new = await reader.read(self.lab, self.caller.project_id, self.request, self.key)
+        return await run_in_threadpool(rule, new, self.key)
+
+    async def report(self, run: Run, wait: float, form: ReportFormat) -> Response:
+        """Wait for a new run if asked to, and return its report: 200 if it has ended, else 202."""
+        if wait:
+            run = await wait_for_run(self.lab, self.caller.project_id, run.id, wait)
+        response = await run_in_threadpool(report_response, run, form, 200 if run.ended else 202)
+        response.headers["Location"] = f"/api/v1/runs/{run.id}"
+        return response
+
+
+async def _submission(
+    lab: TheLab, caller: Submitter, request: Request, key: Key = None
+) -> _Submission:
+    return _Submission(lab, caller, request, key or None)
+
+
+Submission = Annotated[_Submission, Depends(_submission)]
