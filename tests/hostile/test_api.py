@@ -10,7 +10,7 @@ from contextlib import closing, contextmanager, suppress
 import httpx
 import pytest
 import schemathesis
-from hypothesis import Phase, given, settings
+from hypothesis import Phase, given, note, settings
 from hypothesis import strategies as st
 from schemathesis import GenerationMode
 from schemathesis.specs.openapi import checks
@@ -28,6 +28,7 @@ from onnxlab_db.database import Database
 from onnxlab_db.migrate import upgrade
 from tests.api.conftest import ScriptedWorker
 from tests.contract import homes, surface
+from tests.processes import PATIENCE_S, PATIENT
 from tests.servers import Postgres, Redis
 
 HOME = homes.FOLDER / onnxlab.__version__
@@ -75,41 +76,43 @@ def servers(home, tmp_path_factory):
         yield postgres, redis
 
 
-@pytest.fixture(scope="module", params=["sqlite", "postgresql"])
-def serve_copy(request, home, servers, tmp_path_factory):
-    """A context manager that serves a new copy of the lab, and gives its URL."""
+@pytest.fixture(scope="module")
+def serve_copies(home, servers, tmp_path_factory):
+    """A context manager that serves a new copy of the lab on each database, and gives the URLs."""
+    postgres, redis = servers
 
     @contextmanager
-    def serve_copy():
-        postgres, redis = servers
-        backend = {}
-        if request.param == "postgresql":
-            backend = {"database_url": postgres.new_database(), "broker_url": redis.url}
-        own = Settings(
-            home=shutil.copytree(home, tmp_path_factory.mktemp("lab") / "home"), **backend
-        )
+    def serve_copy(**backend):
+        copied = shutil.copytree(home, tmp_path_factory.mktemp("lab") / "home")
+        own = Settings(home=copied, lease_s=3600, **backend)
         lab = open_lab(own, own_tokens={"admin": "admin", "worker": "worker"})
         channels.remove(lab, 1, "hook")  # With no channel, a test of one sends nothing anywhere.
         with listen("127.0.0.1", 0) as listener, serving(lab, listener):
             yield f"http://127.0.0.1:{listener.getsockname()[1]}"
 
-    return serve_copy
+    @contextmanager
+    def serve_copies():
+        shared = {"database_url": postgres.new_database(), "broker_url": redis.url}
+        with serve_copy() as on_sqlite, serve_copy(**shared) as on_postgresql:
+            yield {"sqlite": on_sqlite, "postgresql": on_postgresql}
+
+    return serve_copies
 
 
 @pytest.fixture(scope="module")
-def url_for_reading(serve_copy):
-    with serve_copy() as url:
-        yield url
+def urls_for_reading(serve_copies):
+    with serve_copies() as urls:
+        yield urls
 
 
 @pytest.fixture
-def url(label, serve_copy, url_for_reading):
-    """The routes that change nothing share one lab, and each of the others has its own."""
+def urls(label, serve_copies, urls_for_reading):
+    """The routes that change nothing share their labs, and each of the others has its own."""
     if label.startswith("GET ") and "workers" not in OPERATIONS[label].tags:
-        yield url_for_reading
+        yield urls_for_reading
     else:
-        with serve_copy() as url:
-            yield url
+        with serve_copies() as urls:
+            yield urls
 
 
 def start_a_job(url, host):
@@ -117,7 +120,7 @@ def start_a_job(url, host):
 
     def client(role):
         headers = {"Authorization": f"Bearer {role}"}
-        return httpx.Client(base_url=f"{url}/api/v1", headers=headers, trust_env=False)
+        return httpx.Client(base_url=f"{url}/api/v1", headers=headers, **PATIENT)
 
     with client("worker") as api, client("admin") as admin:
         worker, body = ScriptedWorker(api, None, host, None), {"model": MODELS[0]}
@@ -128,25 +131,34 @@ def start_a_job(url, host):
 
 
 @pytest.mark.parametrize("label", OPERATIONS)
-def test_no_request_gets_a_500_or_an_undocumented_reply(url, host, label):
+def test_no_request_gets_a_500_or_an_undocumented_reply(urls, host, label):
+    """Making a case costs more than answering it, so each is sent to the labs of both databases."""
     operation = OPERATIONS[label]
     role = "worker" if "workers" in operation.tags else "admin"
-    known = KNOWN | (start_a_job(url, host) if role == "worker" else {})
+    known = {
+        backend: KNOWN | (start_a_job(url, host) if role == "worker" else {})
+        for backend, url in urls.items()
+    }
     cases = st.one_of(operation.as_strategy(mode) for mode in GenerationMode)
+    options = {"headers": {"Authorization": f"Bearer {role}"}, "proxies": DIRECT}
 
     @settings(max_examples=settings.default.max_examples // 10, phases=[Phase.generate])
     @given(cases, st.randoms(use_true_random=False))
     def ask(case, dice):
-        for part in (case.path_parameters, case.query, case.headers, case.body):
-            for key in known if isinstance(part, MutableMapping) else ():
-                if key in part and dice.random() < 0.8:
-                    part[key] = dice.choice(known[key])
+        replaced = [
+            (part, key, dice.randrange(len(values)))
+            for part in (case.path_parameters, case.query, case.headers, case.body)
+            for key, values in known["sqlite"].items()
+            if isinstance(part, MutableMapping) and key in part and dice.random() < 0.8
+        ]
         with suppress(TypeError, ValueError):
             if 0 < float((case.query or {}).get("wait")) <= 3600:
                 case.query["wait"] = 0.01
-        reply = case.call(
-            base_url=url, headers={"Authorization": f"Bearer {role}"}, proxies=DIRECT, timeout=120
-        )
-        case.validate_response(reply, checks=CHECKS)
+        for backend, url in urls.items():
+            note(f"On {backend}")
+            for part, key, number in replaced:
+                part[key] = known[backend][key][number]
+            reply = case.call(base_url=url, timeout=PATIENCE_S, **options)
+            case.validate_response(reply, checks=CHECKS)
 
     ask()
