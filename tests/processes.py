@@ -12,8 +12,10 @@ import psutil
 
 ONNXLAB = str(Path(sys.executable).with_name("onnxlab"))
 QUICK = ("--effort", "quick", "--level", "all")
-PATIENCE_S = 180
+PATIENCE_S = 300
 """How long a test waits for what should happen within seconds. The tests share a busy machine."""
+PATIENT = {"timeout": PATIENCE_S, "trust_env": False}
+"""Options for httpx, which otherwise gives up after 5 s and follows this machine's proxy."""
 
 
 def eventually(check, timeout_s=PATIENCE_S):
@@ -33,7 +35,7 @@ def onnxlab(home, *arguments, **variables):
     """Run the command to its end, with `variables` added to its environment."""
     command = [ONNXLAB, *map(str, arguments)]
     env = environment(home, **variables)
-    return subprocess.run(command, env=env, capture_output=True, text=True, timeout=3 * PATIENCE_S)
+    return subprocess.run(command, env=env, capture_output=True, text=True, timeout=2 * PATIENCE_S)
 
 
 @contextlib.contextmanager

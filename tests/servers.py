@@ -14,7 +14,7 @@ import psutil
 import psycopg
 import redis
 
-from tests.processes import eventually
+from tests.processes import eventually, gone
 
 
 def free_port():
@@ -76,7 +76,7 @@ class Server:
             children = psutil.Process(self.process.pid).children()
             self.process.send_signal(self.kill_signal)
             self.process.wait()
-            psutil.wait_procs(children, timeout=10)
+            eventually(lambda: all(map(gone, children)))
 
     def restart(self):
         self.kill()
@@ -96,7 +96,9 @@ class Postgres(Server):
 
     def command(self):
         where = ["-D", "data", "-h", "127.0.0.1", "-p", str(self.port), "-k", ""]
-        return [program("postgres"), *where, "-c", "fsync=off", "-c", "timezone=Asia/Kolkata"]
+        # Autovacuum would visit each of the tests' hundreds of databases every minute.
+        options = ["--fsync=off", "--autovacuum=off", "--timezone=Asia/Kolkata"]
+        return [program("postgres"), *where, *options]
 
     def url(self, name="postgres"):
         return f"postgresql://lab:{self.password}@127.0.0.1:{self.port}/{name}"

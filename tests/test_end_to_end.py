@@ -7,7 +7,7 @@ import httpx
 import numpy as np
 
 from tests import graphs
-from tests.processes import QUICK, onnxlab, server
+from tests.processes import PATIENT, QUICK, onnxlab, server
 
 FAST_LAYERS, SLOW_LAYERS = 1, 24
 """The two differ so much that no busy neighbour can hide which model is the slower."""
@@ -42,7 +42,7 @@ def test_a_model_is_benchmarked_its_commits_are_gated_and_the_pages_show_it(tmp_
     assert result["shapes"] == {"t0": [32, 128]}
     assert result["latency_ms"]["p50"] > 0
 
-    with server(home) as lab, httpx.Client(base_url=lab.url, timeout=60, trust_env=False) as site:
+    with server(home) as lab, httpx.Client(base_url=lab.url, **PATIENT) as site:
         check(slow, "first", "--effort", "quick")
         assert outcome(check(fast, "improves")) == ("pass", "faster")
         failed = check(slow, "regresses", status=1)

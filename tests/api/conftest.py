@@ -24,6 +24,7 @@ from onnxlab_db.database import Database
 from onnxlab_db.migrate import upgrade
 from onnxlab_workers.broker import make_app
 from tests.api.gates import Repository
+from tests.processes import PATIENT
 from tests.receivers import LOOPBACK
 from tests.servers import Postgres, Redis
 
@@ -31,6 +32,7 @@ only_sqlite = pytest.mark.parametrize("backend", [{}], ids=["sqlite"])
 """Marks a test in which the database plays no part, so that it runs only once."""
 
 _MIGRATED = "migrated"
+_CLIENT = PATIENT | {"verify": False}  # There is no TLS here, and loading the roots is slow.
 
 
 def _migrate(url):
@@ -80,8 +82,10 @@ def settings(tmp_path, backend):
     # The name has what a database URL would otherwise take for syntax.
     home = tmp_path / "home ?50% #1"
     home.mkdir()
-    limits = {"max_upload_mb": 2, "max_queued_jobs": 6}
-    return Settings(home=home, channel_networks=LOOPBACK, **limits, **backend)
+    # With so long a lease, hosts stay online without heartbeats, no offer lapses, and the periodic
+    # tasks run only when a test calls them.
+    limits = {"max_upload_mb": 2, "max_queued_jobs": 6, "lease_s": 3600}
+    return Settings(home=home, channel_networks=LOOPBACK, **limits | backend)
 
 
 @pytest.fixture
@@ -95,7 +99,7 @@ def lab(settings):
 def api(lab):
     with listen("127.0.0.1", 0) as listener, serving(lab, listener):
         url = f"http://127.0.0.1:{listener.getsockname()[1]}/api/v1"
-        with httpx.Client(base_url=url, timeout=60, trust_env=False) as client:
+        with httpx.Client(base_url=url, **_CLIENT) as client:
             yield client
 
 
@@ -109,8 +113,7 @@ def holder(lab, api):
                 lab, permissions.operator(lab), NewToken(role=role, project=project)
             )
             headers = {"Authorization": f"Bearer {issued.token}"}
-            options = {"timeout": 60, "trust_env": False, "verify": False}
-            client = httpx.Client(base_url=api.base_url, headers=headers, **options)
+            client = httpx.Client(base_url=api.base_url, headers=headers, **_CLIENT)
             client.issued = issued
             return stack.enter_context(client)
 
@@ -224,7 +227,6 @@ def bench(submit, measurement, dense):
         verdict=None,
         **by_level,
     ):
-        worker.enrol()  # It sends no heartbeats, so a long test would find it offline.
         run = submit(f'{{"on": "{worker.enrolment["name"]}"}}', model).json()
         found = measurement.model_copy(deep=True)
         found.environment.host = found.environment.host.model_validate(worker.enrolment["profile"])

@@ -14,7 +14,7 @@ from onnxlab.host.confinement.proof import METHODS, best_confinement, confinemen
 from onnxlab.runtimes.installer import add_runtime
 from onnxlab.runtimes.measuring_host import this_host
 from tests import graphs
-from tests.processes import QUICK, eventually, onnxlab, server, started
+from tests.processes import PATIENT, QUICK, eventually, onnxlab, server, started
 
 BARE = {"landlock": 0, "bubblewrap": False}
 
@@ -94,7 +94,7 @@ def test_unconfined_a_server_beyond_loopback_starts_only_if_its_owner_says_so(sc
 def test_unconfined_a_lab_on_loopback_reads_no_uploads_once_it_has_tokens(scene, dense):
     def upload(**headers):
         form = {"model": ("m.onnx", dense.read_bytes() + b"\x32\x01" + str(len(headers)).encode())}
-        return httpx.post(f"{lab.url}/api/v1/runs", files=form, headers=headers, trust_env=False)
+        return httpx.post(f"{lab.url}/api/v1/runs", files=form, headers=headers, **PATIENT)
 
     with server(scene.home, "serve", **scene.variables(**BARE)) as lab:
         assert upload().status_code == 202

@@ -54,7 +54,7 @@ def test_each_host_measures(lab, host):
 
 def test_a_worker_has_neither_the_database_nor_a_key(lab):
     (network,) = inspect(lab, "postgres")["NetworkSettings"]["Networks"].values()
-    reach = f"timeout 3 bash -c ': </dev/tcp/{network['IPAddress']}/5432'"
+    reach = f"timeout 10 bash -c ': </dev/tcp/{network['IPAddress']}/5432'"
     find_keys = "grep -rls 'PRIVATE KEY' /var/lib/onnxlab/keys /var/lib/tls"
     for command in (reach, f'sh -c "{find_keys} | grep ."'):
         assert lab.server.attempt(f"docker compose exec server {command}").returncode == 0

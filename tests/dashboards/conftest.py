@@ -7,9 +7,18 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from onnxlab_cli.settings import Settings
-from tests.processes import server
+from tests.processes import PATIENCE_S, server
 
-PATIENCE_MS = 180_000
+PATIENCE_MS = PATIENCE_S * 1000
+# Refusing other hosts with Playwright's routes would turn off the browser's cache.
+_FLAGS = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--disable-gpu"]
+_HIDE_UNTIL_READY = """if (window === top && location.protocol !== "about:") {
+  const sheet = new CSSStyleSheet();
+  sheet.replaceSync("html { visibility: hidden }");
+  document.adoptedStyleSheets = [sheet];
+  addEventListener("DOMContentLoaded", () => { document.adoptedStyleSheets = []; });
+}"""
+"""Playwright waits for what is hidden, so it presses nothing before a page's scripts have run."""
 
 
 @pytest.fixture(scope="module")
@@ -18,7 +27,7 @@ def chromium():
     assert program, "These tests need Chromium: apt-get install chromium"
     expect.set_options(timeout=PATIENCE_MS)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
+        yield playwright.chromium.launch(executable_path=program, args=_FLAGS)
 
 
 @pytest.fixture
@@ -50,11 +59,12 @@ def visit(chromium):
             context = stack.enter_context(chromium.new_context(base_url=url, **options))
             context.set_default_timeout(PATIENCE_MS)
 
-            def refuse(route):
-                errors.append(f"It asked for {route.request.url}")
-                route.abort()
+            def note_other_hosts(request):
+                if not request.url.startswith((url, "blob:", "data:")):
+                    errors.append(f"It asked for {request.url}")
 
-            context.route(lambda asked: not asked.startswith((url, "blob:", "data:")), refuse)
+            context.on("request", note_other_hosts)
+            context.add_init_script(_HIDE_UNTIL_READY)
             page = context.new_page()
             page.errors = errors
             page.on("console", lambda said: said.type == "error" and errors.append(said.text))
@@ -62,4 +72,6 @@ def visit(chromium):
             return page
 
         yield visit
-    assert errors == []
+        seen = len(errors)
+    # A page may try to bring itself up to date after its test has stopped the server.
+    assert errors[:seen] + [each for each in errors[seen:] if "net::ERR_" not in each] == []

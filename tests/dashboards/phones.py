@@ -15,4 +15,5 @@ _OFF_SCREEN = """() => {
 
 
 def off_screen(page):
+    page.wait_for_load_state()
     return page.evaluate(_OFF_SCREEN)

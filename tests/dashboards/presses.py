@@ -2,6 +2,8 @@
 
 from playwright.sync_api import expect
 
+from tests.processes import eventually
+
 
 def button(within, name):
     return within.get_by_role("button", name=name, exact=True)
@@ -49,11 +51,16 @@ def refreshed(page):
         page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
 
 
-def pasted(page):
-    """What the clipboard holds, by pasting it into another tab."""
+def await_clipboard(page, holds):
+    """Paste into another tab until `holds` accepts the text. A copy ends after its click."""
     other = page.context.new_page()
     other.set_content("<textarea></textarea>")
-    other.locator("textarea").press("Control+V")
-    text = other.locator("textarea").input_value()
+    box = other.locator("textarea")
+
+    def pasted():
+        box.press("Control+A")
+        box.press("Control+V")
+        return holds(box.input_value())
+
+    eventually(pasted)
     other.close()
-    return text

@@ -1,5 +1,6 @@
 """Holds each table's CSV against what a browser shows: call `assert_csv_matches(page)`."""
 
+import contextlib
 import csv
 import io
 import re
@@ -86,7 +87,18 @@ def _assert_cell(cell, fields):
 def assert_csv_matches(page):
     """Every table on the page, through all its pages. Returns their CSV's rows, by table.
 
-    Call it on a list's first page, while nothing in the tables changes."""
+    Call it on a list's first page. A live page's tables can change between the two readings, as a
+    token's last use does with the minute, so after a difference it is refreshed and read again."""
+    page.wait_for_load_state()
+    live = page.evaluate("Number(document.querySelector('main').dataset.live)")
+    for _ in range(2 if live else 0):
+        with contextlib.suppress(AssertionError):
+            return _compare_tables(page)
+        page.evaluate("import('/static/live.js').then((live) => live.refresh())")
+    return _compare_tables(page)
+
+
+def _compare_tables(page):
     exported = {}
     for table in page.evaluate(_READ):
         header, *lines = csv.reader(io.StringIO(table["csv"].removeprefix("\ufeff")))

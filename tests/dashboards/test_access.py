@@ -7,12 +7,12 @@ from playwright.sync_api import expect
 from tests.dashboards.phones import PHONE, off_screen
 from tests.dashboards.presses import button, press_twice, refreshed, sent_by
 from tests.dashboards.tables import assert_csv_matches
-from tests.processes import onnxlab, server
+from tests.processes import PATIENT, onnxlab, server
 
 
 def works(lab, token):
     headers = {"Authorization": f"Bearer {token}"}
-    return httpx.get(f"{lab.url}/api/v1/runs", headers=headers, trust_env=False).is_success
+    return httpx.get(f"{lab.url}/api/v1/runs", headers=headers, **PATIENT).is_success
 
 
 @pytest.fixture
@@ -92,4 +92,5 @@ def test_a_page_that_is_rate_limited_says_so_and_keeps_what_it_shows(page):
     expect(page.locator("#notice")).to_contain_text("too many requests")
     expect(page.locator("#tokens tbody tr")).to_have_count(1)
     expect(page.locator("#notice")).to_be_empty()
+    page.close()  # Its next refresh may be refused too.
     page.errors[:] = [each for each in page.errors if "429" not in each]

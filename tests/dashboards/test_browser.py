@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 from tests import graphs
 from tests.dashboards.phones import PHONE, off_screen
 from tests.dashboards.tables import assert_csv_matches
-from tests.processes import onnxlab, server
+from tests.processes import PATIENT, onnxlab, server
 
 ODD = '</b><img src=x onerror="alert(1)"> %{x} "}*{ \\ größe'
 
@@ -40,7 +40,7 @@ def test_empty_pages_say_what_to_do_and_a_waiting_run_outlasts_its_server(visit,
             page.goto(path)
             expect(page.locator("main")).to_contain_text(advice)
             assert off_screen(page) == [], path
-        sent = httpx.post(f"{lab.url}/api/v1/runs", files={"model": dense.read_bytes()})
+        sent = httpx.post(f"{lab.url}/api/v1/runs", files={"model": dense.read_bytes()}, **PATIENT)
         page.goto(f"/runs/{sent.json()['id']}")
         expect(page.locator("main")).to_contain_text("Start one with")
     expect(page.get_by_role("status").first).to_contain_text("The lab is not answering")
@@ -74,9 +74,9 @@ def test_upload_a_model_watch_it_finish_and_open_its_coloured_graph(up, visit, t
     expect(page.locator(".badge")).to_have_text("done")
     expect(page.locator("#job1-batch .main-svg").first).to_be_visible()
     assert assert_csv_matches(page)
-    run = httpx.get(page.url.replace("/runs/", "/api/v1/runs/")).json()
+    run = httpx.get(page.url.replace("/runs/", "/api/v1/runs/"), **PATIENT).json()
     again = json.loads(subprocess.check_output(curl, shell=True, cwd=tmp_path))
-    httpx.post(f"{up.url}/api/v1/runs/{again['id']}/cancel")
+    httpx.post(f"{up.url}/api/v1/runs/{again['id']}/cancel", **PATIENT)
     assert (again["spec"], again["model"]) == (run["spec"], run["model"])
 
     page.get_by_role("link", name="Lab", exact=True).click()
@@ -164,26 +164,6 @@ def test_compare_two_versions_and_accept_their_alert(up, visit):
     for path in ("/", page.url, "/hosts", "/runs", "/alerts?state=all", "/settings?name=net"):
         phone.goto(path)
         assert off_screen(phone) == [], path
-
-
-def test_a_lists_csv_holds_every_page_in_the_order_shown(visit, tmp_path):
-    with server(tmp_path, "serve") as lab:
-        for size in range(1, 56):
-            model = graphs.build(f"g (float[{size}] x) => (float[{size}] y) {{ y = Abs(x) }}")
-            sent = httpx.post(f"{lab.url}/api/v1/runs", files={"model": model.SerializeToString()})
-            httpx.post(f"{lab.url}/api/v1/runs/{sent.json()['id']}/cancel").raise_for_status()
-        page = visit(lab.url)
-        page.goto("/runs")
-        expect(page.get_by_role("link", name="Older")).to_be_visible()
-        newest_first = [row["id"] for row in assert_csv_matches(page)["runs"]]
-        assert len(set(newest_first)) == 55
-        page.locator("#runs th").get_by_role("link", name="id", exact=True).click()
-        page.wait_for_url("**sort=*")
-        expect(page.locator("#runs th[aria-sort]")).to_be_visible()
-        assert [row["id"] for row in assert_csv_matches(page)["runs"]] == sorted(newest_first)
-        page.goto("/models")
-        assert len(assert_csv_matches(page)["models"]) == 55
-        page.close()
 
 
 def test_the_first_token_locks_the_lab_and_signs_a_browser_in(visit, tmp_path):

@@ -13,7 +13,7 @@ from onnxlab_dashboards.site import PAGES
 from tests.dashboards.phones import PHONE, off_screen
 from tests.dashboards.tables import assert_csv_matches
 from tests.dashboards.test_browser import write_model
-from tests.processes import ONNXLAB, QUICK, onnxlab, server
+from tests.processes import ONNXLAB, PATIENT, QUICK, onnxlab, server
 
 # The demo's verdicts and causes come from real timings, and both tests use its lab.
 pytestmark = pytest.mark.alone
@@ -60,9 +60,10 @@ def test_every_page_fits_a_phone_cites_no_flag_and_exports_its_tables(visit, dem
         assert done.returncode == 0, done.stderr
     routes = [each for pages in PAGES for each in pages.router.routes if "GET" in each.methods]
     with server(home, "serve") as lab:
-        listed = httpx.get(f"{lab.url}/api/v1/runs").json()["runs"]
-        httpx.post(f"{lab.url}/api/v1/runs", files={"model": model.read_bytes()}, timeout=120)
-        profiled = httpx.get(f"{lab.url}/api/v1/runs/{listed[0]['id']}").json()["results"][0]
+        listed = httpx.get(f"{lab.url}/api/v1/runs", **PATIENT).json()["runs"]
+        httpx.post(f"{lab.url}/api/v1/runs", files={"model": model.read_bytes()}, **PATIENT)
+        newest = httpx.get(f"{lab.url}/api/v1/runs/{listed[0]['id']}", **PATIENT).json()
+        profiled = newest["results"][0]
         waiting = ["/", "/?target=1000", "/sign-in", f"/results/{profiled['id']}/profile"]
         waiting += [f"/runs/{each['id']}" for each in listed]
         waiting += [f"/models/{profiled['model']}"]

@@ -5,9 +5,16 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.dashboards.phones import PHONE, off_screen
-from tests.dashboards.presses import at_rest, button, pasted, press_twice, refreshed, sent_by
+from tests.dashboards.presses import (
+    at_rest,
+    await_clipboard,
+    button,
+    press_twice,
+    refreshed,
+    sent_by,
+)
 from tests.dashboards.tables import assert_csv_matches
-from tests.processes import eventually, server
+from tests.processes import PATIENT, eventually, server
 
 PLAIN_HTTP = "Object.defineProperty(Navigator.prototype, 'clipboard', { value: undefined })"
 """Browsers give a page on loopback the clipboard that other pages on plain HTTP lack."""
@@ -16,7 +23,7 @@ PLAIN_HTTP = "Object.defineProperty(Navigator.prototype, 'clipboard', { value: u
 @pytest.fixture
 def empty(tmp_path):
     with server(tmp_path, "serve", ONNXLAB_CHANNEL_NETWORKS="127.0.0.1") as lab:
-        lab.api = httpx.Client(base_url=f"{lab.url}/api/v1", timeout=120)
+        lab.api = httpx.Client(base_url=f"{lab.url}/api/v1", **PATIENT)
         yield lab
 
 
@@ -52,7 +59,7 @@ def test_the_first_token_outlasts_every_press_and_can_be_copied_on_plain_http(vi
     expect(secret).to_have_text(token)
 
     button(page, "Copy").click()
-    assert pasted(page) == token
+    await_clipboard(page, lambda text: text == token)
     page.locator("#notice a").click()
     page.get_by_label("Token").fill(token)
     button(page, "Sign in").dblclick()
@@ -121,7 +128,7 @@ def test_an_admin_works_through_the_settings_on_one_page(visit, empty):
 
 
 def test_a_hosts_page_stays_true_through_its_buttons_and_a_half_typed_price(up, visit):
-    api = httpx.Client(base_url=f"{up.url}/api/v1", timeout=120)
+    api = httpx.Client(base_url=f"{up.url}/api/v1", **PATIENT)
     (host,) = eventually(lambda: api.get("/hosts").json()["hosts"])
     page, path = visit(up.url), f"/hosts/{host['id']}"
     page.goto(path)
@@ -248,7 +255,7 @@ def test_new_run_names_its_fields_and_starts_one_run(visit, empty, dense):
     page.get_by_label("Threads").press("Enter")
     expect(page.locator("#commands")).to_contain_text("--threads 1")
     button(page, "Copy").first.dblclick()
-    assert pasted(page) == page.locator("#commands pre").first.inner_text()
+    await_clipboard(page, lambda text: text == page.locator("#commands pre").first.inner_text())
     button(page, "Start the run").dblclick()
     page.wait_for_url("/runs/*")
     assert [run["state"] for run in empty.api.get("/runs").json()["runs"]] == ["queued"]

@@ -11,6 +11,7 @@ from playwright.sync_api import expect
 from tests import graphs
 from tests.dashboards.presses import at_rest, button
 from tests.dashboards.tables import assert_csv_matches
+from tests.processes import PATIENT
 
 QUICK = {"effort": "quick", "levels": "all"}
 NET = "g (float[rows,16] x) => (float[rows,16] y) {{ y = {}(x) }}"
@@ -18,7 +19,7 @@ NET = "g (float[rows,16] x) => (float[rows,16] y) {{ y = {}(x) }}"
 
 @pytest.fixture
 def api(up):
-    with httpx.Client(base_url=f"{up.url}/api/v1", timeout=120) as client:
+    with httpx.Client(base_url=f"{up.url}/api/v1", **PATIENT) as client:
         yield client
 
 

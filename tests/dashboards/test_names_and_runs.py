@@ -1,14 +1,12 @@
 """Names, runs and alerts, each in one visit with no reload. The tests play the worker."""
 
-from datetime import UTC, datetime
-
 import pytest
 from playwright.sync_api import expect
 
+from onnxlab_api.watch import remeasuring
 from tests.api.conftest import api, lab, new_worker, repo, settings
 from tests.dashboards.presses import at_rest, button, press_twice, refreshed
 from tests.dashboards.tables import assert_csv_matches
-from tests.processes import eventually
 
 __all__ = ["api", "lab", "new_worker", "repo", "settings"]
 
@@ -52,12 +50,7 @@ def test_a_policy_is_not_saved_over_another_persons_change(window, repo, api):
     theirs.get_by_label("Measure every").fill("6h")
     press_twice(theirs, button(theirs, "Save the schedule"))
     expect(schedule.locator("dl")).to_contain_text("Next")
-
-    def moved_on():  # A new schedule is due at once, and its time changes when the lab sees that.
-        due_at = api.get("/watches").json()["schedules"][0]["due_at"]
-        return datetime.fromisoformat(due_at) > datetime.now(UTC)
-
-    eventually(moved_on)
+    remeasuring.queue_due(repo.lab)  # A new schedule is due at once.
     theirs.reload()
     assert assert_csv_matches(theirs)
     assert [run["kind"] for run in api.get("/runs").json()["runs"]] == ["watch", "check"]
@@ -108,3 +101,20 @@ def test_runs_are_filtered_step_by_step_and_an_alert_is_accepted(window, repo, a
     expect(page.locator("#answer")).to_contain_text("Accepted: Worth it")
     page.get_by_role("link", name="History of net").click()
     expect(page.locator("h1")).to_have_text("net at c2")
+
+
+def test_a_lists_csv_holds_every_page_in_the_order_shown(window, repo, api):
+    for _ in range(55):
+        run = api.post("/runs", json={"model": repo.model(1)}).raise_for_status().json()
+        api.post(f"/runs/{run['id']}/cancel").raise_for_status()
+    page = window()
+    page.goto("/runs")
+    expect(page.get_by_role("link", name="Older")).to_be_visible()
+    newest_first = [row["id"] for row in assert_csv_matches(page)["runs"]]
+    assert len(set(newest_first)) == 55
+    page.locator("#runs th").get_by_role("link", name="id", exact=True).click()
+    page.wait_for_url("**sort=*")
+    expect(page.locator("#runs th[aria-sort]")).to_be_visible()
+    assert [row["id"] for row in assert_csv_matches(page)["runs"]] == sorted(newest_first)
+    page.goto("/models")
+    assert len(assert_csv_matches(page)["models"]) == 55

@@ -7,8 +7,8 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
-from tests.dashboards.presses import button, pasted
-from tests.processes import eventually, onnxlab, started
+from tests.dashboards.presses import await_clipboard, button
+from tests.processes import PATIENCE_S, PATIENT, eventually, onnxlab, started
 
 NARROW = {"effort": "quick", "levels": "all", "threads": 1, "providers": "cpu"}
 
@@ -16,7 +16,7 @@ NARROW = {"effort": "quick", "levels": "all", "threads": 1, "providers": "cpu"}
 def post(up, route, model, spec, **options):
     files, data = {"model": (model.name, model.read_bytes())}, {"spec": json.dumps(spec)}
     url = f"{up.url}/api/v1/{route}"
-    return httpx.post(url, files=files, data=data, timeout=300, trust_env=False, **options)
+    return httpx.post(url, files=files, data=data, **PATIENT, **options)
 
 
 def test_from_the_models_page_to_a_spec_that_check_takes(up, visit, dense, tmp_path):
@@ -34,11 +34,11 @@ def test_from_the_models_page_to_a_spec_that_check_takes(up, visit, dense, tmp_p
     expect(page.locator("#job1-finalists")).to_contain_text("the defaults")
 
     run, spec = page.url.rpartition("/")[2], tmp_path / "tuned.toml"
-    (tmp_path / "report.html").write_bytes(httpx.get(f"{page.url}/report.html").content)
+    (tmp_path / "report.html").write_bytes(httpx.get(f"{page.url}/report.html", **PATIENT).content)
     kept = visit(url := (tmp_path / "report.html").as_uri(), offline=True)
     kept.goto(url)
     button(kept, "Copy").click()
-    assert "ort.InferenceSession('dense.onnx'" in pasted(kept)
+    await_clipboard(kept, lambda text: "ort.InferenceSession('dense.onnx'" in text)
 
     spec.write_text(onnxlab(up.home, "show", run, "--format", "spec").stdout)
     asked = ("--name", "net", "--spec", spec, "--effort", "quick", "--format", "json")
@@ -88,17 +88,15 @@ def test_a_benchmark_is_not_taken_for_a_tuning(up, dense):
 
 def test_a_cancelled_tuning_shows_what_its_search_found(up, visit, dense, capfd):
     def searching():
-        runs = httpx.get(f"{up.url}/api/v1/runs?kind=tune&state=running", trust_env=False).json()
-        found = (
-            httpx.get(f"{up.url}/api/v1/runs/{r['id']}", trust_env=False) for r in runs["runs"]
-        )
+        runs = httpx.get(f"{up.url}/api/v1/runs?kind=tune&state=running", **PATIENT).json()
+        found = (httpx.get(f"{up.url}/api/v1/runs/{r['id']}", **PATIENT) for r in runs["runs"])
         return [each.json()["id"] for each in found if each.json()["jobs"][0]["provisional_trials"]]
 
     asked = ("--effort", "thorough", "--level", "all", "--threads", 1)
     with started(up.home, "tune", dense, *asked) as process:
         (run,) = eventually(searching)
         process.send_signal(signal.SIGINT)
-        assert process.wait(60) == 130
+        assert process.wait(PATIENCE_S) == 130
     assert "The best so far" in capfd.readouterr().err
     assert "The best so far" in onnxlab(up.home, "show", run).stdout
     page = visit(up.url)

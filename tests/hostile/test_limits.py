@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 from tests.files import zipped
-from tests.processes import ONNXLAB, environment, server
+from tests.processes import ONNXLAB, PATIENCE_S, PATIENT, environment, server
 
 CAPS = {resource.RLIMIT_DATA: 600 * 2**20, resource.RLIMIT_CPU: 20}
 MIB = 2**20
@@ -105,7 +105,7 @@ def folder(tmp_path):
 
 def refusal(lab, folder, *arguments):
     variables = environment(folder.parent, ONNXLAB_URL=lab.url)
-    options = {"capture_output": True, "text": True, "timeout": 120, "preexec_fn": cap}
+    options = {"capture_output": True, "text": True, "timeout": PATIENCE_S, "preexec_fn": cap}
     done = subprocess.run([ONNXLAB, "bench", *arguments], env=variables, **options)
     assert (done.returncode, "Traceback" in done.stderr) == (2, False), done.stderr
     return done.stderr
@@ -132,5 +132,5 @@ def test_a_request_past_a_limit(lab, folder, dense):
     assert "archive_too_large" in status("-F", f"model=@{MODELS['archive'][0](folder)}")
     assert status("-F", f"model=@{dense}").endswith("202")
     assert "queue_full" in status("-F", f"model=@{sparse(folder / 'm', b'', 2**29)}")
-    assert httpx.get(f"{lab.url}/healthz", trust_env=False).status_code == 200
+    assert httpx.get(f"{lab.url}/healthz", **PATIENT).status_code == 200
     assert psutil.Process(lab.pid).memory_info().rss < 300 * MIB

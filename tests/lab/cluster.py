@@ -11,7 +11,7 @@ import subprocess
 import httpx
 import psutil
 
-from tests.processes import ONNXLAB, environment, eventually, onnxlab, probes
+from tests.processes import ONNXLAB, PATIENCE_S, PATIENT, environment, eventually, onnxlab, probes
 from tests.servers import Postgres, Redis, free_port
 
 QUICK = {"effort": "quick", "levels": "all", "threads": 1}
@@ -59,8 +59,8 @@ class Program:
         """Return what the program has printed since it last started."""
         return self.log.read_bytes()[self._log_start :].decode()
 
-    def await_words(self, words, timeout_s=90):
-        eventually(lambda: self.running() and words in self.said(), timeout_s)
+    def await_words(self, words):
+        eventually(lambda: self.running() and words in self.said())
 
     def spare(self):
         """Return the pid of a worker's newest job process, or None."""
@@ -127,7 +127,7 @@ class Cluster(contextlib.ExitStack):
     def client(self, server):
         options = {"headers": {"Authorization": f"Bearer {self.token}"}, "verify": self.tls}
         return httpx.Client(
-            base_url=f"{server.url}/api/v1", timeout=150, trust_env=False, **options
+            base_url=f"{server.url}/api/v1", timeout=2 * PATIENCE_S, trust_env=False, **options
         )
 
     def _program(self, home, arguments, variables, command):
@@ -160,18 +160,18 @@ class Cluster(contextlib.ExitStack):
     def await_server(self, server):
         def answers():
             with contextlib.suppress(httpx.TransportError):
-                reply = httpx.get(f"{server.url}/healthz", trust_env=False, verify=self.tls)
+                reply = httpx.get(f"{server.url}/healthz", verify=self.tls, **PATIENT)
                 return reply.is_success
 
         eventually(lambda: server.running() and answers())
 
-    def add_worker(self, name, *arguments, command=(ONNXLAB,), timeout_s=90, **variables):
+    def add_worker(self, name, *arguments, command=(ONNXLAB,), **variables):
         """Start a worker in `folder / name`, with its own host lock as on another machine."""
         home = self.folder / name
         joining = {"ONNXLAB_URL": self.url, "ONNXLAB_TOKEN": self.worker_token}
         variables = joining | {"ONNXLAB_HOST_LOCK": str(home / "lock")} | variables
         worker = self._program(home, ["worker", "--name", name, *arguments], variables, command)
-        worker.await_words("Joined", timeout_s)
+        worker.await_words("Joined")
         return worker
 
     def submit(self, model, **spec):
@@ -183,7 +183,7 @@ class Cluster(contextlib.ExitStack):
     def get(self, run, wait=0):
         return self.api.get(f"/runs/{run['id']}", params={"wait": wait}).raise_for_status().json()
 
-    def ended(self, run, wait=120):
+    def ended(self, run, wait=PATIENCE_S):
         found = self.get(run, wait)
         assert found["ended_at"], found
         return found

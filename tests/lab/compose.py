@@ -115,4 +115,4 @@ class Stack(contextlib.ExitStack):
         command, way_in = self.services[name]["command"], [*self._inside(name), *entry]
         started = self.programs[name] = Program(self._folder / name, command, {}, way_in)
         self.callback(started.stop)
-        eventually(lambda: started.running() and self.healthy(name), 120)
+        eventually(lambda: started.running() and self.healthy(name))

@@ -9,7 +9,7 @@ import subprocess
 from pathlib import Path
 
 from onnxlab_workers.broker import Sender
-from tests.processes import ONNXLAB
+from tests.processes import ONNXLAB, PATIENCE_S
 
 
 @contextlib.contextmanager
@@ -39,7 +39,7 @@ def half_an_upload(cluster, content):
     request = cluster.api.build_request("POST", "/runs", files={"model": ("cut.onnx", content)})
     headers = "".join(f"{name}: {text}\r\n" for name, text in request.headers.items())
     body = request.read()
-    plain = socket.create_connection((request.url.host, request.url.port), timeout=60)
+    plain = socket.create_connection((request.url.host, request.url.port), PATIENCE_S)
     with cluster.tls.wrap_socket(plain, server_hostname=request.url.host) as connection:
         connection.sendall(f"POST {request.url.path} HTTP/1.1\r\n{headers}\r\n".encode())
         connection.sendall(body[: len(body) // 2])

@@ -37,7 +37,7 @@ def test_replicas_share_the_runs_and_the_files(lab, dense):
 
 
 def test_a_sweep_yields_to_a_gate_and_keeps_its_rounds(lab, dense):
-    sweep = lab.submit(dense, effort="thorough")
+    sweep = lab.submit(dense, effort="thorough", dims={"batch": [*range(1, 9)]})  # It must last.
     eventually(lambda: lab.get(sweep)["jobs"][0]["provisional_results"])
     assert lab.ended(lab.submit(dense, priority="gate"))["state"] == "done"
 

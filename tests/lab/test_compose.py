@@ -13,7 +13,7 @@ import pytest
 from onnxlab.host.locks import FolderLock
 from tests.lab import compose
 from tests.lab.cluster import Program
-from tests.processes import environment
+from tests.processes import PATIENCE_S, environment, eventually
 
 
 @pytest.fixture
@@ -31,7 +31,7 @@ def token(stack, role):
 
 def from_outside(stack, folder, *arguments, **variables):
     command, env = [*stack.outside(), *map(str, arguments)], environment(folder / "pc", **variables)
-    return subprocess.run(command, env=env, capture_output=True, text=True, timeout=180)
+    return subprocess.run(command, env=env, capture_output=True, text=True, timeout=PATIENCE_S)
 
 
 @contextlib.contextmanager
@@ -113,9 +113,9 @@ def test_its_workers_and_a_host_from_outside_measure(folder, dense):
         def locked_out(name):
             return stack.exec(name, "sh", "-c", 'flock -nE 9 "$ONNXLAB_HOST_LOCK" true').returncode
 
-        assert locked_out("worker") == 0
+        eventually(lambda: locked_out("worker") == 0)
         with FolderLock(Path(os.environ["ONNXLAB_HOST_LOCK"])) as lock:
-            assert lock.try_acquire()
+            eventually(lock.try_acquire)
             assert locked_out("worker") == locked_out("gpu-worker") == 9
 
 

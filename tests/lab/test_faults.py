@@ -1,6 +1,7 @@
 """Each test breaks one thing. After each, the whole database and every process are checked."""
 
 import contextlib
+import os
 import signal
 import time
 import zipfile
@@ -15,7 +16,7 @@ from onnxlab_api.runs.states import MAX_LOST_ATTEMPTS
 from tests import graphs
 from tests.lab import audit, faults
 from tests.lab.breakable import DISK_MB, breakable_cluster, revive
-from tests.processes import eventually, gone
+from tests.processes import PATIENCE_S, eventually, gone
 
 LEASE_S = 6
 LONG = {"effort": "normal", "levels": "basic,all"}
@@ -54,22 +55,40 @@ def measured(lab, run):
     return host
 
 
-def in_its_rounds(lab, run):
-    """Wait until the run is being timed, and return the name of its worker."""
-    eventually(lambda: job(lab, run)["provisional_results"])
-    return job(lab, run)["host"]
+def suspended(probe):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return probe.status() == psutil.STATUS_STOPPED
 
 
-def freeze_with_a_suspended_probe(worker):
+def frozen_in_its_rounds(lab, model):
+    """Return a run, and the name of its worker, which is frozen while a probe is suspended.
+
+    If this process is held up until the run has ended, it submits another."""
+    run = lab.submit(model, **LONG)
+
     def caught():
-        worker.process.send_signal(signal.SIGSTOP)
-        with contextlib.suppress(psutil.NoSuchProcess):
-            if any(probe.status() == psutil.STATUS_STOPPED for probe in worker.probes()):
-                return True
-        worker.process.send_signal(signal.SIGCONT)
-        return False
+        nonlocal run
+        found = job(lab, run)
+        if found["state"] == "done":
+            run = lab.submit(model, **LONG)
+        elif found["provisional_results"]:
+            worker = lab.workers[found["host"]]
+            worker.process.send_signal(signal.SIGSTOP)
+            if any(map(suspended, worker.probes())):
+                return found["host"]
+            worker.process.send_signal(signal.SIGCONT)
+        return None
 
-    eventually(caught)
+    name = eventually(caught)
+    return run, name
+
+
+def keep_online(lab, name):
+    """A frozen worker sends no heartbeats, and a job is offered only to a host that is online."""
+    until = f"now() AT TIME ZONE 'UTC' + interval '{LEASE_S} s'"
+    return audit.query(
+        lab, f"UPDATE hosts SET online_until = {until} WHERE name = %s RETURNING 1", name
+    )
 
 
 @contextlib.contextmanager
@@ -90,21 +109,28 @@ def awaiting_words(worker, words):
 
 
 def test_a_killed_probe_fails_its_own_cell_only(lab, dense):
-    run = lab.submit(dense, **LONG)
-    worker = lab.workers[in_its_rounds(lab, run)]
-    older = set(worker.probes())  # They may have had their last turn.
-    eventually(lambda: set(worker.probes()) - older).pop().kill()
-    ok, failed = sorted(lab.ended(run)["results"], key=lambda result: bool(result["error"]))
+    def kill_a_probe():
+        """Return the run, unless it ended first, or the probe had had its last turn."""
+        run, name = frozen_in_its_rounds(lab, dense)
+        worker = lab.workers[name]
+        with contextlib.suppress(StopIteration, psutil.NoSuchProcess):
+            next(filter(suspended, worker.probes())).kill()
+        worker.process.send_signal(signal.SIGCONT)
+        run = lab.ended(run)
+        return any(result["error"] for result in run["results"]) and run
+
+    run = eventually(kill_a_probe)
+    ok, failed = sorted(run["results"], key=lambda result: bool(result["error"]))
     assert (ok["state"], failed["error"]["code"], failed["latency_ms"]) == ("ok", "crashed", None)
     assert history(lab, run) == ["done"]
 
 
 def test_a_killed_worker_takes_its_probes_along_and_another_measures_its_job(lab, dense):
-    run = lab.submit(dense, **LONG)
-    worker = lab.workers[name := in_its_rounds(lab, run)]
-    freeze_with_a_suspended_probe(worker)
+    run, name = frozen_in_its_rounds(lab, dense)
+    worker = lab.workers[name]
     probes = worker.probes()
-    assert set(probes) <= set(lab.descendants())  # So the search for orphans does find probes.
+    missed = set(probes) - set(lab.descendants())
+    assert all(map(gone, missed))  # So the search for orphans does find probes.
     worker.kill()
     eventually(lambda: all(map(gone, probes)))
     assert measured(lab, run) != name
@@ -112,10 +138,11 @@ def test_a_killed_worker_takes_its_probes_along_and_another_measures_its_job(lab
     revive(worker)
 
 
-def test_a_job_that_keeps_killing_its_worker_fails(lab, dense):
-    run, worker = lab.submit(dense, on="a", **LONG), lab.workers["a"]
-    for _ in range(MAX_LOST_ATTEMPTS):
-        eventually(worker.probes)
+def test_a_job_that_keeps_killing_its_worker_fails(lab, tmp_path):
+    model = graphs.write(tmp_path / "m.onnx", graphs.HANGS_ON_MANY_ROWS)  # So it cannot end first.
+    run, worker = lab.submit(model, on="a", dims={"rows": 11}), lab.workers["a"]
+    for attempt in range(1, MAX_LOST_ATTEMPTS + 1):
+        eventually(lambda number=attempt: job(lab, run)["attempts"] == number and worker.probes())
         worker.kill()
         revive(worker)
     ended = lab.ended(run)
@@ -127,15 +154,15 @@ def test_a_stopped_worker_hands_its_job_back(lab, dense):
     worker = lab.workers["a"]
     with held_up(lab, dense) as run:
         worker.process.terminate()
-        assert worker.process.wait(60) == 0
+        assert worker.process.wait(PATIENCE_S) == 0
         assert history(lab, run) == ["returned"]
     revive(worker)
     assert measured(lab, run) == "a"
 
 
 def test_a_worker_that_returns_after_its_lease_is_refused_and_goes_on(lab, dense):
-    run = lab.submit(dense, **LONG)
-    worker = lab.workers[name := in_its_rounds(lab, run)]
+    run, name = frozen_in_its_rounds(lab, dense)
+    worker = lab.workers[name]
     with awaiting_words(worker, "abandoned"), faults.frozen(worker.process):
         eventually(lambda: job(lab, run)["attempts"] == 2)
     assert measured(lab, run) != name
@@ -187,7 +214,7 @@ def test_a_message_that_redis_loses_is_sent_again(lab, dense, fault):
     ):
         client.client_kill_filter(_type="normal", skipme=True)  # So that the message lies there.
         waiting = lab.submit(dense, on="b")
-        eventually(lambda: client.keys("onnxlab:host.*"))
+        eventually(lambda: keep_online(lab, "b") and client.keys("onnxlab:host.*"))
         fault(lab.redis)
     assert (measured(lab, running), measured(lab, waiting)) == ("a", "b")
     assert history(lab, running) == history(lab, waiting) == ["done"]
@@ -217,7 +244,9 @@ def test_a_message_delivered_twice_starts_one_attempt(lab, dense):
 
 
 def stored(lab):
-    files = {path for path in lab.server.disk.from_outside.rglob("*") if path.is_file()}
+    # Unlike rglob, os.walk passes over a folder that the server deletes meanwhile.
+    walk = os.walk(lab.server.disk.from_outside)
+    files = {(folder, name) for folder, _, names in walk for name in names}
     return files, audit.query(lab, "SELECT count(*) FROM runs")
 
 

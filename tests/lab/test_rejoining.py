@@ -3,7 +3,7 @@
 import pytest
 
 from tests.lab.cluster import Cluster
-from tests.processes import eventually
+from tests.processes import PATIENCE_S, eventually
 
 
 @pytest.fixture
@@ -41,7 +41,7 @@ def test_a_running_worker_gets_work_after_each_kind_of_restore(cluster, dense, t
     assert cluster.ended(cluster.submit(dense))["state"] == "done"
 
     worker.process.terminate()
-    assert (worker.process.wait(60), state(cluster)) == (0, ["offline"])
+    assert (worker.process.wait(PATIENCE_S), state(cluster)) == (0, ["offline"])
 
 
 def test_a_worker_that_is_cut_off_from_the_broker_does_not_pass_for_idle(cluster, dense, tmp_path):
@@ -55,4 +55,4 @@ def test_a_worker_that_is_cut_off_from_the_broker_does_not_pass_for_idle(cluster
     eventually(lambda: state(cluster) == ["offline"])
     assert cluster.ended(run)["jobs"][0]["error"]["code"] in ("no_host", "offers_not_taken")
     worker.process.terminate()
-    assert worker.process.wait(60) == 0
+    assert worker.process.wait(PATIENCE_S) == 0

@@ -15,6 +15,7 @@ from onnxlab_dashboards.site import add_pages
 from onnxlab_db.database import now
 from onnxlab_db.tables import HostRow, TokenRow
 from tests.api.conftest import ScriptedWorker, only_sqlite
+from tests.processes import PATIENCE_S
 
 PUBLIC = {"/healthz", "/ca.pem", "/docs", "/openapi.json", "/sign-in"}
 PUBLIC_FILES = {
@@ -113,7 +114,7 @@ def test_a_lab_is_open_only_on_loopback_to_its_own_pages_until_its_first_token(l
 @only_sqlite
 def test_an_upload_without_a_token_is_refused_before_its_body_is_sent(api, holder):
     holder("admin")
-    with socket.create_connection(("127.0.0.1", api.base_url.port), timeout=10) as connection:
+    with socket.create_connection(("127.0.0.1", api.base_url.port), PATIENCE_S) as connection:
         connection.sendall(b"POST /api/v1/runs HTTP/1.1\r\nHost: a\r\nContent-Length: 9999\r\n\r\n")
         assert connection.recv(100).startswith(b"HTTP/1.1 401")
 

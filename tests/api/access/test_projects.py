@@ -22,13 +22,14 @@ from onnxlab_db.tables import FileRow
 from tests import graphs
 from tests.api.access.test_access import code, send
 from tests.api.conftest import ScriptedWorker, only_sqlite
+from tests.processes import PATIENCE_S
 
 MIB = 2**20
 
 
 @pytest.fixture
 def settings(tmp_path, backend):
-    return Settings(home=tmp_path, project_store_mb=1, **backend)
+    return Settings(home=tmp_path, project_store_mb=1, lease_s=3600, **backend)
 
 
 def route(content):
@@ -122,7 +123,7 @@ def test_a_full_share_refuses_new_files_of_that_project_only(lab, holder, dense)
 def test_an_upload_past_the_share_is_refused_before_its_body_is_sent(api, start):
     kind = "multipart/form-data; boundary=b" if "POST" in start else "application/octet-stream"
     head = f"{start} HTTP/1.1\r\nHost: localhost\r\nContent-Type: {kind}\r\n"
-    with socket.create_connection(("127.0.0.1", api.base_url.port), timeout=10) as connection:
+    with socket.create_connection(("127.0.0.1", api.base_url.port), PATIENCE_S) as connection:
         connection.sendall(f"{head}Content-Length: {6 * MIB}\r\n\r\n".encode())
         assert connection.recv(100).startswith(b"HTTP/1.1 413")
 

@@ -10,11 +10,12 @@ from sqlalchemy import select, update
 from onnxlab_db.database import now
 from onnxlab_db.tables import SessionRow
 from tests.api.conftest import only_sqlite
+from tests.processes import PATIENT
 
 
 @pytest.fixture
 def browser(api):
-    options = {"headers": {"Accept": "text/html"}, "trust_env": False}
+    options = PATIENT | {"headers": {"Accept": "text/html"}}
     with httpx.Client(base_url=api.base_url.join("/"), **options) as client:
         yield client
 

@@ -15,7 +15,7 @@ from onnxlab_db.database import now
 from onnxlab_db.tables import HostRow, TokenRow
 from tests.api.access.test_access import code, send
 from tests.api.conftest import ScriptedWorker, only_sqlite
-from tests.processes import eventually
+from tests.processes import PATIENT, eventually
 
 
 @pytest.fixture
@@ -29,8 +29,8 @@ def using(api):
     with contextlib.ExitStack() as stack:
 
         def using(secret):
-            options = {"headers": {"Authorization": f"Bearer {secret}"}, "trust_env": False}
-            return stack.enter_context(httpx.Client(base_url=api.base_url, timeout=60, **options))
+            options = PATIENT | {"headers": {"Authorization": f"Bearer {secret}"}}
+            return stack.enter_context(httpx.Client(base_url=api.base_url, **options))
 
         yield using
 
@@ -126,9 +126,10 @@ def test_a_use_is_listed_at_once_and_saved_later_without_a_write_for_it(
 
 
 @only_sqlite
-def test_a_server_saves_uses_and_ends_expired_tokens_unasked(lab, request, monkeypatch):
+def test_a_server_saves_uses_and_ends_expired_tokens_unasked(settings, request, monkeypatch):
+    settings.lease_s = 2
     monkeypatch.setattr(periodic_tasks, "_SAVE_USES_EVERY_S", 0.1)
-    viewer = request.getfixturevalue("holder")("viewer")
+    lab, viewer = request.getfixturevalue("lab"), request.getfixturevalue("holder")("viewer")
     viewer.get("/runs")
     expire(lab, viewer.issued.id)
 

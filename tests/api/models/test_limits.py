@@ -16,6 +16,7 @@ from onnxlab_cli.client import Client
 from onnxlab_cli.server.lab_parts import attach_lab
 from tests import graphs
 from tests.api.conftest import only_sqlite
+from tests.processes import PATIENCE_S
 
 
 @only_sqlite
@@ -35,7 +36,7 @@ def test_a_full_queue_refuses_before_the_upload_but_answers_a_repeat(api, submit
     assert [submit().status_code for _ in range(6)] == [202] * 5 + [429]
     assert api.post("/runs", **form).json()["id"] == first["id"]
     assert api.get("/room").json()["code"] == "queue_full"
-    with socket.create_connection(("127.0.0.1", api.base_url.port), timeout=10) as connection:
+    with socket.create_connection(("127.0.0.1", api.base_url.port), PATIENCE_S) as connection:
         connection.sendall(
             b"POST /api/v1/runs HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9999\r\n"
             b"Content-Type: multipart/form-data; boundary=b\r\n\r\n"

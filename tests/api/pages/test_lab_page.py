@@ -15,12 +15,6 @@ from onnxlab.schema.results import DISTURBANCES
 from tests.api.conftest import only_sqlite
 
 
-@pytest.fixture
-def settings(settings):
-    """With so long a lease, the hosts stay online without heartbeats."""
-    return settings.model_copy(update={"lease_s": 3600})
-
-
 def figures(rows):
     """The grid's figures: each with its host, its shapes and its level."""
     return [

@@ -13,9 +13,7 @@ from tests.api.gates import BUSY, Behaviour
 
 @pytest.fixture
 def settings(settings, request):
-    """With so long a lease, the hosts stay online and the lab's periodic tasks stay away."""
-    changes = {"repeat_disturbed": getattr(request, "param", True), "lease_s": 3600}
-    return settings.model_copy(update=changes)
+    return settings.model_copy(update={"repeat_disturbed": getattr(request, "param", True)})
 
 
 @pytest.fixture

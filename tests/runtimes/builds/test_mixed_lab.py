@@ -49,7 +49,7 @@ def test_one_submission_runs_on_x86_with_two_runtimes_and_on_emulated_aarch64(tm
         command = (python, "-m", "onnxlab_cli")
         # qemu has neither Landlock nor seccomp.
         settings = {"PYTHONPATH": sources, "ONNXLAB_ALLOW_UNCONFINED": "1"}
-        lab.add_worker("arm", command=command, timeout_s=300, **settings)
+        lab.add_worker("arm", command=command, **settings)
         submitted = lab.submit(conv)
         lab.get(submitted, wait=120)
         run = Run.model_validate(lab.ended(submitted))
