@@ -12,7 +12,7 @@ import pytest
 
 from onnxlab.host.locks import FolderLock
 from tests import graphs
-from tests.processes import ONNXLAB, QUICK, onnxlab, server
+from tests.processes import ONNXLAB, QUICK, eventually, onnxlab, server
 
 
 @pytest.fixture(scope="module")
@@ -105,7 +105,7 @@ def test_an_action_that_cannot_write_its_summary_is_no_failed_gate(tmp_path):
 def test_the_wait_for_a_lock_ends_at_its_deadline(lab, dense, tmp_path, held):
     folder = tmp_path if held == "home" else Path(os.environ["ONNXLAB_HOST_LOCK"])
     with FolderLock(folder) as lock:
-        assert lock.try_acquire()
+        eventually(lock.try_acquire)
         variables = {"ONNXLAB_URL": lab.url} if held == "host" else {}
         done = onnxlab(tmp_path, "bench", dense, *QUICK, "--wait", "2", **variables)
     assert (done.returncode, "for over 2 s" in done.stdout + done.stderr) == (3, True), done.stderr

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from tests import graphs
-from tests.processes import QUICK, eventually, onnxlab, probes, server
+from tests.processes import PATIENT, QUICK, eventually, onnxlab, probes, server
 
 LAYERS = "g (float[128,64] x) => (float[128,64] y) { a = MatMul(x, v)  [wide] y = MatMul(a, w) }"
 
@@ -19,7 +19,7 @@ def lab(tmp_path_factory):
     home = tmp_path_factory.mktemp("explaining")
     with server(home, ONNXLAB_CALIBRATE_ON_JOINING="1", ONNXLAB_LEASE_S="8") as process:
         process.home = home
-        with httpx.Client(base_url=f"{process.url}/api/v1", trust_env=False) as process.api:
+        with httpx.Client(base_url=f"{process.url}/api/v1", **PATIENT) as process.api:
             yield process
 
 
@@ -88,11 +88,11 @@ def test_a_slow_commit_has_its_cause_in_the_terminal_the_alert_and_the_diff(lab,
 
 
 def test_a_host_runs_the_suite_when_idle_and_calibrates_again_on_demand(lab):
-    suite = eventually(lambda: host_of(lab)["survey"]["suite"], timeout_s=120)
+    suite = eventually(lambda: host_of(lab)["survey"]["suite"])
     assert 0 < suite[0]["p50_low_ms"] < suite[0]["p50_ms"] < suite[0]["p50_high_ms"]
     before = calibrated_at(lab)
     command(lab, "hosts", "calibrate", host_of(lab)["name"])
-    eventually(lambda: calibrated_at(lab) != before, timeout_s=120)
+    eventually(lambda: calibrated_at(lab) != before)
     assert "convolution" in command(lab, "hosts", "compare").stdout
     checkup = json.loads(command(lab, "doctor", "--no-calibrate", "--format", "json").stdout)
     assert [each["at"] for each in checkup["survey"]["calibrations"]] == calibrated_at(lab)

@@ -13,7 +13,7 @@ from onnxlab.errors import InputError
 from onnxlab_cli.main import app
 from tests import graphs
 from tests.cli.runner import ACTION, github_api, run_action
-from tests.processes import server
+from tests.processes import PATIENT, server
 
 PULL = {"pull_request": {"number": 7, "head": {"ref": "main", "sha": "2"}, "base": {"ref": "main"}}}
 
@@ -30,7 +30,7 @@ def document(lab, *arguments):
 @pytest.fixture(scope="module")
 def lab(tmp_path_factory):
     with server(tmp_path_factory.mktemp("lab")) as lab:
-        issued = httpx.post(f"{lab.url}/api/v1/tokens", json={"role": "admin"}, trust_env=False)
+        issued = httpx.post(f"{lab.url}/api/v1/tokens", json={"role": "admin"}, **PATIENT)
         lab.token = issued.json()["token"]
         yield lab
 
@@ -103,7 +103,7 @@ def test_a_comparison_gives_the_same_reports_to_the_command_and_over_rest(
     assert (done.exit_code, run["gate"]["outcome"]) == (1, "undecided")
     assert ElementTree.parse(tmp_path / "out.xml").getroot().get("failures") == "2"
     headers = {"Authorization": f"Bearer {lab.token}"}
-    with httpx.Client(base_url=lab.url, headers=headers, trust_env=False) as api:
+    with httpx.Client(base_url=lab.url, headers=headers, **PATIENT) as api:
         reply = api.get(f"/api/v1/runs/{run['id']}/report")
         page = api.get(f"/runs/{run['id']}").text
     assert reply.text == command(lab, "show", run["id"]).stdout

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from tests import graphs
-from tests.processes import QUICK, eventually, onnxlab, probes, server, started
+from tests.processes import PATIENCE_S, QUICK, eventually, onnxlab, probes, server, started
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +30,7 @@ def test_curl_is_enough_and_results_outlast_a_restart(tmp_path, dense):
     with server(tmp_path) as lab:
         spec = 'spec={"levels":["all"],"effort":"quick"}'
         queued = curl("-F", f"model=@{dense}", "-F", spec, f"{lab.url}/api/v1/runs")
-        run = curl(f"{lab.url}/api/v1/runs/{queued['id']}?wait=120")
+        run = curl(f"{lab.url}/api/v1/runs/{queued['id']}?wait={PATIENCE_S}")
         assert (run["state"], run["results"][0]["state"]) == ("done", "ok")
     assert lab.returncode == 0
     with server(tmp_path, "serve") as lab:

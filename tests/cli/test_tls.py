@@ -13,7 +13,7 @@ import pytest
 
 from tests.cli.runner import github_api, run_action
 from tests.cli.test_tokens import certificate
-from tests.processes import QUICK, onnxlab, server, started
+from tests.processes import PATIENT, QUICK, onnxlab, server, started
 from tests.servers import free_port
 
 
@@ -59,7 +59,7 @@ def test_the_token_the_server_and_the_command_name_one_ca(lab):
     fingerprint = hashlib.sha256(ssl.PEM_cert_to_DER_cert(pem)).hexdigest()
     assert lab.token.endswith(f"_{fingerprint}")
     assert fingerprint in lab.announced
-    assert httpx.get(f"{lab.url}/ca.pem", verify=False, trust_env=False).text == pem
+    assert httpx.get(f"{lab.url}/ca.pem", verify=False, **PATIENT).text == pem
     assert onnxlab(lab.home, "ca").stdout == pem
     assert "PRIVATE" not in pem
     secrets = (lab.home / "keys/authority.pem", lab.home / "certificate.pem")
@@ -85,13 +85,13 @@ def test_curl_and_strict_clients_know_it_by_its_usual_names(lab):
 
     strict = ssl.create_default_context(cafile=lab.ca_file)
     strict.verify_flags |= ssl.VERIFY_X509_STRICT
-    assert httpx.get(f"{lab.url}/healthz", verify=strict, trust_env=False).is_success
+    assert httpx.get(f"{lab.url}/healthz", verify=strict, **PATIENT).is_success
 
 
 @pytest.mark.parametrize(("method", "size"), [("GET", 0), ("DELETE", 0), ("PUT", 2**23)])
 def test_plain_http_on_its_port_is_told_to_use_https(lab, method, size):
     url = f"http://127.0.0.1:{lab.port}/api/v1/runs"
-    reply = httpx.request(method, url, content=bytes(size), trust_env=False)
+    reply = httpx.request(method, url, content=bytes(size), **PATIENT)
     assert (reply.status_code, reply.json()["code"]) == (400, "tls_required")
 
 
@@ -121,7 +121,7 @@ def test_the_action_knows_the_lab_by_its_token_or_by_a_given_ca(lab, github, tmp
 
 def test_plain_http_beyond_loopback_takes_a_setting(tmp_path):
     with exposed(tmp_path, "serve", ONNXLAB_PLAIN_HTTP="1") as lab:
-        assert httpx.get(f"{lab.url}/healthz", trust_env=False).is_success
+        assert httpx.get(f"{lab.url}/healthz", **PATIENT).is_success
         assert lab.url.startswith("http://")
 
 
@@ -148,7 +148,7 @@ def test_a_plain_broker_for_other_machines_takes_a_setting(tmp_path):
         assert (refused.returncode, "onnxlab ca --redis" in refused.stderr) == (2, True)
         assert "secret" not in refused.stderr
         with server(tmp_path, "serve", **broker, ONNXLAB_PLAIN_REDIS="1") as lab:
-            assert httpx.get(f"{lab.url}/openapi.json", trust_env=False).is_success
+            assert httpx.get(f"{lab.url}/openapi.json", **PATIENT).is_success
 
 
 def test_bad_input_to_the_command_loses_nothing(tmp_path):

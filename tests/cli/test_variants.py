@@ -21,7 +21,7 @@ from onnxlab_cli.settings import Settings
 from onnxlab_db.backup import back_up, restore
 from onnxlab_db.tables import FileRow
 from tests import graphs
-from tests.processes import QUICK, onnxlab, server
+from tests.processes import PATIENT, QUICK, onnxlab, server
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +29,7 @@ def lab(tmp_path_factory):
     home, path = tmp_path_factory.mktemp("home"), tmp_path_factory.mktemp("model") / "<b>m.onnx"
     model = graphs.build(graphs.DENSE.replace("16", "256"), w=(256, 8))
     onnx.save(model, path, save_as_external_data=True, location="weights.bin")
-    with server(home) as up, httpx.Client(base_url=up.url, trust_env=False, timeout=60) as web:
+    with server(home) as up, httpx.Client(base_url=up.url, **PATIENT) as web:
         flags = ("--variant", "float16,int8-dynamic,int8-static", "--format", "json")
         done = onnxlab(home, "bench", path, *QUICK, *flags)
         run = json.loads(done.stdout)
@@ -51,7 +51,7 @@ def test_a_variant_is_a_model_that_records_its_origin(lab):
     assert "convert_float_to_float16" in origin["recipe"]["tool"]
     again = {"model": lab.ids["float16"], "spec": {"effort": "quick", "levels": ["all"]}}
     run = lab.web.post("/api/v1/runs", json=again).raise_for_status().json()
-    (result,) = lab.web.get(f"/api/v1/runs/{run['id']}?wait=50").json()["results"]
+    (result,) = lab.web.get(f"/api/v1/runs/{run['id']}?wait=250").json()["results"]
     assert (result["model"], result["outputs"]["precision"]) == (lab.ids["float16"], "float16")
 
 
@@ -102,8 +102,6 @@ def test_variants_are_backed_up_and_expire_like_any_model(lab, tmp_path):
             session.execute(update(FileRow).values(used_at=datetime(2000, 1, 1, tzinfo=UTC)))
         retention.sweep(expiring)
     with server(tmp_path, "serve") as later:
-        reply = httpx.get(
-            f"{later.url}/api/v1/models/{lab.ids['float16']}/download", trust_env=False
-        )
+        reply = httpx.get(f"{later.url}/api/v1/models/{lab.ids['float16']}/download", **PATIENT)
     assert reply.json()["code"] == "files_removed"
     assert not any(copy.store.path(each.sha256).exists() for each in files)

@@ -117,7 +117,8 @@ def test_a_change_that_is_rolled_back_leaves_no_message(lab):
     assert receiver.received == alert_service.list_alerts(lab, PROJECT, 9).alerts == []
 
 
-def test_a_channel_that_hangs_holds_up_neither_the_others_nor_the_database(lab):
+def test_a_channel_that_hangs_holds_up_neither_the_others_nor_the_database(lab, monkeypatch):
+    monkeypatch.setattr(sending, "LIMIT_S", 3600)  # So that it hangs for as long as the test takes.
     with http_receiver("trickle") as stuck, http_receiver() as sound:
         add_hook(lab, stuck, "stuck")
         add_hook(lab, sound, "sound")
@@ -159,9 +160,10 @@ def test_a_webhook_follows_no_redirect_and_is_bounded_in_time_and_size(lab, monk
         add_hook(lab, receiver)
         assert "Redirects are not followed" in channels.send_test(lab, PROJECT, "hook").error
         assert channels.send_test(lab, PROJECT, "hook").delivered
-        monkeypatch.setattr(sending, "LIMIT_S", 0.4)
-        assert "within 0.4 s" in channels.send_test(lab, PROJECT, "hook").error
-        assert len(receiver.received) == 3
+        assert len(receiver.received) == 2
+        with monkeypatch.context() as patch:
+            patch.setattr(sending, "LIMIT_S", 0.4)
+            assert "within 0.4 s" in channels.send_test(lab, PROJECT, "hook").error
         receiver.shutdown()
         receiver.socket.shutdown(2)
         assert "did not accept the connection" in channels.send_test(lab, PROJECT, "hook").error
