@@ -2,9 +2,9 @@
 
     python benchmarks/accuracy.py [MODEL ...]
 
-After every turn of onnxlab's probe, a plain loop in a process of its own takes one. It is three
-times as long as a block, discards nothing, and shares no code with the probe. Both sides get a
-fresh process each round.
+After every turn of onnxlab's probe, a plain loop in a process of its own takes one. It is twice
+as long as a block, discards nothing, and shares no code with the probe. Both sides get a new
+process each round, and the same CPUs, since those of a virtual machine differ in speed.
 """
 
 import json
@@ -29,7 +29,7 @@ from onnxlab.schema.spec import Spec
 from onnxlab.stats.intervals import geometric_mean
 from onnxlab.timing.progress import Observer
 
-REPEATS = 5
+REPEATS = 8
 BARE_LOOP = """
 import pickle, sys, time
 import onnxruntime
@@ -39,7 +39,7 @@ session = onnxruntime.InferenceSession(sys.argv[1], options)
 feed = pickle.load(open(sys.argv[2], "rb"))
 for _ in sys.stdin:
     times = []
-    while sum(times) < 0.1 or len(times) < 3:
+    while sum(times) < 0.06 or len(times) < 3:
         start = time.perf_counter()
         session.run(None, feed)
         times.append(time.perf_counter() - start)
@@ -105,19 +105,20 @@ def compare(model: Path, host: Host, threads: int, folder: Path) -> None:
     worst = max(abs(ratio - 1) for ratio in ratios)
     print(
         f"{model.name}, {threads} threads, {p50:.3g} ms: {mean:+.1f}% "
-        f"(95%: {low:+.1f} to {high:+.1f}); furthest of {REPEATS} runs {worst:.1%}; goal 2%",
+        f"(95%: {low:+.1f} to {high:+.1f}); furthest of {REPEATS} runs {worst:.1%}",
         flush=True,
     )
 
 
 def main() -> None:
     print_host()
-    host = this_host()
+    host, cpus = this_host(), sorted(os.sched_getaffinity(0))
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         models = [*map(Path, sys.argv[1:])] or [write_chain(folder / "chain.onnx", 64), SQUEEZENET]
         for model in models:
             for threads in sorted({1, host.profile.default_threads}):
+                os.sched_setaffinity(0, cpus[:threads])
                 compare(model, host, threads, folder)
 
 

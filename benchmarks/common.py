@@ -1,6 +1,7 @@
 """What the benchmark scripts share."""
 
 import os
+import random
 import subprocess
 import sys
 import time
@@ -32,6 +33,25 @@ def write_chain(path: Path, blocks: int, width: int = 128, seed: int = 0, rows: 
     opsets = [helper.make_opsetid("", 17)]
     onnx.save(helper.make_model(graph, ir_version=8, opset_imports=opsets), path)
     return path
+
+
+def restamp(source: Path, path: Path, stamp: int) -> Path:
+    """Write the same work in other bytes."""
+    model = onnx.load(source)
+    model.doc_string = "x" * random.Random(stamp).randrange(200) + str(stamp)
+    onnx.save(model, path)
+    return path
+
+
+def write_pair(folder: Path, model: str, truth_pct: float, number: int, **size: int) -> list[Path]:
+    """Write a base, and a candidate with so much more work. `number` makes their bytes new."""
+    paths = [folder / "base.onnx", folder / "candidate.onnx"]
+    if model == "SqueezeNet":
+        assert not truth_pct
+        return [restamp(SQUEEZENET, path, 2 * number + n) for n, path in enumerate(paths)]
+    blocks = 100 if truth_pct == round(truth_pct) else 200
+    counts = blocks, round(blocks * (1 + truth_pct / 100))
+    return [write_chain(paths[n], counts[n], seed=2 * number + n, **size) for n in (0, 1)]
 
 
 def environment(home: Path) -> dict[str, str]:

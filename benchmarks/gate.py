@@ -1,43 +1,36 @@
-"""Counts the gate's false alarms and misses, beside those of Bencher's and asv's rules.
+"""Counts the gate's false alarms and misses, on models whose true change is known.
 
-    python benchmarks/gate.py TRIALS.jsonl [--model REAL.onnx] [--report]
+    python benchmarks/gate.py TRIALS.jsonl [--first N]
 
-The trials are fixed in `plan` and take about 70 minutes on two cores. Each is added to the file
-as it ends, and every one counts. Run again, it goes on where it stopped. It holds the host's lock
-during a trial; nothing else should run then.
+The trials are fixed in `plan`, and take about two and a half hours on two cores. Each is added to
+the file as it ends, and every one counts. Run again, it goes on where it stopped. Nothing else
+should run meanwhile.
 """
 
 import argparse
 import json
-import pickle
 import random
 import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, astuple, dataclass, fields
 from pathlib import Path
+from statistics import fmean, median
 
-import onnx
-import peers
-from common import SQUEEZENET, print_host, write_chain
-from gate_report import print_report
+from common import print_host, write_pair
 
-from onnxlab.inputs.generate import generate
 from onnxlab.jobs.job import measure_job
 from onnxlab.model.bundle import open_bundle
 from onnxlab.runtimes.measuring_host import Host, this_host
 from onnxlab.schema.job_request import ComparisonRequest, ReferenceTerms, resolve_request
+from onnxlab.schema.results import Measurement
 from onnxlab.schema.spec import Spec
-from onnxlab.timing.host_lock import host_lock
-from onnxlab.timing.progress import Observer
 
-CHAIN_BLOCKS = 100
-SLOW_MS = 3000
-BENCHER_HISTORY = 8
-"""Values that it gets before its first trial. Each trial of identical work adds one."""
+SLOW_MS = 3500
 NEIGHBOUR = """
 import random, time
 import numpy
@@ -54,25 +47,29 @@ while True:
 
 @dataclass(frozen=True)
 class Trial:
-    case: str
     model: str
-    threads: int
-    neighbour: bool
-    truth_pct: int
+    truth_pct: float
+    threads: int = 1
+    neighbour: bool = False
+    threshold_pct: float = 2
 
 
 def plan(cores: int) -> list[Trial]:
-    noise = (False, True)
-    trials = [
-        Trial("identical", model, threads, neighbour, 0)
-        for model in ("chain", "real")
+    """Return 222 trials of all kinds, and then 880 more of identical work."""
+    noise, shuffle = (False, True), random.Random(0).shuffle
+    identical = [
+        Trial(model, 0, threads, neighbour)
+        for model in ("chain", "SqueezeNet")
         for threads in (1, cores)
         for neighbour in noise
-    ] * 15
-    trials += [Trial("+3%", "chain", 1, neighbour, 3) for neighbour in noise] * 30
-    trials += [Trial("thorough", "chain", 1, False, 1)] * 10
-    trials += [Trial("3 s", "slow", 1, neighbour, 10) for neighbour in noise]
-    random.Random(0).shuffle(trials)  # So that no case has the host's good hour to itself.
+    ]
+    trials = identical * 15 + [Trial("chain", 3, neighbour=each) for each in noise] * 30
+    trials += [Trial("chain", truth, threshold_pct=truth / 2) for truth in (1, 0.5)] * 20
+    trials += [Trial("slow", 10, neighbour=each) for each in noise]
+    shuffle(trials)  # So that no case has the host's good hour to itself.
+    for _ in range(110):
+        shuffle(identical)
+        trials += identical
     return trials
 
 
@@ -86,94 +83,81 @@ def noisy_neighbour() -> Iterator[None]:
             process.kill()
 
 
-def restamp(source: Path, path: Path, stamp: int) -> Path:
-    """The same work in other bytes."""
-    model = onnx.load(source)
-    model.doc_string = "x" * random.Random(stamp).randrange(200) + str(stamp)
-    onnx.save(model, path)
-    return path
+def measure(host: Host, candidate: Path, base: Path | None = None, **settings) -> Measurement:
+    spec = Spec(providers="cpu", levels="all", **settings)
+    terms = ReferenceTerms(threshold_pct=spec.threshold_pct)
+    comparison = base and ComparisonRequest(rivals={"base": terms})
+    request = resolve_request(spec, host.profile, host.runtime_infos, comparison)
+    references = {"base": open_bundle(base)} if base else {}
+    return measure_job(open_bundle(candidate), request, host, references=references)
 
 
-@dataclass(frozen=True)
-class Bench:
-    host: Host
-    folder: Path
-    real: Path
+def slow_size(host: Host, folder: Path) -> dict[str, int]:
+    """Return the size of a chain that takes `SLOW_MS` on this host."""
+    sample, _ = write_pair(folder, "chain", 0, 0, width=512, rows=256)
+    took_ms = measure(host, sample, effort="quick", threads=1).results[0].latency_ms.p50
+    return {"width": 512, "rows": round(256 * SLOW_MS / took_ms)}
 
-    def measure(self, candidate: Path, base: Path | None = None, **settings: object):
-        spec = Spec(providers="cpu", levels="all", **settings)
-        contest = base and ComparisonRequest(
-            rivals={"base": ReferenceTerms(threshold_pct=spec.threshold_pct)}
-        )
-        order = resolve_request(spec, self.host.profile, self.host.runtime_infos, contest)
-        rivals = {"base": open_bundle(base)} if base else {}
-        return measure_job(open_bundle(candidate), order, self.host, references=rivals)
 
-    def models(self, trial: Trial, number: int) -> list[Path]:
-        paths = [self.folder / "base.onnx", self.folder / "candidate.onnx"]
-        if trial.model == "real":
-            return [restamp(self.real, path, 2 * number + n) for n, path in enumerate(paths)]
-        size = {}
-        if trial.model == "slow":
-            sample = write_chain(paths[0], CHAIN_BLOCKS, width=512, rows=256)
-            took_ms = self.measure(sample, effort="quick", threads=1).results[0].latency_ms.p50
-            size = {"width": 512, "rows": round(256 * SLOW_MS / took_ms)}
-        extras = enumerate((0, CHAIN_BLOCKS * trial.truth_pct // 100))
-        return [
-            write_chain(paths[n], CHAIN_BLOCKS + extra, seed=2 * number + n, **size)
-            for n, extra in extras
-        ]
-
-    def run(self, trial: Trial, number: int, *, first_of_its_kind: bool) -> dict[str, object]:
-        base, candidate = self.models(trial, number)
-        settings = {"effort": "thorough", "threshold_pct": 0.5} if trial.case == "thorough" else {}
-        with noisy_neighbour() if trial.neighbour else nullcontext():
-            start = time.perf_counter()
-            found = self.measure(candidate, base, threads=trial.threads, **settings)
-            record = asdict(trial) | {"seconds": time.perf_counter() - start}
-            record |= found.comparisons[0].model_dump(exclude={"base", "candidate", "drift"})
-            record["base_p50_ms"] = found.results[-1].latency_ms.p50
-            if trial.case in ("identical", "+3%"):
-                feed = self.folder / "feed"
-                feed.write_bytes(pickle.dumps(generate(found.inputs.scenarios[0])))
-                earlier = range(BENCHER_HISTORY * first_of_its_kind)
-                record["history"] = [
-                    peers.bencher_value(base, feed, trial.threads) for _ in earlier
-                ]
-                record["bencher"] = peers.bencher_value(candidate, feed, trial.threads)
-                record["asv"] = peers.asv_samples(base, candidate, feed, trial.threads)
-        return record
+def run_trial(host: Host, folder: Path, trial: Trial, number: int) -> dict[str, object]:
+    size = slow_size(host, folder) if trial.model == "slow" else {}
+    base, candidate = write_pair(folder, trial.model, trial.truth_pct, number, **size)
+    settings = {"threads": trial.threads, "threshold_pct": trial.threshold_pct}
+    with noisy_neighbour() if trial.neighbour else nullcontext():
+        start = time.perf_counter()
+        found = measure(host, candidate, base, **settings)
+        seconds = time.perf_counter() - start
+    comparison = found.comparisons[0].model_dump(exclude={"base", "candidate", "drift", "causes"})
+    return asdict(trial) | comparison | {"seconds": seconds}
 
 
 def read_records(path: Path) -> list[dict]:
     return [*map(json.loads, path.read_text().splitlines())] if path.exists() else []
 
 
-def run_trials(path: Path, real: Path) -> None:
+def run_trials(path: Path, first: int | None) -> None:
     host = this_host()
-    trials, done = plan(host.profile.default_threads), len(read_records(path))
-    kinds = [(t.model, t.threads, t.neighbour, t.case in ("identical", "+3%")) for t in trials]
+    trials = list(enumerate(plan(host.profile.default_threads)))
     with tempfile.TemporaryDirectory() as folder:
-        bench = Bench(host, Path(folder), real)
-        for number, trial in list(enumerate(trials))[done:]:
-            with host_lock(Observer()):
-                first = kinds.index(kinds[number]) == number
-                record = bench.run(trial, number, first_of_its_kind=first)
+        for number, trial in trials[len(read_records(path)) : first]:
+            record = run_trial(host, Path(folder), trial, number)
             with path.open("a") as file:
                 print(json.dumps(record), file=file)
             print(f"{number + 1} of {len(trials)}: {trial}: {record['verdict']}", file=sys.stderr)
-            time.sleep(0.3)  # Whoever waits for the host's lock gets a turn.
+
+
+def holds_truth(record: dict) -> bool:
+    low, high = record["change_low_pct"], record["change_high_pct"]
+    return low is not None and low <= record["truth_pct"] <= high
+
+
+def print_report(records: list[dict]) -> None:
+    by_trial = defaultdict(list)
+    for record in records:
+        by_trial[Trial(*(record[each.name] for each in fields(Trial)))].append(record)
+    for trial in sorted(by_trial, key=astuple):
+        some = by_trial[trial]
+        seconds, rounds, ms, change = (
+            [record[key] for record in some]
+            for key in ("seconds", "rounds", "base_value", "change_pct")
+        )
+        print(
+            f"{trial}, {median(ms):.3g} ms: {dict(Counter(each['verdict'] for each in some))}; "
+            f"median {median(seconds):.1f} s and {median(rounds):g} rounds, most "
+            f"{max(seconds):.0f} s; mean change {fmean(change):+.2f}%"
+        )
+    identical = Counter(each["verdict"] for each in records if not each["truth_pct"])
+    print(f"Identical work: {dict(identical)}.")
+    print(f"The interval holds the truth in {sum(map(holds_truth, records))} of {len(records)}.")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("trials", type=Path)
-    parser.add_argument("--model", type=Path, default=SQUEEZENET, help="The real model.")
-    parser.add_argument("--report", action="store_true", help="Only report on the file.")
+    parser.add_argument("--first", type=int, help="stop after so many trials; 0 only reports")
     arguments = parser.parse_args()
     print_host()
-    if not arguments.report:
-        run_trials(arguments.trials, arguments.model)
+    run_trials(arguments.trials, arguments.first)
     print_report(read_records(arguments.trials))
 
 

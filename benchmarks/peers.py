@@ -1,66 +1,120 @@
-"""Timings taken as Bencher's users and asv take them, and those tools' rules for a regression.
+"""Runs `onnxlab compare`, pyperf and asv on the same pairs, and tells their verdicts and times.
 
-Neither tool is run: the rules are rewritten here from their documented defaults.
+    uv pip install pyperf asv
+    python benchmarks/peers.py [--repeats N]
+
+Each tool has its default settings and one thread, and onnxlab has no server running. The times are
+those of the whole commands. Run it on an otherwise idle machine.
 """
 
+import argparse
 import json
-import math
 import os
-import statistics
+import re
 import subprocess
 import sys
+import tempfile
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from statistics import median
 
-from scipy import stats
+from common import ONNXLAB, environment, print_host, write_pair
 
-BENCHER_WINDOW = 64
-_TIMER = """
-import json, pickle, sys, time
-import onnxruntime
-model, feed, threads, count, sample_s = sys.argv[1:]
+SETUP = """import numpy, onnxruntime, os
 options = onnxruntime.SessionOptions()
-options.intra_op_num_threads = int(threads)
-session, feed = onnxruntime.InferenceSession(model, options), pickle.load(open(feed, "rb"))
-def mean_over(seconds):
-    start, calls = time.perf_counter(), 0
-    while time.perf_counter() - start < seconds:
-        session.run(None, feed)
-        calls += 1
-    return (time.perf_counter() - start) / calls
-mean_over(0.1)
-print(json.dumps([mean_over(float(sample_s)) for _ in range(int(count))]))
+options.intra_op_num_threads = 1
+session = onnxruntime.InferenceSession(os.environ["MODEL"], options)
+feed = {each.name: numpy.random.rand(*each.shape).astype("f") for each in session.get_inputs()}
 """
+CALL = "session.run(None, feed)"
+VARIABLES = {"ORT_DISABLE_TELEMETRY": "1", "OPENBLAS_NUM_THREADS": "1"}
+SHARED_CASES = [("chain", 0), ("chain", 3), ("SqueezeNet", 0)]
+"""The models and true changes that all tools get."""
+OWN_CASES = [(50, 2), (1, 0.5), (0.5, 0.25)]
+"""The true changes in the chain, and the thresholds, that only onnxlab gets."""
 
 
-def _samples(model: Path, feed: Path, threads: int, count: int, sample_s: float) -> list[float]:
-    """From a fresh process, after 0.1 s of warm-up."""
-    command = [sys.executable, "-c", _TIMER, *map(str, (model, feed, threads, count, sample_s))]
-    quiet = os.environ | {"ORT_DISABLE_TELEMETRY": "1", "OPENBLAS_NUM_THREADS": "1"}
-    return json.loads(subprocess.run(command, env=quiet, check=True, capture_output=True).stdout)
+def run(folder: Path, *command: object, **variables: str) -> str:
+    options = {"cwd": folder, "env": os.environ | VARIABLES | variables, "text": True}
+    return subprocess.run([*map(str, command)], check=True, capture_output=True, **options).stdout
 
 
-def bencher_value(model: Path, feed: Path, threads: int) -> float:
-    """Bencher times nothing itself: a CI job hands it one figure, here a median over 0.5 s."""
-    return statistics.median(_samples(model, feed, threads, 50, 0.01))
+def onnxlab(folder: Path, models: list[Path], threshold_pct: float = 2) -> str:
+    flags = ["--threads", "1", "--threshold", f"{threshold_pct}%", "--format", "json"]
+    options = {"env": environment(folder / "home"), "capture_output": True}
+    done = subprocess.run([ONNXLAB, "compare", *models, *flags], **options)
+    return json.loads(done.stdout)["comparisons"][0]["verdict"]
 
 
-def bencher_alerts(history: list[float], value: float) -> bool:
-    """`t_test` with an upper boundary of 0.99: a prediction interval from the earlier values."""
-    window = history[-BENCHER_WINDOW:]
-    reach = stats.t.ppf(0.99, len(window) - 1) * statistics.stdev(window)
-    return value > statistics.fmean(window) + reach * math.sqrt(1 + 1 / len(window))
+def pyperf(folder: Path, models: list[Path]) -> str:
+    tool, files = (sys.executable, "-m", "pyperf"), [folder / f"{n}.json" for n in (0, 1)]
+    passed = ",".join(["MODEL", *VARIABLES])
+    for model, file in zip(models, files, strict=True):
+        file.unlink(missing_ok=True)
+        flags = "--inherit-environ", passed, "--setup", SETUP, "--output", file
+        run(folder, *tool, "timeit", *flags, CALL, MODEL=str(model))
+    found = re.search("slower|faster", run(folder, *tool, "compare_to", *files))
+    return found[0] if found else "same"
 
 
-def asv_samples(base: Path, candidate: Path, feed: Path, threads: int) -> list[list[float]]:
-    """`asv continuous`: two rounds in alternating order, each five samples of 10 ms."""
-    a1, b1, b2, a2 = (
-        _samples(m, feed, threads, 5, 0.01) for m in (base, candidate, candidate, base)
-    )
-    return [a1 + a2, b1 + b2]
+def set_up_asv(folder: Path) -> None:
+    """Make a project with two commits, to which asv can attach the two models' results."""
+    (folder / "benchmarks").mkdir()
+    (folder / "benchmarks/__init__.py").write_text(f"{SETUP}def time_run():\n    {CALL}\n")
+    settings = {"version": 1, "repo": ".", "branches": ["HEAD"], "project": "model"}
+    (folder / "asv.conf.json").write_text(json.dumps(settings))
+    run(folder, "git", "init")
+    for message in ("base", "candidate"):
+        author = "-c", "user.name=onnxlab", "-c", "user.email=onnxlab@example.org"
+        run(folder, "git", *author, "commit", "--allow-empty", "--message", message)
+    run(folder, sys.executable, "-m", "asv", "machine", "--yes", HOME=str(folder))
 
 
-def asv_verdict(base: list[float], candidate: list[float], factor: float) -> str:
-    ratio = statistics.median(candidate) / statistics.median(base)
-    if stats.mannwhitneyu(base, candidate).pvalue >= 0.002 or 1 / factor <= ratio <= factor:
-        return "same"
-    return "slower" if ratio > 1 else "faster"
+def asv(folder: Path, models: list[Path]) -> str:
+    tool = partial(run, folder, sys.executable, "-m", "asv", HOME=str(folder))
+    commits = run(folder, "git", "rev-parse", "HEAD~", "HEAD").split()
+    for model, commit in zip(models, commits, strict=True):
+        flags = "--python=same", "--record-samples", "--set-commit-hash", commit
+        tool("run", *flags, MODEL=str(model))
+    row = next(line for line in tool("compare", *commits).splitlines() if "time_run" in line)
+    return {"+": "slower", "-": "faster"}.get(row.split("|")[1].strip(), "same")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--repeats", type=int, default=4)
+    repeats, records = parser.parse_args().repeats, defaultdict(list)
+    print_host()
+    with tempfile.TemporaryDirectory() as name:
+        set_up_asv(folder := Path(name))
+
+        def record(case: str, tool: Callable[..., str], *arguments: object) -> None:
+            start = time.perf_counter()
+            verdict = tool(folder, *arguments)
+            records[case, tool.__name__].append((verdict, time.perf_counter() - start))
+
+        onnxlab(folder, write_pair(folder, "chain", 50, 0))  # Its home is made once.
+        for number in range(1, repeats + 1):
+            for model, truth in SHARED_CASES:
+                for tool in (onnxlab, pyperf, asv):
+                    record(f"{model} +{truth}%", tool, write_pair(folder, model, truth, number))
+            for truth, threshold in OWN_CASES:
+                models = write_pair(folder, "chain", truth, number)
+                record(f"chain +{truth}% at {threshold}%", onnxlab, models, threshold)
+            record("chain, the same bytes", onnxlab, write_pair(folder, "chain", 0, number)[:1] * 2)
+
+    for (case, tool), found in records.items():
+        verdicts, seconds = zip(*found, strict=True)
+        alike = (each for (c, t), each in records.items() if t == "pyperf" and c[:5] == case[:5])
+        pyperf_s = median(took for each in alike for _, took in each)
+        print(
+            f"{case}, {tool}: {dict(Counter(verdicts))}; median {median(seconds):.1f} s "
+            f"({min(seconds):.1f} to {max(seconds):.1f}), {median(seconds) / pyperf_s:.2f} of pyperf's"
+        )
+
+
+if __name__ == "__main__":
+    main()

@@ -7,13 +7,14 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from onnxlab.errors import MeasureError
 from onnxlab.providers.catalog import reported_name
 
 _RUN, _PASS = "model_run", "SequentialExecutor::Execute"
 _SUFFIX = "_kernel_time"
+_CALL_KEYS = ("provider", "node_index", "op_name", "input_type_shape", "output_type_shape")
 
 
 class Tensor(NamedTuple):
@@ -83,9 +84,17 @@ def _tensors(listed: list[dict[str, list[int]]]) -> tuple[Tensor, ...]:
     return tuple(Tensor(dtype, tuple(shape)) for each in listed for dtype, shape in each.items())
 
 
+def _kernel_call(name: str, args: dict[str, Any]) -> tuple[KernelId, Call]:
+    provider, index = reported_name(args["provider"]), int(args["node_index"])
+    kernel = KernelId(name.removesuffix(_SUFFIX), index, args["op_name"], provider)
+    sides = (args.get(f"{side}_type_shape") or [] for side in ("input", "output"))
+    return kernel, Call(*map(_tensors, sides))
+
+
 def _read(path: Path) -> Iterator[Event]:
     """Read the file line by line, since a long Loop fills hundreds of megabytes."""
     known: dict[object, tuple[KernelId, Call]] = {}
+    latest: dict[str, tuple[object, tuple[KernelId, Call]]] = {}
     with path.open(errors="replace") as file:
         for line in file:
             if not line.startswith("{"):
@@ -96,11 +105,12 @@ def _read(path: Path) -> Iterator[Event]:
             if name in (_RUN, _PASS):
                 yield Event(*basics)
             elif name.endswith(_SUFFIX) and "provider" in args:
-                provider, index = reported_name(args["provider"]), int(args["node_index"])
-                kernel = KernelId(name.removesuffix(_SUFFIX), index, args["op_name"], provider)
-                sides = (args.get(f"{side}_type_shape") or [] for side in ("input", "output"))
-                about = kernel, Call(*map(_tensors, sides))
-                yield Event(*basics, *known.setdefault(about, about))
+                # Most calls are like their kernel's last, and finding that out is quick.
+                described = [*map(args.get, _CALL_KEYS)]
+                if name not in latest or latest[name][0] != described:
+                    about = _kernel_call(name, args)
+                    latest[name] = described, known.setdefault(about, about)
+                yield Event(*basics, *latest[name][1])
 
 
 def read_inferences(path: Path) -> list[list[Event]]:

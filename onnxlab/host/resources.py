@@ -8,6 +8,10 @@ import psutil
 
 from onnxlab.host.system_files import read, read_fields, read_number
 
+_CPU = "sys/devices/system/cpu/cpu"
+_SAME_KIND = 0.9
+"""Cores of one kind differ a little in their highest clock."""
+
 
 def _cgroups(controller: str) -> list[Path]:
     """Return this process's cgroups (v1 and v2) and their ancestors, since any may set a limit."""
@@ -42,11 +46,36 @@ def usable_cpus() -> int:
     return max(1, math.floor(min(len(allowed_cpus()), cpu_quota() or math.inf)))
 
 
+def _count_cores(cpus: set[int]) -> int:
+    return len({read(f"{_CPU}{cpu}/topology/thread_siblings_list") or cpu for cpu in cpus})
+
+
 def default_threads() -> int:
     """Count the usable physical cores. A second hardware thread adds noise and little speed."""
-    topology = "sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
-    cores = {read(topology.format(cpu)) or cpu for cpu in allowed_cpus()}
-    return min(len(cores), psutil.cpu_count(logical=False) or len(cores), usable_cpus())
+    cores = _count_cores(allowed_cpus())
+    return min(cores, psutil.cpu_count(logical=False) or cores, usable_cpus())
+
+
+def _capacities() -> dict[int, int]:
+    """Return each allowed CPU's speed, on a scale of the kernel's. 0 where it does not tell."""
+    if not (listed := read("sys/devices/cpu_core/cpus")):  # Intel's performance cores.
+        return {cpu: read_number(f"{_CPU}{cpu}/cpu_capacity") or 0 for cpu in allowed_cpus()}
+    spans = [[int(end) for end in span.split("-")] for span in listed.split(",")]
+    return {cpu: any(span[0] <= cpu <= span[-1] for span in spans) for cpu in allowed_cpus()}
+
+
+def fastest_cpus(threads: int) -> set[int] | None:
+    """Return the CPUs of the fastest kinds that together have a core for each thread.
+
+    Return None if that takes all CPUs, as it does unless there are performance and efficiency
+    cores. A figure that mixed the two kinds by chance would describe neither.
+    """
+    capacities = _capacities()
+    for capacity in sorted(set(capacities.values()), reverse=True):
+        cpus = {cpu for cpu, each in capacities.items() if each >= _SAME_KIND * capacity}
+        if len(cpus) < len(capacities) and _count_cores(cpus) >= threads:
+            return cpus
+    return None
 
 
 def _memory_limits() -> dict[Path, int]:

@@ -1,18 +1,20 @@
 """A comparison: a candidate takes turns with its reference versions until each has a verdict."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from onnxlab.inputs.pairing import signature_changes
 from onnxlab.jobs.running_job import RunningJob
 from onnxlab.model.reading import read_proto
+from onnxlab.schema.document import Notice
 from onnxlab.schema.input_plan import InputPlan
 from onnxlab.schema.job_request import ComparisonRequest
 from onnxlab.schema.metrics import COMPARED_METRICS, comparison_order
 from onnxlab.schema.outputs import Drift
 from onnxlab.schema.results import Comparison, Measurement, ReferenceSide
 from onnxlab.stats import figures
-from onnxlab.stats.sequential import confidence_for, is_settled
+from onnxlab.stats.sequential import confidence_for, is_settled, running_ratio
 from onnxlab.stats.verdicts import compare_pairs
 from onnxlab.timing.context import Cell
 from onnxlab.timing.drift import drift_between, output_names
@@ -24,6 +26,11 @@ from onnxlab.timing.rounds import run_rounds
 from onnxlab.timing.stopping import Groups, UntilDecided
 from onnxlab.timing.summary import measurement_of
 
+_SAME_WORK = Notice(
+    code="same_bytes",
+    message="Both sides are the same bytes on the same runtime, so there is no change to measure.",
+)
+
 
 @dataclass(frozen=True)
 class _PairedCells:
@@ -33,6 +40,8 @@ class _PairedCells:
     references: dict[ReferenceSide, Cell]
     inputs_differ: dict[ReferenceSide, str]
     """For the references that are timed on inputs of their own: how the candidate's differ."""
+    copies: set[ReferenceSide]
+    """The references that are the candidate's very bytes, in its configuration."""
     asked: ComparisonRequest
 
     @property
@@ -55,11 +64,12 @@ class _PairedCells:
         name = self.candidate.config.cell_name(self.candidate.scenario.name)
         return all(
             is_settled(
-                figures.ratio(cell.rounds, self.candidate.rounds, confidence)[0],
+                running_ratio(figures.pairs_ms(cell.rounds, self.candidate.rounds), confidence),
                 self.asked.rivals[side].threshold_pct,
                 self.asked.allowed_pct.get(name),
             )
             for side, cell in self.deciding.items()
+            if side not in self.copies
         )
 
     def comparisons(self, confidence: float, threshold_pct: float) -> Iterator[Comparison]:
@@ -87,13 +97,19 @@ class _PairedCells:
         reference, threshold_pct = self.references[side], self.asked.rivals[side].threshold_pct
         ours, theirs = self.candidate.rounds, reference.rounds
         ids = reference.id, self.candidate.id
-        latency = compare_pairs(*ids, figures.pairs_ms(theirs, ours), confidence, threshold_pct)
-        yield latency.model_copy(update={"drift": self._drift(side)})
+
+        def compare(pairs: list[tuple[float, float]], threshold_pct: float) -> Comparison:
+            if side in self.copies:  # Whatever differs between them is noise.
+                pairs = [(both := math.sqrt(a * b), both) for a, b in pairs]
+            return compare_pairs(*ids, pairs, confidence, threshold_pct)
+
+        latency = compare(figures.pairs_ms(theirs, ours), threshold_pct)
+        notes = [_SAME_WORK] if side in self.copies else []
+        yield latency.model_copy(update={"drift": self._drift(side), "notes": notes})
         for key, metric in COMPARED_METRICS.items():
             if read := metric.of_round:
                 pairs = [(read(a), read(b)) for a, b in zip(theirs, ours, strict=True)]
-                least_pct = max(threshold_pct, metric.least_threshold_pct)
-                compared = compare_pairs(*ids, pairs, confidence, least_pct)
+                compared = compare(pairs, max(threshold_pct, metric.least_threshold_pct))
                 yield compared.model_copy(update={"metric": key})
 
     def _without_baseline(self, threshold_pct: float) -> Comparison:
@@ -115,6 +131,8 @@ def measure_comparison(job: RunningJob) -> Measurement:
     """Time a candidate against its reference versions, each cell until it has its verdicts."""
     asked, budget = job.request.contest, COMPARISON_BUDGETS[job.request.effort]
     assert asked
+    if asked.has_budgets or not asked.rivals:
+        budget = budget.with_rounds_for_figures()
     if asked.needs_p99:
         budget = budget.with_time_for_p99()
     candidate, references = _piloted_models(job, asked, budget)
@@ -181,11 +199,18 @@ def _pair_cells(
     asked: ComparisonRequest,
 ) -> Iterator[_PairedCells]:
     differences = {s: m.feeds.differences for s, m in references.items() if m.feeds.differences}
+    same_bytes = {
+        s for s, m in references.items() if m.bundle.manifest.id == candidate.bundle.manifest.id
+    }
     for scenario, cells in enumerate(candidate.cells_by_scenario):
         for place, cell in enumerate(cells):
+            theirs = {s: m.cells_by_scenario[scenario][place] for s, m in references.items()}
             yield _PairedCells(
                 candidate=cell,
-                references={s: m.cells_by_scenario[scenario][place] for s, m in references.items()},
+                references=theirs,
+                copies={
+                    s for s in same_bytes - differences.keys() if theirs[s].config == cell.config
+                },
                 inputs_differ={side: how[scenario] for side, how in differences.items()},
                 asked=asked,
             )

@@ -37,6 +37,9 @@ from onnxlab.timing.progress import AbandonedError, Observer
 
 log = logging.getLogger(__name__)
 
+_OBVIOUS_PCT = 25
+"""A change this large stands out of a short profile's noise."""
+
 
 @contextmanager
 def _failure_as_notice(notify: Callable[[Notice], object], code: str, lead: str) -> Iterator[None]:
@@ -160,7 +163,10 @@ class Explainer:
     def _find_causes(self, comparison: Comparison, cells: list[Cell], change_ms: float) -> None:
         pairs = [(self.subjects[cell], cell) for cell in cells]
         together = all(cell.interleaved for cell in cells)
-        recorded = record(*pairs) if together else [record(pair)[0] for pair in pairs]
+        obvious = abs(comparison.change_pct or 0) > _OBVIOUS_PCT
+        recorded = (
+            record(*pairs, briefly=obvious) if together else [record(pair)[0] for pair in pairs]
+        )
         found, results = self._difference(*cells), [self.results[cell] for cell in cells]
         base_ms = change_ms / (comparison.change_pct or 1) * 100
         # One factor for both, from the host's speed while profiling to its speed while timing. It

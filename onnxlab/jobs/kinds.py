@@ -65,6 +65,7 @@ def _comparison_request(job: JobFacts) -> JobRequest:
         rivals={side: terms(side, same) for side, same in job.references.items()},
         jobs=job.deciding_jobs,
         allowed_pct=dict(job.allowed_pct),
+        has_budgets=bool(spec.budgets),
         needs_p99=any(budget.p99_ms for budget in spec.budgets),
     )
     return resolve_request(spec, job.profile, job.runtimes, comparison)

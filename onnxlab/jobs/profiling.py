@@ -32,7 +32,7 @@ from onnxlab.timing.context import Cell, JobContext
 from onnxlab.timing.rounds import is_undisturbed, lacks_turns
 
 OPTIMIZED = "optimized.onnx"
-_TURNS = 5
+_TURNS, _FEWEST_TURNS = 5, 2
 _PROFILED_S = 0.6
 """About how long one session is profiled, unless it reaches the most inferences or events first."""
 _MAX_INFERENCES = 60
@@ -192,16 +192,20 @@ def _take_turns(phase: dict[_ProfiledSession, list[Block]], turns: int, planned:
         order.reverse()
 
 
-def record(*cells: tuple[ProfiledModel, Cell]) -> list[tuple[Recording, Path]]:
+def record(
+    *cells: tuple[ProfiledModel, Cell], briefly: bool = False
+) -> list[tuple[Recording, Path]]:
     """Profile cells, and return each one's recording with the folder of its optimized graph.
 
-    Several cells take turns, so that their times can be compared. Raises a MeasureError.
+    Several cells take turns, so that their times can be compared. With `briefly`, they take fewer.
+    Raises a MeasureError.
     """
     sessions = [
         _ProfiledSession(s, s.profiled_cell(cell), sum(cell.nodes.values())) for s, cell in cells
     ]
     slow = any(session.cell.pace.latency_s > _SLOW_LATENCY_S for session in sessions)
-    turns = 2 if slow else _TURNS
+    turns = _FEWEST_TURNS if slow else _TURNS
+    taken = _FEWEST_TURNS if briefly else turns
     with sessions[0].subject.context.probes([session.cell for session in sessions]) as probes:
         for session in sessions:
             if session.cell.error:
@@ -210,9 +214,9 @@ def record(*cells: tuple[ProfiledModel, Cell]) -> list[tuple[Recording, Path]]:
             session.folder = session.subject.open(session.probe, session.cell, profiled=True)
             session.warm_up(1 + session.cell.pace.warm_ups)
         before = sensors.read_counters()
-        _take_turns({session: session.profiled for session in sessions}, turns, turns)
+        _take_turns({session: session.profiled for session in sessions}, turns, taken)
         ended = [session.probe.ask("end_profile") for session in sessions]
-        _take_turns({session: session.plain for session in sessions}, turns, 1 if slow else turns)
+        _take_turns({session: session.plain for session in sessions}, turns, 1 if slow else taken)
         sensed = sensors.disturbances(before, sensors.read_counters())
     pairs = zip(sessions, ended, strict=True)
     return [(session.recording(end, sensed), session.folder) for session, end in pairs]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import os
 import platform
@@ -24,6 +25,8 @@ from .trial_run import bytes_moved, flaw
 from .values import read_values, write_values
 
 _SIGNIFICANT_DIGITS = 4
+_SETTLED = 1.01
+"""A probe has settled once an inference takes at most this multiple of the timed ones' median."""
 
 
 class Commands:
@@ -88,8 +91,15 @@ class Commands:
         return {"partitions": partitions(self.session)}
 
     def save_outputs(self, path: str) -> dict[str, Any]:
-        write_values(Path(path), self.runner.outputs())
-        return {}
+        """Run each feed once, save its outputs, and say what the runs took."""
+        start, system_s = time.perf_counter(), this_process.system_time_s()
+        outputs = self.runner.outputs()
+        cost = {
+            "took_s": time.perf_counter() - start,
+            "system_s": this_process.system_time_s() - system_s,
+        }
+        write_values(Path(path), outputs)
+        return cost
 
     def time(
         self,
@@ -107,24 +117,28 @@ class Commands:
         evenly spaced passes are returned.
         """
         with this_process.pinned_to(start_on):
-            self.runner.settle(settle_ns)
+            settling = self.runner.settle(settle_ns)
         with this_process.pinned_to(stay_on):
-            waited, cpu = this_process.cpu_wait_ns(), time.process_time_ns()
+            waits, cpu = this_process.cpu_waits_ns(), time.process_time_ns()
             start = time.perf_counter_ns()
             latencies = self.runner.time(count, duration_ns)
             length, cpu = time.perf_counter_ns() - start, time.process_time_ns() - cpu
-            waited = this_process.cpu_wait_ns() - waited
+            waited = this_process.longest_wait_ns(waits)
         feeds = len(self.runner)
         passes = len(latencies) // feeds
         kept = min(most, passes)
         starts = [i * passes // kept * feeds for i in range(kept)]
         chosen = (each for start in starts for each in latencies[start : start + feeds])
+        steady = sorted(latencies[feeds - 1 :: feeds])[passes // 2]
+        unsettled = list(itertools.takewhile(lambda each: each > _SETTLED * steady, settling))
         return {
             # Further digits are noise, and would be a third of what is stored.
             "latencies_ns": [round(each, _SIGNIFICANT_DIGITS - len(str(each))) for each in chosen],
             "cpu_ns": cpu // len(latencies),
             "inferences": len(latencies),
             "waited": round(waited / length, 4),
+            # To the middle of the last one, since settling finishes the inference that it is in.
+            "settled_after_ns": sum(unsettled) - sum(unsettled[-1:]) // 2,
             "started_ns": start,
             "ended_on": this_process.current_cpus(),
         }

@@ -64,11 +64,16 @@ class Runner:
             )
         return found
 
-    def settle(self, duration_ns: int) -> None:
-        """Run the last feed, which is the one that comes before a pass, for `duration_ns`."""
-        deadline = time.perf_counter_ns() + duration_ns
-        while time.perf_counter_ns() < deadline:
+    def settle(self, duration_ns: int) -> list[int]:
+        """Run the last feed, which is the one that comes before a pass, for `duration_ns`.
+
+        Return the nanoseconds of each inference.
+        """
+        marks = [time.perf_counter_ns()]
+        while marks[-1] < marks[0] + duration_ns:
             self.calls[-1]()
+            marks.append(time.perf_counter_ns())
+        return [end - start for start, end in zip(marks, marks[1:])]
 
     def time(self, passes: int, duration_ns: int = 0) -> list[int]:
         """Return the nanoseconds of each inference, over at least `passes` and `duration_ns`.

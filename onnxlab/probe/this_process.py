@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import io
 import os
 import resource
 import signal
@@ -52,13 +53,41 @@ def peak_memory_bytes() -> int:
     return int((_SELF / "status").read_text().split("VmHWM:")[1].split()[0]) * 1024
 
 
-def cpu_wait_ns() -> int:
-    """Return how long all threads together have been ready to run, with no CPU free."""
-    total = 0
-    for path in _SELF.glob("task/*/schedstat"):
-        with contextlib.suppress(OSError):
-            total += int(path.read_bytes().split()[1])
-    return total
+def _threads() -> list[int]:
+    """Return the ids of the main thread, and then of the others by age."""
+    with contextlib.suppress(OSError):
+        ids = [int(path.name) for path in (_SELF / "task").iterdir()]
+        return sorted(ids, key=lambda thread: (thread != os.getpid(), thread))
+    return []
+
+
+def _of_each_thread(name: str) -> dict[int, bytes]:
+    """Read a file of each thread. This runs between timed inferences, so it does the least."""
+    found = {}
+    for thread in _threads():
+        with contextlib.suppress(OSError), io.FileIO(f"{_SELF}/task/{thread}/{name}") as file:
+            found[thread] = file.read(4096)
+    return found
+
+
+def cpu_waits_ns() -> dict[int, int]:
+    """Return how long each thread has been ready to run, with no CPU free."""
+    return {thread: int(text.split()[1]) for thread, text in _of_each_thread("schedstat").items()}
+
+
+def longest_wait_ns(since: dict[int, int]) -> int:
+    """Return the longest that one thread has waited for a CPU, after an earlier `cpu_waits_ns`.
+
+    One late thread holds up an inference. A sum would grow with the number of threads, and call a
+    large host busy for the moments that each of them waits.
+    """
+    waits = cpu_waits_ns().items()
+    return max((total - since.get(thread, 0) for thread, total in waits), default=0)
+
+
+def system_time_s() -> float:
+    """Return the time that the kernel has worked for this process, above all on new memory."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_stime
 
 
 def emulated() -> bool:
@@ -73,30 +102,22 @@ def emulated() -> bool:
         return False
 
 
-def _threads() -> list[int]:
-    """Return the ids of the main thread, and then of the others by age."""
-    ids = (int(path.name) for path in _SELF.glob("task/*"))
-    return sorted(ids, key=lambda thread: (thread != os.getpid(), thread))
-
-
 def current_cpus() -> list[int]:
     """Return the CPU that each thread last ran on.
 
     CPUs differ in speed from moment to moment, above all in a virtual machine, and a process tends
     to stay on its own. Probes that are compared therefore take over each other's CPUs.
     """
-    found = []
-    for thread in _threads():
-        with contextlib.suppress(OSError):
-            stat = (_SELF / f"task/{thread}/stat").read_bytes()
-            found.append(int(stat.rpartition(b")")[2].split()[_LAST_CPU_FIELD]))
-    return found
+    stats = _of_each_thread("stat").values()
+    return [int(stat.rpartition(b")")[2].split()[_LAST_CPU_FIELD]) for stat in stats]
 
 
 @contextlib.contextmanager
 def pinned_to(cpus: Sequence[int]) -> Iterator[None]:
     """Pin the first threads to one CPU each. Afterwards the kernel moves them only for a reason."""
-    before = {thread: os.sched_getaffinity(thread) for thread in _threads()[: len(cpus)]}
+    before = {
+        thread: os.sched_getaffinity(thread) for thread in (_threads()[: len(cpus)] if cpus else ())
+    }
     for (thread, allowed), cpu in zip(before.items(), cpus):
         os.sched_setaffinity(thread, allowed & {cpu} or allowed)
     try:

@@ -147,6 +147,11 @@ class Probe:
         finally:
             self._watcher = lambda: None
 
+    def keep_to(self, cpus: set[int]) -> None:
+        """Let the probe run only on these CPUs. This must come before it starts any thread."""
+        with contextlib.suppress(psutil.NoSuchProcess):  # The probe's end is noticed when reading.
+            self._python().cpu_affinity(sorted(cpus))
+
     def close(self) -> None:
         self._kill()
         self._child.close()

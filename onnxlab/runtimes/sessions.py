@@ -29,6 +29,12 @@ def has_automatic_threads(session_options: Mapping[str, str]) -> bool:
     return AUTOMATIC_THREADS.items() <= session_options.items()
 
 
+def runs_on_its_threads_alone(config: Config) -> bool:
+    """Return whether a session works on the CPU, with just `threads` threads, none pinned."""
+    placing = {*_THREAD_POOL_OPTIONS, "session.intra_op_thread_affinities"}
+    return config.provider == CPU and placing.isdisjoint(config.all_session_options)
+
+
 def on_one_thread(config: Config) -> Config:
     """Return the configuration with no work shared among CPU threads. A GPU's stays as it is."""
     if provider_named(config.provider).has_device_memory:

@@ -37,6 +37,8 @@ class ComparisonRequest(Document):
     allowed_pct: dict[str, float] = Field(default_factory=dict)
     """By the name of a cell, an accepted slowdown. Rounds go on until a change is known to be
     within it or beyond it."""
+    has_budgets: bool = False
+    """Whether there are budgets, whose intervals take more rounds than a clear verdict does."""
     needs_p99: bool = False
     """Whether a budget limits p99, so that there must be enough timings to check it."""
 

@@ -270,7 +270,7 @@ class Comparison(Document):
     unexplained_ms: float | None = None
     """What is left of the change after the causes that have a time."""
     notes: list[Notice] = Field(default_factory=list)
-    """What the search for causes left out, and why."""
+    """What the search for causes left out and why, or that both sides are the same bytes."""
     warnings: list[Notice] = Field(default_factory=list)
     """What disturbed the profiles that the causes were found from."""
 

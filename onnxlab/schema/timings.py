@@ -44,7 +44,8 @@ class Timing(Document):
     cpu_ns: int
     """Processor time per inference, in nanoseconds."""
     waited: float
-    """The time that its threads waited for a CPU, as a share of the whole."""
+    """The longest that one of its threads waited for a CPU, as a share of the whole. Version 0.1.0
+    added up the threads' waits."""
 
 
 class Block(Timing):

@@ -3,7 +3,7 @@
 import itertools
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from onnxlab.schema.metrics import Estimate
 
@@ -18,13 +18,17 @@ def t_quantile(count: int, confidence: float) -> float:
     return float(stdtrit(count - 1, (1 + confidence) / 2))
 
 
-def geometric_mean(figures: Sequence[float], confidence: float) -> Estimate:
+def geometric_mean(
+    figures: Sequence[float],
+    confidence: float,
+    quantile: Callable[[int, float], float] = t_quantile,
+) -> Estimate:
     """Return the geometric mean, with a t interval on the logarithms. One figure gives none."""
     logs = [math.log(figure) for figure in figures]
     centre = statistics.fmean(logs)
-    if len(logs) < 2:
+    if len(logs) < 2 or (errors := quantile(len(logs), confidence)) == math.inf:
         return Estimate(math.exp(centre), None, None)
-    reach = t_quantile(len(logs), confidence) * statistics.stdev(logs) / math.sqrt(len(logs))
+    reach = errors * statistics.stdev(logs) / math.sqrt(len(logs))
     reach = min(reach, _WIDEST_REACH)
     return Estimate(math.exp(centre), math.exp(centre - reach), math.exp(centre + reach))
 

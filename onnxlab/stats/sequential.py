@@ -1,20 +1,44 @@
 """The sequential test, which says when a comparison has enough rounds for its verdict.
 
-Looking at the evidence after every round would multiply false verdicts. So the test looks only
-after a few set numbers of rounds, and stops early only on strong evidence.
+Looking at an ordinary interval after every round would multiply false verdicts. So the test looks
+at a wider one, a confidence sequence, which holds the truth after all numbers of rounds at once.
 """
 
+import math
+from collections.abc import Sequence
+
 from onnxlab.schema.metrics import Estimate
+from onnxlab.stats.intervals import geometric_mean
 from onnxlab.stats.verdicts import judge
 
-LOOKS = (6, 9, 13, 19, 28, 42, 64)
-"""The numbers of rounds after which the evidence is examined."""
 _RISK = 0.01
+_PRIOR_ROUNDS = 0.1
+"""The weight of the test's prior on the change, in rounds. Any value is valid. With less, a test
+could end after three rounds and not four, but small changes would take longer."""
 
 
 def confidence_for(gated: int) -> float:
     """Return the confidence for each of `gated` comparisons that share one run's risk."""
     return 1 - _RISK / max(1, gated)
+
+
+def _any_time_quantile(count: int, confidence: float) -> float:
+    """Return how many standard errors the confidence sequence reaches to each side.
+
+    This is the t statistic at which the Bayes factor of a normal prior on the change, with the
+    spread unknown, is 1 / (1 - confidence). By Ville's inequality, that is how seldom it ever gets
+    there at the true change. See Wang and Ramdas, "Anytime-valid t-tests and confidence sequences
+    for Gaussian means with unknown variance".
+    """
+    share = _PRIOR_ROUNDS / (count + _PRIOR_ROUNDS)
+    root = ((1 - confidence) ** 2 * share) ** (1 / count)
+    return math.sqrt((count - 1) * (1 - root) / (root - share)) if root > share else math.inf
+
+
+def running_ratio(pairs: Sequence[tuple[float, float]], confidence: float) -> Estimate:
+    """Return the candidate's figure over the base's, with an interval that any round may act on."""
+    ratios = [candidate / base for base, candidate in pairs]
+    return geometric_mean(ratios, confidence, _any_time_quantile)
 
 
 def beyond_allowance(ratio: Estimate, allowed_pct: float) -> Estimate:
@@ -23,7 +47,7 @@ def beyond_allowance(ratio: Estimate, allowed_pct: float) -> Estimate:
 
 
 def is_settled(ratio: Estimate, threshold_pct: float, allowed_pct: float | None = None) -> bool:
-    """Return whether the evidence is strong enough to end a comparison before its last look."""
+    """Return whether a `running_ratio` is clear enough to end a comparison before its time."""
     if ratio.low is None or ratio.high is None:
         return False
     threshold = threshold_pct / 100

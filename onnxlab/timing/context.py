@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from onnxlab.errors import MeasureError, OnnxlabError
 from onnxlab.probe.values import read_values
@@ -83,6 +83,16 @@ class Cell:
         self.gpu_bytes = held_bytes(gpu, probe, free_before) if gpu else None
 
 
+class UntimedPass(NamedTuple):
+    """One run of each feed, for the sake of its outputs."""
+
+    outputs: list[dict[str, Any]]
+    """For each feed, its outputs by name."""
+    took_s: float
+    system_s: float
+    """How long the kernel worked for the probe meanwhile."""
+
+
 def unfailed(cells: Sequence[Cell]) -> list[Cell]:
     return [cell for cell in cells if cell.error is None]
 
@@ -147,13 +157,12 @@ class JobContext:
         """
         return cell.workload.load(self, cell, probe, **extras)
 
-    def outputs(self, probe: Probe, cell: Cell, *, keep: bool = False) -> list[dict[str, Any]]:
-        """Run each feed once, and return its outputs by name."""
+    def run_once(self, probe: Probe, cell: Cell, *, keep: bool = False) -> UntimedPass:
+        """Run each feed once. With `keep`, the outputs also stay at the cell's `outputs_path`."""
         path = cell.outputs_path if keep else self.bounds.folder / "outputs"
-        probe.ask("save_outputs", self.bounds.timeout_s * cell.feeds, path=str(path))
+        cost = probe.ask("save_outputs", self.bounds.timeout_s * cell.feeds, path=str(path))
         probe.ask("memory")  # The reply is checked against the limit on memory.
-        outputs: list[dict[str, Any]] = read_values(path)
-        return outputs
+        return UntimedPass(read_values(path), **cost)
 
     def time(
         self,

@@ -93,5 +93,5 @@ class InnerTensors:
             with context.probes([cell]) as probes, cell.may_fail():
                 if unfailed([cell]):
                     context.load(probes[cell], cell)
-                    return context.outputs(probes[cell], cell)
+                    return context.run_once(probes[cell], cell).outputs
         return []

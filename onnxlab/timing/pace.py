@@ -1,20 +1,24 @@
 """How much time each effort may take, and how a cell of a given speed spends it in a round."""
 
 import math
+import statistics
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 from onnxlab.schema.spec import Effort
-from onnxlab.stats.sequential import LOOKS
 from onnxlab.stats.tails import SAMPLES_NEEDED
 
 WARM_UP_S = 0.04
 _SETTLE_S = 0.012
-"""A resumed probe takes about this long to get back to its speed."""
+"""A resumed probe takes at most about this long to get back to its speed."""
+_SHORTEST_SETTLE_S = 0.001
 _SLOW_S = 0.1
 """Above this latency, refilling a resumed probe's caches is negligible."""
 _MAX_TAIL_SAMPLES = 1000
 _P99_FOR_A_LIMIT_S = 120
+_ROUNDS_FOR_FIGURES = 6
+"""The intervals of load time and p99, which a user's budget is checked by, take so many rounds."""
 
 
 @dataclass(frozen=True)
@@ -42,17 +46,21 @@ class TimeBudget:
 class SequentialBudget(TimeBudget):
     """The budget for rounds that go on until they give a verdict.
 
-    `rounds` is the number of first rounds over which the tail phase is spread.
+    `rounds` is the fewest rounds, over which the tail phase is spread.
     """
 
-    block_s: float = 0.007
+    block_s: float = 0.003
     """A host changes its speed within tens of milliseconds, so many short turns beat a few."""
-    looks: tuple[int, ...]
-    """The numbers of rounds after which the evidence is examined. The last is the most rounds."""
+    most_rounds: int
     seconds: float
     """The time for each comparison. When it is spent, the evidence so far gives the verdict."""
     assured_rounds: int
     """This many rounds may run even after the time is spent."""
+
+    def with_rounds_for_figures(self) -> Self:
+        """Return the budget for when a cell's own figures matter, and not only its ratios."""
+        rounds = min(max(self.rounds, _ROUNDS_FOR_FIGURES), self.most_rounds)
+        return replace(self, rounds=rounds, assured_rounds=max(rounds, self.assured_rounds))
 
 
 BUDGETS: dict[Effort, TimeBudget] = {
@@ -61,9 +69,9 @@ BUDGETS: dict[Effort, TimeBudget] = {
     "thorough": TimeBudget(rounds=19, turns=12, round_s=3, p99_s=60, p90_s=120),
 }
 COMPARISON_BUDGETS: dict[Effort, SequentialBudget] = {
-    "quick": SequentialBudget(1, 8, 0.5, 0.15, 0.5, looks=(1,), seconds=0, assured_rounds=1),
-    "normal": SequentialBudget(6, 14, 0.7, 0.3, 1, looks=LOOKS, seconds=72, assured_rounds=13),
-    "thorough": SequentialBudget(9, 28, 2, 2, 5, looks=LOOKS[1:], seconds=300, assured_rounds=28),
+    "quick": SequentialBudget(1, 8, 0.5, 0.15, 0.5, most_rounds=1, seconds=0, assured_rounds=1),
+    "normal": SequentialBudget(4, 14, 0.7, 0.3, 1, most_rounds=200, seconds=72, assured_rounds=13),
+    "thorough": SequentialBudget(9, 28, 2, 2, 5, most_rounds=400, seconds=300, assured_rounds=28),
 }
 
 
@@ -83,6 +91,16 @@ class Pace:
     block_s: float
     turns: int
     tail_passes: int
+    warm_up_s: float = WARM_UP_S
+    """The untimed passes last at least this long."""
+
+    def settling_within(self, needed_s: Sequence[float]) -> Self:
+        """Return the pace with settling just long enough for the typical one of these turns."""
+        enough_s = max(_SHORTEST_SETTLE_S, statistics.median(needed_s))
+        if enough_s >= self.settle_s:
+            return self
+        warm_up_s = self.warm_up_s * enough_s / self.settle_s
+        return replace(self, settle_s=enough_s, warm_up_s=warm_up_s)
 
     @property
     def pass_s(self) -> float:
@@ -95,7 +113,7 @@ class Pace:
 
     @property
     def start_s(self) -> float:
-        return self.load_s + max(WARM_UP_S, self.warm_ups * self.pass_s)
+        return self.load_s + max(self.warm_up_s, self.warm_ups * self.pass_s)
 
     @property
     def tail_s(self) -> float:
@@ -118,7 +136,7 @@ def pace_for(latency_s: float, load_s: float, budget: TimeBudget, feeds: int = 1
         latency_s=latency_s,
         feeds=feeds,
         load_s=load_s,
-        # onnxruntime lays out its memory anew in the second inference, so that is never timed.
+        # onnxruntime lays out its memory anew in the second inference.
         warm_ups=1 if pass_s > _SLOW_S else 3,
         settle_s=0 if latency_s > _SLOW_S else _SETTLE_S,
         block_s=budget.block_s,

@@ -9,7 +9,7 @@ import onnx
 
 from onnxlab.errors import listing
 from onnxlab.model.bundle import Bundle
-from onnxlab.providers.catalog import provider_named
+from onnxlab.providers.catalog import CPU, provider_named
 from onnxlab.runtimes.engines import Engine, engine_for
 from onnxlab.runtimes.probe_process import Probe, UnavailableError
 from onnxlab.runtimes.sessions import gpu_number, on_one_thread, prove_placement, uses_cuda_graph
@@ -17,14 +17,16 @@ from onnxlab.schema.config import LEVELS, Config
 from onnxlab.schema.host_profile import Gpu
 from onnxlab.schema.results import Build, Progress
 from onnxlab.stats import figures
-from onnxlab.timing.context import Cell, JobContext, unfailed
+from onnxlab.timing.context import Cell, JobContext, UntimedPass, unfailed
 from onnxlab.timing.pace import TimeBudget, pace_for
 from onnxlab.timing.progress import Observer
 from onnxlab.timing.reference_run import OutputChecker
 from onnxlab.verify.outputs import Outputs, wrongly_run
 from onnxlab.verify.precision import Arithmetic, model_arithmetic
 
-_PILOT_S = 0.05
+_PILOT_S = 0.02
+_VERY_SLOW_S = 1
+_NEGLIGIBLE_SHARE = 0.005
 _MAX_STARTED_TOGETHER = 4
 _RUNS_TO_CAPTURE = 3
 """A CUDA graph is captured after two ordinary runs."""
@@ -78,13 +80,36 @@ def _blame_wrong_outputs(cell: Cell, piloted: Callable[[Config], Cell]) -> None:
             return
 
 
+def _is_slow_and_steady(cell: Cell, second: UntimedPass) -> bool:
+    """Return whether a second pass is long, and no longer than later ones will be.
+
+    On the CPU, what sets it apart from those is the kernel's work on the memory that onnxruntime
+    lays out anew.
+    """
+    slow = cell.config.provider == CPU and second.took_s > _VERY_SLOW_S * cell.feeds
+    return slow and second.system_s < _NEGLIGIBLE_SHARE * second.took_s
+
+
 def measure_pace(
-    context: JobContext, probe: Probe, cell: Cell, load_s: float, budget: TimeBudget
+    context: JobContext,
+    probe: Probe,
+    cell: Cell,
+    load_s: float,
+    budget: TimeBudget,
+    second: UntimedPass | None = None,
 ) -> None:
-    """Time a loaded cell briefly, and set its `pace` and `memory_bytes`."""
-    timings = context.time(probe, cell, duration_s=_PILOT_S, most=100)["latencies_ns"]
-    latency_ns = statistics.fmean(figures.feed_medians(timings, cell.feeds))
-    cell.pace = pace_for(max(latency_ns, 1) / 1e9, load_s, budget, cell.feeds)
+    """Time a loaded cell briefly, and set its `pace` and `memory_bytes`.
+
+    If the session's `second` pass was slow and steady, that gives the pace, and the rounds need no
+    warm-up after their first pass.
+    """
+    if second and _is_slow_and_steady(cell, second):
+        pace = pace_for(second.took_s / cell.feeds, load_s, budget, cell.feeds)
+        cell.pace = replace(pace, warm_ups=0)
+    else:
+        timings = context.time(probe, cell, duration_s=_PILOT_S, most=100)["latencies_ns"]
+        latency_ns = statistics.fmean(figures.feed_medians(timings, cell.feeds))
+        cell.pace = pace_for(max(latency_ns, 1) / 1e9, load_s, budget, cell.feeds)
     if uses_cuda_graph(cell.config):
         cell.pace = replace(cell.pace, warm_ups=max(cell.pace.warm_ups, _RUNS_TO_CAPTURE))
     cell.memory_bytes = probe.ask("memory")["peak_memory_bytes"]
@@ -180,6 +205,6 @@ class Pilot:
             cell.engine.built(cell.build.ms)
             load_s = 0  # From now on it comes from the cache.
         # Not the first inference's outputs: later ones reuse memory, and can go wrong on their own.
-        outputs = self.context.outputs(probe, cell, keep=self.keeps_outputs)
-        measure_pace(self.context, probe, cell, load_s + first_s, self.budget)
-        return outputs
+        second = self.context.run_once(probe, cell, keep=self.keeps_outputs)
+        measure_pace(self.context, probe, cell, load_s + first_s, self.budget, second)
+        return second.outputs

@@ -28,7 +28,7 @@ class Observer:
         self.progress(progress)
 
     def provisional(self, results: list[Result]) -> None:
-        """Receive the results so far, after each round but the last."""
+        """Receive the results so far, between rounds, and at most once a second."""
 
     def searched(self, trials: list[Trial]) -> None:
         """Receive what a tuning has tried so far, the best first, after each round of search."""

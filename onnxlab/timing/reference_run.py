@@ -47,7 +47,7 @@ class OutputChecker:
 
     def _take_references(self, probe: Probe, cell: Cell, calls: int) -> None:
         self._context.load(probe, cell)
-        first, *_, last = (self._context.outputs(probe, cell) for _ in range(calls))
+        first, *_, last = (self._context.run_once(probe, cell).outputs for _ in range(calls))
         self._references = replace(
             self._references, first=first, second=last, near_ties=self._inner.near_ties
         )

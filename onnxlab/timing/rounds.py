@@ -5,33 +5,36 @@ In a round, each cell gets a fresh probe, and the probes take turns to time a bl
 
 import random
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 from onnxlab.host import sensors
 from onnxlab.host.nvml import GpuDevice
-from onnxlab.host.resources import free_memory_bytes
+from onnxlab.host.resources import fastest_cpus, free_memory_bytes
+from onnxlab.providers.catalog import CPU
 from onnxlab.runtimes.probe_process import Probe
-from onnxlab.runtimes.sessions import gpu_number, has_automatic_threads
+from onnxlab.runtimes.sessions import gpu_number, has_automatic_threads, runs_on_its_threads_alone
 from onnxlab.schema.document import Notice
 from onnxlab.schema.results import Result
 from onnxlab.schema.timings import Block, CpuUsage, GpuUsage, RoundTimings, Timing
 from onnxlab.timing import cpu_usage, gpu_usage
 from onnxlab.timing.context import Cell, JobContext, unfailed
-from onnxlab.timing.pace import WARM_UP_S
 from onnxlab.timing.progress import Observer, ProgressTracker
 from onnxlab.timing.slicing import can_slice, time_in_slices
 from onnxlab.timing.stopping import StoppingRule
 
 MAX_WAIT = 0.1
-"""A block whose threads waited for a CPU for more than this share of its length is dropped."""
+"""A block is dropped if a thread waited for a CPU for more than this share of its length."""
 USABLE_MEMORY_SHARE = 0.9
 """The share of the free memory that a job's probes may take."""
 _MAX_TURNS_FACTOR = 2
 """Dropped blocks are made up for, up to this multiple of the planned turns."""
 _MAX_TIMINGS_PER_BLOCK = 32
-_PROBE_START_S = 0.2
+_PROBE_START_S = 0.05
+_TURNS_TO_LEARN_FROM = 6
+_PROVISIONAL_EVERY_S = 1
 _ENERGY_ROUNDS = 6
 _PATIENCE_S = 2.5
 """How long paired cells go on trying for undisturbed turns, in one round."""
@@ -53,7 +56,7 @@ def run_rounds(
     the part of a search that these rounds are.
     """
     tracker, counters = ProgressTracker(observer, step), sensors.read_counters()
-    done, planned, spent_s = 0, 0, 0.0
+    done, planned, spent_s, provisional_due_s = 0, 0, 0.0, 0.0
     while asked := rule.next_round(done, spent_s):
         groups = [cells for cells in map(unfailed, asked.groups) if cells]
         if not groups:
@@ -61,7 +64,8 @@ def run_rounds(
         if done == 0:
             for cells in groups:
                 decide_interleaving(cells)
-        elif results_so_far:
+        elif results_so_far and spent_s >= provisional_due_s:
+            provisional_due_s = spent_s + _PROVISIONAL_EVERY_S
             observer.provisional(results_so_far())
         if asked.planned_rounds > planned:
             planned = asked.planned_rounds
@@ -149,6 +153,8 @@ class _Round:
         self._number = number
         self._stage = f"round {number + 1} of {of}"
         self._paired = paired
+        self._settled_after_s: dict[Cell, list[float]] = defaultdict(list)
+        """For each undisturbed turn of a cell, how long it took to get back to its speed."""
         self._last_cpus: list[int] = []
         """The CPUs on which the latest block ended. The next probe starts there too."""
 
@@ -169,11 +175,20 @@ class _Round:
 
     def _warm_up(self, cell: Cell, probe: Probe) -> None:
         pace = cell.pace
+        if runs_on_its_threads_alone(cell.config) and (cpus := fastest_cpus(cell.config.threads)):
+            probe.keep_to(cpus)
         loaded = self._context.load(probe, cell)
-        first_ns = self._context.time(probe, cell, expected_s=pace.load_s)["latencies_ns"][0]
-        self._last_cpus = self._context.time(
-            probe, cell, passes=pace.warm_ups, duration_s=WARM_UP_S, expected_s=pace.start_s
-        )["ended_on"]
+        timing = self._context.time(probe, cell, expected_s=pace.load_s)
+        first_ns = timing["latencies_ns"][0]
+        if pace.warm_ups:
+            timing = self._context.time(
+                probe,
+                cell,
+                passes=pace.warm_ups,
+                duration_s=pace.warm_up_s,
+                expected_s=pace.start_s,
+            )
+        self._last_cpus = timing["ended_on"]
         cell.rounds.append(
             RoundTimings(
                 round=self._number, feeds=cell.feeds, first_inference_ns=first_ns, **loaded
@@ -200,6 +215,21 @@ class _Round:
                         self._record(cell, turn, self._time_block(cell, probes[cell]))
             planned = [cell.pace.turn_s for cell in due if turn < cell.pace.turns]
             self._tracker.advance(self._stage, sum(planned))
+            if self._paired and self._number == 0:
+                self._learn_settling(due)
+
+    def _learn_settling(self, cells: list[Cell]) -> None:
+        """Shorten the cells' settling to what their first turns needed, once there are enough.
+
+        They all get the longest of those times, so that none is favoured. Other devices than the
+        CPU change their clocks more slowly than a turn can show.
+        """
+        needed = [self._settled_after_s[cell] for cell in cells]
+        on_cpu = all(cell.config.provider == CPU for cell in cells)
+        if on_cpu and min(map(len, needed)) == _TURNS_TO_LEARN_FROM:
+            for cell in cells:
+                paces = (cell.pace.settling_within(each) for each in needed)
+                cell.pace = max(paces, key=lambda pace: pace.settle_s)
 
     def _time_block(self, cell: Cell, probe: Probe) -> dict[str, Any]:
         timing = self._context.time(
@@ -220,6 +250,8 @@ class _Round:
     def _record(self, cell: Cell, turn: int, timing: dict[str, Any]) -> None:
         kept = is_undisturbed(self._context, cell, timing)
         cell.rounds[-1].blocks.append(Block(turn=turn, kept=kept, **timing))
+        if kept:
+            self._settled_after_s[cell].append(timing["settled_after_ns"] / 1e9)
 
     def _time_tail(self, cell: Cell, probe: Probe) -> None:
         """Time the unfiltered inferences that p90 and p99 come from, and read the peak memory."""

@@ -3,6 +3,7 @@
 `onnxlab.stats.sequential` holds the statistics that say when one comparison is decided.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Protocol
@@ -45,10 +46,7 @@ class FixedRounds(StoppingRule):
 
 @dataclass
 class UntilDecided(StoppingRule):
-    """Rounds go on for the groups that are undecided, until the budget is spent.
-
-    The evidence is examined only after the numbers of rounds that the budget's `looks` name.
-    """
+    """Rounds go on for the groups that are undecided, until the budget is spent."""
 
     groups: Groups
     undecided: Callable[[], Groups]
@@ -59,13 +57,15 @@ class UntilDecided(StoppingRule):
 
     def next_round(self, done: int, spent_s: float) -> NextRound | None:
         budget = self.budget
-        next_look = next((look for look in budget.looks if look > done), None)
         out_of_time = done >= budget.assured_rounds and spent_s > self.allowed_s
-        if next_look is None or out_of_time:
+        if done >= budget.most_rounds or out_of_time:
             return None
         if done == budget.rounds:  # The tail phase has all its samples.
             for cell in (cell for group in self.groups for cell in group):
                 cell.pace = replace(cell.pace, tail_passes=0)
-        if done in budget.looks:
+        if done >= budget.rounds:
             self.groups = self.undecided()
-        return NextRound(self.groups, next_look)
+        planned = budget.rounds
+        while planned <= done:  # The end is not known, so the plan grows by half at a time.
+            planned = math.ceil(1.5 * planned)
+        return NextRound(self.groups, min(planned, budget.most_rounds))

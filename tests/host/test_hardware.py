@@ -5,7 +5,9 @@ import pytest
 from onnxlab.host import resources, sensors, system_files
 from onnxlab.host.advice import steadiness_advice
 from onnxlab.host.detect import caches, detect_host, instruction_sets
+from onnxlab.probe import this_process
 from onnxlab.timing import cpu_usage
+from onnxlab.timing.rounds import MAX_WAIT
 
 
 @pytest.fixture
@@ -39,6 +41,37 @@ def test_hardware_threads_of_one_core_count_once(put):
     for cpu in range(8):
         put(f"sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list", f"{cpu // 2}")
     assert (resources.usable_cpus(), resources.default_threads()) == (8, 4)
+
+
+def test_threads_keep_to_intels_performance_cores_if_those_are_enough(put):
+    assert resources.fastest_cpus(1) is None
+    put("sys/devices/cpu_core/cpus", "0-2,3\n")
+    for cpu in range(4):
+        put(f"sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list", f"{cpu // 2}")
+    assert [resources.fastest_cpus(n) for n in (1, 2, 3)] == [{0, 1, 2, 3}, {0, 1, 2, 3}, None]
+
+
+def test_threads_keep_to_the_biggest_kinds_of_arm_cores_that_are_enough(put):
+    for cpu, capacity in enumerate([300] * 4 + [780, 780, 1005, 1024]):
+        put(f"sys/devices/system/cpu/cpu{cpu}/cpu_capacity", f"{capacity}\n")
+    assert [resources.fastest_cpus(n) for n in (1, 3, 5)] == [{6, 7}, {4, 5, 6, 7}, None]
+
+
+@pytest.mark.parametrize(("held_up_ms", "disturbed"), [(0, False), (5, True)])
+def test_64_threads_are_disturbed_by_one_long_wait_and_not_by_many_short_ones(
+    put, tmp_path, monkeypatch, held_up_ms, disturbed
+):
+    """In a block of 30 ms each thread waits 0.1 ms, which makes 21% of the block in all."""
+
+    def show_waits(waits_ms):
+        for thread, wait_ms in enumerate(waits_ms, 1):
+            put(f"proc/self/task/{thread}/schedstat", f"1 {round(wait_ms * 1e6)} 1\n")
+
+    monkeypatch.setattr(this_process, "_SELF", tmp_path / "proc/self")
+    show_waits([50] * 64)
+    before = this_process.cpu_waits_ns()
+    show_waits([50.1] * 63 + [50.1 + held_up_ms])
+    assert (this_process.longest_wait_ns(before) / 30e6 > MAX_WAIT) == disturbed
 
 
 def test_a_memory_limit_bounds_what_is_free(put):

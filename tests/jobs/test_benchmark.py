@@ -16,6 +16,7 @@ from onnxlab.timing.pace import BUDGETS, pace_for
 from onnxlab.timing.progress import Observer
 from tests import graphs
 from tests.processes import eventually, probes
+from tests.runs import measure_on
 
 # Its work and its memory grow with the square of the rows.
 SQUARE = """g (float[rows,1] x) => (float y) {
@@ -203,3 +204,16 @@ def test_a_slow_model_gets_proportionate_time():
     fast, slow = (pace_for(latency_s, 0, BUDGETS["normal"]) for latency_s in (20e-6, 3))
     assert fast.tail_passes * 6 >= 662
     assert (slow.turns, slow.warm_ups, slow.settle_s, slow.tail_passes) == (1, 1, 0, 0)
+
+
+def test_timed_probes_keep_to_the_fastest_kind_of_core(host, dense, monkeypatch):
+    chosen, seen = {max(os.sched_getaffinity(0))}, set()
+    monkeypatch.setattr("onnxlab.timing.rounds.fastest_cpus", lambda threads: chosen)
+
+    class Watcher(Observer):
+        def progress(self, progress):
+            if progress.stage.startswith("round"):
+                seen.update(cpu for probe in probes() for cpu in probe.cpu_affinity())
+
+    assert measure_on(host, dense, Watcher()).results[0].state == "ok"
+    assert seen == chosen

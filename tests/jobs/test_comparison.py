@@ -1,23 +1,27 @@
 import os
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
+from onnxlab.gate.decision import decide
 from onnxlab.inputs.samples.finding import find_samples
 from onnxlab.jobs.job import measure_job
 from onnxlab.model.bundle import open_bundle
 from onnxlab.model.reading import read_proto
 from onnxlab.probe.this_process import current_cpus, pinned_to
+from onnxlab.report.formats import render
 from onnxlab.runtimes.probe_process import ProbeBounds
 from onnxlab.schema.job_request import ComparisonRequest, ReferenceTerms, resolve_request
+from onnxlab.schema.runs import ReferenceVersion
 from onnxlab.schema.spec import parse_spec
 from onnxlab.timing import pace, slicing
 from onnxlab.timing.context import JobContext
 from onnxlab.timing.feeding.feeds import ComparedModel
 from onnxlab.timing.feeding.shared import plan_together
 from tests import graphs
-from tests.runs import QUICK, compare_on
+from tests.runs import QUICK, as_run, compare_on, measure_on
 
 TANH = "g ({} x) => ({} y) {{ y = Tanh(x) }}"
 
@@ -81,7 +85,7 @@ def test_more_work_is_slower_and_the_rounds_stop_when_that_is_known(host, tmp_pa
     latency, *costs = found.comparisons
     assert (ours.side, theirs.side, ours.fastest) == ("candidate", "base", False)
     assert (latency.base, latency.candidate, latency.verdict) == (theirs.id, ours.id, "slower")
-    assert ours.evidence.rounds == theirs.evidence.rounds < pace.LOOKS[3]
+    assert ours.evidence.rounds == theirs.evidence.rounds < 19
     assert ours.evidence.blocks == theirs.evidence.blocks
     assert [each.metric for each in costs] == ["load_time", "peak_memory"]
     assert latency.drift.output == "x12"
@@ -91,16 +95,72 @@ def test_more_work_is_slower_and_the_rounds_stop_when_that_is_known(host, tmp_pa
 
 
 def test_an_undecided_comparison_ends_with_its_budget_and_says_what_it_could_see(
-    host, dense, monkeypatch
+    host, write, monkeypatch
 ):
-    short = replace(pace.COMPARISON_BUDGETS["quick"], looks=(2, 9), assured_rounds=3)
+    short = replace(pace.COMPARISON_BUDGETS["quick"], most_rounds=9, assured_rounds=3)
     monkeypatch.setitem(pace.COMPARISON_BUDGETS, "quick", short)
     monkeypatch.setattr("onnxlab.jobs.comparison.confidence_for", lambda gated: 1 - 1e-12)
-    found = compare_on(host, dense, dense, threshold_pct=0.001)
+    found = compare_on(host, *write(tanh("float[2,4]"), tanh("float[n,4]")), threshold_pct=0.001)
     latency = found.comparisons[0]
     assert (latency.verdict, found.results[0].evidence.rounds) == ("inconclusive", 3)
     assert latency.detectable_pct > 100
     assert latency.drift.error == 0
+
+
+@pytest.mark.parametrize(("has_budgets", "rounds"), [(False, 4), (True, 6)])
+def test_the_same_bytes_are_the_same_after_the_fewest_rounds(host, dense, has_budgets, rounds):
+    spec = parse_spec(QUICK | {"effort": "normal", "threshold_pct": 0.001})
+    asked = ComparisonRequest(rivals={"base": {"threshold_pct": 0.001}}, has_budgets=has_budgets)
+    request = resolve_request(spec, host.profile, host.runtime_infos, asked)
+    found = measure_job(bundle := open_bundle(dense), request, host, references={"base": bundle})
+    assert {(c.verdict, c.change_pct, c.change_high_pct) for c in found.comparisons} == {
+        ("same", 0, 0)
+    }
+    assert [note.code for note in found.comparisons[0].notes] == ["same_bytes"]
+    run = as_run(found)
+    run.kind, run.rivals = "compare", [ReferenceVersion(side="base", model=run.model)]
+    run.gate = decide(run)
+    assert "there is no change to measure" in " ".join(render(run, "text").split())
+    assert [result.evidence.rounds for result in found.results] == [rounds, rounds]
+
+
+def test_both_sides_settle_as_long_as_the_slower_one_needed(host, write, monkeypatch):
+    asked, real_time = [], JobContext.time
+
+    def time(self, probe, cell, **arguments):
+        needed_ns = 2e6 if cell.model_path.stem == "base" else 3e6
+        if "start_on" in arguments:
+            asked.append(arguments["settle_s"])
+        return real_time(self, probe, cell, **arguments) | {
+            "waited": 0,
+            "settled_after_ns": needed_ns,
+        }
+
+    monkeypatch.setattr(JobContext, "time", time)
+    compare_on(host, *write(tanh("float[2,4]"), tanh("float[n,4]")))
+    assert asked == [0.012] * 12 + [0.003] * 4
+
+
+@pytest.mark.parametrize(("system_s", "warm_ups"), [(0.001, 0), (0.1, 1)])
+def test_a_very_slow_model_is_timed_from_its_second_inference_unless_that_takes_new_memory(
+    host, dense, monkeypatch, system_s, warm_ups
+):
+    calls, real_run, real_time = [], JobContext.run_once, JobContext.time
+
+    def time(self, probe, cell, **arguments):
+        calls.append(probe)
+        return real_time(self, probe, cell, **arguments) | {
+            "latencies_ns": [2 * 10**9],
+            "waited": 0,
+        }
+
+    def run_once(*arguments, **keep):
+        return real_run(*arguments, **keep)._replace(took_s=2, system_s=system_s)
+
+    monkeypatch.setattr(JobContext, "time", time)
+    monkeypatch.setattr(JobContext, "run_once", run_once)
+    measure_on(host, dense)
+    assert list(Counter(calls).values()) == [1 + warm_ups, 2 + warm_ups]  # The pilot, and a round.
 
 
 def test_slow_inferences_are_sliced_and_the_time_asleep_does_not_count(host, tmp_path, monkeypatch):
@@ -292,6 +352,7 @@ def test_one_model_runs_on_two_runtimes(host, dense):
     sides = [(result.side, result.runtime.name) for result in found.results]
     assert sides == [("candidate", "default"), ("base", "old")]
     assert found.comparisons[0].base == found.results[1].id
+    assert not found.comparisons[0].notes  # The same bytes, but not the same work.
 
 
 def test_a_probe_starts_on_the_cpu_that_it_is_given_and_is_free_afterwards():

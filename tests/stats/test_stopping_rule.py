@@ -5,11 +5,13 @@ import pytest
 
 from onnxlab.schema.metrics import Estimate
 from onnxlab.stats.intervals import geometric_mean, median_interval
-from onnxlab.stats.sequential import LOOKS, confidence_for, is_settled
+from onnxlab.stats.sequential import confidence_for, is_settled, running_ratio
 from onnxlab.stats.tails import tail_interval
 from onnxlab.stats.verdicts import detectable_pct, judge
 
 TRIALS = 1000
+LOOKS = (*range(4, 16), *range(16, 40, 3), *range(40, 121, 10))
+"""The rule looks after every round. Looking less often in late rounds makes this test quick."""
 
 
 def comparisons(truth_pct, spread_pct, tails=None, gated=1, allowed_pct=None):
@@ -19,9 +21,10 @@ def comparisons(truth_pct, spread_pct, tails=None, gated=1, allowed_pct=None):
     noise = random.standard_t(tails, size) if tails else random.normal(size=size)
     for rounds in ((1 + truth_pct / 100) * np.exp(noise * spread_pct / 100)).tolist():
         for look in LOOKS:
-            ratio = geometric_mean(rounds[:look], confidence_for(gated))
-            if is_settled(ratio, 2, allowed_pct):
+            pairs = [(1, each) for each in rounds[:look]]
+            if is_settled(running_ratio(pairs, confidence_for(gated)), 2, allowed_pct):
                 break
+        ratio = geometric_mean(rounds[:look], confidence_for(gated))
         yield judge(ratio, 2), ratio
 
 
@@ -42,6 +45,24 @@ def test_three_percent_more_work_is_found(spread_pct, tails):
     found = list(comparisons(3, spread_pct, tails))
     assert (share(found, "slower") >= 0.95, share(found, "faster")) == (True, 0)
     assert np.mean([ratio.low <= 1.03 <= ratio.high for _, ratio in found]) >= 0.95
+
+
+def test_the_running_interval_holds_the_truth_after_all_numbers_of_rounds_at_once():
+    counts = np.arange(2, 201)
+    reaches = []
+    for count in counts:  # In standard errors, from figures whose standard error is known.
+        logs = 1e-3 * np.arange(count)
+        high = running_ratio([(1, each) for each in np.exp(logs)], 0.99).high or np.inf
+        reaches.append((np.log(high) - logs.mean()) / (logs.std(ddof=1) / np.sqrt(count)))
+    noise = np.random.default_rng(1).normal(size=(20_000, 200))
+    means = noise.cumsum(1)[:, 1:] / counts
+    errors = np.sqrt(((noise**2).cumsum(1)[:, 1:] / counts - means**2) / (counts - 1))
+    assert 0.003 < (abs(means) > reaches * errors).any(1).mean() <= 0.01
+
+
+def test_a_clear_case_is_settled_after_four_rounds():
+    pairs = [(1, 1.5 * each) for each in (0.99, 1.01, 1, 1.02)]
+    assert [is_settled(running_ratio(pairs[:n], 0.99), 2) for n in (3, 4)] == [False, True]
 
 
 def test_many_cells_share_the_risk_of_one():

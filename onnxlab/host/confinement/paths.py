@@ -123,11 +123,17 @@ def _interpreter_paths(python: Path) -> list[Path]:
     return [link for path in (python, *map(Path, named)) for link in _link_chain(path)]
 
 
+def _is_same(path: Path, other: Path) -> bool:
+    with contextlib.suppress(OSError):
+        return path.samefile(other)
+    return False
+
+
 def runtime_paths(python: Path, custom_ops: Iterable[str] = ()) -> tuple[Path, ...]:
     """Return all that must be readable for an interpreter to run onnxlab and onnxruntime."""
     libraries = [Path(each) for each in custom_ops if each.startswith("/")]
     beside = [path for library in libraries for path in library.parent.glob("*.so*")]
     found = [*_system_paths(), *_interpreter_paths(python), *libraries, *beside, *_extra_paths()]
     clone = checkout()
-    wanted = (path for path in found if not (clone and path.resolve() == clone.resolve()))
+    wanted = (path for path in dict.fromkeys(found) if not (clone and _is_same(path, clone)))
     return tuple(dict.fromkeys([_PACKAGE, *wanted]))

@@ -12,7 +12,7 @@ from onnxlab.schema.document import Notice
 from onnxlab.schema.metrics import COMPARED_METRICS, LAB_METRICS, Estimate, Metric
 from onnxlab.schema.results import Comparison, Result
 from onnxlab.schema.tuning import RULED_OUT, Fitness, TuningOutcome
-from onnxlab.stats.sequential import is_settled
+from onnxlab.stats.sequential import is_settled, running_ratio
 from onnxlab.stats.verdicts import compare_pairs, judge
 from onnxlab.timing.context import JobContext
 from onnxlab.timing.pace import SequentialBudget, pace_for
@@ -142,6 +142,9 @@ class FinalRounds:
     def _ratio(self, finalist: TriedConfig, base: TriedConfig) -> Estimate:
         return finalist.score_over(base, self.confidence)[0]
 
+    def _running_ratio(self, finalist: TriedConfig, base: TriedConfig) -> Estimate:
+        return running_ratio(finalist.pairs(base, finalist.minimized), self.confidence)
+
     def _undecided(self) -> Groups:
         """Return the cells whose further rounds could change the winner."""
         self._update_figures()
@@ -149,8 +152,9 @@ class FinalRounds:
             return []
         leader, base = min(eligible, key=lambda each: each.score), self._unfailed[0]
         margin = 1 - self.threshold_pct / 100
-        may_be_better = [c for c in eligible if (self._ratio(c, leader).low or 0) < margin]
-        proven = leader is base or is_settled(self._ratio(leader, base), self.threshold_pct)
+        others = (each for each in eligible if each is not leader)
+        may_be_better = [c for c in others if (self._running_ratio(c, leader).low or 0) < margin]
+        proven = leader is base or is_settled(self._running_ratio(leader, base), self.threshold_pct)
         if proven and not may_be_better:
             return []
         return [[each.cell for each in self._unfailed if each in (base, leader, *may_be_better)]]

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from onnxlab.errors import listing
@@ -24,7 +23,7 @@ from onnxlab.schema.spec import Effort, VariantKind
 from onnxlab.schema.throughput import cost_per_million
 from onnxlab.schema.tuning import Finalist, Goal, Trial, Tuning, several_shapes
 from onnxlab.schema.wording import counted
-from onnxlab.stats.sequential import LOOKS, confidence_for
+from onnxlab.stats.sequential import confidence_for
 from onnxlab.timing.feeding.feeds import Feeds
 from onnxlab.timing.model_under_test import ModelUnderTest
 from onnxlab.timing.pace import SequentialBudget, TimeBudget
@@ -37,12 +36,10 @@ SEARCH_BUDGETS: dict[Effort, TimeBudget] = {
     "thorough": TimeBudget(rounds=9, turns=14, round_s=1, p99_s=0, p90_s=0, block_s=0.007),
 }
 FINAL_BUDGETS: dict[Effort, SequentialBudget] = {
-    "quick": SequentialBudget(4, 6, 0.3, 0.15, 0.5, looks=(4, 6, 9), seconds=10, assured_rounds=4),
-    "normal": SequentialBudget(6, 10, 0.4, 0.5, 1, looks=LOOKS, seconds=25, assured_rounds=6),
-    "thorough": SequentialBudget(9, 28, 2, 5, 10, looks=LOOKS[1:], seconds=300, assured_rounds=19),
+    "quick": SequentialBudget(4, 6, 0.3, 0.15, 0.5, most_rounds=9, seconds=10, assured_rounds=4),
+    "normal": SequentialBudget(6, 10, 0.4, 0.5, 1, most_rounds=64, seconds=25, assured_rounds=6),
+    "thorough": SequentialBudget(9, 28, 2, 5, 10, most_rounds=64, seconds=300, assured_rounds=19),
 }
-_ROUNDS_FOR_A_BUDGET = 6
-"""The intervals of load time and p99, which a user's budget is checked by, take so many rounds."""
 
 
 def measure_tuning(job: RunningJob) -> Measurement:
@@ -167,10 +164,8 @@ def _search(
 def _final_budget(effort: Effort, goal: Goal) -> SequentialBudget:
     """Return the effort's budget, enlarged so that the user's limits can be checked."""
     budget = FINAL_BUDGETS[effort]
-    if goal.budgets and budget.rounds < _ROUNDS_FOR_A_BUDGET:
-        rounds = _ROUNDS_FOR_A_BUDGET
-        looks = tuple(look for look in budget.looks if look >= rounds)
-        budget = replace(budget, rounds=rounds, looks=looks, assured_rounds=rounds)
+    if goal.budgets:
+        budget = budget.with_rounds_for_figures()
     return budget.with_time_for_p99() if any(each.p99_ms for each in goal.budgets) else budget
 
 

@@ -144,6 +144,12 @@ def _detectable_changes(pairs: list[_Pair]) -> Iterator[Line]:
             yield Line(f"{pair.name}: a change of {size} would have been seen nine times in ten.")
 
 
+def _unmeasured_changes(pairs: list[_Pair]) -> Iterator[Line]:
+    """Say why a change is exactly none. The notes of other comparisons go with their causes."""
+    unchanged = (p.latency for p in pairs if p.latency and p.latency.change_ms is None)
+    yield from map(Line, dict.fromkeys(note.message for each in unchanged for note in each.notes))
+
+
 def _remarks(run: Run, results: list[Result]) -> Iterator[Line]:
     """Yield each side's errors and warnings, but not the reference's that the candidate shares."""
     said: set[Line] = set()
@@ -180,7 +186,11 @@ def _reference_name(run: Run) -> str:
 
 def sections(run: Run, group: ResultGroup) -> list[Section]:
     pairs = list(_pairs(run, group.results))
-    notes = [*_detectable_changes(pairs), *_remarks(run, group.results)]
+    notes = [
+        *_detectable_changes(pairs),
+        *_unmeasured_changes(pairs),
+        *_remarks(run, group.results),
+    ]
     causes = largest_changes(((p.name, p.latency) for p in pairs if p.latency), _MAX_EXPLAINED)
     costs = _costs_table(run, pairs)
     legend = small_print(*inputs.describe(group.scenario), *_legend(run, pairs, group.results))

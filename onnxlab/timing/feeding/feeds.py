@@ -121,7 +121,8 @@ class ComparedModel:
         folder = context.bounds.folder / side
         folder.mkdir()
         bounds = replace(context.bounds, folder=folder)
-        own = JobContext(context.host, bundle.graph_path, bounds, context.host.working[0])
+        runtime = context.host.working[0]
+        own = replace(context, model_path=bundle.graph_path, bounds=bounds, reference=runtime)
         return cls(side, bundle, proto, own)
 
 
