@@ -110,9 +110,10 @@ def main() -> None:
         verdicts, seconds = zip(*found, strict=True)
         alike = (each for (c, t), each in records.items() if t == "pyperf" and c[:5] == case[:5])
         pyperf_s = median(took for each in alike for _, took in each)
+        share = median(seconds) / pyperf_s
         print(
             f"{case}, {tool}: {dict(Counter(verdicts))}; median {median(seconds):.1f} s "
-            f"({min(seconds):.1f} to {max(seconds):.1f}), {median(seconds) / pyperf_s:.2f} of pyperf's"
+            f"({min(seconds):.1f} to {max(seconds):.1f}), {share:.2f} of pyperf's"
         )
 
 

@@ -1,4 +1,4 @@
-"""Times two probes against each other, for the scripts that ask whether something moves a timing."""
+"""Times two probes against each other, for scripts that ask whether something moves a timing."""
 
 import statistics
 from pathlib import Path

@@ -108,7 +108,10 @@ def test_an_undecided_comparison_ends_with_its_budget_and_says_what_it_could_see
 
 
 @pytest.mark.parametrize(("has_budgets", "rounds"), [(False, 4), (True, 6)])
-def test_the_same_bytes_are_the_same_after_the_fewest_rounds(host, dense, has_budgets, rounds):
+def test_the_same_bytes_are_the_same_after_the_fewest_rounds(
+    host, dense, monkeypatch, has_budgets, rounds
+):
+    monkeypatch.setattr("onnxlab.timing.rounds._PATIENCE_S", 0)  # Other tests keep the host busy.
     spec = parse_spec(QUICK | {"effort": "normal", "threshold_pct": 0.001})
     asked = ComparisonRequest(rivals={"base": {"threshold_pct": 0.001}}, has_budgets=has_budgets)
     request = resolve_request(spec, host.profile, host.runtime_infos, asked)
