@@ -36,7 +36,8 @@ def _routes(lab, api) -> dict[str, str]:
         /models/MODEL /models/MODEL/graph /runs /runs?state=failed /runs?before=OLD /runs/CHECK
         /runs/BENCH /results/RESULT /compare /compare?base=BASE&candidate=CANDIDATE /hosts
         /hosts/HOST /alerts /alerts?state=all /alerts/ALERT /new
-        /new?model=MODEL /settings /metrics"""
+        /new?model=MODEL /settings /metrics /runs?search=NAME /runs?model=NAME /runs?search=absent
+        /runs?kind=tune /models?search=absent /?search=absent /?provider=absent"""
     lists = """/runs /runs?before=OLD /runs/CHECK /names /names/NAME/versions /names/NAME/series
         /names/NAME/series/SERIES /watches /alerts /hosts /tokens /channels /projects
         /models/MODEL/variants"""

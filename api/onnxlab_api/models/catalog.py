@@ -1,9 +1,11 @@
 """Lists and searches a project's models, with the names and file names that they go by."""
 
+import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import product
 
-from sqlalchemy import Select, or_, select, tuple_
+from sqlalchemy import ColumnElement, Select, select, true, tuple_
 from sqlalchemy.orm import Session, joinedload
 
 from onnxlab.schema.latest_results import ModelEntry
@@ -12,6 +14,7 @@ from onnxlab_api.models.service import find_model
 from onnxlab_api.results.latest_results import Filters
 from onnxlab_api.runs import documents
 from onnxlab_db.tables import FileNameRow, LatestResultRow, ModelRow, NameRow, RunRow, VersionRow
+from onnxlab_db.text_search import containing, starts_with_hash
 
 
 def _versions(session: Session, ids: list[int]) -> dict[int, list[VersionRow]]:
@@ -58,21 +61,25 @@ def _entries(session: Session, rows: Sequence[ModelRow], sought: str = "") -> li
     return [*map(entry, rows)]
 
 
-def _matching(project_id: int, search: str, versions: Select[int]) -> Select[ModelRow]:
-    """Select the models that match a search. Names count only for the models in `versions`."""
-    query = select(ModelRow).where(ModelRow.project_id == project_id)
+def _matching(
+    session: Session, project_id: int, search: str, versions: Select[int]
+) -> Iterator[ColumnElement[bool]]:
+    """Yield conditions of which a model that matches a search meets at least one.
+
+    Each needs a query of its own, or every model would be read. Names count only for the models in
+    `versions`.
+    """
     if not search:
-        return query
-    named = versions.where(NameRow.name.icontains(search, autoescape=True))
+        yield true()
+        return
+    yield from containing(session, ModelRow.file_name, search, ModelRow.project_id == project_id)
+    if digits := re.fullmatch(r"(?:sha256:)?([0-9a-f]*)", search.lower()):
+        yield starts_with_hash(ModelRow.digest, f"sha256:{digits[1]}")
+    named = NameRow.name.icontains(search, autoescape=True)
+    if session.scalar(select(NameRow.id).filter_by(project_id=project_id).where(named).limit(1)):
+        yield ModelRow.id.in_(versions.where(named))
     renamed = FileNameRow.file_name.icontains(search, autoescape=True)
-    return query.where(
-        or_(
-            ModelRow.file_name.icontains(search, autoescape=True),
-            ModelRow.digest.startswith(f"sha256:{search.removeprefix('sha256:')}", autoescape=True),
-            ModelRow.id.in_(named),
-            ModelRow.id.in_(select(FileNameRow.model_id).where(renamed)),
-        )
-    )
+    yield ModelRow.id.in_(select(FileNameRow.model_id).where(renamed))
 
 
 def _checked(project_id: int) -> Select[int]:
@@ -90,12 +97,14 @@ def list_models(
     lab: Lab, project_id: int, limit: int, before: str | None = None, search: str = ""
 ) -> list[ModelEntry]:
     """Return a page of the project's models, the newest first."""
-    query = _matching(project_id, search, _checked(project_id))
+    query = select(ModelRow).filter_by(project_id=project_id)
     with lab.database.read() as session:
         if before:
             query = query.where(ModelRow.id < find_model(session, project_id, before).id)
         query = query.order_by(ModelRow.id.desc()).limit(limit)
-        return _entries(session, session.scalars(query).all(), search)
+        ways = _matching(session, project_id, search, _checked(project_id))
+        rows = {row for way in ways for row in session.scalars(query.where(way))}
+        return _entries(session, sorted(rows, key=lambda row: -row.id)[:limit], search)
 
 
 def measured_models(
@@ -116,7 +125,8 @@ def measured_models(
         (ModelRow.measured_at, ModelRow.id),
     )
     fitting = select(LatestResultRow.model_id).where(*(filters or Filters()).conditions())
-    query = _matching(project_id, search, baselines).where(ModelRow.measured_at.is_not(None))
+    query = select(ModelRow).filter_by(project_id=project_id)
+    query = query.where(ModelRow.measured_at.is_not(None))
     query = query.where(fitting.where(LatestResultRow.model_id == ModelRow.id).exists())
     query = query.order_by(*(column.desc() for column in place)).limit(limit)
     with lab.database.read() as session:
@@ -125,6 +135,7 @@ def measured_models(
             query = query.where(tuple_(*place) < (last.measured_at, last.id))
         # Each kind has an index of its own, which one query for both would not use.
         kinds = ModelRow.listed, ModelRow.id.in_(baselines)
-        rows = {row for kind in kinds for row in session.scalars(query.where(kind))}
+        ways = product(kinds, _matching(session, project_id, search, baselines))
+        rows = {row for way in ways for row in session.scalars(query.where(*way))}
         latest = sorted(rows, key=lambda row: (row.measured_at, row.id), reverse=True)
         return _entries(session, latest[:limit], search)

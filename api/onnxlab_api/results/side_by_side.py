@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from sqlalchemy import ColumnElement, and_, or_, select
+from sqlalchemy import ColumnElement, select, union_all
 
 from onnxlab.schema.latest_results import LatestResult, Pair
 from onnxlab.schema.results import METHOD_VERSION, Comparison
@@ -86,11 +86,14 @@ def _runs_of_both(
 
 def _may_hold(model: ModelRow) -> ColumnElement[bool]:
     """Select runs that may have results of a model. A variant's are in its original's runs."""
-    ways = [RunRow.model_id == model.id, RunRow.rivals.any(ReferenceRow.model_id == model.id)]
+    ways = [
+        select(RunRow.id).filter_by(model_id=model.id),
+        select(ReferenceRow.run_id).filter_by(model_id=model.id),
+    ]
     if model.original_id:
-        of_original = RunRow.model.has(ModelRow.digest == model.original_id)
-        ways.append(and_(of_original, RunRow.kind.in_(_FULLY_INTERLEAVED)))
-    return or_(*ways)
+        runs = select(RunRow.id).where(RunRow.kind.in_(_FULLY_INTERLEAVED)).join(RunRow.model)
+        ways.append(runs.filter_by(project_id=model.project_id, digest=model.original_id))
+    return RunRow.id.in_(union_all(*ways))  # With OR, the database would read every run.
 
 
 def _by_job(run: Run) -> Iterator[Iterator[LatestResult]]:

@@ -3,10 +3,9 @@
 import re
 from collections.abc import Iterator
 from itertools import product
-from typing import Any
 
 from sqlalchemy import ColumnElement, Select, and_, select, true
-from sqlalchemy.orm import InstrumentedAttribute, Session
+from sqlalchemy.orm import Session
 
 from onnxlab.errors import NotFoundError
 from onnxlab.schema.run_filter import RunFilter
@@ -14,6 +13,7 @@ from onnxlab.schema.runs import OPEN_STATES
 from onnxlab_api.models.service import find_model
 from onnxlab_db.tables import ModelRow, NameRow, RunRow, VersionRow
 from onnxlab_db.tables.series import WatchRunRow
+from onnxlab_db.text_search import containing, starts_with_hash
 
 Condition = ColumnElement[bool]
 
@@ -40,23 +40,18 @@ def _of_model(session: Session, project_id: int, model: str) -> list[Condition]:
     raise NotFoundError("unknown_model", f"No run is of a model called {model!r}.", hint)
 
 
-def _starts_with_hash(column: InstrumentedAttribute[Any], start: str) -> Condition:
-    """Match the start of a hash by a range, since LIKE would not use the column's index."""
-    return column.between(start, start + "g")
-
-
 def _searched(session: Session, project_id: int, text: str) -> Iterator[Condition]:
-    yield RunRow.file_name.icontains(text, autoescape=True)
+    yield from containing(session, RunRow.file_name, text, RunRow.project_id == project_id)
     names = select(NameRow.id).filter_by(project_id=project_id)
     names = names.where(NameRow.name.contains(text.lower(), autoescape=True))
     if session.scalar(names.limit(1)):
         yield from _of_names(names)
     commits = VersionRow.commit == text
     if hashed := _HASH.fullmatch(text.lower()):
-        commits = _starts_with_hash(VersionRow.commit, hashed[1])
-        yield _starts_with_hash(RunRow.id, hashed[1])
+        commits = starts_with_hash(VersionRow.commit, hashed[1])
+        yield starts_with_hash(RunRow.id, hashed[1])
         models = select(ModelRow.id).filter_by(project_id=project_id)
-        models = models.where(_starts_with_hash(ModelRow.digest, f"sha256:{hashed[1]}"))
+        models = models.where(starts_with_hash(ModelRow.digest, f"sha256:{hashed[1]}"))
         yield from (RunRow.model_id == each for each in session.scalars(models).all())
     checks = select(VersionRow.run_id).where(commits)
     if session.scalar(checks.limit(1)):

@@ -106,6 +106,7 @@ class ModelRow(Base):
     __table_args__ = (
         UniqueConstraint("project_id", "digest"),
         Index(None, "project_id", "listed", "measured_at"),
+        Index(None, "project_id", "file_name", "id"),
     )
 
     id: Mapped[int] = mapped_column(primary_key=True)

@@ -32,6 +32,7 @@ class RunRow(Base):
         # This index has all that a list filters by, so a search need not read the wide rows.
         Index("ix_runs_listing", "project_id", "created_at", "id", *_FILTERED_BY),
         Index(None, "project_id", "state", "created_at"),
+        Index(None, "project_id", "file_name", "created_at"),
         Index(None, "model_id", "created_at"),
         UniqueConstraint("project_id", "idempotency_key"),
     )
@@ -78,7 +79,7 @@ class ReferenceRow(Base):
 
     run_id: Mapped[str] = mapped_column(ForeignKey("runs.id"), primary_key=True)
     side: Mapped[ReferenceSide] = mapped_column(primary_key=True)
-    model_id: Mapped[int] = mapped_column(ForeignKey("models.id"))
+    model_id: Mapped[int] = mapped_column(ForeignKey("models.id"), index=True)
     file_name: Mapped[str]
     version_id: Mapped[int | None] = mapped_column(ForeignKey("versions.id"))
 
@@ -192,6 +193,9 @@ class LatestResultRow(Base):
     """The latest result for its key, in short, so that a page need not go through every result."""
 
     __tablename__ = "standings"
+    __table_args__ = tuple(
+        Index(None, "method_version", key) for key in ("provider", "level", "precision", "batch")
+    )
 
     model_id: Mapped[int] = mapped_column(ForeignKey("models.id"), primary_key=True)
     pool: Mapped[str] = mapped_column(primary_key=True)

@@ -1,4 +1,4 @@
-"""Keep the latest latencies, so that a scrape reads no result"""
+"""Keep the latest latencies, and index what searches and filters look for"""
 
 import hashlib
 import json
@@ -11,6 +11,14 @@ from alembic import op
 revision = "0009"
 down_revision = "0008"
 
+_INDEXES = (
+    ("latest_latencies", "at"),
+    ("latest_latencies", "project_id", "at"),
+    ("models", "project_id", "file_name", "id"),
+    ("rivals", "model_id"),
+    ("runs", "project_id", "file_name", "created_at"),
+    *(("standings", "method_version", key) for key in ("provider", "level", "precision", "batch")),
+)
 _FIGURES = ("p50", "p50_low", "p50_high")
 _LATEST_RESULTS = """
     SELECT runs.project_id, runs.kind, runs.file_name, runs.spec, names.name,
@@ -64,8 +72,8 @@ def upgrade() -> None:
         ),
         sa.PrimaryKeyConstraint("project_id", "digest", name=op.f("pk_latest_latencies")),
     )
-    op.create_index(op.f("ix_latest_latencies_at"), table.name, ["at"])
-    op.create_index(op.f("ix_latest_latencies_project_id_at"), table.name, ["project_id", "at"])
+    for name, *columns in _INDEXES:
+        op.create_index(op.f("_".join(["ix", name, *columns])), name, columns)
     latest: dict[object, dict[str, Any]] = {}
     for row in _latencies():
         latest.setdefault((row["project_id"], row["digest"]), row)
