@@ -3,11 +3,13 @@
 All are read from the database, so that replicas agree.
 """
 
+from dataclasses import dataclass
 from datetime import timedelta
 from itertools import product
 from typing import get_args
 
-from prometheus_client import CollectorRegistry, Gauge, generate_latest
+from prometheus_client import CollectorRegistry, Gauge, Metric, generate_latest
+from prometheus_client.core import GaugeMetricFamily
 from sqlalchemy import ColumnElement, func, select, true
 from sqlalchemy.orm import Session
 
@@ -70,10 +72,12 @@ def _add_alerts(registry: CollectorRegistry, session: Session, caller: Caller) -
         waiting.labels(project).set(session.scalars(query).one())
 
 
-def _add_latencies(registry: CollectorRegistry, session: Session, caller: Caller) -> None:
-    def gauge(name: str, about: str) -> Gauge:
+def _latencies(session: Session, caller: Caller) -> list[Metric]:
+    """Return plain lists of samples, since a `Gauge` takes long to make for each series."""
+
+    def gauge(name: str, about: str) -> GaugeMetricFamily:
         labels = "project", *LABELS
-        return Gauge(f"onnxlab_latency_{name}_seconds", about, labels, registry=registry)
+        return GaugeMetricFamily(f"onnxlab_latency_{name}_seconds", about, labels=labels)
 
     figures = {name: gauge(name, about) for name, about in FIGURES.items()}
     measured = gauge("timestamp", "When it was measured.")
@@ -83,10 +87,21 @@ def _add_latencies(registry: CollectorRegistry, session: Session, caller: Caller
     query = query.order_by(LatestLatencyRow.at.desc(), LatestLatencyRow.digest).limit(MAX_SERIES)
     for project, row in session.execute(query):
         labels = project, *(row.labels.get(key, "") for key in LABELS)
-        measured.labels(*labels).set(row.at.timestamp())
+        measured.add_metric(labels, row.at.timestamp())
         for name, figure in figures.items():
             if (ms := getattr(row, f"{name}_ms")) is not None:
-                figure.labels(*labels).set(ms / 1000)
+                figure.add_metric(labels, ms / 1000)
+    return [*figures.values(), measured]
+
+
+@dataclass
+class _Scrape:
+    """A collector of metrics that have already been read."""
+
+    metrics: list[Metric]
+
+    def collect(self) -> list[Metric]:
+        return self.metrics
 
 
 def exposition(lab: Lab, caller: Caller) -> bytes:
@@ -96,5 +111,5 @@ def exposition(lab: Lab, caller: Caller) -> bytes:
     with lab.database.read() as session:
         _add_queues(registry, session, caller)
         _add_alerts(registry, session, caller)
-        _add_latencies(registry, session, caller)
-    return generate_latest(registry)
+        latencies = _latencies(session, caller)
+    return generate_latest(_Scrape([*registry.collect(), *latencies]))
