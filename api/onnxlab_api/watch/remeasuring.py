@@ -156,9 +156,8 @@ class _WatchRunQueuer:
                 runtime_changes.give_up(change, change.problem)
             else:
                 place = series.name_id, series.target_branch, series.pool
-                alike[*place, series.configuration["runtime"], change.before, change.after].append(
-                    change
-                )
+                versions = series.configuration["runtime"], change.before, change.after
+                alike[place, versions].append(change)
         for group in alike.values():
             try:
                 outcome = self._compare_versions(group)

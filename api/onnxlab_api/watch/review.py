@@ -7,6 +7,7 @@ level. Only a window of the latest points is read, however long the series is.
 import math
 import statistics
 from bisect import bisect_left
+from dataclasses import replace
 from datetime import timedelta
 
 from sqlalchemy import select
@@ -79,9 +80,9 @@ def _dumped(changes: list[SetupChange]) -> list[dict[str, str]]:
     return [change.model_dump() for change in changes]
 
 
-def _exceeds(step: stats.Step, compared: Comparison) -> bool:
-    """Return whether a series shows a slowdown that is clearly more than a comparison explains."""
-    explained_pct = (compared.change_high_pct or 0) + compared.threshold_pct
+def _exceeds(step: stats.Step, highs_pct: list[float], floor_pct: float) -> bool:
+    """Return whether a step is a slowdown beyond the upper ends of some measured changes."""
+    explained_pct = 100 * math.prod(1 + each / 100 for each in (*highs_pct, floor_pct)) - 100
     return step.change_low_pct > max(explained_pct, 0)
 
 
@@ -104,8 +105,9 @@ def apply_runtime_verdict(
     query = query.where(
         ChangePointRow.series_id.in_(identity.cell_series_ids(session, change.series))
     )
+    explained = [compared.change_high_pct or 0], compared.threshold_pct
     for suspicion in session.scalars(query.filter_by(base_version_id=None)).all():
-        if suspicion.step and not _exceeds(stats.Step(**suspicion.step), compared):
+        if suspicion.step and not _exceeds(stats.Step(**suspicion.step), *explained):
             session.delete(suspicion)  # It is this very step.
     step = ChangePointRow(series=change.series, point=change.point, direction=compared.verdict)
     step.state, step.divides = "recorded", True
@@ -168,25 +170,31 @@ class Review:
     def _dividing(self) -> list[ChangePointRow]:
         return [each for each in (*self._changes, *self._other_timing_changes) if each.divides]
 
-    def _history(self, but: ChangePointRow | None = None) -> stats.History:
+    def _history(self) -> stats.History:
         """Return the series split at its known steps, also those that the other timing found."""
-        cuts = {self._index(c) for c in self._dividing() if c is not but} - {0, len(self._points)}
+        cuts = {*map(self._index, self._dividing())} - {0, len(self._points)}
         return stats.History([each.p50_ms for each in self._points], sorted(cuts), self._floor_pct)
 
     def _find_step(self) -> tuple[stats.Step | None, int]:
-        """Return the step away from the present level, if there is one, and where the level starts.
+        """Return the step away from the present level, if any, and where its old level starts.
 
-        A level that starts with a new onnxruntime must not hide a slowdown that came with it, as
-        from a driver. That slowed both sides of the comparison, so only the series shows it.
+        A level that starts with a new model or onnxruntime must not hide a slowdown that came with
+        it, as from a driver. That slowed both sides of the comparison, so only the series shows it.
         """
         history = self._history()
-        for change in self._dividing():
-            measured = change.runtime_change
-            compared = runtime_changes.comparison_of(measured) if measured else None
-            if compared and self._index(change) == history.start:
-                step = stats.find_step(whole := self._history(but=change))
-                if step and abs(step.first - history.start) <= _SLACK and _exceeds(step, compared):
+        measured = [each for each in self._dividing() if self._index(each) == history.start]
+        if measured and all(each.interleaved for each in measured):
+            step = stats.find_step(whole := replace(history, cuts=history.cuts[:-1]))
+            highs_pct = [each.change_high_pct or 0 for each in measured]
+            near = step and abs(step.first - history.start) <= _SLACK
+            if step and near and _exceeds(step, highs_pct, self._floor_pct):
+                if all(each.runtime_change for each in measured):
                     return step, whole.start
+                # Several checks can lie between two points, so the model may explain more. And it
+                # has been judged, so it must not be compared again.
+                changed = changes_at(self._session, self._points, step.first)
+                if any(each.kind not in ("model", "runtime") for each in changed):
+                    return step, step.first
         return stats.find_step(history), history.start
 
     def _suspicion(self) -> ChangePointRow | None:

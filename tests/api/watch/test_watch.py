@@ -139,6 +139,19 @@ def test_a_model_that_changed_along_with_the_kernel_does_not_hide_it(net, files_
 
 
 @only_sqlite
+@pytest.mark.parametrize("model_ms", [0.95, 1.05])
+def test_a_step_that_a_check_measured_does_not_hide_a_kernel_that_came_with_it(net, model_ms):
+    net.settled()
+    net.kernel, net.slowdown = "Linux 6.8", {"all": 1.3}
+    if not (run := net.check(model_ms))["gate"]["became_baseline"]:
+        net.accept(run).raise_for_status()
+    net.watch(4)
+    (alert,) = net.alerts()
+    assert alert["changed"] == ["kernel Linux 6.1 -> Linux 6.8"]
+    assert alert["change_pct"] == pytest.approx(130 * model_ms - 100)
+
+
+@only_sqlite
 @pytest.mark.parametrize("measured_since", [False, True])
 def test_what_the_gate_has_dealt_with_opens_no_second_alert(net, measured_since):
     net.settled()
