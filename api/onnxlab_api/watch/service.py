@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from sqlalchemy import func, select
-from sqlalchemy.orm import Session, joinedload
+from sqlalchemy import select
+from sqlalchemy.orm import Session
 
 from onnxlab.errors import NotFoundError
 from onnxlab.schema.series import (
@@ -20,7 +20,7 @@ from onnxlab.schema.series import (
 from onnxlab_api.context import Lab
 from onnxlab_api.gate import names
 from onnxlab_api.watch import identity, runtime_changes, wording
-from onnxlab_db.tables import VersionRow
+from onnxlab_db.tables import ModelRow, RunRow, VersionRow
 from onnxlab_db.tables.series import ChangePointRow, PointRow, RuntimeChangeRow, SeriesRow
 
 
@@ -39,15 +39,15 @@ def _series(row: SeriesRow) -> Series:
     )
 
 
-def _point(row: PointRow, *, alone: bool) -> Point:
+def _point(row: PointRow, check: str, commit: str | None, model: str, *, alone: bool) -> Point:
     return Point(
         id=row.id,
         at=row.at,
         run=row.run_id,
         result=row.result_id,
-        source="check" if row.run_id == row.version.run_id else "watch",
-        model=row.version.run.model.digest,
-        commit=row.version.commit,
+        source="check" if row.run_id == check else "watch",
+        model=model,
+        commit=commit,
         host=row.host,
         p50_ms=row.p50_ms,
         p50_low_ms=row.p50_low_ms,
@@ -96,9 +96,9 @@ def list_series(lab: Lab, project_id: int, name: str, limit: int, before: int | 
 
 def with_a_history(lab: Lab, series_ids: Sequence[int]) -> set[int]:
     """Return the ids of those series that have more than one point."""
-    query = select(PointRow.series_id).where(PointRow.series_id.in_(series_ids))
+    second = select(PointRow.id).filter_by(series_id=SeriesRow.id).offset(1).exists()
     with lab.database.read() as session:
-        return {*session.scalars(query.group_by(PointRow.series_id).having(func.count() > 1))}
+        return {*session.scalars(select(SeriesRow.id).where(SeriesRow.id.in_(series_ids), second))}
 
 
 def _find_series(session: Session, project_id: int, name: str, series_id: int) -> SeriesRow:
@@ -125,18 +125,19 @@ def get_series(
     """Return a page of a series' points, the newest first, with what happened at them."""
     with lab.database.read() as session:
         series = _find_series(session, project_id, name, series_id)
-        query = select(PointRow).filter_by(series_id=series.id)
-        query = query.options(joinedload(PointRow.version).joinedload(VersionRow.run))
+        query = select(PointRow, VersionRow.run_id, VersionRow.commit, ModelRow.digest)
+        query = query.join(PointRow.version).join(VersionRow.run).join(RunRow.model)
+        query = query.where(PointRow.series_id == series.id)
         query = query.where(PointRow.id < before) if before else query
-        rows = session.scalars(query.order_by(PointRow.id.desc()).limit(limit + 1)).all()
-        page = rows[:limit]
+        rows = session.execute(query.order_by(PointRow.id.desc()).limit(limit + 1)).all()
+        page = [point for point, *_ in rows[:limit]]
         ids = select(PointRow.id).where(PointRow.id.in_([row.id for row in page]))
         alone = set(session.scalars(ids.where(identity.points_timed("alone"))))
         changes = _changes(session, series, page, first_page=before is None)
         runtimes = runtime_changes.of_cell(session, series)
         return SeriesHistory(
             series=_series(series),
-            points=[_point(row, alone=row.id in alone) for row in page],
+            points=[_point(*row, alone=row[0].id in alone) for row in rows[:limit]],
             events=[
                 _event(row, SetupChange(**each), runtimes) for row in page for each in row.events
             ],
