@@ -1,7 +1,8 @@
 """Holds the load tests against MLCommons LoadGen, on the same model and the same onnxruntime.
 
     pip install mlcommons-loadgen
-    python -m benchmarks.loadgen [--pairs 60] [--seconds 0.5] [--only single offline server highest]
+    python -m benchmarks.loadgen [--pairs 60] [--seconds 0.5]
+    python -m benchmarks.loadgen --only highest --pairs 6 --seconds 2
 
 In each pair both tools run one scenario, each in a fresh process, and who goes first alternates.
 The ratios are onnxlab's figure over LoadGen's, with 95% intervals between the pairs. A host's speed
@@ -35,12 +36,12 @@ from benchmarks.common import print_host, write_chain
 from onnxlab.jobs.load.measuring import run_load_tests
 from onnxlab.schema.load_spec import Load
 from onnxlab.stats.intervals import geometric_mean
+from onnxlab.stats.tails import SAMPLES_NEEDED
 
 ROWS, WIDTH = 32, 128
 FEED = {"x0": np.random.default_rng(0).normal(size=(ROWS, WIDTH)).astype(np.float32)}
 WARM_UP_S = 0.04
 UTILIZATION = 0.5
-BOUND_IN_LATENCIES = 10
 HALVINGS = 5
 TITLES = {"single": "SingleStream", "offline": "Offline", "server": "Server", "highest": "Highest"}
 LOG_PREFIX = ":::MLLOG "
@@ -93,12 +94,12 @@ def run_loadgen(model, scenario, threads, settings):
 class Scenarios:
     """Each scenario has a method for either tool, and both return the same figures by name."""
 
-    def __init__(self, model, seconds, job):
-        self.model, self.seconds, self.job = model, seconds, job
+    def __init__(self, model, asked, job):
+        self.model, self.seconds, self.job = model, asked.seconds, job
         found = self.ours(streams=1, offline=True)
         self.latency_ms, self.streams = found.streams[0].latency_ms.p50, found.offline.streams
         self.rate = UTILIZATION * 1000 / self.latency_ms
-        self.bound_ms = BOUND_IN_LATENCIES * self.latency_ms
+        self.bound_ms = asked.bound * self.latency_ms
 
     def ours(self, **load):
         model, results, request, observer = self.job
@@ -144,6 +145,7 @@ class Scenarios:
         return self.theirs(
             "Server",
             server_target_qps=rate,
+            min_query_count=SAMPLES_NEEDED[99],
             server_target_latency_ns=int(self.bound_ms * 1e6),
             server_target_latency_percentile=0.99,
             schedule_rng_seed=int.from_bytes(os.urandom(4), "little"),
@@ -188,7 +190,7 @@ def compare(title, ours, theirs, count):
 
 
 def compare_all(model, asked, *job):
-    scenarios = Scenarios(model, asked.seconds, job)
+    scenarios = Scenarios(model, asked, job)
     print(f"Server: {scenarios.rate:.0f} a second, or p99 within {scenarios.bound_ms:.3g} ms")
     print(f"{'':21}{'onnxlab':>10}{'LoadGen':>10}{'ratio':>8}{'':17}pairs")
     for name in asked.only:
@@ -201,7 +203,10 @@ def main():
     parser.add_argument("--pairs", type=int, default=60)
     parser.add_argument("--seconds", type=float, default=0.5, help="the length of each test")
     parser.add_argument("--blocks", type=int, default=32, help="the size of the model")
-    parser.add_argument("--only", nargs="+", choices=TITLES, default=list(TITLES))
+    parser.add_argument("--bound", type=float, default=10, help="on p99, in single latencies")
+    parser.add_argument(
+        "--only", nargs="+", choices=TITLES, default=["single", "offline", "server"]
+    )
     asked = parser.parse_args()
     print_host()
     multiprocessing.set_forkserver_preload(
