@@ -4,6 +4,7 @@ import ctypes
 import errno
 import os
 import socket
+import tempfile
 from typing import Any
 
 from onnxlab.host.confinement.sandbox import Narrowing
@@ -121,7 +122,7 @@ def make_filter(*, signals: bool, links: bool) -> Any:
 def without_signals(pid: int) -> Narrowing:
     """Return the filter that takes the right to signal others from the process `pid`."""
     _refuse_signals(rules := _new_filter(), pid)
-    with os.fdopen(os.memfd_create("filter"), "w+b") as file:
+    with tempfile.TemporaryFile() as file:
         rules.export_bpf(file)
         file.seek(0)
         return Narrowing(seccomp_filter=file.read(), seccomp_call=_number_of("seccomp"))
