@@ -13,7 +13,15 @@ from typing import TypeVar
 import httpx
 from pydantic import ValidationError
 
-from onnxlab.errors import InputError, UnreachableError, describe_invalid, is_disk_full
+from onnxlab.errors import (
+    FILES_DAMAGED,
+    InputError,
+    OnnxlabError,
+    UnreachableError,
+    describe_invalid,
+    is_disk_full,
+)
+from onnxlab.schema.calibration import HostCalibration
 from onnxlab.schema.document import Document
 from onnxlab.schema.manifest import FileHashes, FileRef, Manifest
 from onnxlab.schema.protocol import LEASE_HEADER, Claim, Completion, Enrolment, Heartbeat
@@ -131,6 +139,10 @@ class _Call:
                 idle, busy = (self._query[name] == "true" for name in ("idle", "cpus_busy"))
                 caller = self._caller("worker")
                 return enrolment.keep_online(lab, caller, host_id, idle=idle, busy=busy)
+            case ["PUT", "hosts", host_id, "survey"]:
+                caller, calibration = self._caller("worker"), self._body(HostCalibration)
+                enrolment.set_calibration(lab, caller, host_id, calibration)
+                return None
             case ["POST", "jobs", job_id, "claim"]:
                 host_id = self._body(Claim).host_id
                 enrolment.require_own_host(lab, self._caller("worker"), host_id)
@@ -154,7 +166,7 @@ class _Call:
 
 
 class DirectTransport(httpx.BaseTransport):
-    """Takes a `Connection`'s requests to a lab in this process. Errors are raised as they are."""
+    """Takes a `Connection`'s requests to a lab in this process, and raises the lab's errors."""
 
     def __init__(self, lab: Lab, server: Callable[[], httpx.BaseTransport]) -> None:
         """`server` returns the way to the lab's web server, for the requests of other routes."""
@@ -165,6 +177,11 @@ class DirectTransport(httpx.BaseTransport):
             answer = _Call(self._lab, request).answer()
         except _UnknownRouteError:
             return self._server().handle_request(request)
+        except InputError as error:
+            if error.code != FILES_DAMAGED:
+                raise
+            # As over HTTP: the lab is at fault, and not the input.
+            raise OnnxlabError(error.code, error.message, error.hint) from error
         except OSError as error:
             if not is_disk_full(error):
                 raise

@@ -30,6 +30,8 @@ P = TypeVar("P", HostList, NameList, ScheduleList)
 _OUTAGE_TOLERATED_S = 60
 _FIRST_CONTACT_S = 5
 """Until the lab has answered once, the URL may just be wrong."""
+_CLAIM_S = 0.5
+"""An idle host claims a job within this time, so its place in the queue would be no news."""
 
 
 def path(*parts: str) -> str:
@@ -134,6 +136,8 @@ class Client:
     def follow(self, run: Run, every_s: float, report: Callable[[Run], None]) -> Run:
         """Wait for a run to end, through a restart of the server. Ctrl-C cancels the run."""
         try:
+            if any(job.waiting and job.waiting.cause == "queue" for job in run.jobs):
+                run = self._patiently(partial(self.get, run.id, _CLAIM_S))
             while not run.ended:
                 report(run)
                 run = self._patiently(partial(self.get, run.id, every_s))
