@@ -54,6 +54,19 @@ class _ForkServer(Probe):
         sandbox = replace(sandbox, supervises=True)
         return super()._start(python, sandbox, pass_fds=[self._far_end.fileno()], **options)
 
+    def ask(self, command: str, timeout_s: float | None = None, **arguments: Any) -> dict[str, Any]:
+        """Return the reply. If Ctrl-C cuts the wait short, the server ends, and its forks with it.
+
+        Otherwise that reply would be taken for the next command's.
+        """
+        if not self.alive:
+            raise MeasureError("crashed", "The fork server has ended.")
+        try:
+            return super().ask(command, timeout_s, **arguments)
+        except KeyboardInterrupt:
+            self._kill()
+            raise
+
     def fork(self, channel: socket.socket) -> int | None:
         """Return the pid of a fork that waits for its setup on `channel`. None if forks fail."""
         try:
@@ -62,11 +75,8 @@ class _ForkServer(Probe):
                 self.receive("prepare")
             _send(self._channel, {}, [channel.fileno()])
             return int(self.ask("fork")["pid"])
-        except (
-            MeasureError,
-            ConnectionError,
-        ):  # If the runtime is at fault, a fresh probe will say how.
-            self._kill()
+        except (MeasureError, ConnectionError):
+            self._kill()  # If the runtime is at fault, a fresh probe will say how.
             return None
 
     def close(self) -> None:

@@ -2,12 +2,14 @@
 
 import os
 import signal
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
 import pytest
 
 from onnxlab.errors import MeasureError
+from onnxlab.host.child_process import ChildProcess
 from onnxlab.host.confinement.sandbox import Sandbox
 from onnxlab.runtimes.forking import ForkServers
 from onnxlab.runtimes.probe_process import ProbeBounds
@@ -109,3 +111,33 @@ def test_an_abandoned_job_leaves_no_fork(host, tmp_path):
                 probe.ask("describe")
         assert not process.is_running()
     assert not server.is_running()
+
+
+def test_ctrl_c_while_the_server_forks_stays_a_ctrl_c(fork, monkeypatch):
+    def interrupt(child):
+        child.wait_for_output(60)  # The reply is there, and nobody reads it.
+        monkeypatch.undo()
+        raise KeyboardInterrupt
+
+    with fork() as probe:
+        probe.ask("describe")
+        process = psutil.Process(probe.pid)
+        monkeypatch.setattr(ChildProcess, "read_line", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            fork()
+    eventually(lambda: gone(process))
+
+
+@pytest.mark.parametrize(
+    ("limit", "code"), [({"timeout_s": 0.1}, "timeout"), ({"memory_bytes": 2**20}, "out_of_memory")]
+)
+def test_a_fork_that_passes_a_limit_is_ended_and_the_next_works(bounds, fork, limit, code):
+    os.mkfifo(pipe := bounds.folder / "feeds")  # Opening it waits for ever.
+    with fork(replace(bounds, **limit)) as probe:
+        process, server = psutil.Process(probe.pid), parent_of(probe)
+        with pytest.raises(MeasureError) as raised:
+            probe.ask("feed", path=str(pipe))
+        assert (raised.value.code, process.is_running()) == (code, False)
+    with fork() as probe:
+        assert probe.ask("describe")["version"]
+        assert parent_of(probe) == server
