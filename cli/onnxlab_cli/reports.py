@@ -90,7 +90,13 @@ class Reports:
         if run.gate:
             for text in (headline(run), *(reason.message for reason in run.gate.reasons)):
                 print_note(text)
+        loads = [result.load for result in run.results if result.load]
+        if loads and self._form == "csv" and "load-csv" not in self._files.values():
+            print_note(
+                f"The load tests have their own CSV: onnxlab show {run.id} --format load-csv"
+            )
         problems = [*(job.error for job in run.jobs), *(result.error for result in run.results)]
+        problems += [error for load in loads for error in load.errors]
         for message, hint in dict.fromkeys((each.message, each.hint) for each in problems if each):
             print_error(message, hint)
 

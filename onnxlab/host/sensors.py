@@ -35,7 +35,7 @@ def read_counters() -> Counters:
         throttle_events=sum(read_number(path) or 0 for path in events),
         throttled_now=bool(int(flags, 16) & _RASPBERRY_PI_THROTTLED_NOW),
         stolen_s=getattr(cpu, "steal", 0.0),
-        busy_s=cpu.user + cpu.system,
+        busy_s=cpu.user + cpu.nice + cpu.system,
     )
 
 

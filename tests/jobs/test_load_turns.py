@@ -1,13 +1,19 @@
 import csv
 import io
 import itertools
+import time
+from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
 from onnxlab.errors import MeasureError
+from onnxlab.host import sensors
 from onnxlab.report.runs.load_csv import COLUMNS, to_load_csv
 from onnxlab.runtimes.probe_process import Probe
 from onnxlab.timing import rounds
+from onnxlab_cli.flags.options import ReportFlags
+from onnxlab_cli.reports import Reports
 from tests.runs import run_on
 
 LOAD = {"streams": 1, "duration_s": 0.25}
@@ -78,3 +84,32 @@ def test_a_cell_that_fails_under_load_keeps_its_figures_and_the_others_go_on(hos
 
 def test_a_run_with_no_load_tests_gives_the_header_alone(host, dense):
     assert to_load_csv(run_on(host, dense)) == ",".join(COLUMNS) + "\n"
+
+
+def test_a_long_quiet_test_does_not_hide_a_busy_one(host, dense, turns, monkeypatch):
+    """Each turn takes a minute by the clock. Other work takes all the CPUs during the first."""
+    counters, cpus = sensors.read_counters(), host.profile.logical_cpus
+    clock = SimpleNamespace(monotonic=lambda: 60 * len(turns), process_time=time.process_time)
+    monkeypatch.setattr("onnxlab.jobs.load.turns.time", clock)
+    monkeypatch.setattr(
+        sensors, "read_counters", lambda: replace(counters, busy_s=60 * cpus * bool(turns))
+    )
+    run = run_on(host, dense, load={"streams": 1, "duration_s": 0.1, "sustained_s": 3})
+    assert "host_busy" in codes(run.results[0])
+
+
+def test_work_at_a_low_priority_counts_as_busy(monkeypatch):
+    times = SimpleNamespace(user=1, nice=10, system=100)
+    monkeypatch.setattr("psutil.cpu_times", lambda: times)
+    assert sensors.read_counters().busy_s == 111
+
+
+def test_csv_on_standard_output_says_what_it_lacks(host, dense, turns, capsys):
+    def crash(probe):
+        raise MeasureError("crashed", "It crashed.")
+
+    turns.before = crash
+    Reports(ReportFlags(form="csv")).write_all(run_on(host, dense, load=LOAD))
+    said = capsys.readouterr().err
+    assert "The streams could not be measured. It crashed." in said
+    assert "onnxlab show run --format load-csv" in said

@@ -57,7 +57,7 @@ class _RunningTest(Generic[T]):
 
 @dataclass
 class _Conditions:
-    """What the host was like during all the rounds of one configuration's cells."""
+    """What the host was like during one test's rounds, for one configuration's cells."""
 
     length_s: float = 0
     others_s: float = 0
@@ -71,13 +71,15 @@ class TurnTaker:
 
     context: JobContext
     observer: Observer
-    _conditions: dict[str, _Conditions] = field(default_factory=lambda: defaultdict(_Conditions))
+    _conditions: list[dict[str, _Conditions]] = field(default_factory=list)
+    """For each test, by configuration. A long and quiet test must not hide a busy one."""
     _last_cpus: list[int] = field(default_factory=list)
     """The CPUs on which the latest turn ended. The next probe starts there too."""
 
     def run(self, tests: Mapping[Cell, LoadTest[T]]) -> dict[Cell, T | MeasureError]:
         """Return what each cell's test found, or why it failed. The cell itself does not fail."""
         running = [_RunningTest(cell, test) for cell, test in tests.items()]
+        self._conditions.append(defaultdict(_Conditions))
         for number in itertools.count():
             asked = {test: test.step for test in running if isinstance(test.step, Round)}
             if not asked:
@@ -92,12 +94,13 @@ class TurnTaker:
         return {test.cell: test.outcome for test in running}
 
     def caveats(self, cell: Cell) -> Iterator[Notice]:
-        found, cpus = self._conditions[repr(cell.config)], self.context.host.profile.logical_cpus
-        if (share := found.others_s / cpus / max(1, found.length_s)) > _OTHERS_MATTER:
-            message = f"Under load, other work took {share:.0%} of the host's CPUs."
+        found = [by_config[repr(cell.config)] for by_config in self._conditions]
+        others = max((each.others_s / max(1, each.length_s) for each in found), default=0)
+        if (share := others / self.context.host.profile.logical_cpus) > _OTHERS_MATTER:
+            message = f"During a load test, other work took {share:.0%} of the host's CPUs."
             hint = "Nothing is filtered out of these figures. Stop that work, and run it again."
             yield Notice(code="host_busy", message=message, hint=hint)
-        if not found.interleaved:
+        if not all(each.interleaved for each in found):
             yield _NOT_INTERLEAVED
 
     def _run_round(self, tests: Mapping[Cell, _RunningTest[T]]) -> None:
@@ -114,7 +117,7 @@ class TurnTaker:
             others_s = sensors.read_counters().busy_s - time.process_time() - busy_s - probes_s
             length_s = time.monotonic() - start
         for cell, test in tests.items():
-            conditions = self._conditions[repr(cell.config)]
+            conditions = self._conditions[-1][repr(cell.config)]
             conditions.length_s += length_s
             conditions.others_s += others_s
             conditions.interleaved &= cell.interleaved

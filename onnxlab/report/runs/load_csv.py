@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from onnxlab.report.results.providers import options_text, shapes_text
-from onnxlab.report.table import Cell, Table
-from onnxlab.report.writers.csv_text import table_to_csv
+from onnxlab.report.writers.csv_text import rows_to_csv
 from onnxlab.schema.config import AXIS_FIELDS
 from onnxlab.schema.document import Document
 from onnxlab.schema.load import Latencies, LoadResults
@@ -45,8 +44,10 @@ def _tests(load: LoadResults) -> Iterator[_Fields]:
     if load.offline:
         yield _fields("offline", load.offline, concurrency=load.offline.streams)
     for arrivals in load.arrivals:
-        verdict = None if arrivals.latency_ms else "overloaded"
-        yield _fields("arrivals", arrivals, verdict=verdict, **_latencies(arrivals.latency_ms))
+        if arrivals.latency_ms:
+            yield _fields("arrivals", arrivals, **_latencies(arrivals.latency_ms))
+        else:  # It may have given up in its first round.
+            yield _fields("arrivals", arrivals, verdict="overloaded", rounds=None)
     if highest := load.highest_rate:
         # Its `p99_ms` is the bound that was asked for, and must not pass for a measured one.
         more = {"bound_ms": highest.p99_ms, "p99_ms": None, "rounds": None, "note": highest.why}
@@ -89,6 +90,4 @@ def to_load_csv(run: Run) -> str:
         if result.load
         for fields in _tests(result.load)
     )
-    table = Table(COLUMNS, ([Cell("", row.get(name)) for name in COLUMNS] for row in rows))
-    # Like the format `csv`, it is for programs, to which Excel's mark is part of the first name.
-    return table_to_csv(table).removeprefix("\N{BYTE ORDER MARK}")
+    return rows_to_csv([COLUMNS, *(map(row.get, COLUMNS) for row in rows)])
