@@ -31,7 +31,7 @@ class Upgradable:
         self.python = folder / "bin/python"
         (packages,) = folder.glob("lib/*/site-packages")
         (packages / "others.pth").write_text(f"import site; site.addsitedir({str(_INSTALLED)!r})")
-        self._package = packages / "onnxruntime"
+        self.packages, self._package = packages, packages / "onnxruntime"
 
     def install(self, version: str, slower_pct: float = 0) -> None:
         """Put in the real onnxruntime under another version, with each inference drawn out."""

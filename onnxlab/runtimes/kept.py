@@ -27,6 +27,8 @@ log = logging.getLogger(__name__)
 
 _RUNTIME = TypeAdapter(Runtime)
 _DESCRIPTION, _PACKAGES, _SCRIPT = "runtime.json", "packages", "python"
+_CUDA_LIBRARIES = "nvidia"
+"""The folder of pip's CUDA libraries, which onnxruntime looks for only beside its own package."""
 
 
 def kept_folder(worker_folder: Path, name: str) -> Path:
@@ -59,12 +61,14 @@ def _link_or_copy(source: str, target: str) -> None:
 
 
 def _copy_packages(runtime: Runtime, target: Path) -> None:
-    """Copy onnxruntime, with its plugins and extensions."""
+    """Copy onnxruntime, with its plugins and extensions. The CUDA libraries are only linked."""
     holders = (path for path in runtime.paths if os.path.isfile(path / "onnxruntime/__init__.py"))  # noqa: PTH113
     if (holder := next(holders, None)) is None:
         raise FileNotFoundError("its package was not found")
     for package in holder.glob("onnxruntime*/"):
         shutil.copytree(package, target / package.name, copy_function=_link_or_copy)
+    if (holder / _CUDA_LIBRARIES).is_dir():
+        (target / _CUDA_LIBRARIES).symlink_to(holder / _CUDA_LIBRARIES)
 
 
 def _write_script(folder: Path, python: Path) -> None:

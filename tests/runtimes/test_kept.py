@@ -1,6 +1,8 @@
 """The previous onnxruntime of a runtime, which a host keeps."""
 
 import shutil
+import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -47,6 +49,25 @@ def test_an_onnxruntime_that_pip_replaced_still_runs_but_only_if_it_is_named(tmp
             remove_runtime(folder, name)
     remove_runtime(folder, "default@1.41.0")
     assert kept(folder) == ["1.42.0"]
+
+
+def test_a_kept_onnxruntime_has_the_cuda_libraries_beside_it_and_never_removes_them(tmp_path):
+    own, folder = Upgradable(tmp_path / "own"), tmp_path / "worker"
+    (library := own.packages / "nvidia/cudnn/lib/libcudnn.so.9").parent.mkdir(parents=True)
+    library.write_text("old")
+    own.install("1.40.0")
+    add_runtime(folder, "default", python=str(own.python))
+    start_worker(folder)
+    own.install("1.41.0")
+    library.unlink()
+    library.write_text("new")
+    python = start_worker(folder).runtimes["default@1.40.0"].python
+    code = "import onnxruntime; print(onnxruntime.__file__, end='')"
+    package = Path(subprocess.check_output([python, "-c", code], text=True)).parent
+    assert package.is_relative_to(folder)
+    assert (package.parent / library.relative_to(own.packages)).read_text() == "new"
+    remove_runtime(folder, "default@1.40.0")
+    assert library.exists()
 
 
 def test_a_replaced_environment_is_kept_if_a_worker_last_ran_on_it(tmp_path, dense, monkeypatch):
