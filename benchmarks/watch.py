@@ -4,7 +4,10 @@ python benchmarks/watch.py trials.jsonl --record 60   # upgrades and measures, a
 python benchmarks/watch.py trials.jsonl --otava /tmp/otava/bin/python
 
 A trial upgrades the worker's own onnxruntime in place, and runs `onnxlab watch now` until the lab
-has decided, three times at most. The versions are in turn slower, as fast, and as fast as at first.
+has decided, three times at most. Of each five versions, three are a step slower than the last,
+one is as fast as the last, and one is as fast as the first.
+With --reference, a bare loop then times the model in turns with another one that never changes.
+A watch has no such reference, so this shows what one would add to the series alone.
 Otava pins numpy, so it needs an interpreter of its own:
 uv venv /tmp/otava && uv pip install --python /tmp/otava/bin/python apache-otava
 """
@@ -12,6 +15,7 @@ uv venv /tmp/otava && uv pip install --python /tmp/otava/bin/python apache-otava
 import argparse
 import contextlib
 import json
+import math
 import statistics
 import subprocess
 import sys
@@ -32,7 +36,7 @@ POINTS = 3
 """A step that is not confirmed within this many points is a miss."""
 SLACK = 2
 """An alarm that places the step further away than this is about something else."""
-CYCLE = (("slower", 1), ("as fast", 1), ("mended", 0))
+CYCLE = (("slower", 1), ("slower", 2), ("slower", 3), ("as fast", 3), ("mended", 0))
 """Each kind of upgrade, and how many steps slower than at first it leaves the runtime."""
 
 _NEIGHBOUR = """
@@ -43,6 +47,22 @@ while True:
     while time.monotonic() < end:
         memory += 1
     time.sleep(random.expovariate(2))
+"""
+_BARE_LOOP = """
+import json, statistics, sys, time, numpy, onnxruntime
+options = onnxruntime.SessionOptions()
+options.intra_op_num_threads, options.log_severity_level = int(sys.argv[1]), 3
+options.add_session_config_entry("session.force_spinning_stop", "1")
+sessions = [onnxruntime.InferenceSession(path, options) for path in sys.argv[2:]]
+times = {session: [] for session in sessions}
+for session in sessions * 6:
+    feed = {each.name: numpy.ones(each.shape, "float32") for each in session.get_inputs()}
+    session.run(None, feed)
+    end = time.perf_counter() + 0.04
+    while (start := time.perf_counter()) < end:
+        session.run(None, feed)
+        times[session].append(1000 * (time.perf_counter() - start))
+print(json.dumps([statistics.median(each) for each in times.values()]))
 """
 _OTAVA = """
 import json, sys
@@ -113,22 +133,34 @@ class WatchedLab:
         }
 
 
+def bare_medians_ms(threads: int, *models: Path) -> list[float]:
+    """Time models in turns, in a fresh process and on the onnxruntime that is never upgraded."""
+    command = [sys.executable, "-c", _BARE_LOOP, str(threads), *map(str, models)]
+    return json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+
+
 def record(given: argparse.Namespace) -> None:
     print_host()
     with tempfile.TemporaryDirectory() as name, given.file.open("x") as file:
         folder = Path(name)
-        model = SQUEEZENET if given.model == "squeezenet" else write_chain(folder / "m.onnx", 100)
+        chain = write_chain(folder / "chain.onnx", 100)
+        model, reference = (chain, SQUEEZENET) if given.model == "chain" else (SQUEEZENET, chain)
         lab = WatchedLab(folder, model, given.threads)
+        deadline = time.monotonic() + 60 * given.minutes
         for number in range(given.record):
             cycle, place = divmod(number, len(CYCLE))
+            if time.monotonic() > deadline:
+                break
             kind, steps = CYCLE[place]
-            lab.upgrade(slower_pct := steps * given.step)
+            lab.upgrade(slower_pct := 100 * (1 + given.step / 100) ** steps - 100)
             neighbour, start = given.neighbour and cycle % 2 == 1, time.monotonic()
             with (
                 running(sys.executable, "-c", _NEIGHBOUR) if neighbour else contextlib.nullcontext()
             ):
                 trial = lab.watch() | {"kind": kind, "slower_pct": slower_pct}
-            trial |= {"neighbour": neighbour, "seconds": time.monotonic() - start}
+                trial |= {"neighbour": neighbour, "seconds": time.monotonic() - start}
+                if given.reference:
+                    trial["bare_ms"] = bare_medians_ms(given.threads, model, reference)
             print(json.dumps(trial), file=file, flush=True)
 
 
@@ -160,8 +192,12 @@ def judge_series(detect: Detector, series: list[float], step_pct: float) -> tupl
     return f"{hits} of {len(places)}", f"{len(alarms)} in {len(looks)} points"
 
 
+def spread(series: list[float]) -> float:
+    return statistics.pstdev(series) / statistics.fmean(series) if series else 0
+
+
 def report(trials: list[dict], detectors: dict[str, Detector]) -> None:
-    step_pct = max(each["slower_pct"] for each in trials)
+    step_pct = trials[0]["slower_pct"]
     of_kind = {kind: [each for each in trials if each["kind"] == kind] for kind, _ in CYCLE}
     slower, others = of_kind["slower"], [*of_kind["as fast"], *of_kind["mended"]]
     # With the known slowdowns taken out, the points are those of a model whose speed never changed.
@@ -169,6 +205,11 @@ def report(trials: list[dict], detectors: dict[str, Detector]) -> None:
     hits, alarms = (sum(each["alerted"] for each in some) for some in (slower, others))
     rows = {"A watch": (f"{hits} of {len(slower)}", f"{alarms} in {len(others)} upgrades")}
     rows |= {name: judge_series(detect, series, step_pct) for name, detect in detectors.items()}
+    bare = [each["bare_ms"] for each in trials if "bare_ms" in each]
+    alone, divided = [own for own, _ in bare], [own / reference for own, reference in bare]
+    if bare:
+        rows["A bare loop's series"] = judge_series(series_alone, alone, step_pct)
+        rows["That, over a fixed reference"] = judge_series(series_alone, divided, step_pct)
     print(f"| Detector | Steps of {step_pct:g}% found within {POINTS} points | False alarms |")
     print("|---|---|---|", *(f"| {n} | {' | '.join(row)} |" for n, row in rows.items()), sep="\n")
     at_once = sum(each["alerted"] and each["points"] == 1 for each in slower)
@@ -176,8 +217,9 @@ def report(trials: list[dict], detectors: dict[str, Detector]) -> None:
     resolved = sum(not each["left_open"] for each in of_kind["mended"])
     print(f"\nFound at the first point: {at_once}, as {sizes[0]:+.1f}% to {sizes[-1]:+.1f}%.")
     print(f"Mending versions that left no alert open: {resolved} of {len(of_kind['mended'])}.")
-    spread = statistics.pstdev(series) / statistics.fmean(series) if series else 0
-    print(f"The series has {len(series)} usable points, with a spread of {spread:.1%}.")
+    print(f"The series has {len(series)} usable points, with a spread of {spread(series):.1%}.")
+    if bare:
+        print(f"The bare loop's is {spread(alone):.1%}, and {spread(divided):.1%} once divided.")
     print(f"A trial took {statistics.median(each['seconds'] for each in trials):.0f} s.")
 
 
@@ -185,10 +227,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("file", type=Path)
     parser.add_argument("--record", type=int, metavar="N", help="upgrades to measure into the file")
+    parser.add_argument("--minutes", type=float, default=math.inf, help="stop recording after them")
     parser.add_argument("--step", type=float, default=5, help="its size, in percent")
     parser.add_argument("--model", choices=("chain", "squeezenet"), default="chain")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--neighbour", action="store_true", help="a noisy one in half the trials")
+    parser.add_argument("--reference", action="store_true", help="also time a fixed reference")
     parser.add_argument("--otava", metavar="PYTHON", help="an interpreter that has Apache Otava")
     given = parser.parse_args()
     if given.record:
