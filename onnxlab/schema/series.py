@@ -150,7 +150,7 @@ class ChangePoint(Document):
     at: datetime
     """When that point was measured."""
     direction: Direction
-    """Which way the latency went. `stopped` means that the model no longer runs."""
+    """Which way the latency went. `stopped` means that the model fails, or gives wrong outputs."""
     state: ChangeState
     """What has become of it. `recorded` means that it is confirmed, and no cause for an alert."""
     change_pct: float | None

@@ -109,12 +109,11 @@ def _finding(run: Run, change: ChangePointRow) -> AlertFinding:
 def _open(session: Session, version: VersionRow, run: Run, group: list[ChangePointRow]) -> AlertRow:
     findings = [_finding(run, change) for change in group]
     worst, name = findings[0], version.name.name
-    what = "no longer runs" if worst.change_pct is None else f"is {worst.change_pct:.1f}% slower"
     changed = (str(SetupChange(**each)) for change in group for each in change.changed)
     new = NewAlert(
         **dict(worst),
         cause=f"watch:{group[0].id}",
-        title=f"{name} {what} on {worst.host}",
+        title=f"{name} {wording.headline(group[0])} on {worst.host}",
         commit=version.commit,
         repository=version.repository,
         run=run.id,

@@ -1,4 +1,4 @@
-"""Finds the cells in which a baseline used to run, and no longer does."""
+"""Finds the cells in which a baseline used to run, and now fails or gives wrong outputs."""
 
 from collections.abc import Iterator
 
@@ -9,10 +9,10 @@ from onnxlab.schema.results import Result
 from onnxlab.schema.runs import Job, Run
 from onnxlab.schema.series import UNSETTLED, Conditions
 from onnxlab_api.runs import waits
-from onnxlab_api.watch import alerting, identity, review
+from onnxlab_api.watch import alerting, identity, review, wording
 from onnxlab_db.database import now
 from onnxlab_db.tables import JobRow, VersionRow
-from onnxlab_db.tables.series import ChangePointRow, SeriesRow
+from onnxlab_db.tables.series import ChangePointRow, PointRow, SeriesRow
 
 _Cell = tuple[object, ...]
 
@@ -26,6 +26,10 @@ def _cell(run: Run, of: Conditions) -> _Cell:
 def _results(run: Run, job: Job, *sides: str | None) -> dict[_Cell, Result]:
     own = (result for result in run.results if result.job == job.id and result.side in sides)
     return {_cell(run, identity.conditions_of(result)): result for result in own}
+
+
+def _works(result: Result | None) -> bool:
+    return result is not None and result.state == "ok" and not result.wrong
 
 
 def _series(session: Session, version: VersionRow, job: Job) -> list[SeriesRow]:
@@ -65,8 +69,7 @@ def note_recoveries(session: Session, version: VersionRow, run: Run) -> None:
         if not (job := jobs.get(change.series.pool)) or change.state == "accepted":
             continue
         cell = _cell(run, Conditions(**change.series.configuration))
-        result = _results(run, job, None, "candidate").get(cell)
-        runs = result is not None and result.state == "ok"
+        runs = _works(_results(run, job, None, "candidate").get(cell))
         if not runs and (run.kind != "watch" or _is_expected(change.series, run, job)):
             continue
         if change.state == "suspected":
@@ -80,7 +83,7 @@ def _missing(
     session: Session, version: VersionRow, run: Run, job: Job
 ) -> Iterator[tuple[SeriesRow, Result | None]]:
     results = _results(run, job, None, "candidate")
-    ran = {cell for cell, result in results.items() if result.state == "ok"}
+    ran = {cell for cell, result in results.items() if _works(result)}
     cells = {
         series: _cell(run, Conditions(**series.configuration))
         for series in _series(session, version, job)
@@ -92,7 +95,16 @@ def _missing(
             yield series, results.get(cell)
 
 
+def _last_right_point(session: Session, series: SeriesRow, version: VersionRow) -> PointRow | None:
+    """Return a version's latest point in a series' cell, in either timing, with right outputs."""
+    query = select(PointRow).filter_by(version_id=version.id).order_by(PointRow.id.desc())
+    query = query.where(PointRow.series_id.in_(identity.cell_series_ids(session, series)))
+    return session.scalar(query.where(PointRow.flaw.is_distinct_from("wrong_outputs")).limit(1))
+
+
 def _reason(job: Job, result: Result | None, of: Conditions) -> str:
+    if result and result.wrong:
+        return wording.WRONG_OUTPUTS
     if error := job.error or (result and result.error):
         return error.message
     runtimes = job.environment.runtimes if job.environment else []
@@ -113,18 +125,22 @@ def find(session: Session, version: VersionRow, run: Run) -> list[ChangePointRow
             conditions = Conditions(**series.configuration)
             attempt = session.get_one(JobRow, job.id).attempts[-1]
             present = identity.host_setup(attempt, job.environment, conditions)
-            changed = identity.setup_changes(series.circumstances, present)
+            latest = review.last_point(session, series.id)
+            wrong = result and result.wrong
+            if not (point := _last_right_point(session, series, version) if wrong else latest):
+                continue
+            if wrong and point.series is series:  # Its wrong points have taken in what changed.
+                changed = review.net_changes(session, point, latest)
+            else:
+                changed = identity.setup_changes(point.series.circumstances, present)
             if not (result or job.error) and any(change.kind == "host" for change in changed):
                 continue  # Hosts of one pool need not have the same providers.
-            point = review.last_point(session, series.id)
-            query = select(ChangePointRow).filter_by(
-                series=series, point=point, direction="stopped"
-            )
+            query = select(ChangePointRow).filter_by(point=point, direction="stopped")
             change = session.scalar(
                 query.where(ChangePointRow.state.not_in(("dismissed", "resolved")))
             )
             if change is None:
-                change = ChangePointRow(series=series, point=point, direction="stopped")
+                change = ChangePointRow(series=point.series, point=point, direction="stopped")
                 change.state, change.due_at = "suspected", now(session) + review.PAUSE
             elif change.state == "suspected":
                 change.state, change.due_at = "recorded", None

@@ -35,13 +35,18 @@ def _series(
     if mixed := session.scalar(query.filter_by(digest=untimed_digest)):
         identity.assign_timing(session, mixed)
     digest = identity.timed_digest(untimed_digest, identity.timing_of_run(run))
-    return session.scalar(query.filter_by(digest=digest)) or SeriesRow(
+    if known := session.scalar(query.filter_by(digest=digest)):
+        return known
+    # An onnxruntime that is new since the other timing's last point must be compared too.
+    other = session.scalar(query.where(SeriesRow.digest.startswith(untimed_digest)))
+    runtime = other and other.circumstances.get("runtime")
+    return SeriesRow(
         **place,
         digest=digest,
         name=version.name,
         hardware=hardware_label(environment.host),
         method_version=environment.method_version,
-        circumstances={},
+        circumstances={"runtime": runtime} if runtime else {},
     )
 
 

@@ -40,7 +40,7 @@ def last_point(session: Session, series_id: int) -> PointRow:
     return session.scalars(query.limit(1)).one()
 
 
-def _net_changes(session: Session, before: PointRow, after: PointRow) -> list[SetupChange]:
+def net_changes(session: Session, before: PointRow, after: PointRow) -> list[SetupChange]:
     query = select(PointRow.events).filter_by(series_id=before.series_id)
     query = query.where(PointRow.id > before.id, PointRow.id <= after.id)
     net: dict[str, SetupChange] = {}
@@ -55,7 +55,7 @@ def changes_at(session: Session, points: list[PointRow], first: int) -> list[Set
     found: list[SetupChange] = []
     for slack in range(_SLACK + 1):
         span = points[max(first - 1 - slack, 0) : first + slack + 1]
-        found = _net_changes(session, span[0], span[-1])
+        found = net_changes(session, span[0], span[-1])
         if any(change.kind != "model" for change in found):
             break
     # Hosts of a pool take turns, so only one that had no part in the old level is news.

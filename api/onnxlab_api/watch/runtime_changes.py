@@ -138,6 +138,7 @@ def undone_by(
     """Yield the earlier changes since which onnxruntime is no slower, now that `latest` is known.
 
     The comparisons must form a chain, in which each starts from the version that the last ended on.
+    They must also undo half of a step, or noise would undo one that is just over the threshold.
     """
     version, ratios = latest.after, []
     for change in reversed([c for c in of_cell(session, latest.series) if c.id <= latest.id]):
@@ -145,5 +146,6 @@ def undone_by(
             continue
         version = change.before
         ratios.append(1 + (comparison.change_pct or 0) / 100)
-        if version == latest.after or math.prod(ratios) <= 1 + floor_pct / 100:
+        most = min(1 + floor_pct / 100, math.sqrt(ratios[-1]))
+        if version == latest.after or math.prod(ratios) <= most:
             yield change

@@ -14,6 +14,8 @@ _SOURCES = {
     "interleaved": "Landed checks add to it.",
     None: "Landed checks add to it, as do `onnxlab watch now` and `onnxlab watch set`.",
 }
+WRONG_OUTPUTS = "Its outputs were right, and are now wrong."
+"""The note of a cell that is lost although it still runs."""
 
 
 def subject(series: SeriesRow) -> str:
@@ -63,7 +65,7 @@ def runtime_comparison(change: RuntimeChangeRow) -> str:
 
 def _size(change: ChangePointRow) -> str:
     if change.change_pct is None:
-        return "The baseline no longer runs."
+        return "" if change.note.startswith(WRONG_OUTPUTS) else "The baseline no longer runs."
     text = f"The median changed by {_percent(change)}{from_to(change.base_ms, change.candidate_ms)}"
     if change.runtime_change:
         return f"{text}, with both versions of onnxruntime interleaved."
@@ -72,6 +74,13 @@ def _size(change: ChangePointRow) -> str:
     if step := change.step and Step(**change.step):
         text += f"; this series' threshold was {step.threshold_pct:.1f}%"
     return f"{text}."
+
+
+def headline(change: ChangePointRow) -> str:
+    """Return what an alert's title says of the name."""
+    if change.change_pct is not None:
+        return f"is {change.change_pct:.1f}% slower"
+    return "gives wrong outputs" if change.note.startswith(WRONG_OUTPUTS) else "no longer runs"
 
 
 def message(change: ChangePointRow) -> str:

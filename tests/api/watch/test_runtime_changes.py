@@ -63,6 +63,56 @@ def test_the_series_does_not_find_the_step_again_and_only_a_mending_version_reso
 
 
 @only_sqlite
+def test_a_version_that_is_as_slow_within_the_noise_resolves_no_small_slowdown(net):
+    net.settled()
+    upgrade_and_compare(net, "2.0", 1.026)
+    upgrade_and_compare(net, "3.0", 1.019)
+    assert [alert["state"] for alert in net.alerts()] == ["open"]
+    upgrade_and_compare(net, "4.0", 1.005)
+    assert [alert["state"] for alert in net.alerts()] == ["resolved"]
+
+
+def wrong_on(net, *versions):
+    def alter(found):
+        for result in found.results:
+            if net.runtime in versions and "@" not in result.runtime.name:
+                result.outputs.verdict = "mismatch"
+
+    return alter
+
+
+@only_sqlite
+@pytest.mark.parametrize("watched_before", [0, 1])
+def test_a_runtime_that_makes_the_outputs_wrong_alerts_until_they_are_right(net, watched_before):
+    net.check(1)
+    net.watch(watched_before)
+    net.alter = wrong_on(net, "2.0")
+    net.upgrade("2.0", 1)
+    net.watch()
+    assert net.alerts() == []
+    for run in net.elapse(minutes=11):
+        net.finish(run)
+    net.watch(2)
+    (alert,) = net.alerts()
+    assert (alert["rule"], alert["state"]) == ("stopped_running", "open")
+    assert alert["title"] == "net gives wrong outputs on first"
+    assert alert["changed"] == ["runtime 1.0 -> 2.0"]
+    net.upgrade("3.0", 1)
+    net.watch()
+    assert [alert["state"] for alert in net.alerts()] == ["resolved"]
+
+
+@only_sqlite
+def test_a_cell_whose_outputs_were_never_right_has_lost_nothing(net):
+    net.check(1)
+    net.api.put("/names/net/policy", json={"policy": {"levels": "basic"}}).raise_for_status()
+    net.alter = wrong_on(net, "1.0")
+    net.watch(3)
+    assert net.history()["points"][0]["excluded"] == "wrong_outputs"
+    assert net.steps() == net.alerts() == []
+
+
+@only_sqlite
 @pytest.mark.parametrize("factor", [0.95, 1, 1.05])
 def test_a_kernel_that_slows_both_versions_alerts_whatever_the_comparison_says(net, factor):
     net.settled()
@@ -75,6 +125,24 @@ def test_a_kernel_that_slows_both_versions_alerts_whatever_the_comparison_says(n
     assert alert["changed"] == ["kernel Linux 6.1 -> Linux 6.8"]
     assert alert["change_pct"] == pytest.approx(130 * factor - 100)
     assert "Interleaved with 1.0, onnxruntime 2.0 is" in alert["message"]
+
+
+@only_sqlite
+def test_a_kernel_is_still_found_if_a_slower_runtime_comes_before_it_is_confirmed(net):
+    net.settled()
+    net.kernel, net.slowdown = "Linux 6.8", {"all": 1.3}
+    net.watch()
+    upgrade_and_compare(net, "2.0", 1.05)
+    net.watch(4)
+    changed = {each for alert in net.alerts() for each in alert["changed"]}
+    assert changed == {"kernel Linux 6.1 -> Linux 6.8", "runtime 1.0 -> 2.0"}
+
+
+@only_sqlite
+def test_a_first_watch_run_notices_a_runtime_that_is_new_since_the_check(net):
+    net.check(1)
+    upgrade_and_compare(net, "2.0", 1.05)
+    assert [alert["changed"] for alert in net.alerts()] == [["runtime 1.0 -> 2.0"]]
 
 
 @only_sqlite

@@ -227,7 +227,7 @@ def test_a_stored_series_that_mixes_the_timings_keeps_its_points_and_goes_on_wit
 
 
 @only_sqlite
-def test_flawed_results_and_short_histories_decide_nothing(net):
+def test_flawed_results_and_short_histories_show_no_step(net):
     net.check(1)
     net.watch(HISTORY - 1)
     assert net.series()[0]["status"]["code"] == "history_too_short"
@@ -243,7 +243,8 @@ def test_flawed_results_and_short_histories_decide_nothing(net):
     excluded = [point["excluded"] for point in net.history(1)["points"][:7]]
     assert excluded == ["wrong_outputs"] * 3 + ["disturbed"] * 3 + [None]
     assert net.history(0)["points"][0]["excluded"] == "emulated"
-    assert net.steps(1) == net.alerts() == []
+    assert net.steps(1) == [("stopped", "resolved")]
+    assert [alert["title"] for alert in net.alerts()] == ["net gives wrong outputs on first"]
 
 
 @only_sqlite
