@@ -84,6 +84,26 @@ def test_released_latencies_are_those_that_their_results_would_leave_today(relea
     assert {"name" in row["labels"] for row in migrated.values()} == {True, False}
 
 
+def test_a_busy_project_leaves_a_quiet_one_its_latencies(home, released):
+    with closing(sqlite3.connect(home / "onnxlab.db")) as connection, connection:
+        connection.row_factory = sqlite3.Row
+        bench = "SELECT runs.id, attempts.id, results.id FROM runs JOIN jobs ON run_id = runs.id"
+        bench += " JOIN attempts ON job_id = jobs.id JOIN results ON attempt_id = attempts.id"
+        run, attempt, result = connection.execute(f"{bench} WHERE kind = 'bench'").fetchone()
+        connection.executescript(f"""
+            INSERT INTO projects (id, name, open_reading) VALUES (99, 'busy', 0);
+            UPDATE runs SET project_id = 99 WHERE id = '{run}';
+            UPDATE attempts SET ended_at = '2100-01-01 00:00:00' WHERE id = '{attempt}';
+        """)
+        row = dict(connection.execute("SELECT * FROM results WHERE id = ?", [result]).fetchone())
+        row |= {"samples": None, "profile": None}
+        copies = ([*(row | {"id": f"{n}", "position": 100 + n}).values()] for n in range(10_000))
+        connection.executemany(f"INSERT INTO results VALUES ({', '.join('?' * len(row))})", copies)
+    migrate.upgrade(released)
+    with released.read() as session:
+        assert set(session.scalars(select(LatestLatencyRow.project_id))) == {1, 99}
+
+
 def copy_first_row(connection, table, change):
     row = dict(connection.execute(f"SELECT * FROM {table}").fetchone())
     insert = f"INSERT INTO {table} VALUES ({', '.join('?' * len(row))})"

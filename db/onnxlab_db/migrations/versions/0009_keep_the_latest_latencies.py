@@ -21,7 +21,7 @@ _INDEXES = (
 )
 _FIGURES = ("p50", "p50_low", "p50_high")
 _LATEST_RESULTS = """
-    SELECT runs.project_id, runs.kind, runs.file_name, runs.spec, names.name,
+    SELECT runs.kind, runs.file_name, runs.spec, names.name,
         versions.target_branch, jobs.pool, attempts.ended_at, attempts.environment,
         results.runtime, results.document
     FROM attempts
@@ -32,17 +32,18 @@ _LATEST_RESULTS = """
     LEFT JOIN watch_runs ON watch_runs.run_id = runs.id
     LEFT JOIN versions ON versions.id = coalesce(checks.id, watch_runs.version_id)
     LEFT JOIN names ON names.id = versions.name_id
-    WHERE attempts.ended_at IS NOT NULL AND (runs.kind = 'bench' OR versions.landed)
+    WHERE runs.project_id = :project_id AND attempts.ended_at IS NOT NULL
+        AND (runs.kind = 'bench' OR versions.landed)
     ORDER BY attempts.ended_at DESC, attempts.id, results.position
     LIMIT 10000
 """
 
 
-def _latencies() -> Iterator[dict[str, Any]]:
-    """Yield a row for each of the results that a scrape used to read, the newest first."""
+def _latencies(project_id: int) -> Iterator[dict[str, Any]]:
+    """Yield a row for each of the results that a project's scrape read, the newest first."""
     documents = dict.fromkeys(("spec", "environment", "document"), sa.JSON)
     query = sa.text(_LATEST_RESULTS).columns(ended_at=sa.DateTime, **documents)
-    for row in op.get_bind().execute(query):
+    for row in op.get_bind().execute(query, {"project_id": project_id}):
         result = row.document
         other_model = result["side"] not in (None, "candidate") or result["variant"]
         options = row.spec["provider_options"] or row.spec["session_options"]
@@ -55,7 +56,7 @@ def _latencies() -> Iterator[dict[str, Any]]:
         digest = hashlib.sha256(json.dumps([labels], sort_keys=True).encode()).hexdigest()[:32]
         wrong = (result["outputs"] or {}).get("verdict") == "mismatch"
         latency = {} if wrong else result["latency_ms"] or {}
-        key = {"project_id": row.project_id, "digest": digest, "labels": labels, "at": row.ended_at}
+        key = {"project_id": project_id, "digest": digest, "labels": labels, "at": row.ended_at}
         yield key | {f"{figure}_ms": latency.get(figure) for figure in _FIGURES}
 
 
@@ -74,7 +75,8 @@ def upgrade() -> None:
     )
     for name, *columns in _INDEXES:
         op.create_index(op.f("_".join(["ix", name, *columns])), name, columns)
-    latest: dict[object, dict[str, Any]] = {}
-    for row in _latencies():
-        latest.setdefault((row["project_id"], row["digest"]), row)
-    op.bulk_insert(table, [*latest.values()])
+    for project_id in op.get_bind().scalars(sa.text("SELECT id FROM projects")).all():
+        latest: dict[str, dict[str, Any]] = {}
+        for row in _latencies(project_id):
+            latest.setdefault(row["digest"], row)
+        op.bulk_insert(table, [*latest.values()])
