@@ -1,7 +1,7 @@
 """Which project has which of the store's files, and whether they are whole.
 
-A file enters and leaves the store only inside a write transaction. As those take turns on all
-replicas, retention cannot remove one between its arrival and its row.
+A file enters and leaves the store only inside a write transaction, and one that removes it runs
+alone on all replicas. So retention cannot remove a file between its arrival and its row.
 
 Whatever reads a stored file verifies it first. That is slow, so it is done outside transactions.
 A damaged file is set aside and keeps its row, by which every replica tells it from a removed one.
@@ -17,6 +17,7 @@ from onnxlab.errors import FILES_DAMAGED, NotFoundError, listing
 from onnxlab.schema.manifest import FileRef
 from onnxlab_api.context import Lab
 from onnxlab_api.models import quotas
+from onnxlab_api.runs import locks
 from onnxlab_db.database import now
 from onnxlab_db.store import ChangedFileError, FileFaultError
 from onnxlab_db.tables import FileRow, Json, ModelRow, ReferenceRow, RunRow
@@ -72,7 +73,7 @@ def record(lab: Lab, project_id: int, refs: Collection[FileRef], *, measured: bo
     needed = _faults(lab, arrived)
     for sha256 in needed:
         lab.store.flush(lab.store.find(arrived[sha256]))  # Slow, so not while other writers wait.
-    with lab.database.write() as session:
+    with lab.database.write(locks.STORE, locks.of_project(project_id)) as session:
         sizes = {ref.sha256: ref.size for ref in refs}
         known = sum(row.size for row in recorded(session, project_id, sizes))
         if not measured and (new := sum(sizes.values()) - known) > 0:
@@ -109,7 +110,7 @@ def missing(lab: Lab, project_id: int, hashes: list[str]) -> list[str]:
 
     The other files count as used, so they are still there when the caller goes on to need them.
     """
-    with lab.database.write() as session:
+    with lab.database.write(locks.of_project(project_id)) as session:
         present = use(lab, session, project_id, hashes)
     whole = present.keys() - _faults(lab, present)
     return [sha256 for sha256 in dict.fromkeys(hashes) if sha256 not in whole]

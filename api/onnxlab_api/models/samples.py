@@ -5,6 +5,7 @@ from onnxlab.schema.runs import NewRun
 from onnxlab.schema.samples import SampleFile, SampleFiles, SampleSet
 from onnxlab_api.context import Lab
 from onnxlab_api.models import files, parsers, service
+from onnxlab_api.runs import locks
 
 
 def add_uploaded(
@@ -21,7 +22,7 @@ def add_uploaded(
 
 
 def _require_uploaded(lab: Lab, project_id: int, refs: dict[str, SampleFile]) -> None:
-    with lab.database.write() as session:
+    with lab.database.write(locks.of_project(project_id)) as session:
         files.use(lab, session, project_id, refs)
         known = {row.sha256 for row in files.recorded(session, project_id, refs)}
     if absent := [ref.name for sha256, ref in refs.items() if sha256 not in known]:

@@ -14,6 +14,7 @@ from onnxlab.schema.signature import Signature, stored_signature
 from onnxlab.schema.variants import Lineage
 from onnxlab_api.context import Lab
 from onnxlab_api.models import files, parsers
+from onnxlab_api.runs import locks
 from onnxlab_db.database import now
 from onnxlab_db.store import HeldFile
 from onnxlab_db.tables import FileNameRow, Json, ModelRow
@@ -81,7 +82,7 @@ def open_model(lab: Lab, project_id: int, model_id: str) -> Manifest:
 
     Whatever reads the files must verify them first.
     """
-    with lab.database.write() as session:
+    with lab.database.write(locks.of_project(project_id)) as session:
         row = find_model(session, project_id, model_id)
         files.use_model(lab, session, row)
         return Manifest.model_validate(row.manifest)
@@ -89,7 +90,7 @@ def open_model(lab: Lab, project_id: int, model_id: str) -> Manifest:
 
 def add_model(lab: Lab, project_id: int, manifest: Manifest) -> ModelRef:
     """Validate uploaded files as a model. Files that its graph does not use are left out of it."""
-    with lab.database.write() as session:
+    with lab.database.write(locks.of_project(project_id)) as session:
         held = files.use(lab, session, project_id, (ref.sha256 for ref in manifest.files.values()))
     if absent := [path for path, ref in manifest.files.items() if held.get(ref.sha256) != ref.size]:
         message = f"The lab has no file with the hash and size given for: {listing(absent)}."
@@ -164,14 +165,14 @@ def _is_known(lab: Lab, project_id: int, manifest: Manifest) -> bool:
 
 def _record_file_name(lab: Lab, project_id: int, manifest: Manifest) -> None:
     """Remember a further file name of a model, so that a search finds it by each."""
-    with lab.database.write() as session:
+    with lab.database.write(locks.of_project(project_id)) as session:
         row, name = find_model(session, project_id, manifest.id), manifest.graph
         if name != row.file_name and not session.get(FileNameRow, (row.id, name)):
             session.add(FileNameRow(model_id=row.id, file_name=name, created_at=now(session)))
 
 
 def _record_model(lab: Lab, project_id: int, manifest: Manifest, signature: list[Json]) -> None:
-    with lab.database.write() as session:
+    with lab.database.write(locks.of_project(project_id)) as session:
         if not _lookup(session, project_id, manifest.id):
             row = ModelRow(
                 project_id=project_id,

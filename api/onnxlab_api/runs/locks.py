@@ -1,11 +1,12 @@
-"""The locks with which submissions, offers, claims and completions run side by side.
+"""The locks with which uploads, submissions, offers, claims and completions run side by side.
 
-Every other writer runs alone (see `Database.write`). These four change only the following rows:
+Every other writer runs alone (see `Database.write`). These change only the following rows:
 
 - A run's own, from its jobs down to its results: under the run's lock.
 - A name's versions, acceptances, series and alerts, and the runs of its checks and its watch: under
   the name's lock, which stands for those runs' own, since one's end changes the others.
-- A project's new runs and names, and when its files were used: under its lock for submissions.
+- A project's files, and its new models, runs and names: under the project's lock.
+- Files that enter the store, which all projects share: under `STORE`.
 - A model's latest results: under a lock on the model's row.
 - Offers: under `OFFERS`, skipping any job whose row another writer holds.
 - Filter values, the latest latencies and when a project was served: each in one statement that
@@ -23,6 +24,7 @@ from onnxlab_db.tables import AttemptRow, JobRow, NameRow, RunRow, VersionRow
 from onnxlab_db.tables.series import WatchRunRow
 
 OFFERS = "offers"
+STORE = "store"
 
 _Check = aliased(VersionRow)
 _RUNS = (
@@ -39,9 +41,14 @@ def _of_name(project_id: int, name: str) -> str:
     return f"name {project_id} {name}"
 
 
+def of_project(project_id: int) -> str:
+    """Return the lock for adding a project's files and models, and for noting their use."""
+    return f"project {project_id}"
+
+
 def of_submission(project_id: int, name: str | None) -> list[str]:
     """Return the locks for submitting a run, which may be a check of `name`."""
-    return [f"submissions {project_id}", *([_of_name(project_id, name)] if name else [])]
+    return [of_project(project_id), *([_of_name(project_id, name)] if name else [])]
 
 
 def _of_run(lab: Lab, job: ColumnElement[bool]) -> list[str]:

@@ -1,6 +1,8 @@
 """Writers that meet on PostgreSQL: a test holds one before its commit, and starts another."""
 
 import contextlib
+import hashlib
+import random
 import threading
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -10,16 +12,20 @@ import pytest
 from sqlalchemy import event, func, select, text, update
 from sqlalchemy.orm import Session
 
+from onnxlab_api.models import files, retention
 from onnxlab_api.runs import dispatch, reaper
 from onnxlab_db.database import now
+from onnxlab_db.store import Upload
 from onnxlab_db.tables import (
     AttemptRow,
+    FileRow,
     FilterValueRow,
     JobRow,
     LatestLatencyRow,
     LatestResultRow,
     ResultRow,
     RunRow,
+    VersionRow,
 )
 from tests.api.gates import outcome, scripted_measurement
 from tests.processes import PATIENCE_S, eventually
@@ -36,7 +42,7 @@ def backend(postgres, redis_server, monkeypatch):
     tasks = "onnxlab_api.app.running_periodic_tasks"
     monkeypatch.setattr(tasks, lambda _: contextlib.nullcontext())
     url = postgres.new_database("migrated")
-    return {"database_url": url, "broker_url": redis_server.url, "lease_s": 3600}
+    return {"database_url": url, "broker_url": redis_server.url, "max_queued_jobs": 1000}
 
 
 def read(lab, query):
@@ -118,6 +124,35 @@ def test_claims_and_submissions_overlap_with_unrelated_work(repo, meet, claimed,
     model = repo.model(10)
     waited, status, check = meet(complete, lambda: repo.submit(model))
     assert (waited, status, check["state"]) == (False, 204, "queued")
+
+
+def test_an_upload_overlaps_with_a_completion(api, meet, claimed, queue, dense):
+    def upload():
+        model = api.post("/inspections", files={"model": ("m.onnx", dense.read_bytes())})
+        return model.status_code, api.post("/files/missing", json={"sha256": []}).status_code
+
+    assert meet(claimed(queue()), upload) == (False, 204, (200, 200))
+
+
+def store(lab, project_id=1):
+    with lab.store.scratch() as scratch, Upload(lab.store) as upload:
+        upload.write(b"weights")
+        files.record(lab, project_id, [ref := upload.hold(scratch)])
+    return ref.sha256
+
+
+@pytest.mark.parametrize("projects", [(1, 1), (1, 2)])
+def test_one_file_that_arrives_twice_at_once_is_whole(projects, lab, api, meet):
+    api.post("/projects", json={"name": "other"}).raise_for_status()
+    waited, sha256, _ = meet(lambda: store(lab, projects[0]), lambda: store(lab, projects[1]))
+    assert (waited, lab.store.path(sha256).read_bytes()) == (True, b"weights")
+    assert sorted(read(lab, select(FileRow.project_id))) == sorted(set(projects))
+
+
+def test_retention_spares_a_file_that_is_arriving(lab, api, meet):
+    sha256 = hashlib.sha256(b"weights").hexdigest()
+    assert meet(lambda: store(lab), lambda: retention.remove_unowned(lab, {sha256}))[0]
+    assert lab.store.path(sha256).exists()
 
 
 def test_two_jobs_that_end_together_end_their_run(repo, meet, claimed, queue, new_worker):
@@ -244,3 +279,50 @@ def test_a_claim_withdraws_an_offer_that_it_did_not_see(lab, meet, claimed, queu
     withdraw_offers(lab)
     assert meet(lambda: dispatch.dispatch(lab), lambda: claimed(run))[0]
     assert read(lab, select(func.count(JobRow.offered_to))) == [0]
+
+
+def test_a_crowd_of_writers_ends_every_run_and_never_deadlocks(lab, api, repo, new_worker):
+    """The runs share their models, names and file names, so that the writers meet on every row."""
+    workers = [repo.worker, new_worker(cpu="Another")]
+    workers = {api.get(f"/hosts/{each.id}").json()["pool"]: each for each in workers}
+    models = [repo.model(ms) for ms in (10, 10, 15)]
+
+    def submit(dice):
+        body, path = {"model": dice.choice(models), "spec": {"levels": ["all"]}}, "/runs"
+        if dice.random() < 0.2:
+            body, path = body | {"base": dice.choice(models)}, "/comparisons"
+        elif dice.random() < 0.7:
+            place = {"branch": dice.choice(["main", "topic"]), "commit": uuid.uuid4().hex}
+            body, path = body | place | {"name": dice.choice("abc")}, "/checks"
+        return api.post(path, json=body).raise_for_status().json()
+
+    def work(dice):
+        jobs = read(lab, select(JobRow).filter_by(state="queued"))
+        for job in dice.sample(jobs, min(3, len(jobs))):
+            reply = (worker := workers[job.pool]).claim(job.id)
+            if reply.status_code == 200:
+                order = reply.json()
+                found = scripted_measurement(worker.measurement, order, repo.behaviours, "h", 0.005)
+                reply = worker.post(order, "complete", {"outcome": found.model_dump()})
+            assert reply.status_code in (204, 409), reply.text
+        return bool(jobs)
+
+    def take_part(seed):
+        dice = random.Random(seed)
+        for _ in range(4):
+            run = submit(dice)
+            if dice.random() < 0.1:
+                api.post(f"/runs/{run['id']}/cancel").raise_for_status()
+                reaper.reap(lab)
+            work(dice)
+        while work(dice):
+            pass
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(take_part, range(8)))
+    assert set(read(lab, select(RunRow.state))) <= {"done", "cancelled"}
+    assert read(lab, select(func.max(AttemptRow.number))) == [1]
+    assert not read(lab, select(JobRow.id).where(JobRow.offered_to.is_not(None)))
+    assert not read(lab, select(VersionRow.id).join(VersionRow.run).where(RunRow.gate.is_(None)))
+    baselines = read(lab, select(VersionRow.name_id).filter_by(is_baseline=True))
+    assert len(baselines) == len(set(baselines)) > 0
