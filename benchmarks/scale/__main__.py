@@ -55,7 +55,7 @@ def main() -> None:
                 if "upload" in parts:
                     upload.run(lab, folder, size.hosts * 30 * 10**6)
         if timings:
-            pages.report(timings[0], timings[-1])
+            pages.report(*reversed(timings))
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ import json
 import secrets
 import time
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 
 from benchmarks.scale import older
@@ -184,9 +185,14 @@ def fill(lab, templates: Templates, size: Size) -> None:
     began, parts = time.monotonic(), max(1, round(size.results / _WHOLE_RESULTS))
     span = timedelta(days=365) / parts
     _write_newest(lab, templates, size._replace(results=size.results // parts), span)
-    with lab.connect() as connection:
-        for table in older.TABLES if parts > 1 else ():
+
+    def multiply(table: str) -> None:
+        with lab.connect() as connection:
             older.multiply(connection, table, parts - 1, span)
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(multiply, older.TABLES if parts > 1 else ()))
+    with lab.connect() as connection:
         connection.execute("VACUUM ANALYZE")
         connection.execute("CHECKPOINT")
         totals = "SELECT count(*), pg_database_size(current_database()) FROM results"

@@ -62,9 +62,12 @@ def measure(lab) -> dict[str, tuple[float, float]]:
     return found
 
 
-def report(tenth: dict, full: dict) -> None:
-    print(f"\n{'p95 ms':44}{'a tenth':>8}{'full':>8}{'ratio':>7}{'first':>8}")
+def report(full: dict, tenth: dict | None = None) -> None:
+    print(f"\n{'ms':44}{'first':>8}{'p95':>8}" + f"{'a tenth':>9}{'ratio':>7}" * bool(tenth))
     for pattern, (first, p95) in full.items():
-        small = tenth[pattern][1]
-        missed = " MISSED" * (p95 >= GOAL_MS or p95 > GOAL_RATIO * small)
-        print(f"{pattern:44}{small:8.0f}{p95:8.0f}{p95 / small:7.1f}{first:8.0f}{missed}")
+        line, missed = f"{pattern:44}{first:8.0f}{p95:8.0f}", p95 >= GOAL_MS
+        if tenth:
+            small = tenth[pattern][1]
+            line += f"{small:9.0f}{p95 / small:7.1f}"
+            missed |= p95 > GOAL_RATIO * small
+        print(line + " MISSED" * missed)
