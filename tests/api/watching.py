@@ -7,7 +7,7 @@ from sqlalchemy import select
 from onnxlab.schema.document import Notice
 from onnxlab.schema.metrics import Estimate
 from onnxlab.schema.profiles import Cause
-from onnxlab.schema.runtimes import RuntimeId, split_kept_name
+from onnxlab.schema.runtimes import RuntimeId, is_kept, split_kept_name
 from onnxlab.stats.verdicts import comparison_of
 from onnxlab_api.access import permissions
 from onnxlab_api.runs import attempts
@@ -48,7 +48,8 @@ class Watched(Repository):
                 result.latency_ms.p50 *= self.bias if assignment["order"]["contest"] else 1
                 result.warnings += [Notice(code=self.warning, message="")] if self.warning else []
         contest = assignment["order"]["contest"]
-        if old := contest and contest["rivals"].get("base", {}).get("runtime"):
+        old = contest and contest["rivals"].get("base", {}).get("runtime")
+        if old and is_kept(old):
             self._put_base_on(old, found, spread)
         self.alter(found)
         return found

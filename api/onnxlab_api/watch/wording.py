@@ -37,7 +37,7 @@ def status(series: SeriesRow) -> Notice:
     has = f"it has {series.usable_points} of the {MIN_HISTORY} usable points that it needs"
     if series.usable_points >= MIN_HISTORY:
         has = f"its new level has fewer than {MIN_LEVEL} points"
-    message = f"The history is too short to show a step by itself: {has}."
+    message = f"The history is too short to decide anything: {has}."
     hint = _SOURCES[identity.timing_of_series(series)]
     return Notice(code="history_too_short", message=message, hint=hint)
 
