@@ -117,7 +117,7 @@ def test_without_node_times_a_cause_has_no_milliseconds(explain, monkeypatch):
 
 def test_a_failure_to_explain_costs_no_verdict(explain, monkeypatch):
     monkeypatch.setattr("onnxlab.explain.regions.align", lambda *_: 1 / 0)
-    comparison = explain(model(), model()).comparisons[0]
+    comparison = explain(model(), model(w1=(64, 128), w2=(128, 64))).comparisons[0]
     assert (comparison.verdict, comparison.causes) == ("slower", [])
     assert [note.code for note in comparison.notes] == ["causes_unknown"]
 

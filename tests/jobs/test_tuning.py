@@ -216,7 +216,12 @@ def test_the_best_pool_wins_unless_it_is_emulated(unscripted, factor, emulated, 
 
 def test_a_final_too_noisy_to_decide_is_no_tie(host, dense, script_times):
     swings = (0.2, 0.9, 0.3, 1.8)
-    script_times(lambda c: swings[(len(c.rounds) - 1) % 4] if c.config.level == "basic" else 1)
+
+    def latency_ms(cell):
+        plain_basic = cell.config.level == "basic" and not cell.config.session_options
+        return swings[(len(cell.rounds) - 1) % 4] if plain_basic else 1
+
+    script_times(latency_ms)
     text = render(tune_on(host, dense, **NARROW), "text")
     assert "With level basic, it seemed to take" in text
     assert "too noisy to decide" in text

@@ -92,7 +92,8 @@ def _may_hold(model: ModelRow) -> ColumnElement[bool]:
     ]
     if model.original_id:
         runs = select(RunRow.id).where(RunRow.kind.in_(_FULLY_INTERLEAVED)).join(RunRow.model)
-        ways.append(runs.filter_by(project_id=model.project_id, digest=model.original_id))
+        original = ModelRow.project_id == model.project_id, ModelRow.digest == model.original_id
+        ways.append(runs.where(*original))
     return RunRow.id.in_(union_all(*ways))  # With OR, the database would read every run.
 
 
