@@ -65,6 +65,7 @@ def set_up_asv(folder: Path) -> None:
     (folder / "benchmarks").mkdir()
     (folder / "benchmarks/__init__.py").write_text(f"{SETUP}def time_run():\n    {CALL}\n")
     settings = {"version": 1, "repo": ".", "branches": ["HEAD"], "project": "model"}
+    settings["environment_type"] = "existing"
     (folder / "asv.conf.json").write_text(json.dumps(settings))
     run(folder, "git", "init")
     for message in ("base", "candidate"):
