@@ -2,7 +2,7 @@
 
     python benchmarks/gate.py TRIALS.jsonl [--first N]
 
-The trials are fixed in `plan`, and take about two and a half hours on two cores. Each is added to
+The trials are fixed in `plan`, and take about a hundred minutes on two cores. Each is added to
 the file as it ends, and every one counts. Run again, it goes on where it stopped. Nothing else
 should run meanwhile.
 """
