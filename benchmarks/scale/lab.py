@@ -33,7 +33,8 @@ class Size(NamedTuple):
 
 class DurablePostgres(Postgres):
     def command(self):
-        return [*super().command(), "-c", "fsync=on", "-c", "max_wal_size=4GB"]
+        # Four replicas would take all of the 100 connections that are the default.
+        return [*super().command(), "--fsync=on", "--max_wal_size=4GB", "--max_connections=200"]
 
 
 @dataclass
