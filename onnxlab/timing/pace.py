@@ -13,9 +13,6 @@ WARM_UP_S = 0.04
 _SETTLE_S = 0.012
 """A resumed probe takes at most about this long to get back to its speed."""
 _SHORTEST_SETTLE_S = 0.001
-_SHORT_BLOCK_S = 0.003
-_AMPLE_PASSES = 300
-"""A block needs no more passes than this, since it keeps only a few dozen timings."""
 _SLOW_S = 0.1
 """Above this latency, refilling a resumed probe's caches is negligible."""
 _MAX_TAIL_SAMPLES = 1000
@@ -38,7 +35,8 @@ class TimeBudget:
     p90_s: float
     """The same for p90."""
     block_s: float = 0.03
-    """How long a probe is timed in one turn."""
+    """How long a probe is timed in one turn. Much less would fit in one of the scheduler's slices,
+    and so hide a busy host."""
 
     def with_time_for_p99(self) -> Self:
         """Return the budget with a tail phase long enough to check a user's limit on p99."""
@@ -52,7 +50,7 @@ class SequentialBudget(TimeBudget):
     `rounds` is the fewest rounds, over which the tail phase is spread.
     """
 
-    block_s: float = _SHORT_BLOCK_S
+    block_s: float = 0.003
     """A host changes its speed within tens of milliseconds, so many short turns beat a few."""
     most_rounds: int
     seconds: float
@@ -142,7 +140,7 @@ def pace_for(latency_s: float, load_s: float, budget: TimeBudget, feeds: int = 1
         # onnxruntime lays out its memory anew in the second inference.
         warm_ups=1 if pass_s > _SLOW_S else 3,
         settle_s=0 if latency_s > _SLOW_S else _SETTLE_S,
-        block_s=min(budget.block_s, max(_SHORT_BLOCK_S, _AMPLE_PASSES * pass_s)),
+        block_s=budget.block_s,
         turns=max(1, min(budget.turns, round(budget.round_s / pass_s))),
         tail_passes=math.ceil(_tail_samples(latency_s, budget) / budget.rounds / feeds),
     )

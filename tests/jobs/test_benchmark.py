@@ -206,11 +206,6 @@ def test_a_slow_model_gets_proportionate_time():
     assert (slow.turns, slow.warm_ups, slow.settle_s, slow.tail_passes) == (1, 1, 0, 0)
 
 
-def test_only_a_tiny_model_gets_shorter_blocks():
-    blocks_s = [pace_for(each, 0, BUDGETS["normal"]).block_s for each in (2e-6, 20e-6, 2e-3)]
-    assert blocks_s == pytest.approx([0.003, 0.006, 0.03])
-
-
 def test_timed_probes_keep_to_the_fastest_kind_of_core(host, dense, monkeypatch):
     chosen, seen = {max(os.sched_getaffinity(0))}, set()
     monkeypatch.setattr("onnxlab.timing.rounds.fastest_cpus", lambda threads: chosen)
