@@ -14,8 +14,8 @@ from onnxlab_cli.reports import Reports
 
 if TYPE_CHECKING:
     from onnxlab.model.bundle import Bundle
+    from onnxlab.remote.client import Client
     from onnxlab.schema.runs import Run
-    from onnxlab_cli.client import Client
 
 
 def measure(

@@ -8,13 +8,13 @@ from typing import Any
 
 from onnxlab.client.connection import OUTAGES
 from onnxlab.errors import BusyError, NotFoundError, OnnxlabError, choices_hint
+from onnxlab.remote.client import Client, path
 from onnxlab.report.lab.series import added_by_runs
 from onnxlab.schema.document import Notice
 from onnxlab.schema.names import Baselines, NameInfo
 from onnxlab.schema.runs import NewComparison, Run
 from onnxlab.schema.series import NameHistory, SeriesHistory, SeriesPage, UpgradeEntry, WatchRuns
 from onnxlab.schema.spec import Spec
-from onnxlab_cli.client import Client, path
 from onnxlab_cli.terminal import FOLLOW_EVERY_S, print_note, progress_bars
 
 _RECENT_POINTS = 20

@@ -8,13 +8,13 @@ from fastapi.routing import iter_route_contexts
 
 from onnxlab.errors import InputError, OnnxlabError
 from onnxlab.model.bundle import open_bundle
+from onnxlab.remote.client import Client
 from onnxlab.schema.calibration import HostCalibration
 from onnxlab.schema.protocol import LEASE_HEADER
 from onnxlab.schema.spec import parse_spec
 from onnxlab_api.access.permissions import ForbiddenError
 from onnxlab_api.app import create_app
 from onnxlab_api.direct import DirectTransport
-from onnxlab_cli.client import Client
 from tests.api.conftest import only_sqlite
 
 pytestmark = only_sqlite

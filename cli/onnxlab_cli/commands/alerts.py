@@ -53,8 +53,8 @@ def list_alerts(
 
 
 def _ask(method: str, alert: str, *action: str, body: "Document | None" = None) -> "Alert":
+    from onnxlab.remote.client import path
     from onnxlab.schema.alerts import Alert
-    from onnxlab_cli.client import path
     from onnxlab_cli.server.embedded import lab_client
 
     if not alert.strip().isalnum():

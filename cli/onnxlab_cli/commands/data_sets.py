@@ -11,7 +11,7 @@ NameArgument = Annotated[str, typer.Argument(metavar="NAME", help="As given to -
 
 
 def _route(name: str) -> str:
-    from onnxlab_cli.client import path
+    from onnxlab.remote.client import path
     from onnxlab_cli.flags.parsing import given_name
 
     return path("datasets", given_name(name))
@@ -42,10 +42,10 @@ def list_data_sets(form: FormatOption = Format.TABLE) -> None:
 @with_flag_groups
 def add(name: NameArgument, *, samples: SampleFlags) -> None:
     """Store samples and their labels under a name, in place of any that it had."""
+    from onnxlab.remote.submission import upload_samples
     from onnxlab.schema.samples import SampleFiles, StoredDataSet
     from onnxlab.schema.wording import size_text
     from onnxlab_cli.server.embedded import lab_client
-    from onnxlab_cli.submission import upload_samples
 
     route, given = _route(name), samples.paths()
     with lab_client() as client:

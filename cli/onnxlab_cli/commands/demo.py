@@ -12,8 +12,8 @@ from onnxlab.errors import MeasureError
 from onnxlab_cli.commands.serve import DEFAULT_HOST, DEFAULT_PORT, Port, run_lab
 
 if TYPE_CHECKING:
+    from onnxlab.remote.client import Client
     from onnxlab.schema.runs import Run
-    from onnxlab_cli.client import Client
     from onnxlab_cli.settings import Settings
 
 _NAME = "classifier"
@@ -23,11 +23,11 @@ def _runs(client: "Client", folder: Path) -> Iterator[tuple[str, "Run"]]:
     """Submit the demo's runs one by one, each once the caller has followed the last to its end."""
     from onnxlab.inputs.samples.finding import SamplePaths
     from onnxlab.model.bundle import open_bundle
+    from onnxlab.remote.submission import submit_check
     from onnxlab.schema.ancestry import Ancestry
     from onnxlab.schema.names import Origin
     from onnxlab.schema.spec import parse_spec
     from onnxlab_cli.demo_models import write_models
-    from onnxlab_cli.submission import submit_check
 
     models = {name: open_bundle(path) for name, path in write_models(folder).items()}
     benchmarks = {

@@ -9,9 +9,9 @@ from onnxlab.errors import InputError, NotFoundError, UnreachableError, choices_
 from onnxlab_cli.flags.options import option
 
 if TYPE_CHECKING:
+    from onnxlab.remote.client import Client
     from onnxlab.schema.manifest import FileRef, Manifest
     from onnxlab.schema.runs import Run
-    from onnxlab_cli.client import Client
 
 
 def _variant_id(run: "Run", kind: str) -> str:
@@ -55,7 +55,7 @@ def _lacking(manifest: "Manifest", folder: Path, force: bool) -> dict[str, "File
 
 
 def _fetch(client: "Client", model_id: str, ref: "FileRef", target: Path) -> None:
-    from onnxlab_cli.client import path
+    from onnxlab.remote.client import path
 
     target.parent.mkdir(parents=True, exist_ok=True)
     route, digest = path("models", model_id, "files", ref.sha256), hashlib.sha256()
@@ -84,9 +84,9 @@ def download(
     force: Annotated[bool, typer.Option("--force", help="Replace files that differ.")] = False,
 ) -> None:
     """Write a model or a variant to a folder, and print the path to measure it by."""
+    from onnxlab.remote.client import path
     from onnxlab.schema.manifest import Manifest
     from onnxlab.schema.wording import printable
-    from onnxlab_cli.client import path
     from onnxlab_cli.server.embedded import lab_client
 
     folder = output.expanduser()

@@ -17,8 +17,8 @@ from onnxlab_cli.flags.options import (
 
 if TYPE_CHECKING:
     from onnxlab.model.bundle import Bundle
+    from onnxlab.remote.client import Client
     from onnxlab.schema.runs import Run
-    from onnxlab_cli.client import Client
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ def compare(
         raise InputError("nothing_to_compare", f"There is nothing to compare {base} with.", hint)
 
     def start(client: "Client", bundles: list["Bundle"]) -> "Run":
-        from onnxlab_cli.submission import submit_comparison
+        from onnxlab.remote.submission import submit_comparison
 
         return submit_comparison(client, bundles, spec, given)
 
@@ -126,7 +126,7 @@ def check(
     ancestry = find_ancestry(origin, asdict(history))
 
     def start(client: "Client", bundles: list["Bundle"]) -> "Run":
-        from onnxlab_cli.submission import submit_check
+        from onnxlab.remote.submission import submit_check
 
         return submit_check(
             client,
@@ -159,9 +159,9 @@ def accept(
     reporting: ReportFlags,
 ) -> None:
     """Approve a check's intended slowdown or loss of quality, up to its measured size."""
+    from onnxlab.remote.client import path
     from onnxlab.schema.gate import NewAcceptance
     from onnxlab.schema.runs import Run
-    from onnxlab_cli.client import path
     from onnxlab_cli.flags.parsing import from_flags
     from onnxlab_cli.reports import Reports
     from onnxlab_cli.server.embedded import lab_client

@@ -31,9 +31,9 @@ def list_hosts(form: FormatOption = Format.TABLE) -> None:
 @app.command()
 def show(host: HostArgument, form: FormatOption = Format.TABLE) -> None:
     """Show a host's hardware, its calibration and its times on the reference suite."""
+    from onnxlab.remote.client import path
     from onnxlab.report.lab.hardware import calibration_sections, host_section
     from onnxlab.schema.hosts import HostInfo
-    from onnxlab_cli.client import path
     from onnxlab_cli.output import print_document
     from onnxlab_cli.server.embedded import lab_client
 
@@ -111,9 +111,9 @@ def price(
     from pydantic import ValidationError
 
     from onnxlab.errors import InputError
+    from onnxlab.remote.client import path
     from onnxlab.schema.hosts import HostInfo, NewPrice
     from onnxlab.schema.wording import printable
-    from onnxlab_cli.client import path
     from onnxlab_cli.server.embedded import lab_client
 
     try:

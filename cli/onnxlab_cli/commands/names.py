@@ -8,8 +8,8 @@ from onnxlab_cli.flags.groups import GateFlags, QualityFlags, SampleFlags, SpecF
 from onnxlab_cli.flags.options import Format, FormatOption, option, with_flag_groups
 
 if TYPE_CHECKING:
+    from onnxlab.remote.client import Client
     from onnxlab.schema.names import NameInfo
-    from onnxlab_cli.client import Client
 
 app = typer.Typer(rich_markup_mode=None)
 
@@ -20,7 +20,7 @@ TargetOption = Annotated[
 
 
 def _route(name: str, *rest: str) -> str:
-    from onnxlab_cli.client import path
+    from onnxlab.remote.client import path
     from onnxlab_cli.flags.parsing import given_name
 
     return path("names", given_name(name), *rest)
@@ -111,11 +111,11 @@ def policy(
 
     Flags change their own keys, --spec replaces all keys, and --inputs or --dataset the samples.
     """
+    from onnxlab.remote.submission import upload_samples
     from onnxlab.report.lab.names import samples_text
     from onnxlab.schema.names import NameInfo
     from onnxlab.schema.spec import laid_over
     from onnxlab_cli.server.embedded import lab_client
-    from onnxlab_cli.submission import upload_samples
     from onnxlab_cli.terminal import print_note
 
     keys = flags.spec(gate, quality).model_dump(mode="json", exclude_unset=True)

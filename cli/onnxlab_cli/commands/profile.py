@@ -7,10 +7,10 @@ from onnxlab.errors import InputError, NotFoundError, listing
 from onnxlab_cli.flags.options import Format, RunArgument, option
 
 if TYPE_CHECKING:
+    from onnxlab.remote.client import Client
     from onnxlab.schema.profiles import Profile
     from onnxlab.schema.results import Result
     from onnxlab.schema.runs import Run
-    from onnxlab_cli.client import Client
 
 
 def _label(result: "Result") -> str:
@@ -74,10 +74,10 @@ def profile(
     ] = Format.TABLE,
 ) -> None:
     """Show where the time went in a run that was measured with --profile."""
+    from onnxlab.remote.client import path
     from onnxlab.report.models.node_csv import kernels_to_csv
     from onnxlab.report.runs.profile import sections
     from onnxlab.schema.profiles import Profile
-    from onnxlab_cli.client import path
     from onnxlab_cli.output import print_document
     from onnxlab_cli.server.embedded import lab_client
 

@@ -15,8 +15,8 @@ def report(
     ] = None,
 ) -> None:
     """Write a run as one HTML file that opens anywhere, to keep as a CI artifact."""
+    from onnxlab.remote.client import path
     from onnxlab.schema.timings import RawTimings
-    from onnxlab_cli.client import path
     from onnxlab_cli.server.embedded import lab_client
     from onnxlab_dashboards.panels.run import charted
     from onnxlab_dashboards.standalone import to_report

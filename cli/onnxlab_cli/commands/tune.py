@@ -12,8 +12,8 @@ from onnxlab_cli.flags.options import (
 
 if TYPE_CHECKING:
     from onnxlab.model.bundle import Bundle
+    from onnxlab.remote.client import Client
     from onnxlab.schema.runs import Run
-    from onnxlab_cli.client import Client
 
 
 @with_flag_groups
@@ -41,7 +41,7 @@ def tune(
     spec, given = flags.spec(goal, variant_flags, quality), samples.paths(expected)
 
     def start(client: "Client", bundles: list["Bundle"]) -> "Run":
-        from onnxlab_cli.submission import submit
+        from onnxlab.remote.submission import submit
 
         return submit(
             client,

@@ -27,10 +27,10 @@ def set_schedule(
 ) -> None:
     """Measure a name's baselines on a schedule, starting now."""
 
+    from onnxlab.remote.client import path
     from onnxlab.report.lab.series import interval_text
     from onnxlab.schema.series import NewSchedule, Schedule
     from onnxlab.schema.wording import local_time
-    from onnxlab_cli.client import path
     from onnxlab_cli.flags.parsing import from_flags
     from onnxlab_cli.server.embedded import lab_client
     from onnxlab_cli.terminal import print_note
@@ -47,7 +47,7 @@ def set_schedule(
 @app.command()
 def off(name: NameArgument) -> None:
     """End a name's schedule. Its history stays."""
-    from onnxlab_cli.client import path
+    from onnxlab.remote.client import path
     from onnxlab_cli.server.embedded import lab_client
 
     with lab_client() as client:

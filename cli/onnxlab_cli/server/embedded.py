@@ -23,9 +23,9 @@ from onnxlab_cli.server.temporary import Connect, temporary_lab
 from onnxlab_cli.settings import Settings, load_settings
 
 if TYPE_CHECKING:
+    from onnxlab.remote.client import Client
     from onnxlab.schema.tokens import Role
     from onnxlab_api.context import Lab
-    from onnxlab_cli.client import Client
 
 
 class Started(NamedTuple):
@@ -141,7 +141,7 @@ def find_lab(
     """
 
     def client(url: object, own_token: str | None = None) -> "Client":
-        from onnxlab_cli.client import Client
+        from onnxlab.remote.client import Client
 
         return Client(str(url), settings.token or own_token, settings.ca_file)
 

@@ -22,8 +22,8 @@ from onnxlab_cli.settings import Settings
 if TYPE_CHECKING:
     from onnxlab.host.confinement.process import ConfinedProcess
     from onnxlab.model.bundle import Bundle
+    from onnxlab.remote.client import Client
     from onnxlab.schema.tokens import Role
-    from onnxlab_cli.client import Client
     from onnxlab_workers.thread_worker import ThreadWorker
 
 _WORKER_LOGGERS = ("onnxlab_workers", "onnxlab.jobs", "onnxlab.runtimes")
@@ -92,10 +92,10 @@ def temporary_lab(settings: Settings, *, worker: bool) -> Iterator[Connect]:
             import httpx
 
             from onnxlab.client.connection import Connection
+            from onnxlab.remote.client import Client
             from onnxlab_api.alerts import outbox
             from onnxlab_api.direct import DirectTransport
             from onnxlab_api.periodic_tasks import running_periodic_tasks
-            from onnxlab_cli.client import Client
             from onnxlab_cli.server.serving import open_lab, running
             from onnxlab_workers.broker import ThreadSender
 

@@ -9,10 +9,10 @@ import pytest
 from onnxlab.client import connection
 from onnxlab.errors import BusyError, InputError
 from onnxlab.model.bundle import open_bundle
+from onnxlab.remote.client import Client
 from onnxlab.schema.spec import Spec
 from onnxlab_api.access import rates
 from onnxlab_api.access.rates import RateLimiter, Rates, TooOftenError
-from onnxlab_cli.client import Client
 from onnxlab_cli.server.serving import open_lab
 from onnxlab_cli.settings import Settings
 from tests import graphs

@@ -9,10 +9,10 @@ import pytest
 from onnxlab.errors import TooLargeError
 from onnxlab.inputs import size_limit
 from onnxlab.model.bundle import open_bundle
+from onnxlab.remote.client import Client
 from onnxlab.schema.runs import NewRun
 from onnxlab.schema.spec import Spec
 from onnxlab_api.runs import submission
-from onnxlab_cli.client import Client
 from onnxlab_cli.server.lab_parts import attach_lab
 from tests import graphs
 from tests.api.conftest import only_sqlite

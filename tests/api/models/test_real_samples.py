@@ -7,10 +7,10 @@ import pytest
 
 from onnxlab.inputs.samples.finding import SamplePaths
 from onnxlab.model.sources import open_model
+from onnxlab.remote.client import Client
+from onnxlab.remote.submission import submit
 from onnxlab.schema.protocol import LEASE_HEADER
 from onnxlab.schema.spec import parse_spec
-from onnxlab_cli.client import Client
-from onnxlab_cli.submission import submit
 from tests import graphs
 
 

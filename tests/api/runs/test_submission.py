@@ -3,7 +3,7 @@ import hashlib
 import pytest
 
 from onnxlab.model.bundle import open_bundle
-from onnxlab_cli.client import Client
+from onnxlab.remote.client import Client
 from tests import graphs
 from tests.api.conftest import only_sqlite
 

@@ -10,9 +10,9 @@ from onnxlab.errors import InputError, OnnxlabError
 from onnxlab.jobs.calibration.store import CalibrationStore
 from onnxlab.jobs.confined_job import ConfinedJobs
 from onnxlab.model.sources import open_model
+from onnxlab.remote.client import Client
 from onnxlab.schema.manifest import file_ref
 from onnxlab_api.models import inspections
-from onnxlab_cli.client import Client
 from onnxlab_db.store import ChangedFileError
 from onnxlab_workers.cache import ModelCache
 from onnxlab_workers.idle_calibration import IdleCalibrator

@@ -136,7 +136,7 @@ def test_changing_a_policy_keeps_the_keys_that_the_client_does_not_know(api, mon
     """This lab does not know the key either, so its refusal shows that the key came back."""
     api.put("/names/net/policy", json={"policy": {"threads": 1}}).raise_for_status()
     later = Later(api, lambda reply: with_value(reply, ("policy", "new_key"), 1))
-    monkeypatch.setattr("onnxlab_cli.client.Connection", lambda *_: later)
+    monkeypatch.setattr("onnxlab.remote.client.Connection", lambda *_: later)
     arguments, variables = ["names", "policy", "net"], {"ONNXLAB_URL": later.url}
     shown = CliRunner().invoke(app, arguments, env=variables, catch_exceptions=False)
     assert json.loads(shown.stdout) == {"threads": [1], "new_key": 1}

@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 
 from onnxlab.client.connection import Connection
 from onnxlab.errors import InputError
-from onnxlab_cli.client import Client
+from onnxlab.remote.client import Client
 from onnxlab_cli.main import app
 from tests.api.conftest import only_sqlite
 from tests.api.watching import Watched

@@ -1,4 +1,4 @@
-"""The lab's API, as the commands use it."""
+"""The lab's API, as the commands and `onnxlab.Lab` use it."""
 
 import contextlib
 import json

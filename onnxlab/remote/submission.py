@@ -1,18 +1,19 @@
 """Submits models with their samples."""
 
+import sys
 from dataclasses import replace
 from typing import Any
 
 from onnxlab.errors import InputError
 from onnxlab.inputs.samples.finding import SamplePaths, data_beside, found_samples
 from onnxlab.model.bundle import Bundle
+from onnxlab.remote.client import Client
 from onnxlab.schema.ancestry import Ancestry
 from onnxlab.schema.names import Origin
 from onnxlab.schema.runs import NewCheck, NewComparison, NewRun, Run
 from onnxlab.schema.samples import SampleFiles
 from onnxlab.schema.spec import Spec
-from onnxlab_cli.client import Client
-from onnxlab_cli.terminal import print_note
+from onnxlab.schema.wording import printable
 
 
 def upload_samples(
@@ -54,7 +55,8 @@ def submit(
             if given:
                 raise
             run = start(given)  # If this fails too, the test data was not at fault.
-            print_note(f"The test data beside the model is not used. {error.message}")
+            note = f"The test data beside the model is not used. {error.message}"
+            print(printable(note), file=sys.stderr)
             return run
     return start(given)
 
