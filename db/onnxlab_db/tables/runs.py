@@ -121,7 +121,10 @@ class AttemptRow(Base):
     """One worker's try at a job, held by a lease."""
 
     __tablename__ = "attempts"
-    __table_args__ = (UniqueConstraint("job_id", "number"),)
+    __table_args__ = (
+        UniqueConstraint("job_id", "number"),
+        Index("ix_attempts_of_host", "host_name", "job_id"),
+    )
 
     id: Mapped[Id]
     job_id: Mapped[str] = mapped_column(ForeignKey("jobs.id"))
