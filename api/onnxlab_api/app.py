@@ -24,6 +24,7 @@ from onnxlab_api.runs.routes import router as runs_router
 from onnxlab_api.watch.routes import router as watch_router
 from onnxlab_api.web import problems
 from onnxlab_api.web.guard import RequestGuard
+from onnxlab_api.web.name_paths import NamePaths
 
 _API_ROUTERS = (
     runs_router,
@@ -59,6 +60,7 @@ def create_app(lab: Lab, *, exposed: bool) -> FastAPI:
     app.state.lab, app.state.monitor = lab, Monitor(lab)
     problems.install(app)
     app.add_middleware(RequestGuard, lab=lab, exposed=exposed)
+    app.add_middleware(NamePaths, application=app)
     app.include_router(monitoring_router)
     for router in _API_ROUTERS:
         app.include_router(router, prefix="/api/v1", responses=problems.RESPONSES)

@@ -8,7 +8,7 @@ from typing import Any
 
 from onnxlab.client.connection import OUTAGES
 from onnxlab.errors import BusyError, NotFoundError, OnnxlabError, choices_hint
-from onnxlab.remote.client import Client, path
+from onnxlab.remote.client import Client, name_path
 from onnxlab.report.lab.series import added_by_runs
 from onnxlab.schema.document import Notice
 from onnxlab.schema.names import Baselines, NameInfo
@@ -25,7 +25,7 @@ _FOR_ALL = {"wrong_role", "lab_untrusted", *OUTAGES}
 def _series_ids(client: Client, name: str) -> Iterator[int]:
     params: dict[str, int] = {}
     while True:
-        page = client.lab.ask(SeriesPage, "GET", path("names", name, "series"), params=params)
+        page = client.lab.ask(SeriesPage, "GET", name_path(name, "series"), params=params)
         yield from (series.id for series in page.series)
         if page.next is None:
             return
@@ -37,7 +37,7 @@ def history(
 ) -> NameHistory:
     params = {"limit": limit} | ({"before": before} if before else {})
     ids = _series_ids(client, name) if series is None else [series]
-    routes = (path("names", name, "series", str(each)) for each in ids)
+    routes = (name_path(name, "series", str(each)) for each in ids)
     found = [client.lab.ask(SeriesHistory, "GET", route, params=params) for route in routes]
     return NameHistory(name=name, histories=found)
 
@@ -106,7 +106,7 @@ class Queued:
 
 def _watch_runs(client: Client, name: str, **params: bool) -> WatchRuns:
     """Have the lab queue a name's watch runs, and return them once they have ended."""
-    found = client.lab.ask(WatchRuns, "POST", path("names", name, "watch", "runs"), params=params)
+    found = client.lab.ask(WatchRuns, "POST", name_path(name, "watch", "runs"), params=params)
     with Queued(client, found.runs) as queued:
         queued.await_all()
     return found.model_copy(update={"runs": [*queued.runs.values()]})

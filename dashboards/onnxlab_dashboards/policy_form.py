@@ -8,7 +8,7 @@ import yaml
 from onnxlab.errors import InputError
 from onnxlab.report.results import further_metrics
 from onnxlab.schema.metrics import BUDGET_METRICS
-from onnxlab.schema.names import NameInfo
+from onnxlab.schema.names import NameInfo, name_in_path
 from onnxlab.schema.spec import Spec, parse_spec
 from onnxlab.schema.spec_file import read_spec
 from onnxlab_dashboards.messages import for_form
@@ -69,7 +69,8 @@ def _fields(keys: dict[str, Any]) -> list[Field | FieldGroup]:
 def policy_form(info: NameInfo) -> Form:
     revision = Field("revision", "", "hidden", info.revision or "")
     saved = {"name": "Saved. It holds from the next check on."}
-    save = Action("Save the policy", f"PUT /settings/policies/{info.name}", shows=saved)
+    request = f"PUT /settings/policies/{name_in_path(info.name)}"
+    save = Action("Save the policy", request, shows=saved)
     return Form([*_fields(policy_keys(info)), revision], save)
 
 

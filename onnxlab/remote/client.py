@@ -18,7 +18,7 @@ from onnxlab.model.bundle import Bundle
 from onnxlab.schema.document import Document
 from onnxlab.schema.hosts import HostInfo, HostList
 from onnxlab.schema.manifest import FileHashes, ModelRef
-from onnxlab.schema.names import NameList
+from onnxlab.schema.names import NameList, name_in_path
 from onnxlab.schema.run_filter import RunFilter
 from onnxlab.schema.runs import NewRun, Run, RunPage
 from onnxlab.schema.samples import LocalSamples, SampleFiles
@@ -37,6 +37,11 @@ _CLAIM_S = 0.5
 def path(*parts: str) -> str:
     """Join a route's parts, which may hold any character, into its path."""
     return "".join(f"/{quote(part, safe='')}" for part in parts)
+
+
+def name_path(name: str, *rest: str) -> str:
+    """Return the path of a name's route."""
+    return path("names", name_in_path(name), *rest)
 
 
 class Client:
@@ -92,7 +97,7 @@ class Client:
 
         Reading it as a document would drop the keys that are new to this client.
         """
-        return json.loads(self.lab.send("GET", path("names", name)))
+        return json.loads(self.lab.send("GET", name_path(name)))
 
     def get(self, run_id: str, wait_s: float = 0) -> Run:
         return self.lab.ask(Run, "GET", path("runs", run_id), params={"wait": wait_s})

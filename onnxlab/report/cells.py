@@ -6,6 +6,7 @@ from urllib.parse import quote, urlencode
 from onnxlab.report.table import Cell
 from onnxlab.schema import wording
 from onnxlab.schema.loops import Figure
+from onnxlab.schema.names import name_in_path
 from onnxlab.schema.results import Comparison
 from onnxlab.schema.wording import ABSENT, figure, local_time, size_text
 
@@ -17,6 +18,16 @@ def href(*parts: str, **query: object) -> str:
     given = {key: value for key, value in query.items() if value not in (None, "")}
     path = "/" + "/".join(quote(part, safe=":") for part in parts)
     return f"{path}?{urlencode(given, doseq=True, safe=':')}" if given else path
+
+
+def name_url(name: str) -> str:
+    """Return the path of a name's page."""
+    return href("names", name_in_path(name))
+
+
+def commit_page_url(commit: str) -> str:
+    """Return the path of the page that shows a commit across all its models."""
+    return href("commits", commit)
 
 
 def number(value: float | None, unit: str = "", *, url: str = "") -> Cell:

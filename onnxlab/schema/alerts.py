@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, Field, StringConstraints
 
 from onnxlab.schema.document import Document
-from onnxlab.schema.names import Name, commit_url, one_line
+from onnxlab.schema.names import PlainName, commit_url, one_line
 from onnxlab.schema.profiles import Cause
 
 AlertState = Literal["open", "acknowledged", "accepted", "resolved"]
@@ -167,7 +167,7 @@ class Message(Document):
 class NewChannel(Document, extra="forbid", hide_input_in_errors=True):
     """A request to add a channel for alerts."""
 
-    name: Name
+    name: PlainName
     """What the channel is to be called in its project."""
     url: Annotated[
         str,

@@ -17,10 +17,33 @@ _REF_PREFIX = re.compile(r"^(refs/heads/|(refs/remotes/)?origin/)")
 """What CI systems put before a branch's name. Jenkins gives the second kind."""
 
 
-def checked_name(text: str) -> str:
-    if not re.fullmatch(r"[a-z0-9][a-z0-9._-]{0,99}", name := text.strip().lower()):
-        raise ValueError("write it in at most 100 letters, digits, dots, hyphens and underscores")
+_PLAIN_NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,99}")
+_NAME_RULE = "write it in at most 100 letters, digits, dots, hyphens and underscores"
+
+
+def checked_plain_name(text: str) -> str:
+    """Check the name of a channel or a data set, which has no slashes."""
+    if not _PLAIN_NAME.fullmatch(name := text.strip().lower()):
+        raise ValueError(_NAME_RULE)
     return name
+
+
+def checked_name(text: str) -> str:
+    """Check a model's name, such as `detector` or `vision/detector`."""
+    name = text.strip().lower()
+    if len(name) > 100 or not all(map(_PLAIN_NAME.fullmatch, name.split("/"))):
+        parts = "Slashes may divide it into parts, each of which starts with a letter or a digit"
+        raise ValueError(f"{_NAME_RULE}. {parts}")
+    return name
+
+
+def name_in_path(name: str) -> str:
+    """Write a name as one segment of a path. Proxies decode `%2F`, but leave `~` alone."""
+    return name.replace("/", "~")
+
+
+def name_from_path(segment: str) -> str:
+    return segment.replace("~", "/")
 
 
 def _or_none(value: Any) -> Any:
@@ -55,6 +78,7 @@ def _web_address(text: str) -> str:
 
 
 Name = Annotated[str, AfterValidator(checked_name)]
+PlainName = Annotated[str, AfterValidator(checked_plain_name)]
 _Line = Annotated[str, Field(min_length=1, max_length=255), AfterValidator(one_line)]
 
 

@@ -11,7 +11,6 @@ from onnxlab.schema.ancestry import Ancestry
 from onnxlab.schema.gate import NewAcceptance
 from onnxlab.schema.names import (
     DEFAULT_TARGET_BRANCH,
-    Name,
     NameInfo,
     NameList,
     NewPin,
@@ -25,7 +24,7 @@ from onnxlab.schema.spec_file import read_spec
 from onnxlab_api.context import Lab
 from onnxlab_api.gate import acceptance, names, service
 from onnxlab_api.models import files
-from onnxlab_api.web.dependencies import Cursor, Limit, Submitter, TheLab, Viewer
+from onnxlab_api.web.dependencies import Cursor, Limit, Submitter, TheLab, ValidName, Viewer
 from onnxlab_api.web.reports import GateFormat, Wait
 from onnxlab_api.web.submitting import (
     PREPROCESS_FIELD,
@@ -104,7 +103,7 @@ def list_names(lab: TheLab, caller: Viewer, limit: Limit = 25, after: Cursor = N
 
 
 @router.get("/names/{name}")
-def get_name(lab: TheLab, caller: Viewer, name: Name) -> NameInfo:
+def get_name(lab: TheLab, caller: Viewer, name: ValidName) -> NameInfo:
     """Get a name's policy, baselines and pins, and the approvals that wait to land."""
     return names.get_name(lab, caller.project_id, name)
 
@@ -113,7 +112,7 @@ def get_name(lab: TheLab, caller: Viewer, name: Name) -> NameInfo:
 def list_versions(
     lab: TheLab,
     caller: Viewer,
-    name: Name,
+    name: ValidName,
     limit: Limit = 50,
     before: Cursor = None,
 ) -> VersionPage:
@@ -147,21 +146,21 @@ def _policy_from_form(lab: Lab, project_id: int, form: Form) -> NewPolicy:
 
 
 @router.put("/names/{name}/policy", openapi_extra=_POLICY_BODIES)
-async def set_policy(lab: TheLab, caller: Submitter, name: Name, request: Request) -> NameInfo:
+async def set_policy(lab: TheLab, caller: Submitter, name: ValidName, request: Request) -> NameInfo:
     """Replace what every check of this name measures and requires. An unknown name is made."""
     new = await _read_policy(lab, caller.project_id, request)
     return await run_in_threadpool(names.set_policy, lab, caller, name, new)
 
 
 @router.put("/names/{name}/pin")
-def pin(lab: TheLab, caller: Submitter, name: Name, new: NewPin) -> NameInfo:
+def pin(lab: TheLab, caller: Submitter, name: ValidName, new: NewPin) -> NameInfo:
     """Compare every later check with this version, in addition to the baseline."""
     return names.pin(lab, caller, name, new)
 
 
 @router.delete("/names/{name}/pin")
 def unpin(
-    lab: TheLab, caller: Submitter, name: Name, target_branch: str = DEFAULT_TARGET_BRANCH
+    lab: TheLab, caller: Submitter, name: ValidName, target_branch: str = DEFAULT_TARGET_BRANCH
 ) -> NameInfo:
     """Remove the pin of a target branch."""
     return names.unpin(lab, caller, name, target_branch)

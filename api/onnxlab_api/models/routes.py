@@ -18,7 +18,7 @@ from onnxlab.errors import InputError, NotFoundError, describe_invalid
 from onnxlab.schema.descriptions import field_descriptions
 from onnxlab.schema.inspection import Inspection, NodeDetail
 from onnxlab.schema.manifest import FileHashes, FileRef, Manifest, ModelRef, Sha256
-from onnxlab.schema.names import Name
+from onnxlab.schema.names import PlainName
 from onnxlab.schema.profiles import GraphDiff
 from onnxlab.schema.samples import DataSetList, SampleFiles, StoredDataSet
 from onnxlab.schema.spec import Spec, parse_spec
@@ -85,7 +85,7 @@ async def _read_data_set(lab: Lab, project_id: int, request: Request) -> SampleF
 
 @router.put("/datasets/{name}", openapi_extra=_DATA_SET_BODIES)
 async def store_data_set(
-    lab: TheLab, caller: Submitter, name: Name, request: Request
+    lab: TheLab, caller: Submitter, name: PlainName, request: Request
 ) -> StoredDataSet:
     """Keep samples and their labels under a name, which a spec's `dataset` can then give."""
     given = await _read_data_set(lab, caller.project_id, request)
@@ -93,7 +93,7 @@ async def store_data_set(
 
 
 @router.delete("/datasets/{name}")
-def remove_data_set(lab: TheLab, caller: Submitter, name: Name) -> StoredDataSet:
+def remove_data_set(lab: TheLab, caller: Submitter, name: PlainName) -> StoredDataSet:
     """Forget a data set that no policy uses."""
     return data_sets.remove(lab, caller, name)
 

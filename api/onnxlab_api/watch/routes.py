@@ -13,7 +13,7 @@ from onnxlab.schema.series import (
     WatchRuns,
 )
 from onnxlab_api.watch import remeasuring, schedules, service
-from onnxlab_api.web.dependencies import Cursor, Submitter, TheLab, Viewer
+from onnxlab_api.web.dependencies import Cursor, NameToFind, Submitter, TheLab, Viewer
 
 router = APIRouter(tags=["watch"])
 
@@ -30,20 +30,20 @@ def list_schedules(
 
 
 @router.put("/names/{name}/watch")
-def set_schedule(lab: TheLab, caller: Submitter, name: str, new: NewSchedule) -> Schedule:
+def set_schedule(lab: TheLab, caller: Submitter, name: NameToFind, new: NewSchedule) -> Schedule:
     """Measure the name's baselines again at this interval."""
     return schedules.set_schedule(lab, caller, name, new)
 
 
 @router.delete("/names/{name}/watch", status_code=204)
-def remove_schedule(lab: TheLab, caller: Submitter, name: str) -> None:
+def remove_schedule(lab: TheLab, caller: Submitter, name: NameToFind) -> None:
     """Stop measuring the name on a schedule. Its series stay."""
     schedules.remove_schedule(lab, caller, name)
 
 
 @router.post("/names/{name}/watch/runs", status_code=202)
 def measure_now(
-    lab: TheLab, caller: Submitter, name: str, runtimes_only: bool = False
+    lab: TheLab, caller: Submitter, name: NameToFind, runtimes_only: bool = False
 ) -> WatchRuns:
     """Measure the name's baselines now. One whose watch run is still open gets no second.
 
@@ -54,7 +54,7 @@ def measure_now(
 
 @router.get("/names/{name}/series")
 def list_series(
-    lab: TheLab, caller: Viewer, name: str, limit: Limit = 100, before: Before = None
+    lab: TheLab, caller: Viewer, name: NameToFind, limit: Limit = 100, before: Before = None
 ) -> SeriesPage:
     """List the name's series, the newest first."""
     return service.list_series(lab, caller.project_id, name, limit, before)
@@ -64,7 +64,7 @@ def list_series(
 def get_series(
     lab: TheLab,
     caller: Viewer,
-    name: str,
+    name: NameToFind,
     series_id: Annotated[int, Path(ge=0, lt=2**31)],
     limit: Limit = 100,
     before: Before = None,

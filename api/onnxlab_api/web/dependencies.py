@@ -1,11 +1,13 @@
-"""The parameter types that routes share: the lab, the caller by its role, and paging."""
+"""The parameter types that routes share: the lab, the caller by its role, names and paging."""
 
 from dataclasses import dataclass
 from typing import Annotated
 
-from fastapi import Depends, Query, Request
+from fastapi import Depends, Path, Query, Request
 from fastapi.security import HTTPBearer
+from pydantic import AfterValidator
 
+from onnxlab.schema.names import checked_name, name_from_path
 from onnxlab.schema.tokens import Role
 from onnxlab_api.access.permissions import Caller
 from onnxlab_api.context import Lab
@@ -34,6 +36,13 @@ Viewer = Annotated[Caller, Depends(_Needs("viewer"))]
 Submitter = Annotated[Caller, Depends(_Needs("submitter"))]
 Worker = Annotated[Caller, Depends(_Needs("worker"))]
 Admin = Annotated[Caller, Depends(_Needs("admin"))]
+
+NameToFind = Annotated[
+    str,
+    Path(description="A name. Write `~` for each `/` in it, as in `vision~detector`."),
+    AfterValidator(name_from_path),
+]
+ValidName = Annotated[NameToFind, AfterValidator(checked_name)]
 
 Limit = Annotated[int, Query(ge=1, le=200)]
 Cursor = Annotated[str | None, Query(description="The `next` of the page before.")]

@@ -14,10 +14,10 @@ _URL_HELP = "An Apprise URL, or http(s):// for a signed webhook. With -, it is r
 
 def _checked(name: str) -> str:
     """Refuse what is no channel's name, without repeating it: it may be a secret URL."""
-    from onnxlab.schema.names import checked_name
+    from onnxlab.schema.names import checked_plain_name
 
     try:
-        return checked_name(name)
+        return checked_plain_name(name)
     except ValueError as error:
         hint = "The name comes first, as in: onnxlab channels add team slack://A/B/C"
         raise InputError("invalid_request", f"That is no channel's name: {error}.", hint) from None

@@ -20,10 +20,10 @@ TargetOption = Annotated[
 
 
 def _route(name: str, *rest: str) -> str:
-    from onnxlab.remote.client import path
+    from onnxlab.remote.client import name_path
     from onnxlab_cli.flags.parsing import given_name
 
-    return path("names", given_name(name), *rest)
+    return name_path(given_name(name), *rest)
 
 
 def _get(client: "Client", name: str) -> "NameInfo":

@@ -27,7 +27,7 @@ def set_schedule(
 ) -> None:
     """Measure a name's baselines on a schedule, starting now."""
 
-    from onnxlab.remote.client import path
+    from onnxlab.remote.client import name_path
     from onnxlab.report.lab.series import interval_text
     from onnxlab.schema.series import NewSchedule, Schedule
     from onnxlab.schema.wording import local_time
@@ -37,7 +37,7 @@ def set_schedule(
 
     new = from_flags(NewSchedule, {"every": every})
     with lab_client() as client:
-        found = client.lab.ask(Schedule, "PUT", path("names", name, "watch"), new)
+        found = client.lab.ask(Schedule, "PUT", name_path(name, "watch"), new)
     when = f"every {interval_text(found.every_s)}, and is next due at {local_time(found.due_at)}"
     print(f"{name} is watched {when}.")
     if found.problem:
@@ -47,11 +47,11 @@ def set_schedule(
 @app.command()
 def off(name: NameArgument) -> None:
     """End a name's schedule. Its history stays."""
-    from onnxlab.remote.client import path
+    from onnxlab.remote.client import name_path
     from onnxlab_cli.server.embedded import lab_client
 
     with lab_client() as client:
-        client.lab.send("DELETE", path("names", name, "watch"))
+        client.lab.send("DELETE", name_path(name, "watch"))
     print(f"{name} has no schedule now.")
 
 

@@ -1,5 +1,6 @@
 """Parses flags into a spec, or another document. Flags override the spec file."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -25,9 +26,9 @@ def from_flags(kind: type[D], flags: dict[str, Any]) -> D:
         raise InputError("invalid_flag", message, f"Correct {flag}.") from error
 
 
-def given_name(text: str) -> str:
+def given_name(text: str, check: Callable[[str], str] = checked_name) -> str:
     try:
-        return checked_name(text)
+        return check(text)
     except ValueError as error:
         message = f"{text[:120]!r} cannot be a name: {error}."
         raise InputError("invalid_name", message, "For example: resnet50-int8") from error

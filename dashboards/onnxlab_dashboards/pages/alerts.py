@@ -5,7 +5,7 @@ from typing import Literal
 from fastapi import APIRouter, Request, Response
 
 from onnxlab.report import cells
-from onnxlab.report.cells import href
+from onnxlab.report.cells import href, name_url
 from onnxlab.report.lab import alerts as alert_report
 from onnxlab.report.results.causes import cause_text, unexplained_text
 from onnxlab.report.sections import Line, small_print
@@ -110,7 +110,7 @@ def alert_page(lab: TheLab, caller: Viewer, request: Request, alert_id: str) -> 
     panels.append(Panel("answer", "Answer", _answers(lab, caller, alert)))
     panels.append(Panel("deliveries", "Deliveries", [alert_report.deliveries_table(alert)]))
     about = [Cell(f"opened {cells.when(alert.opened_at).text}")]
-    about.append(Cell(f"History of {alert.name}", url=href("names", alert.name)))
+    about.append(Cell(f"History of {alert.name}", url=name_url(alert.name)))
     about += [Cell("The run", url=href("runs", alert.run))] if alert.run else []
     page = Page(alert.title, panels, naming.state(alert.state), about, live_s=_LIVE_S)
     return respond(request, page)

@@ -8,7 +8,7 @@ from fastapi.responses import RedirectResponse
 
 from onnxlab.errors import InputError, listing
 from onnxlab.report import cells
-from onnxlab.report.cells import href
+from onnxlab.report.cells import href, name_url
 from onnxlab.report.lab import series as series_report
 from onnxlab.report.lab.names import data_sets_table
 from onnxlab.report.models.inspection import model_outline
@@ -31,7 +31,7 @@ from onnxlab_api.results import latest_results
 from onnxlab_api.runs import service as run_service
 from onnxlab_api.watch import schedules
 from onnxlab_api.watch import service as watch_service
-from onnxlab_api.web.dependencies import TheLab, Viewer
+from onnxlab_api.web.dependencies import NameToFind, TheLab, Viewer
 from onnxlab_dashboards.pages.paging import paged
 from onnxlab_dashboards.panels import listings, naming
 from onnxlab_dashboards.panels.heat_map import Grid, heat_map
@@ -90,7 +90,7 @@ def _names_table(found: list[NameInfo]) -> Table:
             ]
             for each in info.baselines
         ]
-        name = Cell(info.name, url=href("names", info.name))
+        name = Cell(info.name, url=name_url(info.name))
         rows += [[name, *row] for row in own or [[Cell(ABSENT)] * 4]]
     empty = "A name keeps a model's versions. Start one with `onnxlab check MODEL --name NAME`."
     return Table(["name", "branch", "baseline", "since", "pinned"], rows, empty=empty)
@@ -139,7 +139,7 @@ def models_page(
 
 
 @router.get("/names/{name}")
-def name_page(lab: TheLab, caller: Viewer, name: str) -> Response:
+def name_page(lab: TheLab, caller: Viewer, name: NameToFind) -> Response:
     """Redirect to the name's baseline, so that the name's URL holds while its baseline moves."""
     info = names.get_name(lab, caller.project_id, name)
     versions = [each.baseline for each in info.baselines]

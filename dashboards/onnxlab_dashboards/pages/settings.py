@@ -12,7 +12,7 @@ from onnxlab.report.lab.names import NO_NAMES
 from onnxlab.report.lab.series import interval_text
 from onnxlab.report.sections import notice_line, small_print
 from onnxlab.report.table import Cell, Table
-from onnxlab.schema.names import Name, NameInfo, NewPolicy
+from onnxlab.schema.names import NameInfo, NewPolicy, name_in_path
 from onnxlab.schema.series import Schedule
 from onnxlab.schema.tokens import ProjectName, Pruning, RotatedToken, Rotation
 from onnxlab.schema.wording import ABSENT, counted
@@ -22,7 +22,7 @@ from onnxlab_api.alerts import channels
 from onnxlab_api.context import Lab
 from onnxlab_api.gate import names
 from onnxlab_api.watch import remeasuring, schedules
-from onnxlab_api.web.dependencies import Admin, Submitter, TheLab, Viewer
+from onnxlab_api.web.dependencies import Admin, Submitter, TheLab, ValidName, Viewer
 from onnxlab_dashboards.messages import without_flags
 from onnxlab_dashboards.pages.paging import paged
 from onnxlab_dashboards.panels import access
@@ -89,11 +89,12 @@ def _schedule_panel(lab: Lab, caller: Caller, info: NameInfo) -> Panel:
     schedule = schedules.get_schedule(lab, caller.project_id, info.name)
     parts = schedule_parts(schedule, schedules.latest_run(lab, caller.project_id, info.name))
     if _may_set(caller):
-        path = f"/api/v1/names/{info.name}/watch"
+        segment = name_in_path(info.name)
+        path = f"/api/v1/names/{segment}/watch"
         every = interval_text(schedule.every_s) if schedule else ""
         field = Field("every", "Measure every", value=every, example="6h", required=True)
         parts.append(Form([field], Action("Save the schedule", f"PUT {path}")))
-        now = Action("Measure now", f"POST /settings/watches/{info.name}", shows={"queued": "{}"})
+        now = Action("Measure now", f"POST /settings/watches/{segment}", shows={"queued": "{}"})
         parts += [Form(action=now)] if info.baselines else []
         parts += [Form(action=Action("Stop watching", f"DELETE {path}"))] if schedule else []
     return Panel("schedule", f"Schedule of {info.name}", parts)
@@ -156,7 +157,7 @@ def prune_project(lab: TheLab, caller: Admin, sent: _PruningForm) -> dict[str, s
 
 @router.put("/policies/{name}")
 def save_policy(
-    lab: TheLab, caller: Submitter, name: Name, sent: Annotated[dict[str, str | bool], Body()]
+    lab: TheLab, caller: Submitter, name: ValidName, sent: Annotated[dict[str, str | bool], Body()]
 ) -> NameInfo:
     """Save a policy.
 
@@ -177,7 +178,7 @@ def save_policy(
 
 
 @router.post("/watches/{name}")
-def measure_now(lab: TheLab, caller: Submitter, name: Name) -> dict[str, str]:
+def measure_now(lab: TheLab, caller: Submitter, name: ValidName) -> dict[str, str]:
     """Queue watch runs.
 
     Unlike the API's route, this answers in words, and fails if none was queued.
