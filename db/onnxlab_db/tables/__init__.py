@@ -14,7 +14,7 @@ from onnxlab_db.tables.lab import (
     SessionRow,
     TokenRow,
 )
-from onnxlab_db.tables.names import AcceptanceRow, NameRow, VersionRow
+from onnxlab_db.tables.names import AcceptanceRow, NameRow, SuiteRow, VersionRow
 from onnxlab_db.tables.runs import (
     AttemptRow,
     ComparisonRow,
@@ -51,6 +51,7 @@ __all__ = [
     "ResultRow",
     "RunRow",
     "SessionRow",
+    "SuiteRow",
     "TokenRow",
     "UtcTime",
     "VersionRow",

@@ -1,4 +1,4 @@
-"""The tables of names, their versions, and accepted slowdowns."""
+"""The tables of names, their versions, accepted slowdowns and suites."""
 
 from datetime import datetime
 from typing import Any
@@ -74,6 +74,8 @@ class VersionRow(Base):
     recheck_due_at: Mapped[datetime | None] = mapped_column(index=True)
     overrides: Mapped[Json]
     """The keys of a spec that its check laid over the policy."""
+    risk_shares: Mapped[int] = mapped_column(default=1)
+    """How many checks share one risk of a false alarm: this one, and the others of its suite."""
     baseline_since: Mapped[datetime | None]
     is_baseline: Mapped[bool] = mapped_column(default=False, index=True)
     """Whether this is the last approved version that its branch's newest commit builds on."""
@@ -103,3 +105,29 @@ class AcceptanceRow(Base):
     """The id of the first version on the target branch that contains the approved change."""
 
     version: Mapped[VersionRow] = relationship(lazy="joined", innerjoin=True)
+
+
+class SuiteRow(Base):
+    """One check of several names at one commit."""
+
+    __tablename__ = "suites"
+    __table_args__ = (
+        Index(None, "project_id", "name", "created_at"),
+        UniqueConstraint("project_id", "idempotency_key"),
+    )
+
+    id: Mapped[str] = mapped_column(primary_key=True)
+    project_id: Mapped[int] = mapped_column(ForeignKey("projects.id"))
+    name: Mapped[str]
+    target_branch: Mapped[str]
+    built_commit: Mapped[str | None] = mapped_column(index=True)
+    landed: Mapped[bool]
+    """Whether the commit is on its target branch, by the word of a token that moves baselines."""
+    source: Mapped[Json]
+    """The keys of an `Origin` and of an `Ancestry`."""
+    entries: Mapped[list[Json]]
+    """One for each model. They name their runs with no foreign key, as names can be removed."""
+    idempotency_key: Mapped[str | None]
+    request_digest: Mapped[str]
+    created_at: Mapped[datetime]
+    cancelled_at: Mapped[datetime | None]
