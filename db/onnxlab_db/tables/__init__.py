@@ -13,6 +13,7 @@ from onnxlab_db.tables.lab import (
     ProjectRow,
     SessionRow,
     TokenRow,
+    TrustRow,
 )
 from onnxlab_db.tables.names import AcceptanceRow, NameRow, SuiteRow, VersionRow
 from onnxlab_db.tables.runs import (
@@ -53,6 +54,7 @@ __all__ = [
     "SessionRow",
     "SuiteRow",
     "TokenRow",
+    "TrustRow",
     "UtcTime",
     "VersionRow",
     "alerts",

@@ -1,4 +1,4 @@
-"""The tables of projects, tokens, the audit log, files, models and hosts."""
+"""The tables of projects, tokens, trusts, the audit log, files, models and hosts."""
 
 from datetime import datetime
 
@@ -32,7 +32,8 @@ class ProjectRow(Base):
 class TokenRow(Base):
     """A token, by the hash of its secret.
 
-    Rows are never deleted, since a lab that has had a token requires one for good.
+    A lab that has had a token requires one for good, so the table never becomes empty again. Only
+    the rows of people and CI jobs are deleted, some time after they have ended.
     """
 
     __tablename__ = "tokens"
@@ -54,6 +55,29 @@ class TokenRow(Base):
     former_secret_of: Mapped[str | None]
     """Rotating gives a token's row a new secret, so that its hosts stay with it. The old secret
     moves to a row of its own, which speaks for that id until it expires."""
+    person: Mapped[str | None]
+    """For a person who signed in by OpenID Connect: the issuer, and its id of them. They have a
+    token for each of their projects, whose secret nobody knows."""
+    trust_id: Mapped[str | None]
+    """For a CI job's token: the trust under which the job got it, which may since be removed."""
+    in_merge_queue: Mapped[bool] = mapped_column(default=False)
+    """Whether the issuer vouched that the job is an entry of a trusted branch's merge queue."""
+
+    project: Mapped[ProjectRow] = relationship(lazy="joined", innerjoin=True)
+
+
+class TrustRow(Base):
+    """An admin's statement that a repository's CI jobs may have tokens of a project."""
+
+    __tablename__ = "trusts"
+
+    id: Mapped[Id]
+    project_id: Mapped[int] = mapped_column(ForeignKey("projects.id"))
+    issuer: Mapped[str]
+    terms: Mapped[Json]
+    """The rest of a `NewTrust`."""
+    created_at: Mapped[datetime]
+    last_used_at: Mapped[datetime | None]
 
     project: Mapped[ProjectRow] = relationship(lazy="joined", innerjoin=True)
 
