@@ -121,6 +121,8 @@ class FileRow(Base):
     sha256: Mapped[str] = mapped_column(primary_key=True, index=True)
     size: Mapped[int] = mapped_column(BigInteger)
     used_at: Mapped[datetime]
+    fault: Mapped[str | None]
+    """What was found wrong with the bucket's copy, until it is mended. A folder shows it itself."""
 
 
 class ModelRow(Base):
