@@ -40,7 +40,8 @@ def _routes(lab, api) -> dict[str, str]:
         /runs?kind=tune /models?search=absent /?search=absent /?provider=absent"""
     lists = """/runs /runs?before=OLD /runs/CHECK /names /names/NAME/versions /names/NAME/series
         /names/NAME/series/SERIES /watches /alerts /hosts /tokens /channels /projects
-        /models/MODEL/variants"""
+        /models/MODEL/variants /runs?name=NAME /runs?host=HOST /runs?host=HOST&before=OLD /results
+        /results?name=NAME /results?host=HOST /results?name=NAME&host=HOST /results?model=MODEL"""
     found = {}
     for pattern in (*pages.split(), *(f"/api/v1{each}" for each in lists.split())):
         found[pattern] = lab.url + pattern

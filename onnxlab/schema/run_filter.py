@@ -1,4 +1,4 @@
-"""Which runs a list holds. REST, the Runs page and `onnxlab runs` take the same filter."""
+"""Which runs a list holds. REST, Python, the Runs page and `onnxlab runs` take the same filter."""
 
 from datetime import UTC, date, datetime, time
 from typing import Annotated, Any, Literal
@@ -13,6 +13,8 @@ ListedState = Literal["open", "queued", "running", "done", "failed", "cancelled"
 
 def _moment(value: Any, time_of_day: time) -> Any:
     """A date alone is taken at `time_of_day`. With no time zone, the local one holds."""
+    if isinstance(value, date):
+        value = value.isoformat()
     if not isinstance(value, str):
         return value
     try:
@@ -25,7 +27,7 @@ def _moment(value: Any, time_of_day: time) -> Any:
         raise ValueError("write a date as 2026-03-02, or a time as 2026-03-02T14:30") from error
 
 
-class RunFilter(Document):
+class RunFilter(Document, str_strip_whitespace=True):
     """A run must meet every part that is given."""
 
     search: str = Field(
@@ -33,11 +35,19 @@ class RunFilter(Document):
         max_length=255,
         description="A part of a name or a file name, or the start of a commit or an id.",
     )
+    name: str = Field(
+        default="", max_length=255, description="A name, whose checks and watch runs are wanted."
+    )
     model: str = Field(
         default="", max_length=255, description="A model's id, a name, or a whole file name."
     )
     kind: Kind | None = None
     """Only runs of this kind."""
+    host: str = Field(
+        default="",
+        max_length=255,
+        description="The name that a host had when it started on one of the run's jobs.",
+    )
     state: ListedState | None = Field(
         default=None,
         description="`open` is queued or running. `failed` includes the runs that measured "

@@ -7,12 +7,13 @@ from fastapi import APIRouter, Query, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.responses import FileResponse
 
+from onnxlab.schema.listed_results import ResultPage
 from onnxlab.schema.profiles import Profile, ProfileFile
 from onnxlab.schema.run_filter import RunFilter
 from onnxlab.schema.runs import NewRun, Run, RunPage
 from onnxlab.schema.timings import RawTimings
 from onnxlab_api.models import files
-from onnxlab_api.runs import profiles, service, submission
+from onnxlab_api.runs import profiles, result_lists, service, submission
 from onnxlab_api.web.dependencies import Cursor, Limit, Submitter, TheLab, Viewer
 from onnxlab_api.web.reports import REPORTS, Format, Wait, report_response
 from onnxlab_api.web.submitting import RunRequestReader, Submission
@@ -39,7 +40,7 @@ def check_room(lab: TheLab, caller: Submitter, upload_bytes: int = 0) -> None:
 
 
 class RunQuery(RunFilter):
-    """The filters and the page of a list of runs."""
+    """The filters and the page of a list of runs, or of their results."""
 
     limit: Limit = 50
     before: Cursor = None
@@ -61,6 +62,16 @@ async def get_run(lab: TheLab, caller: Viewer, run_id: str, wait: Wait = 0) -> R
 def cancel_run(lab: TheLab, caller: Submitter, run_id: str) -> Run:
     """Cancel a run. One that has ended stays as it is."""
     return service.cancel_run(lab, caller.project_id, run_id)
+
+
+@router.get("/results")
+def list_results(lab: TheLab, caller: Viewer, asked: Annotated[RunQuery, Query()]) -> ResultPage:
+    """List the results of the runs that meet the filters, those of the newest run first.
+
+    `host` leaves out what other hosts measured, and a `model` that is an id or a file name leaves
+    out the other models of a comparison.
+    """
+    return result_lists.list_results(lab, caller.project_id, asked.limit, asked.before, asked)
 
 
 @router.get("/results/{result_id}/samples")

@@ -1,17 +1,18 @@
 """Turns a filter of runs into queries that an index can answer."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import product
 
-from sqlalchemy import ColumnElement, Select, and_, select, true
+from sqlalchemy import ColumnElement, Select, and_, select, true, tuple_
 from sqlalchemy.orm import Session
 
-from onnxlab.errors import NotFoundError
+from onnxlab.errors import NotFoundError, choices_hint
 from onnxlab.schema.run_filter import RunFilter
 from onnxlab.schema.runs import OPEN_STATES
+from onnxlab_api.gate.names import find_name
 from onnxlab_api.models.service import find_model
-from onnxlab_db.tables import ModelRow, NameRow, RunRow, VersionRow
+from onnxlab_db.tables import AttemptRow, HostRow, JobRow, ModelRow, NameRow, RunRow, VersionRow
 from onnxlab_db.tables.series import WatchRunRow
 from onnxlab_db.text_search import containing, starts_with_hash
 
@@ -38,6 +39,22 @@ def _of_model(session: Session, project_id: int, model: str) -> list[Condition]:
         return [RunRow.file_name == model]
     hint = "Give a name, a whole file name or a model's whole id, or search for a part of one."
     raise NotFoundError("unknown_model", f"No run is of a model called {model!r}.", hint)
+
+
+def _of_name(session: Session, project_id: int, name: str) -> list[Condition]:
+    return _of_names(select(NameRow.id).filter_by(id=find_name(session, project_id, name).id))
+
+
+def _of_host(session: Session, project_id: int, host: str) -> Condition:
+    """A host that has been renamed or removed is still found by the name that its results have."""
+    runs = select(JobRow.run_id).join(JobRow.attempts).where(AttemptRow.host_name == host)
+    serving = HostRow.project_id.is_(None) | (HostRow.project_id == project_id)
+    known = set(session.scalars(select(HostRow.name).filter_by(removed=False).where(serving)))
+    in_project = runs.join(JobRow.run).where(RunRow.project_id == project_id)
+    if host not in known and not session.scalar(in_project.limit(1)):
+        hint = choices_hint(host, sorted(known), "hosts")
+        raise NotFoundError("unknown_host", f"There is no host {host!r}.", hint)
+    return RunRow.id.in_(runs)
 
 
 def _searched(session: Session, project_id: int, text: str) -> Iterator[Condition]:
@@ -78,8 +95,23 @@ def alternatives(session: Session, project_id: int, wanted: RunFilter) -> list[C
 
     Each needs a query of its own. Joined by OR, they would make the database read every run.
     """
-    search, model = wanted.search.strip(), wanted.model.strip()
+    search, name, model = wanted.search, wanted.name, wanted.model
+    of_name = _of_name(session, project_id, name) if name else [true()]
     of_model = _of_model(session, project_id, model) if model else [true()]
     searched = _searched(session, project_id, search) if search else [true()]
-    always = RunRow.project_id == project_id, *_of_columns(wanted)
-    return [and_(*always, *pair) for pair in product(of_model, searched)]
+    always = [RunRow.project_id == project_id, *_of_columns(wanted)]
+    if wanted.host:
+        always.append(_of_host(session, project_id, wanted.host))
+    return [and_(*always, *each) for each in product(of_name, of_model, searched)]
+
+
+def newest(
+    session: Session, ways: Iterable[Condition], limit: int, before: RunRow | None
+) -> list[str]:
+    """Return the ids of the newest runs that meet one of the `alternatives`, the newest first."""
+    place = RunRow.created_at, RunRow.id
+    latest = select(*place).order_by(*(column.desc() for column in place)).limit(limit)
+    if before:
+        latest = latest.where(tuple_(*place) < (before.created_at, before.id))
+    found = {(at, id_) for way in ways for at, id_ in session.execute(latest.where(way))}
+    return [id_ for _, id_ in sorted(found, reverse=True)[:limit]]

@@ -6,7 +6,7 @@ import time
 import zlib
 from collections.abc import Collection
 
-from sqlalchemy import select, tuple_
+from sqlalchemy import select
 from sqlalchemy.orm import Session, selectinload
 
 from onnxlab.errors import NotFoundError
@@ -68,16 +68,11 @@ def list_runs(
     before: str | None = None,
     wanted: RunFilter | None = None,
 ) -> RunPage:
-    place = RunRow.created_at, RunRow.id
-    newest_first = [column.desc() for column in place]
-    latest = select(*place).order_by(*newest_first).limit(limit + 1)
+    newest_first = RunRow.created_at.desc(), RunRow.id.desc()
     with lab.database.read() as session:
-        if before:
-            last = find_run(session, project_id, before)
-            latest = latest.where(tuple_(*place) < (last.created_at, last.id))
+        last = find_run(session, project_id, before) if before else None
         ways = search.alternatives(session, project_id, wanted or RunFilter())
-        found = {(at, id_) for way in ways for at, id_ in session.execute(latest.where(way))}
-        ids = [id_ for _, id_ in sorted(found, reverse=True)[: limit + 1]]
+        ids = search.newest(session, ways, limit + 1, last)
         query = select(RunRow).where(RunRow.id.in_(ids)).order_by(*newest_first)
         rows = session.scalars(query.options(selectinload(RunRow.version))).all()
         runs = [documents.run_summary(row) for row in rows]
@@ -98,14 +93,18 @@ def cancel_run(lab: Lab, project_id: int, run_id: str) -> Run:
     return document
 
 
+def find_result(session: Session, project_id: int, result_id: str) -> ResultRow:
+    row = session.get(ResultRow, result_id)
+    if row is None or row.attempt.job.run.project_id != project_id:
+        hint = "A run's page lists its results."
+        raise NotFoundError("unknown_result", f"There is no result {result_id!r}.", hint)
+    return row
+
+
 def get_result(lab: Lab, project_id: int, result_id: str) -> tuple[Run, Result]:
     with lab.database.read() as session:
-        row = session.get(ResultRow, result_id)
-        if row and row.attempt.job.run.project_id == project_id:
-            run = documents.run(session, row.attempt.job.run)
-            return run, next(result for result in run.results if result.id == result_id)
-    hint = "A run's page lists its results."
-    raise NotFoundError("unknown_result", f"There is no result {result_id!r}.", hint)
+        run = documents.run(session, find_result(session, project_id, result_id).attempt.job.run)
+    return run, next(result for result in run.results if result.id == result_id)
 
 
 def samples_of(lab: Lab, project_id: int, result_ids: Collection[str]) -> dict[str, RawTimings]:

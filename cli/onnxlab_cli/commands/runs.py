@@ -18,8 +18,12 @@ def runs(
         str | None,
         option("TEXT", "A part of a name or a file name, or the start of a commit or an id."),
     ] = None,
+    name: Annotated[str | None, option("NAME", "Its checks and watch runs.", "--name")] = None,
     model: Annotated[str | None, option("MODEL", "A name, a file name or a model's id.")] = None,
     kind: Annotated[str | None, option("WORD", "bench, compare, check, watch or tune.")] = None,
+    host: Annotated[
+        str | None, option("HOST", "The name of a host that worked on it.", "--host")
+    ] = None,
     state: Annotated[
         str | None, option("WORD", "open, queued, running, done, failed or cancelled.")
     ] = None,
@@ -39,8 +43,8 @@ def runs(
     from onnxlab_cli.output import print_document
     from onnxlab_cli.server.embedded import lab_client
 
-    flags = {"search": search, "model": model, "kind": kind, "state": state}
-    flags |= {"since": since, "until": until}
+    flags = {"search": search, "name": name, "model": model, "kind": kind, "host": host}
+    flags |= {"state": state, "since": since, "until": until}
     given = {key: value for key, value in flags.items() if value}
     wanted = from_flags(RunFilter, given)
     with lab_client() as client:

@@ -78,6 +78,8 @@ def _filters(given: Mapping[str, str]) -> Form:
     fields = [
         text("search", "Search", "name, commit or id"),
         text("model", "Model", "name or file"),
+        *([text("name", "Name", "")] if "name" in given else []),  # Model takes a name too.
+        text("host", "Host", "its name"),
         Field("kind", "Kind", "select", given.get("kind", ""), kinds),
         Field("state", "State", "select", given.get("state", ""), states),
         *(date("since", "Submitted from"), date("until", "Submitted until")),

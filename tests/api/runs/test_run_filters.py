@@ -46,6 +46,8 @@ def test_runs_are_found_by_text_model_kind_state_and_date(repo, api, lab):
     assert found(kind="check", state="failed") == ["slower"]
     assert found(model="NET") == ["watch", "slower", "first"]
     assert found(model=made["first"]["model"]["id"]) == ["watch", "other", "first"]
+    assert found(name=" NET") == found(name="net", model="net") == ["watch", "slower", "first"]
+    assert found(name="netter", search="v2") == []
     assert found(model="broken.onnx") == ["no cell"]
     assert found(search="net") == ["good", "watch", "other", "slower", "first"]
     assert found(search="net", limit=2, before=made["watch"]["id"]) == ["other", "slower"]
@@ -59,6 +61,8 @@ def test_runs_are_found_by_text_model_kind_state_and_date(repo, api, lab):
         assert "2026-03-02" in api.get("/runs", params={"since": wrong}).json()["detail"]
     assert api.get("/runs", params={"model": "nett"}).json()["code"] == "unknown_model"
 
+    assert api.get("/runs", params={"name": "broken.onnx"}).json()["code"] == "unknown_name"
+
     def command(*flags):
         variables = {"ONNXLAB_URL": str(api.base_url.join("/"))}
         return CliRunner().invoke(app, ["runs", *flags], env=variables)
@@ -66,6 +70,8 @@ def test_runs_are_found_by_text_model_kind_state_and_date(repo, api, lab):
     flags = ["--kind", "bench", "--state", "failed", "--until", "2020-03-06", "--format", "json"]
     assert [labels[run["id"]] for run in json.loads(command(*flags).stdout)["runs"]] == ["no cell"]
     assert "No run matches" in command("--model", "net", "--search", "broken").stdout
+    flags = ["--name", "netter", "--host", repo.worker.enrolment["name"], "--format", "json"]
+    assert [labels[run["id"]] for run in json.loads(command(*flags).stdout)["runs"]] == ["other"]
     assert "--since" in str(command("--since", "03/02").exception)
 
 
@@ -75,6 +81,7 @@ def test_every_filter_is_answered_from_an_index(repo, lab):
     filters = [{"search": each} for each in ("ne", "abcdef", model)]
     filters += [{"kind": "tune"}, {"state": "failed"}, {"state": "open"}]
     filters += [{"model": each} for each in ("net", "m.onnx", model)] + [{"since": "2020-01-01"}]
+    filters += [{"name": "net"}, {"host": repo.worker.enrolment["name"]}]
     with lab.database.read() as session:
         connection = session.connection()
 

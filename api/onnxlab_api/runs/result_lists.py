@@ -1,0 +1,56 @@
+"""Lists results across runs, by the filters of the list of runs."""
+
+from collections.abc import Iterator
+from itertools import dropwhile, islice
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from onnxlab.schema.listed_results import ListedResult, ResultPage, listed_results
+from onnxlab.schema.run_filter import RunFilter
+from onnxlab_api.context import Lab
+from onnxlab_api.runs import documents, search
+from onnxlab_api.runs.service import find_result
+from onnxlab_db.tables import JobRow, RunRow
+from onnxlab_db.tables.series import WatchRunRow
+
+_RUNS_AT_A_TIME = 50
+
+
+def _of_run(session: Session, row: RunRow, wanted: RunFilter) -> Iterator[ListedResult]:
+    """Yield a run's results, without those of another host or model than was asked for."""
+    run = documents.run(session, row)
+    if watched := session.get(WatchRunRow, row.id):
+        run.version = documents.version(watched.version)
+    others = set()
+    if wanted.model in (run.model.id, run.model.file_name):
+        others = {e.side for e in run.rivals if wanted.model not in (e.model.id, e.model.file_name)}
+    for each in listed_results(run):
+        if each.result.side not in others and wanted.host in ("", each.result.host):
+            yield each
+
+
+def _newest_first(
+    session: Session, project_id: int, wanted: RunFilter, before: str | None
+) -> Iterator[ListedResult]:
+    measured = select(JobRow.id).where(JobRow.run_id == RunRow.id, JobRow.state == "done")
+    ways = [way & measured.exists() for way in search.alternatives(session, project_id, wanted)]
+    last: RunRow | None = None
+    if before:
+        last = find_result(session, project_id, before).attempt.job.run
+        same_run = _of_run(session, last, wanted)
+        yield from islice(dropwhile(lambda each: each.result.id != before, same_run), 1, None)
+    while ids := search.newest(session, ways, _RUNS_AT_A_TIME, last):
+        for run_id in ids:
+            yield from _of_run(session, last := session.get_one(RunRow, run_id), wanted)
+        if len(ids) < _RUNS_AT_A_TIME:
+            return
+
+
+def list_results(
+    lab: Lab, project_id: int, limit: int, before: str | None, wanted: RunFilter
+) -> ResultPage:
+    with lab.database.read() as session:
+        found = [*islice(_newest_first(session, project_id, wanted, before), limit + 1)]
+    more = found[limit - 1].result.id if found[limit:] else None
+    return ResultPage(results=found[:limit], next=more)
