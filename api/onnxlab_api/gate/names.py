@@ -22,14 +22,16 @@ from onnxlab_api.context import Lab
 from onnxlab_api.gate import approvals
 from onnxlab_api.models import files, samples
 from onnxlab_api.runs import documents
-from onnxlab_db.tables import Json, ModelRow, NameRow, RunRow, VersionRow
+from onnxlab_db.tables import FormerNameRow, Json, ModelRow, NameRow, RunRow, VersionRow
 
 _CHECK_DEFAULTS: Json = {"levels": list(COMPARISON_LEVELS), "priority": "gate"}
 
 
 def lookup(session: Session, project_id: int, name: str) -> NameRow | None:
-    query = select(NameRow).filter_by(project_id=project_id, name=name.strip().lower())
-    return session.scalar(query)
+    """Return the row of a name, or of the one that it was renamed to."""
+    key = {"project_id": project_id, "name": name.strip().lower()}
+    renamed = select(NameRow).where(NameRow.id.in_(select(FormerNameRow.name_id).filter_by(**key)))
+    return session.scalar(select(NameRow).filter_by(**key)) or session.scalar(renamed)
 
 
 def find_name(session: Session, project_id: int, name: str) -> NameRow:

@@ -69,7 +69,7 @@ def _note_served(session: Session, project_id: int) -> None:
 
 def claim(lab: Lab, job_id: str, host_id: str) -> Assignment:
     """Start an attempt at a queued job, and return what the worker needs to measure it."""
-    with lab.database.write(*locks.of_job(lab, job_id)) as session:
+    with locks.writing(lab, locks.of_job(job_id)) as session:
         host, job = find_host(session, host_id), session.get(JobRow, job_id)
         if job is None or job.state != "queued" or not _admits(session, job, host):
             raise ConflictError("job_taken", "The job is not waiting for this host.")
@@ -189,7 +189,7 @@ def complete(lab: Lab, attempt_id: str, lease: str, outcome: Measurement | Notic
             _leased(session, attempt_id, lease, "done", "failed")
         variants.register(lab, attempt_id, outcome)
     rows = [*_result_rows(outcome)] if isinstance(outcome, Measurement) else []  # Slow, so first.
-    with lab.database.write(*locks.of_attempt(lab, attempt_id)) as session:
+    with locks.writing(lab, locks.of_attempt(attempt_id)) as session:
         attempt = _leased(session, attempt_id, lease, "done", "failed")
         if attempt.state != "running":
             return

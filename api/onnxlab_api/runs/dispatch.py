@@ -79,8 +79,8 @@ def dispatch(lab: Lab) -> None:
 
 
 @contextmanager
-def dispatching(lab: Lab, *named_locks: str) -> Iterator[Session]:
+def dispatching(lab: Lab, find_locks: locks.Finder | None = None) -> Iterator[Session]:
     """Open a write that queues a job, and offer the waiting jobs after its commit."""
-    with lab.database.write(*named_locks) as session:
+    with locks.writing(lab, find_locks) if find_locks else lab.database.write() as session:
         yield session
     dispatch(lab)

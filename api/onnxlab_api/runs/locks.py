@@ -16,15 +16,21 @@ A writer takes its named locks together as it begins. A completion then takes th
 filter values and of latencies, in that order and each kind sorted, so no two wait for each other.
 """
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
 from sqlalchemy import ColumnElement, func, select
-from sqlalchemy.orm import aliased
+from sqlalchemy.orm import Session, aliased
 
 from onnxlab_api.context import Lab
-from onnxlab_db.tables import AttemptRow, JobRow, NameRow, RunRow, VersionRow
+from onnxlab_db.tables import AttemptRow, FormerNameRow, JobRow, NameRow, RunRow, VersionRow
 from onnxlab_db.tables.series import WatchRunRow
 
 OFFERS = "offers"
 STORE = "store"
+
+Finder = Callable[[Session], list[str]]
+"""Reads which locks a writer needs."""
 
 _Check = aliased(VersionRow)
 _RUNS = (
@@ -46,28 +52,58 @@ def of_project(project_id: int) -> str:
     return f"project {project_id}"
 
 
-def of_submission(project_id: int, name: str | None) -> list[str]:
-    """Return the locks for submitting a run, which may be a check of `name`."""
-    return [of_project(project_id), *([_of_name(project_id, name)] if name else [])]
+def _current_name(session: Session, project_id: int, name: str) -> str:
+    former = select(NameRow.name).join(FormerNameRow)
+    former = former.where(FormerNameRow.project_id == project_id, FormerNameRow.name == name)
+    return session.scalar(former) or name
 
 
-def _of_run(lab: Lab, job: ColumnElement[bool]) -> list[str]:
-    """Return a run's lock. What decides it never changes, so it can be read beforehand.
+def of_submission(project_id: int, *names: str) -> Finder:
+    """Find the locks for submitting runs, which may be checks of these names."""
+
+    def find(session: Session) -> list[str]:
+        current = (_current_name(session, project_id, name) for name in names)
+        return [of_project(project_id), *(_of_name(project_id, name) for name in current)]
+
+    return find
+
+
+def _of_run(job: ColumnElement[bool]) -> Finder:
+    """Find a run's lock.
 
     A repeat gets none, and so runs alone: it settles the results of models that it did not measure.
     """
-    with lab.database.read_without_snapshot() as session:
+
+    def find(session: Session) -> list[str]:
         run = session.execute(_RUNS.where(job)).first()
-    if run is None or run.repeat_of_id:
-        return []
-    return [_of_name(run.project_id, run.name) if run.name else f"run {run.id}"]
+        if run is None or run.repeat_of_id:
+            return []
+        return [_of_name(run.project_id, run.name) if run.name else f"run {run.id}"]
+
+    return find
 
 
-def of_job(lab: Lab, job_id: str) -> list[str]:
-    """Return the locks for claiming a job."""
-    return _of_run(lab, JobRow.id == job_id)
+def of_job(job_id: str) -> Finder:
+    """Find the locks for claiming a job."""
+    return _of_run(JobRow.id == job_id)
 
 
-def of_attempt(lab: Lab, attempt_id: str) -> list[str]:
-    """Return the locks for completing an attempt."""
-    return _of_run(lab, JobRow.id.in_(select(AttemptRow.job_id).filter_by(id=attempt_id)))
+def of_attempt(attempt_id: str) -> Finder:
+    """Find the locks for completing an attempt."""
+    return _of_run(JobRow.id.in_(select(AttemptRow.job_id).filter_by(id=attempt_id)))
+
+
+@contextmanager
+def writing(lab: Lab, find: Finder) -> Iterator[Session]:
+    """Open a write under the locks that `find` names.
+
+    A name may be renamed while the writer waits for its lock, so they are found again once held.
+    """
+    with lab.database.read_without_snapshot() as session:
+        needed = find(session)
+    while True:
+        with lab.database.write(*needed) as session:
+            held, needed = needed, find(session)
+            if held == needed:
+                yield session
+                return

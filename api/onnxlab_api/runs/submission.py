@@ -185,7 +185,7 @@ def submit_once(
         with_policy or new.spec.on or new.spec.advisory or KINDS[kind].uses_price
     ):
         _await_own_worker(lab)
-    with dispatching(lab, *locks.of_submission(project_id, name)) as session:
+    with dispatching(lab, locks.of_submission(project_id, *filter(None, [name]))) as session:
         if earlier := _repeated(session, project_id, key, digest):  # It was sent twice at once.
             return earlier
         run = queue(session, real_samples)

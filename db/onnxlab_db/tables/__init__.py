@@ -15,7 +15,7 @@ from onnxlab_db.tables.lab import (
     TokenRow,
     TrustRow,
 )
-from onnxlab_db.tables.names import AcceptanceRow, NameRow, SuiteRow, VersionRow
+from onnxlab_db.tables.names import AcceptanceRow, FormerNameRow, NameRow, SuiteRow, VersionRow
 from onnxlab_db.tables.runs import (
     AttemptRow,
     ComparisonRow,
@@ -40,6 +40,7 @@ __all__ = [
     "FileNameRow",
     "FileRow",
     "FilterValueRow",
+    "FormerNameRow",
     "HostRow",
     "JobRow",
     "Json",

@@ -24,8 +24,21 @@ class NameRow(Base):
     """The keys of a spec that all the name's checks share."""
     real_samples: Mapped[Json | None]
     """A `SampleFiles`."""
+    archived_at: Mapped[datetime | None]
+    badge_key: Mapped[str | None] = mapped_column(index=True, unique=True)
+    """The random part of the public badge's address. It shows the status and opens nothing else."""
 
     project: Mapped[ProjectRow] = relationship(lazy="joined", innerjoin=True)
+
+
+class FormerNameRow(Base):
+    """What a name was called before it was renamed. No name of the project has this text."""
+
+    __tablename__ = "former_names"
+
+    project_id: Mapped[int] = mapped_column(ForeignKey("projects.id"), primary_key=True)
+    name: Mapped[str] = mapped_column(primary_key=True)
+    name_id: Mapped[int] = mapped_column(ForeignKey("names.id"), index=True)
 
 
 def _other_version(column: str) -> Any:
