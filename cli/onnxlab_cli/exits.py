@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, NoReturn
 
 from onnxlab.errors import InputError, OnnxlabError
+from onnxlab.installation import not_installed
 from onnxlab_cli import streams
 
 if TYPE_CHECKING:
@@ -29,6 +30,8 @@ def _explain(error: BaseException) -> int:
     from onnxlab.client import replies
     from onnxlab_cli.terminal import print_error
 
+    if isinstance(error, ModuleNotFoundError):
+        error = not_installed(error) or error
     if isinstance(error, OnnxlabError):
         print_error(error.message, error.hint)
         return BAD_INPUT if isinstance(error, InputError) else NOT_MEASURED

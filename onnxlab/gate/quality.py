@@ -6,10 +6,10 @@ from onnxlab.gate.cells import GatedCell
 from onnxlab.gate.changes import accept_hint, reference_name
 from onnxlab.schema.document import Notice
 from onnxlab.schema.gate import Reason
+from onnxlab.schema.outputs import FLOAT32_TOLERANCE
 from onnxlab.schema.quality import Faults, Quality, deciding
 from onnxlab.schema.results import Comparison, ReferenceSide
 from onnxlab.schema.wording import figure
-from onnxlab.verify.precision import FLOAT32
 
 _MORE_SAMPLES = "More samples would narrow the interval."
 _REAL_SAMPLES = (
@@ -129,7 +129,7 @@ def loss_problem(quality: Quality | None, unknown: Notice | None, *, strict: boo
 
 
 def _is_unchanged(comparison: Comparison) -> bool:
-    return comparison.drift is not None and comparison.drift.size <= FLOAT32.tolerance
+    return comparison.drift is not None and comparison.drift.size <= FLOAT32_TOLERANCE
 
 
 def _keeps_quality(comparison: Comparison | None) -> bool:

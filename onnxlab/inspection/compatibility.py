@@ -3,9 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from onnxlab.model.protos import STANDARD
-
-ML = "ai.onnx.ml"
+from onnxlab.model.domains import ML, STANDARD
 
 
 class Release(NamedTuple):

@@ -9,12 +9,13 @@ import onnx
 from onnxlab.errors import listing
 from onnxlab.inspection import patterns
 from onnxlab.inspection.analysis import Analysis, stored_tensors
-from onnxlab.inspection.compatibility import ML, OLDEST_OPSET, RECENT, RELEASES, oldest_release
+from onnxlab.inspection.compatibility import OLDEST_OPSET, RECENT, RELEASES, oldest_release
 from onnxlab.inspection.weights import count_denormals
+from onnxlab.model.domains import ML, STANDARD
 from onnxlab.model.graph import Graph, Node, Value
 from onnxlab.model.operators import has_macs, is_runtime_only
-from onnxlab.model.protos import STANDARD, element_count, signature
-from onnxlab.model.skeleton import PROTOBUF_LIMIT_BYTES
+from onnxlab.model.protos import element_count, signature
+from onnxlab.model.recognition import PROTOBUF_LIMIT_BYTES
 from onnxlab.schema.inspection import MAX_NODES_LISTED, Finding
 from onnxlab.schema.wording import counted
 

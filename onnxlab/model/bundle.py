@@ -7,9 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from onnxlab.errors import InputError
-from onnxlab.model.external_data import needed_files, require_files
 from onnxlab.model.gather import locate_beside, require_regular_file
-from onnxlab.model.reading import read_proto
 from onnxlab.schema.manifest import Manifest, file_ref
 
 
@@ -34,9 +32,19 @@ class Bundle:
     def part(self, role: str) -> "Bundle":
         """Return one of several graphs, with its external data, as a model of its own."""
         folder, graph = posixpath.split(self.manifest.parts[role])
-        names = graph, *needed_files(read_proto(self.folder / folder / graph))
+        names = graph, *_needed_files(self.folder / folder / graph)
         files = {name: self.manifest.files[posixpath.join(folder, name)] for name in names}
         return Bundle(self.folder / folder, Manifest(graph=graph, files=files))
+
+
+def _needed_files(graph_path: Path) -> Iterable[str]:
+    """Return the paths of a binary model's external data, which must lie beside it and be whole."""
+    from onnxlab.model.external_data import needed_files, require_files  # These need onnx.
+    from onnxlab.model.reading import read_proto
+
+    needed = needed_files(read_proto(graph_path))
+    require_files(needed, locate_beside(graph_path)(needed))
+    return needed
 
 
 @contextmanager
@@ -62,7 +70,6 @@ def open_bundle(graph_path: Path) -> Bundle:
     folder = graph_path.absolute().parent
     with disk_errors_as_refusals():
         require_regular_file(graph_path, str(graph_path))
-        needed = needed_files(read_proto(graph_path))
-        require_files(needed, locate_beside(graph_path)(needed))
-        manifest = hash_files(folder, graph_path.name, (graph_path.name, *needed))
+        names = graph_path.name, *_needed_files(graph_path)
+        manifest = hash_files(folder, graph_path.name, names)
         return Bundle(folder, manifest, folder)

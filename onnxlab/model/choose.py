@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from onnxlab.errors import InputError, TooLargeError, listing
+from onnxlab.installation import has_onnx
 from onnxlab.model import other_formats
-from onnxlab.model.reading import starts_like_a_model
+from onnxlab.model.recognition import starts_like_a_model
 from onnxlab.schema.model_paths import PIPELINE_FILE, is_litter
 
 MODEL_SUFFIXES = (".onnx", ".ort", ".onnx.txt", ".onnxtxt", ".onnxtext", ".onnxjson")
@@ -53,6 +54,14 @@ def _no_model(files: Sequence[NamedFile], place: str) -> InputError:
     return InputError("no_model", message, "Give an .onnx or .ort file, or what holds one.")
 
 
+def _suggested_pipeline(models: Sequence[NamedFile]) -> str | None:
+    if not has_onnx():
+        return None
+    from onnxlab.model.pipelines import suggest_pipeline  # The sandbox seldom needs pydantic.
+
+    return suggest_pipeline(models)
+
+
 def choose_model(files: Sequence[NamedFile], place: str, hint: str) -> NamedFile:
     """Return the one model among some files, by its suffix or else by its contents.
 
@@ -67,9 +76,7 @@ def choose_model(files: Sequence[NamedFile], place: str, hint: str) -> NamedFile
     if not models:
         raise _no_model(files, place)
     if len(models) > 1:
-        from onnxlab.model.pipelines import suggest_pipeline  # The sandbox seldom needs pydantic.
-
-        if suggested := suggest_pipeline(models):
+        if suggested := _suggested_pipeline(models):
             hint += f" To time them in a row, save this beside them as {PIPELINE_FILE}, and check "
             hint += f"its order and its feeds, which are guesses: {suggested}"
         message = f"{place} holds {len(models)} models: {listing(name for name, _ in models)}."

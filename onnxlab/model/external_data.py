@@ -10,7 +10,7 @@ from onnxlab.errors import InputError, TooLargeError, listing
 from onnxlab.model import other_formats
 from onnxlab.model.compiled import engine_paths
 from onnxlab.model.protos import all_tensors, byte_count
-from onnxlab.model.skeleton import PROTOBUF_LIMIT_BYTES
+from onnxlab.model.recognition import PROTOBUF_LIMIT_BYTES
 from onnxlab.schema.model_paths import MAX_FILES, inside_path
 
 _SAVE_AGAIN = "Save the model again with its external data in its own folder."

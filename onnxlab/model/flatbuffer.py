@@ -5,9 +5,7 @@ import struct
 from dataclasses import dataclass
 from typing import Any
 
-
-class DamagedError(Exception):
-    """An offset leads out of the file, or something required is absent."""
+from onnxlab.model.recognition import DamagedError
 
 
 def _read(data: mmap.mmap, code: str, at: int) -> tuple[Any, ...]:

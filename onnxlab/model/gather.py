@@ -1,6 +1,7 @@
 """Turns a file as someone has it, perhaps packed or as text, into a binary graph and its weights.
 
-The client and the lab both use this, so a model has the same id by every route.
+The client and the lab both use this, so a model has the same id by every route. Without onnx,
+the files are only found, and checking them is left to the lab.
 """
 
 import posixpath
@@ -10,24 +11,17 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-import onnx
-
 from onnxlab.errors import InputError
+from onnxlab.installation import has_onnx
 from onnxlab.model.archives import MAX_UNPACKED_BYTES, is_archive, unpack
 from onnxlab.model.choose import NamedFile, choose_model, files_in
-from onnxlab.model.external_data import needed_files, normalize_locations, require_files
 from onnxlab.model.layouts import Layout, find_layout
 from onnxlab.model.other_formats import read_head
-from onnxlab.model.protos import signature
-from onnxlab.model.reading import read_proto
+from onnxlab.model.outline import Locate, Outline, rough_outline
 from onnxlab.model.settings import SETTINGS_FILES, read_settings, takes_cache
-from onnxlab.model.text_formats import text_format_of
 from onnxlab.probe.ort_format import is_ort_format
 from onnxlab.schema.model_paths import PIPELINE_FILE, is_litter
 
-Locate = Callable[[Collection[str]], dict[str, Path]]
-"""Takes the paths of the external data that a graph names, and returns the files of those that
-exist."""
 LocateFor = Callable[[NamedFile], Locate]
 """Returns the `Locate` for one graph among several files."""
 
@@ -40,7 +34,7 @@ _TEXT_SUFFIX = (
 class GatheredFiles:
     """A model that was found and checked, and whose files may still lie in several places."""
 
-    model: onnx.ModelProto
+    outline: Outline
     graph: str
     """The name in the bundle of the graph's file."""
     files: dict[str, Path]
@@ -101,7 +95,7 @@ def gather(
     require_regular_file(path, name)
     if not is_archive(read_head(path)):
         found = _gather_graph(path, name, locate, scratch)
-        return _with_settings(found, locate) if takes_cache(signature(found.model)) else found
+        return _with_settings(found, locate) if takes_cache(found.outline.inputs) else found
     folder = scratch.resolve() / "unpacked"
     unpack(path, Path(name).name, folder, max_bytes)
 
@@ -177,7 +171,6 @@ def gather_pipeline(
     """
     import tomlkit  # These take long to import, and few models are pipelines.
 
-    from onnxlab.model.pipelines import check_pipeline
     from onnxlab.schema.pipeline import parse_pipeline
     from onnxlab.schema.spec_file import MAX_SPEC_BYTES
 
@@ -194,7 +187,10 @@ def gather_pipeline(
         graphs.append(found := _gather_part(model, locate_for, scratch))
         files |= {folder + name: path for name, path in found.files.items()}
         stage.model = folder + found.graph
-    check_pipeline(pipeline, [each.model for each in graphs])
+    if has_onnx():
+        from onnxlab.model.pipelines import check_pipeline
+
+        check_pipeline(pipeline, [each.outline for each in graphs])
     text = tomlkit.dumps(pipeline.model_dump(mode="json", exclude_defaults=True), sort_keys=True)
     files[PIPELINE_FILE].write_bytes(text.encode())
     parts = {stage.name: stage.model for stage in pipeline.stages}
@@ -212,17 +208,11 @@ def _with_settings(found: GatheredFiles, locate: Locate) -> GatheredFiles:
 
 
 def _gather_graph(path: Path, name: str, locate: Locate, scratch: Path) -> GatheredFiles:
-    model, origin = read_proto(path, name), path.parent
-    needed = needed_files(model)
-    weights = locate(needed)
-    require_files(needed, weights)
-    is_text, respelled = text_format_of(read_head(path)), normalize_locations(model)
-    if respelled and not is_text:
-        # The model was read without its large tensors, so it cannot be saved.
-        model = onnx.load_model_from_string(path.read_bytes())
-        normalize_locations(model)
-    if respelled or is_text:
-        path = scratch / "converted"
-        path.write_bytes(model.SerializeToString())
-    graph = _graph_name(name, path, needed)
-    return GatheredFiles(model, graph, {graph: path} | weights, origin)
+    if has_onnx():
+        from onnxlab.model.reading import checked_outline
+
+        outline = checked_outline(path, name, locate, scratch)
+    else:
+        outline = rough_outline(path, name, locate)
+    graph = _graph_name(name, outline.path, outline.weights)
+    return GatheredFiles(outline, graph, {graph: outline.path} | outline.weights, path.parent)

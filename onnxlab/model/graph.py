@@ -19,8 +19,9 @@ import onnx
 import onnx_ir as ir
 
 from onnxlab.model import inlining
+from onnxlab.model.domains import STANDARD
 from onnxlab.model.operators import category, qualified
-from onnxlab.model.protos import STANDARD, opset_versions, text
+from onnxlab.model.protos import opset_versions, text
 
 Role = Literal["constant", "shape", "data"]
 """What a node computes from: stored tensors alone, those and shapes, or the inputs' elements."""

@@ -16,7 +16,7 @@ from huggingface_hub import errors as hub
 
 from onnxlab.errors import InputError, NotFoundError, OnnxlabError, UnreachableError, choices_hint
 from onnxlab.model.choose import MODEL_SUFFIXES
-from onnxlab.model.gather import Locate
+from onnxlab.model.outline import Locate
 from onnxlab.model.settings import SETTINGS_FILES
 
 _FORM = "Write hf://OWNER/REPO/FILE, with @REVISION at the end for a branch, tag or commit."

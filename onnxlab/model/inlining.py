@@ -12,8 +12,9 @@ import onnx
 import onnx.inliner
 from google.protobuf.message import DecodeError
 
+from onnxlab.model.domains import STANDARD
 from onnxlab.model.operators import qualified
-from onnxlab.model.protos import STANDARD, all_nodes, byte_count, opset_versions, text, with_nested
+from onnxlab.model.protos import all_nodes, byte_count, opset_versions, text, with_nested
 
 MARKER_DOMAIN = "onnxlab.call"
 """The domain of the node that is left where a call was. It reads the call's inputs, then its

@@ -4,7 +4,7 @@ from functools import lru_cache
 
 import onnx
 
-from onnxlab.model.protos import STANDARD
+from onnxlab.model.domains import STANDARD
 
 _RUNTIME_DOMAINS = {"com.microsoft", "com.microsoft.nchwc", "com.ms.internal.nhwc"}
 # onnxruntime registers these in the standard domain, which never had them or has dropped them.

@@ -11,8 +11,9 @@ from pathlib import Path
 import onnx
 from onnx import AttributeProto
 
-from onnxlab.model.flatbuffer import DamagedError, Table
+from onnxlab.model.flatbuffer import Table
 from onnxlab.model.protos import all_nodes, subgraphs
+from onnxlab.model.recognition import DamagedError
 from onnxlab.model.skeleton import KEPT_BYTES, LeftOut, left_out_field
 
 _TENSOR, _SEQUENCE, _MAP = 1, 2, 3

@@ -5,10 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
 
-import onnx
-
 from onnxlab.errors import InputError, choices_hint
 from onnxlab.model.choose import NamedFile
+from onnxlab.model.outline import Outline
 from onnxlab.model.protos import declared_outputs, signature
 from onnxlab.model.reading import read_proto
 from onnxlab.schema.pipeline import MAX_STAGES, Pipeline, Stage, stage_name
@@ -29,8 +28,8 @@ def _form(declared: Declared) -> str:
     return f"{declared.dtype} {dims_text(declared.shape or [])}"
 
 
-def _check_feeds(stage: Stage, model: onnx.ModelProto, outputs: Mapping[str, Declared]) -> None:
-    inputs = {each.name: each for each in signature(model)}
+def _check_feeds(stage: Stage, model: Outline, outputs: Mapping[str, Declared]) -> None:
+    inputs = {each.name: each for each in model.inputs}
     for name, sources in stage.feed.items():
         if name not in inputs:
             message = f"The stage {stage.name} has no input {name!r}."
@@ -47,11 +46,11 @@ def _check_feeds(stage: Stage, model: onnx.ModelProto, outputs: Mapping[str, Dec
                 raise InputError("invalid_pipeline", message, f"{hint}its values made up.")
 
 
-def check_pipeline(pipeline: Pipeline, models: Sequence[onnx.ModelProto]) -> None:
+def check_pipeline(pipeline: Pipeline, models: Sequence[Outline]) -> None:
     """Refuse a pipeline that feeds an input which does not exist, or with what does not fit it."""
     outputs: dict[str, Declared] = {}
     for stage, model in zip(pipeline.stages, models, strict=True):
-        outputs |= {f"{stage.name}.{each.name}": each for each in declared_outputs(model)}
+        outputs |= {f"{stage.name}.{each.name}": each for each in model.outputs}
         _check_feeds(stage, model, outputs)
 
 

@@ -10,10 +10,9 @@ from dataclasses import replace
 
 import onnx
 
+from onnxlab.model.domains import STANDARD
 from onnxlab.schema.signature import Declared, Dim, Signature
 
-STANDARD = "ai.onnx"
-"""The full name of the standard domain, which files mostly leave empty."""
 _NARROW_BITS = {"int2": 2, "int4": 4, "float4": 4, "float6": 6}
 
 

@@ -1,57 +1,28 @@
 """Parses a model's file in any of its formats, or says what the file is instead."""
 
-import re
 from pathlib import Path
 
 import onnx
-from google.protobuf.message import DecodeError
 
-from onnxlab.errors import InputError, TooLargeError
+from onnxlab.errors import InputError
 from onnxlab.model import other_formats
-from onnxlab.model.flatbuffer import DamagedError
+from onnxlab.model.external_data import needed_files, normalize_locations, require_files
 from onnxlab.model.ort_format import read_ort_format
-from onnxlab.model.skeleton import PROTOBUF_LIMIT_BYTES, read_skeleton
-from onnxlab.model.text_formats import read_text_model, text_format_of
-from onnxlab.probe.ort_format import ORT_START, is_ort_format
-
-# The IR version, then the key of one of the fields that may follow it.
-_BINARY_START = re.compile(rb"\x08[\x02-\x7f][\x12\x1a\x22\x28\x32\x3a\x42]")
-_WHAT_IS_TAKEN = "Give an .onnx or .ort file, a model in a text format, a folder, or a zip or tar."
-
-
-def starts_like_a_model(head: bytes) -> bool:
-    is_text = text_format_of(head) and re.search(rb"ir_version|irVersion", head)
-    return bool(is_text or ORT_START.match(head) or _BINARY_START.match(head))
-
-
-def _cut_short(name: str, path: Path) -> InputError:
-    message = f"{name} is truncated or damaged: its {path.stat().st_size:,} bytes"
-    hint = f"{other_formats.DOWNLOAD_AGAIN} Compare its size with the original's."
-    return InputError("damaged_model", f"{message} are not a whole model.", hint)
-
-
-def _diagnose(path: Path, name: str, head: bytes) -> InputError:
-    """Return the error for a file that did not parse as a model."""
-    if other := other_formats.other_protobuf(head):
-        return other.refusal(name)
-    if not starts_like_a_model(head):
-        start = repr(head[:24])[1:]
-        message = f"{name} is not an ONNX model, or is damaged: it starts with {start}."
-        return InputError("not_a_model", message, _WHAT_IS_TAKEN)
-    if path.stat().st_size > PROTOBUF_LIMIT_BYTES:
-        message = f"{name} is over 2 GB, which is more than one ONNX file can hold."
-        hint = "Save it with onnx.save(model, path, save_as_external_data=True)."
-        return TooLargeError("graph_too_large", message, hint)
-    return _cut_short(name, path)
+from onnxlab.model.outline import Locate, Outline
+from onnxlab.model.protos import declared_outputs, signature
+from onnxlab.model.recognition import DamagedError, diagnose, text_format_of
+from onnxlab.model.skeleton import read_skeleton
+from onnxlab.model.text_formats import read_text_model
+from onnxlab.probe.ort_format import is_ort_format
 
 
 def _read_binary(path: Path, name: str, head: bytes) -> onnx.ModelProto:
     try:
         model = read_ort_format(path) if is_ort_format(path) else read_skeleton(path)
-    except (DecodeError, DamagedError) as error:
-        raise _diagnose(path, name, head) from error
+    except DamagedError as error:
+        raise diagnose(path, name, head) from error
     if not (model.graph.node or model.graph.output):
-        raise _diagnose(path, name, head)
+        raise diagnose(path, name, head)
     return model
 
 
@@ -78,3 +49,19 @@ def read_proto(path: Path, name: str | None = None) -> onnx.ModelProto:
         message = f"{name} is damaged: the name of an input or an axis is not UTF-8."
         raise InputError("damaged_model", message, "Download or export it again.")
     return model
+
+
+def checked_outline(path: Path, name: str, locate: Locate, scratch: Path) -> Outline:
+    """Parse a model, check its external data, and make it binary and portable if it is not."""
+    model = read_proto(path, name)
+    needed = needed_files(model)
+    require_files(needed, weights := locate(needed))
+    is_text, respelled = text_format_of(other_formats.read_head(path)), normalize_locations(model)
+    if respelled and not is_text:
+        # The model was read without its large tensors, so it cannot be saved.
+        model = onnx.load_model_from_string(path.read_bytes())
+        normalize_locations(model)
+    if respelled or is_text:
+        path = scratch / "converted"
+        path.write_bytes(model.SerializeToString())
+    return Outline(path, weights, signature(model), declared_outputs(model))

@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 import onnx
 from google.protobuf.message import DecodeError
 
+from onnxlab.model.recognition import PROTOBUF_LIMIT_BYTES, DamagedError
+from onnxlab.model.wire import after_short_nodes, encoded, field_at
+
 KEPT_BYTES = 64 * 1024
 """A tensor with no more data than this keeps it."""
-PROTOBUF_LIMIT_BYTES = 2**31 - 1
 
 _MAX_DEPTH = 100
-_VARINT, _DELIMITED = 0, 2
-_FIXED_BYTES = {1: 8, 5: 4}
 _TENSOR = onnx.TensorProto.DESCRIPTOR
 _VARINT_DATA = {"int32_data", "int64_data", "uint64_data"}
 _DATA = {"raw_data", "float_data", "double_data", *_VARINT_DATA}
@@ -55,36 +55,6 @@ def has_data(tensor: onnx.TensorProto) -> bool:
     return tensor.HasField("raw_data") or any(typed) or 0 in tensor.dims
 
 
-def _varint(data: mmap.mmap, at: int) -> tuple[int, int]:
-    byte = data[at]
-    value, shift = byte & 0x7F, 0
-    while byte > 0x7F:
-        at, shift = at + 1, shift + 7
-        if shift > 63:
-            raise DecodeError("a number does not end")
-        byte = data[at]
-        value |= (byte & 0x7F) << shift
-    return value, at + 1
-
-
-def _encoded(value: int) -> bytes:
-    if value < 0x80:
-        return bytes([value])
-    return bytes([value & 0x7F | 0x80]) + _encoded(value >> 7)
-
-
-def _field(data: mmap.mmap, at: int) -> tuple[int, int, int]:
-    """Return the key of the field at `at`, and where its value starts and ends."""
-    key, start = _varint(data, at)
-    kind = key & 7
-    if key < 8 or kind not in (_VARINT, _DELIMITED, *_FIXED_BYTES):
-        raise DecodeError("not a protobuf field")
-    if kind in _FIXED_BYTES:
-        return key, start, start + _FIXED_BYTES[kind]
-    value, after = _varint(data, start)
-    return (key, start, after) if kind == _VARINT else (key, after, after + value)
-
-
 def left_out_field(place: LeftOut) -> bytes:
     """Return the encoded field that records in a tensor where its data lies.
 
@@ -96,34 +66,19 @@ def left_out_field(place: LeftOut) -> bytes:
     return field
 
 
-def _after_short_nodes(data: mmap.mmap, at: int, end: int) -> int:
-    """Skip a run of small nodes, and return where it ends.
-
-    Most of a large graph is field 1 with a length of one or two bytes, so that has this fast path.
-    """
-    while at < end and data[at] == 0x0A:
-        if (low := data[at + 1]) < 0x80:
-            at += 2 + low
-        elif (high := data[at + 2]) < 0x80:
-            at += 3 + (low & 0x7F | high << 7)
-        else:
-            break
-    return at
-
-
 def _without_large_data(data: mmap.mmap, start: int, end: int, message: Any, depth: int) -> bytes:
     """Copy the message in `data[start:end]`, without the data of any large tensor in it."""
     if depth > _MAX_DEPTH:
-        raise DecodeError("nested too deeply")
+        raise DamagedError("nested too deeply")
     fields = message.fields_by_number
     pieces, at, copied, marked = [], start, start, False
-    while (at := _after_short_nodes(data, at, end)) < end:
-        key, first, last = _field(data, at)
+    while (at := after_short_nodes(data, at, end)) < end:
+        key, first, last = field_at(data, at)
         field = fields.get(key >> 3)
         large = field and last - first > KEPT_BYTES and last <= end
         if large and field.message_type:
             inner = _without_large_data(data, first, last, field.message_type, depth + 1)
-            pieces += [data[copied:at], _encoded(key), _encoded(len(inner)), inner]
+            pieces += [data[copied:at], encoded(key), encoded(len(inner)), inner]
             copied = last
         elif large and message is _TENSOR and field.name in _DATA and not marked:
             pieces += [data[copied:at], left_out_field(LeftOut(field.name, first, last - first))]
@@ -135,23 +90,23 @@ def _without_large_data(data: mmap.mmap, start: int, end: int, message: Any, dep
             return data[start:end]
         at = last
     if at > end:
-        raise DecodeError("a field runs past the end of its message")
+        raise DamagedError("a field runs past the end of its message")
     return b"".join([*pieces, data[copied:end]])
 
 
 def read_skeleton(path: Path) -> onnx.ModelProto:
-    """Parse a binary model without its large tensors' data. Raises protobuf's DecodeError.
+    """Parse a binary model without its large tensors' data. Raises DamagedError.
 
     The result is for reading only: saved again, it would lack the weights that were left out.
     """
     size = path.stat().st_size
     if size > PROTOBUF_LIMIT_BYTES:
-        raise DecodeError("larger than a protobuf can be")
-    if size <= KEPT_BYTES:
-        return onnx.load_model_from_string(path.read_bytes())
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        try:
+        raise DamagedError("larger than a protobuf can be")
+    try:
+        if size <= KEPT_BYTES:
+            return onnx.load_model_from_string(path.read_bytes())
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             light = _without_large_data(data, 0, size, onnx.ModelProto.DESCRIPTOR, 0)
-        except IndexError as error:
-            raise DecodeError("the file ends inside a field") from error
-    return onnx.load_model_from_string(light)
+        return onnx.load_model_from_string(light)
+    except (DecodeError, IndexError) as error:  # The latter, if the file ends inside a field.
+        raise DamagedError from error

@@ -13,7 +13,6 @@ from onnxlab.model.bundle import Bundle, disk_errors_as_refusals, hash_files
 from onnxlab.model.choose import NamedFile, choose_model, files_in
 from onnxlab.model.gather import (
     GatheredFiles,
-    Locate,
     gather,
     gather_parts,
     gather_pipeline,
@@ -21,6 +20,7 @@ from onnxlab.model.gather import (
     only_model,
     require_regular_file,
 )
+from onnxlab.model.outline import Locate
 
 _PIPELINE_SUFFIXES = (".toml", ".yaml", ".yml")
 
@@ -110,5 +110,4 @@ def open_model(
             folder = _lay_out(found, scratch)
             manifest = hash_files(folder, found.graph, found.files, found.parts, found.name)
             bundle = Bundle(folder, manifest, found.origin)
-        del found  # Its graph may be large.
         yield bundle

@@ -1,7 +1,5 @@
-"""Reads ONNX's three text formats, told apart by how they start, since people name them
-anything."""
+"""Reads ONNX's three text formats."""
 
-import re
 from pathlib import Path
 
 import onnx
@@ -12,21 +10,6 @@ from onnxlab.errors import InputError, TooLargeError
 MAX_MIB = {"JSON": 256, "onnxtxt": 256, "textproto": 32}
 """The largest file in each format. protobuf's text parser takes about 100 bytes of memory for each
 byte of a long string."""
-
-_COMMENTS = rb"(?:\s|#[^\n]*\n)*+"
-_FIELD = b"(?:%s)" % "|".join(onnx.ModelProto.DESCRIPTOR.fields_by_name).encode()
-_STARTS = {
-    "JSON": rb'\s*\{\s*"',
-    "onnxtxt": _COMMENTS + rb"(?:<%s%s\s*:|\w+\s*\([^\0]*?\)\s*=>)" % (_COMMENTS, _FIELD),
-    "textproto": _COMMENTS + _FIELD + rb"\s*[:{<]",
-}
-
-
-def text_format_of(head: bytes) -> str | None:
-    """Return the text format of a file that starts with these bytes, or None."""
-    if re.search(rb"[\0-\x08\x0e-\x1f]", head[:128]):  # A protobuf may start with white space.
-        return None
-    return next((form for form, start in _STARTS.items() if re.match(start, head)), None)
 
 
 def _parse(text: str, form: str) -> onnx.ModelProto:

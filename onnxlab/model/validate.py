@@ -10,8 +10,8 @@ from typing import Any
 
 from onnxlab.errors import InputError, listing
 from onnxlab.model.choose import NamedFile
-from onnxlab.model.gather import Locate, gather, gather_parts, only_model
-from onnxlab.model.protos import signature
+from onnxlab.model.gather import gather, gather_parts, only_model
+from onnxlab.model.outline import Locate
 
 
 def _match(sent: list[NamedFile], folder: str, locations: Collection[str]) -> dict[str, Path]:
@@ -72,7 +72,7 @@ def validate(
     return {
         "parts": found.parts,
         "name": found.name,
-        "signature": [asdict(each) for each in signature(found.model)],
+        "signature": [asdict(each) for each in found.outline.inputs],
         "graph": found.graph,
         "files": {name: str(path.resolve()) for name, path in found.files.items()},
     }

@@ -22,8 +22,9 @@ from onnxlab.host.system_files import read
 from onnxlab.probe.values import write_values
 from onnxlab.providers.catalog import CPU, PROVIDERS, provider_named, reported_name
 from onnxlab.providers.provider import Device, DeviceFacts
+from onnxlab.runtimes.placement import prove_placement
 from onnxlab.runtimes.probe_process import START_TIMEOUT_S, Probe, ProbeBounds
-from onnxlab.runtimes.sessions import load_request, prove_placement
+from onnxlab.runtimes.sessions import load_request
 from onnxlab.schema.config import Config
 from onnxlab.schema.runtimes import RuntimeInfo
 

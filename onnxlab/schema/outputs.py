@@ -10,6 +10,8 @@ from onnxlab.schema.document import Document
 
 Reference = Literal["cpu_unoptimized", "expected"]
 OutputVerdict = Literal["match", "mismatch", "unstable", "inconclusive"]
+FLOAT32_TOLERANCE = 1e-3
+"""The relative error that two correct runs in float32 may show."""
 
 
 class OutputDetail(Document):

@@ -12,8 +12,9 @@ from onnxlab.model.bundle import Bundle
 from onnxlab.model.reading import read_proto
 from onnxlab.model.shape_nodes import ShapeNodes
 from onnxlab.providers.catalog import CPU, provider_named
+from onnxlab.runtimes.placement import prove_placement
 from onnxlab.runtimes.probe_process import Probe, UnavailableError
-from onnxlab.runtimes.sessions import on_one_thread, prove_placement, uses_cuda_graph
+from onnxlab.runtimes.sessions import on_one_thread, uses_cuda_graph
 from onnxlab.schema.config import LEVELS, Config
 from onnxlab.schema.host_profile import Gpu
 from onnxlab.schema.results import Progress

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 from onnxlab.runtimes.engines import timing_cache_for
+from onnxlab.runtimes.placement import binding_request
 from onnxlab.runtimes.probe_process import START_TIMEOUT_S, Probe, UnavailableError
-from onnxlab.runtimes.sessions import binding_request, load_request
+from onnxlab.runtimes.sessions import load_request
 from onnxlab.schema.config import Config
 from onnxlab.schema.results import Result
 

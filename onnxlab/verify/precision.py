@@ -9,6 +9,7 @@ import onnx
 from onnxlab.model.protos import all_nodes, all_tensors, declared, dtype_name, subgraphs
 from onnxlab.providers.catalog import provider_named
 from onnxlab.providers.provider import is_on
+from onnxlab.schema.outputs import FLOAT32_TOLERANCE
 
 
 class Precision(NamedTuple):
@@ -20,7 +21,7 @@ class Precision(NamedTuple):
     """Whether rounding is so coarse that two correct runs put single elements whole steps apart."""
 
 
-FLOAT32 = Precision("float32", 1e-3)
+FLOAT32 = Precision("float32", FLOAT32_TOLERANCE)
 TF32 = Precision("tf32", 1e-2)
 FLOAT16 = Precision("float16", 3e-2)
 BFLOAT16 = Precision("bfloat16", 1e-1)

@@ -17,8 +17,8 @@ from onnxlab.schema.protocol import LEASE_HEADER, PROTOCOL_VERSION
 from onnxlab.schema.throughput import items_per_s
 from onnxlab.schema.tokens import NewToken
 from onnxlab_api.access import permissions, tokens
-from onnxlab_cli.server.embedded import listen
 from onnxlab_cli.server.lab_parts import own_database
+from onnxlab_cli.server.listening import listen
 from onnxlab_cli.server.serving import open_lab, serving
 from onnxlab_cli.settings import Settings
 from onnxlab_db.database import Database

@@ -18,9 +18,9 @@ from schemathesis.specs.openapi import checks
 import onnxlab
 from onnxlab.schema.protocol import LEASE_HEADER
 from onnxlab_api.alerts import channels
-from onnxlab_cli.server.embedded import listen
 from onnxlab_cli.server.home import open_store
 from onnxlab_cli.server.lab_parts import open_database
+from onnxlab_cli.server.listening import listen
 from onnxlab_cli.server.serving import open_lab, serving
 from onnxlab_cli.settings import Settings
 from onnxlab_db.backup import back_up, restore

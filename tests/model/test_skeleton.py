@@ -1,11 +1,11 @@
 import numpy as np
 import onnx
 import pytest
-from google.protobuf.message import DecodeError
 from onnx import helper, numpy_helper
 
 from onnxlab.model.external_data import needed_files
 from onnxlab.model.protos import all_tensors
+from onnxlab.model.recognition import DamagedError
 from onnxlab.model.skeleton import KEPT_BYTES, has_data, left_out, read_skeleton
 from tests import graphs
 
@@ -57,12 +57,12 @@ def test_vocabularies_and_long_attributes_are_kept(tmp_path):
 def test_a_truncated_file_is_refused(nested, share):
     content = nested.read_bytes()
     nested.write_bytes(content[: int(len(content) * share)])
-    with pytest.raises(DecodeError):
+    with pytest.raises(DamagedError):
         read_skeleton(nested)
 
 
 @pytest.mark.parametrize("start", [b"\0", b"\xff", b"PK\3\4", b"<!DOCTYPE html>\n", b"\x80\2}q"])
 def test_a_large_foreign_file_is_refused(tmp_path, start):
     (tmp_path / "m.onnx").write_bytes(start * 100_000)
-    with pytest.raises(DecodeError):
+    with pytest.raises(DamagedError):
         read_skeleton(tmp_path / "m.onnx")

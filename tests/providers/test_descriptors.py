@@ -6,7 +6,8 @@ from onnxlab.errors import InputError
 from onnxlab.providers.catalog import PROVIDERS, provider_named, short_name
 from onnxlab.providers.provider import OptionKeys, Provider
 from onnxlab.runtimes.engines import engine_for
-from onnxlab.runtimes.sessions import binding_request, load_request
+from onnxlab.runtimes.placement import binding_request
+from onnxlab.runtimes.sessions import load_request
 from onnxlab.schema.job_request import resolve_request
 from onnxlab.schema.spec import parse_spec
 from onnxlab.verify.precision import FLOAT32, Arithmetic

@@ -1,7 +1,8 @@
 import pytest
 
 from onnxlab.errors import InputError
-from onnxlab.runtimes.sessions import binding_request, load_request
+from onnxlab.runtimes.placement import binding_request
+from onnxlab.runtimes.sessions import load_request
 from onnxlab.schema.job_request import resolve_request
 from onnxlab.schema.spec import Spec, parse_spec
 from onnxlab.verify.precision import FLOAT32, Arithmetic

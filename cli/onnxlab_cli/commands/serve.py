@@ -78,9 +78,9 @@ def run_lab(
     *,
     worker: bool,
 ) -> None:
-    from onnxlab_cli.server.embedded import embedded_lab
     from onnxlab_cli.server.home import advertised, owner_or_server
     from onnxlab_cli.server.listening import ListenAddress
+    from onnxlab_cli.server.starting import embedded_lab
 
     where = ListenAddress(port, host, tls_names, worker_port)
     log_to_stderr()

@@ -21,8 +21,9 @@ from onnxlab.jobs.calibration.kernels import Kernel
 from onnxlab.probe.values import write_values
 from onnxlab.providers.catalog import CPU, provider_named
 from onnxlab.runtimes.measuring_host import Host
+from onnxlab.runtimes.placement import binding_request, prove_placement
 from onnxlab.runtimes.probe_process import Probe, ProbeBounds
-from onnxlab.runtimes.sessions import binding_request, load_request, prove_placement
+from onnxlab.runtimes.sessions import load_request
 from onnxlab.schema.calibration import Bandwidth, Calibration, Peaks
 from onnxlab.schema.config import Config
 from onnxlab.schema.document import Notice

@@ -21,7 +21,7 @@ from onnxlab.jobs.load.streams import measure_offline, measure_streams
 from onnxlab.jobs.load.sustained import measure_sustained
 from onnxlab.jobs.load.turns import TurnTaker
 from onnxlab.probe.values import write_values
-from onnxlab.runtimes.sessions import binding_request
+from onnxlab.runtimes.placement import binding_request
 from onnxlab.schema.document import Notice
 from onnxlab.schema.job_request import JobRequest
 from onnxlab.schema.load import LoadResults

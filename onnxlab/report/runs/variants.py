@@ -16,12 +16,12 @@ from onnxlab.report.runs import profile
 from onnxlab.report.runs.generation import same_tokens
 from onnxlab.report.sections import Line, Part, Section, notice_line
 from onnxlab.report.table import Cell, Row, Table, Tone, toned
+from onnxlab.schema.outputs import FLOAT32_TOLERANCE
 from onnxlab.schema.quality import Quality, deciding
 from onnxlab.schema.results import Comparison, Result
 from onnxlab.schema.runs import Job, Run
 from onnxlab.schema.variants import HOLD_OUT_FROM, Variant
 from onnxlab.schema.wording import ABSENT, counted
-from onnxlab.verify.precision import FLOAT32
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class MeasuredVariant:
     def unchanged(self) -> bool:
         """Whether its outputs are the original's, but for rounding."""
         drift, quality = self.result.drift, self.quality
-        close = drift is not None and drift.size <= FLOAT32.tolerance
+        close = drift is not None and drift.size <= FLOAT32_TOLERANCE
         return close and (quality is None or quality.planned or quality.equivalent)
 
     @property

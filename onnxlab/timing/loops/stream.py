@@ -12,8 +12,8 @@ from onnxlab.errors import TooLargeError
 from onnxlab.inputs.loops.streams import chunk_sound, find_state
 from onnxlab.model.bundle import Bundle
 from onnxlab.probe.trial_run import flaw
+from onnxlab.runtimes.placement import binding_request
 from onnxlab.runtimes.probe_process import Probe
-from onnxlab.runtimes.sessions import binding_request
 from onnxlab.schema.results import Result
 from onnxlab.timing.context import Cell, JobContext
 from onnxlab.timing.feeding.feeds import Feed, Feeds, real_inputs

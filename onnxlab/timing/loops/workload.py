@@ -13,8 +13,8 @@ from onnxlab.model.layouts import DECODER
 from onnxlab.model.reading import read_proto
 from onnxlab.probe.values import write_values
 from onnxlab.providers.catalog import provider_named
+from onnxlab.runtimes.placement import binding_request
 from onnxlab.runtimes.probe_process import Probe, UnavailableError
-from onnxlab.runtimes.sessions import binding_request
 from onnxlab.schema.config import Config
 from onnxlab.schema.input_plan import Scenario
 from onnxlab.schema.loops import Figure, RealTime, StageTime
