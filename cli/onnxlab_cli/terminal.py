@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from rich import table
 from rich.console import Console
@@ -14,6 +15,9 @@ from onnxlab.schema.results import Progress
 from onnxlab.schema.runs import Job, Run
 from onnxlab.schema.wording import printable
 from onnxlab.timing.progress import Observer
+
+if TYPE_CHECKING:
+    from onnxlab.remote.client import Client
 
 errors = Console(stderr=True, highlight=False)
 FOLLOW_EVERY_S = 3 if errors.is_terminal else 10
@@ -79,3 +83,10 @@ def progress_bars() -> Iterator[Callable[[Run], None]]:
     start = _bars([(0, "starting")])
     with Live(start, console=errors, auto_refresh=False, transient=True) as live:
         yield lambda run: live.update(_bars([*map(_job_status, run.jobs)]), refresh=True)
+
+
+def follow_one_of(client: "Client", run: Run, runs_left: int) -> Run:
+    """Follow one of the several runs that a command waits for."""
+    print_note(f"Measuring {run.model.file_name}; runs left: {runs_left}")
+    with progress_bars() as report:
+        return client.follow(run, FOLLOW_EVERY_S, report)

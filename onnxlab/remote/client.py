@@ -17,16 +17,19 @@ from onnxlab.errors import OnnxlabError
 from onnxlab.model.bundle import Bundle
 from onnxlab.schema.document import Document
 from onnxlab.schema.hosts import HostInfo, HostList
+from onnxlab.schema.listed_results import ResultPage
 from onnxlab.schema.manifest import FileHashes, ModelRef
-from onnxlab.schema.names import NameList, name_in_path
+from onnxlab.schema.names import NameList, VersionPage, name_in_path
 from onnxlab.schema.run_filter import RunFilter
 from onnxlab.schema.runs import NewRun, Run, RunPage
 from onnxlab.schema.samples import LocalSamples, SampleFiles
-from onnxlab.schema.series import ScheduleList
+from onnxlab.schema.series import ScheduleList, SeriesHistory, SeriesPage
 from onnxlab.schema.spec import Spec
+from onnxlab.schema.upgrades import NewUpgrade, Upgrade
 
 T = TypeVar("T")
 P = TypeVar("P", HostList, NameList, ScheduleList)
+A = TypeVar("A", ResultPage, RunPage, SeriesHistory, SeriesPage, VersionPage)
 _OUTAGE_TOLERATED_S = 60
 _FIRST_CONTACT_S = 5
 """Until the lab has answered once, the URL may just be wrong."""
@@ -92,6 +95,10 @@ class Client:
     def submit(self, model: ModelRef, spec: Spec) -> Run:
         return self.start("/runs", NewRun(model=model.id, file_name=model.file_name, spec=spec))
 
+    def advance_upgrade(self, new: NewUpgrade, key: str) -> Upgrade:
+        """Start an upgrade check, or go on with the one that was started with this key."""
+        return self._post(Upgrade, "/upgrade-checks", new, headers={"Idempotency-Key": key})
+
     def name_as_sent(self, name: str) -> Any:
         """Return a name as plain data, for a policy that is to be sent back.
 
@@ -115,6 +122,16 @@ class Client:
         while after is not None:
             yield (page := self.lab.ask(kind, "GET", route, params={"limit": 200, "after": after}))
             after = page.next
+
+    def pages_by_age(self, kind: type[A], route: str, **params: Any) -> Iterator[A]:
+        """Yield the pages of a list that has the newest first."""
+        while True:
+            yield (
+                page := self._patiently(partial(self.lab.ask, kind, "GET", route, params=params))
+            )
+            if page.next is None:
+                return
+            params["before"] = page.next
 
     def hosts(self) -> HostList:
         return HostList(hosts=[h for page in self._pages(HostList, "/hosts") for h in page.hosts])

@@ -1,11 +1,11 @@
 """The base of every document that is sent or stored, and the notice that most of them carry."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationInfo, model_validator
+from pydantic import BaseModel, ConfigDict, ValidationError, ValidationInfo, model_validator
 
-from onnxlab.errors import OnnxlabError, choices_hint
+from onnxlab.errors import InputError, OnnxlabError, choices_hint, describe_invalid
 from onnxlab.schema.descriptions import Described
 
 REPLY = "reply"
@@ -23,6 +23,19 @@ class Document(Described, BaseModel):
         defer_build=True,  # A process uses few of the documents that it imports.
         json_schema_serialization_defaults_required=True,
     )
+
+
+D = TypeVar("D", bound=Document)
+
+
+def parse_document(kind: type[D], given: bytes | Mapping[str, Any], hint: str = "") -> D:
+    """Read what a user has sent, as JSON or as keys with values. Raises an `InputError`."""
+    try:
+        if isinstance(given, bytes):
+            return kind.model_validate_json(given)
+        return kind.model_validate(given)
+    except ValidationError as error:
+        raise InputError("invalid_request", describe_invalid(error.errors()), hint) from None
 
 
 class Strict(Document, extra="forbid", json_schema_serialization_defaults_required=False):

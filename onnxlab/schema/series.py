@@ -1,4 +1,4 @@
-"""A name's latencies over time, the schedules that add to them, and checks of a new runtime."""
+"""A name's latencies over time, and the schedules that add to them."""
 
 from collections import defaultdict
 from datetime import datetime
@@ -10,7 +10,6 @@ from pydantic import Field
 from onnxlab.schema.config import Config
 from onnxlab.schema.document import Document, Notice
 from onnxlab.schema.durations import duration, written
-from onnxlab.schema.gate import Outcome
 from onnxlab.schema.profiles import Cause
 from onnxlab.schema.quality import Quality
 from onnxlab.schema.results import Comparison
@@ -245,24 +244,3 @@ class WatchRuns(Document):
     """The ids of the runs that were waiting or running already, and so were not queued again."""
     problems: list[Notice] = Field(default_factory=list)
     """Why a baseline has no run."""
-
-
-class UpgradeEntry(Document):
-    name: str
-    target_branch: str | None
-    """Null for a name that has no baseline."""
-    run: Run | None = None
-    error: Notice | None = None
-    """Why it has no run."""
-    skipped: bool = False
-    """Its policy does not use the old runtime."""
-
-
-class Upgrade(Document):
-    """Every baseline, compared on two runtimes."""
-
-    old: str
-    new: str
-    outcome: Outcome
-    exit_status: int
-    baselines: list[UpgradeEntry]

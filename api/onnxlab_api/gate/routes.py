@@ -4,10 +4,10 @@ from functools import partial
 
 from fastapi import APIRouter, Request, Response
 from fastapi.concurrency import run_in_threadpool
-from pydantic import ValidationError
 
-from onnxlab.errors import InputError, describe_invalid
+from onnxlab.errors import InputError
 from onnxlab.schema.ancestry import Ancestry
+from onnxlab.schema.document import parse_document
 from onnxlab.schema.gate import NewAcceptance
 from onnxlab.schema.names import (
     DEFAULT_TARGET_BRANCH,
@@ -35,6 +35,7 @@ from onnxlab_api.web.submitting import (
     request_bodies,
     samples_of_form,
 )
+from onnxlab_api.web.text_fields import TextFieldsReader
 from onnxlab_api.web.uploads import Form, is_form, read_form
 
 router = APIRouter(tags=["gates"])
@@ -65,10 +66,14 @@ async def submit_check(sent: Submission, form: GateFormat, wait: Wait = 0) -> Re
     return await sent.report(await sent.queue(_CHECK, rule), wait, form)
 
 
-@router.post("/runs/{run_id}/accept")
-def accept_run(lab: TheLab, caller: Submitter, run_id: str, new: NewAcceptance) -> Run:
+_ACCEPTANCE = TextFieldsReader(NewAcceptance, "-F 'reason=A wider head is worth it'")
+
+
+@router.post("/runs/{run_id}/accept", openapi_extra=_ACCEPTANCE.openapi)
+async def accept_run(lab: TheLab, caller: Submitter, run_id: str, request: Request) -> Run:
     """Approve an intended slowdown, up to its measured size."""
-    return acceptance.accept_run(lab, caller, run_id, new.reason)
+    new = await _ACCEPTANCE.read(lab, request)
+    return await run_in_threadpool(acceptance.accept_run, lab, caller, run_id, new.reason)
 
 
 @router.delete("/runs/{run_id}/accept")
@@ -122,12 +127,7 @@ def list_versions(
 
 async def _read_policy(lab: Lab, project_id: int, request: Request) -> NewPolicy:
     if not is_form(request):
-        try:
-            return NewPolicy.model_validate_json(await request.body())
-        except ValidationError as error:
-            raise InputError(
-                "invalid_request", describe_invalid(error.errors()), _POLICY_HINT
-            ) from error
+        return parse_document(NewPolicy, await request.body(), _POLICY_HINT)
     share = await run_in_threadpool(files.room_for, lab, project_id)
     texts = ["policy", "revision", *PREPROCESS_FIELD]
     async with read_form(request, lab.store, share, texts, [*SAMPLE_FIELDS]) as form:

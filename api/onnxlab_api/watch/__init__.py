@@ -11,4 +11,5 @@ dismissed. A *watch run* measures a baseline again, to add points.
 - `runtime_changes`: compares a new onnxruntime with the one before.
 - `alerting`: turns confirmed change points into alerts.
 - `schedules`, `remeasuring`: when watch runs are due, and queuing them.
+- `upgrades`: compares every baseline on two runtimes, when a user asks for that.
 """

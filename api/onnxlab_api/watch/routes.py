@@ -1,9 +1,13 @@
-"""The routes for series, and for the schedules that add to them."""
+"""The routes for series, for the schedules that add to them, and for upgrade checks."""
 
-from typing import Annotated
+import uuid
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Path, Query
+from fastapi import APIRouter, Path, Query, Request, Response
+from fastapi.concurrency import run_in_threadpool
 
+from onnxlab.report.formats import FORMATS
+from onnxlab.report.lab.upgrade import UpgradeFormat, render_upgrade
 from onnxlab.schema.series import (
     NewSchedule,
     Schedule,
@@ -12,8 +16,12 @@ from onnxlab.schema.series import (
     SeriesPage,
     WatchRuns,
 )
-from onnxlab_api.watch import remeasuring, schedules, service
+from onnxlab.schema.upgrades import NewUpgrade, Upgrade
+from onnxlab_api.watch import remeasuring, schedules, service, upgrades
 from onnxlab_api.web.dependencies import Cursor, NameToFind, Submitter, TheLab, Viewer
+from onnxlab_api.web.reports import Wait
+from onnxlab_api.web.submitting import Key
+from onnxlab_api.web.text_fields import TextFieldsReader
 
 router = APIRouter(tags=["watch"])
 
@@ -71,3 +79,40 @@ def get_series(
 ) -> SeriesHistory:
     """Get a page of a series' points, with the events and change points that fall on them."""
     return service.get_series(lab, caller.project_id, name, series_id, limit, before)
+
+
+_UPGRADE = TextFieldsReader(NewUpgrade, "-F old=default -F new=next")
+_AS_TEXT: dict[str, Any] = {FORMATS[form]: {} for form in ("text", "markdown", "csv")}
+
+
+@router.post(
+    "/upgrade-checks",
+    status_code=202,
+    response_model=None,
+    openapi_extra=_UPGRADE.openapi,
+    responses={
+        200: {"description": "The check has ended.", "model": Upgrade, "content": _AS_TEXT},
+        202: {"description": "The check is open.", "model": Upgrade, "content": _AS_TEXT},
+    },
+)
+async def check_upgrade(
+    lab: TheLab,
+    caller: Submitter,
+    request: Request,
+    key: Key = None,
+    wait: Wait = 0,
+    form: Annotated[UpgradeFormat, Query(alias="format")] = "json",
+) -> Response:
+    """Compare every baseline on two runtimes, interleaved.
+
+    While the answer is 202, repeat the request with the `Idempotency-Key` that the answer has as a
+    header. That queues the baselines for which there was no room, and says how the check stands.
+    """
+    new, key = await _UPGRADE.read(lab, request), key or uuid.uuid4().hex
+    upgrade = await upgrades.check(lab, caller.project_id, new, key, wait)
+    headers = {"Idempotency-Key": key, "X-Content-Type-Options": "nosniff"}
+    if upgrade.outcome:
+        headers["Onnxlab-Outcome"] = upgrade.outcome
+        headers["Onnxlab-Exit-Status"] = str(upgrade.exit_status)
+    report = await run_in_threadpool(render_upgrade, upgrade, form)
+    return Response(report, 200 if upgrade.outcome else 202, headers, FORMATS[form])

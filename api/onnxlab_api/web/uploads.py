@@ -21,6 +21,7 @@ from onnxlab_api.web.problems import BodyTooLargeError
 from onnxlab_db.store import Store, Upload
 
 _BATCH_BYTES = 2**20
+_MAX_REPEATS = 1000
 RAW_BODY = {"requestBody": {"content": {"application/octet-stream": {}}, "required": True}}
 """For `openapi_extra` of a route whose body is one file."""
 
@@ -61,7 +62,9 @@ class Form:
     """A multipart form that has been read. Its files wait in a scratch folder of the store."""
 
     documents: dict[str, bytearray] = field(default_factory=dict)
-    """The contents of the text fields, by field."""
+    """The contents of the text fields, by field. Of one that is repeated, the last."""
+    repeated: dict[str, list[bytearray]] = field(default_factory=dict)
+    """All the contents of each text field, in their order."""
     files: dict[str, list[tuple[str, FileRef]]] = field(default_factory=dict)
     """The files of each field, each with the name under which it was sent."""
 
@@ -102,7 +105,11 @@ class _FormReader:
         self._name = options.get(b"name", b"").decode(errors="replace")
         self._file_name = options.get(b"filename", b"").decode(errors="replace")
         if self._name in self._documents:
-            self.form.documents[self._name] = bytearray()
+            earlier = self.form.repeated.setdefault(self._name, [])
+            if len(earlier) >= _MAX_REPEATS or sum(map(len, earlier)) > MAX_DOCUMENT_BYTES:
+                raise BodyTooLargeError(MAX_DOCUMENT_BYTES)
+            earlier.append(bytearray())
+            self.form.documents[self._name] = earlier[-1]
         elif self._name not in self.form.files:
             hint = choices_hint(self._name, [*self.form.files, *self._documents], "fields")
             raise InputError(

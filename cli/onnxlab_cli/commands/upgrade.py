@@ -1,8 +1,8 @@
+from functools import partial
 from typing import Annotated
 
 import typer
 
-from onnxlab.errors import InputError
 from onnxlab_cli import exits
 from onnxlab_cli.flags.options import Format, FormatOption, option
 
@@ -23,30 +23,24 @@ def upgrade_check(
     Exit status: 0 nothing failed, 1 a baseline is slower, wrong or does not run on NEW, 2 bad
     input, 3 something could not be measured.
     """
-    from onnxlab.schema.spec import parse_spec
+    from onnxlab.schema.document import parse_document
+    from onnxlab.schema.upgrades import NewUpgrade
     from onnxlab_cli.server.embedded import find_lab
     from onnxlab_cli.settings import load_settings
 
-    asked = parse_spec(
-        {"runtimes": [old, new], "on": on, "effort": effort, "threshold_pct": threshold}
-    )
-    if len(runtimes := asked.runtimes or []) != 2:
-        message = "OLD and NEW must each name one runtime, and not the same."
-        raise InputError("invalid_request", message, "`onnxlab hosts` lists each host's runtimes.")
-    names = [
-        part.strip().lower() for text in name or () for part in text.split(",") if part.strip()
-    ]
+    flags = {"names": name, "on": on, "effort": effort or None, "threshold_pct": threshold or None}
+    asked = parse_document(NewUpgrade, {"old": old, "new": new, **flags})
+    asked.runtimes()  # Refuses a mistake before a lab is started for it.
     with find_lab(load_settings(), worker=True) as connect:
-        from onnxlab.report.lab.upgrade import conclude, upgrade_rows, upgrade_section
+        from onnxlab.remote.watching import check_upgrade
+        from onnxlab.report.lab.upgrade import upgrade_rows, upgrade_section
         from onnxlab_cli.output import print_document
-        from onnxlab_cli.terminal import print_error
-        from onnxlab_cli.watching import compare_baselines
+        from onnxlab_cli.terminal import follow_one_of, print_error
 
-        entries = compare_baselines(connect(), asked, names)
-    upgrade = conclude(runtimes[0], runtimes[1], entries)
-    with exits.reporting(upgrade.exit_status):
+        upgrade = check_upgrade(client := connect(), asked, partial(follow_one_of, client))
+    with exits.reporting(status := upgrade.exit_status or exits.FINE):
         print_document(upgrade, upgrade_section(upgrade), form, upgrade_rows(upgrade))
-    if not entries:
+    if not upgrade.baselines:
         hint = "`onnxlab check MODEL --name NAME` on the target branch makes one."
         print_error("The project has no baseline to compare.", hint)
-    raise typer.Exit(upgrade.exit_status)
+    raise typer.Exit(status)

@@ -1,3 +1,4 @@
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -79,12 +80,13 @@ def now(name: NameArgument, form: FormatOption = Format.TABLE) -> None:
     from onnxlab_cli.settings import load_settings
 
     with find_lab(load_settings(), worker=True) as connect:
+        from onnxlab.remote import watching
         from onnxlab.report.lab.series import history_rows, history_sections
-        from onnxlab_cli import watching
         from onnxlab_cli.output import print_document
-        from onnxlab_cli.terminal import print_error
+        from onnxlab_cli.terminal import follow_one_of, print_error
 
-        ended, found = watching.measure_now(connect(), name)
+        client = connect()
+        ended, found = watching.measure_now(client, name, partial(follow_one_of, client))
     sections = history_sections(found) if found.histories else []
     print_document(found, sections, form, history_rows(found))
     runs = [run for run in ended.runs if run.kind == "watch"]  # The series tell of the others.
@@ -109,8 +111,8 @@ def history(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Print a name's series: their points, newest first, with events and change points."""
+    from onnxlab.remote import watching
     from onnxlab.report.lab.series import history_rows, history_sections
-    from onnxlab_cli import watching
     from onnxlab_cli.output import print_document
     from onnxlab_cli.server.embedded import lab_client
 

@@ -2,23 +2,28 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from onnxlab.report import cells
 from onnxlab.report.results import drift, outputs, paired
 from onnxlab.report.runs.comparison import VERDICT_TONES
 from onnxlab.report.sections import Line, Part, Section
 from onnxlab.report.table import Row, Table, Tone, toned
+from onnxlab.report.writers.csv_text import rows_to_csv
+from onnxlab.report.writers.markdown import sections_to_markdown
+from onnxlab.report.writers.notebook import sections_to_plain
 from onnxlab.schema.config import AXES, OPTIONAL_AXES
 from onnxlab.schema.gate import EXIT_STATUSES, Outcome
 from onnxlab.schema.results import Comparison, Result
-from onnxlab.schema.series import Upgrade, UpgradeEntry
+from onnxlab.schema.upgrades import Upgrade, UpgradeEntry
 from onnxlab.schema.wording import (
     ABSENT,
     counted,
 )
 
-_OUTCOMES: dict[Outcome, str] = {
+UpgradeFormat = Literal["json", "text", "markdown", "csv"]
+_OUTCOMES: dict[Outcome | None, str] = {
+    None: "Not ended yet",
     "fail": "Failed",
     "error": "Not all measured",
     "undecided": "Undecided",
@@ -38,11 +43,13 @@ class _Pair(NamedTuple):
         return self.comparison.verdict if self.comparison else "not compared"
 
 
-def _outcome(entry: UpgradeEntry) -> Outcome:
+def _outcome(entry: UpgradeEntry) -> Outcome | None:
+    if entry.pending or (entry.run and not entry.run.ended):
+        return None
     return entry.run.gate.outcome if entry.run and entry.run.gate else "error"
 
 
-def conclude(old: str, new: str, entries: list[UpgradeEntry]) -> Upgrade:
+def conclude(key: str, old: str, new: str, entries: list[UpgradeEntry]) -> Upgrade:
     """Combine the baselines' outcomes into the upgrade's.
 
     If nothing was compared, it is an error.
@@ -51,7 +58,10 @@ def conclude(old: str, new: str, entries: list[UpgradeEntry]) -> Upgrade:
     outcome: Outcome = next((each for each in EXIT_STATUSES if each in outcomes), "error")
     strict = any(e.run and e.run.gate and e.run.gate.exit_status == 1 for e in entries)
     status = 1 if strict else EXIT_STATUSES[outcome]
-    return Upgrade(old=old, new=new, outcome=outcome, exit_status=status, baselines=entries)
+    upgrade = Upgrade(key=key, old=old, new=new, outcome=None, exit_status=None, baselines=entries)
+    if None not in outcomes:
+        upgrade.outcome, upgrade.exit_status = outcome, status
+    return upgrade
 
 
 def _pairing_key(result: Result) -> tuple[object, ...]:
@@ -93,6 +103,8 @@ def _row(entry: UpgradeEntry, pair: _Pair) -> Row:
 
 
 def _problems(entry: UpgradeEntry) -> Iterator[tuple[str, Tone]]:
+    if _outcome(entry) is None:
+        yield f"It is {entry.run.state if entry.run else 'still to be queued'}.", "quiet"
     if entry.error:
         yield f"{entry.error.message} {entry.error.hint}", "quiet" if entry.skipped else "error"
     for reason in entry.run.gate.reasons if entry.run and entry.run.gate else ():
@@ -167,3 +179,15 @@ def upgrade_rows(upgrade: Upgrade) -> Iterator[list[object]]:
         problems = " ".join(text for text, _ in _problems(entry))
         for row in [*map(_csv_fields, _pairs_of(entry))] or [{}]:
             yield [*own, *map(row.get, columns), problems, *map(row.get, last)]
+
+
+def render_upgrade(upgrade: Upgrade, form: UpgradeFormat) -> str:
+    match form:
+        case "json":
+            return upgrade.model_dump_json(indent=2, warnings=False) + "\n"
+        case "text":
+            return sections_to_plain([upgrade_section(upgrade)]) + "\n"
+        case "markdown":
+            return sections_to_markdown([upgrade_section(upgrade)])
+        case "csv":
+            return rows_to_csv(upgrade_rows(upgrade))

@@ -33,7 +33,7 @@ WHO_MAY = {
     r"GET /(runs|results|models|names|compare|hosts|settings|viewer).*": READERS,
     r"(PUT|DELETE) /api/v1/names/.*/(policy|pin)": WRITERS,
     r"(PUT|DELETE) /api/v1/datasets/.*": WRITERS,
-    r"POST /api/v1/(checks|comparisons|tunings)": WRITERS,
+    r"POST /api/v1/(upgrade-checks|checks|comparisons|tunings)": WRITERS,
     r"(PUT|DELETE|POST) /api/v1/names/.*/watch.*": WRITERS,
     r"DELETE /api/v1/runs/.*/accept": WRITERS,
     r"GET /api/v1/(names.*|watches|datasets)": READERS,

@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from typer.testing import CliRunner
@@ -11,8 +12,7 @@ from onnxlab.remote.client import Client
 from onnxlab_cli.main import app
 from tests.api.conftest import only_sqlite
 from tests.api.watching import Watched
-
-pytestmark = only_sqlite
+from tests.processes import eventually
 
 
 @pytest.fixture
@@ -28,13 +28,16 @@ def net(lab, api, new_worker, monkeypatch):
                 comparison.verdict, comparison.change_pct = "slower", percent
                 comparison.change_low_pct, comparison.change_high_pct = percent - 1, percent + 1
 
-    def follow(client, run, *rest):
+    def measure(run):
         net.alter = on_new_runtime
-        net.finish(run.model_dump())
+        net.finish(run)
+
+    def follow(client, run, *rest):
+        measure(run.model_dump())
         return real_follow(client, run, *rest)
 
     net, real_follow = Watched(lab, api, new_worker(name="first")), Client.follow
-    net.percents = {}
+    net.percents, net.compare = {}, measure
     monkeypatch.setenv("ONNXLAB_URL", str(api.base_url.join("/")))
     monkeypatch.setattr(Client, "follow", follow)
     return net
@@ -45,6 +48,7 @@ def upgrade_check(*arguments):
     return CliRunner().invoke(app, command, catch_exceptions=False)
 
 
+@only_sqlite
 def test_more_baselines_than_the_queue_holds_give_one_report(net):
     assert upgrade_check().exit_code == 3
     models = [net.check(1, name=f"net-{number}")["model"]["id"] for number in range(7)]
@@ -77,6 +81,7 @@ def test_more_baselines_than_the_queue_holds_give_one_report(net):
         assert refusal.value.code == code
 
 
+@only_sqlite
 def test_ctrl_c_cancels_every_run_even_one_whose_answer_had_not_come(net, monkeypatch):
     for name in ("a", "b", "c"):
         net.check(1, name=name)
@@ -85,11 +90,81 @@ def test_ctrl_c_cancels_every_run_even_one_whose_answer_had_not_come(net, monkey
     def send(connection, method, path, *rest, **options):
         answer = real_send(connection, method, path, *rest, **options)
         sent.append(path)
-        if path == "/comparisons" and sent.count(path) == 2:
+        if sent == ["/upgrade-checks"]:
             raise KeyboardInterrupt
         return answer
 
     monkeypatch.setattr(Connection, "send", send)
     assert upgrade_check().exit_code == 130
     runs = net.api.get("/runs").json()["runs"]
-    assert [run["state"] for run in runs if run["kind"] == "compare"] == ["cancelled"] * 2
+    assert [run["state"] for run in runs if run["kind"] == "compare"] == ["cancelled"] * 3
+
+
+def post(api, *fields, key=None, **params):
+    """Send a form as `curl -F` does."""
+    form = [(name, (None, text)) for name, text in (("old", "default"), ("new", "next"), *fields)]
+    headers = {"Idempotency-Key": key} if key else {}
+    return api.post("/upgrade-checks", files=form, headers=headers, params=params)
+
+
+def test_repeating_the_request_queues_the_rest_and_gives_no_outcome_until_the_end(net):
+    models = [net.check(1, name=f"net-{number}")["model"]["id"] for number in range(7)]
+    net.percents = {models[0]: 12}
+    first = post(net.api)
+    key, entries = first.headers["Idempotency-Key"], first.json()["baselines"]
+    assert first.status_code == 202
+    assert [each["pending"] for each in entries] == [False] * 6 + [True]
+    assert post(net.api, key=key).json()["baselines"][5]["run"]["id"] == entries[5]["run"]["id"]
+    assert post(net.api, ("effort", "thorough"), key=key).json()["code"] == "idempotency_key_reused"
+    crowded_out = post(net.api).json()  # Nothing of its own is in the queue to wait for.
+    assert {each["error"]["code"] for each in crowded_out["baselines"]} == {"queue_full"}
+    assert crowded_out["exit_status"] == 3
+
+    for each in entries[:6]:
+        net.compare(each["run"])
+    unfinished = post(net.api, key=key, format="text")
+    assert (unfinished.status_code, unfinished.text[:13]) == (202, "Not ended yet")
+    assert "Onnxlab-Exit-Status" not in unfinished.headers
+    net.compare(post(net.api, key=key).json()["baselines"][6]["run"])
+    ended = post(net.api, key=key, format="csv")
+    assert (ended.status_code, ended.headers["Onnxlab-Exit-Status"]) == (200, "1")
+    outcomes = [row["outcome"] for row in csv.DictReader(io.StringIO(ended.text))]
+    assert outcomes == ["fail", *["pass"] * 6]
+    assert len(net.api.get("/runs", params={"kind": "compare"}).json()["runs"]) == 7
+
+
+@only_sqlite
+def test_one_request_that_waits_compares_more_baselines_than_the_queue_holds(net):
+    for number in range(8):
+        net.check(1, name=f"net-{number}")
+
+    def open_runs():
+        return net.api.get("/runs", params={"state": "open"}).json()["runs"]
+
+    with ThreadPoolExecutor() as pool:
+        reply = pool.submit(post, net.api, wait=120)
+        for _ in range(8):
+            eventually(open_runs)
+            net.compare(net.api.get(f"/runs/{open_runs()[-1]['id']}").json())
+        assert (reply.result().status_code, reply.result().json()["outcome"]) == (200, "pass")
+
+
+@only_sqlite
+def test_a_form_may_repeat_a_field_and_a_mistake_queues_nothing(net):
+    for name in "abcd":
+        net.check(1, name=name)
+    for fields, code in (
+        ([("names", "a,absent")], "unknown_name"),
+        ([("name", "a")], "unknown_field"),
+        ([("new", "other")], "invalid_request"),
+        ([("on", "nowhere")], "no_such_target"),
+    ):
+        assert post(net.api, *fields).json()["code"] == code
+    assert net.api.get("/runs", params={"kind": "compare"}).json()["runs"] == []
+    fields = ("names", "A, b"), ("names", "d"), ("threshold_pct", "7%"), ("effort", "")
+    entries = post(net.api, *fields).json()["baselines"]
+    assert {each["name"]: each["run"]["spec"]["threshold_pct"] for each in entries} == {
+        "a": 7,
+        "b": 7,
+        "d": 7,
+    }
