@@ -25,7 +25,7 @@ def upload_samples(
         return client.upload_samples(samples)
 
 
-def _uploaded(client: Client, bundle: Bundle, given: SamplePaths) -> dict[str, Any]:
+def uploaded(client: Client, bundle: Bundle, given: SamplePaths) -> dict[str, Any]:
     """Upload a model and its samples, and return the keys of a request that name them."""
     real, model = upload_samples(client, given, bundle), client.upload(bundle)
     return {"model": model.id, "file_name": model.file_name, "real_samples": real}
@@ -46,7 +46,7 @@ def submit(
     """
 
     def start(samples: SamplePaths) -> Run:
-        return client.start(route, NewRun(spec=spec, **_uploaded(client, bundle, samples)))
+        return client.start(route, NewRun(spec=spec, **uploaded(client, bundle, samples)))
 
     if beside := data_beside(bundle, spec, given.inputs) if use_test_data else []:
         try:
@@ -63,7 +63,7 @@ def submit(
 
 def submit_comparison(client: Client, bundles: list[Bundle], spec: Spec, given: SamplePaths) -> Run:
     """Submit a comparison. Of two bundles, the first is the base."""
-    new = NewComparison(spec=spec, **_uploaded(client, bundles[-1], given))
+    new = NewComparison(spec=spec, **uploaded(client, bundles[-1], given))
     if bundles[1:]:
         base = client.upload(bundles[0])
         new.base, new.base_file_name = base.id, base.file_name
@@ -80,5 +80,5 @@ def submit_check(
     origin: Origin,
     ancestry: Ancestry | None = None,
 ) -> Run:
-    keys = _uploaded(client, bundle, given) | dict(origin) | dict(ancestry or {})
+    keys = uploaded(client, bundle, given) | dict(origin) | dict(ancestry or {})
     return client.start("/checks", NewCheck(name=name, spec=spec, **keys))

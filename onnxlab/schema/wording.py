@@ -62,6 +62,12 @@ def is_tie(comparison: Comparison) -> bool:
     return comparison.change_low_pct is not None and comparison.verdict in ("same", "inconclusive")
 
 
+def confidence_text(confidence: float) -> str:
+    """Write an interval's confidence, such as `99%`. However high it is, it is never `100%`."""
+    decimals = max(2, 1 - math.floor(math.log10(100 * (1 - confidence))))
+    return f"{confidence * 100:.{decimals}f}".rstrip("0").rstrip(".") + "%"
+
+
 def change(percent: float | None) -> str:
     """Write a change with its sign, such as `+3.2%`."""
     return ABSENT if percent is None else f"{percent:+.1f}%"

@@ -21,7 +21,7 @@ from onnxlab_api.runs import states
 from onnxlab_api.runs.dispatch import dispatching
 from onnxlab_api.runs.submission import enqueue, request_again, request_for, submit_once
 from onnxlab_db.database import now
-from onnxlab_db.tables import ReferenceRow, RunRow, VersionRow
+from onnxlab_db.tables import Json, ReferenceRow, RunRow, VersionRow
 
 log = logging.getLogger(__name__)
 
@@ -103,69 +103,100 @@ def queue_rechecks(lab: Lab) -> None:
         _queue_due(lab, session, due)
 
 
-def _add_version(session: Session, caller: Caller, new: NewCheck, run: RunRow) -> VersionRow:
+def new_version(caller: Caller, new: NewCheck, name_id: int, run: RunRow) -> VersionRow:
+    """Return the version that a check stands for, which is not yet part of any session."""
     ancestry = Ancestry.model_validate(dict(new))
     in_queue = new.merge_queue or bool(GITHUB_QUEUE_BRANCH.fullmatch(new.branch or ""))
     ancestry.merge_queue = in_queue and caller.advances  # A fork names its own branches.
-    version = VersionRow(
-        name=names.ensure_name(session, run.project_id, new.name),
+    return VersionRow(
+        name_id=name_id,
         run=run,
         landed=False,
-        overrides=new.spec.model_dump(mode="json", exclude_unset=True),
+        overrides=_overrides(new),
         ancestry=ancestry.model_dump(mode="json", exclude_defaults=True),
         built_commit=new.built_commit or new.commit,
         **new.model_dump(include=set(Origin.model_fields)),
     )
-    session.add(version)
-    session.flush()
-    return version
 
 
-def _supersede(session: Session, new: VersionRow) -> None:
-    """Cancel the open checks of a change's earlier pushes.
+def supersede(session: Session, new: VersionRow, successor: str) -> None:
+    """Cancel the open checks of a change's earlier pushes, in favour of a run or a suite.
 
     Checks of the same commit are left alone, as they are a matrix's jobs or a rerun.
     """
     query = select(VersionRow).join(VersionRow.run).where(RunRow.state.in_(OPEN_STATES))
-    query = query.where(VersionRow.name_id == new.name_id, VersionRow.id < new.id)
+    query = query.where(VersionRow.name_id == new.name_id, VersionRow.id != new.id)
     for old in session.scalars(query).all():
         pushed = new.commit is None or not (old.commit == new.commit or commits.is_newer(old, new))
         if pushed and approvals.same_change(old, new) and old.target_branch == new.target_branch:
-            message = f"A newer push took its place, with the run {new.run_id}."
+            message = f"A newer push took its place, with {successor}."
             states.cancel(old.run, now(session), Notice(code="superseded", message=message))
+
+
+def _overrides(new: NewCheck) -> Json:
+    return new.spec.model_dump(mode="json", exclude_unset=True)
+
+
+def _policy(lab: Lab, project_id: int, name: str) -> tuple[Json, Json | None]:
+    with lab.database.read() as session:
+        known = names.lookup(session, project_id, name)
+        return (known.policy, known.real_samples) if known else ({}, None)
+
+
+def with_policy(lab: Lab, project_id: int, new: NewCheck) -> NewCheck:
+    """Return a request with its name's policy under its own keys, and the policy's samples."""
+    policy, stored = _policy(lab, project_id, new.name)
+    spec = names.effective_spec(policy, _overrides(new))
+    inputs = new.real_samples or (SampleFiles(**stored) if stored and not spec.dataset else None)
+    return new.model_copy(update={"spec": spec, "real_samples": inputs})
+
+
+def queue_check(
+    lab: Lab,
+    session: Session,
+    caller: Caller,
+    new: NewCheck,
+    whole: NewCheck,
+    real_samples: SampleSet | None,
+    risk_shares: int = 1,
+) -> VersionRow:
+    """Add a version to a name, and queue its check. `whole` is the request `with_policy`.
+
+    `risk_shares` is the number of checks, this one included, that share one risk of a false alarm.
+    """
+    request = request_for(session, caller.project_id, "check", whole, real_samples)
+    request.awaits_unknown_hosts = not new.spec.on
+    run = enqueue(lab, session, request)
+    name = names.ensure_name(session, run.project_id, new.name)
+    version = new_version(caller, new, name.id, run)
+    version.name, version.risk_shares = name, risk_shares
+    session.add(version)
+    session.flush()
+    if new.on_target_branch and caller.advances:
+        commits.land(session, version)
+    if version.landed:
+        approvals.note_landing(session, version)
+    supersede(session, version, f"the run {run.id}")
+    references.refresh(session, version)
+    if version.landed:
+        baselines.update(session, version)  # A force push may have dropped the baseline.
+    earlier = VersionRow.position <= commits.position_of(version.previous)
+    _queue_due(lab, session, _due(session, commits.on_same_branch(version).where(earlier)))
+    for reference in run.rivals:
+        files.use_reference(lab, session, reference)
+    return version
 
 
 def submit_check(lab: Lab, caller: Caller, new: NewCheck, key: str | None = None) -> Run:
     """Add a version to a name and queue its check, with the name's policy under its flags."""
-    project_id, overrides = caller.project_id, new.spec.model_dump(mode="json", exclude_unset=True)
-    with lab.database.read() as session:
-        known = names.lookup(session, project_id, new.name)
-        policy, stored = (known.policy, known.real_samples) if known else ({}, None)
-    spec = names.effective_spec(policy, overrides)
-    inputs = new.real_samples or (SampleFiles(**stored) if stored and not spec.dataset else None)
-    with_policy = new.model_copy(update={"spec": spec, "real_samples": inputs})
+    whole = with_policy(lab, caller.project_id, new)
 
     def queue(session: Session, real_samples: SampleSet | None) -> RunRow:
-        request = request_for(session, project_id, "check", with_policy, real_samples)
-        request.awaits_unknown_hosts = not overrides.get("on")
-        version = _add_version(session, caller, new, run := enqueue(lab, session, request))
-        if new.on_target_branch and caller.advances:
-            commits.land(session, version)
-        if version.landed:
-            approvals.note_landing(session, version)
-        _supersede(session, version)
-        references.refresh(session, version)
-        if version.landed:
-            baselines.update(session, version)  # A force push may have dropped the baseline.
-        earlier = VersionRow.position <= commits.position_of(version.previous)
-        _queue_due(lab, session, _due(session, commits.on_same_branch(version).where(earlier)))
-        for reference in run.rivals:
-            files.use_reference(lab, session, reference)
-        return run
+        return queue_check(lab, session, caller, new, whole, real_samples).run
 
     try:
-        return submit_once(lab, project_id, new, key, queue, with_policy, name=new.name)
+        return submit_once(lab, caller.project_id, new, key, queue, whole, name=new.name)
     except InputError as error:
-        if policy or stored:
+        if any(_policy(lab, caller.project_id, new.name)):
             error.hint += f" The name's policy applies too: see `onnxlab names policy {new.name}`."
         raise

@@ -29,6 +29,7 @@ def job_request_for(session: Session, job: JobRow, host: HostRow) -> JobRequest:
     """Return what the host that has claimed a job is to measure."""
     run, profile = job.run, HostProfile.model_validate(host.profile)
     uses_price = KINDS[run.kind].uses_price
+    checks = run.version.original.risk_shares if run.version else 1  # Those of its suite.
     facts = JobFacts(
         kind=run.kind,
         spec=Spec.model_validate(run.spec),
@@ -37,7 +38,7 @@ def job_request_for(session: Session, job: JobRow, host: HostRow) -> JobRequest:
         references={each.side: each.model_id == run.model_id for each in run.rivals},
         host_traits=traits(host.name, profile, host.labels),
         price=pool_price(session, run.project_id, host.pool) if uses_price else None,
-        deciding_jobs=max(1, sum(not each.advisory for each in run.jobs)),
+        deciding_jobs=checks * max(1, sum(not each.advisory for each in run.jobs)),
         allowed_pct=_accepted_slowdowns(session, job),
     )
     return job_request(facts)

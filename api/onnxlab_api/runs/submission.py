@@ -27,7 +27,7 @@ from onnxlab_db.tables import JobRow, ModelRow, ReferenceRow, RunRow
 _WORKER_START_S = 60
 
 
-def _await_own_worker(lab: Lab) -> None:
+def await_own_worker(lab: Lab) -> None:
     """Wait for the worker that starts together with a command's own lab.
 
     Targets are matched against that worker's traits, and its price is looked up.
@@ -184,7 +184,7 @@ def submit_once(
     if lab.transient and (
         with_policy or new.spec.on or new.spec.advisory or KINDS[kind].uses_price
     ):
-        _await_own_worker(lab)
+        await_own_worker(lab)
     with dispatching(lab, locks.of_submission(project_id, *filter(None, [name]))) as session:
         if earlier := _repeated(session, project_id, key, digest):  # It was sent twice at once.
             return earlier

@@ -12,7 +12,7 @@ from onnxlab.report.sections import Line
 from onnxlab.report.table import Cell, Table, Tone
 from onnxlab.schema.latest_results import LatestResult, ModelEntry, Pair
 from onnxlab.schema.results import Comparison
-from onnxlab.schema.wording import counted
+from onnxlab.schema.wording import confidence_text, counted
 from onnxlab.stats.verdicts import DRIFT_BETWEEN_RUNS
 from onnxlab_dashboards.panels import naming
 
@@ -56,7 +56,7 @@ def _how_measured(pair: Pair) -> Cell:
     if not found.rounds:
         return Cell("apart", tone="warning")
     note, url = counted(found.rounds, "round"), href("runs", pair.base.run)
-    note += f", {found.confidence * 100:.4g}% interval" * (found.change_low_pct is not None)
+    note += f", {confidence_text(found.confidence)} interval" * (found.change_low_pct is not None)
     if pair.interleaved:
         return Cell("interleaved", url=url, note=note)
     return Cell("one after the other", url=url, note=note, tone="warning")

@@ -4,10 +4,11 @@ import html
 import re
 from collections.abc import Iterable, Iterator
 from itertools import cycle
+from urllib.parse import quote
 
 from onnxlab.report.runs.kinds import outline
 from onnxlab.report.sections import Code, Section
-from onnxlab.report.table import Table
+from onnxlab.report.table import Cell, Table
 from onnxlab.schema.runs import Run
 
 MAX_BYTES = 60_000
@@ -25,13 +26,23 @@ def _styled(text: str, bold: bool) -> str:
     return f"**{_escape(text)}**" if bold else _escape(text)
 
 
-def _table(table: Table) -> str:
+def link(text: str, url: str) -> str:
+    return f"[{_escape(text)}]({quote(url, safe=':/%[]')})"
+
+
+def _cell(cell: Cell, lab_url: str | None) -> str:
+    if lab_url and cell.url.startswith("/"):
+        return link(cell.text, lab_url + cell.url)
+    return _styled(cell.text, cell.tone == "best")
+
+
+def _table(table: Table, lab_url: str | None) -> str:
     rule = ["--:" if numeric else ":--" for numeric in table.numeric]
-    rows = [[_styled(cell.text, cell.tone == "best") for cell in row] for row in table.rows]
+    rows = [[_cell(cell, lab_url) for cell in row] for row in table.rows]
     return "\n".join(f"| {' | '.join(row)} |" for row in (map(_escape, table.header), rule, *rows))
 
 
-def _blocks(section: Section) -> Iterator[str]:
+def _blocks(section: Section, lab_url: str | None) -> Iterator[str]:
     if section.folded:
         yield f"<details><summary>{html.escape(section.title)}</summary>"
     else:
@@ -39,7 +50,7 @@ def _blocks(section: Section) -> Iterator[str]:
     bullets = cycle("-+")  # Lists that follow each other with the same bullet would merge.
     for part in section.parts:
         if isinstance(part, Table):
-            yield _table(part)
+            yield _table(part, lab_url)
         elif isinstance(part, Code):  # No line of it starts with a user's text.
             yield f"```{part.language}\n{part.text.rstrip()}\n```"
         elif len(part) == 1:
@@ -51,8 +62,9 @@ def _blocks(section: Section) -> Iterator[str]:
         yield "</details>"
 
 
-def sections_to_markdown(sections: Iterable[Section]) -> str:
-    return "\n\n".join(block for section in sections for block in _blocks(section)) + "\n"
+def sections_to_markdown(sections: Iterable[Section], lab_url: str | None = None) -> str:
+    """Write sections. With the address of a lab, the cells that refer to its pages are links."""
+    return "\n\n".join(block for each in sections for block in _blocks(each, lab_url)) + "\n"
 
 
 def marker(name: str) -> str:
@@ -60,15 +72,15 @@ def marker(name: str) -> str:
     return f"<!-- onnxlab check: {name} -->\n"
 
 
-def _shortened(sections: list[Section]) -> str:
+def fitted(sections: list[Section], lab_url: str | None = None) -> str:
     """Fit a report into a comment, by dropping its details and then whole lines from the end."""
-    text = sections_to_markdown(section for section in sections if not section.folded).encode()
+    if len((whole := sections_to_markdown(sections, lab_url)).encode()) <= MAX_BYTES:
+        return whole
+    text = sections_to_markdown((each for each in sections if not each.folded), lab_url).encode()
     kept = text[: text.rfind(b"\n", 0, MAX_BYTES)].decode().rstrip()
     return f"{kept}\n\nThis report was shortened to fit. `onnxlab show` prints all of it.\n"
 
 
 def to_markdown(run: Run) -> str:
-    sections = list(outline(run))
-    if len((text := sections_to_markdown(sections)).encode()) > MAX_BYTES:
-        text = _shortened(sections)
+    text = fitted([*outline(run)])
     return f"{marker(run.version.name) if run.version else ''}{text}\nRun `{run.id}`\n"

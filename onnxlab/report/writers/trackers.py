@@ -26,20 +26,20 @@ def _benchmarks(run: Run) -> Iterator[tuple[str, Result, Latency]]:
             yield f"{name}/{pools[result.job or '']}/{result.cell}", result, result.latency_ms
 
 
-def to_bencher(run: Run) -> str:
+def to_bencher(*runs: Run) -> str:
     """Write Bencher's metric format, whose built-in measure `latency` is in nanoseconds."""
     benchmarks = {}
-    for name, _, latency in _benchmarks(run):
+    for name, _, latency in (each for run in runs for each in _benchmarks(run)):
         ms = {"value": latency.p50, "lower_value": latency.p50_low, "upper_value": latency.p50_high}
         ns = {key: round(value * 1e6, 1) for key, value in ms.items() if value is not None}
         benchmarks[name] = {"latency": ns}
     return json.dumps(benchmarks, indent=2) + "\n"
 
 
-def to_github_benchmark(run: Run) -> str:
+def to_github_benchmark(*runs: Run) -> str:
     """Write what github-action-benchmark reads with the tool `customSmallerIsBetter`."""
     benchmarks = []
-    for name, result, latency in _benchmarks(run):
+    for run, (name, result, latency) in ((r, each) for r in runs for each in _benchmarks(r)):
         extra = f"p50 on {result.host}, onnxruntime {result.runtime.version}, run {run.id}"
         entry = {"name": name, "unit": "ms", "value": latency.p50, "extra": extra}
         if latency.p50_low is not None and latency.p50_high is not None:
