@@ -82,4 +82,5 @@ class Lab:
 
     def close(self) -> None:
         self.broker.close()
+        self.store.close()
         self.database.close()

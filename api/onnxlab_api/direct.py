@@ -6,6 +6,7 @@ model takes to measure. Each case calls the same rule as the route of that path.
 
 import asyncio
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -44,16 +45,17 @@ class _UnknownRouteError(Exception):
     """The request is not one of a measurement's."""
 
 
-def _chunks(path: Path) -> Iterator[bytes]:
-    with path.open("rb") as file:
+def _chunks(path: Path, held: ExitStack) -> Iterator[bytes]:
+    with held, path.open("rb") as file:
         yield from iter(partial(file.read, 2**20), b"")
 
 
 class _Call:
     """One request, and the way to its rule."""
 
-    def __init__(self, lab: Lab, request: httpx.Request) -> None:
+    def __init__(self, lab: Lab, request: httpx.Request, held: ExitStack) -> None:
         self._lab, self._request, self._query = lab, request, request.url.params
+        self._held = held
         self._route = [request.method, *request.url.path.split("/")[3:]]  # After /api/v1.
 
     def _caller(self, role: Role) -> Caller:
@@ -154,6 +156,7 @@ class _Call:
             case ["GET", "attempts", attempt_id, "urgent"]:
                 return attempts.urgent_job(lab, attempt_id, self._own_lease(attempt_id))
             case ["GET", "attempts", attempt_id, "files", sha256]:
+                self._held.enter_context(lab.store.holding([sha256]))
                 return attempts.job_file(lab, attempt_id, self._own_lease(attempt_id), sha256)
             case ["PUT", "attempts", attempt_id, "files", sha256]:
                 project_id = attempts.project_of(lab, attempt_id, self._own_lease(attempt_id))
@@ -174,7 +177,10 @@ class DirectTransport(httpx.BaseTransport):
 
     def handle_request(self, request: httpx.Request) -> httpx.Response:
         try:
-            answer = _Call(self._lab, request).answer()
+            with ExitStack() as held:
+                answer = _Call(self._lab, request, held).answer()
+                if isinstance(answer, Path):
+                    return httpx.Response(200, content=_chunks(answer, held.pop_all()))
         except _UnknownRouteError:
             return self._server().handle_request(request)
         except InputError as error:
@@ -187,6 +193,4 @@ class DirectTransport(httpx.BaseTransport):
                 raise
             hint = "Free some space in ONNXLAB_HOME, and try again."
             raise UnreachableError("disk_full", "The lab's disk is full.", hint) from error
-        if isinstance(answer, Path):
-            return httpx.Response(200, content=_chunks(answer))
         return httpx.Response(200, content=answer.model_dump_json() if answer else None)

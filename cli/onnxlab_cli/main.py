@@ -11,7 +11,7 @@ import onnxlab
 from onnxlab_cli import exits
 from onnxlab_cli.commands import alerts, channels, data_sets, hosts, names, projects, watch
 from onnxlab_cli.commands.audit import audit
-from onnxlab_cli.commands.backup import backup, restore
+from onnxlab_cli.commands.backup import backup, move_store, restore
 from onnxlab_cli.commands.bench import bench
 from onnxlab_cli.commands.ca import ca
 from onnxlab_cli.commands.demo import demo
@@ -21,6 +21,7 @@ from onnxlab_cli.commands.download import download
 from onnxlab_cli.commands.export import export
 from onnxlab_cli.commands.gate import accept, check, compare
 from onnxlab_cli.commands.inspect import inspect
+from onnxlab_cli.commands.keys import make_keys
 from onnxlab_cli.commands.profile import profile
 from onnxlab_cli.commands.report import report
 from onnxlab_cli.commands.runs import cancel, runs, show
@@ -56,6 +57,8 @@ app.command()(ca)
 app.add_typer(runtime)
 app.command()(backup)
 app.command()(restore)
+app.command()(move_store)
+app.command()(make_keys)
 
 
 def _print_version(wanted: bool) -> None:

@@ -1,6 +1,7 @@
 """Settings, from ONNXLAB_ variables in the environment."""
 
 import os
+import re
 from ipaddress import IPv4Network, IPv6Network, ip_network
 from pathlib import Path
 from typing import Annotated, Literal
@@ -12,6 +13,7 @@ from pydantic import (
     Field,
     FilePath,
     HttpUrl,
+    PlainValidator,
     StringConstraints,
     ValidationError,
     field_validator,
@@ -41,6 +43,24 @@ def _without_login(url: HttpUrl) -> HttpUrl:
     return url
 
 
+def _bare_endpoint(url: HttpUrl) -> HttpUrl:
+    if url.username or url.password or url.query or url.fragment:
+        raise ValueError("write it as https://HOST, and put the keys in their own settings")
+    return url
+
+
+def store_location(given: str | Path) -> Path | str:
+    """Return a folder, or a bucket's URL as `s3://BUCKET` or `s3://BUCKET/PREFIX`."""
+    if isinstance(given, Path) or not re.match(r"(?i)\s*[\"']?(\w\w+://|s3:)", given):
+        return Path(given)
+    found = re.fullmatch(r"(?ai)s3://(\w[\w.-]+(/[\w=-][\w.=-]*)*)/*", given.strip())
+    if not found:
+        raise ValueError(
+            "write it as a folder, or as s3://BUCKET/PREFIX with only letters, digits and . _ - ="
+        )
+    return f"s3://{found[1]}"
+
+
 def _networks(text: str) -> list[IPv4Network | IPv6Network]:
     try:
         return [ip_network(part) for part in text.replace(",", " ").split()]
@@ -68,7 +88,15 @@ class Settings(
     broker_url: _RedisUrl | None = None
     broker_public_url: _RedisUrl | None = None
     broker_address: Annotated[str, AfterValidator(_address)] | None = None
-    store: Path | None = None
+    store: Annotated[Path | str, PlainValidator(store_location)] | None = None
+    store_cache_mb: int = Field(default=10 * 1024, ge=0)
+    s3_endpoint: Annotated[HttpUrl, AfterValidator(_bare_endpoint)] | None = None
+    s3_region: Annotated[_Token, StringConstraints(pattern=r"^[\w-]+$")] = "us-east-1"
+    s3_access_key_id: _Token | None = Field(default=None, repr=False)
+    s3_secret_access_key: _Token | None = Field(default=None, repr=False)
+    s3_cloud_credentials: bool = False
+    s3_ca_file: FilePath | None = None
+    s3_plain_http: bool = False
     keys: Path | None = None
     plain_http: bool = False
     tls_cert: FilePath | None = None

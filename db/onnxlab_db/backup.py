@@ -4,6 +4,7 @@ The tar's last member is an index of the others. A backup keeps the schema that 
 restore migrates it.
 """
 
+import copy
 import io
 import lzma
 import os
@@ -17,7 +18,7 @@ from pathlib import Path
 from typing import IO, Literal, NamedTuple
 
 from pydantic import ValidationError
-from sqlalchemy import delete, exc, func, select
+from sqlalchemy import delete, exc, func, select, update
 from sqlalchemy.orm import Session
 
 import onnxlab
@@ -64,7 +65,7 @@ def _file_uses(session: Session) -> Iterator[tuple[int, str, str]]:
                     yield project_id, ref["sha256"], f"the sample {ref['name']}"
 
 
-def _describe_losses(session: Session, faults: Mapping[str, str]) -> list[Loss]:
+def describe_losses(session: Session, faults: Mapping[str, str]) -> list[Loss]:
     """Return a loss for each project that has one of these files. `faults` is by hash."""
     if not faults:
         return []
@@ -138,7 +139,7 @@ def _pack(database: Database, store: Store, archive: tarfile.TarFile, scratch: P
         except FileFaultError as fault:
             faults[sha256] = f"{fault} in the store"
     with database.read() as session:  # What retention has removed meanwhile is no loss.
-        lost = _describe_losses(session, faults)
+        lost = describe_losses(session, faults)
     index = Index(
         onnxlab=onnxlab.__version__,
         revision=revision,
@@ -222,15 +223,20 @@ def _unpack_tables(
     return dumps
 
 
-def _unpack_files(archive: tarfile.TarFile, store: Store, folder: Path) -> dict[str, FileRef]:
-    """Unpack the stored files by their real hashes, so the database names no damaged one."""
-    held = {}
+def _unpack_files(
+    archive: tarfile.TarFile, index: Index, store: Store, folder: Path
+) -> dict[str, Path]:
+    """Stage the stored files by their real hashes, so the database names no damaged one."""
+    staged, listed = {}, set(index.files)
     for member in archive.getmembers():
         if member.name.startswith("files/") and (file := archive.extractfile(member)):
             ref = _unpack(file, store, folder)
-            store.flush(store.find(ref))
-            held[ref.sha256] = ref
-    return held
+            if ref.sha256 in listed:
+                staged[ref.sha256] = path = store.find(ref)
+                store.stage(ref.sha256, path)
+                if store.remote:  # It is in the bucket, and this disk may have room for only one.
+                    path.unlink()
+    return staged
 
 
 def _load(session: Session, revision: str, dumps: dict[str, Path]) -> None:
@@ -249,13 +255,15 @@ def _restore(database: Database, store: Store, archive: tarfile.TarFile) -> Outc
     index = _read_index(archive)
     with store.scratch() as scratch:
         dumps = _unpack_tables(archive, index, store, scratch)
-        held = _unpack_files(archive, store, scratch)
+        held = _unpack_files(archive, index, store, scratch)
+        store.mark()
         with database.write() as session:
             _require_empty(session)
             _load(session, index.revision, dumps)
             wanted = set(session.scalars(select(FileRow.sha256)))
-            for sha256 in wanted & held.keys():
-                store.keep(store.find(held[sha256]), held[sha256])
+            session.execute(update(FileRow).values(fault=None))  # That was of the old store.
+            if not store.remote:
+                store.keep({sha256: held[sha256] for sha256 in wanted & held.keys()}, held)
     listed, faults = set(index.files), {}
     for sha256 in wanted - held.keys():
         try:
@@ -264,7 +272,7 @@ def _restore(database: Database, store: Store, archive: tarfile.TarFile) -> Outc
             faults[sha256] = DAMAGED_IN_BACKUP if sha256 in listed else "not in the backup"
     with database.read() as session:
         runs = session.scalars(select(func.count(RunRow.id))).one()
-        return Outcome(runs, len(wanted) - len(faults), _describe_losses(session, faults))
+        return Outcome(runs, len(wanted) - len(faults), describe_losses(session, faults))
 
 
 def _unusable(path: Path, why: str = "") -> InputError:
@@ -272,17 +280,19 @@ def _unusable(path: Path, why: str = "") -> InputError:
     return InputError("damaged_backup", message, "Nothing was restored. Copy it again.")
 
 
-def restore(database: Database, folder: Path, path: Path) -> Outcome:
-    """Fill an empty lab, whose store is `folder`, from a backup.
+def restore(database: Database, store: Store | Path, path: Path) -> Outcome:
+    """Fill an empty lab, with this store or the store in this folder, from a backup.
 
     The tables are restored all or not at all. Of the files, each that is whole is restored.
     """
     with database.read() as session:
         _require_empty(session)
     try:
+        unlimited = Store(store, 0) if isinstance(store, Path) else copy.copy(store)
+        unlimited.max_file_bytes = 2**62
         # With ignore_zeros, a damaged header costs one member and not all those after it.
         with tarfile.open(path, ignore_zeros=True) as archive:
-            return _restore(database, Store(folder, max_file_bytes=2**62), archive)
+            return _restore(database, unlimited, archive)
     except _UnusableError as error:
         raise _unusable(path, str(error)) from error
     except (tarfile.TarError, EOFError, zlib.error, lzma.LZMAError, ValidationError) as error:

@@ -7,15 +7,17 @@ import shutil
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import BinaryIO, Self
+from typing import BinaryIO, Self, TypeVar
 
 from pydantic import Field
 
-from onnxlab.errors import InputError, TooLargeError
+from onnxlab.errors import InputError, TooLargeError, UnreachableError
 from onnxlab.schema.manifest import FileRef
+
+T = TypeVar("T")
 
 
 class HeldFile(FileRef):
@@ -31,23 +33,93 @@ class FileFaultError(Exception):
 class ChangedFileError(FileFaultError):
     """A file's contents no longer have the hash that it is stored under."""
 
-    def __init__(self, status: os.stat_result) -> None:
+    def __init__(self, version: str) -> None:
         super().__init__("damaged")
-        self.status = status
+        self.version = version
+
+
+class StoreUnavailableError(UnreachableError):
+    """The store cannot be asked now, so nothing is known about its files."""
+
+    _HINT = "Try again shortly. If it lasts, an admin should check the bucket and ONNXLAB_S3_*."
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(
+            "store_unavailable", f"The lab's store is unavailable: {cause}.", self._HINT
+        )
+
+
+class UnmarkedStoreError(StoreUnavailableError):
+    """The bucket answers, but no lab has begun to keep its files there."""
+
+    _HINT = (
+        "An admin should check ONNXLAB_STORE. If it is new, `onnxlab move-store OLD` copies the "
+        "lab's files there."
+    )
+
+    def __init__(self) -> None:
+        super().__init__("the bucket does not exist, or has none of the lab's files at that prefix")
+
+
+def _version(status: os.stat_result) -> str:
+    return f"{status.st_ino}-{status.st_mtime_ns}"
 
 
 class Store:
-    """The folder of uploaded files. The database says which projects have each."""
+    """The folder of uploaded files. The database says which projects have each.
+
+    `BucketStore` keeps them in a bucket instead, and overrides what differs.
+    """
+
+    remote = False
+    """Whether asking about a file takes a request, which transactions should not wait for."""
 
     def __init__(self, folder: Path, max_file_bytes: int) -> None:
-        self.folder = folder
+        self.folder, self.location = folder, str(folder)
         self.max_file_bytes = max_file_bytes
         # On the store's own filesystem, so that a finished upload appears by one rename.
         self.incoming = folder / "incoming"
         self.incoming.mkdir(parents=True, exist_ok=True)
 
+    def check(self) -> None:
+        """Raise `StoreUnavailableError` unless the store can be used now."""
+
+    def mark(self) -> None:
+        """Declare that a lab's files are here, so that from now on an absent one is missing."""
+
+    def close(self) -> None:
+        """Let another process have this one's local copies."""
+
+    def each(self, work: Callable[[str], T], hashes: Iterable[str]) -> list[T]:
+        """Do something with each of these files, side by side if that is faster."""
+        return list(map(work, hashes))
+
     def path(self, sha256: str) -> Path:
+        """Return where to read a file. It is there once fetched, and for as long as it is held."""
         return self.folder / sha256[:2] / sha256
+
+    def holding(self, hashes: Iterable[str]) -> AbstractContextManager[None]:
+        """Keep the local copies of these files for a block. Enter it before fetching them."""
+        return contextlib.nullcontext()
+
+    def may_have(self, sha256: str) -> bool:
+        """Return False if a file is absent, and that can be told without a request."""
+        return self.path(sha256).exists()
+
+    def version(self, sha256: str) -> str | None:
+        """Return a text that changes whenever a file is replaced, or None if it is absent."""
+        try:
+            return _version(self.path(sha256).stat())
+        except FileNotFoundError:
+            return None
+
+    def verify(self, sha256: str) -> None:
+        """Raise `FileFaultError` unless the store's own copy of a file is whole."""
+        self.open_verified(sha256).close()
+
+    def fetch(self, sha256: str) -> None:
+        """Have a whole copy of a file at its `path`, or raise `FileFaultError`."""
+        self.verify(sha256)
 
     def _aside(self, sha256: str) -> Path:
         return self.path(sha256).with_suffix(".damaged")
@@ -65,7 +137,7 @@ class Store:
                 file = stack.enter_context(self.path(sha256).open("rb"))
                 status = os.fstat(file.fileno())
                 if hashlib.file_digest(file, "sha256").hexdigest() != sha256:
-                    raise ChangedFileError(status)
+                    raise ChangedFileError(_version(status))
                 file.seek(0)
                 stack.pop_all()
                 return file
@@ -77,14 +149,13 @@ class Store:
     def why_absent(self, sha256: str) -> str:
         return "damaged" if self._aside(sha256).exists() else "missing"
 
-    def set_aside(self, sha256: str, status: os.stat_result) -> None:
-        """Take a damaged file out of use, unless it has been replaced since it had that status.
+    def set_aside(self, sha256: str, version: str) -> None:
+        """Take a damaged file out of use, unless it has been replaced since it had that version.
 
         Its bytes stay, as they may be all that is left of it.
         """
         with contextlib.suppress(FileNotFoundError):
-            current = self.path(sha256).stat()
-            if (current.st_ino, current.st_mtime_ns) == (status.st_ino, status.st_mtime_ns):
+            if self.version(sha256) == version:
                 self.path(sha256).replace(self._aside(sha256))
 
     def remove(self, sha256: str) -> None:
@@ -118,18 +189,27 @@ class Store:
         with path.open("r+b" if sys.platform == "win32" else "rb") as file:
             os.fsync(file.fileno())
 
-    def keep(self, path: Path, ref: FileRef) -> None:
-        """Move a file from under `incoming` into the store."""
+    def stage(self, sha256: str, path: Path) -> None:
+        """Do the slow part of keeping a file, which must not be done while other writers wait."""
         self.flush(path)
-        target = self.path(ref.sha256)
+
+    def keep(self, paths: Mapping[str, Path], staged: Collection[str]) -> None:
+        """Move files from under `incoming` into the store: those staged, and any that it lacks."""
+        for sha256, path in paths.items():
+            if sha256 in staged or not self.may_have(sha256):
+                self._move_in(sha256, path)
+
+    def _move_in(self, sha256: str, path: Path) -> None:
+        self.flush(path)
+        target = self.path(sha256)
         target.parent.mkdir(exist_ok=True)
         try:
             path.replace(target)
         except PermissionError:  # Windows replaces no file that is being read.
             if not target.exists():
                 raise
-            self.open_verified(ref.sha256).close()
-        self._aside(ref.sha256).unlink(missing_ok=True)
+            self.verify(sha256)
+        self._aside(sha256).unlink(missing_ok=True)
 
     def check_size(self, size: int) -> None:
         if size > self.max_file_bytes:

@@ -30,7 +30,7 @@ _ERRORS: dict[int, type[errors.OnnxlabError]] = {
     413: errors.TooLargeError,
     429: errors.BusyError,
 }
-OUTAGES = ("lab_unreachable", "database_unavailable")
+OUTAGES = ("lab_unreachable", "database_unavailable", "store_unavailable")
 """The codes of errors that pass with a restart."""
 _PAUSE_S = 0.5
 _RATE_PATIENCE_S = 600

@@ -11,7 +11,7 @@ from onnxlab.schema.tokens import ProjectInfo, ProjectList, Pruned, Pruning, Rem
 from onnxlab_api.access import audit
 from onnxlab_api.access.permissions import Caller, is_in_force
 from onnxlab_api.context import Lab
-from onnxlab_api.models import quotas, retention
+from onnxlab_api.models import files, quotas, retention
 from onnxlab_db.database import now
 from onnxlab_db.tables import (
     DEFAULT_PROJECT,
@@ -133,6 +133,7 @@ def remove(lab: Lab, caller: Caller, name: str) -> RemovedProject:
 
 def prune(lab: Lab, caller: Caller, name: str, pruning: Pruning) -> Pruned:
     """Remove one project's unused files now, sparing the same files that retention spares."""
+    files.check_store(lab)  # Or the rows would go, and their files would stay.
     with lab.database.write() as session:
         row = find(session, caller, name)
         gone = retention.expire(session, timedelta(seconds=pruning.unused), row.id)

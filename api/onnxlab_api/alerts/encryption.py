@@ -56,7 +56,7 @@ def _key(keys: Keys, name: str) -> Fernet | None:
     return Fernet(key) if key and name.endswith(_name_suffix(key)) else None
 
 
-def _current_key(keys: Keys) -> tuple[str, Fernet]:
+def current_key(keys: Keys) -> tuple[str, Fernet]:
     """Return the oldest key, of which the operator most likely has a copy, or make the first."""
     for path in sorted(keys.folder.glob("channels-*.key")):
         if _ENCRYPTED.match(f"encrypted:{path.name}:") and (key := _key(keys, path.name)):
@@ -69,7 +69,7 @@ def _current_key(keys: Keys) -> tuple[str, Fernet]:
 
 
 def encrypt(keys: Keys, text: str) -> str:
-    name, key = _current_key(keys)
+    name, key = current_key(keys)
     return f"encrypted:{name}:{key.encrypt(text.encode()).decode()}"
 
 
@@ -131,7 +131,7 @@ def reconcile(lab: Lab) -> None:
 
     A migration cannot do this, since the keys are not in the database.
     """
-    _current_key(lab.keys)  # A copy of the folder that is made before the first channel holds it.
+    current_key(lab.keys)  # A copy of the folder that is made before the first channel holds it.
     if any(channel.is_clear for channel in stored_channels(lab.database)):
         _encrypt_clear_channels(lab)
     for line in describe_disabled(lab.database, lab.keys):

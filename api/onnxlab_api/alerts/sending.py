@@ -24,6 +24,7 @@ from onnxlab_db.tables.alerts import ChannelRow
 LIMIT_S = 15.0
 TRANSIENT_LIMIT_S = 5.0
 """The limit in a command's own lab, where somebody is waiting for the command to exit."""
+_HIDDEN_VARIABLES = ("ONNXLAB_", "APPRISE_", "AWS_")
 
 
 def limit_s(lab: Lab) -> float:
@@ -80,7 +81,7 @@ def _ask_apprise(limit_s: float, networks: Networks, **request: object) -> Any:
         timeout=limit_s,
         check=True,
         start_new_session=True,
-        env={k: v for k, v in os.environ.items() if not k.startswith(("ONNXLAB_", "APPRISE_"))},
+        env={k: v for k, v in os.environ.items() if not k.startswith(_HIDDEN_VARIABLES)},
     )
     reply = json.loads(done.stdout)
     if "refusal" in reply:

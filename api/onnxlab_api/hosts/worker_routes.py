@@ -21,7 +21,7 @@ from onnxlab.schema.protocol import (
 )
 from onnxlab_api.hosts import enrolment
 from onnxlab_api.runs import attempts
-from onnxlab_api.web.dependencies import TheLab, Worker
+from onnxlab_api.web.dependencies import TheLab, UntilSent, Worker
 from onnxlab_api.web.uploads import RAW_BODY, receive_file
 
 router = APIRouter(tags=["workers"])
@@ -90,8 +90,11 @@ def get_urgent_job(lab: TheLab, attempt_id: str, lease: OwnLease) -> UrgentJob:
 
 
 @router.get("/attempts/{attempt_id}/files/{sha256}", response_class=FileResponse)
-def get_job_file(lab: TheLab, attempt_id: str, lease: OwnLease, sha256: Sha256) -> FileResponse:
+def get_job_file(
+    lab: TheLab, attempt_id: str, lease: OwnLease, sha256: Sha256, held: UntilSent
+) -> FileResponse:
     """Download one of the job's model or sample files."""
+    held.enter_context(lab.store.holding([sha256]))
     response = FileResponse(attempts.job_file(lab, attempt_id, lease, sha256))
     response.chunk_size = 2**20
     return response

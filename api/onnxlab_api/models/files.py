@@ -5,12 +5,13 @@ alone on all replicas. So retention cannot remove a file between its arrival and
 
 Whatever reads a stored file verifies it first. That is slow, so it is done outside transactions.
 A damaged file is set aside and keeps its row, by which every replica tells it from a removed one.
+A bucket is too slow to ask within each transaction, so what it has lost is noted in the rows.
 """
 
 import logging
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 
-from sqlalchemy import select
+from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
 from onnxlab.errors import FILES_DAMAGED, NotFoundError, listing
@@ -20,7 +21,7 @@ from onnxlab_api.context import Lab
 from onnxlab_api.models import quotas
 from onnxlab_api.runs import locks
 from onnxlab_db.database import now
-from onnxlab_db.store import ChangedFileError, FileFaultError
+from onnxlab_db.store import ChangedFileError, FileFaultError, UnmarkedStoreError
 from onnxlab_db.tables import FileRow, Json, ModelRow, ReferenceRow, RunRow
 
 log = logging.getLogger(__name__)
@@ -38,19 +39,59 @@ class RemovedError(NotFoundError):
     """The lab once had the files, and no longer does."""
 
 
-def _faults(lab: Lab, hashes: Iterable[str]) -> dict[str, str]:
+def check_store(lab: Lab) -> None:
+    """Raise unless the store can be used now. A lab that has no files yet marks it as its own."""
+    try:
+        lab.store.check()
+    except UnmarkedStoreError:
+        with lab.database.read_without_snapshot() as session:
+            has_files = session.scalar(select(FileRow.sha256).limit(1))
+        # Another replica may just have marked it, and recorded the first file.
+        lab.store.check() if has_files else lab.store.mark()
+
+
+def _take_out_of_use(lab: Lab, sha256: str, fault: FileFaultError) -> None:
+    """Make a fault known to every replica, unless the file has been mended meanwhile."""
+    version = fault.version if isinstance(fault, ChangedFileError) else None
+    if version:
+        fields = {"event": "file_damaged", "sha256": sha256}
+        log.error("A stored file is damaged, and is set aside", extra={"fields": fields})
+        with lab.database.write():
+            lab.store.set_aside(sha256, version)
+    if lab.store.remote:
+        in_use = FileRow.sha256 == sha256, FileRow.fault.is_(None)
+        with lab.database.read() as session:
+            if not session.scalar(select(FileRow.sha256).where(*in_use).limit(1)):
+                return
+        with lab.database.write() as session:
+            if lab.store.version(sha256) == version:
+                session.execute(update(FileRow).where(*in_use).values(fault=str(fault)))
+
+
+def _take_back_into_use(lab: Lab, hashes: Collection[str]) -> None:
+    with lab.database.read_without_snapshot() as session:
+        lost = select(FileRow.sha256).where(FileRow.fault.is_not(None))
+        mended = set(session.scalars(lost.where(FileRow.sha256.in_([*hashes]))))
+    if mended:
+        with lab.database.write() as session:
+            session.execute(update(FileRow).where(FileRow.sha256.in_(mended)).values(fault=None))
+
+
+def _faults(lab: Lab, hashes: Iterable[str], read: Callable[[str], None]) -> dict[str, str]:
     """Read stored files through, and say what is wrong with each that is not whole."""
-    faults = {}
-    for sha256 in dict.fromkeys(hashes):
+
+    def fault_of(sha256: str) -> FileFaultError | None:
         try:
-            lab.store.open_verified(sha256).close()
+            read(sha256)
         except FileFaultError as fault:
+            return fault
+        return None
+
+    wanted, faults = list(dict.fromkeys(hashes)), {}
+    for sha256, fault in zip(wanted, lab.store.each(fault_of, wanted), strict=True):
+        if fault:
             faults[sha256] = str(fault)
-            if isinstance(fault, ChangedFileError):
-                fields = {"event": "file_damaged", "sha256": sha256}
-                log.error("A stored file is damaged, and is set aside", extra={"fields": fields})
-                with lab.database.write():
-                    lab.store.set_aside(sha256, fault.status)
+            _take_out_of_use(lab, sha256, fault)
     return faults
 
 
@@ -60,8 +101,11 @@ def _damaged(names: Names, faults: Mapping[str, str], hint: str = _UPLOAD_AGAIN)
 
 
 def verify(lab: Lab, names: Names, hint: str = _UPLOAD_AGAIN) -> None:
-    """Raise unless these stored files are whole. Do not call this within a transaction."""
-    if faults := _faults(lab, names):
+    """Raise unless these files are whole at their paths. Do not call this within a transaction.
+
+    To go on and read them, call it within `lab.store.holding`.
+    """
+    if faults := _faults(lab, names, lab.store.fetch):
         raise _damaged(names, faults, hint)
 
 
@@ -70,20 +114,27 @@ def record(lab: Lab, project_id: int, refs: Collection[FileRef], *, measured: bo
 
     `measured` files belong to a measurement, so they are kept even if the project's share is full.
     """
-    arrived = {ref.sha256: ref for ref in refs if lab.store.find(ref) != lab.store.path(ref.sha256)}
-    needed = _faults(lab, arrived)
-    for sha256 in needed:
-        lab.store.flush(lab.store.find(arrived[sha256]))  # Slow, so not while other writers wait.
-    with lab.database.write(locks.STORE, locks.of_project(project_id)) as session:
-        sizes = {ref.sha256: ref.size for ref in refs}
+    store, sizes = lab.store, {ref.sha256: ref.size for ref in refs}
+    places = {ref.sha256: store.find(ref) for ref in refs}
+    arrived = {sha256: path for sha256, path in places.items() if path != store.path(sha256)}
+
+    def require_room(session: Session) -> None:
         known = sum(row.size for row in recorded(session, project_id, sizes))
         if not measured and (new := sum(sizes.values()) - known) > 0:
             quotas.share_of(lab, session, project_id, arrived=new).require(new)
-        for sha256, ref in arrived.items():
-            if sha256 in needed or not lab.store.path(sha256).exists():
-                lab.store.keep(lab.store.find(ref), ref)
+
+    if store.remote and arrived:
+        check_store(lab)
+        with lab.database.read() as session:
+            require_room(session)  # What is staged stays in a bucket, even if it is then refused.
+    needed = _faults(lab, arrived, store.verify)
+    store.each(lambda sha256: store.stage(sha256, arrived[sha256]), needed)
+    with lab.database.write(locks.STORE, locks.of_project(project_id)) as session:
+        require_room(session)
+        store.keep(arrived, needed)
         for ref in refs:
             session.merge(FileRow(project_id=project_id, used_at=now(session), **ref.model_dump()))
+    _take_back_into_use(lab, arrived)
 
 
 def recorded(session: Session, project_id: int, hashes: Iterable[str]) -> list[FileRow]:
@@ -92,10 +143,14 @@ def recorded(session: Session, project_id: int, hashes: Iterable[str]) -> list[F
     return list(session.scalars(query))
 
 
+def _is_there(lab: Lab, row: FileRow) -> bool:
+    return not row.fault and lab.store.may_have(row.sha256)
+
+
 def held(lab: Lab, session: Session, project_id: int, hashes: Iterable[str]) -> list[FileRow]:
     """Return the rows of those files that the project has and that are in the store."""
     rows = recorded(session, project_id, hashes)
-    return [row for row in rows if lab.store.path(row.sha256).exists()]
+    return [row for row in rows if _is_there(lab, row)]
 
 
 def use(lab: Lab, session: Session, project_id: int, hashes: Iterable[str]) -> dict[str, int]:
@@ -111,9 +166,10 @@ def missing(lab: Lab, project_id: int, hashes: list[str]) -> list[str]:
 
     The other files count as used, so they are still there when the caller goes on to need them.
     """
+    check_store(lab)  # Before the caller sends what could not be kept.
     with lab.database.write(locks.of_project(project_id)) as session:
         present = use(lab, session, project_id, hashes)
-    whole = present.keys() - _faults(lab, present)
+    whole = present.keys() - _faults(lab, present, lab.store.verify)
     return [sha256 for sha256 in dict.fromkeys(hashes) if sha256 not in whole]
 
 
@@ -128,8 +184,8 @@ def room_for(lab: Lab, project_id: int, sha256: str | None = None) -> quotas.Sha
 def check_room(lab: Lab, project_id: int, size: int) -> None:
     """Refuse an upload of this size in advance, unless it may be one that mends a damaged file."""
     with lab.database.read() as session:
-        alike = select(FileRow.sha256).filter_by(project_id=project_id, size=size)
-        if all(lab.store.path(sha256).exists() for sha256 in session.scalars(alike).all()):
+        alike = select(FileRow).filter_by(project_id=project_id, size=size)
+        if all(_is_there(lab, row) for row in session.scalars(alike).all()):
             quotas.share_of(lab, session, project_id).require(size)
 
 
@@ -186,9 +242,10 @@ def _removed(model: ModelRow) -> RemovedError:
 def _require(lab: Lab, session: Session, model: ModelRow, names: Names) -> None:
     """Raise if files are absent. No file is read, so only damage that was found before counts."""
     if absent := sorted(names.keys() - use(lab, session, model.project_id, names)):
-        if len(recorded(session, model.project_id, absent)) < len(absent):
+        noted = {row.sha256: row.fault for row in recorded(session, model.project_id, absent)}
+        if len(noted) < len(absent):
             raise _removed(model)
-        raise _damaged(names, {sha256: lab.store.why_absent(sha256) for sha256 in absent})
+        raise _damaged(names, {key: noted[key] or lab.store.why_absent(key) for key in absent})
 
 
 def use_model(lab: Lab, session: Session, model: ModelRow, samples: Json | None = None) -> None:

@@ -1,9 +1,10 @@
 """Inspects, compares and draws stored models in the server's sandbox. No worker takes part."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -39,9 +40,13 @@ def _paths(*models: dict[str, Any]) -> list[str]:
     return [path for model in models for path in model["paths"].values()]
 
 
-def _verify(lab: Lab, *models: dict[str, Any]) -> None:
-    paths = (each for model in models for each in model["paths"].items())
-    files.verify(lab, {Path(path).name: name for name, path in paths})
+@contextmanager
+def _verified(lab: Lab, *models: dict[str, Any]) -> Iterator[None]:
+    """Have the models' files whole at their paths, for a block."""
+    names = {Path(path).name: name for model in models for name, path in model["paths"].items()}
+    with lab.store.holding(names):
+        files.verify(lab, names)
+        yield
 
 
 def _call_cached(
@@ -49,15 +54,13 @@ def _call_cached(
     project_id: int,
     function: str,
     models: dict[str, Any],
-    verify_files: Callable[[], None] | None = None,
     **more: Any,
 ) -> Any:
     """Call a function in the sandbox. `models` are those of its arguments that hold files."""
-    verify = verify_files or partial(_verify, lab, *models.values())
 
     def answer() -> Any:
-        verify()
-        return parsers.parse(lab, project_id, function, models | more, _paths(*models.values()))
+        with _verified(lab, *models.values()):
+            return parsers.parse(lab, project_id, function, models | more, _paths(*models.values()))
 
     return _cached_answer(_SandboxCall(function, json.dumps(models | more), answer))
 
@@ -99,22 +102,22 @@ def plan_model(lab: Lab, project_id: int, model_id: str, spec: Spec) -> InputPla
 
 def _optimized_files(lab: Lab, project_id: int, result_id: str) -> dict[str, Any]:
     listed = profiles.get_profile(lab, project_id, result_id).files
-    paths = {
-        name: str(profiles.profile_file(lab, project_id, result_id, name))
-        for name in ("optimized.onnx", "optimized.data")
-        if name in listed or name == "optimized.onnx"
-    }
+    with ExitStack() as stack:
+        paths = {
+            name: str(stack.enter_context(profiles.profile_file(lab, project_id, result_id, name)))
+            for name in ("optimized.onnx", "optimized.data")
+            if name in listed or name == "optimized.onnx"
+        }
     return {"id": result_id, "graph": "optimized.onnx", "paths": paths}
 
 
 def _drawn_files(
     lab: Lab, project_id: int, model_id: str, optimized_in: str | None
-) -> tuple[dict[str, Any], Callable[[], None]]:
-    """Return the files of the graph to draw, and the function that verifies them."""
+) -> dict[str, Any]:
+    """Return the files of the graph to draw."""
     if optimized_in:
-        return _optimized_files(lab, project_id, optimized_in), partial(_verify, lab)
-    model = _files(lab, project_id, model_id)
-    return model, partial(_verify, lab, model)
+        return _optimized_files(lab, project_id, optimized_in)
+    return _files(lab, project_id, model_id)
 
 
 def graph_bodies(
@@ -124,9 +127,9 @@ def graph_bodies(
 
     With `optimized_in`, a result's id, they are those of the optimized graph in its profile.
     """
-    model, verify_files = _drawn_files(lab, project_id, model_id, optimized_in)
+    model = _drawn_files(lab, project_id, model_id, optimized_in)
     function = "onnxlab.explain.sandboxed:bodies"
-    found = _call_cached(lab, project_id, function, {"model": model}, verify_files)
+    found = _call_cached(lab, project_id, function, {"model": model})
     return [GraphBody.model_validate(each) for each in found]
 
 
@@ -139,9 +142,8 @@ def draw_model(
     optimized_in: str | None = None,
 ) -> bytes:
     """Return a model for the graph viewer, with `notes` on nodes and `titles` on subgraphs."""
-    model, verify_files = _drawn_files(lab, project_id, model_id, optimized_in)
-    verify_files()
-    with lab.store.scratch() as scratch:
+    model = _drawn_files(lab, project_id, model_id, optimized_in)
+    with _verified(lab, model), lab.store.scratch() as scratch:
         path = scratch / "drawn.onnx"
         arguments = {"model": model, "notes": notes, "titles": titles, "path": str(path)}
         function = "onnxlab.explain.sandboxed:draw"

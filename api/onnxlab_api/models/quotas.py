@@ -2,6 +2,7 @@
 
 Unless a setting fixes it, a project may use whatever is free, but one that has more than an equal
 part of the disk must leave the last fifth to the others. A lone project has the whole disk.
+A bucket has no size to divide, so only the setting limits a share of one.
 """
 
 import shutil
@@ -58,7 +59,7 @@ def share_of(lab: Lab, session: Session, project_id: int, arrived: int = 0) -> S
     names = dict(session.execute(select(ProjectRow.id, ProjectRow.name)).all())
     if project_id not in names:
         raise NotFoundError("unknown_project", "The project has just been removed.")
-    if lab.project_store_bytes is None and len(names) == 1:
+    if lab.project_store_bytes is None and (len(names) == 1 or lab.store.remote):
         return UNLIMITED
     stored, disk = stored_bytes(session, project_id), shutil.disk_usage(lab.store.folder)
     spare = disk.free + arrived - round(disk.total * _KEPT_FREE)

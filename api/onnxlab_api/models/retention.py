@@ -82,6 +82,7 @@ def sweep(lab: Lab) -> None:
     lab.store.drop_unfinished(ABANDONED_UPLOAD_S)
     if lab.keep_files is None:
         return
+    files.check_store(lab)
     with lab.database.write() as session:
         expired = {row.sha256 for row in expire(session, lab.keep_files)}
     remove_unowned(lab, expired | _orphans(lab, lab.keep_files))

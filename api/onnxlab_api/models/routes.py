@@ -27,7 +27,7 @@ from onnxlab_api.context import Lab
 from onnxlab_api.models import data_sets, files, inspections, service, variants
 from onnxlab_api.models.service import ModelInfo
 from onnxlab_api.models.variants import VariantList
-from onnxlab_api.web.dependencies import Admin, Submitter, TheLab, Viewer
+from onnxlab_api.web.dependencies import Admin, Submitter, TheLab, UntilSent, Viewer
 from onnxlab_api.web.submitting import (
     MODEL_FIELDS,
     PREPROCESS_FIELD,
@@ -125,6 +125,12 @@ def release_model(lab: TheLab, caller: Admin, model_id: str) -> ModelInfo:
 _BYTES = "application/octet-stream"
 
 
+def _file_reply(store: Store, sha256: str, name: str | None = None) -> FileResponse:
+    """Send a file with its hash as its ETag, so that any replica can resume the download."""
+    headers = {"ETag": f'"{sha256}"'}
+    return FileResponse(store.path(sha256), 200, headers, _BYTES, filename=name)
+
+
 def _tar(store: Store, manifest: Manifest) -> Iterator[bytes]:
     """Stream a tar by hand: tarfile cannot yield while it copies, and weights can be gigabytes."""
     for name, ref in manifest.files.items():
@@ -150,23 +156,26 @@ def get_manifest(lab: TheLab, caller: Viewer, model_id: str) -> Manifest:
 
 
 @router.get("/models/{model_id}/files/{sha256}", response_class=FileResponse)
-def get_model_file(lab: TheLab, caller: Viewer, model_id: str, sha256: Sha256) -> FileResponse:
+def get_model_file(
+    lab: TheLab, caller: Viewer, model_id: str, sha256: Sha256, held: UntilSent
+) -> FileResponse:
     """Download one of the files in the model's manifest."""
     names = files.model_names(service.open_model(lab, caller.project_id, model_id).model_dump())
     if sha256 not in names:
         raise NotFoundError("unknown_file", f"The model has no file {sha256}.", "See its manifest.")
+    held.enter_context(lab.store.holding([sha256]))
     files.verify(lab, {sha256: names[sha256]})
-    return FileResponse(lab.store.path(sha256), media_type=_BYTES)
+    return _file_reply(lab.store, sha256)
 
 
 @router.get("/models/{model_id}/download", response_class=FileResponse)
-def download_model(lab: TheLab, caller: Viewer, model_id: str) -> Response:
+def download_model(lab: TheLab, caller: Viewer, model_id: str, held: UntilSent) -> Response:
     """Download the model's file or, if it has external data, a tar of all its files."""
     manifest = service.open_model(lab, caller.project_id, model_id)
-    files.verify(lab, files.model_names(manifest.model_dump()))
+    held.enter_context(lab.store.holding(names := files.model_names(manifest.model_dump())))
+    files.verify(lab, names)
     if len(manifest.files) == 1:
-        path = lab.store.path(manifest.files[manifest.graph].sha256)
-        return FileResponse(path, media_type=_BYTES, filename=manifest.graph)
+        return _file_reply(lab.store, manifest.files[manifest.graph].sha256, manifest.graph)
     name = f"{manifest.graph}.tar"
     named = f'filename="{name}"' if quote(name) == name else f"filename*=utf-8''{quote(name)}"
     headers = {"Content-Disposition": f"attachment; {named}"}

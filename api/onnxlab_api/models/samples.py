@@ -87,8 +87,6 @@ def validate(lab: Lab, project_id: int, new: NewRun) -> SampleSet | None:
     given.require_inputs()
     manifest = service.open_model(lab, project_id, new.model)
     graph = manifest.files[manifest.graph].sha256
-    files.verify(lab, {graph: manifest.graph})
-    require_uploaded(lab, project_id, refs)
     arguments = {
         "manifest": manifest.model_dump(),
         "graph_path": str(lab.store.path(graph)),
@@ -97,7 +95,10 @@ def validate(lab: Lab, project_id: int, new: NewRun) -> SampleSet | None:
         "spec": new.spec.model_dump(),
     }
     reads = map(lab.store.path, (graph, *refs))
-    found = parsers.parse(
-        lab, project_id, "onnxlab.inputs.samples.loading:validate", arguments, reads
-    )
+    with lab.store.holding([graph, *refs]):
+        files.verify(lab, {graph: manifest.graph})
+        require_uploaded(lab, project_id, refs)
+        found = parsers.parse(
+            lab, project_id, "onnxlab.inputs.samples.loading:validate", arguments, reads
+        )
     return SampleSet.model_validate(found)

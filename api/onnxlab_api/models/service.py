@@ -98,10 +98,11 @@ def add_model(lab: Lab, project_id: int, manifest: Manifest) -> ModelRef:
     if _is_known(lab, project_id, manifest):
         _record_file_name(lab, project_id, manifest)
         return manifest.ref
-    files.verify(lab, files.model_names(manifest.model_dump()))
     data = [(path, ref) for path, ref in manifest.files.items() if path != manifest.graph]
     graph = [(manifest.graph, manifest.files[manifest.graph])]
-    return add_uploaded(lab, project_id, graph, data, manifest.name)
+    with lab.store.holding(names := files.model_names(manifest.model_dump())):
+        files.verify(lab, names)
+        return add_uploaded(lab, project_id, graph, data, manifest.name)
 
 
 def add_uploaded(

@@ -1,4 +1,4 @@
-"""Finds out, in bounded time, whether the database and the broker answer."""
+"""Finds out, in bounded time, whether the database, the broker and the store answer."""
 
 import asyncio
 import contextlib
@@ -13,6 +13,7 @@ import onnxlab
 from onnxlab.errors import UnreachableError
 from onnxlab.schema.document import Document
 from onnxlab_api.context import Lab
+from onnxlab_api.models.files import check_store
 from onnxlab_db.tables import ProjectRow
 
 _PATIENCE_S = 2
@@ -22,11 +23,14 @@ class Health(Document):
     """The state of a server and of the services that it needs."""
 
     status: Literal["ok", "degraded", "down"]
-    """`down` without the database. `degraded` without the broker: runs are accepted, and wait."""
+    """`down` without the database. `degraded` without the broker, when runs are accepted and
+    wait, or without the store, when uploads are refused."""
     database: Literal["ok", "down"]
     """Whether the database answers."""
     broker: Literal["ok", "down"]
     """Whether the broker answers."""
+    store: Literal["ok", "down"]
+    """Whether the bucket answers, and is the lab's. A folder is always `ok`."""
     version: str
     """The server's version of onnxlab."""
 
@@ -56,7 +60,7 @@ class _Check:
 
 
 class Monitor:
-    """Checks a lab's database and broker side by side."""
+    """Checks a lab's database, broker and store side by side."""
 
     def __init__(self, lab: Lab) -> None:
         def query() -> None:
@@ -64,12 +68,17 @@ class Monitor:
                 session.execute(select(ProjectRow.id).limit(1))
 
         self._database, self._broker = _Check(query), _Check(lab.broker.check)
+        self._store = _Check(lambda: check_store(lab))
 
     async def health(self) -> Health:
-        database, broker = await asyncio.gather(self._database.state(), self._broker.state())
+        database, broker, store = await asyncio.gather(
+            self._database.state(), self._broker.state(), self._store.state()
+        )
+        degraded = "down" in (broker, store)
         return Health(
-            status="down" if database == "down" else "degraded" if broker == "down" else "ok",
+            status="down" if database == "down" else "degraded" if degraded else "ok",
             database=database,
             broker=broker,
+            store=store,
             version=onnxlab.__version__,
         )

@@ -15,7 +15,7 @@ _DOWN = {"model": Health, "description": "The database does not answer."}
 
 @router.get("/healthz", responses={503: _DOWN})
 async def health(request: Request, reply: Response) -> Health:
-    """Say whether the database and the broker answer. No token is needed."""
+    """Say whether the database, the broker and the store answer. No token is needed."""
     monitor: Monitor = request.app.state.monitor
     found = await monitor.health()
     reply.status_code = 503 if found.status == "down" else 200

@@ -1,6 +1,8 @@
 """Reads results' full profiles, and the files that go with them."""
 
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from sqlalchemy import select
@@ -40,8 +42,9 @@ def latest_profiled(lab: Lab, project_id: int, model_id: str) -> str | None:
         return session.scalar(query.where(RunRow.model_id == own))
 
 
-def profile_file(lab: Lab, project_id: int, result_id: str, name: ProfileFile) -> Path:
-    """Verify one of a profile's files, and return its path in the store."""
+@contextmanager
+def profile_file(lab: Lab, project_id: int, result_id: str, name: ProfileFile) -> Iterator[Path]:
+    """Verify one of a profile's files, and yield the path at which it can be read."""
     with lab.database.read() as session:
         listed = _profile(session, project_id, result_id).files
         if name not in listed:
@@ -51,5 +54,6 @@ def profile_file(lab: Lab, project_id: int, result_id: str, name: ProfileFile) -
         if not files.recorded(session, project_id, [sha256]):
             hint = "Files are removed after ONNXLAB_KEEP_FILES_DAYS. Profile the model again."
             raise files.RemovedError("files_removed", f"The lab no longer has {name}.", hint)
-    files.verify(lab, {sha256: f"the profile's {name}"}, "Profile the model again.")
-    return lab.store.path(sha256)
+    with lab.store.holding([sha256]):
+        files.verify(lab, {sha256: f"the profile's {name}"}, "Profile the model again.")
+        yield lab.store.path(sha256)

@@ -14,7 +14,7 @@ from onnxlab.schema.runs import NewRun, Run, RunPage
 from onnxlab.schema.timings import RawTimings
 from onnxlab_api.models import files
 from onnxlab_api.runs import profiles, result_lists, service, submission
-from onnxlab_api.web.dependencies import Cursor, Limit, Submitter, TheLab, Viewer
+from onnxlab_api.web.dependencies import Cursor, Limit, Submitter, TheLab, UntilSent, Viewer
 from onnxlab_api.web.reports import REPORTS, Format, Wait, report_response
 from onnxlab_api.web.submitting import RunRequestReader, Submission
 
@@ -122,8 +122,8 @@ def get_profile(lab: TheLab, caller: Viewer, result_id: str) -> Profile:
 
 @router.get("/results/{result_id}/profile/{name}", response_class=FileResponse)
 def get_profile_file(
-    lab: TheLab, caller: Viewer, result_id: str, name: ProfileFile
+    lab: TheLab, caller: Viewer, result_id: str, name: ProfileFile, held: UntilSent
 ) -> FileResponse:
     """Download a trace for Perfetto, the optimized graph, or the weights that go with it."""
-    path = profiles.profile_file(lab, caller.project_id, result_id, name)
+    path = held.enter_context(profiles.profile_file(lab, caller.project_id, result_id, name))
     return FileResponse(path, filename=name)

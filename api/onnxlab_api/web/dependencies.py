@@ -1,5 +1,7 @@
 """The parameter types that routes share: the lab, the caller by its role, names and paging."""
 
+from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -31,7 +33,14 @@ class _Needs:
         return caller
 
 
+def _until_sent() -> Iterator[ExitStack]:
+    with ExitStack() as stack:
+        yield stack
+
+
 TheLab = Annotated[Lab, Depends(_lab)]
+UntilSent = Annotated[ExitStack, Depends(_until_sent)]
+"""Holds the files that a reply is read from, until all of it has been sent."""
 Viewer = Annotated[Caller, Depends(_Needs("viewer"))]
 Submitter = Annotated[Caller, Depends(_Needs("submitter"))]
 Worker = Annotated[Caller, Depends(_Needs("worker"))]

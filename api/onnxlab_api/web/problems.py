@@ -55,7 +55,7 @@ class Problem(Document):
 
 _DOCUMENTED = {
     "4XX": "The request was refused.",
-    "5XX": "The lab cannot do it now: its database or broker is away, or its disk is full.",
+    "5XX": "The lab cannot do it now: its database, broker or store is away, or its disk is full.",
 }
 RESPONSES: dict[int | str, dict[str, Any]] = {
     status: {"description": text, "content": {_MEDIA_TYPE: {"schema": Problem.model_json_schema()}}}

@@ -13,13 +13,24 @@ from onnxlab_cli.settings import Settings
 from onnxlab_db.store import Store
 
 
-def open_store(settings: Settings) -> Store:
-    folder = settings.store or settings.home / "files"
+def open_store(settings: Settings, location: Path | str | None = None) -> Store:
+    """Open the lab's store, or the one at `location`. This sends no request."""
+    location = location or settings.store or settings.home / "files"
+    folder = location if isinstance(location, Path) else settings.home / "bucket-cache"
+    max_file_bytes = settings.max_upload_mb * 2**20
     try:
-        return Store(folder, settings.max_upload_mb * 2**20)
+        if isinstance(location, Path):
+            return Store(folder, max_file_bytes)
+        from onnxlab_cli.server.bucket_access import bucket_access
+        from onnxlab_db.bucket import Bucket
+        from onnxlab_db.bucket_store import BucketStore
+
+        bucket = Bucket(location, bucket_access(settings))
+        return BucketStore(bucket, folder, max_file_bytes, settings.store_cache_mb * 2**20)
     except OSError as error:
         message = f"Cannot use {folder} as the lab's store: {error.strerror}."
-        raise InputError("invalid_setting", message, "Set ONNXLAB_STORE to a folder.") from error
+        setting = "ONNXLAB_STORE" if isinstance(location, Path) else "ONNXLAB_HOME"
+        raise InputError("invalid_setting", message, f"Set {setting} to a folder.") from error
 
 
 def _address_file(home: Path) -> Path:

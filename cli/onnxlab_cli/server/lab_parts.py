@@ -6,7 +6,9 @@ from pathlib import Path
 
 from sqlalchemy import URL
 
+from onnxlab.errors import InputError
 from onnxlab.schema.tokens import Role
+from onnxlab_api.access import authority
 from onnxlab_api.access.keys import Keys
 from onnxlab_api.access.permissions import digest
 from onnxlab_api.access.rates import Rates
@@ -39,6 +41,20 @@ def open_keys(settings: Settings) -> Keys:
     return Keys(settings.keys or settings.home / "keys")
 
 
+def _require_given_keys(keys: Keys) -> None:
+    """Refuse to make keys where replicas share no disk, as each would then have other ones."""
+    if not (keys.read(authority.FILE_NAME) and any(keys.folder.glob("channels-*.key"))):
+        message = (
+            f"{keys.folder} lacks the lab's keys. A server on PostgreSQL and a bucket makes none, "
+            "since every replica must have the same."
+        )
+        hint = (
+            "Set ONNXLAB_KEYS to a copy of the lab's keys folder. For the first server, "
+            "`onnxlab make-keys` makes what is lacking."
+        )
+        raise InputError("no_keys", message, hint)
+
+
 def attach_lab(
     settings: Settings,
     *,
@@ -49,11 +65,14 @@ def attach_lab(
     """Open a lab's database, store and broker, which a running server may be using too."""
     # A file of its own, since every poll of the broker takes the write lock.
     broker_url = settings.broker_url or sqlite_broker_url(settings.home / "broker.db")
+    store, keys = open_store(settings), open_keys(settings)
+    if store.remote and settings.database_url:
+        _require_given_keys(keys)
     return Lab(
         open_database(settings),
-        open_store(settings),
+        store,
         broker or Sender(broker_url, settings.broker_public_url, settings.ca_file),
-        open_keys(settings),
+        keys,
         transient,
         Periods(timedelta(seconds=settings.lease_s)),
         settings.max_queued_jobs,

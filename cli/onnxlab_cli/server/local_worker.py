@@ -33,7 +33,8 @@ class LocalWorker:
         arguments = [url, settings.home / "worker", settings.cache_mb * 2**20]
         arguments += [settings.job_disk_mb * 2**20, settings.calibrate_on_joining]
         self._command = [sys.executable, "-P", "-m", "onnxlab_workers", *map(str, arguments)]
-        self._environment = os.environ | {"ONNXLAB_TOKEN": token}
+        shown = {k: v for k, v in os.environ.items() if not k.startswith(("ONNXLAB_S3_", "AWS_"))}
+        self._environment = shown | {"ONNXLAB_TOKEN": token}
         self._give_up = give_up
         self._lock = threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None

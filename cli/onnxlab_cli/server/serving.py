@@ -15,10 +15,12 @@ from onnxlab.schema.tokens import Role
 from onnxlab_api.access.tokens import register_worker_token
 from onnxlab_api.alerts import encryption, outbox
 from onnxlab_api.context import Lab
+from onnxlab_api.models.files import check_store
 from onnxlab_api.runs.reaper import recover_home
 from onnxlab_cli.server.lab_parts import attach_lab
 from onnxlab_cli.server.listening import is_exposed
 from onnxlab_cli.settings import Settings
+from onnxlab_db.store import StoreUnavailableError
 from onnxlab_workers.broker import Sender
 
 if TYPE_CHECKING:  # A temporary lab seldom needs a web server, which is slow to import.
@@ -47,6 +49,10 @@ def open_lab(
             lab.broker.check()
         except UnreachableError as error:  # It may yet come up, and runs can be queued meanwhile.
             log.warning("%s %s", error.message, error.hint)
+    try:
+        check_store(lab)
+    except StoreUnavailableError as error:  # Pages and results do without it.
+        log.warning("%s %s", error.message, error.hint)
     encryption.reconcile(lab)
     if settings.worker_token:
         register_worker_token(lab, settings.worker_token)

@@ -75,7 +75,7 @@ def _start_parsers(
 
     graphs = {each.manifest.files[each.manifest.graph].sha256 for each in uploads}
     store = open_store(settings)
-    return [stack.enter_context(spare_reader()) for each in graphs if not store.path(each).exists()]
+    return [stack.enter_context(spare_reader()) for each in graphs if not store.may_have(each)]
 
 
 @contextmanager

@@ -142,7 +142,8 @@ def colours(lab: TheLab, caller: Viewer, drawing: Asked) -> Response:
 def _viewer(lab: Lab, project_id: int, drawing: Drawing) -> list[Part]:
     try:
         if drawing.result and drawing.graph == "optimized":
-            profiles.profile_file(lab, project_id, drawing.result, "optimized.onnx")
+            with profiles.profile_file(lab, project_id, drawing.result, "optimized.onnx"):
+                pass
         else:
             model_service.open_model(lab, project_id, drawing.model)
     except NotFoundError as error:

@@ -122,7 +122,7 @@ def test_a_copy_that_was_mended_meanwhile_is_not_set_aside(lab, submit, dense):
     with pytest.raises(ChangedFileError) as found:
         lab.store.open_verified(sha256)
     submit()
-    lab.store.set_aside(sha256, found.value.status)
+    lab.store.set_aside(sha256, found.value.version)
     assert lab.store.path(sha256).read_bytes() == dense.read_bytes()
 
 
