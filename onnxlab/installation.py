@@ -5,9 +5,9 @@ from importlib.util import find_spec
 
 from onnxlab.errors import InputError
 
-_INSTALL_ALL = "Run `pip install .` in a clone of onnxlab, in a new environment."
-_SERVER_PACKAGES = {"onnxlab_api", "onnxlab_db", "onnxlab_dashboards", "sqlalchemy", "uvicorn"}
-_OTHER_HINTS = {"huggingface_hub": "Run: pip install huggingface-hub"}
+_WHOLE, _WORKER, _CLIENT = "onnxlab", "onnxlab-worker", "onnxlab-client"
+_INSTALL = "Install {} in another environment: `pip install {}` in a clone."
+_INSTALL_WHOLE = _INSTALL.format("all of onnxlab", ".")
 
 
 @cache
@@ -18,26 +18,27 @@ def has_onnx() -> bool:
 
 def _distribution() -> str:
     if find_spec("onnxlab_api"):
-        return "onnxlab"
-    return "onnxlab-worker" if find_spec("onnxlab_workers") else "onnxlab-client"
+        return _WHOLE
+    return _WORKER if find_spec("onnxlab_workers") else _CLIENT
 
 
 def require_server() -> None:
     """Raise an InputError unless this installation can run a lab of its own."""
-    if (distribution := _distribution()) != "onnxlab":
+    if (distribution := _distribution()) != _WHOLE:
         message = f"ONNXLAB_URL is not set, and {distribution} cannot run a lab of its own."
-        hint = f"Set ONNXLAB_URL and ONNXLAB_TOKEN, or install all of onnxlab. {_INSTALL_ALL}"
-        raise InputError("no_lab", message, hint)
+        hint = "Set ONNXLAB_URL and ONNXLAB_TOKEN to use a lab. To run one here: "
+        raise InputError("no_lab", message, hint + _INSTALL_WHOLE)
 
 
 def not_installed(error: ModuleNotFoundError) -> InputError | None:
     """Explain an import that failed in a partial distribution. In the whole one, return None."""
-    if (distribution := _distribution()) == "onnxlab":
+    if (distribution := _distribution()) == _WHOLE:
         return None
-    package = (error.name or "").partition(".")[0]
-    message = f"This needs the package {package}, which {distribution} does not bring."
-    if package in _SERVER_PACKAGES or distribution == "onnxlab-worker":
-        hint = _INSTALL_ALL
-    else:
-        hint = f"{_INSTALL_ALL} For a host that only measures, ./workers is enough."
-    return InputError("not_installed", message, _OTHER_HINTS.get(package, hint))
+    if error.name == "huggingface_hub":
+        message = f"An hf:// address needs the package huggingface-hub, which {distribution} lacks."
+        return InputError("not_installed", message, "Run: pip install huggingface-hub")
+    message = f"This needs a part of onnxlab that {distribution} leaves out ({error.name})."
+    hint = _INSTALL_WHOLE
+    if distribution == _CLIENT:
+        hint += " For a host that only measures, `pip install ./workers` is enough."
+    return InputError("not_installed", message, hint)

@@ -26,6 +26,7 @@ _SLOW_PATHS = (
     "tests/confinement/",
     "tests/contract/test_homes.py",
     "tests/dashboards/",
+    "tests/distributions/",
     "tests/explain/",
     "tests/hostile/",
     "tests/inputs/test_real_work.py",

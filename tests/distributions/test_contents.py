@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import tomllib
 import zipfile
 from pathlib import Path
 
@@ -19,3 +20,13 @@ def test_the_wheel_holds_every_file_of_every_package(tmp_path):
     }
     assert "onnxlab_db/migrations/env.py" in sources
     assert sources <= packed
+
+
+def requirements(folder):
+    project = tomllib.loads((ROOT / folder / "pyproject.toml").read_text())["project"]
+    # A worker reaches its lab through Redis, and never through the SQLite broker.
+    return {each.replace(",sqlalchemy", "") for each in project["dependencies"]}
+
+
+def test_each_distribution_asks_for_the_versions_that_the_next_larger_does():
+    assert requirements("client") < requirements("workers") < requirements(".")

@@ -1,0 +1,111 @@
+import json
+import subprocess
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+
+from tests import graphs
+from tests.lab.cluster import Cluster
+from tests.processes import PATIENCE_S, QUICK, environment
+
+HEAVY = {"numpy", "onnx", "onnxruntime", "psutil", "celery"}
+OF_THE_SERVER = {"fastapi", "uvicorn", "sqlalchemy", "alembic", "psycopg", "plotly", "netron"}
+IMPORT_ALL_THAT_SUBMITS_AND_REPORTS = """
+import importlib, pkgutil
+for name in "schema", "client", "remote", "report":
+    package = importlib.import_module(f"onnxlab.{name}")
+    for module in pkgutil.walk_packages(package.__path__, f"onnxlab.{name}."):
+        importlib.import_module(module.name)
+"""
+
+
+def run(venv, folder, *arguments, program="onnxlab", **variables):
+    return subprocess.run(
+        [venv / "bin" / program, *map(str, arguments)],
+        cwd=folder,
+        env=environment(folder / "home", **variables),
+        capture_output=True,
+        text=True,
+        timeout=2 * PATIENCE_S,
+    )
+
+
+def packages(venv):
+    return {path.name for path in venv.glob("lib/*/site-packages/*")}
+
+
+@pytest.mark.parametrize("way", ["wheel", "git"])
+def test_the_client_is_light_and_whole(install, way, tmp_path):
+    venv = install("onnxlab-client", way)
+    assert packages(venv).isdisjoint(HEAVY | OF_THE_SERVER)
+    assert sum(path.stat().st_size for path in venv.glob("lib/**/*") if path.is_file()) < 40e6
+    done = run(venv, tmp_path, "-c", IMPORT_ALL_THAT_SUBMITS_AND_REPORTS, program="python")
+    assert done.returncode == 0, done.stderr
+    assert "check" in run(venv, tmp_path, "--help").stdout
+
+
+@pytest.mark.parametrize("way", ["wheel", "git"])
+@pytest.mark.parametrize("name", ["onnxlab", "onnxlab-worker"])
+def test_the_others_read_a_model_by_themselves(install, name, way, dense, tmp_path):
+    venv = install(name, way)
+    assert packages(venv) & OF_THE_SERVER == (OF_THE_SERVER if name == "onnxlab" else set())
+    done = run(venv, tmp_path, "inspect", dense, "--format", "json")
+    assert json.loads(done.stdout)["parameters"] == 16 * 8, done.stderr
+
+
+def test_the_whole_runs_a_lab_of_its_own(install, dense, tmp_path):
+    done = run(install("onnxlab", "wheel"), tmp_path, "bench", dense, *QUICK, "--format", "json")
+    assert json.loads(done.stdout)["results"][0]["state"] == "ok", done.stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "command"),
+    [
+        *(("onnxlab-client", each) for each in ("up", "serve", "demo", "doctor", "runtime list")),
+        *(("onnxlab-client", each) for each in ("inspect m.onnx", "diff m.onnx m.onnx", "runs")),
+        *(("onnxlab-client", each) for each in ("bench m.onnx", "backup b", "token list", "ca")),
+        *(("onnxlab-worker", each) for each in ("up", "bench m.onnx", "token list")),
+    ],
+)
+def test_a_command_that_needs_the_rest_says_what_to_install(install, name, command, tmp_path):
+    graphs.write(tmp_path / "m.onnx")
+    done = run(install(name, "wheel"), tmp_path, *command.split())
+    assert (done.returncode, "Traceback" in done.stderr) == (2, False), done.stderr
+    assert "`pip install .`" in " ".join(done.stderr.split())
+    assert [path.name for path in tmp_path.iterdir()] == ["m.onnx"]
+
+
+def test_the_client_gates_a_model_on_a_host_that_has_only_the_worker(install, tmp_path):
+    client, worker = install("onnxlab-client", "git"), install("onnxlab-worker", "git")
+    model = graphs.write_with_external_data(tmp_path / "m" / "net.onnx")
+    np.save(tmp_path / "x.npy", np.ones((4, 16), np.float32))
+    with Cluster(tmp_path / "lab") as lab:
+        lab.add_worker("board", command=[worker / "bin/onnxlab"])
+
+        def command(*arguments, status=0, **options):
+            settings = {"ONNXLAB_URL": lab.url, "ONNXLAB_TOKEN": lab.token}
+            done = run(client, tmp_path, *arguments, **settings, **options)
+            assert done.returncode == status, done.stderr
+            return done.stdout if status == 0 else " ".join(done.stderr.split())
+
+        flags = ("--inputs", "x.npy", "--profile", "--variant", "int8-dynamic", *QUICK)
+        found = json.loads(command("bench", model, *flags, "--format", "json"))
+        assert {result["state"] for result in found["results"]} == {"ok"}
+        for form in ("table", "markdown", "csv"):
+            assert "int8-dynamic" in command("show", found["id"], "--format", form)
+        assert "MatMul" in command("profile", found["id"])
+        assert "<html" in (tmp_path / command("report", found["id"]).strip()).read_text()
+
+        origin = ("--name", "net", "--branch", "main", *QUICK)
+        command("check", model, *origin, "--commit", "a" * 40)
+        junit = command("check", model, *origin, "--commit", "b" * 40, "--format", "junit")
+        assert ElementTree.fromstring(junit).get("failures") == "0"
+        assert "net" in command("names")
+        assert "board" in command("hosts")
+        assert "admin" in command("token", "list")
+
+        assert "`pip install ./workers`" in command("worker", status=2)
+        assert "pip install huggingface-hub" in command("bench", "hf://a/b/c.onnx", status=2)
+        (tmp_path / "m/weights/data.bin").unlink()
+        assert "weights/data.bin" in command("check", model, *origin, status=2)
