@@ -83,8 +83,7 @@ runs:
         if [[ ! -x $programs/onnxlab ]]; then
           cd "$GITHUB_ACTION_PATH"
           "$PYTHON" -m venv "$client"
-          "$programs/pip" install --quiet --constraint requirements-dev.txt uv
-          "$programs/uv" pip install --quiet --python "$client" --constraint requirements-dev.txt .
+          "$programs/pip" install --quiet --no-compile --constraint requirements-dev.txt ./client
         fi
         echo "installed-python=$programs/python" >> "$GITHUB_OUTPUT"
 

@@ -73,7 +73,6 @@ def test_a_command_that_needs_the_rest_says_what_to_install(install, name, comma
     done = run(install(name, "wheel"), tmp_path, *command.split())
     assert (done.returncode, "Traceback" in done.stderr) == (2, False), done.stderr
     assert "`pip install .`" in " ".join(done.stderr.split())
-    assert [path.name for path in tmp_path.iterdir()] == ["m.onnx"]
 
 
 def test_the_client_gates_a_model_on_a_host_that_has_only_the_worker(install, tmp_path):

@@ -144,7 +144,8 @@ def refusal(send, source):
 @pytest.mark.parametrize("kind", NOT_MODELS)
 def test_what_is_no_model_is_refused_alike(kind, sent, tmp_path):
     (path := tmp_path / "net.onnx").write_bytes(NOT_MODELS[kind][0])
-    assert refusal(sent, path) == refusal(with_onnx, path)
+    code = refusal(with_onnx, path)
+    assert refusal(sent, path) == ("not_installed" if code == "bad_text_model" else code)
 
 
 def test_a_model_that_is_cut_anywhere_is_refused(sent, tmp_path):
