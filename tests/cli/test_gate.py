@@ -1,6 +1,7 @@
 """The gate's commands and the GitHub Action, against a real lab with a real worker."""
 
 import json
+import sys
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -50,6 +51,17 @@ def test_the_action_never_measures_on_the_runner(lab, tmp_path, dense, empty):
     job = run_action(tmp_path, "", PULL, inputs)
     assert (job.status, job.outputs["run"]) == (2, "")
     assert f"{empty} is empty" in job.summary
+
+
+def test_the_action_installs_the_light_client(lab, tmp_path, dense):
+    inputs = {"url": lab.url, "token": lab.token, "model": str(dense), "name": "light"}
+    inputs |= {"args": "--effort quick --threads 1", "python": sys.executable}
+    with github_api() as github:
+        job = run_action(tmp_path, github.url, {}, inputs, installed=False)
+    assert (job.status, job.outputs["outcome"]) == (0, "undecided"), job.log
+    installed = {path.name for path in tmp_path.glob("*/onnxlab-client/lib/*/site-packages/*")}
+    assert "onnxlab_cli" in installed
+    assert "numpy" not in installed
 
 
 def test_a_pull_request_goes_from_the_action_to_a_comment_that_stays_current(
