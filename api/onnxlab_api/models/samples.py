@@ -73,7 +73,8 @@ def find_data_set(session: Session, project_id: int, name: str) -> DataSetRow:
     raise NotFoundError("unknown_data_set", f"The project has no data set {name!r}.", hint)
 
 
-def _files_for(lab: Lab, project_id: int, new: NewRun) -> SampleFiles | None:
+def files_for(lab: Lab, project_id: int, new: NewRun) -> SampleFiles | None:
+    """Return a request's own sample files, or else those of its data set."""
     if new.real_samples or not new.spec.dataset:
         return new.real_samples
     with lab.database.read() as session:
@@ -82,7 +83,7 @@ def _files_for(lab: Lab, project_id: int, new: NewRun) -> SampleFiles | None:
 
 def validate(lab: Lab, project_id: int, new: NewRun) -> SampleSet | None:
     """Read a new run's samples in the sandbox, and refuse those that do not fit its model."""
-    if not (given := _files_for(lab, project_id, new)) or not (refs := given.refs):
+    if not (given := files_for(lab, project_id, new)) or not (refs := given.refs):
         return None
     given.require_inputs()
     manifest = service.open_model(lab, project_id, new.model)
