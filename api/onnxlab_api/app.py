@@ -12,6 +12,8 @@ import onnxlab
 from onnxlab_api.access.routes import router as access_router
 from onnxlab_api.alerts.routes import router as alerts_router
 from onnxlab_api.context import Lab
+from onnxlab_api.gate.name_routes import public_router as badge_router
+from onnxlab_api.gate.name_routes import router as name_router
 from onnxlab_api.gate.routes import router as gate_router
 from onnxlab_api.hosts.routes import router as hosts_router
 from onnxlab_api.hosts.worker_routes import router as worker_router
@@ -29,6 +31,7 @@ from onnxlab_api.web.name_paths import NamePaths
 _API_ROUTERS = (
     runs_router,
     gate_router,
+    name_router,
     watch_router,
     models_router,
     inspection_router,
@@ -62,6 +65,7 @@ def create_app(lab: Lab, *, exposed: bool) -> FastAPI:
     app.add_middleware(RequestGuard, lab=lab, exposed=exposed)
     app.add_middleware(NamePaths, application=app)
     app.include_router(monitoring_router)
+    app.include_router(badge_router)
     for router in _API_ROUTERS:
         app.include_router(router, prefix="/api/v1", responses=problems.RESPONSES)
     return app

@@ -19,6 +19,7 @@ from onnxlab.report.table import Cell, Table
 from onnxlab.report.writers.csv_text import table_to_csv
 from onnxlab.schema.wording import ABSENT, printable
 from onnxlab_api.access.permissions import GUEST
+from onnxlab_api.context import Lab
 from onnxlab_dashboards.messages import without_flags
 from onnxlab_dashboards.panels.naming import interval_text
 from onnxlab_dashboards.view import Link, Page
@@ -142,6 +143,11 @@ def to_html(page: Page, template: str, shown: Mapping[int, TableView], **values:
     """
     zone = datetime.now(UTC).astimezone().tzname()
     return templates().get_template(template).render(page=page, shown=shown, zone=zone, **values)
+
+
+def lab_url(lab: Lab, request: Request) -> str:
+    """Return the lab's address, for text that is used elsewhere than in its pages."""
+    return lab.public_url or str(request.base_url).rstrip("/")
 
 
 def respond(request: Request, page: Page, status: int = 200) -> Response:

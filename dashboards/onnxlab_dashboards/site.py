@@ -15,6 +15,7 @@ from onnxlab_dashboards import assets, messages
 from onnxlab_dashboards.pages import (
     alerts,
     audit,
+    commits,
     compare,
     graph,
     hosts,
@@ -31,7 +32,7 @@ from onnxlab_dashboards.view import Link, Links, Page, Panel
 
 Handler = Callable[[Request, Any], Awaitable[Response]]
 
-_OF_MEASUREMENTS = (lab, models, runs, results, graph, compare, new_run)
+_OF_MEASUREMENTS = (lab, models, runs, commits, results, graph, compare, new_run)
 PAGES = (*_OF_MEASUREMENTS, hosts, alerts, settings, audit, sign_in)
 _MISADDRESSED = ("not_found", "invalid_request")
 """The codes whose hints are about the API's routes, and so mean nothing on a page."""

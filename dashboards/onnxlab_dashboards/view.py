@@ -140,12 +140,32 @@ class Frame:
 
 
 @dataclass(frozen=True)
+class Picture:
+    """An image that the lab serves."""
+
+    about: str
+    url: str
+
+
+@dataclass(frozen=True)
 class Legend:
     entries: Mapping[str, str]
     """The label of each swatch, by the swatch's CSS class."""
 
 
-Part = list[Line] | Table | Chart | Form | Facts | Links | Code | ProgressBar | Frame | Legend
+Part = (
+    list[Line]
+    | Table
+    | Chart
+    | Form
+    | Facts
+    | Links
+    | Code
+    | ProgressBar
+    | Frame
+    | Picture
+    | Legend
+)
 
 
 @dataclass(frozen=True)

@@ -117,10 +117,11 @@ class Client:
     def cancel(self, run_id: str) -> Run:
         return self.lab.ask(Run, "POST", path("runs", run_id, "cancel"), timeout=10)
 
-    def _pages(self, kind: type[P], route: str) -> Iterator[P]:
+    def _pages(self, kind: type[P], route: str, **params: Any) -> Iterator[P]:
         after: str | None = ""
         while after is not None:
-            yield (page := self.lab.ask(kind, "GET", route, params={"limit": 200, "after": after}))
+            params |= {"limit": 200, "after": after}
+            yield (page := self.lab.ask(kind, "GET", route, params=params))
             after = page.next
 
     def pages_by_age(self, kind: type[A], route: str, **params: Any) -> Iterator[A]:
@@ -136,8 +137,9 @@ class Client:
     def hosts(self) -> HostList:
         return HostList(hosts=[h for page in self._pages(HostList, "/hosts") for h in page.hosts])
 
-    def names(self) -> NameList:
-        return NameList(names=[n for page in self._pages(NameList, "/names") for n in page.names])
+    def names(self, *, archived: bool = False) -> NameList:
+        pages = self._pages(NameList, "/names", archived=archived)
+        return NameList(names=[each for page in pages for each in page.names])
 
     def schedules(self) -> ScheduleList:
         pages = self._pages(ScheduleList, "/watches")

@@ -162,6 +162,12 @@ class NameInfo(Document):
     """One entry for each target branch."""
     acceptances: list[Acceptance] = Field(default_factory=list)
     """The acceptances that wait for their change to land."""
+    former_names: list[str] = Field(default_factory=list)
+    """What the name was called before. Each of these still leads to it."""
+    archived_at: datetime | None = None
+    """When the name was archived. Null if it is in use."""
+    public_badge: str | None = None
+    """The path at which the name's badge needs no token, if an admin has made it public."""
 
 
 class NameList(Document):
@@ -191,6 +197,24 @@ class NewPolicy(Document, extra="forbid"):
     """Inputs for every check. Expected outputs are left out, as each version has its own."""
     revision: str | None = None
     """The name's `revision` when it was read. If it has changed since, nothing is saved."""
+
+
+class NewName(Document, extra="forbid"):
+    """A request to rename a name."""
+
+    name: Name
+    """The new name."""
+
+
+class RemovedName(Document):
+    """What the removal of a name did."""
+
+    name: str
+    """The name that is gone."""
+    versions: int
+    """How many versions went with it. Their runs stay."""
+    former_name_of: str | None = None
+    """Set if it was only a former name: the name that it led to, which stays."""
 
 
 class NewPin(Document, extra="forbid"):

@@ -75,8 +75,13 @@ def alert_of(session: Session, name: NameRow, cause: str) -> AlertRow | None:
 
 def open_alert(
     session: Session, name: NameRow, new: NewAlert, version: VersionRow | None = None
-) -> AlertRow:
-    """Open an alert. If its cause already has an unresolved one, return that instead."""
+) -> AlertRow | None:
+    """Open an alert, unless the name is archived.
+
+    If its cause already has an unresolved one, return that instead.
+    """
+    if name.archived_at:
+        return None
     if (known := alert_of(session, name, new.cause)) and known.state in UNRESOLVED:
         return known
     findings = new.findings or [AlertFinding.model_validate(dict(new))]

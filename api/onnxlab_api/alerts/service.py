@@ -46,6 +46,8 @@ def list_alerts(
             query = query.where(AlertRow.state.in_(states))
         if name:
             query = query.where(NameRow.id == names.find_name(session, project_id, name).id)
+        else:
+            query = query.where(NameRow.archived_at.is_(None))
         if before:
             last = _find(session, project_id, before)
             query = query.where(tuple_(AlertRow.opened_at, AlertRow.id) < (last.opened_at, last.id))

@@ -7,6 +7,8 @@ the outcome, and this package keeps the history that the decision needs.
 
 - `routes`, `service`: submit comparisons and checks.
 - `names`: names with their policies, pins and lists of versions.
+- `name_routes`, `name_changes`, `joining`: rename, archive and remove names.
+- `commit_checks`, `badges`: how a commit stands across its models, and a name on its branch.
 - `commits`: puts versions in the order of their commits.
 - `references`: chooses what a check is compared with.
 - `baselines`: moves the baseline after a verdict.

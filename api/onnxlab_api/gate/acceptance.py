@@ -31,6 +31,8 @@ def _require_acceptable(gate: Gate) -> None:
 
 
 def _check_of(run: RunRow) -> VersionRow:
+    if run.version is None and run.kind == "check":
+        raise _refusal(f"The name that the run {run.id} checked has been removed.")
     if run.version is None:
         raise _refusal(f"The run {run.id} is not a check.", "`onnxlab check` gates a version.")
     return run.version

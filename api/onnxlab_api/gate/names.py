@@ -14,6 +14,7 @@ from sqlalchemy.orm import Session, joinedload, lazyload
 from onnxlab.errors import ConflictError, InputError, NotFoundError, choices_hint
 from onnxlab.jobs.kinds import refuse_unsuited
 from onnxlab.schema.audit import Action
+from onnxlab.schema.document import Notice
 from onnxlab.schema.names import Baselines, NameInfo, NameList, NewPin, NewPolicy, VersionPage
 from onnxlab.schema.spec import COMPARISON_LEVELS, Spec, laid_over, parse_spec
 from onnxlab_api.access import audit
@@ -25,6 +26,8 @@ from onnxlab_api.runs import documents
 from onnxlab_db.tables import FormerNameRow, Json, ModelRow, NameRow, RunRow, VersionRow
 
 _CHECK_DEFAULTS: Json = {"levels": list(COMPARISON_LEVELS), "priority": "gate"}
+IN_USE = select(NameRow.id).where(NameRow.archived_at.is_(None))
+"""The ids of the names that are not archived."""
 
 
 def lookup(session: Session, project_id: int, name: str) -> NameRow | None:
@@ -48,6 +51,12 @@ def ensure_name(session: Session, project_id: int, name: str) -> NameRow:
         session.add(row := NameRow(project_id=project_id, name=name, policy={}, real_samples=None))
         session.flush()
     return row
+
+
+def archived_notice(row: NameRow, effect: str) -> Notice:
+    """Say that a name is archived. `effect` completes "so ..."."""
+    hint = f"`onnxlab names restore {row.name}` brings it back."
+    return Notice(code="name_archived", message=f"{row.name} is archived, so {effect}.", hint=hint)
 
 
 def _latest(
@@ -99,6 +108,8 @@ def _revision(row: NameRow) -> str:
 
 def _infos(session: Session, rows: Sequence[NameRow]) -> list[NameInfo]:
     marked, pending = _marked(session, rows), approvals.waiting(session, rows)
+    renamed = select(FormerNameRow).where(FormerNameRow.name_id.in_([row.id for row in rows]))
+    formers = session.scalars(renamed.order_by(FormerNameRow.name)).all()
     pins = {(each.name_id, each.target_branch): each for each in marked if each.pinned}
 
     def described(version: VersionRow) -> Baselines:
@@ -119,21 +130,31 @@ def _infos(session: Session, rows: Sequence[NameRow]) -> list[NameInfo]:
                 "revision": _revision(row),
                 "baselines": [described(v) for v in marked if v.name is row and v.is_baseline],
                 "acceptances": [each.document for each in pending if each.version.name is row],
+                "former_names": [each.name for each in formers if each.name_id == row.id],
+                "archived_at": row.archived_at,
+                "public_badge": row.badge_key and f"/badges/{row.badge_key}.svg",
             }
         )
         for row in rows
     ]
 
 
-def _info(session: Session, row: NameRow) -> NameInfo:
+def info(session: Session, row: NameRow) -> NameInfo:
     return _infos(session, [row])[0]
 
 
 def list_names(
-    lab: Lab, project_id: int, limit: int, after: str | None = None, search: str = ""
+    lab: Lab,
+    project_id: int,
+    limit: int,
+    after: str | None = None,
+    search: str = "",
+    *,
+    archived: bool = False,
 ) -> NameList:
     query = select(NameRow).filter_by(project_id=project_id).where(NameRow.name > (after or ""))
     query = query.where(NameRow.name.contains(search.lower(), autoescape=True))
+    query = query.where(NameRow.archived_at.is_not(None) == archived)
     with lab.database.read() as session:
         rows = session.scalars(query.order_by(NameRow.name).limit(limit + 1)).all()
         more = rows[limit - 1].name if rows[limit:] else None
@@ -142,7 +163,7 @@ def list_names(
 
 def get_name(lab: Lab, project_id: int, name: str) -> NameInfo:
     with lab.database.read() as session:
-        return _info(session, find_name(session, project_id, name))
+        return info(session, find_name(session, project_id, name))
 
 
 def _version_of(session: Session, name: NameRow, run_id: str) -> VersionRow:
@@ -201,7 +222,7 @@ def set_policy(lab: Lab, caller: Caller, name: str, new: NewPolicy) -> NameInfo:
         if _revision(row) != before:
             changes = audit.changes(keys, _policy_keys(row))
             audit.record(session, caller, "policy_changed", row.name, changes)
-        return _info(session, row)
+        return info(session, row)
 
 
 def require_measured(session: Session, version: VersionRow) -> None:
@@ -254,7 +275,7 @@ def pin(lab: Lab, caller: Caller, name: str, new: NewPin) -> NameInfo:
             raise InputError("not_landed", message, "A pull request never becomes a baseline.")
         require_usable(session, version)
         move_pin(session, caller, row, version.target_branch, version)
-        return _info(session, row)
+        return info(session, row)
 
 
 def unpin(lab: Lab, caller: Caller, name: str, target_branch: str) -> NameInfo:
@@ -262,4 +283,4 @@ def unpin(lab: Lab, caller: Caller, name: str, target_branch: str) -> NameInfo:
     with lab.database.write() as session:
         row = find_name(session, caller.project_id, name)
         move_pin(session, caller, row, target_branch, None)
-        return _info(session, row)
+        return info(session, row)

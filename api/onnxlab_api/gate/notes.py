@@ -74,13 +74,34 @@ def _why_not_landed(version: VersionRow) -> Iterator[Notice]:
         yield Notice(code="not_landed", message=message, hint="--target-branch names another.")
 
 
+def _same_bytes(session: Session, version: VersionRow) -> Iterator[Notice]:
+    """Point out another name whose baseline is this model. A model belongs to one project."""
+    query = select(NameRow.name).join(VersionRow).join(VersionRow.run).distinct()
+    query = query.where(VersionRow.is_baseline, RunRow.model_id == version.run.model_id)
+    if others := session.scalars(query.order_by(NameRow.name)).all():
+        name = version.name.name
+        message = f"The name {name} is new, and its model is byte for byte the baseline of "
+        message += f"{listing(others, 3)}."
+        hint = "If the model was renamed, keep its history and its policy with "
+        hint += f"`onnxlab names rename {others[0]} {name}`."
+        yield Notice(code="same_bytes_as_baseline", message=message, hint=hint)
+
+
 def _likely_typo(session: Session, name: NameRow) -> Iterator[Notice]:
-    if names.baselines(session, name):
-        return
-    others = select(NameRow.name).filter_by(project_id=name.project_id).where(NameRow.id != name.id)
+    others = select(NameRow.name).filter_by(project_id=name.project_id, archived_at=None)
+    others = others.where(NameRow.id != name.id)
     for close in get_close_matches(name.name, list(session.scalars(others)), n=1, cutoff=0.8):
         message = f"The name {name.name} has never had a baseline."
         yield Notice(code="new_name", message=message, hint=f"Did you mean {close}?")
+
+
+def _about_name(session: Session, check: VersionRow) -> Iterator[Notice]:
+    name = check.name
+    if name.archived_at:
+        yield names.archived_notice(name, "it opens no alerts and is not watched")
+    if not names.baselines(session, name):
+        twins = [*_same_bytes(session, check)]
+        yield from twins if twins or check.original.landed else _likely_typo(session, name)
 
 
 def _about_order(check: VersionRow, gate: Gate) -> Iterator[Notice]:
@@ -112,7 +133,7 @@ def of_check(session: Session, check: VersionRow, gate: Gate) -> Iterator[Notice
     yield from _about_approvals(session, version, gate)
     if not version.landed:
         yield from _why_not_landed(version)
-        yield from _likely_typo(session, version.name)
+    yield from _about_name(session, check)
     yield from _about_order(check, gate)
 
 

@@ -102,9 +102,11 @@ _POLICY_BODIES = request_bodies(
 
 
 @router.get("/names")
-def list_names(lab: TheLab, caller: Viewer, limit: Limit = 25, after: Cursor = None) -> NameList:
-    """List the project's names in alphabetical order."""
-    return names.list_names(lab, caller.project_id, limit, after)
+def list_names(
+    lab: TheLab, caller: Viewer, limit: Limit = 25, after: Cursor = None, archived: bool = False
+) -> NameList:
+    """List the project's names in alphabetical order: those in use, or else the archived ones."""
+    return names.list_names(lab, caller.project_id, limit, after, archived=archived)
 
 
 @router.get("/names/{name}")

@@ -44,8 +44,12 @@ def _entries(session: Session, rows: Sequence[ModelRow], sought: str = "") -> li
     ids, sought = [row.id for row in rows], sought.lower()
     versions, file_names = _versions(session, ids), _other_file_names(session, ids)
 
+    def likeness(version: VersionRow) -> tuple[bool, ...]:
+        name = version.name
+        return name.name == sought, sought in name.name, not name.archived_at
+
     def entry(row: ModelRow) -> ModelEntry:
-        own = sorted(versions[row.id], key=lambda v: (v.name.name == sought, sought in v.name.name))
+        own = sorted(versions[row.id], key=likeness)
         version = own.pop() if own else None
         return ModelEntry(
             id=row.digest,
@@ -121,7 +125,7 @@ def measured_models(
     versions are left out, since every push would add one.
     """
     baselines, place = (
-        _checked(project_id).where(VersionRow.is_baseline),
+        _checked(project_id).where(VersionRow.is_baseline, NameRow.archived_at.is_(None)),
         (ModelRow.measured_at, ModelRow.id),
     )
     fitting = select(LatestResultRow.model_id).where(*(filters or Filters()).conditions())

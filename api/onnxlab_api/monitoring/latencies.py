@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from sqlalchemy import delete
+from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
 from onnxlab.schema.config import AXIS_FIELDS
@@ -10,7 +10,7 @@ from onnxlab.schema.results import Measurement, Result
 from onnxlab_api.context import Lab
 from onnxlab_api.watch.identity import hashed
 from onnxlab_db.database import now, upsert
-from onnxlab_db.tables import JobRow, Json, LatestLatencyRow, RunRow
+from onnxlab_db.tables import JobRow, Json, LatestLatencyRow, NameRow, RunRow
 from onnxlab_db.tables.series import WatchRunRow
 
 MAX_AGE = timedelta(days=30)
@@ -21,6 +21,13 @@ FIGURES = {
     "p50_low": "The low end of its 95% interval.",
     "p50_high": "The high end of its 95% interval.",
 }
+_NAME = LatestLatencyRow.labels["name"].as_string()
+OF_ARCHIVED_NAME = (
+    select(NameRow.id)
+    .where(NameRow.project_id == LatestLatencyRow.project_id, NameRow.name == _NAME)
+    .where(NameRow.archived_at.is_not(None))
+    .exists()
+)
 
 
 def _run_labels(session: Session, run: RunRow) -> dict[str, str] | None:
@@ -67,6 +74,26 @@ def record(session: Session, job: JobRow, found: Measurement) -> None:
     )
     if rows:
         session.connection().execute(newer, [rows[digest] for digest in sorted(rows)])
+
+
+def rename(session: Session, project_id: int, former: str, name: str) -> None:
+    """Label a name's latencies with its new name. Where both have a series, the later one stays."""
+    query = select(LatestLatencyRow).filter_by(project_id=project_id).where(former == _NAME)
+    for row in session.scalars(query).all():
+        labels = row.labels | {"name": name}
+        other = session.get(LatestLatencyRow, (project_id, hashed(labels)))
+        if other and other.at >= row.at:
+            session.delete(row)
+            continue
+        if other:
+            session.delete(other)
+            session.flush()
+        row.labels, row.digest = labels, hashed(labels)
+
+
+def forget_name(session: Session, project_id: int, name: str) -> None:
+    of_name = delete(LatestLatencyRow).filter_by(project_id=project_id).where(name == _NAME)
+    session.execute(of_name, execution_options={"synchronize_session": False})
 
 
 def forget_old(lab: Lab) -> None:

@@ -19,7 +19,7 @@ from onnxlab.schema.spec import Priority
 from onnxlab_api.access.permissions import Caller
 from onnxlab_api.context import Lab
 from onnxlab_api.hosts.service import all_hosts
-from onnxlab_api.monitoring.latencies import FIGURES, LABELS, MAX_AGE
+from onnxlab_api.monitoring.latencies import FIGURES, LABELS, MAX_AGE, OF_ARCHIVED_NAME
 from onnxlab_db.database import now
 from onnxlab_db.tables import JobRow, LatestLatencyRow, NameRow, ProjectRow, RunRow
 from onnxlab_db.tables.alerts import AlertRow, ChannelRow, DeliveryRow
@@ -61,6 +61,7 @@ def _add_alerts(registry: CollectorRegistry, session: Session, caller: Caller) -
     waiting = Gauge("onnxlab_waiting_deliveries", about, ["project"], registry=registry)
     projects = select(ProjectRow.id, ProjectRow.name).where(_seen_by(caller))
     unresolved = select(func.count()).select_from(AlertRow).join(AlertRow.name)
+    unresolved = unresolved.where(NameRow.archived_at.is_(None))
     unsent = select(func.count()).select_from(DeliveryRow).join(DeliveryRow.channel)
     for project_id, project in session.execute(projects).all():
         for state in UNRESOLVED:
@@ -81,7 +82,7 @@ def _latencies(session: Session, caller: Caller) -> list[Metric]:
     measured = gauge("timestamp", "When it was measured.")
     query = select(ProjectRow.name, LatestLatencyRow).join(LatestLatencyRow).where(_seen_by(caller))
     query = query.where(LatestLatencyRow.at > now(session) - MAX_AGE)
-    query = query.where(LatestLatencyRow.p50_ms.is_not(None))
+    query = query.where(LatestLatencyRow.p50_ms.is_not(None), ~OF_ARCHIVED_NAME)
     query = query.order_by(LatestLatencyRow.at.desc(), LatestLatencyRow.digest).limit(MAX_SERIES)
     for project, row in session.execute(query):
         labels = project, *(row.labels.get(key, "") for key in LABELS)

@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 from onnxlab.errors import NotFoundError, choices_hint
 from onnxlab.schema.run_filter import RunFilter
 from onnxlab.schema.runs import OPEN_STATES
-from onnxlab_api.gate.names import find_name
+from onnxlab_api.gate.names import find_name, lookup
 from onnxlab_api.models.service import find_model
 from onnxlab_db.tables import AttemptRow, HostRow, JobRow, ModelRow, NameRow, RunRow, VersionRow
 from onnxlab_db.tables.series import WatchRunRow
@@ -32,9 +32,8 @@ def _of_names(name_ids: Select[int]) -> list[Condition]:
 def _of_model(session: Session, project_id: int, model: str) -> list[Condition]:
     if model.startswith("sha256:"):
         return [RunRow.model_id == find_model(session, project_id, model).id]
-    name = select(NameRow.id).filter_by(project_id=project_id, name=model.lower())
-    if session.scalar(name):
-        return _of_names(name)
+    if lookup(session, project_id, model):
+        return _of_name(session, project_id, model)
     if session.scalar(select(RunRow.id).filter_by(project_id=project_id, file_name=model).limit(1)):
         return [RunRow.file_name == model]
     hint = "Give a name, a whole file name or a model's whole id, or search for a part of one."

@@ -107,7 +107,9 @@ def _finding(run: Run, change: ChangePointRow) -> AlertFinding:
     )
 
 
-def _open(session: Session, version: VersionRow, run: Run, group: list[ChangePointRow]) -> AlertRow:
+def _open(
+    session: Session, version: VersionRow, run: Run, group: list[ChangePointRow]
+) -> AlertRow | None:
     findings = [_finding(run, change) for change in group]
     worst, name = findings[0], version.name.name
     changed = (str(SetupChange(**each)) for change in group for each in change.changed)
@@ -150,5 +152,5 @@ def raise_alerts(
             groups.append([change])
     for group in groups:
         alert = _open(session, version, run, group)
-        for change in group:
+        for change in group if alert else ():
             change.alert, change.state = alert, "alerted"

@@ -11,7 +11,7 @@ from datetime import timedelta
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from onnxlab.errors import FILES_DAMAGED, BusyError, OnnxlabError
+from onnxlab.errors import FILES_DAMAGED, BusyError, InputError, OnnxlabError
 from onnxlab.schema.document import Notice
 from onnxlab.schema.runs import OPEN_STATES
 from onnxlab.schema.series import UNSETTLED, WatchRuns
@@ -186,7 +186,10 @@ def _due(
     schedules = select(ScheduleRow).where(ScheduleRow.due_at <= now(session))
     changes = select(ChangePointRow).where(ChangePointRow.due_at <= now(session))
     runtimes = select(RuntimeChangeRow).where(RuntimeChangeRow.due_at <= now(session))
-    schedules = schedules.order_by(ScheduleRow.due_at)
+    schedules = schedules.where(ScheduleRow.name_id.in_(names.IN_USE)).order_by(ScheduleRow.due_at)
+    watched = SeriesRow.name_id.in_(names.IN_USE)
+    changes = changes.where(ChangePointRow.series.has(watched))
+    runtimes = runtimes.where(RuntimeChangeRow.series.has(watched))
     return [*session.scalars(schedules)], [*session.scalars(changes)], [*session.scalars(runtimes)]
 
 
@@ -219,6 +222,9 @@ def measure_now(lab: Lab, project_id: int, name: str, *, runtimes_only: bool = F
     """Queue runs of a name's baselines, and the comparisons that its series wait for."""
     with lab.database.write() as session:
         queuer, row = _WatchRunQueuer(lab, session), names.find_name(session, project_id, name)
+        if row.archived_at:
+            why = names.archived_notice(row, "it is not measured")
+            raise InputError(why.code, why.message, why.hint)
         pending = select(RuntimeChangeRow).where(RuntimeChangeRow.due_at.is_not(None))
         pending = pending.join(RuntimeChangeRow.series).where(SeriesRow.name_id == row.id)
         outcomes: list[RunRow | Notice | None] = [

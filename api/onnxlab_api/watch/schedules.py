@@ -27,6 +27,8 @@ _NO_SERVER = Notice(
 
 
 def _problem(row: ScheduleRow) -> Notice | None:
+    if row.name.archived_at:
+        return names.archived_notice(row.name, "it is not measured")
     errors = [row.problem, *(job.error for job in (row.last_run.jobs if row.last_run else ()))]
     return next((Notice(**error) for error in errors if error), None)
 
@@ -71,6 +73,7 @@ def remove_schedule(lab: Lab, caller: Caller, name: str) -> None:
 def list_schedules(lab: Lab, project_id: int, limit: int, after: str | None = None) -> ScheduleList:
     query = select(ScheduleRow).join(ScheduleRow.name).filter_by(project_id=project_id)
     query = query.where(NameRow.name > (after or "")).order_by(NameRow.name).limit(limit + 1)
+    query = query.where(NameRow.archived_at.is_(None))
     query = query.options(selectinload(ScheduleRow.last_run).selectinload(RunRow.jobs))
     with lab.database.read() as session:
         found = [_document(lab, row) for row in session.scalars(query)]

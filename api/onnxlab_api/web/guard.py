@@ -35,7 +35,9 @@ MAX_MEASUREMENT_BYTES = 256 * 2**20
 SESSION_COOKIE = "onnxlab_session"
 CSRF_HEADER = "Onnxlab-Csrf"
 
-_PUBLIC = re.compile(r"/healthz|/ca\.pem|/docs|/openapi\.json|/sign-in|/static(-offline-docs)?/.*")
+_PUBLIC = re.compile(
+    r"/healthz|/ca\.pem|/badges/\w+\.svg|/docs|/openapi\.json|/sign-in|/static(-offline-docs)?/.*"
+)
 _LOOPBACK_HOST = re.compile(r"(localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?", re.IGNORECASE)
 _KEEPS_JOBS_ALIVE = re.compile(r"/api/v1/(attempts/.+|hosts/[^/]+/heartbeat)")
 """The routes with no rate limit for workers. Refusing these would lose measurements, and their
@@ -48,7 +50,7 @@ def _token(request: Request) -> str | None:
     return value.strip() if scheme.lower() == "bearer" else None
 
 
-def _address(request: Request) -> str:
+def address_of(request: Request) -> str:
     return request.client.host if request.client else ""
 
 
@@ -138,7 +140,7 @@ class RequestGuard:
         try:
             caller = caller or identify(self._lab, token, exposed=self._exposed, reading=reading)
         except UnknownTokenError:
-            self._lab.rates.count_bad_token(_address(request))
+            self._lab.rates.count_bad_token(address_of(request))
             raise
         if caller.id == ANYONE:
             _require_local(request)
@@ -150,6 +152,6 @@ class RequestGuard:
             self._lab.token_uses.note(caller.secret_digest)
         vital = "worker" in caller.roles and _KEEPS_JOBS_ALIVE.fullmatch(request.scope["path"])
         if caller.id == GUEST:
-            self._lab.rates.count_guest(_address(request))
+            self._lab.rates.count_guest(address_of(request))
         elif caller.id != OWN and not vital:
             self._lab.rates.count_request(caller.id)

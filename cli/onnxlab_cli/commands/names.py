@@ -1,14 +1,16 @@
 import json
+import sys
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from onnxlab.errors import NotFoundError
+from onnxlab.errors import InputError, NotFoundError
 from onnxlab_cli.flags.groups import GateFlags, QualityFlags, SampleFlags, SpecFlags
 from onnxlab_cli.flags.options import Format, FormatOption, option, with_flag_groups
 
 if TYPE_CHECKING:
     from onnxlab.remote.client import Client
+    from onnxlab.schema.document import Document
     from onnxlab.schema.names import NameInfo
 
 app = typer.Typer(rich_markup_mode=None)
@@ -17,6 +19,7 @@ NameArgument = Annotated[str, typer.Argument(metavar="NAME", help="As given to c
 TargetOption = Annotated[
     str | None, option("BRANCH", "Default: the only one that has a baseline, else main.")
 ]
+ArchivedOption = Annotated[bool, typer.Option("--archived", help="List the archived ones instead.")]
 
 
 def _route(name: str, *rest: str) -> str:
@@ -40,22 +43,24 @@ def _print(info: "NameInfo", form: Format) -> None:
 
 
 @app.callback(invoke_without_command=True)
-def names(context: typer.Context, form: FormatOption = Format.TABLE) -> None:
-    """List the names that checks use, or manage one's policy and baselines."""
+def names(
+    context: typer.Context, form: FormatOption = Format.TABLE, archived: ArchivedOption = False
+) -> None:
+    """List the names that checks use, or manage one with its policy and baselines."""
     if not context.invoked_subcommand:
-        list_names(form)
+        list_names(form, archived)
 
 
 @app.command("list")
-def list_names(form: FormatOption = Format.TABLE) -> None:
+def list_names(form: FormatOption = Format.TABLE, archived: ArchivedOption = False) -> None:
     """List names, with their baselines."""
     from onnxlab.report.lab.names import names_section
     from onnxlab_cli.output import print_document
     from onnxlab_cli.server.embedded import lab_client
 
     with lab_client() as client:
-        found = client.names()
-    print_document(found, names_section(found), form)
+        found = client.names(archived=archived)
+    print_document(found, names_section(found, archived=archived), form)
 
 
 @app.command()
@@ -182,3 +187,87 @@ def unpin(
         client.lab.send("DELETE", _route(name, "pin"), params=_target(client, name, target_branch))
         info = _get(client, name)
     _print(info, form)
+
+
+def _change(name: str, method: str, route: str, body: "Document | None" = None) -> "NameInfo":
+    from onnxlab.schema.names import NameInfo
+    from onnxlab_cli.server.embedded import lab_client
+
+    path = _route(name, route)
+    with lab_client() as client:
+        return client.lab.ask(NameInfo, method, path, body)
+
+
+@app.command()
+def rename(
+    name: NameArgument, new: Annotated[str, typer.Argument(metavar="NEW", help="The new name.")]
+) -> None:
+    """Rename a name, with its history, baselines, policy, series, alerts and schedule."""
+    from onnxlab.schema.names import NewName
+    from onnxlab_cli.flags.parsing import given_name
+
+    info = _change(name, "POST", "rename", NewName(name=given_name(new)))
+    former = given_name(name) in info.former_names
+    print(f"Its name is now {info.name}." + f" Checks of {given_name(name)} count for it." * former)
+
+
+@app.command()
+def archive(name: NameArgument) -> None:
+    """Hide a name from lists, and stop its watch and its alerts. Nothing is deleted."""
+    archived = _change(name, "PUT", "archive").name
+    print(f"Archived {archived}. `onnxlab names restore {archived}` brings it back.")
+
+
+@app.command()
+def restore(name: NameArgument) -> None:
+    """Bring an archived name back."""
+    print(f"{_change(name, 'DELETE', 'archive').name} is in use.")
+
+
+def _confirmation(name: str) -> str:
+    if not (sys.stdin and sys.stdin.isatty()):
+        message = f"Removing {name} cannot be undone, so it needs a confirmation."
+        hint = f"Add --yes. `onnxlab names archive {name}` would only hide it."
+        raise InputError("not_confirmed", message, hint)
+    question = "This deletes its versions, baselines, policy, series and alerts for good. "
+    return str(typer.prompt(f"{question}Type {name} to go on", err=True))
+
+
+@app.command()
+def remove(
+    name: NameArgument,
+    yes: Annotated[bool, typer.Option("--yes", help="Do not ask for a confirmation.")] = False,
+) -> None:
+    """Delete a name for good, as an admin. Its runs stay. A former name is only forgotten."""
+    from onnxlab.report.lab.names import removal_text
+    from onnxlab.schema.names import RemovedName
+    from onnxlab_cli.flags.parsing import given_name
+    from onnxlab_cli.server.embedded import lab_client
+
+    name = given_name(name)
+    params = {"confirm": name if yes else _confirmation(name)}
+    with lab_client() as client:
+        print(removal_text(client.lab.ask(RemovedName, "DELETE", _route(name), params=params)))
+
+
+_PUBLIC_HELP = "As an admin: give the badge an address that needs no token, or end that address."
+
+
+@app.command()
+def badge(
+    name: NameArgument,
+    public: Annotated[bool | None, typer.Option("--public/--private", help=_PUBLIC_HELP)] = None,
+    target_branch: TargetOption = None,
+) -> None:
+    """Print the Markdown of a name's status badge, for a README."""
+    from onnxlab.report.badge import badge_markdown
+    from onnxlab_cli.server.embedded import lab_client
+    from onnxlab_cli.terminal import print_note
+
+    with lab_client() as client:
+        if public is not None:
+            client.lab.send("PUT" if public else "DELETE", _route(name, "badge"))
+        info = _get(client, name)
+        print(badge_markdown(client.lab.url, info, target_branch))
+    if not info.public_badge:
+        print_note("Only those who may read the project can see it. --public changes that.")

@@ -24,7 +24,7 @@ from onnxlab_api.web.dependencies import TheLab, Viewer
 from onnxlab_dashboards import charts
 from onnxlab_dashboards.pages.paging import paged
 from onnxlab_dashboards.panels import heat_map, naming
-from onnxlab_dashboards.rendering import respond
+from onnxlab_dashboards.rendering import lab_url, respond
 from onnxlab_dashboards.view import (
     Action,
     Chart,
@@ -126,7 +126,7 @@ def hosts_page(lab: TheLab, caller: Viewer, request: Request) -> Response:
     activities = host_service.activities(lab, hosts)
     header = ["host", "state", "job", "hardware", "providers", "noise", "price an hour"]
     header.append("confinement")
-    url = lab.public_url or str(request.base_url).rstrip("/")
+    url = lab_url(lab, request)
     empty = f"No host has joined. On one, set ONNXLAB_URL to {url}, and ONNXLAB_TOKEN if the lab"
     empty += " has tokens, and run `onnxlab worker`."
     table = Table(header, [_row(host, activities) for host in hosts], empty=empty)

@@ -10,7 +10,7 @@ from onnxlab.errors import InputError, listing
 from onnxlab.report import cells
 from onnxlab.report.cells import href, name_url
 from onnxlab.report.lab import series as series_report
-from onnxlab.report.lab.names import data_sets_table
+from onnxlab.report.lab.names import data_sets_table, remarks
 from onnxlab.report.models.inspection import model_outline
 from onnxlab.report.sections import Line, notice_line, small_print
 from onnxlab.report.table import Cell, Table
@@ -23,7 +23,7 @@ from onnxlab.schema.wording import ABSENT, size_text
 from onnxlab_api.access.permissions import Caller
 from onnxlab_api.alerts import service as alert_service
 from onnxlab_api.context import Lab
-from onnxlab_api.gate import names
+from onnxlab_api.gate import badges, names
 from onnxlab_api.hosts import service as host_service
 from onnxlab_api.models import catalog, data_sets, inspections, variants
 from onnxlab_api.models import service as model_service
@@ -36,11 +36,12 @@ from onnxlab_dashboards.pages.paging import paged
 from onnxlab_dashboards.panels import listings, naming
 from onnxlab_dashboards.panels.heat_map import Grid, heat_map
 from onnxlab_dashboards.panels.history import history_chart, points_table, versions_table
+from onnxlab_dashboards.panels.name_changes import badge_panel
 from onnxlab_dashboards.panels.names import policy_parts, schedule_parts, settings_url
 from onnxlab_dashboards.panels.quality import quality_history
 from onnxlab_dashboards.panels.runtime_support import runtime_support_table
 from onnxlab_dashboards.panels.variants import download_link, origin_panel, variants_panel
-from onnxlab_dashboards.rendering import respond
+from onnxlab_dashboards.rendering import lab_url, respond
 from onnxlab_dashboards.view import Field, Form, Link, Links, Page, Panel, Part
 
 _PER_PAGE = 50
@@ -48,6 +49,7 @@ _NAMES_PER_PAGE = 25
 _MAX_VERSIONS = 200
 _MAX_POINTS = 500
 _MAX_ALERTS = 5
+_NO_NAMES = "A name keeps a model's versions. Start one with `onnxlab check MODEL --name NAME`."
 
 router = APIRouter()
 
@@ -76,7 +78,7 @@ def model_tabs_page(entry: ModelEntry, caller: Caller, tab: str, panels: list[Pa
     return Page(title, panels, badge, about, tabs)
 
 
-def _names_table(found: list[NameInfo]) -> Table:
+def _names_table(found: list[NameInfo], empty: str) -> Table:
     rows = []
     for info in found:
         own = [
@@ -92,7 +94,6 @@ def _names_table(found: list[NameInfo]) -> Table:
         ]
         name = Cell(info.name, url=name_url(info.name))
         rows += [[name, *row] for row in own or [[Cell(ABSENT)] * 4]]
-    empty = "A name keeps a model's versions. Start one with `onnxlab check MODEL --name NAME`."
     return Table(["name", "branch", "baseline", "since", "pinned"], rows, empty=empty)
 
 
@@ -102,13 +103,16 @@ def models_page(
     caller: Viewer,
     request: Request,
     search: str = "",
+    archived: bool = False,
 ) -> Response:
     def read_models(limit: int, before: str | None) -> tuple[list[ModelEntry], str | None]:
         listed = catalog.list_models(lab, caller.project_id, limit + 1, before, search.strip())
         return listed[:limit], listed[limit - 1].id if listed[limit:] else None
 
     def read_names(limit: int, after: str | None) -> tuple[list[NameInfo], str | None]:
-        page = names.list_names(lab, caller.project_id, limit, after, search.strip())
+        page = names.list_names(
+            lab, caller.project_id, limit, after, search.strip(), archived=archived
+        )
         return page.names, page.next
 
     found, older = paged(request, ["models"], "before", _PER_PAGE, read_models)
@@ -122,12 +126,12 @@ def models_page(
     ]
     empty = "Nothing matches." if search else "There are none yet. Choose New run to upload one."
     table = Table(["model", "file", "size", "uploaded"], rows, empty=empty)
-    form = Form(
-        [Field("search", "Search", value=search, example="a name, file or id")], steers=True
-    )
+    fields = [Field("search", "Search", value=search, example="a name, file or id")]
+    form = Form([*fields, Field("archived", "Archived names", "flag", archived)], steers=True)
+    names_table = _names_table(named, "No name is archived." if archived else _NO_NAMES)
     panels = [
         Panel("filters", "", [form]),
-        Panel("names", "Names", [_names_table(named), more]),
+        Panel("names", "Archived names" if archived else "Names", [names_table, more]),
         Panel("models", "Uploads", [table, older]),
         Panel(
             "data-sets",
@@ -162,6 +166,13 @@ def _watch_panels(lab: Lab, project_id: int, info: NameInfo) -> Iterator[Panel]:
     parts = schedule_parts(schedules.get_schedule(lab, project_id, name), latest)
     change = Links([Link("Change it in Settings", settings_url(name, "schedule"))])
     yield Panel("schedule", f"Schedule of {name}", [*parts, change], half=True)
+
+
+def _name_panels(lab: Lab, caller: Caller, request: Request, info: NameInfo) -> Iterator[Panel]:
+    needs_token = badges.needs_token(lab, caller)
+    yield badge_panel(info, caller, lab_url(lab, request), needs_token=needs_token)
+    change = Link("Rename, archive or remove it in Settings", settings_url(info.name, "changes"))
+    yield Panel("name", f"The name {info.name}", [remarks(info), Links([change])], half=True)
 
 
 def _history_panels(
@@ -208,7 +219,9 @@ def model_page(
         panels += [
             *_history_panels(lab, project_id, info, series),
             *_watch_panels(lab, project_id, info),
+            *_name_panels(lab, caller, request, info),
         ]
+        panels[:0] = [Panel("remarks", "", [remarks(info)])] * bool(info.archived_at)
     if origin := model_service.get_model(lab, project_id, entry.id).origin:
         panels.insert(0, origin_panel(origin))
     may_run, empty = "submitter" in caller.roles, "It has not been measured. Choose Run it."

@@ -10,7 +10,7 @@ from fastapi.responses import HTMLResponse
 from pydantic import ValidationError
 
 from onnxlab.errors import NotFoundError, describe_invalid
-from onnxlab.report.cells import href
+from onnxlab.report.cells import commit_page_url, href
 from onnxlab.report.runs.kinds import report_of
 from onnxlab.report.sections import Line, notice_line
 from onnxlab.report.table import Cell
@@ -119,7 +119,9 @@ def runs_page(lab: TheLab, caller: Viewer, request: Request) -> Response:
 def one_run_page(lab: TheLab, caller: Viewer, request: Request, run_id: str) -> Response:
     run = run_service.get_run(lab, caller.project_id, run_id)
     page = run_page(run, _samples(lab, caller, run))
-    links = [Cell("JSON", url=href("api", "v1", "runs", run.id))]
+    commit = run.version and run.version.commit
+    links = [Cell("All models at this commit", url=commit_page_url(commit))] if commit else []
+    links += [Cell("JSON", url=href("api", "v1", "runs", run.id))]
     links += [Cell("HTML report", url=href("runs", run.id, "report.html"))] * run.ended
     forms = {"Python": "python", "Spec for check": "spec"} if run.recommended else {}
     if any(result.load for result in run.results):

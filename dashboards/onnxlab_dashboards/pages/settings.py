@@ -26,6 +26,7 @@ from onnxlab_api.web.dependencies import Admin, Submitter, TheLab, ValidName, Vi
 from onnxlab_dashboards.messages import without_flags
 from onnxlab_dashboards.pages.paging import paged
 from onnxlab_dashboards.panels import access
+from onnxlab_dashboards.panels.name_changes import changes_panel
 from onnxlab_dashboards.panels.names import (
     policy_keys,
     policy_parts,
@@ -129,6 +130,7 @@ def settings_page(lab: TheLab, caller: Viewer, request: Request, name: str = "")
     if name:
         info = names.get_name(lab, project_id, name)
         panels += [_policy_panel(info, caller), _schedule_panel(lab, caller, info)]
+        panels += [changes_panel(info, caller)] if _may_set(caller) else []
     if is_admin := "admin" in caller.roles:
         panels += _admin_panels(lab, caller)
     else:

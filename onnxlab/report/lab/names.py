@@ -7,7 +7,7 @@ from onnxlab.report import cells
 from onnxlab.report.runs.verdict import approval_text, short_commit
 from onnxlab.report.sections import Line, Section, listing_section, listing_table
 from onnxlab.report.table import Row, Table
-from onnxlab.schema.names import NameInfo, NameList, Version, VersionPage
+from onnxlab.schema.names import NameInfo, NameList, RemovedName, Version, VersionPage
 from onnxlab.schema.samples import DataSetList, SampleFiles
 from onnxlab.schema.wording import counted, local_time
 
@@ -19,7 +19,7 @@ def _commit(version: Version | None) -> str:
     return short_commit(version.commit) if version and version.commit else ""
 
 
-def _baselines(names: list[NameInfo]) -> Table:
+def _baselines(names: list[NameInfo], empty: str = NO_NAMES) -> Table:
     header = ["name", "target branch", "baseline", "commit", "since", "pinned", "pinned commit"]
     rows = []
     for info in names:
@@ -30,7 +30,7 @@ def _baselines(names: list[NameInfo]) -> Table:
             rows.append([info.name, each.target_branch, *row])
         if not info.baselines:
             rows.append([info.name, *[""] * (len(header) - 1)])
-    return listing_table(header, rows, NO_NAMES)
+    return listing_table(header, rows, empty)
 
 
 def samples_text(files: SampleFiles) -> str:
@@ -58,8 +58,27 @@ def data_sets_table(found: DataSetList) -> Table:
     )
 
 
-def names_section(found: NameList) -> Section:
+def names_section(found: NameList, *, archived: bool = False) -> Section:
+    if archived:
+        return listing_section("Archived names", _baselines(found.names, "No name is archived."))
     return listing_section("Names", _baselines(found.names))
+
+
+def remarks(info: NameInfo) -> list[Line]:
+    """Say that a name is archived, and what it was called before."""
+    lines = []
+    if info.archived_at:
+        text = f"It was archived on {info.archived_at:%Y-%m-%d}, so it is hidden from lists, is "
+        lines.append(Line(f"{text}not watched and opens no alerts.", "warning"))
+    if info.former_names:
+        lines.append(Line(f"Former names, which still lead to it: {listing(info.former_names)}."))
+    return lines
+
+
+def removal_text(removed: RemovedName) -> str:
+    if removed.former_name_of:
+        return f"{removed.name} no longer leads to {removed.former_name_of}, which stays."
+    return f"Removed {removed.name} with {counted(removed.versions, 'version')}. Its runs stay."
 
 
 def name_section(info: NameInfo) -> Section:
@@ -70,7 +89,7 @@ def name_section(info: NameInfo) -> Section:
     waiting = [
         Line(f"Run {each.run}: {approval_text(each)} {each.reason}") for each in info.acceptances
     ]
-    return Section(info.name, [_baselines([info]), [heading, *lines], waiting])
+    return Section(info.name, [remarks(info), _baselines([info]), [heading, *lines], waiting])
 
 
 def versions_section(page: VersionPage) -> Section:

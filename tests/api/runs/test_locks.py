@@ -13,7 +13,7 @@ from sqlalchemy import event, func, select, text, update
 from sqlalchemy.orm import Session
 
 from onnxlab_api.models import files, retention
-from onnxlab_api.runs import dispatch, reaper
+from onnxlab_api.runs import dispatch, locks, reaper
 from onnxlab_db.database import now
 from onnxlab_db.store import Upload
 from onnxlab_db.tables import (
@@ -124,6 +124,27 @@ def test_claims_and_submissions_overlap_with_unrelated_work(repo, meet, claimed,
     model = repo.model(10)
     waited, status, check = meet(complete, lambda: repo.submit(model))
     assert (waited, status, check["state"]) == (False, 204, "queued")
+
+
+def test_a_names_lock_is_the_same_under_its_former_name(repo, api, meet, claimed):
+    repo.check(10)
+    complete, model = claimed(repo.submit(9)), repo.model(9)
+    api.post("/names/net/rename", json={"name": "new"}).raise_for_status()
+    waited, _, check = meet(complete, lambda: repo.submit(model, name="net"))
+    assert (waited, check["rivals"][0]["version"]["run"]) == (True, repo.baseline("new"))
+
+
+def test_a_writer_that_waited_for_a_renaming_takes_the_new_names_lock(lab, repo, api, meet):
+    def held():
+        with locks.writing(lab, locks.of_job(job)) as session:
+            own = "FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid()"
+            return set(session.scalars(text(f"SELECT objid {own}")))
+
+    job = repo.submit(10)["jobs"][0]["id"]
+    before = held()
+    waited, _, during = meet(lambda: api.post("/names/net/rename", json={"name": "new"}), held)
+    assert waited
+    assert before != during == held()
 
 
 def test_an_upload_overlaps_with_a_completion(api, meet, claimed, queue, dense):
