@@ -4,16 +4,24 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from onnxlab.local.calls import bench, compare, inspect, tune
+    from onnxlab.remote.lab import Lab
 
 __version__ = "0.1.0"
-__all__ = ["bench", "compare", "inspect", "tune"]
+__all__ = ["Lab", "bench", "compare", "inspect", "tune"]
 
 
 def __getattr__(name: str) -> object:
     """Import the Python API on first use, since every command imports this package."""
     if name not in __all__:
         raise AttributeError(f"module 'onnxlab' has no attribute {name!r}")
-    from onnxlab.local import calls
+    from onnxlab.scripting.arguments import showing_hints
+
+    with showing_hints():  # In the light client, say what to install.
+        if name == "Lab":
+            from onnxlab.remote.lab import Lab
+
+            return Lab
+        from onnxlab.local import calls
 
     return getattr(calls, name)
 

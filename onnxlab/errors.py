@@ -7,6 +7,11 @@ from typing import Any
 
 FILES_DAMAGED = "files_damaged"
 """The code of the error that a lab's own copy of a file is not whole."""
+FOUND_BY_WORKERS = {
+    *("prompt_too_long", "not_generative", "cannot_generate", "batch_fixed", "invalid_pipeline"),
+    *("needs_tokenizer", "needs_labels", "bad_labels", "label_out_of_range", "metric_unsuited"),
+}
+"""The codes of the faults in a request that show only once a job has read or run the model."""
 
 _PLAIN_PROBLEMS = {
     **dict.fromkeys(

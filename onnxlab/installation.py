@@ -16,8 +16,12 @@ def has_onnx() -> bool:
     return find_spec("onnx") is not None
 
 
+def has_server() -> bool:
+    return find_spec("onnxlab_api") is not None
+
+
 def _distribution() -> str:
-    if find_spec("onnxlab_api"):
+    if has_server():
         return _WHOLE
     return _WORKER if find_spec("onnxlab_workers") else _CLIENT
 

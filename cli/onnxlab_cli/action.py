@@ -10,13 +10,13 @@ import httpx
 
 from onnxlab.client.replies import read_reply
 from onnxlab.errors import InputError, OnnxlabError
+from onnxlab.remote.origin import find_origin
 from onnxlab.report.sections import Line, Section
 from onnxlab.report.writers.markdown import marker, sections_to_markdown
 from onnxlab.schema.runs import Run
 from onnxlab.schema.wording import printable
 from onnxlab_cli import exits
 from onnxlab_cli.ci.github import keep_comment, merged_pull_requests
-from onnxlab_cli.ci.origin import find_origin
 from onnxlab_cli.main import main as onnxlab
 
 

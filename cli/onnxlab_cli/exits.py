@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, NoReturn
 
-from onnxlab.errors import InputError, OnnxlabError
+from onnxlab.errors import FOUND_BY_WORKERS, InputError, OnnxlabError
 from onnxlab.installation import not_installed
 from onnxlab_cli import streams
 
@@ -18,11 +18,6 @@ FAILED = 1
 BAD_INPUT = 2
 NOT_MEASURED = 3
 INTERRUPTED = 130
-_FOUND_BY_WORKERS = {
-    *("prompt_too_long", "not_generative", "cannot_generate", "batch_fixed", "invalid_pipeline"),
-    *("needs_tokenizer", "needs_labels", "bad_labels", "label_out_of_range", "metric_unsuited"),
-}
-"""The codes of the faults in a request that show only once a job has read or run the model."""
 
 
 def _explain(error: BaseException) -> int:
@@ -134,7 +129,7 @@ def status_of(run: "Run") -> int:
     A run with a gate has the gate's. Any other is not fine if a host measured nothing, or if a
     value that was asked for by name has no figure.
     """
-    if all(job.error and job.error.code in _FOUND_BY_WORKERS for job in run.jobs) and run.jobs:
+    if all(job.error and job.error.code in FOUND_BY_WORKERS for job in run.jobs) and run.jobs:
         return BAD_INPUT
     if run.gate:
         return run.gate.exit_status

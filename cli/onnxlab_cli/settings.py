@@ -15,11 +15,10 @@ from pydantic import (
     HttpUrl,
     PlainValidator,
     StringConstraints,
-    ValidationError,
-    field_validator,
 )
-from pydantic_settings import BaseSettings, NoDecode
+from pydantic_settings import NoDecode
 
+from onnxlab.client.settings import ClientSettings, LabUrl, Token, read_settings
 from onnxlab.errors import InputError
 
 
@@ -34,12 +33,6 @@ def _redis_url(url: str) -> str:
     parts = urlsplit(url)
     if parts.scheme not in ("redis", "rediss") or not parts.hostname or parts.port == 0:
         raise ValueError("write it as redis://:PASSWORD@HOST:6379, or rediss:// for TLS")
-    return url
-
-
-def _without_login(url: HttpUrl) -> HttpUrl:
-    if url.username or url.password:  # Messages and logs name the URL.
-        raise ValueError("leave the login out of it, and put the token in ONNXLAB_TOKEN")
     return url
 
 
@@ -70,18 +63,11 @@ def _networks(text: str) -> list[IPv4Network | IPv6Network]:
 
 _Networks = Annotated[list[IPv4Network | IPv6Network], NoDecode, BeforeValidator(_networks)]
 _RedisUrl = Annotated[str, AfterValidator(_redis_url)]
-_Token = Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[!-~]*$")]
 
 
-class Settings(
-    BaseSettings, env_prefix="ONNXLAB_", env_ignore_empty=True, hide_input_in_errors=True
-):
-    home: Path = Path("~/.onnxlab")
-    url: Annotated[HttpUrl, AfterValidator(_without_login)] | None = None
-    public_url: Annotated[HttpUrl, AfterValidator(_without_login)] | None = None
-    token: _Token | None = Field(default=None, repr=False)
-    worker_token: _Token | None = Field(default=None, repr=False, min_length=32)
-    ca_file: FilePath | None = None
+class Settings(ClientSettings):
+    public_url: LabUrl | None = None
+    worker_token: Token | None = Field(default=None, repr=False, min_length=32)
     name: str | None = Field(default=None, max_length=200)
     labels: str = ""
     database_url: str | None = None
@@ -91,9 +77,9 @@ class Settings(
     store: Annotated[Path | str, PlainValidator(store_location)] | None = None
     store_cache_mb: int = Field(default=10 * 1024, ge=0)
     s3_endpoint: Annotated[HttpUrl, AfterValidator(_bare_endpoint)] | None = None
-    s3_region: Annotated[_Token, StringConstraints(pattern=r"^[\w-]+$")] = "us-east-1"
-    s3_access_key_id: _Token | None = Field(default=None, repr=False)
-    s3_secret_access_key: _Token | None = Field(default=None, repr=False)
+    s3_region: Annotated[Token, StringConstraints(pattern=r"^[\w-]+$")] = "us-east-1"
+    s3_access_key_id: Token | None = Field(default=None, repr=False)
+    s3_secret_access_key: Token | None = Field(default=None, repr=False)
     s3_cloud_credentials: bool = False
     s3_ca_file: FilePath | None = None
     s3_plain_http: bool = False
@@ -117,21 +103,11 @@ class Settings(
     job_disk_mb: int = Field(default=32 * 1024, gt=0, le=2**40)
     cache_mb: int = Field(default=10 * 1024, ge=0)
 
-    @field_validator("home")
-    @classmethod
-    def _absolute(cls, home: Path) -> Path:
-        return home.expanduser().resolve()
-
 
 def load_settings() -> Settings:
+    settings = read_settings(Settings)
     try:
-        settings = Settings()
         settings.home.mkdir(mode=0o700, parents=True, exist_ok=True)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        reason = problem["msg"].removeprefix("Value error, ")
-        message = f"ONNXLAB_{str(problem['loc'][0]).upper()} is not valid: {reason}."
-        raise InputError("invalid_setting", message, "Correct or unset it.") from error
     except OSError as error:
         message = f"Cannot use {error.filename} for onnxlab's data: {error.strerror}."
         raise InputError("invalid_setting", message, "Set ONNXLAB_HOME to a folder.") from error

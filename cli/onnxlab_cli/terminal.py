@@ -10,7 +10,7 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
-from onnxlab.report.lab.listings import time_left, waiting_text
+from onnxlab.report.lab.listings import job_progress, time_left
 from onnxlab.schema.results import Progress
 from onnxlab.schema.runs import Job, Run
 from onnxlab.schema.wording import printable
@@ -45,15 +45,8 @@ class StageNotes(Observer):
 
 
 def _job_status(job: Job) -> tuple[float, str]:
-    if job.waiting:
-        # A command's own worker is still starting when its run is queued, and needs no help.
-        hint = "" if job.waiting.cause == "no_host" else job.waiting.hint
-        return 0, ". ".join(filter(None, [waiting_text(job.waiting), hint]))
-    if job.state != "running":
-        return 1, f"{job.host or 'a job'}: {job.state}"
-    if not job.progress:
-        return 0, f"{job.host}: starting"
-    return job.progress.fraction, f"{job.host}: {job.progress.stage}{time_left(job.progress)}"
+    progress = job_progress(job)
+    return progress.fraction, progress.stage + time_left(progress)
 
 
 def _bars(statuses: list[tuple[float, str]]) -> table.Table:

@@ -124,6 +124,10 @@ class Connection:
             headers={"Authorization": f"Bearer {token}"} if token else None,
         )
 
+    def close(self) -> None:
+        for client in filter(None, (self._by_name, self._by_pin)):
+            client.close()
+
     def authority(self, pin: str) -> str:
         """Fetch the lab's CA as PEM, provided that it has the fingerprint `pin`.
 

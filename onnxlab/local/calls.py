@@ -1,42 +1,46 @@
 """The functions that `import onnxlab` offers. docs/python.md describes them."""
 
 import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from onnxlab.errors import OnnxlabError
+from onnxlab.errors import InputError
 from onnxlab.inspection.analysis import ModelFiles, analyse
 from onnxlab.inspection.summary import summarize
 from onnxlab.jobs.kinds import require_two_runtimes
-from onnxlab.local.arguments import (
-    GivenSamples,
-    Model,
-    PathLike,
-    SampleArguments,
-    opened,
-    spec_of,
-    split_metrics,
-)
-from onnxlab.local.running import LocalRequest, Report, run_here
-from onnxlab.local.shown import ShownInspection
+from onnxlab.local.running import LocalRequest, run_here
 from onnxlab.model.bundle import Bundle
 from onnxlab.schema.inspection import Inspection
 from onnxlab.schema.results import ReferenceSide
-from onnxlab.schema.runs import Kind, Run, unused_keys
+from onnxlab.schema.runs import Kind, unused_keys
+from onnxlab.schema.spec import Spec
+from onnxlab.scripting.arguments import (
+    GivenSamples,
+    Model,
+    PathLike,
+    Report,
+    SampleArguments,
+    opened,
+    showing_hints,
+    spec_of,
+    split_metrics,
+)
+from onnxlab.scripting.shown import ShownInspection, ShownRun
 
 
-@contextmanager
-def _showing_hints() -> Iterator[None]:
-    """Add an error's hint to its traceback, which would show only the message."""
-    try:
-        yield
-    except OnnxlabError as error:
-        if error.hint:
-            error.add_note(error.hint)
-        raise
+def _local_spec(file: PathLike | None, keys: Mapping[str, Any]) -> Spec:
+    spec = spec_of(file, keys)
+    if spec.on or spec.advisory:
+        message = "The keys `on` and `advisory` choose a lab's hosts, and this measures here."
+        hint = "Leave them out, or submit to the lab with `onnxlab.Lab`."
+        raise InputError("invalid_spec", message, hint)
+    if spec.dataset:
+        message = "The key `dataset` names what a lab has stored, and this measures here."
+        raise InputError("invalid_spec", message, "Give the files as `inputs` and `labels`.")
+    return spec
 
 
 def _run(
@@ -51,12 +55,12 @@ def _run(
     progress: Report | None,
     test_data: bool = False,
     variants_to: PathLike | None = None,
-) -> Run:
+) -> ShownRun:
     """Turn the arguments of a call into files and a spec, and measure them here."""
-    with _showing_hints(), ExitStack() as stack:
+    with showing_hints(), ExitStack() as stack:
         scratch = Path(stack.enter_context(TemporaryDirectory(prefix="onnxlab-")))
         keys, own_metrics = split_metrics(keys)
-        asked = spec_of(spec, keys)
+        asked = _local_spec(spec, keys)
         if unused := unused_keys(kind, asked.model_fields_set):
             warnings.warn(f"{unused.message} {unused.hint}", stacklevel=3)
         if "priority" in asked.model_fields_set:
@@ -90,11 +94,11 @@ def inspect(model: Model, *, spec: PathLike | None = None, **keys: Any) -> Inspe
     `model` is a path, hf://OWNER/REPO/FILE or an onnx.ModelProto. The spec's keys `dims`, `shapes`
     and `values` say at which sizes its work is counted.
     """
-    with _showing_hints(), opened(model, whole=False) as bundle:
-        found = summarize(analyse(ModelFiles.of(bundle), spec_of(spec, keys)))
+    with showing_hints(), opened(model, whole=False) as bundle:
+        found = summarize(analyse(ModelFiles.of(bundle), _local_spec(spec, keys)))
     if unused := [key for key in keys if key not in ("dims", "shapes", "values")]:
         warnings.warn(f"inspect runs nothing, so {', '.join(unused)} had no effect.", stacklevel=2)
-    return ShownInspection(**dict(found))
+    return ShownInspection.of(found)
 
 
 def bench(
@@ -111,7 +115,7 @@ def bench(
     pipeline: PathLike | None = None,
     progress: Report | None = None,
     **keys: Any,
-) -> Run:
+) -> ShownRun:
     """Measure a model on this machine, across providers and optimization levels.
 
     `model` is a path, hf://OWNER/REPO/FILE or an onnx.ModelProto. `keys` are the spec's, as in
@@ -149,7 +153,7 @@ def tune(
     pipeline: PathLike | None = None,
     progress: Report | None = None,
     **keys: Any,
-) -> Run:
+) -> ShownRun:
     """Find a model's best settings on this machine. The run's `recommended` is the answer.
 
     The arguments are those of `bench`. With `max_loss`, variants such as int8 are tried too.
@@ -180,7 +184,7 @@ def compare(
     pipeline: PathLike | None = None,
     progress: Report | None = None,
     **keys: Any,
-) -> Run:
+) -> ShownRun:
     """Measure two models interleaved, or one on two `runtimes`. The run's `gate` is the verdict.
 
     The arguments are those of `bench`.

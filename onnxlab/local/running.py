@@ -4,7 +4,7 @@ import os
 import shutil
 import sys
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -19,7 +19,6 @@ from onnxlab.jobs.calibration.store import CalibrationStore
 from onnxlab.jobs.job import measure_job
 from onnxlab.jobs.kinds import KINDS, JobFacts, admit, job_request, require_price
 from onnxlab.jobs.run_document import JobRecord, assemble_run
-from onnxlab.local.shown import ShownRun
 from onnxlab.model.bundle import Bundle
 from onnxlab.model.protos import signature
 from onnxlab.model.reading import read_proto
@@ -29,10 +28,10 @@ from onnxlab.schema.results import Measurement, Progress, ReferenceSide
 from onnxlab.schema.runs import Kind, ReferenceVersion
 from onnxlab.schema.samples import LocalSamples, SampleSet
 from onnxlab.schema.spec import Spec
+from onnxlab.scripting.arguments import Report
+from onnxlab.scripting.shown import ShownLocalRun
 from onnxlab.timing.progress import Observer
 from onnxlab.verify.quality.scorers import OwnMetric
-
-Report = Callable[[Progress], object]
 
 
 @dataclass(frozen=True)
@@ -74,7 +73,7 @@ class _ScriptObserver(Observer):
 
 def run_here(
     request: LocalRequest, scratch: Path, report: Report | None, variants_to: Path | None
-) -> ShownRun:
+) -> ShownLocalRun:
     """Measure a request on this machine, and return the run that a lab would have made of it."""
     created_at, bundle, references = datetime.now(UTC), request.bundle, request.references
     host = _host()
@@ -90,7 +89,7 @@ def run_here(
     if variants_to:
         _write_variants(measurement, scratch, variants_to)
     run = assemble_run(
-        ShownRun,
+        ShownLocalRun,
         [JobRecord.finished(measurement, uuid.uuid4().hex, host.name)],
         id=uuid.uuid4().hex[:16],
         kind=request.kind,

@@ -35,6 +35,24 @@ def history(
     return NameHistory(name=name, histories=found)
 
 
+def whole_history(client: Client, name: str) -> NameHistory:
+    """Return a name's series, each with all its pages joined."""
+    histories = []
+    for series in series_ids(client, name):
+        route = name_path(name, "series", str(series))
+        pages = [*client.pages_by_age(SeriesHistory, route, limit=1000)]
+        # The first page also has the unsettled change points of later ones.
+        steps = {step.id: step for page in pages for step in page.change_points}
+        joined = {
+            "points": [point for page in pages for point in page.points],
+            "events": [event for page in pages for event in page.events],
+            "change_points": [*steps.values()],
+            "next": None,
+        }
+        histories.append(pages[0].model_copy(update=joined))
+    return NameHistory(name=name, histories=histories)
+
+
 class Queued:
     """Runs that one caller waits for. If it gives up, as on Ctrl-C, all of them are cancelled."""
 

@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field
 from onnxlab.errors import InputError
 from onnxlab.schema.document import Document, Notice, Strict
 from onnxlab.schema.gate import Outcome
+from onnxlab.schema.names import Version
 from onnxlab.schema.runs import Run
 from onnxlab.schema.spec import Effort, Targets, parse_spec
 from onnxlab.schema.spec_values import Percent, word
@@ -53,6 +54,8 @@ class UpgradeEntry(Document):
     """The baseline's name."""
     target_branch: str | None
     """Null for a name that has no baseline."""
+    version: Version | None = None
+    """The baseline. Null for a name that has none."""
     run: Run | None = None
     """The comparison of the two runtimes."""
     error: Notice | None = None

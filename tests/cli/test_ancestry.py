@@ -3,8 +3,8 @@ import json
 import pytest
 
 from onnxlab.errors import InputError
+from onnxlab.remote.ancestry import find_ancestry
 from onnxlab.schema.names import Origin
-from onnxlab_cli.ci.ancestry import find_ancestry
 from tests.cli.test_origin import _elsewhere, git  # noqa: F401
 
 

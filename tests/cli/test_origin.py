@@ -4,7 +4,7 @@ import subprocess
 import pytest
 
 from onnxlab.errors import InputError
-from onnxlab_cli.ci.origin import find_origin
+from onnxlab.remote.origin import find_origin
 
 REPOSITORY = {"full_name": "acme/vision", "default_branch": "trunk"}
 FORKS_TRUNK = {"number": 7, "head": {"ref": "trunk", "sha": "head"}, "base": {"ref": "trunk"}}

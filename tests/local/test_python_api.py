@@ -22,8 +22,8 @@ X = np.ones((2, 16), np.float32)
 
 def test_the_manuals_code_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(graphs.write(tmp_path / "model.onnx").parent)
-    names = {}
-    exec("\n".join(re.findall(r"```python\n(.*?)```", DOC.read_text(), re.DOTALL)), names)
+    names, local = {}, DOC.read_text().partition("\n## A lab")[0]
+    exec("\n".join(re.findall(r"```python\n(.*?)```", local, re.DOTALL)), names)
     assert isinstance(names["found"], Inspection)
     assert (names["found"].parameters, names["found"].macs) == (16 * 8, 8 * 16 * 8)
     assert names["best"].latency_ms.p50_low <= names["best"].latency_ms.p50
@@ -35,6 +35,16 @@ def test_the_manuals_code_runs(tmp_path, monkeypatch):
         "model.int8-static.onnx",
     ]
     assert len(run.real_samples.samples) == 8
+    assert names["frame"]["level"].tolist() == ["basic", "all"]
+    assert names["frame"].query("fastest")["p50_low_ms"].item() == names["best"].latency_ms.p50_low
+
+
+@pytest.mark.slow
+def test_a_tuning_recommends_a_result_and_marks_it_in_its_frame(dense):
+    run = onnxlab.tune(dense, objective="throughput", dims={"batch": [1, 64]}, **QUICK)
+    (best,) = run.to_frame().query("recommended").itertuples()
+    assert (best.result, best.batch, best.outputs) == (run.recommended.id, 64, "match")
+    assert set(run.to_frame("comparisons")["metric"]) >= {"time_per_item"}
 
 
 def test_importing_the_package_imports_nothing_heavy():

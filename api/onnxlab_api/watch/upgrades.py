@@ -99,7 +99,9 @@ class _Check:
             entry.error = Notice.of(error)
 
     def _entry(self, info: NameInfo, branch: Baselines) -> UpgradeEntry:
-        entry = UpgradeEntry(name=info.name, target_branch=branch.target_branch)
+        entry = UpgradeEntry(
+            name=info.name, target_branch=branch.target_branch, version=branch.baseline
+        )
         key, old = self._key_prefix + _hash(info.name, branch.target_branch), self._runtimes[0]
         if key in self._run_ids:
             entry.run = get_run(self._lab, self._project_id, self._run_ids[key])

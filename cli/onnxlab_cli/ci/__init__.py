@@ -1,1 +1,1 @@
-"""Finds out from git and the CI system which commit a model was built from."""
+"""What the GitHub Action asks of GitHub."""

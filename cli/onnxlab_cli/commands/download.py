@@ -1,11 +1,9 @@
-import hashlib
-import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from onnxlab.errors import InputError, NotFoundError, UnreachableError, choices_hint, listing
+from onnxlab.errors import InputError, NotFoundError, choices_hint, listing
 from onnxlab_cli.flags.options import option
 
 if TYPE_CHECKING:
@@ -54,23 +52,6 @@ def _lacking(manifest: "Manifest", folder: Path, force: bool) -> dict[str, "File
     return {name: ref for name, ref in manifest.files.items() if there.get(name) != ref}
 
 
-def _fetch(client: "Client", model_id: str, ref: "FileRef", target: Path) -> None:
-    from onnxlab.remote.client import path
-
-    target.parent.mkdir(parents=True, exist_ok=True)
-    route, digest = path("models", model_id, "files", ref.sha256), hashlib.sha256()
-    with tempfile.TemporaryDirectory(prefix=".onnxlab-", dir=target.parent) as scratch:
-        partial = Path(scratch) / "partial"
-        with client.lab.stream("GET", route) as reply, partial.open("wb") as file:
-            for chunk in reply.iter_bytes(2**20):
-                digest.update(chunk)
-                file.write(chunk)
-        if digest.hexdigest() != ref.sha256:
-            message = f"{target.name} arrived damaged from the lab."
-            raise UnreachableError("damaged_download", message, "Try again.")
-        partial.replace(target)
-
-
 def download(
     source: Annotated[
         str, typer.Argument(metavar="RUN|MODEL", help="A run's id, or a model's (sha256:...).")
@@ -85,6 +66,7 @@ def download(
 ) -> None:
     """Write a model or a variant to a folder, and print the path to measure it by."""
     from onnxlab.remote.client import path
+    from onnxlab.remote.downloading import fetch
     from onnxlab.schema.manifest import Manifest
     from onnxlab.schema.wording import printable
     from onnxlab_cli.server.embedded import lab_client
@@ -95,7 +77,7 @@ def download(
         manifest = client.lab.ask(Manifest, "GET", path("models", model_id, "manifest"))
         try:
             for name, ref in _lacking(manifest, folder, force).items():
-                _fetch(client, model_id, ref, folder / name)
+                fetch(client, model_id, ref, folder / name)
         except OSError as error:
             message = f"Cannot write {error.filename or folder}: {error.strerror}."
             raise InputError("unwritable_file", message, "--output takes a folder.") from error

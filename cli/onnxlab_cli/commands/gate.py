@@ -116,8 +116,8 @@ def check(
     from GitHub's or GitLab's variables, else from git. Exit status: 0 passed or undecided, 1
     slower, worse, over budget or wrong, 2 bad input, 3 not measured.
     """
-    from onnxlab_cli.ci.ancestry import find_ancestry
-    from onnxlab_cli.ci.origin import find_origin
+    from onnxlab.remote.ancestry import find_ancestry
+    from onnxlab.remote.origin import find_origin
     from onnxlab_cli.flags.parsing import given_name
     from onnxlab_cli.measuring import measure
 

@@ -1,37 +1,13 @@
 """Parses flags into a spec, or another document. Flags override the spec file."""
 
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
-from pydantic import ValidationError
-
-from onnxlab.errors import InputError, describe_invalid
-from onnxlab.schema.document import Document
-from onnxlab.schema.names import checked_name
+from onnxlab.errors import InputError
+from onnxlab.schema.given import from_flags as from_flags
+from onnxlab.schema.given import given_name as given_name
 from onnxlab.schema.spec import Budget, Spec, laid_over, parse_spec
 from onnxlab.schema.spec_file import read_spec_file
-
-D = TypeVar("D", bound=Document)
-
-
-def from_flags(kind: type[D], flags: dict[str, Any]) -> D:
-    """Validate a document whose keys are named as their flags are. Errors name the flag."""
-    try:
-        return kind.model_validate(flags)
-    except ValidationError as error:
-        first = error.errors()[0]
-        flag = f"--{first['loc'][0]}".replace("_", "-")
-        message = f"{describe_invalid([{**first, 'loc': [flag]}])}."
-        raise InputError("invalid_flag", message, f"Correct {flag}.") from error
-
-
-def given_name(text: str, check: Callable[[str], str] = checked_name) -> str:
-    try:
-        return check(text)
-    except ValueError as error:
-        message = f"{text[:120]!r} cannot be a name: {error}."
-        raise InputError("invalid_name", message, "For example: resnet50-int8") from error
 
 
 def named_values(flag: str, example: str, texts: list[str] | None) -> dict[str, Any]:

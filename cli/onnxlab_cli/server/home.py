@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from onnxlab.client.settings import address_file
 from onnxlab.errors import BusyError, InputError
 from onnxlab.host.locks import FolderLock
 from onnxlab.schema.spec import DEFAULT_WAIT_S
@@ -33,10 +34,6 @@ def open_store(settings: Settings, location: Path | str | None = None) -> Store:
         raise InputError("invalid_setting", message, f"Set {setting} to a folder.") from error
 
 
-def _address_file(home: Path) -> Path:
-    return home / "server-url"
-
-
 @contextmanager
 def owner_or_server(home: Path, wait_s: float = DEFAULT_WAIT_S) -> Iterator[str | None]:
     """Yield the running server's URL. If there is none, lock the home and yield None.
@@ -49,7 +46,7 @@ def owner_or_server(home: Path, wait_s: float = DEFAULT_WAIT_S) -> Iterator[str 
             # The pause also lets a new owner remove the address that a killed server left.
             time.sleep(0.05)
             try:
-                url = _address_file(home).read_text()
+                url = address_file(home).read_text()
             except FileNotFoundError:
                 url = ""
             if url:
@@ -62,15 +59,15 @@ def owner_or_server(home: Path, wait_s: float = DEFAULT_WAIT_S) -> Iterator[str 
             if (waits := waits + 1) == 20:
                 whom = f"another onnxlab command that uses {home}"
                 print(f"Waiting for {whom}, for up to {wait_s:g} s.", file=sys.stderr)
-        _address_file(home).unlink(missing_ok=True)
+        address_file(home).unlink(missing_ok=True)
         yield None
 
 
 @contextmanager
 def advertised(home: Path, url: str) -> Iterator[None]:
     """Let other commands on this home use the server at `url`."""
-    _address_file(home).write_text(url)
+    address_file(home).write_text(url)
     try:
         yield
     finally:
-        _address_file(home).unlink(missing_ok=True)
+        address_file(home).unlink(missing_ok=True)

@@ -4,7 +4,7 @@ from onnxlab.report.sections import Section, listing_section, listing_table
 from onnxlab.schema.host_profile import HostProfile
 from onnxlab.schema.hosts import HostInfo, HostList
 from onnxlab.schema.results import Progress
-from onnxlab.schema.runs import RunPage, Waiting
+from onnxlab.schema.runs import Job, RunPage, Waiting
 from onnxlab.schema.wording import local_time
 
 NO_HOSTS = "No host has joined. Start one with `onnxlab worker`."
@@ -14,6 +14,18 @@ def waiting_text(waiting: Waiting) -> str:
     """Say why a job has not started, and when it gives up."""
     until = f" (gives up at {local_time(waiting.deadline)})" if waiting.deadline else ""
     return waiting.message + until
+
+
+def job_progress(job: Job) -> Progress:
+    """Say how far a job has got, and on which host, whatever its state."""
+    if job.waiting:
+        # A command's own worker is still starting when its run is queued, and needs no help.
+        hint = "" if job.waiting.cause == "no_host" else job.waiting.hint
+        return Progress(stage=". ".join(filter(None, [waiting_text(job.waiting), hint])))
+    if job.state != "running":
+        return Progress(stage=f"{job.host or 'a job'}: {job.state}", fraction=1)
+    progress = job.progress or Progress(stage="starting")
+    return progress.model_copy(update={"stage": f"{job.host}: {progress.stage}"})
 
 
 def confinement_level(profile: HostProfile, *, explained: bool = False) -> str:

@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+from onnxlab.remote.origin import git, github_event
 from onnxlab.schema.ancestry import MAX_COMMITS, Ancestry
+from onnxlab.schema.given import from_flags
 from onnxlab.schema.names import Origin
-from onnxlab_cli.ci.origin import git, github_event
-from onnxlab_cli.flags.parsing import from_flags
 
 _MAX_ANCESTORS, _DEEP_ENOUGH = 250, 20
 _MERGED = re.compile(

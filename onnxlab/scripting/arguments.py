@@ -2,37 +2,62 @@
 
 import copy
 import os
+import sys
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import TYPE_CHECKING, Any, Union
 
-import numpy as np
-import onnx
-
-from onnxlab.errors import InputError
+from onnxlab.errors import InputError, OnnxlabError
 from onnxlab.inputs.samples.finding import SamplePaths
+from onnxlab.installation import not_installed
 from onnxlab.model.bundle import Bundle
-from onnxlab.model.external_data import is_large
 from onnxlab.model.sources import open_model
 from onnxlab.schema.preprocessing import parse_preprocessing
 from onnxlab.schema.quality import QUALITY_METRICS
+from onnxlab.schema.results import Progress
 from onnxlab.schema.spec import Spec, laid_over, parse_spec
 from onnxlab.schema.spec_file import read_spec_file
-from onnxlab.verify.quality.scorers import OwnMetric
+
+if TYPE_CHECKING:
+    import numpy as np
+    import onnx
+
+    from onnxlab.verify.quality.scorers import OwnMetric
 
 PathLike = str | os.PathLike[str]
-Model = PathLike | onnx.ModelProto
-GivenSample = PathLike | Mapping[str, Any] | np.ndarray
+Model = Union[PathLike, "onnx.ModelProto"]
+GivenSample = Union[PathLike, Mapping[str, Any], "np.ndarray"]
 GivenSamples = GivenSample | Sequence[GivenSample] | None
+Report = Callable[[Progress], object]
 
 _SAMPLE_HINT = "Give a path, a dict of arrays by name, an array, or a list of those."
 
 
-def _save(model: onnx.ModelProto, path: Path) -> None:
+@contextmanager
+def showing_hints() -> Iterator[None]:
+    """Add an error's hint to its traceback, which would show only the message."""
+    try:
+        try:
+            yield
+        except ModuleNotFoundError as error:
+            if explained := not_installed(error):
+                raise explained from error
+            raise
+    except OnnxlabError as error:
+        if error.hint and error.hint not in getattr(error, "__notes__", ()):
+            error.add_note(error.hint)
+        raise
+
+
+def _save(model: "onnx.ModelProto", path: Path) -> None:
+    import onnx
+
+    from onnxlab.model.external_data import is_large
+
     large = is_large(model)
     # Saving external data takes the weights out of the caller's model.
     model = copy.deepcopy(model) if large else model
@@ -48,7 +73,7 @@ def opened(
         stages = Path(pipeline).expanduser() if pipeline else None
         with open_model(os.path.expanduser(model), stages, whole=whole) as bundle:  # noqa: PTH111
             yield bundle
-    elif isinstance(model, onnx.ModelProto):
+    elif "onnx" in sys.modules and isinstance(model, sys.modules["onnx"].ModelProto):
         with TemporaryDirectory(prefix="onnxlab-") as folder:
             _save(model, path := Path(folder) / f"{name}.onnx")
             with open_model(str(path), Path(pipeline) if pipeline else None) as bundle:
@@ -59,7 +84,9 @@ def opened(
         raise InputError("not_a_model", f"A {type(model).__name__} is not an ONNX model.", hint)
 
 
-def _array(name: str, value: Any) -> np.ndarray:
+def _array(name: str, value: Any) -> "np.ndarray":
+    import numpy as np
+
     try:
         array = np.asarray(value)
     except (TypeError, ValueError, RuntimeError) as error:
@@ -76,6 +103,8 @@ def _sample_path(sample: Any, stem: Path) -> Path:
     """Return the path of a sample, after writing it to an .npz file if it is in memory."""
     if isinstance(sample, str | os.PathLike):
         return Path(sample).expanduser()
+    import numpy as np
+
     if not isinstance(sample, Mapping):
         if not hasattr(sample, "__array__"):
             message = f"A {type(sample).__name__} is not a sample."
@@ -104,6 +133,8 @@ def sample_paths(samples: GivenSamples, folder: Path) -> list[Path]:
 def _labels_path(labels: Any, folder: Path) -> Path | None:
     if labels is None or isinstance(labels, str | os.PathLike):
         return None if labels is None else Path(labels).expanduser()
+    import numpy as np
+
     np.save(path := folder / "labels.npy", _array("labels", labels))
     return path
 
@@ -125,11 +156,11 @@ class SampleArguments:
             sample_paths(self.expected, scratch / "expected"),
             _labels_path(self.labels, scratch),
             Path(self.tokenizer).expanduser() if self.tokenizer else None,
-            parse_preprocessing(_plain(self.preprocess)),
+            parse_preprocessing(plain(self.preprocess)),
         )
 
 
-def split_metrics(keys: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, OwnMetric]]:
+def split_metrics(keys: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, "OwnMetric"]]:
     """Return a call's keys without the functions among its `metric`, and those by their names."""
     given = keys.get("metric")
     every = [*given] if isinstance(given, list | tuple) else [given]
@@ -142,24 +173,16 @@ def split_metrics(keys: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Ow
     return {**keys, "metric": [each for each in every if not callable(each)]}, own
 
 
-def _plain(value: Any) -> Any:
+def plain(value: Any) -> Any:
     """Convert arrays, tuples and ranges to the lists and numbers that a spec file would have."""
     if isinstance(value, Mapping):
-        return {key: _plain(each) for key, each in value.items()}
-    if isinstance(value, np.ndarray | np.generic):
+        return {key: plain(each) for key, each in value.items()}
+    if hasattr(value, "tolist"):  # As numpy's arrays and numbers, and pandas' series have.
         return value.tolist()
-    return [*map(_plain, value)] if isinstance(value, list | tuple | range) else value
+    return [*map(plain, value)] if isinstance(value, list | tuple | range) else value
 
 
 def spec_of(file: PathLike | None, keys: Mapping[str, Any]) -> Spec:
     """Return the spec of a file, with a call's keyword arguments laid over it."""
     under = read_spec_file(Path(file).expanduser()) if file else {}
-    spec = parse_spec(laid_over(under, _plain(keys)))
-    if spec.on or spec.advisory:
-        message = "The keys `on` and `advisory` choose a lab's hosts, and this measures here."
-        hint = "Leave them out, or submit to the lab with the `onnxlab` command."
-        raise InputError("invalid_spec", message, hint)
-    if spec.dataset:
-        message = "The key `dataset` names what a lab has stored, and this measures here."
-        raise InputError("invalid_spec", message, "Give the files as `inputs` and `labels`.")
-    return spec
+    return parse_spec(laid_over(under, plain(keys)))

@@ -13,8 +13,8 @@ from typing import Any
 
 from onnxlab.errors import InputError
 from onnxlab.schema.ancestry import GITHUB_QUEUE_BRANCH
+from onnxlab.schema.given import from_flags
 from onnxlab.schema.names import Origin
-from onnxlab_cli.flags.parsing import from_flags
 
 _Found = dict[str, Any]
 _UNNUMBERED = object()
@@ -166,7 +166,7 @@ def find_origin(
     flags: Mapping[str, str | None], variables: Mapping[str, str] = os.environ
 ) -> Origin:
     """Find the model's branch and commit. An empty flag, as an unset variable gives, is ignored."""
-    typed = {key: value for key, value in flags.items() if value and value.strip()}
+    typed = {key: value for key, value in flags.items() if value and str(value).strip()}
     if address := _web_address(typed.get("repository")):
         typed["repository"] = address
     given = from_flags(Origin, typed).model_dump(exclude_unset=True, exclude_none=True)
