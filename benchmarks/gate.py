@@ -86,7 +86,8 @@ def noisy_neighbour() -> Iterator[None]:
 def measure(host: Host, candidate: Path, base: Path | None = None, **settings) -> Measurement:
     spec = Spec(providers="cpu", levels="all", **settings)
     terms = ReferenceTerms(threshold_pct=spec.threshold_pct)
-    comparison = base and ComparisonRequest(rivals={"base": terms})
+    limits = spec.max_increase_pct
+    comparison = base and ComparisonRequest(rivals={"base": terms}, max_increase_pct=limits)
     request = resolve_request(spec, host.profile, host.runtime_infos, comparison)
     references = {"base": open_bundle(base)} if base else {}
     return measure_job(open_bundle(candidate), request, host, references=references)

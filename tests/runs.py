@@ -35,7 +35,8 @@ def measure_on(host, path, observer=None, samples=None, **spec):
 def compare_on(host, base, candidate, samples=None, terms=None, **spec):
     spec = parse_spec(QUICK | spec)
     comparison = ComparisonRequest(
-        rivals={"base": ReferenceTerms(threshold_pct=spec.threshold_pct, **terms or {})}
+        rivals={"base": ReferenceTerms(threshold_pct=spec.threshold_pct, **terms or {})},
+        max_increase_pct=spec.max_increase_pct,
     )
     request = resolve_request(spec, host.profile, host.runtime_infos, comparison)
     rivals = {"base": open_bundle(base)}

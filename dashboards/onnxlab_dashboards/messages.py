@@ -46,6 +46,7 @@ _IN_FORMS = {
     "--threads": "threads",
     "--threshold": "threshold",
     "--max-drift": "allowed drift (max_drift)",
+    "--max-increase": "allowed increase (max_increase_pct)",
     "--max-loss": "allowed loss of quality",
     "--metric": "the metric",
     "--dataset": "the data set",

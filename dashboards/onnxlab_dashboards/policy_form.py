@@ -7,7 +7,7 @@ import yaml
 
 from onnxlab.errors import InputError
 from onnxlab.report.results import further_metrics
-from onnxlab.schema.metrics import BUDGET_METRICS
+from onnxlab.schema.metrics import BUDGET_METRICS, TRACKED_METRICS
 from onnxlab.schema.names import NameInfo, name_in_path
 from onnxlab.schema.spec import Spec, parse_spec
 from onnxlab.schema.spec_file import read_spec
@@ -20,6 +20,10 @@ _PERCENTAGES = {
     "pinned_threshold_pct": ("Pinned threshold in %", "the threshold"),
     "max_drift": ("Allowed drift in %", "any"),
     "max_loss": ("Allowed loss of quality in %", "any"),
+}
+_INCREASES = {
+    f"max_increase_pct.{key}": f"Allowed increase of {metric.label} in %"
+    for key, metric in TRACKED_METRICS.items()
 }
 _BUDGET_FIELDS = {
     **{
@@ -54,6 +58,11 @@ def _fields(keys: dict[str, Any]) -> list[Field | FieldGroup]:
     fields: list[Field | FieldGroup] = [
         Field(key, label, value=_text(keys.pop(key, None)), example=example)
         for key, (label, example) in _PERCENTAGES.items()
+    ]
+    increases = keys.pop("max_increase_pct", {})
+    fields += [
+        Field(key, label, value=_text(increases.get(key.partition(".")[2])), example="any")
+        for key, label in _INCREASES.items()
     ]
     fields.append(Field("strict", "An undecided check fails", "flag", keys.pop("strict", False)))
     data_set = _text(keys.pop("dataset", None))
@@ -102,7 +111,9 @@ def read_policy(sent: Mapping[str, str | bool], budget_count: int) -> Spec:
     keys: dict[str, Any] = {k: f"{typed[k].rstrip('% ')}%" for k in _PERCENTAGES if k in typed}
     keys |= {"strict": True} if sent.get("strict") else {}
     keys |= {"dataset": typed["dataset"]} if "dataset" in typed else {}
-    keys = _parsed(keys, {key: label for key, (label, _) in _PERCENTAGES.items()})
+    increases = {key.partition(".")[2]: typed[key] for key in _INCREASES if key in typed}
+    keys |= {"max_increase_pct": increases} if increases else {}
+    keys = _parsed(keys, {key: label for key, (label, _) in _PERCENTAGES.items()} | _INCREASES)
     budgets = []
     for number, budget in _typed_budgets(typed).items():
         title = f"Budget {number + 1}" if number < budget_count else "New budget"
@@ -112,6 +123,8 @@ def read_policy(sent: Mapping[str, str | bool], budget_count: int) -> Spec:
         labels = Form([_budget_group(0, {}, title)]).labels
         budgets += _parsed({"budgets": [budget]}, labels)["budgets"]
     text = str(sent.get("text", "")).encode(errors="replace")
+    increases = keys.get("max_increase_pct", {})
     keys |= _parsed(read_spec(text, f"“{_OTHER}”"), {OTHER_KEYS: _OTHER})
+    keys |= {"max_increase_pct": increases | keys["max_increase_pct"]} if increases else {}
     budgets += [each for each in keys.pop("budgets", []) if each not in budgets]
     return parse_spec(keys | {"budgets": budgets or None})

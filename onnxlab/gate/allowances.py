@@ -5,14 +5,21 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from onnxlab.gate.cells import GatedCell, cells_by_key, gated_cells, ratio_of
-from onnxlab.schema.gate import Acceptance, Allowance, Reason
+from onnxlab.schema.gate import (
+    INCREASE_CODES,
+    Acceptance,
+    Allowance,
+    Reason,
+    figure_key,
+    increase_code,
+)
 from onnxlab.schema.quality import Quality, deciding
-from onnxlab.schema.results import Comparison
+from onnxlab.schema.results import LATENCY, ComparedMetric, Comparison
 from onnxlab.schema.runs import Run
 from onnxlab.stats.sequential import beyond_allowance
 from onnxlab.stats.verdicts import judge
 
-_SLOWDOWN_CODES = ("slower", "slower_than_pinned", "inconclusive")
+_SLOWDOWN_CODES = (*INCREASE_CODES, "inconclusive")
 _WAIVABLE_CODES = ("cell_lost", "drift")
 _QUALITY_CODES = ("quality", "quality_undecided")
 
@@ -32,7 +39,11 @@ def _cells_by_result(run: Run) -> dict[str | None, GatedCell]:
 
 
 def _size_code(reason: Reason) -> str:
-    return "slower_than_pinned" if reason.against == "pinned" else "slower"
+    return increase_code(reason.metric or LATENCY, reason.against)
+
+
+def _key(of: Reason | Allowance) -> str:
+    return figure_key(of.cell or "", of.metric or LATENCY)
 
 
 def _quality_of(reason: Reason, cell: GatedCell) -> Quality | None:
@@ -52,10 +63,12 @@ def allowances_for(run: Run, reasons: list[Reason]) -> Iterator[Allowance]:
             yield Allowance(code="quality", cell=reason.cell, up_to_loss=most)
         elif reason.code in _SLOWDOWN_CODES and reason.against:
             # Only its own share: what it inherited was not put up for approval.
-            found = (cells[reason.result].comparison(side) for side in (reason.against, "head"))
+            cell = cells[reason.result]
+            found = cell.comparison_for(reason), cell.comparison_for(reason, "head")
             highs = (each.change_high_pct for each in found if each)
             if sizes := [high for high in highs if high is not None]:
-                yield Allowance(code=_size_code(reason), cell=reason.cell, up_to_pct=min(sizes))
+                about = {"cell": reason.cell, "metric": reason.metric}
+                yield Allowance(code=_size_code(reason), up_to_pct=min(sizes), **about)
 
 
 def _is_within(comparison: Comparison | None, allowed_pct: float) -> bool:
@@ -70,19 +83,19 @@ def _is_within(comparison: Comparison | None, allowed_pct: float) -> bool:
 def allowed_slowdowns(
     acceptances: Iterable[Acceptance], codes: Collection[str] = _SLOWDOWN_CODES
 ) -> dict[str, float]:
-    """Return each cell's allowed slowdown in percent. Those of separate changes compound."""
+    """Return by `figure_key` the allowed increases in percent. Those of two changes compound."""
     factors: dict[str, float] = defaultdict(lambda: 1)
     for acceptance in acceptances:
         sized = (each for each in acceptance.allowances if each.code in codes)
-        largest = dict(sorted((each.cell or "", each.up_to_pct or 0) for each in sized))
+        largest = dict(sorted((_key(each), each.up_to_pct or 0) for each in sized))
         for cell, percent in largest.items():
             factors[cell] *= 1 + percent / 100
     return {cell: (factor - 1) * 100 for cell, factor in factors.items()}
 
 
-def _used(cell: GatedCell, allowed_pct: float) -> float:
+def _used(cell: GatedCell, metric: ComparedMetric, allowed_pct: float) -> float:
     """Return how much of an allowance a version needs for what it adds to its head."""
-    step = cell.comparison("head")
+    step = cell.comparison("head", metric)
     if step is None or step.change_high_pct is None:
         return allowed_pct
     return min(allowed_pct, max(0, step.change_high_pct))
@@ -94,25 +107,29 @@ def as_landed(acceptance: Acceptance, landing: Run) -> Acceptance:
     used = acceptance.model_copy(deep=True)
     for each in used.allowances:
         if each.up_to_pct and (cell := cells.get(each.cell or "")):
-            each.up_to_pct = _used(cell, each.up_to_pct)
+            each.up_to_pct = _used(cell, each.metric or LATENCY, each.up_to_pct)
     return used
 
 
 def _excuse_slowdown(reason: Reason, cell: GatedCell, accepted: AcceptedChanges) -> Reason:
+    metric = reason.metric or LATENCY
+    codes = increase_code(metric, "base"), _size_code(reason)
     total_pct, own_pct = (
-        allowed_slowdowns(each, ("slower", _size_code(reason))).get(reason.cell or "")
+        allowed_slowdowns(each, codes).get(_key(reason))
         for each in (accepted.since_base, accepted.since_head)
     )
     if total_pct is None:
         return reason
-    comparison, step = cell.comparison(reason.against or "base"), cell.own_step
+    comparison, step = cell.comparison_for(reason), cell.own_step(metric)
     explained = own_pct is not None and _is_within(step, own_pct)
     # A change may not use an earlier change's unused allowance.
     if step and step.verdict == "slower" and not explained and own_pct != total_pct:
         return reason
     # Nor may its own unused allowance cover a slowdown that it has inherited.
     if own_pct is not None:
-        total_pct = ((100 + total_pct) / (100 + own_pct)) * (100 + _used(cell, own_pct)) - 100
+        total_pct = ((100 + total_pct) / (100 + own_pct)) * (
+            100 + _used(cell, metric, own_pct)
+        ) - 100
     if _is_within(comparison, total_pct):
         return reason.model_copy(update={"excuse": "accepted"})
     if explained:

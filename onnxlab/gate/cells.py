@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from onnxlab.schema.gate import Outcome, Reason
-from onnxlab.schema.metrics import Estimate
-from onnxlab.schema.results import ComparedMetric, Comparison, ReferenceSide, Result
+from onnxlab.schema.metrics import COMPARED_METRICS, Estimate
+from onnxlab.schema.results import LATENCY, ComparedMetric, Comparison, ReferenceSide, Result
 from onnxlab.schema.runs import Job, Run
 
 
@@ -28,6 +28,11 @@ def is_no_slower(comparison: Comparison) -> bool:
     """Return whether a comparison rules out a slowdown past the threshold, whatever its verdict."""
     high = comparison.change_high_pct
     return comparison.verdict == "faster" or (high is not None and high <= comparison.threshold_pct)
+
+
+def is_of_model(metric: ComparedMetric | None) -> bool:
+    """Return whether a metric belongs to the model, whatever runs it."""
+    return metric in COMPARED_METRICS and COMPARED_METRICS[metric].of_model is not None
 
 
 @dataclass(frozen=True)
@@ -68,17 +73,22 @@ class GatedCell:
         ]
 
     def comparison(
-        self, side: ReferenceSide, metric: ComparedMetric = "latency_p50"
+        self, side: ReferenceSide, metric: ComparedMetric = LATENCY
     ) -> Comparison | None:
         """Return this cell's comparison with the reference on that side, if there is one."""
         wanted = self.result.id, side, metric
         found = (c for c in self.run.comparisons if (c.candidate, c.against, c.metric) == wanted)
         return next(found, None)
 
-    @property
-    def own_step(self) -> Comparison | None:
-        """The comparison of its latency with that of the version that it was built on."""
-        return self.comparison("head" if self.counterparts("head") else "base")
+    def own_step(self, metric: ComparedMetric = LATENCY) -> Comparison | None:
+        """Return its comparison with the version that it was built on."""
+        return self.comparison("head" if self.counterparts("head") else "base", metric)
+
+    def comparison_for(
+        self, reason: Reason, side: ReferenceSide | None = None
+    ) -> Comparison | None:
+        """Return the comparison that a reason rests on, or that of its metric with another side."""
+        return self.comparison(side or reason.against or "base", reason.metric or LATENCY)
 
     def is_copy_of(self, side: ReferenceSide) -> bool:
         """Return whether a check's candidate has the very bytes of the reference on that side."""
@@ -88,11 +98,15 @@ class GatedCell:
         return self.run.kind == "check" and any(same)
 
     def reason(self, effect: Outcome, code: str, text: str, hint: str = "", **more: Any) -> Reason:
-        """Return a reason about this cell, whose message starts with the cell's label."""
+        """Return a reason about this cell.
+
+        Its message starts with the cell's label, unless it would be the same in any cell.
+        """
+        of_model = is_of_model(more.get("metric"))
         return Reason(
             effect=effect,
             code=code,
-            message=f"{self.label}: {text}",
+            message=text[0].upper() + text[1:] if of_model else f"{self.label}: {text}",
             hint=hint,
             job=self.job.id,
             result=self.result.id,

@@ -1,13 +1,14 @@
-"""The reasons that come from a cell's comparisons: slowdowns, drift, and undecided results."""
+"""The reasons that come from a cell's comparisons: slowdowns, increases, drift, and doubt."""
 
+import itertools
 from collections.abc import Iterator
 
 from onnxlab.gate.cells import GatedCell, is_no_slower
-from onnxlab.gate.wording import paired_clause
-from onnxlab.schema import wording
-from onnxlab.schema.gate import Reason
+from onnxlab.gate.wording import change_in_words
+from onnxlab.schema.gate import Reason, increase_code
+from onnxlab.schema.metrics import COMPARED_METRICS, TRACKED_METRICS
 from onnxlab.schema.outputs import Drift
-from onnxlab.schema.results import Comparison, ReferenceSide
+from onnxlab.schema.results import LATENCY, ComparedMetric, Comparison, ReferenceSide
 
 _REFERENCE_NAMES: dict[ReferenceSide, str] = {
     "base": "the baseline",
@@ -29,58 +30,72 @@ def accept_hint(cell: GatedCell, what: str = "If that is intended") -> str:
     return f"{what}: {command}" if cell.run.kind == "check" else ""
 
 
-def _change(comparison: Comparison) -> str:
-    text, details = wording.change(comparison.change_pct), paired_clause(comparison)
-    if comparison.change_low_pct is not None:
-        interval = wording.change_interval(comparison)
-        details += f", {comparison.confidence * 100:.4g}% interval {interval}"
-    return f"{text} ({details.removeprefix(', ')})" if details else text
-
-
-def is_like_head(cell: GatedCell) -> bool:
-    """Return whether a cell is shown to be no slower than the version that it was built on."""
-    versus = cell.comparison("head")
+def is_like_head(cell: GatedCell, metric: ComparedMetric = LATENCY) -> bool:
+    """Return whether a cell is shown to be no worse than the version that it was built on."""
+    versus = cell.comparison("head", metric)
     return cell.is_copy_of("head") or bool(versus and is_no_slower(versus))
 
 
-def _slower(cell: GatedCell, side: ReferenceSide, comparison: Comparison) -> Reason:
-    code = "slower_than_pinned" if side == "pinned" else "slower"
-    text = f"slower than {reference_name(cell, side)} by {_change(comparison)}"
+def _about(side: ReferenceSide, metric: ComparedMetric) -> dict[str, object]:
+    return {"against": side, "metric": None if metric == LATENCY else metric}
+
+
+def _worse(cell: GatedCell, side: ReferenceSide, comparison: Comparison) -> Reason:
+    metric, reference = comparison.metric, reference_name(cell, side)
+    if metric == LATENCY:
+        text, noun = f"slower than {reference}", "slowdown"
+    else:
+        text, noun = f"{COMPARED_METRICS[metric].label} is above that of {reference}", "increase"
+    text += f" by {change_in_words(comparison)}"
     text += f", past the threshold of {comparison.threshold_pct:g}%."
-    if comparison.inputs_differ:
+    if comparison.inputs_differ and not COMPARED_METRICS[metric].of_model:
         text += f" Each was timed on its own inputs, which differ: {comparison.inputs_differ}."
-    reason = cell.reason("fail", code, text, accept_hint(cell), against=side)
-    versus = cell.comparison("head")
-    if versus and is_like_head(cell):
+    code = increase_code(metric, side)
+    reason = cell.reason("fail", code, text, accept_hint(cell), **_about(side, metric))
+    versus = cell.comparison("head", metric)
+    if versus and is_like_head(cell, metric):
         reason.inherited = True
     elif versus and versus.change_pct is not None:
-        reason.message += f" Against {_REFERENCE_NAMES['head']} it is {_change(versus)}."
+        reason.message += f" Against {_REFERENCE_NAMES['head']} it is {change_in_words(versus)}."
         if versus.verdict != "slower" and cell.landed:
             reason.inherited = reason.origin_unknown = True
         elif versus.verdict != "slower":
             reason.effect, reason.code = "undecided", "inconclusive"
-            reason.message += " That does not tell whether this change caused the slowdown."
+            reason.message += f" That does not tell whether this change caused the {noun}."
     return reason
 
 
 def _inconclusive(cell: GatedCell, side: ReferenceSide, comparison: Comparison) -> Reason:
-    text = f"{_change(comparison)} against {reference_name(cell, side)} is inconclusive"
+    metric, change = comparison.metric, change_in_words(comparison)
+    what, flag = "A slowdown", "--threshold"
+    if metric != LATENCY:
+        change = f"a change in {COMPARED_METRICS[metric].label} of {change}"
+        what, flag = "An increase", "--max-increase"
+    text = f"{change} against {reference_name(cell, side)} is inconclusive"
     if comparison.detectable_pct is None:
         text, hint = f"{text}, since one round gives no interval.", "Leave out --effort quick."
     else:
-        text += f" after {comparison.rounds} rounds. A slowdown of "
+        text += f" after {comparison.rounds} rounds. {what} of "
         text += f"{comparison.detectable_pct:.1f}% would have been seen nine times in ten."
-        hint = "Use --effort thorough, fewer --threads, a wider --threshold or a quieter host."
-    inherited = is_like_head(cell)
-    return cell.reason("undecided", "inconclusive", text, hint, against=side, inherited=inherited)
+        hint = f"Use --effort thorough, fewer --threads, a wider {flag} or a quieter host."
+    about = _about(side, metric) | {"inherited": is_like_head(cell, metric)}
+    return cell.reason("undecided", "inconclusive", text, hint, **about)
 
 
-def _against(cell: GatedCell, side: ReferenceSide) -> Iterator[Reason]:
-    comparison = cell.comparison(side)
+def _against(cell: GatedCell, side: ReferenceSide, metric: ComparedMetric) -> Iterator[Reason]:
+    comparison = cell.comparison(side, metric)
+    if metric != LATENCY and not (comparison and comparison.limited):
+        latency = cell.comparison(side)
+        is_due = COMPARED_METRICS[metric].is_own_in(cell.result.loop)
+        if latency and latency.base and is_due:  # An older worker. This must not pass.
+            text = f"the limit on {COMPARED_METRICS[metric].label} was not checked."
+            hint = f"Upgrade the worker of {cell.result.host}, which knows no such limits."
+            yield cell.reason("error", "not_measured", text, hint, **_about(side, metric))
+        return
     if comparison is None or is_no_slower(comparison):
         return
     if comparison.verdict == "slower":
-        yield _slower(cell, side, comparison)
+        yield _worse(cell, side, comparison)
     elif comparison.verdict == "inconclusive":
         yield _inconclusive(cell, side, comparison)
     elif comparison.verdict == "incomparable":  # From a worker of 0.1.0. This must not pass.
@@ -109,8 +124,9 @@ def _drift(cell: GatedCell, limit: float) -> Iterator[Reason]:
 def change_reasons(cell: GatedCell) -> Iterator[Reason]:
     """Yield a cell's reasons against the baseline and the pinned version."""
     sides: tuple[ReferenceSide, ...] = ("base", "pinned")
-    for side in sides:
-        for reason in _against(cell, side):
+    limited = (key for key in TRACKED_METRICS if key in cell.run.spec.max_increase_pct)
+    for metric, side in itertools.product((LATENCY, *limited), sides):
+        for reason in _against(cell, side, metric):
             reason.excuse = "same_bytes" if cell.is_copy_of(side) else None
             yield reason
     if (limit := cell.run.spec.max_drift) is not None and not cell.is_copy_of("base"):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from onnxlab.gate import missing_results
 from onnxlab.gate.allowances import AcceptedChanges, with_excuses
 from onnxlab.gate.budgets import over_budgets, unused_budgets
-from onnxlab.gate.cells import GatedCell, gated_cells
+from onnxlab.gate.cells import GatedCell, gated_cells, is_of_model
 from onnxlab.gate.changes import change_reasons
 from onnxlab.gate.quality import quality_reasons
 from onnxlab.gate.wording import output_remarks
@@ -49,7 +49,7 @@ def _of_cell(cell: GatedCell, history: History) -> Iterator[Reason]:
     yield from missing_results.failed_base_reasons(cell, history.baseline_results)
     yield from quality_reasons(cell)
     for reason in (*change_reasons(cell), *over_budgets(cell)):
-        if cell.emulated and reason.code != "drift":
+        if cell.emulated and reason.code != "drift" and not is_of_model(reason.metric):
             reason.excuse = "advisory"
             reason.message += (
                 f" It ran {_stand_in([cell])}, so its figures do not affect the outcome."

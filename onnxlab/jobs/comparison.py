@@ -11,15 +11,17 @@ from onnxlab.jobs.quality.streaming import Subject
 from onnxlab.jobs.running_job import RunningJob
 from onnxlab.model.reading import read_proto
 from onnxlab.schema.document import Notice
+from onnxlab.schema.gate import figure_key
 from onnxlab.schema.input_plan import InputPlan, Scenario
 from onnxlab.schema.job_request import ComparisonRequest
+from onnxlab.schema.manifest import ModelRef
 from onnxlab.schema.metrics import COMPARED_METRICS, comparison_order
 from onnxlab.schema.outputs import Drift
 from onnxlab.schema.quality import QUALITY_UNKNOWN
-from onnxlab.schema.results import Comparison, Measurement, ReferenceSide
+from onnxlab.schema.results import ComparedMetric, Comparison, Measurement, ReferenceSide
 from onnxlab.stats import figures
-from onnxlab.stats.sequential import confidence_for, is_settled, running_ratio
-from onnxlab.stats.verdicts import compare_pairs
+from onnxlab.stats.sequential import confidence_for, is_limit_settled, is_settled, running_ratio
+from onnxlab.stats.verdicts import compare_exact, compare_pairs
 from onnxlab.timing.context import Cell
 from onnxlab.timing.drift import drift_between, output_names
 from onnxlab.timing.feeding.feeds import ComparedModel
@@ -46,6 +48,7 @@ class _PairedCells:
     """For the references that are timed on inputs of their own: how the candidate's differ."""
     copies: set[ReferenceSide]
     """The references that are the candidate's very bytes, in its configuration."""
+    models: dict[Cell, ModelRef]
     asked: ComparisonRequest
     quality: dict[ReferenceSide, Assessment] = field(default_factory=dict)
     """The candidate's quality against those references for which it was judged."""
@@ -65,18 +68,46 @@ class _PairedCells:
         """The references for whose verdict rounds are added."""
         return {s: cell for s, cell in self.measurable.items() if self.asked.rivals[s].decides}
 
+    @property
+    def _round_metrics(self) -> list[ComparedMetric]:
+        """The metrics that each round gives, besides the latency."""
+        loop = self.candidate.scenario.loop_kind
+        return [key for key, m in COMPARED_METRICS.items() if m.of_round and m.is_own_in(loop)]
+
+    @property
+    def limited(self) -> list[ComparedMetric]:
+        """Those of them whose increase is limited, so that their verdicts are waited for too."""
+        return [key for key in self._round_metrics if key in self.asked.max_increase_pct]
+
+    def _pairs(self, side: ReferenceSide, key: ComparedMetric) -> list[tuple[float, float]]:
+        read = COMPARED_METRICS[key].of_round
+        assert read
+        rounds = zip(self.references[side].rounds, self.candidate.rounds, strict=True)
+        return [(read(theirs), read(ours)) for theirs, ours in rounds]
+
+    def _threshold_pct(
+        self, side: ReferenceSide, key: ComparedMetric, pairs: list[tuple[float, float]]
+    ) -> float:
+        metric = COMPARED_METRICS[key]
+        usual_pct = metric.usual_threshold_pct(self.asked.rivals[side].threshold_pct)
+        base, _ = figures.paired_values(pairs)
+        return metric.threshold_at(self.asked.max_increase_pct.get(key, usual_pct), base)
+
+    def _settled_verdicts(self, side: ReferenceSide, confidence: float) -> Iterator[bool]:
+        name = self.candidate.config.cell_name(self.candidate.scenario.name)
+        pairs = figures.pairs_ms(self.references[side].rounds, self.candidate.rounds)
+        terms = self.asked.rivals[side].threshold_pct, self.asked.allowed_pct.get(name)
+        yield is_settled(running_ratio(pairs, confidence), *terms)
+        for key in self.limited:
+            pairs = self._pairs(side, key)
+            allowed_pct = self.asked.allowed_pct.get(figure_key(name, key))
+            threshold_pct = self._threshold_pct(side, key, pairs)
+            yield is_limit_settled(pairs, confidence, threshold_pct, allowed_pct)
+
     def is_settled(self, confidence: float) -> bool:
         """Return whether the rounds so far give every verdict that is waited for."""
-        name = self.candidate.config.cell_name(self.candidate.scenario.name)
-        return all(
-            is_settled(
-                running_ratio(figures.pairs_ms(cell.rounds, self.candidate.rounds), confidence),
-                self.asked.rivals[side].threshold_pct,
-                self.asked.allowed_pct.get(name),
-            )
-            for side, cell in self.deciding.items()
-            if side not in self.copies
-        )
+        raced = (side for side in self.deciding if side not in self.copies)
+        return all(all(self._settled_verdicts(side, confidence)) for side in raced)
 
     def comparisons(self, confidence: float, threshold_pct: float) -> Iterator[Comparison]:
         """Yield a comparison for each reference and metric, or one that says there is no base."""
@@ -117,11 +148,15 @@ class _PairedCells:
             latency.quality, latency.quality_unknown = found.qualities, found.unknown
         yield latency
         for key, metric in COMPARED_METRICS.items():
-            # A decode step's probes do not hold the prefill's memory, and load the same model.
-            if (read := metric.of_round) and self.candidate.scenario.loop_kind != "decode":
-                pairs = [(read(a), read(b)) for a, b in zip(theirs, ours, strict=True)]
-                compared = compare(pairs, max(threshold_pct, metric.least_threshold_pct))
-                yield compared.model_copy(update={"metric": key})
+            about = {"metric": key, "limited": key in self.asked.max_increase_pct}
+            if key in self._round_metrics:
+                pairs = self._pairs(side, key)
+                compared = compare(pairs, self._threshold_pct(side, key, pairs))
+                yield compared.model_copy(update=about)
+            elif (read := metric.of_model) and about["limited"]:
+                pair = read(self.models[reference]), read(self.models[self.candidate])
+                compared = compare_exact(*ids, pair, self._threshold_pct(side, key, [pair]))
+                yield compared.model_copy(update=about)
 
     def _without_baseline(self, threshold_pct: float) -> Comparison:
         return Comparison(
@@ -153,7 +188,8 @@ def measure_comparison(job: RunningJob) -> Measurement:
     for each in paired:
         _judge_quality(job, each, candidate, references)
     verdicts = sum(len(each.deciding) for each in paired)
-    confidence = confidence_for(asked.jobs * verdicts)
+    on_limits = sum(len(each.deciding) * len(each.limited) for each in paired)
+    confidence = confidence_for(asked.jobs * (verdicts + on_limits))
 
     def undecided() -> Groups:
         # Cells that have stopped get no new evidence, and so stay settled.
@@ -258,6 +294,7 @@ def _pair_cells(
     same_bytes = {
         s for s, m in references.items() if m.bundle.manifest.id == candidate.bundle.manifest.id
     }
+    models = {c: m.bundle.manifest.ref for m in (candidate, *references.values()) for c in m.cells}
     for scenario, cells in enumerate(candidate.cells_by_scenario):
         for place, cell in enumerate(cells):
             theirs = {s: m.cells_by_scenario[scenario][place] for s, m in references.items()}
@@ -269,6 +306,7 @@ def _pair_cells(
                     s for s in same_bytes - differing.keys() if theirs[s].config == cell.config
                 },
                 inputs_differ=differing,
+                models=models,
                 asked=asked,
             )
 

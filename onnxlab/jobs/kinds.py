@@ -67,6 +67,7 @@ def _comparison_request(job: JobFacts) -> JobRequest:
         rivals={side: terms(side, same) for side, same in job.references.items()},
         jobs=job.deciding_jobs,
         allowed_pct=dict(job.allowed_pct),
+        max_increase_pct=spec.max_increase_pct,
         has_budgets=bool(spec.budgets),
         needs_p99=any(budget.p99_ms for budget in spec.budgets),
     )

@@ -20,7 +20,9 @@ ReportFormat = Literal[
     "load-csv",
     "junit",
     "bencher",
+    "bencher-all",
     "github-benchmark",
+    "github-benchmark-all",
     "python",
     "spec",
 ]
@@ -32,7 +34,9 @@ FORMATS: dict[ReportFormat, str] = {
     "load-csv": "text/csv",
     "junit": "application/xml",
     "bencher": "application/json",
+    "bencher-all": "application/json",
     "github-benchmark": "application/json",
+    "github-benchmark-all": "application/json",
     "python": "text/x-python",
     "spec": "application/toml",
 }
@@ -64,10 +68,10 @@ def render(run: Run, form: ReportFormat) -> str:
             return to_load_csv(run)
         case "junit":
             return to_junit(run)
-        case "bencher":
-            return to_bencher(run)
-        case "github-benchmark":
-            return to_github_benchmark(run)
+        case "bencher" | "bencher-all":
+            return to_bencher(run, all_metrics=form == "bencher-all")
+        case "github-benchmark" | "github-benchmark-all":
+            return to_github_benchmark(run, all_metrics=form == "github-benchmark-all")
         case "python":
             return to_python(run)
         case "spec":

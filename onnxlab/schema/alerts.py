@@ -8,12 +8,32 @@ from pydantic import AfterValidator, Field, StringConstraints
 from onnxlab.schema.document import Document
 from onnxlab.schema.names import PlainName, commit_url, one_line
 from onnxlab.schema.profiles import Cause
+from onnxlab.schema.results import ComparedMetric
 
 AlertState = Literal["open", "acknowledged", "accepted", "resolved"]
 UNRESOLVED: tuple[AlertState, ...] = ("open", "acknowledged")
 AlertEvent = Literal["alert.opened", "alert.resolved", "alert.accepted", "channel.test"]
 ChannelKind = Literal["apprise", "webhook"]
 DeliveryState = Literal["waiting", "delivered", "failed"]
+
+
+class MetricChange(Document):
+    """A change in another metric than the latency."""
+
+    metric: ComparedMetric
+    """What has changed."""
+    unit: str
+    """The unit of the two figures."""
+    base_value: float | None
+    """The figure before the change."""
+    candidate_value: float | None
+    """The figure after it."""
+    change_pct: float | None
+    """The change, in percent."""
+    change_low_pct: float | None
+    """The lower end of the change's interval. Null if the change is exact."""
+    change_high_pct: float | None
+    """The upper end of that interval."""
 
 
 class AlertFinding(Document):
@@ -33,6 +53,8 @@ class AlertFinding(Document):
     """The latency before the change."""
     candidate_ms: float | None = None
     """The latency after the change."""
+    increase: MetricChange | None = None
+    """For the rules `increased` and `increased_since_pinned`: what has risen, and how far."""
     host: str | None = None
     """The name of the host that measured it."""
     hardware: str | None = None

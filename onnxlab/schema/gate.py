@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field, StringConstraints
 
 from onnxlab.schema.document import Document, Notice
-from onnxlab.schema.results import ReferenceSide
+from onnxlab.schema.results import LATENCY, ComparedMetric, ReferenceSide
 
 Outcome = Literal["pass", "fail", "undecided", "error"]
 EXIT_STATUSES: dict[Outcome, int] = {"fail": 1, "error": 3, "undecided": 0, "pass": 0}
@@ -15,11 +15,27 @@ ACCEPTANCE_LASTS = timedelta(days=30)
 """How long an acceptance waits for its change to land."""
 
 
+def figure_key(cell: str, metric: ComparedMetric) -> str:
+    """Return the name of one metric in a cell. That of the latency is the cell's own."""
+    return cell if metric == LATENCY else f"{cell}#{metric}"
+
+
+def increase_code(metric: ComparedMetric, against: ReferenceSide | None) -> str:
+    """Return the code of the reason that a figure is too far above a reference version's."""
+    if metric == LATENCY:
+        return "slower_than_pinned" if against == "pinned" else "slower"
+    return "increased_since_pinned" if against == "pinned" else "increased"
+
+
+INCREASE_CODES = ("slower", "slower_than_pinned", "increased", "increased_since_pinned")
+"""All that `increase_code` gives."""
+
+
 class Reason(Notice):
     """Why a gate did not pass. These are the codes, by their effect:
 
-    - `fail`: `slower`, `slower_than_pinned`, `over_budget`, `cell_lost`, `wrong_outputs`, `drift`,
-      `quality`
+    - `fail`: `slower`, `slower_than_pinned`, `increased`, `increased_since_pinned`, `over_budget`,
+      `cell_lost`, `wrong_outputs`, `drift`, `quality`
     - `error`: `not_measured`, `cancelled`
     - `undecided`: `inconclusive`, `no_baseline`, `budget_undecided`, `quality_undecided`,
       `emulated`
@@ -36,6 +52,8 @@ class Reason(Notice):
     runs."""
     against: ReferenceSide | None = None
     """The reference version that the candidate was compared with."""
+    metric: ComparedMetric | None = None
+    """The metric of `max_increase_pct` that the reason concerns, if it concerns one."""
     budget: str | None = None
     """The key of the budget concerned, such as `p50_ms`."""
     inherited: bool = False
@@ -55,9 +73,11 @@ class Allowance(Document):
     cell: str | None
     """The cell that the reason concerned."""
     up_to_pct: float | None = None
-    """For a slowdown: the upper end of the interval that was measured."""
+    """For a slowdown or an increase: the upper end of the interval that was measured."""
+    metric: ComparedMetric | None = None
+    """For an increase: what has increased."""
     up_to_loss: float | None = None
-    """The same for a loss of quality."""
+    """For a loss of quality: the upper end of its interval."""
 
 
 class Acceptance(Document):
@@ -76,9 +96,11 @@ class Acceptance(Document):
 
     @property
     def extent(self) -> str:
-        sizes = [each.up_to_pct for each in self.allowances if each.up_to_pct is not None]
+        sized = ((e.up_to_pct, e.metric or "") for e in self.allowances if e.up_to_pct is not None)
+        largest = {metric: percent for percent, metric in sorted(sized)}
+        sizes = (f"{m.replace('_', ' ')} up to {largest[m]:+.1f}%".strip() for m in sorted(largest))
         others = dict.fromkeys(each.code for each in self.allowances if each.up_to_pct is None)
-        return ", ".join([*([f"up to {max(sizes):+.1f}%"] if sizes else []), *others])
+        return ", ".join([*sizes, *others])
 
 
 class NewAcceptance(Document, extra="forbid"):

@@ -38,7 +38,9 @@ class ComparisonRequest(Document):
     """How many jobs share the run's risk of a false verdict, this one included."""
     allowed_pct: dict[str, float] = Field(default_factory=dict)
     """By the name of a cell, an accepted slowdown. Rounds go on until a change is known to be
-    within it or beyond it."""
+    within it or beyond it. For another metric than the latency, `#` and its key follow the name."""
+    max_increase_pct: dict[str, float] = Field(default_factory=dict)
+    """The thresholds of the metrics whose verdicts are waited for, besides the latency's."""
     has_budgets: bool = False
     """Whether there are budgets, whose intervals take more rounds than a clear verdict does."""
     needs_p99: bool = False

@@ -1,10 +1,12 @@
-"""The table of metrics. Comparisons, budgets, tuning, the Lab page and CSV all read it."""
+"""The table of metrics. Comparisons, gates, series, tuning, the Lab page and CSV all read it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple, get_args
 
 from onnxlab.schema import throughput
+from onnxlab.schema.loops import LoopKind
+from onnxlab.schema.manifest import ModelRef
 from onnxlab.schema.results import ComparedMetric, Comparison, Figures
 from onnxlab.schema.timings import RoundTimings
 
@@ -46,6 +48,8 @@ class Metric:
     """What the names of its comparison's columns in CSV begin with."""
     of_round: Callable[[RoundTimings], float] | None = None
     """Gives one round's figure. With it, every comparison of two models includes this metric."""
+    of_model: Callable[[ModelRef], float] | None = None
+    """Gives the figure of a metric that is not measured. It is exact, and the same in all cells."""
     result_fields: tuple[str, str] | None = None
     """The fields of `Figures` that are filled from `of_round`: the figure, and its interval."""
     worst_round_counts: bool = False
@@ -56,12 +60,35 @@ class Metric:
     """Whether a tuning weighs it against the other such metrics, on its Pareto front."""
     least_threshold_pct: float = 0
     """Smaller changes count as none, even if the spec's threshold is lower."""
+    least_change: float = 0
+    """Changes of less than this, in the metric's unit, count as none whatever the threshold."""
+    tracked: bool = False
+    """Whether series hold it beside the latency, and a gate can limit its increase."""
     budget_key: str | None = None
     lab_key: str | None = None
     lab_title: str = ""
     lab_note: str = ""
     applies: Callable[[Figures], bool] = lambda of: True
     """Whether a result is of the kind that has this figure. A budget passes over any other."""
+
+    def of_result(self, of: Figures, model: ModelRef) -> Estimate | None:
+        """Return the figure of a result of that model, or None if it has none."""
+        return Estimate(self.of_model(model), None, None) if self.of_model else self.read(of)
+
+    def is_own_in(self, loop: LoopKind | None) -> bool:
+        """Return whether a cell of that kind has its own figure, to be compared and tracked.
+
+        A decode step's probes do not hold the prefill's memory, and load the same model.
+        """
+        return not (self.of_round and loop == "decode")
+
+    def usual_threshold_pct(self, of_latency_pct: float) -> float:
+        """Return the threshold that holds unless a spec gives this metric a limit."""
+        return max(of_latency_pct, self.least_threshold_pct)
+
+    def threshold_at(self, threshold_pct: float, base: float) -> float:
+        """Return a threshold, raised to the least change from a figure of `base`."""
+        return max(threshold_pct, float(f"{100 * self.least_change / base:.2g}"))
 
     def at_price(self, of: Figures, hourly_price: float | None) -> Estimate | None:
         """Return a result's figure on a host with that price, which only a cost depends on."""
@@ -160,6 +187,8 @@ METRICS = (
         with_gpu_memory=True,
         traded_off=True,
         least_threshold_pct=5,
+        least_change=4,  # Two huge pages, by which a process's memory can move for no reason.
+        tracked=True,
         budget_key="memory_mb",
         lab_key="memory",
         lab_title="Peak memory",
@@ -175,7 +204,21 @@ METRICS = (
         of_round=lambda each: each.load_ns / 1e6,
         result_fields=("load_ms", "load_interval_ms"),
         least_threshold_pct=10,
+        least_change=5,  # About one of the scheduler's slices.
+        tracked=True,
         budget_key="load_ms",
+    ),
+    Metric(
+        "file size",
+        "MiB",
+        lambda of: None,
+        timed=False,
+        comparison_key="file_size",
+        column_prefix="size_",
+        of_model=lambda model: model.size_bytes / 2**20,
+        least_threshold_pct=5,
+        least_change=16 / 1024,  # Names and metadata differ from one export to the next.
+        tracked=True,
     ),
     Metric(
         "energy per item",
@@ -236,6 +279,7 @@ METRICS = (
     ),
 )
 COMPARED_METRICS = {each.comparison_key: each for each in METRICS if each.comparison_key}
+TRACKED_METRICS = {key: each for key, each in COMPARED_METRICS.items() if each.tracked}
 BUDGET_METRICS = {each.budget_key: each for each in METRICS if each.budget_key}
 LAB_METRICS = {each.lab_key: each for each in METRICS if each.lab_key}
 """By the Lab page's names, among which are those of a tuning's objectives."""

@@ -35,7 +35,8 @@ ReferenceSide = Literal["base", "pinned", "head"]
 """What a candidate is held against: the baseline or a comparison's first model; a pinned baseline;
 the version that the candidate was built on, if that has not become a baseline."""
 Side = Literal["candidate"] | ReferenceSide
-ComparedMetric = Literal["latency_p50", "time_per_item", "load_time", "peak_memory"]
+ComparedMetric = Literal["latency_p50", "time_per_item", "load_time", "peak_memory", "file_size"]
+LATENCY: ComparedMetric = "latency_p50"
 
 
 class Latency(Document):
@@ -263,7 +264,7 @@ class Result(Figures, SessionChoices):
 
 class Comparison(Document):
     """Two results that were measured interleaved. A positive change means that the candidate takes
-    more time or memory, and `slower` then stands for either."""
+    more time, memory or space, and `slower` then stands for any of them."""
 
     base: str | None
     """The id of the result that the candidate was paired with. Null for `no_baseline`."""
@@ -276,6 +277,8 @@ class Comparison(Document):
     """What is compared."""
     threshold_pct: float
     """Changes smaller than this many percent count as none."""
+    limited: bool = False
+    """Whether the threshold comes from `max_increase_pct`, so that the verdict was waited for."""
     confidence: float
     """The confidence of the change's interval, from 0 to 1."""
     rounds: int
@@ -291,7 +294,7 @@ class Comparison(Document):
     change_high_pct: float | None
     """The upper end of that interval."""
     base_value: float | None = None
-    """The base's paired figure, in ms or, for memory, MiB. The change is the ratio of the two
+    """The base's paired figure, in ms or, for a size, MiB. The change is the ratio of the two
     paired figures, which can differ from the results' own. Null if there is no change, and in runs
     stored by 0.1.0."""
     candidate_value: float | None = None

@@ -28,6 +28,7 @@ _KINDS_BY_KEY: dict[str, tuple[Kind, ...]] = {
     "max_drift": ("tune", "compare", "check"),
     "advisory": ("compare", "check"),
     "strict": ("tune", "compare", "check"),
+    "max_increase_pct": ("compare", "check"),
     "pinned_threshold_pct": ("check",),
 }
 """The keys of a spec that only some kinds of run use, and that the others do not refuse."""

@@ -14,7 +14,7 @@ from pydantic import (
     model_validator,
 )
 
-from onnxlab.errors import InputError, describe_invalid
+from onnxlab.errors import InputError, choices_hint, describe_invalid
 from onnxlab.providers.catalog import provider_named, short_name
 from onnxlab.schema.config import AXES, Copies, Level
 from onnxlab.schema.document import Strict
@@ -25,6 +25,7 @@ from onnxlab.schema.runtimes import KEPT_VERSION, split_kept_name
 from onnxlab.schema.spec_values import (
     MAX_CELLS,
     Amount,
+    Increase,
     Items,
     Loss,
     Percent,
@@ -72,6 +73,16 @@ def _runtime_name(name: str) -> str:
     if not (RUNTIME_NAME.fullmatch(own) and (version is None or KEPT_VERSION.fullmatch(version))):
         raise ValueError(f"{name[:60]!r} is not a runtime's name; `onnxlab runtime list` has them")
     return name
+
+
+def _tracked_metric(name: str) -> str:
+    from onnxlab.schema.metrics import TRACKED_METRICS  # It needs the results, which need this.
+
+    key = re.sub(r"[ -]", "_", word(name))
+    if key not in TRACKED_METRICS:
+        hint = choices_hint(key, TRACKED_METRICS, "metrics")
+        raise ValueError(f"no limit can be set on the increase of {name[:60]!r}. {hint}")
+    return key
 
 
 Targets = Annotated[
@@ -231,6 +242,11 @@ class Spec(Strict):
     """The metrics of quality. Default: those that suit the outputs and the labels."""
     dataset: Annotated[str, Field(max_length=200), BeforeValidator(word)] | None = None
     """The name of a stored data set, which is fed unless the request has samples of its own."""
+    max_increase_pct: dict[Annotated[str, AfterValidator(_tracked_metric)], Increase] = Field(
+        default_factory=dict
+    )
+    """By how many percent `peak_memory`, `load_time` or `file_size` may exceed the base's before a
+    gate fails. Default: by any."""
     pinned_threshold_pct: Percent | None = None
     """The threshold against a pinned version. Default: `threshold_pct`."""
     strict: bool = False

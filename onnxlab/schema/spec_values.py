@@ -109,6 +109,7 @@ Several = Annotated[
     AfterValidator(unique),
 ]
 Percent = Annotated[float, Field(gt=0, lt=100), BeforeValidator(_without_percent_sign)]
+Increase = Annotated[float, Field(ge=0, le=1000), BeforeValidator(_without_percent_sign)]
 Share = Annotated[float, Field(ge=0), BeforeValidator(_as_share), AfterValidator(_at_most_all)]
 Loss = Annotated[float, Field(ge=0), BeforeValidator(_as_share), AfterValidator(_plausible_loss)]
 Amount = Annotated[float, Field(gt=0), BeforeValidator(with_decimal_point)]

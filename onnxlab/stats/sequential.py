@@ -61,3 +61,22 @@ def is_settled(ratio: Estimate, threshold_pct: float, allowed_pct: float | None 
             return ratio.high < 1 - threshold / 2
         case verdict:
             return verdict != "inconclusive"
+
+
+def is_limit_settled(
+    pairs: Sequence[tuple[float, float]],
+    confidence: float,
+    threshold_pct: float,
+    allowed_pct: float | None = None,
+) -> bool:
+    """Return whether pairs show a figure to keep a limit on its increase, or to break it.
+
+    Memory takes a few values only, so a few rounds can agree exactly by chance, and then give an
+    interval of no width. Of two alike sides, the candidate gets the higher of two values and the
+    base the lower in at most one round of four. There must be enough rounds to rule that out.
+    """
+    if 0.25 ** len(pairs) > (1 - confidence) / 2:
+        return False
+    ratio = running_ratio(pairs, confidence)
+    is_kept = ratio.high is not None and ratio.high <= 1 + threshold_pct / 100
+    return is_kept or is_settled(ratio, threshold_pct, allowed_pct)

@@ -75,6 +75,16 @@ def compare_pairs(
     return found
 
 
+def compare_exact(
+    base: str, candidate: str, pair: tuple[float, float], threshold_pct: float
+) -> Comparison:
+    """Return the comparison of two figures that are known exactly, and so take no rounds."""
+    ratio = pair[1] / pair[0]
+    found = comparison_of(base, candidate, Estimate(ratio, ratio, ratio), 0, 1, threshold_pct)
+    found.base_value, found.candidate_value = pair
+    return found
+
+
 def with_sides_swapped(found: Comparison) -> Comparison:
     """Return the comparison with its base and its candidate swapped.
 

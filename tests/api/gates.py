@@ -36,10 +36,10 @@ class Behaviour:
     accuracy: float | None = None
 
 
-def new_model(lab):
+def new_model(lab, padding=0):
     """The id of a model with new bytes. It skips validation, which takes half a second."""
     proto, project_id = graphs.build(graphs.DENSE, w=(16, 8)), permissions.operator(lab).project_id
-    proto.doc_string = uuid.uuid4().hex
+    proto.doc_string = uuid.uuid4().hex + " " * padding
     with lab.store.scratch() as scratch, Upload(lab.store) as upload:
         upload.write(proto.SerializeToString())
         files.record(lab, project_id, [ref := upload.hold(scratch)])

@@ -3,6 +3,7 @@
 from sqlalchemy import Select, select
 from sqlalchemy.orm import Session
 
+from onnxlab.report.lab.alerts import increase_headline
 from onnxlab.schema.alerts import UNRESOLVED, NewAlert
 from onnxlab.schema.gate import Acceptance
 from onnxlab.schema.runs import Run
@@ -53,6 +54,9 @@ def evidence_of(session: Session, alert: AlertRow) -> VersionRow:
 def _new_alert(run: Run, blame: Blame) -> NewAlert:
     version, worst = blame.version, (found := findings.worst_first(run))[0]
     headline = _HEADLINES.get(worst.rule, "fails its check")
+    if worst.increase:
+        headline = increase_headline(worst.increase)
+        headline += " than its pinned baseline" * (worst.rule == "increased_since_pinned")
     message = worst.message
     if run.version and run.version.commit and run.version.commit != version.commit:
         message += f" This was measured on the later commit {run.version.commit[:12]}."

@@ -5,17 +5,20 @@ from itertools import takewhile
 
 from onnxlab.gate.cells import GatedCell, cells_by_key, ratio_of
 from onnxlab.report.lab.hardware import hardware_label
-from onnxlab.schema.alerts import AlertFinding
-from onnxlab.schema.gate import Reason
-from onnxlab.schema.results import ReferenceSide
+from onnxlab.schema.alerts import AlertFinding, MetricChange
+from onnxlab.schema.gate import INCREASE_CODES, Reason
+from onnxlab.schema.metrics import COMPARED_METRICS
+from onnxlab.schema.results import Comparison
 from onnxlab.schema.runs import Run
 from onnxlab_api.gate import commits
 from onnxlab_db.tables import VersionRow
+from onnxlab_db.tables.series import ChangePointRow
 
-_SLOWDOWNS = ("slower", "slower_than_pinned")
 _DOUBTS = {
     "slower": ("inconclusive", "not_measured"),
     "slower_than_pinned": ("inconclusive",),
+    "increased": ("inconclusive", "not_measured"),
+    "increased_since_pinned": ("inconclusive", "not_measured"),
     "over_budget": ("budget_undecided",),
     "drift": ("not_measured",),
     "quality": ("quality_undecided", "not_measured"),
@@ -44,13 +47,28 @@ def has_new_failures(run: Run) -> bool:
     A slowdown is not, if that version gave no timing.
     """
     return any(
-        not reason.inherited and (reason.code not in _SLOWDOWNS or cell.comparison("head"))
+        not reason.inherited and (reason.code not in INCREASE_CODES or cell.comparison("head"))
         for reason, cell in _failures(run)
     )
 
 
+def metric_change(of: Comparison | ChangePointRow) -> MetricChange:
+    """Return the figures of a change in another metric than the latency."""
+    metric = COMPARED_METRICS[of.metric]
+    return MetricChange(
+        metric=of.metric,
+        unit=metric.unit,
+        base_value=of.base_value,
+        candidate_value=of.candidate_value,
+        change_pct=of.change_pct,
+        change_low_pct=None if metric.of_model else of.change_low_pct,
+        change_high_pct=None if metric.of_model else of.change_high_pct,
+    )
+
+
 def _finding(reason: Reason, cell: GatedCell) -> AlertFinding:
-    change = cell.comparison(reason.against or "base") if reason.code in _SLOWDOWNS else None
+    compared = cell.comparison_for(reason) if reason.code in INCREASE_CODES else None
+    change = None if reason.metric else compared
     step = cell.comparison("head")  # What the branch had before is not this version's doing.
     own = step if change and step and step.verdict == "slower" else change
     return AlertFinding(
@@ -61,6 +79,7 @@ def _finding(reason: Reason, cell: GatedCell) -> AlertFinding:
         change_high_pct=change and change.change_high_pct,
         base_ms=change and change.base_value,
         candidate_ms=change and change.candidate_value,
+        increase=metric_change(compared) if compared and reason.metric else None,
         host=cell.result.host,
         hardware=hardware_label(cell.job.environment.host) if cell.job.environment else None,
         cell=reason.cell,
@@ -73,18 +92,28 @@ def _finding(reason: Reason, cell: GatedCell) -> AlertFinding:
 def worst_first(run: Run) -> list[AlertFinding]:
     """Return a check's failures: new before inherited ones, and broken cells before slow ones."""
 
-    def rank(pair: tuple[Reason, AlertFinding]) -> tuple[bool, bool, float]:
+    def rank(pair: tuple[Reason, AlertFinding]) -> tuple[bool, bool, float, float]:
         reason, finding = pair
         broken = reason.code in ("wrong_outputs", "cell_lost")
-        return reason.inherited, not broken, -(finding.change_pct or 0)
+        increase_pct = finding.increase and finding.increase.change_pct
+        return reason.inherited, not broken, -(finding.change_pct or 0), -(increase_pct or 0)
 
     pairs = [(reason, _finding(reason, cell)) for reason, cell in _failures(run)]
-    return [finding for _, finding in sorted(pairs, key=rank)]
+    return without_repeats([finding for _, finding in sorted(pairs, key=rank)])
 
 
-def _is_undone(cell: GatedCell, again: GatedCell, side: ReferenceSide) -> bool:
-    """Return whether a branch that this version made slower still is back at its earlier speed."""
-    total, step, now = cell.comparison(side), cell.comparison("head"), again.comparison(side)
+def without_repeats(findings: list[AlertFinding]) -> list[AlertFinding]:
+    """Keep the first of the findings that say the same, as those on a file's size do."""
+    first: dict[object, AlertFinding] = {}
+    for each in findings:
+        first.setdefault(each.message if each.increase else id(each), each)
+    return [*first.values()]
+
+
+def _is_undone(reason: Reason, cell: GatedCell, again: GatedCell) -> bool:
+    """Return whether a branch that this version made worse still is back at its earlier figure."""
+    total, step = cell.comparison_for(reason), cell.comparison_for(reason, "head")
+    now, side = again.comparison_for(reason), reason.against or "base"
     references = {r.model.id for each in (cell, again) for r in each.run.rivals if r.side == side}
     if not (total and step and now and (high := ratio_of(now).high)) or len(references) > 1:
         return False
@@ -95,10 +124,11 @@ def _is_undone(cell: GatedCell, again: GatedCell, side: ReferenceSide) -> bool:
 def _is_gone(reason: Reason, cell: GatedCell, again: GatedCell | None) -> bool:
     if not (again and again.result.state == "ok" and (gate := again.run.gate)):
         return False
-    if reason.code in _SLOWDOWNS and _is_undone(cell, again, reason.against or "base"):
+    if reason.code in INCREASE_CODES and _is_undone(reason, cell, again):
         return True
     return not any(
         (other.cell, other.against, other.budget) == (reason.cell, reason.against, reason.budget)
+        and other.metric == reason.metric
         and other.code in (reason.code, *_DOUBTS.get(reason.code, ()))
         and other.excuse != "same_bytes"
         for other in (*gate.reasons, *gate.excused)

@@ -1,5 +1,6 @@
 """The flags that say what to measure and how to gate, each declared once for every command."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Protocol
@@ -107,6 +108,14 @@ class GateFlags:
     max_drift: Annotated[
         str | None, option("SHARE", "How far the outputs may move, as in 1%. Default: any.")
     ] = None
+    max_increase: Annotated[
+        list[str] | None,
+        option(
+            "METRIC=PERCENT",
+            "How far peak_memory, load_time or file_size may rise, as in peak_memory=5%. "
+            "Default: any.",
+        ),
+    ] = None
     budget: BudgetOption = None
     advisory: Annotated[
         list[str] | None, option("TARGET", "Hosts that are measured, and never decide.")
@@ -116,10 +125,14 @@ class GateFlags:
     ] = None
 
     def keys(self) -> dict[str, Any]:
-        from onnxlab_cli.flags.parsing import budget_keys
+        from onnxlab_cli.flags.parsing import budget_keys, named_options
 
+        # A comma before a digit is a decimal comma.
+        limits = [part for each in self.max_increase or [] for part in re.split(r",(?!\d)", each)]
+        limits = [part.strip() for part in limits if part.strip()]
         return {
             "strict": self.strict,
+            "max_increase_pct": named_options("--max-increase", "peak_memory=5%", limits),
             "max_drift": self.max_drift,
             "budgets": [*map(budget_keys, self.budget or [])],
             "advisory": self.advisory,

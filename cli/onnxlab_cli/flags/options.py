@@ -87,7 +87,8 @@ class ReportFlags:
         option(
             "FORMAT",
             "text (the default), json (the API's run document), markdown, csv, junit, bencher or "
-            "github-benchmark. Of load tests, also load-csv. Of a tuning, also python or spec.",
+            "github-benchmark. With -all, those two have memory, load time and file size too. "
+            "Of load tests, also load-csv. Of a tuning, also python or spec.",
             "--format",
         ),
     ] = "text"

@@ -17,8 +17,10 @@ from onnxlab.schema.alerts import (
     AlertPage,
     AlertSummary,
     ChannelList,
+    MetricChange,
     StateChange,
 )
+from onnxlab.schema.metrics import COMPARED_METRICS
 from onnxlab.schema.wording import ABSENT, counted, local_time, printable
 
 _MAX_CAUSES = 2
@@ -32,18 +34,32 @@ class Passage(NamedTuple):
     link: str = ""
 
 
+def _label(increase: MetricChange) -> str:
+    known = COMPARED_METRICS.get(increase.metric)  # A newer lab may track others.
+    return known.label if known else increase.metric
+
+
+def increase_headline(increase: MetricChange) -> str:
+    """Return what an alert's title says of a name, such as `has a 12.0% higher peak memory`."""
+    return f"has a {increase.change_pct:.1f}% higher {_label(increase)}"
+
+
 def change_cell(finding: AlertFinding) -> Cell:
-    """Return the change that was found, with its interval."""
-    if finding.change_pct is None:
+    """Return the change that was found, with its interval and, unless it is latency, its metric."""
+    found = finding.increase or finding
+    if found.change_pct is None:
         return Cell(ABSENT)
-    low, high = finding.change_low_pct, finding.change_high_pct
+    low, high = found.change_low_pct, found.change_high_pct
     interval = "" if low is None or high is None else f" ({low:+.1f}% to {high:+.1f}%)"
-    cell = cells.change(finding.change_pct)
-    return replace(cell, text=cell.text + interval, bounds=(low, high))
+    cell = cells.change(found.change_pct)
+    what = f"{_label(finding.increase)} " if finding.increase else ""
+    return replace(cell, text=what + cell.text + interval, bounds=(low, high))
 
 
 def change_in_full(finding: AlertFinding) -> str:
-    """Return the change with the two times that it came from, or nothing if there is none."""
+    """Return the change with the two figures that it came from, or nothing if there is none."""
+    if of := finding.increase:
+        return change_cell(finding).text + from_to(of.base_value, of.candidate_value, of.unit)
     change = "" if finding.change_pct is None else change_cell(finding).text
     return change + from_to(finding.base_ms, finding.candidate_ms)
 

@@ -6,7 +6,7 @@ from onnxlab.schema.metrics import METRICS, Metric
 from onnxlab.schema.results import Figures
 
 _LAID_OUT = {"p50", "p99", "time per item", "throughput", "CPU time", "load time", "peak memory"}
-_LAID_OUT |= {"energy per item", "cost"}
+_LAID_OUT |= {"energy per item", "cost", "file size"}
 FURTHER_METRICS = [metric for metric in METRICS if metric.label not in _LAID_OUT]
 """A new row of `METRICS` lands here, so it is shown with no change to any report."""
 

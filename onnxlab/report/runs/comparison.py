@@ -29,7 +29,7 @@ _COST_HEADINGS: dict[ComparedMetric, tuple[str, str]] = {
 _COST_HEADINGS |= {
     key: (further_metrics.heading(metric),) * 2
     for key, metric in COMPARED_METRICS.items()
-    if metric.of_round and key not in _COST_HEADINGS
+    if (metric.of_round or metric.of_model) and key not in _COST_HEADINGS
 }
 
 
@@ -117,6 +117,8 @@ def _cost_cells(pair: _Pair, key: ComparedMetric) -> list[Cell]:
         results = pair.reference, pair.result
         return [*(further_metrics.cell(COMPARED_METRICS[key], each) for each in results), NO_NUMBER]
     change, interval = cells.change_and_interval(compared)
+    if compared.confidence == 1:
+        return [*paired.both(compared), change]
     text = f"{change.text} ({interval.text if interval.bounds else '?'})"
     return [*paired.both(compared), replace(change, text=text, bounds=interval.bounds)]
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from onnxlab.gate.quality import quality_text
+from onnxlab.gate.wording import change_in_words
 from onnxlab.report.results import drift
 from onnxlab.report.results.inputs import if_degenerate
 from onnxlab.report.results.providers import stand_in_words
@@ -11,6 +12,7 @@ from onnxlab.report.sections import Line, Section
 from onnxlab.report.table import Tone
 from onnxlab.schema.gate import ACCEPTANCE_LASTS, Acceptance, Gate, Outcome, Reason
 from onnxlab.schema.manifest import ModelRef
+from onnxlab.schema.metrics import TRACKED_METRICS
 from onnxlab.schema.names import Origin
 from onnxlab.schema.quality import deciding
 from onnxlab.schema.results import Side
@@ -102,6 +104,27 @@ def _tally(run: Run) -> Iterator[Line]:
     else:
         counts = ", ".join(f"{count} {verdict}" for verdict, count in verdicts.items())
         yield Line(f"Against the {base}: {counts} ({total}, {threshold}).")
+
+
+def increases(run: Run) -> Iterator[Line]:
+    """State the largest change of each metric that is limited, or has risen with no limit.
+
+    A metric that the gate has given as a reason is left out.
+    """
+    told = {each.metric for each in (*run.gate.reasons, *run.gate.excused)} if run.gate else ()
+    for key, metric in TRACKED_METRICS.items():
+        compared = (c for c in run.comparisons if (c.metric, c.against) == (key, "base"))
+        notable = [each for each in compared if each.limited or each.verdict == "slower"]
+        if key in told or not notable:
+            continue
+        most = max(notable, key=lambda each: each.change_pct or 0)
+        text = f"{metric.label.capitalize()}: {change_in_words(most)}"
+        text += " at most" * bool(notable[1:] and not metric.of_model)
+        if most.limited:
+            yield Line(f"{text}, within the threshold of {most.threshold_pct:g}%.")
+        else:
+            text += ". The gate does not judge that unless --max-increase is set for it."
+            yield Line(text, "warning")
 
 
 def _quality(run: Run) -> Iterator[Line]:
@@ -225,7 +248,7 @@ def sections(run: Run) -> list[Section]:
         _reasons(gate) if gate else [],
         _first_few([Line(reason_text(each), "warning") for each in gate.excused]) if gate else [],
         [*(Line(text, "warning") for text in surprises(run)), *_signature_differences(run)],
-        [*_tally(run), *_quality(run), *(_consequences(gate) if gate else [])],
+        [*_tally(run), *increases(run), *_quality(run), *(_consequences(gate) if gate else [])],
         [*_compared_models(run)],
     ]
     return [Section(headline(run), parts)]

@@ -6,12 +6,13 @@ from typing import Literal
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from onnxlab.gate.quality import quality_text
-from onnxlab.gate.wording import paired_clause
+from onnxlab.gate.wording import change_in_words, paired_clause
 from onnxlab.report.results import drift, outputs
 from onnxlab.report.runs import tuning
 from onnxlab.report.runs.kinds import report_of
 from onnxlab.report.runs.verdict import headline, reason_text, side_name, surprises
 from onnxlab.schema.gate import Gate, Outcome
+from onnxlab.schema.metrics import TRACKED_METRICS
 from onnxlab.schema.quality import deciding
 from onnxlab.schema.results import Comparison, Result
 from onnxlab.schema.runs import Job, Run
@@ -53,6 +54,10 @@ def _result_lines(run: Run, result: Result, comparisons: list[Comparison]) -> It
         yield "The outputs are wrong."
     for each in comparisons:
         yield from _comparison_lines(run, each)
+    for each in run.comparisons:
+        if each.limited and each.candidate == result.id and each.metric in TRACKED_METRICS:
+            label = TRACKED_METRICS[each.metric].label.capitalize()
+            yield f"{label} against {each.against}: {change_in_words(each)}."
     if comparisons and result.outputs:
         checked = outputs.cell(result.outputs).text
         yield f"{outputs.heading([result]).capitalize()}: {checked}."
@@ -105,7 +110,7 @@ def _job_cases(run: Run, job: Job) -> Iterator[_Case]:
 def _gate_case(run: Run) -> _Case:
     if not (gate := run.gate):
         return _Case("outcome", "error", [headline(run)])
-    lines = [headline(run), *map(reason_text, (*gate.reasons, *gate.excused))]
+    lines = [headline(run), *dict.fromkeys(map(reason_text, (*gate.reasons, *gate.excused)))]
     lines += [*surprises(run), *(note.message for note in gate.notes)]
     return _Case("outcome", _status(gate, gate.outcome), lines)
 
