@@ -1,8 +1,6 @@
 """`onnxlab.Lab`: a lab from a script or a notebook. docs/python.md describes it."""
 
-import math
 import sys
-import time
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
@@ -13,7 +11,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Self, TypeVar
 
-from onnxlab.client.connection import patiently
 from onnxlab.errors import FOUND_BY_WORKERS, BusyError, InputError, OnnxlabError, choices_hint
 from onnxlab.inputs.samples.finding import SamplePaths
 from onnxlab.model.bundle import Bundle
@@ -172,13 +169,6 @@ class Lab:
             _require_measured(run)
         return ShownRun.of(run)
 
-    def _pages(self, page: Any, route: str, params: dict[str, Any]) -> Iterable[Any]:
-        while True:
-            yield (found := self._client.lab.ask(page, "GET", route, params=params))
-            if found.next is None:
-                return
-            params["before"] = found.next
-
     def _of_one_model(self, route: str, *, test_data: bool) -> _Submit:
         return lambda bundles, spec, given: submission.submit(
             self._client, bundles[0], spec, given, use_test_data=test_data, route=route
@@ -281,11 +271,8 @@ class Lab:
         self, run: GivenRun, *, timeout_s: float | None = None, progress: Report | None = None
     ) -> ShownRun:
         """Return a run once it has ended, however it has. Giving up does not cancel it."""
-        found, report = self._client.get(_id(run)), _reporter(progress)
-        deadline = time.monotonic() + (math.inf if timeout_s is None else timeout_s)
-        while not found.ended and (left_s := deadline - time.monotonic()) > 0:
-            report(found)
-            found = patiently(partial(self._client.get, found.id, min(left_s, _FOLLOW_EVERY_S)), 60)
+        found = self._client.get(_id(run))
+        found = self._client.wait(found, _FOLLOW_EVERY_S, _reporter(progress), timeout_s)
         if not found.ended:
             message = f"The run {found.id} is still {found.state} after {timeout_s:g} s."
             raise BusyError("still_open", message, "It goes on. Wait again, or cancel it.")
@@ -313,13 +300,13 @@ class Lab:
 
         The filters are `name`, `model`, `kind`, `host`, `state`, `since`, `until` and `search`.
         """
-        pages = self._pages(RunPage, "/runs", _query(limit, filters))
+        pages = self._client.pages_by_age(RunPage, "/runs", **_query(limit, filters))
         return RunList(_first(limit, (page.runs for page in pages)))
 
     @showing_hints()
     def results(self, *, limit: int | None = None, **filters: str | date | None) -> ResultList:
         """List the results of the runs that meet every filter. The filters are those of `runs`."""
-        pages = self._pages(ResultPage, "/results", _query(limit, filters))
+        pages = self._client.pages_by_age(ResultPage, "/results", **_query(limit, filters))
         return ResultList(_first(limit, (page.results for page in pages)))
 
     @showing_hints()
