@@ -9,8 +9,8 @@ inputs:
     description: The lab's address. Nothing is ever measured on the runner.
     required: true
   token:
-    description: A submitter's token for the lab.
-    required: true
+    description: A submitter's token. Not needed if the lab trusts the repository; see docs/sign-in.md.
+    default: ""
   ca:
     description: A private CA's certificate, as PEM text. Not needed if the token names the CA.
     default: ""
@@ -60,11 +60,14 @@ runs:
         URL: ${{ inputs.url }}
         TOKEN: ${{ inputs.token }}
       run: |
-        url=$URL token=$TOKEN
+        url=$URL token=$TOKEN${ACTIONS_ID_TOKEN_REQUEST_URL:-} # An identity token will do as well.
         for input in url token; do
           if [[ ! ${!input} =~ [^[:space:]] ]]; then
             said="Nothing was measured: the action's $input is empty. A pull request from a fork"
             said+=" or from Dependabot gets none of the repository's secrets; see onnxlab's docs/ci.md."
+            if [[ $input == token ]]; then
+              said+=" For a job with no token, grant id-token: write; see docs/sign-in.md."
+            fi
             echo "::error title=onnxlab::$said"
             echo "$said" >> "$GITHUB_STEP_SUMMARY"
             exit 2

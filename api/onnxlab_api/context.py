@@ -6,6 +6,8 @@ from datetime import timedelta
 from ipaddress import IPv4Network, IPv6Network
 
 from onnxlab.schema.tokens import Role
+from onnxlab_api.access.identity_provider import IdentityProvider
+from onnxlab_api.access.issuers import Issuers
 from onnxlab_api.access.keys import Keys
 from onnxlab_api.access.rates import Rates, TokenUses
 from onnxlab_api.models.parser_queue import ParserQueue
@@ -74,6 +76,9 @@ class Lab:
     """Each project's share of the store. With None, it follows from the disk's size."""
     allow_unconfined: bool = False
     """Whether other people's models are parsed on a machine that cannot confine the parser."""
+    identity_provider: IdentityProvider | None = None
+    """The OpenID Connect provider by which people sign in, if there is one."""
+    issuers: Issuers = field(default_factory=Issuers)
     parser_queue: ParserQueue = field(default_factory=ParserQueue)
     rates: Rates = field(default_factory=Rates)
     token_uses: TokenUses = field(default_factory=TokenUses)

@@ -57,6 +57,7 @@ def running_periodic_tasks(lab: Lab) -> Iterator[None]:
     # Some run at once, since a command's own lab may last for only seconds.
     start(retention.sweep, _every(_SWEEP_EVERY_S, at_once=True))
     start(latencies.forget_old, _every(_SWEEP_EVERY_S))
+    start(tokens.forget_ended, _every(_SWEEP_EVERY_S))
     start(tokens.end_expired, _every(lease_s / 6, at_once=True))
     start(outbox.send_due, _every(outbox.POLL_S, at_once=True))
     start(tokens.save_uses, _every(_SAVE_USES_EVERY_S))

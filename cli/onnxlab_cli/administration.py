@@ -1,5 +1,5 @@
-"""Manages tokens and projects, and reads the audit log: through the API at ONNXLAB_URL or, beside
-the server, on the database itself."""
+"""Manages tokens, trusts and projects, and reads the audit log: through the API at ONNXLAB_URL or,
+beside the server, on the database itself."""
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -20,6 +20,7 @@ from onnxlab.schema.tokens import (
     TokenInfo,
     TokenList,
 )
+from onnxlab.schema.trusts import NewTrust, Trust, TrustList
 from onnxlab_cli.settings import Settings, load_settings
 
 
@@ -54,13 +55,23 @@ class _Remote:
     def audit(self, asked: AuditQuery) -> AuditPage:
         return self._lab.ask(AuditPage, "GET", "/audit", params=asked.model_dump(exclude_none=True))
 
+    def add_trust(self, new: NewTrust) -> Trust:
+        return self._lab.ask(Trust, "POST", "/trusts", new)
+
+    def trusts(self) -> TrustList:
+        return self._lab.ask(TrustList, "GET", "/trusts")
+
+    def remove_trust(self, trust_id: str) -> Trust:
+        return self._lab.ask(Trust, "DELETE", f"/trusts/{trust_id}")
+
 
 class _Direct:
     def __init__(self, settings: Settings) -> None:
-        from onnxlab_api.access import audit, permissions, projects, tokens
+        from onnxlab_api.access import audit, permissions, projects, tokens, trusts
         from onnxlab_cli.server.lab_parts import attach_lab
 
         self._tokens, self._projects, self._audit = tokens, projects, audit
+        self._trusts = trusts
         self.lab = attach_lab(settings)
         self._caller = permissions.operator(self.lab)
 
@@ -90,6 +101,15 @@ class _Direct:
 
     def audit(self, asked: AuditQuery) -> AuditPage:
         return self._audit.list_entries(self.lab, self._caller, asked)
+
+    def add_trust(self, new: NewTrust) -> Trust:
+        return self._trusts.create(self.lab, self._caller, new)
+
+    def trusts(self) -> TrustList:
+        return self._trusts.list_trusts(self.lab, self._caller)
+
+    def remove_trust(self, trust_id: str) -> Trust:
+        return self._trusts.remove(self.lab, self._caller, trust_id)
 
 
 @contextmanager

@@ -28,6 +28,7 @@ from onnxlab_cli.commands.runs import cancel, runs, show
 from onnxlab_cli.commands.runtime import runtime
 from onnxlab_cli.commands.serve import serve, up
 from onnxlab_cli.commands.token import app as token_app
+from onnxlab_cli.commands.trust import app as trust_app
 from onnxlab_cli.commands.tune import tune
 from onnxlab_cli.commands.upgrade import upgrade_check
 from onnxlab_cli.commands.worker import worker
@@ -51,6 +52,7 @@ app.add_typer(names.app, name="names")
 app.add_typer(data_sets.app, name="datasets")
 app.add_typer(hosts.app, name="hosts")
 app.add_typer(token_app, name="token")
+app.add_typer(trust_app, name="trust")
 app.add_typer(projects.app, name="projects")
 app.command()(audit)
 app.command()(ca)

@@ -20,6 +20,7 @@ from pydantic_settings import NoDecode
 
 from onnxlab.client.settings import ClientSettings, LabUrl, Token, read_settings
 from onnxlab.errors import InputError
+from onnxlab.schema.sign_in import GroupRole, IssuerAddress, group_roles
 
 
 def _address(text: str) -> str:
@@ -62,6 +63,8 @@ def _networks(text: str) -> list[IPv4Network | IPv6Network]:
 
 
 _Networks = Annotated[list[IPv4Network | IPv6Network], NoDecode, BeforeValidator(_networks)]
+_GroupRoles = Annotated[list[GroupRole], NoDecode, BeforeValidator(group_roles)]
+_Trimmed = Annotated[str, StringConstraints(strip_whitespace=True)]
 _RedisUrl = Annotated[str, AfterValidator(_redis_url)]
 
 
@@ -87,6 +90,14 @@ class Settings(ClientSettings):
     plain_http: bool = False
     tls_cert: FilePath | None = None
     tls_key: FilePath | None = None
+    oidc_issuer: IssuerAddress | None = None
+    oidc_client_id: _Trimmed | None = None
+    oidc_client_secret: _Trimmed | None = Field(default=None, repr=False)
+    oidc_groups: _GroupRoles = Field(default_factory=list, validate_default=False)
+    oidc_groups_claim: _Trimmed = "groups"
+    oidc_scopes: str | None = None
+    oidc_session_hours: float = Field(default=12, ge=0.1, le=14 * 24)
+    oidc_ca_file: FilePath | None = None
     channel_networks: _Networks = Field(default_factory=list, validate_default=False)
     lease_s: float = Field(default=30, ge=2, le=3600)
     max_queued_jobs: int = Field(default=1000, gt=0)

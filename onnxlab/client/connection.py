@@ -6,6 +6,7 @@ import os
 import random
 import re
 import ssl
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -15,7 +16,7 @@ from typing import Any, TypeVar
 import httpx
 
 from onnxlab import errors
-from onnxlab.client import trust
+from onnxlab.client import ci_identity, trust
 from onnxlab.client.replies import read_reply
 from onnxlab.schema.document import Document
 
@@ -85,11 +86,18 @@ class _Problem(Document):
     hint: str = ""
 
 
+class _Exchanged(Document):
+    token: str
+    note: str = ""
+
+
 class Connection:
     """An HTTP connection to one lab.
 
     The lab is trusted if `ca_file`, or else a public CA, vouches for its name, or if its
     certificate is from the CA whose fingerprint the token ends with.
+
+    With no token, a CI job that offers an identity token exchanges it for one.
     """
 
     def __init__(
@@ -112,6 +120,9 @@ class Connection:
         self._client = self._by_name = self._new_client(verify, token)
         self._by_pin: httpx.Client | None = None
         self._was_limited = False
+        self._exchanges = not (token or transport) and ci_identity.is_offered()
+        self._exchange_lock = threading.Lock()
+        self._exchange_refusal: errors.InputError | None = None
 
     def _new_client(self, verify: ssl.SSLContext | bool, token: str | None) -> httpx.Client:
         return httpx.Client(
@@ -228,11 +239,55 @@ class Connection:
             return errors.UnreachableError("lab_not_tls", f"{self.url} does not speak TLS.", hint)
         return errors.UnreachableError("lab_unreachable", message, _CHECK_URL)
 
+    def _exchange(self, spent: str | None) -> None:
+        """Exchange the job's identity token, unless another thread has replaced `spent` already.
+
+        A refusal is kept until the lab asks for a token, since an open lab never does.
+        """
+        with self._exchange_lock, ExitStack() as stack:
+            if self._token != spent or self._exchange_refusal:
+                return
+            try:
+                if not (self._local or httpx.URL(self.url).scheme == "https"):
+                    _require_plain_allowed(self.url)
+                asked = {
+                    "id_token": ci_identity.identity_token(self.url),
+                    "project": ci_identity.wanted_project(),
+                }
+                reply = self._open_in_turn(stack, "POST", "/token-exchange", json=asked)
+            except errors.InputError as error:
+                self._exchange_refusal = error
+                return
+            given = read_reply(_Exchanged, reply.read())
+            self._client.headers["Authorization"] = f"Bearer {given.token}"
+            if given.note and not spent:
+                log.warning("%s", given.note)
+            self._token = given.token
+
+    def _open_as_job(
+        self, stack: ExitStack, method: str, path: str, **options: Any
+    ) -> httpx.Response:
+        """Send a request with the token that the job gets by exchange, and renew one that ends."""
+        self._exchange(spent=None)
+        used = self._token
+        try:
+            return self._open_in_turn(stack, method, path, **options)
+        except errors.InputError as error:
+            if error.code not in ("token_required", "token_expired"):
+                raise
+            self._exchange(spent=used)
+            if self._exchange_refusal:
+                raise self._exchange_refusal from error
+        if isinstance(file := options.get("content"), io.IOBase):
+            file.seek(0)
+        return self._open_in_turn(stack, method, path, **options)
+
     @contextmanager
     def stream(self, method: str, path: str, **options: Any) -> Iterator[httpx.Response]:
+        open_ = self._open_as_job if self._exchanges else self._open_in_turn
         try:
             with ExitStack() as stack:
-                yield self._open_in_turn(stack, method, path, **options)
+                yield open_(stack, method, path, **options)
         except httpx.TransportError as error:
             raise self._unreachable(error) from error
 

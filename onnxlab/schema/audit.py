@@ -27,6 +27,9 @@ Action = Literal[
     "token_made",
     "token_rotated",
     "token_revoked",
+    "signed_in",
+    "trust_added",
+    "trust_removed",
     "channel_added",
     "channel_removed",
     "reading_opened",
@@ -53,7 +56,7 @@ class AuditEntry(Document):
     """A token's id; `own` for whoever can open the database; `anyone` in a lab without tokens; or
     `lab` for the lab's own rules."""
     caller_name: str
-    """The name of the caller's token."""
+    """The name of the caller's token: its holder, the person who signed in, or the CI job."""
     action: Action
     """What was done."""
     subject: str

@@ -83,6 +83,9 @@ class TokenInfo(Document):
     """About when the token was last used. Null if it never was."""
     former_secret_of: str | None = None
     """The id of the token that had this secret until it was rotated."""
+    source: Literal["admin", "sign_in", "exchange"] = "admin"
+    """Whether an admin made the token, a person got it by signing in with OpenID Connect, or a CI
+    job by exchanging its identity token."""
 
     @property
     def in_force(self) -> bool:

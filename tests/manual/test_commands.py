@@ -18,7 +18,7 @@ from tests.manual.pages import PAGES, commands
 from tests.processes import ONNXLAB, environment, eventually, server, started
 
 ONLY_PARSED = {
-    r"^onnxlab (up|serve|worker|token|restore|demo)": "It needs its own lab.",
+    r"^onnxlab (up|serve|worker|token|trust|restore|demo)": "It needs its own lab.",
     r"ONNXLAB_\w+=\S+ onnxlab": "It needs settings of its own.",
     r"runtime add|ort-1\.28|default next|cuda|hf://|onnxlab export": "It needs a download.",
     r"minilm|smollm2": "It needs a real model.",

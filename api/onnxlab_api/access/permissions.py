@@ -4,7 +4,7 @@ import hashlib
 import hmac
 import secrets
 from dataclasses import dataclass
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import get_args
 
 from sqlalchemy import delete, select
@@ -62,6 +62,12 @@ class Caller:
     """Whether the caller's checks may move baselines, and it may accept, pin and set policies."""
     secret_digest: str | None = None
     """The hash of the secret that the caller used: its token's current one, or a former one."""
+    person: str | None = None
+    """The id of a person who signed in by OpenID Connect."""
+    is_job: bool = False
+    """Whether the caller is a CI job that exchanged its identity token."""
+    in_merge_queue: bool = False
+    """Whether the issuer vouched that this job is an entry of a trusted branch's merge queue."""
 
     @property
     def lab_wide(self) -> bool:
@@ -82,11 +88,19 @@ class Caller:
             raise _token_required()
         if role not in self.roles:
             has = next(name for name, granted in _GRANTS.items() if granted == self.roles)
+            if self.person:
+                message = f"This needs the role {role}, and you are {has} of {self.project}."
+                hint = "Ask to be put in a group that has that role, and sign in again."
+                raise ForbiddenError("wrong_role", message, hint)
             message = f"This needs the role {role}, and the token has the role {has}."
             raise ForbiddenError("wrong_role", message, f"Use another token. {_how_to_get(role)}")
 
     def require_advancing(self, what: str) -> None:
         """Refuse a token made with --no-advance. `what` completes "it may not ..."."""
+        if self.is_job and not self.advances:
+            message = f"This job is not one of a branch that the lab trusts, so it may not {what}."
+            hint = "Do it on the lab's pages, or in a job of a branch in `onnxlab trust list`."
+            raise ForbiddenError("may_not_advance", message, hint)
         if not self.advances:
             message = f"This token was made with --no-advance, so it may not {what}."
             raise ForbiddenError("may_not_advance", message, _how_to_get("submitter"))
@@ -120,6 +134,11 @@ def has_tokens(session: Session) -> bool:
     return session.scalar(select(TokenRow.id).limit(1)) is not None
 
 
+def needs_tokens(lab: Lab, session: Session) -> bool:
+    """Return whether even a caller on the server's own machine must have a token or a session."""
+    return lab.identity_provider is not None or has_tokens(session)
+
+
 def open_project(session: Session) -> ProjectRow | None:
     """Return the project that can be read without a token, if there is one."""
     return session.scalar(select(ProjectRow).filter_by(open_reading=True))
@@ -148,14 +167,26 @@ def require_in_force(session: Session, token_id: str) -> None:
         hint = f"Ask an admin for the new secret of the token {row.former_secret_of}."
         raise UnauthenticatedError("token_expired", message, hint)
     message = f"The token expired on {when}."
+    if row.trust_id:
+        hint = "Exchange a new identity token, or have an admin give the trust a longer --expires."
+        raise UnauthenticatedError("token_expired", message, hint)
     raise UnauthenticatedError("token_expired", message, _how_to_get(row.role))
 
 
 def holder_of(row: TokenRow) -> Caller:
     """Return the caller who holds a token. A former secret acts as the token that it was of."""
-    token_id, roles = row.former_secret_of or row.id, _GRANTS[row.role]
-    project = row.project
-    return Caller(token_id, project.id, project.name, roles, row.name, row.advances, row.digest)
+    return Caller(
+        row.former_secret_of or row.id,
+        row.project.id,
+        row.project.name,
+        _GRANTS[row.role],
+        row.name,
+        row.advances,
+        row.digest,
+        person=row.person,
+        is_job=row.trust_id is not None,
+        in_merge_queue=row.in_merge_queue,
+    )
 
 
 def identify(lab: Lab, token: str | None, *, exposed: bool, reading: bool = False) -> Caller:
@@ -171,7 +202,7 @@ def identify(lab: Lab, token: str | None, *, exposed: bool, reading: bool = Fals
         if row:
             require_in_force(session, row.id)
             return holder_of(row)
-        if not exposed and not has_tokens(session):
+        if not exposed and not needs_tokens(lab, session):
             return _of_default_project(session, ANYONE, frozenset(get_args(Role)))
         if reading and not token and (project := open_project(session)):
             return Caller(GUEST, project.id, project.name, _GRANTS["viewer"], advances=False)
@@ -185,18 +216,22 @@ SESSION_LASTS = timedelta(days=14)
 """A browser's session stands for a token, and ends sooner if that token does."""
 
 
-def begin_session(lab: Lab, caller: Caller) -> str:
-    """Sign a browser in and return the secret for its cookie. The lab stores only the hash."""
+def add_session(session: Session, token_id: str, until: datetime) -> str:
+    """Add a browser's session and return the secret for its cookie. Only the hash is stored."""
     secret = secrets.token_urlsafe(32)
+    session.execute(delete(SessionRow).where(SessionRow.expires_at < now(session)))
+    session.add(SessionRow(digest=digest(secret), token_id=token_id, expires_at=until))
+    return secret
+
+
+def begin_session(lab: Lab, caller: Caller) -> str:
+    """Sign a browser in with the caller's token, and return the secret for its cookie."""
     with lab.database.write() as session:
         token_id = session.scalar(select(TokenRow.id).filter_by(digest=caller.secret_digest))
         if token_id is None:
             message = "A session needs one of the lab's tokens."
             raise InputError("no_token", message, "A lab without tokens needs no sign-in.")
-        session.execute(delete(SessionRow).where(SessionRow.expires_at < now(session)))
-        until = now(session) + SESSION_LASTS
-        session.add(SessionRow(digest=digest(secret), token_id=token_id, expires_at=until))
-    return secret
+        return add_session(session, token_id, now(session) + SESSION_LASTS)
 
 
 def end_session(lab: Lab, secret: str) -> None:

@@ -24,6 +24,7 @@ from onnxlab_db.tables import (
     ProjectRow,
     RunRow,
     TokenRow,
+    TrustRow,
 )
 from onnxlab_db.tables.alerts import ChannelRow
 
@@ -34,6 +35,7 @@ _CONTENTS = {
     "names": select(NameRow.project_id),
     "data sets": select(DataSetRow.project_id),
     "channels": select(ChannelRow.project_id).filter_by(removed=False),
+    "trusts": select(TrustRow.project_id),
     "hosts": select(HostRow.project_id).filter_by(removed=False),
 }
 
@@ -79,8 +81,8 @@ def list_projects(lab: Lab, caller: Caller) -> ProjectList:
         )
 
 
-def add(session: Session, caller: Caller, name: str) -> ProjectRow:
-    """Add a project within the caller's transaction."""
+def add(session: Session, caller: Caller | None, name: str) -> ProjectRow:
+    """Add a project within the caller's transaction. With no `caller`, the lab itself does."""
     session.add(row := ProjectRow(name=name))
     session.flush()
     audit.record(session, caller, "project_made", name, project=row)

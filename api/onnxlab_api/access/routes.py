@@ -1,4 +1,4 @@
-"""The routes for tokens, projects, browser sessions and the audit log.
+"""The routes for tokens, trusts, projects, browser sessions and the audit log.
 
 An admin of the default project manages every project, and any other admin only its own.
 """
@@ -9,6 +9,7 @@ from fastapi import APIRouter, Query, Request, Response
 
 from onnxlab.errors import InputError
 from onnxlab.schema.audit import AuditPage, AuditQuery
+from onnxlab.schema.sign_in import ProjectChoice
 from onnxlab.schema.tokens import (
     IssuedToken,
     NewProject,
@@ -25,9 +26,11 @@ from onnxlab.schema.tokens import (
     TokenInfo,
     TokenList,
 )
-from onnxlab_api.access import audit, permissions, projects, tokens
+from onnxlab.schema.trusts import ExchangedToken, NewTrust, TokenExchange, Trust, TrustList
+from onnxlab_api.access import audit, exchange, people, permissions, projects, tokens, trusts
+from onnxlab_api.web.cookies import set_session_cookie
 from onnxlab_api.web.dependencies import Admin, TheLab, Viewer
-from onnxlab_api.web.guard import SESSION_COOKIE
+from onnxlab_api.web.guard import SESSION_COOKIE, address_of
 
 router = APIRouter(tags=["access"])
 
@@ -60,6 +63,33 @@ def rotate_token(
     return tokens.rotate(lab, caller, token_id, rotation or Rotation())
 
 
+@router.post("/trusts", status_code=201)
+def add_trust(lab: TheLab, caller: Admin, new: NewTrust) -> Trust:
+    """Let a repository's CI jobs exchange their identity tokens for tokens of a project."""
+    return trusts.create(lab, caller, new)
+
+
+@router.get("/trusts")
+def list_trusts(lab: TheLab, caller: Admin) -> TrustList:
+    """List the trusts of the projects that the caller manages."""
+    return trusts.list_trusts(lab, caller)
+
+
+@router.delete("/trusts/{trust_id}")
+def remove_trust(lab: TheLab, caller: Admin, trust_id: str) -> Trust:
+    """Remove a trust, and revoke the tokens that jobs got by it."""
+    return trusts.remove(lab, caller, trust_id)
+
+
+@router.post("/token-exchange", status_code=201)
+def exchange_token(
+    lab: TheLab, asked: TokenExchange, request: Request, reply: Response
+) -> ExchangedToken:
+    """Give a trusted CI job a short-lived token for its identity token. This needs no token."""
+    reply.headers["Cache-Control"] = "no-store"
+    return exchange.exchange(lab, asked, address_of(request))
+
+
 @router.get("/projects")
 def list_projects(lab: TheLab, caller: Admin) -> ProjectList:
     """List the projects that the caller manages."""
@@ -74,7 +104,7 @@ def create_project(lab: TheLab, caller: Admin, new: NewProject) -> ProjectInfo:
 
 @router.delete("/projects/{project}")
 def remove_project(lab: TheLab, caller: Admin, project: ProjectName) -> RemovedProject:
-    """Remove a project with no runs, models, files, names, channels or hosts.
+    """Remove a project with no runs, models, files, names, channels, trusts or hosts.
 
     Its tokens are revoked.
     """
@@ -104,16 +134,18 @@ def sign_in(lab: TheLab, caller: Viewer, request: Request, reply: Response) -> N
     """Exchange the bearer token for a cookie with the same rights."""
     if request.state.csrf:  # Or a session could prolong itself for ever.
         raise InputError("no_token", "Signing in takes a token.", "Send it as a bearer token.")
-    # Behind a proxy that ends TLS, only the browser knows that it is used.
-    address = request.headers.get("Origin") or str(request.url)
-    reply.set_cookie(
-        SESSION_COOKIE,
-        permissions.begin_session(lab, caller),
-        max_age=int(permissions.SESSION_LASTS.total_seconds()),
-        secure=address.startswith("https:"),
-        httponly=True,
-        samesite="lax",
-    )
+    secret = permissions.begin_session(lab, caller)
+    set_session_cookie(request, reply, secret, permissions.SESSION_LASTS)
+
+
+@router.put("/session", status_code=204)
+def switch_project(
+    lab: TheLab, caller: Viewer, choice: ProjectChoice, request: Request, reply: Response
+) -> None:
+    """Move the session of a person who signed in by OpenID Connect to another of their projects."""
+    old = request.cookies.get(SESSION_COOKIE, "")
+    secret = people.switch_project(lab, caller, old, choice.project)
+    set_session_cookie(request, reply, secret, permissions.SESSION_LASTS)
 
 
 @router.delete("/session", status_code=204)

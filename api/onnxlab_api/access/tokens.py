@@ -5,7 +5,7 @@ import secrets
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 
-from sqlalchemy import or_, select, update
+from sqlalchemy import delete, or_, select, update
 from sqlalchemy.orm import Session
 
 from onnxlab.errors import InputError, NotFoundError
@@ -29,18 +29,23 @@ log = logging.getLogger(__name__)
 
 _PREFIX = "onnxlab_"
 """Lets a scanner for secrets find a token that has leaked."""
+_ENDED_KEPT = timedelta(days=1)
+"""How long a person's or a job's ended token is kept, so that its holder can be told why."""
+_SHORT_LIVED = TokenRow.person.is_not(None) | TokenRow.trust_id.is_not(None)
 _OF_SECRET = ("name", "role", "advances", "digest", "created_at", "expires_at", "last_used_at")
 
 
-def _new_secret(lab: Lab) -> str:
+def new_secret(lab: Lab) -> str:
     return _PREFIX + secrets.token_hex(24) + authority.token_suffix(lab.keys)
 
 
-def _info(session: Session, row: TokenRow, used_at: datetime | None = None) -> TokenInfo:
+def info(session: Session, row: TokenRow, used_at: datetime | None = None) -> TokenInfo:
     """Describe a token. `used_at` is a last use that may not have been saved yet."""
     expired = has_expired(session, row)
-    columns = {key: getattr(row, key) for key in TokenInfo.model_fields.keys() - {"expired"}}
+    stored = TokenInfo.model_fields.keys() - {"expired", "source"}
+    columns = {key: getattr(row, key) for key in stored}
     columns |= {
+        "source": "sign_in" if row.person else "exchange" if row.trust_id else "admin",
         "project": row.project.name,
         "expired": expired,
         "revoked_at": None if expired else row.revoked_at,
@@ -64,7 +69,7 @@ def _add(session: Session, caller: Caller, row: TokenRow) -> None:
 
 def create(lab: Lab, caller: Caller, new: NewToken) -> IssuedToken:
     """Make a token, and its project if that is asked for. Only this reply holds the secret."""
-    name, token = new.project or caller.project, _new_secret(lab)
+    name, token = new.project or caller.project, new_secret(lab)
     if name != caller.project:
         caller.require_lab_admin("make tokens for other projects")
     with lab.database.write() as session:
@@ -79,17 +84,20 @@ def create(lab: Lab, caller: Caller, new: NewToken) -> IssuedToken:
             expires_at=now(session) + timedelta(seconds=new.expires) if new.expires else None,
         )
         _add(session, caller, row)
-        issued = IssuedToken(**dict(_info(session, row)), token=token, new_project=making)
+        issued = IssuedToken(**dict(info(session, row)), token=token, new_project=making)
     log.info("Made the %s token %s for the project %s", row.role, row.id, name)
     return issued
 
 
 def list_tokens(lab: Lab, caller: Caller) -> TokenList:
+    """List tokens. Those of people and CI jobs are many, and are left out once they have ended."""
     used = lab.token_uses.unsaved()
     with lab.database.read() as session:
-        rows = session.scalars(select(TokenRow).order_by(TokenRow.created_at)).all()
+        current = TokenRow.revoked_at.is_(None) & (TokenRow.expires_at > now(session))
+        query = select(TokenRow).where(~_SHORT_LIVED | current).order_by(TokenRow.created_at)
+        rows = session.scalars(query).all()
         own = (row for row in rows if caller.manages(row.project_id))
-        return TokenList(tokens=[_info(session, row, used.get(row.digest)) for row in own])
+        return TokenList(tokens=[info(session, row, used.get(row.digest)) for row in own])
 
 
 def _find(session: Session, caller: Caller, token_id: str) -> TokenRow:
@@ -107,6 +115,9 @@ def _former_secrets(session: Session, row: TokenRow) -> Sequence[TokenRow]:
 
 
 def _require_rotatable(session: Session, row: TokenRow) -> None:
+    if row.person or row.trust_id:
+        message = "This token is a signed-in person's or a CI job's, and ends by itself."
+        raise InputError("cannot_rotate", message, "To end it sooner, revoke it.")
     if row.former_secret_of:
         hint = f"Rotate the token itself, {row.former_secret_of}."
         raise InputError("cannot_rotate", "This is a token's former secret.", hint)
@@ -122,7 +133,7 @@ def rotate(lab: Lab, caller: Caller, token_id: str, rotation: Rotation) -> Rotat
     A former secret ends with the overlap, the new secret or its own expiry, whichever is first.
     Browsers that signed in with it stay signed in until then.
     """
-    token = _new_secret(lab)
+    token = new_secret(lab)
     with lab.database.write() as session:
         _require_rotatable(session, row := _find(session, caller, token_id))
         former = TokenRow(**{key: getattr(row, key) for key in _OF_SECRET}, former_secret_of=row.id)
@@ -140,13 +151,14 @@ def rotate(lab: Lab, caller: Caller, token_id: str, rotation: Rotation) -> Rotat
         session.execute(update(SessionRow).filter_by(token_id=row.id).values(token_id=former.id))
         detail = f"{_described(row)}. The former secret ends {former.expires_at:%Y-%m-%d %H:%M} UTC"
         audit.record(session, caller, "token_rotated", row.id, detail, row.project)
-        before = _info(session, former, lab.token_uses.unsaved().get(former.digest))
-        rotated = RotatedToken(**dict(_info(session, row)), token=token, former=before)
+        before = info(session, former, lab.token_uses.unsaved().get(former.digest))
+        rotated = RotatedToken(**dict(info(session, row)), token=token, former=before)
     log.info("Rotated the token %s", row.id)
     return rotated
 
 
-def _end(session: Session, row: TokenRow) -> None:
+def end(session: Session, row: TokenRow) -> None:
+    """End a token within the caller's transaction, with no entry in the audit log."""
     for each in (row, *_former_secrets(session, row)):
         each.revoked_at = each.revoked_at or min(filter(None, (each.expires_at, now(session))))
     enrolment.take_hosts_offline(session, row.id)
@@ -155,18 +167,18 @@ def _end(session: Session, row: TokenRow) -> None:
 def _revoke(session: Session, caller: Caller, row: TokenRow) -> None:
     if is_in_force(session, row):
         audit.record(session, caller, "token_revoked", row.id, _described(row), row.project)
-    _end(session, row)
+    end(session, row)
 
 
 def revoke(lab: Lab, caller: Caller, token_id: str) -> TokenInfo:
     """Revoke a token with its former secrets. Revoking a former secret only ends its overlap."""
     with lab.database.write() as session:
         _revoke(session, caller, row := _find(session, caller, token_id))
-        info = _info(session, row)
+        revoked = info(session, row)
     log.info("Revoked the token %s", row.id)
     enrolment.withdraw_revoked_logins(lab)
     dispatch(lab)
-    return info
+    return revoked
 
 
 def register_worker_token(lab: Lab, token: str) -> None:
@@ -206,9 +218,20 @@ def end_expired(lab: Lab) -> None:
             return
     with lab.database.write() as session:
         for row in _newly_expired(session):
-            _end(session, row)
+            end(session, row)
     enrolment.withdraw_revoked_logins(lab)
     dispatch(lab)
+
+
+def forget_ended(lab: Lab) -> None:
+    """Delete the tokens of people and CI jobs that ended a while ago, with their sessions."""
+    # The newest token stays, since a lab whose table is empty is open.
+    newest = select(TokenRow.id).order_by(TokenRow.created_at.desc(), TokenRow.id).limit(1)
+    with lab.database.write() as session:
+        ended = _SHORT_LIVED, TokenRow.revoked_at < now(session) - _ENDED_KEPT
+        old = select(TokenRow.id).where(*ended, TokenRow.id != session.scalar(newest))
+        session.execute(delete(SessionRow).where(SessionRow.token_id.in_(old)))
+        session.execute(delete(TokenRow).where(TokenRow.id.in_(old)))
 
 
 def withdraw_stale_logins(lab: Lab) -> None:

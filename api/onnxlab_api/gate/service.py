@@ -107,7 +107,8 @@ def new_version(caller: Caller, new: NewCheck, name_id: int, run: RunRow) -> Ver
     """Return the version that a check stands for, which is not yet part of any session."""
     ancestry = Ancestry.model_validate(dict(new))
     in_queue = new.merge_queue or bool(GITHUB_QUEUE_BRANCH.fullmatch(new.branch or ""))
-    ancestry.merge_queue = in_queue and caller.advances  # A fork names its own branches.
+    # A fork names its own branches.
+    ancestry.merge_queue = in_queue and (caller.advances or caller.in_merge_queue)
     return VersionRow(
         name_id=name_id,
         run=run,

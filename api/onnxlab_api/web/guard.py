@@ -29,6 +29,7 @@ from onnxlab_api.context import Lab
 from onnxlab_api.web.problems import BodyTooLargeError, problem_response
 
 MAX_DOCUMENT_BYTES = 4 * 2**20
+_MAX_STRANGERS_BYTES = 2**20
 MAX_MEASUREMENT_BYTES = 256 * 2**20
 """The limit for a worker's report on an attempt, which includes every raw timing."""
 
@@ -38,6 +39,8 @@ CSRF_HEADER = "Onnxlab-Csrf"
 _PUBLIC = re.compile(
     r"/healthz|/ca\.pem|/badges/\w+\.svg|/docs|/openapi\.json|/sign-in|/static(-offline-docs)?/.*"
 )
+_PROVES_IDENTITY = re.compile(r"/sign-in/(start|callback)|/api/v1/token-exchange")
+"""The routes for callers who have no token yet. Each applies the rate limits itself."""
 _LOOPBACK_HOST = re.compile(r"(localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?", re.IGNORECASE)
 _KEEPS_JOBS_ALIVE = re.compile(r"/api/v1/(attempts/.+|hosts/[^/]+/heartbeat)")
 """The routes with no rate limit for workers. Refusing these would lose measurements, and their
@@ -122,6 +125,9 @@ class RequestGuard:
         if scope["type"] == "lifespan" or _PUBLIC.fullmatch(scope["path"]):
             return await self._app(scope, receive, send)
         request = Request(scope)
+        if _PROVES_IDENTITY.fullmatch(scope["path"]):
+            request.state.max_body_bytes = _MAX_STRANGERS_BYTES
+            return await self._app(scope, _bounded(request, receive), send)
         try:
             request.state.caller = caller = await run_in_threadpool(self._admit, request)
         except OnnxlabError as error:

@@ -6,9 +6,11 @@ from pathlib import Path
 
 from sqlalchemy import URL
 
-from onnxlab.errors import InputError
+from onnxlab.errors import InputError, listing
 from onnxlab.schema.tokens import Role
 from onnxlab_api.access import authority
+from onnxlab_api.access.identity_provider import IdentityProvider
+from onnxlab_api.access.issuers import Issuers
 from onnxlab_api.access.keys import Keys
 from onnxlab_api.access.permissions import digest
 from onnxlab_api.access.rates import Rates
@@ -55,6 +57,27 @@ def _require_given_keys(keys: Keys) -> None:
         raise InputError("no_keys", message, hint)
 
 
+def _identity_provider(settings: Settings) -> IdentityProvider | None:
+    """Return the provider for sign-in. Half of its settings are an error, and not an open lab."""
+    own = ("oidc_issuer", "oidc_client_id", "oidc_groups")
+    if not any(getattr(settings, name) for name in (*own, "oidc_client_secret")):
+        return None
+    if missing := [name for name in (*own, "public_url") if not getattr(settings, name)]:
+        names = listing(f"ONNXLAB_{name.upper()}" for name in missing)
+        hint = "See docs/sign-in.md, or unset the other ONNXLAB_OIDC_ settings."
+        raise InputError("invalid_setting", f"Sign-in by OpenID Connect also needs {names}.", hint)
+    return IdentityProvider(
+        issuer=str(settings.oidc_issuer),
+        client_id=str(settings.oidc_client_id),
+        client_secret=settings.oidc_client_secret,
+        public_url=str(settings.public_url).rstrip("/"),
+        group_roles=settings.oidc_groups,
+        groups_claim=settings.oidc_groups_claim,
+        scopes=settings.oidc_scopes,
+        session_lasts=timedelta(hours=settings.oidc_session_hours),
+    )
+
+
 def attach_lab(
     settings: Settings,
     *,
@@ -83,6 +106,8 @@ def attach_lab(
         channel_networks=settings.channel_networks,
         project_store_bytes=settings.project_store_mb and settings.project_store_mb * 2**20,
         allow_unconfined=settings.allow_unconfined or transient,
+        identity_provider=_identity_provider(settings),
+        issuers=Issuers(settings.oidc_ca_file),
         parser_queue=ParserQueue(settings.max_parsers),
         rates=Rates(settings.requests_per_minute, settings.bad_tokens_per_minute),
     )

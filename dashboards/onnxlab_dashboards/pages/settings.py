@@ -16,7 +16,7 @@ from onnxlab.schema.names import NameInfo, NewPolicy, name_in_path
 from onnxlab.schema.series import Schedule
 from onnxlab.schema.tokens import ProjectName, Pruning, RotatedToken, Rotation
 from onnxlab.schema.wording import ABSENT, counted
-from onnxlab_api.access import projects, tokens
+from onnxlab_api.access import projects, tokens, trusts
 from onnxlab_api.access.permissions import Caller
 from onnxlab_api.alerts import channels
 from onnxlab_api.context import Lab
@@ -108,6 +108,8 @@ def _admin_panels(lab: Lab, caller: Caller) -> list[Panel]:
         access.tokens_panel(issued, caller),
         access.new_token_panel(found.projects, caller),
         *[access.rotation_panel(issued)] * bool(issued),
+        access.trusts_panel(trusts.list_trusts(lab, caller).trusts),
+        access.new_trust_panel(found.projects, caller),
         access.projects_panel(found, issued, caller),
         access.pruning_panel(found.projects, caller),
     ]
@@ -134,9 +136,7 @@ def settings_page(lab: TheLab, caller: Viewer, request: Request, name: str = "")
     if is_admin := "admin" in caller.roles:
         panels += _admin_panels(lab, caller)
     else:
-        about = small_print(
-            "Sign in with an admin's token to manage channels, tokens and projects."
-        )
+        about = small_print("Sign in as an admin to manage channels, tokens and projects.")
         panels.append(Panel("admin", "Channels, tokens and projects", [about]))
     return respond(request, Page("Settings", panels, tabs=tabs("Settings") * is_admin, live_s=15))
 

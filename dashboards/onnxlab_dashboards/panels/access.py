@@ -1,4 +1,4 @@
-"""What an admin manages: channels, tokens and projects."""
+"""What an admin manages: channels, tokens, trusts and projects."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -6,11 +6,18 @@ from datetime import UTC, datetime, timedelta
 from typing import get_args
 
 from onnxlab.report import cells
-from onnxlab.report.lab.access import former_secret_text, last_admin_warning, quota, token_state
+from onnxlab.report.lab.access import (
+    last_admin_warning,
+    quota,
+    token_kind_text,
+    token_state,
+    trust_claims_text,
+)
 from onnxlab.report.sections import Line, small_print
 from onnxlab.report.table import Cell, Table
 from onnxlab.schema.alerts import Channel
 from onnxlab.schema.tokens import ANYONE, ProjectInfo, ProjectList, Role, TokenInfo
+from onnxlab.schema.trusts import JobRole, Trust
 from onnxlab.schema.wording import ABSENT, counted
 from onnxlab_api.access.permissions import Caller
 from onnxlab_dashboards.view import Action, ButtonsCell, Field, Form, Panel, Part
@@ -61,6 +68,8 @@ def channel_panels(channels: Sequence[Channel]) -> Iterator[Panel]:
 def _revoke_button(token: TokenInfo, tokens: Sequence[TokenInfo]) -> Cell:
     what = "the former secret of " * bool(token.former_secret_of) + (token.name or token.id)
     question = f"Revoke {what}? Whoever holds it is shut out for good."
+    if token.source == "sign_in":
+        question = f"Sign {what} out of {token.project}? Their groups let them sign in again."
     question = f"{question} {last_admin_warning(token, tokens)}".strip()
     revoke = Action("Revoke", f"DELETE /api/v1/tokens/{token.id}", confirm=question)
     return _buttons(revoke) if token.in_force else Cell("")
@@ -71,7 +80,7 @@ def _end_of_validity(token: TokenInfo) -> Cell:
         return Cell("never")
     if not token.in_force:
         return replace(cells.when(end), note=token_state(token), tone="quiet")
-    soon = end - datetime.now(UTC) < _SOON
+    soon = token.source == "admin" and end - datetime.now(UTC) < _SOON
     return replace(cells.when(end), note="soon" * soon, tone="warning" if soon else "plain")
 
 
@@ -80,7 +89,7 @@ def tokens_panel(tokens: Sequence[TokenInfo], caller: Caller) -> Panel:
         [
             Cell(
                 each.name or ABSENT,
-                note="yours" if each.id == caller.id else former_secret_text(each),
+                note="yours" if each.id == caller.id else token_kind_text(each),
             ),
             Cell(each.role, note="" if each.advances else "may not move baselines"),
             *(Cell(each.project), cells.when(each.created_at), cells.when(each.last_used_at)),
@@ -121,7 +130,7 @@ def rotation_panel(tokens: Sequence[TokenInfo]) -> Panel:
     choices = {
         each.id: ", ".join(filter(None, [each.name, f"{each.role} of {each.project}", each.id]))
         for each in tokens
-        if each.in_force and not each.former_secret_of
+        if each.in_force and each.source == "admin" and not each.former_secret_of
     }
     fields = [
         Field("id", "Token to rotate", "select", "", {"": "Choose one"} | choices),
@@ -134,6 +143,49 @@ def rotation_panel(tokens: Sequence[TokenInfo]) -> Panel:
         "The token gets a new secret and keeps its hosts. If the former secret has leaked, enter 0."
     )
     return Panel("rotation", "Rotate a token", [Form(fields, rotate), about])
+
+
+def trusts_panel(trusts: Sequence[Trust]) -> Panel:
+    rows = []
+    for each in trusts:
+        question = f"Stop trusting {each.repository}? Its running jobs lose their tokens."
+        remove = Action("Remove", f"DELETE /api/v1/trusts/{each.id}", confirm=question)
+        rows.append(
+            [
+                Cell(each.repository, note=f"number {each.repository_id} at {each.issuer}"),
+                Cell(each.role, note=trust_claims_text(each)),
+                *(Cell(each.project), Cell(", ".join(each.branches) or "none")),
+                *(cells.when(each.last_used_at), Cell(each.id, tone="quiet"), _buttons(remove)),
+            ]
+        )
+    header = ["repository", "role", "project", "may move baselines", "last used", "id", ""]
+    empty = "Trust a repository below, and its CI jobs need no stored token."
+    return Panel("trusts", "Trusted repositories", [Table(header, rows, empty=empty)])
+
+
+def new_trust_panel(projects: Sequence[str], caller: Caller) -> Panel:
+    project = Field("project", "For the project", "select", caller.project, _options(projects))
+    fields = [
+        Field("platform", "Platform", "select", "", {"github": "GitHub", "gitlab": "GitLab"}),
+        Field("repository", "Repository", example="acme/models", required=True),
+        Field("repository_id", "Repository's number", example="123456789", required=True),
+        *[project] * caller.lab_wide,
+        Field("role", "Its jobs are", "select", "submitter", _options(get_args(JobRole))),
+        Field("branches", "Branches that move baselines", value="main", required=True),
+        Field("advances", "Let those branches move baselines", "flag", True),
+        Field("expires", "A job's access lasts", value="6h", required=True),
+        Field("issuer", "Issuer", example="for a server of your own"),
+        Field("audience", "Audience", example="the lab's public address"),
+        Field("claims", "Further claims, one a line", "area", example="environment=lab"),
+    ]
+    trust = Action(
+        "Trust the repository", "POST /api/v1/trusts", shows={"repository": "Trusted {}."}
+    )
+    about = small_print(
+        "The number is GitHub's id of the repository, or GitLab's project ID. A pull request's job "
+        "can never move a baseline."
+    )
+    return Panel("new-trust", "Trust a repository", [Form(fields, trust), about])
 
 
 def _project_buttons(project: ProjectInfo, tokens: int, *, opened: bool) -> Cell:

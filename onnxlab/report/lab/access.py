@@ -1,8 +1,9 @@
-"""Reports on tokens, projects and the audit log."""
+"""Reports on tokens, trusts, projects and the audit log."""
 
 from collections.abc import Iterable
 
 from onnxlab.report import cells
+from onnxlab.report.lab.series import interval_text
 from onnxlab.report.sections import Section, listing_section, listing_table
 from onnxlab.report.table import Cell, Row, Table
 from onnxlab.schema.audit import THE_LAB, AuditEntry, AuditPage
@@ -15,6 +16,7 @@ from onnxlab.schema.tokens import (
     TokenInfo,
     TokenList,
 )
+from onnxlab.schema.trusts import Trust, TrustList
 from onnxlab.schema.wording import counted, local_time, size_text
 
 _WITHOUT_TOKEN = {OWN: "the operator", ANYONE: "anyone on the machine", THE_LAB: "the lab"}
@@ -22,7 +24,8 @@ _WITHOUT_TOKEN = {OWN: "the operator", ANYONE: "anyone on the machine", THE_LAB:
 
 def last_admin_warning(token: TokenInfo, tokens: Iterable[TokenInfo]) -> str:
     """Return a warning if revoking a token leaves its project with no admin, and else nothing."""
-    admins = (t for t in tokens if t.role == "admin" and t.in_force and not t.former_secret_of)
+    lasting = (t for t in tokens if t.source == "admin" and not t.former_secret_of)
+    admins = (each for each in lasting if each.role == "admin" and each.in_force)
     if [each.id for each in admins if each.project == token.project] != [token.id]:
         return ""
     again = f"onnxlab token create --role admin --project {token.project}"
@@ -36,8 +39,11 @@ def token_state(token: TokenInfo) -> str:
     return "expired" if token.expired else "revoked"
 
 
-def former_secret_text(token: TokenInfo) -> str:
-    return f"former secret of {token.former_secret_of}" if token.former_secret_of else ""
+def token_kind_text(token: TokenInfo) -> str:
+    """Say what a token is, unless it is simply one that an admin made."""
+    if token.former_secret_of:
+        return f"former secret of {token.former_secret_of}"
+    return {"sign_in": "signed in", "exchange": "a CI job"}.get(token.source, "")
 
 
 def tokens_section(found: TokenList) -> Section:
@@ -46,7 +52,7 @@ def tokens_section(found: TokenList) -> Section:
             one.id,
             one.project,
             one.role + ("" if one.advances else ", no advance"),
-            ", ".join(filter(None, [one.name, former_secret_text(one)])),
+            ", ".join(filter(None, [one.name, token_kind_text(one)])),
             *map(local_time, (one.created_at, one.revoked_at, one.expires_at, one.last_used_at)),
             token_state(one),
         ]
@@ -54,6 +60,36 @@ def tokens_section(found: TokenList) -> Section:
     ]
     header = ["id", "project", "role", "name", "made", "revoked", "expires", "last used", "state"]
     return Section("Tokens", [listing_table(header, rows)])
+
+
+def trust_claims_text(trust: Trust) -> str:
+    """Say what a job's identity token must have, beside its issuer and repository."""
+    audience = {"aud": trust.audience} if trust.audience else {}
+    return ", ".join(f"{name}={value}" for name, value in (trust.claims | audience).items())
+
+
+def trust_text(trust: Trust) -> str:
+    claims, branches = trust_claims_text(trust), ", ".join(trust.branches)
+    return (
+        f"jobs of {trust.repository} (number {trust.repository_id} at {trust.issuer})"
+        + f" with {claims}" * bool(claims)
+        + f" are {trust.role}s for {interval_text(trust.expires)}, and "
+        + (f"those of {branches} may move baselines" if branches else "may not move baselines")
+    )
+
+
+def trusts_section(found: TrustList) -> Section:
+    rows = [
+        [
+            *(one.id, one.project, one.repository, one.repository_id, one.issuer),
+            *(trust_claims_text(one), one.role, ", ".join(one.branches)),
+            *(interval_text(one.expires), local_time(one.last_used_at)),
+        ]
+        for one in found.trusts
+    ]
+    header = ["id", "project", "repository", "number", "issuer", "claims", "role"]
+    header += ["may move baselines", "lasts", "last used"]
+    return Section("Trusts", [listing_table(header, rows, "No repository's jobs are trusted.")])
 
 
 def quota(project: ProjectInfo) -> Cell:

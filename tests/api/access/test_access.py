@@ -18,6 +18,13 @@ from tests.api.conftest import ScriptedWorker, only_sqlite
 from tests.processes import PATIENCE_S
 
 PUBLIC = {"/healthz", "/ca.pem", "/docs", "/openapi.json", "/sign-in"}
+OWN_PROOF = {
+    "/sign-in/start": 404,
+    "/sign-in/callback": 404,
+    "/api/v1/token-exchange": 422,
+    "/badges/{key}.svg": 404,
+}
+"""These take another proof than a token, and give this status to a request that has none."""
 PUBLIC_FILES = {
     "/static-offline-docs": "favicon.png",
     "/static": "onnxlab.css",
@@ -26,7 +33,7 @@ PUBLIC_FILES = {
 NO_DATA = {"/viewer", "/docs/oauth2-redirect"}
 READERS, WRITERS = {"viewer", "submitter", "admin"}, {"submitter", "admin"}
 WHO_MAY = {
-    r"\w+ /api/v1/session": READERS,
+    r"\w+ /api/v1/session|GET /project": READERS,
     r"PUT /api/v1/(open-reading|hosts/.*/price)": {"admin"},
     r"\w+ /settings/(audit|rotations|prunings)|GET /api/v1/audit": {"admin"},
     r"\w+ /new|PUT /settings/policies/.*|POST /settings/watches/.*": WRITERS,
@@ -38,7 +45,7 @@ WHO_MAY = {
     r"DELETE /api/v1/runs/.*/accept": WRITERS,
     r"GET /api/v1/(names.*|watches|datasets)": READERS,
     r"\w+ /api/v1/(tokens|projects).*|\w+ .*/(drain|resume|calibrate|kept)|DELETE .*": {"admin"},
-    r"\w+ /api/v1/channels.*": {"admin"},
+    r"\w+ /api/v1/(channels|trusts).*": {"admin"},
     r"POST /api/v1/alerts/.*": WRITERS,
     r"GET (/api/v1)?/alerts.*": READERS,
     r"(POST|PUT) /api/v1/hosts.*|\w+ /api/v1/(jobs|attempts)/.*": {"worker"},
@@ -75,6 +82,9 @@ def test_every_route_is_open_to_its_roles_and_to_nobody_else(lab, api, holder):
             assert api.get(url if route.methods else f"{url}/{PUBLIC_FILES[route.path]}").is_success
             continue
         for method in route.methods or ["GET"]:
+            if route.path in OWN_PROOF:
+                assert api.request(method, url).status_code == OWN_PROOF[route.path]
+                continue
             assert api.request(method, url).status_code == 401, route.path
             if route.path in NO_DATA:
                 continue
@@ -87,7 +97,7 @@ def test_every_route_is_open_to_its_roles_and_to_nobody_else(lab, api, holder):
     assert walked > 25
     paths = api.get(api.base_url.join("/openapi.json")).json()["paths"]
     secured = {path for path, each in paths.items() if all("security" in o for o in each.values())}
-    assert paths.keys() - secured == {"/healthz", "/ca.pem"}
+    assert paths.keys() - secured == {"/healthz", "/ca.pem", "/api/v1/token-exchange"}
 
 
 def test_a_lab_is_open_only_on_loopback_to_its_own_pages_until_its_first_token(lab, api):
