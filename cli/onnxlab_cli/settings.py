@@ -114,6 +114,10 @@ class Settings(ClientSettings):
     job_disk_mb: int = Field(default=32 * 1024, gt=0, le=2**40)
     cache_mb: int = Field(default=10 * 1024, ge=0)
 
+    @property
+    def keys_folder(self) -> Path:
+        return self.keys or self.home / "keys"
+
 
 def load_settings() -> Settings:
     settings = read_settings(Settings)

@@ -11,12 +11,31 @@ from tests.processes import PATIENCE_S, QUICK, environment
 
 HEAVY = {"numpy", "onnx", "onnxruntime", "psutil", "celery"}
 OF_THE_SERVER = {"fastapi", "uvicorn", "sqlalchemy", "alembic", "psycopg", "plotly", "netron"}
+NOT_FOR_A_CLIENT = (
+    *(f"commands/{name}.py" for name in ("backup", "demo", "diff", "doctor", "export", "inspect")),
+    *(f"commands/{name}.py" for name in ("keys", "runtime", "serve", "worker")),
+    *("commands/ca.py:_own", "administration.py:__init__", "server/", "__init__.py:__getattr__"),
+    *("model/", "stats/"),
+)
 IMPORT_ALL_THAT_SUBMITS_AND_REPORTS = """
 import importlib, pkgutil
 for name in "schema", "client", "remote", "report":
     package = importlib.import_module(f"onnxlab.{name}")
     for module in pkgutil.walk_packages(package.__path__, f"onnxlab.{name}."):
         importlib.import_module(module.name)
+"""
+LIST_FUNCTIONS_WITH_MISSING_IMPORTS = """
+import ast, importlib, pathlib, onnxlab, onnxlab_cli
+for package in onnxlab, onnxlab_cli:
+    for path in pathlib.Path(*package.__path__).rglob("*.py"):
+        nodes = ast.walk(ast.parse(path.read_text()))
+        for function in (each for each in nodes if isinstance(each, ast.FunctionDef)):
+            for line in ast.walk(function):
+                if isinstance(line, ast.Import | ast.ImportFrom):
+                    try:
+                        exec(ast.unparse(line))
+                    except ModuleNotFoundError:
+                        print(path.relative_to(*package.__path__), function.name, sep=":")
 """
 
 
@@ -43,6 +62,13 @@ def test_the_client_is_light_and_whole(install, way, tmp_path):
     done = run(venv, tmp_path, "-c", IMPORT_ALL_THAT_SUBMITS_AND_REPORTS, program="python")
     assert done.returncode == 0, done.stderr
     assert "check" in run(venv, tmp_path, "--help").stdout
+
+
+def test_only_what_works_on_this_machine_imports_what_the_client_lacks(install, tmp_path):
+    venv = install("onnxlab-client", "wheel")
+    done = run(venv, tmp_path, "-c", LIST_FUNCTIONS_WITH_MISSING_IMPORTS, program="python")
+    assert "commands/serve.py:run_lab" in done.stdout, done.stderr
+    assert [each for each in done.stdout.split() if not each.startswith(NOT_FOR_A_CLIENT)] == []
 
 
 @pytest.mark.parametrize("way", ["wheel", "git"])
@@ -101,6 +127,8 @@ def test_the_client_gates_a_model_on_a_host_that_has_only_the_worker(install, tm
         junit = command("check", model, *origin, "--commit", "b" * 40, "--format", "junit")
         assert ElementTree.fromstring(junit).get("failures") == "0"
         assert "net" in command("names")
+        command("ca", "--output", "ca.pem")
+        assert (tmp_path / "ca.pem").read_text() == lab.ca_file.read_text()
         assert "board" in command("hosts")
         assert "admin" in command("token", "list")
 

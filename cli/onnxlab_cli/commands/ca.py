@@ -58,13 +58,11 @@ def _own(settings: "Settings", pin: str | None, redis: Path | None, tls_names: s
 
 
 def _require_replaceable(settings: "Settings", paths: list[Path]) -> None:
-    from onnxlab_cli.server.lab_parts import open_keys
-
     if len({path.resolve() for path in paths}) < len(paths):
         raise InputError("unwritable_file", "--redis and --output name one file.", "Name two.")
     for path in paths:
         special = path.is_symlink() or (path.exists() and not path.is_file())
-        if special or path.resolve().parent == open_keys(settings).folder.resolve():
+        if special or path.resolve().parent == settings.keys_folder.resolve():
             message = f"{path} is {'no plain file' if special else 'among the keys of the lab'}."
             raise InputError("unwritable_file", message, "Name another file.")
 
@@ -84,7 +82,7 @@ def ca(
 ) -> None:
     """Print the lab's CA, for browsers and curl: that of ONNXLAB_URL if set, else this home's."""
     from onnxlab.client import trust
-    from onnxlab_cli.server.certificate_files import replace_file
+    from onnxlab_cli.atomic_files import replace_file
     from onnxlab_cli.settings import load_settings
 
     settings = load_settings()

@@ -1,10 +1,8 @@
 """Keeps a certificate of the lab's CA in a file, for the names by which this machine is reached."""
 
 import contextlib
-import os
 import re
 import socket
-import tempfile
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from ipaddress import ip_address
@@ -17,6 +15,7 @@ from onnxlab.errors import InputError
 from onnxlab_api.access import authority
 from onnxlab_api.access.certificates import Issuer
 from onnxlab_api.access.keys import Keys
+from onnxlab_cli.atomic_files import replace_file
 
 
 def _as_certified(name: str) -> str:
@@ -55,22 +54,6 @@ def own_addresses() -> set[str]:
     found = (each for listed in psutil.net_if_addrs().values() for each in listed)
     usable = _usable(each.address for each in found if each.family in families)
     return {address for address in usable if not ip_address(address).is_link_local}
-
-
-def replace_file(path: Path, content: bytes, mode: int) -> None:
-    """Write a file so that whoever reads it meanwhile gets either the old content or the new."""
-    try:
-        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-            with (new := Path(folder, path.name)).open("wb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-            new.chmod(mode)
-            new.replace(path)
-    except OSError as error:
-        message = f"Cannot write {path}: {error.strerror}."
-        hint = "Its folder must exist, have free space and be writable by this user."
-        raise InputError("unwritable_file", message, hint) from error
 
 
 def keep_certificate(keys: Keys, path: Path, names: set[str], *, lasting: bool = False) -> None:

@@ -40,7 +40,7 @@ def open_database(settings: Settings) -> Database:
 
 
 def open_keys(settings: Settings) -> Keys:
-    return Keys(settings.keys or settings.home / "keys")
+    return Keys(settings.keys_folder)
 
 
 def _require_given_keys(keys: Keys) -> None:
