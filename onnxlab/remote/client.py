@@ -2,7 +2,9 @@
 
 import contextlib
 import json
+import math
 import sys
+import time
 import uuid
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -124,7 +126,7 @@ class Client:
             yield (page := self.lab.ask(kind, "GET", route, params=params))
             after = page.next
 
-    def pages_by_age(self, kind: type[A], route: str, **params: Any) -> Iterator[A]:
+    def pages_by_age(self, kind: type[A], route: str, /, **params: Any) -> Iterator[A]:
         """Yield the pages of a list that has the newest first."""
         while True:
             yield (
@@ -151,14 +153,26 @@ class Client:
     def remove_host(self, host: str) -> None:
         self.lab.send("DELETE", path("hosts", host))
 
+    def wait(
+        self,
+        run: Run,
+        every_s: float,
+        report: Callable[[Run], None],
+        timeout_s: float | None = None,
+    ) -> Run:
+        """Wait through a restart of the server, until a run has ended or the time is up."""
+        deadline = time.monotonic() + (math.inf if timeout_s is None else timeout_s)
+        while not run.ended and (left_s := deadline - time.monotonic()) > 0:
+            report(run)
+            run = self._patiently(partial(self.get, run.id, min(every_s, left_s)))
+        return run
+
     def follow(self, run: Run, every_s: float, report: Callable[[Run], None]) -> Run:
-        """Wait for a run to end, through a restart of the server. Ctrl-C cancels the run."""
+        """Wait for a run that the caller has submitted. Ctrl-C cancels it."""
         try:
             if any(job.waiting and job.waiting.cause == "queue" for job in run.jobs):
                 run = self._patiently(partial(self.get, run.id, _CLAIM_S))
-            while not run.ended:
-                report(run)
-                run = self._patiently(partial(self.get, run.id, every_s))
+            run = self.wait(run, every_s, report)
         except KeyboardInterrupt:
             from onnxlab.report.runs.tuning import unfinished_search
             from onnxlab.report.writers.notebook import sections_to_plain
