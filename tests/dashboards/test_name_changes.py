@@ -32,12 +32,12 @@ def test_a_name_is_renamed_given_a_badge_archived_and_removed(api, repo, visit):
     expect(page.locator("#names")).to_contain_text("robot/policy")
 
     page.goto("/settings?name=net")
-    page.get_by_label("Type its name to remove it").fill("robot")
+    page.get_by_label("Type its name").fill("robot")
     button(page, "Remove for good").click()
     expect(page.locator("#changes")).to_contain_text("Nothing was removed")
     assert ["422" in error for error in page.errors] == [True]
     page.errors.clear()
-    page.get_by_label("Type its name to remove it").fill("robot/policy")
+    page.get_by_label("Type its name").fill("robot/policy")
     button(page, "Remove for good").click()
     expect(page.locator("#changes")).to_have_count(0)
     assert api.get("/names/robot~policy").status_code == 404

@@ -105,8 +105,8 @@ def _require_empty(session: Session, row: ProjectRow) -> None:
         raise InputError("project_needed", message)
     if contents := _contents(session, row):
         message = f"The project {row.name!r} is not empty. It has {listing(contents)}."
-        lasting = {"runs", "models", "names"}.intersection(contents)
-        hint = "Runs, models and names cannot be deleted. Revoke its tokens to close it."
+        lasting = {"runs", "models"}.intersection(contents)
+        hint = "Runs and models cannot be deleted. Revoke its tokens to close it."
         raise InputError("project_not_empty", message, hint if lasting else "Remove those first.")
 
 

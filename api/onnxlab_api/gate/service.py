@@ -96,7 +96,7 @@ def queue_rechecks(lab: Lab) -> None:
     if lab.transient:
         return
     with lab.database.read() as session:
-        due = _due(session, select(VersionRow))
+        due = _due(session, select(VersionRow).where(VersionRow.name_id.in_(names.IN_USE)))
         if session.scalar(due.limit(1)) is None:
             return
     with dispatching(lab) as session:

@@ -262,12 +262,16 @@ def badge(
     """Print the Markdown of a name's status badge, for a README."""
     from onnxlab.report.badge import badge_markdown
     from onnxlab_cli.server.embedded import lab_client
+    from onnxlab_cli.settings import load_settings
     from onnxlab_cli.terminal import print_note
 
     with lab_client() as client:
         if public is not None:
             client.lab.send("PUT" if public else "DELETE", _route(name, "badge"))
         info = _get(client, name)
-        print(badge_markdown(client.lab.url, info, target_branch))
+    settings = load_settings()
+    if not (url := settings.public_url or settings.url):
+        print_note("Put the lab's address in place of LAB, or set ONNXLAB_PUBLIC_URL.")
+    print(badge_markdown(str(url or "LAB").rstrip("/"), info, target_branch))
     if not info.public_badge:
         print_note("Only those who may read the project can see it. --public changes that.")

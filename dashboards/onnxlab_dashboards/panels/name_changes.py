@@ -50,6 +50,6 @@ def changes_panel(info: NameInfo, caller: Caller) -> Panel:
     if "admin" in caller.roles:
         remove = Action("Remove for good", f"DELETE {route}", sends="query", then="/settings")
         about = "Removing deletes its versions, baselines, policy, series and alerts. Runs stay."
-        field = Field("confirm", "Type its name to remove it", required=True)
+        field = Field("confirm", "Type its name", required=True)
         parts += [small_print(about), Form([field], remove)]
     return Panel("changes", f"Rename, archive or remove {info.name}", parts)

@@ -21,8 +21,8 @@ _TONES: dict[Status, Tone] = {
 }
 
 
-def status_cell(status: Status, url: str = "") -> Cell:
-    return Cell(status.replace("_", " "), url=url, tone=_TONES.get(status, "plain"))
+def status_cell(status: Status) -> Cell:
+    return Cell(status.replace("_", " "), tone=_TONES.get(status, "plain"))
 
 
 def _row(check: CommitCheck) -> Row:
@@ -33,7 +33,7 @@ def _row(check: CommitCheck) -> Row:
     verdict = comparison.verdict.replace("_", " ") if comparison else ABSENT
     return [
         Cell(version.name, url=name_url(version.name)),
-        status_cell(check.status, href("runs", version.run)),
+        status_cell(check.status),
         "same bytes" if check.unchanged else verdict,
         *cells.change_and_interval(comparison),
         place,

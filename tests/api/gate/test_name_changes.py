@@ -1,13 +1,16 @@
 """Renaming, archiving and removing names, with all that hangs on them."""
 
+from datetime import timedelta
+
 import pytest
-from sqlalchemy import func, select
+from sqlalchemy import func, select, update
 
 from onnxlab.schema.tokens import NewToken
 from onnxlab.stats import change_points
 from onnxlab_api.access import permissions, tokens
 from onnxlab_api.gate import service
-from onnxlab_db.tables import Base
+from onnxlab_db.database import now
+from onnxlab_db.tables import Base, VersionRow
 from tests.api.conftest import only_sqlite
 from tests.api.gates import outcome
 from tests.api.watching import HISTORY, Watched
@@ -147,7 +150,7 @@ def test_another_project_learns_nothing_from_the_same_bytes(repo, holder, dense,
     assert theirs.get("/names/secret").status_code == 404
 
 
-def test_an_archived_name_is_hidden_and_quiet_until_it_is_restored(net, api, page, table):
+def test_an_archived_name_is_hidden_and_quiet_until_it_is_restored(net, lab, api, page, table):
     net.check(10)
     net.check(20)
     api.put("/names/net/watch", json={"every": "6h"})
@@ -161,7 +164,12 @@ def test_an_archived_name_is_hidden_and_quiet_until_it_is_restored(net, api, pag
     metrics = page("/metrics").text
     assert 'name="net"' not in metrics
     assert 'onnxlab_alerts{project="default",state="open"} 0.0' in metrics
+    with lab.database.write() as session:
+        session.execute(update(VersionRow).values(recheck_due_at=now(session) - timedelta(days=1)))
+    service.queue_rechecks(lab)
     assert net.elapse(days=1) == []
+    with lab.database.write() as session:
+        session.execute(update(VersionRow).values(recheck_due_at=None))
     assert api.post("/names/net/watch/runs").json()["code"] == "name_archived"
     worse = net.check(40)
     assert (outcome(worse)[0], "name_archived" in notes(worse)) == ("fail", True)
