@@ -5,7 +5,7 @@ BIN := .venv/bin
 TORCH := build/torch
 SOURCE := onnxlab api cli dashboards db workers
 # `make test-api` and the like run one folder of tests/, in one process.
-FOLDERS := api cli confinement dashboards explain hostile jobs lab manual
+FOLDERS := api cli confinement dashboards deployment explain hostile jobs lab manual
 
 # The tests start thousands of Pythons, and without bytecode each would compile what it imports.
 unexport PYTHONDONTWRITEBYTECODE

@@ -26,6 +26,7 @@ _SLOW_PATHS = (
     "tests/confinement/",
     "tests/contract/test_homes.py",
     "tests/dashboards/",
+    "tests/deployment/",
     "tests/distributions/",
     "tests/explain/",
     "tests/hostile/",

@@ -253,9 +253,9 @@ def _load(session: Session, revision: str, dumps: dict[str, Path]) -> None:
 
 def _restore(database: Database, store: Store, archive: tarfile.TarFile) -> Outcome:
     index = _read_index(archive)
-    with store.scratch() as scratch:
-        dumps = _unpack_tables(archive, index, store, scratch)
-        held = _unpack_files(archive, index, store, scratch)
+    with store.scratch() as for_tables, store.scratch() as for_files:
+        dumps = _unpack_tables(archive, index, store, for_tables)
+        held = _unpack_files(archive, index, store, for_files)
         store.mark()
         with database.write() as session:
             _require_empty(session)

@@ -16,7 +16,7 @@ from onnxlab_db.store import StoreUnavailableError
 if TYPE_CHECKING:
     from obstore.store import S3Credential
 
-_ANSWER_S = 4
+_ANSWER_S = 10
 """How long a request with no file in it may take. Some are made while other writers wait."""
 _SILENCE_S = 120
 """How long a download may stall, and how long one part of an upload may take."""

@@ -45,6 +45,29 @@ def make_env(folder):
     subprocess.run(command, cwd=folder, check=True, capture_output=True)
 
 
+def own_mounts(folder, name, known_names, volumes):
+    """Return a prefix that turns a user namespace's root into a plain user, who resolves only those
+    names and has only those of the volumes in `folder`."""
+    hosts = folder / f"{name}.hosts"
+    if not hosts.exists():  # Writing it again would empty it under a running program.
+        hosts.write_text(f"127.0.0.1 localhost {' '.join(known_names)}\n")
+    steps = [
+        ["mount", "--bind", hosts, "/etc/hosts"],
+        ["mount", "-t", "tmpfs", "-", "/var/lib"],
+    ]
+    for volume in volumes:
+        source, target = folder / "volumes" / volume["source"], Path(volume["target"])
+        if source.is_file():
+            steps += [["mkdir", "-p", target.parent], ["touch", target]]
+        else:
+            steps.append(["mkdir", "-p", "-m", "700", source, target])
+        access = "ro" if volume.get("read_only") else "rw"
+        steps.append(["mount", "--bind", "-o", access, source, target])
+    script = "".join(f"{shlex.join(map(str, step))}; " for step in steps)
+    script += 'exec unshare --map-user=65534 --map-group=65534 "$@"'
+    return ["unshare", "--mount", "sh", "-ec", script, "-"]
+
+
 class Stack(contextlib.ExitStack):
     def __init__(self, folder, *options):
         super().__init__()
@@ -60,25 +83,8 @@ class Stack(contextlib.ExitStack):
 
     def _entrance(self, name, known_names, volumes=()):
         """Return a prefix that runs a command as a plain user who resolves only those names."""
-        hosts = self._folder / f"{name}.hosts"
-        if not hosts.exists():  # Writing it again would empty it under a running program.
-            hosts.write_text(f"127.0.0.1 localhost {' '.join(known_names)}\n")
-        steps = [
-            ["mount", "--bind", hosts, "/etc/hosts"],
-            ["mount", "-t", "tmpfs", "-", "/var/lib"],
-        ]
-        for volume in volumes:
-            source, target = self._folder / "volumes" / volume["source"], Path(volume["target"])
-            if source.is_file():
-                steps += [["mkdir", "-p", target.parent], ["touch", target]]
-            else:
-                steps.append(["mkdir", "-p", "-m", "700", source, target])
-            access = "ro" if volume.get("read_only") else "rw"
-            steps.append(["mount", "--bind", "-o", access, source, target])
-        script = "".join(f"{shlex.join(map(str, step))}; " for step in steps)
-        script += 'exec unshare --map-user=65534 --map-group=65534 "$@"'
         join = ["nsenter", f"-t{self._network.pid}", "-U", "-n", "--preserve-credentials"]
-        return [*join, "unshare", "--mount", "sh", "-ec", script, "-"]
+        return [*join, *own_mounts(self._folder, name, known_names, volumes)]
 
     def _inside(self, name):
         service = self.services[name]
