@@ -99,7 +99,7 @@ def test_every_route_is_open_to_its_roles_and_to_nobody_else(lab, api, holder):
     assert walked > 25
     paths = api.get(api.base_url.join("/openapi.json")).json()["paths"]
     secured = {path for path, each in paths.items() if all("security" in o for o in each.values())}
-    assert paths.keys() - secured == {"/healthz", "/ca.pem", "/api/v1/token-exchange"}
+    assert paths.keys() - secured == paths.keys() & {*PUBLIC, *OWN_PROOF}
 
 
 def test_a_lab_is_open_only_on_loopback_to_its_own_pages_until_its_first_token(lab, api):
