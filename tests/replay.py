@@ -12,7 +12,9 @@ from onnxlab.stats.change_points import (
 )
 
 
-def replay(p50_ms: Sequence[float], floor_pct: float) -> Iterator[tuple[int, Step]]:
+def replay(
+    p50_ms: Sequence[float], floor_pct: float, ranges_pct: Sequence[float] = ()
+) -> Iterator[tuple[int, Step]]:
     """The steps that a lab confirms if it gets these points one by one with no change recorded,
     each with the point that confirms it. The next point stands for the fresh run."""
     standing: list[Step] = []
@@ -21,7 +23,7 @@ def replay(p50_ms: Sequence[float], floor_pct: float) -> Iterator[tuple[int, Ste
         standing = [s for s in standing if not points_since_return(s, p50_ms[s.first : count])]
         offset = max(0, count - WINDOW)
         cuts = [step.first - offset for step in standing if step.first > offset]
-        found = find_step(History(p50_ms[offset:count], cuts, floor_pct))
+        found = find_step(History(p50_ms[offset:count], cuts, floor_pct, ranges_pct[offset:count]))
         if found and suspected and judge_suspicion(suspected, found) == "confirmed":
             standing.append(found._replace(first=found.first + offset))
             yield count - 1, standing[-1]

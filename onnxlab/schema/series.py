@@ -1,4 +1,4 @@
-"""A name's latencies over time, and the schedules that add to them."""
+"""A name's figures over time, and the schedules that add to them."""
 
 from collections import defaultdict
 from datetime import datetime
@@ -12,7 +12,7 @@ from onnxlab.schema.document import Document, Notice
 from onnxlab.schema.durations import duration, written
 from onnxlab.schema.profiles import Cause
 from onnxlab.schema.quality import Quality
-from onnxlab.schema.results import Comparison
+from onnxlab.schema.results import LATENCY, ComparedMetric, Comparison
 from onnxlab.schema.runs import Run
 
 Exclusion = Literal["not_baseline", "wrong_outputs", "emulated", "disturbed"]
@@ -71,6 +71,17 @@ class SeriesPage(Document):
     """Pass it as `before` to get the next page."""
 
 
+class PointFigure(Document):
+    """What a point has of a tracked metric."""
+
+    value: float
+    """The figure, in the metric's unit."""
+    low: float | None
+    """The lower end of its interval. For memory, the smallest peak among the rounds."""
+    high: float | None
+    """The upper end."""
+
+
 class Point(Document):
     """One measurement in a series."""
 
@@ -103,6 +114,11 @@ class Point(Document):
     0.1.0, and takes no part in finding change points."""
     quality: Quality | None = None
     """The result's quality by its labels, if the samples had any."""
+    figures: dict[ComparedMetric, PointFigure] = Field(default_factory=dict)
+    """Its `peak_memory` and `file_size` in MiB, and its `load_time` in ms."""
+    backfilled: bool = False
+    """Whether `figures` was filled in by an upgrade of the lab. Memory and load time may have been
+    measured in another way then, so they take no part in finding change points."""
 
 
 class SetupChange(Document):
@@ -144,7 +160,7 @@ class SeriesEvent(SetupChange):
 
 
 class ChangePoint(Document):
-    """A step in a series' latency."""
+    """A step in one metric of a series."""
 
     id: int
     """The change point's id."""
@@ -153,8 +169,11 @@ class ChangePoint(Document):
     measured."""
     at: datetime
     """When that point was measured."""
+    metric: ComparedMetric = LATENCY
+    """What has changed."""
     direction: Direction
-    """Which way the latency went. `stopped` means that the model fails, or gives wrong outputs."""
+    """Which way it went, where `slower` stands for any rise. `stopped` means that the model fails,
+    or gives wrong outputs."""
     state: ChangeState
     """What has become of it. `recorded` means that it is confirmed, and no cause for an alert."""
     change_pct: float | None
@@ -177,6 +196,21 @@ class ChangePoint(Document):
     """The causes that this run found, the largest first."""
 
 
+class MetricHistory(Document):
+    """What a series has found in a metric that it tracks beside the latency."""
+
+    metric: ComparedMetric
+    """The key of its figure in each point's `figures`."""
+    unit: str
+    """The unit of those figures."""
+    threshold_pct: float | None
+    """What the series' own `threshold_pct` is for the latency."""
+    status: Notice
+    """`watching`, or `history_too_short` if the series alone decides nothing yet."""
+    change_points: list[ChangePoint]
+    """Its steps, chosen as those of the latency are."""
+
+
 class SeriesHistory(Document):
     """One page of a series' points, with what happened at them."""
 
@@ -187,7 +221,10 @@ class SeriesHistory(Document):
     events: list[SeriesEvent]
     """The changes of setup at these points."""
     change_points: list[ChangePoint]
-    """The steps at these points. The first page also has all that are `suspected` or `alerted`."""
+    """The latency's steps at these points. The first page also has all that are `suspected` or
+    `alerted`."""
+    metrics: list[MetricHistory] = Field(default_factory=list)
+    """The other metrics that these points have."""
     next: int | None
     """Pass it as `before` to get the next page."""
 

@@ -1,4 +1,4 @@
-"""Finds steps in a series of medians from separate runs, without taking a host's drift for one.
+"""Finds steps in a series of figures from separate runs, without taking a host's drift for one.
 
 A level is a stretch of the series between two steps.
 """
@@ -28,18 +28,31 @@ _MAX_CORRELATION = 0.9
 _SPLITS_TRIED = 3
 _FURTHEST = math.log(1.2)
 _FURTHEST_DEVIATIONS = 5
+_RANGE_MARGIN = 1.25
 
 
 @dataclass(frozen=True)
 class History:
-    """The medians of a series, with the steps that have been confirmed in it."""
+    """The figures of a series, with the steps that have been confirmed in it."""
 
-    p50_ms: Sequence[float]
+    figures: Sequence[float]
     """Oldest first."""
     cuts: Sequence[int]
     """The indices at which a confirmed step starts a new level, ascending."""
     floor_pct: float
     """The smallest step that counts, however quiet the series is."""
+    ranges_pct: Sequence[float] = ()
+    """If each figure is the highest of its run's rounds: how far it is above the lowest."""
+
+    @property
+    def least_pct(self) -> float:
+        """The floor, raised above the range between the rounds of the latest runs.
+
+        A peak that only some rounds reach can be absent for many runs and then show in three in a
+        row. Their other rounds are still on the old level, which after a real step they are not.
+        """
+        latest = self.ranges_pct[-MIN_LEVEL:] or [0]
+        return max(self.floor_pct, _RANGE_MARGIN * statistics.median(latest))
 
     @property
     def start(self) -> int:
@@ -54,8 +67,8 @@ class Step(NamedTuple):
     """The first point on the new level."""
     points: int
     """How many points the new level has."""
-    before_ms: float
-    after_ms: float
+    before: float
+    after: float
     change_low_pct: float
     """With `change_high_pct`, a 99% interval."""
     change_high_pct: float
@@ -63,11 +76,11 @@ class Step(NamedTuple):
 
     @property
     def change_pct(self) -> float:
-        return _percent(math.log(self.after_ms / self.before_ms))
+        return _percent(math.log(self.after / self.before))
 
     @property
     def slower(self) -> bool:
-        return self.after_ms > self.before_ms
+        return self.after > self.before
 
 
 def _without_spikes(logs: np.ndarray) -> np.ndarray:
@@ -126,11 +139,11 @@ def _percent(log_ratio: float) -> float:
 
 def threshold_pct(history: History) -> float | None:
     """Return what a step must exceed to be confirmed at once. None if the history is too short."""
-    count = len(history.p50_ms)
+    count = len(history.figures)
     if count < MIN_HISTORY or count - history.start < MIN_LEVEL:
         return None
-    noise = _Noise.of(np.log(history.p50_ms), history.cuts)
-    return max(history.floor_pct, _percent(noise.reach(count - history.start, MIN_LEVEL, _RISK)))
+    noise = _Noise.of(np.log(history.figures), history.cuts)
+    return max(history.least_pct, _percent(noise.reach(count - history.start, MIN_LEVEL, _RISK)))
 
 
 def best_splits(signal: np.ndarray, count: int) -> list[int]:
@@ -161,7 +174,7 @@ def _splits(logs: np.ndarray) -> list[int]:
 
 
 def _step_at(history: History, first: int) -> Step:
-    logs = np.log(history.p50_ms)
+    logs = np.log(history.figures)
     old, new = logs[history.start : first], logs[first:]
     before, after = statistics.median(old), statistics.median(new)
     if abs(new[0] - before) < abs(new[0] - after):  # Removing a spike can make a step seem earlier.
@@ -171,33 +184,33 @@ def _step_at(history: History, first: int) -> Step:
     return Step(
         first=first,
         points=len(new),
-        before_ms=math.exp(before),
-        after_ms=math.exp(after),
+        before=math.exp(before),
+        after=math.exp(after),
         change_low_pct=_percent(after - before - margin),
         change_high_pct=_percent(after - before + margin),
-        threshold_pct=max(history.floor_pct, _percent(needed)),
+        threshold_pct=max(history.least_pct, _percent(needed)),
     )
 
 
 def _excess(step: Step) -> float:
     """Return the step's size as a multiple of its threshold."""
-    return abs(math.log(step.after_ms / step.before_ms)) / math.log1p(step.threshold_pct / 100)
+    return abs(math.log(step.after / step.before)) / math.log1p(step.threshold_pct / 100)
 
 
-def _is_on_new_level(step: Step, p50_ms: float) -> bool:
-    return (p50_ms > math.sqrt(step.before_ms * step.after_ms)) == step.slower
+def _is_on_new_level(step: Step, figure: float) -> bool:
+    return (figure > math.sqrt(step.before * step.after)) == step.slower
 
 
 def find_step(history: History) -> Step | None:
     """Return the clearest step away from the present level, if the latest points bear it out."""
-    figures, level = history.p50_ms, history.p50_ms[history.start :]
+    figures, level = history.figures, history.figures[history.start :]
     if len(figures) <= MIN_HISTORY or len(level) <= MIN_LEVEL:
         return None
     steps = [
         step
         for step in (_step_at(history, history.start + at) for at in _splits(np.log(level)))
         if _excess(step) > 1
-        and all(_is_on_new_level(step, p50) for p50 in figures[step.first :][-MIN_LEVEL:])
+        and all(_is_on_new_level(step, figure) for figure in figures[step.first :][-MIN_LEVEL:])
     ]
     return max(steps, key=_excess, default=None)
 
@@ -211,14 +224,14 @@ def judge_suspicion(
     return "confirmed" if found.points >= MIN_LEVEL else "suspected"
 
 
-def points_since_return(step: Step, since_ms: Sequence[float]) -> int:
+def points_since_return(step: Step, since: Sequence[float]) -> int:
     """Return how many of the latest points are back where a step began, or 0 if too few are.
 
     Undoing a step takes as many points as confirming it did, so that noise does not close an alert.
     """
-    away = (n for n, p50 in enumerate(reversed(since_ms)) if _is_on_new_level(step, p50))
-    back = next(away, len(since_ms))
-    level = statistics.median(since_ms[-max(step.points, MIN_LEVEL) :])
-    near = abs(math.log(level / step.before_ms)) <= math.log1p(step.threshold_pct / 100)
-    returned = near or (level > step.before_ms) != step.slower
+    away = (n for n, figure in enumerate(reversed(since)) if _is_on_new_level(step, figure))
+    back = next(away, len(since))
+    level = statistics.median(since[-max(step.points, MIN_LEVEL) :])
+    near = abs(math.log(level / step.before)) <= math.log1p(step.threshold_pct / 100)
+    returned = near or (level > step.before) != step.slower
     return back if returned and back >= MIN_LEVEL and not _is_on_new_level(step, level) else 0

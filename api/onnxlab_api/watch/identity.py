@@ -17,7 +17,7 @@ from sqlalchemy.orm import Session
 from onnxlab.providers.catalog import CPU
 from onnxlab.schema.config import AXES
 from onnxlab.schema.input_plan import InputPlan, Scenario
-from onnxlab.schema.results import THROTTLING, Environment, Result
+from onnxlab.schema.results import LATENCY, THROTTLING, ComparedMetric, Environment, Result
 from onnxlab.schema.runs import Run
 from onnxlab.schema.series import Conditions, Exclusion, SetupChange, SetupPart, Timing
 from onnxlab_db.tables import AttemptRow, Json, ReferenceRow, VersionRow
@@ -75,6 +75,28 @@ def exclusion_of(result: Result) -> Exclusion | None:
         return "wrong_outputs"
     throttled = any(each.code in THROTTLING for each in result.warnings)
     return "disturbed" if result.disturbed or throttled else None
+
+
+def figure_at(point: PointRow, metric: ComparedMetric) -> float:
+    """Return a point's figure for the latency, or for a tracked metric that it has."""
+    return point.p50_ms if metric == LATENCY else float((point.figures or {})[metric]["value"])
+
+
+def sensitivity(series: SeriesRow, metric: ComparedMetric) -> tuple[float | None, int]:
+    """Return a series' threshold for a metric, and how many usable points that comes from."""
+    if metric == LATENCY:
+        return series.threshold_pct, series.usable_points
+    threshold_pct, points = (series.metrics or {}).get(metric, (None, 0))
+    return threshold_pct, points
+
+
+def note_sensitivity(
+    series: SeriesRow, metric: ComparedMetric, threshold_pct: float | None, points: int
+) -> None:
+    if metric == LATENCY:
+        series.threshold_pct, series.usable_points = threshold_pct, points
+    else:
+        series.metrics = (series.metrics or {}) | {metric: [threshold_pct, points]}
 
 
 def host_setup(attempt: AttemptRow, environment: Environment | None, of: Conditions) -> Json:

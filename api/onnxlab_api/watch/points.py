@@ -1,13 +1,15 @@
 """Adds the results of landed checks and of watch runs to their series, as points."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from onnxlab.report.lab.hardware import hardware_label
+from onnxlab.schema.metrics import TRACKED_METRICS
 from onnxlab.schema.quality import by_labels
-from onnxlab.schema.results import Environment
+from onnxlab.schema.results import LATENCY, Environment, Result
 from onnxlab.schema.runs import Job, Run
 from onnxlab.schema.targets import matches
 from onnxlab_api.gate import names
@@ -15,7 +17,7 @@ from onnxlab_api.runs import documents
 from onnxlab_api.runs.placement import HostSnapshot
 from onnxlab_api.watch import alerting, identity, losses, quality_drops, review, runtime_changes
 from onnxlab_db.database import now
-from onnxlab_db.tables import HostRow, JobRow, RunRow, VersionRow
+from onnxlab_db.tables import HostRow, JobRow, Json, RunRow, VersionRow
 from onnxlab_db.tables.series import PointRow, SeriesRow, WatchRunRow
 
 
@@ -59,16 +61,21 @@ def _is_advisory(session: Session, run: Run, job: Job, host_id: str) -> bool:
     return any(matches(target, host.traits) for target in run.spec.advisory)
 
 
+def _figures(run: Run, result: Result) -> Json:
+    """Return a result's figures for the tracked metrics."""
+    own = {key: each for key, each in TRACKED_METRICS.items() if each.is_own_in(result.loop)}
+    found = {key: metric.of_result(result, run.model) for key, metric in own.items()}
+    return {key: each._asdict() for key, each in found.items() if each and each.value > 0}
+
+
 def _record(session: Session, version: VersionRow, run: Run, job: Job) -> Iterator[PointRow]:
     if not (job.inputs and (environment := job.environment)):
         return
     attempt = session.get_one(JobRow, job.id).attempts[-1]
     advisory = _is_advisory(session, run, job, attempt.host_id)
-    comparisons = {
-        each.candidate: each.model_dump()
-        for each in run.comparisons
-        if each.against == "base" and each.metric == "latency_p50"
-    }
+    comparisons: dict[str, Json] = defaultdict(dict)
+    for each in (each for each in run.comparisons if each.against == "base"):
+        comparisons[each.candidate][each.metric] = each.model_dump()
     measured = {
         identity.series_digest(result, job.inputs, environment.method_version): (
             result,
@@ -97,7 +104,9 @@ def _record(session: Session, version: VersionRow, run: Run, job: Job) -> Iterat
             flaw=identity.exclusion_of(result),
             usable=False,
             events=[event.model_dump() for event in events],
-            comparison=comparisons.get(result.id),
+            comparison=comparisons[result.id].pop(LATENCY, None),
+            comparisons=comparisons[result.id],
+            figures=_figures(run, result),
             quality=quality.model_dump() if (quality := by_labels(result.quality)) else None,
         )
         session.add(point)
@@ -127,9 +136,7 @@ def after_run(session: Session, row: RunRow, run: Run) -> None:
         change
         for point in points
         if not point.flaw
-        for change in review.Review(session, point, run.spec.threshold_pct).run(
-            base_id, search=search
-        )
+        for change in review.review_point(session, point, run.spec, base_id, search=search)
     ]
     losses.note_recoveries(session, version, run)
     confirmed += quality_drops.review_points(session, points, run.spec.max_loss)
@@ -146,8 +153,10 @@ def after_promotion(session: Session, version: VersionRow) -> None:
     Where the old baseline has been measured since, the new level starts with the next run.
     """
     run = documents.run(session, version.run)
+    confirmed = []
     for point in session.scalars(select(PointRow).filter_by(run_id=run.id)).all():
         latest = review.usable_points(session, point.series_id, 1)
         if not point.flaw and all(other.id < point.id for other in latest):
-            review.Review(session, point, run.spec.threshold_pct).run(None, search=False)
+            confirmed += review.review_point(session, point, run.spec, None, search=False)
+    alerting.raise_alerts(session, version, run, confirmed)
     losses.stop_expecting_lost_cells(session, version, run)

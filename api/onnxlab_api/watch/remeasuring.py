@@ -12,7 +12,9 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from onnxlab.errors import FILES_DAMAGED, BusyError, InputError, OnnxlabError
+from onnxlab.gate.cells import is_of_model
 from onnxlab.schema.document import Notice
+from onnxlab.schema.results import LATENCY
 from onnxlab.schema.runs import OPEN_STATES
 from onnxlab.schema.series import UNSETTLED, WatchRuns
 from onnxlab.schema.spec import Spec
@@ -21,7 +23,7 @@ from onnxlab_api.gate import names
 from onnxlab_api.runs import documents, submission
 from onnxlab_api.runs.dispatch import dispatch
 from onnxlab_api.watch import alerting, identity, runtime_changes
-from onnxlab_api.watch.review import PAUSE
+from onnxlab_api.watch.review import PAUSE, floor_pct
 from onnxlab_db.database import now
 from onnxlab_db.tables import NameRow, ReferenceRow, RunRow, VersionRow
 from onnxlab_db.tables.series import (
@@ -44,6 +46,7 @@ def _needs_interleaved_point(change: ChangePointRow) -> bool:
     return (
         is_step
         and not change.base_version
+        and not is_of_model(change.metric)
         and identity.timing_of_series(change.series) == "interleaved"
     )
 
@@ -79,6 +82,11 @@ class _WatchRunQueuer:
 
     def enqueue(self, version: VersionRow, base: VersionRow | None) -> RunRow:
         spec = _watch_spec(version, compares=bool(base))
+        # A comparison waits for the verdicts on those metrics that it is to settle.
+        query = select(ChangePointRow.metric).where(ChangePointRow.state.in_(UNSETTLED))
+        query = query.filter_by(direction="slower").where(ChangePointRow.metric != LATENCY)
+        asked = self._session.scalars(query.filter_by(base_version_id=base.id)) if base else ()
+        spec.max_increase_pct |= {key: floor_pct(spec, key) for key in asked}
         request = submission.request_again(version.run, "watch", spec)
         if base:
             request.rivals.append(reference := _as_base(base))
@@ -126,7 +134,9 @@ class _WatchRunQueuer:
         base = version if _needs_interleaved_point(change) else change.base_version
         outcome = self.measure(version, base) if change.tries < _MAX_TRIES else None
         gone = isinstance(outcome, Notice) and outcome.code in ("files_removed", FILES_DAMAGED)
-        if change.base_version and (outcome is None or gone):
+        if change.state == "suspected" and change.divides and (outcome is None or gone):
+            change.state = "dismissed"  # A check measured it, and nothing can confirm that.
+        elif change.base_version and (outcome is None or gone):
             change.base_version, change.tries = None, 0  # The series alone must decide.
             change.due_at = now(self._session) if change.state == "suspected" else None
         elif outcome is not None:

@@ -1,7 +1,8 @@
 """Decides what a baseline's new point means for its series.
 
 The point may raise the suspicion of a step, confirm or dismiss one, or show a return to an earlier
-level. Only a window of the latest points is read, however long the series is.
+level. Each metric is reviewed apart. Only a window of the latest points is read, however long the
+series is.
 """
 
 import math
@@ -13,12 +14,16 @@ from datetime import timedelta
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from onnxlab.schema.results import Comparison
+from onnxlab.gate.cells import is_no_slower
+from onnxlab.schema.metrics import COMPARED_METRICS, TRACKED_METRICS
+from onnxlab.schema.results import LATENCY, ComparedMetric, Comparison
 from onnxlab.schema.series import UNSETTLED, SetupChange
+from onnxlab.schema.spec import Spec
+from onnxlab.schema.wording import figure
 from onnxlab.stats import change_points as stats
-from onnxlab_api.watch import alerting, identity, runtime_changes, wording
+from onnxlab_api.watch import alerting, exact_steps, identity, runtime_changes, wording
+from onnxlab_api.watch.new_versions import NewVersion, comparison_at, was_accepted
 from onnxlab_db.database import now
-from onnxlab_db.tables import VersionRow
 from onnxlab_db.tables.series import ChangePointRow, PointRow, RuntimeChangeRow, SeriesRow
 
 _SLACK = 2
@@ -70,9 +75,9 @@ def _set_figures(change: ChangePointRow, source: stats.Step | Comparison) -> Non
     change.change_pct, change.interleaved = source.change_pct, isinstance(source, Comparison)
     change.change_low_pct, change.change_high_pct = source.change_low_pct, source.change_high_pct
     if isinstance(source, Comparison):
-        change.base_ms, change.candidate_ms = source.base_value, source.candidate_value
+        change.base_value, change.candidate_value = source.base_value, source.candidate_value
     else:
-        change.base_ms, change.candidate_ms = source.before_ms, source.after_ms
+        change.base_value, change.candidate_value = source.before, source.after
 
 
 def _dumped(changes: list[SetupChange]) -> list[dict[str, str]]:
@@ -101,7 +106,7 @@ def apply_runtime_verdict(
     if compared.verdict == "same":
         return []
     query = select(ChangePointRow).filter_by(state="suspected", direction=compared.verdict)
-    query = query.where(
+    query = query.filter_by(metric=LATENCY).where(
         ChangePointRow.series_id.in_(identity.cell_series_ids(session, change.series))
     )
     explained = [compared.change_high_pct or 0], compared.threshold_pct
@@ -117,37 +122,75 @@ def apply_runtime_verdict(
     return [step] if compared.verdict == "slower" else []
 
 
-class Review:
-    """The review of one new point. Steps of less than `floor_pct` are ignored."""
+def floor_pct(spec: Spec, metric: ComparedMetric) -> float:
+    """Return the smallest step in a metric that counts under a spec."""
+    usual_pct = COMPARED_METRICS[metric].usual_threshold_pct(spec.threshold_pct)
+    return spec.max_increase_pct.get(metric, usual_pct)
 
-    def __init__(self, session: Session, point: PointRow, floor_pct: float) -> None:
-        self._session, self._point, self._floor_pct = session, point, floor_pct
-        self._points = [*usable_points(session, point.series_id, stats.WINDOW - 1), point]
-        self._ids = [each.id for each in self._points]
-        self._changes = self._changes_of(point.series_id)
-        _, *other = self._series_ids = identity.cell_series_ids(session, point.series)
-        self._other_timing_changes = self._changes_of(*other) if other else []
+
+def review_point(
+    session: Session, point: PointRow, spec: Spec, base_id: int | None, *, search: bool
+) -> list[ChangePointRow]:
+    """Update a series' change points, and return the steps up that are now confirmed.
+
+    `base_id` is the version with which a watch run compared the point. Without `search`, no new
+    step is looked for in a metric that has noise.
+    """
+    earlier = usable_points(session, point.series_id, stats.WINDOW - 1)
+    point.usable = True
+    if new := NewVersion.between(session, earlier[-1], point) if earlier else None:
+        point.events = [*new.changed, *point.events]
+    series_ids, confirmed = identity.cell_series_ids(session, point.series), []
+    for key in (LATENCY, *(key for key in TRACKED_METRICS if key in (point.figures or {}))):
+        if COMPARED_METRICS[key].of_model:
+            confirmed += exact_steps.review(session, point, key, floor_pct(spec, key))
+            continue
+        own = [
+            p for p in earlier if key == LATENCY or (key in (p.figures or {}) and not p.backfilled)
+        ]
+        one = _Review(session, [*own, point], series_ids, key, floor_pct(spec, key))
+        confirmed += one.run(new, base_id, search=search)
+    return confirmed
+
+
+class _Review:
+    """The review of one metric at the last of `points`. Steps under `floor_pct` are ignored."""
+
+    def __init__(
+        self,
+        session: Session,
+        points: list[PointRow],
+        series_ids: list[int],
+        metric: ComparedMetric,
+        floor_pct: float,
+    ) -> None:
+        self._session, self._metric, self._floor_pct = session, metric, floor_pct
+        self._points, self._point = points, points[-1]
+        self._ids = [each.id for each in points]
+        self._figures = [identity.figure_at(each, metric) for each in points]
+        own, *self._other_series = series_ids
+        self._changes = self._changes_of(own)
+        self._other_timing_changes = [c for s in self._other_series for c in self._changes_of(s)]
         """The change points of the same cell in its other timing."""
-        self._runtime_changes = runtime_changes.of_cell(session, point.series)
+        # Two onnxruntimes are compared for their latency. The other metrics have the series alone.
+        series = self._point.series
+        self._runtime_changes = (
+            runtime_changes.of_cell(session, series) if metric == LATENCY else []
+        )
 
     def _changes_of(self, series_id: int) -> list[ChangePointRow]:
-        query = select(ChangePointRow).filter_by(series_id=series_id)
+        query = select(ChangePointRow).filter_by(series_id=series_id, metric=self._metric)
         query = query.where(ChangePointRow.direction != "stopped")
         recent = query.where(ChangePointRow.point_id >= self._ids[0], ChangePointRow.divides)
         unsettled = query.where(ChangePointRow.state.in_(UNSETTLED))
         return [*dict.fromkeys([*self._session.scalars(unsettled), *self._session.scalars(recent)])]
 
-    def run(self, base_id: int | None, *, search: bool) -> list[ChangePointRow]:
-        """Update the series' change points, and return the slowdowns that are now confirmed.
-
-        `base_id` is the version with which a watch run compared the point. Without `search`, no new
-        step is looked for.
-        """
-        self._point.usable = True
-        if len(self._points) > 1:
-            self._note_new_version(self._points[-2].version)
-        comparison = self._point.comparison and Comparison.model_validate(self._point.comparison)
-        confirmed = []
+    def run(
+        self, new: NewVersion | None, base_id: int | None, *, search: bool
+    ) -> list[ChangePointRow]:
+        if new:
+            self._note_new_version(new)
+        comparison, confirmed = comparison_at(self._point, self._metric), []
         for change in [*self._changes, *self._other_timing_changes]:
             alerting.adopt_acceptance(change)
             if comparison and base_id and change.base_version_id == base_id:
@@ -156,11 +199,8 @@ class Review:
                 self._look_for_return(change)
         if search:
             confirmed += self._search()
-        series = self._point.series
-        series.threshold_pct, series.usable_points = (
-            stats.threshold_pct(self._history()),
-            len(self._ids),
-        )
+        threshold_pct = stats.threshold_pct(self._history())
+        identity.note_sensitivity(self._point.series, self._metric, threshold_pct, len(self._ids))
         return [change for change in confirmed if change.direction == "slower"]
 
     def _index(self, change: ChangePointRow) -> int:
@@ -172,7 +212,12 @@ class Review:
     def _history(self) -> stats.History:
         """Return the series split at its known steps, also those that the other timing found."""
         cuts = {*map(self._index, self._dividing())} - {0, len(self._points)}
-        return stats.History([each.p50_ms for each in self._points], sorted(cuts), self._floor_pct)
+        metric = COMPARED_METRICS[self._metric]
+        floor_pct = metric.threshold_at(self._floor_pct, self._figures[max(cuts, default=0)])
+        peaks = ((each.figures or {})[self._metric] for each in self._points)
+        ranges = (100 * (each["value"] / (each["low"] or each["value"]) - 1) for each in peaks)
+        ranges_pct = [*ranges] if metric.worst_round_counts else []
+        return stats.History(self._figures, sorted(cuts), floor_pct, ranges_pct)
 
     def _find_step(self) -> tuple[stats.Step | None, int]:
         """Return the step away from the present level, if any, and where its old level starts.
@@ -186,7 +231,7 @@ class Review:
             step = stats.find_step(whole := replace(history, cuts=history.cuts[:-1]))
             highs_pct = [each.change_high_pct or 0 for each in measured]
             near = step and abs(step.first - history.start) <= _SLACK
-            if step and near and _exceeds(step, highs_pct, self._floor_pct):
+            if step and near and _exceeds(step, highs_pct, history.floor_pct):
                 if all(each.runtime_change for each in measured):
                     return step, whole.start
                 # Several checks can lie between two points, so the model may explain more. And it
@@ -197,10 +242,12 @@ class Review:
         return stats.find_step(history), history.start
 
     def _suspicion(self) -> ChangePointRow | None:
-        return next((change for change in self._changes if change.state == "suspected"), None)
+        """Return the step that the search suspects. One that a check measured divides already."""
+        return next((c for c in self._changes if c.state == "suspected" and not c.divides), None)
 
     def _add(self, first: int, **fields: object) -> ChangePointRow:
         change = ChangePointRow(series=self._point.series, point=self._points[first], **fields)
+        change.metric = self._metric
         self._session.add(change)
         self._changes.append(change)
         return change
@@ -212,29 +259,32 @@ class Review:
                 self._session.delete(suspicion)
         return self._add(first, divides=True, **fields)
 
-    def _note_new_version(self, previous: VersionRow) -> None:
-        """Record a change of model, with the step that its check has measured, if any."""
-        point = self._point
-        if not (changed := _dumped(identity.model_change(previous, point.version))):
-            return
-        point.events = [*changed, *point.events]
+    def _note_new_version(self, new: NewVersion) -> None:
+        """Record the step that a new model's check has measured, if any."""
         for change in (*self._changes, *self._other_timing_changes):
             if change.state == "alerted" and change.base_version_id:
                 change.due_at, change.tries = now(self._session), 0
-        checks = select(VersionRow.run_id).filter_by(
-            name_id=previous.name_id, target_branch=previous.target_branch
-        )
-        checks = checks.where(VersionRow.id > previous.id, VersionRow.baseline_since.is_not(None))
-        query = select(PointRow.series_id, PointRow.comparison).where(PointRow.run_id.in_(checks))
-        steps = [
-            Comparison.model_validate(each)
-            for series_id, each in self._session.execute(query)
-            if series_id in self._series_ids and each and each["verdict"] in ("slower", "faster")
-        ]
-        if step := max(steps, key=lambda each: abs(each.change_pct or 0), default=None):
-            state = "accepted" if step.verdict == "slower" else "recorded"
-            fields = {"direction": step.verdict, "state": state, "changed": changed}
-            _set_figures(self._start_level(-1, **fields, note="A check measured it."), step)
+        if not (steps := new.steps(self._metric)):
+            return
+        unjudged = [(check, step) for check, step in steps if self._is_unjudged(check, step)]
+        check, step = max(unjudged or steps, key=lambda each: abs(each[1].change_pct or 0))
+        fields: dict[str, object] = {"direction": step.verdict, "changed": new.changed}
+        fields["state"] = "accepted" if step.verdict == "slower" and not unjudged else "recorded"
+        if unjudged and not self._other_timing_has_passed(check):
+            # Its check did not wait for this verdict, so a comparison that does must confirm it.
+            fields |= {"state": "suspected", "base_version": new.previous}
+            fields["due_at"] = now(self._session)
+        _set_figures(self._start_level(-1, **fields, note="A check measured it."), step)
+
+    def _is_unjudged(self, check: PointRow, step: Comparison) -> bool:
+        """Return whether a check found an increase that neither a gate nor a person has judged."""
+        is_free = self._metric != LATENCY and step.verdict == "slower" and not step.limited
+        return is_free and not was_accepted(self._session, check.version)
+
+    def _other_timing_has_passed(self, check: PointRow) -> bool:
+        """Return whether the cell's other series has already met the version of that check."""
+        latest = (p for each in self._other_series for p in usable_points(self._session, each, 1))
+        return any(each.version_id >= check.version_id for each in latest)
 
     def _confirm(self, change: ChangePointRow) -> list[ChangePointRow]:
         change.state, change.divides, change.due_at = "recorded", True, None
@@ -246,9 +296,17 @@ class Review:
         """Judge a change point by a comparison of the baseline with a version from before it."""
         if change.state == "alerted":
             change.due_at = None
-            if comparison.verdict in ("same", "faster"):
+            if self._metric == LATENCY and comparison.verdict in ("same", "faster"):
                 alerting.resolve(self._session, change, "The model is as fast as it was.")
+            elif self._metric != LATENCY and is_no_slower(comparison):
+                why = f"{wording.figure_name(self._metric)} is back at its earlier level."
+                alerting.resolve(self._session, change, why)
         if change.state != "suspected" or not change.base_version:
+            return []
+        if change.divides:  # A check measured it, so the series has nothing to add.
+            if comparison.verdict == change.direction:
+                return self._confirm(change)
+            change.state, change.due_at = "dismissed", None
             return []
         others = [each for each in change.changed if each["kind"] != "model"]
         if comparison.verdict == change.direction:
@@ -270,14 +328,14 @@ class Review:
         unexplained = change.state == "recorded" and change.divides and not change.changed
         if not (change.step and (change.state == "alerted" or unexplained)):
             return
-        step, since = stats.Step(**change.step), self._points[self._index(change) :]
-        if not (back := stats.points_since_return(step, [each.p50_ms for each in since])):
+        step, since = stats.Step(**change.step), self._figures[self._index(change) :]
+        if not (back := stats.points_since_return(step, since)):
             return
         first = len(self._points) - back
         changed = _dumped(changes_at(self._session, self._points, first))
         if changed and not step.slower:
             return
-        level_ms = math.exp(statistics.median(math.log(each.p50_ms) for each in since[-back:]))
+        level = math.exp(statistics.median(map(math.log, since[-back:])))
         change.divides = bool(changed or change.changed)
         if not any(other.divides and self._index(other) == first for other in self._changes):
             direction = "faster" if step.slower else "slower"
@@ -286,9 +344,11 @@ class Review:
                 first, direction=direction, state="recorded", changed=changed, note=note
             )
             undoing.divides = change.divides
-            undoing.change_pct = (level_ms / step.after_ms - 1) * 100
-            undoing.base_ms, undoing.candidate_ms = step.after_ms, level_ms
-        why = f"The median is back at {level_ms:.3g} ms, from {step.after_ms:.3g} ms."
+            undoing.change_pct = (level / step.after - 1) * 100
+            undoing.base_value, undoing.candidate_value = step.after, level
+        unit = COMPARED_METRICS[self._metric].unit
+        why = f"{wording.figure_name(self._metric)} is back at {figure(level)} {unit}"
+        why += f", from {figure(step.after)} {unit}."
         alerting.resolve(self._session, change, why)
 
     def _locate(self, change: ChangePointRow, step: stats.Step) -> None:

@@ -93,6 +93,7 @@ def spec_for(watched: Spec, changes: Sequence[RuntimeChangeRow], host: HostRow) 
         "on": [f"name={host.name},pool={host.pool}"],
         "advisory": [],
         "budgets": [],
+        "max_increase_pct": {},
     }
     return watched.model_copy(update=own)
 

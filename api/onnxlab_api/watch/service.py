@@ -6,9 +6,12 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from onnxlab.errors import NotFoundError
+from onnxlab.schema.metrics import TRACKED_METRICS
+from onnxlab.schema.results import LATENCY, ComparedMetric
 from onnxlab.schema.series import (
     UNSETTLED,
     ChangePoint,
+    MetricHistory,
     Point,
     RuntimeComparison,
     Series,
@@ -55,6 +58,8 @@ def _point(row: PointRow, check: str, commit: str | None, model: str, *, alone: 
         excluded=None if row.usable else row.flaw or "not_baseline",
         timing="alone" if alone else "interleaved",
         quality=row.quality,
+        figures=row.figures or {},
+        backfilled=row.backfilled,
     )
 
 
@@ -75,7 +80,7 @@ def _change_point(row: ChangePointRow) -> ChangePoint:
     accepted = row.state == "alerted" and row.alert and row.alert.state == "accepted"
     copied = ("id", "direction", "change_pct", "change_low_pct", "change_high_pct", "interleaved")
     return ChangePoint(
-        **{key: getattr(row, key) for key in (*copied, "changed")},
+        **{key: getattr(row, key) for key in (*copied, "changed", "metric")},
         point=row.point_id,
         at=row.point.at,
         state="accepted" if accepted else row.state,
@@ -83,6 +88,18 @@ def _change_point(row: ChangePointRow) -> ChangePoint:
         alert=row.alert_id,
         run=row.runtime_change.run_id if row.runtime_change else None,
         causes=compared.causes if compared else [],
+    )
+
+
+def _metric_history(
+    series: SeriesRow, metric: ComparedMetric, changes: list[ChangePoint]
+) -> MetricHistory:
+    return MetricHistory(
+        metric=metric,
+        unit=TRACKED_METRICS[metric].unit,
+        threshold_pct=identity.sensitivity(series, metric)[0],
+        status=wording.status(series, metric),
+        change_points=[each for each in changes if each.metric == metric],
     )
 
 
@@ -134,7 +151,8 @@ def get_series(
         page = [point for point, *_ in rows[:limit]]
         ids = select(PointRow.id).where(PointRow.id.in_([row.id for row in page]))
         alone = set(session.scalars(ids.where(identity.points_timed("alone"))))
-        changes = _changes(session, series, page, first_page=before is None)
+        changes = [*map(_change_point, _changes(session, series, page, first_page=before is None))]
+        shown = {key for row in page for key in row.figures or ()}
         runtimes = runtime_changes.of_cell(session, series)
         return SeriesHistory(
             series=_series(series),
@@ -142,6 +160,7 @@ def get_series(
             events=[
                 _event(row, SetupChange(**each), runtimes) for row in page for each in row.events
             ],
-            change_points=[*map(_change_point, changes)],
+            change_points=[each for each in changes if each.metric == LATENCY],
+            metrics=[_metric_history(series, k, changes) for k in TRACKED_METRICS if k in shown],
             next=page[-1].id if len(rows) > limit else None,
         )

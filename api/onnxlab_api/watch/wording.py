@@ -1,11 +1,14 @@
 """Describes series and their change points in words."""
 
 from onnxlab.gate.wording import from_to
+from onnxlab.report.lab.alerts import increase_headline
 from onnxlab.report.lab.series import conditions_label
 from onnxlab.schema.document import Notice
-from onnxlab.schema.results import Comparison
+from onnxlab.schema.metrics import COMPARED_METRICS
+from onnxlab.schema.results import LATENCY, ComparedMetric, Comparison
 from onnxlab.schema.series import Conditions, SetupChange
 from onnxlab.stats.change_points import MIN_HISTORY, MIN_LEVEL, Step
+from onnxlab_api.alerts.findings import metric_change
 from onnxlab_api.watch import identity, runtime_changes
 from onnxlab_db.tables.series import ChangePointRow, RuntimeChangeRow, SeriesRow
 
@@ -33,13 +36,22 @@ def cell(series: SeriesRow) -> str:
     return f"{series.pool}/{of.cell_name(of.scenario)}"
 
 
-def status(series: SeriesRow) -> Notice:
+def figure_name(metric: ComparedMetric) -> str:
+    """Return how a sentence about a metric of a series begins."""
+    return "The median" if metric == LATENCY else f"The {COMPARED_METRICS[metric].label}"
+
+
+def status(series: SeriesRow, metric: ComparedMetric = LATENCY) -> Notice:
     """Say how small a step the series would find, or why it can find none yet."""
-    if series.threshold_pct is not None:
-        message = f"A step of over {series.threshold_pct:.1f}% would be found within three points."
+    threshold_pct, points = identity.sensitivity(series, metric)
+    if COMPARED_METRICS[metric].of_model:
+        over = f" of over {threshold_pct:.1f}%" if threshold_pct else ""
+        return Notice(code="watching", message=f"A step{over} would be found at once.")
+    if threshold_pct is not None:
+        message = f"A step of over {threshold_pct:.1f}% would be found within three points."
         return Notice(code="watching", message=message, hint="A smaller one takes longer.")
-    has = f"it has {series.usable_points} of the {MIN_HISTORY} usable points that it needs"
-    if series.usable_points >= MIN_HISTORY:
+    has = f"it has {points} of the {MIN_HISTORY} usable points that it needs"
+    if points >= MIN_HISTORY:
         has = f"its new level has fewer than {MIN_LEVEL} points"
     message = f"The history is too short to decide anything: {has}."
     hint = _SOURCES[identity.timing_of_series(series)]
@@ -70,7 +82,8 @@ def runtime_comparison(change: RuntimeChangeRow) -> str:
 def _size(change: ChangePointRow) -> str:
     if change.change_pct is None:
         return "" if change.finding else "The baseline no longer runs."
-    text = f"The median changed by {_percent(change)}{from_to(change.base_ms, change.candidate_ms)}"
+    text = f"{figure_name(change.metric)} changed by {_percent(change)}"
+    text += from_to(change.base_value, change.candidate_value, COMPARED_METRICS[change.metric].unit)
     if change.runtime_change:
         return f"{text}, with both versions of onnxruntime interleaved."
     if change.interleaved:
@@ -82,6 +95,8 @@ def _size(change: ChangePointRow) -> str:
 
 def headline(change: ChangePointRow) -> str:
     """Return what an alert's title says of the name."""
+    if change.metric != LATENCY:
+        return increase_headline(metric_change(change))
     if change.change_pct is not None:
         return f"is {change.change_pct:.1f}% slower"
     if change.finding == "quality_lost":

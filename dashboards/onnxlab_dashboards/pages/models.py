@@ -35,7 +35,12 @@ from onnxlab_api.web.dependencies import NameToFind, TheLab, Viewer
 from onnxlab_dashboards.pages.paging import paged
 from onnxlab_dashboards.panels import listings, naming
 from onnxlab_dashboards.panels.heat_map import Grid, heat_map
-from onnxlab_dashboards.panels.history import history_chart, points_table, versions_table
+from onnxlab_dashboards.panels.history import (
+    history_chart,
+    points_table,
+    tracked_panels,
+    versions_table,
+)
 from onnxlab_dashboards.panels.name_changes import badge_panel
 from onnxlab_dashboards.panels.names import policy_parts, schedule_parts, settings_url
 from onnxlab_dashboards.panels.quality import quality_history
@@ -195,6 +200,7 @@ def _history_panels(
         parts = [Form([choice], steers=True), history_chart(found)]
         parts += [[*series_report.findings(found)], points_table(found, repositories)]
     yield Panel("history", "Latency over time", parts)
+    yield from tracked_panels(found) if listed else ()
     if listed and (drawn := quality_history(found)):
         yield Panel("quality", "Quality over time", drawn)
     baselines = {each.target_branch: each.baseline for each in info.baselines}

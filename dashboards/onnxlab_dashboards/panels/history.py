@@ -1,20 +1,24 @@
-"""A name's versions, and its latency over time."""
+"""A name's versions, and its figures over time."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from onnxlab.report import cells
 from onnxlab.report.cells import href
 from onnxlab.report.lab import series as series_report
+from onnxlab.report.results import further_metrics
 from onnxlab.report.results.quality import summary_cell
 from onnxlab.report.runs.verdict import short_commit
+from onnxlab.report.sections import notice_line
 from onnxlab.report.table import Cell, Table
+from onnxlab.schema.metrics import COMPARED_METRICS
 from onnxlab.schema.names import Version
-from onnxlab.schema.series import ChangePoint, Point, SeriesHistory
+from onnxlab.schema.results import LATENCY, ComparedMetric
+from onnxlab.schema.series import ChangePoint, Point, PointFigure, SeriesHistory
 from onnxlab.schema.wording import ABSENT, figure, local_time
 from onnxlab_dashboards import charts
 from onnxlab_dashboards.charts import Dot
 from onnxlab_dashboards.panels import naming
-from onnxlab_dashboards.view import Chart, Figure
+from onnxlab_dashboards.view import Chart, Figure, Panel
 
 
 def versions_table(versions: Sequence[Version], baselines: Mapping[str, Version]) -> Table:
@@ -42,16 +46,17 @@ def versions_table(versions: Sequence[Version], baselines: Mapping[str, Version]
     return Table(["checked", "commit", "branch", "gate", "role", "model", ""], rows, most_rows=10)
 
 
-def _dot(point: Point) -> Dot:
+def _dot(point: Point, found: PointFigure, unit: str) -> Dot:
     when = local_time(point.at)
-    label = f"{figure(point.p50_ms)} ms on {point.host}\n{when}, {point.source}"
+    label = f"{figure(found.value)} {unit} on {point.host}\n{when}, {point.source}"
     label += f"\ncommit {short_commit(point.commit)}" if point.commit else ""
-    spread, url = (point.p50_low_ms, point.p50_high_ms), href("results", point.result)
-    return Dot(when, point.p50_ms, *spread, label, url)
+    return Dot(when, found.value, found.low, found.high, label, href("results", point.result))
 
 
 def _change_label(change: ChangePoint) -> str:
-    return change.direction + f" ({change.state})" * (change.state != "recorded")
+    words = {} if change.metric == LATENCY else {"slower": "higher", "faster": "lower"}
+    word = words.get(change.direction, change.direction)
+    return word + f" ({change.state})" * (change.state != "recorded")
 
 
 def _colour(change: ChangePoint) -> str:
@@ -61,10 +66,10 @@ def _colour(change: ChangePoint) -> str:
     return {"alerted": "--error", "suspected": "--warning"}.get(change.state, "--quiet")
 
 
-def _event_lines(history: SeriesHistory) -> Figure:
+def _event_lines(history: SeriesHistory, changes: Sequence[ChangePoint]) -> Figure:
     marks = [
         (each.at, _change_label(each), "dash", _colour(each))
-        for each in history.change_points
+        for each in changes
         if each.state != "dismissed"
     ]
     marked = {at for at, *_ in marks}
@@ -84,21 +89,20 @@ def _event_lines(history: SeriesHistory) -> Figure:
     }
 
 
-def history_chart(history: SeriesHistory) -> Chart:
-    points = history.points[::-1]
-    kept = [point for point in points if not series_report.exclusion(history, point)]
+def _drawn(history: SeriesHistory, key: ComparedMetric, changes: Sequence[ChangePoint]) -> Figure:
+    metric = COMPARED_METRICS[key]
+    figures = ((point, series_report.figure_of(point, key)) for point in history.points)
+    dots = {point.id: _dot(point, found, metric.unit) for point, found in figures if found}
+    points = [point for point in reversed(history.points) if point.id in dots]
+    left_out = {point.id for point in points if series_report.exclusion(history, point, key)}
+    kept = [point for point in points if point.id not in left_out]
     before = [None, *(point.model for point in kept)]
     firsts = [point for point, model in zip(kept, before, strict=False) if point.model != model]
     groups = {
         "baseline": (kept, 0, "lines+markers"),
         "new baseline": (firsts, 2, "markers"),
-        "left out": (
-            [point for point in points if series_report.exclusion(history, point)],
-            4,
-            "markers",
-        ),
+        "left out": ([point for point in points if point.id in left_out], 4, "markers"),
     }
-    dots = {point.id: _dot(point) for point in points}
     traces = [
         charts.trace(name, [dots[point.id] for point in some], look, mode)
         for name, (some, look, mode) in groups.items()
@@ -108,11 +112,31 @@ def history_chart(history: SeriesHistory) -> Chart:
         if trace["name"] == "new baseline":
             trace["marker"] |= {"symbol": "diamond-open", "size": 15}
             del trace["error_y"]
-    x, y = charts.axis("", type="date"), charts.axis("p50 ms", rangemode="tozero")
-    drawn = charts.figure(traces, x, y)
-    drawn["layout"] |= _event_lines(history) | {"showlegend": True}
+    y = charts.axis(further_metrics.heading(metric), rangemode="tozero")
+    drawn = charts.figure(traces, charts.axis("", type="date"), y)
+    drawn["layout"] |= _event_lines(history, changes) | {"showlegend": True}
+    return drawn
+
+
+def history_chart(history: SeriesHistory) -> Chart:
+    drawn = _drawn(history, LATENCY, history.change_points)
     about = "Medians with 95% intervals, each from its own day: only a comparison or a confirmed "
     return Chart(about + "change point says that latency moved.", drawn)
+
+
+def tracked_panels(history: SeriesHistory) -> Iterator[Panel]:
+    """Yield a chart of each other metric, with its change points."""
+    for each in history.metrics:
+        metric = COMPARED_METRICS[each.metric]
+        about = "Medians with 95% intervals, where a run had enough rounds."
+        if metric.of_model:
+            about = "Exact, over all the model's files."
+        elif metric.worst_round_counts:
+            about = f"The highest of each run's rounds, down to the lowest. {metric.lab_note}"
+        chart = Chart(about, _drawn(history, each.metric, each.change_points))
+        lines = [*series_report.change_lines(each.change_points), notice_line(each.status, "quiet")]
+        title = f"{further_metrics.title(metric)} over time"
+        yield Panel(each.metric.replace("_", "-"), title, [chart, lines], half=True)
 
 
 def _remarks(history: SeriesHistory, point: Point) -> Cell:
@@ -133,8 +157,10 @@ def points_table(history: SeriesHistory, repositories: Mapping[str | None, str |
             *(Cell(each.source), Cell(each.host)),
             _remarks(history, each),
             summary_cell(each.quality, change=False),
+            *series_report.tracked_cells(each),
         ]
         for each in history.points
     ]
     header = ["measured", "p50 ms", "low", "high", "commit", "from", "host", "remarks", "quality"]
-    return Table(header, rows, most_rows=5).without_empty_columns({"quality"})
+    table = Table([*header, *series_report.TRACKED_HEADINGS], rows, most_rows=5)
+    return table.without_empty_columns({"quality", *series_report.TRACKED_HEADINGS})

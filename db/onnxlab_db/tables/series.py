@@ -1,11 +1,12 @@
-"""The tables of each name's latencies over time, and of the schedules that add to them."""
+"""The tables of each name's figures over time, and of the schedules that add to them."""
 
 from datetime import datetime
 from typing import Literal
 
-from sqlalchemy import ForeignKey, Index, String, UniqueConstraint
+from sqlalchemy import ForeignKey, Index, String, UniqueConstraint, false
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
+from onnxlab.schema.results import LATENCY, ComparedMetric
 from onnxlab.schema.series import ChangeState, Direction, Exclusion
 from onnxlab_db.tables.alerts import AlertRow
 from onnxlab_db.tables.base import Base, Json
@@ -16,7 +17,7 @@ Finding = Literal["wrong_outputs", "quality_lost", "model_cleared"]
 
 
 class SeriesRow(Base):
-    """The latencies of one name and branch, in one configuration on one pool."""
+    """The figures of one name and branch, in one configuration on one pool."""
 
     __tablename__ = "series"
     __table_args__ = (UniqueConstraint("name_id", "target_branch", "pool", "digest"),)
@@ -38,6 +39,8 @@ class SeriesRow(Base):
     threshold_pct: Mapped[float | None]
     usable_points: Mapped[int] = mapped_column(default=0)
     """How many usable points the window for finding steps holds."""
+    metrics: Mapped[Json | None]
+    """Those two, which are the latency's, for each tracked metric."""
 
     name: Mapped[NameRow] = relationship(lazy="joined", innerjoin=True)
 
@@ -68,6 +71,12 @@ class PointRow(Base):
     """The result's comparison with its run's base, if there was one."""
     quality: Mapped[Json | None]
     """The result's `Quality` by its labels."""
+    figures: Mapped[Json | None]
+    """The `PointFigure` of each tracked metric that the result has."""
+    comparisons: Mapped[Json | None]
+    """What `comparison` is for the latency, for each tracked metric."""
+    backfilled: Mapped[bool] = mapped_column(default=False, server_default=false())
+    """Whether `figures` was filled in by an upgrade, and so is not used to find steps."""
 
     series: Mapped[SeriesRow] = relationship()
     version: Mapped[VersionRow] = relationship()
@@ -82,6 +91,7 @@ class ChangePointRow(Base):
     id: Mapped[int] = mapped_column(primary_key=True)
     series_id: Mapped[int] = mapped_column(ForeignKey("series.id"))
     point_id: Mapped[int] = mapped_column(ForeignKey("points.id"))
+    metric: Mapped[ComparedMetric] = mapped_column(String, default=LATENCY, server_default=LATENCY)
     direction: Mapped[Direction] = mapped_column(String)
     state: Mapped[ChangeState] = mapped_column(String)
     divides: Mapped[bool] = mapped_column(default=False)
@@ -91,9 +101,9 @@ class ChangePointRow(Base):
     change_pct: Mapped[float | None]
     change_low_pct: Mapped[float | None]
     change_high_pct: Mapped[float | None]
-    base_ms: Mapped[float | None]
-    candidate_ms: Mapped[float | None]
-    """The two times whose ratio is the change."""
+    base_value: Mapped[float | None]
+    candidate_value: Mapped[float | None]
+    """The two figures whose ratio is the change."""
     interleaved: Mapped[bool] = mapped_column(default=False)
     changed: Mapped[list[Json]]
     note: Mapped[str] = mapped_column(default="")

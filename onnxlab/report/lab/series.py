@@ -1,29 +1,35 @@
-"""Reports on a named model's latency over time, and on the schedules that measure it."""
+"""Reports on a named model's figures over time, and on the schedules that measure it."""
 
 from collections.abc import Container, Iterator
 
 from onnxlab.report import cells
-from onnxlab.report.results import quality
+from onnxlab.report.results import further_metrics, quality
 from onnxlab.report.results.causes import cause_text
 from onnxlab.report.results.providers import options_text, shapes_text
 from onnxlab.report.runs.verdict import short_commit
 from onnxlab.report.sections import Line, Part, Section, listing_section, listing_table, notice_line
-from onnxlab.report.table import Row, Table, Tone, toned
+from onnxlab.report.table import Cell, Row, Table, Tone, toned
 from onnxlab.schema.config import AXES, OPTIONAL_AXES
 from onnxlab.schema.durations import UNITS_S
+from onnxlab.schema.metrics import COMPARED_METRICS, TRACKED_METRICS
+from onnxlab.schema.results import LATENCY, ComparedMetric
 from onnxlab.schema.series import (
     UNSETTLED,
+    ChangePoint,
     ChangeState,
     Conditions,
     Exclusion,
+    MetricHistory,
     NameHistory,
     Point,
+    PointFigure,
     ScheduleList,
     Series,
     SeriesHistory,
 )
 from onnxlab.schema.wording import ABSENT, local_time
 
+TRACKED_HEADINGS = [*map(further_metrics.heading, TRACKED_METRICS.values())]
 _MAX_CAUSES = 3
 _EXCLUSIONS: dict[Exclusion, str] = {
     "not_baseline": "left out: not the baseline",
@@ -55,8 +61,23 @@ def series_label(series: Series) -> str:
     )
 
 
-def exclusion(history: SeriesHistory, point: Point) -> str | None:
-    """Say why a point is not used to find change points. None if it is used."""
+def figure_of(point: Point, metric: ComparedMetric) -> PointFigure | None:
+    """Return a point's figure for the latency or a tracked metric, or None if it has none."""
+    if metric == LATENCY:
+        return PointFigure(value=point.p50_ms, low=point.p50_low_ms, high=point.p50_high_ms)
+    return point.figures.get(metric)
+
+
+def tracked_cells(point: Point) -> list[Cell]:
+    """Return a point's figures for the columns `TRACKED_HEADINGS`."""
+    found = (point.figures.get(key) for key in TRACKED_METRICS)
+    return [cells.number(each.value if each else None) for each in found]
+
+
+def exclusion(history: SeriesHistory, point: Point, metric: ComparedMetric = LATENCY) -> str | None:
+    """Say why a point is not used to find change points in a metric. None if it is used."""
+    if point.backfilled and COMPARED_METRICS[metric].of_round:
+        return "left out: measured by an earlier onnxlab"
     if point.excluded:
         return _EXCLUSIONS.get(point.excluded, f"left out: {point.excluded}")
     foreign = history.series.timing not in (None, point.timing)
@@ -91,6 +112,7 @@ def _row(history: SeriesHistory, point: Point) -> Row:
         local_time(point.at),
         cells.number(point.p50_ms),
         cells.interval(point.p50_low_ms, point.p50_high_ms),
+        *tracked_cells(point),
         point.source,
         short_commit(point.commit or ABSENT),
         point.host,
@@ -101,14 +123,35 @@ def _row(history: SeriesHistory, point: Point) -> Row:
     return toned(row, "quiet" if exclusion(history, point) else "plain")
 
 
-def findings(history: SeriesHistory) -> Iterator[Line]:
-    """Yield lines on each change point, each new onnxruntime, and what the series can detect."""
-    for change in history.change_points:
+def change_lines(changes: list[ChangePoint]) -> Iterator[Line]:
+    for change in changes:
         state, tone = _STATES.get(change.state, (change.state, "plain"))
         when = f"{'After' if change.direction == 'stopped' else 'From'} {local_time(change.at)}"
         alert = f" Alert {change.alert}." if change.alert else ""
         yield Line(f"{when}: {state}. {change.message}{alert}", tone)
         yield from (Line(f"Cause: {cause_text(each)}") for each in change.causes[:_MAX_CAUSES])
+
+
+def _known_metrics(history: SeriesHistory) -> list[MetricHistory]:
+    return [each for each in history.metrics if each.metric in TRACKED_METRICS]
+
+
+def _tracked_findings(history: SeriesHistory) -> Iterator[Line]:
+    """Yield lines on the other metrics' change points, and on what the series can detect there."""
+    for each in history.metrics:
+        yield from change_lines(each.change_points)
+    watched = [
+        f"{each.threshold_pct:.1f}% in {TRACKED_METRICS[each.metric].label}"
+        for each in _known_metrics(history)
+        if each.threshold_pct is not None
+    ]
+    if watched:
+        yield Line(f"It would find a step of over {', '.join(watched)}.", "quiet")
+
+
+def findings(history: SeriesHistory) -> Iterator[Line]:
+    """Yield lines on the latency's steps, each new onnxruntime, and what the series can detect."""
+    yield from change_lines(history.change_points)
     told = {change.run for change in history.change_points if change.run}
     for event in history.events:
         if (compared := event.comparison) and compared.run not in told:
@@ -123,6 +166,7 @@ def history_sections(found: NameHistory) -> Iterator[Section]:
         "time",
         "p50 ms",
         "95% interval",
+        *TRACKED_HEADINGS,
         "from",
         "commit",
         "host",
@@ -136,12 +180,21 @@ def history_sections(found: NameHistory) -> Iterator[Section]:
         if history.next:
             older = f"--series {history.series.id} --before {history.next}"
             notes.append(Line(f"For older points: {older}", "quiet"))
-        table = Table(header, rows).without_empty_columns({"quality"})
-        parts: list[Part] = [[*findings(history)], table if rows else [], notes]
+        if any(point.backfilled for point in history.points):
+            until = local_time(max(point.at for point in history.points if point.backfilled))
+            text = f"Up to {until}, an earlier onnxlab measured memory and load time."
+            notes.append(Line(f"{text} They may differ for that reason alone.", "quiet"))
+        table = Table(header, rows).without_empty_columns({"quality", *TRACKED_HEADINGS})
+        found_lines = [*findings(history), *_tracked_findings(history)]
+        parts: list[Part] = [found_lines, table if rows else [], notes]
         yield Section(_title(history.series), parts)
     if not found.histories:
         said = "It has no series yet. A check on its target branch gives the first point."
         yield Section(found.name, [[Line(said)]])
+
+
+def _news(changes: list[ChangePoint], points: Container[int]) -> list[ChangePoint]:
+    return [each for each in changes if each.state in UNSETTLED or each.point in points]
 
 
 def added_by_runs(found: NameHistory, runs: Container[str]) -> NameHistory:
@@ -156,33 +209,54 @@ def added_by_runs(found: NameHistory, runs: Container[str]) -> NameHistory:
             if each.point in ids or (each.comparison and each.comparison.run in runs)
         ]
         ids |= {event.point for event in events}
-        changes = [c for c in history.change_points if c.state in UNSETTLED or c.point in ids]
-        if points or changes or events:
+        changes = _news(history.change_points, ids)
+        metrics = [
+            each.model_copy(update={"change_points": _news(each.change_points, ids)})
+            for each in history.metrics
+        ]
+        if points or changes or events or any(each.change_points for each in metrics):
             parts = {"points": points, "events": events, "change_points": changes, "next": None}
-            histories.append(history.model_copy(update=parts))
+            histories.append(history.model_copy(update=parts | {"metrics": metrics}))
     return NameHistory(name=found.name, histories=histories)
+
+
+def _steps_text(changes: list[ChangePoint], point: Point) -> str:
+    return "; ".join(f"{c.direction} ({c.state})" for c in changes if c.point == point.id)
+
+
+def _tracked_columns(history: SeriesHistory, point: Point) -> Iterator[object]:
+    changes = {each.metric: each.change_points for each in history.metrics}
+    for key in TRACKED_METRICS:
+        found = point.figures.get(key)
+        yield from (found.value, found.low, found.high) if found else (None,) * 3
+        yield _steps_text(changes.get(key, []), point)
 
 
 def history_rows(found: NameHistory) -> Iterator[list[object]]:
     """Yield the rows of a CSV: a header, and then every point with its figures unrounded."""
     required_axes = [axis.field for axis in AXES if not axis.optional]
     of_series = ["target_branch", "pool", *required_axes, "scenario"]
-    of_point = [key for key in Point.model_fields if key not in ("id", "timing", "quality")]
+    later_fields = "id", "timing", "quality", "figures", "backfilled"
+    of_point = [key for key in Point.model_fields if key not in later_fields]
     optional_axes = [axis.field for axis in OPTIONAL_AXES]
     header = ["name", "series", *of_series, *of_point, "events", "change_points", "timing"]
-    yield [*header, *quality.CSV_COLUMNS, *optional_axes]
+    tracked = [
+        f"{key}_{end}"
+        for key, metric in TRACKED_METRICS.items()
+        for unit in [metric.unit.lower()]
+        for end in (unit, f"low_{unit}", f"high_{unit}", "change_points")
+    ]
+    yield [*header, *quality.CSV_COLUMNS, *optional_axes, "backfilled", *tracked]
     for history in found.histories:
         series = [found.name, history.series.id, *(getattr(history.series, k) for k in of_series)]
         optional = [getattr(history.series, key) for key in optional_axes]
         for point in history.points:
             own = point.model_dump(mode="json")
-            steps = (
-                f"{c.direction} ({c.state})" for c in history.change_points if c.point == point.id
-            )
             changes = history.events_by_point.get(point.id, [])
-            events = ["; ".join(map(str, changes)), "; ".join(steps)]
+            events = ["; ".join(map(str, changes)), _steps_text(history.change_points, point)]
             later = point.timing, *quality.csv_columns(point.quality).values(), *optional
-            yield [*series, *(own[key] for key in of_point), *events, *later]
+            others = point.backfilled, *_tracked_columns(history, point)
+            yield [*series, *(own[key] for key in of_point), *events, *later, *others]
 
 
 def schedules_section(found: ScheduleList) -> Section:

@@ -8,6 +8,7 @@ from contextlib import closing
 import pytest
 from sqlalchemy import delete, select
 
+from onnxlab.schema.metrics import TRACKED_METRICS
 from onnxlab.schema.results import Environment, Measurement, Result
 from onnxlab_api.monitoring import latencies
 from onnxlab_api.results.latest_results import summarize_results
@@ -127,6 +128,28 @@ def test_a_change_point_says_the_same_once_its_finding_has_a_column(
         change = session.get_one(ChangePointRow, 99)
         assert (change.finding, change.note) == (finding, rest)
         assert f"+5.0%. {note} Nothing" in wording.message(change)
+
+
+def test_released_points_get_the_figures_of_their_results_and_steps_keep_theirs(home, released):
+    step = {"first": 1, "points": 3, "before_ms": 2.0, "after_ms": 3.0, "threshold_pct": 5.0}
+    step |= {"change_low_pct": 40.0, "change_high_pct": 60.0}
+    with closing(sqlite3.connect(home / "onnxlab.db")) as connection, connection:
+        connection.execute(
+            "INSERT INTO change_points (id, series_id, point_id, direction, state, divides, step, "
+            "change_pct, interleaved, changed, note, tries) SELECT 99, series_id, id, 'slower', "
+            "'recorded', 0, ?, 50, 0, '[]', '', 0 FROM points LIMIT 1",
+            [json.dumps(step)],
+        )
+    migrate.upgrade(released)
+    with released.read() as session:
+        said = wording.message(session.get_one(ChangePointRow, 99))
+        assert "+50.0%, from 2.00 to 3.00 ms; this series' threshold was 5.0%" in said
+        for point in session.scalars(select(PointRow)):
+            run, _, result = measured(session, point.result_id)
+            today = {
+                k: m.of_result(result, run.model)._asdict() for k, m in TRACKED_METRICS.items()
+            }
+            assert (point.figures, point.backfilled) == (today, True)
 
 
 def copy_first_row(connection, table, change):
