@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import sys
 import threading
 import time
 from operator import attrgetter
@@ -16,10 +17,6 @@ from joserfc.jwk import KeySet, RSAKey
 from werkzeug.serving import make_server
 
 from tests.processes import PATIENT
-
-# The provider's last release for Python 3.11 reads these where Authlib no longer has them.
-for _name in ("redirect_uri", "data"):
-    setattr(FlaskOAuth2Request, _name, property(attrgetter(f"payload.{_name}")))
 
 GITHUB_PUSH = {
     "sub": "repo:acme/models:ref:refs/heads/main",
@@ -117,6 +114,18 @@ def job_issuer(tls=None):
         yield issuer
 
 
+def _adapt_provider_to_authlib():
+    """oidc-provider-mock's last release for Python 3.11 uses names that Authlib 1.10 has dropped."""
+    for name in ("redirect_uri", "data"):
+        setattr(FlaskOAuth2Request, name, property(attrgetter(f"payload.{name}")))
+    signer = oidc_provider_mock._app.OpenIDCode
+    signer.resolve_client_private_key = lambda self, _: self.get_jwt_config(None)["key"]
+    signer.get_client_claims = lambda self, client: {
+        "iss": self.get_jwt_config(None)["iss"],
+        "aud": [client.get_client_id()],
+    }
+
+
 class Provider:
     """oidc-provider-mock, with the lab registered as its client."""
 
@@ -128,6 +137,8 @@ class Provider:
         def note():
             if flask.request.path == "/oauth2/token":
                 self.redeemed.append(dict(parse_qsl(flask.request.get_data(as_text=True))))
+
+        self.app.add_url_rule("/favicon.ico", "icon", lambda: ("", 204))
 
         @self.app.after_request
         def without_the_internet(reply):
@@ -153,6 +164,8 @@ class Provider:
 
 @contextlib.contextmanager
 def identity_provider():
+    if sys.version_info < (3, 12):
+        _adapt_provider_to_authlib()
     provider = Provider()
     with _serving(provider.app) as provider.url:
         yield provider

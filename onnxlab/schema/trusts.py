@@ -24,9 +24,10 @@ PUBLIC_ISSUERS: dict[Platform, str] = {
 def _repository(text: str) -> str:
     """Return a repository's path. Its web address, or one that git clones, is taken too."""
     path = re.sub(r"^(https?://[^/]+/|git@[^:/]+:)", "", text.strip()).strip("/")
+    path = re.sub(r"(\.git)+$", "", path[:300])
     if len(path) > 255 or not re.fullmatch(r"[\w.-]+(/[\w.-]+)+", path, re.ASCII):
         raise ValueError("write it as OWNER/NAME, with no wildcard")
-    return path.removesuffix(".git")
+    return path
 
 
 def _repository_id(value: Any) -> str:
@@ -42,7 +43,8 @@ def _branches(value: Any) -> Any:
     items = [value] if isinstance(value, str) else value
     if not (isinstance(items, list) and all(isinstance(each, str) for each in items)):
         return value
-    return [each.removeprefix("refs/heads/") for each in " ".join(items).replace(",", " ").split()]
+    names = " ".join(items).replace(",", " ").split()
+    return [re.sub(r"^(refs/heads/)+", "", name) for name in names]
 
 
 def _claims(value: Any) -> Any:

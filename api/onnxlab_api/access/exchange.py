@@ -111,16 +111,18 @@ def _best_match(
     own = [each for each in read if each.job.repository_id == each.trust.repository_id]
     if not own:
         raise _unknown_repository(read[0])
-    refusals = [_refusal(lab, each, claims) for each in own]
-    fitting = [each for each, refusal in zip(own, refusals, strict=True) if not refusal]
+    # The project is settled first. A job that its own project refuses must not send its models to
+    # another, whose admin can trust any repository.
+    projects = sorted({each.trust.project for each in own})
+    if project not in projects and (project or projects[1:]):
+        message = f"The projects that trust {own[0].job.repository} are: {listing(projects)}."
+        raise InputError("choose_project", message, "Set ONNXLAB_PROJECT to one of them.")
+    chosen = [each for each in own if project in (None, each.trust.project)]
+    refusals = [_refusal(lab, each, claims) for each in chosen]
+    fitting = [each for each, refusal in zip(chosen, refusals, strict=True) if not refusal]
     if not fitting:
         raise next(filter(None, refusals))
-    projects = sorted({each.trust.project for each in fitting})
-    if project not in projects and (project or projects[1:]):
-        message = f"The projects that trust this job are: {listing(projects)}."
-        raise InputError("choose_project", message, "Set ONNXLAB_PROJECT to one of them.")
-    chosen = (each for each in fitting if project in (None, each.trust.project))
-    return max(chosen, key=lambda each: (RISING_ROLES.index(each.trust.role), each.advances))
+    return max(fitting, key=lambda each: (RISING_ROLES.index(each.trust.role), each.advances))
 
 
 def _verified_match(lab: Lab, asked: TokenExchange, address: str) -> _Match:

@@ -264,6 +264,10 @@ def test_a_job_that_two_projects_trust_must_choose(admin, trust, exchange):
         ("default", True),
         ("vision", False),
     ]
+    trust(GITLAB, claims={"environment": "lab"})
+    trust(GITLAB, project="vision")
+    assert code(exchange(GITLAB_PUSH)) == (422, "choose_project")
+    assert code(exchange(GITLAB_PUSH, "default")) == (403, "job_not_trusted")
 
 
 @only_sqlite
@@ -345,6 +349,7 @@ def test_a_trust_needs_a_repository_and_is_read_as_people_type_it(api, holder, i
     for wrong in (
         {"repository": "acme/*"},
         {"repository": "acme"},
+        {"repository": "acme/.git"},
         {"repository_id": ""},
         {"repository_id": "acme/models"},
         {"role": "admin"},
