@@ -4,6 +4,7 @@ import contextlib
 import json
 import re
 import ssl
+import sys
 
 import httpx
 import pytest
@@ -147,7 +148,7 @@ def test_two_servers_and_a_worker_that_share_no_disk_are_one_lab(
             "store": {"url": in_bucket["ONNXLAB_STORE"], "endpoint": relay.url},
             "redis": {"caSecret": "redis-ca"},
             "workerDefaults": {"env": {"ONNXLAB_CALIBRATE_ON_JOINING": False}},
-            "workers": {"cpu": {"runtimes": ["default"], "labels": {"rack": 7}}},
+            "workers": {"cpu": {"runtimes": ["other"], "labels": {"rack": 7}}},
         }
         servers = []
         for name in ("first", "second"):  # They differ in their ports, as they have one address.
@@ -164,8 +165,9 @@ def test_two_servers_and_a_worker_that_share_no_disk_are_one_lab(
             for role in ("admin", "worker")
         )
         secrets["onnxlab-worker"] = {"ONNXLAB_TOKEN": joining}
-        (tmp_path / "volumes/onnxlab-cpu-0/home/worker/runtimes/default").mkdir(parents=True)
         worker = Pod(tmp_path, "onnxlab-cpu-0", objects["StatefulSet", "onnxlab-cpu"], secrets)
+        added = worker.exec("onnxlab", "runtime", "add", "other", "--python", sys.executable)
+        assert added.returncode == 0, added.stderr  # So the pod has nothing to download.
         stack.enter_context(worker)
         options = PATIENT | {"verify": ssl.create_default_context(cafile=ca_file)}
         options["headers"] = {"Authorization": f"Bearer {admin.strip()}"}
