@@ -15,6 +15,10 @@ from onnxlab.providers.catalog import reported_name
 _RUN, _PASS = "model_run", "SequentialExecutor::Execute"
 _SUFFIX = "_kernel_time"
 _CALL_KEYS = ("provider", "node_index", "op_name", "input_type_shape", "output_type_shape")
+_ARENA_KEYS = (
+    *("mem_bytes_requested_in_use", "mem_requested_in_use_delta", "mem_bytes_in_use"),
+    *("mem_in_use_peak", "mem_arena_held", "mem_arena_held_delta"),
+)
 
 
 class Tensor(NamedTuple):
@@ -40,6 +44,19 @@ class KernelId(NamedTuple):
     provider: str
 
 
+class ArenaState(NamedTuple):
+    """The allocator's bytes after a kernel's call, before its inputs are freed."""
+
+    requested: int
+    requested_change: int
+    in_use: int
+    """What was requested, in whole blocks."""
+    peak: int
+    """The most that has ever been in use."""
+    held: int
+    held_change: int
+
+
 class Event(NamedTuple):
     """A span of time in the profile: an inference, a pass through a graph, or a kernel's call."""
 
@@ -49,6 +66,7 @@ class Event(NamedTuple):
     name: str
     kernel: KernelId | None = None
     call: Call | None = None
+    arena: ArenaState | None = None
 
 
 @dataclass(eq=False)
@@ -91,7 +109,12 @@ def _kernel_call(name: str, args: dict[str, Any]) -> tuple[KernelId, Call]:
     return kernel, Call(*map(_tensors, sides))
 
 
-def _read(path: Path) -> Iterator[Event]:
+def _arena_state(args: dict[str, Any]) -> ArenaState | None:
+    found = [args[key] for key in _ARENA_KEYS if key in args]
+    return ArenaState(*map(int, found)) if len(found) == len(_ARENA_KEYS) else None
+
+
+def _read(path: Path, *, arena: bool) -> Iterator[Event]:
     """Read the file line by line, since a long Loop fills hundreds of megabytes."""
     known: dict[object, tuple[KernelId, Call]] = {}
     latest: dict[str, tuple[object, tuple[KernelId, Call]]] = {}
@@ -110,7 +133,29 @@ def _read(path: Path) -> Iterator[Event]:
                 if name not in latest or latest[name][0] != described:
                     about = _kernel_call(name, args)
                     latest[name] = described, known.setdefault(about, about)
-                yield Event(*basics, *latest[name][1])
+                yield Event(*basics, *latest[name][1], _arena_state(args) if arena else None)
+
+
+def _events(path: Path, *, arena: bool = False) -> list[Event]:
+    """Return the events in the order in which they ended."""
+    try:
+        return [*_read(path, arena=arena)]
+    except (ValueError, KeyError) as error:
+        hint = "Before 1.31, onnxruntime does not escape quotes in names of inputs and weights."
+        raise MeasureError(
+            "profile_unreadable", f"The profile is damaged: {error}", hint
+        ) from error
+
+
+def read_calls(path: Path) -> list[list[Event]]:
+    """Return each whole inference's kernel calls as they ended, with the allocator's state."""
+    inferences: list[list[Event]] = [[]]
+    for event in _events(path, arena=True):
+        if event.kernel:
+            inferences[-1].append(event)
+        elif event.name == _RUN:
+            inferences.append([])
+    return inferences[:-1]
 
 
 def read_inferences(path: Path) -> list[list[Event]]:
@@ -118,15 +163,9 @@ def read_inferences(path: Path) -> list[list[Event]]:
 
     The first is that of the whole inference, and every event comes before those within it.
     """
-    try:
-        # The file has an event after those within it, which breaks a tie in whole microseconds.
-        events = [*_read(path)][::-1]
-        events.sort(key=lambda each: (each.start_us, -each.length_us))
-    except (ValueError, KeyError) as error:
-        hint = "Before 1.31, onnxruntime does not escape quotes in names of inputs and weights."
-        raise MeasureError(
-            "profile_unreadable", f"The profile is damaged: {error}", hint
-        ) from error
+    # The file has an event after those within it, which breaks a tie in whole microseconds.
+    events = _events(path)[::-1]
+    events.sort(key=lambda each: (each.start_us, -each.length_us))
     inferences: list[list[Event]] = []
     for event in events:
         if event.name == _RUN:

@@ -79,9 +79,13 @@ class Recording:
         )
 
     @cached_property
+    def optimized_nodes(self) -> dict[KernelTimes, Node]:
+        """Each kernel's node in the graph that ran, as far as that is known."""
+        return dict(_nodes_of_kernels(self.optimized, self._timed)) if self.optimized else {}
+
+    @cached_property
     def kernels(self) -> list[RecordedKernel]:
-        found, graph = self._timed, self.optimized
-        nodes = dict(_nodes_of_kernels(graph, found)) if graph else {}
+        found, graph, nodes = self._timed, self.optimized, self.optimized_nodes
         origins = trace_origins(self.marks, graph) if graph else {}
         compiled, labels = self._compiled(found), self._restored_labels()
         kernels = []

@@ -21,10 +21,9 @@ from onnxlab.model.protos import element_bits
 from onnxlab.schema.calibration import PeakKind, Peaks
 from onnxlab.schema.profiles import Bound
 
-_NO_DATA = {
-    *("Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Dropout", "Shape", "Size"),
-    *("If", "Loop", "Scan"),
-}
+VIEWS = {"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Identity", "Dropout"}
+"""The first output of these operators shares its first input's memory."""
+_NO_DATA = {*VIEWS, "Shape", "Size", "If", "Loop", "Scan"}
 """These operators pass a buffer on, or leave the work to their bodies."""
 _READS_A_PART = {
     *("Gather", "GatherElements", "GatherND", "GatherBlockQuantized", "Slice", "Compress", "Crop"),
@@ -86,6 +85,11 @@ def _bytes(info: TensorInfo) -> int:
         if info is not ABSENT and info.is_shape_known
         else 0
     )
+
+
+def tensor_bytes(tensor: Tensor) -> int:
+    """Return a profiled tensor's size, which is 0 for text."""
+    return _bytes(_info_of(tensor))
 
 
 def _share_off_padding(

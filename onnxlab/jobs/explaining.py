@@ -22,9 +22,8 @@ from onnxlab.explain.regions import GraphDifference
 from onnxlab.explain.rewrites import level_effects
 from onnxlab.inspection.analysis import ModelFiles
 from onnxlab.jobs.failures import failure_as_notice
-from onnxlab.jobs.profiling import OPTIMIZED, ProfiledModel, record
+from onnxlab.jobs.profiling import OPTIMIZED, ProfiledModel, longest_stage, record, shares_of_graphs
 from onnxlab.model.graph import Graph
-from onnxlab.probe.loops.names import FEATURES
 from onnxlab.probe.values import read_values
 from onnxlab.runtimes.measuring_host import Host
 from onnxlab.schema.calibration import Peaks
@@ -46,16 +45,6 @@ _OBVIOUS_PCT = 25
 def _disturbances(recordings: Iterable[Recording], lead: str) -> list[Notice]:
     found = {notice.code: notice for each in recordings for notice in each.disturbances}
     return [n.model_copy(update={"message": f"{lead} {n.message}"}) for n in found.values()]
-
-
-def _shares_of_graphs(cell: Cell) -> dict[str, float]:
-    """Return the shares of those stages that run a graph, which Whisper's features do not."""
-    is_whisper = cell.scenario.loop_kind == "transcription"
-    return {
-        name: each
-        for name, each in stage_shares(cell).items()
-        if not (is_whisper and name == FEATURES)
-    }
 
 
 class _Change(NamedTuple):
@@ -156,8 +145,7 @@ class Explainer:
                 profile.files[name] = ref
 
     def _profile(self, cell: Cell, result: Result) -> None:
-        shares, feeds = _shares_of_graphs(cell), cell.feeds
-        stage = max(shares, key=shares.__getitem__, default=None)
+        stage, feeds = longest_stage(cell), cell.feeds
         whole = self.subjects[cell]
         subject, cell = whole.as_profiled(cell, stage)
         ((recording, folder),), config = record((subject, cell)), cell.config
@@ -212,7 +200,7 @@ class Explainer:
         comparison.causes = [each.as_cause for each in stages]
         if not any(map(stage_shares, cells)):
             comparison.causes = self._causes_in_graph(comparison, cells, whole)
-        elif stages and all(stages[0].stage in _shares_of_graphs(cell) for cell in cells):
+        elif stages and all(stages[0].stage in shares_of_graphs(cell) for cell in cells):
             within = self._causes_in_graph(comparison, cells, stages[0])
             for cause in within:
                 cause.message = f"In the stage {stages[0].stage}: {cause.message}"

@@ -19,8 +19,10 @@ from onnxlab.explain.recording import Recording
 from onnxlab.host import sensors
 from onnxlab.model.bundle import Bundle
 from onnxlab.model.graph import Graph
+from onnxlab.model.protos import all_nodes
 from onnxlab.model.reading import read_proto
 from onnxlab.model.working_copy import write_edited
+from onnxlab.probe.loops.names import FEATURES
 from onnxlab.probe.ort_format import is_ort_format
 from onnxlab.probe.values import read_values, write_values
 from onnxlab.providers.catalog import provider_named, reported_name
@@ -30,8 +32,10 @@ from onnxlab.schema.document import Notice
 from onnxlab.schema.timings import Block
 from onnxlab.timing.caveats import host_busy
 from onnxlab.timing.context import Cell, JobContext
+from onnxlab.timing.loops.stream import StreamCall
 from onnxlab.timing.loops.workload import LoopCall, stage_shares
 from onnxlab.timing.rounds import is_undisturbed, lacks_turns
+from onnxlab.timing.workloads import SessionCall
 
 OPTIMIZED = "optimized.onnx"
 _TURNS, _FEWEST_TURNS = 5, 2
@@ -40,6 +44,23 @@ _PROFILED_S = 0.6
 _MAX_INFERENCES = 60
 _MAX_EVENTS = 30_000
 _SLOW_LATENCY_S = 1
+_REPEATING = {"Loop", "Scan", "SequenceMap", "BeamSearch", "GreedySearch", "Sampling"}
+
+
+def shares_of_graphs(cell: Cell) -> dict[str, float]:
+    """Return the shares of those stages that run a graph, which Whisper's features do not."""
+    is_whisper = cell.scenario.loop_kind == "transcription"
+    return {
+        name: each
+        for name, each in stage_shares(cell).items()
+        if not (is_whisper and name == FEATURES)
+    }
+
+
+def longest_stage(cell: Cell) -> str | None:
+    """Return the stage whose graph takes longest, or None if a call has no stages."""
+    shares = shares_of_graphs(cell)
+    return max(shares, key=shares.__getitem__, default=None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,6 +74,11 @@ class ProfiledModel:
     def editable(self) -> bool:
         """Whether a marked copy can be made, which is not so for an .ort file."""
         return not is_ort_format(self.context.model_path)
+
+    @cached_property
+    def has_loops(self) -> bool:
+        nodes = all_nodes(read_proto(self.bundle.graph_path))
+        return any(node.op_type in _REPEATING for node in nodes)
 
     @cached_property
     def marks(self) -> NameMarks:
@@ -71,13 +97,14 @@ class ProfiledModel:
         """Return a cell like this one that runs the marked copy, on its first feed alone.
 
         Graph capture is turned off, since a captured CUDA graph runs no kernel that the profiler
-        sees.
+        sees. A stream's state is not carried, since the copy's outputs have other names.
         """
         config = config or cell.config
         capture = provider_named(config.provider).graph_capture_option
         options = {k: v for k, v in config.provider_options.items() if k != capture}
         config = config.model_copy(update={"provider_options": options})
-        new = Cell(config, cell.scenario, self.path, cell.feeds_path, workload=cell.workload)
+        workload = SessionCall() if isinstance(cell.workload, StreamCall) else cell.workload
+        new = Cell(config, cell.scenario, self.path, cell.feeds_path, workload=workload)
         if cell.feeds > 1:
             new.feeds_path = cell.feeds_path.with_suffix(".first")
             write_values(new.feeds_path, read_values(cell.feeds_path)[:1])
@@ -112,12 +139,16 @@ class ProfiledModel:
         is_several = isinstance(cell.workload, LoopCall) and not cell.workload.is_one_run
         return self.single_call(cell, stage) if is_several else (self, cell)
 
-    def open(self, probe: Probe, cell: Cell, *, profiled: bool) -> Path:
-        """Open a session, and return the folder in which it leaves its profile and its graph."""
+    def session_folder(self, cell: Cell) -> tuple[Path, dict[str, str]]:
+        """Make a session's folder, and return it with the arguments that save its graph there."""
         folder = self.context.bounds.folder / f"profile-{cell.id}"
         folder.mkdir()
         saved = self.editable and provider_named(cell.config.provider).saves_optimized_graph
-        extras = {"save_to": str(folder / OPTIMIZED)} if saved else {}
+        return folder, {"save_to": str(folder / OPTIMIZED)} if saved else {}
+
+    def open(self, probe: Probe, cell: Cell, *, profiled: bool) -> Path:
+        """Open a session, and return the folder in which it leaves its profile and its graph."""
+        folder, extras = self.session_folder(cell)
         extras |= {"profile_to": str(folder / "events")} if profiled else {}
         self.context.load(probe, cell, **extras)
         return folder

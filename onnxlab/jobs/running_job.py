@@ -7,6 +7,7 @@ from functools import cached_property
 import onnx
 
 from onnxlab.jobs.explaining import explain_job
+from onnxlab.jobs.memory import explain_memory
 from onnxlab.jobs.profiling import ProfiledModel
 from onnxlab.jobs.quality.judge import QualityJudge
 from onnxlab.jobs.quality.mixed_precision import search_mixed_precision
@@ -76,8 +77,9 @@ class RunningJob:
         results: Mapping[Cell, Result],
         models: Iterable[ModelUnderTest],
     ) -> None:
-        """Add to a measurement the causes of its changes, and the profiles that were asked for."""
+        """Add to a measurement its changes' causes, its activations and any profiles."""
         profiled: dict[Cell, ProfiledModel] = {}
         for model in models:
             profiled |= dict.fromkeys(model.cells, ProfiledModel(model.context, model.bundle))
         explain_job(measurement, results, profiled, self.observer, profile=self.request.profile)
+        explain_memory(measurement, results, profiled, self.observer, profile=self.request.profile)

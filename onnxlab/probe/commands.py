@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import gc
 import itertools
 import json
 import os
@@ -19,7 +20,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Read once, when onnxruntime is impo
 import numpy as np
 import onnxruntime as ort
 
-from . import libraries, this_process, vulkan
+from . import libraries, memory, this_process, vulkan
 from .binding import BoundRunner
 from .loops.generation import Decode, Prefill
 from .loops.pipeline import Pipeline
@@ -63,6 +64,7 @@ class Commands:
         self.sessions: dict[str, Any] = {}
         self._device_kind: str | None = None
         self._one_call_at_a_time = False
+        self._milestones = memory.Milestones()
 
     @property
     def session(self) -> Any:
@@ -92,10 +94,12 @@ class Commands:
         """
         self._one_call_at_a_time |= arguments.pop("one_call_at_a_time", False)
         base_memory = this_process.peak_memory_bytes()
+        self._milestones.before = self._milestones.before or memory.read()
         opener = SessionOpener(**arguments)
         start = time.perf_counter_ns()
         self.sessions[part] = opener.open()
         load_ns = time.perf_counter_ns() - start
+        self._milestones.loaded = memory.read()
         self._device_kind = opener.device_kind
         return {"load_ns": load_ns, "base_memory_bytes": base_memory, "device": opener.device}
 
@@ -127,6 +131,7 @@ class Commands:
             self.runner = Stream(self.session, feeds, **stream)
         else:
             self.runner = Runner(self.session, feeds)
+        self._milestones.fed = memory.read()
         return {}
 
     def trial(self, path: str) -> dict[str, Any]:
@@ -239,8 +244,16 @@ class Commands:
         reply.update(wall_ns=time.perf_counter_ns() - start, cpu_ns=time.process_time_ns() - cpu)
         return reply
 
-    def memory(self) -> dict[str, Any]:
-        return {"peak_memory_bytes": this_process.peak_memory_bytes()}
+    def memory(self, readings: bool = False) -> dict[str, Any]:
+        """Give the peak and, with `readings`, what it can be split by."""
+        found = self._milestones.until_now() if readings else None
+        peak = found["peak_bytes"] if found else this_process.peak_memory_bytes()
+        return {"peak_memory_bytes": peak, "readings": found}
+
+    def allocated(self) -> dict[str, Any]:
+        """Give the bytes in use on the heap, without the probe's own garbage."""
+        gc.collect(0)  # Nothing else collects, so the youngest generation holds all of it.
+        return {"bytes": memory.allocated_bytes()}
 
     def failure(self, error: Exception) -> dict[str, Any]:
         """Return the reply to a command that raised."""

@@ -51,6 +51,7 @@ class SessionOpener:
         profile_to: str = "",
         save_to: str = "",
         compiled: str = "",
+        exact_arena: bool = False,
     ) -> None:
         """Prepare the session's options and providers.
 
@@ -59,7 +60,7 @@ class SessionOpener:
         `placed_nodes`, and its timings must not be reported. `profile_to` starts the name of a
         profile's file, and `save_to` names a file for the optimized graph. `compiled` names one for
         the model as the provider has compiled it, which is loaded in the model's place once it is
-        there.
+        there. With `exact_arena`, a profile shows just what each kernel allocates on the CPU.
         """
         os.environ.update(environment or {})  # No library that reads it is loaded yet.
         # Mesa keeps its buffers there, and crashes if the folder that it would guess is closed.
@@ -76,6 +77,8 @@ class SessionOpener:
             self._use_compiled(Path(compiled))
         for key, value in (session_options or {}).items():
             _set_option(self._options, key, value)
+        if exact_arena:
+            _use_exact_arena(self._options)
         for library in custom_ops:
             self._options.register_custom_ops_library(libraries.custom_ops_path(library))
         self.device: str | None = None
@@ -115,6 +118,19 @@ class SessionOpener:
         if self._provider not in session.get_providers():
             raise UnavailableError(f"{self._provider} did not load")
         return session
+
+
+def _use_exact_arena(options: Any) -> None:
+    """Give a session an arena that rounds no block up, and no memory pattern.
+
+    The pattern would serve every inference but the first from one block.
+    """
+    kind, memory_type = ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR, ort.OrtMemType.DEFAULT
+    no_limit, default, most_unused_bytes = 0, -1, 1
+    arena = ort.OrtArenaCfg(no_limit, default, default, most_unused_bytes)
+    ort.create_and_register_allocator(ort.OrtMemoryInfo("Cpu", kind, 0, memory_type), arena)
+    options.add_session_config_entry("session.use_env_allocators", "1")
+    options.enable_mem_pattern, options.enable_cpu_mem_arena = False, True
 
 
 def _session_options(model: str, level: str, threads: int, placement: bool) -> Any:

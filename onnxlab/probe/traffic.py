@@ -78,13 +78,15 @@ class Traffic:
         """Have each thread make its next request as soon as its last is answered.
 
         This goes on until `duration_ns` have passed and at least `least` requests were made. The
-        last pass through the calls is completed.
+        last pass through the calls is completed. Only a random sample of the latencies is kept as
+        they come, so that a long run's own records take no more memory than a short one's.
         """
         calls, clock, numbers = self._calls, self._clock, itertools.count()
         ends: list[int] = []
+        kept: dict[int, int] = {}
 
         def stream() -> list[int]:
-            began, latencies = self._began, []
+            began, made, chance = self._began, 0, random.random
             for number in numbers:
                 start = clock()
                 if not number % len(calls) and number >= least and start - began >= duration_ns:
@@ -92,12 +94,15 @@ class Traffic:
                 if ends and number >= min(ends):
                     break
                 calls[number % len(calls)]()
-                latencies.append(clock() - start)
-            return latencies
+                took, made = clock() - start, made + 1
+                place = number if number < _MAX_RETURNED else chance() * (number + 1)
+                if place < _MAX_RETURNED:
+                    kept[int(place)] = took
+            return [made]
 
-        found = self._on_threads(stream, threads)
-        span_ns, kept = clock() - self._began, random.sample(found, min(len(found), _MAX_RETURNED))
-        return {"latencies_ns": kept, "inferences": len(found), "span_ns": span_ns}
+        inferences = sum(self._on_threads(stream, threads))
+        span_ns = clock() - self._began
+        return {"latencies_ns": [*kept.values()], "inferences": inferences, "span_ns": span_ns}
 
     def arrivals(
         self,

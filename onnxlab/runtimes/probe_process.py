@@ -137,7 +137,7 @@ class Probe:
             self._innermost, self._wrappers_left = children[0], self._wrappers_left - 1
         return self._innermost
 
-    def _resident_bytes(self) -> int:
+    def resident_bytes(self) -> int:
         try:
             return self._python().memory_info().rss
         except psutil.NoSuchProcess:  # The probe's end is noticed when reading.
@@ -212,7 +212,7 @@ class Probe:
             self._watcher()
             # Counted, not read off a clock, so that a host's sleep is not taken for a hang.
             waited_s += CHECK_EVERY_S
-            if self._resident_bytes() > self._bounds.memory_bytes:
+            if self.resident_bytes() > self._bounds.memory_bytes:
                 raise self._out_of_memory(activity)
             if waited_s > timeout_s:
                 self._kill()

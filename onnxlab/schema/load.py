@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from onnxlab.schema.document import Document, Notice
+from onnxlab.schema.memory import MemoryGrowth
 
 
 class Latencies(Document):
@@ -138,6 +139,10 @@ class Window(Document):
     """The temperature of the GPU if the model ran on one, and else of the CPU."""
     cpu_mhz: float | None = None
     """The CPU's clock speed."""
+    resident_mb: float | None = None
+    """The process's resident memory at its end, in MiB."""
+    allocated_mb: float | None = None
+    """What the process had then allocated with `malloc` and not freed, if the system tells that."""
 
 
 class Sustained(Document):
@@ -156,6 +161,8 @@ class Sustained(Document):
     throttled_by: list[str]
     """The causes of throttling that the sensors reported. Empty if they reported none, or there are
     no sensors."""
+    memory: MemoryGrowth | None = None
+    """Whether the memory went on growing. Null in runs of earlier versions."""
 
 
 class LoadResults(Document):

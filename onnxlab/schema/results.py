@@ -12,6 +12,7 @@ from onnxlab.schema.host_profile import HostProfile
 from onnxlab.schema.input_plan import InputPlan
 from onnxlab.schema.load import LoadResults
 from onnxlab.schema.loops import Figure, Generation, LoopKind, RealTime, StageTime
+from onnxlab.schema.memory import Memory
 from onnxlab.schema.outputs import Drift, OutputCheck
 from onnxlab.schema.profiles import Cause, Profile
 from onnxlab.schema.quality import Faults, Quality
@@ -194,6 +195,8 @@ class Result(Figures, SessionChoices):
     """What the cell used of the CPU's energy, where the host has sensors."""
     base_memory_mb: float | None = None
     """How much of the peak is Python and onnxruntime with no model."""
+    memory: Memory | None = None
+    """The parts of the peak, and the nodes at it. Null in runs of earlier versions."""
     placement: list[Placement] | None = None
     """Which providers run the session's nodes."""
     outputs: OutputCheck | None = None

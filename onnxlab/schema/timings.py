@@ -59,6 +59,30 @@ class Block(Timing):
     """Whether the block counts. A disturbed one is left out."""
 
 
+class MemoryReadings(Document):
+    """What a probe read of its own memory. The first four are the bytes that were resident, backed
+    by no file, and not free."""
+
+    before_bytes: int
+    """Before it loaded the model."""
+    loaded_bytes: int
+    """Once it had."""
+    fed_bytes: int
+    """Once it had read the inputs."""
+    ended_bytes: int
+    """After its last inference."""
+    freed_bytes: int
+    """What loading had freed, and the process still kept unused at the end."""
+    code_bytes: int
+    """The resident pages of programs and libraries, at the end."""
+    mapped_bytes: int
+    """Those of other mapped files, such as external weights."""
+    load_peak_bytes: int
+    """The peak resident memory once the model was loaded."""
+    peak_bytes: int
+    """The same at the end."""
+
+
 class RoundTimings(Document):
     """All that one probe process measured."""
 
@@ -77,6 +101,8 @@ class RoundTimings(Document):
     """The process's memory before it loaded the model."""
     peak_memory_bytes: int = 0
     """The process's peak resident memory."""
+    memory: MemoryReadings | None = None
+    """What that peak is split by, on a system that tells it."""
     blocks: list[Block] = Field(default_factory=list)
     """The timings from which the median comes."""
     tail: Timing | None = None

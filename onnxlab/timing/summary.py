@@ -27,6 +27,7 @@ from onnxlab.stats.verdicts import compare_pairs
 from onnxlab.timing import cpu_usage, gpu_usage
 from onnxlab.timing.caveats import caveats
 from onnxlab.timing.context import Cell, unfailed
+from onnxlab.timing.memory_split import split_memory
 
 
 def _device(cell: Cell, host: Host) -> str | None:
@@ -86,6 +87,7 @@ def summarize(cell: Cell, model_id: str, host: Host) -> Result:
         result.cpu = cpu_usage.over_rounds(on_cpu)
     result.cpu_ms = statistics.fmean(t.cpu_ns for t in figures.unfiltered_timings(rounds)) / 1e6
     result.base_memory_mb = statistics.median(each.base_memory_bytes for each in rounds) / 2**20
+    result.memory = split_memory(cell)
     result.placement = [
         Placement(provider=provider, nodes=nodes, share=nodes / sum(cell.nodes.values()))
         for provider, nodes in cell.nodes.items()

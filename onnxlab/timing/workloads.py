@@ -11,6 +11,7 @@ from onnxlab.runtimes.probe_process import START_TIMEOUT_S, Probe, UnavailableEr
 from onnxlab.runtimes.sessions import load_request
 from onnxlab.schema.config import Config
 from onnxlab.schema.results import Result
+from onnxlab.schema.timings import MemoryReadings
 
 if TYPE_CHECKING:
     from onnxlab.timing.context import Cell, JobContext
@@ -49,7 +50,9 @@ class Workload(Protocol):
 
     def end_round(self, context: "JobContext", cell: "Cell", probe: Probe) -> None:
         """Add to the cell's last round what is measured after its turns."""
-        cell.rounds[-1].peak_memory_bytes = probe.ask("memory")["peak_memory_bytes"]
+        reply, this_round = probe.ask("memory", readings=cell.on_cpu), cell.rounds[-1]
+        this_round.peak_memory_bytes = reply["peak_memory_bytes"]
+        this_round.memory = reply["readings"] and MemoryReadings(**reply["readings"])
 
     def add_figures(self, cell: "Cell", result: Result, siblings: Sequence["Cell"]) -> None:
         """Add its own figures to a result. `siblings` are all the cells of its configuration."""

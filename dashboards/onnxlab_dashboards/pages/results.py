@@ -14,6 +14,7 @@ from onnxlab_api.runs import service as run_service
 from onnxlab_api.web.dependencies import TheLab, Viewer
 from onnxlab_dashboards.pages.rerun import inputs_like, rerun_button
 from onnxlab_dashboards.panels.evidence import evidence_panels, result_page
+from onnxlab_dashboards.panels.memory import peak_panels
 from onnxlab_dashboards.panels.profile import profile_panels
 from onnxlab_dashboards.rendering import respond
 from onnxlab_dashboards.view import Panel, Part
@@ -49,7 +50,7 @@ def profile_page(lab: TheLab, caller: Viewer, request: Request, result_id: str) 
     run, result = run_service.get_result(lab, caller.project_id, result_id)
     if result.profile:
         whole = profiles.get_profile(lab, caller.project_id, result.id)
-        panels = [*profile_panels(result.id, whole)]
+        panels = [*profile_panels(result.id, whole), *peak_panels(result)]
     else:
         panels = [no_profile_panel(lab, caller, run, result)]
     return respond(request, result_page(run, result, "Profile", panels))

@@ -20,6 +20,7 @@ from onnxlab.schema.timings import RawTimings
 from onnxlab.schema.wording import ABSENT, counted, figure
 from onnxlab_dashboards import charts
 from onnxlab_dashboards.panels import naming
+from onnxlab_dashboards.panels.memory import memory_panels
 from onnxlab_dashboards.panels.run import distribution, plan_table
 from onnxlab_dashboards.view import Chart, Facts, Link, Page, Panel
 
@@ -105,6 +106,7 @@ def evidence_panels(run: Run, result: Result, samples: RawTimings | None) -> Ite
         drawn = distribution(run, [result], {result.id: samples})
         yield Panel("distribution", "Distribution", drawn, half=True)
         yield Panel("rounds", "Rounds", [_rounds(samples)], half=True)
+    yield from memory_panels(result)
     if job.inputs and job.environment:
         fed = [each for each in job.inputs.scenarios if each.name == result.scenario]
         yield Panel("inputs", "Inputs", [plan_table(fed)], half=True)

@@ -34,6 +34,19 @@ def _over_time(found: Sustained) -> Chart:
     return Chart("The speed in each window of the sustained run.", drawn)
 
 
+def _memory_over_time(found: Sustained) -> Chart:
+    lines = {
+        "resident": [(each.end_s, each.resident_mb) for each in found.windows],
+        "allocated": [(each.end_s, each.allocated_mb) for each in found.windows],
+    }
+    traces = []
+    for number, (name, points) in enumerate(lines.items()):
+        dots = [Dot(round(s, 1), mb, label=f"{mb:,.1f} MiB {name}") for s, mb in points if mb]
+        traces += [charts.trace(name, dots, number, "lines+markers")] if dots else []
+    drawn = charts.figure(traces, charts.axis("seconds"), charts.axis("MiB", rangemode="tozero"))
+    return Chart("The process's memory after each window. The first third is warm-up.", drawn)
+
+
 def _charts(load: LoadResults) -> Iterator[tuple[str, Chart]]:
     streams = [(s.streams, counted(s.streams, "stream"), s.latency_ms) for s in load.streams]
     if streams[1:]:
@@ -43,6 +56,8 @@ def _charts(load: LoadResults) -> Iterator[tuple[str, Chart]]:
         yield "Arrivals", _by_traffic(rates, "arrivals a second")
     if load.sustained:
         yield "Sustained", _over_time(load.sustained)
+    if load.sustained and load.sustained.memory:
+        yield "Memory", _memory_over_time(load.sustained)
 
 
 def panels(results: list[Result], key: str) -> Iterator[Panel]:

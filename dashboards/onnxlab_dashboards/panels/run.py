@@ -8,7 +8,7 @@ from onnxlab.report import cells
 from onnxlab.report.cells import href
 from onnxlab.report.results import inputs
 from onnxlab.report.results.providers import runtimes_differ
-from onnxlab.report.runs import profile, stages, verdict
+from onnxlab.report.runs import memory, profile, stages, verdict
 from onnxlab.report.runs.groups import ResultGroup, result_groups
 from onnxlab.report.runs.kinds import report_of, unapplied_settings
 from onnxlab.report.runs.tuning import unfinished_search
@@ -219,6 +219,8 @@ def _group_panels(
     for title, found in drawn.items():
         if found:
             yield Panel(f"{key}-{title.lower()}", title, found, half=all(drawn.values()))
+    for number, section in enumerate(memory.sections(run, group.results), 1):
+        yield Panel.of(f"{key}-memory{number}", section)
     yield from load.panels(group.results, key)
     for number, (result, found_profile) in enumerate(profile.fastest_profiled(group.results), 1):
         section = profile.sections(result, found_profile)[0]

@@ -43,6 +43,8 @@ class Turn:
     """The share of the cell's round that lies before this turn."""
     settles: bool = True
     """Whether untimed calls come first, which refill the caches after other cells' turns."""
+    reads_memory: bool = False
+    """Whether the reply also has the probe's `resident_bytes` and `allocated_bytes` afterwards."""
 
 
 LoadTest = Generator[Round | Turn, Reply, T]

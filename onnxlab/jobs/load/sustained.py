@@ -1,8 +1,9 @@
-"""A long run with no pause, which shows whether the hardware keeps its speed."""
+"""A long run with no pause, which shows whether the speed holds and whether memory grows."""
 
 import statistics
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Literal
 
 import psutil
@@ -12,6 +13,8 @@ from onnxlab.host.nvml import GpuDevice
 from onnxlab.jobs.load.cell_under_load import CellUnderLoad, LoadTest, Round
 from onnxlab.jobs.load.streams import MIN_EACH, per_second, streams_turn, warm_up
 from onnxlab.schema.load import Sustained, Window
+from onnxlab.schema.memory import MIB
+from onnxlab.stats.growth import judge_growth
 
 _WINDOWS = 30
 _MIN_SLOWING = 0.95
@@ -38,7 +41,7 @@ def judge_speeds(
 def measure_sustained(
     tested: CellUnderLoad, seconds: float, threads: int, gpu: GpuDevice | None
 ) -> LoadTest[Sustained]:
-    """Run for so many seconds, and record the speed, heat and throttling of each stretch.
+    """Run for so many seconds, and record the speed, memory, heat and throttling of each stretch.
 
     No other cell may take turns with it, since its heat would be theirs too.
     """
@@ -46,21 +49,27 @@ def measure_sustained(
     yield Round(f"a sustained run of {seconds:g} s", threads)
     yield from warm_up(tested, threads)
     turn = streams_turn(tested, threads, seconds / _WINDOWS, MIN_EACH * threads, settles=False)
+    turn, read = replace(turn, reads_memory=True), []
     began, before = time.monotonic(), sensors.read_counters()
     while len(windows) < 3 or windows[-1].end_s < seconds:
         reply = yield turn
         clock, now = psutil.cpu_freq(), sensors.read_counters()
         causes |= gpu.throttled_by() if gpu else set()
         causes |= {"the CPU's heat or power limit"} if now.throttled_since(before) else set()
+        resident, allocated = reply["resident_bytes"], reply["allocated_bytes"]
+        read.append((reply["inferences"], resident, allocated))
         window = Window(
             end_s=time.monotonic() - began,
             per_s=per_second([reply]),
             p50_ms=statistics.median(reply["latencies_ns"]) / 1e6,
             temperature_c=gpu.temperature_c() if gpu else cpu_meter.temperature_c(),
             cpu_mhz=clock.current if clock else None,
+            resident_mb=resident / MIB,
+            allocated_mb=allocated and allocated / MIB,
         )
         windows.append(window)
     verdict, start, end = judge_speeds([each.per_s for each in windows])
+    calls, residents, allocations = zip(*read, strict=True)
     return Sustained(
         concurrency=threads,
         windows=windows,
@@ -68,4 +77,5 @@ def measure_sustained(
         start_per_s=start,
         end_per_s=end,
         throttled_by=sorted(causes),
+        memory=judge_growth(calls, residents, allocations if all(allocations) else ()),
     )

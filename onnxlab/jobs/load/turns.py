@@ -154,6 +154,9 @@ class TurnTaker:
             **turn.arguments,
         )
         self._last_cpus = reply["ended_on"]
+        if turn.reads_memory:
+            reply["allocated_bytes"] = probe.ask("allocated")["bytes"]
+            reply["resident_bytes"] = probe.resident_bytes()
         return reply
 
 

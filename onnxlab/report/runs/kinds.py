@@ -8,6 +8,7 @@ from onnxlab.report.runs import (
     comparison,
     generation,
     load,
+    memory,
     profile,
     quality,
     stages,
@@ -83,6 +84,7 @@ def outline(run: Run) -> Iterator[Section]:
         for group in result_groups(run, job):
             yield from () if said and group.scenario.generates else report.results(run, group)
             yield from stages.sections(run, group)
+            yield from memory.sections(run, group.results)
             yield from load.sections(group.results)
             yield from profile.of_results(run.id, group.results)
         yield from quality.sections(run, job)

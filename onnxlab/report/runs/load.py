@@ -6,6 +6,7 @@ from onnxlab.errors import listing
 from onnxlab.report import cells
 from onnxlab.report.cells import NO_NUMBER
 from onnxlab.report.results.providers import runtimes_differ, stand_in_suffix
+from onnxlab.report.runs.memory import growth_line
 from onnxlab.report.sections import Line, Part, Section, notice_line, small_print
 from onnxlab.report.table import Cell, Table, toned
 from onnxlab.schema import wording
@@ -101,6 +102,8 @@ def _findings(load: LoadResults) -> Iterator[Line]:
     yield from [_offline(load.offline)] if load.offline else ()
     yield from [_changing_shapes(load.changing_shapes)] if load.changing_shapes else ()
     yield from [_sustained(load.sustained)] if load.sustained else ()
+    if load.sustained and load.sustained.memory:
+        yield growth_line(load.sustained.memory, len(load.sustained.windows))
     yield from (notice_line(each) for each in load.errors)
     yield from (notice_line(each, "warning") for each in load.warnings)
 

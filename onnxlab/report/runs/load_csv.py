@@ -8,6 +8,7 @@ from onnxlab.report.writers.csv_text import rows_to_csv
 from onnxlab.schema.config import AXIS_FIELDS
 from onnxlab.schema.document import Document
 from onnxlab.schema.load import Latencies, LoadResults
+from onnxlab.schema.memory import MemoryGrowth
 from onnxlab.schema.results import Result
 from onnxlab.schema.runs import Run
 
@@ -23,7 +24,12 @@ _NAMED_COLUMNS = [
     *("rounds", "note", "warnings", "provider_options", "session_options"),
 ]
 """Programs may read columns by position, so this order is fixed. New columns follow it."""
-COLUMNS = [*dict.fromkeys([*_NAMED_COLUMNS, *AXIS_FIELDS])]
+_MEMORY_COLUMNS = [
+    "resident_mb",
+    "allocated_mb",
+    *(f"memory_{n}" for n in MemoryGrowth.model_fields),
+]
+COLUMNS = [*dict.fromkeys([*_NAMED_COLUMNS, *AXIS_FIELDS, *_MEMORY_COLUMNS])]
 
 _Fields = dict[str, Any]
 
@@ -57,7 +63,9 @@ def _tests(load: LoadResults) -> Iterator[_Fields]:
     if sustained := load.sustained:
         common = {"concurrency": sustained.concurrency, "rounds": 1}
         causes = " and ".join(sustained.throttled_by)
-        yield _fields("sustained", sustained, note=causes and f"Throttled by {causes}.", **common)
+        growth = {f"memory_{name}": value for name, value in sustained.memory or ()}
+        note = causes and f"Throttled by {causes}."
+        yield _fields("sustained", sustained, note=note, **common, **growth)
         yield from (_fields("sustained_window", each, **common) for each in sustained.windows)
     for error in load.errors:
         yield {"test": "error", "rounds": None, "note": f"{error.message} {error.hint}".strip()}

@@ -6,6 +6,7 @@ from typing import Any
 from onnxlab.report.results import drift, further_metrics, quality
 from onnxlab.report.results.further_metrics import FURTHER_METRICS
 from onnxlab.report.results.providers import options_text, shapes_text
+from onnxlab.report.runs import memory
 from onnxlab.report.runs.verdict import model_of
 from onnxlab.report.writers.csv_text import rows_to_csv
 from onnxlab.schema.config import AXIS_FIELDS
@@ -51,7 +52,7 @@ _COMPARISON_COLUMNS = [
     for name in (*_OF_COMPARISON, *_PAIRED)
 ]
 _LATER_COLUMNS = *quality.CSV_COLUMNS, *AXIS_FIELDS, *_METRIC_COLUMNS, *_COMPARISON_COLUMNS
-COLUMNS = [*dict.fromkeys([*_RELEASED_COLUMNS, *_LATER_COLUMNS])]
+COLUMNS = [*dict.fromkeys([*_RELEASED_COLUMNS, *_LATER_COLUMNS, *memory.CSV_COLUMNS])]
 
 
 def _prefix(comparison: Comparison) -> str | None:
@@ -82,6 +83,7 @@ def _row(run: Run, result: Result) -> dict[str, Any]:
         "variant": result.variant,
         **drift.csv_columns(result.drift),
         **quality.csv_columns(deciding(result.quality)),
+        **memory.csv_columns(result.memory),
         "model": model_of(run, result.side).file_name,
         **result.config.columns,
         **{name: further_metrics.value(each, result) for name, each in _METRIC_COLUMNS.items()},

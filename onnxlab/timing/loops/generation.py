@@ -33,6 +33,7 @@ from onnxlab.stats import figures
 from onnxlab.timing.context import Cell, JobContext
 from onnxlab.timing.feeding.feeds import AddedScenario, FeedRecipe, Feeds
 from onnxlab.timing.loops.workload import LoopCall, loop_trials
+from onnxlab.timing.memory_split import split_memory
 from onnxlab.timing.progress import Observer
 from onnxlab.verify.outputs import Outputs
 
@@ -110,6 +111,7 @@ class GenerationCall(LoopCall):
         if prefill and ttft:  # The steps' own probes never held a prefill's tensors.
             peaks = [each.peak_memory_bytes / 2**20 for each in prefill.rounds]
             result.peak_memory_mb, result.memory_range_mb = max(peaks), (min(peaks), max(peaks))
+            result.memory = split_memory(prefill)
         pairs = zip(self.tokens, prefill.own_tokens[0], strict=True) if prefill else ()
         agreeing = [*itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)]
         energy_mj = result.energy_per_call_mj if decode else None
