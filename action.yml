@@ -1,5 +1,5 @@
 name: onnxlab check
-description: Gates an ONNX model's latency against its baseline, on the hardware of your onnxlab.
+description: Gates the latency of ONNX models against their baselines, on the hardware of your onnxlab.
 branding:
   icon: activity
   color: blue
@@ -16,10 +16,13 @@ inputs:
     default: ""
   model:
     description: The model's file, folder or archive. Its external data is found and sent too.
-    required: true
+    default: ""
   name:
-    description: What the model's versions, baseline and policy go by.
-    required: true
+    description: What the model's versions, baseline and policy go by. With `suite`, it names the suite.
+    default: ""
+  suite:
+    description: In place of `model`, a TOML file that lists many models. They get one comment.
+    default: ""
   args:
     description: More flags for `onnxlab check`, quoted as in a shell. Nothing in them is expanded.
     default: ""
@@ -41,10 +44,10 @@ outputs:
     description: That of `onnxlab check`.
     value: ${{ steps.check.outputs.exit-status }}
   run:
-    description: The run's id, which `onnxlab accept` takes.
+    description: The id of the run or the suite, which `onnxlab accept` takes.
     value: ${{ steps.check.outputs.run }}
   json:
-    description: The path of the run document.
+    description: The path of the run's or the suite's document.
     value: ${{ steps.check.outputs.json }}
   markdown:
     description: The path of the Markdown report.
@@ -99,6 +102,7 @@ runs:
         INPUT_CA: ${{ inputs.ca }}
         INPUT_MODEL: ${{ inputs.model }}
         INPUT_NAME: ${{ inputs.name }}
+        INPUT_SUITE: ${{ inputs.suite }}
         INPUT_ARGS: ${{ inputs.args }}
         INPUT_COMMENT: ${{ inputs.comment }}
         INPUT_GITHUB_TOKEN: ${{ inputs.github-token }}

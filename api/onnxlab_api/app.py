@@ -23,6 +23,7 @@ from onnxlab_api.monitoring.health import Monitor
 from onnxlab_api.monitoring.routes import router as monitoring_router
 from onnxlab_api.periodic_tasks import running_periodic_tasks
 from onnxlab_api.runs.routes import router as runs_router
+from onnxlab_api.suites.routes import router as suites_router
 from onnxlab_api.watch.routes import router as watch_router
 from onnxlab_api.web import problems
 from onnxlab_api.web.guard import RequestGuard
@@ -32,6 +33,7 @@ _API_ROUTERS = (
     runs_router,
     gate_router,
     name_router,
+    suites_router,
     watch_router,
     models_router,
     inspection_router,

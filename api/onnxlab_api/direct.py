@@ -27,6 +27,7 @@ from onnxlab.schema.document import Document
 from onnxlab.schema.manifest import FileHashes, FileRef, Manifest
 from onnxlab.schema.protocol import LEASE_HEADER, Claim, Completion, Enrolment, Heartbeat
 from onnxlab.schema.runs import NewCheck, NewComparison, NewRun
+from onnxlab.schema.suites import NewSuite
 from onnxlab.schema.tokens import Role
 from onnxlab_api.access.permissions import Caller, identify
 from onnxlab_api.context import Lab
@@ -36,6 +37,8 @@ from onnxlab_api.models import files, quotas
 from onnxlab_api.models import service as model_service
 from onnxlab_api.runs import attempts, submission
 from onnxlab_api.runs import service as run_service
+from onnxlab_api.suites import service as suite_service
+from onnxlab_api.suites import submission as suite_submission
 from onnxlab_db.store import Upload
 
 D = TypeVar("D", bound=Document)
@@ -125,6 +128,15 @@ class _Call:
             case ["POST", "checks"]:
                 caller = self._caller("submitter")
                 return gate_service.submit_check(lab, caller, self._body(NewCheck), key)
+            case ["POST", "suites"]:
+                caller = self._caller("submitter")
+                suite_id = suite_submission.submit_suite(lab, caller, self._body(NewSuite), key)
+                return suite_service.get_suite(lab, caller.project_id, suite_id)
+            case ["GET", "suites", suite_id]:
+                project_id, wait_s = self._project("viewer"), float(self._query.get("wait", 0))
+                return asyncio.run(suite_service.wait_for_suite(lab, project_id, suite_id, wait_s))
+            case ["POST", "suites", suite_id, "cancel"]:
+                return suite_service.cancel_suite(lab, self._project(), suite_id)
             case ["GET", "runs", run_id]:
                 project_id, wait_s = self._project("viewer"), float(self._query.get("wait", 0))
                 return asyncio.run(run_service.wait_for_run(lab, project_id, run_id, wait_s))

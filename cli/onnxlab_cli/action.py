@@ -1,5 +1,6 @@
 """The last step of action.yml: a check, then the job's summary, its outputs and the comment."""
 
+import json
 import os
 import secrets
 import shlex
@@ -11,9 +12,13 @@ import httpx
 from onnxlab.client.replies import read_reply
 from onnxlab.errors import InputError, OnnxlabError
 from onnxlab.remote.origin import find_origin
+from onnxlab.remote.suites import suite_name
 from onnxlab.report.sections import Line, Section
+from onnxlab.report.suites.formats import suite_marker
+from onnxlab.report.suites.summary import explanations
 from onnxlab.report.writers.markdown import marker, sections_to_markdown
 from onnxlab.schema.runs import Run
+from onnxlab.schema.suites import SUITE_ID_PREFIX, Suite
 from onnxlab.schema.wording import printable
 from onnxlab_cli import exits
 from onnxlab_cli.ci.github import keep_comment, merged_pull_requests
@@ -53,11 +58,12 @@ def _check(reports: dict[str, Path]) -> tuple[int, str]:
     except ValueError as error:
         return exits.BAD_INPUT, f"The input args cannot be split into flags: {error}."
     flags += [f"--report={form}={path}" for form, path in reports.items()] + _merges()
+    named = [f"--{key}={given}" for key in ("name", "suite") if (given := _input(key.upper()))]
     # The runner obeys a line that starts with two colons, and a report prints models' own names.
     resume = secrets.token_hex(16)
     print(f"::stop-commands::{resume}", flush=True)
     try:
-        onnxlab(["check", f"--name={_input('NAME')}", *flags, "--", _input("MODEL")])
+        onnxlab(["check", *named, *flags, "--", _input("MODEL")])
     except SystemExit as ended:
         cause = ended.__context__
         said = f"{cause.message} {cause.hint}" if isinstance(cause, OnnxlabError) else ""
@@ -66,7 +72,17 @@ def _check(reports: dict[str, Path]) -> tuple[int, str]:
         print(f"::{resume}::", flush=True)
 
 
-def _comment(run: Run | None, text: str) -> None:
+def _marker(found: Run | Suite | None) -> str:
+    """Return the first line of the comment that is this check's or this suite's."""
+    name = _input("NAME").lower()
+    if isinstance(found, Suite):
+        return suite_marker(found.name)
+    if found or not _input("SUITE"):
+        return marker(name)
+    return suite_marker(name or suite_name(Path(_input("SUITE"))))
+
+
+def _comment(run: Run | Suite | None, text: str) -> None:
     """Post the report on the pull request.
 
     A check that gave no run posts nothing new. It only replaces an earlier verdict, which no longer
@@ -75,12 +91,12 @@ def _comment(run: Run | None, text: str) -> None:
     if run and run.state == "cancelled":  # By a later push, whose report this must not replace.
         return
     try:
-        origin = run.version if run and run.version else find_origin({})
+        origin = (run.version if isinstance(run, Run) else run) or find_origin({})
     except InputError:  # The check has already said so.
         return
     if not (origin.pull_request or "").isdecimal():
         return
-    first_line = marker(_input("NAME").lower())
+    first_line = _marker(run)
     body = text if run else first_line + text
     try:
         token = _input("GITHUB_TOKEN")
@@ -104,16 +120,22 @@ def main() -> int:
 
 def _publish(reports: dict[str, Path], status: int, said: str) -> None:
     outputs: dict[str, object] = {"exit-status": status, "outcome": "error"}
-    run = None
+    run: Run | Suite | None = None
     if all(path.exists() for path in reports.values()):
-        run = read_reply(Run, reports["json"].read_bytes())
+        document = reports["json"].read_bytes()
+        is_suite = json.loads(document)["id"].startswith(SUITE_ID_PREFIX)
+        run = read_reply(Suite, document) if is_suite else read_reply(Run, document)
         text = reports["markdown"].read_text(encoding="utf-8")
         outputs |= {"run": run.id, **reports}
     else:
         said = said or f"The check ended with status {status}. The job's log says why."
         text = sections_to_markdown([Section("Not measured", [[Line(said)]])])
         _annotate("error", said)
-    if run and run.gate:
+    if isinstance(run, Suite):
+        outputs["outcome"] = run.outcome
+        for line in explanations(run):
+            _annotate("error" if status and line.tone == "error" else "warning", line.text)
+    elif run and run.gate:
         outputs["outcome"] = run.gate.outcome
         for reason in run.gate.reasons:
             _annotate("error" if status else "warning", reason.message)

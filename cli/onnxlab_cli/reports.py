@@ -1,4 +1,4 @@
-"""Writes a run's report to standard output, and to the files that were asked for."""
+"""Writes a run's or a suite's report to standard output, and to the files that were asked for."""
 
 import os
 from collections.abc import Container, Iterable
@@ -11,7 +11,9 @@ from onnxlab_cli.flags.options import ReportFlags
 
 if TYPE_CHECKING:
     from onnxlab.report.formats import ReportFormat
+    from onnxlab.report.suites.formats import SuiteFormat
     from onnxlab.schema.runs import Run
+    from onnxlab.schema.suites import Suite
 
 _EXAMPLE = "For example: --report junit=onnxlab.xml"
 
@@ -26,6 +28,26 @@ def _format(text: str) -> "ReportFormat":
             return form
     hint = choices_hint(wanted, FORMATS, "formats")
     raise InputError("invalid_flag", f"There is no format {text!r}.", hint)
+
+
+def _suite_format(wanted: "ReportFormat") -> "SuiteFormat":
+    from onnxlab.report.suites.formats import SUITE_FORMATS
+
+    for form in SUITE_FORMATS:
+        if form == wanted:
+            return form
+    hint = choices_hint("", SUITE_FORMATS, "formats")
+    raise InputError("invalid_flag", f"A suite has no report in the format {wanted}.", hint)
+
+
+def _rendered(subject: "Run | Suite", form: "ReportFormat") -> str:
+    from onnxlab.report.formats import render
+    from onnxlab.report.suites.formats import render_suite
+    from onnxlab.schema.suites import Suite
+
+    if isinstance(subject, Suite):
+        return render_suite(subject, _suite_format(form))
+    return render(subject, form)
 
 
 def _obstacle(path: Path, taken: Container[str]) -> str | None:
@@ -79,12 +101,33 @@ class Reports:
         for form in (self._form, *self._files.values()):
             require_tuning(form, tuning=False)
 
-    def _print(self, run: "Run") -> None:
+    def require_suite_formats(self) -> None:
+        """Refuse the formats that only a single run has."""
+        for form in (self._form, *self._files.values()):
+            _suite_format(form)
+
+    def _print_suite(self, suite: "Suite") -> None:
+        from onnxlab.report.suites import summary
+        from onnxlab.report.suites.formats import write_suite
+        from onnxlab_cli.terminal import print_note
+
+        if self._form == "text":
+            write_suite(suite)
+            return
+        print(_rendered(suite, self._form), end="")
+        for text in (summary.headline(suite), *(e.text for e in summary.explanations(suite))):
+            print_note(text)
+
+    def _print(self, run: "Run | Suite") -> None:
         from onnxlab.report.formats import render
         from onnxlab.report.runs.verdict import headline
         from onnxlab.report.writers.terminal import write_run
+        from onnxlab.schema.suites import Suite
         from onnxlab_cli.terminal import print_error, print_note
 
+        if isinstance(run, Suite):
+            self._print_suite(run)
+            return
         if self._form == "text":
             write_run(run)
             return
@@ -105,18 +148,16 @@ class Reports:
         for message, hint in dict.fromkeys((each.message, each.hint) for each in problems if each):
             print_error(message, hint)
 
-    def _write(self, run: "Run", path: Path) -> None:
-        from onnxlab.report.formats import render
-
+    def _write(self, run: "Run | Suite", path: Path) -> None:
         try:
             with suppress(BrokenPipeError):  # As with /dev/stdout, whose reader may have left.
-                path.write_text(render(run, self._files[path]), encoding="utf-8", newline="")
+                path.write_text(_rendered(run, self._files[path]), encoding="utf-8", newline="")
         except OSError as error:
             message = f"Cannot write {path}: {error.strerror}."
             hint = f"The run is stored: onnxlab show {run.id} --format {self._files[path]}"
             raise InputError("unwritable_file", message, hint) from error
 
-    def write_all(self, run: "Run") -> None:
+    def write_all(self, run: "Run | Suite") -> None:
         """Write every report, even if some of them fail.
 
         The files come first, since a reader of standard output can keep the command waiting.

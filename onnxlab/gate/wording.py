@@ -6,7 +6,7 @@ from typing import Literal
 from onnxlab.schema.metrics import COMPARED_METRICS
 from onnxlab.schema.outputs import OutputCheck, OutputDetail
 from onnxlab.schema.results import Comparison
-from onnxlab.schema.wording import change, change_interval, figure
+from onnxlab.schema.wording import change, change_interval, confidence_text, figure
 
 Remark = tuple[str, Literal["warning", "error"]]
 """A sentence about an output check, and how serious it is."""
@@ -29,7 +29,9 @@ def change_in_words(comparison: Comparison) -> str:
     """Return a change with its two figures and, unless it is exact, its interval."""
     text, details = change(comparison.change_pct), paired_clause(comparison)
     if comparison.change_low_pct is not None and comparison.confidence < 1:
-        details += f", {comparison.confidence * 100:.4g}% interval {change_interval(comparison)}"
+        details += (
+            f", {confidence_text(comparison.confidence)} interval {change_interval(comparison)}"
+        )
     return f"{text} ({details.removeprefix(', ')})" if details else text
 
 

@@ -62,12 +62,13 @@ class Client:
         self.lab = Connection(url, token, ca_file, transport)
         self._patience_s = _FIRST_CONTACT_S
 
-    def _patiently(self, call: Callable[[], T]) -> T:
+    def patiently(self, call: Callable[[], T]) -> T:
+        """Make a request that is safe to repeat, and repeat it while the lab restarts."""
         answer, self._patience_s = patiently(call, self._patience_s), _OUTAGE_TOLERATED_S
         return answer
 
     def _post(self, reply: type[D], path: str, body: Document, **options: Any) -> D:
-        return self._patiently(lambda: self.lab.ask(reply, "POST", path, body, **options))
+        return self.patiently(lambda: self.lab.ask(reply, "POST", path, body, **options))
 
     def _put(self, sha256: str, source: Path) -> None:
         with source.open("rb") as file:
@@ -77,9 +78,13 @@ class Client:
         missing = self._post(FileHashes, "/files/missing", FileHashes(sha256=[*paths])).sha256
         if missing:  # httpx would send a whole file before it read the refusal.
             largest = {"upload_bytes": max(paths[sha256].stat().st_size for sha256 in missing)}
-            self._patiently(lambda: self.lab.send("GET", "/room", params=largest))
+            self.patiently(lambda: self.lab.send("GET", "/room", params=largest))
         for sha256 in missing:
-            self._patiently(partial(self._put, sha256, paths[sha256]))
+            self.patiently(partial(self._put, sha256, paths[sha256]))
+
+    def require_submitter(self) -> None:
+        """Raise the lab's refusal, unless it can be reached and lets this token submit."""
+        self._send_missing({})
 
     def upload(self, bundle: Bundle) -> ModelRef:
         """Upload the files of a model that the lab lacks, and register the model."""
@@ -129,9 +134,7 @@ class Client:
     def pages_by_age(self, kind: type[A], route: str, /, **params: Any) -> Iterator[A]:
         """Yield the pages of a list that has the newest first."""
         while True:
-            yield (
-                page := self._patiently(partial(self.lab.ask, kind, "GET", route, params=params))
-            )
+            yield (page := self.patiently(partial(self.lab.ask, kind, "GET", route, params=params)))
             if page.next is None:
                 return
             params["before"] = page.next
@@ -164,14 +167,14 @@ class Client:
         deadline = time.monotonic() + (math.inf if timeout_s is None else timeout_s)
         while not run.ended and (left_s := deadline - time.monotonic()) > 0:
             report(run)
-            run = self._patiently(partial(self.get, run.id, min(every_s, left_s)))
+            run = self.patiently(partial(self.get, run.id, min(every_s, left_s)))
         return run
 
     def follow(self, run: Run, every_s: float, report: Callable[[Run], None]) -> Run:
         """Wait for a run that the caller has submitted. Ctrl-C cancels it."""
         try:
             if any(job.waiting and job.waiting.cause == "queue" for job in run.jobs):
-                run = self._patiently(partial(self.get, run.id, _CLAIM_S))
+                run = self.patiently(partial(self.get, run.id, _CLAIM_S))
             run = self.wait(run, every_s, report)
         except KeyboardInterrupt:
             from onnxlab.report.runs.tuning import unfinished_search

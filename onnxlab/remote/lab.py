@@ -14,7 +14,7 @@ from typing import Any, Self, TypeVar
 from onnxlab.errors import FOUND_BY_WORKERS, BusyError, InputError, OnnxlabError, choices_hint
 from onnxlab.inputs.samples.finding import SamplePaths
 from onnxlab.model.bundle import Bundle
-from onnxlab.remote import downloading, submission, watching
+from onnxlab.remote import downloading, submission, suites, watching
 from onnxlab.remote.ancestry import find_ancestry
 from onnxlab.remote.client import name_path, path
 from onnxlab.remote.finding import client_for
@@ -30,6 +30,7 @@ from onnxlab.schema.names import NameInfo, Origin, Version, VersionPage
 from onnxlab.schema.run_filter import RunFilter
 from onnxlab.schema.runs import Run, RunPage, RunSummary
 from onnxlab.schema.spec import Spec
+from onnxlab.schema.suites import Suite
 from onnxlab.schema.upgrades import NewUpgrade
 from onnxlab.schema.wording import printable
 from onnxlab.scripting.arguments import (
@@ -242,6 +243,29 @@ class Lab:
             )
 
         return self._submit(submit, {"model": model}, wait=wait, **arguments)
+
+    @showing_hints()
+    def check_suite(
+        self,
+        file: PathLike,
+        *,
+        name: str | None = None,
+        spec: PathLike | None = None,
+        progress: Report | None = None,
+        **keys: Any,
+    ) -> Suite:
+        """Gate the models that a suite's file lists, and wait. `outcome` is the verdict.
+
+        `keys` say where they come from, as for `check`, or override every model's spec.
+        """
+        origin = find_origin(_taken(keys, Origin.model_fields))
+        ancestry = find_ancestry(origin, _taken(keys, Ancestry.model_fields))
+        listed = suites.read_suite(file := Path(file).expanduser(), spec_of(spec, keys))
+        name, report = suites.suite_name(file, name), _reporter(progress)
+        new = suites.uploaded_suite(self._client, file, listed, name, origin, ancestry)
+        return suites.check_suite(
+            self._client, new, _FOLLOW_EVERY_S, lambda _name, check, _left: report(check)
+        )
 
     @showing_hints()
     def upgrade_check(

@@ -11,6 +11,8 @@ from onnxlab.schema.results import LATENCY, ComparedMetric, ReferenceSide
 Outcome = Literal["pass", "fail", "undecided", "error"]
 EXIT_STATUSES: dict[Outcome, int] = {"fail": 1, "error": 3, "undecided": 0, "pass": 0}
 """The exit status of each outcome, the gravest outcome first."""
+UNACCEPTABLE = ("over_budget", "wrong_outputs")
+"""The codes of the reasons that no acceptance covers."""
 ACCEPTANCE_LASTS = timedelta(days=30)
 """How long an acceptance waits for its change to land."""
 

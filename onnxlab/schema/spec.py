@@ -343,3 +343,9 @@ def laid_over(under: Any, over: dict[str, Any]) -> Any:
         key: laid_over(under.get(key), value) if isinstance(value, dict) else value
         for key, value in given.items()
     }
+
+
+def overridden(under: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+    """Lay a check's keys over a policy's or a suite's. Budgets add up, so naming one drops none."""
+    budgets = [*under.get("budgets", ()), *over.get("budgets", ())]
+    return dict(laid_over(under, over | {"budgets": budgets}))

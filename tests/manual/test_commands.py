@@ -14,7 +14,7 @@ import pytest
 import soundfile
 
 from tests import generative, graphs
-from tests.manual.pages import PAGES, commands
+from tests.manual.pages import PAGES, blocks, commands
 from tests.processes import ONNXLAB, environment, eventually, server, started
 
 ONLY_PARSED = {
@@ -111,6 +111,7 @@ def lay_out(folder):
     graphs.write(folder / "vad.onnx", generative.STREAM, w=(576, 8))
     shutil.make_archive(folder / "painter", "zip", generative.write_pipeline(folder / "painter"))
     (folder / "bench.toml").write_text('effort = "quick"')
+    (folder / "suite.toml").write_text(blocks(PAGES["suites.md"], "toml")[0])
     (folder / "policy.toml").write_text("threshold_pct = 5")
 
 

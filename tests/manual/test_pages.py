@@ -9,6 +9,7 @@ import typer
 from onnxlab.schema.pipeline import parse_pipeline
 from onnxlab.schema.spec import parse_spec
 from onnxlab.schema.spec_file import read_spec
+from onnxlab.schema.suite_file import parse_suite
 from onnxlab_cli.main import app
 from tests.contract import surface
 from tests.manual.pages import PAGES, ROOT, blocks, commands
@@ -46,6 +47,8 @@ def test_specs_are_valid(page):
     for block in blocks(PAGES[page], "toml"):
         if "[[stages]]" in block:
             assert parse_pipeline(block.encode(), page).stages
+        elif "[[models]]" in block:
+            assert parse_suite(block.encode(), "suite.toml")
         else:
             assert parse_spec(read_spec(block.encode())).model_fields_set
 

@@ -4,7 +4,7 @@ from sqlalchemy.orm import Session
 
 from onnxlab.errors import InputError
 from onnxlab.gate.allowances import allowances_for
-from onnxlab.schema.gate import Acceptance, Gate
+from onnxlab.schema.gate import UNACCEPTABLE, Acceptance, Gate
 from onnxlab.schema.runs import Run
 from onnxlab_api.access import audit
 from onnxlab_api.access.permissions import Caller
@@ -17,7 +17,6 @@ from onnxlab_api.watch import points
 from onnxlab_db.database import now
 from onnxlab_db.tables import AcceptanceRow, RunRow, VersionRow
 
-_ABSOLUTE = ("over_budget", "wrong_outputs")
 _ABOUT_WHAT_FOLLOWS = ("baseline_kept", "recheck_planned")
 
 
@@ -26,7 +25,7 @@ def _refusal(message: str, hint: str = "") -> InputError:
 
 
 def _require_acceptable(gate: Gate) -> None:
-    if absolute := [reason for reason in gate.reasons if reason.code in _ABSOLUTE]:
+    if absolute := [reason for reason in gate.reasons if reason.code in UNACCEPTABLE]:
         raise _refusal(f"This cannot be accepted. {absolute[0].message}", absolute[0].hint)
 
 

@@ -16,7 +16,7 @@ from onnxlab.jobs.kinds import refuse_unsuited
 from onnxlab.schema.audit import Action
 from onnxlab.schema.document import Notice
 from onnxlab.schema.names import Baselines, NameInfo, NameList, NewPin, NewPolicy, VersionPage
-from onnxlab.schema.spec import COMPARISON_LEVELS, Spec, laid_over, parse_spec
+from onnxlab.schema.spec import COMPARISON_LEVELS, Spec, laid_over, overridden, parse_spec
 from onnxlab_api.access import audit
 from onnxlab_api.access.permissions import Caller
 from onnxlab_api.context import Lab
@@ -88,9 +88,8 @@ def baselines(session: Session, name: NameRow) -> list[VersionRow]:
 
 
 def effective_spec(policy: Json, overrides: Json) -> Spec:
-    """Lay a check's flags over a policy. Budgets add up, so naming one drops no other."""
-    budgets = {"budgets": [*policy.get("budgets", ()), *overrides.get("budgets", ())]}
-    return parse_spec(laid_over(laid_over(_CHECK_DEFAULTS, policy), overrides | budgets))
+    """Lay a check's flags over a policy."""
+    return parse_spec(overridden(laid_over(_CHECK_DEFAULTS, policy), overrides))
 
 
 def spec_of(version: VersionRow) -> Spec:

@@ -66,13 +66,13 @@ async def submit_check(sent: Submission, form: GateFormat, wait: Wait = 0) -> Re
     return await sent.report(await sent.queue(_CHECK, rule), wait, form)
 
 
-_ACCEPTANCE = TextFieldsReader(NewAcceptance, "-F 'reason=A wider head is worth it'")
+ACCEPTANCE = TextFieldsReader(NewAcceptance, "-F 'reason=A wider head is worth it'")
 
 
-@router.post("/runs/{run_id}/accept", openapi_extra=_ACCEPTANCE.openapi)
+@router.post("/runs/{run_id}/accept", openapi_extra=ACCEPTANCE.openapi)
 async def accept_run(lab: TheLab, caller: Submitter, run_id: str, request: Request) -> Run:
     """Approve an intended slowdown, up to its measured size."""
-    new = await _ACCEPTANCE.read(lab, request)
+    new = await ACCEPTANCE.read(lab, request)
     return await run_in_threadpool(acceptance.accept_run, lab, caller, run_id, new.reason)
 
 

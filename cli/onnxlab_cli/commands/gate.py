@@ -1,4 +1,5 @@
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -99,7 +100,12 @@ def compare(
 def check(
     model: MeasuredModelArgument = "",
     *,
-    name: Annotated[str, option("NAME", "What its versions, baseline and policy go by.", "--name")],
+    name: Annotated[
+        str | None, option("NAME", "What its versions, baseline and policy go by.", "--name")
+    ] = None,
+    suite: Annotated[
+        Path | None, option("FILE", "In place of MODEL: a TOML file that lists many models.")
+    ] = None,
     source: OriginFlags,
     history: AncestryFlags,
     gate: GateFlags,
@@ -112,6 +118,8 @@ def check(
 ) -> None:
     """Gate a version of a model against its name's baseline, which is measured again beside it.
 
+    With --suite, gate many models at once, and measure only those that have changed.
+
     Flags are laid over the name's policy. Branch, commit and pull request come from flags, else
     from GitHub's or GitLab's variables, else from git. Exit status: 0 passed or undecided, 1
     slower, worse, over budget or wrong, 2 bad input, 3 not measured.
@@ -122,8 +130,20 @@ def check(
     from onnxlab_cli.measuring import measure
 
     spec, given = flags.spec(gate, quality), samples.paths(expected)
-    name, origin = given_name(name), find_origin(asdict(source))
+    origin = find_origin(asdict(source))
     ancestry = find_ancestry(origin, asdict(history))
+    if suite:
+        from onnxlab_cli.suites import run_suite
+
+        if model or pipeline or given:
+            hint = "Give each model's path and samples in the suite's file."
+            message = "--suite cannot be given with a model, a pipeline or samples."
+            raise InputError("invalid_flag", message, hint)
+        run_suite(suite, name, spec, origin, ancestry, reporting, flags.spec_file)
+    if name is None:
+        hint = "Give MODEL --name NAME, or --suite FILE."
+        raise InputError("invalid_flag", "A check needs --name.", hint)
+    checked = given_name(name)
 
     def start(client: "Client", bundles: list["Bundle"]) -> "Run":
         from onnxlab.remote.submission import submit_check
@@ -133,7 +153,7 @@ def check(
             bundles[0],
             spec,
             given,
-            name=name,
+            name=checked,
             origin=origin,
             ancestry=ancestry,
         )
@@ -158,10 +178,14 @@ def accept(
     ] = False,
     reporting: ReportFlags,
 ) -> None:
-    """Approve a check's intended slowdown or loss of quality, up to its measured size."""
+    """Approve a check's intended slowdown or loss of quality, up to its measured size.
+
+    A suite's id approves all of its failures that can be approved.
+    """
     from onnxlab.remote.client import path
     from onnxlab.schema.gate import NewAcceptance
     from onnxlab.schema.runs import Run
+    from onnxlab.schema.suites import SUITE_ID_PREFIX, Suite
     from onnxlab_cli.flags.parsing import from_flags
     from onnxlab_cli.reports import Reports
     from onnxlab_cli.server.embedded import lab_client
@@ -171,6 +195,11 @@ def accept(
         raise InputError("invalid_flag", "Give either --reason or --withdraw.", hint)
     new = None if withdraw else from_flags(NewAcceptance, {"reason": reason})
     reports, method = Reports(reporting), "DELETE" if withdraw else "POST"
+    found: Run | Suite
     with lab_client() as client:
-        found = client.lab.ask(Run, method, path("runs", run, "accept"), new)
+        if run.startswith(SUITE_ID_PREFIX):
+            reports.require_suite_formats()
+            found = client.lab.ask(Suite, method, path("suites", run, "accept"), new)
+        else:
+            found = client.lab.ask(Run, method, path("runs", run, "accept"), new)
     reports.write_all(found)

@@ -54,21 +54,28 @@ def runs(
 
 @with_flag_groups
 def show(run: RunArgument, reporting: ReportFlags) -> None:
-    """Print a stored run again."""
+    """Print a stored run or suite again."""
+    from onnxlab.remote.suites import get_suite
+    from onnxlab.schema.suites import SUITE_ID_PREFIX
     from onnxlab_cli.reports import Reports
     from onnxlab_cli.server.embedded import lab_client
 
     reports = Reports(reporting)
+    if is_suite := run.startswith(SUITE_ID_PREFIX):
+        reports.require_suite_formats()
     with lab_client() as client:
-        found = client.get(run)
+        found = get_suite(client, run) if is_suite else client.get(run)
     reports.write_all(found)
 
 
 def cancel(run: RunArgument) -> None:
-    """Cancel a run. One that has ended stays as it is."""
+    """Cancel a run, or all the checks of a suite. One that has ended stays as it is."""
+    from onnxlab.remote.suites import cancel_suite
+    from onnxlab.schema.suites import SUITE_ID_PREFIX
     from onnxlab_cli.server.embedded import lab_client
 
+    is_suite = run.startswith(SUITE_ID_PREFIX)
     with lab_client() as client:
-        found = client.cancel(run)
+        found = cancel_suite(client, run) if is_suite else client.cancel(run)
     ended = "is" if found.state == "cancelled" else "had already ended, and stays"
-    print(f"Run {found.id} {ended} {found.state}.")
+    print(f"{'Suite' if is_suite else 'Run'} {found.id} {ended} {found.state}.")

@@ -16,7 +16,7 @@ from onnxlab.report.table import Cell, Row, Table, Tone, toned
 from onnxlab.schema.metrics import COMPARED_METRICS
 from onnxlab.schema.results import ComparedMetric, Comparison, ReferenceSide, Result
 from onnxlab.schema.runs import Run
-from onnxlab.schema.wording import ABSENT
+from onnxlab.schema.wording import ABSENT, confidence_text
 
 _MAX_EXPLAINED = 3
 VERDICT_TONES: dict[str, Tone] = {"slower": "error", "faster": "best", "same": "plain"}
@@ -173,7 +173,7 @@ def _legend(run: Run, pairs: list[_Pair], results: list[Result]) -> Iterator[str
     if any(each.change_low_pct is None for each in measured):
         yield "One round gives no interval, so any change may be noise."
     elif levels := [each.confidence for each in measured]:
-        yield f"A change's interval has a confidence of {min(levels) * 100:.4g}%."
+        yield f"A change's interval has a confidence of {confidence_text(min(levels))}."
     if measured:
         yield (
             f"Outputs vs {_reference_name(run)} is the drift: the largest difference between the "

@@ -21,7 +21,7 @@ from onnxlab.schema.tokens import ANYONE, OWN
 from onnxlab.schema.wording import counted
 
 _MAX_LINES = 12
-_OUTCOMES: dict[Outcome, str] = {
+OUTCOMES: dict[Outcome, str] = {
     "pass": "Passed",
     "fail": "Failed",
     "undecided": "Undecided",
@@ -49,7 +49,7 @@ def headline(run: Run) -> str:
     """Return the outcome and its subject, such as `Failed: new.onnx against old.onnx`."""
     gated = run.gate and run.state != "cancelled"
     outcome = run.gate.outcome if run.gate and gated else None
-    word = _OUTCOMES.get(outcome, outcome.capitalize()) if outcome else run.state.capitalize()
+    word = OUTCOMES.get(outcome, outcome.capitalize()) if outcome else run.state.capitalize()
     word += if_degenerate(run.results)
     word += ", and accepted" if run.gate and run.gate.acceptance else ""
     base = next((reference.model for reference in run.rivals if reference.side == "base"), None)

@@ -1,6 +1,6 @@
 """A run as JUnit XML: a suite for each host, a case for each cell, and one for the whole gate."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
@@ -22,7 +22,7 @@ _Status = Literal["failure", "error", "skipped"] | None
 
 
 @dataclass(frozen=True)
-class _Case:
+class Case:
     """One test case. A `status` of None means that it passed."""
 
     name: str
@@ -73,7 +73,7 @@ def _status_without_gate(result: Result) -> _Status:
     return "failure" if result.wrong else None
 
 
-def _result_case(run: Run, result: Result) -> _Case:
+def _result_case(run: Run, result: Result) -> Case:
     report = report_of(run.kind)
     compared = [
         each
@@ -82,37 +82,37 @@ def _result_case(run: Run, result: Result) -> _Case:
     ]
     figures = list(_result_lines(run, result, compared))
     if not report.gated:
-        return _Case(result.cell, _status_without_gate(result), figures)
+        return Case(result.cell, _status_without_gate(result), figures)
     if not (gate := run.gate):
-        return _Case(result.cell, "skipped", ["The run has not ended.", *figures])
+        return Case(result.cell, "skipped", ["The run has not ended.", *figures])
     reasons = [reason for reason in (*gate.reasons, *gate.excused) if reason.result == result.id]
     status: _Status = "skipped"
     if reasons and not reasons[0].excuse:
         status = _status(gate, reasons[0].effect)
     elif not reasons and any(each.change_pct is not None for each in compared):
         status = None
-    return _Case(result.cell, status, [*map(reason_text, reasons), *figures])
+    return Case(result.cell, status, [*map(reason_text, reasons), *figures])
 
 
-def _job_cases(run: Run, job: Job) -> Iterator[_Case]:
+def _job_cases(run: Run, job: Job) -> Iterator[Case]:
     if job.tuning:
         lines = [each.text for each in tuning.conclusion_and_budgets(run, job, job.tuning)]
-        yield _Case("tuning", None if job.tuning.winner else "failure", lines)
+        yield Case("tuning", None if job.tuning.winner else "failure", lines)
         return
     for result in run.results:
         if result.job == job.id and result.side in (None, "candidate"):
             yield _result_case(run, result)
     if job.state != "done":
         why = job.error.message if job.error else f"It is {job.state}."
-        yield _Case("measuring", "skipped" if job.advisory else "error", [why])
+        yield Case("measuring", "skipped" if job.advisory else "error", [why])
 
 
-def _gate_case(run: Run) -> _Case:
+def _gate_case(run: Run, more: Sequence[str]) -> Case:
     if not (gate := run.gate):
-        return _Case("outcome", "error", [headline(run)])
+        return Case("outcome", "error", [headline(run)])
     lines = [headline(run), *dict.fromkeys(map(reason_text, (*gate.reasons, *gate.excused)))]
     lines += [*surprises(run), *(note.message for note in gate.notes)]
-    return _Case("outcome", _status(gate, gate.outcome), lines)
+    return Case("outcome", _status(gate, gate.outcome), [*lines, *more])
 
 
 def _set_counts(element: Element) -> None:
@@ -121,7 +121,7 @@ def _set_counts(element: Element) -> None:
         element.set(name, str(len(element.findall(f".//{tag}"))))
 
 
-def _suite(name: str, cases: list[_Case]) -> Element:
+def element_of(name: str, cases: list[Case]) -> Element:
     """Return a test suite. `printable` escapes every character that XML forbids."""
     suite = Element("testsuite", name=printable(name))
     for case in cases:
@@ -134,15 +134,22 @@ def _suite(name: str, cases: list[_Case]) -> Element:
     return suite
 
 
-def to_junit(run: Run) -> str:
+def elements_of(run: Run, more: Sequence[str] = ()) -> Iterator[Element]:
+    """Yield a run's test suites. `more` are further lines for the case of its outcome."""
     name = run.version.name if run.version else run.model.file_name
-    root = Element("testsuites", name=f"onnxlab {run.kind}")
     if report_of(run.kind).gated:
-        root.append(_suite(name, [_gate_case(run)]))
+        yield element_of(name, [_gate_case(run, more)])
     for job in run.jobs:
-        root.append(
-            _suite(f"{name} on {job.host or job.pool or 'any host'}", [*_job_cases(run, job)])
-        )
+        yield element_of(f"{name} on {job.host or job.pool or 'any host'}", [*_job_cases(run, job)])
+
+
+def document(name: str, suites: Iterable[Element]) -> str:
+    root = Element("testsuites", name=name)
+    root.extend(suites)
     _set_counts(root)
     indent(root)
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{tostring(root, encoding="unicode")}\n'
+
+
+def to_junit(run: Run) -> str:
+    return document(f"onnxlab {run.kind}", elements_of(run))

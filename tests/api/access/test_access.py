@@ -45,6 +45,8 @@ WHO_MAY = {
     r"POST /api/v1/(upgrade-checks|checks|comparisons|tunings)": WRITERS,
     r"(PUT|DELETE|POST) /api/v1/names/.*/watch.*": WRITERS,
     r"DELETE /api/v1/runs/.*/accept": WRITERS,
+    r"(POST|DELETE) /api/v1/suites.*": WRITERS,
+    r"GET /api/v1/suites/.*": READERS,
     r"GET /api/v1/(names.*|watches|datasets)": READERS,
     r"\w+ /api/v1/(tokens|projects).*|\w+ .*/(drain|resume|calibrate|kept)|DELETE .*": {"admin"},
     r"\w+ /api/v1/(channels|trusts).*": {"admin"},

@@ -1,0 +1,1 @@
+"""Reports on a suite: its summary, and that summary in each format."""
