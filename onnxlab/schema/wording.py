@@ -63,8 +63,8 @@ def is_tie(comparison: Comparison) -> bool:
 
 
 def confidence_text(confidence: float) -> str:
-    """Write an interval's confidence, such as `99%`. However high it is, it is never `100%`."""
-    decimals = max(2, 1 - math.floor(math.log10(100 * (1 - confidence))))
+    """Write an interval's confidence, such as `99%`. Only an exact figure's is `100%`."""
+    decimals = max(2, 1 - math.floor(math.log10(100 * (1 - confidence) or 1)))
     return f"{confidence * 100:.{decimals}f}".rstrip("0").rstrip(".") + "%"
 
 
