@@ -11,7 +11,14 @@ from onnxlab.errors import OnnxlabError
 from onnxlab.remote.client import Client, name_path
 from onnxlab.report.lab.series import added_by_runs
 from onnxlab.schema.runs import Run
-from onnxlab.schema.series import NameHistory, SeriesHistory, SeriesPage, WatchRuns
+from onnxlab.schema.series import (
+    ChangePoint,
+    MetricHistory,
+    NameHistory,
+    SeriesHistory,
+    SeriesPage,
+    WatchRuns,
+)
 from onnxlab.schema.upgrades import NewUpgrade, Upgrade
 
 Follow = Callable[[Run, int], Run]
@@ -35,18 +42,27 @@ def history(
     return NameHistory(name=name, histories=found)
 
 
+def _steps(pages: Iterable[SeriesHistory | MetricHistory]) -> list[ChangePoint]:
+    """Join pages' change points. The first page also has the unsettled ones of later pages."""
+    return [*{step.id: step for page in pages for step in page.change_points}.values()]
+
+
 def whole_history(client: Client, name: str) -> NameHistory:
     """Return a name's series, each with all its pages joined."""
     histories = []
     for series in series_ids(client, name):
         route = name_path(name, "series", str(series))
         pages = [*client.pages_by_age(SeriesHistory, route, limit=1000)]
-        # The first page also has the unsettled change points of later ones.
-        steps = {step.id: step for page in pages for step in page.change_points}
+        parts = [each for page in pages for each in page.metrics]
+        metrics = [
+            each.model_copy(update={"change_points": _steps(p for p in parts if p.metric == key)})
+            for key, each in {each.metric: each for each in parts}.items()
+        ]
         joined = {
             "points": [point for page in pages for point in page.points],
             "events": [event for page in pages for event in page.events],
-            "change_points": [*steps.values()],
+            "change_points": _steps(pages),
+            "metrics": metrics,
             "next": None,
         }
         histories.append(pages[0].model_copy(update=joined))

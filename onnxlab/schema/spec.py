@@ -75,14 +75,17 @@ def _runtime_name(name: str) -> str:
     return name
 
 
-def _tracked_metric(name: str) -> str:
+def _by_tracked_metric(given: dict[str, float]) -> dict[str, float]:
     from onnxlab.schema.metrics import TRACKED_METRICS  # It needs the results, which need this.
 
-    key = re.sub(r"[ -]", "_", word(name))
-    if key not in TRACKED_METRICS:
-        hint = choices_hint(key, TRACKED_METRICS, "metrics")
-        raise ValueError(f"no limit can be set on the increase of {name[:60]!r}. {hint}")
-    return key
+    limits: dict[str, float] = {}
+    for name, percent in given.items():
+        key = re.sub(r"[ -]", "_", word(name))
+        if key not in TRACKED_METRICS:
+            hint = choices_hint(key, TRACKED_METRICS, "metrics")
+            raise ValueError(f"no limit can be set on the increase of {name[:60]!r}. {hint}")
+        limits[key] = percent
+    return limits
 
 
 Targets = Annotated[
@@ -242,7 +245,7 @@ class Spec(Strict):
     """The metrics of quality. Default: those that suit the outputs and the labels."""
     dataset: Annotated[str, Field(max_length=200), BeforeValidator(word)] | None = None
     """The name of a stored data set, which is fed unless the request has samples of its own."""
-    max_increase_pct: dict[Annotated[str, AfterValidator(_tracked_metric)], Increase] = Field(
+    max_increase_pct: Annotated[dict[str, Increase], AfterValidator(_by_tracked_metric)] = Field(
         default_factory=dict
     )
     """By how many percent `peak_memory`, `load_time` or `file_size` may exceed the base's before a

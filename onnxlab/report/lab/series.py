@@ -155,7 +155,7 @@ def findings(history: SeriesHistory) -> Iterator[Line]:
     told = {change.run for change in history.change_points if change.run}
     for event in history.events:
         if (compared := event.comparison) and compared.run not in told:
-            tone = "plain" if compared.latency else "warning"
+            tone: Tone = "plain" if compared.latency else "warning"
             yield Line(f"From {local_time(event.at)}: {compared.message}", tone)
     status = history.series.status
     yield notice_line(status, "quiet" if status.code == "watching" else "warning")

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from onnxlab.gate.quality import quality_text
-from onnxlab.gate.wording import change_in_words
+from onnxlab.gate.wording import change_in_words, from_to
 from onnxlab.report.results import drift
 from onnxlab.report.results.inputs import if_degenerate
 from onnxlab.report.results.providers import stand_in_words
@@ -12,13 +12,13 @@ from onnxlab.report.sections import Line, Section
 from onnxlab.report.table import Tone
 from onnxlab.schema.gate import ACCEPTANCE_LASTS, Acceptance, Gate, Outcome, Reason
 from onnxlab.schema.manifest import ModelRef
-from onnxlab.schema.metrics import TRACKED_METRICS
+from onnxlab.schema.metrics import TRACKED_METRICS, Metric
 from onnxlab.schema.names import Origin
 from onnxlab.schema.quality import deciding
 from onnxlab.schema.results import Side
 from onnxlab.schema.runs import Run
 from onnxlab.schema.tokens import ANYONE, OWN
-from onnxlab.schema.wording import counted
+from onnxlab.schema.wording import change, counted
 
 _MAX_LINES = 12
 OUTCOMES: dict[Outcome, str] = {
@@ -106,6 +106,15 @@ def _tally(run: Run) -> Iterator[Line]:
         yield Line(f"Against the {base}: {counts} ({total}, {threshold}).")
 
 
+def _unjudged_growth(run: Run, metric: Metric, base: float, own: float) -> Iterator[Line]:
+    """State a rise in a figure of the model itself, which is compared only if it is limited."""
+    percent = 100 * (own / base - 1)
+    if percent > metric.threshold_at(metric.usual_threshold_pct(run.spec.threshold_pct), base):
+        figures = from_to(base, own, metric.unit).removeprefix(", ")
+        text = f"{metric.label.capitalize()}: {change(percent)} ({figures}). {_UNJUDGED}"
+        yield Line(text, "warning")
+
+
 def increases(run: Run) -> Iterator[Line]:
     """State the largest change of each metric that is limited, or has risen with no limit.
 
@@ -115,6 +124,8 @@ def increases(run: Run) -> Iterator[Line]:
     for key, metric in TRACKED_METRICS.items():
         compared = (c for c in run.comparisons if (c.metric, c.against) == (key, "base"))
         notable = [each for each in compared if each.limited or each.verdict == "slower"]
+        if key not in told and not notable and (base := model_of(run, "base")) and metric.of_model:
+            yield from _unjudged_growth(run, metric, *map(metric.of_model, (base, run.model)))
         if key in told or not notable:
             continue
         most = max(notable, key=lambda each: each.change_pct or 0)
@@ -123,8 +134,7 @@ def increases(run: Run) -> Iterator[Line]:
         if most.limited:
             yield Line(f"{text}, within the threshold of {most.threshold_pct:g}%.")
         else:
-            text += ". The gate does not judge that unless --max-increase is set for it."
-            yield Line(text, "warning")
+            yield Line(f"{text}. {_UNJUDGED}", "warning")
 
 
 def _quality(run: Run) -> Iterator[Line]:
