@@ -27,6 +27,7 @@ OUTCOMES: dict[Outcome, str] = {
     "undecided": "Undecided",
     "error": "Not measured",
 }
+_UNJUDGED = "The gate does not judge that unless --max-increase is set for it."
 _EXCUSES = {
     "advisory": "this measurement is only advisory",
     "inherited": "the target branch already has it",

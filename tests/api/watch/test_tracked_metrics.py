@@ -100,7 +100,8 @@ def net(lab, api, new_worker, monkeypatch):
 def test_a_limit_is_off_until_it_is_set_and_then_fails_only_past_it(net, metric, kept, broken):
     net.check(net.model(kib=400))
     larger = net.model(**{"kib": 400} | broken)
-    assert outcome(run := net.pull(larger)) == ("pass",)
+    run = net.pull(larger)
+    assert outcome(run) == ("pass",)
     text = net.api.get(f"/runs/{run['id']}/report", params={"format": "text"}).text
     assert f"{TRACKED_METRICS[metric].label.capitalize()}: +" in text
     net.policy(**{metric: "10%"})
