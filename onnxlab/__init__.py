@@ -3,11 +3,11 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from onnxlab.local.calls import bench, compare, inspect, tune
+    from onnxlab.local.calls import bench, bisect, compare, inspect, tune
     from onnxlab.remote.lab import Lab
 
 __version__ = "0.1.0"
-__all__ = ["Lab", "bench", "compare", "inspect", "tune"]
+__all__ = ["Lab", "bench", "bisect", "compare", "inspect", "tune"]
 
 
 def __getattr__(name: str) -> object:

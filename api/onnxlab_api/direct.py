@@ -122,6 +122,8 @@ class _Call:
                 return submission.submit(lab, self._project(), self._body(NewRun), key)
             case ["POST", "tunings"]:
                 return submission.submit(lab, self._project(), self._body(NewRun), key, "tune")
+            case ["POST", "bisections"]:
+                return submission.submit(lab, self._project(), self._body(NewRun), key, "bisect")
             case ["POST", "comparisons"]:
                 project_id, comparison = self._project(), self._body(NewComparison)
                 return gate_service.submit_comparison(lab, project_id, comparison, key)

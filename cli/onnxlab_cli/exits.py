@@ -123,6 +123,14 @@ def _of_tuning(run: "Run") -> int:
     return FINE if complete else NOT_MEASURED
 
 
+def _of_bisection(run: "Run") -> int:
+    """Return a bisection's status. A slowdown on one host is enough, since hosts differ."""
+    outcomes = {job.bisection.outcome if job.bisection else None for job in run.jobs}
+    if "found" in outcomes:
+        return FINE
+    return FAILED if outcomes == {"not_slower"} else NOT_MEASURED
+
+
 def status_of(run: "Run") -> int:
     """Return the exit status for a run that has ended.
 
@@ -135,6 +143,8 @@ def status_of(run: "Run") -> int:
         return run.gate.exit_status
     if run.kind == "tune":
         return _of_tuning(run)
+    if run.kind == "bisect":
+        return _of_bisection(run)
     measured = [result for result in run.results if result.state == "ok"]
     complete = (
         all(_has_all_that_was_named(run, job) for job in run.jobs)

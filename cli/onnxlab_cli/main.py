@@ -13,6 +13,7 @@ from onnxlab_cli.commands import alerts, channels, data_sets, hosts, names, proj
 from onnxlab_cli.commands.audit import audit
 from onnxlab_cli.commands.backup import backup, move_store, restore
 from onnxlab_cli.commands.bench import bench
+from onnxlab_cli.commands.bisect import bisect
 from onnxlab_cli.commands.ca import ca
 from onnxlab_cli.commands.demo import demo
 from onnxlab_cli.commands.diff import diff
@@ -40,7 +41,19 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
-for command in (bench, tune, compare, check, accept, inspect, diff, profile, export, download):
+for command in (
+    bench,
+    tune,
+    compare,
+    check,
+    accept,
+    bisect,
+    inspect,
+    diff,
+    profile,
+    export,
+    download,
+):
     app.command()(command)
 for other in (runs, show, report, cancel, up, serve, worker, doctor, demo):
     app.command()(other)

@@ -27,8 +27,12 @@ def measure(
     wait_s: float,
     pipeline: Path | None = None,
     tuning: bool = False,
+    download: Callable[["Client", "Run"], None] | None = None,
 ) -> NoReturn:
-    """Open the models, follow the run that `submit` starts, report it, and exit with its status."""
+    """Open the models, follow the run that `submit` starts, report it, and exit with its status.
+
+    `download` fetches the run's files after the report, while the lab is still there.
+    """
     from onnxlab_cli.server.embedded import find_lab
     from onnxlab_cli.settings import load_settings
 
@@ -47,6 +51,13 @@ def measure(
                 bundles = [stack.enter_context(open_model(model, pipeline)) for model in models]
                 run = submit(client := connect(*bundles), bundles)
             run = client.follow(run, FOLLOW_EVERY_S, report)
+        if download:
+            _report(run, reports, lambda: download(client, run))
+    _report(run, reports)
+
+
+def _report(run: "Run", reports: Reports, then: Callable[[], None] = lambda: None) -> NoReturn:
     with exits.reporting(status := exits.status_of(run)):
         reports.write_all(run)
+        then()
     raise typer.Exit(status)

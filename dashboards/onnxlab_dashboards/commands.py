@@ -37,7 +37,7 @@ def _flags(keys: dict[str, Any]) -> Iterator[str]:
     for key, flag in (("prompt_tokens", "--prompt-tokens"), ("batches", "--batch")):
         if key in keys:
             yield from (flag, ",".join(map(str, keys.pop(key))))
-    for key in ("new_tokens", "chunk_ms", "dataset", "objective", "effort"):
+    for key in ("new_tokens", "chunk_ms", "dataset", "objective", "good", "bad", "effort"):
         if key in keys:
             yield from (f"--{key}".replace("_", "-"), str(keys.pop(key)))
     if variants := keys.pop("variants", None):

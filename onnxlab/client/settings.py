@@ -41,6 +41,21 @@ class ClientSettings(
         return home.expanduser().resolve()
 
 
+class ReleaseSettings(ClientSettings):
+    """Those by which a host's owner lets bisections install releases of onnxruntime."""
+
+    install_releases: bool | None = None
+    releases_mb: int = Field(default=2048, gt=0, le=2**40)
+
+    def release_bytes(self, *, own_machine: bool) -> int:
+        """Return the disk space for releases, or 0 if none may be installed.
+
+        Unless the owner has said otherwise, that is allowed only where they alone submit the jobs.
+        """
+        allowed = own_machine if self.install_releases is None else self.install_releases
+        return self.releases_mb * 2**20 * allowed
+
+
 S = TypeVar("S", bound=ClientSettings)
 
 

@@ -85,8 +85,9 @@ class Attribution:
         }
         self._unchanged: list[KernelGroup] = []
         base, candidate = self._assign_moves(base, candidate)
-        groups = group_kernels(base, candidate)
-        self._assign_neighbours([group for group in groups if not self._assign(group)])
+        self.groups = group_kernels(base, candidate)
+        """The kernels of both sides, but for those that moved to or from the CPU."""
+        self._assign_neighbours([group for group in self.groups if not self._assign(group)])
 
     def _add_to(self, name: Hashable, kind: CauseKind, group: KernelGroup) -> None:
         self._suspects.setdefault(name, Suspect(kind)).groups.append(group)

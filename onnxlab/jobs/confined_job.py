@@ -5,8 +5,9 @@ supervises the probes and explains, and asks the worker for whatever it needs of
 """
 
 import logging
+import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
@@ -15,12 +16,14 @@ from pydantic import TypeAdapter
 
 from onnxlab.errors import MeasureError, OnnxlabError, is_disk_full
 from onnxlab.host.child_process import NoAnswerError
-from onnxlab.host.confinement.paths import is_file_within
+from onnxlab.host.confinement.paths import is_file_within, runtime_paths
 from onnxlab.host.confinement.process import ConfinedProcess, WroteTooMuchError
 from onnxlab.host.confinement.sandbox import Sandbox
 from onnxlab.host.operating_system import SYSTEM
 from onnxlab.jobs.job import JobToMeasure
 from onnxlab.jobs.spare_process import JOB_MODULE, spare_process
+from onnxlab.runtimes.discovery import Runtime
+from onnxlab.runtimes.releases import ReleaseSource
 from onnxlab.schema.confinement import Confinement
 from onnxlab.schema.document import Notice
 from onnxlab.schema.results import Measurement, Progress, Result
@@ -33,6 +36,7 @@ log = logging.getLogger(__name__)
 _MODEL_COPIES = 16
 """How many times its models' size a job may write beyond its limit, for variants and engines."""
 JOB = TypeAdapter(JobToMeasure)
+RUNTIME = TypeAdapter(Runtime)
 RESULTS = TypeAdapter(list[Result], config={"defer_build": True})
 TRIALS = TypeAdapter(list[Trial], config={"defer_build": True})
 
@@ -41,9 +45,12 @@ def _sandbox(job: JobToMeasure, folder: Path, disk_bytes: int) -> Sandbox:
     host = job.host
     runtimes = (path for runtime in host.runtimes.values() for path in runtime.paths)
     samples = job.samples.paths.values() if job.samples else ()
+    releases: tuple[Path, ...] = ()
+    if job.release_folder and job.request.bisection:  # They are built on the worker's Python.
+        releases = job.release_folder.path, *runtime_paths(Path(sys.executable))
     return Sandbox(
         host.confinement.method,
-        reads=(*runtimes, *(bundle.folder for bundle in job.bundles), *samples),
+        reads=(*runtimes, *releases, *(bundle.folder for bundle in job.bundles), *samples),
         writes=(folder, *filter(None, [host.engines_folder])),
         most_bytes=disk_bytes
         + _MODEL_COPIES * sum(each.manifest.size_bytes for each in job.bundles),
@@ -56,14 +63,31 @@ def _keep(observer: Observer, path: Path, folder: Path) -> dict[str, Any]:
     """Upload a file that the job has made, and return the answer for the job's process."""
     if not is_file_within(path, folder):
         raise NoAnswerError("asked to keep a file that is not its own")
+    return _answer(lambda: (ref := observer.keep(path)) and ref.model_dump())
+
+
+def _answer(call: Callable[[], Any]) -> dict[str, Any]:
+    """Return what a call gives or its error, as the answer for the job's process."""
     try:
-        ref = observer.keep(path)
+        return {"value": call()}
     except OnnxlabError as error:
         return {"error": Notice.of(error).model_dump()}
-    return {"ref": ref and ref.model_dump()}
 
 
-def _relay_messages(process: ConfinedProcess, observer: Observer, folder: Path) -> Measurement:
+def _serve_releases(releases: ReleaseSource, asked: list[Any]) -> dict[str, Any]:
+    match asked:
+        case ["published"]:
+            return _answer(releases.published)
+        case ["installed"]:
+            return _answer(releases.installed)
+        case ["install", str(version)]:
+            return _answer(lambda: RUNTIME.dump_python(releases.install(version), mode="json"))
+    raise NoAnswerError("asked about releases in a way that has no meaning")
+
+
+def _relay_messages(
+    process: ConfinedProcess, observer: Observer, folder: Path, releases: ReleaseSource | None
+) -> Measurement:
     """Pass the process's messages to the observer, until one holds the measurement.
 
     The process waits for every answer, so that nothing here runs beside a timed probe.
@@ -81,6 +105,8 @@ def _relay_messages(process: ConfinedProcess, observer: Observer, folder: Path) 
                 observer.intermission()
             case ["keep", str(path)]:
                 answer = _keep(observer, Path(path), folder)
+            case ["releases", *asked] if releases:
+                answer = _serve_releases(releases, asked)
             case ["log", int(level), str(text)]:
                 log.log(level, "%s", text)
             case ["measured", measurement]:
@@ -131,10 +157,10 @@ class ConfinedJobs:
             host_lock(observer, job.request.wait_s),
             self._temporary_folder() as folder,
         ):
-            sandbox = _sandbox(job, folder, self._disk_bytes)
+            installer, sandbox = job.installer(), _sandbox(job, folder, self._disk_bytes)
             try:
                 process.begin(sandbox, JOB.dump_python(job, mode="json"))
-                return _relay_messages(process, observer, folder)
+                return _relay_messages(process, observer, folder, installer)
             except WroteTooMuchError as error:
                 raise too_much_written(sandbox) from error
             except NoAnswerError as error:

@@ -14,7 +14,7 @@ import onnx
 from onnxlab.explain import advice
 from onnxlab.explain.causes import Attribution
 from onnxlab.explain.comparable_graph import ComparableGraph
-from onnxlab.explain.kernel_groups import compared_kernels
+from onnxlab.explain.kernel_groups import KernelGroup, compared_kernels
 from onnxlab.explain.perfetto import write_trace
 from onnxlab.explain.profile import build_profile
 from onnxlab.explain.recording import Recording
@@ -101,6 +101,14 @@ def _config_changes(base: Result, candidate: Result) -> str | None:
     )
 
 
+class ProfiledChange(NamedTuple):
+    """The kernels behind a comparison's causes, and what was profiled of its candidate."""
+
+    groups: list[KernelGroup]
+    subject: ProfiledModel
+    cell: Cell
+
+
 @dataclass(frozen=True)
 class Explainer:
     """Profiles the cells of one job, and finds the causes of the changes between them."""
@@ -109,6 +117,8 @@ class Explainer:
     results: Mapping[Cell, Result]
     subjects: Mapping[Cell, ProfiledModel]
     observer: Observer
+    profiled: dict[str, ProfiledChange] = field(default_factory=dict)
+    """By the id of the candidate, for each comparison that has been explained."""
     _graphs: dict[object, Graph | None] = field(default_factory=dict)
     _differences: dict[object, GraphDifference] = field(default_factory=dict)
 
@@ -225,6 +235,7 @@ class Explainer:
         attribution = Attribution(
             found, *(compared_kernels(found, r.kernels, side, scale) for (r, _), side in sides)
         )
+        self.profiled[comparison.candidate] = ProfiledChange(attribution.groups, *pairs[1])
         inputs = comparison.inputs_differ
         causes = attribution.causes(change.ms, _config_changes(*results), inputs)
         lead = "The profiles behind its causes were disturbed."

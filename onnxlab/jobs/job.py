@@ -16,6 +16,7 @@ from onnxlab.runtimes import engines
 from onnxlab.runtimes.forking import ForkServers
 from onnxlab.runtimes.measuring_host import Host
 from onnxlab.runtimes.probe_process import ProbeBounds
+from onnxlab.runtimes.releases import ReleaseFolder, ReleaseInstaller, ReleaseSource
 from onnxlab.schema.job_request import JobRequest
 from onnxlab.schema.results import Measurement, Progress, ReferenceSide
 from onnxlab.schema.samples import LocalSamples
@@ -37,6 +38,15 @@ class JobToMeasure:
     host: Host
     samples: LocalSamples | None
     references: Mapping[ReferenceSide, Bundle]
+    release_folder: ReleaseFolder | None = None
+    """Where releases of onnxruntime may be installed. None if the host does not allow that."""
+
+    def installer(self) -> ReleaseInstaller | None:
+        """Return what installs the job's releases, if it needs any and the host allows it."""
+        asked, folder = self.request.bisection, self.release_folder
+        if not (folder and asked and asked.good and asked.bad):
+            return None
+        return ReleaseInstaller(folder, asked.good, asked.bad)
 
     @property
     def bundles(self) -> list[Bundle]:
@@ -51,6 +61,7 @@ def measure_job(
     samples: LocalSamples | None = None,
     references: Mapping[ReferenceSide, Bundle] = {},
     own_metrics: Mapping[str, "OwnMetric"] = {},
+    release_folder: ReleaseFolder | None = None,
 ) -> Measurement:
     """Measure a job in this process, once no other measurement runs on the machine.
 
@@ -63,12 +74,16 @@ def measure_job(
         host_lock(observer, request.wait_s),
         tempfile.TemporaryDirectory(prefix="onnxlab-") as folder,
     ):
-        job = JobToMeasure(bundle, request, host, samples, references)
-        return measure_in(Path(folder), job, observer, own_metrics)
+        job = JobToMeasure(bundle, request, host, samples, references, release_folder)
+        return measure_in(Path(folder), job, observer, own_metrics, job.installer())
 
 
 def measure_in(
-    folder: Path, job: JobToMeasure, observer: Observer, own_metrics: Mapping[str, "OwnMetric"] = {}
+    folder: Path,
+    job: JobToMeasure,
+    observer: Observer,
+    own_metrics: Mapping[str, "OwnMetric"] = {},
+    releases: ReleaseSource | None = None,
 ) -> Measurement:
     """Measure a job in a folder. The caller holds the host's lock, and will delete the folder."""
     request, host = job.request, job.host
@@ -99,7 +114,14 @@ def measure_in(
         context = JobContext(host, job.bundle.graph_path, bounds, forks=forks)
         observer.progress(Progress(stage="planning inputs"))
         running = RunningJob(
-            context, request, job.bundle, job.references, job.samples, observer, own_metrics
+            context,
+            request,
+            job.bundle,
+            job.references,
+            job.samples,
+            observer,
+            own_metrics,
+            releases,
         )
         measurement: Measurement = pkgutil.resolve_name(method_of(request).measure)(running)
         return measurement

@@ -12,15 +12,48 @@ from onnxlab.errors import OnnxlabError
 from onnxlab.host.confinement.paths import runtime_paths
 from onnxlab.host.confinement.process import Parent
 from onnxlab.host.operating_system import SYSTEM
-from onnxlab.jobs.confined_job import JOB, RESULTS, TRIALS, too_much_written, unexpected_failure
+from onnxlab.jobs.confined_job import (
+    JOB,
+    RESULTS,
+    RUNTIME,
+    TRIALS,
+    too_much_written,
+    unexpected_failure,
+)
 from onnxlab.jobs.job import measure_in
 from onnxlab.jobs.kinds import METHODS
+from onnxlab.runtimes.discovery import Runtime
+from onnxlab.runtimes.releases import ReleaseSource
 from onnxlab.schema.document import Notice
 from onnxlab.schema.input_plan import InputPlan
 from onnxlab.schema.manifest import FileRef
 from onnxlab.schema.results import Measurement, Progress, Result
 from onnxlab.schema.tuning import Trial
 from onnxlab.timing.progress import Observer
+
+
+def _ask(worker: Parent, *message: str) -> Any:
+    """Return the worker's answer, or raise the error that it met."""
+    answer = worker.ask([*message])
+    if "error" in answer:
+        raise OnnxlabError(**answer["error"])
+    return answer["value"]
+
+
+class _WorkersReleases(ReleaseSource):
+    """Has the worker install releases, since this process has no network."""
+
+    def __init__(self, worker: Parent) -> None:
+        self._worker = worker
+
+    def published(self) -> list[str]:
+        return [*_ask(self._worker, "releases", "published")]
+
+    def installed(self) -> list[str]:
+        return [*_ask(self._worker, "releases", "installed")]
+
+    def install(self, version: str) -> Runtime:
+        return RUNTIME.validate_python(_ask(self._worker, "releases", "install", version))
 
 
 class _Relay(Observer, logging.Handler):
@@ -46,10 +79,8 @@ class _Relay(Observer, logging.Handler):
         self._worker.ask(["intermission"])
 
     def keep(self, path: Path) -> FileRef | None:
-        answer = self._worker.ask(["keep", str(path)])
-        if "error" in answer:
-            raise OnnxlabError(**answer["error"])
-        return FileRef.model_validate(answer["ref"]) if answer["ref"] else None
+        ref = _ask(self._worker, "keep", str(path))
+        return FileRef.model_validate(ref) if ref else None
 
     def emit(self, record: logging.LogRecord) -> None:
         self._worker.ask(["log", record.levelno, self.format(record)])
@@ -60,7 +91,8 @@ def _outcome(worker: Parent) -> list[Any]:
     job, relay = JOB.validate_python(worker.request), _Relay(worker)
     logging.getLogger().addHandler(relay)
     try:
-        found = measure_in(worker.sandbox.writes[0], job, relay)
+        releases = _WorkersReleases(worker) if job.release_folder else None
+        found = measure_in(worker.sandbox.writes[0], job, relay, releases=releases)
         return ["measured", found.model_dump(mode="json")]
     except OnnxlabError as error:
         failure = error

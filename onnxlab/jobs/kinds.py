@@ -16,11 +16,13 @@ from onnxlab.schema.job_request import (
     ComparisonRequest,
     JobRequest,
     ReferenceTerms,
+    resolve_bisection,
     resolve_request,
     resolve_tuning,
 )
 from onnxlab.schema.metrics import LAB_METRICS
 from onnxlab.schema.options import require_known_options
+from onnxlab.schema.releases import upper_bound
 from onnxlab.schema.results import ReferenceSide
 from onnxlab.schema.runs import Kind, old_runtime
 from onnxlab.schema.runtimes import RuntimeInfo
@@ -79,6 +81,10 @@ def _tuning_request(job: JobFacts) -> JobRequest:
     return resolve_tuning(job.spec, job.profile, job.runtimes, goal)
 
 
+def _bisection_request(job: JobFacts) -> JobRequest:
+    return resolve_bisection(job.spec, job.profile, job.runtimes)
+
+
 @dataclass(frozen=True)
 class Method:
     """A way to measure a job. Several kinds of run may share one."""
@@ -93,6 +99,7 @@ class Method:
 BENCHMARK = Method(_benchmark_request, "onnxlab.jobs.benchmark:measure_benchmark")
 COMPARISON = Method(_comparison_request, "onnxlab.jobs.comparison:measure_comparison", "contest")
 TUNING = Method(_tuning_request, "onnxlab.jobs.tuning.job:measure_tuning", "tuning")
+BISECTION = Method(_bisection_request, "onnxlab.jobs.bisection.job:measure_bisection", "bisection")
 
 
 def _refuse_untunable(spec: Spec, shape_sets: int) -> None:
@@ -101,6 +108,23 @@ def _refuse_untunable(spec: Spec, shape_sets: int) -> None:
         raise InputError("invalid_spec", message, "Tune for one: --copies included, or excluded.")
     if shape_sets > 1 and not LAB_METRICS[spec.objective].per_item:
         raise several_shapes()
+
+
+def require_ends(spec: Spec, _shape_sets: int = 1) -> None:
+    """Refuse a bisection unless its spec has two releases in order, or else a list of runtimes."""
+    hint = "Give two releases, as in --good 1.24 --bad 1.32, or your own builds with --runtime."
+    if spec.runtimes and (spec.good or spec.bad):
+        message = "A bisection searches either releases or a list of runtimes, and not both."
+    elif not (spec.good and spec.bad):
+        if len(spec.runtimes or ()) > 1:
+            return
+        message = "A bisection needs a good release and a bad one."
+    elif upper_bound(spec.good) >= upper_bound(spec.bad):
+        message = f"The bad release, {spec.bad}, must be later than the good one, {spec.good}."
+        hint = "A release without its third number stands for its newest patch."
+    else:
+        return
+    raise InputError("invalid_spec", message, hint)
 
 
 @dataclass(frozen=True)
@@ -141,6 +165,7 @@ KINDS: dict[Kind, RunKind] = {
         refuse_more=_refuse_untunable,
         uses_price=True,
     ),
+    "bisect": RunKind(BISECTION, refuse_more=require_ends),
 }
 METHODS = {row.method for row in KINDS.values()}
 

@@ -14,6 +14,7 @@ from onnxlab.jobs.quality.mixed_precision import search_mixed_precision
 from onnxlab.jobs.variants import BuiltVariant, VariantBuilder
 from onnxlab.model.bundle import Bundle
 from onnxlab.model.reading import read_proto
+from onnxlab.runtimes.releases import ReleaseSource
 from onnxlab.schema.job_request import JobRequest
 from onnxlab.schema.results import Measurement, ReferenceSide, Result
 from onnxlab.schema.samples import LocalSamples
@@ -39,6 +40,8 @@ class RunningJob:
     observer: Observer
     own_metrics: Mapping[str, OwnMetric] = field(default_factory=dict)
     """A script's own metrics of quality. A worker's job never has any."""
+    releases: ReleaseSource | None = None
+    """What installs releases of onnxruntime, for a bisection on a host that allows it."""
 
     @cached_property
     def quality(self) -> QualityJudge:

@@ -54,7 +54,7 @@ def _run(
     pipeline: PathLike | None,
     progress: Report | None,
     test_data: bool = False,
-    variants_to: PathLike | None = None,
+    files_to: PathLike | None = None,
 ) -> ShownRun:
     """Turn the arguments of a call into files and a spec, and measure them here."""
     with showing_hints(), ExitStack() as stack:
@@ -84,7 +84,7 @@ def _run(
             own_metrics=own_metrics,
             test_data=test_data,
         )
-        folder = Path(variants_to).expanduser() if variants_to else None
+        folder = Path(files_to).expanduser() if files_to else None
         return run_here(request, scratch, progress, folder)
 
 
@@ -135,7 +135,7 @@ def bench(
         pipeline=pipeline,
         progress=progress,
         test_data=test_data,
-        variants_to=variants_to,
+        files_to=variants_to,
     )
 
 
@@ -167,7 +167,38 @@ def tune(
         pipeline=pipeline,
         progress=progress,
         test_data=test_data,
-        variants_to=variants_to,
+        files_to=variants_to,
+    )
+
+
+def bisect(
+    model: Model = "",
+    *,
+    output: PathLike | None = None,
+    inputs: GivenSamples = None,
+    tokenizer: PathLike | None = None,
+    preprocess: str | Mapping[str, Any] | None = None,
+    test_data: bool = True,
+    spec: PathLike | None = None,
+    pipeline: PathLike | None = None,
+    progress: Report | None = None,
+    **keys: Any,
+) -> ShownRun:
+    """Find the release of onnxruntime at which a model became slower: `run.jobs[0].bisection`.
+
+    Give `good="1.24", bad="1.32"`, or your own `runtimes` from the good one to the bad one. The bug
+    report is written to the folder `output`. The other arguments are those of `bench`.
+    """
+    return _run(
+        "bisect",
+        model,
+        keys,
+        samples=SampleArguments(inputs, None, None, tokenizer, preprocess),
+        spec=spec,
+        pipeline=pipeline,
+        progress=progress,
+        test_data=test_data,
+        files_to=output,
     )
 
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
+from onnxlab.client.settings import ReleaseSettings, read_settings
 from onnxlab.errors import InputError
 from onnxlab.gate.decision import decide
 from onnxlab.inputs.loops.whisper import sampled_model
@@ -22,7 +23,9 @@ from onnxlab.jobs.run_document import JobRecord, assemble_run
 from onnxlab.model.bundle import Bundle
 from onnxlab.model.protos import signature
 from onnxlab.model.reading import read_proto
+from onnxlab.report.writers import bug_reports
 from onnxlab.runtimes.measuring_host import Host, this_host
+from onnxlab.runtimes.releases import ReleaseFolder
 from onnxlab.schema.manifest import FileRef, file_ref
 from onnxlab.schema.results import Measurement, Progress, ReferenceSide
 from onnxlab.schema.runs import Kind, ReferenceVersion
@@ -49,7 +52,7 @@ class LocalRequest:
 
 
 class _ScriptObserver(Observer):
-    """Passes progress to the caller's function, and keeps variants' files by hash in a folder."""
+    """Passes progress to the caller's function, and keeps the job's files by hash in a folder."""
 
     def __init__(self, report: Report | None, folder: Path | None) -> None:
         self._report, self._folder, self._has_waited = report, folder, False
@@ -72,22 +75,26 @@ class _ScriptObserver(Observer):
 
 
 def run_here(
-    request: LocalRequest, scratch: Path, report: Report | None, variants_to: Path | None
+    request: LocalRequest, scratch: Path, report: Report | None, files_to: Path | None
 ) -> ShownLocalRun:
     """Measure a request on this machine, and return the run that a lab would have made of it."""
     created_at, bundle, references = datetime.now(UTC), request.bundle, request.references
     host = _host()
     same_model = {side: each.manifest.id == bundle.manifest.id for side, each in references.items()}
     facts = JobFacts(request.kind, request.spec, host.profile, host.runtime_infos, same_model)
-    observer = _ScriptObserver(report, scratch if variants_to else None)
+    observer = _ScriptObserver(report, scratch if files_to else None)
     with ExitStack() as stack:
         samples, sample_set = _admit(request, stack)
-        if variants_to:
-            variants_to.mkdir(parents=True, exist_ok=True)
+        if files_to and request.kind == "bisect":
+            bug_reports.require_free(files_to)
+        elif files_to:
+            files_to.mkdir(parents=True, exist_ok=True)
         asked, own = job_request(facts), request.own_metrics
-        measurement = measure_job(bundle, asked, host, observer, samples, references, own)
-    if variants_to:
-        _write_variants(measurement, scratch, variants_to)
+        room = read_settings(ReleaseSettings).release_bytes(own_machine=True)
+        releases = ReleaseFolder.of_worker(_worker_folder(), room)
+        measurement = measure_job(bundle, asked, host, observer, samples, references, own, releases)
+    if files_to:
+        _write_variants(measurement, scratch, files_to)
     run = assemble_run(
         ShownLocalRun,
         [JobRecord.finished(measurement, uuid.uuid4().hex, host.name)],
@@ -105,6 +112,8 @@ def run_here(
         spec=request.spec,
         real_samples=sample_set,
     )
+    if files_to:
+        bug_reports.unpack(run, files_to, lambda _, ref: (scratch / ref.sha256).open("rb"))
     if KINDS[request.kind].gated:
         run.gate = decide(run)
         run.outcome = run.gate.outcome
@@ -133,10 +142,13 @@ def _admit(request: LocalRequest, stack: ExitStack) -> tuple[LocalSamples | None
         return None, None
 
 
+def _worker_folder() -> Path:
+    return Path(os.environ.get("ONNXLAB_HOME") or "~/.onnxlab").expanduser().resolve() / "worker"
+
+
 def _host() -> Host:
     """Return this machine, with the runtimes and calibrations that are kept in ONNXLAB_HOME."""
-    folder = Path(os.environ.get("ONNXLAB_HOME") or "~/.onnxlab").expanduser().resolve() / "worker"
-    if not folder.is_dir():
+    if not (folder := _worker_folder()).is_dir():
         return this_host()
     host = this_host(folder=folder)
     return replace(host, calibrations=CalibrationStore(host, folder).read().calibrations)

@@ -1,14 +1,17 @@
-"""Fetches models' files from a lab."""
+"""Fetches models' files and bug reports from a lab."""
 
 import hashlib
 import tempfile
+from io import BytesIO
 from pathlib import Path
 
 from onnxlab.errors import InputError, UnreachableError
 from onnxlab.remote.client import Client, path
+from onnxlab.report.runs.bisection import bug_report_path
+from onnxlab.report.writers.bug_reports import unpack
 from onnxlab.schema.manifest import FileRef
 from onnxlab.schema.model_paths import inside_path
-from onnxlab.schema.runs import Run
+from onnxlab.schema.runs import Job, Run
 
 
 def fetch(client: Client, model_id: str, ref: FileRef, target: Path) -> None:
@@ -49,3 +52,12 @@ def write_variants(client: Client, run: Run, folder: Path) -> None:
     }
     for target, (manifest, ref) in wanted.items():
         fetch(client, manifest.id, ref, target)
+
+
+def write_bug_reports(client: Client, run: Run, folder: Path) -> list[Path]:
+    """Write the bug reports of a bisection, and return their folders."""
+
+    def fetched(job: Job, _ref: FileRef) -> BytesIO:
+        return BytesIO(client.lab.send("GET", path(*bug_report_path(run, job))))
+
+    return unpack(run, folder, fetched)

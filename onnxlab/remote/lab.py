@@ -20,6 +20,7 @@ from onnxlab.remote.client import name_path, path
 from onnxlab.remote.finding import client_for
 from onnxlab.remote.origin import find_origin
 from onnxlab.report.lab.listings import job_progress
+from onnxlab.report.writers.bug_reports import require_free
 from onnxlab.schema.ancestry import Ancestry
 from onnxlab.schema.document import parse_document
 from onnxlab.schema.gate import NewAcceptance
@@ -214,6 +215,28 @@ class Lab:
         submit = self._of_one_model("/tunings", test_data=test_data)
         run = self._submit(submit, {"model": model}, wait=wait, **arguments)
         return self._write_variants(run, variants_to)
+
+    @showing_hints()
+    def bisect(
+        self,
+        model: Model = "",
+        *,
+        wait: bool = True,
+        test_data: bool = True,
+        output: PathLike | None = None,
+        **arguments: Any,
+    ) -> ShownRun:
+        """Find the release of onnxruntime at which a model became slower, as `onnxlab.bisect`."""
+        if output and not wait:
+            message = "`output` cannot be written without waiting for the run."
+            raise InputError("invalid_request", message, "The run's page has the bug report.")
+        if folder := output and Path(output).expanduser():
+            require_free(folder)
+        submit = self._of_one_model("/bisections", test_data=test_data)
+        run = self._submit(submit, {"model": model}, wait=wait, **arguments)
+        if folder:
+            downloading.write_bug_reports(self._client, run, folder)
+        return run
 
     @showing_hints()
     def compare(

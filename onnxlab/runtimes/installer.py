@@ -1,6 +1,7 @@
 """Adds, checks and removes a host's runtimes. A runtime appears whole and proven, or not at all."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -37,6 +38,7 @@ _NUMPY_1 = "numpy<2"
 _NUMPY_1_COMPLAINT = b"compiled using NumPy 1.x"
 _USE_NUMPY = "import numpy, onnxruntime as ort; ort.OrtValue.ortvalue_from_numpy(numpy.ones(1))"
 _IMPORT_TIMEOUT_S = 300
+_UNATTENDED_TIMEOUT_S = 900
 
 
 @contextmanager
@@ -112,22 +114,54 @@ def _needs_numpy_1(python: Path) -> bool:
     return False
 
 
-def _build_environment(environment: Path, base: Path, packages: Sequence[str]) -> None:
-    """Make a virtual environment with the packages. uv reports on standard error meanwhile."""
+def run_uv_unattended(*arguments: str | Path, fed: str = "") -> str:
+    """Return what uv prints, or raise a MeasureError with its reason. It leaves no cache behind."""
+    try:
+        done = subprocess.run(
+            [uv.find_uv_bin(), "--no-python-downloads", "--no-cache", "--quiet", *arguments],
+            input=fed,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            cwd=None if _working_folder_is_open() else tempfile.gettempdir(),
+            timeout=_UNATTENDED_TIMEOUT_S,
+            check=False,
+        )
+    except subprocess.TimeoutExpired as error:
+        message = f"uv did not end within {_UNATTENDED_TIMEOUT_S} s."
+        raise MeasureError("install_failed", message) from error
+    if done.returncode:
+        # The reason goes to whoever submitted the job, and an index's address may hold a secret.
+        reason = re.sub(r"\w+://[^\s`)]+", "the package index", " ".join(done.stderr.split()))
+        raise MeasureError("install_failed", f"uv says: {reason.removeprefix('error: ')[:500]}")
+    return done.stdout
+
+
+def _build_environment(
+    environment: Path, base: Path, packages: Sequence[str], *, unattended: bool
+) -> None:
+    """Make a virtual environment with the packages. uv reports on standard error meanwhile.
+
+    `unattended` is for a job: uv is then silent, and takes only wheels, so that no build runs.
+    """
     folder, hint = None, "uv has given the reason above."
     if not _working_folder_is_open():  # uv would stop at looking for its settings there.
         folder = environment.parent
         hint += " This user cannot enter the current folder, so name any file by its full path."
 
     def run_uv(*arguments: str | Path, why: str = "") -> None:
+        if unattended:
+            run_uv_unattended(*arguments)
+            return
         command = [uv.find_uv_bin(), "--no-python-downloads", *arguments]
         if subprocess.run(command, stdin=subprocess.DEVNULL, cwd=folder, check=False).returncode:
             message = f"Could not install {listing(packages)} for {base}. {why}Nothing was changed."
             raise InputError("install_failed", message, hint)
 
     python = environment.absolute() / VENV_PYTHON
+    install = "pip", "install", *["--only-binary=:all:"] * unattended, "--python", python, "--"
     run_uv("venv", "--quiet", "--relocatable", "--no-project", "--python", base, environment)
-    run_uv("pip", "install", "--python", python, "--", *packages)
+    run_uv(*install, *packages)
     builds = [
         record.parent.name.partition("-")[0].replace("_", "-")
         for record in sorted(site_packages(environment).glob("*.dist-info/RECORD"))
@@ -139,7 +173,7 @@ def _build_environment(environment: Path, base: Path, packages: Sequence[str]) -
         raise InputError("invalid_runtime", message, hint)
     if _needs_numpy_1(python):
         why = f"This build of onnxruntime needs {_NUMPY_1}. "
-        run_uv("pip", "install", "--python", python, "--", *packages, _NUMPY_1, why=why)
+        run_uv(*install, *packages, _NUMPY_1, why=why)
 
 
 def _packages_for(name: str, packages: Sequence[str], python: str | None) -> list[str]:
@@ -159,6 +193,7 @@ def add_runtime(
     custom_ops: Sequence[str] = (),
     *,
     replace: bool = False,
+    unattended: bool = False,
 ) -> RuntimeInfo:
     """Add a runtime, and try each of its providers.
 
@@ -183,7 +218,8 @@ def add_runtime(
             raise InputError("runtime_exists", message, "--replace puts the new one in its place.")
         (new := staging / "new").mkdir()
         if packages:
-            _build_environment(new / ENVIRONMENT, base or Path(sys.executable), packages)
+            python_to_use = base or Path(sys.executable)
+            _build_environment(new / ENVIRONMENT, python_to_use, packages, unattended=unattended)
         interpreter = definition.interpreter(new)
         try:
             runtime = discover_runtime(

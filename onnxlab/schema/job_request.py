@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import Field
 
 from onnxlab.providers.catalog import CPU, provider_named
+from onnxlab.schema.bisection import BisectionRequest
 from onnxlab.schema.config import LEVELS, OPTIONAL_AXES, Config, Copies, Level
 from onnxlab.schema.document import Document
 from onnxlab.schema.host_profile import HostProfile
@@ -97,6 +98,8 @@ class JobRequest(Document):
     """What the model is compared with. Null unless the job is a comparison."""
     tuning: Goal | None = None
     """What the model is tuned for. Null unless the job is a tuning."""
+    bisection: BisectionRequest | None = None
+    """Which releases are searched. Null unless the job is a bisection."""
 
 
 def _runtime_for(provider: str, runtimes: list[RuntimeInfo]) -> str:
@@ -197,6 +200,19 @@ def resolve_request(
         load=spec.load,
         contest=comparison,
     )
+
+
+def resolve_bisection(spec: Spec, profile: HostProfile, runtimes: list[RuntimeInfo]) -> JobRequest:
+    """Return the request for a bisection, whose configurations are measured on every release."""
+    on_one = {
+        "runtimes": spec.runtimes and spec.runtimes[-1:],
+        "providers": spec.providers or (None if spec.runtimes else [CPU]),
+    }
+    as_compared = ComparisonRequest(rivals={})
+    request = resolve_request(spec.model_copy(update=on_one), profile, runtimes, as_compared)
+    request.contest, request.profile, request.variants = None, False, []
+    request.bisection = BisectionRequest(good=spec.good, bad=spec.bad, runtimes=spec.runtimes or [])
+    return request
 
 
 def resolve_tuning(

@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import Field
 
 from onnxlab.providers.catalog import CPU
+from onnxlab.schema.bisection import Bisection
 from onnxlab.schema.config import Config, Copies, SessionChoices
 from onnxlab.schema.document import Document, Notice
 from onnxlab.schema.host_profile import HostProfile
@@ -360,6 +361,8 @@ class Measurement(Document):
     """The other forms of the model that the job built, or could not build."""
     tuning: Tuning | None = None
     """What a tuning found."""
+    bisection: Bisection | None = None
+    """What a bisection found."""
     samples: dict[str, RawTimings]
     """The raw timings, by the id of their result."""
     profiles: dict[str, Profile] = Field(default_factory=dict)

@@ -7,6 +7,7 @@ from typing import Literal, Self, get_args
 from pydantic import Field, model_validator
 
 from onnxlab.schema.ancestry import Ancestry
+from onnxlab.schema.bisection import Bisection
 from onnxlab.schema.document import Document, Notice
 from onnxlab.schema.gate import Gate, Outcome
 from onnxlab.schema.input_plan import InputPlan
@@ -20,10 +21,18 @@ from onnxlab.schema.variants import Variant
 
 State = Literal["queued", "running", "done", "failed", "cancelled"]
 OPEN_STATES: tuple[State, ...] = ("queued", "running")
-Kind = Literal["bench", "compare", "check", "watch", "tune"]
-_NOUNS = {"bench": "benchmark", "compare": "comparison", "check": "check", "tune": "tuning"}
+Kind = Literal["bench", "compare", "check", "watch", "tune", "bisect"]
+_NOUNS = {
+    "bench": "benchmark",
+    "compare": "comparison",
+    "check": "check",
+    "tune": "tuning",
+    "bisect": "bisection",
+}
 _KINDS_BY_KEY: dict[str, tuple[Kind, ...]] = {
     "objective": ("tune",),
+    "good": ("bisect",),
+    "bad": ("bisect",),
     "budgets": ("tune", "compare", "check"),
     "max_drift": ("tune", "compare", "check"),
     "advisory": ("compare", "check"),
@@ -109,6 +118,8 @@ class Job(Document):
     """The other forms of the model that the job built, or could not build."""
     tuning: Tuning | None = None
     """What a tuning found on this pool."""
+    bisection: Bisection | None = None
+    """What a bisection found on this pool."""
     error: Notice | None = None
     """Why the job failed."""
 

@@ -21,6 +21,7 @@ from onnxlab.schema.document import Strict
 from onnxlab.schema.load_spec import Load
 from onnxlab.schema.options import ProviderOptions, SessionOptions, require_known_options
 from onnxlab.schema.quality import MetricName
+from onnxlab.schema.releases import TypedRelease
 from onnxlab.schema.runtimes import KEPT_VERSION, split_kept_name
 from onnxlab.schema.spec_values import (
     MAX_CELLS,
@@ -221,6 +222,10 @@ class Spec(Strict):
     """Load tests, which a benchmark runs after its rounds."""
     objective: Annotated[Objective, BeforeValidator(word)] = "latency"
     """What a tuning seeks the best of."""
+    good: TypedRelease | None = None
+    """For a bisection: the release of onnxruntime on which the model is fast, such as `1.24`."""
+    bad: TypedRelease | None = None
+    """For a bisection: the later release on which it is slow."""
     limits: Limits = Field(default_factory=Limits)
     """How much time and memory one cell may use."""
     on: Targets = Field(default_factory=list)

@@ -1,6 +1,7 @@
 """The embedded lab's worker.
 
-Run as `python -m onnxlab_workers URL FOLDER CACHE_BYTES JOB_DISK_BYTES CALIBRATES PARENT_PID`.
+Run as `python -m onnxlab_workers URL FOLDER CACHE_BYTES JOB_DISK_BYTES RELEASE_BYTES CALIBRATES
+PARENT_PID`.
 """
 
 import gc
@@ -13,7 +14,7 @@ from onnxlab.errors import OnnxlabError
 from onnxlab.probe.this_process import die_with_parent
 
 if __name__ == "__main__":
-    url, folder, cache_bytes, disk_bytes, calibrates, parent_pid = sys.argv[1:]
+    url, folder, cache_bytes, disk_bytes, release_bytes, calibrates, parent_pid = sys.argv[1:]
     die_with_parent(int(parent_pid))
     gc.set_threshold(500_000)  # Importing makes many objects and hardly any garbage.
     logging.basicConfig(level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s")
@@ -36,6 +37,7 @@ if __name__ == "__main__":
             calibrates_on_joining=calibrates == "True",
             # Its server, on the same machine, decides whether other people's models are taken.
             allow_unconfined=True,
+            release_bytes=int(release_bytes),
         )
         run_worker(options)
     except OnnxlabError as error:

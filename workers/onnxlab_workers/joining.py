@@ -15,6 +15,7 @@ from onnxlab.host.locks import FolderLock
 from onnxlab.jobs.calibration.store import CalibrationStore
 from onnxlab.jobs.confined_job import ConfinedJobs
 from onnxlab.runtimes.measuring_host import Host
+from onnxlab.runtimes.releases import ReleaseFolder
 from onnxlab.schema.protocol import PROTOCOL_VERSION, Enrolment, EnrolmentReply, HeartbeatReply
 from onnxlab_workers.cache import ModelCache
 from onnxlab_workers.idle_calibration import IdleCalibrator
@@ -43,6 +44,8 @@ class WorkerOptions:
     calibrates_on_joining: bool = True
     """Whether the worker, once it has joined, takes the calibration steps that it lacks."""
     allow_unconfined: bool = False
+    release_bytes: int = 0
+    """The space for the releases of onnxruntime that bisections install. 0 allows none."""
 
     @property
     def scratch(self) -> Path:
@@ -85,7 +88,8 @@ def make_task(
         raise host.confinement.refusal()
     calibrator = IdleCalibrator(lab, host_id, CalibrationStore(host, options.folder))
     cache = ModelCache(options.folder / "models", options.cache_bytes)
-    return JobTask(lab, host_id, host, cache, calibrator, threading.Event(), jobs)
+    releases = ReleaseFolder.of_worker(options.folder, options.release_bytes)
+    return JobTask(lab, host_id, host, cache, calibrator, threading.Event(), jobs, releases)
 
 
 def enrol(options: WorkerOptions, task: JobTask) -> EnrolmentReply:

@@ -17,6 +17,7 @@ from onnxlab.jobs.job import JobToMeasure
 from onnxlab.model.bundle import Bundle
 from onnxlab.runtimes import engines
 from onnxlab.runtimes.measuring_host import Host
+from onnxlab.runtimes.releases import ReleaseFolder
 from onnxlab.schema.document import Notice
 from onnxlab.schema.manifest import FileRef, Manifest
 from onnxlab.schema.protocol import Assignment, AttemptLease, Claim, Completion
@@ -60,6 +61,7 @@ class JobTask:
     calibrator: IdleCalibrator
     stopping: threading.Event
     jobs: ConfinedJobs
+    releases: ReleaseFolder | None = None
 
     def run(self, job_id: str) -> bool:
         """Claim, measure and complete a job. Return False if the claim was refused."""
@@ -132,7 +134,9 @@ class JobTask:
                     calibrations=self.calibrator.store.read().calibrations,
                     engines_folder=self._engines_folder(assignment.project),
                 )
-                job = JobToMeasure(bundle, assignment.order, host, samples, references)
+                job = JobToMeasure(
+                    bundle, assignment.order, host, samples, references, self.releases
+                )
                 return self.jobs.measure(job, lease)
         except AbandonedError:
             raise

@@ -129,7 +129,7 @@ def _store(
 
 def record(session: Session, run: RunRow, found: Measurement) -> None:
     """Store a measurement's results as the latest, and plan a repeat of those disturbed."""
-    if any(is_kept(result.runtime.name) for result in found.results):
+    if found.bisection or any(is_kept(result.runtime.name) for result in found.results):
         return  # A version of onnxruntime that is no longer in use says nothing of today.
     given = run.model, *(reference.model for reference in run.rivals)
     models = {each.digest: each for each in given}

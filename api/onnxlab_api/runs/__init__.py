@@ -10,7 +10,8 @@ In the order in which a run meets them:
 - `waits`: why a job has not started, and when it gives up.
 - `attempts`, `job_requests`: a worker claims a job, and hands in its results.
 - `states`, `conclusion`: end jobs and runs, and decide the gate.
-- `service`, `search`, `result_lists`, `documents`, `profiles`: read runs and their results back.
+- `service`, `search`, `result_lists`, `documents`, `profiles`, `bug_reports`: read runs and their
+  results back.
 
 `reaper` recovers from lost workers and messages, `repeats` measures disturbed results again,
 `events` tells the log and waiting clients what happened, and `locks` says which of these steps may

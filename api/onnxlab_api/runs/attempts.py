@@ -36,7 +36,7 @@ from onnxlab_db.tables import (
     RunRow,
 )
 
-_REFUSALS = {"disk_full", "host_too_small", "host_locked", "worker_outdated"}
+_REFUSALS = {"disk_full", "host_too_small", "host_locked", "worker_outdated", "release_missing"}
 """The codes with which a host turns a job down. It is then offered to the others that fit."""
 _HOST_FAULTS = {
     "disk_full",
@@ -241,6 +241,7 @@ def _publish(attempt: AttemptRow, measurement: Measurement) -> None:
     attempt.differences = measurement.model_dump(include={"differences"})["differences"]
     attempt.variants = [each.model_dump() for each in measurement.variants] or None
     attempt.tuning = measurement.tuning.model_dump() if measurement.tuning else None
+    attempt.bisection = measurement.bisection.model_dump() if measurement.bisection else None
     attempt.provisional_trials = None
     attempt.comparisons = [
         ComparisonRow(position=position, verdict=each.verdict, document=each.model_dump())

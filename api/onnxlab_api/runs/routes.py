@@ -1,4 +1,4 @@
-"""The routes that submit benchmarks and tunings, and read any run with its results and reports."""
+"""The routes that submit runs of one model, and read any run with its results and reports."""
 
 from functools import partial
 from typing import Annotated
@@ -13,7 +13,7 @@ from onnxlab.schema.run_filter import RunFilter
 from onnxlab.schema.runs import NewRun, Run, RunPage
 from onnxlab.schema.timings import RawTimings
 from onnxlab_api.models import files
-from onnxlab_api.runs import profiles, result_lists, service, submission
+from onnxlab_api.runs import bug_reports, profiles, result_lists, service, submission
 from onnxlab_api.web.dependencies import Cursor, Limit, Submitter, TheLab, UntilSent, Viewer
 from onnxlab_api.web.reports import REPORTS, Format, Wait, report_response
 from onnxlab_api.web.submitting import RunRequestReader, Submission
@@ -92,6 +92,31 @@ async def submit_tuning(sent: Submission, wait: Wait = 0, form: Format = "json")
     """
     rule = partial(submission.submit, sent.lab, sent.caller.project_id, kind="tune")
     return await sent.report(await sent.queue(_TUNING, rule), wait, form)
+
+
+_BISECTION = RunRequestReader(
+    NewRun, """-F model=@model.onnx -F 'spec={"good":"1.24","bad":"1.32"}'"""
+)
+
+
+@_BISECTION.route(router, "/bisections")
+async def submit_bisection(sent: Submission, wait: Wait = 0, form: Format = "json") -> Response:
+    """Find, on every matching pool, the release of onnxruntime at which a model became slower.
+
+    The spec has `good` and `bad`, or else `runtimes` from the good one to the bad one. Each job's
+    `bisection` is the answer.
+    """
+    rule = partial(submission.submit, sent.lab, sent.caller.project_id, kind="bisect")
+    return await sent.report(await sent.queue(_BISECTION, rule), wait, form)
+
+
+@router.get("/runs/{run_id}/jobs/{job_id}/bug-report.zip", response_class=FileResponse)
+def get_bug_report(
+    lab: TheLab, caller: Viewer, run_id: str, job_id: str, held: UntilSent
+) -> FileResponse:
+    """Download a bisection's cut-out model with random weights, its script and its text."""
+    path = held.enter_context(bug_reports.archive(lab, caller.project_id, run_id, job_id))
+    return FileResponse(path, filename="bug-report.zip")
 
 
 @router.get(

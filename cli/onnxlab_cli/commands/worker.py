@@ -35,5 +35,6 @@ def worker(
         broker_address=settings.broker_address,
         calibrates_on_joining=settings.calibrate_on_joining,
         allow_unconfined=settings.allow_unconfined,
+        release_bytes=settings.release_bytes(own_machine=False),
     )
     run_worker(options)

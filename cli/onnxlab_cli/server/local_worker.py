@@ -27,11 +27,22 @@ class LocalWorker:
     """
 
     def __init__(
-        self, settings: Settings, url: str, token: str, give_up: Callable[[], None]
+        self,
+        settings: Settings,
+        url: str,
+        token: str,
+        give_up: Callable[[], None],
+        *,
+        exposed: bool = True,
     ) -> None:
+        """`exposed` says that the lab listens beyond loopback, so that others may submit jobs."""
+        is_own = not (
+            exposed or settings.public_url or settings.database_url or settings.broker_url
+        )
         self._log = settings.home / "worker.log"
         arguments = [url, settings.home / "worker", settings.cache_mb * 2**20]
-        arguments += [settings.job_disk_mb * 2**20, settings.calibrate_on_joining]
+        arguments += [settings.job_disk_mb * 2**20, settings.release_bytes(own_machine=is_own)]
+        arguments += [settings.calibrate_on_joining]
         self._command = [sys.executable, "-P", "-m", "onnxlab_workers", *map(str, arguments)]
         shown = {k: v for k, v in os.environ.items() if not k.startswith(("ONNXLAB_S3_", "AWS_"))}
         self._environment = shown | {"ONNXLAB_TOKEN": token}

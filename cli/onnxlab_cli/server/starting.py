@@ -90,6 +90,7 @@ def embedded_lab(
                     local_url,
                     own_tokens["worker"],
                     give_up,
+                    exposed=exposed,
                 )
             )
 

@@ -62,7 +62,13 @@ def _start_worker(settings: Settings, url: str, stack: ExitStack) -> "ThreadWork
 
     _log_worker_to(settings.home / "worker.log", stack)
     sizes = settings.cache_mb * 2**20, settings.job_disk_mb * 2**20
-    options = WorkerOptions(url, settings.home / "worker", *sizes, allow_unconfined=True)
+    options = WorkerOptions(
+        url,
+        settings.home / "worker",
+        *sizes,
+        allow_unconfined=True,
+        release_bytes=settings.release_bytes(own_machine=True),
+    )
     with _as_worker_failure():
         return stack.enter_context(ThreadWorker(options, spare))
 

@@ -23,7 +23,7 @@ from onnxlab.schema.wording import ABSENT, counted, local_time
 from onnxlab.stats.figures import unfiltered_timings
 from onnxlab_dashboards import charts
 from onnxlab_dashboards.charts import Dot
-from onnxlab_dashboards.panels import generation, load, naming, quality, tuning, variants
+from onnxlab_dashboards.panels import bisection, generation, load, naming, quality, tuning, variants
 from onnxlab_dashboards.panels.listings import job_status
 from onnxlab_dashboards.view import Chart, Link, Links, Page, Panel, Part, ProgressBar
 
@@ -234,9 +234,12 @@ def _job_panels(run: Run, job: Job, key: str, samples: Mapping[str, RawTimings])
         yield _progress(run, job, key)
         yield from (Panel.of(f"{key}-search", section) for section in unfinished_search(job))
         return
-    yield from tuning.panels(run, job, key)
-    yield from variants.panels(run, job, key)
-    yield from generation.panels(run, job, key)
+    if job.bisection:
+        yield from bisection.panels(run, job, key)
+    else:
+        yield from tuning.panels(run, job, key)
+        yield from variants.panels(run, job, key)
+        yield from generation.panels(run, job, key)
     found = list(result_groups(run, job))
     for number, group in enumerate(found, 1):
         yield from _group_panels(run, group, f"{key}-results{number}", samples)

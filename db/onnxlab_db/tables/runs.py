@@ -144,6 +144,7 @@ class AttemptRow(Base):
     differences: Mapped[Json | None]
     variants: Mapped[list[Json] | None]
     tuning: Mapped[Json | None]
+    bisection: Mapped[Json | None]
     started_at: Mapped[datetime]
     ended_at: Mapped[datetime | None] = mapped_column(index=True)
 

@@ -38,12 +38,12 @@ def _provider(options: Mapping[str, str]) -> list[Change]:
 NO_SPINNING = _session("no spinning", "session.intra_op.allow_spinning", "0")
 SPINNING_ENDS = _session("no spinning between runs", "session.force_spinning_stop", "1")
 """Where several sessions take turns, this frees the CPUs for the next one."""
-_CPU_FOR_SPEED = [
+CPU_FOR_SPEED = [
     NO_SPINNING,
     _session("no arena", "enable_cpu_mem_arena", "0"),
     _session("denormals flushed", "session.set_denormal_as_zero", "1"),
 ]
-_CPU_FOR_MEMORY = [
+CPU_FOR_MEMORY = [
     _session("no memory pattern", "enable_mem_pattern", "0"),
     _session("no prepacking", "session.disable_prepacking", "1"),
 ]
@@ -60,10 +60,10 @@ def parallel_mode(threads: int) -> Change:
 
 def _offered(provider: str, goal: Goal, host: HostProfile) -> Iterator[Change]:
     own, on_cpu = provider_named(provider).tuning, provider == CPU
-    yield from _CPU_FOR_SPEED if on_cpu else _provider(own.for_speed)
+    yield from CPU_FOR_SPEED if on_cpu else _provider(own.for_speed)
     limited = (BUDGET_METRICS[key] for budget in goal.budgets for key in budget.limits)
     if not all(metric.timed for metric in (LAB_METRICS[goal.objective], *limited)):
-        yield from _CPU_FOR_MEMORY if on_cpu else _provider(own.for_memory)
+        yield from CPU_FOR_MEMORY if on_cpu else _provider(own.for_memory)
     if goal.max_drift or goal.max_loss:  # These give up accuracy, so they need a budget for it.
         yield from [APPROXIMATE_GELU] if on_cpu else _provider(own.lossy)
         if on_cpu and host.arch == "aarch64":

@@ -29,8 +29,8 @@ def where_it_ran(job: Job) -> str:
 
 
 def result_groups(run: Run, job: Job) -> Iterator[ResultGroup]:
-    """Yield a job's groups of results. Variants and a tuning's finalists are in none."""
-    if job.tuning or not (job.inputs and job.environment):
+    """Yield a job's groups of results. Those of variants, tunings and bisections are in none."""
+    if job.tuning or job.bisection or not (job.inputs and job.environment):
         return
     results = [result for result in run.results if result.job == job.id and not result.variant]
     versions = ", ".join(sorted({result.runtime.version for result in results} - {""}))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from onnxlab.report.runs import (
     benchmark,
+    bisection,
     comparison,
     generation,
     load,
@@ -54,6 +55,9 @@ REPORTS: dict[Kind, KindOfReport] = {
     "tune": KindOfReport(
         summary=tuning.recommendation, summary_id="answer", recommends=True, route="tunings"
     ),
+    "bisect": KindOfReport(
+        summary=bisection.summary, summary_id="answer", compares_models=False, route="bisections"
+    ),
 }
 
 
@@ -77,6 +81,9 @@ def outline(run: Run) -> Iterator[Section]:
         if not (job.inputs and job.environment):
             state = notice_line(job.error) if job.error else Line(f"It is {job.state}.")
             yield Section(run.model.file_name + where_it_ran(job), [[state]])
+        if job.bisection:
+            yield from bisection.sections(run, job)
+            continue
         yield from tuning.sections(run, job)
         yield from variants.sections(run, job)
         yield from generation.sections(run, job)

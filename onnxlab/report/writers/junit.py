@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 from onnxlab.gate.quality import quality_text
 from onnxlab.gate.wording import change_in_words, paired_clause
 from onnxlab.report.results import drift, outputs
-from onnxlab.report.runs import tuning
+from onnxlab.report.runs import bisection, tuning
 from onnxlab.report.runs.kinds import report_of
 from onnxlab.report.runs.verdict import headline, reason_text, side_name, surprises
 from onnxlab.schema.gate import Gate, Outcome
@@ -95,6 +95,11 @@ def _result_case(run: Run, result: Result) -> Case:
 
 
 def _job_cases(run: Run, job: Job) -> Iterator[Case]:
+    if job.bisection:
+        lines = [each.text for each in bisection.conclusion(job.bisection)]
+        statuses: dict[str, _Status] = {"found": "failure", "inconclusive": "skipped"}
+        yield Case("bisection", statuses.get(job.bisection.outcome), lines)
+        return
     if job.tuning:
         lines = [each.text for each in tuning.conclusion_and_budgets(run, job, job.tuning)]
         yield Case("tuning", None if job.tuning.winner else "failure", lines)

@@ -42,7 +42,7 @@ WHO_MAY = {
     r"(PUT|DELETE|POST) /api/v1/names/.*/(policy|pin|archive|rename)": WRITERS,
     r"(PUT|DELETE) /api/v1/names/.*/badge": {"admin"},
     r"(PUT|DELETE) /api/v1/datasets/.*": WRITERS,
-    r"POST /api/v1/(upgrade-checks|checks|comparisons|tunings)": WRITERS,
+    r"POST /api/v1/(upgrade-checks|checks|comparisons|bisections|tunings)": WRITERS,
     r"(PUT|DELETE|POST) /api/v1/names/.*/watch.*": WRITERS,
     r"DELETE /api/v1/runs/.*/accept": WRITERS,
     r"(POST|DELETE) /api/v1/suites.*": WRITERS,
