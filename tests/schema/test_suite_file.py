@@ -74,3 +74,4 @@ def test_a_mistake_is_named_with_its_place(text, said):
 def test_the_confidence_of_a_large_suite_is_not_rounded_to_certainty():
     found = [confidence_text(1 - 0.01 / shares) for shares in (1, 2, 3, 100, 400)]
     assert found == ["99%", "99.5%", "99.67%", "99.99%", "99.9975%"]
+    assert confidence_text(1) == "100%"
