@@ -9,15 +9,16 @@ from operator import methodcaller
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, get_args
 
 from onnxlab.errors import InputError, choices_hint
+from onnxlab.report.lab.series import figure_of
 from onnxlab.report.results.providers import options_text, shapes_text
 from onnxlab.report.runs import load_csv
 from onnxlab.schema.config import AXIS_FIELDS, Config
 from onnxlab.schema.document import Notice
 from onnxlab.schema.listed_results import ListedResult
-from onnxlab.schema.metrics import COMPARED_METRICS, METRICS, Estimate, Metric
-from onnxlab.schema.results import Result
+from onnxlab.schema.metrics import COMPARED_METRICS, METRICS, TRACKED_METRICS, Metric
+from onnxlab.schema.results import LATENCY, ComparedMetric, Result
 from onnxlab.schema.runs import RunSummary
-from onnxlab.schema.series import NameHistory, Point, SeriesHistory
+from onnxlab.schema.series import NameHistory, Point, PointFigure, SeriesHistory
 from onnxlab.scripting.columns import Column, ColumnType, at, fields, frame_of, within
 
 if TYPE_CHECKING:
@@ -93,7 +94,7 @@ _FIGURES = [
     Column("reliable", "flag", _is_reliable),
     *fields("count", "rounds", of="evidence"),
     *fields("flag", "fastest"),
-    *(each for metric in METRICS if not metric.priced for each in _metric_columns(metric)),
+    *(each for m in METRICS if not (m.priced or m.of_model) for each in _metric_columns(m)),
 ]
 _RESULTS = [*_CELL, *fields("flag", "recommended"), *within("result", _FIGURES)]
 
@@ -182,12 +183,17 @@ def runs_frame(runs: Iterable[RunSummary]) -> "DataFrame":
 class _Observation(NamedTuple):
     history: SeriesHistory
     point: Point
-    metric: str
-    unit: str
-    figure: Estimate
+    metric: ComparedMetric
+    figure: PointFigure
+
+    @property
+    def unit(self) -> str:
+        return COMPARED_METRICS[self.metric].unit
 
     @property
     def excluded(self) -> str | None:
+        if self.point.backfilled and COMPARED_METRICS[self.metric].of_round:
+            return "backfilled"
         foreign = self.history.series.timing not in (None, self.point.timing)
         return self.point.excluded or ("other_timing" if foreign else None)
 
@@ -197,7 +203,9 @@ class _Observation(NamedTuple):
 
     @property
     def change_points(self) -> str:
-        steps = (each for each in self.history.change_points if each.point == self.point.id)
+        others = (step for each in self.history.metrics for step in each.change_points)
+        wanted = self.point.id, self.metric
+        steps = (e for e in (*self.history.change_points, *others) if (e.point, e.metric) == wanted)
         return "; ".join(f"{each.direction} ({each.state})" for each in steps)
 
 
@@ -217,8 +225,10 @@ def history_frame(found: NameHistory) -> "DataFrame":
         *fields("text", "excluded events change_points"),
     ]
     rows = (
-        _Observation(each, p, "latency_p50", "ms", Estimate(p.p50_ms, p.p50_low_ms, p.p50_high_ms))
+        _Observation(each, point, key, figure)
         for each in found.histories
-        for p in reversed(each.points)
+        for point in reversed(each.points)
+        for key in (LATENCY, *TRACKED_METRICS)
+        if (figure := figure_of(point, key))
     )
     return frame_of(rows, columns)

@@ -1,6 +1,6 @@
 """Finds the steps in a metric that has no noise, such as a file's size.
 
-One point is enough, and the two timings of a cell count as one series.
+One point is enough, however disturbed its host was. A cell's two timings count as one series.
 """
 
 from sqlalchemy import select
@@ -10,13 +10,14 @@ from onnxlab.schema.metrics import COMPARED_METRICS
 from onnxlab.schema.results import ComparedMetric
 from onnxlab_api.watch import alerting, identity
 from onnxlab_api.watch.new_versions import NewVersion, was_accepted
+from onnxlab_db.tables import VersionRow
 from onnxlab_db.tables.series import ChangePointRow, PointRow
 
 
 def review(
     session: Session, point: PointRow, key: ComparedMetric, floor_pct: float
 ) -> list[ChangePointRow]:
-    """Record the step that a usable point makes, and return it if it is cause for an alert."""
+    """Record the step that a baseline's point makes, and return it if it calls for an alert."""
     metric, ids = COMPARED_METRICS[key], identity.cell_series_ids(session, point.series)
 
     def change_pct(since: PointRow) -> float:
@@ -31,7 +32,8 @@ def review(
     now = identity.figure_at(point, key)
     identity.note_sensitivity(point.series, key, metric.threshold_at(floor_pct, now), 1)
     others = select(PointRow).where(PointRow.series_id.in_(ids), PointRow.id != point.id)
-    others = others.filter_by(usable=True)
+    of_baseline = PointRow.version.has(VersionRow.baseline_since.is_not(None))
+    others = others.where(PointRow.usable | of_baseline)
     latest = others.order_by(PointRow.id.desc()).limit(1)
     previous = session.scalar(latest)
     if not previous or previous.id > point.id or key not in (previous.figures or {}):

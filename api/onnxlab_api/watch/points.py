@@ -135,7 +135,6 @@ def after_run(session: Session, row: RunRow, run: Run) -> None:
     confirmed = [
         change
         for point in points
-        if not point.flaw
         for change in review.review_point(session, point, run.spec, base_id, search=search)
     ]
     losses.note_recoveries(session, version, run)
@@ -156,7 +155,7 @@ def after_promotion(session: Session, version: VersionRow) -> None:
     confirmed = []
     for point in session.scalars(select(PointRow).filter_by(run_id=run.id)).all():
         latest = review.usable_points(session, point.series_id, 1)
-        if not point.flaw and all(other.id < point.id for other in latest):
+        if all(other.id < point.id for other in latest):
             confirmed += review.review_point(session, point, run.spec, None, search=False)
     alerting.raise_alerts(session, version, run, confirmed)
     losses.stop_expecting_lost_cells(session, version, run)

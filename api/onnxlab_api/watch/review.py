@@ -131,20 +131,24 @@ def floor_pct(spec: Spec, metric: ComparedMetric) -> float:
 def review_point(
     session: Session, point: PointRow, spec: Spec, base_id: int | None, *, search: bool
 ) -> list[ChangePointRow]:
-    """Update a series' change points, and return the steps up that are now confirmed.
+    """Take in a baseline's point, and return the steps up that are now confirmed.
 
     `base_id` is the version with which a watch run compared the point. Without `search`, no new
     step is looked for in a metric that has noise.
     """
+    tracked = [key for key in TRACKED_METRICS if key in (point.figures or {})]
+    exact = [key for key in tracked if TRACKED_METRICS[key].of_model]
+    confirmed = [
+        c for k in exact for c in exact_steps.review(session, point, k, floor_pct(spec, k))
+    ]
+    if point.flaw:
+        return confirmed
     earlier = usable_points(session, point.series_id, stats.WINDOW - 1)
     point.usable = True
     if new := NewVersion.between(session, earlier[-1], point) if earlier else None:
         point.events = [*new.changed, *point.events]
-    series_ids, confirmed = identity.cell_series_ids(session, point.series), []
-    for key in (LATENCY, *(key for key in TRACKED_METRICS if key in (point.figures or {}))):
-        if COMPARED_METRICS[key].of_model:
-            confirmed += exact_steps.review(session, point, key, floor_pct(spec, key))
-            continue
+    series_ids = identity.cell_series_ids(session, point.series)
+    for key in (LATENCY, *(key for key in tracked if key not in exact)):
         own = [
             p for p in earlier if key == LATENCY or (key in (p.figures or {}) and not p.backfilled)
         ]

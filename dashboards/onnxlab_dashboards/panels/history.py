@@ -130,7 +130,7 @@ def tracked_panels(history: SeriesHistory) -> Iterator[Panel]:
         metric = COMPARED_METRICS[each.metric]
         about = "Medians with 95% intervals, where a run had enough rounds."
         if metric.of_model:
-            about = "Exact, over all the model's files."
+            about = "Exact, over all the model's files. A baseline counts even if it is left out."
         elif metric.worst_round_counts:
             about = f"The highest of each run's rounds, down to the lowest. {metric.lab_note}"
         chart = Chart(about, _drawn(history, each.metric, each.change_points))

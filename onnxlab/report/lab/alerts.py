@@ -40,8 +40,8 @@ def _label(increase: MetricChange) -> str:
 
 
 def increase_headline(increase: MetricChange) -> str:
-    """Return what an alert's title says of a name, such as `has a 12.0% higher peak memory`."""
-    return f"has a {increase.change_pct:.1f}% higher {_label(increase)}"
+    """Return what an alert's title says of a name, such as `has 12.0% higher peak memory`."""
+    return f"has {increase.change_pct:.1f}% higher {_label(increase)}"
 
 
 def change_cell(finding: AlertFinding) -> Cell:

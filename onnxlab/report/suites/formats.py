@@ -15,7 +15,17 @@ from onnxlab.report.writers.trackers import to_bencher, to_github_benchmark
 from onnxlab.schema.runs import Run
 from onnxlab.schema.suites import Suite, SuiteModel
 
-SuiteFormat = Literal["json", "text", "markdown", "csv", "junit", "bencher", "github-benchmark"]
+SuiteFormat = Literal[
+    "json",
+    "text",
+    "markdown",
+    "csv",
+    "junit",
+    "bencher",
+    "bencher-all",
+    "github-benchmark",
+    "github-benchmark-all",
+]
 SUITE_FORMATS: tuple[SuiteFormat, ...] = get_args(SuiteFormat)
 _MOST_REPORTS_AS_TEXT = 3
 
@@ -94,7 +104,7 @@ def render_suite(suite: Suite, form: SuiteFormat) -> str:
         case "junit":
             parts = (part for model in suite.models for part in _junit_of(suite, model))
             return junit.document(f"onnxlab suite {suite.name}", parts)
-        case "bencher":
-            return to_bencher(*_own_checks(suite))
-        case "github-benchmark":
-            return to_github_benchmark(*_own_checks(suite))
+        case "bencher" | "bencher-all":
+            return to_bencher(*_own_checks(suite), all_metrics=form.endswith("-all"))
+        case "github-benchmark" | "github-benchmark-all":
+            return to_github_benchmark(*_own_checks(suite), all_metrics=form.endswith("-all"))

@@ -6,13 +6,16 @@ import json
 import random
 
 import pytest
+from sqlalchemy import update
 from typer.testing import CliRunner
 
+import onnxlab
 from onnxlab.schema.manifest import Manifest
 from onnxlab.schema.metrics import TRACKED_METRICS, Estimate
 from onnxlab.stats import change_points
 from onnxlab.stats.verdicts import compare_exact, comparison_of
 from onnxlab_cli.main import app
+from onnxlab_db.tables.series import PointRow
 from tests.api.gates import Behaviour, new_model, outcome
 from tests.api.watching import HISTORY, Watched
 
@@ -160,7 +163,7 @@ def test_an_increase_that_lands_alerts_once_is_inherited_and_resolves(net):
     net.policy(peak_memory=5)
     net.check(net.model(mib=150))
     (alert,) = net.api.get("/alerts").json()["alerts"]
-    assert alert["title"] == "net has a 50.0% higher peak memory on main"
+    assert alert["title"] == "net has 50.0% higher peak memory on main"
     assert (alert["increase"]["base_value"], alert["increase"]["candidate_value"]) == (100, 150)
     assert (alert["change_pct"], alert["base_ms"]) == (None, None)  # Those are the latency's.
     assert outcome(net.pull(net.model(mib=150))) == ("pass",)
@@ -227,7 +230,7 @@ def test_a_watch_finds_memory_that_no_commit_took(net):
     assert net.all_alerts() == []
     net.watch()
     (alert,) = net.alerts()
-    assert alert["title"].startswith("net has a 20.0% higher peak memory on ")
+    assert alert["title"].startswith("net has 20.0% higher peak memory on ")
     assert alert["changed"] == ["kernel Linux 6.1 -> Linux 6.2"]
     net.slowdown["all"], net.kernel = 1.5, "Linux 6.3"
     net.watch(3)
@@ -249,8 +252,9 @@ def test_tiny_changes_and_pages_of_noise_raise_nothing(net):
     assert (net.settle(), net.all_alerts()) == ([], [])
 
 
-def test_a_larger_file_alerts_at_once_and_once_for_all_cells(net):
-    spec = {"threads": [1, 2]}
+@pytest.mark.parametrize("warning", [None, "host_busy"])
+def test_a_larger_file_alerts_at_once_and_once_for_all_cells(net, warning):
+    spec, net.warning = {"threads": [1, 2]}, warning
     net.check(net.model(kib=1000), spec=spec)
     net.watch()
     net.check(net.model(kib=1040), spec=spec)
@@ -258,11 +262,25 @@ def test_a_larger_file_alerts_at_once_and_once_for_all_cells(net):
     net.check(net.model(kib=1080), spec=spec)
     net.watch()
     (alert,) = net.alerts()
-    assert (alert["title"], len(alert["findings"])) == ("net has a 8.0% higher file size", 1)
+    assert (alert["title"], len(alert["findings"])) == ("net has 8.0% higher file size", 1)
     assert "Several versions add up to this." in alert["message"]
     assert net.settle() == []
     net.check(net.model(kib=1010), spec=spec)
     assert net.all_alerts() == [("increased", "resolved")]
+
+
+def test_an_upgraded_lab_measures_from_its_last_size_and_not_from_its_old_memory(net):
+    net.settled(net.model(kib=1000))
+    net.check(net.model(kib=1040))
+    net.watch()
+    with net.lab.database.write() as session:
+        session.execute(update(PointRow).values(backfilled=True))
+    net.host_adds["peak_memory"] = 50
+    net.check(net.model(kib=1080))
+    net.watch(3)
+    assert net.all_alerts() == []
+    net.check(net.model(kib=1120))
+    assert [each["increase"]["metric"] for each in net.alerts()] == ["file_size"]
 
 
 def test_the_history_the_page_and_the_trackers_have_the_figures(net, monkeypatch):
@@ -275,6 +293,10 @@ def test_the_history_the_page_and_the_trackers_have_the_figures(net, monkeypatch
     new, old = csv.DictReader(io.StringIO(printed))
     assert [float(row["peak_memory_mib"]) for row in (old, new)] == [100, 150]
     assert (new["change_points"], new["file_size_change_points"]) == ("", "slower (alerted)")
+
+    frame = onnxlab.Lab().history("net").to_frame().query("metric == 'peak_memory'")
+    assert [*frame.value] == [100, 150]
+    assert frame.change_points.iloc[-1] == "slower (suspected)"
 
     page = net.api.get(net.api.base_url.join(f"/models/{run['model']['id']}?name=net")).text
     assert all(f"{m.label.capitalize()} over time" in page for m in TRACKED_METRICS.values())
