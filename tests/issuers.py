@@ -115,7 +115,7 @@ def job_issuer(tls=None):
 
 
 def _adapt_provider_to_authlib():
-    """oidc-provider-mock's last release for Python 3.11 uses names that Authlib 1.10 has dropped."""
+    """oidc-provider-mock's release for Python 3.11 uses names that Authlib 1.10 has dropped."""
     for name in ("redirect_uri", "data"):
         setattr(FlaskOAuth2Request, name, property(attrgetter(f"payload.{name}")))
     signer = oidc_provider_mock._app.OpenIDCode

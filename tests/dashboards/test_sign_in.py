@@ -59,7 +59,7 @@ def test_a_person_signs_in_trusts_a_repository_switches_project_and_signs_out(
         form.get_by_label("Platform").select_option("gitlab")
         form.get_by_label("Repository", exact=True).fill("acme/ml/models")
         form.get_by_label("Repository's number").fill("20")
-        form.get_by_label("Branches that move baselines").fill("trunk")
+        form.get_by_label("Trusted branches").fill("trunk")
         form.get_by_label("Issuer").fill(issuer.url)
         form.get_by_label("Further claims").fill("ref_protected=true")
         button(form, "Trust the repository").click()

@@ -1,6 +1,7 @@
 """Gives a CI job a short-lived token for its identity token, if an admin trusts its repository."""
 
 import logging
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
@@ -11,7 +12,7 @@ from sqlalchemy import select
 
 from onnxlab.errors import InputError, listing
 from onnxlab.schema.sign_in import RISING_ROLES
-from onnxlab.schema.trusts import ExchangedToken, TokenExchange, Trust
+from onnxlab.schema.trusts import ExchangedToken, Platform, TokenExchange, Trust
 from onnxlab.schema.wording import printable
 from onnxlab_api.access import tokens, trusts
 from onnxlab_api.access.ci_jobs import CiJob, claim_text, read_job
@@ -56,11 +57,7 @@ def _untrusted(message: str, hint: str) -> ForbiddenError:
 def _trusts_of_issuer(lab: Lab, claimed: object) -> list[Trust]:
     with lab.database.read() as session:
         rows = session.scalars(select(TrustRow).order_by(TrustRow.created_at))
-        found = [trusts.info(row) for row in rows if same_address(claimed, row.issuer)]
-    if not found:
-        hint = "Set ONNXLAB_TOKEN, or have an admin trust this repository: `onnxlab trust add`."
-        raise _untrusted(f"The lab trusts no job of the issuer {str(claimed)[:200]!r}.", hint)
-    return found
+        return [trusts.info(row) for row in rows if same_address(claimed, row.issuer)]
 
 
 def _owner(repository: str) -> str:
@@ -93,14 +90,18 @@ def _refusal(lab: Lab, match: _Match, claims: Mapping[str, Any]) -> ForbiddenErr
     return None
 
 
-def _unknown_repository(match: _Match) -> ForbiddenError:
-    job = match.job
+def _unknown_repository(claims: Mapping[str, Any]) -> ForbiddenError:
+    """Tell a job what an admin needs to trust it. Nothing rests on the claims being true."""
+    platform: Platform = "gitlab" if "project_path" in claims else "github"
+    job = read_job(platform, claims)
     if not job.repository_id:
         message = "The job does not belong to one repository, as when it is a fork's merge request."
         return _untrusted(message, "Give such a job a token that was made with --no-advance.")
-    flags = f"{job.repository} --repository-id {job.repository_id} --issuer {match.trust.issuer}"
-    message = f"The lab does not trust the repository {job.repository}, number {job.repository_id}."
-    return _untrusted(message, f"An admin can: `onnxlab trust add {match.trust.platform} {flags}`.")
+    said = job.repository, job.repository_id, claim_text(claims, "iss")
+    name, number, issuer = (shlex.quote(printable(each[:255])) for each in said)
+    command = f"onnxlab trust add {platform} {name} --repository-id {number} --issuer {issuer}"
+    message = f"The lab does not trust the repository {name}, number {number}."
+    return _untrusted(message, f"Set ONNXLAB_TOKEN, or have an admin run `{command}`.")
 
 
 def _best_match(
@@ -110,7 +111,7 @@ def _best_match(
     read = [_Match(trust, read_job(trust.platform, claims)) for trust in of_issuer]
     own = [each for each in read if each.job.repository_id == each.trust.repository_id]
     if not own:
-        raise _unknown_repository(read[0])
+        raise _unknown_repository(claims)
     # The project is settled first. A job that its own project refuses must not send its models to
     # another, whose admin can trust any repository.
     projects = sorted({each.trust.project for each in own})
@@ -127,7 +128,9 @@ def _best_match(
 
 def _verified_match(lab: Lab, asked: TokenExchange, address: str) -> _Match:
     try:
-        of_issuer = _trusts_of_issuer(lab, unverified_claims(asked.id_token).get("iss"))
+        claims = unverified_claims(asked.id_token)
+        if not (of_issuer := _trusts_of_issuer(lab, claims.get("iss"))):
+            raise _unknown_repository(claims)
         claims = lab.issuers.verify(of_issuer[0].issuer, asked.id_token).claims
     except BadIdentityError:
         lab.rates.count_bad_token(address)

@@ -95,7 +95,7 @@ def tokens_panel(tokens: Sequence[TokenInfo], caller: Caller) -> Panel:
             *(Cell(each.project), cells.when(each.created_at), cells.when(each.last_used_at)),
             *(_end_of_validity(each), Cell(each.id, tone="quiet"), _revoke_button(each, tokens)),
         ]
-        for each in sorted(tokens, key=lambda each: not each.in_force)
+        for each in sorted(tokens, key=lambda each: (not each.in_force, each.source == "exchange"))
     ]
     header = ["holder", "role", "project", "made", "last used", "ends", "id", ""]
     empty = "This lab has no tokens, so it is open to everyone on its machine."
@@ -171,11 +171,11 @@ def new_trust_panel(projects: Sequence[str], caller: Caller) -> Panel:
         Field("repository_id", "Repository's number", example="123456789", required=True),
         *[project] * caller.lab_wide,
         Field("role", "Its jobs are", "select", "submitter", _options(get_args(JobRole))),
-        Field("branches", "Branches that move baselines", value="main", required=True),
-        Field("advances", "Let those branches move baselines", "flag", True),
+        Field("branches", "Trusted branches", value="main", required=True),
+        Field("advances", "Let them move baselines", "flag", True),
         Field("expires", "A job's access lasts", value="6h", required=True),
-        Field("issuer", "Issuer", example="for a server of your own"),
-        Field("audience", "Audience", example="the lab's public address"),
+        Field("issuer", "Issuer", example="the platform's"),
+        Field("audience", "Audience", example="the lab's address"),
         Field("claims", "Further claims, one a line", "area", example="environment=lab"),
     ]
     trust = Action(

@@ -239,6 +239,10 @@ def test_the_lab_fetches_only_from_issuers_that_an_admin_of_the_lab_named(
         id_token = stranger.sign(GITHUB_PUSH, aud=AUDIENCE)
         refused = api.post("/token-exchange", json={"id_token": id_token})
         assert code(refused) == (403, "job_not_trusted")
+        assert f"--repository-id 74 --issuer {stranger.url}" in refused.json()["hint"]
+        odd = json.dumps({"iss": ["\ud800"], "repository": "\ud800\0", "repository_id": {}})
+        id_token = f"{id_token.split('.')[0]}.{base64.urlsafe_b64encode(odd.encode()).decode()}."
+        assert api.post("/token-exchange", json={"id_token": id_token}).is_client_error
         own = holder("admin", "vision")
         new = own.post("/trusts", json=GITHUB | {"issuer": stranger.url})
         assert code(new) == (403, "not_lab_admin")
