@@ -2,6 +2,7 @@
 
 from onnxlab.schema.gate import EXIT_STATUSES
 from onnxlab.schema.results import Comparison
+from onnxlab.schema.runs import Run
 from onnxlab.schema.suites import Suite, SuiteModel
 
 _BROKEN = ("wrong_outputs", "cell_lost")
@@ -18,13 +19,13 @@ def risk_shares(measured_models: int, *, is_repeat: bool) -> int:
     return measured_models * (_MOST_MEASUREMENTS if is_repeat and measured_models > 1 else 1)
 
 
-def worst_comparison(model: SuiteModel) -> Comparison | None:
-    """Return the comparison of latency that speaks for a model, if it has one.
+def worst_comparison(run: Run | None) -> Comparison | None:
+    """Return the comparison of latency that speaks for a check, if it has one.
 
     That is the largest change among the cells that decided its outcome, or else among all that
     count. A cell on an advisory host, or one that was emulated, does not.
     """
-    if not ((run := model.check) and run.gate):
+    if run is None:
         return None
     required = {job.id for job in run.jobs if not job.advisory}
     counted = {r.id for r in run.results if r.job in required and not (r.emulated or r.simulated)}
@@ -33,7 +34,8 @@ def worst_comparison(model: SuiteModel) -> Comparison | None:
         for each in run.comparisons
         if each.metric == "latency_p50" and each.candidate in counted and each.against == "base"
     ]
-    at_fault = {each.result for each in run.gate.reasons if each.effect == run.gate.outcome}
+    gate = run.gate
+    at_fault = {each.result for each in gate.reasons if each.effect == gate.outcome} if gate else ()
     return max(
         (each for each in found if each.change_pct is not None),
         key=lambda each: (each.candidate in at_fault, each.change_pct),
@@ -42,7 +44,10 @@ def worst_comparison(model: SuiteModel) -> Comparison | None:
 
 
 def _rank(model: SuiteModel) -> tuple[object, ...]:
-    worst, broken = worst_comparison(model), any(each.code in _BROKEN for each in model.reasons)
+    worst, broken = (
+        worst_comparison(model.check),
+        any(each.code in _BROKEN for each in model.reasons),
+    )
     gravity = [*EXIT_STATUSES].index(model.outcome or "error")
     change_pct = (worst.change_pct if worst else None) or 0
     counts = bool(model.exit_status)

@@ -34,14 +34,31 @@ class CommitCheck(Document):
     """Whether the model is byte for byte its baseline. It then has no `comparison`."""
 
 
+class ModelWithoutCheck(Document):
+    """A model that a suite listed at a commit, and that was unchanged or could not be checked."""
+
+    name: str
+    """The name under which the model is checked."""
+    status: Status
+    """What the model counts as in its suite."""
+    unchanged: bool
+    """Whether an earlier commit's check stands for it."""
+    run: str | None
+    """The id of that check."""
+    reason: str | None
+    """Why it could not be checked, or why the earlier check did not pass."""
+
+
 class CommitChecks(Document):
     """A commit across all the names that were checked at it."""
 
     commit: str
     """The commit in full, as its checks gave it."""
     status: Status
-    """The worst status among the checks."""
+    """The worst status among the models."""
     checks: list[CommitCheck]
     """The worst first. A name has one for each target branch, pull request and set of flags."""
+    without_check: list[ModelWithoutCheck]
+    """The other models of the commit's suites."""
     unchecked: list[str]
-    """The names that have a baseline from the same repository, and no check at this commit."""
+    """The names that have a baseline from the same repository, and are in neither list."""

@@ -1,20 +1,27 @@
 """Finds the checks that count for a commit, among its reruns, rechecks and matrix jobs."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from sqlalchemy import select
+from sqlalchemy import select, union
 from sqlalchemy.orm import Session, joinedload
 
 from onnxlab.errors import InputError, NotFoundError, listing
-from onnxlab.schema.commit_checks import WORST_FIRST, CommitCheck, CommitChecks, Status
+from onnxlab.gate.suites import worst_comparison
+from onnxlab.schema.commit_checks import (
+    WORST_FIRST,
+    CommitCheck,
+    CommitChecks,
+    ModelWithoutCheck,
+    Status,
+)
 from onnxlab.schema.gate import Gate, Outcome
-from onnxlab.schema.results import Comparison
-from onnxlab.schema.runs import Run
+from onnxlab.schema.names import Origin
 from onnxlab_api.context import Lab
 from onnxlab_api.runs import documents
+from onnxlab_api.suites.entries import Entry, entries_of
 from onnxlab_api.watch.identity import hashed
-from onnxlab_db.tables import NameRow, VersionRow
+from onnxlab_db.tables import NameRow, SuiteRow, VersionRow
 from onnxlab_db.text_search import starts_with_hash
 
 _START_OF_HASH = re.compile(r"[0-9a-f]{6,64}")
@@ -52,18 +59,6 @@ def deciding(checks: Iterable[VersionRow]) -> list[VersionRow]:
     return [*latest.values()]
 
 
-def _worst_latency(run: Run) -> Comparison | None:
-    advisory = {job.id for job in run.jobs if job.advisory}
-    counting = {each.id for each in run.results if not (each.job in advisory or each.emulated)}
-    found = (
-        each
-        for each in run.comparisons
-        if (each.metric, each.against) == ("latency_p50", "base") and each.candidate in counting
-    )
-    measured = (each for each in found if each.change_pct is not None)
-    return max(measured, key=lambda c: (c.verdict == "slower", c.change_pct), default=None)
-
-
 def _described(session: Session, check: VersionRow) -> CommitCheck:
     run = documents.run(session, check.run)
     reasons = run.gate.reasons if run.gate else []
@@ -73,7 +68,7 @@ def _described(session: Session, check: VersionRow) -> CommitCheck:
         version=documents.version(check),
         status=status_of(check),
         reason=reasons[0].message if reasons else None,
-        comparison=None if unchanged else _worst_latency(run),
+        comparison=None if unchanged else worst_comparison(run),
         unchanged=bool(unchanged),
     )
 
@@ -85,12 +80,19 @@ def _rank(check: CommitCheck) -> tuple[int, float, str]:
 
 def _whole_commit(session: Session, project_id: int, given: str) -> str:
     """Return the commit that is meant: one that was sent as `given`, or whose hash starts so."""
-    known = select(VersionRow.commit).join(VersionRow.name).where(NameRow.project_id == project_id)
-    if session.scalar(known.where(VersionRow.commit == given).limit(1)):
+    checked = (
+        select(VersionRow.commit).join(VersionRow.name).where(NameRow.project_id == project_id)
+    )
+    listed = select(SuiteRow.commit).filter_by(project_id=project_id)
+    exact = checked.where(VersionRow.commit == given), listed.filter_by(commit=given)
+    if session.scalar(union(*exact).limit(1)):
         return given
     found = []
     if _START_OF_HASH.fullmatch(start := given.lower()):
-        query = known.where(starts_with_hash(VersionRow.commit, start)).distinct()
+        query = union(
+            checked.where(starts_with_hash(VersionRow.commit, start)),
+            listed.where(starts_with_hash(SuiteRow.commit, start)),
+        )
         found = sorted(filter(None, session.scalars(query.limit(10))))
     if found[1:]:
         message = f"Several commits start with {start}: {listing(found, 3)}."
@@ -101,13 +103,40 @@ def _whole_commit(session: Session, project_id: int, given: str) -> str:
     return found[0]
 
 
-def _unchecked(session: Session, project_id: int, checks: list[VersionRow]) -> list[str]:
+def _without_check(session: Session, entry: Entry) -> ModelWithoutCheck:
+    status: Status = "not_measured" if entry.decided_by_run else "passed"
+    reason = entry.error.message if entry.error else None
+    query = select(VersionRow).filter_by(run_id=entry.run)
+    if entry.run and entry.decided_by_run and (earlier := session.scalar(query)):
+        status, reason = status_of(earlier), _described(session, earlier).reason
+    return ModelWithoutCheck(
+        name=entry.name, status=status, unchanged=entry.unchanged, run=entry.run, reason=reason
+    )
+
+
+def _others_of(
+    session: Session, suites: Sequence[SuiteRow], checked: set[str]
+) -> list[ModelWithoutCheck]:
+    """Return the models for which a commit's suites queued no check. A rerun replaces a suite."""
+    latest = {(each.name, each.target_branch, each.landed): each for each in suites}
+    found = (
+        _without_check(session, entry)
+        for suite in latest.values()
+        for entry in entries_of(suite)
+        if entry.error or (entry.unchanged and entry.name not in checked)
+    )
+    return sorted(found, key=lambda each: (WORST_FIRST.index(each.status), each.name))
+
+
+def _unchecked(
+    session: Session, project_id: int, origins: list[Origin], seen: set[str]
+) -> list[str]:
     query = select(NameRow.name).join(VersionRow).where(VersionRow.is_baseline)
     query = query.where(NameRow.project_id == project_id, NameRow.archived_at.is_(None))
-    places = {(each.repository, each.target_branch) for each in checks}
+    places = {(each.repository, each.target_branch) for each in origins}
     rows = session.execute(query.add_columns(VersionRow.repository, VersionRow.target_branch))
     expected = {name for name, repository, branch in rows if (repository, branch) in places}
-    return sorted(expected - {each.name.name for each in checks})
+    return sorted(expected - seen)
 
 
 def of_commit(lab: Lab, project_id: int, commit: str) -> CommitChecks:
@@ -118,5 +147,21 @@ def of_commit(lab: Lab, project_id: int, commit: str) -> CommitChecks:
         query = query.where(NameRow.project_id == project_id, VersionRow.commit == commit)
         checks = deciding(session.scalars(query))
         found = sorted((_described(session, each) for each in checks), key=_rank)
-        unchecked = _unchecked(session, project_id, checks)
-    return CommitChecks(commit=commit, status=found[0].status, checks=found, unchecked=unchecked)
+        of_suites = select(SuiteRow).filter_by(project_id=project_id, commit=commit)
+        suites = session.scalars(of_suites.order_by(SuiteRow.created_at)).all()
+        seen = {each.version.name for each in found}
+        others = _others_of(session, suites, seen)
+        origins = [Origin.model_validate(each.source) for each in suites]
+        origins += [each.version for each in found]
+        unchecked = _unchecked(session, project_id, origins, seen | {each.name for each in others})
+    if not (statuses := [each.status for each in found] + [each.status for each in others]):
+        raise NotFoundError(
+            "unknown_commit", f"The names of the commit {commit} have been removed."
+        )
+    return CommitChecks(
+        commit=commit,
+        status=min(statuses, key=WORST_FIRST.index),
+        checks=found,
+        without_check=others,
+        unchecked=unchecked,
+    )

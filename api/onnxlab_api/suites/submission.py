@@ -184,6 +184,7 @@ def submit_suite(lab: Lab, caller: Caller, new: NewSuite, key: str | None = None
             project_id=project_id,
             name=new.name,
             target_branch=new.target_branch,
+            commit=new.commit,
             built_commit=new.built_commit or new.commit,
             landed=new.on_target_branch and caller.advances,
             source=source,

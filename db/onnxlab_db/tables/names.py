@@ -133,6 +133,7 @@ class SuiteRow(Base):
     project_id: Mapped[int] = mapped_column(ForeignKey("projects.id"))
     name: Mapped[str]
     target_branch: Mapped[str]
+    commit: Mapped[str | None] = mapped_column(index=True)
     built_commit: Mapped[str | None] = mapped_column(index=True)
     landed: Mapped[bool]
     """Whether the commit is on its target branch, by the word of a token that moves baselines."""

@@ -8,7 +8,13 @@ from onnxlab.report.cells import href, name_url
 from onnxlab.report.runs.verdict import short_commit
 from onnxlab.report.sections import Line, Section
 from onnxlab.report.table import Cell, Row, Table, Tone
-from onnxlab.schema.commit_checks import CommitCheck, CommitChecks, Status
+from onnxlab.schema.commit_checks import (
+    WORST_FIRST,
+    CommitCheck,
+    CommitChecks,
+    ModelWithoutCheck,
+    Status,
+)
 from onnxlab.schema.wording import ABSENT, counted
 
 _TONES: dict[Status, Tone] = {
@@ -42,12 +48,27 @@ def _row(check: CommitCheck) -> Row:
     ]
 
 
+def _row_without_check(model: ModelWithoutCheck) -> Row:
+    return [
+        Cell(model.name, url=name_url(model.name) if model.unchanged else ""),
+        status_cell(model.status),
+        "unchanged" if model.unchanged else ABSENT,
+        *cells.change_and_interval(None),
+        "an earlier commit" if model.unchanged else ABSENT,
+        Cell(model.run, url=href("runs", model.run)) if model.run else ABSENT,
+        model.reason or ABSENT,
+    ]
+
+
 def commit_section(found: CommitChecks) -> Section:
-    counts = Counter(status_cell(each.status).text for each in found.checks)
+    rows = [(each.status, _row(each)) for each in found.checks]
+    rows += [(each.status, _row_without_check(each)) for each in found.without_check]
+    rows.sort(key=lambda each: WORST_FIRST.index(each[0]))
+    counts = Counter(status_cell(status).text for status, _ in rows)
     tally = ", ".join(f"{count} {status}" for status, count in counts.items())
-    lines = [Line(f"{counted(len(found.checks), 'check')}: {tally}.")]
+    lines = [Line(f"{counted(len(rows), 'model' if found.without_check else 'check')}: {tally}.")]
     if found.unchecked:
         lines.append(Line(f"Not checked at this commit: {listing(found.unchecked, 20)}.", "quiet"))
     header = ["name", "status", "latency", "worst change", "interval", "checked on", "run", "why"]
-    table = Table(header, map(_row, found.checks)).without_empty_columns()
+    table = Table(header, (row for _, row in rows)).without_empty_columns()
     return Section(f"Commit {short_commit(found.commit)}", [lines, table])

@@ -45,7 +45,7 @@ def _own_checks(suite: Suite) -> list[Run]:
 
 def _foot(suite: Suite) -> str:
     foot = f"Suite `{suite.id}`"
-    if suite.lab_url and suite.commit and _own_checks(suite):
+    if suite.lab_url and suite.commit:
         url = suite.lab_url + cells.commit_page_url(suite.commit)
         foot += f" · {markdown.link('This commit in the lab', url)}"
     return f"\n{foot}\n"

@@ -89,7 +89,8 @@ def _next_steps(suite: Suite) -> Iterator[Line]:
 
 
 def _row(model: SuiteModel) -> list[Cell | str]:
-    worst, link = worst_comparison(model), cells.href("runs", model.run) if model.run else ""
+    worst = worst_comparison(model.check)
+    link = cells.href("runs", model.run) if model.run else ""
     codes = [each.code for each in (model.error, *model.reasons) if each]
     codes += ["accepted"] * model.accepted
     if (gate := model.check and model.check.gate) and not model.unchanged:

@@ -118,6 +118,20 @@ def test_a_bad_model_hides_no_other_and_does_not_pass(suites, repo):
     assert (broken["exit_status"], rows(broken)[:2]) == (1, [("c", "fail"), ("net", "error")])
 
 
+def test_a_commits_page_has_the_models_that_got_no_check(suites, repo, table):
+    suites.pull(commit="abcdef12")
+    found = suites.api.get("/commits/abcdef").json()
+    assert (found["status"], len(found["without_check"]), found["unchecked"]) == ("passed", 3, [])
+    suites.finish(suites.pull({"net": "sha256:0", "c": repo.model(10)}, commit="abcdef12"))
+    assert suites.api.get("/commits/abcdef").json()["status"] == "not_measured"
+    shown = [(r["name"], r["status"], r["latency"]) for r in table("/commits/abcdef", "checks")]
+    assert shown == [
+        ("net", "not measured", ""),
+        ("c", "passed", "same"),
+        ("a/b", "passed", "unchanged"),
+    ]
+
+
 @only_sqlite
 def test_models_that_the_queue_has_no_room_for_are_errors(suites, repo):
     suite = suites.finish(suites.pull({f"new{n}": repo.model(1) for n in range(7)}))

@@ -14,6 +14,7 @@ def upgrade() -> None:
         sa.Column("project_id", sa.Integer(), nullable=False),
         sa.Column("name", sa.String(), nullable=False),
         sa.Column("target_branch", sa.String(), nullable=False),
+        sa.Column("commit", sa.String(), nullable=True),
         sa.Column("built_commit", sa.String(), nullable=True),
         sa.Column("landed", sa.Boolean(), nullable=False),
         sa.Column("source", sa.JSON(none_as_null=True), nullable=False),
@@ -28,6 +29,7 @@ def upgrade() -> None:
             "project_id", "idempotency_key", name=op.f("uq_suites_project_id_idempotency_key")
         ),
     )
+    op.create_index(op.f("ix_suites_commit"), "suites", ["commit"])
     op.create_index(op.f("ix_suites_built_commit"), "suites", ["built_commit"])
     op.create_index(
         op.f("ix_suites_project_id_name_created_at"), "suites", ["project_id", "name", "created_at"]
