@@ -25,6 +25,7 @@ x-worker-settings: &worker-settings
   # The address that the lab advertises is for other machines.
   ONNXLAB_BROKER_ADDRESS: redis:6379
   ONNXLAB_ALLOW_UNCONFINED: ${ONNXLAB_ALLOW_UNCONFINED:-0}
+  ONNXLAB_INSTALL_RELEASES: ${ONNXLAB_INSTALL_RELEASES:-0}
   ONNXLAB_LOG_FORMAT: json
 
 # The folder that workers and commands outside Docker lock too.

@@ -18,6 +18,7 @@ from onnxlab.runtimes.measuring_host import discover_named
 from onnxlab.schema.releases import RELEASE, between, numbers, upper_bound
 
 _PACKAGE = "onnxruntime"
+_NONE_OLDER = "No solution found"
 _NEWEST_FOR_ANY_SYSTEM = "pip compile - --no-deps --no-header --universal --python-version 3.8"
 """A release that has no wheel for this host must be listed too, since it may be the culprit."""
 
@@ -71,7 +72,12 @@ class ReleaseInstaller(ReleaseSource):
         # uv has no command that lists versions, so it is asked for one after the other.
         found = [_newest_below(upper_bound(self._bad))]
         while numbers(found[-1]) > (*numbers(self._good), 0)[:3]:
-            found.append(_newest_below(numbers(found[-1])))
+            try:
+                found.append(_newest_below(numbers(found[-1])))
+            except MeasureError as error:
+                if _NONE_OLDER not in error.message:
+                    raise
+                break
         return [each for each in reversed(found) if between(self._good, self._bad, [each])]
 
     def installed(self) -> list[str]:

@@ -21,6 +21,7 @@ ONLY_PARSED = {
     r"^onnxlab (up|serve|worker|token|trust|restore|demo)": "It needs its own lab.",
     r"ONNXLAB_\w+=\S+ onnxlab": "It needs settings of its own.",
     r"runtime add|ort-1\.28|default next|cuda|hf://|onnxlab export": "It needs a download.",
+    r"onnxlab bisect|/bisections": "It installs releases of onnxruntime.",
     r"minilm|smollm2": "It needs a real model.",
     r"onnxlab channels": "It would send to Slack.",
     r"onnxlab alerts (show|ack|accept)|onnxlab accept": "It needs a regression.",
