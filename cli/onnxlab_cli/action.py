@@ -97,7 +97,7 @@ def _comment(run: Run | Suite | None, text: str) -> None:
     if not (origin.pull_request or "").isdecimal():
         return
     first_line = _marker(run)
-    body = text if run else first_line + text
+    body = first_line + text.removeprefix(first_line)  # A renamed name's report has another.
     try:
         token = _input("GITHUB_TOKEN")
         keep_comment(token, int(origin.pull_request or 0), first_line, body, create=bool(run))

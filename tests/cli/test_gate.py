@@ -84,6 +84,11 @@ def test_a_pull_request_goes_from_the_action_to_a_comment_that_stays_current(
         assert f"run {first.outputs['run']}" in pull.summary
         assert json.loads(Path(pull.outputs["json"]).read_text())["version"]["commit"] == "2"
 
+        command(lab, "names", "rename", "net", "vision/net")
+        pull = act(PULL, retrained)
+        assert (len(github.comments), "vision/net" in github.comments[1]["body"]) == (2, True)
+        command(lab, "names", "rename", "vision/net", "net")
+
         broken = act(PULL, tmp_path / "missing.onnx")
         assert (broken.status, broken.outputs["outcome"]) == (2, "error")
         assert (len(github.comments), "Not measured" in github.comments[1]["body"]) == (2, True)

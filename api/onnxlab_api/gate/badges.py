@@ -4,7 +4,7 @@ A public badge's address holds a random key, which shows that one badge and open
 """
 
 import secrets
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from sqlalchemy import or_, select
 from sqlalchemy.orm import Session
@@ -20,14 +20,16 @@ from onnxlab.schema.tokens import ANYONE
 from onnxlab_api.access import audit
 from onnxlab_api.access.permissions import Caller, open_project
 from onnxlab_api.context import Lab
-from onnxlab_api.gate import commit_checks, names, rechecks
+from onnxlab_api.gate import commit_checks, commits, names, rechecks
+from onnxlab_api.suites.entries import Entry, entries_of
 from onnxlab_db.database import now
-from onnxlab_db.tables import NameRow, VersionRow
+from onnxlab_db.tables import FormerNameRow, NameRow, SuiteRow, VersionRow
 from onnxlab_db.tables.alerts import AlertRow
 from onnxlab_db.tables.series import WatchRunRow
 
 FRESH_FOR = timedelta(days=30)
 """A pass that is older than this is shown with its date, and not in green."""
+_MOST_SUITES = 50
 
 
 def _default_branch(session: Session, name: NameRow) -> str:
@@ -55,6 +57,22 @@ def _has_alert(session: Session, name: NameRow, branch: str) -> bool:
     return bool(runs and session.scalar(query.limit(1)))
 
 
+def _later_entry(session: Session, newest: VersionRow) -> tuple[Entry, datetime] | None:
+    """Return what the last suite since a branch's newest version says of its name, and when.
+
+    A suite adds no version for a model that is unchanged, or that did not reach the lab.
+    """
+    name, earlier = newest.name, commits.ancestry_of(newest).contained
+    known = {name.name, *session.scalars(select(FormerNameRow.name).filter_by(name_id=name.id))}
+    query = select(SuiteRow).filter_by(project_id=name.project_id, landed=True)
+    query = query.filter_by(target_branch=newest.target_branch)
+    query = query.where(SuiteRow.created_at > newest.run.created_at)
+    suites = session.scalars(query.order_by(SuiteRow.created_at.desc()).limit(_MOST_SUITES))
+    later = (suite for suite in suites if suite.built_commit not in earlier)
+    found = ((e, suite.created_at) for suite in later for e in entries_of(suite) if e.name in known)
+    return next(found, None)
+
+
 def _status(session: Session, name: NameRow, branch: str) -> Cell:
     if name.archived_at:
         return Cell("archived", tone="quiet")
@@ -64,11 +82,17 @@ def _status(session: Session, name: NameRow, branch: str) -> Cell:
         return Cell("not checked", tone="quiet")
     checks = _checks_of_newest(session, newest)
     status = min(map(commit_checks.status_of, checks), key=WORST_FIRST.index)
+    ended = min(each.run.ended_at or now(session) for each in checks)
+    entry, since = _later_entry(session, newest) or (None, ended)
+    if entry and entry.error:
+        status = min(status, "not_measured", key=WORST_FIRST.index)
+    elif entry and entry.stands_on == newest.run_id:
+        ended = since
     if status != "failed" and _has_alert(session, name, branch):
         return Cell("alert", tone="error")
     if newest.recheck_due_at and rechecks.is_outdated(session, newest):
         return status_cell("checking")
-    shown, ended = status_cell(status), min(each.run.ended_at or now(session) for each in checks)
+    shown = status_cell(status)
     if shown.tone == "best" and ended < now(session) - FRESH_FOR:
         return Cell(f"{shown.text} on {ended:%Y-%m-%d}", tone="quiet")
     return shown

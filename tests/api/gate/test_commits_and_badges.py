@@ -9,6 +9,7 @@ from onnxlab.report.badge import Badge
 from onnxlab.stats import change_points
 from onnxlab_db.tables import RunRow
 from tests.api.conftest import only_sqlite
+from tests.api.gate.test_commit_order import at
 from tests.api.watching import HISTORY, Watched
 
 COMMIT = "abcdef0123" * 4
@@ -121,6 +122,24 @@ def test_a_lab_with_tokens_shows_a_badge_only_at_the_address_that_an_admin_made(
     admin.delete("/names/c/badge")
     assert admin.put("/names/c/badge").json()["public_badge"] != public
     assert api.get(api.base_url.join(public)).status_code == 404
+
+
+def test_a_badge_follows_suites_that_add_no_version(lab, repo, api):
+    def suite(number, **model):
+        body = {"models": [{"name": "net"} | model], "branch": "main"} | at(number)
+        return api.post("/suites", json=body).raise_for_status().json()
+
+    repo.check(10, **at(0))
+    run = repo.check(model := repo.model(10), **at(1))
+    with lab.database.write() as session:
+        session.get(RunRow, run["id"]).ended_at -= timedelta(days=31)
+    assert suite(2, model=model)["models"][0]["unchanged"]
+    assert status(api) == "passed"
+    missing = {"code": "no_file", "message": "There is no such file."}
+    suite(0, error=missing)
+    assert status(api) == "passed", "an old commit's job ran again"
+    suite(3, error=missing)
+    assert status(api) == "not measured"
 
 
 def test_a_badge_holds_any_text_as_text():
