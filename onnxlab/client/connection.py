@@ -120,7 +120,7 @@ class Connection:
         self._client = self._by_name = self._new_client(verify, token)
         self._by_pin: httpx.Client | None = None
         self._was_limited = False
-        self._exchanges = not (token or transport) and ci_identity.is_offered()
+        self._exchanges = token is None and not transport and ci_identity.is_offered()
         self._exchange_lock = threading.Lock()
         self._exchange_refusal: errors.InputError | None = None
 

@@ -27,16 +27,16 @@ def client_for(
 ) -> Client:
     """Return a client for the lab at `url`, at ONNXLAB_URL or on the home, in that order.
 
-    ONNXLAB_TOKEN and ONNXLAB_CA_FILE belong to ONNXLAB_URL, so no other lab gets them.
+    The environment's tokens and CA belong to ONNXLAB_URL, so no other lab gets them.
     """
     given = {"url": url, "token": token, "ca_file": ca_file and Path(ca_file).expanduser()}
     given = {key: value for key, value in given.items() if value is not None}
-    settings = read_settings(ClientSettings, **given)
-    if url and read_settings(ClientSettings, token=None, ca_file=None).url not in (
-        None,
-        settings.url,
-    ):
-        settings = read_settings(ClientSettings, **{"token": None, "ca_file": None} | given)
+    # An empty token also keeps a CI job's identity token from being offered.
+    without_secrets = {"token": "", "ca_file": None}
+    usual_url = read_settings(ClientSettings, **without_secrets).url
+    settings = read_settings(ClientSettings, **without_secrets | given)
+    if usual_url in (None, settings.url):
+        settings = read_settings(ClientSettings, **given)
     if not (found := settings.url or _server_on(settings.home)):
         message = "No lab was given, ONNXLAB_URL is not set, and no `onnxlab up` runs here."
         hint = "Give the lab's URL, or start one. `onnxlab.bench` measures without a lab."

@@ -31,7 +31,6 @@ from onnxlab.schema.names import NameInfo, Origin, Version, VersionPage
 from onnxlab.schema.run_filter import RunFilter
 from onnxlab.schema.runs import Run, RunPage, RunSummary
 from onnxlab.schema.spec import Spec
-from onnxlab.schema.suites import Suite
 from onnxlab.schema.upgrades import NewUpgrade
 from onnxlab.schema.wording import printable
 from onnxlab.scripting.arguments import (
@@ -46,7 +45,14 @@ from onnxlab.scripting.arguments import (
     spec_of,
     split_metrics,
 )
-from onnxlab.scripting.shown import ResultList, RunList, ShownHistory, ShownRun, ShownUpgrade
+from onnxlab.scripting.shown import (
+    ResultList,
+    RunList,
+    ShownHistory,
+    ShownRun,
+    ShownSuite,
+    ShownUpgrade,
+)
 
 T = TypeVar("T")
 GivenRun = RunSummary | str
@@ -276,7 +282,7 @@ class Lab:
         spec: PathLike | None = None,
         progress: Report | None = None,
         **keys: Any,
-    ) -> Suite:
+    ) -> ShownSuite:
         """Gate the models that a suite's file lists, and wait. `outcome` is the verdict.
 
         `keys` say where they come from, as for `check`, or override every model's spec.
@@ -286,9 +292,10 @@ class Lab:
         listed = suites.read_suite(file := Path(file).expanduser(), spec_of(spec, keys))
         name, report = suites.suite_name(file, name), _reporter(progress)
         new = suites.uploaded_suite(self._client, file, listed, name, origin, ancestry)
-        return suites.check_suite(
+        suite = suites.check_suite(
             self._client, new, _FOLLOW_EVERY_S, lambda _name, check, _left: report(check)
         )
+        return ShownSuite.of(suite)
 
     @showing_hints()
     def upgrade_check(
@@ -369,9 +376,9 @@ class Lab:
         return _first(limit, (page.versions for page in pages))
 
     @showing_hints()
-    def names(self) -> list[NameInfo]:
-        """List the project's names, with their policies and baselines."""
-        return self._client.names().names
+    def names(self, *, archived: bool = False) -> list[NameInfo]:
+        """List the project's names, or its archived ones, with their policies and baselines."""
+        return self._client.names(archived=archived).names
 
     @showing_hints()
     def hosts(self) -> list[HostInfo]:

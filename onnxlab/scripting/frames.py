@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, get_args
 from onnxlab.errors import InputError, choices_hint
 from onnxlab.report.lab.series import figure_of
 from onnxlab.report.results.providers import options_text, shapes_text
-from onnxlab.report.runs import load_csv
+from onnxlab.report.runs import load_csv, memory
 from onnxlab.schema.config import AXIS_FIELDS, Config
 from onnxlab.schema.document import Notice
 from onnxlab.schema.listed_results import ListedResult
@@ -95,6 +95,7 @@ _FIGURES = [
     *fields("count", "rounds", of="evidence"),
     *fields("flag", "fastest"),
     *(each for m in METRICS if not (m.priced or m.of_model) for each in _metric_columns(m)),
+    *(Column(name, "number", at(f"memory.{part}")) for name, part in memory.CSV_COLUMNS.items()),
 ]
 _RESULTS = [*_CELL, *fields("flag", "recommended"), *within("result", _FIGURES)]
 
@@ -137,7 +138,7 @@ def _load_steps(of: ListedResult) -> list[dict[str, Any]]:
     if not (load := of.result.load):
         return []
     shared = {"rounds": load.rounds, "load_warnings": _codes(load.warnings)}
-    return [shared | each for each in load_csv._tests(load)]
+    return [shared | each for each in load_csv.load_steps(load)]
 
 
 _LOAD = [

@@ -10,6 +10,7 @@ from onnxlab.report.lab.upgrade import upgrade_section
 from onnxlab.report.models.inspection import model_outline
 from onnxlab.report.runs.kinds import outline
 from onnxlab.report.sections import Line, Part, Section
+from onnxlab.report.suites.summary import sections as suite_sections
 from onnxlab.report.writers.markdown import sections_to_markdown
 from onnxlab.report.writers.notebook import sections_to_html, sections_to_plain
 from onnxlab.schema.document import Document
@@ -17,6 +18,7 @@ from onnxlab.schema.inspection import Inspection
 from onnxlab.schema.listed_results import ListedResult, listed_results
 from onnxlab.schema.runs import Run, RunPage, RunSummary
 from onnxlab.schema.series import NameHistory
+from onnxlab.schema.suites import Suite
 from onnxlab.schema.upgrades import Upgrade
 from onnxlab.schema.wording import counted
 from onnxlab.scripting import frames
@@ -99,6 +101,17 @@ class ShownUpgrade(_ShownDocument, _HasResults, Upgrade):
         for entry in self.baselines:
             for each in listed_results(entry.run) if entry.run else ():
                 yield each.model_copy(update={"version": entry.version})
+
+
+class ShownSuite(_ShownDocument, _HasResults, Suite):
+    def _sections(self) -> list[Section]:
+        return suite_sections(self)
+
+    def _listed(self) -> Iterator[ListedResult]:
+        """An unchanged model was not measured, so it has no results."""
+        for model in self.models:
+            if model.check and not model.unchanged:
+                yield from listed_results(model.check)
 
 
 class ShownHistory(_ShownDocument, NameHistory):

@@ -8,6 +8,7 @@ from datetime import timedelta
 import pytest
 
 import onnxlab
+from onnxlab.client import ci_identity
 from onnxlab.errors import BusyError, InputError, NotFoundError, OnnxlabError
 from onnxlab.remote import lab as lab_module
 from onnxlab.remote.client import Client
@@ -162,6 +163,22 @@ def test_an_upgrade_check_gives_frames_by_name(lab, api, new_worker, remote):
     assert repr(upgrade).startswith("Passed: runtime next")
 
 
+def test_a_suite_shows_its_report_and_has_results_of_what_it_measured(repo, remote, tmp_path):
+    def measure(_progress):
+        repo.finish(remote.run(remote.runs(state="open")[-1]).model_dump())
+
+    (file := tmp_path / "suite.toml").write_text('[[models]]\nname = "a"\npath = "a.onnx"')
+    model = repo.model(3)
+    (tmp_path / "a.onnx").write_bytes(repo.api.get(f"/models/{model}/download").content)
+    first, again = (
+        remote.check_suite(file, branch="main", commit=commit, progress=measure) for commit in "12"
+    )
+    assert first.to_frame()[["name", "p50_ms"]].to_numpy().tolist() == [["a", 3]]
+    assert again.models[0].unchanged
+    assert again.to_frame().empty
+    assert "unchanged" in repr(again)
+
+
 @pytest.mark.parametrize(
     ("call", "said"),
     [
@@ -188,6 +205,8 @@ def test_the_variables_token_goes_only_to_the_variables_lab(api, holder, monkeyp
     assert onnxlab.Lab().runs() == onnxlab.Lab(url.rstrip("/")).runs() == []
     assert token not in repr(onnxlab.Lab())
     monkeypatch.setenv("ONNXLAB_URL", f"{url}another")
+    monkeypatch.setenv("ONNXLAB_ID_TOKEN", "for.another.lab")
+    monkeypatch.setattr(ci_identity, "identity_token", lambda _: pytest.fail("It was offered."))
     with pytest.raises(InputError, match="needs a token"):
         onnxlab.Lab(url).runs()
     with pytest.raises(NotFoundError):

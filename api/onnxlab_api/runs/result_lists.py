@@ -1,26 +1,45 @@
 """Lists results across runs, by the filters of the list of runs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import dropwhile, islice
 
 from sqlalchemy import select
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, selectinload
 
 from onnxlab.schema.listed_results import ListedResult, ResultPage, listed_results
 from onnxlab.schema.run_filter import RunFilter
 from onnxlab_api.context import Lab
 from onnxlab_api.runs import documents, search
 from onnxlab_api.runs.service import find_result
-from onnxlab_db.tables import JobRow, RunRow
+from onnxlab_db.tables import AttemptRow, JobRow, ReferenceRow, RunRow, VersionRow
 from onnxlab_db.tables.series import WatchRunRow
 
-_RUNS_AT_A_TIME = 50
+_RUNS_AT_A_TIME = 10
+
+
+def _loaded(session: Session, ids: list[str], host: str) -> Sequence[RunRow]:
+    """Read runs in a few queries, and without the jobs that can have no result of that host.
+
+    A tuning's answer depends on all its jobs.
+    """
+    tunings = select(RunRow.id).where(RunRow.id.in_(ids), RunRow.kind == "tune")
+    of_host = JobRow.attempts.any(AttemptRow.host_name == host) | JobRow.run_id.in_(tunings)
+    jobs = RunRow.jobs.and_(of_host) if host else RunRow.jobs
+    query = select(RunRow).where(RunRow.id.in_(ids))
+    query = query.order_by(RunRow.created_at.desc(), RunRow.id.desc()).options(
+        selectinload(jobs)
+        .selectinload(JobRow.attempts)
+        .options(selectinload(AttemptRow.results), selectinload(AttemptRow.comparisons)),
+        selectinload(RunRow.version),
+        selectinload(RunRow.rivals).joinedload(ReferenceRow.version).joinedload(VersionRow.run),
+    )
+    return session.scalars(query).all()
 
 
 def _of_run(session: Session, row: RunRow, wanted: RunFilter) -> Iterator[ListedResult]:
     """Yield a run's results, without those of another host or model than was asked for."""
     run = documents.run(session, row)
-    if watched := session.get(WatchRunRow, row.id):
+    if row.kind in ("watch", "compare") and (watched := session.get(WatchRunRow, row.id)):
         run.version = documents.version(watched.version)
     others = set()
     if wanted.model in (run.model.id, run.model.file_name):
@@ -41,8 +60,8 @@ def _newest_first(
         same_run = _of_run(session, last, wanted)
         yield from islice(dropwhile(lambda each: each.result.id != before, same_run), 1, None)
     while ids := search.newest(session, ways, _RUNS_AT_A_TIME, last):
-        for run_id in ids:
-            yield from _of_run(session, last := session.get_one(RunRow, run_id), wanted)
+        for last in _loaded(session, ids, wanted.host):
+            yield from _of_run(session, last, wanted)
         if len(ids) < _RUNS_AT_A_TIME:
             return
 

@@ -43,7 +43,8 @@ def _latencies(found: Latencies | None) -> _Fields:
     return {name if name == "samples" else f"{name}_ms": value for name, value in found or ()}
 
 
-def _tests(load: LoadResults) -> Iterator[_Fields]:
+def load_steps(load: LoadResults) -> Iterator[_Fields]:
+    """Yield the fields of each thing that was measured, by column."""
     for streamed in load.streams:
         latencies = _latencies(streamed.latency_ms)
         yield _fields("streams", streamed, concurrency=streamed.streams, **latencies)
@@ -96,6 +97,6 @@ def to_load_csv(run: Run) -> str:
         _about(run, result, result.load) | fields
         for result in run.results
         if result.load
-        for fields in _tests(result.load)
+        for fields in load_steps(result.load)
     )
     return rows_to_csv([COLUMNS, *(map(row.get, COLUMNS) for row in rows)])
