@@ -1,7 +1,7 @@
 """Finds the checks that count for a commit, among its reruns, rechecks and matrix jobs."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from sqlalchemy import select, union
 from sqlalchemy.orm import Session, joinedload
@@ -18,6 +18,7 @@ from onnxlab.schema.commit_checks import (
 from onnxlab.schema.gate import Gate, Outcome
 from onnxlab.schema.names import Origin
 from onnxlab_api.context import Lab
+from onnxlab_api.gate import names
 from onnxlab_api.runs import documents
 from onnxlab_api.suites.entries import Entry, entries_of
 from onnxlab_api.watch.identity import hashed
@@ -114,6 +115,15 @@ def _without_check(session: Session, entry: Entry) -> ModelWithoutCheck:
     )
 
 
+def _renamed_entries(session: Session, suite: SuiteRow) -> Iterator[Entry]:
+    """Yield a suite's entries under their names of today, without those of removed names."""
+    for entry in entries_of(suite):
+        if name := names.lookup(session, suite.project_id, entry.name):
+            yield entry.model_copy(update={"name": name.name})
+        elif entry.error:
+            yield entry
+
+
 def _others_of(
     session: Session, suites: Sequence[SuiteRow], checked: set[str]
 ) -> list[ModelWithoutCheck]:
@@ -122,7 +132,7 @@ def _others_of(
     found = (
         _without_check(session, entry)
         for suite in latest.values()
-        for entry in entries_of(suite)
+        for entry in _renamed_entries(session, suite)
         if entry.error or (entry.unchanged and entry.name not in checked)
     )
     return sorted(found, key=lambda each: (WORST_FIRST.index(each.status), each.name))

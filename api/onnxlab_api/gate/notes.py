@@ -97,6 +97,9 @@ def _likely_typo(session: Session, name: NameRow) -> Iterator[Notice]:
 
 def _about_name(session: Session, check: VersionRow) -> Iterator[Notice]:
     name = check.name
+    if check.sent_as not in (None, name.name):
+        message = f"{check.sent_as} was renamed to {name.name}, so this is a check of that name."
+        yield Notice(code="name_renamed", message=message, hint="Give CI the new name.")
     if name.archived_at:
         yield names.archived_notice(name, "it opens no alerts and is not watched")
     if not names.baselines(session, name):

@@ -171,6 +171,7 @@ def queue_check(
     name = names.ensure_name(session, run.project_id, new.name)
     version = new_version(caller, new, name.id, run)
     version.name, version.risk_shares = name, risk_shares
+    version.sent_as = None if new.name == name.name else new.name
     session.add(version)
     session.flush()
     if new.on_target_branch and caller.advances:

@@ -61,6 +61,8 @@ class VersionRow(Base):
     id: Mapped[int] = mapped_column(primary_key=True)
     name_id: Mapped[int] = mapped_column(ForeignKey("names.id"))
     run_id: Mapped[str] = mapped_column(ForeignKey("runs.id"), unique=True)
+    sent_as: Mapped[str | None]
+    """The former name that the check was submitted under, if it was."""
     branch: Mapped[str | None]
     commit: Mapped[str | None] = mapped_column(index=True)
     pull_request: Mapped[str | None]

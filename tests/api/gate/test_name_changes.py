@@ -12,6 +12,7 @@ from onnxlab_api.gate import service
 from onnxlab_db.database import now
 from onnxlab_db.tables import Base, VersionRow
 from tests.api.conftest import only_sqlite
+from tests.api.gate.test_commit_order import at
 from tests.api.gates import outcome
 from tests.api.watching import HISTORY, Watched
 
@@ -67,8 +68,19 @@ def test_all_follows_a_renaming_and_ci_with_the_former_name_is_still_gated(repo,
     assert (repo.finish(queued)["name"], repo.alerts()[0]["state"]) == ("vision/net", "resolved")
     late = repo.pull(30, number=8, name="net")
     assert (late["name"], outcome(late)[0]) == ("vision/net", "fail")
+    assert "net was renamed to vision/net" in notes(late)["name_renamed"]
     assert api.get("/runs", params={"model": "net"}).json()["runs"][0]["name"] == "vision/net"
     assert audited(api) == [("name_renamed", "vision/net", "From net")]
+
+
+@only_sqlite
+def test_a_suite_that_lists_a_former_name_shows_on_its_commit_under_the_new_one(repo, api):
+    repo.check(model := repo.model(10), **at(0))
+    rename(api, "net", "new")
+    body = {"models": [{"name": "net", "model": model}], "branch": "main"} | at(1)
+    assert api.post("/suites", json=body).json()["models"][0]["unchanged"]
+    found = api.get("/commits/c1").json()
+    assert ([each["name"] for each in found["without_check"]], found["unchecked"]) == (["new"], [])
 
 
 def test_a_former_name_can_be_taken_back_given_to_another_or_forgotten(repo, api):
