@@ -113,7 +113,8 @@ def check_suite(
     for, and the number of models left.
     """
     key = {"Idempotency-Key": uuid.uuid4().hex}
-    submit = partial(client.lab.ask, Suite, "POST", "/suites", new, headers=key)
+    timeout_s = 180 + 10 * len(new.models)  # The lab may have to read each model's samples.
+    submit = partial(client.lab.ask, Suite, "POST", "/suites", new, headers=key, timeout=timeout_s)
     suite = None
     try:
         suite = client.patiently(submit)

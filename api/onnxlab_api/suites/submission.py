@@ -14,7 +14,6 @@ from onnxlab.schema.document import Notice
 from onnxlab.schema.manifest import ModelRef
 from onnxlab.schema.runs import NewCheck
 from onnxlab.schema.samples import SampleSet
-from onnxlab.schema.spec import Spec
 from onnxlab.schema.suites import SUITE_ID_PREFIX, NewSuite, NewSuiteModel
 from onnxlab_api.access.permissions import Caller
 from onnxlab_api.context import Lab
@@ -51,11 +50,11 @@ def _real_samples(lab: Lab, project_id: int, new: NewCheck) -> SampleSet | None:
     if not (given := samples.files_for(lab, project_id, new)):
         return None
     with lab.database.read() as session:
-        name, model = names.lookup(session, project_id, new.name), new.model
+        name = names.lookup(session, project_id, new.name)
         for baseline in names.baselines(session, name) if name else ():
-            had, run = unchanged.samples_of(baseline), baseline.run
-            same = (run.model.digest, Spec.model_validate(run.spec)) == (model, new.spec)
-            if had and same and had.files == given:
+            if baseline.run.model.digest == new.model and (
+                had := unchanged.samples_as_read_by(baseline, new.spec, given)
+            ):
                 return had
     return samples.validate(lab, project_id, new)
 

@@ -39,6 +39,15 @@ def _asks_the_same(
     return same_spec and _contents(had.files if had else None) == _contents(samples)
 
 
+def samples_as_read_by(check: VersionRow, spec: Spec, files: SampleFiles) -> SampleSet | None:
+    """Return a check's samples, if reading `files` for its model and `spec` would give the same."""
+    had = samples_of(check)
+    same = had and had.files == files
+    return (
+        had if same and _asks_the_same(check, spec, files, _OF_THE_QUEUE | _OF_A_CHANGE) else None
+    )
+
+
 def _has_new_pin(session: Session, version: VersionRow, check: VersionRow) -> bool:
     """Return whether a version must be held to a pin that its check did not measure."""
     pin = names.pinned(session, version.name, version.target_branch)

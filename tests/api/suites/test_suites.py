@@ -268,7 +268,7 @@ def test_a_form_carries_the_suites_file_and_its_models(repo, api, tmp_path):
 
 
 @only_sqlite
-def test_other_samples_count_as_a_change(repo, api, dense, tmp_path):
+def test_other_samples_count_as_a_change(repo, api, dense, tmp_path, monkeypatch):
     def set_samples(value):
         np.save(tmp_path / "x.npy", np.full((1, 16), value, np.float32))
         files = {"inputs": ("x.npy", (tmp_path / "x.npy").read_bytes())}
@@ -281,6 +281,8 @@ def test_other_samples_count_as_a_change(repo, api, dense, tmp_path):
     suites.models, repo.behaviours[model] = {"net": model}, Behaviour(10)
     set_samples(1)
     suites.check(**at(0))
-    assert measured(suites.pull()) == []
+    with monkeypatch.context() as patch:
+        patch.delattr("onnxlab_api.models.parsers.parse")  # No process reads them again.
+        assert measured(suites.pull(spec={"effort": "thorough"})) == []
     set_samples(2)
     assert measured(suites.pull()) == ["net"]
