@@ -18,7 +18,13 @@ from weakref import WeakValueDictionary
 
 from onnxlab_db.bucket import Bucket, Entry
 from onnxlab_db.file_cache import FileCache
-from onnxlab_db.store import ChangedFileError, FileFaultError, Store, UnmarkedStoreError
+from onnxlab_db.store import (
+    ChangedFileError,
+    FileFaultError,
+    Store,
+    StoreUnavailableError,
+    UnmarkedStoreError,
+)
 
 T = TypeVar("T")
 
@@ -81,9 +87,13 @@ class BucketStore(Store):
             file.seek(0)
             file.truncate()
             digest = hashlib.sha256()
-            for chunk in self._bucket.read(_key(sha256)):
-                digest.update(chunk)
-                file.write(chunk)
+            try:
+                for chunk in self._bucket.read(_key(sha256)):
+                    digest.update(chunk)
+                    file.write(chunk)
+            except StoreUnavailableError:
+                self._entry(sha256)  # Retention may have removed it meanwhile.
+                raise
             if digest.hexdigest() == sha256:
                 self._verified[sha256] = entry.version
                 return

@@ -5,6 +5,7 @@ import hashlib
 import io
 import logging
 import os
+import re
 import tarfile
 import traceback
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +13,7 @@ from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
+import psutil
 import pytest
 from pydantic import ValidationError
 from sqlalchemy import update
@@ -29,7 +31,7 @@ from onnxlab_db.bucket_store import MARK
 from onnxlab_db.store import StoreUnavailableError, Upload
 from onnxlab_db.tables import FileRow
 from tests import graphs
-from tests.processes import eventually
+from tests.processes import eventually, onnxlab, server
 from tests.servers import free_port
 
 MIB = 2**20
@@ -87,6 +89,18 @@ def test_files_are_parsed_and_sent_from_the_bucket(lab, api, objects, tmp_path):
     eventually(lambda: not copies(lab))
 
 
+def test_two_models_of_a_form_may_share_a_file_that_the_cache_has_dropped(
+    api, new_worker, tmp_path
+):
+    new_worker()
+    path = graphs.write_with_external_data(tmp_path / "m" / "m.onnx", "data.bin")
+    graph, weights = path.read_bytes(), path.with_name("data.bin").read_bytes()
+    form = {"model": ("m.onnx", graph), "base": ("m.onnx", graph + b"\x32\x01x")}  # A doc_string.
+    form |= dict.fromkeys(["data", "base_data"], ("data.bin", weights))
+    reply = api.post("/comparisons", files=form)
+    assert reply.status_code == 202, reply.text
+
+
 def test_samples_are_checked_against_their_model(api, dense, objects):
     def post(array):
         np.save(file := io.BytesIO(), array)
@@ -121,6 +135,7 @@ def test_a_lost_object_is_named_and_an_upload_mends_it(api, model, submit, dense
 
 def test_an_outage_is_never_taken_for_a_lost_file(lab, api, model, submit, dense, relay, tmp_path):
     sha256 = file_ref(dense).sha256
+    inspections._cached_answer.cache_clear()
     assert health(api) == (200, "ok", "ok")
     relay.down = True
     for reply in (
@@ -131,6 +146,8 @@ def test_an_outage_is_never_taken_for_a_lost_file(lab, api, model, submit, dense
     ):
         assert_outage(reply, "the connection to it failed")
     assert health(api) == (200, "degraded", "down")
+    page = api.get(api.base_url.join(model), headers={"Accept": "text/html"})
+    assert (page.status_code, "store is unavailable" in page.text) == (200, True)
     with pytest.raises(StoreUnavailableError):
         back_up(lab.database, lab.store, tmp_path / "lab.tar")
     assert not (tmp_path / "lab.tar").exists()
@@ -193,6 +210,20 @@ def test_a_parser_is_not_given_the_access_key(lab, in_bucket, monkeypatch):
         assert parsers.parse(lab, 1, "os:getenv", {"key": name, "default": "unset"}, []) == "unset"
 
 
+def test_the_local_worker_is_not_given_the_access_key(in_bucket, tmp_path):
+    with server(tmp_path, "up", **in_bucket) as lab:
+        children = eventually(psutil.Process(lab.pid).children)
+        given = [each.environ() for each in children]
+    assert any("ONNXLAB_TOKEN" in each for each in given)
+    assert in_bucket["ONNXLAB_S3_SECRET_ACCESS_KEY"] not in str(given)
+
+
+def test_a_lab_on_a_folder_loads_nothing_of_buckets(tmp_path):
+    done = onnxlab(tmp_path, "token", "list", PYTHONPROFILEIMPORTTIME="1")
+    assert (done.returncode, "onnxlab_db.store" in done.stderr) == (0, True)
+    assert not re.search("obstore|bucket", done.stderr)
+
+
 def test_the_cache_keeps_what_was_used_last_and_what_is_being_read(new_settings, in_bucket, relay):
     settings = new_settings("cached", in_bucket, store_cache_mb=2)
     with closing(attach_lab(settings)) as lab:
@@ -244,6 +275,18 @@ def test_a_file_that_retention_takes_as_it_arrives_is_stored_again(lab, objects,
 
     monkeypatch.setattr(lab.store, "keep", after_retention)
     assert objects.get(key(add(lab, b"weights"))).bytes() == b"weights"
+
+
+def test_a_file_that_retention_takes_as_it_is_read_is_missing(lab, objects, relay):
+    sha256 = add(lab, b"weights")
+
+    def remove_once_found(chunk):
+        objects.delete(key(sha256))
+        return chunk
+
+    relay.change_reply = remove_once_found
+    with pytest.raises(files.RemovedError, match="is missing"):
+        files.verify(lab, {sha256: "weights"})
 
 
 def test_a_share_is_set_by_the_admin_and_not_by_the_local_disk(lab, holder, objects):

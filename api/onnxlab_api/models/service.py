@@ -117,7 +117,13 @@ def add_uploaded(
         raise InputError("no_model", "The form needs a file in the field 'model'.", hint)
     if known := _sent_before(lab, project_id, model, data):
         return known
-    with lab.store.scratch() as scratch:
+    kept = {  # An earlier model of the same form has put these into the store.
+        ref.sha256: path
+        for path, ref in (*model, *data)
+        if isinstance(ref, HeldFile) and not ref.path.exists()
+    }
+    with lab.store.scratch() as scratch, lab.store.holding(kept):
+        files.verify(lab, kept)
         found = _validate(lab, project_id, model, data, scratch)
         refs = {lab.store.find(ref).resolve(): ref for _, ref in (*model, *data)}
         paths = {each: Path(path) for each, path in found["files"].items()}

@@ -6,7 +6,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import RedirectResponse
 
-from onnxlab.errors import InputError, listing
+from onnxlab.errors import InputError, UnreachableError, listing
 from onnxlab.report import cells
 from onnxlab.report.cells import href, name_url
 from onnxlab.report.lab import series as series_report
@@ -241,7 +241,7 @@ def model_page(
     inspection = None
     try:
         inspection = inspections.inspect_model(lab, project_id, entry.id, Spec())
-    except InputError as error:
+    except (InputError, UnreachableError) as error:
         panels.append(Panel("inspection", "In the file", [[notice_line(error)]]))
     if inspection:
         overview, operators, findings = model_outline(inspection)
