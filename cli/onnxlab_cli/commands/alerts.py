@@ -89,7 +89,7 @@ def accept(
     """Take an alert as the new normal. If a check opened it, that version becomes the baseline."""
 
     from onnxlab.schema.gate import NewAcceptance
-    from onnxlab_cli.flags.parsing import from_flags
+    from onnxlab.schema.given import from_flags
 
     new = from_flags(NewAcceptance, {"reason": reason})
     found = _ask("POST", alert, "accept", body=new)

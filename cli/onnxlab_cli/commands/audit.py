@@ -18,8 +18,8 @@ def audit(
     """List who accepted, pinned, changed a policy or made a token, the newest first."""
     from onnxlab.report.lab.access import audit_section
     from onnxlab.schema.audit import AuditQuery
+    from onnxlab.schema.given import from_flags
     from onnxlab_cli.administration import administration
-    from onnxlab_cli.flags.parsing import from_flags
     from onnxlab_cli.output import print_document
 
     wanted = {"project": project, "action": action, "subject": subject}

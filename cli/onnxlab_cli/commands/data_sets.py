@@ -12,8 +12,8 @@ NameArgument = Annotated[str, typer.Argument(metavar="NAME", help="As given to -
 
 def _route(name: str) -> str:
     from onnxlab.remote.client import path
+    from onnxlab.schema.given import given_name
     from onnxlab.schema.names import checked_plain_name
-    from onnxlab_cli.flags.parsing import given_name
 
     return path("datasets", given_name(name, checked_plain_name))
 

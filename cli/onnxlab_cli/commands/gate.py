@@ -126,7 +126,7 @@ def check(
     """
     from onnxlab.remote.ancestry import find_ancestry
     from onnxlab.remote.origin import find_origin
-    from onnxlab_cli.flags.parsing import given_name
+    from onnxlab.schema.given import given_name
     from onnxlab_cli.measuring import measure
 
     spec, given = flags.spec(gate, quality), samples.paths(expected)
@@ -184,9 +184,9 @@ def accept(
     """
     from onnxlab.remote.client import path
     from onnxlab.schema.gate import NewAcceptance
+    from onnxlab.schema.given import from_flags
     from onnxlab.schema.runs import Run
     from onnxlab.schema.suites import SUITE_ID_PREFIX, Suite
-    from onnxlab_cli.flags.parsing import from_flags
     from onnxlab_cli.reports import Reports
     from onnxlab_cli.server.embedded import lab_client
 

@@ -24,7 +24,7 @@ ArchivedOption = Annotated[bool, typer.Option("--archived", help="List the archi
 
 def _route(name: str, *rest: str) -> str:
     from onnxlab.remote.client import name_path
-    from onnxlab_cli.flags.parsing import given_name
+    from onnxlab.schema.given import given_name
 
     return name_path(given_name(name), *rest)
 
@@ -165,8 +165,8 @@ def pin(
     form: FormatOption = Format.TABLE,
 ) -> None:
     """Hold every check against one version as well, so that small steps cannot add up."""
+    from onnxlab.schema.given import from_flags
     from onnxlab.schema.names import NewPin
-    from onnxlab_cli.flags.parsing import from_flags
     from onnxlab_cli.server.embedded import lab_client
 
     with lab_client() as client:
@@ -203,8 +203,8 @@ def rename(
     name: NameArgument, new: Annotated[str, typer.Argument(metavar="NEW", help="The new name.")]
 ) -> None:
     """Rename a name, with its history, baselines, policy, series, alerts and schedule."""
+    from onnxlab.schema.given import given_name
     from onnxlab.schema.names import NewName
-    from onnxlab_cli.flags.parsing import given_name
 
     info = _change(name, "POST", "rename", NewName(name=given_name(new)))
     former = given_name(name) in info.former_names
@@ -240,8 +240,8 @@ def remove(
 ) -> None:
     """Delete a name for good, as an admin. Its runs stay. A former name is only forgotten."""
     from onnxlab.report.lab.names import removal_text
+    from onnxlab.schema.given import given_name
     from onnxlab.schema.names import RemovedName
-    from onnxlab_cli.flags.parsing import given_name
     from onnxlab_cli.server.embedded import lab_client
 
     name = given_name(name)

@@ -53,9 +53,9 @@ def prune(
     """Remove a project's unused files for good, to free room in its share of the store. Results
     stay, and so do the files of baselines, pins, kept models and open runs."""
     from onnxlab.report.lab.access import pruned_text
+    from onnxlab.schema.given import from_flags
     from onnxlab.schema.tokens import Pruning
     from onnxlab_cli.administration import administration
-    from onnxlab_cli.flags.parsing import from_flags
 
     pruning = from_flags(Pruning, {"unused": unused})
     with administration() as ring:

@@ -20,7 +20,9 @@ def runs(
     ] = None,
     name: Annotated[str | None, option("NAME", "Its checks and watch runs.", "--name")] = None,
     model: Annotated[str | None, option("MODEL", "A name, a file name or a model's id.")] = None,
-    kind: Annotated[str | None, option("WORD", "bench, compare, check, watch or tune.")] = None,
+    kind: Annotated[
+        str | None, option("WORD", "bench, compare, check, watch, tune or bisect.")
+    ] = None,
     host: Annotated[
         str | None, option("HOST", "The name of a host that worked on it.", "--host")
     ] = None,
@@ -38,8 +40,8 @@ def runs(
     --state failed includes the runs that measured nothing or failed their gate.
     """
     from onnxlab.report.lab.listings import runs_section
+    from onnxlab.schema.given import from_flags
     from onnxlab.schema.run_filter import RunFilter
-    from onnxlab_cli.flags.parsing import from_flags
     from onnxlab_cli.output import print_document
     from onnxlab_cli.server.embedded import lab_client
 

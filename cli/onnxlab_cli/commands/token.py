@@ -49,10 +49,10 @@ def create(
 ) -> None:
     """Print a new token, this once. From its first token on, a lab requires them of everyone."""
 
+    from onnxlab.schema.given import from_flags
     from onnxlab.schema.tokens import NewToken
     from onnxlab.schema.wording import local_time
     from onnxlab_cli.administration import administration
-    from onnxlab_cli.flags.parsing import from_flags
     from onnxlab_cli.settings import load_settings
 
     fields = {"role": role.value, "project": project, "name": name, "advances": advance}
@@ -91,10 +91,10 @@ def rotate(
     ] = None,
 ) -> None:
     """Print a new secret for a token, this once. The token keeps its id, role and hosts."""
+    from onnxlab.schema.given import from_flags
     from onnxlab.schema.tokens import Rotation
     from onnxlab.schema.wording import local_time
     from onnxlab_cli.administration import administration
-    from onnxlab_cli.flags.parsing import from_flags
 
     rotation = from_flags(Rotation, {"overlap": overlap, "expires": expires})
     with administration() as ring:

@@ -54,9 +54,9 @@ def add(
 ) -> None:
     """Trust a repository's CI jobs. Those of pull requests can never move a baseline."""
     from onnxlab.report.lab.access import trust_text
+    from onnxlab.schema.given import from_flags
     from onnxlab.schema.trusts import NewTrust
     from onnxlab_cli.administration import administration
-    from onnxlab_cli.flags.parsing import from_flags
 
     fields = {
         "platform": platform.value,

@@ -12,7 +12,7 @@ app = typer.Typer(
 
 
 def _name(text: str) -> str:
-    from onnxlab_cli.flags.parsing import given_name
+    from onnxlab.schema.given import given_name
 
     return given_name(text)
 
@@ -30,9 +30,9 @@ def set_schedule(
 
     from onnxlab.remote.client import name_path
     from onnxlab.report.lab.series import interval_text
+    from onnxlab.schema.given import from_flags
     from onnxlab.schema.series import NewSchedule, Schedule
     from onnxlab.schema.wording import local_time
-    from onnxlab_cli.flags.parsing import from_flags
     from onnxlab_cli.server.embedded import lab_client
     from onnxlab_cli.terminal import print_note
 

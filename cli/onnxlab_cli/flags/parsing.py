@@ -1,11 +1,9 @@
-"""Parses flags into a spec, or another document. Flags override the spec file."""
+"""Parses flags into a spec. Flags override the spec file."""
 
 from pathlib import Path
 from typing import Any
 
 from onnxlab.errors import InputError
-from onnxlab.schema.given import from_flags as from_flags
-from onnxlab.schema.given import given_name as given_name
 from onnxlab.schema.spec import Budget, Spec, laid_over, parse_spec
 from onnxlab.schema.spec_file import read_spec_file
 
