@@ -236,7 +236,7 @@ class Lab:
         if output and not wait:
             message = "`output` cannot be written without waiting for the run."
             raise InputError("invalid_request", message, "The run's page has the bug report.")
-        if folder := output and Path(output).expanduser():
+        if folder := Path(output).expanduser() if output else None:
             require_free(folder)
         submit = self._of_one_model("/bisections", test_data=test_data)
         run = self._submit(submit, {"model": model}, wait=wait, **arguments)

@@ -159,7 +159,8 @@ def _build_environment(
             raise InputError("install_failed", message, hint)
 
     python = environment.absolute() / VENV_PYTHON
-    install = "pip", "install", *["--only-binary=:all:"] * unattended, "--python", python, "--"
+    only_wheels = ["--only-binary=:all:"] * unattended
+    install = ["pip", "install", *only_wheels, "--python", str(python), "--"]
     run_uv("venv", "--quiet", "--relocatable", "--no-project", "--python", base, environment)
     run_uv(*install, *packages)
     builds = [

@@ -67,7 +67,7 @@ def _input_line(each: RandomInput) -> str:
 
 def _script(inputs: list[RandomInput], config: Config, runtime: RuntimeInfo) -> str:
     """Return a script that runs the cut as it was measured."""
-    request = load_request(config, runtime) | {"custom_ops": []}
+    request = load_request(config, runtime.model_copy(update={"custom_ops": []}))
     return _SCRIPT.format(
         imports="\n".join(sorted({"import os", "import time", *needed_imports(request)})),
         session="\n".join(session_code(request, "model.onnx")),

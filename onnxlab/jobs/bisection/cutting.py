@@ -16,13 +16,13 @@ from onnx import helper
 from onnxlab.errors import listing
 from onnxlab.inspection.weights import Weights
 from onnxlab.jobs.bisection.constants import Constants, cannot_cut
+from onnxlab.model.domains import STANDARD
 from onnxlab.model.graph import Body, Graph, Node, Value
-from onnxlab.model.protos import STANDARD
 
 _PRIVATE_CATEGORIES = ("trees", "text and tables", "function", "custom")
 """Such operators hold what was learned in their attributes, or are the model's own."""
 _FIRST_IR_WITH_PLAIN_WEIGHTS = 4
-_MOST_LISTED = 40
+_MOST_LISTED = 200
 
 
 class RandomInput(NamedTuple):
@@ -75,7 +75,7 @@ def _with_nested(nodes: Iterable[Node]) -> Iterator[Node]:
     for node in nodes:
         yield node
         for body in node.bodies.values():
-            yield from _with_nested(body)
+            yield from _with_nested(iter(body))
 
 
 def _read_by(node: Node) -> Iterator[Value]:

@@ -75,7 +75,7 @@ class Releases:
     def runtime_of(self, name: str) -> str:
         """Return the name of a release's runtime, after installing it if need be."""
         release = self.by_name[name]
-        runtime = release.runtime or f"onnxruntime-{release.version}"
+        runtime = release.runtime or f"release-{release.version}"
         if not release.runtime:
             assert self.source
             self.observer.progress(Progress(stage=f"installing onnxruntime {release.version}"))

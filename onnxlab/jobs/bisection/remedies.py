@@ -7,7 +7,7 @@ comes from the rounds that chose its setting.
 import time
 from collections.abc import Iterator
 
-from onnxlab.jobs.bisection.comparing import Comparer, afresh, comparison_of, share_of, step_of
+from onnxlab.jobs.bisection.comparing import Comparer, afresh, comparison_of, step_of
 from onnxlab.jobs.tuning.changes import CPU_FOR_MEMORY, CPU_FOR_SPEED, Change, is_free
 from onnxlab.model.protos import all_nodes
 from onnxlab.providers.catalog import CPU, provider_named
@@ -43,7 +43,7 @@ _SECONDS: dict[Effort, float] = {"quick": 15, "normal": 120, "thorough": 900}
 _TIMED_TOGETHER = 6
 _MOST_CONFIRMED = 3
 _WORTHWHILE_SHARE = 0.25
-"""A setting must win back this much of the slowdown."""
+"""A setting must win back this much of the lost time."""
 
 
 def _option(key: str, value: str) -> Change:
@@ -113,7 +113,8 @@ def add_remedies(
 ) -> None:
     """Add the settings that make the bad release faster. `ends` are the cells of good and bad."""
     whole = found.whole
-    worthwhile_pct = share_of(whole, _WORTHWHILE_SHARE, whole.threshold_pct)
+    worthwhile_pct = 100 * _WORTHWHILE_SHARE * whole.change_ms / whole.after_ms
+    worthwhile_pct = max(worthwhile_pct, whole.threshold_pct)
     timed = sorted(_screen(found, comparer, model, ends[1], effort), key=lambda each: each[0])
     best = {
         afresh(c): change for pct, change, c in timed[:_MOST_CONFIRMED] if pct < -worthwhile_pct

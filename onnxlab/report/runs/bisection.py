@@ -6,7 +6,7 @@ from onnxlab.errors import listing
 from onnxlab.report import cells
 from onnxlab.report.results.causes import cause_text
 from onnxlab.report.runs.groups import where_it_ran
-from onnxlab.report.sections import Code, Line, Section, notice_line, small_print
+from onnxlab.report.sections import Code, Line, Part, Section, notice_line, small_print
 from onnxlab.report.table import Cell, Table
 from onnxlab.runtimes.session_code import option_lines
 from onnxlab.runtimes.sessions import load_request
@@ -17,6 +17,7 @@ from onnxlab.schema.wording import change, counted, figure, shortened
 
 BUG_REPORT_TITLE = "A bug report without your model"
 _MOST_CAUSES = 3
+_NOTABLE_SHARE = 0.1
 
 
 def bug_report_path(run: Run, job: Job) -> tuple[str, ...]:
@@ -180,12 +181,14 @@ def _kernels(slowdown: Slowdown) -> Section:
         for each in slowdown.kernels
     ]
     header = ["kernel", "node", "input", f"{step.before} ms", f"{step.after} ms", "change"]
-    lines = [Line(cause_text(cause)) for cause in slowdown.causes[:_MOST_CAUSES]]
+    least_ms = _NOTABLE_SHARE * step.change_ms
+    notable = [c for c in slowdown.causes if c.change_ms is None or c.change_ms >= least_ms]
+    lines = [Line(cause_text(cause)) for cause in notable[:_MOST_CAUSES]]
     if lines and not rows:
         lines.append(Line("The profiles show no single kernel that accounts for it."))
     lines += [notice_line(each, "warning") for each in slowdown.notes]
     about = "The kernels' times are from one profile of each, scaled to the measured latency."
-    table = [Table(header, rows), small_print(about)] if rows else []
+    table: list[Part] = [Table(header, rows), small_print(about)] if rows else []
     return Section(f"What became slower from {step.before} to {step.after}", [lines, *table])
 
 
