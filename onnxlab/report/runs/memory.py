@@ -10,6 +10,7 @@ from onnxlab.report.runs.verdict import side_name
 from onnxlab.report.sections import Line, Part, Section, notice_line, small_print
 from onnxlab.report.table import Cell, Row, Table
 from onnxlab.schema.input_plan import shape_text
+from onnxlab.schema.loops import GENERATING
 from onnxlab.schema.memory import (
     INFERENCE,
     ActivationPeak,
@@ -51,6 +52,7 @@ def _mib(value: float | None, *, bar: float | None = None) -> Cell:
 
 def _name(run: Run, result: Result, among: list[Result]) -> str:
     label = result.config.label(runtime=runtimes_differ(among))
+    label += f", {result.scenario}" * (result.loop in GENERATING)
     return f"{side_name(run, result.side)}: {label}" if result.side else label
 
 
@@ -183,8 +185,8 @@ def _peaks(run: Run, results: list[Result]) -> Iterator[Section]:
 
 def sections(run: Run, results: list[Result]) -> list[Section]:
     """Report on a group's memory. A comparison does so only if a peak has changed."""
-    # A generation's two phases have one peak, which is shown once.
-    own = [each for each in results if each.loop != "prefill" or each.generation]
+    # A generation's peak is its prefill's, so a benchmark does not repeat it for the steps.
+    own = [each for each in results if run.rivals or each.loop != "decode"]
     changes, splits = [*_changes(run, own)], [*_splits(run, own), notes(own)]
     shown = bool(changes) if run.rivals else any(splits)
     found = [Section("Memory", [changes, *splits], folded=not changes)] if shown else []
