@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from onnxlab.host.locks import FolderLock
-from tests import graphs
+from tests import generative, graphs
 from tests.processes import ONNXLAB, QUICK, eventually, onnxlab, server
 
 
@@ -61,6 +61,19 @@ def test_one_report_that_cannot_be_written_costs_no_other(lab, dense, tmp_path):
     assert (done.returncode, "Cannot write /dev/full" in done.stderr) == (2, True), done.stderr
     assert json.loads(done.stdout) == json.loads((tmp_path / "run.json").read_text())
     assert json.loads(done.stdout)["model"]["file_name"] == model.name
+
+
+@pytest.mark.parametrize(
+    ("flags", "said"),
+    [
+        ("--batch 2 --dim batch=3", "different sizes for batch"),
+        ("--chunk-ms 20", "takes no sound in chunks"),
+    ],
+)
+def test_bad_input_that_only_a_worker_finds_exits_with_2(lab, tmp_path, flags, said):
+    command = [ONNXLAB, "bench", generative.write(tmp_path / "m.onnx"), *QUICK, *flags.split()]
+    done = run(command, "2>&1", ONNXLAB_URL=lab.url)
+    assert (done.returncode, said in " ".join(done.stdout.split())) == (2, True), done.stdout
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Data sets as people have them: stacks, tables, texts, and folders of images or sounds."""
 
 import json
+import sys
 import tracemalloc
 
 import numpy as np
@@ -285,3 +286,11 @@ def test_a_comma_that_may_mark_thousands_is_refused_unless_semicolons_show_it_de
         read(ROWS, "x.csv")
     (tmp_path / "x.csv").write_text("a;b;c\n1;1,400;3\n")
     assert read(ROWS, "x.csv")[1][0]["x"][0, 1] == pytest.approx(1.4)
+
+
+def test_parquet_without_pyarrow_names_that_package(tmp_path, read, monkeypatch):
+    inputs, _ = write_form(tmp_path, "parquet")
+    monkeypatch.setitem(sys.modules, "pyarrow.parquet", None)
+    with pytest.raises(InputError, match="needs pyarrow") as raised:
+        read(ROWS, inputs)
+    assert "`pip install pyarrow`" in raised.value.hint

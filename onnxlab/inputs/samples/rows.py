@@ -92,7 +92,7 @@ class RowFile:
         try:
             from pyarrow.parquet import ParquetFile
         except ImportError as error:
-            hint = "Install onnxlab[parquet] on the server and its hosts, or save the table as CSV."
+            hint = "Run `pip install pyarrow` on the server and its hosts, or save it as CSV."
             raise InputError("needs_extra", "Reading Parquet needs pyarrow.", hint) from error
         with self._path.open("rb") as file:
             table = ParquetFile(file)
