@@ -15,7 +15,10 @@ NOT_FOR_A_CLIENT = (
     *(f"commands/{name}.py" for name in ("backup", "demo", "diff", "doctor", "export", "inspect")),
     *(f"commands/{name}.py" for name in ("keys", "runtime", "serve", "worker")),
     *("commands/ca.py:_own", "administration.py:__init__", "server/", "__init__.py:__getattr__"),
-    *("model/", "stats/"),
+    *("model/", "stats/", "remote/finding.py:_server_on"),
+    # For a script that passes arrays or a ModelProto, or asks for a frame.
+    *(f"scripting/arguments.py:{name}" for name in ("_save", "_array", "_sample_path", "_labels")),
+    "scripting/columns.py:frame_of",
 )
 IMPORT_ALL_THAT_SUBMITS_AND_REPORTS = """
 import importlib, pkgutil
