@@ -10,6 +10,7 @@ FILES_DAMAGED = "files_damaged"
 FOUND_BY_WORKERS = {
     *("prompt_too_long", "not_generative", "cannot_generate", "batch_fixed", "invalid_pipeline"),
     *("needs_tokenizer", "needs_labels", "bad_labels", "label_out_of_range", "metric_unsuited"),
+    "unknown_release",
     *("batch_conflict", "not_streaming", "transcript_cut", "several_shapes"),
     *("samples_incomplete", "invalid_preprocessing"),
 }

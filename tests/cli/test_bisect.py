@@ -14,7 +14,7 @@ from onnxlab.runtimes.definitions import BUILT_PYTHON, added_names, runtime_fold
 from onnxlab.runtimes.installer import add_runtime
 from onnxlab.schema.runs import Run
 from tests import graphs, releases
-from tests.processes import PATIENT, onnxlab, server
+from tests.processes import PATIENT, onnxlab, server, started
 from tests.upgrades import Upgradable
 
 VERSIONS = ["1.16.3", "1.17.0", "1.17.1", "1.18.0", "1.19.0", "1.19.2", "1.20.0", "1.21.0"]
@@ -102,13 +102,25 @@ def test_the_lab_shows_it_and_has_no_new_runtime_or_result(bisected):
         assert lab.post("/api/v1/bisections", json=backwards).json()["code"] == "invalid_spec"
 
 
-def test_a_host_that_may_not_install_says_so_and_installs_nothing(bisected, model, tmp_path):
-    variables = releases.variables(bisected[0] / "index") | {"ONNXLAB_INSTALL_RELEASES": "false"}
-    done = onnxlab(tmp_path, "bisect", model, "--good", "1.16", "--bad", "1.21", **variables)
+def test_a_labs_worker_installs_nothing_unless_its_owner_allows_it(bisected, model, tmp_path):
+    with server(tmp_path / "lab", "serve") as lab:
+        variables = releases.variables(bisected[0] / "index") | {"ONNXLAB_URL": lab.url}
+        with started(tmp_path / "host", "worker", **variables):
+            # What the submitter's own settings allow does not count.
+            variables["ONNXLAB_INSTALL_RELEASES"] = "true"
+            asked = "bisect", model, "--good", "1.16", "--bad", "1.21"
+            done = onnxlab(tmp_path / "client", *asked, **variables)
     assert done.returncode == 3
     assert "has no onnxruntime 1.16 or 1.21" in done.stdout
     assert "ONNXLAB_INSTALL_RELEASES=true" in done.stdout
-    assert not (tmp_path / "worker/releases").exists()
+    assert not (tmp_path / "host/worker/releases").exists()
+
+
+def test_a_release_that_was_never_published_is_bad_input(bisected, model):
+    folder, asked = bisected[0], ("--good", "1.20", "--bad", "1.99")
+    done = onnxlab(folder / "home", "bisect", model, *asked, **releases.variables(folder / "index"))
+    assert done.returncode == 2
+    assert "has no onnxruntime 1.99. In that range it has: 1.20.0, 1.21.0." in done.stdout
 
 
 def test_an_earlier_bug_report_is_not_overwritten(bisected, model, tmp_path):

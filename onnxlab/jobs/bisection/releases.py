@@ -55,7 +55,6 @@ class Releases:
             self.observer.progress(Progress(stage="listing the releases"))
             try:
                 others, self.all_published = self.source.published(), True
-                hint = "The package index has no such release."
             except OnnxlabError as error:
                 hint = f"The published releases could not be listed. {error.message}"
                 self.notes.append(Notice(code="releases_unlisted", message=hint))
@@ -63,6 +62,10 @@ class Releases:
         # Where a user's own runtime is a patch that an end can mean, that is the one they mean.
         ends = [between(each, each, own) or between(each, each, others) for each in (good, bad)]
         if missing := [each for each, found in zip((good, bad), ends, strict=True) if not found]:
+            if self.all_published:
+                message = f"The package index has no onnxruntime {' or '.join(missing)}."
+                hint = f"In that range it has: {listing(others)}."
+                raise MeasureError("unknown_release", message, hint)
             message = f"The host {self.host.name} has no onnxruntime {' or '.join(missing)}."
             message += f" It has: {listing(own)}."
             raise MeasureError("release_missing", message, hint)

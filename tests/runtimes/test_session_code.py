@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from onnxlab.report.runs.recommended_settings import _imports, _session_code
+from onnxlab.runtimes.session_code import needed_imports, session_code
 from onnxlab.runtimes.sessions import load_request
 from onnxlab.schema.config import Config
 
@@ -16,9 +16,9 @@ def test_tensorrts_libraries_are_loaded_if_pip_installed_them(host, dense, tmp_p
         (tmp_path / "tensorrt_libs.py").touch()
     config = Config(runtime="default", provider="tensorrt", level="all", threads=1)
     request = load_request(config, host.runtime_infos[0])
-    lines = [*_imports(request), "import sys, onnxruntime as ort"]
+    lines = [*needed_imports(request), "import sys, onnxruntime as ort"]
     lines += [
-        *_session_code(request, str(dense)),
+        *session_code(request, str(dense)),
         "print('Loaded:', 'tensorrt_libs' in sys.modules)",
     ]
     options = {"cwd": tmp_path, "env": {"ORT_DISABLE_TELEMETRY": "1"}, "text": True}
