@@ -76,6 +76,7 @@ def profile(
     """Show where the time went in a run that was measured with --profile."""
     from onnxlab.remote.client import path
     from onnxlab.report.models.node_csv import kernels_to_csv
+    from onnxlab.report.runs.memory import peak_sections
     from onnxlab.report.runs.profile import sections
     from onnxlab.schema.profiles import Profile
     from onnxlab_cli.output import print_document
@@ -89,4 +90,4 @@ def profile(
     if form == Format.CSV:
         print(kernels_to_csv(found.kernels), end="")
     else:
-        print_document(found, sections(chosen, found, top), form)
+        print_document(found, [*sections(chosen, found, top), *peak_sections(chosen)], form)

@@ -8,8 +8,7 @@ from onnxlab_dashboards.view import Panel
 
 
 def peak_panels(result: Result) -> Iterator[Panel]:
-    if result.memory and (peak := result.memory.at_peak):
-        yield Panel("memory-peak", "Memory at the peak", memory_report.peak_parts(result, peak))
+    return (Panel.of("memory-peak", each) for each in memory_report.peak_sections(result))
 
 
 def memory_panels(result: Result) -> Iterator[Panel]:

@@ -173,6 +173,12 @@ def peak_parts(result: Result, peak: ActivationPeak, most: int | None = None) ->
     ]
 
 
+def peak_sections(result: Result) -> list[Section]:
+    """Return the section on one result's nodes at the peak, with every tensor that it lists."""
+    peak = result.memory and result.memory.at_peak
+    return [Section("Memory at the peak", peak_parts(result, peak))] if peak else []
+
+
 def _peaks(run: Run, results: list[Result]) -> Iterator[Section]:
     """Yield the peaks of the results whose profiles are shown, or else the highest peak."""
     named = {r.id: (r, r.memory.at_peak) for r in results if r.memory and r.memory.at_peak}
