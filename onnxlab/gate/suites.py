@@ -13,10 +13,10 @@ _MOST_MEASUREMENTS = 8
 def risk_shares(measured_models: int, *, is_repeat: bool) -> int:
     """Return into how many shares a check's risk of a false alarm is divided, for one measurement.
 
-    In a suite on a noisy host many models are measured again, and each repeat could raise a false
-    alarm too. So all the repeats that a model can get have less risk than its first measurement.
+    On a noisy host a model is measured again, and each repeat could raise a false alarm too. So
+    all the repeats that a model can get have less risk than its first measurement.
     """
-    return measured_models * (_MOST_MEASUREMENTS if is_repeat and measured_models > 1 else 1)
+    return measured_models * (_MOST_MEASUREMENTS if is_repeat else 1)
 
 
 def worst_comparison(run: Run | None) -> Comparison | None:

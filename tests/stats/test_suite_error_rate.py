@@ -25,3 +25,8 @@ def test_measuring_inconclusive_models_again_adds_little_risk():
 def test_the_one_slower_model_among_a_hundred_is_still_found():
     random, usual = Random(0), Noise(spread_pct=2, round_s=0.5)
     assert sum(is_slower(random, 3, usual, shares=100) for _ in range(100)) >= 97
+
+
+def test_repeats_do_not_multiply_the_risk_of_one_check():
+    random = Random(1)
+    assert sum(has_false_alarm(random, 1, NOISY, shares=1, tries=4) for _ in range(2000)) <= 24
