@@ -38,7 +38,7 @@ IDENTICAL = ("chain", "SqueezeNet", "dense", "dense with external data")
 PLANTED = {
     "25% more weights": ("peak_memory", "file_size"),
     "an activation of 16 MiB": ("peak_memory",),
-    "400 nodes to fold": ("load_time",),
+    "4000 nodes to fold": ("load_time",),
 }
 """Each change to the dense model, with the metrics that it is sure to raise past their limits."""
 WIDTH = 1024
@@ -56,10 +56,10 @@ def write_dense(path: Path, seed: int, change: str = "") -> Path:
         tensors |= {"shape": np.array([4096, WIDTH]), "start": np.array([0]), "end": np.array([1])}
         nodes.append(helper.make_node("Expand", [last, "shape"], ["wide"]))
         nodes.append(helper.make_node("Slice", ["wide", "start", "end"], [last := "y"]))
-    if change == "400 nodes to fold":
+    if change == "4000 nodes to fold":
         tensors["c0"] = np.ones(1, np.float32)
-        nodes += [helper.make_node("Neg", [f"c{n}"], [f"c{n + 1}"]) for n in range(400)]
-        nodes.append(helper.make_node("Add", [last, "c400"], [last := "y"]))
+        nodes += [helper.make_node("Neg", [f"c{n}"], [f"c{n + 1}"]) for n in range(4000)]
+        nodes.append(helper.make_node("Add", [last, "c4000"], [last := "y"]))
     x, y = (helper.make_tensor_value_info(n, TensorProto.FLOAT, [1, WIDTH]) for n in ("x0", last))
     initializers = [numpy_helper.from_array(value, name) for name, value in tensors.items()]
     graph = helper.make_graph(nodes, "dense", [x], [y], initializers)
