@@ -79,9 +79,9 @@ class SlowerKernel(Document):
     """Those on the later release."""
     input_shapes: list[list[int]]
     """The shapes of the inputs of the later release's slowest kernel there."""
-    before_ms: float
-    """Its time on the earlier release."""
-    after_ms: float
+    before_ms: float | None
+    """Its time on the earlier release. Null if the profiles did not fit what was measured."""
+    after_ms: float | None
     """Its time on the later release."""
 
 

@@ -3,10 +3,13 @@
 import itertools
 import math
 import random
+from types import SimpleNamespace
 
 import pytest
 
 from onnxlab.errors import InputError
+from onnxlab.explain.kernel_groups import KernelGroup
+from onnxlab.jobs.bisection.kernels import slowed_groups
 from onnxlab.jobs.bisection.search import Search
 from onnxlab.jobs.bisection.shrinking import smallest_showing
 from onnxlab.jobs.kinds import require_ends
@@ -105,6 +108,20 @@ def test_a_cut_keeps_just_the_units_that_the_slowdown_needs():
     assert smallest_showing([0, 5], lambda _: [*range(9)], lambda _, units: 5 in units) == {5}
     assert smallest_showing([0], lambda _: [*range(9)], lambda *_: False) is None
     assert smallest_showing([0], lambda _: [0], lambda *_: False) is None
+
+
+@pytest.mark.parametrize(
+    ("times", "named"),
+    [
+        ([(0.5, 0.52), (0.1, 0.2), (0.4, 1.3)], [2, 1]),
+        ([(0.9, 0.92), (0.05, 0.1), (0.05, 0.12)], []),  # The time was lost between the kernels.
+        ([(0.005, 0.01)] * 200, [0]),
+    ],
+)
+def test_kernels_are_named_only_if_they_account_for_the_slowdown(times, named):
+    groups = [KernelGroup([SimpleNamespace(ms=a)], [SimpleNamespace(ms=b)]) for a, b in times]
+    step = Step.model_construct(before_ms=1, after_ms=2, change_pct=100, threshold_pct=2)
+    assert [*map(groups.index, slowed_groups(groups, step))] == named
 
 
 def test_a_short_release_means_its_newest_patch():

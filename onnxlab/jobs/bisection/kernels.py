@@ -5,12 +5,17 @@ from onnxlab.jobs.bisection.comparing import Pair, comparison_of, share_of
 from onnxlab.jobs.explaining import Explainer, ProfiledChange
 from onnxlab.jobs.profiling import ProfiledModel
 from onnxlab.schema.bisection import Slowdown, SlowerKernel, Step
+from onnxlab.schema.document import Notice
 from onnxlab.timing.model_under_test import ModelUnderTest
 from onnxlab.timing.progress import Observer
 from onnxlab.timing.summary import measurement_of
 
 _MOST_KERNELS = 10
 _MOST_NODES = 5
+_MOST_PROFILES = 3
+_MOST_EXCESS = 1.3
+_LEAST_SHARE_TOGETHER = 0.3
+"""If the slowed kernels have less of the slowdown than this, it lies elsewhere."""
 _LEAST_SHARE = 0.01
 """A kernel with less than this share of the slowdown is not named."""
 
@@ -25,10 +30,13 @@ def slowed_groups(groups: list[KernelGroup], step: Step) -> list[KernelGroup]:
 
     def has_slowed(group: KernelGroup) -> bool:
         before_ms, after_ms = total_ms(group.base) or 0, total_ms(group.candidate) or 0
-        large = (group.change_ms or 0) > _LEAST_SHARE * step.change_ms
-        return large and after_ms > before_ms * least_factor
+        return group.change_ms is not None and after_ms > before_ms * least_factor
 
-    return sorted(filter(has_slowed, groups), key=lambda group: -(group.change_ms or 0))
+    lost = {group: group.change_ms or 0 for group in filter(has_slowed, groups)}
+    if sum(lost.values()) < _LEAST_SHARE_TOGETHER * step.change_ms:
+        return []
+    ranked = sorted(lost, key=lambda group: -lost[group])
+    return ranked[:1] + [each for each in ranked[1:] if lost[each] > _LEAST_SHARE * step.change_ms]
 
 
 def _slowest_first(kernels: list[ComparedKernel]) -> list[ComparedKernel]:
@@ -47,20 +55,32 @@ def _described(group: KernelGroup) -> SlowerKernel:
     )
 
 
+def _overstates(profiled: ProfiledChange, step: Step) -> bool:
+    """Return whether the kernels together lost far more time than the model was measured to."""
+    return sum(group.change_ms or 0 for group in profiled.groups) > _MOST_EXCESS * step.change_ms
+
+
 def explain(
     slowdown: Slowdown, pair: Pair, model: ModelUnderTest, observer: Observer
 ) -> ProfiledChange | None:
     """Add its causes and kernels to a slowdown, and return the profiles if they could be taken."""
-    results = {cell: model.result(cell) for cell in pair}
-    comparison = comparison_of(pair, slowdown.step.threshold_pct)
-    comparison.against = "base"
-    measurement = measurement_of(model.context.host, model.feeds.plan, results, [comparison])
+    step, results = slowdown.step, {cell: model.result(cell) for cell in pair}
+    measurement = measurement_of(model.context.host, model.feeds.plan, results, [])
     subjects = {cell: ProfiledModel(model.context, model.bundle) for cell in pair}
-    explainer = Explainer(measurement, results, subjects, observer)
-    explainer.explain(comparison)
+    for _ in range(_MOST_PROFILES):
+        comparison = comparison_of(pair, step.threshold_pct).model_copy(update={"against": "base"})
+        explainer = Explainer(measurement, results, subjects, observer)
+        explainer.explain(comparison)
+        profiled = explainer.profiled.get(comparison.candidate)
+        if not (overstated := profiled and _overstates(profiled, step)):
+            break
     slowdown.causes = comparison.causes
     slowdown.notes += [*comparison.notes, *comparison.warnings]
-    if profiled := explainer.profiled.get(comparison.candidate):
-        slowed = slowed_groups(profiled.groups, slowdown.step)
-        slowdown.kernels = [*map(_described, slowed[:_MOST_KERNELS])]
+    if profiled:
+        slowdown.kernels = [*map(_described, slowed_groups(profiled.groups, step)[:_MOST_KERNELS])]
+    if overstated:
+        message = "The kernels' times are withheld: each profile showed more than was measured."
+        slowdown.notes.append(Notice(code="kernel_times_withheld", message=message))
+        for kernel in slowdown.kernels:
+            kernel.before_ms = kernel.after_ms = None
     return profiled

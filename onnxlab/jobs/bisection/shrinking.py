@@ -37,6 +37,8 @@ T = TypeVar("T")
 _SECONDS: dict[Effort, float] = {"quick": 60, "normal": 240, "thorough": 1800}
 """No more cuts are started after this time."""
 _MOST_SEEDS = 3
+_SEED_SHARE = 0.25
+"""A kernel that lost less than this share of what the worst one did cannot stand for the rest."""
 _SHOWN_SHARE = 0.5
 """A cut must lose this share of what the model did in percent, and its seed's kernels did in ms."""
 
@@ -202,9 +204,11 @@ def add_bug_report(
         subject, cell = subject.single_call(cell, None)
     graph, slowed = subject.marks.graph, slowed_groups(profiled.groups, step)
     slowest = sorted(profiled.groups, key=lambda group: -(total_ms(group.candidate) or 0))
-    lost_ms = {_unit(group): group.change_ms or 0 for group in reversed(slowed)}
+    lost_ms = {_unit(group): min(group.change_ms or 0, step.change_ms) for group in slowed[::-1]}
     units = [*dict.fromkeys(filter(None, map(_unit, slowest)))]
-    seeds = [*dict.fromkeys(filter(None, map(_unit, slowed)))][:_MOST_SEEDS] or units[:1]
+    least_ms = _SEED_SHARE * max(lost_ms.values(), default=0)
+    chief = (unit for unit in map(_unit, slowed) if unit and lost_ms[unit] >= least_ms)
+    seeds = [*dict.fromkeys(chief)][:_MOST_SEEDS] or units[:1]
     if not seeds:
         raise cannot_cut("The profile's kernels could not be traced to the model's nodes.")
     deadline = time.monotonic() + _SECONDS[effort]

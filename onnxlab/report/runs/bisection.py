@@ -119,6 +119,11 @@ def _place(kernel: SlowerKernel) -> str:
     return f", at {kernel.nodes[0]}" if kernel.nodes else ""
 
 
+def _change_pct(kernel: SlowerKernel) -> float | None:
+    before, after = kernel.before_ms, kernel.after_ms
+    return 100 * (after / before - 1) if before and after else None
+
+
 def _step_cells(step: Step) -> list[Cell]:
     low, high = step.change_low_pct, step.change_high_pct
     return [
@@ -176,7 +181,7 @@ def _kernels(slowdown: Slowdown) -> Section:
             Cell(shape_text(each.input_shapes[0]) if each.input_shapes else ""),
             cells.number(each.before_ms, "ms"),
             cells.number(each.after_ms, "ms"),
-            cells.change(100 * (each.after_ms / each.before_ms - 1) if each.before_ms else None),
+            cells.change(_change_pct(each)),
         ]
         for each in slowdown.kernels
     ]
