@@ -74,7 +74,9 @@ class Traffic:
                 raise
             return [each for future in running for each in future.result()]
 
-    def streams(self, threads: int, duration_ns: int, least: int) -> dict[str, Any]:
+    def streams(
+        self, threads: int, duration_ns: int, least: int, most_kept: int = _MAX_RETURNED
+    ) -> dict[str, Any]:
         """Have each thread make its next request as soon as its last is answered.
 
         This goes on until `duration_ns` have passed and at least `least` requests were made. The
@@ -95,8 +97,8 @@ class Traffic:
                     break
                 calls[number % len(calls)]()
                 took, made = clock() - start, made + 1
-                place = number if number < _MAX_RETURNED else chance() * (number + 1)
-                if place < _MAX_RETURNED:
+                place = number if number < most_kept else chance() * (number + 1)
+                if place < most_kept:
                     kept[int(place)] = took
             return [made]
 

@@ -59,6 +59,12 @@ def alive(result):
     }
 
 
+@pytest.fixture(autouse=True)
+def _every_pass_is_affordable(monkeypatch):
+    """A busy machine would make these models too slow for their extra pass."""
+    monkeypatch.setattr(memory_job, "_AFFORDABLE_S", 1000)
+
+
 @pytest.fixture(scope="module")
 def forked(tmp_path_factory):
     return fork(tmp_path_factory.mktemp("models") / "fork.onnx")

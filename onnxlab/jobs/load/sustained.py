@@ -17,6 +17,8 @@ from onnxlab.schema.memory import MIB
 from onnxlab.stats.growth import judge_growth
 
 _WINDOWS = 30
+_TIMINGS_KEPT = 500
+"""Enough for a window's median. Thousands would show in the probe's memory, as its speed varies."""
 _MIN_SLOWING = 0.95
 _STEADY_SPREAD = 1.1
 
@@ -49,7 +51,8 @@ def measure_sustained(
     yield Round(f"a sustained run of {seconds:g} s", threads)
     yield from warm_up(tested, threads)
     turn = streams_turn(tested, threads, seconds / _WINDOWS, MIN_EACH * threads, settles=False)
-    turn, read = replace(turn, reads_memory=True), []
+    arguments = {**turn.arguments, "most_kept": _TIMINGS_KEPT}
+    turn, read = replace(turn, arguments=arguments, reads_memory=True), []
     began, before = time.monotonic(), sensors.read_counters()
     while len(windows) < 3 or windows[-1].end_s < seconds:
         reply = yield turn
