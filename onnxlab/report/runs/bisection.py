@@ -203,13 +203,12 @@ def _remedies(job: Job, found: Bisection) -> Section:
         [
             Cell(each.change),
             *_step_cells(each.gain),
-            cells.change(each.left.change_pct),
-            Cell(each.left.verdict),
+            *_step_cells(each.left)[2:],
         ]
         for each in found.remedies
     ]
     header = ["setting", "without ms", "with ms", "change", "interval"]
-    header += [f"against {whole.before}", "verdict"]
+    header += [f"against {whole.before}", "its interval"]
     best = found.remedies[0].config
     assert job.environment
     runtime = next(each for each in job.environment.runtimes if each.name == best.runtime)
