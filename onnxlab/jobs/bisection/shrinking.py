@@ -5,6 +5,7 @@ import tempfile
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -37,6 +38,7 @@ T = TypeVar("T")
 _SECONDS: dict[Effort, float] = {"quick": 60, "normal": 240, "thorough": 1800}
 """No more cuts are started after this time."""
 _MOST_SEEDS = 3
+_FEW_NODES = 6
 _SEED_SHARE = 0.25
 """A kernel that lost less than this share of what the worst one did cannot stand for the rest."""
 _SHOWN_SHARE = 0.5
@@ -179,6 +181,16 @@ def _raise_any_error(cells: list[Cell]) -> None:
             raise cannot_cut(f"With random weights it does not run. {cell.error.message}")
 
 
+def _drop_single_nodes(trials: _Trials, seed: Unit, units: frozenset[Unit]) -> None:
+    """Try a small cut without each of its nodes, since one kernel may stand for several."""
+    nodes = sorted({node for unit in units for node in unit}, key=lambda node: node.position)
+    kept = [n for n in nodes if n.role == "data" and not n.op_type.endswith("uantizeLinear")]
+    for node in [*kept] if len(kept) <= _FEW_NODES else ():
+        rest = [each for each in kept if each is not node]
+        if rest and trials.shows(seed, frozenset([frozenset(rest)])):
+            kept = rest
+
+
 def _for_any_graph(config: Config) -> Config:
     """Return a configuration without its shape profile, which names the whole model's inputs."""
     named = provider_named(config.provider).shape_profile.keys
@@ -214,7 +226,8 @@ def add_bug_report(
     deadline = time.monotonic() + _SECONDS[effort]
     configs = [*map(_for_any_graph, configs)]
     trials = _Trials(comparer, subject, cell, configs, step, lost_ms, deadline)
-    smallest_showing(seeds, lambda seed: _nearest_first(graph, units, seed), trials.shows)
+    if kept := smallest_showing(seeds, partial(_nearest_first, graph, units), trials.shows):
+        _drop_single_nodes(trials, next(seed for seed in seeds if seed in kept), kept)
     found.cuts_tried = trials.measured
     if not trials.last_shown:
         why = f"No part of the model that was measured ({trials.measured}) shows the slowdown "
