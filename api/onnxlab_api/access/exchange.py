@@ -11,7 +11,7 @@ from typing import Any
 from sqlalchemy import select
 
 from onnxlab.errors import InputError, listing
-from onnxlab.schema.sign_in import RISING_ROLES
+from onnxlab.schema.sign_in import RISING_ROLES, web_address
 from onnxlab.schema.trusts import ExchangedToken, Platform, TokenExchange, Trust
 from onnxlab.schema.wording import printable
 from onnxlab_api.access import tokens, trusts
@@ -60,13 +60,10 @@ def _trusts_of_issuer(lab: Lab, claimed: object) -> list[Trust]:
         return [trusts.info(row) for row in rows if same_address(claimed, row.issuer)]
 
 
-def _owner(repository: str) -> str:
-    return repository.rpartition("/")[0].lower()
-
-
 def _refusal(lab: Lab, match: _Match, claims: Mapping[str, Any]) -> ForbiddenError | None:
     """Return what keeps a job of the trust's own repository out, if anything does."""
-    trust, audience = match.trust, match.trust.audience or lab.public_url or ""
+    trust = match.trust
+    audience = trust.audience or (web_address(lab.public_url) if lab.public_url else "")
     # A token for several audiences could come from any of the others.
     (made_for, *others) = claims["aud"] if isinstance(claims["aud"], list) else [claims["aud"]]
     if others or not same_address(made_for, audience):
@@ -76,7 +73,7 @@ def _refusal(lab: Lab, match: _Match, claims: Mapping[str, Any]) -> ForbiddenErr
             "another, an admin can set ONNXLAB_PUBLIC_URL, or give the trust that --audience."
         )
         return ForbiddenError("wrong_audience", message, hint)
-    if _owner(match.job.repository) != _owner(trust.repository):
+    if trusts.owner(match.job.repository) != trusts.owner(trust.repository):
         message = f"{match.job.repository} had another owner when the lab came to trust it."
         return _untrusted(message, "If the move was meant, an admin must add its trust again.")
     if unlike := [

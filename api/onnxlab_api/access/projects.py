@@ -23,6 +23,7 @@ from onnxlab_db.tables import (
     NameRow,
     ProjectRow,
     RunRow,
+    SuiteRow,
     TokenRow,
     TrustRow,
 )
@@ -30,6 +31,7 @@ from onnxlab_db.tables.alerts import ChannelRow
 
 _CONTENTS = {
     "runs": select(RunRow.project_id),
+    "suites": select(SuiteRow.project_id),
     "models": select(ModelRow.project_id),
     "files": select(FileRow.project_id),
     "names": select(NameRow.project_id),
@@ -105,8 +107,11 @@ def _require_empty(session: Session, row: ProjectRow) -> None:
         raise InputError("project_needed", message)
     if contents := _contents(session, row):
         message = f"The project {row.name!r} is not empty. It has {listing(contents)}."
-        lasting = {"runs", "models"}.intersection(contents)
-        hint = "Runs and models cannot be deleted. Revoke its tokens to close it."
+        lasting = {"runs", "suites", "models"}.intersection(contents)
+        hint = (
+            "Runs, suites and models cannot be deleted. To close it, revoke its tokens, remove its "
+            "trusts, and leave it out of ONNXLAB_OIDC_GROUPS."
+        )
         raise InputError("project_not_empty", message, hint if lasting else "Remove those first.")
 
 

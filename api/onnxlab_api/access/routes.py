@@ -104,7 +104,7 @@ def create_project(lab: TheLab, caller: Admin, new: NewProject) -> ProjectInfo:
 
 @router.delete("/projects/{project}")
 def remove_project(lab: TheLab, caller: Admin, project: ProjectName) -> RemovedProject:
-    """Remove a project with no runs, models, files, names, channels, trusts or hosts.
+    """Remove a project with no runs, suites, models, files, names, channels, trusts or hosts.
 
     Its tokens are revoked.
     """

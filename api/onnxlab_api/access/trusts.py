@@ -1,9 +1,12 @@
 """Adds, lists and removes trusts, which say whose CI jobs may exchange their identity tokens."""
 
+from fnmatch import fnmatchcase
+
 from sqlalchemy import select
 
-from onnxlab.errors import InputError, NotFoundError
+from onnxlab.errors import ConflictError, InputError, NotFoundError
 from onnxlab.report.lab.access import trust_text
+from onnxlab.schema.sign_in import RISING_ROLES
 from onnxlab.schema.trusts import PUBLIC_ISSUERS, NewTrust, Trust, TrustList, TrustTerms
 from onnxlab_api.access import audit, projects, tokens
 from onnxlab_api.access.permissions import Caller, needs_tokens
@@ -15,6 +18,32 @@ from onnxlab_db.tables import TokenRow, TrustRow
 def info(row: TrustRow) -> Trust:
     columns = {key: getattr(row, key) for key in ("id", "issuer", "created_at", "last_used_at")}
     return Trust.model_validate(row.terms | columns | {"project": row.project.name})
+
+
+def owner(repository: str) -> str:
+    return repository.rpartition("/")[0].lower()
+
+
+def _covers(old: TrustTerms, new: TrustTerms) -> bool:
+    """Return whether one trust of a repository gives its jobs all that another would."""
+    return (
+        (old.platform, old.audience) == (new.platform, new.audience)
+        and owner(old.repository) == owner(new.repository)
+        and old.claims.items() <= new.claims.items()
+        and RISING_ROLES.index(old.role) >= RISING_ROLES.index(new.role)
+        and all(any(fnmatchcase(branch, each) for each in old.branches) for branch in new.branches)
+    )
+
+
+def _require_effect(earlier: list[Trust], new: TrustTerms) -> None:
+    """Refuse a trust that changes nothing, since whoever adds it means to narrow an earlier one."""
+    if old := next((each for each in earlier if _covers(each, new)), None):
+        message = (
+            f"This would narrow nothing, since a job gets the most that any trust gives it, and "
+            f"by the trust {old.id}, {trust_text(old)}."
+        )
+        hint = f"To replace that one, first run `onnxlab trust remove {old.id}`."
+        raise ConflictError("trust_covered", message, hint)
 
 
 def create(lab: Lab, caller: Caller, new: NewTrust) -> Trust:
@@ -31,9 +60,13 @@ def create(lab: Lab, caller: Caller, new: NewTrust) -> Trust:
         others = session.scalars(select(TrustRow).filter_by(issuer=issuer)).all()
         if not others and issuer not in PUBLIC_ISSUERS.values():
             caller.require_lab_admin("add the first trust of an issuer")
-        for other in others:
-            if other.project is project and other.terms == terms:
-                return info(other)
+        alike = [each for each in others if each.terms["repository_id"] == new.repository_id]
+        own = [each for each in alike if each.project is project]
+        if alike and not own:  # Its jobs would fail until they choose between the projects.
+            caller.require_lab_admin("trust a repository that another project trusts")
+        if same := next((each for each in own if each.terms == terms), None):
+            return info(same)
+        _require_effect([info(each) for each in own], TrustTerms.model_validate(terms))
         row = TrustRow(project=project, issuer=issuer, terms=terms, created_at=now(session))
         session.add(row)
         session.flush()

@@ -14,8 +14,9 @@ from sqlalchemy import delete, select, update
 
 from onnxlab.client.connection import Connection
 from onnxlab.errors import InputError
-from onnxlab.schema.trusts import NewTrust
+from onnxlab.schema.trusts import NewTrust, TokenExchange
 from onnxlab_api.access import issuers, permissions, tokens
+from onnxlab_api.access.exchange import exchange as exchange_token
 from onnxlab_db.database import now
 from onnxlab_db.tables import TokenRow, VersionRow
 from tests.api.conftest import only_sqlite
@@ -247,11 +248,54 @@ def test_the_lab_fetches_only_from_issuers_that_an_admin_of_the_lab_named(
         new = own.post("/trusts", json=GITHUB | {"issuer": stranger.url})
         assert code(new) == (403, "not_lab_admin")
         assert stranger.requests == []
-    known = GITHUB | {"issuer": issuer.url}
+    known = GITHUB | {"issuer": issuer.url, "repository_id": 75}
     assert own.post("/trusts", json=known | {"project": "default"}).status_code == 404
     mine = own.post("/trusts", json=known).json()
     assert own.get("/trusts").json()["trusts"] == [mine]
     assert own.delete(f"/trusts/{trust()['id']}").status_code == 404
+
+
+@only_sqlite
+def test_an_admin_of_another_project_cannot_stop_a_repositorys_jobs(
+    holder, trust, exchange, issuer
+):
+    trust()
+    other, same = holder("admin", "speech"), GITHUB | {"issuer": issuer.url}
+    assert code(other.post("/trusts", json=same)) == (403, "not_lab_admin")
+    assert exchange().json()["project"] == "default"
+    trust(project="speech", role="viewer")
+    assert other.post("/trusts", json=same).status_code == 201
+
+
+@only_sqlite
+def test_a_trust_that_would_narrow_nothing_is_refused(admin, trust, exchange, issuer):
+    wide = trust(branches=["main", "release/*"])
+    for narrower in (
+        {"claims": {"environment": "lab"}},
+        {"role": "viewer"},
+        {"advances": False},
+        {"branches": ["release/1"]},
+        {"branches": ["main", "release/*"], "expires": "1h"},
+    ):
+        refused = admin.post("/trusts", json=GITHUB | {"issuer": issuer.url} | narrower)
+        assert code(refused) == (409, "trust_covered"), narrower
+        assert f"trust remove {wide['id']}" in refused.json()["hint"]
+    admin.delete(f"/trusts/{wide['id']}").raise_for_status()
+    trust(claims={"environment": "lab"})
+    assert code(exchange()) == (403, "job_not_trusted")
+    trust(role="viewer")
+    assert (exchange().json()["role"], exchange(environment="lab").json()["advances"]) == (
+        "viewer",
+        True,
+    )
+
+
+@only_sqlite
+def test_a_lab_that_goes_by_its_hosts_name_knows_itself_as_the_audience(lab, trust, issuer):
+    trust()
+    named = dataclasses.replace(lab, public_url="https://Lab-Host:443")
+    asked = TokenExchange(id_token=issuer.sign(GITHUB_PUSH, aud="https://lab-host"))
+    assert exchange_token(named, asked, "127.0.0.1").project == "default"
 
 
 @only_sqlite

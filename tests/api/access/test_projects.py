@@ -86,6 +86,16 @@ def test_only_an_empty_project_is_removed_and_its_tokens_end_with_it(
     assert admin.get("/audit?action=project_removed").json()["entries"][0]["project"] == "visoin"
 
 
+def test_a_project_whose_only_suite_measured_nothing_says_why_it_stays(holder):
+    admin, error = holder("admin"), {"code": "no_model", "message": "It was not built."}
+    suite = {"models": [{"name": "net", "error": error}]}
+    holder("submitter", "speech").post("/suites", json=suite).raise_for_status()
+    assert not admin.get("/projects").json()["details"][1]["removable"]
+    refused = admin.delete("/projects/speech")
+    assert code(refused) == (422, "project_not_empty")
+    assert "It has suites" in refused.json()["detail"]
+
+
 def test_removing_the_project_of_the_only_token_does_not_open_the_lab(lab, api, holder):
     holder("admin", "visoin")
     projects.remove(lab, permissions.operator(lab), "visoin")
