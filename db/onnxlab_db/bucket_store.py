@@ -58,6 +58,11 @@ class BucketStore(Store):
     def mark(self) -> None:
         self._bucket.write(MARK, b"An onnxlab keeps its files here. Do not delete this one.\n")
 
+    def first_note(self, name: str, text: str) -> str:
+        if not self._bucket.find(name):
+            self._bucket.write(name, text.encode())
+        return b"".join(self._bucket.read(name)).decode(errors="replace")
+
     def each(self, work: Callable[[str], T], hashes: Iterable[str]) -> list[T]:
         with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as pool:
             return list(pool.map(work, hashes))

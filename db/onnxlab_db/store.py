@@ -90,6 +90,13 @@ class Store:
     def close(self) -> None:
         """Let another process have this one's local copies."""
 
+    def first_note(self, name: str, text: str) -> str:
+        """Return what a bucket has under this name, which is `text` if it had nothing.
+
+        A folder keeps no notes.
+        """
+        return text
+
     def each(self, work: Callable[[str], T], hashes: Iterable[str]) -> list[T]:
         """Do something with each of these files, side by side if that is faster."""
         return list(map(work, hashes))

@@ -29,7 +29,7 @@ from onnxlab_cli.server.lab_parts import attach_lab
 from onnxlab_db.backup import back_up, restore
 from onnxlab_db.bucket_store import MARK
 from onnxlab_db.store import StoreUnavailableError, Upload
-from onnxlab_db.tables import FileRow
+from onnxlab_db.tables import FileRow, ModelRow
 from tests import graphs
 from tests.processes import eventually, onnxlab, server
 from tests.servers import free_port
@@ -256,6 +256,8 @@ def test_a_cached_copy_does_not_hide_a_damaged_object(new_settings, in_bucket, o
 def test_retention_removes_only_the_labs_unused_files(lab, model, dense, objects, seaweed, prefix):
     unused, orphan = add(lab, b"unused"), hashlib.sha256(b"orphan").hexdigest()
     objects.put(key(orphan), b"orphan")
+    with lab.database.write() as session:
+        session.execute(update(ModelRow).values(created_at=datetime(2000, 1, 1, tzinfo=UTC)))
     others = [f"{prefix}/notes", f"{prefix}/inner/{key(orphan)}", f"{prefix}-2/{key(orphan)}"]
     for other in others:
         seaweed.objects("").put(other, b"not the lab's")

@@ -3,7 +3,7 @@
 import logging
 from datetime import timedelta
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from onnxlab.schema.runs import OPEN_STATES
@@ -59,10 +59,18 @@ def expire(session: Session, keep: timedelta, project_id: int | None = None) -> 
 
 
 def _orphans(lab: Lab, keep: timedelta) -> set[str]:
-    """Return old files that no project owns. New ones may be of a lab that is being restored."""
+    """Return old files that no project owns. New ones may be of a lab that is being restored.
+
+    Those from before the lab's first model are not its own. A server that is started on a wrong or
+    an empty database would otherwise delete the real lab's files.
+    """
     with lab.database.read() as session:
         owned = set(session.scalars(select(FileRow.sha256)))
-    return set(lab.store.older_than(keep.total_seconds())) - owned
+        first_at = session.scalar(select(func.min(ModelRow.created_at)))
+        age = now(session) - (first_at or now(session))
+    if age <= keep or not (unknown := set(lab.store.older_than(keep.total_seconds())) - owned):
+        return set()
+    return unknown - set(lab.store.older_than(age.total_seconds()))
 
 
 def remove_unowned(lab: Lab, hashes: set[str]) -> None:

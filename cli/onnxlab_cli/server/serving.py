@@ -17,6 +17,7 @@ from onnxlab_api.alerts import encryption, outbox
 from onnxlab_api.context import Lab
 from onnxlab_api.models.files import check_store
 from onnxlab_api.runs.reaper import recover_home
+from onnxlab_cli.server import settings_checks
 from onnxlab_cli.server.lab_parts import attach_lab
 from onnxlab_cli.server.listening import is_exposed
 from onnxlab_cli.settings import Settings
@@ -40,6 +41,9 @@ def open_lab(
     broker: Sender | None = None,
 ) -> Lab:
     """Open a lab to serve it. Unless the database is shared, the caller must own the home."""
+    if not transient:
+        settings_checks.warn_of_misspelt_variables()
+        settings_checks.require_named_bucket(settings)
     lab = attach_lab(settings, transient=transient, own_tokens=own_tokens, broker=broker)
     if not lab.database.shared:
         lab.store.drop_unfinished()
@@ -51,6 +55,8 @@ def open_lab(
             log.warning("%s %s", error.message, error.hint)
     try:
         check_store(lab)
+        if lab.store.remote and lab.database.shared:
+            settings_checks.require_keys_of_other_replicas(lab)
     except StoreUnavailableError as error:  # Pages and results do without it.
         log.warning("%s %s", error.message, error.hint)
     encryption.reconcile(lab)

@@ -9,12 +9,13 @@ import numpy as np
 from sqlalchemy import update
 
 from onnxlab_api.models import retention
-from onnxlab_db.tables import FileRow
+from onnxlab_db.tables import FileRow, ModelRow
 
 
 def age(lab):
     with lab.database.write() as session:
         session.execute(update(FileRow).values(used_at=datetime(2000, 1, 1, tzinfo=UTC)))
+        session.execute(update(ModelRow).values(created_at=datetime(2000, 1, 1, tzinfo=UTC)))
 
 
 def sweep(lab):
@@ -68,10 +69,21 @@ def test_a_file_stays_while_any_project_uses_it_and_only_old_leftovers_go(lab, h
     for path in (*old, *new):
         path.parent.mkdir(exist_ok=True)
         path.touch()
-        os.utime(path, (0, 0) if path in old else None)
+        os.utime(path, (10**9, 10**9) if path in old else None)
     assert sweep(lab) == 4
     assert [path.exists() for path in (*old, *new)] == [False, False, True, True, True]
     assert ours.post("/runs", json={"model": run["model"]["id"]}).status_code == 410
+
+
+def test_a_server_on_a_new_database_leaves_the_files_of_the_stores_own_lab(lab, submit):
+    (theirs := lab.store.path("a" * 64)).parent.mkdir()
+    theirs.touch()
+    os.utime(theirs, (0, 0))
+    assert sweep(lab) == 1
+    submit().raise_for_status()
+    age(lab)
+    sweep(lab)
+    assert theirs.exists()
 
 
 def test_a_submission_that_races_a_sweep_always_has_its_file(lab, api, submit):
