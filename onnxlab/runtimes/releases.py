@@ -19,7 +19,8 @@ from onnxlab.schema.releases import RELEASE, between, numbers, upper_bound
 
 _PACKAGE = "onnxruntime"
 _NONE_OLDER = "No solution found"
-_NEWEST_FOR_ANY_SYSTEM = "pip compile - --no-deps --no-header --universal --python-version 3.8"
+_RESOLVE = ("pip", "compile", "-", "--no-deps", "--no-header", "--only-binary=:all:")
+_FOR_ANY_SYSTEM = ("--universal", "--python-version=3.8")
 """A release that has no wheel for this host must be listed too, since it may be the culprit."""
 
 
@@ -55,7 +56,7 @@ def _size_bytes(folder: Path) -> int:
 
 def _newest_below(bound: tuple[int, ...]) -> str:
     wanted = f"{_PACKAGE}<{'.'.join(map(str, bound))}"
-    pins = run_uv_unattended(*_NEWEST_FOR_ANY_SYSTEM.split(), "--only-binary", ":all:", fed=wanted)
+    pins = run_uv_unattended(*_RESOLVE, *_FOR_ANY_SYSTEM, fed=wanted)
     found = re.findall(rf"^{_PACKAGE}==([0-9]+(?:\.[0-9]+)*)", pins, re.MULTILINE)
     return str(max(found, key=numbers))
 

@@ -59,8 +59,8 @@ def test_only_a_check_adds_no_rounds_against_its_own_model(request_of):
     [
         ({"load": {"offline": True}}, {"bench"}),
         ({"variants": "fixed"}, {"bench", "tune"}),
-        ({"copies": "included,excluded"}, {"bench", "compare", "check", "watch"}),
-        ({"dims": {"batch": [1, 2]}}, {"bench", "compare", "check", "watch"}),
+        ({"copies": "included,excluded"}, {"bench", "compare", "check", "watch", "bisect"}),
+        ({"dims": {"batch": [1, 2]}}, {"bench", "compare", "check", "watch", "bisect"}),
         ({"dims": {"batch": [1, 2]}, "objective": "throughput"}, set(get_args(Kind))),
         ({"dims": {"bach": 1}}, set()),
     ],
@@ -70,7 +70,7 @@ def test_each_kind_admits_only_what_it_can_do(spec, admitted):
 
     def admits(kind):
         try:
-            kinds.admit(kind, parse_spec(spec), inputs)
+            kinds.admit(kind, parse_spec(spec | {"good": "1.24", "bad": "1.32"}), inputs)
         except InputError:
             return False
         return True
