@@ -69,4 +69,4 @@ def test_each_request_is_refused_to_the_same_roles_as_by_its_route(lab, holder):
             if (directly := status(request)) != 501:
                 assert (directly == 403) == (client.send(request).status_code == 403), route.path
                 answered.add((method, route.path))
-    assert len(answered) == 19
+    assert len(answered) == 23

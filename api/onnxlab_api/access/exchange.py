@@ -70,7 +70,7 @@ def _refusal(lab: Lab, match: _Match, claims: Mapping[str, Any]) -> ForbiddenErr
         message = f"The identity token is for {claims['aud']}, and must be for {audience} alone."
         hint = (
             "Use that address as ONNXLAB_URL and, on GitLab, as the token's aud. If the job needs "
-            "another, an admin can set ONNXLAB_PUBLIC_URL, or give the trust that --audience."
+            "another, an admin can set ONNXLAB_PUBLIC_URL, or give the trust that audience."
         )
         return ForbiddenError("wrong_audience", message, hint)
     if trusts.owner(match.job.repository) != trusts.owner(trust.repository):

@@ -36,7 +36,7 @@ def add(
         str,
         typer.Argument(
             metavar="NAME",
-            help="cuda, tensorrt, openvino, webgpu or qnn; with an option, any name.",
+            help="cuda, tensorrt, openvino, webgpu, qnn or dml; with an option, any name.",
         ),
     ],
     package: Annotated[
