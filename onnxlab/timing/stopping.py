@@ -74,7 +74,7 @@ class UntilDecided(StoppingRule):
         if done >= budget.most_rounds or out_of_time or might_overrun:
             return None
         if done == budget.rounds:  # The tail phase has all its samples.
-            for cell in (cell for group in self.groups for cell in group):
+            for cell in (cell for group in self.groups for cell in unfailed(group)):
                 cell.pace = replace(cell.pace, tail_passes=0)
         if done >= budget.rounds:
             self.groups = self.undecided()

@@ -331,7 +331,12 @@ def test_a_broken_candidate_with_other_inputs_leaves_the_base_measured(host, wri
     assert ([r.state for r in found.results], found.comparisons) == (["failed", "ok"], [])
 
 
-def test_a_candidate_that_does_not_load_leaves_the_base_measured(host, write):
+@pytest.mark.parametrize("most_rounds", [1, 9])
+def test_a_candidate_that_does_not_load_leaves_the_base_measured(
+    host, write, monkeypatch, most_rounds
+):
+    budget = replace(pace.COMPARISON_BUDGETS["quick"], most_rounds=most_rounds, assured_rounds=3)
+    monkeypatch.setitem(pace.COMPARISON_BUDGETS, "quick", budget)
     broken = "g (float[2,4] x) => (float[2,4] y) { y = own.Unknown(x) }", {}
     found = compare_on(host, *write(tanh("float[2,4]"), broken))
     assert ([r.state for r in found.results], found.comparisons) == (["failed", "ok"], [])
