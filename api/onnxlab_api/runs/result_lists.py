@@ -7,6 +7,7 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session, selectinload
 
 from onnxlab.schema.listed_results import ListedResult, ResultPage, listed_results
+from onnxlab.schema.manifest import ModelRef
 from onnxlab.schema.run_filter import RunFilter
 from onnxlab_api.context import Lab
 from onnxlab_api.runs import documents, search
@@ -36,14 +37,18 @@ def _loaded(session: Session, ids: list[str], host: str) -> Sequence[RunRow]:
     return session.scalars(query).all()
 
 
+def _is_called(model: ModelRef, text: str) -> bool:
+    return text == model.file_name or (text.startswith("sha256:") and model.id.startswith(text))
+
+
 def _of_run(session: Session, row: RunRow, wanted: RunFilter) -> Iterator[ListedResult]:
     """Yield a run's results, without those of another host or model than was asked for."""
     run = documents.run(session, row)
     if row.kind in ("watch", "compare") and (watched := session.get(WatchRunRow, row.id)):
         run.version = documents.version(watched.version)
     others = set()
-    if wanted.model in (run.model.id, run.model.file_name):
-        others = {e.side for e in run.rivals if wanted.model not in (e.model.id, e.model.file_name)}
+    if _is_called(run.model, wanted.model):
+        others = {each.side for each in run.rivals if not _is_called(each.model, wanted.model)}
     for each in listed_results(run):
         if each.result.side not in others and wanted.host in ("", each.result.host):
             yield each

@@ -31,12 +31,17 @@ def _of_names(name_ids: Select[int]) -> list[Condition]:
 
 def _of_model(session: Session, project_id: int, model: str) -> list[Condition]:
     if model.startswith("sha256:"):
+        models = select(ModelRow.id).filter_by(project_id=project_id)
+        if _HASH.fullmatch(model) and (  # Reports show only the start of an id.
+            found := session.scalars(models.where(starts_with_hash(ModelRow.digest, model))).all()
+        ):
+            return [RunRow.model_id == each for each in found]
         return [RunRow.model_id == find_model(session, project_id, model).id]
     if lookup(session, project_id, model):
         return _of_name(session, project_id, model)
     if session.scalar(select(RunRow.id).filter_by(project_id=project_id, file_name=model).limit(1)):
         return [RunRow.file_name == model]
-    hint = "Give a name, a whole file name or a model's whole id, or search for a part of one."
+    hint = "Give a name, a whole file name or a model's id, or search for a part of one."
     raise NotFoundError("unknown_model", f"No run is of a model called {model!r}.", hint)
 
 

@@ -37,6 +37,7 @@ def test_results_are_paged_and_each_has_the_version_that_it_measured(repo, api, 
     assert found(kind="watch") == [("watch", "v1", 10)]
     assert found(until="2020-01-01") == []
     (own,) = listed(api, model=slower["model"]["id"])  # Without its baseline's.
+    assert listed(api, model=slower["model"]["id"][:19]) == [own]  # As a report shows it.
     assert (own["run"], own["outcome"], own["result"]["side"]) == (
         slower["id"],
         "fail",
