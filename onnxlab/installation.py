@@ -29,8 +29,8 @@ def _distribution() -> str:
 def require_server() -> None:
     """Raise an InputError unless this installation can run a lab of its own."""
     if (distribution := _distribution()) != _WHOLE:
-        message = f"ONNXLAB_URL is not set, and {distribution} cannot run a lab of its own."
-        hint = "Set ONNXLAB_URL and ONNXLAB_TOKEN to use a lab. To run one here: "
+        message = f"{distribution} cannot run a lab of its own."
+        hint = "To use a lab that runs elsewhere, set ONNXLAB_URL and ONNXLAB_TOKEN. Or else: "
         raise InputError("no_lab", message, hint + _INSTALL_WHOLE)
 
 

@@ -14,6 +14,7 @@ from onnxlab.schema.spec_values import Items, Shapes, Size, Threads, not_bool
 
 MAX_STAGES = 32
 EXAMPLE = "docs/pipelines.md has an example."
+_IS_A_SUITE = "It looks like a suite. Check that with `onnxlab check --suite FILE`."
 
 _Sources = Annotated[
     list[str],
@@ -106,9 +107,10 @@ class Pipeline(Strict):
 def parse_pipeline(data: bytes, name: str) -> Pipeline:
     """Read a pipeline's file, which is TOML, YAML or JSON. `name` is what errors call it."""
     try:
-        return Pipeline.model_validate(read_spec(data, "The pipeline"))
+        return Pipeline.model_validate(keys := read_spec(data, "The pipeline"))
     except ValidationError as error:
         message = f"{name} is not a valid pipeline: {describe_invalid(error.errors()).rstrip('.')}."
-        raise InputError("invalid_pipeline", message, EXAMPLE) from error
+        hint = _IS_A_SUITE if "models" in keys else EXAMPLE
+        raise InputError("invalid_pipeline", message, hint) from error
     except InputError as error:
         raise InputError("invalid_pipeline", error.message, EXAMPLE) from error

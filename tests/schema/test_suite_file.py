@@ -1,6 +1,7 @@
 import pytest
 
 from onnxlab.errors import InputError
+from onnxlab.schema.pipeline import parse_pipeline
 from onnxlab.schema.spec import Spec
 from onnxlab.schema.suite_file import parse_suite
 from onnxlab.schema.suites import MAX_SUITE_MODELS
@@ -75,3 +76,9 @@ def test_the_confidence_of_a_large_suite_is_not_rounded_to_certainty():
     found = [confidence_text(1 - 0.01 / shares) for shares in (1, 2, 3, 100, 400)]
     assert found == ["99%", "99.5%", "99.67%", "99.99%", "99.9975%"]
     assert confidence_text(1) == "100%"
+
+
+def test_a_suite_that_is_given_as_a_model_is_recognized():
+    with pytest.raises(InputError) as raised:
+        parse_pipeline(SUITE.encode(), "suite.toml")
+    assert "--suite" in raised.value.hint

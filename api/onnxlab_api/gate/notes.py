@@ -89,7 +89,7 @@ def _same_bytes(session: Session, version: VersionRow) -> Iterator[Notice]:
 
 def _likely_typo(session: Session, name: NameRow) -> Iterator[Notice]:
     others = select(NameRow.name).filter_by(project_id=name.project_id, archived_at=None)
-    others = others.where(NameRow.id != name.id)
+    others = others.where(NameRow.id.in_(select(VersionRow.name_id).where(VersionRow.is_baseline)))
     for close in get_close_matches(name.name, list(session.scalars(others)), n=1, cutoff=0.8):
         message = f"The name {name.name} has never had a baseline."
         yield Notice(code="new_name", message=message, hint=f"Did you mean {close}?")

@@ -132,6 +132,7 @@ def test_slips_and_other_systems_spellings_do_not_leave_the_gate_idle(repo):
     first = repo.check(10, branch="origin/main", pull_request="null")
     assert repo.baseline() == first["id"]
     assert repo.pull(10, name="nett")["gate"]["notes"][-1]["hint"] == "Did you mean net?"
+    assert repo.pull(10, name="nettt")["gate"]["notes"][-1]["code"] == "not_landed"  # Not nett.
     emptied = repo.api.put("/names/net/policy", files={"policy": ("policy.toml", b"\n")})
     assert emptied.json()["detail"] == "The policy is empty."
     loose = repo.api.put("/names/net/policy", json={"policy": {"max_drift": 5}})
