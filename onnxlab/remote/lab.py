@@ -31,6 +31,7 @@ from onnxlab.schema.names import NameInfo, Origin, Version, VersionPage
 from onnxlab.schema.run_filter import RunFilter
 from onnxlab.schema.runs import Run, RunPage, RunSummary
 from onnxlab.schema.spec import Spec
+from onnxlab.schema.suites import SUITE_ID_PREFIX, Suite
 from onnxlab.schema.upgrades import NewUpgrade
 from onnxlab.schema.wording import printable
 from onnxlab.scripting.arguments import (
@@ -66,7 +67,14 @@ _LARGEST_PAGE = 200
 def _id(run: GivenRun) -> str:
     if not isinstance(run_id := run.id if isinstance(run, RunSummary) else run, str) or not run_id:
         raise InputError("not_a_run", f"{run!r:.80} is neither a run nor a run's id.")
+    if run_id.strip().startswith(SUITE_ID_PREFIX):
+        hint = "Use `Lab.suite`, `accept_suite` or `withdraw_suite`, or give one model's `run`."
+        raise InputError("not_a_run", f"{run_id:.80} is the id of a suite, and not of a run.", hint)
     return run_id.strip()
+
+
+def _suite_id(suite: Suite | str) -> str:
+    return suite.id if isinstance(suite, Suite) else str(suite).strip()
 
 
 def _reporter(progress: Report | None) -> Callable[[Run], None]:
@@ -296,6 +304,24 @@ class Lab:
             self._client, new, _FOLLOW_EVERY_S, lambda _name, check, _left: report(check)
         )
         return ShownSuite.of(suite)
+
+    @showing_hints()
+    def suite(self, suite: Suite | str) -> ShownSuite:
+        """Return a suite as it stands now, such as one that a CI job submitted."""
+        return ShownSuite.of(suites.get_suite(self._client, _suite_id(suite)))
+
+    @showing_hints()
+    def accept_suite(self, suite: Suite | str, reason: str) -> ShownSuite:
+        """Approve each of a suite's failures that can be approved."""
+        new = parse_document(NewAcceptance, {"reason": reason})
+        route = path("suites", _suite_id(suite), "accept")
+        return ShownSuite.of(self._client.lab.ask(Suite, "POST", route, new))
+
+    @showing_hints()
+    def withdraw_suite(self, suite: Suite | str) -> ShownSuite:
+        """Take back the approvals of a suite's changes that have not landed."""
+        route = path("suites", _suite_id(suite), "accept")
+        return ShownSuite.of(self._client.lab.ask(Suite, "DELETE", route))
 
     @showing_hints()
     def upgrade_check(

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from onnxlab import Lab
+from onnxlab.errors import InputError
 from tests import graphs
 from tests.cli.runner import github_api, run_action
 from tests.cli.test_gate import PULL, command, document, lab  # noqa: F401
@@ -55,6 +56,11 @@ def test_ten_models_with_one_slower_get_one_failing_comment_that_names_it(lab, t
         accepted = command(lab, "accept", suite, "--reason", "Deeper").stdout
         assert "Accepted afterwards: vision/m6" in accepted
         assert command(lab, "show", suite).stdout == accepted
+        with Lab(lab.url, lab.token) as scripted:
+            assert not scripted.withdraw_suite(suite).models[0].accepted
+            assert scripted.accept_suite(scripted.suite(suite), "Deeper").models[0].accepted
+            with pytest.raises(InputError, match="the id of a suite"):
+                scripted.accept(suite, "Deeper")
 
         file.write_text("[[model]]")
         assert act(PULL).status == 2
