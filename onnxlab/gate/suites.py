@@ -54,6 +54,7 @@ def _rank(model: SuiteModel) -> tuple[object, ...]:
     return (
         gravity,
         not counts,
+        model.exit_status or 0,  # Bad input, with 2, goes before what could not be measured.
         model.unchanged,
         not broken,
         not model.error,

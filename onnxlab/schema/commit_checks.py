@@ -47,6 +47,8 @@ class ModelWithoutCheck(Document):
     """The id of that check."""
     reason: str | None
     """Why it could not be checked, or why the earlier check did not pass."""
+    comparison: Comparison | None = None
+    """If the earlier check decides its status, that check's worst comparison of latency."""
 
 
 class CommitChecks(Document):

@@ -121,6 +121,9 @@ class Suite(Origin):
     """The status with which `onnxlab check --suite` exits. Null until the suite has ended."""
     models: list[SuiteModel]
     """Once the suite has ended, the worst come first."""
+    dropped: list[str] = Field(default_factory=list)
+    """The names that the suite listed at the commit before, and lists no more, unless they have
+    been archived or removed. Empty until the suite has ended."""
     created_at: datetime
     """When the suite was submitted."""
     lab_url: str | None = None

@@ -11,6 +11,7 @@ from onnxlab.schema.metrics import COMPARED_METRICS
 from onnxlab.schema.results import Comparison
 from onnxlab.schema.runs import Run
 from onnxlab_api.gate import commits
+from onnxlab_api.suites.history import was_unchanged_at
 from onnxlab_db.tables import VersionRow
 from onnxlab_db.tables.series import ChangePointRow
 
@@ -163,6 +164,7 @@ class Blame:
             return None
         near = (first.built_commit, *commits.ancestry_of(first).first_parents[:1])
         skipped = len(near) > 1 and first.previous.built_commit not in near
+        skipped = skipped and not was_unchanged_at(first.previous, near[1])
         return first.previous.commit if skipped or self.suspects[1:] else None
 
 

@@ -106,12 +106,18 @@ def _whole_commit(session: Session, project_id: int, given: str) -> str:
 
 def _without_check(session: Session, entry: Entry) -> ModelWithoutCheck:
     status: Status = "not_measured" if entry.decided_by_run else "passed"
-    reason = entry.error.message if entry.error else None
+    reason, comparison = entry.error.message if entry.error else None, None
     query = select(VersionRow).filter_by(run_id=entry.run)
     if entry.run and entry.decided_by_run and (earlier := session.scalar(query)):
-        status, reason = status_of(earlier), _described(session, earlier).reason
+        found = _described(session, earlier)
+        status, reason, comparison = found.status, found.reason, found.comparison
     return ModelWithoutCheck(
-        name=entry.name, status=status, unchanged=entry.unchanged, run=entry.run, reason=reason
+        name=entry.name,
+        status=status,
+        unchanged=entry.unchanged,
+        run=entry.run,
+        reason=reason,
+        comparison=comparison,
     )
 
 

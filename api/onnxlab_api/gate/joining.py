@@ -34,9 +34,9 @@ def obstacle(session: Session, old: NameRow, new: NameRow) -> str | None:
     of_new = models.where(VersionRow.name_id == new.id)
     approved = models.where(VersionRow.name_id == old.id, VersionRow.approved)
     shared = of_new.where(RunRow.model_id.in_(approved.correlate(None)))
-    if session.scalar(of_new.limit(1)) and not session.scalar(shared.limit(1)):
-        return f"none of its versions has the bytes of a baseline of {old.name}"
     first = session.scalar(select(func.min(VersionRow.id)).filter_by(name_id=new.id, landed=True))
+    if first and not session.scalar(shared.limit(1)):
+        return f"none of its versions has the bytes of a baseline of {old.name}"
     later = select(VersionRow.id).filter_by(name_id=old.id, landed=True)
     if first and session.scalar(later.where(VersionRow.id > first).limit(1)):
         return f"versions have landed under it and under {old.name} side by side"

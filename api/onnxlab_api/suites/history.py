@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from sqlalchemy import Select, select
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, object_session
 
 from onnxlab.schema.ancestry import Ancestry, Commit, in_order
-from onnxlab_api.gate import commits
+from onnxlab_api.gate import commits, names
 from onnxlab_api.suites.entries import Entry, entries_of
 from onnxlab_db.tables import SuiteRow, VersionRow
 
@@ -35,17 +35,43 @@ def distant_ancestors(session: Session, suite: SuiteRow) -> dict[str, list[str]]
     """
     hashes = _commit(suite).contains | {suite.built_commit or ""}
     nearest = _landed_like(suite).where(SuiteRow.built_commit.in_(hashes)).limit(_NEAREST_SUITES)
-    names = {
+    by_run = {
         entry.stands_on: entry.name
         for each in session.scalars(nearest)
         for entry in entries_of(each)
         if entry.stands_on
     }
-    query = select(VersionRow.run_id, VersionRow.built_commit).where(VersionRow.run_id.in_(names))
+    query = select(VersionRow.run_id, VersionRow.built_commit).where(VersionRow.run_id.in_(by_run))
     found: dict[str, list[str]] = defaultdict(list)
     for run_id, commit in session.execute(query.order_by(VersionRow.id.desc())):
-        found[names[run_id]] += [commit] if commit else []
+        found[by_run[run_id]] += [commit] if commit else []
     return found
+
+
+def dropped_names(session: Session, suite: SuiteRow) -> list[str]:
+    """Return the names in use that the suite of the commit before had, and that this one lacks."""
+    earlier = _commit(suite).contains - {suite.built_commit}
+    query = _landed_like(suite).where(SuiteRow.built_commit.in_(earlier))
+    if not (before := session.scalar(query.limit(1))):
+        return []
+    had, has = ({entry.name for entry in entries_of(each)} for each in (before, suite))
+    if had <= has:
+        return []
+    gone, kept = (
+        {names.lookup(session, suite.project_id, name) for name in each}
+        for each in (had - has, has)
+    )
+    return sorted(name.name for name in gone - kept if name and not name.archived_at)
+
+
+def was_unchanged_at(version: VersionRow, commit: str | None) -> bool:
+    """Return whether a suite found that a landed commit still had this version's model."""
+    session = object_session(version)
+    assert session
+    query = select(SuiteRow).filter_by(project_id=version.name.project_id, built_commit=commit)
+    query = query.filter_by(target_branch=version.target_branch, landed=True)
+    entries = (entry for suite in session.scalars(query) for entry in entries_of(suite))
+    return any(entry.stands_on == version.run_id for entry in entries)
 
 
 def later_suites(session: Session, suite: SuiteRow) -> list[SuiteRow]:

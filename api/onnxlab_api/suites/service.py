@@ -19,6 +19,7 @@ from onnxlab_api.runs import documents, states
 from onnxlab_api.runs.dispatch import dispatching
 from onnxlab_api.runs.service import wait_for_run
 from onnxlab_api.suites.entries import Entry, entries_of
+from onnxlab_api.suites.history import dropped_names
 from onnxlab_db.database import now
 from onnxlab_db.tables import RunRow, SuiteRow
 
@@ -90,6 +91,7 @@ def _document(lab: Lab, session: Session, row: SuiteRow) -> Suite:
     if not awaited:
         cancelled = row.cancelled_at or any(map(_is_superseded, runs.values()))
         suite.state = "cancelled" if cancelled else "done"
+        suite.dropped = dropped_names(session, row)
         conclude_suite(suite)
     return suite
 

@@ -124,15 +124,29 @@ def _check_outdated(
         store_entries(row, entries)
 
 
+def _require_own_name(session: Session, project_id: int, given: str, listed: set[str]) -> None:
+    """Refuse a former name that leads to another model's of the suite, and else claim its name."""
+    name = names.lookup(session, project_id, given)
+    if name and name.name != given:
+        if name.name in listed:
+            message = f"{given} was renamed to {name.name}, which the suite has for another model."
+            hint = f"List a model once. To use the former name anew: onnxlab names remove {given}"
+            raise InputError("name_taken", message, hint)
+        listed.add(name.name)
+
+
 def _entries(
     lab: Lab, session: Session, caller: Caller, suite: SuiteRow, models: list[_Asked | Entry]
 ) -> list[Entry]:
     entries = {each.name: each for each in models if isinstance(each, Entry)}
     distant, changed = history.distant_ancestors(session, suite), []
-    for asked in (each for each in models if isinstance(each, _Asked)):
+    all_asked = [each for each in models if isinstance(each, _Asked)]
+    listed = {*entries, *(each.new.name for each in all_asked)}
+    for asked in all_asked:
         new, more = asked.new, distant.get(asked.new.name, [])
         new.merges = [*dict.fromkeys([*more, *new.merges])][:MAX_COMMITS]
         try:
+            _require_own_name(session, suite.project_id, new.name, listed)
             if entry := _unless_changed(lab, session, caller, suite, asked):
                 entries[new.name] = entry
             else:

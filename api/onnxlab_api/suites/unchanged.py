@@ -18,6 +18,7 @@ _OF_THE_QUEUE = {"priority", "wait_s", "effort", "profile"}
 """The keys of a spec that say how a verdict is reached, and not which."""
 _OF_A_CHANGE = {"threshold_pct", "max_increase_pct", "max_drift", "strict"}
 """The keys that judge a difference from the baseline, of which the baseline itself has none."""
+_INHERITED: dict[object, str] = {"fail": "failed", "error": "could not be measured"}
 
 
 def samples_of(check: VersionRow) -> SampleSet | None:
@@ -102,7 +103,7 @@ def entry_if_unchanged(
     since = f"It is unchanged since {commits.label(version)}"
     if not passes:
         entry.note = Notice(code="earlier_verdict", message=f"{since}, whose verdict stands.")
-    elif not version.approved and check.run.gate and check.run.gate["outcome"] == "fail":
-        message = f"{since}, where it failed. That does not count against this change."
+    elif not version.approved and (fate := _INHERITED.get((check.run.gate or {}).get("outcome"))):
+        message = f"{since}, where it {fate}. That does not count against this change."
         entry.note = Notice(code="inherited", message=message)
     return entry

@@ -15,6 +15,7 @@ from onnxlab.schema.commit_checks import (
     ModelWithoutCheck,
     Status,
 )
+from onnxlab.schema.results import Comparison
 from onnxlab.schema.wording import ABSENT, counted
 
 _TONES: dict[Status, Tone] = {
@@ -31,16 +32,19 @@ def status_cell(status: Status) -> Cell:
     return Cell(status.replace("_", " "), tone=_TONES.get(status, "plain"))
 
 
+def _verdict(comparison: Comparison | None) -> str:
+    return comparison.verdict.replace("_", " ") if comparison else ABSENT
+
+
 def _row(check: CommitCheck) -> Row:
     version, comparison = check.version, check.comparison
     place = version.branch or ABSENT
     if version.pull_request:
         place = f"pull request {version.pull_request} into {version.target_branch}"
-    verdict = comparison.verdict.replace("_", " ") if comparison else ABSENT
     return [
         Cell(version.name, url=name_url(version.name)),
         status_cell(check.status),
-        "same bytes" if check.unchanged else verdict,
+        "same bytes" if check.unchanged else _verdict(comparison),
         *cells.change_and_interval(comparison),
         place,
         Cell(version.run, url=href("runs", version.run)),
@@ -52,8 +56,8 @@ def _row_without_check(model: ModelWithoutCheck) -> Row:
     return [
         Cell(model.name, url=name_url(model.name) if model.unchanged else ""),
         status_cell(model.status),
-        "unchanged" if model.unchanged else ABSENT,
-        *cells.change_and_interval(None),
+        "unchanged" if model.unchanged and model.status == "passed" else _verdict(model.comparison),
+        *cells.change_and_interval(model.comparison),
         "an earlier commit" if model.unchanged else ABSENT,
         Cell(model.run, url=href("runs", model.run)) if model.run else ABSENT,
         model.reason or ABSENT,

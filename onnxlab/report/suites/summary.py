@@ -71,9 +71,15 @@ def explanations(suite: Suite) -> list[Line]:
     return lines
 
 
+def _can_be_accepted(model: SuiteModel) -> bool:
+    results = model.check.results if model.check else []
+    runs_somewhere = any(each.state == "ok" and each.side == "candidate" for each in results)
+    return runs_somewhere and not any(each.code in UNACCEPTABLE for each in model.reasons)
+
+
 def _next_steps(suite: Suite) -> Iterator[Line]:
     failed = [each for each in suite.models if each.outcome == "fail"]
-    absolute = [each for each in failed if any(r.code in UNACCEPTABLE for r in each.reasons)]
+    absolute = [each for each in failed if not _can_be_accepted(each)]
     if accepted := [each.name for each in suite.models if each.accepted]:
         yield Line(f"Accepted afterwards: {listing(accepted, 5)}. Run the CI job again.")
     if any(not each.accepted and each not in absolute for each in failed):
@@ -81,11 +87,24 @@ def _next_steps(suite: Suite) -> Iterator[Line]:
         yield Line(f"If that is intended: {command}. A run's id accepts its model alone.")
     if absolute:
         named = listing((each.name for each in absolute), 5)
-        yield Line(f"A missed budget or wrong outputs cannot be accepted: {named}.")
+        what = "A missed budget, wrong outputs or a model that runs nowhere"
+        yield Line(f"{what} cannot be accepted: {named}.")
     if suite.outcome == "undecided":
         strict = "as the gate is strict" if suite.exit_status else "and --strict would make it 1"
         status = f"Exit status {suite.exit_status}, {strict}."
         yield Line(f"Nothing failed, but not all is known. {status}")
+
+
+def _about_dropped(suite: Suite) -> list[Line]:
+    """Say what has left the gate. Under a new name, a slower model would else go unnoticed."""
+    if not suite.dropped:
+        return []
+    old = "OLD" if suite.dropped[1:] else suite.dropped[0]
+    text = f"No longer in the suite, and so not checked: {listing(suite.dropped, 10)}."
+    if any(reason.code == "no_baseline" for each in suite.models for reason in each.reasons):
+        text += f" If a model was renamed, hold it to its baseline: onnxlab names rename {old} NEW."
+    text += f" If a model is gone for good: onnxlab names archive {old}."
+    return [Line(text, "warning")]
 
 
 def _row(model: SuiteModel) -> list[Cell | str]:
@@ -96,6 +115,8 @@ def _row(model: SuiteModel) -> list[Cell | str]:
     if (gate := model.check and model.check.gate) and not model.unchanged:
         codes += [f"excused as {each.excuse}" for each in gate.excused]
         codes += ["new baseline"] * gate.became_baseline
+        if gate.became_baseline and "no_baseline" in codes:
+            codes = ["first baseline", *(each for each in codes[:-1] if each != "no_baseline")]
     return [
         Cell(model.name, url=link),
         Cell(_word(model), tone=_TONES.get(model.outcome, "plain")),
@@ -154,6 +175,7 @@ def sections(suite: Suite) -> list[Section]:
         explanations(suite),
         [Line(f"{tally}."), *_next_steps(suite)],
         *table,
+        _about_dropped(suite),
         _remarks(suite),
         [*_small_print(suite)],
     ]

@@ -57,7 +57,9 @@ class Suites:
 @pytest.fixture
 def suites(repo):
     suites = Suites(repo)
-    assert suites.check(**at(0))["outcome"] == "undecided"
+    first = suites.check(**at(0))
+    assert first["outcome"] == "undecided"
+    assert suites.get(first, format="csv").text.count("first baseline") == 3
     return suites
 
 
@@ -116,6 +118,8 @@ def test_a_bad_model_hides_no_other_and_does_not_pass(suites, repo):
         suites.pull({"net": "sha256:0", "c": repo.model(1, fails="load_failed")})
     )
     assert (broken["exit_status"], rows(broken)[:2]) == (1, [("c", "fail"), ("net", "error")])
+    report = suites.get(broken, format="markdown").text
+    assert ("cannot be accepted: c." in report, "onnxlab accept" in report) == (True, False)
 
 
 def test_a_commits_page_has_the_models_that_got_no_check(suites, repo, table):
@@ -130,6 +134,33 @@ def test_a_commits_page_has_the_models_that_got_no_check(suites, repo, table):
         ("c", "passed", "same"),
         ("a/b", "passed", "unchanged"),
     ]
+
+
+def test_a_model_that_leaves_the_suite_is_pointed_out_until_it_is_renamed_or_archived(suites, repo):
+    del suites.models["c"], suites.models["a/b"]
+    suite = suites.finish(suites.pull({"d": repo.model(30)}))
+    assert (suite["exit_status"], suite["dropped"]) == (0, ["a/b", "c"])
+    assert "not checked: a/b, c. If a model was renamed" in suites.get(suite, format="text").text
+    suites.api.put("/names/a~b/archive").raise_for_status()
+    assert suites.get(suite).json()["dropped"] == ["c"]
+    suites.api.post("/names/c/rename", json={"name": "d"}).raise_for_status()
+    renamed = suites.finish(suites.pull({"d": repo.model(30)}))
+    assert (renamed["exit_status"], renamed["dropped"]) == (1, [])
+
+
+@only_sqlite
+def test_two_models_cannot_share_a_baseline_through_a_former_name(suites, repo):
+    suites.api.post("/names/c/rename", json={"name": "d"}).raise_for_status()
+    suites.models["d"] = suites.models["c"]
+    suite = suites.check({"c": repo.model(1)}, **at(1))
+    assert (suite["exit_status"], measured(suite), suites.runs()) == (2, ["c"], 3)
+    assert "c was renamed to d" in suite["models"][0]["error"]["message"]
+
+
+@only_sqlite
+def test_bad_input_decides_the_status_before_a_model_that_could_not_be_measured(suites, repo):
+    changes = {f"new{n}": repo.model(1) for n in range(7)} | {"zzz": "sha256:unknown"}
+    assert suites.finish(suites.pull(changes))["exit_status"] == 2
 
 
 @only_sqlite
@@ -149,12 +180,14 @@ def test_an_unchanged_model_is_measured_when_more_is_asked_of_it(suites, repo):
 
 
 @only_sqlite
-def test_a_regression_that_lands_fails_later_commits_until_it_is_accepted(suites, repo):
+def test_a_regression_that_lands_fails_later_commits_until_it_is_accepted(suites, repo, table):
     suites.models["net"] = repo.model(20)
     first, second = suites.submit(**at(1)), suites.submit(**at(2))
     assert (second["state"], measured(second)) == ("running", [])
     suites.finish(first)
     assert rows(suites.get(second).json())[0] == ("net", "fail", "unchanged")
+    worst = table("/commits/c2", "checks")[0]
+    assert (worst["status"], worst["latency"]) == ("failed", "slower")
     pull = suites.pull(parents=["c2"])
     assert (pull["outcome"], suites.runs()) == ("pass", 4)
     assert (
@@ -164,6 +197,23 @@ def test_a_regression_that_lands_fails_later_commits_until_it_is_accepted(suites
     suites.api.post(f"/suites/{second['id']}/accept", json={"reason": "Fine"}).raise_for_status()
     assert (suites.submit(**at(3))["outcome"], suites.runs()) == ("pass", 4)
     assert blamed(repo) == [(None, "c1", "accepted")]
+
+
+@only_sqlite
+def test_a_pull_request_is_told_of_an_unchanged_model_that_was_never_measured(suites, repo):
+    suites.models["net"] = repo.model(10)
+    suites.api.post(f"/suites/{suites.submit(**at(1))['id']}/cancel").raise_for_status()
+    report = suites.get(suites.pull(parents=["c1"]), format="markdown").text
+    assert "net: It is unchanged since commit c1, where it could not be measured" in report
+    assert measured(suites.submit(**at(2))) == ["net"]
+
+
+@only_sqlite
+def test_an_alert_blames_one_commit_if_the_model_was_unchanged_at_its_parent(suites, repo):
+    assert measured(suites.check(**at(2))) == []
+    suites.check({"net": repo.model(20)}, **at(3))
+    suites.check({"net": suites.models["net"], "c": repo.model(20)}, **at(5))
+    assert [each[:2] for each in blamed(repo)] == [(None, "c3"), ("c0", "c5")]
 
 
 def test_accepting_a_suite_approves_what_can_be_approved(suites, repo):
