@@ -115,7 +115,11 @@ def _needs_numpy_1(python: Path) -> bool:
 
 
 def run_uv_unattended(*arguments: str | Path, fed: str = "") -> str:
-    """Return what uv prints, or raise a MeasureError with its reason. It leaves no cache behind."""
+    """Return what uv prints, or raise a MeasureError with its reason. It leaves no cache behind.
+
+    It runs in the root folder, since a project's settings in the current one could replace the
+    packages that are asked for.
+    """
     try:
         done = subprocess.run(
             [uv.find_uv_bin(), "--no-python-downloads", "--no-cache", "--quiet", *arguments],
@@ -123,7 +127,7 @@ def run_uv_unattended(*arguments: str | Path, fed: str = "") -> str:
             capture_output=True,
             encoding="utf-8",
             errors="replace",
-            cwd=None if _working_folder_is_open() else tempfile.gettempdir(),
+            cwd=Path(sys.executable).anchor,
             timeout=_UNATTENDED_TIMEOUT_S,
             check=False,
         )
@@ -158,7 +162,8 @@ def _build_environment(
             message = f"Could not install {listing(packages)} for {base}. {why}Nothing was changed."
             raise InputError("install_failed", message, hint)
 
-    python = environment.absolute() / VENV_PYTHON
+    environment = environment.absolute()
+    python = environment / VENV_PYTHON
     only_wheels = ["--only-binary=:all:"] * unattended
     install = ["pip", "install", *only_wheels, "--python", str(python), "--"]
     run_uv("venv", "--quiet", "--relocatable", "--no-project", "--python", base, environment)

@@ -72,3 +72,15 @@ def test_an_error_does_not_give_the_index_away(tmp_path, monkeypatch):
 def test_only_a_persons_own_machine_installs_unasked(monkeypatch, setting, own, allowed):
     monkeypatch.setenv("ONNXLAB_INSTALL_RELEASES", setting)
     assert ReleaseSettings().release_bytes(own_machine=own) == 2**31 * allowed
+
+
+def test_the_project_in_the_current_folder_does_not_choose_what_is_installed(
+    index, tmp_path, monkeypatch
+):
+    (project := tmp_path / "project").mkdir()
+    settings = '[tool.uv]\noverride-dependencies = ["onnxruntime==1.19.2"]\n'
+    (project / "pyproject.toml").write_text(settings)
+    monkeypatch.chdir(project)
+    monkeypatch.delenv("UV_NO_CONFIG")
+    assert installer(tmp_path).install("1.20.0").info.version == "1.20.0"
+    assert installer(tmp_path, "1.22.0", "1.23").published() == ["1.22.0", "1.22.1", "1.23.0"]
