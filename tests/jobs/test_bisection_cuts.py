@@ -138,3 +138,48 @@ def test_a_model_that_keeps_what_it_learned_in_attributes_is_not_cut(tmp_path):
         y = ai.onnx.ml.LinearRegressor<coefficients = [0.1, 0.2], intercepts = [0.3]>(x) }"""
     with pytest.raises(MeasureError, match="keeps what was learned"):
         cut_out(tmp_path, graphs.build(text), {"x": np.ones((1, 2), np.float32)})
+
+
+def test_single_learned_numbers_are_not_kept_and_the_constants_of_formulas_are(tmp_path):
+    text = """g (float[1,2] x) => (float[1,1] y) {
+        q, x_scale, x_zero = DynamicQuantizeLinear(x)
+        zero = Identity(shared_zero)
+        whole = MatMulInteger(q, w, x_zero, zero)  real = Cast<to = 1>(whole)
+        scale = Mul(x_scale, w_scale)  m = Mul(real, scale)  biased = Add(m, bias)
+        p = PRelu(biased, slope)  d = Div(p, root)  e = Erf(d)  s = Add(e, epsilon)
+        c = Mul(s, cubic)  y = Mul(c, most)
+    }"""
+    learned = {"w_scale": 0.0037129, "bias": [0.41873], "slope": [-0.23817]}
+    usual = {"root": 2**0.5, "epsilon": 1e-5, "cubic": 0.044715, "most": 255}
+    weights = {name: np.array(value, np.float32) for name, value in (learned | usual).items()}
+    weights |= {"w": np.array([[3], [117]], np.uint8), "shared_zero": np.uint8(117)}
+    built = cut_out(tmp_path, graphs.build(text, **weights), {"x": np.ones((1, 2), np.float32)})
+    assert kept(built, weights) == usual.keys()
+    assert not any(each in " ".join(built.remains) for each in ("37129", "41873", "23817", "117"))
+
+
+def test_weights_that_were_cut_to_a_length_are_not_taken_for_a_shape(tmp_path):
+    text = """g (float[n] x) => (float[n] y) {
+        length = Shape(x)  part = Slice(positions, start, length)  [add] y = Add(x, part) }"""
+    positions = _RANDOM.random(64, np.float32)
+    model = graphs.build(text, positions=positions, start=np.array([0]))
+    built = cut_out(tmp_path, model, {"x": np.ones(8, np.float32)}, "add")
+    assert (arrays(built.model), len(built.inputs)) == ([], 2)
+
+
+def test_attributes_bring_no_names_or_notes_along(tmp_path):
+    text = """g (float[1,2] x) => (float[1,2] y) {
+        none = Optional()  has = OptionalHasElement(none)  r = Relu(x)  y = Where(has, x, r) }"""
+    model, make = graphs.build(text), onnx.helper.make_attribute
+    of_tensor = onnx.helper.make_tensor_type_proto(onnx.TensorProto.FLOAT, ["secret_batch", 2])
+    model.graph.node[0].attribute.append(make("type", of_tensor))
+    model.graph.node[2].attribute.append(make("__source", "/secret/net.py"))
+    cut_out(tmp_path, model, {"x": np.ones((1, 2), np.float32)})
+
+
+def test_an_operator_with_a_compiled_model_in_its_text_is_not_cut():
+    model = graphs.build("g (float[2] x) => (float[2] y) { y = com.microsoft.Snpe(x) }")
+    model.graph.node[0].attribute.append(onnx.helper.make_attribute("DLC", b"weights" * 100))
+    graph = Graph(model)
+    with pytest.raises(MeasureError, match="keeps what was learned"):
+        Cut.around(graph, graph.running_nodes).require_shareable()

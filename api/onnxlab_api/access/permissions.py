@@ -168,7 +168,9 @@ def require_in_force(session: Session, token_id: str) -> None:
         raise UnauthenticatedError("token_expired", message, hint)
     message = f"The token expired on {when}."
     if row.trust_id:
-        hint = "Exchange a new identity token, or have an admin make the trust's tokens last longer."
+        hint = (
+            "Exchange a new identity token, or have an admin make the trust's tokens last longer."
+        )
         raise UnauthenticatedError("token_expired", message, hint)
     raise UnauthenticatedError("token_expired", message, _how_to_get(row.role))
 

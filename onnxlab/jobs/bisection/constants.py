@@ -1,7 +1,7 @@
 """Makes the constants of a cut-out graph: new ones, except for those that give it its structure."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,6 +19,11 @@ _SMALL = 16
 _STRUCTURE = ("shape", "parts", "scales", "axes", "image_size")
 _LEARNED = ("convolution", "matrix product", "normalization", "recurrent", "attention")
 """The categories of the operators whose constants are weights even if they are single numbers."""
+_OF_FORMULAS = (
+    *(0.044715, 1.702, math.sqrt(2 / math.pi), 0.044715 * math.sqrt(2 / math.pi)),
+    *(size**power for size in range(2, 513) for power in (0.5, -0.5)),
+)
+"""The numbers by which onnxruntime's fusions know a GELU, a hard swish or an attention's scale."""
 _MOST_BYTES = 512 * 2**20
 _SCALE = 1 / 64
 _LARGEST_BIAS = 100
@@ -53,8 +58,34 @@ def _quantized_part(tensor: onnx.TensorProto, node: Node, place: int) -> str | N
     return "bias" if is_bias else None
 
 
+def final_uses(value: Value, among: Collection[Node]) -> Iterator[tuple[Node, int]]:
+    """Yield the operands that a value is to some nodes, past those that only hand it on."""
+    for node, place in (use for use in value.uses() if use[0] in among):
+        if node.operator in ("Identity", "Cast"):
+            yield from [*final_uses(node.outputs[0], among)] or [(node, place)]
+        else:
+            yield node, place
+
+
+def only_gives_structure(uses: Uses) -> bool:
+    """Return whether a tensor is nothing but a shape, axes or the scales of a Resize."""
+    return bool(uses) and all(MEANINGS.get((n.op_type, place)) in _STRUCTURE for n, place in uses)
+
+
+def _unless_learned(single: Any) -> Any:
+    """Keep a number that a person would write, and round any other to one digit.
+
+    Nothing else tells an epsilon from the bias of one output, or from the scale of some weights.
+    """
+    number = float(single.item())
+    usual = [float(f"{number:.2g}"), *(math.copysign(each, number) for each in _OF_FORMULAS)]
+    if number.is_integer() or (np.array(usual).astype(single.dtype) == single.ravel()).any():
+        return single
+    return np.full(single.shape, float(f"{number:.1g}"))
+
+
 def _is_structure(tensor: onnx.TensorProto, uses: Uses) -> bool:
-    if uses and all(MEANINGS.get((node.op_type, place)) in _STRUCTURE for node, place in uses):
+    if only_gives_structure(uses):
         return True
     if element_bits(tensor.data_type) > 8 and not _is_float(tensor):
         return element_count(tensor) <= _SMALL and len(tensor.dims) <= 1
@@ -68,7 +99,7 @@ class Constants:
 
     weights: Weights
     copied: list[Any] = field(default_factory=list)
-    """The arrays that were taken over as they are."""
+    """The arrays that were taken over, as they are or rounded."""
     ranges: list[tuple[int, int]] = field(default_factory=list)
     """For each table of whole numbers, the original's smallest and largest."""
     zero_points: bool = False
@@ -100,7 +131,10 @@ class Constants:
         if "bias" in parts:
             return self._random.integers(-_LARGEST_BIAS, _LARGEST_BIAS, shape)
         if _is_structure(tensor, uses):
-            self.copied.append(values := self._read(tensor))
+            values = self._read(tensor)
+            if _is_float(tensor) and values.size and not only_gives_structure(uses):
+                values = _unless_learned(values)
+            self.copied.append(values)
             return values
         if _is_float(tensor):
             meanings = {MEANINGS.get((node.op_type, place)) for node, place in uses}

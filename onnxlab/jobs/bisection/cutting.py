@@ -15,12 +15,14 @@ from onnx import helper
 
 from onnxlab.errors import listing
 from onnxlab.inspection.weights import Weights
-from onnxlab.jobs.bisection.constants import Constants, cannot_cut
+from onnxlab.jobs.bisection.constants import Constants, cannot_cut, final_uses, only_gives_structure
 from onnxlab.model.domains import STANDARD
 from onnxlab.model.graph import Body, Graph, Node, Value
 
 _PRIVATE_CATEGORIES = ("trees", "text and tables", "function", "custom")
 """Such operators hold what was learned in their attributes, or are the model's own."""
+_MOST_ATTRIBUTE_TEXT = 200
+"""A longer text is no mode and no equation, and may be a compiled model or a vocabulary."""
 _FIRST_IR_WITH_PLAIN_WEIGHTS = 4
 _MOST_LISTED = 200
 
@@ -86,6 +88,24 @@ def _read_by(node: Node) -> Iterator[Value]:
     yield from (value for each in inner for value in each.present_inputs() if value not in own)
 
 
+def _attributes(node: Node) -> list[onnx.AttributeProto]:
+    """Return a node's attributes without tools' notes, which ONNX lets pass by their name."""
+    return [each for each in node.proto.attribute if not each.name.startswith("__")]
+
+
+def _holds_data(attribute: onnx.AttributeProto) -> bool:
+    kinds = attribute.TENSOR, attribute.TENSORS, attribute.SPARSE_TENSOR, attribute.SPARSE_TENSORS
+    texts = attribute.s, *attribute.strings
+    return attribute.type in kinds or sum(map(len, texts)) > _MOST_ATTRIBUTE_TEXT
+
+
+def _without_names(declared: onnx.TypeProto) -> onnx.TypeProto:
+    """Return the type that an `Optional` has as its attribute, with no shape to name axes in."""
+    if declared.HasField("sequence_type"):
+        return helper.make_sequence_type_proto(_without_names(declared.sequence_type.elem_type))
+    return helper.make_tensor_type_proto(declared.tensor_type.elem_type, None)
+
+
 def _with_what_they_need(nodes: Iterable[Node]) -> set[Node]:
     """Add the nodes that prepare their constants, and those that make them quantized operators."""
     found = {*nodes}
@@ -135,7 +155,7 @@ class Cut:
     def require_shareable(self) -> None:
         """Raise a MeasureError if a node holds private data outside its constants."""
         for node in _with_nested(self.ordered):
-            holds_data = any(each.HasField("t") or each.tensors for each in node.proto.attribute)
+            holds_data = any(map(_holds_data, _attributes(node)))
             if (
                 node.category in _PRIVATE_CATEGORIES
                 or node.domain == "ai.onnx.ml"
@@ -171,18 +191,20 @@ class _Builder:
         if value not in self._names:
             self._names[value] = name = f"t{len(self._names)}"
             if value.stored is not None or value.sparse is not None:
-                uses = (use for use in value.uses() if use[0] in self._nodes)
+                uses = final_uses(value, self._nodes)
                 self._initializers.append(self._constants.make(value, uses, name))
         return self._names[value]
 
     def _node(self, node: Node) -> onnx.NodeProto:
         inputs, outputs = [*map(self._name, node.inputs)], [*map(self._name, node.outputs)]
         new = helper.make_node(node.op_type, inputs, outputs, domain=node.domain)
-        for each in node.proto.attribute:
+        for each in _attributes(node):
             if each.name in node.bodies:
                 value = self._body(node.bodies[each.name])
             elif each.HasField("t"):  # The one number of a ConstantOfShape.
                 value = onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(each.t))
+            elif each.HasField("tp"):
+                value = _without_names(each.tp)
             else:
                 value = helper.get_attribute_value(each)
             new.attribute.append(helper.make_attribute(each.name, value, attr_type=each.type))
@@ -215,9 +237,15 @@ class _Builder:
         return helper.make_tensor_value_info(self._name(value), dtype, shape)
 
     def _is_shape(self, value: Value) -> bool:
-        """Return whether an input is a few numbers that were computed from shapes alone."""
+        """Return whether an input is a few sizes that were computed from shapes.
+
+        Weights that were sliced or expanded to a shape come from such nodes too, and are none.
+        """
         producer, array = value.producer(), self._seen[value.name]
-        return bool(producer and producer.role == "shape" and array.ndim <= 1 and array.size <= 16)
+        if not (producer and producer.role == "shape" and array.ndim <= 1 and array.size <= 16):
+            return False
+        is_whole = array.dtype.name in ("int64", "int32", "bool")
+        return is_whole or only_gives_structure([*final_uses(value, self._nodes)])
 
     def build(self) -> CutModel:
         cut, source = self._cut, self._cut.graph
