@@ -13,6 +13,7 @@ from onnxlab.errors import NotFoundError
 from onnxlab.schema.results import Result
 from onnxlab.schema.run_filter import RunFilter
 from onnxlab.schema.runs import OPEN_STATES, Run, RunPage
+from onnxlab.schema.suites import SUITE_ID_PREFIX
 from onnxlab.schema.timings import RawTimings
 from onnxlab_api.context import Lab
 from onnxlab_api.runs import documents, search, states
@@ -28,6 +29,8 @@ def find_run(session: Session, project_id: int, run_id: str) -> RunRow:
     run = session.get(RunRow, run_id)
     if run is None or run.project_id != project_id:
         hint = "`onnxlab runs` or GET /api/v1/runs lists the runs of your token's project."
+        if run_id.startswith(SUITE_ID_PREFIX):
+            hint = f"That is a suite's id. `onnxlab show {run_id}` lists its models' runs."
         raise NotFoundError("unknown_run", f"There is no run {run_id!r}.", hint)
     return run
 

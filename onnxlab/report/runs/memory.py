@@ -115,8 +115,10 @@ def _changes(run: Run, results: list[Result]) -> Iterator[Line]:
         base, candidate = by_id.get(each.base or ""), by_id.get(each.candidate)
         changed = each.metric == "peak_memory" and each.verdict in ("slower", "faster")
         if changed and base and candidate and (parts := what_changed(base, candidate)):
-            text = f"{candidate.config.label(runtime=runtimes_differ(results))}: the peak is "
-            text += f"{figure(candidate.peak_memory_mb)} MiB, against the "
+            text = f"{candidate.config.label(runtime=runtimes_differ(results))}: "
+            text += (
+                f"the highest round's peak is {figure(candidate.peak_memory_mb)} MiB, against the "
+            )
             text += f"{side_name(run, base.side)}'s {figure(base.peak_memory_mb)}: {parts}."
             yield Line(text, "warning" if each.verdict == "slower" else "plain")
 

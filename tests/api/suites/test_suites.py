@@ -285,6 +285,7 @@ def test_requests_are_repeatable_bounded_and_kept_within_their_project(suites, r
     assert "same name: net" in suites.api.post("/suites", json=twice).json()["detail"]
     many = suites.body({f"m{n}": "" for n in range(MAX_SUITE_MODELS)})
     assert "at most 250" in suites.api.post("/suites", json=many).json()["detail"]
+    assert "a suite's id" in suites.api.get(f"/runs/{min(ids)}").json()["hint"]
     assert holder("admin", "other").get(f"/suites/{ids.pop()}").status_code == 404
 
 
