@@ -169,7 +169,7 @@ def require_in_force(session: Session, token_id: str) -> None:
     message = f"The token expired on {when}."
     if row.trust_id:
         hint = (
-            "Exchange a new identity token, or have an admin make the trust's tokens last longer."
+            "Exchange a new identity token, or ask an admin for tokens that last longer."
         )
         raise UnauthenticatedError("token_expired", message, hint)
     raise UnauthenticatedError("token_expired", message, _how_to_get(row.role))
