@@ -117,8 +117,8 @@ class Point(Document):
     figures: dict[ComparedMetric, PointFigure] = Field(default_factory=dict)
     """Its `peak_memory` and `file_size` in MiB, and its `load_time` in ms."""
     backfilled: bool = False
-    """Whether `figures` was filled in by an upgrade of the lab. Memory and load time may have been
-    measured in another way then, so they take no part in finding change points."""
+    """Whether onnxlab 0.1.0 measured it. Its memory and load time were measured in another way, so
+    they take no part in finding change points."""
 
 
 class SetupChange(Document):

@@ -7,6 +7,7 @@ confirmed or dismissed. A *watch run* measures a baseline again, to add points.
 - `routes`, `service`, `wording`: series as documents and in words.
 - `identity`: which series a result belongs to.
 - `points`: adds the points of a run that has ended.
+- `reading`: a series' latest points, and the events between them.
 - `review`, `exact_steps`, `losses`: find steps, and cells that no longer run.
 - `new_versions`: what checks have measured between two points.
 - `runtime_changes`: compares a new onnxruntime with the one before.

@@ -65,7 +65,7 @@ def review(
     if step.direction == "faster":
         return []
     new = NewVersion.between(session, previous, point)
-    if new and any(was_accepted(session, each.version) for each in new.checks):
+    if new and any(was_accepted(session, each) for each in new.baselines):
         step.state = "accepted"
         return []
     return [step]

@@ -9,7 +9,7 @@ from onnxlab.schema.results import Result
 from onnxlab.schema.runs import Job, Run
 from onnxlab.schema.series import UNSETTLED, Conditions
 from onnxlab_api.runs import waits
-from onnxlab_api.watch import alerting, identity, review
+from onnxlab_api.watch import alerting, identity, reading, review
 from onnxlab_db.database import now
 from onnxlab_db.tables import JobRow, VersionRow
 from onnxlab_db.tables.series import ChangePointRow, PointRow, SeriesRow
@@ -90,7 +90,7 @@ def _missing(
         for series in _series(session, version, job)
     }
     absent = [series for series, cell in cells.items() if cell not in ran]
-    absent.sort(key=lambda series: review.last_point(session, series.id).id)
+    absent.sort(key=lambda series: reading.last_point(session, series.id).id)
     for cell, series in {cells[series]: series for series in absent}.items():
         if _is_expected(series, run, job):
             yield series, results.get(cell)
@@ -124,12 +124,12 @@ def find(session: Session, version: VersionRow, run: Run) -> list[ChangePointRow
             conditions = Conditions(**series.configuration)
             attempt = session.get_one(JobRow, job.id).attempts[-1]
             present = identity.host_setup(attempt, job.environment, conditions)
-            latest = review.last_point(session, series.id)
+            latest = reading.last_point(session, series.id)
             wrong = result and result.wrong
             if not (point := _last_right_point(session, series, version) if wrong else latest):
                 continue
             if wrong and point.series is series:  # Its wrong points have taken in what changed.
-                changed = review.net_changes(session, point, latest)
+                changed = reading.net_changes(session, point, latest)
             else:
                 changed = identity.setup_changes(point.series.circumstances, present)
             if not (result or job.error) and any(change.kind == "host" for change in changed):

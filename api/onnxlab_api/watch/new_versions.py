@@ -32,22 +32,27 @@ class NewVersion:
     previous: VersionRow
     changed: list[Json]
     """The change of model, as a list of one `SetupChange`."""
+    baselines: list[VersionRow]
+    """The baselines since `previous`."""
     checks: list[PointRow]
-    """The cell's points from the checks of the baselines since `previous`."""
+    """The cell's points from their checks. A check of other cells has none."""
 
     @classmethod
     def between(cls, session: Session, before: PointRow, after: PointRow) -> "NewVersion | None":
         previous = before.version
         if not (changed := identity.model_change(previous, after.version)):
             return None
-        runs = select(VersionRow.run_id).filter_by(
+        since = select(VersionRow).filter_by(
             name_id=previous.name_id, target_branch=previous.target_branch
         )
-        runs = runs.where(VersionRow.id > previous.id, VersionRow.baseline_since.is_not(None))
+        since = since.where(VersionRow.id > previous.id, VersionRow.baseline_since.is_not(None))
+        runs = since.with_only_columns(VersionRow.run_id)
         ids = identity.cell_series_ids(session, after.series)
         points = session.scalars(select(PointRow).where(PointRow.run_id.in_(runs)))
         checks = [each for each in points if each.series_id in ids]
-        return cls(previous, [each.model_dump() for each in changed], checks)
+        return cls(
+            previous, [each.model_dump() for each in changed], [*session.scalars(since)], checks
+        )
 
     def steps(self, metric: ComparedMetric) -> list[tuple[PointRow, Comparison]]:
         """Return the checks that found a metric changed, each with its comparison."""

@@ -15,7 +15,15 @@ from onnxlab.schema.targets import matches
 from onnxlab_api.gate import names
 from onnxlab_api.runs import documents
 from onnxlab_api.runs.placement import HostSnapshot
-from onnxlab_api.watch import alerting, identity, losses, quality_drops, review, runtime_changes
+from onnxlab_api.watch import (
+    alerting,
+    identity,
+    losses,
+    quality_drops,
+    reading,
+    review,
+    runtime_changes,
+)
 from onnxlab_db.database import now
 from onnxlab_db.tables import HostRow, JobRow, Json, RunRow, VersionRow
 from onnxlab_db.tables.series import PointRow, SeriesRow, WatchRunRow
@@ -107,6 +115,7 @@ def _record(session: Session, version: VersionRow, run: Run, job: Job) -> Iterat
             comparison=comparisons[result.id].pop(LATENCY, None),
             comparisons=comparisons[result.id],
             figures=_figures(run, result),
+            backfilled=result.memory is None,  # A worker of 0.1.0 sends none.
             quality=quality.model_dump() if (quality := by_labels(result.quality)) else None,
         )
         session.add(point)
@@ -154,7 +163,7 @@ def after_promotion(session: Session, version: VersionRow) -> None:
     run = documents.run(session, version.run)
     confirmed = []
     for point in session.scalars(select(PointRow).filter_by(run_id=run.id)).all():
-        latest = review.usable_points(session, point.series_id, 1)
+        latest = reading.usable_points(session, point.series_id, 1)
         if all(other.id < point.id for other in latest):
             confirmed += review.review_point(session, point, run.spec, None, search=False)
     alerting.raise_alerts(session, version, run, confirmed)

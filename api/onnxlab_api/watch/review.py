@@ -23,49 +23,9 @@ from onnxlab.schema.wording import figure
 from onnxlab.stats import change_points as stats
 from onnxlab_api.watch import alerting, exact_steps, identity, runtime_changes, wording
 from onnxlab_api.watch.new_versions import NewVersion, comparison_at, was_accepted
+from onnxlab_api.watch.reading import SLACK, changes_at, usable_points
 from onnxlab_db.database import now
-from onnxlab_db.tables.series import ChangePointRow, PointRow, RuntimeChangeRow, SeriesRow
-
-_SLACK = 2
-"""Noise can put a step this many points away from its cause."""
-_MAX_EVENTS = 1000
-
-
-def usable_points(session: Session, series_id: int, most: int) -> list[PointRow]:
-    """Return the latest usable points that have the series' own timing, the oldest first."""
-    query = select(PointRow).filter_by(series_id=series_id, usable=True)
-    if own := identity.timing_of_series(session.get_one(SeriesRow, series_id)):
-        query = query.where(identity.points_timed(own))
-    return [*reversed(session.scalars(query.order_by(PointRow.id.desc()).limit(most)).all())]
-
-
-def last_point(session: Session, series_id: int) -> PointRow:
-    query = select(PointRow).filter_by(series_id=series_id).order_by(PointRow.id.desc())
-    return session.scalars(query.limit(1)).one()
-
-
-def net_changes(session: Session, before: PointRow, after: PointRow) -> list[SetupChange]:
-    query = select(PointRow.events).filter_by(series_id=before.series_id)
-    query = query.where(PointRow.id > before.id, PointRow.id <= after.id)
-    net: dict[str, SetupChange] = {}
-    for events in session.scalars(query.order_by(PointRow.id).limit(_MAX_EVENTS)):
-        for event in map(SetupChange.model_validate, events):
-            net.setdefault(event.kind, event).after = event.after
-    return [change for change in net.values() if change.before != change.after]
-
-
-def changes_at(session: Session, points: list[PointRow], first: int) -> list[SetupChange]:
-    """Return what changed at a point or, if only the model did, close to that point."""
-    found: list[SetupChange] = []
-    for slack in range(_SLACK + 1):
-        span = points[max(first - 1 - slack, 0) : first + slack + 1]
-        found = net_changes(session, span[0], span[-1])
-        if any(change.kind != "model" for change in found):
-            break
-    # Hosts of a pool take turns, so only one that had no part in the old level is news.
-    known = {point.host for point in points[: max(first - _SLACK, 0)][-_SLACK - 1 :]}
-    return [change for change in found if change.kind != "host" or change.after not in known]
-
+from onnxlab_db.tables.series import ChangePointRow, PointRow, RuntimeChangeRow
 
 PAUSE = timedelta(minutes=10)
 """The wait before a fresh run, so that it does not fall in the same slow spell of the host."""
@@ -148,7 +108,8 @@ def review_point(
     if new := NewVersion.between(session, earlier[-1], point) if earlier else None:
         point.events = [*new.changed, *point.events]
     series_ids = identity.cell_series_ids(session, point.series)
-    for key in (LATENCY, *(key for key in tracked if key not in exact)):
+    noisy = [] if point.backfilled else [key for key in tracked if key not in exact]
+    for key in (LATENCY, *noisy):
         own = [
             p for p in earlier if key == LATENCY or (key in (p.figures or {}) and not p.backfilled)
         ]
@@ -234,7 +195,7 @@ class _Review:
         if measured and all(each.interleaved for each in measured):
             step = stats.find_step(whole := replace(history, cuts=history.cuts[:-1]))
             highs_pct = [each.change_high_pct or 0 for each in measured]
-            near = step and abs(step.first - history.start) <= _SLACK
+            near = step and abs(step.first - history.start) <= SLACK
             if step and near and _exceeds(step, highs_pct, history.floor_pct):
                 if all(each.runtime_change for each in measured):
                     return step, whole.start

@@ -76,7 +76,7 @@ class PointRow(Base):
     comparisons: Mapped[Json | None]
     """What `comparison` is for the latency, for each tracked metric."""
     backfilled: Mapped[bool] = mapped_column(default=False, server_default=false())
-    """Whether `figures` was filled in by an upgrade, and so is not used to find steps."""
+    """Whether onnxlab 0.1.0 measured it, so that its memory and load time find no steps."""
 
     series: Mapped[SeriesRow] = relationship()
     version: Mapped[VersionRow] = relationship()

@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 
 import onnxlab
 from onnxlab.schema.manifest import Manifest
+from onnxlab.schema.memory import Memory
 from onnxlab.schema.metrics import TRACKED_METRICS, Estimate
 from onnxlab.stats import change_points
 from onnxlab.stats.verdicts import compare_exact, comparison_of
@@ -29,7 +30,7 @@ class Tracked(Watched):
         super().__init__(*arguments)
         self.costs, self.noise = {}, {"peak_memory": 0, "load_time": 0.01}
         self.host_adds = {"peak_memory": 0, "load_time": 0}
-        self.knows_limits = True
+        self.knows_limits = self.splits_memory = True
 
     def model(self, ms=1, mib=100, load_ms=100, kib=0, **traits):
         model = new_model(self.lab, kib * KIB)
@@ -50,6 +51,7 @@ class Tracked(Watched):
             result.peak_memory_mb, result.load_ms = own["peak_memory"], own["load_time"]
             result.memory_range_mb = (result.peak_memory_mb,) * 2
             result.load_interval_ms = None
+            result.memory = Memory() if self.splits_memory else None
             figures[result.id] = own | {"file_size": sizes[result.model]}
         for latency in [*found.comparisons]:
             ids = latency.base, latency.candidate
@@ -281,6 +283,23 @@ def test_an_upgraded_lab_measures_from_its_last_size_and_not_from_its_old_memory
     assert net.all_alerts() == []
     net.check(net.model(kib=1120))
     assert [each["increase"]["metric"] for each in net.alerts()] == ["file_size"]
+
+
+def test_upgrading_a_worker_after_its_lab_raises_no_alert(net):
+    net.splits_memory = False  # As a worker of 0.1.0.
+    net.settled(net.model())
+    net.splits_memory, net.host_adds = True, {"peak_memory": 50, "load_time": 50}
+    net.watch(3)
+    net.splits_memory, net.host_adds = False, {"peak_memory": 0, "load_time": 0}
+    net.watch(3)  # Another host of the pool is not yet upgraded.
+    assert (net.all_alerts(), net.steps_in("peak_memory", "alone")) == ([], [])
+
+
+def test_a_size_that_was_accepted_in_other_cells_is_no_news_to_an_earlier_series(net):
+    net.check(net.model(kib=1000), spec={"threads": 1})
+    net.accept(net.check(net.model(2, kib=2000), spec={"threads": 2})).raise_for_status()
+    net.check(net.model(2, kib=2000), spec={"threads": 1})
+    assert net.all_alerts() == [("slower", "accepted")]
 
 
 def test_the_history_the_page_and_the_trackers_have_the_figures(net, monkeypatch):
