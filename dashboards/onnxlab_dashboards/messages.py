@@ -59,6 +59,8 @@ _IN_FORMS = {
     "--shape": "the inputs' shapes",
     "--budget": "a budget",
     "--objective": "the kind of run",
+    "--good": "“Good release”",
+    "--bad": "“Bad release”",
     "--no-advance": "“May move baselines” off",
     "--format json": "the JSON",
 }

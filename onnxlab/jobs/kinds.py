@@ -112,7 +112,7 @@ def _refuse_untunable(spec: Spec, shape_sets: int) -> None:
 
 def require_ends(spec: Spec, _shape_sets: int = 1) -> None:
     """Refuse a bisection unless its spec has two releases in order, or else a list of runtimes."""
-    hint = "Give two releases, as in --good 1.24 --bad 1.32, or your own builds with --runtime."
+    hint = "Give releases such as 1.24 with --good and --bad, or your own builds with --runtime."
     if spec.runtimes and (spec.good or spec.bad):
         message = "A bisection searches either releases or a list of runtimes, and not both."
     elif not (spec.good and spec.bad):

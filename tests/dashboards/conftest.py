@@ -44,7 +44,7 @@ def settings(tmp_path):
 @pytest.fixture(scope="module")
 def up(tmp_path_factory):
     home = tmp_path_factory.mktemp("lab")
-    with server(home) as process:
+    with server(home, ONNXLAB_INSTALL_RELEASES="false") as process:
         process.home = home
         yield process
 

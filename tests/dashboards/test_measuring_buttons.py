@@ -86,6 +86,26 @@ def test_compares_buttons_and_the_profiles_measure_their_own_rows(up, visit, api
     expect(page.get_by_label("Size of rows")).to_have_attribute("placeholder", "7")
 
 
+def test_new_run_starts_a_bisection(up, visit, api, dense):
+    uploaded = api.post("/inspections", files={"model": (dense.name, dense.read_bytes())})
+    page = visit(up.url)
+    page.goto(f"/new?model={uploaded.json()['model']}")
+    at_rest(page)
+    page.get_by_label("Kind of run").select_option("bisect")
+    expect(page.locator("#inputs")).to_contain_text("with “Good release” and “Bad release”")
+    page.get_by_label("Good release").fill("1.30")
+    page.get_by_label("Bad release").fill("1.24")
+    page.get_by_label("Bad release").press("Enter")
+    expect(page.locator("#inputs")).to_contain_text("1.24, must be later than the good one")
+    page.get_by_label("Bad release").fill("1.31")
+    page.get_by_label("Bad release").press("Enter")
+    expect(page.locator("#commands")).to_contain_text("bisect dense.onnx --good 1.30 --bad 1.31")
+    expect(page.locator("#commands")).to_contain_text("/api/v1/bisections")
+    run = started_by(page, api, button(page, "Start the run"))
+    assert (run["kind"], run["spec"]["good"], run["spec"]["bad"]) == ("bisect", "1.30", "1.31")
+    expect(page.locator("main")).to_contain_text("has no onnxruntime 1.30")
+
+
 def test_new_run_sets_unnamed_axes_keeps_the_files_name_and_its_commands_run(
     up, visit, api, tmp_path
 ):

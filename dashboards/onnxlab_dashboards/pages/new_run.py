@@ -8,6 +8,7 @@ from starlette.datastructures import QueryParams
 
 from onnxlab.errors import InputError, listing
 from onnxlab.inputs.loops.streams import looks_like_state
+from onnxlab.jobs.kinds import require_ends
 from onnxlab.model.settings import takes_cache
 from onnxlab.report import cells
 from onnxlab.report.cells import href
@@ -59,6 +60,10 @@ _LOOP_FIELDS = {
     "batches": ("Sequences at once", "1, or 1,4,16"),
     "chunk_ms": ("New sound in a chunk, in ms", "a guess"),
 }
+_RELEASE_FIELDS = {
+    "good": ("Good release", "such as 1.24"),
+    "bad": ("Bad release", "such as 1.32"),
+}
 _FORMATS = (
     "An .onnx or .ort file with any external data, a generative model's files, "
     "a pipeline.toml with its models, or a zip or tar of them."
@@ -68,7 +73,9 @@ router = APIRouter(prefix="/new")
 
 
 def _kind(given: QueryParams) -> Kind:
-    return "tune" if given.get("objective") else "bench"
+    """Read the field "Kind of run", which holds a tuning's objective or else the kind itself."""
+    chosen = given.get("objective")
+    return "bisect" if chosen == "bisect" else "tune" if chosen else "bench"
 
 
 def _inputs_to_copy(
@@ -90,6 +97,7 @@ def _new_run(lab: Lab, caller: Caller, given: QueryParams) -> NewRun:
     """Read the form. Its fields win over "More settings", which win over any copied inputs."""
     keys, real = _inputs_to_copy(lab, caller, given)
     keys = laid_over(keys, read_spec(given.get("more", "").encode(), "More settings"))
+    kind = _kind(given)
     fields = {
         "on": given.getlist("on"),
         **{
@@ -98,7 +106,8 @@ def _new_run(lab: Lab, caller: Caller, given: QueryParams) -> NewRun:
         },
         "effort": given.get("effort") or None,
         "profile": given.get("profile"),
-        "objective": given.get("objective") or None,
+        "objective": given.get("objective") if kind == "tune" else None,
+        **{key: given.get(key, "").strip() or None for key in _RELEASE_FIELDS if kind == "bisect"},
         "variants": given.get("variants"),
         "dataset": given.get("dataset") or None,
         "metric": given.get("metric") or None,
@@ -180,8 +189,14 @@ def _run_form(
     providers = sorted({name for host in hosts for r in host.runtimes for name in r.providers})
     efforts = {"": "normal"} | {each: each for each in get_args(Effort) if each != "normal"}
     goals = {"": "a benchmark"} | {each: f"a tuning for {each}" for each in get_args(Objective)}
+    goals["bisect"] = "a bisection of onnxruntime's releases"
     fields = [
         Field("objective", "Kind of run", "select", given.get("objective", ""), goals),
+        *(
+            Field(key, label, value=given.get(key, ""), example=example)
+            for key, (label, example) in _RELEASE_FIELDS.items()
+            if _kind(given) == "bisect"
+        ),
         *[boxes("on", "Hardware (none ticked: all that is online)", pools)] * bool(pools),
         *[boxes("provider", "Providers (none: all that work)", {p: p for p in providers})]
         * bool(pools),
@@ -214,6 +229,8 @@ def _preview(
 ) -> Iterator[Panel]:
     try:
         new = _new_run(lab, caller, request.query_params)
+        if _kind(request.query_params) == "bisect":
+            require_ends(new.spec)
         plan = inspections.plan_model(lab, caller.project_id, new.model, new.spec)
     except InputError as error:
         yield Panel(
