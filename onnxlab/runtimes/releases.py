@@ -19,6 +19,7 @@ from onnxlab.schema.releases import RELEASE, between, numbers, upper_bound
 
 _PACKAGE = "onnxruntime"
 _NONE_OLDER = "No solution found"
+_OVERRIDDEN = "uv's settings on this host override the version of onnxruntime that is asked for."
 _RESOLVE = ("pip", "compile", "-", "--no-deps", "--no-header", "--only-binary=:all:")
 _FOR_ANY_SYSTEM = ("--universal", "--python-version=3.8")
 """A release that has no wheel for this host must be listed too, since it may be the culprit."""
@@ -58,7 +59,9 @@ def _newest_below(bound: tuple[int, ...]) -> str:
     wanted = f"{_PACKAGE}<{'.'.join(map(str, bound))}"
     pins = run_uv_unattended(*_RESOLVE, *_FOR_ANY_SYSTEM, fed=wanted)
     found = re.findall(rf"^{_PACKAGE}==([0-9]+(?:\.[0-9]+)*)", pins, re.MULTILINE)
-    return str(max(found, key=numbers))
+    if not found or numbers(newest := str(max(found, key=numbers))) >= bound:
+        raise MeasureError("install_failed", _OVERRIDDEN)
+    return newest
 
 
 class ReleaseInstaller(ReleaseSource):
@@ -91,10 +94,13 @@ class ReleaseInstaller(ReleaseSource):
         home = self._folder.path
         if version not in self.installed() or discover_named(home, version).info.error:
             add_runtime(home, version, [f"{_PACKAGE}=={version}"], replace=True, unattended=True)
+        if (found := discover_named(home, version)).info.version != version:
+            shutil.rmtree(runtime_folder(home, version))
+            raise MeasureError("install_failed", f"It gave {found.info.version}. {_OVERRIDDEN}")
         runtime_folder(home, version).touch()
         self._trim(version)
         self._in_use.add(version)
-        return discover_named(home, version)
+        return found
 
     def _trim(self, newest: str) -> None:
         """Remove the releases that were used longest ago, until the rest is within the limit."""

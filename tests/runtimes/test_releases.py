@@ -84,3 +84,13 @@ def test_the_project_in_the_current_folder_does_not_choose_what_is_installed(
     monkeypatch.delenv("UV_NO_CONFIG")
     assert installer(tmp_path).install("1.20.0").info.version == "1.20.0"
     assert installer(tmp_path, "1.22.0", "1.23").published() == ["1.22.0", "1.22.1", "1.23.0"]
+
+
+def test_another_version_never_passes_for_a_release(index, tmp_path, monkeypatch):
+    (overrides := tmp_path / "overrides.txt").write_text("onnxruntime==1.22.0\n")
+    monkeypatch.setenv("UV_OVERRIDE", str(overrides))
+    with pytest.raises(MeasureError, match="override the version"):
+        installer(tmp_path).published()
+    with pytest.raises(MeasureError, match=r"It gave 1\.22\.0"):
+        installer(tmp_path).install("1.20.0")
+    assert installer(tmp_path).installed() == []
