@@ -168,9 +168,7 @@ def require_in_force(session: Session, token_id: str) -> None:
         raise UnauthenticatedError("token_expired", message, hint)
     message = f"The token expired on {when}."
     if row.trust_id:
-        hint = (
-            "Exchange a new identity token, or ask an admin for tokens that last longer."
-        )
+        hint = "Exchange a new identity token, or ask an admin for tokens that last longer."
         raise UnauthenticatedError("token_expired", message, hint)
     raise UnauthenticatedError("token_expired", message, _how_to_get(row.role))
 
