@@ -33,7 +33,7 @@ def measure(
 
     `download` fetches the run's files after the report, while the lab is still there.
     """
-    from onnxlab_cli.server.embedded import find_lab
+    from onnxlab_cli.server.finding import find_lab
     from onnxlab_cli.settings import load_settings
 
     if not (all(models) or pipeline):

@@ -15,7 +15,7 @@ from onnxlab.schema.wording import counted
 from onnxlab_cli import exits
 from onnxlab_cli.flags.options import ReportFlags
 from onnxlab_cli.reports import Reports
-from onnxlab_cli.server.embedded import find_lab
+from onnxlab_cli.server.finding import find_lab
 from onnxlab_cli.settings import load_settings
 from onnxlab_cli.terminal import FOLLOW_EVERY_S, print_note, progress_bars
 

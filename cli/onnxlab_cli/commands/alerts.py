@@ -42,7 +42,7 @@ def list_alerts(
     from onnxlab.report.lab.alerts import alerts_section
     from onnxlab.schema.alerts import AlertPage
     from onnxlab_cli.output import print_document
-    from onnxlab_cli.server.embedded import lab_client
+    from onnxlab_cli.server.finding import lab_client
 
     states = [each.value for each in state or ()]
     given = {"state": states, "name": name, "limit": limit, "before": before}
@@ -55,7 +55,7 @@ def list_alerts(
 def _ask(method: str, alert: str, *action: str, body: "Document | None" = None) -> "Alert":
     from onnxlab.remote.client import path
     from onnxlab.schema.alerts import Alert
-    from onnxlab_cli.server.embedded import lab_client
+    from onnxlab_cli.server.finding import lab_client
 
     if not alert.strip().isalnum():
         raise InputError(

@@ -33,7 +33,7 @@ def list_channels(context: typer.Context, form: FormatOption = Format.TABLE) -> 
     from onnxlab.report.lab.alerts import channels_section
     from onnxlab.schema.alerts import ChannelList
     from onnxlab_cli.output import print_document
-    from onnxlab_cli.server.embedded import lab_client
+    from onnxlab_cli.server.finding import lab_client
 
     with lab_client() as client:
         found = client.lab.ask(ChannelList, "GET", "/channels")
@@ -48,7 +48,7 @@ def add(
     from pydantic import ValidationError
 
     from onnxlab.schema.alerts import IssuedChannel, NewChannel
-    from onnxlab_cli.server.embedded import lab_client
+    from onnxlab_cli.server.finding import lab_client
 
     try:
         new = NewChannel(name=_checked(name), url=sys.stdin.read() if url == "-" else url)
@@ -68,7 +68,7 @@ def add(
 @app.command()
 def remove(name: NameArgument) -> None:
     """Forget a channel, and the messages that still wait for it."""
-    from onnxlab_cli.server.embedded import lab_client
+    from onnxlab_cli.server.finding import lab_client
 
     name = _checked(name)
     with lab_client() as client:
@@ -80,7 +80,7 @@ def remove(name: NameArgument) -> None:
 def send_test(name: NameArgument) -> None:
     """Send a test message now. Exits 3 if it does not arrive."""
     from onnxlab.schema.alerts import ChannelCheck
-    from onnxlab_cli.server.embedded import lab_client
+    from onnxlab_cli.server.finding import lab_client
 
     name = _checked(name)
     with lab_client() as client:

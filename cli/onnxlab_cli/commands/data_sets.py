@@ -32,7 +32,7 @@ def list_data_sets(form: FormatOption = Format.TABLE) -> None:
     from onnxlab.report.sections import listing_section
     from onnxlab.schema.samples import DataSetList
     from onnxlab_cli.output import print_document
-    from onnxlab_cli.server.embedded import lab_client
+    from onnxlab_cli.server.finding import lab_client
 
     with lab_client() as client:
         found = client.lab.ask(DataSetList, "GET", "/datasets")
@@ -46,7 +46,7 @@ def add(name: NameArgument, *, samples: SampleFlags) -> None:
     from onnxlab.remote.submission import upload_samples
     from onnxlab.schema.samples import SampleFiles, StoredDataSet
     from onnxlab.schema.wording import size_text
-    from onnxlab_cli.server.embedded import lab_client
+    from onnxlab_cli.server.finding import lab_client
 
     route, given = _route(name), samples.paths()
     with lab_client() as client:
@@ -59,7 +59,7 @@ def add(name: NameArgument, *, samples: SampleFlags) -> None:
 def remove(name: NameArgument) -> None:
     """Forget a data set that no policy uses."""
     from onnxlab.schema.samples import StoredDataSet
-    from onnxlab_cli.server.embedded import lab_client
+    from onnxlab_cli.server.finding import lab_client
 
     with lab_client() as client:
         print(f"Removed {client.lab.ask(StoredDataSet, 'DELETE', _route(name)).name}.")

@@ -51,7 +51,7 @@ def _runs(client: "Client", folder: Path) -> Iterator[tuple[str, "Run"]]:
 
 def _fill(settings: "Settings") -> None:
     from onnxlab.report.runs.verdict import headline
-    from onnxlab_cli.server.embedded import find_lab
+    from onnxlab_cli.server.finding import find_lab
 
     with find_lab(settings, worker=True) as connect, tempfile.TemporaryDirectory() as folder:
         client = connect()

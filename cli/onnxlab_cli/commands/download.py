@@ -69,7 +69,7 @@ def download(
     from onnxlab.remote.downloading import fetch
     from onnxlab.schema.manifest import Manifest
     from onnxlab.schema.wording import printable
-    from onnxlab_cli.server.embedded import lab_client
+    from onnxlab_cli.server.finding import lab_client
 
     folder = output.expanduser()
     with lab_client() as client:

@@ -188,7 +188,7 @@ def accept(
     from onnxlab.schema.runs import Run
     from onnxlab.schema.suites import SUITE_ID_PREFIX, Suite
     from onnxlab_cli.reports import Reports
-    from onnxlab_cli.server.embedded import lab_client
+    from onnxlab_cli.server.finding import lab_client
 
     if withdraw == (reason is not None):
         hint = f"For example: onnxlab accept {run} --reason 'A wider head is worth it'"

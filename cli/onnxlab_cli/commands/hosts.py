@@ -21,7 +21,7 @@ def list_hosts(form: FormatOption = Format.TABLE) -> None:
     """List the hosts, with their states."""
     from onnxlab.report.lab.listings import hosts_section
     from onnxlab_cli.output import print_document
-    from onnxlab_cli.server.embedded import lab_client
+    from onnxlab_cli.server.finding import lab_client
 
     with lab_client() as client:
         found = client.hosts()
@@ -35,7 +35,7 @@ def show(host: HostArgument, form: FormatOption = Format.TABLE) -> None:
     from onnxlab.report.lab.hardware import calibration_sections, host_section
     from onnxlab.schema.hosts import HostInfo
     from onnxlab_cli.output import print_document
-    from onnxlab_cli.server.embedded import lab_client
+    from onnxlab_cli.server.finding import lab_client
 
     with lab_client() as client:
         found = client.lab.ask(HostInfo, "GET", path("hosts", host))
@@ -48,7 +48,7 @@ def compare(form: FormatOption = Format.TABLE) -> None:
     """Set all hosts side by side, by their peaks and on the reference suite."""
     from onnxlab.report.lab.hardware import calibration_sections
     from onnxlab_cli.output import print_document
-    from onnxlab_cli.server.embedded import lab_client
+    from onnxlab_cli.server.finding import lab_client
 
     with lab_client() as client:
         found = client.hosts()
@@ -59,7 +59,7 @@ def compare(form: FormatOption = Format.TABLE) -> None:
 def calibrate(host: HostArgument) -> None:
     """Have a host calibrate and run the reference suite again, when it is next idle."""
     from onnxlab.schema.wording import printable
-    from onnxlab_cli.server.embedded import lab_client
+    from onnxlab_cli.server.finding import lab_client
 
     with lab_client() as client:
         found = client.change_host(host, "calibrate")
@@ -71,7 +71,7 @@ def calibrate(host: HostArgument) -> None:
 
 def _change(host: str, action: str) -> None:
     from onnxlab.schema.wording import printable
-    from onnxlab_cli.server.embedded import lab_client
+    from onnxlab_cli.server.finding import lab_client
 
     with lab_client() as client:
         found = client.change_host(host, action)
@@ -93,7 +93,7 @@ def resume(host: HostArgument) -> None:
 @app.command()
 def remove(host: HostArgument) -> None:
     """Forget an offline host, so that targets no longer wait for it. Its results stay."""
-    from onnxlab_cli.server.embedded import lab_client
+    from onnxlab_cli.server.finding import lab_client
 
     with lab_client() as client:
         client.remove_host(host)
@@ -114,7 +114,7 @@ def price(
     from onnxlab.remote.client import path
     from onnxlab.schema.hosts import HostInfo, NewPrice
     from onnxlab.schema.wording import printable
-    from onnxlab_cli.server.embedded import lab_client
+    from onnxlab_cli.server.finding import lab_client
 
     try:
         new = NewPrice.model_validate({} if hourly.lower() == "none" else {"hourly_price": hourly})

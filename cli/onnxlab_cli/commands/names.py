@@ -56,7 +56,7 @@ def list_names(form: FormatOption = Format.TABLE, archived: ArchivedOption = Fal
     """List names, with their baselines."""
     from onnxlab.report.lab.names import names_section
     from onnxlab_cli.output import print_document
-    from onnxlab_cli.server.embedded import lab_client
+    from onnxlab_cli.server.finding import lab_client
 
     with lab_client() as client:
         found = client.names(archived=archived)
@@ -66,7 +66,7 @@ def list_names(form: FormatOption = Format.TABLE, archived: ArchivedOption = Fal
 @app.command()
 def show(name: NameArgument, form: FormatOption = Format.TABLE) -> None:
     """Show a name's baselines and policy."""
-    from onnxlab_cli.server.embedded import lab_client
+    from onnxlab_cli.server.finding import lab_client
 
     with lab_client() as client:
         info = _get(client, name)
@@ -84,7 +84,7 @@ def versions(
     from onnxlab.report.lab.names import versions_section
     from onnxlab.schema.names import VersionPage
     from onnxlab_cli.output import print_document
-    from onnxlab_cli.server.embedded import lab_client
+    from onnxlab_cli.server.finding import lab_client
 
     params = {"limit": limit} | ({"before": before} if before else {})
     with lab_client() as client:
@@ -120,7 +120,7 @@ def policy(
     from onnxlab.report.lab.names import samples_text
     from onnxlab.schema.names import NameInfo
     from onnxlab.schema.spec import laid_over
-    from onnxlab_cli.server.embedded import lab_client
+    from onnxlab_cli.server.finding import lab_client
     from onnxlab_cli.terminal import print_note
 
     keys = flags.spec(gate, quality).model_dump(mode="json", exclude_unset=True)
@@ -167,7 +167,7 @@ def pin(
     """Hold every check against one version as well, so that small steps cannot add up."""
     from onnxlab.schema.given import from_flags
     from onnxlab.schema.names import NewPin
-    from onnxlab_cli.server.embedded import lab_client
+    from onnxlab_cli.server.finding import lab_client
 
     with lab_client() as client:
         new = from_flags(NewPin, {"run": run, **_target(client, name, target_branch)})
@@ -181,7 +181,7 @@ def unpin(
     name: NameArgument, target_branch: TargetOption = None, form: FormatOption = Format.TABLE
 ) -> None:
     """Hold checks against the baseline alone again."""
-    from onnxlab_cli.server.embedded import lab_client
+    from onnxlab_cli.server.finding import lab_client
 
     with lab_client() as client:
         client.lab.send("DELETE", _route(name, "pin"), params=_target(client, name, target_branch))
@@ -191,7 +191,7 @@ def unpin(
 
 def _change(name: str, method: str, route: str, body: "Document | None" = None) -> "NameInfo":
     from onnxlab.schema.names import NameInfo
-    from onnxlab_cli.server.embedded import lab_client
+    from onnxlab_cli.server.finding import lab_client
 
     path = _route(name, route)
     with lab_client() as client:
@@ -242,7 +242,7 @@ def remove(
     from onnxlab.report.lab.names import removal_text
     from onnxlab.schema.given import given_name
     from onnxlab.schema.names import RemovedName
-    from onnxlab_cli.server.embedded import lab_client
+    from onnxlab_cli.server.finding import lab_client
 
     name = given_name(name)
     params = {"confirm": name if yes else _confirmation(name)}
@@ -261,7 +261,7 @@ def badge(
 ) -> None:
     """Print the Markdown of a name's status badge, for a README."""
     from onnxlab.report.badge import badge_markdown
-    from onnxlab_cli.server.embedded import lab_client
+    from onnxlab_cli.server.finding import lab_client
     from onnxlab_cli.settings import load_settings
     from onnxlab_cli.terminal import print_note
 

@@ -80,7 +80,7 @@ def profile(
     from onnxlab.report.runs.profile import sections
     from onnxlab.schema.profiles import Profile
     from onnxlab_cli.output import print_document
-    from onnxlab_cli.server.embedded import lab_client
+    from onnxlab_cli.server.finding import lab_client
 
     with lab_client() as client:
         chosen = _chosen(client.get(run), result, level)

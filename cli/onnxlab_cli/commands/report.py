@@ -16,7 +16,7 @@ def report(
 ) -> None:
     """Write a run as one HTML file that opens anywhere, to keep as a CI artifact."""
     from onnxlab.remote.client import path
-    from onnxlab_cli.server.embedded import lab_client
+    from onnxlab_cli.server.finding import lab_client
 
     with lab_client() as client:
         found = client.get(run)

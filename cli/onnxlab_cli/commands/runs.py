@@ -43,7 +43,7 @@ def runs(
     from onnxlab.schema.given import from_flags
     from onnxlab.schema.run_filter import RunFilter
     from onnxlab_cli.output import print_document
-    from onnxlab_cli.server.embedded import lab_client
+    from onnxlab_cli.server.finding import lab_client
 
     flags = {"search": search, "name": name, "model": model, "kind": kind, "host": host}
     flags |= {"state": state, "since": since, "until": until}
@@ -60,7 +60,7 @@ def show(run: RunArgument, reporting: ReportFlags) -> None:
     from onnxlab.remote.suites import get_suite
     from onnxlab.schema.suites import SUITE_ID_PREFIX
     from onnxlab_cli.reports import Reports
-    from onnxlab_cli.server.embedded import lab_client
+    from onnxlab_cli.server.finding import lab_client
 
     reports = Reports(reporting)
     if is_suite := run.startswith(SUITE_ID_PREFIX):
@@ -74,7 +74,7 @@ def cancel(run: RunArgument) -> None:
     """Cancel a run, or all the checks of a suite. One that has ended stays as it is."""
     from onnxlab.remote.suites import cancel_suite
     from onnxlab.schema.suites import SUITE_ID_PREFIX
-    from onnxlab_cli.server.embedded import lab_client
+    from onnxlab_cli.server.finding import lab_client
 
     is_suite = run.startswith(SUITE_ID_PREFIX)
     with lab_client() as client:

@@ -25,7 +25,7 @@ def upgrade_check(
     """
     from onnxlab.schema.document import parse_document
     from onnxlab.schema.upgrades import NewUpgrade
-    from onnxlab_cli.server.embedded import find_lab
+    from onnxlab_cli.server.finding import find_lab
     from onnxlab_cli.settings import load_settings
 
     flags = {"names": name, "on": on, "effort": effort or None, "threshold_pct": threshold or None}

@@ -33,7 +33,7 @@ def set_schedule(
     from onnxlab.schema.given import from_flags
     from onnxlab.schema.series import NewSchedule, Schedule
     from onnxlab.schema.wording import local_time
-    from onnxlab_cli.server.embedded import lab_client
+    from onnxlab_cli.server.finding import lab_client
     from onnxlab_cli.terminal import print_note
 
     new = from_flags(NewSchedule, {"every": every})
@@ -49,7 +49,7 @@ def set_schedule(
 def off(name: NameArgument) -> None:
     """End a name's schedule. Its history stays."""
     from onnxlab.remote.client import name_path
-    from onnxlab_cli.server.embedded import lab_client
+    from onnxlab_cli.server.finding import lab_client
 
     with lab_client() as client:
         client.lab.send("DELETE", name_path(name, "watch"))
@@ -61,7 +61,7 @@ def list_schedules(form: FormatOption = Format.TABLE) -> None:
     """List the schedules."""
     from onnxlab.report.lab.series import schedules_section
     from onnxlab_cli.output import print_document
-    from onnxlab_cli.server.embedded import lab_client
+    from onnxlab_cli.server.finding import lab_client
 
     with lab_client() as client:
         found = client.schedules()
@@ -76,7 +76,7 @@ def now(name: NameArgument, form: FormatOption = Format.TABLE) -> None:
     compares the new version with the old one. Exit status: 0 measured, 2 bad input, 3 a baseline
     could not be measured.
     """
-    from onnxlab_cli.server.embedded import find_lab
+    from onnxlab_cli.server.finding import find_lab
     from onnxlab_cli.settings import load_settings
 
     with find_lab(load_settings(), worker=True) as connect:
@@ -114,7 +114,7 @@ def history(
     from onnxlab.remote import watching
     from onnxlab.report.lab.series import history_rows, history_sections
     from onnxlab_cli.output import print_document
-    from onnxlab_cli.server.embedded import lab_client
+    from onnxlab_cli.server.finding import lab_client
 
     with lab_client() as client:
         found = watching.history(client, name, limit, series, before)
