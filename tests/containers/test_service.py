@@ -1,5 +1,6 @@
 """The systemd service, and the commands that are run as its user."""
 
+import json
 from importlib.metadata import version
 
 import pytest
@@ -30,13 +31,22 @@ def test_a_runtime_can_be_added_in_the_workers_container(lab):
 def test_commands_need_no_working_folder(lab, go):
     home = lab.host.run("sudo -u onnxlab mktemp -d")
     onnxlab = f"{go}; sudo -u onnxlab ONNXLAB_HOME={home} {ONNXLAB}"
-    lab.host.run(f"{onnxlab} bench {MODEL} {' '.join(QUICK)}")
     for arguments, said in (
         ("runtime add mine --package ./no-1.0-py3-none-any.whl", "by its full path"),
         ("runtime add default --custom-ops absent", "named 'absent'"),
     ):
         refused = lab.host.attempt(f"{onnxlab} {arguments}")
         assert (refused.returncode, said in refused.stderr) == (2, True), refused.stderr
+
+
+@pytest.mark.parametrize("spoil", ["chmod 0 .", "rmdir $PWD"], ids=["closed", "gone"])
+def test_a_temporary_lab_needs_no_working_folder(lab, spoil):
+    """Of the two hosts, only the container has the server's packages."""
+    script = f"""model=$(mktemp --suffix .onnx); base64 -d > $model
+        export ONNXLAB_HOME=$(mktemp -d); unset ONNXLAB_URL ONNXLAB_TOKEN
+        cd $(mktemp -d); {spoil}; onnxlab bench $model {" ".join(QUICK)} --format json"""
+    run = json.loads(lab.as_worker("lab-cpu", script, lab.host.run(f"base64 {MODEL}")))
+    assert run["results"][0]["state"] == "ok"
 
 
 def test_the_service_comes_back_after_its_worker_is_killed(lab):

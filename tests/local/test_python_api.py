@@ -67,7 +67,7 @@ def test_a_model_in_memory_is_measured_in_a_running_loop_and_on_another_thread()
         ("match", "expected"),
         ("mismatch", "expected"),
     ]
-    assert seen[-1].stage == "round 1 of 1"
+    assert [each.stage for each in seen[-2:]] == ["round 1 of 1", "splitting the memory"]
 
 
 @pytest.mark.posix

@@ -10,8 +10,9 @@ import pytest
 from onnxlab.jobs.calibration.store import CalibrationStore
 from onnxlab.jobs.tuning.recommendation import best_of
 from onnxlab.report.runs import profile
-from onnxlab.report.runs.recommended_settings import _deployed, _imports, _session_code
+from onnxlab.report.runs.recommended_settings import _deployed
 from onnxlab.report.writers.markdown import to_markdown
+from onnxlab.runtimes.session_code import needed_imports, session_code
 from tests import generative, graphs
 from tests.pairs import script_ratio
 from tests.processes import QUICK, onnxlab
@@ -151,7 +152,11 @@ def test_a_model_that_qnn_compiled_is_measured_and_gates_nothing(simulators, tmp
     runtime, source = simulators.runtimes["qnn"], chain(tmp_path / "m.onnx")
     (measured,) = run_on(simulators, source, providers="qnn").results
     request = _deployed(measured, runtime.info, "sha256:1", ())
-    lines = [*_imports(request), "import onnxruntime as ort", *_session_code(request, "m.onnx")]
+    lines = [
+        *needed_imports(request),
+        "import onnxruntime as ort",
+        *session_code(request, "m.onnx"),
+    ]
     for _ in range(2):
         environment = os.environ | {"ORT_DISABLE_TELEMETRY": "1"}
         command = [runtime.python, "-c", "\n".join(lines)]
