@@ -10,10 +10,12 @@ import pytest
 from onnxlab.errors import InputError
 from onnxlab.explain.kernel_groups import KernelGroup
 from onnxlab.jobs.bisection.kernels import slowed_groups
+from onnxlab.jobs.bisection.remedies import _changes
 from onnxlab.jobs.bisection.search import Search
 from onnxlab.jobs.bisection.shrinking import smallest_showing
 from onnxlab.jobs.kinds import require_ends
 from onnxlab.schema.bisection import Step
+from onnxlab.schema.config import Config
 from onnxlab.schema.releases import between
 from onnxlab.schema.spec import parse_spec
 
@@ -155,3 +157,10 @@ def test_a_release_is_read_as_it_was_meant(typed, read):
 def test_bad_ends_are_refused(keys, said):
     with pytest.raises(InputError, match=said):
         require_ends(parse_spec(keys))
+
+
+@pytest.mark.parametrize(("threads", "tried"), [(1, set()), (8, {1, 4})])
+def test_more_threads_are_not_offered_as_winning_the_time_back(host, threads, tried):
+    start = Config(runtime="default", provider="cpu", level="all", threads=threads)
+    changes = _changes(start, host.profile, quantized=False)
+    assert {change.threads for change in changes if change.threads} == tried

@@ -59,7 +59,8 @@ def _changes(start: Config, host: HostProfile, *, quantized: bool) -> Iterator[C
         for key, value in provider_named(start.provider).tuning.for_speed.items():
             yield Change(key, f"{start.provider}.{key}={value}", provider=((key, value),))
         return
-    for count in sorted({1, max(1, start.threads // 2), host.default_threads} - {start.threads}):
+    # More threads would speed up the good release too, and so only hide the slowdown.
+    for count in sorted({1, max(1, start.threads // 2)} - {start.threads}):
         yield Change("threads", counted(count, "thread"), threads=count)
     options = {key: value for each in CPU_FOR_SPEED + CPU_FOR_MEMORY for key, value in each.session}
     options |= (_FOR_QUANTIZED if quantized else {}) | (_ON_ARM if host.arch == "aarch64" else {})
