@@ -35,6 +35,9 @@ inputs:
   python:
     description: Python 3.11 to 3.14, to install the client with.
     default: python3
+  packages:
+    description: More to install with the client. `huggingface-hub` for hf://, `onnx` for text models.
+    default: ""
 
 outputs:
   outcome:
@@ -56,7 +59,7 @@ outputs:
 runs:
   using: composite
   steps:
-    # GitHub does not enforce `required`, and with no URL the command would start a lab right here.
+    # GitHub does not enforce `required`, and the usual cause of an empty secret deserves its own words.
     - name: Require a lab
       shell: bash
       env:
@@ -82,14 +85,19 @@ runs:
       shell: bash
       env:
         PYTHON: ${{ inputs.python }}
+        PACKAGES: ${{ inputs.packages }}
       run: |
         client=$RUNNER_TEMP/onnxlab-client
         programs=$client/bin
         if [[ $RUNNER_OS == Windows ]]; then programs=$client/Scripts; fi
+        cd "$GITHUB_ACTION_PATH"
+        read -ra wanted <<< "${PACKAGES//[$'\n',]/ }"
         if [[ ! -x $programs/onnxlab ]]; then
-          cd "$GITHUB_ACTION_PATH"
           "$PYTHON" -m venv "$client"
-          "$programs/pip" install --quiet --no-compile --constraint requirements-dev.txt ./client
+          wanted+=(./client)
+        fi
+        if (( ${#wanted[@]} )); then
+          "$programs/pip" install --quiet --no-compile -c requirements-dev.txt -- "${wanted[@]}"
         fi
         echo "installed-python=$programs/python" >> "$GITHUB_OUTPUT"
 

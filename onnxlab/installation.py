@@ -34,13 +34,17 @@ def require_server() -> None:
         raise InputError("no_lab", message, hint + _INSTALL_WHOLE)
 
 
+def how_to_add(package: str) -> str:
+    return f"Run `pip install {package}`, or list it under the GitHub action's `packages`."
+
+
 def not_installed(error: ModuleNotFoundError) -> InputError | None:
     """Explain an import that failed in a partial distribution. In the whole one, return None."""
     if (distribution := _distribution()) == _WHOLE:
         return None
     if error.name == "huggingface_hub":
         message = f"An hf:// address needs the package huggingface-hub, which {distribution} lacks."
-        return InputError("not_installed", message, "Run: pip install huggingface-hub")
+        return InputError("not_installed", message, how_to_add("huggingface-hub"))
     message = f"This needs a part of onnxlab that {distribution} leaves out ({error.name})."
     hint = _INSTALL_WHOLE
     if distribution == _CLIENT:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from onnxlab.errors import InputError
+from onnxlab.installation import how_to_add
 from onnxlab.model import other_formats
 from onnxlab.model.flatbuffer import Table
 from onnxlab.model.recognition import DamagedError, diagnose, text_format_of
@@ -88,7 +89,7 @@ def rough_outline(path: Path, name: str, locate: Locate) -> Outline:
         raise other.refusal(name)
     if form := text_format_of(head):
         message = f"{name} looks like a model in {form} form, which takes the package onnx to read."
-        hint = "Give the binary .onnx file, or run: pip install onnx"
+        hint = f"{how_to_add('onnx')} A binary .onnx file needs neither."
         raise InputError("not_installed", message, hint)
     try:
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:

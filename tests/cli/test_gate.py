@@ -56,11 +56,12 @@ def test_the_action_never_measures_on_the_runner(lab, tmp_path, dense, empty):
 def test_the_action_installs_the_light_client(lab, tmp_path, dense):
     inputs = {"url": lab.url, "token": lab.token, "model": str(dense), "name": "light"}
     inputs |= {"args": "--effort quick --threads 1", "python": sys.executable}
+    inputs |= {"packages": "six,\npsutil"}
     with github_api() as github:
         job = run_action(tmp_path, github.url, {}, inputs, installed=False)
     assert (job.status, job.outputs["outcome"]) == (0, "undecided"), job.log
     installed = {path.name for path in tmp_path.glob("*/onnxlab-client/lib/*/site-packages/*")}
-    assert "onnxlab_cli" in installed
+    assert {"onnxlab_cli", "six.py", "psutil"} <= installed
     assert "numpy" not in installed
 
 
