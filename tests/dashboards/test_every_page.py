@@ -18,7 +18,8 @@ from tests.processes import ONNXLAB, PATIENT, QUICK, onnxlab, server
 # The demo's verdicts and causes come from real timings, and both tests use its lab.
 pytestmark = pytest.mark.alone
 
-NO_PAGES = re.compile(r"/(api|docs|viewer)\b|.*/report\.html")
+NO_PAGES = re.compile(r"/(api|docs|viewer)\b|.*/report\.html|/sign-in/(start|callback)")
+"""The last two only redirect, to an identity provider and back. test_sign_in.py follows them."""
 PROSE = "lines => lines.map(line => line.textContent.replace(/onnxlab \\w+ .*/, '')).join('\\n')"
 
 
@@ -66,7 +67,7 @@ def test_every_page_fits_a_phone_cites_no_flag_and_exports_its_tables(visit, dem
         profiled = newest["results"][0]
         waiting = ["/", "/?target=1000", "/sign-in", f"/results/{profiled['id']}/profile"]
         waiting += [f"/runs/{each['id']}" for each in listed]
-        waiting += [f"/models/{profiled['model']}"]
+        waiting += [f"/models/{profiled['model']}", "/project"]
         page, tables = visit(lab.url, **PHONE), set()
         kinds = {kind_of(url, routes) for url in waiting}
         while waiting:

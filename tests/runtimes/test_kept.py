@@ -75,7 +75,7 @@ def test_a_kept_onnxruntime_has_the_cuda_libraries_beside_it_and_never_removes_t
 
 
 def test_a_replaced_environment_is_kept_if_a_worker_last_ran_on_it(tmp_path, dense, monkeypatch):
-    def build(environment, _, packages):  # In place of uv, which would download.
+    def build(environment, _, packages, **options):  # In place of uv, which would download.
         Upgradable(environment).install(packages[0])
 
     monkeypatch.setattr(installer, "_build_environment", build)
