@@ -18,7 +18,7 @@ from pydantic import (
 )
 from pydantic_settings import NoDecode
 
-from onnxlab.client.settings import LabUrl, ReleaseSettings, Token, read_settings
+from onnxlab.client.settings import ClientSettings, LabUrl, ReleaseSettings, Token, read_settings
 from onnxlab.errors import InputError
 from onnxlab.schema.sign_in import GroupRole, IssuerAddress, group_roles
 
@@ -68,7 +68,7 @@ _Trimmed = Annotated[str, StringConstraints(strip_whitespace=True)]
 _RedisUrl = Annotated[str, AfterValidator(_redis_url)]
 
 
-class Settings(ReleaseSettings):
+class Settings(ReleaseSettings, ClientSettings):
     public_url: LabUrl | None = None
     worker_token: Token | None = Field(default=None, repr=False, min_length=32)
     name: str | None = Field(default=None, max_length=200)

@@ -27,13 +27,10 @@ LabUrl = Annotated[HttpUrl, AfterValidator(_without_login)]
 Token = Annotated[str, StringConstraints(strip_whitespace=True, pattern=r"^[!-~]*$")]
 
 
-class ClientSettings(
+class _HomeSettings(
     BaseSettings, env_prefix="ONNXLAB_", env_ignore_empty=True, hide_input_in_errors=True
 ):
     home: Path = Path("~/.onnxlab")
-    url: LabUrl | None = None
-    token: Token | None = Field(default=None, repr=False)
-    ca_file: FilePath | None = None
 
     @field_validator("home")
     @classmethod
@@ -41,7 +38,13 @@ class ClientSettings(
         return home.expanduser().resolve()
 
 
-class ReleaseSettings(ClientSettings):
+class ClientSettings(_HomeSettings):
+    url: LabUrl | None = None
+    token: Token | None = Field(default=None, repr=False)
+    ca_file: FilePath | None = None
+
+
+class ReleaseSettings(_HomeSettings):
     """Those by which a host's owner lets bisections install releases of onnxruntime."""
 
     install_releases: bool | None = None
@@ -56,7 +59,7 @@ class ReleaseSettings(ClientSettings):
         return self.releases_mb * 2**20 * allowed
 
 
-S = TypeVar("S", bound=ClientSettings)
+S = TypeVar("S", bound=_HomeSettings)
 
 
 def read_settings(kind: type[S], **given: Any) -> S:

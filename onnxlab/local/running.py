@@ -1,6 +1,5 @@
 """Does the lab's part for one job on this machine: admits it, measures it, and makes its run."""
 
-import os
 import shutil
 import sys
 import uuid
@@ -143,7 +142,7 @@ def _admit(request: LocalRequest, stack: ExitStack) -> tuple[LocalSamples | None
 
 
 def _worker_folder() -> Path:
-    return Path(os.environ.get("ONNXLAB_HOME") or "~/.onnxlab").expanduser().resolve() / "worker"
+    return read_settings(ReleaseSettings).home / "worker"
 
 
 def _host() -> Host:

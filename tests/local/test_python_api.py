@@ -47,6 +47,12 @@ def test_a_tuning_recommends_a_result_and_marks_it_in_its_frame(dense):
     assert set(run.to_frame("comparisons")["metric"]) >= {"time_per_item"}
 
 
+def test_the_settings_of_a_lab_are_not_read(dense, monkeypatch):
+    monkeypatch.setenv("ONNXLAB_URL", "not a lab")
+    monkeypatch.setenv("ONNXLAB_CA_FILE", "absent.pem")
+    assert onnxlab.bench(dense, **QUICK).state == "done"
+
+
 def test_importing_the_package_imports_nothing_heavy():
     code = "import sys, onnxlab; print({'numpy', 'pydantic', 'onnx'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
