@@ -6,8 +6,7 @@ from importlib.util import find_spec
 from onnxlab.errors import InputError
 
 _WHOLE, _WORKER, _CLIENT = "onnxlab", "onnxlab-worker", "onnxlab-client"
-_INSTALL = "Install {} in another environment: `pip install {}` in a clone."
-_INSTALL_WHOLE = _INSTALL.format("all of onnxlab", ".")
+_INSTALL_WHOLE = "Install all of onnxlab in another environment: `pip install .` in a clone."
 
 
 @cache

@@ -1,7 +1,7 @@
 """A suite's gate: how its models share the risk of a false alarm, its outcome, and its worst."""
 
 from onnxlab.schema.gate import EXIT_STATUSES
-from onnxlab.schema.results import Comparison
+from onnxlab.schema.results import LATENCY, Comparison
 from onnxlab.schema.runs import Run
 from onnxlab.schema.suites import Suite, SuiteModel
 
@@ -32,7 +32,7 @@ def worst_comparison(run: Run | None) -> Comparison | None:
     found = [
         each
         for each in run.comparisons
-        if each.metric == "latency_p50" and each.candidate in counted and each.against == "base"
+        if each.metric == LATENCY and each.candidate in counted and each.against == "base"
     ]
     gate = run.gate
     at_fault = {each.result for each in gate.reasons if each.effect == gate.outcome} if gate else ()

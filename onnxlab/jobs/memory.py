@@ -1,6 +1,6 @@
 """Adds the activations to a job's splits of memory, and names the nodes at their peak.
 
-Both come from one pass in a session of its own, once all timing is over.
+Each comes from one pass in a session of its own, once all timing is over.
 """
 
 import shutil

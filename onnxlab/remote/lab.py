@@ -6,18 +6,18 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from datetime import date
 from functools import partial
-from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
-from onnxlab.errors import FOUND_BY_WORKERS, BusyError, InputError, OnnxlabError, choices_hint
+from onnxlab.errors import FOUND_BY_WORKERS, BusyError, InputError, OnnxlabError
 from onnxlab.inputs.samples.finding import SamplePaths
 from onnxlab.model.bundle import Bundle
 from onnxlab.remote import downloading, submission, suites, watching
 from onnxlab.remote.ancestry import find_ancestry
 from onnxlab.remote.client import name_path, path
 from onnxlab.remote.finding import client_for
+from onnxlab.remote.listing import first_items, first_page_query
 from onnxlab.remote.origin import find_origin
 from onnxlab.report.lab.listings import job_progress
 from onnxlab.report.writers.bug_reports import require_free
@@ -28,7 +28,6 @@ from onnxlab.schema.given import given_name
 from onnxlab.schema.hosts import HostInfo
 from onnxlab.schema.listed_results import ResultPage
 from onnxlab.schema.names import NameInfo, Origin, Version, VersionPage
-from onnxlab.schema.run_filter import RunFilter
 from onnxlab.schema.runs import Run, RunPage, RunSummary
 from onnxlab.schema.spec import Spec
 from onnxlab.schema.suites import SUITE_ID_PREFIX, Suite
@@ -55,13 +54,11 @@ from onnxlab.scripting.shown import (
     ShownUpgrade,
 )
 
-T = TypeVar("T")
 GivenRun = RunSummary | str
 """A run, or its id."""
 _Submit = Callable[[list[Bundle], Spec, SamplePaths], Run]
 
 _FOLLOW_EVERY_S = 3
-_LARGEST_PAGE = 200
 
 
 def _id(run: GivenRun) -> str:
@@ -94,27 +91,6 @@ def _reporter(progress: Report | None) -> Callable[[Run], None]:
                 print(printable(f"Run {run.id} is {job_progress(job).stage}"), file=sys.stderr)
 
     return report
-
-
-def _query(limit: int | None, filters: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the parameters of a list's first page. A misspelt filter must not select all."""
-    for key in filters.keys() - RunFilter.model_fields.keys():
-        hint = choices_hint(key, RunFilter.model_fields, "filters")
-        raise InputError("invalid_request", f"There is no filter {key!r}.", hint)
-    given = {key: value for key, value in filters.items() if value is not None}
-    wanted = parse_document(RunFilter, given).model_dump(mode="json", exclude_defaults=True)
-    return wanted | {"limit": min(_checked(limit) or _LARGEST_PAGE, _LARGEST_PAGE)}
-
-
-def _checked(limit: int | None) -> int | None:
-    if limit is not None and not (hasattr(limit, "__index__") and limit > 0):
-        message = f"The limit must be a whole number above 0, and not {limit!r}."
-        raise InputError("invalid_request", message, "Leave it out to get all.")
-    return limit
-
-
-def _first(limit: int | None, pages: Iterable[list[T]]) -> list[T]:
-    return [*islice((each for page in pages for each in page), limit)]
 
 
 class Lab:
@@ -190,7 +166,14 @@ class Lab:
             self._client, bundles[0], spec, given, use_test_data=test_data, route=route
         )
 
-    def _write_variants(self, run: ShownRun, folder: PathLike | None) -> ShownRun:
+    def _with_variants(
+        self, submit: _Submit, model: Model, folder: PathLike | None, /, *, wait: bool, **more: Any
+    ) -> ShownRun:
+        """Submit a run of one model, and write the variants that it builds to a folder."""
+        if folder and not wait:
+            message = "`variants_to` cannot be written without waiting for the run."
+            raise InputError("invalid_request", message, "`onnxlab download` fetches them later.")
+        run = self._submit(submit, {"model": model}, wait=wait, **more)
         if folder:
             downloading.write_variants(self._client, run, Path(folder).expanduser())
         return run
@@ -209,10 +192,8 @@ class Lab:
 
         `on` chooses the hosts. With `wait=False`, return the run as soon as it is queued.
         """
-        _require_waiting(variants_to, wait=wait)
         submit = self._of_one_model("/runs", test_data=test_data)
-        run = self._submit(submit, {"model": model}, wait=wait, **arguments)
-        return self._write_variants(run, variants_to)
+        return self._with_variants(submit, model, variants_to, wait=wait, **arguments)
 
     @showing_hints()
     def tune(
@@ -225,10 +206,8 @@ class Lab:
         **arguments: Any,
     ) -> ShownRun:
         """Find a model's best host and settings. The run's `recommended` is the answer."""
-        _require_waiting(variants_to, wait=wait)
         submit = self._of_one_model("/tunings", test_data=test_data)
-        run = self._submit(submit, {"model": model}, wait=wait, **arguments)
-        return self._write_variants(run, variants_to)
+        return self._with_variants(submit, model, variants_to, wait=wait, **arguments)
 
     @showing_hints()
     def bisect(
@@ -271,8 +250,7 @@ class Lab:
         given is found as `onnxlab check` finds it: from the CI system's variables, or else git.
         """
         name = given_name(name)
-        origin = find_origin(_taken(arguments, Origin.model_fields))
-        ancestry = find_ancestry(origin, _taken(arguments, Ancestry.model_fields))
+        origin, ancestry = _take_commit(arguments)
 
         def submit(bundles: list[Bundle], spec: Spec, given: SamplePaths) -> Run:
             return submission.submit_check(
@@ -295,8 +273,7 @@ class Lab:
 
         `keys` say where they come from, as for `check`, or override every model's spec.
         """
-        origin = find_origin(_taken(keys, Origin.model_fields))
-        ancestry = find_ancestry(origin, _taken(keys, Ancestry.model_fields))
+        origin, ancestry = _take_commit(keys)
         listed = suites.read_suite(file := Path(file).expanduser(), spec_of(spec, keys))
         name, report = suites.suite_name(file, name), _reporter(progress)
         new = suites.uploaded_suite(self._client, file, listed, name, origin, ancestry)
@@ -380,14 +357,16 @@ class Lab:
 
         The filters are `name`, `model`, `kind`, `host`, `state`, `since`, `until` and `search`.
         """
-        pages = self._client.pages_by_age(RunPage, "/runs", **_query(limit, filters))
-        return RunList(_first(limit, (page.runs for page in pages)))
+        pages = self._client.pages_by_age(RunPage, "/runs", **first_page_query(limit, filters))
+        return RunList(first_items(limit, (page.runs for page in pages)))
 
     @showing_hints()
     def results(self, *, limit: int | None = None, **filters: str | date | None) -> ResultList:
         """List the results of the runs that meet every filter. The filters are those of `runs`."""
-        pages = self._client.pages_by_age(ResultPage, "/results", **_query(limit, filters))
-        return ResultList(_first(limit, (page.results for page in pages)))
+        pages = self._client.pages_by_age(
+            ResultPage, "/results", **first_page_query(limit, filters)
+        )
+        return ResultList(first_items(limit, (page.results for page in pages)))
 
     @showing_hints()
     def history(self, name: str) -> ShownHistory:
@@ -398,8 +377,8 @@ class Lab:
     def versions(self, name: str, *, limit: int | None = None) -> list[Version]:
         """List the versions that were checked under a name, the newest first."""
         route = name_path(given_name(name), "versions")
-        pages = self._client.pages_by_age(VersionPage, route, **_query(limit, {}))
-        return _first(limit, (page.versions for page in pages))
+        pages = self._client.pages_by_age(VersionPage, route, **first_page_query(limit, {}))
+        return first_items(limit, (page.versions for page in pages))
 
     @showing_hints()
     def names(self, *, archived: bool = False) -> list[NameInfo]:
@@ -417,10 +396,10 @@ def _taken(arguments: dict[str, Any], keys: Iterable[str]) -> dict[str, Any]:
     return {key: plain(arguments.pop(key)) for key in keys if key in arguments}
 
 
-def _require_waiting(variants_to: PathLike | None, *, wait: bool) -> None:
-    if variants_to and not wait:
-        message = "`variants_to` cannot be written without waiting for the run."
-        raise InputError("invalid_request", message, "`onnxlab download` fetches them later.")
+def _take_commit(arguments: dict[str, Any]) -> tuple[Origin, Ancestry]:
+    """Remove the arguments that describe a commit, and find the rest as `onnxlab check` does."""
+    origin = find_origin(_taken(arguments, Origin.model_fields))
+    return origin, find_ancestry(origin, _taken(arguments, Ancestry.model_fields))
 
 
 def _require_measured(run: Run) -> None:

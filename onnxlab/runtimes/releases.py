@@ -92,9 +92,11 @@ class ReleaseInstaller(ReleaseSource):
             message = f"{version[:40]!r} is no release from {self._good} to {self._bad}."
             raise MeasureError("install_failed", message)
         home = self._folder.path
-        if version not in self.installed() or discover_named(home, version).info.error:
+        found = discover_named(home, version) if version in self.installed() else None
+        if found is None or found.info.error:
             add_runtime(home, version, [f"{_PACKAGE}=={version}"], replace=True, unattended=True)
-        if (found := discover_named(home, version)).info.version != version:
+            found = discover_named(home, version)
+        if found.info.version != version:
             shutil.rmtree(runtime_folder(home, version))
             raise MeasureError("install_failed", f"It gave {found.info.version}. {_OVERRIDDEN}")
         runtime_folder(home, version).touch()

@@ -132,3 +132,8 @@ class Suite(Origin):
     @property
     def ended(self) -> bool:
         return self.outcome is not None
+
+    @property
+    def own_checks(self) -> list[Run]:
+        """The checks that it queued, without the earlier ones that stand for unchanged models."""
+        return [each.check for each in self.models if each.check and not each.unchanged]

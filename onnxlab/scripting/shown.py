@@ -109,9 +109,8 @@ class ShownSuite(_ShownDocument, _HasResults, Suite):
 
     def _listed(self) -> Iterator[ListedResult]:
         """An unchanged model was not measured, so it has no results."""
-        for model in self.models:
-            if model.check and not model.unchanged:
-                yield from listed_results(model.check)
+        for check in self.own_checks:
+            yield from listed_results(check)
 
 
 class ShownHistory(_ShownDocument, NameHistory):

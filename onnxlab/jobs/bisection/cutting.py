@@ -16,7 +16,7 @@ from onnx import helper
 from onnxlab.errors import listing
 from onnxlab.inspection.weights import Weights
 from onnxlab.jobs.bisection.constants import Constants, cannot_cut, final_uses, only_gives_structure
-from onnxlab.model.domains import STANDARD
+from onnxlab.model.domains import ML, STANDARD
 from onnxlab.model.graph import Body, Graph, Node, Value
 
 _PRIVATE_CATEGORIES = ("trees", "text and tables", "function", "custom")
@@ -158,7 +158,7 @@ class Cut:
             holds_data = any(map(_holds_data, _attributes(node)))
             if (
                 node.category in _PRIVATE_CATEGORIES
-                or node.domain == "ai.onnx.ml"
+                or node.domain == ML
                 or node.op_type == "EPContext"
                 or (holds_data and node.operator not in ("Constant", "ConstantOfShape"))
             ):

@@ -39,10 +39,6 @@ def _failed_checks(suite: Suite) -> Iterator[tuple[str, Run]]:
     return ((each.name, each.check) for each in suite.models if each.check and each.exit_status)
 
 
-def _own_checks(suite: Suite) -> list[Run]:
-    return [each.check for each in suite.models if each.check and not each.unchanged]
-
-
 def _foot(suite: Suite) -> str:
     foot = f"Suite `{suite.id}`"
     if suite.lab_url and suite.commit:
@@ -105,6 +101,6 @@ def render_suite(suite: Suite, form: SuiteFormat) -> str:
             parts = (part for model in suite.models for part in _junit_of(suite, model))
             return junit.document(f"onnxlab suite {suite.name}", parts)
         case "bencher" | "bencher-all":
-            return to_bencher(*_own_checks(suite), all_metrics=form.endswith("-all"))
+            return to_bencher(*suite.own_checks, all_metrics=form.endswith("-all"))
         case "github-benchmark" | "github-benchmark-all":
-            return to_github_benchmark(*_own_checks(suite), all_metrics=form.endswith("-all"))
+            return to_github_benchmark(*suite.own_checks, all_metrics=form.endswith("-all"))

@@ -153,7 +153,7 @@ def _remarks(suite: Suite) -> list[Line]:
 
 
 def _small_print(suite: Suite) -> Iterator[Line]:
-    checks = [each.check for each in suite.models if each.check and not each.unchanged]
+    checks = suite.own_checks
     if any(len({c.candidate for c in check.comparisons}) > 1 for check in checks):
         yield Line("A row shows its model's worst configuration.", "quiet")
     if len(checks) > 1 and any(check.rivals for check in checks):
