@@ -10,7 +10,7 @@ import pytest
 import onnxlab
 from onnxlab.client import ci_identity
 from onnxlab.errors import BusyError, InputError, NotFoundError, OnnxlabError
-from onnxlab.remote import lab as lab_module
+from onnxlab.remote import listing
 from onnxlab.remote.client import Client
 from onnxlab.schema.document import Notice
 from tests.api.conftest import only_sqlite
@@ -28,7 +28,7 @@ def remote(api, monkeypatch):
 
 
 def test_lists_hide_their_pages_and_take_dates_as_whole_days(repo, remote, monkeypatch):
-    monkeypatch.setattr(lab_module, "_LARGEST_PAGE", 2)
+    monkeypatch.setattr(listing, "_LARGEST_PAGE", 2)
     ids = [repo.check(10, commit=f"v{number}")["id"] for number in range(5)][::-1]
     today = remote.run(ids[0]).created_at.astimezone().date()
     assert [run.id for run in remote.runs(name="net", until=today, host=None)] == ids
