@@ -11,6 +11,9 @@ inputs:
   token:
     description: A submitter's token. Not needed if the lab trusts the repository; see docs/sign-in.md.
     default: ""
+  project:
+    description: With no token, the lab's project that trusts the repository, unless it is `default`.
+    default: ""
   ca:
     description: A private CA's certificate, as PEM text. Not needed if the token names the CA.
     default: ""
@@ -107,6 +110,7 @@ runs:
       env:
         ONNXLAB_URL: ${{ inputs.url }}
         ONNXLAB_TOKEN: ${{ inputs.token }}
+        INPUT_PROJECT: ${{ inputs.project }}
         INPUT_CA: ${{ inputs.ca }}
         INPUT_MODEL: ${{ inputs.model }}
         INPUT_NAME: ${{ inputs.name }}

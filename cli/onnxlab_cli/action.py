@@ -112,6 +112,8 @@ def main() -> int:
     if authority := _input("CA"):
         (folder / "ca.pem").write_text(authority, encoding="utf-8")
         os.environ["ONNXLAB_CA_FILE"] = str(folder / "ca.pem")
+    if project := _input("PROJECT"):
+        os.environ["ONNXLAB_PROJECT"] = project
     status, said = _check(reports)
     with exits.reporting(status):
         _publish(reports, status, said)

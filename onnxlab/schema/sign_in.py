@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from pydantic import AfterValidator, HttpUrl
 
 from onnxlab.schema.document import Document
-from onnxlab.schema.tokens import ProjectName, Role, project_name
+from onnxlab.schema.tokens import DEFAULT_PROJECT, ProjectName, Role, project_name
 
 RISING_ROLES: tuple[Role, ...] = ("viewer", "submitter", "admin")
 """The roles that a person can have. Each allows all that those before it do."""
@@ -57,7 +57,9 @@ def _group_role(entry: str) -> GroupRole:
             "submitter or admin. If a group's name has a comma, end each entry with a semicolon"
         )
     try:
-        return GroupRole(group.strip(), role, project_name(project) if has_project else "default")
+        return GroupRole(
+            group.strip(), role, project_name(project) if has_project else DEFAULT_PROJECT
+        )
     except ValueError as error:
         raise ValueError(f"the project in {entry[:100]!r} cannot be one: {error}") from None
 

@@ -11,6 +11,8 @@ from onnxlab.schema.durations import UNITS_S, duration, written
 
 Role = Literal["viewer", "submitter", "worker", "admin"]
 
+DEFAULT_PROJECT = "default"
+"""The project that every lab has, whose admins manage the whole lab."""
 ANYONE = "anyone"
 """The id of every caller of a lab that has no tokens."""
 OWN = "own"

@@ -133,7 +133,7 @@ class TokenExchange(Document, extra="forbid"):
     )
     """The job's identity token, whose audience is the lab's address."""
     project: ProjectName | None = None
-    """The project to get a token of. It is needed only if several trust the repository."""
+    """The project to get a token of. Default: `default`."""
 
 
 class ExchangedToken(TokenInfo):

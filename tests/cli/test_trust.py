@@ -31,8 +31,8 @@ def test_the_action_needs_no_token_once_its_repository_is_trusted(
 
     with server(home, ONNXLAB_OIDC_CA_FILE=issuer.ca_file) as lab, github_api() as github:
 
-        def act():
-            inputs = {"url": lab.url, "model": str(dense), "name": "net"}
+        def act(**inputs):
+            inputs |= {"url": lab.url, "model": str(dense), "name": "net"}
             inputs["args"] = "--effort quick --threads 1 --level all"
             with monkeypatch.context() as job:
                 runner = {"SSL_CERT_FILE": issuer.ca_file} | issuer.github_variables
@@ -47,6 +47,10 @@ def test_the_action_needs_no_token_once_its_repository_is_trusted(
         assert (first.status, first.outputs["outcome"]) == (0, "undecided"), first.log
         assert first.outputs["run"] in command("names").stdout  # As the baseline.
         assert "onnxlab_" not in first.log
+
+        elsewhere = act(project="vision")
+        assert elsewhere.status == 2
+        assert "trusted by default, and not by vision" in elsewhere.summary
 
         issuer.job = GITHUB_PUSH | {"repository_id": "75"}
         other = act()

@@ -12,6 +12,7 @@ from sqlalchemy import select
 
 from onnxlab.errors import InputError, listing
 from onnxlab.schema.sign_in import RISING_ROLES, web_address
+from onnxlab.schema.tokens import DEFAULT_PROJECT
 from onnxlab.schema.trusts import ExchangedToken, Platform, TokenExchange, Trust
 from onnxlab.schema.wording import printable
 from onnxlab_api.access import tokens, trusts
@@ -102,20 +103,19 @@ def _unknown_repository(claims: Mapping[str, Any]) -> ForbiddenError:
 
 
 def _best_match(
-    lab: Lab, of_issuer: Sequence[Trust], claims: Mapping[str, Any], project: str | None
+    lab: Lab, of_issuer: Sequence[Trust], claims: Mapping[str, Any], project: str
 ) -> _Match:
     """Return the trust that gives a job the most, or say why none gives it anything."""
     read = [_Match(trust, read_job(trust.platform, claims)) for trust in of_issuer]
     own = [each for each in read if each.job.repository_id == each.trust.repository_id]
     if not own:
         raise _unknown_repository(claims)
-    # The project is settled first. A job that its own project refuses must not send its models to
-    # another, whose admin can trust any repository.
-    projects = sorted({each.trust.project for each in own})
-    if project not in projects and (project or projects[1:]):
-        message = f"The projects that trust {own[0].job.repository} are: {listing(projects)}."
-        raise InputError("choose_project", message, "Set ONNXLAB_PROJECT to one of them.")
-    chosen = [each for each in own if project in (None, each.trust.project)]
+    # Only the job chooses where its models go, since any project's admin can trust any repository.
+    if not (chosen := [each for each in own if each.trust.project == project]):
+        trusting = listing(sorted({each.trust.project for each in own}))
+        message = f"{own[0].job.repository} is trusted by {trusting}, and not by {project}."
+        hint = "Set ONNXLAB_PROJECT, or the action's `project`, to your own team's project."
+        raise InputError("choose_project", message, hint)
     refusals = [_refusal(lab, each, claims) for each in chosen]
     fitting = [each for each, refusal in zip(chosen, refusals, strict=True) if not refusal]
     if not fitting:
@@ -132,7 +132,7 @@ def _verified_match(lab: Lab, asked: TokenExchange, address: str) -> _Match:
     except BadIdentityError:
         lab.rates.count_bad_token(address)
         raise
-    return _best_match(lab, of_issuer, claims, asked.project)
+    return _best_match(lab, of_issuer, claims, asked.project or DEFAULT_PROJECT)
 
 
 def exchange(lab: Lab, asked: TokenExchange, address: str) -> ExchangedToken:

@@ -11,10 +11,10 @@ from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
 from onnxlab.errors import InputError
-from onnxlab.schema.tokens import ANYONE, OWN, Role
+from onnxlab.schema.tokens import ANYONE, DEFAULT_PROJECT, OWN, Role
 from onnxlab_api.context import Lab
 from onnxlab_db.database import now
-from onnxlab_db.tables import DEFAULT_PROJECT, ProjectRow, SessionRow, TokenRow
+from onnxlab_db.tables import ProjectRow, SessionRow, TokenRow
 
 GUEST = "guest"
 """The id of a caller without a token who reads a project that is open for reading."""

@@ -7,14 +7,20 @@ from sqlalchemy.orm import Session
 
 from onnxlab.errors import InputError, NotFoundError, choices_hint, listing
 from onnxlab.report.lab.access import pruned_text
-from onnxlab.schema.tokens import ProjectInfo, ProjectList, Pruned, Pruning, RemovedProject
+from onnxlab.schema.tokens import (
+    DEFAULT_PROJECT,
+    ProjectInfo,
+    ProjectList,
+    Pruned,
+    Pruning,
+    RemovedProject,
+)
 from onnxlab_api.access import audit
 from onnxlab_api.access.permissions import Caller, is_in_force
 from onnxlab_api.context import Lab
 from onnxlab_api.models import files, quotas, retention
 from onnxlab_db.database import now
 from onnxlab_db.tables import (
-    DEFAULT_PROJECT,
     AuditRow,
     DataSetRow,
     FileRow,

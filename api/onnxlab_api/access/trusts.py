@@ -62,8 +62,6 @@ def create(lab: Lab, caller: Caller, new: NewTrust) -> Trust:
             caller.require_lab_admin("add the first trust of an issuer")
         alike = [each for each in others if each.terms["repository_id"] == new.repository_id]
         own = [each for each in alike if each.project is project]
-        if alike and not own:  # Its jobs would fail until they choose between the projects.
-            caller.require_lab_admin("trust a repository that another project trusts")
         if same := next((each for each in own if each.terms == terms), None):
             return info(same)
         _require_effect([info(each) for each in own], TrustTerms.model_validate(terms))

@@ -55,6 +55,7 @@ def add(
     """Trust a repository's CI jobs. Those of pull requests can never move a baseline."""
     from onnxlab.report.lab.access import trust_text
     from onnxlab.schema.given import from_flags
+    from onnxlab.schema.tokens import DEFAULT_PROJECT
     from onnxlab.schema.trusts import NewTrust
     from onnxlab_cli.administration import administration
 
@@ -75,6 +76,8 @@ def add(
     with administration() as ring:
         added = ring.add_trust(new)
     print(f"The project {added.project} has the trust {added.id}: {trust_text(added)}.")
+    if added.project != DEFAULT_PROJECT:
+        print(f"Its jobs must set ONNXLAB_PROJECT={added.project}, or the action's `project`.")
 
 
 @app.command("list")

@@ -183,7 +183,7 @@ def new_trust_panel(projects: Sequence[str], caller: Caller) -> Panel:
     )
     about = small_print(
         "The number is GitHub's id of the repository, or GitLab's project ID. A pull request's job "
-        "can never move a baseline."
+        "can never move a baseline. For another project than default, a job sets ONNXLAB_PROJECT."
     )
     return Panel("new-trust", "Trust a repository", [Form(fields, trust), about])
 

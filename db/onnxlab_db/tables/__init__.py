@@ -3,7 +3,6 @@
 from onnxlab_db.tables import alerts, series
 from onnxlab_db.tables.base import AttemptState, Base, Json, UtcTime
 from onnxlab_db.tables.lab import (
-    DEFAULT_PROJECT,
     AuditRow,
     DataSetRow,
     FileNameRow,
@@ -29,7 +28,6 @@ from onnxlab_db.tables.runs import (
 )
 
 __all__ = [
-    "DEFAULT_PROJECT",
     "AcceptanceRow",
     "AttemptRow",
     "AttemptState",

@@ -13,8 +13,6 @@ from sqlalchemy.orm import Mapped, mapped_column, relationship
 from onnxlab.schema.tokens import Role
 from onnxlab_db.tables.base import Base, Id, Json
 
-DEFAULT_PROJECT = "default"
-
 
 class ProjectRow(Base):
     """A project, which owns tokens, files, models, names and runs."""

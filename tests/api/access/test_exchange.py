@@ -94,7 +94,7 @@ def test_a_trusted_job_gets_a_token_that_ends_with_its_trust(api, admin, trust, 
     admin.post("/projects", json={"name": "vision"})
     added = trust(project="vision")
     assert trust(project="vision")["id"] == added["id"]
-    reply = exchange()
+    reply = exchange(project="vision")
     given, job = reply.json(), bearer(reply)
     assert (given["project"], given["role"], given["source"]) == ("vision", "submitter", "exchange")
     assert reply.headers["Cache-Control"] == "no-store"
@@ -256,15 +256,17 @@ def test_the_lab_fetches_only_from_issuers_that_an_admin_of_the_lab_named(
 
 
 @only_sqlite
-def test_an_admin_of_another_project_cannot_stop_a_repositorys_jobs(
+def test_an_admin_of_another_project_can_neither_draw_in_nor_stop_a_repositorys_jobs(
     holder, trust, exchange, issuer
 ):
+    trust(GITLAB)  # The first trust of an issuer takes an admin of the lab.
+    same = GITHUB | {"issuer": issuer.url}
+    assert holder("admin", "speech").post("/trusts", json=same).status_code == 201
+    assert code(exchange()) == code(exchange(project="vision")) == (422, "choose_project")
+    assert holder("admin", "vision").post("/trusts", json=same).status_code == 201
+    assert exchange(project="vision").json()["project"] == "vision"
     trust()
-    other, same = holder("admin", "speech"), GITHUB | {"issuer": issuer.url}
-    assert code(other.post("/trusts", json=same)) == (403, "not_lab_admin")
     assert exchange().json()["project"] == "default"
-    trust(project="speech", role="viewer")
-    assert other.post("/trusts", json=same).status_code == 201
 
 
 @only_sqlite
@@ -299,14 +301,13 @@ def test_a_lab_that_goes_by_its_hosts_name_knows_itself_as_the_audience(lab, tru
 
 
 @only_sqlite
-def test_a_job_that_two_projects_trust_must_choose(admin, trust, exchange):
+def test_a_job_gets_only_what_the_project_that_it_chooses_gives(admin, trust, exchange):
     admin.post("/projects", json={"name": "vision"})
     trust(role="viewer")
     assert (exchange().json()["role"], exchange().json()["advances"]) == ("viewer", False)
     trust()
     trust(project="vision", advances=False)
-    for project in (None, "speech"):
-        assert code(exchange(project=project)) == (422, "choose_project")
+    assert code(exchange(project="speech")) == (422, "choose_project")
     given = [exchange(project=name).json() for name in ("default", "vision")]
     assert [(each["project"], each["advances"]) for each in given] == [
         ("default", True),
@@ -314,8 +315,7 @@ def test_a_job_that_two_projects_trust_must_choose(admin, trust, exchange):
     ]
     trust(GITLAB, claims={"environment": "lab"})
     trust(GITLAB, project="vision")
-    assert code(exchange(GITLAB_PUSH)) == (422, "choose_project")
-    assert code(exchange(GITLAB_PUSH, "default")) == (403, "job_not_trusted")
+    assert code(exchange(GITLAB_PUSH)) == (403, "job_not_trusted")
 
 
 @only_sqlite
