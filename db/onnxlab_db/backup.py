@@ -280,15 +280,15 @@ def _unusable(path: Path, why: str = "") -> InputError:
     return InputError("damaged_backup", message, "Nothing was restored. Copy it again.")
 
 
-def restore(database: Database, store: Store | Path, path: Path) -> Outcome:
-    """Fill an empty lab, with this store or the store in this folder, from a backup.
+def restore(database: Database, store: Store, path: Path) -> Outcome:
+    """Fill an empty lab from a backup.
 
     The tables are restored all or not at all. Of the files, each that is whole is restored.
     """
     with database.read() as session:
         _require_empty(session)
     try:
-        unlimited = Store(store, 0) if isinstance(store, Path) else copy.copy(store)
+        unlimited = copy.copy(store)
         unlimited.max_file_bytes = 2**62
         # With ignore_zeros, a damaged header costs one member and not all those after it.
         with tarfile.open(path, ignore_zeros=True) as archive:

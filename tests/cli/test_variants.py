@@ -92,7 +92,7 @@ def test_variants_are_backed_up_and_expire_like_any_model(lab, tmp_path):
     with closing(attach_lab(Settings(home=lab.home))) as live:
         back_up(live.database, live.store, tmp_path / "lab.tar")
     with closing(attach_lab(Settings(home=tmp_path))) as copy:
-        restore(copy.database, copy.store.folder, tmp_path / "lab.tar")
+        restore(copy.database, copy.store, tmp_path / "lab.tar")
         files = model_service.open_model(copy, 1, lab.ids["float16"]).files.values()
         assert [copy.store.path(f.sha256).stat().st_size for f in files] == [f.size for f in files]
         expiring = replace(copy, keep_files=timedelta(days=1))

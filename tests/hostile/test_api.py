@@ -26,6 +26,7 @@ from onnxlab_cli.settings import Settings
 from onnxlab_db.backup import back_up, restore
 from onnxlab_db.database import Database
 from onnxlab_db.migrate import upgrade
+from onnxlab_db.store import Store
 from tests.api.conftest import ScriptedWorker
 from tests.contract import homes, surface
 from tests.processes import PATIENCE_S, PATIENT
@@ -72,7 +73,7 @@ def servers(home, tmp_path_factory):
         back_up(source, open_store(own), folder / "lab.tar")
         with closing(Database(postgres.url("template1"))) as target:
             upgrade(target)
-            restore(target, folder / "restored", folder / "lab.tar")
+            restore(target, Store(folder / "restored", 0), folder / "lab.tar")
         yield postgres, redis
 
 

@@ -2,7 +2,7 @@ import contextlib
 
 from onnxlab.schema.audit import AuditQuery
 from onnxlab_api.access import audit, permissions
-from onnxlab_cli.server.lab_parts import attach_lab, database_as_it_is
+from onnxlab_cli.server.lab_parts import attach_lab, database_as_it_is, open_store
 from onnxlab_cli.settings import Settings
 from onnxlab_db.backup import back_up, restore
 from tests.api.alerting import raise_alert
@@ -115,7 +115,7 @@ def test_it_is_in_a_backup(lab, holder, tmp_path):
     back_up(lab.database, lab.store, tmp_path / "lab.tar")
     (settings := Settings(home=tmp_path / "copy")).home.mkdir()
     with contextlib.closing(database_as_it_is(settings)) as database:
-        restore(database, settings.home / "files", tmp_path / "lab.tar")
+        restore(database, open_store(settings), tmp_path / "lab.tar")
     with contextlib.closing(attach_lab(settings)) as copy:
         found = audit.list_entries(copy, permissions.operator(copy), AuditQuery())
     assert found.model_dump(mode="json") == admin.get("/audit").json()

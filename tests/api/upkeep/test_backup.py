@@ -52,7 +52,7 @@ def test_a_running_lab_is_restored_whole_on_either_database(
 
     for name, url in (("sqlite", None), ("postgresql", postgres.new_database())):
         with empty_lab(tmp_path / name, database_url=url) as copy:
-            restore(copy.database, copy.store.folder, path)
+            restore(copy.database, copy.store, path)
             assert contents(copy) == contents(lab)
             assert run_service.get_run(copy, 1, run["id"]).model_dump(mode="json") == done
             assert (
@@ -62,7 +62,7 @@ def test_a_running_lab_is_restored_whole_on_either_database(
             third = NewToken(role="viewer", project="third")
             assert tokens.create(copy, permissions.operator(copy), third).new_project
             with pytest.raises(InputError, match="already holds data"):
-                restore(copy.database, copy.store.folder, path)
+                restore(copy.database, copy.store, path)
 
 
 def members(path):
@@ -112,7 +112,7 @@ def test_an_older_schema_is_backed_up_as_it_is_and_migrated_by_a_restore(
     assert index["revision"] == "0001"
     assert before[1] - set(index["tables"]) == {"alembic_version", "of_another_program"}
     with empty_lab(tmp_path / "copy") as copy:
-        restore(copy.database, copy.store.folder, path)
+        restore(copy.database, copy.store, path)
         assert "vision" in contents(copy)[0]["projects"][1]
 
 
@@ -129,7 +129,7 @@ def test_a_backup_that_does_not_fit_its_schema_restores_nothing(lab, tmp_path):
         ({"tables": {"projects": b'{"id": 1}\n'}}, "rows of projects do not fit"),
     ):
         with pytest.raises(InputError, match=said):
-            restore(lab.database, lab.store.folder, rewritten(path, **changes))
+            restore(lab.database, lab.store, rewritten(path, **changes))
         assert contents(lab) == before
 
 
@@ -156,7 +156,7 @@ def test_a_harmed_file_is_named_and_everything_else_is_saved(settings, lab, repo
     assert f"m.onnx of the model {model} (project default, SHA-256 {path.name})" in done.stdout
     assert "Upload each again" in done.stderr
     with empty_lab(tmp_path / "copy") as copy:
-        outcome = restore(copy.database, copy.store.folder, tmp_path / "lab.tar")
+        outcome = restore(copy.database, copy.store, tmp_path / "lab.tar")
         stored.pop(path.name, None)
         assert (outcome.files, contents(copy)) == (1, (tables, stored))
         assert [(loss.sha256, loss.fault) for loss in outcome.losses] == [
@@ -175,11 +175,11 @@ def test_damage_to_one_file_of_a_backup_costs_only_that_file(lab, repo, tmp_path
     tables, stored = contents(lab)
     del stored[sha256 := first.name.removeprefix("files/")]
     with empty_lab(tmp_path / "copy") as copy:
-        (loss,) = restore(copy.database, copy.store.folder, path).losses
+        (loss,) = restore(copy.database, copy.store, path).losses
         assert (loss.sha256, loss.fault) == (sha256, "damaged in the backup")
         assert contents(copy) == (tables, stored)
     with empty_lab(tmp_path / "beside", store=lab.store.folder) as copy:
-        assert restore(copy.database, copy.store.folder, path).losses == []
+        assert restore(copy.database, copy.store, path).losses == []
 
 
 def test_a_damaged_database_is_not_backed_up(tmp_path):
@@ -217,7 +217,7 @@ def test_a_damaged_backup_restores_nothing_and_a_compressed_one_everything(
         for damaged in (whole[:4096], changed, b"", model, packed[:-99] + bytes(99)):
             path.write_bytes(damaged)
             with pytest.raises(InputError, match="cut short or damaged"):
-                restore(copy.database, copy.store.folder, path)
+                restore(copy.database, copy.store, path)
             assert contents(copy) == before
         path.write_bytes(gzip.compress(whole))
         assert onnxlab(tmp_path / "copy", "restore", path).returncode == 0

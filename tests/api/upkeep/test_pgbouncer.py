@@ -10,6 +10,7 @@ from onnxlab.errors import UnreachableError
 from onnxlab_db import database
 from onnxlab_db.backup import back_up, restore
 from onnxlab_db.database import Database
+from onnxlab_db.store import Store
 from tests.processes import eventually
 from tests.servers import PgBouncer
 
@@ -40,7 +41,7 @@ def test_a_lab_gates_and_is_backed_up_and_restored(lab, repo, bouncer, postgres,
         assert {run["state"] for run in pool.map(repo.get, runs * 15)} == {"done"}
     back_up(lab.database, lab.store, tmp_path / "lab.tar")
     with closing(Database(bouncer.in_front_of(postgres.new_database()))) as copy:
-        assert restore(copy, tmp_path / "files", tmp_path / "lab.tar") == (3, 3, [])
+        assert restore(copy, Store(tmp_path / "files", 0), tmp_path / "lab.tar") == (3, 3, [])
 
 
 def test_every_transaction_limits_its_idling_and_leaves_no_setting_behind(backend):

@@ -194,7 +194,7 @@ def test_old_documents_are_migrated_and_keep_all_else(way, home, released, tmp_p
     if way.endswith("postgresql"):
         url = request.getfixturevalue("postgres").new_database()
     with closing(Database(url)) as restored:
-        restore(restored, tmp_path / "files", tmp_path / "lab.tar")
+        restore(restored, Store(tmp_path / "files", 0), tmp_path / "lab.tar")
         assert stored(restored) == expected
 
 
