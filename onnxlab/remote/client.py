@@ -21,7 +21,7 @@ from onnxlab.schema.document import Document
 from onnxlab.schema.hosts import HostInfo, HostList
 from onnxlab.schema.listed_results import ResultPage
 from onnxlab.schema.manifest import FileHashes, ModelRef
-from onnxlab.schema.names import NameList, VersionPage, name_in_path
+from onnxlab.schema.names import NameInfo, NameList, NewName, RemovedName, VersionPage, name_in_path
 from onnxlab.schema.run_filter import RunFilter
 from onnxlab.schema.runs import NewRun, Run, RunPage
 from onnxlab.schema.samples import LocalSamples, SampleFiles
@@ -145,6 +145,19 @@ class Client:
     def names(self, *, archived: bool = False) -> NameList:
         pages = self._pages(NameList, "/names", archived=archived)
         return NameList(names=[each for page in pages for each in page.names])
+
+    def rename(self, name: str, new: str) -> NameInfo:
+        return self.lab.ask(NameInfo, "POST", name_path(name, "rename"), NewName(name=new))
+
+    def archive(self, name: str) -> NameInfo:
+        return self.lab.ask(NameInfo, "PUT", name_path(name, "archive"))
+
+    def restore(self, name: str) -> NameInfo:
+        return self.lab.ask(NameInfo, "DELETE", name_path(name, "archive"))
+
+    def remove_name(self, name: str, confirmation: str) -> RemovedName:
+        params = {"confirm": confirmation}
+        return self.lab.ask(RemovedName, "DELETE", name_path(name), params=params)
 
     def schedules(self) -> ScheduleList:
         pages = self._pages(ScheduleList, "/watches")

@@ -1,49 +1,43 @@
 """`onnxlab.Lab`: a lab from a script or a notebook. docs/python.md describes it."""
 
-import sys
-import warnings
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import ExitStack
 from datetime import date
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, Self
 
-from onnxlab.errors import FOUND_BY_WORKERS, BusyError, InputError, OnnxlabError
+from onnxlab.errors import BusyError, InputError
 from onnxlab.inputs.samples.finding import SamplePaths
 from onnxlab.model.bundle import Bundle
 from onnxlab.remote import downloading, submission, suites, watching
-from onnxlab.remote.ancestry import find_ancestry
 from onnxlab.remote.client import name_path, path
 from onnxlab.remote.finding import client_for
 from onnxlab.remote.listing import first_items, first_page_query
-from onnxlab.remote.origin import find_origin
-from onnxlab.report.lab.listings import job_progress
+from onnxlab.remote.script_runs import (
+    FOLLOW_EVERY_S,
+    folder_to_write,
+    of_one_model,
+    reporter,
+    submit_run,
+    take_commit,
+)
 from onnxlab.report.writers.bug_reports import require_free
-from onnxlab.schema.ancestry import Ancestry
 from onnxlab.schema.document import parse_document
 from onnxlab.schema.gate import NewAcceptance
 from onnxlab.schema.given import given_name
 from onnxlab.schema.hosts import HostInfo
 from onnxlab.schema.listed_results import ResultPage
-from onnxlab.schema.names import NameInfo, Origin, Version, VersionPage
+from onnxlab.schema.names import NameInfo, RemovedName, Version, VersionPage
 from onnxlab.schema.runs import Run, RunPage, RunSummary
 from onnxlab.schema.spec import Spec
 from onnxlab.schema.suites import SUITE_ID_PREFIX, Suite
 from onnxlab.schema.upgrades import NewUpgrade
-from onnxlab.schema.wording import printable
 from onnxlab.scripting.arguments import (
-    GivenSamples,
     Model,
     PathLike,
     Report,
-    SampleArguments,
-    opened,
     plain,
     showing_hints,
     spec_of,
-    split_metrics,
 )
 from onnxlab.scripting.shown import (
     ResultList,
@@ -56,9 +50,6 @@ from onnxlab.scripting.shown import (
 
 GivenRun = RunSummary | str
 """A run, or its id."""
-_Submit = Callable[[list[Bundle], Spec, SamplePaths], Run]
-
-_FOLLOW_EVERY_S = 3
 
 
 def _id(run: GivenRun) -> str:
@@ -72,25 +63,6 @@ def _id(run: GivenRun) -> str:
 
 def _suite_id(suite: Suite | str) -> str:
     return suite.id if isinstance(suite, Suite) else str(suite).strip()
-
-
-def _reporter(progress: Report | None) -> Callable[[Run], None]:
-    """Return a function that passes on the progress of a run's slowest job.
-
-    With no `progress`, it says why a job cannot start, or else the script would seem to hang.
-    """
-    said: set[str] = set()
-
-    def report(run: Run) -> None:
-        if progress:
-            progress(min(map(job_progress, run.jobs), key=lambda each: each.fraction))
-            return
-        for job in run.jobs:
-            if job.waiting and job.waiting.cause not in {"queue", *said}:
-                said.add(job.waiting.cause)
-                print(printable(f"Run {run.id} is {job_progress(job).stage}"), file=sys.stderr)
-
-    return report
 
 
 class Lab:
@@ -123,61 +95,6 @@ class Lab:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _submit(
-        self,
-        submit: _Submit,
-        models: Mapping[str, Model],
-        /,
-        *,
-        wait: bool,
-        inputs: GivenSamples = None,
-        expected: GivenSamples = None,
-        labels: Any = None,
-        tokenizer: PathLike | None = None,
-        preprocess: str | Mapping[str, Any] | None = None,
-        spec: PathLike | None = None,
-        pipeline: PathLike | None = None,
-        progress: Report | None = None,
-        **keys: Any,
-    ) -> ShownRun:
-        """Submit a run. `models` has each under what reports call it if it has no file."""
-        if not isinstance(wait, bool):
-            hint = "`wait_s` limits the wait for offline hosts. `Lab.wait` takes a `timeout_s`."
-            raise InputError("invalid_request", "`wait` is True or False.", hint)
-        if split_metrics(keys)[1]:
-            message = "A function cannot be sent to a lab as a metric."
-            hint = "Name one of the lab's metrics, or measure here with `onnxlab.compare`."
-            raise InputError("invalid_spec", message, hint)
-        asked = spec_of(spec, keys)
-        samples = SampleArguments(inputs, expected, labels, tokenizer, preprocess)
-        with ExitStack() as stack:
-            scratch = Path(stack.enter_context(TemporaryDirectory(prefix="onnxlab-")))
-            bundles = [stack.enter_context(opened(m, name, pipeline)) for name, m in models.items()]
-            run = submit(bundles, asked, samples.paths(scratch))
-        for each in run.warnings:
-            warnings.warn(f"{each.message} {each.hint}", stacklevel=4)
-        if wait:
-            run = self._client.follow(run, _FOLLOW_EVERY_S, _reporter(progress))
-            _require_measured(run)
-        return ShownRun.of(run)
-
-    def _of_one_model(self, route: str, *, test_data: bool) -> _Submit:
-        return lambda bundles, spec, given: submission.submit(
-            self._client, bundles[0], spec, given, use_test_data=test_data, route=route
-        )
-
-    def _with_variants(
-        self, submit: _Submit, model: Model, folder: PathLike | None, /, *, wait: bool, **more: Any
-    ) -> ShownRun:
-        """Submit a run of one model, and write the variants that it builds to a folder."""
-        if folder and not wait:
-            message = "`variants_to` cannot be written without waiting for the run."
-            raise InputError("invalid_request", message, "`onnxlab download` fetches them later.")
-        run = self._submit(submit, {"model": model}, wait=wait, **more)
-        if folder:
-            downloading.write_variants(self._client, run, Path(folder).expanduser())
-        return run
-
     @showing_hints()
     def bench(
         self,
@@ -192,8 +109,12 @@ class Lab:
 
         `on` chooses the hosts. With `wait=False`, return the run as soon as it is queued.
         """
-        submit = self._of_one_model("/runs", test_data=test_data)
-        return self._with_variants(submit, model, variants_to, wait=wait, **arguments)
+        folder = folder_to_write(variants_to, "variants_to", wait=wait)
+        submit = of_one_model(self._client, "/runs", test_data=test_data)
+        run = submit_run(self._client, submit, {"model": model}, wait=wait, **arguments)
+        if folder:
+            downloading.write_variants(self._client, run, folder)
+        return run
 
     @showing_hints()
     def tune(
@@ -206,8 +127,12 @@ class Lab:
         **arguments: Any,
     ) -> ShownRun:
         """Find a model's best host and settings. The run's `recommended` is the answer."""
-        submit = self._of_one_model("/tunings", test_data=test_data)
-        return self._with_variants(submit, model, variants_to, wait=wait, **arguments)
+        folder = folder_to_write(variants_to, "variants_to", wait=wait)
+        submit = of_one_model(self._client, "/tunings", test_data=test_data)
+        run = submit_run(self._client, submit, {"model": model}, wait=wait, **arguments)
+        if folder:
+            downloading.write_variants(self._client, run, folder)
+        return run
 
     @showing_hints()
     def bisect(
@@ -220,13 +145,10 @@ class Lab:
         **arguments: Any,
     ) -> ShownRun:
         """Find the release of onnxruntime at which a model became slower, as `onnxlab.bisect`."""
-        if output and not wait:
-            message = "`output` cannot be written without waiting for the run."
-            raise InputError("invalid_request", message, "The run's page has the bug report.")
-        if folder := Path(output).expanduser() if output else None:
+        if folder := folder_to_write(output, "output", wait=wait):
             require_free(folder)
-        submit = self._of_one_model("/bisections", test_data=test_data)
-        run = self._submit(submit, {"model": model}, wait=wait, **arguments)
+        submit = of_one_model(self._client, "/bisections", test_data=test_data)
+        run = submit_run(self._client, submit, {"model": model}, wait=wait, **arguments)
         if folder:
             downloading.write_bug_reports(self._client, run, folder)
         return run
@@ -238,7 +160,7 @@ class Lab:
         """Measure two models interleaved, or one on two `runtimes`. `gate` is the verdict."""
         models = {"model": base} if candidate is None else {"base": base, "candidate": candidate}
         submit = partial(submission.submit_comparison, self._client)
-        return self._submit(submit, models, wait=wait, **arguments)
+        return submit_run(self._client, submit, models, wait=wait, **arguments)
 
     @showing_hints()
     def check(
@@ -250,14 +172,14 @@ class Lab:
         given is found as `onnxlab check` finds it: from the CI system's variables, or else git.
         """
         name = given_name(name)
-        origin, ancestry = _take_commit(arguments)
+        origin, ancestry = take_commit(arguments)
 
         def submit(bundles: list[Bundle], spec: Spec, given: SamplePaths) -> Run:
             return submission.submit_check(
                 self._client, bundles[0], spec, given, name=name, origin=origin, ancestry=ancestry
             )
 
-        return self._submit(submit, {"model": model}, wait=wait, **arguments)
+        return submit_run(self._client, submit, {"model": model}, wait=wait, **arguments)
 
     @showing_hints()
     def check_suite(
@@ -273,12 +195,12 @@ class Lab:
 
         `keys` say where they come from, as for `check`, or override every model's spec.
         """
-        origin, ancestry = _take_commit(keys)
+        origin, ancestry = take_commit(keys)
         listed = suites.read_suite(file := Path(file).expanduser(), spec_of(spec, keys))
-        name, report = suites.suite_name(file, name), _reporter(progress)
+        name, report = suites.suite_name(file, name), reporter(progress)
         new = suites.uploaded_suite(self._client, file, listed, name, origin, ancestry)
         suite = suites.check_suite(
-            self._client, new, _FOLLOW_EVERY_S, lambda _name, check, _left: report(check)
+            self._client, new, FOLLOW_EVERY_S, lambda _name, check, _left: report(check)
         )
         return ShownSuite.of(suite)
 
@@ -309,12 +231,12 @@ class Lab:
         `keys` are `names`, `on`, `effort` and `threshold_pct`.
         """
         asked = parse_document(NewUpgrade, plain({"old": old, "new": new, **keys}))
-        report = _reporter(progress)
+        report = reporter(progress)
         return ShownUpgrade.of(
             watching.check_upgrade(
                 self._client,
                 asked,
-                lambda run, _: self._client.follow(run, _FOLLOW_EVERY_S, report),
+                lambda run, _: self._client.follow(run, FOLLOW_EVERY_S, report),
             )
         )
 
@@ -329,7 +251,7 @@ class Lab:
     ) -> ShownRun:
         """Return a run once it has ended, however it has. Giving up does not cancel it."""
         found = self._client.get(_id(run))
-        found = self._client.wait(found, _FOLLOW_EVERY_S, _reporter(progress), timeout_s)
+        found = self._client.wait(found, FOLLOW_EVERY_S, reporter(progress), timeout_s)
         if not found.ended:
             message = f"The run {found.id} is still {found.state} after {timeout_s:g} s."
             raise BusyError("still_open", message, "It goes on. Wait again, or cancel it.")
@@ -386,25 +308,26 @@ class Lab:
         return self._client.names(archived=archived).names
 
     @showing_hints()
+    def rename(self, name: str, new: str) -> NameInfo:
+        """Rename a name, with all that it has. The former name keeps leading to it."""
+        return self._client.rename(given_name(name), given_name(new))
+
+    @showing_hints()
+    def archive(self, name: str) -> NameInfo:
+        """Hide a name from lists, and stop its watch and its alerts. Nothing is deleted."""
+        return self._client.archive(given_name(name))
+
+    @showing_hints()
+    def restore(self, name: str) -> NameInfo:
+        """Bring an archived name back."""
+        return self._client.restore(given_name(name))
+
+    @showing_hints()
+    def remove(self, name: str, *, confirm: str) -> RemovedName:
+        """Delete a name for good, as an admin. `confirm` is the name again. Its runs stay."""
+        return self._client.remove_name(given_name(name), confirm)
+
+    @showing_hints()
     def hosts(self) -> list[HostInfo]:
         """List the hosts that serve the project."""
         return self._client.hosts().hosts
-
-
-def _taken(arguments: dict[str, Any], keys: Iterable[str]) -> dict[str, Any]:
-    """Remove these keys from a call's arguments, and return them."""
-    return {key: plain(arguments.pop(key)) for key in keys if key in arguments}
-
-
-def _take_commit(arguments: dict[str, Any]) -> tuple[Origin, Ancestry]:
-    """Remove the arguments that describe a commit, and find the rest as `onnxlab check` does."""
-    origin = find_origin(_taken(arguments, Origin.model_fields))
-    return origin, find_ancestry(origin, _taken(arguments, Ancestry.model_fields))
-
-
-def _require_measured(run: Run) -> None:
-    """Raise a job's error, as the local functions do, if a run has no result and no gate."""
-    if run.state == "failed" and not (run.results or run.gate):
-        for error in filter(None, (job.error for job in run.jobs)):
-            kind = InputError if error.code in FOUND_BY_WORKERS else OnnxlabError
-            raise kind(error.code, f"The run {run.id} failed. {error.message}", error.hint)

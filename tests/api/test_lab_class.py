@@ -150,6 +150,27 @@ def test_a_check_finds_its_origin_as_the_command_does(remote, dense, monkeypatch
     assert version.pull_request == "7"
 
 
+@pytest.mark.parametrize("method", ["bench", "compare"])
+def test_a_warning_points_at_the_callers_line(remote, dense, method):
+    models = [dense] * (1 + (method == "compare"))
+    with pytest.warns(UserWarning, match="does not use the spec's objective") as warned:
+        getattr(remote, method)(*models, objective="memory", wait=False)
+    assert [each.filename for each in warned if "objective" in str(each.message)] == [__file__]
+
+
+def test_a_name_is_renamed_archived_and_removed(repo, remote):
+    run = repo.check(10, commit="v1")["id"]
+    renamed = remote.rename("Net", "vision/net")
+    assert (renamed.name, renamed.former_names) == ("vision/net", ["net"])
+    remote.archive("net")
+    assert (remote.names(), len(remote.names(archived=True))) == ([], 1)
+    assert [remote.restore("vision/net")] == remote.names()
+    with pytest.raises(InputError, match="Nothing was removed"):
+        remote.remove("vision/net", confirm="net")
+    assert remote.remove("vision/net", confirm="vision/net").versions == 1
+    assert (remote.names(), remote.run(run).state) == ([], "done")
+
+
 def test_an_upgrade_check_gives_frames_by_name(lab, api, new_worker, remote):
     net = Watched(lab, api, new_worker())
     net.check(1, name="a"), net.check(1, name="b")

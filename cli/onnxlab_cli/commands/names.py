@@ -10,7 +10,6 @@ from onnxlab_cli.flags.options import Format, FormatOption, option, with_flag_gr
 
 if TYPE_CHECKING:
     from onnxlab.remote.client import Client
-    from onnxlab.schema.document import Document
     from onnxlab.schema.names import NameInfo
 
 app = typer.Typer(rich_markup_mode=None)
@@ -189,39 +188,42 @@ def unpin(
     _print(info, form)
 
 
-def _change(name: str, method: str, route: str, body: "Document | None" = None) -> "NameInfo":
-    from onnxlab.schema.names import NameInfo
-    from onnxlab_cli.server.finding import lab_client
-
-    path = _route(name, route)
-    with lab_client() as client:
-        return client.lab.ask(NameInfo, method, path, body)
-
-
 @app.command()
 def rename(
     name: NameArgument, new: Annotated[str, typer.Argument(metavar="NEW", help="The new name.")]
 ) -> None:
     """Rename a name, with its history, baselines, policy, series, alerts and schedule."""
     from onnxlab.schema.given import given_name
-    from onnxlab.schema.names import NewName
+    from onnxlab_cli.server.finding import lab_client
 
-    info = _change(name, "POST", "rename", NewName(name=given_name(new)))
-    former = given_name(name) in info.former_names
-    print(f"Its name is now {info.name}." + f" Checks of {given_name(name)} count for it." * former)
+    name, new = given_name(name), given_name(new)
+    with lab_client() as client:
+        info = client.rename(name, new)
+    former = name in info.former_names
+    print(f"Its name is now {info.name}." + f" Checks of {name} count for it." * former)
 
 
 @app.command()
 def archive(name: NameArgument) -> None:
     """Hide a name from lists, and stop its watch and its alerts. Nothing is deleted."""
-    archived = _change(name, "PUT", "archive").name
+    from onnxlab.schema.given import given_name
+    from onnxlab_cli.server.finding import lab_client
+
+    name = given_name(name)
+    with lab_client() as client:
+        archived = client.archive(name).name
     print(f"Archived {archived}. `onnxlab names restore {archived}` brings it back.")
 
 
 @app.command()
 def restore(name: NameArgument) -> None:
     """Bring an archived name back."""
-    print(f"{_change(name, 'DELETE', 'archive').name} is in use.")
+    from onnxlab.schema.given import given_name
+    from onnxlab_cli.server.finding import lab_client
+
+    name = given_name(name)
+    with lab_client() as client:
+        print(f"{client.restore(name).name} is in use.")
 
 
 def _confirmation(name: str) -> str:
@@ -241,13 +243,12 @@ def remove(
     """Delete a name for good, as an admin. Its runs stay. A former name is only forgotten."""
     from onnxlab.report.lab.names import removal_text
     from onnxlab.schema.given import given_name
-    from onnxlab.schema.names import RemovedName
     from onnxlab_cli.server.finding import lab_client
 
     name = given_name(name)
-    params = {"confirm": name if yes else _confirmation(name)}
+    confirmation = name if yes else _confirmation(name)
     with lab_client() as client:
-        print(removal_text(client.lab.ask(RemovedName, "DELETE", _route(name), params=params)))
+        print(removal_text(client.remove_name(name, confirmation)))
 
 
 _PUBLIC_HELP = "As an admin: give the badge an address that needs no token, or end that address."
