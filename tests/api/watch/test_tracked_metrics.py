@@ -302,6 +302,20 @@ def test_a_size_that_was_accepted_in_other_cells_is_no_news_to_an_earlier_series
     assert net.all_alerts() == [("slower", "accepted")]
 
 
+def test_memory_like_latency_is_accepted_only_in_the_cells_that_the_check_measured(net):
+    small, large = {"threads": 1}, {"threads": 2}
+    net.check(net.model(), spec=small)
+    net.watch(HISTORY)
+    net.accept(net.check(net.model(2, mib=200), spec=large)).raise_for_status()
+    net.check(net.model(2, mib=200), spec=small)
+    for _ in range(4):
+        net.watch()
+        net.settle()
+    unseen = [("change_point", "open"), ("increased", "open")]
+    assert sorted(net.all_alerts()) == [*unseen, ("slower", "accepted")]
+    assert [a["increase"]["candidate_value"] for a in net.alerts() if a["increase"]] == [200]
+
+
 def test_the_history_the_page_and_the_trackers_have_the_figures(net, monkeypatch):
     net.check(net.model())
     run = net.check(net.model(mib=150, load_ms=101, kib=1024))
