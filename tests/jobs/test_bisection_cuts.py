@@ -117,9 +117,18 @@ def test_learned_numbers_are_replaced_however_few_and_wherever_they_lie(tmp_path
     built = cut_out(tmp_path, graphs.build(text, **weights), feed)
     table = np.array([[0.11, 0.12], [0.13, 0.14], [0.15, 0.16]], np.float32)
     assert kept(built, weights | {"table": table}) == {"one", "two"}
-    assert built.remains[-1].endswith("inputs and tables: 0 to 2, 3 to 34.")
+    assert built.remains[-1].endswith("inputs and tables: 0 to 2, 2 to 32.")
     alone = cut_out(tmp_path, graphs.build(text, **weights), feed, "flat")
     assert [each.tolist() for each in arrays(alone.model)] == [[6, 2]]  # It was computed.
+
+
+def test_a_samples_ids_are_not_kept_and_a_length_is(tmp_path):
+    text = """g (int64[1] user, int64[1] back, int64[1] k) => (float[1,?] y, int64[1,?] places) {
+        a = Gather(table, user)  b = Gather(table, back)  s = Add(a, b)  y, places = TopK(s, k) }"""
+    feed = {"user": np.array([4821]), "back": np.array([-1377]), "k": np.array([7])}
+    built = cut_out(tmp_path, graphs.build(text, table=(5000, 8)), feed)
+    assert [(e.low, e.high) for e in built.inputs] == [(4096, 4096), (-1024, -1024), (7, 7)]
+    assert not any(each in " ".join(built.remains) for each in ("4821", "1377"))
 
 
 def test_a_node_in_a_loop_comes_with_what_holds_it(tmp_path):

@@ -3,6 +3,7 @@
 The new model is built from nothing, so names, descriptions and metadata cannot come along.
 """
 
+import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -14,8 +15,15 @@ import onnx
 from onnx import helper
 
 from onnxlab.errors import listing
+from onnxlab.inputs.scan.operands import MEANINGS, PARAMETERS
 from onnxlab.inspection.weights import Weights
-from onnxlab.jobs.bisection.constants import Constants, cannot_cut, final_uses, only_gives_structure
+from onnxlab.jobs.bisection.constants import (
+    Constants,
+    Uses,
+    cannot_cut,
+    final_uses,
+    only_gives_structure,
+)
 from onnxlab.model.domains import ML, STANDARD
 from onnxlab.model.graph import Body, Graph, Node, Value
 
@@ -25,6 +33,17 @@ _MOST_ATTRIBUTE_TEXT = 200
 """A longer text is no mode and no equation, and may be a compiled model or a vocabulary."""
 _FIRST_IR_WITH_PLAIN_WEIGHTS = 4
 _MOST_LISTED = 200
+
+
+def _magnitude(number: int) -> int:
+    """Round towards zero to a power of two. An index stays within its axis, and no id remains."""
+    return int(math.copysign(1 << abs(number).bit_length() >> 1, number))
+
+
+def _steers(uses: Uses) -> bool:
+    """Return whether an operator takes a tensor as a length, a mask, a TopK's `k` or the like."""
+    operands = ((node.op_type, place) for node, place in uses)
+    return any(MEANINGS.get(each, "data") != "data" or each in PARAMETERS for each in operands)
 
 
 class RandomInput(NamedTuple):
@@ -37,13 +56,15 @@ class RandomInput(NamedTuple):
     high: int
 
     @classmethod
-    def like(cls, name: str, seen: Any) -> "RandomInput":
+    def like(cls, name: str, seen: Any, uses: Uses) -> "RandomInput":
         if seen.dtype.kind == "f" or not seen.size:
             bounds = 0, 1
         elif seen.dtype.name in ("int8", "uint8"):
             bounds = np.iinfo(seen.dtype).min, np.iinfo(seen.dtype).max
-        else:  # They may be indices, lengths or a condition.
+        elif _steers(uses):
             bounds = int(seen.min()), int(seen.max())
+        else:  # They may be the ids or the tokens of a real sample.
+            bounds = _magnitude(int(seen.min())), _magnitude(int(seen.max()))
         return cls(name, seen.dtype.name, seen.shape, *bounds)
 
     @property
@@ -265,7 +286,10 @@ class _Builder:
                 for each in domains
             ],
         )
-        random = [RandomInput.like(self._name(each), self._seen[each.name]) for each in fed]
+        random = [
+            RandomInput.like(self._name(v), self._seen[v.name], [*final_uses(v, self._nodes)])
+            for v in fed
+        ]
         operators = Counter(node.op_type for node in sorted(self._nodes, key=lambda n: n.position))
         return CutModel(model, random, dict(operators), [*self._remains(random)])
 
