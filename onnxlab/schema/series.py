@@ -10,12 +10,14 @@ from pydantic import Field
 from onnxlab.schema.config import Config
 from onnxlab.schema.document import Document, Notice
 from onnxlab.schema.durations import duration, written
+from onnxlab.schema.metrics import COMPARED_METRICS
 from onnxlab.schema.profiles import Cause
 from onnxlab.schema.quality import Quality
 from onnxlab.schema.results import LATENCY, ComparedMetric, Comparison
 from onnxlab.schema.runs import Run
 
 Exclusion = Literal["not_baseline", "wrong_outputs", "emulated", "disturbed"]
+MetricExclusion = Exclusion | Literal["backfilled", "other_timing"]
 SetupPart = Literal["model", "runtime", "driver", "kernel", "host"]
 Timing = Literal["alone", "interleaved"]
 """`alone`: by a plain watch run. `interleaved`: by a check, or another comparison."""
@@ -234,6 +236,13 @@ class SeriesHistory(Document):
         for event in self.events:
             found[event.point].append(event)
         return dict(found)
+
+    def exclusion(self, point: Point, metric: ComparedMetric = LATENCY) -> MetricExclusion | None:
+        """Return why a point is not used to find change points in a metric. None if it is used."""
+        if point.backfilled and COMPARED_METRICS[metric].of_round:
+            return "backfilled"
+        foreign = self.series.timing not in (None, point.timing)
+        return point.excluded or ("other_timing" if foreign else None)
 
 
 class NameHistory(Document):

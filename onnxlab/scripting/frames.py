@@ -193,10 +193,7 @@ class _Observation(NamedTuple):
 
     @property
     def excluded(self) -> str | None:
-        if self.point.backfilled and COMPARED_METRICS[self.metric].of_round:
-            return "backfilled"
-        foreign = self.history.series.timing not in (None, self.point.timing)
-        return self.point.excluded or ("other_timing" if foreign else None)
+        return self.history.exclusion(self.point, self.metric)
 
     @property
     def events(self) -> str:

@@ -5,7 +5,7 @@ worker claims it. A worker holds its attempt by a *lease*, which it must keep re
 
 In the order in which a run meets them:
 
-- `routes`, `submission`: admit a run. `placement` splits it into jobs.
+- `routes`, `submission`, `idempotency`: admit a run, once. `placement` splits it into jobs.
 - `queue`, `dispatch`, `offer_rounds`: order the waiting jobs, and offer them to idle hosts.
 - `waits`: why a job has not started, and when it gives up.
 - `attempts`, `job_requests`: a worker claims a job, and hands in its results.

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
-from onnxlab.errors import BusyError, InputError
+from onnxlab.errors import BusyError
 from onnxlab.jobs.kinds import KINDS, admit, require_price
 from onnxlab.schema.runs import Kind, NewRun, Run
 from onnxlab.schema.samples import SampleSet
@@ -18,7 +18,7 @@ from onnxlab.schema.spec import Spec
 from onnxlab_api.context import Lab
 from onnxlab_api.models import files, quotas, samples
 from onnxlab_api.models.service import find_model
-from onnxlab_api.runs import documents, events, locks
+from onnxlab_api.runs import documents, events, idempotency, locks
 from onnxlab_api.runs.dispatch import dispatching
 from onnxlab_api.runs.placement import PlannedJob, fan_out, fan_out_gate, known_hosts, pool_price
 from onnxlab_db.database import now
@@ -83,30 +83,16 @@ def _require_room(lab: Lab, session: Session, project_id: int, jobs: int) -> Non
         raise BusyError("queue_full", message, hint)
 
 
-def _run_with_key(session: Session, project_id: int, key: str | None) -> RunRow | None:
-    query = select(RunRow).filter_by(project_id=project_id, idempotency_key=key)
-    return session.scalar(query) if key else None
-
-
 def check_room(lab: Lab, project_id: int, key: str | None = None) -> quotas.Share:
     """Refuse a submission before its upload if the queue is full. Return the quota for its files.
 
     A submission that repeats an earlier one needs no room.
     """
     with lab.database.read() as session:
-        if _run_with_key(session, project_id, key):
+        if idempotency.with_key(session, RunRow, project_id, key):
             return quotas.UNLIMITED
         _require_room(lab, session, project_id, jobs=1)
         return quotas.share_of(lab, session, project_id)
-
-
-def _repeated(session: Session, project_id: int, key: str | None, digest: str) -> Run | None:
-    """Return the run that an earlier submission with this key made, if there was one."""
-    run = _run_with_key(session, project_id, key)
-    if run and run.request_digest != digest:
-        message = f"This Idempotency-Key was used for another request, the run {run.id}."
-        raise InputError("idempotency_key_reused", message, "Give each new run a new key.")
-    return documents.run(session, run) if run else None
 
 
 def request_for(
@@ -178,16 +164,17 @@ def submit_once(
     request = json.dumps([asked, given], sort_keys=True)
     digest = hashlib.sha256(request.encode()).hexdigest()
     with lab.database.read() as session:
-        if earlier := _repeated(session, project_id, key, digest):
-            return earlier
+        if earlier := idempotency.repeated(session, RunRow, project_id, key, digest):
+            return documents.run(session, earlier)
     real_samples = samples.validate(lab, project_id, with_policy or new)
     if lab.transient and (
         with_policy or new.spec.on or new.spec.advisory or KINDS[kind].uses_price
     ):
         await_own_worker(lab)
     with dispatching(lab, locks.of_submission(project_id, *filter(None, [name]))) as session:
-        if earlier := _repeated(session, project_id, key, digest):  # It was sent twice at once.
-            return earlier
+        # It may have been sent twice at once.
+        if earlier := idempotency.repeated(session, RunRow, project_id, key, digest):
+            return documents.run(session, earlier)
         run = queue(session, real_samples)
         run.idempotency_key, run.request_digest = key, digest
         return documents.run(session, run)

@@ -5,7 +5,6 @@ import logging
 import secrets
 from dataclasses import dataclass
 
-from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from onnxlab.errors import BusyError, InputError, OnnxlabError
@@ -21,7 +20,7 @@ from onnxlab_api.gate import names
 from onnxlab_api.gate import service as gate
 from onnxlab_api.models import samples
 from onnxlab_api.models.service import find_model
-from onnxlab_api.runs import locks
+from onnxlab_api.runs import idempotency, locks
 from onnxlab_api.runs.dispatch import dispatching
 from onnxlab_api.runs.submission import await_own_worker
 from onnxlab_api.suites import history, unchanged
@@ -166,32 +165,26 @@ def _entries(
     return [*entries.values()]
 
 
-def _repeated(session: Session, project_id: int, key: str | None, digest: str) -> str | None:
-    query = select(SuiteRow).filter_by(project_id=project_id, idempotency_key=key)
-    suite = session.scalar(query) if key else None
-    if suite and suite.request_digest != digest:
-        message = f"This Idempotency-Key was used for another request, the suite {suite.id}."
-        raise InputError("idempotency_key_reused", message, "Give each new suite a new key.")
-    return suite.id if suite else None
-
-
 def submit_suite(lab: Lab, caller: Caller, new: NewSuite, key: str | None = None) -> str:
     """Queue a check for each model that has changed, and return the suite's id.
 
     A model that is refused gets an entry that says why, and the others are checked all the same.
     """
-    project_id, digest = caller.project_id, hashlib.sha256(new.model_dump_json().encode())
+    project_id, digest = (
+        caller.project_id,
+        hashlib.sha256(new.model_dump_json().encode()).hexdigest(),
+    )
     with lab.database.read() as session:
-        if earlier := _repeated(session, project_id, key, digest.hexdigest()):
-            return earlier
+        if earlier := idempotency.repeated(session, SuiteRow, project_id, key, digest):
+            return earlier.id
     models = [_ask(lab, project_id, new, each) for each in new.models]
     if lab.transient:
         await_own_worker(lab)
     source: Json = new.model_dump(mode="json", exclude={"name", "models"}, exclude_defaults=True)
     held = locks.of_submission(project_id, *(each.name for each in new.models))
     with dispatching(lab, held) as session:
-        if earlier := _repeated(session, project_id, key, digest.hexdigest()):
-            return earlier
+        if earlier := idempotency.repeated(session, SuiteRow, project_id, key, digest):
+            return earlier.id
         suite = SuiteRow(
             id=SUITE_ID_PREFIX + secrets.token_hex(8),
             project_id=project_id,
@@ -202,7 +195,7 @@ def submit_suite(lab: Lab, caller: Caller, new: NewSuite, key: str | None = None
             landed=new.on_target_branch and caller.advances,
             source=source,
             idempotency_key=key,
-            request_digest=digest.hexdigest(),
+            request_digest=digest,
             created_at=now(session),
         )
         store_entries(suite, _entries(lab, session, caller, suite, models))

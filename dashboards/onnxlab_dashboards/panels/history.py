@@ -94,7 +94,7 @@ def _drawn(history: SeriesHistory, key: ComparedMetric, changes: Sequence[Change
     figures = ((point, series_report.figure_of(point, key)) for point in history.points)
     dots = {point.id: _dot(point, found, metric.unit) for point, found in figures if found}
     points = [point for point in reversed(history.points) if point.id in dots]
-    left_out = {point.id for point in points if series_report.exclusion(history, point, key)}
+    left_out = {point.id for point in points if history.exclusion(point, key)}
     kept = [point for point in points if point.id not in left_out]
     before = [None, *(point.model for point in kept)]
     firsts = [point for point, model in zip(kept, before, strict=False) if point.model != model]

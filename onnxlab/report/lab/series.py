@@ -11,14 +11,14 @@ from onnxlab.report.sections import Line, Part, Section, listing_section, listin
 from onnxlab.report.table import Cell, Row, Table, Tone, toned
 from onnxlab.schema.config import AXES, OPTIONAL_AXES
 from onnxlab.schema.durations import UNITS_S
-from onnxlab.schema.metrics import COMPARED_METRICS, TRACKED_METRICS
+from onnxlab.schema.metrics import TRACKED_METRICS
 from onnxlab.schema.results import LATENCY, ComparedMetric
 from onnxlab.schema.series import (
     UNSETTLED,
     ChangePoint,
     ChangeState,
     Conditions,
-    Exclusion,
+    MetricExclusion,
     MetricHistory,
     NameHistory,
     Point,
@@ -31,7 +31,7 @@ from onnxlab.schema.wording import ABSENT, local_time
 
 TRACKED_HEADINGS = [*map(further_metrics.heading, TRACKED_METRICS.values())]
 _MAX_CAUSES = 3
-_EXCLUSIONS: dict[Exclusion, str] = {
+_EXCLUSIONS: dict[MetricExclusion, str] = {
     "not_baseline": "left out: not the baseline",
     "wrong_outputs": "left out: wrong outputs",
     "emulated": "left out: emulated or simulated",
@@ -74,14 +74,10 @@ def tracked_cells(point: Point) -> list[Cell]:
     return [cells.number(each.value if each else None) for each in found]
 
 
-def exclusion(history: SeriesHistory, point: Point, metric: ComparedMetric = LATENCY) -> str | None:
-    """Say why a point is not used to find change points in a metric. None if it is used."""
-    if point.backfilled and COMPARED_METRICS[metric].of_round:
-        return "left out: measured by an earlier onnxlab"
-    if point.excluded:
-        return _EXCLUSIONS.get(point.excluded, f"left out: {point.excluded}")
-    foreign = history.series.timing not in (None, point.timing)
-    return f"left out: timed {point.timing}" if foreign else None
+def _exclusion_text(history: SeriesHistory, point: Point) -> str | None:
+    if (why := history.exclusion(point)) == "other_timing":
+        return f"left out: timed {point.timing}"
+    return why and _EXCLUSIONS.get(why, f"left out: {why}")
 
 
 def interval_text(seconds: int) -> str:
@@ -104,7 +100,7 @@ def _conditions_text(series: Series) -> str:
 def remarks(history: SeriesHistory, point: Point) -> list[str]:
     """Return what changed at a point, and why it is left out if it is."""
     events = history.events_by_point.get(point.id, [])
-    return [*map(str, events), *filter(None, [exclusion(history, point)])]
+    return [*map(str, events), *filter(None, [_exclusion_text(history, point)])]
 
 
 def _row(history: SeriesHistory, point: Point) -> Row:
@@ -120,7 +116,7 @@ def _row(history: SeriesHistory, point: Point) -> Row:
         "; ".join(remarks(history, point)),
         quality.summary_cell(point.quality, change=False),
     ]
-    return toned(row, "quiet" if exclusion(history, point) else "plain")
+    return toned(row, "quiet" if history.exclusion(point) else "plain")
 
 
 def change_lines(changes: list[ChangePoint]) -> Iterator[Line]:
