@@ -102,6 +102,7 @@ def test_the_tutorial_does_what_it_says(reader, tmp_path):
     eventually(lambda: "second" in reader.run("onnxlab hosts").read_text())
     assert "second" in reader.continue_to("--on second").read_text()
 
-    reader.continue_to("kill")
+    reader.continue_to("unset")
     reader.run("wait")
     assert reader.unread == []
+    assert "dense" in reader.run("onnxlab names").read_text()
