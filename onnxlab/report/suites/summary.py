@@ -44,10 +44,12 @@ def headline(suite: Suite) -> str:
 
 
 def problems(model: SuiteModel) -> Iterator[str]:
-    """Yield what keeps a model from passing, the gravest first."""
+    """Yield what keeps a model from passing: the gravest first, and of those its row's cell."""
     if model.error:
         yield f"{model.error.message} {model.error.hint}".strip()
-    yield from (reason.message for reason in model.reasons)
+    worst, reasons = worst_comparison(model.check), model.reasons
+    shown = (reasons[0].code, worst.candidate) if worst and reasons else None
+    yield from (r.message for r in sorted(reasons, key=lambda r: (r.code, r.result) != shown))
 
 
 def _explanation(model: SuiteModel) -> Line:

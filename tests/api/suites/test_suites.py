@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from onnxlab.report.suites.formats import render_suite
+from onnxlab.report.suites.summary import explanations
 from onnxlab.schema.suites import MAX_SUITE_MODELS, Suite
 from tests import graphs
 from tests.api.conftest import only_sqlite
@@ -90,6 +91,18 @@ def test_only_changed_models_are_measured_and_the_worst_comes_first(suites, repo
     table = csv.DictReader(io.StringIO(suites.get(suite, format="csv").text))
     assert [row["change %"][:2] for row in table] == ["50", "10", ""]
     assert {name[0] for name in suites.get(suite, format="bencher").json()} == {"a", "c"}
+
+
+@only_sqlite
+def test_a_models_explanation_is_of_the_cell_in_its_row(suites, repo):
+    suite = suites.finish(suites.pull({"c": repo.model(15)}, spec={"threads": [1, 2]}))
+    found = Suite.model_validate(suite)
+    model = found.models[0]
+    for worst in model.reasons:
+        for each in model.check.comparisons:
+            each.change_pct = 60 if each.candidate == worst.result else 50
+        assert explanations(found)[0].text.startswith(f"c: {worst.message}")
+    assert len({each.message for each in model.reasons}) == 2
 
 
 @only_sqlite
