@@ -44,6 +44,13 @@ def test_the_headline_says_when_the_host_was_busy(run):
     assert " ms on a busy host" in to_markdown(run)
 
 
+@pytest.mark.parametrize(("factor", "said"), [(1.05, False), (2.4, True)])
+def test_items_a_second_are_explained_when_the_mean_contradicts_them(run, factor, said):
+    for result in run.results[:2]:
+        result.latency_ms.mean = factor * result.latency_ms.p50
+    assert ("items/s follows from the p50" in to_markdown(run)) == said
+
+
 def test_unchecked_outputs_are_not_called_correct(run):
     run.results[0].outputs.verdict = "inconclusive"
     assert "Fastest correct" not in to_markdown(run)

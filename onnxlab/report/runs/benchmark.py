@@ -18,6 +18,9 @@ from onnxlab.schema.results import Comparison, Latency, Result
 from onnxlab.schema.runs import Run
 from onnxlab.schema.wording import ABSENT, counted, figure
 
+_SKEWED = 1.1
+"""With a mean of this many times the p50, items/s looks better than the run was."""
+
 
 @dataclass(frozen=True)
 class _Measured:
@@ -138,6 +141,8 @@ def _legend(measured: list[_Measured]) -> Iterator[str]:
         if any(map(wording.is_tie, comparisons)):
             text += f" A tie is within the noise or under {comparisons[0].threshold_pct:g}%."
         yield text
+    if any(m.result.items_per_s and m.latency.mean > _SKEWED * m.latency.p50 for m in measured):
+        yield "items/s follows from the p50. The mean is well above that, so this run did fewer."
     if any(each.latency.p99 is None for each in measured):
         yield "A percentile that the samples cannot support is withheld; more --effort takes more."
 
