@@ -15,12 +15,8 @@ def has_onnx() -> bool:
     return find_spec("onnx") is not None
 
 
-def has_server() -> bool:
-    return find_spec("onnxlab_api") is not None
-
-
 def _distribution() -> str:
-    if has_server():
+    if find_spec("onnxlab_api"):
         return _WHOLE
     return _WORKER if find_spec("onnxlab_workers") else _CLIENT
 
@@ -29,7 +25,9 @@ def require_server() -> None:
     """Raise an InputError unless this installation can run a lab of its own."""
     if (distribution := _distribution()) != _WHOLE:
         message = f"{distribution} cannot run a lab of its own."
-        hint = "To use a lab that runs elsewhere, set ONNXLAB_URL and ONNXLAB_TOKEN. Or else: "
+        hint = (
+            "To use a lab, even on this machine, set ONNXLAB_URL and any ONNXLAB_TOKEN. Or else: "
+        )
         raise InputError("no_lab", message, hint + _INSTALL_WHOLE)
 
 

@@ -6,13 +6,14 @@ from pathlib import Path
 
 from onnxlab.client.settings import ClientSettings, address_file, read_settings
 from onnxlab.errors import InputError
-from onnxlab.installation import has_server
+from onnxlab.installation import require_server
 from onnxlab.remote.client import Client
 
 
 def _server_on(home: Path) -> str | None:
     """Return the URL of the `onnxlab up` or `serve` that runs on a home, if one does."""
-    if not (has_server() and address_file(home).exists()):
+    require_server()
+    if not address_file(home).exists():
         return None
     from onnxlab.host.locks import FolderLock
 

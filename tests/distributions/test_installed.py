@@ -104,6 +104,14 @@ def test_a_command_that_needs_the_rest_says_what_to_install(install, name, comma
     assert "`pip install .`" in " ".join(done.stderr.split())
 
 
+def test_the_client_asks_for_a_url_and_does_not_deny_that_a_lab_runs(install, tmp_path):
+    python = install("onnxlab-client", "wheel") / "bin/python"
+    script = [python, "-I", "-c", "import onnxlab; onnxlab.Lab()"]
+    home = {"ONNXLAB_HOME": str(tmp_path)}
+    done = subprocess.run(script, env=home, capture_output=True, text=True)
+    assert "even on this machine, set ONNXLAB_URL" in done.stderr
+
+
 def test_the_client_gates_a_model_on_a_host_that_has_only_the_worker(install, tmp_path):
     client, worker = install("onnxlab-client", "git"), install("onnxlab-worker", "git")
     model = graphs.write_with_external_data(tmp_path / "m" / "net.onnx")

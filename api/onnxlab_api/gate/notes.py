@@ -116,8 +116,8 @@ def _about_order(check: VersionRow, gate: Gate) -> Iterator[Notice]:
     known = {*commits.ancestry_of(version).contained, version.built_commit} - {None}
     if previous.built_commit not in known:
         if gate.outcome == "fail" or (gate.excused and not (version.landed or gate.passed_under)):
-            message = "None of the commits that it is known to contain has a check that the lab "
-            message += f"can use, so it is taken to be built on {commits.label(previous)}."
+            message = "The lab found no usable check in this commit's history, so it assumes "
+            message += f"that the commit is built on {commits.label(previous)}."
             yield Notice(code="order_assumed", message=message, hint=_SEND_ANCESTRY)
     elif not (version.landed or version.overtaken or base.is_baseline):
         message = f"It was built on {commits.label(previous)}, so it is held to the baseline of "

@@ -13,13 +13,21 @@ from onnxlab_db.tables import RunRow
 
 log = logging.getLogger(__name__)
 
+_TROUBLES = {
+    "lost": "A job of the run {} lost its worker",
+    "job_failed": "A job of the run {} failed",
+    "passed_on": "A job of the run {} goes to another host",
+}
+"""A command's own lab prints these without their fields, so they must say enough alone."""
+
 
 def record(run: RunRow, name: str, level: int = logging.INFO, **fields: object) -> None:
     """Log an event with the run's id as a field, when the current transaction commits."""
     fields = {"event": name, "run_id": run.id, "project": run.project.name, **fields}
+    message = _TROUBLES.get(name, f"Run {name}").format(run.id)
 
     def write(_: object) -> None:
-        log.log(level, "Run %s", name.replace("_", " "), extra={"fields": fields})
+        log.log(level, "%s", message, extra={"fields": fields})
 
     event.listen(object_session(run), "after_commit", write, once=True)
 

@@ -155,7 +155,7 @@ def _search(run: Run, job: Job, found: Bisection) -> Section:
     results = (each for each in run.results if each.job == job.id)
     warnings = {each.code: each for result in results for each in result.warnings}
     warnings |= {each.code: each for each in found.notes if each.code != "no_bug_report"}
-    notes = [f"Searched: {listing((each.name for each in found.releases), 60)}."]
+    notes = [f"In the range: {listing((each.name for each in found.releases), 60)}."]
     scenario = f", on {found.scenario}" * (found.scenario != "default")
     notes += [f"Measured with {found.config.label()}{scenario}."]
     if later := found.comparisons[1:]:
