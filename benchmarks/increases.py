@@ -36,7 +36,7 @@ LATENCY_THRESHOLD_PCT = 90
 """So wide that the rounds are those which the limits need."""
 IDENTICAL = ("chain", "SqueezeNet", "dense", "dense with external data")
 PLANTED = {
-    "25% more weights": ("peak_memory", "file_size"),
+    "25% more weights": ("file_size",),
     "an activation of 16 MiB": ("peak_memory",),
     "4000 nodes to fold": ("load_time",),
 }

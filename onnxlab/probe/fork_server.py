@@ -11,6 +11,7 @@ import ctypes
 import json
 import mmap
 import os
+import random
 import re
 import socket
 import struct
@@ -28,7 +29,10 @@ _LANDLOCK_RESTRICT_SELF = 446
 _SECCOMP_SET_MODE_FILTER, _SECCOMP_ALLOW_SPECULATION = 1, 4
 _BYTES_PER_INSTRUCTION = 8
 _LONGEST_SETUP = 2**16
+_SMALL_BLOCKS = 600
+"""Of 16 to 4,096 bytes, these take about 0.4 MiB: several times the holes in a server's heap."""
 _libc = ctypes.CDLL(None, use_errno=True)
+_libc.malloc.restype = ctypes.c_void_p
 
 
 def _checked(result: int) -> None:
@@ -57,15 +61,26 @@ def _populate(address: int, length: int, advice: int) -> int:
     return int(_libc.madvise(ctypes.c_void_p(address), ctypes.c_size_t(length), advice))
 
 
+def _make_new_holes(chance: random.Random) -> None:
+    """Fill the holes in the heap that all forks inherit, and leave others at random.
+
+    A small block that finds no hole lies between a model's weights, and keeps their room from being
+    reused. With the same holes, all of one server's rounds would have too high or too low a peak.
+    """
+    blocks = [_libc.malloc(int(2 ** chance.uniform(4, 12))) for _ in range(_SMALL_BLOCKS)]
+    for block in chance.sample(blocks, chance.randrange(_SMALL_BLOCKS // 2)):
+        _libc.free(ctypes.c_void_p(block))
+
+
 def _shift_addresses() -> mmap.mmap:
     """Move what is allocated from now on, as the kernel does for a fresh process. Keep the result.
 
     Otherwise a model would have the same luck with its addresses in every round.
     """
-    count, pages, *sizes = array.array("H", os.urandom(2 * 66))
-    for size in sizes[: count % len(sizes)]:  # One large block would not be put on the heap.
-        _libc.malloc(size)
-    return mmap.mmap(-1, (1 + pages % 2048) * mmap.PAGESIZE)
+    _make_new_holes(chance := random.Random())
+    for _ in range(chance.randrange(64)):  # One large block would not be put on the heap.
+        _libc.malloc(chance.randrange(2**16))
+    return mmap.mmap(-1, chance.randint(1, 2048) * mmap.PAGESIZE)
 
 
 def _narrow(rulesets: list[int], seccomp_call: int, program: bytes) -> None:

@@ -2,6 +2,8 @@
 
 import os
 import signal
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -58,6 +60,28 @@ def test_forks_have_addresses_of_their_own(fork):
             return max(line.split()[0] for line in lines if line.endswith("[heap]"))
 
     assert len({end_of_heap() for _ in range(8)}) > 1
+
+
+SMALL_BLOCKS = """
+import ctypes, os
+from onnxlab.probe import fork_server
+
+malloc = ctypes.CDLL(None).malloc
+malloc.restype = ctypes.c_void_p
+for _ in range(12):
+    if not os.fork():
+        with fork_server._shift_addresses():
+            os.write(1, b"%d %d %d\\n" % (malloc(24), malloc(72), malloc(200)))
+        os._exit(0)
+    os.wait()
+"""
+
+
+def test_forks_do_not_put_small_blocks_in_the_same_holes():
+    """Where those lie decides how well a model's loading reuses the heap, and so its peak."""
+    lines = subprocess.check_output([sys.executable, "-c", SMALL_BLOCKS]).splitlines()
+    by_size = [*zip(*map(bytes.split, lines), strict=True)]
+    assert [len(set(addresses)) > 4 for addresses in by_size] == [True] * 3
 
 
 def test_a_fork_keeps_none_of_its_servers_files(fork):
