@@ -30,6 +30,7 @@ from onnxlab.schema.results import Measurement, Progress, ReferenceSide
 from onnxlab.schema.runs import Kind, ReferenceVersion
 from onnxlab.schema.samples import LocalSamples, SampleSet
 from onnxlab.schema.spec import Spec
+from onnxlab.schema.tokens import DEFAULT_PROJECT
 from onnxlab.scripting.arguments import Report
 from onnxlab.scripting.shown import ShownLocalRun
 from onnxlab.timing.progress import Observer
@@ -103,7 +104,7 @@ def run_here(
         model=bundle.manifest.ref,
         created_at=created_at,
         ended_at=datetime.now(UTC),
-        project="default",
+        project=DEFAULT_PROJECT,
         rivals=[
             ReferenceVersion(side=side, model=each.manifest.ref)
             for side, each in references.items()

@@ -60,8 +60,11 @@ def create(lab: Lab, caller: Caller, new: NewTrust) -> Trust:
         others = session.scalars(select(TrustRow).filter_by(issuer=issuer)).all()
         if not others and issuer not in PUBLIC_ISSUERS.values():
             caller.require_lab_admin("add the first trust of an issuer")
-        alike = [each for each in others if each.terms["repository_id"] == new.repository_id]
-        own = [each for each in alike if each.project is project]
+        own = [
+            each
+            for each in others
+            if each.project is project and each.terms["repository_id"] == new.repository_id
+        ]
         if same := next((each for each in own if each.terms == terms), None):
             return info(same)
         _require_effect([info(each) for each in own], TrustTerms.model_validate(terms))

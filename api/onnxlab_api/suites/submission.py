@@ -170,10 +170,8 @@ def submit_suite(lab: Lab, caller: Caller, new: NewSuite, key: str | None = None
 
     A model that is refused gets an entry that says why, and the others are checked all the same.
     """
-    project_id, digest = (
-        caller.project_id,
-        hashlib.sha256(new.model_dump_json().encode()).hexdigest(),
-    )
+    project_id = caller.project_id
+    digest = hashlib.sha256(new.model_dump_json().encode()).hexdigest()
     with lab.database.read() as session:
         if earlier := idempotency.repeated(session, SuiteRow, project_id, key, digest):
             return earlier.id
